@@ -1,0 +1,1 @@
+"""The commands, and the assembly of a run from its configuration."""

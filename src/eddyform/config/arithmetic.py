@@ -1,0 +1,101 @@
+"""``${eval:}``: arithmetic and comparisons, with no way to reach Python itself."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from eddyform.core.errors import suggest
+
+_LARGEST = 10**100
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "ceil": math.ceil,
+    "exp": math.exp,
+    "float": float,
+    "floor": math.floor,
+    "int": int,
+    "len": len,
+    "log": math.log,
+    "log2": math.log2,
+    "log10": math.log10,
+    "max": max,
+    "min": min,
+    "round": lambda number, digits=None: round(float(number), digits),
+    "sqrt": math.sqrt,
+}
+_CONSTANTS = {"pi": math.pi, "inf": math.inf}
+
+
+def evaluate(expression: str) -> Any:
+    """The value of ``expression``. Raises ValueError with a message for the user."""
+    if len(expression) > 1000:
+        raise ValueError("the expression is longer than 1000 characters. Split it over several vars.")
+    try:
+        return _value(ast.parse(expression.strip(), mode="eval").body)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(f"'{expression}' is not an arithmetic expression.") from error
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot compute '{expression}': {error}") from error
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value=int() | float() | str() | None as value):
+            return value
+        case ast.List(elts=items):
+            return [_value(item) for item in items]
+        case ast.Name(id=name) if name in _CONSTANTS:
+            return _CONSTANTS[name]
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_value(operand))
+        case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
+            return _binary(op, _value(left), _value(right))
+        case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _OPERATORS for op in ops):
+            values = [_value(item) for item in (left, *rest)]
+            return all(_OPERATORS[type(op)](values[i], values[i + 1]) for i, op in enumerate(ops))
+        case ast.BoolOp(op=op, values=operands):
+            for operand in operands:
+                if bool(result := _value(operand)) == isinstance(op, ast.Or):
+                    break
+            return result
+        case ast.IfExp(test=test, body=body, orelse=otherwise):
+            return _value(body if _value(test) else otherwise)
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+            if name not in _FUNCTIONS:
+                raise ValueError(f"${{eval:}} does arithmetic only and has no '{name}'. {suggest(name, _FUNCTIONS)}")
+            return _FUNCTIONS[name](*map(_value, arguments))
+    raise ValueError(f"${{eval:}} does arithmetic only, and '{ast.unparse(node)}' is something else.")
+
+
+def _binary(op: ast.operator, left: Any, right: Any) -> Any:
+    if not (isinstance(left, int | float) and isinstance(right, int | float)):
+        raise ValueError(f"{left!r} and {right!r} are not both numbers.")
+    # An integer power is computed exactly, however long that takes, so its size is judged beforehand.
+    if isinstance(op, ast.Pow) and abs(left) > 1 and right * math.log10(abs(left)) > 100:
+        raise ValueError("the result is too large.")
+    result = _OPERATORS[type(op)](left, right)
+    if isinstance(result, complex) or (isinstance(result, int) and abs(result) > _LARGEST):
+        raise ValueError("the result is not a real number of a usable size.")
+    return result

@@ -1,0 +1,1 @@
+"""Errors, the clock, derived randomness, the process group and the registry."""

@@ -1,0 +1,72 @@
+"""Training time. The update number is the only clock; epochs and samples are derived from it."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The moment after ``update`` optimizer steps of ``batch_size`` samples each, over all ranks."""
+
+    update: int
+    batch_size: int
+    updates_per_epoch: int
+
+    @property
+    def epoch(self) -> int:
+        """The number of completed epochs."""
+        return self.update // self.updates_per_epoch
+
+    @property
+    def sample(self) -> int:
+        return self.update * self.batch_size
+
+    @property
+    def tag(self) -> str:
+        return f"E{self.epoch}_U{self.update}_S{self.sample}"
+
+    def counters(self) -> dict[str, int]:
+        return {"epoch": self.epoch, "update": self.update, "sample": self.sample}
+
+    def at(self, update: int) -> "Clock":
+        return replace(self, update=update)
+
+    def earliest(self, *, epoch: int | None, update: int | None, sample: int | None) -> int | None:
+        """The first update at which one of the given marks is reached, or None without any mark."""
+        marks = (
+            None if epoch is None else epoch * self.updates_per_epoch,
+            update,
+            None if sample is None else -(-sample // self.batch_size),
+        )
+        return min((mark for mark in marks if mark is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """When something recurs. With several units set, it is due whenever one of them is."""
+
+    epochs: int | None = None
+    updates: int | None = None
+    samples: int | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.units)
+
+    @property
+    def units(self) -> dict[str, int]:
+        given = {"E": self.epochs, "U": self.updates, "S": self.samples}
+        return {letter: count for letter, count in given.items() if count is not None}
+
+    @property
+    def tag(self) -> str:
+        """The suffix of metric keys, such as ``E1`` or ``U50``."""
+        return "_".join(f"{letter}{count}" for letter, count in self.units.items())
+
+    def due(self, clock: Clock) -> bool:
+        """Whether the update that has just ended reached or passed a multiple of the interval."""
+        if clock.update == 0:
+            return False
+        if self.epochs is not None and clock.update % (self.epochs * clock.updates_per_epoch) == 0:
+            return True
+        if self.updates is not None and clock.update % self.updates == 0:
+            return True
+        return self.samples is not None and clock.sample % self.samples < clock.batch_size

@@ -1,0 +1,142 @@
+"""The one registry: it maps ``kind:`` names to constructors and reads their signatures."""
+
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, get_type_hints
+
+from eddyform.core.errors import SettingError, suggest
+
+REQUIRED = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A name for a constructor. It is data, so listing kinds imports nothing.
+
+    Attributes:
+        target: ``module:name`` of a class or function.
+        defaults: Values that replace the constructor's defaults under this name.
+        renames: YAML key -> constructor argument.
+        ignored: YAML key -> why it changes nothing here. Using one gives a warning.
+    """
+
+    target: str
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    renames: Mapping[str, str] = field(default_factory=dict)
+    ignored: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Role:
+    """A place in the YAML that takes a ``kind:``.
+
+    Attributes:
+        kinds: The built-in names.
+        provided: Constructor arguments that the run supplies and the YAML cannot.
+        common: ``module:Class`` whose arguments every kind of this role takes besides its own.
+        bases: ``module:Class`` names; a user's class must derive from one of them.
+        suffix: An ending that may be left off a name.
+        spread: A key whose mapping is merged under the node's own keys.
+    """
+
+    kinds: Mapping[str, Kind]
+    provided: tuple[str, ...] = ()
+    common: str | None = None
+    bases: tuple[str, ...] = ()
+    suffix: str = ""
+    spread: str | None = None
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One key that a node takes: the constructor's ``name`` for it, its annotation and its default."""
+
+    name: str
+    annotation: Any
+    default: Any
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The keys of a constructor. ``open`` means that it takes ``**kwargs``, so other keys cannot be judged."""
+
+    target: Callable[..., Any]
+    arguments: dict[str, Argument]
+    open: bool = False
+
+
+def read_signature(target: Callable[..., Any], kind: Kind | None = None, provided: tuple[str, ...] = ()) -> Signature:
+    kind = kind or Kind("")
+    keys = {name: key for key, name in kind.renames.items()}
+    parameters = inspect.signature(target).parameters.values()
+    function = target.__init__ if isinstance(target, type) else target  # type: ignore[misc]
+    try:
+        hints = get_type_hints(function, include_extras=True)
+    except (NameError, TypeError):  # annotations that exist only for a type checker
+        hints = {p.name: p.annotation for p in parameters if not isinstance(p.annotation, str)}
+    arguments = {}
+    for parameter in parameters:
+        name = parameter.name
+        if name not in provided and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            annotation = Any if hints.get(name, REQUIRED) is REQUIRED else hints[name]
+            arguments[keys.get(name, name)] = Argument(name, annotation, kind.defaults.get(name, parameter.default))
+    return Signature(target, arguments, open=any(p.kind is p.VAR_KEYWORD for p in parameters))
+
+
+@dataclass(frozen=True)
+class Registry:
+    roles: Mapping[str, Role]
+
+    def find(self, role_name: str, name: str) -> tuple[str, Kind]:
+        """The full name and the entry for a built-in kind or a user's ``module.Class``."""
+        role = self.roles[role_name]
+        for known, kind in role.kinds.items():
+            if _folded(known) in (_folded(name), _folded(name + role.suffix)):
+                return known, kind
+        module_name, _, attribute = name.replace(":", ".").rpartition(".")
+        if module_name and (kind_of_user := self._import(role_name, module_name, attribute)):
+            return name.replace(":", "."), kind_of_user
+        message = f"unknown {role_name} kind '{name}'."
+        if other := next((other for other, entry in self.roles.items() if name in entry.kinds), None):
+            message += f" That is a kind of {other}."
+        elif module_name:
+            message += f" No module '{module_name}' is installed, in the working directory or beside the YAML."
+        spelled = name if name.endswith(role.suffix) else name + role.suffix
+        raise SettingError("kind", f"{message} {suggest(spelled, role.kinds)}")
+
+    def signature(self, role_name: str, kind: Kind) -> Signature:
+        return read_signature(pkgutil.resolve_name(kind.target), kind, self.roles[role_name].provided)
+
+    def common_signature(self, role_name: str) -> Signature | None:
+        role = self.roles[role_name]
+        return read_signature(pkgutil.resolve_name(role.common), None, role.provided) if role.common else None
+
+    def _import(self, role_name: str, module_name: str, attribute: str) -> Kind | None:
+        if not all(part.isidentifier() for part in module_name.split(".")):
+            return None
+        try:
+            module = importlib.import_module(module_name)
+        except Exception as error:
+            missing = error.name if isinstance(error, ModuleNotFoundError) else None
+            if missing and f"{module_name}.".startswith(f"{missing}."):
+                return None
+            raise SettingError("kind", f"importing '{module_name}' failed: {type(error).__name__}: {error}") from error
+        target = getattr(module, attribute, None)
+        if not callable(target):
+            classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+            raise SettingError("kind", f"'{module_name}' has no class '{attribute}'. {suggest(attribute, classes)}")
+        bases = self.roles[role_name].bases
+        # A class cannot derive from one that was never imported, so a slow import is spared.
+        loaded = tuple(pkgutil.resolve_name(base) for base in bases if base.partition(":")[0] in sys.modules)
+        if bases and not (isinstance(target, type) and issubclass(target, loaded)):
+            names = " or ".join(f"{base.partition('.')[0]}'s {base.partition(':')[2]}" for base in bases)
+            raise SettingError("kind", f"to serve as {role_name}, {attribute} must be a subclass of {names}.")
+        return Kind(f"{module_name}:{attribute}")
+
+
+def _folded(name: str) -> str:
+    return name.replace("_", "").lower()

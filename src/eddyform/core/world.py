@@ -1,0 +1,74 @@
+"""The processes that train together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from eddyform.core.errors import UserError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's place among ``size`` ranks.
+
+    Every method is a collective: all ranks must call it at the same point. With one rank they are identities.
+    """
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    local_rank: int = 0
+    local_size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The element-wise sum over ranks. ``values`` is left as it was."""
+        if self.size == 1:
+            return values
+        total = values.detach().clone()
+        dist.all_reduce(total)
+        return total
+
+    def any(self, flags: list[bool]) -> list[bool]:
+        """For each flag, whether some rank has raised it."""
+        if self.size == 1:
+            return flags
+        return [count > 0 for count in self.sum(torch.tensor(flags, dtype=torch.int32)).tolist()]
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's ``value``, which must be picklable."""
+        if self.size == 1:
+            return value
+        box = [value]
+        dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+        return box[0]
+
+    def gather_objects(self, value: T) -> list[T]:
+        """Every rank's ``value`` in rank order, on every rank."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do ``work`` on rank 0 and give every rank its result, or its error."""
+        outcome: T | UserError | None = None
+        if self.is_main:
+            try:
+                outcome = work()
+            except UserError as error:
+                outcome = error
+        outcome = self.broadcast(outcome)
+        if isinstance(outcome, UserError):
+            raise outcome
+        return cast(T, outcome)

@@ -1,0 +1,1 @@
+"""Batches, datasets, neighbour graphs and the plan of what is loaded when."""

@@ -1,0 +1,246 @@
+"""``cfd_dataset``: UPT's arguments, units and constants for transient flows, mapped onto ``Windows``."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import DataError, Problem, SettingError
+from eddyform.core.schema import (
+    Bounds,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ascending,
+    at_most_one,
+    needs,
+)
+from eddyform.core.seeding import Draw
+from eddyform.data.access import DataAccess
+from eddyform.data.batch import Batch
+from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.normalizer import ClampMode, Normalizer
+from eddyform.data.sample_pack import BUNDLED_FLOWS, SamplePack
+from eddyform.data.sampling import PointSampling
+from eddyform.data.source import Source
+from eddyform.data.stand_in import StandInFlows
+from eddyform.data.statistics import Moments
+from eddyform.data.upt_folder import UptFolder
+from eddyform.data.windows import Windows
+
+logger = logging.getLogger(__name__)
+
+Ratio = Annotated[float, Bounds(above=0, at_most=1)]
+Infinity = Annotated[float, Bounds(at_least=math.inf, at_most=math.inf)]
+
+SAMPLE_VERSION = "openfoam_sample"
+_SPLITS = ("train", "valid", "test")
+_BOUNDS = ((0.0, 200.0), (0.0, 300.0))
+# These two are for debugging: every split has all cases, and the "velocity" is the number of the case.
+_TOY_VERSIONS = ("v1-1sim", "v1-2sims")
+_TOY_MOMENTS = (
+    (0.029124850407242775, 0.00255209649913013, 0.0010001148330047727),
+    (0.026886435225605965, 0.01963668502867222, 0.001666962169110775),
+)
+_V3_CENTRAL_MOMENTS = (
+    (0.03648518770933151, 1.927249059008318e-06, 0.000112384237581864),
+    (0.005249467678368092, 0.003499444341287017, 0.0002817418717313558),
+)
+_OTHER_UPT_VERSIONS = (
+    *("v1-1000sims", "v1-10000sims", "v1-686sims-1object", "v1-1900sims"),
+    *("v2-2500sims", "v2-5000sims", "v2-6000sims", "v3-10000sims"),
+)
+
+
+def _trajectories_have_no_queries(arguments: Mapping[str, Any]) -> Problem | None:
+    if math.isinf(arguments["num_input_timesteps"]) and arguments["num_query_points"] is not None:
+        return Problem(("num_query_points",), "whole trajectories are scored at their input points. Remove this.")
+    return None
+
+
+def _clamp_keeps_something(arguments: Mapping[str, Any]) -> Problem | None:
+    if arguments["clamp"] == 0 and arguments["clamp_mode"] == "hard":
+        return Problem(("clamp",), "a hard clamp of 0 erases the data. Add clamp_mode: log, or raise it.")
+    return None
+
+
+def _sample_has_no_folder(arguments: Mapping[str, Any]) -> Problem | None:
+    if arguments["version"] == SAMPLE_VERSION and (arguments["global_root"] or arguments["local_root"]):
+        return Problem(("version",), f"{SAMPLE_VERSION} is the bundled data. Name your own folder under global_root.")
+    return None
+
+
+class CfdDataset(Dataset):
+    """Transient 2D flows in UPT's layout, ``<global_root>/<version>/case_<n>/``.
+
+    ``version: openfoam_sample`` is the bundled data. ``num_input_timesteps: .inf`` gives whole trajectories, for
+    rollouts. ``split_sizes`` counts the [train, valid, test] cases in folder order; the default is 80/10/10 %.
+    """
+
+    rules = (
+        at_most_one("num_input_points", "num_input_points_ratio"),
+        at_most_one("couple_query_with_input", "num_query_points"),
+        ascending("num_input_points"),
+        ascending("num_input_points_ratio"),
+        needs("mean", "std"),
+        needs("std", "mean"),
+        needs("mean", "norm"),
+        _trajectories_have_no_queries,
+        _clamp_keeps_something,
+        _sample_has_no_folder,
+    )
+
+    def __init__(
+        self,
+        *,
+        access: DataAccess,
+        version: str,
+        num_input_timesteps: PositiveInt | Infinity,
+        split: Literal["train", "valid", "test"] = "train",
+        split_sizes: tuple[PositiveInt, NonNegativeInt, NonNegativeInt] | None = None,
+        max_num_sequences: PositiveInt | None = None,
+        max_num_timesteps: Annotated[int, Bounds(at_least=2)] | None = None,
+        norm: Literal["mean0std1", "mean0std1q25"] | None = "mean0std1",
+        mean: tuple[float, float, float] | None = None,
+        std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None,
+        clamp: NonNegativeFloat | None = None,
+        clamp_mode: ClampMode = "hard",
+        num_input_points: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None,
+        num_input_points_ratio: Ratio | tuple[Ratio, Ratio] | None = None,
+        num_input_points_mode: str = "uniform",
+        num_query_points: PositiveInt | None = None,
+        num_query_points_mode: Literal["input", "arbitrary"] = "input",
+        couple_query_with_input: bool = False,
+        seed: NonNegativeInt | None = None,
+        global_root: Path | None = None,
+        local_root: Path | None = None,
+    ) -> None:
+        source: Source
+        if version == SAMPLE_VERSION:
+            source = SamplePack(BUNDLED_FLOWS)
+        elif folder := access.locate("mesh_dataset", version, global_root, local_root):
+            source = UptFolder(folder)
+        else:
+            source = StandInFlows(max_num_timesteps or 100)
+        splits = _split(source, version, split_sizes, lenient=access.smoke_test)
+        cases = splits[split][:max_num_sequences]
+        if not cases:
+            raise SettingError("split", f"split_sizes leaves no case for '{split}'. Change one of the two.")
+        frames = _count_frames(source, cases, max_num_timesteps, lenient=access.smoke_test)
+
+        moments = (mean, std) if mean and std else _known_moments(version, norm)
+        from_upt = moments is not None and mean is None
+        if moments is None and norm is not None:
+            moments = access.moments(source, splits["train"], central=norm == "mean0std1q25")
+        normalizer = Normalizer(*(moments or (None, None)), clamp, clamp_mode, half_precision=from_upt)
+
+        whole = math.isinf(num_input_timesteps)
+        sampling = PointSampling(
+            inputs=num_input_points,
+            input_ratio=num_input_points_ratio,
+            queries=num_query_points,
+            independent_queries=num_query_points_mode == "arbitrary",
+            coupled=couple_query_with_input or whole,
+            seed=(seed or 0) if whole else seed,
+        )
+        self.spec = DataSpec(
+            fields=source.fields,
+            bounds=_BOUNDS,
+            history=1 if whole else int(num_input_timesteps),
+            num_timesteps=frames - 1,
+            parameters=("velocity",),
+            trajectories=whole,
+            queries_are_inputs=sampling.queries_are_inputs,
+            normalizer=normalizer,
+            axes=("y", "x"),
+            velocity_fields=("ux", "uy"),
+        )
+        weights = None if num_input_points_mode == "uniform" else num_input_points_mode
+        self._windows = Windows(_InUptUnits(source, version in _TOY_VERSIONS), cases, self.spec, sampling, weights)
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        return self._windows.sample(index, draw)
+
+
+class _InUptUnits(Source):
+    """Positions as (y, x) at 200 units per metre, and inflow speeds of 0.01 to 0.06 m/s as 0 to 200."""
+
+    def __init__(self, source: Source, number_as_velocity: bool) -> None:
+        self._source = source
+        self._number_as_velocity = number_as_velocity
+        self.origin, self.cases, self.fields = source.origin, source.cases, source.fields
+
+    def num_frames(self, case: str) -> int:
+        return self._source.num_frames(case)
+
+    def positions(self, case: str) -> Tensor:
+        positions = (self._source.positions(case).float().flip(1) + 0.5) * 200
+        if not ((positions >= 0) & (positions <= torch.tensor([high for _, high in _BOUNDS]))).all():
+            raise DataError(
+                f"{self.origin}: {case} has points outside x in [-0.5, 1] and y in [-0.5, 0.5], the domain of "
+                "cfd_dataset. Shift and scale x.th and y.th into it."
+            )
+        return positions
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return self._source.frame(case, step)
+
+    def parameters(self, case: str) -> dict[str, float]:
+        if self._number_as_velocity:
+            return {"velocity": float(min(self.cases.index(case), 1))}
+        return {"velocity": (self._source.parameters(case)["velocity"] - 0.01) / 0.05 * 200}
+
+    def sampling_weights(self, case: str, name: str) -> Tensor:
+        return self._source.sampling_weights(case, name)
+
+
+def _split(source: Source, version: str, sizes: tuple[int, int, int] | None, lenient: bool) -> dict[str, Sequence[str]]:
+    cases = source.cases
+    if sizes is not None and sum(sizes) > len(cases):
+        if not lenient:
+            raise SettingError("split_sizes", f"asks for {sum(sizes)} cases, but {source.origin} has {len(cases)}.")
+        sizes = None
+    if sizes is None and (version in _TOY_VERSIONS or len(cases) < 3):
+        if version not in _TOY_VERSIONS:
+            logger.warning(f"{source.origin} has too few cases to hold any out, so every split has them all")
+        return dict.fromkeys(_SPLITS, cases)
+    held_out = max(len(cases) // 10, 1)
+    train, valid, test = sizes or (len(cases) - 2 * held_out, held_out, held_out)
+    if unused := len(cases) - (train + valid + test):
+        logger.warning(f"split_sizes leaves the last {unused} of the {len(cases)} cases in {source.origin} unused")
+    return {"train": cases[:train], "valid": cases[train:][:valid], "test": cases[train + valid :][:test]}
+
+
+def _count_frames(source: Source, cases: Sequence[str], limit: int | None, lenient: bool) -> int:
+    counts = {case: source.num_frames(case) for case in cases}
+    shortest, wanted = min(counts, key=counts.__getitem__), limit or max(counts.values())
+    if counts[shortest] < (2 if lenient else max(wanted, 2)):
+        remedy = f"Set max_num_timesteps: {counts[shortest]}, or complete" if counts[shortest] > 1 else "Complete"
+        raise DataError(
+            f"{source.origin}: {shortest} has {counts[shortest]} frames, but {max(wanted, 2)} are needed. "
+            f"{remedy} the case."
+        )
+    return min(wanted, counts[shortest])
+
+
+def _known_moments(version: str, norm: str | None) -> Moments | None:
+    if norm is None:
+        return None
+    if version in _TOY_VERSIONS:
+        return _TOY_MOMENTS
+    if (version, norm) == ("v3-10000sims", "mean0std1q25"):
+        return _V3_CENTRAL_MOMENTS
+    if version in _OTHER_UPT_VERSIONS:
+        logger.warning(
+            f"UPT's own statistics for {version} with {norm} are not built in, so they are computed. "
+            "For weights that UPT trained, give its values as mean and std."
+        )
+    return None

@@ -1,0 +1,67 @@
+"""A dataset as a run uses it: wrapped, transformed and labelled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
+
+import torch
+
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt, needs
+from eddyform.core.seeding import Draw, derive_generator
+from eddyform.data.batch import Batch
+from eddyform.data.dataset import Dataset
+from eddyform.data.neighbours import RadiusSearch, Selection
+from eddyform.data.supernodes import PickSupernodes, connect_supernodes
+
+IndexWrapper = Callable[[Sequence[int]], list[int]]
+SampleTransform = Callable[[Batch, Draw], Batch]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetSettings:
+    """The keys that every dataset takes. A radius here searches in the loader's workers instead of on the device."""
+
+    dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
+    collators: Sequence[Annotated[SampleTransform, OfRole("collator")]] = ()
+    num_supernodes: PositiveInt | None = None
+    radius_graph_r: PositiveFloat | None = None
+    radius_graph_max_num_neighbors: PositiveInt | None = None
+    radius_graph_selection: Selection = "uniform"
+
+    rules: ClassVar = (needs("radius_graph_max_num_neighbors", "radius_graph_r"),)
+
+
+class Pipeline(Dataset):
+    """``limit`` keeps at most that many samples, drawn at random, for smoke tests."""
+
+    def __init__(self, dataset: Dataset, settings: DatasetSettings, limit: int | None = None) -> None:
+        self.spec = dataset.spec
+        self._dataset = dataset
+        self._transforms = (PickSupernodes(num_supernodes=settings.num_supernodes), *settings.collators)
+        self._search = None
+        if (radius := settings.radius_graph_r) is not None:
+            self._search = RadiusSearch(radius, settings.radius_graph_max_num_neighbors, settings.radius_graph_selection)
+        self._indices: Sequence[int] = range(len(dataset))
+        for wrapper in settings.dataset_wrappers:
+            try:
+                self._indices = wrapper(self._indices)
+            except ValueError as error:
+                raise SettingError("dataset_wrappers", str(error)) from error
+            if not self._indices:
+                raise SettingError("dataset_wrappers", f"leave none of the {len(dataset)} samples. Widen the range.")
+        if limit is not None and limit < len(self._indices):
+            kept = torch.randperm(len(self._indices), generator=derive_generator("limit"))[:limit]
+            self._indices = [self._indices[position] for position in sorted(kept.tolist())]
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        sample = self._dataset.sample(self._indices[index], draw)
+        clock = {"timestep": torch.tensor([0]), "num_timesteps": torch.tensor([self.spec.num_timesteps])}
+        seeds = torch.tensor([draw.seed("batch")])
+        sample = replace(sample, conditions=clock | sample.conditions, index=torch.tensor([index]), seeds=seeds)
+        for transform in self._transforms:
+            sample = transform(sample, draw)
+        return sample if self._search is None else connect_supernodes(sample, self._search)

@@ -1,0 +1,62 @@
+"""Which points of a mesh a sample sees, and at which it is asked."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddyform.core.seeding import Draw
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointSampling:
+    """Counts that exceed a mesh take all of it.
+
+    Attributes:
+        inputs: A count, or a range of counts.
+        input_ratio: The same as a fraction of the mesh.
+        queries: A count. They are the leading points of the input permutation unless ``independent_queries``.
+        coupled: The queries are exactly the inputs.
+        seed: Makes the choice of points a fixed function of the sample index, the same in every epoch.
+    """
+
+    inputs: int | tuple[int, int] | None = None
+    input_ratio: float | tuple[float, float] | None = None
+    queries: int | None = None
+    independent_queries: bool = False
+    coupled: bool = False
+    seed: int | None = None
+
+    @property
+    def queries_are_inputs(self) -> bool:
+        if self.coupled or (self.input_ratio is None and self.inputs is None and self.queries is None):
+            return True
+        return self.queries is not None and self.inputs == self.queries and not self.independent_queries
+
+    def choose(self, size: int, index: int, draw: Draw, weights: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+        """Indices of the inputs and of the queries among ``size`` points. None means all, in order."""
+        count = self._input_count(size, draw)
+        if count is None and self.queries is None:
+            return None, None
+        generator = draw.generator("points") if self.seed is None else torch.Generator().manual_seed(index + self.seed)
+        if weights is None:
+            order = torch.randperm(size, generator=generator)
+        else:
+            order = torch.multinomial(weights, int(weights.count_nonzero()), generator=generator)
+        inputs = None if count is None else order[:count]
+        if self.coupled or self.queries is None:
+            return inputs, inputs if self.coupled else None
+        if self.independent_queries:
+            order = torch.randperm(size, generator=generator)
+        return inputs, order[: self.queries]
+
+    def _input_count(self, size: int, draw: Draw) -> int | None:
+        if isinstance(self.input_ratio, tuple):
+            low, high = (max(int(size * ratio), 1) for ratio in self.input_ratio)
+        elif isinstance(self.inputs, tuple):
+            low, high = self.inputs
+        else:
+            return self.inputs if self.input_ratio is None else max(int(size * self.input_ratio), 1)
+        # Neighbouring samples take mirrored counts, so every even batch has the same total and memory stays level.
+        offset = int(torch.randint(max(high - low, 1), (), generator=draw.paired().generator("count")))
+        return low + offset if draw.position % 2 else high - offset

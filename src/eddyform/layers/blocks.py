@@ -1,0 +1,64 @@
+"""kappamodules' attention blocks, in their conditioned (DiT) or plain form, behind one call."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from kappamodules import transformer
+from kappamodules.init import init_with_scheme
+from torch import Tensor, nn
+
+InitScheme = Literal["xavier_uniform", "truncnormal"]
+
+
+def mlp(widths: Sequence[int], init_weights: InitScheme) -> nn.Sequential:
+    """Linear layers at indices 0, 2, 4, ... with GELU between them."""
+    layers = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.GELU())]
+    stack = nn.Sequential(*layers[:-1])
+    init_with_scheme(stack, init_weights)
+    return stack
+
+
+def call_block(block: nn.Module, inputs: Sequence[Tensor], condition: Tensor | None) -> Tensor:
+    return block(*inputs) if condition is None else block(*inputs, cond=condition)
+
+
+class SelfAttentionStack(nn.ModuleList):
+    """[B, T, dim] -> [B, T, dim] through one pre-norm block per entry of ``drop_paths``."""
+
+    def __init__(
+        self,
+        *,
+        dim: int,
+        heads: int,
+        cond_dim: int | None,
+        drop_paths: Sequence[float],
+        init_weights: InitScheme,
+        init_last_proj_zero: bool = False,
+    ) -> None:
+        shared = {"num_heads": heads, "init_weights": init_weights, "init_last_proj_zero": init_last_proj_zero}
+        super().__init__(
+            transformer.PrenormBlock(dim=dim, drop_path=rate, **shared)
+            if cond_dim is None
+            else transformer.DitBlock(dim=dim, cond_dim=cond_dim, drop_path=rate, **shared)
+            for rate in drop_paths
+        )
+
+    def forward(self, tokens: Tensor, condition: Tensor | None) -> Tensor:
+        for block in self:
+            tokens = call_block(block, [tokens], condition)
+        return tokens
+
+
+def cross_attention(*, dim: int, heads: int, cond_dim: int | None, init_weights: InitScheme) -> nn.Module:
+    """A block from queries [B, Q, dim] and tokens [B, T, dim] to [B, Q, dim]."""
+    if cond_dim is None:
+        return transformer.PerceiverBlock(dim=dim, num_heads=heads, init_weights=init_weights)
+    return transformer.DitPerceiverBlock(dim=dim, num_heads=heads, cond_dim=cond_dim, init_weights=init_weights)
+
+
+def token_pooling(*, dim: int, heads: int, tokens: int, cond_dim: int | None, init_weights: InitScheme) -> nn.Module:
+    """A block from [B, T, dim] to [B, tokens, dim], by cross-attention from learned queries."""
+    block = transformer.PerceiverPoolingBlock if cond_dim is None else transformer.DitPerceiverPoolingBlock
+    options = {"init_weights": init_weights} | ({} if cond_dim is None else {"cond_dim": cond_dim})
+    return block(dim=dim, num_heads=heads, num_query_tokens=tokens, perceiver_kwargs=options)

@@ -1,0 +1,1 @@
+"""Scores that are reduced while a rollout runs."""

@@ -1,0 +1,1 @@
+"""Surrogates and their parts."""

@@ -1,0 +1,67 @@
+"""The timestep and the parameters of a case, as one vector that modulates every attention block."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor, nn
+
+from eddyform.core.errors import SettingError, suggest
+from eddyform.core.schema import Bounds, PositiveInt
+from eddyform.data.dataset import DataSpec
+from eddyform.layers.blocks import InitScheme, mlp
+from eddyform.layers.positions import PositionEmbedding
+
+
+class Conditioner(nn.Module):
+    """Sums an MLP of sinusoidal features for the timestep and for each of ``parameters``, as in PDEArena.
+
+    ``cond_dim`` defaults to 4 * ``dim``.
+    """
+
+    timestep_embed: Tensor
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        dim: Annotated[int, Bounds(at_least=2)],
+        cond_dim: PositiveInt | None = None,
+        parameters: Sequence[str] = (),
+        init_weights: InitScheme = "xavier_uniform",
+    ) -> None:
+        super().__init__()
+        self.output_dim = cond_dim or 4 * dim
+        self._dim = dim
+        self._parameter_names = tuple(parameters)
+        # Checkpoints hold this table, but it is a formula: computing it on demand lets rollouts outlast the data.
+        self.register_buffer("timestep_embed", self._timestep_features(torch.arange(spec.num_timesteps)))
+        self.register_load_state_dict_pre_hook(_keep_own_table)
+        for name in ("timestep", *parameters):
+            if name != "timestep":
+                if name not in spec.parameters:
+                    hint = suggest(name, spec.parameters)
+                    raise SettingError("parameters", f"the dataset has no parameter '{name}'. {hint}")
+                self.add_module(f"{name}_embed", PositionEmbedding(dim, ndim=1))
+            self.add_module(f"{name}_mlp", mlp([dim, 4 * dim, self.output_dim], init_weights).append(nn.GELU()))
+
+    def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
+        """[B] each -> [B, output_dim]"""
+        total = self.get_submodule("timestep_mlp")(self._timestep_features(conditions["timestep"]))
+        for name in self._parameter_names:
+            features = self.get_submodule(f"{name}_embed")(conditions[name][:, None])
+            total = total + self.get_submodule(f"{name}_mlp")(features)
+        return total
+
+    def _timestep_features(self, timesteps: Tensor) -> Tensor:
+        half = self._dim // 2
+        exponents = torch.arange(half, dtype=torch.float64, device=timesteps.device) / half
+        phases = timesteps[:, None] * 10000.0**-exponents
+        return nn.functional.pad(torch.cat([phases.sin(), phases.cos()], dim=1).float(), (0, self._dim % 2))
+
+
+def _keep_own_table(module: Conditioner, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Weights trained on trajectories of another length are just as valid."""
+    key = f"{prefix}timestep_embed"
+    if key in state and state[key].shape[1:] == module.timestep_embed.shape[1:]:
+        state[key] = module.timestep_embed

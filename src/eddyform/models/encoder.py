@@ -1,0 +1,109 @@
+"""From a mesh of any size to a fixed number of latent tokens."""
+
+from typing import Annotated
+
+from einops import rearrange
+from kappamodules.layers import LinearProjection
+from torch import Tensor, nn
+
+from eddyform.core.errors import DataError, SettingError
+from eddyform.core.schema import Bounds, NonNegativeInt, PositiveInt, Rate, divides, needs
+from eddyform.data.batch import SUPERNODE_EDGES, Batch
+from eddyform.data.dataset import DataSpec
+from eddyform.layers.blocks import InitScheme, SelfAttentionStack, call_block, token_pooling
+from eddyform.layers.pooling import SupernodePooling
+from eddyform.layers.positions import PositionEmbedding
+
+Cycles = Annotated[float, Bounds(at_least=1, at_most=1e6)]
+
+
+def position_embedding(dim: int, spec: DataSpec, cycles: float | None, key: str) -> PositionEmbedding:
+    """``key`` is the argument to blame for too small a ``dim``."""
+    if dim < 2 * spec.ndim:
+        raise SettingError(key, f"{dim} leaves no room for a sine and a cosine per axis. Use {2 * spec.ndim} or more.")
+    return PositionEmbedding(dim, spec.ndim, spec.extent, cycles)
+
+
+class SupernodeEncoder(nn.Module):
+    """Pools points into supernodes, runs a transformer over them, and pools those into ``num_latent_tokens``.
+
+    Without ``num_latent_tokens`` the supernodes themselves are the tokens. ``pos_cycles`` fits the positional
+    frequencies to the domain: it is the number of periods of the fastest wave across the longest side.
+    """
+
+    needs_supernodes = True
+    rules = (
+        divides("enc_num_attn_heads", "enc_dim"),
+        divides("perc_num_attn_heads", "perc_dim"),
+        needs("num_latent_tokens", "perc_dim"),
+        needs("perc_dim", "num_latent_tokens"),
+        needs("perc_dim", "perc_num_attn_heads"),
+        needs("perc_num_attn_heads", "perc_dim"),
+    )
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        cond_dim: int | None,
+        gnn_dim: PositiveInt,
+        enc_dim: PositiveInt,
+        enc_depth: NonNegativeInt,
+        enc_num_attn_heads: PositiveInt,
+        num_latent_tokens: PositiveInt | None = None,
+        perc_dim: PositiveInt | None = None,
+        perc_num_attn_heads: PositiveInt | None = None,
+        use_enc_norm: bool = False,
+        drop_path_rate: Rate = 0.0,
+        init_weights: InitScheme = "xavier_uniform",
+        gnn_init_weights: InitScheme | None = None,
+        relative_positions: bool = False,
+        pos_cycles: Cycles | None = None,
+    ) -> None:
+        super().__init__()
+        self.output_dim = perc_dim or enc_dim
+        self.mesh_embed = SupernodePooling(
+            input_dim=spec.input_dim,
+            dim=gnn_dim,
+            pos_embed=position_embedding(gnn_dim, spec, pos_cycles, "gnn_dim"),
+            relative_positions=relative_positions,
+            init=gnn_init_weights or init_weights,
+        )
+        self.enc_norm = nn.LayerNorm(gnn_dim, eps=1e-6) if use_enc_norm else nn.Identity()
+        self.enc_proj = LinearProjection(gnn_dim, enc_dim)
+        self.blocks = SelfAttentionStack(
+            dim=enc_dim,
+            heads=enc_num_attn_heads,
+            cond_dim=cond_dim,
+            drop_paths=[drop_path_rate] * enc_depth,
+            init_weights=init_weights,
+        )
+        self.perceiver = None
+        if num_latent_tokens and perc_dim and perc_num_attn_heads:
+            self.perc_proj = LinearProjection(enc_dim, perc_dim)
+            self.perceiver = token_pooling(
+                dim=perc_dim,
+                heads=perc_num_attn_heads,
+                tokens=num_latent_tokens,
+                cond_dim=cond_dim,
+                init_weights=init_weights,
+            )
+
+    def no_weight_decay(self) -> set[str]:
+        return {"perceiver.query"}
+
+    def pool(self, batch: Batch) -> Tensor:
+        """[B, supernodes, gnn_dim]"""
+        edges = batch.edges.get(SUPERNODE_EDGES)
+        if edges is None or batch.supernodes is None:
+            raise DataError("the encoder needs supernodes and their edges. Set num_supernodes and radius_graph_r.")
+        points = batch.inputs
+        pooled = self.mesh_embed(
+            points.values, points.pos, batch.supernodes, edges.receivers, edges.senders, edges.radius
+        )
+        return rearrange(pooled, "(b s) d -> b s d", b=len(batch))
+
+    def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, tokens, output_dim]"""
+        tokens = self.blocks(self.enc_proj(self.enc_norm(self.pool(batch))), condition)
+        return tokens if self.perceiver is None else call_block(self.perceiver, [self.perc_proj(tokens)], condition)

@@ -1,0 +1,73 @@
+"""Optimizers that torch does not have."""
+
+from collections.abc import Callable
+
+import torch
+from torch.optim.optimizer import ParamsT
+
+from eddyform.core.schema import NonNegativeFloat, PositiveFloat, Rate
+
+
+class Lion(torch.optim.Optimizer):
+    """Steps by the sign of a momentum (Chen et al. 2023, Symbolic Discovery of Optimization Algorithms)."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        *,
+        lr: float = 1e-4,
+        betas: tuple[Rate, Rate] = (0.9, 0.99),
+        weight_decay: NonNegativeFloat = 0.0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        assert closure is None
+        for group in self.param_groups:
+            for_step, for_momentum = group["betas"]
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                state = self.state[parameter]
+                if not state:
+                    state["exp_avg"] = torch.zeros_like(parameter)
+                parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                parameter.sub_(state["exp_avg"].lerp(parameter.grad, 1 - for_step).sign_(), alpha=group["lr"])
+                state["exp_avg"].lerp_(parameter.grad, 1 - for_momentum)
+
+
+class Lars(torch.optim.Optimizer):
+    """SGD with momentum whose step is scaled to each weight matrix's norm (You et al. 2017).
+
+    Biases and other one-dimensional parameters take plain steps.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        *,
+        lr: float = 1.0,
+        momentum: Rate = 0.9,
+        weight_decay: NonNegativeFloat = 0.0,
+        trust_coefficient: PositiveFloat = 0.001,
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "trust": trust_coefficient}
+        )
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        assert closure is None
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                direction = parameter.grad.add(parameter, alpha=group["weight_decay"])
+                if parameter.ndim > 1:
+                    size, length = parameter.norm(), direction.norm()
+                    direction *= torch.where((size > 0) & (length > 0), group["trust"] * size / length, 1.0)
+                state = self.state[parameter]
+                if not state:
+                    state["momentum_buffer"] = torch.zeros_like(parameter)
+                parameter.sub_(state["momentum_buffer"].mul_(group["momentum"]).add_(direction), alpha=group["lr"])

@@ -1,0 +1,77 @@
+"""How the learning rate follows the batch size, and which parameters get other settings than the rest."""
+
+import math
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from eddyform.core.schema import NonNegativeFloat, PositiveFloat
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearScaler:
+    """Peak learning rate = lr * effective_batch_size / divisor."""
+
+    divisor: PositiveFloat = 256
+
+    def __call__(self, lr: float, batch_size: int) -> float:
+        return lr * batch_size / self.divisor
+
+
+@dataclass(frozen=True, kw_only=True)
+class SqrtScaler:
+    """Peak learning rate = lr * sqrt(effective_batch_size / divisor)."""
+
+    divisor: PositiveFloat = 256
+
+    def __call__(self, lr: float, batch_size: int) -> float:
+        return lr * math.sqrt(batch_size / self.divisor)
+
+
+class NoScaler:
+    """Peak learning rate = lr."""
+
+    def __call__(self, lr: float, batch_size: int) -> float:
+        return lr
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What sets a parameter apart. Parameters with equal treatments share a group."""
+
+    weight_decay: float | None = None
+    lr_scale: float = 1.0
+
+    @property
+    def name(self) -> str:
+        """Such as ``weight_decay=0e0``; empty for the default group. It is part of metric keys."""
+        changed = {key: value for key, value in vars(self).items() if value != getattr(Treatment, key)}
+        return "&".join(f"{key}={_compact(value)}" for key, value in changed.items())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightDecayByName:
+    """A fixed weight decay for the parameters that match ``name``, which may hold wildcards."""
+
+    name: str
+    value: NonNegativeFloat
+
+    def __call__(self, parameter_name: str, treatment: Treatment) -> Treatment | None:
+        return replace(treatment, weight_decay=self.value) if fnmatchcase(parameter_name, self.name) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LrScaleByName:
+    """Multiplies the learning rate of the parameters that match ``name``, which may hold wildcards."""
+
+    name: str
+    scale: NonNegativeFloat
+
+    def __call__(self, parameter_name: str, treatment: Treatment) -> Treatment | None:
+        if not fnmatchcase(parameter_name, self.name):
+            return None
+        return replace(treatment, lr_scale=treatment.lr_scale * self.scale)
+
+
+def _compact(value: float) -> str:
+    mantissa, exponent = f"{value:.3e}".split("e")
+    return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"

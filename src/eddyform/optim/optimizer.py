@@ -1,0 +1,135 @@
+"""The optimizer of one part of a model, with its schedules, groups and clipping."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from torch import nn
+
+from eddyform.core.clock import Clock
+from eddyform.core.errors import CheckpointError, ConfigError, Problem
+from eddyform.core.recipe import Recipe
+from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat
+from eddyform.optim.groups import LinearScaler, Treatment
+from eddyform.optim.schedule import Schedule, ScheduleConfig
+
+LrScaler = Callable[[float, int], float]
+GroupModifier = Callable[[str, Treatment], Treatment | None]
+"""(parameter name, its treatment so far) -> the new treatment, or None if the modifier does not apply."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerSettings:
+    """The keys that every optimizer takes. Without ``lr_scaler``, the peak is lr * effective_batch_size / 256."""
+
+    lr: NonNegativeFloat
+    lr_scaler: Annotated[LrScaler, OfRole("lr_scaler")] | None = None
+    schedule: ScheduleConfig = None
+    weight_decay_schedule: ScheduleConfig = None
+    clip_grad_value: PositiveFloat | None = None
+    clip_grad_norm: PositiveFloat | None = None
+    exclude_bias_from_wd: bool = True
+    exclude_norm_from_wd: bool = True
+    param_group_modifiers: Sequence[Annotated[GroupModifier, OfRole("param_group_modifier")]] = ()
+
+    def peak_lr(self, batch_size: int) -> float:
+        return (self.lr_scaler or LinearScaler())(self.lr, batch_size)
+
+
+def build_algorithm(recipe: Recipe, params: Sequence[Any], lr: float) -> torch.optim.Optimizer:
+    assert recipe.target is not None
+    # `lr` belongs to the common keys, so it is passed as a provided value.
+    takes_lr = "lr" in inspect.signature(recipe.target).parameters
+    if not takes_lr:
+        raise ConfigError([Problem(recipe.path_of("kind"), f"{recipe.kind} must take 'params' and 'lr'.")])
+    return recipe.build({"params": params, "lr": lr})
+
+
+class PartOptimizer:
+    """Holds no notion of time: ``set_clock`` derives the scheduled values from the update number."""
+
+    def __init__(self, recipe: Recipe, module: nn.Module, end: Clock) -> None:
+        self._settings: OptimizerSettings = recipe.build_common()
+        self.peak_lr = self._settings.peak_lr(end.batch_size)
+        groups = self._group(module, recipe)
+        self._treatments = list(groups)
+        self.parameters = {name: parameter for group in groups.values() for name, parameter in group.items()}
+        params = [
+            {"params": list(group.values())} | ({} if t.weight_decay is None else {"weight_decay": t.weight_decay})
+            for t, group in groups.items()
+        ]
+        self.algorithm = build_algorithm(recipe, params, self.peak_lr)
+        self.lr_schedule = _schedule(recipe, "schedule", end, self.peak_lr)
+        self.decay_schedule = None
+        if self._settings.weight_decay_schedule is not None:
+            decay = self.algorithm.defaults.get("weight_decay", 0.0)
+            self.decay_schedule = _schedule(recipe, "weight_decay_schedule", end, decay)
+
+    def groups(self) -> list[tuple[Treatment, dict[str, Any]]]:
+        return list(zip(self._treatments, self.algorithm.param_groups, strict=True))
+
+    def set_clock(self, clock: Clock) -> None:
+        lr = self.lr_schedule.at(clock.update)
+        for treatment, group in self.groups():
+            group["lr"] = lr * treatment.lr_scale
+            if self.decay_schedule is not None and treatment.weight_decay is None:
+                group["weight_decay"] = self.decay_schedule.at(clock.update)
+
+    def step(self) -> None:
+        parameters = [parameter for parameter in self.parameters.values() if parameter.grad is not None]
+        if not parameters:
+            return
+        if self._settings.clip_grad_value is not None:
+            nn.utils.clip_grad_value_(parameters, self._settings.clip_grad_value)
+        if self._settings.clip_grad_norm is not None:
+            nn.utils.clip_grad_norm_(parameters, self._settings.clip_grad_norm)
+        self.algorithm.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.algorithm.state_dict() | {"param_idx_to_name": dict(enumerate(self.parameters))}
+
+    def load_state_dict(self, stored: Mapping[str, Any]) -> None:
+        """Restore the moments, matched by parameter name. Hyperparameters stay as the YAML has them."""
+        numbers = {name: number for number, name in stored["param_idx_to_name"].items()}
+        if missing := [name for name in self.parameters if name not in numbers]:
+            raise CheckpointError(f"it has no optimizer state for '{missing[0]}'")
+        own_keys, stored_keys = set(self.algorithm.defaults), set(stored["param_groups"][0])
+        if stored["state"] and len(own_keys & stored_keys) < len(own_keys | stored_keys) * 0.6:
+            raise CheckpointError(f"its state is from another kind of optimizer than {type(self.algorithm).__name__}")
+        state = {
+            position: stored["state"][numbers[name]]
+            for position, name in enumerate(self.parameters)
+            if numbers[name] in stored["state"]
+        }
+        self.algorithm.load_state_dict({"state": state, "param_groups": self.algorithm.state_dict()["param_groups"]})
+
+    def _group(self, module: nn.Module, recipe: Recipe) -> dict[Treatment, dict[str, nn.Parameter]]:
+        settings = self._settings
+        exempt = module.no_weight_decay() if hasattr(module, "no_weight_decay") else set()  # type: ignore[operator]
+        groups: dict[Treatment, dict[str, nn.Parameter]] = {Treatment(): {}}
+        idle = set(range(len(settings.param_group_modifiers)))
+        for name, parameter in module.named_parameters():
+            if not parameter.requires_grad:
+                continue
+            is_bias = name.rpartition(".")[2] == "bias"
+            undecayed = settings.exclude_bias_from_wd if is_bias else settings.exclude_norm_from_wd and parameter.ndim < 2
+            treatment = Treatment(weight_decay=0.0 if undecayed or name in exempt else None)
+            for number, modifier in enumerate(settings.param_group_modifiers):
+                if (modified := modifier(name, treatment)) is not None:
+                    treatment = modified
+                    idle.discard(number)
+            groups.setdefault(treatment, {})[name] = parameter
+        if idle:
+            example = next(iter(dict(module.named_parameters())))
+            message = f"matches no parameter of {type(module).__name__}, whose names look like '{example}'."
+            raise ConfigError([Problem((*recipe.path, "param_group_modifiers", min(idle)), message)])
+        return {treatment: group for treatment, group in groups.items() if group}
+
+
+def _schedule(recipe: Recipe, key: str, end: Clock, peak: float) -> Schedule:
+    try:
+        return Schedule(recipe.setting(key), end, peak)
+    except ValueError as error:
+        raise ConfigError([Problem((*recipe.path, key), str(error))]) from error

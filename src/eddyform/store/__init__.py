@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, the metric log and where it is written."""

@@ -1,0 +1,140 @@
+"""The ``checkpoints`` folder of a run, in UPT's names and payloads."""
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eddyform.core.errors import CheckpointError, suggest
+from eddyform.store.tensor_file import read_tensors, write_tensors
+
+logger = logging.getLogger(__name__)
+
+LATEST, LAST = "latest", "last"
+_COUNTERS = ("epoch", "update", "sample")
+_COUNTED_TAG = re.compile(r"E(?P<E>\d+)_U(?P<U>\d+)_S(?P<S>\d+)")
+_FILE = re.compile(r"(?P<owner>.+?) cp=(?P<tag>\S+?)(?: (?P<rest>.*(?:model|optim)))?\.th")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The files of one checkpoint, all from the same update.
+
+    Attributes:
+        files: (owner, what) -> payload, such as ``("cfd_simformer_model.encoder", "optim")``.
+        trainer: The counters, and the state of the loop and its callbacks.
+    """
+
+    files: dict[tuple[str, str], dict[str, Any]]
+    trainer: dict[str, Any]
+
+    @property
+    def update(self) -> int:
+        return int(self.trainer["update"])
+
+
+class Checkpoints:
+    """A set of files shares a tag. Its trainer file is written last, so it marks the set as complete."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._resume_file = folder / "resume.th"
+
+    def path(self, owner: str, tag: str, what: str = "") -> Path:
+        return self.folder / f"{owner} cp={tag}{' ' * bool(what)}{what}.th"
+
+    def save(self, tag: str, snapshot: Snapshot) -> None:
+        trainer = snapshot.trainer | {"files": list(snapshot.files)}
+        if tag == LATEST and trainer.get("resumable"):
+            # `latest` is overwritten file by file, and a kill would mix two sets. This copy changes in one step.
+            write_tensors(self._resume_file, trainer | {"payloads": list(snapshot.files.values())})
+        for (owner, what), payload in snapshot.files.items():
+            write_tensors(self.path(owner, tag, what), payload)
+        write_tensors(self.path("trainer", tag), trainer)
+
+    def remove(self, tag: str) -> None:
+        self.path("trainer", tag).unlink(missing_ok=True)
+        for path in self.files_of(tag):
+            path.unlink()
+
+    def files_of(self, tag: str) -> list[Path]:
+        return [self.folder / match[0] for match in self._files() if match["tag"] == tag]
+
+    def tags(self) -> list[str]:
+        return sorted({match["tag"] for match in self._files()})
+
+    def resolve(self, selector: str) -> str:
+        """The one tag that a tag, ``E5``, ``U100`` or ``S1024`` means. An epoch means the moment it was completed."""
+        tags = self.tags()
+        if selector in tags:
+            return selector
+        if counter := re.fullmatch(r"([EUS])(\d+)", selector):
+            counted = [match for tag in tags if (match := _COUNTED_TAG.fullmatch(tag))]
+            if found := [match for match in counted if int(match[counter[1]]) == int(counter[2])]:
+                return min(found, key=lambda match: int(match["U"]))[0]
+        if not tags:
+            raise CheckpointError(f"{self.folder} holds no checkpoints. Check the stage name and id, and --output_path")
+        raise CheckpointError(f"{self.folder} has no checkpoint '{selector}'. {suggest(selector, tags)}")
+
+    def read(self, owner: str, tag: str, what: str) -> dict[str, Any]:
+        path = self.path(owner, tag, what)
+        if not path.is_file():
+            names = [file.name for file in self.files_of(tag)]
+            raise CheckpointError(f"{path} does not exist. {suggest(path.name, names)}")
+        return read_tensors(path)
+
+    def load(self, tag: str) -> Snapshot:
+        """One whole set. Raises CheckpointError if it is incomplete, damaged or mixed from several updates."""
+        # UPT writes no trainer file beside a best checkpoint; the counters are in the weights too.
+        has_trainer = self.path("trainer", tag).is_file()
+        trainer = read_tensors(self.path("trainer", tag)) if has_trainer else {}
+        present = [(match["owner"], match["rest"]) for match in self._files() if match["tag"] == tag and match["rest"]]
+        files = {(owner, what): self.read(owner, tag, what) for owner, what in trainer.get("files", present)}
+        if not has_trainer and any("format_version" in payload for payload in files.values()):
+            raise CheckpointError(f"the checkpoint '{tag}' in {self.folder} was not written to its end")
+        moments = [payload["abs_ckpt"] for payload in files.values() if "abs_ckpt" in payload]
+        trainer = {**(moments[0] if moments else {}), **trainer}
+        if not all(key in trainer for key in _COUNTERS) or any(m["update"] != trainer["update"] for m in moments):
+            raise CheckpointError(f"the files of the checkpoint '{tag}' in {self.folder} are not from one update")
+        return Snapshot(files, trainer)
+
+    def newest_resumable(self) -> Snapshot:
+        """The most advanced set that is whole and has optimizer state. Damaged ones are passed over with a notice."""
+        for tag in self._by_progress():
+            try:
+                return self._load_resume_file() if tag is None else self.load(tag)
+            except CheckpointError as error:
+                logger.warning(f"passing over a checkpoint: {error}")
+        raise CheckpointError(
+            f"{self.folder} holds no complete checkpoint with optimizer state. Name one with --resume_checkpoint, "
+            "or start from weights with previous_run_initializer"
+        )
+
+    def _by_progress(self) -> Iterator[str | None]:
+        """Tags of the sets that can be resumed, newest first. None stands for ``resume.th``."""
+        with_optimizer = sorted({match["tag"] for match in self._files() if match["rest"] == "optim"})
+        candidates: dict[str | None, Path] = {None: self._resume_file}
+        candidates |= {tag: self.path("trainer", tag) for tag in with_optimizer}
+        updates = {}
+        for tag, path in candidates.items():
+            if counted := _COUNTED_TAG.fullmatch(tag or ""):
+                updates[tag] = int(counted["U"])
+            elif path.is_file():
+                try:
+                    trainer = read_tensors(path)
+                except CheckpointError as error:
+                    logger.warning(f"passing over a checkpoint: {error}")
+                    continue
+                if trainer.get("resumable", True):
+                    updates[tag] = trainer["update"]
+        return iter(sorted(updates, key=updates.__getitem__, reverse=True))
+
+    def _load_resume_file(self) -> Snapshot:
+        trainer = read_tensors(self._resume_file)
+        return Snapshot(dict(zip(trainer["files"], trainer.pop("payloads"), strict=True)), trainer)
+
+    def _files(self) -> list[re.Match[str]]:
+        names = sorted(path.name for path in self.folder.iterdir()) if self.folder.is_dir() else []
+        return [match for name in names if (match := _FILE.fullmatch(name))]

@@ -1,0 +1,132 @@
+"""What a run has measured. Every rank keeps one; only rank 0's has sinks."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from eddyform.core.clock import Clock
+from eddyform.store.run_store import COUNTERS, Record
+
+logger = logging.getLogger(__name__)
+
+Direction = Literal["min", "max"]
+Declared = Mapping[str, Direction | None]
+"""Metric keys, which may hold wildcards, and whether lower or higher is better for each. None means neither."""
+
+
+@dataclass(frozen=True)
+class Histogram:
+    counts: list[int]
+    edges: list[float]
+
+
+Media = Path | Histogram
+
+
+class Sink(Protocol):
+    def write(self, record: Record, media: Mapping[str, Media]) -> None: ...
+
+    def write_config(self, config: Mapping[str, Any]) -> None: ...
+
+    def close(self, summary: Mapping[str, Any], *, failed: bool) -> None: ...
+
+
+@dataclass
+class _Track:
+    """The little that the summary needs of a key's history."""
+
+    recent: deque[float] = field(default_factory=lambda: deque(maxlen=50))
+    min: float = math.inf
+    max: float = -math.inf
+
+
+def declaration_of(key: str, declared: Declared) -> str | None:
+    """The entry of ``declared`` that covers ``key``."""
+    return key if key in declared else next((entry for entry in declared if fnmatchcase(key, entry)), None)
+
+
+class MetricLog:
+    """Values added during an update are written together, as one record, when the loop commits."""
+
+    def __init__(self, declared: Declared, sinks: Sequence[Sink] = ()) -> None:
+        self._declared = declared
+        self._sinks = sinks
+        self._pending: Record = {}
+        self._media: dict[str, Media] = {}
+        self._tracks: dict[str, _Track] = {}
+        self._notes: dict[str, Any] = {}
+        self.config: dict[str, Any] = {}
+        self.files: dict[str, Path] = {}
+
+    def add(self, key: str, value: float) -> None:
+        value = float(value)
+        if key in self._pending and not math.isclose(self._pending[key], value, rel_tol=1e-4) and math.isfinite(value):
+            logger.warning(f"two callbacks log different values as {key}; the later one is kept")
+        self._pending[key] = value
+
+    def add_media(self, key: str, media: Media) -> None:
+        """A picture or an animation in the run folder, or a histogram."""
+        self._media[key] = media
+        if isinstance(media, Path):
+            self.files[key] = media
+
+    def add_summary(self, key: str, value: Any) -> None:
+        """A fact about the whole run, without a curve."""
+        self._notes[key] = value
+
+    def add_config(self, entries: Mapping[str, Any]) -> None:
+        self.config |= entries
+        for sink in self._sinks:
+            sink.write_config(self.config)
+
+    def fresh(self, key: str) -> float | None:
+        """The value logged since the last commit, which means: for the weights as they are now."""
+        return self._pending.get(key)
+
+    def latest(self, key: str) -> float | None:
+        return self._pending.get(key, self._tracks[key].recent[-1] if key in self._tracks else None)
+
+    def direction(self, key: str) -> Direction | None:
+        entry = declaration_of(key, self._declared)
+        return None if entry is None else self._declared[entry]
+
+    def commit(self, clock: Clock) -> None:
+        if self._pending or self._media:
+            self._write({**clock.counters(), **self._pending}, self._media)
+            self._pending, self._media = {}, {}
+
+    def replay(self, records: Iterable[Record]) -> None:
+        """Take over the history of the run that this one continues."""
+        for record in records:
+            self._write(record, {})
+
+    def summary(self) -> dict[str, Any]:
+        """The last value of every key. Keys with a direction add their best and their recent means."""
+        summary: dict[str, Any] = {}
+        for key, track in self._tracks.items():
+            recent = list(track.recent)
+            summary[key] = recent[-1]
+            if key not in COUNTERS and (direction := self.direction(key)):
+                summary[f"{key}/{direction}"] = getattr(track, direction)
+                for suffix, count in (("last", 1), ("last10", 10), ("last50", 50)):
+                    summary[f"{key}/{suffix}"] = sum(recent[-count:]) / len(recent[-count:])
+        return summary | self._notes
+
+    def close(self, *, failed: bool) -> None:
+        summary = self.summary()
+        for sink in self._sinks:
+            sink.close(summary, failed=failed)
+
+    def _write(self, record: Record, media: Mapping[str, Media]) -> None:
+        for key, value in record.items():
+            track = self._tracks.setdefault(key, _Track())
+            track.recent.append(value)
+            # In this order of arguments a NaN never becomes the best value.
+            track.min, track.max = min(track.min, value), max(track.max, value)
+        for sink in self._sinks:
+            sink.write(record, media)

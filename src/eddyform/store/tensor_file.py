@@ -1,0 +1,56 @@
+"""Reading and writing one ``.th`` file. Reading never runs code from it."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from eddyform.core.errors import CheckpointError
+from eddyform.store.atomic import replacing
+
+FORMAT_VERSION = 1
+
+
+class _UptCounters:
+    """Takes the place of the ``Checkpoint`` object that UPT pickles into its EMA files."""
+
+
+def _upt_allow_list() -> list[Any]:
+    """What UPT's files hold besides tensors: that object, and NumPy's random state under either module name."""
+    rebuild = np.zeros(0).__reduce__()[0]
+    return [
+        (_UptCounters, "utils.checkpoint.Checkpoint"),
+        (rebuild, "numpy.core.multiarray._reconstruct"),
+        (rebuild, "numpy._core.multiarray._reconstruct"),
+        np.ndarray,
+        np.dtype,
+        type(np.dtype(np.uint32)),
+    ]
+
+
+def write_tensors(path: Path, contents: dict[str, Any]) -> None:
+    try:
+        with replacing(path) as file:
+            torch.save(contents | {"format_version": FORMAT_VERSION}, file)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise CheckpointError(f"cannot write {path}: {cause}. Earlier checkpoints are intact.") from error
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    try:
+        with torch.serialization.safe_globals(_upt_allow_list()):
+            contents = torch.load(path, map_location="cpu", weights_only=True)
+    except FileNotFoundError:
+        raise CheckpointError(f"{path} does not exist") from None
+    except pickle.UnpicklingError as error:
+        raise CheckpointError(f"{path} is damaged, or holds objects that could run code when loaded") from error
+    except Exception as error:  # a damaged archive can fail anywhere in torch
+        raise CheckpointError(f"{path} is damaged or cut short ({type(error).__name__})") from error
+    if not isinstance(contents, dict):
+        raise CheckpointError(f"{path} is not a checkpoint: it holds a {type(contents).__name__}")
+    if (version := contents.get("format_version", 0)) > FORMAT_VERSION:
+        raise CheckpointError(f"{path} has format version {version}. Upgrade eddyform to read it")
+    return {key: vars(value) if isinstance(value, _UptCounters) else value for key, value in contents.items()}

@@ -1,0 +1,1 @@
+"""What to minimise, and how to advance in time."""
