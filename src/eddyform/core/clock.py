@@ -61,6 +61,12 @@ class Interval:
         """The suffix of metric keys, such as ``E1`` or ``U50``."""
         return "_".join(f"{letter}{count}" for letter, count in self.units.items())
 
+    def count(self, start: Clock, end: int) -> int:
+        """How often it is due after ``start``, up to update ``end``. With several units, an upper bound."""
+        last = start.at(end)
+        passed = zip((self.epochs, self.updates, self.samples), start.counters().values(), last.counters().values(), strict=True)
+        return min(sum(after // every - before // every for every, before, after in passed if every), end - start.update)
+
     def due(self, clock: Clock) -> bool:
         """Whether the update that has just ended reached or passed a multiple of the interval."""
         if clock.update == 0:

@@ -1,6 +1,6 @@
 """The processes that train together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -51,6 +51,12 @@ class World:
         box = [value]
         dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
         return box[0]
+
+    def copy_from_main(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrite ``tensors`` with rank 0's."""
+        if self.size > 1:
+            for tensor in tensors:
+                dist.broadcast(tensor, src=0)
 
     def gather_objects(self, value: T) -> list[T]:
         """Every rank's ``value`` in rank order, on every rank."""

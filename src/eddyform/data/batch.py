@@ -114,6 +114,36 @@ class Batch:
     def at_timestep(self, timestep: Tensor) -> "Batch":
         return replace(self, conditions=self.conditions | {"timestep": timestep})
 
+    def split(self, size: int) -> list["Batch"]:
+        """Batches of at most ``size`` samples: the inverse of ``collate``."""
+        if size >= len(self):
+            return [self]
+        return [self._slice(first, min(first + size, len(self))) for first in range(0, len(self), size)]
+
+    def _slice(self, first: int, end: int) -> "Batch":
+        sizes = {"inputs": self.inputs.sizes, "queries": self.queries.sizes}
+        sizes["supernodes"] = (self.count("supernodes") // len(self),) * len(self)
+        rows = {name: slice(sum(counts[:first]), sum(counts[:end])) for name, counts in sizes.items()}
+
+        def points(old: Points, own: slice) -> Points:
+            return Points(old.pos[own], None if old.values is None else old.values[own], old.sizes[first:end])
+
+        def edges(old: Edges) -> Edges:
+            receivers, senders = rows[old.joins[0]], rows[old.joins[1]]
+            own = (old.receivers >= receivers.start) & (old.receivers < receivers.stop)
+            return replace(old, receivers=old.receivers[own] - receivers.start, senders=old.senders[own] - senders.start)
+
+        return Batch(
+            inputs=points(self.inputs, rows["inputs"]),
+            queries=points(self.queries, rows["queries"]),
+            target=self.target[rows["queries"]],
+            conditions={name: value[first:end] for name, value in self.conditions.items()},
+            supernodes=None if self.supernodes is None else self.supernodes[rows["supernodes"]] - rows["inputs"].start,
+            edges={name: edges(old) for name, old in self.edges.items()},
+            index=self.index[first:end],
+            seeds=self.seeds[first:end],
+        )
+
     def to(self, device: torch.device) -> "Batch":
         if device == self.target.device:
             return self

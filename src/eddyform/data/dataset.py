@@ -1,7 +1,8 @@
 """What every dataset offers."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from eddyform.core.seeding import Draw
 from eddyform.data.batch import Batch
@@ -51,6 +52,10 @@ class DataSpec:
     @property
     def output_dim(self) -> int:
         return len(self.fields)
+
+    def units(self) -> dict[str, Any]:
+        """What a file of normalised values needs beside them."""
+        return {"fields": list(self.fields), "axes": list(self.axes), "normalizer": asdict(self.normalizer)}
 
 
 class Dataset(ABC):

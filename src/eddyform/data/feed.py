@@ -1,6 +1,6 @@
 """One DataLoader for training and all evaluations."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch.utils import data
 
 from eddyform.core.errors import UserError
+from eddyform.core.interrupt import deaf_children
 from eddyform.data.batch import Batch, collate
 from eddyform.data.dataset import Dataset
 from eddyform.data.plan import Ticket
@@ -62,28 +63,24 @@ class Feed:
         assert found == (stream, update), f"the plan delivered {found} where the loop expected {(stream, update)}"
         return delivery
 
-    def load(self, ticket: Ticket) -> Delivery:
-        """Load in this process, outside the plan."""
-        return self._shelf[ticket]
-
     def close(self) -> None:
         """End the workers now rather than when Python collects them."""
         self._deliveries.close()
 
     def _deliver(self, tickets: Iterable[Ticket], settings: LoaderSettings) -> Generator[Delivery, None, None]:
-        loader: Iterator[Delivery] = iter(
-            data.DataLoader(
-                self._shelf,
-                sampler=tickets,
-                batch_size=None,
-                collate_fn=_unchanged,
-                num_workers=settings.num_workers,
-                pin_memory=settings.pin_memory,
-                prefetch_factor=settings.prefetch_factor if settings.num_workers else None,
-                generator=torch.Generator(),  # or starting the loader would draw from the global one
-            )
+        loader = data.DataLoader(
+            self._shelf,
+            sampler=tickets,
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=settings.num_workers,
+            pin_memory=settings.pin_memory,
+            prefetch_factor=settings.prefetch_factor if settings.num_workers else None,
+            generator=torch.Generator(),  # or starting the loader would draw from the global one
         )
-        yield from loader
+        with deaf_children():
+            deliveries = iter(loader)
+        yield from deliveries
 
 
 def _unchanged(delivery: Any) -> Any:

@@ -40,6 +40,9 @@ class Stream:
     def due(self, clock: Clock) -> bool:
         return any(interval.due(clock) for interval in self.intervals)
 
+    def batches_of(self, rank: int, world_size: int) -> int:
+        return -(-len(range(rank, self.size, world_size)) // self.batch_size)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -57,11 +60,14 @@ class Plan:
     rank: int = 0
     world_size: int = 1
 
-    def tickets(self, start: Clock, end: int) -> Iterator[Ticket]:
-        """Everything from ``start`` to update ``end``. A run of no length evaluates every stream once."""
-        if end == 0:
-            for stream in self.streams:
-                yield from self.evaluation(stream, 0)
+    def tickets(self, start: Clock, end: int, *, evaluate_first: bool = False) -> Iterator[Ticket]:
+        """Everything from ``start`` to update ``end``.
+
+        ``evaluate_first`` begins with the streams that are due at ``start``, or with all in a run of no length.
+        """
+        for stream in self.streams:
+            if evaluate_first and (end == 0 or stream.due(start)):
+                yield from self.evaluation(stream, start.update)
         share = start.batch_size // self.world_size
         order: list[int] = []
         for update in range(start.update, end):

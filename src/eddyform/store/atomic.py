@@ -1,29 +1,29 @@
-"""Writing a file so that a crash leaves the old contents or the new, never a mixture."""
+"""Writing files so that a crash or a full disk leaves the old contents or the new, never a mixture."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 DRAFT_SUFFIX = ".partial"
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """An open file that takes the place of ``path`` once it is complete and on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}{DRAFT_SUFFIX}")
+def write_files(writers: Mapping[Path, Callable[[BinaryIO], object]]) -> None:
+    """Write drafts of all files to the disk, and only then let each take its place, in the order given."""
+    drafts = {path: path.with_name(f"{path.name}{DRAFT_SUFFIX}") for path in writers}
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        for path, write in writers.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with drafts[path].open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
+    write_files({path: lambda file: file.write(text.encode(errors="backslashreplace"))})

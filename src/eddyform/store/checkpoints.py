@@ -12,7 +12,7 @@ from eddyform.store.tensor_file import read_tensors, write_tensors
 
 logger = logging.getLogger(__name__)
 
-LATEST, LAST = "latest", "last"
+LATEST, LAST, BEST = "latest", "last", "best_model"
 _COUNTERS = ("epoch", "update", "sample")
 _COUNTED_TAG = re.compile(r"E(?P<E>\d+)_U(?P<U>\d+)_S(?P<S>\d+)")
 _FILE = re.compile(r"(?P<owner>.+?) cp=(?P<tag>\S+?)(?: (?P<rest>.*(?:model|optim)))?\.th")
@@ -47,17 +47,18 @@ class Checkpoints:
 
     def save(self, tag: str, snapshot: Snapshot) -> None:
         trainer = snapshot.trainer | {"files": list(snapshot.files)}
+        files = {self.path(owner, tag, what): payload for (owner, what), payload in snapshot.files.items()}
         if tag == LATEST and trainer.get("resumable"):
-            # `latest` is overwritten file by file, and a kill would mix two sets. This copy changes in one step.
-            write_tensors(self._resume_file, trainer | {"payloads": list(snapshot.files.values())})
-        for (owner, what), payload in snapshot.files.items():
-            write_tensors(self.path(owner, tag, what), payload)
-        write_tensors(self.path("trainer", tag), trainer)
+            # `latest` is replaced file by file, and a kill would mix two sets. This copy changes in one step.
+            files = {self._resume_file: trainer | {"payloads": list(snapshot.files.values())}} | files
+        write_tensors(files | {self.path("trainer", tag): trainer})
 
     def remove(self, tag: str) -> None:
+        """Delete a set. Averages that share its tag have an interval of their own, and stay."""
         self.path("trainer", tag).unlink(missing_ok=True)
-        for path in self.files_of(tag):
-            path.unlink()
+        for match in self._files():
+            if match["tag"] == tag and match["rest"] in ("model", "optim"):
+                (self.folder / match[0]).unlink()
 
     def files_of(self, tag: str) -> list[Path]:
         return [self.folder / match[0] for match in self._files() if match["tag"] == tag]

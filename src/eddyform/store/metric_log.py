@@ -33,6 +33,8 @@ class Sink(Protocol):
 
     def write_config(self, config: Mapping[str, Any]) -> None: ...
 
+    def write_earlier(self, name: str, records: Sequence[Record]) -> None: ...
+
     def close(self, summary: Mapping[str, Any], *, failed: bool) -> None: ...
 
 
@@ -65,8 +67,8 @@ class MetricLog:
 
     def add(self, key: str, value: float) -> None:
         value = float(value)
-        if key in self._pending and not math.isclose(self._pending[key], value, rel_tol=1e-4) and math.isfinite(value):
-            logger.warning(f"two callbacks log different values as {key}; the later one is kept")
+        if math.isfinite(value) and not math.isclose(self._pending.get(key, value), value, rel_tol=1e-3, abs_tol=1e-6):
+            logger.warning(f"two callbacks log different values as {key}; the later one is kept. Give one a label")
         self._pending[key] = value
 
     def add_media(self, key: str, media: Media) -> None:
@@ -84,9 +86,17 @@ class MetricLog:
         for sink in self._sinks:
             sink.write_config(self.config)
 
+    def add_earlier(self, name: str, records: Sequence[Record]) -> None:
+        """The curves of another run, on their own axes. Call it before anything of this run is committed."""
+        for sink in self._sinks:
+            sink.write_earlier(name, records)
+
     def fresh(self, key: str) -> float | None:
         """The value logged since the last commit, which means: for the weights as they are now."""
         return self._pending.get(key)
+
+    def uncommitted(self) -> Record:
+        return dict(self._pending)
 
     def latest(self, key: str) -> float | None:
         return self._pending.get(key, self._tracks[key].recent[-1] if key in self._tracks else None)

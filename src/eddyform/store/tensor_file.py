@@ -1,6 +1,8 @@
 """Reading and writing one ``.th`` file. Reading never runs code from it."""
 
 import pickle
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 import torch
 
 from eddyform.core.errors import CheckpointError
-from eddyform.store.atomic import replacing
+from eddyform.store.atomic import write_files
 
 FORMAT_VERSION = 1
 
@@ -30,13 +32,14 @@ def _upt_allow_list() -> list[Any]:
     ]
 
 
-def write_tensors(path: Path, contents: dict[str, Any]) -> None:
+def write_tensors(files: Mapping[Path, dict[str, Any]]) -> None:
+    """Write all of the files or, if the disk refuses, none."""
+    versioned = {path: contents | {"format_version": FORMAT_VERSION} for path, contents in files.items()}
     try:
-        with replacing(path) as file:
-            torch.save(contents | {"format_version": FORMAT_VERSION}, file)
+        write_files({path: partial(torch.save, contents) for path, contents in versioned.items()})
     except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise CheckpointError(f"cannot write {path}: {cause}. Earlier checkpoints are intact.") from error
+        raise CheckpointError(f"cannot write to {next(iter(files)).parent}: {cause}. Earlier checkpoints are intact.") from error
 
 
 def read_tensors(path: Path) -> dict[str, Any]:

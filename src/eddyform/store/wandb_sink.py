@@ -3,7 +3,9 @@
 import logging
 import netrc
 import os
-from collections.abc import Iterator, Mapping
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,10 +32,17 @@ class WandbRun:
 
 
 class WandbSink:
-    """Logs each record at step = update. Whatever goes wrong in the tracker, the run goes on without it."""
+    """Logs each record at step = update. Whatever goes wrong in the tracker, the run goes on without it.
+
+    A run that continues in its own folder keeps its wandb id, and sends only the steps that wandb may lack: online
+    the server says which, offline a note from the last clean end does. The curves of earlier runs take the first
+    steps and shift the rest.
+    """
 
     def __init__(self, settings: WandbRun, store: RunStore) -> None:
         self._run: Any = None
+        self._note = store.root / "wandb" / "next_step"
+        self._next_step = self._shift = 0
         self._offline = settings.mode == "offline"
         if not self._offline and not _has_login(settings.host):
             logger.warning("wandb has no login on this machine, so it logs offline. To go online: wandb login")
@@ -52,7 +61,15 @@ class WandbSink:
         if self._run is not None:
             with self._contained("log"):
                 row = {**record, **{key: _as_media(item) for key, item in media.items()}}
-                self._run.log(row, step=int(record["update"]), commit=True)
+                self._log(row, self._shift + int(record["update"]))
+
+    def write_earlier(self, name: str, records: Sequence[Record]) -> None:
+        if self._run is not None:
+            with self._contained("log"):
+                self._run.define_metric(f"{name}/*", step_metric=f"{name}/update")
+                for record in records:
+                    self._log({f"{name}/{key}": value for key, value in record.items()}, self._shift)
+                    self._shift += 1
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         if self._run is not None:
@@ -62,18 +79,25 @@ class WandbSink:
     def close(self, summary: Mapping[str, Any], *, failed: bool) -> None:
         if self._run is not None:
             with self._contained("finish"):
-                folder = Path(self._run.dir).parent
+                folder = Path(self._run.dir).parents[1]
                 self._run.summary.update(dict(summary))
                 self._run.finish(exit_code=int(failed))
                 if self._offline:
-                    logger.info(f"to upload this run: wandb sync {folder}")
+                    self._note.write_text(str(self._next_step))
+                    logger.info(f"to upload this run: wandb sync {shlex.quote(str(folder))}/offline-run-*")
+
+    def _log(self, row: Mapping[str, Any], step: int) -> None:
+        if step >= self._next_step:
+            self._run.log(row, step=step, commit=True)
+            self._next_step = step + 1
 
     def _start(self, settings: WandbRun, store: RunStore) -> None:
         import wandb  # takes a second to import
 
         self._run = wandb.init(
             mode="offline" if self._offline else "online",
-            id=store.stage_id,
+            id=re.sub(r"[^\w.-]", "-", store.stage_id),
+            resume=None if self._offline else "allow",
             name=settings.name,
             job_type=store.stage_name,
             entity=settings.entity,
@@ -86,9 +110,13 @@ class WandbSink:
             settings=wandb.Settings(quiet=True, console="off", **({"base_url": settings.host} if settings.host else {})),
         )
         for counter in COUNTERS:
-            self._run.define_metric(counter, hidden=True)
+            self._run.define_metric(counter)
         self._run.define_metric("*", step_metric="update")
-        if not self._offline:
+        if self._offline:
+            noted = self._note.read_text() if self._note.is_file() else ""
+            self._next_step = int(noted) if noted.isdigit() else 0
+        else:
+            self._next_step = self._run.starting_step
             logger.info(f"wandb: {self._run.url}")
 
     @contextmanager

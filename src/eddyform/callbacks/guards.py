@@ -1,0 +1,200 @@
+"""Surviving, or at least reporting, a loss that goes wrong. They see only reduced values, so all ranks agree."""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from eddyform.callbacks.window import LossWatcher
+from eddyform.core.errors import TrainingError
+from eddyform.core.schema import NonNegativeInt, PositiveFloat, PositiveInt
+from eddyform.engine.callback import Action, Callback
+from eddyform.engine.context import Context, Outline
+from eddyform.engine.precision import all_finite
+from eddyform.store.metric_log import Declared
+
+logger = logging.getLogger(__name__)
+
+
+class _Skipper(Callback, ABC):
+    takes_interval = "optional"
+
+    def __init__(self, name: str, limit: int) -> None:
+        self._key, self._limit = f"skipped_updates/{name}", limit
+        self._streak = self._total = 0
+
+    @abstractmethod
+    def objection(self, ctx: Context) -> str | None: ...
+
+    def keys(self, outline: Outline) -> Declared:
+        return {self._key: None}
+
+    def before_step(self, ctx: Context) -> Action | None:
+        if (reason := self.objection(ctx)) is None:
+            self._streak = 0
+            return None
+        self._streak, self._total = self._streak + 1, self._total + 1
+        if self._streak > self._limit:
+            raise TrainingError(
+                f"{self.name} gives up after {self._limit} skipped updates in a row: {reason}. Lower the learning "
+                "rate, or raise max_skipped_updates_in_a_row."
+            )
+        if ctx.world.is_main:
+            logger.warning(f"skipping update {ctx.next_clock.update}: {reason}")
+        return Action.SKIP
+
+    def on_interval(self, ctx: Context) -> None:
+        ctx.log.add(self._key, self._total)
+
+    def on_end(self, ctx: Context) -> None:
+        ctx.log.add_summary(self._key, self._total)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"streak": self._streak, "total": self._total}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._streak, self._total = state["streak"], state["total"]
+
+
+class SkipNanLoss(_Skipper):
+    """Skips an update whose loss or gradient is not finite. Counts them as `skipped_updates/not_finite`."""
+
+    def __init__(self, *, max_skipped_updates_in_a_row: NonNegativeInt = 50) -> None:
+        super().__init__("not_finite", max_skipped_updates_in_a_row)
+
+    def objection(self, ctx: Context) -> str | None:
+        if not math.isfinite(loss := ctx.update.losses["total"]):
+            return f"the loss is {loss}"
+        gradients = (parameter.grad for parameter in ctx.model.parameters() if parameter.grad is not None)
+        return None if all_finite(gradients) else "the gradient is not finite"
+
+
+class SkipLossSpikes(_Skipper):
+    """Skips an update whose loss exceeds the mean of the last ``queue_size`` applied ones by ``tolerance_factor`` of it.
+
+    It waits until it has seen that many. Counts them as `skipped_updates/loss_spike`.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_skipped_updates_in_a_row: NonNegativeInt = 100,
+        queue_size: PositiveInt = 50,
+        tolerance_factor: PositiveFloat = 0.2,
+    ) -> None:
+        super().__init__("loss_spike", max_skipped_updates_in_a_row)
+        self._size, self._tolerance = queue_size, tolerance_factor
+        self._queue: list[float] = []
+
+    def objection(self, ctx: Context) -> str | None:
+        if len(self._queue) < self._size:
+            return None
+        loss, usual = ctx.update.losses["total"], fmean(self._queue)
+        return None if loss <= usual + abs(usual) * self._tolerance else f"the loss is {loss:.4g}, usually {usual:.4g}"
+
+    def after_update(self, ctx: Context) -> None:
+        if not ctx.update.skipped and math.isfinite(ctx.update.losses["total"]):
+            self._queue = [*self._queue, ctx.update.losses["total"]][-self._size :]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"queue": self._queue}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._queue = list(state["queue"])[-self._size :]
+
+
+class KillOnLossSpike(LossWatcher):
+    """Fails the run if an interval's loss exceeds ``tolerance_factor`` times the best, and none of the next
+    ``recovery_tolerance`` intervals gets below the best again.
+    """
+
+    def __init__(self, *, tolerance_factor: PositiveFloat = 10.0, recovery_tolerance: NonNegativeInt = 5) -> None:
+        super().__init__()
+        self._factor, self._patience = tolerance_factor, recovery_tolerance
+        self._best = math.inf
+        self._since_spike: int | None = None
+
+    def on_interval(self, ctx: Context) -> None:
+        if (loss := self.take_loss()) is None:
+            return
+        if loss < self._best:
+            self._best, self._since_spike = loss, None
+        elif self._since_spike is not None:
+            self._since_spike += 1
+        elif not (math.isfinite(loss) and loss <= self._factor * self._best):
+            self._since_spike = 0
+            if ctx.world.is_main:
+                logger.warning(f"the loss has spiked to {loss:.4g} from a best of {self._best:.4g}")
+        if self._since_spike is not None and self._since_spike >= self._patience:
+            raise TrainingError(
+                f"the loss spiked and is still {loss:.4g} after {self._patience} more intervals; its best was "
+                f"{self._best:.4g}. Resume from an earlier checkpoint with a lower learning rate."
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"best": self._best, "since_spike": self._since_spike}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._best, self._since_spike = state["best"], state["since_spike"]
+
+
+class Recover(LossWatcher):
+    """When an interval's loss is above twice the best, or not finite, returns to the end of the last good interval.
+
+    Weights, optimizers and averages go back; the clock and the data move on. The good state is held in host memory.
+    ``save_discarded_checkpoints`` first saves the bad weights under `discarded.<tag>`. Logs `recoveries`.
+    """
+
+    survives_non_finite = True
+
+    def __init__(self, *, max_num_recoveries: NonNegativeInt = 5, save_discarded_checkpoints: bool = False) -> None:
+        super().__init__()
+        self._limit, self._save_discarded = max_num_recoveries, save_discarded_checkpoints
+        self._best = math.inf
+        self._count = 0
+
+    def keys(self, outline: Outline) -> Declared:
+        return {"recoveries": None}
+
+    def on_start(self, ctx: Context) -> Action:
+        return Action.KEEP
+
+    def on_interval(self, ctx: Context) -> Action | None:
+        action = self._judge(ctx, self.take_loss())
+        ctx.log.add("recoveries", self._count)
+        return action
+
+    def on_end(self, ctx: Context) -> Action | None:
+        """The last updates may not fill an interval, but the final weights must be sound too."""
+        complete = ctx.clock.update >= ctx.end.update
+        return self._judge(ctx, None) if complete and not all_finite(ctx.model.parameters()) else None
+
+    def _judge(self, ctx: Context, loss: float | None) -> Action | None:
+        if not all_finite(ctx.model.parameters()):
+            trouble = "the weights are not finite"
+        elif loss is None:
+            return None
+        elif math.isfinite(loss) and loss <= 2 * self._best:
+            self._best = min(self._best, loss)
+            return Action.KEEP
+        else:
+            trouble = f"the loss is {loss:.4g}, against a best of {self._best:.4g}"
+        if self._count >= self._limit:
+            raise TrainingError(f"{trouble}, after {self._count} recoveries. Lower the learning rate.")
+        self._count += 1
+        if ctx.world.is_main:
+            logger.warning(f"{trouble}: returning to the last good state (recovery {self._count} of {self._limit})")
+        if self._save_discarded:
+            ctx.saves.request(f"discarded.{ctx.clock.tag}", ctx.parts, despite_rollback=True)
+        return Action.ROLLBACK
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"best": self._best, "recoveries": self._count}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._best, self._count = state["best"], state["recoveries"]

@@ -1,0 +1,84 @@
+"""Looking into the encoder's tokens."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import SettingError, suggest
+from eddyform.core.schema import Bounds, PositiveFloat, PositiveInt
+from eddyform.core.seeding import Draw
+from eddyform.data.batch import Batch, collate
+from eddyform.engine.callback import Evaluation, Rows
+from eddyform.engine.context import Context, Outline
+from eddyform.metrics.probe import probe_scores
+from eddyform.models.surrogate import Surrogate
+from eddyform.store.metric_log import Declared
+from eddyform.tasks.rollout import with_history
+
+AtLeastTwo = Annotated[int, Bounds(at_least=2)]
+
+
+class LatentProbe(Evaluation):
+    """Logs `probe/<dataset>/` `knn_accuracy`, `invariance`, `relative_invariance` and `agreement` of mean-pooled tokens.
+
+    The class of a sample is its value of ``label_key``, or that value's quantile among ``num_classes``. Its ``k``
+    nearest other samples vote. The ``num_views`` views of a sample are fresh draws of its points and supernodes.
+    """
+
+    def __init__(
+        self,
+        *,
+        dataset_key: str,
+        label_key: str = "velocity",
+        num_classes: AtLeastTwo | None = None,
+        num_views: AtLeastTwo = 2,
+        k: PositiveInt = 10,
+        temperature: PositiveFloat = 0.07,
+    ) -> None:
+        super().__init__(dataset_key=dataset_key)
+        self._label_key, self._num_classes, self._views = label_key, num_classes, num_views
+        self._k, self._temperature = k, temperature
+        self._kept: dict[int, tuple[Tensor, float]] = {}
+
+    def keys(self, outline: Outline) -> Declared:
+        names = ("knn_accuracy", "invariance", "relative_invariance", "agreement")
+        return {f"probe/{self.dataset_key}/{name}{self.suffix}": "max" for name in names}
+
+    def check(self, ctx: Context) -> None:
+        dataset = ctx.datasets[self.dataset_key]
+        if not isinstance(ctx.model, Surrogate):
+            raise SettingError("kind", "needs a model with an encoder, such as cfd_simformer_model.")
+        if self._label_key not in (labels := ("timestep", *dataset.spec.parameters)):
+            raise SettingError("label_key", f"the dataset has no such parameter. {suggest(self._label_key, labels)}")
+        if len(dataset) < 2:
+            raise SettingError("dataset_key", f"'{self.dataset_key}' has one sample, which has no neighbours.")
+
+    def begin(self, ctx: Context) -> None:
+        self._kept = {}
+
+    def evaluate(self, ctx: Context, batch: Batch) -> Rows:
+        model, dataset, indices = ctx.model, ctx.datasets[self.dataset_key], batch.index.tolist()
+        assert isinstance(model, Surrogate)
+        pooled = []
+        for number in range(self._views):
+            view = batch
+            if number > 0:
+                view = collate([dataset.sample(index, Draw(0, "view", number, index)) for index in indices])
+                view = ctx.objective.prepare(view.to(ctx.world.device))
+            if dataset.spec.trajectories:
+                view = with_history(view, ctx.datasets[ctx.train_key].spec.history)
+            pooled.append(model.encode(view, model.condition(view)).float().mean(dim=1))
+        latents, labels = torch.stack(pooled, dim=1).cpu(), batch.conditions[self._label_key].tolist()
+        self._kept |= {index: (latents[row].clone(), labels[row]) for row, index in enumerate(indices)}
+        return {}
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        samples = {index: kept for rank in ctx.world.gather_objects(self._kept) for index, kept in rank.items()}
+        latents = torch.stack([samples[index][0] for index in sorted(samples)])
+        labels = torch.tensor([samples[index][1] for index in sorted(samples)], dtype=torch.float64)
+        if self._num_classes is not None:
+            labels = torch.bucketize(labels, labels.quantile(torch.linspace(0, 1, self._num_classes + 1).double()[1:-1]))
+        for name, value in probe_scores(latents, labels.unique(return_inverse=True)[1], self._k, self._temperature).items():
+            ctx.log.add(f"probe/{self.dataset_key}/{name}{self.suffix}", value)

@@ -1,0 +1,128 @@
+"""Numbers that fall out of the updates themselves."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+import torch
+
+from eddyform.callbacks.window import Windowed
+from eddyform.core.errors import SettingError, suggest
+from eddyform.engine.context import ANY, Context, Outline
+from eddyform.store.metric_log import Declared
+from eddyform.store.tensor_file import write_tensors
+
+logger = logging.getLogger(__name__)
+
+
+def matching_outputs(setting: str, patterns: Iterable[str], outputs: Sequence[str]) -> list[str]:
+    """The outputs that contain, or match as a glob, one of ``patterns``. Each pattern must find some."""
+    if tuple(outputs) == ANY:
+        return list(ANY) if patterns else []
+    found = []
+    for pattern in patterns:
+        if not (matches := [key for key in outputs if pattern in key or fnmatchcase(key, pattern)]):
+            raise SettingError(setting, f"'{pattern}' is no output of the objective. {suggest(pattern, outputs)}")
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+class OnlineLoss(Windowed):
+    """Logs `loss/online/<term>/<interval>`, the mean over the interval and all ranks. ``verbose`` also prints it."""
+
+    def __init__(self, *, verbose: bool = False) -> None:
+        super().__init__()
+        self._verbose = verbose
+
+    def keys(self, outline: Outline) -> Declared:
+        return {f"loss/online/{term}/{self.interval.tag}": "min" for term in ("total", *outline.terms)}
+
+    def on_interval(self, ctx: Context) -> None:
+        for term, mean in self.take_means().items():
+            ctx.log.add(f"loss/online/{term}/{self.interval.tag}", mean)
+            if self._verbose:
+                logger.info(f"loss/online/{term}/{self.interval.tag}: {mean:.6g}")
+
+
+class UpdateOutput(Windowed):
+    """Logs the objective's further outputs as `<key>/<interval>`.
+
+    ``keys`` are whole names; ``patterns`` are parts of names, or globs. ``save_output`` writes the value of every
+    update to `update_outputs/`.
+    """
+
+    def __init__(
+        self,
+        *,
+        keys: Sequence[str] = (),
+        patterns: Sequence[str] = (),
+        reduce: Literal["mean", "last"] = "mean",
+        verbose: bool = False,
+        log_output: bool = True,
+        save_output: bool = False,
+    ) -> None:
+        super().__init__()
+        if not (keys or patterns):
+            raise SettingError("keys", "name the outputs with keys or patterns.")
+        if not (log_output or save_output or verbose):
+            raise SettingError("log_output", "is off, as are save_output and verbose, so nothing would happen.")
+        self._keys, self._patterns, self._reduce = keys, patterns, reduce
+        self._verbose, self._log, self._save = verbose, log_output, save_output
+        self._chosen: list[str] = []
+        self._recent: list[dict[str, float]] = []
+
+    def keys(self, outline: Outline) -> Declared:
+        chosen = self._choose(outline.info_keys)
+        return {f"{key}/{self.interval.tag}": None for key in chosen} if self._log else {}
+
+    def on_start(self, ctx: Context) -> None:
+        self._chosen = self._choose(ctx.objective.info_keys)
+
+    def sample(self, ctx: Context) -> Mapping[str, float] | None:
+        if super().sample(ctx) is None:
+            return None
+        values = {key: ctx.update.info[key] for key in self._chosen}
+        self._recent = [*self._recent, values] if self._save else [values]
+        return values
+
+    def on_interval(self, ctx: Context) -> None:
+        means, recent, self._recent = self.take_means(), self._recent, []
+        for key, value in (recent[-1] if recent and self._reduce == "last" else means).items():
+            if self._log:
+                ctx.log.add(f"{key}/{self.interval.tag}", value)
+            if self._verbose:
+                logger.info(f"{key}/{self.interval.tag}: {value:.6g}")
+        if self._save and ctx.world.is_main:
+            for key in means:
+                name = f"{key}/{self.interval.tag}_{ctx.clock.tag}.th".replace("/", ".")
+                values = torch.tensor([values[key] for values in recent])
+                write_tensors({ctx.store.file("update_outputs", name): {"values": values}})
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"recent": self._recent}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._recent = list(state["recent"])
+
+    def _choose(self, outputs: Sequence[str]) -> list[str]:
+        for key in self._keys:
+            if key not in outputs and tuple(outputs) != ANY:
+                raise SettingError("keys", f"'{key}' is no output of the objective. {suggest(key, outputs)}")
+        return list(dict.fromkeys([*self._keys, *matching_outputs("patterns", self._patterns, outputs)]))
+
+
+class NumSupernodes(Windowed):
+    """Logs `num_nodes/<interval>` and `num_supernodes/<interval>`: input points and supernodes per sample."""
+
+    def keys(self, outline: Outline) -> Declared:
+        return {f"{name}/{self.interval.tag}": None for name in ("num_nodes", "num_supernodes")}
+
+    def sample(self, ctx: Context) -> Mapping[str, float]:
+        size = ctx.clock.batch_size
+        return {"num_nodes": ctx.update.points / size, "num_supernodes": ctx.update.supernodes / size}
+
+    def on_interval(self, ctx: Context) -> None:
+        for name, mean in self.take_means().items():
+            ctx.log.add(f"{name}/{self.interval.tag}", mean)

@@ -1,0 +1,166 @@
+"""The one rollout evaluation. Its kinds differ only in what watches the frames go by."""
+
+import logging
+import time
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import PositiveInt
+from eddyform.data.batch import Batch
+from eddyform.data.dataset import DataSpec
+from eddyform.engine.callback import Evaluation, Rows
+from eddyform.engine.context import Context, Outline
+from eddyform.store.metric_log import Declared
+from eddyform.tasks.rollout import Stepper, with_history
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A batch of trajectories that is about to be rolled out for ``steps`` steps."""
+
+    batch: Batch
+    spec: DataSpec
+    steps: int
+
+    @property
+    def first_frame(self) -> Tensor:
+        """[N, C] which is also the persistence baseline's prediction for every step."""
+        assert self.batch.inputs.values is not None
+        return self.batch.inputs.values[:, -self.spec.output_dim :]
+
+    def truth(self, step: int) -> Tensor:
+        return self.batch.target[..., step]
+
+
+class Watcher(Protocol):
+    def see(self, step: int, prediction: Tensor) -> None:
+        """[N, C] in the order of the steps. Keep what you need of it; the frame itself is gone afterwards."""
+
+    def rows(self) -> Rows: ...
+
+
+class Rollout(Evaluation):
+    """Those with the same dataset, weights and stepper watch one rollout together."""
+
+    def __init__(
+        self, *, dataset_key: str, num_rollout_timesteps: PositiveInt | None = None, rollout_kwargs: Stepper | None = None
+    ) -> None:
+        super().__init__(dataset_key=dataset_key)
+        self._horizon, self._stepper = num_rollout_timesteps, rollout_kwargs or Stepper()
+
+    @abstractmethod
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]: ...
+
+    @property
+    def suffix(self) -> str:
+        variant = "/latent" if self._stepper.mode == "latent" else "/teacher_forced" * self._stepper.teacher_forcing
+        return variant + super().suffix
+
+    @property
+    def shared_work(self) -> Hashable:
+        return self._stepper
+
+    @property
+    def stem(self) -> str:
+        """The dataset and the suffix, for file names."""
+        return f"{self.dataset_key}{self.suffix}".replace("/", "_")
+
+    def baseline_key(self, key: str = "") -> str:
+        """Where holding the first frame gets the score that the model gets under ``key``, given without suffix."""
+        parts = key.split("/")
+        if self.dataset_key in parts[1:]:
+            del parts[parts.index(self.dataset_key, 1)]
+        return "/".join(filter(None, ("baseline", self.dataset_key, "persistence", *parts, self.settings.label)))
+
+    def steps(self, spec: DataSpec) -> int:
+        return self._horizon or spec.num_timesteps
+
+    def check(self, ctx: Context) -> None:
+        spec = ctx.datasets[self.dataset_key].spec
+        if not spec.trajectories:
+            message = f"'{self.dataset_key}' holds single steps. A rollout needs one with num_input_timesteps: .inf."
+            raise SettingError("dataset_key", message)
+        if self.steps(spec) > spec.num_timesteps:
+            message = f"'{self.dataset_key}' has only {spec.num_timesteps} steps to compare with. Lower this."
+            raise SettingError("num_rollout_timesteps", message)
+        self._stepper.check(ctx.model)
+
+    def evaluate(self, ctx: Context, batch: Batch) -> Rows:
+        return self.evaluate_together([self], ctx, batch)[0]
+
+    @classmethod
+    def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
+        spec = ctx.datasets[group[0].dataset_key].spec
+        batch = with_history(batch, ctx.datasets[ctx.train_key].spec.history)
+        scenes = [Scene(batch, spec, member.steps(spec)) for member in group]
+        audience = [member.watchers(ctx, scene) for member, scene in zip(group, scenes, strict=True)]
+        finite = torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)
+        diverged = {}
+        for step, frame in enumerate(group[0]._stepper.frames(ctx.model, batch, max(s.steps for s in scenes))):
+            ctx.interrupt.check()
+            finite = finite & batch.inputs.sum_per_sample(frame.sum(dim=1)).isfinite()
+            diverged[step + 1] = ~finite
+            for scene, watchers in zip(scenes, audience, strict=True):
+                for watcher in watchers if step < scene.steps else ():
+                    watcher.see(step, frame)
+        return [
+            {"diverged": diverged[scene.steps]} | {key: rows for each in watchers for key, rows in each.rows().items()}
+            for scene, watchers in zip(scenes, audience, strict=True)
+        ]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        if means["diverged"] > 0 and ctx.world.is_main:
+            logger.warning(
+                f"{self.name}: {float(means['diverged']):.0%} of the rollouts diverged. From there on their "
+                "correlation counts as 0 and their error as infinite"
+            )
+
+
+class RolloutSpeed(Rollout):
+    """Logs `profiling/rollout_seconds/<dataset>`: seconds per trajectory, after a warm-up and with the device idle."""
+
+    @property
+    def shared_work(self) -> Hashable:
+        return self.name
+
+    def keys(self, outline: Outline) -> Declared:
+        return {f"profiling/rollout_seconds/{self.dataset_key}{self.suffix}": None}
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        return ()
+
+    def begin(self, ctx: Context) -> None:
+        self._warm = False
+
+    @classmethod
+    def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
+        (self,) = group
+        steps = self.steps(ctx.datasets[self.dataset_key].spec)
+        batch = with_history(batch, ctx.datasets[ctx.train_key].spec.history)
+        if not self._warm:
+            self._time(ctx, batch, min(steps, 2))
+            self._warm = True
+        return [{"seconds": torch.full((len(batch),), self._time(ctx, batch, steps) / len(batch))}]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        ctx.log.add(f"profiling/rollout_seconds/{self.dataset_key}{self.suffix}", float(means["seconds"]))
+        logger.info(f"one rollout on {self.dataset_key}{self.suffix} takes {float(means['seconds']):.4g} s")
+
+    def _time(self, ctx: Context, batch: Batch, steps: int) -> float:
+        def now() -> float:
+            if ctx.world.device.type == "cuda":
+                torch.cuda.synchronize(ctx.world.device)
+            return time.perf_counter()
+
+        started = now()
+        for _ in self._stepper.frames(ctx.model, batch, steps):
+            ctx.interrupt.check()
+        return now() - started

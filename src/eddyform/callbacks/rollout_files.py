@@ -1,0 +1,179 @@
+"""Rollouts as tensors and as pictures. Files are named by sample and update, so no rank overwrites another's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from eddyform.callbacks.pictures import SPEED, Film, Pictures, quantities_of
+from eddyform.callbacks.rollout import Rollout, Scene, Watcher
+from eddyform.callbacks.rollout_scores import BASELINE, MODEL, UNITS, RolloutDelta
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import Bounds, PositiveInt
+from eddyform.engine.callback import Rows
+from eddyform.engine.context import Context, Outline
+from eddyform.store.metric_log import Declared, Direction
+from eddyform.store.tensor_file import write_tensors
+from eddyform.tasks.rollout import Stepper
+
+Pixels = Annotated[int, Bounds(at_least=8, at_most=4096)]
+Resolution = Pixels | tuple[Pixels, Pixels]
+
+
+class _Recording:
+    def __init__(self, scene: Scene, files: Sequence[Path]) -> None:
+        self._scene, self._files = scene, files
+        self._frames: list[Tensor] = []
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        self._frames.append(prediction.cpu())
+
+    def rows(self) -> Rows:
+        scene, points = self._scene, self._scene.batch.inputs
+        tensors = {
+            "prediction": torch.stack(self._frames, dim=2),
+            "target": scene.batch.target[..., : scene.steps],
+            "positions": points.pos,
+            "first_frame": scene.first_frame,
+        }
+        parts = {name: tensor.cpu().split(list(points.sizes)) for name, tensor in tensors.items()}
+        for row, file in enumerate(self._files):
+            write_tensors({file: {name: split[row].clone() for name, split in parts.items()} | scene.spec.units()})
+        return {}
+
+
+class RolloutTensors(Rollout):
+    """Writes `rollout/<dataset>_sample<i>_<tag>.th` with `prediction` and `target` [N, C, T], `positions` and
+    `first_frame`. The values are normalised, and `normalizer` says how.
+    """
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        names = [f"{self.stem}_sample{index}_{ctx.clock.tag}.th" for index in scene.batch.index.tolist()]
+        return [_Recording(scene, [ctx.store.file("rollout", name) for name in names])]
+
+
+class RolloutGif(Rollout):
+    """Writes a GIF of the speed to `rollout/`: truth, prediction and error, on colour scales that are fixed over time.
+
+    ``resolution`` is a panel's longer side in pixels, or its [height, width]. ``max_samples`` films only the first few.
+    """
+
+    def __init__(
+        self,
+        *,
+        dataset_key: str,
+        num_rollout_timesteps: PositiveInt | None = None,
+        rollout_kwargs: Stepper | None = None,
+        resolution: Resolution = 300,
+        duration_per_frame: PositiveInt = 120,
+        max_samples: PositiveInt | None = None,
+    ) -> None:
+        super().__init__(
+            dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=rollout_kwargs
+        )
+        self._pictures = Pictures(Film(resolution=resolution, milliseconds=duration_per_frame), max_samples)
+
+    def check(self, ctx: Context) -> None:
+        super().check(ctx)
+        self._pictures.check(ctx.datasets[self.dataset_key].spec)
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        quantities = [SPEED] if scene.spec.velocity_fields else scene.spec.fields[:1]
+        return self._pictures.watchers(ctx, scene, self.stem, quantities)
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        super().report(ctx, means)
+        self._pictures.publish(ctx)
+
+
+class _Movement:
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._previous = scene, scene.first_frame
+        self._changes: dict[str, list[Tensor]] = {unit: [] for unit in UNITS}
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        pair = torch.stack([prediction, self._previous]).double()
+        for unit, (now, before) in zip(UNITS, (pair, self._scene.spec.normalizer.decode(pair)), strict=True):
+            self._changes[unit].append(self._scene.batch.inputs.mean_per_sample((now - before).abs().mean(dim=1)))
+        self._previous = prediction
+
+    def rows(self) -> Rows:
+        return {f"movement/{unit}": torch.stack(steps, dim=1) for unit, steps in self._changes.items()}
+
+
+class RolloutInspection(RolloutDelta):
+    """Logs the `delta/...` keys and `movement/<dataset>/0to<n>/<unit>`, the mean change between predicted frames.
+
+    A mesh has no points inside obstacles, so the `<unit>_masked` forms of both equal the plain ones. It can write GIFs
+    and single frames of the chosen quantities, and plots of the error per field, step and place, to `rollout/`.
+    """
+
+    def __init__(
+        self,
+        *,
+        dataset_key: str,
+        num_rollout_timesteps: PositiveInt | None = None,
+        rollout_kwargs: Stepper | None = None,
+        use_teacher_forcing: bool = False,
+        save_gif: bool = False,
+        save_pngs: bool = False,
+        save_plots: bool = False,
+        visualize_pressure: bool = False,
+        visualize_velocities: bool = False,
+        visualize_velocity_magnitude: bool = True,
+        resolution: Resolution = 300,
+        duration_per_frame: PositiveInt = 120,
+        max_samples: PositiveInt | None = None,
+    ) -> None:
+        stepper = rollout_kwargs or Stepper()
+        stepper = replace(stepper, teacher_forcing=stepper.teacher_forcing or use_teacher_forcing)
+        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)
+        self._shown = (visualize_velocity_magnitude, visualize_velocities, visualize_pressure)
+        if (save_gif or save_pngs) and not any(self._shown):
+            raise SettingError("visualize_velocity_magnitude", "is off, like the other visualize_* keys. Turn one on.")
+        self._film = Film(resolution, duration_per_frame, gif=save_gif, pngs=save_pngs, error_map=save_plots)
+        self._pictures = Pictures(self._film, max_samples) if save_gif or save_pngs or save_plots else None
+
+    def keys(self, outline: Outline) -> Declared:
+        keys: dict[str, Direction | None] = dict(super().keys(outline))
+        for horizon in self.horizons(outline):
+            for unit in UNITS:
+                keys[f"{self._key(horizon, 'overall', unit)}_masked{self.suffix}"] = "min"
+                keys |= dict.fromkeys(self._movement_keys(horizon, unit))
+        return keys
+
+    def check(self, ctx: Context) -> None:
+        super().check(ctx)
+        if self._pictures is not None:
+            self._pictures.check(ctx.datasets[self.dataset_key].spec)
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        watchers = [*super().watchers(ctx, scene), _Movement(scene)]
+        if self._pictures is not None:
+            watchers += self._pictures.watchers(ctx, scene, self.stem, quantities_of(scene.spec, *self._shown))
+        return watchers
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        super().report(ctx, means)
+        spec = ctx.datasets[self.dataset_key].spec
+        for horizon in map(int, self.horizons(Outline(specs={self.dataset_key: spec}))):
+            for unit in UNITS:
+                delta = float(means[f"{MODEL}/{unit}"][:horizon].mean())
+                ctx.log.add(f"{self._key(horizon, 'overall', unit)}_masked{self.suffix}", delta)
+                for key in self._movement_keys(horizon, unit):
+                    ctx.log.add(key, float(means[f"movement/{unit}"][:horizon].mean()))
+        if self._pictures is not None:
+            self._pictures.publish(ctx)
+        if self._film.error_map and ctx.world.is_main:
+            from eddyform.plots.errors import plot_error_over_time  # matplotlib takes a second to import
+
+            file = ctx.store.file("rollout", f"{self.stem}_error_over_time_{ctx.clock.tag}.png")
+            model, baseline = (means[f"{who}/normalized"].numpy() for who in (MODEL, BASELINE))
+            plot_error_over_time(model, baseline, spec.fields, file)
+            ctx.log.add_media(f"media/{self.stem}_error_over_time", file)
+
+    def _movement_keys(self, horizon: int | str, unit: str) -> list[str]:
+        return [f"movement/{self.dataset_key}/0to{horizon}/{unit}{mask}{self.suffix}" for mask in ("", "_masked")]

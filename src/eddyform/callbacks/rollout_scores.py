@@ -1,0 +1,207 @@
+"""Rollouts as numbers. Each is logged beside what holding the first frame would score."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from eddyform.callbacks.rollout import Rollout, Scene, Watcher
+from eddyform.core.schema import NonNegativeFloat, PositiveInt
+from eddyform.engine.callback import Rows
+from eddyform.engine.context import Context, Outline
+from eddyform.metrics.fields import (
+    ERRORS,
+    channel_correlation,
+    field_errors,
+    pooled_correlation,
+    spatial_correlation,
+    steps_above,
+)
+from eddyform.store.metric_log import Declared, Direction
+from eddyform.tasks.rollout import Stepper
+
+logger = logging.getLogger(__name__)
+
+MODEL, BASELINE = "model", "persistence"
+UNITS = ("normalized", "physical")
+_THRESHOLDS = {f"thresh0{digit}": digit / 10 for digit in range(1, 10)}
+_PDEARENA_THRESHOLDS = {"thresh08": 0.8, "thresh09": 0.9, "thresh095": 0.95}
+_HORIZONS = (10, 20, 50)
+
+
+class Curves:
+    """Scores each frame of the model and of the baseline. Rows are `<who>/<score>`: [B, T, ...]."""
+
+    def __init__(self, scene: Scene, score: Callable[[Tensor, Tensor], Rows]) -> None:
+        self._scene, self._score = scene, score
+        self._curves: dict[str, list[Tensor]] = {}
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        for who, frame in ((MODEL, prediction), (BASELINE, self._scene.first_frame)):
+            for name, values in self._score(frame, self._scene.truth(step)).items():
+                self._curves.setdefault(f"{who}/{name}", []).append(values)
+
+    def rows(self) -> Rows:
+        return {name: torch.stack(steps, dim=1) for name, steps in self._curves.items()}
+
+
+def errors_in_both_units(scene: Scene, prediction: Tensor, truth: Tensor, epsilon: float = 1e-7) -> Rows:
+    """`<error>/<unit>`: [B, C]"""
+    decode, points = scene.spec.normalizer.decode, scene.batch.inputs
+    pairs = ((prediction, truth), (decode(prediction.double()), decode(truth.double())))
+    return {
+        f"{name}/{unit}": values
+        for unit, pair in zip(UNITS, pairs, strict=True)
+        for name, values in field_errors(*pair, points, epsilon).items()
+    }
+
+
+def _by_field(values: Tensor, fields: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
+    """[C] -> the mean as ``overall``, then each field."""
+    return zip(("overall", *fields), (values.mean(), *values), strict=True)
+
+
+def _scores_of(who: str, means: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{who}/"): mean for name, mean in means.items() if name.startswith(f"{who}/")}
+
+
+class _CurvesAndTimes(Curves):
+    """A correlation time is found per sample, so it has to be known before the curves are averaged."""
+
+    def rows(self) -> Rows:
+        rows = super().rows()
+        for who in (MODEL, BASELINE):
+            spatial = rows[f"{who}/spatial"]
+            curves = {"channel": rows[f"{who}/channel"], "spatial": spatial.mean(dim=2), "field": spatial}
+            for name, curve in curves.items():
+                times = [steps_above(curve, threshold) for threshold in _THRESHOLDS.values()]
+                rows[f"{who}/{name}_time"] = torch.stack(times, dim=1)
+        return rows
+
+
+class RolloutScores(Rollout):
+    """Logs correlations, correlation times and errors of rollouts, and writes their curves over time to `curves/`.
+
+    ``vrmse_epsilon`` is added to the variance of the truth.
+    """
+
+    def __init__(
+        self,
+        *,
+        dataset_key: str,
+        num_rollout_timesteps: PositiveInt | None = None,
+        rollout_kwargs: Stepper | None = None,
+        vrmse_epsilon: NonNegativeFloat = 1e-7,
+    ) -> None:
+        super().__init__(
+            dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=rollout_kwargs
+        )
+        self._epsilon = vrmse_epsilon
+
+    def keys(self, outline: Outline) -> Declared:
+        # Naming the scores of a blank result keeps the declared keys and the logged ones the same.
+        fields = outline.fields_of(self.dataset_key)
+        blank, count = torch.zeros(1, len(fields)), len(_THRESHOLDS)
+        scores = dict.fromkeys(("spatial", "pooled", "channel", "loss"), blank)
+        scores |= {f"{name}/{unit}": blank for name in ERRORS for unit in UNITS}
+        scores |= {f"{name}_time": torch.zeros(count) for name in ("channel", "spatial")}
+        named = self._named(scores | {"field_time": torch.zeros(count, len(fields))}, fields)
+        keys: dict[str, Direction | None] = {
+            f"{key}{self.suffix}": "max" if "correlation" in key.partition("/")[0] else "min" for key in named
+        }
+        keys[f"rollout/{self.dataset_key}/diverged{self.suffix}"] = None
+        return keys | dict.fromkeys((self.baseline_key(), *map(self.baseline_key, named)))
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        points = scene.batch.inputs
+
+        def score(prediction: Tensor, truth: Tensor) -> Rows:
+            loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth).double().mean(dim=1))
+            return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
+                "loss": loss.nan_to_num(torch.inf, torch.inf),
+                "spatial": spatial_correlation(prediction, truth, points),
+                "pooled": pooled_correlation(prediction, truth, points),
+                "channel": channel_correlation(prediction, truth, points),
+            }
+
+        return [_CurvesAndTimes(scene, score)]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        super().report(ctx, means)
+        key, fields = self.dataset_key, ctx.datasets[self.dataset_key].spec.fields
+        model, baseline = (self._named(_scores_of(who, means), fields) for who in (MODEL, BASELINE))
+        for name, value in model.items():
+            ctx.log.add(f"{name}{self.suffix}", value)
+            ctx.log.add(self.baseline_key(name), baseline[name])
+        ctx.log.add(self.baseline_key(), baseline[f"loss/{key}/rollout"])
+        ctx.log.add(f"rollout/{key}/diverged{self.suffix}", float(means["diverged"]))
+        shown = (f"loss/{key}/rollout", f"spatial_correlation_time/thresh08/{key}")
+        logger.info("  ".join(f"{n}{self.suffix}: {model[n]:.4g} (persistence {baseline[n]:.4g})" for n in shown))
+        if ctx.world.is_main:
+            curves = {
+                title: {who: means[f"{who}/{name}"].mean(dim=1).tolist() for who in (MODEL, BASELINE)}
+                for title, name in (("normalised MSE", "mse/normalized"), ("spatial correlation", "spatial"))
+            }
+            ctx.store.write_yaml(f"curves/{self.stem}.yaml", {"update": ctx.clock.update, "curves": curves})
+
+    def _named(self, scores: Mapping[str, Tensor], fields: Sequence[str]) -> dict[str, float]:
+        key = self.dataset_key
+        named = {
+            f"loss/{key}/rollout": scores["loss"].mean(),
+            f"correlation/{key}": scores["channel"].mean(),
+            f"pdearena_correlation/{key}": scores["pooled"].mean(),
+            f"spatial_correlation/{key}": scores["spatial"].mean(),
+        }
+        for channel, field in enumerate(fields):
+            named[f"spatial_correlation/{key}/{field}"] = scores["spatial"][:, channel].mean()
+        for place, label in enumerate(_THRESHOLDS):
+            named[f"correlation_time/{label}/{key}"] = scores["channel_time"][place]
+            named[f"spatial_correlation_time/{label}/{key}"] = scores["spatial_time"][place]
+            for channel, field in enumerate(fields):
+                named[f"spatial_correlation_time/{label}/{key}/{field}"] = scores["field_time"][place, channel]
+        for label, threshold in _PDEARENA_THRESHOLDS.items():
+            named[f"pdearena_correlation_time/{label}/{key}"] = (scores["pooled"] > threshold).sum()
+        for error in ERRORS:
+            for unit in UNITS:
+                for field, value in _by_field(scores[f"{error}/{unit}"].mean(dim=0), fields):
+                    named[f"rollout/{key}/{error}/{field}/{unit}"] = value
+        return {name: float(value) for name, value in named.items()}
+
+
+class RolloutDelta(Rollout):
+    """Logs `delta/<dataset>/0to<n>/<field or overall>/<normalized or physical>`: the mean absolute error over the first
+    10, 20, 50 and all steps.
+    """
+
+    def horizons(self, outline: Outline) -> Sequence[int | str]:
+        if self.dataset_key not in outline.specs:
+            return ["*"]
+        steps = self.steps(outline.specs[self.dataset_key])
+        return [*(horizon for horizon in _HORIZONS if horizon < steps), steps]
+
+    def keys(self, outline: Outline) -> Declared:
+        fields = ("overall", *outline.fields_of(self.dataset_key))
+        names = [self._key(n, field, unit) for n in self.horizons(outline) for field in fields for unit in UNITS]
+        keys: dict[str, Direction | None] = {f"{name}{self.suffix}": "min" for name in names}
+        return keys | dict.fromkeys(map(self.baseline_key, names))
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        def score(prediction: Tensor, truth: Tensor) -> Rows:
+            errors = errors_in_both_units(scene, prediction, truth)
+            return {unit: errors[f"mae/{unit}"] for unit in UNITS}
+
+        return [Curves(scene, score)]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        super().report(ctx, means)
+        spec = ctx.datasets[self.dataset_key].spec
+        for horizon in self.horizons(Outline(specs={self.dataset_key: spec})):
+            for unit in UNITS:
+                for who in (MODEL, BASELINE):
+                    for field, value in _by_field(means[f"{who}/{unit}"][: int(horizon)].mean(dim=0), spec.fields):
+                        name = self._key(horizon, field, unit)
+                        ctx.log.add(f"{name}{self.suffix}" if who == MODEL else self.baseline_key(name), float(value))
+
+    def _key(self, horizon: int | str, field: str, unit: str) -> str:
+        return f"delta/{self.dataset_key}/0to{horizon}/{field}/{unit}"

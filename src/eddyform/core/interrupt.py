@@ -1,0 +1,58 @@
+"""A request from outside to end the run early."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class AbandonedError(Exception):
+    """Leaves an evaluation, which the run that continues this one repeats."""
+
+
+class Interrupt:
+    """The handler only takes note. The loop reads the note where stopping loses nothing.
+
+    Attributes:
+        received: The signals so far.
+        training: Until this is set there is nothing to save, so SIGINT and SIGTERM end the process at once.
+    """
+
+    def __init__(self) -> None:
+        self.received: set[signal.Signals] = set()
+        self.training = False
+
+    def __bool__(self) -> bool:
+        return bool(self.received)
+
+    def check(self) -> None:
+        """Call this between the steps of a long evaluation."""
+        if self.received:
+            raise AbandonedError
+
+    @contextmanager
+    def listening(self) -> Iterator["Interrupt"]:
+        before = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        try:
+            yield self
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        second_ctrl_c = number == signal.SIGINT and signal.SIGINT in self.received
+        if second_ctrl_c or (not self.training and number != signal.SIGUSR1):
+            raise KeyboardInterrupt
+        self.received.add(signal.Signals(number))
+
+
+@contextmanager
+def deaf_children() -> Iterator[None]:
+    """Processes started in here never get the stop signals, which SLURM and terminals send to all processes."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,151 @@
+"""Callbacks observe and request. Only the loop steps, saves or stops."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+from torch import Tensor
+
+from eddyform.core.clock import Interval
+from eddyform.core.schema import FileName, PositiveInt
+from eddyform.data.batch import Batch
+from eddyform.engine.context import Context, Outline
+from eddyform.store.metric_log import Declared, Direction
+
+Rows = dict[str, Tensor]
+"""Scores by name, each with one row per sample: [B, ...]."""
+
+
+class Action(enum.Flag):
+    """What a hook may ask for. If one rank asks, all ranks do it. To fail the run, raise ``TrainingError``."""
+
+    NONE = 0
+    SKIP = enum.auto()
+    """From ``before_step``: drop this update's gradients. The clock and the data move on."""
+    KEEP = enum.auto()
+    """Remember the weights, optimizers and averages as they are now, for ``ROLLBACK``."""
+    ROLLBACK = enum.auto()
+    """Return to what was last kept. The clock and the data move on."""
+    STOP = enum.auto()
+    """Finish the run here, as a success."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallbackSettings:
+    """The keys that every callback takes. The last three are for evaluations.
+
+    ``weights`` is ``live``, ``ema``, or ``ema=<factor>`` to pick one of several averages. ``label`` is appended to
+    the metric keys, to tell two evaluations of one dataset apart.
+    """
+
+    every_n_epochs: PositiveInt | None = None
+    every_n_updates: PositiveInt | None = None
+    every_n_samples: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    weights: str = "live"
+    label: FileName | None = None
+
+
+class Callback:
+    """Every hook runs on every rank, in this order. The constructor's arguments are keys of the YAML node.
+
+    Attributes:
+        name: Identifies the callback in checkpoints and timings. The run sets it, like ``settings``.
+        takes_interval: Whether the YAML must, may or need not say ``every_n_*``.
+        follows_weights: Its state is derived from the weights, so a rollback restores it too.
+        survives_non_finite: It deals with a loss that is not finite, so the loop need not fail.
+    """
+
+    takes_interval: ClassVar[Literal["required", "optional", "no"]] = "required"
+    follows_weights: ClassVar[bool] = False
+    survives_non_finite: ClassVar[bool] = False
+    name: str = ""
+    settings: CallbackSettings = CallbackSettings()
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.settings.every_n_epochs, self.settings.every_n_updates, self.settings.every_n_samples)
+
+    def keys(self, outline: Outline) -> Declared:
+        """The metric keys it logs, with ``"min"`` or ``"max"`` where one is better. Others may then refer to them."""
+        return {}
+
+    def reads(self) -> Mapping[str, Direction | None]:
+        """The metric keys it optimises, each with its direction, or None for the one that was declared."""
+        return {}
+
+    def check(self, ctx: Context) -> None:
+        """Raise ``SettingError`` if an argument does not fit the model or the data. No run folder exists yet."""
+
+    def on_start(self, ctx: Context) -> Action | None:
+        """Before the first update. A resumed run has its weights by now, and gets this callback's state next."""
+        return None
+
+    def before_update(self, ctx: Context) -> None:
+        """Before the forward pass. ``ctx.clock`` still reads the previous update."""
+
+    def before_step(self, ctx: Context) -> Action | None:
+        """The gradients are summed over ranks and unscaled, but not yet clipped. ``ctx.update`` has the losses."""
+        return None
+
+    def after_update(self, ctx: Context) -> None:
+        """After every update, skipped or not."""
+
+    def on_interval(self, ctx: Context) -> Action | None:
+        """Whenever the interval is due, and once in a run of no length."""
+        return None
+
+    def on_end(self, ctx: Context) -> Action | None:
+        """After the last update, also an early one, but not when the run is interrupted or fails."""
+        return None
+
+    def close(self) -> None:
+        """Release what ``on_start`` took, however the run ended."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resumed run needs: tensors, numbers, text and containers of them, the same on every rank."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        return
+
+    def weight_sets(self) -> Mapping[str, Mapping[str, Tensor] | None]:
+        """Other weights that evaluations may use, by label and by name in the model's state. None before the start."""
+        return {}
+
+
+class Evaluation(Callback, ABC):
+    """Scores a dataset whenever its interval is due. Each sample counts once, on any number of ranks."""
+
+    def __init__(self, *, dataset_key: str) -> None:
+        self.dataset_key = dataset_key
+
+    @property
+    def suffix(self) -> str:
+        """What to append to metric keys, so that other weights and labelled twins have keys of their own."""
+        weights = self.settings.weights
+        return "".join(f"/{part}" for part in (weights != "live" and weights, self.settings.label) if part)
+
+    @property
+    def shared_work(self) -> Hashable:
+        """Evaluations of one dataset that agree in this are served by one call of ``evaluate_together``."""
+        return self.name
+
+    def begin(self, ctx: Context) -> None:
+        """Before each pass over the dataset."""
+
+    @abstractmethod
+    def evaluate(self, ctx: Context, batch: Batch) -> Rows:
+        """Runs without gradients, in evaluation mode. Ranks get different numbers of batches, so no collectives."""
+
+    @classmethod
+    def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
+        return [member.evaluate(ctx, batch) for member in group]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> Action | None:
+        """Takes the place of ``on_interval``. ``means`` has the mean of the rows over all samples, in float64."""
+        for key, mean in means.items():
+            ctx.log.add(f"{key}{self.suffix}", float(mean.mean()))
+        return None

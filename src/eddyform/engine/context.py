@@ -1,0 +1,84 @@
+"""What a callback is shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from eddyform.core.clock import Clock
+from eddyform.core.interrupt import Interrupt
+from eddyform.core.world import World
+from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.engine.parts import Part
+from eddyform.engine.saves import SaveRequests
+from eddyform.store.metric_log import MetricLog
+from eddyform.store.run_store import RunStore
+from eddyform.tasks.objective import Objective
+
+ANY = ("*",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """The names that metric keys are made of. ``*`` stands for those that are not known yet."""
+
+    terms: Sequence[str] = ANY
+    info_keys: Sequence[str] = ANY
+    baselines: Sequence[str] = ANY
+    specs: Mapping[str, DataSpec] = field(default_factory=dict)
+
+    def fields_of(self, dataset_key: str) -> Sequence[str]:
+        return self.specs[dataset_key].fields if dataset_key in self.specs else ANY
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """One update. Apart from the two times, all ranks hold the same numbers.
+
+    Attributes:
+        losses: ``total`` and each term, as means over all samples of the update.
+        info: The objective's further outputs, as means over micro-batches.
+        points: The number of input points in the update, like ``supernodes``.
+        skipped: The optimizers did not step. Before the step it is true only if fp16 overflowed.
+    """
+
+    losses: Mapping[str, float] = field(default_factory=dict)
+    info: Mapping[str, float] = field(default_factory=dict)
+    points: int = 0
+    supernodes: int = 0
+    skipped: bool = False
+    data_seconds: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """
+    Attributes:
+        clock: Now.
+        end: The clock at the end of the schedules.
+        stop: The update at which this run will end, unless it stops early.
+        update: The latest update.
+        earlier_runs: The runs that initializers took weights from.
+    """
+
+    clock: Clock
+    end: Clock
+    stop: int
+    model: nn.Module
+    model_name: str
+    parts: Sequence[Part]
+    objective: Objective
+    datasets: Mapping[str, Dataset]
+    train_key: str
+    log: MetricLog
+    store: RunStore
+    world: World
+    interrupt: Interrupt
+    earlier_runs: Sequence[RunStore] = ()
+    saves: SaveRequests = field(default_factory=SaveRequests)
+    update: Update = field(default_factory=Update)
+
+    @property
+    def next_clock(self) -> Clock:
+        return self.clock.at(self.clock.update + 1)

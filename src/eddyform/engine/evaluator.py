@@ -1,0 +1,120 @@
+"""Passes over evaluation data: who shares one, and the means that come out of it."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import TrainingError
+from eddyform.core.interrupt import AbandonedError
+from eddyform.core.seeding import derive_seed, seed_torch
+from eddyform.data.batch import Batch
+from eddyform.data.feed import Feed
+from eddyform.data.plan import Stream
+from eddyform.engine.callback import Callback, Evaluation
+from eddyform.engine.context import Context
+from eddyform.engine.gradients import is_out_of_memory
+from eddyform.engine.precision import Precision
+from eddyform.engine.timing import Timings
+from eddyform.metrics.totals import Totals
+
+
+@dataclass(frozen=True)
+class _Pass:
+    stream: Stream
+    members: Sequence[Evaluation]
+
+
+def weight_labels(wanted: str, callbacks: Sequence[Callback]) -> list[str]:
+    """The offered weights that ``wanted`` can mean: ``ema`` stands for any ``ema=<factor>``."""
+    offered = {label for callback in callbacks for label in callback.weight_sets()}
+    return sorted(label for label in offered if wanted in (label, label.partition("=")[0]))
+
+
+class Evaluator:
+    def __init__(
+        self, callbacks: Sequence[Callback], ctx: Context, batch_size: int, precision: Precision, timings: Timings
+    ) -> None:
+        self._callbacks, self._precision, self._timings = callbacks, precision, timings
+        groups: dict[Hashable, list[Evaluation]] = {}
+        for callback in callbacks:
+            if isinstance(callback, Evaluation):
+                groups.setdefault((callback.dataset_key, callback.settings.weights, callback.shared_work), []).append(
+                    callback
+                )
+        self._passes = []
+        for members in groups.values():
+            key, name = members[0].dataset_key, " + ".join(member.name for member in members)
+            size = min((m.settings.batch_size for m in members if m.settings.batch_size), default=batch_size)
+            intervals = tuple(member.interval for member in members)
+            self._passes.append(_Pass(Stream(name, key, len(ctx.datasets[key]), size, intervals), members))
+
+    @property
+    def streams(self) -> list[Stream]:
+        return [each.stream for each in self._passes]
+
+    def run(self, ctx: Context, due: Sequence[Callback], feed: Feed, limit: int) -> dict[str, dict[str, Tensor]]:
+        """The means of each evaluation that is due, by its name. Raises AbandonedError on all ranks or on none.
+
+        ``limit`` is the most samples to hold on the device, for evaluations without a batch size of their own.
+        """
+        means = {}
+        for each in self._passes:
+            if members := [member for member in each.members if member in due]:
+                own_size = any(member.settings.batch_size for member in each.members)
+                ctx.model.eval()
+                with self._timings.section(each.stream.name), self._weights(ctx, members[0].settings.weights):
+                    totals = self._pass(ctx, each.stream, members, feed, each.stream.batch_size if own_size else limit)
+                for member, of_ranks in zip(members, zip(*ctx.world.gather_objects(totals), strict=True), strict=True):
+                    means[member.name] = Totals.merged(of_ranks).means()
+        return means
+
+    def _pass(self, ctx: Context, stream: Stream, members: Sequence[Evaluation], feed: Feed, limit: int) -> list[Totals]:
+        totals = [Totals() for _ in members]
+        for member in members:
+            member.begin(ctx)
+        own = stream.batches_of(ctx.world.rank, ctx.world.size)
+        # Rank 0 has the most batches. All ranks meet as often, so that a signal to one of them stops all soon.
+        for number in range(stream.batches_of(0, ctx.world.size)):
+            try:
+                if number < own:
+                    for batch in feed.take(stream.name, ctx.clock.update).batch.split(limit):
+                        self._score(ctx, members, batch, totals)
+            except AbandonedError:
+                assert ctx.interrupt
+            if ctx.world.any([bool(ctx.interrupt)])[0]:
+                raise AbandonedError
+        return totals
+
+    def _score(self, ctx: Context, members: Sequence[Evaluation], batch: Batch, totals: Sequence[Totals]) -> None:
+        seed_torch(derive_seed("evaluation", int(batch.index[0])), ctx.world.device)
+        try:
+            batch = ctx.objective.prepare(batch.to(ctx.world.device))
+            with torch.no_grad(), self._precision.autocast():
+                results = type(members[0]).evaluate_together(members, ctx, batch)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise TrainingError(f"{members[0].name} ran out of memory. Give it a lower batch_size.") from error
+            raise
+        for member, total, rows in zip(members, totals, results, strict=True):
+            if wrong := [key for key, values in rows.items() if values.shape[:1] != (len(batch),)]:
+                raise TrainingError(f"{member.name} must return one row per sample, but '{wrong[0]}' has another size.")
+            total.add(rows)
+
+    @contextmanager
+    def _weights(self, ctx: Context, wanted: str) -> Iterator[None]:
+        """Point the model at other weights. The live ones are neither copied nor written to."""
+        labels = [] if wanted == "live" else weight_labels(wanted, self._callbacks)
+        sets = [callback.weight_sets().get(label) or {} for callback in self._callbacks for label in labels]
+        others = {name: value for weights in sets for name, value in weights.items()}
+        tensors = ctx.model.state_dict(keep_vars=True) if others else {}
+        live = {name: tensors[name].data for name in others}
+        try:
+            for name, value in others.items():
+                tensors[name].data = value
+            yield
+        finally:
+            for name, value in live.items():
+                tensors[name].data = value

@@ -1,0 +1,71 @@
+"""The pieces of a model that have an optimizer and a checkpoint file each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
+
+from torch import Tensor, nn
+
+from eddyform.core.clock import Clock
+from eddyform.core.errors import CheckpointError
+from eddyform.core.recipe import Recipe
+from eddyform.core.schema import FileName, OfRole, at_most_one
+from eddyform.optim.freezer import FullFreezer
+from eddyform.optim.optimizer import PartOptimizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartSettings:
+    """The keys that a model and each of its parts take. What the model sets is the default for its parts."""
+
+    optim: Annotated[Recipe, OfRole("optim")] | None = None
+    is_frozen: bool | None = None
+    freezers: Sequence[Annotated[Recipe, OfRole("freezer")]] = ()
+    initializers: Sequence[Annotated[Recipe, OfRole("initializer")]] = ()
+    name: FileName | None = None
+
+    rules: ClassVar = (at_most_one("is_frozen", "optim"),)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """
+    Attributes:
+        path: Where the module is in the model, such as ``encoder``. Empty for a model of one part.
+        owner: Its name in file names, such as ``cfd_simformer_model.encoder``.
+        label: Its name in metric keys, such as ``encoder.cfd_pool_transformer_perceiver``.
+        ctor_kwargs: Its kind and arguments, from which ``use_checkpoint_kwargs`` builds it again.
+        optimizer: None if it is never trained.
+    """
+
+    path: str
+    owner: str
+    label: str
+    module: nn.Module
+    ctor_kwargs: Mapping[str, Any]
+    optimizer: PartOptimizer | None
+    freezers: Mapping[str, FullFreezer] = field(default_factory=dict)
+
+    def is_frozen(self, clock: Clock) -> bool:
+        return self.optimizer is None or any(freezer.is_frozen(clock) for freezer in self.freezers.values())
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, Tensor], origin: str, *, partial: bool = False) -> None:
+    """Load strictly, and explain a mismatch. With ``partial``, what ``weights`` lacks keeps its value."""
+    own = module.state_dict()
+    problems = [f"it has '{name}', which the model lacks" for name in weights if name not in own]
+    problems += [f"it lacks '{name}'" for name in own if name not in weights and not partial]
+    if not problems:
+        try:
+            module.load_state_dict(weights, strict=False)
+        except RuntimeError:
+            shapes = {name: (tuple(value.shape), tuple(own[name].shape)) for name, value in weights.items()}
+            problems = [f"'{name}' is {a} there and {b} in the model" for name, (a, b) in shapes.items() if a != b]
+            if not problems:
+                raise
+    if problems:
+        more = f", and {len(problems) - 3} more" if len(problems) > 3 else ""
+        raise CheckpointError(
+            f"{origin} does not fit the model: {'; '.join(problems[:3])}{more}. Give the model and the dataset the "
+            "arguments they were trained with."
+        )

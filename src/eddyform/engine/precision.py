@@ -1,0 +1,68 @@
+"""Mixed precision, and the loss scale that fp16 needs."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import ConfigError, Problem
+
+logger = logging.getLogger(__name__)
+
+PrecisionName = Literal["float32", "fp32", 32, "32", "bfloat16", "bf16", "float16", "fp16", 16, "16"]
+
+
+def _dtype(name: PrecisionName) -> torch.dtype:
+    if name in ("bfloat16", "bf16"):
+        return torch.bfloat16
+    return torch.float16 if str(name).endswith("16") else torch.float32
+
+
+def _supported(dtype: torch.dtype, device: torch.device) -> bool:
+    return dtype != torch.bfloat16 or device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def all_finite(tensors: Iterable[Tensor]) -> bool:
+    """One transfer from the device, however many tensors there are."""
+    floats = [tensor for tensor in tensors if tensor.is_floating_point() and tensor.numel()]
+    return not floats or bool(torch.nn.utils.get_total_norm(floats, norm_type=float("inf")).isfinite())
+
+
+class Precision:
+    def __init__(self, name: PrecisionName, backup: PrecisionName | None, device: torch.device) -> None:
+        self._device = device
+        self.dtype = _dtype(name)
+        if not _supported(self.dtype, device):
+            if backup is None or not _supported(_dtype(backup), device):
+                message = f"this GPU cannot compute in {name}. Set backup_precision: float16, or use float32."
+                raise ConfigError([Problem(("trainer", "precision"), message)])
+            logger.warning(f"this GPU cannot compute in {name}, so the run uses its backup_precision, {backup}")
+            self.dtype = _dtype(backup)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        enabled = self.dtype != torch.float32
+        return torch.autocast(self._device.type, dtype=self.dtype if enabled else None, enabled=enabled)
+
+    def scale(self, loss: Tensor) -> Tensor:
+        return self._scaler.scale(loss)
+
+    def unscale(self, optimizers: Sequence[torch.optim.Optimizer]) -> bool:
+        """Restore the true gradients of all parts and move the scale, once. Returns whether fp16 overflowed."""
+        if not self._scaler.is_enabled():
+            return False
+        before = self._scaler.get_scale()
+        for optimizer in optimizers:
+            self._scaler.unscale_(optimizer)
+        self._scaler.update()
+        return self._scaler.get_scale() < before
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._scaler.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:
+            self._scaler.load_state_dict(state)

@@ -1,0 +1,86 @@
+"""The keys of the ``trainer:`` node that belong to the loop. Its other keys belong to the objective."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from eddyform.core.clock import Clock, Interval
+from eddyform.core.errors import Problem
+from eddyform.core.recipe import Recipe
+from eddyform.core.schema import NonNegativeInt, OfRole, PositiveFloat, PositiveInt, exactly_one, needs
+from eddyform.engine.precision import PrecisionName
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplerSettings:
+    shuffle: bool = True
+    num_repeats: Literal[1] = 1
+
+
+def _micro_batches_divide(arguments: Mapping[str, Any]) -> Problem | None:
+    limit, batch = arguments["max_batch_size"], arguments["effective_batch_size"]
+    if limit is None or (limit != "auto" and limit >= batch):
+        return None
+    if limit != "auto" and batch % limit:
+        lower = max(size for size in range(1, limit) if batch % size == 0)
+        return Problem(("max_batch_size",), f"{limit} does not divide effective_batch_size ({batch}). Try {lower}.")
+    if arguments["disable_gradient_accumulation"]:
+        return Problem(("max_batch_size",), "asks for accumulation, which disable_gradient_accumulation forbids.")
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerSettings:
+    """Both batch sizes count the samples of all ranks together. ``stop_at_*`` leaves the schedules as they are."""
+
+    effective_batch_size: PositiveInt
+    max_batch_size: PositiveInt | Literal["auto"] | None = None
+    disable_gradient_accumulation: bool = False
+    max_epochs: NonNegativeInt | None = None
+    max_updates: NonNegativeInt | None = None
+    max_samples: NonNegativeInt | None = None
+    start_at_epoch: NonNegativeInt | None = None
+    stop_at_epoch: PositiveInt | None = None
+    stop_at_update: PositiveInt | None = None
+    stop_at_sample: PositiveInt | None = None
+    precision: PrecisionName = "float32"
+    backup_precision: PrecisionName | None = None
+    log_every_n_epochs: PositiveInt | None = None
+    log_every_n_updates: PositiveInt | None = None
+    log_every_n_samples: PositiveInt | None = None
+    track_every_n_updates: PositiveInt | None = 50
+    track_every_n_samples: PositiveInt | None = None
+    checkpoint_every_n_minutes: PositiveFloat | None = 30.0
+    callbacks: Sequence[Annotated[Recipe, OfRole("callback")]] = ()
+    add_default_callbacks: bool = True
+    add_trainer_callbacks: bool = True
+    early_stopper: Annotated[Recipe, OfRole("early_stopper")] | None = None
+    initializer: Annotated[Recipe, OfRole("trainer_initializer")] | None = None
+    exit_on_nan_loss: bool = True
+    find_unused_params: bool = False
+    static_graph: bool = False
+    use_torch_compile: bool = False
+    main_sampler_kwargs: SamplerSettings = SamplerSettings()
+
+    rules: ClassVar = (
+        exactly_one("max_epochs", "max_updates", "max_samples"),
+        needs("start_at_epoch", "max_epochs"),
+        _micro_batches_divide,
+    )
+
+    def end(self, clock: Clock) -> Clock:
+        return clock.at(clock.earliest(epoch=self.max_epochs, update=self.max_updates, sample=self.max_samples) or 0)
+
+    def stop(self, clock: Clock) -> int | None:
+        return clock.earliest(epoch=self.stop_at_epoch, update=self.stop_at_update, sample=self.stop_at_sample)
+
+    def micro_batch_size(self, world_size: int) -> int:
+        """Per rank. With ``auto`` it is the size that the search starts from."""
+        limit = self.max_batch_size if isinstance(self.max_batch_size, int) else self.effective_batch_size
+        return min(limit, self.effective_batch_size) // world_size
+
+
+def intervals_of(settings: Mapping[str, Any], prefix: str) -> list[Interval]:
+    """One interval for each ``<prefix>_every_n_*`` that is set."""
+    counts = {unit: settings.get(f"{prefix}_every_n_{unit}") for unit in ("epochs", "updates", "samples")}
+    return [Interval(**{unit: count}) for unit, count in counts.items() if count is not None]

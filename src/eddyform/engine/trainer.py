@@ -1,0 +1,239 @@
+"""The one training loop."""
+
+import enum
+import logging
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any
+
+from eddyform.core.errors import TrainingError
+from eddyform.core.interrupt import AbandonedError
+from eddyform.data.feed import Feed, LoaderSettings
+from eddyform.data.plan import TRAINING, Plan
+from eddyform.engine.callback import Action, Callback
+from eddyform.engine.context import Context
+from eddyform.engine.evaluator import Evaluator
+from eddyform.engine.gradients import Gradients
+from eddyform.engine.hooks import Hooks
+from eddyform.engine.precision import Precision
+from eddyform.engine.saves import Wanted
+from eddyform.engine.settings import TrainerSettings
+from eddyform.engine.state import TrainingState
+from eddyform.engine.timing import Timings
+from eddyform.store.checkpoints import LAST, LATEST
+from eddyform.store.run_store import Record
+
+logger = logging.getLogger(__name__)
+
+
+class Outcome(enum.Enum):
+    FINISHED = "finished"
+    """The schedule is complete, or an early stopper ended it."""
+    STOPPED = "stopped"
+    """At ``stop_at_*``."""
+    INTERRUPTED = "interrupted"
+    """By a signal."""
+
+
+class Trainer:
+    """
+    Attributes:
+        ctx: The context as of the latest update.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        settings: TrainerSettings,
+        callbacks: Sequence[Callback],
+        *,
+        seed: int,
+        loader: LoaderSettings,
+        timings: Timings,
+    ) -> None:
+        self.ctx = ctx
+        self._settings, self._callbacks, self._loader, self._timings = settings, callbacks, loader, timings
+        world, micro_batch_size = ctx.world, settings.micro_batch_size(ctx.world.size)
+        self._precision = Precision(settings.precision, settings.backup_precision, world.device)
+        self._gradients = Gradients(
+            ctx.model, ctx.objective, settings, precision=self._precision, world=world, timings=timings, seed=seed
+        )
+        self._evaluator = Evaluator(callbacks, ctx, micro_batch_size, self._precision, timings)
+        self._hooks = Hooks(callbacks, timings)
+        self._state = TrainingState(ctx.parts, self._precision, callbacks)
+        self._plan = Plan(
+            seed=seed,
+            dataset=ctx.train_key,
+            size=len(ctx.datasets[ctx.train_key]),
+            micro_batch_size=micro_batch_size,
+            streams=self._evaluator.streams,
+            shuffle=settings.main_sampler_kwargs.shuffle,
+            rank=world.rank,
+            world_size=world.size,
+        )
+        self._intervals = [(callback, callback.interval) for callback in callbacks if callback.interval]
+        self._must_be_finite = settings.exit_on_nan_loss and not any(each.survives_non_finite for each in callbacks)
+        self._frozen: list[bool] | None = None
+        self._saved_at = time.monotonic()
+        # Set from the end of an update until its interval hooks have run.
+        self._intervals_owed = ctx.end.update == 0
+        self._stopped_early = False
+
+    def run(self, resumed: Mapping[str, Any] | None = None, history: Iterable[Record] = ()) -> Outcome:
+        """``resumed`` is the trainer file that the clock was restored from, and ``history`` the log up to there."""
+        with ExitStack() as cleanup:
+            for callback in self._callbacks:
+                cleanup.callback(callback.close)
+            self._start(resumed)
+            self.ctx.log.replay(history)
+            ctx = self.ctx
+            tickets = self._plan.tickets(ctx.clock, ctx.stop, evaluate_first=self._intervals_owed)
+            feed = cleanup.enter_context(closing(Feed(ctx.datasets, tickets, self._loader)))
+            ctx.interrupt.training = True
+            try:
+                self._train(feed)
+            except AbandonedError:
+                if ctx.end.update > 0:
+                    self.ctx.saves.request(LATEST, ctx.parts, optim=True)
+                    self._save()
+                return Outcome.INTERRUPTED
+            return self._finish()
+
+    def _start(self, resumed: Mapping[str, Any] | None) -> None:
+        if Action.KEEP in self._hooks.ask("on_start", self.ctx):
+            self._state.keep()
+        if resumed is not None:
+            self._state.resume(resumed)
+            self._intervals_owed |= resumed.get("intervals_owed", False)
+            self._stopped_early = resumed.get("stopped_early", False)
+            for key, value in resumed.get("unlogged", {}).items():
+                self.ctx.log.add(key, value)
+            if self._settings.max_batch_size == "auto" and resumed.get("world_size") == self.ctx.world.size:
+                self._gradients.micro_batch_size = resumed["micro_batch_sizes"][self.ctx.world.rank]
+
+    def _train(self, feed: Feed) -> None:
+        if self._intervals_owed:
+            self._conclude(feed, Action.NONE, save_latest=False)
+        while self.ctx.clock.update < self.ctx.stop and not self._stopped_early:
+            action, interrupted, save_latest = self._update(feed)
+            if interrupted and action == Action.NONE and self._due():
+                raise AbandonedError
+            self._conclude(feed, action, save_latest=save_latest and not interrupted)
+            if interrupted and self.ctx.clock.update < self.ctx.stop and not self._stopped_early:
+                raise AbandonedError
+
+    def _update(self, feed: Feed) -> tuple[Action, bool, bool]:
+        """One update. Returns what the guards asked for, whether a signal came, and whether it is time to save."""
+        ctx, started = self.ctx, time.perf_counter()
+        clock = ctx.clock
+        with self._timings.section("data"):
+            count = clock.batch_size // (ctx.world.size * self._plan.micro_batch_size)
+            batches = [feed.take(TRAINING, clock.update).batch for _ in range(count)]
+        loaded = time.perf_counter()
+        frozen = self._follow_clock()
+        self._gradients.prepare(batches[0], clock)
+        self._hooks.notify("before_update", ctx)
+        minutes = self._settings.checkpoint_every_n_minutes or math.inf
+        flags = [bool(ctx.interrupt), time.monotonic() - self._saved_at > 60 * minutes]
+        update, (interrupted, save_latest) = self._gradients.compute(batches, clock, flags)
+
+        optimizers = [part.optimizer for part in ctx.parts if part.optimizer is not None]
+        overflowed = self._precision.unscale([optimizer.algorithm for optimizer in optimizers])
+        action = self._hooks.ask("before_step", replace(ctx, update=replace(update, skipped=overflowed)))
+        if self._must_be_finite and Action.SKIP not in action and not math.isfinite(update.losses["total"]):
+            raise TrainingError(
+                f"the loss of update {clock.update + 1} is {update.losses['total']}. Lower the learning rate, or add "
+                "nan_monitor_callback to find the module, or skip_nan_loss_callback to go on."
+            )
+        skipped = overflowed or Action.SKIP in action
+        with self._timings.section("optimizer"):
+            for part, is_frozen in zip(ctx.parts, frozen, strict=True):
+                if part.optimizer is not None and not (skipped or is_frozen):
+                    part.optimizer.step()
+        times = {"data_seconds": loaded - started, "seconds": time.perf_counter() - loaded}
+        self.ctx = replace(ctx, clock=ctx.next_clock, update=replace(update, skipped=skipped, **times))  # type: ignore[arg-type]
+        self._hooks.notify("after_update", self.ctx)
+        self._intervals_owed = True
+        return action & ~Action.SKIP, interrupted, save_latest
+
+    def _follow_clock(self) -> list[bool]:
+        """Set the learning rates and the modes. Returns which parts are frozen for this update."""
+        ctx = self.ctx
+        frozen = [part.is_frozen(ctx.clock) for part in ctx.parts]
+        if frozen != self._frozen or not ctx.model.training:
+            ctx.model.train()
+            for part, is_frozen in zip(ctx.parts, frozen, strict=True):
+                part.module.train(not is_frozen)
+            self._frozen = frozen
+        for part in ctx.parts:
+            if part.optimizer is not None:
+                part.optimizer.set_clock(ctx.clock)
+        return frozen
+
+    def _due(self) -> list[Callback]:
+        clock, has_no_length = self.ctx.clock, self.ctx.end.update == 0
+        return [callback for callback, interval in self._intervals if has_no_length or interval.due(clock)]
+
+    def _conclude(self, feed: Feed, action: Action, *, save_latest: bool) -> None:
+        """Evaluate, run the interval hooks, roll back, log and save. Saving comes last, so it misses nothing."""
+        ctx, due = self.ctx, self._due()
+        if due:
+            means = self._evaluator.run(ctx, due, feed, self._gradients.micro_batch_size)
+            action |= self._hooks.on_interval(due, means, ctx)
+            self._frozen = None  # a hook may have changed modes
+        self._intervals_owed = False
+        self._stopped_early = Action.STOP in action
+        with self._timings.section("log"):
+            ctx.log.commit(ctx.clock)
+        if Action.ROLLBACK in action:
+            self._write({tag: wanted for tag, wanted in ctx.saves.take().items() if wanted.despite_rollback})
+            self._state.roll_back()
+        elif Action.KEEP in action:
+            self._state.keep()
+        if save_latest:
+            ctx.saves.request(LATEST, ctx.parts, optim=True)
+        if save_latest or (due and ctx.world.any([bool(ctx.saves)])[0]):
+            self._save()
+
+    def _finish(self) -> Outcome:
+        ctx = self.ctx
+        complete = self._stopped_early or ctx.clock.update >= ctx.end.update
+        if Action.ROLLBACK in self._hooks.ask("on_end", ctx):
+            self._state.roll_back()
+        ctx.log.commit(ctx.clock)
+        if ctx.end.update == 0:
+            ctx.saves.take()
+            return Outcome.FINISHED
+        ctx.saves.request(LAST, ctx.parts)
+        if not complete:
+            ctx.saves.request(LATEST, ctx.parts, optim=True)
+        self._save()
+        return Outcome.FINISHED if complete else Outcome.STOPPED
+
+    def _save(self) -> None:
+        if self._must_be_finite and not self._state.weights_are_finite():
+            raise TrainingError(
+                f"the weights are not finite after update {self.ctx.clock.update}, so they do not replace any "
+                "checkpoint. Lower the learning rate, or add skip_nan_loss_callback."
+            )
+        self._write(self.ctx.saves.take())
+
+    def _write(self, wanted: Mapping[str, Wanted]) -> None:
+        ctx = self.ctx
+        loop = {
+            "seed": self._plan.seed,
+            "dataset_size": self._plan.size,
+            "batch_size": ctx.clock.batch_size,
+            "world_size": ctx.world.size,
+            "micro_batch_sizes": ctx.world.gather_objects(self._gradients.micro_batch_size),
+            "intervals_owed": self._intervals_owed,
+            "stopped_early": self._stopped_early,
+            "unlogged": ctx.log.uncommitted(),
+        }
+        with self._timings.section("checkpoints"):
+            ctx.world.on_main(lambda: self._state.write(ctx, wanted, loop))
+        if any(each.can_resume(ctx.parts) for each in wanted.values()):
+            self._saved_at = time.monotonic()

@@ -1,0 +1,62 @@
+"""Truth, prediction and error side by side, as pictures and as an animation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image, ImageDraw, ImageFont
+
+from eddyform.plots.raster import Array, Raster
+
+# One palette serves every frame: two colour maps of this many levels, then greys from black to white.
+_LEVELS, _GREYS = 120, 16
+_BLACK = 2 * _LEVELS
+_HOLE, _WHITE = _BLACK + 11, 255
+_MARGIN, _HEAD, _BAR, _FOOT = 8, 24, 8, 20
+_NARROWEST = 190
+
+
+def _palette() -> list[int]:
+    maps = [colormaps[name](np.linspace(0, 1, _LEVELS))[:, :3] for name in ("viridis", "magma")]
+    greys = np.linspace(0, 1, _GREYS)[:, None].repeat(3, axis=1)
+    return (np.concatenate([*maps, greys]) * 255).round().astype(int).flatten().tolist()
+
+
+class Comparison:
+    """Truth and prediction share the scale ``limits`` in every frame. The error runs from 0 to half that range."""
+
+    def __init__(self, raster: Raster, quantity: str, limits: tuple[float, float]) -> None:
+        self._raster, self._quantity = raster, quantity
+        low, high = limits[0], max(limits[1], limits[0] + 1e-12 * max(abs(limits[0]), 1))
+        self._scales = [(low, high, 0), (low, high, 0), (0.0, (high - low) / 2, _LEVELS)]
+        self._holes = np.isnan(raster(np.zeros(raster.num_points)))
+        self._font, self._palette = ImageFont.load_default(13), _palette()
+
+    def draw(self, truth: Array, prediction: Array, caption: str) -> Image.Image:
+        """[N] each. Where the prediction is not finite, it shows at the top of both scales."""
+        height, width = self._raster.shape
+        pitch = max(width, _NARROWEST) + _MARGIN
+        canvas = np.full((_HEAD + height + _MARGIN + _BAR + _FOOT, 3 * pitch + _MARGIN), _WHITE, dtype=np.uint8)
+        titles = (f"true {self._quantity}", f"predicted, {caption}", "absolute error")
+        text = Image.new("L", canvas.shape[::-1], 0)
+        pen = ImageDraw.Draw(text)
+        with np.errstate(all="ignore"):
+            for column, values in enumerate((truth, prediction, np.abs(prediction - truth))):
+                (low, high, first), left = self._scales[column], _MARGIN + column * pitch
+                share = np.nan_to_num((self._raster(values) - low) / (high - low), nan=1.0).clip(0, 1)
+                levels = first + (share * (_LEVELS - 1)).round()
+                canvas[_HEAD : _HEAD + height, left : left + width] = np.where(self._holes, _HOLE, levels)
+                bar = _HEAD + height + _MARGIN
+                canvas[bar : bar + _BAR, left : left + width] = first + np.linspace(0, _LEVELS - 1, width).round()
+                pen.text((left, 4), titles[column], 255, self._font)
+                pen.text((left, bar + _BAR + 2), f"{low:.3g}", 255, self._font)
+                pen.text((left + max(width, 110), bar + _BAR + 2), f"{high:.3g}", 255, self._font, anchor="ra")
+        ink = np.asarray(text) // _GREYS
+        picture = Image.fromarray(np.where(ink > 0, _WHITE - ink, canvas).astype(np.uint8))
+        picture.putpalette(self._palette)
+        return picture
+
+
+def save_animation(frames: Sequence[Image.Image], file: Path, milliseconds: int) -> None:
+    frames[0].save(file, save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)

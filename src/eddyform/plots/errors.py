@@ -1,0 +1,30 @@
+"""Where and when a rollout goes wrong. No pyplot here, so no global figure and no display."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from eddyform.plots.raster import Array, Raster
+
+
+def plot_error_over_time(errors: Array, baseline: Array, fields: Sequence[str], file: Path) -> None:
+    """[T, C] each."""
+    figure = Figure(figsize=(3.4 * len(fields), 2.8), layout="constrained")
+    steps = np.arange(1, len(errors) + 1)
+    for channel, axes in enumerate(figure.subplots(1, len(fields), squeeze=False)[0]):
+        axes.plot(steps, errors[:, channel], marker=".", label="model")
+        axes.plot(steps, baseline[:, channel], color="grey", linestyle="--", label="persistence")
+        axes.set(title=fields[channel], xlabel="step", ylabel="normalised MAE", ylim=(0, None))
+    figure.axes[0].legend()
+    figure.savefig(file)
+
+
+def plot_error_by_place(errors: Array, raster: Raster, fields: Sequence[str], file: Path) -> None:
+    """[N, C] the mean over time."""
+    figure = Figure(figsize=(4.0 * len(fields), 2.8), layout="constrained")
+    for channel, axes in enumerate(figure.subplots(1, len(fields), squeeze=False)[0]):
+        figure.colorbar(axes.imshow(raster(errors[:, channel]), cmap="magma", vmin=0), shrink=0.8)
+        axes.set(title=f"{fields[channel]}: normalised MAE", xticks=[], yticks=[])
+    figure.savefig(file)
