@@ -10,7 +10,16 @@ from eddyform.store.run_store import RunStore
 
 logger = logging.getLogger(__name__)
 
-_OF_THE_MACHINE = ("device", "dist/", "dataloader/", "versions/", "profiling/", "profiler/", "memory/", "format_version")
+_OF_THE_MACHINE = (
+    "device",
+    "dist/",
+    "dataloader/",
+    "versions/",
+    "profiling/",
+    "profiler/",
+    "memory/",
+    "format_version",
+)
 
 
 def _portable(entries: Mapping[Any, Any]) -> dict[str, Any]:

@@ -41,8 +41,7 @@ class _Skipper(Callback, ABC):
                 f"{self.name} gives up after {self._limit} skipped updates in a row: {reason}. Lower the learning "
                 "rate, or raise max_skipped_updates_in_a_row."
             )
-        if ctx.world.is_main:
-            logger.warning(f"skipping update {ctx.next_clock.update}: {reason}")
+        logger.warning(f"skipping update {ctx.next_clock.update}: {reason}")
         return Action.SKIP
 
     def on_interval(self, ctx: Context) -> None:
@@ -126,8 +125,7 @@ class KillOnLossSpike(LossWatcher):
             self._since_spike += 1
         elif not (math.isfinite(loss) and loss <= self._factor * self._best):
             self._since_spike = 0
-            if ctx.world.is_main:
-                logger.warning(f"the loss has spiked to {loss:.4g} from a best of {self._best:.4g}")
+            logger.warning(f"the loss has spiked to {loss:.4g} from a best of {self._best:.4g}")
         if self._since_spike is not None and self._since_spike >= self._patience:
             raise TrainingError(
                 f"the loss spiked and is still {loss:.4g} after {self._patience} more intervals; its best was "
@@ -186,8 +184,7 @@ class Recover(LossWatcher):
         if self._count >= self._limit:
             raise TrainingError(f"{trouble}, after {self._count} recoveries. Lower the learning rate.")
         self._count += 1
-        if ctx.world.is_main:
-            logger.warning(f"{trouble}: returning to the last good state (recovery {self._count} of {self._limit})")
+        logger.warning(f"{trouble}: returning to the last good state (recovery {self._count} of {self._limit})")
         if self._save_discarded:
             ctx.saves.request(f"discarded.{ctx.clock.tag}", ctx.parts, despite_rollback=True)
         return Action.ROLLBACK

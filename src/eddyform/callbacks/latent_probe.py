@@ -79,6 +79,10 @@ class LatentProbe(Evaluation):
         latents = torch.stack([samples[index][0] for index in sorted(samples)])
         labels = torch.tensor([samples[index][1] for index in sorted(samples)], dtype=torch.float64)
         if self._num_classes is not None:
-            labels = torch.bucketize(labels, labels.quantile(torch.linspace(0, 1, self._num_classes + 1).double()[1:-1]))
-        for name, value in probe_scores(latents, labels.unique(return_inverse=True)[1], self._k, self._temperature).items():
+            labels = torch.bucketize(
+                labels, labels.quantile(torch.linspace(0, 1, self._num_classes + 1).double()[1:-1])
+            )
+        for name, value in probe_scores(
+            latents, labels.unique(return_inverse=True)[1], self._k, self._temperature
+        ).items():
             ctx.log.add(f"probe/{self.dataset_key}/{name}{self.suffix}", value)

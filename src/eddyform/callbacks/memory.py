@@ -45,6 +45,6 @@ class MemoryMonitor(Callback):
             ctx.log.add(f"memory/{name}", value)
             recent = self._history[name] = [*self._history.get(name, []), value][-self._patience - 1 :]
             rising = len(recent) > self._patience and all(a < b for a, b in pairwise(recent))
-            if rising and value > recent[0] * (1 + _NOISE) and ctx.world.is_main:
+            if rising and value > recent[0] * (1 + _NOISE):
                 logger.warning(f"memory/{name} keeps growing, from {recent[0]:.6g} to {value:.6g}: something may leak")
                 self._history[name] = [value]

@@ -21,7 +21,6 @@ from eddyform.optim.indicators import measure, to_host
 from eddyform.store.metric_log import Declared
 
 
-
 def _floats_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         if value.is_floating_point() and value.numel():

@@ -78,7 +78,9 @@ class OfflineLoss(_OneStep):
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         outputs = matching_outputs("output_patterns_to_log", self._patterns, ctx.objective.info_keys)
         # An output is one number per batch, so it is independent of the batching only for batches of one.
-        results = [ctx.objective.forward(ctx.model, part, ctx.clock) for part in batch.split(1 if outputs else len(batch))]
+        results = [
+            ctx.objective.forward(ctx.model, part, ctx.clock) for part in batch.split(1 if outputs else len(batch))
+        ]
         rows = {f"output/{key}": torch.stack([result.info[key] for result in results]) for key in outputs}
         rows |= {f"baseline/{name}": values for name, values in ctx.objective.baselines(batch).items()}
         losses = {}
@@ -86,7 +88,9 @@ class OfflineLoss(_OneStep):
             losses[term] = torch.cat([result.sums[term] for result in results]).float().cpu() / counts.clamp(min=1)
             rows |= {f"loss/{term}": losses[term], f"applies/{term}": counts > 0}
         if self._save:
-            losses["total"] = torch.stack([weight * losses[term] for term, weight in ctx.objective.weights.items()]).sum(0)
+            losses["total"] = torch.stack(
+                [weight * losses[term] for term, weight in ctx.objective.weights.items()]
+            ).sum(0)
             for row, index in enumerate(batch.index.tolist()):
                 self._kept[index] = {term: values[row].clone() for term, values in losses.items()}
         return rows
@@ -131,7 +135,9 @@ class OfflinePred(_OneStep):
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         prediction = ctx.objective.forward(ctx.model, batch, ctx.clock).prediction
         if prediction is None:
-            raise TrainingError(f"{self.name} needs Output.prediction, which {type(ctx.objective).__name__} leaves empty.")
+            raise TrainingError(
+                f"{self.name} needs Output.prediction, which {type(ctx.objective).__name__} leaves empty."
+            )
         tensors = {"prediction": prediction.float(), "target": batch.target, "positions": batch.queries.pos}
         for name, tensor in tensors.items():
             for index, rows in zip(batch.index.tolist(), tensor.cpu().split(list(batch.queries.sizes)), strict=True):

@@ -44,7 +44,9 @@ class _Camera:
 
         self._scene, self._own, self._film, self._file = scene, own, film, file
         positions = scene.batch.inputs.pos[own].cpu()
-        self._raster = Raster((positions.flip(1) if scene.spec.axes[1:] == ("x",) else positions).numpy(), film.resolution)
+        self._raster = Raster(
+            (positions.flip(1) if scene.spec.axes[1:] == ("x",) else positions).numpy(), film.resolution
+        )
         truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
         truth = truth[:: max(len(truth) // 1_000_000, 1)]
         self._comparisons = {}

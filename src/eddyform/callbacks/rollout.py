@@ -51,7 +51,11 @@ class Rollout(Evaluation):
     """Those with the same dataset, weights and stepper watch one rollout together."""
 
     def __init__(
-        self, *, dataset_key: str, num_rollout_timesteps: PositiveInt | None = None, rollout_kwargs: Stepper | None = None
+        self,
+        *,
+        dataset_key: str,
+        num_rollout_timesteps: PositiveInt | None = None,
+        rollout_kwargs: Stepper | None = None,
     ) -> None:
         super().__init__(dataset_key=dataset_key)
         self._horizon, self._stepper = num_rollout_timesteps, rollout_kwargs or Stepper()
@@ -117,7 +121,7 @@ class Rollout(Evaluation):
         ]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
-        if means["diverged"] > 0 and ctx.world.is_main:
+        if means["diverged"] > 0:
             logger.warning(
                 f"{self.name}: {float(means['diverged']):.0%} of the rollouts diverged. From there on their "
                 "correlation counts as 0 and their error as infinite"

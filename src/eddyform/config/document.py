@@ -48,11 +48,15 @@ class Document:
         return replace(problem, location=node.location)
 
 
-def load_document(file: Path, overrides: Sequence[str] = (), template_path: Path | None = None) -> Document:
+def load_document(
+    file: Path, overrides: Sequence[str] = (), template_path: Path | None = None, *, may_be_empty: bool = False
+) -> Document:
     """Read and resolve ``file``. Raises ConfigError only for what makes it unreadable as a whole."""
     resolution = Resolution(TemplatePath.around(file, template_path))
     problems = resolution.problems
     written = root = read_yaml(file, problems)
+    if root.value is None and may_be_empty:
+        root = Node({}, root.location)
     if not isinstance(root.value, dict):
         found = "is empty" if root.value is None else "is not a mapping"
         raise ConfigError([Problem((), f"{found}. It should hold lines such as 'key: value'.", str(file))])

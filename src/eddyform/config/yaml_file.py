@@ -158,3 +158,20 @@ class _Composer:
                 self._problems.append(Problem((*path, key), message, self._location(event)))
             own[key] = replace(child, location=self._location(event))
         return merged | own
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        quoted = parse_scalar(text) != text
+        return self.represent_scalar("tag:yaml.org,2002:str", text.replace("${", "\\${"), "'" if quoted else None)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def dump_yaml(config: Any) -> str:
+    """Text that reads and resolves to ``config`` again."""
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

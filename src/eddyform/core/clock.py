@@ -64,8 +64,12 @@ class Interval:
     def count(self, start: Clock, end: int) -> int:
         """How often it is due after ``start``, up to update ``end``. With several units, an upper bound."""
         last = start.at(end)
-        passed = zip((self.epochs, self.updates, self.samples), start.counters().values(), last.counters().values(), strict=True)
-        return min(sum(after // every - before // every for every, before, after in passed if every), end - start.update)
+        passed = zip(
+            (self.epochs, self.updates, self.samples), start.counters().values(), last.counters().values(), strict=True
+        )
+        return min(
+            sum(after // every - before // every for every, before, after in passed if every), end - start.update
+        )
 
     def due(self, clock: Clock) -> bool:
         """Whether the update that has just ended reached or passed a multiple of the interval."""

@@ -34,7 +34,7 @@ class Recipe:
     deferred: bool = False
 
     def path_of(self, key: str) -> KeyPath:
-        return self.paths.get(key, (*self.path, key))
+        return self.paths.get(key) or (self.common.path_of(key) if self.common else (*self.path, key))
 
     def setting(self, key: str) -> Any:
         """The checked value of an own or a common argument; None when there is none."""

@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from typing import Any, get_type_hints
 
 from eddyform.core.errors import SettingError, suggest
@@ -78,12 +78,15 @@ def read_signature(target: Callable[..., Any], kind: Kind | None = None, provide
         hints = get_type_hints(function, include_extras=True)
     except (NameError, TypeError):  # annotations that exist only for a type checker
         hints = {p.name: p.annotation for p in parameters if not isinstance(p.annotation, str)}
+    declared = fields(target) if is_dataclass(target) else ()
+    factories = {each.name: each.default_factory for each in declared if each.default_factory is not MISSING}
     arguments = {}
     for parameter in parameters:
         name = parameter.name
         if name not in provided and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             annotation = Any if hints.get(name, REQUIRED) is REQUIRED else hints[name]
-            arguments[keys.get(name, name)] = Argument(name, annotation, kind.defaults.get(name, parameter.default))
+            default = factories[name]() if name in factories else parameter.default
+            arguments[keys.get(name, name)] = Argument(name, annotation, kind.defaults.get(name, default))
     return Signature(target, arguments, open=any(p.kind is p.VAR_KEYWORD for p in parameters))
 
 

@@ -66,12 +66,12 @@ Fraction = Annotated[float, Bounds(at_least=0, at_most=1)]
 Rate = Annotated[float, Bounds(at_least=0, below=1)]
 
 
-def _check_file_name(value: Any) -> Iterable[Problem]:
+def check_file_name(value: Any) -> Iterable[Problem]:
     if not re.fullmatch(r"[^/\\\0-\x1f]{1,150}", str(value)) or not str(value).strip(". "):
         yield Problem((), f"{value!r} becomes the name of a file, so it needs 1 to 150 characters and no slash.")
 
 
-FileName = Annotated[str, CheckedBy("a name", _check_file_name)]
+FileName = Annotated[str, CheckedBy("a name", check_file_name)]
 
 Rule = Callable[[Mapping[str, Any]], Problem | None]
 """A condition on several arguments, defaults included. A class lists its own in ``rules``.

@@ -131,7 +131,9 @@ class Batch:
         def edges(old: Edges) -> Edges:
             receivers, senders = rows[old.joins[0]], rows[old.joins[1]]
             own = (old.receivers >= receivers.start) & (old.receivers < receivers.stop)
-            return replace(old, receivers=old.receivers[own] - receivers.start, senders=old.senders[own] - senders.start)
+            return replace(
+                old, receivers=old.receivers[own] - receivers.start, senders=old.senders[own] - senders.start
+            )
 
         return Batch(
             inputs=points(self.inputs, rows["inputs"]),

@@ -33,15 +33,17 @@ class DatasetSettings:
 
 
 class Pipeline(Dataset):
-    """``limit`` keeps at most that many samples, drawn at random, for smoke tests."""
+    """``size_range`` is for smoke tests: samples are repeated up to its first number, or drawn down to its second."""
 
-    def __init__(self, dataset: Dataset, settings: DatasetSettings, limit: int | None = None) -> None:
+    def __init__(self, dataset: Dataset, settings: DatasetSettings, size_range: tuple[int, int] | None = None) -> None:
         self.spec = dataset.spec
         self._dataset = dataset
         self._transforms = (PickSupernodes(num_supernodes=settings.num_supernodes), *settings.collators)
         self._search = None
         if (radius := settings.radius_graph_r) is not None:
-            self._search = RadiusSearch(radius, settings.radius_graph_max_num_neighbors, settings.radius_graph_selection)
+            self._search = RadiusSearch(
+                radius, settings.radius_graph_max_num_neighbors, settings.radius_graph_selection
+            )
         self._indices: Sequence[int] = range(len(dataset))
         for wrapper in settings.dataset_wrappers:
             try:
@@ -50,9 +52,10 @@ class Pipeline(Dataset):
                 raise SettingError("dataset_wrappers", str(error)) from error
             if not self._indices:
                 raise SettingError("dataset_wrappers", f"leave none of the {len(dataset)} samples. Widen the range.")
-        if limit is not None and limit < len(self._indices):
-            kept = torch.randperm(len(self._indices), generator=derive_generator("limit"))[:limit]
-            self._indices = [self._indices[position] for position in sorted(kept.tolist())]
+        if size_range is not None:
+            kept = torch.randperm(len(self._indices), generator=derive_generator("smoke test"))[: size_range[1]]
+            positions = sorted(kept.tolist()) * -(-size_range[0] // len(kept))
+            self._indices = [self._indices[position] for position in positions]
 
     def __len__(self) -> int:
         return len(self._indices)

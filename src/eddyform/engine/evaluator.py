@@ -71,7 +71,9 @@ class Evaluator:
                     means[member.name] = Totals.merged(of_ranks).means()
         return means
 
-    def _pass(self, ctx: Context, stream: Stream, members: Sequence[Evaluation], feed: Feed, limit: int) -> list[Totals]:
+    def _pass(
+        self, ctx: Context, stream: Stream, members: Sequence[Evaluation], feed: Feed, limit: int
+    ) -> list[Totals]:
         totals = [Totals() for _ in members]
         for member in members:
             member.begin(ctx)

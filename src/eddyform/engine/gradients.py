@@ -144,7 +144,10 @@ class Gradients:
                     raise
             # Outside the handler, where the traceback no longer holds the activations.
             self.micro_batch_size = (self.micro_batch_size + 1) // 2
-            logger.warning(f"out of memory: redoing the update in micro-batches of {self.micro_batch_size} per rank")
+            logger.warning(
+                f"out of memory: redoing the update in micro-batches of {self.micro_batch_size} per rank",
+                extra={"own_rank": True},
+            )
             for buffer, before in zip(self._running_stats, statistics, strict=True):
                 buffer.copy_(before)
             gc.collect()
@@ -174,7 +177,9 @@ class Gradients:
         used = self._world.any([parameter.grad is not None for parameter in self._parameters])
         parameters = [parameter for parameter, is_used in zip(self._parameters, used, strict=True) if is_used]
         flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
-        for parameter, part in zip(parameters, self._world.sum(flat).split([p.numel() for p in parameters]), strict=True):
+        for parameter, part in zip(
+            parameters, self._world.sum(flat).split([p.numel() for p in parameters]), strict=True
+        ):
             parameter.grad = part.view_as(parameter)
 
     @contextmanager

@@ -20,7 +20,9 @@ class Hooks:
     def __init__(self, callbacks: Sequence[Callback], timings: Timings) -> None:
         self._timings = timings
         self._calls = {
-            hook: [(c.name, getattr(c, hook)) for c in callbacks if getattr(type(c), hook) is not getattr(Callback, hook)]
+            hook: [
+                (c.name, getattr(c, hook)) for c in callbacks if getattr(type(c), hook) is not getattr(Callback, hook)
+            ]
             for hook in _HOOKS
         }
 
@@ -35,7 +37,8 @@ class Hooks:
 
     def on_interval(self, due: Sequence[Callback], means: Mapping[str, Mapping[str, Tensor]], ctx: Context) -> Action:
         calls: list[_Call] = [
-            (c.name, partial(c.report, means=means[c.name]) if isinstance(c, Evaluation) else c.on_interval) for c in due
+            (c.name, partial(c.report, means=means[c.name]) if isinstance(c, Evaluation) else c.on_interval)
+            for c in due
         ]
         return self._agree(calls, ctx)
 

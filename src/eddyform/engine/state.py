@@ -102,7 +102,11 @@ class TrainingState:
 
     def _snapshot(self, ctx: Context, tag: str, wanted: Wanted, loop: Mapping[str, Any]) -> Snapshot:
         counters = ctx.clock.counters()
-        stamp = {"ckpt": counters if tag == ctx.clock.tag else tag, "abs_ckpt": counters, "stage_id": ctx.store.stage_id}
+        stamp = {
+            "ckpt": counters if tag == ctx.clock.tag else tag,
+            "abs_ckpt": counters,
+            "stage_id": ctx.store.stage_id,
+        }
         files = {key: payload | stamp for key, payload in wanted.extras.items()}
         for part in self._parts:
             if part.owner in wanted.weights:

@@ -114,7 +114,9 @@ class PartOptimizer:
             if not parameter.requires_grad:
                 continue
             is_bias = name.rpartition(".")[2] == "bias"
-            undecayed = settings.exclude_bias_from_wd if is_bias else settings.exclude_norm_from_wd and parameter.ndim < 2
+            undecayed = (
+                settings.exclude_bias_from_wd if is_bias else settings.exclude_norm_from_wd and parameter.ndim < 2
+            )
             treatment = Treatment(weight_decay=0.0 if undecayed or name in exempt else None)
             for number, modifier in enumerate(settings.param_group_modifiers):
                 if (modified := modifier(name, treatment)) is not None:

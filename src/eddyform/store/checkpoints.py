@@ -113,6 +113,11 @@ class Checkpoints:
             "or start from weights with previous_run_initializer"
         )
 
+    def has_been_resumable(self) -> bool:
+        """Whether a set with optimizer state was ever written to its end, even if it is damaged now."""
+        tags = {match["tag"] for match in self._files() if match["rest"] == "optim"}
+        return self._resume_file.exists() or any(self.path("trainer", tag).exists() for tag in tags)
+
     def _by_progress(self) -> Iterator[str | None]:
         """Tags of the sets that can be resumed, newest first. None stands for ``resume.th``."""
         with_optimizer = sorted({match["tag"] for match in self._files() if match["rest"] == "optim"})

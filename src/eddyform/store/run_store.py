@@ -1,18 +1,26 @@
 """The folder of one run: ``<output_path>/<stage_name>/<stage_id>``."""
 
+import fcntl
 import json
+import logging
 import math
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, UserError
-from eddyform.store.atomic import write_text
+from eddyform.store.atomic import DRAFT_SUFFIX, write_text
 from eddyform.store.checkpoints import Checkpoints
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+_LOCK_ATTEMPTS = 30
 COUNTERS = ("epoch", "update", "sample")
 
 Record = dict[str, float]
@@ -37,12 +45,50 @@ class RunStore:
         try:
             self.root.mkdir(parents=True)
         except FileExistsError:
-            raise UserError(
-                f"{self.root} exists already, and nothing in it was touched. Choose another --stage_id, or continue "
-                f"that run with --resume_stage_id {self.stage_id}."
-            ) from None
+            raise self.taken() from None
         except OSError as error:
             raise UserError(f"cannot create {self.root}: {error.strerror}. Choose another --output_path.") from error
+
+    def taken(self) -> UserError:
+        return UserError(
+            f"{self.root} exists already, and nothing in it was touched. Choose another --stage_id, or continue that "
+            "run with --resume auto."
+        )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other jobs out. The system releases the lock when the process ends, however it ends."""
+        with (self.root / ".lock").open("a") as file:
+            # A job that was requeued or killed a moment ago may still be on its way out.
+            for attempts_left in reversed(range(_LOCK_ATTEMPTS)):
+                try:
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except (BlockingIOError, PermissionError):
+                    if not attempts_left:
+                        raise UserError(
+                            f"another job is running in {self.root}. Stop it, or choose another --stage_id."
+                        ) from None
+                    time.sleep(0.1)
+                except OSError as error:
+                    logger.warning(f"{self.root} cannot be locked ({error.strerror}), so a second job could enter it")
+                    break
+            for draft in self.checkpoints.folder.glob(f"*{DRAFT_SUFFIX}"):
+                draft.unlink()
+            yield
+
+    def status(self) -> dict[str, Any]:
+        """``state`` and the counters. Empty for a folder of UPT's."""
+        status = self.read_yaml("status.yaml")
+        if status.get("format_version", 0) > FORMAT_VERSION:
+            raise CheckpointError(
+                f"{self.root} has format version {status['format_version']}. Upgrade eddyform to read it"
+            )
+        return status
+
+    def write_status(self, state: str, clock: Clock | None = None) -> None:
+        counters = clock.counters() if clock else {}
+        self.write_yaml("status.yaml", {"format_version": FORMAT_VERSION, "state": state, **counters})
 
     def file(self, *parts: str) -> Path:
         """A path in the run folder, with the folders above it created."""

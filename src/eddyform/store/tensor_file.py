@@ -39,7 +39,9 @@ def write_tensors(files: Mapping[Path, dict[str, Any]]) -> None:
         write_files({path: partial(torch.save, contents) for path, contents in versioned.items()})
     except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise CheckpointError(f"cannot write to {next(iter(files)).parent}: {cause}. Earlier checkpoints are intact.") from error
+        raise CheckpointError(
+            f"cannot write to {next(iter(files)).parent}: {cause}. Earlier checkpoints are intact."
+        ) from error
 
 
 def read_tensors(path: Path) -> dict[str, Any]:

@@ -107,7 +107,9 @@ class WandbSink:
             group=settings.group,
             dir=store.root,
             reinit="create_new",
-            settings=wandb.Settings(quiet=True, console="off", **({"base_url": settings.host} if settings.host else {})),
+            settings=wandb.Settings(
+                quiet=True, console="off", **({"base_url": settings.host} if settings.host else {})
+            ),
         )
         for counter in COUNTERS:
             self._run.define_metric(counter)
@@ -116,7 +118,7 @@ class WandbSink:
             noted = self._note.read_text() if self._note.is_file() else ""
             self._next_step = int(noted) if noted.isdigit() else 0
         else:
-            self._next_step = self._run.starting_step
+            self._next_step = self._run.step
             logger.info(f"wandb: {self._run.url}")
 
     @contextmanager

@@ -1,0 +1,11 @@
+"""The same as ``eddyform train``."""
+
+import sys
+
+try:
+    from eddyform.app.cli import main
+except ModuleNotFoundError as error:
+    sys.exit(f"error: {error}. Run 'make install', then 'source .venv/bin/activate'.")
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

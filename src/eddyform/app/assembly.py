@@ -1,0 +1,142 @@
+"""Building the datasets and the model of a checked run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from torch import nn
+
+from eddyform.app.checking import CheckedRun
+from eddyform.app.initializers import PreviousRun
+from eddyform.app.layout import PartPlan, plan_parts
+from eddyform.config import shrink
+from eddyform.core.clock import Clock
+from eddyform.core.errors import ConfigError, Problem, SettingError
+from eddyform.core.recipe import Recipe
+from eddyform.core.seeding import derive_seed, seeded
+from eddyform.core.world import World
+from eddyform.data.access import DataAccess
+from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.kd_adapter import KdAdapter
+from eddyform.data.pipeline import Pipeline
+from eddyform.engine.parts import Part
+from eddyform.optim.optimizer import PartOptimizer
+from eddyform.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
+
+
+def build_datasets(run: CheckedRun, world: World) -> dict[str, Dataset]:
+    """The training set comes first."""
+    static, flags = run.static, run.flags
+    access = DataAccess(
+        cache=run.output_path / ".cache",
+        world=world,
+        roots={key: path for key, path in static.global_dataset_paths.items() if path is not None},
+        local_root=static.local_dataset_path,
+        local_group=static.local_dataset_path_group,
+        never_staged=frozenset(key for key, mode in static.data_source_modes.items() if mode == "global"),
+        preloaded=flags.datasets_were_preloaded,
+        smoke_test=flags.small_data,
+        stand_in=flags.testrun,
+    )
+    recipes = {key: recipe for key, recipe in run.file.datasets.items() if recipe is not None}
+    datasets: dict[str, Dataset] = {}
+    for key in sorted(recipes, key=lambda key: key != "train"):
+        with seeded(derive_seed("dataset", key)):
+            built = recipes[key].build({"access": access})
+        dataset = built if isinstance(built, Dataset) else KdAdapter(built)
+        if not isinstance(getattr(dataset, "spec", None), DataSpec) or len(dataset) == 0:
+            raise ConfigError(
+                [Problem(recipes[key].path, f"{recipes[key].kind} needs samples and a DataSpec in self.spec.")]
+            )
+        size_range = None
+        if flags.small_data:
+            fewest = 1 if datasets else run.file.trainer.setting("effective_batch_size")
+            size_range = (
+                fewest,
+                max(shrink.MAX_TRAJECTORIES if dataset.spec.trajectories else shrink.MAX_SAMPLES, fewest),
+            )
+        try:
+            datasets[key] = Pipeline(dataset, recipes[key].build_common(), size_range)
+        except SettingError as error:
+            raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error
+    _compare(datasets)
+    return datasets
+
+
+def _compare(datasets: Mapping[str, Dataset]) -> None:
+    (first_key, first), *others = ((key, dataset.spec) for key, dataset in datasets.items())
+    problems = []
+    for key, spec in others:
+        shapes = {"fields": (spec.output_dim, first.output_dim), "dimensions": (spec.ndim, first.ndim)}
+        shapes |= {} if spec.trajectories else {"input frames": (spec.history, first.history)}
+        problems += [
+            Problem(("datasets", key), f"has {own} {what}, but the model is built for the {expected} of '{first_key}'.")
+            for what, (own, expected) in shapes.items()
+            if own != expected
+        ]
+        if spec.normalizer != first.normalizer:
+            logger.warning(f"the dataset '{key}' is normalised differently from '{first_key}', which the model expects")
+    if problems:
+        raise ConfigError(problems)
+
+
+def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:
+    """Every rank starts from the same weights, whatever their number."""
+    recipe, flags = run.file.model, run.flags
+    with seeded(derive_seed(run.file.seed, "weights")):
+        model = recipe.build({"spec": spec})
+    if not isinstance(model, nn.Module):
+        raise ConfigError([Problem(recipe.path_of("kind"), f"{recipe.kind} must give a torch.nn.Module.")])
+    if any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules()):
+        share = run.static.default_sync_batchnorm if flags.sync_batchnorm is None else flags.sync_batchnorm
+        if share and world.size > 1 and world.device.type == "cuda":
+            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        elif world.size > 1:
+            logger.warning("BatchNorm sees only its own rank's samples" + ": torch shares them on GPUs only" * share)
+        if run.file.trainer.setting("max_batch_size") not in (None, end.batch_size):
+            logger.warning("BatchNorm sees one micro-batch at a time, so max_batch_size changes the result")
+    model.to(world.device)
+    parts = [_part(plan, model.get_submodule(plan.path), end, run) for plan in plan_parts(recipe)]
+    if run.file.trainer.setting("use_torch_compile"):
+        for part in parts:  # in place, so that the names in checkpoints stay
+            part.module.compile(dynamic=True)
+    return model, parts
+
+
+def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Part:
+    optimizer = None
+    if plan.is_frozen:
+        module.requires_grad_(False)
+    elif plan.optim is not None and end.update > 0 and any(each.requires_grad for each in module.parameters()):
+        optimizer = PartOptimizer(plan.optim, module, end)
+        if optimizer.lr_schedule.is_cut_short and not run.flags.is_smoke_test:
+            logger.warning(f"the learning-rate schedule of {plan.owner} is longer than the run, which cuts it short")
+    names = [recipe.kind + f"_{number}" * bool(number) for number, recipe in enumerate(plan.freezers)]
+    return Part(
+        path=plan.path,
+        owner=plan.owner,
+        label=plan.label,
+        module=module,
+        ctor_kwargs={"kind": plan.recipe.kind, **plan.recipe.written},
+        optimizer=optimizer,
+        freezers={name: recipe.build({"end": end}) for name, recipe in zip(names, plan.freezers, strict=True)},
+    )
+
+
+def initialize(model: Recipe, parts: Sequence[Part], store: RunStore, restored: set[str]) -> list[RunStore]:
+    """Apply the initializers, the model's first, except to the ``restored`` owners. Returns the runs they name."""
+    plans = plan_parts(model)
+    scopes = [(model, parts)] + [(plan.recipe, [part]) for plan, part in zip(plans, parts, strict=True) if plan.path]
+    runs: dict[object, RunStore] = {}
+    for recipe, scope in scopes:
+        for node in recipe.setting("initializers"):
+            initializer: PreviousRun = node.build()
+            if open_parts := [part for part in scope if part.owner not in restored]:
+                if len(open_parts) < len(scope):
+                    initializer = replace(initializer, load_optim=False)
+                initializer.apply(store, open_parts, whole_model=recipe is model)
+            earlier = store.sibling(initializer.stage_id, initializer.stage_name)
+            runs[earlier.root] = earlier
+    return list(runs.values())

@@ -1,0 +1,245 @@
+"""From the command line to a run that is known to be valid, without touching any data."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from eddyform.app.layout import layout_problems, plan_parts
+from eddyform.app.rewriting import adopt_checkpoint_arguments, run_processors
+from eddyform.app.roster import Roster
+from eddyform.app.run_file import RunFile
+from eddyform.config import shrink
+from eddyform.config.document import Document, load_document
+from eddyform.config.flags import WANDB_MODES, TrainFlags
+from eddyform.config.kinds import REGISTRY
+from eddyform.config.machine import StaticConfig, WandbConfig, read_static_config, read_wandb_config
+from eddyform.config.templates import find_run_file
+from eddyform.core.errors import ConfigError, Problem, suggest
+from eddyform.core.parser import Parser
+from eddyform.core.recipe import Recipe
+from eddyform.engine.context import Outline
+from eddyform.optim.optimizer import build_algorithm
+from eddyform.store.run_store import RunStore
+from eddyform.tasks.objective import Objective
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedRun:
+    """
+    Attributes:
+        config: What will run: resolved, processed and, for a smoke test, shrunk.
+        as_written: The same before shrinking.
+        wandb: With its mode decided.
+    """
+
+    flags: TrainFlags
+    document: Document
+    config: dict[str, Any]
+    as_written: dict[str, Any]
+    file: RunFile
+    static: StaticConfig
+    wandb: WandbConfig
+    output_path: Path
+    objective: Objective
+    roster: Roster
+    warnings: list[Problem]
+
+
+@dataclass
+class _Findings:
+    recipe: Recipe
+    problems: list[Problem]
+    warnings: list[Problem]
+    objective: Objective | None = None
+    roster: Roster | None = None
+
+
+def outline_of(objective: Objective | None) -> Outline:
+    if objective is None:
+        return Outline()
+    return Outline(terms=tuple(objective.weights), info_keys=objective.info_keys, baselines=objective.baseline_names)
+
+
+def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = True) -> CheckedRun:
+    """Raises one ConfigError with every problem. A later stage of a chain is checked before its input exists."""
+    problems, static = list(flags.problems), StaticConfig()
+    try:
+        static = read_static_config(flags.static_config)
+    except ConfigError as error:
+        problems += error.problems
+    try:
+        document = load_document(find_run_file(flags.hp), flags.overrides, flags.template_path)
+    except ConfigError as error:
+        raise ConfigError([*problems, *error.problems]) from None
+    # Users' own kinds live in the working directory or beside the run file.
+    sys.path += [folder for folder in (os.getcwd(), str(document.file.resolve().parent)) if folder not in sys.path]
+    output_path = flags.output_path or static.output_path
+    config = document.plain()
+    problems += document.problems or run_processors(config)
+    if isinstance(trainer := config.get("trainer"), dict) and trainer.get("max_batch_size") is None:
+        trainer |= {key: config[key] for key in ("max_batch_size",) if key in config}
+    stage = RunStore(output_path, str(config.get("stage_name") or RunFile.stage_name), "")
+    missing = adopt_checkpoint_arguments(config, stage)
+    problems += missing if earlier_runs_exist else []
+
+    found = _examine(config, 1 if flags.small_data else world_size)
+    problems += [*found.problems, *_flag_problems(flags, found.recipe)]
+    as_written = deepcopy(config)
+    if flags.is_smoke_test and not problems and not missing:
+        notes = _shrink(config, flags, world_size)
+        found = _examine(config, world_size)
+        problems, found.warnings = found.problems, found.warnings + notes
+    wandb = _choose_wandb(flags, found, static, problems)
+    if problems:
+        raise ConfigError(document.locate(problems))
+    assert found.objective is not None and found.roster is not None
+    try:
+        file = found.recipe.build()
+    except ConfigError as error:
+        raise ConfigError(document.locate(error.problems)) from None
+    return CheckedRun(
+        flags=flags,
+        document=document,
+        config=config,
+        as_written=as_written,
+        file=file,
+        static=static,
+        wandb=wandb,
+        output_path=output_path,
+        objective=found.objective,
+        roster=found.roster,
+        warnings=document.locate(found.warnings),
+    )
+
+
+def _shrink(config: dict[str, Any], flags: TrainFlags, world_size: int) -> list[Problem]:
+    if flags.small_data:
+        shrink.shrink_data(config, world_size)
+    if flags.testrun or flags.mindurationrun:
+        shrink.shrink_duration(config)
+    if (flags.testrun or flags.minmodelrun) and not shrink.shrink_model(config):
+        return [Problem(("model",), "keeps its size in this smoke test, because it loads weights.")]
+    return []
+
+
+def _examine(config: Mapping[str, Any], world_size: int) -> _Findings:
+    parser = Parser(REGISTRY)
+    recipe = parser.parse_settings(config, RunFile)
+    found = _Findings(recipe, parser.problems, parser.warnings)
+    trainer, model, datasets = (recipe.arguments.get(key) for key in ("trainer", "model", "datasets"))
+    dataset_keys = None if datasets is None else [key for key, node in datasets.items() if node is not None]
+    if dataset_keys == []:
+        found.problems.append(Problem(("datasets",), "needs at least one dataset, usually called train."))
+    if trainer is None:
+        return found
+    settings = trainer.common.arguments
+    trains = 0 not in (settings.get(f"max_{unit}") for unit in ("epochs", "updates", "samples"))
+    if trainer.sound:
+        try:
+            found.objective = trainer.build()
+        except ConfigError as error:
+            found.problems += error.problems
+    outline = outline_of(found.objective)
+    found.roster = roster = Roster(settings, outline, trains=trains)
+    found.problems += [*roster.problems, *roster.check_references(outline, dataset_keys)]
+    found.problems += _batch_problems(trainer, world_size)
+    found.problems += _summarizer_problems(recipe, roster, outline)
+    found.warnings += roster.warnings
+    if trains and dataset_keys and "train" not in dataset_keys:
+        found.warnings.append(
+            Problem(("datasets",), f"none is called train, so the model trains on '{dataset_keys[0]}'.")
+        )
+    if model is not None:
+        found.problems += [*layout_problems(model, trains=trains), *_optimizer_problems(model)]
+        if datasets and any(getattr(plan.recipe.target, "needs_supernodes", False) for plan in plan_parts(model)):
+            found.problems += _supernode_problems(datasets, trainer)
+    return found
+
+
+def _batch_problems(trainer: Recipe, world_size: int) -> Iterator[Problem]:
+    batch, limit = trainer.setting("effective_batch_size"), trainer.setting("max_batch_size")
+    for key, size in (("effective_batch_size", batch), ("max_batch_size", limit)):
+        if isinstance(size, int) and size % world_size and (key == "effective_batch_size" or size < (batch or 0)):
+            message = f"{size} counts the samples of all {world_size} processes, so it must be a multiple of that."
+            yield Problem(trainer.path_of(key), message)
+
+
+def _optimizer_problems(model: Recipe) -> Iterator[Problem]:
+    """torch's optimizers check their own arguments, so each is tried on a dummy."""
+    for plan in plan_parts(model):
+        if plan.optim is not None and plan.optim.sound:
+            try:
+                build_algorithm(plan.optim, [torch.zeros(2, 2, requires_grad=True)], 1e-3)
+            except ConfigError as error:
+                yield from error.problems
+            except (TypeError, RuntimeError) as error:
+                yield Problem(plan.optim.path, f"{plan.optim.kind} refuses its arguments: {error}")
+
+
+def _supernode_problems(datasets: Mapping[str, Any], trainer: Recipe) -> Iterator[Problem]:
+    builtin_trainer = trainer.sound and "radius_graph_r" in trainer.arguments
+    for recipe in datasets.values():
+        if not (isinstance(recipe, Recipe) and recipe.kind in REGISTRY.roles["dataset"].kinds):
+            continue
+        if recipe.common is None or not recipe.common.sound:
+            continue
+        collators = recipe.setting("collators")
+        picks = any(each.setting("num_supernodes") or "." in each.kind for each in collators)
+        if not (picks or recipe.setting("num_supernodes")):
+            yield Problem(recipe.path, "the encoder pools into supernodes. Set num_supernodes on this dataset.")
+        if builtin_trainer and not (trainer.setting("radius_graph_r") or recipe.setting("radius_graph_r")):
+            yield Problem(trainer.path, "needs radius_graph_r, within which the encoder pools points into supernodes.")
+
+
+def _summarizer_problems(run: Recipe, roster: Roster, outline: Outline) -> Iterator[Problem]:
+    declared = roster.declared(outline)
+    for recipe in run.arguments.get("stage_summarizers", ()):
+        named = [("source_key", recipe.setting("source_key"), recipe.setting("mode"))]
+        named += [("target_key", recipe.setting("target_key"), "min")]
+        named += [("target_keys", key, "min") for key in recipe.setting("target_keys") or ()]
+        for setting, key, mode in named:
+            if key is not None and (message := roster.metric_problem(key, mode, declared)):
+                yield Problem(recipe.path_of(setting), message)
+
+
+def _flag_problems(flags: TrainFlags, run: Recipe) -> Iterator[Problem]:
+    if flags.resume and not (flags.stage_id or run.setting("stage_id")):
+        yield Problem((), "--resume auto needs --stage_id, to know which folder is this run's.", "command line")
+    if flags.resume_stage_id and (trainer := run.setting("trainer")) and trainer.setting("initializer"):
+        yield Problem(trainer.path_of("initializer"), "cannot be combined with --resume_stage_id. Remove one.")
+
+
+def _choose_wandb(flags: TrainFlags, found: _Findings, static: StaticConfig, problems: list[Problem]) -> WandbConfig:
+    given = flags.wandb_config or found.recipe.setting("wandb")
+    config = WandbConfig()
+    if isinstance(given, Recipe):
+        config = given.build() if given.sound else config
+    elif given in WANDB_MODES:
+        config = WandbConfig(mode=given)
+    elif given is not None:
+        try:
+            stored = read_wandb_config(given)
+        except ConfigError as error:
+            problems += error.problems
+            stored = config
+        if stored is None and flags.wandb_config:
+            known = [path.stem for path in Path("wandb_configs").glob("*.y*ml")]
+            problems.append(Problem((), f"wandb_configs/ has no '{given}'. {suggest(given, known)}", "--wandb_config"))
+        elif stored is None:
+            message = f"there is no wandb_configs/{given}.yaml, so wandb would use your default entity."
+            found.warnings.append(Problem(("wandb",), message))
+        config = stored or config
+    mode = config.mode or static.default_wandb_mode or ("disabled" if given is None else "online")
+    if mode == "online" and os.environ.get("WANDB_MODE") in WANDB_MODES:
+        mode = os.environ["WANDB_MODE"]  # type: ignore[assignment]
+    if flags.is_smoke_test and flags.wandb_mode != "offline":
+        if flags.wandb_mode == "online":
+            found.warnings.append(Problem((), "a smoke test logs to no remote tracker.", "--wandb_mode"))
+        return replace(config, mode="disabled")
+    return replace(config, mode=flags.wandb_mode or mode)  # type: ignore[arg-type]

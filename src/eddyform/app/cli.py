@@ -1,0 +1,102 @@
+"""The ``eddyform`` command. Each subcommand imports what it needs, so that help and launching are immediate."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from eddyform.config.flags import FlagParser, parse_train_flags
+from eddyform.core.errors import UserError, suggest
+
+
+def _train(arguments: Sequence[str]) -> int:
+    """Train or evaluate as a YAML file describes (python main_train.py)"""
+    from eddyform.app.train import train
+    from eddyform.cluster.launch import PROGRAM_VARIABLE, launch
+    from eddyform.cluster.placement import Placement
+
+    flags, placement = parse_train_flags(arguments), Placement.of(os.environ)
+    as_script = Path(sys.argv[0]).name == "main_train.py"
+    program = os.environ.get(PROGRAM_VARIABLE) or (f"python {sys.argv[0]}" if as_script else "eddyform train")
+    if placement.launcher is None and len(flags.devices or ()) > 1 and not flags.check:
+        return launch(arguments, len(flags.devices or ()), program)
+    status = train(flags, placement, program)
+    if status != 0 and placement.size > 1:
+        # Python's own exit would wait for collectives that a dead rank will never join.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _submit(arguments: Sequence[str]) -> int:
+    """Submit runs, chains and sweeps to SLURM (python main_sbatch.py)"""
+    from eddyform.app.submit import submit
+
+    return submit(arguments)
+
+
+def _queue(arguments: Sequence[str]) -> int:
+    """Run every YAML file in a folder, once each (python main_run_folder.py)"""
+    from eddyform.cluster.queue import work_queue
+
+    return work_queue(arguments)
+
+
+def _report(arguments: Sequence[str]) -> int:
+    """Write one HTML page about one or more runs"""
+    parser = FlagParser("eddyform report", "Write a self-contained HTML page about one or more runs.")
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run folder, finished or not")
+    parser.add_argument(
+        "--output", "-o", type=Path, metavar="FILE", help="default: report.html, in the folder of a lone run"
+    )
+    flags = parser.parse_all(arguments)
+    from eddyform.report.page import write_report
+
+    is_own = len(flags.runs) == 1 and os.access(flags.runs[0], os.W_OK)
+    output = flags.output or (flags.runs[0] if is_own else Path()) / "report.html"
+    write_report(flags.runs, output)
+    print(output)
+    return 0
+
+
+def _kinds(arguments: Sequence[str]) -> int:
+    """List the kinds that a YAML file can name, and their arguments"""
+    parser = FlagParser("eddyform kinds", "List the kinds that a YAML file can name, and their arguments.")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="a kind, or a role such as callback")
+    flags = parser.parse_all(arguments)
+    from eddyform.app.reference import describe_kinds
+
+    print(describe_kinds(flags.name))
+    return 0
+
+
+_COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
+    "train": _train,
+    "submit": _submit,
+    "queue": _queue,
+    "report": _report,
+    "kinds": _kinds,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run ``eddyform`` with ``arguments``, by default those of this process. Returns the exit status."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        commands = [f"  {known:<8}{command.__doc__}" for known, command in _COMMANDS.items()]
+        print("\n".join(["usage: eddyform COMMAND [--help] ...", "", *commands]))
+        return 0
+    if name not in _COMMANDS:
+        print(f"error: unknown command '{name}'. {suggest(name, _COMMANDS)}", file=sys.stderr)
+        return 2
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*torch.jit.script")  # from importing torch_geometric
+            return _COMMANDS[name](rest)
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:  # the output went to `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,68 @@
+"""The end of a run: its summary, its report, and what the user is told."""
+
+import logging
+
+from eddyform.app.checking import CheckedRun
+from eddyform.engine.context import Context
+from eddyform.engine.timing import Timings
+from eddyform.engine.trainer import Outcome
+from eddyform.report.headlines import headlines
+from eddyform.report.page import write_report
+from eddyform.store.folder_sink import as_curves
+
+logger = logging.getLogger(__name__)
+
+_SHOWN_SECTIONS = 8
+
+
+def close_run(run: CheckedRun, ctx: Context, timings: Timings, outcome: Outcome | None) -> None:
+    """On the first rank. ``outcome`` is None after an error."""
+    log, store, seconds = ctx.log, ctx.store, timings.seconds()
+    succeeded = outcome in (Outcome.FINISHED, Outcome.STOPPED)
+    for name, total in seconds.items():
+        log.add_summary(f"profiler/{name}", total)
+    if succeeded:
+        curves = as_curves(store.records())
+        for recipe in (*run.file.stage_summarizers, *run.file.summary_summarizers):
+            try:
+                recipe.build()(curves, log)
+            except Exception as error:
+                logger.warning(f"{recipe.kind} failed: {type(error).__name__}: {error}")
+    log.close(failed=outcome is None)
+    # The status says that the folder is complete, so it follows the summary.
+    store.write_status("failed" if outcome is None else outcome.value, ctx.clock)
+    if outcome is Outcome.INTERRUPTED:
+        names = ", ".join(sorted(number.name for number in ctx.interrupt.received)) or "a signal to another rank"
+        logger.info(
+            f"interrupted by {names} at update {ctx.clock.update}" + ", and saved as 'latest'" * (ctx.end.update > 0)
+        )
+    if succeeded:
+        _print_results(ctx, seconds)
+    try:
+        write_report([store.root], store.root / "report.html")
+        logger.info(f"report: {store.root / 'report.html'}")
+    except Exception as error:
+        logger.warning(f"cannot write the report: {type(error).__name__}: {error}")
+    for command in run.file.on_finish if succeeded and not run.flags.is_smoke_test else ():
+        try:
+            command(store.stage_id)
+        except Exception as error:
+            logger.warning(f"an on_finish command failed: {error}")
+    if succeeded and run.file.on_finish and run.flags.is_smoke_test:
+        logger.info("a smoke test does not run the on_finish commands")
+
+
+def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
+    lines = [f"  {total:8.2f} s  {name}" for name, total in seconds.items()]
+    logger.info("\n".join(["time spent", *lines[:_SHOWN_SECTIONS]]))
+    logger.debug("\n".join(["and the rest", *lines[_SHOWN_SECTIONS:]]))
+    if rows := headlines(ctx.log.summary()):
+        title = f"results at update {ctx.clock.update}"
+        width = max(len(title), *(len(row.key) + 2 for row in rows))
+        lines = [
+            f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {'' if row.baseline is None else f'{row.baseline:>11.4g}'}"
+            for row in rows
+        ]
+        logger.info("\n".join([f"{title:<{width}}  {'model':>10}  {'persistence':>11}", *map(str.rstrip, lines)]))
+    for file in [file for file in ctx.log.files.values() if file.suffix == ".gif"][:2]:
+        logger.info(f"animation: {file}")

@@ -1,0 +1,83 @@
+"""Choosing a device, and meeting the other ranks."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from eddyform.cluster.placement import STORE_VARIABLE, Placement, slurm_meeting_point
+from eddyform.config.flags import TrainFlags
+from eddyform.config.machine import StaticConfig
+from eddyform.core.errors import ConfigError, Problem, UserError
+from eddyform.core.world import World
+
+# One rank may stage data or compute statistics for this long while the others wait. A dead rank is noticed sooner.
+_TIMEOUT = timedelta(hours=2)
+
+
+def _device(flags: TrainFlags, static: StaticConfig, placement: Placement) -> torch.device:
+    if flags.devices and len(flags.devices) <= placement.local_rank:
+        message = f"names {len(flags.devices)} devices, but this node runs {placement.local_size} processes."
+        raise ConfigError([Problem((), message, "--devices")])
+    index = flags.devices[placement.local_rank] if flags.devices else placement.local_rank
+    if flags.accelerator != "cpu" and (instance := static.mig.get(socket.gethostname(), {}).get(index)):
+        os.environ["CUDA_VISIBLE_DEVICES"], index = instance, 0
+    if flags.accelerator == "cpu" or (flags.accelerator is None and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    available = torch.cuda.device_count()
+    if available == 1 and placement.launcher == "srun" and not flags.devices:
+        index = 0  # SLURM has bound one GPU to each task
+    if index >= available:
+        message = f"GPU {index} is needed, but {available} are visible. Choose other --devices, or --accelerator cpu."
+        raise ConfigError([Problem((), message, "command line")])
+    torch.cuda.set_device(index)
+    benchmark = static.default_cudnn_benchmark if flags.cudnn_benchmark is None else flags.cudnn_benchmark
+    torch.backends.cudnn.benchmark = benchmark and not static.default_cudnn_deterministic
+    torch.backends.cudnn.deterministic = static.default_cudnn_deterministic
+    return torch.device("cuda", index)
+
+
+def _store(flags: TrainFlags, static: StaticConfig, placement: Placement) -> dist.Store | None:
+    if placement.launcher == "devices":
+        return dist.FileStore(os.environ[STORE_VARIABLE], placement.size)
+    if placement.launcher != "srun":
+        return None
+    address, port = slurm_meeting_point(os.environ, flags.master_port, static.master_port)
+    try:
+        listener = None
+        if placement.rank == 0 and address in ("127.0.0.1", "localhost"):
+            # torch would listen on every interface.
+            listener = socket.create_server(("127.0.0.1", port)).detach()
+        return dist.TCPStore(
+            address, port, placement.size, placement.rank == 0, timedelta(minutes=15), master_listen_fd=listener
+        )
+    except (OSError, dist.DistError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"the tasks cannot meet at {address}:{port}: {cause}. Set MASTER_ADDR or --master_port."
+        ) from error
+
+
+@contextmanager
+def joined(flags: TrainFlags, static: StaticConfig, placement: Placement) -> Iterator[World]:
+    device = _device(flags, static, placement)
+    if "OMP_NUM_THREADS" not in os.environ and placement.size > 1:
+        torch.set_num_threads(placement.cpus)
+    world = World(placement.rank, placement.size, device, placement.local_rank, placement.local_size)
+    if world.size > 1:
+        dist.init_process_group(
+            # Flags and counts live on the host, where reducing them does not wait for the GPU.
+            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
+            store=_store(flags, static, placement),
+            rank=world.rank,
+            world_size=world.size,
+            timeout=_TIMEOUT,
+        )
+    yield world
+    if world.size > 1:  # not after an error, when the others may never get here
+        world.any([False])
+        dist.destroy_process_group()

@@ -1,0 +1,291 @@
+"""One stage on one rank: from a checked run to a closed run folder."""
+
+import logging
+import os
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from eddyform.app.assembly import build_datasets, build_model, initialize
+from eddyform.app.checking import CheckedRun, outline_of
+from eddyform.app.closing import close_run
+from eddyform.app.layout import model_name
+from eddyform.app.logs import RunLog
+from eddyform.app.provenance import describe_machine
+from eddyform.app.resume import ResumeFrom, Resumption, new_stage_id, own_resumption
+from eddyform.config.yaml_file import dump_yaml, read_text
+from eddyform.core.clock import Clock
+from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
+from eddyform.core.interrupt import Interrupt
+from eddyform.core.world import World
+from eddyform.data.dataset import Dataset
+from eddyform.data.feed import LoaderSettings
+from eddyform.engine.context import Context, Outline
+from eddyform.engine.settings import TrainerSettings
+from eddyform.engine.state import restore_parts
+from eddyform.engine.timing import Timings
+from eddyform.engine.trainer import Outcome, Trainer
+from eddyform.store.atomic import write_text
+from eddyform.store.folder_sink import FolderSink
+from eddyform.store.metric_log import MetricLog, Sink
+from eddyform.store.run_store import FORMAT_VERSION, Record, RunStore
+from eddyform.store.wandb_sink import WandbRun, WandbSink
+
+logger = logging.getLogger(__name__)
+
+_MOST_WORKERS = 12
+
+
+class Stage:
+    """No folder is created until the data, the model and the checkpoints to load have all proved usable."""
+
+    def __init__(self, run: CheckedRun, world: World, interrupt: Interrupt, messages: RunLog, cpus: int) -> None:
+        self._run, self._world, self._interrupt, self._messages, self._cpus = run, world, interrupt, messages, cpus
+        self._settings: TrainerSettings = run.file.trainer.build_common()
+        flags, initializer = run.flags, self._settings.initializer
+        self._resume_from: ResumeFrom | None = None if initializer is None else initializer.build()
+        if flags.resume_stage_id is not None:
+            self._resume_from = ResumeFrom(
+                stage_id=flags.resume_stage_id, checkpoint=flags.resume_checkpoint or "latest"
+            )
+        # A resolved file names its own run, but continuing that makes a new one.
+        named = None if run.file.stage_id == flags.resume_stage_id and not flags.resume else run.file.stage_id
+        stage_id = flags.stage_id or named or world.broadcast(new_stage_id())
+        self.store = RunStore(run.output_path, run.file.stage_name, stage_id)
+
+    def run(self, program: str) -> Outcome:
+        """``program`` is how the user starts the train command."""
+        store, world = self.store, self._world
+        with ExitStack() as held:
+            in_place = world.on_main(lambda: self._claim_existing(held))
+            if in_place and (outcome := world.on_main(self._nothing_to_do)):
+                return outcome
+            machine = describe_machine(world) if world.is_main else {}
+            self._introduce(machine)
+            resumption = world.on_main(lambda: self._find_resumption(in_place))
+            ctx = self._assemble(resumption)
+            history = resumption.records(ctx.clock) if resumption and world.is_main else []
+            world.on_main(lambda: self._open_folder(held, in_place, resumption))
+            self._messages.write_to(store.root / "log.txt")
+            outcome = self._train(ctx, machine, resumption, world.broadcast(history))
+        if outcome is not Outcome.FINISHED:
+            logger.info(f"to continue: {program} {shlex.join(self._continuation(outcome))}")
+        return outcome
+
+    def _claim_existing(self, held: ExitStack) -> bool:
+        if not self.store.root.exists():
+            return False
+        if self._run.flags.resume is None:
+            raise self.store.taken()
+        held.enter_context(self.store.locked())
+        return True
+
+    def _nothing_to_do(self) -> Outcome | None:
+        status, root = self.store.status(), self.store.root
+        if status.get("state") == Outcome.FINISHED.value:
+            logger.info(f"{root} is finished, so there is nothing to do. Another run needs another --stage_id")
+            return Outcome.FINISHED
+        marks = {unit: getattr(self._settings, f"stop_at_{unit}") for unit in ("epoch", "update", "sample")}
+        reached = [unit for unit, mark in marks.items() if mark is not None and status.get(unit, -1) >= mark]
+        if status.get("state") == Outcome.STOPPED.value and reached:
+            logger.info(f"{root} has reached its stop. To go on, add trainer.stop_at_{reached[0]}=none")
+            return Outcome.STOPPED
+        return None
+
+    def _introduce(self, machine: Mapping[str, Any]) -> None:
+        if self._world.is_main:
+            logger.info(
+                f"eddyform {machine['versions/eddyform']}, torch {machine['versions/torch']}, "
+                f"{self._world.size} x {machine['device']}, commit {machine['code/commit']}"
+            )
+            logger.debug("\n".join(["machine:", *(f"  {key}: {value}" for key, value in machine.items())]))
+            logger.debug(f"arguments: {shlex.join(self._run.flags.arguments)}")
+            logger.debug(f"resolved config:\n{dump_yaml(self._run.config)}")
+        for warning in self._run.warnings:
+            logger.warning(str(warning))
+
+    def _find_resumption(self, in_place: bool) -> Resumption | None:
+        if in_place and (own := own_resumption(self.store)):
+            return own
+        if in_place:
+            logger.info(f"{self.store.root} holds no checkpoint to continue from, so the run starts again")
+        return None if self._resume_from is None else self._resume_from.load(self.store)
+
+    def _assemble(self, resumption: Resumption | None) -> Context:
+        run, settings, world = self._run, self._settings, self._world
+        datasets = build_datasets(run, world)
+        train_key, train = next(iter(datasets.items()))
+        start, end = self._clocks(train_key, train)
+        model, parts = build_model(run, train.spec, world, end)
+        restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
+        earlier_runs = initialize(run.file.model, parts, self.store, restored)
+        if resumption is not None:
+            restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
+            logger.info(f"continuing {resumption.origin}")
+            if end.update > 0:
+                in_place = resumption.source.root == self.store.root
+                start = resumption.clock(start, seed=run.file.seed, dataset_size=len(train), in_place=in_place)
+        if start.update > end.update:
+            raise CheckpointError(
+                f"the run would begin at update {start.update}, but ends at {end.update}. Make it longer."
+            )
+        stop = settings.stop(start)
+        if stop is not None and not start.update <= stop <= end.update:
+            logger.warning(f"stop_at_* has no effect: it means update {stop}, outside {start.update} to {end.update}")
+            stop = None
+        elif stop == start.update and not (resumption and resumption.source.root == self.store.root):
+            logger.info("the checkpoint is at stop_at_*, so the run goes on to the end")
+            stop = None
+        ctx = Context(
+            clock=start,
+            end=end,
+            stop=end.update if stop is None else stop,
+            model=model,
+            model_name=model_name(run.file.model),
+            parts=parts,
+            objective=run.objective,
+            datasets=datasets,
+            train_key=train_key,
+            log=MetricLog({}),
+            store=self.store,
+            world=world,
+            interrupt=self._interrupt,
+            earlier_runs=earlier_runs,
+        )
+        self._check_against_data(ctx)
+        return ctx
+
+    def _clocks(self, key: str, train: Dataset) -> tuple[Clock, Clock]:
+        batch = self._settings.effective_batch_size
+        zero = Clock(0, batch, max(len(train) // batch, 1))
+        end = self._settings.end(zero)
+        if end.update > 0 and len(train) < batch:
+            message = f"{batch} is more than the {len(train)} samples of '{key}'. Lower it."
+            raise ConfigError([Problem(("trainer", "effective_batch_size"), message)])
+        if end.update > 0 and train.spec.trajectories:
+            message = "holds whole trajectories, which are for rollouts. Give it a finite num_input_timesteps."
+            raise ConfigError([Problem(("datasets", key), message)])
+        return zero.at((self._settings.start_at_epoch or 0) * zero.updates_per_epoch), end
+
+    def _outline(self, ctx: Context) -> Outline:
+        return replace(outline_of(ctx.objective), specs={key: dataset.spec for key, dataset in ctx.datasets.items()})
+
+    def _check_against_data(self, ctx: Context) -> None:
+        run, outline = self._run, self._outline(ctx)
+        problems, warnings = run.roster.check_timing(outline, ctx.clock, ctx.end.update)
+        problems += run.roster.check_references(outline, list(ctx.datasets))
+        if run.flags.is_smoke_test:  # its short runs and rollouts may lack what the full ones have
+            problems, warnings = [], problems
+        scored = [entry.recipe.setting("dataset_key") for entry in run.roster.entries]
+        for key, dataset in ctx.datasets.items():
+            if not dataset.spec.trajectories and (key in scored or (key == ctx.train_key and ctx.end.update > 0)):
+                try:
+                    ctx.objective.check(ctx.model, dataset.spec)
+                except SettingError as error:
+                    problems.append(Problem(run.file.trainer.path_of(error.key), f"for '{key}', {error.message}"))
+        for entry in run.roster.entries:
+            try:
+                entry.callback.check(ctx)
+            except SettingError as error:
+                problems.append(Problem(entry.recipe.path_of(error.key), error.message))
+        if problems:
+            raise ConfigError(problems)
+        for warning in run.document.locate(warnings):
+            logger.warning(str(warning))
+
+    def _open_folder(self, held: ExitStack, in_place: bool, resumption: Resumption | None) -> None:
+        store, run = self.store, self._run
+        if not in_place:
+            store.create()
+            held.enter_context(store.locked())
+        store.write_status("running")
+        resolved, file = dump_yaml(run.config | {"stage_id": store.stage_id}), store.root / "hp_resolved.yaml"
+        if file.is_file() and file.read_text("utf-8") != resolved:
+            earlier = store.root / f"hp_resolved.{len(list(store.root.glob('hp_resolved.*')))}.yaml"
+            logger.info(
+                f"the configuration has changed since this run began. The earlier one is kept as {earlier.name}"
+            )
+            file.replace(earlier)
+        write_text(file, resolved)
+        write_text(store.root / "hp_unresolved.yaml", read_text(run.document.file))
+        if resumption is not None and resumption.source.root != store.root:
+            resumption.copy_best_checkpoints(store)
+        logger.info(f"run folder: {store.root}")
+
+    def _train(
+        self, ctx: Context, machine: Mapping[str, Any], resumption: Resumption | None, history: list[Record]
+    ) -> Outcome:
+        run, world, loader = self._run, self._world, self._loader()
+        log = MetricLog(run.roster.declared(self._outline(ctx)), self._sinks(history) if world.is_main else ())
+        profiling = run.static.default_cuda_profiling if run.flags.cuda_profiling is None else run.flags.cuda_profiling
+        timings = Timings(world.device, synchronize=profiling)
+        listed = [entry.callback for entry in run.roster.entries if entry.listed]
+        ctx, trainer = replace(ctx, log=log), None
+        try:
+            log.add_config(self._logged_config(machine, loader))
+            trainer = Trainer(
+                ctx, self._settings, run.roster.callbacks, seed=run.file.seed, loader=loader, timings=timings
+            )
+            outcome = trainer.run(resumption.trainer_state(listed) if resumption else None, history)
+        except BaseException:
+            if world.is_main:
+                with suppress(Exception):  # whatever fails here, the first error is the one to report
+                    close_run(run, trainer.ctx if trainer else ctx, timings, None)
+            raise
+        world.on_main(lambda: close_run(run, trainer.ctx, timings, outcome))
+        return outcome
+
+    def _loader(self) -> LoaderSettings:
+        flags, file, on_gpu = self._run.flags, self._run.file, self._world.device.type == "cuda"
+        # On the CPU, a worker would only take a core from the model.
+        limit = _MOST_WORKERS if file.max_num_workers is None else file.max_num_workers
+        workers = min(self._cpus - 1, limit) * on_gpu if flags.num_workers is None else flags.num_workers
+        pinned = on_gpu and flags.pin_memory is not False
+        return LoaderSettings(num_workers=workers, pin_memory=pinned, prefetch_factor=file.prefetch_factor)
+
+    def _name(self) -> str:
+        return self._run.flags.name or self._run.file.name or self._run.document.file.stem
+
+    def _sinks(self, history: list[Record]) -> list[Sink]:
+        file, wandb = self._run.file, self._run.wandb
+        sinks: list[Sink] = [FolderSink(self.store, history)]
+        if wandb.mode in ("online", "offline"):
+            settings = WandbRun(
+                mode=wandb.mode,
+                name=self._name(),
+                host=wandb.host,
+                entity=wandb.entity,
+                project=wandb.project,
+                tags=(*file.tags, *file.group_tags.values()),
+                notes=file.notes,
+                group=file.group,
+            )
+            sinks.append(WandbSink(settings, self.store))
+        return sinks
+
+    def _logged_config(self, machine: Mapping[str, Any], loader: LoaderSettings) -> dict[str, Any]:
+        run, micro = self._run, self._settings.micro_batch_size(self._world.size)
+        return {
+            **run.file.group_tags,
+            **{key: value for key, value in run.config.items() if key != "env"},  # it may hold credentials
+            **machine,
+            "format_version": FORMAT_VERSION,
+            "run_name": self._name(),
+            "stage_name": self.store.stage_name,
+            "stage_id": self.store.stage_id,
+            "dist/account_name": run.static.account_name or os.environ.get("USER"),
+            "dataloader/num_workers": loader.num_workers,
+            "dataloader/pin_memory": loader.pin_memory,
+            "trainer/batch_size": micro,
+            "trainer/accumulation_steps": self._settings.effective_batch_size // (micro * self._world.size),
+        }
+
+    def _continuation(self, outcome: Outcome) -> list[str]:
+        flags = self._run.flags
+        arguments = list(flags.arguments)
+        arguments += [] if flags.stage_id else ["--stage_id", self.store.stage_id]
+        arguments += [] if flags.resume else ["--resume", "auto"]
+        marks = [key for key, value in vars(self._settings).items() if key.startswith("stop_at_") and value is not None]
+        return arguments + [f"trainer.{key}=none" for key in marks if outcome is Outcome.STOPPED]

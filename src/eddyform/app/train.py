@@ -1,0 +1,64 @@
+"""The ``train`` command in one process, which may be one rank of several."""
+
+import logging
+import os
+import signal
+
+from eddyform.app.logs import RunLog
+from eddyform.cluster.placement import Placement
+from eddyform.cluster.slurm import requeue_this_job
+from eddyform.config.flags import TrainFlags
+from eddyform.config.yaml_file import dump_yaml
+from eddyform.core.errors import ConfigError, UserError
+from eddyform.core.interrupt import Interrupt
+
+logger = logging.getLogger(__name__)
+
+INTERRUPTED_STATUS = 75
+"""EX_TEMPFAIL: the run is saved, but not finished, so jobs that depend on it must not start."""
+
+
+def train(flags: TrainFlags, placement: Placement, program: str) -> int:
+    with RunLog(placement.rank, placement.size).installed() as messages, Interrupt().listening() as interrupt:
+        try:
+            return _train(flags, placement, program, messages, interrupt)
+        except UserError as error:
+            if placement.rank == 0 or not isinstance(error, ConfigError):
+                logger.error(str(error))
+            return error.exit_status
+        except KeyboardInterrupt:
+            logger.error("aborted; nothing more was saved")
+            return 128 + signal.SIGINT
+        except Exception as error:
+            if placement.size > 1 and any(sign in str(error) for sign in ("closed by peer", "reset by peer")):
+                logger.error("another rank has ended")
+            else:
+                logger.exception(f"{type(error).__name__}: {error}")
+            return 1
+
+
+def _train(flags: TrainFlags, placement: Placement, program: str, messages: RunLog, interrupt: Interrupt) -> int:
+    # torch takes seconds to import, and a signal in those seconds must already find its handler.
+    from eddyform.app.checking import check_run
+    from eddyform.app.process_group import joined
+    from eddyform.app.stage import Stage
+    from eddyform.engine.trainer import Outcome
+
+    run = check_run(flags, len(flags.devices) if flags.check and flags.devices else placement.size)
+    if flags.check:
+        for warning in run.warnings:
+            logger.warning(str(warning))
+        print(dump_yaml(run.config), end="")
+        return 0
+    os.environ.update({name: str(value) for name, value in run.file.env.items()})
+    try:
+        with joined(flags, run.static, placement) as world:
+            outcome = Stage(run, world, interrupt, messages, placement.cpus).run(program)
+            near_time_limit = world.any([signal.SIGUSR1 in interrupt.received])[0]
+    except ConfigError as error:
+        raise ConfigError(run.document.locate(error.problems)) from None
+    if outcome is not Outcome.INTERRUPTED:
+        return 0
+    if near_time_limit and flags.resume and "SLURM_JOB_ID" in os.environ:
+        requeue_this_job(is_main=placement.rank == 0)
+    return INTERRUPTED_STATUS

@@ -1,0 +1,98 @@
+"""``--devices 0,1``: one process per device on this machine, which end together."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+
+from eddyform.cluster.placement import STORE_VARIABLE
+from eddyform.core.interrupt import STOP_SIGNALS
+
+PROGRAM_VARIABLE = "EDDYFORM_PROGRAM"
+_LIFELINE_VARIABLE = "EDDYFORM_LIFELINE"
+_GRACE_SECONDS = 10.0
+
+
+def train_command(arguments: Sequence[str]) -> list[str]:
+    # -P keeps a user's file in the working directory from hiding a module of the same name.
+    return [sys.executable, "-P", "-m", "eddyform", "train", *arguments]
+
+
+@contextmanager
+def forwarding_signals(children: Sequence["subprocess.Popen[bytes]"]) -> Iterator[list[int]]:
+    """Pass the stop signals on to whoever is in ``children`` by then. Yields the list of those that came."""
+    received: list[int] = []
+
+    def forward(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        for child in children:
+            # A terminal sends Ctrl-C to the children too, and a second one would mean "do not save".
+            child.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
+
+    before = {number: signal.signal(number, forward) for number in STOP_SIGNALS}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def launch(arguments: Sequence[str], size: int, program: str) -> int:
+    """The ranks meet in a file, so no port is opened for that. Returns the status of the first to fail."""
+    ranks: list[subprocess.Popen[bytes]] = []
+    lifeline, held_end = os.pipe()
+    with tempfile.TemporaryDirectory(prefix="eddyform-") as folder, forwarding_signals(ranks):
+        shared = {
+            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+            **os.environ,
+            "WORLD_SIZE": str(size),
+            "LOCAL_WORLD_SIZE": str(size),
+            STORE_VARIABLE: os.path.join(folder, "store"),
+            PROGRAM_VARIABLE: program,
+            _LIFELINE_VARIABLE: str(lifeline),
+        }
+        try:
+            for rank in map(str, range(size)):
+                env = shared | {"RANK": rank, "LOCAL_RANK": rank}
+                ranks.append(subprocess.Popen(train_command(arguments), env=env, pass_fds=[lifeline]))
+            return _wait(ranks)
+        finally:
+            for process in ranks:
+                process.kill()
+                process.wait()
+            os.close(lifeline)
+            os.close(held_end)
+
+
+def _wait(ranks: Sequence["subprocess.Popen[bytes]"]) -> int:
+    failure, deadline = 0, float("inf")
+    while time.monotonic() < deadline:
+        statuses = [process.poll() for process in ranks]
+        if not failure and any(statuses):
+            # A rank that was killed could not say so itself, and is the cause rather than a consequence.
+            rank, failure = min(((rank, s) for rank, s in enumerate(statuses) if s), key=lambda pair: pair[1] > 0)
+            if failure < 0:
+                print(f"[rank {rank}] error: killed by {signal.Signals(-failure).name}", file=sys.stderr, flush=True)
+            # The others get a moment to report and to close the logs.
+            deadline = time.monotonic() + _GRACE_SECONDS
+        if None not in statuses:
+            break
+        time.sleep(0.05)
+    return failure if failure >= 0 else 128 - failure
+
+
+def end_with_launcher() -> None:
+    """In a rank: exit as soon as the launcher is gone, even if that was killed."""
+
+    def watch(lifeline: int) -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    if lifeline := os.environ.pop(_LIFELINE_VARIABLE, None):
+        threading.Thread(target=watch, args=(int(lifeline),), daemon=True).start()

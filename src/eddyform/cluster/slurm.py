@@ -1,0 +1,45 @@
+"""Talking to SLURM."""
+
+import logging
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from eddyform.core.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_REQUEUE_SECONDS = 30
+
+
+def sbatch(script: Path, options: Sequence[str]) -> str:
+    """Returns the job id."""
+    try:
+        result = subprocess.run(["sbatch", "--parsable", *options, str(script)], capture_output=True, text=True)
+    except FileNotFoundError:
+        raise UserError("there is no sbatch on this machine. Use --local to run here, or --dry_run.") from None
+    if result.returncode != 0:
+        raise UserError(f"sbatch refused {script}: {result.stderr.strip()}")
+    return result.stdout.split()[-1].partition(";")[0]
+
+
+def requeue_this_job(*, is_main: bool) -> None:
+    """Call this on every rank, once the run is saved.
+
+    It waits for SLURM to end the process: a rank that exited first would fail the job before it is requeued.
+    """
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if is_main:
+        job = os.environ["SLURM_JOB_ID"]
+        if "SLURM_ARRAY_TASK_ID" in os.environ:  # the last task of an array has the id of the whole array
+            job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+        logger.info(f"requeueing job {job}")
+        try:
+            subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            logger.error(f"cannot requeue job {job}: {getattr(error, 'stderr', error)}. Submit it again to continue.")
+            return
+    time.sleep(_REQUEUE_SECONDS)

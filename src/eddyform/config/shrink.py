@@ -1,0 +1,105 @@
+"""Smoke tests. They go by the names of keys, so they shrink any valid configuration, users' own kinds included."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+Node = dict[str, Any]
+
+MAX_SAMPLES, MAX_TRAJECTORIES = 24, 4
+_BATCH, _POINTS, _SUPERNODES, _STEPS = 8, 512, 32, 4
+_MODEL_LIMITS = {r"(.*_)?(dim|width|hidden|channels)": 16, r"(.*_)?(depth|layers)": 1, r"num_.*tokens": 8}
+_TRAINING_KEYS = ("optim", "freezers", "initializers")
+
+
+def _nodes(value: Any, skip: tuple[str, ...] = ()) -> Iterator[Node]:
+    """Every mapping in ``value``, outermost first."""
+    if isinstance(value, dict):
+        yield value
+        value = [item for key, item in value.items() if key not in skip]
+    for item in value if isinstance(value, list) else ():
+        yield from _nodes(item, skip)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _cap(node: Node, pattern: str, limit: int) -> None:
+    node |= {key: min(v, limit) for key, v in node.items() if re.fullmatch(pattern, str(key)) and _is_count(v)}
+
+
+def shrink_model(config: Node) -> bool:
+    """Returns False, and changes nothing, if weights are to be loaded: those have their size."""
+    nodes = list(_nodes(config["model"], skip=_TRAINING_KEYS))
+    if any(node.get("initializers") for node in nodes):
+        return False
+    for node in nodes:
+        for pattern, limit in _MODEL_LIMITS.items():
+            _cap(node, pattern, limit)
+    odd = any(v % 2 for node in nodes for key, v in node.items() if str(key).endswith("dim") and _is_count(v))
+    for node in nodes:
+        _cap(node, r"(.*_)?heads", 1 if odd else 2)
+    return True
+
+
+def shrink_data(config: Node, world_size: int) -> None:
+    """The number of samples is cut when the datasets are built."""
+    for dataset in config["datasets"].values():
+        if isinstance(dataset, dict):
+            _shrink_dataset(dataset)
+    trainer = config["trainer"]
+    before = int(trainer["effective_batch_size"])
+    batch = trainer["effective_batch_size"] = max(min(before, _BATCH) // world_size, 1) * world_size
+    if _is_count(limit := trainer.get("max_batch_size")):
+        accumulates = limit < before and batch % (2 * world_size) == 0
+        trainer["max_batch_size"] = batch // 2 if accumulates else batch
+    for node in _nodes(config["model"]):
+        if isinstance(node.get("optim"), dict):
+            # The peak learning rate stays, or the end value of a schedule could lie above it.
+            scaler = node["optim"].get("lr_scaler") or {"kind": "linear_lr_scaler"}
+            if scaler["kind"].startswith(("linear", "sqrt")):
+                node["optim"]["lr_scaler"] = scaler | {"divisor": (scaler.get("divisor") or 256) * batch / before}
+    for node in _nodes(trainer):
+        _cap(node, "batch_size", _BATCH)
+        node.pop("num_rollout_timesteps", None)
+    _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/)", f"0to{_STEPS}")
+
+
+def _shrink_dataset(dataset: Node) -> None:
+    if str(dataset.get("kind")).replace("_", "").lower() == "cfddataset":
+        whole = dataset["num_input_timesteps"] == math.inf
+        ratio = dataset.pop("num_input_points_ratio", None)
+        if not (whole or dataset.get("couple_query_with_input") or dataset.get("num_query_points")):
+            all_points = ratio is None and dataset.get("num_input_points") is None
+            dataset |= {"couple_query_with_input": True} if all_points else {"num_query_points": _POINTS}
+        dataset["num_input_points"] = dataset.get("num_input_points") or _POINTS
+        if whole:
+            dataset["max_num_timesteps"] = min(dataset.get("max_num_timesteps") or math.inf, _STEPS + 1)
+    if isinstance(counts := dataset.get("num_input_points"), list):
+        dataset["num_input_points"] = [min(counts[0], _POINTS // 2), min(counts[1], _POINTS)]
+    for node in _nodes(dataset):
+        _cap(node, r"num_(.*_)?points", _POINTS)
+        _cap(node, r"num_supernodes", _SUPERNODES)
+
+
+def shrink_duration(config: Node) -> None:
+    trainer = config["trainer"]
+    batch = int(trainer["effective_batch_size"])
+    trainer.pop("start_at_epoch", None)
+    trainer.setdefault("track_every_n_updates", 1)
+    for unit, limit, interval in (("epochs", 2, 1), ("updates", 6, 1), ("samples", 6 * batch, batch)):
+        _cap(trainer, f"max_{unit}", limit)
+        for node in _nodes(trainer):
+            node |= {key: interval for key, v in node.items() if str(key).endswith(f"every_n_{unit}") and v is not None}
+        _rewrite_metric_keys(config, rf"(?<=[/_]){unit[0].upper()}\d+(?=[/_]|$)", f"{unit[0].upper()}{interval}")
+
+
+def _rewrite_metric_keys(config: Node, pattern: str, replacement: str) -> None:
+    for node in _nodes([config["trainer"], config.get("stage_summarizers"), config.get("summary_summarizers")]):
+        for key in {"metric_key", "source_key", "target_key", "target_keys", "pattern"} & node.keys():
+            if isinstance(node[key], list):
+                node[key] = [re.sub(pattern, replacement, name) for name in node[key]]
+            elif node[key] is not None:
+                node[key] = re.sub(pattern, replacement, node[key])

@@ -1,0 +1,79 @@
+"""The geometry of a line chart. A page has hundreds, which as inline SVG take milliseconds and scale to any screen."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+WIDTH, HEIGHT = 400, 220
+LEFT, RIGHT, TOP, BOTTOM = 58, 388, 10, 184
+_MOST_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    values: Mapping[int, float]
+    colour: int
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    """``lines`` holds each series with its points; the ticks are (position, text)."""
+
+    title: str
+    x_title: str
+    lines: list[tuple[Series, list[tuple[float, float]]]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    left_out: int
+
+
+def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """The lowest and the highest of each stretch, so that no spike is lost."""
+    size = math.ceil(2 * len(points) / _MOST_POINTS)
+    if len(points) <= _MOST_POINTS:
+        return points
+    stretches = [points[first : first + size] for first in range(0, len(points), size)]
+    extremes = {pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max)}
+    return sorted(extremes | {points[0], points[-1]})
+
+
+def _ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
+    rough = (high - low) / 5
+    step = next(
+        m * 10 ** math.floor(math.log10(rough))
+        for m in (1, 2, 5, 10)
+        if m * 10 ** math.floor(math.log10(rough)) >= rough
+    )
+    step = max(step, 1) if whole else step
+    return [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def lay_out(title: str, x_title: str, series: Sequence[Series]) -> Chart:
+    """The vertical axis is logarithmic if the values are positive and span more than a factor of 50."""
+    finite = [[(x, y) for x, y in sorted(each.values.items()) if abs(y) < 1e300] for each in series]
+    xs, ys = ([point[axis] for points in finite for point in points] or [0] for axis in (0, 1))
+    is_log = min(ys) > 0 and max(ys) > 50 * min(ys)
+    scaled = math.log10 if is_log else float
+    first, last = (min(xs), max(xs)) if max(xs) > min(xs) else (min(xs) - 1, max(xs) + 1)
+    low, high = scaled(min(ys)), scaled(max(ys))
+    margin = (high - low) * 0.05 if high - low > 1e-5 * abs(high) else abs(high) * 0.1 or 1.0
+    low, high = low - margin, high + margin
+
+    def across(x: float) -> float:
+        return round(LEFT + (x - first) / (last - first) * (RIGHT - LEFT), 1)
+
+    def up(y: float) -> float:
+        return round(BOTTOM - (y - low) / (high - low) * (BOTTOM - TOP), 1)
+
+    return Chart(
+        title=title,
+        x_title=x_title,
+        lines=[
+            (each, [(across(x), up(scaled(y))) for x, y in _thinned(p)]) for each, p in zip(series, finite, strict=True)
+        ],
+        x_ticks=[(across(x), f"{x:,.0f}") for x in _ticks(first, last, whole=True)],
+        y_ticks=[(up(y), f"{10.0**y if is_log else y:.5g}") for y in _ticks(low, high, whole=is_log)],
+        left_out=sum(len(each.values) for each in series) - sum(map(len, finite)),
+    )

@@ -1,0 +1,100 @@
+"""One self-contained page about one or more runs. It has no script, and everything from a run is escaped."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from eddyform.core.errors import UserError
+from eddyform.report import chart
+from eddyform.report.chart import Chart, Series, lay_out
+from eddyform.report.headlines import baseline_key, headlines
+from eddyform.report.run_view import RunView, read_run
+from eddyform.store.atomic import write_text
+
+_MOST_CHARTS_PER_GROUP = 48
+_MOST_PICTURES, _MOST_PICTURE_BYTES = 6, 24_000_000
+_MOST_TIMINGS = 12
+
+
+def _curve(key: str, runs: Sequence[RunView]) -> Chart:
+    series = []
+    for colour, run in enumerate(runs):
+        if key in run.curves:
+            series.append(Series(run.label, run.curves[key], colour))
+            if baseline := baseline_key(key, run.curves):
+                series.append(Series(f"persistence ({run.label})", run.curves[baseline], colour, dashed=True))
+    return lay_out(key, "update", series)
+
+
+def _over_time(runs: Sequence[RunView]) -> Iterator[Chart]:
+    for rollout, score in dict.fromkeys(
+        (name, s) for run in runs for name, scores in run.over_time.items() for s in scores
+    ):
+        series = [
+            Series(f"{who} ({run.label})", dict(enumerate(values, start=1)), colour, dashed=who != "model")
+            for colour, run in enumerate(runs)
+            for who, values in run.over_time.get(rollout, {}).get(score, {}).items()
+        ]
+        yield lay_out(f"{rollout}: {score}", "step of the rollout", series)
+
+
+def _other_curves(runs: Sequence[RunView], shown: Sequence[str]) -> Iterator[tuple[str, list[Chart], int]]:
+    """(group, its charts, how many more there are)"""
+    groups: dict[str, list[str]] = {}
+    for key in sorted({key for run in runs for key in run.curves} - {*shown, "epoch", "sample"}):
+        groups.setdefault(key.partition("/")[0], []).append(key)
+    groups.pop("baseline", None)
+    for group, keys in groups.items():
+        yield group, [_curve(key, runs) for key in keys[:_MOST_CHARTS_PER_GROUP]], len(keys[_MOST_CHARTS_PER_GROUP:])
+
+
+def _pictures(run: RunView) -> Iterator[tuple[str, str]]:
+    budget = _MOST_PICTURE_BYTES
+    for path in list(run.pictures.values())[:_MOST_PICTURES]:
+        if (size := path.stat().st_size) <= budget:
+            budget -= size
+            yield path.name, f"data:image/{path.suffix[1:]};base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def _timings(run: RunView) -> list[tuple[str, float, float]]:
+    """(section, seconds, percent of all sections)"""
+    seconds = {key.removeprefix("profiler/"): v for key, v in run.summary.items() if key.startswith("profiler/")}
+    longest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_MOST_TIMINGS]
+    return [(name, seconds[name], 100 * seconds[name] / (sum(seconds.values()) or 1)) for name in longest]
+
+
+def _differences(runs: Sequence[RunView]) -> list[tuple[str, list[Any]]]:
+    """For a lone run, its whole config."""
+    rows = [(key, [run.config.get(key, "") for run in runs]) for key in sorted({k for run in runs for k in run.config})]
+    return [row for row in rows if len(runs) == 1 or len(set(map(repr, row[1]))) > 1]
+
+
+def write_report(folders: Sequence[Path], output: Path) -> None:
+    runs = [read_run(folder) for folder in folders]
+    if len({run.label for run in runs}) < len(runs):
+        runs = [replace(run, label=str(folder)) for run, folder in zip(runs, folders, strict=True)]
+    results = [{row.key: row for row in headlines(run.summary)} for run in runs]
+    keys = list(dict.fromkeys(key for rows in results for key in rows))
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    page = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8")).render(
+        runs=runs,
+        frame=chart,
+        results=[(key, [rows.get(key) for rows in results]) for key in keys],
+        curves=[_curve(key, runs) for key in keys if any(key in run.curves for run in runs)],
+        over_time=list(_over_time(runs)),
+        other_curves=list(_other_curves(runs, keys)),
+        pictures=[(run, list(_pictures(run))) for run in runs],
+        timings=[(run, rows) for run in runs if (rows := _timings(run))],
+        differences=_differences(runs),
+    )
+    try:
+        write_text(output, page)
+    except OSError as error:
+        raise UserError(f"cannot write {output}: {error.strerror}. Choose another --output.") from error

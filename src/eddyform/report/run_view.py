@@ -1,0 +1,72 @@
+"""What can be read from a run folder: ours or UPT's, finished, crashed or still being written."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eddyform.core.errors import UserError
+from eddyform.store.folder_sink import as_curves
+from eddyform.store.run_store import RunStore
+
+_PICTURE = re.compile(r"(?P<what>.+)_E\d+_U(?P<update>\d+)_S\d+\.(gif|png)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunView:
+    """
+    Attributes:
+        config: Flat, by dotted path.
+        curves: key -> update -> value.
+        summary: For a run that has written none, the last value of each curve.
+        over_time: rollout -> score -> model or persistence -> one value per step.
+        pictures: The newest of each kind.
+    """
+
+    label: str
+    name: str
+    state: str
+    config: dict[str, Any]
+    curves: dict[str, dict[int, float]]
+    summary: dict[str, Any]
+    over_time: dict[str, dict[str, dict[str, list[float]]]]
+    pictures: dict[str, Path]
+
+
+def _flat(value: Any, path: str = "") -> dict[str, Any]:
+    if isinstance(value, dict):
+        return {
+            k: v for key, item in value.items() for k, v in _flat(item, f"{path}.{key}" if path else str(key)).items()
+        }
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return _flat(dict(enumerate(value)), path)
+    return {path: value}
+
+
+def read_run(folder: Path) -> RunView:
+    root = folder.resolve()
+    store = RunStore(root.parent.parent, root.parent.name, root.name)
+    if not any((root / name).exists() for name in ("metrics.jsonl", "primitive", "hp_resolved.yaml")):
+        inside = sorted(str(path.parent) for depth in ("*", "*/*") for path in folder.glob(f"{depth}/hp_resolved.yaml"))
+        hint = f"Did you mean {inside[0]}?" if inside else "Give a path like outputs/<stage_name>/<stage_id>."
+        raise UserError(f"{folder} is not a run folder. {hint}")
+    config = store.read_yaml("primitive/config.yaml") or store.read_yaml("hp_resolved.yaml")
+    curves, stored = as_curves(store.records()), store.read_yaml("primitive/summary.yaml")
+    state = store.status().get("state") or ("finished" if stored else "unknown")
+    latest = {key: curve[max(curve)] for key, curve in curves.items()}
+    latest["update"] = max((max(curve) for curve in curves.values()), default=0)
+    found = [match for path in root.glob("rollout/*") if (match := _PICTURE.fullmatch(path.name))]
+    pictures = {match["what"]: root / "rollout" / match[0] for match in sorted(found, key=lambda m: int(m["update"]))}
+    return RunView(
+        label=store.stage_id,
+        name=str(config.get("run_name") or config.get("name") or store.stage_name),
+        state="running, or killed" if state == "running" else state,
+        config=_flat({key: value for key, value in config.items() if key != "env"}),
+        curves=curves,
+        summary={str(key): value for key, value in stored.items()} | latest,
+        over_time={
+            path.stem: store.read_yaml(f"curves/{path.name}").get("curves", {})
+            for path in sorted(root.glob("curves/*.yaml"))
+        },
+        pictures=dict(sorted(pictures.items())),
+    )
