@@ -34,7 +34,7 @@ class CheckedRun:
     """
     Attributes:
         config: What will run: resolved, processed and, for a smoke test, shrunk.
-        as_written: The same before shrinking.
+        as_written: The same before shrinking, and before parts took their arguments from checkpoints.
         wandb: With its mode decided.
     """
 
@@ -78,19 +78,20 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
     except ConfigError as error:
         raise ConfigError([*problems, *error.problems]) from None
     # Users' own kinds live in the working directory or beside the run file.
-    sys.path += [folder for folder in (os.getcwd(), str(document.file.resolve().parent)) if folder not in sys.path]
+    beside = (flags.module_path or document.file.parent).resolve()
+    sys.path += [folder for folder in (os.getcwd(), str(beside)) if folder not in sys.path]
     output_path = flags.output_path or static.output_path
     config = document.plain()
     problems += document.problems or run_processors(config)
     if isinstance(trainer := config.get("trainer"), dict) and trainer.get("max_batch_size") is None:
         trainer |= {key: config[key] for key in ("max_batch_size",) if key in config}
+    as_written = deepcopy(config)
     stage = RunStore(output_path, str(config.get("stage_name") or RunFile.stage_name), "")
     missing = adopt_checkpoint_arguments(config, stage)
     problems += missing if earlier_runs_exist else []
 
     found = _examine(config, 1 if flags.small_data else world_size)
     problems += [*found.problems, *_flag_problems(flags, found.recipe)]
-    as_written = deepcopy(config)
     if flags.is_smoke_test and not problems and not missing:
         notes = _shrink(config, flags, world_size)
         found = _examine(config, world_size)

@@ -1,9 +1,7 @@
 """Where a run begins: at the start, in its own folder where it left off, or at another run's checkpoint."""
 
 import logging
-import secrets
 import shutil
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +17,6 @@ from eddyform.store.run_store import Record, RunStore
 from eddyform.tasks.eulerian import Moment
 
 logger = logging.getLogger(__name__)
-
-
-def new_stage_id() -> str:
-    """It starts with a letter, so that no YAML reader takes it for a number."""
-    tail = "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(7))
-    return secrets.choice(string.ascii_lowercase) + tail
 
 
 @dataclass(frozen=True, kw_only=True)

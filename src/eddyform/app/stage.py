@@ -14,11 +14,12 @@ from eddyform.app.closing import close_run
 from eddyform.app.layout import model_name
 from eddyform.app.logs import RunLog
 from eddyform.app.provenance import describe_machine
-from eddyform.app.resume import ResumeFrom, Resumption, new_stage_id, own_resumption
+from eddyform.app.resume import ResumeFrom, Resumption, own_resumption
 from eddyform.config.yaml_file import dump_yaml, read_text
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
 from eddyform.core.interrupt import Interrupt
+from eddyform.core.names import new_stage_id
 from eddyform.core.world import World
 from eddyform.data.dataset import Dataset
 from eddyform.data.feed import LoaderSettings

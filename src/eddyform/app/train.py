@@ -5,6 +5,7 @@ import os
 import signal
 
 from eddyform.app.logs import RunLog
+from eddyform.cluster.launch import INTERRUPTED_STATUS
 from eddyform.cluster.placement import Placement
 from eddyform.cluster.slurm import requeue_this_job
 from eddyform.config.flags import TrainFlags
@@ -13,9 +14,6 @@ from eddyform.core.errors import ConfigError, UserError
 from eddyform.core.interrupt import Interrupt
 
 logger = logging.getLogger(__name__)
-
-INTERRUPTED_STATUS = 75
-"""EX_TEMPFAIL: the run is saved, but not finished, so jobs that depend on it must not start."""
 
 
 def train(flags: TrainFlags, placement: Placement, program: str) -> int:

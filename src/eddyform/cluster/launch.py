@@ -14,6 +14,8 @@ from types import FrameType
 from eddyform.cluster.placement import STORE_VARIABLE
 from eddyform.core.interrupt import STOP_SIGNALS
 
+INTERRUPTED_STATUS = 75
+"""EX_TEMPFAIL: the run is saved, but not finished, so jobs that depend on it must not start."""
 PROGRAM_VARIABLE = "EDDYFORM_PROGRAM"
 _LIFELINE_VARIABLE = "EDDYFORM_LIFELINE"
 _GRACE_SECONDS = 10.0
@@ -43,11 +45,25 @@ def forwarding_signals(children: Sequence["subprocess.Popen[bytes]"]) -> Iterato
             signal.signal(number, handler)
 
 
+@contextmanager
+def lifeline() -> Iterator[tuple[dict[str, str], int]]:
+    """The variables and the file descriptor with which a child notices that this process is gone."""
+    watched, held = os.pipe()
+    try:
+        yield {_LIFELINE_VARIABLE: str(watched)}, watched
+    finally:
+        os.close(watched)
+        os.close(held)
+
+
 def launch(arguments: Sequence[str], size: int, program: str) -> int:
     """The ranks meet in a file, so no port is opened for that. Returns the status of the first to fail."""
     ranks: list[subprocess.Popen[bytes]] = []
-    lifeline, held_end = os.pipe()
-    with tempfile.TemporaryDirectory(prefix="eddyform-") as folder, forwarding_signals(ranks):
+    with (
+        tempfile.TemporaryDirectory(prefix="eddyform-") as folder,
+        forwarding_signals(ranks),
+        lifeline() as (variables, descriptor),
+    ):
         shared = {
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             **os.environ,
@@ -55,19 +71,17 @@ def launch(arguments: Sequence[str], size: int, program: str) -> int:
             "LOCAL_WORLD_SIZE": str(size),
             STORE_VARIABLE: os.path.join(folder, "store"),
             PROGRAM_VARIABLE: program,
-            _LIFELINE_VARIABLE: str(lifeline),
+            **variables,
         }
         try:
             for rank in map(str, range(size)):
                 env = shared | {"RANK": rank, "LOCAL_RANK": rank}
-                ranks.append(subprocess.Popen(train_command(arguments), env=env, pass_fds=[lifeline]))
+                ranks.append(subprocess.Popen(train_command(arguments), env=env, pass_fds=[descriptor]))
             return _wait(ranks)
         finally:
             for process in ranks:
                 process.kill()
                 process.wait()
-            os.close(lifeline)
-            os.close(held_end)
 
 
 def _wait(ranks: Sequence["subprocess.Popen[bytes]"]) -> int:
@@ -90,9 +104,9 @@ def _wait(ranks: Sequence["subprocess.Popen[bytes]"]) -> int:
 def end_with_launcher() -> None:
     """In a rank: exit as soon as the launcher is gone, even if that was killed."""
 
-    def watch(lifeline: int) -> None:
-        os.read(lifeline, 1)
+    def watch(descriptor: int) -> None:
+        os.read(descriptor, 1)
         os._exit(1)
 
-    if lifeline := os.environ.pop(_LIFELINE_VARIABLE, None):
-        threading.Thread(target=watch, args=(int(lifeline),), daemon=True).start()
+    if descriptor := os.environ.pop(_LIFELINE_VARIABLE, None):
+        threading.Thread(target=watch, args=(int(descriptor),), daemon=True).start()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import subprocess
 import time
@@ -17,8 +18,11 @@ _REQUEUE_SECONDS = 30
 
 def sbatch(script: Path, options: Sequence[str]) -> str:
     """Returns the job id."""
+    env = {"SLURM_KILL_BAD_EXIT": "1", **os.environ}  # for the srun of a template of the user's
     try:
-        result = subprocess.run(["sbatch", "--parsable", *options, str(script)], capture_output=True, text=True)
+        result = subprocess.run(
+            ["sbatch", "--parsable", *options, str(script)], capture_output=True, text=True, env=env
+        )
     except FileNotFoundError:
         raise UserError("there is no sbatch on this machine. Use --local to run here, or --dry_run.") from None
     if result.returncode != 0:
@@ -43,3 +47,16 @@ def requeue_this_job(*, is_main: bool) -> None:
             logger.error(f"cannot requeue job {job}: {getattr(error, 'stderr', error)}. Submit it again to continue.")
             return
     time.sleep(_REQUEUE_SECONDS)
+
+
+def gpus_per_node(partition: str | None) -> int | None:
+    """The fewest GPUs that a GPU node of the partition has, by default of the default one. None without SLURM."""
+    try:
+        listing = subprocess.run(["sinfo", "-h", "-o", "%P %G"], capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    counts = []
+    for name, _, resources in (line.partition(" ") for line in listing.stdout.splitlines()):
+        if name.rstrip("*") in partition.split(",") if partition else name.endswith("*"):
+            counts.append(sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)", resources))))
+    return min(filter(None, counts), default=0)

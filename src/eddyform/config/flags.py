@@ -28,8 +28,8 @@ class FlagParser(argparse.ArgumentParser):
         group.add_argument(f"--{name}", action="store_true", default=None, help=help)
         group.add_argument(f"--no_{name}", action="store_false", dest=name)
 
-    def unknown_flags(self, arguments: Sequence[str]) -> list[Problem]:
-        known = self._option_string_actions
+    def unknown_flags(self, arguments: Sequence[str], also: "FlagParser | None" = None) -> list[Problem]:
+        known = [*self._option_string_actions, *(also._option_string_actions if also else ())]
         names = [argument.partition("=")[0] for argument in arguments if re.match(r"--?[A-Za-z]\S*(=|$)", argument)]
         return [Problem((), f"unknown flag {n}. {suggest(n, known)}", "command line") for n in names if n not in known]
 
@@ -78,6 +78,7 @@ class TrainFlags:
     output_path: Path | None
     static_config: Path | None
     template_path: Path | None
+    module_path: Path | None
     accelerator: Literal["gpu", "cpu"] | None
     devices: tuple[int, ...] | None
     master_port: int | None
@@ -127,6 +128,7 @@ def train_parser() -> FlagParser:
     add("--output_path", type=_path, metavar="DIR", help="where run folders go (default: outputs)")
     add("--static_config", type=_path, metavar="FILE", help="settings of this machine (default: static_config.yaml)")
     add("--template_path", type=_path, metavar="DIR", help="look for templates here first")
+    add("--module_path", type=_path, metavar="DIR", help="where your own kinds are (default: beside the run file)")
     add("--datasets_were_preloaded", action="store_true", help="the data is in local_dataset_path already")
 
     add = parser.add_argument_group("continuing a run").add_argument
