@@ -66,7 +66,7 @@ def _as_arguments(flags: TrainFlags) -> list[str]:
 
 
 def _follower(first: TrainFlags, words: Sequence[str], earlier_id: str) -> TrainFlags:
-    """``words`` is a file and its overrides. It learns the earlier stage's id as ``vars.stage_id`` or ``{{stage_id}}``."""
+    """``words`` is a file and its overrides. The earlier stage's id is ``vars.stage_id`` and ``{{stage_id}}``."""
     variables = read_yaml(find_run_file(words[0]), []).child("vars")
     overrides = [f"vars.stage_id='{earlier_id}'"] if variables and variables.child("stage_id") else []
     overrides += [word.replace("{{stage_id}}", earlier_id) for word in words[1:]]

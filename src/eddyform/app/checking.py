@@ -222,7 +222,7 @@ def _choose_wandb(flags: TrainFlags, found: _Findings, static: StaticConfig, pro
     if isinstance(given, Recipe):
         config = given.build() if given.sound else config
     elif given in WANDB_MODES:
-        config = WandbConfig(mode=given)
+        config = WandbConfig(mode=given)  # type: ignore[arg-type]
     elif given is not None:
         try:
             stored = read_wandb_config(given)

@@ -14,7 +14,7 @@ Config = dict[str, Any]
 
 
 def run_processors(config: Config) -> list[Problem]:
-    """Let the user's processors edit ``config`` in place. A function takes ``config``; an instance is called with it."""
+    """Let processors edit ``config`` in place. A function takes ``config``; an instance is called with it."""
     if not isinstance(nodes := config.get("processors"), list) or not all(isinstance(node, dict) for node in nodes):
         return []  # the schema has more to say about that
     del config["processors"]  # or running the resolved file would apply them twice

@@ -71,9 +71,9 @@ class SkipNanLoss(_Skipper):
 
 
 class SkipLossSpikes(_Skipper):
-    """Skips an update whose loss exceeds the mean of the last ``queue_size`` applied ones by ``tolerance_factor`` of it.
+    """Skips an update whose loss exceeds the mean of the last ``queue_size`` applied ones by a fraction.
 
-    It waits until it has seen that many. Counts them as `skipped_updates/loss_spike`.
+    That is ``tolerance_factor``. It waits until the queue is full. Counts them as `skipped_updates/loss_spike`.
     """
 
     def __init__(
@@ -153,7 +153,7 @@ class Recover(LossWatcher):
         super().__init__()
         self._limit, self._save_discarded = max_num_recoveries, save_discarded_checkpoints
         self._best = math.inf
-        self._count = 0
+        self._recoveries = 0
 
     def keys(self, outline: Outline) -> Declared:
         return {"recoveries": None}
@@ -163,7 +163,7 @@ class Recover(LossWatcher):
 
     def on_interval(self, ctx: Context) -> Action | None:
         action = self._judge(ctx, self.take_loss())
-        ctx.log.add("recoveries", self._count)
+        ctx.log.add("recoveries", self._recoveries)
         return action
 
     def on_end(self, ctx: Context) -> Action | None:
@@ -181,17 +181,17 @@ class Recover(LossWatcher):
             return Action.KEEP
         else:
             trouble = f"the loss is {loss:.4g}, against a best of {self._best:.4g}"
-        if self._count >= self._limit:
-            raise TrainingError(f"{trouble}, after {self._count} recoveries. Lower the learning rate.")
-        self._count += 1
-        logger.warning(f"{trouble}: returning to the last good state (recovery {self._count} of {self._limit})")
+        if self._recoveries >= self._limit:
+            raise TrainingError(f"{trouble}, after {self._recoveries} recoveries. Lower the learning rate.")
+        self._recoveries += 1
+        logger.warning(f"{trouble}: returning to the last good state (recovery {self._recoveries} of {self._limit})")
         if self._save_discarded:
             ctx.saves.request(f"discarded.{ctx.clock.tag}", ctx.parts, despite_rollback=True)
         return Action.ROLLBACK
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"best": self._best, "recoveries": self._count}
+        return super().state_dict() | {"best": self._best, "recoveries": self._recoveries}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._best, self._count = state["best"], state["recoveries"]
+        self._best, self._recoveries = state["best"], state["recoveries"]

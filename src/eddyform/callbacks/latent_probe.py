@@ -21,7 +21,7 @@ AtLeastTwo = Annotated[int, Bounds(at_least=2)]
 
 
 class LatentProbe(Evaluation):
-    """Logs `probe/<dataset>/` `knn_accuracy`, `invariance`, `relative_invariance` and `agreement` of mean-pooled tokens.
+    """Logs `probe/<dataset>/` `knn_accuracy`, `invariance`, `relative_invariance` and `agreement` of pooled tokens.
 
     The class of a sample is its value of ``label_key``, or that value's quantile among ``num_classes``. Its ``k``
     nearest other samples vote. The ``num_views`` views of a sample are fresh draws of its points and supernodes.

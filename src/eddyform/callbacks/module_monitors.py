@@ -56,7 +56,7 @@ class _Taps:
 
 
 class ActivationMonitor(Callback):
-    """Logs `act/<path>/` `norm`, `avgnorm` (over the last axis), `absmax`, `absmin`, `mean` and `std` of module outputs.
+    """Logs `act/<path>/` `norm`, `avgnorm` (over the last axis), `absmax`, `absmin`, `mean` and `std` of outputs.
 
     They are means over the module's calls on the first rank. Without ``model_paths`` it watches every module.
     """

@@ -46,7 +46,7 @@ class _OneStep(Evaluation):
 
 
 class OfflineLoss(_OneStep):
-    """Logs `loss/<dataset>/<term>`, the mean over samples of each sample's mean, beside `baseline/<dataset>/persistence`.
+    """Logs `loss/<dataset>/<term>`, the mean of the samples' means, beside `baseline/<dataset>/persistence`.
 
     `lossdiff/<dataset>/<term>` is that minus the training loss of the same interval. ``output_patterns_to_log`` adds
     further outputs of the objective as `<key>/<dataset>`. ``save_losses`` writes each sample's losses to `losses/`.

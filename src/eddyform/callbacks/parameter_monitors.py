@@ -35,7 +35,7 @@ def _log_sizes(ctx: Context, prefix: str, tensors: Iterable[tuple[str, Tensor]],
 
 
 class GradientMonitor(Callback):
-    """Logs `gradient/<parameter>/` `norm`, `absmax`, `mean` (of absolute values) and `std`: unscaled, not yet clipped."""
+    """Logs `gradient/<parameter>/` `norm`, `absmax`, `mean` (of absolute values) and `std`: unscaled, unclipped."""
 
     def keys(self, outline: Outline) -> Declared:
         return {"gradient/*": None}

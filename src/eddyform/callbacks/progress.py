@@ -82,7 +82,7 @@ class Progress(Callback):
 
 
 class TrainTime(Callback):
-    """Logs, for each rank, the mean seconds per update spent waiting for data and computing. Totals go in the summary."""
+    """Logs, for each rank, the mean seconds per update spent waiting for data and computing. Also the totals."""
 
     def __init__(self) -> None:
         self._window = [0.0, 0.0, 0]

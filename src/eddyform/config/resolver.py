@@ -209,7 +209,9 @@ class Scope:
 
 def without_vars(node: Node) -> Node:
     if isinstance(node.value, dict):
-        kept = {key: _unwrapped(key, without_vars(child)) for key, child in node.value.items() if key != "vars"}
+        # What copy_yaml_command prepends is part of another run file, whose variables are still needed.
+        children = {key: child if key == "prepend" else without_vars(child) for key, child in node.value.items()}
+        kept = {key: _unwrapped(key, child) for key, child in children.items() if key != "vars"}
         return replace(node, value=kept)
     return replace(node, value=list(map(without_vars, node.value))) if isinstance(node.value, list) else node
 

@@ -137,7 +137,8 @@ class CfdDataset(Dataset):
         from_upt = moments is not None and mean is None
         if moments is None and norm is not None:
             moments = access.moments(source, splits["train"], central=norm == "mean0std1q25")
-        normalizer = Normalizer(*(moments or (None, None)), clamp, clamp_mode, half_precision=from_upt)
+        mean_of, std_of = moments or (None, None)
+        normalizer = Normalizer(mean_of, std_of, clamp, clamp_mode, half_precision=from_upt)
 
         whole = math.isinf(num_input_timesteps)
         sampling = PointSampling(

@@ -38,7 +38,8 @@ class Pipeline(Dataset):
     def __init__(self, dataset: Dataset, settings: DatasetSettings, size_range: tuple[int, int] | None = None) -> None:
         self.spec = dataset.spec
         self._dataset = dataset
-        self._transforms = (PickSupernodes(num_supernodes=settings.num_supernodes), *settings.collators)
+        self._transforms: list[SampleTransform] = [PickSupernodes(num_supernodes=settings.num_supernodes)]
+        self._transforms += settings.collators
         self._search = None
         if (radius := settings.radius_graph_r) is not None:
             self._search = RadiusSearch(

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -107,13 +107,13 @@ class Gradients:
             if unused := [name for name, parameter in named if parameter.requires_grad and parameter.grad is None]:
                 raise TrainingError(f"the loss does not depend on '{unused[0]}'. Set trainer.find_unused_params: true.")
 
-    def compute(self, batches: Sequence[Batch], clock: Clock, flags: Sequence[bool]) -> tuple[Update, list[bool]]:
-        """Leave the gradients, still scaled, in the parameters. ``flags`` ride along, and come back agreed."""
+    def compute(self, batches: Sequence[Batch], clock: Clock, flags: Callable[[], list[bool]]) -> tuple[Update, list[bool]]:
+        """Leave the gradients, still scaled, in the parameters. ``flags`` are read after backward, and come back agreed."""
         weights, world = self._objective.weights, self._world
         per_batch = [self._objective.counts(batch) for batch in batches]
         local = [sum(int(counts[term].sum()) for counts in per_batch) for term in weights]
         local += [sum(batch.count(points) for batch in batches) for points in ("inputs", "supernodes")]
-        totals = world.sum(torch.tensor([*local, *flags])).tolist()
+        totals = world.sum(torch.tensor(local)).tolist()
         counts = [max(count, 1) for count in totals[: len(weights)]]
         ranks = world.size if self._needs_ddp else 1  # DDP takes the mean over ranks
         factors = [weight * ranks / count for weight, count in zip(weights.values(), counts, strict=True)]
@@ -123,7 +123,8 @@ class Gradients:
             if world.size > 1 and not self._needs_ddp:
                 self._sum_gradients()
             world.copy_from_main(self._running_stats)
-            values = world.sum(sums).tolist()
+            reduced = world.sum(torch.cat([sums, sums.new_tensor(flags())])).tolist()
+        values, raised = reduced[: len(sums)], reduced[len(sums) :]
         terms = {term: value / count for term, value, count in zip(weights, values, counts, strict=False)}
         info = zip(self._objective.info_keys, values[len(weights) :], strict=True)
         update = Update(
@@ -132,7 +133,7 @@ class Gradients:
             points=totals[len(weights)],
             supernodes=totals[len(weights) + 1],
         )
-        return update, [count > 0 for count in totals[len(local) :]]
+        return update, [count > 0 for count in raised]
 
     def _accumulate_within_memory(self, work: _Work) -> Tensor:
         while True:

@@ -58,7 +58,7 @@ class SaveRequests:
         wanted.despite_rollback |= despite_rollback
 
     def hold(self, tag: str, holder: str, keep_last: int | None) -> None:
-        """Once this set is safe, the holder lets go of its oldest beyond ``keep_last``. What nobody holds is deleted."""
+        """Once this set is safe, the holder lets go of its oldest beyond ``keep_last``. What none holds is deleted."""
         self._wanted[tag].holders[holder] = keep_last
 
     def request_extra(

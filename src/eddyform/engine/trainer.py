@@ -136,9 +136,7 @@ class Trainer:
         frozen = self._follow_clock()
         self._gradients.prepare(batches[0], clock)
         self._hooks.notify("before_update", ctx)
-        minutes = self._settings.checkpoint_every_n_minutes or math.inf
-        flags = [bool(ctx.interrupt), time.monotonic() - self._saved_at > 60 * minutes]
-        update, (interrupted, save_latest) = self._gradients.compute(batches, clock, flags)
+        update, (interrupted, save_latest) = self._gradients.compute(batches, clock, self._local_events)
 
         optimizers = [part.optimizer for part in ctx.parts if part.optimizer is not None]
         overflowed = self._precision.unscale([optimizer.algorithm for optimizer in optimizers])
@@ -158,6 +156,10 @@ class Trainer:
         self._hooks.notify("after_update", self.ctx)
         self._intervals_owed = True
         return action & ~Action.SKIP, interrupted, save_latest
+
+    def _local_events(self) -> list[bool]:
+        minutes = self._settings.checkpoint_every_n_minutes or math.inf
+        return [bool(self.ctx.interrupt), time.monotonic() - self._saved_at > 60 * minutes]
 
     def _follow_clock(self) -> list[bool]:
         """Set the learning rates and the modes. Returns which parts are frozen for this update."""

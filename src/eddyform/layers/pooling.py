@@ -40,6 +40,7 @@ class SupernodePooling(nn.Module):
             [S, dim]
         """
         first, first_activation, second, second_activation, last = self.message
+        assert isinstance(first, nn.Linear)
         from_neighbour, from_supernode = first.weight.chunk(2, dim=1)
         # The first layer is linear in both halves of its input and the last commutes with the mean, so neither
         # has to run once per edge. Points that no edge touches need no features at all.

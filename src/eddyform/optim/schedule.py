@@ -21,7 +21,7 @@ def schedule_kinds() -> dict[str, list[str]]:
     kinds = {}
     for name, schedule in vars(schedules).items():
         if isinstance(schedule, type) and name.endswith("Schedule") and not name.startswith("Sequential"):
-            keys = [key for base in schedule.__mro__[:-1] for key in inspect.signature(base.__init__).parameters]
+            keys = [key for base in schedule.__mro__[:-1] for key in inspect.signature(base).parameters]
             keys += [key.replace("_steps", f"_{unit}s") for key in keys if "_steps" in key for unit in _UNITS]
             kinds[re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()] = [k for k in dict.fromkeys(keys) if k not in _DERIVED]
     return kinds

@@ -114,8 +114,9 @@ class EulerianObjective(Objective):
         return {"persistence": batch.queries.mean_per_sample(errors.mean(dim=1))}
 
     def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output:
+        sums: dict[str, Tensor] = {}
         if len(self.weights) == 1:
-            prediction, sums = model(batch), {}
+            prediction = model(batch)
         else:
             assert isinstance(model, Surrogate)
             prediction, sums = self._reconstruct(model, batch)

@@ -1,0 +1,64 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from eddyform.data.sample_pack import BUNDLED_FLOWS, SamplePack
+from tests.lab import CASES, FRAMES, ROOT, Lab
+
+os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline", "GLOO_SOCKET_IFNAME": "lo"}
+# Bitwise comparisons between processes need the same number of threads in all of them.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def lacking(what):
+    """A machine may lack something, but CI must provide it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("gpus"):
+        if torch.cuda.device_count() < mark.args[0]:
+            pytest.skip(f"needs {mark.args[0]} GPU(s)")
+    if item.get_closest_marker("slurm") and "EDDYFORM_TEST_SLURM_CONF" not in os.environ:
+        lacking("the cluster of scripts/slurm-local, named by EDDYFORM_TEST_SLURM_CONF")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "upt").is_dir():
+        lacking("UPT's files and the golden outputs in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def flows(tmp_path_factory) -> Path:
+    """Real solver output in UPT's layout, cut down to a few frames and to meshes of different sizes."""
+    pack, root = SamplePack(BUNDLED_FLOWS), tmp_path_factory.mktemp("flows")
+    for number, case in enumerate(pack.cases[:CASES]):
+        folder = root / "tiny" / f"case_{number}"
+        folder.mkdir(parents=True)
+        kept = slice(0, None, 30 - 2 * number)
+        for axis, name in enumerate("xy"):
+            torch.save(pack.positions(case)[kept, axis].clone(), folder / f"{name}.th")
+        torch.save(torch.tensor(pack.parameters(case)["velocity"]), folder / "U_init.th")
+        for step in range(FRAMES):
+            torch.save(pack.frame(case, 10 + step)[kept].T.clone(), folder / f"{step:08d}_mesh.th")
+    return root
+
+
+@pytest.fixture
+def lab(tmp_path, flows, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    lab = Lab(tmp_path, flows, capsys)
+    yield lab
+    lab.end_children()

@@ -1,0 +1,99 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import pearsonr
+
+from eddyform import Points
+from eddyform.metrics.fields import (
+    channel_correlation,
+    field_errors,
+    pooled_correlation,
+    spatial_correlation,
+    steps_above,
+)
+from eddyform.metrics.probe import probe_scores
+from eddyform.plots.raster import Raster
+
+
+def noise(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def points(*sizes):
+    return Points(torch.zeros(sum(sizes), 2), None, sizes)
+
+
+TRUTH, OFFSETS = noise(40_000, 3), torch.tensor([10.0, 0, -10])
+
+
+@pytest.mark.parametrize(
+    ("prediction", "truth", "expected"),
+    [
+        (TRUTH[:, :1], TRUTH[:, :1], (0.0, 1.0, 1.0)),
+        (TRUTH + 10 * noise(40_000, 1, seed=1), TRUTH, (1.0, 0.097, 0.097)),
+        (noise(40_000, 3, seed=2) + OFFSETS, TRUTH + OFFSETS, (0.995, 0.985, 0.002)),
+    ],
+    ids=["perfect with one channel", "noise shared by the channels", "unrelated but for offsets"],
+)
+def test_the_three_correlations(prediction, truth, expected):
+    forms = (channel_correlation, pooled_correlation, spatial_correlation)
+    found = [float(form(prediction, truth, points(*[2000] * 20)).mean()) for form in forms]
+    assert found == pytest.approx(expected, abs=0.02)
+
+
+@given(sizes=st.lists(st.integers(3, 30), min_size=1, max_size=3), seed=st.integers(0, 99))
+def test_spatial_correlation_is_pearsons(sizes, seed):
+    a, b = noise(sum(sizes), 2, seed=seed).double(), noise(sum(sizes), 2, seed=seed + 1).double()
+    expected = [pearsonr(p.numpy(), y.numpy()).statistic for p, y in zip(a.split(sizes), b.split(sizes), strict=True)]
+    np.testing.assert_allclose(spatial_correlation(a, b, points(*sizes)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("epsilon", "expected"), [(1e-7, 316.2), (1e-5, 31.62)])
+def test_vrmse_of_a_constant_target_follows_its_epsilon(epsilon, expected):
+    truth = torch.ones(10, 1)
+    assert float(field_errors(truth + 0.1, truth, points(10), epsilon)["vrmse"]) == pytest.approx(expected, rel=1e-3)
+
+
+def test_correlation_time_ends_at_the_first_drop():
+    assert steps_above(torch.tensor([[0.9, 0.7, 0.9], [0.9, 0.8, 0.9], [0.1, 1, 1]]), 0.8).tolist() == [1, 3, 0]
+
+
+def test_the_probe_against_loops():
+    classes = np.arange(30) % 3
+    latents = (noise(30, 3, 4) + 2 + torch.eye(4)[classes][:, None]).double().numpy()
+    unit = lambda rows: rows / np.linalg.norm(rows, axis=-1, keepdims=True)  # noqa: E731
+    views = unit((latents - latents[:, 0].mean(axis=0)) / latents[:, 0].std(axis=0))
+
+    def vote(sample, view):
+        votes = np.zeros(3)
+        others = sorted((views[sample, view] @ views[other, 0], other) for other in range(30) if other != sample)
+        for similarity, other in others[-10:]:
+            votes[classes[other]] += math.exp(similarity / 0.07)
+        return votes.argmax(), votes.max() / votes.sum()
+
+    pairs = [(vote(sample, 0), vote(sample, 1)) for sample in range(30)]
+    centres = unit(latents.mean(axis=1))
+    within = np.mean([view @ centres[sample] for sample in range(30) for view in unit(latents[sample])])
+    between = np.mean([centres[a] @ centres[b] for a in range(30) for b in range(a)])
+    assert probe_scores(torch.tensor(latents), torch.tensor(classes), 10, 0.07) == pytest.approx(
+        {
+            "knn_accuracy": np.mean([a[0] == label for (a, _), label in zip(pairs, classes, strict=True)]),
+            "invariance": within,
+            "relative_invariance": within / between,
+            "agreement": np.mean([math.sqrt(a[1] * b[1]) * (a[0] == b[0]) for a, b in pairs]),
+        }
+    )
+
+
+def test_a_raster_is_exact_for_a_plane_and_leaves_an_obstacle_empty():
+    grid = np.stack(np.meshgrid(np.linspace(0, 2, 81), np.linspace(0, 1, 41)), axis=-1).reshape(-1, 2)
+    grid = grid[np.hypot(grid[:, 0] - 0.5, grid[:, 1] - 0.7) > 0.15]
+    image = Raster(grid, (101, 201))(grid[:, 0] + 10 * grid[:, 1])
+    x, y = np.meshgrid(np.linspace(0, 2, 201), np.linspace(1, 0, 101))
+    to_centre = np.hypot(x - 0.5, y - 0.7)
+    assert np.isnan(image[to_centre < 0.12]).all()
+    np.testing.assert_allclose(image[to_centre > 0.18], (x + 10 * y)[to_centre > 0.18], atol=1e-9)
