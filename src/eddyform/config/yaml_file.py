@@ -65,12 +65,17 @@ def read_yaml(path: Path, problems: list[Problem]) -> Node:
 
 def parse_yaml(text: str, name: str, problems: list[Problem], *, numbered: bool = True) -> Node:
     """Parse one document. Duplicate keys go to ``problems``; anything that prevents reading on is raised."""
+    known = len(problems)
     try:
         return _Composer(yaml.parse(text, Loader=yaml.SafeLoader), name, problems, numbered).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
         content = text.split("\n")[line : line + 1]
+        # Inside [...] and {...}, YAML takes a question mark for the start of a key.
+        if mark and text[mark.index : mark.index + 3] == "???" and text.count("'???'") < 100:
+            del problems[known:]
+            return parse_yaml(f"{text[: mark.index]}'???'{text[mark.index + 3 :]}", name, problems, numbered=numbered)
         message = f"not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}."
         if content and "\t" in content[0]:
             message += " Use spaces instead of tabs."

@@ -46,7 +46,7 @@ class Evaluator:
                 )
         self._passes = []
         for members in groups.values():
-            key, name = members[0].dataset_key, " + ".join(member.name for member in members)
+            key, name = members[0].dataset_key, members[0].name + f" and {len(members) - 1} more" * (len(members) > 1)
             size = min((m.settings.batch_size for m in members if m.settings.batch_size), default=batch_size)
             intervals = tuple(member.interval for member in members)
             self._passes.append(_Pass(Stream(name, key, len(ctx.datasets[key]), size, intervals), members))

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+.PHONY: install quickstart test test-slow lint docs
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[dev]'
+	touch $@
+
+quickstart: install
+	$(BIN)/python main_train.py --hp yamls/quickstart.yaml
+
+test: install
+	$(PYTEST) -m 'not slow'
+
+# SLURM, random kills, torch.compile, a browser, packaging and the whole quickstart.
+test-slow: install
+	$(PYTEST) -m slow
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python scripts/write_reference.py

@@ -1,0 +1,86 @@
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from eddyform.config.flags import train_parser
+from eddyform.config.kinds import REGISTRY
+from eddyform.config.machine import StaticConfig
+from tests.lab import ROOT, Run, callbacks, cb
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOR_PARTICLES_AND_GRIDS = {
+    "offline_correlation_time_interpolated",
+    "offline_rollout2d",
+    "offline_lagrangian_large_t_rollout_speed",
+    "offline_lagrangian_rollout_mesh_loss",
+    "offline_lagrangian_large_t_rollout_mesh_loss",
+}
+
+
+def read(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def write_examples(page):
+    for name, code in re.findall(r"<!-- tested: (\S+) -->\n```\w+\n(.*?)```", read(page), re.DOTALL):
+        with Path(name).open("a") as file:
+            file.write(code)
+
+
+def test_the_reference_is_what_the_code_says():
+    assert read("kinds.md") == runpy.run_path(str(ROOT / "scripts/write_reference.py"))["page"](), "run make docs"
+
+
+def test_every_flag_machine_setting_and_callback_is_documented():
+    flags = [flag[2:] for flag in train_parser()._option_string_actions if not flag.startswith(("--no_", "-h", "--help"))]
+    assert [name for name in (*flags, *StaticConfig.__annotations__) if name not in read("configuration.md")] == []
+    for kind in REGISTRY.roles["callback"].kinds:
+        assert f"`{kind.removesuffix('_callback')}`" in read("callbacks.md")
+        assert f"kind: {kind}" in (ROOT / "yamls/all_callbacks.yaml").read_text()
+
+
+def test_every_mesh_callback_of_upt_exists(shared):
+    rows = [line.split("|")[1] for line in (shared / "upt/callbacks.md").read_text().splitlines() if line.startswith("| `")]
+    names = {name for row in rows for name in re.findall(r"`(\w+)", re.sub(r"\(.*?\)", "", row))}
+    assert len(names) == 44
+    assert {f"{name}_callback" for name in names - FOR_PARTICLES_AND_GRIDS} == set(REGISTRY.roles["callback"].kinds)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+
+
+def test_the_example_callback(lab):
+    write_examples("callbacks.md")
+    assert len(Path("my_callbacks.py").read_text().splitlines()) <= 10
+    run = lab.train(callbacks(cb("my_callbacks.WeightNorm", "U10", power=1)))
+    parameters = [value for name, value in run.weights().items() if name.endswith(("weight", "bias"))]
+    assert run.curve("weight_norm") == pytest.approx({10: sum(float(value.abs().sum()) for value in parameters)})
+
+
+def test_the_example_dataset_model_and_objective(lab):
+    write_examples("extending.md")
+    assert lab.main("train", "--hp", "mine.yaml", "--stage_id", "x")[0] == 0
+    losses = list(Run(lab.folder / "outputs/default_stage/x").curve("loss/online/huber/E1").values())
+    assert losses[-1] < losses[0] / 100
+
+
+def test_the_commands_of_the_tutorial(lab):
+    blocks = "".join(re.findall(r"```bash\n(.*?)```", read("tutorial.md"), re.DOTALL)).replace("\\\n", "")
+    commands = {"main_train.py": "train", "main_sbatch.py": "submit", "report": "report"}
+    # The model keeps its size, so that the evaluation stage can load it.
+    quick = ["--mindatarun", "--mindurationrun", "--accelerator", "cpu"]
+    for line in blocks.splitlines()[1:]:
+        _, command, *arguments = shlex.split(line, comments=True)
+        status, output = lab.main(commands[command], *arguments, *(quick if command == "main_train.py" and "--testrun" not in arguments else []))
+        assert status == 0, f"{line}\n{output}"
+    assert len(list(lab.folder.glob("outputs/quickstart/*/report.html"))) == 6
