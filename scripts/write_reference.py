@@ -28,7 +28,10 @@ def _blocks() -> Iterator[str]:
         if not role.kinds:
             continue
         if role.common in explained:
-            yield from (f"## {role_name}", f"These also take the keys of every [{explained[role.common]}](#{explained[role.common]}).")
+            yield from (
+                f"## {role_name}",
+                f"These also take the keys of every [{explained[role.common]}](#{explained[role.common]}).",
+            )
         elif common := REGISTRY.common_signature(role_name):
             explained[role.common] = role_name
             yield from _section(f"## {role_name}", common)
@@ -39,7 +42,9 @@ def _blocks() -> Iterator[str]:
         for kind in (kind for name, kind in role.kinds.items() if not kind.target.startswith("torch.")):
             names = [name for name, other in role.kinds.items() if other == kind]
             if kind is role.kinds[names[0]]:
-                yield from _section(f"### {', '.join(f'`{name}`' for name in names)}", REGISTRY.signature(role_name, kind))
+                yield from _section(
+                    f"### {', '.join(f'`{name}`' for name in names)}", REGISTRY.signature(role_name, kind)
+                )
     yield "## schedule"
     rows = [f"| `{name}` | {', '.join(keys)} |" for name, keys in schedule_kinds().items()]
     yield "\n".join(["These are kappaschedules'.", "", "| Kind | Keys |", "|---|---|", *rows])

@@ -35,7 +35,9 @@ def test_the_reference_is_what_the_code_says():
 
 
 def test_every_flag_machine_setting_and_callback_is_documented():
-    flags = [flag[2:] for flag in train_parser()._option_string_actions if not flag.startswith(("--no_", "-h", "--help"))]
+    flags = [
+        flag[2:] for flag in train_parser()._option_string_actions if not flag.startswith(("--no_", "-h", "--help"))
+    ]
     assert [name for name in (*flags, *StaticConfig.__annotations__) if name not in read("configuration.md")] == []
     for kind in REGISTRY.roles["callback"].kinds:
         assert f"`{kind.removesuffix('_callback')}`" in read("callbacks.md")
@@ -43,7 +45,9 @@ def test_every_flag_machine_setting_and_callback_is_documented():
 
 
 def test_every_mesh_callback_of_upt_exists(shared):
-    rows = [line.split("|")[1] for line in (shared / "upt/callbacks.md").read_text().splitlines() if line.startswith("| `")]
+    rows = [
+        line.split("|")[1] for line in (shared / "upt/callbacks.md").read_text().splitlines() if line.startswith("| `")
+    ]
     names = {name for row in rows for name in re.findall(r"`(\w+)", re.sub(r"\(.*?\)", "", row))}
     assert len(names) == 44
     assert {f"{name}_callback" for name in names - FOR_PARTICLES_AND_GRIDS} == set(REGISTRY.roles["callback"].kinds)
@@ -81,6 +85,10 @@ def test_the_commands_of_the_tutorial(lab):
     quick = ["--mindatarun", "--mindurationrun", "--accelerator", "cpu"]
     for line in blocks.splitlines()[1:]:
         _, command, *arguments = shlex.split(line, comments=True)
-        status, output = lab.main(commands[command], *arguments, *(quick if command == "main_train.py" and "--testrun" not in arguments else []))
+        status, output = lab.main(
+            commands[command],
+            *arguments,
+            *(quick if command == "main_train.py" and "--testrun" not in arguments else []),
+        )
         assert status == 0, f"{line}\n{output}"
     assert len(list(lab.folder.glob("outputs/quickstart/*/report.html"))) == 6

@@ -34,7 +34,17 @@ def test_an_installed_package_brings_recipes_templates_and_the_sample(tmp_path, 
     venv.create(env)
     # The dependencies are borrowed. A path in a .pth file brings no .pth files of its own, so not this checkout.
     (next(env.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    call(env / "bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed", package)
+    call(
+        env / "bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--ignore-installed",
+        package,
+    )
     shutil.rmtree(copy)
     home.mkdir()
     assert call(env / "bin/python", "-c", "import eddyform; print(eddyform.__file__)", cwd=home).startswith(str(env))

@@ -14,7 +14,9 @@ def queue(lab):
 
 
 def worker(lab, *arguments, **options):
-    return lab.spawn(sys.executable, ROOT / "main_run_folder.py", "--folder", "q", "--accelerator", "cpu", *arguments, **options)
+    return lab.spawn(
+        sys.executable, ROOT / "main_run_folder.py", "--folder", "q", "--accelerator", "cpu", *arguments, **options
+    )
 
 
 def names(folder):
@@ -26,11 +28,20 @@ def runs(lab):
 
 
 def test_two_workers_run_each_file_once_and_set_failures_aside(lab, queue):
-    for name, extra in (("a.yaml", "seed: 1"), ("b.yaml", "sead: 2"), ("c.yml", "seed: 3\nstage_id: mine"), ("d.yaml", "seed: 4")):
+    for name, extra in (
+        ("a.yaml", "seed: 1"),
+        ("b.yaml", "sead: 2"),
+        ("c.yml", "seed: 3\nstage_id: mine"),
+        ("d.yaml", "seed: 4"),
+    ):
         (queue / name).write_text(lab.file.read_text() + extra)
     assert sorted(child.wait() for child in [worker(lab, "--devices", "0"), worker(lab, "--devices", "1")]) == [0, 1]
     assert sorted(run.yaml("hp_resolved.yaml")["seed"] for run in runs(lab)) == [1, 3, 4]
-    assert (names(queue), names(queue / "finished"), names(queue / "failed")) == ([], ["a.yaml", "c.yml", "d.yaml"], ["b.yaml"])
+    assert (names(queue), names(queue / "finished"), names(queue / "failed")) == (
+        [],
+        ["a.yaml", "c.yml", "d.yaml"],
+        ["b.yaml"],
+    )
     assert "Did you mean 'seed'?" in (queue / "failed/b.yaml.errors.txt").read_text()
     assert lab.run("mine").root.exists() and not list((queue / "running").iterdir())
 
@@ -64,4 +75,6 @@ def test_start_on_idle_waits_for_the_gpu(lab, queue):
 
 def test_mistakes(lab):
     status, output = lab.main("queue", "--folder", "absent", "--stage_id", "x", "--device", "0")
-    assert status == 2 and all(text in output for text in ("'absent' is not a folder", "--stage_id is for one run", "'--devices'"))
+    assert status == 2 and all(
+        text in output for text in ("'absent' is not a folder", "--stage_id is for one run", "'--devices'")
+    )

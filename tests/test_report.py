@@ -48,21 +48,32 @@ class Page(HTMLParser):
 def test_every_run_writes_a_page_that_needs_nothing_else(lab):
     run = lab.train(EVALUATED)
     page, summary = Page(run.root / "report.html"), run.summary
-    for key, baseline in (("loss/test/total", "baseline/test/persistence"), ("loss/roll/rollout", "baseline/roll/persistence")):
+    for key, baseline in (
+        ("loss/test/total", "baseline/test/persistence"),
+        ("loss/roll/rollout", "baseline/roll/persistence"),
+    ):
         assert [key, f"{summary[key]:.4g}", f"{summary[baseline]:.4g}"] in page.rows
     assert ["backward", f"{summary['profiler/backward']:.2f} s", ""] in page.rows
     assert "roll: normalised MSE" in page.text
     (address,) = (value for _, attrs in page.tags for name, value in attrs.items() if name in ("src", "href"))
-    assert base64.b64decode(address.removeprefix("data:image/gif;base64,")) == next(run.root.glob("rollout/*U10*")).read_bytes()
+    assert (
+        base64.b64decode(address.removeprefix("data:image/gif;base64,"))
+        == next(run.root.glob("rollout/*U10*")).read_bytes()
+    )
 
 
 def test_two_runs_are_compared_and_text_stays_text(lab):
     hostile = '<script>alert("x")</script> & {{ 7 * 7 }} </svg>'
     logged = callbacks(cb("tests.kinds.Series", "E1", key=hostile, values=["1"] * 10))
-    a, b = lab.train(logged, "--name", hostile, put("notes", hostile), id="<b>"), lab.train(logged, "model.optim.lr=0.02")
+    a, b = (
+        lab.train(logged, "--name", hostile, put("notes", hostile), id="<b>"),
+        lab.train(logged, "model.optim.lr=0.02"),
+    )
     assert lab.main("report", a.root, b.root) == (0, "report.html\n")
     page = Page(lab.folder / "report.html")
-    assert ["model.optim.lr", "0.01", "0.02"] in page.rows and not any(row[0] == "trainer.max_epochs" for row in page.rows)
+    assert ["model.optim.lr", "0.01", "0.02"] in page.rows and not any(
+        row[0] == "trainer.max_epochs" for row in page.rows
+    )
     assert ["notes", hostile, ""] in page.rows and not {"script", "b"} & {tag for tag, _ in page.tags}
 
 
@@ -95,11 +106,25 @@ def test_a_chart_keeps_spikes_and_counts_what_it_cannot_draw():
 @pytest.mark.slow
 def test_a_browser_draws_the_curves_and_the_animation(lab):
     browser = shutil.which("chromium") or lacking("chromium")
-    quiet = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    quiet = [
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
     command = [browser, "--headless", "--disable-gpu", *quiet, f"--user-data-dir={lab.folder / 'profile'}"]
-    command += ["--no-sandbox"] * (os.geteuid() == 0) + ["--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr"]
+    command += ["--no-sandbox"] * (os.geteuid() == 0) + [
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--enable-logging=stderr",
+    ]
     page = (lab.train(EVALUATED).root / "report.html").as_uri()
-    result = subprocess.run([*command, "--window-size=1300,1500", "--screenshot=shot.png", page], capture_output=True, text=True, timeout=120)
+    result = subprocess.run(
+        [*command, "--window-size=1300,1500", "--screenshot=shot.png", page],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
     assert not re.search("CONSOLE", result.stderr)
     pixels = np.asarray(Image.open(lab.folder / "shot.png").convert("RGB")).reshape(-1, 3).astype(int)
     for colour in ((0x2F, 0x7E, 0xD8), (0x21, 0x91, 0x8C)):  # the first curve, and the middle of viridis

@@ -73,7 +73,9 @@ def test_a_sweep_array_and_its_second_stage_complete(lab, submit):
     assert sorted(config["s"]["stage_id"] for config in configs if "s" in config) == ["a-0", "a-1"]
 
 
-@pytest.mark.parametrize(("fault", "said"), [("crash", "[rank 1] error: RuntimeError: the solver"), ("SIGTERM", "to continue")])
+@pytest.mark.parametrize(
+    ("fault", "said"), [("crash", "[rank 1] error: RuntimeError: the solver"), ("SIGTERM", "to continue")]
+)
 def test_only_a_finished_run_starts_its_follower(lab, submit, fault, said):
     write_follower(lab)
     (first, second), (log, _) = submit("--nodes", 2, *faulty(fault, [3], on_rank=1), "--then", "next.yaml")

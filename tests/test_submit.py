@@ -41,7 +41,8 @@ def dry_run(lab, *arguments, status=0):
 
 
 @pytest.mark.parametrize(
-    ("time", "seconds"), [("5", 300), ("5:30", 330), ("24:00:00", 86400), ("2-3", 183600), ("1-0:1", 86460), ("1h", None)]
+    ("time", "seconds"),
+    [("5", 300), ("5:30", 330), ("24:00:00", 86400), ("2-3", 183600), ("1-0:1", 86460), ("1h", None)],
 )
 def test_time_limits(time, seconds):
     assert seconds_of(time) == seconds
@@ -54,13 +55,19 @@ def test_the_built_in_script(lab):
     directives = {"--nodes=2", "--ntasks-per-node=2", "--gres=gpu:2", "--account=a1", "--qos=short", "--mem=0"}
     directives |= {"--time=24:00:00", "--requeue", "--signal=USR1@300", "--open-mode=append"}
     assert directives <= {line.removeprefix("#SBATCH ") for line in script.splitlines()}
-    assert "module load cuda\nsrun --kill-on-bad-exit=1" in script and "--resume auto" in script and "--no_pin_memory" in script
+    assert (
+        "module load cuda\nsrun --kill-on-bad-exit=1" in script
+        and "--resume auto" in script
+        and "--no_pin_memory" in script
+    )
     assert "only a script template could use 'env_name'" in script
 
 
 def test_a_template_of_the_users(lab):
     (lab.folder / "template_sbatch_nodes.sh").write_text(USERS_TEMPLATE.replace("\n", "\r\n"))
-    (lab.folder / "sbatch_config.yaml").write_text("vars: {n: upt}\ndefault_account: a1\nenv_name: ${vars.n}\noutput: logs/%j.out")
+    (lab.folder / "sbatch_config.yaml").write_text(
+        "vars: {n: upt}\ndefault_account: a1\nenv_name: ${vars.n}\noutput: logs/%j.out"
+    )
     script = dry_run(lab, "--nodes", 2, "--preload", "x y.yaml")
     assert script.startswith("#!/bin/bash -l\n#SBATCH --signal") and "qos" not in script and "\r" not in script
     assert "echo upt true 'x y.yaml' ${HOME}\nsrun python main_train.py --hp " in script
@@ -98,7 +105,9 @@ def test_users_text_stays_text(lab):
 def test_a_local_sweep_with_a_chain(lab):
     write_follower(lab)
     sweep = ["--sweep", "model.optim.betas=[0.5,0.9],[0.8,0.9]", "--then", "next.yaml", *updates(1)]
-    status, output = lab.main("submit", "--local", "--hp", lab.file, "--accelerator", "cpu", "--stage_id", "a", *updates(2), *sweep)
+    status, output = lab.main(
+        "submit", "--local", "--hp", lab.file, "--accelerator", "cpu", "--stage_id", "a", *updates(2), *sweep
+    )
     assert status == 0, output
     firsts = [lab.run(f"a-{place}") for place in range(2)]
     assert_same(firsts[1].weights(), lab.train(*updates(2), "model.optim.betas=[0.8,0.9]").weights())

@@ -72,7 +72,15 @@ def test_a_run_arrives_whole(lab):
     (lab.folder / "wandb_configs/team.yaml").write_text("entity: lab\nproject: wakes\nhost: http://127.0.0.1:9")
     nodes = [cb("offline_rollout_mesh", "E2", dataset_key="roll", save_gif=True, save_plots=True, max_samples=1)]
     nodes += [cb("indicator_monitor", "E2", include=["decoder.pred.proj.weight"], histograms=True, bins=4)]
-    about = ["wandb=team", "name=first", "tags=[a]", "group_tags={size: small}", "notes=why", "group=g", "env={TOKEN: secret}"]
+    about = [
+        "wandb=team",
+        "name=first",
+        "tags=[a]",
+        "group_tags={size: small}",
+        "notes=why",
+        "group=g",
+        "env={TOKEN: secret}",
+    ]
     run = lab.train(*OFFLINE, *about, callbacks(*nodes), id="abc")
     (found,) = tracked(run)
     names = ("run_id", "entity", "project", "display_name", "notes", "run_group", "job_type")
@@ -84,7 +92,10 @@ def test_a_run_arrives_whole(lab):
     key = "loss/online/total/E1/min"
     assert found.summary[key] == run.summary[key]
     last = found.rows[-1]
-    assert last["media/roll_sample0_speed._type"] == "video-file" and last["media/roll_error_over_time._type"] == "image-file"
+    assert (
+        last["media/roll_sample0_speed._type"] == "video-file"
+        and last["media/roll_error_over_time._type"] == "image-file"
+    )
     assert len(list(run.root.glob("wandb/offline-run-*/files/media/videos/**/*.gif"))) == 1
     counts, edges = np.histogram(run.weights()["decoder.pred.proj.weight"].double(), bins=4)
     histogram = "indicator/parameter/decoder.pred.proj.weight/histogram"
@@ -120,7 +131,14 @@ def test_a_resumed_run_is_one_curve(lab):
 
 
 def test_after_a_kill_at_212_and_a_resume_from_200_no_step_is_lost(lab):
-    arguments = [*OFFLINE, EVERY_UPDATE, *updates(215), callbacks(cb("checkpoint", "U100", save_optim=True)), "--resume", "auto"]
+    arguments = [
+        *OFFLINE,
+        EVERY_UPDATE,
+        *updates(215),
+        callbacks(cb("checkpoint", "U100", save_optim=True)),
+        "--resume",
+        "auto",
+    ]
     lab.finish(lab.start("a", *arguments, *faulty("SIGKILL", [212])), "a", status=-9)
     run = lab.train(*arguments, id="a")
     assert "at update 200" in run.output and [record["update"] for record in run.records] == list(range(1, 216))

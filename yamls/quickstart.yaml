@@ -6,7 +6,7 @@ vars:
   lr: 2e-3
   epochs: 8
   batch_size: 2
-  dim: 64
+  dim: 48
   flows:
     kind: cfd_dataset
     version: openfoam_sample # for your own cases, name their folder here and add global_root
@@ -44,10 +44,10 @@ model:
     kind: encoders.cfd_pool_transformer_perceiver
     gnn_dim: ${vars.dim}
     enc_dim: ${vars.dim}
-    enc_depth: 1
+    enc_depth: 0
     enc_num_attn_heads: 4
     relative_positions: true
-    pos_cycles: 10
+    pos_cycles: 4
   latent:
     kind: latent.transformer_model
     dim: ${vars.dim}
@@ -59,7 +59,7 @@ model:
     depth: 0
     num_attn_heads: 4
     use_last_norm: true
-    pos_cycles: 10
+    pos_cycles: 4
     point_skip: true
     residual_output: true
 
@@ -73,7 +73,7 @@ trainer:
   callbacks:
     - kind: offline_loss_callback
       dataset_key: test
-      every_n_epochs: 2
+      every_n_epochs: 4
     - kind: offline_correlation_time_callback
       dataset_key: test_rollout
       every_n_epochs: ${vars.epochs}
@@ -81,3 +81,5 @@ trainer:
       dataset_key: test_rollout
       every_n_epochs: ${vars.epochs}
       max_samples: 1
+      # Each frame is predicted from the true ones before it. Without this, the model runs on its own predictions.
+      rollout_kwargs: {teacher_forcing: true}

@@ -60,9 +60,10 @@ class _Camera:
     def see(self, step: int, prediction: Tensor) -> None:
         prediction, truth = prediction[self._own], self._scene.truth(step)[self._own]
         self._error += (prediction - truth).abs().cpu() / self._scene.steps
+        how = "predicted one step ahead" if self._scene.teacher_forced else "rolled out"
         for name, comparison in self._comparisons.items():
             values = [self._quantity(frame, name).numpy() for frame in (truth, prediction)]
-            picture = comparison.draw(values[0], values[1], f"step {step + 1} of {self._scene.steps}")
+            picture = comparison.draw(values[0], values[1], f"{how}, {step + 1} of {self._scene.steps}")
             if self._film.pngs:
                 picture.save(self._file(name, f"/step{step + 1:04d}.png"))
             if self._film.gif:

@@ -29,6 +29,7 @@ class Scene:
     batch: Batch
     spec: DataSpec
     steps: int
+    teacher_forced: bool
 
     @property
     def first_frame(self) -> Tensor:
@@ -104,7 +105,7 @@ class Rollout(Evaluation):
     def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
         spec = ctx.datasets[group[0].dataset_key].spec
         batch = with_history(batch, ctx.datasets[ctx.train_key].spec.history)
-        scenes = [Scene(batch, spec, member.steps(spec)) for member in group]
+        scenes = [Scene(batch, spec, member.steps(spec), member._stepper.teacher_forcing) for member in group]
         audience = [member.watchers(ctx, scene) for member, scene in zip(group, scenes, strict=True)]
         finite = torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)
         diverged = {}

@@ -107,7 +107,9 @@ class Gradients:
             if unused := [name for name, parameter in named if parameter.requires_grad and parameter.grad is None]:
                 raise TrainingError(f"the loss does not depend on '{unused[0]}'. Set trainer.find_unused_params: true.")
 
-    def compute(self, batches: Sequence[Batch], clock: Clock, flags: Callable[[], list[bool]]) -> tuple[Update, list[bool]]:
+    def compute(
+        self, batches: Sequence[Batch], clock: Clock, flags: Callable[[], list[bool]]
+    ) -> tuple[Update, list[bool]]:
         """Leave the gradients, still scaled, in the parameters. ``flags`` are read after backward, and come back agreed."""
         weights, world = self._objective.weights, self._world
         per_batch = [self._objective.counts(batch) for batch in batches]

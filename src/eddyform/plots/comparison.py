@@ -14,7 +14,7 @@ _LEVELS, _GREYS = 120, 16
 _BLACK = 2 * _LEVELS
 _HOLE, _WHITE = _BLACK + 11, 255
 _MARGIN, _HEAD, _BAR, _FOOT = 8, 24, 8, 20
-_NARROWEST = 190
+_NARROWEST = 200
 
 
 def _palette() -> list[int]:
@@ -38,7 +38,7 @@ class Comparison:
         height, width = self._raster.shape
         pitch = max(width, _NARROWEST) + _MARGIN
         canvas = np.full((_HEAD + height + _MARGIN + _BAR + _FOOT, 3 * pitch + _MARGIN), _WHITE, dtype=np.uint8)
-        titles = (f"true {self._quantity}", f"predicted, {caption}", "absolute error")
+        titles = (f"true {self._quantity}", caption, "absolute error")
         text = Image.new("L", canvas.shape[::-1], 0)
         pen = ImageDraw.Draw(text)
         with np.errstate(all="ignore"):
