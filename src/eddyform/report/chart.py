@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 400, 220
-LEFT, RIGHT, TOP, BOTTOM = 58, 388, 10, 184
+LEFT, RIGHT, TOP, BOTTOM = 58, 372, 10, 184
 _MOST_POINTS = 400
 
 
@@ -56,7 +56,7 @@ def lay_out(title: str, x_title: str, series: Sequence[Series]) -> Chart:
     xs, ys = ([point[axis] for points in finite for point in points] or [0] for axis in (0, 1))
     is_log = min(ys) > 0 and max(ys) > 50 * min(ys)
     scaled = math.log10 if is_log else float
-    first, last = (min(xs), max(xs)) if max(xs) > min(xs) else (min(xs) - 1, max(xs) + 1)
+    first, last = (min(xs), max(xs)) if max(xs) > min(xs) else (0, max(xs) or 1)
     low, high = scaled(min(ys)), scaled(max(ys))
     margin = (high - low) * 0.05 if high - low > 1e-5 * abs(high) else abs(high) * 0.1 or 1.0
     low, high = low - margin, high + margin
