@@ -20,7 +20,7 @@ def _section(heading: str, signature: Signature) -> Iterator[str]:
 
 def _blocks() -> Iterator[str]:
     yield "# Kinds"
-    yield "Every `kind:` and its keys, as `eddyform kinds NAME` prints them. `make docs` writes this page from the code."
+    yield "Every `kind:` and its keys, as `eddyform kinds NAME` prints them. `make docs` writes this page."
     yield " · ".join(f"[{name}](#{name})" for name, role in REGISTRY.roles.items() if role.kinds)
     yield from _section("## The top level", read_signature(RunFile))
     explained: dict[str | None, str] = {}

@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -161,13 +162,29 @@ class Leak(Callback):
         self._hoard = []
 
 
+class Crash(Callback):
+    def on_interval(self, ctx):
+        raise KeyError("typo")
+
+
+class Remember(Callback):
+    def __init__(self, *, awkward: bool):
+        self._value = range(3) if awkward else np.float32(1.5)
+
+    def state_dict(self):
+        return {"value": self._value}
+
+    def load_state_dict(self, state):
+        note("remembered", state["value"])
+
+
 class StopOnOneRank(Callback):
     def on_interval(self, ctx):
         return Action.STOP if ctx.world.rank == ctx.world.size - 1 else None
 
 
 class Witness(Evaluation):
-    """Notes the samples it is given. While the file ``slow`` exists, each batch takes a minute."""
+    """Notes its samples. While the file ``slow`` exists, each batch takes a minute; with ``full``, it fails."""
 
     def __init__(self, *, dataset_key: str, file: str):
         super().__init__(dataset_key=dataset_key)
@@ -176,6 +193,8 @@ class Witness(Evaluation):
     def evaluate(self, ctx, batch):
         for index in batch.index.tolist():
             note(self._file, f"{ctx.clock.update} {index} {batch.target.ndim}")
+        if Path("full").exists():
+            raise torch.OutOfMemoryError
         for _ in range(600 if Path("slow").exists() else 0):
             ctx.interrupt.check()
             time.sleep(0.1)

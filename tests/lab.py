@@ -163,7 +163,8 @@ class Lab:
         self.folder, self.flows, self._capsys = folder, flows, capsys
         self.file = folder / "tiny.yaml"
         self.file.write_text(TINY.replace("FLOWS", str(flows)))
-        self.env = os.environ | {"PYTHONPATH": str(ROOT)}
+        # A child starts a wandb service of its own, as it would for a user.
+        self.env = {k: v for k, v in os.environ.items() if k != "WANDB_SERVICE"} | {"PYTHONPATH": str(ROOT)}
         self._children, self._count = [], 0
 
     def main(self, *arguments):

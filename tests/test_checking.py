@@ -31,7 +31,7 @@ stage_name: again
         ("epochs: one", "trainer.callbacks[1].every_n_epochs", "an integer"),
         ("key: rol", "trainer.callbacks[2].dataset_key", "'roll'"),
         ("onlin", "trainer.callbacks[3].metric_key", "'loss/online/total/E1'"),
-        ("again", "stage_name", "line 1"),
+        ("again", "stage_name", "tiny.yaml:1."),
     ]:
         number = next(number for number, line in enumerate(lines, start=1) if written in line)
         (line,) = [line for line in message.splitlines() if f"tiny.yaml:{number}: {path}:" in line]

@@ -178,9 +178,23 @@ def test_on_finish_hands_the_stage_id_to_the_next_run_file(lab):
     commands = [
         {"kind": "copy_command", "src": "next.yaml", "dst": "q/{{stage_id}}.yaml"},  # lacks the variable
         {"kind": "copy_command", "src": "next.yaml", "dst": "q/{{who}}.yaml", "variables": variables},
-        {"kind": "copy_yaml_command", "src": "next.yaml", "dst": "q/a.yaml", "variables": variables, "prepend": {"seed": 3}},
-        {"kind": "copy_yaml_command", "src": "next.yaml", "dst": "q/b.yaml", "variables": variables, "prepend": {"vars": {"x": "{{stage_id}}"}}},
-    ]  # fmt: skip
+        {
+            "kind": "copy_yaml_command",
+            "src": "next.yaml",
+            "dst": "q/a.yaml",
+            "variables": variables,
+            "prepend": {"seed": 3},
+        },
+        {
+            "kind": "copy_yaml_command",
+            "src": "next.yaml",
+            "dst": "q/b.yaml",
+            "variables": variables,
+            "prepend": {"vars": {"x": "{{stage_id}}"}},
+        },
+    ]
+    lab.train(put("on_finish", commands), "trainer.stop_at_update=1")
+    assert not (lab.folder / "q").exists()
     assert "no variable 'who'" in lab.train(put("on_finish", commands), id="abc").output
     filled = "# kept\nvars: {lr: 1e-4, of: 'abc'}\nname: second\n"
     assert (lab.folder / "q/second.yaml").read_text() == filled

@@ -150,9 +150,14 @@ def test_ctrl_c_reaches_every_process_and_still_saves(lab):
 
 
 def test_data_is_staged_once_per_node(lab):
-    run = lab.train_in_processes("vars.flows.local_root=scratch", *updates(1))
+    (lab.folder / "counting.py").write_text(
+        "import shutil\nfrom tests.kinds import note\ncopytree = shutil.copytree\n"
+        "def count(config):\n"
+        "    shutil.copytree = lambda *a, **k: note('copies', a[0]) or copytree(*a, **k)\n"
+    )
+    lab.train_in_processes("vars.flows.local_root=scratch", "processors=[{kind: counting.count}]", *updates(1))
     assert len(list(lab.folder.glob("scratch/tiny/case_*/x.th"))) == 7
-    assert run.yaml("primitive/config.yaml")["dist/world_size"] == 2
+    assert (lab.folder / "copies").read_text().splitlines().count(str(lab.flows / "tiny")) == 1
 
 
 @pytest.mark.slow
@@ -237,3 +242,15 @@ def test_every_callback_runs_on_a_gpu(lab, precision):
     status, output = lab.main("train", "--hp", "all_callbacks", "--stage_id", "x", *arguments)
     assert status == 0, output
     assert Run(lab.folder / "outputs/all_callbacks/x").summary["memory/device_peak_gb"] > 0
+
+
+def test_a_rank_reports_a_missing_gpu_itself(lab, monkeypatch):
+    for name, value in {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    child = lab.spawn(
+        sys.executable,
+        ROOT / "main_train.py",
+        *lab.arguments("a", "--accelerator", "gpu", "--devices", "0,99"),
+        env=os.environ,
+    )
+    assert "[rank 1] error: GPU 99 is needed" in lab.finish(child, "a", status=2).output

@@ -253,3 +253,13 @@ def test_an_average_initialises_the_next_stage(lab):
     node = {"kind": "previous_run_initializer", "stage_id": "first", "checkpoint": "last", "model_info": "ema=0.9"}
     start = lab.train(put("model.initializers", [node]), callbacks(cb("tests.kinds.Spy"))).load("spy/1_0.th")["before"]
     assert_same(start, {name: first.weights(what="ema=0.9 model")[name] for name in start})
+
+
+def test_an_evaluation_run_never_passes_live_weights_off_as_the_average(lab):
+    nodes = callbacks(cb("ema", target_factors=[0.9]), cb("offline_loss", "E1", dataset_key="test", weights="ema"))
+    first, key = lab.train(nodes, id="first"), "loss/test/total/ema"
+    loading = put(
+        "model.initializers", [{"kind": "previous_run_initializer", "stage_id": "first", "checkpoint": "last"}]
+    )
+    assert "model_info: ema=0.9" in lab.train(nodes, loading, "trainer.max_epochs=0", status=1).output
+    assert lab.train(nodes, "trainer.max_epochs=0", "--resume_stage_id", "first").summary[key] == first.summary[key]

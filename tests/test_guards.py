@@ -131,3 +131,17 @@ def test_the_average_follows_its_formula(lab):
             expected = 0.9 * expected + 0.1 * run.load(f"spy/{update}_0.th")["after"][f"{path}.{name}"]
         stored = run.load(f"checkpoints/cfd_simformer_model.{path} cp={tag(4)} ema=0.9 model.th")["state_dict"]
         assert stored[name].flatten().tolist() == pytest.approx(expected.flatten().tolist(), abs=1e-6)
+
+
+def test_a_skipped_update_leaves_batch_statistics_untouched(lab):
+    model = put("model", {"kind": "tests.kinds.Mlp", "norm": True, "optim": {"kind": "sgd", "lr": 1}})
+    run = lab.train(model, *faulty("nan", [3]), *updates(3), callbacks(cb("skip_nan_loss"), cb("checkpoint", "U1")))
+    assert_same(run.weights(tag(3)), run.weights(tag(2)))
+    assert run.weights(tag(2))["norm.num_batches_tracked"] == 2
+
+
+def test_spoilt_weights_that_await_a_rollback_replace_and_prune_nothing(lab):
+    nodes = callbacks(cb("recover_from_latest_checkpoint", "E2"), cb("checkpoint", "U1", keep_last=1))
+    arguments = [*faulty("nan", [4]), nodes, "--resume", "auto"]
+    assert lab.train(*arguments, "trainer.stop_at_update=6", id="a").tags() == {tag(3), "latest"}
+    assert all(value.isfinite().all() for value in lab.train(*arguments, id="a").weights().values())

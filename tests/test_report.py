@@ -80,6 +80,7 @@ def test_two_runs_are_compared_and_text_stays_text(lab):
 def test_live_crashed_and_empty_runs(lab):
     child = lab.start("live", *updates(5000), callbacks(cb("tests.kinds.Pause", seconds=0.05)))
     crashed = lab.train(*faulty("crash", [8]), status=1)
+    loss = crashed.curve("loss/online/total/E1")[5]
     with (crashed.root / "metrics.jsonl").open("a") as file:
         file.write('{"update": 9, "loss/onl')
     empty = lab.train(*faulty("crash", [1]), "trainer.add_default_callbacks=false", status=1)
@@ -89,7 +90,7 @@ def test_live_crashed_and_empty_runs(lab):
     rows = Page(lab.folder / "p.html").rows
     assert [row[2] for row in rows[1:4]] == ["running, or killed", "failed", "failed"]
     (losses,) = (row for row in rows if row[0] == "loss/online/total/E1")
-    assert losses[1] and (losses[3], losses[5]) == (f"{crashed.curve(losses[0])[5]:.4g}", "")
+    assert losses[1] and (losses[3], losses[5]) == (f"{loss:.4g}", "")
     status, output = lab.main("report", "outputs")
     assert status == 1 and "Did you mean outputs/s/live?" in output
 

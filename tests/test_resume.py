@@ -1,15 +1,11 @@
-import errno
 import os
 import re
 import shlex
-import shutil
 import signal
-from pathlib import Path
 
 import pytest
-import torch
 
-from tests.lab import ROOT, assert_same, callbacks, cb, distance, faulty, put, scaling, updates, wait_for
+from tests.lab import assert_same, callbacks, cb, faulty, put, scaling, updates, wait_for
 
 SCHEDULE = {"template": "${yaml:schedules/wupcos_percent}", "template.vars.end_percent": 0.3}
 STATEFUL = [
@@ -32,9 +28,6 @@ DEMANDING = [
     callbacks(*STATEFUL),
 ]
 AUTO = ["--resume", "auto"]
-EVERY_UPDATE = callbacks(
-    cb("checkpoint", "U1", save_optim=True, keep_last=2, save_latest_weights=True, save_latest_optim=True)
-)
 
 
 def assert_same_run(run, unbroken):
@@ -72,16 +65,6 @@ def test_a_rollback_after_a_resume_returns_to_a_state_from_before_it(lab):
     arguments = [*faulty("nan", [6]), callbacks(cb("recover_from_latest_checkpoint", "U3"))]
     lab.train(*arguments, "trainer.stop_at_update=5", id="first")
     assert_same(lab.train(*arguments, "--resume_stage_id", "first").weights(), lab.train(*arguments).weights())
-
-
-@pytest.mark.parametrize(("selector", "update"), [("E1", 5), ("U7", 7), ("S32", 8), ("E1_U6_S24", 6), ("latest", 10)])
-def test_a_selector_means_one_set_of_files(lab, selector, update):
-    saving = callbacks(cb("checkpoint", "U1", save_optim=True))
-    first = lab.train(saving, id="first")
-    run = lab.train(saving, "--resume_stage_id", "first", "--resume_checkpoint", selector)
-    assert f"at update {update}" in run.output
-    assert_same(run.weights(), first.weights())
-    assert run.results == first.results
 
 
 def test_resume_initializer_with_and_without_the_optimizer(lab):
@@ -177,102 +160,72 @@ def test_a_signal_abandons_an_evaluation_which_is_then_repeated(lab):
     assert run.curve("witness/seen") == {5: 7, 10: 7} and run.results == unbroken.results
 
 
-def test_a_truncated_checkpoint_gives_way_to_the_one_before(lab):
-    first = lab.train(EVERY_UPDATE, *faulty("crash", [8]), id="a", status=1)
-    for name in ("resume.th", "*.latent cp=latest model.th", "*.encoder cp=E1_U7_S28 optim.th"):
-        (file,) = first.root.glob(f"checkpoints/{name}")
-        file.write_bytes(file.read_bytes()[:-100])
-    run = lab.train(EVERY_UPDATE, *AUTO, id="a")
-    assert run.output.count("passing over a checkpoint") == 3 and "at update 6" in run.output
-    assert_same(run.weights(), lab.train().weights())
-
-
-def test_a_run_whose_only_checkpoint_is_damaged_is_not_overwritten(lab):
-    first = lab.train(*faulty("SIGTERM", [7]), id="a", status=75)
-    for file in first.root.glob("checkpoints/*"):
-        file.write_bytes(b"")
-    assert "choose another --stage_id" in lab.train(*AUTO, id="a", status=1).output
-    assert list(first.curve("loss/online/total/E1")) == [5]
-
-
-def test_a_full_disk_costs_no_checkpoint(lab, monkeypatch):
-    fsync = os.fsync
-
-    def full(descriptor):
-        if "decoder cp=E0_U4_S16 model" in os.readlink(f"/proc/self/fd/{descriptor}"):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        fsync(descriptor)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", full)
-        first = lab.train(EVERY_UPDATE, id="a", status=1)
-    assert "No space left on device. Earlier checkpoints are intact" in first.output
-    assert first.tags() == {"E0_U2_S8", "E0_U3_S12", "latest"} and not list(first.root.glob("checkpoints/*U4*"))
-    assert_same(lab.train(EVERY_UPDATE, *AUTO, id="a").weights(), lab.train().weights())
-
-
-def test_a_kill_in_the_middle_of_saving(lab):
-    (lab.folder / "dying.py").write_text(
-        "import os, pathlib, signal\nfrom eddyform import Callback\n"
-        "class Dying(Callback):\n"
-        "    def on_interval(self, ctx):\n"
-        "        replace = pathlib.Path.replace\n"
-        "        def dying(path, target):\n"
-        "            if 'latent cp=latest model' in path.name: os.kill(os.getpid(), signal.SIGKILL)\n"
-        "            return replace(path, target)\n"
-        "        pathlib.Path.replace = dying\n"
-    )
-    latest = cb("checkpoint", "U1", save_weights=False, save_latest_weights=True, save_latest_optim=True)
-    killed = lab.finish(lab.start("a", callbacks(latest, cb("dying.Dying", "U4"))), "a", status=-9)
-    moments = {
-        killed.load(f"checkpoints/*.{part} cp=latest model.th")["abs_ckpt"]["update"] for part in ("encoder", "latent")
-    }
-    assert moments == {3, 4}
-    assert "running, or killed" in (lab.main("report", killed.root), (killed.root / "report.html").read_text())[1]
-    run = lab.train(callbacks(latest), *AUTO, id="a")
-    assert "at update 4" in run.output and not list(run.root.glob("checkpoints/*.partial"))
-    assert_same(run.weights(), lab.train().weights())
-
-
-def test_every_file_opens_without_an_allow_list_and_has_a_version(lab):
-    nodes = [cb("offline_pred", "E1", dataset_key="test"), cb("offline_cfd_rollout", "E1", dataset_key="roll")]
-    nodes += [
-        cb("offline_loss", "E1", dataset_key="test", save_losses=True),
-        *STATEFUL,
-        cb("gradient_spike_monitor", factor=1e9),
-    ]
-    run = lab.train("trainer.precision=fp16", "trainer.stop_at_update=9", callbacks(*nodes))
-    files = list(run.root.rglob("*.th"))
-    assert {file.parent.name for file in files} == {"checkpoints", "pred", "rollout", "losses"}
-    assert {torch.load(file, weights_only=True)["format_version"] for file in files} == {1}
-
-
-class _Trap:
-    def __reduce__(self):
-        return Path.touch, (Path("sprung"),)
-
-
-@pytest.mark.parametrize(
-    ("contents", "expected"), [({"x": _Trap()}, "could run code"), ({"format_version": 2}, "Upgrade")]
-)
-def test_a_foreign_checkpoint_is_refused_and_runs_no_code(lab, contents, expected):
-    first = lab.train(callbacks(cb("checkpoint", "E1", save_optim=True)), id="first")
-    torch.save(contents, first.root / "checkpoints/trainer cp=E1_U5_S20.th")
-    assert expected in lab.train("--resume_stage_id", "first", "--resume_checkpoint", "E1", status=1).output
-    assert not (lab.folder / "sprung").exists()
-
-
-def test_a_run_folder_of_format_1_resumes(lab):
-    """Never regenerate this fixture: it stands for what users have on their disks."""
-    stored = ROOT / "tests/fixtures/format1"
-    shutil.copytree(stored / "stopped", lab.run("old").root)
-    run = lab.train(*(stored / "arguments.txt").read_text().splitlines(), *AUTO, id="old")
-    expected = torch.load(stored / "final.th", weights_only=True)
-    assert distance(expected["weights"], run.weights()) < 1e-4
-    assert distance(expected["average"], run.weights(what="ema=0.9 model")) < 1e-4
-    assert run.curve("loss/online/total/E1") == pytest.approx(expected["curve"], rel=1e-4)
-
-
 def test_a_finished_run_can_be_made_longer(lab):
-    lab.train(callbacks(cb("checkpoint", "E1", save_optim=True)), id="first")
+    lab.train(*faulty("SIGTERM", [2]), id="first", status=75)  # leaves an early `latest` behind
+    lab.train(*AUTO, id="first")
+    assert "at update 10" in lab.train("trainer.max_epochs=0", "--resume_stage_id", "first").output
     assert_same(lab.train(*updates(13), "--resume_stage_id", "first").weights(), lab.train(*updates(13)).weights())
+
+
+@pytest.mark.parametrize("other", ["trainer.max_epochs=0", "--mindurationrun"])
+def test_runs_of_another_purpose_do_not_share_a_folder(lab, other):
+    first = lab.train(*faulty("SIGTERM", [7]), id="a", status=75)
+    before = first.records
+    assert "belongs to a training run" in lab.train(other, *AUTO, id="a", status=1).output
+    assert (first.records, first.yaml("status.yaml")["state"]) == (before, "interrupted")
+    lab.train(other, id="b")
+    assert "needs another --stage_id" in lab.train(*AUTO, id="b", status=1).output
+
+
+def test_a_smoke_test_continues_only_a_smoke_test(lab):
+    lab.train(id="full")
+    assert "has the full size" in lab.train("--testrun", "--resume_stage_id", "full", status=1).output
+    lab.train("--testrun", "trainer.stop_at_update=3", id="small")
+    assert_same(lab.train("--testrun", "--resume_stage_id", "small").weights(), lab.train("--testrun").weights())
+
+
+def test_a_crash_in_the_last_evaluation_or_hook_does_not_cost_the_training(lab):
+    arguments = [callbacks(cb("tests.kinds.Witness", "E2", dataset_key="test", file="seen")), *AUTO]
+    unbroken = lab.train(*arguments)
+    (lab.folder / "full").touch()
+    assert "Give it a lower batch_size" in lab.train(*arguments, id="a", status=1).output
+    (lab.folder / "full").unlink()
+    run = lab.train(*arguments, id="a")
+    assert "at update 10" in run.output and run.results == unbroken.results
+    assert_same(lab.train(callbacks(cb("tests.kinds.Crash", "E2")), status=1).weights("rescued"), unbroken.weights())
+
+
+def test_a_callback_keeps_its_state_when_its_interval_changes(lab):
+    def nodes(every):
+        series = cb("tests.kinds.Series", "U1", key="score", values=list("5199999999"))
+        return callbacks(
+            series, cb("best_checkpoint", every, metric_key="score"), cb("ema", every, target_factors=[0.9])
+        )
+
+    lab.train(nodes("U2"), "trainer.stop_at_update=3", id="a")
+    run = lab.train(nodes("U4"), *AUTO, id="a")
+    assert run.load("checkpoints/trainer cp=best_model.score.th")["update"] == 2
+    assert_same(run.weights(what="ema=0.9 model"), lab.train(nodes("U4")).weights(what="ema=0.9 model"))
+
+
+def test_other_normalisation_is_refused_on_a_resume_and_pointed_out_to_a_later_stage(lab):
+    lab.train("trainer.stop_at_epoch=1", id="first")
+    fewer = "vars.flows.split_sizes=[2, 2, 3]"
+    assert "normalised differently" in lab.train(fewer, "--resume_stage_id", "first", status=1).output
+    loading = put(
+        "model.initializers", [{"kind": "previous_run_initializer", "stage_id": "first", "checkpoint": "last"}]
+    )
+    mean, std = re.search(
+        r"give the datasets mean: (\[.*?\]), std: (\[.*?\])", lab.train(fewer, loading).output
+    ).groups()
+    assert (
+        "normalised differently"
+        not in lab.train(fewer, loading, f"vars.flows.mean={mean}", f"vars.flows.std={std}").output
+    )
+
+
+@pytest.mark.parametrize("change", ["amsgrad=true", "kind=adamax", "kind=lion"])
+def test_another_optimizer_cannot_take_over_the_state(lab, change):
+    lab.train("trainer.stop_at_update=1", id="first")
+    output = lab.train(f"model.optim.{change}", "--resume_stage_id", "first", status=1).output
+    assert "load_optim: false" in output and "Traceback" not in output

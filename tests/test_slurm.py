@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -82,6 +83,29 @@ def test_only_a_finished_run_starts_its_follower(lab, submit, fault, said):
     assert (ended(first), ended(second)) == (["FAILED"], ["CANCELLED"])
     with open(log) as file:
         assert said in file.read()
+
+
+def test_a_run_at_its_stop_does_not_start_its_follower(lab, submit):
+    write_follower(lab)
+    (first, second), _ = submit("trainer.stop_at_update=2", "--stage_id", "a", "--then", "next.yaml")
+    assert (ended(first), ended(second)) == (["FAILED"], ["CANCELLED"])
+    assert lab.run("a").yaml("status.yaml")["state"] == "stopped"
+
+
+def test_a_template_of_the_users_runs_and_so_does_a_queue_worker(lab, submit):
+    (lab.folder / "template_sbatch_nodes.sh").write_text(
+        "#!/bin/bash\n#SBATCH --nodes={nodes}\n#SBATCH --ntasks-per-node=1\n#SBATCH --time={time}\n"
+        "#SBATCH --output={output}\nexport MASTER_ADDR=127.0.0.1\nsrun {python} {home}/main_{script}.py {cli_args}\n"
+    )
+    (lab.folder / "sbatch_config.yaml").write_text(f"python: {sys.executable}\nhome: {ROOT}\noutput: logs/%j.out")
+    (job,), (log,) = submit("--nodes", 2, "--stage_id", "a")
+    assert ended(job) == ["COMPLETED"] and "2 x cpu" in (lab.folder / "logs" / f"{job}.out").read_text()
+    assert log == str(lab.folder / "logs" / f"{job}.out")
+    (lab.folder / "q").mkdir()
+    (lab.folder / "q/b.yaml").write_text(lab.file.read_text() + "stage_id: b")
+    output = lab.main("submit", "--time", 5, "--script", "run_folder", "--folder", "q", "--accelerator", "cpu")[1]
+    assert ended(re.search(r"submitted job (\d+)", output)[1]) == ["COMPLETED"]
+    assert lab.run("b").yaml("status.yaml")["state"] == "finished"
 
 
 def test_a_job_asks_for_the_gpus_that_the_nodes_have(lab, submit):

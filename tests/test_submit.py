@@ -86,6 +86,8 @@ def test_a_template_of_the_users(lab):
         (["--account", "a\n#SBATCH --x"], "not a name"),
         (["--gpus", "3"], "all 3 processes"),
         (["--sweep", "model.optim.lr=0.1,fast"], "got 'fast'"),
+        (["--sweep", "seed=1,2", "--sweep", "seed=3"], "swept twice"),
+        (["--devices", "0,1"], "SLURM chooses the devices"),
         (["--then", "absent.yaml"], "no such run file"),
     ],
 )
@@ -95,6 +97,8 @@ def test_nothing_is_queued_that_would_fail(lab, arguments, expected):
 
 def test_users_text_stays_text(lab):
     text = "a b'\"; touch sprung $(touch sprung) `touch sprung` {x} #"
+    assert "does not exist" in dry_run(lab, "--output_path", text, "--resume_stage_id", text, status=1)
+    (lab.folder / text / "s" / text).mkdir(parents=True)
     script = dry_run(lab, "--name", f"{text}\ntouch sprung", "--output_path", text, "--resume_stage_id", text)
     show = "srun() { python3 -c 'import json, sys; print(json.dumps(sys.argv))' \"$@\"; }\n"
     words = json.loads(subprocess.run(["bash", "-c", show + script], capture_output=True, text=True, check=True).stdout)

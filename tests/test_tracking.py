@@ -154,3 +154,12 @@ def test_the_curves_of_an_earlier_stage_have_their_own_axis(lab):
     (found,), key = tracked(run), "loss/online/total/E1"
     assert {row["s/update"]: row[f"s/{key}"] for row in found.rows if f"s/{key}" in row} == first.curve(key)
     assert dict(found.curve(key)) == run.curve(key)
+
+
+def test_updates_that_are_done_again_are_sent_again(lab):
+    arguments = [*OFFLINE, EVERY_UPDATE, callbacks(cb("checkpoint", "U3", save_optim=True)), "--resume", "auto"]
+    lab.train(*arguments, *faulty("crash", [6]), id="a", status=1)
+    run = lab.train(*arguments, "model.optim.lr=0.5", id="a")
+    first, second = tracked(run)
+    assert second.curve(LOSS) == list(run.curve(LOSS).items())[3:]
+    assert second.rows[0]["_step"] > first.rows[-1]["_step"]

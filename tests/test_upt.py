@@ -128,10 +128,21 @@ def example(shared, lab):
 @pytest.mark.parametrize("mode", ["image", "latent"])
 def test_the_correlation_run_file_on_a_checkpoint_of_upt(shared, lab, example, mode):
     values = {
-        "stage_id": "example1", "version": "v1-2sims", "num_input_points": 256, "num_input_points_ratio": "none",
-        "radius_graph_r": 20.3, "radius_graph_max_num_neighbors": 512, "num_input_timesteps": 2, "checkpoint": "latest",
-        "mode": mode, "clamp": 0, "clamp_mode": "log", "norm": "mean0std1", "num_supernodes": 32, "max_num_timesteps": 9,
-    }  # fmt: skip
+        "stage_id": "example1",
+        "version": "v1-2sims",
+        "num_input_points": 256,
+        "num_input_points_ratio": "none",
+        "radius_graph_r": 20.3,
+        "radius_graph_max_num_neighbors": 512,
+        "num_input_timesteps": 2,
+        "checkpoint": "latest",
+        "mode": mode,
+        "clamp": 0,
+        "clamp_mode": "log",
+        "norm": "mean0std1",
+        "num_supernodes": 32,
+        "max_num_timesteps": 9,
+    }
     file = shared / "upt/configs/yamls/eval/cfd/correlation/simformer.yaml"
     status, output = lab.main(
         "train", "--hp", file, "--stage_id", "x", "name=x", *(f"vars.{k}={v}" for k, v in values.items())

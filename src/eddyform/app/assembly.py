@@ -125,7 +125,9 @@ def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Par
     )
 
 
-def initialize(model: Recipe, parts: Sequence[Part], store: RunStore, restored: set[str]) -> list[RunStore]:
+def initialize(
+    model: Recipe, parts: Sequence[Part], store: RunStore, restored: set[str], spec: DataSpec
+) -> list[RunStore]:
     """Apply the initializers, the model's first, except to the ``restored`` owners. Returns the runs they name."""
     plans = plan_parts(model)
     scopes = [(model, parts)] + [(plan.recipe, [part]) for plan, part in zip(plans, parts, strict=True) if plan.path]
@@ -136,7 +138,7 @@ def initialize(model: Recipe, parts: Sequence[Part], store: RunStore, restored: 
             if open_parts := [part for part in scope if part.owner not in restored]:
                 if len(open_parts) < len(scope):
                     initializer = replace(initializer, load_optim=False)
-                initializer.apply(store, open_parts, whole_model=recipe is model)
+                initializer.apply(store, open_parts, spec, whole_model=recipe is model)
             earlier = store.sibling(initializer.stage_id, initializer.stage_name)
             runs[earlier.root] = earlier
     return list(runs.values())

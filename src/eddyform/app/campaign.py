@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.app.checking import check_run
+from eddyform.app.initializers import existing_run
 from eddyform.config.flags import TrainFlags
 from eddyform.config.templates import find_run_file
 from eddyform.config.yaml_file import read_yaml
 from eddyform.core.errors import ConfigError, Problem
 from eddyform.core.names import new_stage_id
+from eddyform.store.run_store import RunStore
 
 _FROZEN = ("hp", "overrides", "name", "stage_id", "template_path", "resume", "arguments", "problems")
 _MOST_RUNS = 1000
@@ -36,7 +38,7 @@ class Step:
 
 def _sweep_points(sweeps: Sequence[str]) -> list[tuple[str, ...]]:
     """Every combination, as overrides. Commas inside brackets or quotes belong to a value."""
-    axes = []
+    axes: list[list[str]] = []
     for sweep in sweeps:
         key, separator, text = sweep.partition("=")
         values, depth = [""], 0
@@ -45,6 +47,8 @@ def _sweep_points(sweeps: Sequence[str]) -> list[tuple[str, ...]]:
             values = [*values, ""] if token == "," and depth == 0 else [*values[:-1], values[-1] + token]
         if not separator or not all(value.strip() for value in values):
             raise ConfigError([Problem((), f"write '{sweep}' as key=value,value,...", "--sweep")])
+        if any(axis[0].startswith(f"{key}=") for axis in axes):
+            raise ConfigError([Problem((), f"{key} is swept twice. List all its values in one.", "--sweep")])
         axes.append([f"{key}={value.strip()}" for value in values])
     points = list(itertools.islice(itertools.product(*axes), _MOST_RUNS + 1))
     if len(points) > _MOST_RUNS:
@@ -98,6 +102,8 @@ def plan_campaign(
                 ids.append(base)
                 continue
             ids.append((flags.stage_id or run.file.stage_id or base) + f"-{place}" * bool(sweeps))
+            if flags.resume_stage_id is not None:
+                existing_run(RunStore(run.output_path, run.file.stage_name, ""), flags.resume_stage_id, None)
             name = flags.name or run.file.name or run.document.file.stem
             group = run.file.group or (f"sweep-{campaign_id}" if sweeps else None)
             named = {"name": " ".join([name, *point]), "stage_id": ids[-1]} | ({"group": group} if group else {})

@@ -3,6 +3,7 @@
 import logging
 
 from eddyform.app.checking import CheckedRun
+from eddyform.app.folder import RunFolder
 from eddyform.engine.context import Context
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
@@ -15,7 +16,7 @@ logger = logging.getLogger(__name__)
 _SHOWN_SECTIONS = 8
 
 
-def close_run(run: CheckedRun, ctx: Context, timings: Timings, outcome: Outcome | None) -> None:
+def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, timings: Timings, outcome: Outcome | None) -> None:
     """On the first rank. ``outcome`` is None after an error."""
     log, store, seconds = ctx.log, ctx.store, timings.seconds()
     succeeded = outcome in (Outcome.FINISHED, Outcome.STOPPED)
@@ -30,7 +31,7 @@ def close_run(run: CheckedRun, ctx: Context, timings: Timings, outcome: Outcome 
                 logger.warning(f"{recipe.kind} failed: {type(error).__name__}: {error}")
     log.close(failed=outcome is None)
     # The status says that the folder is complete, so it follows the summary.
-    store.write_status("failed" if outcome is None else outcome.value, ctx.clock)
+    folder.record("failed" if outcome is None else outcome.value, ctx.clock)
     if outcome is Outcome.INTERRUPTED:
         names = ", ".join(sorted(number.name for number in ctx.interrupt.received)) or "a signal to another rank"
         logger.info(
@@ -43,13 +44,14 @@ def close_run(run: CheckedRun, ctx: Context, timings: Timings, outcome: Outcome 
         logger.info(f"report: {store.root / 'report.html'}")
     except Exception as error:
         logger.warning(f"cannot write the report: {type(error).__name__}: {error}")
-    for command in run.file.on_finish if succeeded and not run.flags.is_smoke_test else ():
+    if run.file.on_finish and (run.flags.is_smoke_test or outcome is not Outcome.FINISHED):
+        logger.info("the on_finish commands wait for a finished run at full size")
+        return
+    for command in run.file.on_finish:
         try:
             command(store.stage_id)
         except Exception as error:
             logger.warning(f"an on_finish command failed: {error}")
-    if succeeded and run.file.on_finish and run.flags.is_smoke_test:
-        logger.info("a smoke test does not run the on_finish commands")
 
 
 def _print_results(ctx: Context, seconds: dict[str, float]) -> None:

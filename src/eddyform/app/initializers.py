@@ -1,6 +1,7 @@
 """Starting from the weights of an earlier run."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from eddyform.core.errors import CheckpointError, suggest
 from eddyform.core.schema import FileName
+from eddyform.data.dataset import DataSpec
 from eddyform.engine.parts import Part, load_weights
 from eddyform.store.checkpoints import LAST
 from eddyform.store.run_store import RunStore
@@ -31,6 +33,24 @@ def existing_run(here: RunStore, stage_id: str, stage_name: str | None) -> RunSt
         hint = suggest(f"{run.stage_name}/{stage_id}", others) if others else "Check --output_path."
         raise CheckpointError(f"the run {run.root} does not exist. {hint}")
     return run
+
+
+def other_normalisation(payload: Mapping[str, Any], spec: DataSpec) -> str | None:
+    """How the weights in ``payload`` expect their data, if not as ``spec`` has it. UPT's files do not say."""
+    then, now = payload.get("normalizer"), spec.units()["normalizer"]
+    if then is None:
+        return None
+    keys = ["mean", "std", "clamp", *(["clamp_mode"] if then["clamp"] is not None else [])]
+
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+            return all(math.isclose(x, y, rel_tol=1e-6) for x, y in zip(a, b, strict=True))
+        return bool(a == b)
+
+    if changed := {key: then[key] for key in keys if not same(then[key], now[key])}:
+        settings = ", ".join(f"{key}: {list(v) if isinstance(v, tuple) else v}" for key, v in changed.items())
+        return f"was trained on data normalised differently. To match it, give the datasets {settings}."
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +85,8 @@ class PreviousRun:
     def read(self, here: RunStore, owner: str, what: str = "model") -> dict[str, Any]:
         """The file of ``owner``. An average of a whole model also serves each of its parts."""
         checkpoints = self.run(here).checkpoints
-        tag = checkpoints.resolve(as_selector(self.checkpoint))
         what = f"{self.model_info} {what}" if self.model_info and what == "model" else what
+        tag = checkpoints.resolve(as_selector(self.checkpoint), f"{self.model_info or ''} model".strip())
         whole, _, path = owner.rpartition(".")
         if not checkpoints.path(owner, tag, what).is_file() and checkpoints.path(whole, tag, what).is_file():
             weights = checkpoints.read(whole, tag, what)["state_dict"]
@@ -75,14 +95,15 @@ class PreviousRun:
             return (checkpoints.read(owner, LAST, "model") if plain else {}) | {"state_dict": own}
         return checkpoints.read(owner, tag, what)
 
-    def apply(self, here: RunStore, parts: Sequence[Part], *, whole_model: bool) -> None:
+    def apply(self, here: RunStore, parts: Sequence[Part], spec: DataSpec, *, whole_model: bool) -> None:
         owners = {part.path: self.owner(part.owner, part.path if whole_model else "") for part in parts}
         prefixes = {part.path: f"{part.path}." if whole_model and part.path else "" for part in parts}
-        stored = {
-            prefixes[path] + name: value
-            for path, owner in owners.items()
-            for name, value in self.read(here, owner)["state_dict"].items()
-        }
+        stored: dict[str, Tensor] = {}
+        for path, owner in owners.items():
+            payload = self.read(here, owner)
+            stored |= {prefixes[path] + name: value for name, value in payload["state_dict"].items()}
+            if change := other_normalisation(payload, spec):
+                logger.warning(f"the run {self.stage_id} {change}")
         weights = self._edited(stored)
         for part in parts:
             prefix, origin = prefixes[part.path], f"{owners[part.path]} of {self.stage_id}"

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from eddyform.config.yaml_file import read_text
 from eddyform.core.errors import SettingError, UserError, suggest
+from eddyform.core.names import user_path
 from eddyform.store.atomic import write_text
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -29,11 +29,11 @@ class Copy:
                 self._fill(getattr(self, key), "")
             except UserError as error:
                 raise SettingError(key, str(error)) from error
-        if not _PLACEHOLDER.search(self.src) and not Path(self.src).expanduser().is_file():
+        if not _PLACEHOLDER.search(self.src) and not user_path(self.src).is_file():
             raise SettingError("src", f"'{self.src}' does not exist. It is relative to the working directory.")
 
     def __call__(self, stage_id: str) -> None:
-        source, target = (Path(self._fill(path, stage_id)).expanduser() for path in (self.src, self.dst))
+        source, target = (user_path(self._fill(path, stage_id)) for path in (self.src, self.dst))
         target = target / source.name if target.is_dir() else target
         write_text(target, self._contents(self._fill(read_text(source), stage_id), stage_id))
 

@@ -12,17 +12,22 @@ import torch.distributed as dist
 from eddyform.cluster.placement import STORE_VARIABLE, Placement, slurm_meeting_point
 from eddyform.config.flags import TrainFlags
 from eddyform.config.machine import StaticConfig
-from eddyform.core.errors import ConfigError, Problem, UserError
+from eddyform.core.errors import UserError
 from eddyform.core.world import World
 
 # One rank may stage data or compute statistics for this long while the others wait. A dead rank is noticed sooner.
 _TIMEOUT = timedelta(hours=2)
 
 
+class DeviceError(UserError):
+    """Unlike other mistakes in the flags, one rank may meet this alone, so each reports its own."""
+
+    exit_status = 2
+
+
 def _device(flags: TrainFlags, static: StaticConfig, placement: Placement) -> torch.device:
     if flags.devices and len(flags.devices) <= placement.local_rank:
-        message = f"names {len(flags.devices)} devices, but this node runs {placement.local_size} processes."
-        raise ConfigError([Problem((), message, "--devices")])
+        raise DeviceError(f"--devices names {len(flags.devices)}, but this node runs {placement.local_size} processes.")
     index = flags.devices[placement.local_rank] if flags.devices else placement.local_rank
     if flags.accelerator != "cpu" and (instance := static.mig.get(socket.gethostname(), {}).get(index)):
         os.environ["CUDA_VISIBLE_DEVICES"], index = instance, 0
@@ -33,7 +38,7 @@ def _device(flags: TrainFlags, static: StaticConfig, placement: Placement) -> to
         index = 0  # SLURM has bound one GPU to each task
     if index >= available:
         message = f"GPU {index} is needed, but {available} are visible. Choose other --devices, or --accelerator cpu."
-        raise ConfigError([Problem((), message, "command line")])
+        raise DeviceError(message)
     torch.cuda.set_device(index)
     benchmark = static.default_cudnn_benchmark if flags.cudnn_benchmark is None else flags.cudnn_benchmark
     torch.backends.cudnn.benchmark = benchmark and not static.default_cudnn_deterministic

@@ -1,5 +1,6 @@
 """The callbacks of a run: built from the YAML and the defaults, named, checked against each other, and ordered."""
 
+import difflib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -94,7 +95,10 @@ class Roster:
         return problems
 
     def metric_problem(self, key: str, mode: Direction | None, declared: Declared) -> str | None:
-        if (entry := declaration_of(key, declared)) is None:
+        named = {name: direction for name, direction in declared.items() if not name.startswith("*")}
+        if (entry := declaration_of(key, named)) is None:
+            if declaration_of(key, declared) and not difflib.get_close_matches(key, named, cutoff=0.9):
+                return None  # it may be an output of an objective that has a problem of its own
             if any(recipe.setting("dataset_key") in key.split("/") for recipe in self._unbuilt):
                 return None  # the callback that would log it has a problem of its own
             own = " A callback of your own declares its keys in keys()." * any(

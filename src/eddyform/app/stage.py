@@ -11,11 +11,13 @@ from typing import Any
 from eddyform.app.assembly import build_datasets, build_model, initialize
 from eddyform.app.checking import CheckedRun, outline_of
 from eddyform.app.closing import close_run
+from eddyform.app.folder import SMOKE_TEST, RunFolder, purpose_of
+from eddyform.app.initializers import other_normalisation
 from eddyform.app.layout import model_name
 from eddyform.app.logs import RunLog
 from eddyform.app.provenance import describe_machine
 from eddyform.app.resume import ResumeFrom, Resumption, own_resumption
-from eddyform.config.yaml_file import dump_yaml, read_text
+from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
 from eddyform.core.interrupt import Interrupt
@@ -28,7 +30,6 @@ from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import restore_parts
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
-from eddyform.store.atomic import write_text
 from eddyform.store.folder_sink import FolderSink
 from eddyform.store.metric_log import MetricLog, Sink
 from eddyform.store.run_store import FORMAT_VERSION, Record, RunStore
@@ -60,40 +61,23 @@ class Stage:
         """``program`` is how the user starts the train command."""
         store, world = self.store, self._world
         with ExitStack() as held:
-            in_place = world.on_main(lambda: self._claim_existing(held))
-            if in_place and (outcome := world.on_main(self._nothing_to_do)):
+            self._folder = folder = RunFolder(store, self._run, self._settings, held)
+            in_place = world.on_main(folder.claim_existing)
+            if in_place and (outcome := world.on_main(folder.nothing_to_do)):
                 return outcome
             machine = describe_machine(world) if world.is_main else {}
             self._introduce(machine)
             resumption = world.on_main(lambda: self._find_resumption(in_place))
             ctx = self._assemble(resumption)
             history = resumption.records(ctx.clock) if resumption and world.is_main else []
-            world.on_main(lambda: self._open_folder(held, in_place, resumption))
+            world.on_main(folder.open)
+            if world.is_main and resumption is not None and resumption.source.root != store.root:
+                resumption.copy_best_checkpoints(store)
             self._messages.write_to(store.root / "log.txt")
             outcome = self._train(ctx, machine, resumption, world.broadcast(history))
         if outcome is not Outcome.FINISHED:
-            logger.info(f"to continue: {program} {shlex.join(self._continuation(outcome))}")
+            logger.info(f"to continue: {program} {shlex.join(folder.continuation(outcome))}")
         return outcome
-
-    def _claim_existing(self, held: ExitStack) -> bool:
-        if not self.store.root.exists():
-            return False
-        if self._run.flags.resume is None:
-            raise self.store.taken()
-        held.enter_context(self.store.locked())
-        return True
-
-    def _nothing_to_do(self) -> Outcome | None:
-        status, root = self.store.status(), self.store.root
-        if status.get("state") == Outcome.FINISHED.value:
-            logger.info(f"{root} is finished, so there is nothing to do. Another run needs another --stage_id")
-            return Outcome.FINISHED
-        marks = {unit: getattr(self._settings, f"stop_at_{unit}") for unit in ("epoch", "update", "sample")}
-        reached = [unit for unit, mark in marks.items() if mark is not None and status.get(unit, -1) >= mark]
-        if status.get("state") == Outcome.STOPPED.value and reached:
-            logger.info(f"{root} has reached its stop. To go on, add trainer.stop_at_{reached[0]}=none")
-            return Outcome.STOPPED
-        return None
 
     def _introduce(self, machine: Mapping[str, Any]) -> None:
         if self._world.is_main:
@@ -112,7 +96,15 @@ class Stage:
             return own
         if in_place:
             logger.info(f"{self.store.root} holds no checkpoint to continue from, so the run starts again")
-        return None if self._resume_from is None else self._resume_from.load(self.store)
+        if self._resume_from is None:
+            return None
+        resumption = self._resume_from.load(self.store)
+        if self._folder.purpose == SMOKE_TEST != purpose_of(resumption.source):
+            raise CheckpointError(
+                f"a smoke test cannot continue {resumption.origin}, which has the full size. Use --check, or "
+                "trainer.stop_at_update to go only a little further."
+            )
+        return resumption
 
     def _assemble(self, resumption: Resumption | None) -> Context:
         run, settings, world = self._run, self._settings, self._world
@@ -121,9 +113,12 @@ class Stage:
         start, end = self._clocks(train_key, train)
         model, parts = build_model(run, train.spec, world, end)
         restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
-        earlier_runs = initialize(run.file.model, parts, self.store, restored)
+        earlier_runs = initialize(run.file.model, parts, self.store, restored, train.spec)
         if resumption is not None:
             restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
+            for payload in resumption.snapshot.files.values():
+                if change := other_normalisation(payload, train.spec):
+                    raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
             logger.info(f"continuing {resumption.origin}")
             if end.update > 0:
                 in_place = resumption.source.root == self.store.root
@@ -196,25 +191,6 @@ class Stage:
         for warning in run.document.locate(warnings):
             logger.warning(str(warning))
 
-    def _open_folder(self, held: ExitStack, in_place: bool, resumption: Resumption | None) -> None:
-        store, run = self.store, self._run
-        if not in_place:
-            store.create()
-            held.enter_context(store.locked())
-        store.write_status("running")
-        resolved, file = dump_yaml(run.config | {"stage_id": store.stage_id}), store.root / "hp_resolved.yaml"
-        if file.is_file() and file.read_text("utf-8") != resolved:
-            earlier = store.root / f"hp_resolved.{len(list(store.root.glob('hp_resolved.*')))}.yaml"
-            logger.info(
-                f"the configuration has changed since this run began. The earlier one is kept as {earlier.name}"
-            )
-            file.replace(earlier)
-        write_text(file, resolved)
-        write_text(store.root / "hp_unresolved.yaml", read_text(run.document.file))
-        if resumption is not None and resumption.source.root != store.root:
-            resumption.copy_best_checkpoints(store)
-        logger.info(f"run folder: {store.root}")
-
     def _train(
         self, ctx: Context, machine: Mapping[str, Any], resumption: Resumption | None, history: list[Record]
     ) -> Outcome:
@@ -233,9 +209,9 @@ class Stage:
         except BaseException:
             if world.is_main:
                 with suppress(Exception):  # whatever fails here, the first error is the one to report
-                    close_run(run, trainer.ctx if trainer else ctx, timings, None)
+                    close_run(run, self._folder, trainer.ctx if trainer else ctx, timings, None)
             raise
-        world.on_main(lambda: close_run(run, trainer.ctx, timings, outcome))
+        world.on_main(lambda: close_run(run, self._folder, trainer.ctx, timings, outcome))
         return outcome
 
     def _loader(self) -> LoaderSettings:
@@ -263,7 +239,7 @@ class Stage:
                 notes=file.notes,
                 group=file.group,
             )
-            sinks.append(WandbSink(settings, self.store))
+            sinks.append(WandbSink(settings, self.store, history))
         return sinks
 
     def _logged_config(self, machine: Mapping[str, Any], loader: LoaderSettings) -> dict[str, Any]:
@@ -282,11 +258,3 @@ class Stage:
             "trainer/batch_size": micro,
             "trainer/accumulation_steps": self._settings.effective_batch_size // (micro * self._world.size),
         }
-
-    def _continuation(self, outcome: Outcome) -> list[str]:
-        flags = self._run.flags
-        arguments = list(flags.arguments)
-        arguments += [] if flags.stage_id else ["--stage_id", self.store.stage_id]
-        arguments += [] if flags.resume else ["--resume", "auto"]
-        marks = [key for key, value in vars(self._settings).items() if key.startswith("stop_at_") and value is not None]
-        return arguments + [f"trainer.{key}=none" for key in marks if outcome is Outcome.STOPPED]

@@ -20,7 +20,7 @@ from eddyform.config.flags import FlagParser, count, parse_train_flags, train_pa
 from eddyform.config.templates import find_yaml
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import ConfigError, Problem, UserError, suggest
-from eddyform.core.names import new_stage_id
+from eddyform.core.names import new_stage_id, user_path
 from eddyform.store.atomic import write_text
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ def _plan(own: argparse.Namespace, passed: Sequence[str], world_size: int | None
     flags = parse_train_flags(passed)
     if flags.check:
         raise ConfigError([Problem((), "a job would only check its file. Use --dry_run.", "--check")])
+    if flags.devices and world_size is not None:
+        raise ConfigError([Problem((), "SLURM chooses the devices. Use --gpus or --nodes instead.", "--devices")])
     return plan_campaign(flags, own.sweep, own.then, world_size or len(flags.devices or (0,)))
 
 
@@ -118,11 +120,11 @@ def _run_here(own: argparse.Namespace, passed: Sequence[str], folder: Path) -> i
                 status = children[0].wait()
                 if signals or status == INTERRUPTED_STATUS:
                     return INTERRUPTED_STATUS
-                if status != 0:
+                if status != 0 or "state: finished" not in (step.folders[place] / "status.yaml").read_text():
                     failed.append(step.configs[place]["name"])
                     break
     if failed:
-        raise UserError(f"these runs failed: {'; '.join(failed)}")
+        raise UserError(f"these runs did not finish: {'; '.join(failed)}")
     return 0
 
 
@@ -139,7 +141,7 @@ def _job(own: argparse.Namespace, passed: Sequence[str], site: dict[str, Any], f
     gpus = 1 if gpus is None else gpus
     log = str(folder).replace("%", "%%") + ("/%A_%a.log" if own.sweep else "/%j.log")
     if "output" in site:
-        log = str(Path(str(site["output"])).expanduser().resolve())
+        log = str(user_path(site["output"]).resolve())
         log = log if "%" in log or Path(log).suffix else f"{log}/%j.log"
     return Job(
         name="queue",
@@ -150,7 +152,7 @@ def _job(own: argparse.Namespace, passed: Sequence[str], site: dict[str, Any], f
         tasks=(asked or gpus or 1) if own.script == "train" else 1,
         gpus=gpus,
         cpus_per_task=own.cpus_per_task or site.get("cpus_per_task"),
-        chdir=Path(str(site.get("chdir", "."))).expanduser().resolve(),
+        chdir=user_path(site.get("chdir", ".")).resolve(),
         log=log,
         preload=own.preload,
         options=[*site.get("options", ()), *own.option],

@@ -55,8 +55,9 @@ def _train(flags: TrainFlags, placement: Placement, program: str, messages: RunL
             near_time_limit = world.any([signal.SIGUSR1 in interrupt.received])[0]
     except ConfigError as error:
         raise ConfigError(run.document.locate(error.problems)) from None
-    if outcome is not Outcome.INTERRUPTED:
+    is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
+    if outcome is Outcome.FINISHED or (outcome is Outcome.STOPPED and not is_submitted):
         return 0
-    if near_time_limit and flags.resume and "SLURM_JOB_ID" in os.environ:
+    if outcome is Outcome.INTERRUPTED and near_time_limit and is_submitted:
         requeue_this_job(is_main=placement.rank == 0)
     return INTERRUPTED_STATUS

@@ -12,7 +12,7 @@ from eddyform.core.schema import PositiveInt
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context
 from eddyform.engine.parts import Part
-from eddyform.store.checkpoints import BEST, LAST, LATEST
+from eddyform.store.checkpoints import BEST, LATEST
 from eddyform.store.metric_log import Direction
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Checkpoint(Callback):
         size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
         count = min(self.interval.count(ctx.clock, ctx.stop), self._keep_last or math.inf)
         # An optimizer is taken to hold two values per weight, and a resumable `latest` is stored twice.
-        copies = count * (self._counted[0] + 2 * self._counted[1]) + 1
+        copies = count * (self._counted[0] + 2 * self._counted[1]) + 3
         copies += (self._latest[0] + 2 * self._latest[1]) * (1 + all(self._latest))
         needed, free = size * copies, shutil.disk_usage(ctx.store.root).free
         level = logging.WARNING if needed > free else logging.INFO
@@ -73,9 +73,6 @@ class Checkpoint(Callback):
             ctx.saves.hold(ctx.clock.tag, self.name, self._keep_last)
         if any(self._latest):
             ctx.saves.request(LATEST, self._parts, weights=self._latest[0], optim=self._latest[1])
-
-    def on_end(self, ctx: Context) -> None:
-        ctx.saves.request(LAST, self._parts, optim=self._counted[1] or self._latest[1])
 
 
 class Improvement:

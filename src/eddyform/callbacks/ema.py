@@ -39,15 +39,18 @@ class Ema(Callback):
         self._paths = [path or "" for path in model_paths or [None]]
         self._averages: dict[str, dict[str, Tensor]] = {}
         self._count = 0
+        self._is_blank = True
 
     def check(self, ctx: Context) -> None:
         for path in self._paths:
             find_module(ctx.model, path)
 
     def weight_sets(self) -> Mapping[str, Mapping[str, Tensor] | None]:
-        return {label: self._averages.get(label) for label in self._factors}
+        return {label: None if self._is_blank else self._averages[label] for label in self._factors}
 
     def on_start(self, ctx: Context) -> None:
+        # Without updates, and unless a checkpoint brings one, there is no average: only the live weights again.
+        self._is_blank = ctx.end.update == 0
         state = ctx.model.state_dict(keep_vars=True)
         self._live = {name: value for name, value in state.items() if any(_within(name, p) for p in self._paths)}
         self._trained = [name for name, value in self._live.items() if value.requires_grad]
@@ -77,7 +80,7 @@ class Ema(Callback):
         return {"averages": self._averages, "count": self._count}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._count = state["count"]
+        self._count, self._is_blank = state["count"], False
         for label, average in self._averages.items():
             stored = state["averages"].get(label, {})
             if not stored.keys() >= average.keys():
@@ -89,7 +92,7 @@ class Ema(Callback):
                 value.copy_(stored[name])
 
     def _save(self, ctx: Context, tag: str) -> None:
-        for path in self._paths:
+        for path in () if self._is_blank else self._paths:
             part = next((part for part in ctx.parts if part.path == path), None)
             owner = part.owner if part else f"{ctx.model_name}.{path}".removesuffix(".")
             for label, average in self._averages.items():

@@ -85,6 +85,7 @@ class OfflineLoss(_OneStep):
         rows |= {f"baseline/{name}": values for name, values in ctx.objective.baselines(batch).items()}
         losses = {}
         for term, counts in ctx.objective.counts(batch).items():
+            counts = counts.cpu()
             losses[term] = torch.cat([result.sums[term] for result in results]).float().cpu() / counts.clamp(min=1)
             rows |= {f"loss/{term}": losses[term], f"applies/{term}": counts > 0}
         if self._save:

@@ -12,6 +12,7 @@ from eddyform.config.document import load_document
 from eddyform.config.templates import find_yaml
 from eddyform.config.yaml_file import read_text
 from eddyform.core.errors import ConfigError, Problem, suggest
+from eddyform.core.names import user_path
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _COUNTS = ("gpus_per_node", "cpus_per_task", "master_port", "signal_seconds")
@@ -39,7 +40,7 @@ def read_site() -> dict[str, Any]:
             problems.append(Problem((key,), f"expected a whole number, got {value!r}."))
         elif key in ("setup", "options") and not (isinstance(value, list) and all(isinstance(v, str) for v in value)):
             problems.append(Problem((key,), "expected a list of lines."))
-        elif key == "chdir" and not Path(str(value)).expanduser().is_dir():
+        elif key == "chdir" and not user_path(value).is_dir():
             problems.append(Problem((key,), f"'{value}' is not a folder. Create it, or remove this."))
     if problems:
         raise ConfigError(document.locate(problems))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 from eddyform.core.errors import ConfigError, Problem, suggest
+from eddyform.core.names import user_path
 from eddyform.core.schema import check_file_name
 
 WANDB_MODES = ("online", "offline", "disabled")
@@ -56,10 +57,6 @@ def device_list(text: str) -> tuple[int, ...]:
     if len(set(devices)) < len(devices):
         raise argparse.ArgumentTypeError(f"'{text}' names a device twice")
     return devices
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,10 +122,12 @@ def train_parser() -> FlagParser:
     add = parser.add_argument_group("files").add_argument
     add("--name", help="the name of the run in wandb and in reports")
     add("--stage_id", type=file_name, metavar="ID", help="the name of the run folder (default: random)")
-    add("--output_path", type=_path, metavar="DIR", help="where run folders go (default: outputs)")
-    add("--static_config", type=_path, metavar="FILE", help="settings of this machine (default: static_config.yaml)")
-    add("--template_path", type=_path, metavar="DIR", help="look for templates here first")
-    add("--module_path", type=_path, metavar="DIR", help="where your own kinds are (default: beside the run file)")
+    add("--output_path", type=user_path, metavar="DIR", help="where run folders go (default: outputs)")
+    add(
+        "--static_config", type=user_path, metavar="FILE", help="settings of this machine (default: static_config.yaml)"
+    )
+    add("--template_path", type=user_path, metavar="DIR", help="look for templates here first")
+    add("--module_path", type=user_path, metavar="DIR", help="where your own kinds are (default: beside the run file)")
     add("--datasets_were_preloaded", action="store_true", help="the data is in local_dataset_path already")
 
     add = parser.add_argument_group("continuing a run").add_argument

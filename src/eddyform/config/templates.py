@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eddyform.core.errors import ConfigError, Problem, suggest
+from eddyform.core.names import user_path
 
 SUFFIXES = (".yaml", ".yml")
 _FOLDER_NAMES = ("zztemplates", "templates")
@@ -23,7 +24,7 @@ def find_yaml(stem: Path) -> Path | None:
 
 def find_run_file(name: str) -> Path:
     """The file given to ``--hp``: a path, or the name of a shipped recipe such as ``quickstart``."""
-    given, recipes = Path(name).expanduser(), shipped("yamls")
+    given, recipes = user_path(name), shipped("yamls")
     if found := find_yaml(given) or find_yaml(recipes / name.removeprefix("yamls/")):
         return found
     nearby = [path for suffix in SUFFIXES for path in given.parent.glob(f"*{suffix}")]

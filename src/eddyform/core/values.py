@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from eddyform.core.errors import KeyPath, Problem, suggest
+from eddyform.core.names import user_path
 from eddyform.core.schema import UNRESOLVED, Bounds, CheckedBy, OfRole
 
-_SCALARS = {bool: "true or false", int: "an integer", float: "a number", str: "text", Path: "a path"}
+_SCALARS: dict[Any, str] = {bool: "true or false", int: "an integer", float: "a number", str: "text", Path: "a path"}
 _LISTS = (list, abc.Sequence, abc.Iterable, abc.Collection)
 _MAPPINGS = (dict, abc.Mapping)
 
@@ -108,7 +109,7 @@ def _convert_fitting(value: Any, annotation: Any, path: KeyPath, nested: Nested,
         return UNRESOLVED if found else convert(value, get_args(annotation)[0], path, nested, problems)
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Path:
-        return Path(str(value)).expanduser()
+        return user_path(value)
     if origin in (int, float, str):
         return origin(value)
     if origin is tuple or origin in _LISTS:

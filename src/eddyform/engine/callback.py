@@ -112,7 +112,7 @@ class Callback:
         return
 
     def weight_sets(self) -> Mapping[str, Mapping[str, Tensor] | None]:
-        """Other weights that evaluations may use, by label and by name in the model's state. None before the start."""
+        """Other weights that evaluations may use, by label and by name in the model's state. None if not yet."""
         return {}
 
 

@@ -109,8 +109,13 @@ class Evaluator:
     def _weights(self, ctx: Context, wanted: str) -> Iterator[None]:
         """Point the model at other weights. The live ones are neither copied nor written to."""
         labels = [] if wanted == "live" else weight_labels(wanted, self._callbacks)
-        sets = [callback.weight_sets().get(label) or {} for callback in self._callbacks for label in labels]
-        others = {name: value for weights in sets for name, value in weights.items()}
+        sets = [callback.weight_sets().get(label, {}) for callback in self._callbacks for label in labels]
+        if None in sets:
+            raise TrainingError(
+                f"a run without updates has no weights '{wanted}' of its own. Load them with model_info: {labels[0]} "
+                "on the initializer and remove 'weights', or use --resume_stage_id."
+            )
+        others = {name: value for weights in sets for name, value in (weights or {}).items()}
         tensors = ctx.model.state_dict(keep_vars=True) if others else {}
         live = {name: tensors[name].data for name in others}
         try:

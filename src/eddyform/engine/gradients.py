@@ -100,8 +100,10 @@ class Gradients:
             find_unused_parameters=self._settings.find_unused_params,
             static_graph=self._settings.static_graph,
         )
-        with self._restoring_statistics(), self._explaining():
+        self._note_statistics()
+        with self._explaining():
             self._accumulate(_Work([batch], clock, [0.0] * len(self._objective.weights)))
+        self.undo_statistics()
         if not (self._settings.find_unused_params or self._settings.static_graph):
             named = self._model.named_parameters()
             if unused := [name for name, parameter in named if parameter.requires_grad and parameter.grad is None]:
@@ -110,8 +112,9 @@ class Gradients:
     def compute(
         self, batches: Sequence[Batch], clock: Clock, flags: Callable[[], list[bool]]
     ) -> tuple[Update, list[bool]]:
-        """Leave the gradients, still scaled, in the parameters. ``flags`` are read after backward, and come back agreed."""
+        """Leave the gradients, still scaled, in the parameters. ``flags`` are read last, and come back agreed."""
         weights, world = self._objective.weights, self._world
+        self._note_statistics()
         per_batch = [self._objective.counts(batch) for batch in batches]
         local = [sum(int(counts[term].sum()) for counts in per_batch) for term in weights]
         local += [sum(batch.count(points) for batch in batches) for points in ("inputs", "supernodes")]
@@ -139,7 +142,6 @@ class Gradients:
 
     def _accumulate_within_memory(self, work: _Work) -> Tensor:
         while True:
-            statistics = [buffer.clone() for buffer in self._running_stats] if self._shrinks else []
             try:
                 return self._accumulate(work)
             except RuntimeError as error:
@@ -151,8 +153,7 @@ class Gradients:
                 f"out of memory: redoing the update in micro-batches of {self.micro_batch_size} per rank",
                 extra={"own_rank": True},
             )
-            for buffer, before in zip(self._running_stats, statistics, strict=True):
-                buffer.copy_(before)
+            self.undo_statistics()
             gc.collect()
             torch.cuda.empty_cache()
 
@@ -185,12 +186,13 @@ class Gradients:
         ):
             parameter.grad = part.view_as(parameter)
 
-    @contextmanager
-    def _restoring_statistics(self) -> Iterator[None]:
-        before = [buffer.clone() for buffer in self._running_stats]
-        yield
-        for buffer, value in zip(self._running_stats, before, strict=True):
-            buffer.copy_(value)
+    def undo_statistics(self) -> None:
+        """Put BatchNorm's running statistics back as they were before this update's forward passes."""
+        for buffer, before in zip(self._running_stats, self._stats_before, strict=True):
+            buffer.copy_(before)
+
+    def _note_statistics(self) -> None:
+        self._stats_before = [buffer.clone() for buffer in self._running_stats]
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

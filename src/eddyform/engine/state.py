@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from eddyform.core.errors import CheckpointError, TrainingError
 from eddyform.engine.callback import Callback
+from eddyform.engine.callback_state import collect_states, match_states
 from eddyform.engine.context import Context
 from eddyform.engine.parts import Part, load_weights
 from eddyform.engine.precision import Precision, all_finite
@@ -55,7 +56,7 @@ class TrainingState:
                 "weights": {part.owner: dict(part.module.state_dict()) for part, _ in trained},
                 "optimizers": {part.owner: optimizer.state_dict() for part, optimizer in trained},
                 "grad_scaler": self._precision.state_dict(),
-                "callbacks": {each.name: each.state_dict() for each in self._callbacks if each.follows_weights},
+                "callbacks": collect_states([each for each in self._callbacks if each.follows_weights]),
             }
         )
 
@@ -74,9 +75,9 @@ class TrainingState:
         self._load(trainer)
         self._kept = trainer.get("kept") or self._kept
         self._held = dict(trainer.get("held", {}))
-        stored = trainer.get("callbacks", {})
+        stored = match_states(self._callbacks, trainer.get("callbacks", {}))
         if fresh := [each.name for each in self._callbacks if each.name not in stored and each.state_dict()]:
-            logger.info(f"the checkpoint has no state for these callbacks, which start afresh: {', '.join(fresh)}")
+            logger.warning(f"the checkpoint has no state for these callbacks, which start afresh: {', '.join(fresh)}")
 
     def write(self, ctx: Context, wanted: Mapping[str, Wanted], loop: Mapping[str, Any]) -> None:
         """Write the sets. Those that can be resumed go last, because a resume does not return for the others."""
@@ -96,9 +97,10 @@ class TrainingState:
 
     def _load(self, state: Mapping[str, Any]) -> None:
         self._precision.load_state_dict(state.get("grad_scaler", {}))
+        stored = match_states(self._callbacks, state.get("callbacks", {}))
         for callback in self._callbacks:
-            if callback.name in state.get("callbacks", {}):
-                callback.load_state_dict(state["callbacks"][callback.name])
+            if callback.name in stored:
+                callback.load_state_dict(stored[callback.name])
 
     def _snapshot(self, ctx: Context, tag: str, wanted: Wanted, loop: Mapping[str, Any]) -> Snapshot:
         counters = ctx.clock.counters()
@@ -106,6 +108,7 @@ class TrainingState:
             "ckpt": counters if tag == ctx.clock.tag else tag,
             "abs_ckpt": counters,
             "stage_id": ctx.store.stage_id,
+            **ctx.datasets[ctx.train_key].spec.units(),
         }
         files = {key: payload | stamp for key, payload in wanted.extras.items()}
         for part in self._parts:
@@ -120,7 +123,7 @@ class TrainingState:
         trainer = {
             "resumable": resumable,
             "grad_scaler": self._precision.state_dict(),
-            "callbacks": {each.name: each.state_dict() for each in callbacks},
+            "callbacks": collect_states(callbacks),
             "held": self._held,
             "kept": self._kept if resumable else None,
         }

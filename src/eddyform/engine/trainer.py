@@ -4,8 +4,8 @@ import enum
 import logging
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from eddyform.engine.evaluator import Evaluator
 from eddyform.engine.gradients import Gradients
 from eddyform.engine.hooks import Hooks
 from eddyform.engine.precision import Precision
-from eddyform.engine.saves import Wanted
+from eddyform.engine.saves import SaveRequests, Wanted
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import TrainingState
 from eddyform.engine.timing import Timings
@@ -98,7 +98,7 @@ class Trainer:
             except AbandonedError:
                 if ctx.end.update > 0:
                     self.ctx.saves.request(LATEST, ctx.parts, optim=True)
-                    self._save()
+                    self._save(even_if_spoilt=LATEST)
                 return Outcome.INTERRUPTED
             return self._finish()
 
@@ -147,12 +147,14 @@ class Trainer:
                 "nan_monitor_callback to find the module, or skip_nan_loss_callback to go on."
             )
         skipped = overflowed or Action.SKIP in action
+        if skipped:
+            self._gradients.undo_statistics()
         with self._timings.section("optimizer"):
             for part, is_frozen in zip(ctx.parts, frozen, strict=True):
                 if part.optimizer is not None and not (skipped or is_frozen):
                     part.optimizer.step()
-        times = {"data_seconds": loaded - started, "seconds": time.perf_counter() - loaded}
-        self.ctx = replace(ctx, clock=ctx.next_clock, update=replace(update, skipped=skipped, **times))  # type: ignore[arg-type]
+        update = replace(update, skipped=skipped, data_seconds=loaded - started, seconds=time.perf_counter() - loaded)
+        self.ctx = replace(ctx, clock=ctx.next_clock, update=update)
         self._hooks.notify("after_update", self.ctx)
         self._intervals_owed = True
         return action & ~Action.SKIP, interrupted, save_latest
@@ -183,8 +185,10 @@ class Trainer:
         """Evaluate, run the interval hooks, roll back, log and save. Saving comes last, so it misses nothing."""
         ctx, due = self.ctx, self._due()
         if due:
-            means = self._evaluator.run(ctx, due, feed, self._gradients.micro_batch_size)
-            action |= self._hooks.on_interval(due, means, ctx)
+            with self._rescuing(resumable=True):
+                means = self._evaluator.run(ctx, due, feed, self._gradients.micro_batch_size)
+            with self._rescuing(resumable=False):
+                action |= self._hooks.on_interval(due, means, ctx)
             self._frozen = None  # a hook may have changed modes
         self._intervals_owed = False
         self._stopped_early = Action.STOP in action
@@ -209,33 +213,59 @@ class Trainer:
         if ctx.end.update == 0:
             ctx.saves.take()
             return Outcome.FINISHED
-        ctx.saves.request(LAST, ctx.parts)
+        ctx.saves.request(LAST, ctx.parts, optim=True)
         if not complete:
             ctx.saves.request(LATEST, ctx.parts, optim=True)
-        self._save()
+        self._save(even_if_spoilt=LAST if complete else LATEST)
         return Outcome.FINISHED if complete else Outcome.STOPPED
 
-    def _save(self) -> None:
-        if self._must_be_finite and not self._state.weights_are_finite():
-            raise TrainingError(
-                f"the weights are not finite after update {self.ctx.clock.update}, so they do not replace any "
-                "checkpoint. Lower the learning rate, or add skip_nan_loss_callback."
-            )
-        self._write(self.ctx.saves.take())
+    def _save(self, even_if_spoilt: str | None = None) -> None:
+        """A run that goes on with weights that are not finite saves them only where it has to end."""
+        ctx, wanted = self.ctx, self.ctx.saves.take()
+        if not self._state.weights_are_finite():
+            message = f"the weights are not finite after update {ctx.clock.update}"
+            if self._must_be_finite:
+                remedy = "Lower the learning rate, or add skip_nan_loss_callback."
+                raise TrainingError(f"{message}, so they do not replace any checkpoint. {remedy}")
+            wanted = {tag: each for tag, each in wanted.items() if tag == even_if_spoilt}
+            logger.warning(f"{message}, so {f'only {even_if_spoilt!r}' if wanted else 'nothing'} is saved")
+            self._saved_at = time.monotonic()
+        self._write(wanted)
 
     def _write(self, wanted: Mapping[str, Wanted]) -> None:
         ctx = self.ctx
-        loop = {
-            "seed": self._plan.seed,
-            "dataset_size": self._plan.size,
-            "batch_size": ctx.clock.batch_size,
-            "world_size": ctx.world.size,
-            "micro_batch_sizes": ctx.world.gather_objects(self._gradients.micro_batch_size),
-            "intervals_owed": self._intervals_owed,
-            "stopped_early": self._stopped_early,
-            "unlogged": ctx.log.uncommitted(),
-        }
+        loop = self._loop_state(ctx.world.gather_objects(self._gradients.micro_batch_size))
         with self._timings.section("checkpoints"):
             ctx.world.on_main(lambda: self._state.write(ctx, wanted, loop))
         if any(each.can_resume(ctx.parts) for each in wanted.values()):
             self._saved_at = time.monotonic()
+
+    def _loop_state(self, micro_batch_sizes: list[int]) -> dict[str, Any]:
+        return {
+            "seed": self._plan.seed,
+            "dataset_size": self._plan.size,
+            "world_size": self.ctx.world.size,
+            "micro_batch_sizes": micro_batch_sizes,
+            "intervals_owed": self._intervals_owed,
+            "stopped_early": self._stopped_early,
+            "unlogged": self.ctx.log.uncommitted(),
+        }
+
+    @contextmanager
+    def _rescuing(self, *, resumable: bool) -> Iterator[None]:
+        """An evaluation or a hook that crashes must not cost the training before it. Other ranks may be gone.
+
+        Once hooks have begun, their state is no longer that of one moment, so only the weights are kept. A guard that
+        ends the run has judged those to be bad.
+        """
+        try:
+            yield
+        except Exception as error:
+            ctx, deliberate = self.ctx, isinstance(error, AbandonedError if resumable else TrainingError)
+            if not deliberate and ctx.world.is_main and ctx.end.update > 0 and self._state.weights_are_finite():
+                tag, rescue = LATEST if resumable else "rescued", SaveRequests()
+                rescue.request(tag, ctx.parts, optim=resumable)
+                loop = self._loop_state([self._gradients.micro_batch_size] * ctx.world.size)
+                self._state.write(ctx, rescue.take(), loop)
+                logger.info(f"update {ctx.clock.update} is saved as '{tag}'")
+            raise

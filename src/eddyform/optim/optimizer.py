@@ -51,6 +51,7 @@ class PartOptimizer:
     """Holds no notion of time: ``set_clock`` derives the scheduled values from the update number."""
 
     def __init__(self, recipe: Recipe, module: nn.Module, end: Clock) -> None:
+        self._recipe = recipe
         self._settings: OptimizerSettings = recipe.build_common()
         self.peak_lr = self._settings.peak_lr(end.batch_size)
         groups = self._group(module, recipe)
@@ -96,6 +97,11 @@ class PartOptimizer:
         if missing := [name for name in self.parameters if name not in numbers]:
             raise CheckpointError(f"it has no optimizer state for '{missing[0]}'")
         own_keys, stored_keys = set(self.algorithm.defaults), set(stored["param_groups"][0])
+        found = {key for state in stored["state"].values() for key in state}
+        # Adafactor keeps other things for a vector than for a matrix, so only a part with matrices can be judged.
+        needed = self._state_keys() if any(each.ndim > 1 for each in self.parameters.values()) else set()
+        if found and not needed <= found:
+            raise CheckpointError(f"its state lacks '{min(needed - found)}', which this optimizer needs")
         if stored["state"] and len(own_keys & stored_keys) < len(own_keys | stored_keys) * 0.6:
             raise CheckpointError(f"its state is from another kind of optimizer than {type(self.algorithm).__name__}")
         state = {
@@ -104,6 +110,14 @@ class PartOptimizer:
             if numbers[name] in stored["state"]
         }
         self.algorithm.load_state_dict({"state": state, "param_groups": self.algorithm.state_dict()["param_groups"]})
+
+    def _state_keys(self) -> set[str]:
+        """What the optimizer keeps for a parameter, found by one step on a dummy."""
+        dummy = next(iter(self.parameters.values())).new_ones(2, 2).requires_grad_()
+        dummy.grad = torch.ones_like(dummy)
+        trial = build_algorithm(self._recipe, [dummy], self.peak_lr)
+        trial.step()
+        return set(trial.state[dummy])
 
     def _group(self, module: nn.Module, recipe: Recipe) -> dict[Treatment, dict[str, nn.Parameter]]:
         settings = self._settings
@@ -134,4 +148,6 @@ def _schedule(recipe: Recipe, key: str, end: Clock, peak: float) -> Schedule:
     try:
         return Schedule(recipe.setting(key), end, peak)
     except ValueError as error:
-        raise ConfigError([Problem((*recipe.path, key), str(error))]) from error
+        scaled = key == "schedule" and recipe.setting("lr_scaler") is None
+        hint = " Without an lr_scaler, the peak is lr * effective_batch_size / 256." * scaled
+        raise ConfigError([Problem((*recipe.path, key), f"{error}{hint}")]) from error

@@ -66,13 +66,14 @@ class Checkpoints:
     def tags(self) -> list[str]:
         return sorted({match["tag"] for match in self._files()})
 
-    def resolve(self, selector: str) -> str:
-        """The one tag that a tag, ``E5``, ``U100`` or ``S1024`` means. An epoch means the moment it was completed."""
+    def resolve(self, selector: str, what: str = "model") -> str:
+        """The tag that ``E5``, ``U100`` or ``S1024`` means: the earliest with a file of ``what``. A tag means itself."""
         tags = self.tags()
         if selector in tags:
             return selector
         if counter := re.fullmatch(r"([EUS])(\d+)", selector):
-            counted = [match for tag in tags if (match := _COUNTED_TAG.fullmatch(tag))]
+            having = {file["tag"] for file in self._files() if file["rest"] == what}
+            counted = [match for tag in having if (match := _COUNTED_TAG.fullmatch(tag))]
             if found := [match for match in counted if int(match[counter[1]]) == int(counter[2])]:
                 return min(found, key=lambda match: int(match["U"]))[0]
         if not tags:

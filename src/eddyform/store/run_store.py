@@ -12,7 +12,6 @@ from typing import Any
 
 import yaml
 
-from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, UserError
 from eddyform.store.atomic import DRAFT_SUFFIX, write_text
 from eddyform.store.checkpoints import Checkpoints
@@ -78,7 +77,7 @@ class RunStore:
             yield
 
     def status(self) -> dict[str, Any]:
-        """``state`` and the counters. Empty for a folder of UPT's."""
+        """``state``, ``purpose`` and the counters. Empty for a folder of UPT's."""
         status = self.read_yaml("status.yaml")
         if status.get("format_version", 0) > FORMAT_VERSION:
             raise CheckpointError(
@@ -86,9 +85,8 @@ class RunStore:
             )
         return status
 
-    def write_status(self, state: str, clock: Clock | None = None) -> None:
-        counters = clock.counters() if clock else {}
-        self.write_yaml("status.yaml", {"format_version": FORMAT_VERSION, "state": state, **counters})
+    def write_status(self, status: Mapping[str, Any]) -> None:
+        self.write_yaml("status.yaml", {"format_version": FORMAT_VERSION, **status})
 
     def file(self, *parts: str) -> Path:
         """A path in the run folder, with the folders above it created."""

@@ -1,6 +1,7 @@
 """Reading and writing one ``.th`` file. Reading never runs code from it."""
 
 import pickle
+import zipfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -46,6 +47,9 @@ def write_tensors(files: Mapping[Path, dict[str, Any]]) -> None:
 
 def read_tensors(path: Path) -> dict[str, Any]:
     try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
         with torch.serialization.safe_globals(_upt_allow_list()):
             contents = torch.load(path, map_location="cpu", weights_only=True)
     except FileNotFoundError:
