@@ -67,7 +67,7 @@ class Checkpoints:
         return sorted({match["tag"] for match in self._files()})
 
     def resolve(self, selector: str, what: str = "model") -> str:
-        """The tag that ``E5``, ``U100`` or ``S1024`` means: the earliest with a file of ``what``. A tag means itself."""
+        """The tag that ``E5``, ``U100`` or ``S1024`` means, the earliest with ``what``. A tag means itself."""
         tags = self.tags()
         if selector in tags:
             return selector
