@@ -40,7 +40,9 @@ def _blocks() -> Iterator[str]:
         if from_torch := [f"`{name}`" for name, kind in role.kinds.items() if kind.target.startswith("torch.")]:
             yield f"{', '.join(from_torch)} are torch's, with torch's arguments."
         for kind in (kind for name, kind in role.kinds.items() if not kind.target.startswith("torch.")):
-            names = [name for name, other in role.kinds.items() if other == kind]
+            names = [
+                name for name, other in role.kinds.items() if other == kind and bool(other.fixed) == bool(kind.fixed)
+            ]
             if kind is role.kinds[names[0]]:
                 yield from _section(
                     f"### {', '.join(f'`{name}`' for name in names)}", REGISTRY.signature(role_name, kind)

@@ -72,7 +72,11 @@ class Faulty(EulerianObjective):
         elif fault == "spike":
             sums = sums * 1000
         elif fault == "script":
-            sums = sums - sums.detach() + float(self._script[clock.update]) * self.counts(batch)["x_hat"].to(sums)
+            sums = (
+                sums
+                - sums.detach()
+                + float(self._script[clock.update]) * self.counts(batch)["x_hat"].to(sums)[:, None] / 3
+            )
         elif fault in ("nan_gradient", "huge_gradient"):
             sums.register_hook(lambda gradient: gradient * (torch.nan if fault == "nan_gradient" else 1e4))
         elif fault == "out_of_memory" and len(batch) > 2:

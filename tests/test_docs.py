@@ -50,7 +50,7 @@ def test_every_mesh_callback_of_upt_exists(shared):
     ]
     names = {name for row in rows for name in re.findall(r"`(\w+)", re.sub(r"\(.*?\)", "", row))}
     assert len(names) == 44
-    assert {f"{name}_callback" for name in names - FOR_PARTICLES_AND_GRIDS} == set(REGISTRY.roles["callback"].kinds)
+    assert {f"{name}_callback" for name in names - FOR_PARTICLES_AND_GRIDS} <= set(REGISTRY.roles["callback"].kinds)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -92,3 +92,10 @@ def test_the_commands_of_the_tutorial(lab):
         )
         assert status == 0, f"{line}\n{output}"
     assert len(list(lab.folder.glob("outputs/quickstart/*/report.html"))) == 6
+
+
+def test_the_example_loop(lab):
+    write_examples("balancing.md")
+    found = runpy.run_path("own_loop.py")
+    assert found["model"](found["x"]).flatten().tolist() == pytest.approx([1, -1], abs=0.05)
+    assert sum(found["weights"].values()) == pytest.approx(2) and set(found["captured"].weights) == {"first", "second"}

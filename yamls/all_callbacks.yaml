@@ -74,6 +74,8 @@ trainer:
     - {kind: activation_monitor_callback, every_n_epochs: 1, model_paths: [encoder, latent, decoder]}
     - {kind: indicator_monitor_callback, every_n_epochs: 1, include: ["decoder.pred.*"], histograms: true}
     - {kind: memory_monitor_callback, every_n_epochs: 1}
+    - {kind: gradient_conflict_callback, every_n_updates: 10}
+    - {kind: loss_weight_callback, every_n_epochs: 1}
     - {kind: nan_monitor_callback}
     - {kind: gradient_spike_monitor_callback, factor: 100}
     - {kind: skip_nan_loss_callback}

@@ -14,6 +14,7 @@ from eddyform.app.layout import layout_problems, plan_parts
 from eddyform.app.rewriting import adopt_checkpoint_arguments, run_processors
 from eddyform.app.roster import Roster
 from eddyform.app.run_file import RunFile
+from eddyform.app.weighing import weighing_problems
 from eddyform.config import shrink
 from eddyform.config.document import Document, load_document
 from eddyform.config.flags import WANDB_MODES, TrainFlags
@@ -149,6 +150,7 @@ def _examine(config: Mapping[str, Any], world_size: int) -> _Findings:
     outline = outline_of(found.objective)
     found.roster = roster = Roster(settings, outline, trains=trains)
     found.problems += [*roster.problems, *roster.check_references(outline, dataset_keys)]
+    found.problems += weighing_problems(trainer, found.objective)
     found.problems += _batch_problems(trainer, world_size)
     found.problems += _summarizer_problems(recipe, roster, outline)
     found.warnings += roster.warnings

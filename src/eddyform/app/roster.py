@@ -40,6 +40,8 @@ def _default_nodes(settings: Mapping[str, Any], outline: Outline, trains: bool) 
             yield {"kind": "eta"}
             yield from every("online_loss", logged + tracked) + every("progress", logged) + every("train_time", logged)
             yield from every("lr", intervals_of(settings, "track")) + every("freezer", intervals_of(settings, "track"))
+    if trains and (settings.get("loss_balancer") or settings.get("loss_weights")):
+        yield from every("loss_weight", logged + tracked)
     if settings.get("add_trainer_callbacks", True) and trains and outline.info_keys:
         yield from (node | {"patterns": ["*"]} for node in every("update_output", logged + tracked))
 

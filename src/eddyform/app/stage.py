@@ -17,6 +17,7 @@ from eddyform.app.layout import model_name
 from eddyform.app.logs import RunLog
 from eddyform.app.provenance import describe_machine
 from eddyform.app.resume import ResumeFrom, Resumption, own_resumption
+from eddyform.app.weighing import build_weighing
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
@@ -150,6 +151,7 @@ class Stage:
             interrupt=self._interrupt,
             earlier_runs=earlier_runs,
         )
+        self._terms, self._balancer = build_weighing(run.file.trainer, settings, ctx)
         self._check_against_data(ctx)
         return ctx
 
@@ -166,7 +168,8 @@ class Stage:
         return zero.at((self._settings.start_at_epoch or 0) * zero.updates_per_epoch), end
 
     def _outline(self, ctx: Context) -> Outline:
-        return replace(outline_of(ctx.objective), specs={key: dataset.spec for key, dataset in ctx.datasets.items()})
+        specs = {key: dataset.spec for key, dataset in ctx.datasets.items()}
+        return replace(outline_of(ctx.objective), specs=specs, weighed_terms=self._terms.names)
 
     def _check_against_data(self, ctx: Context) -> None:
         run, outline = self._run, self._outline(ctx)
@@ -203,7 +206,14 @@ class Stage:
         try:
             log.add_config(self._logged_config(machine, loader))
             trainer = Trainer(
-                ctx, self._settings, run.roster.callbacks, seed=run.file.seed, loader=loader, timings=timings
+                ctx,
+                self._settings,
+                run.roster.callbacks,
+                terms=self._terms,
+                balancer=self._balancer,
+                seed=run.file.seed,
+                loader=loader,
+                timings=timings,
             )
             outcome = trainer.run(resumption.trainer_state(listed) if resumption else None, history)
         except BaseException:

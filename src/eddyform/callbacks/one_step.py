@@ -86,7 +86,8 @@ class OfflineLoss(_OneStep):
         losses = {}
         for term, counts in ctx.objective.counts(batch).items():
             counts = counts.cpu()
-            losses[term] = torch.cat([result.sums[term] for result in results]).float().cpu() / counts.clamp(min=1)
+            sums = torch.cat([result.sums[term] for result in results]).float().reshape(len(batch), -1)
+            losses[term] = sums.sum(dim=1).cpu() / counts.clamp(min=1)
             rows |= {f"loss/{term}": losses[term], f"applies/{term}": counts > 0}
         if self._save:
             losses["total"] = torch.stack(
@@ -106,6 +107,8 @@ class OfflineLoss(_OneStep):
             if term in online:
                 ctx.log.add(f"lossdiff/{key}/{term}{self.suffix}", loss - online[term])
         line = f"loss/{key}/total{self.suffix}: {losses['total']:.5g}"
+        if len(weights) > 1:  # a baseline is scored on the first term alone
+            line += f"  {(first := next(iter(weights)))}: {losses[first]:.5g}"
         for row, mean in means.items():
             group, _, name = row.partition("/")
             if group == "baseline":

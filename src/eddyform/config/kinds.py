@@ -39,6 +39,8 @@ _CALLBACKS = _kinds(
         "activation_monitor": "module_monitors:ActivationMonitor",
         "nan_monitor": "module_monitors:NanMonitor",
         "gradient_spike_monitor": "module_monitors:GradientSpikeMonitor",
+        "loss_weight": "conflict:LossWeights",
+        "gradient_conflict": "conflict:GradientConflict",
         "memory_monitor": "memory:MemoryMonitor",
         "offline_loss": "one_step:OfflineLoss",
         "offline_pred": "one_step:OfflinePred",
@@ -57,6 +59,16 @@ _CALLBACKS = _kinds(
         "eddyform.callbacks.rollout_files:RolloutInspection",
         ignored={"visualization_backend": "all pictures are drawn the same way."},
     )
+}
+
+_STATISTICS_RULES = ("max_mean", "inverse_dirichlet", "kurtosis", "mean_plus_std", "mean_times_std")
+_BALANCERS = {
+    **{name: Kind("eddyform.balancing:TorchJd", fixed={"name": name}) for name in ("upgrad", "mgda", "pcgrad")},
+    "torchjd": Kind("eddyform.balancing:TorchJd"),
+    "gradnorm": Kind("eddyform.balancing:GradNorm"),
+    **{rule: Kind("eddyform.balancing:StatisticsBalancer", fixed={"rule": rule}) for rule in _STATISTICS_RULES},
+    "mgda_ub": Kind("eddyform.balancing:MgdaUb"),
+    "sqrt_scale": Kind("eddyform.balancing:SqrtScale"),
 }
 
 _TORCH_OPTIMIZERS = (
@@ -149,6 +161,7 @@ REGISTRY = Registry(
             ),
             suffix="_modifier",
         ),
+        "loss_balancer": Role(_BALANCERS, bases=("eddyform.balancing:Balancer",)),
         "freezer": Role(_kinds("optim", {"full_freezer": "freezer:FullFreezer"}), provided=("end",)),
         "callback": Role(_CALLBACKS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,), suffix="_callback"),
         "early_stopper": Role(

@@ -50,7 +50,8 @@ class Parser:
             self._report_unknown(own, [*signature.arguments, *common_keys], f" of {name}")
         # A key that both take, such as an optimizer's lr, belongs to the common class.
         signature = replace(signature, arguments={k: a for k, a in signature.arguments.items() if k not in common_keys})
-        return replace(self._bind(name, signature, own, path, complete), common=common)
+        recipe = self._bind(name, signature, own, path, complete)
+        return replace(recipe, arguments=recipe.arguments | dict(kind.fixed), common=common)
 
     def _entries(self, node: Mapping[Any, Any], spread: str | None, path: KeyPath) -> tuple[dict[Any, _Entry], bool]:
         """The node's keys, and whether they are all known: a mapping to spread may have failed to resolve."""

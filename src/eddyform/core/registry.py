@@ -20,12 +20,14 @@ class Kind:
     Attributes:
         target: ``module:name`` of a class or function.
         defaults: Values that replace the constructor's defaults under this name.
+        fixed: Arguments that this name decides, so the YAML cannot.
         renames: YAML key -> constructor argument.
         ignored: YAML key -> why it changes nothing here. Using one gives a warning.
     """
 
     target: str
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict, compare=False)
     renames: Mapping[str, str] = field(default_factory=dict)
     ignored: Mapping[str, str] = field(default_factory=dict)
 
@@ -83,7 +85,10 @@ def read_signature(target: Callable[..., Any], kind: Kind | None = None, provide
     arguments = {}
     for parameter in parameters:
         name = parameter.name
-        if name not in provided and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+        if name not in (*provided, *kind.fixed) and parameter.kind not in (
+            parameter.VAR_KEYWORD,
+            parameter.VAR_POSITIONAL,
+        ):
             annotation = Any if hints.get(name, REQUIRED) is REQUIRED else hints[name]
             default = factories[name]() if name in factories else parameter.default
             arguments[keys.get(name, name)] = Argument(name, annotation, kind.defaults.get(name, default))

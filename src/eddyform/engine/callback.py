@@ -86,6 +86,10 @@ class Callback:
     def before_update(self, ctx: Context) -> None:
         """Before the forward pass. ``ctx.clock`` still reads the previous update."""
 
+    def wants_term_gradients(self, ctx: Context) -> bool:
+        """Whether the coming update should fill in ``ctx.update.term_gradients``. The same on every rank."""
+        return False
+
     def before_step(self, ctx: Context) -> Action | None:
         """The gradients are summed over ranks and unscaled, but not yet clipped. ``ctx.update`` has the losses."""
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torch import nn
+from torch import Tensor, nn
 
 from eddyform.core.clock import Clock
 from eddyform.core.interrupt import Interrupt
@@ -23,6 +23,7 @@ class Outline:
     """The names that metric keys are made of. ``*`` stands for those that are not known yet."""
 
     terms: Sequence[str] = ANY
+    weighed_terms: Sequence[str] = ANY
     info_keys: Sequence[str] = ANY
     baselines: Sequence[str] = ANY
     specs: Mapping[str, DataSpec] = field(default_factory=dict)
@@ -38,12 +39,18 @@ class Update:
     Attributes:
         losses: ``total`` and each term, as means over all samples of the update.
         info: The objective's further outputs, as means over micro-batches.
+        weights: What each term, or each field of one, was multiplied by.
+        cosine_to_mean: Between the balanced gradient and the plain mean, if a balancer has computed that.
+        term_gradients: [K, P] in the order of ``weights``, during ``before_step`` and if a callback wants them.
         points: The number of input points in the update, like ``supernodes``.
         skipped: The optimizers did not step. Before the step it is true only if fp16 overflowed.
     """
 
     losses: Mapping[str, float] = field(default_factory=dict)
     info: Mapping[str, float] = field(default_factory=dict)
+    weights: Mapping[str, float] = field(default_factory=dict)
+    cosine_to_mean: float | None = None
+    term_gradients: Tensor | None = None
     points: int = 0
     supernodes: int = 0
     skipped: bool = False

@@ -15,7 +15,7 @@ from eddyform.data.feed import Feed
 from eddyform.data.plan import Stream
 from eddyform.engine.callback import Callback, Evaluation
 from eddyform.engine.context import Context
-from eddyform.engine.gradients import is_out_of_memory
+from eddyform.engine.passes import is_out_of_memory
 from eddyform.engine.precision import Precision
 from eddyform.engine.timing import Timings
 from eddyform.metrics.totals import Totals

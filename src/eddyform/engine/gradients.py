@@ -1,208 +1,193 @@
 """The gradient of one update, which does not depend on how its samples are spread over ranks and micro-batches."""
 
-import gc
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
+from eddyform.balancing.balancer import Balancer, Decision, combined
+from eddyform.balancing.terms import Columns, Terms, gramian_at, gramian_of
 from eddyform.core.clock import Clock
-from eddyform.core.errors import TrainingError
-from eddyform.core.seeding import derive_seed, seed_torch
-from eddyform.core.world import World
 from eddyform.data.batch import Batch
-from eddyform.engine.context import Update
+from eddyform.engine.context import Context, Update
+from eddyform.engine.loss_terms import LossTerms
+from eddyform.engine.passes import Passes
 from eddyform.engine.precision import Precision
-from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.timing import Timings
-from eddyform.tasks.objective import Objective
-
-logger = logging.getLogger(__name__)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
-
-
-class _Loss(nn.Module):
-    """The objective as one forward pass, because that is what DDP watches."""
-
-    def __init__(self, model: nn.Module, objective: Objective) -> None:
-        super().__init__()
-        self.model = model
-        self._objective = objective
-
-    def forward(self, batch: Batch, clock: Clock, factors: Sequence[float]) -> tuple[Tensor, Tensor]:
-        """The loss, and [terms + info] the sums that went into it."""
-        objective = self._objective
-        output = objective.forward(self.model, batch, clock)
-        if output.sums.keys() != objective.weights.keys():
-            name = type(objective).__name__
-            raise TrainingError(f"{name} has weights for {list(objective.weights)} but returns {list(output.sums)}.")
-        sums = [output.sums[term].float().sum() for term in objective.weights]
-        loss = sum((value * factor for value, factor in zip(sums, factors, strict=True)), start=sums[0].new_zeros(()))
-        info = [output.info[key].float() * len(batch) for key in objective.info_keys]
-        return loss, torch.stack([*sums, *info]).detach()
 
 
 @dataclass(frozen=True)
 class _Work:
-    """This rank's share of an update. ``factors`` turn each term's sum into its share of the loss."""
+    """This rank's share of an update, with each term's weight and its number of elements on all ranks."""
 
     batches: Sequence[Batch]
     clock: Clock
-    factors: Sequence[float]
+    weights: Sequence[float]
+    counts: Sequence[int]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """[K, P] the unweighted gradients of the whole update, and what else came of computing them."""
+
+    rows: Tensor
+    reached: list[bool]
+    values: Tensor
 
 
 class Gradients:
-    """
-    Attributes:
-        micro_batch_size: Per rank. With ``max_batch_size: auto`` it halves whenever memory runs out.
-    """
-
     def __init__(
         self,
-        model: nn.Module,
-        objective: Objective,
-        settings: TrainerSettings,
-        *,
+        ctx: Context,
+        passes: Passes,
+        terms: LossTerms,
+        balancer: Balancer | None,
         precision: Precision,
-        world: World,
         timings: Timings,
-        seed: int,
     ) -> None:
-        self._model, self._objective, self._settings = model, objective, settings
-        self._precision, self._world, self._timings, self._seed = precision, world, timings, seed
-        self._loss: nn.Module = _Loss(model, objective)
-        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        norms = [module for module in model.modules() if getattr(module, "track_running_stats", False)]
-        self._running_stats = [buffer for module in norms for buffer in module.buffers(recurse=False)]
-        self.micro_batch_size = settings.micro_batch_size(world.size)
-        self._shrinks = settings.max_batch_size == "auto"
-        # DDP reduces during backward, where a rank that ran out of memory would leave the others waiting.
-        self._needs_ddp = world.size > 1 and not self._shrinks
-
-    def prepare(self, batch: Batch, clock: Clock) -> None:
-        """Wrap the model in DDP on first use, and let it see one throw-away backward pass.
-
-        DDP regroups its buckets after its first pass, which changes the order of additions. Without this, the first
-        update after a resume would round differently from the same update of an unbroken run.
-        """
-        if not self._needs_ddp or isinstance(self._loss, DistributedDataParallel):
-            return
-        self._loss = DistributedDataParallel(
-            self._loss,
-            broadcast_buffers=False,
-            find_unused_parameters=self._settings.find_unused_params,
-            static_graph=self._settings.static_graph,
-        )
-        self._note_statistics()
-        with self._explaining():
-            self._accumulate(_Work([batch], clock, [0.0] * len(self._objective.weights)))
-        self.undo_statistics()
-        if not (self._settings.find_unused_params or self._settings.static_graph):
-            named = self._model.named_parameters()
-            if unused := [name for name, parameter in named if parameter.requires_grad and parameter.grad is None]:
-                raise TrainingError(f"the loss does not depend on '{unused[0]}'. Set trainer.find_unused_params: true.")
+        self._model, self._objective, self._world = ctx.model, ctx.objective, ctx.world
+        self._passes, self._terms, self._balancer = passes, terms, balancer
+        self._precision, self._timings = precision, timings
+        self._columns = Columns(ctx.model)
+        self._balancer_before: dict[str, Any] = {}
 
     def compute(
-        self, batches: Sequence[Batch], clock: Clock, flags: Callable[[], list[bool]]
+        self, batches: Sequence[Batch], clock: Clock, flags: Callable[[], list[bool]], *, per_term: bool = False
     ) -> tuple[Update, list[bool]]:
-        """Leave the gradients, still scaled, in the parameters. ``flags`` are read last, and come back agreed."""
-        weights, world = self._objective.weights, self._world
-        self._note_statistics()
-        per_batch = [self._objective.counts(batch) for batch in batches]
-        local = [sum(int(counts[term].sum()) for counts in per_batch) for term in weights]
+        """Leave the gradients, still scaled, in the parameters. ``flags`` are read last, and come back agreed.
+
+        ``per_term`` also returns each term's own gradient, without changing the result.
+        """
+        objective, names, world = self._objective, self._terms.names, self._world
+        per_batch = [objective.counts(batch) for batch in batches]
+        local = [sum(int(counts[term].sum()) for counts in per_batch) for term in self._terms.parents.values()]
         local += [sum(batch.count(points) for batch in batches) for points in ("inputs", "supernodes")]
-        totals = world.sum(torch.tensor(local)).tolist()
-        counts = [max(count, 1) for count in totals[: len(weights)]]
-        ranks = world.size if self._needs_ddp else 1  # DDP takes the mean over ranks
-        factors = [weight * ranks / count for weight, count in zip(weights.values(), counts, strict=True)]
-        with self._explaining():
-            sums = self._accumulate_within_memory(_Work(batches, clock, factors))
+        *counts, points, supernodes = world.sum(torch.tensor(local)).tolist()
+        work = _Work(batches, clock, self._terms.weights(clock), [max(count, 1) for count in counts])
+
+        separate = self._rows(work) if per_term else None
+        if self._balancer is None:
+            values, weights, cosine = self._backward(work, work.weights), work.weights, None
+        else:
+            values, decision = self._balance(work, self._balancer, separate)
+            weights = [a * b for a, b in zip(work.weights, decision.weights.tolist(), strict=True)]
+            cosine = decision.cosine
         with self._timings.section("reduce"):
-            if world.size > 1 and not self._needs_ddp:
-                self._sum_gradients()
-            world.copy_from_main(self._running_stats)
-            reduced = world.sum(torch.cat([sums, sums.new_tensor(flags())])).tolist()
-        values, raised = reduced[: len(sums)], reduced[len(sums) :]
-        terms = {term: value / count for term, value, count in zip(weights, values, counts, strict=False)}
-        info = zip(self._objective.info_keys, values[len(weights) :], strict=True)
+            self._passes.share_statistics()
+            reduced = world.sum(torch.cat([values, values.new_tensor(flags())])).tolist()
+        losses = self._terms.merged([value / count for value, count in zip(reduced, work.counts, strict=False)])
+        info = zip(objective.info_keys, reduced[len(names) : len(values)], strict=True)
         update = Update(
-            losses={"total": sum(weights[term] * value for term, value in terms.items()), **terms},
+            losses={"total": sum(objective.weights[term] * value for term, value in losses.items()), **losses},
             info={key: value / clock.batch_size for key, value in info},
-            points=totals[len(weights)],
-            supernodes=totals[len(weights) + 1],
+            weights=dict(zip(names, weights, strict=True)),
+            cosine_to_mean=cosine,
+            term_gradients=None if separate is None else separate.rows,
+            points=points,
+            supernodes=supernodes,
         )
-        return update, [count > 0 for count in raised]
+        return update, [count > 0 for count in reduced[len(values) :]]
 
-    def _accumulate_within_memory(self, work: _Work) -> Tensor:
-        while True:
-            try:
-                return self._accumulate(work)
-            except RuntimeError as error:
-                if not (self._shrinks and self.micro_batch_size > 1 and is_out_of_memory(error)):
-                    raise
-            # Outside the handler, where the traceback no longer holds the activations.
-            self.micro_batch_size = (self.micro_batch_size + 1) // 2
-            logger.warning(
-                f"out of memory: redoing the update in micro-batches of {self.micro_batch_size} per rank",
-                extra={"own_rank": True},
-            )
-            self.undo_statistics()
-            gc.collect()
-            torch.cuda.empty_cache()
+    def undo(self) -> None:
+        """Forget an update that is skipped."""
+        self._passes.undo_statistics()
+        if self._balancer is not None:
+            self._balancer.load_state_dict(self._balancer_before)
 
-    def _accumulate(self, work: _Work) -> Tensor:
-        for parameter in self._parameters:
-            parameter.grad = None
-        pieces = [piece for batch in work.batches for piece in batch.split(self.micro_batch_size)]
-        position = self._world.rank * work.clock.batch_size // self._world.size
-        sums = []
-        for piece in pieces:
-            seed_torch(derive_seed(self._seed, "update", work.clock.update, position), self._world.device)
-            position += len(piece)
-            defer = isinstance(self._loss, DistributedDataParallel) and piece is not pieces[-1]
-            with self._loss.no_sync() if defer else nullcontext():  # type: ignore[operator]
-                with self._timings.section("forward"):
-                    batch = self._objective.prepare(piece.to(self._world.device))
-                    with self._precision.autocast():
-                        loss, piece_sums = self._loss(batch, work.clock, work.factors)
-                with self._timings.section("backward"):
-                    self._precision.scale(loss).backward()
-            sums.append(piece_sums)
-        return torch.stack(sums).sum(dim=0)
+    def _balance(self, work: _Work, balancer: Balancer, separate: _Rows | None) -> tuple[Tensor, Decision]:
+        self._balancer_before = balancer.state_dict()
+        decision = balancer.reuse()
+        if decision is not None:
+            return self._backward(work, _products(work.weights, decision)), decision
+        if balancer.at_representation:
+            return self._balance_at_representation(work, balancer)
+        found = separate or self._rows(work)
+        with self._timings.section("balance"):
+            rows = found.rows * found.rows.new_tensor(work.weights)[:, None]
+            decision = balancer.decide(Terms(self._losses(work, found.values), gramian_of(rows), rows, self._columns))
+            self._passes.clear_gradients()
+            self._columns.add_to_grads(self._precision.scale(combined(decision, rows)), found.reached)
+        return found.values, decision
 
-    def _sum_gradients(self) -> None:
-        used = self._world.any([parameter.grad is not None for parameter in self._parameters])
-        parameters = [parameter for parameter, is_used in zip(self._parameters, used, strict=True) if is_used]
-        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
-        for parameter, part in zip(
-            parameters, self._world.sum(flat).split([p.numel() for p in parameters]), strict=True
-        ):
-            parameter.grad = part.view_as(parameter)
+    def _balance_at_representation(self, work: _Work, balancer: Balancer) -> tuple[Tensor, Decision]:
+        """Samples have representations of their own, so it is the Gramians that add up over ranks and micro-batches."""
+        gramian = torch.zeros(len(work.weights), len(work.weights), dtype=torch.float64)
+        outputs: list[Tensor] = []
+        graphs: list[Sequence[Tensor]] = []
+        # The weights need all micro-batches first, and only one graph fits into memory. More take a second pass.
+        keeps_graph = len(work.batches) == 1 and not self._passes.shrinks
 
-    def undo_statistics(self) -> None:
-        """Put BatchNorm's running statistics back as they were before this update's forward passes."""
-        for buffer, before in zip(self._running_stats, self._stats_before, strict=True):
-            buffer.copy_(before)
+        def visit(sums: Sequence[Tensor]) -> None:
+            if outputs and outputs[0].requires_grad:
+                gramian.add_(gramian_at(self._scaled_losses(sums, work, work.weights), outputs[0]))
+            graphs.extend([sums] * keeps_graph)
+            outputs.clear()
 
-    def _note_statistics(self) -> None:
-        self._stats_before = [buffer.clone() for buffer in self._running_stats]
+        def reset() -> None:
+            gramian.zero_()
+            outputs.clear()
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                remedy = "Lower trainer.max_batch_size, or set it to auto"
-                remedy = remedy if self.micro_batch_size > 1 else "Use fewer points or a smaller model"
-                raise TrainingError(f"out of memory with {self.micro_batch_size} samples at once. {remedy}.") from error
-            if "Expected to have finished reduction" in str(error):
-                raise TrainingError("a parameter got no gradient. Set trainer.find_unused_params: true.") from error
-            raise
+        encoder: nn.Module = self._model.get_submodule("encoder")
+        with encoder.register_forward_hook(lambda module, inputs, output: outputs.append(output)):
+            values = self._passes.run(work.batches, work.clock, visit, reset)
+        with self._timings.section("balance"):
+            whole = self._world.sum(gramian) / self._precision.factor() ** 2
+            decision = balancer.decide(Terms(self._losses(work, values), whole))
+        weights = _products(work.weights, decision)
+        if not keeps_graph:
+            return self._backward(work, weights), decision
+        with self._timings.section("backward"), self._passes.explaining():
+            self._passes.clear_gradients()
+            torch.stack(self._scaled_losses(graphs[0], work, weights)).sum().backward()
+        self._sum_over_ranks()
+        return values, decision
+
+    def _backward(self, work: _Work, weights: Sequence[float]) -> Tensor:
+        """One ordinary backward pass per micro-batch."""
+        ddp = self._passes.uses_ddp
+        weights = [weight * self._world.size for weight in weights] if ddp else weights  # DDP takes the mean
+
+        def visit(sums: Sequence[Tensor]) -> None:
+            torch.stack(self._scaled_losses(sums, work, weights)).sum().backward()
+
+        values = self._passes.run(work.batches, work.clock, visit, self._passes.clear_gradients, ddp=ddp)
+        if not ddp:
+            self._sum_over_ranks()
+        return values
+
+    def _rows(self, work: _Work) -> _Rows:
+        """K backward passes per micro-batch. Rows are summed over ranks before anything that is not linear."""
+        rows, reached = self._columns.zeros(len(work.weights)), [False] * len(self._columns.sizes)
+
+        def visit(sums: Sequence[Tensor]) -> None:
+            found = self._columns.add_gradients(self._scaled_losses(sums, work, [1.0] * len(sums)), rows)
+            reached[:] = map(max, reached, found)
+
+        values = self._passes.run(work.batches, work.clock, visit, rows.zero_)
+        with self._timings.section("reduce"):
+            return _Rows(self._world.sum(rows).div_(self._precision.factor()), self._world.any(reached), values)
+
+    def _scaled_losses(self, sums: Sequence[Tensor], work: _Work, weights: Sequence[float]) -> list[Tensor]:
+        shares = zip(sums, weights, work.counts, strict=True)
+        return [self._precision.scale(value * (weight / count)) for value, weight, count in shares]
+
+    def _losses(self, work: _Work, values: Tensor) -> Tensor:
+        """[K] weighted, over all ranks."""
+        factors = [weight / count for weight, count in zip(work.weights, work.counts, strict=True)]
+        return self._world.sum(values[: len(factors)]).double().cpu() * torch.tensor(factors, dtype=torch.float64)
+
+    def _sum_over_ranks(self) -> None:
+        if self._world.size == 1:
+            return
+        with self._timings.section("reduce"):
+            parameters = self._columns.parameters
+            reached = self._world.any([parameter.grad is not None for parameter in parameters])
+            flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+            self._passes.clear_gradients()
+            self._columns.add_to_grads(self._world.sum(flat), reached)
+
+
+def _products(weights: Sequence[float], decision: Decision) -> list[float]:
+    return [fixed * balanced for fixed, balanced in zip(weights, decision.weights.tolist(), strict=True)]

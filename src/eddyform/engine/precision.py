@@ -50,6 +50,10 @@ class Precision:
     def scale(self, loss: Tensor) -> Tensor:
         return self._scaler.scale(loss)
 
+    def factor(self) -> float:
+        """What ``scale`` multiplies by."""
+        return self._scaler.get_scale()
+
     def unscale(self, optimizers: Sequence[torch.optim.Optimizer]) -> bool:
         """Restore the true gradients of all parts and move the scale, once. Returns whether fp16 overflowed."""
         if not self._scaler.is_enabled():

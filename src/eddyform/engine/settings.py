@@ -1,7 +1,7 @@
 """The keys of the ``trainer:`` node that belong to the loop. Its other keys belong to the objective."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from eddyform.core.clock import Clock, Interval
@@ -9,6 +9,7 @@ from eddyform.core.errors import Problem
 from eddyform.core.recipe import Recipe
 from eddyform.core.schema import NonNegativeInt, OfRole, PositiveFloat, PositiveInt, exactly_one, needs
 from eddyform.engine.precision import PrecisionName
+from eddyform.optim.schedule import ScheduleConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,11 @@ def _micro_batches_divide(arguments: Mapping[str, Any]) -> Problem | None:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerSettings:
-    """Both batch sizes count the samples of all ranks together. ``stop_at_*`` leaves the schedules as they are."""
+    """Both batch sizes count the samples of all ranks together. ``stop_at_*`` leaves the schedules as they are.
+
+    ``loss_weights`` multiplies terms by a number or a schedule. ``split_losses_by_field`` makes a term of each field,
+    such as `x_hat.p`, for it and for the ``loss_balancer``.
+    """
 
     effective_batch_size: PositiveInt
     max_batch_size: PositiveInt | Literal["auto"] | None = None
@@ -56,6 +61,9 @@ class TrainerSettings:
     add_trainer_callbacks: bool = True
     early_stopper: Annotated[Recipe, OfRole("early_stopper")] | None = None
     initializer: Annotated[Recipe, OfRole("trainer_initializer")] | None = None
+    loss_weights: Mapping[str, ScheduleConfig] = field(default_factory=dict)
+    loss_balancer: Annotated[Recipe, OfRole("loss_balancer")] | None = None
+    split_losses_by_field: bool = False
     exit_on_nan_loss: bool = True
     find_unused_params: bool = False
     static_graph: bool = False

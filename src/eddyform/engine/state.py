@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from eddyform.balancing.balancer import Balancer
 from eddyform.core.errors import CheckpointError, TrainingError
 from eddyform.engine.callback import Callback
 from eddyform.engine.callback_state import collect_states, match_states
@@ -44,8 +45,11 @@ def restore_parts(parts: Sequence[Part], snapshot: Snapshot, origin: str, *, opt
 class TrainingState:
     """What a rollback returns to is held in memory and saved with every resumable set, so it resumes exactly."""
 
-    def __init__(self, parts: Sequence[Part], precision: Precision, callbacks: Sequence[Callback]) -> None:
+    def __init__(
+        self, parts: Sequence[Part], precision: Precision, callbacks: Sequence[Callback], balancer: Balancer | None
+    ) -> None:
         self._parts, self._precision, self._callbacks = parts, precision, callbacks
+        self._balancer = balancer
         self._kept: dict[str, Any] | None = None
         self._held: dict[str, list[str]] = {}
 
@@ -55,7 +59,7 @@ class TrainingState:
             {
                 "weights": {part.owner: dict(part.module.state_dict()) for part, _ in trained},
                 "optimizers": {part.owner: optimizer.state_dict() for part, optimizer in trained},
-                "grad_scaler": self._precision.state_dict(),
+                **self._of_the_loss(),
                 "callbacks": collect_states([each for each in self._callbacks if each.follows_weights]),
             }
         )
@@ -95,7 +99,18 @@ class TrainingState:
     def weights_are_finite(self) -> bool:
         return all_finite(parameter.detach() for part in self._parts for parameter in part.module.parameters())
 
+    def _of_the_loss(self) -> dict[str, Any]:
+        balancer = self._balancer and {self._balancer.method: self._balancer.state_dict()}
+        return {"grad_scaler": self._precision.state_dict(), "balancer": balancer or {}}
+
     def _load(self, state: Mapping[str, Any]) -> None:
+        if self._balancer is not None:
+            if (own := state.get("balancer", {}).get(self._balancer.method)) is not None:
+                self._balancer.load_state_dict(own)
+            else:
+                logger.warning(
+                    f"the checkpoint has no state for the balancer {self._balancer.method}, which starts afresh"
+                )
         self._precision.load_state_dict(state.get("grad_scaler", {}))
         stored = match_states(self._callbacks, state.get("callbacks", {}))
         for callback in self._callbacks:
@@ -122,7 +137,7 @@ class TrainingState:
         callbacks = [each for each in self._callbacks if resumable or not each.follows_weights]
         trainer = {
             "resumable": resumable,
-            "grad_scaler": self._precision.state_dict(),
+            **self._of_the_loss(),
             "callbacks": collect_states(callbacks),
             "held": self._held,
             "kept": self._kept if resumable else None,

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from eddyform.balancing.balancer import Balancer
 from eddyform.core.errors import TrainingError
 from eddyform.core.interrupt import AbandonedError
 from eddyform.data.feed import Feed, LoaderSettings
@@ -18,6 +19,8 @@ from eddyform.engine.context import Context
 from eddyform.engine.evaluator import Evaluator
 from eddyform.engine.gradients import Gradients
 from eddyform.engine.hooks import Hooks
+from eddyform.engine.loss_terms import LossTerms
+from eddyform.engine.passes import Passes
 from eddyform.engine.precision import Precision
 from eddyform.engine.saves import SaveRequests, Wanted
 from eddyform.engine.settings import TrainerSettings
@@ -50,6 +53,8 @@ class Trainer:
         settings: TrainerSettings,
         callbacks: Sequence[Callback],
         *,
+        terms: LossTerms,
+        balancer: Balancer | None,
         seed: int,
         loader: LoaderSettings,
         timings: Timings,
@@ -58,12 +63,20 @@ class Trainer:
         self._settings, self._callbacks, self._loader, self._timings = settings, callbacks, loader, timings
         world, micro_batch_size = ctx.world, settings.micro_batch_size(ctx.world.size)
         self._precision = Precision(settings.precision, settings.backup_precision, world.device)
-        self._gradients = Gradients(
-            ctx.model, ctx.objective, settings, precision=self._precision, world=world, timings=timings, seed=seed
+        self._passes = Passes(
+            ctx.model,
+            ctx.objective,
+            terms,
+            settings,
+            precision=self._precision,
+            world=world,
+            timings=timings,
+            seed=seed,
         )
+        self._gradients = Gradients(ctx, self._passes, terms, balancer, self._precision, timings)
         self._evaluator = Evaluator(callbacks, ctx, micro_batch_size, self._precision, timings)
         self._hooks = Hooks(callbacks, timings)
-        self._state = TrainingState(ctx.parts, self._precision, callbacks)
+        self._state = TrainingState(ctx.parts, self._precision, callbacks, balancer)
         self._plan = Plan(
             seed=seed,
             dataset=ctx.train_key,
@@ -112,7 +125,7 @@ class Trainer:
             for key, value in resumed.get("unlogged", {}).items():
                 self.ctx.log.add(key, value)
             if self._settings.max_batch_size == "auto" and resumed.get("world_size") == self.ctx.world.size:
-                self._gradients.micro_batch_size = resumed["micro_batch_sizes"][self.ctx.world.rank]
+                self._passes.micro_batch_size = resumed["micro_batch_sizes"][self.ctx.world.rank]
 
     def _train(self, feed: Feed) -> None:
         if self._intervals_owed:
@@ -134,9 +147,10 @@ class Trainer:
             batches = [feed.take(TRAINING, clock.update).batch for _ in range(count)]
         loaded = time.perf_counter()
         frozen = self._follow_clock()
-        self._gradients.prepare(batches[0], clock)
+        self._passes.prepare(batches[0], clock)
         self._hooks.notify("before_update", ctx)
-        update, (interrupted, save_latest) = self._gradients.compute(batches, clock, self._local_events)
+        per_term = any(callback.wants_term_gradients(ctx) for callback in self._callbacks)
+        update, events = self._gradients.compute(batches, clock, self._local_events, per_term=per_term)
 
         optimizers = [part.optimizer for part in ctx.parts if part.optimizer is not None]
         overflowed = self._precision.unscale([optimizer.algorithm for optimizer in optimizers])
@@ -148,16 +162,16 @@ class Trainer:
             )
         skipped = overflowed or Action.SKIP in action
         if skipped:
-            self._gradients.undo_statistics()
+            self._gradients.undo()
         with self._timings.section("optimizer"):
             for part, is_frozen in zip(ctx.parts, frozen, strict=True):
                 if part.optimizer is not None and not (skipped or is_frozen):
                     part.optimizer.step()
         update = replace(update, skipped=skipped, data_seconds=loaded - started, seconds=time.perf_counter() - loaded)
-        self.ctx = replace(ctx, clock=ctx.next_clock, update=update)
+        self.ctx = replace(ctx, clock=ctx.next_clock, update=replace(update, term_gradients=None))
         self._hooks.notify("after_update", self.ctx)
         self._intervals_owed = True
-        return action & ~Action.SKIP, interrupted, save_latest
+        return action & ~Action.SKIP, events[0], events[1]
 
     def _local_events(self) -> list[bool]:
         minutes = self._settings.checkpoint_every_n_minutes or math.inf
@@ -186,7 +200,7 @@ class Trainer:
         ctx, due = self.ctx, self._due()
         if due:
             with self._rescuing(resumable=True):
-                means = self._evaluator.run(ctx, due, feed, self._gradients.micro_batch_size)
+                means = self._evaluator.run(ctx, due, feed, self._passes.micro_batch_size)
             with self._rescuing(resumable=False):
                 action |= self._hooks.on_interval(due, means, ctx)
             self._frozen = None  # a hook may have changed modes
@@ -234,7 +248,7 @@ class Trainer:
 
     def _write(self, wanted: Mapping[str, Wanted]) -> None:
         ctx = self.ctx
-        loop = self._loop_state(ctx.world.gather_objects(self._gradients.micro_batch_size))
+        loop = self._loop_state(ctx.world.gather_objects(self._passes.micro_batch_size))
         with self._timings.section("checkpoints"):
             ctx.world.on_main(lambda: self._state.write(ctx, wanted, loop))
         if any(each.can_resume(ctx.parts) for each in wanted.values()):
@@ -265,7 +279,7 @@ class Trainer:
             if not deliberate and ctx.world.is_main and ctx.end.update > 0 and self._state.weights_are_finite():
                 tag, rescue = LATEST if resumable else "rescued", SaveRequests()
                 rescue.request(tag, ctx.parts, optim=resumable)
-                loop = self._loop_state([self._gradients.micro_batch_size] * ctx.world.size)
+                loop = self._loop_state([self._passes.micro_batch_size] * ctx.world.size)
                 self._state.write(ctx, rescue.take(), loop)
                 logger.info(f"update {ctx.clock.update} is saved as '{tag}'")
             raise

@@ -1,6 +1,7 @@
 """One self-contained page about one or more runs. It has no script, and everything from a run is escaped."""
 
 import base64
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
@@ -41,6 +42,23 @@ def _over_time(runs: Sequence[RunView]) -> Iterator[Chart]:
             for who, values in run.over_time.get(rollout, {}).get(score, {}).items()
         ]
         yield lay_out(f"{rollout}: {score}", "step of the rollout", series)
+
+
+def _balance(runs: Sequence[RunView]) -> Iterator[Chart]:
+    """One chart for each run and question, with a line for each term or pair of terms."""
+    questions = {
+        "weights": r"loss_weight/(.+)/(\w+)",
+        "gradient norms": r"gradient_conflict/(?!cosine/)(.+)/(norm)",
+        "cosines between gradients": r"gradient_conflict/cosine/(.+)()",
+        "cosine to the plain mean": r"loss_balancer/(cosine)_to_mean/(\w+)",
+    }
+    for run in runs:
+        for title, pattern in questions.items():
+            if found := [match for key in run.curves if (match := re.fullmatch(pattern, key))]:
+                finest = max(found, key=lambda match: len(run.curves[match[0]]))[2]
+                found = [match for match in found if match[2] == finest]
+                series = [Series(match[1], run.curves[match[0]], n, dashed=n >= 8) for n, match in enumerate(found)]
+                yield lay_out(f"{run.label}: {title}", "update", series)
 
 
 def _other_curves(runs: Sequence[RunView], shown: Sequence[str]) -> Iterator[tuple[str, list[Chart], int]]:
@@ -89,6 +107,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         results=[(key, [rows.get(key) for rows in results]) for key in keys],
         curves=[_curve(key, runs) for key in keys if any(key in run.curves for run in runs)],
         over_time=list(_over_time(runs)),
+        balance=list(_balance(runs)),
         other_curves=list(_other_curves(runs, keys)),
         pictures=[(run, list(_pictures(run))) for run in runs],
         timings=[(run, rows) for run in runs if (rows := _timings(run))],

@@ -47,6 +47,7 @@ class EulerianObjective(Objective):
     training loss exceeds ``mask_loss_threshold`` count as zero.
     """
 
+    by_field = (PREDICTION, DECODING)
     baseline_names = ("persistence",)
     rules = (
         needs("radius_graph_max_num_neighbors", "radius_graph_r"),
@@ -126,7 +127,7 @@ class EulerianObjective(Objective):
         first_masked = clock.earliest(epoch=start.epoch, update=start.update, sample=start.sample) or 0
         if self._mask_threshold is not None and model.training and clock.update >= first_masked:
             errors = errors * (errors <= self._mask_threshold)
-        return Output({PREDICTION: batch.queries.sum_per_sample(errors.sum(dim=1))} | sums, info, prediction)
+        return Output({PREDICTION: batch.queries.sum_per_sample(errors)} | sums, info, prediction)
 
     def _reconstruct(self, model: Surrogate, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         timestep, condition = batch.conditions["timestep"], model.condition(batch)
@@ -138,7 +139,7 @@ class EulerianObjective(Objective):
             before = model.condition(batch.at_timestep((timestep - 1).clamp(min=0)))
             decoded = model.decode(now.detach() if self._detach else now, batch.queries, before)
             errors = self.field_loss(decoded, _newest_frame(batch))
-            sums[DECODING] = batch.queries.sum_per_sample(errors.sum(dim=1)) * _has_previous(batch)
+            sums[DECODING] = batch.queries.sum_per_sample(errors) * _has_previous(batch)[:, None]
         if ENCODING in self.weights:
             frame = batch.target if self._encode_target else prediction.detach() if self._detach else prediction
             advanced = replace(batch, inputs=batch.inputs.advanced(frame)).at_timestep(timestep + _has_next(batch))

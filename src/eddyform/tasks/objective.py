@@ -16,8 +16,8 @@ from eddyform.data.dataset import DataSpec
 class Output:
     """
     Attributes:
-        sums: [B] for each term: its loss, summed over each sample's elements. Mask by multiplying with zero, so
-            that every rank has the same terms and the same graph.
+        sums: [B] for each term: its loss, summed over each sample's elements; [B, C] for those in ``by_field``. Mask
+            by multiplying with zero, so that every rank has the same terms and the same graph.
         info: A scalar for each of the objective's ``info_keys``.
         prediction: [Q, C], for callbacks that save it.
     """
@@ -34,11 +34,13 @@ class Objective(ABC):
 
     Attributes:
         weights: The terms and their weights in the total.
+        by_field: The terms whose sums have a column for each field, so that they can be split.
         info_keys: Further scalars that ``forward`` reports.
         baseline_names: The keys that ``baselines`` can return.
     """
 
     weights: Mapping[str, float]
+    by_field: tuple[str, ...] = ()
     info_keys: tuple[str, ...] = ()
     baseline_names: tuple[str, ...] = ()
 

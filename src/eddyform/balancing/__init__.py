@@ -1,0 +1,14 @@
+"""Weighing several losses by their gradients. These names are public, and need no trainer."""
+
+from eddyform.balancing.balancer import Balancer
+from eddyform.balancing.capture import capture_weights
+from eddyform.balancing.from_statistics import StatisticsBalancer
+from eddyform.balancing.from_torchjd import TorchJd
+from eddyform.balancing.gradnorm import GradNorm
+from eddyform.balancing.representation import MgdaUb, SqrtScale
+from eddyform.balancing.terms import gradient_statistics
+
+__all__ = [
+    "Balancer", "GradNorm", "MgdaUb", "SqrtScale", "StatisticsBalancer", "TorchJd", "capture_weights",
+    "gradient_statistics",
+]  # fmt: skip

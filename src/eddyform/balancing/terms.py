@@ -1,0 +1,117 @@
+"""The gradients of K loss terms, side by side."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+STATISTICS = ("norm", "std", "kurtosis", "absmax", "absmean")
+_CHUNK = 2**20
+
+
+class Columns:
+    """The trainable parameters of a module as one vector of P numbers."""
+
+    def __init__(self, module: nn.Module) -> None:
+        named = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+        self.names, self.parameters = list(named), list(named.values())
+        self.sizes = [parameter.numel() for parameter in self.parameters]
+        linear = {id(p) for layer in module.modules() if isinstance(layer, nn.Linear) for p in layer.parameters()}
+        self.is_linear = [id(parameter) in linear for parameter in self.parameters]
+
+    def zeros(self, count: int) -> Tensor:
+        """[count, P]"""
+        first = self.parameters[0]
+        return first.new_zeros(count, sum(self.sizes), dtype=torch.promote_types(first.dtype, torch.float32))
+
+    def add_gradients(self, losses: Iterable[Tensor], rows: Tensor) -> list[bool]:
+        """Add each loss's gradient to its row. Returns, for each parameter, whether some loss depends on it."""
+        reached = [False] * len(self.parameters)
+        for loss, row in zip(losses, rows, strict=True):
+            if loss.requires_grad:
+                gradients = torch.autograd.grad(loss, self.parameters, retain_graph=True, allow_unused=True)
+                for place, (gradient, part) in enumerate(zip(gradients, row.split(self.sizes), strict=True)):
+                    if gradient is not None:
+                        part += gradient.flatten()
+                        reached[place] = True
+        return reached
+
+    def add_to_grads(self, direction: Tensor, reached: Sequence[bool]) -> None:
+        """A parameter that no loss reached keeps a ``grad`` of None, so its optimizer leaves it alone."""
+        for parameter, part, is_reached in zip(self.parameters, direction.split(self.sizes), reached, strict=True):
+            if is_reached:
+                part = part.view_as(parameter).to(parameter.dtype)
+                parameter.grad = part if parameter.grad is None else parameter.grad + part
+
+    def select(self, rows: Tensor, chosen: Sequence[bool]) -> Tensor:
+        """[K, P] -> the columns of the chosen parameters."""
+        return torch.cat(
+            [rows[:, :0], *(part for part, keep in zip(rows.split(self.sizes, 1), chosen, strict=True) if keep)], 1
+        )
+
+
+def gramian_of(rows: Tensor) -> Tensor:
+    """[K, P] -> [K, K] in float64, where the squares of tiny gradients survive."""
+    return torch.stack([(part := chunk.double()) @ part.T for chunk in rows.split(_CHUNK, dim=1)]).sum(dim=0).cpu()
+
+
+def gramian_at(losses: Iterable[Tensor], representation: Tensor) -> Tensor:
+    """[K, K] of the gradients with respect to one tensor. Nothing before that tensor is differentiated."""
+    rows = []
+    for loss in losses:
+        found = (
+            torch.autograd.grad(loss, representation, retain_graph=True, allow_unused=True)
+            if loss.requires_grad
+            else [None]
+        )
+        rows.append(torch.zeros_like(representation) if found[0] is None else found[0])
+    return gramian_of(torch.stack(rows).flatten(1))
+
+
+def cosines_of(gramian: Tensor) -> Tensor:
+    """[K, K]; 0 where a gradient is zero."""
+    norms = gramian.diagonal().sqrt()
+    products = norms[:, None] * norms
+    return torch.where(products == 0, 0.0, gramian / products).clamp(-1, 1)
+
+
+def statistics_of(rows: Tensor) -> dict[str, Tensor]:
+    """[K] for each of ``STATISTICS``. std divides by n - 1; kurtosis is 3 for a Gaussian, and 0 for a constant."""
+    table = []
+    for row in rows:
+        row = row.double()
+        std = row.std(correction=min(len(row) - 1, 1))
+        kurtosis = torch.where(std == 0, 0.0, ((row - row.mean()) / std).pow(4).mean())
+        table.append(torch.stack([row.norm(), std, kurtosis, row.abs().max(), row.abs().mean()]))
+    return dict(zip(STATISTICS, torch.stack(table, dim=1).cpu(), strict=True))
+
+
+def gradient_statistics(loss: Tensor, module: nn.Module) -> dict[str, float]:
+    """``norm``, ``std``, ``kurtosis``, ``absmax`` and ``absmean`` of the gradient over all trainable parameters.
+
+    It takes one backward pass, and leaves the graph and every ``grad`` as they were.
+    """
+    columns = Columns(module)
+    columns.add_gradients([loss], rows := columns.zeros(1))
+    return {name: float(values) for name, values in statistics_of(rows).items()}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a balancer decides on: the whole update, on all ranks, without any loss scale.
+
+    Attributes:
+        losses: [K] in float64 on the host, like ``gramian`` [K, K].
+        rows: [K, P] the gradients of the parameters in ``columns``. None at a shared representation.
+    """
+
+    losses: Tensor
+    gramian: Tensor
+    rows: Tensor | None = None
+    columns: Columns | None = None
+
+    @property
+    def active(self) -> Tensor:
+        """[K] whether the term has a gradient at all."""
+        return self.gramian.diagonal() > 0

@@ -1,0 +1,166 @@
+"""Running a rank's micro-batches through the objective: seeding, DDP, and running out of memory."""
+
+import gc
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from eddyform.core.clock import Clock
+from eddyform.core.errors import TrainingError
+from eddyform.core.seeding import derive_seed, seed_torch
+from eddyform.core.world import World
+from eddyform.data.batch import Batch
+from eddyform.engine.loss_terms import LossTerms
+from eddyform.engine.precision import Precision
+from eddyform.engine.settings import TrainerSettings
+from eddyform.engine.timing import Timings
+from eddyform.tasks.objective import Objective
+
+logger = logging.getLogger(__name__)
+
+Visit = Callable[[Sequence[Tensor]], None]
+"""Differentiates the term sums of one micro-batch."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+class _Sums(nn.Module):
+    """The objective as one forward pass, because that is what DDP watches."""
+
+    def __init__(self, model: nn.Module, objective: Objective, terms: LossTerms) -> None:
+        super().__init__()
+        self.model = model
+        self._objective, self._terms = objective, terms
+
+    def forward(self, batch: Batch, clock: Clock) -> tuple[list[Tensor], Tensor]:
+        """The sum of each term, and [terms + info] the values to log."""
+        output = self._objective.forward(self.model, batch, clock)
+        sums = self._terms.sums(output)
+        info = [output.info[key].float() * len(batch) for key in self._objective.info_keys]
+        return sums, torch.stack([*sums, *info]).detach()
+
+
+class Passes:
+    """
+    Attributes:
+        micro_batch_size: Per rank. With ``max_batch_size: auto`` it halves whenever memory runs out.
+        uses_ddp: Whether an ordinary backward pass averages the gradients over the ranks by itself.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Objective,
+        terms: LossTerms,
+        settings: TrainerSettings,
+        *,
+        precision: Precision,
+        world: World,
+        timings: Timings,
+        seed: int,
+    ) -> None:
+        self._model, self._objective, self._settings = model, objective, settings
+        self._precision, self._world, self._timings, self._seed = precision, world, timings, seed
+        self._plain = _Sums(model, objective, terms)
+        self._ddp: DistributedDataParallel | None = None
+        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        norms = [module for module in model.modules() if getattr(module, "track_running_stats", False)]
+        self._running_stats = [buffer for module in norms for buffer in module.buffers(recurse=False)]
+        self.micro_batch_size = settings.micro_batch_size(world.size)
+        self.shrinks = settings.max_batch_size == "auto"
+        # DDP reduces during backward, where a rank that ran out of memory would leave the others waiting. And it
+        # knows nothing of a balancer's separate gradients.
+        self.uses_ddp = world.size > 1 and not self.shrinks and settings.loss_balancer is None
+
+    def prepare(self, batch: Batch, clock: Clock) -> None:
+        """Before each update. On first use, wraps the model in DDP and lets it see one throw-away backward pass.
+
+        DDP regroups its buckets after its first pass, which changes the order of additions. Without this, the first
+        update after a resume would round differently from the same update of an unbroken run.
+        """
+        self._stats_before = [buffer.clone() for buffer in self._running_stats]
+        if not self.uses_ddp or self._ddp is not None:
+            return
+        self._ddp = DistributedDataParallel(
+            self._plain,
+            broadcast_buffers=False,
+            find_unused_parameters=self._settings.find_unused_params,
+            static_graph=self._settings.static_graph,
+        )
+        self.run([batch], clock, lambda sums: torch.stack(list(sums)).sum().backward(), self.clear_gradients, ddp=True)
+        if not (self._settings.find_unused_params or self._settings.static_graph):
+            named = self._model.named_parameters()
+            if unused := [name for name, parameter in named if parameter.requires_grad and parameter.grad is None]:
+                raise TrainingError(f"the loss does not depend on '{unused[0]}'. Set trainer.find_unused_params: true.")
+
+    def run(
+        self, batches: Sequence[Batch], clock: Clock, visit: Visit, reset: Callable[[], object], *, ddp: bool = False
+    ) -> Tensor:
+        """This rank's [terms + info] sums. ``reset`` undoes the visits before each attempt. Every run draws alike."""
+        with self.explaining():
+            while True:
+                reset()
+                self.undo_statistics()
+                try:
+                    return self._attempt(batches, clock, visit, self._ddp if ddp else None)
+                except RuntimeError as error:
+                    if not (self.shrinks and self.micro_batch_size > 1 and is_out_of_memory(error)):
+                        raise
+                # Outside the handler, where the traceback no longer holds the activations.
+                self.micro_batch_size = (self.micro_batch_size + 1) // 2
+                message = f"out of memory: redoing the update in micro-batches of {self.micro_batch_size} per rank"
+                logger.warning(message, extra={"own_rank": True})
+                gc.collect()
+                torch.cuda.empty_cache()
+
+    def _attempt(
+        self, batches: Sequence[Batch], clock: Clock, visit: Visit, ddp: DistributedDataParallel | None
+    ) -> Tensor:
+        pieces = [piece for batch in batches for piece in batch.split(self.micro_batch_size)]
+        position = self._world.rank * clock.batch_size // self._world.size
+        values = []
+        for piece in pieces:
+            seed_torch(derive_seed(self._seed, "update", clock.update, position), self._world.device)
+            position += len(piece)
+            with ddp.no_sync() if ddp is not None and piece is not pieces[-1] else nullcontext():
+                with self._timings.section("forward"):
+                    batch = self._objective.prepare(piece.to(self._world.device))
+                    with self._precision.autocast():
+                        sums, piece_values = (self._plain if ddp is None else ddp)(batch, clock)
+                with self._timings.section("backward"):
+                    visit(sums)
+            del sums  # a visit may have kept the graph alive
+            values.append(piece_values)
+        return torch.stack(values).sum(dim=0)
+
+    def clear_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    def share_statistics(self) -> None:
+        """Give every rank the first one's BatchNorm statistics, which are those that are saved."""
+        self._world.copy_from_main(self._running_stats)
+
+    def undo_statistics(self) -> None:
+        """Put BatchNorm's running statistics back as they were before this update."""
+        for buffer, before in zip(self._running_stats, self._stats_before, strict=True):
+            buffer.copy_(before)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                remedy = "Lower trainer.max_batch_size, or set it to auto"
+                remedy = remedy if self.micro_batch_size > 1 else "Use fewer points or a smaller model"
+                raise TrainingError(f"out of memory with {self.micro_batch_size} samples at once. {remedy}.") from error
+            if "Expected to have finished reduction" in str(error):
+                raise TrainingError("a parameter got no gradient. Set trainer.find_unused_params: true.") from error
+            raise
