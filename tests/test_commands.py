@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -217,3 +218,16 @@ def test_summarizers_take_the_target_where_the_source_is_best(lab):
     assert (summary["other/atbest/score/valid/a"], summary["other/atbest/score/valid/a/update"]) == (8, 2)
     assert summary["score/test/a/atbest/score/valid/a"] == 0.9
     assert (summary["score/*/a/last/best"], summary["score/*/a/last/best/key"]) == (0.5, "score/test/a/last")
+
+
+def test_start_at_epoch_no_shuffling_and_the_environment(lab, monkeypatch):
+    monkeypatch.setenv("MY_SETTING", "before")
+    trainer = {"kind": "cfd_simformer_trainer", "max_epochs": 3, "start_at_epoch": 2, "effective_batch_size": 2}
+    lab.train(
+        put("datasets", {"train": {"kind": "tests.kinds.Line", "size": 4, "log": "reads"}}),
+        put("model", {"kind": "tests.kinds.Scaling", "factor": 0, "optim": {"kind": "sgd", "lr": 1}}),
+        put("trainer", trainer | {"main_sampler_kwargs": {"shuffle": False}}),
+        "env={MY_SETTING: 4}",
+    )
+    assert (lab.folder / "reads").read_text().splitlines() == [f"2 {index} {index}" for index in range(4)]
+    assert os.environ["MY_SETTING"] == "4"

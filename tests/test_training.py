@@ -80,6 +80,7 @@ def test_a_term_that_no_sample_of_a_batch_has_is_zero(lab):
         (updates(7), (1, 7, 28, "finished")),
         (["trainer.max_epochs=none", "trainer.max_samples=10"], (0, 3, 12, "finished")),
         (["trainer.effective_batch_size=6"], (2, 6, 36, "finished")),
+        (["trainer.start_at_epoch=1", "trainer.stop_at_update=7"], (1, 7, 28, "stopped")),
         (["trainer.stop_at_epoch=1"], (1, 5, 20, "stopped")),
         (["trainer.stop_at_sample=9"], (0, 3, 12, "stopped")),
     ],
