@@ -18,7 +18,7 @@ quickstart: install
 test: install
 	$(PYTEST) -m 'not slow'
 
-# SLURM, random kills, torch.compile, a browser, packaging and the whole quickstart.
+# SLURM, random kills, torch.compile, a browser, packaging, the whole quickstart and more launches.
 test-slow: install
 	$(PYTEST) -m slow
 

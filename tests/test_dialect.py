@@ -130,6 +130,8 @@ def test_the_nearest_template_wins(tmp_path):
         ("a: ${eval:1/0}", [], "run.yaml:1: a:"),
         ("a: !!python/object/apply:os.getcwd []", [], "run.yaml:1"),
         ("l: [1]", ["l[4]=1"], "no item 4"),
+        ("a:\xa01\nb: 2", [], "Line 1 has a no-break space"),
+        ("```yaml\na: 1\n```", [], "Remove the lines of backticks"),
         ("", [], "is empty"),
     ],
 )

@@ -54,8 +54,9 @@ def test_ranks_agree_with_one_process_and_count_each_sample_once(lab, on):
     assert_same(two.load("spy/10_0.th"), two.load("spy/10_1.th"))
     one = lab.train(*arguments)
     assert_close(two.weights(), one.weights())
-    for key in (key for key in one.summary if key.startswith(("loss/", "spatial", "rollout/", "baseline/"))):
-        assert two.summary[key] == pytest.approx(one.summary[key], rel=1e-4), key
+    expected, found = one.summary, two.summary
+    for key in (key for key in expected if key.startswith(("loss/", "spatial", "rollout/", "baseline/"))):
+        assert found[key] == pytest.approx(expected[key], rel=1e-4), key
     torch.testing.assert_close(*(run.load("pred/*.th")["prediction"] for run in (one, two)), atol=1e-4, rtol=0)
     assert_close(*(run.load("losses/*U9*.th")["total"] for run in (one, two)))
 
@@ -84,6 +85,7 @@ def test_four_ranks_resume_bit_for_bit(lab):
     assert_same(resumed.weights(), lab.train_in_processes(*arguments, ranks=4).weights())
 
 
+@pytest.mark.slow
 def test_an_epoch_is_one_pass_and_torchrun_gives_what_devices_gives(lab):
     trainer = {"kind": "cfd_simformer_trainer", "max_epochs": 2, "effective_batch_size": 4, "find_unused_params": True}
     line = {"kind": "tests.kinds.Line", "size": 20, "log": "reads"}
@@ -136,6 +138,7 @@ def test_when_one_rank_dies_the_job_ends(lab, fault, status, message):
     wait_for(lambda: not lab.left_behind(child), seconds=20)
 
 
+@pytest.mark.slow
 def test_mistakes_are_reported_once_and_with_their_remedy(lab):
     assert lab.train_in_processes("sead=1", status=2).output.count("Did you mean 'seed'?") == 1
     assert "'spare.weight'. Set trainer.find_unused_params" in lab.train_in_processes(mlp(spare=True), status=1).output
@@ -174,11 +177,10 @@ def test_every_mesh_callback_scores_alike_on_one_and_two_processes(lab):
     for stage_id, devices in (("one", "0"), ("two", "0,1")):
         lab.finish(lab.spawn(*command, "--stage_id", stage_id, "--devices", devices), stage_id)
     one, two = (Run(lab.folder / "outputs/all_callbacks" / name) for name in ("one", "two"))
-    keys = [key for key in one.summary if "test" in key and not key.startswith("profil")]
+    expected, found = one.summary, two.summary
+    keys = [key for key in expected if "test" in key and not key.startswith("profil")]
     assert len(keys) > 300
-    assert {key: two.summary[key] for key in keys} == pytest.approx(
-        {key: one.summary[key] for key in keys}, rel=1e-3, abs=1e-6
-    )
+    assert [key for key in keys if found[key] != pytest.approx(expected[key], rel=1e-3, abs=1e-6)] == []
     assert {p.relative_to(one.root) for p in one.root.rglob("*")} == {
         p.relative_to(two.root) for p in two.root.rglob("*")
     }

@@ -78,6 +78,7 @@ def test_the_example_dataset_model_and_objective(lab):
     assert losses[-1] < losses[0] / 100
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_tutorial(lab):
     blocks = "".join(re.findall(r"```bash\n(.*?)```", read("tutorial.md"), re.DOTALL)).replace("\\\n", "")
     commands = {"main_train.py": "train", "main_sbatch.py": "submit", "report": "report"}

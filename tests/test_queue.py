@@ -46,6 +46,7 @@ def test_two_workers_run_each_file_once_and_set_failures_aside(lab, queue):
     assert lab.run("mine").root.exists() and not list((queue / "running").iterdir())
 
 
+@pytest.mark.slow
 def test_the_next_worker_continues_an_interrupted_file(lab, queue):
     child = worker(lab, "--forever")
     (queue / "a.yaml").write_text(lab.file.read_text() + "  callbacks: [{kind: tests.kinds.Pause, seconds: 0.3}]")
@@ -59,6 +60,7 @@ def test_the_next_worker_continues_an_interrupted_file(lab, queue):
     assert_same(run.weights(), lab.train().weights())
 
 
+@pytest.mark.slow
 def test_start_on_idle_waits_for_the_gpu(lab, queue):
     tool = lab.folder / "nvidia-smi"
     tool.write_text('#!/bin/sh\necho "$@" >> asked\ncat busy\n')

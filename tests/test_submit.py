@@ -106,6 +106,7 @@ def test_users_text_stays_text(lab):
     assert not (lab.folder / "sprung").exists()
 
 
+@pytest.mark.slow
 def test_a_local_sweep_with_a_chain(lab):
     write_follower(lab)
     sweep = ["--sweep", "model.optim.betas=[0.5,0.9],[0.8,0.9]", "--then", "next.yaml", *updates(1)]

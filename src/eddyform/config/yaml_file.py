@@ -79,6 +79,11 @@ def parse_yaml(text: str, name: str, problems: list[Problem], *, numbered: bool 
         message = f"not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}."
         if content and "\t" in content[0]:
             message += " Use spaces instead of tabs."
+        elif "\xa0" in text:
+            number = text.count("\n", 0, text.index("\xa0")) + 1
+            message += f" Line {number} has a no-break space, as pasted text often does. Retype it."
+        elif content and content[0].startswith("```"):
+            message += " Remove the lines of backticks."
         elif content and re.search(r"[\[{,]\s*[^'\"]*\$\{", content[0]):
             message += " Inside [...] or {...}, put ${...} in quotes."
         raise ConfigError([Problem((), message, f"{name}:{line + 1}" if numbered else name)]) from error
