@@ -104,7 +104,7 @@ def plan_campaign(
             ids.append((flags.stage_id or run.file.stage_id or base) + f"-{place}" * bool(sweeps))
             if flags.resume_stage_id is not None:
                 existing_run(RunStore(run.output_path, run.file.stage_name, ""), flags.resume_stage_id, None)
-            name = flags.name or run.file.name or run.document.file.stem
+            name = run.name
             group = run.file.group or (f"sweep-{campaign_id}" if sweeps else None)
             named = {"name": " ".join([name, *point]), "stage_id": ids[-1]} | ({"group": group} if group else {})
             configs.append(run.as_written | named)

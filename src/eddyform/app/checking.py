@@ -51,6 +51,10 @@ class CheckedRun:
     roster: Roster
     warnings: list[Problem]
 
+    @property
+    def name(self) -> str:
+        return self.flags.name or self.file.name or self.document.file.stem
+
 
 @dataclass
 class _Findings:

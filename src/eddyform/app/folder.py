@@ -27,8 +27,8 @@ class RunFolder:
     def __init__(self, store: RunStore, run: CheckedRun, settings: TrainerSettings, held: ExitStack) -> None:
         self._store, self._run, self._settings, self._held = store, run, settings, held
         self._existed = False
-        self.trains = 0 not in (settings.max_epochs, settings.max_updates, settings.max_samples)
-        self.purpose = SMOKE_TEST if run.flags.is_smoke_test else TRAINING if self.trains else EVALUATION
+        trains = 0 not in (settings.max_epochs, settings.max_updates, settings.max_samples)
+        self.purpose = SMOKE_TEST if run.flags.is_smoke_test else TRAINING if trains else EVALUATION
 
     def claim_existing(self) -> bool:
         """Whether the folder exists, and is now this run's to continue."""

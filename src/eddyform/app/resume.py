@@ -104,7 +104,8 @@ def own_resumption(store: RunStore) -> Resumption | None:
     try:
         return Resumption(store, store.checkpoints.newest_resumable())
     except CheckpointError as error:
-        foreign = not store.status() and store.checkpoints.tags()
-        if foreign or store.checkpoints.has_been_resumable() or store.status().get("state") == "stopped":
+        status = store.status()
+        foreign = not status and store.checkpoints.tags()
+        if foreign or store.checkpoints.has_been_resumable() or status.get("state") == "stopped":
             raise CheckpointError(f"{error}. To start again, choose another --stage_id.") from error
     return None

@@ -31,6 +31,7 @@ from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import restore_parts
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
+from eddyform.store.checkpoints import LATEST
 from eddyform.store.folder_sink import FolderSink
 from eddyform.store.metric_log import MetricLog, Sink
 from eddyform.store.run_store import FORMAT_VERSION, Record, RunStore
@@ -50,9 +51,7 @@ class Stage:
         flags, initializer = run.flags, self._settings.initializer
         self._resume_from: ResumeFrom | None = None if initializer is None else initializer.build()
         if flags.resume_stage_id is not None:
-            self._resume_from = ResumeFrom(
-                stage_id=flags.resume_stage_id, checkpoint=flags.resume_checkpoint or "latest"
-            )
+            self._resume_from = ResumeFrom(stage_id=flags.resume_stage_id, checkpoint=flags.resume_checkpoint or LATEST)
         # A resolved file names its own run, but continuing that makes a new one.
         named = None if run.file.stage_id == flags.resume_stage_id and not flags.resume else run.file.stage_id
         stage_id = flags.stage_id or named or world.broadcast(new_stage_id())
@@ -113,6 +112,7 @@ class Stage:
         train_key, train = next(iter(datasets.items()))
         start, end = self._clocks(train_key, train)
         model, parts = build_model(run, train.spec, world, end)
+        in_place = resumption is not None and resumption.source.root == self.store.root
         restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
         earlier_runs = initialize(run.file.model, parts, self.store, restored, train.spec)
         if resumption is not None:
@@ -122,7 +122,6 @@ class Stage:
                     raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
             logger.info(f"continuing {resumption.origin}")
             if end.update > 0:
-                in_place = resumption.source.root == self.store.root
                 start = resumption.clock(start, seed=run.file.seed, dataset_size=len(train), in_place=in_place)
         if start.update > end.update:
             raise CheckpointError(
@@ -132,7 +131,7 @@ class Stage:
         if stop is not None and not start.update <= stop <= end.update:
             logger.warning(f"stop_at_* has no effect: it means update {stop}, outside {start.update} to {end.update}")
             stop = None
-        elif stop == start.update and not (resumption and resumption.source.root == self.store.root):
+        elif stop == start.update and not in_place:
             logger.info("the checkpoint is at stop_at_*, so the run goes on to the end")
             stop = None
         ctx = Context(
@@ -232,16 +231,13 @@ class Stage:
         pinned = on_gpu and flags.pin_memory is not False
         return LoaderSettings(num_workers=workers, pin_memory=pinned, prefetch_factor=file.prefetch_factor)
 
-    def _name(self) -> str:
-        return self._run.flags.name or self._run.file.name or self._run.document.file.stem
-
     def _sinks(self, history: list[Record]) -> list[Sink]:
         file, wandb = self._run.file, self._run.wandb
         sinks: list[Sink] = [FolderSink(self.store, history)]
         if wandb.mode in ("online", "offline"):
             settings = WandbRun(
                 mode=wandb.mode,
-                name=self._name(),
+                name=self._run.name,
                 host=wandb.host,
                 entity=wandb.entity,
                 project=wandb.project,
@@ -259,7 +255,7 @@ class Stage:
             **{key: value for key, value in run.config.items() if key != "env"},  # it may hold credentials
             **machine,
             "format_version": FORMAT_VERSION,
-            "run_name": self._name(),
+            "run_name": run.name,
             "stage_name": self.store.stage_name,
             "stage_id": self.store.stage_id,
             "dist/account_name": run.static.account_name or os.environ.get("USER"),

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from eddyform.cluster.placement import STORE_VARIABLE
-from eddyform.core.interrupt import STOP_SIGNALS
+from eddyform.core.interrupt import handling_stop_signals
 
 INTERRUPTED_STATUS = 75
 """EX_TEMPFAIL: the run is saved, but not finished, so jobs that depend on it must not start."""
@@ -37,12 +37,8 @@ def forwarding_signals(children: Sequence["subprocess.Popen[bytes]"]) -> Iterato
             # A terminal sends Ctrl-C to the children too, and a second one would mean "do not save".
             child.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
 
-    before = {number: signal.signal(number, forward) for number in STOP_SIGNALS}
-    try:
+    with handling_stop_signals(forward):
         yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 @contextmanager

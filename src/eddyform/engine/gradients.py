@@ -72,8 +72,7 @@ class Gradients:
             values, weights, cosine = self._backward(work, work.weights), work.weights, None
         else:
             values, decision = self._balance(work, self._balancer, separate)
-            weights = [a * b for a, b in zip(work.weights, decision.weights.tolist(), strict=True)]
-            cosine = decision.cosine
+            weights, cosine = _products(work.weights, decision), decision.cosine
         with self._timings.section("reduce"):
             self._passes.share_statistics()
             reduced = world.sum(torch.cat([values, values.new_tensor(flags())])).tolist()
