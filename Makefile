@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[dev,upgrad]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[dev,generate,upgrad,vtk]'
 	touch $@
 
 quickstart: install

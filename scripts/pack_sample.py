@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from eddyform.data.sample_pack import BUNDLED_FLOWS, write_pack
-from eddyform.data.upt_folder import UptFolder
+from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, write_pack
+from eddyform.data.formats.upt_folder import UptFolder
 
 POINTS_PER_CASE = 2000  # 24 cases of 40 frames then stay below 12 MB
 

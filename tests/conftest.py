@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from eddyform.data.sample_pack import BUNDLED_FLOWS, SamplePack
+from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
 from tests.lab import CASES, FRAMES, ROOT, Lab
 
 os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline", "GLOO_SOCKET_IFNAME": "lo"}

@@ -12,10 +12,10 @@ from eddyform.core.clock import Interval
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import collate
 from eddyform.data.cfd_dataset import CfdDataset
+from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
+from eddyform.data.formats.upt_folder import UptFolder
 from eddyform.data.pipeline import DatasetSettings, Pipeline
 from eddyform.data.plan import TRAINING, Plan, Stream
-from eddyform.data.sample_pack import BUNDLED_FLOWS, SamplePack
-from eddyform.data.upt_folder import UptFolder
 from eddyform.data.wrappers import PercentFilter, Repeat, Shuffle, Subset
 from tests.lab import assert_same
 

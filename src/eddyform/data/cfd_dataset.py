@@ -24,13 +24,13 @@ from eddyform.core.seeding import Draw
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
+from eddyform.data.formats.upt_folder import UptFolder
 from eddyform.data.normalizer import ClampMode, Normalizer
-from eddyform.data.sample_pack import BUNDLED_FLOWS, SamplePack
 from eddyform.data.sampling import PointSampling
 from eddyform.data.source import Source
 from eddyform.data.stand_in import StandInFlows
 from eddyform.data.statistics import Moments
-from eddyform.data.upt_folder import UptFolder
 from eddyform.data.windows import Windows
 
 logger = logging.getLogger(__name__)

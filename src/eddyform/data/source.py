@@ -1,7 +1,8 @@
 """The face that every file format shows to the datasets above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from torch import Tensor
 
@@ -11,22 +12,31 @@ from eddyform.core.errors import DataError
 class Source(ABC):
     """Simulations, called cases, each on a mesh of its own that is fixed in time.
 
+    A source never writes to its files, and can be pickled for the loader's workers.
+
     Attributes:
         origin: Where the data is, for messages.
         cases: The names of the cases, in their natural order.
-        fields: The names of the C channels.
+        fields: The names of the C channels. A geometry without results has none.
+        vectors: The channels of each field that has several, such as ``U``: (``U_x``, ``U_y``).
+        static_fields: The channels of transient data that are stored without time. Every frame repeats them.
+        splits: The cases of ``train``, ``valid`` and ``test``, where the files say which they are.
     """
 
     origin: str
     cases: Sequence[str]
     fields: tuple[str, ...]
+    vectors: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    static_fields: tuple[str, ...] = ()
+    splits: Mapping[str, Sequence[str]] | None = None
 
     @abstractmethod
-    def num_frames(self, case: str) -> int: ...
+    def num_frames(self, case: str) -> int:
+        """1 for a steady case."""
 
     @abstractmethod
     def positions(self, case: str) -> Tensor:
-        """[N, D]"""
+        """[N, D] in physical units."""
 
     @abstractmethod
     def frame(self, case: str, step: int) -> Tensor:
@@ -34,6 +44,14 @@ class Source(ABC):
 
     @abstractmethod
     def parameters(self, case: str) -> dict[str, float]: ...
+
+    def grid(self, case: str) -> tuple[int, ...] | None:
+        """The shape of the evenly spaced grid that the points form, ascending and with the last axis fastest."""
+        return None
+
+    def times(self, case: str) -> Sequence[float] | None:
+        """The physical time of each frame, if the files have it."""
+        return None
 
     def fingerprint(self, case: str) -> str | None:
         """Text that changes when the case's files do. None means that nothing derived from it is worth caching."""

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from eddyform.core.seeding import derive_generator
+from eddyform.data.formats.upt_folder import FLOW_FIELDS
 from eddyform.data.source import Source
-from eddyform.data.upt_folder import FLOW_FIELDS
 
 
 class StandInFlows(Source):

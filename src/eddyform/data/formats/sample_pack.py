@@ -12,7 +12,7 @@ from eddyform.core.seeding import derive_generator
 from eddyform.data.source import Source
 
 FORMAT_VERSION = 1
-BUNDLED_FLOWS = Path(__file__).resolve().parents[1] / "samples" / "openfoam_flows.th"
+BUNDLED_FLOWS = Path(__file__).resolve().parents[2] / "samples" / "openfoam_flows.th"
 
 
 class SamplePack(Source):
