@@ -2,11 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from eddyform.core.errors import DataError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mesh:
+    """The original mesh of a case, to write results on.
+
+    Attributes:
+        dataset: A pyvista dataset without data, in three coordinates.
+        axes: Which of these coordinates the D columns of the positions are.
+        on_cells: Whether the N points of the case are the centres of its cells.
+        order: [N] the dataset's index for each point of the case, where the two differ.
+    """
+
+    dataset: Any
+    axes: tuple[int, ...]
+    on_cells: bool = False
+    order: np.ndarray | None = None
 
 
 class Source(ABC):
@@ -55,6 +75,10 @@ class Source(ABC):
 
     def fingerprint(self, case: str) -> str | None:
         """Text that changes when the case's files do. None means that nothing derived from it is worth caching."""
+        return None
+
+    def mesh(self, case: str) -> Mesh | None:
+        """None where the files have no cells, only points or a grid."""
         return None
 
     def sampling_weights(self, case: str, name: str) -> Tensor:
