@@ -1,0 +1,33 @@
+"""Points as discs, and 3D points as a camera sees them. There is no OpenGL here: the nearest is drawn last."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection
+
+from eddyform.plots.raster import Array
+
+
+def camera(along: int, up: int, turn: float, tilt: float) -> Array:
+    """[3, 3] with ``points @ camera`` = (right, up, towards the viewer). A rotation, so nothing is mirrored.
+
+    It starts with the axis ``along`` to the right, walks ``turn`` degrees around ``up`` and rises by ``tilt``.
+    """
+    right, upward = np.eye(3)[along], np.eye(3)[up]
+    a, b = np.radians([turn, tilt])
+    towards = np.cos(a) * np.cross(right, upward) + np.sin(a) * right
+    towards, upward = np.cos(b) * towards + np.sin(b) * upward, np.cos(b) * upward - np.sin(b) * towards
+    return np.column_stack([np.cross(upward, towards), upward, towards])
+
+
+def draw_dots(axes: Axes, seen: Array, diameters: Array, colours: Array) -> None:
+    """``seen`` [N, 2], or [N, 3] from a camera; ``diameters`` [N] in the same units; ``colours`` [N, 4]."""
+    order = np.argsort(seen[:, 2], kind="stable") if seen.shape[1] == 3 else np.arange(len(seen))
+    sizes = diameters[order]
+    discs = EllipseCollection(sizes, sizes, 0, units="xy", offsets=seen[order, :2], offset_transform=axes.transData)
+    discs.set(facecolor=colours[order], linewidth=0)
+    axes.add_collection(discs, autolim=False)
+
+
+def frame_around(seen: Array, margin: float) -> tuple[Array, Array]:
+    """The lower and upper corner, [2] each, of a picture of ``seen`` [N, 2 or 3]."""
+    return seen[:, :2].min(axis=0) - margin, seen[:, :2].max(axis=0) + margin

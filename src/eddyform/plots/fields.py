@@ -1,0 +1,96 @@
+"""Fields on a line, in a plane or on a surface, side by side."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image
+from scipy.spatial import KDTree
+
+from eddyform.plots.dots import camera, draw_dots, frame_around
+from eddyform.plots.raster import Array, Raster
+from eddyform.plots.sheet import Scale, Sheet, fit
+
+_SIDE = 400  # pixels
+_MOST_DOTS = 40_000  # more would be smaller than a pixel
+_VIEWS = ((-35.0, 22.0), (145.0, -18.0))  # from above, and from below at the opposite corner
+
+_Panels = Mapping[str, tuple[Array, Scale]]
+
+
+def draw_fields(
+    positions: Array, panels: Mapping[str, Array], scales: Mapping[str, tuple[float, float]], caption: str
+) -> Image.Image:
+    """A panel for each title in ``panels``, whose values [N] lie at ``positions`` [N, D], with D from 1 to 3.
+
+    ``scales`` has the limits for each title; without an entry they are those of the values. Values that are not
+    finite show at the top of the scale. The picture's size depends only on the positions and the number of panels.
+    """
+    positions = np.asarray(positions, dtype=np.float64)
+    if positions.ndim != 2 or not 1 <= positions.shape[1] <= 3:
+        raise ValueError(f"positions must be [N, D] with D from 1 to 3, not {positions.shape}")
+    if not (placed := np.isfinite(positions).all(axis=1)).any() or not panels:
+        raise ValueError("there must be a panel and a finite position to draw")
+    scaled = {}
+    for title, given in panels.items():
+        values = np.asarray(given, dtype=np.float64)[placed]
+        scale = Scale(title, scales[title] if title in scales else _range(values))
+        scaled[title] = (scale.clip(values), scale)
+    draw = (_curves, _planes, _surfaces)[positions.shape[1] - 1]
+    return draw(positions[placed], scaled, caption).picture()
+
+
+def _range(values: Array) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+
+
+def _curves(positions: Array, panels: _Panels, caption: str) -> Sheet:
+    sheet, order = Sheet(len(panels), (_SIDE - 60, 220), caption, indent=48), np.argsort(positions[:, 0])
+    for index, (title, (values, scale)) in enumerate(panels.items()):
+        axes, margin = sheet.panel(index, title, None), 0.04 * (scale.high - scale.low)
+        colour = scale.mappable.cmap(0.45)
+        axes.plot(positions[order, 0], values[order], color=colour, marker="." if len(order) <= 64 else "")
+        axes.set_ylim(scale.low - margin, scale.high + margin)
+        axes.yaxis.set_major_formatter("{x:.8g}")
+        axes.grid(color="0.9")
+    return sheet
+
+
+def _planes(positions: Array, panels: _Panels, caption: str) -> Sheet:
+    raster = Raster(positions, _SIDE)
+    sheet = Sheet(len(panels), (raster.shape[1], raster.shape[0]), caption)
+    for index, (title, (values, scale)) in enumerate(panels.items()):
+        sheet.panel(index, title, scale).imshow(scale.colours(raster(values)), aspect="auto", interpolation="nearest")
+    return sheet
+
+
+def _surfaces(positions: Array, panels: _Panels, caption: str) -> Sheet:
+    kept = np.random.default_rng(0).permutation(len(positions))[:_MOST_DOTS]
+    points = positions[kept]
+    diameters = _covering_diameters(points)
+    seen, diameters = _two_views(points, float(diameters.max())), np.tile(diameters, 2)
+    lower, upper = frame_around(seen, float(diameters.max()) / 2)
+    width, height = fit(upper - lower, 4 * _SIDE)
+    shrink = min(_SIDE / width, 1.5 * _SIDE / height)
+    sheet = Sheet(len(panels), (max(round(width * shrink), 2), max(round(height * shrink), 2)), caption)
+    for index, (title, (values, scale)) in enumerate(panels.items()):
+        axes = sheet.panel(index, title, scale)
+        draw_dots(axes, seen, diameters, np.tile(scale.colours(values[kept]), (2, 1)))
+        axes.set(xlim=(lower[0], upper[0]), ylim=(lower[1], upper[1]))
+    return sheet
+
+
+def _covering_diameters(points: Array) -> Array:
+    """[N] just large enough that the far side does not show through, on a graded mesh too."""
+    size = float(np.ptp(points, axis=0).max()) or 1.0
+    reach = KDTree(points).query(points, k=[min(5, len(points))])[0][:, 0]
+    return (1.5 * reach).clip(1.5 * size / _SIDE, size / 8)
+
+
+def _two_views(points: Array, gap: float) -> Array:
+    """[2N, 3] the second below the first. The longest axis is horizontal, and z is up unless it is that one."""
+    along = int(np.ptp(points, axis=0).argmax())
+    centred = points - (points.min(axis=0) + points.max(axis=0)) / 2
+    first, second = (centred @ camera(along, 1 if along == 2 else 2, turn, tilt) for turn, tilt in _VIEWS)
+    second[:, 1] += first[:, 1].min() - second[:, 1].max() - 1.5 * gap
+    return np.concatenate([first, second])
