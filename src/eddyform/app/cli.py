@@ -71,12 +71,44 @@ def _kinds(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _generate(arguments: Sequence[str]) -> int:
+    """Solve flows past obstacles with OpenFOAM, as data to learn from"""
+    from eddyform.app.generate import generate
+
+    return generate(arguments)
+
+
+def _inspect(arguments: Sequence[str]) -> int:
+    """Show what a folder of simulations holds, and what is wrong with it"""
+    from eddyform.app.inspect import inspect
+
+    return inspect(arguments)
+
+
+def _convert(arguments: Sequence[str]) -> int:
+    """Pack simulations into one memory-mapped store"""
+    from eddyform.app.convert import convert
+
+    return convert(arguments)
+
+
+def _preprocess(arguments: Sequence[str]) -> int:
+    """Prepare the raw ShapeNet-Car download"""
+    from eddyform.app.preprocess import preprocess
+
+    return preprocess(arguments)
+
+
 _COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
     "train": _train,
     "submit": _submit,
     "queue": _queue,
     "report": _report,
     "kinds": _kinds,
+    "generate": _generate,
+    "inspect": _inspect,
+    "convert": _convert,
+    "preprocess": _preprocess,
 }
 
 
@@ -84,7 +116,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run ``eddyform`` with ``arguments``, by default those of this process. Returns the exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
-        commands = [f"  {known:<8}{command.__doc__}" for known, command in _COMMANDS.items()]
+        commands = [f"  {known:<12}{command.__doc__}" for known, command in _COMMANDS.items()]
         print("\n".join(["usage: eddyform COMMAND [--help] ...", "", *commands]))
         return 0
     if name not in _COMMANDS:

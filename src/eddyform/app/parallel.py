@@ -1,0 +1,158 @@
+"""Many independent jobs in worker processes, with progress. The data commands share this."""
+
+import argparse
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from eddyform.config.flags import FlagParser, count
+from eddyform.core.errors import UserError
+
+Work = Callable[[str], str | None]
+"""Does the job of that name, and may return a warning. It is pickled once for each worker."""
+
+_Outcome = tuple[str, str | None, str | None]  # name, warning, failure
+_MOST_DEFAULT_WORKERS = 8  # each may hold torch and VTK, and a login node has many cores
+_SECONDS_PER_LINE = 5.0
+
+
+def positive(text: str) -> int:
+    if (number := count(text)) == 0:
+        raise argparse.ArgumentTypeError("expected at least 1")
+    return number
+
+
+def add_workers_flag(parser: FlagParser) -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    default = min(cores, _MOST_DEFAULT_WORKERS)
+    parser.add_argument("--workers", type=positive, default=default, metavar="N", help=f"default: {default} processes")
+
+
+def run_jobs(label: str, work: Work, names: Sequence[str], workers: int, *, isolated: bool = False) -> None:
+    """Do all jobs that can be done, and then raise for those that failed.
+
+    A lone worker is this process, unless ``isolated`` is set, as it must be for work that starts programs.
+    """
+    workers = min(workers, len(names))
+    outcomes = _in_workers(work, names, workers) if workers > 1 or isolated else _in_turn(work, names)
+    failures = []
+    try:
+        with closing(outcomes), _progress(label, len(names)) as advance:
+            for name, warning, failure in outcomes:
+                if warning:
+                    print(f"warning: {warning}", file=sys.stderr, flush=True)
+                if failure:
+                    failures.append(f"  {name}: {failure}")
+                    print(f"{name} failed: {failure.splitlines()[0]}", file=sys.stderr, flush=True)
+                advance()
+    except KeyboardInterrupt:
+        raise _InterruptedError("interrupted. What is finished is kept, and the same command goes on.") from None
+    if failures:
+        head = f"{len(failures)} of {len(names)} failed. The others are kept, and the same command tries these again:"
+        raise UserError("\n".join([head, *sorted(failures)]))
+
+
+class _InterruptedError(UserError):
+    exit_status = 128 + signal.SIGINT
+
+
+def _attempt(work: Work, name: str) -> _Outcome:
+    try:
+        return name, work(name), None
+    except (UserError, OSError) as error:
+        return name, None, str(error)
+    except Exception as error:  # hours of other jobs should not be lost to one
+        return name, None, f"{error!r}\n{traceback.format_exc()}"
+
+
+def _in_turn(work: Work, names: Sequence[str]) -> Generator[_Outcome, None, None]:
+    for name in names:
+        yield _attempt(work, name)
+
+
+def _in_workers(work: Work, names: Sequence[str], workers: int) -> Generator[_Outcome, None, None]:
+    """The standard pools cannot tell which job crashed a worker, and leave the workers' own children running."""
+    context = multiprocessing.get_context("spawn")  # HDF5, VTK and OpenMP do not survive a fork
+    waiting = list(reversed(names))
+    processes: dict[Any, BaseProcess] = {}
+    busy: dict[Any, str] = {}
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < workers:
+                if (line := next((line for line in processes if line not in busy), None)) is None:
+                    line, far_end = context.Pipe()
+                    processes[line] = context.Process(target=_serve, args=(work, far_end), daemon=True)
+                    processes[line].start()
+                    far_end.close()
+                busy[line] = waiting.pop()
+                with suppress(OSError):  # a dead worker is noticed below
+                    line.send(busy[line])
+            for line in wait(list(busy)):
+                yield _collect(line, busy.pop(line), processes)
+    finally:
+        for process in processes.values():
+            _end(process)
+
+
+def _collect(line: Any, name: str, processes: dict[Any, BaseProcess]) -> _Outcome:
+    try:
+        return line.recv()
+    except (EOFError, OSError):
+        _end(process := processes.pop(line))
+        cause = "A file may be damaged, or memory may have run out: try fewer --workers."
+        return name, None, f"its process ended with the status {process.exitcode}. {cause}"
+
+
+def _end(process: BaseProcess) -> None:
+    if process.pid is not None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()  # it may not have founded its group yet
+        process.join()
+
+
+def _serve(work: Work, line: Connection) -> None:
+    """A worker leads a process group, which ends as a whole with the command, even if that is killed."""
+
+    def end_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    os.setpgid(0, 0)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            line.send(_attempt(work, line.recv()))
+
+
+@contextmanager
+def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and a line every few seconds in a log."""
+    if total and sys.stdout.isatty():
+        from rich.progress import MofNCompleteColumn, Progress
+
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as bar:
+            task = bar.add_task(label, total=total)
+            yield lambda: bar.advance(task)
+        return
+    done, said = 0, time.monotonic()
+
+    def advance() -> None:
+        nonlocal done, said
+        done += 1
+        if done == total or time.monotonic() - said > _SECONDS_PER_LINE:
+            print(f"{label}: {done} of {total}", flush=True)
+            said = time.monotonic()
+
+    yield advance

@@ -1,0 +1,1 @@
+"""Flows past obstacles, meshed by gmsh and solved by OpenFOAM."""

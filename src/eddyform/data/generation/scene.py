@@ -1,0 +1,118 @@
+"""What a seed stands for: an inflow speed and obstacles in a channel, and their mesh."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eddyform.core.errors import UserError
+
+LEFT, RIGHT, BOTTOM, TOP = -0.5, 1.0, -0.5, 0.5  # metres
+_DEPTH = 0.1  # OpenFOAM solves 2D flows on one layer of 3D cells
+_GAP = 0.07
+
+
+@dataclass(frozen=True, kw_only=True)
+class Obstacle:
+    """An ellipse, whose longer half-axis ``a`` is turned by ``angle`` from the x axis."""
+
+    x: float
+    y: float
+    a: float
+    b: float
+    angle: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    inflow: float
+    obstacles: tuple[Obstacle, ...]
+    cells: int
+
+    @classmethod
+    def of(cls, seed: int) -> "Scene":
+        """The order of the draws must stay as it is: the bundled sample is seeds 0 to 23."""
+        rng = np.random.default_rng(seed)
+        inflow = rng.uniform(0.01, 0.06)
+        obstacles: list[Obstacle] = []
+        while len(obstacles) < 1 + seed % 3:
+            a, x, y = rng.uniform(0.055, 0.1), rng.uniform(-0.28, 0.2), rng.uniform(-0.28, 0.28)
+            b = a if rng.random() < 0.6 else a * rng.uniform(0.55, 0.8)
+            new = Obstacle(x=x, y=y, a=a, b=b, angle=rng.uniform(0, np.pi))
+            if all(np.hypot(x - other.x, y - other.y) > a + other.a + _GAP for other in obstacles):
+                obstacles.append(new)
+        return cls(inflow=inflow, obstacles=tuple(obstacles), cells=int(rng.integers(2000, 3600)))
+
+    def cell_size(self, x: float, y: float) -> float:
+        """Small at the obstacles and in their wakes. Only the ratios matter."""
+        size = 0.06
+        for obstacle in self.obstacles:
+            size = min(size, 0.016 + 0.2 * max(0.0, np.hypot(x - obstacle.x, y - obstacle.y) - obstacle.a))
+            if x > obstacle.x:
+                size = min(size, 0.028 + 0.2 * max(0.0, abs(y - obstacle.y) - 0.16))
+        return size
+
+
+def import_gmsh() -> Any:
+    try:
+        import gmsh
+    except ImportError as error:
+        remedy = 'It is under the GPL, and so an extra: pip install ".[generate]" in eddyform\'s folder.'
+        raise UserError(f"Meshing needs gmsh, which is not installed. {remedy}") from error
+    except OSError as error:
+        packages = "libglu1-mesa libgl1 libxcursor1 libxft2 libxinerama1 libgomp1"
+        remedy = f"On Debian or Ubuntu: sudo apt-get install --no-install-recommends {packages}"
+        raise UserError(f"gmsh lacks a system library ({error}). {remedy}") from error
+    return gmsh
+
+
+def write_mesh(scene: Scene, file: Path) -> None:
+    """About ``scene.cells`` prisms, in the format that gmshToFoam reads."""
+    gmsh = import_gmsh()
+    gmsh.initialize(readConfigFiles=False, interruptible=False)
+    options = {
+        "General.Terminal": 0,
+        "General.NumThreads": 1,
+        "Mesh.MshFileVersion": 2.2,
+        "Mesh.MeshSizeExtendFromBoundary": 0,
+        "Mesh.MeshSizeFromPoints": 0,
+    }
+    try:
+        for name, value in options.items():
+            gmsh.option.setNumber(name, value)
+        # A trial tells by how much the sizes must be scaled.
+        _mesh(gmsh, scene, np.sqrt(_mesh(gmsh, scene, 1.0) / scene.cells))
+        gmsh.write(str(file))
+    finally:
+        gmsh.finalize()
+
+
+def _mesh(gmsh: Any, scene: Scene, scale: float) -> int:
+    gmsh.clear()
+    model, shapes = gmsh.model, gmsh.model.occ
+    channel, holes = shapes.addRectangle(LEFT, BOTTOM, 0, RIGHT - LEFT, TOP - BOTTOM), []
+    for obstacle in scene.obstacles:
+        holes.append((2, shapes.addDisk(obstacle.x, obstacle.y, 0, obstacle.a, obstacle.b)))
+        shapes.rotate(holes[-1:], obstacle.x, obstacle.y, 0, 0, 0, 1, obstacle.angle)
+    shapes.extrude(shapes.cut([(2, channel)], holes)[0], 0, 0, _DEPTH, numElements=[1], recombine=True)
+    shapes.synchronize()
+    patches: dict[str, list[int]] = {}
+    for _, tag in model.getEntities(2):
+        patches.setdefault(_patch(*model.getBoundingBox(2, tag)), []).append(tag)
+    for name, tags in patches.items():
+        model.addPhysicalGroup(2, tags, name=name)
+    model.addPhysicalGroup(3, [tag for _, tag in model.getEntities(3)], name="fluid")
+    model.mesh.setSizeCallback(lambda _dim, _tag, x, y, _z, _size: scale * scene.cell_size(x, y))
+    model.mesh.generate(3)
+    return len(model.mesh.getElements(3)[1][0])
+
+
+def _patch(x0: float, y0: float, z0: float, x1: float, y1: float, z1: float) -> str:
+    """The boundary that a face with this bounding box belongs to."""
+    thin = 1e-3
+    if z1 - z0 < thin:
+        return "frontAndBack"
+    if x1 - x0 < thin:
+        return "inlet" if x0 < 0 else "outlet"
+    return "sides" if y1 - y0 < thin else "obstacles"
