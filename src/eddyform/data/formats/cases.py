@@ -117,7 +117,7 @@ def find_splits(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | No
     return {split: groups[split] for split in ("train", "valid", "test") if split in groups}
 
 
-def fingerprint_of(files: Iterable[Path], layout: Layout) -> str:
+def fingerprint_of(files: Iterable[Path], layout: object) -> str:
     """A digest of the layout and of the name, size and modification time of those files that exist."""
     stats = [(file.parts[-2:], (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files if file.exists()]
     return hashlib.sha256(repr((sorted(stats), layout)).encode()).hexdigest()

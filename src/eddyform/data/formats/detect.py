@@ -6,11 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from eddyform.core.errors import DataError, suggest
+from eddyform.data.formats import frame_files, openfoam
 from eddyform.data.formats.arrays import ArraySource
-from eddyform.data.formats.cases import SUFFIXES, chosen, contents, format_of
+from eddyform.data.formats.cases import SUFFIXES, chosen, contents, find_cases, format_of
+from eddyform.data.formats.csv_points import CsvSeries
 from eddyform.data.formats.layout import Layout
 from eddyform.data.formats.memory import Notices
+from eddyform.data.formats.snapshots import SnapshotSource
 from eddyform.data.formats.upt_folder import UptFolder, is_upt_case
+from eddyform.data.formats.vtk_files import VtkSeries
 from eddyform.data.formats.well import is_well
 from eddyform.data.source import Source
 
@@ -55,7 +59,13 @@ def open_source(path: Path, layout: Layout | None = None, *, targets_optional: b
         return UptFolder(path, layout, needs_inflow=False)
     if kind in ("arrays", "well"):
         return ArraySource(path, replace(layout, format="well" if kind == "well" else "arrays"), targets_optional)
-    raise DataError(f"{path}: {kind} cannot be read yet.")
+    notices = Notices()
+    if kind == "openfoam":
+        path = path if path.is_dir() else path.parent  # the stub that ParaView users keep in a case
+        cases = find_cases(path, lambda folder: openfoam.cases_in(folder, notices))
+        return SnapshotSource(path, cases, openfoam.FoamSeries, layout, targets_optional)
+    cases = find_cases(path, lambda folder: frame_files.cases_in(folder, kind, layout, notices))
+    return SnapshotSource(path, cases, VtkSeries if kind == "vtk" else CsvSeries, layout, targets_optional)
 
 
 def _check_exists(path: Path) -> None:
@@ -83,7 +93,7 @@ def _marked_format(path: Path) -> str | None:
         return "packed"
     if os.path.exists(path / "metadata.json") and all((path / f"{name}.h5").exists() for name in ("train", "test")):
         return "lagrangebench"
-    return "openfoam" if is_foam_case(path) else "upt" if is_upt_case(path) else None
+    return "openfoam" if openfoam.is_foam_case(path) else "upt" if is_upt_case(path) else None
 
 
 def _probe(path: Path, layout: Layout, depth: int) -> tuple[str, Path] | None:
@@ -110,7 +120,3 @@ def _probe(path: Path, layout: Layout, depth: int) -> tuple[str, Path] | None:
         both = " and ".join(f"{kind} ({examples[kind].name})" for kind in best)
         raise DataError(f"{path} holds {both}. Choose one with layout: {{format: {best[0]}}}, or give a file's path.")
     return (best[0], examples[best[0]]) if best else None
-
-
-def is_foam_case(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in ("system/controlDict", "constant/polyMesh"))

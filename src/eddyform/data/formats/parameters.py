@@ -51,7 +51,7 @@ class ParameterFiles:
                     remedy = "Add it to the case or to a parameters.json, or correct layout.parameters."
                     raise DataError(f"{place} has no parameter '{keys[0]}'. It has {listed(found) or 'none'}. {remedy}")
             found = selected
-        flat = {}
+        flat: dict[str, float] = {}
         for name, value in found.items():
             values = np.ravel(value)
             flat |= {name if len(values) == 1 else f"{name}_{i}": float(each) for i, each in enumerate(values)}

@@ -71,7 +71,7 @@ def bind(file: Path, layout: Layout) -> Contents:
 
 
 def _names(group: Any, attribute: str) -> list[str]:
-    names = [] if group is None else np.atleast_1d(group.attrs.get(attribute, []))
+    names: Any = [] if group is None else np.atleast_1d(group.attrs.get(attribute, []))
     return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
 
 

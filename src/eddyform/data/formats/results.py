@@ -1,0 +1,85 @@
+"""Predictions as files for ParaView, on the mesh that they were made for."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from eddyform.core.errors import DataError, UserError
+from eddyform.data.formats.optional import import_pyvista
+from eddyform.data.formats.vtk_files import grid_order, vtk_complaints
+from eddyform.data.source import Mesh, Source
+
+_SUFFIXES = {"vtkImageData": ".vti", "vtkRectilinearGrid": ".vtr", "vtkStructuredGrid": ".vts", "vtkPolyData": ".vtp"}
+
+
+def write_pvd(
+    folder: Path, name: str, source: Source, case: str, frames: Iterable[tuple[float, Mapping[str, np.ndarray]]]
+) -> Path:
+    """Write ``<name>.pvd`` and, in the subfolder ``<name>``, a file for each frame as it arrives.
+
+    A frame is its time and its fields, each [N] or [N, k] at the positions of the case. If ``frames`` fails half
+    way, the series holds the frames up to there.
+    """
+    pyvista = import_pyvista("Writing VTK files")
+    positions = source.positions(case).double().numpy()
+    mesh = source.mesh(case) or _bare_mesh(pyvista, positions, source.grid(case))
+    suffix = next((suffix for kind, suffix in _SUFFIXES.items() if mesh.dataset.IsA(kind)), ".vtu")
+    index = folder / f"{name}.pvd"
+    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+    collection = ElementTree.SubElement(root, "Collection")
+    try:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        index.write_bytes(b"")  # fails before the work, and leaves no older series pointing at a mix of frames
+    except OSError as error:
+        raise UserError(f"{index} cannot be written ({error.strerror}). Choose another folder.") from error
+    try:
+        for step, (time, fields) in enumerate(frames):
+            dataset = mesh.dataset.copy(deep=False)
+            for field, values in fields.items():
+                if len(values) != len(positions):
+                    raise DataError(f"{field} has {len(values)} values, but {case} has {len(positions)} points.")
+                (dataset.cell_data if mesh.on_cells else dataset.point_data)[field] = _for_vtk(values, mesh)
+            file = f"{name}/{name}_{step:04d}{suffix}"
+            _save(dataset, folder / file)
+            ElementTree.SubElement(collection, "DataSet", timestep=repr(float(time)), part="0", file=file)
+    finally:
+        ElementTree.indent(root)
+        ElementTree.ElementTree(root).write(index, encoding="utf-8", xml_declaration=True)
+    return index
+
+
+def _bare_mesh(pyvista: Any, positions: np.ndarray, grid: tuple[int, ...] | None) -> Mesh:
+    axes = tuple(range(positions.shape[1]))
+    points = np.pad(positions, ((0, 0), (0, 3 - len(axes))))
+    if grid is None or math.prod(grid) != len(points):
+        return Mesh(dataset=pyvista.PolyData(points), axes=axes)
+    shape = (*grid, 1, 1)[:3]
+    spacing = [extent / (size - 1) if size > 1 else 1.0 for extent, size in zip(np.ptp(points, 0), shape, strict=True)]
+    image = pyvista.ImageData(dimensions=shape, spacing=spacing, origin=points[0])
+    return Mesh(dataset=image, axes=axes, order=grid_order(shape))
+
+
+def _for_vtk(values: np.ndarray, mesh: Mesh) -> np.ndarray:
+    values = np.asarray(values).reshape(len(values), -1)
+    values = values.astype(np.float32) if values.dtype in (np.float16, np.bool_) else values
+    if values.shape[1] == len(mesh.axes) == 2:  # ParaView draws arrows and streamlines only from three components
+        padded = np.zeros((len(values), 3), values.dtype)
+        padded[:, mesh.axes] = values
+        values = padded
+    if mesh.order is not None:
+        values = values[np.argsort(mesh.order)]
+    return np.ascontiguousarray(values[:, 0] if values.shape[1] == 1 else values)
+
+
+def _save(dataset: Any, file: Path) -> None:
+    try:
+        with vtk_complaints() as complaints:
+            dataset.save(file)
+    except OSError as error:
+        complaints.append(str(error))
+    if complaints:
+        raise UserError(f"{file} cannot be written ({complaints[0]}). Free some space, or choose another folder.")
