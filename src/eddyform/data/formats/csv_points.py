@@ -18,7 +18,7 @@ _COORDINATE = re.compile(
     r"(?:points?|pos|positions?|coords?|coordinates?)[-_: ]?([xyz]|(?<=[_:])[012])|([xyz])(?:[-_ ]?coord(?:inate)?)?",
     re.IGNORECASE,
 )
-_COMPONENT = re.compile(r"(.+)[:_]([xyz]|\d)", re.IGNORECASE)
+_COMPONENT = re.compile(r"(.+)[:_ ]([xyz]|\d)", re.IGNORECASE)
 _TIME = re.compile(r"time|t")  # T is the temperature
 _BOOKKEEPING = re.compile(r"(node|cell|point)[ _]?(number|id)|index|id|timestep|vtk\w+|points_magnitude", re.IGNORECASE)
 

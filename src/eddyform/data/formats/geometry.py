@@ -29,9 +29,10 @@ def grid_shape(points: np.ndarray) -> tuple[int, ...] | None:
 
 def spanned_axes(points: np.ndarray) -> tuple[int, ...]:
     """The axes along which [N, 3] points differ by more than single precision's rounding."""
+    points = np.where(np.isfinite(points), points, 0).astype(np.float64)
     extent = np.ptp(points, axis=0)
-    noise = 1e-6 * np.maximum(np.nan_to_num(extent).max(), np.abs(points).max(axis=0))
-    return tuple(axis for axis in range(3) if not extent[axis] <= noise[axis]) or (0, 1, 2)
+    noise = 1e-6 * np.maximum(extent.max(), np.abs(points).max(axis=0))
+    return tuple(axis for axis in range(3) if extent[axis] > noise[axis]) or (0, 1, 2)
 
 
 def channel_names(field: str, width: int, axes: Sequence[int]) -> tuple[str, ...]:

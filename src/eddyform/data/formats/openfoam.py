@@ -19,7 +19,7 @@ from eddyform.data.formats.vtk_files import vtk_complaints
 from eddyform.data.source import Mesh
 
 _TIME = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
-_NOT_FIELDS = re.compile(r"phi|.*_0|C[xyz]?|cc[xyz]|(cell|point)Level|.*(\.orig|\.org|\.bak|~)")
+_NOT_FIELDS = re.compile(r"phi|uniform|.*_0|C[xyz]?|cc[xyz]|(cell|point)Level|.*(\.orig|\.org|\.bak|~)")
 _MESH_FILES = ("points", "faces", "owner", "neighbour", "boundary")
 _RESTORE = "If it was cut short, write or copy it again."
 
@@ -42,6 +42,7 @@ class FoamSeries:
         entries = entries_of(layout.fields or []) | entries_of(layout.parameters or [])
         self._named = {key for name, entry in entries.items() for key in entry.keys_or(name)}
         self._all_fields = layout.fields is None
+        self._centres: np.ndarray | None = None
         self._roots = self._find_roots()
         self._times = _time_names(self._roots[0])
         self.timed = bool(self._times)
@@ -61,32 +62,31 @@ class FoamSeries:
     def read(self, step: int) -> Snapshot:
         folder = self._roots[0] / self._times[step] if self._times else self._case
         names = self._field_names(folder) if self._times else []
+        pyvista = import_pyvista("Reading OpenFOAM cases")
         with vtk_complaints() as complaints:
             reader = self._reader
             reader.DisableAllCellArrays()
             for name in names:
                 reader.SetCellArrayStatus(name, 1)
             reader.UpdateTimeStep(self.stamps[step])
-        blocks = import_pyvista("Reading OpenFOAM cases").wrap(reader.GetOutput())
+        blocks = pyvista.wrap(reader.GetOutput())
         dataset = blocks["internalMesh"] if "internalMesh" in list(blocks.keys()) else None
         errors = [text for text in complaints if text.startswith("error")]
         lost = [name for name in names if dataset is None or name not in dataset.cell_data]
         if errors or lost or dataset is None or not dataset.n_cells:
             del self._reader  # or it would hand back the same empty data next time, without complaining
             cause = next(iter(errors or complaints), "VTK's reader found no values for its cells")
-            raise DataError(
-                f"{folder / lost[0] if lost and not errors else folder} is unreadable ({cause}). {_RESTORE}"
-            )
+            blamed = self._case if len(self._roots) > 1 else folder / lost[0] if len(lost) == 1 else folder
+            raise DataError(f"{blamed} is unreadable ({cause}). {_RESTORE}")
         dataset = dataset.copy(deep=False)
         arrays = {name: np.array(dataset.cell_data[name]).reshape(dataset.n_cells, -1) for name in names}
-        if "_centres" not in vars(self):
+        if self._centres is None:
             self._centres = np.array(dataset.cell_centers().points)
         mesh = Mesh(dataset=dataset, axes=(0, 1, 2), on_cells=True)
         return Snapshot(where=str(folder), points=self._centres, arrays=arrays, mesh=mesh)
 
     @cached_property
     def _reader(self) -> Any:
-        import_pyvista("Reading OpenFOAM cases")
         from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader
 
         reader = vtkPOpenFOAMReader()

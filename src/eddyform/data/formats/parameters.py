@@ -30,7 +30,7 @@ class ParameterFiles:
         """The files, existing or not, that may have parameters for the case in this file or folder."""
         place = Path(os.path.abspath(place))
         folder = place if place.is_dir() else place.parent
-        beside = dict.fromkeys([place.parent, self._root if self._root.is_dir() else place.parent])
+        beside = dict.fromkeys([folder.parent, self._root if self._root.is_dir() else folder, place.parent])
         return [*(each / PARAMETER_TABLE for each in beside), *(folder / name for name in PARAMETER_FILES)]
 
     def merged(self, case: str, place: Path, stored: Mapping[str, Any]) -> dict[str, float]:
@@ -76,10 +76,14 @@ class ParameterFiles:
 
     def _row(self, path: Path, case: str, place: Path) -> dict[str, float]:
         rows = self._tables.get(path, lambda: self._table(path))
-        if name := next((name for name in (case, place.name, place.stem) if name in rows), None):
+        place = Path(os.path.abspath(place))
+        near = path.parent in (place.parent, self._root)
+        # From further up, a table can only mean the folder that the case's file is in.
+        names = (case, place.name, place.stem) if near else (place.parent.name,)
+        if name := next((name for name in names if name in rows), None):
             return rows[name]
         # A case that is opened alone may be a new one, which has merely been put beside the others.
-        if not path.is_relative_to(self._root):
+        if not near or not path.is_relative_to(self._root):
             return {}
         raise DataError(f"{path} has no row for the case {case}. Add one, or move the case away.")
 

@@ -208,9 +208,10 @@ class SnapshotSource(Source):
             self._checksums[case] = _checksum(self._start(case).points)
         (count, digest), (first_count, first_digest) = _checksum(snapshot.points), self._checksums[case]
         if (count, digest) != (first_count, first_digest):
-            found = "other positions, or another order of them," if count == first_count else f"{count} points, other"
+            found = f"{count} points, but the first frame has {first_count}"
+            found = "other positions than the first frame, or another order" if count == first_count else found
             remedy = "A mesh that moves or changes cannot be read. Resample the frames onto one mesh."
-            raise DataError(f"{snapshot.where} has {found} than the first frame's {first_count}. {remedy}")
+            raise DataError(f"{snapshot.where} has {found}. {remedy}")
 
 
 def _checksum(points: np.ndarray) -> tuple[int, int]:

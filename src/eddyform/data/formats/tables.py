@@ -1,12 +1,12 @@
 """Text tables as solvers and spreadsheets write them."""
 
+import codecs
 import csv
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 
 from eddyform.core.errors import DataError
@@ -76,8 +76,10 @@ class Table:
 def read_table(file: Path, is_key: Callable[[str], bool], wanted: str) -> Table:
     """The table under the first line that has a column ``is_key`` and numbers below it. ``wanted`` describes that."""
     with reading(file, "a readable text table"):
-        text = charset_normalizer.from_bytes(file.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"])
-        lines = str(text.best() or "").splitlines()
+        raw = file.read_bytes()
+        # Other encodings differ only outside ASCII, which is to say in titles and units.
+        encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        lines = raw.decode(encoding, errors="replace").splitlines()
         for separator in _SEPARATORS:
             if found := _header(list(_rows(lines[:_HEADER_WITHIN], separator, 0)), is_key):
                 names, start = found

@@ -36,7 +36,9 @@ def vtk_complaints() -> Iterator[list[str]]:
     finally:
         vtkOutputWindow.SetInstance(previous)
         vtkLogger.SetStderrVerbosity(verbosity)
-        for kind, text in re.findall(r"(ERROR|Warning): In [^\n]*\n(.*?)(?:\n\n|\Z)", window.GetOutput(), re.DOTALL):
+        output = window.GetOutput()  # bytes, if a message quotes a damaged file
+        output = output.decode(errors="ignore") if isinstance(output, bytes) else output
+        for kind, text in re.findall(r"(ERROR|Warning): In [^\n]*\n(.*?)(?:\n\n|\Z)", output, re.DOTALL):
             complaints.append(f"{kind.lower()}: {' '.join(re.sub(r'^vtk.*?[)]: ', '', text).split())[:400]}")
 
 
