@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: install quickstart test test-slow lint docs
+.PHONY: install quickstart test test-slow test-upt test-learning lint docs
 
 install: $(INSTALLED)
 
@@ -16,11 +16,19 @@ quickstart: install
 	$(BIN)/python main_train.py --hp yamls/quickstart.yaml
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not upt_files and not learning'
 
 # SLURM, random kills, torch.compile, a browser, packaging, the whole quickstart and more launches.
 test-slow: install
 	$(PYTEST) -m slow
+
+# All of UPT's run files.
+test-upt: install
+	$(PYTEST) -m upt_files
+
+# Each family trains on real data until it beats its baseline.
+test-learning: install
+	$(PYTEST) -m learning
 
 lint: install
 	$(BIN)/ruff check

@@ -1,64 +1,33 @@
-"""Against what UPT itself produced."""
+"""Transient flows, against what UPT itself produced."""
 
 import shutil
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
-import yaml
 
-from eddyform import Clock, DataSpec, Draw, Points
-from eddyform.config.document import load_document
-from eddyform.config.kinds import REGISTRY
-from eddyform.core.parser import Parser
-from eddyform.data.access import DataAccess
-from eddyform.data.batch import collate
-from eddyform.data.pipeline import Pipeline
+from eddyform import Points
 from eddyform.store.checkpoints import Checkpoints
 from eddyform.tasks.rollout import Stepper
 from tests.lab import Run, assert_same, callbacks, cb
-
-SIZES = {"8M_lat512_fp32": 7_669_891, "17M_lat512_fp32": 17_188_035, "68M_lat512_fp32": 68_475_267}
-SIZES["68M_mse_lion_rec16k_lat512"] = SIZES["68M_lat512_fp32"]
-
-
-def recipe(role, node):
-    parser = Parser(REGISTRY)
-    parsed = parser.parse_kind(node, role, ())
-    assert parser.problems == []
-    return parsed
-
-
-class Golden:
-    def __init__(self, source, folder):
-        self.arrays = {name: torch.from_numpy(value) for name, value in np.load(source / "io.npz").items()}
-        meta = yaml.safe_load((source / "meta.yaml").read_text())
-        for number in range(2):
-            case, raw = folder / "v3-10000sims" / f"case_{number}", f"raw{number}"
-            case.mkdir(parents=True)
-            for name in ("x", "y", "U_init"):
-                torch.save(self.arrays[f"{raw}_{name}"], case / f"{name}.th")
-            for step, frame in enumerate(self.arrays[f"{raw}_frames"]):
-                torch.save(frame.clone(), case / f"{step:08d}_mesh.th")
-        node = recipe("dataset", meta["datasets"]["train"] | {"global_root": str(folder)})
-        dataset = Pipeline(node.build({"access": DataAccess(cache=folder)}), node.build_common())
-        batch = collate([dataset.sample(index, Draw(0, "", 0, 0)) for index in meta["dataset_indices"]])
-        self.objective = recipe("trainer", meta["trainer"] | {"max_epochs": 1, "effective_batch_size": 2}).build()
-        self.batch = self.objective.prepare(replace(batch, supernodes=self.arrays["in_supernode_idxs"].sort().values))
-        self.model = recipe("model", yaml.safe_load((source / "model.yaml").read_text())["model"]).build(
-            {"spec": dataset.spec}
-        )
-        for name, part in self.model.eval().named_children():
-            part.load_state_dict(Checkpoints(source).read(f"cfd_simformer_model.{name}", "last", "model")["state_dict"])
-
-    def matches(self, found, name):
-        torch.testing.assert_close(found, self.arrays[name], rtol=0, atol=1e-5)
+from tests.upt_files import Golden, batch_of, dataset_of
 
 
 @pytest.fixture(scope="module")
 def golden(shared, tmp_path_factory):
-    return Golden(shared / "upt/golden/cfd", tmp_path_factory.mktemp("golden"))
+    golden, folder = Golden(shared / "upt/golden/cfd"), tmp_path_factory.mktemp("golden")
+    for number in range(2):
+        case, raw = folder / "v3-10000sims" / f"case_{number}", f"raw{number}"
+        case.mkdir(parents=True)
+        for name in ("x", "y", "U_init"):
+            torch.save(golden.arrays[f"{raw}_{name}"], case / f"{name}.th")
+        for step, frame in enumerate(golden.arrays[f"{raw}_frames"]):
+            torch.save(frame.clone(), case / f"{step:08d}_mesh.th")
+    dataset = dataset_of(golden.meta["datasets"]["train"] | {"global_root": str(folder)}, folder)
+    batch = batch_of(dataset, golden.meta["dataset_indices"])
+    golden.batch = golden.objective.prepare(replace(batch, supernodes=golden.arrays["in_supernode_idxs"].sort().values))
+    golden.load(dataset.spec)
+    return golden
 
 
 def test_the_dataset_and_the_graph(golden):
@@ -72,7 +41,6 @@ def test_the_dataset_and_the_graph(golden):
     assert sorted(pairs) == sorted(golden.arrays["in_mesh_edges"].tolist())
 
 
-@torch.no_grad()
 def test_the_outputs(golden):
     model, batch = golden.model, golden.batch
     golden.matches(condition := model.condition(batch), "out_condition")
@@ -81,35 +49,19 @@ def test_the_outputs(golden):
     golden.matches(later := model.process(now, condition), "out_dynamics")
     golden.matches(model(batch), "out_x_hat")
     free = Points(golden.arrays["in_free_query_pos"].flatten(0, 1), None, (9, 9))
-    golden.matches(model.decode(later, free, condition), "out_free_x_hat")
+    golden.matches(model.decode(later, batch.with_queries(free), condition), "out_free_x_hat")
 
 
-@torch.no_grad()
 def test_the_losses(golden):
-    sums = golden.objective.forward(golden.model, golden.batch, Clock(0, 2, 1)).sums
-    losses = {term: sums[term].sum() / count.sum() for term, count in golden.objective.counts(golden.batch).items()}
-    for term, loss in (losses | {"total": sum(losses.values())}).items():
-        golden.matches(loss, f"loss_{term}")
+    golden.losses_match(golden.batch)
 
 
 @pytest.mark.parametrize("mode", ["image", "latent"])
-@torch.no_grad()
 def test_the_rollouts(golden, mode):
-    frames = Stepper(mode=mode).frames(golden.model, golden.batch.at_timestep(torch.zeros(2, dtype=torch.long)), 3)
-    golden.matches(torch.stack(list(frames), dim=2), f"out_rollout_{mode}")
-
-
-@pytest.mark.parametrize("name", SIZES)
-def test_the_transient_run_files(shared, lab, name):
-    file = shared / f"upt/configs/yamls/sim10k/upt/e100_lr5e5_{name}.yaml"
-    spec = DataSpec(
-        fields=("ux", "uy", "p"), bounds=((0, 200), (0, 300)), history=2, num_timesteps=99, parameters=("velocity",)
+    frames = Stepper(mode=mode).frames(
+        golden.model, golden.spec, golden.batch.at_timestep(torch.zeros(2, dtype=torch.long)), 3
     )
-    model = recipe("model", load_document(file).plain()["model"]).build({"spec": spec})
-    assert sum(parameter.numel() for parameter in model.parameters()) == SIZES[name]
-    status, output = lab.main("train", "--hp", file, "--testrun", "--stage_id", "x")
-    assert status == 0, output
-    assert 0 <= Run(lab.folder / "outputs/stage1/x").summary["correlation_time/thresh08/test_rollout"] <= 4
+    golden.matches(torch.stack(list(frames), dim=2), f"out_rollout_{mode}")
 
 
 @pytest.fixture

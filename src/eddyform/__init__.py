@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from eddyform.core.clock import Clock
     from eddyform.core.errors import DataError, SettingError, TrainingError
     from eddyform.core.seeding import Draw
-    from eddyform.data.batch import Batch, Points
-    from eddyform.data.dataset import Dataset, DataSpec
+    from eddyform.data.batch import Batch
+    from eddyform.data.dataset import Dataset
     from eddyform.data.normalizer import Normalizer
+    from eddyform.data.points import Points
+    from eddyform.data.spec import DataSpec
     from eddyform.engine.callback import Action, Callback, Evaluation
     from eddyform.engine.context import Context, Outline
     from eddyform.tasks.objective import Objective, Output
@@ -29,8 +31,10 @@ _HOMES = {
     "core.clock": ("Clock",),
     "core.errors": ("DataError", "SettingError", "TrainingError"),
     "core.seeding": ("Draw",),
-    "data.batch": ("Batch", "Points"),
-    "data.dataset": ("Dataset", "DataSpec"),
+    "data.batch": ("Batch",),
+    "data.dataset": ("Dataset",),
+    "data.points": ("Points",),
+    "data.spec": ("DataSpec",),
     "data.normalizer": ("Normalizer",),
     "engine.callback": ("Action", "Callback", "Evaluation"),
     "engine.context": ("Context", "Outline"),

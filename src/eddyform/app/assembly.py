@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from torch import nn
 
 from eddyform.app.checking import CheckedRun
 from eddyform.app.initializers import PreviousRun
 from eddyform.app.layout import PartPlan, plan_parts
+from eddyform.app.needs import borrowed_supernodes, supernodes_of
+from eddyform.app.pretrained import Pretrained
 from eddyform.config import shrink
 from eddyform.core.clock import Clock
 from eddyform.core.errors import ConfigError, Problem, SettingError
@@ -16,9 +19,10 @@ from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.data.access import DataAccess
-from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.dataset import Dataset
 from eddyform.data.kd_adapter import KdAdapter
-from eddyform.data.pipeline import Pipeline
+from eddyform.data.pipeline import DatasetSettings, Pipeline
+from eddyform.data.spec import DataSpec
 from eddyform.engine.parts import Part
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.store.run_store import RunStore
@@ -26,8 +30,8 @@ from eddyform.store.run_store import RunStore
 logger = logging.getLogger(__name__)
 
 
-def build_datasets(run: CheckedRun, world: World) -> dict[str, Dataset]:
-    """The training set comes first."""
+def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = None) -> dict[str, Dataset]:
+    """The training set comes first. Datasets that take their units from data use ``reference``'s, or else its."""
     static, flags = run.static, run.flags
     access = DataAccess(
         cache=run.output_path / ".cache",
@@ -43,8 +47,12 @@ def build_datasets(run: CheckedRun, world: World) -> dict[str, Dataset]:
     recipes = {key: recipe for key, recipe in run.file.datasets.items() if recipe is not None}
     datasets: dict[str, Dataset] = {}
     for key in sorted(recipes, key=lambda key: key != "train"):
+        settings: DatasetSettings = recipes[key].build_common()
+        if lent := borrowed_supernodes(recipes[key], recipes.values(), run.file.model):
+            settings = replace(settings, num_supernodes=lent)
+        provided = {"access": access, "reference": reference, "supernodes": supernodes_of(recipes[key])}
         with seeded(derive_seed("dataset", key)):
-            built = recipes[key].build({"access": access})
+            built = recipes[key].build(provided)
         dataset = built if isinstance(built, Dataset) else KdAdapter(built)
         if not isinstance(getattr(dataset, "spec", None), DataSpec) or len(dataset) == 0:
             raise ConfigError(
@@ -58,9 +66,10 @@ def build_datasets(run: CheckedRun, world: World) -> dict[str, Dataset]:
                 max(shrink.MAX_TRAJECTORIES if dataset.spec.trajectories else shrink.MAX_SAMPLES, fewest),
             )
         try:
-            datasets[key] = Pipeline(dataset, recipes[key].build_common(), size_range)
+            datasets[key] = Pipeline(dataset, settings, size_range)
         except SettingError as error:
             raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error
+        reference = reference or dataset.spec
     _compare(datasets)
     return datasets
 
@@ -69,13 +78,23 @@ def _compare(datasets: Mapping[str, Dataset]) -> None:
     (first_key, first), *others = ((key, dataset.spec) for key, dataset in datasets.items())
     problems = []
     for key, spec in others:
-        shapes = {"fields": (spec.output_dim, first.output_dim), "dimensions": (spec.ndim, first.ndim)}
-        shapes |= {} if spec.trajectories else {"input frames": (spec.history, first.history)}
+        shapes: dict[str, tuple[object, object]] = {
+            "fields": (len(spec.fields), len(first.fields)),
+            "input fields": (len(spec.input_fields), len(first.input_fields)),
+            "dimensions": (spec.ndim, first.ndim),
+            "channels on the grid": (spec.grid_channels, first.grid_channels),
+        }
+        if spec.motion or not spec.trajectories:
+            shapes["input frames"] = (spec.history, first.history)
+        if spec.motion and first.motion and not spec.trajectories:
+            shapes["as its target"] = (spec.motion.predicts, first.motion.predicts)
         problems += [
             Problem(("datasets", key), f"has {own} {what}, but the model is built for the {expected} of '{first_key}'.")
             for what, (own, expected) in shapes.items()
             if own != expected
         ]
+        if spec.periodic_search != first.periodic_search:
+            logger.warning(f"the datasets '{key}' and '{first_key}' differ in periodic_search")
         if spec.normalizer != first.normalizer:
             logger.warning(f"the dataset '{key}' is normalised differently from '{first_key}', which the model expects")
     if problems:
@@ -126,7 +145,7 @@ def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Par
 
 
 def initialize(
-    model: Recipe, parts: Sequence[Part], store: RunStore, restored: set[str], spec: DataSpec
+    model: Recipe, parts: Sequence[Part], store: RunStore, restored: set[str], spec: DataSpec, model_path: Path | None
 ) -> list[RunStore]:
     """Apply the initializers, the model's first, except to the ``restored`` owners. Returns the runs they name."""
     plans = plan_parts(model)
@@ -134,8 +153,14 @@ def initialize(
     runs: dict[object, RunStore] = {}
     for recipe, scope in scopes:
         for node in recipe.setting("initializers"):
-            initializer: PreviousRun = node.build()
-            if open_parts := [part for part in scope if part.owner not in restored]:
+            initializer: PreviousRun | Pretrained = node.build({"model_path": model_path})
+            open_parts = [part for part in scope if part.owner not in restored]
+            if isinstance(initializer, Pretrained):
+                if open_parts:
+                    skipped = [part for part in scope if part.owner in restored]
+                    initializer.apply(open_parts, whole_model=recipe is model, skipped=skipped)
+                continue
+            if open_parts:
                 if len(open_parts) < len(scope):
                     initializer = replace(initializer, load_optim=False)
                 initializer.apply(store, open_parts, spec, whole_model=recipe is model)

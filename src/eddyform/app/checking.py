@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from eddyform.app.layout import layout_problems, plan_parts
+from eddyform.app.needs import unmet_needs
 from eddyform.app.rewriting import adopt_checkpoint_arguments, run_processors
 from eddyform.app.roster import Roster
 from eddyform.app.run_file import RunFile
@@ -129,9 +130,11 @@ def _shrink(config: dict[str, Any], flags: TrainFlags, world_size: int) -> list[
         shrink.shrink_data(config, world_size)
     if flags.testrun or flags.mindurationrun:
         shrink.shrink_duration(config)
-    if (flags.testrun or flags.minmodelrun) and not shrink.shrink_model(config):
-        return [Problem(("model",), "keeps its size in this smoke test, because it loads weights.")]
-    return []
+    if not (flags.testrun or flags.minmodelrun):
+        return []
+    notes = ["does without its pretrained_initializer in this smoke test."] * shrink.drop_pretrained(config)
+    notes += ["keeps its size in this smoke test, because it loads weights."] * (not shrink.shrink_model(config))
+    return [Problem(("model",), note) for note in notes]
 
 
 def _examine(config: Mapping[str, Any], world_size: int) -> _Findings:
@@ -164,8 +167,9 @@ def _examine(config: Mapping[str, Any], world_size: int) -> _Findings:
         )
     if model is not None:
         found.problems += [*layout_problems(model, trains=trains), *_optimizer_problems(model)]
-        if datasets and any(getattr(plan.recipe.target, "needs_supernodes", False) for plan in plan_parts(model)):
-            found.problems += _supernode_problems(datasets, trainer)
+        problems, warnings = unmet_needs(model, datasets or {}, trainer)
+        found.problems += problems
+        found.warnings += warnings
     return found
 
 
@@ -187,21 +191,6 @@ def _optimizer_problems(model: Recipe) -> Iterator[Problem]:
                 yield from error.problems
             except (TypeError, RuntimeError) as error:
                 yield Problem(plan.optim.path, f"{plan.optim.kind} refuses its arguments: {error}")
-
-
-def _supernode_problems(datasets: Mapping[str, Any], trainer: Recipe) -> Iterator[Problem]:
-    builtin_trainer = trainer.sound and "radius_graph_r" in trainer.arguments
-    for recipe in datasets.values():
-        if not (isinstance(recipe, Recipe) and recipe.kind in REGISTRY.roles["dataset"].kinds):
-            continue
-        if recipe.common is None or not recipe.common.sound:
-            continue
-        collators = recipe.setting("collators")
-        picks = any(each.setting("num_supernodes") or "." in each.kind for each in collators)
-        if not (picks or recipe.setting("num_supernodes")):
-            yield Problem(recipe.path, "the encoder pools into supernodes. Set num_supernodes on this dataset.")
-        if builtin_trainer and not (trainer.setting("radius_graph_r") or recipe.setting("radius_graph_r")):
-            yield Problem(trainer.path, "needs radius_graph_r, within which the encoder pools points into supernodes.")
 
 
 def _summarizer_problems(run: Recipe, roster: Roster, outline: Outline) -> Iterator[Problem]:

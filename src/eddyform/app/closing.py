@@ -7,7 +7,7 @@ from eddyform.app.folder import RunFolder
 from eddyform.engine.context import Context
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
-from eddyform.report.headlines import headlines
+from eddyform.report.headlines import baseline_name, headlines
 from eddyform.report.page import write_report
 from eddyform.store.folder_sink import as_curves
 
@@ -65,6 +65,7 @@ def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
             f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {'' if row.baseline is None else f'{row.baseline:>11.4g}'}"
             for row in rows
         ]
-        logger.info("\n".join([f"{title:<{width}}  {'model':>10}  {'persistence':>11}", *map(str.rstrip, lines)]))
+        baseline = baseline_name(ctx.log.summary())
+        logger.info("\n".join([f"{title:<{width}}  {'model':>10}  {baseline:>11}", *map(str.rstrip, lines)]))
     for file in [file for file in ctx.log.files.values() if file.suffix == ".gif"][:2]:
         logger.info(f"animation: {file}")

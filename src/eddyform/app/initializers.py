@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
+from eddyform.app.layout import path_of_part
 from eddyform.core.errors import CheckpointError, suggest
 from eddyform.core.schema import FileName
-from eddyform.data.dataset import DataSpec
+from eddyform.data.spec import DataSpec
 from eddyform.engine.parts import Part, load_weights
 from eddyform.store.checkpoints import LAST
 from eddyform.store.run_store import RunStore
@@ -87,16 +88,19 @@ class PreviousRun:
         checkpoints = self.run(here).checkpoints
         what = f"{self.model_info} {what}" if self.model_info and what == "model" else what
         tag = checkpoints.resolve(as_selector(self.checkpoint), f"{self.model_info or ''} model".strip())
-        whole, _, path = owner.rpartition(".")
+        whole, _, name = owner.rpartition(".")
+        path = path_of_part(name)
         if not checkpoints.path(owner, tag, what).is_file() and checkpoints.path(whole, tag, what).is_file():
             weights = checkpoints.read(whole, tag, what)["state_dict"]
-            own = {name.removeprefix(f"{path}."): v for name, v in weights.items() if name.startswith(f"{path}.")}
+            own = {key.removeprefix(f"{path}."): v for key, v in weights.items() if key.startswith(f"{path}.")}
             plain = checkpoints.path(owner, LAST, "model").is_file()
             return (checkpoints.read(owner, LAST, "model") if plain else {}) | {"state_dict": own}
         return checkpoints.read(owner, tag, what)
 
     def apply(self, here: RunStore, parts: Sequence[Part], spec: DataSpec, *, whole_model: bool) -> None:
-        owners = {part.path: self.owner(part.owner, part.path if whole_model else "") for part in parts}
+        owners = {
+            part.path: self.owner(part.owner, part.owner.partition(".")[2] if whole_model else "") for part in parts
+        }
         prefixes = {part.path: f"{part.path}." if whole_model and part.path else "" for part in parts}
         stored: dict[str, Tensor] = {}
         for path, owner in owners.items():

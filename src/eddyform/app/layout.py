@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import Problem
 from eddyform.core.recipe import Recipe
 
@@ -14,6 +15,17 @@ def _snake(kind: str) -> str:
 
 def model_name(model: Recipe) -> str:
     return (model.common and model.common.setting("name")) or _snake(model.kind)
+
+
+def part_name(model_kind: str, path: str) -> str:
+    kind = REGISTRY.roles["model"].kinds.get(model_kind)
+    return kind.part_names.get(path, path) if kind else path
+
+
+def path_of_part(name: str) -> str:
+    """The inverse of ``part_name``."""
+    kinds = REGISTRY.roles["model"].kinds.values()
+    return next((path for kind in kinds for path, own in kind.part_names.items() if own == name), name)
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,7 @@ def plan_parts(model: Recipe) -> list[PartPlan]:
         optim, frozen = recipe.setting("optim"), recipe.setting("is_frozen")
         if frozen is None:
             frozen = optim is None and bool(model.setting("is_frozen"))
-        name = (recipe.common and recipe.common.setting("name")) or path
+        name = (recipe.common and recipe.common.setting("name")) or part_name(model.kind, path)
         plans.append(
             PartPlan(
                 path=path,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from eddyform.app.initializers import PreviousRun
+from eddyform.app.layout import part_name
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, ConfigError, KeyPath, Problem
 from eddyform.core.parser import Parser
@@ -11,6 +12,8 @@ from eddyform.core.schema import UNRESOLVED
 from eddyform.store.run_store import RunStore
 
 Config = dict[str, Any]
+
+_PARTS = ("conditioner", "encoder", "grid_encoder", "mesh_encoder", "latent", "decoder")
 
 
 def run_processors(config: Config) -> list[Problem]:
@@ -40,7 +43,7 @@ def _rebuilt_parts(model: Config) -> Iterator[tuple[Config, Config, KeyPath, str
         first = node["initializers"][0] if isinstance(node.get("initializers"), list) and node["initializers"] else None
         return first if isinstance(first, dict) and first.get("use_checkpoint_kwargs") is True else None
 
-    names = [name for name in REGISTRY.roles if isinstance(model.get(name), dict) and name != "optim"]
+    names = [name for name in _PARTS if isinstance(model.get(name), dict)]
     for name in names:
         if initializer := asking(model[name]):
             yield model[name], initializer, ("model", name, "initializers", 0), name
@@ -53,13 +56,14 @@ def _rebuilt_parts(model: Config) -> Iterator[tuple[Config, Config, KeyPath, str
 def adopt_checkpoint_arguments(config: Config, here: RunStore) -> list[Problem]:
     """Fill in the parts that have ``use_checkpoint_kwargs``. One that cannot be filled is left unchecked."""
     problems = []
-    model = config.get("model")
-    for part, node, path, name in _rebuilt_parts(model) if isinstance(model, dict) else ():
+    model = config["model"] if isinstance(config.get("model"), dict) else {}
+    for part, node, path, key in _rebuilt_parts(model):
+        name = part_name(str(model.get("kind")), key)
         recipe = Parser(REGISTRY).parse_kind(node, "initializer", path)
         stored: Config = {"kind": UNRESOLVED, "kwargs": UNRESOLVED}
-        if recipe.sound:
+        if recipe.sound and recipe.target is PreviousRun:
             initializer: PreviousRun = recipe.build()
-            default = f"{model.get('name') or model.get('kind')}.{part.get('name') or name}".removesuffix(".")  # type: ignore[union-attr]
+            default = f"{model.get('name') or model.get('kind')}.{part.get('name') or name}".removesuffix(".")
             try:
                 owner = initializer.owner(default, name if len(path) == 3 else "")
                 stored = initializer.read(here, owner).get("ctor_kwargs", {})

@@ -114,7 +114,7 @@ class Stage:
         model, parts = build_model(run, train.spec, world, end)
         in_place = resumption is not None and resumption.source.root == self.store.root
         restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
-        earlier_runs = initialize(run.file.model, parts, self.store, restored, train.spec)
+        earlier_runs = initialize(run.file.model, parts, self.store, restored, train.spec, run.static.model_path)
         if resumption is not None:
             restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
             for payload in resumption.snapshot.files.values():
@@ -162,7 +162,7 @@ class Stage:
             message = f"{batch} is more than the {len(train)} samples of '{key}'. Lower it."
             raise ConfigError([Problem(("trainer", "effective_batch_size"), message)])
         if end.update > 0 and train.spec.trajectories:
-            message = "holds whole trajectories, which are for rollouts. Give it a finite num_input_timesteps."
+            message = f"holds whole trajectories, which are for rollouts. Give it {train.spec.single_steps}."
             raise ConfigError([Problem(("datasets", key), message)])
         return zero.at((self._settings.start_at_epoch or 0) * zero.updates_per_epoch), end
 

@@ -35,7 +35,7 @@ def weighing_problems(trainer: Recipe, objective: Objective | None) -> Iterator[
 
 
 def build_weighing(trainer: Recipe, settings: TrainerSettings, ctx: Context) -> tuple[LossTerms, Balancer | None]:
-    fields, recipe = ctx.datasets[ctx.train_key].spec.fields, settings.loss_balancer
+    fields, recipe = ctx.spec.fields, settings.loss_balancer
     try:
         terms = LossTerms(ctx.objective, fields, settings.loss_weights, ctx.end, split=settings.split_losses_by_field)
     except SettingError as error:

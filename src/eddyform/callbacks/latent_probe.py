@@ -68,8 +68,8 @@ class LatentProbe(Evaluation):
                 view = collate([dataset.sample(index, Draw(0, "view", number, index)) for index in indices])
                 view = ctx.objective.prepare(view.to(ctx.world.device))
             if dataset.spec.trajectories:
-                view = with_history(view, ctx.datasets[ctx.train_key].spec.history)
-            pooled.append(model.encode(view, model.condition(view)).float().mean(dim=1))
+                view = with_history(view, ctx.spec)
+            pooled.append(model.encode(view, model.condition(view)).float().flatten(1, -2).mean(dim=1))
         latents, labels = torch.stack(pooled, dim=1).cpu(), batch.conditions[self._label_key].tolist()
         self._kept |= {index: (latents[row].clone(), labels[row]) for row, index in enumerate(indices)}
         return {}

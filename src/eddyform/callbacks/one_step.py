@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 
 from eddyform.callbacks.online import matching_outputs
+from eddyform.callbacks.pictures import Film, Pictures, draw_still
 from eddyform.callbacks.window import Windowed
 from eddyform.core.errors import SettingError, TrainingError
+from eddyform.core.schema import NonNegativeInt
 from eddyform.data.batch import Batch
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
+from eddyform.metrics.fields import ERRORS, field_errors
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
 
@@ -27,12 +30,19 @@ class _OneStep(Evaluation):
         self._kept: dict[int, dict[str, Tensor]] = {}
 
     def check(self, ctx: Context) -> None:
-        if ctx.datasets[self.dataset_key].spec.trajectories:
-            message = f"'{self.dataset_key}' holds whole trajectories. Use one with a finite num_input_timesteps."
+        if (spec := ctx.datasets[self.dataset_key].spec).trajectories:
+            message = f"'{self.dataset_key}' holds whole trajectories. Use one with {spec.single_steps}."
             raise SettingError("dataset_key", message)
 
     def begin(self, ctx: Context) -> None:
         self._kept = {}
+
+    def _predict(self, ctx: Context, batch: Batch) -> Tensor:
+        prediction = ctx.objective.forward(ctx.model, batch, ctx.clock).prediction
+        if prediction is None:
+            objective = type(ctx.objective).__name__
+            raise TrainingError(f"{self.name} needs Output.prediction, which {objective} leaves empty.")
+        return prediction.float()
 
     def _gather(self, ctx: Context) -> dict[str, list[Tensor]]:
         """What was kept of each sample on all ranks, in the order of the dataset."""
@@ -46,7 +56,7 @@ class _OneStep(Evaluation):
 
 
 class OfflineLoss(_OneStep):
-    """Logs `loss/<dataset>/<term>`, the mean of the samples' means, beside `baseline/<dataset>/persistence`.
+    """Logs `loss/<dataset>/<term>`, the mean of the samples' means, beside `baseline/<dataset>/<name>`.
 
     `lossdiff/<dataset>/<term>` is that minus the training loss of the same interval. ``output_patterns_to_log`` adds
     further outputs of the objective as `<key>/<dataset>`. ``save_losses`` writes each sample's losses to `losses/`.
@@ -137,12 +147,7 @@ class OfflinePred(_OneStep):
         super().__init__(dataset_key, forward_kwargs)
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
-        prediction = ctx.objective.forward(ctx.model, batch, ctx.clock).prediction
-        if prediction is None:
-            raise TrainingError(
-                f"{self.name} needs Output.prediction, which {type(ctx.objective).__name__} leaves empty."
-            )
-        tensors = {"prediction": prediction.float(), "target": batch.target, "positions": batch.queries.pos}
+        tensors = {"prediction": self._predict(ctx, batch), "target": batch.target, "positions": batch.queries.pos}
         for name, tensor in tensors.items():
             for index, rows in zip(batch.index.tolist(), tensor.cpu().split(list(batch.queries.sizes)), strict=True):
                 self._kept.setdefault(index, {})[name] = rows.clone()
@@ -150,3 +155,40 @@ class OfflinePred(_OneStep):
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         self._write(ctx, "pred", self._gather(ctx) | ctx.datasets[self.dataset_key].spec.units())
+
+
+class OfflineError(_OneStep):
+    """Logs `error/<dataset>/<mse|mae|relative_l2|vrmse>/<field or overall>` in physical units, each per sample and
+    then averaged. For the first ``num_pictures`` samples it draws truth, prediction and error to `pictures/`.
+    """
+
+    def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 1) -> None:
+        super().__init__(dataset_key, None)
+        self._num_pictures, self._pictures = num_pictures, Pictures(Film(resolution=300, milliseconds=0), num_pictures)
+
+    def keys(self, outline: Outline) -> Declared:
+        fields = ("overall", *outline.fields_of(self.dataset_key))
+        return {f"error/{self.dataset_key}/{name}/{field}{self.suffix}": "min" for name in ERRORS for field in fields}
+
+    def check(self, ctx: Context) -> None:
+        super().check(ctx)
+        if ctx.spec.motion is not None:
+            raise SettingError("kind", "is for fields on a mesh. Use offline_lagrangian_rollout_mesh_loss_callback.")
+
+    def evaluate(self, ctx: Context, batch: Batch) -> Rows:
+        spec, sizes = ctx.datasets[self.dataset_key].spec, list(batch.queries.sizes)
+        prediction, truth = (spec.normalizer.decode(v.double()) for v in (self._predict(ctx, batch), batch.target))
+        parts = (each.split(sizes) for each in (spec.locate(batch.queries.pos), truth, prediction))
+        for index, pos, true, own in zip(batch.index.tolist(), *parts, strict=True):
+            if index < self._num_pictures:
+                stem = f"{self.dataset_key}{self.suffix}".replace("/", "_")
+                draw_still(pos, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
+        return field_errors(prediction, truth, batch.queries)
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        prefix, fields = f"error/{self.dataset_key}", ("overall", *ctx.datasets[self.dataset_key].spec.fields)
+        for name, values in means.items():
+            for field, value in zip(fields, (values.mean(), *values), strict=True):
+                ctx.log.add(f"{prefix}/{name}/{field}{self.suffix}", float(value))
+        logger.info(f"{prefix}/relative_l2/overall{self.suffix}: {float(means['relative_l2'].mean()):.4g}")
+        self._pictures.publish(ctx)

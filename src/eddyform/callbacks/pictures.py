@@ -10,8 +10,9 @@ from PIL.Image import Image
 from torch import Tensor
 
 from eddyform.callbacks.rollout import Scene, Watcher
-from eddyform.core.errors import SettingError
-from eddyform.data.dataset import DataSpec
+from eddyform.data.formats.lagrangebench import is_wall
+from eddyform.data.particles import TYPES
+from eddyform.data.spec import DataSpec
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context
 
@@ -22,6 +23,24 @@ _SAMPLES_IN_TRACKER = 8
 def quantities_of(spec: DataSpec, speed: bool, velocities: bool, others: bool) -> list[str]:
     fields = [field for field in spec.fields if (velocities if field in spec.velocity_fields else others)]
     return [SPEED, *fields] if speed and spec.velocity_fields else fields
+
+
+def draw_still(
+    positions: Tensor, truth: Tensor, prediction: Tensor, fields: Sequence[str], file: Callable[[str, str], Path]
+) -> None:
+    """A PNG for each of the physical fields [N, C]."""
+    from eddyform.plots.painter import Painter
+
+    painter = Painter(positions.cpu().numpy(), 300)
+    for name, true, own in zip(fields, truth.T.cpu(), prediction.T.cpu(), strict=True):
+        draw = painter.comparison(name, _limits(true))
+        draw(true.numpy(), own.numpy(), "predicted").save(file(name, ".png"))
+
+
+def _limits(values: Tensor) -> tuple[float, float]:
+    """Not the extremes, which a few cells at a wall would set."""
+    low, high = values[:: max(len(values) // 1_000_000, 1)].float().quantile(torch.tensor([0.001, 0.999])).tolist()
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -39,21 +58,16 @@ class _Camera:
     def __init__(
         self, scene: Scene, own: slice, film: Film, quantities: Sequence[str], file: Callable[[str, str], Path]
     ) -> None:
-        from eddyform.plots.comparison import Comparison
-        from eddyform.plots.raster import Raster
+        from eddyform.plots.painter import Painter
 
         self._scene, self._own, self._film, self._file = scene, own, film, file
-        positions = scene.batch.inputs.pos[own].cpu()
-        self._raster = Raster(
-            (positions.flip(1) if scene.spec.axes[1:] == ("x",) else positions).numpy(), film.resolution
-        )
+        positions = scene.spec.locate(scene.batch.inputs.pos[own].cpu())
+        self._painter = Painter(positions.numpy(), film.resolution)
         truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
-        truth = truth[:: max(len(truth) // 1_000_000, 1)]
         self._comparisons = {}
         for name in quantities if film.gif or film.pngs else ():
-            # Not the extremes, which a few cells at a wall would set.
-            low, high = self._quantity(truth, name).quantile(torch.tensor([0.001, 0.999])).tolist()
-            self._comparisons[name] = Comparison(self._raster, name, (0.0 if name == SPEED else low, high))
+            low, high = _limits(self._quantity(truth, name))
+            self._comparisons[name] = self._painter.comparison(name, (0.0 if name == SPEED else low, high))
         self._frames: dict[str, list[Image]] = {name: [] for name in self._comparisons}
         self._error = torch.zeros(len(positions), scene.spec.output_dim)
 
@@ -63,7 +77,7 @@ class _Camera:
         how = "predicted one step ahead" if self._scene.teacher_forced else "rolled out"
         for name, comparison in self._comparisons.items():
             values = [self._quantity(frame, name).numpy() for frame in (truth, prediction)]
-            picture = comparison.draw(values[0], values[1], f"{how}, {step + 1} of {self._scene.steps}")
+            picture = comparison(values[0], values[1], f"{how}, {step + 1} of {self._scene.steps}")
             if self._film.pngs:
                 picture.save(self._file(name, f"/step{step + 1:04d}.png"))
             if self._film.gif:
@@ -75,10 +89,8 @@ class _Camera:
         for name, frames in self._frames.items() if self._film.gif else ():
             save_animation(frames, self._file(name, ".gif"), self._film.milliseconds)
         if self._film.error_map:
-            from eddyform.plots.errors import plot_error_by_place
-
-            fields = self._scene.spec.fields
-            plot_error_by_place(self._error.numpy(), self._raster, fields, self._file("error_by_place", ".png"))
+            file = self._file("error_by_place", ".png")
+            self._painter.error_map(self._error.numpy(), self._scene.spec.fields, file)
         return {}
 
     def _quantity(self, frame: Tensor, name: str) -> Tensor:
@@ -90,6 +102,43 @@ class _Camera:
         return physical[:, [spec.fields.index(field) for field in spec.velocity_fields]].norm(dim=1)
 
 
+class _ParticleCamera:
+    """The same for particles, which are drawn where they are and coloured by their speed."""
+
+    def __init__(self, scene: Scene, own: slice, film: Film, file: Callable[[str, str], Path]) -> None:
+        from eddyform.plots.particles import ParticleComparison
+
+        self._scene, self._own, self._film, self._file = scene, own, film, file
+        truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
+        top_speed = _limits(self._state(truth)[1])[1]
+        box = scene.spec.locate(torch.tensor(scene.spec.bounds).T).T
+        assert isinstance(film.resolution, int)
+        self._comparison = ParticleComparison(box.numpy(), film.resolution, top_speed)
+        self._frames: list[Image] = []
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        scene, ndim = self._scene, self._scene.spec.ndim
+        truth, prediction = scene.truth(step)[self._own].cpu(), prediction[self._own].cpu()
+        error = scene.spec.space.offset(truth[:, ndim:], prediction[:, ndim:]).norm(dim=1)
+        walls = is_wall(scene.batch.extras[TYPES][self._own]).cpu()
+        true_pos, true_speed, pos, speed = (each.numpy() for each in (*self._state(truth), *self._state(prediction)))
+        caption = f"step {step + 1} of {scene.steps}"
+        self._frames.append(
+            self._comparison.draw(true_pos, true_speed, pos, speed, error.numpy(), walls.numpy(), caption)
+        )
+
+    def rows(self) -> Rows:
+        from eddyform.plots.comparison import save_animation
+
+        save_animation(self._frames, self._file("particles", ".gif"), self._film.milliseconds)
+        return {}
+
+    def _state(self, frame: Tensor) -> tuple[Tensor, Tensor]:
+        """[N, 2 D] -> physical positions [N, D] and speeds [N]."""
+        spec, (velocity, pos) = self._scene.spec, frame.cpu().chunk(2, dim=1)
+        return spec.locate(pos), spec.normalizer.decode(velocity).norm(dim=1) / (spec.time_step or 1)
+
+
 class Pictures:
     """Sets up a camera for each sample, and afterwards hands the files of all ranks to the log."""
 
@@ -97,17 +146,16 @@ class Pictures:
         self._film, self._max_samples = film, max_samples
         self._files: dict[str, Path] = {}
 
-    def check(self, spec: DataSpec) -> None:
-        if spec.ndim != 2:
-            raise SettingError("dataset_key", f"pictures need points in 2 dimensions, and these have {spec.ndim}.")
-
     def watchers(self, ctx: Context, scene: Scene, stem: str, quantities: Sequence[str]) -> list[Watcher]:
         cameras: list[Watcher] = []
         first = 0
         for index, size in zip(scene.batch.index.tolist(), scene.batch.inputs.sizes, strict=True):
             if self._max_samples is None or index < self._max_samples:
-                own = slice(first, first + size)
-                cameras.append(_Camera(scene, own, self._film, quantities, self._namer(ctx, stem, index)))
+                own, file = slice(first, first + size), self.namer(ctx, stem, index)
+                if scene.spec.motion is None:
+                    cameras.append(_Camera(scene, own, self._film, quantities, file))
+                else:
+                    cameras.append(_ParticleCamera(scene, own, self._film, file))
             first += size
         return cameras
 
@@ -117,10 +165,10 @@ class Pictures:
         for key in sorted(files):
             ctx.log.add_media(key, files[key])
 
-    def _namer(self, ctx: Context, stem: str, index: int) -> Callable[[str, str], Path]:
+    def namer(self, ctx: Context, stem: str, index: int, folder: str = "rollout") -> Callable[[str, str], Path]:
         def file(what: str, extension: str) -> Path:
             name = f"{stem}_sample{index}_{what.replace('/', '_')}"
-            path = ctx.store.file("rollout", f"{name}_{ctx.clock.tag}{extension}")
+            path = ctx.store.file(folder, f"{name}_{ctx.clock.tag}{extension}")
             if index < _SAMPLES_IN_TRACKER and "/" not in extension:
                 self._files[f"media/{name}"] = path
             return path

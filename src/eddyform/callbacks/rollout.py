@@ -5,7 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveInt
 from eddyform.data.batch import Batch
-from eddyform.data.dataset import DataSpec
+from eddyform.data.spec import DataSpec
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
@@ -35,7 +35,7 @@ class Scene:
     def first_frame(self) -> Tensor:
         """[N, C] which is also the persistence baseline's prediction for every step."""
         assert self.batch.inputs.values is not None
-        return self.batch.inputs.values[:, -self.spec.output_dim :]
+        return self.batch.inputs.values[:, -len(self.spec.fields) :]
 
     def truth(self, step: int) -> Tensor:
         return self.batch.target[..., step]
@@ -49,7 +49,15 @@ class Watcher(Protocol):
 
 
 class Rollout(Evaluation):
-    """Those with the same dataset, weights and stepper watch one rollout together."""
+    """Those with the same dataset, weights and stepper watch one rollout together.
+
+    Attributes:
+        for_particles: Whether it is for particles or for fields on a mesh; None for both.
+        baseline: What the trivial prediction is called in metric keys.
+    """
+
+    for_particles: ClassVar[bool | None] = False
+    baseline: ClassVar[str] = "persistence"
 
     def __init__(
         self,
@@ -79,24 +87,27 @@ class Rollout(Evaluation):
         return f"{self.dataset_key}{self.suffix}".replace("/", "_")
 
     def baseline_key(self, key: str = "") -> str:
-        """Where holding the first frame gets the score that the model gets under ``key``, given without suffix."""
+        """Where the baseline gets the score that the model gets under ``key``, given without suffix."""
         parts = key.split("/")
         if self.dataset_key in parts[1:]:
             del parts[parts.index(self.dataset_key, 1)]
-        return "/".join(filter(None, ("baseline", self.dataset_key, "persistence", *parts, self.settings.label)))
+        return "/".join(filter(None, ("baseline", self.dataset_key, self.baseline, *parts, self.settings.label)))
 
     def steps(self, spec: DataSpec) -> int:
         return self._horizon or spec.num_timesteps
 
     def check(self, ctx: Context) -> None:
         spec = ctx.datasets[self.dataset_key].spec
+        if self.for_particles not in (None, spec.motion is not None):
+            kinds = "offline_lagrangian_*" if spec.motion else "offline_correlation_time and offline_rollout_*"
+            raise SettingError("kind", f"is not for the data in '{self.dataset_key}'. Its callbacks are {kinds}.")
+        self._stepper.check(ctx.model, ctx.spec)
         if not spec.trajectories:
-            message = f"'{self.dataset_key}' holds single steps. A rollout needs one with num_input_timesteps: .inf."
-            raise SettingError("dataset_key", message)
+            remedy = "test_mode: full_traj" if spec.motion else "num_input_timesteps: .inf"
+            raise SettingError("dataset_key", f"'{self.dataset_key}' holds single steps. A rollout needs {remedy}.")
         if self.steps(spec) > spec.num_timesteps:
             message = f"'{self.dataset_key}' has only {spec.num_timesteps} steps to compare with. Lower this."
             raise SettingError("num_rollout_timesteps", message)
-        self._stepper.check(ctx.model)
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         return self.evaluate_together([self], ctx, batch)[0]
@@ -104,12 +115,14 @@ class Rollout(Evaluation):
     @classmethod
     def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
         spec = ctx.datasets[group[0].dataset_key].spec
-        batch = with_history(batch, ctx.datasets[ctx.train_key].spec.history)
+        batch = with_history(batch.with_queries(batch.inputs), ctx.spec)
         scenes = [Scene(batch, spec, member.steps(spec), member._stepper.teacher_forcing) for member in group]
         audience = [member.watchers(ctx, scene) for member, scene in zip(group, scenes, strict=True)]
         finite = torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)
         diverged = {}
-        for step, frame in enumerate(group[0]._stepper.frames(ctx.model, batch, max(s.steps for s in scenes))):
+        for step, frame in enumerate(
+            group[0]._stepper.frames(ctx.model, ctx.spec, batch, max(s.steps for s in scenes))
+        ):
             ctx.interrupt.check()
             finite = finite & batch.inputs.sum_per_sample(frame.sum(dim=1)).isfinite()
             diverged[step + 1] = ~finite
@@ -125,12 +138,14 @@ class Rollout(Evaluation):
         if means["diverged"] > 0:
             logger.warning(
                 f"{self.name}: {float(means['diverged']):.0%} of the rollouts diverged. From there on their "
-                "correlation counts as 0 and their error as infinite"
+                "error counts as infinite, and any correlation as 0"
             )
 
 
 class RolloutSpeed(Rollout):
     """Logs `profiling/rollout_seconds/<dataset>`: seconds per trajectory, after a warm-up and with the device idle."""
+
+    for_particles: ClassVar[bool | None] = None
 
     @property
     def shared_work(self) -> Hashable:
@@ -149,7 +164,7 @@ class RolloutSpeed(Rollout):
     def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
         (self,) = group
         steps = self.steps(ctx.datasets[self.dataset_key].spec)
-        batch = with_history(batch, ctx.datasets[ctx.train_key].spec.history)
+        batch = with_history(batch.with_queries(batch.inputs), ctx.spec)
         if not self._warm:
             self._time(ctx, batch, min(steps, 2))
             self._warm = True
@@ -166,6 +181,6 @@ class RolloutSpeed(Rollout):
             return time.perf_counter()
 
         started = now()
-        for _ in self._stepper.frames(ctx.model, batch, steps):
+        for _ in self._stepper.frames(ctx.model, ctx.spec, batch, steps):
             ctx.interrupt.check()
         return now() - started

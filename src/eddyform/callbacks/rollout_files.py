@@ -45,14 +45,18 @@ class _Recording:
         return {}
 
 
+def recording(ctx: Context, scene: Scene, stem: str) -> Watcher:
+    names = [f"{stem}_sample{index}_{ctx.clock.tag}.th" for index in scene.batch.index.tolist()]
+    return _Recording(scene, [ctx.store.file("rollout", name) for name in names])
+
+
 class RolloutTensors(Rollout):
     """Writes `rollout/<dataset>_sample<i>_<tag>.th` with `prediction` and `target` [N, C, T], `positions` and
     `first_frame`. The values are normalised, and `normalizer` says how.
     """
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        names = [f"{self.stem}_sample{index}_{ctx.clock.tag}.th" for index in scene.batch.index.tolist()]
-        return [_Recording(scene, [ctx.store.file("rollout", name) for name in names])]
+        return [recording(ctx, scene, self.stem)]
 
 
 class RolloutGif(Rollout):
@@ -75,10 +79,6 @@ class RolloutGif(Rollout):
             dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=rollout_kwargs
         )
         self._pictures = Pictures(Film(resolution=resolution, milliseconds=duration_per_frame), max_samples)
-
-    def check(self, ctx: Context) -> None:
-        super().check(ctx)
-        self._pictures.check(ctx.datasets[self.dataset_key].spec)
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         quantities = [SPEED] if scene.spec.velocity_fields else scene.spec.fields[:1]
@@ -147,8 +147,9 @@ class RolloutInspection(RolloutDelta):
 
     def check(self, ctx: Context) -> None:
         super().check(ctx)
-        if self._pictures is not None:
-            self._pictures.check(ctx.datasets[self.dataset_key].spec)
+        spec = ctx.datasets[self.dataset_key].spec
+        if (self._film.gif or self._film.pngs) and not quantities_of(spec, *self._shown):
+            raise SettingError("visualize_pressure", "shows the fields that are no velocity, as all are here. Set it.")
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         watchers = [*super().watchers(ctx, scene), _Movement(scene)]

@@ -43,21 +43,126 @@ _CALLBACKS = _kinds(
         "gradient_conflict": "conflict:GradientConflict",
         "memory_monitor": "memory:MemoryMonitor",
         "offline_loss": "one_step:OfflineLoss",
+        "offline_error": "one_step:OfflineError",
         "offline_pred": "one_step:OfflinePred",
         "offline_latent_probe": "latent_probe:LatentProbe",
         "offline_correlation_time": "rollout_scores:RolloutScores",
+        "offline_correlation_time_interpolated": "rollout_scores:RolloutScores",
         "offline_cfd_rollout_mesh_loss": "rollout_scores:RolloutDelta",
         "offline_rollout_mesh_loss": "rollout_scores:RolloutDelta",
         "offline_cfd_rollout": "rollout_files:RolloutTensors",
         "offline_cfd_rollout_mesh_gif": "rollout_files:RolloutGif",
         "offline_rollout_mesh_gif": "rollout_files:RolloutGif",
         "offline_rollout_speed": "rollout:RolloutSpeed",
+        "offline_lagrangian_rollout_mesh_loss": "particle_rollouts:AdvectedRollout",
+        "offline_lagrangian_large_t_rollout_mesh_loss": "particle_rollouts:VelocityRollout",
+        "offline_lagrangian_large_t_rollout_speed": "particle_rollouts:VelocityRolloutSpeed",
     },
     suffix="_callback",
-) | {
-    "offline_rollout_mesh_callback": Kind(
+) | dict.fromkeys(
+    ("offline_rollout_mesh_callback", "offline_rollout2d_callback"),
+    Kind(
         "eddyform.callbacks.rollout_files:RolloutInspection",
         ignored={"visualization_backend": "all pictures are drawn the same way."},
+    ),
+)
+
+_QUERY_SCALE = {"standardize_query_pos": "each decoder scales the positions as it needs them."}
+_DATASETS = {
+    "simulation_dataset": Kind("eddyform.data.simulation_dataset:SimulationDataset"),
+    "cfd_dataset": Kind("eddyform.data.cfd_dataset:CfdDataset", ignored=_QUERY_SCALE),
+    "lagrangian_dataset": Kind("eddyform.data.lagrangian_dataset:LagrangianDataset"),
+    "shapenet_car": Kind("eddyform.data.shapenet_car:ShapenetCar", ignored=_QUERY_SCALE),
+}
+# One function collates all data. Of UPT's collators, only the drawing of supernodes is left to do.
+_COLLATORS = {"cfd_simformer_collator": Kind("eddyform.data.supernodes:PickSupernodes")} | {
+    f"{name}_collator": Kind("eddyform.data.supernodes:PickSupernodes", fixed={"num_supernodes": None})
+    for name in (
+        *("cfd_baseline", "lagrangian_simformer"),
+        *("rans_simformer_nognn", "rans_gino_encdec_sdf", "rans_interpolated"),
+    )
+}
+
+_SURROGATE = "eddyform.models.surrogate:assemble_surrogate"
+_ONE_ENCODER = {"grid_encoder": None, "mesh_encoder": None}
+_FROM_DATASET = "it is always the dataset's."
+_MODELS = {
+    "surrogate_model": Kind(_SURROGATE),
+    "gns_model": Kind("eddyform.models.gns:Gns"),
+    "cfd_simformer_model": Kind(
+        _SURROGATE, {"decode_in_fp32": True}, _ONE_ENCODER, renames={"force_decoder_fp32": "decode_in_fp32"}
+    ),
+    "cfd_baseline_model": Kind(
+        _SURROGATE, {"latent_in_fp32": True}, _ONE_ENCODER, renames={"force_latent_fp32": "latent_in_fp32"}
+    ),
+    "lagrangian_simformer_model": Kind(
+        _SURROGATE, fixed=_ONE_ENCODER, part_names={"conditioner": "conditioner_encoder"}
+    ),
+    "rans_simformer_nognn_model": Kind(_SURROGATE, fixed=_ONE_ENCODER),
+    "rans_simformer_nognn_sdf_model": Kind(_SURROGATE, fixed={"encoder": None}),
+    "rans_gino_encdec_sdf_model": Kind(_SURROGATE, fixed=_ONE_ENCODER),
+    "rans_interpolated_model": Kind(
+        _SURROGATE, fixed={"encoder": None, **_ONE_ENCODER}, ignored={"grid_resolution": _FROM_DATASET}
+    ),
+}
+_ENCODERS = _kinds(
+    "models",
+    {
+        "encoders.cfd_pool_transformer_perceiver": "encoder:SupernodeEncoder",
+        "encoders.lagrangian_pool_transformer_perceiver": "encoder:SupernodeEncoder",
+        "encoders.rans_perceiver": "shape_encoders:PointEncoder",
+        "encoders.cfd_interpolate": "interpolation:InterpolatingEncoder",
+        "encoders.cfd_gino": "gino:GinoEncoder",
+    },
+) | {
+    "encoders.rans_gino_sdf": Kind("eddyform.models.gino:GinoSdfEncoder", ignored={"resolution": _FROM_DATASET}),
+    "encoders.rans_grid_convnext": Kind(
+        "eddyform.models.shape_encoders:ConvNextEncoder",
+        ignored=dict.fromkeys(("resolution", "concat_pos_to_sdf"), _FROM_DATASET),
+    ),
+}
+_LATENTS = _kinds(
+    "models",
+    {
+        "latent.transformer_model": "latent:LatentTransformer",
+        "latent.fno_cond_model": "fno:ConditionedFno",
+        "latent.fno_gino_model": "fno:LibraryFno",
+        "latent.unet_model": "unet:Unet",
+        "latent.unet_pdearena_model": "unet:PdearenaUnet",
+        "latent.unet_gino_model": "unet:GinoUnet",
+    },
+)
+_CROSS_ATTENTION = "eddyform.models.decoder:CrossAttentionDecoder"
+_DECODERS = _kinds(
+    "models",
+    {
+        "decoders.cfd_transformer_perceiver": "decoder:PerceiverDecoder",
+        "decoders.local_attention": "local_decoder:LocalDecoder",
+        "decoders.cfd_interpolate": "interpolation:InterpolatingDecoder",
+        "decoders.rans_interpolated": "interpolation:InterpolatingDecoder",
+        "decoders.cfd_gino": "gino:GinoDecoder",
+    },
+) | {
+    "decoders.rans_gino": Kind("eddyform.models.gino:GinoDecoder", renames={"dim": "hidden_dim"}),
+    "decoders.lagrangian_perceiver": Kind(_CROSS_ATTENTION, fixed={"query_layers": 3}),
+    "decoders.rans_perceiver": Kind(_CROSS_ATTENTION, fixed={"query_layers": 2}),
+}
+_TRAINERS = _kinds(
+    "tasks",
+    {
+        "field": "eulerian:EulerianObjective",
+        "particle": "lagrangian:LagrangianObjective",
+        "cfd_simformer": "eulerian:EulerianObjective",
+        "lagrangian_large_t_simformer": "lagrangian:LagrangianObjective",
+        "cfd_baseline": "fields:FieldObjective",
+        "rans_simformer_nognn": "fields:FieldObjective",
+        "rans_simformer_nognn_sdf": "fields:FieldObjective",
+        "rans_gino_encdec_sdf": "fields:FieldObjective",
+    },
+    suffix="_trainer",
+) | {
+    "rans_interpolated_trainer": Kind(
+        "eddyform.tasks.fields:FieldObjective", ignored={"use_sdf": "the model always reads the dataset's grid."}
     )
 }
 
@@ -86,8 +191,8 @@ def _part(kinds: Mapping[str, Kind], provided: tuple[str, ...] = ("spec", "input
 REGISTRY = Registry(
     {
         "dataset": Role(
-            _kinds("data", {"cfd_dataset": "cfd_dataset:CfdDataset"}),
-            provided=("access",),
+            _DATASETS,
+            provided=("access", "reference", "supernodes"),
             common="eddyform.data.pipeline:DatasetSettings",
             bases=("eddyform.data.dataset:Dataset", "kappadata.datasets:KDDataset"),
         ),
@@ -104,17 +209,11 @@ REGISTRY = Registry(
             ),
             suffix="_wrapper",
         ),
-        "collator": Role(_kinds("data", {"cfd_simformer_collator": "supernodes:PickSupernodes"})),
-        "model": _part(
-            {
-                "cfd_simformer_model": Kind(
-                    "eddyform.models.surrogate:assemble_surrogate", renames={"force_decoder_fp32": "decode_in_fp32"}
-                )
-            },
-            provided=("spec",),
-        ),
+        "collator": Role(_COLLATORS),
+        "model": _part(_MODELS, provided=("spec",)),
         "conditioner": _part(
             {
+                "conditioners.parameter_conditioner": Kind("eddyform.models.conditioner:ParameterConditioner"),
                 "conditioners.timestep_conditioner_pdearena": Kind("eddyform.models.conditioner:Conditioner"),
                 "conditioners.timestep_velocity_conditioner_pdearena": Kind(
                     "eddyform.models.conditioner:Conditioner", defaults={"parameters": ("velocity",)}
@@ -122,11 +221,11 @@ REGISTRY = Registry(
             },
             provided=("spec",),
         ),
-        "encoder": _part(_kinds("models", {"encoders.cfd_pool_transformer_perceiver": "encoder:SupernodeEncoder"})),
-        "latent": _part(_kinds("models", {"latent.transformer_model": "latent:LatentTransformer"})),
-        "decoder": _part(_kinds("models", {"decoders.cfd_transformer_perceiver": "decoder:PerceiverDecoder"})),
+        "encoder": _part(_ENCODERS),
+        "latent": _part(_LATENTS),
+        "decoder": _part(_DECODERS),
         "trainer": Role(
-            _kinds("tasks", {"cfd_simformer_trainer": "eulerian:EulerianObjective"}),
+            _TRAINERS,
             common="eddyform.engine.settings:TrainerSettings",
             bases=("eddyform.tasks.objective:Objective",),
         ),
@@ -156,7 +255,11 @@ REGISTRY = Registry(
         "param_group_modifier": Role(
             _kinds(
                 "optim",
-                {"weight_decay_by_name": "groups:WeightDecayByName", "lr_scale_by_name": "groups:LrScaleByName"},
+                {
+                    "weight_decay_by_name": "groups:WeightDecayByName",
+                    "lr_scale_by_name": "groups:LrScaleByName",
+                    "layerwise_lr_decay": "groups:LayerwiseLrDecay",
+                },
                 suffix="_modifier",
             ),
             suffix="_modifier",
@@ -175,7 +278,14 @@ REGISTRY = Registry(
             suffix="_early_stopper",
         ),
         "initializer": Role(
-            _kinds("app", {"previous_run_initializer": "initializers:PreviousRun"}),
+            _kinds(
+                "app",
+                {
+                    "previous_run_initializer": "initializers:PreviousRun",
+                    "pretrained_initializer": "pretrained:Pretrained",
+                },
+            ),
+            provided=("model_path",),
             bases=("eddyform.app.initializers:PreviousRun",),
         ),
         "trainer_initializer": Role(

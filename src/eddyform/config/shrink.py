@@ -10,6 +10,7 @@ Node = dict[str, Any]
 MAX_SAMPLES, MAX_TRAJECTORIES = 24, 4
 _BATCH, _POINTS, _SUPERNODES, _STEPS = 8, 512, 32, 4
 _MODEL_LIMITS = {r"(.*_)?(dim|width|hidden|channels)": 16, r"(.*_)?(depth|layers)": 1, r"num_.*tokens": 8}
+_MODEL_LIMITS |= {"modes": 4, "upsample_size": 16}
 _TRAINING_KEYS = ("optim", "freezers", "initializers")
 
 
@@ -30,6 +31,20 @@ def _cap(node: Node, pattern: str, limit: int) -> None:
     node |= {key: min(v, limit) for key, v in node.items() if re.fullmatch(pattern, str(key)) and _is_count(v)}
 
 
+def drop_pretrained(config: Node) -> bool:
+    """Whether there was a ``pretrained_initializer`` to remove. Its file would not fit a shrunk model."""
+    dropped = False
+    for node in _nodes(config["model"], skip=_TRAINING_KEYS):
+        listed = node.get("initializers") or []
+        if len(kept := [each for each in listed if not _is_kind(each, "pretrained_initializer")]) < len(listed):
+            node["initializers"], dropped = kept, True
+    return dropped
+
+
+def _is_kind(node: Node, *kinds: str) -> bool:
+    return str(node.get("kind")).replace("_", "").lower() in [kind.replace("_", "") for kind in kinds]
+
+
 def shrink_model(config: Node) -> bool:
     """Returns False, and changes nothing, if weights are to be loaded: those have their size."""
     nodes = list(_nodes(config["model"], skip=_TRAINING_KEYS))
@@ -38,6 +53,12 @@ def shrink_model(config: Node) -> bool:
     for node in nodes:
         for pattern, limit in _MODEL_LIMITS.items():
             _cap(node, pattern, limit)
+        if isinstance(widths := node.get("dims"), list):  # their ratios decide where a ConvNeXt halves its grid
+            node["dims"] = [max(width * min(16, widths[-1]) // widths[-1], 1) for width in widths]
+        if isinstance(node.get("depths"), list):
+            node["depths"] = [1] * len(node["depths"])
+        if _is_kind(node, "latent.unet_model", "latent.unet_gino_model"):
+            node["depth"] = 2
     odd = any(v % 2 for node in nodes for key, v in node.items() if str(key).endswith("dim") and _is_count(v))
     for node in nodes:
         _cap(node, r"(.*_)?heads", 1 if odd else 2)
@@ -64,11 +85,12 @@ def shrink_data(config: Node, world_size: int) -> None:
     for node in _nodes(trainer):
         _cap(node, "batch_size", _BATCH)
         node.pop("num_rollout_timesteps", None)
-    _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/)", f"0to{_STEPS}")
+    _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/overall/mse)", "0to1")  # of particles, whose rollouts stay longer
+    _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/)(?!/overall/mse)", f"0to{_STEPS}")
 
 
 def _shrink_dataset(dataset: Node) -> None:
-    if str(dataset.get("kind")).replace("_", "").lower() == "cfddataset":
+    if _is_kind(dataset, "cfd_dataset"):
         whole = dataset["num_input_timesteps"] == math.inf
         ratio = dataset.pop("num_input_points_ratio", None)
         if not (whole or dataset.get("couple_query_with_input") or dataset.get("num_query_points")):
@@ -77,11 +99,12 @@ def _shrink_dataset(dataset: Node) -> None:
         dataset["num_input_points"] = dataset.get("num_input_points") or _POINTS
         if whole:
             dataset["max_num_timesteps"] = min(dataset.get("max_num_timesteps") or math.inf, _STEPS + 1)
-    if isinstance(counts := dataset.get("num_input_points"), list):
-        dataset["num_input_points"] = [min(counts[0], _POINTS // 2), min(counts[1], _POINTS)]
+    for key in ("num_input_points", "num_points_range"):
+        if isinstance(counts := dataset.get(key), list):
+            dataset[key] = [min(counts[0], _POINTS // 2), min(counts[1], _POINTS)]
     for node in _nodes(dataset):
         _cap(node, r"num_(.*_)?points", _POINTS)
-        _cap(node, r"num_supernodes", _SUPERNODES)
+        _cap(node, r"(n|num)_supernodes", _SUPERNODES)
 
 
 def shrink_duration(config: Node) -> None:

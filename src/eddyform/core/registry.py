@@ -23,6 +23,7 @@ class Kind:
         fixed: Arguments that this name decides, so the YAML cannot.
         renames: YAML key -> constructor argument.
         ignored: YAML key -> why it changes nothing here. Using one gives a warning.
+        part_names: For a model, what a part is called in file names and metric keys, where not by its key.
     """
 
     target: str
@@ -30,6 +31,7 @@ class Kind:
     fixed: Mapping[str, Any] = field(default_factory=dict, compare=False)
     renames: Mapping[str, str] = field(default_factory=dict)
     ignored: Mapping[str, str] = field(default_factory=dict)
+    part_names: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

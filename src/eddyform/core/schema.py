@@ -63,6 +63,8 @@ NonNegativeInt = Annotated[int, Bounds(at_least=0)]
 PositiveFloat = Annotated[float, Bounds(above=0, below=math.inf)]
 NonNegativeFloat = Annotated[float, Bounds(at_least=0, below=math.inf)]
 Fraction = Annotated[float, Bounds(at_least=0, at_most=1)]
+GridSize = Annotated[int, Bounds(at_least=2)]
+Infinity = Annotated[float, Bounds(at_least=math.inf, at_most=math.inf)]
 Rate = Annotated[float, Bounds(at_least=0, below=1)]
 
 

@@ -42,8 +42,13 @@ class DataAccess:
     stand_in: bool = False
     _moments: dict[tuple[str, tuple[str, ...], bool], Moments] = field(default_factory=dict)
 
-    def locate(self, key: str, name: str, global_root: Path | None, local_root: Path | None) -> Path | None:
-        """The folder ``name`` under the root for ``key``, staged if asked. None calls for stand-in data."""
+    def locate(
+        self, key: str, name: str, global_root: Path | None, local_root: Path | None, source: str = ""
+    ) -> Path | None:
+        """The folder ``name`` under the root for ``key``, staged if asked. None calls for stand-in data.
+
+        ``source`` tells someone who does not have the data how to get it.
+        """
         root = global_root or self.roots.get(key)
         staged = local_root or (self.local_root / key if self.local_root and key not in self.never_staged else None)
         if staged is not None and self.preloaded:
@@ -57,8 +62,8 @@ class DataAccess:
             logger.warning(f"USING STAND-IN DATA, because {absence}. The numbers of this run mean nothing.")
             return None
         raise DataError(
-            f"{absence}. Set global_root on the dataset, or global_dataset_paths.{key} in static_config.yaml, "
-            f"to the folder that holds '{name}'. --testrun works without the data."
+            f"{absence}. {source}{' ' * bool(source)}Set global_root on the dataset, or global_dataset_paths.{key} in "
+            f"static_config.yaml, to the folder that holds '{name}'. --testrun works without the data."
         )
 
     def moments(self, source: Source, cases: Sequence[str], *, central: bool) -> Moments:

@@ -1,67 +1,20 @@
-"""What a model is given: several point clouds of different sizes, concatenated."""
+"""What a model is given."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import accumulate
 
 import torch
-from einops import rearrange
 from torch import Tensor
-from torch_geometric.utils import to_dense_batch
 
-SUPERNODE_EDGES = "supernodes"
+from eddyform.core.errors import DataError
+from eddyform.data.grid import Grid
+from eddyform.data.nearest import NearestSearch
+from eddyform.data.neighbours import RadiusSearch
+from eddyform.data.points import Points, concatenate
+from eddyform.data.space import FLAT, Space
 
-
-@dataclass(frozen=True)
-class Points:
-    """The points of B samples, one sample after the other.
-
-    Attributes:
-        pos: [N, D] positions.
-        values: [N, history * C] fields at those points, oldest frame first; None where they are not known.
-        sizes: The B point counts. They are plain integers, so that reading them never waits for a GPU.
-    """
-
-    pos: Tensor
-    values: Tensor | None
-    sizes: tuple[int, ...]
-
-    @cached_property
-    def batch_index(self) -> Tensor:
-        """[N] the sample that each point belongs to."""
-        sizes = torch.tensor(self.sizes, device=self.pos.device)
-        return torch.repeat_interleave(sizes, output_size=len(self.pos))
-
-    @property
-    def is_uniform(self) -> bool:
-        return len(set(self.sizes)) == 1
-
-    def pad(self, rows: Tensor) -> Tensor:
-        """[N, ...] -> [B, max(sizes), ...], filled with zeros."""
-        if self.is_uniform:
-            return rearrange(rows, "(b n) ... -> b n ...", b=len(self.sizes))
-        dense, _ = to_dense_batch(rows, self.batch_index, batch_size=len(self.sizes), max_num_nodes=max(self.sizes))
-        return dense
-
-    def unpad(self, dense: Tensor) -> Tensor:
-        """The inverse of ``pad``."""
-        if self.is_uniform:
-            return rearrange(dense, "b n ... -> (b n) ...")
-        return torch.cat([rows[:size] for rows, size in zip(dense, self.sizes, strict=True)])
-
-    def sum_per_sample(self, rows: Tensor) -> Tensor:
-        """[N, ...] -> [B, ...]. Unlike a scatter this is deterministic on GPUs."""
-        return torch.stack([part.sum(dim=0) for part in rows.split(list(self.sizes))])
-
-    def mean_per_sample(self, rows: Tensor) -> Tensor:
-        """[N, ...] -> [B, ...]."""
-        return torch.stack([part.mean(dim=0) for part in rows.split(list(self.sizes))])
-
-    def advanced(self, frame: Tensor) -> "Points":
-        """These points with the oldest frame dropped and ``frame`` [N, C] as the newest."""
-        assert self.values is not None
-        return replace(self, values=torch.cat([self.values[:, frame.shape[1] :], frame], dim=1))
+_POINT_SETS = ("inputs", "queries", "supernodes", "grid")
 
 
 @dataclass(frozen=True)
@@ -76,7 +29,7 @@ class Edges:
     receivers: Tensor
     senders: Tensor
     radius: float
-    joins: tuple[str, str] = ("supernodes", "inputs")
+    joins: tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -89,6 +42,8 @@ class Batch:
         target: [Q, C] the next frame, or [Q, C, T] all following frames.
         conditions: [B] each: the parameters of the case, its ``num_timesteps``, and the sample's ``timestep``.
         supernodes: [B * S] ascending indices into ``inputs``.
+        edges: The graphs that are built already. The others are built by ``search`` when a model asks for them.
+        extras: [Q, ...] each: what else a dataset knows about the queries.
         index: [B] the index of each sample in its dataset. The loader fills this in.
         seeds: [B] for random choices made after loading, such as capping neighbours. The loader fills this in.
     """
@@ -99,20 +54,57 @@ class Batch:
     conditions: dict[str, Tensor] = field(default_factory=dict)
     supernodes: Tensor | None = None
     edges: dict[str, Edges] = field(default_factory=dict)
+    grid: Grid | None = None
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    search: RadiusSearch | NearestSearch | None = None
+    space: Space = FLAT
     index: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.long))
     seeds: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.long))
 
     def __len__(self) -> int:
         return len(self.inputs.sizes)
 
-    def count(self, point_set: str) -> int:
-        """The number of ``inputs``, ``queries`` or ``supernodes`` over all samples."""
+    def sizes(self, point_set: str) -> tuple[int, ...]:
+        """How many ``inputs``, ``queries``, ``supernodes`` or ``grid`` points each sample has."""
         if point_set == "supernodes":
-            return 0 if self.supernodes is None else len(self.supernodes)
-        return len({"inputs": self.inputs, "queries": self.queries}[point_set].pos)
+            return (0 if self.supernodes is None else len(self.supernodes) // len(self),) * len(self)
+        if point_set == "grid":
+            return (0 if self.grid is None else self.grid.size,) * len(self)
+        return {"inputs": self.inputs, "queries": self.queries}[point_set].sizes
+
+    def count(self, point_set: str) -> int:
+        return sum(self.sizes(point_set))
+
+    def points(self, point_set: str) -> Points:
+        if point_set == "supernodes":
+            if self.supernodes is None:
+                raise DataError("the model needs supernodes. Set num_supernodes on the dataset.")
+            return Points(self.inputs.pos[self.supernodes], None, self.sizes(point_set))
+        if point_set == "grid":
+            return self.require_grid().points(len(self), self.inputs.pos.device)
+        return {"inputs": self.inputs, "queries": self.queries}[point_set]
+
+    def require_grid(self) -> Grid:
+        if self.grid is None:
+            raise DataError("the model works on a grid. Set grid_resolution on every dataset.")
+        return self.grid
+
+    def grid_values(self) -> Tensor:
+        if (values := self.require_grid().values) is None:
+            raise DataError("the model reads values on the grid, and this dataset has none.")
+        return values
 
     def at_timestep(self, timestep: Tensor) -> "Batch":
         return replace(self, conditions=self.conditions | {"timestep": timestep})
+
+    def later(self, steps: int | Tensor) -> "Batch":
+        """With the clock moved on, unless the condition ``tick`` is 0."""
+        return self.at_timestep(self.conditions["timestep"] + steps * self.conditions.get("tick", 1))
+
+    def with_queries(self, queries: Points) -> "Batch":
+        """For asking at other positions. ``target`` and ``extras`` still describe the old ones."""
+        edges = {name: each for name, each in self.edges.items() if "queries" not in each.joins}
+        return replace(self, queries=queries, edges=edges)
 
     def split(self, size: int) -> list["Batch"]:
         """Batches of at most ``size`` samples: the inverse of ``collate``."""
@@ -121,12 +113,10 @@ class Batch:
         return [self._slice(first, min(first + size, len(self))) for first in range(0, len(self), size)]
 
     def _slice(self, first: int, end: int) -> "Batch":
-        sizes = {"inputs": self.inputs.sizes, "queries": self.queries.sizes}
-        sizes["supernodes"] = (self.count("supernodes") // len(self),) * len(self)
-        rows = {name: slice(sum(counts[:first]), sum(counts[:end])) for name, counts in sizes.items()}
+        rows = {name: slice(sum(self.sizes(name)[:first]), sum(self.sizes(name)[:end])) for name in _POINT_SETS}
 
-        def points(old: Points, own: slice) -> Points:
-            return Points(old.pos[own], None if old.values is None else old.values[own], old.sizes[first:end])
+        def points(name: str) -> Points:
+            return self.points(name).map(lambda tensor: tensor[rows[name]], self.sizes(name)[first:end])
 
         def edges(old: Edges) -> Edges:
             receivers, senders = rows[old.joins[0]], rows[old.joins[1]]
@@ -135,13 +125,16 @@ class Batch:
                 old, receivers=old.receivers[own] - receivers.start, senders=old.senders[own] - senders.start
             )
 
-        return Batch(
-            inputs=points(self.inputs, rows["inputs"]),
-            queries=points(self.queries, rows["queries"]),
+        return replace(
+            self,
+            inputs=points("inputs"),
+            queries=points("queries"),
             target=self.target[rows["queries"]],
             conditions={name: value[first:end] for name, value in self.conditions.items()},
             supernodes=None if self.supernodes is None else self.supernodes[rows["supernodes"]] - rows["inputs"].start,
             edges={name: edges(old) for name, old in self.edges.items()},
+            grid=self._grid_with(lambda values: values[first:end]),
+            extras={name: value[rows["queries"]] for name, value in self.extras.items()},
             index=self.index[first:end],
             seeds=self.seeds[first:end],
         )
@@ -156,12 +149,10 @@ class Batch:
         return self._map(Tensor.pin_memory)
 
     def _map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
-        def points(old: Points) -> Points:
-            return Points(move(old.pos), None if old.values is None else move(old.values), old.sizes)
-
-        return Batch(
-            inputs=points(self.inputs),
-            queries=points(self.queries),
+        return replace(
+            self,
+            inputs=self.inputs.map(move),
+            queries=self.queries.map(move),
             target=move(self.target),
             conditions={name: move(value) for name, value in self.conditions.items()},
             supernodes=None if self.supernodes is None else move(self.supernodes),
@@ -169,13 +160,20 @@ class Batch:
                 name: replace(edges, receivers=move(edges.receivers), senders=move(edges.senders))
                 for name, edges in self.edges.items()
             },
+            grid=self._grid_with(move),
+            extras={name: move(value) for name, value in self.extras.items()},
             index=move(self.index),
             seeds=move(self.seeds),
         )
 
+    def _grid_with(self, change: Callable[[Tensor], Tensor]) -> Grid | None:
+        if self.grid is None or self.grid.values is None:
+            return self.grid
+        return replace(self.grid, values=change(self.grid.values))
+
 
 def collate(samples: Sequence[Batch]) -> Batch:
-    """Concatenate samples, shifting every index past the points of the samples before it."""
+    """Concatenate samples of one dataset, shifting every index past the points of the samples before it."""
 
     def shifted(indices: Sequence[Tensor], point_set: str) -> Tensor:
         starts = accumulate((sample.count(point_set) for sample in samples), initial=0)
@@ -183,9 +181,11 @@ def collate(samples: Sequence[Batch]) -> Batch:
 
     first = samples[0]
     supernodes = [sample.supernodes for sample in samples if sample.supernodes is not None]
-    return Batch(
-        inputs=_concatenate([sample.inputs for sample in samples]),
-        queries=_concatenate([sample.queries for sample in samples]),
+    on_grid = [sample.grid.values for sample in samples if sample.grid and sample.grid.values is not None]
+    return replace(
+        first,
+        inputs=concatenate([sample.inputs for sample in samples]),
+        queries=concatenate([sample.queries for sample in samples]),
         target=torch.cat([sample.target for sample in samples]),
         conditions={name: torch.cat([sample.conditions[name] for sample in samples]) for name in first.conditions},
         supernodes=shifted(supernodes, "inputs") if supernodes else None,
@@ -197,12 +197,8 @@ def collate(samples: Sequence[Batch]) -> Batch:
             )
             for name, edges in first.edges.items()
         },
+        grid=first._grid_with(lambda _: torch.cat(on_grid)),
+        extras={name: torch.cat([sample.extras[name] for sample in samples]) for name in first.extras},
         index=torch.cat([sample.index for sample in samples]),
         seeds=torch.cat([sample.seeds for sample in samples]),
     )
-
-
-def _concatenate(clouds: Sequence[Points]) -> Points:
-    values = [cloud.values for cloud in clouds if cloud.values is not None]
-    sizes = tuple(size for cloud in clouds for size in cloud.sizes)
-    return Points(torch.cat([cloud.pos for cloud in clouds]), torch.cat(values) if values else None, sizes)

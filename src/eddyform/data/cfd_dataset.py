@@ -12,6 +12,8 @@ from torch import Tensor
 from eddyform.core.errors import DataError, Problem, SettingError
 from eddyform.core.schema import (
     Bounds,
+    GridSize,
+    Infinity,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -23,20 +25,20 @@ from eddyform.core.schema import (
 from eddyform.core.seeding import Draw
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
-from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.dataset import Dataset
 from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
 from eddyform.data.formats.upt_folder import UptFolder
+from eddyform.data.grid import Grid
 from eddyform.data.normalizer import ClampMode, Normalizer
-from eddyform.data.sampling import PointSampling
-from eddyform.data.source import Source
+from eddyform.data.sampling import PointSampling, Ratio, trajectories_have_no_queries
+from eddyform.data.source import Source, SourceView
+from eddyform.data.spec import DataSpec
 from eddyform.data.stand_in import StandInFlows
 from eddyform.data.statistics import Moments
 from eddyform.data.windows import Windows
 
 logger = logging.getLogger(__name__)
 
-Ratio = Annotated[float, Bounds(above=0, at_most=1)]
-Infinity = Annotated[float, Bounds(at_least=math.inf, at_most=math.inf)]
 
 SAMPLE_VERSION = "openfoam_sample"
 _SPLITS = ("train", "valid", "test")
@@ -55,12 +57,6 @@ _OTHER_UPT_VERSIONS = (
     *("v1-1000sims", "v1-10000sims", "v1-686sims-1object", "v1-1900sims"),
     *("v2-2500sims", "v2-5000sims", "v2-6000sims", "v3-10000sims"),
 )
-
-
-def _trajectories_have_no_queries(arguments: Mapping[str, Any]) -> Problem | None:
-    if math.isinf(arguments["num_input_timesteps"]) and arguments["num_query_points"] is not None:
-        return Problem(("num_query_points",), "whole trajectories are scored at their input points. Remove this.")
-    return None
 
 
 def _clamp_keeps_something(arguments: Mapping[str, Any]) -> Problem | None:
@@ -90,7 +86,7 @@ class CfdDataset(Dataset):
         needs("mean", "std"),
         needs("std", "mean"),
         needs("mean", "norm"),
-        _trajectories_have_no_queries,
+        trajectories_have_no_queries,
         _clamp_keeps_something,
         _sample_has_no_folder,
     )
@@ -116,6 +112,7 @@ class CfdDataset(Dataset):
         num_query_points: PositiveInt | None = None,
         num_query_points_mode: Literal["input", "arbitrary"] = "input",
         couple_query_with_input: bool = False,
+        grid_resolution: GridSize | tuple[GridSize, GridSize] | None = None,
         seed: NonNegativeInt | None = None,
         global_root: Path | None = None,
         local_root: Path | None = None,
@@ -149,6 +146,8 @@ class CfdDataset(Dataset):
             coupled=couple_query_with_input or whole,
             seed=(seed or 0) if whole else seed,
         )
+        shape = (grid_resolution,) * 2 if isinstance(grid_resolution, int) else grid_resolution
+        toy = version in _TOY_VERSIONS
         self.spec = DataSpec(
             fields=source.fields,
             bounds=_BOUNDS,
@@ -158,11 +157,18 @@ class CfdDataset(Dataset):
             trajectories=whole,
             queries_are_inputs=sampling.queries_are_inputs,
             normalizer=normalizer,
+            # Positions are (y, x) at 200 units per metre, and inflow speeds of 0.01 to 0.06 m/s are 0 to 200.
+            position_normalizer=Normalizer((-0.5, -0.5), (1 / 200, 1 / 200)),
+            parameter_normalizer=Normalizer() if toy else Normalizer((0.01,), (0.05 / 200,)),
             axes=("y", "x"),
             velocity_fields=("ux", "uy"),
+            vectors={"U": ("ux", "uy")},
+            grid=None if shape is None else Grid(shape, _BOUNDS),
+            num_inputs=max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points,
         )
         weights = None if num_input_points_mode == "uniform" else num_input_points_mode
-        self._windows = Windows(_InUptUnits(source, version in _TOY_VERSIONS), cases, self.spec, sampling, weights)
+        steps = dict.fromkeys(cases, frames - 1)
+        self._windows = Windows(_UptCases(source, toy), steps, self.spec, sampling, weights)
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -171,36 +177,26 @@ class CfdDataset(Dataset):
         return self._windows.sample(index, draw)
 
 
-class _InUptUnits(Source):
-    """Positions as (y, x) at 200 units per metre, and inflow speeds of 0.01 to 0.06 m/s as 0 to 200."""
+class _UptCases(SourceView):
+    """Holds the cases to UPT's domain."""
 
     def __init__(self, source: Source, number_as_velocity: bool) -> None:
-        self._source = source
+        super().__init__(source)
         self._number_as_velocity = number_as_velocity
-        self.origin, self.cases, self.fields = source.origin, source.cases, source.fields
-
-    def num_frames(self, case: str) -> int:
-        return self._source.num_frames(case)
 
     def positions(self, case: str) -> Tensor:
-        positions = (self._source.positions(case).float().flip(1) + 0.5) * 200
-        if not ((positions >= 0) & (positions <= torch.tensor([high for _, high in _BOUNDS]))).all():
+        positions = self._source.positions(case)
+        if not ((positions >= -0.5) & (positions <= torch.tensor([1.0, 0.5]))).all():
             raise DataError(
                 f"{self.origin}: {case} has points outside x in [-0.5, 1] and y in [-0.5, 0.5], the domain of "
                 "cfd_dataset. Shift and scale x.th and y.th into it."
             )
         return positions
 
-    def frame(self, case: str, step: int) -> Tensor:
-        return self._source.frame(case, step)
-
     def parameters(self, case: str) -> dict[str, float]:
         if self._number_as_velocity:
             return {"velocity": float(min(self.cases.index(case), 1))}
-        return {"velocity": (self._source.parameters(case)["velocity"] - 0.01) / 0.05 * 200}
-
-    def sampling_weights(self, case: str, name: str) -> Tensor:
-        return self._source.sampling_weights(case, name)
+        return self._source.parameters(case)
 
 
 def _split(source: Source, version: str, sizes: tuple[int, int, int] | None, lenient: bool) -> dict[str, Sequence[str]]:

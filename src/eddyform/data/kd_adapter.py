@@ -6,8 +6,10 @@ import torch
 
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw, seeded
-from eddyform.data.batch import Batch, Points
-from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.batch import Batch
+from eddyform.data.dataset import Dataset
+from eddyform.data.points import Points
+from eddyform.data.spec import DataSpec
 
 _REQUIRED = ("x", "mesh_pos", "target")
 

@@ -7,7 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from eddyform.data.batch import Points
+from eddyform.data.points import Points
+from eddyform.data.space import FLAT, Space
 
 Selection = Literal["uniform", "nearest"]
 
@@ -32,7 +33,13 @@ class RadiusSearch:
     max_candidates: int = 2**22
 
     def __call__(
-        self, points: Points, centres: Points, *, own: Tensor | None = None, seeds: Tensor | None = None
+        self,
+        points: Points,
+        centres: Points,
+        *,
+        own: Tensor | None = None,
+        seeds: Tensor | None = None,
+        space: Space = FLAT,
     ) -> tuple[Tensor, Tensor]:
         """[E] indices into ``centres`` and [E] into ``points``, ascending by centre and then by point.
 
@@ -44,25 +51,35 @@ class RadiusSearch:
         if len(points.pos) == 0 or len(centres.pos) == 0:
             return torch.zeros(0, dtype=torch.long, device=device), torch.zeros(0, dtype=torch.long, device=device)
         seeds = torch.zeros(len(points.sizes), dtype=torch.long, device=device) if seeds is None else seeds
-        order, starts, counts = _candidate_runs(points, centres, self.radius)
+        order, starts, counts = _candidate_runs(points, centres, self.radius, space)
         chunk_of_centre = counts.sum(dim=1).cumsum(dim=0) // self.max_candidates
         chunk_sizes = torch.unique_consecutive(chunk_of_centre, return_counts=True)[1].tolist()
         found = []
         for first, end in itertools.pairwise(itertools.accumulate(chunk_sizes, initial=0)):
             receivers, slots = _expand(starts[first:end], counts[first:end])
-            found.append(self._select(points, centres, receivers + first, order[slots], own, seeds))
+            found.append(self._select(points, centres, (receivers + first, order[slots]), own, seeds, space))
         return torch.cat([pair[0] for pair in found]), torch.cat([pair[1] for pair in found])
 
     def _select(
-        self, points: Points, centres: Points, receivers: Tensor, senders: Tensor, own: Tensor | None, seeds: Tensor
+        self,
+        points: Points,
+        centres: Points,
+        candidates: tuple[Tensor, Tensor],
+        own: Tensor | None,
+        seeds: Tensor,
+        space: Space,
     ) -> tuple[Tensor, Tensor]:
-        offsets = points.pos.index_select(0, senders).float() - centres.pos.index_select(0, receivers).float()
+        receivers, senders = candidates
+        offsets = space.offset(centres.pos.index_select(0, receivers), points.pos.index_select(0, senders))
         distances = offsets.square().sum(dim=1)
         inside = distances < self.radius * self.radius
         if own is not None and not self.self_loops:
             inside &= senders != own[receivers]
         kept = inside.nonzero().squeeze(1)
-        kept = kept[(receivers[kept] * len(points.pos) + senders[kept]).argsort()]
+        pairs, order = (receivers[kept] * len(points.pos) + senders[kept]).sort()
+        kept = kept[order]
+        if space.is_periodic:  # in a small box, several images of one point are candidates
+            kept = kept[pairs.diff(prepend=pairs.new_tensor([-1])) > 0]
         receivers, senders = receivers[kept], senders[kept]
         if self.max_neighbours is None:
             return receivers, senders
@@ -71,7 +88,7 @@ class RadiusSearch:
             priority = distances[kept].view(torch.int32).long()  # the bits of a float >= 0 sort as it does
         else:
             sample = centres.batch_index[receivers]
-            priority = _hash(seeds[sample], receivers - _starts(centres)[sample], senders - _starts(points)[sample])
+            priority = _hash(seeds[sample], receivers - centres.starts()[sample], senders - points.starts()[sample])
         if own is not None:
             priority = torch.where(senders == own[receivers], -1, priority)
         by_priority = (receivers * 2**32 + priority).argsort(stable=True)
@@ -81,30 +98,31 @@ class RadiusSearch:
         return receivers[kept], senders[kept]
 
 
-def _candidate_runs(points: Points, centres: Points, radius: float) -> tuple[Tensor, Tensor, Tensor]:
+def _candidate_runs(points: Points, centres: Points, radius: float, space: Space) -> tuple[Tensor, Tensor, Tensor]:
     """Sort the points into cells at least ``radius`` wide, and find the cells around each centre.
 
     Cells that touch along the last axis have consecutive keys, so the 3^D cells are 3^(D-1) runs of sorted points.
-    Returns the order [N] of the points, and the start and the length [Q, 3^(D-1)] of each run.
+    Returns the point in each sorted slot, and the start and the length [Q, 3^(D-1)] of each run.
     """
-    both = torch.cat([points.pos, centres.pos]).double()
+    images, originals = space.images(points.pos.double(), radius * 1.001)
+    both = torch.cat([images, space.stretch(space.wrap(centres.pos.double()))])
     ndim = both.shape[1]
     both = both - both.amin(dim=0)
     extent = float(both.max())
     # The margin absorbs rounding; the lower limit keeps the keys within 64 bits.
     width = max(min(radius, extent) * 1.001, extent / 2 ** (40 // ndim), 1e-30)
     cells_per_axis = int(extent / width) + 4
-    keys = torch.cat([points.batch_index, centres.batch_index])
+    keys = torch.cat([points.batch_index[originals], centres.batch_index])
     for cells in ((both / width).long() + 1).unbind(dim=1):
         keys = keys * cells_per_axis + cells
-    sorted_keys, order = keys[: len(points.pos)].sort()
+    sorted_keys, order = keys[: len(images)].sort()
     shifts = [
         sum(step * cells_per_axis ** (axis + 1) for axis, step in enumerate(steps))
         for steps in itertools.product((-1, 0, 1), repeat=ndim - 1)
     ]
-    middles = keys[len(points.pos) :, None] + keys.new_tensor(shifts)
+    middles = keys[len(images) :, None] + keys.new_tensor(shifts)
     starts = torch.searchsorted(sorted_keys, middles - 1)
-    return order, starts, torch.searchsorted(sorted_keys, middles + 1, right=True) - starts
+    return originals[order], starts, torch.searchsorted(sorted_keys, middles + 1, right=True) - starts
 
 
 def _expand(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -113,10 +131,6 @@ def _expand(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     run = torch.repeat_interleave(lengths)
     shift = starts.flatten() - (lengths.cumsum(dim=0) - lengths)
     return run // counts.shape[1], torch.arange(len(run), device=run.device) + shift[run]
-
-
-def _starts(points: Points) -> Tensor:
-    return torch.tensor(list(itertools.accumulate(points.sizes[:-1], initial=0)), device=points.pos.device)
 
 
 def _hash(seeds: Tensor, centres: Tensor, points: Tensor) -> Tensor:

@@ -32,10 +32,12 @@ class Normalizer:
 
     def encode(self, physical: Tensor) -> Tensor:
         """[..., C] -> [..., C] in fp32."""
-        values = physical.float()
+        # Small differences on a large mean would not survive fp32, so doubles stay doubles until it is subtracted.
+        values = physical if physical.dtype == torch.float64 else physical.float()
         if self.mean is not None and self.std is not None:
             values = self._rounded(values - values.new_tensor(self.mean))
             values = self._rounded(values / values.new_tensor(self.std))
+        values = values.float()
         if self.clamp is None:
             return values
         if self.clamp_mode == "hard":

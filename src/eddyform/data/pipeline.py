@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt, needs
+from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset
+from eddyform.data.graphs import SUPERNODES, connect
 from eddyform.data.neighbours import RadiusSearch, Selection
-from eddyform.data.supernodes import PickSupernodes, connect_supernodes
+from eddyform.data.supernodes import PickSupernodes
 
 IndexWrapper = Callable[[Sequence[int]], list[int]]
 SampleTransform = Callable[[Batch, Draw], Batch]
@@ -20,7 +21,7 @@ SampleTransform = Callable[[Batch, Draw], Batch]
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
-    """The keys that every dataset takes. A radius here searches in the loader's workers instead of on the device."""
+    """The keys that every dataset takes. With a radius here, the loader's workers connect the supernodes."""
 
     dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
     collators: Sequence[Annotated[SampleTransform, OfRole("collator")]] = ()
@@ -28,8 +29,6 @@ class DatasetSettings:
     radius_graph_r: PositiveFloat | None = None
     radius_graph_max_num_neighbors: PositiveInt | None = None
     radius_graph_selection: Selection = "uniform"
-
-    rules: ClassVar = (needs("radius_graph_max_num_neighbors", "radius_graph_r"),)
 
 
 class Pipeline(Dataset):
@@ -41,10 +40,13 @@ class Pipeline(Dataset):
         self._transforms: list[SampleTransform] = [PickSupernodes(num_supernodes=settings.num_supernodes)]
         self._transforms += settings.collators
         self._search = None
-        if (radius := settings.radius_graph_r) is not None:
+        if (radius := settings.radius_graph_r or self.spec.radius) is not None:
             self._search = RadiusSearch(
                 radius, settings.radius_graph_max_num_neighbors, settings.radius_graph_selection
             )
+        elif settings.radius_graph_max_num_neighbors is not None:
+            message = "has no effect without radius_graph_r. Set that too, or remove this."
+            raise SettingError("radius_graph_max_num_neighbors", message)
         self._indices: Sequence[int] = range(len(dataset))
         for wrapper in settings.dataset_wrappers:
             try:
@@ -64,8 +66,15 @@ class Pipeline(Dataset):
     def sample(self, index: int, draw: Draw) -> Batch:
         sample = self._dataset.sample(self._indices[index], draw)
         clock = {"timestep": torch.tensor([0]), "num_timesteps": torch.tensor([self.spec.num_timesteps])}
-        seeds = torch.tensor([draw.seed("batch")])
-        sample = replace(sample, conditions=clock | sample.conditions, index=torch.tensor([index]), seeds=seeds)
+        sample = replace(
+            sample,
+            conditions=clock | sample.conditions,
+            grid=sample.grid or self.spec.grid,
+            search=sample.search or self._search,
+            space=self.spec.search_space,
+            index=torch.tensor([index]),
+            seeds=torch.tensor([draw.seed("batch")]),
+        )
         for transform in self._transforms:
             sample = transform(sample, draw)
-        return sample if self._search is None else connect_supernodes(sample, self._search)
+        return sample if sample.search is None or sample.supernodes is None else connect(sample, [SUPERNODES])

@@ -1,11 +1,24 @@
 """Which points of a mesh a sample sees, and at which it is asked."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
+from eddyform.core.errors import Problem
+from eddyform.core.schema import Bounds
 from eddyform.core.seeding import Draw
+
+Ratio = Annotated[float, Bounds(above=0, at_most=1)]
+
+
+def trajectories_have_no_queries(arguments: Mapping[str, Any]) -> Problem | None:
+    if arguments["num_input_timesteps"] == math.inf and arguments["num_query_points"] is not None:
+        return Problem(("num_query_points",), "whole trajectories are scored at their input points. Remove this.")
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +29,7 @@ class PointSampling:
         inputs: A count, or a range of counts.
         input_ratio: The same as a fraction of the mesh.
         queries: A count. They are the leading points of the input permutation unless ``independent_queries``.
+        query_ratio: The same as a fraction of the mesh.
         coupled: The queries are exactly the inputs.
         seed: Makes the choice of points a fixed function of the sample index, the same in every epoch.
     """
@@ -23,20 +37,22 @@ class PointSampling:
     inputs: int | tuple[int, int] | None = None
     input_ratio: float | tuple[float, float] | None = None
     queries: int | None = None
+    query_ratio: float | None = None
     independent_queries: bool = False
     coupled: bool = False
     seed: int | None = None
 
     @property
     def queries_are_inputs(self) -> bool:
-        if self.coupled or (self.input_ratio is None and self.inputs is None and self.queries is None):
+        if self.coupled or {self.input_ratio, self.inputs, self.queries, self.query_ratio} == {None}:
             return True
         return self.queries is not None and self.inputs == self.queries and not self.independent_queries
 
     def choose(self, size: int, index: int, draw: Draw, weights: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
         """Indices of the inputs and of the queries among ``size`` points. None means all, in order."""
         count = self._input_count(size, draw)
-        if count is None and self.queries is None:
+        queries = self.queries if self.query_ratio is None else max(int(size * self.query_ratio), 1)
+        if count is None and queries is None:
             return None, None
         generator = draw.generator("points") if self.seed is None else torch.Generator().manual_seed(index + self.seed)
         if weights is None:
@@ -44,11 +60,11 @@ class PointSampling:
         else:
             order = torch.multinomial(weights, int(weights.count_nonzero()), generator=generator)
         inputs = None if count is None else order[:count]
-        if self.coupled or self.queries is None:
+        if self.coupled or queries is None:
             return inputs, inputs if self.coupled else None
         if self.independent_queries:
             order = torch.randperm(size, generator=generator)
-        return inputs, order[: self.queries]
+        return inputs, order[:queries]
 
     def _input_count(self, size: int, draw: Draw) -> int | None:
         if isinstance(self.input_ratio, tuple):

@@ -84,3 +84,39 @@ class Source(ABC):
     def sampling_weights(self, case: str, name: str) -> Tensor:
         """[N] relative chances of each point being drawn."""
         raise DataError(f"{self.origin} has no sampling weights '{name}'. Use num_input_points_mode: uniform.")
+
+
+class SourceView(Source):
+    """Another source, with the channels in ``names`` renamed. A subclass changes what else it needs to."""
+
+    def __init__(self, source: Source, names: Mapping[str, str] = MappingProxyType({})) -> None:
+        def renamed(channels: Sequence[str]) -> tuple[str, ...]:
+            return tuple(names.get(channel, channel) for channel in channels)
+
+        self._source, self.origin, self.cases, self.splits = source, source.origin, source.cases, source.splits
+        self.fields, self.static_fields = renamed(source.fields), renamed(source.static_fields)
+        self.vectors = {name: renamed(channels) for name, channels in source.vectors.items()}
+
+    def num_frames(self, case: str) -> int:
+        return self._source.num_frames(case)
+
+    def positions(self, case: str) -> Tensor:
+        return self._source.positions(case)
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return self._source.frame(case, step)
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return self._source.parameters(case)
+
+    def grid(self, case: str) -> tuple[int, ...] | None:
+        return self._source.grid(case)
+
+    def times(self, case: str) -> Sequence[float] | None:
+        return self._source.times(case)
+
+    def mesh(self, case: str) -> Mesh | None:
+        return self._source.mesh(case)
+
+    def sampling_weights(self, case: str, name: str) -> Tensor:
+        return self._source.sampling_weights(case, name)

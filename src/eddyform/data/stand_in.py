@@ -1,10 +1,15 @@
-"""Made-up flows, for smoke tests on a machine that does not have the data."""
+"""Made-up data, for smoke tests on a machine that does not have the data."""
+
+import math
 
 import torch
 from torch import Tensor
 
 from eddyform.core.seeding import derive_generator
+from eddyform.data.formats.car_folder import Cars
+from eddyform.data.formats.lagrangebench import Metadata, Trajectories
 from eddyform.data.formats.upt_folder import FLOW_FIELDS
+from eddyform.data.grid import Grid
 from eddyform.data.source import Source
 
 
@@ -34,3 +39,54 @@ class StandInFlows(Source):
 
     def parameters(self, case: str) -> dict[str, float]:
         return {"velocity": 0.03 + 0.0005 * self.cases.index(case)}
+
+
+class StandInParticles(Trajectories):
+    """Particles that drift along wavy lanes through a periodic unit box."""
+
+    origin = "stand-in data"
+
+    def __init__(self, ndim: int) -> None:
+        self.frames = {f"{number:05d}": 40 for number in range(4)}
+        self.metadata = Metadata(
+            bounds=((0.0, 1.0),) * ndim,
+            periodic=(True,) * ndim,
+            spacing=1000 ** (-1 / ndim),
+            frame_time=0.04,
+            longest=40,
+            radius=1.5 * 1000 ** (-1 / ndim),
+            velocity=((0.0,) * ndim, (0.007,) * ndim),
+            acceleration=((0.0,) * ndim, (3e-4,) * ndim),
+        )
+
+    def read(self, name: str, first: int, end: int) -> tuple[Tensor, Tensor]:
+        start = torch.rand(1000, len(self.metadata.bounds), generator=derive_generator("stand-in", name))
+        travelled = 0.2 * (1 - (-0.05 * torch.arange(first, end)).exp())
+        path = start + travelled[:, None, None] * (2 * math.pi * start.roll(1, dims=1)).sin()
+        return path % 1, torch.zeros(1000, dtype=torch.long)
+
+
+class StandInCars(Cars):
+    """Spheres in the middle of ``domain``, with the pressure of a potential flow."""
+
+    origin = "stand-in data"
+
+    def __init__(self, domain: tuple[tuple[float, float], ...]) -> None:
+        self._domain, self._centre = domain, torch.tensor(domain).mean(dim=1)
+        self.cases = [f"param0/{number}" for number in range(10)]
+
+    def positions(self, case: str) -> Tensor:
+        return self._centre + self._radius(case) * self._normals(case)
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return 60 * (1 - 2.25 * (1 - self._normals(case)[:, 2:].square()))
+
+    def distances(self, case: str, resolution: int) -> Tensor:
+        grid = Grid((resolution,) * 3, self._domain)
+        return ((grid.positions() - self._centre).norm(dim=1) - self._radius(case)).reshape(grid.shape)
+
+    def _radius(self, case: str) -> float:
+        return 1 + 0.05 * self.cases.index(case)
+
+    def _normals(self, case: str) -> Tensor:
+        return torch.nn.functional.normalize(torch.randn(500, 3, generator=derive_generator("stand-in", case)), dim=1)

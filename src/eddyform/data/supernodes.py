@@ -1,4 +1,4 @@
-"""Choosing the points that pool their surroundings, and connecting them."""
+"""Choosing the points that pool their surroundings."""
 
 from dataclasses import dataclass, replace
 
@@ -7,8 +7,7 @@ import torch
 from eddyform.core.errors import DataError
 from eddyform.core.schema import PositiveInt
 from eddyform.core.seeding import Draw
-from eddyform.data.batch import SUPERNODE_EDGES, Batch, Edges, Points
-from eddyform.data.neighbours import RadiusSearch
+from eddyform.data.batch import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,15 +27,3 @@ class PickSupernodes:
             )
         chosen = torch.randperm(available, generator=draw.generator("supernodes"))[: self.num_supernodes]
         return replace(sample, supernodes=chosen.sort().values)
-
-
-def connect_supernodes(batch: Batch, search: RadiusSearch) -> Batch:
-    """``batch`` with an edge from each supernode to the input points around it, itself included."""
-    if batch.supernodes is None:
-        raise DataError(
-            "a radius is set, but the dataset has no supernodes to search from. "
-            "Give it collators: [{kind: cfd_simformer_collator, num_supernodes: N}]."
-        )
-    centres = Points(batch.inputs.pos[batch.supernodes], None, (len(batch.supernodes) // len(batch),) * len(batch))
-    receivers, senders = search(batch.inputs, centres, own=batch.supernodes, seeds=batch.seeds)
-    return replace(batch, edges=batch.edges | {SUPERNODE_EDGES: Edges(receivers, senders, search.radius)})

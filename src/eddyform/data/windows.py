@@ -1,6 +1,8 @@
-"""Samples cut from the trajectories of any source."""
+"""Samples cut from the cases of any source."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import torch
 from einops import rearrange
@@ -8,54 +10,74 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
-from eddyform.data.batch import Batch, Points
-from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.batch import Batch
+from eddyform.data.dataset import Dataset
+from eddyform.data.normalizer import Normalizer
+from eddyform.data.points import Points
 from eddyform.data.sampling import PointSampling
 from eddyform.data.source import Source
+from eddyform.data.spec import DataSpec
+
+FUTURE_FEATURES = "features"
+"""In ``Batch.extras``: [Q, F, T] the input-only fields at each later frame, where they change."""
 
 
 class Windows(Dataset):
-    """With T steps per case, sample i is step i % T of case i // T: ``history`` frames in, the next frame out.
+    """``history`` frames in, the next frame out, for each step of each case. Before the first frame, it repeats.
 
-    Before the first frame, that frame repeats. With ``spec.trajectories``, sample i is all of case i instead.
+    With ``spec.trajectories`` a sample is a whole case instead, and so it is for steady data, which has no history.
+    ``steps`` has the cases, with the number of steps to take from each.
     """
 
     def __init__(
-        self, source: Source, cases: Sequence[str], spec: DataSpec, sampling: PointSampling, weights: str | None = None
+        self,
+        source: Source,
+        steps: Mapping[str, int],
+        spec: DataSpec,
+        sampling: PointSampling,
+        weights: str | None = None,
     ) -> None:
-        self.spec = spec
-        self._source = source
-        self._cases = cases
-        self._sampling = sampling
-        self._weights = weights
+        self.spec, self.cases = spec, list(steps)
+        self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
+        self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
 
     def __len__(self) -> int:
-        return len(self._cases) * (1 if self.spec.trajectories else self.spec.num_timesteps)
+        return self._starts[-1]
 
     def sample(self, index: int, draw: Draw) -> Batch:
         spec, source = self.spec, self._source
-        number, timestep = (index, 0) if spec.trajectories else divmod(index, spec.num_timesteps)
-        case = self._cases[number]
+        number = bisect_right(self._starts, index) - 1
+        case, timestep = self.cases[number], index - self._starts[number]
         positions = source.positions(case)
         inputs, queries = self._sampling.choose(len(positions), index, draw, self._point_weights(case, len(positions)))
 
-        past = [max(step, 0) for step in range(timestep - spec.history + 1, timestep + 1)]
-        future = range(1, spec.num_timesteps + 1) if spec.trajectories else [timestep + 1]
-        history = torch.stack([self._frame(case, step, len(positions)) for step in past], dim=1)
-        target = torch.stack([_take(self._frame(case, step, len(positions)), queries) for step in future], dim=1)
-        target = rearrange(self._encode(target, case, future), "q t c -> q c t")
+        past = [max(step, 0) for step in range(timestep - spec.history + 1, timestep + 1)] or [0]
+        future = range(1, self._steps[case] + 1) if spec.trajectories else [timestep + 1] if spec.history else [0]
+        before = torch.stack([self._frame(case, step, len(positions)) for step in past], dim=1)
+        after = _take(before, queries)
+        if spec.history:
+            after = torch.stack([_take(self._frame(case, step, len(positions)), queries) for step in future], dim=1)
 
         def points(chosen: Tensor | None) -> Points:
-            values = rearrange(self._encode(_take(history, chosen), case, past), "n k c -> n (k c)")
-            return Points(_take(positions, chosen), values, (len(values),))
+            frames, values, features = _take(before, chosen), None, None
+            if spec.history:
+                values = rearrange(self._encode(frames, spec.fields, spec.normalizer, case, past), "n k c -> n (k c)")
+            if spec.input_fields:
+                features = self._encode(frames, spec.input_fields, spec.input_normalizer, case, past)[:, -1]
+            return Points(spec.place(_take(positions, chosen)), values, (len(frames),), features)
 
-        known = points(inputs)
-        conditions = {name: torch.tensor([value]) for name, value in source.parameters(case).items()}
+        known, extras = points(inputs), {}
+        target = rearrange(self._encode(after, spec.fields, spec.normalizer, case, future), "q t c -> q c t")
+        if spec.trajectories and set(spec.input_fields) - set(source.static_fields):
+            features = self._encode(after, spec.input_fields, spec.input_normalizer, case, future)
+            extras[FUTURE_FEATURES] = rearrange(features, "q t f -> q f t")
+        clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
         return Batch(
             inputs=known,
             queries=known if queries is inputs else points(queries),
             target=target if spec.trajectories else target[..., 0],
-            conditions=conditions | {"timestep": torch.tensor([timestep])},
+            conditions=spec.conditions(source.parameters(case) if spec.parameters else {}) | clock,
+            extras=extras,
         )
 
     def _frame(self, case: str, step: int, size: int) -> Tensor:
@@ -67,9 +89,13 @@ class Windows(Dataset):
             )
         return values
 
-    def _encode(self, physical: Tensor, case: str, steps: Sequence[int]) -> Tensor:
-        """[N, len(steps), C], normalised."""
-        values = self.spec.normalizer.encode(physical)
+    def _encode(
+        self, physical: Tensor, names: tuple[str, ...], normalizer: Normalizer, case: str, steps: Sequence[int]
+    ) -> Tensor:
+        """[N, len(steps), all channels] -> [N, len(steps), len(names)], normalised."""
+        if names != self._source.fields:
+            physical = physical[..., [self._source.fields.index(name) for name in names]]
+        values = normalizer.encode(physical)
         if not values.sum().isfinite():
             step = steps[int(values.isfinite().all(dim=2).all(dim=0).int().argmin())]
             raise DataError(

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from eddyform.core.clock import Clock
 from eddyform.core.interrupt import Interrupt
 from eddyform.core.world import World
-from eddyform.data.dataset import Dataset, DataSpec
+from eddyform.data.dataset import Dataset
+from eddyform.data.spec import DataSpec
 from eddyform.engine.parts import Part
 from eddyform.engine.saves import SaveRequests
 from eddyform.store.metric_log import MetricLog
@@ -85,6 +86,11 @@ class Context:
     earlier_runs: Sequence[RunStore] = ()
     saves: SaveRequests = field(default_factory=SaveRequests)
     update: Update = field(default_factory=Update)
+
+    @property
+    def spec(self) -> DataSpec:
+        """That of the training set, which the model is built for."""
+        return self.datasets[self.train_key].spec
 
     @property
     def next_clock(self) -> Clock:

@@ -52,6 +52,8 @@ class Part:
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], origin: str, *, partial: bool = False) -> None:
     """Load strictly, and explain a mismatch. With ``partial``, what ``weights`` lacks keeps its value."""
+    if hasattr(module, "complete_weights"):
+        weights = module.complete_weights(weights, origin)  # type: ignore[operator]
     own = module.state_dict()
     problems = [f"it has '{name}', which the model lacks" for name in weights if name not in own]
     problems += [f"it lacks '{name}'" for name in own if name not in weights and not partial]

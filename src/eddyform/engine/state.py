@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
@@ -123,7 +124,8 @@ class TrainingState:
             "ckpt": counters if tag == ctx.clock.tag else tag,
             "abs_ckpt": counters,
             "stage_id": ctx.store.stage_id,
-            **ctx.datasets[ctx.train_key].spec.units(),
+            **ctx.spec.units(),
+            "spec": asdict(ctx.spec),
         }
         files = {key: payload | stamp for key, payload in wanted.extras.items()}
         for part in self._parts:

@@ -19,8 +19,12 @@ def mlp(widths: Sequence[int], init_weights: InitScheme) -> nn.Sequential:
     return stack
 
 
-def call_block(block: nn.Module, inputs: Sequence[Tensor], condition: Tensor | None) -> Tensor:
-    return block(*inputs) if condition is None else block(*inputs, cond=condition)
+def call_block(
+    block: nn.Module, inputs: Sequence[Tensor], condition: Tensor | None, mask: Tensor | None = None
+) -> Tensor:
+    """``mask`` [B, 1, 1, T] is true for the keys that may be attended to."""
+    options = {"cond": condition, "attn_mask": mask}
+    return block(*inputs, **{name: value for name, value in options.items() if value is not None})
 
 
 class SelfAttentionStack(nn.ModuleList):
@@ -50,15 +54,29 @@ class SelfAttentionStack(nn.ModuleList):
         return tokens
 
 
-def cross_attention(*, dim: int, heads: int, cond_dim: int | None, init_weights: InitScheme) -> nn.Module:
+def cross_attention(
+    *, dim: int, heads: int, cond_dim: int | None, init_weights: InitScheme, init_last_proj_zero: bool = False
+) -> nn.Module:
     """A block from queries [B, Q, dim] and tokens [B, T, dim] to [B, Q, dim]."""
-    if cond_dim is None:
-        return transformer.PerceiverBlock(dim=dim, num_heads=heads, init_weights=init_weights)
-    return transformer.DitPerceiverBlock(dim=dim, num_heads=heads, cond_dim=cond_dim, init_weights=init_weights)
+    block = transformer.PerceiverBlock if cond_dim is None else transformer.DitPerceiverBlock
+    return block(dim=dim, num_heads=heads, **_options(cond_dim, init_weights, init_last_proj_zero))
 
 
-def token_pooling(*, dim: int, heads: int, tokens: int, cond_dim: int | None, init_weights: InitScheme) -> nn.Module:
+def token_pooling(
+    *,
+    dim: int,
+    heads: int,
+    tokens: int,
+    cond_dim: int | None,
+    init_weights: InitScheme,
+    init_last_proj_zero: bool = False,
+) -> nn.Module:
     """A block from [B, T, dim] to [B, tokens, dim], by cross-attention from learned queries."""
     block = transformer.PerceiverPoolingBlock if cond_dim is None else transformer.DitPerceiverPoolingBlock
-    options = {"init_weights": init_weights} | ({} if cond_dim is None else {"cond_dim": cond_dim})
+    options = _options(cond_dim, init_weights, init_last_proj_zero)
     return block(dim=dim, num_heads=heads, num_query_tokens=tokens, perceiver_kwargs=options)
+
+
+def _options(cond_dim: int | None, init_weights: InitScheme, init_last_proj_zero: bool) -> dict[str, object]:
+    options = {"init_weights": init_weights, "init_last_proj_zero": init_last_proj_zero, "cond_dim": cond_dim}
+    return {name: value for name, value in options.items() if value is not None}

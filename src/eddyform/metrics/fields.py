@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from eddyform.data.batch import Points
+from eddyform.data.points import Points
 
 ERRORS = ("mse", "mae", "relative_l2", "vrmse")
 _FLOOR = 1e-12

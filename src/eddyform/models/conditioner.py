@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError, suggest
 from eddyform.core.schema import Bounds, PositiveInt
-from eddyform.data.dataset import DataSpec
+from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, mlp
 from eddyform.layers.positions import PositionEmbedding
 
@@ -32,6 +32,7 @@ class Conditioner(nn.Module):
     ) -> None:
         super().__init__()
         self.output_dim = cond_dim or 4 * dim
+        _require(parameters, spec)
         self._dim = dim
         self._parameter_names = tuple(parameters)
         # Checkpoints hold this table, but it is a formula: computing it on demand lets rollouts outlast the data.
@@ -39,9 +40,6 @@ class Conditioner(nn.Module):
         self.register_load_state_dict_pre_hook(_keep_own_table)
         for name in ("timestep", *parameters):
             if name != "timestep":
-                if name not in spec.parameters:
-                    hint = suggest(name, spec.parameters)
-                    raise SettingError("parameters", f"the dataset has no parameter '{name}'. {hint}")
                 self.add_module(f"{name}_embed", PositionEmbedding(dim, ndim=1))
             self.add_module(f"{name}_mlp", mlp([dim, 4 * dim, self.output_dim], init_weights).append(nn.GELU()))
 
@@ -58,6 +56,32 @@ class Conditioner(nn.Module):
         exponents = torch.arange(half, dtype=torch.float64, device=timesteps.device) / half
         phases = timesteps[:, None] * 10000.0**-exponents
         return nn.functional.pad(torch.cat([phases.sin(), phases.cos()], dim=1).float(), (0, self._dim % 2))
+
+
+class ParameterConditioner(nn.Module):
+    """An MLP of the case's standardised ``parameters``, by default all of them, without the timestep.
+
+    It is smooth in them, so it carries over to new values from far fewer cases than sinusoidal features do.
+    """
+
+    def __init__(self, *, spec: DataSpec, dim: PositiveInt, parameters: Sequence[str] | None = None) -> None:
+        super().__init__()
+        self.output_dim = dim
+        self._parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        if not self._parameter_names:
+            raise SettingError("parameters", "there are none to condition on. Remove the conditioner.")
+        _require(self._parameter_names, spec)
+        self.mlp = mlp([len(self._parameter_names), dim, dim], "xavier_uniform")
+
+    def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
+        """[B] each -> [B, dim]"""
+        return self.mlp(torch.stack([conditions[name] for name in self._parameter_names], dim=1))
+
+
+def _require(parameters: Sequence[str], spec: DataSpec) -> None:
+    for name in parameters:
+        if name not in spec.parameters:
+            raise SettingError("parameters", f"the dataset has no parameter '{name}'. {suggest(name, spec.parameters)}")
 
 
 def _keep_own_table(module: Conditioner, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import torch
 from kappamodules.layers import LinearProjection
+from kappamodules.transformer import Mlp
 from torch import Tensor, nn
 
-from eddyform.core.errors import DataError, Problem
+from eddyform.core.errors import Problem
 from eddyform.core.schema import NonNegativeFloat, NonNegativeInt, PositiveInt, Rate, divides
-from eddyform.data.batch import Points
-from eddyform.data.dataset import DataSpec
-from eddyform.data.normalizer import log_compress
+from eddyform.data.batch import Batch
+from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, call_block, cross_attention, mlp
-from eddyform.models.encoder import Cycles, position_embedding
+from eddyform.models.contract import TOKENS, Cycles, position_embedding
+from eddyform.models.shortcuts import Shortcuts
 
 
 def _cross_attention_heads_divide(arguments: Mapping[str, Any]) -> Problem | None:
@@ -29,6 +29,7 @@ class PerceiverDecoder(nn.Module):
     from the newest of them. Both keep detail that the tokens cannot hold, but need the inputs at the queries.
     """
 
+    takes = TOKENS
     rules = (divides("num_attn_heads", "dim"), _cross_attention_heads_divide)
 
     def __init__(
@@ -53,9 +54,7 @@ class PerceiverDecoder(nn.Module):
     ) -> None:
         super().__init__()
         width = perc_dim or dim
-        self.reads_query_values = point_skip or residual_output
-        self._clamp = clamp
-        self._residual = residual_output
+        self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
 
         def projection(before: int, after: int) -> nn.Module:
             return LinearProjection(before, after, init_weights=init_weights)
@@ -76,29 +75,72 @@ class PerceiverDecoder(nn.Module):
             nn.GELU(),
             projection(4 * width, width),
         )
-        self.skip_proj = mlp([spec.input_dim, width, width], init_weights) if point_skip else None
+        self.skip_proj = self.shortcuts.skip_projection(width, init_weights)
         self.perc_proj = projection(dim, width)
         heads = perc_num_attn_heads or num_attn_heads
         self.perceiver = cross_attention(dim=width, heads=heads, cond_dim=cond_dim, init_weights=init_weights)
         self.norm = nn.LayerNorm(width, eps=1e-6) if use_last_norm else nn.Identity()
         self.pred = LinearProjection(width, spec.output_dim, init_weights=init_weights)
-        if residual_output:
-            # Start close to "nothing changes". Not at zero, where the output clamp has no gradient.
-            with torch.no_grad():
-                self.pred.proj.weight.mul_(0.05)
+        self.shortcuts.soften(self.pred.proj)
 
-    def forward(self, tokens: Tensor, queries: Points, condition: Tensor | None) -> Tensor:
-        """[B, T, input_dim] and Q queries -> [Q, C]"""
-        if self.reads_query_values and queries.values is None:
-            raise DataError("point_skip and residual_output need the input frames at the query points.")
+    def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, T, input_dim] -> [Q, C]"""
         tokens = self.perc_proj(self.blocks(self.input_proj(tokens), condition))
-        features = self.query_mlp(self.pos_embed(queries.pos))
-        if self.skip_proj is not None:
-            features = features + self.skip_proj(queries.values)
-        features = queries.unpad(call_block(self.perceiver, [queries.pad(features), tokens], condition))
-        fields = self.pred(self.norm(features)).float()
-        if self._clamp is not None:
-            fields = log_compress(fields, self._clamp)
-        if self._residual and queries.values is not None:
-            fields = fields + queries.values[:, -fields.shape[1] :]
-        return fields
+        return _attend(self, tokens, batch, condition)
+
+
+class CrossAttentionDecoder(nn.Module):
+    """Lets each query position attend to the tokens, once. ``query_layers`` is the depth of the MLP on its features."""
+
+    takes = TOKENS
+    rules = (divides("num_attn_heads", "dim"),)
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        input_dim: int,
+        cond_dim: int | None,
+        query_layers: Literal[2, 3],
+        dim: PositiveInt,
+        num_attn_heads: PositiveInt,
+        use_last_norm: bool = False,
+        init_weights: InitScheme = "xavier_uniform",
+        init_last_proj_zero: bool = False,
+        pos_cycles: Cycles | None = None,
+        point_skip: bool = False,
+        residual_output: bool = False,
+    ) -> None:
+        super().__init__()
+        self.shortcuts = Shortcuts(spec, point_skip, residual_output)
+        self.proj = LinearProjection(input_dim, dim, init_weights=init_weights)
+        self.pos_embed = position_embedding(dim, spec, pos_cycles, "dim")
+        self.query_mlp = (
+            Mlp(in_dim=dim, hidden_dim=dim, init_weights=init_weights)
+            if query_layers == 2
+            else mlp([dim, 4 * dim, 4 * dim, dim], init_weights)
+        )
+        self.skip_proj = self.shortcuts.skip_projection(dim, init_weights)
+        self.perceiver = cross_attention(
+            dim=dim,
+            heads=num_attn_heads,
+            cond_dim=cond_dim,
+            init_weights=init_weights,
+            init_last_proj_zero=init_last_proj_zero,
+        )
+        self.norm = nn.LayerNorm(dim, eps=1e-6) if use_last_norm else nn.Identity()
+        self.pred = LinearProjection(dim, spec.output_dim, init_weights=init_weights)
+        self.shortcuts.soften(self.pred.proj)
+
+    def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, T, input_dim] -> [Q, C]"""
+        return _attend(self, self.proj(tokens), batch, condition)
+
+
+def _attend(
+    decoder: PerceiverDecoder | CrossAttentionDecoder, tokens: Tensor, batch: Batch, condition: Tensor | None
+) -> Tensor:
+    queries, shortcuts = batch.queries, decoder.shortcuts
+    features = shortcuts.add_skip(decoder.query_mlp(decoder.pos_embed(queries.pos)), decoder.skip_proj, queries)
+    features = queries.unpad(call_block(decoder.perceiver, [queries.pad(features), tokens], condition))
+    return shortcuts.finish(decoder.pred(decoder.norm(features)), queries)

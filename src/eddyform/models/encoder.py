@@ -1,27 +1,16 @@
 """From a mesh of any size to a fixed number of latent tokens."""
 
-from typing import Annotated
-
 from einops import rearrange
 from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
-from eddyform.core.errors import DataError, SettingError
-from eddyform.core.schema import Bounds, NonNegativeInt, PositiveInt, Rate, divides, needs
-from eddyform.data.batch import SUPERNODE_EDGES, Batch
-from eddyform.data.dataset import DataSpec
+from eddyform.core.schema import NonNegativeInt, PositiveFloat, PositiveInt, Rate, at_most_one, divides, needs
+from eddyform.data.batch import Batch
+from eddyform.data.graphs import SUPERNODES, edges_of, offsets_of
+from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, call_block, token_pooling
 from eddyform.layers.pooling import SupernodePooling
-from eddyform.layers.positions import PositionEmbedding
-
-Cycles = Annotated[float, Bounds(at_least=1, at_most=1e6)]
-
-
-def position_embedding(dim: int, spec: DataSpec, cycles: float | None, key: str) -> PositionEmbedding:
-    """``key`` is the argument to blame for too small a ``dim``."""
-    if dim < 2 * spec.ndim:
-        raise SettingError(key, f"{dim} leaves no room for a sine and a cosine per axis. Use {2 * spec.ndim} or more.")
-    return PositionEmbedding(dim, spec.ndim, spec.extent, cycles)
+from eddyform.models.contract import TOKENS, Cycles, position_embedding
 
 
 class SupernodeEncoder(nn.Module):
@@ -29,10 +18,12 @@ class SupernodeEncoder(nn.Module):
 
     Without ``num_latent_tokens`` the supernodes themselves are the tokens. ``pos_cycles`` fits the positional
     frequencies to the domain: it is the number of periods of the fastest wave across the longest side.
+    ``positional_std`` draws them at random instead.
     """
 
-    needs_supernodes = True
+    gives, graphs = TOKENS, (SUPERNODES,)
     rules = (
+        at_most_one("pos_cycles", "positional_std"),
         divides("enc_num_attn_heads", "enc_dim"),
         divides("perc_num_attn_heads", "perc_dim"),
         needs("num_latent_tokens", "perc_dim"),
@@ -59,13 +50,16 @@ class SupernodeEncoder(nn.Module):
         gnn_init_weights: InitScheme | None = None,
         relative_positions: bool = False,
         pos_cycles: Cycles | None = None,
+        positional_std: PositiveFloat | None = None,
     ) -> None:
         super().__init__()
         self.output_dim = perc_dim or enc_dim
+        self.tokens_are_supernodes = num_latent_tokens is None
         self.mesh_embed = SupernodePooling(
             input_dim=spec.input_dim,
             dim=gnn_dim,
             pos_embed=position_embedding(gnn_dim, spec, pos_cycles, "gnn_dim"),
+            random_std=positional_std,
             relative_positions=relative_positions,
             init=gnn_init_weights or init_weights,
         )
@@ -94,13 +88,9 @@ class SupernodeEncoder(nn.Module):
 
     def pool(self, batch: Batch) -> Tensor:
         """[B, supernodes, gnn_dim]"""
-        edges = batch.edges.get(SUPERNODE_EDGES)
-        if edges is None or batch.supernodes is None:
-            raise DataError("the encoder needs supernodes and their edges. Set num_supernodes and radius_graph_r.")
-        points = batch.inputs
-        pooled = self.mesh_embed(
-            points.values, points.pos, batch.supernodes, edges.receivers, edges.senders, edges.radius
-        )
+        edges, points = edges_of(batch, SUPERNODES), batch.inputs
+        offsets = None if self.mesh_embed.relative_proj is None else offsets_of(batch, edges)
+        pooled = self.mesh_embed(points.channels, points.pos, batch.supernodes, edges.receivers, edges.senders, offsets)
         return rearrange(pooled, "(b s) d -> b s d", b=len(batch))
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:

@@ -6,11 +6,13 @@ from torch import Tensor, nn
 
 from eddyform.core.schema import NonNegativeInt, PositiveInt, Rate, divides
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack
+from eddyform.models.contract import TOKENS
 
 
 class LatentTransformer(nn.Module):
     """A projection and ``depth`` transformer blocks. With ``drop_path_decay`` the rate rises from 0 with depth."""
 
+    takes = gives = TOKENS
     rules = (divides("num_attn_heads", "dim"),)
 
     def __init__(

@@ -1,5 +1,7 @@
 """The encode, process, decode model that all families share."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated
 
 import torch
@@ -8,83 +10,136 @@ from torch import Tensor, nn
 from eddyform.core.errors import SettingError
 from eddyform.core.recipe import Recipe
 from eddyform.core.schema import OfRole
-from eddyform.data.batch import Batch, Points
-from eddyform.data.dataset import DataSpec
+from eddyform.data.batch import Batch
+from eddyform.data.graphs import connect, graphs_of
+from eddyform.data.particles import JUMP
+from eddyform.data.spec import DataSpec
+from eddyform.models.contract import GRID, TOKENS
+
+Encoder = Annotated[Recipe, OfRole("encoder")]
 
 
 class Surrogate(nn.Module):
-    """Four parts, each with an optimizer and a checkpoint file of its own. ``condition`` is [B, c] or None."""
+    """Parts that each have an optimizer and a checkpoint file of their own.
+
+    ``condition`` is [B, c] or None. The latent state is tokens [B, T, d] or a grid [B, *shape, d]. The tokens of
+    several encoders are joined in order; with none, the state is the values on the dataset's grid.
+
+    Attributes:
+        has_closed_latent_space: Whether ``process`` returns a state as wide as it takes, so that it can be repeated.
+    """
 
     def __init__(
         self,
         *,
         conditioner: nn.Module | None,
-        encoder: nn.Module,
+        encoders: Mapping[str, nn.Module],
         latent: nn.Module,
         decoder: nn.Module,
-        decode_in_fp32: bool = True,
+        latent_in_fp32: bool = False,
+        decode_in_fp32: bool = False,
     ) -> None:
         super().__init__()
         self.conditioner = conditioner
-        self.encoder = encoder
+        self._encoders = tuple(encoders)
+        for name, encoder in encoders.items():
+            self.add_module(name, encoder)
         self.latent = latent
         self.decoder = decoder
-        self._decode_in_fp32 = decode_in_fp32
-
-    @property
-    def has_closed_latent_space(self) -> bool:
-        """Whether ``process`` returns tokens as wide as it takes, so that it can be applied again."""
-        return self.encoder.output_dim == self.latent.output_dim
+        self.has_closed_latent_space = {each.output_dim for each in encoders.values()} == {latent.output_dim}
+        self._latent_in_fp32, self._decode_in_fp32 = latent_in_fp32, decode_in_fp32
 
     def condition(self, batch: Batch) -> Tensor | None:
         return None if self.conditioner is None else self.conditioner(batch.conditions)
 
     def encode(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[B, T, d] tokens for the state at the inputs."""
-        return self.encoder(batch, condition)
+        """The state at the inputs."""
+        states = [self.get_submodule(name)(batch, condition) for name in self._encoders] or [batch.grid_values()]
+        return torch.cat(states, dim=1) if len(states) > 1 else states[0]
 
-    def process(self, tokens: Tensor, condition: Tensor | None) -> Tensor:
-        """The tokens one step later."""
-        return self.latent(tokens, condition)
+    def process(self, state: Tensor, condition: Tensor | None) -> Tensor:
+        """The state one step later."""
+        with _in_fp32(self._latent_in_fp32, state, condition) as (state, condition):
+            return self.latent(state, condition)
 
-    def decode(self, tokens: Tensor, queries: Points, condition: Tensor | None) -> Tensor:
-        """[Q, C] fields at the queries."""
-        if not self._decode_in_fp32:
-            return self.decoder(tokens, queries, condition)
-        with torch.autocast(tokens.device.type, enabled=False):
-            return self.decoder(tokens.float(), queries, None if condition is None else condition.float())
+    def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[Q, C] fields at the batch's queries."""
+        with _in_fp32(self._decode_in_fp32, state, condition) as (state, condition):
+            return self.decoder(state, batch, condition)
+
+    def condition_at_target(self, batch: Batch, now: Tensor | None) -> Tensor | None:
+        """What a prediction is decoded with: the condition of the frame it jumps to, or else the input's."""
+        return self.condition(batch.later(batch.conditions[JUMP])) if JUMP in batch.conditions else now
 
     def forward(self, batch: Batch) -> Tensor:
-        """[Q, C] the next frame at the queries."""
-        condition = self.condition(batch)
-        return self.decode(self.process(self.encode(batch, condition), condition), batch.queries, condition)
+        """[Q, C] the target at the queries."""
+        batch, condition = connect(batch, graphs_of(self)), self.condition(batch)
+        later = self.process(self.encode(batch, condition), condition)
+        return self.decode(later, batch, self.condition_at_target(batch, condition))
+
+
+@contextmanager
+def _in_fp32(wanted: bool, state: Tensor, condition: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+    if not wanted:
+        yield state, condition
+        return
+    with torch.autocast(state.device.type, enabled=False):
+        yield state.float(), None if condition is None else condition.float()
 
 
 def assemble_surrogate(
     *,
     spec: DataSpec,
-    encoder: Annotated[Recipe, OfRole("encoder")],
+    conditioner: Annotated[Recipe, OfRole("conditioner")] | None = None,
+    encoder: Encoder | None = None,
+    grid_encoder: Encoder | None = None,
+    mesh_encoder: Encoder | None = None,
     latent: Annotated[Recipe, OfRole("latent")],
     decoder: Annotated[Recipe, OfRole("decoder")],
-    conditioner: Annotated[Recipe, OfRole("conditioner")] | None = None,
-    decode_in_fp32: bool = True,
+    latent_in_fp32: bool = False,
+    decode_in_fp32: bool = False,
 ) -> Surrogate:
-    """A Universal Physics Transformer. Widths flow from the data through the encoder and the latent to the decoder."""
+    """Encodes, takes a step and decodes. Widths flow from the data through the encoders and the latent to the decoder.
 
-    def width(part: nn.Module, key: str) -> int:
-        output_dim: object = getattr(part, "output_dim", None)
-        if not isinstance(output_dim, int):
-            raise SettingError(key, f"{type(part).__name__} must set self.output_dim, for the part that follows it.")
-        return output_dim
-
+    ``grid_encoder`` and ``mesh_encoder`` are for two views of a geometry. Without any encoder, the latent reads the
+    values on the dataset's grid.
+    """
     built_conditioner = None if conditioner is None else conditioner.build({"spec": spec})
-    shared = {"spec": spec, "cond_dim": None if built_conditioner is None else width(built_conditioner, "conditioner")}
-    built_encoder = encoder.build(shared | {"input_dim": spec.input_dim})
-    built_latent = latent.build(shared | {"input_dim": width(built_encoder, "encoder")})
+    shared = {"spec": spec, "cond_dim": None if built_conditioner is None else _width(built_conditioner, "conditioner")}
+    recipes = {"encoder": encoder, "grid_encoder": grid_encoder, "mesh_encoder": mesh_encoder}
+    encoders = {key: each.build(shared | {"input_dim": spec.input_dim}) for key, each in recipes.items() if each}
+    widths = {_width(part, key) for key, part in encoders.items()} or {spec.grid_channels}
+    if len(widths) > 1:
+        raise SettingError(list(encoders)[-1], f"the encoders' tokens are {sorted(widths)} wide. Make them equal.")
+    if widths == {0}:
+        raise SettingError("encoder", "is missing, and the dataset has no values on a grid to take its place.")
+    built_latent = latent.build(shared | {"input_dim": widths.pop()})
+    built_decoder = decoder.build(shared | {"input_dim": _width(built_latent, "latent")})
+    for key, part in encoders.items():
+        _check_layout(key, getattr(part, "gives", None), TOKENS if len(encoders) > 1 else None, "a joined state")
+        _check_layout(key, getattr(part, "gives", None), getattr(built_latent, "takes", None), "the latent")
+    _check_layout("encoder", None if encoders else GRID, getattr(built_latent, "takes", None), "the latent")
+    _check_layout("latent", getattr(built_latent, "gives", None), getattr(built_decoder, "takes", None), "the decoder")
+    at_supernodes = [getattr(part, "tokens_are_supernodes", False) for part in encoders.values()] == [True]
+    if getattr(built_decoder, "needs_supernode_tokens", False) and not at_supernodes:
+        raise SettingError("decoder", "needs one encoder that pools into supernodes, without num_latent_tokens.")
     return Surrogate(
         conditioner=built_conditioner,
-        encoder=built_encoder,
+        encoders=encoders,
         latent=built_latent,
-        decoder=decoder.build(shared | {"input_dim": width(built_latent, "latent")}),
+        decoder=built_decoder,
+        latent_in_fp32=latent_in_fp32,
         decode_in_fp32=decode_in_fp32,
     )
+
+
+def _width(part: nn.Module, key: str) -> int:
+    output_dim: object = getattr(part, "output_dim", None)
+    if not isinstance(output_dim, int):
+        raise SettingError(key, f"{type(part).__name__} must set self.output_dim, for the part that follows it.")
+    return output_dim
+
+
+def _check_layout(key: str, given: str | None, taken: str | None, taker: str) -> None:
+    if given and taken and given != taken:
+        raise SettingError(key, f"gives {given}, but {taker} takes {taken}. Change the kind of one of them.")

@@ -1,10 +1,13 @@
 """How the learning rate follows the batch size, and which parameters get other settings than the rest."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import Annotated
 
-from eddyform.core.schema import NonNegativeFloat, PositiveFloat
+from eddyform.core.schema import Bounds, NonNegativeFloat, PositiveFloat
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +58,7 @@ class WeightDecayByName:
     name: str
     value: NonNegativeFloat
 
-    def __call__(self, parameter_name: str, treatment: Treatment) -> Treatment | None:
+    def __call__(self, parameter_name: str, treatment: Treatment, names: Sequence[str]) -> Treatment | None:
         return replace(treatment, weight_decay=self.value) if fnmatchcase(parameter_name, self.name) else None
 
 
@@ -66,10 +69,28 @@ class LrScaleByName:
     name: str
     scale: NonNegativeFloat
 
-    def __call__(self, parameter_name: str, treatment: Treatment) -> Treatment | None:
+    def __call__(self, parameter_name: str, treatment: Treatment, names: Sequence[str]) -> Treatment | None:
         if not fnmatchcase(parameter_name, self.name):
             return None
         return replace(treatment, lr_scale=treatment.lr_scale * self.scale)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerwiseLrDecay:
+    """For fine-tuning: each of a part's blocks learns ``decay`` times as fast as what follows it.
+
+    Layers after the last block keep the full rate, and those before the first count as one more block.
+    """
+
+    decay: Annotated[float, Bounds(above=0, at_most=1)]
+
+    def __call__(self, parameter_name: str, treatment: Treatment, names: Sequence[str]) -> Treatment | None:
+        blocks = [match and match[0] for match in (re.match(r"(.*\.)?(blocks|layers)\.\d+", name) for name in names)]
+        if not any(blocks):
+            return None
+        place = names.index(parameter_name)
+        ahead, is_first = len(set(filter(None, blocks[place:]))), not any(blocks[: place + 1])
+        return replace(treatment, lr_scale=treatment.lr_scale * self.decay ** (ahead + is_first))
 
 
 def _compact(value: float) -> str:

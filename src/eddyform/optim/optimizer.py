@@ -16,8 +16,8 @@ from eddyform.optim.groups import LinearScaler, Treatment
 from eddyform.optim.schedule import Schedule, ScheduleConfig
 
 LrScaler = Callable[[float, int], float]
-GroupModifier = Callable[[str, Treatment], Treatment | None]
-"""(parameter name, its treatment so far) -> the new treatment, or None if the modifier does not apply."""
+GroupModifier = Callable[[str, Treatment, Sequence[str]], Treatment | None]
+"""(parameter name, its treatment so far, all names in order) -> the new treatment, or None if it does not apply."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +123,7 @@ class PartOptimizer:
         settings = self._settings
         exempt = module.no_weight_decay() if hasattr(module, "no_weight_decay") else set()  # type: ignore[operator]
         groups: dict[Treatment, dict[str, nn.Parameter]] = {Treatment(): {}}
+        names = [name for name, _ in module.named_parameters()]
         idle = set(range(len(settings.param_group_modifiers)))
         for name, parameter in module.named_parameters():
             if not parameter.requires_grad:
@@ -133,13 +134,12 @@ class PartOptimizer:
             )
             treatment = Treatment(weight_decay=0.0 if undecayed or name in exempt else None)
             for number, modifier in enumerate(settings.param_group_modifiers):
-                if (modified := modifier(name, treatment)) is not None:
+                if (modified := modifier(name, treatment, names)) is not None:
                     treatment = modified
                     idle.discard(number)
             groups.setdefault(treatment, {})[name] = parameter
         if idle:
-            example = next(iter(dict(module.named_parameters())))
-            message = f"matches no parameter of {type(module).__name__}, whose names look like '{example}'."
+            message = f"matches no parameter of {type(module).__name__}, whose names look like '{names[0]}'."
             raise ConfigError([Problem((*recipe.path, "param_group_modifiers", min(idle)), message)])
         return {treatment: group for treatment, group in groups.items() if group}
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 _VARIANT = r"latent|teacher_forced|ema(=[\d.e-]+)?"
+_BASELINES, _FIRST_TERMS = ("persistence", "constant_velocity", "mean"), ("x_hat", "target")
 _DERIVED = re.compile(r"/(min|max|last|last10|last50|atbest/.*|best|best/key)$")
 _HEADLINES = re.compile(
-    r"loss/online/total/.*|loss/[^/]+/(total|x_hat|rollout)(/.*)?|probe/[^/]+/knn_accuracy.*"
+    r"loss/online/total/.*|loss/[^/]+/(total|x_hat|target|rollout)(/.*)?|probe/[^/]+/knn_accuracy.*"
     rf"|(spatial_correlation_time/thresh08|correlation)/[^/]+(/({_VARIANT}))*|delta/.*/overall/normalized(/.*)?"
+    r"|delta/.*/0to(5|20)/overall/mse(/.*)?|ekin/[^/]+/vel_error|error/[^/]+/relative_l2/overall(/.*)?"
 )
 
 
@@ -21,25 +23,34 @@ class Headline:
 
 
 def baseline_key(key: str, known: Mapping[str, Any]) -> str | None:
-    """The key under which persistence has the score that the model has under ``key``."""
-    if key.startswith("loss/") and known.get(key.replace("/total", "/x_hat"), known.get(key)) != known.get(key):
-        return None  # the total has further terms, which persistence is not scored on
+    """The key under which the trivial prediction has the score that the model has under ``key``."""
+    firsts = (known.get(key.replace("/total", f"/{term}"), known.get(key)) for term in _FIRST_TERMS)
+    if key.startswith("loss/") and any(first != known.get(key) for first in firsts):
+        return None  # the total has further terms, which the baseline is not scored on
     parts = [part for part in key.split("/") if not re.fullmatch(_VARIANT, part)]
     for place in range(1, len(parts)):
         rest = parts[:place] + parts[place + 1 :]
-        rest = [] if rest[:2] in (["loss", "total"], ["loss", "x_hat"]) else rest
-        if (candidate := "/".join(["baseline", parts[place], "persistence", *rest])) in known:
-            return candidate
+        rest = [] if rest[0] == "loss" and rest[1:2] and rest[1] in ("total", *_FIRST_TERMS) else rest
+        for name in _BASELINES:
+            if (candidate := "/".join(["baseline", parts[place], name, *rest])) in known:
+                return candidate
     return None
 
 
 def headlines(summary: Mapping[str, Any]) -> list[Headline]:
     keys = [key for key, v in summary.items() if isinstance(v, int | float) and not _DERIVED.search(key)]
     keys = [key for key in keys if _HEADLINES.fullmatch(key)]
-    keys = [key for key in keys if "/x_hat" not in key or summary[key] != summary.get(key.replace("/x_hat", "/total"))]
+    for term in (f"/{name}" for name in _FIRST_TERMS):
+        keys = [key for key in keys if term not in key or summary[key] != summary.get(key.replace(term, "/total"))]
     # One training loss is enough, and the correlation across channels matters only where there is no spatial one.
     online = sorted(key for key in keys if key.startswith("loss/online/"))
     spatial = any(key.startswith("spatial_") for key in keys)
     keys = [key for key in keys if key not in online and not (spatial and key.startswith("correlation/"))]
     keys = [*online[:1], *sorted(keys, key=lambda key: (not key.startswith("loss/"), "/rollout" in key, key))]
     return [Headline(key, summary[key], summary.get(baseline_key(key, summary) or "")) for key in keys]
+
+
+def baseline_name(summary: Mapping[str, Any]) -> str:
+    """What the run is compared with, in words."""
+    used = {key.split("/")[2] for key in summary if key.startswith("baseline/") and key.count("/") > 1}
+    return next((name for name in _BASELINES if name in used), "baseline").replace("_", " ")

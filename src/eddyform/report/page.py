@@ -13,7 +13,7 @@ import jinja2
 from eddyform.core.errors import UserError
 from eddyform.report import chart
 from eddyform.report.chart import Chart, Series, lay_out
-from eddyform.report.headlines import baseline_key, headlines
+from eddyform.report.headlines import baseline_key, baseline_name, headlines
 from eddyform.report.run_view import RunView, read_run
 from eddyform.store.atomic import write_text
 
@@ -28,7 +28,9 @@ def _curve(key: str, runs: Sequence[RunView]) -> Chart:
         if key in run.curves:
             series.append(Series(run.label, run.curves[key], colour))
             if baseline := baseline_key(key, run.curves):
-                series.append(Series(f"persistence ({run.label})", run.curves[baseline], colour, dashed=True))
+                series.append(
+                    Series(f"{baseline_name(run.summary)} ({run.label})", run.curves[baseline], colour, dashed=True)
+                )
     return lay_out(key, "update", series)
 
 
@@ -104,6 +106,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     page = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8")).render(
         runs=runs,
         frame=chart,
+        baseline_name=baseline_name,
         results=[(key, [rows.get(key) for rows in results]) for key in keys],
         curves=[_curve(key, runs) for key in keys if any(key in run.curves for run in runs)],
         over_time=list(_over_time(runs)),

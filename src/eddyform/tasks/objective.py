@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from eddyform.core.clock import Clock
 from eddyform.data.batch import Batch
-from eddyform.data.dataset import DataSpec
+from eddyform.data.spec import DataSpec
 
 
 @dataclass(frozen=True)

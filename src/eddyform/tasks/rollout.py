@@ -5,12 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveFloat
-from eddyform.data.batch import Batch, Points
+from eddyform.data.batch import Batch
+from eddyform.data.graphs import connect, graphs_of
+from eddyform.data.points import Points
+from eddyform.data.spec import DataSpec
+from eddyform.data.windows import FUTURE_FEATURES
 from eddyform.models.surrogate import Surrogate
+from eddyform.tasks.advection import Advection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,25 +26,35 @@ class Stepper:
     Attributes:
         mode: ``image`` encodes each prediction as the next input. ``latent`` encodes once and stays in the tokens.
         clip: From the second step on, predictions are cut off at this size.
-        teacher_forcing: Feed the true frame back instead of the prediction.
+        teacher_forcing: Feed the true frame back instead of the prediction. Particles are put where they truly are,
+            and keep their predicted velocities.
     """
 
     mode: Literal["image", "latent"] = "image"
     clip: PositiveFloat | None = None
     teacher_forcing: bool = False
 
-    def __post_init__(self) -> None:
-        if self.mode == "latent" and self.teacher_forcing:
-            raise SettingError("teacher_forcing", "a latent rollout has no frame to replace. Use mode: image.")
-
-    def check(self, model: nn.Module) -> None:
+    def check(self, model: nn.Module, spec: DataSpec) -> None:
+        """``spec`` is that of the model's training data."""
+        if not spec.history:
+            raise SettingError("dataset_key", "the model is for steady data, so it has nothing to roll out.")
+        if self.mode == "latent" and self.teacher_forcing and spec.motion is None:
+            raise SettingError("rollout_kwargs", "a latent rollout has no frame to replace. Use mode: image.")
         if self.mode == "latent" and not (isinstance(model, Surrogate) and model.has_closed_latent_space):
             message = "a latent rollout needs a model whose encoder and latent give tokens of the same width."
             raise SettingError("rollout_kwargs", message)
+        if self.clip is not None and spec.motion is not None:
+            raise SettingError("rollout_kwargs", "clip is for fields on a mesh. Remove it.")
 
-    def frames(self, model: nn.Module, batch: Batch, steps: int) -> Iterator[Tensor]:
-        """``steps`` predictions [N, C] at the batch's input points, on one graph and one set of supernodes."""
-        batch = replace(batch, queries=batch.inputs)
+    def frames(self, model: nn.Module, spec: DataSpec, batch: Batch, steps: int) -> Iterator[Tensor]:
+        """``steps`` predictions at the batch's queries, laid out like its target, from one set of supernodes.
+
+        ``spec`` is that of the model's training data. The queries begin with the inputs.
+        """
+        if spec.motion is not None:
+            advection = Advection(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
+            return islice(advection.frames(batch), steps)
+        batch = connect(batch, graphs_of(model))
         if self.mode == "latent":
             assert isinstance(model, Surrogate)
             return islice(self._in_latent_space(model, batch), steps)
@@ -48,25 +64,34 @@ class Stepper:
         for step in count():
             frame = self._clipped(model(batch).float(), step)
             yield frame
-            points = batch.inputs.advanced(batch.target[..., step] if self.teacher_forcing else frame)
-            batch = replace(batch, inputs=points, queries=points).at_timestep(batch.conditions["timestep"] + 1)
+            batch = _advanced(batch, batch.target[..., step] if self.teacher_forcing else frame, step)
 
     def _in_latent_space(self, model: Surrogate, batch: Batch) -> Iterator[Tensor]:
-        tokens, queries = model.encode(batch, model.condition(batch)), batch.queries
+        state = model.encode(batch, model.condition(batch))
         for step in count():
-            condition = model.condition(batch.at_timestep(batch.conditions["timestep"] + step))
-            tokens = model.process(tokens, condition)
-            frame = self._clipped(model.decode(tokens, queries, condition).float(), step)
+            condition = model.condition(batch)
+            state = model.process(state, condition)
+            frame = self._clipped(model.decode(state, batch, condition).float(), step)
             yield frame
-            queries = queries.advanced(frame)  # for a decoder that reads the frames at its queries
+            batch = _advanced(batch, frame, step)  # for a decoder that reads the frames at its queries
 
     def _clipped(self, frame: Tensor, step: int) -> Tensor:
         return frame if self.clip is None or step == 0 else frame.clamp(-self.clip, self.clip)
 
 
-def with_history(batch: Batch, history: int) -> Batch:
-    """Repeat the one frame that a trajectory starts with, to fill a model's input."""
-    assert batch.inputs.values is not None
-    newest = batch.inputs.values[:, -batch.target.shape[1] :]
-    points = Points(batch.inputs.pos, newest.repeat(1, history), batch.inputs.sizes)
-    return replace(batch, inputs=points, queries=points)
+def _advanced(batch: Batch, frame: Tensor, step: int) -> Batch:
+    queries = batch.queries.advanced(frame)
+    if FUTURE_FEATURES in batch.extras:
+        queries = replace(queries, features=batch.extras[FUTURE_FEATURES][..., step])
+    return replace(batch, inputs=queries.leading(batch.inputs.sizes), queries=queries).later(1)
+
+
+def with_history(batch: Batch, spec: DataSpec) -> Batch:
+    """Repeat the oldest frame that a trajectory starts with, to fill the input of a model built for ``spec``."""
+
+    def filled(points: Points) -> Points:
+        assert points.values is not None
+        frames = points.values.split(len(spec.fields), dim=1)
+        return replace(points, values=torch.cat([*frames[:1] * spec.history, *frames][-spec.history :], dim=1))
+
+    return replace(batch, inputs=filled(batch.inputs), queries=filled(batch.queries))

@@ -12,6 +12,7 @@ from eddyform.data.formats.cases import fingerprint_of, kept_frames
 from eddyform.data.formats.layout import Layout
 from eddyform.data.formats.memory import Notices
 from eddyform.data.formats.parameters import ParameterFiles
+from eddyform.data.formats.tensor_files import load_tensor
 from eddyform.data.source import Source
 
 FLOW_FIELDS = ("ux", "uy", "p")
@@ -93,14 +94,7 @@ class UptFolder(Source):
         return self._load(case, f"sampling_weights_{name}.th").float()
 
     def _load(self, case: str, name: str) -> Tensor:
-        path = self._folder / case / name
-        try:
-            return torch.as_tensor(torch.load(path, map_location="cpu", weights_only=True))
-        except FileNotFoundError:
-            raise DataError(f"{path} is missing. Restore it, or move the case away.") from None
-        except Exception as error:  # a damaged archive can fail anywhere in torch or pickle
-            cause = f"{type(error).__name__}: {str(error).partition('.')[0][:100]}"
-            raise DataError(f"{path} is not a readable tensor ({cause}). Copy it again.") from error
+        return load_tensor(self._folder / case / name)
 
 
 def _case_names(folder: Path) -> list[str]:

@@ -1,0 +1,216 @@
+"""Rollouts of particles. Each score is logged beside what keeping the first velocity would get."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddyform.callbacks.pictures import Film, Pictures
+from eddyform.callbacks.rollout import Rollout, RolloutSpeed, Scene, Watcher
+from eddyform.callbacks.rollout_files import Pixels, recording
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import NonNegativeInt, PositiveInt
+from eddyform.data.formats.lagrangebench import is_wall
+from eddyform.data.particles import TYPES
+from eddyform.engine.callback import Rows
+from eddyform.engine.context import Context, Outline
+from eddyform.metrics.particles import kinetic_energy, position_error, sinkhorn_divergence
+from eddyform.store.metric_log import Declared, Direction
+from eddyform.tasks.rollout import Stepper
+
+logger = logging.getLogger(__name__)
+
+MODEL, BASELINE = "model", "constant_velocity"
+_HORIZONS = (1, 2, 5, 10, 20, 50, 100)
+
+
+class _Scores:
+    """Calls ``score(step, frame, truth)`` for the model and the baseline. Rows are `<who>/<name>`: [B, steps]."""
+
+    def __init__(self, scene: Scene, score: Callable[[int, Tensor, Tensor], Rows]) -> None:
+        self._scene, self._score = scene, score
+        self._curves: dict[str, list[Tensor]] = {}
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        scene, spec, truth = self._scene, self._scene.spec, self._scene.truth(step)
+        travelled = (step + 1) * spec.normalizer.decode(scene.first_frame) / truth.new_tensor(spec.space.scale)
+        coasted = torch.cat([scene.first_frame, spec.space.wrap(scene.batch.inputs.pos + travelled)], dim=1)
+        coasted = torch.where(is_wall(scene.batch.extras[TYPES])[:, None], truth, coasted)
+        for who, frame in ((MODEL, prediction), (BASELINE, coasted)):
+            for name, values in self._score(step, frame, truth).items():
+                self._curves.setdefault(f"{who}/{name}", []).append(values)
+
+    def rows(self) -> Rows:
+        return {name: torch.stack(steps, dim=1) for name, steps in self._curves.items()}
+
+
+class _ParticleRollout(Rollout):
+    for_particles, baseline = True, BASELINE
+
+    @property
+    def suffix(self) -> str:
+        """The way of rolling out is elsewhere in these keys, or there is only one."""
+        return super(Rollout, self).suffix
+
+    def _declare(self, scores: Mapping[str, Direction | None]) -> Declared:
+        own = {f"{key}{self.suffix}": direction for key, direction in scores.items()}
+        return own | dict.fromkeys(map(self.baseline_key, scores))
+
+    def _log(self, ctx: Context, scores: Mapping[str, Mapping[str, Tensor]], shown: str) -> None:
+        for key, value in scores[MODEL].items():
+            ctx.log.add(f"{key}{self.suffix}", float(value))
+            ctx.log.add(self.baseline_key(key), float(scores[BASELINE][key]))
+        model, baseline = (float(scores[who][shown]) for who in (MODEL, BASELINE))
+        logger.info(f"{shown}{self.suffix}: {model:.4g} (constant velocity {baseline:.4g})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saving:
+    save_rollout: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advecting(Saving):
+    full_rollout: bool = True
+
+
+class VelocityRollout(_ParticleRollout):
+    """A latent rollout in large steps, decoded where the particles truly are. It scores the two velocities of each
+    step, physical and per frame, as `ekin/<dataset>/<predicted|target|mse|vel_error|vel_error_relative>`.
+
+    ``rollout_kwargs: {save_rollout: true}`` writes each trajectory to `rollout/`.
+    """
+
+    _SCORES: Mapping[str, Direction | None] = {"predicted": None, "target": None} | dict.fromkeys(
+        ("mse", "vel_error", "vel_error_relative"), "min"
+    )
+
+    def __init__(
+        self,
+        *,
+        dataset_key: str,
+        num_rollout_timesteps: PositiveInt | None = None,
+        rollout_kwargs: Saving | None = None,
+    ) -> None:
+        stepper = Stepper(mode="latent", teacher_forcing=True)
+        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)
+        self._save = (rollout_kwargs or Saving()).save_rollout
+
+    def keys(self, outline: Outline) -> Declared:
+        return self._declare({f"ekin/{self.dataset_key}/{name}": way for name, way in self._SCORES.items()})
+
+    def check(self, ctx: Context) -> None:
+        if ctx.spec.motion and ctx.spec.motion.predicts != "velocities":
+            raise SettingError("kind", "is for target: velocities. Use offline_lagrangian_rollout_mesh_loss_callback.")
+        super().check(ctx)
+        steps, motion = self.steps(ctx.datasets[self.dataset_key].spec), ctx.spec.motion
+        if motion and steps < motion.stride:
+            raise SettingError("dataset_key", f"a rollout of {steps} frames has no room for a step of {motion.stride}.")
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        spec, points, motion = scene.spec, scene.batch.inputs, ctx.spec.motion
+        assert motion is not None
+        stride, moves = motion.stride, ~is_wall(scene.batch.extras[TYPES])
+
+        def score(step: int, frame: Tensor, truth: Tensor) -> Rows:
+            if step % stride < stride - 2 or step >= scene.steps // stride * stride:
+                return {}
+            own, true = (spec.normalizer.decode(each[:, : spec.ndim].double()) for each in (frame, truth))
+            energy, true_energy = (kinetic_energy(each, points, motion) for each in (own, true))
+            error, speed = (own - true).norm(dim=1).nan_to_num(torch.inf, torch.inf), true.norm(dim=1)
+            relative, moving = torch.where(speed > 0, error / speed, 0), points.sum_per_sample(moves).clamp(min=1)
+            errors = (points.sum_per_sample(each) / moving for each in (error, relative))
+            return dict(zip(self._SCORES, (energy, true_energy, (energy - true_energy) ** 2, *errors), strict=True))
+
+        return [_Scores(scene, score), *([recording(ctx, scene, f"{self.stem}_guided")] if self._save else [])]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        super().report(ctx, means)
+        key = f"ekin/{self.dataset_key}"
+        scores = {who: {f"{key}/{n}": means[f"{who}/{n}"].mean() for n in self._SCORES} for who in (MODEL, BASELINE)}
+        self._log(ctx, scores, f"{key}/vel_error")
+
+
+class AdvectedRollout(_ParticleRollout):
+    """Moves the particles by the model's own predictions, and scores them as LagrangeBench does.
+
+    Under `delta/<dataset>/<full_rollout|latent_rollout>/` it logs `0to<n>/overall/mse`, the position error over the
+    first n steps; `ekin/mse`; and `sinkhorn`, of every ``sinkhorn_stride``-th frame, or not at all for 0.
+    ``rollout_kwargs`` takes ``full_rollout: false`` to stay in the tokens, and ``save_rollout``. The first
+    ``num_gifs`` trajectories are filmed.
+    """
+
+    def __init__(
+        self,
+        *,
+        dataset_key: str,
+        num_rollout_timesteps: PositiveInt | None = None,
+        rollout_kwargs: Advecting | None = None,
+        sinkhorn_stride: NonNegativeInt = 10,
+        num_gifs: NonNegativeInt = 0,
+        resolution: Pixels = 300,
+        duration_per_frame: PositiveInt = 80,
+    ) -> None:
+        options = rollout_kwargs or Advecting()
+        stepper = Stepper(mode="image" if options.full_rollout else "latent")
+        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)
+        self._way = "full_rollout" if options.full_rollout else "latent_rollout"
+        self._prefix = f"delta/{dataset_key}/{self._way}"
+        self._save, self._sinkhorn_stride = options.save_rollout, sinkhorn_stride
+        self._pictures = Pictures(Film(resolution, duration_per_frame), num_gifs)
+
+    @property
+    def stem(self) -> str:
+        return f"{super().stem}_{self._way}"
+
+    def keys(self, outline: Outline) -> Declared:
+        spec = outline.specs.get(self.dataset_key)
+        names = [f"0to{horizon}/overall/mse" for horizon in (self._horizons(self.steps(spec)) if spec else ["*"])]
+        names += ["ekin/mse", *["sinkhorn"] * bool(self._sinkhorn_stride)]
+        return self._declare({f"{self._prefix}/{name}": "min" for name in names})
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        spec, points, every = scene.spec, scene.batch.inputs, min(self._sinkhorn_stride, scene.steps)
+
+        def score(step: int, frame: Tensor, truth: Tensor) -> Rows:
+            assert spec.motion is not None
+            (velocity, pos), (true_velocity, true_pos) = frame.chunk(2, dim=1), truth.chunk(2, dim=1)
+            own, true = (
+                kinetic_energy(spec.normalizer.decode(v), points, spec.motion) for v in (velocity, true_velocity)
+            )
+            rows = {"mse": position_error(pos, true_pos, points, spec.space), "ekin/mse": (own - true) ** 2}
+            if every and (step + 1) % every == 0:
+                rows["sinkhorn"] = sinkhorn_divergence(pos, true_pos, points, spec.space)
+            return rows
+
+        files = [recording(ctx, scene, self.stem)] if self._save else []
+        return [_Scores(scene, score), *files, *self._pictures.watchers(ctx, scene, self.stem, ())]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        super().report(ctx, means)
+        steps, scores = len(means[f"{MODEL}/mse"]), {}
+        for who in (MODEL, BASELINE):
+            named = {f"0to{n}/overall/mse": means[f"{who}/mse"][:n].mean() for n in self._horizons(steps)}
+            named |= {n: means[f"{who}/{n}"].mean() for n in ("ekin/mse", "sinkhorn") if f"{who}/{n}" in means}
+            scores[who] = {f"{self._prefix}/{name}": value for name, value in named.items()}
+        self._log(ctx, scores, f"{self._prefix}/0to{steps}/overall/mse")
+        self._pictures.publish(ctx)
+        if ctx.world.is_main:
+            curves = {"position MSE": {who: means[f"{who}/mse"].tolist() for who in (MODEL, BASELINE)}}
+            ctx.store.write_yaml(f"curves/{self.stem}.yaml", {"update": ctx.clock.update, "curves": curves})
+
+    @staticmethod
+    def _horizons(steps: int) -> list[int]:
+        return [*(horizon for horizon in _HORIZONS if horizon < steps), steps]
+
+
+class VelocityRolloutSpeed(RolloutSpeed):
+    """Logs `profiling/rollout_seconds/<dataset>/latent` for the latent rollout of particles in large steps."""
+
+    for_particles = True
+
+    def __init__(self, *, dataset_key: str, num_rollout_timesteps: PositiveInt | None = None) -> None:
+        stepper = Stepper(mode="latent", teacher_forcing=True)
+        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)

@@ -1,0 +1,52 @@
+"""UPT's preprocessed ShapeNet-Car layout: ``param<n>/<id>/`` with the surface, its pressure and distance grids."""
+
+from abc import abstractmethod
+from pathlib import Path
+
+from torch import Tensor
+
+from eddyform.core.errors import DataError
+from eddyform.data.formats.tensor_files import load_tensor
+from eddyform.data.source import Source
+
+
+class Cars(Source):
+    """Steady surfaces in 3D."""
+
+    fields = ("pressure",)
+
+    @abstractmethod
+    def distances(self, case: str, resolution: int) -> Tensor:
+        """[R, R, R] the signed distance to the surface, by x, y and z."""
+
+    def num_frames(self, case: str) -> int:
+        return 1
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return {}
+
+
+class CarFolder(Cars):
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.origin = folder, str(folder)
+        self.cases = sorted(f"{path.parent.name}/{path.name}" for path in folder.glob("param[0-9]/*") if path.is_dir())
+        if not self.cases:
+            raise DataError(f"{folder} holds no param<n>/<id> folders. Make them with: eddyform preprocess RAW OUT")
+
+    def positions(self, case: str) -> Tensor:
+        positions = load_tensor(file := self._folder / case / "mesh_points.th")
+        if positions.ndim != 2 or positions.shape[1] != 3:
+            raise DataError(f"{file} has shape {tuple(positions.shape)}. It must be (points, 3).")
+        return positions
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return load_tensor(self._folder / case / "pressure.th").reshape(-1, 1)
+
+    def distances(self, case: str, resolution: int) -> Tensor:
+        file = self._folder / case / f"sdf_res{resolution}.th"
+        if not file.is_file():
+            raise DataError(f"{file} is missing. Make it with: eddyform preprocess RAW OUT --resolutions {resolution}")
+        distances = load_tensor(file).float()
+        if distances.shape != (resolution,) * 3 or not distances.isfinite().all():
+            raise DataError(f"{file} must hold {resolution} x {resolution} x {resolution} finite numbers.")
+        return distances

@@ -1,0 +1,42 @@
+"""The regular grid that grid models compute on."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddyform.data.points import Points
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Evenly spaced points that include both ends of ``bounds``, with the last axis fastest.
+
+    Attributes:
+        values: [B, *shape, G] what is known on it, such as a signed distance.
+        is_mesh: The input points are these points, in this order, so nothing has to be interpolated.
+    """
+
+    shape: tuple[int, ...]
+    bounds: tuple[tuple[float, float], ...]
+    values: Tensor | None = None
+    is_mesh: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def positions(self, device: torch.device | None = None) -> Tensor:
+        """[size, D]"""
+        spans = zip(self.bounds, self.shape, strict=True)
+        axes = [torch.linspace(low, high, count, device=device) for (low, high), count in spans]
+        return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)
+
+    def points(self, samples: int, device: torch.device) -> Points:
+        return Points(self.positions(device).repeat(samples, 1), None, (self.size,) * samples)
+
+    def standardise(self, pos: Tensor) -> Tensor:
+        """[..., D] with the grid's first point at -1 and its last at 1."""
+        low, high = pos.new_tensor(self.bounds).unbind(dim=1)
+        return (pos - low) / (high - low) * 2 - 1

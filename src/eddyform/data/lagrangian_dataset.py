@@ -1,0 +1,188 @@
+"""``lagrangian_dataset``: UPT's arguments and LagrangeBench's names, mapped onto ``ParticleWindows``."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+
+from eddyform.core.errors import DataError, Problem, SettingError, suggest
+from eddyform.core.schema import (
+    Bounds,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ascending,
+    exactly_one,
+)
+from eddyform.core.seeding import Draw
+from eddyform.data.access import DataAccess
+from eddyform.data.batch import Batch
+from eddyform.data.dataset import Dataset
+from eddyform.data.formats.lagrangebench import LagrangeBench, Metadata, Trajectories
+from eddyform.data.nearest import NearestSearch
+from eddyform.data.normalizer import Normalizer
+from eddyform.data.particles import Cut, ParticleWindows
+from eddyform.data.space import Space
+from eddyform.data.spec import DataSpec, Motion
+from eddyform.data.stand_in import StandInParticles
+from eddyform.data.supernodes import PickSupernodes
+
+logger = logging.getLogger(__name__)
+
+_DOWNLOADS = "https://zenodo.org/records/10491868/files"
+_FOLDERS = {
+    "tgv2d": "2D_TGV_2500_10kevery100",
+    "rpf2d": "2D_RPF_3200_20kevery100",
+    "ldc2d": "2D_LDC_2708_10kevery100",
+    "dam2d": "2D_DAM_5740_20kevery100",
+    "tgv3d": "3D_TGV_8000_10kevery100",
+    "rpf3d": "3D_RPF_8000_10kevery100",
+    "ldc3d": "3D_LDC_8160_10kevery100",
+}
+_SMOKE_TEST_STEPS = 24
+
+
+def _name_is_known(arguments: Mapping[str, Any]) -> Problem | None:
+    if (name := arguments["name"]) not in (None, *_FOLDERS):
+        return Problem(("name",), f"LagrangeBench has no '{name}'. {suggest(name, _FOLDERS)} Or give a path.")
+    if arguments["path"] and (arguments["global_root"] or arguments["local_root"]):
+        return Problem(("path",), "is the whole way to the data, so remove global_root and local_root.")
+    return None
+
+
+def _options_fit_the_samples(arguments: Mapping[str, Any]) -> Problem | None:
+    rolls_out = _mode(arguments["split"], arguments["test_mode"]) != "windows"
+    for key in ("num_points_range", "noise_std"):
+        if rolls_out and arguments[key]:
+            return Problem((key,), "is for single steps, and this dataset holds trajectories. Remove it.")
+    if arguments["target"] == "acceleration" and arguments["num_points_range"]:
+        return Problem(("num_points_range",), "an acceleration needs all particles. Remove this.")
+    if arguments["target"] == "acceleration" and arguments["n_pushforward_timesteps"] and not rolls_out:
+        return Problem(("n_pushforward_timesteps",), "an acceleration is for the next frame. Remove this.")
+    if _mode(arguments["split"], arguments["test_mode"]) == "parts_traj" and not arguments["n_pushforward_timesteps"]:
+        return Problem(
+            ("test_mode",),
+            "parts_traj cuts rollouts of n_pushforward_timesteps steps, which is 0. Set that, or use full_traj for "
+            "whole trajectories or windows for single steps.",
+        )
+    if arguments["knn_graph_k"] != 1 and arguments["graph_mode"] != "knn":
+        return Problem(("knn_graph_k",), "has no effect without graph_mode: knn. Set that, or remove this.")
+    return None
+
+
+def _mode(split: str, test_mode: str | None) -> str:
+    return test_mode or ("windows" if split == "train" else "parts_traj")
+
+
+class LagrangianDataset(Dataset):
+    """Particles in LagrangeBench's layout: one of its datasets by ``name``, under ``global_root``, or any ``path``.
+
+    The input is the velocities between ``n_input_timesteps`` frames. The ``target`` is the last two velocities
+    ``n_pushforward_timesteps`` + 1 frames on, or the acceleration. ``test_mode`` picks single steps (``windows``, the
+    default for ``train``), whole trajectories, or pieces of ``n_pushforward_timesteps`` steps (the default otherwise).
+    ``noise_std`` disturbs the input velocities, in physical units per frame, which keeps rollouts stable.
+
+    Radii are physical, and default to the metadata's. Neighbours are found across periodic sides, except with
+    ``radius_graph_with_supernodes``, as UPT trained; ``periodic_search`` overrides that. ``seed`` fixes the supernodes.
+    """
+
+    rules = (exactly_one("name", "path"), ascending("num_points_range"), _name_is_known, _options_fit_the_samples)
+
+    def __init__(
+        self,
+        *,
+        access: DataAccess,
+        name: str | None = None,
+        path: Path | None = None,
+        split: Literal["train", "valid", "test"] = "train",
+        test_mode: Literal["windows", "full_traj", "parts_traj"] | None = None,
+        n_input_timesteps: Annotated[int, Bounds(at_least=2)] = 6,
+        n_pushforward_timesteps: NonNegativeInt = 0,
+        target: Literal["velocities", "acceleration"] = "velocities",
+        noise_std: NonNegativeFloat = 0.0,
+        num_points_range: tuple[PositiveInt, PositiveInt] | None = None,
+        graph_mode: Literal["radius_graph", "knn", "radius_graph_with_supernodes"] = "radius_graph",
+        knn_graph_k: PositiveInt = 1,
+        periodic_search: bool | None = None,
+        n_supernodes: PositiveInt | None = None,
+        pos_scale: PositiveFloat = 200.0,
+        seed: NonNegativeInt | None = None,
+        global_root: Path | None = None,
+        local_root: Path | None = None,
+    ) -> None:
+        data = _open(access, name, path, split, global_root, local_root)
+        mode, length = _mode(split, test_mode), n_input_timesteps + n_pushforward_timesteps
+        steps = data.metadata.longest
+        cut = Cut(length=length + 1, inputs=num_points_range, noise=noise_std)
+        if mode == "parts_traj":
+            steps, cut = n_pushforward_timesteps, Cut(length=length, every=length)
+        elif mode == "full_traj":
+            steps, cut = min(data.frames.values()) - n_input_timesteps, Cut(length=None)
+            if len(set(data.frames.values())) > 1:
+                logger.warning(f"the trajectories in {data.origin} differ in length. All end after {steps} steps")
+            steps = min(steps, _SMOKE_TEST_STEPS) if access.smoke_test else steps
+        if periodic_search and not any(data.metadata.periodic):
+            raise SettingError("periodic_search", f"{data.origin} has no periodic side. Remove this.")
+        pools = graph_mode == "radius_graph_with_supernodes"
+        spec = _spec(data.metadata, pos_scale, target, stride=n_pushforward_timesteps + 1 if mode == "windows" else 1)
+        self.spec = replace(
+            spec,
+            history=n_input_timesteps - 1,
+            num_timesteps=steps,
+            trajectories=mode != "windows",
+            queries_are_inputs=mode != "windows" or target == "acceleration",
+            periodic_search=not pools if periodic_search is None else periodic_search,
+        )
+        self._windows = ParticleWindows(data, self.spec, cut)
+        self._search = NearestSearch(spec.radius or 1.0, knn_graph_k) if graph_mode == "knn" else None
+        self._supernodes, self._seed = n_supernodes, seed
+        self._all_pool = pools and n_supernodes is None and num_points_range is None
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        sample = replace(self._windows.sample(index, draw), search=self._search, index=torch.tensor([index]))
+        pick = PickSupernodes(num_supernodes=sample.count("inputs") if self._all_pool else self._supernodes)
+        return pick(sample, draw if self._seed is None else Draw(self._seed, "fixed", 0, index))
+
+
+def _open(
+    access: DataAccess, name: str | None, path: Path | None, split: str, root: Path | None, local_root: Path | None
+) -> Trajectories:
+    if path is not None:
+        if not path.is_dir():
+            raise DataError(f"{path} does not exist. Give the folder that holds metadata.json and {split}.h5.")
+        return LagrangeBench(path, split)
+    assert name is not None
+    source = f"Download {_DOWNLOADS}/{_FOLDERS[name]}.zip and unpack it."
+    folder = access.locate("lagrangian_dataset", _FOLDERS[name], root, local_root, source)
+    return LagrangeBench(folder, split) if folder else StandInParticles(ndim=int(name[-2]))
+
+
+def _spec(metadata: Metadata, pos_scale: float, target: Literal["velocities", "acceleration"], stride: int) -> DataSpec:
+    axes = ("x", "y", "z")[: len(metadata.bounds)]
+    fields, units = tuple(f"v{axis}" for axis in axes), tuple((b - a) / pos_scale for a, b in metadata.bounds)
+    return DataSpec(
+        fields=fields,
+        bounds=((0.0, pos_scale),) * len(axes),
+        normalizer=Normalizer(*metadata.velocity),
+        position_normalizer=Normalizer(tuple(low for low, _ in metadata.bounds), units),
+        axes=axes,
+        velocity_fields=fields,
+        vectors={"velocity": fields},
+        space=Space(units, tuple(pos_scale * periodic for periodic in metadata.periodic)),
+        motion=Motion(
+            predicts=target,
+            stride=stride,
+            acceleration=Normalizer(*metadata.acceleration),
+            spacing=metadata.spacing,
+            frame_time=metadata.frame_time,
+        ),
+        radius=metadata.radius or 0.05,
+        time_step=metadata.frame_time,
+    )

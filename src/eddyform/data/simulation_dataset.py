@@ -1,0 +1,148 @@
+"""``simulation_dataset``: anyone's simulations, with every unit and size taken from the training cases."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from eddyform.core.errors import DataError, SettingError
+from eddyform.core.schema import (
+    Bounds,
+    GridSize,
+    Infinity,
+    NonNegativeInt,
+    PositiveInt,
+    ascending,
+    at_most_one,
+)
+from eddyform.core.seeding import Draw
+from eddyform.data.access import DataAccess
+from eddyform.data.batch import Batch
+from eddyform.data.dataset import Dataset
+from eddyform.data.fitting import choose_radius, conform, fit_spec, grid_for
+from eddyform.data.formats.detect import open_source
+from eddyform.data.formats.layout import Layout
+from eddyform.data.sampling import PointSampling, trajectories_have_no_queries
+from eddyform.data.source import Source
+from eddyform.data.spec import DataSpec
+from eddyform.data.splits import SplitSizes, split_cases
+from eddyform.data.survey import CaseSummary, disagreements, survey
+from eddyform.data.windows import Windows
+
+logger = logging.getLogger(__name__)
+
+_SMOKE_TEST_CASES, _SMOKE_TEST_STEPS, _PROBLEMS_SHOWN = 24, 4, 10
+
+
+class SimulationDataset(Dataset):
+    """The simulations at ``path``, in any of the formats of docs/formats.md, which ``layout`` can describe further.
+
+    ``fields`` are predicted, and ``input_fields`` only given. By default the latter are those that do not change in
+    time, and the former all others. ``num_input_timesteps: .inf`` gives whole trajectories, for rollouts.
+
+    ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
+    ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. Statistics, the scale of the
+    positions and the default radius come from the run's training cases, also for a dataset at another path.
+    """
+
+    rules = (
+        at_most_one("couple_query_with_input", "num_query_points"),
+        ascending("num_input_points"),
+        trajectories_have_no_queries,
+    )
+
+    def __init__(
+        self,
+        *,
+        access: DataAccess,
+        reference: DataSpec | None,
+        supernodes: int | None,
+        path: Path,
+        layout: Layout | None = None,
+        fields: Sequence[str] | None = None,
+        input_fields: Sequence[str] | None = None,
+        split: Literal["train", "valid", "test", "all"] = "train",
+        split_sizes: SplitSizes | None = None,
+        split_seed: NonNegativeInt | None = None,
+        num_input_timesteps: PositiveInt | Infinity | None = None,
+        max_num_sequences: PositiveInt | None = None,
+        max_num_timesteps: Annotated[int, Bounds(at_least=2)] | None = None,
+        num_input_points: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None,
+        num_query_points: PositiveInt | None = None,
+        couple_query_with_input: bool = False,
+        grid_resolution: GridSize | tuple[GridSize, ...] | None = None,
+        seed: NonNegativeInt | None = None,
+    ) -> None:
+        source = open_source(path, layout)
+        splits = split_cases(source, split_sizes, split_seed, notify=reference is None) | {"all": source.cases}
+        if not splits.get(split):
+            remedy = "Remove this dataset" if len(source.cases) == 1 else "Choose another, or set split_sizes"
+            raise SettingError("split", f"{source.origin} has no case for '{split}'. {remedy}.")
+        limit = _SMOKE_TEST_CASES if access.smoke_test else None
+        cases = _sound(access, source, splits[split][:max_num_sequences][:limit])
+        most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
+        if reference is None:
+            training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else cases
+            spec = fit_spec(source, training, fields, input_fields)
+        else:
+            spec, source = reference, conform(source, reference, fields, input_fields)
+            _check_against(spec, source, cases[0])
+
+        whole, steady = num_input_timesteps == math.inf, cases[0].frames == 1
+        for key, value in (("num_input_timesteps", num_input_timesteps), ("max_num_timesteps", max_num_timesteps)):
+            if steady and value is not None:
+                raise SettingError(key, f"the cases in {source.origin} have one frame each. Remove this.")
+        steps = {case.name: max(min(case.frames, max_num_timesteps or case.frames) - 1, 1) for case in cases}
+        if whole:
+            if (shortest := min(steps.values())) < max(steps.values()):
+                logger.warning(f"the cases in {source.origin} differ in length. Rollouts end after {shortest} steps")
+            steps = dict.fromkeys(steps, min(shortest, _SMOKE_TEST_STEPS) if access.smoke_test else shortest)
+        sampling = PointSampling(
+            inputs=num_input_points,
+            queries=num_query_points,
+            independent_queries=True,
+            coupled=couple_query_with_input or whole,
+            seed=(seed or 0) if whole else seed,
+        )
+        spec = replace(
+            spec,
+            history=0 if steady else 1 if whole else int(num_input_timesteps or spec.history),
+            num_timesteps=max(steps.values()),
+            trajectories=whole,
+            queries_are_inputs=sampling.queries_are_inputs,
+            grid=grid_for(spec, cases, grid_resolution, in_order=num_input_points is None),
+            num_inputs=most_inputs,
+        )
+        if reference is None:
+            spec = replace(spec, radius=choose_radius(source, training, spec, supernodes))
+        self.spec, self._windows = spec, Windows(source, steps, spec, sampling)
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        return self._windows.sample(index, draw)
+
+
+def _sound(access: DataAccess, source: Source, cases: Sequence[str]) -> list[CaseSummary]:
+    """The summaries of ``cases``, unless something is wrong with any of them."""
+    summaries = access.world.on_main(lambda: survey(source, cases, access.cache))
+    if problems := [*(each for case in summaries for each in case.problems), *disagreements(source, summaries)]:
+        more = [f"and {len(problems) - _PROBLEMS_SHOWN} more, which eddyform inspect lists"]
+        raise DataError("\n  ".join(problems[:_PROBLEMS_SHOWN] + more * (len(problems) > _PROBLEMS_SHOWN)))
+    for warning in [each for case in summaries for each in case.warnings][:1]:
+        logger.warning(warning)
+    return summaries
+
+
+def _check_against(spec: DataSpec, source: Source, case: CaseSummary) -> None:
+    if len(case.lower) != spec.ndim:
+        raise SettingError("path", f"{source.origin} is in {len(case.lower)}D, and the training data in {spec.ndim}D.")
+    if (case.frames == 1) != (spec.history == 0):
+        raise SettingError("path", f"of {source.origin} and the training data, one is steady and the other is not.")
+    if missing := [name for name in spec.parameters if name not in case.parameters]:
+        raise SettingError("path", f"{source.origin} lacks the parameter '{missing[0]}'. Add a parameters.json.")
+    if spec.time_step and case.time_step and not math.isclose(spec.time_step, case.time_step, rel_tol=0.01):
+        logger.warning(f"{source.origin} has a frame every {case.time_step:g}, the training data {spec.time_step:g}")

@@ -1,0 +1,143 @@
+"""The shapes and units of a dataset."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from eddyform.data.grid import Grid
+from eddyform.data.normalizer import Normalizer
+from eddyform.data.space import FLAT, Space
+
+
+@dataclass(frozen=True, kw_only=True)
+class Motion:
+    """What sets particles apart. Their fields are their velocity: the displacement from one frame to the next.
+
+    Attributes:
+        predicts: ``velocities`` are the last two, ``stride`` frames on and where the particles are by then.
+        acceleration: The units of a predicted acceleration, which is the change of the velocity in one frame.
+        spacing: The typical distance between particles.
+        frame_time: The physical time from one frame to the next.
+    """
+
+    predicts: Literal["velocities", "acceleration"]
+    stride: int
+    acceleration: Normalizer
+    spacing: float
+    frame_time: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSpec:
+    """Models are built from the training set's, and checkpoints carry it.
+
+    Attributes:
+        fields: The name of each of the C channels that are predicted.
+        bounds: (lowest, highest) along each of the D axes, in the units of the positions.
+        history: The number of frames in an input; 0 for steady data.
+        num_timesteps: The number of steps in a trajectory; a sample's timestep is below it.
+        parameters: The names in ``Batch.conditions`` besides ``timestep``.
+        input_fields: The name of each of the F channels in ``Points.features``.
+        trajectories: Whether a sample is a whole trajectory, with a target of [Q, C, T].
+        queries_are_inputs: Whether both are the same points in the same order.
+        axes: The name of each axis. Pictures put the one called ``x`` horizontally, and files have it first.
+        velocity_fields: The fields whose norm is the speed.
+        vectors: The channels that are the components of one quantity, by its name.
+        ranges: (lowest, highest) physical value in the training data, by field or parameter, where known.
+        periodic_search: Whether neighbours are found across the periodic sides of ``space``.
+        grid: The grid for models that need one, without its values, of which it has ``grid_channels``.
+        radius: The neighbour radius for a run that gives none.
+        num_inputs: How many of a mesh's points a model is given; None for all.
+        time_step: The physical time from one frame to the next, where known.
+    """
+
+    fields: tuple[str, ...]
+    bounds: tuple[tuple[float, float], ...]
+    history: int = 1
+    num_timesteps: int = 1
+    parameters: tuple[str, ...] = ()
+    input_fields: tuple[str, ...] = ()
+    trajectories: bool = False
+    queries_are_inputs: bool = False
+    normalizer: Normalizer = field(default_factory=Normalizer)
+    input_normalizer: Normalizer = field(default_factory=Normalizer)
+    parameter_normalizer: Normalizer = field(default_factory=Normalizer)
+    position_normalizer: Normalizer = field(default_factory=Normalizer)
+    axes: tuple[str, ...] = ()
+    velocity_fields: tuple[str, ...] = ()
+    vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    space: Space = FLAT
+    periodic_search: bool = True
+    grid: Grid | None = None
+    grid_channels: int = 0
+    motion: Motion | None = None
+    radius: float | None = None
+    num_inputs: int | None = None
+    time_step: float | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.bounds)
+
+    @property
+    def extent(self) -> float:
+        """The longest side of the domain."""
+        return max(high - low for low, high in self.bounds)
+
+    @property
+    def input_dim(self) -> int:
+        return self.history * len(self.fields) + len(self.input_fields)
+
+    @property
+    def output_dim(self) -> int:
+        return len(self.output_names)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        if self.motion is None:
+            return self.fields
+        if self.motion.predicts == "acceleration":
+            return tuple(f"a{axis}" for axis in self.axes)
+        return (*(f"{name}_before" for name in self.fields), *self.fields)
+
+    @property
+    def single_steps(self) -> str:
+        """How a YAML asks for samples of one step, for messages."""
+        return "test_mode: windows" if self.motion else "a finite num_input_timesteps"
+
+    @property
+    def search_space(self) -> Space:
+        return self.space if self.periodic_search else Space(self.space.scale)
+
+    def place(self, physical: Tensor) -> Tensor:
+        """[N, D] as files have them -> positions."""
+        return self.position_normalizer.encode(self._in_axis_order(physical.double()))
+
+    def locate(self, pos: Tensor) -> Tensor:
+        """The inverse of ``place``, in float64."""
+        return self._in_axis_order(self.position_normalizer.decode(pos.double()))
+
+    def conditions(self, parameters: Mapping[str, float]) -> dict[str, Tensor]:
+        """A case's physical parameters as a model takes them: [1] each."""
+        physical = torch.tensor([[parameters[name] for name in self.parameters]], dtype=torch.float64)
+        return dict(zip(self.parameters, self.parameter_normalizer.encode(physical).unbind(dim=1), strict=True))
+
+    def units(self) -> dict[str, Any]:
+        """What a file of normalised values needs beside them."""
+        return {"fields": list(self.fields), "axes": list(self.axes), "normalizer": asdict(self.normalizer)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "DataSpec":
+        """The inverse of ``dataclasses.asdict``."""
+        nested: dict[str, Any] = {key: Normalizer(**value) for key, value in stored.items() if key.endswith("izer")}
+        nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
+        if motion := stored["motion"]:
+            nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})
+        return cls(**{**stored, **nested})
+
+    def _in_axis_order(self, pos: Tensor) -> Tensor:
+        return pos.flip(-1) if self.axes == ("y", "x") else pos

@@ -1,0 +1,122 @@
+"""Onto a grid and off it again, by graph neural operators (Li et al. 2023, GINO)."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from torch import Tensor, nn
+
+from eddyform.core.schema import NonNegativeFloat, PositiveInt
+from eddyform.data.batch import Batch
+from eddyform.data.graphs import FROM_GRID, TO_GRID, edges_of, offsets_of
+from eddyform.data.spec import DataSpec
+from eddyform.layers.blocks import mlp
+from eddyform.layers.messages import mean_message, message_mlp
+from eddyform.models.contract import GRID, Cycles, grid_of, position_embedding
+from eddyform.models.shortcuts import Shortcuts
+
+_INIT: Literal["xavier_uniform"] = "xavier_uniform"
+
+
+class _Operator(nn.Module):
+    """The mean message along one graph. ``others`` are its user's layers, which checkpoints file under its name."""
+
+    def __init__(
+        self,
+        graph: str,
+        spec: DataSpec,
+        dim: int,
+        cycles: float | None,
+        relative: bool,
+        others: Mapping[str, nn.Module],
+    ) -> None:
+        super().__init__()
+        grid_of(spec)
+        self._graph = graph
+        self.pos_embed = position_embedding(dim, spec, cycles, "dim" if graph == TO_GRID else "hidden_dim")
+        self.message = message_mlp(dim, _INIT)
+        self.relative_proj = nn.Linear(spec.ndim, 2 * dim, bias=False) if relative else None
+        for name, layer in others.items():
+            self.add_module(name, layer)
+
+    def forward(self, batch: Batch, sent: Tensor, own: Tensor) -> Tensor:
+        edges = edges_of(batch, self._graph)
+        bias = None if self.relative_proj is None else self.relative_proj(offsets_of(batch, edges))
+        return mean_message(self.message, sent, own, edges.receivers, edges.senders, bias)
+
+
+class GinoEncoder(nn.Module):
+    """Each grid point averages messages from the inputs within the radius, and is zero where there are none."""
+
+    gives, graphs = GRID, (TO_GRID,)
+
+    def __init__(
+        self, *, spec: DataSpec, dim: PositiveInt, relative_positions: bool = False, pos_cycles: Cycles | None = None
+    ) -> None:
+        super().__init__()
+        self.output_dim = dim
+        inputs = {"input_proj": mlp([spec.input_dim, dim, dim, dim], _INIT)} if spec.input_dim else {}
+        self.embed = _Operator(TO_GRID, spec, dim, pos_cycles, relative_positions, inputs)
+
+    def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, *shape, dim]"""
+        sent, grid = self.embed.pos_embed(batch.inputs.pos), batch.require_grid()
+        if (values := batch.inputs.channels) is not None:
+            sent = sent + self.embed.get_submodule("input_proj")(values)
+        cells = self.embed.pos_embed(grid.positions(sent.device)).repeat(len(batch), 1)
+        return self.embed(batch, sent, cells).reshape(len(batch), *grid.shape, -1)
+
+
+class GinoSdfEncoder(nn.Module):
+    """The same for a bare geometry: the messages see the positions, and the signed distance at the grid point."""
+
+    gives, graphs = GRID, (TO_GRID,)
+
+    def __init__(
+        self, *, spec: DataSpec, dim: PositiveInt, relative_positions: bool = False, pos_cycles: Cycles | None = None
+    ) -> None:
+        super().__init__()
+        grid_of(spec, filled=True)
+        self.output_dim = dim
+        distances = {"sdf_embed": mlp([spec.grid_channels, dim, dim], _INIT)}
+        self.mesh_to_grid = _Operator(TO_GRID, spec, dim, pos_cycles, relative_positions, distances)
+
+    def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, *shape, dim]"""
+        operator, grid = self.mesh_to_grid, batch.require_grid()
+        cells = operator.get_submodule("sdf_embed")(batch.grid_values().flatten(1, -2))
+        cells = (cells + operator.pos_embed(grid.positions(cells.device))).flatten(0, 1)
+        return operator(batch, operator.pos_embed(batch.inputs.pos), cells).reshape(len(batch), *grid.shape, -1)
+
+
+class GinoDecoder(nn.Module):
+    """Each query averages messages from the grid points within the radius, which must span a cell of the grid."""
+
+    takes, graphs = GRID, (FROM_GRID,)
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        input_dim: int,
+        hidden_dim: PositiveInt,
+        clamp: NonNegativeFloat | None = None,
+        clamp_mode: Literal["log"] = "log",
+        relative_positions: bool = False,
+        pos_cycles: Cycles | None = None,
+        point_skip: bool = False,
+        residual_output: bool = False,
+    ) -> None:
+        super().__init__()
+        self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
+        pred = mlp([hidden_dim, hidden_dim, spec.output_dim], _INIT)
+        self.shortcuts.soften(pred[-1])
+        ends = {"proj": nn.Linear(input_dim, hidden_dim), "pred": pred}
+        self.grid_to_mesh = _Operator(FROM_GRID, spec, hidden_dim, pos_cycles, relative_positions, ends)
+        self.skip_proj = self.shortcuts.skip_projection(hidden_dim)
+
+    def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, *shape, input_dim] -> [Q, C]"""
+        operator, queries = self.grid_to_mesh, batch.queries
+        own = self.shortcuts.add_skip(operator.pos_embed(queries.pos), self.skip_proj, queries)
+        features = operator(batch, operator.get_submodule("proj")(state.flatten(0, -2)), own)
+        return self.shortcuts.finish(operator.get_submodule("pred")(features), queries)

@@ -1,0 +1,68 @@
+"""The graph network simulator (Sanchez-Gonzalez et al. 2020)."""
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.utils import scatter
+
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import PositiveInt
+from eddyform.data.batch import Batch
+from eddyform.data.formats.lagrangebench import NUM_TYPES
+from eddyform.data.graphs import AMONG_INPUTS, edges_of, offsets_of
+from eddyform.data.particles import TYPES
+from eddyform.data.spec import DataSpec
+
+
+def _mlp(before: int, dim: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(before, dim), nn.ReLU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
+
+
+class _Interaction(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        # One linear layer over [edge, sender, receiver], split so that two thirds of it run per node.
+        self.from_nodes = nn.Linear(dim, 2 * dim, bias=False)
+        self.edge = _mlp(dim, dim)
+        self.node = _mlp(2 * dim, dim)
+
+    def forward(self, nodes: Tensor, edges: Tensor, receivers: Tensor, senders: Tensor) -> tuple[Tensor, Tensor]:
+        sent, own = self.from_nodes(nodes).chunk(2, dim=1)
+        messages = self.edge[1:](self.edge[0](edges) + sent.index_select(0, senders) + own.index_select(0, receivers))
+        received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes))
+        return nodes + self.node(torch.cat([nodes, received], dim=1)), edges + messages
+
+
+class Gns(nn.Module):
+    """``depth`` rounds of message passing between neighbouring particles, for a dataset that predicts acceleration.
+
+    A particle sees its velocities, its type, and how far the sides of the box are, up to one radius. An edge sees
+    only the offset between its ends, so nothing else depends on where the particles are.
+    """
+
+    graphs = (AMONG_INPUTS,)
+
+    def __init__(
+        self, *, spec: DataSpec, dim: PositiveInt = 128, depth: PositiveInt = 10, type_dim: PositiveInt = 16
+    ) -> None:
+        super().__init__()
+        if spec.motion is None or spec.motion.predicts != "acceleration":
+            raise SettingError("kind", "needs a lagrangian_dataset with target: acceleration.")
+        self._bounds = spec.bounds
+        self._closed = [axis for axis in range(spec.ndim) if not (spec.space.period and spec.space.period[axis])]
+        self.type_embed = nn.Embedding(NUM_TYPES, type_dim)
+        self.node_encoder = _mlp(spec.input_dim + 2 * len(self._closed) + type_dim, dim)
+        self.edge_encoder = _mlp(spec.ndim + 1, dim)
+        self.blocks = nn.ModuleList(_Interaction(dim) for _ in range(depth))
+        self.pred = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, spec.output_dim))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """[N, D] the normalised acceleration."""
+        points, graph = batch.inputs, edges_of(batch, AMONG_INPUTS)
+        assert points.channels is not None
+        sides = batch.space.stretch(points.pos[:, None] - points.pos.new_tensor(self._bounds).T)[..., self._closed]
+        known = [points.channels, (sides / graph.radius).clamp(-1, 1).flatten(1), self.type_embed(batch.extras[TYPES])]
+        nodes, offsets = self.node_encoder(torch.cat(known, dim=1)), offsets_of(batch, graph)
+        edges = self.edge_encoder(torch.cat([offsets, offsets.norm(dim=1, keepdim=True)], dim=1))
+        for block in self.blocks:
+            nodes, edges = block(nodes, edges, graph.receivers, graph.senders)
+        return self.pred(nodes).float()

@@ -1,0 +1,100 @@
+"""Onto a grid and off it again, by interpolating."""
+
+import logging
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import NonNegativeFloat, PositiveInt
+from eddyform.data.batch import Batch
+from eddyform.data.nearest import nearest
+from eddyform.data.spec import DataSpec
+from eddyform.layers.blocks import mlp
+from eddyform.models.contract import GRID, grid_of
+from eddyform.models.shortcuts import Shortcuts
+
+logger = logging.getLogger(__name__)
+
+
+class InterpolatingEncoder(nn.Module):
+    """Each grid point weighs its three nearest inputs by their inverse squared distance. Data on the grid stays as it
+    is. ``add_positions`` adds the coordinates as channels, which a model needs to tell the boundaries apart.
+    """
+
+    gives = GRID
+
+    def __init__(self, *, spec: DataSpec, dim: PositiveInt, add_positions: bool = False) -> None:
+        super().__init__()
+        grid_of(spec)
+        if not (spec.input_dim or add_positions):
+            raise SettingError("add_positions", "the dataset has no input fields, so this must be true.")
+        self.output_dim = dim
+        self._bounds = spec.grid if add_positions else None
+        self.proj = nn.Linear(spec.input_dim + spec.ndim * add_positions, dim)
+
+    def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, *shape, dim]"""
+        grid, cells, values = batch.require_grid(), batch.points("grid"), batch.inputs.channels
+        if values is not None and not grid.is_mesh:
+            near = nearest(batch.inputs, cells, 3)
+            distances = (batch.inputs.pos[near] - cells.pos[:, None]).square().sum(dim=2, keepdim=True)
+            weights = 1 / distances.clamp(min=1e-16)
+            values = (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
+        # By the training grid's bounds, so that a place has the same coordinates at any resolution.
+        channels = [values, None if self._bounds is None else self._bounds.standardise(cells.pos)]
+        known = torch.cat([rows for rows in channels if rows is not None], dim=1)
+        return self.proj(known).reshape(len(batch), *grid.shape, -1)
+
+
+class InterpolatingDecoder(nn.Module):
+    """Interpolates the grid linearly at each query, and applies an MLP of width ``dim``, by default the grid's."""
+
+    takes = GRID
+    axes_reversed: Tensor
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        input_dim: int,
+        dim: PositiveInt | None = None,
+        clamp: NonNegativeFloat | None = None,
+        clamp_mode: Literal["log"] = "log",
+        point_skip: bool = False,
+        residual_output: bool = False,
+    ) -> None:
+        super().__init__()
+        grid_of(spec)
+        self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
+        self.skip_proj = self.shortcuts.skip_projection(input_dim)
+        self.pred = mlp([input_dim, dim or input_dim, spec.output_dim], "xavier_uniform")
+        self.shortcuts.soften(self.pred[-1])
+        self.register_buffer("axes_reversed", torch.tensor(False))
+
+    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
+        """Weights without the marker were trained on a grid read the wrong way round, and only work that way."""
+        if "axes_reversed" in weights:
+            return weights
+        logger.warning(f"{origin} was trained by UPT, which reads its grid with the axes reversed. It keeps that order")
+        return {**weights, "axes_reversed": torch.tensor(True)}
+
+    def sample(self, state: Tensor, batch: Batch) -> Tensor:
+        """[B, *shape, d] -> [Q, d]"""
+        queries, grid = batch.queries, batch.require_grid()
+        where = grid.standardise(queries.pos)
+        cells = where.new_tensor(grid.shape).flip(0)
+        # torch names the last axis first. The reversed form also treats the points as cell centres.
+        where = torch.where(self.axes_reversed, where * cells / (cells - 1), where.flip(1).clamp(-1, 1))
+        state = state.movedim(-1, 1).float()
+        if len(grid.shape) == 1:
+            state, where = state[:, :, None], nn.functional.pad(where, (0, 1))
+        where = queries.pad(where).reshape(len(batch), *(1,) * (state.ndim - 3), -1, state.ndim - 2)
+        return queries.unpad(nn.functional.grid_sample(state, where, align_corners=True).flatten(2).transpose(1, 2))
+
+    def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, *shape, input_dim] -> [Q, C]"""
+        features = self.shortcuts.add_skip(self.sample(state, batch), self.skip_proj, batch.queries)
+        return self.shortcuts.finish(self.pred(features), batch.queries)

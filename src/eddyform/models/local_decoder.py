@@ -1,0 +1,72 @@
+"""From tokens that sit at the supernodes to the fields between them."""
+
+from einops import rearrange
+from torch import Tensor, nn
+
+from eddyform.core.schema import PositiveInt, divides
+from eddyform.data.batch import Batch
+from eddyform.data.graphs import SUPERNODES, edges_of
+from eddyform.data.nearest import nearest
+from eddyform.data.spec import DataSpec
+from eddyform.layers.blocks import mlp
+from eddyform.models.contract import TOKENS, Cycles, position_embedding
+from eddyform.models.shortcuts import Shortcuts
+
+
+class LocalDecoder(nn.Module):
+    """Each query attends to its ``num_neighbors`` nearest supernodes, and sees where they lie.
+
+    A decoder that attends to all tokens has to learn which of them are close, which takes much more data. This one
+    needs an encoder without ``num_latent_tokens``. Only with ``pos_cycles`` does a query see its absolute position.
+    """
+
+    takes, needs_supernode_tokens = TOKENS, True
+    rules = (divides("num_attn_heads", "dim"),)
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        input_dim: int,
+        cond_dim: int | None,
+        dim: PositiveInt,
+        num_attn_heads: PositiveInt = 4,
+        num_neighbors: PositiveInt = 4,
+        pos_cycles: Cycles | None = None,
+        point_skip: bool = False,
+        residual_output: bool = False,
+    ) -> None:
+        super().__init__()
+        self._neighbours, self._dim = num_neighbors, dim
+        self.shortcuts = Shortcuts(spec, point_skip, residual_output)
+        self.proj = nn.Linear(input_dim, dim)
+        self.cond_proj = None if cond_dim is None else nn.Linear(cond_dim, dim)
+        self.pos_embed = None if pos_cycles is None else position_embedding(dim, spec, pos_cycles, "dim")
+        self.pos_proj = None if pos_cycles is None else nn.Linear(dim, dim)
+        self.skip_proj = self.shortcuts.skip_projection(dim)
+        self.relative_proj = nn.Linear(spec.ndim, dim, bias=False)
+        self.score = nn.Linear(dim, num_attn_heads, bias=False)
+        self.mlp = mlp([dim, 2 * dim, dim], "xavier_uniform")
+        self.pred = mlp([dim, dim, spec.output_dim], "xavier_uniform")
+        self.shortcuts.soften(self.pred[-1])
+
+    def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, supernodes, input_dim] -> [Q, C]"""
+        queries, supernodes = batch.queries, batch.points("supernodes")
+        near = nearest(supernodes, queries, self._neighbours, batch.space)
+        offsets = batch.space.offset(queries.pos[:, None], supernodes.pos[near]) / edges_of(batch, SUPERNODES).radius
+        tokens = self.proj(tokens)
+        if self.cond_proj is not None:
+            tokens = tokens + self.cond_proj(condition)[:, None]
+        own = tokens.new_zeros(len(near), self._dim)
+        if self.pos_embed is not None and self.pos_proj is not None:
+            own = self.pos_proj(self.pos_embed(queries.pos))
+        own = self.shortcuts.add_skip(own, self.skip_proj, queries)
+
+        sent = tokens.flatten(0, 1).index_select(0, near.flatten()).unflatten(0, near.shape)
+        messages = nn.functional.gelu(sent + self.relative_proj(offsets) + own[:, None])
+        # Far supernodes start with little weight, so that the field hardly jumps where the nearest ones change.
+        weights = (self.score(messages) - 2 * offsets.square().sum(dim=2, keepdim=True)).softmax(dim=1)
+        heads = rearrange(messages, "q k (h d) -> q k h d", h=weights.shape[2])
+        features = own + (heads * weights[..., None]).sum(dim=1).flatten(1)
+        return self.shortcuts.finish(self.pred(features + self.mlp(features)), queries)

@@ -1,0 +1,47 @@
+"""The ways around the latent state that every decoder offers, and its output clamp."""
+
+import torch
+from torch import Tensor, nn
+
+from eddyform.core.errors import DataError, SettingError
+from eddyform.data.normalizer import log_compress
+from eddyform.data.points import Points
+from eddyform.data.spec import DataSpec
+from eddyform.layers.blocks import InitScheme, mlp
+
+
+class Shortcuts:
+    """``point_skip`` shows a query its own inputs. ``residual`` predicts the change from its newest frame."""
+
+    def __init__(self, spec: DataSpec, point_skip: bool, residual: bool, clamp: float | None = None) -> None:
+        if point_skip and not spec.input_dim:
+            raise SettingError("point_skip", "the dataset has no inputs at its points besides their positions.")
+        if residual and (not spec.history or (spec.motion and spec.motion.predicts == "acceleration")):
+            raise SettingError("residual_output", "the dataset's target is not a later value of its input. Remove it.")
+        self.reveal_the_frame = bool(spec.history) and (point_skip or residual)
+        self._spec, self._skip, self._residual, self._clamp = spec, point_skip, residual, clamp
+
+    def skip_projection(self, dim: int, init_weights: InitScheme = "xavier_uniform") -> nn.Module | None:
+        return mlp([self._spec.input_dim, dim, dim], init_weights) if self._skip else None
+
+    def soften(self, last: nn.Module) -> None:
+        """Start close to "nothing changes". Not at zero, where the output clamp has no gradient."""
+        if self._residual:
+            with torch.no_grad():
+                last.get_parameter("weight").mul_(0.05)
+
+    def add_skip(self, features: Tensor, projection: nn.Module | None, queries: Points) -> Tensor:
+        return features if projection is None else features + projection(_known(queries.channels))
+
+    def finish(self, fields: Tensor, queries: Points) -> Tensor:
+        fields = fields.float() if self._clamp is None else log_compress(fields.float(), self._clamp)
+        if not self._residual:
+            return fields
+        newest = _known(queries.values)[:, -len(self._spec.fields) :]
+        return fields + newest.repeat(1, fields.shape[1] // newest.shape[1])
+
+
+def _known(rows: Tensor | None) -> Tensor:
+    if rows is None:
+        raise DataError("point_skip and residual_output need the inputs at the query points.")
+    return rows

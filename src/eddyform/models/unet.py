@@ -1,0 +1,85 @@
+"""U-Nets. Unlike an FNO, one that is trained at one resolution does not carry over to another."""
+
+from itertools import pairwise
+from typing import Annotated
+
+import torch
+from kappamodules.unet import UnetGino, UnetPdearena
+from torch import Tensor, nn
+
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import Bounds, PositiveInt
+from eddyform.data.spec import DataSpec
+from eddyform.layers.convolutions import ResidualBlock, convolution, shifted
+from eddyform.models.contract import GRID, grid_of
+
+Levels = Annotated[int, Bounds(at_least=2)]
+
+
+class Unet(nn.Module):
+    """A residual U-Net of ``depth`` levels for any grid of 1 to 3 axes. Each level is twice as wide as the last."""
+
+    takes = gives = GRID
+
+    def __init__(
+        self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt, depth: Levels = 3
+    ) -> None:
+        super().__init__()
+        grid_of(spec)
+        self.output_dim, ndim = dim, spec.ndim
+        widths = [dim * 2**level for level in range(depth)]
+        self.stem = convolution(ndim, input_dim, dim)
+        self.down = nn.ModuleList(ResidualBlock(ndim, a, b, cond_dim) for a, b in pairwise([dim, *widths]))
+        self.up = nn.ModuleList(ResidualBlock(ndim, a + b, b, cond_dim) for a, b in pairwise(reversed(widths)))
+
+    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+        """[B, *shape, input_dim] -> [B, *shape, dim]"""
+        grid, finer = self.stem(state.movedim(-1, 1)), []
+        for level, block in enumerate(self.down):
+            if level:
+                finer.append(grid)
+                halved = [(size + 1) // 2 for size in grid.shape[2:]]
+                grid = nn.functional.interpolate(grid.float(), size=halved, mode="area")
+            grid = block(grid, condition)
+        for block, skip in zip(self.up, reversed(finer), strict=True):
+            grid = block(torch.cat([nn.functional.interpolate(grid, size=skip.shape[2:]), skip], dim=1), condition)
+        return grid.movedim(1, -1)
+
+
+class PdearenaUnet(nn.Module):
+    """PDEArena's conditioned 2D U-Net of four levels."""
+
+    takes = gives = GRID
+
+    def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt) -> None:
+        super().__init__()
+        grid_of(spec, ndim=2, multiple=8)
+        if cond_dim is None:
+            raise SettingError("kind", "needs a conditioner. Give the model one, or use latent.unet_model.")
+        self.output_dim = dim
+        self.model = UnetPdearena(hidden_channels=dim, input_dim=input_dim, output_dim=dim, cond_dim=cond_dim)
+
+    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+        """[B, H, W, input_dim] -> [B, H, W, dim]"""
+        return self.model(state.movedim(-1, 1), emb=condition).movedim(1, -1)
+
+
+class GinoUnet(nn.Module):
+    """The 3D U-Net that the GINO paper compares with. A condition is added to its input."""
+
+    takes = gives = GRID
+
+    def __init__(
+        self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt, depth: Levels = 4
+    ) -> None:
+        super().__init__()
+        grid_of(spec, ndim=3, multiple=2 ** (depth - 1))
+        if dim % 16:
+            raise SettingError("dim", f"its norms have 8 groups of half this width, so {dim} must divide by 16.")
+        self.output_dim = dim
+        self.cond_proj = None if cond_dim is None else nn.Linear(cond_dim, input_dim)
+        self.unet = UnetGino(input_dim=input_dim, hidden_dim=dim, depth=depth)
+
+    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+        """[B, X, Y, Z, input_dim] -> [B, X, Y, Z, dim]"""
+        return self.unet(shifted(state.movedim(-1, 1), self.cond_proj, condition)).movedim(1, -1)

@@ -1,0 +1,112 @@
+"""Predict the dataset's target, and nothing else."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+
+from eddyform.core.clock import Clock
+from eddyform.core.errors import DataError, SettingError
+from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt, needs
+from eddyform.data.batch import Batch
+from eddyform.data.graphs import AMONG_INPUTS, FROM_GRID, SUPERNODES, TO_GRID, connect, graphs_of
+from eddyform.data.neighbours import RadiusSearch, Selection
+from eddyform.data.spec import DataSpec
+from eddyform.models.surrogate import Surrogate
+from eddyform.tasks.losses import Loss, SquaredError
+from eddyform.tasks.objective import Objective, Output
+
+PREDICTION = "x_hat"
+_STATISTICS = ("min", "max", "gt1", "eq0")
+_DEGREES = {"degree/input": (SUPERNODES, TO_GRID, AMONG_INPUTS), "degree/output": (FROM_GRID,)}
+
+LossNode = Annotated[Loss, OfRole("loss")]
+
+
+class FieldObjective(Objective):
+    """One term, ``x_hat``, for any model on steady or transient fields.
+
+    A radius here takes the place of the dataset's, and searches on the device.
+    """
+
+    by_field: tuple[str, ...] = (PREDICTION,)
+    baseline_names: tuple[str, ...] = ("persistence", "mean")
+    rules: tuple[object, ...] = (needs("radius_graph_max_num_neighbors", "radius_graph_r"),)
+    main_term = PREDICTION
+
+    def __init__(
+        self,
+        *,
+        loss_function: LossNode | None = None,
+        radius_graph_r: PositiveFloat | None = None,
+        radius_graph_max_num_neighbors: PositiveInt | None = None,
+        radius_graph_selection: Selection = "uniform",
+    ) -> None:
+        self.weights = {self.main_term: 1.0}
+        self.info_keys = (*_DEGREES, *(f"loss_stats/{self.main_term}/{name}" for name in _STATISTICS))
+        self._loss = loss_function or SquaredError()
+        self._search = None
+        if radius_graph_r is not None:
+            self._search = RadiusSearch(radius_graph_r, radius_graph_max_num_neighbors, radius_graph_selection)
+
+    def check(self, model: nn.Module, spec: DataSpec) -> None:
+        if spec.motion is not None:
+            raise SettingError("kind", "this trainer is for fields on a fixed mesh. Use particle_trainer.")
+
+    def prepare(self, batch: Batch) -> Batch:
+        if self._search is not None and self._search != batch.search:
+            batch = replace(batch, search=self._search, edges={})
+        return batch if batch.supernodes is None or batch.search is None else connect(batch, [SUPERNODES])
+
+    def field_loss(self, prediction: Tensor, target: Tensor) -> Tensor:
+        if prediction.shape != target.shape:
+            raise DataError(f"the model returned shape {tuple(prediction.shape)} for {tuple(target.shape)} targets.")
+        return self._loss(prediction.float(), target.float())
+
+    def baselines(self, batch: Batch) -> dict[str, Tensor]:
+        """The newest frame; for steady data, zero, which is the training mean."""
+        if batch.inputs.values is None:
+            name, guess = "mean", torch.zeros_like(batch.target)
+        elif batch.queries.values is not None:
+            name, guess = "persistence", batch.queries.values[:, -batch.target.shape[1] :]
+        else:
+            return {}
+        return {name: batch.queries.mean_per_sample(self.field_loss(guess, batch.target).mean(dim=1))}
+
+    def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output:
+        batch = connect(batch, graphs_of(model))
+        sums: dict[str, Tensor] = {}
+        if len(self.weights) == 1:
+            prediction = model(batch)
+        else:
+            assert isinstance(model, Surrogate)
+            prediction, sums = self._reconstruct(model, batch)
+        errors = self.field_loss(prediction, batch.target)
+        info = self._describe(batch, errors.detach())
+        counted = self._mask(errors, batch, clock, training=model.training)
+        return Output({self.main_term: batch.queries.sum_per_sample(counted)} | sums, info, prediction)
+
+    def _reconstruct(self, model: Surrogate, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """For objectives with more terms: the prediction, and the sums of the others."""
+        raise NotImplementedError
+
+    def _mask(self, errors: Tensor, batch: Batch, clock: Clock, *, training: bool) -> Tensor:
+        return errors
+
+    def _describe(self, batch: Batch, errors: Tensor) -> dict[str, Tensor]:
+        values = (*errors.aminmax(), (errors > 1).float().mean(), (errors == 0).float().mean())
+        info = {f"loss_stats/{self.main_term}/{name}": v for name, v in zip(_STATISTICS, values, strict=True)}
+        for key, graphs in _DEGREES.items():
+            edges = next((batch.edges[graph] for graph in graphs if graph in batch.edges), None)
+            info[key] = errors.new_tensor(len(edges.senders) / batch.count(edges.joins[0]) if edges else 0.0)
+        return info
+
+
+def check_reconstruction(model: nn.Module, key: str, *, decodes_input: bool) -> None:
+    """Raise, blaming ``key``, unless the encoder's state and the latent's can stand in for each other."""
+    if not (isinstance(model, Surrogate) and model.has_closed_latent_space):
+        raise SettingError(key, "needs a model whose encoder and latent give tokens of the same width.")
+    if decodes_input and getattr(getattr(model.decoder, "shortcuts", None), "reveal_the_frame", False):
+        message = "a decoder with point_skip or residual_output is given the frame it should reconstruct."
+        raise SettingError(key, f"{message} Switch off this term, or those.")

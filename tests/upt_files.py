@@ -1,0 +1,57 @@
+"""What the tests against UPT's own files share."""
+
+import numpy as np
+import torch
+import yaml
+
+from eddyform import Clock, Draw
+from eddyform.app.layout import part_name
+from eddyform.config.kinds import REGISTRY
+from eddyform.core.parser import Parser
+from eddyform.data.access import DataAccess
+from eddyform.data.batch import collate
+from eddyform.data.pipeline import Pipeline
+from eddyform.store.checkpoints import Checkpoints
+
+
+def recipe(role, node):
+    parser = Parser(REGISTRY)
+    parsed = parser.parse_kind(node, role, ())
+    assert parser.problems == []
+    return parsed
+
+
+def dataset_of(node, cache, reference=None):
+    parsed = recipe("dataset", node)
+    provided = {"access": DataAccess(cache=cache), "reference": reference, "supernodes": node.get("num_supernodes")}
+    return Pipeline(parsed.build(provided), parsed.build_common())
+
+
+def batch_of(dataset, indices):
+    return collate([dataset.sample(index, Draw(0, "", 0, index)) for index in indices])
+
+
+class Golden:
+    """One folder of golden/: its arrays, and its model and objective as this project builds them."""
+
+    def __init__(self, source):
+        self.source = source
+        self.arrays = {name: torch.from_numpy(value) for name, value in np.load(source / "io.npz").items()}
+        self.meta = yaml.safe_load((source / "meta.yaml").read_text())
+        self.objective = recipe("trainer", self.meta["trainer"] | {"max_epochs": 1, "effective_batch_size": 2}).build()
+
+    def load(self, spec):
+        node = yaml.safe_load((self.source / "model.yaml").read_text())["model"]
+        self.spec, self.model = spec, recipe("model", node).build({"spec": spec}).eval().requires_grad_(False)
+        for path, part in self.model.named_children():
+            owner = f"{node['kind']}.{part_name(node['kind'], path)}"
+            part.load_state_dict(Checkpoints(self.source).read(owner, "last", "model")["state_dict"])
+
+    def matches(self, found, name):
+        torch.testing.assert_close(found, self.arrays[name].reshape(found.shape), rtol=0, atol=1e-5)
+
+    def losses_match(self, batch):
+        sums = self.objective.forward(self.model, batch, Clock(0, 2, 1)).sums
+        losses = {term: sums[term].sum() / count.sum() for term, count in self.objective.counts(batch).items()}
+        for term, loss in (losses | {"total": sum(losses.values())}).items():
+            self.matches(loss, f"loss_{term}")
