@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -62,3 +63,11 @@ def lab(tmp_path, flows, monkeypatch, capsys):
     lab = Lab(tmp_path, flows, capsys)
     yield lab
     lab.end_children()
+
+
+@pytest.fixture
+def openfoam(monkeypatch):
+    if shutil.which("pimpleFoam") is None:
+        lacking("OpenFOAM")
+    if shutil.which("pimpleFoam") == "/usr/bin/pimpleFoam":
+        monkeypatch.delenv("WM_PROJECT_DIR", raising=False)

@@ -241,3 +241,25 @@ class Halve:
 
 def rename(config):
     config["name"] = config.pop("my_own_key")
+
+
+class Accelerates(nn.Module):
+    """Gives every particle the same normalised acceleration."""
+
+    def __init__(self, *, by: list[float]):
+        super().__init__()
+        self.by = nn.Parameter(torch.tensor(by))
+
+    def forward(self, batch):
+        return self.by.expand(len(batch.queries.pos), -1)
+
+
+class Coasts(nn.Module):
+    """Predicts that both velocities are the newest one."""
+
+    def __init__(self, *, spec):
+        super().__init__()
+        self.factor, self.ndim = nn.Parameter(torch.ones(())), spec.ndim
+
+    def forward(self, batch):
+        return self.factor * batch.queries.values[:, -self.ndim :].repeat(1, 2)

@@ -198,8 +198,8 @@ def test_callbacks_on_one_dataset_and_stepper_share_a_rollout(lab, monkeypatch):
 def test_scoring_a_rollout_keeps_no_frames(lab, monkeypatch):
     frames, alive = Stepper.frames, []
 
-    def counting(self, model, batch, steps):
-        for frame in frames(self, model, batch, steps):
+    def counting(self, model, spec, batch, steps):
+        for frame in frames(self, model, spec, batch, steps):
             tensors = (value for value in gc.get_objects() if type(value) is torch.Tensor)
             alive.append(sum(tensor.shape == frame.shape for tensor in tensors))
             yield frame

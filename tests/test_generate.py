@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import signal
 import sys
 
@@ -11,18 +10,9 @@ import torch
 from eddyform.data.formats.detect import open_source
 from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
 from eddyform.data.generation.scene import Scene
-from tests.conftest import lacking
 from tests.data_commands import command, listing, running
 
 QUICK = ("--coarse", "--frames", 3)
-
-
-@pytest.fixture
-def openfoam(monkeypatch):
-    if shutil.which("pimpleFoam") is None:
-        lacking("OpenFOAM")
-    if shutil.which("pimpleFoam") == "/usr/bin/pimpleFoam":
-        monkeypatch.delenv("WM_PROJECT_DIR", raising=False)
 
 
 def test_the_seeds_are_those_of_the_bundled_sample():

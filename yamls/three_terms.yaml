@@ -4,14 +4,14 @@ stage_name: three_terms
 
 vars:
   dim: 32
-  updates: 1200
+  updates: 2000
   flows:
     kind: cfd_dataset
     version: openfoam_sample
     split_sizes: [17, 3, 4]
-    num_input_points: 512
+    num_input_points: 768
     couple_query_with_input: true
-    num_supernodes: 64
+    num_supernodes: 192
 
 datasets:
   train: {template: "${vars.flows}", split: train, num_input_timesteps: 2}
@@ -39,19 +39,14 @@ model:
     relative_positions: true
     pos_cycles: 4
   latent: {kind: latent.transformer_model, dim: "${vars.dim}", depth: 1, num_attn_heads: 4}
-  decoder:
-    kind: decoders.cfd_transformer_perceiver
-    dim: ${vars.dim}
-    depth: 0
-    num_attn_heads: 4
-    pos_cycles: 4
+  decoder: {kind: decoders.local_attention, dim: "${vars.dim}"}
 
 trainer:
   kind: cfd_simformer_trainer
   max_updates: ${vars.updates}
-  effective_batch_size: 2
-  radius_graph_r: 30
-  radius_graph_max_num_neighbors: 8
+  effective_batch_size: 1
+  radius_graph_r: 20
+  radius_graph_max_num_neighbors: 4
   radius_graph_selection: nearest
   reconstruct_prev_x_weight: 1
   reconstruct_dynamics_weight: 1

@@ -46,6 +46,7 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
     )
     recipes = {key: recipe for key, recipe in run.file.datasets.items() if recipe is not None}
     datasets: dict[str, Dataset] = {}
+    specs = {} if reference is None else {"the training set": reference}
     for key in sorted(recipes, key=lambda key: key != "train"):
         settings: DatasetSettings = recipes[key].build_common()
         if lent := borrowed_supernodes(recipes[key], recipes.values(), run.file.model):
@@ -70,12 +71,12 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
         except SettingError as error:
             raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error
         reference = reference or dataset.spec
-    _compare(datasets)
+    _compare(specs | {key: dataset.spec for key, dataset in datasets.items()})
     return datasets
 
 
-def _compare(datasets: Mapping[str, Dataset]) -> None:
-    (first_key, first), *others = ((key, dataset.spec) for key, dataset in datasets.items())
+def _compare(specs: Mapping[str, DataSpec]) -> None:
+    (first_key, first), *others = specs.items()
     problems = []
     for key, spec in others:
         shapes: dict[str, tuple[object, object]] = {

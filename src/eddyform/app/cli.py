@@ -85,6 +85,34 @@ def _inspect(arguments: Sequence[str]) -> int:
     return inspect(arguments)
 
 
+def _init(arguments: Sequence[str]) -> int:
+    """Write a run file for a folder of simulations"""
+    from eddyform.app.init import init
+
+    return init(arguments)
+
+
+def _evaluate(arguments: Sequence[str]) -> int:
+    """Repeat a run's evaluations, or score it on other data"""
+    from eddyform.app.evaluate import evaluate
+
+    return evaluate(arguments)
+
+
+def _export(arguments: Sequence[str]) -> int:
+    """Write a run's model to one file"""
+    from eddyform.app.export import export
+
+    return export(arguments)
+
+
+def _predict(arguments: Sequence[str]) -> int:
+    """Predict from initial states or new geometries"""
+    from eddyform.app.predict import predict
+
+    return predict(arguments)
+
+
 def _convert(arguments: Sequence[str]) -> int:
     """Pack simulations into one memory-mapped store"""
     from eddyform.app.convert import convert
@@ -107,6 +135,10 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
     "kinds": _kinds,
     "generate": _generate,
     "inspect": _inspect,
+    "init": _init,
+    "evaluate": _evaluate,
+    "export": _export,
+    "predict": _predict,
     "convert": _convert,
     "preprocess": _preprocess,
 }

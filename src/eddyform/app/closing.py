@@ -1,9 +1,12 @@
 """The end of a run: its summary, its report, and what the user is told."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 from eddyform.app.checking import CheckedRun
 from eddyform.app.folder import RunFolder
+from eddyform.callbacks.rollout import Rollout
 from eddyform.engine.context import Context
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
@@ -52,6 +55,21 @@ def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, timings: Timings
             command(store.stage_id)
         except Exception as error:
             logger.warning(f"an on_finish command failed: {error}")
+
+
+def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) -> None:
+    """What the scores of ``eddyform evaluate`` are of."""
+    datasets: dict[str, dict[str, object]] = {}
+    for key, recipe in run.file.datasets.items():
+        assert recipe is not None
+        named = {name: str(value) for name in ("path", "version", "name", "split") if (value := recipe.setting(name))}
+        unit = "trajectories" if ctx.datasets[key].spec.trajectories else "samples"
+        datasets[key] = {**named, unit: len(ctx.datasets[key])}
+    rollouts = [each for each in run.roster.callbacks if isinstance(each, Rollout)]
+    horizons = {each.name: each.steps(ctx.datasets[each.dataset_key].spec) for each in rollouts}
+    ctx.store.write_yaml("evaluation.yaml", {**origin, "datasets": datasets, "horizons": horizons}, sort_keys=False)
+    weights = " ".join(filter(None, (origin["checkpoint"], origin["average"])))
+    logger.info(f"evaluating '{weights}' of {origin['run']}, from update {origin['update']}")
 
 
 def _print_results(ctx: Context, seconds: dict[str, float]) -> None:

@@ -1,7 +1,9 @@
 """``--layout``: what a dataset's ``layout:`` key says, for the commands that read data without a run file."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from eddyform.config.flags import FlagParser
 from eddyform.config.machine import read_settings
@@ -31,9 +33,13 @@ def read_layout(text: str | None) -> Layout | None:
     if not isinstance(settings, dict):
         example = "'{fields: [u, p]}', with a space after each colon"
         raise ConfigError([Problem((), f"'{text}' is neither a file nor a mapping such as {example}.", _FLAG)])
+    return parse_layout(settings, _FLAG, problems)
+
+
+def parse_layout(settings: Mapping[str, Any], location: str, earlier: Sequence[Problem] = ()) -> Layout:
     parser = Parser(Registry({}))
     recipe = parser.parse_settings(settings, Layout)
-    if problems := [*problems, *(replace(problem, location=_FLAG) for problem in parser.problems)]:
+    if problems := [*earlier, *(replace(problem, location=location) for problem in parser.problems)]:
         raise ConfigError(problems)
     layout: Layout = recipe.build()
     return layout

@@ -36,6 +36,7 @@ def describe_machine(world: World) -> dict[str, Any]:
         **{f"versions/{package}": _version(package) for package in _PACKAGES},
         "versions/python": platform.python_version(),
         "code/commit": _commit(Path.cwd()),
+        "code/directory": str(Path.cwd()),
         "device": torch.cuda.get_device_name(world.device) if on_gpu else "cpu",
         "dist/world_size": world.size,
         "dist/nodes": max(world.size // world.local_size, 1),

@@ -10,7 +10,7 @@ from typing import Any
 
 from eddyform.app.assembly import build_datasets, build_model, initialize
 from eddyform.app.checking import CheckedRun, outline_of
-from eddyform.app.closing import close_run
+from eddyform.app.closing import close_run, record_evaluation
 from eddyform.app.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.app.initializers import other_normalisation
 from eddyform.app.layout import model_name
@@ -26,12 +26,15 @@ from eddyform.core.names import new_stage_id
 from eddyform.core.world import World
 from eddyform.data.dataset import Dataset
 from eddyform.data.feed import LoaderSettings
+from eddyform.data.spec import DataSpec
 from eddyform.engine.context import Context, Outline
+from eddyform.engine.parts import load_weights
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import restore_parts
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
 from eddyform.store.checkpoints import LATEST
+from eddyform.store.export_file import Export
 from eddyform.store.folder_sink import FolderSink
 from eddyform.store.metric_log import MetricLog, Sink
 from eddyform.store.run_store import FORMAT_VERSION, Record, RunStore
@@ -43,9 +46,15 @@ _MOST_WORKERS = 12
 
 
 class Stage:
-    """No folder is created until the data, the model and the checkpoints to load have all proved usable."""
+    """No folder is created until the data, the model and the checkpoints to load have all proved usable.
 
-    def __init__(self, run: CheckedRun, world: World, interrupt: Interrupt, messages: RunLog, cpus: int) -> None:
+    ``trained`` has the weights and the units of an evaluation, in place of initializers and a training set.
+    """
+
+    def __init__(
+        self, run: CheckedRun, world: World, interrupt: Interrupt, messages: RunLog, cpus: int, trained: Export | None
+    ) -> None:
+        self._trained = trained
         self._run, self._world, self._interrupt, self._messages, self._cpus = run, world, interrupt, messages, cpus
         self._settings: TrainerSettings = run.file.trainer.build_common()
         flags, initializer = run.flags, self._settings.initializer
@@ -74,6 +83,8 @@ class Stage:
             if world.is_main and resumption is not None and resumption.source.root != store.root:
                 resumption.copy_best_checkpoints(store)
             self._messages.write_to(store.root / "log.txt")
+            if self._trained is not None:
+                record_evaluation(self._run, ctx, self._trained.origin)
             outcome = self._train(ctx, machine, resumption, world.broadcast(history))
         if outcome is not Outcome.FINISHED:
             logger.info(f"to continue: {program} {shlex.join(folder.continuation(outcome))}")
@@ -108,10 +119,14 @@ class Stage:
 
     def _assemble(self, resumption: Resumption | None) -> Context:
         run, settings, world = self._run, self._settings, self._world
-        datasets = build_datasets(run, world)
+        reference = None if self._trained is None else DataSpec.from_dict(self._trained.spec)
+        datasets = build_datasets(run, world, reference)
         train_key, train = next(iter(datasets.items()))
         start, end = self._clocks(train_key, train)
-        model, parts = build_model(run, train.spec, world, end)
+        model, parts = build_model(run, reference or train.spec, world, end)
+        if self._trained is not None:
+            for part in parts:
+                load_weights(part.module, self._trained.weights[part.path], self._trained.origin["run"])
         in_place = resumption is not None and resumption.source.root == self.store.root
         restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
         earlier_runs = initialize(run.file.model, parts, self.store, restored, train.spec, run.static.model_path)
@@ -144,6 +159,7 @@ class Stage:
             objective=run.objective,
             datasets=datasets,
             train_key=train_key,
+            spec=reference or train.spec,
             log=MetricLog({}),
             store=self.store,
             world=world,

@@ -3,6 +3,8 @@
 import logging
 import os
 import signal
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eddyform.app.logs import RunLog
 from eddyform.cluster.launch import INTERRUPTED_STATUS
@@ -13,13 +15,16 @@ from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import ConfigError, UserError
 from eddyform.core.interrupt import Interrupt
 
+if TYPE_CHECKING:
+    from eddyform.store.export_file import Export
+
 logger = logging.getLogger(__name__)
 
 
-def train(flags: TrainFlags, placement: Placement, program: str) -> int:
+def train(flags: TrainFlags, placement: Placement, program: str, trained: "Export | None" = None) -> int:
     with RunLog(placement.rank, placement.size).installed() as messages, Interrupt().listening() as interrupt:
         try:
-            return _train(flags, placement, program, messages, interrupt)
+            return run_stage(flags, placement, program, messages, interrupt, trained)[0]
         except UserError as error:
             if placement.rank == 0 or not isinstance(error, ConfigError):
                 logger.error(str(error))
@@ -35,7 +40,15 @@ def train(flags: TrainFlags, placement: Placement, program: str) -> int:
             return 1
 
 
-def _train(flags: TrainFlags, placement: Placement, program: str, messages: RunLog, interrupt: Interrupt) -> int:
+def run_stage(
+    flags: TrainFlags,
+    placement: Placement,
+    program: str,
+    messages: RunLog,
+    interrupt: Interrupt,
+    trained: "Export | None" = None,
+) -> tuple[int, Path]:
+    """The exit status and the run folder."""
     # torch takes seconds to import, and a signal in those seconds must already find its handler.
     from eddyform.app.checking import check_run
     from eddyform.app.process_group import joined
@@ -47,17 +60,18 @@ def _train(flags: TrainFlags, placement: Placement, program: str, messages: RunL
         for warning in run.warnings:
             logger.warning(str(warning))
         print(dump_yaml(run.config), end="")
-        return 0
+        return 0, run.output_path
     os.environ.update({name: str(value) for name, value in run.file.env.items()})
     try:
         with joined(flags, run.static, placement) as world:
-            outcome = Stage(run, world, interrupt, messages, placement.cpus).run(program)
+            stage = Stage(run, world, interrupt, messages, placement.cpus, trained)
+            outcome = stage.run(program)
             near_time_limit = world.any([signal.SIGUSR1 in interrupt.received])[0]
     except ConfigError as error:
         raise ConfigError(run.document.locate(error.problems)) from None
     is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
     if outcome is Outcome.FINISHED or (outcome is Outcome.STOPPED and not is_submitted):
-        return 0
+        return 0, stage.store.root
     if outcome is Outcome.INTERRUPTED and near_time_limit and is_submitted:
         requeue_this_job(is_main=placement.rank == 0)
-    return INTERRUPTED_STATUS
+    return INTERRUPTED_STATUS, stage.store.root

@@ -11,6 +11,7 @@ MAX_SAMPLES, MAX_TRAJECTORIES = 24, 4
 _BATCH, _POINTS, _SUPERNODES, _STEPS = 8, 512, 32, 4
 _MODEL_LIMITS = {r"(.*_)?(dim|width|hidden|channels)": 16, r"(.*_)?(depth|layers)": 1, r"num_.*tokens": 8}
 _MODEL_LIMITS |= {"modes": 4, "upsample_size": 16}
+_ADVECTED = "offline_lagrangian_rollout_mesh_loss"
 _TRAINING_KEYS = ("optim", "freezers", "initializers")
 
 
@@ -85,7 +86,10 @@ def shrink_data(config: Node, world_size: int) -> None:
     for node in _nodes(trainer):
         _cap(node, "batch_size", _BATCH)
         node.pop("num_rollout_timesteps", None)
-    _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/overall/mse)", "0to1")  # of particles, whose rollouts stay longer
+        if _is_kind(node, _ADVECTED, f"{_ADVECTED}_callback"):
+            pieces = config["datasets"][node["dataset_key"]].get("n_pushforward_timesteps")
+            node["num_rollout_timesteps"] = min(pieces or 2, 2)
+    _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/overall/mse)", "0to1")  # of particles
     _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/)(?!/overall/mse)", f"0to{_STEPS}")
 
 

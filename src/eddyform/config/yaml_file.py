@@ -2,9 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
@@ -171,17 +171,33 @@ class _Composer:
 
 
 class _Dumper(yaml.SafeDumper):
+    opening = "\\${"
+
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        quoted = parse_scalar(text) != text
-        return self.represent_scalar("tag:yaml.org,2002:str", text.replace("${", "\\${"), "'" if quoted else None)
+        style = "'" if parse_scalar(text) != text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text.replace("${", self.opening), style)
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
+class _SourceDumper(_Dumper):
+    opening = "${"
+
+
 _Dumper.add_representer(str, _Dumper.represent_text)
+_SourceDumper.add_multi_representer(object, lambda dumper, value: dumper.represent_data(_plain(value)))
 
 
-def dump_yaml(config: Any) -> str:
-    """Text that reads and resolves to ``config`` again."""
-    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def _plain(value: Any) -> Any:
+    """What else a configuration that is made in Python may hold: paths, other mappings, and NumPy's numbers."""
+    if isinstance(value, Mapping | PurePath):
+        return dict(value) if isinstance(value, Mapping) else str(value)
+    if not hasattr(value, "tolist"):
+        raise ConfigError([Problem((), f"a {type(value).__name__} cannot stand in a configuration. Use plain values.")])
+    return value.tolist()
+
+
+def dump_yaml(config: Any, *, references: bool = False) -> str:
+    """Text that reads and resolves to ``config`` again. With ``references``, a ``${...}`` in it is resolved too."""
+    return yaml.dump(config, Dumper=_SourceDumper if references else _Dumper, sort_keys=False, allow_unicode=True)

@@ -1,6 +1,7 @@
 """A request from outside to end the run early."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -10,7 +11,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 @contextmanager
 def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
+    heard = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()  # Python's rule
+    before = {number: signal.signal(number, handler) for number in heard}
     try:
         yield
     finally:

@@ -99,7 +99,10 @@ def read_signature(target: Callable[..., Any], kind: Kind | None = None, provide
 
 @dataclass(frozen=True)
 class Registry:
+    """Without ``imports`` a user's ``module.Class`` is refused, so that a file from elsewhere cannot run code."""
+
     roles: Mapping[str, Role]
+    imports: bool = True
 
     def find(self, role_name: str, name: str) -> tuple[str, Kind]:
         """The full name and the entry for a built-in kind or a user's ``module.Class``."""
@@ -108,6 +111,8 @@ class Registry:
             if _folded(known) in (_folded(name), _folded(name + role.suffix)):
                 return known, kind
         module_name, _, attribute = name.replace(":", ".").rpartition(".")
+        if module_name and not self.imports:
+            raise SettingError("kind", f"'{name}' is not built in, so it is code. If you trust it, add --trust_code.")
         if module_name and (kind_of_user := self._import(role_name, module_name, attribute)):
             return name.replace(":", "."), kind_of_user
         message = f"unknown {role_name} kind '{name}'."

@@ -163,6 +163,7 @@ class CfdDataset(Dataset):
             axes=("y", "x"),
             velocity_fields=("ux", "uy"),
             vectors={"U": ("ux", "uy")},
+            ranges={} if toy else {"velocity": (0.01, 0.06)},
             grid=None if shape is None else Grid(shape, _BOUNDS),
             num_inputs=max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points,
         )

@@ -1,7 +1,7 @@
 """The regular grid that grid models compute on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -35,6 +35,11 @@ class Grid:
 
     def points(self, samples: int, device: torch.device) -> Points:
         return Points(self.positions(device).repeat(samples, 1), None, (self.size,) * samples)
+
+    def holding(self, distances: Tensor, *, with_positions: bool) -> "Grid":
+        """With the signed ``distances`` [*shape] of one sample as its values, and if asked its coordinates."""
+        channels = [distances.float().reshape(-1, 1), *[self.standardise(self.positions())] * with_positions]
+        return replace(self, values=torch.cat(channels, dim=1).reshape(1, *self.shape, -1))
 
     def standardise(self, pos: Tensor) -> Tensor:
         """[..., D] with the grid's first point at -1 and its last at 1."""

@@ -96,6 +96,7 @@ class LagrangianDataset(Dataset):
         self,
         *,
         access: DataAccess,
+        reference: DataSpec | None,
         name: str | None = None,
         path: Path | None = None,
         split: Literal["train", "valid", "test"] = "train",
@@ -129,6 +130,9 @@ class LagrangianDataset(Dataset):
             raise SettingError("periodic_search", f"{data.origin} has no periodic side. Remove this.")
         pools = graph_mode == "radius_graph_with_supernodes"
         spec = _spec(data.metadata, pos_scale, target, stride=n_pushforward_timesteps + 1 if mode == "windows" else 1)
+        if reference and reference.motion and spec.motion and reference.ndim == spec.ndim:  # the model's units
+            motion = replace(spec.motion, acceleration=reference.motion.acceleration)
+            spec = replace(spec, normalizer=reference.normalizer, motion=motion, radius=reference.radius)
         self.spec = replace(
             spec,
             history=n_input_timesteps - 1,

@@ -23,6 +23,13 @@ def nearest(points: Points, centres: Points, k: int, space: Space = FLAT) -> Ten
     return found + points.starts()[centres.batch_index, None]
 
 
+def interpolate(values: Tensor, points: Points, centres: Points) -> Tensor:
+    """[N, C] -> [Q, C]. Each centre weighs its three nearest points by their inverse squared distance."""
+    near = nearest(points, centres, min(3, *points.sizes))
+    weights = 1 / (points.pos[near] - centres.pos[:, None]).square().sum(dim=2, keepdim=True).clamp(min=1e-16)
+    return (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
+
+
 def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
     from scipy.spatial import KDTree  # takes half a second to import
 

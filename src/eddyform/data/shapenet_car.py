@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.core.schema import GridSize, NonNegativeInt, ascending, needs
@@ -45,7 +44,7 @@ class ShapenetCar(Dataset):
         self,
         *,
         access: DataAccess,
-        split: Literal["train", "test"] = "train",
+        split: Literal["train", "test", "all"] = "train",
         num_input_points_ratio: Ratio | tuple[Ratio, Ratio] | None = None,
         num_query_points_ratio: Ratio | None = None,
         grid_resolution: GridSize | None = None,
@@ -86,21 +85,21 @@ class ShapenetCar(Dataset):
         sample, case, grid = self._windows.sample(index, draw), self._windows.cases[index], self.spec.grid
         if not all(((points.pos > 0) & (points.pos < 200)).all() for points in (sample.inputs, sample.queries)):
             raise DataError(f"{self._cars.origin}: {case} leaves the domain {CAR_DOMAIN}. Move and scale it into that.")
-        return sample if grid is None else replace(sample, grid=replace(grid, values=self._on_grid(case, grid)))
+        return sample if grid is None else replace(sample, grid=self._filled(grid, case))
 
-    def _on_grid(self, case: str, grid: Grid) -> Tensor:
-        """[1, R, R, R, 1 or 4]"""
+    def _filled(self, grid: Grid, case: str) -> Grid:
         assert self._resolution is not None
-        values = self._cars.distances(case, self._resolution)[None, None]
-        if values.shape[2:] != grid.shape:
-            values = torch.nn.functional.interpolate(values, grid.shape, mode="trilinear", align_corners=True)
-        values = values.movedim(1, -1)
-        if not self._with_positions:
-            return values
-        return torch.cat([values, grid.standardise(grid.positions()).reshape(1, *grid.shape, 3)], dim=-1)
+        values = self._cars.distances(case, self._resolution)
+        if values.shape != grid.shape:
+            values = torch.nn.functional.interpolate(
+                values[None, None], grid.shape, mode="trilinear", align_corners=True
+            )
+        return grid.holding(values, with_positions=self._with_positions)
 
 
 def _split(cars: Cars, split: str) -> Sequence[str]:
+    if split == "all":
+        return cars.cases
     count = len(cars.cases)
     if count == 1:
         logger.warning(f"{cars.origin} has one car, so both splits have it")

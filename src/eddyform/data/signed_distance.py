@@ -9,15 +9,15 @@ from eddyform.data.formats.optional import import_pyvista
 
 
 class Surface:
-    """``points`` [N, 3] joined by ``quads`` [Q, 4], which may face either way.
+    """``points`` [N, 3] joined by ``faces`` [F, 3 or 4], which may face either way.
 
     Attributes:
         open_edges: How many edges belong to only one face. Inside and outside are certain only if there are none.
     """
 
-    def __init__(self, points: NDArray[np.float64], quads: NDArray[np.int64]) -> None:
+    def __init__(self, points: NDArray[np.float64], faces: NDArray[np.int64]) -> None:
         self._pyvista = import_pyvista("Computing signed distances")
-        self._mesh = self._pyvista.PolyData.from_regular_faces(points, quads).clean().triangulate()
+        self._mesh = self._pyvista.PolyData.from_regular_faces(points, faces).clean().triangulate()
         rims = self._mesh.extract_feature_edges(non_manifold_edges=False, feature_edges=False, manifold_edges=False)
         self.open_edges = int(rims.n_cells)
 

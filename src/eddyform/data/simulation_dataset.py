@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from eddyform.core.errors import DataError, SettingError
+from eddyform.core.errors import SettingError
 from eddyform.core.schema import (
     Bounds,
     GridSize,
@@ -23,17 +23,20 @@ from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset
 from eddyform.data.fitting import choose_radius, conform, fit_spec, grid_for
 from eddyform.data.formats.detect import open_source
+from eddyform.data.formats.lagrangebench import holds_particles
 from eddyform.data.formats.layout import Layout
+from eddyform.data.lagrangian_dataset import LagrangianDataset
 from eddyform.data.sampling import PointSampling, trajectories_have_no_queries
 from eddyform.data.source import Source
 from eddyform.data.spec import DataSpec
 from eddyform.data.splits import SplitSizes, split_cases
-from eddyform.data.survey import CaseSummary, disagreements, survey
+from eddyform.data.survey import CaseSummary, sound_cases
 from eddyform.data.windows import Windows
 
 logger = logging.getLogger(__name__)
 
-_SMOKE_TEST_CASES, _SMOKE_TEST_STEPS, _PROBLEMS_SHOWN = 24, 4, 10
+_SMOKE_TEST_CASES, _SMOKE_TEST_STEPS = 24, 4
+_PARTICLES = "holds particles, which take only split, num_input_timesteps and seed here."
 
 
 class SimulationDataset(Dataset):
@@ -45,6 +48,8 @@ class SimulationDataset(Dataset):
     ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
     ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. Statistics, the scale of the
     positions and the default radius come from the run's training cases, also for a dataset at another path.
+
+    In LagrangeBench's layout, the input is ``num_input_timesteps`` velocities and the target is the acceleration.
     """
 
     rules = (
@@ -75,6 +80,14 @@ class SimulationDataset(Dataset):
         grid_resolution: GridSize | tuple[GridSize, ...] | None = None,
         seed: NonNegativeInt | None = None,
     ) -> None:
+        self._windows: Dataset
+        if holds_particles(path):
+            unused = (layout, fields, input_fields, split_sizes, split_seed, max_num_sequences, max_num_timesteps)
+            if any(value is not None for value in (*unused, num_input_points, num_query_points, grid_resolution)):
+                raise SettingError("path", f"{_PARTICLES} For more choices, use kind: lagrangian_dataset.")
+            self._windows = _particles(access, reference, path, split, num_input_timesteps, seed)
+            self.spec = self._windows.spec
+            return
         source = open_source(path, layout)
         splits = split_cases(source, split_sizes, split_seed, notify=reference is None) | {"all": source.cases}
         if not splits.get(split):
@@ -126,15 +139,26 @@ class SimulationDataset(Dataset):
         return self._windows.sample(index, draw)
 
 
+def _particles(
+    access: DataAccess, reference: DataSpec | None, path: Path, split: str, history: float | None, seed: int | None
+) -> Dataset:
+    if split not in ("train", "valid", "test"):
+        raise SettingError("split", f"{path} has the splits train, valid and test. Choose one.")
+    velocities = (reference.history if reference else 1) if history in (None, math.inf) else history
+    return LagrangianDataset(
+        access=access,
+        reference=reference,
+        path=path,
+        split=split,  # type: ignore[arg-type]
+        test_mode="full_traj" if history == math.inf else "windows",
+        n_input_timesteps=int(velocities or 1) + 1,
+        target="acceleration",
+        seed=seed,
+    )
+
+
 def _sound(access: DataAccess, source: Source, cases: Sequence[str]) -> list[CaseSummary]:
-    """The summaries of ``cases``, unless something is wrong with any of them."""
-    summaries = access.world.on_main(lambda: survey(source, cases, access.cache))
-    if problems := [*(each for case in summaries for each in case.problems), *disagreements(source, summaries)]:
-        more = [f"and {len(problems) - _PROBLEMS_SHOWN} more, which eddyform inspect lists"]
-        raise DataError("\n  ".join(problems[:_PROBLEMS_SHOWN] + more * (len(problems) > _PROBLEMS_SHOWN)))
-    for warning in [each for case in summaries for each in case.warnings][:1]:
-        logger.warning(warning)
-    return summaries
+    return access.world.on_main(lambda: sound_cases(source, cases, access.cache))
 
 
 def _check_against(spec: DataSpec, source: Source, case: CaseSummary) -> None:

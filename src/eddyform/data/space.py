@@ -26,8 +26,9 @@ class Space:
         """[..., D] the shortest way from ``start`` to ``end``, as a length."""
         if not self.is_periodic:
             return self.stretch(end - start)
-        half = start.new_tensor(self.period) / 2
-        return self.stretch(self.wrap(end - start + half) - half)
+        direct, period = end - start, start.new_tensor(self.period)
+        turns = (direct * torch.where(period > 0, 1 / period, 0)).add_(0.5).floor_()
+        return self.stretch(direct.addcmul_(turns, period, value=-1))
 
     def stretch(self, pos: Tensor) -> Tensor:
         return pos if self.scale is None else pos * pos.new_tensor(self.scale)

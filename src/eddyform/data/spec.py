@@ -132,7 +132,8 @@ class DataSpec:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "DataSpec":
-        """The inverse of ``dataclasses.asdict``."""
+        """The inverse of ``dataclasses.asdict``, also by way of JSON."""
+        stored = _with_tuples(stored)
         nested: dict[str, Any] = {key: Normalizer(**value) for key, value in stored.items() if key.endswith("izer")}
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
         if motion := stored["motion"]:
@@ -141,3 +142,9 @@ class DataSpec:
 
     def _in_axis_order(self, pos: Tensor) -> Tensor:
         return pos.flip(-1) if self.axes == ("y", "x") else pos
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value

@@ -12,6 +12,8 @@ from eddyform.data.formats.upt_folder import FLOW_FIELDS
 from eddyform.data.grid import Grid
 from eddyform.data.source import Source
 
+_PARTICLES = 400
+
 
 class StandInFlows(Source):
     """Waves that travel down a 1.5 m by 1 m channel, about as strong as the wakes in real cases."""
@@ -51,19 +53,19 @@ class StandInParticles(Trajectories):
         self.metadata = Metadata(
             bounds=((0.0, 1.0),) * ndim,
             periodic=(True,) * ndim,
-            spacing=1000 ** (-1 / ndim),
+            spacing=_PARTICLES ** (-1 / ndim),
             frame_time=0.04,
             longest=40,
-            radius=1.5 * 1000 ** (-1 / ndim),
+            radius=1.5 * _PARTICLES ** (-1 / ndim),
             velocity=((0.0,) * ndim, (0.007,) * ndim),
             acceleration=((0.0,) * ndim, (3e-4,) * ndim),
         )
 
     def read(self, name: str, first: int, end: int) -> tuple[Tensor, Tensor]:
-        start = torch.rand(1000, len(self.metadata.bounds), generator=derive_generator("stand-in", name))
+        start = torch.rand(_PARTICLES, len(self.metadata.bounds), generator=derive_generator("stand-in", name))
         travelled = 0.2 * (1 - (-0.05 * torch.arange(first, end)).exp())
         path = start + travelled[:, None, None] * (2 * math.pi * start.roll(1, dims=1)).sin()
-        return path % 1, torch.zeros(1000, dtype=torch.long)
+        return path % 1, torch.zeros(_PARTICLES, dtype=torch.long)
 
 
 class StandInCars(Cars):

@@ -16,12 +16,13 @@ from eddyform.data.case_summary import CaseSummary, summarize
 from eddyform.data.moments import Spread
 from eddyform.data.source import Source
 
-__all__ = ["CaseSummary", "Pooled", "disagreements", "name_some", "pool", "survey"]
+__all__ = ["CaseSummary", "Pooled", "disagreements", "name_some", "pool", "sound_cases", "survey"]
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _SECONDS_PER_LINE, _SECONDS_PER_SAVE = 5.0, 60.0
+_PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,17 @@ def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[Cas
                 saved = now
     finally:
         memory.save()
+    return summaries
+
+
+def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
+    """The summaries of ``cases``, unless something is wrong with any of them."""
+    summaries = survey(source, cases, cache)
+    if problems := [*(each for case in summaries for each in case.problems), *disagreements(source, summaries)]:
+        more = [f"and {len(problems) - _PROBLEMS_SHOWN} more, which eddyform inspect lists"]
+        raise DataError("\n  ".join(problems[:_PROBLEMS_SHOWN] + more * (len(problems) > _PROBLEMS_SHOWN)))
+    for warning in [each for case in summaries for each in case.warnings][:1]:
+        logger.warning(warning)
     return summaries
 
 

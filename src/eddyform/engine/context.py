@@ -66,6 +66,7 @@ class Context:
         clock: Now.
         end: The clock at the end of the schedules.
         stop: The update at which this run will end, unless it stops early.
+        spec: That of the training set, which the model is built for.
         update: The latest update.
         earlier_runs: The runs that initializers took weights from.
     """
@@ -79,6 +80,7 @@ class Context:
     objective: Objective
     datasets: Mapping[str, Dataset]
     train_key: str
+    spec: DataSpec
     log: MetricLog
     store: RunStore
     world: World
@@ -86,11 +88,6 @@ class Context:
     earlier_runs: Sequence[RunStore] = ()
     saves: SaveRequests = field(default_factory=SaveRequests)
     update: Update = field(default_factory=Update)
-
-    @property
-    def spec(self) -> DataSpec:
-        """That of the training set, which the model is built for."""
-        return self.datasets[self.train_key].spec
 
     @property
     def next_clock(self) -> Clock:

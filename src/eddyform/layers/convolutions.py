@@ -1,11 +1,20 @@
 """Convolutions on 1 to 3 axes. Grids are [B, channels, *shape] here."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
 
 def convolution(ndim: int, before: int, after: int, size: int = 1) -> nn.Module:
     """It keeps the shape of the grid."""
     return (nn.Conv1d, nn.Conv2d, nn.Conv3d)[ndim - 1](before, after, size, padding=size // 2)
+
+
+def trustworthy_precision(grid: Tensor) -> AbstractContextManager[Any]:
+    """fp32 for 3D convolutions on the CPU, where in bf16 torch gets the weight gradient on a 2 x 2 x 2 grid wrong."""
+    return torch.autocast("cpu", enabled=False) if grid.is_cpu and grid.ndim == 5 else nullcontext()
 
 
 def shifted(grid: Tensor, projection: nn.Module | None, condition: Tensor | None) -> Tensor:

@@ -59,10 +59,13 @@ class Conditioner(nn.Module):
 
 
 class ParameterConditioner(nn.Module):
-    """An MLP of the case's standardised ``parameters``, by default all of them, without the timestep.
+    """An MLP of the case's ``parameters``, by default all of them, without the timestep.
 
     It is smooth in them, so it carries over to new values from far fewer cases than sinusoidal features do.
     """
+
+    middle: Tensor
+    spread: Tensor
 
     def __init__(self, *, spec: DataSpec, dim: PositiveInt, parameters: Sequence[str] | None = None) -> None:
         super().__init__()
@@ -71,11 +74,19 @@ class ParameterConditioner(nn.Module):
         if not self._parameter_names:
             raise SettingError("parameters", "there are none to condition on. Remove the conditioner.")
         _require(self._parameter_names, spec)
+        # Whatever their units, the training range gets the deviation 1 if it is covered evenly.
+        ends = [
+            spec.conditions({name: spec.ranges.get(name, (0, 0))[end] for name in spec.parameters}) for end in (0, 1)
+        ]
+        low, high = (torch.cat([each[name] for name in self._parameter_names]) for each in ends)
+        self.register_buffer("middle", (low + high) / 2)
+        self.register_buffer("spread", torch.where(high > low, (high - low) / 12**0.5, 1))
         self.mlp = mlp([len(self._parameter_names), dim, dim], "xavier_uniform")
 
     def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
         """[B] each -> [B, dim]"""
-        return self.mlp(torch.stack([conditions[name] for name in self._parameter_names], dim=1))
+        values = torch.stack([conditions[name] for name in self._parameter_names], dim=1)
+        return self.mlp((values - self.middle) / self.spread)
 
 
 def _require(parameters: Sequence[str], spec: DataSpec) -> None:

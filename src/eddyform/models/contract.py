@@ -1,7 +1,8 @@
 """What the parts of a model tell each other, and what they all ask of the data.
 
 A part may say in ``takes`` and ``gives`` how its latent state is laid out, so that a mismatch is explained, and
-in ``graphs`` which neighbours it reads, so that ``--check`` can tell what a run file lacks.
+in ``graphs`` which neighbours it reads, so that ``--check`` can tell what a run file lacks. One with
+``keeps_resolution`` is given its training grid in predictions, whatever the resolution of the input.
 """
 
 from typing import Annotated

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, PositiveInt
 from eddyform.data.batch import Batch
-from eddyform.data.nearest import nearest
+from eddyform.data.nearest import interpolate
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import mlp
 from eddyform.models.contract import GRID, grid_of
@@ -39,10 +39,7 @@ class InterpolatingEncoder(nn.Module):
         """[B, *shape, dim]"""
         grid, cells, values = batch.require_grid(), batch.points("grid"), batch.inputs.channels
         if values is not None and not grid.is_mesh:
-            near = nearest(batch.inputs, cells, 3)
-            distances = (batch.inputs.pos[near] - cells.pos[:, None]).square().sum(dim=2, keepdim=True)
-            weights = 1 / distances.clamp(min=1e-16)
-            values = (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
+            values = interpolate(values, batch.inputs, cells)
         # By the training grid's bounds, so that a place has the same coordinates at any resolution.
         channels = [values, None if self._bounds is None else self._bounds.standardise(cells.pos)]
         known = torch.cat([rows for rows in channels if rows is not None], dim=1)

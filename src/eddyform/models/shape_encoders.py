@@ -14,6 +14,7 @@ from eddyform.core.schema import PositiveInt, Rate, divides
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, call_block, token_pooling
+from eddyform.layers.convolutions import trustworthy_precision
 from eddyform.models.contract import GRID, TOKENS, Cycles, grid_of, position_embedding
 
 
@@ -137,5 +138,6 @@ class ConvNextEncoder(nn.Module):
         if self._size is not None:
             corners = None if self._mode == "nearest" else True
             grid = nn.functional.interpolate(grid, size=self._size, mode=self._mode, align_corners=corners)
-        tokens = self.model(grid).flatten(2).transpose(1, 2) + self.type_token
+        with trustworthy_precision(grid):
+            tokens = self.model(grid).flatten(2).transpose(1, 2) + self.type_token
         return tokens if self.pos_tokens is None else tokens + self.pos_tokens

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Bounds, PositiveInt
 from eddyform.data.spec import DataSpec
-from eddyform.layers.convolutions import ResidualBlock, convolution, shifted
+from eddyform.layers.convolutions import ResidualBlock, convolution, shifted, trustworthy_precision
 from eddyform.models.contract import GRID, grid_of
 
 Levels = Annotated[int, Bounds(at_least=2)]
@@ -20,6 +20,7 @@ class Unet(nn.Module):
     """A residual U-Net of ``depth`` levels for any grid of 1 to 3 axes. Each level is twice as wide as the last."""
 
     takes = gives = GRID
+    keeps_resolution = True
 
     def __init__(
         self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt, depth: Levels = 3
@@ -34,7 +35,13 @@ class Unet(nn.Module):
 
     def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [B, *shape, dim]"""
-        grid, finer = self.stem(state.movedim(-1, 1)), []
+        with trustworthy_precision(state):
+            return self._run(state.float().movedim(-1, 1), None if condition is None else condition.float()).movedim(
+                1, -1
+            )
+
+    def _run(self, grid: Tensor, condition: Tensor | None) -> Tensor:
+        grid, finer = self.stem(grid), []
         for level, block in enumerate(self.down):
             if level:
                 finer.append(grid)
@@ -43,13 +50,14 @@ class Unet(nn.Module):
             grid = block(grid, condition)
         for block, skip in zip(self.up, reversed(finer), strict=True):
             grid = block(torch.cat([nn.functional.interpolate(grid, size=skip.shape[2:]), skip], dim=1), condition)
-        return grid.movedim(1, -1)
+        return grid
 
 
 class PdearenaUnet(nn.Module):
     """PDEArena's conditioned 2D U-Net of four levels."""
 
     takes = gives = GRID
+    keeps_resolution = True
 
     def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt) -> None:
         super().__init__()
@@ -68,6 +76,7 @@ class GinoUnet(nn.Module):
     """The 3D U-Net that the GINO paper compares with. A condition is added to its input."""
 
     takes = gives = GRID
+    keeps_resolution = True
 
     def __init__(
         self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt, depth: Levels = 4
@@ -82,4 +91,6 @@ class GinoUnet(nn.Module):
 
     def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
         """[B, X, Y, Z, input_dim] -> [B, X, Y, Z, dim]"""
-        return self.unet(shifted(state.movedim(-1, 1), self.cond_proj, condition)).movedim(1, -1)
+        grid = shifted(state.movedim(-1, 1), self.cond_proj, condition)
+        with trustworthy_precision(grid):
+            return self.unet(grid.float()).movedim(1, -1)

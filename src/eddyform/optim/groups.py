@@ -79,7 +79,8 @@ class LrScaleByName:
 class LayerwiseLrDecay:
     """For fine-tuning: each of a part's blocks learns ``decay`` times as fast as what follows it.
 
-    Layers after the last block keep the full rate, and those before the first count as one more block.
+    Layers after the last block keep the full rate, as does a part without blocks. Those before the first count
+    as one more block.
     """
 
     decay: Annotated[float, Bounds(above=0, at_most=1)]
@@ -87,7 +88,7 @@ class LayerwiseLrDecay:
     def __call__(self, parameter_name: str, treatment: Treatment, names: Sequence[str]) -> Treatment | None:
         blocks = [match and match[0] for match in (re.match(r"(.*\.)?(blocks|layers)\.\d+", name) for name in names)]
         if not any(blocks):
-            return None
+            return treatment
         place = names.index(parameter_name)
         ahead, is_first = len(set(filter(None, blocks[place:]))), not any(blocks[: place + 1])
         return replace(treatment, lr_scale=treatment.lr_scale * self.decay ** (ahead + is_first))

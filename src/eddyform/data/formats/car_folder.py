@@ -13,7 +13,7 @@ from eddyform.data.source import Source
 class Cars(Source):
     """Steady surfaces in 3D."""
 
-    fields = ("pressure",)
+    fields: tuple[str, ...] = ("pressure",)
 
     @abstractmethod
     def distances(self, case: str, resolution: int) -> Tensor:
@@ -26,9 +26,23 @@ class Cars(Source):
         return {}
 
 
+def holds_cars(folder: Path) -> bool:
+    return any(
+        next(folder.glob(f"{place}mesh_points.th"), None) for place in ("", "param0/*/", "preprocessed/param0/*/")
+    )
+
+
 class CarFolder(Cars):
+    """``preprocessed``, the folder above it, or one car, which may lack its pressure."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self.origin = folder, str(folder)
+        self.origin = str(folder)
+        if (folder / "mesh_points.th").is_file():
+            folder = folder.resolve()
+            self._folder, self.cases = folder.parent, [folder.name]
+            self.fields = self.fields * (folder / "pressure.th").exists()
+            return
+        self._folder = folder = folder / "preprocessed" if (folder / "preprocessed").is_dir() else folder
         self.cases = sorted(f"{path.parent.name}/{path.name}" for path in folder.glob("param[0-9]/*") if path.is_dir())
         if not self.cases:
             raise DataError(f"{folder} holds no param<n>/<id> folders. Make them with: eddyform preprocess RAW OUT")
@@ -40,6 +54,8 @@ class CarFolder(Cars):
         return positions
 
     def frame(self, case: str, step: int) -> Tensor:
+        if not self.fields:
+            return self.positions(case)[:, :0]
         return load_tensor(self._folder / case / "pressure.th").reshape(-1, 1)
 
     def distances(self, case: str, resolution: int) -> Tensor:

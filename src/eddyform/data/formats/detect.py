@@ -8,8 +8,10 @@ from pathlib import Path
 from eddyform.core.errors import DataError, suggest
 from eddyform.data.formats import frame_files, openfoam
 from eddyform.data.formats.arrays import ArraySource
+from eddyform.data.formats.car_folder import CarFolder, holds_cars
 from eddyform.data.formats.cases import SUFFIXES, chosen, contents, find_cases, format_of
 from eddyform.data.formats.csv_points import CsvSeries
+from eddyform.data.formats.lagrangebench import holds_particles
 from eddyform.data.formats.layout import Layout
 from eddyform.data.formats.memory import Notices
 from eddyform.data.formats.snapshots import SnapshotSource
@@ -18,6 +20,7 @@ from eddyform.data.formats.vtk_files import VtkSeries
 from eddyform.data.formats.well import is_well
 from eddyform.data.source import Source
 
+_SELF_DESCRIBING = ("packed", "lagrangebench", "cars")
 _DEPTH = 3
 _PROBED_FOLDERS = 8
 _COMMON_KEYS = ("format", "fields", "parameters", "first_frame")
@@ -28,11 +31,12 @@ _KEYS = {
     "arrays": (*_COMMON_KEYS, "files", "positions", "times", "cells"),
     "well": (*_COMMON_KEYS, "files"),
     "upt": ("format", "parameters", "first_frame"),
+    "cars": (),
 }
 
 
 def detect_format(path: Path) -> str:
-    """One of openfoam, vtk, arrays, csv, well, upt, lagrangebench and packed. At most one file is opened."""
+    """One of openfoam, vtk, arrays, csv, well, upt, cars, lagrangebench and packed. At most one file is opened."""
     return _detect(path, Layout())
 
 
@@ -45,9 +49,9 @@ def open_source(path: Path, layout: Layout | None = None, *, targets_optional: b
     layout = layout or Layout()
     _check_exists(path)
     own = _marked_format(path)
-    kind = own if own in ("packed", "lagrangebench") else layout.format or _detect(path, layout)
+    kind = own if own in _SELF_DESCRIBING else layout.format or _detect(path, layout)
     if kind == "lagrangebench":
-        raise DataError(f"{path} holds particles in LagrangeBench's layout. Read them with kind: lagrangian_dataset.")
+        raise DataError(f"{path} holds particles in LagrangeBench's layout. This needs fields on a fixed mesh.")
     if kind == "packed":
         from eddyform.data.formats.packed import PackedSource
 
@@ -55,6 +59,8 @@ def open_source(path: Path, layout: Layout | None = None, *, targets_optional: b
     # decimal also serves parameters.csv, which any format may have.
     given = [key for key, value in vars(layout).items() if value != getattr(Layout, key) and key != "decimal"]
     Notices().skipped(path, [f"layout.{key}" for key in given if key not in _KEYS[kind]], f"no meaning for {kind}")
+    if kind == "cars":
+        return CarFolder(path)
     if kind == "upt":
         return UptFolder(path, layout, needs_inflow=False)
     if kind in ("arrays", "well"):
@@ -91,8 +97,10 @@ def _marked_format(path: Path) -> str | None:
         return "openfoam" if path.suffix in (".foam", ".OpenFOAM") else None
     if os.path.exists(path / "eddyform_pack.json"):
         return "packed"
-    if os.path.exists(path / "metadata.json") and all((path / f"{name}.h5").exists() for name in ("train", "test")):
+    if holds_particles(path):
         return "lagrangebench"
+    if holds_cars(path):
+        return "cars"
     return "openfoam" if openfoam.is_foam_case(path) else "upt" if is_upt_case(path) else None
 
 
@@ -111,7 +119,7 @@ def _probe(path: Path, layout: Layout, depth: int) -> tuple[str, Path] | None:
     probed = folders[:: max(len(folders) // _PROBED_FOLDERS, 1)] if depth else []
     for folder in probed:
         inner = _probe(folder, layout, depth - 1) if os.access(folder, os.R_OK | os.X_OK) else None
-        if inner and inner[0] not in ("packed", "lagrangebench"):
+        if inner and inner[0] not in _SELF_DESCRIBING:
             votes[inner[0]] += len(folders) // len(probed)
             examples.setdefault(*inner)
     best = [kind for kind, count in votes.items() if count == max(votes.values())]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +24,10 @@ _WALLS = (1, 2)  # at rest, and moving
 
 def is_wall(types: Tensor) -> Tensor:
     return (types == _WALLS[0]) | (types == _WALLS[1])
+
+
+def holds_particles(folder: Path) -> bool:
+    return all(os.path.exists(folder / name) for name in ("metadata.json", "train.h5", "test.h5"))
 
 
 @dataclass(frozen=True, kw_only=True)

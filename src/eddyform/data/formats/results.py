@@ -1,7 +1,7 @@
 """Predictions as files for ParaView, on the mesh that they were made for."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -27,7 +27,35 @@ def write_pvd(
     pyvista = import_pyvista("Writing VTK files")
     positions = source.positions(case).double().numpy()
     mesh = source.mesh(case) or _bare_mesh(pyvista, positions, source.grid(case))
-    suffix = next((suffix for kind, suffix in _SUFFIXES.items() if mesh.dataset.IsA(kind)), ".vtu")
+
+    def datasets() -> Iterator[tuple[float, Any]]:
+        for time, fields in frames:
+            dataset = mesh.dataset.copy(deep=False)
+            for field, values in fields.items():
+                if len(values) != len(positions):
+                    raise DataError(f"{field} has {len(values)} values, but {case} has {len(positions)} points.")
+                (dataset.cell_data if mesh.on_cells else dataset.point_data)[field] = _for_vtk(values, mesh)
+            yield time, dataset
+
+    return _write_series(folder, name, datasets())
+
+
+def write_particle_pvd(
+    folder: Path, name: str, frames: Iterable[tuple[float, np.ndarray, Mapping[str, np.ndarray]]]
+) -> Path:
+    """The same for points that move: a frame is its time, its positions [N, D] and its fields."""
+    pyvista = import_pyvista("Writing VTK files")
+
+    def datasets() -> Iterator[tuple[float, Any]]:
+        for time, positions, fields in frames:
+            mesh = _bare_mesh(pyvista, positions, None)
+            mesh.dataset.point_data.update({field: _for_vtk(values, mesh) for field, values in fields.items()})
+            yield time, mesh.dataset
+
+    return _write_series(folder, name, datasets())
+
+
+def _write_series(folder: Path, name: str, datasets: Iterable[tuple[float, Any]]) -> Path:
     index = folder / f"{name}.pvd"
     root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(root, "Collection")
@@ -37,12 +65,8 @@ def write_pvd(
     except OSError as error:
         raise UserError(f"{index} cannot be written ({error.strerror}). Choose another folder.") from error
     try:
-        for step, (time, fields) in enumerate(frames):
-            dataset = mesh.dataset.copy(deep=False)
-            for field, values in fields.items():
-                if len(values) != len(positions):
-                    raise DataError(f"{field} has {len(values)} values, but {case} has {len(positions)} points.")
-                (dataset.cell_data if mesh.on_cells else dataset.point_data)[field] = _for_vtk(values, mesh)
+        for step, (time, dataset) in enumerate(datasets):
+            suffix = next((suffix for kind, suffix in _SUFFIXES.items() if dataset.IsA(kind)), ".vtu")
             file = f"{name}/{name}_{step:04d}{suffix}"
             _save(dataset, folder / file)
             ElementTree.SubElement(collection, "DataSet", timestep=repr(float(time)), part="0", file=file)

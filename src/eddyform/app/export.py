@@ -1,0 +1,36 @@
+"""``eddyform export``: a run's model as one file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from eddyform.app.logs import RunLog
+from eddyform.app.weight_flags import add_trust_flag, add_weight_flags, find_own_kinds
+from eddyform.config.flags import FlagParser
+from eddyform.core.errors import UserError
+from eddyform.core.names import user_path
+
+
+def export(arguments: Sequence[str]) -> int:
+    parser = FlagParser("eddyform export", "Write a run's weights, architecture, units and field names to one file.")
+    parser.add_argument("run", type=user_path, metavar="RUN", help="a run folder")
+    parser.add_argument("--output", "-o", type=user_path, metavar="FILE", help="default: <stage id>.safetensors")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file")
+    add_trust_flag(parser)
+    add_weight_flags(parser)
+    flags = parser.parse_all(arguments)
+    from eddyform.app.trained_run import TrainedRun
+    from eddyform.inference.predictor import Predictor
+    from eddyform.store.export_file import write_export
+
+    find_own_kinds()
+    with RunLog(0, 1).installed():
+        run = TrainedRun(flags.run, flags.trust_code)
+        file = flags.output or Path(f"{run.store.stage_id}.safetensors")
+        if file.exists() and not flags.overwrite:
+            raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
+        model = run.export(flags.checkpoint, flags.ema)
+        Predictor(model, "cpu", flags.trust_code)  # nothing is written that would not load
+        write_export(file, model)
+    which = " ".join(filter(None, (model.origin["checkpoint"], model.origin["average"])))
+    print(f"{file}: '{which}' at update {model.origin['update']}, {file.stat().st_size / 1e6:.2f} MB")
+    return 0

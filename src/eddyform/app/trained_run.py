@@ -1,0 +1,150 @@
+"""What a run folder holds of a trained model."""
+
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from eddyform.app.layout import PartPlan, model_name, plan_parts
+from eddyform.app.needs import supernodes_of
+from eddyform.config.document import load_document
+from eddyform.config.kinds import REGISTRY
+from eddyform.config.machine import read_static_config
+from eddyform.core.errors import CheckpointError, DataError, suggest
+from eddyform.core.parser import Parser
+from eddyform.core.recipe import Recipe
+from eddyform.data.access import DataAccess
+from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot
+from eddyform.store.export_file import Export, Regime, read_export
+from eddyform.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
+
+RESOLVED = "hp_resolved.yaml"
+
+
+def open_model(path: Path, checkpoint: str | None, ema: bool | float, trust_code: bool) -> Export:
+    """``path`` is a run folder or an exported file."""
+    if path.is_dir():
+        return TrainedRun(path, trust_code).export(checkpoint, ema)
+    if path.exists() and (checkpoint or ema):
+        raise CheckpointError(f"{path} holds one set of weights. Choose a checkpoint or an average when exporting.")
+    return read_export(path)
+
+
+class TrainedRun:
+    """Without ``trust_code`` no kind of the user's own is imported, so that reading a folder runs no code from it."""
+
+    def __init__(self, root: Path, trust_code: bool) -> None:
+        if not (root / RESOLVED).is_file():
+            inside = [str(file.parent) for pattern in ("*", "*/*") for file in root.glob(f"{pattern}/{RESOLVED}")]
+            hint = suggest("", inside) if inside else "Give <output_path>/<stage_name>/<stage_id>."
+            raise CheckpointError(f"{root} is not a run folder: it has no {RESOLVED}. {hint}")
+        self.root, full = root, root.resolve()
+        self.store = RunStore(full.parent.parent, full.parent.name, full.name)
+        self.store.status()  # refuses a newer format
+        self.config = load_document(root / RESOLVED).plain()
+        self._registry = replace(REGISTRY, imports=trust_code)
+
+    @property
+    def train_node(self) -> dict[str, Any]:
+        nodes = {key: node for key, node in self.config["datasets"].items() if node is not None}
+        return nodes.get("train") or next(iter(nodes.values()))
+
+    def export(self, checkpoint: str | None, ema: bool | float) -> Export:
+        parser = Parser(self._registry)
+        model = parser.parse_kind(self.config["model"], "model", ("model",))
+        plans = plan_parts(model)
+        if not all(recipe.sound for recipe in (model, *(plan.recipe for plan in plans))):
+            raise CheckpointError(f"cannot build the model of {self.root}: {parser.problems[0]}")
+        tag = _tag(self.store.checkpoints, checkpoint)
+        snapshot, average = self.store.checkpoints.load(tag), None
+        weights = {plan.path: self._weights(plan, snapshot, tag, optional=bool(ema)) for plan in plans}
+        if ema:
+            average = self._average(snapshot, tag, ema)
+            _overlay(weights, plans, model_name(model), snapshot, f"{average} model")
+        dataset, trainer = (
+            Parser(self._registry).parse_kind(node, role, ())
+            for node, role in ((self.train_node, "dataset"), (self.config["trainer"], "trainer"))
+        )
+        spec = next((payload["spec"] for payload in snapshot.files.values() if "spec" in payload), None)
+        return Export(
+            architecture=_node(model) | {plan.path: _node(plan.recipe) for plan in plans if plan.path},
+            spec=spec or self._spec_from_data(dataset),
+            regime=_regime(dataset, trainer),
+            layout=self.train_node.get("layout") if dataset.kind == "simulation_dataset" else None,
+            origin={"run": self.store.stage_id, "checkpoint": tag, "average": average, "update": snapshot.update},
+            weights=weights,
+        )
+
+    def _weights(self, plan: PartPlan, snapshot: Snapshot, tag: str, *, optional: bool) -> dict[str, Any]:
+        if (plan.owner, "model") in snapshot.files:
+            return dict(snapshot.files[plan.owner, "model"]["state_dict"])
+        if optional and not plan.is_frozen:
+            return {}
+        # A frozen part is the same in every checkpoint, and some leave it out.
+        return dict(self.store.checkpoints.read(plan.owner, LAST if plan.is_frozen else tag, "model")["state_dict"])
+
+    def _average(self, snapshot: Snapshot, tag: str, ema: bool | float) -> str:
+        stored = sorted({what.removesuffix(" model") for _, what in snapshot.files if what.startswith("ema=")})
+        if len(found := [label for label in stored if ema is True or float(label[4:]) == ema]) == 1:
+            return found[0]
+        remedy = f"Choose the factor of {' or '.join(stored)}." if stored else "An ema_callback saves one with 'last'."
+        raise CheckpointError(f"the checkpoint '{tag}' of {self.root} has {len(found)} such averages. {remedy}")
+
+    def _spec_from_data(self, dataset: Recipe) -> dict[str, Any]:
+        """UPT's checkpoints say nothing about their data."""
+        static, need = read_static_config(None), f"the checkpoints of {self.root} lack the units of their data"
+        if not dataset.sound:
+            raise CheckpointError(f"{need}, and its training set cannot be built.")
+        roots = {key: path for key, path in static.global_dataset_paths.items() if path is not None}
+        provided = {"access": DataAccess(cache=static.output_path / ".cache", roots=roots), "reference": None}
+        try:
+            return asdict(dataset.build(provided | {"supernodes": supernodes_of(dataset)}).spec)
+        except DataError as error:
+            raise DataError(f"{need}, so the training set is needed: {error}") from error
+
+
+def _tag(checkpoints: Checkpoints, wanted: str | None) -> str:
+    tags = checkpoints.tags()
+    if wanted is None and LAST not in tags and LATEST in tags:
+        logger.warning(f"{checkpoints.folder} has no final weights, so these are its '{LATEST}'")
+        return LATEST
+    if wanted != "best":
+        return checkpoints.resolve(wanted or LAST)
+    if len(best := [tag for tag in tags if tag.startswith(BEST) and ".tolerance" not in tag]) != 1:
+        remedy = suggest("", best) if best else "A best_checkpoint_callback saves one."
+        raise CheckpointError(f"{checkpoints.folder} has {len(best)} best checkpoints. {remedy}")
+    return best[0]
+
+
+def _overlay(
+    weights: dict[str, dict[str, Any]], plans: list[PartPlan], whole: str, snapshot: Snapshot, what: str
+) -> None:
+    """An average may be of the model, of a part, or of a module inside one."""
+    paths = {plan.owner: plan.path for plan in plans}
+    for owner in (owner for owner, kind in snapshot.files if kind == what):
+        prefix = paths.get(owner, owner.removeprefix(whole))
+        for name, value in snapshot.files[owner, what]["state_dict"].items():
+            full = f"{prefix}.{name}".lstrip(".")
+            part = "" if "" in weights else full.partition(".")[0]
+            weights[part][full.removeprefix(f"{part}.")] = value
+
+
+def _node(recipe: Recipe) -> dict[str, Any]:
+    return {"kind": recipe.kind, **recipe.written}
+
+
+def _regime(dataset: Recipe, trainer: Recipe) -> Regime:
+    searcher = trainer if trainer.setting("radius_graph_r") else dataset
+    terms = trainer.written.get("forward_kwargs") or {}
+    knn = dataset.setting("knn_graph_k") if dataset.setting("graph_mode") == "knn" else None
+    return Regime(
+        supernodes=supernodes_of(dataset),
+        radius=None if knn else searcher.setting("radius_graph_r"),
+        max_neighbours=searcher.setting("radius_graph_max_num_neighbors"),
+        selection=searcher.setting("radius_graph_selection") or "uniform",
+        nearest=knn,
+        constant_timestep=bool(terms.get("const_timestep")),
+        latent_rollouts=bool(trainer.setting("reconstruct_dynamics_weight") or terms.get("encode_target")),
+    )

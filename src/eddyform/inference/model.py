@@ -1,0 +1,87 @@
+"""A trained model for use from Python."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from eddyform.core.errors import UserError
+from eddyform.inference.predictor import POSITION, VELOCITY, Predictor
+from eddyform.inference.state import as_positions, grouped, input_names, read_state
+
+
+class TrainedModel:
+    """What ``eddyform.load`` returns. It takes and gives NumPy arrays in physical units.
+
+    ``positions`` are (N, D). A field is (N,), or (N, k) for a vector, and may have a first axis for time: for a
+    predicted field the frames so far, oldest first; for an input field the present frame and those that follow.
+    Particles take their recent ``positions`` as (history + 1, N, D).
+
+    Attributes:
+        fields: What it predicts, and for transient data also takes.
+        input_fields: What it only takes.
+        parameters: The numbers that it takes for each case.
+        history: How many frames it looks at; 0 for steady data. Given fewer, it repeats the oldest.
+        time_step: The physical time of one step, if the training data had times.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, spec = predictor, predictor.spec
+        self.fields: tuple[str, ...] = (POSITION, VELOCITY) if spec.motion else tuple(grouped(spec, spec.fields))
+        self.input_fields: tuple[str, ...] = input_names(spec)
+        self.parameters: tuple[str, ...] = spec.parameters
+        self.history: int = spec.history
+        self.time_step: float | None = spec.time_step
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
+        return f"TrainedModel({shown})"
+
+    def predict(
+        self,
+        positions: ArrayLike,
+        fields: Mapping[str, ArrayLike] | None = None,
+        parameters: Mapping[str, float] | None = None,
+        *,
+        queries: ArrayLike | None = None,
+        timestep: int | None = None,
+    ) -> dict[str, NDArray[np.float64]]:
+        """The steady fields, or the next frame, at ``queries`` (Q, D) or else at ``positions``.
+
+        ``timestep`` is the number of the newest frame in its simulation, for a model that is conditioned on it. By
+        default the frames given are the first.
+        """
+        frames = self._frames(positions, fields, parameters, 1, queries, timestep, latent=False)
+        return {name: values[0] for name, values in frames.items()}
+
+    def rollout(
+        self,
+        positions: ArrayLike,
+        fields: Mapping[str, ArrayLike] | None = None,
+        parameters: Mapping[str, float] | None = None,
+        *,
+        steps: int,
+        queries: ArrayLike | None = None,
+        timestep: int | None = None,
+        latent: bool = False,
+    ) -> dict[str, NDArray[np.float64]]:
+        """The next ``steps`` frames, along a first axis. ``latent`` encodes once and stays in the model's tokens."""
+        if not self.history:
+            raise UserError("the model is for steady data, so it has nothing to roll out. Use predict.")
+        return self._frames(positions, fields, parameters, steps, queries, timestep, latent)
+
+    def _frames(
+        self,
+        positions: ArrayLike,
+        fields: Mapping[str, ArrayLike] | None,
+        parameters: Mapping[str, float] | None,
+        steps: int,
+        queries: ArrayLike | None,
+        timestep: int | None,
+        latent: bool,
+    ) -> dict[str, NDArray[np.float64]]:
+        spec = self._predictor.spec
+        state = read_state(spec, positions, fields or {}, parameters or {}, timestep)
+        places = None if queries is None else as_positions(spec, "queries", queries)
+        frames = list(self._predictor.frames(state, steps, places, latent, "the input"))
+        return {name: np.stack([frame[name] for frame in frames]) for name in self.fields}

@@ -1,0 +1,108 @@
+"""Predictions as files. The plotting modules are imported on first use, because they take a second to load."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from eddyform.core.errors import UserError
+from eddyform.data.formats.lagrangebench import is_wall
+from eddyform.data.formats.results import write_particle_pvd, write_pvd
+from eddyform.data.source import Source
+from eddyform.data.spec import DataSpec
+from eddyform.inference.predictor import POSITION, VELOCITY, Frame
+from eddyform.inference.state import TYPES, State, grouped
+from eddyform.store.atomic import write_files
+
+_MOST_PANELS, _MILLISECONDS = 12, 100
+Timed = tuple[float, Frame]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """What is written for one case. ``geometry`` has the points and cells; particles have none."""
+
+    name: str
+    spec: DataSpec
+    state: State
+    geometry: tuple[Source, str] | None
+
+    def write(self, folder: Path, formats: Sequence[str], frames: Iterable[Timed]) -> list[Path]:
+        """Only a lone ``pvd`` is written frame by frame; the others hold all frames in memory."""
+        frames = frames if list(formats) == ["pvd"] else list(frames)
+        writers = {"pvd": self._pvd, "npz": self._npz, "gif": self._gif}
+        files = [folder / f"{self.name}.{suffix}" for suffix in formats]
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for suffix, file in zip(formats, files, strict=True):
+                writers[suffix](file, frames)
+        except OSError as error:
+            raise UserError(f"cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+        return files
+
+    def _pvd(self, file: Path, frames: Iterable[Timed]) -> None:
+        if self.geometry is not None:
+            write_pvd(file.parent, self.name, *self.geometry, frames)
+        else:
+            states = ((time, own[POSITION], {VELOCITY: own[VELOCITY], **self._types()}) for time, own in frames)
+            write_particle_pvd(file.parent, self.name, states)
+
+    def _npz(self, file: Path, frames: Iterable[Timed]) -> None:
+        """In the default layout of arrays, so that it can be read again."""
+        times, values = zip(*frames, strict=True)
+        arrays = {name: np.stack([frame[name] for frame in values]) for name in values[0]}
+        arrays = arrays | {"time": np.array(times)} if self.spec.history else dict(values[0])
+        arrays |= {"pos": self._positions()} if self.geometry else self._types()
+        arrays |= {name: np.array(value) for name, value in self.state.parameters.items()}
+        write_files({file: lambda stream: np.savez(stream, allow_pickle=False, **arrays)})
+
+    def _gif(self, file: Path, frames: Iterable[Timed]) -> None:
+        from eddyform.plots.comparison import save_animation
+
+        times, values = zip(*frames, strict=True)
+        captions = [self.name + f", time {time:.5g}" * bool(self.spec.history) for time in times]
+        draw = self._draw_fields if self.geometry else self._draw_particles
+        save_animation(draw(values, captions), file, _MILLISECONDS)
+
+    def _draw_fields(self, frames: Sequence[Frame], captions: Sequence[str]) -> list[Image]:
+        from eddyform.plots.fields import draw_fields
+
+        series: Frame = {}
+        for name, channels in grouped(self.spec, self.spec.fields).items():
+            values = np.stack([frame[name] for frame in frames]).reshape(len(frames), -1, len(channels))
+            series |= dict(zip(channels, np.moveaxis(values, 2, 0), strict=True))
+        series, positions = dict(list(series.items())[:_MOST_PANELS]), self._positions()
+        scales = {name: _limits(values) for name, values in series.items()}
+        panels = ({name: values[step] for name, values in series.items()} for step in range(len(frames)))
+        return [draw_fields(positions, own, scales, caption) for own, caption in zip(panels, captions, strict=True)]
+
+    def _draw_particles(self, frames: Sequence[Frame], captions: Sequence[str]) -> list[Image]:
+        from eddyform.plots.particles import ParticleComparison
+
+        assert self.state.types is not None
+        speeds, walls = np.linalg.norm([frame[VELOCITY] for frame in frames], axis=2), is_wall(self.state.types).numpy()
+        sheet = ParticleComparison(
+            self.spec.locate(torch.tensor(self.spec.bounds).T).T.numpy(), 400, _limits(speeds)[1]
+        )
+        states = ({"speed": (frame[POSITION], speed)} for frame, speed in zip(frames, speeds, strict=True))
+        return [sheet.draw_states(own, walls, caption) for own, caption in zip(states, captions, strict=True)]
+
+    def _positions(self) -> NDArray[np.float64]:
+        assert self.geometry is not None
+        source, case = self.geometry
+        return source.positions(case).double().numpy()
+
+    def _types(self) -> Mapping[str, NDArray[np.float64]]:
+        assert self.state.types is not None
+        return {TYPES: self.state.types.numpy()}
+
+
+def _limits(values: NDArray[np.float64]) -> tuple[float, float]:
+    """Not the extremes, which a few cells at a wall would set."""
+    finite = values[np.isfinite(values)]
+    low, high = np.quantile(finite, (0.001, 0.999)) if finite.size else (0, 1)
+    return float(low), float(high)

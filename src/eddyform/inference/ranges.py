@@ -1,0 +1,55 @@
+"""Whether an input is like those that a model was trained on."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from eddyform.data.normalizer import Normalizer
+from eddyform.data.spec import DataSpec
+from eddyform.inference.state import State
+
+# As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
+_FIELD_MARGIN, _MARGIN = 0.5, 0.1
+_DEVIATIONS = 5
+
+
+def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
+    """A sentence for each thing that lies far outside the training data."""
+    pos = state.positions.reshape(-1, spec.ndim)
+    lower, upper = spec.locate(torch.tensor(spec.bounds).T)
+    side = float((upper - lower).max())
+    for axis, column, low, high in zip("xyz", pos.T, lower.tolist(), upper.tolist(), strict=False):
+        yield from _outside(f"the coordinate {axis}", column, low, high, _MARGIN * side)
+    if (own := float((pos.amax(dim=0) - pos.amin(dim=0)).max())) < _MARGIN * side:
+        yield f"the points span {own:.4g}, and the training data {side:.4g}"
+    for name, value in state.parameters.items():
+        if name in spec.ranges:
+            low, high = spec.ranges[name]
+            margin = _MARGIN * (high - low) + 1e-6 * abs(high)
+            yield from _outside(name, torch.tensor([value], dtype=torch.float64), low, high, margin)
+    frames = None if state.frames is None else state.frames.transpose(1, 2)
+    for names, values, normalizer in (
+        (spec.fields, frames, spec.normalizer),
+        (spec.input_fields, state.features, spec.input_normalizer),
+    ):
+        for channel, name in enumerate(names if values is not None else ()):
+            assert values is not None
+            yield from _field(spec, name, values[:, channel], normalizer, channel)
+
+
+def _field(spec: DataSpec, name: str, values: Tensor, normalizer: Normalizer, channel: int) -> Iterator[str]:
+    if name in spec.ranges:
+        low, high = spec.ranges[name]
+        yield from _outside(name, values, low, high, _FIELD_MARGIN * (high - low) + 1e-7 * abs(high))
+    elif normalizer.mean and normalizer.std:
+        mean, std = normalizer.mean[channel], normalizer.std[channel]
+        if (values - mean).abs().median() > _DEVIATIONS * std:
+            yield f"{name} is typically {float(values.median()):.6g}, and was {mean:.6g} +- {std:.4g} in training"
+
+
+def _outside(name: str, values: Tensor, low: float, high: float, margin: float) -> Iterator[str]:
+    least, most = map(float, values.aminmax())
+    if least < low - margin or most > high + margin:
+        span = f"{least:.6g}" + f" to {most:.6g}" * (most > least)
+        yield f"{name} is {span}, and was {low:.6g} to {high:.6g} in training"

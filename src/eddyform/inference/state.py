@@ -1,0 +1,140 @@
+"""What a prediction starts from, checked against what the model was trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from eddyform.core.errors import DataError, suggest
+from eddyform.data.formats.lagrangebench import NUM_TYPES
+from eddyform.data.spec import DataSpec
+
+SDF, TYPES = "sdf", "types"
+"""The input fields of models that read a signed distance on a grid, and of those for particles."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    """In physical units and double precision.
+
+    Attributes:
+        positions: [N, D]; for particles [history + 1, N, D], oldest first.
+        frames: [N, history, C] the predicted fields, oldest first.
+        features: [N, F, T] the input-only fields, now and at the following frames as far as they are known.
+        distances: [R, R, R] the signed distance on the model's grid.
+        types: [N] of particles.
+    """
+
+    positions: Tensor
+    timestep: int
+    parameters: Mapping[str, float]
+    frames: Tensor | None = None
+    features: Tensor | None = None
+    distances: Tensor | None = None
+    types: Tensor | None = None
+
+
+def grouped(spec: DataSpec, channels: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The channels of each field: those of a vector go together under its name."""
+    vector_of = {channel: name for name, own in spec.vectors.items() for channel in own}
+    return {(name := vector_of.get(channel, channel)): spec.vectors.get(name, (channel,)) for channel in channels}
+
+
+def input_names(spec: DataSpec) -> tuple[str, ...]:
+    return (*grouped(spec, spec.input_fields), *[SDF] * bool(spec.grid_channels), *[TYPES] * bool(spec.motion))
+
+
+def as_positions(spec: DataSpec, name: str, positions: ArrayLike) -> Tensor:
+    """[N, D]"""
+    pos = _numbers(name, positions)
+    pos = pos[:, None] if pos.ndim == spec.ndim == 1 else pos
+    if pos.ndim != 2 or pos.shape[1] != spec.ndim or not len(pos):
+        raise DataError(f"{name} has shape {tuple(pos.shape)}. The model needs (points, {spec.ndim}).")
+    return pos
+
+
+def read_state(
+    spec: DataSpec,
+    positions: ArrayLike,
+    fields: Mapping[str, ArrayLike],
+    parameters: Mapping[str, float],
+    timestep: int | None,
+) -> State:
+    """Without a ``timestep``, the frames are taken to be the first of their simulation."""
+    known = [*grouped(spec, spec.fields), *spec.fields] * (not spec.motion) + [*input_names(spec), *spec.input_fields]
+    for noun, given, names in (("field", fields, known), ("parameter", parameters, spec.parameters)):
+        if unknown := [name for name in given if name not in names]:
+            raise DataError(f"the model has no {noun} '{unknown[0]}'. {suggest(unknown[0], names)}")
+    if missing := [name for name in spec.parameters if name not in parameters]:
+        raise DataError(f"the model needs the parameter '{missing[0]}'.")
+    values = {name: float(_numbers(name, parameters[name])) for name in spec.parameters}
+    if spec.motion is not None:
+        return _particles(spec, positions, fields, timestep)
+    pos, frames, features, count = as_positions(spec, "positions", positions), None, None, 1
+    if spec.history:
+        frames = _stacked(spec, spec.fields, fields, len(pos)).transpose(1, 2)
+        count = frames.shape[1]
+        frames = frames[:, [max(step, 0) for step in range(count - spec.history, count)]]
+    if spec.input_fields:
+        features = _stacked(spec, spec.input_fields, fields, len(pos), ragged=True)
+    return State(
+        positions=pos,
+        timestep=count - 1 if timestep is None else timestep,
+        parameters=values,
+        frames=frames,
+        features=features,
+        distances=_distances(spec, fields) if spec.grid_channels else None,
+    )
+
+
+def _particles(spec: DataSpec, positions: ArrayLike, fields: Mapping[str, ArrayLike], timestep: int | None) -> State:
+    path, needed = _numbers("positions", positions), spec.history + 1
+    if path.ndim != 3 or len(path) < needed or path.shape[2] != spec.ndim:
+        wanted = f"({needed} or more frames, particles, {spec.ndim})"
+        raise DataError(f"positions has shape {tuple(path.shape)}. The model needs {wanted}.")
+    types = _numbers(TYPES, fields.get(TYPES, np.zeros(path.shape[1]))).long()
+    if types.shape != path.shape[1:2] or not 0 <= types.min() <= types.max() < NUM_TYPES:
+        raise DataError(f"{TYPES} must be {path.shape[1]} numbers from 0 to {NUM_TYPES - 1}.")
+    step = len(path) - 1 if timestep is None else timestep
+    return State(positions=path[-needed:], timestep=step, parameters={}, types=types)
+
+
+def _stacked(
+    spec: DataSpec, channels: Sequence[str], fields: Mapping[str, ArrayLike], size: int, *, ragged: bool = False
+) -> Tensor:
+    """[N, len(channels), T]. With ``ragged``, a field with fewer frames than the others keeps its last."""
+    columns: dict[str, Tensor] = {}
+    for name, own in grouped(spec, channels).items():
+        for key, part in ({name: own} if name in fields else {channel: (channel,) for channel in own}).items():
+            if key not in fields:
+                raise DataError(f"the model needs the field '{name}'.")
+            values, shape = _numbers(key, fields[key]), (size, len(part))[: 1 + (len(part) > 1)]
+            if shape not in (values.shape, values.shape[1:]) or not values.numel():
+                wanted = f"{shape}, or that with a first axis for time"
+                raise DataError(f"{key} has shape {tuple(values.shape)}. The model needs {wanted}.")
+            columns |= zip(part, values.reshape(-1, size, len(part)).permute(2, 1, 0), strict=True)
+    counts = {name: values.shape[1] for name, values in columns.items()}
+    if len(set(counts.values())) > 1 and not ragged:
+        raise DataError(f"the fields differ in their number of frames: {counts}. Give each the same.")
+    steps = torch.arange(max(counts.values()))
+    return torch.stack([columns[name][:, steps.clamp(max=counts[name] - 1)] for name in channels], dim=1)
+
+
+def _distances(spec: DataSpec, fields: Mapping[str, ArrayLike]) -> Tensor:
+    assert spec.grid is not None
+    if SDF not in fields or (distances := _numbers(SDF, fields[SDF])).shape != spec.grid.shape:
+        raise DataError(f"the model needs the field '{SDF}': the signed distance on its grid of {spec.grid.shape}.")
+    return distances
+
+
+def _numbers(name: str, values: ArrayLike) -> Tensor:
+    try:
+        numbers = torch.from_numpy(np.asarray(values).astype(np.float64, order="C"))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} is not an array of numbers: {error}") from error
+    if not numbers.isfinite().all():
+        raise DataError(f"{name} holds NaN or infinity. Repair it.")
+    return numbers
