@@ -28,7 +28,7 @@ test-upt: install
 
 # Each family trains on real data until it beats its baseline.
 test-learning: install
-	$(PYTEST) -m learning
+	$(PYTEST) -m learning -rP --show-capture=stdout
 
 lint: install
 	$(BIN)/ruff check

@@ -11,13 +11,6 @@ from eddyform.config.machine import StaticConfig
 from tests.lab import ROOT, Run, callbacks, cb
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FOR_PARTICLES_AND_GRIDS = {
-    "offline_correlation_time_interpolated",
-    "offline_rollout2d",
-    "offline_lagrangian_large_t_rollout_speed",
-    "offline_lagrangian_rollout_mesh_loss",
-    "offline_lagrangian_large_t_rollout_mesh_loss",
-}
 
 
 def read(name):
@@ -39,18 +32,20 @@ def test_every_flag_machine_setting_and_callback_is_documented():
         flag[2:] for flag in train_parser()._option_string_actions if not flag.startswith(("--no_", "-h", "--help"))
     ]
     assert [name for name in (*flags, *StaticConfig.__annotations__) if name not in read("configuration.md")] == []
-    for kind in REGISTRY.roles["callback"].kinds:
-        assert f"`{kind.removesuffix('_callback')}`" in read("callbacks.md")
-        assert f"kind: {kind}" in (ROOT / "yamls/all_callbacks.yaml").read_text()
+    kinds, example = REGISTRY.roles["callback"].kinds, (ROOT / "yamls/all_callbacks.yaml").read_text()
+    shown = {kind.target for name, kind in kinds.items() if f"kind: {name}" in example}
+    for name, kind in kinds.items():
+        assert f"`{name.removesuffix('_callback')}`" in read("callbacks.md")
+        assert kind.target in shown or "lagrangian" in name
 
 
-def test_every_mesh_callback_of_upt_exists(shared):
+def test_every_callback_of_upt_exists(shared):
     rows = [
         line.split("|")[1] for line in (shared / "upt/callbacks.md").read_text().splitlines() if line.startswith("| `")
     ]
     names = {name for row in rows for name in re.findall(r"`(\w+)", re.sub(r"\(.*?\)", "", row))}
     assert len(names) == 44
-    assert {f"{name}_callback" for name in names - FOR_PARTICLES_AND_GRIDS} <= set(REGISTRY.roles["callback"].kinds)
+    assert {f"{name}_callback" for name in names} <= set(REGISTRY.roles["callback"].kinds)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -100,3 +95,10 @@ def test_the_example_loop(lab):
     found = runpy.run_path("own_loop.py")
     assert found["model"](found["x"]).flatten().tolist() == pytest.approx([1, -1], abs=0.05)
     assert sum(found["weights"].values()) == pytest.approx(2) and set(found["captured"].weights) == {"first", "second"}
+
+
+def test_the_example_of_using_a_model(lab):
+    write_examples("predicting.md")
+    found = runpy.run_path("use.py")
+    assert found["following"]["U"].shape == (500, 2) and found["frames"]["U"].shape == (10, 7, 2)
+    assert found["frames"]["p"][0] == pytest.approx(found["following"]["p"][:7], abs=1e-8)

@@ -84,6 +84,7 @@ trainer:
     # Single steps
     - {kind: offline_loss_callback, every_n_epochs: 1, dataset_key: test, save_losses: true}
     - {kind: offline_loss_callback, every_n_epochs: 1, dataset_key: test, weights: ema}
+    - {kind: offline_error_callback, every_n_epochs: 2, dataset_key: test}
     - {kind: offline_pred_callback, every_n_epochs: 2, dataset_key: test}
     - {kind: offline_latent_probe_callback, every_n_epochs: 2, dataset_key: test, k: 5}
     # Rollouts. All but the second and the last watch the same one.
