@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: install quickstart test test-slow test-upt test-learning lint docs
+.PHONY: install quickstart test test-slow test-upt test-learning bench lint docs
 
 install: $(INSTALLED)
 
@@ -29,6 +29,11 @@ test-upt: install
 # Each family trains on real data until it beats its baseline.
 test-learning: install
 	$(PYTEST) -m learning -rP --show-capture=stdout
+
+# ONLY=training,loading picks some. It needs the data in ../shared.
+bench: install
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: install
 	$(BIN)/ruff check

@@ -73,4 +73,4 @@ def compare(seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    compare(float(sys.argv[1]) if len(sys.argv) > 1 else 60)
+    compare(float(sys.argv[1]) if len(sys.argv) > 1 else 55)

@@ -91,7 +91,9 @@ def test_point_counts_come_in_mirrored_pairs_and_change_with_the_epoch(lab):
 
 @pytest.mark.parametrize("size", [1, 2, 3])
 def test_splitting_undoes_collating(lab, size):
-    data = Pipeline(dataset(lab, num_query_points=9), DatasetSettings(num_supernodes=4, radius_graph_r=50))
+    data = Pipeline(
+        dataset(lab, num_query_points=9), DatasetSettings(num_supernodes=4, radius_graph_r=50), graphs=["supernodes"]
+    )
     samples = [data.sample(index, draw(index)) for index in (0, 6, 12, 18, 1)]
     for number, piece in enumerate(collate(samples).split(size)):
         expected = collate(samples[number * size :][:size])

@@ -145,7 +145,7 @@ def test_a_folder_of_upt_has_a_report(lab, example):
 
 
 def test_a_run_of_upt_exports_and_evaluates(shared, lab, example):
-    assert lab.main("export", example.root, "--checkpoint", "E2", "--ema")[0] == 0
+    assert lab.main("export", example.root, "--ema")[0] == 0
     assert lab.main("predict", "example1.safetensors", "data/v1-2sims/case_0", "--steps", 2, "--format", "npz")[0] == 0
     assert np.isfinite(np.load("predictions/case_0.npz")["U"]).all()
     status, output = lab.main("evaluate", example.root, "--stage_id", "x", "--accelerator", "cpu")

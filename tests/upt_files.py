@@ -11,6 +11,7 @@ from eddyform.core.parser import Parser
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import collate
 from eddyform.data.pipeline import Pipeline
+from eddyform.layers.linear import use_fastest_linear
 from eddyform.store.checkpoints import Checkpoints
 
 
@@ -43,6 +44,7 @@ class Golden:
     def load(self, spec):
         node = yaml.safe_load((self.source / "model.yaml").read_text())["model"]
         self.spec, self.model = spec, recipe("model", node).build({"spec": spec}).eval().requires_grad_(False)
+        use_fastest_linear(self.model)
         for path, part in self.model.named_children():
             owner = f"{node['kind']}.{part_name(node['kind'], path)}"
             part.load_state_dict(Checkpoints(self.source).read(owner, "last", "model")["state_dict"])

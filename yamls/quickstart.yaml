@@ -36,7 +36,6 @@ model:
     lr_scaler: {kind: constant_lr_scaler}
     weight_decay: 0.05
     clip_grad_norm: 1.0
-    fused: true
     schedule:
       template: ${yaml:schedules/wupcos_percent}
       template.vars.end_percent: 0.05

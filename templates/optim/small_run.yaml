@@ -7,7 +7,6 @@ lr: ${vars.lr}
 lr_scaler: {kind: constant_lr_scaler}
 weight_decay: ${vars.weight_decay}
 clip_grad_norm: 1.0
-fused: true
 schedule:
   template: ${yaml:schedules/wupcos_percent}
   template.vars.end_percent: 0.05

@@ -10,7 +10,7 @@ from torch import nn
 from eddyform.app.checking import CheckedRun
 from eddyform.app.initializers import PreviousRun
 from eddyform.app.layout import PartPlan, plan_parts
-from eddyform.app.needs import borrowed_supernodes, supernodes_of
+from eddyform.app.needs import borrowed_supernodes, graphs_needed, supernodes_of
 from eddyform.app.pretrained import Pretrained
 from eddyform.config import shrink
 from eddyform.core.clock import Clock
@@ -23,9 +23,12 @@ from eddyform.data.dataset import Dataset
 from eddyform.data.kd_adapter import KdAdapter
 from eddyform.data.pipeline import DatasetSettings, Pipeline
 from eddyform.data.spec import DataSpec
+from eddyform.engine.acceleration import checkpoint_part, compile_part
 from eddyform.engine.parts import Part
+from eddyform.layers.linear import use_fastest_linear
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.store.run_store import RunStore
+from eddyform.tasks.fields import FieldObjective
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +49,8 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
     )
     recipes = {key: recipe for key, recipe in run.file.datasets.items() if recipe is not None}
     datasets: dict[str, Dataset] = {}
+    search = run.objective.search if isinstance(run.objective, FieldObjective) else None
+    graphs = [] if run.file.trainer.setting("search_on_device") else sorted(graphs_needed(run.file.model))
     specs = {} if reference is None else {"the training set": reference}
     for key in sorted(recipes, key=lambda key: key != "train"):
         settings: DatasetSettings = recipes[key].build_common()
@@ -67,7 +72,7 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
                 max(shrink.MAX_TRAJECTORIES if dataset.spec.trajectories else shrink.MAX_SAMPLES, fewest),
             )
         try:
-            datasets[key] = Pipeline(dataset, settings, size_range)
+            datasets[key] = Pipeline(dataset, settings, size_range, search, graphs)
         except SettingError as error:
             raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error
         reference = reference or dataset.spec
@@ -117,11 +122,12 @@ def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tu
             logger.warning("BatchNorm sees only its own rank's samples" + ": torch shares them on GPUs only" * share)
         if run.file.trainer.setting("max_batch_size") not in (None, end.batch_size):
             logger.warning("BatchNorm sees one micro-batch at a time, so max_batch_size changes the result")
-    model.to(world.device)
+    use_fastest_linear(model.to(world.device))
     parts = [_part(plan, model.get_submodule(plan.path), end, run) for plan in plan_parts(recipe)]
-    if run.file.trainer.setting("use_torch_compile"):
-        for part in parts:  # in place, so that the names in checkpoints stay
-            part.module.compile(dynamic=True)
+    if run.file.trainer.setting("activation_checkpointing") and not sum(checkpoint_part(p.module) for p in parts):
+        logger.warning("activation_checkpointing has no effect: the model has none of the built-in blocks")
+    for part in parts if run.file.trainer.setting("use_torch_compile") else ():
+        compile_part(part.module)
     return model, parts
 
 

@@ -21,14 +21,14 @@ def supernodes_of(dataset: Recipe) -> int | None:
 
 def borrowed_supernodes(dataset: Recipe, others: Iterable[Recipe], model: Recipe) -> int | None:
     """Another dataset's number, for one that has none although the model pools."""
-    if SUPERNODES not in _graphs(model) or not _lacks_supernodes(dataset):
+    if SUPERNODES not in graphs_needed(model) or not _lacks_supernodes(dataset):
         return None
     return next(filter(None, map(supernodes_of, others)), None)
 
 
 def unmet_needs(model: Recipe, datasets: Mapping[str, Any], trainer: Recipe) -> tuple[list[Problem], list[Problem]]:
     """(problems, warnings). Users' own kinds may provide or read anything, so they are not judged."""
-    problems, warnings, graphs = [], [], _graphs(model)
+    problems, warnings, graphs = [], [], graphs_needed(model)
     targets = [plan.recipe.target for plan in plan_parts(model)]
     on_grid = any(GRID in (getattr(target, "takes", None), getattr(target, "gives", None)) for target in targets)
     all_known = all(getattr(target, "__module__", "").startswith("eddyform.") for target in targets)
@@ -55,7 +55,7 @@ def unmet_needs(model: Recipe, datasets: Mapping[str, Any], trainer: Recipe) -> 
     return list(dict.fromkeys(problems)), warnings
 
 
-def _graphs(model: Recipe) -> set[str]:
+def graphs_needed(model: Recipe) -> set[str]:
     return {graph for plan in plan_parts(model) for graph in getattr(plan.recipe.target, "graphs", ())}
 
 

@@ -10,6 +10,7 @@ from eddyform.app.logs import RunLog
 from eddyform.app.weight_flags import add_trust_flag, add_weight_flags, find_own_kinds
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
+from eddyform.core.heap import heap_kept
 from eddyform.core.names import user_path
 
 _FORMATS = ("pvd", "npz", "gif")
@@ -63,7 +64,7 @@ def predict(arguments: Sequence[str]) -> int:
     if lies_in_source(flags.out, flags.input):
         raise UserError(f"{flags.out} is inside {flags.input}, which is never written to. Choose another --out.")
     find_own_kinds()
-    with RunLog(0, 1).installed():
+    with RunLog(0, 1).installed(), heap_kept(True):
         export = open_model(flags.model, flags.checkpoint, flags.ema, flags.trust_code)
         job = Job(
             predictor=Predictor(export, flags.device, flags.trust_code),

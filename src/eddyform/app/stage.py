@@ -27,6 +27,7 @@ from eddyform.core.world import World
 from eddyform.data.dataset import Dataset
 from eddyform.data.feed import LoaderSettings
 from eddyform.data.spec import DataSpec
+from eddyform.engine.acceleration import tuned
 from eddyform.engine.context import Context, Outline
 from eddyform.engine.parts import load_weights
 from eddyform.engine.settings import TrainerSettings
@@ -74,6 +75,7 @@ class Stage:
             in_place = world.on_main(folder.claim_existing)
             if in_place and (outcome := world.on_main(folder.nothing_to_do)):
                 return outcome
+            held.enter_context(tuned(self._settings, world.device))
             machine = describe_machine(world) if world.is_main else {}
             self._introduce(machine)
             resumption = world.on_main(lambda: self._find_resumption(in_place))
@@ -101,6 +103,8 @@ class Stage:
             logger.debug(f"resolved config:\n{dump_yaml(self._run.config)}")
         for warning in self._run.warnings:
             logger.warning(str(warning))
+        if self._settings.tf32 and self._world.device.type != "cuda":
+            logger.warning("tf32 has no effect on the CPU")
 
     def _find_resumption(self, in_place: bool) -> Resumption | None:
         if in_place and (own := own_resumption(self.store)):

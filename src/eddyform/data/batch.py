@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +14,8 @@ from eddyform.data.nearest import NearestSearch
 from eddyform.data.neighbours import RadiusSearch
 from eddyform.data.points import Points, concatenate
 from eddyform.data.space import FLAT, Space
+
+T = TypeVar("T")
 
 _POINT_SETS = ("inputs", "queries", "supernodes", "grid")
 
@@ -46,6 +49,7 @@ class Batch:
         extras: [Q, ...] each: what else a dataset knows about the queries.
         index: [B] the index of each sample in its dataset. The loader fills this in.
         seeds: [B] for random choices made after loading, such as capping neighbours. The loader fills this in.
+        memo: What ``remembered`` keeps. A rollout sets it, because there no point moves and no weight changes.
     """
 
     inputs: Points
@@ -60,6 +64,7 @@ class Batch:
     space: Space = FLAT
     index: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.long))
     seeds: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.long))
+    memo: dict[object, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.inputs.sizes)
@@ -94,6 +99,14 @@ class Batch:
             raise DataError("the model reads values on the grid, and this dataset has none.")
         return values
 
+    def remembered(self, key: object, make: Callable[[], T]) -> T:
+        """``make()``, which may depend on nothing but positions and weights. A rollout computes it once per key."""
+        if self.memo is None:
+            return make()
+        if key not in self.memo:
+            self.memo[key] = make()
+        return cast(T, self.memo[key])
+
     def at_timestep(self, timestep: Tensor) -> "Batch":
         return replace(self, conditions=self.conditions | {"timestep": timestep})
 
@@ -104,7 +117,7 @@ class Batch:
     def with_queries(self, queries: Points) -> "Batch":
         """For asking at other positions. ``target`` and ``extras`` still describe the old ones."""
         edges = {name: each for name, each in self.edges.items() if "queries" not in each.joins}
-        return replace(self, queries=queries, edges=edges)
+        return replace(self, queries=queries, edges=edges, memo=None)
 
     def split(self, size: int) -> list["Batch"]:
         """Batches of at most ``size`` samples: the inverse of ``collate``."""
@@ -186,7 +199,7 @@ def collate(samples: Sequence[Batch]) -> Batch:
         first,
         inputs=concatenate([sample.inputs for sample in samples]),
         queries=concatenate([sample.queries for sample in samples]),
-        target=torch.cat([sample.target for sample in samples]),
+        target=_joined([sample.target for sample in samples]),
         conditions={name: torch.cat([sample.conditions[name] for sample in samples]) for name in first.conditions},
         supernodes=shifted(supernodes, "inputs") if supernodes else None,
         edges={
@@ -202,3 +215,10 @@ def collate(samples: Sequence[Batch]) -> Batch:
         index=torch.cat([sample.index for sample in samples]),
         seeds=torch.cat([sample.seeds for sample in samples]),
     )
+
+
+def _joined(targets: Sequence[Tensor]) -> Tensor:
+    """Each frame of a trajectory stays in one piece, because that is how it is read."""
+    if len(targets) == 1 or targets[0].ndim != 3:
+        return targets[0] if len(targets) == 1 else torch.cat(list(targets))
+    return torch.cat([target.movedim(-1, 0) for target in targets], dim=1).movedim(0, -1)

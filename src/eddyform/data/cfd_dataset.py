@@ -26,8 +26,9 @@ from eddyform.core.seeding import Draw
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset
+from eddyform.data.formats.packed import INDEX, PackedSource
 from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
-from eddyform.data.formats.upt_folder import UptFolder
+from eddyform.data.formats.upt_folder import FLOW_FIELDS, UptFolder
 from eddyform.data.grid import Grid
 from eddyform.data.normalizer import ClampMode, Normalizer
 from eddyform.data.sampling import PointSampling, Ratio, trajectories_have_no_queries
@@ -72,7 +73,7 @@ def _sample_has_no_folder(arguments: Mapping[str, Any]) -> Problem | None:
 
 
 class CfdDataset(Dataset):
-    """Transient 2D flows in UPT's layout, ``<global_root>/<version>/case_<n>/``.
+    """Transient 2D flows in UPT's layout, ``<global_root>/<version>/case_<n>/``, or a pack of that.
 
     ``version: openfoam_sample`` is the bundled data. ``num_input_timesteps: .inf`` gives whole trajectories, for
     rollouts. ``split_sizes`` counts the [train, valid, test] cases in folder order; the default is 80/10/10 %.
@@ -121,7 +122,7 @@ class CfdDataset(Dataset):
         if version == SAMPLE_VERSION:
             source = SamplePack(BUNDLED_FLOWS)
         elif folder := access.locate("mesh_dataset", version, global_root, local_root):
-            source = UptFolder(folder)
+            source = _packed(folder) if (folder / INDEX).is_file() else UptFolder(folder)
         else:
             source = StandInFlows(max_num_timesteps or 100)
         splits = _split(source, version, split_sizes, lenient=access.smoke_test)
@@ -184,20 +185,29 @@ class _UptCases(SourceView):
     def __init__(self, source: Source, number_as_velocity: bool) -> None:
         super().__init__(source)
         self._number_as_velocity = number_as_velocity
+        self._inside: set[str] = set()
 
     def positions(self, case: str) -> Tensor:
         positions = self._source.positions(case)
-        if not ((positions >= -0.5) & (positions <= torch.tensor([1.0, 0.5]))).all():
+        if case not in self._inside and not ((positions >= -0.5) & (positions <= torch.tensor([1.0, 0.5]))).all():
             raise DataError(
                 f"{self.origin}: {case} has points outside x in [-0.5, 1] and y in [-0.5, 0.5], the domain of "
                 "cfd_dataset. Shift and scale x.th and y.th into it."
             )
+        self._inside.add(case)
         return positions
 
     def parameters(self, case: str) -> dict[str, float]:
         if self._number_as_velocity:
             return {"velocity": float(min(self.cases.index(case), 1))}
         return self._source.parameters(case)
+
+
+def _packed(folder: Path) -> Source:
+    source = PackedSource(folder)
+    if source.fields != FLOW_FIELDS or "velocity" not in source.parameters(source.cases[0]):
+        raise DataError(f"{folder} is not packed from UPT's layout. Read it with kind: simulation_dataset.")
+    return source
 
 
 def _split(source: Source, version: str, sizes: tuple[int, int, int] | None, lenient: bool) -> dict[str, Sequence[str]]:

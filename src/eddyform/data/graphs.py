@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from eddyform.core.errors import DataError
 from eddyform.data.batch import Batch, Edges
+from eddyform.data.nearest import NearestSearch
 from eddyform.data.neighbours import RadiusSearch
 
 SUPERNODES, TO_GRID, FROM_GRID, AMONG_INPUTS = "supernodes", "to_grid", "from_grid", "among_inputs"
@@ -23,8 +24,17 @@ def edges_of(batch: Batch, graph: str) -> Edges:
     """Those that the batch has, or else new ones."""
     if graph in batch.edges:
         return batch.edges[graph]
-    if (search := batch.search) is None:
+    return batch.remembered(graph, lambda: _search(batch, graph))
+
+
+def search_of(batch: Batch) -> RadiusSearch | NearestSearch:
+    if batch.search is None:
         raise DataError("the model needs a neighbour graph. Set radius_graph_r on the trainer or on the dataset.")
+    return batch.search
+
+
+def _search(batch: Batch, graph: str) -> Edges:
+    search = search_of(batch)
     if graph == FROM_GRID:  # the grid's spacing already limits these
         search = RadiusSearch(search.radius)
     centres, points = map(batch.points, _JOINS[graph])

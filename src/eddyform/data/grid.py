@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from eddyform.core.transfer import beside
 from eddyform.data.points import Points
 
 
@@ -43,5 +44,5 @@ class Grid:
 
     def standardise(self, pos: Tensor) -> Tensor:
         """[..., D] with the grid's first point at -1 and its last at 1."""
-        low, high = pos.new_tensor(self.bounds).unbind(dim=1)
+        low, high = beside(pos, self.bounds).unbind(dim=1)
         return (pos - low) / (high - low) * 2 - 1

@@ -1,5 +1,6 @@
 """The k nearest points, however far away they are."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -17,17 +18,17 @@ def nearest(points: Points, centres: Points, k: int, space: Space = FLAT) -> Ten
     """[Q, k] for each centre the rows of the closest points of its own sample, closest first."""
     if min(points.sizes) < k:
         raise DataError(f"a sample has {min(points.sizes)} points, too few to take the {k} nearest. Give it more.")
-    find = _by_tree if points.pos.device.type == "cpu" else _by_measuring
+    find = _by_tree if points.pos.is_cpu else _by_measuring
     pairs = zip(points.pos.split(list(points.sizes)), centres.pos.split(list(centres.sizes)), strict=True)
     found = torch.cat([find(own, wanted, k, space) for own, wanted in pairs])
     return found + points.starts()[centres.batch_index, None]
 
 
-def interpolate(values: Tensor, points: Points, centres: Points) -> Tensor:
-    """[N, C] -> [Q, C]. Each centre weighs its three nearest points by their inverse squared distance."""
+def interpolation(points: Points, centres: Points) -> Callable[[Tensor], Tensor]:
+    """What takes [N, C] to [Q, C]. Each centre weighs its three nearest points by their inverse squared distance."""
     near = nearest(points, centres, min(3, *points.sizes))
     weights = 1 / (points.pos[near] - centres.pos[:, None]).square().sum(dim=2, keepdim=True).clamp(min=1e-16)
-    return (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
+    return lambda values: (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
 
 
 def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:

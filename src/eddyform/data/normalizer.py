@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import torch
 from torch import Tensor
+
+from eddyform.core.transfer import beside
 
 ClampMode = Literal["hard", "log"]
 
@@ -13,6 +16,13 @@ ClampMode = Literal["hard", "log"]
 def log_compress(values: Tensor, knee: float) -> Tensor:
     """sign(v) * (knee + ln(1 + |v|) - ln(1 + knee)), which meets the identity at |v| = knee."""
     return values.sign() * (values.abs().log1p() + (knee - math.log1p(knee)))
+
+
+@lru_cache(maxsize=256)
+def _side_by_side(
+    mean: tuple[float, ...], std: tuple[float, ...], rows: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, ...]:
+    return torch.tensor((mean * rows, std * rows), dtype=dtype).to(device).unbind()
 
 
 @dataclass(frozen=True)
@@ -34,14 +44,18 @@ class Normalizer:
         """[..., C] -> [..., C] in fp32."""
         # Small differences on a large mean would not survive fp32, so doubles stay doubles until it is subtracted.
         values = physical if physical.dtype == torch.float64 else physical.float()
-        if self.mean is not None and self.std is not None:
-            values = self._rounded(values - values.new_tensor(self.mean))
-            values = self._rounded(values / values.new_tensor(self.std))
+        if self.mean and self.std:
+            # torch works through rows of a few channels one by one, so many of them are laid side by side.
+            rows = math.gcd(values.numel() // len(self.mean), 128)
+            mean, std = _side_by_side(tuple(self.mean), tuple(self.std), rows, values.dtype, values.device)
+            values = self._rounded(self._rounded(values.reshape(-1, len(mean)) - mean).div_(std)).reshape(values.shape)
         values = values.float()
         if self.clamp is None:
             return values
         if self.clamp_mode == "hard":
             return values.clamp(-self.clamp, self.clamp)
+        if self.clamp == 0:
+            return values.abs().log1p_().copysign_(values)
         return torch.where(values.abs() > self.clamp, log_compress(values, self.clamp), values)
 
     def decode(self, values: Tensor) -> Tensor:
@@ -51,7 +65,7 @@ class Normalizer:
             values = torch.where(values.abs() > self.clamp, expanded, values)
         if self.mean is None or self.std is None:
             return values
-        return values * values.new_tensor(self.std) + values.new_tensor(self.mean)
+        return values * beside(values, self.std) + beside(values, self.mean)
 
     def _rounded(self, values: Tensor) -> Tensor:
         return values.half().float() if self.half_precision else values

@@ -11,7 +11,7 @@ from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset
-from eddyform.data.graphs import SUPERNODES, connect
+from eddyform.data.graphs import connect
 from eddyform.data.neighbours import RadiusSearch, Selection
 from eddyform.data.supernodes import PickSupernodes
 
@@ -21,7 +21,7 @@ SampleTransform = Callable[[Batch, Draw], Batch]
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
-    """The keys that every dataset takes. With a radius here, the loader's workers connect the supernodes."""
+    """The keys that every dataset takes."""
 
     dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
     collators: Sequence[Annotated[SampleTransform, OfRole("collator")]] = ()
@@ -32,9 +32,20 @@ class DatasetSettings:
 
 
 class Pipeline(Dataset):
-    """``size_range`` is for smoke tests: samples are repeated up to its first number, or drawn down to its second."""
+    """The loader's workers build the ``graphs``, by ``search`` if that is given and else by the dataset's settings.
 
-    def __init__(self, dataset: Dataset, settings: DatasetSettings, size_range: tuple[int, int] | None = None) -> None:
+    ``size_range`` is for smoke tests: samples are repeated up to its first number, or drawn down to its second.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: DatasetSettings,
+        size_range: tuple[int, int] | None = None,
+        search: RadiusSearch | None = None,
+        graphs: Sequence[str] = (),
+    ) -> None:
+        self._imposed, self._graphs = search, graphs
         self.spec = dataset.spec
         self._dataset = dataset
         self._transforms: list[SampleTransform] = [PickSupernodes(num_supernodes=settings.num_supernodes)]
@@ -70,11 +81,11 @@ class Pipeline(Dataset):
             sample,
             conditions=clock | sample.conditions,
             grid=sample.grid or self.spec.grid,
-            search=sample.search or self._search,
+            search=self._imposed or sample.search or self._search,
             space=self.spec.search_space,
             index=torch.tensor([index]),
             seeds=torch.tensor([draw.seed("batch")]),
         )
         for transform in self._transforms:
             sample = transform(sample, draw)
-        return sample if sample.search is None or sample.supernodes is None else connect(sample, [SUPERNODES])
+        return sample if sample.search is None else connect(sample, self._graphs)

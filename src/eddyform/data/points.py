@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 
 import torch
 from einops import rearrange
 from torch import Tensor
-from torch_geometric.utils import to_dense_batch
+
+from eddyform.core.transfer import beside
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,7 @@ class Points:
     @cached_property
     def batch_index(self) -> Tensor:
         """[N] the sample that each point belongs to."""
-        sizes = torch.tensor(self.sizes, device=self.pos.device)
-        return torch.repeat_interleave(sizes, output_size=len(self.pos))
+        return torch.repeat_interleave(beside(self.pos, self.sizes, torch.long), output_size=len(self.pos))
 
     @property
     def is_uniform(self) -> bool:
@@ -47,17 +47,23 @@ class Points:
         """[N, ...] -> [B, max(sizes), ...], filled with zeros."""
         if self.is_uniform:
             return rearrange(rows, "(b n) ... -> b n ...", b=len(self.sizes))
-        dense, _ = to_dense_batch(rows, self.batch_index, batch_size=len(self.sizes), max_num_nodes=max(self.sizes))
-        return dense
+        dense = rows.new_zeros(len(self.sizes) * max(self.sizes), *rows.shape[1:])
+        return dense.index_copy(0, self._padded_rows(), rows).unflatten(0, (len(self.sizes), -1))
 
     def unpad(self, dense: Tensor) -> Tensor:
         """The inverse of ``pad``."""
         if self.is_uniform:
             return rearrange(dense, "b n ... -> (b n) ...")
-        return torch.cat([rows[:size] for rows, size in zip(dense, self.sizes, strict=True)])
+        return dense.flatten(0, 1).index_select(0, self._padded_rows())
+
+    def _padded_rows(self) -> Tensor:
+        shifts = torch.arange(len(self.sizes), device=self.pos.device) * max(self.sizes) - self.starts()
+        return torch.arange(len(self.pos), device=self.pos.device) + shifts[self.batch_index]
 
     def sum_per_sample(self, rows: Tensor) -> Tensor:
         """[N, ...] -> [B, ...]. Unlike a scatter this is deterministic on GPUs."""
+        if self.is_uniform:
+            return self.pad(rows).sum(dim=1)
         return torch.stack([part.sum(dim=0) for part in rows.split(list(self.sizes))])
 
     def mean_per_sample(self, rows: Tensor) -> Tensor:
@@ -71,7 +77,7 @@ class Points:
 
     def starts(self) -> Tensor:
         """[B] the first row of each sample."""
-        return torch.tensor(list(accumulate(self.sizes[:-1], initial=0)), device=self.pos.device)
+        return beside(self.pos, list(accumulate(self.sizes[:-1], initial=0)), torch.long)
 
     def leading(self, sizes: tuple[int, ...]) -> "Points":
         """The first ``sizes`` points of each sample."""
@@ -79,6 +85,16 @@ class Points:
             return self
         own = list(self.sizes)
         return self.map(lambda rows: torch.cat([r[:n] for r, n in zip(rows.split(own), sizes, strict=True)]), sizes)
+
+    def chunks(self, size: int) -> list[tuple[Tensor, "Points"]]:
+        """Parts of about ``size`` points, each with its share of every sample, and the rows that they came from."""
+        count, parts = min(-(-len(self.pos) // size), *self.sizes), []
+        for number in range(count):
+            spans = zip(accumulate(self.sizes, initial=0), self.sizes, strict=False)
+            own = [torch.arange(first + n * number // count, first + n * (number + 1) // count) for first, n in spans]
+            rows = torch.cat(own).to(self.pos.device, non_blocking=True)
+            parts.append((rows, self.map(partial(torch.index_select, dim=0, index=rows), tuple(map(len, own)))))
+        return parts
 
     def map(self, change: Callable[[Tensor], Tensor], sizes: tuple[int, ...] | None = None) -> "Points":
         """``change`` applied to every tensor. Give ``sizes`` if it picks rows."""

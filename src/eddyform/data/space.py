@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from eddyform.core.transfer import beside
+
 
 @dataclass(frozen=True)
 class Space:
@@ -26,17 +28,17 @@ class Space:
         """[..., D] the shortest way from ``start`` to ``end``, as a length."""
         if not self.is_periodic:
             return self.stretch(end - start)
-        direct, period = end - start, start.new_tensor(self.period)
+        direct, period = end - start, beside(start, self.period)
         turns = (direct * torch.where(period > 0, 1 / period, 0)).add_(0.5).floor_()
         return self.stretch(direct.addcmul_(turns, period, value=-1))
 
     def stretch(self, pos: Tensor) -> Tensor:
-        return pos if self.scale is None else pos * pos.new_tensor(self.scale)
+        return pos if self.scale is None else pos * beside(pos, self.scale)
 
     def wrap(self, pos: Tensor) -> Tensor:
         if not self.is_periodic:
             return pos
-        period = pos.new_tensor(self.period)
+        period = beside(pos, self.period)
         return torch.where(period > 0, pos.remainder(period.clamp(min=1e-30)), pos)
 
     def images(self, pos: Tensor, reach: float) -> tuple[Tensor, Tensor]:

@@ -141,7 +141,7 @@ class DataSpec:
         return cls(**{**stored, **nested})
 
     def _in_axis_order(self, pos: Tensor) -> Tensor:
-        return pos.flip(-1) if self.axes == ("y", "x") else pos
+        return torch.stack([pos[..., 1], pos[..., 0]], dim=-1) if self.axes == ("y", "x") else pos
 
 
 def _with_tuples(value: Any) -> Any:

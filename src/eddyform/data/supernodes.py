@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from eddyform.core.errors import DataError
@@ -25,5 +26,5 @@ class PickSupernodes:
                 f"sample {int(sample.index)} has {available} input points, too few for {self.num_supernodes} "
                 "supernodes. Lower num_supernodes, or raise num_input_points."
             )
-        chosen = torch.randperm(available, generator=draw.generator("supernodes"))[: self.num_supernodes]
-        return replace(sample, supernodes=chosen.sort().values)
+        chosen = draw.rows("supernodes", available, self.num_supernodes)
+        return replace(sample, supernodes=torch.from_numpy(np.sort(chosen.numpy())))

@@ -1,11 +1,12 @@
 """Samples cut from the cases of any source."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
+import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor
 
 from eddyform.core.errors import DataError
@@ -53,29 +54,37 @@ class Windows(Dataset):
 
         past = [max(step, 0) for step in range(timestep - spec.history + 1, timestep + 1)] or [0]
         future = range(1, self._steps[case] + 1) if spec.trajectories else [timestep + 1] if spec.history else [0]
-        before = torch.stack([self._frame(case, step, len(positions)) for step in past], dim=1)
-        after = _take(before, queries)
-        if spec.history:
-            after = torch.stack([_take(self._frame(case, step, len(positions)), queries) for step in future], dim=1)
+        size, before = len(positions), [self._frame(case, step, len(positions)) for step in past]
 
         def points(chosen: Tensor | None) -> Points:
-            frames, values, features = _take(before, chosen), None, None
+            frames, values, features = [_take(frame, chosen) for frame in before], None, None
             if spec.history:
-                values = rearrange(self._encode(frames, spec.fields, spec.normalizer, case, past), "n k c -> n (k c)")
+                encoded = [
+                    self._encode(*each, spec.fields, spec.normalizer, case) for each in zip(frames, past, strict=True)
+                ]
+                values = _side_by_side(encoded)
             if spec.input_fields:
-                features = self._encode(frames, spec.input_fields, spec.input_normalizer, case, past)[:, -1]
-            return Points(spec.place(_take(positions, chosen)), values, (len(frames),), features)
+                features = self._encode(frames[-1], past[-1], spec.input_fields, spec.input_normalizer, case)
+            return Points(spec.place(_take(positions, chosen)), values, (len(frames[0]),), features)
 
         known, extras = points(inputs), {}
-        target = rearrange(self._encode(after, spec.fields, spec.normalizer, case, future), "q t c -> q c t")
-        if spec.trajectories and set(spec.input_fields) - set(source.static_fields):
-            features = self._encode(after, spec.input_fields, spec.input_normalizer, case, future)
-            extras[FUTURE_FEATURES] = rearrange(features, "q t f -> q f t")
+        asked = known if queries is inputs else points(queries)
+        changing = spec.trajectories and set(spec.input_fields) - set(source.static_fields)
+        # Frame by frame, which stays within the cache and needs no memory beyond the result.
+        target = torch.empty(len(future), len(asked.pos), len(spec.fields))
+        features = torch.empty(len(future), len(asked.pos), len(spec.input_fields) if changing else 0)
+        for place, step in enumerate(future):
+            frame = _take(self._frame(case, step, size) if spec.history else before[0], queries)
+            target[place] = self._encode(frame, step, spec.fields, spec.normalizer, case)
+            if changing:
+                features[place] = self._encode(frame, step, spec.input_fields, spec.input_normalizer, case)
+        if changing:
+            extras[FUTURE_FEATURES] = features.movedim(0, -1)
         clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
         return Batch(
             inputs=known,
-            queries=known if queries is inputs else points(queries),
-            target=target if spec.trajectories else target[..., 0],
+            queries=asked,
+            target=target.movedim(0, -1) if spec.trajectories else target[0],
             conditions=spec.conditions(source.parameters(case) if spec.parameters else {}) | clock,
             extras=extras,
         )
@@ -89,15 +98,12 @@ class Windows(Dataset):
             )
         return values
 
-    def _encode(
-        self, physical: Tensor, names: tuple[str, ...], normalizer: Normalizer, case: str, steps: Sequence[int]
-    ) -> Tensor:
-        """[N, len(steps), all channels] -> [N, len(steps), len(names)], normalised."""
+    def _encode(self, physical: Tensor, step: int, names: tuple[str, ...], normalizer: Normalizer, case: str) -> Tensor:
+        """[N, all channels] -> [N, len(names)], normalised."""
         if names != self._source.fields:
             physical = physical[..., [self._source.fields.index(name) for name in names]]
         values = normalizer.encode(physical)
-        if not values.sum().isfinite():
-            step = steps[int(values.isfinite().all(dim=2).all(dim=0).int().argmin())]
+        if not math.isfinite(values.sum()):
             raise DataError(
                 f"{self._source.origin}: frame {step} of {case} holds NaN or infinity, as stored or once "
                 "normalised. Repair or remove the case."
@@ -117,4 +123,13 @@ class Windows(Dataset):
 
 
 def _take(rows: Tensor, chosen: Tensor | None) -> Tensor:
-    return rows if chosen is None else rows.index_select(0, chosen)
+    """NumPy copies short rows several times faster than torch does."""
+    if chosen is None or rows.dtype == torch.bfloat16:
+        return rows if chosen is None else rows[chosen]
+    return torch.from_numpy(rows.numpy().take(chosen.numpy(), axis=0))
+
+
+def _side_by_side(frames: Sequence[Tensor]) -> Tensor:
+    """[N, C] each -> [N, K * C]. Each row is copied as one item."""
+    items = [frame.contiguous().numpy().view(f"V{frame.shape[1] * frame.itemsize}") for frame in frames]
+    return torch.from_numpy(np.concatenate(items, axis=1).view(np.float32))

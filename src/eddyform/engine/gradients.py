@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from eddyform.balancing.balancer import Balancer, Decision, combined
 from eddyform.balancing.terms import Columns, Terms, gramian_at, gramian_of
 from eddyform.core.clock import Clock
+from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.engine.context import Context, Update
 from eddyform.engine.loss_terms import LossTerms
@@ -75,7 +76,7 @@ class Gradients:
             weights, cosine = _products(work.weights, decision), decision.cosine
         with self._timings.section("reduce"):
             self._passes.share_statistics()
-            reduced = world.sum(torch.cat([values, values.new_tensor(flags())])).tolist()
+            reduced = world.sum(torch.cat([values, beside(values, flags())])).tolist()
         losses = self._terms.merged([value / count for value, count in zip(reduced, work.counts, strict=False)])
         info = zip(objective.info_keys, reduced[len(names) : len(values)], strict=True)
         update = Update(
@@ -104,7 +105,7 @@ class Gradients:
             return self._balance_at_representation(work, balancer)
         found = separate or self._rows(work)
         with self._timings.section("balance"):
-            rows = found.rows * found.rows.new_tensor(work.weights)[:, None]
+            rows = found.rows * beside(found.rows, work.weights)[:, None]
             decision = balancer.decide(Terms(self._losses(work, found.values), gramian_of(rows), rows, self._columns))
             self._passes.clear_gradients()
             self._columns.add_to_grads(self._precision.scale(combined(decision, rows)), found.reached)

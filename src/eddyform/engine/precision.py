@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 PrecisionName = Literal["float32", "fp32", 32, "32", "bfloat16", "bf16", "float16", "fp16", 16, "16"]
 
 
-def _dtype(name: PrecisionName) -> torch.dtype:
+def dtype_of(name: PrecisionName) -> torch.dtype:
     if name in ("bfloat16", "bf16"):
         return torch.bfloat16
     return torch.float16 if str(name).endswith("16") else torch.float32
@@ -34,13 +34,13 @@ def all_finite(tensors: Iterable[Tensor]) -> bool:
 class Precision:
     def __init__(self, name: PrecisionName, backup: PrecisionName | None, device: torch.device) -> None:
         self._device = device
-        self.dtype = _dtype(name)
+        self.dtype = dtype_of(name)
         if not _supported(self.dtype, device):
-            if backup is None or not _supported(_dtype(backup), device):
+            if backup is None or not _supported(dtype_of(backup), device):
                 message = f"this GPU cannot compute in {name}. Set backup_precision: float16, or use float32."
                 raise ConfigError([Problem(("trainer", "precision"), message)])
             logger.warning(f"this GPU cannot compute in {name}, so the run uses its backup_precision, {backup}")
-            self.dtype = _dtype(backup)
+            self.dtype = dtype_of(backup)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
 
     def autocast(self) -> AbstractContextManager[Any]:

@@ -35,7 +35,8 @@ class TrainerSettings:
     """Both batch sizes count the samples of all ranks together. ``stop_at_*`` leaves the schedules as they are.
 
     ``loss_weights`` multiplies terms by a number or a schedule. ``split_losses_by_field`` makes a term of each field,
-    such as `x_hat.p`, for it and for the ``loss_balancer``.
+    such as `x_hat.p`, for it and for the ``loss_balancer``. docs/performance.md explains the keys from
+    ``use_torch_compile`` to ``background_checkpoints``.
     """
 
     effective_batch_size: PositiveInt
@@ -68,6 +69,10 @@ class TrainerSettings:
     find_unused_params: bool = False
     static_graph: bool = False
     use_torch_compile: bool = False
+    activation_checkpointing: bool = False
+    tf32: bool = False
+    search_on_device: bool = False
+    background_checkpoints: bool | None = None
     main_sampler_kwargs: SamplerSettings = SamplerSettings()
 
     rules: ClassVar = (

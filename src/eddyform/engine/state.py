@@ -16,13 +16,22 @@ from eddyform.engine.context import Context
 from eddyform.engine.parts import Part, load_weights
 from eddyform.engine.precision import Precision, all_finite
 from eddyform.engine.saves import Wanted
+from eddyform.engine.writer import Writer
 from eddyform.store.checkpoints import LATEST, Snapshot
 
 logger = logging.getLogger(__name__)
 
 
 def _copy_on_cpu(state: Any) -> Any:
-    return tree_map_only(Tensor, lambda tensor: tensor.detach().to("cpu", copy=True), state)
+    copies: dict[object, Tensor] = {}
+
+    def copy(tensor: Tensor) -> Tensor:  # several sets may hold the same weights
+        key = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if key not in copies:
+            copies[key] = tensor.detach().to("cpu", copy=True)
+        return copies[key]
+
+    return tree_map_only(Tensor, copy, state)
 
 
 def restore_parts(parts: Sequence[Part], snapshot: Snapshot, origin: str, *, optimizers: bool) -> None:
@@ -47,10 +56,15 @@ class TrainingState:
     """What a rollback returns to is held in memory and saved with every resumable set, so it resumes exactly."""
 
     def __init__(
-        self, parts: Sequence[Part], precision: Precision, callbacks: Sequence[Callback], balancer: Balancer | None
+        self,
+        parts: Sequence[Part],
+        precision: Precision,
+        callbacks: Sequence[Callback],
+        balancer: Balancer | None,
+        writer: Writer,
     ) -> None:
         self._parts, self._precision, self._callbacks = parts, precision, callbacks
-        self._balancer = balancer
+        self._balancer, self._writer = balancer, writer
         self._kept: dict[str, Any] | None = None
         self._held: dict[str, list[str]] = {}
 
@@ -90,12 +104,22 @@ class TrainingState:
         for tag, each in wanted.items():
             for holder, keep_last in each.holders.items():
                 self._held[holder] = [*self._held.get(holder, []), tag][-(keep_last or 0) :]
-        for tag in sorted(wanted, key=lambda tag: (wanted[tag].can_resume(self._parts), tag == LATEST)):
-            ctx.store.checkpoints.save(tag, self._snapshot(ctx, tag, wanted[tag], loop))
-            if wanted[tag].weights:
-                logger.debug(f"saved the checkpoint '{tag}'")
-        for tag in before - {tag for tags in self._held.values() for tag in tags}:
-            ctx.store.checkpoints.remove(tag)
+        released = before - {tag for tags in self._held.values() for tag in tags}
+        order = sorted(wanted, key=lambda tag: (wanted[tag].can_resume(self._parts), tag == LATEST))
+        contents = {tag: vars(self._snapshot(ctx, tag, wanted[tag], loop)) for tag in order}
+        if self._writer.in_background:
+            self._writer.wait()  # so that the host holds one copy at most
+            contents = _copy_on_cpu(contents)
+
+        def job() -> None:
+            for tag in order:
+                ctx.store.checkpoints.save(tag, Snapshot(**contents[tag]))
+                if wanted[tag].weights:
+                    logger.debug(f"saved the checkpoint '{tag}'")
+            for tag in released:
+                ctx.store.checkpoints.remove(tag)
+
+        self._writer.submit(job)
 
     def weights_are_finite(self) -> bool:
         return all_finite(parameter.detach() for part in self._parts for parameter in part.module.parameters())

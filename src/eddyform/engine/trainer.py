@@ -26,6 +26,7 @@ from eddyform.engine.saves import SaveRequests, Wanted
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import TrainingState
 from eddyform.engine.timing import Timings
+from eddyform.engine.writer import Writer
 from eddyform.store.checkpoints import LAST, LATEST
 from eddyform.store.run_store import Record
 
@@ -76,7 +77,9 @@ class Trainer:
         self._gradients = Gradients(ctx, self._passes, terms, balancer, self._precision, timings)
         self._evaluator = Evaluator(callbacks, ctx, micro_batch_size, self._precision, timings)
         self._hooks = Hooks(callbacks, timings)
-        self._state = TrainingState(ctx.parts, self._precision, callbacks, balancer)
+        background = settings.background_checkpoints
+        self._writer = Writer(in_background=world.device.type == "cuda" if background is None else background)
+        self._state = TrainingState(ctx.parts, self._precision, callbacks, balancer, self._writer)
         self._plan = Plan(
             seed=seed,
             dataset=ctx.train_key,
@@ -98,6 +101,7 @@ class Trainer:
     def run(self, resumed: Mapping[str, Any] | None = None, history: Iterable[Record] = ()) -> Outcome:
         """``resumed`` is the trainer file that the clock was restored from, and ``history`` the log up to there."""
         with ExitStack() as cleanup:
+            cleanup.callback(self._writer.close)
             for callback in self._callbacks:
                 cleanup.callback(callback.close)
             self._start(resumed)
@@ -112,8 +116,12 @@ class Trainer:
                 if ctx.end.update > 0:
                     self.ctx.saves.request(LATEST, ctx.parts, optim=True)
                     self._save(even_if_spoilt=LATEST)
-                return Outcome.INTERRUPTED
-            return self._finish()
+                outcome = Outcome.INTERRUPTED
+            else:
+                outcome = self._finish()
+            with self._timings.section("checkpoints"):
+                ctx.world.on_main(self._writer.wait)
+            return outcome
 
     def _start(self, resumed: Mapping[str, Any] | None) -> None:
         if Action.KEEP in self._hooks.ask("on_start", self.ctx):
@@ -175,7 +183,8 @@ class Trainer:
 
     def _local_events(self) -> list[bool]:
         minutes = self._settings.checkpoint_every_n_minutes or math.inf
-        return [bool(self.ctx.interrupt), time.monotonic() - self._saved_at > 60 * minutes]
+        # Saving again is what raises the failure of a save in the background, on all ranks.
+        return [bool(self.ctx.interrupt), time.monotonic() - self._saved_at > 60 * minutes or self._writer.has_failed]
 
     def _follow_clock(self) -> list[bool]:
         """Set the learning rates and the modes. Returns which parts are frozen for this update."""
@@ -281,5 +290,6 @@ class Trainer:
                 rescue.request(tag, ctx.parts, optim=resumable)
                 loop = self._loop_state([self._passes.micro_batch_size] * ctx.world.size)
                 self._state.write(ctx, rescue.take(), loop)
+                self._writer.wait()
                 logger.info(f"update {ctx.clock.update} is saved as '{tag}'")
             raise

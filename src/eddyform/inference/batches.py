@@ -11,7 +11,7 @@ from eddyform.data.batch import Batch
 from eddyform.data.fitting import mesh_grid
 from eddyform.data.formats.geometry import grid_shape
 from eddyform.data.grid import Grid
-from eddyform.data.nearest import NearestSearch, interpolate
+from eddyform.data.nearest import NearestSearch, interpolation
 from eddyform.data.neighbours import RadiusSearch
 from eddyform.data.particles import TYPES
 from eddyform.data.points import Points, concatenate
@@ -56,7 +56,7 @@ def field_batch(spec: DataSpec, state: State, queries: Tensor | None, steps: int
 def carried_over(mesh: Points, pos: Tensor) -> Points:
     """What is known on ``mesh``, interpolated at ``pos`` [Q, D]."""
     there = Points(pos, None, (len(pos),))
-    return replace(mesh.map(lambda rows: interpolate(rows, mesh, there), there.sizes), pos=pos)
+    return replace(mesh.map(interpolation(mesh, there), there.sizes), pos=pos)
 
 
 def particle_batch(spec: DataSpec, state: State) -> Batch:

@@ -19,6 +19,7 @@ from eddyform.engine.parts import load_weights
 from eddyform.inference.batches import as_in_training, carried_over, field_batch, particle_batch
 from eddyform.inference.ranges import unfamiliar
 from eddyform.inference.state import State, grouped
+from eddyform.layers.linear import use_fastest_linear
 from eddyform.store.export_file import Export
 from eddyform.tasks.rollout import Stepper
 
@@ -45,6 +46,7 @@ class Predictor:
         for path, weights in export.weights.items():
             load_weights(model.get_submodule(path), weights, origin)
         self._model = model.eval().requires_grad_(False).to(self._device)
+        use_fastest_linear(self._model)
 
     def frames(self, state: State, steps: int, queries: Tensor | None, latent: bool, name: str) -> Iterator[Frame]:
         """``name`` is what warnings call the input. Mistakes raise at once, not at the first frame."""

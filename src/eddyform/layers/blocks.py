@@ -11,10 +11,19 @@ from torch import Tensor, nn
 InitScheme = Literal["xavier_uniform", "truncnormal"]
 
 
-def mlp(widths: Sequence[int], init_weights: InitScheme) -> nn.Sequential:
+class Stack(nn.Sequential):
+    """Layers that act on each row alone. The compiler takes it as one piece."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        for layer in self:
+            rows = layer(rows)
+        return rows
+
+
+def mlp(widths: Sequence[int], init_weights: InitScheme) -> Stack:
     """Linear layers at indices 0, 2, 4, ... with GELU between them."""
     layers = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.GELU())]
-    stack = nn.Sequential(*layers[:-1])
+    stack = Stack(*layers[:-1])
     init_with_scheme(stack, init_weights)
     return stack
 

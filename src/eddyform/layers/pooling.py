@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from eddyform.layers.blocks import InitScheme, mlp
-from eddyform.layers.messages import mean_message, message_mlp
+from eddyform.layers.messages import Messages
 from eddyform.layers.positions import PositionEmbedding
 
 
@@ -36,7 +36,7 @@ class SupernodePooling(nn.Module):
         if random_std:
             frequencies = torch.randn(dim // 2, pos_embed.ndim, generator=torch.Generator().manual_seed(42))
             self.register_buffer("b", frequencies * random_std)
-        self.message = message_mlp(dim, init)
+        self.message = Messages(dim, init)
         self.relative_proj = nn.Linear(pos_embed.ndim, 2 * dim, bias=False) if relative_positions else None
 
     def forward(
@@ -60,14 +60,19 @@ class SupernodePooling(nn.Module):
         Returns:
             [S, dim]
         """
-        # Points that no edge touches need no features at all.
-        used, places = torch.unique(torch.cat([senders, supernodes]), return_inverse=True)
-        features = self._embed(pos[used])
-        if self.input_proj is not None and values is not None:
-            features = features + self.input_proj(values[used])
-        own = features.index_select(0, places[len(senders) :])
         bias = None if self.relative_proj is None else self.relative_proj(offsets)
-        return mean_message(self.message, features, own, receivers, places[: len(senders)], bias)
+        if len(senders) + len(supernodes) >= len(pos):
+            features = self._features(values, pos)
+            return self.message(features, features.index_select(0, supernodes), receivers, senders, bias)
+        # Most points are in no edge. Finding the distinct ones among the others would have to wait for the GPU.
+        used = torch.cat([senders, supernodes])
+        features = self._features(None if values is None else values.index_select(0, used), pos.index_select(0, used))
+        sent, own = features.split([len(senders), len(supernodes)])
+        return self.message(sent, own, receivers, None, bias)
+
+    def _features(self, values: Tensor | None, pos: Tensor) -> Tensor:
+        features = self._embed(pos)
+        return features if self.input_proj is None else features + self.input_proj(values)
 
     def _embed(self, pos: Tensor) -> Tensor:
         if self.pos_embed is not None:

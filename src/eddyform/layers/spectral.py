@@ -36,9 +36,11 @@ class SpectralConvolution(nn.Module):
         self.cond_emb = None if cond_dim is None else _ModeFactors(cond_dim, modes**ndim * len(self._corners) * 2)
 
     def forward(self, grid: Tensor, condition: Tensor | None) -> Tensor:
-        shape, axes = grid.shape[2:], tuple(range(2, grid.ndim))
+        shape, axes = grid.shape[2:], tuple(range(2, grid.ndim - 1))
         with torch.autocast(grid.device.type, enabled=False):  # there are no complex numbers in bf16
-            spectrum = torch.fft.rfftn(grid.float(), dim=axes)
+            # The last axis first, so that the others are transformed only for the modes that are kept.
+            spectrum = torch.fft.rfft(grid.float())[..., : self._modes[-1]]
+            spectrum = torch.fft.fftn(spectrum, dim=axes) if axes else spectrum
             factors = None
             if self.cond_emb is not None and condition is not None:
                 pairs = self.cond_emb(condition.float()).reshape(len(grid), 1, *self._modes, len(self._corners), 2)
@@ -52,7 +54,7 @@ class SpectralConvolution(nn.Module):
                 kept = spectrum[corner] if factors is None else spectrum[corner] * factors[..., number][corner]
                 weights = torch.view_as_complex(getattr(self, f"weights{number + 1}"))[corner]
                 mixed[corner] = torch.einsum("bi...,io...->bo...", kept, weights)
-            return torch.fft.irfftn(mixed, s=shape, dim=axes)
+            return torch.fft.irfft(torch.fft.ifftn(mixed, dim=axes) if axes else mixed, n=shape[-1])
 
 
 class FourierLayer(nn.Module):

@@ -11,7 +11,7 @@ from eddyform.core.errors import Problem
 from eddyform.core.schema import NonNegativeFloat, NonNegativeInt, PositiveInt, Rate, divides
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
-from eddyform.layers.blocks import InitScheme, SelfAttentionStack, call_block, cross_attention, mlp
+from eddyform.layers.blocks import InitScheme, SelfAttentionStack, Stack, call_block, cross_attention, mlp
 from eddyform.models.contract import TOKENS, Cycles, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
@@ -68,7 +68,7 @@ class PerceiverDecoder(nn.Module):
             init_weights=init_weights,
         )
         self.pos_embed = position_embedding(width, spec, pos_cycles, "perc_dim" if perc_dim else "dim")
-        self.query_mlp = nn.Sequential(
+        self.query_mlp = Stack(
             projection(width, 4 * width),
             nn.GELU(),
             projection(4 * width, 4 * width),
@@ -141,6 +141,7 @@ def _attend(
     decoder: PerceiverDecoder | CrossAttentionDecoder, tokens: Tensor, batch: Batch, condition: Tensor | None
 ) -> Tensor:
     queries, shortcuts = batch.queries, decoder.shortcuts
-    features = shortcuts.add_skip(decoder.query_mlp(decoder.pos_embed(queries.pos)), decoder.skip_proj, queries)
+    features = batch.remembered(decoder, lambda: decoder.query_mlp(decoder.pos_embed(queries.pos)))
+    features = shortcuts.add_skip(features, decoder.skip_proj, queries)
     features = queries.unpad(call_block(decoder.perceiver, [queries.pad(features), tokens], condition))
     return shortcuts.finish(decoder.pred(decoder.norm(features)), queries)

@@ -10,7 +10,7 @@ from eddyform.data.batch import Batch
 from eddyform.data.graphs import FROM_GRID, TO_GRID, edges_of, offsets_of
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import mlp
-from eddyform.layers.messages import mean_message, message_mlp
+from eddyform.layers.messages import Messages
 from eddyform.models.contract import GRID, Cycles, grid_of, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
@@ -33,7 +33,7 @@ class _Operator(nn.Module):
         grid_of(spec)
         self._graph = graph
         self.pos_embed = position_embedding(dim, spec, cycles, "dim" if graph == TO_GRID else "hidden_dim")
-        self.message = message_mlp(dim, _INIT)
+        self.message = Messages(dim, _INIT)
         self.relative_proj = nn.Linear(spec.ndim, 2 * dim, bias=False) if relative else None
         for name, layer in others.items():
             self.add_module(name, layer)
@@ -41,7 +41,7 @@ class _Operator(nn.Module):
     def forward(self, batch: Batch, sent: Tensor, own: Tensor) -> Tensor:
         edges = edges_of(batch, self._graph)
         bias = None if self.relative_proj is None else self.relative_proj(offsets_of(batch, edges))
-        return mean_message(self.message, sent, own, edges.receivers, edges.senders, bias)
+        return self.message(sent, own, edges.receivers, edges.senders, bias)
 
 
 class GinoEncoder(nn.Module):

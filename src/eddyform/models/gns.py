@@ -6,18 +6,20 @@ from torch_geometric.utils import scatter
 
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveInt
+from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.data.formats.lagrangebench import NUM_TYPES
 from eddyform.data.graphs import AMONG_INPUTS, edges_of, offsets_of
 from eddyform.data.particles import TYPES
 from eddyform.data.spec import DataSpec
+from eddyform.layers.blocks import Stack
 
 
-def _mlp(before: int, dim: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(before, dim), nn.ReLU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
+def _mlp(before: int, dim: int) -> Stack:
+    return Stack(nn.Linear(before, dim), nn.ReLU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
 
 
-class _Interaction(nn.Module):
+class Interaction(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         # One linear layer over [edge, sender, receiver], split so that two thirds of it run per node.
@@ -52,14 +54,15 @@ class Gns(nn.Module):
         self.type_embed = nn.Embedding(NUM_TYPES, type_dim)
         self.node_encoder = _mlp(spec.input_dim + 2 * len(self._closed) + type_dim, dim)
         self.edge_encoder = _mlp(spec.ndim + 1, dim)
-        self.blocks = nn.ModuleList(_Interaction(dim) for _ in range(depth))
-        self.pred = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, spec.output_dim))
+        self.blocks = nn.ModuleList(Interaction(dim) for _ in range(depth))
+        self.pred = Stack(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, spec.output_dim))
 
     def forward(self, batch: Batch) -> Tensor:
         """[N, D] the normalised acceleration."""
         points, graph = batch.inputs, edges_of(batch, AMONG_INPUTS)
         assert points.channels is not None
-        sides = batch.space.stretch(points.pos[:, None] - points.pos.new_tensor(self._bounds).T)[..., self._closed]
+        sides = batch.space.stretch(points.pos[:, None] - beside(points.pos, self._bounds).T)
+        sides = sides.index_select(2, beside(sides, self._closed, torch.long))
         known = [points.channels, (sides / graph.radius).clamp(-1, 1).flatten(1), self.type_embed(batch.extras[TYPES])]
         nodes, offsets = self.node_encoder(torch.cat(known, dim=1)), offsets_of(batch, graph)
         edges = self.edge_encoder(torch.cat([offsets, offsets.norm(dim=1, keepdim=True)], dim=1))

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, PositiveInt
+from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
-from eddyform.data.nearest import interpolate
+from eddyform.data.nearest import interpolation
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import mlp
 from eddyform.models.contract import GRID, grid_of
@@ -39,7 +40,7 @@ class InterpolatingEncoder(nn.Module):
         """[B, *shape, dim]"""
         grid, cells, values = batch.require_grid(), batch.points("grid"), batch.inputs.channels
         if values is not None and not grid.is_mesh:
-            values = interpolate(values, batch.inputs, cells)
+            values = batch.remembered(self, lambda: interpolation(batch.inputs, cells))(values)
         # By the training grid's bounds, so that a place has the same coordinates at any resolution.
         channels = [values, None if self._bounds is None else self._bounds.standardise(cells.pos)]
         known = torch.cat([rows for rows in channels if rows is not None], dim=1)
@@ -82,7 +83,7 @@ class InterpolatingDecoder(nn.Module):
         """[B, *shape, d] -> [Q, d]"""
         queries, grid = batch.queries, batch.require_grid()
         where = grid.standardise(queries.pos)
-        cells = where.new_tensor(grid.shape).flip(0)
+        cells = beside(where, grid.shape).flip(0)
         # torch names the last axis first. The reversed form also treats the points as cell centres.
         where = torch.where(self.axes_reversed, where * cells / (cells - 1), where.flip(1).clamp(-1, 1))
         state = state.movedim(-1, 1).float()

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from eddyform.core.schema import PositiveInt, divides
 from eddyform.data.batch import Batch
-from eddyform.data.graphs import SUPERNODES, edges_of
+from eddyform.data.graphs import search_of
 from eddyform.data.nearest import nearest
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import mlp
@@ -52,15 +52,10 @@ class LocalDecoder(nn.Module):
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, supernodes, input_dim] -> [Q, C]"""
-        queries, supernodes = batch.queries, batch.points("supernodes")
-        near = nearest(supernodes, queries, self._neighbours, batch.space)
-        offsets = batch.space.offset(queries.pos[:, None], supernodes.pos[near]) / edges_of(batch, SUPERNODES).radius
+        queries, (near, offsets, own) = batch.queries, batch.remembered(self, lambda: self._geometry(batch))
         tokens = self.proj(tokens)
         if self.cond_proj is not None:
             tokens = tokens + self.cond_proj(condition)[:, None]
-        own = tokens.new_zeros(len(near), self._dim)
-        if self.pos_embed is not None and self.pos_proj is not None:
-            own = self.pos_proj(self.pos_embed(queries.pos))
         own = self.shortcuts.add_skip(own, self.skip_proj, queries)
 
         sent = tokens.flatten(0, 1).index_select(0, near.flatten()).unflatten(0, near.shape)
@@ -70,3 +65,12 @@ class LocalDecoder(nn.Module):
         heads = rearrange(messages, "q k (h d) -> q k h d", h=weights.shape[2])
         features = own + (heads * weights[..., None]).sum(dim=1).flatten(1)
         return self.shortcuts.finish(self.pred(features + self.mlp(features)), queries)
+
+    def _geometry(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Each query's nearest supernodes [Q, k], the offsets to them [Q, k, D] in radii, and its features [Q, dim]."""
+        queries, supernodes = batch.queries, batch.points("supernodes")
+        near = nearest(supernodes, queries, self._neighbours, batch.space)
+        offsets = batch.space.offset(queries.pos[:, None], supernodes.pos[near]) / search_of(batch).radius
+        if self.pos_embed is None or self.pos_proj is None:
+            return near, offsets, offsets.new_zeros(len(near), self._dim)
+        return near, offsets, self.pos_proj(self.pos_embed(queries.pos))

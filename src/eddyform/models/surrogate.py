@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Annotated
 
 import torch
@@ -9,14 +10,14 @@ from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
 from eddyform.core.recipe import Recipe
-from eddyform.core.schema import OfRole
+from eddyform.core.schema import OfRole, PositiveInt
 from eddyform.data.batch import Batch
-from eddyform.data.graphs import connect, graphs_of
 from eddyform.data.particles import JUMP
 from eddyform.data.spec import DataSpec
 from eddyform.models.contract import GRID, TOKENS
 
 Encoder = Annotated[Recipe, OfRole("encoder")]
+_QUERIES_AT_ONCE = 2**17
 
 
 class Surrogate(nn.Module):
@@ -38,6 +39,7 @@ class Surrogate(nn.Module):
         decoder: nn.Module,
         latent_in_fp32: bool = False,
         decode_in_fp32: bool = False,
+        queries_at_once: int = _QUERIES_AT_ONCE,
     ) -> None:
         super().__init__()
         self.conditioner = conditioner
@@ -48,6 +50,7 @@ class Surrogate(nn.Module):
         self.decoder = decoder
         self.has_closed_latent_space = {each.output_dim for each in encoders.values()} == {latent.output_dim}
         self._latent_in_fp32, self._decode_in_fp32 = latent_in_fp32, decode_in_fp32
+        self._queries_at_once = queries_at_once
 
     def condition(self, batch: Batch) -> Tensor | None:
         return None if self.conditioner is None else self.conditioner(batch.conditions)
@@ -65,7 +68,14 @@ class Surrogate(nn.Module):
     def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[Q, C] fields at the batch's queries."""
         with _in_fp32(self._decode_in_fp32, state, condition) as (state, condition):
-            return self.decoder(state, batch, condition)
+            if torch.is_grad_enabled() or batch.count("queries") <= self._queries_at_once:
+                return self.decoder(state, batch, condition)
+            chunks, parts = batch.queries.chunks(self._queries_at_once), []
+            for number, (_, queries) in enumerate(chunks):
+                memo = None if batch.memo is None else batch.memo.setdefault(number, {})
+                parts.append(self.decoder(state, replace(batch.with_queries(queries), memo=memo), condition))
+            fields = torch.cat(parts)
+            return torch.empty_like(fields).index_copy_(0, torch.cat([rows for rows, _ in chunks]), fields)
 
     def condition_at_target(self, batch: Batch, now: Tensor | None) -> Tensor | None:
         """What a prediction is decoded with: the condition of the frame it jumps to, or else the input's."""
@@ -73,7 +83,7 @@ class Surrogate(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[Q, C] the target at the queries."""
-        batch, condition = connect(batch, graphs_of(self)), self.condition(batch)
+        condition = self.condition(batch)
         later = self.process(self.encode(batch, condition), condition)
         return self.decode(later, batch, self.condition_at_target(batch, condition))
 
@@ -98,11 +108,12 @@ def assemble_surrogate(
     decoder: Annotated[Recipe, OfRole("decoder")],
     latent_in_fp32: bool = False,
     decode_in_fp32: bool = False,
+    queries_at_once: PositiveInt = _QUERIES_AT_ONCE,
 ) -> Surrogate:
     """Encodes, takes a step and decodes. Widths flow from the data through the encoders and the latent to the decoder.
 
     ``grid_encoder`` and ``mesh_encoder`` are for two views of a geometry. Without any encoder, the latent reads the
-    values on the dataset's grid.
+    values on the dataset's grid. Outside training, more than ``queries_at_once`` points are decoded in chunks.
     """
     built_conditioner = None if conditioner is None else conditioner.build({"spec": spec})
     shared = {"spec": spec, "cond_dim": None if built_conditioner is None else _width(built_conditioner, "conditioner")}
@@ -130,6 +141,7 @@ def assemble_surrogate(
         decoder=built_decoder,
         latent_in_fp32=latent_in_fp32,
         decode_in_fp32=decode_in_fp32,
+        queries_at_once=queries_at_once,
     )
 
 

@@ -26,15 +26,18 @@ class Lion(torch.optim.Optimizer):
         assert closure is None
         for group in self.param_groups:
             for_step, for_momentum = group["betas"]
-            for parameter in group["params"]:
-                if parameter.grad is None:
-                    continue
-                state = self.state[parameter]
-                if not state:
-                    state["exp_avg"] = torch.zeros_like(parameter)
-                parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                parameter.sub_(state["exp_avg"].lerp(parameter.grad, 1 - for_step).sign_(), alpha=group["lr"])
-                state["exp_avg"].lerp_(parameter.grad, 1 - for_momentum)
+            if not (parameters := [each for each in group["params"] if each.grad is not None]):
+                continue
+            for parameter in (each for each in parameters if not self.state[each]):
+                self.state[parameter]["exp_avg"] = torch.zeros_like(parameter)
+            gradients, momenta = (
+                [each.grad for each in parameters],
+                [self.state[each]["exp_avg"] for each in parameters],
+            )
+            torch._foreach_sign_(signs := torch._foreach_lerp(momenta, gradients, 1 - for_step))
+            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(parameters, signs, alpha=group["lr"])
+            torch._foreach_lerp_(momenta, gradients, 1 - for_momentum)
 
 
 class Lars(torch.optim.Optimizer):

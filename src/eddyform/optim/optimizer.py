@@ -1,8 +1,8 @@
 """The optimizer of one part of a model, with its schedules, groups and clipping."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import torch
@@ -61,7 +61,7 @@ class PartOptimizer:
             {"params": list(group.values())} | ({} if t.weight_decay is None else {"weight_decay": t.weight_decay})
             for t, group in groups.items()
         ]
-        self.algorithm = build_algorithm(recipe, params, self.peak_lr)
+        self.algorithm = build_algorithm(_fused(recipe, self.parameters.values()), params, self.peak_lr)
         self.lr_schedule = _schedule(recipe, "schedule", end, self.peak_lr)
         self.decay_schedule = None
         if self._settings.weight_decay_schedule is not None:
@@ -142,6 +142,20 @@ class PartOptimizer:
             message = f"matches no parameter of {type(module).__name__}, whose names look like '{names[0]}'."
             raise ConfigError([Problem((*recipe.path, "param_group_modifiers", min(idle)), message)])
         return {treatment: group for treatment, group in groups.items() if group}
+
+
+def _fused(recipe: Recipe, parameters: Iterable[nn.Parameter]) -> Recipe:
+    """Adam and AdamW step in one kernel, unless the YAML says how they should."""
+    is_open = not any(
+        recipe.written.get(key) is not None for key in ("fused", "foreach", "differentiable", "capturable")
+    )
+    if (
+        recipe.target in (torch.optim.Adam, torch.optim.AdamW)
+        and is_open
+        and all(p.is_floating_point() for p in parameters)
+    ):
+        return replace(recipe, arguments=recipe.arguments | {"fused": True})
+    return recipe
 
 
 def _schedule(recipe: Recipe, key: str, end: Clock, peak: float) -> Schedule:

@@ -7,6 +7,7 @@ from itertools import count
 import torch
 from torch import Tensor, nn
 
+from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.data.formats.lagrangebench import is_wall
 from eddyform.data.particles import JUMP, TYPES
@@ -82,7 +83,7 @@ class Advection:
     def _travel(self, batch: Batch, velocities: list[Tensor], first: int) -> list[Tensor]:
         """The frames from ``first`` on, for particles that move with ``velocities``."""
         spec, pos, frames = self.spec, batch.queries.pos, []
-        walls, units = is_wall(batch.extras[TYPES])[:, None], pos.new_tensor(spec.position_normalizer.std)
+        walls, units = is_wall(batch.extras[TYPES])[:, None], beside(pos, spec.position_normalizer.std)
         for step, velocity in enumerate(velocities, start=first):
             truth = torch.cat([spec.normalizer.encode(torch.zeros_like(pos)), pos], dim=1)
             moved = spec.space.wrap(pos + spec.normalizer.decode(velocity) / units)

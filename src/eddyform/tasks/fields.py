@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt, needs
+from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.data.graphs import AMONG_INPUTS, FROM_GRID, SUPERNODES, TO_GRID, connect, graphs_of
 from eddyform.data.neighbours import RadiusSearch, Selection
@@ -27,7 +28,7 @@ LossNode = Annotated[Loss, OfRole("loss")]
 class FieldObjective(Objective):
     """One term, ``x_hat``, for any model on steady or transient fields.
 
-    A radius here takes the place of the dataset's, and searches on the device.
+    A radius here takes the place of the datasets'.
     """
 
     by_field: tuple[str, ...] = (PREDICTION,)
@@ -46,17 +47,17 @@ class FieldObjective(Objective):
         self.weights = {self.main_term: 1.0}
         self.info_keys = (*_DEGREES, *(f"loss_stats/{self.main_term}/{name}" for name in _STATISTICS))
         self._loss = loss_function or SquaredError()
-        self._search = None
+        self.search: RadiusSearch | None = None
         if radius_graph_r is not None:
-            self._search = RadiusSearch(radius_graph_r, radius_graph_max_num_neighbors, radius_graph_selection)
+            self.search = RadiusSearch(radius_graph_r, radius_graph_max_num_neighbors, radius_graph_selection)
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         if spec.motion is not None:
             raise SettingError("kind", "this trainer is for fields on a fixed mesh. Use particle_trainer.")
 
     def prepare(self, batch: Batch) -> Batch:
-        if self._search is not None and self._search != batch.search:
-            batch = replace(batch, search=self._search, edges={})
+        if self.search is not None and self.search != batch.search:
+            batch = replace(batch, search=self.search, edges={})
         return batch if batch.supernodes is None or batch.search is None else connect(batch, [SUPERNODES])
 
     def field_loss(self, prediction: Tensor, target: Tensor) -> Tensor:
@@ -99,7 +100,7 @@ class FieldObjective(Objective):
         info = {f"loss_stats/{self.main_term}/{name}": v for name, v in zip(_STATISTICS, values, strict=True)}
         for key, graphs in _DEGREES.items():
             edges = next((batch.edges[graph] for graph in graphs if graph in batch.edges), None)
-            info[key] = errors.new_tensor(len(edges.senders) / batch.count(edges.joins[0]) if edges else 0.0)
+            info[key] = beside(errors, len(edges.senders) / batch.count(edges.joins[0]) if edges else 0.0)
         return info
 
 

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveFloat
 from eddyform.data.batch import Batch
-from eddyform.data.graphs import connect, graphs_of
 from eddyform.data.points import Points
 from eddyform.data.spec import DataSpec
 from eddyform.data.windows import FUTURE_FEATURES
@@ -54,7 +53,7 @@ class Stepper:
         if spec.motion is not None:
             advection = Advection(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
             return islice(advection.frames(batch), steps)
-        batch = connect(batch, graphs_of(model))
+        batch = replace(batch, memo={})
         if self.mode == "latent":
             assert isinstance(model, Surrogate)
             return islice(self._in_latent_space(model, batch), steps)

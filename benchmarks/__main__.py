@@ -1,0 +1,34 @@
+"""Prints the table of docs/performance.md: python -m benchmarks [NAME,NAME]"""
+
+import os
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from benchmarks import peers, rollouts, scaling, training, workloads
+
+GROUPS = (
+    *(training.training, training.quality, rollouts.rollouts, rollouts.loading, peers.loops, peers.operators),
+    *(scaling.search, scaling.memory, scaling.opening),
+)
+
+
+def main(chosen: str | None) -> None:
+    groups = {group.__name__: group for group in GROUPS}
+    names = chosen.split(",") if chosen else list(groups)
+    if set(names) - groups.keys():
+        sys.exit(f"choose from: {','.join(groups)}")
+    if not workloads.SHARED.is_dir():
+        sys.exit(f"the benchmarks need upt_tutorial and sph_tgv2d in {workloads.SHARED}")
+    os.environ["PYTHONWARNINGS"] = "ignore"
+    table = sys.stdout
+    print("| Work | Target | Reached | Behind it |\n|---|---|---|---|", flush=True)
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        for name in names:
+            for row in groups[name](Path(folder)):
+                print(f"| {' | '.join(row)} |", file=table, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if len(sys.argv) > 1 else None)

@@ -1,0 +1,140 @@
+"""Against Lightning's loop, and against neuraloperator's models."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from benchmarks import workloads
+from benchmarks.harness import Gate, alternate
+from benchmarks.training import Row
+from benchmarks.workloads import Workload
+from eddyform import Batch, Dataset, Draw
+from eddyform.core.heap import heap_kept
+from eddyform.data.batch import collate
+
+_GRID, _WIDTH, _MODES, _LAYERS, _RADIUS = 64, 40, 10, 8, 5.0  # of the paper's 8M FNO and GINO
+
+
+def _batches(dataset: Dataset, size: int) -> Iterator[Batch]:
+    for first in count(step=size):
+        yield collate([dataset.sample(n * 37 % len(dataset), Draw(0, "", 0, n)) for n in range(first, first + size)])
+
+
+def _optimizer(model: nn.Module) -> torch.optim.Optimizer:
+    matrices, others = ([each for each in model.parameters() if (each.ndim > 1) == wanted] for wanted in (True, False))
+    return torch.optim.AdamW([{"params": matrices}, {"params": others, "weight_decay": 0}], lr=1e-3, fused=True)
+
+
+def _clip(model: nn.Module) -> None:
+    for part in model.children():
+        nn.utils.clip_grad_norm_(part.parameters(), 1.0)
+
+
+def _bare_loop(workload: Workload, gate: Gate) -> None:
+    datasets, model = workload.built()
+    optimizer = _optimizer(model)
+    with heap_kept(True):
+        for batch in _batches(datasets["train"], 2):
+            gate()
+            optimizer.zero_grad()
+            mse_loss(model(batch), batch.target).backward()
+            _clip(model)
+            optimizer.step()
+
+
+def _lightning_loop(workload: Workload, gate: Gate) -> None:
+    import lightning
+
+    logging.disable(logging.INFO)
+    datasets, model = workload.built()
+
+    class Module(lightning.LightningModule):
+        def training_step(self, batch: Batch) -> Tensor:
+            gate()
+            self.log("loss", loss := mse_loss(model(batch), batch.target), batch_size=2)
+            return loss
+
+        def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+            return batch.to(device)
+
+        def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+            _clip(model)  # Lightning's own clipping refuses a fused optimizer
+
+        def configure_optimizers(self) -> torch.optim.Optimizer:
+            return _optimizer(model)
+
+    module = Module()
+    module.model = model
+    with heap_kept(True):
+        trainer = lightning.Trainer(accelerator="cpu", max_steps=10**6, default_root_dir=workload.folder)
+        trainer.fit(module, _batches(datasets["train"], 2))
+
+
+def loops(folder: Path) -> Iterator[Row]:
+    workload = workloads.quickstart(folder).changed("vars.epochs=1000")
+    contenders = {"bare": partial(_bare_loop, workload), "lightning": partial(_lightning_loop, workload)}
+    bare, lightning, own = alternate(contenders | {"ours": workload.train}, rounds=41, steps=10).values()
+    for peer, target, times in (("a bare loop", "at most 1.03x", bare), ("Lightning", "under 1x", lightning)):
+        behind = f"{own.seconds()} against {times.seconds()} per update"
+        yield f"The time of the quickstart's loop over that of {peer}", target, (own / times).times(), behind
+
+
+def _passes(model: nn.Module, loss: Callable[[], Tensor], gate: Gate) -> None:
+    with heap_kept(True):  # for both, so that only the models differ
+        while True:
+            gate()
+            model.zero_grad()
+            loss().backward()
+
+
+def _their_model(name: str) -> nn.Module:
+    from neuralop.models import FNO, GINO
+
+    # It counts the modes of both signs, and keeps one more than half of those on the last axis.
+    modes = (2 * _MODES, 2 * _MODES - 2)
+    if name == "fno":
+        return FNO(modes, 6, 3, _WIDTH, _LAYERS, use_channel_mlp=False)
+    spectral = {"fno_n_modes": modes, "fno_hidden_channels": _WIDTH, "fno_n_layers": _LAYERS, "fno_in_channels": 6}
+    kernels = {f"{side}_gno_channel_mlp_hidden_layers": [128, 64] for side in ("in", "out")}
+    radii = {f"{side}_gno_radius": _RADIUS for side in ("in", "out")}
+    options: dict[str, Any] = spectral | kernels | radii | {"gno_use_open3d": False, "gno_use_torch_scatter": False}
+    return GINO(6, 3, gno_coord_dim=2, gno_embed_channels=16, fno_use_channel_mlp=False, **options)
+
+
+def _operator(workload: Workload, name: str, theirs: bool, gate: Gate) -> None:
+    datasets, ours = workload.built()
+    model, batch = _their_model(name) if theirs else ours, next(_batches(datasets["train"], 1))
+    cells, state = batch.require_grid().positions().reshape(1, _GRID, _GRID, 2), torch.randn(4, _GRID, _GRID, 64)
+    inputs, queries = batch.inputs, batch.queries
+    forward = {
+        ("fno", True): lambda: model(state[..., :6].movedim(-1, 1)),
+        ("fno", False): lambda: ours.get_submodule("latent")(state, None),
+        ("gino", True): lambda: model(inputs.pos[None], cells, queries.pos[None], x=inputs.values[None]),
+        ("gino", False): lambda: model(batch),
+    }[name, theirs]
+    _passes(model, lambda: forward().square().mean(), gate)
+
+
+def _size(model: nn.Module) -> str:
+    return f"{sum(each.numel() * (1 + each.is_complex()) for each in model.parameters()) / 1e6:.2f}M"
+
+
+def operators(folder: Path) -> Iterator[Row]:
+    flows = workloads.flows(folder)
+    overrides = [text.replace("num_supernodes: 2048", f"grid_resolution: {_GRID}") for text in flows.overrides]
+    for name in ("fno", "gino"):
+        # Every neighbour counts and is searched for in each pass, as in theirs.
+        own = ["trainer.search_on_device=true", "trainer.radius_graph_max_num_neighbors=none"] * (name == "gino")
+        workload = Workload(folder, f"paper/flows_{name}", (*overrides, "model.conditioner=none", *own))
+        contenders = {str(theirs): partial(_operator, workload, name, theirs) for theirs in (True, False)}
+        theirs, ours = alternate(contenders, rounds=5, steps=5 if name == "fno" else 1).values()
+        sizes = _size(workload.built()[1]), _size(_their_model(name))
+        behind = f"{ours.seconds()} for {sizes[0]} weights against {theirs.seconds()} for {sizes[1]}"
+        yield f"{name.upper()} against neuraloperator's", "1x", (theirs / ours).times(), behind

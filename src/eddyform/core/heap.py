@@ -1,0 +1,29 @@
+"""Keeping large blocks of memory for reuse."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from malloc.h
+_MIB = 2**20
+
+
+@contextmanager
+def heap_kept(wanted: bool) -> Iterator[None]:
+    """glibc gives each large tensor back to the system, and the next one then faults in page by page.
+
+    Afterwards the limits are those that glibc's own adjustment ends at, because it cannot be switched on again.
+    """
+    if not wanted or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, 2047 * _MIB)
+    try:
+        yield
+    finally:
+        for option, value in ((_MMAP_MAX, 65536), (_MMAP_THRESHOLD, 32 * _MIB), (_TRIM_THRESHOLD, 64 * _MIB)):
+            libc.mallopt(option, value)
+        libc.malloc_trim(0)
