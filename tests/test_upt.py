@@ -144,9 +144,11 @@ def test_a_folder_of_upt_has_a_report(lab, example):
     assert f"{example.summary['loss/online/total/E1']:.4g}" in (lab.folder / "page.html").read_text()
 
 
-def test_a_run_of_upt_exports_and_evaluates(shared, lab, example):
+def test_a_run_of_upt_exports_and_evaluates(lab, example):
     assert lab.main("export", example.root, "--ema")[0] == 0
     assert lab.main("predict", "example1.safetensors", "data/v1-2sims/case_0", "--steps", 2, "--format", "npz")[0] == 0
     assert np.isfinite(np.load("predictions/case_0.npz")["U"]).all()
-    status, output = lab.main("evaluate", example.root, "--stage_id", "x", "--accelerator", "cpu")
+    status, output = lab.main(
+        "evaluate", example.root, "--data", "data/v1-2sims", "--stage_id", "x", "--accelerator", "cpu"
+    )
     assert status == 0 and Run(lab.folder / "outputs/evaluation/x").yaml("evaluation.yaml")["update"] == 8, output

@@ -57,6 +57,9 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
         if lent := borrowed_supernodes(recipes[key], recipes.values(), run.file.model):
             settings = replace(settings, num_supernodes=lent)
         provided = {"access": access, "reference": reference, "supernodes": supernodes_of(recipes[key])}
+        provided["lookahead"] = (
+            1 if datasets or not isinstance(run.objective, FieldObjective) else run.objective.lookahead
+        )
         with seeded(derive_seed("dataset", key)):
             built = recipes[key].build(provided)
         dataset = built if isinstance(built, Dataset) else KdAdapter(built)

@@ -57,7 +57,7 @@ class TrainedRun:
         plans = plan_parts(model)
         if not all(recipe.sound for recipe in (model, *(plan.recipe for plan in plans))):
             raise CheckpointError(f"cannot build the model of {self.root}: {parser.problems[0]}")
-        tag = _tag(self.store.checkpoints, checkpoint)
+        tag = _tag(self.store.checkpoints, checkpoint, bool(ema))
         snapshot, average = self.store.checkpoints.load(tag), None
         weights = {plan.path: self._weights(plan, snapshot, tag, optional=bool(ema)) for plan in plans}
         if ema:
@@ -80,10 +80,13 @@ class TrainedRun:
     def _weights(self, plan: PartPlan, snapshot: Snapshot, tag: str, *, optional: bool) -> dict[str, Any]:
         if (plan.owner, "model") in snapshot.files:
             return dict(snapshot.files[plan.owner, "model"]["state_dict"])
-        if optional and not plan.is_frozen:
-            return {}
-        # A frozen part is the same in every checkpoint, and some leave it out.
-        return dict(self.store.checkpoints.read(plan.owner, LAST if plan.is_frozen else tag, "model")["state_dict"])
+        # A frozen part is the same in every checkpoint, and UPT saves an average apart from the other weights.
+        checkpoints = self.store.checkpoints
+        for other in (other for other in (LAST, LATEST) if checkpoints.path(plan.owner, other, "model").is_file()):
+            payload = checkpoints.read(plan.owner, other, "model")
+            if plan.is_frozen or payload["abs_ckpt"]["update"] == snapshot.update:
+                return dict(payload["state_dict"])
+        return {} if optional else dict(checkpoints.read(plan.owner, tag, "model")["state_dict"])
 
     def _average(self, snapshot: Snapshot, tag: str, ema: bool | float) -> str:
         stored = sorted({what.removesuffix(" model") for _, what in snapshot.files if what.startswith("ema=")})
@@ -105,9 +108,10 @@ class TrainedRun:
             raise DataError(f"{need}, so the training set is needed: {error}") from error
 
 
-def _tag(checkpoints: Checkpoints, wanted: str | None) -> str:
+def _tag(checkpoints: Checkpoints, wanted: str | None, averaged: bool) -> str:
     tags = checkpoints.tags()
-    if wanted is None and LAST not in tags and LATEST in tags:
+    final = [file for file in checkpoints.files_of(LAST) if averaged or file.name.endswith(f"{LAST} model.th")]
+    if wanted is None and not final and LATEST in tags:
         logger.warning(f"{checkpoints.folder} has no final weights, so these are its '{LATEST}'")
         return LATEST
     if wanted != "best":

@@ -192,7 +192,7 @@ REGISTRY = Registry(
     {
         "dataset": Role(
             _DATASETS,
-            provided=("access", "reference", "supernodes"),
+            provided=("access", "reference", "supernodes", "lookahead"),
             common="eddyform.data.pipeline:DatasetSettings",
             bases=("eddyform.data.dataset:Dataset", "kappadata.datasets:KDDataset"),
         ),

@@ -49,7 +49,7 @@ class Batch:
         extras: [Q, ...] each: what else a dataset knows about the queries.
         index: [B] the index of each sample in its dataset. The loader fills this in.
         seeds: [B] for random choices made after loading, such as capping neighbours. The loader fills this in.
-        memo: What ``remembered`` keeps. A rollout sets it, because there no point moves and no weight changes.
+        memo: What ``remembered`` keeps. Rollouts set it, because in one no point moves and no weight changes.
     """
 
     inputs: Points

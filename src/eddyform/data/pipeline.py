@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 import torch
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt
+from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat, PositiveInt
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset
 from eddyform.data.graphs import connect
 from eddyform.data.neighbours import RadiusSearch, Selection
+from eddyform.data.points import Points
 from eddyform.data.supernodes import PickSupernodes
 
 IndexWrapper = Callable[[Sequence[int]], list[int]]
@@ -21,7 +23,10 @@ SampleTransform = Callable[[Batch, Draw], Batch]
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
-    """The keys that every dataset takes."""
+    """The keys that every dataset takes.
+
+    ``input_noise`` adds Gaussian noise of this deviation to the normalised input frames, and not to the target.
+    """
 
     dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
     collators: Sequence[Annotated[SampleTransform, OfRole("collator")]] = ()
@@ -29,6 +34,7 @@ class DatasetSettings:
     radius_graph_r: PositiveFloat | None = None
     radius_graph_max_num_neighbors: PositiveInt | None = None
     radius_graph_selection: Selection = "uniform"
+    input_noise: NonNegativeFloat = 0.0
 
 
 class Pipeline(Dataset):
@@ -50,6 +56,10 @@ class Pipeline(Dataset):
         self._dataset = dataset
         self._transforms: list[SampleTransform] = [PickSupernodes(num_supernodes=settings.num_supernodes)]
         self._transforms += settings.collators
+        if settings.input_noise:
+            if not self.spec.history or self.spec.motion:
+                raise SettingError("input_noise", "is for fields that change in time. Particles have noise_std.")
+            self._transforms.append(partial(_with_noise, settings.input_noise))
         self._search = None
         if (radius := settings.radius_graph_r or self.spec.radius) is not None:
             self._search = RadiusSearch(
@@ -89,3 +99,17 @@ class Pipeline(Dataset):
         for transform in self._transforms:
             sample = transform(sample, draw)
         return sample if sample.search is None else connect(sample, self._graphs)
+
+
+def _with_noise(size: float, sample: Batch, draw: Draw) -> Batch:
+    generator = draw.generator("input noise")
+
+    def disturbed(points: Points) -> Points:
+        if points.values is None:
+            return points
+        return replace(points, values=points.values + size * torch.randn(points.values.shape, generator=generator))
+
+    inputs = disturbed(sample.inputs)
+    return replace(
+        sample, inputs=inputs, queries=inputs if sample.queries is sample.inputs else disturbed(sample.queries)
+    )

@@ -39,6 +39,7 @@ class DataSpec:
         bounds: (lowest, highest) along each of the D axes, in the units of the positions.
         history: The number of frames in an input; 0 for steady data.
         num_timesteps: The number of steps in a trajectory; a sample's timestep is below it.
+        lookahead: How many frames after its input a single step has.
         parameters: The names in ``Batch.conditions`` besides ``timestep``.
         input_fields: The name of each of the F channels in ``Points.features``.
         trajectories: Whether a sample is a whole trajectory, with a target of [Q, C, T].
@@ -58,6 +59,7 @@ class DataSpec:
     bounds: tuple[tuple[float, float], ...]
     history: int = 1
     num_timesteps: int = 1
+    lookahead: int = 1
     parameters: tuple[str, ...] = ()
     input_fields: tuple[str, ...] = ()
     trajectories: bool = False

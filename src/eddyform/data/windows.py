@@ -21,6 +21,8 @@ from eddyform.data.spec import DataSpec
 
 FUTURE_FEATURES = "features"
 """In ``Batch.extras``: [Q, F, T] the input-only fields at each later frame, where they change."""
+LATER_FRAMES = "later"
+"""In ``Batch.extras``: [Q, C, K] the frames after the target. Beyond the end of a case, the last repeats."""
 
 
 class Windows(Dataset):
@@ -53,7 +55,8 @@ class Windows(Dataset):
         inputs, queries = self._sampling.choose(len(positions), index, draw, self._point_weights(case, len(positions)))
 
         past = [max(step, 0) for step in range(timestep - spec.history + 1, timestep + 1)] or [0]
-        future = range(1, self._steps[case] + 1) if spec.trajectories else [timestep + 1] if spec.history else [0]
+        ahead = self._steps[case] if spec.trajectories else spec.lookahead
+        future = [min(timestep + step, self._steps[case]) for step in range(1, ahead + 1)] if spec.history else [0]
         size, before = len(positions), [self._frame(case, step, len(positions)) for step in past]
 
         def points(chosen: Tensor | None) -> Points:
@@ -69,7 +72,7 @@ class Windows(Dataset):
 
         known, extras = points(inputs), {}
         asked = known if queries is inputs else points(queries)
-        changing = spec.trajectories and set(spec.input_fields) - set(source.static_fields)
+        changing = (spec.trajectories or len(future) > 1) and set(spec.input_fields) - set(source.static_fields)
         # Frame by frame, which stays within the cache and needs no memory beyond the result.
         target = torch.empty(len(future), len(asked.pos), len(spec.fields))
         features = torch.empty(len(future), len(asked.pos), len(spec.input_fields) if changing else 0)
@@ -80,6 +83,8 @@ class Windows(Dataset):
                 features[place] = self._encode(frame, step, spec.input_fields, spec.input_normalizer, case)
         if changing:
             extras[FUTURE_FEATURES] = features.movedim(0, -1)
+        if len(future) > 1 and not spec.trajectories:
+            extras[LATER_FRAMES] = target[1:].movedim(0, -1)
         clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
         return Batch(
             inputs=known,

@@ -11,10 +11,13 @@ from eddyform.core.schema import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from eddyform.data.batch import Batch
 from eddyform.data.neighbours import Selection
 from eddyform.data.spec import DataSpec
+from eddyform.data.windows import LATER_FRAMES
 from eddyform.models.surrogate import Surrogate
 from eddyform.tasks.fields import PREDICTION, FieldObjective, LossNode, check_reconstruction
+from eddyform.tasks.unrolling import Unrolling
 
 DECODING, ENCODING = "prev_x_hat", "dynamics_hat"
+UNROLLED = "unrolled"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +36,7 @@ class EulerianObjective(FieldObjective):
 
     ``prev_x_hat`` decodes the encoder's tokens back to the input frame. ``dynamics_hat`` encodes the prediction
     again and compares that with the processed tokens. From ``mask_loss_start_checkpoint`` on, elements whose
-    training loss exceeds ``mask_loss_threshold`` count as zero.
+    training loss exceeds ``mask_loss_threshold`` count as zero. ``unroll`` trains on several steps in a row.
     """
 
     by_field = (PREDICTION, DECODING)
@@ -52,6 +55,7 @@ class EulerianObjective(FieldObjective):
         reconstruct_from_target: bool = False,
         mask_loss_threshold: PositiveFloat | None = None,
         mask_loss_start_checkpoint: Moment | None = None,
+        unroll: Unrolling | None = None,
     ) -> None:
         super().__init__(
             loss_function=loss_function,
@@ -60,6 +64,8 @@ class EulerianObjective(FieldObjective):
             radius_graph_selection=radius_graph_selection,
         )
         weights = {PREDICTION: 1.0, DECODING: reconstruct_prev_x_weight, ENCODING: reconstruct_dynamics_weight}
+        weights[UNROLLED] = float(unroll is not None)
+        self._unroll, self.lookahead = unroll, unroll.steps if unroll else 1
         self.weights = {term: weight for term, weight in weights.items() if weight > 0}
         self._detach = detach_reconstructions
         self._encode_target = reconstruct_from_target
@@ -68,6 +74,8 @@ class EulerianObjective(FieldObjective):
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         super().check(model, spec)
+        if self._unroll is not None:
+            self._unroll.check(model, spec)
         for term, key in ((DECODING, "reconstruct_prev_x_weight"), (ENCODING, "reconstruct_dynamics_weight")):
             if term not in self.weights:
                 continue
@@ -83,6 +91,8 @@ class EulerianObjective(FieldObjective):
             counts[DECODING] = counts[DECODING] * _has_previous(batch).cpu()
         if ENCODING in counts:
             counts[ENCODING] = _has_next(batch).cpu().long()
+        if self._unroll is not None:
+            counts[UNROLLED] = counts[UNROLLED] * self._unroll.applies(batch).cpu()
         return counts
 
     def _mask(self, errors: Tensor, batch: Batch, clock: Clock, *, training: bool) -> Tensor:
@@ -91,6 +101,23 @@ class EulerianObjective(FieldObjective):
         if self._mask_threshold is not None and training and clock.update >= first_masked:
             return errors * (errors <= self._mask_threshold)
         return errors
+
+    def _predict(self, model: nn.Module, batch: Batch, clock: Clock) -> tuple[Tensor, dict[str, Tensor]]:
+        prediction, sums = None, {}
+        if self._unroll is not None:
+            horizon = self._unroll.horizon(clock) if LATER_FRAMES in batch.extras else 1
+            if horizon == 1 and model.training:
+                raise DataError("unroll needs the frames after the target, which this kind of dataset does not give.")
+            prediction, *later = self._unroll.frames(model, batch, horizon)
+            sums[UNROLLED] = prediction.new_zeros(len(batch))
+            for step, (frame, share) in enumerate(zip(later, self._unroll.shares(batch, horizon).T, strict=True)):
+                errors = self.field_loss(frame, batch.extras[LATER_FRAMES][..., step]).sum(dim=1)
+                sums[UNROLLED] = sums[UNROLLED] + batch.queries.sum_per_sample(errors) * share
+        if self.weights.keys() & {DECODING, ENCODING}:
+            assert isinstance(model, Surrogate)
+            prediction, reconstructed = self._reconstruct(model, batch)
+            sums |= reconstructed
+        return model(batch) if prediction is None else prediction, sums
 
     def _reconstruct(self, model: Surrogate, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         timestep, condition = batch.conditions["timestep"], model.condition(batch)

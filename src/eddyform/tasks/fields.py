@@ -35,6 +35,7 @@ class FieldObjective(Objective):
     baseline_names: tuple[str, ...] = ("persistence", "mean")
     rules: tuple[object, ...] = (needs("radius_graph_max_num_neighbors", "radius_graph_r"),)
     main_term = PREDICTION
+    lookahead = 1  # the frames after its input that a training sample needs
 
     def __init__(
         self,
@@ -77,20 +78,15 @@ class FieldObjective(Objective):
 
     def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output:
         batch = connect(batch, graphs_of(model))
-        sums: dict[str, Tensor] = {}
-        if len(self.weights) == 1:
-            prediction = model(batch)
-        else:
-            assert isinstance(model, Surrogate)
-            prediction, sums = self._reconstruct(model, batch)
+        prediction, sums = self._predict(model, batch, clock)
         errors = self.field_loss(prediction, batch.target)
         info = self._describe(batch, errors.detach())
         counted = self._mask(errors, batch, clock, training=model.training)
         return Output({self.main_term: batch.queries.sum_per_sample(counted)} | sums, info, prediction)
 
-    def _reconstruct(self, model: Surrogate, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """For objectives with more terms: the prediction, and the sums of the others."""
-        raise NotImplementedError
+    def _predict(self, model: nn.Module, batch: Batch, clock: Clock) -> tuple[Tensor, dict[str, Tensor]]:
+        """The prediction, and the sums of the terms besides the main one."""
+        return model(batch), {}
 
     def _mask(self, errors: Tensor, batch: Batch, clock: Clock, *, training: bool) -> Tensor:
         return errors

@@ -71,7 +71,10 @@ class LagrangianObjective(FieldObjective):
     def _mask(self, errors: Tensor, batch: Batch, clock: Clock, *, training: bool) -> Tensor:
         return errors * _moves(batch)
 
-    def _reconstruct(self, model: Surrogate, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def _predict(self, model: nn.Module, batch: Batch, clock: Clock) -> tuple[Tensor, dict[str, Tensor]]:
+        if len(self.weights) == 1:
+            return model(batch), {}
+        assert isinstance(model, Surrogate)
         condition, queries = model.condition(batch), batch.queries
         at_target = model.condition_at_target(batch, condition)
         now = model.encode(batch, condition)

@@ -63,7 +63,7 @@ class Stepper:
         for step in count():
             frame = self._clipped(model(batch).float(), step)
             yield frame
-            batch = _advanced(batch, batch.target[..., step] if self.teacher_forcing else frame, step)
+            batch = advanced(batch, batch.target[..., step] if self.teacher_forcing else frame, step)
 
     def _in_latent_space(self, model: Surrogate, batch: Batch) -> Iterator[Tensor]:
         state = model.encode(batch, model.condition(batch))
@@ -72,13 +72,14 @@ class Stepper:
             state = model.process(state, condition)
             frame = self._clipped(model.decode(state, batch, condition).float(), step)
             yield frame
-            batch = _advanced(batch, frame, step)  # for a decoder that reads the frames at its queries
+            batch = advanced(batch, frame, step)  # for a decoder that reads the frames at its queries
 
     def _clipped(self, frame: Tensor, step: int) -> Tensor:
         return frame if self.clip is None or step == 0 else frame.clamp(-self.clip, self.clip)
 
 
-def _advanced(batch: Batch, frame: Tensor, step: int) -> Batch:
+def advanced(batch: Batch, frame: Tensor, step: int) -> Batch:
+    """``batch`` after ``step``, counted from 0, has given ``frame``."""
     queries = batch.queries.advanced(frame)
     if FUTURE_FEATURES in batch.extras:
         queries = replace(queries, features=batch.extras[FUTURE_FEATURES][..., step])
