@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.data_commands import listing
@@ -24,6 +25,8 @@ def scores(run):
 def test_a_run_folder_alone_reproduces_its_scores(lab, monkeypatch):
     write_waves(lab.folder / "data")
     run = lab.train(*on_waves(Path("data"), MODEL, num_input_points=30), id="first")
+    write_waves(lab.folder / "more", cases=8)
+    shutil.copy("more/case_7.npz", "data/case_00.npz")  # which would shift every split
     (lab.folder / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     before = listing(run.root)
@@ -71,3 +74,23 @@ def test_particles_keep_the_units_of_the_model(lab):
     key = "delta/{}/full_rollout/0to20/overall/mse"
     found = evaluate(lab, run.root, "--data", "new", id="new").summary[key.format("data_rollout")]
     assert found == pytest.approx(run.summary[key.format("roll")])
+
+
+def test_other_kinds_of_dataset_warn_that_their_cases_have_changed(lab):
+    shutil.copytree(lab.flows, "own")
+    run = lab.train("vars.flows.global_root=own", callbacks(cb("offline_loss", "E2", dataset_key="test")))
+    assert "warning" not in evaluate(lab, run.root, id="same").output
+    Path("own/tiny/case_0").rename("own/tiny/case_9")
+    assert "other cases than it had" in evaluate(lab, run.root).output
+
+
+def test_data_that_the_layout_of_the_training_set_does_not_fit_is_read_without_it(lab):
+    for file in write_waves(Path("data")).iterdir():
+        case = dict(np.load(file))
+        np.savez(file, xy=case.pop("pos"), **case)
+    run = lab.train(*on_waves("data", MODEL, layout={"positions": "xy"}))
+    losses = [
+        evaluate(lab, run.root, "--data", path, id=path).summary["loss/data/total"]
+        for path in ("data", write_waves(Path("plain")).name)
+    ]
+    assert losses[0] == losses[1]

@@ -29,7 +29,7 @@ from tests.simulations import (
 )
 
 SHORTCUTS = {"point_skip": True, "residual_output": True}
-GRID_MODEL = surrogate(ONTO_GRID, FNO, OFF_GRID | SHORTCUTS)
+GRID_MODEL = surrogate(ONTO_GRID, FNO, OFF_GRID | SHORTCUTS, conditioner=local_upt()["conditioner"])
 
 
 def exported(lab, run, *flags):

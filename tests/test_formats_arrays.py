@@ -296,7 +296,7 @@ def test_upts_tutorial_and_particles(shared):
     source = open_source(shared / "data/upt_tutorial")
     assert source.num_frames("case_000000") == 20 and source.frame("case_000000", 19).shape == (32392, 3)
     assert detect_format(shared / "data/lagrangebench_lj3") == "lagrangebench"
-    with pytest.raises(DataError, match=r"particles.*lagrangian_dataset"):
+    with pytest.raises(DataError, match=r"particles.*fixed mesh"):
         open_source(shared / "data/lagrangebench_lj3")
 
 

@@ -118,7 +118,8 @@ def test_the_target_undoes_the_noise(tmp_path):
 def test_the_number_of_samples(tmp_path, mode, count):
     write_particles(tmp_path / "data")
     node = {"kind": "lagrangian_dataset", "path": str(tmp_path / "data"), "test_mode": mode}
-    assert len(dataset_of(node | {"n_input_timesteps": 3, "n_pushforward_timesteps": 2}, tmp_path)) == count
+    with h5py.File(tmp_path / "data/train.h5"):  # as a notebook may have it open
+        assert len(dataset_of(node | {"n_input_timesteps": 3, "n_pushforward_timesteps": 2}, tmp_path)) == count
 
 
 def test_gns_with_noise_resumes_exactly(lab):

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -167,3 +168,70 @@ def test_earlier_files_are_replaced_only_if_asked(lab):
     assert "--overwrite" in predict(lab, *arguments, 1, status=1) and len(series("predictions/case_0.pvd")[0]) == 4
     predict(lab, *arguments, 1, "--overwrite")
     assert len(series("predictions/case_0.pvd")[0]) == 2
+    assert len(list(Path("predictions/case_0").iterdir())) == 2
+
+
+@pytest.mark.parametrize(("source", "out"), [("data/case_0.npz", "data"), ("predictions/case_0.npz", "predictions")])
+def test_data_is_never_replaced(lab, source, out):
+    predict(lab, MODEL, write_waves(Path("data"), cases=1), "--format", "npz")
+    Path("predictions/case_0.npz").write_bytes(Path("data/case_0.npz").read_bytes())
+    Path("data/case_0").mkdir()
+    before = listing(lab.folder)
+    assert "is data" in predict(lab, MODEL, source, "--out", out, "--format", "npz", "--overwrite", status=1)
+    assert "is data" in predict(lab, MODEL, source, "--out", "data", "--overwrite", status=1)
+    assert listing(lab.folder) == before
+
+
+@pytest.mark.parametrize("trained_on", ["data", "pack"])
+def test_a_pack_and_its_source_start_alike_and_other_files_stay_out(lab, trained_on):
+    folder, layout = write_waves(Path("data")), {"first_frame": 1, "files": "case_*"}
+    (folder / "old.npz").write_bytes((folder / "case_0.npz").read_bytes())
+    assert lab.main("convert", "data", "pack", "--workers", 1, "--layout", json.dumps(layout))[0] == 0
+    run = lab.train(*on_waves(trained_on, local_upt(), **({"layout": layout} if trained_on == "data" else {})))
+    for source in ("data", "pack"):
+        predict(lab, run.root, source, "--format", "npz", "--steps", 1, "--out", f"of_{source}")
+        assert np.load(f"of_{source}/case_0.npz")["time"] == pytest.approx([0.05, 0.1])
+        assert len(list(Path(f"of_{source}").glob("*.npz"))) == 5
+
+
+def test_probes_and_slices_keep_the_axes_of_the_model(lab):
+    arguments = (
+        MODEL,
+        write_waves(Path("data"), cases=1),
+        "--steps",
+        1,
+        "--format",
+        "npz,pvd",
+        "--overwrite",
+        "--queries",
+    )
+    for rows in ([[0.2, 0.5]], [[0.2, 0.5], [0.4, 0.5]]):
+        Path("probes.csv").write_text("\n".join(["x,y", *(f"{x},{y}" for x, y in rows)]))
+        predict(lab, *arguments, "probes.csv")
+        assert np.load("predictions/case_0.npz")["pos"].tolist() == rows
+    pyvista.Plane(direction=(0, 1, 0)).save("across.vtp")
+    assert "extends along z" in predict(lab, *arguments, "across.vtp", status=1)
+
+    run = lab.train(*on_waves(write_waves(Path("cubes"), ndim=3, frames=1), local_upt(), steady=True))
+    predict(lab, run.root, "cubes/case_1.npz", "--queries", "across.vtp")
+    assert series("predictions/case_1.pvd")[1][0]["p"].shape == (121,)
+
+
+def test_a_component_that_starts_at_zero_and_a_parameter_that_is_not_read(lab):
+    for file in write_waves(Path("data")).iterdir():
+        case = dict(np.load(file))
+        np.savez(file, **case | {"U": case["U"][..., [0, 1, 0]]})
+    run = lab.train(*on_waves("data", local_upt() | {"conditioner": None}))
+    mesh = pyvista.Plane(center=(0.5, 0.5, 0))
+    mesh.clear_data()
+    mesh.point_data.update({"U": np.tile([1.0, 0, 0], (121, 1)), "p": np.full(121, 1e5), "wall": np.zeros(121)})
+    mesh.save("calm.vtp")
+    assert "warning" not in predict(lab, run.root, "calm.vtp", "--format", "npz", "--steps", 1)
+    assert np.load("predictions/calm.npz")["U"].shape == (2, 121, 3) and eddyform.load(run.root).parameters == ()
+    assert "has no effect" in predict(lab, run.root, "calm.vtp", "--set", "speed=1.1")
+
+
+def test_another_time_step_gets_a_warning(lab):
+    case = dict(np.load(write_waves(Path("data")) / "case_0.npz"))
+    np.savez("slow.npz", **case | {"time": case["time"] * 10})
+    assert "a frame every 0.5, but the model's step is 0.05" in predict(lab, MODEL, "slow.npz", "--frame", 2)

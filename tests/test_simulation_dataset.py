@@ -103,3 +103,11 @@ def test_a_bad_test_case_stops_the_run_before_it_starts(lab, arrays, message):
 )
 def test_settings_that_do_not_fit_the_data(lab, key, value, message):
     assert message in lab.refused(*on_waves(write_waves(lab.folder / "data"), MODEL), put(f"datasets.{key}", value))
+
+
+def test_a_constant_field_is_left_out_or_else_has_a_scale_of_its_own_size(tmp_path, caplog):
+    for file in write_waves(tmp_path / "data").iterdir():
+        change(file, nu=np.full_like(np.load(file)["p"], 1.5e-5))
+    assert "nu" not in dataset_of(node(tmp_path / "data"), tmp_path).spec.fields and "not predicting nu" in caplog.text
+    normalizer = dataset_of(node(tmp_path / "data", fields=["nu"]), tmp_path).spec.normalizer
+    assert float(normalizer.decode(torch.ones(1))) == pytest.approx(1.5e-5, rel=2e-3)

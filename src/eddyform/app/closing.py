@@ -58,11 +58,15 @@ def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, timings: Timings
 
 
 def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) -> None:
-    """What the scores of ``eddyform evaluate`` are of."""
+    """What the scores of ``eddyform evaluate`` are of. ``origin`` also has the run's record of its ``data``."""
     datasets: dict[str, dict[str, object]] = {}
+    origin = dict(origin)
+    recorded = origin.pop("data")
     for key, recipe in run.file.datasets.items():
         assert recipe is not None
         named = {name: str(value) for name in ("path", "version", "name", "split") if (value := recipe.setting(name))}
+        if (then := recorded.get(key, {}).get("cases")) and then != ctx.datasets[key].record.get("cases"):
+            logger.warning(f"'{key}' has other cases than it had in the run, and they may include training cases")
         unit = "trajectories" if ctx.datasets[key].spec.trajectories else "samples"
         datasets[key] = {**named, unit: len(ctx.datasets[key])}
     rollouts = [each for each in run.roster.callbacks if isinstance(each, Rollout)]
@@ -77,7 +81,7 @@ def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
     logger.info("\n".join(["time spent", *lines[:_SHOWN_SECTIONS]]))
     logger.debug("\n".join(["and the rest", *lines[_SHOWN_SECTIONS:]]))
     if rows := headlines(ctx.log.summary()):
-        title = f"results at update {ctx.clock.update}"
+        title = "results" + f" at update {ctx.clock.update}" * (ctx.end.update > 0)
         width = max(len(title), *(len(row.key) + 2 for row in rows))
         lines = [
             f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {'' if row.baseline is None else f'{row.baseline:>11.4g}'}"

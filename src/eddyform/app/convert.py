@@ -25,13 +25,14 @@ def convert(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
     from eddyform.data.drafts import claimed
-    from eddyform.data.formats.detect import open_source
+    from eddyform.data.formats.detect import how_read, open_source
     from eddyform.data.packing import Packer, check_target
 
     check_target(flags.path, flags.out)
     with RunLog(0, 1).installed():
         source = open_source(flags.path, layout)
-        packer = Packer(source, flags.path, flags.out, _command(flags.path, flags.out, flags.layout))
+        command = _command(flags.path, flags.out, flags.layout)
+        packer = Packer(source, flags.path, flags.out, command, how_read(flags.path, layout))
         with claimed(flags.out):
             owed = packer.begin()
             run_jobs("packing", packer, owed, flags.workers)

@@ -1,6 +1,7 @@
 """``eddyform evaluate``: its flags."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from eddyform.app.layout_flag import add_layout_flag, read_layout
 from eddyform.app.logs import RunLog
@@ -45,4 +46,5 @@ def evaluate(arguments: Sequence[str]) -> int:
         overrides = evaluation_overrides(run, export, data)
     passed = [text for name in _PASSED_ON if (value := getattr(flags, name)) for text in (f"--{name}", value)]
     own = parse_train_flags(["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed, *overrides])
-    return train(own, Placement.of({}), "eddyform train", export)
+    recorded = {} if data else run.records
+    return train(own, Placement.of({}), "eddyform train", replace(export, origin=export.origin | {"data": recorded}))

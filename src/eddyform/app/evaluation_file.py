@@ -2,10 +2,11 @@
 
 import logging
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from eddyform.app.layout_flag import parse_layout
 from eddyform.app.trained_run import TrainedRun
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.yaml_file import dump_yaml
@@ -14,6 +15,7 @@ from eddyform.core.parser import Parser
 from eddyform.data.formats.layout import Layout
 from eddyform.data.spec import DataSpec
 from eddyform.engine.callback import Evaluation
+from eddyform.inference.inputs import fitting_layout
 from eddyform.store.export_file import Export
 
 logger = logging.getLogger(__name__)
@@ -68,7 +70,15 @@ def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
     keys = {node["dataset_key"] for node in callbacks}
     started_in = run.store.read_yaml("primitive/config.yaml").get("code/directory")
     nodes = run.config["datasets"]
-    return {key: _relocated(node, started_in) for key, node in nodes.items() if key in keys}, callbacks
+    pinned = {key: _pinned(node, run.records.get(key, {})) for key, node in nodes.items() if key in keys}
+    return {key: _relocated(node, started_in) for key, node in pinned.items()}, callbacks
+
+
+def _pinned(node: Node, record: Node) -> Node:
+    """A folder that has grown since would be split differently."""
+    if Parser(REGISTRY).parse_kind(node, "dataset", ()).kind != "simulation_dataset" or "cases" not in record:
+        return node
+    return {key: value for key, value in node.items() if not key.startswith("split_")} | {"cases": record["cases"]}
 
 
 def _relocated(node: Node, started_in: str | None) -> Node:
@@ -88,11 +98,12 @@ def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list
         kept = {key: trained[key] for key in ("kind", "grid_resolution", "concat_pos_to_sdf") if key in trained}
         node = base | kept | {"global_root": str(data.path), "split": data.split or "all"}
     else:
-        layout = export.layout and {key: value for key, value in export.layout.items() if key != "files"}
+        learnt = parse_layout(export.layout, str(run.root)) if export.layout else None
+        layout = data.layout or fitting_layout(data.path, learnt, spec, (*spec.fields, *spec.input_fields))
         node = base | {
             "kind": "simulation_dataset",
             "path": str(data.path),
-            "layout": asdict(data.layout) if data.layout else layout,
+            "layout": layout and layout.as_node(),
             "split": data.split or "all",
             "num_input_points": spec.num_inputs,
             "grid_resolution": list(spec.grid.shape) if spec.grid and not spec.grid.is_mesh else None,

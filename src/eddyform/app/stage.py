@@ -38,7 +38,7 @@ from eddyform.store.checkpoints import LATEST
 from eddyform.store.export_file import Export
 from eddyform.store.folder_sink import FolderSink
 from eddyform.store.metric_log import MetricLog, Sink
-from eddyform.store.run_store import FORMAT_VERSION, Record, RunStore
+from eddyform.store.run_store import DATA_RECORD, FORMAT_VERSION, Record, RunStore
 from eddyform.store.wandb_sink import WandbRun, WandbSink
 
 logger = logging.getLogger(__name__)
@@ -82,6 +82,10 @@ class Stage:
             ctx = self._assemble(resumption)
             history = resumption.records(ctx.clock) if resumption and world.is_main else []
             world.on_main(folder.open)
+            if world.is_main:
+                store.write_yaml(
+                    DATA_RECORD, {key: dict(each.record) for key, each in ctx.datasets.items()}, sort_keys=False
+                )
             if world.is_main and resumption is not None and resumption.source.root != store.root:
                 resumption.copy_best_checkpoints(store)
             self._messages.write_to(store.root / "log.txt")

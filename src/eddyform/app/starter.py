@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -46,7 +45,7 @@ def starter_for_fields(
         "cases": ", ".join(f"{len(cases)} {name}" for name, cases in splits.items()),
         "own_splits": bool(source.splits),
         "held_out": {name: len(cases) > _MOST_SCORED for name, cases in splits.items() if name != "train"},
-        "layout": layout and _changed(asdict(layout)),
+        "layout": layout and layout.as_node(),
         "fields": list(grouped(spec, spec.fields)),
         "input_fields": list(grouped(spec, spec.input_fields)),
         "parameters": [name for name in spec.parameters if len(set(spec.ranges[name])) > 1],
@@ -101,10 +100,3 @@ def _inline(value: Any) -> str:
     if isinstance(value, str) and not re.fullmatch(r"[\w./-]+", value):
         return json.dumps(value.replace("${", "\\${"), ensure_ascii=False)
     return dump_yaml(value).removesuffix("...\n").strip()
-
-
-def _changed(settings: Any) -> Any:
-    """Without the keys that have their default."""
-    if not isinstance(settings, dict):
-        return settings
-    return {key: _changed(value) for key, value in settings.items() if value is not None and value is not False}

@@ -16,7 +16,7 @@ from eddyform.core.recipe import Recipe
 from eddyform.data.access import DataAccess
 from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot
 from eddyform.store.export_file import Export, Regime, read_export
-from eddyform.store.run_store import RunStore
+from eddyform.store.run_store import DATA_RECORD, RunStore
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +44,7 @@ class TrainedRun:
         self.store = RunStore(full.parent.parent, full.parent.name, full.name)
         self.store.status()  # refuses a newer format
         self.config = load_document(root / RESOLVED).plain()
+        self.records: dict[str, dict[str, Any]] = self.store.read_yaml(DATA_RECORD)  # the training set's is the first
         self._registry = replace(REGISTRY, imports=trust_code)
 
     @property
@@ -72,7 +73,7 @@ class TrainedRun:
             architecture=_node(model) | {plan.path: _node(plan.recipe) for plan in plans if plan.path},
             spec=spec or self._spec_from_data(dataset),
             regime=_regime(dataset, trainer),
-            layout=self.train_node.get("layout") if dataset.kind == "simulation_dataset" else None,
+            layout=next(iter(self.records.values()), {}).get("layout"),
             origin={"run": self.store.stage_id, "checkpoint": tag, "average": average, "update": snapshot.update},
             weights=weights,
         )

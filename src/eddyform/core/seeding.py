@@ -61,10 +61,6 @@ class Draw:
         """A generator that is independent of the one for any other purpose or sample."""
         return torch.Generator().manual_seed(self.seed(purpose))
 
-    def rows(self, purpose: str, size: int, count: int) -> torch.Tensor:
-        """The first ``count`` of a permutation of ``size`` rows, without paying for the rest of it."""
-        return torch.from_numpy(np.random.default_rng(self.seed(purpose)).choice(size, min(count, size), replace=False))
-
     def paired(self) -> "Draw":
         """The draw that positions 2i and 2i + 1 have in common."""
         return replace(self, stream=f"{self.stream}/pair", position=self.position // 2)

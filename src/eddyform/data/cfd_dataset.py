@@ -171,7 +171,7 @@ class CfdDataset(Dataset):
             num_inputs=max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points,
         )
         weights = None if num_input_points_mode == "uniform" else num_input_points_mode
-        steps = dict.fromkeys(cases, frames - 1)
+        steps, self.record = dict.fromkeys(cases, frames - 1), {"cases": list(cases)}
         self._windows = Windows(_UptCases(source, toy), steps, self.spec, sampling, weights)
 
     def __len__(self) -> int:

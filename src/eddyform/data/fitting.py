@@ -1,5 +1,6 @@
 """Taking a ``DataSpec`` from training cases, and holding other data to it."""
 
+import logging
 import math
 import statistics
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from eddyform.data.source import Source, SourceView
 from eddyform.data.space import Space
 from eddyform.data.spec import DataSpec
 from eddyform.data.survey import CaseSummary, pool
+
+logger = logging.getLogger(__name__)
 
 _SIDE = 200.0  # of the longest axis, which the default positional frequencies are made for
 _VELOCITY_NAMES = ("u", "v", "vel", "velocity")
@@ -36,30 +39,41 @@ def fit_spec(
     source: Source, cases: Sequence[CaseSummary], fields: Sequence[str] | None, input_fields: Sequence[str] | None
 ) -> DataSpec:
     """Positions keep their proportions. Fields and parameters get mean 0 and deviation 1."""
+    pooled = pool(cases)
+    ranges = dict(zip(source.fields, zip(pooled.minimum, pooled.maximum, strict=True), strict=True))
+    constant = {name for name, (low, high) in ranges.items() if low == high}
     outputs = None if fields is None else channels_of(source, fields, "fields")
     inputs = tuple(name for name in source.static_fields if name not in (outputs or ()))
     if input_fields is not None:
         inputs = channels_of(source, input_fields, "input_fields")
     if outputs is None:
         outputs = tuple(name for name in source.fields if name not in (*inputs, *source.static_fields))
+        moving = {name for own in source.vectors.values() if not constant.issuperset(own) for name in own}
+        if left_out := [name for name in outputs if name in constant - moving]:
+            logger.warning(f"{source.origin}: not predicting {', '.join(left_out)}, which never changes")
+            outputs = tuple(name for name in outputs if name not in left_out)
     if both := set(inputs) & set(outputs):
         raise SettingError("input_fields", f"'{min(both)}' is also in fields, so it would give away the answer.")
     if not outputs:
         raise SettingError("fields", f"{source.origin} has no field left to predict. See: eddyform inspect PATH")
-    pooled = pool(cases)
     if not (extent := max(high - low for low, high in zip(pooled.lower, pooled.upper, strict=True))) > 0:
         raise DataError(f"all points of {source.origin} are in one place. Check the positions.")
     if clash := {"timestep", "num_timesteps", "tick", "jump"} & pooled.parameters.keys():
         raise SettingError("layout", f"a parameter cannot be called '{min(clash)}'. Rename it under parameters.")
 
+    stds = dict(zip(source.fields, pooled.std, strict=True))
+    # The model's error in a constant is a share of this, so it must be small in the constant's own units.
+    smallest = min((std for name, std in stds.items() if name not in constant), default=1.0)
+    stds |= {name: 1e-3 * (abs(ranges[name][0]) or smallest) for name in constant.intersection(outputs)}
+
     def normalizer(names: Sequence[str]) -> Normalizer:
-        columns = [source.fields.index(name) for name in names]
-        return Normalizer(tuple(pooled.mean[i] for i in columns), tuple(pooled.std[i] for i in columns))
+        return Normalizer(
+            tuple(pooled.mean[source.fields.index(name)] for name in names), tuple(map(stds.__getitem__, names))
+        )
 
     ndim, unit, given = len(pooled.lower), extent / _SIDE, pooled.parameters.values()
     vectors = {name: own for name, own in source.vectors.items() if set(own) <= set(outputs) or set(own) <= set(inputs)}
     velocities = [own for name, own in vectors.items() if name.lower() in _VELOCITY_NAMES and own[0] in outputs]
-    ranges = dict(zip(source.fields, zip(pooled.minimum, pooled.maximum, strict=True), strict=True))
     time_steps = [case.time_step for case in cases if case.time_step]
     return DataSpec(
         fields=outputs,
@@ -92,6 +106,11 @@ def conform(
         if given is not None and channels_of(renamed, given, key) != wanted:
             raise SettingError(key, f"must be those of the training data: {', '.join(wanted) or 'none'}.")
     return renamed
+
+
+def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -> None:
+    if spec.time_step and time_step and not math.isclose(spec.time_step, time_step, rel_tol=0.01):
+        logger.warning(f"{origin} has a frame every {time_step:g}, but the model's step is {spec.time_step:g}")
 
 
 def with_names_of(source: Source, spec: DataSpec) -> Source:

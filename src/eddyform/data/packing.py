@@ -44,9 +44,10 @@ class Packer:
     a reader of the unfinished pack is told to run.
     """
 
-    def __init__(self, source: Source, path: Path, out: Path, command: str) -> None:
+    def __init__(self, source: Source, path: Path, out: Path, command: str, layout: dict[str, Any] | None) -> None:
         self._source, self._out = source, out
         self._head = {"format_version": FORMAT_VERSION, "source": str(path.resolve()), "command": command}
+        self._layout = layout
 
     def begin(self) -> list[str]:
         """The cases that are owed: those not yet packed, changed since, or damaged in the pack."""
@@ -83,6 +84,7 @@ class Packer:
         folders = {case: case_folder(self._out, case) for case in source.cases}
         contents = {
             "finished": True,
+            "layout": self._layout,
             "fields": list(source.fields),
             "vectors": dict(source.vectors),
             "static_fields": list(source.static_fields),

@@ -52,7 +52,7 @@ class Pipeline(Dataset):
         graphs: Sequence[str] = (),
     ) -> None:
         self._imposed, self._graphs = search, graphs
-        self.spec = dataset.spec
+        self.spec, self.record = dataset.spec, dict(dataset.record)
         self._dataset = dataset
         self._transforms: list[SampleTransform] = [PickSupernodes(num_supernodes=settings.num_supernodes)]
         self._transforms += settings.collators

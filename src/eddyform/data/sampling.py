@@ -55,20 +55,16 @@ class PointSampling:
         if count is None and queries is None:
             return None, None
         generator = draw.generator("points") if self.seed is None else torch.Generator().manual_seed(index + self.seed)
-
-        def leading(purpose: str, most: int) -> Tensor:
-            if self.seed is None:
-                return draw.rows(purpose, size, most)
-            return torch.randperm(size, generator=generator)[:most]
-
         if weights is None:
-            order = leading("points", max(count or 0, 0 if self.independent_queries else queries or 0))
+            order = torch.randperm(size, generator=generator)
         else:
             order = torch.multinomial(weights, int(weights.count_nonzero()), generator=generator)
         inputs = None if count is None else order[:count]
         if self.coupled or queries is None:
             return inputs, inputs if self.coupled else None
-        return inputs, leading("queries", queries) if self.independent_queries else order[:queries]
+        if self.independent_queries:
+            order = torch.randperm(size, generator=generator)
+        return inputs, order[:queries]
 
     def _input_count(self, size: int, draw: Draw) -> int | None:
         if isinstance(self.input_ratio, tuple):

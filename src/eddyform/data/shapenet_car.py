@@ -75,6 +75,7 @@ class ShapenetCar(Dataset):
             grid_channels=0 if size is None else 1 + 3 * concat_pos_to_sdf,
         )
         self._windows = Windows(self._cars, dict.fromkeys(_split(self._cars, split), 1), self.spec, sampling)
+        self.record = {"cases": self._windows.cases}
         if grid_resolution is not None:  # before training starts
             self._cars.distances(self._windows.cases[0], grid_resolution)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from eddyform.core.errors import SettingError
+from eddyform.core.errors import SettingError, suggest
 from eddyform.core.schema import (
     Bounds,
     GridSize,
@@ -21,8 +21,8 @@ from eddyform.core.seeding import Draw
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset
-from eddyform.data.fitting import choose_radius, conform, fit_spec, grid_for
-from eddyform.data.formats.detect import open_source
+from eddyform.data.fitting import choose_radius, conform, fit_spec, grid_for, warn_of_another_step
+from eddyform.data.formats.detect import how_read, open_source
 from eddyform.data.formats.lagrangebench import holds_particles
 from eddyform.data.formats.layout import Layout
 from eddyform.data.lagrangian_dataset import LagrangianDataset
@@ -46,14 +46,17 @@ class SimulationDataset(Dataset):
     time, and the former all others. ``num_input_timesteps: .inf`` gives whole trajectories, for rollouts.
 
     ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
-    ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. Statistics, the scale of the
-    positions and the default radius come from the run's training cases, also for a dataset at another path.
+    ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. ``cases`` names this
+    dataset's instead. Statistics, the scale of the positions and the default radius come from the run's training
+    cases, also for a dataset at another path.
 
     In LagrangeBench's layout, the input is ``num_input_timesteps`` velocities and the target is the acceleration.
     """
 
     rules = (
         at_most_one("couple_query_with_input", "num_query_points"),
+        at_most_one("cases", "split_sizes"),
+        at_most_one("cases", "split_seed"),
         ascending("num_input_points"),
         trajectories_have_no_queries,
     )
@@ -72,6 +75,7 @@ class SimulationDataset(Dataset):
         split: Literal["train", "valid", "test", "all"] = "train",
         split_sizes: SplitSizes | None = None,
         split_seed: NonNegativeInt | None = None,
+        cases: Sequence[str] | None = None,
         num_input_timesteps: PositiveInt | Infinity | None = None,
         max_num_sequences: PositiveInt | None = None,
         max_num_timesteps: Annotated[int, Bounds(at_least=2)] | None = None,
@@ -83,32 +87,48 @@ class SimulationDataset(Dataset):
     ) -> None:
         self._windows: Dataset
         if holds_particles(path):
-            unused = (layout, fields, input_fields, split_sizes, split_seed, max_num_sequences, max_num_timesteps)
+            unused = (
+                layout,
+                fields,
+                input_fields,
+                split_sizes,
+                split_seed,
+                cases,
+                max_num_sequences,
+                max_num_timesteps,
+            )
             if any(value is not None for value in (*unused, num_input_points, num_query_points, grid_resolution)):
                 raise SettingError("path", f"{_PARTICLES} For more choices, use kind: lagrangian_dataset.")
             self._windows = _particles(access, reference, path, split, num_input_timesteps, seed)
             self.spec = self._windows.spec
             return
         source = open_source(path, layout)
-        splits = split_cases(source, split_sizes, split_seed, notify=reference is None) | {"all": source.cases}
+        if cases is None:
+            splits = split_cases(source, split_sizes, split_seed, notify=reference is None) | {"all": source.cases}
+        elif unknown := sorted(set(cases) - set(source.cases)):
+            raise SettingError(
+                "cases", f"{source.origin} has no case '{unknown[0]}'. {suggest(unknown[0], source.cases)}"
+            )
+        else:
+            splits = {split: cases}
         if not splits.get(split):
-            remedy = "Remove this dataset" if len(source.cases) == 1 else "Choose another, or set split_sizes"
+            remedy = "One case cannot be split" if len(source.cases) == 1 else "Choose another, or set split_sizes"
             raise SettingError("split", f"{source.origin} has no case for '{split}'. {remedy}.")
         limit = _SMOKE_TEST_CASES if access.smoke_test else None
-        cases = _sound(access, source, splits[split][:max_num_sequences][:limit])
+        own = _sound(access, source, splits[split][:max_num_sequences][:limit])
         most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
         if reference is None:
-            training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else cases
+            training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
             spec = fit_spec(source, training, fields, input_fields)
         else:
             spec, source = reference, conform(source, reference, fields, input_fields)
-            _check_against(spec, source, cases[0])
+            _check_against(spec, source, own[0])
 
-        whole, steady = num_input_timesteps == math.inf, cases[0].frames == 1
+        whole, steady = num_input_timesteps == math.inf, own[0].frames == 1
         for key, value in (("num_input_timesteps", num_input_timesteps), ("max_num_timesteps", max_num_timesteps)):
             if steady and value is not None:
                 raise SettingError(key, f"the cases in {source.origin} have one frame each. Remove this.")
-        steps = {case.name: max(min(case.frames, max_num_timesteps or case.frames) - 1, 1) for case in cases}
+        steps = {case.name: max(min(case.frames, max_num_timesteps or case.frames) - 1, 1) for case in own}
         if whole:
             if (shortest := min(steps.values())) < max(steps.values()):
                 logger.warning(f"the cases in {source.origin} differ in length. Rollouts end after {shortest} steps")
@@ -127,11 +147,12 @@ class SimulationDataset(Dataset):
             lookahead=lookahead,
             trajectories=whole,
             queries_are_inputs=sampling.queries_are_inputs,
-            grid=grid_for(spec, cases, grid_resolution, in_order=num_input_points is None),
+            grid=grid_for(spec, own, grid_resolution, in_order=num_input_points is None),
             num_inputs=most_inputs,
         )
         if reference is None:
             spec = replace(spec, radius=choose_radius(source, training, spec, supernodes))
+        self.record = {"cases": list(steps), "layout": how_read(path, layout)}
         self.spec, self._windows = spec, Windows(source, steps, spec, sampling)
 
     def __len__(self) -> int:
@@ -170,5 +191,4 @@ def _check_against(spec: DataSpec, source: Source, case: CaseSummary) -> None:
         raise SettingError("path", f"of {source.origin} and the training data, one is steady and the other is not.")
     if missing := [name for name in spec.parameters if name not in case.parameters]:
         raise SettingError("path", f"{source.origin} lacks the parameter '{missing[0]}'. Add a parameters.json.")
-    if spec.time_step and case.time_step and not math.isclose(spec.time_step, case.time_step, rel_tol=0.01):
-        logger.warning(f"{source.origin} has a frame every {case.time_step:g}, the training data {spec.time_step:g}")
+    warn_of_another_step(spec, source.origin, case.time_step)

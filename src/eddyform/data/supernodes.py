@@ -26,5 +26,5 @@ class PickSupernodes:
                 f"sample {int(sample.index)} has {available} input points, too few for {self.num_supernodes} "
                 "supernodes. Lower num_supernodes, or raise num_input_points."
             )
-        chosen = draw.rows("supernodes", available, self.num_supernodes)
-        return replace(sample, supernodes=torch.from_numpy(np.sort(chosen.numpy())))
+        chosen = torch.randperm(available, generator=draw.generator("supernodes"))[: self.num_supernodes]
+        return replace(sample, supernodes=torch.from_numpy(np.sort(chosen.numpy())))  # NumPy sorts faster

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,50 +12,96 @@ from torch import Tensor
 from eddyform.core.errors import DataError
 from eddyform.data.fitting import with_names_of
 from eddyform.data.formats.car_folder import Cars
-from eddyform.data.formats.detect import open_source
+from eddyform.data.formats.detect import detect_format, open_source
+from eddyform.data.formats.geometry import spanned_axes
 from eddyform.data.formats.lagrangebench import Trajectories
 from eddyform.data.formats.layout import Layout
 from eddyform.data.signed_distance import Surface
-from eddyform.data.source import Source
+from eddyform.data.source import Mesh, Source, SourceView
 from eddyform.data.spec import DataSpec
 from eddyform.inference.state import SDF, TYPES, State, read_state
 
 logger = logging.getLogger(__name__)
 
+_MAY_BE_FLAT = ("openfoam", "vtk", "csv")
 
-def open_inputs(path: Path, spec: DataSpec, layouts: Sequence[Layout | None]) -> Source:
-    """With the first of ``layouts`` that finds what the model needs. If none does, the first says why."""
-    errors = []
-    for layout in layouts:
-        try:
-            source = with_names_of(open_source(path, layout, targets_optional=True), spec)
-        except DataError as error:
-            errors.append(error)
-            continue
-        if not (missing := [name for name in _needed(spec) if name not in source.fields]):
-            return source
+
+class _InAxes(SourceView):
+    """A source that was read with three coordinates, in those of them that are ``axes``."""
+
+    def __init__(self, source: Source, axes: tuple[int, ...]) -> None:
+        super().__init__(source)
+        self._axes = axes
+
+    def positions(self, case: str) -> Tensor:
+        positions = self._source.positions(case)
+        if len(positions) > 1 and (extra := set(spanned_axes(positions.numpy())) - set(self._axes)):
+            own = ", ".join("xyz"[axis] for axis in self._axes)
+            raise DataError(f"{self.origin} extends along {'xyz'[min(extra)]}, and the model knows only {own}.")
+        return positions[:, list(self._axes)]
+
+    def grid(self, case: str) -> None:
+        return None
+
+    def mesh(self, case: str) -> Mesh | None:
+        mesh = self._source.mesh(case)
+        return mesh and replace(mesh, axes=self._axes)
+
+
+def fitting_layout(path: Path, learnt: Layout | None, spec: DataSpec, needed: Sequence[str]) -> Layout | None:
+    """The training set's layout, as far as it suits ``path`` and finds the channels that are ``needed``."""
+    if learnt is None or _format(path) not in (None, learnt.format):
+        return None
+    for files in dict.fromkeys((learnt.files, None)):
+        with suppress(DataError):
+            own = replace(learnt, files=files)
+            if not _missing(open_source(path, replace(own, first_frame=None), targets_optional=True), spec, needed):
+                return own
+    return None
+
+
+def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
+    source = open_source(path, layout, targets_optional=True)
+    is_flat = (ndim := source.positions(source.cases[0]).shape[1]) < 3 and _format(path) in _MAY_BE_FLAT
+    if is_flat and (ndim < spec.ndim or _missing(source, spec, needed_channels(spec))):
+        # What was dropped for being flat, a coordinate or a component that is zero, may be just what the model needs.
+        whole = open_source(path, replace(layout or Layout(), keep_flat_axes=True), targets_optional=True)
+        source = whole if spec.ndim == 3 else _InAxes(whole, spanned_axes(whole.positions(whole.cases[0]).numpy()))
+    if missing := _missing(source, spec, needed_channels(spec)):
         has = ", ".join(source.fields) or "no fields"
-        errors.append(DataError(f"{path} lacks '{missing[0]}', which the model needs. It has {has}. See --layout."))
-    raise errors[0]
+        raise DataError(f"{path} lacks '{missing[0]}', which the model needs. It has {has}. See --layout.")
+    return with_names_of(source, spec)
 
 
-def open_points(path: Path) -> Source:
-    """Any geometry, or a bare array of positions."""
-    layout = Layout(positions="array") if path.suffix == ".npy" else None
+def open_points(path: Path, axes: tuple[int, ...]) -> Source:
+    """Any geometry, or a bare array of positions. ``axes`` are those of the three that the model's data spans."""
+    layout = (
+        Layout(positions="array") if path.suffix == ".npy" else Layout(keep_flat_axes=_format(path) in _MAY_BE_FLAT)
+    )
     if len((source := open_source(path, layout, targets_optional=True)).cases) > 1:
         raise DataError(f"{path} holds {len(source.cases)} geometries. Give one of them as --queries.")
-    return source
+    return _InAxes(source, axes) if source.positions(source.cases[0]).shape[1] == 3 > len(axes) else source
 
 
-def without_cuts(layout: Layout) -> Layout:
-    """A training set's layout, less what picked its files and frames."""
-    return replace(layout, files=None, first_frame=None)
+def needed_channels(spec: DataSpec) -> tuple[str, ...]:
+    return (*spec.fields * bool(spec.history), *spec.input_fields)
+
+
+def _missing(source: Source, spec: DataSpec, needed: Sequence[str]) -> list[str]:
+    return [name for name in needed if name not in with_names_of(source, spec).fields]
+
+
+def _format(path: Path) -> str | None:
+    try:
+        return detect_format(path)
+    except DataError:  # a layout may settle it; if not, opening says why
+        return None
 
 
 def field_state(
     spec: DataSpec, source: Source, case: str, frames: range, steps: int, parameters: Mapping[str, float]
 ) -> State:
-    """``frames`` are those of the case up to the present. ``parameters`` replace the case's own."""
+    """``frames`` are those of the case up to the present. ``parameters`` are all that the model takes."""
 
     def channels(names: Sequence[str], wanted: Sequence[int]) -> dict[str, Tensor]:
         values = [source.frame(case, step) for step in wanted] if names else []
@@ -67,15 +114,12 @@ def field_state(
     ahead = range(now, source.num_frames(case))[: steps if changing else 1]
     if changing and 1 < len(ahead) < steps:
         logger.warning(f"{case} has its input fields for {len(ahead)} steps. After those they stay as they are")
-    own = {name: value for name, value in source.parameters(case).items() if name in spec.parameters} | dict(parameters)
-    if missing := [name for name in spec.parameters if name not in own]:
-        raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add --set {missing[0]}=VALUE.")
     try:
         fields = channels(spec.fields * bool(spec.history), frames[-spec.history :])
         fields |= channels(spec.input_fields, ahead)
         if spec.grid_channels:
             fields[SDF] = _signed_distance(spec, source, case)
-        return read_state(spec, positions, fields, own, len(frames) - 1)
+        return read_state(spec, positions, fields, parameters, len(frames) - 1)
     except DataError as error:
         raise DataError(f"{source.origin}: {case}: {error}") from error
 
@@ -86,10 +130,6 @@ def particle_state(spec: DataSpec, data: Trajectories, name: str, now: int) -> S
         return read_state(spec, path, {TYPES: types}, {}, now)
     except DataError as error:
         raise DataError(f"{data.origin}: {name}: {error}") from error
-
-
-def _needed(spec: DataSpec) -> tuple[str, ...]:
-    return (*spec.fields * bool(spec.history), *spec.input_fields)
 
 
 def _signed_distance(spec: DataSpec, source: Source, case: str) -> Tensor:

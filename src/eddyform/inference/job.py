@@ -1,18 +1,30 @@
 """Predicting for the cases in a file or folder."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 
 from eddyform.core.errors import DataError, UserError, suggest
+from eddyform.data.fitting import warn_of_another_step
 from eddyform.data.formats.lagrangebench import LagrangeBench
 from eddyform.data.formats.layout import Layout
 from eddyform.data.source import Source
-from eddyform.inference.inputs import field_state, open_inputs, open_points, particle_state, without_cuts
+from eddyform.inference.destination import Destination
+from eddyform.inference.inputs import (
+    field_state,
+    fitting_layout,
+    needed_channels,
+    open_inputs,
+    open_points,
+    particle_state,
+)
 from eddyform.inference.outputs import Prediction
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.state import State, as_positions
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,39 +44,48 @@ class Job:
 
     def run(self, folder: Path, formats: Sequence[str], overwrite: bool) -> Iterator[Path]:
         """The files, as they are written. A transient series begins with the state that it starts from."""
-        spec, data = self.predictor.spec, self._open()
+        spec, (data, cut) = self.predictor.spec, self._open()
         cases = self._chosen(list(data.frames) if isinstance(data, LagrangeBench) else data.cases)
         names = {case: case.replace("/", "_") for case in cases}
-        taken = [file for name in names.values() for s in formats if (file := folder / f"{name}.{s}").exists()]
-        if taken and not overwrite:
-            raise UserError(f"{taken[0]} exists already. Choose another --out, or add --overwrite.")
+        destination = Destination(
+            folder, list(names.values()), formats, overwrite, [self.path, self.queries or self.path]
+        )
         elsewhere, queries = None, None
         if self.queries is not None:
-            points = open_points(self.queries)
+            mesh = None if isinstance(data, LagrangeBench) else data.mesh(cases[0])
+            points = open_points(self.queries, mesh.axes if mesh else tuple(range(spec.ndim)))
             elsewhere = points, points.cases[0]
             queries = as_positions(spec, str(self.queries), points.positions(points.cases[0]))
+        for name in self.parameters.keys() & set(spec.parameters) - set(self.predictor.parameters):
+            logger.warning(f"--set {name} has no effect: the model is not conditioned on it")
         steps = (spec.num_timesteps if spec.history else 1) if self.steps is None else self.steps
         for case in cases:
-            state, start = (
-                self._particles(data, case) if isinstance(data, LagrangeBench) else self._mesh(data, case, steps)
+            state, start, step = (
+                self._particles(data, case) if isinstance(data, LagrangeBench) else self._mesh(data, case, steps, cut)
             )
             frames = self.predictor.frames(state, steps, queries, self.latent, case)
             if spec.history:
                 frames = chain([self.predictor.present(state, queries)], frames)
             geometry = elsewhere or (None if isinstance(data, LagrangeBench) else (data, case))
-            times = (start + step * (spec.time_step or 1) for step in count())
+            times = (start + number * step for number in count())
             prediction = Prediction(name=names[case], spec=spec, state=state, geometry=geometry)
-            yield from prediction.write(folder, formats, zip(times, frames, strict=False))
+            yield from prediction.write(destination, formats, zip(times, frames, strict=False))
 
-    def _open(self) -> Source | LagrangeBench:
+    def _open(self) -> tuple[Source | LagrangeBench, int | None]:
+        """The data, and the first frame of each case that training would have used."""
         spec = self.predictor.spec
         if spec.motion is None:
-            learnt = [without_cuts(self.training_layout)] if self.training_layout else []
-            return open_inputs(self.path, spec, [self.layout] if self.layout else [*learnt, None])
+            learnt = (
+                None if self.layout else fitting_layout(self.path, self.training_layout, spec, needed_channels(spec))
+            )
+            layout = replace(learnt, first_frame=None) if learnt else self.layout
+            return open_inputs(self.path, spec, layout), learnt.first_frame if learnt else None
         if self.layout or self.parameters:
             raise UserError("a model of particles takes no layout and no parameters. Leave them out.")
         is_file = self.path.suffix == ".h5"
-        return LagrangeBench(self.path.parent, self.path.stem) if is_file else LagrangeBench(self.path, "test")
+        data = LagrangeBench(self.path.parent, self.path.stem) if is_file else LagrangeBench(self.path, "test")
+        warn_of_another_step(spec, data.origin, data.metadata.frame_time)
+        return data, None
 
     def _chosen(self, cases: Sequence[str]) -> Sequence[str]:
         if unknown := [name for name in self.cases or () if name not in cases]:
@@ -76,17 +97,26 @@ class Job:
             raise DataError(f"{case} has {frames} frames, counted from 0. Choose another --frame.")
         return default if self.frame is None else self.frame % frames
 
-    def _particles(self, data: LagrangeBench, case: str) -> tuple[State, float]:
+    def _particles(self, data: LagrangeBench, case: str) -> tuple[State, float, float]:
         spec = self.predictor.spec
         now = self._now(case, data.frames[case], spec.history)
-        return particle_state(spec, data, case, now), now * (spec.time_step or 1)
+        return particle_state(spec, data, case, now), now * data.metadata.frame_time, spec.time_step or 1
 
-    def _mesh(self, source: Source, case: str, steps: int) -> tuple[State, float]:
-        """The frames that training left out at the start of each case are left out here too, if there are others."""
+    def _mesh(self, source: Source, case: str, steps: int, cut: int | None) -> tuple[State, float, float]:
+        """The state, its time and the time of a step. The frames before ``cut`` are left out, if there are others."""
         spec, frames = self.predictor.spec, range(source.num_frames(case))
-        cut = self.training_layout.first_frame if self.training_layout and not self.layout else None
         first = (frames[cut:] or frames[-1:])[0]
         now = self._now(case, len(frames), first)
-        state = field_state(spec, source, case, range(min(first, now), now + 1), steps, self.parameters)
-        times = source.times(case) if spec.time_step else None
-        return state, times[now] if times else now * (spec.time_step or 1)
+        own = {name: value for name, value in source.parameters(case).items() if name in spec.parameters}
+        if missing := [name for name in self.predictor.parameters if name not in (*own, *self.parameters)]:
+            raise DataError(
+                f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add --set {missing[0]}=VALUE."
+            )
+        parameters = self.predictor.completed(own | dict(self.parameters))
+        state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
+        times = source.times(case) if spec.history else None
+        own_step = times[-1] - times[-2] if times and len(times) > 1 else None
+        if now > first or spec.input_fields:  # only then is more than one of its frames used
+            warn_of_another_step(spec, source.origin, own_step)
+        step = spec.time_step or own_step or 1
+        return state, times[now] if times else now * step, step

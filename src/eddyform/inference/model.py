@@ -29,7 +29,7 @@ class TrainedModel:
         self._predictor, spec = predictor, predictor.spec
         self.fields: tuple[str, ...] = (POSITION, VELOCITY) if spec.motion else tuple(grouped(spec, spec.fields))
         self.input_fields: tuple[str, ...] = input_names(spec)
-        self.parameters: tuple[str, ...] = spec.parameters
+        self.parameters: tuple[str, ...] = predictor.parameters
         self.history: int = spec.history
         self.time_step: float | None = spec.time_step
 
@@ -81,7 +81,7 @@ class TrainedModel:
         latent: bool,
     ) -> dict[str, NDArray[np.float64]]:
         spec = self._predictor.spec
-        state = read_state(spec, positions, fields or {}, parameters or {}, timestep)
+        state = read_state(spec, positions, fields or {}, self._predictor.completed(parameters or {}), timestep)
         places = None if queries is None else as_positions(spec, "queries", queries)
         frames = list(self._predictor.frames(state, steps, places, latent, "the input"))
         return {name: np.stack([frame[name] for frame in frames]) for name in self.fields}

@@ -14,6 +14,7 @@ from eddyform.data.formats.lagrangebench import is_wall
 from eddyform.data.formats.results import write_particle_pvd, write_pvd
 from eddyform.data.source import Source
 from eddyform.data.spec import DataSpec
+from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import POSITION, VELOCITY, Frame
 from eddyform.inference.state import TYPES, State, grouped
 from eddyform.store.atomic import write_files
@@ -31,13 +32,14 @@ class Prediction:
     state: State
     geometry: tuple[Source, str] | None
 
-    def write(self, folder: Path, formats: Sequence[str], frames: Iterable[Timed]) -> list[Path]:
+    def write(self, destination: Destination, formats: Sequence[str], frames: Iterable[Timed]) -> list[Path]:
         """Only a lone ``pvd`` is written frame by frame; the others hold all frames in memory."""
         frames = frames if list(formats) == ["pvd"] else list(frames)
         writers = {"pvd": self._pvd, "npz": self._npz, "gif": self._gif}
+        folder = destination.folder
         files = [folder / f"{self.name}.{suffix}" for suffix in formats]
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            destination.clear(self.name)
             for suffix, file in zip(formats, files, strict=True):
                 writers[suffix](file, frames)
         except OSError as error:

@@ -1,8 +1,9 @@
 """A trained model, rebuilt from an export, that turns states into frames."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from numbers import Integral
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from eddyform.inference.batches import as_in_training, carried_over, field_batch
 from eddyform.inference.ranges import unfamiliar
 from eddyform.inference.state import State, grouped
 from eddyform.layers.linear import use_fastest_linear
+from eddyform.models.surrogate import Surrogate
 from eddyform.store.export_file import Export
 from eddyform.tasks.rollout import Stepper
 
@@ -31,7 +33,11 @@ Frame = dict[str, NDArray[np.float64]]
 
 
 class Predictor:
-    """A model of the user's own is code, which is imported only with ``trust_code``."""
+    """A model of the user's own is code, which is imported only with ``trust_code``.
+
+    Attributes:
+        parameters: Those of the training data that the model reads.
+    """
 
     def __init__(self, export: Export, device: str | None, trust_code: bool) -> None:
         self.spec, self.layout, self._regime = DataSpec.from_dict(export.spec), export.layout, export.regime
@@ -47,14 +53,24 @@ class Predictor:
             load_weights(model.get_submodule(path), weights, origin)
         self._model = model.eval().requires_grad_(False).to(self._device)
         use_fastest_linear(self._model)
+        self.parameters = self.spec.parameters
+        if all(type(part).__module__.startswith("eddyform.") for part in model.children()) and isinstance(
+            model, Surrogate
+        ):
+            self.parameters = getattr(model.conditioner, "parameter_names", ())
+
+    def completed(self, parameters: Mapping[str, float]) -> dict[str, float]:
+        """With a value from the training range for each that is missing and that the model does not read."""
+        unread = (name for name in self.spec.parameters if name not in self.parameters)
+        return {name: self.spec.ranges.get(name, (0.0,))[0] for name in unread} | dict(parameters)
 
     def frames(self, state: State, steps: int, queries: Tensor | None, latent: bool, name: str) -> Iterator[Frame]:
         """``name`` is what warnings call the input. Mistakes raise at once, not at the first frame."""
         spec, model, stepper = self.spec, self._model, Stepper(mode="latent" if latent else "image")
         if not spec.history and (steps != 1 or latent):
             raise UserError("the model is for steady data, so it has nothing to roll out. Leave out the steps.")
-        if steps < 1:
-            raise UserError(f"a rollout needs at least one step, not {steps}.")
+        if not isinstance(steps, Integral) or steps < 1:
+            raise UserError(f"a rollout needs at least one step, and a whole number of them, not {steps}.")
         if spec.motion and queries is not None:
             raise UserError("a model of particles predicts where they go. Leave out the queries.")
         if latent:
@@ -112,7 +128,7 @@ class Predictor:
 def _device(name: str | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device)
+        torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"the device '{name}' is not available. Use cpu, or a GPU such as cuda:0.") from error
     return device

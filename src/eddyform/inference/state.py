@@ -70,6 +70,8 @@ def read_state(
             raise DataError(f"the model has no {noun} '{unknown[0]}'. {suggest(unknown[0], names)}")
     if missing := [name for name in spec.parameters if name not in parameters]:
         raise DataError(f"the model needs the parameter '{missing[0]}'.")
+    if several := [name for name in spec.parameters if np.size(parameters[name]) != 1]:
+        raise DataError(f"the parameter '{several[0]}' must be one number.")
     values = {name: float(_numbers(name, parameters[name])) for name in spec.parameters}
     if spec.motion is not None:
         return _particles(spec, positions, fields, timestep)

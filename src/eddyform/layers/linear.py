@@ -1,4 +1,4 @@
-"""Linear layers by oneDNN, on the CPUs where that is about twice as fast as torch's usual MKL."""
+"""Linear layers by oneDNN, on the CPUs where that is up to twice as fast as torch's usual MKL."""
 
 from pathlib import Path
 
@@ -31,7 +31,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return result.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
-class _Linear(nn.Linear):
+class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
@@ -40,4 +40,4 @@ def use_fastest_linear(model: nn.Module) -> None:
     """In place, because most of these layers are made inside kappamodules."""
     for module in model.modules():
         if _PAYS and type(module) is nn.Linear and module.weight.is_cpu:
-            module.__class__ = _Linear
+            module.__class__ = Linear

@@ -34,7 +34,7 @@ class Conditioner(nn.Module):
         self.output_dim = cond_dim or 4 * dim
         _require(parameters, spec)
         self._dim = dim
-        self._parameter_names = tuple(parameters)
+        self.parameter_names = tuple(parameters)
         # Checkpoints hold this table, but it is a formula: computing it on demand lets rollouts outlast the data.
         self.register_buffer("timestep_embed", self._timestep_features(torch.arange(spec.num_timesteps)))
         self.register_load_state_dict_pre_hook(_keep_own_table)
@@ -46,7 +46,7 @@ class Conditioner(nn.Module):
     def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
         """[B] each -> [B, output_dim]"""
         total = self.get_submodule("timestep_mlp")(self._timestep_features(conditions["timestep"]))
-        for name in self._parameter_names:
+        for name in self.parameter_names:
             features = self.get_submodule(f"{name}_embed")(conditions[name][:, None])
             total = total + self.get_submodule(f"{name}_mlp")(features)
         return total
@@ -70,22 +70,22 @@ class ParameterConditioner(nn.Module):
     def __init__(self, *, spec: DataSpec, dim: PositiveInt, parameters: Sequence[str] | None = None) -> None:
         super().__init__()
         self.output_dim = dim
-        self._parameter_names = spec.parameters if parameters is None else tuple(parameters)
-        if not self._parameter_names:
+        self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        if not self.parameter_names:
             raise SettingError("parameters", "there are none to condition on. Remove the conditioner.")
-        _require(self._parameter_names, spec)
+        _require(self.parameter_names, spec)
         # Whatever their units, the training range gets the deviation 1 if it is covered evenly.
         ends = [
             spec.conditions({name: spec.ranges.get(name, (0, 0))[end] for name in spec.parameters}) for end in (0, 1)
         ]
-        low, high = (torch.cat([each[name] for name in self._parameter_names]) for each in ends)
+        low, high = (torch.cat([each[name] for name in self.parameter_names]) for each in ends)
         self.register_buffer("middle", (low + high) / 2)
         self.register_buffer("spread", torch.where(high > low, (high - low) / 12**0.5, 1))
-        self.mlp = mlp([len(self._parameter_names), dim, dim], "xavier_uniform")
+        self.mlp = mlp([len(self.parameter_names), dim, dim], "xavier_uniform")
 
     def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
         """[B] each -> [B, dim]"""
-        values = torch.stack([conditions[name] for name in self._parameter_names], dim=1)
+        values = torch.stack([conditions[name] for name in self.parameter_names], dim=1)
         return self.mlp((values - self.middle) / self.spread)
 
 

@@ -43,7 +43,7 @@ class Export:
     Attributes:
         architecture: The ``model:`` node without what only training needs.
         spec: The training set's ``DataSpec``, as a mapping.
-        layout: The training set's ``layout:`` node.
+        layout: How the training set's files were read, with their format.
         origin: The ``run``, the ``checkpoint`` and its ``update``.
         weights: A state dict for each part, by its path in the model.
     """

@@ -19,6 +19,7 @@ from eddyform.store.checkpoints import Checkpoints
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+DATA_RECORD = "primitive/data.yaml"
 _LOCK_ATTEMPTS = 30
 COUNTERS = ("epoch", "update", "sample")
 

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from eddyform.core.errors import DataError, suggest
 from eddyform.data.formats import frame_files, openfoam
@@ -38,6 +39,16 @@ _KEYS = {
 def detect_format(path: Path) -> str:
     """One of openfoam, vtk, arrays, csv, well, upt, cars, lagrangebench and packed. At most one file is opened."""
     return _detect(path, Layout())
+
+
+def how_read(path: Path, layout: Layout | None) -> dict[str, Any] | None:
+    """The layout node of the original files, with their format. For a pack it is that of its source."""
+    layout, own = layout or Layout(), _marked_format(path)
+    if own == "packed":
+        from eddyform.data.formats.packed import read_index
+
+        return read_index(path).get("layout")
+    return None if own in _SELF_DESCRIBING else layout.as_node() | {"format": layout.format or _detect(path, layout)}
 
 
 def open_source(path: Path, layout: Layout | None = None, *, targets_optional: bool = False) -> Source:

@@ -95,7 +95,7 @@ class LagrangeBench(Trajectories):
         if not self._file.is_file():
             raise DataError(f"{self._file} is missing. Restore it, or choose another split.")
         try:
-            with h5py.File(self._file, "r", locking=False) as file:  # shared file systems may refuse locks
+            with h5py.File(self._file, "r") as file:
                 yield file
         except (OSError, KeyError, ValueError, TypeError) as error:
             raise DataError(

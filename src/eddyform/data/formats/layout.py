@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from eddyform.core.errors import Problem, suggest
@@ -83,6 +83,15 @@ class Layout:
     location: Literal["point", "cell"] | None = None
     keep_flat_axes: bool = False
     decimal: Literal["point", "comma"] | None = None
+
+    def as_node(self) -> dict[str, Any]:
+        """As a YAML file has it: without the keys that have their default."""
+        return _set_keys(asdict(self))
+
+
+def _set_keys(settings: dict[str, Any]) -> dict[str, Any]:
+    own = {key: value for key, value in settings.items() if value is not None and value is not False}
+    return {key: _set_keys(value) if isinstance(value, dict) else value for key, value in own.items()}
 
 
 def entry_of(place: Place | Mapping[str, Any]) -> Entry:

@@ -1,0 +1,41 @@
+"""The folder that predictions go to. Its list of earlier predictions is what tells them from someone's data."""
+
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from eddyform.core.errors import UserError
+
+_LIST = ".eddyform_predictions"
+
+
+class Destination:
+    """Refuses at once if any case's files are in the way. ``reading`` are the inputs of the prediction."""
+
+    def __init__(
+        self, folder: Path, names: Sequence[str], formats: Sequence[str], overwrite: bool, reading: Sequence[Path]
+    ) -> None:
+        self.folder, self._formats = folder, formats
+        self._ours = set((folder / _LIST).read_text("utf-8").splitlines()) if os.path.isfile(folder / _LIST) else set()
+        for path in (path for name in names for path in self._paths(name) if os.path.lexists(path)):
+            if path.name not in self._ours or any(each.resolve().is_relative_to(path.resolve()) for each in reading):
+                raise UserError(
+                    f"{path} is data, not an earlier prediction that may be replaced. Choose another --out."
+                )
+            if not overwrite:
+                raise UserError(f"{path} exists already. Choose another --out, or add --overwrite.")
+
+    def clear(self, name: str) -> None:
+        """Make room for one case. Frames of a longer, earlier series must not stay behind."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / _LIST).open("a", encoding="utf-8") as listed:
+            listed.writelines(f"{path.name}\n" for path in self._paths(name) if path.name not in self._ours)
+        if "pvd" in self._formats:
+            for frame in (self.folder / name).glob(f"{glob.escape(name)}_[0-9][0-9][0-9][0-9]*.vt?"):
+                frame.unlink()
+
+    def _paths(self, name: str) -> list[Path]:
+        return [self.folder / f"{name}.{suffix}" for suffix in self._formats] + [self.folder / name] * (
+            "pvd" in self._formats
+        )
