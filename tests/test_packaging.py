@@ -7,6 +7,7 @@ import venv
 import pytest
 
 from tests.lab import ROOT, Run
+from tests.simulations import write_waves
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +51,20 @@ def test_an_installed_package_brings_recipes_templates_and_the_sample(tmp_path, 
     assert call(env / "bin/python", "-c", "import eddyform; print(eddyform.__file__)", cwd=home).startswith(str(env))
     call(env / "bin/eddyform", "train", "--hp", "quickstart", "--testrun", "--stage_id", "x", cwd=home)
     assert (Run(home / "outputs/quickstart/x").root / "report.html").is_file()
+    call(env / "bin/eddyform", "init", write_waves(tmp_path / "waves"), cwd=home)
+    assert "simulation_dataset" in (home / "waves.yaml").read_text()
+
+
+def test_upt_gino_and_gns_need_no_compiler_and_no_compiled_extension(tmp_path):
+    code = """
+import sys
+sys.modules |= dict.fromkeys(("torch_scatter", "torch_cluster", "torch_sparse", "pyg_lib", "open3d"))
+import eddyform
+for arguments in (["quickstart"], ["flow_baselines", "vars.model=gino"], ["particles_gns"]):
+    assert eddyform.main(["train", "--testrun", "--accelerator", "cpu", "--hp", *arguments]) == 0
+"""
+    call(sys.executable, "-c", code, cwd=tmp_path, env={"PATH": str(tmp_path), "HOME": str(tmp_path)})
+    assert [Run(root).yaml("status.yaml")["state"] for root in tmp_path.glob("outputs/*/*")] == ["finished"] * 3
 
 
 def test_the_quickstart_halves_the_error_of_persistence(lab):
