@@ -111,7 +111,7 @@ class _ParticleCamera:
         self._scene, self._own, self._film, self._file = scene, own, film, file
         truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
         top_speed = _limits(self._state(truth)[1])[1]
-        box = scene.spec.locate(torch.tensor(scene.spec.bounds).T).T
+        box = scene.spec.physical_bounds()
         assert isinstance(film.resolution, int)
         self._comparison = ParticleComparison(box.numpy(), film.resolution, top_speed)
         self._frames: list[Image] = []

@@ -58,7 +58,6 @@ class ParticleWindows(Dataset):
             )
         counts = ((frames - self._length) // cut.every + 1 if cut.length else 1 for frames in data.frames.values())
         self._starts = list(accumulate(counts, initial=0))
-        self._lower = torch.tensor([low for low, _ in data.metadata.bounds], dtype=torch.float64)
         sides = zip(data.metadata.bounds, data.metadata.periodic, strict=True)
         self._physical = Space(period=tuple((high - low) * periodic for (low, high), periodic in sides))
 

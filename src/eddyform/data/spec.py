@@ -123,6 +123,10 @@ class DataSpec:
         """The inverse of ``place``, in float64."""
         return self._in_axis_order(self.position_normalizer.decode(pos.double()))
 
+    def physical_bounds(self) -> Tensor:
+        """[D, 2] the ``bounds`` in the data's own units and order of axes."""
+        return self.locate(torch.tensor(self.bounds).T).T
+
     def conditions(self, parameters: Mapping[str, float]) -> dict[str, Tensor]:
         """A case's physical parameters as a model takes them: [1] each."""
         physical = torch.tensor([[parameters[name] for name in self.parameters]], dtype=torch.float64)

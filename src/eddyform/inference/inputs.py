@@ -16,10 +16,11 @@ from eddyform.data.formats.detect import detect_format, open_source
 from eddyform.data.formats.geometry import spanned_axes
 from eddyform.data.formats.lagrangebench import Trajectories
 from eddyform.data.formats.layout import Layout
+from eddyform.data.particles import TYPES
 from eddyform.data.signed_distance import Surface
 from eddyform.data.source import Mesh, Source, SourceView
 from eddyform.data.spec import DataSpec
-from eddyform.inference.state import SDF, TYPES, State, read_state
+from eddyform.inference.state import SDF, State, read_state
 
 logger = logging.getLogger(__name__)
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from eddyform.core.errors import UserError
 from eddyform.data.formats.lagrangebench import is_wall
 from eddyform.data.formats.results import write_particle_pvd, write_pvd
+from eddyform.data.particles import TYPES
 from eddyform.data.source import Source
 from eddyform.data.spec import DataSpec
 from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import POSITION, VELOCITY, Frame
-from eddyform.inference.state import TYPES, State, grouped
+from eddyform.inference.state import State, grouped
 from eddyform.store.atomic import write_files
 
 _MOST_PANELS, _MILLISECONDS = 12, 100
@@ -87,9 +87,7 @@ class Prediction:
 
         assert self.state.types is not None
         speeds, walls = np.linalg.norm([frame[VELOCITY] for frame in frames], axis=2), is_wall(self.state.types).numpy()
-        sheet = ParticleComparison(
-            self.spec.locate(torch.tensor(self.spec.bounds).T).T.numpy(), 400, _limits(speeds)[1]
-        )
+        sheet = ParticleComparison(self.spec.physical_bounds().numpy(), 400, _limits(speeds)[1])
         states = ({"speed": (frame[POSITION], speed)} for frame, speed in zip(frames, speeds, strict=True))
         return [sheet.draw_states(own, walls, caption) for own, caption in zip(states, captions, strict=True)]
 

@@ -40,7 +40,7 @@ class Predictor:
     """
 
     def __init__(self, export: Export, device: str | None, trust_code: bool) -> None:
-        self.spec, self.layout, self._regime = DataSpec.from_dict(export.spec), export.layout, export.regime
+        self.spec, self._regime = DataSpec.from_dict(export.spec), export.regime
         self._device = _device(device)
         origin = f"the model of {export.origin['run']}"
         parser = Parser(replace(REGISTRY, imports=trust_code))

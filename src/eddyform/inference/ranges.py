@@ -17,7 +17,7 @@ _DEVIATIONS = 5
 def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
     """A sentence for each thing that lies far outside the training data."""
     pos = state.positions.reshape(-1, spec.ndim)
-    lower, upper = spec.locate(torch.tensor(spec.bounds).T)
+    lower, upper = spec.physical_bounds().T
     side = float((upper - lower).max())
     for axis, column, low, high in zip("xyz", pos.T, lower.tolist(), upper.tolist(), strict=False):
         yield from _outside(f"the coordinate {axis}", column, low, high, _MARGIN * side)

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError, suggest
 from eddyform.data.formats.lagrangebench import NUM_TYPES
+from eddyform.data.particles import TYPES
 from eddyform.data.spec import DataSpec
 
-SDF, TYPES = "sdf", "types"
-"""The input fields of models that read a signed distance on a grid, and of those for particles."""
+SDF = "sdf"
+"""The input field of models that read a signed distance on a grid."""
 
 
 @dataclass(frozen=True, kw_only=True)
