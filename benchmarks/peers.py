@@ -78,12 +78,12 @@ def _lightning_loop(workload: Workload, gate: Gate) -> None:
 
 
 def loops(folder: Path) -> Iterator[Row]:
-    workload = workloads.quickstart(folder).changed("vars.epochs=1000")
+    workload = workloads.small_upt(folder).changed("vars.epochs=1000")
     contenders = {"bare": partial(_bare_loop, workload), "lightning": partial(_lightning_loop, workload)}
     bare, lightning, own = alternate(contenders | {"ours": workload.train}, rounds=41, steps=10).values()
     for peer, target, times in (("a bare loop", "at most 1.03x", bare), ("Lightning", "under 1x", lightning)):
         behind = f"{own.seconds()} against {times.seconds()} per update"
-        yield f"The time of the quickstart's loop over that of {peer}", target, (own / times).times(), behind
+        yield f"The time of a small UPT's loop over that of {peer}", target, (own / times).times(), behind
 
 
 def _passes(model: nn.Module, loss: Callable[[], Tensor], gate: Gate) -> None:
@@ -115,7 +115,7 @@ def _operator(workload: Workload, name: str, theirs: bool, gate: Gate) -> None:
     inputs, queries = batch.inputs, batch.queries
     forward = {
         ("fno", True): lambda: model(state[..., :6].movedim(-1, 1)),
-        ("fno", False): lambda: ours.get_submodule("latent")(state, None),
+        ("fno", False): lambda: ours.get_submodule("latent")(state, batch, None),
         ("gino", True): lambda: model(inputs.pos[None], cells, queries.pos[None], x=inputs.values[None]),
         ("gino", False): lambda: model(batch),
     }[name, theirs]

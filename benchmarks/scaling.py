@@ -63,7 +63,7 @@ def memory(folder: Path) -> Iterator[Row]:
     scored = "{kind: offline_correlation_time, dataset_key: train_rollout, every_n_epochs: 1"
     scored += ", rollout_kwargs: {mode: latent}}"
     rollout = flows.changed("trainer.max_updates=0", f"trainer.callbacks=[{scored}]")
-    run = workloads.quickstart(folder).changed("trainer.callbacks=[]", "trainer.max_epochs=none")
+    run = workloads.small_upt(folder).changed("trainer.callbacks=[]", "trainer.max_epochs=none")
     for name, workload, key, sizes in (
         ("a rollout evaluation at 10x the steps", rollout, "datasets.train_rollout.max_num_timesteps", (10, 91)),
         ("a run at 10x the updates", run, "trainer.max_updates", (200, 2000)),

@@ -136,7 +136,7 @@ def quality(folder: Path) -> Iterator[Row]:
     losses = []
     for setting in ((), FASTEST):
         scored = "trainer.callbacks=[{kind: offline_loss, dataset_key: test, every_n_epochs: 8}]"
-        root, _ = alone(workloads.quickstart(folder).changed(scored, *setting).train)
+        root, _ = alone(workloads.small_upt(folder).changed(scored, *setting).train)
         losses.append(yaml.safe_load((root / "primitive/summary.yaml").read_text())["loss/test/total"])
     change = f"**{losses[1] / losses[0] - 1:+.1%}**"
-    yield "The quickstart's loss with bf16, compiled", "within 5%", change, f"{losses[1]:.4f} against {losses[0]:.4f}"
+    yield "A small UPT's loss with bf16, compiled", "within 5%", change, f"{losses[1]:.4f} against {losses[0]:.4f}"

@@ -91,5 +91,5 @@ def particles(folder: Path) -> Workload:
     return Workload(folder, "paper/particles_upt", (*own, *_ENDLESS, *_BATCHED))
 
 
-def quickstart(folder: Path) -> Workload:
-    return Workload(folder, "quickstart", ())
+def small_upt(folder: Path) -> Workload:
+    return Workload(folder, str(Path(__file__).with_name("small_upt.yaml")), ())

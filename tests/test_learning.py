@@ -52,7 +52,7 @@ def test_particles_beat_constant_velocity(shared, lab, model, data):
 @pytest.mark.parametrize("model", ["fno", "unet", "gino"])
 def test_the_baselines_beat_persistence(shared, lab, model):
     data = ("vars.flows.version=openfoam_flows", f"vars.flows.global_root={shared / 'data'}")
-    beats(train(lab, "flow_baselines", f"vars.model={model}", *data), FLOWS, *ROLLOUT)
+    beats(train(lab, "flow_models", f"vars.model={model}", *data), FLOWS, *ROLLOUT)
 
 
 def test_the_perceiver_overfits_three_cars(shared, lab):

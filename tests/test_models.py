@@ -9,6 +9,7 @@ from eddyform import Batch, DataSpec, Points
 from eddyform.core.seeding import seeded
 from eddyform.data.grid import Grid
 from eddyform.engine.parts import load_weights
+from eddyform.layers.slices import SliceBlock
 from eddyform.layers.spectral import SpectralConvolution
 from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
 from eddyform.models.unet import Unet
@@ -20,6 +21,7 @@ from tests.simulations import (
     LIBRARY_FNO,
     OFF_GRID,
     ONTO_GRID,
+    OPTIM,
     POOLING,
     TRANSFORMER,
     local_upt,
@@ -40,6 +42,7 @@ FROM_SHAPE, TO_SHAPE = (
 )
 CONVNEXT = {"kind": "encoders.rans_grid_convnext", "patch_size": 2, "dims": [8, 16], "depths": [1, 1]}
 GINO = {"kind": "encoders.cfd_gino", "dim": 8}, FNO, {"kind": "decoders.cfd_gino", "hidden_dim": 8}
+TRANSOLVER = {"kind": "transolver_model", "depth": 2, "num_slices": 4, "optim": OPTIM, **BLOCK}
 MODELS = {
     "flows upt": surrogate(POOLING | TOKENS, TRANSFORMER, PERCEIVER, conditioner=TIMESTEP),
     "flows local": local_upt(point_skip=True, residual_output=True),
@@ -49,6 +52,8 @@ MODELS = {
         ONTO_GRID, {"kind": "latent.unet_pdearena_model", "dim": 2}, OFF_GRID, conditioner=TIMESTEP
     ),
     "flows gino": surrogate(*GINO, conditioner=TIMESTEP),
+    "flows transolver": TRANSOLVER | {"residual_output": True},
+    "cars transolver": TRANSOLVER | {"pos_cycles": 2},
     "cars perceiver": surrogate(FROM_SHAPE, TRANSFORMER, TO_SHAPE),
     "cars sdf": surrogate(None, TRANSFORMER, TO_SHAPE, grid_encoder=CONVNEXT, mesh_encoder=FROM_SHAPE),
     "cars fno": surrogate(None, LIBRARY_FNO, OFF_GRID),
@@ -95,12 +100,13 @@ def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(name, flows, tmp_
 
 @pytest.mark.parametrize("steady", [True, False], ids=["steady", "transient"])
 @pytest.mark.parametrize("ndim", [1, 2, 3])
-@pytest.mark.parametrize("name", ["fno", "unet", "upt"])
+@pytest.mark.parametrize("name", ["fno", "unet", "upt", "transolver"])
 def test_regular_grids(lab, name, ndim, steady):
     folder = write_waves(lab.folder / "data", frames=1 if steady else 4, ndim=ndim, side={1: 21, 2: 7, 3: 5}[ndim])
     conditioner = {"kind": "conditioners.parameter_conditioner", "dim": 4}
     latent = {"fno": FNO, "unet": UNET}.get(name)
     model = surrogate(ONTO_GRID, latent, OFF_GRID, conditioner=conditioner) if latent else local_upt()
+    model = TRANSOLVER if name == "transolver" else model
     run = lab.train(*on_waves(folder, model, steady=steady), "trainer.max_updates=24", "trainer.log_every_n_updates=6")
     first, *_, last = run.curve("loss/online/total/U6").values()
     assert last < first and ("loss/roll/rollout" in run.summary) != steady
@@ -157,7 +163,7 @@ def test_a_3d_unet_has_true_gradients_under_bf16():
         state = torch.randn(8, 4, 4, 4, 1)
     for enabled in (True, False):
         with torch.autocast("cpu", torch.bfloat16, enabled):
-            loss = model(state, None).float().square().mean()
+            loss = model(state, None, None).float().square().mean()
         gradients.append(torch.cat([each.flatten() for each in torch.autograd.grad(loss, model.parameters())]))
     assert (gradients[0] - gradients[1]).norm() < 0.05 * gradients[1].norm()
 
@@ -189,3 +195,19 @@ def test_the_library_fno_resumes_exactly(lab):
 )
 def test_parts_that_do_not_fit(lab, model, keys, message):
     assert message in lab.refused(*on_waves(write_waves(lab.folder / "data"), model, **keys))
+
+
+@torch.no_grad()
+def test_physics_attention_is_the_papers_equations_one_head_and_slice_at_a_time():
+    with seeded(0):
+        block, points = SliceBlock(dim=6, heads=2, slices=3), torch.randn(9, 6)
+    keys, values = block.proj(block.norm1(points)).chunk(2, dim=1)
+    heads = []
+    for key, value, sharpness in zip(keys.chunk(2, dim=1), values.chunk(2, dim=1), block.log_sharpness, strict=True):
+        weights = block.to_slices(key * sharpness.exp()).softmax(dim=1)
+        tokens = torch.stack([(own[:7, None] * value[:7]).sum(dim=0) / own[:7].sum() for own in weights.T])
+        q, k, v = block.qkv(tokens).chunk(3, dim=1)
+        heads.append(weights @ ((q @ k.T / 3**0.5).softmax(dim=1) @ v))
+    mixed = points + block.out(torch.cat(heads, dim=1))
+    found = block(points[None], torch.tensor([[1.0] * 7 + [0]]))[0]  # one point pads, and one only asks
+    torch.testing.assert_close(found, mixed + block.mlp(block.norm2(mixed)), rtol=1e-4, atol=1e-4)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from eddyform.optim.algorithms import Lars, Lion
+from eddyform.optim.muon import Muon
 from tests.lab import assert_close, assert_same, callbacks, cb, put, updates
 
 SPY = callbacks(cb("tests.kinds.Spy"))
@@ -81,3 +82,23 @@ def test_a_part_may_have_its_own_optimizer(lab):
     seen = lab.train(put("model.decoder.optim", {"kind": "lion", "lr": 0.64}), *updates(1), SPY).load("spy/1_0.th")
     name = "decoder.pred.proj.bias"
     assert_same(seen["after"][name], seen["before"][name] - 0.01 * seen["gradients"][name].sign())
+
+
+def test_muon_is_torchs_for_a_matrix_and_adamw_for_the_rest():
+    generator = torch.Generator().manual_seed(0)
+    own = [torch.randn(shape, generator=generator).requires_grad_() for shape in ((32, 16, 3), (32,), (3, 32))]
+    start, peers = own[0].detach().clone(), [each.detach().clone() for each in (own[0].flatten(1), *own[1:])]
+    settings = {"lr": 0.1, "weight_decay": 0.01}
+    optimizers = (
+        Muon(own, **settings),
+        torch.optim.Muon(peers[:1], adjust_lr_fn="match_rms_adamw", **settings),
+        torch.optim.AdamW(peers[1:], betas=(0.9, 0.99), **settings),
+    )
+    for _ in range(5):
+        for parameter, peer in zip(own, peers, strict=True):
+            parameter.grad = torch.randn(parameter.shape, generator=generator)
+            peer.grad = parameter.grad.reshape(peer.shape).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(own[1:], peers[1:])
+    assert (own[0].flatten(1) - peers[0]).norm() < 0.03 * (own[0] - start).norm()  # torch's iteration is in bf16

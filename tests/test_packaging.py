@@ -60,7 +60,7 @@ def test_upt_gino_and_gns_need_no_compiler_and_no_compiled_extension(tmp_path):
 import sys
 sys.modules |= dict.fromkeys(("torch_scatter", "torch_cluster", "torch_sparse", "pyg_lib", "open3d"))
 import eddyform
-for arguments in (["quickstart"], ["flow_baselines", "vars.model=gino"], ["particles_gns"]):
+for arguments in (["quickstart"], ["flow_models", "vars.model=gino"], ["particles_gns"]):
     assert eddyform.main(["train", "--testrun", "--accelerator", "cpu", "--hp", *arguments]) == 0
 """
     call(sys.executable, "-c", code, cwd=tmp_path, env={"PATH": str(tmp_path), "HOME": str(tmp_path)})

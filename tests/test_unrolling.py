@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from eddyform import Clock
+from eddyform.tasks.unrolling import Unrolling
 from tests.lab import FRAMES, TRAIN_CASES, assert_close, put, scaling, updates
 from tests.upt_files import batch_of, dataset_of
 
@@ -29,7 +31,7 @@ def one_step_loss(lab, factor):
 
 @pytest.mark.parametrize(
     ("unroll", "horizon"),
-    [({"steps": 3}, 3), ({"steps": 3, "pushforward": True}, 3), ({"steps": 4, "ramp_updates": 10}, 2)],
+    [({"steps": 3}, 3), ({"steps": 3, "pushforward": True}, 3), ({"steps": 5}, 5)],
 )
 def test_the_loss_and_its_gradient(lab, unroll, horizon):
     run, last_only = (
@@ -67,3 +69,15 @@ def test_noise_is_on_the_inputs_alone(flows, tmp_path):
     clean, noisy = (batch_of(dataset_of(node | {"input_noise": size}, tmp_path), range(8)) for size in (0, 0.2))
     assert float((noisy.inputs.values - clean.inputs.values).std()) == pytest.approx(0.2, rel=0.05)
     assert noisy.queries.values.equal(noisy.inputs.values) and noisy.target.equal(clean.target)
+
+
+def test_the_horizon_doubles_in_equal_times():
+    unrolling = Unrolling(steps=16, ramp_updates=(10, 50))
+    assert [unrolling.horizon(Clock(update, 1, 100)) for update in range(0, 70, 10)] == [1, 1, 2, 4, 8, 16, 16]
+
+
+def test_training_follows_the_horizon(lab):
+    unroll = put("trainer.unroll", {"steps": 4, "ramp_updates": [0, 2]})
+    run = lab.train(scaling(0.8), unroll, *WHOLE_EPOCH, *updates(3))
+    expected = [0, *(unrolled_loss(lab, 0.8, horizon, False) for horizon in (2, 4))]
+    assert list(run.curve("loss/online/unrolled/E1").values()) == pytest.approx(expected, rel=1e-4)

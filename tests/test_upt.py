@@ -47,7 +47,7 @@ def test_the_outputs(golden):
     golden.matches(condition := model.condition(batch), "out_condition")
     golden.matches(model.encoder.pool(batch), "out_supernodes")
     golden.matches(now := model.encode(batch, condition), "out_prev_dynamics")
-    golden.matches(later := model.process(now, condition), "out_dynamics")
+    golden.matches(later := model.process(now, batch, condition), "out_dynamics")
     golden.matches(model(batch), "out_x_hat")
     free = Points(golden.arrays["in_free_query_pos"].flatten(0, 1), None, (9, 9))
     golden.matches(model.decode(later, batch.with_queries(free), condition), "out_free_x_hat")

@@ -70,7 +70,7 @@ def test_the_particle_outputs_and_losses(particles):
     particles.matches(condition := model.condition(batch), "out_condition")
     particles.matches(model.encoder.pool(batch), "out_supernodes")
     particles.matches(now := model.encode(batch, condition), "out_prev_dynamics")
-    particles.matches(model.process(now, condition), "out_dynamics")
+    particles.matches(model.process(now, batch, condition), "out_dynamics")
     particles.matches(model(batch)[unsorted], "out_target")
     particles.losses_match(batch)
 
@@ -104,7 +104,7 @@ def test_the_cars(shared, tmp_path, name):
         golden.matches(batch.grid.values, "in_sdf")
         golden.matches(tokens[:, :8], "out_grid_tokens")
         golden.matches(tokens[:, 8:], "out_mesh_tokens")
-    golden.matches(model.process(tokens, None), "out_propagated")
+    golden.matches(model.process(tokens, batch, None), "out_propagated")
     golden.matches(model(batch), "out_x_hat")
     golden.losses_match(batch)
 

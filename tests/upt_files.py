@@ -10,6 +10,7 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.core.parser import Parser
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import collate
+from eddyform.data.dataset import NO_DEMAND
 from eddyform.data.pipeline import Pipeline
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.store.checkpoints import Checkpoints
@@ -22,10 +23,10 @@ def recipe(role, node):
     return parsed
 
 
-def dataset_of(node, cache, reference=None):
+def dataset_of(node, cache, reference=None, demand=NO_DEMAND):
     parsed = recipe("dataset", node)
     provided = {"access": DataAccess(cache=cache), "reference": reference, "supernodes": node.get("num_supernodes")}
-    return Pipeline(parsed.build(provided), parsed.build_common())
+    return Pipeline(parsed.build(provided | {"demand": demand}), parsed.build_common())
 
 
 def batch_of(dataset, indices):

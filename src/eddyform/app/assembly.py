@@ -19,7 +19,7 @@ from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.data.access import DataAccess
-from eddyform.data.dataset import Dataset
+from eddyform.data.dataset import Dataset, Demand
 from eddyform.data.kd_adapter import KdAdapter
 from eddyform.data.pipeline import DatasetSettings, Pipeline
 from eddyform.data.spec import DataSpec
@@ -28,7 +28,6 @@ from eddyform.engine.parts import Part
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.store.run_store import RunStore
-from eddyform.tasks.fields import FieldObjective
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
     )
     recipes = {key: recipe for key, recipe in run.file.datasets.items() if recipe is not None}
     datasets: dict[str, Dataset] = {}
-    search = run.objective.search if isinstance(run.objective, FieldObjective) else None
+    search, demand = run.objective.search, run.objective.demand
     graphs = [] if run.file.trainer.setting("search_on_device") else sorted(graphs_needed(run.file.model))
     specs = {} if reference is None else {"the training set": reference}
     for key in sorted(recipes, key=lambda key: key != "train"):
@@ -57,9 +56,7 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
         if lent := borrowed_supernodes(recipes[key], recipes.values(), run.file.model):
             settings = replace(settings, num_supernodes=lent)
         provided = {"access": access, "reference": reference, "supernodes": supernodes_of(recipes[key])}
-        provided["lookahead"] = (
-            1 if datasets or not isinstance(run.objective, FieldObjective) else run.objective.lookahead
-        )
+        provided["demand"] = Demand(areas=demand.areas) if datasets else demand  # only training unrolls
         with seeded(derive_seed("dataset", key)):
             built = recipes[key].build(provided)
         dataset = built if isinstance(built, Dataset) else KdAdapter(built)

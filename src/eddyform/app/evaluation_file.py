@@ -28,7 +28,10 @@ _TRAINING_KEYS = (
     *("max_epochs", "max_updates", "max_samples", "start_at_epoch", "early_stopper", "initializer"),
     *("loss_balancer", "loss_weights", "split_losses_by_field", "use_torch_compile"),
 )
-_SEARCH_KEYS = ("num_supernodes", "collators", "radius_graph_r", "radius_graph_max_num_neighbors")
+_SEARCH_KEYS = (
+    *("num_supernodes", "supernode_selection", "collators"),
+    *("radius_graph_r", "radius_graph_max_num_neighbors", "radius_graph_selection"),
+)
 _PARTICLE_STEPS = 20
 
 
@@ -89,7 +92,7 @@ def _relocated(node: Node, started_in: str | None) -> Node:
 
 def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list[Node]]:
     spec, trained = DataSpec.from_dict(export.spec), run.train_node
-    base = {key: trained[key] for key in (*_SEARCH_KEYS, "radius_graph_selection") if key in trained}
+    base = {key: trained[key] for key in _SEARCH_KEYS if key in trained}
     if data.layout and (spec.motion or spec.grid_channels):
         raise UserError("this model's data has one layout only. Leave out --layout.")
     if spec.motion is not None:
@@ -112,11 +115,12 @@ def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list
             node |= {key: trained[key] for key in ("split_sizes", "split_seed") if key in trained}
     # Reconstructing the tokens takes predictions at the very points that were encoded.
     datasets = {"data": node | ({"couple_query_with_input": True} if export.regime.latent_rollouts else {})}
-    kinds = [("offline_loss", "data"), ("offline_error", "data")]
+    callbacks = [_callback("offline_loss", "data"), _callback("offline_error", "data")]
     if spec.history:
         datasets["data_rollout"] = node | {"num_input_timesteps": math.inf}
-        kinds.append(("offline_correlation_time", "data_rollout"))
-    return datasets, [_callback(*each) for each in kinds]
+        mode = {"rollout_kwargs": {"mode": "latent"}} if export.regime.unrolled_in_latent else {}
+        callbacks.append(_callback("offline_correlation_time", "data_rollout") | mode)
+    return datasets, callbacks
 
 
 def _particles(trained: Node, spec: DataSpec, data: OtherData) -> tuple[Node, list[Node]]:

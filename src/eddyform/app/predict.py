@@ -45,7 +45,7 @@ def _parser() -> FlagParser:
     add("--frame", type=int, metavar="K", help="the frame to start from; -1 is the last (default: the first)")
     add("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="a case parameter")
     add("--queries", type=user_path, metavar="FILE", help="predict at these points: a mesh, a table or a .npy array")
-    add("--latent", action="store_true", help="encode once, and roll out in the model's tokens")
+    parser.add_switch("latent", "encode once, and roll out in the model's state (default: if it was trained so)")
     add("--device", metavar="NAME", help="cpu or cuda:0 (default: a GPU if there is one)")
     add_layout_flag(parser)
     add_trust_flag(parser)

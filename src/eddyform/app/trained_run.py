@@ -146,10 +146,12 @@ def _regime(dataset: Recipe, trainer: Recipe) -> Regime:
     knn = dataset.setting("knn_graph_k") if dataset.setting("graph_mode") == "knn" else None
     return Regime(
         supernodes=supernodes_of(dataset),
+        supernode_selection=dataset.setting("supernode_selection") or "uniform",
         radius=None if knn else searcher.setting("radius_graph_r"),
         max_neighbours=searcher.setting("radius_graph_max_num_neighbors"),
         selection=searcher.setting("radius_graph_selection") or "uniform",
         nearest=knn,
         constant_timestep=bool(terms.get("const_timestep")),
         latent_rollouts=bool(trainer.setting("reconstruct_dynamics_weight") or terms.get("encode_target")),
+        unrolled_in_latent=(trainer.written.get("unroll") or {}).get("mode") == "latent",
     )

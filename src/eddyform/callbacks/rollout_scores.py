@@ -117,7 +117,7 @@ class RolloutScores(Rollout):
         points = scene.batch.inputs
 
         def score(prediction: Tensor, truth: Tensor) -> Rows:
-            loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth).double().mean(dim=1))
+            loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1))
             return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
                 "loss": loss.nan_to_num(torch.inf, torch.inf),
                 "spatial": spatial_correlation(prediction, truth, points),

@@ -89,6 +89,7 @@ _FROM_DATASET = "it is always the dataset's."
 _MODELS = {
     "surrogate_model": Kind(_SURROGATE),
     "gns_model": Kind("eddyform.models.gns:Gns"),
+    "transolver_model": Kind("eddyform.models.transolver:Transolver"),
     "cfd_simformer_model": Kind(
         _SURROGATE, {"decode_in_fp32": True}, _ONE_ENCODER, renames={"force_decoder_fp32": "decode_in_fp32"}
     ),
@@ -125,6 +126,7 @@ _LATENTS = _kinds(
     "models",
     {
         "latent.transformer_model": "latent:LatentTransformer",
+        "latent.local_transformer_model": "local_latent:LocalTransformer",
         "latent.fno_cond_model": "fno:ConditionedFno",
         "latent.fno_gino_model": "fno:LibraryFno",
         "latent.unet_model": "unet:Unet",
@@ -192,7 +194,7 @@ REGISTRY = Registry(
     {
         "dataset": Role(
             _DATASETS,
-            provided=("access", "reference", "supernodes", "lookahead"),
+            provided=("access", "reference", "supernodes", "demand"),
             common="eddyform.data.pipeline:DatasetSettings",
             bases=("eddyform.data.dataset:Dataset", "kappadata.datasets:KDDataset"),
         ),
@@ -232,14 +234,20 @@ REGISTRY = Registry(
         "loss": Role(
             _kinds(
                 "tasks",
-                {"elementwise": "losses:elementwise", "mse": "losses:SquaredError", "l1": "losses:AbsoluteError"},
+                {
+                    "elementwise": "losses:elementwise",
+                    "mse": "losses:SquaredError",
+                    "l1": "losses:AbsoluteError",
+                    "relative_l2": "losses:RelativeL2",
+                    "area_weighted": "losses:AreaWeighted",
+                },
                 suffix="_loss",
             ),
             suffix="_loss",
         ),
         "optim": Role(
             {name.lower(): Kind(f"torch.optim:{name}") for name in _TORCH_OPTIMIZERS}
-            | _kinds("optim", {"lion": "algorithms:Lion", "lars": "algorithms:Lars"}),
+            | _kinds("optim", {"lion": "algorithms:Lion", "lars": "algorithms:Lars", "muon": "muon:Muon"}),
             provided=("params",),
             common="eddyform.optim.optimizer:OptimizerSettings",
             bases=("torch.optim:Optimizer",),

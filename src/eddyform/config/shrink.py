@@ -10,7 +10,7 @@ Node = dict[str, Any]
 MAX_SAMPLES, MAX_TRAJECTORIES = 24, 4
 _BATCH, _POINTS, _SUPERNODES, _STEPS = 8, 512, 32, 4
 _MODEL_LIMITS = {r"(.*_)?(dim|width|hidden|channels)": 16, r"(.*_)?(depth|layers)": 1, r"num_.*tokens": 8}
-_MODEL_LIMITS |= {"modes": 4, "upsample_size": 16}
+_MODEL_LIMITS |= {"modes": 4, "upsample_size": 16, "num_slices": 8}
 _ADVECTED = "offline_lagrangian_rollout_mesh_loss"
 _TRAINING_KEYS = ("optim", "freezers", "initializers")
 
@@ -116,6 +116,9 @@ def shrink_duration(config: Node) -> None:
     batch = int(trainer["effective_batch_size"])
     trainer.pop("start_at_epoch", None)
     trainer.setdefault("track_every_n_updates", 1)
+    if isinstance(unroll := trainer.get("unroll"), dict):  # at once, or a smoke test would never unroll
+        unroll.pop("ramp_updates", None)
+        _cap(unroll, "steps", _STEPS)
     for unit, limit, interval in (("epochs", 2, 1), ("updates", 6, 1), ("samples", 6 * batch, batch)):
         _cap(trainer, f"max_{unit}", limit)
         for node in _nodes(trainer):

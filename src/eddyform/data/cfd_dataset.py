@@ -25,7 +25,7 @@ from eddyform.core.schema import (
 from eddyform.core.seeding import Draw
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
-from eddyform.data.dataset import Dataset
+from eddyform.data.dataset import NO_DEMAND, Dataset, Demand
 from eddyform.data.formats.packed import INDEX, PackedSource
 from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
 from eddyform.data.formats.upt_folder import FLOW_FIELDS, UptFolder
@@ -96,7 +96,7 @@ class CfdDataset(Dataset):
         self,
         *,
         access: DataAccess,
-        lookahead: int = 1,
+        demand: Demand = NO_DEMAND,
         version: str,
         num_input_timesteps: PositiveInt | Infinity,
         split: Literal["train", "valid", "test"] = "train",
@@ -155,7 +155,7 @@ class CfdDataset(Dataset):
             bounds=_BOUNDS,
             history=1 if whole else int(num_input_timesteps),
             num_timesteps=frames - 1,
-            lookahead=lookahead,
+            lookahead=demand.lookahead,
             parameters=("velocity",),
             trajectories=whole,
             queries_are_inputs=sampling.queries_are_inputs,
@@ -172,7 +172,7 @@ class CfdDataset(Dataset):
         )
         weights = None if num_input_points_mode == "uniform" else num_input_points_mode
         steps, self.record = dict.fromkeys(cases, frames - 1), {"cases": list(cases)}
-        self._windows = Windows(_UptCases(source, toy), steps, self.spec, sampling, weights)
+        self._windows = Windows(_UptCases(source, toy), steps, self.spec, sampling, demand, weights)
 
     def __len__(self) -> int:
         return len(self._windows)

@@ -2,12 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from eddyform.core.seeding import Draw
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demand:
+    """What the objective needs of a sample, beyond its inputs and its target.
+
+    Attributes:
+        lookahead: How many frames after the input.
+        from_start: The share of samples that begin with the first frame of their case instead of their own.
+        areas: The size of the cell at each query.
+    """
+
+    lookahead: int = 1
+    from_start: float = 0.0
+    areas: bool = False
+
+
+NO_DEMAND = Demand()
 
 
 class Dataset(ABC):

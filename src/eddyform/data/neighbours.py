@@ -1,4 +1,4 @@
-"""Radius search in plain torch. One code path serves every device, so all of them follow the same rule."""
+"""Radius search in plain torch. One function picks among the candidates, so every device follows the same rule."""
 
 import itertools
 from dataclasses import dataclass
@@ -7,10 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from eddyform.data.nearest import nearest
 from eddyform.data.points import Points
 from eddyform.data.space import FLAT, Space
 
 Selection = Literal["uniform", "nearest"]
+_SPARE = 5
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class RadiusSearch:
         if len(points.pos) == 0 or len(centres.pos) == 0:
             return torch.zeros(0, dtype=torch.long, device=device), torch.zeros(0, dtype=torch.long, device=device)
         seeds = torch.zeros(len(points.sizes), dtype=torch.long, device=device) if seeds is None else seeds
+        if (shortlist := self._shortlist(points, centres, space)) is not None:
+            return self._select(points, centres, shortlist, own, seeds, space)
         order, starts, counts = _candidate_runs(points, centres, self.radius, space)
         chunk_of_centre = counts.sum(dim=1).cumsum(dim=0) // self.max_candidates
         chunk_sizes = torch.unique_consecutive(chunk_of_centre, return_counts=True)[1].tolist()
@@ -59,6 +63,18 @@ class RadiusSearch:
             receivers, slots = _expand(starts[first:end], counts[first:end])
             found.append(self._select(points, centres, (receivers + first, order[slots]), own, seeds, space))
         return torch.cat([pair[0] for pair in found]), torch.cat([pair[1] for pair in found])
+
+    def _shortlist(self, points: Points, centres: Points, space: Space) -> tuple[Tensor, Tensor] | None:
+        """Far fewer candidates than the radius holds, from a tree, if they are sure to contain the nearest."""
+        if self.selection != "nearest" or self.max_neighbours is None or not points.pos.is_cpu:
+            return None
+        if (count := self.max_neighbours + _SPARE) > min(points.sizes):
+            return None
+        near = nearest(points, centres, count, space)
+        distances = space.offset(centres.pos[:, None], points.pos[near[:, [self.max_neighbours, -1]]]).square().sum(2)
+        if not (distances[:, 1] > 1.001 * distances[:, 0]).all():  # ties may go on beyond the list
+            return None
+        return torch.arange(len(near)).repeat_interleave(count), near.flatten()
 
     def _select(
         self,

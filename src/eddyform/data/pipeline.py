@@ -10,12 +10,13 @@ import torch
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat, PositiveInt
 from eddyform.core.seeding import Draw, derive_generator
+from eddyform.data.augmentation import Augment, Augmentation
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import Dataset
 from eddyform.data.graphs import connect
 from eddyform.data.neighbours import RadiusSearch, Selection
 from eddyform.data.points import Points
-from eddyform.data.supernodes import PickSupernodes
+from eddyform.data.supernodes import PickSupernodes, Placement
 
 IndexWrapper = Callable[[Sequence[int]], list[int]]
 SampleTransform = Callable[[Batch, Draw], Batch]
@@ -26,15 +27,18 @@ class DatasetSettings:
     """The keys that every dataset takes.
 
     ``input_noise`` adds Gaussian noise of this deviation to the normalised input frames, and not to the target.
+    ``augmentation`` reflects, rotates and shifts each sample, as docs/datasets.md describes.
     """
 
     dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
     collators: Sequence[Annotated[SampleTransform, OfRole("collator")]] = ()
     num_supernodes: PositiveInt | None = None
+    supernode_selection: Placement = "uniform"
     radius_graph_r: PositiveFloat | None = None
     radius_graph_max_num_neighbors: PositiveInt | None = None
     radius_graph_selection: Selection = "uniform"
     input_noise: NonNegativeFloat = 0.0
+    augmentation: Augmentation | None = None
 
 
 class Pipeline(Dataset):
@@ -54,8 +58,13 @@ class Pipeline(Dataset):
         self._imposed, self._graphs = search, graphs
         self.spec, self.record = dataset.spec, dict(dataset.record)
         self._dataset = dataset
-        self._transforms: list[SampleTransform] = [PickSupernodes(num_supernodes=settings.num_supernodes)]
-        self._transforms += settings.collators
+        self._transforms: list[SampleTransform] = []
+        if settings.augmentation is not None:
+            self._transforms.append(Augment(settings.augmentation, self.spec))
+        if settings.supernode_selection != "uniform" and settings.num_supernodes is None:
+            raise SettingError("supernode_selection", "has no effect without num_supernodes. Set that, or remove this.")
+        supernodes = PickSupernodes(num_supernodes=settings.num_supernodes, selection=settings.supernode_selection)
+        self._transforms += [supernodes, *settings.collators]
         if settings.input_noise:
             if not self.spec.history or self.spec.motion:
                 raise SettingError("input_noise", "is for fields that change in time. Particles have noise_std.")

@@ -14,7 +14,7 @@ from eddyform.core.seeding import Draw
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
 from eddyform.data.car_preprocessing import CAR_DOMAIN
-from eddyform.data.dataset import Dataset
+from eddyform.data.dataset import NO_DEMAND, Dataset
 from eddyform.data.formats.car_folder import CarFolder, Cars
 from eddyform.data.grid import Grid
 from eddyform.data.normalizer import Normalizer
@@ -74,7 +74,7 @@ class ShapenetCar(Dataset):
             grid=None if size is None else Grid((size,) * 3, _BOUNDS),
             grid_channels=0 if size is None else 1 + 3 * concat_pos_to_sdf,
         )
-        self._windows = Windows(self._cars, dict.fromkeys(_split(self._cars, split), 1), self.spec, sampling)
+        self._windows = Windows(self._cars, dict.fromkeys(_split(self._cars, split), 1), self.spec, sampling, NO_DEMAND)
         self.record = {"cases": self._windows.cases}
         if grid_resolution is not None:  # before training starts
             self._cars.distances(self._windows.cases[0], grid_resolution)

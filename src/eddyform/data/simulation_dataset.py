@@ -20,7 +20,7 @@ from eddyform.core.schema import (
 from eddyform.core.seeding import Draw
 from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
-from eddyform.data.dataset import Dataset
+from eddyform.data.dataset import NO_DEMAND, Dataset, Demand
 from eddyform.data.fitting import choose_radius, conform, fit_spec, grid_for, warn_of_another_step
 from eddyform.data.formats.detect import how_read, open_source
 from eddyform.data.formats.lagrangebench import holds_particles
@@ -67,7 +67,7 @@ class SimulationDataset(Dataset):
         access: DataAccess,
         reference: DataSpec | None,
         supernodes: int | None,
-        lookahead: int = 1,
+        demand: Demand = NO_DEMAND,
         path: Path,
         layout: Layout | None = None,
         fields: Sequence[str] | None = None,
@@ -144,7 +144,7 @@ class SimulationDataset(Dataset):
             spec,
             history=0 if steady else 1 if whole else int(num_input_timesteps or spec.history),
             num_timesteps=max(steps.values()),
-            lookahead=lookahead,
+            lookahead=demand.lookahead,
             trajectories=whole,
             queries_are_inputs=sampling.queries_are_inputs,
             grid=grid_for(spec, own, grid_resolution, in_order=num_input_points is None),
@@ -153,7 +153,7 @@ class SimulationDataset(Dataset):
         if reference is None:
             spec = replace(spec, radius=choose_radius(source, training, spec, supernodes))
         self.record = {"cases": list(steps), "layout": how_read(path, layout)}
-        self.spec, self._windows = spec, Windows(source, steps, spec, sampling)
+        self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand)
 
     def __len__(self) -> int:
         return len(self._windows)

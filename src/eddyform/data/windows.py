@@ -11,8 +11,9 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
+from eddyform.data.areas import AREAS, mesh_areas
 from eddyform.data.batch import Batch
-from eddyform.data.dataset import Dataset
+from eddyform.data.dataset import Dataset, Demand
 from eddyform.data.normalizer import Normalizer
 from eddyform.data.points import Points
 from eddyform.data.sampling import PointSampling
@@ -38,11 +39,15 @@ class Windows(Dataset):
         steps: Mapping[str, int],
         spec: DataSpec,
         sampling: PointSampling,
+        demand: Demand,
         weights: str | None = None,
     ) -> None:
         self.spec, self.cases = spec, list(steps)
         self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
         self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
+        self._areas: dict[str, Tensor | None] = {}
+        self._from_start = demand.from_start
+        self._with_areas = demand.areas and self._areas_of(self.cases[0]) is not None
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -51,6 +56,8 @@ class Windows(Dataset):
         spec, source = self.spec, self._source
         number = bisect_right(self._starts, index) - 1
         case, timestep = self.cases[number], index - self._starts[number]
+        if self._from_start and torch.rand((), generator=draw.generator("start")) < self._from_start:
+            timestep = 0
         positions = source.positions(case)
         inputs, queries = self._sampling.choose(len(positions), index, draw, self._point_weights(case, len(positions)))
 
@@ -85,6 +92,10 @@ class Windows(Dataset):
             extras[FUTURE_FEATURES] = features.movedim(0, -1)
         if len(future) > 1 and not spec.trajectories:
             extras[LATER_FRAMES] = target[1:].movedim(0, -1)
+        if self._with_areas:
+            if (areas := self._areas_of(case)) is None:
+                raise DataError(f"{source.origin}: {case} has no cells to weigh by, unlike {self.cases[0]}. Remove it.")
+            extras[AREAS] = _take(areas, queries)
         clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
         return Batch(
             inputs=known,
@@ -114,6 +125,12 @@ class Windows(Dataset):
                 "normalised. Repair or remove the case."
             )
         return values
+
+    def _areas_of(self, case: str) -> Tensor | None:
+        if case not in self._areas:
+            mesh = self._source.mesh(case)
+            self._areas[case] = mesh and mesh_areas(mesh)
+        return self._areas[case]
 
     def _point_weights(self, case: str, size: int) -> Tensor | None:
         if self._weights is None:

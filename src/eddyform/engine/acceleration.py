@@ -16,14 +16,24 @@ from eddyform.engine.settings import TrainerSettings
 from eddyform.layers.blocks import Stack
 from eddyform.layers.convolutions import ResidualBlock
 from eddyform.layers.messages import Messages
+from eddyform.layers.slices import SliceBlock
 from eddyform.layers.spectral import FourierLayer
+from eddyform.layers.spots import SpotBlock
 from eddyform.models.gns import Interaction
 
 # Their shapes follow from the configuration and the batch size.
-_FIXED = (transformer.DitBlock, transformer.PrenormBlock, ResidualBlock)
+_FIXED = (transformer.DitBlock, transformer.PrenormBlock, ResidualBlock, SpotBlock)
 _FIXED_NETS = (convolution.ConvNext, unet.UnetGino, unet.UnetPdearena)
 # Their shapes follow the number of points.
-_VARYING = (transformer.DitPerceiverBlock, transformer.PerceiverBlock, transformer.Mlp, Stack, Messages, Interaction)
+_VARYING = (
+    transformer.DitPerceiverBlock,
+    transformer.PerceiverBlock,
+    transformer.Mlp,
+    Stack,
+    Messages,
+    Interaction,
+    SliceBlock,
+)
 # Widths, modes and precisions each need their own version of the code that all blocks share.
 _MOST_VERSIONS = 64
 

@@ -79,7 +79,8 @@ def as_in_training(batch: Batch, spec: DataSpec, regime: Regime, state: State, p
         search = NearestSearch(radius, regime.nearest) if regime.nearest else search
     conditions = spec.conditions(state.parameters) | {name: torch.tensor([value]) for name, value in clock.items()}
     size = batch.count("inputs")
-    pick = PickSupernodes(num_supernodes=min(regime.supernodes or size, size) if pools else None)
+    count = min(regime.supernodes or size, size) if pools else None
+    pick = PickSupernodes(num_supernodes=count, selection=regime.supernode_selection)
     return pick(replace(batch, conditions=conditions, search=search, space=spec.search_space), _DRAW)
 
 

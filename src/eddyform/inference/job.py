@@ -40,7 +40,7 @@ class Job:
     steps: int | None
     parameters: Mapping[str, float]
     queries: Path | None
-    latent: bool
+    latent: bool | None
 
     def run(self, folder: Path, formats: Sequence[str], overwrite: bool) -> Iterator[Path]:
         """The files, as they are written. A transient series begins with the state that it starts from."""

@@ -63,9 +63,12 @@ class TrainedModel:
         steps: int,
         queries: ArrayLike | None = None,
         timestep: int | None = None,
-        latent: bool = False,
+        latent: bool | None = None,
     ) -> dict[str, NDArray[np.float64]]:
-        """The next ``steps`` frames, along a first axis. ``latent`` encodes once and stays in the model's tokens."""
+        """The next ``steps`` frames, along a first axis.
+
+        ``latent`` encodes once and stays in the model's state. That is the default for a model trained that way.
+        """
         if not self.history:
             raise UserError("the model is for steady data, so it has nothing to roll out. Use predict.")
         return self._frames(positions, fields, parameters, steps, queries, timestep, latent)
@@ -78,7 +81,7 @@ class TrainedModel:
         steps: int,
         queries: ArrayLike | None,
         timestep: int | None,
-        latent: bool,
+        latent: bool | None,
     ) -> dict[str, NDArray[np.float64]]:
         spec = self._predictor.spec
         state = read_state(spec, positions, fields or {}, self._predictor.completed(parameters or {}), timestep)

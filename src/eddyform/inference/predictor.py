@@ -53,10 +53,9 @@ class Predictor:
             load_weights(model.get_submodule(path), weights, origin)
         self._model = model.eval().requires_grad_(False).to(self._device)
         use_fastest_linear(self._model)
-        self.parameters = self.spec.parameters
-        if all(type(part).__module__.startswith("eddyform.") for part in model.children()) and isinstance(
-            model, Surrogate
-        ):
+        self.parameters = getattr(model, "parameter_names", self.spec.parameters)
+        built_in = all(type(part).__module__.startswith("eddyform.") for part in model.children())
+        if built_in and isinstance(model, Surrogate):
             self.parameters = getattr(model.conditioner, "parameter_names", ())
 
     def completed(self, parameters: Mapping[str, float]) -> dict[str, float]:
@@ -64,8 +63,11 @@ class Predictor:
         unread = (name for name in self.spec.parameters if name not in self.parameters)
         return {name: self.spec.ranges.get(name, (0.0,))[0] for name in unread} | dict(parameters)
 
-    def frames(self, state: State, steps: int, queries: Tensor | None, latent: bool, name: str) -> Iterator[Frame]:
+    def frames(
+        self, state: State, steps: int, queries: Tensor | None, latent: bool | None, name: str
+    ) -> Iterator[Frame]:
         """``name`` is what warnings call the input. Mistakes raise at once, not at the first frame."""
+        latent = self._regime.unrolled_in_latent if latent is None else latent
         spec, model, stepper = self.spec, self._model, Stepper(mode="latent" if latent else "image")
         if not spec.history and (steps != 1 or latent):
             raise UserError("the model is for steady data, so it has nothing to roll out. Leave out the steps.")
@@ -78,8 +80,10 @@ class Predictor:
                 stepper.check(model, spec)
             except SettingError as error:
                 raise UserError(error.message) from error
-            if not self._regime.latent_rollouts:
-                logger.warning("the model was trained without reconstruction losses, so a latent rollout will drift")
+            if not (self._regime.latent_rollouts or self._regime.unrolled_in_latent):
+                logger.warning(
+                    "the model was trained without reconstruction losses or latent unrolling, so it will drift"
+                )
         for sentence in unfamiliar(spec, state):
             logger.warning(f"{name}: {sentence}. Check the units; the prediction may be far off")
         return self._frames(state, steps, queries, stepper, name)

@@ -7,6 +7,7 @@ from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
 from eddyform.core.schema import Bounds, NonNegativeFloat, PositiveInt
+from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.layers.convolutions import convolution, shifted
 from eddyform.layers.spectral import FourierLayer
@@ -39,7 +40,7 @@ class ConditionedFno(nn.Module):
             | {f"conv_out{number}": convolution(ndim, dim, dim) for number in (1, 2)}
         )
 
-    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+    def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [B, *shape, dim]"""
         model, gelu = self.model, nn.functional.gelu
         grid = gelu(model["conv_in2"](gelu(model["conv_in1"](state.movedim(-1, 1)))))
@@ -99,7 +100,7 @@ class LibraryFno(nn.Module):
         for parameter in map(self.fno.get_parameter, self._complex):
             parameter.data = torch.view_as_real(parameter.data.resolve_conj()).clone()
 
-    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+    def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [B, *shape, dim]"""
         grid = shifted(self.proj_in(state).movedim(-1, 1), self.cond_proj, condition)
         weights = {name: torch.view_as_complex(self.fno.get_parameter(name)) for name in self._complex}

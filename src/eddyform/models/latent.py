@@ -5,6 +5,7 @@ from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
 from eddyform.core.schema import NonNegativeInt, PositiveInt, Rate, divides
+from eddyform.data.batch import Batch
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack
 from eddyform.models.contract import TOKENS
 
@@ -41,6 +42,6 @@ class LatentTransformer(nn.Module):
             init_last_proj_zero=init_last_proj_zero,
         )
 
-    def forward(self, tokens: Tensor, condition: Tensor | None) -> Tensor:
+    def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, T, input_dim] -> [B, T, dim]"""
         return self.blocks(self.input_proj(tokens), condition)

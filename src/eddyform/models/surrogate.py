@@ -60,10 +60,10 @@ class Surrogate(nn.Module):
         states = [self.get_submodule(name)(batch, condition) for name in self._encoders] or [batch.grid_values()]
         return torch.cat(states, dim=1) if len(states) > 1 else states[0]
 
-    def process(self, state: Tensor, condition: Tensor | None) -> Tensor:
+    def process(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """The state one step later."""
         with _in_fp32(self._latent_in_fp32, state, condition) as (state, condition):
-            return self.latent(state, condition)
+            return self.latent(state, batch, condition)
 
     def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[Q, C] fields at the batch's queries."""
@@ -84,7 +84,7 @@ class Surrogate(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """[Q, C] the target at the queries."""
         condition = self.condition(batch)
-        later = self.process(self.encode(batch, condition), condition)
+        later = self.process(self.encode(batch, condition), batch, condition)
         return self.decode(later, batch, self.condition_at_target(batch, condition))
 
 
@@ -132,8 +132,9 @@ def assemble_surrogate(
     _check_layout("encoder", None if encoders else GRID, getattr(built_latent, "takes", None), "the latent")
     _check_layout("latent", getattr(built_latent, "gives", None), getattr(built_decoder, "takes", None), "the decoder")
     at_supernodes = [getattr(part, "tokens_are_supernodes", False) for part in encoders.values()] == [True]
-    if getattr(built_decoder, "needs_supernode_tokens", False) and not at_supernodes:
-        raise SettingError("decoder", "needs one encoder that pools into supernodes, without num_latent_tokens.")
+    for key, part in (("latent", built_latent), ("decoder", built_decoder)):
+        if getattr(part, "needs_supernode_tokens", False) and not at_supernodes:
+            raise SettingError(key, "needs one encoder that pools into supernodes, without num_latent_tokens.")
     return Surrogate(
         conditioner=built_conditioner,
         encoders=encoders,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Bounds, PositiveInt
+from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.layers.convolutions import ResidualBlock, convolution, shifted, trustworthy_precision
 from eddyform.models.contract import GRID, grid_of
@@ -33,7 +34,7 @@ class Unet(nn.Module):
         self.down = nn.ModuleList(ResidualBlock(ndim, a, b, cond_dim) for a, b in pairwise([dim, *widths]))
         self.up = nn.ModuleList(ResidualBlock(ndim, a + b, b, cond_dim) for a, b in pairwise(reversed(widths)))
 
-    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+    def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [B, *shape, dim]"""
         with trustworthy_precision(state):
             return self._run(state.float().movedim(-1, 1), None if condition is None else condition.float()).movedim(
@@ -67,7 +68,7 @@ class PdearenaUnet(nn.Module):
         self.output_dim = dim
         self.model = UnetPdearena(hidden_channels=dim, input_dim=input_dim, output_dim=dim, cond_dim=cond_dim)
 
-    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+    def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, H, W, input_dim] -> [B, H, W, dim]"""
         return self.model(state.movedim(-1, 1), emb=condition).movedim(1, -1)
 
@@ -89,7 +90,7 @@ class GinoUnet(nn.Module):
         self.cond_proj = None if cond_dim is None else nn.Linear(cond_dim, input_dim)
         self.unet = UnetGino(input_dim=input_dim, hidden_dim=dim, depth=depth)
 
-    def forward(self, state: Tensor, condition: Tensor | None) -> Tensor:
+    def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, X, Y, Z, input_dim] -> [B, X, Y, Z, dim]"""
         grid = shifted(state.movedim(-1, 1), self.cond_proj, condition)
         with trustworthy_precision(grid):

@@ -25,16 +25,19 @@ class Regime:
     Attributes:
         nearest: Neighbours are this many nearest points, whatever the radius.
         constant_timestep: The model was always told that it is timestep 0.
-        latent_rollouts: It had the loss terms that keep a rollout in its tokens meaningful.
+        latent_rollouts: It had the reconstruction terms, which keep a rollout in its tokens meaningful.
+        unrolled_in_latent: It was trained on such rollouts, so they are what it does best.
     """
 
     supernodes: int | None = None
+    supernode_selection: Literal["uniform", "spread"] = "uniform"
     radius: float | None = None
     max_neighbours: int | None = None
     selection: Literal["uniform", "nearest"] = "uniform"
     nearest: int | None = None
     constant_timestep: bool = False
     latent_rollouts: bool = False
+    unrolled_in_latent: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,7 +65,8 @@ class Advection:
         if not isinstance(model, Surrogate):
             return model, None
         condition = model.condition(batch)
-        later = model.process(state if self.latent and state is not None else model.encode(batch, condition), condition)
+        now = state if self.latent and state is not None else model.encode(batch, condition)
+        later = model.process(now, batch, condition)
         at_target = model.condition_at_target(batch, condition)
         return lambda asked: model.decode(later, asked, at_target), later
 

@@ -13,7 +13,8 @@ from eddyform.data.neighbours import Selection
 from eddyform.data.spec import DataSpec
 from eddyform.data.windows import LATER_FRAMES
 from eddyform.models.surrogate import Surrogate
-from eddyform.tasks.fields import PREDICTION, FieldObjective, LossNode, check_reconstruction
+from eddyform.tasks.fields import PREDICTION, FieldObjective, check_reconstruction, newest_frame
+from eddyform.tasks.losses import LossNode
 from eddyform.tasks.unrolling import Unrolling
 
 DECODING, ENCODING = "prev_x_hat", "dynamics_hat"
@@ -65,7 +66,9 @@ class EulerianObjective(FieldObjective):
         )
         weights = {PREDICTION: 1.0, DECODING: reconstruct_prev_x_weight, ENCODING: reconstruct_dynamics_weight}
         weights[UNROLLED] = float(unroll is not None)
-        self._unroll, self.lookahead = unroll, unroll.steps if unroll else 1
+        self._unroll = unroll
+        if unroll is not None:
+            self.demand = replace(self.demand, lookahead=unroll.steps, from_start=unroll.from_start)
         self.weights = {term: weight for term, weight in weights.items() if weight > 0}
         self._detach = detach_reconstructions
         self._encode_target = reconstruct_from_target
@@ -105,14 +108,15 @@ class EulerianObjective(FieldObjective):
     def _predict(self, model: nn.Module, batch: Batch, clock: Clock) -> tuple[Tensor, dict[str, Tensor]]:
         prediction, sums = None, {}
         if self._unroll is not None:
-            horizon = self._unroll.horizon(clock) if LATER_FRAMES in batch.extras else 1
-            if horizon == 1 and model.training:
+            if LATER_FRAMES not in batch.extras and model.training:
                 raise DataError("unroll needs the frames after the target, which this kind of dataset does not give.")
+            horizon = self._unroll.horizon(clock) if LATER_FRAMES in batch.extras else 1
             prediction, *later = self._unroll.frames(model, batch, horizon)
-            sums[UNROLLED] = prediction.new_zeros(len(batch))
-            for step, (frame, share) in enumerate(zip(later, self._unroll.shares(batch, horizon).T, strict=True)):
-                errors = self.field_loss(frame, batch.extras[LATER_FRAMES][..., step]).sum(dim=1)
-                sums[UNROLLED] = sums[UNROLLED] + batch.queries.sum_per_sample(errors) * share
+            shares = self._unroll.shares(batch, horizon)
+            sums[UNROLLED] = 0 * batch.queries.sum_per_sample(prediction[:, 0])  # a balancer needs it to have a graph
+            for step, frame in enumerate(later):
+                errors = self.field_loss(frame, batch.extras[LATER_FRAMES][..., step], batch).sum(dim=1)
+                sums[UNROLLED] = sums[UNROLLED] + batch.queries.sum_per_sample(errors) * shares[:, step]
         if self.weights.keys() & {DECODING, ENCODING}:
             assert isinstance(model, Surrogate)
             prediction, reconstructed = self._reconstruct(model, batch)
@@ -122,19 +126,19 @@ class EulerianObjective(FieldObjective):
     def _reconstruct(self, model: Surrogate, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         timestep, condition = batch.conditions["timestep"], model.condition(batch)
         now = model.encode(batch, condition)
-        later = model.process(now, condition)
+        later = model.process(now, batch, condition)
         prediction = model.decode(later, batch, condition)
         sums = {}
         if DECODING in self.weights:
             before = model.condition(batch.at_timestep((timestep - 1).clamp(min=0)))
             decoded = model.decode(now.detach() if self._detach else now, batch, before)
-            errors = self.field_loss(decoded, _newest_frame(batch))
+            errors = self.field_loss(decoded, newest_frame(batch), batch)
             sums[DECODING] = batch.queries.sum_per_sample(errors) * _has_previous(batch)[:, None]
         if ENCODING in self.weights:
             frame = batch.target if self._encode_target else prediction.detach() if self._detach else prediction
             advanced = replace(batch, inputs=batch.inputs.advanced(frame)).at_timestep(timestep + _has_next(batch))
-            errors = self.field_loss(model.encode(advanced, model.condition(advanced)), later)
-            sums[ENCODING] = errors.flatten(1).mean(dim=1) * _has_next(batch)
+            encoded = model.encode(advanced, model.condition(advanced))
+            sums[ENCODING] = self._token_loss(encoded, later) * _has_next(batch)
         return prediction, sums
 
 
@@ -146,9 +150,3 @@ def _has_previous(batch: Batch) -> Tensor:
 def _has_next(batch: Batch) -> Tensor:
     """[B] The last frame is never an input, so the encoder has no timestep for it."""
     return batch.conditions["timestep"] + 1 < batch.conditions["num_timesteps"]
-
-
-def _newest_frame(batch: Batch) -> Tensor:
-    if batch.queries.values is None:
-        raise DataError("reconstruct_prev_x_weight needs the input frames at the query points. Query at the inputs.")
-    return batch.queries.values[:, -batch.target.shape[1] :]

@@ -1,28 +1,26 @@
 """Predict the dataset's target, and nothing else."""
 
 from dataclasses import replace
-from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
 from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError
-from eddyform.core.schema import OfRole, PositiveFloat, PositiveInt, needs
+from eddyform.core.schema import PositiveFloat, PositiveInt, needs
 from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
+from eddyform.data.dataset import Demand
 from eddyform.data.graphs import AMONG_INPUTS, FROM_GRID, SUPERNODES, TO_GRID, connect, graphs_of
 from eddyform.data.neighbours import RadiusSearch, Selection
 from eddyform.data.spec import DataSpec
 from eddyform.models.surrogate import Surrogate
-from eddyform.tasks.losses import Loss, SquaredError
+from eddyform.tasks.losses import AreaWeighted, LossNode, MeshLoss, SquaredError
 from eddyform.tasks.objective import Objective, Output
 
 PREDICTION = "x_hat"
 _STATISTICS = ("min", "max", "gt1", "eq0")
 _DEGREES = {"degree/input": (SUPERNODES, TO_GRID, AMONG_INPUTS), "degree/output": (FROM_GRID,)}
-
-LossNode = Annotated[Loss, OfRole("loss")]
 
 
 class FieldObjective(Objective):
@@ -35,7 +33,6 @@ class FieldObjective(Objective):
     baseline_names: tuple[str, ...] = ("persistence", "mean")
     rules: tuple[object, ...] = (needs("radius_graph_max_num_neighbors", "radius_graph_r"),)
     main_term = PREDICTION
-    lookahead = 1  # the frames after its input that a training sample needs
 
     def __init__(
         self,
@@ -48,7 +45,7 @@ class FieldObjective(Objective):
         self.weights = {self.main_term: 1.0}
         self.info_keys = (*_DEGREES, *(f"loss_stats/{self.main_term}/{name}" for name in _STATISTICS))
         self._loss = loss_function or SquaredError()
-        self.search: RadiusSearch | None = None
+        self.demand = Demand(areas=isinstance(self._loss, AreaWeighted))
         if radius_graph_r is not None:
             self.search = RadiusSearch(radius_graph_r, radius_graph_max_num_neighbors, radius_graph_selection)
 
@@ -61,25 +58,32 @@ class FieldObjective(Objective):
             batch = replace(batch, search=self.search, edges={})
         return batch if batch.supernodes is None or batch.search is None else connect(batch, [SUPERNODES])
 
-    def field_loss(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def field_loss(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
         if prediction.shape != target.shape:
             raise DataError(f"the model returned shape {tuple(prediction.shape)} for {tuple(target.shape)} targets.")
+        if isinstance(self._loss, MeshLoss):
+            return self._loss(prediction.float(), target.float(), batch)
         return self._loss(prediction.float(), target.float())
+
+    def _token_loss(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """[B] Tokens have no place on the mesh, so a loss that needs one gives way to the squared error."""
+        loss = SquaredError() if isinstance(self._loss, MeshLoss) else self._loss
+        return loss(prediction.float(), target.float()).flatten(1).mean(dim=1)
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:
         """The newest frame; for steady data, zero, which is the training mean."""
         if batch.inputs.values is None:
             name, guess = "mean", torch.zeros_like(batch.target)
         elif batch.queries.values is not None:
-            name, guess = "persistence", batch.queries.values[:, -batch.target.shape[1] :]
+            name, guess = "persistence", newest_frame(batch)
         else:
             return {}
-        return {name: batch.queries.mean_per_sample(self.field_loss(guess, batch.target).mean(dim=1))}
+        return {name: batch.queries.mean_per_sample(self.field_loss(guess, batch.target, batch).mean(dim=1))}
 
     def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output:
         batch = connect(batch, graphs_of(model))
         prediction, sums = self._predict(model, batch, clock)
-        errors = self.field_loss(prediction, batch.target)
+        errors = self.field_loss(prediction, batch.target, batch)
         info = self._describe(batch, errors.detach())
         counted = self._mask(errors, batch, clock, training=model.training)
         return Output({self.main_term: batch.queries.sum_per_sample(counted)} | sums, info, prediction)
@@ -98,6 +102,13 @@ class FieldObjective(Objective):
             edges = next((batch.edges[graph] for graph in graphs if graph in batch.edges), None)
             info[key] = beside(errors, len(edges.senders) / batch.count(edges.joins[0]) if edges else 0.0)
         return info
+
+
+def newest_frame(batch: Batch) -> Tensor:
+    """[Q, C] the last input frame at the queries."""
+    if batch.queries.values is None:
+        raise DataError("reconstruct_prev_x_weight needs the input frames at the query points. Query at the inputs.")
+    return batch.queries.values[:, -batch.target.shape[1] :]
 
 
 def check_reconstruction(model: nn.Module, key: str, *, decodes_input: bool) -> None:

@@ -13,7 +13,8 @@ from eddyform.data.particles import COASTING, JUMP, LOTS, PRESENT, TYPES
 from eddyform.data.points import Points
 from eddyform.data.spec import DataSpec
 from eddyform.models.surrogate import Surrogate
-from eddyform.tasks.fields import FieldObjective, LossNode, check_reconstruction
+from eddyform.tasks.fields import FieldObjective, check_reconstruction
+from eddyform.tasks.losses import LossNode, MeshLoss
 
 PREDICTION, DECODING, ENCODING = "target", "prev_target_loss", "dynamics_loss"
 
@@ -40,6 +41,8 @@ class LagrangianObjective(FieldObjective):
 
     def __init__(self, *, loss_function: LossNode | None = None, forward_kwargs: Terms | None = None) -> None:
         super().__init__(loss_function=loss_function)
+        if isinstance(loss_function, MeshLoss):
+            raise SettingError("loss_function", "is for fields on a mesh. Particles take mse_loss or l1_loss.")
         self._terms = terms = forward_kwargs or Terms()
         wanted = {PREDICTION: True, DECODING: terms.reconstruct_prev_target, ENCODING: terms.encode_target}
         self.weights = {term: 1.0 for term, on in wanted.items() if on}
@@ -64,7 +67,7 @@ class LagrangianObjective(FieldObjective):
         return {term: torch.ones_like(elements) if term == ENCODING else elements for term in self.weights}
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:
-        errors = (self.field_loss(batch.extras[COASTING], batch.target) * _moves(batch)).mean(dim=1)
+        errors = (self.field_loss(batch.extras[COASTING], batch.target, batch) * _moves(batch)).mean(dim=1)
         moving = batch.queries.sum_per_sample(_moves(batch)[:, 0]).clamp(min=1)
         return {"constant_velocity": batch.queries.sum_per_sample(errors) / moving}
 
@@ -78,16 +81,15 @@ class LagrangianObjective(FieldObjective):
         condition, queries = model.condition(batch), batch.queries
         at_target = model.condition_at_target(batch, condition)
         now = model.encode(batch, condition)
-        later = model.process(now, condition)
+        later = model.process(now, batch, condition)
         prediction = model.decode(later, batch, at_target)
         sums = {}
         if DECODING in self.weights:
             assert queries.values is not None
             decoded = model.decode(now, batch.with_queries(replace(queries, pos=batch.extras[PRESENT])), condition)
-            sums[DECODING] = queries.sum_per_sample(self.field_loss(decoded, queries.values) * _moves(batch))
+            sums[DECODING] = queries.sum_per_sample(self.field_loss(decoded, queries.values, batch) * _moves(batch))
         if ENCODING in self.weights:
-            errors = self.field_loss(model.encode(_moved(batch, prediction), at_target), later)
-            sums[ENCODING] = errors.flatten(1).mean(dim=1)
+            sums[ENCODING] = self._token_loss(model.encode(_moved(batch, prediction), at_target), later)
         return prediction, sums
 
 

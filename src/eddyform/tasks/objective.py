@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from eddyform.core.clock import Clock
 from eddyform.data.batch import Batch
+from eddyform.data.dataset import NO_DEMAND, Demand
+from eddyform.data.neighbours import RadiusSearch
 from eddyform.data.spec import DataSpec
 
 
@@ -37,12 +39,16 @@ class Objective(ABC):
         by_field: The terms whose sums have a column for each field, so that they can be split.
         info_keys: Further scalars that ``forward`` reports.
         baseline_names: The keys that ``baselines`` can return.
+        demand: What the built-in datasets add to their samples for it.
+        search: How neighbours are found, in place of the datasets' own way.
     """
 
     weights: Mapping[str, float]
     by_field: tuple[str, ...] = ()
     info_keys: tuple[str, ...] = ()
     baseline_names: tuple[str, ...] = ()
+    demand: Demand = NO_DEMAND
+    search: RadiusSearch | None = None
 
     @abstractmethod
     def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output: ...
@@ -59,8 +65,8 @@ class Objective(ABC):
         """[B] for each trivial predictor: its mean loss per sample."""
         return {}
 
-    def field_loss(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """The element-wise loss by which rollouts are scored."""
+    def field_loss(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
+        """[Q, C] the loss at the batch's queries, by which rollouts are scored."""
         return (prediction - target).square()
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:

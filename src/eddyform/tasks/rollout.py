@@ -53,37 +53,34 @@ class Stepper:
         if spec.motion is not None:
             advection = Advection(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
             return islice(advection.frames(batch), steps)
-        batch = replace(batch, memo={})
-        if self.mode == "latent":
-            assert isinstance(model, Surrogate)
-            return islice(self._in_latent_space(model, batch), steps)
-        return islice(self._autoregressive(model, batch), steps)
+        return islice(self._fields(model, replace(batch, memo={})), steps)
 
-    def _autoregressive(self, model: nn.Module, batch: Batch) -> Iterator[Tensor]:
+    def step(self, model: nn.Module, batch: Batch, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The next frame of a field, and the latent state to give to the step after it."""
+        if self.mode == "image":
+            return model(batch).float(), None
+        assert isinstance(model, Surrogate)
+        condition = model.condition(batch)
+        state = model.process(model.encode(batch, condition) if state is None else state, batch, condition)
+        return model.decode(state, batch, condition).float(), state
+
+    def advanced(self, batch: Batch, frame: Tensor, step: int) -> Batch:
+        """``batch`` after ``step``, counted from 0, has given ``frame``."""
+        queries = batch.queries.advanced(frame)
+        if FUTURE_FEATURES in batch.extras:
+            queries = replace(queries, features=batch.extras[FUTURE_FEATURES][..., step])
+        # A latent rollout reads the inputs' values no more, but its decoder may read those at the queries.
+        inputs = batch.inputs if self.mode == "latent" else queries.leading(batch.inputs.sizes)
+        return replace(batch, inputs=inputs, queries=queries).later(1)
+
+    def _fields(self, model: nn.Module, batch: Batch) -> Iterator[Tensor]:
+        state = None
         for step in count():
-            frame = self._clipped(model(batch).float(), step)
+            frame, state = self.step(model, batch, state)
+            if self.clip is not None and step > 0:
+                frame = frame.clamp(-self.clip, self.clip)
             yield frame
-            batch = advanced(batch, batch.target[..., step] if self.teacher_forcing else frame, step)
-
-    def _in_latent_space(self, model: Surrogate, batch: Batch) -> Iterator[Tensor]:
-        state = model.encode(batch, model.condition(batch))
-        for step in count():
-            condition = model.condition(batch)
-            state = model.process(state, condition)
-            frame = self._clipped(model.decode(state, batch, condition).float(), step)
-            yield frame
-            batch = advanced(batch, frame, step)  # for a decoder that reads the frames at its queries
-
-    def _clipped(self, frame: Tensor, step: int) -> Tensor:
-        return frame if self.clip is None or step == 0 else frame.clamp(-self.clip, self.clip)
-
-
-def advanced(batch: Batch, frame: Tensor, step: int) -> Batch:
-    """``batch`` after ``step``, counted from 0, has given ``frame``."""
-    queries = batch.queries.advanced(frame)
-    if FUTURE_FEATURES in batch.extras:
-        queries = replace(queries, features=batch.extras[FUTURE_FEATURES][..., step])
-    return replace(batch, inputs=queries.leading(batch.inputs.sizes), queries=queries).later(1)
+            batch = self.advanced(batch, batch.target[..., step] if self.teacher_forcing else frame, step)
 
 
 def with_history(batch: Batch, spec: DataSpec) -> Batch:

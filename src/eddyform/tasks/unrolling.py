@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from eddyform.core.clock import Clock
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import Bounds, NonNegativeInt
+from eddyform.core.schema import Bounds, Fraction, NonNegativeInt, ascending
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.data.windows import LATER_FRAMES
-from eddyform.models.surrogate import Surrogate
-from eddyform.tasks.rollout import Stepper, advanced
+from eddyform.tasks.rollout import Stepper
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,20 +21,24 @@ class Unrolling:
     """Adds the term ``unrolled``: the mean loss of steps 2 to ``steps``, each taken from the prediction before it.
 
     With ``pushforward`` only the last step counts and no gradient passes through the others, which costs far less.
-    ``mode: latent`` stays in the tokens. The horizon grows evenly from 2 over the first ``ramp_updates``.
+    ``mode: latent`` encodes only once. With ``ramp_updates: [a, b]`` the horizon is 1 up to update a, and then
+    grows by a constant factor until it is ``steps`` at update b. The share ``from_start`` of the samples
+    begins with the first frame of its case, as rollouts do.
     """
 
     steps: Annotated[int, Bounds(at_least=2)]
     pushforward: bool = False
     mode: Literal["image", "latent"] = "image"
-    ramp_updates: NonNegativeInt = 0
+    ramp_updates: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
+    from_start: Fraction = 0.0
+
+    rules: ClassVar = (ascending("ramp_updates"),)
 
     def horizon(self, clock: Clock) -> int:
-        return (
-            min(2 + (self.steps - 2) * clock.update // self.ramp_updates, self.steps)
-            if self.ramp_updates
-            else self.steps
-        )
+        first, last = self.ramp_updates
+        if clock.update >= last:
+            return self.steps
+        return round(self.steps ** (max(clock.update - first, 0) / max(last - first, 1)))
 
     def applies(self, batch: Batch) -> Tensor:
         """[B] whether a case is long enough for its sample to be scored."""
@@ -46,27 +49,23 @@ class Unrolling:
             Stepper(mode=self.mode).check(model, spec)
         except SettingError as error:
             raise SettingError("unroll", error.message) from error
-        if spec.lookahead > 1 and not spec.queries_are_inputs:
+        if self.mode == "image" and spec.lookahead > 1 and not spec.queries_are_inputs:
             message = "feeds predictions back, so they must be at the input points. Set couple_query_with_input: true."
             raise SettingError("unroll", message)
 
     def frames(self, model: nn.Module, batch: Batch, horizon: int) -> Iterator[Tensor]:
-        """``horizon`` predictions. Those that pushforward does not score have no gradient."""
-        batch, state = replace(batch, memo={}), None
+        """Up to ``horizon`` predictions. Those that pushforward does not score have no gradient."""
+        batch, stepper, state = replace(batch, memo={}), Stepper(mode=self.mode), None
+        if not self.pushforward and horizon > 1:
+            horizon = min(horizon, int(_steps_left(batch).max()))
         for step in range(horizon):
             scored = not self.pushforward or step in (0, horizon - 1)
             with torch.set_grad_enabled(scored and torch.is_grad_enabled()):
-                if self.mode == "latent":
-                    assert isinstance(model, Surrogate)
-                    condition = model.condition(batch)
-                    state = model.process(model.encode(batch, condition) if state is None else state, condition)
-                    frame = model.decode(state, batch, condition).float()
-                else:
-                    frame = model(batch).float()
+                frame, state = stepper.step(model, batch, state)
             yield frame
             if self.pushforward:
                 frame, state = frame.detach(), None if state is None else state.detach()
-            batch = advanced(batch, frame, step) if step + 1 < horizon else batch
+            batch = stepper.advanced(batch, frame, step) if step + 1 < horizon else batch
 
     def shares(self, batch: Batch, horizon: int) -> Tensor:
         """[B, horizon - 1] the weight of each later step. Steps beyond the end of a case have none."""

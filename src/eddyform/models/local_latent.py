@@ -1,0 +1,76 @@
+"""One step in time, taken on tokens that sit at the supernodes."""
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import PositiveInt, divides
+from eddyform.core.transfer import beside
+from eddyform.data.batch import Batch
+from eddyform.data.graphs import search_of
+from eddyform.data.nearest import nearest
+from eddyform.data.spec import DataSpec
+from eddyform.layers.blocks import mlp
+from eddyform.layers.spots import SpotBlock
+from eddyform.models.contract import TOKENS
+
+_AROUND = 8
+
+
+class LocalTransformer(nn.Module):
+    """``depth`` blocks in which a token attends to places near it that it chooses, such as the one upstream.
+
+    A plain transformer has to learn from the data which tokens are close. This one needs an encoder without
+    ``num_latent_tokens``, and measures in units of ``radius_graph_r``.
+    """
+
+    takes = gives = TOKENS
+    needs_supernode_tokens = True
+    rules = (divides("num_attn_heads", "dim"),)
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        input_dim: int,
+        cond_dim: int | None,
+        dim: PositiveInt,
+        depth: PositiveInt,
+        num_attn_heads: PositiveInt = 4,
+    ) -> None:
+        super().__init__()
+        if spec.space.is_periodic:
+            raise SettingError("kind", "does not see across a periodic side. Use latent.transformer_model.")
+        self.output_dim = dim
+        self._middle, self._extent = [(low + high) / 2 for low, high in spec.bounds], spec.extent
+        self.input_proj = nn.Identity() if input_dim == dim else nn.Linear(input_dim, dim)
+        self.cond_proj = None if cond_dim is None else nn.Linear(cond_dim, dim)
+        self.site_embed = mlp([2 * spec.ndim + 1, dim, dim], "xavier_uniform")
+        self.blocks = nn.ModuleList(SpotBlock(dim, num_attn_heads, spec.ndim) for _ in range(depth))
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[B, supernodes, input_dim] -> [B, supernodes, dim]"""
+        pos, sites = batch.remembered(self, lambda: self._geometry(batch))
+        tokens = self.input_proj(tokens) + sites
+        if self.cond_proj is not None:
+            tokens = tokens + self.cond_proj(condition)[:, None]
+        for block in self.blocks:
+            tokens = block(tokens, pos)
+        return self.norm(tokens)
+
+    def _geometry(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Positions in radii [B, S, D], and features [B, S, dim] that a long rollout would otherwise forget.
+
+        These are the place, the spacing, and the side on which the neighbours lie, which gives away a wall.
+        """
+        points, radius = batch.points("supernodes"), search_of(batch).radius
+        pos = points.pos - beside(points.pos, self._middle)
+        offsets = (pos[nearest(points, points, min(_AROUND, *points.sizes))] - pos[:, None]) / radius
+        spacing = offsets.square().sum(dim=2).mean(dim=1, keepdim=True).sqrt().clamp(min=1e-3)
+        known = torch.cat([3 * pos / self._extent, spacing.log(), 3 * offsets.mean(dim=1) / spacing], dim=1)
+        pos, sites = (
+            rearrange(each, "(b s) d -> b s d", b=len(batch)) for each in (pos / radius, self.site_embed(known))
+        )
+        return pos, sites
