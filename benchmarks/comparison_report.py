@@ -70,14 +70,8 @@ def _scores(groups: dict[str, list[Result]], first: Result, dataset: str) -> lis
 
 def _costs(title: str, runs: Sequence[Result]) -> list[str]:
     rollout = mean(run.get("profiling/rollout_seconds/test_rollout") for run in runs)
-    seconds = ", ".join(f"{run.seconds:.0f}" for run in runs)
-    return [
-        title,
-        f"{runs[0].get('param_count/total/trainable') / 1e3:,.0f}k",
-        f"{runs[0].updates:,}",
-        seconds,
-        f"{rollout:.2f}",
-    ]
+    weights, seconds = runs[0].get("param_count/total/trainable"), ", ".join(f"{run.seconds:.0f}" for run in runs)
+    return [title, f"{weights / 1e3:,.0f}k", ", ".join(str(run.updates) for run in runs), seconds, f"{rollout:.2f}"]
 
 
 def _by_points(run: Result, who: str = "model") -> list[float]:

@@ -15,6 +15,7 @@ POOLING = {
     **{"relative_positions": True, "pos_cycles": 2},
 }
 TRANSFORMER = {"kind": "latent.transformer_model", "depth": 1, **BLOCK}
+LOCAL = {"kind": "latent.local_transformer_model", "depth": 2, **BLOCK}
 ONTO_GRID = {"kind": "encoders.cfd_interpolate", "dim": 8, "add_positions": True}
 OFF_GRID = {"kind": "decoders.cfd_interpolate"}
 FNO = {"kind": "latent.fno_cond_model", "dim": 8, "modes": 2, "depth": 1}

@@ -10,7 +10,7 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig
 from tests.lab import ROOT, Run, callbacks, cb
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def read(name):

@@ -17,7 +17,7 @@ def train(lab, file, *arguments):
     [
         ({"ndim": 1}, "unet_model"),
         ({"ndim": 2}, "unet_model"),
-        ({"ndim": 3}, "transformer_model"),
+        ({"ndim": 3}, "local_transformer_model"),
         ({"ndim": 2, "frames": 1}, "transformer_model"),
         ({"ndim": 2, "frames": 2, "side": 6}, "fno_cond_model"),
         ({"ndim": 3, "frames": 1, "side": 4, "cases": 2}, "fno_cond_model"),
@@ -30,6 +30,7 @@ def test_the_run_file_is_short_suits_the_data_and_runs_without_a_warning(lab, sh
     assert f"latent.{latent}" in text and len(text.splitlines()) < 60
     run = train(lab, "run.yaml", "vars.updates=5")
     assert "warning" not in run.output and run.summary["error/test/mse/p"] < 1
+    assert ("loss/test_rollout/rollout/latent" in run.summary) == ("frames" not in shape)
 
 
 def test_particles(lab):

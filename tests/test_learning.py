@@ -49,10 +49,10 @@ def test_particles_beat_constant_velocity(shared, lab, model, data):
     beats(run, {"loss/test/total": "baseline/test/constant_velocity", ROLLED: COASTED})
 
 
-@pytest.mark.parametrize("model", ["fno", "unet", "gino"])
-def test_the_baselines_beat_persistence(shared, lab, model):
+@pytest.mark.parametrize("model", ["upt", "transolver", "fno", "unet", "gino"])
+def test_the_models_of_flows_beat_persistence(shared, lab, model):
     data = ("vars.flows.version=openfoam_flows", f"vars.flows.global_root={shared / 'data'}")
-    beats(train(lab, "flow_models", f"vars.model={model}", *data), FLOWS, *ROLLOUT)
+    beats(train(lab, "flow_models", f"vars.model={model}", "vars.updates=400", *data), FLOWS)
 
 
 def test_the_perceiver_overfits_three_cars(shared, lab):

@@ -42,7 +42,9 @@ def test_area_weights_turn_a_mean_over_a_graded_cloud_into_an_integral(inner, ex
 @pytest.mark.parametrize(("on_cells", "areas"), [(True, [1, 3]), (False, [1, 4, 3, 1, 4, 3])])
 def test_the_areas_of_a_mesh(on_cells, areas):
     pyvista = pytest.importorskip("pyvista")
-    found = mesh_areas(Mesh(dataset=pyvista.RectilinearGrid([0.0, 1, 4], [0.0, 1], [0.0]), on_cells=on_cells, axes=(0, 1)))
+    found = mesh_areas(
+        Mesh(dataset=pyvista.RectilinearGrid([0.0, 1, 4], [0.0, 1], [0.0]), on_cells=on_cells, axes=(0, 1))
+    )
     assert (found / found[0]).tolist() == pytest.approx(areas)
 
 

@@ -2,23 +2,27 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
+import eddyform
 from eddyform import Batch, DataSpec, Points
 from eddyform.core.seeding import seeded
 from eddyform.data.grid import Grid
 from eddyform.engine.parts import load_weights
 from eddyform.layers.slices import SliceBlock
 from eddyform.layers.spectral import SpectralConvolution
+from eddyform.layers.spots import SpotBlock
 from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
 from eddyform.models.unet import Unet
-from tests.lab import assert_same
+from tests.lab import Run, assert_same
 from tests.simulations import (
     BLOCK,
     FNO,
     GNS,
     LIBRARY_FNO,
+    LOCAL,
     OFF_GRID,
     ONTO_GRID,
     OPTIM,
@@ -46,6 +50,7 @@ TRANSOLVER = {"kind": "transolver_model", "depth": 2, "num_slices": 4, "optim": 
 MODELS = {
     "flows upt": surrogate(POOLING | TOKENS, TRANSFORMER, PERCEIVER, conditioner=TIMESTEP),
     "flows local": local_upt(point_skip=True, residual_output=True),
+    "flows spots": local_upt() | {"latent": LOCAL},
     "flows fno": surrogate(ONTO_GRID, FNO, OFF_GRID, conditioner=TIMESTEP),
     "flows unet": surrogate(ONTO_GRID, UNET, OFF_GRID, conditioner=TIMESTEP),
     "flows pdearena": surrogate(
@@ -211,3 +216,35 @@ def test_physics_attention_is_the_papers_equations_one_head_and_slice_at_a_time(
     mixed = points + block.out(torch.cat(heads, dim=1))
     found = block(points[None], torch.tensor([[1.0] * 7 + [0]]))[0]  # one point pads, and one only asks
     torch.testing.assert_close(found, mixed + block.mlp(block.norm2(mixed)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("ndim", "dim"), [(1, 8), (2, 16), (3, 4)])
+@torch.no_grad()
+def test_a_token_sees_the_gaussian_mean_around_its_spot_wherever_the_origin_is(ndim, dim):
+    with seeded(0):
+        block, tokens, pos = SpotBlock(dim, heads=2, ndim=ndim), torch.randn(20, dim), 3 * torch.rand(20, ndim)
+    heads = []
+    for aim, values in zip(block.aim(tokens).chunk(2, dim=1), block.values(tokens).chunk(2, dim=1), strict=True):
+        weights = (-2 * aim[:, -1:].exp() * torch.cdist(pos + aim[:, :-1], pos) ** 2).exp()
+        heads.append(weights @ values / weights.sum(dim=1, keepdim=True))
+    for origin in (0, 10):
+        torch.testing.assert_close(
+            block.look(tokens[None], pos[None] + origin)[0], torch.cat(heads, dim=1), rtol=0, atol=1e-3
+        )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_recipe_for_rollouts_resumes_exactly_and_predicts_as_it_was_trained(lab, precision):
+    model = local_upt(residual_output=True) | {"latent": LOCAL, "optim": OPTIM | {"kind": "muon"}}
+    overrides = on_waves(folder := write_waves(lab.folder / "data"), model, supernode_selection="spread")
+    overrides += ["trainer.unroll={mode: latent, steps: 3, ramp_updates: [1, 3], from_start: 0.5}"]
+    overrides += ["datasets.train.augmentation={reflect: [x], rotate: 20}", f"trainer.precision={precision}"]
+    lab.train(*overrides, "trainer.stop_at_update=2", id="first")
+    run = lab.train(*overrides, "--resume", "auto", id="first")
+    assert_same(run.weights(), lab.train(*overrides).weights())
+    case, trained = np.load(folder / "case_0.npz"), eddyform.load(run.root)
+    state = case["pos"], {"U": case["U"][0], "p": case["p"][0], "wall": case["wall"]}, {"speed": 1}
+    usual, latent, image = (trained.rollout(*state, steps=2, latent=each)["U"] for each in (None, True, False))
+    assert np.array_equal(usual, latent) and not np.array_equal(usual, image)
+    assert lab.main("evaluate", run.root, "--data", folder, "--stage_id", "e")[0] == 0
+    assert Run(lab.folder / "outputs/evaluation/e").summary["loss/data_rollout/rollout/latent"] > 0

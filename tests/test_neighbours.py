@@ -5,8 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eddyform import Points
+from eddyform import Batch, Draw, Points
 from eddyform.data.neighbours import RadiusSearch
+from eddyform.data.supernodes import PickSupernodes
 
 
 def cloud(*parts):
@@ -72,3 +73,33 @@ def test_a_gpu_follows_the_same_rule(selection):
     search, positions = RadiusSearch(0.5, 128, selection), uniform(512)
     on_gpu = search(cloud(positions.cuda()), cloud(positions[:9].cuda()))
     assert torch.stack(on_gpu).cpu().equal(torch.stack(search(cloud(positions), cloud(positions[:9]))))
+
+
+@given(side=st.integers(2, 12), count=st.integers(1, 12), jitter=st.sampled_from([0, 0.3]), loops=st.booleans())
+def test_the_nearest_are_those_of_a_stable_sort_even_where_many_tie(side, count, jitter, loops):
+    pos = torch.cartesian_prod(*[torch.arange(float(side))] * 2) + jitter * uniform(side**2)
+    squares = (pos[:, None] - pos).square().sum(dim=2) + (0 if loops else 1e9) * torch.eye(len(pos))
+    kept = torch.zeros_like(squares, dtype=torch.bool).scatter(1, squares.argsort(stable=True)[:, :count], True)
+    found = RadiusSearch(2.5, count, "nearest", self_loops=loops)(cloud(pos), cloud(pos), own=torch.arange(len(pos)))
+    assert torch.stack(found, dim=1).equal((kept & (squares < 2.5**2)).nonzero())
+
+
+def supernodes(pos, count, selection):
+    points = cloud(pos)
+    return PickSupernodes(num_supernodes=count, selection=selection)(
+        Batch(points, points, pos), Draw(0, "", 0, 0)
+    ).supernodes
+
+
+@given(count=st.integers(1, 40), spare=st.integers(0, 400), ndim=st.integers(1, 3), coarse=st.booleans())
+def test_spread_supernodes_are_distinct_even_where_points_coincide(count, spare, ndim, coarse):
+    pos = uniform(count + spare, ndim)
+    chosen = supernodes(pos.round() if coarse else pos, count, "spread")
+    assert len(chosen) == count and chosen.equal(chosen.unique())
+
+
+def test_spread_supernodes_leave_smaller_gaps_and_follow_the_density():
+    pos = uniform(4000)
+    spread, drawn = (torch.cdist(pos, pos[supernodes(pos, 200, how)]).amin(dim=1) for how in ("spread", "uniform"))
+    assert spread.square().mean() < 0.7 * drawn.square().mean()  # a square lattice has 0.52
+    assert int((pos[supernodes(pos**2, 200, "spread"), 0] < 0.5).sum()) == pytest.approx(100, abs=10)

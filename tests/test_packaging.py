@@ -67,9 +67,10 @@ for arguments in (["quickstart"], ["flow_models", "vars.model=gino"], ["particle
     assert [Run(root).yaml("status.yaml")["state"] for root in tmp_path.glob("outputs/*/*")] == ["finished"] * 3
 
 
-def test_the_quickstart_halves_the_error_of_persistence(lab):
+def test_the_quickstart_beats_persistence(lab):
     status, output = lab.main("train", "--hp", "quickstart", "--stage_id", "x")
     assert status == 0, output
     summary = Run(lab.folder / "outputs/quickstart/x").summary
-    assert summary["loss/test/total"] <= summary["baseline/test/persistence"] / 2
+    assert summary["loss/test/total"] <= 0.3 * summary["baseline/test/persistence"]
+    assert summary["loss/test_rollout/rollout/latent"] < summary["baseline/test_rollout/persistence"]
     assert (lab.folder / output.partition("animation: ")[2].splitlines()[0]).is_file()

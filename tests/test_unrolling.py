@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from eddyform import Clock
+from eddyform import Clock, Draw
+from eddyform.data.dataset import Demand
 from eddyform.tasks.unrolling import Unrolling
 from tests.lab import FRAMES, TRAIN_CASES, assert_close, put, scaling, updates
 from tests.upt_files import batch_of, dataset_of
@@ -81,3 +82,14 @@ def test_training_follows_the_horizon(lab):
     run = lab.train(scaling(0.8), unroll, *WHOLE_EPOCH, *updates(3))
     expected = [0, *(unrolled_loss(lab, 0.8, horizon, False) for horizon in (2, 4))]
     assert list(run.curve("loss/online/unrolled/E1").values()) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_share_of_the_samples_starts_with_the_first_frame(flows, tmp_path):
+    node = {"kind": "cfd_dataset", "version": "tiny", "global_root": str(flows), "num_input_timesteps": 1}
+    dataset, first = (
+        dataset_of(node, tmp_path, demand=Demand(from_start=0.3)),
+        batch_of(dataset_of(node, tmp_path), [0]),
+    )
+    samples = [dataset.sample(3, Draw(seed, "", 0, 0)) for seed in range(200)]
+    restarted = [sample for sample in samples if sample.conditions["timestep"] == 0]
+    assert len(restarted) == pytest.approx(60, abs=20) and restarted[0].target.equal(first.target)

@@ -23,7 +23,7 @@ from eddyform.inference.state import grouped
 _MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 128
 _POINTS_PER_UPDATE, _MOST_SAMPLES, _MOST_SCORED = 4096, 16, 16
 _MOST_MODES = {1: 16, 2: 12, 3: 6}
-_MOST_CELLS, _ROLLOUT_STEPS = 64 * 64, 20
+_MOST_CELLS, _ROLLOUT_STEPS, _UNROLLED_STEPS = 64 * 64, 20, 16
 
 
 def starter_for_fields(
@@ -41,6 +41,8 @@ def starter_for_fields(
     # Where a grid is affordable, convolutions learn transport far sooner than attention does.
     cells = _cells(spec, most) if spec.history and spec.ndim < 3 and not grid else None
     seen = most if grid or cells else min(most, _MOST_INPUTS)
+    # A latent rollout would not see input fields that change.
+    unrolls = not grid and max(steps) > 1 and set(spec.input_fields) <= set(source.static_fields)
     values = {
         "cases": ", ".join(f"{len(cases)} {name}" for name, cases in splits.items()),
         "own_splits": bool(source.splits),
@@ -52,9 +54,10 @@ def starter_for_fields(
         "history": spec.history and (2 if min(steps) > 2 else 1),
         "modes": grid and max(min(min(grid.shape) // 2, _MOST_MODES[spec.ndim]), 1),
         "cells": cells,
+        "unroll": unrolls and min(max(steps), _UNROLLED_STEPS),
         "inputs": seen if seen < most else None,
         "queries": _QUERIES if most > _QUERIES and not grid else None,
-        "supernodes": max(min(_MOST_SUPERNODES, fewest // 4), min(fewest, 4)),
+        "supernodes": max(min(_MOST_SUPERNODES * (1 + bool(spec.history)), fewest // 4), min(fewest, 4)),
         "batch": min(max(_POINTS_PER_UPDATE // seen, 2), _MOST_SAMPLES, samples),
         "most_scored": _MOST_SCORED,
     }

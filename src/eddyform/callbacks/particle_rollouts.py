@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.callbacks.pictures import Film, Pictures
-from eddyform.callbacks.rollout import Rollout, RolloutSpeed, Scene, Watcher
+from eddyform.callbacks.rollout import MODEL, Curves, Rollout, RolloutSpeed, Scene, Watcher, horizons_within
 from eddyform.callbacks.rollout_files import Pixels, recording
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeInt, PositiveInt
@@ -22,28 +22,18 @@ from eddyform.tasks.rollout import Stepper
 
 logger = logging.getLogger(__name__)
 
-MODEL, BASELINE = "model", "constant_velocity"
+BASELINE = "constant_velocity"
 _HORIZONS = (1, 2, 5, 10, 20, 50, 100)
 
 
-class _Scores:
-    """Calls ``score(step, frame, truth)`` for the model and the baseline. Rows are `<who>/<name>`: [B, steps]."""
-
-    def __init__(self, scene: Scene, score: Callable[[int, Tensor, Tensor], Rows]) -> None:
-        self._scene, self._score = scene, score
-        self._curves: dict[str, list[Tensor]] = {}
-
-    def see(self, step: int, prediction: Tensor) -> None:
-        scene, spec, truth = self._scene, self._scene.spec, self._scene.truth(step)
+def _scores(scene: Scene, score: Callable[[int, Tensor, Tensor], Rows]) -> Curves:
+    def coasted(step: int) -> Tensor:
+        spec, truth = scene.spec, scene.truth(step)
         travelled = (step + 1) * spec.normalizer.decode(scene.first_frame) / truth.new_tensor(spec.space.scale)
-        coasted = torch.cat([scene.first_frame, spec.space.wrap(scene.batch.inputs.pos + travelled)], dim=1)
-        coasted = torch.where(is_wall(scene.batch.extras[TYPES])[:, None], truth, coasted)
-        for who, frame in ((MODEL, prediction), (BASELINE, coasted)):
-            for name, values in self._score(step, frame, truth).items():
-                self._curves.setdefault(f"{who}/{name}", []).append(values)
+        frame = torch.cat([scene.first_frame, spec.space.wrap(scene.batch.inputs.pos + travelled)], dim=1)
+        return torch.where(is_wall(scene.batch.extras[TYPES])[:, None], truth, frame)
 
-    def rows(self) -> Rows:
-        return {name: torch.stack(steps, dim=1) for name, steps in self._curves.items()}
+    return Curves(scene, score, BASELINE, coasted)
 
 
 class _ParticleRollout(Rollout):
@@ -124,7 +114,7 @@ class VelocityRollout(_ParticleRollout):
             errors = (points.sum_per_sample(each) / moving for each in (error, relative))
             return dict(zip(self._SCORES, (energy, true_energy, (energy - true_energy) ** 2, *errors), strict=True))
 
-        return [_Scores(scene, score), *([recording(ctx, scene, f"{self.stem}_guided")] if self._save else [])]
+        return [_scores(scene, score), *([recording(ctx, scene, f"{self.stem}_guided")] if self._save else [])]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -167,7 +157,7 @@ class AdvectedRollout(_ParticleRollout):
 
     def keys(self, outline: Outline) -> Declared:
         spec = outline.specs.get(self.dataset_key)
-        names = [f"0to{horizon}/overall/mse" for horizon in (self._horizons(self.steps(spec)) if spec else ["*"])]
+        names = [f"0to{n}/overall/mse" for n in (horizons_within(_HORIZONS, self.steps(spec)) if spec else ["*"])]
         names += ["ekin/mse", *["sinkhorn"] * bool(self._sinkhorn_stride)]
         return self._declare({f"{self._prefix}/{name}": "min" for name in names})
 
@@ -186,13 +176,13 @@ class AdvectedRollout(_ParticleRollout):
             return rows
 
         files = [recording(ctx, scene, self.stem)] if self._save else []
-        return [_Scores(scene, score), *files, *self._pictures.watchers(ctx, scene, self.stem, ())]
+        return [_scores(scene, score), *files, *self._pictures.watchers(ctx, scene, self.stem, ())]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
         steps, scores = len(means[f"{MODEL}/mse"]), {}
         for who in (MODEL, BASELINE):
-            named = {f"0to{n}/overall/mse": means[f"{who}/mse"][:n].mean() for n in self._horizons(steps)}
+            named = {f"0to{n}/overall/mse": means[f"{who}/mse"][:n].mean() for n in horizons_within(_HORIZONS, steps)}
             named |= {n: means[f"{who}/{n}"].mean() for n in ("ekin/mse", "sinkhorn") if f"{who}/{n}" in means}
             scores[who] = {f"{self._prefix}/{name}": value for name, value in named.items()}
         self._log(ctx, scores, f"{self._prefix}/0to{steps}/overall/mse")
@@ -200,10 +190,6 @@ class AdvectedRollout(_ParticleRollout):
         if ctx.world.is_main:
             curves = {"position MSE": {who: means[f"{who}/mse"].tolist() for who in (MODEL, BASELINE)}}
             ctx.store.write_yaml(f"curves/{self.stem}.yaml", {"update": ctx.clock.update, "curves": curves})
-
-    @staticmethod
-    def _horizons(steps: int) -> list[int]:
-        return [*(horizon for horizon in _HORIZONS if horizon < steps), steps]
 
 
 class VelocityRolloutSpeed(RolloutSpeed):

@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, Self
 
@@ -20,6 +20,8 @@ from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import Stepper, with_history
 
 logger = logging.getLogger(__name__)
+
+MODEL = "model"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,31 @@ class Watcher(Protocol):
         """[N, C] in the order of the steps. Keep what you need of it; the frame itself is gone afterwards."""
 
     def rows(self) -> Rows: ...
+
+
+class Curves:
+    """Calls ``score(step, frame, truth)`` for the model and for ``guess(step)``, which is called ``baseline``.
+
+    Rows are `<who>/<score>`: [B, T, ...].
+    """
+
+    def __init__(
+        self, scene: Scene, score: Callable[[int, Tensor, Tensor], Rows], baseline: str, guess: Callable[[int], Tensor]
+    ) -> None:
+        self._scene, self._score, self._baseline, self._guess = scene, score, baseline, guess
+        self._curves: dict[str, list[Tensor]] = {}
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        for who, frame in ((MODEL, prediction), (self._baseline, self._guess(step))):
+            for name, values in self._score(step, frame, self._scene.truth(step)).items():
+                self._curves.setdefault(f"{who}/{name}", []).append(values)
+
+    def rows(self) -> Rows:
+        return {name: torch.stack(steps, dim=1) for name, steps in self._curves.items()}
+
+
+def horizons_within(marks: Sequence[int], steps: int) -> list[int]:
+    return [*(mark for mark in marks if mark < steps), steps]
 
 
 class Rollout(Evaluation):

@@ -1,12 +1,12 @@
 """Rollouts as numbers. Each is logged beside what holding the first frame would score."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from eddyform.callbacks.rollout import Rollout, Scene, Watcher
+from eddyform.callbacks.rollout import MODEL, Curves, Rollout, Scene, Watcher, horizons_within
 from eddyform.core.schema import NonNegativeFloat, PositiveInt
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
@@ -23,27 +23,11 @@ from eddyform.tasks.rollout import Stepper
 
 logger = logging.getLogger(__name__)
 
-MODEL, BASELINE = "model", "persistence"
+BASELINE = Rollout.baseline
 UNITS = ("normalized", "physical")
 _THRESHOLDS = {f"thresh0{digit}": digit / 10 for digit in range(1, 10)}
 _PDEARENA_THRESHOLDS = {"thresh08": 0.8, "thresh09": 0.9, "thresh095": 0.95}
 _HORIZONS = (10, 20, 50)
-
-
-class Curves:
-    """Scores each frame of the model and of the baseline. Rows are `<who>/<score>`: [B, T, ...]."""
-
-    def __init__(self, scene: Scene, score: Callable[[Tensor, Tensor], Rows]) -> None:
-        self._scene, self._score = scene, score
-        self._curves: dict[str, list[Tensor]] = {}
-
-    def see(self, step: int, prediction: Tensor) -> None:
-        for who, frame in ((MODEL, prediction), (BASELINE, self._scene.first_frame)):
-            for name, values in self._score(frame, self._scene.truth(step)).items():
-                self._curves.setdefault(f"{who}/{name}", []).append(values)
-
-    def rows(self) -> Rows:
-        return {name: torch.stack(steps, dim=1) for name, steps in self._curves.items()}
 
 
 def errors_in_both_units(scene: Scene, prediction: Tensor, truth: Tensor, epsilon: float = 1e-7) -> Rows:
@@ -116,7 +100,7 @@ class RolloutScores(Rollout):
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         points = scene.batch.inputs
 
-        def score(prediction: Tensor, truth: Tensor) -> Rows:
+        def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
             loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1))
             return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
                 "loss": loss.nan_to_num(torch.inf, torch.inf),
@@ -125,7 +109,7 @@ class RolloutScores(Rollout):
                 "channel": channel_correlation(prediction, truth, points),
             }
 
-        return [_CurvesAndTimes(scene, score)]
+        return [_CurvesAndTimes(scene, score, BASELINE, lambda _: scene.first_frame)]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -177,8 +161,7 @@ class RolloutDelta(Rollout):
     def horizons(self, outline: Outline) -> Sequence[int | str]:
         if self.dataset_key not in outline.specs:
             return ["*"]
-        steps = self.steps(outline.specs[self.dataset_key])
-        return [*(horizon for horizon in _HORIZONS if horizon < steps), steps]
+        return horizons_within(_HORIZONS, self.steps(outline.specs[self.dataset_key]))
 
     def keys(self, outline: Outline) -> Declared:
         fields = ("overall", *outline.fields_of(self.dataset_key))
@@ -187,11 +170,11 @@ class RolloutDelta(Rollout):
         return keys | dict.fromkeys(map(self.baseline_key, names))
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        def score(prediction: Tensor, truth: Tensor) -> Rows:
+        def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
             errors = errors_in_both_units(scene, prediction, truth)
             return {unit: errors[f"mae/{unit}"] for unit in UNITS}
 
-        return [Curves(scene, score)]
+        return [Curves(scene, score, BASELINE, lambda _: scene.first_frame)]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from eddyform.core.registry import folded
+
 Node = dict[str, Any]
 
 MAX_SAMPLES, MAX_TRAJECTORIES = 24, 4
@@ -43,7 +45,7 @@ def drop_pretrained(config: Node) -> bool:
 
 
 def _is_kind(node: Node, *kinds: str) -> bool:
-    return str(node.get("kind")).replace("_", "").lower() in [kind.replace("_", "") for kind in kinds]
+    return folded(str(node.get("kind"))) in map(folded, kinds)
 
 
 def shrink_model(config: Node) -> bool:

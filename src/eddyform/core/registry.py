@@ -108,7 +108,7 @@ class Registry:
         """The full name and the entry for a built-in kind or a user's ``module.Class``."""
         role = self.roles[role_name]
         for known, kind in role.kinds.items():
-            if _folded(known) in (_folded(name), _folded(name + role.suffix)):
+            if folded(known) in (folded(name), folded(name + role.suffix)):
                 return known, kind
         module_name, _, attribute = name.replace(":", ".").rpartition(".")
         if module_name and not self.imports:
@@ -153,5 +153,5 @@ class Registry:
         return Kind(f"{module_name}:{attribute}")
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return name.replace("_", "").lower()

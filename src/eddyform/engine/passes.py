@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
@@ -87,12 +88,15 @@ class Passes:
         self._stats_before = [buffer.clone() for buffer in self._running_stats]
         if not self.uses_ddp or self._ddp is not None:
             return
-        self._ddp = DistributedDataParallel(
-            self._plain,
-            broadcast_buffers=False,
-            find_unused_parameters=self._settings.find_unused_params,
-            static_graph=self._settings.static_graph,
-        )
+        with warnings.catch_warnings():
+            # Its replacement is missing from older torch, and synchronises the buffers at the start.
+            warnings.filterwarnings("ignore", message="`broadcast_buffers` is deprecated")
+            self._ddp = DistributedDataParallel(
+                self._plain,
+                broadcast_buffers=False,
+                find_unused_parameters=self._settings.find_unused_params,
+                static_graph=self._settings.static_graph,
+            )
         self.run([batch], clock, lambda sums: torch.stack(list(sums)).sum().backward(), self.clear_gradients, ddp=True)
         if not (self._settings.find_unused_params or self._settings.static_graph):
             named = self._model.named_parameters()

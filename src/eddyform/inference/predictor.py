@@ -81,9 +81,7 @@ class Predictor:
             except SettingError as error:
                 raise UserError(error.message) from error
             if not (self._regime.latent_rollouts or self._regime.unrolled_in_latent):
-                logger.warning(
-                    "the model was trained without reconstruction losses or latent unrolling, so it will drift"
-                )
+                logger.warning("the model was not trained for latent rollouts, so this one will drift")
         for sentence in unfamiliar(spec, state):
             logger.warning(f"{name}: {sentence}. Check the units; the prediction may be far off")
         return self._frames(state, steps, queries, stepper, name)
