@@ -66,7 +66,8 @@ def assert_pinned(name, lines):
     file, found = ROOT / f"tests/surface/{name}.txt", set(lines)
     pinned = set(file.read_text().splitlines())
     if os.environ.get("EDDYFORM_PIN"):
-        file.write_text("".join(f"{line}\n" for line in sorted(pinned := pinned | found)))
+        pinned |= found
+        file.write_text("".join(f"{line}\n" for line in sorted(pinned)))
     assert sorted(pinned - found) == [], "these are promised"
     assert sorted(found - pinned) == [], "these are new"
 

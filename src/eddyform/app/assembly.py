@@ -55,8 +55,13 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
         settings: DatasetSettings = recipes[key].build_common()
         if lent := borrowed_supernodes(recipes[key], recipes.values(), run.file.model):
             settings = replace(settings, num_supernodes=lent)
-        provided = {"access": access, "reference": reference, "supernodes": supernodes_of(recipes[key])}
-        provided["demand"] = Demand(areas=demand.areas) if datasets else demand  # only training unrolls
+        asked = Demand(areas=demand.areas) if datasets else demand  # only training unrolls
+        provided = {
+            "access": access,
+            "reference": reference,
+            "supernodes": supernodes_of(recipes[key]),
+            "demand": asked,
+        }
         with seeded(derive_seed("dataset", key)):
             built = recipes[key].build(provided)
         dataset = built if isinstance(built, Dataset) else KdAdapter(built)

@@ -22,7 +22,7 @@ from eddyform.data.windows import FUTURE_FEATURES, LATER_FRAMES
 logger = logging.getLogger(__name__)
 
 Axis = Literal["x", "y", "z"]
-_AXES = ("x", "y", "z")
+_AXES: tuple[Axis, ...] = ("x", "y", "z")
 
 
 @dataclass(frozen=True, kw_only=True)

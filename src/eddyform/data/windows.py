@@ -129,7 +129,7 @@ class Windows(Dataset):
     def _areas_of(self, case: str) -> Tensor | None:
         if case not in self._areas:
             mesh = self._source.mesh(case)
-            self._areas[case] = mesh and mesh_areas(mesh)
+            self._areas[case] = None if mesh is None else mesh_areas(mesh)
         return self._areas[case]
 
     def _point_weights(self, case: str, size: int) -> Tensor | None:
