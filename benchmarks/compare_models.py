@@ -19,8 +19,9 @@ from benchmarks.workloads import SHARED
 TRAIN, TEST, FRESH_SEEDS, MORE_SEEDS = range(20), range(20, 24), range(2000, 2012), range(100, 180)
 TRIAL_UPDATES, MORE = 150, "unet+"
 RUNS = (
-    *((model, 0) for model in ("unet", "upt", "published_upt", MORE, "transolver", "fno", "gino")),
+    *((model, 0) for model in ("unet", "upt", "published_upt", "transolver", "fno", "gino")),
     *((model, seed) for seed in (1, 2) for model in ("upt", "published_upt")),
+    (MORE, 0),
 )
 
 

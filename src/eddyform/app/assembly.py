@@ -18,7 +18,7 @@ from eddyform.core.errors import ConfigError, Problem, SettingError
 from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
-from eddyform.data.access import DataAccess
+from eddyform.data.access import CACHE, DataAccess
 from eddyform.data.dataset import Dataset, Demand
 from eddyform.data.kd_adapter import KdAdapter
 from eddyform.data.pipeline import DatasetSettings, Pipeline
@@ -36,7 +36,7 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
     """The training set comes first. Datasets that take their units from data use ``reference``'s, or else its."""
     static, flags = run.static, run.flags
     access = DataAccess(
-        cache=run.output_path / ".cache",
+        cache=run.output_path / CACHE,
         world=world,
         roots={key: path for key, path in static.global_dataset_paths.items() if path is not None},
         local_root=static.local_dataset_path,

@@ -1,7 +1,6 @@
 """From the command line to a run that is known to be valid, without touching any data."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import torch
 
 from eddyform.app.layout import layout_problems, plan_parts
 from eddyform.app.needs import unmet_needs
+from eddyform.app.own_kinds import find_own_kinds
 from eddyform.app.rewriting import adopt_checkpoint_arguments, run_processors
 from eddyform.app.roster import Roster
 from eddyform.app.run_file import RunFile
@@ -83,9 +83,7 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
         document = load_document(find_run_file(flags.hp), flags.overrides, flags.template_path)
     except ConfigError as error:
         raise ConfigError([*problems, *error.problems]) from None
-    # Users' own kinds live in the working directory or beside the run file.
-    beside = (flags.module_path or document.file.parent).resolve()
-    sys.path += [folder for folder in (os.getcwd(), str(beside)) if folder not in sys.path]
+    find_own_kinds((flags.module_path or document.file.parent).resolve())
     output_path = flags.output_path or static.output_path
     config = document.plain()
     problems += document.problems or run_processors(config)

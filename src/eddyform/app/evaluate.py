@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from eddyform.app.layout_flag import add_layout_flag, read_layout
 from eddyform.app.logs import RunLog
-from eddyform.app.weight_flags import add_weight_flags, find_own_kinds
+from eddyform.app.own_kinds import find_own_kinds
+from eddyform.app.weight_flags import add_weight_flags
 from eddyform.cluster.placement import Placement
 from eddyform.config.flags import FlagParser, file_name, parse_train_flags
 from eddyform.core.names import user_path

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eddyform.app.logs import RunLog
-from eddyform.app.weight_flags import add_trust_flag, add_weight_flags, find_own_kinds
+from eddyform.app.own_kinds import find_own_kinds
+from eddyform.app.weight_flags import add_trust_flag, add_weight_flags
 from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path

@@ -11,6 +11,7 @@ from eddyform.config.flags import FlagParser
 from eddyform.config.machine import read_static_config
 from eddyform.core.errors import SettingError, UserError
 from eddyform.core.names import user_path
+from eddyform.data.access import CACHE
 from eddyform.store.atomic import write_text
 
 
@@ -44,7 +45,7 @@ def init(arguments: Sequence[str]) -> int:
         raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
     with RunLog(0, 1).installed():
         if not holds_particles(flags.path):
-            cache = read_static_config(None).output_path / ".cache"  # training will find the survey there
+            cache = read_static_config(None).output_path / CACHE
             try:
                 text = starter_for_fields(flags.path, layout, flags.fields, flags.input_fields, cache)
             except SettingError as error:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from eddyform.app.layout_flag import add_layout_flag, parse_layout, read_layout
 from eddyform.app.logs import RunLog
-from eddyform.app.weight_flags import add_trust_flag, add_weight_flags, find_own_kinds
+from eddyform.app.own_kinds import find_own_kinds
+from eddyform.app.weight_flags import add_trust_flag, add_weight_flags
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
 from eddyform.core.heap import heap_kept

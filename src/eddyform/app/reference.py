@@ -1,14 +1,13 @@
 """The ``kinds`` command: the reference of every kind, read from the constructors."""
 
 import inspect
-import os
 import re
-import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, is_dataclass
 from typing import Any
 
+from eddyform.app.own_kinds import find_own_kinds
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import ConfigError, Problem, SettingError, suggest
 from eddyform.core.registry import REQUIRED, Kind, Signature
@@ -75,7 +74,7 @@ def describe_kinds(name: str | None) -> str:
         return "\n".join([*lines, "", "eddyform kinds NAME explains one of them."])
     if name in schedules:
         return f"{name} (schedule, from kappaschedules)\n    {', '.join(schedules[name])}"
-    sys.path.append(os.getcwd())
+    find_own_kinds()
     found = []
     # A user's class may fit several roles. Those that check its base class know best.
     for role_name in sorted(REGISTRY.roles, key=lambda role: not REGISTRY.roles[role].bases):

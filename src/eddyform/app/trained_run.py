@@ -13,7 +13,7 @@ from eddyform.config.machine import read_static_config
 from eddyform.core.errors import CheckpointError, DataError, suggest
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
-from eddyform.data.access import DataAccess
+from eddyform.data.access import CACHE, DataAccess
 from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot
 from eddyform.store.export_file import Export, Regime, read_export
 from eddyform.store.run_store import DATA_RECORD, RunStore
@@ -102,7 +102,7 @@ class TrainedRun:
         if not dataset.sound:
             raise CheckpointError(f"{need}, and its training set cannot be built.")
         roots = {key: path for key, path in static.global_dataset_paths.items() if path is not None}
-        provided = {"access": DataAccess(cache=static.output_path / ".cache", roots=roots), "reference": None}
+        provided = {"access": DataAccess(cache=static.output_path / CACHE, roots=roots), "reference": None}
         try:
             return asdict(dataset.build(provided | {"supernodes": supernodes_of(dataset)}).spec)
         except DataError as error:

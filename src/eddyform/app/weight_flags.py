@@ -1,8 +1,5 @@
 """The flags of the commands that take a trained model."""
 
-import os
-import sys
-
 from eddyform.config.flags import FlagParser
 
 
@@ -14,8 +11,3 @@ def add_weight_flags(parser: FlagParser) -> None:
 
 def add_trust_flag(parser: FlagParser) -> None:
     parser.add_argument("--trust_code", action="store_true", help="import a model's own classes, which runs their code")
-
-
-def find_own_kinds() -> None:
-    """They are in the working directory, which only `python -m` puts on the path."""
-    sys.path += [os.getcwd()] * (os.getcwd() not in sys.path)

@@ -18,6 +18,9 @@ logger = logging.getLogger(__name__)
 _SMOKE_TEST_CASES = 4
 
 
+CACHE = ".cache"  # below the output path, where every command finds it
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataAccess:
     """What a dataset's constructor is told about the machine and the run.
