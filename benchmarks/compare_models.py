@@ -89,7 +89,7 @@ def compare(folder: Path, flows: Path, seconds: float) -> None:
         data = _data(folder, flows, more=model == MORE)
         known = [each for each in results if each.model.rstrip("+") == model.rstrip("+")]
         known = known or [_train(folder, f"trial_{model}", model, 0, TRIAL_UPDATES, [*data, "trainer.callbacks=[]"])]
-        updates = max(round(seconds * known[0].updates / known[0].seconds), 1)
+        updates = max(round(seconds / known[-1].pace()), 1)
         results.append(_train(folder, f"{model}_{seed}", model, seed, updates, [*data, *_scoring()]))
     cases = json.loads((flows / "cases.json").read_text())["cases"]
     print(write_report(folder, results, [cases[f"case_{seed}"]["solve_seconds"] for seed in TEST]))

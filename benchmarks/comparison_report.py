@@ -1,5 +1,6 @@
 """The table and the plots of ``compare_models``."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -31,6 +32,13 @@ class Result:
         self._summary = yaml.safe_load((root / "primitive/summary.yaml").read_text())
         self.updates = yaml.safe_load((root / "hp_resolved.yaml").read_text())["trainer"]["max_updates"]
         self.seconds = sum(self.get(f"profiling/train_{what}_time/0/total") for what in ("data", "update"))
+
+    def pace(self) -> float:
+        """Seconds per update. The first tenth fills caches, so the second, which does the same work, stands in."""
+        keys = [f"profiling/train_{what}_time/0/update" for what in ("data", "update")]
+        records = map(json.loads, (self._root / "metrics.jsonl").read_text().splitlines())
+        tenths = [sum(record[key] for key in keys) for record in records if keys[0] in record]
+        return mean([*tenths[1:2], *tenths[1:]] or tenths)
 
     def get(self, key: str) -> float:
         """Of a latent rollout, if that is what it took."""

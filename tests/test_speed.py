@@ -100,16 +100,19 @@ def test_onednn_gives_the_values_and_gradients_of_a_linear_layer(monkeypatch):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name.startswith(("flows", "cars"))])
+@pytest.mark.parametrize("name", [n for n in MODELS if n.startswith(("flows", "cars")) and n != "cars transolver"])
 def test_chunks_and_what_a_rollout_remembers_change_nothing(name, flows, tmp_path):
     with seeded(0):
         dataset = dataset_for(name.split()[0], flows, tmp_path)
-    whole, chunked = (randomised(MODELS[name] | {"queries_at_once": size}, dataset.spec) for size in (10**6, 17))
     batch, sizes = batch_of(dataset, [0, len(dataset) - 1]), []
-    chunked.decoder.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
     with torch.no_grad():
-        torch.testing.assert_close(chunked(batch), whole(batch), rtol=1e-4, atol=1e-5)
-        assert len(sizes) > 1 and max(sizes) <= 18
+        if "transolver" in name:  # it has no decoder to take chunks
+            whole = chunked = randomised(MODELS[name], dataset.spec)
+        else:
+            whole, chunked = (randomised(MODELS[name] | {"queries_at_once": n}, dataset.spec) for n in (10**6, 17))
+            chunked.decoder.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
+            torch.testing.assert_close(chunked(batch), whole(batch), rtol=1e-4, atol=1e-5)
+            assert len(sizes) > 1 and max(sizes) <= 18
         if name.startswith("flows"):
             points = batch.inputs.advanced(first := whole(batch))
             second = whole(replace(batch, inputs=points, queries=points).later(1))
