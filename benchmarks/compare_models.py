@@ -1,7 +1,7 @@
 """Six models at equal wall time, on flows past obstacles: python -m benchmarks.compare_models
 
-A short trial tells how many updates fit, so that each schedule ends with its time. Finished runs are kept, and the
-command continues after them.
+A short trial tells how many updates fit, so that each schedule ends with its time. A model's further runs take
+as many. Finished runs are kept, and the command continues after them.
 """
 
 import argparse
@@ -85,12 +85,13 @@ def _train(folder: Path, name: str, model: str, seed: int, updates: int, overrid
 
 def compare(folder: Path, flows: Path, seconds: float) -> None:
     results: list[Result] = []
+    updates: dict[str, int] = {}
     for model, seed in RUNS:
         data = _data(folder, flows, more=model == MORE)
-        known = [each for each in results if each.model.rstrip("+") == model.rstrip("+")]
-        known = known or [_train(folder, f"trial_{model}", model, 0, TRIAL_UPDATES, [*data, "trainer.callbacks=[]"])]
-        updates = max(round(seconds / known[-1].pace()), 1)
-        results.append(_train(folder, f"{model}_{seed}", model, seed, updates, [*data, *_scoring()]))
+        if (own := model.rstrip("+")) not in updates:
+            trial = _train(folder, f"trial_{own}", own, 0, TRIAL_UPDATES, [*data, "trainer.callbacks=[]"])
+            updates[own] = max(round(seconds / trial.pace()), 1)
+        results.append(_train(folder, f"{model}_{seed}", model, seed, updates[own], [*data, *_scoring()]))
     cases = json.loads((flows / "cases.json").read_text())["cases"]
     print(write_report(folder, results, [cases[f"case_{seed}"]["solve_seconds"] for seed in TEST]))
 

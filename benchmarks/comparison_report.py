@@ -76,10 +76,9 @@ def _scores(groups: dict[str, list[Result]], first: Result, dataset: str) -> lis
     return [*rows, ["Persistence", *(_cell([first.get(key)], n) for key, n in zip(keys.values(), digits, strict=True))]]
 
 
-def _costs(title: str, runs: Sequence[Result]) -> list[str]:
-    rollout = mean(run.get("profiling/rollout_seconds/test_rollout") for run in runs)
-    weights, seconds = runs[0].get("param_count/total/trainable"), ", ".join(f"{run.seconds:.0f}" for run in runs)
-    return [title, f"{weights / 1e3:,.0f}k", ", ".join(str(run.updates) for run in runs), seconds, f"{rollout:.2f}"]
+def _costs(title: str, run: Result) -> list[str]:
+    rollout, weights = run.get("profiling/rollout_seconds/test_rollout"), run.get("param_count/total/trainable")
+    return [title, f"{weights / 1e3:,.0f}k", f"{run.updates:,}", f"{run.seconds:.0f}", f"{rollout:.2f}"]
 
 
 def _by_points(run: Result, who: str = "model") -> list[float]:
@@ -116,7 +115,8 @@ def write_report(folder: Path, results: Sequence[Result], solve_seconds: Sequenc
     groups, first = {title: runs for title, runs in groups.items() if runs}, results[0]
     scores = ("one step", "rollout", "correlation time")
     both = zip(_scores(groups, first, "test"), _scores(groups, first, FRESH), strict=True)
-    costs = [*(_costs(*group) for group in groups.items()), ["OpenFOAM", "", "", "", f"{mean(solve_seconds):.1f}"]]
+    costs = [_costs(title, runs[0]) for title, runs in groups.items() if not runs[0].model.endswith("+")]
+    costs.append(["OpenFOAM", "", "", "", f"{mean(solve_seconds):.1f}"])
     points = [
         [title, *(f"{v:.3f}" for v in np.mean([*map(_by_points, runs)], axis=0))] for title, runs in groups.items()
     ]
