@@ -73,4 +73,6 @@ def test_the_quickstart_beats_persistence(lab):
     summary = Run(lab.folder / "outputs/quickstart/x").summary
     assert summary["loss/test/total"] <= 0.3 * summary["baseline/test/persistence"]
     assert summary["loss/test_rollout/rollout/latent"] < summary["baseline/test_rollout/persistence"]
+    held = summary["baseline/test_rollout/persistence/spatial_correlation_time/thresh08"]
+    assert summary["spatial_correlation_time/thresh08/test_rollout/latent"] >= 3 * held
     assert (lab.folder / output.partition("animation: ")[2].splitlines()[0]).is_file()

@@ -4,7 +4,7 @@ stage_name: quickstart
 
 vars:
   lr: 4e-3
-  updates: 1700
+  updates: 1000
   batch_size: 2
   dim: 16
   flows:
