@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eddyform.app.logs import RunLog
+from eddyform.app.startup import importing_torch
 from eddyform.cluster.launch import INTERRUPTED_STATUS
 from eddyform.cluster.placement import Placement
 from eddyform.cluster.slurm import requeue_this_job
@@ -50,10 +51,11 @@ def run_stage(
 ) -> tuple[int, Path]:
     """The exit status and the run folder."""
     # torch takes seconds to import, and a signal in those seconds must already find its handler.
-    from eddyform.app.checking import check_run
-    from eddyform.app.process_group import joined
-    from eddyform.app.stage import Stage
-    from eddyform.engine.trainer import Outcome
+    with importing_torch():
+        from eddyform.app.checking import check_run
+        from eddyform.app.process_group import joined
+        from eddyform.app.stage import Stage
+        from eddyform.engine.trainer import Outcome
 
     run = check_run(flags, len(flags.devices) if flags.check and flags.devices else placement.size)
     if flags.check:
