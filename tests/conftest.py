@@ -1,3 +1,6 @@
+import contextlib
+import functools
+import gc
 import os
 import shutil
 import sys
@@ -7,8 +10,10 @@ import pytest
 import torch
 from hypothesis import settings
 
+from eddyform import main
 from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
-from tests.lab import CASES, FRAMES, ROOT, Lab
+from tests.lab import CASES, FRAMES, ROOT, Lab, Run
+from tests.ranks import Ranks
 
 os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline", "GLOO_SOCKET_IFNAME": "lo"}
 # Bitwise comparisons between processes need the same number of threads in all of them.
@@ -22,6 +27,11 @@ settings.load_profile("seeded")
 def lacking(what):
     """A machine may lack something, but CI must provide it."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+    gc.freeze()  # or every full collection searches all that the tests import
 
 
 def pytest_runtest_setup(item):
@@ -56,11 +66,34 @@ def flows(tmp_path_factory) -> Path:
     return root
 
 
+@pytest.fixture(scope="session")
+def ranks():
+    with contextlib.closing(Ranks()) as ranks:
+        yield ranks
+
+
+@pytest.fixture(scope="session")
+def smoke_tested(tmp_path_factory):
+    """Gives the run of a shipped recipe's --testrun from an empty home. Its users share the xdist group "recipes"."""
+
+    @functools.cache
+    def run(name, accelerator):
+        home = tmp_path_factory.mktemp("home")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(home)
+            patch.setenv("HOME", str(home))
+            patch.setattr("sys.path", list(sys.path))
+            assert main(["train", "--hp", name, "--testrun", "--accelerator", accelerator, "--stage_id", "x"]) == 0
+        return Run(next(home.glob("outputs/*/x")))
+
+    return run
+
+
 @pytest.fixture
-def lab(tmp_path, flows, monkeypatch, capsys):
+def lab(tmp_path, flows, ranks, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", list(sys.path))
-    lab = Lab(tmp_path, flows, capsys)
+    lab = Lab(tmp_path, flows, capsys, ranks)
     yield lab
     lab.end_children()
 

@@ -159,8 +159,8 @@ def wait_for(condition, seconds=120):
 
 
 class Lab:
-    def __init__(self, folder, flows, capsys):
-        self.folder, self.flows, self._capsys = folder, flows, capsys
+    def __init__(self, folder, flows, capsys, ranks):
+        self.folder, self.flows, self._capsys, self._ranks = folder, flows, capsys, ranks
         self.file = folder / "tiny.yaml"
         self.file.write_text(TINY.replace("FLOWS", str(flows)))
         # A child starts a wandb service of its own, as it would for a user.
@@ -205,9 +205,20 @@ class Lab:
     def finish(self, child, stage_id, status=0):
         return self._checked(stage_id, child.wait(timeout=300), child.log.read_text(), status)
 
-    def train_in_processes(self, *arguments, ranks=2, id=None, status=0):
+    def launch(self, *arguments, ranks=2, id=None, status=0):
+        """With ``--devices``, as a user starts several ranks."""
         id = id or self._next_id()
         return self.finish(self.start(id, "--devices", ",".join(map(str, range(ranks))), *arguments), id, status)
+
+    def train_in_processes(self, *arguments, ranks=2, id=None, status=0):
+        """The same ranks without their launcher, which is much quicker. Each must end with ``status``."""
+        if "gpu" in arguments:  # CUDA does not survive a fork
+            return self.launch(*arguments, ranks=ranks, id=id, status=status)
+        id = id or self._next_id()
+        (log := self.folder / "ranks.log").write_text("")
+        statuses = self._ranks.train(self.arguments(id, *arguments), ranks, self.env, self.folder, log)
+        assert statuses == [status] * ranks, log.read_text()
+        return Run(self.run(id).root, status, log.read_text())
 
     def left_behind(self, child):
         """The live processes that descend from ``child``, which led a session of its own."""

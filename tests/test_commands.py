@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 import yaml
 
 from eddyform.config.kinds import REGISTRY
@@ -16,6 +17,22 @@ def test_help_does_not_import_torch(script):
     )
     assert result.returncode == 0 and result.stdout.startswith("usage: eddyform")
     assert not [line for line in result.stderr.splitlines() if line.endswith((" torch", " numpy"))]
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"), [("", "False True True"), ("sys.modules['torch'] = sys", "True True False")]
+)
+def test_the_collector_pauses_only_in_a_process_that_can_hold_no_tensor_yet(before, expected):
+    code = f"""
+import gc, sys
+from eddyform.app.startup import importing_torch
+{before}
+frozen = gc.get_freeze_count()
+with importing_torch():
+    inside = gc.isenabled()
+print(inside, gc.isenabled(), gc.get_freeze_count() > frozen)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == expected
 
 
 def test_check_prints_the_resolved_file_and_touches_nothing(lab):
@@ -37,13 +54,12 @@ def test_kinds_lists_everything_and_explains_each(lab):
     assert status == 2 and "'ema_callback'" in output
 
 
+@pytest.mark.xdist_group("recipes")
 @pytest.mark.parametrize("recipe", sorted((ROOT / "yamls").rglob("*.yaml")), ids=lambda path: path.stem)
-def test_shipped_recipes_pass_a_smoke_test_from_an_empty_home(lab, recipe, monkeypatch):
-    monkeypatch.setenv("HOME", str(lab.folder))
+def test_shipped_recipes_pass_a_smoke_test_from_an_empty_home(smoke_tested, recipe):
     name = recipe.relative_to(ROOT / "yamls").with_suffix("")
-    status, output = lab.main("train", "--hp", name, "--testrun", "--stage_id", "x")
-    assert status == 0, output
-    assert Run(next(lab.folder.glob("outputs/*/x"))).yaml("status.yaml")["state"] == "finished"
+    run = smoke_tested(str(name), "gpu" if torch.cuda.is_available() else "cpu")
+    assert run.yaml("status.yaml")["state"] == "finished"
 
 
 def test_the_run_folder(lab):

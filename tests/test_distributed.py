@@ -45,9 +45,7 @@ def test_ranks_agree_with_one_process_and_count_each_sample_once(lab, on):
         cb("tests.kinds.Spy"),
     ]
     arguments = [*on, SGD, "datasets.roll.max_num_sequences=1", callbacks(*nodes)]  # fewer samples than ranks
-    two = lab.train_in_processes(
-        *arguments, "trainer.max_batch_size=2", "trainer.static_graph=true", "--num_workers", 1
-    )
+    two = lab.launch(*arguments, "trainer.max_batch_size=2", "trainer.static_graph=true", "--num_workers", 1)
     assert sorted((lab.folder / "seen").read_text().splitlines()) == sorted(
         f"{u} {i} 2" for u in (5, 10) for i in range(15)
     )
@@ -90,7 +88,7 @@ def test_an_epoch_is_one_pass_and_torchrun_gives_what_devices_gives(lab):
     trainer = {"kind": "cfd_simformer_trainer", "max_epochs": 2, "effective_batch_size": 4, "find_unused_params": True}
     line = {"kind": "tests.kinds.Line", "size": 20, "log": "reads"}
     arguments = [put("datasets", {"train": line}), mlp(dropout=0.2, norm=True, spare=True), put("trainer", trainer)]
-    spawned = lab.train_in_processes(*arguments)
+    spawned = lab.launch(*arguments)
     reads = [tuple(map(int, line.split()[::2])) for line in (lab.folder / "reads").read_text().splitlines()]
     assert sorted(reads) == [(epoch, index) for epoch in range(2) for index in range(20)]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
@@ -140,7 +138,7 @@ def test_when_one_rank_dies_the_job_ends(lab, fault, status, message):
 
 @pytest.mark.slow
 def test_mistakes_are_reported_once_and_with_their_remedy(lab):
-    assert lab.train_in_processes("sead=1", status=2).output.count("Did you mean 'seed'?") == 1
+    assert lab.launch("sead=1", status=2).output.count("Did you mean 'seed'?") == 1
     assert "'spare.weight'. Set trainer.find_unused_params" in lab.train_in_processes(mlp(spare=True), status=1).output
 
 

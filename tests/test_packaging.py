@@ -67,6 +67,7 @@ for arguments in (["quickstart"], ["flow_models", "vars.model=gino"], ["particle
     assert [Run(root).yaml("status.yaml")["state"] for root in tmp_path.glob("outputs/*/*")] == ["finished"] * 3
 
 
+@pytest.mark.long
 def test_the_quickstart_beats_persistence(lab):
     status, output = lab.main("train", "--hp", "quickstart", "--stage_id", "x")
     assert status == 0, output

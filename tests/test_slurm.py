@@ -62,7 +62,7 @@ def test_a_two_node_job_is_preempted_twice_and_ends_as_an_unbroken_one(lab, subm
     assert ended(job) == ["COMPLETED"]
     assert lab.run("unbroken").yaml("primitive/config.yaml")["dist/nodes"] == 2
     assert_same_run(lab.run("broken"), lab.run("unbroken"))
-    assert_same(lab.train_in_processes(*arguments).weights(), lab.run("unbroken").weights())
+    assert_same(lab.launch(*arguments).weights(), lab.run("unbroken").weights())
 
 
 def test_a_sweep_array_and_its_second_stage_complete(lab, submit):

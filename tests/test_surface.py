@@ -25,7 +25,7 @@ from eddyform.data.formats.layout import Layout
 from eddyform.optim.schedule import schedule_kinds
 from eddyform.tasks.rollout import Stepper
 from eddyform.tasks.unrolling import Unrolling
-from tests.lab import ROOT, Run
+from tests.lab import ROOT
 from tests.simulations import write_waves
 
 HOOKS = "check on_start before_update before_step after_update on_interval on_end close state_dict load_state_dict keys"
@@ -130,14 +130,12 @@ def general(text):
     return re.sub(r"/(ux|uy|p)(?=/|$)", "/<field>", re.sub(r"thresh0[1-9](?=/)", "thresh0<n>", text))
 
 
-def test_the_metric_keys_and_what_is_stored(lab):
+@pytest.mark.xdist_group("recipes")
+def test_the_metric_keys_and_what_is_stored(lab, smoke_tested):
     keys, stored = set(), set()
     for recipe in ("all_callbacks", "quickstart", "three_terms", "particles_gns", "particles_upt"):
-        status, output = lab.main("train", "--hp", recipe, "--testrun", "--accelerator", "cpu", "--stage_id", recipe)
-        assert status == 0, output
-        run = Run(next(lab.folder.glob(f"outputs/*/{recipe}")))
-        keys |= {general(key) for record in run.records for key in record}
-    run = Run(lab.folder / "outputs/quickstart/quickstart")
+        keys |= {general(key) for record in smoke_tested(recipe, "cpu").records for key in record}
+    run = smoke_tested("quickstart", "cpu")
     stored |= {f"run/{general(str(file.relative_to(run.root)))}" for file in run.root.rglob("*") if file.is_file()}
     stored |= {f"status.yaml: {key}" for key in run.yaml("status.yaml")}
     for file in run.root.glob("checkpoints/*cp=last*"):

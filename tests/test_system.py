@@ -13,6 +13,7 @@ from tests.lab import ROOT, Run
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_from_simulations_to_a_surrogate(lab, openfoam):
     def shell(script):
         environment = {key: value for key, value in lab.env.items() if key not in ("PYTHONPATH", "WM_PROJECT_DIR")}
