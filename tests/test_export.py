@@ -139,6 +139,12 @@ def test_last_best_and_averaged_weights(lab):
     assert str(run.root) in lab.main("export", run.root.parent)[1]
 
 
+def test_a_counter_finds_an_average_that_was_saved_alone(lab):
+    run = lab.train(callbacks(cb("ema", "E1", target_factors=[0.9])))
+    found = weights_in(exported(lab, run, "--checkpoint", "E1", "--ema"))
+    assert_same(found, run.weights("E1_U5_S20", what="ema=0.9 model"))
+
+
 def test_a_model_that_is_code_needs_trust(lab):
     run = lab.train(scaling(0.5))
     assert "--trust_code" in lab.main("export", run.root)[1]

@@ -116,7 +116,7 @@ def _tag(checkpoints: Checkpoints, wanted: str | None, averaged: bool) -> str:
         logger.warning(f"{checkpoints.folder} has no final weights, so these are its '{LATEST}'")
         return LATEST
     if wanted != "best":
-        return checkpoints.resolve(wanted or LAST)
+        return checkpoints.resolve(wanted or LAST, "*model" if averaged else "model")
     if len(best := [tag for tag in tags if tag.startswith(BEST) and ".tolerance" not in tag]) != 1:
         remedy = suggest("", best) if best else "A best_checkpoint_callback saves one."
         raise CheckpointError(f"{checkpoints.folder} has {len(best)} best checkpoints. {remedy}")

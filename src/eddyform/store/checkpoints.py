@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +68,15 @@ class Checkpoints:
         return sorted({match["tag"] for match in self._files()})
 
     def resolve(self, selector: str, what: str = "model") -> str:
-        """The tag that ``E5``, ``U100`` or ``S1024`` means, the earliest with ``what``. A tag means itself."""
+        """The tag that ``E5``, ``U100`` or ``S1024`` means, the earliest with a file that matches ``what``.
+
+        A tag means itself.
+        """
         tags = self.tags()
         if selector in tags:
             return selector
         if counter := re.fullmatch(r"([EUS])(\d+)", selector):
-            having = {file["tag"] for file in self._files() if file["rest"] == what}
+            having = {file["tag"] for file in self._files() if fnmatchcase(file["rest"] or "", what)}
             counted = [match for tag in having if (match := _COUNTED_TAG.fullmatch(tag))]
             if found := [match for match in counted if int(match[counter[1]]) == int(counter[2])]:
                 return min(found, key=lambda match: int(match["U"]))[0]
