@@ -22,7 +22,7 @@ def mesh_areas(mesh: Mesh) -> Tensor | None:
         return None
     if not mesh.on_cells:
         grid = mesh.dataset.cast_to_unstructured_grid()
-        corners = np.diff(grid.offset)
+        corners = np.diff(grid.cell_offsets if hasattr(grid, "cell_offsets") else grid.offset)  # PyVista < 0.49
         areas = np.bincount(grid.cell_connectivity, np.repeat(areas / corners.clip(min=1), corners), grid.n_points)
     return torch.tensor((areas if mesh.order is None else areas[mesh.order]) / areas.max(), dtype=torch.float32)
 
