@@ -20,7 +20,7 @@ quickstart: install
 test: install
 	$(PYTEST) -m 'not slow and not upt_files and not learning'
 
-# SLURM, random kills, torch.compile, a browser, packaging, the whole quickstart and more launches.
+# Whatever starts many processes or trains for long. docs/architecture.md lists it.
 test-slow: install
 	$(PYTEST) -m slow
 

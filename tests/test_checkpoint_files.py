@@ -58,6 +58,7 @@ def test_a_full_disk_costs_no_checkpoint(lab, monkeypatch):
     assert_same(lab.train(EVERY_UPDATE, *AUTO, id="a").weights(), lab.train().weights())
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_saving(lab):
     (lab.folder / "dying.py").write_text(
         "import os, pathlib, signal\nfrom eddyform import Callback\n"

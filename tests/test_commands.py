@@ -55,10 +55,18 @@ def test_kinds_lists_everything_and_explains_each(lab):
 
 
 @pytest.mark.xdist_group("recipes")
-@pytest.mark.parametrize("recipe", sorted((ROOT / "yamls").rglob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        *(file.stem for file in sorted(ROOT.glob("yamls/*.yaml"))),
+        *(
+            pytest.param(f"{f.parent.name}/{f.stem}", marks=pytest.mark.slow)
+            for f in sorted(ROOT.glob("yamls/*/*.yaml"))
+        ),
+    ],
+)
 def test_shipped_recipes_pass_a_smoke_test_from_an_empty_home(smoke_tested, recipe):
-    name = recipe.relative_to(ROOT / "yamls").with_suffix("")
-    run = smoke_tested(str(name), "gpu" if torch.cuda.is_available() else "cpu")
+    run = smoke_tested(recipe, "gpu" if torch.cuda.is_available() else "cpu")
     assert run.yaml("status.yaml")["state"] == "finished"
 
 

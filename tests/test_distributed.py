@@ -127,6 +127,7 @@ def test_a_fatal_monitor_on_one_rank_fails_all_and_names_the_module(lab):
     ("fault", "status", "message"),
     [("crash", 1, "RuntimeError: the solver exploded"), ("SIGKILL", 137, "killed by SIGKILL")],
 )
+@pytest.mark.slow
 def test_when_one_rank_dies_the_job_ends(lab, fault, status, message):
     child = lab.start("a", *TWO, *faulty(fault, [3], on_rank=1), "--num_workers", 1)
     run = lab.finish(child, "a", status)
@@ -142,6 +143,7 @@ def test_mistakes_are_reported_once_and_with_their_remedy(lab):
     assert "'spare.weight'. Set trainer.find_unused_params" in lab.train_in_processes(mlp(spare=True), status=1).output
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_every_process_and_still_saves(lab):
     child = lab.start("a", *TWO, "--num_workers", 1, *updates(5000), callbacks(cb("tests.kinds.Pause", seconds=0.05)))
     wait_for((lab.run("a").root / "marks/update2").exists)
@@ -244,6 +246,7 @@ def test_every_callback_runs_on_a_gpu(lab, precision):
     assert Run(lab.folder / "outputs/all_callbacks/x").summary["memory/device_peak_gb"] > 0
 
 
+@pytest.mark.slow
 def test_a_rank_reports_a_missing_gpu_itself(lab, monkeypatch):
     for name, value in {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
         monkeypatch.setenv(name, value)

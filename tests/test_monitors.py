@@ -87,6 +87,7 @@ def test_progress_eta_and_train_time_follow_the_clock(lab, monkeypatch):
     assert (run.summary["profiling/train_data_time/0/total"], run.summary["profiler/data"]) == (30, 30)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar(lab):
     ours, theirs = pty.openpty()
     command = [

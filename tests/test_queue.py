@@ -27,6 +27,7 @@ def runs(lab):
     return [Run(path) for path in lab.folder.glob("outputs/s/*")]
 
 
+@pytest.mark.slow
 def test_two_workers_run_each_file_once_and_set_failures_aside(lab, queue):
     for name, extra in (
         ("a.yaml", "seed: 1"),

@@ -77,6 +77,7 @@ def test_two_runs_are_compared_and_text_stays_text(lab):
     assert ["notes", hostile, ""] in page.rows and not {"script", "b"} & {tag for tag, _ in page.tags}
 
 
+@pytest.mark.slow
 def test_live_crashed_and_empty_runs(lab):
     child = lab.start("live", *updates(5000), callbacks(cb("tests.kinds.Pause", seconds=0.05)))
     crashed = lab.train(*faulty("crash", [8]), status=1)

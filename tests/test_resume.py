@@ -142,6 +142,7 @@ def test_a_crash_resumes_from_the_wall_clock_checkpoint_or_from_the_start(lab):
         assert_same(run.weights(), unbroken.weights())
 
 
+@pytest.mark.slow
 def test_a_signal_abandons_an_evaluation_which_is_then_repeated(lab):
     arguments = [
         callbacks(cb("tests.kinds.Witness", "E1", dataset_key="test", file="seen"), cb("debug_monitor", "E1")),

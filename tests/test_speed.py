@@ -172,6 +172,7 @@ def compilations(monkeypatch):
 
 
 @pytest.mark.parametrize("family", ["deep", "gino", "gns"])
+@pytest.mark.slow
 def test_compiling_breaks_no_graph_and_happens_once_for_all_point_counts(lab, compilations, family):
     overrides = [*of_family(lab, family), *updates(12), callbacks()]
     lab.train(*overrides, "trainer.use_torch_compile=true", "trainer.stop_at_update=1", id="a")

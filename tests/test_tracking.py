@@ -130,6 +130,7 @@ def test_a_resumed_run_is_one_curve(lab):
     assert (first.run.run_id, second.run.run_id, first.curve(LOSS) + second.curve(LOSS)) == ("a", "a", expected)
 
 
+@pytest.mark.slow
 def test_after_a_kill_at_212_and_a_resume_from_200_no_step_is_lost(lab):
     arguments = [
         *OFFLINE,
