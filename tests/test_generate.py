@@ -61,7 +61,7 @@ def test_a_stopped_command_leaves_no_half_case_and_no_solver(openfoam, tmp_path,
         until(lambda: any(tmp_path.glob(".*/*/2.5")))
         assert "another eddyform command" in command(capsys, "generate", tmp_path, "--cases", 1, status=1)
         process.send_signal(stop)
-        assert process.wait() == (130 if stop == signal.SIGINT else -9)
+        assert process.wait(timeout=60) == (130 if stop == signal.SIGINT else -9)
     assert not any(tmp_path.glob("case_*"))
     command(capsys, "generate", tmp_path, "--cases", 1, *QUICK)
     assert sorted(os.listdir(tmp_path)) == [".eddyform_generate", "case_0"]

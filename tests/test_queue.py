@@ -36,7 +36,7 @@ def test_two_workers_run_each_file_once_and_set_failures_aside(lab, queue):
         ("d.yaml", "seed: 4"),
     ):
         (queue / name).write_text(lab.file.read_text() + extra)
-    assert sorted(child.wait() for child in [worker(lab, "--devices", "0"), worker(lab, "--devices", "1")]) == [0, 1]
+    assert sorted(child.wait(300) for child in [worker(lab, "--devices", "0"), worker(lab, "--devices", "1")]) == [0, 1]
     assert sorted(run.yaml("hp_resolved.yaml")["seed"] for run in runs(lab)) == [1, 3, 4]
     assert (names(queue), names(queue / "finished"), names(queue / "failed")) == (
         [],
@@ -53,9 +53,9 @@ def test_the_next_worker_continues_an_interrupted_file(lab, queue):
     (queue / "a.yaml").write_text(lab.file.read_text() + "  callbacks: [{kind: tests.kinds.Pause, seconds: 0.3}]")
     wait_for(lambda: list(lab.folder.glob("outputs/s/*/marks/update2")))
     child.send_signal(signal.SIGTERM)
-    assert child.wait() == 75
+    assert child.wait(300) == 75
     (queue / "b.yaml").write_text("not run")
-    assert worker(lab, "--single").wait() == 0
+    assert worker(lab, "--single").wait(300) == 0
     (run,) = runs(lab)
     assert "continuing" in (run.root / "log.txt").read_text() and names(queue) == ["b.yaml"]
     assert_same(run.weights(), lab.train().weights())
@@ -73,7 +73,7 @@ def test_start_on_idle_waits_for_the_gpu(lab, queue):
     wait_for(lambda: asked.exists() and asked.read_text().count("--id=3") >= 3)
     assert names(queue) == ["a.yaml"]
     (lab.folder / "busy").write_text("")
-    assert child.wait() == 1 and names(queue / "failed") == ["a.yaml"]
+    assert child.wait(300) == 1 and names(queue / "failed") == ["a.yaml"]
 
 
 def test_mistakes(lab):

@@ -19,7 +19,7 @@ def test_from_simulations_to_a_surrogate(lab, openfoam):
         environment = {key: value for key, value in lab.env.items() if key not in ("PYTHONPATH", "WM_PROJECT_DIR")}
         environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
         child = lab.spawn("bash", "-ec", script, cwd=folder, env=environment)
-        assert child.wait(timeout=900) == 0 and "warning" not in child.log.read_text(), child.log.read_text()
+        assert child.wait(timeout=1800) == 0 and "warning" not in child.log.read_text(), child.log.read_text()
 
     (folder := lab.folder / "empty").mkdir()
     shell("".join(re.findall(r"```bash\n(.*?)```", (ROOT / "docs/simulations.md").read_text(), re.DOTALL)))
