@@ -91,3 +91,14 @@ def test_the_one_case_of_upts_tutorial_trains(shared, lab):
     first, *_, last = run.curve("loss/online/total/U20").values()
     print(f"{run.seconds:.0f} s, training loss from {first:.3g} to {last:.3g}")
     assert last < first and "training only" in run.output
+
+
+@pytest.mark.long
+def test_the_quickstart_beats_persistence(lab):
+    output = succeed(lab, "train", "--hp", "quickstart", "--stage_id", "x")
+    summary = Run(lab.folder / "outputs/quickstart/x").summary
+    assert summary["loss/test/total"] <= 0.3 * summary["baseline/test/persistence"]
+    assert summary["loss/test_rollout/rollout/latent"] < summary["baseline/test_rollout/persistence"]
+    held = summary["baseline/test_rollout/persistence/spatial_correlation_time/thresh08"]
+    assert summary["spatial_correlation_time/thresh08/test_rollout/latent"] >= 3 * held
+    assert (lab.folder / output.partition("animation: ")[2].splitlines()[0]).is_file()

@@ -65,15 +65,3 @@ for arguments in (["quickstart"], ["flow_models", "vars.model=gino"], ["particle
 """
     call(sys.executable, "-c", code, cwd=tmp_path, env={"PATH": str(tmp_path), "HOME": str(tmp_path)})
     assert [Run(root).yaml("status.yaml")["state"] for root in tmp_path.glob("outputs/*/*")] == ["finished"] * 3
-
-
-@pytest.mark.long
-def test_the_quickstart_beats_persistence(lab):
-    status, output = lab.main("train", "--hp", "quickstart", "--stage_id", "x")
-    assert status == 0, output
-    summary = Run(lab.folder / "outputs/quickstart/x").summary
-    assert summary["loss/test/total"] <= 0.3 * summary["baseline/test/persistence"]
-    assert summary["loss/test_rollout/rollout/latent"] < summary["baseline/test_rollout/persistence"]
-    held = summary["baseline/test_rollout/persistence/spatial_correlation_time/thresh08"]
-    assert summary["spatial_correlation_time/thresh08/test_rollout/latent"] >= 3 * held
-    assert (lab.folder / output.partition("animation: ")[2].splitlines()[0]).is_file()
