@@ -12,7 +12,7 @@ from torch import Tensor
 from eddyform.core.errors import DataError
 from eddyform.data.fitting import with_names_of
 from eddyform.data.formats.car_folder import Cars
-from eddyform.data.formats.detect import detect_format, open_source
+from eddyform.data.formats.detect import MAY_BE_FLAT, detect_format, open_source
 from eddyform.data.formats.geometry import spanned_axes
 from eddyform.data.formats.lagrangebench import Trajectories
 from eddyform.data.formats.layout import Layout
@@ -23,8 +23,6 @@ from eddyform.data.spec import DataSpec
 from eddyform.inference.state import SDF, State, read_state
 
 logger = logging.getLogger(__name__)
-
-_MAY_BE_FLAT = ("openfoam", "vtk", "csv")
 
 
 class _InAxes(SourceView):
@@ -63,7 +61,7 @@ def fitting_layout(path: Path, learnt: Layout | None, spec: DataSpec, needed: Se
 
 def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
     source = open_source(path, layout, targets_optional=True)
-    is_flat = (ndim := source.positions(source.cases[0]).shape[1]) < 3 and _format(path) in _MAY_BE_FLAT
+    is_flat = (ndim := source.positions(source.cases[0]).shape[1]) < 3 and _format(path) in MAY_BE_FLAT
     if is_flat and (ndim < spec.ndim or _missing(source, spec, needed_channels(spec))):
         # What was dropped for being flat, a coordinate or a component that is zero, may be just what the model needs.
         whole = open_source(path, replace(layout or Layout(), keep_flat_axes=True), targets_optional=True)
@@ -76,9 +74,7 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
 
 def open_points(path: Path, axes: tuple[int, ...]) -> Source:
     """Any geometry, or a bare array of positions. ``axes`` are those of the three that the model's data spans."""
-    layout = (
-        Layout(positions="array") if path.suffix == ".npy" else Layout(keep_flat_axes=_format(path) in _MAY_BE_FLAT)
-    )
+    layout = Layout(positions="array") if path.suffix == ".npy" else Layout(keep_flat_axes=_format(path) in MAY_BE_FLAT)
     if len((source := open_source(path, layout, targets_optional=True)).cases) > 1:
         raise DataError(f"{path} holds {len(source.cases)} geometries. Give one of them as --queries.")
     return _InAxes(source, axes) if source.positions(source.cases[0]).shape[1] == 3 > len(axes) else source

@@ -34,6 +34,7 @@ _KEYS = {
     "upt": ("format", "parameters", "first_frame"),
     "cars": (),
 }
+MAY_BE_FLAT = tuple(kind for kind, keys in _KEYS.items() if "keep_flat_axes" in keys)
 
 
 def detect_format(path: Path) -> str:
