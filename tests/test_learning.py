@@ -87,10 +87,14 @@ def test_burgers_beats_persistence(shared, lab):
 
 
 def test_the_one_case_of_upts_tutorial_trains(shared, lab):
-    run = train(lab, initialised(lab, shared / "data/upt_tutorial"), "vars.updates=200")
-    first, *_, last = run.curve("loss/online/total/U20").values()
-    print(f"{run.seconds:.0f} s, training loss from {first:.3g} to {last:.3g}")
-    assert last < first and "training only" in run.output
+    # The training loss spans ever longer rollouts, so its first and last values do not compare. One step's error does.
+    seen = 'datasets.seen={template: "${vars.data}", num_input_timesteps: 2}'
+    scored = "trainer.callbacks=[{kind: offline_loss, dataset_key: seen, every_n_updates: 20}]"
+    run = train(lab, initialised(lab, shared / "data/upt_tutorial"), "vars.updates=200", seen, scored)
+    first, *_, last = run.curve("loss/seen/total").values()
+    persistence = run.summary["baseline/seen/persistence"]
+    print(f"{run.seconds:.0f} s, one-step MSE from {first:.3g} to {last:.3g}, persistence {persistence:.3g}")
+    assert last < first and last < persistence and "training only" in run.output
 
 
 @pytest.mark.long
