@@ -1,9 +1,8 @@
 """From the command line to a run that is known to be valid, without touching any data."""
 
-import os
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,15 @@ from eddyform.app.own_kinds import find_own_kinds
 from eddyform.app.rewriting import adopt_checkpoint_arguments, run_processors
 from eddyform.app.roster import Roster
 from eddyform.app.run_file import RunFile
+from eddyform.app.tracking import choose_wandb
 from eddyform.app.weighing import weighing_problems
 from eddyform.config import shrink
 from eddyform.config.document import Document, load_document
-from eddyform.config.flags import WANDB_MODES, TrainFlags
+from eddyform.config.flags import TrainFlags
 from eddyform.config.kinds import REGISTRY
-from eddyform.config.machine import StaticConfig, WandbConfig, read_static_config, read_wandb_config
+from eddyform.config.machine import StaticConfig, WandbConfig, read_static_config
 from eddyform.config.templates import find_run_file
-from eddyform.core.errors import ConfigError, Problem, suggest
+from eddyform.core.errors import ConfigError, Problem
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
 from eddyform.engine.context import Outline
@@ -100,7 +100,7 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
         notes = _shrink(config, flags, world_size)
         found = _examine(config, world_size)
         problems, found.warnings = found.problems, found.warnings + notes
-    wandb = _choose_wandb(flags, found, static, problems)
+    wandb = choose_wandb(flags, found.recipe, static, problems, found.warnings)
     if problems:
         raise ConfigError(document.locate(problems))
     assert found.objective is not None and found.roster is not None
@@ -207,33 +207,3 @@ def _flag_problems(flags: TrainFlags, run: Recipe) -> Iterator[Problem]:
         yield Problem((), "--resume auto needs --stage_id, to know which folder is this run's.", "command line")
     if flags.resume_stage_id and (trainer := run.setting("trainer")) and trainer.setting("initializer"):
         yield Problem(trainer.path_of("initializer"), "cannot be combined with --resume_stage_id. Remove one.")
-
-
-def _choose_wandb(flags: TrainFlags, found: _Findings, static: StaticConfig, problems: list[Problem]) -> WandbConfig:
-    given = flags.wandb_config or found.recipe.setting("wandb")
-    config = WandbConfig()
-    if isinstance(given, Recipe):
-        config = given.build() if given.sound else config
-    elif given in WANDB_MODES:
-        config = WandbConfig(mode=given)  # type: ignore[arg-type]
-    elif given is not None:
-        try:
-            stored = read_wandb_config(given)
-        except ConfigError as error:
-            problems += error.problems
-            stored = config
-        if stored is None and flags.wandb_config:
-            known = [path.stem for path in Path("wandb_configs").glob("*.y*ml")]
-            problems.append(Problem((), f"wandb_configs/ has no '{given}'. {suggest(given, known)}", "--wandb_config"))
-        elif stored is None:
-            message = f"there is no wandb_configs/{given}.yaml, so wandb would use your default entity."
-            found.warnings.append(Problem(("wandb",), message))
-        config = stored or config
-    mode = config.mode or static.default_wandb_mode or ("disabled" if given is None else "online")
-    if mode == "online" and os.environ.get("WANDB_MODE") in WANDB_MODES:
-        mode = os.environ["WANDB_MODE"]  # type: ignore[assignment]
-    if flags.is_smoke_test and flags.wandb_mode != "offline":
-        if flags.wandb_mode == "online":
-            found.warnings.append(Problem((), "a smoke test logs to no remote tracker.", "--wandb_mode"))
-        return replace(config, mode="disabled")
-    return replace(config, mode=flags.wandb_mode or mode)  # type: ignore[arg-type]

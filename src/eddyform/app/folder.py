@@ -81,7 +81,8 @@ class RunFolder:
         """The arguments that go on from here."""
         flags = self._run.flags
         arguments = list(flags.arguments)
-        arguments += [] if flags.stage_id else ["--stage_id", self._store.stage_id]
+        if not any(word.partition("=")[0] == "--stage_id" for word in arguments):
+            arguments += ["--stage_id", self._store.stage_id]
         arguments += [] if flags.resume else ["--resume", "auto"]
         marks = [key for key, value in vars(self._settings).items() if key.startswith("stop_at_") and value is not None]
         return arguments + [f"trainer.{key}=none" for key in marks if outcome is Outcome.STOPPED]

@@ -39,7 +39,8 @@ from eddyform.store.export_file import Export
 from eddyform.store.folder_sink import FolderSink
 from eddyform.store.metric_log import MetricLog, Sink
 from eddyform.store.run_store import DATA_RECORD, FORMAT_VERSION, Record, RunStore
-from eddyform.store.wandb_sink import WandbRun, WandbSink
+from eddyform.store.wandb_connection import WandbRun
+from eddyform.store.wandb_sink import WandbSink
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Stage:
         self, run: CheckedRun, world: World, interrupt: Interrupt, messages: RunLog, cpus: int, trained: Export | None
     ) -> None:
         self._trained = trained
+        self._tracker: WandbSink | None = None
         self._run, self._world, self._interrupt, self._messages, self._cpus = run, world, interrupt, messages, cpus
         self._settings: TrainerSettings = run.file.trainer.build_common()
         flags, initializer = run.flags, self._settings.initializer
@@ -95,6 +97,11 @@ class Stage:
         if outcome is not Outcome.FINISHED:
             logger.info(f"to continue: {program} {shlex.join(folder.continuation(outcome))}")
         return outcome
+
+    def wait_for_tracker(self) -> None:
+        """Give wandb a limited time for its last upload, which has run in the background since the run was closed."""
+        if self._tracker is not None:
+            self._tracker.wait()
 
     def _introduce(self, machine: Mapping[str, Any]) -> None:
         if self._world.is_main:
@@ -243,6 +250,7 @@ class Stage:
             if world.is_main:
                 with suppress(Exception):  # whatever fails here, the first error is the one to report
                     close_run(run, self._folder, trainer.ctx if trainer else ctx, timings, None)
+                self.wait_for_tracker()
             raise
         world.on_main(lambda: close_run(run, self._folder, trainer.ctx, timings, outcome))
         return outcome
@@ -269,7 +277,8 @@ class Stage:
                 notes=file.notes,
                 group=file.group,
             )
-            sinks.append(WandbSink(settings, self.store, history))
+            self._tracker = WandbSink(settings, self.store, history)
+            sinks.append(self._tracker)
         return sinks
 
     def _logged_config(self, machine: Mapping[str, Any], loader: LoaderSettings) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from eddyform.cluster import slurm
 from eddyform.cluster.job_script import KNOWN_KEYS, Job, read_site, seconds_of
 from eddyform.cluster.launch import INTERRUPTED_STATUS, forwarding_signals, train_command
-from eddyform.config.flags import FlagParser, count, parse_train_flags, train_parser
+from eddyform.config.flags import FlagParser, count, parse_train_flags, train_parser, with_plain_overrides
 from eddyform.config.templates import find_yaml
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import ConfigError, Problem, UserError, suggest
@@ -66,7 +66,7 @@ def _parser() -> FlagParser:
 
 def submit(arguments: Sequence[str]) -> int:
     parser = _parser()
-    own, passed = parser.parse_known_args(arguments)
+    own, passed = parser.parse_known_args(with_plain_overrides(arguments))
     for_slurm = [name for name in _FOR_SLURM if getattr(own, name)]
     own.local |= not for_slurm and bool(own.sweep or own.then) and shutil.which("sbatch") is None
     if own.script == "train" and (unknown := train_parser().unknown_flags(passed, also=parser)):

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,9 @@ def run_stage(
         from eddyform.app.process_group import joined
         from eddyform.app.stage import Stage
         from eddyform.engine.trainer import Outcome
+        from eddyform.store.wandb_connection import sweep_run_id
 
+    flags = replace(flags, stage_id=flags.stage_id or sweep_run_id())
     run = check_run(flags, len(flags.devices) if flags.check and flags.devices else placement.size)
     if flags.check:
         for warning in run.warnings:
@@ -64,16 +67,18 @@ def run_stage(
         print(dump_yaml(run.config), end="")
         return 0, run.output_path
     os.environ.update({name: str(value) for name, value in run.file.env.items()})
+    is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
     try:
         with joined(flags, run.static, placement) as world:
             stage = Stage(run, world, interrupt, messages, placement.cpus, trained)
             outcome = stage.run(program)
             near_time_limit = world.any([signal.SIGUSR1 in interrupt.received])[0]
+            # The requeue comes first, because a slow tracker could otherwise use up the job's remaining time.
+            if outcome is Outcome.INTERRUPTED and near_time_limit and is_submitted:
+                requeue_this_job(is_main=placement.rank == 0)
+            stage.wait_for_tracker()
     except ConfigError as error:
         raise ConfigError(run.document.locate(error.problems)) from None
-    is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
     if outcome is Outcome.FINISHED or (outcome is Outcome.STOPPED and not is_submitted):
         return 0, stage.store.root
-    if outcome is Outcome.INTERRUPTED and near_time_limit and is_submitted:
-        requeue_this_job(is_main=placement.rank == 0)
     return INTERRUPTED_STATUS, stage.store.root

@@ -12,6 +12,8 @@ from eddyform.core.names import user_path
 from eddyform.core.schema import check_file_name
 
 WANDB_MODES = ("online", "offline", "disabled")
+# No flag has a dot in its name. Of the top-level keys, only the seed is a number that one would sweep.
+_DASHED_OVERRIDE = re.compile(r"--(\w+[.\[][^=]*|seed)=")
 
 
 class FlagParser(argparse.ArgumentParser):
@@ -151,8 +153,13 @@ def train_parser() -> FlagParser:
     return parser
 
 
+def with_plain_overrides(arguments: Sequence[str]) -> list[str]:
+    """Take the dashes off overrides such as ``--vars.lr=1e-3``, which is how a sweep agent passes them."""
+    return [word.removeprefix("--") if _DASHED_OVERRIDE.match(word) else word for word in arguments]
+
+
 def parse_train_flags(arguments: Sequence[str]) -> TrainFlags:
-    parser = train_parser()
+    parser, arguments = train_parser(), with_plain_overrides(arguments)
     problems = parser.unknown_flags(arguments)
     try:
         known, rest = parser.parse_known_intermixed_args(arguments)
