@@ -263,3 +263,22 @@ class Coasts(nn.Module):
 
     def forward(self, batch):
         return self.factor * batch.queries.values[:, -self.ndim :].repeat(1, 2)
+
+
+class Shared(Mlp):
+    """Has a synchronised BatchNorm of its own."""
+
+    def __init__(self, *, spec):
+        super().__init__(spec=spec)
+        self.norm = nn.SyncBatchNorm(8)
+
+
+def count_graphs(config):
+    """A processor. Whatever is compiled from now on is only traced, and each graph is noted in ``graphs<rank>``."""
+
+    def backend(graph, inputs):
+        note(f"graphs{rank()}", len(graph.graph.nodes))
+        return graph
+
+    compile_module = nn.Module.compile
+    nn.Module.compile = lambda self, dynamic: compile_module(self, dynamic=dynamic, backend=backend)

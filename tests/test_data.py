@@ -143,7 +143,7 @@ def test_the_plan_is_the_same_under_any_layout_and_from_any_start(size, layout, 
         found = {}
         for rank in range(ranks):
             plan = Plan(
-                seed=1, dataset="d", size=size, micro_batch_size=micro, streams=[stream], rank=rank, world_size=ranks
+                seed=1, dataset="d", size=size, ticket_size=micro, streams=[stream], rank=rank, world_size=ranks
             )
             for ticket in plan.tickets(clock.at(start), 9):
                 found.setdefault((ticket.stream, ticket.update), []).extend(

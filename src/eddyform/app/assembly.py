@@ -127,6 +127,7 @@ def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tu
             logger.warning("BatchNorm sees only its own rank's samples" + ": torch shares them on GPUs only" * share)
         if run.file.trainer.setting("max_batch_size") not in (None, end.batch_size):
             logger.warning("BatchNorm sees one micro-batch at a time, so max_batch_size changes the result")
+    _refuse_shrinking_with_shared_norms(model, run.file.trainer, world)
     use_fastest_linear(model.to(world.device))
     parts = [_part(plan, model.get_submodule(plan.path), end, run) for plan in plan_parts(recipe)]
     if run.file.trainer.setting("activation_checkpointing") and not sum(checkpoint_part(p.module) for p in parts):
@@ -134,6 +135,14 @@ def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tu
     for part in parts if run.file.trainer.setting("use_torch_compile") else ():
         compile_part(part.module)
     return model, parts
+
+
+def _refuse_shrinking_with_shared_norms(model: nn.Module, trainer: Recipe, world: World) -> None:
+    """Each rank would find its own number of micro-batches, and each of those is a collective of the norms."""
+    shares_norms = world.size > 1 and any(isinstance(module, nn.SyncBatchNorm) for module in model.modules())
+    if shares_norms and trainer.setting("max_batch_size") == "auto":
+        message = "auto can hang with synchronised BatchNorm. Give a number, or add --no_sync_batchnorm."
+        raise ConfigError([Problem(trainer.path_of("max_batch_size"), message)])
 
 
 def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Part:

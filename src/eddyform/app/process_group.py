@@ -17,6 +17,7 @@ from eddyform.core.world import World
 
 # One rank may stage data or compute statistics for this long while the others wait. A dead rank is noticed sooner.
 _TIMEOUT = timedelta(hours=2)
+_FIRST_MESSAGE_SIZES = (1, 2**22)  # NCCL has one algorithm for small messages and another for large ones
 
 
 class DeviceError(UserError):
@@ -67,6 +68,35 @@ def _store(flags: TrainFlags, static: StaticConfig, placement: Placement) -> dis
         ) from error
 
 
+def _connect(world: World, store: dist.Store | None) -> None:
+    # Flags and counts live on the host, where reducing them does not wait for the GPU.
+    backend = "cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo"
+    try:
+        dist.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=_TIMEOUT)
+        world.any([False])
+    except RuntimeError as error:
+        if "gloo" not in str(error).lower():
+            raise
+        raise _cannot_connect("gloo, which GPU jobs use too,", "GLOO_SOCKET_IFNAME", error) from error
+    try:
+        # NCCL takes its memory at the first collective of each kind and size. Later, a batch may have filled the card.
+        for size in _FIRST_MESSAGE_SIZES:
+            message = world.sum(torch.zeros(size, device=world.device))
+            world.copy_from_main([message])
+            message[0].item()
+    except dist.DistError as error:
+        raise _cannot_connect("NCCL", "NCCL_SOCKET_IFNAME", error) from error
+
+
+def _cannot_connect(library: str, variable: str, error: Exception) -> UserError:
+    interfaces = ", ".join(name for _, name in socket.if_nameindex())
+    return UserError(
+        f"{library} cannot connect the ranks: {' '.join(str(error).split())[:400]}\n"
+        f"Set {variable} to a network interface on which the nodes reach each other. It is "
+        f"{os.environ.get(variable) or 'not set'}, and {socket.gethostname()} has {interfaces}."
+    )
+
+
 @contextmanager
 def joined(flags: TrainFlags, static: StaticConfig, placement: Placement) -> Iterator[World]:
     device = _device(flags, static, placement)
@@ -74,14 +104,7 @@ def joined(flags: TrainFlags, static: StaticConfig, placement: Placement) -> Ite
         torch.set_num_threads(placement.cpus)
     world = World(placement.rank, placement.size, device, placement.local_rank, placement.local_size)
     if world.size > 1:
-        dist.init_process_group(
-            # Flags and counts live on the host, where reducing them does not wait for the GPU.
-            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
-            store=_store(flags, static, placement),
-            rank=world.rank,
-            world_size=world.size,
-            timeout=_TIMEOUT,
-        )
+        _connect(world, _store(flags, static, placement))
     yield world
     if world.size > 1:  # not after an error, when the others may never get here
         world.any([False])

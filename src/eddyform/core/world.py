@@ -2,15 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from eddyform.core.errors import UserError
+from eddyform.core.errors import TrainingError, UserError
 
 T = TypeVar("T")
+
+
+class SharedError(Exception):
+    """Raised on all ranks at once, so that they can still use collectives before each raises its own ``error``."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,12 @@ class World:
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values
+
+    def raise_together(self, failure: Exception | None) -> NoReturn:
+        """Raise ``SharedError`` on every rank. At least one of them must have a ``failure``."""
+        reasons = self.gather_objects(None if failure is None else str(failure))
+        rank, reason = next((rank, reason) for rank, reason in enumerate(reasons) if reason is not None)
+        raise SharedError(failure or TrainingError(f"rank {rank} failed: {reason}"))
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do ``work`` on rank 0 and give every rank its result, or its error."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
+from eddyform.core.transfer import beside
 from eddyform.data.grid import Grid
 from eddyform.data.nearest import NearestSearch
 from eddyform.data.neighbours import RadiusSearch
@@ -126,6 +127,8 @@ class Batch:
         return [self._slice(first, min(first + size, len(self))) for first in range(0, len(self), size)]
 
     def _slice(self, first: int, end: int) -> "Batch":
+        if (first, end) == (0, len(self)):
+            return self
         rows = {name: slice(sum(self.sizes(name)[:first]), sum(self.sizes(name)[:end])) for name in _POINT_SETS}
 
         def points(name: str) -> Points:
@@ -133,12 +136,13 @@ class Batch:
 
         def edges(old: Edges) -> Edges:
             receivers, senders = rows[old.joins[0]], rows[old.joins[1]]
-            own = (old.receivers >= receivers.start) & (old.receivers < receivers.stop)
+            limits = beside(old.receivers, [receivers.start, receivers.stop])
+            own = slice(*torch.searchsorted(old.receivers, limits).tolist())
             return replace(
                 old, receivers=old.receivers[own] - receivers.start, senders=old.senders[own] - senders.start
             )
 
-        return replace(
+        part = replace(
             self,
             inputs=points("inputs"),
             queries=points("queries"),
@@ -151,6 +155,8 @@ class Batch:
             index=self.index[first:end],
             seeds=self.seeds[first:end],
         )
+        # The shifted indices are new tensors, and a copy from memory that is not pinned makes the host wait.
+        return part.pin_memory() if self.target.is_pinned() else part
 
     def to(self, device: torch.device) -> "Batch":
         if device == self.target.device:
@@ -215,6 +221,28 @@ def collate(samples: Sequence[Batch]) -> Batch:
         index=torch.cat([sample.index for sample in samples]),
         seeds=torch.cat([sample.seeds for sample in samples]),
     )
+
+
+def regrouped(batches: Sequence[Batch], size: int) -> list[list[Batch]]:
+    """The samples of ``batches`` in their order, in groups of ``size``. Each group is parts of one or more batches."""
+    groups: list[list[Batch]] = []
+    room = 0
+    for batch in batches:
+        first = 0
+        while first < len(batch):
+            if room == 0:
+                groups.append([])
+                room = size
+            taken = min(room, len(batch) - first)
+            groups[-1].append(batch._slice(first, first + taken))
+            first, room = first + taken, room - taken
+    return groups
+
+
+def joined_on(device: torch.device, parts: Sequence[Batch]) -> Batch:
+    """Move ``parts`` and collate them there, which spares the host a copy into memory that is not pinned."""
+    moved = [part.to(device) for part in parts]
+    return moved[0] if len(moved) == 1 else collate(moved)
 
 
 def _joined(targets: Sequence[Tensor]) -> Tensor:

@@ -1,5 +1,6 @@
 """The interleaved sampler: which samples this rank loads, and in which order."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -54,11 +55,15 @@ class Plan:
     seed: int
     dataset: str
     size: int
-    micro_batch_size: int
+    ticket_size: int
     streams: Sequence[Stream] = ()
     shuffle: bool = True
+    repeats: int = 1
     rank: int = 0
     world_size: int = 1
+
+    def tickets_per_update(self, clock: Clock) -> int:
+        return math.ceil(clock.batch_size // self.world_size / self.ticket_size)
 
     def tickets(self, start: Clock, end: int, *, evaluate_first: bool = False) -> Iterator[Ticket]:
         """Everything from ``start`` to update ``end``.
@@ -75,8 +80,8 @@ class Plan:
             if update_in_epoch == 0 or not order:
                 order = self._order(epoch)
             first = update_in_epoch * start.batch_size + self.rank * share
-            for offset in range(first, first + share, self.micro_batch_size):
-                positions = range(offset, offset + self.micro_batch_size)
+            for offset in range(first, first + share, self.ticket_size):
+                positions = range(offset, min(offset + self.ticket_size, first + share))
                 draws = tuple(Draw(self.seed, TRAINING, epoch, position) for position in positions)
                 yield Ticket(TRAINING, self.dataset, update, tuple(order[p] for p in positions), draws)
             for stream in self.streams:
@@ -97,4 +102,5 @@ class Plan:
     def _order(self, epoch: int) -> list[int]:
         if not self.shuffle:
             return list(range(self.size))
-        return torch.randperm(self.size, generator=derive_generator(self.seed, "order", epoch)).tolist()
+        order = torch.randperm(self.size, generator=derive_generator(self.seed, "order", epoch))
+        return order[torch.arange(self.size) // self.repeats].tolist()

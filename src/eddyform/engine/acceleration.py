@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from kappamodules import convolution, transformer, unet
 from torch import nn
+from torch._functorch import config as functorch_config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
@@ -84,7 +85,10 @@ def tuned(settings: TrainerSettings, device: torch.device) -> Iterator[None]:
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high")
         if settings.use_torch_compile:
-            undo.enter_context(torch._dynamo.config.patch(recompile_limit=_MOST_VERSIONS))
+            # Dynamo would cut each graph at DDP's buckets. Compiling by region gives that overlap already.
+            undo.enter_context(torch._dynamo.config.patch(recompile_limit=_MOST_VERSIONS, optimize_ddp=False))
+            # A backward pass that overwrites its saved tensors cannot run once for each term of the loss.
+            undo.enter_context(functorch_config.patch(donated_buffer=False))
         if settings.use_torch_compile and on_cpu and dtype_of(settings.precision) == torch.bfloat16:
             # The CPU's fused attention gains nothing from bf16. Two matmuls around a compiled softmax do.
             keep_bf16 = torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp  # despite its place, for all devices

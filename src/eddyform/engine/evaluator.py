@@ -80,13 +80,21 @@ class Evaluator:
         own = stream.batches_of(ctx.world.rank, ctx.world.size)
         # Rank 0 has the most batches. All ranks meet as often, so that a signal to one of them stops all soon.
         for number in range(stream.batches_of(0, ctx.world.size)):
+            batches, failure = [], None
             try:
                 if number < own:
-                    for batch in feed.take(stream.name, ctx.clock.update).batch.split(limit):
-                        self._score(ctx, members, batch, totals)
+                    batches = feed.take(stream.name, ctx.clock.update).batch.split(limit)
+            except Exception as error:
+                failure = error
+            try:
+                for batch in batches:
+                    self._score(ctx, members, batch, totals)
             except AbandonedError:
                 assert ctx.interrupt
-            if ctx.world.any([bool(ctx.interrupt)])[0]:
+            interrupted, failed = ctx.world.any([bool(ctx.interrupt), failure is not None])
+            if failed:
+                ctx.world.raise_together(failure)
+            if interrupted:
                 raise AbandonedError
         return totals
 

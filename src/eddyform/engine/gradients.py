@@ -54,18 +54,28 @@ class Gradients:
         self._columns = Columns(ctx.model)
         self._balancer_before: dict[str, Any] = {}
 
+    def counts(self, batches: Sequence[Batch]) -> list[int]:
+        """How many elements each term has in ``batches``, followed by the numbers of input points and supernodes."""
+        per_batch = [self._objective.counts(batch) for batch in batches]
+        elements = [sum(int(counts[term].sum()) for counts in per_batch) for term in self._terms.parents.values()]
+        return elements + [sum(batch.count(points) for batch in batches) for points in ("inputs", "supernodes")]
+
     def compute(
-        self, batches: Sequence[Batch], clock: Clock, flags: Callable[[], list[bool]], *, per_term: bool = False
+        self,
+        batches: Sequence[Batch],
+        totals: Sequence[int],
+        clock: Clock,
+        flags: Callable[[], list[bool]],
+        *,
+        per_term: bool = False,
     ) -> tuple[Update, list[bool]]:
         """Leave the gradients, still scaled, in the parameters. ``flags`` are read last, and come back agreed.
 
-        ``per_term`` also returns each term's own gradient, without changing the result.
+        ``totals`` are the ``counts`` of all ranks together. ``per_term`` also returns each term's own gradient,
+        without changing the result.
         """
         objective, names, world = self._objective, self._terms.names, self._world
-        per_batch = [objective.counts(batch) for batch in batches]
-        local = [sum(int(counts[term].sum()) for counts in per_batch) for term in self._terms.parents.values()]
-        local += [sum(batch.count(points) for batch in batches) for points in ("inputs", "supernodes")]
-        *counts, points, supernodes = world.sum(torch.tensor(local)).tolist()
+        *counts, points, supernodes = totals
         work = _Work(batches, clock, self._terms.weights(clock), [max(count, 1) for count in counts])
 
         separate = self._rows(work) if per_term else None

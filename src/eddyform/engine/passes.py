@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -14,7 +15,7 @@ from eddyform.core.clock import Clock
 from eddyform.core.errors import TrainingError
 from eddyform.core.seeding import derive_seed, seed_torch
 from eddyform.core.world import World
-from eddyform.data.batch import Batch
+from eddyform.data.batch import Batch, joined_on, regrouped
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.precision import Precision
 from eddyform.engine.settings import TrainerSettings
@@ -23,12 +24,15 @@ from eddyform.tasks.objective import Objective
 
 logger = logging.getLogger(__name__)
 
+# Only torch's own allocator raises OutOfMemoryError. CUDA, cuBLAS, cuDNN, cuFFT and the host each have their words.
+_NO_MEMORY = re.compile(r"out of memory|ALLOC(ATION)?_FAILED|can't allocate memory")
+
 Visit = Callable[[Sequence[Tensor]], None]
 """Differentiates the term sums of one micro-batch."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)) is not None
 
 
 class _Sums(nn.Module):
@@ -126,15 +130,15 @@ class Passes:
     def _attempt(
         self, batches: Sequence[Batch], clock: Clock, visit: Visit, ddp: DistributedDataParallel | None
     ) -> Tensor:
-        pieces = [piece for batch in batches for piece in batch.split(self.micro_batch_size)]
+        pieces = regrouped(batches, self.micro_batch_size)
         position = self._world.rank * clock.batch_size // self._world.size
         values = []
         for piece in pieces:
             seed_torch(derive_seed(self._seed, "update", clock.update, position), self._world.device)
-            position += len(piece)
+            position += sum(map(len, piece))
             with ddp.no_sync() if ddp is not None and piece is not pieces[-1] else nullcontext():
                 with self._timings.section("forward"):
-                    batch = self._objective.prepare(piece.to(self._world.device))
+                    batch = self._objective.prepare(joined_on(self._world.device, piece))
                     with self._precision.autocast():
                         sums, piece_values = (self._plain if ddp is None else ddp)(batch, clock)
                 with self._timings.section("backward"):

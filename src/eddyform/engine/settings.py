@@ -11,11 +11,24 @@ from eddyform.core.schema import NonNegativeInt, OfRole, PositiveFloat, Positive
 from eddyform.engine.precision import PrecisionName
 from eddyform.optim.schedule import ScheduleConfig
 
+# `auto` starts from a rank's whole share of an update, and every worker holds `prefetch_factor` batches.
+_MOST_LOADED_AT_ONCE = 32
+
+
+def _repeats_are_shuffled(arguments: Mapping[str, Any]) -> Problem | None:
+    if arguments["num_repeats"] > 1 and not arguments["shuffle"]:
+        return Problem(("num_repeats",), "would train on the first samples only. Remove it, or set shuffle: true.")
+    return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class SamplerSettings:
+    """With ``num_repeats``, an epoch takes each of its samples that often in a row, and ends at its usual length."""
+
     shuffle: bool = True
-    num_repeats: Literal[1] = 1
+    num_repeats: PositiveInt = 1
+
+    rules: ClassVar = (_repeats_are_shuffled,)
 
 
 def _micro_batches_divide(arguments: Mapping[str, Any]) -> Problem | None:
@@ -91,6 +104,11 @@ class TrainerSettings:
         """Per rank. With ``auto`` it is the size that the search starts from."""
         limit = self.max_batch_size if isinstance(self.max_batch_size, int) else self.effective_batch_size
         return min(limit, self.effective_batch_size) // world_size
+
+    def loaded_at_once(self, world_size: int) -> int:
+        """How many samples a loader's worker puts into one batch."""
+        size = self.micro_batch_size(world_size)
+        return min(size, _MOST_LOADED_AT_ONCE) if self.max_batch_size == "auto" else size
 
 
 def intervals_of(settings: Mapping[str, Any], prefix: str) -> list[Interval]:

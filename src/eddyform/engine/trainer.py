@@ -9,9 +9,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from eddyform.balancing.balancer import Balancer
 from eddyform.core.errors import TrainingError
 from eddyform.core.interrupt import AbandonedError
+from eddyform.core.world import SharedError
+from eddyform.data.batch import Batch
 from eddyform.data.feed import Feed, LoaderSettings
 from eddyform.data.plan import TRAINING, Plan
 from eddyform.engine.callback import Action, Callback
@@ -62,7 +66,7 @@ class Trainer:
     ) -> None:
         self.ctx = ctx
         self._settings, self._callbacks, self._loader, self._timings = settings, callbacks, loader, timings
-        world, micro_batch_size = ctx.world, settings.micro_batch_size(ctx.world.size)
+        world, ticket_size = ctx.world, settings.loaded_at_once(ctx.world.size)
         self._precision = Precision(settings.precision, settings.backup_precision, world.device)
         self._passes = Passes(
             ctx.model,
@@ -75,7 +79,7 @@ class Trainer:
             seed=seed,
         )
         self._gradients = Gradients(ctx, self._passes, terms, balancer, self._precision, timings)
-        self._evaluator = Evaluator(callbacks, ctx, micro_batch_size, self._precision, timings)
+        self._evaluator = Evaluator(callbacks, ctx, ticket_size, self._precision, timings)
         self._hooks = Hooks(callbacks, timings)
         background = settings.background_checkpoints
         self._writer = Writer(in_background=world.device.type == "cuda" if background is None else background)
@@ -84,9 +88,10 @@ class Trainer:
             seed=seed,
             dataset=ctx.train_key,
             size=len(ctx.datasets[ctx.train_key]),
-            micro_batch_size=micro_batch_size,
+            ticket_size=ticket_size,
             streams=self._evaluator.streams,
             shuffle=settings.main_sampler_kwargs.shuffle,
+            repeats=settings.main_sampler_kwargs.num_repeats,
             rank=world.rank,
             world_size=world.size,
         )
@@ -150,15 +155,14 @@ class Trainer:
         """One update. Returns what the guards asked for, whether a signal came, and whether it is time to save."""
         ctx, started = self.ctx, time.perf_counter()
         clock = ctx.clock
-        with self._timings.section("data"):
-            count = clock.batch_size // (ctx.world.size * self._plan.micro_batch_size)
-            batches = [feed.take(TRAINING, clock.update).batch for _ in range(count)]
+        with self._rescuing(resumable=True):
+            batches, counts = self._take_batches(feed)
         loaded = time.perf_counter()
         frozen = self._follow_clock()
         self._passes.prepare(batches[0], clock)
         self._hooks.notify("before_update", ctx)
         per_term = any(callback.wants_term_gradients(ctx) for callback in self._callbacks)
-        update, events = self._gradients.compute(batches, clock, self._local_events, per_term=per_term)
+        update, events = self._gradients.compute(batches, counts, clock, self._local_events, per_term=per_term)
 
         optimizers = [part.optimizer for part in ctx.parts if part.optimizer is not None]
         overflowed = self._precision.unscale([optimizer.algorithm for optimizer in optimizers])
@@ -180,6 +184,22 @@ class Trainer:
         self._hooks.notify("after_update", self.ctx)
         self._intervals_owed = True
         return action & ~Action.SKIP, events[0], events[1]
+
+    def _take_batches(self, feed: Feed) -> tuple[list[Batch], list[int]]:
+        """This rank's batches, and the counts of all ranks. If one rank cannot load its share, all raise."""
+        clock, world = self.ctx.clock, self.ctx.world
+        batches: list[Batch] = []
+        failure = None
+        try:
+            with self._timings.section("data"):
+                batches = [feed.take(TRAINING, clock.update).batch for _ in range(self._plan.tickets_per_update(clock))]
+        except Exception as error:
+            failure = error
+        # The flag rides on the counts, so that an update needs no further collective.
+        *counts, failures = world.sum(torch.tensor([*self._gradients.counts(batches), failure is not None])).tolist()
+        if failures:
+            world.raise_together(failure)
+        return batches, counts
 
     def _local_events(self) -> list[bool]:
         minutes = self._settings.checkpoint_every_n_minutes or math.inf
@@ -276,20 +296,29 @@ class Trainer:
 
     @contextmanager
     def _rescuing(self, *, resumable: bool) -> Iterator[None]:
-        """An evaluation or a hook that crashes must not cost the training before it. Other ranks may be gone.
+        """Missing data, or an evaluation or a hook that crashes, must not cost the training before it.
 
         Once hooks have begun, their state is no longer that of one moment, so only the weights are kept. A guard that
-        ends the run has judged those to be bad.
+        ends the run has judged those to be bad. Other ranks may be gone, so saving needs no collective.
         """
         try:
             yield
+        except SharedError as shared:
+            # The others wait, because a launcher ends all ranks as soon as one has ended.
+            self.ctx.world.on_main(lambda: self._rescue(resumable=resumable))
+            raise shared.error from shared.error.__cause__
         except Exception as error:
-            ctx, deliberate = self.ctx, isinstance(error, AbandonedError if resumable else TrainingError)
-            if not deliberate and ctx.world.is_main and ctx.end.update > 0 and self._state.weights_are_finite():
-                tag, rescue = LATEST if resumable else "rescued", SaveRequests()
-                rescue.request(tag, ctx.parts, optim=resumable)
-                loop = self._loop_state([self._passes.micro_batch_size] * ctx.world.size)
-                self._state.write(ctx, rescue.take(), loop)
-                self._writer.wait()
-                logger.info(f"update {ctx.clock.update} is saved as '{tag}'")
+            is_deliberate = isinstance(error, AbandonedError if resumable else TrainingError)
+            if self.ctx.world.is_main and not is_deliberate:
+                self._rescue(resumable=resumable)
             raise
+
+    def _rescue(self, *, resumable: bool) -> None:
+        ctx = self.ctx
+        if ctx.clock.update == 0 or not self._state.weights_are_finite():
+            return
+        tag, rescue = LATEST if resumable else "rescued", SaveRequests()
+        rescue.request(tag, ctx.parts, optim=resumable)
+        self._state.write(ctx, rescue.take(), self._loop_state([self._passes.micro_batch_size] * ctx.world.size))
+        self._writer.wait()
+        logger.info(f"update {ctx.clock.update} is saved as '{tag}'")
