@@ -266,8 +266,9 @@ def test_bare_points_and_a_rollout_that_fails(tmp_path, pv):
     points = np.random.default_rng(0).random((9, 2))
     np.save(tmp_path / "a.npy", points)
     source = open_source(tmp_path / "a.npy")
+    write_pvd(tmp_path, "R&D", source, "a", [(0, {"U": points})])
     with pytest.raises(DataError, match="U has 8 values, but a has 9 points"):
-        write_pvd(tmp_path, "R&D", source, "a", [(0, {"U": points}), (1, {"U": points[1:]})])
+        write_pvd(tmp_path, "R&D", source, "a", [(0, {"U": -points}), (1, {"U": points[1:]})])
     assert pv.read(tmp_path / "R&D.pvd")[0].n_verts == 9
     assert np.array_equal(open_source(tmp_path / "R&D.pvd").frame("R&D", 0), points)
     with pytest.raises(UserError, match="cannot be written"):

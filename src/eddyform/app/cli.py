@@ -51,10 +51,12 @@ def _report(arguments: Sequence[str]) -> int:
         "--output", "-o", type=Path, metavar="FILE", help="default: report.html, in the folder of a lone run"
     )
     flags = parser.parse_all(arguments)
-    from eddyform.report.page import write_report
+    from eddyform.report.page import is_report, write_report
 
     is_own = len(flags.runs) == 1 and os.access(flags.runs[0], os.W_OK)
     output = flags.output or (flags.runs[0] if is_own else Path()) / "report.html"
+    if output.exists() and not is_report(output):
+        raise UserError(f"{output} exists and is not a report, so it is left as it is. Choose another --output.")
     write_report(flags.runs, output)
     print(output)
     return 0
@@ -114,7 +116,7 @@ def _predict(arguments: Sequence[str]) -> int:
 
 
 def _convert(arguments: Sequence[str]) -> int:
-    """Pack simulations into one memory-mapped store"""
+    """Pack simulations into one store that is quick to read"""
     from eddyform.app.convert import convert
 
     return convert(arguments)
@@ -161,6 +163,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
+    except MemoryError as error:
+        print(f"error: out of memory. {error}".rstrip(), file=sys.stderr)
+        return 1
     except BrokenPipeError:  # the output went to `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

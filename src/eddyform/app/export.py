@@ -10,6 +10,10 @@ from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path
 
+# Other programs would take a file with one of these endings for their own format.
+_OTHER_FORMATS = {".onnx", ".pt", ".pth", ".th", ".ckpt", ".pkl", ".h5", ".hdf5", ".keras", ".npz", ".npy", ".zip"}
+_OTHER_FORMATS |= {".pt2", ".ts", ".pb", ".tflite", ".engine", ".gguf", ".fmu", ".json", ".yaml", ".yml"}
+
 
 def export(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform export", "Write a run's weights, architecture, units and field names to one file.")
@@ -27,6 +31,9 @@ def export(arguments: Sequence[str]) -> int:
     with RunLog(0, 1).installed():
         run = TrainedRun(flags.run, flags.trust_code)
         file = flags.output or Path(f"{run.store.stage_id}.safetensors")
+        if file.suffix.lower() in _OTHER_FORMATS:
+            suggested = file.with_suffix(".safetensors")
+            raise UserError(f"an export is a safetensors file, which {file} would hide. Write --output {suggested}")
         if file.exists() and not flags.overwrite:
             raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
         model = run.export(flags.checkpoint, flags.ema)

@@ -15,7 +15,7 @@ from eddyform.core.schema import NonNegativeInt
 from eddyform.data.batch import Batch
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
-from eddyform.metrics.fields import ERRORS, field_errors
+from eddyform.metrics.fields import ERRORS, field_errors, named_errors
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
 
@@ -183,12 +183,11 @@ class OfflineError(_OneStep):
             if index < self._num_pictures:
                 stem = f"{self.dataset_key}{self.suffix}".replace("/", "_")
                 draw_still(pos, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
-        return field_errors(prediction, truth, batch.queries)
+        return field_errors(prediction, truth, batch.queries, offsets=spec.normalizer.mean)
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
-        prefix, fields = f"error/{self.dataset_key}", ("overall", *ctx.datasets[self.dataset_key].spec.fields)
-        for name, values in means.items():
-            for field, value in zip(fields, (values.mean(), *values), strict=True):
-                ctx.log.add(f"{prefix}/{name}/{field}{self.suffix}", float(value))
-        logger.info(f"{prefix}/relative_l2/overall{self.suffix}: {float(means['relative_l2'].mean()):.4g}")
+        for name, value in named_errors(means, ctx.datasets[self.dataset_key].spec.fields).items():
+            ctx.log.add(key := f"error/{self.dataset_key}/{name}{self.suffix}", value)
+            if name == "relative_l2/overall":
+                logger.info(f"{key}: {value:.4g}")
         self._pictures.publish(ctx)

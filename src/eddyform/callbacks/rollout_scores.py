@@ -12,8 +12,11 @@ from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.metrics.fields import (
     ERRORS,
+    NONZERO,
     channel_correlation,
     field_errors,
+    named_errors,
+    overall_correlation,
     pooled_correlation,
     spatial_correlation,
     steps_above,
@@ -32,18 +35,23 @@ _HORIZONS = (10, 20, 50)
 
 def errors_in_both_units(scene: Scene, prediction: Tensor, truth: Tensor, epsilon: float = 1e-7) -> Rows:
     """`<error>/<unit>`: [B, C]"""
-    decode, points = scene.spec.normalizer.decode, scene.batch.inputs
-    pairs = ((prediction, truth), (decode(prediction.double()), decode(truth.double())))
-    return {
-        f"{name}/{unit}": values
-        for unit, pair in zip(UNITS, pairs, strict=True)
-        for name, values in field_errors(*pair, points, epsilon).items()
+    normalizer, points = scene.spec.normalizer, scene.batch.inputs
+    physical = [normalizer.decode(values.double()) for values in (prediction, truth)]
+    errors = {
+        "normalized": field_errors(prediction, truth, points, epsilon, offsets=[1.0] * truth.shape[1]),
+        "physical": field_errors(physical[0], physical[1], points, epsilon, offsets=normalizer.mean),
     }
+    return {f"{name}/{unit}": values for unit in UNITS for name, values in errors[unit].items()}
 
 
 def _by_field(values: Tensor, fields: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
     """[C] -> the mean as ``overall``, then each field."""
     return zip(("overall", *fields), (values.mean(), *values), strict=True)
+
+
+def _per_step(curve: Tensor) -> list[float]:
+    """[T] or [T, C] -> one number for each step."""
+    return curve.reshape(len(curve), -1).mean(dim=1).tolist()
 
 
 def _scores_of(who: str, means: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -56,10 +64,8 @@ class _CurvesAndTimes(Curves):
     def rows(self) -> Rows:
         rows = super().rows()
         for who in (MODEL, BASELINE):
-            spatial = rows[f"{who}/spatial"]
-            curves = {"channel": rows[f"{who}/channel"], "spatial": spatial.mean(dim=2), "field": spatial}
-            for name, curve in curves.items():
-                times = [steps_above(curve, threshold) for threshold in _THRESHOLDS.values()]
+            for name in ("channel", "spatial", "field"):
+                times = [steps_above(rows[f"{who}/{name}"], threshold) for threshold in _THRESHOLDS.values()]
                 rows[f"{who}/{name}_time"] = torch.stack(times, dim=1)
         return rows
 
@@ -87,8 +93,8 @@ class RolloutScores(Rollout):
         # Naming the scores of a blank result keeps the declared keys and the logged ones the same.
         fields = outline.fields_of(self.dataset_key)
         blank, count = torch.zeros(1, len(fields)), len(_THRESHOLDS)
-        scores = dict.fromkeys(("spatial", "pooled", "channel", "loss"), blank)
-        scores |= {f"{name}/{unit}": blank for name in ERRORS for unit in UNITS}
+        scores = dict.fromkeys(("spatial", "field", "pooled", "channel", "loss"), blank)
+        scores |= {f"{name}/{unit}": blank + 1 for name in (*ERRORS, NONZERO) for unit in UNITS}
         scores |= {f"{name}_time": torch.zeros(count) for name in ("channel", "spatial")}
         named = self._named(scores | {"field_time": torch.zeros(count, len(fields))}, fields)
         keys: dict[str, Direction | None] = {
@@ -102,9 +108,11 @@ class RolloutScores(Rollout):
 
         def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
             loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1))
+            by_field = spatial_correlation(prediction, truth, points)
             return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
                 "loss": loss.nan_to_num(torch.inf, torch.inf),
-                "spatial": spatial_correlation(prediction, truth, points),
+                "field": by_field,
+                "spatial": overall_correlation(by_field, truth, points),
                 "pooled": pooled_correlation(prediction, truth, points),
                 "channel": channel_correlation(prediction, truth, points),
             }
@@ -124,7 +132,7 @@ class RolloutScores(Rollout):
         logger.info("  ".join(f"{n}{self.suffix}: {model[n]:.4g} (persistence {baseline[n]:.4g})" for n in shown))
         if ctx.world.is_main:
             curves = {
-                title: {who: means[f"{who}/{name}"].mean(dim=1).tolist() for who in (MODEL, BASELINE)}
+                title: {who: _per_step(means[f"{who}/{name}"]) for who in (MODEL, BASELINE)}
                 for title, name in (("normalised MSE", "mse/normalized"), ("spatial correlation", "spatial"))
             }
             ctx.store.write_yaml(f"curves/{self.stem}.yaml", {"update": ctx.clock.update, "curves": curves})
@@ -138,7 +146,7 @@ class RolloutScores(Rollout):
             f"spatial_correlation/{key}": scores["spatial"].mean(),
         }
         for channel, field in enumerate(fields):
-            named[f"spatial_correlation/{key}/{field}"] = scores["spatial"][:, channel].mean()
+            named[f"spatial_correlation/{key}/{field}"] = scores["field"][:, channel].mean()
         for place, label in enumerate(_THRESHOLDS):
             named[f"correlation_time/{label}/{key}"] = scores["channel_time"][place]
             named[f"spatial_correlation_time/{label}/{key}"] = scores["spatial_time"][place]
@@ -146,11 +154,13 @@ class RolloutScores(Rollout):
                 named[f"spatial_correlation_time/{label}/{key}/{field}"] = scores["field_time"][place, channel]
         for label, threshold in _PDEARENA_THRESHOLDS.items():
             named[f"pdearena_correlation_time/{label}/{key}"] = (scores["pooled"] > threshold).sum()
-        for error in ERRORS:
-            for unit in UNITS:
-                for field, value in _by_field(scores[f"{error}/{unit}"].mean(dim=0), fields):
-                    named[f"rollout/{key}/{error}/{field}/{unit}"] = value
-        return {name: float(value) for name, value in named.items()}
+        errors: dict[str, float] = {}
+        for unit in UNITS:
+            over_steps = {name: scores[f"{name}/{unit}"].mean(dim=0) for name in (*ERRORS, NONZERO)}
+            errors |= {
+                f"rollout/{key}/{name}/{unit}": value for name, value in named_errors(over_steps, fields).items()
+            }
+        return {name: float(value) for name, value in named.items()} | errors
 
 
 class RolloutDelta(Rollout):

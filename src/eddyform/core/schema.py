@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from eddyform.core import limits
 from eddyform.core.errors import Problem
 
 
@@ -37,7 +38,7 @@ class Bounds:
 
     def __str__(self) -> str:
         limits = {">=": self.at_least, ">": self.above, "<=": self.at_most, "<": self.below}
-        return " and ".join(f"{sign} {v:g}" for sign, v in limits.items() if v is not None and math.isfinite(v))
+        return " and ".join(f"{sign} {v:.12g}" for sign, v in limits.items() if v is not None and math.isfinite(v))
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,11 @@ NonNegativeInt = Annotated[int, Bounds(at_least=0)]
 PositiveFloat = Annotated[float, Bounds(above=0, below=math.inf)]
 NonNegativeFloat = Annotated[float, Bounds(at_least=0, below=math.inf)]
 Fraction = Annotated[float, Bounds(at_least=0, at_most=1)]
-GridSize = Annotated[int, Bounds(at_least=2)]
+GridSize = Annotated[int, Bounds(at_least=2, at_most=limits.MOST_GRID_POINTS)]
+Width = Annotated[int, Bounds(at_least=1, at_most=limits.MOST_WIDTH)]
+Depth = Annotated[int, Bounds(at_least=1, at_most=limits.MOST_DEPTH)]
+OptionalDepth = Annotated[int, Bounds(at_least=0, at_most=limits.MOST_DEPTH)]
+Tokens = Annotated[int, Bounds(at_least=1, at_most=limits.MOST_TOKENS)]
 Infinity = Annotated[float, Bounds(at_least=math.inf, at_most=math.inf)]
 Rate = Annotated[float, Bounds(at_least=0, below=1)]
 

@@ -16,7 +16,7 @@ from eddyform.data.normalizer import Normalizer
 from eddyform.data.points import Points
 from eddyform.data.source import Source, SourceView
 from eddyform.data.space import Space
-from eddyform.data.spec import DataSpec
+from eddyform.data.spec import DataSpec, field_range_key
 from eddyform.data.survey import CaseSummary, pool
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,9 @@ def fit_spec(
         if left_out := [name for name in outputs if name in constant - moving]:
             logger.warning(f"{source.origin}: not predicting {', '.join(left_out)}, which never changes")
             outputs = tuple(name for name in outputs if name not in left_out)
+    for key, listed, names in (("fields", fields, outputs), ("input_fields", input_fields, inputs)):
+        if idle := [name for name in names if name in constant and listed is not None]:
+            logger.warning(f"{source.origin}: {key} has {', '.join(idle)}, which never changes in the training cases")
     if both := set(inputs) & set(outputs):
         raise SettingError("input_fields", f"'{min(both)}' is also in fields, so it would give away the answer.")
     if not outputs:
@@ -88,7 +91,8 @@ def fit_spec(
         axes=("x", "y", "z")[:ndim],
         velocity_fields=velocities[0] if velocities else (),
         vectors=vectors,
-        ranges={name: ranges[name] for name in (*outputs, *inputs)} | {k: v[2:] for k, v in pooled.parameters.items()},
+        ranges={field_range_key(name, pooled.parameters): ranges[name] for name in (*outputs, *inputs)}
+        | {name: moments[2:] for name, moments in pooled.parameters.items()},
         space=Space((unit,) * ndim),
         time_step=statistics.median(time_steps) if time_steps else None,
     )
@@ -131,7 +135,7 @@ def grid_for(
         shape = (resolution,) * spec.ndim if isinstance(resolution, int) else resolution
         if len(shape) != spec.ndim:
             raise SettingError("grid_resolution", f"needs one number, or one for each of the {spec.ndim} axes.")
-        return Grid(shape, spec.bounds)
+        return Grid.asked_for(shape, spec.bounds)
     if len({(case.grid, case.lower, case.upper) for case in cases}) == 1 and (own := cases[0].grid):
         return mesh_grid(spec, own, torch.tensor([cases[0].lower, cases[0].upper], dtype=torch.float64), in_order)
     return spec.grid and Grid(spec.grid.shape, spec.grid.bounds)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from eddyform.core.errors import SettingError
+from eddyform.core.limits import MOST_GRID_POINTS
 from eddyform.core.transfer import beside
 from eddyform.data.points import Points
 
@@ -23,6 +25,13 @@ class Grid:
     bounds: tuple[tuple[float, float], ...]
     values: Tensor | None = None
     is_mesh: bool = False
+
+    @classmethod
+    def asked_for(cls, shape: tuple[int, ...], bounds: tuple[tuple[float, float], ...]) -> "Grid":
+        """The grid of a dataset's ``grid_resolution``."""
+        if (size := math.prod(shape)) > MOST_GRID_POINTS:
+            raise SettingError("grid_resolution", f"gives {size:,} points, and the limit is {MOST_GRID_POINTS:,}.")
+        return cls(shape, bounds)
 
     @property
     def size(self) -> int:

@@ -14,10 +14,10 @@ from eddyform.core.errors import DataError, UserError
 from eddyform.data.cache_file import digest
 from eddyform.data.drafts import DRAFTS, discard, drafting, replace_text
 from eddyform.data.formats.packed import FORMAT_VERSION, INDEX, case_folder, read_index
+from eddyform.data.formats.vtk_writing import write_vtk
 from eddyform.data.source import Mesh, Source
 
 _RECORD = "case.json"
-_MESH_SUFFIXES = {"PolyData": "vtp", "ImageData": "vti", "RectilinearGrid": "vtr", "StructuredGrid": "vts"}
 
 
 def check_target(path: Path, out: Path) -> None:
@@ -154,12 +154,7 @@ def _as_array(values: Tensor) -> np.ndarray:
 
 
 def _write_mesh(mesh: Mesh, folder: Path) -> dict[str, Any]:
-    suffix = _MESH_SUFFIXES.get(type(mesh.dataset).__name__)
-    name = f"mesh.{suffix or 'vtu'}"
-    dataset = mesh.dataset
-    if suffix is None and type(dataset).__name__ != "UnstructuredGrid":
-        dataset = dataset.cast_to_unstructured_grid()
-    dataset.save(folder / name)
+    name = write_vtk(mesh.dataset, folder, "mesh").name
     if mesh.order is not None:
         np.save(folder / "order.npy", mesh.order)
     return {"file": name, "axes": list(map(int, mesh.axes)), "on_cells": bool(mesh.on_cells)}

@@ -1,6 +1,6 @@
 """The shapes and units of a dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -154,3 +154,8 @@ def _with_tuples(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _with_tuples(item) for key, item in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def field_range_key(field: str, parameters: Iterable[str]) -> str:
+    """The key of a field in ``DataSpec.ranges``. A parameter of the same name keeps the plain one."""
+    return f"field:{field}" if field in parameters else field

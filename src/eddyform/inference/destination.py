@@ -1,6 +1,5 @@
 """The folder that predictions go to. Its list of earlier predictions is what tells them from someone's data."""
 
-import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,14 +25,11 @@ class Destination:
             if not overwrite:
                 raise UserError(f"{path} exists already. Choose another --out, or add --overwrite.")
 
-    def clear(self, name: str) -> None:
-        """Make room for one case. Frames of a longer, earlier series must not stay behind."""
+    def claim(self, name: str) -> None:
+        """Note the files of one case as predictions, before they are written."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / _LIST).open("a", encoding="utf-8") as listed:
             listed.writelines(f"{path.name}\n" for path in self._paths(name) if path.name not in self._ours)
-        if "pvd" in self._formats:
-            for frame in (self.folder / name).glob(f"{glob.escape(name)}_[0-9][0-9][0-9][0-9]*.vt?"):
-                frame.unlink()
 
     def _paths(self, name: str) -> list[Path]:
         return [self.folder / f"{name}.{suffix}" for suffix in self._formats] + [self.folder / name] * (

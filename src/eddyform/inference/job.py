@@ -46,7 +46,7 @@ class Job:
         """The files, as they are written. A transient series begins with the state that it starts from."""
         spec, (data, cut) = self.predictor.spec, self._open()
         cases = self._chosen(list(data.frames) if isinstance(data, LagrangeBench) else data.cases)
-        names = {case: case.replace("/", "_") for case in cases}
+        names = _file_names(cases)
         destination = Destination(
             folder, list(names.values()), formats, overwrite, [self.path, self.queries or self.path]
         )
@@ -120,3 +120,11 @@ class Job:
             warn_of_another_step(spec, source.origin, own_step)
         step = spec.time_step or own_step or 1
         return state, times[now] if times else now * step, step
+
+
+def _file_names(cases: Sequence[str]) -> dict[str, str]:
+    names, owners = {case: case.replace("/", "_") for case in cases}, dict[str, str]()
+    for case, name in names.items():
+        if (other := owners.setdefault(name, case)) != case:
+            raise DataError(f"the cases {other} and {case} would both be written as {name}. Rename one of them.")
+    return names

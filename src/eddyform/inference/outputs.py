@@ -1,14 +1,17 @@
 """Predictions as files. The plotting modules are imported on first use, because they take a second to load."""
 
+import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from eddyform.core.errors import UserError
+from eddyform.data.formats.array_layout import FIELD_PREFIX, PARAMETER_PREFIX
 from eddyform.data.formats.lagrangebench import is_wall
 from eddyform.data.formats.results import write_particle_pvd, write_pvd
 from eddyform.data.particles import TYPES
@@ -39,11 +42,13 @@ class Prediction:
         folder = destination.folder
         files = [folder / f"{self.name}.{suffix}" for suffix in formats]
         try:
-            destination.clear(self.name)
+            destination.claim(self.name)
             for suffix, file in zip(formats, files, strict=True):
                 writers[suffix](file, frames)
         except OSError as error:
-            raise UserError(f"cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+            raise UserError(
+                f"cannot write to {folder}: {error.strerror}. Free some space, or choose another --out."
+            ) from error
         return files
 
     def _pvd(self, file: Path, frames: Iterable[Timed]) -> None:
@@ -56,11 +61,16 @@ class Prediction:
     def _npz(self, file: Path, frames: Iterable[Timed]) -> None:
         """In the default layout of arrays, so that it can be read again."""
         times, values = zip(*frames, strict=True)
-        arrays = {name: np.stack([frame[name] for frame in values]) for name in values[0]}
-        arrays = arrays | {"time": np.array(times)} if self.spec.history else dict(values[0])
-        arrays |= {"pos": self._positions()} if self.geometry else self._types()
-        arrays |= {name: np.array(value) for name, value in self.state.parameters.items()}
-        write_files({file: lambda stream: np.savez(stream, allow_pickle=False, **arrays)})
+        arrays = {"pos": self._positions()} if self.geometry else dict(self._types())
+        fields = dict(values[0])
+        if self.spec.history:
+            arrays["time"] = np.array(times)
+            fields = {name: np.stack([frame[name] for frame in values]) for name in fields}
+        parameters = {name: np.array(value) for name, value in self.state.parameters.items()}
+        for prefix, named in ((FIELD_PREFIX, fields), (PARAMETER_PREFIX, parameters)):
+            for name, array in named.items():
+                arrays[prefix + name if name in arrays else name] = array
+        write_files({file: lambda stream: _write_arrays(stream, arrays)})
 
     def _gif(self, file: Path, frames: Iterable[Timed]) -> None:
         from eddyform.plots.comparison import save_animation
@@ -99,6 +109,14 @@ class Prediction:
     def _types(self) -> Mapping[str, NDArray[np.float64]]:
         assert self.state.types is not None
         return {TYPES: self.state.types.numpy()}
+
+
+def _write_arrays(stream: BinaryIO, arrays: Mapping[str, NDArray[np.float64]]) -> None:
+    """``np.savez`` would take an array called ``file`` or ``allow_pickle`` for an argument of its own."""
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values, allow_pickle=False)
 
 
 def _limits(values: NDArray[np.float64]) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, SettingError, UserError
+from eddyform.core.limits import MOST_FRAMES
 from eddyform.core.parser import Parser
 from eddyform.data.graphs import SUPERNODES, graphs_of
 from eddyform.data.points import Points
@@ -73,6 +74,8 @@ class Predictor:
             raise UserError("the model is for steady data, so it has nothing to roll out. Leave out the steps.")
         if not isinstance(steps, Integral) or steps < 1:
             raise UserError(f"a rollout needs at least one step, and a whole number of them, not {steps}.")
+        if steps > MOST_FRAMES:
+            raise UserError(f"a rollout can have {MOST_FRAMES:,} steps, not {steps:,}. Ask for fewer.")
         if spec.motion and queries is not None:
             raise UserError("a model of particles predicts where they go. Leave out the queries.")
         if latent:
@@ -98,6 +101,7 @@ class Predictor:
         assert values is not None
         return self._named(values)
 
+    @torch.no_grad()  # models decode in chunks, and let go of what they have computed, only without gradients
     def _frames(self, state: State, steps: int, queries: Tensor | None, stepper: Stepper, name: str) -> Iterator[Frame]:
         spec, model = self.spec, self._model
         if spec.motion is None:

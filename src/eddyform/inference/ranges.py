@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from eddyform.data.normalizer import Normalizer
-from eddyform.data.spec import DataSpec
+from eddyform.data.spec import DataSpec, field_range_key
 from eddyform.inference.state import State
 
 # As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
@@ -39,8 +39,8 @@ def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
 
 
 def _field(spec: DataSpec, name: str, values: Tensor, normalizer: Normalizer, channel: int) -> Iterator[str]:
-    if name in spec.ranges:
-        low, high = spec.ranges[name]
+    if (key := field_range_key(name, spec.parameters)) in spec.ranges:
+        low, high = spec.ranges[key]
         yield from _outside(name, values, low, high, _FIELD_MARGIN * (high - low) + 1e-7 * abs(high))
     elif normalizer.mean and normalizer.std:
         mean, std = normalizer.mean[channel], normalizer.std[channel]

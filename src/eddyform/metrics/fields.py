@@ -1,14 +1,18 @@
 """How close one predicted frame is to the true one. ``prediction`` and ``truth`` are [N, C] at ``points``."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from eddyform.core.transfer import beside
 from eddyform.data.points import Points
 
 ERRORS = ("mse", "mae", "relative_l2", "vrmse")
+NONZERO = "nonzero"
 _FLOOR = 1e-12
+_ROUNDING = 1e-6  # a few times that of fp32
 
 
 def _pearson(a: Tensor, b: Tensor, dim: int) -> Tensor:
@@ -38,18 +42,41 @@ def channel_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Te
     return points.mean_per_sample(_pearson(prediction.double(), truth.double(), 1))
 
 
-def field_errors(prediction: Tensor, truth: Tensor, points: Points, epsilon: float = 1e-7) -> dict[str, Tensor]:
-    """[B, C] for each of ``ERRORS``. ``epsilon`` is added to the variance in VRMSE, as in The Well.
+def overall_correlation(by_field: Tensor, truth: Tensor, points: Points) -> Tensor:
+    """[B, C] -> [B] the mean over the fields whose truth varies in space. The others have nothing to correlate with."""
+    varies = torch.stack([rows.amax(dim=0) > rows.amin(dim=0) for rows in truth.split(list(points.sizes))])
+    return (by_field * varies).sum(dim=1) / varies.sum(dim=1).clamp(min=1)
 
-    A prediction that is not finite has an infinite error, which unlike NaN compares as the worst.
+
+def field_errors(
+    prediction: Tensor, truth: Tensor, points: Points, epsilon: float = 1e-7, offsets: Sequence[float] | None = None
+) -> dict[str, Tensor]:
+    """[B, C] for each of ``ERRORS`` and ``NONZERO``. ``epsilon`` is added to the variance in VRMSE, as in The Well.
+
+    A prediction that is not finite has an infinite error, which unlike NaN compares as the worst. Where the truth is
+    zero there is no relative error, and 0 stands for it. A zero that was normalised and restored is off by the
+    rounding of the ``offsets`` that were taken from it.
     """
     rows = []
     for p, y in _per_sample(prediction, truth, points):
-        mse = (p - y).square().mean(dim=0)
-        relative = (mse / y.square().mean(dim=0).clamp(min=1e-300)).sqrt()
-        variance = y.var(dim=0, correction=min(len(y) - 1, 1))
-        rows.append(torch.stack([mse, (p - y).abs().mean(dim=0), relative, (mse / (variance + epsilon)).sqrt()]))
-    return dict(zip(ERRORS, torch.stack(rows, dim=1).nan_to_num(math.inf, math.inf), strict=True))
+        mse, size = (p - y).square().mean(dim=0), y.square().mean(dim=0).sqrt()
+        nonzero = size > (0 if offsets is None else _ROUNDING * beside(size, offsets).abs())
+        relative = torch.where(nonzero, mse.sqrt() / size, 0)
+        vrmse = (mse / (y.var(dim=0, correction=min(len(y) - 1, 1)) + epsilon)).sqrt()
+        rows.append(torch.stack([mse, (p - y).abs().mean(dim=0), relative, vrmse, nonzero.double()]))
+    return dict(zip((*ERRORS, NONZERO), torch.stack(rows, dim=1).nan_to_num(math.inf, math.inf), strict=True))
+
+
+def named_errors(means: Mapping[str, Tensor], fields: Sequence[str]) -> dict[str, float]:
+    """Means [C] of ``field_errors`` as `<error>/<field or overall>`. A field of zeros has no relative one."""
+    named: dict[str, float] = {}
+    for error in ERRORS:
+        shares = means[NONZERO].tolist() if error == "relative_l2" else [1.0] * len(fields)
+        values = zip(fields, means[error].tolist(), shares, strict=True)
+        by_field = {f"{error}/{field}": value / share for field, value, share in values if share > 0}
+        if by_field:
+            named |= {f"{error}/overall": sum(by_field.values()) / len(by_field)} | by_field
+    return named
 
 
 def steps_above(curves: Tensor, threshold: float) -> Tensor:

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
 from eddyform.plots.raster import Array, Raster
+from eddyform.store.atomic import write_files
 
 # One palette serves every frame: two colour maps of this many levels, then greys from black to white.
 _LEVELS, _GREYS = 120, 16
@@ -59,4 +60,5 @@ class Comparison:
 
 
 def save_animation(frames: Sequence[Image.Image], file: Path, milliseconds: int) -> None:
-    frames[0].save(file, save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)
+    options = {"save_all": True, "append_images": frames[1:], "duration": milliseconds, "loop": 0}
+    write_files({file: lambda stream: frames[0].save(stream, "GIF", **options)})

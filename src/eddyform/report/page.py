@@ -13,13 +13,14 @@ import jinja2
 from eddyform.core.errors import UserError
 from eddyform.report import chart
 from eddyform.report.chart import Chart, Series, lay_out
-from eddyform.report.headlines import baseline_key, baseline_name, headlines
+from eddyform.report.headlines import baseline_key, baseline_name, headlines, label_of
 from eddyform.report.run_view import RunView, read_run
 from eddyform.store.atomic import write_text
 
 _MOST_CHARTS_PER_GROUP = 48
 _MOST_PICTURES, _MOST_PICTURE_BYTES = 6, 24_000_000
 _MOST_TIMINGS = 12
+_POLICY, _HEAD_BYTES = b"default-src 'none'; img-src data:; style-src 'unsafe-inline'", 1000
 
 
 def _curve(key: str, runs: Sequence[RunView]) -> Chart:
@@ -94,6 +95,16 @@ def _differences(runs: Sequence[RunView]) -> list[tuple[str, list[Any]]]:
     return [row for row in rows if len(runs) == 1 or len(set(map(repr, row[1]))) > 1]
 
 
+def is_report(file: Path) -> bool:
+    """Whether ``write_report`` wrote it. The policy is the mark, because every release has had it."""
+    try:
+        with file.open("rb") as opened:
+            beginning = opened.read(_HEAD_BYTES)
+    except OSError:
+        return False
+    return beginning.lstrip().startswith(b"<!doctype html>") and _POLICY in beginning
+
+
 def write_report(folders: Sequence[Path], output: Path) -> None:
     runs = [read_run(folder) for folder in folders]
     if len({run.label for run in runs}) < len(runs):
@@ -107,6 +118,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         runs=runs,
         frame=chart,
         baseline_name=baseline_name,
+        label_of=label_of,
         results=[(key, [rows.get(key) for rows in results]) for key in keys],
         curves=[_curve(key, runs) for key in keys if any(key in run.curves for run in runs)],
         over_time=list(_over_time(runs)),

@@ -12,6 +12,8 @@ from eddyform.data.formats.layout import GRID_AXES, Entry, Layout, Place, entrie
 from eddyform.data.formats.memory import listed
 from eddyform.data.formats.views import Contents, View
 
+# Before the key of an array whose own name is taken, as when a field and a parameter are both called T.
+FIELD_PREFIX, PARAMETER_PREFIX = "field:", "parameter:"
 _POSITIONS = ("pos", "positions", "points", "coords", "coordinates", LONE_KEY)
 _TIMES = ("time", "times", "t")
 _PARAMETERS = ("params", "parameters")
@@ -38,7 +40,7 @@ def complete(file: Path, archive: Archive, layout: Layout, targets_optional: boo
     taken = {times, layout.cells, *(view.key for view in views)}
     free = {key: array for key, array in numeric.items() if key not in taken}
     scalars = [key for key, array in free.items() if _size(array) == 1 or key in _PARAMETERS]
-    parameters = entries_of(scalars if layout.parameters is None else layout.parameters)
+    parameters = _by_name(scalars, PARAMETER_PREFIX) if layout.parameters is None else entries_of(layout.parameters)
     taken |= {*scalars, *(key for name, entry in parameters.items() for key in entry.keys_or(name))}
     candidates = [key for key in free if key not in taken and key not in _CONNECTIVITY]
 
@@ -46,7 +48,8 @@ def complete(file: Path, archive: Archive, layout: Layout, targets_optional: boo
     if layout.fields is None:
         # A quantity over time alone, such as the drag, is no field.
         frames = {free[key].shape[0] for key in candidates if free[key].shape[1:2] == (points,)} - {points}
-        fields = {key: Entry() for key in candidates if not (len(shape := free[key].shape) == 1 and shape[0] in frames)}
+        over_time = [key for key in candidates if len(shape := free[key].shape) == 1 and shape[0] in frames]
+        fields = _by_name([key for key in candidates if key not in over_time], FIELD_PREFIX)
     else:
         fields = entries_of(layout.fields)
         if positions and not candidates:
@@ -100,6 +103,10 @@ def bind(file: Path, archive: Archive, layout: Layout) -> Contents:
     contents.unused["not plain numbers"] = [key for key in rest if not is_numeric(archive[key])]
     contents.unused["not among the fields or parameters"] = [key for key in rest if is_numeric(archive[key])]
     return contents
+
+
+def _by_name(keys: list[str], prefix: str) -> dict[str, Entry]:
+    return {key.removeprefix(prefix): Entry(key=key) if key.startswith(prefix) else Entry() for key in keys}
 
 
 def _size(array: Any) -> int:

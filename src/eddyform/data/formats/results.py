@@ -1,6 +1,8 @@
 """Predictions as files for ParaView, on the mesh that they were made for."""
 
+import glob
 import math
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,9 @@ import numpy as np
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.data.formats.optional import import_pyvista
-from eddyform.data.formats.vtk_files import grid_order, vtk_complaints
+from eddyform.data.formats.vtk_files import grid_order
+from eddyform.data.formats.vtk_writing import write_vtk
 from eddyform.data.source import Mesh, Source
-
-_SUFFIXES = {"vtkImageData": ".vti", "vtkRectilinearGrid": ".vtr", "vtkStructuredGrid": ".vts", "vtkPolyData": ".vtp"}
 
 
 def write_pvd(
@@ -21,8 +22,8 @@ def write_pvd(
 ) -> Path:
     """Write ``<name>.pvd`` and, in the subfolder ``<name>``, a file for each frame as it arrives.
 
-    A frame is its time and its fields, each [N] or [N, k] at the positions of the case. If ``frames`` fails half
-    way, the series holds the frames up to there.
+    A frame is its time and its fields, each [N] or [N, k] at the positions of the case. The series appears, and
+    replaces an earlier one, only once it is whole.
     """
     pyvista = import_pyvista("Writing VTK files")
     positions = source.positions(case).double().numpy()
@@ -56,24 +57,39 @@ def write_particle_pvd(
 
 
 def _write_series(folder: Path, name: str, datasets: Iterable[tuple[float, Any]]) -> Path:
-    index = folder / f"{name}.pvd"
+    index, draft = folder / f"{name}.pvd", folder / f".{name}.partial"
     root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(root, "Collection")
     try:
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        index.write_bytes(b"")  # fails before the work, and leaves no older series pointing at a mix of frames
-    except OSError as error:
-        raise UserError(f"{index} cannot be written ({error.strerror}). Choose another folder.") from error
-    try:
+        shutil.rmtree(draft, ignore_errors=True)  # of a command that was killed
+        draft.mkdir(parents=True)
+        frames = []
         for step, (time, dataset) in enumerate(datasets):
-            suffix = next((suffix for kind, suffix in _SUFFIXES.items() if dataset.IsA(kind)), ".vtu")
-            file = f"{name}/{name}_{step:04d}{suffix}"
-            _save(dataset, folder / file)
+            frames.append(write_vtk(dataset, draft, f"{name}_{step:04d}"))
+            file = f"{name}/{frames[-1].name}"
             ElementTree.SubElement(collection, "DataSet", timestep=repr(float(time)), part="0", file=file)
-    finally:
         ElementTree.indent(root)
-        ElementTree.ElementTree(root).write(index, encoding="utf-8", xml_declaration=True)
+        ElementTree.ElementTree(root).write(draft / index.name, encoding="utf-8", xml_declaration=True)
+        _replace_series(index, draft / index.name, frames)
+    except OSError as error:
+        raise UserError(
+            f"{index} cannot be written ({error.strerror}). Free some space, or choose another folder."
+        ) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
     return index
+
+
+def _replace_series(index: Path, new_index: Path, new_frames: Iterable[Path]) -> None:
+    """No index is there in between, so none ever points at a mix of two series."""
+    folder = index.with_suffix("")
+    folder.mkdir(exist_ok=True)
+    index.unlink(missing_ok=True)
+    for old_frame in folder.glob(f"{glob.escape(folder.name)}_[0-9][0-9][0-9][0-9]*.vt?"):
+        old_frame.unlink()
+    for frame in new_frames:
+        frame.rename(folder / frame.name)
+    new_index.rename(index)
 
 
 def _bare_mesh(pyvista: Any, positions: np.ndarray, grid: tuple[int, ...] | None) -> Mesh:
@@ -97,13 +113,3 @@ def _for_vtk(values: np.ndarray, mesh: Mesh) -> np.ndarray:
     if mesh.order is not None:
         values = values[np.argsort(mesh.order)]
     return np.ascontiguousarray(values[:, 0] if values.shape[1] == 1 else values)
-
-
-def _save(dataset: Any, file: Path) -> None:
-    try:
-        with vtk_complaints() as complaints:
-            dataset.save(file)
-    except OSError as error:
-        complaints.append(str(error))
-    if complaints:
-        raise UserError(f"{file} cannot be written ({complaints[0]}). Free some space, or choose another folder.")
