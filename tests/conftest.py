@@ -49,7 +49,10 @@ def pytest_runtest_setup(item):
 def shared():
     folder = ROOT.parent / "shared"
     if not (folder / "upt").is_dir():
-        lacking("UPT's files and the golden outputs in ../shared")
+        # Users do not have the folder. Where it exists, CI must not quietly test less.
+        if folder.exists():
+            lacking("upt/ in ../shared")
+        pytest.skip("needs UPT's files and the real data in ../shared")
     return folder
 
 

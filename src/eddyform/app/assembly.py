@@ -12,9 +12,10 @@ from eddyform.app.initializers import PreviousRun
 from eddyform.app.layout import PartPlan, plan_parts
 from eddyform.app.needs import borrowed_supernodes, graphs_needed, supernodes_of
 from eddyform.app.pretrained import Pretrained
+from eddyform.app.units import TrainingSet, stored_spec, takes_units
 from eddyform.config import shrink
 from eddyform.core.clock import Clock
-from eddyform.core.errors import ConfigError, Problem, SettingError
+from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
 from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
@@ -23,8 +24,10 @@ from eddyform.data.dataset import Dataset, Demand
 from eddyform.data.kd_adapter import KdAdapter
 from eddyform.data.pipeline import DatasetSettings, Pipeline
 from eddyform.data.spec import DataSpec
+from eddyform.data.watch import DataWatch
 from eddyform.engine.acceleration import checkpoint_part, compile_part
 from eddyform.engine.parts import Part
+from eddyform.engine.weight_budget import within_memory
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.store.run_store import RunStore
@@ -32,7 +35,7 @@ from eddyform.store.run_store import RunStore
 logger = logging.getLogger(__name__)
 
 
-def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = None) -> dict[str, Dataset]:
+def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None, watch: DataWatch) -> dict[str, Dataset]:
     """The training set comes first. Datasets that take their units from data use ``reference``'s, or else its."""
     static, flags = run.static, run.flags
     access = DataAccess(
@@ -45,6 +48,7 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
         preloaded=flags.datasets_were_preloaded,
         smoke_test=flags.small_data,
         stand_in=flags.testrun,
+        watch=watch,
     )
     recipes = {key: recipe for key, recipe in run.file.datasets.items() if recipe is not None}
     datasets: dict[str, Dataset] = {}
@@ -58,13 +62,12 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
         asked = Demand(areas=demand.areas) if datasets else demand  # only training unrolls
         provided = {
             "access": access,
-            "reference": reference,
+            "reference": reference or _borrowed_units(recipes[key], settings),
             "supernodes": supernodes_of(recipes[key]),
             "demand": asked,
         }
         with seeded(derive_seed("dataset", key)):
-            built = recipes[key].build(provided)
-        dataset = built if isinstance(built, Dataset) else KdAdapter(built)
+            dataset = _adapted(recipes[key].build(provided), settings)
         if not isinstance(getattr(dataset, "spec", None), DataSpec) or len(dataset) == 0:
             raise ConfigError(
                 [Problem(recipes[key].path, f"{recipes[key].kind} needs samples and a DataSpec in self.spec.")]
@@ -83,6 +86,26 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None = N
         reference = reference or dataset.spec
     _compare(specs | {key: dataset.spec for key, dataset in datasets.items()})
     return datasets
+
+
+def _borrowed_units(recipe: Recipe, settings: DatasetSettings) -> DataSpec | None:
+    if settings.units_from is None:
+        return None
+    if not takes_units(recipe):
+        message = f"{recipe.kind} does not take its units from data, so it cannot take others. Remove this."
+        raise ConfigError([Problem(recipe.path_of("units_from"), message)])
+    try:
+        return stored_spec(settings.units_from)
+    except CheckpointError as error:
+        raise ConfigError([Problem(recipe.path_of("units_from"), str(error))]) from error
+
+
+def _adapted(built: object, settings: DatasetSettings) -> Dataset:
+    if settings.sample_wrappers:
+        from eddyform.data.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
+
+        return with_sample_wrappers(built, settings.sample_wrappers)
+    return built if isinstance(built, Dataset) else KdAdapter(built)
 
 
 def _compare(specs: Mapping[str, DataSpec]) -> None:
@@ -115,7 +138,7 @@ def _compare(specs: Mapping[str, DataSpec]) -> None:
 def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:
     """Every rank starts from the same weights, whatever their number."""
     recipe, flags = run.file.model, run.flags
-    with seeded(derive_seed(run.file.seed, "weights")):
+    with seeded(derive_seed(run.file.seed, "weights")), within_memory(recipe.path):
         model = recipe.build({"spec": spec})
     if not isinstance(model, nn.Module):
         raise ConfigError([Problem(recipe.path_of("kind"), f"{recipe.kind} must give a torch.nn.Module.")])
@@ -166,7 +189,12 @@ def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Par
 
 
 def initialize(
-    model: Recipe, parts: Sequence[Part], store: RunStore, restored: set[str], spec: DataSpec, model_path: Path | None
+    model: Recipe,
+    parts: Sequence[Part],
+    store: RunStore,
+    restored: set[str],
+    data: TrainingSet,
+    model_path: Path | None,
 ) -> list[RunStore]:
     """Apply the initializers, the model's first, except to the ``restored`` owners. Returns the runs they name."""
     plans = plan_parts(model)
@@ -184,7 +212,10 @@ def initialize(
             if open_parts:
                 if len(open_parts) < len(scope):
                     initializer = replace(initializer, load_optim=False)
-                initializer.apply(store, open_parts, spec, whole_model=recipe is model)
+                initializer.apply(store, open_parts, data.spec, whole_model=recipe is model)
             earlier = store.sibling(initializer.stage_id, initializer.stage_name)
+            is_new = open_parts and earlier.root not in runs
+            if is_new and (difference := data.difference_from(earlier.checkpoints.any_weights(), earlier.root)):
+                logger.warning(f"the run {earlier.stage_id} {difference}")
             runs[earlier.root] = earlier
     return list(runs.values())

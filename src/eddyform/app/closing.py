@@ -10,7 +10,7 @@ from eddyform.callbacks.rollout import Rollout
 from eddyform.engine.context import Context
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
-from eddyform.report.headlines import baseline_name, headlines
+from eddyform.report.headlines import baseline_name, headlines, label_of
 from eddyform.report.page import write_report
 from eddyform.store.folder_sink import as_curves
 
@@ -83,11 +83,10 @@ def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
     if rows := headlines(ctx.log.summary()):
         title = "results" + f" at update {ctx.clock.update}" * (ctx.end.update > 0)
         width = max(len(title), *(len(row.key) + 2 for row in rows))
-        lines = [
-            f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {'' if row.baseline is None else f'{row.baseline:>11.4g}'}"
-            for row in rows
-        ]
-        baseline = baseline_name(ctx.log.summary())
-        logger.info("\n".join([f"{title:<{width}}  {'model':>10}  {baseline:>11}", *map(str.rstrip, lines)]))
+        lines = [f"{title:<{width}}  {'model':>10}  {baseline_name(ctx.log.summary()):>11}"]
+        for row in rows:
+            baseline = "" if row.baseline is None else f"{row.baseline:.4g}"
+            lines.append(f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {baseline:>11}  {label_of(row.key)}")
+        logger.info("\n".join(lines))
     for file in [file for file in ctx.log.files.values() if file.suffix == ".gif"][:2]:
         logger.info(f"animation: {file}")

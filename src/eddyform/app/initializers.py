@@ -1,7 +1,6 @@
 """Starting from the weights of an earlier run."""
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,24 +33,6 @@ def existing_run(here: RunStore, stage_id: str, stage_name: str | None) -> RunSt
         hint = suggest(f"{run.stage_name}/{stage_id}", others) if others else "Check --output_path."
         raise CheckpointError(f"the run {run.root} does not exist. {hint}")
     return run
-
-
-def other_normalisation(payload: Mapping[str, Any], spec: DataSpec) -> str | None:
-    """How the weights in ``payload`` expect their data, if not as ``spec`` has it. UPT's files do not say."""
-    then, now = payload.get("normalizer"), spec.units()["normalizer"]
-    if then is None:
-        return None
-    keys = ["mean", "std", "clamp", *(["clamp_mode"] if then["clamp"] is not None else [])]
-
-    def same(a: Any, b: Any) -> bool:
-        if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
-            return all(math.isclose(x, y, rel_tol=1e-6) for x, y in zip(a, b, strict=True))
-        return bool(a == b)
-
-    if changed := {key: then[key] for key in keys if not same(then[key], now[key])}:
-        settings = ", ".join(f"{key}: {list(v) if isinstance(v, tuple) else v}" for key, v in changed.items())
-        return f"was trained on data normalised differently. To match it, give the datasets {settings}."
-    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,8 +87,6 @@ class PreviousRun:
         for path, owner in owners.items():
             payload = self.read(here, owner)
             stored |= {prefixes[path] + name: value for name, value in payload["state_dict"].items()}
-            if change := other_normalisation(payload, spec):
-                logger.warning(f"the run {self.stage_id} {change}")
         weights = self._edited(stored)
         for part in parts:
             prefix, origin = prefixes[part.path], f"{owners[part.path]} of {self.stage_id}"

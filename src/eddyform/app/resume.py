@@ -12,7 +12,7 @@ from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError
 from eddyform.core.schema import FileName
 from eddyform.engine.callback import Callback
-from eddyform.store.checkpoints import BEST, LATEST, Snapshot
+from eddyform.store.checkpoints import BEST, LATEST, Snapshot, listing
 from eddyform.store.run_store import Record, RunStore
 from eddyform.tasks.eulerian import Moment
 
@@ -32,7 +32,10 @@ class ResumeFrom:
         source = existing_run(here, self.stage_id, self.stage_name)
         checkpoints, selector = source.checkpoints, as_selector(self.checkpoint)
         if selector == LATEST and self.load_optim:
-            snapshot = checkpoints.newest_resumable()
+            try:
+                snapshot = checkpoints.newest_resumable()
+            except CheckpointError as error:
+                raise CheckpointError(f"{error}. {weights_on_offer(source)}") from error
         else:
             snapshot = checkpoints.load(checkpoints.resolve(selector))
         # Going on from a run that stopped early is what the user asks for here.
@@ -97,6 +100,17 @@ class Resumption:
                     shutil.copyfile(path, target.file("checkpoints", path.name))
             except (CheckpointError, OSError) as error:
                 logger.warning(f"the checkpoint '{tag}' of {self.source.stage_id} is not copied: {error}")
+
+
+def weights_on_offer(run: RunStore) -> str:
+    """How to go on from a run that has saved no optimizer."""
+    if not (tags := run.checkpoints.whole_weights()):
+        return "Start a new run, or name a checkpoint of UPT's with --resume_checkpoint."
+    node = f"kind: resume_initializer, stage_id: {run.stage_id}, checkpoint: {tags[0]}, load_optim: false"
+    return (
+        f"It has the weights {listing(tags)}. To go on from those with a fresh optimizer, start a new run with "
+        f"'trainer.initializer={{{node}}}'."
+    )
 
 
 def own_resumption(store: RunStore) -> Resumption | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eddyform.app.key_clashes import key_clashes
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.clock import Clock, Interval
 from eddyform.core.errors import ConfigError, Problem, SettingError, suggest
@@ -18,6 +19,7 @@ from eddyform.engine.settings import intervals_of
 from eddyform.store.metric_log import Declared, Direction, declaration_of
 
 _INTERVAL_KEYS = ("every_n_epochs", "every_n_updates", "every_n_samples")
+_MOST_UPDATES_TRIED = 10**6  # to see whether two intervals ever meet
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,11 @@ class Roster:
         return {key: direction for _, keys in self._declarations(outline) for key, direction in keys.items()}
 
     def check_references(self, outline: Outline, dataset_keys: Sequence[str] | None) -> list[Problem]:
-        """Whether every dataset, metric and set of weights that a callback names exists."""
+        """Whether every dataset, metric and set of weights that a callback names exists, and no keys clash."""
         problems: list[Problem] = []
-        declared = {key: d for _, keys in self._declarations(outline, problems) for key, d in keys.items()}
+        declarations = self._declarations(outline, problems)
+        declared = {key: direction for _, keys in declarations for key, direction in keys.items()}
+        problems += key_clashes([(entry.recipe, entry.callback, keys) for entry, keys in declarations])
         for entry in self.entries:
             callback, where = entry.callback, entry.recipe.path_of
             if isinstance(callback, Evaluation):
@@ -120,7 +124,7 @@ class Roster:
             if entry.listed and interval and not interval.count(start.at(0), end):
                 warnings.append(Problem(entry.recipe.path, f"is never due, because the run ends after {end} updates."))
                 continue
-            for key in entry.callback.reads():
+            for key in entry.callback.reads() if end <= _MOST_UPDATES_TRIED else ():
                 sources = [other.callback.interval for other, keys in declarations if declaration_of(key, keys)]
                 clocks = filter(interval.due, map(start.at, range(1, end + 1)))
                 if sources and not any(not each or each.due(clock) for clock in clocks for each in sources):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from eddyform.config.machine import WandbConfig
 from eddyform.core.recipe import Recipe
-from eddyform.core.schema import FileName, NonNegativeInt, OfRole, PositiveInt
+from eddyform.core.schema import Depth, FileName, NonNegativeInt, OfRole, PositiveInt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class RunFile:
     group_tags: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str | int | float | bool] = field(default_factory=dict)
     max_batch_size: PositiveInt | Literal["auto"] | None = None
-    prefetch_factor: PositiveInt = 2
+    prefetch_factor: Depth = 2
     max_num_workers: NonNegativeInt | None = None
     stage_summarizers: Sequence[Annotated[Recipe, OfRole("stage_summarizer")]] = ()
     summary_summarizers: Sequence[Annotated[Recipe, OfRole("summary_summarizer")]] = ()

@@ -12,12 +12,14 @@ from eddyform.app.assembly import build_datasets, build_model, initialize
 from eddyform.app.checking import CheckedRun, outline_of
 from eddyform.app.closing import close_run, record_evaluation
 from eddyform.app.folder import SMOKE_TEST, RunFolder, purpose_of
-from eddyform.app.initializers import other_normalisation
 from eddyform.app.layout import model_name
 from eddyform.app.logs import RunLog
 from eddyform.app.provenance import describe_machine
-from eddyform.app.resume import ResumeFrom, Resumption, own_resumption
+from eddyform.app.resume import ResumeFrom, Resumption, own_resumption, weights_on_offer
+from eddyform.app.units import TrainingSet
 from eddyform.app.weighing import build_weighing
+from eddyform.callbacks.cores import ShareCores
+from eddyform.callbacks.data_watch import WatchData
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
@@ -27,7 +29,9 @@ from eddyform.core.world import World
 from eddyform.data.dataset import Dataset
 from eddyform.data.feed import LoaderSettings
 from eddyform.data.spec import DataSpec
+from eddyform.data.watch import DataWatch
 from eddyform.engine.acceleration import tuned
+from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.engine.parts import load_weights
 from eddyform.engine.settings import TrainerSettings
@@ -58,6 +62,7 @@ class Stage:
     ) -> None:
         self._trained = trained
         self._tracker: WandbSink | None = None
+        self._watch = DataWatch()
         self._run, self._world, self._interrupt, self._messages, self._cpus = run, world, interrupt, messages, cpus
         self._settings: TrainerSettings = run.file.trainer.build_common()
         flags, initializer = run.flags, self._settings.initializer
@@ -122,6 +127,8 @@ class Stage:
             return own
         if in_place:
             logger.info(f"{self.store.root} holds no checkpoint to continue from, so the run starts again")
+            if self.store.checkpoints.tags():
+                logger.warning(f"{weights_on_offer(self.store)} Otherwise this run will replace them")
         if self._resume_from is None:
             return None
         resumption = self._resume_from.load(self.store)
@@ -135,7 +142,7 @@ class Stage:
     def _assemble(self, resumption: Resumption | None) -> Context:
         run, settings, world = self._run, self._settings, self._world
         reference = None if self._trained is None else DataSpec.from_dict(self._trained.spec)
-        datasets = build_datasets(run, world, reference)
+        datasets = build_datasets(run, world, reference, self._watch)
         train_key, train = next(iter(datasets.items()))
         start, end = self._clocks(train_key, train)
         model, parts = build_model(run, reference or train.spec, world, end)
@@ -144,11 +151,14 @@ class Stage:
                 load_weights(part.module, self._trained.weights[part.path], self._trained.origin["run"])
         in_place = resumption is not None and resumption.source.root == self.store.root
         restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
-        earlier_runs = initialize(run.file.model, parts, self.store, restored, train.spec, run.static.model_path)
+        train_recipe = run.file.datasets[train_key]
+        assert train_recipe is not None
+        training_set = TrainingSet(train_recipe, train.spec)
+        earlier_runs = initialize(run.file.model, parts, self.store, restored, training_set, run.static.model_path)
         if resumption is not None:
             restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
             for payload in resumption.snapshot.files.values():
-                if change := other_normalisation(payload, train.spec):
+                if change := training_set.difference_from(payload, resumption.source.root):
                     raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
             logger.info(f"continuing {resumption.origin}")
             if end.update > 0:
@@ -238,7 +248,7 @@ class Stage:
             trainer = Trainer(
                 ctx,
                 self._settings,
-                run.roster.callbacks,
+                [*run.roster.callbacks, *self._housekeeping(ctx)],
                 terms=self._terms,
                 balancer=self._balancer,
                 seed=run.file.seed,
@@ -254,6 +264,11 @@ class Stage:
             raise
         world.on_main(lambda: close_run(run, self._folder, trainer.ctx, timings, outcome))
         return outcome
+
+    def _housekeeping(self, ctx: Context) -> list[Callback]:
+        # Compiled code holds its number of threads, and would be compiled again for another.
+        shares_cores = ShareCores.applies(ctx) and not self._settings.use_torch_compile
+        return [WatchData(self._watch), *([ShareCores()] if shares_cores else [])]
 
     def _loader(self) -> LoaderSettings:
         flags, file, on_gpu = self._run.flags, self._run.file, self._world.device.type == "cuda"

@@ -14,7 +14,7 @@ from eddyform.core.errors import CheckpointError, DataError, suggest
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
 from eddyform.data.access import CACHE, DataAccess
-from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot
+from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot, listing
 from eddyform.store.export_file import Export, Regime, read_export
 from eddyform.store.run_store import DATA_RECORD, RunStore
 
@@ -115,6 +115,10 @@ def _tag(checkpoints: Checkpoints, wanted: str | None, averaged: bool) -> str:
     if wanted is None and not final and LATEST in tags:
         logger.warning(f"{checkpoints.folder} has no final weights, so these are its '{LATEST}'")
         return LATEST
+    if wanted is None and not final and (whole := checkpoints.whole_weights()):
+        raise CheckpointError(
+            f"{checkpoints.folder} has no final weights, but it has {listing(whole)}. Add --checkpoint {whole[0]}"
+        )
     if wanted != "best":
         return checkpoints.resolve(wanted or LAST, "*model" if averaged else "model")
     if len(best := [tag for tag in tags if tag.startswith(BEST) and ".tolerance" not in tag]) != 1:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import SettingError, suggest
+from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, PositiveFloat, PositiveInt
 from eddyform.core.seeding import Draw
 from eddyform.data.batch import Batch, collate
@@ -17,7 +18,7 @@ from eddyform.models.surrogate import Surrogate
 from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import with_history
 
-AtLeastTwo = Annotated[int, Bounds(at_least=2)]
+AtLeastTwo = Annotated[int, Bounds(at_least=2, at_most=MOST_WIDTH)]
 
 
 class LatentProbe(Evaluation):

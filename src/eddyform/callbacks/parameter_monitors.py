@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import PositiveInt
+from eddyform.core.schema import Width
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.optim.indicators import measure, to_host
@@ -85,7 +85,7 @@ class IndicatorMonitor(Callback):
         include: Sequence[str] = ("*",),
         exclude: Sequence[str] = (),
         histograms: bool = False,
-        bins: PositiveInt = 64,
+        bins: Width = 64,
     ) -> None:
         if bins > 512:
             raise SettingError("bins", "wandb takes at most 512. Use fewer.")

@@ -3,14 +3,16 @@
 import logging
 import sys
 import time
-from datetime import timedelta
 
 from rich import progress
 
+from eddyform.callbacks.pace import Pace, horizon_of
 from eddyform.core.clock import Interval
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
+from eddyform.tasks.eulerian import UNROLLED
+from eddyform.tasks.fields import PREDICTION
 
 logger = logging.getLogger(__name__)
 
@@ -24,16 +26,15 @@ def _position(ctx: Context) -> str:
     return f"epoch {now.epoch}/{end.epoch}  update {now.update}/{end.update}  sample {now.sample}/{end.sample}"
 
 
-class _Pace:
-    """The speed since this process began training, evaluations included."""
-
-    def __init__(self, ctx: Context) -> None:
-        self._started, self._first = time.monotonic(), ctx.clock.update
-
-    def describe(self, ctx: Context) -> str:
-        per_update = (time.monotonic() - self._started) / max(ctx.clock.update - self._first, 1)
-        left = timedelta(seconds=round(per_update * (ctx.stop - ctx.clock.update)))
-        return f"{ctx.clock.batch_size / max(per_update, 1e-9):.4g} samples/s  {left} left"
+def _losses(ctx: Context, tag: str) -> str:
+    """The total grows with the horizon, which would look like divergence. The term for one step does not."""
+    total, one_step = (ctx.log.fresh(f"loss/online/{term}/{tag}") for term in ("total", PREDICTION))
+    horizon = horizon_of(ctx, ctx.clock.update - 1)
+    if total is None:
+        return ""
+    if horizon is None or one_step is None:
+        return f"loss {total:.5g}  "
+    return f"one-step loss {one_step:.4g}  horizon {horizon}  total {total:.4g}  "
 
 
 class Eta(Callback):
@@ -43,13 +44,14 @@ class Eta(Callback):
     _bar: progress.Progress | None = None
 
     def on_start(self, ctx: Context) -> None:
-        self._pace = _Pace(ctx)
+        self._pace = Pace(ctx)
         if ctx.world.is_main and sys.stdout.isatty():
             self._bar = progress.Progress(progress.BarColumn(None), "{task.description}", transient=True, expand=True)
             self._task = self._bar.add_task("", total=ctx.stop, completed=ctx.clock.update)
             self._bar.start()
 
     def after_update(self, ctx: Context) -> None:
+        self._pace.note_update(ctx)
         if self._bar is not None:
             text = f"{_position(ctx)}  {self._pace.describe(ctx)}"
             self._bar.update(self._task, completed=ctx.clock.update, description=text)
@@ -64,21 +66,29 @@ class Eta(Callback):
 
 
 class Progress(Callback):
-    """Prints a line with the position, the loss, the rate and the time left, and logs the time since the last."""
+    """Prints a line with the position, the loss, the rate and the time left, and logs the time since the last.
+
+    With ``unroll`` it also shows the loss of one step, and logs `unroll/horizon`.
+    """
 
     def keys(self, outline: Outline) -> Declared:
-        return {f"profiling/time_since_last_log/{_unit(self.interval)}": None}
+        horizon = ["unroll/horizon"] if UNROLLED in outline.terms else []
+        return dict.fromkeys([f"profiling/time_since_last_log/{_unit(self.interval)}", *horizon])
 
     def on_start(self, ctx: Context) -> None:
-        self._pace, self._last = _Pace(ctx), time.monotonic()
+        self._pace, self._last = Pace(ctx), time.monotonic()
+
+    def after_update(self, ctx: Context) -> None:
+        self._pace.note_update(ctx)
 
     def on_interval(self, ctx: Context) -> None:
         key, now = f"profiling/time_since_last_log/{_unit(self.interval)}", time.monotonic()
         if ctx.log.fresh(key) is None:
             ctx.log.add(key, now - self._last)
         self._last = now
-        loss = ctx.log.fresh(f"loss/online/total/{self.interval.tag}")
-        logger.info(f"{_position(ctx)}  {'' if loss is None else f'loss {loss:.5g}  '}{self._pace.describe(ctx)}")
+        if (horizon := horizon_of(ctx, ctx.clock.update - 1)) is not None:
+            ctx.log.add("unroll/horizon", horizon)
+        logger.info(f"{_position(ctx)}  {_losses(ctx, self.interval.tag)}{self._pace.describe(ctx)}")
 
 
 class TrainTime(Callback):

@@ -211,6 +211,15 @@ REGISTRY = Registry(
             ),
             suffix="_wrapper",
         ),
+        "sample_wrapper": Role(
+            {
+                "x_transform_wrapper": Kind("kappadata.wrappers:XTransformWrapper"),
+                "target_transform_wrapper": Kind("kappadata.wrappers:TargetTransformWrapper"),
+            },
+            provided=("dataset",),
+            bases=("kappadata.datasets:KDWrapper",),
+            suffix="_wrapper",
+        ),
         "collator": Role(_COLLATORS),
         "model": _part(_MODELS, provided=("spec",)),
         "conditioner": _part(

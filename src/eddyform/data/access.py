@@ -12,6 +12,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.world import World
 from eddyform.data.source import Source
 from eddyform.data.statistics import Moments, cached_moments, compute_moments
+from eddyform.data.watch import DataWatch
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class DataAccess:
         preloaded: The copy was made beforehand.
         smoke_test: Accept fewer cases and frames than asked for, and do no long preparation.
         stand_in: Use made-up data where the real data is absent.
+        watch: Datasets add their cases to it, so that the run can tell when their files change.
     """
 
     cache: Path
@@ -43,6 +45,7 @@ class DataAccess:
     preloaded: bool = False
     smoke_test: bool = False
     stand_in: bool = False
+    watch: DataWatch = field(default_factory=DataWatch)
     _moments: dict[tuple[str, tuple[str, ...], bool], Moments] = field(default_factory=dict)
 
     def locate(

@@ -12,6 +12,7 @@ from torch import Tensor
 from eddyform.core.errors import DataError, Problem, SettingError
 from eddyform.core.schema import (
     Bounds,
+    Depth,
     GridSize,
     Infinity,
     NonNegativeFloat,
@@ -98,7 +99,7 @@ class CfdDataset(Dataset):
         access: DataAccess,
         demand: Demand = NO_DEMAND,
         version: str,
-        num_input_timesteps: PositiveInt | Infinity,
+        num_input_timesteps: Depth | Infinity,
         split: Literal["train", "valid", "test"] = "train",
         split_sizes: tuple[PositiveInt, NonNegativeInt, NonNegativeInt] | None = None,
         max_num_sequences: PositiveInt | None = None,
@@ -130,6 +131,7 @@ class CfdDataset(Dataset):
         cases = splits[split][:max_num_sequences]
         if not cases:
             raise SettingError("split", f"split_sizes leaves no case for '{split}'. Change one of the two.")
+        access.watch.add(source.origin, cases, source.fingerprint)
         frames = _count_frames(source, cases, max_num_timesteps, lenient=access.smoke_test)
 
         moments = (mean, std) if mean and std else _known_moments(version, norm)
@@ -167,7 +169,7 @@ class CfdDataset(Dataset):
             velocity_fields=("ux", "uy"),
             vectors={"U": ("ux", "uy")},
             ranges={} if toy else {"velocity": (0.01, 0.06)},
-            grid=None if shape is None else Grid(shape, _BOUNDS),
+            grid=None if shape is None else Grid.asked_for(shape, _BOUNDS),
             num_inputs=max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points,
         )
         weights = None if num_input_points_mode == "uniform" else num_input_points_mode

@@ -1,7 +1,10 @@
 """A user's kappadata ``KDDataset``, written for UPT, as a dataset here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from eddyform.core.errors import DataError
@@ -12,6 +15,17 @@ from eddyform.data.points import Points
 from eddyform.data.spec import DataSpec
 
 _REQUIRED = ("x", "mesh_pos", "target")
+
+
+@contextmanager
+def drawing(dataset: Any, draw: Draw) -> Iterator[None]:
+    """Inside, a ``KDDataset`` and the transforms of its wrappers make the random choices of this one sample."""
+    for number, wrapper in enumerate(reversed(dataset.all_wrappers)):
+        # A transform keeps a generator of its own, whose state would depend on all samples before.
+        if hasattr(transform := vars(wrapper).get("transform"), "set_rng"):
+            transform.set_rng(np.random.default_rng(draw.seed(f"transform {number}")))
+    with seeded(draw.seed("kappadata")):
+        yield
 
 
 class KdAdapter(Dataset):
@@ -50,7 +64,7 @@ class KdAdapter(Dataset):
     def sample(self, index: int, draw: Draw) -> Batch:
         ctx: dict[str, Any] = {}
         names = [name for name in (*_REQUIRED, "query_pos", "timestep", "velocity") if self._offers(name)]
-        with seeded(draw.seed("kappadata")):
+        with drawing(self._dataset, draw):
             items = {name: torch.as_tensor(getattr(self._dataset, f"getitem_{name}")(index, ctx)) for name in names}
         inputs = queries = Points(items["mesh_pos"].float(), items["x"].float(), (len(items["x"]),))
         if "query_pos" in items and not torch.equal(items["query_pos"].float(), inputs.pos):

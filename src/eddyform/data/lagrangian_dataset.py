@@ -15,6 +15,8 @@ from eddyform.core.schema import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Tokens,
+    Width,
     ascending,
     exactly_one,
 )
@@ -107,15 +109,16 @@ class LagrangianDataset(Dataset):
         noise_std: NonNegativeFloat = 0.0,
         num_points_range: tuple[PositiveInt, PositiveInt] | None = None,
         graph_mode: Literal["radius_graph", "knn", "radius_graph_with_supernodes"] = "radius_graph",
-        knn_graph_k: PositiveInt = 1,
+        knn_graph_k: Width = 1,
         periodic_search: bool | None = None,
-        n_supernodes: PositiveInt | None = None,
+        n_supernodes: Tokens | None = None,
         pos_scale: PositiveFloat = 200.0,
         seed: NonNegativeInt | None = None,
         global_root: Path | None = None,
         local_root: Path | None = None,
     ) -> None:
         data = _open(access, name, path, split, global_root, local_root)
+        access.watch.add(data.origin, list(data.frames)[:1], data.fingerprint)  # they share one file
         mode, length = _mode(split, test_mode), n_input_timesteps + n_pushforward_timesteps
         steps = data.metadata.longest
         cut = Cut(length=length + 1, inputs=num_points_range, noise=noise_std)

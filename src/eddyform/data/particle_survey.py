@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from eddyform.core.errors import DataError
+from eddyform.core.limits import MOST_FRAMES, MOST_POINTS
 from eddyform.data.moments import Doubles
 
 _SPLITS = ("train", "valid", "test")
@@ -85,6 +86,9 @@ class ParticleSurvey:
         positions, types = group["position"], group["particle_type"]
         if positions.shape[2:] != (len(self.bounds),) or not positions.size:
             return f"has positions of the shape {positions.shape}, not (frames, particles, {len(self.bounds)})"
+        if len(positions) > MOST_FRAMES or positions.shape[1] > MOST_POINTS:
+            sizes = f"{len(positions):,} frames of {positions.shape[1]:,} particles"
+            return f"has {sizes}, and the limits are {MOST_FRAMES:,} and {MOST_POINTS:,}"
         if types.shape != positions.shape[1:2]:
             return f"has {positions.shape[1]} particles, but particle_type has the shape {types.shape}"
         if bad := [step for step in range(len(positions)) if not np.isfinite(positions[step]).all()]:

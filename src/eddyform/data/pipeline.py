@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import torch
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat, PositiveInt
+from eddyform.core.recipe import Recipe
+from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.data.augmentation import Augment, Augmentation
 from eddyform.data.batch import Batch
@@ -28,17 +30,20 @@ class DatasetSettings:
 
     ``input_noise`` adds Gaussian noise of this deviation to the normalised input frames, and not to the target.
     ``augmentation`` reflects, rotates and shifts each sample, as docs/datasets.md describes.
+    ``units_from`` is a run folder or an export, whose fields and units the training set takes instead of its own.
     """
 
     dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
+    sample_wrappers: Sequence[Annotated[Recipe, OfRole("sample_wrapper")]] = ()
     collators: Sequence[Annotated[SampleTransform, OfRole("collator")]] = ()
-    num_supernodes: PositiveInt | None = None
+    num_supernodes: Tokens | None = None
     supernode_selection: Placement = "uniform"
     radius_graph_r: PositiveFloat | None = None
     radius_graph_max_num_neighbors: PositiveInt | None = None
     radius_graph_selection: Selection = "uniform"
     input_noise: NonNegativeFloat = 0.0
     augmentation: Augmentation | None = None
+    units_from: Path | None = None
 
 
 class Pipeline(Dataset):

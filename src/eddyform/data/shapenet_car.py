@@ -71,11 +71,12 @@ class ShapenetCar(Dataset):
             normalizer=Normalizer((-36.3099,), (48.5743,)),
             position_normalizer=Normalizer(lows, units),
             axes=("x", "y", "z"),
-            grid=None if size is None else Grid((size,) * 3, _BOUNDS),
+            grid=None if size is None else Grid.asked_for((size,) * 3, _BOUNDS),
             grid_channels=0 if size is None else 1 + 3 * concat_pos_to_sdf,
         )
         self._windows = Windows(self._cars, dict.fromkeys(_split(self._cars, split), 1), self.spec, sampling, NO_DEMAND)
         self.record = {"cases": self._windows.cases}
+        access.watch.add(self._cars.origin, self._windows.cases, self._cars.fingerprint)
         if grid_resolution is not None:  # before training starts
             self._cars.distances(self._windows.cases[0], grid_resolution)
 

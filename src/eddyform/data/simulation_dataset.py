@@ -4,12 +4,14 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from eddyform.core.errors import SettingError, suggest
 from eddyform.core.schema import (
     Bounds,
+    Depth,
     GridSize,
     Infinity,
     NonNegativeInt,
@@ -22,6 +24,7 @@ from eddyform.data.access import DataAccess
 from eddyform.data.batch import Batch
 from eddyform.data.dataset import NO_DEMAND, Dataset, Demand
 from eddyform.data.fitting import choose_radius, conform, fit_spec, grid_for, warn_of_another_step
+from eddyform.data.formats.cases import fingerprint_of
 from eddyform.data.formats.detect import how_read, open_source
 from eddyform.data.formats.lagrangebench import holds_particles
 from eddyform.data.formats.layout import Layout
@@ -30,6 +33,7 @@ from eddyform.data.sampling import PointSampling, trajectories_have_no_queries
 from eddyform.data.source import Source
 from eddyform.data.spec import DataSpec
 from eddyform.data.splits import SplitSizes, split_cases
+from eddyform.data.staging import staged
 from eddyform.data.survey import CaseSummary, sound_cases
 from eddyform.data.windows import Windows
 
@@ -76,7 +80,7 @@ class SimulationDataset(Dataset):
         split_sizes: SplitSizes | None = None,
         split_seed: NonNegativeInt | None = None,
         cases: Sequence[str] | None = None,
-        num_input_timesteps: PositiveInt | Infinity | None = None,
+        num_input_timesteps: Depth | Infinity | None = None,
         max_num_sequences: PositiveInt | None = None,
         max_num_timesteps: Annotated[int, Bounds(at_least=2)] | None = None,
         num_input_points: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None,
@@ -99,10 +103,12 @@ class SimulationDataset(Dataset):
             )
             if any(value is not None for value in (*unused, num_input_points, num_query_points, grid_resolution)):
                 raise SettingError("path", f"{_PARTICLES} For more choices, use kind: lagrangian_dataset.")
-            self._windows = _particles(access, reference, path, split, num_input_timesteps, seed)
+            self._windows = _particles(
+                access, reference, staged(path, access, _particle_files), split, num_input_timesteps, seed
+            )
             self.spec = self._windows.spec
             return
-        source = open_source(path, layout)
+        source = open_source(staged(path, access, partial(_case_files, layout)), layout)
         if cases is None:
             splits = split_cases(source, split_sizes, split_seed, notify=reference is None) | {"all": source.cases}
         elif unknown := sorted(set(cases) - set(source.cases)):
@@ -116,6 +122,7 @@ class SimulationDataset(Dataset):
             raise SettingError("split", f"{source.origin} has no case for '{split}'. {remedy}.")
         limit = _SMOKE_TEST_CASES if access.smoke_test else None
         own = _sound(access, source, splits[split][:max_num_sequences][:limit])
+        access.watch.add(source.origin, [case.name for case in own], source.fingerprint)
         most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
         if reference is None:
             training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
@@ -178,6 +185,15 @@ def _particles(
         target="acceleration",
         seed=seed,
     )
+
+
+def _case_files(layout: Layout | None, path: Path) -> str:
+    source = open_source(path, layout)
+    return repr([(case, source.fingerprint(case)) for case in source.cases])
+
+
+def _particle_files(path: Path) -> str:
+    return fingerprint_of([path / "metadata.json", *path.glob("*.h5")], None)
 
 
 def _sound(access: DataAccess, source: Source, cases: Sequence[str]) -> list[CaseSummary]:

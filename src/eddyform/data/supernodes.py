@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from eddyform.core.errors import DataError
-from eddyform.core.schema import PositiveInt
+from eddyform.core.schema import Tokens
 from eddyform.core.seeding import Draw
 from eddyform.data.batch import Batch
 
@@ -20,7 +20,7 @@ _CANDIDATES_EACH = 8
 class PickSupernodes:
     """Draws ``num_supernodes`` of each sample's input points. ``spread`` leaves no clumps or gaps among them."""
 
-    num_supernodes: PositiveInt | None = None
+    num_supernodes: Tokens | None = None
     selection: Placement = "uniform"
 
     def __call__(self, sample: Batch, draw: Draw) -> Batch:

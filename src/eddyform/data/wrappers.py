@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from eddyform.core.errors import Problem
+from eddyform.core.limits import MOST_SAMPLES
 from eddyform.core.schema import Fraction, NonNegativeInt, PositiveInt, Rule, at_most_one, exactly_one
 
 
@@ -70,6 +71,8 @@ class Repeat:
     rules: ClassVar = (exactly_one("repetitions", "min_size"),)
 
     def __call__(self, indices: Sequence[int]) -> list[int]:
+        if (size := self.min_size or len(indices) * (self.repetitions or 1)) > MOST_SAMPLES:
+            raise ValueError(f"would give {size:,} samples, and the limit is {MOST_SAMPLES:,}. Train for more epochs.")
         return _select("RepeatWrapper", indices, vars(self))
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError, suggest
-from eddyform.core.schema import Bounds, PositiveInt
+from eddyform.core.limits import MOST_WIDTH
+from eddyform.core.schema import Bounds, Width
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, mlp
 from eddyform.layers.positions import PositionEmbedding
@@ -25,8 +26,8 @@ class Conditioner(nn.Module):
         self,
         *,
         spec: DataSpec,
-        dim: Annotated[int, Bounds(at_least=2)],
-        cond_dim: PositiveInt | None = None,
+        dim: Annotated[int, Bounds(at_least=2, at_most=MOST_WIDTH)],
+        cond_dim: Width | None = None,
         parameters: Sequence[str] = (),
         init_weights: InitScheme = "xavier_uniform",
     ) -> None:
@@ -67,7 +68,7 @@ class ParameterConditioner(nn.Module):
     middle: Tensor
     spread: Tensor
 
-    def __init__(self, *, spec: DataSpec, dim: PositiveInt, parameters: Sequence[str] | None = None) -> None:
+    def __init__(self, *, spec: DataSpec, dim: Width, parameters: Sequence[str] | None = None) -> None:
         super().__init__()
         self.output_dim = dim
         self.parameter_names = spec.parameters if parameters is None else tuple(parameters)

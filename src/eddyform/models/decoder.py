@@ -8,7 +8,13 @@ from kappamodules.transformer import Mlp
 from torch import Tensor, nn
 
 from eddyform.core.errors import Problem
-from eddyform.core.schema import NonNegativeFloat, NonNegativeInt, PositiveInt, Rate, divides
+from eddyform.core.schema import (
+    NonNegativeFloat,
+    OptionalDepth,
+    Rate,
+    Width,
+    divides,
+)
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, Stack, call_block, cross_attention, mlp
@@ -38,11 +44,11 @@ class PerceiverDecoder(nn.Module):
         spec: DataSpec,
         input_dim: int,
         cond_dim: int | None,
-        dim: PositiveInt,
-        depth: NonNegativeInt,
-        num_attn_heads: PositiveInt,
-        perc_dim: PositiveInt | None = None,
-        perc_num_attn_heads: PositiveInt | None = None,
+        dim: Width,
+        depth: OptionalDepth,
+        num_attn_heads: Width,
+        perc_dim: Width | None = None,
+        perc_num_attn_heads: Width | None = None,
         use_last_norm: bool = False,
         drop_path_rate: Rate = 0.0,
         clamp: NonNegativeFloat | None = None,
@@ -102,8 +108,8 @@ class CrossAttentionDecoder(nn.Module):
         input_dim: int,
         cond_dim: int | None,
         query_layers: Literal[2, 3],
-        dim: PositiveInt,
-        num_attn_heads: PositiveInt,
+        dim: Width,
+        num_attn_heads: Width,
         use_last_norm: bool = False,
         init_weights: InitScheme = "xavier_uniform",
         init_last_proj_zero: bool = False,

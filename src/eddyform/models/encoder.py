@@ -4,7 +4,16 @@ from einops import rearrange
 from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
-from eddyform.core.schema import NonNegativeInt, PositiveFloat, PositiveInt, Rate, at_most_one, divides, needs
+from eddyform.core.schema import (
+    OptionalDepth,
+    PositiveFloat,
+    Rate,
+    Tokens,
+    Width,
+    at_most_one,
+    divides,
+    needs,
+)
 from eddyform.data.batch import Batch
 from eddyform.data.graphs import SUPERNODES, edges_of, offsets_of
 from eddyform.data.spec import DataSpec
@@ -37,13 +46,13 @@ class SupernodeEncoder(nn.Module):
         *,
         spec: DataSpec,
         cond_dim: int | None,
-        gnn_dim: PositiveInt,
-        enc_dim: PositiveInt,
-        enc_depth: NonNegativeInt,
-        enc_num_attn_heads: PositiveInt,
-        num_latent_tokens: PositiveInt | None = None,
-        perc_dim: PositiveInt | None = None,
-        perc_num_attn_heads: PositiveInt | None = None,
+        gnn_dim: Width,
+        enc_dim: Width,
+        enc_depth: OptionalDepth,
+        enc_num_attn_heads: Width,
+        num_latent_tokens: Tokens | None = None,
+        perc_dim: Width | None = None,
+        perc_num_attn_heads: Width | None = None,
         use_enc_norm: bool = False,
         drop_path_rate: Rate = 0.0,
         init_weights: InitScheme = "xavier_uniform",

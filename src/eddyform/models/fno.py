@@ -6,7 +6,8 @@ import torch
 from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
-from eddyform.core.schema import Bounds, NonNegativeFloat, PositiveInt
+from eddyform.core.limits import MOST_WIDTH
+from eddyform.core.schema import Bounds, Depth, NonNegativeFloat, Width
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.layers.convolutions import convolution, shifted
@@ -25,9 +26,9 @@ class ConditionedFno(nn.Module):
         spec: DataSpec,
         input_dim: int,
         cond_dim: int | None,
-        dim: PositiveInt,
-        modes: PositiveInt,
-        depth: PositiveInt = 4,
+        dim: Width,
+        modes: Width,
+        depth: Depth = 4,
     ) -> None:
         super().__init__()
         grid_of(spec)
@@ -63,9 +64,9 @@ class LibraryFno(nn.Module):
         spec: DataSpec,
         input_dim: int,
         cond_dim: int | None,
-        dim: PositiveInt = 86,
-        modes: Annotated[int, Bounds(at_least=2)] = 32,
-        depth: PositiveInt = 4,
+        dim: Width = 86,
+        modes: Annotated[int, Bounds(at_least=2, at_most=MOST_WIDTH)] = 32,
+        depth: Depth = 4,
         norm: Literal["group_norm", "instance_norm"] | None = "group_norm",
         factorization: Literal["tucker", "cp", "tt"] | None = "tucker",
         rank: Annotated[float, Bounds(above=0, at_most=1)] = 0.4,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from eddyform.core.schema import NonNegativeFloat, PositiveInt
+from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.data.batch import Batch
 from eddyform.data.graphs import FROM_GRID, TO_GRID, edges_of, offsets_of
 from eddyform.data.spec import DataSpec
@@ -50,7 +50,7 @@ class GinoEncoder(nn.Module):
     gives, graphs = GRID, (TO_GRID,)
 
     def __init__(
-        self, *, spec: DataSpec, dim: PositiveInt, relative_positions: bool = False, pos_cycles: Cycles | None = None
+        self, *, spec: DataSpec, dim: Width, relative_positions: bool = False, pos_cycles: Cycles | None = None
     ) -> None:
         super().__init__()
         self.output_dim = dim
@@ -72,7 +72,7 @@ class GinoSdfEncoder(nn.Module):
     gives, graphs = GRID, (TO_GRID,)
 
     def __init__(
-        self, *, spec: DataSpec, dim: PositiveInt, relative_positions: bool = False, pos_cycles: Cycles | None = None
+        self, *, spec: DataSpec, dim: Width, relative_positions: bool = False, pos_cycles: Cycles | None = None
     ) -> None:
         super().__init__()
         grid_of(spec, filled=True)
@@ -98,7 +98,7 @@ class GinoDecoder(nn.Module):
         *,
         spec: DataSpec,
         input_dim: int,
-        hidden_dim: PositiveInt,
+        hidden_dim: Width,
         clamp: NonNegativeFloat | None = None,
         clamp_mode: Literal["log"] = "log",
         relative_positions: bool = False,

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import PositiveInt
+from eddyform.core.schema import Depth, Width
 from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.data.formats.lagrangebench import NUM_TYPES
@@ -43,9 +43,7 @@ class Gns(nn.Module):
 
     graphs = (AMONG_INPUTS,)
 
-    def __init__(
-        self, *, spec: DataSpec, dim: PositiveInt = 128, depth: PositiveInt = 10, type_dim: PositiveInt = 16
-    ) -> None:
+    def __init__(self, *, spec: DataSpec, dim: Width = 128, depth: Depth = 10, type_dim: Width = 16) -> None:
         super().__init__()
         if spec.motion is None or spec.motion.predicts != "acceleration":
             raise SettingError("kind", "needs a lagrangian_dataset with target: acceleration.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import NonNegativeFloat, PositiveInt
+from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.data.nearest import interpolation
@@ -27,7 +27,7 @@ class InterpolatingEncoder(nn.Module):
 
     gives = GRID
 
-    def __init__(self, *, spec: DataSpec, dim: PositiveInt, add_positions: bool = False) -> None:
+    def __init__(self, *, spec: DataSpec, dim: Width, add_positions: bool = False) -> None:
         super().__init__()
         grid_of(spec)
         if not (spec.input_dim or add_positions):
@@ -58,7 +58,7 @@ class InterpolatingDecoder(nn.Module):
         *,
         spec: DataSpec,
         input_dim: int,
-        dim: PositiveInt | None = None,
+        dim: Width | None = None,
         clamp: NonNegativeFloat | None = None,
         clamp_mode: Literal["log"] = "log",
         point_skip: bool = False,

@@ -4,7 +4,7 @@ import torch
 from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
-from eddyform.core.schema import NonNegativeInt, PositiveInt, Rate, divides
+from eddyform.core.schema import OptionalDepth, Rate, Width, divides
 from eddyform.data.batch import Batch
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack
 from eddyform.models.contract import TOKENS
@@ -21,9 +21,9 @@ class LatentTransformer(nn.Module):
         *,
         input_dim: int,
         cond_dim: int | None,
-        dim: PositiveInt,
-        depth: NonNegativeInt,
-        num_attn_heads: PositiveInt,
+        dim: Width,
+        depth: OptionalDepth,
+        num_attn_heads: Width,
         drop_path_rate: Rate = 0.0,
         drop_path_decay: bool = True,
         init_weights: InitScheme = "xavier_uniform",

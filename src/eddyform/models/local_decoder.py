@@ -3,7 +3,7 @@
 from einops import rearrange
 from torch import Tensor, nn
 
-from eddyform.core.schema import PositiveInt, divides
+from eddyform.core.schema import Width, divides
 from eddyform.data.batch import Batch
 from eddyform.data.graphs import search_of
 from eddyform.data.nearest import nearest
@@ -29,9 +29,9 @@ class LocalDecoder(nn.Module):
         spec: DataSpec,
         input_dim: int,
         cond_dim: int | None,
-        dim: PositiveInt,
-        num_attn_heads: PositiveInt = 4,
-        num_neighbors: PositiveInt = 4,
+        dim: Width,
+        num_attn_heads: Width = 4,
+        num_neighbors: Width = 4,
         pos_cycles: Cycles | None = None,
         point_skip: bool = False,
         residual_output: bool = False,

@@ -5,7 +5,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import PositiveInt, divides
+from eddyform.core.schema import Depth, Width, divides
 from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.data.graphs import search_of
@@ -35,9 +35,9 @@ class LocalTransformer(nn.Module):
         spec: DataSpec,
         input_dim: int,
         cond_dim: int | None,
-        dim: PositiveInt,
-        depth: PositiveInt,
-        num_attn_heads: PositiveInt = 4,
+        dim: Width,
+        depth: Depth,
+        num_attn_heads: Width = 4,
     ) -> None:
         super().__init__()
         if spec.space.is_periodic:

@@ -10,7 +10,7 @@ from kappamodules.transformer import Mlp
 from torch import Tensor, nn
 
 from eddyform.core.errors import Problem, SettingError
-from eddyform.core.schema import PositiveInt, Rate, divides
+from eddyform.core.schema import Depth, Rate, Tokens, Width, divides
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, call_block, token_pooling
@@ -36,9 +36,9 @@ class PointEncoder(nn.Module):
         *,
         spec: DataSpec,
         cond_dim: int | None,
-        dim: PositiveInt,
-        num_attn_heads: PositiveInt,
-        num_output_tokens: PositiveInt,
+        dim: Width,
+        num_attn_heads: Width,
+        num_output_tokens: Tokens,
         add_type_token: bool = False,
         init_weights: InitScheme = "xavier_uniform",
         init_last_proj_zero: bool = False,
@@ -94,16 +94,16 @@ class ConvNextEncoder(nn.Module):
         self,
         *,
         spec: DataSpec,
-        patch_size: PositiveInt,
-        dims: Sequence[PositiveInt],
-        depths: Sequence[PositiveInt],
-        kernel_size: PositiveInt = 7,
+        patch_size: Width,
+        dims: Sequence[Width],
+        depths: Sequence[Depth],
+        kernel_size: Width = 7,
         depthwise: bool = True,
         global_response_norm: bool = True,
         drop_path_rate: Rate = 0.0,
         drop_path_decay: bool = False,
         add_pos_tokens: bool = False,
-        upsample_size: PositiveInt | None = None,
+        upsample_size: Width | None = None,
         upsample_mode: Literal["nearest", "trilinear"] = "nearest",
     ) -> None:
         super().__init__()

@@ -7,7 +7,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import PositiveInt, divides
+from eddyform.core.schema import Depth, Width, divides
 from eddyform.core.transfer import beside
 from eddyform.data.batch import Batch
 from eddyform.data.points import Points
@@ -32,10 +32,10 @@ class Transolver(nn.Module):
         self,
         *,
         spec: DataSpec,
-        dim: PositiveInt = 128,
-        depth: PositiveInt = 8,
-        num_attn_heads: PositiveInt = 8,
-        num_slices: PositiveInt = 64,
+        dim: Width = 128,
+        depth: Depth = 8,
+        num_attn_heads: Width = 8,
+        num_slices: Width = 64,
         parameters: Sequence[str] | None = None,
         pos_cycles: Cycles | None = None,
         residual_output: bool = False,

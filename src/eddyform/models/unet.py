@@ -8,13 +8,14 @@ from kappamodules.unet import UnetGino, UnetPdearena
 from torch import Tensor, nn
 
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import Bounds, PositiveInt
+from eddyform.core.limits import MOST_DEPTH
+from eddyform.core.schema import Bounds, Width
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
 from eddyform.layers.convolutions import ResidualBlock, convolution, shifted, trustworthy_precision
 from eddyform.models.contract import GRID, grid_of
 
-Levels = Annotated[int, Bounds(at_least=2)]
+Levels = Annotated[int, Bounds(at_least=2, at_most=MOST_DEPTH)]
 
 
 class Unet(nn.Module):
@@ -23,9 +24,7 @@ class Unet(nn.Module):
     takes = gives = GRID
     keeps_resolution = True
 
-    def __init__(
-        self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt, depth: Levels = 3
-    ) -> None:
+    def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 3) -> None:
         super().__init__()
         grid_of(spec)
         self.output_dim, ndim = dim, spec.ndim
@@ -60,7 +59,7 @@ class PdearenaUnet(nn.Module):
     takes = gives = GRID
     keeps_resolution = True
 
-    def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt) -> None:
+    def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width) -> None:
         super().__init__()
         grid_of(spec, ndim=2, multiple=8)
         if cond_dim is None:
@@ -79,9 +78,7 @@ class GinoUnet(nn.Module):
     takes = gives = GRID
     keeps_resolution = True
 
-    def __init__(
-        self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: PositiveInt, depth: Levels = 4
-    ) -> None:
+    def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 4) -> None:
         super().__init__()
         grid_of(spec, ndim=3, multiple=2 ** (depth - 1))
         if dim % 16:

@@ -9,10 +9,24 @@ _VARIANT = r"latent|teacher_forced|ema(=[\d.e-]+)?"
 _BASELINES, _FIRST_TERMS = ("persistence", "constant_velocity", "mean"), ("x_hat", "target")
 _DERIVED = re.compile(r"/(min|max|last|last10|last50|atbest/.*|best|best/key)$")
 _HEADLINES = re.compile(
-    r"loss/online/total/.*|loss/[^/]+/(total|x_hat|target|rollout)(/.*)?|probe/[^/]+/knn_accuracy.*"
+    r"loss/online/(total|x_hat)/.*|loss/[^/]+/(total|x_hat|target|rollout)(/.*)?|probe/[^/]+/knn_accuracy.*"
     rf"|(spatial_correlation_time/thresh08|correlation)/[^/]+(/({_VARIANT}))*|delta/.*/overall/normalized(/.*)?"
     r"|delta/.*/0to(5|20)/overall/mse(/.*)?|ekin/[^/]+/vel_error|error/[^/]+/relative_l2/overall(/.*)?"
 )
+_LABELS = {
+    r"loss/online/total": "training loss",
+    r"loss/online/x_hat": "training loss of one step",
+    r"loss/[^/]+/total": "loss of single predictions",
+    r"loss/[^/]+/(x_hat|target)": "the same, without the extra terms",
+    r"loss/[^/]+/rollout": "loss over whole rollouts",
+    r"error/": "relative error (0.1 is 10%)",
+    r"spatial_correlation_time/": "steps that follow the truth (correlation 0.8)",
+    r"correlation/": "correlation between the fields (1 is best)",
+    r"delta/.*/mse": "squared error of the positions over {steps} steps",
+    r"delta/": "absolute error over {steps} steps",
+    r"ekin/": "error of the velocities",
+    r"probe/": "share of cases told apart by their latent state",
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +34,12 @@ class Headline:
     key: str
     value: float
     baseline: float | None
+
+
+def label_of(key: str) -> str:
+    """What a headline's key measures, in plain words."""
+    words = next((words for pattern, words in _LABELS.items() if re.match(pattern, key)), "")
+    return words.format(steps=steps[1] if (steps := re.search(r"/0to(\d+)/", key)) else "")
 
 
 def baseline_key(key: str, known: Mapping[str, Any]) -> str | None:
@@ -42,11 +62,12 @@ def headlines(summary: Mapping[str, Any]) -> list[Headline]:
     keys = [key for key in keys if _HEADLINES.fullmatch(key)]
     for term in (f"/{name}" for name in _FIRST_TERMS):
         keys = [key for key in keys if term not in key or summary[key] != summary.get(key.replace(term, "/total"))]
-    # One training loss is enough, and the correlation across channels matters only where there is no spatial one.
+    # One interval of the training loss is enough. The correlation across channels only stands in for a spatial one.
     online = sorted(key for key in keys if key.startswith("loss/online/"))
     spatial = any(key.startswith("spatial_") for key in keys)
     keys = [key for key in keys if key not in online and not (spatial and key.startswith("correlation/"))]
-    keys = [*online[:1], *sorted(keys, key=lambda key: (not key.startswith("loss/"), "/rollout" in key, key))]
+    training = [key for key in online if key.endswith(online[0].rpartition("/")[2])]
+    keys = [*training, *sorted(keys, key=lambda key: (not key.startswith("loss/"), "/rollout" in key, key))]
     return [Headline(key, summary[key], summary.get(baseline_key(key, summary) or "")) for key in keys]
 
 

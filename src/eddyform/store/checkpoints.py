@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,6 +15,7 @@ from eddyform.store.tensor_file import read_tensors, write_tensors
 logger = logging.getLogger(__name__)
 
 LATEST, LAST, BEST = "latest", "last", "best_model"
+_MOST_LISTED = 6
 _COUNTERS = ("epoch", "update", "sample")
 _COUNTED_TAG = re.compile(r"E(?P<E>\d+)_U(?P<U>\d+)_S(?P<S>\d+)")
 _FILE = re.compile(r"(?P<owner>.+?) cp=(?P<tag>\S+?)(?: (?P<rest>.*(?:model|optim)))?\.th")
@@ -67,6 +69,20 @@ class Checkpoints:
     def tags(self) -> list[str]:
         return sorted({match["tag"] for match in self._files()})
 
+    def whole_weights(self) -> list[str]:
+        """The tags of the sets that were written to their end and have weights, the most recently written first."""
+        tags = {match["tag"] for match in self._files() if match["rest"] == "model"}
+        written = {tag: path.stat().st_mtime_ns for tag in tags if (path := self.path("trainer", tag)).is_file()}
+        return sorted(written, key=lambda tag: (written[tag], _update_of(tag)), reverse=True)
+
+    def any_weights(self) -> dict[str, Any]:
+        """One file of weights, for what all of a run's have in common. Empty if none can be read."""
+        for match in self._files():
+            if (match["rest"] or "").endswith("model"):
+                with suppress(CheckpointError):
+                    return read_tensors(self.folder / match[0])
+        return {}
+
     def resolve(self, selector: str, what: str = "model") -> str:
         """The tag that ``E5``, ``U100`` or ``S1024`` means, the earliest with a file that matches ``what``.
 
@@ -82,6 +98,10 @@ class Checkpoints:
                 return min(found, key=lambda match: int(match["U"]))[0]
         if not tags:
             raise CheckpointError(f"{self.folder} holds no checkpoints. Check the stage name and id, and --output_path")
+        if selector in (LAST, LATEST) and (whole := self.whole_weights()):
+            raise CheckpointError(
+                f"{self.folder} has no checkpoint '{selector}'. Name one that it has: {listing(whole)}"
+            )
         raise CheckpointError(f"{self.folder} has no checkpoint '{selector}'. {suggest(selector, tags)}")
 
     def read(self, owner: str, tag: str, what: str) -> dict[str, Any]:
@@ -113,10 +133,7 @@ class Checkpoints:
                 return self._load_resume_file() if tag is None else self.load(tag)
             except CheckpointError as error:
                 logger.warning(f"passing over a checkpoint: {error}")
-        raise CheckpointError(
-            f"{self.folder} holds no complete checkpoint with optimizer state. Name one with --resume_checkpoint, "
-            "or start from weights with previous_run_initializer"
-        )
+        raise CheckpointError(f"{self.folder} holds no complete checkpoint with optimizer state")
 
     def has_been_resumable(self) -> bool:
         """Whether a set with optimizer state was ever written to its end, even if it is damaged now."""
@@ -149,3 +166,11 @@ class Checkpoints:
     def _files(self) -> list[re.Match[str]]:
         names = sorted(path.name for path in self.folder.iterdir()) if self.folder.is_dir() else []
         return [match for name in names if (match := _FILE.fullmatch(name))]
+
+
+def listing(tags: Sequence[str]) -> str:
+    return ", ".join(tags[:_MOST_LISTED]) + f" and {len(tags) - _MOST_LISTED} more" * (len(tags) > _MOST_LISTED)
+
+
+def _update_of(tag: str) -> int:
+    return int(counted["U"]) if (counted := _COUNTED_TAG.fullmatch(tag)) else 0

@@ -116,12 +116,15 @@ class WandbConnection:
             self._start(other_id, resume="never")
             logger.warning(f"wandb has a run '{run_id}' already, so this one is '{other_id}' there")
 
-    def _start(self, run_id: str, resume: str | None) -> None:
+    def _start(self, run_id: str, resume: Literal["allow", "never"] | None) -> None:
         import wandb
 
         settings, session = self._settings, wandb.setup()
         project = settings.project or session.settings.project or "eddyform"
-        address = {} if sweep_run_id() else {"id": run_id, "entity": settings.entity, "project": project}
+        # An agent has put these into the environment.
+        address: dict[str, Any] = (
+            {} if sweep_run_id() else {"id": run_id, "entity": settings.entity, "project": project}
+        )
         host = {"base_url": settings.host} if settings.host else {}
         try:
             self.run = wandb.init(

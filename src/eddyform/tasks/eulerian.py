@@ -66,7 +66,7 @@ class EulerianObjective(FieldObjective):
         )
         weights = {PREDICTION: 1.0, DECODING: reconstruct_prev_x_weight, ENCODING: reconstruct_dynamics_weight}
         weights[UNROLLED] = float(unroll is not None)
-        self._unroll = unroll
+        self.unroll = unroll
         if unroll is not None:
             self.demand = replace(self.demand, lookahead=unroll.steps, from_start=unroll.from_start)
         self.weights = {term: weight for term, weight in weights.items() if weight > 0}
@@ -77,8 +77,8 @@ class EulerianObjective(FieldObjective):
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         super().check(model, spec)
-        if self._unroll is not None:
-            self._unroll.check(model, spec)
+        if self.unroll is not None:
+            self.unroll.check(model, spec)
         for term, key in ((DECODING, "reconstruct_prev_x_weight"), (ENCODING, "reconstruct_dynamics_weight")):
             if term not in self.weights:
                 continue
@@ -94,8 +94,8 @@ class EulerianObjective(FieldObjective):
             counts[DECODING] = counts[DECODING] * _has_previous(batch).cpu()
         if ENCODING in counts:
             counts[ENCODING] = _has_next(batch).cpu().long()
-        if self._unroll is not None:
-            counts[UNROLLED] = counts[UNROLLED] * self._unroll.applies(batch).cpu()
+        if self.unroll is not None:
+            counts[UNROLLED] = counts[UNROLLED] * self.unroll.applies(batch).cpu()
         return counts
 
     def _mask(self, errors: Tensor, batch: Batch, clock: Clock, *, training: bool) -> Tensor:
@@ -107,12 +107,12 @@ class EulerianObjective(FieldObjective):
 
     def _predict(self, model: nn.Module, batch: Batch, clock: Clock) -> tuple[Tensor, dict[str, Tensor]]:
         prediction, sums = None, {}
-        if self._unroll is not None:
+        if self.unroll is not None:
             if LATER_FRAMES not in batch.extras and model.training:
                 raise DataError("unroll needs the frames after the target, which this kind of dataset does not give.")
-            horizon = self._unroll.horizon(clock) if LATER_FRAMES in batch.extras else 1
-            prediction, *later = self._unroll.frames(model, batch, horizon)
-            shares = self._unroll.shares(batch, horizon)
+            horizon = self.unroll.horizon(clock) if LATER_FRAMES in batch.extras else 1
+            prediction, *later = self.unroll.frames(model, batch, horizon)
+            shares = self.unroll.shares(batch, horizon)
             sums[UNROLLED] = 0 * batch.queries.sum_per_sample(prediction[:, 0])  # a balancer needs it to have a graph
             for step, frame in enumerate(later):
                 errors = self.field_loss(frame, batch.extras[LATER_FRAMES][..., step], batch).sum(dim=1)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from eddyform.core.clock import Clock
 from eddyform.core.errors import SettingError
+from eddyform.core.limits import MOST_UNROLLED
 from eddyform.core.schema import Bounds, Fraction, NonNegativeInt, ascending
 from eddyform.data.batch import Batch
 from eddyform.data.spec import DataSpec
@@ -26,7 +27,7 @@ class Unrolling:
     begins with the first frame of its case, as rollouts do.
     """
 
-    steps: Annotated[int, Bounds(at_least=2)]
+    steps: Annotated[int, Bounds(at_least=2, at_most=MOST_UNROLLED)]
     pushforward: bool = False
     mode: Literal["image", "latent"] = "image"
     ramp_updates: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)

@@ -14,6 +14,7 @@ import torch
 
 from eddyform.core.errors import DataError
 from eddyform.data.formats.cases import reading
+from eddyform.data.formats.stored_arrays import MappedArray, StoredArray, read_header
 
 LONE_KEY = "array"
 """The key of a file that is one array without a name."""
@@ -40,16 +41,10 @@ def is_numeric(array: Any) -> bool:
     return array.dtype.kind in "biuf" and array.shape is not None
 
 
-def _header(stream: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    major, _ = np.lib.format.read_magic(stream)
-    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(stream)
-
-
-def _npy(file: Path) -> np.ndarray:
-    with file.open("rb") as stream:
-        if _header(stream)[2].hasobject:
-            raise _pickled(file)
-    return np.load(file, mmap_mode="r")
+def _npy(file: Path) -> StoredArray:
+    if (array := StoredArray(file)).dtype.hasobject:
+        raise _pickled(file)
+    return array
 
 
 def _pickled(where: object) -> DataError:
@@ -58,27 +53,26 @@ def _pickled(where: object) -> DataError:
 
 
 class _Member:
-    """An array in a .npz file: mapped if it is stored as it is, and unpacked on first use if it is compressed."""
+    """An array in a .npz file: read in parts if it is stored as it is, and whole on first use if it is compressed."""
 
     def __init__(self, file: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
         self._file, self._info = file, info
         with archive.open(info) as stream:
-            self.shape, self._fortran, self.dtype = _header(stream)
-            self._header_size = stream.tell()
+            self.shape, _, self.dtype = read_header(stream)
 
     def __getitem__(self, index: Any) -> np.ndarray:
         return self._values[index]
 
     @cached_property
-    def _values(self) -> np.ndarray:
+    def _values(self) -> np.ndarray | StoredArray:
         if self._info.compress_type != zipfile.ZIP_STORED or self._info.file_size < 2**16:
             with zipfile.ZipFile(self._file) as archive, archive.open(self._info) as stream:
                 return np.lib.format.read_array(stream, allow_pickle=False)
-        # np.load ignores mmap_mode for .npz. A member follows 30 bytes that end with the lengths of two more parts.
+        # np.load reads a member of a .npz whole. It follows 30 bytes that end with the lengths of two more parts.
         with self._file.open("rb") as raw:
             raw.seek(self._info.header_offset + 26)
-            start = self._info.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4))) + self._header_size
-        return np.memmap(self._file, self.dtype, "r", start, self.shape, "F" if self._fortran else "C")
+            start = self._info.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4)))
+        return StoredArray(self._file, start)
 
 
 def _npz(file: Path) -> Archive:
@@ -101,7 +95,8 @@ def _torch(file: Path) -> Archive:
         loaded = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except pickle.UnpicklingError as error:
         raise _pickled(file) from error
-    return dict(_flattened(loaded if isinstance(loaded, Mapping) else {LONE_KEY: loaded}, ""))
+    arrays = _flattened(loaded if isinstance(loaded, Mapping) else {LONE_KEY: loaded}, "")
+    return {key: MappedArray(file, values) for key, values in arrays}
 
 
 def _flattened(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from eddyform.core.errors import DataError
+from eddyform.data.formats.cases import fingerprint_of
 from eddyform.data.formats.tensor_files import load_tensor
 from eddyform.data.source import Source
 
@@ -57,6 +58,9 @@ class CarFolder(Cars):
         if not self.fields:
             return self.positions(case)[:, :0]
         return load_tensor(self._folder / case / "pressure.th").reshape(-1, 1)
+
+    def fingerprint(self, case: str) -> str:
+        return fingerprint_of((self._folder / case / name for name in ("mesh_points.th", "pressure.th")), None)
 
     def distances(self, case: str, resolution: int) -> Tensor:
         file = self._folder / case / f"sdf_res{resolution}.th"

@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
+from eddyform.core.limits import MOST_FRAMES, MOST_POINTS
+from eddyform.data.formats.cases import fingerprint_of
 
 NUM_TYPES = 9
 _PADDING = -1
@@ -59,6 +61,10 @@ class Trajectories(ABC):
     def read(self, name: str, first: int, end: int) -> tuple[Tensor, Tensor]:
         """The positions [end - first, N, D] and the types [N]."""
 
+    def fingerprint(self, name: str) -> str | None:
+        """Text that changes when the trajectory's file does."""
+        return None
+
 
 class LagrangeBench(Trajectories):
     """A file is opened for each read, because an open one does not survive the fork of a loader's worker."""
@@ -75,9 +81,17 @@ class LagrangeBench(Trajectories):
                     f"{self._file}: trajectory {name} has position {positions} and particle_type {types}. "
                     f"They must be (frames, particles, {ndim}) and (particles,)."
                 )
+            if positions[0] > MOST_FRAMES or positions[1] > MOST_POINTS:
+                raise DataError(
+                    f"{self._file}: trajectory {name} has {positions[0]:,} frames of {positions[1]:,} particles, and "
+                    f"the limits are {MOST_FRAMES:,} and {MOST_POINTS:,}. Check the file."
+                )
         if not shapes:
             raise DataError(f"{self._file} holds no trajectories. Choose another split.")
         self.frames = {name: positions[0] for name, (positions, _) in shapes.items()}
+
+    def fingerprint(self, name: str) -> str:
+        return fingerprint_of([self._file], None)
 
     def read(self, name: str, first: int, end: int) -> tuple[Tensor, Tensor]:
         with self._opened() as file:

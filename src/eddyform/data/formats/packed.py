@@ -1,4 +1,4 @@
-"""The store that ``eddyform convert`` writes: an index, and a folder of memory-mapped arrays for each case."""
+"""The store that ``eddyform convert`` writes: an index, and a folder of NumPy arrays for each case."""
 
 import json
 import os
@@ -14,11 +14,12 @@ from eddyform.core.errors import DataError
 from eddyform.data.cache_file import digest
 from eddyform.data.formats.memory import Recent
 from eddyform.data.formats.optional import import_pyvista
+from eddyform.data.formats.stored_arrays import StoredArray
 from eddyform.data.source import Mesh, Source
 
 FORMAT_VERSION = 1
 INDEX = "eddyform_pack.json"
-_OPEN_ARRAYS = 32  # each holds a file descriptor
+_KNOWN_HEADERS = 256
 
 
 def case_folder(pack: Path, case: str) -> Path:
@@ -53,7 +54,7 @@ class PackedSource(Source):
         if not index["finished"]:
             raise DataError(f"{path} is an unfinished pack. Finish it with: {self._command}")
         self._records: dict[str, dict[str, Any]] = index["cases"]
-        self._arrays: Recent[np.ndarray] = Recent(_OPEN_ARRAYS)
+        self._arrays: Recent[StoredArray] = Recent(_KNOWN_HEADERS)
         self.cases, self.splits = list(self._records), index["splits"]
         self.fields, self.static_fields = tuple(index["fields"]), tuple(index["static_fields"])
         self.vectors = {name: tuple(channels) for name, channels in index["vectors"].items()}
@@ -62,10 +63,10 @@ class PackedSource(Source):
         return int(self._records[case]["frames"])
 
     def positions(self, case: str) -> Tensor:
-        return torch.from_numpy(np.array(self._array(case, "positions.npy")))
+        return torch.from_numpy(self._read(case, "positions.npy"))
 
     def frame(self, case: str, step: int) -> Tensor:
-        return torch.from_numpy(np.array(self._array(case, "frames.npy")[step]))
+        return torch.from_numpy(self._read(case, "frames.npy", step))
 
     def parameters(self, case: str) -> dict[str, float]:
         return dict(self._records[case]["parameters"])
@@ -75,7 +76,7 @@ class PackedSource(Source):
         return None if shape is None else tuple(shape)
 
     def times(self, case: str) -> Sequence[float] | None:
-        return self._array(case, "times.npy").tolist() if self._has(case, "times.npy") else None
+        return self._read(case, "times.npy").tolist() if self._has(case, "times.npy") else None
 
     def fingerprint(self, case: str) -> str:
         record = self._records[case]
@@ -89,25 +90,22 @@ class PackedSource(Source):
             dataset=import_pyvista("Reading the meshes of a pack").read(self._whole_file(case, about["file"])),
             axes=tuple(about["axes"]),
             on_cells=about["on_cells"],
-            order=np.array(self._array(case, "order.npy")) if self._has(case, "order.npy") else None,
+            order=self._read(case, "order.npy") if self._has(case, "order.npy") else None,
         )
 
     def sampling_weights(self, case: str, name: str) -> Tensor:
         if not self._has(case, file := f"sampling_weights_{name}.npy"):
             return super().sampling_weights(case, name)
-        return torch.from_numpy(np.array(self._array(case, file)))
+        return torch.from_numpy(self._read(case, file))
 
     def _has(self, case: str, name: str) -> bool:
         return name in self._records[case]["files"]
 
-    def _array(self, case: str, name: str) -> np.ndarray:
-        def load() -> np.ndarray:
-            try:
-                return np.load(self._whole_file(case, name), mmap_mode="r")
-            except (OSError, ValueError) as error:
-                raise self._damaged(case, name, f"is not a readable array ({error})") from error
-
-        return self._arrays.get((case, name), load)
+    def _read(self, case: str, name: str, index: int | tuple[()] = ()) -> np.ndarray:
+        try:
+            return self._arrays.get((case, name), lambda: StoredArray(self._whole_file(case, name)))[index]
+        except (OSError, ValueError, EOFError) as error:
+            raise self._damaged(case, name, f"is not a readable array ({error})") from error
 
     def _whole_file(self, case: str, name: str) -> Path:
         if (size := self._stat(case, name).st_size) != (expected := self._records[case]["files"][name]):

@@ -70,6 +70,8 @@ class ParameterFiles:
             try:
                 # By way of float(), because YAML 1.1 takes 1e-5 for text.
                 numbers[str(name)] = np.array([float(each) for each in (value if isinstance(value, list) else [value])])
+            except OverflowError:
+                raise DataError(f"{path}: {name} is beyond 1.8e308, the largest number. Correct it.") from None
             except (TypeError, ValueError):
                 self._notices.skipped(path, [str(name)], "not a number")
         return numbers

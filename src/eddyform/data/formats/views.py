@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eddyform.core import limits
 from eddyform.core.errors import DataError
 from eddyform.data.formats.cases import reading
 from eddyform.data.formats.layout import GRID_AXES, check_axes, parse_axes
@@ -40,10 +41,23 @@ class View:
         self.sizes: dict[str, int] = {}
         for group, length in zip(self._groups, array.shape, strict=True):
             self.sizes |= self._split(group, length, known)
+        self._check_limits()
         stored = self.sizes.get("component", 1)
         if components is not None and not 0 <= max(components, default=-1) < stored:
             raise DataError(f"{self.label} has components 0 to {stored - 1}, not {components}. Correct the layout.")
         self.width = stored if components is None else len(components)
+
+    def _check_limits(self) -> None:
+        counts = {
+            "points": (math.prod(self.space.values()), limits.MOST_POINTS),
+            "frames": (self.sizes.get("time", 1), limits.MOST_FRAMES),
+            "cases": (self.sizes.get("case", 1), limits.MOST_CASES),
+            "components": (self.sizes.get("component", 1), limits.MOST_COMPONENTS),
+        }
+        for what, (count, most) in counts.items():
+            if count > most:
+                remedy = "Check the file, and the order of the axes in the layout."
+                raise DataError(f"{self.label} has {count:,} {what}, and the limit is {most:,}. {remedy}")
 
     def _split(self, group: list[str], length: int, known: Mapping[str, int]) -> dict[str, int]:
         if len(group) < 2:

@@ -1,0 +1,27 @@
+"""Keeping an eye on the data's files during training."""
+
+from eddyform.data.watch import DataWatch
+from eddyform.engine.callback import Callback
+from eddyform.engine.context import Context
+
+
+class WatchData(Callback):
+    """Every run has it, so it is no kind. Only the first rank looks, which spares a shared file system."""
+
+    takes_interval = "no"
+    name = "data watch"
+
+    def __init__(self, watch: DataWatch) -> None:
+        self._watch = watch
+
+    def on_start(self, ctx: Context) -> None:
+        if ctx.world.is_main:
+            self._watch.look_at_all()
+
+    def after_update(self, ctx: Context) -> None:
+        if ctx.world.is_main:
+            self._watch.look_now_and_then()
+
+    def on_end(self, ctx: Context) -> None:
+        if ctx.world.is_main:
+            self._watch.look_at_all()
