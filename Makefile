@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install quickstart test test-slow test-upt test-learning bench lint docs
+.PHONY: install quickstart test test-slow test-upt test-learning bench gpu-check lint docs
 
 install: $(INSTALLED)
 
@@ -32,10 +32,17 @@ test-upt: install
 test-learning: install
 	$(PYTEST) -m learning -rP --show-capture=stdout
 
-# ONLY=training,loading picks some. It needs the data in ../shared.
+# ONLY=training,loading picks some.
 bench: install
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# It installs nothing, since a GPU machine has a torch of its own. ACCELERATOR=cpu tries the check itself.
+ACCELERATOR ?= gpu
+TABLE ?= outputs/gpu_check.md
+gpu-check:
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) \
+		-m benchmarks.gpu_check --accelerator $(ACCELERATOR) --output $(TABLE)
 
 lint: install
 	$(BIN)/ruff check

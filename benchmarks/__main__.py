@@ -6,11 +6,11 @@ import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks import peers, rollouts, scaling, training, workloads
+from benchmarks import peers, rollouts, scaling, training
 
 GROUPS = (
     *(training.training, training.quality, rollouts.rollouts, rollouts.loading, peers.loops, peers.operators),
-    *(scaling.search, scaling.memory, scaling.opening),
+    *(scaling.points, scaling.memory, scaling.opening, scaling.sharing),
 )
 
 
@@ -19,11 +19,9 @@ def main(chosen: str | None) -> None:
     names = chosen.split(",") if chosen else list(groups)
     if set(names) - groups.keys():
         sys.exit(f"choose from: {','.join(groups)}")
-    if not workloads.SHARED.is_dir():
-        sys.exit(f"the benchmarks need upt_tutorial and sph_tgv2d in {workloads.SHARED}")
     os.environ["PYTHONWARNINGS"] = "ignore"
     table = sys.stdout
-    print("| Work | Target | Reached | Behind it |\n|---|---|---|---|", flush=True)
+    print("| Work | Figure | Behind it |\n|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         for name in names:
             for row in groups[name](Path(folder)):

@@ -109,14 +109,14 @@ def _plot(file: Path, groups: dict[str, list[Result]], first: Result) -> None:
     figure.savefig(file, dpi=90)
 
 
-def write_report(folder: Path, results: Sequence[Result], solve_seconds: Sequence[float]) -> str:
+def write_report(folder: Path, results: Sequence[Result], solve_seconds: float) -> str:
     """Writes `comparison.md`, which it also returns, and `comparison.png`."""
     groups = {title: [each for each in results if each.model == model] for model, title in _TITLES.items()}
     groups, first = {title: runs for title, runs in groups.items() if runs}, results[0]
     scores = ("one step", "rollout", "correlation time")
     both = zip(_scores(groups, first, "test"), _scores(groups, first, FRESH), strict=True)
     costs = [_costs(title, runs[0]) for title, runs in groups.items() if not runs[0].model.endswith("+")]
-    costs.append(["OpenFOAM", "", "", "", f"{mean(solve_seconds):.1f}"])
+    costs.append(["OpenFOAM", "", "", "", f"{solve_seconds:.1f}"])
     points = [
         [title, *(f"{v:.3f}" for v in np.mean([*map(_by_points, runs)], axis=0))] for title, runs in groups.items()
     ]

@@ -13,11 +13,13 @@ from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from eddyform import Callback, Context
 
 T = TypeVar("T")
+Row = tuple[str, str, str]
+"""The work, its figure, and the measurements behind that."""
 
 
 class Gate(Callback):
@@ -39,6 +41,10 @@ class Gate(Callback):
 
     def before_update(self, ctx: Context) -> None:
         self()
+
+    def as_node(self) -> dict[str, Any]:
+        """This gate as a callback of a run file."""
+        return {"kind": "benchmarks.harness.Gate", "descriptor": self.descriptor, "steps": self.steps}
 
 
 Contender = Callable[[Gate], None]

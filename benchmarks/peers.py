@@ -1,7 +1,7 @@
 """Against Lightning's loop, and against neuraloperator's models."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from benchmarks import workloads
-from benchmarks.harness import Gate, alternate
-from benchmarks.training import Row
+from benchmarks.harness import Gate, Row, alternate
+from benchmarks.inputs import write_grid
 from benchmarks.workloads import Workload
 from eddyform import Batch, Dataset, Draw
 from eddyform.core.heap import heap_kept
@@ -38,7 +38,8 @@ def _clip(model: nn.Module) -> None:
 
 
 def _bare_loop(workload: Workload, gate: Gate) -> None:
-    datasets, model = workload.built()
+    ctx = workload.lent()
+    datasets, model = ctx.datasets, ctx.model
     optimizer = _optimizer(model)
     with heap_kept(True):
         for batch in _batches(datasets["train"], 2):
@@ -53,7 +54,8 @@ def _lightning_loop(workload: Workload, gate: Gate) -> None:
     import lightning
 
     logging.disable(logging.INFO)
-    datasets, model = workload.built()
+    ctx = workload.lent()
+    datasets, model = ctx.datasets, ctx.model
 
     class Module(lightning.LightningModule):
         def training_step(self, batch: Batch) -> Tensor:
@@ -80,18 +82,10 @@ def _lightning_loop(workload: Workload, gate: Gate) -> None:
 def loops(folder: Path) -> Iterator[Row]:
     workload = workloads.small_upt(folder).changed("vars.epochs=1000")
     contenders = {"bare": partial(_bare_loop, workload), "lightning": partial(_lightning_loop, workload)}
-    bare, lightning, own = alternate(contenders | {"ours": workload.train}, rounds=41, steps=10).values()
-    for peer, target, times in (("a bare loop", "at most 1.03x", bare), ("Lightning", "under 1x", lightning)):
+    bare, lightning, own = alternate(contenders | {"ours": workload.contend}, rounds=41, steps=10).values()
+    for peer, times in (("a bare loop", bare), ("Lightning", lightning)):
         behind = f"{own.seconds()} against {times.seconds()} per update"
-        yield f"The time of a small UPT's loop over that of {peer}", target, (own / times).times(), behind
-
-
-def _passes(model: nn.Module, loss: Callable[[], Tensor], gate: Gate) -> None:
-    with heap_kept(True):  # for both, so that only the models differ
-        while True:
-            gate()
-            model.zero_grad()
-            loss().backward()
+        yield f"The time of a small UPT's loop over that of {peer}", (own / times).times(), behind
 
 
 def _their_model(name: str) -> nn.Module:
@@ -108,18 +102,21 @@ def _their_model(name: str) -> nn.Module:
     return GINO(6, 3, gno_coord_dim=2, gno_embed_channels=16, fno_use_channel_mlp=False, **options)
 
 
-def _operator(workload: Workload, name: str, theirs: bool, gate: Gate) -> None:
-    datasets, ours = workload.built()
-    model, batch = _their_model(name) if theirs else ours, next(_batches(datasets["train"], 1))
-    cells, state = batch.require_grid().positions().reshape(1, _GRID, _GRID, 2), torch.randn(4, _GRID, _GRID, 64)
-    inputs, queries = batch.inputs, batch.queries
-    forward = {
-        ("fno", True): lambda: model(state[..., :6].movedim(-1, 1)),
-        ("fno", False): lambda: ours.get_submodule("latent")(state, batch, None),
-        ("gino", True): lambda: model(inputs.pos[None], cells, queries.pos[None], x=inputs.values[None]),
-        ("gino", False): lambda: model(batch),
-    }[name, theirs]
-    _passes(model, lambda: forward().square().mean(), gate)
+def _their_loop(workload: Workload, name: str, batch_size: int, gate: Gate) -> None:
+    model, dataset = _their_model(name), workload.lent().datasets["train"]
+    optimizer = _optimizer(model)
+    with heap_kept(True):  # as in our loop, so that only the models differ
+        for batch in _batches(dataset, batch_size):
+            gate()
+            inputs = batch.inputs
+            if name == "fno":
+                prediction = model(inputs.values.reshape(batch_size, _GRID, _GRID, -1).movedim(-1, 1)).movedim(1, -1)
+            else:
+                cells = batch.require_grid().positions().reshape(1, _GRID, _GRID, 2)
+                prediction = model(inputs.pos[None], cells, batch.queries.pos[None], x=inputs.values[None])
+            optimizer.zero_grad()
+            mse_loss(prediction.reshape(batch.target.shape), batch.target).backward()
+            optimizer.step()
 
 
 def _size(model: nn.Module) -> str:
@@ -127,14 +124,15 @@ def _size(model: nn.Module) -> str:
 
 
 def operators(folder: Path) -> Iterator[Row]:
-    flows = workloads.flows(folder)
-    overrides = [text.replace("num_supernodes: 2048", f"grid_resolution: {_GRID}") for text in flows.overrides]
-    for name in ("fno", "gino"):
-        # Every neighbour counts and is searched for in each pass, as in theirs.
-        own = ["trainer.search_on_device=true", "trainer.radius_graph_max_num_neighbors=none"] * (name == "gino")
-        workload = Workload(folder, f"paper/flows_{name}", (*overrides, "model.conditioner=none", *own))
-        contenders = {str(theirs): partial(_operator, workload, name, theirs) for theirs in (True, False)}
-        theirs, ours = alternate(contenders, rounds=5, steps=5 if name == "fno" else 1).values()
-        sizes = _size(workload.built()[1]), _size(_their_model(name))
+    write_grid(grid := folder / "grid" / "case.npz", _GRID)
+    on_grid = f"datasets={{train: {{kind: simulation_dataset, path: {grid}, split: all, num_input_timesteps: 2}}}}"
+    # Every neighbour counts and is searched for in each pass, as in theirs.
+    all_neighbours = ("trainer.search_on_device=true", "trainer.radius_graph_max_num_neighbors=none")
+    for name, batch_size, steps, own in (("fno", 4, 5, (on_grid,)), ("gino", 1, 1, all_neighbours)):
+        workload = workloads.flows(folder, name, f"grid_resolution: {_GRID}")
+        workload = workload.changed("model.conditioner=none", f"trainer.effective_batch_size={batch_size}", *own)
+        contenders = {"theirs": partial(_their_loop, workload, name, batch_size), "ours": workload.contend}
+        theirs, ours = alternate(contenders, rounds=5, steps=steps).values()
+        sizes = _size(workload.lent().model), _size(_their_model(name))
         behind = f"{ours.seconds()} for {sizes[0]} weights against {theirs.seconds()} for {sizes[1]}"
-        yield f"{name.upper()} against neuraloperator's", "1x", (theirs / ours).times(), behind
+        yield f"Training {name.upper()}, against neuraloperator's", (theirs / ours).times(), behind

@@ -5,19 +5,17 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
+import eddyform
 from benchmarks import workloads
-from benchmarks.harness import Gate, alternate
+from benchmarks.harness import Gate, Row, alone, alternate
+from benchmarks.inputs import FRAMES
 from benchmarks.plain import supernode_edges
-from benchmarks.training import Row, plain_data, plain_twin
-from benchmarks.workloads import FASTEST, FRAMES, INPUTS, QUERIES, SUPERNODES, Workload
-from eddyform import Draw
-from eddyform.core.heap import heap_kept
-from eddyform.engine.acceleration import tuned
-from eddyform.tasks.rollout import Stepper, with_history
-
-_ON_DEVICE = "trainer.search_on_device=true"  # which leaves the search out of loading, and puts it into the rollout
+from benchmarks.training import plain_data, plain_twin
+from benchmarks.workloads import INPUTS, QUERIES, SUPERNODES, Workload
 
 
 @torch.no_grad()
@@ -34,52 +32,61 @@ def _plain_rollout(workload: Workload, gate: Gate) -> None:
             pass
 
 
-@torch.no_grad()
-def _our_rollout(workload: Workload, in_bf16: bool, gate: Gate) -> None:
-    datasets, model = workload.built()
-    spec, settings = datasets["train"].spec, workload.checked().file.trainer.build_common()
-    batch = with_history(datasets["train_rollout"].sample(0, Draw(0, "", 0, 0)), spec)
-    with tuned(settings, torch.device("cpu")), torch.autocast("cpu", enabled=in_bf16):
-        while True:
-            gate()
-            for _ in Stepper(mode="latent").frames(model.eval(), spec, batch, FRAMES - 1):
-                pass
+def _our_rollout(run: Path, case: Path, gate: Gate) -> None:
+    model = eddyform.load(run, device="cpu")
+    x, y, frame = (torch.load(case / f"{name}.th")[..., :INPUTS].numpy() for name in ("x", "y", "00000000_mesh"))
+    state = np.stack([x, y], axis=1), {"U": frame[:2].T, "p": frame[2]}, {"velocity": 0.04}
+    while True:
+        gate()
+        model.rollout(*state, steps=FRAMES - 1, latent=True)
 
 
 def rollouts(folder: Path) -> Iterator[Row]:
-    workload = workloads.flows(folder).changed(_ON_DEVICE)
-    contenders = {"plain": partial(_plain_rollout, workload), "fp32": partial(_our_rollout, workload, False)}
-    contenders["bf16, compiled"] = partial(_our_rollout, workload.changed(*FASTEST), True)
-    times = alternate(contenders, rounds=3, steps=1)
-    baseline = times.pop("plain")
-    for (setting, own), target in zip(times.items(), ("1.6x", "3x"), strict=True):
-        behind = f"{own.seconds()} against {baseline.seconds()}"
-        yield f"99-step latent rollout, {setting}", target, (baseline / own).times(), behind
+    workload = workloads.flows(folder)
+    ours = partial(_our_rollout, alone(workload.trained_once)[0], workloads.flow_case(folder))
+    plain, own = alternate({"plain": partial(_plain_rollout, workload), "ours": ours}, rounds=3, steps=1).values()
+    yield "99-step latent rollout, fp32", (plain / own).times(), f"{own.seconds()} against {plain.seconds()}"
+
+
+class Idle(nn.Module):
+    """Next to no model, so that a run does little but load."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.offset = nn.Parameter(torch.zeros(()))
+
+    def forward(self, batch: eddyform.Batch) -> Tensor:
+        return batch.target + self.offset
+
+
+class Glance(eddyform.Evaluation):
+    """Has its dataset loaded, and scores nothing."""
+
+    def evaluate(self, ctx: eddyform.Context, batch: eddyform.Batch) -> dict[str, Tensor]:
+        return {}
 
 
 def _plain_loading(workload: Workload, whole: bool, gate: Gate) -> None:
     torch.set_num_threads(1)  # as in a loader's worker
-    data = plain_data(workload, workload.built()[0]["train"].spec)
+    data = plain_data(workload, workload.lent().spec)
     for index in count():
         gate()
+        data.step(index * 37 % (FRAMES - 1), INPUTS, QUERIES, SUPERNODES)
         if whole:
             data.trajectory(FRAMES, INPUTS, SUPERNODES)
-        else:
-            data.step(index * 37 % (FRAMES - 1), INPUTS, QUERIES, SUPERNODES)
 
 
 def _our_loading(workload: Workload, whole: bool, gate: Gate) -> None:
     torch.set_num_threads(1)
-    dataset = workload.built()[0]["train_rollout" if whole else "train"]
-    with heap_kept(True):
-        for index in count():
-            gate()
-            dataset.sample(index * 37 % len(dataset), Draw(0, "", 0, index))
+    glance = {"kind": "benchmarks.rollouts.Glance", "dataset_key": "train_rollout", "every_n_updates": 1}
+    workload.train(gate.as_node(), *([glance] if whole else []))
 
 
 def loading(folder: Path) -> Iterator[Row]:
-    workload = workloads.flows(folder).changed(_ON_DEVICE)
-    for name, whole, steps in (("a training sample", False, 100), ("a trajectory", True, 5)):
+    idle = ("model={kind: benchmarks.rollouts.Idle, optim: {kind: sgd, lr: 0}}", "trainer.effective_batch_size=1")
+    no_search = ("trainer.radius_graph_r=none", "trainer.radius_graph_max_num_neighbors=none")
+    workload = workloads.flows(folder).changed(*idle, *no_search)
+    for name, whole, steps in (("a training sample", False, 100), ("that and a trajectory", True, 5)):
         contenders = {"plain": partial(_plain_loading, workload, whole), "ours": partial(_our_loading, workload, whole)}
         plain, own = alternate(contenders, rounds=7, steps=steps).values()
-        yield f"Loading {name}", "5x", (plain / own).times(), f"{own.seconds()} against {plain.seconds()}"
+        yield f"Loading {name}", (plain / own).times(), f"{own.seconds()} against {plain.seconds()}"

@@ -1,85 +1,72 @@
 """How time and memory grow."""
 
-import math
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
+import yaml
 
 import eddyform
 from benchmarks import workloads
-from benchmarks.harness import Gate, alone, alternate
-from benchmarks.training import Row
-from benchmarks.workloads import SUPERNODES, Workload
-from eddyform import Draw, Points
-from eddyform.core.heap import heap_kept
-from eddyform.data.access import DataAccess
-from eddyform.data.neighbours import RadiusSearch
-from eddyform.data.simulation_dataset import SimulationDataset
+from benchmarks.harness import Gate, Row, alone, alternate
 
-_MANY_POINTS, _MANY_CASES = 4_000_000, 10_000
+_MANY_CASES = 10_000
 
 
-def _searching(size: int, gate: Gate) -> None:
-    """Every eighth point is a centre, with 32 neighbours on average."""
-    points, own = Points(torch.rand(size, 2), None, (size,)), torch.arange(size // 8)
-    search = RadiusSearch(math.sqrt(32 / math.pi / size), 32)
-    with heap_kept(True):
-        while True:
-            gate()
-            search(points, points.leading((len(own),)), own=own)
+def _predict_on_random_points(model: eddyform.TrainedModel, size: int) -> None:
+    rng = np.random.default_rng(0)
+    fields = {"U": rng.normal(0.02, 0.01, (size, 2)), "p": rng.normal(0, 1e-4, size)}
+    model.predict(rng.uniform((-0.5, -0.5), (1, 0.5), (size, 2)), fields, {"velocity": 0.04})
 
 
-def search(folder: Path) -> Iterator[Row]:
-    few, many = alternate({str(n): partial(_searching, n) for n in (100_000, 1_000_000)}, rounds=5, steps=1).values()
+def _predicting(run: Path, size: int, gate: Gate) -> None:
+    model = eddyform.load(run, device="cpu")
+    while True:
+        gate()
+        _predict_on_random_points(model, size)
+
+
+def _predict_once(run: Path, size: int) -> None:
+    _predict_on_random_points(eddyform.load(run, device="cpu"), size)
+
+
+def points(folder: Path) -> Iterator[Row]:
+    run, _ = alone(workloads.flows(folder).trained_once)
+    contenders = {str(size): partial(_predicting, run, size) for size in (100_000, 1_000_000)}
+    few, many = alternate(contenders, rounds=3, steps=1).values()
     behind = f"{many.seconds()} for a million against {few.seconds()}"
-    yield "The time of a neighbour search at 10x the points", "at most 13x", (many / few).times(), behind
-
-
-@torch.no_grad()
-def _one_huge_sample(workload: Workload) -> tuple[float, float]:
-    """The seconds, and how far the chunks are from the same queries in one piece."""
-    datasets, model = workload.changed("trainer.search_on_device=true").built()
-    pos = torch.rand(_MANY_POINTS, 2) * torch.tensor([200, 300])
-    points = Points(pos, torch.randn(len(pos), 6), (len(pos),))
-    sample = datasets["train"].sample(0, Draw(0, "", 0, 0))
-    batch, started = replace(sample, inputs=points, queries=points, supernodes=torch.arange(SUPERNODES)), time.time()
-    with heap_kept(True):
-        fields, seconds = model.eval()(batch), time.time() - started
-        some = points.map(lambda rows: rows[::100], (len(pos) // 100,))
-        return seconds, float((model(batch.with_queries(some)) - fields[::100]).abs().max())
+    yield "The time of a prediction at 10x the points", (many / few).times(), behind
+    for millions in (1, 4):
+        _, peak = alone(partial(_predict_once, run, millions * 10**6))
+        yield f"Peak memory of a prediction on {millions} million points", f"**{peak:.2f} GB**", "the whole process"
 
 
 def memory(folder: Path) -> Iterator[Row]:
-    flows = workloads.flows(folder)
-    (seconds, error), peak = alone(partial(_one_huge_sample, flows))
-    behind = f"{seconds:.0f} s, and within {error:.0e} of unchunked"
-    yield "Encoding and decoding 4 million points", "under 4 GB", f"**{peak:.2f} GB**", behind
-
     scored = "{kind: offline_correlation_time, dataset_key: train_rollout, every_n_epochs: 1"
     scored += ", rollout_kwargs: {mode: latent}}"
-    rollout = flows.changed("trainer.max_updates=0", f"trainer.callbacks=[{scored}]")
+    rollout = workloads.flows(folder).changed("trainer.max_updates=0", f"trainer.callbacks=[{scored}]")
     run = workloads.small_upt(folder).changed("trainer.callbacks=[]", "trainer.max_epochs=none")
     for name, workload, key, sizes in (
         ("a rollout evaluation at 10x the steps", rollout, "datasets.train_rollout.max_num_timesteps", (10, 91)),
         ("a run at 10x the updates", run, "trainer.max_updates", (200, 2000)),
     ):
         short, long = (alone(workload.changed(f"{key}={size}").train)[1] for size in sizes)
-        yield (
-            f"Peak memory of {name}",
-            "within 10%",
-            f"**{long / short - 1:+.1%}**",
-            f"{long:.2f} against {short:.2f} GB",
-        )
+        yield f"Peak memory of {name}", f"**{long / short - 1:+.1%}**", f"{long:.2f} against {short:.2f} GB"
 
 
-def _opening(folder: Path) -> float:
-    started, access = time.perf_counter(), DataAccess(cache=folder / "cache")
-    SimulationDataset(access=access, reference=None, supernodes=None, path=folder / "many_packed", split="all")
+def _seconds_of_a_run_without_updates(folder: Path) -> float:
+    run = {
+        "datasets": {"train": {"kind": "simulation_dataset", "path": str(folder / "many_packed"), "split": "all"}},
+        "model": {"kind": "benchmarks.rollouts.Idle"},
+        "trainer": {"kind": "field_trainer", "max_updates": 0, "effective_batch_size": 1},
+    }
+    train = eddyform.train  # which imports it
+    started = time.perf_counter()
+    train(run, flags=["--accelerator", "cpu", "--output_path", str(folder / "outputs")])
     return time.perf_counter() - started
 
 
@@ -89,5 +76,22 @@ def opening(folder: Path) -> Iterator[Row]:
     for number in range(_MANY_CASES):
         np.savez(folder / f"many/case_{number}.npz", pos=rng.random((20, 2)), p=rng.random((3, 20)), speed=number)
     alone(partial(eddyform.main, ["convert", str(folder / "many"), str(folder / "many_packed")]))
-    first, second = (alone(partial(_opening, folder))[0] for _ in range(2))
-    yield "Opening a pack of 10,000 cases again", "under 2 s", f"**{second:.2f} s**", f"{first:.0f} s the first time"
+    first, second = (alone(partial(_seconds_of_a_run_without_updates, folder))[0] for _ in range(2))
+    yield "A run without updates on a pack of 10,000 cases", f"**{second:.1f} s**", f"{first:.0f} s the first time"
+
+
+def _quickstart_seconds(folder: Path) -> float:
+    short = workloads.Workload(folder, "quickstart", ("vars.updates=200", "trainer.callbacks=[]"))
+    summary = yaml.safe_load((short.train() / "primitive/summary.yaml").read_text())
+    return float(summary["profiling/train_update_time/0/total"])
+
+
+def sharing(folder: Path) -> Iterator[Row]:
+    undisturbed, _ = alone(partial(_quickstart_seconds, folder))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            disturbed, _ = alone(partial(_quickstart_seconds, folder))
+        finally:
+            busy.kill()
+    behind = f"{disturbed:.0f} s against {undisturbed:.0f} s for 200 updates"
+    yield "The quickstart's time with one core busy", f"**{disturbed / undisturbed:.2f}x**", behind

@@ -14,23 +14,21 @@ from torch.nn.functional import mse_loss
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import workloads
-from benchmarks.harness import Gate, alone, alternate
+from benchmarks.harness import Gate, Row, alone, alternate
+from benchmarks.inputs import FRAMES
 from benchmarks.plain import PlainFlows, PlainUpt, joined_edges
-from benchmarks.workloads import BATCH, BF16, FASTEST, FRAMES, INPUTS, QUERIES, SUPERNODES, Workload
+from benchmarks.workloads import BATCH, BF16, FASTEST, INPUTS, QUERIES, SUPERNODES, Workload
 from eddyform import DataSpec, Draw
 from eddyform.data.batch import collate
 from eddyform.layers.linear import linear
 from eddyform.optim.algorithms import Lion
 
-Row = tuple[str, str, str, str]
-"""The work, the target, what was reached, and the times behind that."""
-
 
 def plain_twin(workload: Workload) -> tuple[PlainUpt, DataSpec]:
-    datasets, ours = workload.built()
-    spec, node = datasets["train"].spec, workload.checked().config["model"]
+    ctx = workload.lent()
+    spec, node = ctx.spec, ctx.log.config["model"]
     model = PlainUpt(node, inputs=spec.input_dim, outputs=spec.output_dim, timesteps=spec.num_timesteps)
-    model.load_state_dict(ours.state_dict())
+    model.load_state_dict(ctx.model.state_dict())
     return model, spec
 
 
@@ -67,7 +65,7 @@ def _plain_flows(workload: Workload, gate: Gate) -> None:
 
 def _plain_particles(workload: Workload, gate: Gate) -> None:
     model, spec = plain_twin(workload)
-    file = h5py.File(workload.folder / "2D_TGV_2500_10kevery100/train.h5")
+    file = h5py.File(workloads.particle_folder(workload.folder) / "train.h5")
 
     def encode(velocities: Tensor, pos: Tensor, seen: list[Tensor], condition: Tensor) -> Tensor:
         clouds = [own[rows] for own, rows in zip(pos, seen, strict=True)]
@@ -95,12 +93,12 @@ def _plain_particles(workload: Workload, gate: Gate) -> None:
 
 def _least_seconds(workload: Workload) -> tuple[float, float]:
     """The operations of an update, and those per second of the fastest fp32 matmul."""
-    datasets, model = workload.built()
-    batch = collate([datasets["train"].sample(index, Draw(0, "", 0, index)) for index in range(BATCH)])
+    ctx = workload.lent()
+    batch = collate([ctx.datasets["train"].sample(index, Draw(0, "", 0, index)) for index in range(BATCH)])
     # The counter knows neither oneDNN's convolution as a matmul nor the CPU's fused attention.
     with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         with torch.autocast("cpu"):
-            loss = model(batch).sum()
+            loss = ctx.model(batch).sum()
         loss.backward()
     matrix, times = torch.randn(2048, 2048), []
     for multiply in (linear, torch.nn.functional.linear) * 10:
@@ -111,25 +109,25 @@ def _least_seconds(workload: Workload) -> tuple[float, float]:
 
 
 def training(folder: Path) -> Iterator[Row]:
-    for name, workload, plain, steps, targets in (
-        ("8M", workloads.flows(folder), _plain_flows, 2, ("1.5x", "2.5x")),
-        ("tgv2d", workloads.particles(folder), _plain_particles, 3, ("", "")),
+    for name, workload, plain, steps in (
+        ("8M", workloads.flows(folder), _plain_flows, 2),
+        ("tgv2d", workloads.particles(folder), _plain_particles, 3),
     ):
         contenders = {
             "plain": partial(plain, workload),
-            "fp32": workload.train,
-            "bf16": workload.changed(*BF16).train,
+            "fp32": workload.contend,
+            "bf16": workload.changed(*BF16).contend,
         }
-        times = alternate(contenders | {"bf16, compiled": workload.changed(*FASTEST).train}, rounds=5, steps=steps)
+        times = alternate(contenders | {"bf16, compiled": workload.changed(*FASTEST).contend}, rounds=5, steps=steps)
         baseline = times.pop("plain")
-        for (setting, own), target in zip(times.items(), (targets[0], "", targets[1]), strict=True):
+        for setting, own in times.items():
             behind = f"{own.seconds()} against {baseline.seconds()} per update"
-            yield f"Training, {name}, {setting}", target, (baseline / own).times(), behind
+            yield f"Training, {name}, {setting}", (baseline / own).times(), behind
         if name == "8M":
             (operations, rate), _ = alone(partial(_least_seconds, workload))
             share = operations / rate / times["fp32"].median
             behind = f"{operations / 1e9:.0f} GFLOP per update, at {rate / 1e9:.0f} GFLOP/s"
-            yield "Training, 8M, fp32, as a share of the limit", "", f"**{share:.0%}**", behind
+            yield "Training, 8M, fp32, as a share of the limit", f"**{share:.0%}**", behind
 
 
 def quality(folder: Path) -> Iterator[Row]:
@@ -139,4 +137,4 @@ def quality(folder: Path) -> Iterator[Row]:
         root, _ = alone(workloads.small_upt(folder).changed(scored, *setting).train)
         losses.append(yaml.safe_load((root / "primitive/summary.yaml").read_text())["loss/test/total"])
     change = f"**{losses[1] / losses[0] - 1:+.1%}**"
-    yield "A small UPT's loss with bf16, compiled", "within 5%", change, f"{losses[1]:.4f} against {losses[0]:.4f}"
+    yield "A small UPT's loss with bf16, compiled", change, f"{losses[1]:.4f} against {losses[0]:.4f}"

@@ -1,0 +1,114 @@
+"""The first thing to run on a GPU machine: its tests, the quickstart and a short benchmark, as one table.
+
+It runs from the checkout, with nothing installed but the dependencies: make gpu-check
+"""
+
+import argparse
+import os
+import platform
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+import yaml
+
+from benchmarks import workloads
+
+ROOT = Path(__file__).resolve().parents[1]
+PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
+# Together they stay under eight minutes.
+_TEST_SECONDS, _QUICKSTART_SECONDS, _TRAINING_SECONDS = 220, 140, 50
+_CPU_PATIENCE = 4
+Row = tuple[str, str, str, str]
+"""What was run, how it ended, its figures, and how long it took."""
+
+
+def _python(arguments: Sequence[object], seconds: float) -> tuple[bool, str, str]:
+    """Whether it succeeded in time, what it printed, and how long it took."""
+    started, command = time.monotonic(), [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    ) as child:
+        try:
+            output = child.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            os.killpg(child.pid, signal.SIGKILL)
+            output = f"{child.communicate()[0]}\nnot done after {seconds} s"
+    if child.returncode != 0:
+        print(output[-6000:], file=sys.stderr)
+    return child.returncode == 0, output.strip(), f"{time.monotonic() - started:.0f} s"
+
+
+def _tests(patience: float) -> Row:
+    # The other files import packages that a GPU machine need not have.
+    files = [file for file in sorted(ROOT.glob("tests/test_*.py")) if re.search(r"mark\.gpus\(", file.read_text())]
+    workers = ["--numprocesses", "auto", "--maxprocesses", "4"] if find_spec("xdist") else []
+    succeeded, output, took = _python(["-m", "pytest", "-q", "-m", "gpus", *workers, *files], patience * _TEST_SECONDS)
+    counts = output.splitlines()[-1].partition(" in ")[0]
+    return "The GPU tests", FAILED if not succeeded else PASSED if "passed" in counts else SKIPPED, counts, took
+
+
+def _train(arguments: Sequence[object], run: Path, accelerator: str, seconds: float) -> tuple[dict[str, float], str]:
+    """The summary of the run, which is empty if it failed, and how long it took."""
+    place = ["--output_path", run.parents[1], "--stage_id", run.name, f"stage_name={run.parent.name}"]
+    succeeded, _, took = _python(["main_train.py", *arguments, *place, "--accelerator", accelerator], seconds)
+    return yaml.safe_load((run / "primitive/summary.yaml").read_text()) if succeeded else {}, took
+
+
+def _quickstart(runs: Path, accelerator: str, patience: float) -> Row:
+    summary, took = _train(["--hp", "quickstart"], runs / "quickstart", accelerator, patience * _QUICKSTART_SECONDS)
+    if not summary:
+        return "The quickstart", FAILED, "", took
+    loss, held = summary["loss/test/total"], summary["baseline/test/persistence"]
+    steps = summary["spatial_correlation_time/thresh08/test_rollout/latent"]
+    figures = f"one-step loss {loss:.3f} against {held:.3f} for no change; follows {steps:.1f} steps"
+    return "The quickstart", PASSED if loss < held / 2 else FAILED, figures, took
+
+
+def _training_speed(runs: Path, accelerator: str, patience: float) -> Iterator[Row]:
+    batch, half = (16, 15) if accelerator == "gpu" else (2, 2)
+    # Only the second half is timed, when the workers have started and the kernels are chosen.
+    length = f"trainer.max_updates={2 * half}", f"trainer.log_every_n_updates={half}"
+    workload = workloads.flows(runs.parent).changed(f"trainer.effective_batch_size={batch}", *length)
+    for precision, settings in (("fp32", ()), ("bf16", workloads.BF16)):
+        arguments = ["--hp", workload.file, *workload.overrides, *settings]
+        summary, took = _train(arguments, runs / precision, accelerator, patience * _TRAINING_SECONDS)
+        figures = ""
+        if summary:
+            waiting, computing = (summary[f"profiling/train_{what}_time/0/update"] for what in ("data", "update"))
+            seconds = waiting + computing
+            figures = f"{batch / seconds:.3g} samples/s, {waiting / seconds:.0%} of it waiting for data"
+        yield f"Training the 8M UPT, batch {batch}, {precision}", PASSED if summary else FAILED, figures, took
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--accelerator", choices=("gpu", "cpu"), default="gpu")
+    parser.add_argument("--output", type=Path, default=Path("outputs/gpu_check.md"))
+    flags = parser.parse_args()
+    on_gpu = flags.accelerator == "gpu"
+    if on_gpu and not torch.cuda.is_available():
+        sys.exit(f"torch {torch.__version__} sees no GPU. To try this check itself: make gpu-check ACCELERATOR=cpu")
+    card = f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}" if on_gpu else "CPU"
+    machine = f"{card}, torch {torch.__version__}, Python {platform.python_version()}"
+    patience = 1 if on_gpu else _CPU_PATIENCE
+    with tempfile.TemporaryDirectory() as folder:
+        runs = Path(folder, "runs")
+        rows = [_tests(patience), _quickstart(runs, flags.accelerator, patience)]
+        rows += _training_speed(runs, flags.accelerator, patience)
+    table = "".join(f"| {' | '.join(row)} |\n" for row in [(machine, "Result", "Figures", "Took"), ("---",) * 4, *rows])
+    flags.output.parent.mkdir(parents=True, exist_ok=True)
+    flags.output.write_text(table)
+    print(f"{table}\nwritten to {flags.output}")
+    return int(any(row[1] == FAILED for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
