@@ -6,7 +6,6 @@ It runs from the checkout, with nothing installed but the dependencies: make gpu
 import argparse
 import os
 import platform
-import re
 import signal
 import subprocess
 import sys
@@ -46,9 +45,13 @@ def _python(arguments: Sequence[object], seconds: float) -> tuple[bool, str, str
     return child.returncode == 0, output.strip(), f"{time.monotonic() - started:.0f} s"
 
 
+def gpu_test_files() -> list[Path]:
+    """The other files import packages that a GPU machine need not have."""
+    return [file for file in sorted(ROOT.glob("tests/test_*.py")) if "mark.gpus(" in file.read_text()]
+
+
 def _tests(patience: float) -> Row:
-    # The other files import packages that a GPU machine need not have.
-    files = [file for file in sorted(ROOT.glob("tests/test_*.py")) if re.search(r"mark\.gpus\(", file.read_text())]
+    files = gpu_test_files()
     workers = ["--numprocesses", "auto", "--maxprocesses", "4"] if find_spec("xdist") else []
     succeeded, output, took = _python(["-m", "pytest", "-q", "-m", "gpus", *workers, *files], patience * _TEST_SECONDS)
     counts = output.splitlines()[-1].partition(" in ")[0]

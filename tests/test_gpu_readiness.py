@@ -1,5 +1,7 @@
 """What goes wrong only on GPUs or on several nodes, as far as a CPU can show it."""
 
+import os
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -8,11 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.gpu_check import gpu_test_files
 from eddyform import Batch, Callback, Points
 from eddyform.app import process_group
 from eddyform.data import feed
 from eddyform.data.batch import Edges, collate, joined_on, regrouped
-from tests.lab import SGD, assert_close, assert_same, callbacks, cb, put, updates
+from tests.lab import ROOT, SGD, assert_close, assert_same, callbacks, cb, put, updates
 from tests.simulations import OPTIM
 from tests.test_speed import RECONSTRUCTING
 
@@ -141,3 +144,18 @@ def test_ddp_does_not_cut_the_compiled_blocks(lab):
         graphs[ranks] = (lab.folder / "graphs0").read_text().split()
         (lab.folder / "graphs0").unlink()
     assert len(graphs[2]) == len(graphs[1]) > 1
+
+
+@pytest.mark.slow
+def test_the_gpu_check_needs_none_of_the_packages_that_a_gpu_machine_may_lack(lab):
+    absent = ("wandb", "pyvista", "vtkmodules", "ot", "neuralop", "gmsh", "the_well", "lightning")
+    (lab.folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({absent}))")
+    lab.env["PYTHONPATH"] += f"{os.pathsep}{lab.folder}"
+    trainings = [
+        ["main_train.py", "--hp", name, "--testrun", "--output_path", lab.folder]
+        for name in ("quickstart", "all_callbacks")
+    ]
+    for command in (["-m", "pytest", "--collect-only", "-m", "gpus", *gpu_test_files()], *trainings):
+        child = lab.spawn(sys.executable, *command, cwd=ROOT)
+        assert child.wait(200) == 0, child.log.read_text()
+    assert lab.spawn(sys.executable, "-c", "import wandb").wait() == 1

@@ -59,7 +59,8 @@ def build_datasets(run: CheckedRun, world: World, reference: DataSpec | None, wa
         settings: DatasetSettings = recipes[key].build_common()
         if lent := borrowed_supernodes(recipes[key], recipes.values(), run.file.model):
             settings = replace(settings, num_supernodes=lent)
-        asked = Demand(areas=demand.areas) if datasets else demand  # only training unrolls
+        # Only the training set unrolls. An evaluation, which comes with a reference, may have left that one out.
+        asked = demand if reference is None or key == "train" else Demand(areas=demand.areas)
         provided = {
             "access": access,
             "reference": reference or _borrowed_units(recipes[key], settings),
