@@ -3,7 +3,7 @@
 import sys
 
 try:
-    from eddyform.app.cli import main
+    from eddyform.commands.cli import main
 except ModuleNotFoundError as error:
     sys.exit(f"error: {error}. Run 'make install', then 'source .venv/bin/activate'.")
 

@@ -77,13 +77,14 @@ def _scoring() -> list[str]:
     datasets, callbacks = {}, []
     for name, split in (("test", "valid"), (FRESH, "test")):
         datasets[name] = steps | {"split": split}
-        datasets[f"{name}_rollout"] = steps | {"split": split, "num_input_timesteps": float("inf")}
-        rolled = {"dataset_key": f"{name}_rollout", "rollout_kwargs": {"mode": "${vars.chosen.mode}"}}
-        callbacks += [{"kind": "offline_loss", "dataset_key": name}, {"kind": "offline_correlation_time", **rolled}]
-        callbacks += [{"kind": "offline_rollout_speed", "batch_size": 1, **rolled}] * (name == "test")
+        datasets[f"{name}_rollout"] = steps | {"split": split, "input_frames": "whole_trajectory"}
+        rolled = {"dataset_key": f"{name}_rollout", "rollout": {"mode": "${vars.chosen.mode}"}}
+        callbacks += [{"kind": "loss", "dataset_key": name}, {"kind": "rollout_scores", **rolled}]
+        if name == "test":
+            callbacks.append({"kind": "rollout_speed", "batch_size": 1, **rolled})
     for count in POINTS:
-        datasets[f"at{count}"] = datasets["test"] | {"num_input_points": count, "couple_query_with_input": True}
-        callbacks.append({"kind": "offline_loss", "dataset_key": f"at{count}"})
+        datasets[f"at{count}"] = datasets["test"] | {"num_input_points": count, "queries_are_inputs": True}
+        callbacks.append({"kind": "loss", "dataset_key": f"at{count}"})
     changes: dict[str, Any] = {f"datasets.{key}": node for key, node in datasets.items()}
     changes["trainer.callbacks"] = [node | {"every_n_updates": "${vars.updates}"} for node in callbacks]
     return [f"{key}={yaml.safe_dump(value)}" for key, value in changes.items()]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
+from eddyform.upt.sample_pack import BUNDLED_FLOWS, SamplePack
 
 MESH_POINTS, FRAMES = 32_000, 100
 PARTICLES_PER_SIDE, PARTICLE_FRAMES = 50, 126

@@ -16,8 +16,8 @@ from benchmarks.harness import Gate, Row, alternate
 from benchmarks.inputs import write_grid
 from benchmarks.workloads import Workload
 from eddyform import Batch, Dataset, Draw
+from eddyform.batch.collating import collate
 from eddyform.core.heap import heap_kept
-from eddyform.data.batch import collate
 
 _GRID, _WIDTH, _MODES, _LAYERS, _RADIUS = 64, 40, 10, 8, 5.0  # of the paper's 8M FNO and GINO
 
@@ -29,7 +29,8 @@ def _batches(dataset: Dataset, size: int) -> Iterator[Batch]:
 
 def _optimizer(model: nn.Module) -> torch.optim.Optimizer:
     matrices, others = ([each for each in model.parameters() if (each.ndim > 1) == wanted] for wanted in (True, False))
-    return torch.optim.AdamW([{"params": matrices}, {"params": others, "weight_decay": 0}], lr=1e-3, fused=True)
+    fused = not any(each.is_complex() for each in model.parameters())
+    return torch.optim.AdamW([{"params": matrices}, {"params": others, "weight_decay": 0}], lr=1e-3, fused=fused)
 
 
 def _clip(model: nn.Module) -> None:
@@ -125,9 +126,9 @@ def _size(model: nn.Module) -> str:
 
 def operators(folder: Path) -> Iterator[Row]:
     write_grid(grid := folder / "grid" / "case.npz", _GRID)
-    on_grid = f"datasets={{train: {{kind: simulation_dataset, path: {grid}, split: all, num_input_timesteps: 2}}}}"
+    on_grid = f"datasets={{train: {{kind: simulation_dataset, path: {grid}, split: all, input_frames: 2}}}}"
     # Every neighbour counts and is searched for in each pass, as in theirs.
-    all_neighbours = ("trainer.search_on_device=true", "trainer.radius_graph_max_num_neighbors=none")
+    all_neighbours = ("trainer.search_on_device=true", "trainer.max_neighbors=none")
     for name, batch_size, steps, own in (("fno", 4, 5, (on_grid,)), ("gino", 1, 1, all_neighbours)):
         workload = workloads.flows(folder, name, f"grid_resolution: {_GRID}")
         workload = workload.changed("model.conditioner=none", f"trainer.effective_batch_size={batch_size}", *own)

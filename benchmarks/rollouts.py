@@ -84,7 +84,7 @@ def _our_loading(workload: Workload, whole: bool, gate: Gate) -> None:
 
 def loading(folder: Path) -> Iterator[Row]:
     idle = ("model={kind: benchmarks.rollouts.Idle, optim: {kind: sgd, lr: 0}}", "trainer.effective_batch_size=1")
-    no_search = ("trainer.radius_graph_r=none", "trainer.radius_graph_max_num_neighbors=none")
+    no_search = ("trainer.neighbor_radius=none", "trainer.max_neighbors=none")
     workload = workloads.flows(folder).changed(*idle, *no_search)
     for name, whole, steps in (("a training sample", False, 100), ("that and a trajectory", True, 5)):
         contenders = {"plain": partial(_plain_loading, workload, whole), "ours": partial(_our_loading, workload, whole)}

@@ -46,12 +46,12 @@ def points(folder: Path) -> Iterator[Row]:
 
 
 def memory(folder: Path) -> Iterator[Row]:
-    scored = "{kind: offline_correlation_time, dataset_key: train_rollout, every_n_epochs: 1"
-    scored += ", rollout_kwargs: {mode: latent}}"
+    scored = "{kind: rollout_scores, dataset_key: train_rollout, every_n_epochs: 1"
+    scored += ", rollout: {mode: latent}}"
     rollout = workloads.flows(folder).changed("trainer.max_updates=0", f"trainer.callbacks=[{scored}]")
     run = workloads.small_upt(folder).changed("trainer.callbacks=[]", "trainer.max_epochs=none")
     for name, workload, key, sizes in (
-        ("a rollout evaluation at 10x the steps", rollout, "datasets.train_rollout.max_num_timesteps", (10, 91)),
+        ("a rollout evaluation at 10x the steps", rollout, "datasets.train_rollout.max_frames", (10, 91)),
         ("a run at 10x the updates", run, "trainer.max_updates", (200, 2000)),
     ):
         short, long = (alone(workload.changed(f"{key}={size}").train)[1] for size in sizes)

@@ -19,7 +19,7 @@ from benchmarks.inputs import FRAMES
 from benchmarks.plain import PlainFlows, PlainUpt, joined_edges
 from benchmarks.workloads import BATCH, BF16, FASTEST, INPUTS, QUERIES, SUPERNODES, Workload
 from eddyform import DataSpec, Draw
-from eddyform.data.batch import collate
+from eddyform.batch.collating import collate
 from eddyform.layers.linear import linear
 from eddyform.optim.algorithms import Lion
 
@@ -133,7 +133,7 @@ def training(folder: Path) -> Iterator[Row]:
 def quality(folder: Path) -> Iterator[Row]:
     losses = []
     for setting in ((), FASTEST):
-        scored = "trainer.callbacks=[{kind: offline_loss, dataset_key: test, every_n_epochs: 8}]"
+        scored = "trainer.callbacks=[{kind: loss, dataset_key: test, every_n_epochs: 8}]"
         root, _ = alone(workloads.small_upt(folder).changed(scored, *setting).train)
         losses.append(yaml.safe_load((root / "primitive/summary.yaml").read_text())["loss/test/total"])
     change = f"**{losses[1] / losses[0] - 1:+.1%}**"

@@ -12,7 +12,7 @@ import torch
 from hypothesis import settings
 
 from eddyform import main
-from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
+from eddyform.upt.sample_pack import BUNDLED_FLOWS, SamplePack
 from tests.lab import CASES, FRAMES, ROOT, Lab, Run
 from tests.ranks import Ranks
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import psutil
 
-from eddyform.app.cli import main
+from eddyform.commands.cli import main
 
 
 def command(capsys, *arguments, status=0):

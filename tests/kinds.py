@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from eddyform import Action, Batch, Callback, Dataset, DataSpec, Evaluation, Objective, Output, Points
-from eddyform.tasks.eulerian import EulerianObjective
+from eddyform.tasks.fields import FieldObjective
+from eddyform.upt.names import SPELLINGS
 
 
 def rank():
@@ -49,11 +50,11 @@ class Mlp(nn.Module):
         return self.last(self.dropout(self.norm(self.first(batch.queries.values)).tanh()))
 
 
-class Faulty(EulerianObjective):
+class Faulty(FieldObjective):
     """Misbehaves in the updates ``at``, on one rank or all, in one micro-batch or all."""
 
-    def __init__(self, *, fault: str, at: list[int], on_rank=None, micro=None, script=(), **keys):
-        super().__init__(**keys)
+    def __init__(self, *, fault: str, at: list[int], on_rank=None, micro=None, script=(), spec=None, **keys):
+        super().__init__(spec=spec, **SPELLINGS.plain_node(keys))
         self._fault, self._at, self._rank, self._micro, self._script = fault, at, on_rank, micro, script
         self._seen = []
 

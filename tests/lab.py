@@ -72,7 +72,9 @@ def updates(count):
 def faulty(fault, at, **keys):
     """Overrides that make the objective misbehave in the updates ``at``, counted from 1."""
     keys = {"kind": "tests.kinds.Faulty", "fault": fault, "at": at, **keys}
-    return [put(f"trainer.{key}", value) for key, value in keys.items()]
+    # Only the built-in objectives pass a radius on to the datasets.
+    search = ["vars.flows.radius_graph_r=60", "vars.flows.radius_graph_max_num_neighbors=5"]
+    return [*search, *(put(f"trainer.{key}", value) for key, value in keys.items())]
 
 
 def scaling(factor, lr=0.0):

@@ -123,7 +123,7 @@ class PretendGpu(TorchFunctionMode):
 def pretending():
     """Inside, training and prediction choose the pretended GPU."""
     with (
-        mock.patch("eddyform.app.process_group._device", return_value=GPU),
+        mock.patch("eddyform.run.process_group._device", return_value=GPU),
         mock.patch("eddyform.inference.predictor._device", return_value=GPU),
         PretendGpu() as gpu,
     ):

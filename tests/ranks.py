@@ -14,8 +14,8 @@ import sys
 import tempfile
 from importlib import import_module
 
-from eddyform.app.startup import importing_torch
 from eddyform.cluster.placement import STORE_VARIABLE
+from eddyform.run.startup import importing_torch
 
 
 class Ranks:
@@ -53,7 +53,7 @@ def _status(parent, log):
 
 def _serve():
     with importing_torch():
-        for name in ("eddyform.app.checking", "eddyform.app.stage", "kappadata.wrappers", "scipy.spatial"):
+        for name in ("eddyform.runfile.checking", "eddyform.run.stage", "kappadata.wrappers", "scipy.spatial"):
             import_module(name)
     for order in sys.stdin:
         if (child := os.fork()) == 0:

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from eddyform import Draw, SettingError
-from eddyform.data.dataset import Demand
-from eddyform.data.windows import LATER_FRAMES
+from eddyform.datasets.cutting import LATER_FRAMES
+from eddyform.datasets.dataset import Demand
 from tests.simulations import write_particles
 from tests.upt_files import dataset_of
 
@@ -50,7 +50,7 @@ def test_the_law_holds_after_reflecting_and_rotating(tmp_path, ndim, about):
         sample = dataset.sample(1, Draw(seed, "", 0, 0))
         given = torch.stack([sample.conditions[name] for name in spec.parameters], dim=1).double()
         pos, wind = spec.locate(sample.inputs.pos).numpy(), spec.parameter_normalizer.decode(given)[0].numpy()
-        frames = (*sample.inputs.values.chunk(2, dim=1), sample.target, sample.extras[LATER_FRAMES][..., 0])
+        frames = (*sample.inputs.values.chunk(2, dim=1), sample.target, sample.queries.fields[LATER_FRAMES][..., 0])
         for step, frame in enumerate(frames):
             expected = np.column_stack(list(law(pos, wind, step).values()))
             np.testing.assert_allclose(physical(spec, frame), expected, atol=1e-4)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyform import Callback
-from eddyform.data.formats.stored_arrays import StoredArray
+from eddyform.sources.formats.stored_arrays import StoredArray
 from tests.lab import assert_same, callbacks, cb, put, updates
 from tests.simulations import GNS, local_upt, on_particles, on_waves, write_particles, write_waves
 

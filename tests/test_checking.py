@@ -63,7 +63,7 @@ stage_name: again
         (["model.latent.kind=no_such_module.Net"], "No module 'no_such_module'"),
         (["model.latent.kind=tests.kinds.Mpl"], "Did you mean 'Mlp'?"),
         (["vars.flows.num_supernodes=none"], "Set num_supernodes"),
-        (["trainer.radius_graph_r=none", "trainer.radius_graph_max_num_neighbors=none"], "needs radius_graph_r"),
+        (["trainer.radius_graph_r=none", "trainer.radius_graph_max_num_neighbors=none"], "needs neighbor_radius"),
         (["datasets.test.num_input_timesteps=3"], "3 input frames"),
         (["model.latent.dim=16", "trainer.reconstruct_dynamics_weight=1"], "same width"),
         ([callbacks(cb("checkpoint"))], "needs one of every_n_epochs"),

@@ -25,7 +25,7 @@ def test_help_does_not_import_torch(script):
 def test_the_collector_pauses_only_in_a_process_that_can_hold_no_tensor_yet(before, expected):
     code = f"""
 import gc, sys
-from eddyform.app.startup import importing_torch
+from eddyform.run.startup import importing_torch
 {before}
 frozen = gc.get_freeze_count()
 with importing_torch():
@@ -46,7 +46,7 @@ def test_kinds_lists_everything_and_explains_each(lab):
     listing = lab.main("kinds")[1]
     for role in REGISTRY.roles.values():
         for name in role.kinds:
-            assert f"  {name}(" in listing
+            assert (f"  {name}(" if name in role.plain_names else f"  {name}: see ") in listing
             assert lab.main("kinds", name)[1].startswith(name)
     assert "keep_last" in lab.main("kinds", "checkpoint")[1]
     assert "dropout" in lab.main("kinds", "tests.kinds.Mlp")[1]

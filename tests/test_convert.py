@@ -10,10 +10,10 @@ import pytest
 import pyvista
 import torch
 
-from eddyform.app.parallel import run_jobs
+from eddyform.commands.parallel import run_jobs
 from eddyform.core.errors import DataError, UserError
-from eddyform.data.formats.detect import open_source
-from eddyform.data.formats.packed import PackedSource, case_folder
+from eddyform.sources.formats.packed import PackedSource, case_folder
+from eddyform.sources.opening import open_source
 from tests.data_commands import command, listing, running, write_case
 from tests.lab import ROOT
 
@@ -36,7 +36,7 @@ def convert(capsys):
 
 
 def assert_same(packed, source):
-    for name in ("cases", "fields", "vectors", "static_fields", "splits"):
+    for name in ("cases", "fields", "vectors", "static_channels", "splits"):
         assert getattr(packed, name) == getattr(source, name)
     for case in source.cases:
         for name in ("num_frames", "parameters", "grid", "times"):
@@ -56,7 +56,8 @@ def test_a_pack_stands_in_for_its_source(data, pack, convert, tmp_path):
     assert_same(pickle.loads(pickle.dumps(packed)), open_source(data))
     assert packed.splits == {"train": ["train_1", "train_2"], "test": ["test_1"]} and packed.mesh("test_1") is None
     assert (
-        packed.frame("test_1", 0)[:, packed.fields.index("p")].tolist() == np.load(data / "test_1.npz")["p"][0].tolist()
+        packed.frame("test_1", 0)[:, packed.channels.index("p")].tolist()
+        == np.load(data / "test_1.npz")["p"][0].tolist()
     )
 
 
@@ -110,7 +111,7 @@ def test_changes_to_the_source_and_the_layout_are_noticed(data, pack, convert):
     assert "2 packed, 1 kept, 1 dropped" in convert(data, pack)
     assert_same(packed := PackedSource(pack), open_source(data))
     assert [packed.fingerprint(case) == old for case, old in before.items()] == [True, False]
-    assert "3 packed" in convert(data, pack, "--layout", "fields: [p]") and PackedSource(pack).fields == ("p",)
+    assert "3 packed" in convert(data, pack, "--layout", "fields: [p]") and PackedSource(pack).channels == ("p",)
 
 
 def test_a_bad_case_leaves_a_pack_that_says_how_to_finish_it(data, pack, convert, capsys, monkeypatch):
@@ -133,7 +134,7 @@ def test_damage_to_a_pack_is_named_and_repaired(data, pack, convert):
         PackedSource(pack).frame("test_1", 0)
     assert "1 packed" in convert(data, pack)
     index = pack / "eddyform_pack.json"
-    index.write_text(json.dumps({"format_version": 2}))
+    index.write_text(json.dumps({"format_version": 3}))
     assert "newer eddyform" in convert(data, pack, status=1)
     for text, message in ((index.read_text(), "newer eddyform"), ("{", "is damaged")):
         index.write_text(text)
@@ -159,7 +160,11 @@ def test_nothing_is_written_over(data, pack, convert, tmp_path):
 def test_a_stored_pack_of_format_1_opens():
     packed = open_source(ROOT / "tests/fixtures/pack1")
     assert (packed.cases, packed.splits) == (["test", "train"], {"train": ["train"], "test": ["test"]})
-    assert (packed.fields, packed.vectors, packed.static_fields) == (("u_x", "u_y", "k"), {"u": ("u_x", "u_y")}, ("k",))
+    assert (packed.channels, packed.vectors, packed.static_channels) == (
+        ("u_x", "u_y", "k"),
+        {"u": ("u_x", "u_y")},
+        ("k",),
+    )
     assert (packed.parameters("train"), packed.times("train"), packed.grid("train")) == ({"re": 2}, [0, 0.5], (2, 2))
     assert packed.positions("test").tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
     assert packed.frame("train", 1).tolist() == [[16, 18, 0], [20, 22, 1], [24, 26, 2], [28, 30, 3]]

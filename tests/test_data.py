@@ -8,21 +8,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyform import Clock, Draw, Normalizer
+from eddyform.batch.collating import collate
+from eddyform.batch.preparation import SetSearch
+from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.clock import Interval
-from eddyform.data.access import DataAccess
-from eddyform.data.batch import collate
-from eddyform.data.cfd_dataset import CfdDataset
-from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
-from eddyform.data.formats.upt_folder import UptFolder
-from eddyform.data.pipeline import DatasetSettings, Pipeline
-from eddyform.data.plan import TRAINING, Plan, Stream
-from eddyform.data.wrappers import PercentFilter, Repeat, Shuffle, Subset
+from eddyform.datasets.access import DataAccess
+from eddyform.datasets.pipeline import Pipeline
+from eddyform.datasets.wrappers import PercentFilter, Repeat, Shuffle, Subset
+from eddyform.loading.plan import TRAINING, Plan, Stream
+from eddyform.upt.flow_dataset import FlowDataset
+from eddyform.upt.flow_folder import FlowFolder
+from eddyform.upt.sample_pack import BUNDLED_FLOWS, SamplePack
 from tests.lab import assert_same
 
 
 def dataset(lab, **keys):
-    keys = {"version": "tiny", "global_root": lab.flows, "split_sizes": (4, 0, 3), "num_input_timesteps": 2} | keys
-    return CfdDataset(access=DataAccess(cache=lab.folder / "cache"), **keys)
+    keys = {"version": "tiny", "global_root": lab.flows, "split_sizes": (4, 0, 3), "input_frames": 2} | keys
+    return FlowDataset(access=DataAccess(cache=lab.folder / "cache"), **keys)
 
 
 def draw(position=0, epoch=0):
@@ -30,12 +32,12 @@ def draw(position=0, epoch=0):
 
 
 def test_a_sample_is_a_window_normalised_by_the_training_cases(lab):
-    frames, data = lab.normalised(5), dataset(lab, split="test", num_input_timesteps=3)
+    frames, data = lab.normalised(5), dataset(lab, split="test", input_frames=3)
     assert len(data) == 15
     sample = data.sample(6, draw())
     np.testing.assert_allclose(sample.inputs.values, np.hstack([frames[0], frames[0], frames[1]]), atol=1e-5)
     np.testing.assert_allclose(sample.target, frames[2], atol=1e-5)
-    whole = dataset(lab, split="test", num_input_timesteps=math.inf).sample(1, draw())
+    whole = dataset(lab, split="test", input_frames="whole_trajectory").sample(1, draw())
     np.testing.assert_allclose(whole.target, frames[1:].transpose(1, 2, 0), atol=1e-5)
 
 
@@ -53,7 +55,7 @@ def own_copy(lab):
 def test_statistics_are_cached_and_notice_changed_data(lab, own_copy, monkeypatch):
     first = dataset(lab).spec.normalizer
     with monkeypatch.context() as patch:
-        patch.setattr(UptFolder, "frame", None)
+        patch.setattr(FlowFolder, "frame", None)
         assert dataset(lab).spec.normalizer == first
     file = own_copy / "case_1/00000002_mesh.th"
     torch.save(torch.load(file) * 2, file)
@@ -91,9 +93,8 @@ def test_point_counts_come_in_mirrored_pairs_and_change_with_the_epoch(lab):
 
 @pytest.mark.parametrize("size", [1, 2, 3])
 def test_splitting_undoes_collating(lab, size):
-    data = Pipeline(
-        dataset(lab, num_query_points=9), DatasetSettings(num_supernodes=4, radius_graph_r=50), graphs=["supernodes"]
-    )
+    steps = [SetSearch(radius=50), PickSupernodes(num_supernodes=4)]
+    data = Pipeline(dataset(lab, num_query_points=9), steps, edges=["supernodes"])
     samples = [data.sample(index, draw(index)) for index in (0, 6, 12, 18, 1)]
     for number, piece in enumerate(collate(samples).split(size)):
         expected = collate(samples[number * size :][:size])
@@ -122,7 +123,7 @@ def test_wrappers():
 
 
 def test_the_bundled_sample_is_a_subset_of_the_solver_output(shared):
-    pack, source = SamplePack(BUNDLED_FLOWS), UptFolder(shared / "data/openfoam_flows")
+    pack, source = SamplePack(BUNDLED_FLOWS), FlowFolder(shared / "data/openfoam_flows")
     assert pack.cases == source.cases and BUNDLED_FLOWS.stat().st_size <= 12e6
     for case in pack.cases[::5]:
         rows = [set(map(tuple, torch.cat([s.positions(case), s.frame(case, 39)], 1).tolist())) for s in (pack, source)]

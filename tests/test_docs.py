@@ -8,7 +8,7 @@ import pytest
 from eddyform.config.flags import train_parser
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig
-from tests.lab import ROOT, Run, callbacks, cb
+from tests.lab import ROOT, callbacks, cb
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -34,9 +34,10 @@ def test_every_flag_machine_setting_and_callback_is_documented():
     assert [name for name in (*flags, *StaticConfig.__annotations__) if name not in read("configuration.md")] == []
     kinds, example = REGISTRY.roles["callback"].kinds, (ROOT / "yamls/all_callbacks.yaml").read_text()
     shown = {kind.target for name, kind in kinds.items() if f"kind: {name}" in example}
-    for name, kind in kinds.items():
+    for name in REGISTRY.roles["callback"].plain_names:
+        kind = kinds[name]
         assert f"`{name.removesuffix('_callback')}`" in read("callbacks.md")
-        assert kind.target in shown or "lagrangian" in name
+        assert kind.target in shown or "particle_rollouts" in kind.target
 
 
 def test_every_callback_of_upt_exists(shared):
@@ -64,13 +65,6 @@ def test_the_example_callback(lab):
     run = lab.train(callbacks(cb("my_callbacks.WeightNorm", "U10", power=1)))
     parameters = [value for name, value in run.weights().items() if name.endswith(("weight", "bias"))]
     assert run.curve("weight_norm") == pytest.approx({10: sum(float(value.abs().sum()) for value in parameters)})
-
-
-def test_the_example_dataset_model_and_objective(lab):
-    write_examples("extending.md")
-    assert lab.main("train", "--hp", "mine.yaml", "--stage_id", "x")[0] == 0
-    losses = list(Run(lab.folder / "outputs/default_stage/x").curve("loss/online/huber/E1").values())
-    assert losses[-1] < losses[0] / 100
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from PIL import Image
 
 from eddyform.callbacks import latent_probe
 from eddyform.metrics.probe import probe_scores
-from eddyform.tasks.rollout import Stepper
+from eddyform.tasks.rollout import RolloutSettings
 from tests.lab import TEST_CASES, assert_same, callbacks, cb, put, scaling, updates
 
 FIELDS = ("ux", "uy", "p")
@@ -196,7 +196,7 @@ def test_callbacks_on_one_dataset_and_stepper_share_a_rollout(lab, monkeypatch):
 
 
 def test_scoring_a_rollout_keeps_no_frames(lab, monkeypatch):
-    frames, alive = Stepper.frames, []
+    frames, alive = RolloutSettings.frames, []
 
     def counting(self, model, spec, batch, steps):
         for frame in frames(self, model, spec, batch, steps):
@@ -204,7 +204,7 @@ def test_scoring_a_rollout_keeps_no_frames(lab, monkeypatch):
             alive.append(sum(tensor.shape == frame.shape for tensor in tensors))
             yield frame
 
-    monkeypatch.setattr(Stepper, "frames", counting)
+    monkeypatch.setattr(RolloutSettings, "frames", counting)
     evaluate(lab, *(on_rollouts(kind) for kind in ("offline_correlation_time", "offline_rollout_mesh")))
     assert len(alive) == 5 and len(set(alive[2:])) == 1
 

@@ -18,9 +18,9 @@ import yaml
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import DataError
 from eddyform.core.parser import Parser
-from eddyform.data.formats.detect import detect_format, open_source
-from eddyform.data.formats.layout import Entry, Layout
-from eddyform.data.formats.upt_folder import UptFolder
+from eddyform.sources.layout import Entry, Layout
+from eddyform.sources.opening import detect_format, open_source
+from eddyform.upt.flow_folder import FlowFolder
 from tests.conftest import lacking
 from tests.lab import ROOT
 
@@ -74,9 +74,9 @@ def test_the_default_layout(tmp_path, kind, caplog):
         save(tmp_path, name, values, kind)
     source = pickle.loads(pickle.dumps(open_source(tmp_path)))
     assert detect_format(tmp_path) == "arrays" and source.cases == ["case_1", "case_2", "case_10"]
-    assert source.vectors == {"U": ("U_x", "U_y")} and source.static_fields == ("wall",) and source.splits is None
+    assert source.vectors == {"U": ("U_x", "U_y")} and source.static_channels == ("wall",) and source.splits is None
     for name, values in cases.items():
-        frame = dict(zip(source.fields, source.frame(name, 3).T.tolist(), strict=True))
+        frame = dict(zip(source.channels, source.frame(name, 3).T.tolist(), strict=True))
         wanted = {"p": values["p"][3], "U_x": values["U"][3, :, 0], "U_y": values["U"][3, :, 1], "wall": values["wall"]}
         assert frame == {key: value.tolist() for key, value in wanted.items()}
         assert np.array_equal(source.positions(name), values["pos"]) and source.grid(name) is None
@@ -89,7 +89,7 @@ def test_reduced_order_snapshots(shared):
     folder = shared / "data/backstep_ns"
     source = open_source(folder, documented("snapshots"))
     case, snapshot = source.cases[123], np.load(folder / "snapshots.npy")[123]
-    assert len(source.cases) == 500 and source.fields == ("v_x", "v_y", "p") and source.num_frames(case) == 1
+    assert len(source.cases) == 500 and source.channels == ("v_x", "v_y", "p") and source.num_frames(case) == 1
     assert np.array_equal(source.frame(case, 0), np.stack(np.split(snapshot, 3), axis=1))
     assert np.array_equal(source.positions(case), np.load(folder / "coords.npy").T)
     assert source.parameters(case) == {"inflow": np.load(folder / "params.npy")[123, 0]}
@@ -144,8 +144,8 @@ def test_inputs_without_targets(tmp_path):
     save(tmp_path, "walls", {"pos": values["pos"], "wall": values["wall"]})
     for name, given in [("new.npy", None), ("new.npy", layout), ("bare.npz", None), ("bare.npz", layout)]:
         source = open_source(tmp_path / name, given)
-        assert source.fields == () and source.frame(source.cases[0], 0).shape == (7, 0)
-    assert open_source(tmp_path / "walls.npz", layout, targets_optional=True).fields == ("wall",)
+        assert source.channels == () and source.frame(source.cases[0], 0).shape == (7, 0)
+    assert open_source(tmp_path / "walls.npz", layout, targets_optional=True).channels == ("wall",)
     with pytest.raises(DataError, match="has no array 'p'"):
         open_source(tmp_path / "walls.npz", layout)
 
@@ -269,10 +269,10 @@ def test_the_well(tmp_path, caplog):
         expected = [file["t0_fields/constant_field"][1, 5, 9], *file["t1_fields/field"][1, 3, 5, 9]]
     source = read_all(tmp_path)
     assert detect_format(tmp_path) == "well" and source.cases == ["dummy_0", "dummy_1"]
-    assert source.fields[:4] == ("constant_field", "field_x", "field_y", "stress_0")
+    assert source.channels[:4] == ("constant_field", "field_x", "field_y", "stress_0")
     assert source.frame("dummy_1", 3)[5 * 32 + 9].tolist() == [*expected, *stress[3, 5, 0].ravel()]
     assert source.positions("dummy_1")[5 * 32 + 9].tolist() == pytest.approx([5 / 31, 9 / 31])
-    assert source.grid("dummy_1") == (32, 32) and source.static_fields == ("constant_field",)
+    assert source.grid("dummy_1") == (32, 32) and source.static_channels == ("constant_field",)
     assert source.times("dummy_1") == pytest.approx(np.linspace(0, 1, 10))
     assert source.parameters("dummy_1") == {"a": 0.25, "b": 0.75}
     assert len(caplog.messages) == 1 and "time_varying_scalar" in caplog.text
@@ -286,10 +286,10 @@ def test_upt_folders(flows, tmp_path):
     (case / "U_init.th").unlink()
     assert read_all(tmp_path).parameters("case_1") == {}
     with pytest.raises(DataError, match=r"U_init\.th is missing"):
-        UptFolder(tmp_path).parameters("case_1")
+        FlowFolder(tmp_path).parameters("case_1")
     for file in case.glob("*_mesh.th"):
         file.unlink()
-    assert read_all(case).fields == ()
+    assert read_all(case).channels == ()
 
 
 def test_upts_tutorial_and_particles(shared):

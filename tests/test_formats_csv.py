@@ -1,8 +1,8 @@
 import pytest
 
 from eddyform.core.errors import DataError
-from eddyform.data.formats.detect import open_source
-from eddyform.data.formats.layout import Layout
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import open_source
 from tests.test_formats_arrays import read_all
 
 PLAIN = "x,y,p\n0,0.5,1234.5\n1,0.25,-0.002\n"
@@ -29,13 +29,13 @@ def table(folder, text, layout=None, encoding="utf-8"):
 )
 def test_the_ways_of_writing_one_table(tmp_path, text, encoding):
     source = table(tmp_path, text, encoding=encoding)
-    assert source.fields == ("p",) and source.frame("a", 0).tolist() == [[1234.5], [-0.002]]
+    assert source.channels == ("p",) and source.frame("a", 0).tolist() == [[1234.5], [-0.002]]
     assert source.positions("a").tolist() == [[0, 0.5], [1, 0.25]] and source.times("a") is None
 
 
 def test_paraviews_headers(tmp_path):
     source = table(tmp_path, '"U:0","U:1","U:2","T","Points:0","Points:1","Points:2"\n1,2,0,5,0,1,0\n3,4,0,6,2,3,0\n')
-    assert source.fields == ("U_x", "U_y", "T") and source.frame("a", 0).tolist() == [[1, 2, 5], [3, 4, 6]]
+    assert source.channels == ("U_x", "U_y", "T") and source.frame("a", 0).tolist() == [[1, 2, 5], [3, 4, 6]]
     assert source.positions("a").tolist() == [[0, 1], [2, 3]]
 
 
@@ -71,7 +71,7 @@ def test_other_names(tmp_path, caplog):
 
 
 def test_only_positions(tmp_path):
-    assert table(tmp_path, "x,y\n0,1\n2,3\n").fields == ()
+    assert table(tmp_path, "x,y\n0,1\n2,3\n").channels == ()
 
 
 def test_a_doubtful_comma_is_not_guessed(tmp_path):

@@ -14,9 +14,9 @@ import pytest
 import torch
 
 from eddyform.core.errors import DataError, UserError
-from eddyform.data.formats.detect import detect_format, open_source
-from eddyform.data.formats.layout import Entry, Layout
-from eddyform.data.formats.results import write_pvd
+from eddyform.sources.layout import Entry, Layout
+from eddyform.sources.opening import detect_format, open_source
+from eddyform.sources.writing import write_pvd
 from tests.conftest import lacking
 from tests.test_formats_arrays import documented, read_all
 
@@ -57,7 +57,7 @@ def state(folder):
 def test_openfoam_equals_the_preprocessed_frames(foam, shared, capfd, caplog):
     before, source = state(foam), pickle.loads(pickle.dumps(read_all(foam)))
     assert detect_format(foam) == "openfoam" and source.cases == ["ascii", "binary"]
-    assert source.fields == ("U_x", "U_y", "p") and source.vectors == {"U": ("U_x", "U_y")}
+    assert source.channels == ("U_x", "U_y", "p") and source.vectors == {"U": ("U_x", "U_y")}
     for number, case in enumerate(source.cases):
         folder = shared / f"data/openfoam_flows/case_{number}"
         assert source.times(case) == [0, 97.5, 100] and source.fingerprint(case)
@@ -151,14 +151,14 @@ def test_choosing_frames_and_fields_of_openfoam(foam, caplog):
     case = foam / "ascii"
     assert open_source(case, Layout(first_frame=1)).times("ascii") == [97.5, 100]
     source = open_source(case, Layout(fields={"p": "p", "height": "Cy"}))
-    assert source.static_fields == ("height",) and "skipping U" in caplog.text
+    assert source.static_channels == ("height",) and "skipping U" in caplog.text
     assert np.allclose(source.frame("ascii", 2)[:, 1], source.positions("ascii")[:, 1], atol=1e-6)
     edit(case / "system/fvSchemes", "backward", "steadyState")
     assert open_source(case).times("ascii") == [100] and "solver is steady" in caplog.text
     for time in ("0", "97.5", "100"):
         shutil.rmtree(case / time)
     source = open_source(case)
-    assert source.fields == () and source.positions("ascii").shape == (3550, 2)
+    assert source.channels == () and source.positions("ascii").shape == (3550, 2)
 
 
 def test_predictions_on_an_openfoam_mesh(foam, tmp_path, pv):
@@ -172,7 +172,7 @@ def test_predictions_on_an_openfoam_mesh(foam, tmp_path, pv):
     assert set(mesh.celltypes) == {pv.CellType.WEDGE} and mesh.bounds == pytest.approx((-0.5, 1, -0.5, 0.5, 0, 0.1))
     assert np.array_equal(mesh.cell_data["U"], values[1] * [1, 1, 0]) and set(mesh.array_names) == {"U", "p"}
     again = open_source(tmp_path / "out")
-    assert again.fields == source.fields and again.times("flow") == [0, 2.5]
+    assert again.channels == source.channels and again.times("flow") == [0, 2.5]
     assert np.array_equal(again.frame("flow", 1), values[1])
     assert torch.equal(again.positions("flow"), source.positions("binary"))
 
@@ -196,7 +196,7 @@ def test_vtk_files(tmp_path, pv, capfd, location, suffix, binary):
     source = open_source(tmp_path)
     x, z = source.positions("case_10").T
     assert source.cases == ["case_2", "case_10"] and len(x) == (6 if location == "cell" else 12)
-    found = dict(zip(source.fields, source.frame("case_10", 0).T.tolist(), strict=True))
+    found = dict(zip(source.channels, source.frame("case_10", 0).T.tolist(), strict=True))
     assert found == {"U_x": z.tolist(), "U_z": (-x).tolist(), "p": (x + 10).tolist()}
     assert source.parameters("case_2") == {"Re": 40}
 
@@ -216,8 +216,8 @@ def test_point_and_cell_data_together(tmp_path, pv, caplog):
     mesh = plate(pv)
     mesh.cell_data["zone"] = np.arange(6)
     mesh.save(tmp_path / "a.vtu")
-    assert open_source(tmp_path).fields == ("U_x", "U_z", "p") and "skipping zone" in caplog.text
-    assert open_source(tmp_path, Layout(location="cell")).fields == ("zone",)
+    assert open_source(tmp_path).channels == ("U_x", "U_z", "p") and "skipping zone" in caplog.text
+    assert open_source(tmp_path, Layout(location="cell")).channels == ("zone",)
     assert open_source(tmp_path, Layout(fields=["zone"])).frame("a", 0)[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
 
 
@@ -229,7 +229,7 @@ def test_flow_through_a_flat_mesh_is_not_dropped(tmp_path, pv):
     assert open_source(tmp_path / "b.vtu").vectors == {"U": ("U_x", "U_y", "U_z")}
     with pytest.raises(DataError, match=r"b\.vtu: U points out of the flat mesh"):
         read_all(tmp_path)
-    assert len(read_all(tmp_path, Layout(fields={"U": Entry(components=[0, 1, 2])})).fields) == 3
+    assert len(read_all(tmp_path, Layout(fields={"U": Entry(components=[0, 1, 2])})).channels) == 3
     mesh.rotate_x(30).save(tmp_path / "b.vtu")
     with pytest.raises(DataError, match=r"b\.vtu spans x, y, z.*keep_flat_axes"):
         read_all(tmp_path)

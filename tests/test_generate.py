@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from eddyform.data.formats.detect import open_source
-from eddyform.data.formats.sample_pack import BUNDLED_FLOWS, SamplePack
-from eddyform.data.generation.scene import Scene
+from eddyform.generation.scene import Scene
+from eddyform.sources.opening import open_source
+from eddyform.upt.sample_pack import BUNDLED_FLOWS, SamplePack
 from tests.data_commands import command, listing, running
 
 QUICK = ("--coarse", "--frames", 3)
@@ -40,13 +40,13 @@ def test_cases_are_read_as_they_are_and_kept(openfoam, tmp_path, capsys):
     folder = tmp_path / "my flows"
     command(capsys, "generate", folder, "--cases", 2, "--first_seed", 4, "--workers", 2, *QUICK)
     source = open_source(folder)
-    assert (source.cases, set(source.fields)) == (["case_4", "case_5"], {"U_x", "U_y", "p"})
+    assert (source.cases, set(source.channels)) == (["case_4", "case_5"], {"U_x", "U_y", "p"})
     for seed, case in enumerate(source.cases, 4):
         inflow = np.random.default_rng(seed).uniform(0.01, 0.06)
         assert json.loads((folder / case / "parameters.json").read_text()) == {"velocity": inflow}
         assert source.parameters(case) == {"velocity": inflow} and source.times(case) == [0, 2.5, 5, 7.5]
         at_inlet = (source.positions(case) - torch.tensor([-0.5, 0])).abs().lt(torch.tensor([0.04, 0.4])).all(dim=1)
-        speed = source.frame(case, 3)[at_inlet, source.fields.index("U_x")]
+        speed = source.frame(case, 3)[at_inlet, source.channels.index("U_x")]
         assert float(speed.mean()) == pytest.approx(inflow, rel=0.1)
     before = listing(folder / "case_4")
     assert "1 new, 2 kept" in command(capsys, "generate", folder, "--cases", 3, "--first_seed", 3, *QUICK)

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from benchmarks.gpu_check import gpu_test_files
 from eddyform import Batch, Callback, Points
-from eddyform.app import process_group
-from eddyform.data import feed
-from eddyform.data.batch import Edges, collate, joined_on, regrouped
+from eddyform.batch.batch import Edges
+from eddyform.batch.collating import collate, joined_on, regrouped
+from eddyform.loading import feed
+from eddyform.run import process_group
 from tests.lab import ROOT, SGD, assert_close, assert_same, callbacks, cb, put, updates
 from tests.simulations import OPTIM
 from tests.test_speed import RECONSTRUCTING

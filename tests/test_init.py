@@ -15,12 +15,12 @@ def train(lab, file, *arguments):
 @pytest.mark.parametrize(
     ("shape", "latent"),
     [
-        ({"ndim": 1}, "unet_model"),
-        ({"ndim": 2}, "unet_model"),
-        ({"ndim": 3}, "local_transformer_model"),
-        ({"ndim": 2, "frames": 1}, "transformer_model"),
-        ({"ndim": 2, "frames": 2, "side": 6}, "fno_cond_model"),
-        ({"ndim": 3, "frames": 1, "side": 4, "cases": 2}, "fno_cond_model"),
+        ({"ndim": 1}, "unet,"),
+        ({"ndim": 2}, "unet,"),
+        ({"ndim": 3}, "local_transformer,"),
+        ({"ndim": 2, "frames": 1}, "transformer,"),
+        ({"ndim": 2, "frames": 2, "side": 6}, "fno,"),
+        ({"ndim": 3, "frames": 1, "side": 4, "cases": 2}, "fno,"),
     ],
     ids=str,
 )

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from eddyform.app.layout_flag import read_layout
+from eddyform.commands.shared_flags import read_layout
 from eddyform.core.errors import ConfigError
-from eddyform.data.formats.layout import Entry, Layout
+from eddyform.sources.layout import Entry, Layout
 from tests.data_commands import command, listing, write_case
 
 

@@ -44,6 +44,10 @@ def test_sizes_that_multiply(lab, setting, message):
     assert message in lab.refused(setting)
 
 
+def test_the_number_of_workers(lab):
+    assert "the limit is 1024" in lab.refused("--num_workers", HUGE)
+
+
 def test_weights_may_take_half_of_the_free_memory(lab, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=20_000_000))
     assert "model: its weights need more than 0.01 GB" in lab.refused("model.latent.dim=256", "model.latent.depth=1000")

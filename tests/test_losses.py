@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from eddyform import Batch, Points
-from eddyform.data.areas import mesh_areas
-from eddyform.data.source import Mesh
+from eddyform.geometry.mesh import Mesh, mesh_areas
 from eddyform.tasks.losses import AreaWeighted, RelativeL2
 from tests.lab import TEST_CASES, callbacks, cb, put, scaling
 

@@ -9,8 +9,8 @@ import torch
 import eddyform
 from eddyform import Batch, DataSpec, Points
 from eddyform.core.seeding import seeded
-from eddyform.data.grid import Grid
 from eddyform.engine.parts import load_weights
+from eddyform.geometry.grid import Grid
 from eddyform.layers.slices import SliceBlock
 from eddyform.layers.spectral import SpectralConvolution
 from eddyform.layers.spots import SpotBlock
@@ -71,17 +71,22 @@ MODELS = {
 }
 
 
+def write_cars(folder):
+    generator = torch.Generator().manual_seed(0)
+    for number in range(4):
+        (car := folder / f"preprocessed/param0/{number}").mkdir(parents=True)
+        shapes = {"mesh_points": (20 + number, 3), "pressure": (20 + number,), "sdf_res8": (8, 8, 8)}
+        for name, shape in shapes.items():
+            torch.save(torch.rand(shape, generator=generator), car / f"{name}.th")
+
+
 def dataset_for(family, flows, folder):
     search = {"radius_graph_r": 40, "radius_graph_max_num_neighbors": 3}
     if family == "flows":
         node = {"kind": "cfd_dataset", "version": "tiny", "global_root": str(flows), "num_input_timesteps": 2}
         return dataset_of(node | search | {"num_supernodes": 6, "grid_resolution": 16}, folder)
     if family == "cars":
-        for number in range(4):
-            (car := folder / f"preprocessed/param0/{number}").mkdir(parents=True)
-            shapes = {"mesh_points": (20 + number, 3), "pressure": (20 + number,), "sdf_res8": (8, 8, 8)}
-            for name, shape in shapes.items():
-                torch.save(torch.rand(shape), car / f"{name}.th")
+        write_cars(folder)
         node = {"kind": "shapenet_car", "global_root": str(folder), "grid_resolution": 8, "concat_pos_to_sdf": True}
         return dataset_of(node | search | {"num_input_points_ratio": [0.5, 1], "num_query_points_ratio": 0.7}, folder)
     write_particles(folder / "data")

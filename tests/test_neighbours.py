@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyform import Batch, Draw, Points
-from eddyform.data.neighbours import RadiusSearch
-from eddyform.data.supernodes import PickSupernodes
+from eddyform.batch.supernodes import PickSupernodes
+from eddyform.geometry.neighbours import RadiusSearch
 
 
 def cloud(*parts):

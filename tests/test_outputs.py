@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eddyform
-from eddyform.data.formats.detect import open_source
-from eddyform.data.formats.vtk_writing import write_vtk
 from eddyform.inference.job import Job
+from eddyform.sources.formats.vtk_writing import write_vtk
+from eddyform.sources.opening import open_source
 from tests.data_commands import listing
 from tests.lab import callbacks, cb
 from tests.simulations import local_upt, on_waves, write_waves
@@ -112,7 +112,7 @@ def test_fields_and_parameters_survive_whatever_they_are_called(lab):
     run = lab.train(*on_waves("data", local_upt(), steady=True, input_fields=None))
     assert "warning" not in predict(lab, run.root, "data", "--case", "c1", "--format", "pvd,npz")
     arrays, (mesh,) = open_source(Path("predictions/c1.npz")), series("predictions/c1.pvd")[1]
-    assert arrays.fields == fields and arrays.parameters("c1") == dict.fromkeys(parameters, 1)
+    assert arrays.channels == fields and arrays.parameters("c1") == dict.fromkeys(parameters, 1)
     np.testing.assert_array_equal(arrays.frame("c1", 0), np.stack([mesh[name] for name in fields], axis=1))
     np.testing.assert_allclose(arrays.frame("c1", 0).mean(dim=0), 100 * np.arange(1, 7), atol=2)
 

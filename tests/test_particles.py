@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from eddyform import Points
-from eddyform.data.nearest import _by_measuring, nearest
-from eddyform.data.neighbours import RadiusSearch
-from eddyform.data.space import FLAT, Space
+from eddyform.geometry.nearest import _by_measuring, nearest
+from eddyform.geometry.neighbours import RadiusSearch
+from eddyform.geometry.space import FLAT, Space
 from eddyform.metrics.particles import sinkhorn_divergence
 from tests.lab import assert_same, put
 from tests.simulations import BLOCK, GNS, OPTIM, POOLING, TRANSFORMER, on_particles, surrogate, write_particles
@@ -109,7 +109,7 @@ def test_the_target_undoes_the_noise(tmp_path):
     node = {"kind": "lagrangian_dataset", "path": str(tmp_path / "data"), "target": "acceleration"}
     clean, noisy = (batch_of(dataset_of(node | {"noise_std": std}, tmp_path), range(24)) for std in (0, 1e-3))
     drift = (noisy.inputs.values - clean.inputs.values)[:, -2:] * 0.01
-    moves = clean.extras["types"] == 0
+    moves = clean.queries.fields["types"] == 0
     assert float(drift[moves].std()) == pytest.approx(1e-3, rel=0.1) and not drift[~moves].any()
     torch.testing.assert_close((noisy.target - clean.target) * 1e-4, -drift, rtol=0, atol=1e-7)
 
@@ -136,7 +136,7 @@ def test_simulation_dataset_recognises_particles(lab):
     datasets = f"datasets={{train: {{{data}: 2}}, roll: {{{data}: .inf, split: test}}}}"
     key = f"{PREFIX}/0to11/overall/mse"
     assert lab.train(*overrides, datasets).summary[key] == lab.train(*overrides).summary[key]
-    assert "lagrangian_dataset" in lab.refused(*overrides, datasets, "datasets.train.fields=[p]")
+    assert "particle_dataset" in lab.refused(*overrides, datasets, "datasets.train.fields=[p]")
 
 
 def test_the_format_sample_of_lagrangebench(lab, shared):

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import eddyform
-from eddyform.data.car_preprocessing import CAR_DOMAIN
-from eddyform.data.grid import Grid
+from eddyform.geometry.grid import Grid
+from eddyform.upt.car_preprocessing import CAR_DOMAIN
 from tests.data_commands import listing
 from tests.lab import ROOT, put
 from tests.simulations import (

@@ -3,7 +3,7 @@ import pytest
 import pyvista
 import torch
 
-from eddyform.app.cli import main
+from eddyform.commands.cli import main
 
 CENTRE, HALF = np.array([0.3, 1.1, -0.7]), np.array([0.9, 1.4, 2.6])
 UNUSED = np.array([[50.0, 0, 0], [0, 0, 0]])

@@ -8,7 +8,7 @@ import pytest
 from eddyform import Clock
 from eddyform.callbacks import pace
 from eddyform.report.headlines import headlines, label_of
-from eddyform.tasks.eulerian import EulerianObjective
+from eddyform.tasks.fields import FieldObjective
 from eddyform.tasks.unrolling import Unrolling
 from tests.lab import ROOT, callbacks, cb, updates
 
@@ -40,7 +40,7 @@ def test_every_released_headline_has_a_label():
 def test_the_time_left_knows_that_later_updates_unroll_further(monkeypatch, step_cost, now, tolerance):
     unroll, start = Unrolling(steps=16, ramp_updates=(250, 1000)), Clock(0, 2, 100)
     seconds = [1 + step_cost * (unroll.horizon(start.at(update)) - 1) for update in range(1000)]
-    ctx = SimpleNamespace(clock=start, stop=1000, objective=EulerianObjective(unroll=unroll))
+    ctx = SimpleNamespace(clock=start, stop=1000, objective=FieldObjective(unroll=unroll))
     monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: sum(seconds[: ctx.clock.update])))
     forecast = pace.Pace(ctx)
     for update in range(now):

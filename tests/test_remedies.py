@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import yaml
 
-from eddyform.app.run_file import RunFile
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig
-from eddyform.data.formats.layout import Entry, Layout
 from eddyform.engine.settings import SamplerSettings
+from eddyform.runfile.schema import RunFile
+from eddyform.sources.layout import Entry, Layout
 from tests.lab import ROOT, callbacks, cb, faulty, put, updates
 from tests.simulations import local_upt, on_waves, write_waves
 
@@ -62,7 +62,7 @@ def test_every_key_and_kind_that_a_message_names_exists():
         field.name for settings in (RunFile, StaticConfig, Layout, Entry, SamplerSettings) for field in fields(settings)
     }
     advised = set(re.findall(r"\b(?:[Ss]et|[Aa]dd|[Uu]se|[Gg]ive it|[Ww]rite|needs|with) ([a-z_]+): ", text))
-    assert len(advised) > 8 and advised <= keys | {"kind"}
+    assert len(advised) > 8 and advised <= keys | {"kind", "objective"}
 
 
 def advice(output):

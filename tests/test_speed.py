@@ -14,9 +14,9 @@ from torch._dynamo.utils import counters
 from benchmarks.plain import PlainUpt, joined_edges
 from eddyform.config.document import load_document
 from eddyform.core.seeding import seeded
-from eddyform.data import nearest
+from eddyform.geometry import nearest
 from eddyform.layers import linear
-from eddyform.tasks.rollout import Stepper
+from eddyform.tasks.rollout import RolloutSettings
 from tests.lab import ROOT, assert_close, assert_same, callbacks, cb, put, updates
 from tests.simulations import GNS, OPTIM, on_particles, on_waves, write_particles, write_waves
 from tests.test_models import MODELS, dataset_for
@@ -76,7 +76,7 @@ def test_the_plain_baseline_rolls_out_the_same_flows(flows, tmp_path):
     condition = plain.condition(batch.conditions["timestep"], velocity)
     tokens = plain.encode(points.values, points.pos, plain_edges(batch, points.pos, 50, 4), condition)
     expected = torch.stack(list(plain.rollout(tokens, points.pad(points.pos), velocity, 2))).flatten(1, 2)
-    found = torch.stack(list(Stepper(mode="latent").frames(ours, dataset.spec, batch, 2)))
+    found = torch.stack(list(RolloutSettings(mode="latent").frames(ours, dataset.spec, batch, 2)))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -92,7 +92,7 @@ def test_the_plain_baseline_predicts_the_same_particles(tmp_path):
 
 
 def test_onednn_gives_the_values_and_gradients_of_a_linear_layer(monkeypatch):
-    monkeypatch.setattr(linear, "_PAYS", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(linear, "_ONEDNN_IS_FASTER", torch.backends.mkldnn.is_available())
     with seeded(0):
         inputs = [torch.randn(shape, requires_grad=True) for shape in ((3, 700, 48), (80, 96), (80,))]
     results = [layer(inputs[0], inputs[1][:, :48], inputs[2]) for layer in (linear.linear, torch.nn.functional.linear)]
@@ -116,7 +116,7 @@ def test_chunks_and_what_a_rollout_remembers_change_nothing(name, flows, tmp_pat
         if name.startswith("flows"):
             points = batch.inputs.advanced(first := whole(batch))
             second = whole(replace(batch, inputs=points, queries=points).later(1))
-            found = list(Stepper().frames(chunked, dataset.spec, batch, 2))
+            found = list(RolloutSettings().frames(chunked, dataset.spec, batch, 2))
             torch.testing.assert_close(found, [first, second], rtol=1e-4, atol=1e-4)
 
 
@@ -124,7 +124,9 @@ def test_a_rollout_embeds_its_queries_once(flows, tmp_path):
     dataset = dataset_for("flows", flows, tmp_path)
     model, calls = randomised(MODELS["flows upt"], dataset.spec), []
     model.decoder.query_mlp.register_forward_hook(lambda *_: calls.append(1))
-    assert len(list(Stepper(mode="latent").frames(model, dataset.spec, batch_of(dataset, [0]), 4))) == 4 * len(calls)
+    assert len(list(RolloutSettings(mode="latent").frames(model, dataset.spec, batch_of(dataset, [0]), 4))) == 4 * len(
+        calls
+    )
 
 
 @pytest.mark.parametrize("family", ["upt", "three terms", "local", "fno", "gino", "gns", "particles"])

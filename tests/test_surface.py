@@ -15,16 +15,17 @@ from safetensors import safe_open
 
 import eddyform
 from eddyform import balancing
-from eddyform.app.reference import argument_rows
-from eddyform.app.run_file import RunFile
+from eddyform.batch.augmentation import Augmentation
+from eddyform.commands.reference import argument_rows
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig
 from eddyform.core.registry import read_signature
-from eddyform.data.augmentation import Augmentation
-from eddyform.data.formats.layout import Layout
 from eddyform.optim.schedule import schedule_kinds
-from eddyform.tasks.rollout import Stepper
+from eddyform.runfile.schema import RunFile
+from eddyform.sources.layout import Layout
+from eddyform.tasks.rollout import RolloutSettings
 from eddyform.tasks.unrolling import Unrolling
+from eddyform.upt.names import SPELLINGS
 from tests.lab import ROOT
 from tests.simulations import write_waves
 
@@ -32,19 +33,27 @@ HOOKS = "check on_start before_update before_step after_update on_interval on_en
 # The other members of these classes serve the package itself.
 MEMBERS = {
     "Action": "NONE SKIP KEEP ROLLBACK STOP",
-    "Batch": "inputs queries target conditions supernodes",
+    "Batch": "inputs queries target conditions supernodes edges regions offsets",
+    "Block": "has_fixed_shapes",
+    "Edges": "receivers senders radius joins",
+    "ForwardPass": "physical gradient",
+    "LossTerm": "needs __call__ counts check",
+    "Needs": "edges supernodes grid position_gradients parameters state",
+    "Offers": "state latent_rollouts",
     "Callback": HOOKS,
     "Clock": "update epoch sample tag",
     "Context": "clock model objective datasets spec update log store world",
-    "DataSpec": "fields bounds history num_timesteps parameters input_fields normalizer ndim input_dim output_dim",
+    "DataSpec": "fields bounds history num_timesteps parameters input_fields normalizer ndim input_dim output_dim"
+    " categories regions locate",
     "Dataset": "sample __len__",
     "Draw": "generator seed",
     "Evaluation": "__init__ evaluate report",
     "Normalizer": "mean std encode decode",
-    "Objective": "weights by_field forward counts",
+    "Objective": "weights by_field needs forward counts",
     "Outline": "terms fields_of",
     "Output": "sums info prediction",
-    "Points": "pos values sizes features batch_index pad unpad sum_per_sample mean_per_sample",
+    "Points": "pos values sizes features batch_index pad unpad sum_per_sample mean_per_sample"
+    " fields with_field channels",
     "SettingError": "__init__",
     "TrainedModel": "predict rollout",
     "Balancer": "backward state_dict load_state_dict",
@@ -58,7 +67,7 @@ REACHED = {
 }
 VERSIONED = (
     *("store.run_store", "store.tensor_file", "store.export_file"),
-    *("data.formats.packed", "data.formats.sample_pack", "data.generation.series"),
+    *("sources.formats.packed", "upt.sample_pack", "generation.series"),
 )
 
 
@@ -109,7 +118,7 @@ def test_the_commands_and_their_flags(lab, capsys):
 
 
 def test_the_kinds_their_keys_and_their_defaults():
-    nodes = (RunFile, StaticConfig, Layout, Stepper, Unrolling, Augmentation)
+    nodes = (RunFile, StaticConfig, Layout, RolloutSettings, Unrolling, Augmentation)
     names = ("run file", "static_config", "layout", "rollout_kwargs", "unroll", "augmentation")
     signatures = dict(zip(names, map(read_signature, nodes), strict=True))
     for role_name, role in REGISTRY.roles.items():
@@ -117,9 +126,18 @@ def test_the_kinds_their_keys_and_their_defaults():
         for name, kind in role.kinds.items():
             own = not kind.target.startswith("torch.")
             signatures[f"{role_name} {name}"] = REGISTRY.signature(role_name, kind) if own else None
+    # This kind had its own key for the supernodes, which now is a name of the one that every dataset takes.
+    supernodes = signatures["dataset"].arguments["num_supernodes"]
+    signatures["dataset lagrangian_dataset"].arguments["num_supernodes"] = supernodes
     lines = [*signatures, *(f"schedule {name}" for name in schedule_kinds())]
     for name, signature in signatures.items():
-        lines += [f"{name}: {key} = {default}" for key, default, _ in (argument_rows(signature) if signature else ())]
+        for key, default, _ in argument_rows(signature) if signature else ():
+            keys = [key, *SPELLINGS.earlier_keys(key)]
+            defaults = [
+                default,
+                *(earlier for earlier, plain in SPELLINGS.values.get(key, {}).items() if plain == default),
+            ]
+            lines += [f"{name}: {each} = {value}" for each in keys for value in defaults]
     assert_pinned("kinds", lines)
 
 

@@ -7,16 +7,17 @@ import pytest
 import torch
 
 from eddyform.core.errors import DataError
-from eddyform.data.formats.upt_folder import UptFolder
-from eddyform.data.source import Source
-from eddyform.data.statistics import compute_moments
-from eddyform.data.survey import disagreements, pool, survey
+from eddyform.datasets.statistics import compute_moments
+from eddyform.fields.types import Field
+from eddyform.sources.source import Source
+from eddyform.sources.survey import disagreements, pool, survey
+from eddyform.upt.flow_folder import FlowFolder
 
 
 class Arrays(Source):
     """Cases given as {"pos": [N, D], "frames": T x [N, C], ...}."""
 
-    origin, fields = "memory", ("a", "b")
+    origin, fields = "memory", (Field("a", ("a",)), Field("b", ("b",)))
 
     def __init__(self, **cases):
         self.data, self.cases, self.read = cases, list(cases), set()
@@ -84,7 +85,7 @@ def test_central_moments_weigh_cases_equally():
 
 def test_repeated_points_and_geometries_without_fields():
     source = Arrays(x={"pos": np.array([[0.0], [2.0], [4.0]]).repeat(3, axis=0), "frames": np.empty((1, 9, 0))})
-    source.fields = ()
+    source.channels = ()
     (summary,) = summaries(source)
     assert (summary.spacing, summary.problems, pool([summary, summary]).mean) == (2, (), ())
 
@@ -111,7 +112,7 @@ def test_damaged_files_do_not_end_the_survey(flows, tmp_path):
     folder = shutil.copytree(flows / "tiny", tmp_path / "data")
     (folder / "case_0/00000002_mesh.th").write_bytes(b"cut")
     (folder / "case_1/x.th").unlink()
-    source = UptFolder(folder)
+    source = FlowFolder(folder)
     found = summaries(source, tmp_path / "cache")
     assert "frame 2 of case_0" in found[0].problems[0] and "00000002_mesh.th" in found[0].problems[0]
     assert len(found[1].problems) == 1 and "x.th is missing" in found[1].problems[0]

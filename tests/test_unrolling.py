@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eddyform import Clock, Draw
-from eddyform.data.dataset import Demand
+from eddyform.datasets.dataset import Demand
 from eddyform.tasks.unrolling import Unrolling
 from tests.lab import FRAMES, TRAIN_CASES, assert_close, put, scaling, updates
 from tests.upt_files import batch_of, dataset_of
@@ -62,7 +62,7 @@ def test_accumulation_changes_nothing_and_evaluation_takes_one_step(lab, mode):
 
 def test_predictions_must_be_at_the_inputs(lab):
     output = lab.refused("trainer.unroll={steps: 2}", "datasets.train.couple_query_with_input=false")
-    assert "trainer.unroll" in output and "couple_query_with_input" in output
+    assert "trainer.unroll" in output and "queries_are_inputs" in output
 
 
 def test_noise_is_on_the_inputs_alone(flows, tmp_path):

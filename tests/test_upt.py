@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from eddyform import Points
+from eddyform.batch.graphs import connect
 from eddyform.store.checkpoints import Checkpoints
-from eddyform.tasks.rollout import Stepper
+from eddyform.tasks.rollout import RolloutSettings
 from tests.lab import Run, assert_same, callbacks, cb
 from tests.upt_files import Golden, batch_of, dataset_of
 
@@ -24,9 +25,11 @@ def golden(shared, tmp_path_factory):
             torch.save(golden.arrays[f"{raw}_{name}"], case / f"{name}.th")
         for step, frame in enumerate(golden.arrays[f"{raw}_frames"]):
             torch.save(frame.clone(), case / f"{step:08d}_mesh.th")
-    dataset = dataset_of(golden.meta["datasets"]["train"] | {"global_root": str(folder)}, folder)
+    dataset = dataset_of(
+        golden.meta["datasets"]["train"] | {"global_root": str(folder)}, folder, trainer=golden.meta["trainer"]
+    )
     batch = batch_of(dataset, golden.meta["dataset_indices"])
-    golden.batch = golden.objective.prepare(replace(batch, supernodes=golden.arrays["in_supernode_idxs"].sort().values))
+    golden.batch = connect(replace(batch, supernodes=golden.arrays["in_supernode_idxs"].sort().values), ["supernodes"])
     golden.load(dataset.spec)
     return golden
 
@@ -59,7 +62,7 @@ def test_the_losses(golden):
 
 @pytest.mark.parametrize("mode", ["image", "latent"])
 def test_the_rollouts(golden, mode):
-    frames = Stepper(mode=mode).frames(
+    frames = RolloutSettings(mode=mode.replace("image", "autoregressive")).frames(
         golden.model, golden.spec, golden.batch.at_timestep(torch.zeros(2, dtype=torch.long)), 3
     )
     golden.matches(torch.stack(list(frames), dim=2), f"out_rollout_{mode}")

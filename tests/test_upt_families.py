@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from eddyform import Points
-from eddyform.data.graphs import SUPERNODES, connect
-from eddyform.data.particles import LOTS
-from eddyform.tasks.rollout import Stepper
+from eddyform.batch.batch import SUPERNODES
+from eddyform.batch.graphs import connect
+from eddyform.datasets.particles import SUPERNODE_PRIORITY
+from eddyform.fields.meaning import LABELS
+from eddyform.tasks.rollout import RolloutSettings
 from tests.upt_files import Golden, batch_of, dataset_of
 
 
@@ -42,13 +44,12 @@ def as_upt_drew(golden):
     batch = replace(
         batch,
         inputs=batch.inputs.map(lambda tensor: tensor[rows]).leading(sizes),
-        queries=batch.queries.map(lambda tensor: tensor[rows]),
+        queries=batch.queries.with_field(SUPERNODE_PRIORITY, lots, LABELS).map(lambda tensor: tensor[rows]),
         target=batch.target[rows],
-        extras={name: values[rows] for name, values in (batch.extras | {LOTS: lots}).items()},
         supernodes=arrays["in_supernode_idxs"].sort().values,
         edges={},
     )
-    return golden.objective.prepare(batch), torch.tensor(rows).argsort()
+    return connect(batch, [SUPERNODES]), torch.tensor(rows).argsort()
 
 
 def test_the_particle_dataset_and_its_graph(particles):
@@ -78,7 +79,9 @@ def test_the_particle_outputs_and_losses(particles):
 def test_the_rollout_in_large_steps(particles):
     supernodes = particles.arrays["rollout_in_edge_index"][:, 0].unique()
     batch = connect(replace(batch_of(particles.test, [0, 1]), supernodes=supernodes, edges={}), [SUPERNODES])
-    frames = list(Stepper(mode="latent", teacher_forcing=True).frames(particles.model, particles.spec, batch, 12))
+    frames = list(
+        RolloutSettings(mode="latent", teacher_forcing=True).frames(particles.model, particles.spec, batch, 12)
+    )
     particles.matches(torch.stack([frames[step][:, :2] for step in (2, 3, 6, 7, 10, 11)], dim=1), "out_rollout")
 
 

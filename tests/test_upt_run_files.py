@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from eddyform import DataSpec
+from eddyform.batch.spec import Motion
 from eddyform.config.document import load_document
-from eddyform.data.car_preprocessing import CAR_DOMAIN
-from eddyform.data.grid import Grid
-from eddyform.data.spec import Motion
+from eddyform.geometry.grid import Grid
+from eddyform.upt.car_preprocessing import CAR_DOMAIN
 from tests.lab import Run
 from tests.upt_files import recipe
 

@@ -4,47 +4,47 @@ stage_name: all_callbacks
 
 vars:
   flows:
-    kind: cfd_dataset
+    kind: flow_dataset
     version: openfoam_sample
     split_sizes: [20, 0, 4]
-    max_num_timesteps: 13
+    max_frames: 13
     num_input_points: 600
-    couple_query_with_input: true
+    queries_are_inputs: true
     num_supernodes: 48
 
 datasets:
-  train: {template: "${vars.flows}", split: train, num_input_timesteps: 2}
-  test: {template: "${vars.flows}", split: test, num_input_timesteps: 2}
-  test_rollout: {template: "${vars.flows}", split: test, num_input_timesteps: .inf}
+  train: {template: "${vars.flows}", split: train, input_frames: 2}
+  test: {template: "${vars.flows}", split: test, input_frames: 2}
+  test_rollout: {template: "${vars.flows}", split: test, input_frames: whole_trajectory}
 
 model:
-  kind: cfd_simformer_model
+  kind: upt_model
   optim: {kind: sgd, lr: 0.5, momentum: 0.9, clip_grad_norm: 1.0}
   conditioner:
-    kind: conditioners.timestep_velocity_conditioner_pdearena
+    kind: conditioners.timestep_and_velocity
     dim: 8
     freezers: [{kind: full_freezer, schedule: [{schedule: 1, end_epoch: 1}, {schedule: 0}]}]
   encoder:
-    kind: encoders.cfd_pool_transformer_perceiver
+    kind: encoders.supernode_pooling
     kwargs: ${select:debug:${yaml:models/encoders/pool_transformer_perceiver}}
-    enc_depth: 1
+    transformer_depth: 1
     num_latent_tokens: 16
   latent:
-    kind: latent.transformer_model
+    kind: latent.transformer
     kwargs: ${select:debug:${yaml:models/latent/transformer}}
   decoder:
-    kind: decoders.cfd_transformer_perceiver
+    kind: decoders.transformer_attention
     kwargs: ${select:debug:${yaml:models/decoders/transformer_perceiver}}
 
 trainer:
-  kind: cfd_simformer_trainer
+  objective: fields
   max_epochs: 2
   effective_batch_size: 16
   max_batch_size: 8
-  radius_graph_r: 25
-  radius_graph_max_num_neighbors: 16
-  reconstruct_prev_x_weight: 1
-  reconstruct_dynamics_weight: 1
+  neighbor_radius: 25
+  max_neighbors: 16
+  input_reconstruction_weight: 1
+  state_reconstruction_weight: 1
   early_stopper: {kind: metric_early_stopper, every_n_epochs: 1, metric_key: loss/test/total, tolerance: 3}
   callbacks:
     # On by default. Listing one adds an interval, or changes its arguments.
@@ -82,20 +82,20 @@ trainer:
     - {kind: skip_loss_spikes_callback, queue_size: 10, tolerance_factor: 2}
     - {kind: kill_on_loss_spike_callback, every_n_updates: 5}
     # Single steps
-    - {kind: offline_loss_callback, every_n_epochs: 1, dataset_key: test, save_losses: true}
-    - {kind: offline_loss_callback, every_n_epochs: 1, dataset_key: test, weights: ema}
-    - {kind: offline_error_callback, every_n_epochs: 2, dataset_key: test}
-    - {kind: offline_pred_callback, every_n_epochs: 2, dataset_key: test}
-    - {kind: offline_latent_probe_callback, every_n_epochs: 2, dataset_key: test, k: 5}
+    - {kind: loss_callback, every_n_epochs: 1, dataset_key: test, save_losses: true}
+    - {kind: loss_callback, every_n_epochs: 1, dataset_key: test, weights: ema}
+    - {kind: error_callback, every_n_epochs: 2, dataset_key: test}
+    - {kind: predictions_callback, every_n_epochs: 2, dataset_key: test}
+    - {kind: latent_probe_callback, every_n_epochs: 2, dataset_key: test, k: 5}
     # Rollouts. All but the second and the last watch the same one.
-    - {kind: offline_correlation_time_callback, every_n_epochs: 1, dataset_key: test_rollout}
-    - {kind: offline_correlation_time_callback, every_n_epochs: 2, dataset_key: test_rollout, rollout_kwargs: {mode: latent}}
-    - {kind: offline_cfd_rollout_mesh_loss_callback, every_n_epochs: 1, dataset_key: test_rollout}
-    - {kind: offline_rollout_mesh_loss_callback, every_n_epochs: 1, dataset_key: test_rollout, num_rollout_timesteps: 3}
-    - {kind: offline_cfd_rollout_callback, every_n_epochs: 2, dataset_key: test_rollout}
-    - {kind: offline_cfd_rollout_mesh_gif_callback, every_n_epochs: 2, dataset_key: test_rollout, max_samples: 2}
-    - {kind: offline_rollout_mesh_gif_callback, every_n_epochs: 2, dataset_key: test_rollout, max_samples: 1, resolution: 200, label: small}
-    - kind: offline_rollout_mesh_callback
+    - {kind: rollout_scores_callback, every_n_epochs: 1, dataset_key: test_rollout}
+    - {kind: rollout_scores_callback, every_n_epochs: 2, dataset_key: test_rollout, rollout: {mode: latent}}
+    - {kind: rollout_error_callback, every_n_epochs: 1, dataset_key: test_rollout}
+    - {kind: rollout_error_callback, every_n_epochs: 1, dataset_key: test_rollout, rollout_steps: 3}
+    - {kind: rollout_tensors_callback, every_n_epochs: 2, dataset_key: test_rollout}
+    - {kind: rollout_gif_callback, every_n_epochs: 2, dataset_key: test_rollout, max_samples: 2}
+    - {kind: rollout_gif_callback, every_n_epochs: 2, dataset_key: test_rollout, max_samples: 1, resolution: 200, label: small}
+    - kind: rollout_inspection_callback
       every_n_epochs: 2
       dataset_key: test_rollout
       save_gif: true
@@ -103,4 +103,4 @@ trainer:
       visualize_velocity_magnitude: false
       visualize_pressure: true
       max_samples: 1
-    - {kind: offline_rollout_speed_callback, every_n_epochs: 2, dataset_key: test_rollout}
+    - {kind: rollout_speed_callback, every_n_epochs: 2, dataset_key: test_rollout}

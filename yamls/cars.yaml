@@ -2,8 +2,8 @@
 vars:
   root: none
   updates: 1500
-  block: {dim: 64, num_attn_heads: 4}
-  cars: {kind: shapenet_car, global_root: "${vars.root}"}
+  block: {dim: 64, attention_heads: 4}
+  cars: {kind: car_dataset, global_root: "${vars.root}"}
 stage_name: cars
 
 datasets:
@@ -14,16 +14,16 @@ datasets:
 model:
   kind: surrogate_model
   optim: {template: "${yaml:optim/small_run}", template.vars.lr: 3e-3}
-  encoder: {kind: encoders.rans_perceiver, kwargs: "${vars.block}", num_output_tokens: 16, pos_cycles: 16}
-  latent: {kind: latent.transformer_model, kwargs: "${vars.block}", depth: 1}
-  decoder: {kind: decoders.rans_perceiver, kwargs: "${vars.block}", use_last_norm: true, pos_cycles: 16}
+  encoder: {kind: encoders.point_attention, kwargs: "${vars.block}", num_output_tokens: 16, position_cycles: 16}
+  latent: {kind: latent.transformer, kwargs: "${vars.block}", depth: 1}
+  decoder: {kind: decoders.cross_attention, kwargs: "${vars.block}", use_last_norm: true, position_cycles: 16}
 
 trainer:
-  kind: field_trainer
+  objective: fields
   max_updates: ${vars.updates}
   effective_batch_size: 3
   log_every_n_updates: 300
   callbacks:
-    - {kind: offline_loss_callback, dataset_key: seen, every_n_updates: "${vars.updates}"}
-    - {kind: offline_loss_callback, dataset_key: test, every_n_updates: "${vars.updates}"}
-    - {kind: offline_error_callback, dataset_key: test, every_n_updates: "${vars.updates}"}
+    - {kind: loss_callback, dataset_key: seen, every_n_updates: "${vars.updates}"}
+    - {kind: loss_callback, dataset_key: test, every_n_updates: "${vars.updates}"}
+    - {kind: error_callback, dataset_key: test, every_n_updates: "${vars.updates}"}

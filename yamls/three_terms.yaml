@@ -6,20 +6,20 @@ vars:
   dim: 32
   updates: 2000
   flows:
-    kind: cfd_dataset
+    kind: flow_dataset
     version: openfoam_sample
     split_sizes: [17, 3, 4]
     num_input_points: 768
-    couple_query_with_input: true
+    queries_are_inputs: true
     num_supernodes: 192
 
 datasets:
-  train: {template: "${vars.flows}", split: train, num_input_timesteps: 2}
-  valid: {template: "${vars.flows}", split: valid, num_input_timesteps: 2}
-  valid_rollout: {template: "${vars.flows}", split: valid, num_input_timesteps: .inf}
+  train: {template: "${vars.flows}", split: train, input_frames: 2}
+  valid: {template: "${vars.flows}", split: valid, input_frames: 2}
+  valid_rollout: {template: "${vars.flows}", split: valid, input_frames: whole_trajectory}
 
 model:
-  kind: cfd_simformer_model
+  kind: upt_model
   optim:
     kind: adamw
     lr: 4e-3
@@ -30,31 +30,31 @@ model:
       template: ${yaml:schedules/wupcos_percent}
       template.vars.end_percent: 0.05
   encoder:
-    kind: encoders.cfd_pool_transformer_perceiver
-    gnn_dim: ${vars.dim}
-    enc_dim: ${vars.dim}
-    enc_depth: 0
-    enc_num_attn_heads: 4
+    kind: encoders.supernode_pooling
+    pooling_dim: ${vars.dim}
+    transformer_dim: ${vars.dim}
+    transformer_depth: 0
+    transformer_heads: 4
     relative_positions: true
-    pos_cycles: 4
-  latent: {kind: latent.transformer_model, dim: "${vars.dim}", depth: 1, num_attn_heads: 4}
+    position_cycles: 4
+  latent: {kind: latent.transformer, dim: "${vars.dim}", depth: 1, attention_heads: 4}
   decoder: {kind: decoders.local_attention, dim: "${vars.dim}"}
 
 trainer:
-  kind: cfd_simformer_trainer
+  objective: fields
   max_updates: ${vars.updates}
   effective_batch_size: 1
-  radius_graph_r: 20
-  radius_graph_max_num_neighbors: 4
-  radius_graph_selection: nearest
-  reconstruct_prev_x_weight: 1
-  reconstruct_dynamics_weight: 1
+  neighbor_radius: 20
+  max_neighbors: 4
+  neighbor_selection: nearest
+  input_reconstruction_weight: 1
+  state_reconstruction_weight: 1
   loss_balancer: none # try {kind: upgrad}
   log_every_n_updates: 200
   callbacks:
     - {kind: gradient_conflict_callback, every_n_updates: 100}
-    - {kind: offline_loss_callback, dataset_key: valid, every_n_updates: "${vars.updates}"}
-    - kind: offline_correlation_time_callback
+    - {kind: loss_callback, dataset_key: valid, every_n_updates: "${vars.updates}"}
+    - kind: rollout_scores_callback
       dataset_key: valid_rollout
       every_n_updates: ${vars.updates}
-      rollout_kwargs: {mode: latent}
+      rollout: {mode: latent}

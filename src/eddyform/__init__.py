@@ -8,42 +8,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eddyform.app.api import load, train
-    from eddyform.app.cli import main
+    from eddyform.batch.batch import Batch, Edges
+    from eddyform.batch.needs import Needs
+    from eddyform.batch.spec import DataSpec
+    from eddyform.commands.api import load, train
+    from eddyform.commands.cli import main
     from eddyform.core.clock import Clock
     from eddyform.core.errors import DataError, SettingError, TrainingError, UserError
     from eddyform.core.seeding import Draw
-    from eddyform.data.batch import Batch
-    from eddyform.data.dataset import Dataset
-    from eddyform.data.normalizer import Normalizer
-    from eddyform.data.points import Points
-    from eddyform.data.spec import DataSpec
+    from eddyform.datasets.dataset import Dataset
     from eddyform.engine.callback import Action, Callback, Evaluation
     from eddyform.engine.context import Context, Outline
+    from eddyform.fields.normalizer import Normalizer
+    from eddyform.geometry.points import Points
     from eddyform.inference.model import TrainedModel
+    from eddyform.layers.blocks import Block
+    from eddyform.models.contract import Offers
     from eddyform.tasks.objective import Objective, Output
+    from eddyform.tasks.terms import ForwardPass, LossTerm
 
 __all__ = [
-    "Action", "Batch", "Callback", "Clock", "Context", "DataError", "DataSpec", "Dataset", "Draw", "Evaluation",
-    "Normalizer", "Objective", "Outline", "Output", "Points", "SettingError", "TrainedModel", "TrainingError",
-    "UserError", "load", "main", "train",
+    "Action", "Batch", "Block", "Callback", "Clock", "Context", "DataError", "DataSpec", "Dataset", "Draw", "Edges",
+    "Evaluation", "ForwardPass", "LossTerm", "Needs", "Normalizer", "Objective", "Offers", "Outline", "Output",
+    "Points", "SettingError", "TrainedModel", "TrainingError", "UserError", "load", "main", "train",
 ]  # fmt: skip
 
 _HOMES = {
-    "app.api": ("load", "train"),
-    "app.cli": ("main",),
+    "batch.batch": ("Batch", "Edges"),
+    "batch.needs": ("Needs",),
+    "batch.spec": ("DataSpec",),
+    "commands.api": ("load", "train"),
+    "commands.cli": ("main",),
     "core.clock": ("Clock",),
     "core.errors": ("DataError", "SettingError", "TrainingError", "UserError"),
     "core.seeding": ("Draw",),
-    "data.batch": ("Batch",),
-    "data.dataset": ("Dataset",),
-    "data.points": ("Points",),
-    "data.spec": ("DataSpec",),
-    "data.normalizer": ("Normalizer",),
+    "datasets.dataset": ("Dataset",),
     "engine.callback": ("Action", "Callback", "Evaluation"),
     "engine.context": ("Context", "Outline"),
+    "fields.normalizer": ("Normalizer",),
+    "geometry.points": ("Points",),
     "inference.model": ("TrainedModel",),
+    "layers.blocks": ("Block",),
+    "models.contract": ("Offers",),
     "tasks.objective": ("Objective", "Output"),
+    "tasks.terms": ("ForwardPass", "LossTerm"),
 }
 
 

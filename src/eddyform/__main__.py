@@ -2,8 +2,8 @@
 
 import sys
 
-from eddyform.app.cli import main
 from eddyform.cluster.launch import end_with_launcher
+from eddyform.commands.cli import main
 
 if __name__ == "__main__":
     end_with_launcher()

@@ -5,19 +5,19 @@ from itertools import combinations
 from typing import Any
 
 from eddyform.balancing.terms import STATISTICS, cosines_of, gramian_of, statistics_of
-from eddyform.callbacks.window import Windowed
+from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
 
 
-class _Cosine(Windowed):
+class _Cosine(IntervalMeans):
     def sample(self, ctx: Context) -> Mapping[str, float] | None:
         cosine = ctx.update.cosine_to_mean
         return None if ctx.update.skipped or cosine is None else {"loss_balancer/cosine_to_mean": cosine}
 
 
-class LossWeights(Windowed):
+class LossWeights(IntervalMeans):
     """Logs `loss_weight/<term>/<interval>`: the objective's weight, times `loss_weights`, times the balancer's.
 
     `loss_balancer/cosine_to_mean/<interval>` compares the balanced gradient with the plain mean, in the updates where

@@ -1,6 +1,6 @@
 """Keeping an eye on the data's files during training."""
 
-from eddyform.data.watch import DataWatch
+from eddyform.datasets.watch import DataWatch
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context
 

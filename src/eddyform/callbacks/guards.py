@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from eddyform.callbacks.window import LossWatcher
+from eddyform.callbacks.interval_means import LossWatcher
 from eddyform.core.errors import TrainingError
 from eddyform.core.schema import NonNegativeInt, PositiveFloat, PositiveInt
 from eddyform.engine.callback import Action, Callback

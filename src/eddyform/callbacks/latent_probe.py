@@ -6,15 +6,16 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.collating import collate
 from eddyform.core.errors import SettingError, suggest
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, PositiveFloat, PositiveInt
 from eddyform.core.seeding import Draw
-from eddyform.data.batch import Batch, collate
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.metrics.probe import probe_scores
-from eddyform.models.surrogate import Surrogate
+from eddyform.models.contract import LatentModel
 from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import with_history
 
@@ -49,8 +50,8 @@ class LatentProbe(Evaluation):
 
     def check(self, ctx: Context) -> None:
         dataset = ctx.datasets[self.dataset_key]
-        if not isinstance(ctx.model, Surrogate):
-            raise SettingError("kind", "needs a model with an encoder, such as cfd_simformer_model.")
+        if not isinstance(ctx.model, LatentModel):
+            raise SettingError("kind", "needs a model with an encoder, such as upt_model.")
         if self._label_key not in (labels := ("timestep", *dataset.spec.parameters)):
             raise SettingError("label_key", f"the dataset has no such parameter. {suggest(self._label_key, labels)}")
         if len(dataset) < 2:
@@ -61,7 +62,7 @@ class LatentProbe(Evaluation):
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         model, dataset, indices = ctx.model, ctx.datasets[self.dataset_key], batch.index.tolist()
-        assert isinstance(model, Surrogate)
+        assert isinstance(model, LatentModel)
         pooled = []
         for number in range(self._views):
             view = batch

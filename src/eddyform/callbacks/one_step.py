@@ -7,22 +7,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from eddyform.batch.batch import QUERIES, TARGET, Batch
+from eddyform.batch.collating import collate
+from eddyform.batch.spec import DataSpec
+from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.callbacks.online import matching_outputs
 from eddyform.callbacks.pictures import Film, Pictures, draw_still
-from eddyform.callbacks.window import Windowed
 from eddyform.core.errors import SettingError, TrainingError
 from eddyform.core.schema import NonNegativeInt
-from eddyform.data.batch import Batch
+from eddyform.core.seeding import Draw, seeded
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.metrics.fields import ERRORS, field_errors, named_errors
+from eddyform.models.contract import predict
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
+from eddyform.tasks.objective import Objective, baseline_term, run_objective
 
 logger = logging.getLogger(__name__)
 
 
-class _OneStep(Evaluation):
+class OneStep(Evaluation):
+    """An evaluation that computes the objective on single samples."""
+
     def __init__(self, dataset_key: str, forward_kwargs: Mapping[str, Any] | None) -> None:
         super().__init__(dataset_key=dataset_key)
         if forward_kwargs:
@@ -37,12 +44,13 @@ class _OneStep(Evaluation):
     def begin(self, ctx: Context) -> None:
         self._kept = {}
 
-    def _predict(self, ctx: Context, batch: Batch) -> Tensor:
-        prediction = ctx.objective.forward(ctx.model, batch, ctx.clock).prediction
-        if prediction is None:
-            objective = type(ctx.objective).__name__
-            raise TrainingError(f"{self.name} needs Output.prediction, which {objective} leaves empty.")
-        return prediction.float()
+    def _predict(self, ctx: Context, batch: Batch) -> dict[str, Tensor]:
+        """The normalised predictions, by point set."""
+        output = run_objective(ctx.objective, ctx.model, batch, ctx.clock)
+        found = (
+            predict(ctx.model, batch) if output.prediction is None else {QUERIES: output.prediction, **output.regions}
+        )
+        return {name: rows.float() for name, rows in found.items()}
 
     def _gather(self, ctx: Context) -> dict[str, list[Tensor]]:
         """What was kept of each sample on all ranks, in the order of the dataset."""
@@ -55,7 +63,7 @@ class _OneStep(Evaluation):
         ctx.world.on_main(lambda: write_tensors({ctx.store.file(folder, name): contents}))
 
 
-class OfflineLoss(_OneStep):
+class DatasetLoss(OneStep):
     """Logs `loss/<dataset>/<term>`, the mean of the samples' means, beside `baseline/<dataset>/<name>`.
 
     `lossdiff/<dataset>/<term>` is that minus the training loss of the same interval. ``output_patterns_to_log`` adds
@@ -72,7 +80,7 @@ class OfflineLoss(_OneStep):
     ) -> None:
         super().__init__(dataset_key, forward_kwargs)
         self._patterns, self._save = output_patterns_to_log or (), save_losses
-        self._online = Windowed()
+        self._online, self._has_baselines = IntervalMeans(), True
 
     def keys(self, outline: Outline) -> Declared:
         key, terms = self.dataset_key, ("total", *outline.terms)
@@ -89,10 +97,12 @@ class OfflineLoss(_OneStep):
         outputs = matching_outputs("output_patterns_to_log", self._patterns, ctx.objective.info_keys)
         # An output is one number per batch, so it is independent of the batching only for batches of one.
         results = [
-            ctx.objective.forward(ctx.model, part, ctx.clock) for part in batch.split(1 if outputs else len(batch))
+            run_objective(ctx.objective, ctx.model, part, ctx.clock)
+            for part in batch.split(1 if outputs else len(batch))
         ]
         rows = {f"output/{key}": torch.stack([result.info[key] for result in results]) for key in outputs}
-        rows |= {f"baseline/{name}": values for name, values in ctx.objective.baselines(batch).items()}
+        if self._has_baselines:
+            rows |= {f"baseline/{name}": values for name, values in ctx.objective.baselines(batch).items()}
         losses = {}
         for term, counts in ctx.objective.counts(batch).items():
             counts = counts.cpu()
@@ -107,6 +117,19 @@ class OfflineLoss(_OneStep):
                 self._kept[index] = {term: values[row].clone() for term, values in losses.items()}
         return rows
 
+    def check(self, ctx: Context) -> None:
+        super().check(ctx)
+        if type(ctx.objective).baselines is not Objective.baselines:
+            return
+        # That method gives the objective a stand-in for the model, of which a user's code may ask anything.
+        sample = collate([ctx.datasets[self.dataset_key].sample(0, Draw(0, "evaluation", 0, 0, is_scored=True))])
+        try:
+            with seeded(0), torch.no_grad():
+                ctx.objective.baselines(ctx.objective.prepare(sample.to(ctx.world.device)))
+        except Exception as error:
+            self._has_baselines = False
+            logger.warning(f"{self.name} logs no baseline, since the objective needs more than a prediction: {error}")
+
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         key, weights, online = self.dataset_key, ctx.objective.weights, self._online.take_means()
         # A sample for which a term is masked does not count towards that term.
@@ -117,8 +140,8 @@ class OfflineLoss(_OneStep):
             if term in online:
                 ctx.log.add(f"lossdiff/{key}/{term}{self.suffix}", loss - online[term])
         line = f"loss/{key}/total{self.suffix}: {losses['total']:.5g}"
-        if len(weights) > 1:  # a baseline is scored on the first term alone
-            line += f"  {(first := next(iter(weights)))}: {losses[first]:.5g}"
+        if len(weights) > 1 and (compared := baseline_term(ctx.objective)):
+            line += f"  {compared}: {losses[compared]:.5g}"
         for row, mean in means.items():
             group, _, name = row.partition("/")
             if group == "baseline":
@@ -137,29 +160,32 @@ class OfflineLoss(_OneStep):
         self._online.load_state_dict(state)
 
 
-class OfflinePred(_OneStep):
+class Predictions(OneStep):
     """Writes `pred/<dataset>_<tag>.th` with a `prediction`, a `target` and `positions` for each sample, in order.
 
-    The values are normalised, and `normalizer` says how.
+    The values are normalised, and `normalizer` says how. Those of a further region are under `<region>/<name>`.
     """
 
     def __init__(self, *, dataset_key: str, forward_kwargs: Mapping[str, Any] | None = None) -> None:
         super().__init__(dataset_key, forward_kwargs)
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
-        tensors = {"prediction": self._predict(ctx, batch), "target": batch.target, "positions": batch.queries.pos}
-        for name, tensor in tensors.items():
-            for index, rows in zip(batch.index.tolist(), tensor.cpu().split(list(batch.queries.sizes)), strict=True):
-                self._kept.setdefault(index, {})[name] = rows.clone()
+        for region, prediction in self._predict(ctx, batch).items():
+            points = batch.points(region)
+            tensors = {"prediction": prediction, "target": _target_of(batch, region), "positions": points.pos}
+            for name, tensor in tensors.items():
+                for index, rows in zip(batch.index.tolist(), tensor.cpu().split(list(points.sizes)), strict=True):
+                    self._kept.setdefault(index, {})[_prefix(region) + name] = rows.clone()
         return {}
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         self._write(ctx, "pred", self._gather(ctx) | ctx.datasets[self.dataset_key].spec.units())
 
 
-class OfflineError(_OneStep):
+class FieldErrors(OneStep):
     """Logs `error/<dataset>/<mse|mae|relative_l2|vrmse>/<field or overall>` in physical units, each per sample and
     then averaged. For the first ``num_pictures`` samples it draws truth, prediction and error to `pictures/`.
+    A further region has its keys under `error/<dataset>/<region>/`.
     """
 
     def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 1) -> None:
@@ -167,27 +193,58 @@ class OfflineError(_OneStep):
         self._num_pictures, self._pictures = num_pictures, Pictures(Film(resolution=300, milliseconds=0), num_pictures)
 
     def keys(self, outline: Outline) -> Declared:
-        fields = ("overall", *outline.fields_of(self.dataset_key))
-        return {f"error/{self.dataset_key}/{name}/{field}{self.suffix}": "min" for name in ERRORS for field in fields}
+        fields = {QUERIES: outline.fields_of(self.dataset_key)}
+        if spec := outline.specs.get(self.dataset_key):
+            fields |= {region: own.fields for region, own in _predicted_regions(spec).items()}
+        elif outline.has_regions:
+            fields["*"] = ("*",)
+        return {
+            f"error/{self.dataset_key}/{_prefix(region)}{name}/{field}{self.suffix}": "min"
+            for region, names in fields.items()
+            for name in ERRORS
+            for field in ("overall", *names)
+        }
 
     def check(self, ctx: Context) -> None:
         super().check(ctx)
         if ctx.spec.motion is not None:
-            raise SettingError("kind", "is for fields on a mesh. Use offline_lagrangian_rollout_mesh_loss_callback.")
+            raise SettingError("kind", "is for fields on a mesh. Use particle_rollout_callback.")
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
-        spec, sizes = ctx.datasets[self.dataset_key].spec, list(batch.queries.sizes)
-        prediction, truth = (spec.normalizer.decode(v.double()) for v in (self._predict(ctx, batch), batch.target))
-        parts = (each.split(sizes) for each in (spec.locate(batch.queries.pos), truth, prediction))
-        for index, pos, true, own in zip(batch.index.tolist(), *parts, strict=True):
-            if index < self._num_pictures:
-                stem = f"{self.dataset_key}{self.suffix}".replace("/", "_")
-                draw_still(pos, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
-        return field_errors(prediction, truth, batch.queries, offsets=spec.normalizer.mean)
+        predictions, rows = self._predict(ctx, batch), dict[str, Tensor]()
+        for region, spec in _predicted_regions(ctx.datasets[self.dataset_key].spec).items():
+            if region not in predictions:
+                raise TrainingError(f"the model predicts nothing on '{region}'. Give that region fields: [].")
+            points = batch.points(region)
+            prediction, truth = (
+                spec.normalizer.decode(v.double()) for v in (predictions[region], _target_of(batch, region))
+            )
+            parts = (each.split(list(points.sizes)) for each in (spec.locate(points.pos), truth, prediction))
+            stem = f"{_prefix(region)}{self.dataset_key}{self.suffix}".replace("/", "_")
+            for index, pos, true, own in zip(batch.index.tolist(), *parts, strict=True):
+                if index < self._num_pictures:
+                    draw_still(pos, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
+            errors = field_errors(prediction, truth, points, offsets=spec.normalizer.mean)
+            rows |= {f"{region}/{name}": values for name, values in errors.items()}
+        return rows
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
-        for name, value in named_errors(means, ctx.datasets[self.dataset_key].spec.fields).items():
-            ctx.log.add(key := f"error/{self.dataset_key}/{name}{self.suffix}", value)
-            if name == "relative_l2/overall":
-                logger.info(f"{key}: {value:.4g}")
+        for region, spec in _predicted_regions(ctx.datasets[self.dataset_key].spec).items():
+            own = {key.removeprefix(f"{region}/"): mean for key, mean in means.items() if key.startswith(f"{region}/")}
+            for name, value in named_errors(own, spec.fields).items():
+                ctx.log.add(key := f"error/{self.dataset_key}/{_prefix(region)}{name}{self.suffix}", value)
+                if name == "relative_l2/overall":
+                    logger.info(f"{key}: {value:.4g}")
         self._pictures.publish(ctx)
+
+
+def _predicted_regions(spec: DataSpec) -> dict[str, DataSpec]:
+    return {QUERIES: spec} | {name: own for name, own in spec.regions.items() if own.fields}
+
+
+def _target_of(batch: Batch, region: str) -> Tensor:
+    return batch.target if region == QUERIES else batch.points(region).fields[TARGET]
+
+
+def _prefix(region: str) -> str:
+    return "" if region == QUERIES else f"{region}/"

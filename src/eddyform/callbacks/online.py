@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 
-from eddyform.callbacks.window import Windowed
+from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.core.errors import SettingError, suggest
 from eddyform.engine.context import ANY, Context, Outline
 from eddyform.store.metric_log import Declared
@@ -28,7 +28,7 @@ def matching_outputs(setting: str, patterns: Iterable[str], outputs: Sequence[st
     return list(dict.fromkeys(found))
 
 
-class OnlineLoss(Windowed):
+class OnlineLoss(IntervalMeans):
     """Logs `loss/online/<term>/<interval>`, the mean over the interval and all ranks. ``verbose`` also prints it."""
 
     def __init__(self, *, verbose: bool = False) -> None:
@@ -45,7 +45,7 @@ class OnlineLoss(Windowed):
                 logger.info(f"loss/online/{term}/{self.interval.tag}: {mean:.6g}")
 
 
-class UpdateOutput(Windowed):
+class UpdateOutput(IntervalMeans):
     """Logs the objective's further outputs as `<key>/<interval>`.
 
     ``keys`` are whole names; ``patterns`` are parts of names, or globs. ``save_output`` writes the value of every
@@ -113,7 +113,7 @@ class UpdateOutput(Windowed):
         return list(dict.fromkeys([*self._keys, *matching_outputs("patterns", self._patterns, outputs)]))
 
 
-class NumSupernodes(Windowed):
+class NumSupernodes(IntervalMeans):
     """Logs `num_nodes/<interval>` and `num_supernodes/<interval>`: input points and supernodes per sample."""
 
     def keys(self, outline: Outline) -> Declared:

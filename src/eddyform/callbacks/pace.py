@@ -7,7 +7,7 @@ from datetime import timedelta
 import numpy as np
 
 from eddyform.engine.context import Context
-from eddyform.tasks.eulerian import EulerianObjective
+from eddyform.tasks.fields import FieldObjective
 
 _FORECAST_POINTS = 64
 # Until updates of two lengths have been timed: what one more step adds, as a share of an update of one step.
@@ -16,7 +16,7 @@ _GUESSED_COST_OF_A_STEP = 0.5
 
 def horizon_of(ctx: Context, update: int) -> int | None:
     """How many steps the update after ``update`` unrolls, or None if the objective does not unroll."""
-    unroll = ctx.objective.unroll if isinstance(ctx.objective, EulerianObjective) else None
+    unroll = ctx.objective.unroll if isinstance(ctx.objective, FieldObjective) else None
     return None if unroll is None else unroll.horizon(ctx.clock.at(update))
 
 

@@ -12,13 +12,12 @@ from eddyform.callbacks.rollout import MODEL, Curves, Rollout, RolloutSpeed, Sce
 from eddyform.callbacks.rollout_files import Pixels, recording
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeInt, PositiveInt
-from eddyform.data.formats.lagrangebench import is_wall
-from eddyform.data.particles import TYPES
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.metrics.particles import kinetic_energy, position_error, sinkhorn_divergence
+from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 from eddyform.store.metric_log import Declared, Direction
-from eddyform.tasks.rollout import Stepper
+from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ def _scores(scene: Scene, score: Callable[[int, Tensor, Tensor], Rows]) -> Curve
         spec, truth = scene.spec, scene.truth(step)
         travelled = (step + 1) * spec.normalizer.decode(scene.first_frame) / truth.new_tensor(spec.space.scale)
         frame = torch.cat([scene.first_frame, spec.space.wrap(scene.batch.inputs.pos + travelled)], dim=1)
-        return torch.where(is_wall(scene.batch.extras[TYPES])[:, None], truth, frame)
+        return torch.where(is_wall(scene.batch.inputs.fields[TYPES])[:, None], truth, frame)
 
     return Curves(scene, score, BASELINE, coasted)
 
@@ -70,7 +69,7 @@ class VelocityRollout(_ParticleRollout):
     """A latent rollout in large steps, decoded where the particles truly are. It scores the two velocities of each
     step, physical and per frame, as `ekin/<dataset>/<predicted|target|mse|vel_error|vel_error_relative>`.
 
-    ``rollout_kwargs: {save_rollout: true}`` writes each trajectory to `rollout/`.
+    ``rollout: {save_rollout: true}`` writes each trajectory to `rollout/`.
     """
 
     _SCORES: Mapping[str, Direction | None] = {"predicted": None, "target": None} | dict.fromkeys(
@@ -81,19 +80,19 @@ class VelocityRollout(_ParticleRollout):
         self,
         *,
         dataset_key: str,
-        num_rollout_timesteps: PositiveInt | None = None,
-        rollout_kwargs: Saving | None = None,
+        rollout_steps: PositiveInt | None = None,
+        rollout: Saving | None = None,
     ) -> None:
-        stepper = Stepper(mode="latent", teacher_forcing=True)
-        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)
-        self._save = (rollout_kwargs or Saving()).save_rollout
+        settings = RolloutSettings(mode="latent", teacher_forcing=True)
+        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=settings)
+        self._save = (rollout or Saving()).save_rollout
 
     def keys(self, outline: Outline) -> Declared:
         return self._declare({f"ekin/{self.dataset_key}/{name}": way for name, way in self._SCORES.items()})
 
     def check(self, ctx: Context) -> None:
         if ctx.spec.motion and ctx.spec.motion.predicts != "velocities":
-            raise SettingError("kind", "is for target: velocities. Use offline_lagrangian_rollout_mesh_loss_callback.")
+            raise SettingError("kind", "is for target: velocities. Use particle_rollout_callback.")
         super().check(ctx)
         steps, motion = self.steps(ctx.datasets[self.dataset_key].spec), ctx.spec.motion
         if motion and steps < motion.stride:
@@ -102,7 +101,7 @@ class VelocityRollout(_ParticleRollout):
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         spec, points, motion = scene.spec, scene.batch.inputs, ctx.spec.motion
         assert motion is not None
-        stride, moves = motion.stride, ~is_wall(scene.batch.extras[TYPES])
+        stride, moves = motion.stride, ~is_wall(scene.batch.inputs.fields[TYPES])
 
         def score(step: int, frame: Tensor, truth: Tensor) -> Rows:
             if step % stride < stride - 2 or step >= scene.steps // stride * stride:
@@ -128,7 +127,7 @@ class AdvectedRollout(_ParticleRollout):
 
     Under `delta/<dataset>/<full_rollout|latent_rollout>/` it logs `0to<n>/overall/mse`, the position error over the
     first n steps; `ekin/mse`; and `sinkhorn`, of every ``sinkhorn_stride``-th frame, or not at all for 0.
-    ``rollout_kwargs`` takes ``full_rollout: false`` to stay in the tokens, and ``save_rollout``. The first
+    ``rollout`` takes ``full_rollout: false`` to stay in the tokens, and ``save_rollout``. The first
     ``num_gifs`` trajectories are filmed.
     """
 
@@ -136,16 +135,16 @@ class AdvectedRollout(_ParticleRollout):
         self,
         *,
         dataset_key: str,
-        num_rollout_timesteps: PositiveInt | None = None,
-        rollout_kwargs: Advecting | None = None,
+        rollout_steps: PositiveInt | None = None,
+        rollout: Advecting | None = None,
         sinkhorn_stride: NonNegativeInt = 10,
         num_gifs: NonNegativeInt = 0,
         resolution: Pixels = 300,
         duration_per_frame: PositiveInt = 80,
     ) -> None:
-        options = rollout_kwargs or Advecting()
-        stepper = Stepper(mode="image" if options.full_rollout else "latent")
-        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)
+        options = rollout or Advecting()
+        settings = RolloutSettings(mode="autoregressive" if options.full_rollout else "latent")
+        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=settings)
         self._way = "full_rollout" if options.full_rollout else "latent_rollout"
         self._prefix = f"delta/{dataset_key}/{self._way}"
         self._save, self._sinkhorn_stride = options.save_rollout, sinkhorn_stride
@@ -158,7 +157,7 @@ class AdvectedRollout(_ParticleRollout):
     def keys(self, outline: Outline) -> Declared:
         spec = outline.specs.get(self.dataset_key)
         names = [f"0to{n}/overall/mse" for n in (horizons_within(_HORIZONS, self.steps(spec)) if spec else ["*"])]
-        names += ["ekin/mse", *["sinkhorn"] * bool(self._sinkhorn_stride)]
+        names += ["ekin/mse", "sinkhorn"] if self._sinkhorn_stride else ["ekin/mse"]
         return self._declare({f"{self._prefix}/{name}": "min" for name in names})
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
@@ -197,6 +196,6 @@ class VelocityRolloutSpeed(RolloutSpeed):
 
     for_particles = True
 
-    def __init__(self, *, dataset_key: str, num_rollout_timesteps: PositiveInt | None = None) -> None:
-        stepper = Stepper(mode="latent", teacher_forcing=True)
-        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)
+    def __init__(self, *, dataset_key: str, rollout_steps: PositiveInt | None = None) -> None:
+        settings = RolloutSettings(mode="latent", teacher_forcing=True)
+        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=settings)

@@ -9,12 +9,11 @@ from einops import rearrange
 from PIL.Image import Image
 from torch import Tensor
 
+from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.rollout import Scene, Watcher
-from eddyform.data.formats.lagrangebench import is_wall
-from eddyform.data.particles import TYPES
-from eddyform.data.spec import DataSpec
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context
+from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 
 SPEED = "speed"
 _SAMPLES_IN_TRACKER = 8
@@ -120,7 +119,7 @@ class _ParticleCamera:
         scene, ndim = self._scene, self._scene.spec.ndim
         truth, prediction = scene.truth(step)[self._own].cpu(), prediction[self._own].cpu()
         error = scene.spec.space.offset(truth[:, ndim:], prediction[:, ndim:]).norm(dim=1)
-        walls = is_wall(scene.batch.extras[TYPES][self._own]).cpu()
+        walls = is_wall(scene.batch.inputs.fields[TYPES][self._own]).cpu()
         true_pos, true_speed, pos, speed = (each.numpy() for each in (*self._state(truth), *self._state(prediction)))
         caption = f"step {step + 1} of {scene.steps}"
         self._frames.append(

@@ -11,8 +11,8 @@ from eddyform.core.clock import Interval
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
-from eddyform.tasks.eulerian import UNROLLED
-from eddyform.tasks.fields import PREDICTION
+from eddyform.tasks.objective import FIELD_ERROR
+from eddyform.tasks.unrolling import UNROLLED
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def _position(ctx: Context) -> str:
 
 def _losses(ctx: Context, tag: str) -> str:
     """The total grows with the horizon, which would look like divergence. The term for one step does not."""
-    total, one_step = (ctx.log.fresh(f"loss/online/{term}/{tag}") for term in ("total", PREDICTION))
+    total, one_step = (ctx.log.fresh(f"loss/online/{term}/{tag}") for term in ("total", FIELD_ERROR))
     horizon = horizon_of(ctx, ctx.clock.update - 1)
     if total is None:
         return ""

@@ -10,14 +10,14 @@ from typing import ClassVar, Protocol, Self
 import torch
 from torch import Tensor
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveInt
-from eddyform.data.batch import Batch
-from eddyform.data.spec import DataSpec
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
-from eddyform.tasks.rollout import Stepper, with_history
+from eddyform.tasks.rollout import RolloutSettings, with_history
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def horizons_within(marks: Sequence[int], steps: int) -> list[int]:
 
 
 class Rollout(Evaluation):
-    """Those with the same dataset, weights and stepper watch one rollout together.
+    """Those with the same dataset, weights and settings watch one rollout together.
 
     Attributes:
         for_particles: Whether it is for particles or for fields on a mesh; None for both.
@@ -90,23 +90,24 @@ class Rollout(Evaluation):
         self,
         *,
         dataset_key: str,
-        num_rollout_timesteps: PositiveInt | None = None,
-        rollout_kwargs: Stepper | None = None,
+        rollout_steps: PositiveInt | None = None,
+        rollout: RolloutSettings | None = None,
     ) -> None:
         super().__init__(dataset_key=dataset_key)
-        self._horizon, self._stepper = num_rollout_timesteps, rollout_kwargs or Stepper()
+        self._horizon, self._rollout = rollout_steps, rollout or RolloutSettings()
 
     @abstractmethod
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]: ...
 
     @property
     def suffix(self) -> str:
-        variant = "/latent" if self._stepper.mode == "latent" else "/teacher_forced" * self._stepper.teacher_forcing
-        return variant + super().suffix
+        if self._rollout.mode == "latent":
+            return f"/latent{super().suffix}"
+        return f"/teacher_forced{super().suffix}" if self._rollout.teacher_forcing else super().suffix
 
     @property
     def shared_work(self) -> Hashable:
-        return self._stepper
+        return self._rollout
 
     @property
     def stem(self) -> str:
@@ -126,15 +127,15 @@ class Rollout(Evaluation):
     def check(self, ctx: Context) -> None:
         spec = ctx.datasets[self.dataset_key].spec
         if self.for_particles not in (None, spec.motion is not None):
-            kinds = "offline_lagrangian_*" if spec.motion else "offline_correlation_time and offline_rollout_*"
+            kinds = "particle_rollout and velocity_rollout" if spec.motion else "rollout_scores and the other rollout_*"
             raise SettingError("kind", f"is not for the data in '{self.dataset_key}'. Its callbacks are {kinds}.")
-        self._stepper.check(ctx.model, ctx.spec)
+        self._rollout.check(ctx.model, ctx.spec)
         if not spec.trajectories:
-            remedy = "test_mode: full_traj" if spec.motion else "num_input_timesteps: .inf"
+            remedy = "sample_type: whole_trajectory" if spec.motion else "input_frames: whole_trajectory"
             raise SettingError("dataset_key", f"'{self.dataset_key}' holds single steps. A rollout needs {remedy}.")
         if self.steps(spec) > spec.num_timesteps:
             message = f"'{self.dataset_key}' has only {spec.num_timesteps} steps to compare with. Lower this."
-            raise SettingError("num_rollout_timesteps", message)
+            raise SettingError("rollout_steps", message)
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         return self.evaluate_together([self], ctx, batch)[0]
@@ -143,12 +144,12 @@ class Rollout(Evaluation):
     def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
         spec = ctx.datasets[group[0].dataset_key].spec
         batch = with_history(batch.with_queries(batch.inputs), ctx.spec)
-        scenes = [Scene(batch, spec, member.steps(spec), member._stepper.teacher_forcing) for member in group]
+        scenes = [Scene(batch, spec, member.steps(spec), member._rollout.teacher_forcing) for member in group]
         audience = [member.watchers(ctx, scene) for member, scene in zip(group, scenes, strict=True)]
         finite = torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)
         diverged = {}
         for step, frame in enumerate(
-            group[0]._stepper.frames(ctx.model, ctx.spec, batch, max(s.steps for s in scenes))
+            group[0]._rollout.frames(ctx.model, ctx.spec, batch, max(s.steps for s in scenes))
         ):
             ctx.interrupt.check()
             finite = finite & batch.inputs.sum_per_sample(frame.sum(dim=1)).isfinite()
@@ -208,6 +209,6 @@ class RolloutSpeed(Rollout):
             return time.perf_counter()
 
         started = now()
-        for _ in self._stepper.frames(ctx.model, ctx.spec, batch, steps):
+        for _ in self._rollout.frames(ctx.model, ctx.spec, batch, steps):
             ctx.interrupt.check()
         return now() - started

@@ -17,7 +17,7 @@ from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
-from eddyform.tasks.rollout import Stepper
+from eddyform.tasks.rollout import RolloutSettings
 
 Pixels = Annotated[int, Bounds(at_least=8, at_most=4096)]
 Resolution = Pixels | tuple[Pixels, Pixels]
@@ -69,15 +69,13 @@ class RolloutGif(Rollout):
         self,
         *,
         dataset_key: str,
-        num_rollout_timesteps: PositiveInt | None = None,
-        rollout_kwargs: Stepper | None = None,
+        rollout_steps: PositiveInt | None = None,
+        rollout: RolloutSettings | None = None,
         resolution: Resolution = 300,
         duration_per_frame: PositiveInt = 120,
         max_samples: PositiveInt | None = None,
     ) -> None:
-        super().__init__(
-            dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=rollout_kwargs
-        )
+        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=rollout)
         self._pictures = Pictures(Film(resolution=resolution, milliseconds=duration_per_frame), max_samples)
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
@@ -115,8 +113,8 @@ class RolloutInspection(RolloutDelta):
         self,
         *,
         dataset_key: str,
-        num_rollout_timesteps: PositiveInt | None = None,
-        rollout_kwargs: Stepper | None = None,
+        rollout_steps: PositiveInt | None = None,
+        rollout: RolloutSettings | None = None,
         use_teacher_forcing: bool = False,
         save_gif: bool = False,
         save_pngs: bool = False,
@@ -128,9 +126,9 @@ class RolloutInspection(RolloutDelta):
         duration_per_frame: PositiveInt = 120,
         max_samples: PositiveInt | None = None,
     ) -> None:
-        stepper = rollout_kwargs or Stepper()
-        stepper = replace(stepper, teacher_forcing=stepper.teacher_forcing or use_teacher_forcing)
-        super().__init__(dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=stepper)
+        settings = rollout or RolloutSettings()
+        settings = replace(settings, teacher_forcing=settings.teacher_forcing or use_teacher_forcing)
+        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=settings)
         self._shown = (visualize_velocity_magnitude, visualize_velocities, visualize_pressure)
         if (save_gif or save_pngs) and not any(self._shown):
             raise SettingError("visualize_velocity_magnitude", "is off, like the other visualize_* keys. Turn one on.")

@@ -22,7 +22,7 @@ from eddyform.metrics.fields import (
     steps_above,
 )
 from eddyform.store.metric_log import Declared, Direction
-from eddyform.tasks.rollout import Stepper
+from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
 
@@ -80,13 +80,11 @@ class RolloutScores(Rollout):
         self,
         *,
         dataset_key: str,
-        num_rollout_timesteps: PositiveInt | None = None,
-        rollout_kwargs: Stepper | None = None,
+        rollout_steps: PositiveInt | None = None,
+        rollout: RolloutSettings | None = None,
         vrmse_epsilon: NonNegativeFloat = 1e-7,
     ) -> None:
-        super().__init__(
-            dataset_key=dataset_key, num_rollout_timesteps=num_rollout_timesteps, rollout_kwargs=rollout_kwargs
-        )
+        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=rollout)
         self._epsilon = vrmse_epsilon
 
     def keys(self, outline: Outline) -> Declared:

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from eddyform.callbacks.checkpoints import Improvement
-from eddyform.callbacks.window import LossWatcher
+from eddyform.callbacks.interval_means import LossWatcher
 from eddyform.core.schema import PositiveFloat, PositiveInt
 from eddyform.engine.callback import Action, Callback
 from eddyform.engine.context import Context

@@ -100,7 +100,9 @@ class Job:
         }
         command = {"train": "train", "run_folder": "queue"}[self.script]
         # srun does not inherit the number of cores in all versions of SLURM.
-        srun = "srun --kill-on-bad-exit=1" + f" --cpus-per-task={self.cpus_per_task}" * bool(self.cpus_per_task)
+        srun = "srun --kill-on-bad-exit=1"
+        if self.cpus_per_task:
+            srun += f" --cpus-per-task={self.cpus_per_task}"
         port = [f"export MASTER_PORT={self.site['master_port']}"] if "master_port" in self.site else []
         lines = ["#!/bin/bash", *_directives(resources), *self._for_requeueing(), "set -e", *self.site.get("setup", ())]
         return "\n".join(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 from eddyform.core.errors import ConfigError, Problem, suggest
+from eddyform.core.limits import MOST_WORKERS
 from eddyform.core.names import user_path
 from eddyform.core.schema import check_file_name
 
@@ -40,6 +41,12 @@ class FlagParser(argparse.ArgumentParser):
         if (problems := self.unknown_flags(arguments)) and not {"-h", "--help"} & set(arguments):
             raise ConfigError(problems)
         return self.parse_intermixed_args(arguments)
+
+
+def _workers(text: str) -> int:
+    if count(text) > MOST_WORKERS:
+        raise argparse.ArgumentTypeError(f"the limit is {MOST_WORKERS}, got '{text}'")
+    return count(text)
 
 
 def count(text: str) -> int:
@@ -145,7 +152,7 @@ def train_parser() -> FlagParser:
     add("--accelerator", choices=["gpu", "cpu"], help="default: gpu if there is one")
     add("--devices", type=device_list, metavar="0,1", help="start one process for each")
     add("--master_port", type=count, metavar="PORT", help="where the tasks of an srun meet")
-    add("--num_workers", type=count, metavar="N", help="loader processes per rank (default: a fair share, 0 on CPU)")
+    add("--num_workers", type=_workers, metavar="N", help="loader processes per rank (default: a fair share, 0 on CPU)")
     parser.add_switch("pin_memory", "page-lock batches for the GPU (default: on)")
     parser.add_switch("cudnn_benchmark", "let cuDNN time its kernels (default: on)")
     parser.add_switch("cuda_profiling", "wait for the GPU around each timed section (default: off)")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eddyform.core.errors import ConfigError, KeyPath, Problem
+from eddyform.upt.names import SPELLINGS
 
 MAX_VALUES = 50_000
 MAX_DEPTH = 40
@@ -52,12 +53,19 @@ class Node:
     def child(self, key: str | int) -> "Node | None":
         if isinstance(self.value, list):
             return self.value[key] if isinstance(key, int) and -len(self.value) <= key < len(self.value) else None
-        return self.value.get(key) if isinstance(self.value, dict) else None
+        return self.value.get(self._spelling_of(key)) if isinstance(self.value, dict) else None
 
     def with_child(self, key: str | int, child: "Node") -> "Node":
         contents = self.value.copy()
-        contents[key] = child
+        contents[self._spelling_of(key) if isinstance(contents, dict) else key] = child
         return replace(self, value=contents, final=self.final and child.final)
+
+    def _spelling_of(self, key: str | int) -> str | int:
+        """An override or a template may call a key by its other name, and still means the same key."""
+        if key == "kind" and key not in self.value and "objective" in self.value:
+            return "objective"
+        spelled: str | int = SPELLINGS.key_in(self.value, key)
+        return spelled
 
     def plain(self) -> Any:
         """The value as Python's own containers, none of them shared."""

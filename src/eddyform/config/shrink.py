@@ -3,9 +3,12 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from eddyform.core.registry import folded
+from eddyform.config.kinds import REGISTRY
+from eddyform.core.errors import SettingError
+from eddyform.upt.names import SPELLINGS
 
 Node = dict[str, Any]
 
@@ -13,7 +16,6 @@ MAX_SAMPLES, MAX_TRAJECTORIES = 24, 4
 _BATCH, _POINTS, _SUPERNODES, _STEPS = 8, 512, 32, 4
 _MODEL_LIMITS = {r"(.*_)?(dim|width|hidden|channels)": 16, r"(.*_)?(depth|layers)": 1, r"num_.*tokens": 8}
 _MODEL_LIMITS |= {"modes": 4, "upsample_size": 16, "num_slices": 8}
-_ADVECTED = "offline_lagrangian_rollout_mesh_loss"
 _TRAINING_KEYS = ("optim", "freezers", "initializers")
 
 
@@ -39,13 +41,24 @@ def drop_pretrained(config: Node) -> bool:
     dropped = False
     for node in _nodes(config["model"], skip=_TRAINING_KEYS):
         listed = node.get("initializers") or []
-        if len(kept := [each for each in listed if not _is_kind(each, "pretrained_initializer")]) < len(listed):
+        if len(kept := [each for each in listed if not _is_kind(each, "initializer", "pretrained_initializer")]) < len(
+            listed
+        ):
             node["initializers"], dropped = kept, True
     return dropped
 
 
-def _is_kind(node: Node, *kinds: str) -> bool:
-    return folded(str(node.get("kind"))) in map(folded, kinds)
+def _is_kind(node: Node, role: str, *plain_names: str) -> bool:
+    try:
+        name, kind = replace(REGISTRY, imports=False).find(role, str(node.get("kind")))
+    except SettingError:
+        return False
+    return (kind.alias_of or name) in plain_names
+
+
+def _key(node: Node, plain: str) -> str:
+    """``plain`` as this node spells it."""
+    return str(SPELLINGS.key_in(node, plain))
 
 
 def shrink_model(config: Node) -> bool:
@@ -60,7 +73,7 @@ def shrink_model(config: Node) -> bool:
             node["dims"] = [max(width * min(16, widths[-1]) // widths[-1], 1) for width in widths]
         if isinstance(node.get("depths"), list):
             node["depths"] = [1] * len(node["depths"])
-        if _is_kind(node, "latent.unet_model", "latent.unet_gino_model"):
+        if _is_kind(node, "latent", "latent.unet", "latent.gino_unet"):
             node["depth"] = 2
     odd = any(v % 2 for node in nodes for key, v in node.items() if str(key).endswith("dim") and _is_count(v))
     for node in nodes:
@@ -87,27 +100,27 @@ def shrink_data(config: Node, world_size: int) -> None:
                 node["optim"]["lr_scaler"] = scaler | {"divisor": (scaler.get("divisor") or 256) * batch / before}
     for node in _nodes(trainer):
         _cap(node, "batch_size", _BATCH)
-        node.pop("num_rollout_timesteps", None)
-        if _is_kind(node, _ADVECTED, f"{_ADVECTED}_callback"):
-            pieces = config["datasets"][node["dataset_key"]].get("n_pushforward_timesteps")
-            node["num_rollout_timesteps"] = min(pieces or 2, 2)
+        node.pop(_key(node, "rollout_steps"), None)
+        if _is_kind(node, "callback", "particle_rollout_callback"):
+            pieces = SPELLINGS.plain_node(config["datasets"][node["dataset_key"]]).get("extra_frames")
+            node["rollout_steps"] = min(pieces or 2, 2)
     _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/overall/mse)", "0to1")  # of particles
     _rewrite_metric_keys(config, r"(?<=/)0to\d+(?=/)(?!/overall/mse)", f"0to{_STEPS}")
 
 
 def _shrink_dataset(dataset: Node) -> None:
-    if _is_kind(dataset, "cfd_dataset"):
-        whole = dataset["num_input_timesteps"] == math.inf
+    if _is_kind(dataset, "dataset", "flow_dataset"):
+        plain = SPELLINGS.plain_node(dataset)
+        whole = plain["input_frames"] == "whole_trajectory"
         ratio = dataset.pop("num_input_points_ratio", None)
-        if not (whole or dataset.get("couple_query_with_input") or dataset.get("num_query_points")):
+        if not (whole or plain.get("queries_are_inputs") or dataset.get("num_query_points")):
             all_points = ratio is None and dataset.get("num_input_points") is None
-            dataset |= {"couple_query_with_input": True} if all_points else {"num_query_points": _POINTS}
+            dataset |= {_key(dataset, "queries_are_inputs"): True} if all_points else {"num_query_points": _POINTS}
         dataset["num_input_points"] = dataset.get("num_input_points") or _POINTS
         if whole:
-            dataset["max_num_timesteps"] = min(dataset.get("max_num_timesteps") or math.inf, _STEPS + 1)
-    for key in ("num_input_points", "num_points_range"):
-        if isinstance(counts := dataset.get(key), list):
-            dataset[key] = [min(counts[0], _POINTS // 2), min(counts[1], _POINTS)]
+            dataset[_key(dataset, "max_frames")] = min(plain.get("max_frames") or math.inf, _STEPS + 1)
+    if isinstance(counts := dataset.get(key := _key(dataset, "num_input_points")), list):
+        dataset[key] = [min(counts[0], _POINTS // 2), min(counts[1], _POINTS)]
     for node in _nodes(dataset):
         _cap(node, r"num_(.*_)?points", _POINTS)
         _cap(node, r"(n|num)_supernodes", _SUPERNODES)

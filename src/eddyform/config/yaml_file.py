@@ -1,6 +1,5 @@
 """Read YAML as people save it, keeping line numbers."""
 
-import codecs
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +10,7 @@ import yaml
 
 from eddyform.config.node import MAX_DEPTH, MAX_VALUES, Node, beyond_limit
 from eddyform.core.errors import ConfigError, KeyPath, Problem
+from eddyform.core.text import decode_text
 
 MAX_FILE_BYTES = 512 * 1024
 
@@ -34,7 +34,7 @@ def parse_scalar(text: str) -> Any:
 
 
 def read_text(path: Path) -> str:
-    """The file's text, from UTF-8, UTF-16, UTF-32 or Windows' Western code page."""
+    """The text of a file of settings, with Unix line ends."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -42,21 +42,8 @@ def read_text(path: Path) -> str:
         raise ConfigError([Problem((), f"cannot be read: {error.strerror}.", str(path))]) from error
     if len(raw) > MAX_FILE_BYTES:
         raise beyond_limit(str(path), f"file is larger than {MAX_FILE_BYTES // 1024} KiB")
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in raw[:2]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            # A DOS end-of-file mark is the one control character that editors add unasked.
-            return re.sub(r"\r\n?", "\n", raw.decode(encoding)).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise ConfigError([Problem((), "is not a text file. Save it as UTF-8.", str(path))])
+    # A DOS end-of-file mark is the one control character that editors add unasked.
+    return re.sub(r"\r\n?", "\n", decode_text(raw)).rstrip("\x1a")
 
 
 def read_yaml(path: Path, problems: list[Problem]) -> Node:
@@ -109,7 +96,8 @@ class _Composer:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 node = self._node(next(self._events), ())
-                documents += [node] * (node.value is not None)
+                if node.value is not None:
+                    documents.append(node)
                 if len(documents) > 1:
                     raise self._error(event, (), "a second document starts here. Keep one per file.")
         return documents[0] if documents else Node(None, self._name)

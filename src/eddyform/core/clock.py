@@ -1,6 +1,9 @@
 """Training time. The update number is the only clock; epochs and samples are derived from it."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from eddyform.core.schema import NonNegativeInt, exactly_one
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Clock:
         marks = (
             None if epoch is None else epoch * self.updates_per_epoch,
             update,
-            None if sample is None else -(-sample // self.batch_size),
+            None if sample is None else (sample + self.batch_size - 1) // self.batch_size,
         )
         return min((mark for mark in marks if mark is not None), default=None)
 
@@ -80,3 +83,14 @@ class Interval:
         if self.updates is not None and clock.update % self.updates == 0:
             return True
         return self.samples is not None and clock.sample % self.samples < clock.batch_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingPoint:
+    """A point in training, by one of its counters."""
+
+    epoch: NonNegativeInt | None = None
+    update: NonNegativeInt | None = None
+    sample: NonNegativeInt | None = None
+
+    rules: ClassVar = (exactly_one("epoch", "update", "sample"),)

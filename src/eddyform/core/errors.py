@@ -22,6 +22,12 @@ def suggest(name: object, options: Iterable[object]) -> str:
     return f"Choose from: {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"
 
 
+def listed(names: Iterable[str], most: int = 6) -> str:
+    """The first ``most`` of ``names``, and how many more there are."""
+    names = list(names)
+    return ", ".join(names) if len(names) <= most else f"{', '.join(names[:most])} and {len(names) - most} more"
+
+
 @dataclass(frozen=True)
 class Problem:
     """One thing that is wrong with a configuration. ``location`` is ``file:line`` once it is known."""
@@ -50,7 +56,7 @@ class ConfigError(UserError):
         super().__init__(self.problems)
 
     def __str__(self) -> str:
-        count = f"{len(self.problems)} problem{'s' * (len(self.problems) != 1)}"
+        count = "1 problem" if len(self.problems) == 1 else f"{len(self.problems)} problems"
         return "\n".join([f"{count} in the configuration", *(f"  {problem}" for problem in self.problems)])
 
 

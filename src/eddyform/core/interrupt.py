@@ -57,7 +57,7 @@ class Interrupt:
 
 
 @contextmanager
-def deaf_children() -> Iterator[None]:
+def children_ignoring_stop_signals() -> Iterator[None]:
     """Processes started in here never get the stop signals, which SLURM and terminals send to all processes."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:

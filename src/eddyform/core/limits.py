@@ -21,3 +21,5 @@ MOST_UNROLLED = 10**4
 """Steps of one training sample."""
 MOST_SAMPLES = 10**8
 """In a dataset that is repeated."""
+MOST_WORKERS = 1024
+"""Processes that load for one rank."""

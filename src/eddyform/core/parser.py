@@ -1,6 +1,6 @@
 """Turn a resolved configuration into recipes, collecting every problem on the way."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
@@ -8,13 +8,20 @@ from eddyform.core.errors import KeyPath, Problem, SettingError, suggest
 from eddyform.core.recipe import Recipe, is_buildable
 from eddyform.core.registry import REQUIRED, Kind, Registry, Signature, read_signature
 from eddyform.core.schema import UNRESOLVED
-from eddyform.core.values import accepts_none, convert, describe, role_of
+from eddyform.core.values import accepts_none, choices_of, convert, describe, role_of
 
 
 @dataclass(frozen=True)
 class _Entry:
+    """One key of the node at ``parent``, as it was written."""
+
+    key: Any
     value: Any
-    path: KeyPath
+    parent: KeyPath
+
+    @property
+    def path(self) -> KeyPath:
+        return (*self.parent, self.key)
 
 
 @dataclass
@@ -27,49 +34,92 @@ class Parser:
 
     def parse_settings(self, node: Mapping[Any, Any], target: Callable[..., Any], path: KeyPath = ()) -> Recipe:
         """Parse a node that has no ``kind`` because its constructor is fixed."""
-        entries = {key: _Entry(value, (*path, key)) for key, value in node.items()}
         signature = read_signature(target)
+        entries = self._respelled({key: _Entry(key, value, path) for key, value in node.items()}, signature.arguments)
         self._report_unknown(entries, list(signature.arguments), "")
         return self._bind(target.__name__, signature, entries, path)
 
     def parse_kind(self, node: Mapping[Any, Any], role_name: str, path: KeyPath) -> Recipe:
-        entries, complete = self._entries(node, self.registry.roles[role_name].spread, path)
-        found = self._find(entries.pop("kind", _Entry(None, path)), role_name)
-        common, common_keys = None, []
-        if common_signature := self.registry.common_signature(role_name):
-            common_keys = list(common_signature.arguments)
-            common = self._bind(role_name, common_signature, entries, path)
-        if found is None:
-            return Recipe(f"unknown {role_name}", None, path, common=common)
+        role = self.registry.roles[role_name]
+        entries, complete = self._entries(node, role.spread, path)
+        named = entries.pop("kind", None) or entries.pop(role.kind_key, None)
+        found = self._find(named, role_name, path)
+        if found is None or named is None:
+            others, common = self._take_common(entries, role_name, [], path)
+            # What is written is kept for a kind that was not imported, so that it can be stored and tried again.
+            written = {entry.key: entry.value for entry in others.values()}
+            name = named.value if named and isinstance(named.value, str) else f"unknown {role_name}"
+            return Recipe(name, None, path, written=written, common=common)
+
         name, kind = found
-        signature = self.registry.signature(role_name, kind)
-        own = {key: entry for key, entry in entries.items() if key not in common_keys}
-        for key in kind.ignored.keys() & own.keys():
-            self.warnings.append(Problem(own.pop(key).path, f"has no effect: {kind.ignored[key]}"))
+        for key in kind.ignored.keys() & entries.keys():
+            self.warnings.append(Problem(entries.pop(key).path, f"has no effect: {kind.ignored[key]}"))
+        # A key that both take, such as an optimizer's lr, belongs to the common class, unless the role yields it.
+        signature, shared = self.registry.signature(role_name, kind), self._common_keys(role_name)
+        arguments = {key: each for key, each in signature.arguments.items() if key not in shared or key in role.yields}
+        own, common = self._take_common(entries, role_name, list(arguments), path)
         if not signature.open:
-            self._report_unknown(own, [*signature.arguments, *common_keys], f" of {name}")
-        # A key that both take, such as an optimizer's lr, belongs to the common class.
-        signature = replace(signature, arguments={k: a for k, a in signature.arguments.items() if k not in common_keys})
-        recipe = self._bind(name, signature, own, path, complete)
-        return replace(recipe, arguments=recipe.arguments | dict(kind.fixed), common=common)
+            self._report_unknown(own, [*arguments, *shared], f" of {name}")
+        recipe = self._bind(name, replace(signature, arguments=arguments), own, path, complete)
+        return replace(
+            recipe,
+            arguments=recipe.arguments | dict(kind.fixed),
+            paths=recipe.paths | {"kind": named.path},
+            common=common,
+            entry=role.kinds.get(name),
+        )
+
+    def _common_keys(self, role_name: str) -> list[str]:
+        signature = self.registry.common_signature(role_name)
+        return list(signature.arguments) if signature else []
+
+    def _take_common(
+        self, entries: Mapping[Any, _Entry], role_name: str, own_keys: list[str], path: KeyPath
+    ) -> tuple[dict[Any, _Entry], Recipe | None]:
+        """The entries that are left for the kind itself, and the recipe of the keys that its role has in common."""
+        shared, signature = self._common_keys(role_name), self.registry.common_signature(role_name)
+        own = {key: entry for key, entry in entries.items() if key in own_keys}
+        rest = {key: entry for key, entry in entries.items() if key not in own_keys}
+        rest = self._respelled(rest, [*own_keys, *shared], taken=own.keys() - set(shared))
+        common = None if signature is None else self._bind(role_name, signature, rest, path)
+        return own | {key: entry for key, entry in rest.items() if key not in shared}, common
 
     def _entries(self, node: Mapping[Any, Any], spread: str | None, path: KeyPath) -> tuple[dict[Any, _Entry], bool]:
         """The node's keys, and whether they are all known: a mapping to spread may have failed to resolve."""
-        entries = {key: _Entry(value, (*path, key)) for key, value in node.items()}
+        entries = {key: _Entry(key, value, path) for key, value in node.items()}
         if spread not in entries:
             return entries, True
         source = entries.pop(spread)
         extra = convert(source.value or {}, dict, source.path, self._nested, self.problems)
         if extra is UNRESOLVED:
             return entries, False
-        return {key: _Entry(value, (*source.path, key)) for key, value in extra.items()} | entries, True
+        not_overridden = [key for key in extra if self.registry.spellings.key_in(entries, key) not in entries]
+        return {key: _Entry(key, extra[key], source.path) for key in not_overridden} | entries, True
 
-    def _find(self, entry: _Entry, role_name: str) -> tuple[str, Kind] | None:
-        if entry.value is UNRESOLVED:
+    def _respelled(
+        self, entries: Mapping[Any, _Entry], known: Container[Any], taken: Container[str] = ()
+    ) -> dict[Any, _Entry]:
+        """``entries`` under the ``known`` spellings of their keys. Those that are ``taken`` have a value already."""
+        respelled: dict[Any, _Entry] = {}
+        for written, entry in entries.items():
+            plain = self.registry.spellings.keys.get(written)
+            key = plain if written not in known and plain in known else written
+            if key in respelled or key in taken:
+                other = respelled[key].key if key in respelled else key
+                self.problems.append(Problem(entry.path, f"is another name for {other}, which is set too. Remove one."))
+            else:
+                respelled[key] = entry
+        return respelled
+
+    def _find(self, entry: _Entry | None, role_name: str, path: KeyPath) -> tuple[str, Kind] | None:
+        role = self.registry.roles[role_name]
+        if entry is not None and entry.value is UNRESOLVED:
             return None
-        if not isinstance(entry.value, str):
-            hint = suggest("", self.registry.roles[role_name].kinds)
-            self.problems.append(Problem(entry.path, f"needs a kind. {hint}"))
+        if entry is None or not isinstance(entry.value, str):
+            wanted = "a kind" if role.kind_key == "kind" else f"the key '{role.kind_key}'"
+            self.problems.append(
+                Problem(entry.path if entry else path, f"needs {wanted}. {suggest('', role.plain_names)}")
+            )
             return None
         try:
             return self.registry.find(role_name, entry.value)
@@ -78,20 +128,31 @@ class Parser:
             return None
 
     def _report_unknown(self, entries: Mapping[Any, _Entry], known: list[str], owner: str) -> None:
+        earlier = [other for key in known for other in self.registry.spellings.earlier_keys(key)]
         for key, entry in entries.items():
             if key not in known:
-                self.problems.append(Problem(entry.path, f"unknown key{owner}. {suggest(key, known)}"))
+                hint = suggest(key, [*known, *earlier])
+                hint = hint if hint.startswith("Did") else suggest(key, known)
+                self.problems.append(Problem(entry.path, f"unknown key{owner}. {hint}"))
 
     def _bind(
-        self, name: str, signature: Signature, entries: Mapping[Any, _Entry], path: KeyPath, complete: bool = True
+        self,
+        name: str,
+        signature: Signature,
+        entries: Mapping[Any, _Entry],
+        path: KeyPath,
+        complete: bool = True,
     ) -> Recipe:
         arguments, written, paths = {}, {}, {}
         for key, argument in signature.arguments.items():
             entry = entries.get(key)
             # None means "not set" wherever it is not a value of its own.
             if entry is not None and (entry.value is not None or accepts_none(argument.annotation)):
-                value = convert(entry.value, argument.annotation, entry.path, self._nested, self.problems)
-                written[key], paths[argument.name] = entry.value, entry.path
+                plain = self.registry.spellings.plain_value(key, entry.value)
+                # A class of a user's own keeps its values, unless it lists the plain one among its choices.
+                given = plain if plain in choices_of(argument.annotation) else entry.value
+                value = convert(given, argument.annotation, entry.path, self._nested, self.problems)
+                written[entry.key], paths[argument.name] = entry.value, entry.path
             elif not complete:
                 value = UNRESOLVED
             elif argument.default is not REQUIRED:

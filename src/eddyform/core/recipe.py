@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eddyform.core.errors import ConfigError, KeyPath, Problem, SettingError
+from eddyform.core.registry import Kind
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Recipe:
         common: The keys that every kind of this role takes, such as a callback's interval.
         sound: Whether the constructor has all it needs. Unknown keys do not spoil this.
         deferred: Whether the parent's constructor wants this recipe instead of its product.
+        entry: What the registry holds for a built-in kind; None for a user's.
     """
 
     kind: str
@@ -32,13 +34,36 @@ class Recipe:
     common: "Recipe | None" = None
     sound: bool = False
     deferred: bool = False
+    entry: Kind | None = None
+
+    @property
+    def plain_kind(self) -> str:
+        """The same for all names of one kind."""
+        return (self.entry and self.entry.alias_of) or self.kind
+
+    @property
+    def stored_kind(self) -> str:
+        """Its name in file names and metric keys."""
+        return (self.entry and self.entry.stored_as) or self.kind
+
+    def as_node(self) -> dict[str, Any]:
+        """The node that builds the same again, without the keys that are common to its role."""
+        return {"kind": self.kind, **self.written}
+
+    def names(self, argument: str) -> bool:
+        """Whether the constructor asks for this argument."""
+        return self.target is not None and argument in inspect.signature(self.target).parameters
 
     def path_of(self, key: str) -> KeyPath:
         return self.paths.get(key) or (self.common.path_of(key) if self.common else (*self.path, key))
 
     def setting(self, key: str) -> Any:
         """The checked value of an own or a common argument; None when there is none."""
-        return self.arguments.get(key, self.common.arguments.get(key) if self.common else None)
+        return self.arguments.get(key, self.common_setting(key))
+
+    def common_setting(self, key: str) -> Any:
+        """That of a common argument, whatever a user's class calls its own."""
+        return self.common.arguments.get(key) if self.common else None
 
     def build(self, provided: Mapping[str, Any] | None = None) -> Any:
         """Call the constructor. Each value in ``provided`` goes to the constructors that name it."""

@@ -5,10 +5,11 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from typing import Any, get_type_hints
 
 from eddyform.core.errors import SettingError, suggest
+from eddyform.core.spelling import Spellings
 
 REQUIRED = inspect.Parameter.empty
 
@@ -24,6 +25,8 @@ class Kind:
         renames: YAML key -> constructor argument.
         ignored: YAML key -> why it changes nothing here. Using one gives a warning.
         part_names: For a model, what a part is called in file names and metric keys, where not by its key.
+        stored_as: Its name in file names and metric keys, where that is not the one it is asked for by.
+        alias_of: The plain name, if this is an earlier one.
     """
 
     target: str
@@ -32,6 +35,26 @@ class Kind:
     renames: Mapping[str, str] = field(default_factory=dict)
     ignored: Mapping[str, str] = field(default_factory=dict)
     part_names: Mapping[str, str] = field(default_factory=dict)
+    stored_as: str | None = None
+    alias_of: str | None = None
+
+
+@dataclass(frozen=True)
+class Alias(Kind):
+    """An earlier name, whose ``target`` is a plain one. ``stored`` makes it the name in file names and metric keys."""
+
+    stored: bool = False
+
+
+def with_aliases(kinds: Mapping[str, Kind], aliases: Mapping[str, Alias]) -> dict[str, Kind]:
+    """The plain kinds, followed by a kind for each alias."""
+    stored = {alias.target: name for name, alias in aliases.items() if alias.stored}
+    merged = {name: replace(kind, stored_as=stored.get(name)) for name, kind in kinds.items()}
+    for name, alias in aliases.items():
+        plain = kinds[alias.target]
+        defaults, fixed = {**plain.defaults, **alias.defaults}, {**plain.fixed, **alias.fixed}
+        merged[name] = replace(alias, target=plain.target, defaults=defaults, fixed=fixed, alias_of=alias.target)
+    return merged
 
 
 @dataclass(frozen=True)
@@ -45,6 +68,8 @@ class Role:
         bases: ``module:Class`` names; a user's class must derive from one of them.
         suffix: An ending that may be left off a name.
         spread: A key whose mapping is merged under the node's own keys.
+        kind_key: What the node may call its ``kind``.
+        yields: Common keys that go to a user's class instead if it names them, since it may be older than they are.
     """
 
     kinds: Mapping[str, Kind]
@@ -53,6 +78,12 @@ class Role:
     bases: tuple[str, ...] = ()
     suffix: str = ""
     spread: str | None = None
+    kind_key: str = "kind"
+    yields: tuple[str, ...] = ()
+
+    @property
+    def plain_names(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind.alias_of is None]
 
 
 @dataclass(frozen=True)
@@ -103,6 +134,7 @@ class Registry:
 
     roles: Mapping[str, Role]
     imports: bool = True
+    spellings: Spellings = field(default_factory=Spellings)
 
     def find(self, role_name: str, name: str) -> tuple[str, Kind]:
         """The full name and the entry for a built-in kind or a user's ``module.Class``."""
@@ -121,7 +153,8 @@ class Registry:
         elif module_name:
             message += f" No module '{module_name}' is installed, in the working directory or beside the YAML."
         spelled = name if name.endswith(role.suffix) else name + role.suffix
-        raise SettingError("kind", f"{message} {suggest(spelled, role.kinds)}")
+        hint = suggest(spelled, role.kinds)
+        raise SettingError("kind", f"{message} {hint if hint.startswith('Did') else suggest('', role.plain_names)}")
 
     def signature(self, role_name: str, kind: Kind) -> Signature:
         return read_signature(pkgutil.resolve_name(kind.target), kind, self.roles[role_name].provided)

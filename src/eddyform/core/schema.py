@@ -105,7 +105,7 @@ def exactly_one(*keys: str) -> Rule:
     return rule
 
 
-def needs(key: str, other: str) -> Rule:
+def only_with(key: str, other: str) -> Rule:
     def rule(arguments: Mapping[str, Any]) -> Problem | None:
         if arguments[key] is None or arguments[key] is False or arguments[other] is not None:
             return None

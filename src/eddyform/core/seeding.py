@@ -47,12 +47,16 @@ class Draw:
     """The randomness of one sample: its ``position`` in one ``epoch`` of one ``stream``.
 
     No rank and no worker enters it, so a sample is the same under any layout.
+
+    Attributes:
+        is_scored: The sample is for an evaluation or a prediction, and not for training.
     """
 
     run_seed: int
     stream: str
     epoch: int
     position: int
+    is_scored: bool = False
 
     def seed(self, purpose: str) -> int:
         return derive_seed(self.run_seed, self.stream, self.epoch, self.position, purpose)
@@ -64,3 +68,13 @@ class Draw:
     def paired(self) -> "Draw":
         """The draw that positions 2i and 2i + 1 have in common."""
         return replace(self, stream=f"{self.stream}/pair", position=self.position // 2)
+
+    def for_preparation(self) -> "Draw":
+        """What chooses the points that a model sees, its supernodes and its neighbours.
+
+        It is one and the same for all scored samples, so that predicting a case gives what its evaluation gave.
+        """
+        return PREDICTION_DRAW if self.is_scored else self
+
+
+PREDICTION_DRAW = Draw(0, "prediction", 0, 0, is_scored=True)

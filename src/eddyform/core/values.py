@@ -28,6 +28,11 @@ def accepts_none(annotation: Any) -> bool:
     return any(option in (Any, type(None)) for option in _options(annotation))
 
 
+def choices_of(annotation: Any) -> list[Any]:
+    """The values that the annotation lists one by one."""
+    return [choice for option in _options(annotation) if get_origin(option) is Literal for choice in get_args(option)]
+
+
 def describe(annotation: Any) -> str:
     """What to write in the YAML for this annotation, such as ``an integer >= 1 or none``."""
     if len(options := _options(annotation)) > 1:
@@ -142,8 +147,7 @@ def _mismatch(value: Any, annotation: Any) -> str:
     shown = "none" if value is None else "a mapping" if isinstance(value, dict) else repr(value)[:60]
     message = f"expected {describe(annotation) or 'a Python object, which YAML cannot give'}, got {shown}."
     options = _options(annotation)
-    choices = [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]
-    if choices and (hint := suggest(value, choices)).startswith("Did"):
+    if (hint := suggest(value, choices_of(annotation))).startswith("Did"):
         return f"{message} {hint}"
     if isinstance(value, str) and any(map(role_of, options)):
         return f"{message} Write {{kind: {value}}}."

@@ -5,65 +5,53 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from kappamodules import convolution, transformer, unet
 from torch import nn
 from torch._functorch import config as functorch_config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
+from eddyform.batch.needs import states_needs
 from eddyform.core.heap import heap_kept
 from eddyform.engine.precision import dtype_of
 from eddyform.engine.settings import TrainerSettings
-from eddyform.layers.blocks import Stack
-from eddyform.layers.convolutions import ResidualBlock
-from eddyform.layers.messages import Messages
-from eddyform.layers.slices import SliceBlock
-from eddyform.layers.spectral import FourierLayer
-from eddyform.layers.spots import SpotBlock
-from eddyform.models.gns import Interaction
+from eddyform.layers.blocks import LIBRARY_BLOCKS, Block
 
-# Their shapes follow from the configuration and the batch size.
-_FIXED = (transformer.DitBlock, transformer.PrenormBlock, ResidualBlock, SpotBlock)
-_FIXED_NETS = (convolution.ConvNext, unet.UnetGino, unet.UnetPdearena)
-# Their shapes follow the number of points.
-_VARYING = (
-    transformer.DitPerceiverBlock,
-    transformer.PerceiverBlock,
-    transformer.Mlp,
-    Stack,
-    Messages,
-    Interaction,
-    SliceBlock,
-)
 # Widths, modes and precisions each need their own version of the code that all blocks share.
 _MOST_VERSIONS = 64
 
 
-def _regions(module: nn.Module) -> Iterator[nn.Module]:
-    """The largest pieces that are nothing but tensor arithmetic. What lies between them depends on the data."""
-    if isinstance(module, (*_FIXED, *_FIXED_NETS, *_VARYING, FourierLayer)):
+def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """The outermost blocks. What lies between them depends on the data."""
+    if isinstance(module, (Block, *LIBRARY_BLOCKS)):
         yield module
     else:
         for child in module.children():
-            yield from _regions(child)
+            yield from _blocks(child)
 
 
-def compile_part(part: nn.Module) -> None:
-    """Region by region, so that equal blocks share their code and nothing breaks a graph. A user's part goes whole."""
-    if not type(part).__module__.startswith("eddyform."):
+def compile_part(part: nn.Module) -> int:
+    """Compile block by block, so that equal ones share their code and nothing breaks a graph. Returns their number.
+
+    A part that has no blocks and states no needs is compiled whole.
+    """
+    blocks = list(_blocks(part))
+    if not (blocks or states_needs(part)):
         part.compile(dynamic=True)
-        return
-    for region in _regions(part):
-        if not isinstance(region, FourierLayer):  # the compiler has no complex numbers
-            region.compile(dynamic=isinstance(region, _VARYING))
+        return 1
+    for block in blocks:
+        if not isinstance(block, Block):
+            block.compile(dynamic=not any(fixed for kind, fixed in LIBRARY_BLOCKS.items() if isinstance(block, kind)))
+        elif block.compiles:
+            block.compile(dynamic=not block.has_fixed_shapes)
+    return len(blocks)
 
 
 def checkpoint_part(part: nn.Module) -> int:
-    """Keep only each region's inputs, and compute the rest again for the backward pass. Returns their number."""
-    regions = list(_regions(part))
-    for region in regions:
-        region.forward = _recomputing(region.forward)
-    return len(regions)
+    """Keep only each block's inputs, and compute the rest again for the backward pass. Returns their number."""
+    blocks = list(_blocks(part))
+    for block in blocks:
+        block.forward = _recomputing(block.forward)
+    return len(blocks)
 
 
 def _recomputing(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,7 +73,7 @@ def tuned(settings: TrainerSettings, device: torch.device) -> Iterator[None]:
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high")
         if settings.use_torch_compile:
-            # Dynamo would cut each graph at DDP's buckets. Compiling by region gives that overlap already.
+            # Dynamo would cut each graph at DDP's buckets. Compiling by block gives that overlap already.
             undo.enter_context(torch._dynamo.config.patch(recompile_limit=_MOST_VERSIONS, optimize_ddp=False))
             # A backward pass that overwrites its saved tensors cannot run once for each term of the loss.
             undo.enter_context(functorch_config.patch(donated_buffer=False))

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from torch import Tensor
 
+from eddyform.batch.batch import Batch
 from eddyform.core.clock import Interval
 from eddyform.core.schema import FileName, PositiveInt
-from eddyform.data.batch import Batch
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared, Direction
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
+from eddyform.batch.preparation import Preparation
+from eddyform.batch.spec import DataSpec
 from eddyform.core.clock import Clock
 from eddyform.core.interrupt import Interrupt
 from eddyform.core.world import World
-from eddyform.data.dataset import Dataset
-from eddyform.data.spec import DataSpec
+from eddyform.datasets.dataset import Dataset
 from eddyform.engine.parts import Part
 from eddyform.engine.saves import SaveRequests
 from eddyform.store.metric_log import MetricLog
@@ -27,6 +28,7 @@ class Outline:
     weighed_terms: Sequence[str] = ANY
     info_keys: Sequence[str] = ANY
     baselines: Sequence[str] = ANY
+    has_regions: bool = False
     specs: Mapping[str, DataSpec] = field(default_factory=dict)
 
     def fields_of(self, dataset_key: str) -> Sequence[str]:
@@ -61,12 +63,14 @@ class Update:
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """
+    """The run, as a callback sees it.
+
     Attributes:
         clock: Now.
         end: The clock at the end of the schedules.
         stop: The update at which this run will end, unless it stops early.
         spec: That of the training set, which the model is built for.
+        preparation: That of the training set, as it is saved with the weights.
         update: The latest update.
         earlier_runs: The runs that initializers took weights from.
     """
@@ -81,6 +85,7 @@ class Context:
     datasets: Mapping[str, Dataset]
     train_key: str
     spec: DataSpec
+    preparation: Preparation
     log: MetricLog
     store: RunStore
     world: World

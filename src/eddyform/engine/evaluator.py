@@ -7,17 +7,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import connect
+from eddyform.batch.needs import stated_needs
 from eddyform.core.errors import TrainingError
 from eddyform.core.interrupt import AbandonedError
 from eddyform.core.seeding import derive_seed, seed_torch
-from eddyform.data.batch import Batch
-from eddyform.data.feed import Feed
-from eddyform.data.plan import Stream
 from eddyform.engine.callback import Callback, Evaluation
 from eddyform.engine.context import Context
 from eddyform.engine.passes import is_out_of_memory
 from eddyform.engine.precision import Precision
 from eddyform.engine.timing import Timings
+from eddyform.loading.feed import Feed
+from eddyform.loading.plan import Stream
 from eddyform.metrics.totals import Totals
 
 
@@ -46,7 +48,9 @@ class Evaluator:
                 )
         self._passes = []
         for members in groups.values():
-            key, name = members[0].dataset_key, members[0].name + f" and {len(members) - 1} more" * (len(members) > 1)
+            key, name = members[0].dataset_key, members[0].name
+            if len(members) > 1:
+                name += f" and {len(members) - 1} more"
             size = min((m.settings.batch_size for m in members if m.settings.batch_size), default=batch_size)
             intervals = tuple(member.interval for member in members)
             self._passes.append(_Pass(Stream(name, key, len(ctx.datasets[key]), size, intervals), members))
@@ -101,7 +105,7 @@ class Evaluator:
     def _score(self, ctx: Context, members: Sequence[Evaluation], batch: Batch, totals: Sequence[Totals]) -> None:
         seed_torch(derive_seed("evaluation", int(batch.index[0])), ctx.world.device)
         try:
-            batch = ctx.objective.prepare(batch.to(ctx.world.device))
+            batch = ctx.objective.prepare(connect(batch.to(ctx.world.device), stated_needs(ctx.model).edges))
             with torch.no_grad(), self._precision.autocast():
                 results = type(members[0]).evaluate_together(members, ctx, batch)
         except RuntimeError as error:

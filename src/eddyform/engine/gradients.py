@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from eddyform.balancing.balancer import Balancer, Decision, combined
 from eddyform.balancing.terms import Columns, Terms, gramian_at, gramian_of
+from eddyform.batch.batch import Batch
 from eddyform.core.clock import Clock
-from eddyform.core.transfer import beside
-from eddyform.data.batch import Batch
+from eddyform.core.transfer import on_device_of
 from eddyform.engine.context import Context, Update
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.passes import Passes
@@ -86,7 +86,7 @@ class Gradients:
             weights, cosine = _products(work.weights, decision), decision.cosine
         with self._timings.section("reduce"):
             self._passes.share_statistics()
-            reduced = world.sum(torch.cat([values, beside(values, flags())])).tolist()
+            reduced = world.sum(torch.cat([values, on_device_of(values, flags())])).tolist()
         losses = self._terms.merged([value / count for value, count in zip(reduced, work.counts, strict=False)])
         info = zip(objective.info_keys, reduced[len(names) : len(values)], strict=True)
         update = Update(
@@ -115,7 +115,7 @@ class Gradients:
             return self._balance_at_representation(work, balancer)
         found = separate or self._rows(work)
         with self._timings.section("balance"):
-            rows = found.rows * beside(found.rows, work.weights)[:, None]
+            rows = found.rows * on_device_of(found.rows, work.weights)[:, None]
             decision = balancer.decide(Terms(self._losses(work, found.values), gramian_of(rows), rows, self._columns))
             self._passes.clear_gradients()
             self._columns.add_to_grads(self._precision.scale(combined(decision, rows)), found.reached)
@@ -132,7 +132,8 @@ class Gradients:
         def visit(sums: Sequence[Tensor]) -> None:
             if outputs and outputs[0].requires_grad:
                 gramian.add_(gramian_at(self._scaled_losses(sums, work, work.weights), outputs[0]))
-            graphs.extend([sums] * keeps_graph)
+            if keeps_graph:
+                graphs.append(sums)
             outputs.clear()
 
         def reset() -> None:

@@ -32,7 +32,7 @@ class Part:
     """
     Attributes:
         path: Where the module is in the model, such as ``encoder``. Empty for a model of one part.
-        owner: Its name in file names, such as ``cfd_simformer_model.encoder``.
+        owner: Its name in file names, such as ``upt_model.encoder``.
         label: Its name in metric keys, such as ``encoder.cfd_pool_transformer_perceiver``.
         ctor_kwargs: Its kind and arguments, from which ``use_checkpoint_kwargs`` builds it again.
         optimizer: None if it is never trained.

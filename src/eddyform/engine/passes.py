@@ -11,16 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.collating import joined_on, regrouped
 from eddyform.core.clock import Clock
 from eddyform.core.errors import TrainingError
 from eddyform.core.seeding import derive_seed, seed_torch
 from eddyform.core.world import World
-from eddyform.data.batch import Batch, joined_on, regrouped
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.precision import Precision
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.timing import Timings
-from eddyform.tasks.objective import Objective
+from eddyform.tasks.objective import Objective, run_objective
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class _Sums(nn.Module):
 
     def forward(self, batch: Batch, clock: Clock) -> tuple[list[Tensor], Tensor]:
         """The sum of each term, and [terms + info] the values to log."""
-        output = self._objective.forward(self.model, batch, clock)
+        output = run_objective(self._objective, self.model, batch, clock)
         sums = self._terms.sums(output)
         info = [output.info[key].float() * len(batch) for key in self._objective.info_keys]
         return sums, torch.stack([*sums, *info]).detach()

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from eddyform.core.clock import Clock, Interval
 from eddyform.core.errors import Problem
 from eddyform.core.recipe import Recipe
-from eddyform.core.schema import NonNegativeInt, OfRole, PositiveFloat, PositiveInt, exactly_one, needs
+from eddyform.core.schema import NonNegativeInt, OfRole, PositiveFloat, PositiveInt, exactly_one, only_with
 from eddyform.engine.precision import PrecisionName
 from eddyform.optim.schedule import ScheduleConfig
 
@@ -86,11 +86,11 @@ class TrainerSettings:
     tf32: bool = False
     search_on_device: bool = False
     background_checkpoints: bool | None = None
-    main_sampler_kwargs: SamplerSettings = SamplerSettings()
+    sampler: SamplerSettings = SamplerSettings()
 
     rules: ClassVar = (
         exactly_one("max_epochs", "max_updates", "max_samples"),
-        needs("start_at_epoch", "max_epochs"),
+        only_with("start_at_epoch", "max_epochs"),
         _micro_batches_divide,
     )
 

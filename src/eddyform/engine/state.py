@@ -150,6 +150,7 @@ class TrainingState:
             "stage_id": ctx.store.stage_id,
             **ctx.spec.units(),
             "spec": asdict(ctx.spec),
+            "preparation": ctx.preparation.as_dict(),
         }
         files = {key: payload | stamp for key, payload in wanted.extras.items()}
         for part in self._parts:

@@ -12,12 +12,10 @@ from typing import Any
 import torch
 
 from eddyform.balancing.balancer import Balancer
+from eddyform.batch.batch import Batch
 from eddyform.core.errors import TrainingError
 from eddyform.core.interrupt import AbandonedError
 from eddyform.core.world import SharedError
-from eddyform.data.batch import Batch
-from eddyform.data.feed import Feed, LoaderSettings
-from eddyform.data.plan import TRAINING, Plan
 from eddyform.engine.callback import Action, Callback
 from eddyform.engine.context import Context
 from eddyform.engine.evaluator import Evaluator
@@ -31,6 +29,8 @@ from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import TrainingState
 from eddyform.engine.timing import Timings
 from eddyform.engine.writer import Writer
+from eddyform.loading.feed import Feed, LoaderSettings
+from eddyform.loading.plan import TRAINING, Plan
 from eddyform.store.checkpoints import LAST, LATEST
 from eddyform.store.run_store import Record
 
@@ -90,8 +90,8 @@ class Trainer:
             size=len(ctx.datasets[ctx.train_key]),
             ticket_size=ticket_size,
             streams=self._evaluator.streams,
-            shuffle=settings.main_sampler_kwargs.shuffle,
-            repeats=settings.main_sampler_kwargs.num_repeats,
+            shuffle=settings.sampler.shuffle,
+            repeats=settings.sampler.num_repeats,
             rank=world.rank,
             world_size=world.size,
         )
@@ -120,7 +120,7 @@ class Trainer:
             except AbandonedError:
                 if ctx.end.update > 0:
                     self.ctx.saves.request(LATEST, ctx.parts, optim=True)
-                    self._save(even_if_spoilt=LATEST)
+                    self._save(even_if_not_finite=LATEST)
                 outcome = Outcome.INTERRUPTED
             else:
                 outcome = self._finish()
@@ -259,10 +259,10 @@ class Trainer:
         ctx.saves.request(LAST, ctx.parts, optim=True)
         if not complete:
             ctx.saves.request(LATEST, ctx.parts, optim=True)
-        self._save(even_if_spoilt=LAST if complete else LATEST)
+        self._save(even_if_not_finite=LAST if complete else LATEST)
         return Outcome.FINISHED if complete else Outcome.STOPPED
 
-    def _save(self, even_if_spoilt: str | None = None) -> None:
+    def _save(self, even_if_not_finite: str | None = None) -> None:
         """A run that goes on with weights that are not finite saves them only where it has to end."""
         ctx, wanted = self.ctx, self.ctx.saves.take()
         if not self._state.weights_are_finite():
@@ -270,8 +270,8 @@ class Trainer:
             if self._must_be_finite:
                 remedy = "Lower the learning rate, or add skip_nan_loss_callback."
                 raise TrainingError(f"{message}, so they do not replace any checkpoint. {remedy}")
-            wanted = {tag: each for tag, each in wanted.items() if tag == even_if_spoilt}
-            logger.warning(f"{message}, so {f'only {even_if_spoilt!r}' if wanted else 'nothing'} is saved")
+            wanted = {tag: each for tag, each in wanted.items() if tag == even_if_not_finite}
+            logger.warning(f"{message}, so {f'only {even_if_not_finite!r}' if wanted else 'nothing'} is saved")
             self._saved_at = time.monotonic()
         self._write(wanted)
 

@@ -32,6 +32,5 @@ class Destination:
             listed.writelines(f"{path.name}\n" for path in self._paths(name) if path.name not in self._ours)
 
     def _paths(self, name: str) -> list[Path]:
-        return [self.folder / f"{name}.{suffix}" for suffix in self._formats] + [self.folder / name] * (
-            "pvd" in self._formats
-        )
+        files = [self.folder / f"{name}.{suffix}" for suffix in self._formats]
+        return [*files, self.folder / name] if "pvd" in self._formats else files

@@ -9,18 +9,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
-from eddyform.data.fitting import with_names_of
-from eddyform.data.formats.car_folder import Cars
-from eddyform.data.formats.detect import MAY_BE_FLAT, detect_format, open_source
-from eddyform.data.formats.geometry import spanned_axes
-from eddyform.data.formats.lagrangebench import Trajectories
-from eddyform.data.formats.layout import Layout
-from eddyform.data.particles import TYPES
-from eddyform.data.signed_distance import Surface
-from eddyform.data.source import Mesh, Source, SourceView
-from eddyform.data.spec import DataSpec
+from eddyform.datasets.fitting import with_names_of
+from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.signed_distance import Surface
 from eddyform.inference.state import SDF, State, read_state
+from eddyform.sources.coordinates import spanned_axes
+from eddyform.sources.formats.lagrangebench import TYPES, Trajectories
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import detect_format, open_source
+from eddyform.sources.registry import MAY_BE_FLAT
+from eddyform.sources.source import Source, SourceView
+from eddyform.upt.car_folder import Cars
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
         whole = open_source(path, replace(layout or Layout(), keep_flat_axes=True), targets_optional=True)
         source = whole if spec.ndim == 3 else _InAxes(whole, spanned_axes(whole.positions(whole.cases[0]).numpy()))
     if missing := _missing(source, spec, needed_channels(spec)):
-        has = ", ".join(source.fields) or "no fields"
+        has = ", ".join(source.channels) or "no fields"
         raise DataError(f"{path} lacks '{missing[0]}', which the model needs. It has {has}. See --layout.")
     return with_names_of(source, spec)
 
@@ -81,11 +82,17 @@ def open_points(path: Path, axes: tuple[int, ...]) -> Source:
 
 
 def needed_channels(spec: DataSpec) -> tuple[str, ...]:
-    return (*spec.fields * bool(spec.history), *spec.input_fields)
+    return (*spec.fields, *spec.given_channels) if spec.history else spec.given_channels
 
 
 def _missing(source: Source, spec: DataSpec, needed: Sequence[str]) -> list[str]:
-    return [name for name in needed if name not in with_names_of(source, spec).fields]
+    missing = [name for name in needed if name not in with_names_of(source, spec).channels]
+    for name, own in spec.regions.items():
+        if name not in source.regions:
+            missing.append(f"{name}/positions")
+        else:
+            missing += [f"{name}/{each}" for each in _missing(source.regions[name], own, own.given_channels)]
+    return missing
 
 
 def _format(path: Path) -> str | None:
@@ -104,21 +111,26 @@ def field_state(
         values = [source.frame(case, step) for step in wanted] if names else []
         if odd := [len(frame) for frame in values if len(frame) != len(positions)]:
             raise DataError(f"a frame has {odd[0]} points, but the mesh has {len(positions)}. Repair it.")
-        return {name: torch.stack([frame[:, source.fields.index(name)] for frame in values]) for name in names}
+        return {name: torch.stack([frame[:, source.channels.index(name)] for frame in values]) for name in names}
 
     positions, now = source.positions(case), frames[-1]
-    changing = spec.history and set(spec.input_fields) - set(source.static_fields)
+    changing = spec.history and set(spec.input_fields) - set(source.static_channels)
     ahead = range(now, source.num_frames(case))[: steps if changing else 1]
     if changing and 1 < len(ahead) < steps:
         logger.warning(f"{case} has its input fields for {len(ahead)} steps. After those they stay as they are")
     try:
-        fields = channels(spec.fields * bool(spec.history), frames[-spec.history :])
-        fields |= channels(spec.input_fields, ahead)
+        fields = channels(spec.fields, frames[-spec.history :]) if spec.history else {}
+        fields |= channels(spec.given_channels, ahead)
         if spec.grid_channels:
             fields[SDF] = _signed_distance(spec, source, case)
-        return read_state(spec, positions, fields, parameters, len(frames) - 1)
+        state = read_state(spec, positions, fields, parameters, len(frames) - 1)
     except DataError as error:
         raise DataError(f"{source.origin}: {case}: {error}") from error
+    regions = {}
+    for name, own in spec.regions.items():
+        step = min(now, source.regions[name].num_frames(case) - 1)
+        regions[name] = field_state(own, source.regions[name], case, range(step, step + 1), 1, {})
+    return replace(state, regions=regions)
 
 
 def particle_state(spec: DataSpec, data: Trajectories, name: str, now: int) -> State:

@@ -7,10 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from eddyform.core.errors import DataError, UserError, suggest
-from eddyform.data.fitting import warn_of_another_step
-from eddyform.data.formats.lagrangebench import LagrangeBench
-from eddyform.data.formats.layout import Layout
-from eddyform.data.source import Source
+from eddyform.datasets.fitting import warn_of_another_step
 from eddyform.inference.destination import Destination
 from eddyform.inference.inputs import (
     field_state,
@@ -23,6 +20,9 @@ from eddyform.inference.inputs import (
 from eddyform.inference.outputs import Prediction
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.state import State, as_positions
+from eddyform.sources.formats.lagrangebench import LagrangeBench
+from eddyform.sources.layout import Layout
+from eddyform.sources.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ class Job:
     def run(self, folder: Path, formats: Sequence[str], overwrite: bool) -> Iterator[Path]:
         """The files, as they are written. A transient series begins with the state that it starts from."""
         spec, (data, cut) = self.predictor.spec, self._open()
-        cases = self._chosen(list(data.frames) if isinstance(data, LagrangeBench) else data.cases)
+        cases = self._chosen(data.cases)
         names = _file_names(cases)
-        destination = Destination(
-            folder, list(names.values()), formats, overwrite, [self.path, self.queries or self.path]
-        )
+        regions = {region: own for region, own in spec.regions.items() if own.fields}
+        stems = [*names.values(), *(f"{name}.{region}" for name in names.values() for region in regions)]
+        destination = Destination(folder, stems, formats, overwrite, [self.path, self.queries or self.path])
         elsewhere, queries = None, None
         if self.queries is not None:
-            mesh = None if isinstance(data, LagrangeBench) else data.mesh(cases[0])
+            mesh = data.mesh(cases[0])
             points = open_points(self.queries, mesh.axes if mesh else tuple(range(spec.ndim)))
             elsewhere = points, points.cases[0]
             queries = as_positions(spec, str(self.queries), points.positions(points.cases[0]))
@@ -66,12 +66,21 @@ class Job:
             frames = self.predictor.frames(state, steps, queries, self.latent, case)
             if spec.history:
                 frames = chain([self.predictor.present(state, queries)], frames)
-            geometry = elsewhere or (None if isinstance(data, LagrangeBench) else (data, case))
+            geometry = elsewhere or (None if data.moves else (data, case))
             times = (start + number * step for number in count())
+            if regions:  # which are predicted for steady data only, so there is one frame
+                frame = dict(next(frames))
+                for region, own in regions.items():
+                    fields = {name: frame.pop(f"{region}/{name}") for name in own.grouped(own.fields)}
+                    there = Prediction(
+                        name=f"{names[case]}.{region}", spec=own, state=state, geometry=(data.regions[region], case)
+                    )
+                    yield from there.write(destination, formats, [(start, fields)])
+                frames = iter([frame])
             prediction = Prediction(name=names[case], spec=spec, state=state, geometry=geometry)
             yield from prediction.write(destination, formats, zip(times, frames, strict=False))
 
-    def _open(self) -> tuple[Source | LagrangeBench, int | None]:
+    def _open(self) -> tuple[Source, int | None]:
         """The data, and the first frame of each case that training would have used."""
         spec = self.predictor.spec
         if spec.motion is None:
@@ -114,6 +123,8 @@ class Job:
             )
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
+        if "mesh" in self.predictor.needs.edges:
+            state = replace(state, mesh=source.mesh(case))
         times = source.times(case) if spec.history else None
         own_step = times[-1] - times[-2] if times and len(times) > 1 else None
         if now > first or spec.input_fields:  # only then is more than one of its frames used

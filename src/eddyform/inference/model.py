@@ -1,13 +1,15 @@
 """A trained model for use from Python."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from eddyform.core.errors import UserError
+from eddyform.core.errors import DataError, UserError
+from eddyform.geometry.mesh import mesh_of_cells
 from eddyform.inference.predictor import POSITION, VELOCITY, Predictor
-from eddyform.inference.state import as_positions, grouped, input_names, read_state
+from eddyform.inference.state import State, as_positions, input_names, read_state
 
 
 class TrainedModel:
@@ -15,7 +17,8 @@ class TrainedModel:
 
     ``positions`` are (N, D). A field is (N,), or (N, k) for a vector, and may have a first axis for time: for a
     predicted field the frames so far, oldest first; for an input field the present frame and those that follow.
-    Particles take their recent ``positions`` as (history + 1, N, D).
+    Particles take their recent ``positions`` as (history + 1, N, D). A further region has its fields under
+    ``<region>/<field>``, and takes its points as the field ``<region>/positions``.
 
     Attributes:
         fields: What it predicts, and for transient data also takes.
@@ -27,8 +30,11 @@ class TrainedModel:
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, spec = predictor, predictor.spec
-        self.fields: tuple[str, ...] = (POSITION, VELOCITY) if spec.motion else tuple(grouped(spec, spec.fields))
+        self.fields: tuple[str, ...] = (POSITION, VELOCITY) if spec.motion else tuple(spec.grouped(spec.fields))
         self.input_fields: tuple[str, ...] = input_names(spec)
+        for region, own in spec.regions.items():
+            self.fields += tuple(f"{region}/{name}" for name in own.grouped(own.fields))
+            self.input_fields += tuple(f"{region}/{name}" for name in ("positions", *input_names(own)))
         self.parameters: tuple[str, ...] = predictor.parameters
         self.history: int = spec.history
         self.time_step: float | None = spec.time_step
@@ -45,13 +51,14 @@ class TrainedModel:
         *,
         queries: ArrayLike | None = None,
         timestep: int | None = None,
+        cells: ArrayLike | None = None,
     ) -> dict[str, NDArray[np.float64]]:
         """The steady fields, or the next frame, at ``queries`` (Q, D) or else at ``positions``.
 
         ``timestep`` is the number of the newest frame in its simulation, for a model that is conditioned on it. By
-        default the frames given are the first.
+        default the frames given are the first. ``cells`` (M, corners) are for a model that follows the mesh's edges.
         """
-        frames = self._frames(positions, fields, parameters, 1, queries, timestep, latent=False)
+        frames = self._frames(self._state(positions, fields, parameters, timestep, cells), 1, queries, latent=False)
         return {name: values[0] for name, values in frames.items()}
 
     def rollout(
@@ -64,6 +71,7 @@ class TrainedModel:
         queries: ArrayLike | None = None,
         timestep: int | None = None,
         latent: bool | None = None,
+        cells: ArrayLike | None = None,
     ) -> dict[str, NDArray[np.float64]]:
         """The next ``steps`` frames, along a first axis.
 
@@ -71,20 +79,31 @@ class TrainedModel:
         """
         if not self.history:
             raise UserError("the model is for steady data, so it has nothing to roll out. Use predict.")
-        return self._frames(positions, fields, parameters, steps, queries, timestep, latent)
+        return self._frames(self._state(positions, fields, parameters, timestep, cells), steps, queries, latent)
 
-    def _frames(
+    def _state(
         self,
         positions: ArrayLike,
         fields: Mapping[str, ArrayLike] | None,
         parameters: Mapping[str, float] | None,
-        steps: int,
-        queries: ArrayLike | None,
         timestep: int | None,
-        latent: bool | None,
+        cells: ArrayLike | None,
+    ) -> State:
+        spec, rest, regions = self._predictor.spec, dict(fields or {}), {}
+        for region, own in spec.regions.items():
+            given = {
+                key.removeprefix(f"{region}/"): rest.pop(key) for key in list(rest) if key.startswith(f"{region}/")
+            }
+            if "positions" not in given:
+                raise DataError(f"the model needs the field '{region}/positions': the points of that region.")
+            regions[region] = read_state(own, given.pop("positions"), given, {}, None)
+        state = read_state(spec, positions, rest, self._predictor.completed(parameters or {}), timestep)
+        mesh = None if cells is None else mesh_of_cells(state.positions.numpy(), np.asarray(cells), "cells")
+        return replace(state, regions=regions, mesh=mesh)
+
+    def _frames(
+        self, state: State, steps: int, queries: ArrayLike | None, latent: bool | None
     ) -> dict[str, NDArray[np.float64]]:
-        spec = self._predictor.spec
-        state = read_state(spec, positions, fields or {}, self._predictor.completed(parameters or {}), timestep)
-        places = None if queries is None else as_positions(spec, "queries", queries)
+        places = None if queries is None else as_positions(self._predictor.spec, "queries", queries)
         frames = list(self._predictor.frames(state, steps, places, latent, "the input"))
         return {name: np.stack([frame[name] for frame in frames]) for name in self.fields}

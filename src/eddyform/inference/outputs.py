@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from eddyform.batch.spec import DataSpec
+from eddyform.core.atomic import write_files
 from eddyform.core.errors import UserError
-from eddyform.data.formats.array_layout import FIELD_PREFIX, PARAMETER_PREFIX
-from eddyform.data.formats.lagrangebench import is_wall
-from eddyform.data.formats.results import write_particle_pvd, write_pvd
-from eddyform.data.particles import TYPES
-from eddyform.data.source import Source
-from eddyform.data.spec import DataSpec
 from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import POSITION, VELOCITY, Frame
-from eddyform.inference.state import State, grouped
-from eddyform.store.atomic import write_files
+from eddyform.inference.state import State
+from eddyform.sources.formats.array_layout import FIELD_PREFIX, PARAMETER_PREFIX
+from eddyform.sources.formats.lagrangebench import TYPES, is_wall
+from eddyform.sources.source import Source
+from eddyform.sources.writing import write_particle_pvd, write_pvd
 
 _MOST_PANELS, _MILLISECONDS = 12, 100
 Timed = tuple[float, Frame]
@@ -76,7 +75,7 @@ class Prediction:
         from eddyform.plots.comparison import save_animation
 
         times, values = zip(*frames, strict=True)
-        captions = [self.name + f", time {time:.5g}" * bool(self.spec.history) for time in times]
+        captions = [f"{self.name}, time {time:.5g}" if self.spec.history else self.name for time in times]
         draw = self._draw_fields if self.geometry else self._draw_particles
         save_animation(draw(values, captions), file, _MILLISECONDS)
 
@@ -84,7 +83,7 @@ class Prediction:
         from eddyform.plots.fields import draw_fields
 
         series: Frame = {}
-        for name, channels in grouped(self.spec, self.spec.fields).items():
+        for name, channels in self.spec.grouped(self.spec.fields).items():
             values = np.stack([frame[name] for frame in frames]).reshape(len(frames), -1, len(channels))
             series |= dict(zip(channels, np.moveaxis(values, 2, 0), strict=True))
         series, positions = dict(list(series.items())[:_MOST_PANELS]), self._positions()

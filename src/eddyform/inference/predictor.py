@@ -3,61 +3,89 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.graphs import connect
+from eddyform.batch.needs import stated_needs
+from eddyform.batch.preparation import UserTransform
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.supernodes import PickSupernodes
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, SettingError, UserError
 from eddyform.core.limits import MOST_FRAMES
 from eddyform.core.parser import Parser
-from eddyform.data.graphs import SUPERNODES, graphs_of
-from eddyform.data.points import Points
-from eddyform.data.spec import DataSpec
+from eddyform.core.recipe import Recipe
+from eddyform.core.seeding import PREDICTION_DRAW
+from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
-from eddyform.inference.batches import as_in_training, carried_over, field_batch, particle_batch
+from eddyform.geometry.points import Points
 from eddyform.inference.ranges import unfamiliar
-from eddyform.inference.state import State, grouped
+from eddyform.inference.samples import OneSample, carried_over, field_sample, particle_sample
+from eddyform.inference.state import State
 from eddyform.layers.linear import use_fastest_linear
-from eddyform.models.surrogate import Surrogate
+from eddyform.models.contract import predict, provide_position_gradients
 from eddyform.store.export_file import Export
-from eddyform.tasks.rollout import Stepper
+from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
 
 POSITION, VELOCITY = "position", "velocity"
 Frame = dict[str, NDArray[np.float64]]
-"""Physical values by field: [N], or [N, k] for a vector. Particles have a position and a velocity."""
+"""Physical values by field: [N], or [N, k] for a vector. Particles have a position and a velocity.
+
+The fields of a further region are called ``<region>/<field>``.
+"""
+
+
+def rebuild_model(export: Export, trust_code: bool) -> nn.Module:
+    """The model with its weights, on the CPU."""
+    recipe = _parsed(export, trust_code, "model", export.architecture)
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers as they are
+        model: nn.Module = recipe.build({"spec": DataSpec.from_dict(export.spec)})
+    for path, weights in export.weights.items():
+        load_weights(model.get_submodule(path), weights, f"the model of {export.origin['run']}")
+    provide_position_gradients(model)
+    return model.eval().requires_grad_(False)
+
+
+def _parsed(export: Export, trust_code: bool, role: str, node: Mapping[str, Any]) -> Recipe:
+    parser = Parser(replace(REGISTRY, imports=trust_code))
+    recipe = parser.parse_kind(node, role, (role,))
+    if parser.problems:
+        raise CheckpointError(f"cannot build the model of {export.origin['run']}: {parser.problems[0]}")
+    return recipe
 
 
 class Predictor:
-    """A model of the user's own is code, which is imported only with ``trust_code``.
+    """A user's own model and transforms are code, which is imported only with ``trust_code``.
 
     Attributes:
+        needs: What the model states.
         parameters: Those of the training data that the model reads.
     """
 
     def __init__(self, export: Export, device: str | None, trust_code: bool) -> None:
-        self.spec, self._regime = DataSpec.from_dict(export.spec), export.regime
-        self._device = _device(device)
-        origin = f"the model of {export.origin['run']}"
-        parser = Parser(replace(REGISTRY, imports=trust_code))
-        recipe = parser.parse_kind(export.architecture, "model", ("model",))
-        if parser.problems:
-            raise CheckpointError(f"cannot build {origin}: {parser.problems[0]}")
-        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers as they are
-            model: nn.Module = recipe.build({"spec": self.spec})
-        for path, weights in export.weights.items():
-            load_weights(model.get_submodule(path), weights, origin)
-        self._model = model.eval().requires_grad_(False).to(self._device)
+        self.spec, self._device = DataSpec.from_dict(export.spec), _device(device)
+        self._latent_by_default = export.unrolled_in_latent
+        self._trained_in_latent = export.latent_rollouts or export.unrolled_in_latent
+        self._model = rebuild_model(export, trust_code).to(self._device)
         use_fastest_linear(self._model)
-        self.parameters = getattr(model, "parameter_names", self.spec.parameters)
-        built_in = all(type(part).__module__.startswith("eddyform.") for part in model.children())
-        if built_in and isinstance(model, Surrogate):
-            self.parameters = getattr(model.conditioner, "parameter_names", ())
+        self.needs, preparation = stated_needs(self._model), export.preparation
+        self._wrappers = [_parsed(export, trust_code, "sample_wrapper", node) for node in preparation.sample_wrappers]
+        self._steps = preparation.prediction_steps(partial(_parsed, export, trust_code, "collator"))
+        has_own_steps = any(isinstance(step, UserTransform) for step in self._steps)
+        self.parameters = (
+            self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
+        )
 
     def completed(self, parameters: Mapping[str, float]) -> dict[str, float]:
         """With a value from the training range for each that is missing and that the model does not read."""
@@ -68,8 +96,8 @@ class Predictor:
         self, state: State, steps: int, queries: Tensor | None, latent: bool | None, name: str
     ) -> Iterator[Frame]:
         """``name`` is what warnings call the input. Mistakes raise at once, not at the first frame."""
-        latent = self._regime.unrolled_in_latent if latent is None else latent
-        spec, model, stepper = self.spec, self._model, Stepper(mode="latent" if latent else "image")
+        latent = self._latent_by_default if latent is None else latent
+        spec, model, stepper = self.spec, self._model, RolloutSettings(mode="latent" if latent else "autoregressive")
         if not spec.history and (steps != 1 or latent):
             raise UserError("the model is for steady data, so it has nothing to roll out. Leave out the steps.")
         if not isinstance(steps, Integral) or steps < 1:
@@ -78,12 +106,14 @@ class Predictor:
             raise UserError(f"a rollout can have {MOST_FRAMES:,} steps, not {steps:,}. Ask for fewer.")
         if spec.motion and queries is not None:
             raise UserError("a model of particles predicts where they go. Leave out the queries.")
+        if "mesh" in self.needs.edges and queries is not None:
+            raise UserError("a model that follows the mesh's edges predicts at its points. Leave out the queries.")
         if latent:
             try:
                 stepper.check(model, spec)
             except SettingError as error:
                 raise UserError(error.message) from error
-            if not (self._regime.latent_rollouts or self._regime.unrolled_in_latent):
+            if not self._trained_in_latent:
                 logger.warning("the model was not trained for latent rollouts, so this one will drift")
         for sentence in unfamiliar(spec, state):
             logger.warning(f"{name}: {sentence}. Check the units; the prediction may be far off")
@@ -92,43 +122,64 @@ class Predictor:
     def present(self, state: State, queries: Tensor | None) -> Frame:
         """The newest frame of a transient ``state``, laid out like those that follow it."""
         if self.spec.motion is not None:
-            points = particle_batch(self.spec, state).queries
+            points = particle_sample(self.spec, state).queries
             assert points.values is not None
             return self._physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1))
         assert state.frames is not None
         mesh = Points(self.spec.place(state.positions), state.frames[:, -1], (len(state.positions),))
         values = (mesh if queries is None else carried_over(mesh, self.spec.place(queries))).values
         assert values is not None
-        return self._named(values)
+        return _named(self.spec, values)
 
     @torch.no_grad()  # models decode in chunks, and let go of what they have computed, only without gradients
-    def _frames(self, state: State, steps: int, queries: Tensor | None, stepper: Stepper, name: str) -> Iterator[Frame]:
+    def _frames(
+        self, state: State, steps: int, queries: Tensor | None, stepper: RolloutSettings, name: str
+    ) -> Iterator[Frame]:
         spec, model = self.spec, self._model
-        if spec.motion is None:
-            any_resolution = not any(getattr(part, "keeps_resolution", False) for part in model.children())
-            batch = field_batch(spec, state, queries, steps, any_resolution)
-        else:
-            batch = particle_batch(spec, state)
-        batch = as_in_training(batch, spec, self._regime, state, SUPERNODES in graphs_of(model)).to(self._device)
-        frames = stepper.frames(model, spec, batch, steps) if spec.history else [model(batch)]
+        batch = self._prepared(state, steps, queries).to(self._device)
+        on_regions = {} if spec.history else predict(model, batch)
+        frames = stepper.frames(model, spec, batch, steps) if spec.history else [on_regions.pop(QUERIES)]
+        region_fields: Frame = {}
+        for region, rows in on_regions.items():
+            named = _named(spec.regions[region], spec.regions[region].normalizer.decode(rows.cpu().double()))
+            region_fields |= {f"{region}/{field}": values for field, values in named.items()}
         wanted, finite = state.positions.shape[-2] if queries is None else len(queries), True
         for step, frame in enumerate(frames, start=1):
+            if len(frame) < wanted:
+                raise UserError(
+                    f"the model gave {len(frame)} values for {wanted} points. It must answer at batch.queries."
+                )
             if finite and not (finite := bool(frame.isfinite().all())):
                 logger.warning(f"{name}: the prediction has diverged, and is not finite from step {step} on")
-            yield self._physical(frame[-wanted:].cpu())
+            yield self._physical(frame[-wanted:].cpu()) | region_fields
+
+    def _prepared(self, state: State, steps: int, queries: Tensor | None) -> Batch:
+        spec = self.spec
+        sample = particle_sample(spec, state) if spec.motion else field_sample(spec, state, queries, steps, self.needs)
+        dataset: Dataset = OneSample(spec, sample, state)
+        if self._wrappers:
+            from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
+
+            dataset = with_sample_wrappers(dataset, self._wrappers)
+        batch = Pipeline(dataset, self._steps).sample(0, PREDICTION_DRAW)
+        if self.needs.supernodes and batch.supernodes is None:  # a user's dataset drew them, or version 1 lost how
+            logger.warning("nothing says how this model's supernodes are drawn, so every point is one")
+            batch = PickSupernodes()(batch, PREDICTION_DRAW)
+        # Edges from the grid are left to the decoder, which takes the queries in chunks.
+        return connect(batch, [name for name in self.needs.edges if name != "from_grid"])
 
     def _physical(self, frame: Tensor) -> Frame:
         spec = self.spec
         if spec.motion is None:
-            return self._named(spec.normalizer.decode(frame.double()))
+            return _named(spec, spec.normalizer.decode(frame.double()))
         velocity, pos = frame.double().chunk(2, dim=1)
         velocity = spec.normalizer.decode(velocity) / spec.motion.frame_time
         return {POSITION: spec.locate(pos).numpy(), VELOCITY: velocity.numpy()}
 
-    def _named(self, values: Tensor) -> Frame:
-        fields = self.spec.fields
-        columns = {name: list(map(fields.index, own)) for name, own in grouped(self.spec, fields).items()}
-        return {name: values[:, own].squeeze(1).numpy() for name, own in columns.items()}
+
+def _named(spec: DataSpec, values: Tensor) -> Frame:
+    columns = {name: list(map(spec.fields.index, own)) for name, own in spec.grouped(spec.fields).items()}
+    return {name: values[:, own].squeeze(1).numpy() for name, own in columns.items()}
 
 
 def _device(name: str | None) -> torch.device:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from eddyform.data.normalizer import Normalizer
-from eddyform.data.spec import DataSpec, field_range_key
+from eddyform.batch.spec import DataSpec, field_range_key
+from eddyform.fields.normalizer import Normalizer
 from eddyform.inference.state import State
 
 # As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
@@ -31,7 +31,7 @@ def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
     frames = None if state.frames is None else state.frames.transpose(1, 2)
     for names, values, normalizer in (
         (spec.fields, frames, spec.normalizer),
-        (spec.input_fields, state.features, spec.input_normalizer),
+        (spec.input_fields, state.given, spec.input_normalizer),
     ):
         for channel, name in enumerate(names if values is not None else ()):
             assert values is not None
@@ -51,5 +51,5 @@ def _field(spec: DataSpec, name: str, values: Tensor, normalizer: Normalizer, ch
 def _outside(name: str, values: Tensor, low: float, high: float, margin: float) -> Iterator[str]:
     least, most = map(float, values.aminmax())
     if least < low - margin or most > high + margin:
-        span = f"{least:.6g}" + f" to {most:.6g}" * (most > least)
+        span = f"{least:.6g} to {most:.6g}" if most > least else f"{least:.6g}"
         yield f"{name} is {span}, and was {low:.6g} to {high:.6g} in training"

@@ -1,17 +1,17 @@
 """What a prediction starts from, checked against what the model was trained on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, suggest
-from eddyform.data.formats.lagrangebench import NUM_TYPES
-from eddyform.data.particles import TYPES
-from eddyform.data.spec import DataSpec
+from eddyform.geometry.mesh import Mesh
+from eddyform.sources.formats.lagrangebench import NUM_TYPES, TYPES
 
 SDF = "sdf"
 """The input field of models that read a signed distance on a grid."""
@@ -24,28 +24,32 @@ class State:
     Attributes:
         positions: [N, D]; for particles [history + 1, N, D], oldest first.
         frames: [N, history, C] the predicted fields, oldest first.
-        features: [N, F, T] the input-only fields, now and at the following frames as far as they are known.
+        given: [N, F, T] the input-only fields and the categories, now and at the known later frames.
         distances: [R, R, R] the signed distance on the model's grid.
         types: [N] of particles.
+        mesh: Its cells, if the model needs them.
+        regions: The state of each further region.
     """
 
     positions: Tensor
     timestep: int
     parameters: Mapping[str, float]
     frames: Tensor | None = None
-    features: Tensor | None = None
+    given: Tensor | None = None
     distances: Tensor | None = None
     types: Tensor | None = None
-
-
-def grouped(spec: DataSpec, channels: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """The channels of each field: those of a vector go together under its name."""
-    vector_of = {channel: name for name, own in spec.vectors.items() for channel in own}
-    return {(name := vector_of.get(channel, channel)): spec.vectors.get(name, (channel,)) for channel in channels}
+    mesh: Mesh | None = None
+    regions: Mapping[str, "State"] = field(default_factory=dict)
 
 
 def input_names(spec: DataSpec) -> tuple[str, ...]:
-    return (*grouped(spec, spec.input_fields), *[SDF] * bool(spec.grid_channels), *[TYPES] * bool(spec.motion))
+    """The fields that a model of this data only takes, on its main region."""
+    names = list(spec.grouped(spec.given_channels))
+    if spec.grid_channels:
+        names.append(SDF)
+    if spec.motion:
+        names.append(TYPES)
+    return tuple(names)
 
 
 def as_positions(spec: DataSpec, name: str, positions: ArrayLike) -> Tensor:
@@ -65,7 +69,9 @@ def read_state(
     timestep: int | None,
 ) -> State:
     """Without a ``timestep``, the frames are taken to be the first of their simulation."""
-    known = [*grouped(spec, spec.fields), *spec.fields] * (not spec.motion) + [*input_names(spec), *spec.input_fields]
+    known = [*input_names(spec), *spec.input_fields]
+    if not spec.motion:
+        known += [*spec.grouped(spec.fields), *spec.fields]
     for noun, given, names in (("field", fields, known), ("parameter", parameters, spec.parameters)):
         if unknown := [name for name in given if name not in names]:
             raise DataError(f"the model has no {noun} '{unknown[0]}'. {suggest(unknown[0], names)}")
@@ -76,19 +82,19 @@ def read_state(
     values = {name: float(_numbers(name, parameters[name])) for name in spec.parameters}
     if spec.motion is not None:
         return _particles(spec, positions, fields, timestep)
-    pos, frames, features, count = as_positions(spec, "positions", positions), None, None, 1
+    pos, frames, inputs, count = as_positions(spec, "positions", positions), None, None, 1
     if spec.history:
         frames = _stacked(spec, spec.fields, fields, len(pos)).transpose(1, 2)
         count = frames.shape[1]
         frames = frames[:, [max(step, 0) for step in range(count - spec.history, count)]]
-    if spec.input_fields:
-        features = _stacked(spec, spec.input_fields, fields, len(pos), ragged=True)
+    if spec.given_channels:
+        inputs = _stacked(spec, spec.given_channels, fields, len(pos), ragged=True)
     return State(
         positions=pos,
         timestep=count - 1 if timestep is None else timestep,
         parameters=values,
         frames=frames,
-        features=features,
+        given=inputs,
         distances=_distances(spec, fields) if spec.grid_channels else None,
     )
 
@@ -110,11 +116,11 @@ def _stacked(
 ) -> Tensor:
     """[N, len(channels), T]. With ``ragged``, a field with fewer frames than the others keeps its last."""
     columns: dict[str, Tensor] = {}
-    for name, own in grouped(spec, channels).items():
+    for name, own in spec.grouped(channels).items():
         for key, part in ({name: own} if name in fields else {channel: (channel,) for channel in own}).items():
             if key not in fields:
                 raise DataError(f"the model needs the field '{name}'.")
-            values, shape = _numbers(key, fields[key]), (size, len(part))[: 1 + (len(part) > 1)]
+            values, shape = _numbers(key, fields[key]), (size, len(part)) if len(part) > 1 else (size,)
             if shape not in (values.shape, values.shape[1:]) or not values.numel():
                 wanted = f"{shape}, or that with a first axis for time"
                 raise DataError(f"{key} has shape {tuple(values.shape)}. The model needs {wanted}.")

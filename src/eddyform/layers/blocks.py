@@ -1,18 +1,38 @@
-"""kappamodules' attention blocks, in their conditioned (DiT) or plain form, behind one call."""
+"""What a block is, and kappamodules' attention blocks in their conditioned (DiT) or plain form behind one call."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import ClassVar, Literal
 
-from kappamodules import transformer
+from kappamodules import convolution, transformer, unet
 from kappamodules.init import init_with_scheme
 from torch import Tensor, nn
 
 InitScheme = Literal["xavier_uniform", "truncnormal"]
 
 
-class Stack(nn.Sequential):
-    """Layers that act on each row alone. The compiler takes it as one piece."""
+class Block(nn.Module):
+    """A piece of a model that is nothing but tensor arithmetic. Each is compiled and checkpointed on its own.
+
+    Attributes:
+        has_fixed_shapes: Its shapes follow from the configuration and the batch size, not from the number of points.
+        compiles: The compiler can take it.
+    """
+
+    has_fixed_shapes: ClassVar[bool] = False
+    compiles: ClassVar[bool] = True
+
+
+# kappamodules' classes cannot derive from Block, so here they are with their ``has_fixed_shapes``.
+LIBRARY_BLOCKS: Mapping[type[nn.Module], bool] = {
+    **dict.fromkeys((transformer.DitBlock, transformer.PrenormBlock), True),
+    **dict.fromkeys((convolution.ConvNext, unet.UnetGino, unet.UnetPdearena), True),
+    **dict.fromkeys((transformer.DitPerceiverBlock, transformer.PerceiverBlock, transformer.Mlp), False),
+}
+
+
+class Stack(nn.Sequential, Block):
+    """Layers that act on each row alone."""
 
     def forward(self, rows: Tensor) -> Tensor:
         for layer in self:

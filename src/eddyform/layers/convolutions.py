@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from eddyform.layers.blocks import Block
+
 
 def convolution(ndim: int, before: int, after: int, size: int = 1) -> nn.Module:
     """It keeps the shape of the grid."""
@@ -25,8 +27,10 @@ def shifted(grid: Tensor, projection: nn.Module | None, condition: Tensor | None
     return grid + shift.reshape(*shift.shape, *(1,) * (grid.ndim - 2))
 
 
-class ResidualBlock(nn.Module):
+class ResidualBlock(Block):
     """Two 3-wide convolutions beside a shortcut, with the condition added between them."""
+
+    has_fixed_shapes = True
 
     def __init__(self, ndim: int, before: int, after: int, cond_dim: int | None) -> None:
         super().__init__()

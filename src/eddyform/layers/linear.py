@@ -17,12 +17,14 @@ def _is_amd() -> bool:
 
 
 # By the make of the CPU and not by timing, so that a resumed run rounds as it did before.
-_PAYS = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and _is_amd()
+_ONEDNN_IS_FASTER = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and _is_amd()
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """``functional.linear``. The way to oneDNN in fp32 is a convolution of width 1."""
-    if torch.compiler.is_compiling() or not (_PAYS and rows.is_cpu and rows.dtype == weight.dtype == torch.float32):
+    if torch.compiler.is_compiling() or not (
+        _ONEDNN_IS_FASTER and rows.is_cpu and rows.dtype == weight.dtype == torch.float32
+    ):
         return nn.functional.linear(rows, weight, bias)
     if rows.numel() * len(weight) < _LEAST_WORK or torch.is_autocast_enabled("cpu"):
         return nn.functional.linear(rows, weight, bias)
@@ -39,5 +41,5 @@ class Linear(nn.Linear):
 def use_fastest_linear(model: nn.Module) -> None:
     """In place, because most of these layers are made inside kappamodules."""
     for module in model.modules():
-        if _PAYS and type(module) is nn.Linear and module.weight.is_cpu:
+        if _ONEDNN_IS_FASTER and type(module) is nn.Linear and module.weight.is_cpu:
             module.__class__ = Linear

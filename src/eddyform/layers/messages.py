@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
-from eddyform.layers.blocks import InitScheme, mlp
+from eddyform.layers.blocks import Block, InitScheme, mlp
 from eddyform.layers.linear import linear
 
 
-class Messages(nn.Sequential):
+class Messages(nn.Sequential, Block):
     """The mean of an MLP over [sender's features, receiver's features]; zero where there is no edge."""
 
     def __init__(self, dim: int, init_weights: InitScheme) -> None:

@@ -4,10 +4,10 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from eddyform.layers.blocks import mlp
+from eddyform.layers.blocks import Block, mlp
 
 
-class SliceBlock(nn.Module):
+class SliceBlock(Block):
     """Each head sorts the points softly into slices. Their means attend to each other, and are handed back."""
 
     def __init__(self, dim: int, heads: int, slices: int) -> None:

@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
+from eddyform.layers.blocks import Block
 from eddyform.layers.convolutions import convolution, shifted
 
 
@@ -57,8 +58,10 @@ class SpectralConvolution(nn.Module):
             return torch.fft.irfft(torch.fft.ifftn(mixed, dim=axes) if axes else mixed, n=shape[-1])
 
 
-class FourierLayer(nn.Module):
+class FourierLayer(Block):
     """Twice the GELU of a spectral plus a pointwise convolution. The condition also shifts the first."""
+
+    compiles = False  # the compiler has no complex numbers
 
     def __init__(self, *, ndim: int, dim: int, modes: int, cond_dim: int | None) -> None:
         super().__init__()

@@ -4,15 +4,19 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from eddyform.layers.blocks import Block
+
 _SHARPNESS = (-4.0, 2.0)  # logarithms: from a spot of about five radii down to a fifth of one
 
 
-class SpotBlock(nn.Module):
+class SpotBlock(Block):
     """Each head of a token picks an offset and a width, and averages the tokens there under a Gaussian.
 
     That is how a flow carries things: a token learns to look upstream, as far as its speed says. A gated MLP then
     mixes what it saw with what it had.
     """
+
+    has_fixed_shapes = True
 
     def __init__(self, dim: int, heads: int, ndim: int) -> None:
         super().__init__()

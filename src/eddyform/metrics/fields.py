@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from eddyform.core.transfer import beside
-from eddyform.data.points import Points
+from eddyform.core.transfer import on_device_of
+from eddyform.geometry.points import Points
 
 ERRORS = ("mse", "mae", "relative_l2", "vrmse")
 NONZERO = "nonzero"
@@ -60,7 +60,7 @@ def field_errors(
     rows = []
     for p, y in _per_sample(prediction, truth, points):
         mse, size = (p - y).square().mean(dim=0), y.square().mean(dim=0).sqrt()
-        nonzero = size > (0 if offsets is None else _ROUNDING * beside(size, offsets).abs())
+        nonzero = size > (0 if offsets is None else _ROUNDING * on_device_of(size, offsets).abs())
         relative = torch.where(nonzero, mse.sqrt() / size, 0)
         vrmse = (mse / (y.var(dim=0, correction=min(len(y) - 1, 1)) + epsilon)).sqrt()
         rows.append(torch.stack([mse, (p - y).abs().mean(dim=0), relative, vrmse, nonzero.double()]))

@@ -6,9 +6,9 @@ import warnings
 import torch
 from torch import Tensor
 
-from eddyform.data.points import Points
-from eddyform.data.space import Space
-from eddyform.data.spec import Motion
+from eddyform.batch.spec import Motion
+from eddyform.geometry.points import Points
+from eddyform.geometry.space import Space
 
 _REGULARISATION, _ITERATIONS, _TOLERANCE = 0.1, 500, 1e-5
 

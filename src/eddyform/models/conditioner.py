@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError, suggest
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Width
-from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, mlp
 from eddyform.layers.positions import PositionEmbedding
 
@@ -20,6 +21,7 @@ class Conditioner(nn.Module):
     ``cond_dim`` defaults to 4 * ``dim``.
     """
 
+    needs = Needs()
     timestep_embed: Tensor
 
     def __init__(
@@ -36,6 +38,7 @@ class Conditioner(nn.Module):
         _require(parameters, spec)
         self._dim = dim
         self.parameter_names = tuple(parameters)
+        self.needs = Needs(parameters=self.parameter_names)
         # Checkpoints hold this table, but it is a formula: computing it on demand lets rollouts outlast the data.
         self.register_buffer("timestep_embed", self._timestep_features(torch.arange(spec.num_timesteps)))
         self.register_load_state_dict_pre_hook(_keep_own_table)
@@ -65,6 +68,7 @@ class ParameterConditioner(nn.Module):
     It is smooth in them, so it carries over to new values from far fewer cases than sinusoidal features do.
     """
 
+    needs = Needs()
     middle: Tensor
     spread: Tensor
 
@@ -75,6 +79,7 @@ class ParameterConditioner(nn.Module):
         if not self.parameter_names:
             raise SettingError("parameters", "there are none to condition on. Remove the conditioner.")
         _require(self.parameter_names, spec)
+        self.needs = Needs(parameters=self.parameter_names)
         # Whatever their units, the training range gets the deviation 1 if it is covered evenly.
         ends = [
             spec.conditions({name: spec.ranges.get(name, (0, 0))[end] for name in spec.parameters}) for end in (0, 1)

@@ -1,24 +1,98 @@
-"""What the parts of a model tell each other, and what they all ask of the data.
+"""What a model and its parts offer, in their attribute ``offers``, and what they all ask of the data."""
 
-A part may say in ``takes`` and ``gives`` how its latent state is laid out, so that a mismatch is explained, and
-in ``graphs`` which neighbours it reads, so that ``--check`` can tell what a run file lacks. One with
-``keeps_resolution`` is given its training grid in predictions, whatever the resolution of the input.
-"""
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol, runtime_checkable
 
-from typing import Annotated
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
-from eddyform.core.errors import SettingError
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.needs import StateLayout, stated_needs, with_position_gradients
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import Bounds
-from eddyform.data.grid import Grid
-from eddyform.data.spec import DataSpec
+from eddyform.geometry.grid import Grid
 from eddyform.layers.positions import PositionEmbedding
 
-TOKENS = "tokens"
-"""[B, T, d]"""
-GRID = "a grid"
-"""[B, *shape, d]"""
-
 Cycles = Annotated[float, Bounds(at_least=1, at_most=1e6)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offers:
+    """What a model or a part gives, so that a mismatch is explained before training starts.
+
+    Attributes:
+        state: For a part, the layout of the latent state that it returns.
+        latent_rollouts: For a ``LatentModel``, that ``process`` can take its own result again.
+    """
+
+    state: StateLayout | None = None
+    latent_rollouts: bool = False
+
+
+@runtime_checkable
+class HasOffers(Protocol):
+    offers: Offers
+
+
+@runtime_checkable
+class LatentModel(Protocol):
+    """A model that takes its step in a latent state, which rollouts and loss terms can then work on."""
+
+    def condition(self, batch: Batch) -> Tensor | None:
+        """[B, c] what the other three are given."""
+
+    def encode(self, batch: Batch, condition: Tensor | None) -> Tensor:
+        """The state at the inputs."""
+
+    def process(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """The state one step later."""
+
+    def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+        """[Q, C] the fields at the batch's queries."""
+
+
+def offers_of(module: Any) -> Offers:
+    offers = module.offers if isinstance(module, HasOffers) else None
+    return offers if isinstance(offers, Offers) else Offers()
+
+
+def rolls_out_in_latent(model: nn.Module) -> bool:
+    return isinstance(model, LatentModel) and offers_of(model).latent_rollouts
+
+
+def condition_at_target(model: LatentModel, batch: Batch, now: Tensor | None) -> Tensor | None:
+    """What a prediction is decoded with: the condition of the frame that it jumps to, or else the input's."""
+    return now if batch.target_stride is None else model.condition(batch.later(batch.target_stride))
+
+
+def predict(model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+    """What the model returns, by point set. A model of one region returns just the tensor of the queries."""
+    output = model(batch)
+    predictions = dict(output) if isinstance(output, Mapping) else {QUERIES: output}
+    if QUERIES not in predictions or not all(isinstance(each, Tensor) for each in predictions.values()):
+        wanted = f"a tensor [Q, C], or a dict with one under '{QUERIES}' and one for each predicted region"
+        raise DataError(f"{type(model).__name__} must return {wanted}.")
+    return predictions
+
+
+def provide_position_gradients(model: nn.Module) -> None:
+    """Let the model, and each part that asks for it, differentiate by position wherever it is called."""
+    for module in (model, *model.children()):
+        if stated_needs(type(module)).position_gradients:
+            module.forward = _differentiating(module.forward)
+
+
+def _differentiating(forward: Any) -> Any:
+    def run(*inputs: Any) -> Any:
+        place = next(place for place, each in enumerate(inputs) if isinstance(each, Batch))
+        with with_position_gradients(inputs[place]) as batch:
+            result = forward(*inputs[:place], batch, *inputs[place + 1 :])
+        return result if torch.is_grad_enabled() else tree_map_only(Tensor, Tensor.detach, result)
+
+    return run
 
 
 def position_embedding(dim: int, spec: DataSpec, cycles: float | None, key: str) -> PositionEmbedding:
@@ -33,10 +107,10 @@ def grid_of(spec: DataSpec, *, ndim: int | None = None, multiple: int = 1, fille
     if spec.grid is None:
         raise SettingError("kind", "works on a grid. Set grid_resolution on the datasets.")
     if ndim not in (None, spec.ndim):
-        raise SettingError("kind", f"is for {ndim} dimensions, and the data has {spec.ndim}. Use latent.unet_model.")
+        raise SettingError("kind", f"is for {ndim} dimensions, and the data has {spec.ndim}. Use latent.unet.")
     if any(size % multiple for size in spec.grid.shape):
         shape = list(spec.grid.shape)
         raise SettingError("kind", f"needs a grid_resolution that divides by {multiple}, which {shape} does not.")
     if filled and not spec.grid_channels:
-        raise SettingError("kind", "reads a signed distance on the grid, which only shapenet_car has.")
+        raise SettingError("kind", "reads a signed distance on the grid, which only car_dataset has.")
     return spec.grid

@@ -7,6 +7,9 @@ from kappamodules.layers import LinearProjection
 from kappamodules.transformer import Mlp
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import Problem
 from eddyform.core.schema import (
     NonNegativeFloat,
@@ -15,17 +18,15 @@ from eddyform.core.schema import (
     Width,
     divides,
 )
-from eddyform.data.batch import Batch
-from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, Stack, call_block, cross_attention, mlp
-from eddyform.models.contract import TOKENS, Cycles, position_embedding
+from eddyform.models.contract import Cycles, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
 
 def _cross_attention_heads_divide(arguments: Mapping[str, Any]) -> Problem | None:
-    heads = "perc_num_attn_heads" if arguments["perc_num_attn_heads"] else "num_attn_heads"
-    width = "perc_dim" if arguments["perc_dim"] else "dim"
-    return None if (heads, width) == ("num_attn_heads", "dim") else divides(heads, width)(arguments)
+    heads = "cross_attention_heads" if arguments["cross_attention_heads"] else "attention_heads"
+    width = "cross_attention_dim" if arguments["cross_attention_dim"] else "dim"
+    return None if (heads, width) == ("attention_heads", "dim") else divides(heads, width)(arguments)
 
 
 class PerceiverDecoder(nn.Module):
@@ -35,8 +36,8 @@ class PerceiverDecoder(nn.Module):
     from the newest of them. Both keep detail that the tokens cannot hold, but need the inputs at the queries.
     """
 
-    takes = TOKENS
-    rules = (divides("num_attn_heads", "dim"), _cross_attention_heads_divide)
+    needs = Needs(state="tokens", parameters=())
+    rules = (divides("attention_heads", "dim"), _cross_attention_heads_divide)
 
     def __init__(
         self,
@@ -46,21 +47,22 @@ class PerceiverDecoder(nn.Module):
         cond_dim: int | None,
         dim: Width,
         depth: OptionalDepth,
-        num_attn_heads: Width,
-        perc_dim: Width | None = None,
-        perc_num_attn_heads: Width | None = None,
+        attention_heads: Width,
+        cross_attention_dim: Width | None = None,
+        cross_attention_heads: Width | None = None,
         use_last_norm: bool = False,
         drop_path_rate: Rate = 0.0,
         clamp: NonNegativeFloat | None = None,
         clamp_mode: Literal["log"] = "log",
         init_weights: InitScheme = "xavier_uniform",
-        pos_cycles: Cycles | None = None,
+        position_cycles: Cycles | None = None,
         point_skip: bool = False,
         residual_output: bool = False,
     ) -> None:
         super().__init__()
-        width = perc_dim or dim
+        width = cross_attention_dim or dim
         self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
+        self.needs = self.shortcuts.added_to(self.needs)
 
         def projection(before: int, after: int) -> nn.Module:
             return LinearProjection(before, after, init_weights=init_weights)
@@ -68,12 +70,14 @@ class PerceiverDecoder(nn.Module):
         self.input_proj = projection(input_dim, dim)
         self.blocks = SelfAttentionStack(
             dim=dim,
-            heads=num_attn_heads,
+            heads=attention_heads,
             cond_dim=cond_dim,
             drop_paths=[drop_path_rate] * depth,
             init_weights=init_weights,
         )
-        self.pos_embed = position_embedding(width, spec, pos_cycles, "perc_dim" if perc_dim else "dim")
+        self.pos_embed = position_embedding(
+            width, spec, position_cycles, "cross_attention_dim" if cross_attention_dim else "dim"
+        )
         self.query_mlp = Stack(
             projection(width, 4 * width),
             nn.GELU(),
@@ -83,11 +87,11 @@ class PerceiverDecoder(nn.Module):
         )
         self.skip_proj = self.shortcuts.skip_projection(width, init_weights)
         self.perc_proj = projection(dim, width)
-        heads = perc_num_attn_heads or num_attn_heads
+        heads = cross_attention_heads or attention_heads
         self.perceiver = cross_attention(dim=width, heads=heads, cond_dim=cond_dim, init_weights=init_weights)
         self.norm = nn.LayerNorm(width, eps=1e-6) if use_last_norm else nn.Identity()
         self.pred = LinearProjection(width, spec.output_dim, init_weights=init_weights)
-        self.shortcuts.soften(self.pred.proj)
+        self.shortcuts.shrink_initial_output(self.pred.proj)
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, T, input_dim] -> [Q, C]"""
@@ -98,8 +102,8 @@ class PerceiverDecoder(nn.Module):
 class CrossAttentionDecoder(nn.Module):
     """Lets each query position attend to the tokens, once. ``query_layers`` is the depth of the MLP on its features."""
 
-    takes = TOKENS
-    rules = (divides("num_attn_heads", "dim"),)
+    needs = Needs(state="tokens", parameters=())
+    rules = (divides("attention_heads", "dim"),)
 
     def __init__(
         self,
@@ -109,18 +113,19 @@ class CrossAttentionDecoder(nn.Module):
         cond_dim: int | None,
         query_layers: Literal[2, 3],
         dim: Width,
-        num_attn_heads: Width,
+        attention_heads: Width,
         use_last_norm: bool = False,
         init_weights: InitScheme = "xavier_uniform",
         init_last_proj_zero: bool = False,
-        pos_cycles: Cycles | None = None,
+        position_cycles: Cycles | None = None,
         point_skip: bool = False,
         residual_output: bool = False,
     ) -> None:
         super().__init__()
         self.shortcuts = Shortcuts(spec, point_skip, residual_output)
+        self.needs = self.shortcuts.added_to(self.needs)
         self.proj = LinearProjection(input_dim, dim, init_weights=init_weights)
-        self.pos_embed = position_embedding(dim, spec, pos_cycles, "dim")
+        self.pos_embed = position_embedding(dim, spec, position_cycles, "dim")
         self.query_mlp = (
             Mlp(in_dim=dim, hidden_dim=dim, init_weights=init_weights)
             if query_layers == 2
@@ -129,14 +134,14 @@ class CrossAttentionDecoder(nn.Module):
         self.skip_proj = self.shortcuts.skip_projection(dim, init_weights)
         self.perceiver = cross_attention(
             dim=dim,
-            heads=num_attn_heads,
+            heads=attention_heads,
             cond_dim=cond_dim,
             init_weights=init_weights,
             init_last_proj_zero=init_last_proj_zero,
         )
         self.norm = nn.LayerNorm(dim, eps=1e-6) if use_last_norm else nn.Identity()
         self.pred = LinearProjection(dim, spec.output_dim, init_weights=init_weights)
-        self.shortcuts.soften(self.pred.proj)
+        self.shortcuts.shrink_initial_output(self.pred.proj)
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, T, input_dim] -> [Q, C]"""

@@ -4,6 +4,10 @@ from einops import rearrange
 from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import edges_of
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.schema import (
     OptionalDepth,
     PositiveFloat,
@@ -12,33 +16,30 @@ from eddyform.core.schema import (
     Width,
     at_most_one,
     divides,
-    needs,
+    only_with,
 )
-from eddyform.data.batch import Batch
-from eddyform.data.graphs import SUPERNODES, edges_of, offsets_of
-from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, call_block, token_pooling
 from eddyform.layers.pooling import SupernodePooling
-from eddyform.models.contract import TOKENS, Cycles, position_embedding
+from eddyform.models.contract import Cycles, Offers, position_embedding
 
 
 class SupernodeEncoder(nn.Module):
     """Pools points into supernodes, runs a transformer over them, and pools those into ``num_latent_tokens``.
 
-    Without ``num_latent_tokens`` the supernodes themselves are the tokens. ``pos_cycles`` fits the positional
+    Without ``num_latent_tokens`` the supernodes themselves are the tokens. ``position_cycles`` fits the positional
     frequencies to the domain: it is the number of periods of the fastest wave across the longest side.
     ``positional_std`` draws them at random instead.
     """
 
-    gives, graphs = TOKENS, (SUPERNODES,)
+    needs = Needs(edges=("supernodes",), parameters=())
     rules = (
-        at_most_one("pos_cycles", "positional_std"),
-        divides("enc_num_attn_heads", "enc_dim"),
-        divides("perc_num_attn_heads", "perc_dim"),
-        needs("num_latent_tokens", "perc_dim"),
-        needs("perc_dim", "num_latent_tokens"),
-        needs("perc_dim", "perc_num_attn_heads"),
-        needs("perc_num_attn_heads", "perc_dim"),
+        at_most_one("position_cycles", "positional_std"),
+        divides("transformer_heads", "transformer_dim"),
+        divides("cross_attention_heads", "cross_attention_dim"),
+        only_with("num_latent_tokens", "cross_attention_dim"),
+        only_with("cross_attention_dim", "num_latent_tokens"),
+        only_with("cross_attention_dim", "cross_attention_heads"),
+        only_with("cross_attention_heads", "cross_attention_dim"),
     )
 
     def __init__(
@@ -46,47 +47,47 @@ class SupernodeEncoder(nn.Module):
         *,
         spec: DataSpec,
         cond_dim: int | None,
-        gnn_dim: Width,
-        enc_dim: Width,
-        enc_depth: OptionalDepth,
-        enc_num_attn_heads: Width,
+        pooling_dim: Width,
+        transformer_dim: Width,
+        transformer_depth: OptionalDepth,
+        transformer_heads: Width,
         num_latent_tokens: Tokens | None = None,
-        perc_dim: Width | None = None,
-        perc_num_attn_heads: Width | None = None,
-        use_enc_norm: bool = False,
+        cross_attention_dim: Width | None = None,
+        cross_attention_heads: Width | None = None,
+        norm_after_pooling: bool = False,
         drop_path_rate: Rate = 0.0,
         init_weights: InitScheme = "xavier_uniform",
-        gnn_init_weights: InitScheme | None = None,
+        pooling_init_weights: InitScheme | None = None,
         relative_positions: bool = False,
-        pos_cycles: Cycles | None = None,
+        position_cycles: Cycles | None = None,
         positional_std: PositiveFloat | None = None,
     ) -> None:
         super().__init__()
-        self.output_dim = perc_dim or enc_dim
-        self.tokens_are_supernodes = num_latent_tokens is None
+        self.output_dim = cross_attention_dim or transformer_dim
+        self.offers = Offers(state="supernode_tokens" if num_latent_tokens is None else "tokens")
         self.mesh_embed = SupernodePooling(
             input_dim=spec.input_dim,
-            dim=gnn_dim,
-            pos_embed=position_embedding(gnn_dim, spec, pos_cycles, "gnn_dim"),
+            dim=pooling_dim,
+            pos_embed=position_embedding(pooling_dim, spec, position_cycles, "pooling_dim"),
             random_std=positional_std,
             relative_positions=relative_positions,
-            init=gnn_init_weights or init_weights,
+            init=pooling_init_weights or init_weights,
         )
-        self.enc_norm = nn.LayerNorm(gnn_dim, eps=1e-6) if use_enc_norm else nn.Identity()
-        self.enc_proj = LinearProjection(gnn_dim, enc_dim)
+        self.enc_norm = nn.LayerNorm(pooling_dim, eps=1e-6) if norm_after_pooling else nn.Identity()
+        self.enc_proj = LinearProjection(pooling_dim, transformer_dim)
         self.blocks = SelfAttentionStack(
-            dim=enc_dim,
-            heads=enc_num_attn_heads,
+            dim=transformer_dim,
+            heads=transformer_heads,
             cond_dim=cond_dim,
-            drop_paths=[drop_path_rate] * enc_depth,
+            drop_paths=[drop_path_rate] * transformer_depth,
             init_weights=init_weights,
         )
         self.perceiver = None
-        if num_latent_tokens and perc_dim and perc_num_attn_heads:
-            self.perc_proj = LinearProjection(enc_dim, perc_dim)
+        if num_latent_tokens and cross_attention_dim and cross_attention_heads:
+            self.perc_proj = LinearProjection(transformer_dim, cross_attention_dim)
             self.perceiver = token_pooling(
-                dim=perc_dim,
-                heads=perc_num_attn_heads,
+                dim=cross_attention_dim,
+                heads=cross_attention_heads,
                 tokens=num_latent_tokens,
                 cond_dim=cond_dim,
                 init_weights=init_weights,
@@ -96,9 +97,9 @@ class SupernodeEncoder(nn.Module):
         return {"perceiver.query"}
 
     def pool(self, batch: Batch) -> Tensor:
-        """[B, supernodes, gnn_dim]"""
-        edges, points = edges_of(batch, SUPERNODES), batch.inputs
-        offsets = None if self.mesh_embed.relative_proj is None else offsets_of(batch, edges)
+        """[B, supernodes, pooling_dim]"""
+        edges, points = edges_of(batch, "supernodes"), batch.inputs
+        offsets = None if self.mesh_embed.relative_proj is None else batch.offsets(edges)
         pooled = self.mesh_embed(points.channels, points.pos, batch.supernodes, edges.receivers, edges.senders, offsets)
         return rearrange(pooled, "(b s) d -> b s d", b=len(batch))
 

@@ -6,19 +6,21 @@ import torch
 from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Depth, NonNegativeFloat, Width
-from eddyform.data.batch import Batch
-from eddyform.data.spec import DataSpec
 from eddyform.layers.convolutions import convolution, shifted
 from eddyform.layers.spectral import FourierLayer
-from eddyform.models.contract import GRID, grid_of
+from eddyform.models.contract import Offers, grid_of
 
 
 class ConditionedFno(nn.Module):
     """PDEArena's FNO, in which the condition scales each of the ``modes`` frequencies of either sign per axis."""
 
-    takes = gives = GRID
+    needs = Needs(state="grid", parameters=())
+    offers = Offers(state="grid")
 
     def __init__(
         self,
@@ -56,7 +58,8 @@ class LibraryFno(nn.Module):
     ``factorization`` keeps ``rank`` of the spectral weights. A condition is added to its input.
     """
 
-    takes = gives = GRID
+    needs = Needs(state="grid", parameters=())
+    offers = Offers(state="grid")
 
     def __init__(
         self,

@@ -5,13 +5,14 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import edges_of
+from eddyform.batch.needs import EdgeSet, Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.schema import NonNegativeFloat, Width
-from eddyform.data.batch import Batch
-from eddyform.data.graphs import FROM_GRID, TO_GRID, edges_of, offsets_of
-from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import mlp
 from eddyform.layers.messages import Messages
-from eddyform.models.contract import GRID, Cycles, grid_of, position_embedding
+from eddyform.models.contract import Cycles, Offers, grid_of, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
 _INIT: Literal["xavier_uniform"] = "xavier_uniform"
@@ -22,7 +23,7 @@ class _Operator(nn.Module):
 
     def __init__(
         self,
-        graph: str,
+        graph: EdgeSet,
         spec: DataSpec,
         dim: int,
         cycles: float | None,
@@ -32,7 +33,7 @@ class _Operator(nn.Module):
         super().__init__()
         grid_of(spec)
         self._graph = graph
-        self.pos_embed = position_embedding(dim, spec, cycles, "dim" if graph == TO_GRID else "hidden_dim")
+        self.pos_embed = position_embedding(dim, spec, cycles, "dim" if graph == "to_grid" else "hidden_dim")
         self.message = Messages(dim, _INIT)
         self.relative_proj = nn.Linear(spec.ndim, 2 * dim, bias=False) if relative else None
         for name, layer in others.items():
@@ -40,22 +41,23 @@ class _Operator(nn.Module):
 
     def forward(self, batch: Batch, sent: Tensor, own: Tensor) -> Tensor:
         edges = edges_of(batch, self._graph)
-        bias = None if self.relative_proj is None else self.relative_proj(offsets_of(batch, edges))
+        bias = None if self.relative_proj is None else self.relative_proj(batch.offsets(edges))
         return self.message(sent, own, edges.receivers, edges.senders, bias)
 
 
 class GinoEncoder(nn.Module):
     """Each grid point averages messages from the inputs within the radius, and is zero where there are none."""
 
-    gives, graphs = GRID, (TO_GRID,)
+    needs = Needs(edges=("to_grid",), grid=True, parameters=())
+    offers = Offers(state="grid")
 
     def __init__(
-        self, *, spec: DataSpec, dim: Width, relative_positions: bool = False, pos_cycles: Cycles | None = None
+        self, *, spec: DataSpec, dim: Width, relative_positions: bool = False, position_cycles: Cycles | None = None
     ) -> None:
         super().__init__()
         self.output_dim = dim
         inputs = {"input_proj": mlp([spec.input_dim, dim, dim, dim], _INIT)} if spec.input_dim else {}
-        self.embed = _Operator(TO_GRID, spec, dim, pos_cycles, relative_positions, inputs)
+        self.embed = _Operator("to_grid", spec, dim, position_cycles, relative_positions, inputs)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, dim]"""
@@ -67,18 +69,19 @@ class GinoEncoder(nn.Module):
 
 
 class GinoSdfEncoder(nn.Module):
-    """The same for a bare geometry: the messages see the positions, and the signed distance at the grid point."""
+    """Each grid point averages messages that see its signed distance and the positions of the inputs near it."""
 
-    gives, graphs = GRID, (TO_GRID,)
+    needs = Needs(edges=("to_grid",), grid=True, parameters=())
+    offers = Offers(state="grid")
 
     def __init__(
-        self, *, spec: DataSpec, dim: Width, relative_positions: bool = False, pos_cycles: Cycles | None = None
+        self, *, spec: DataSpec, dim: Width, relative_positions: bool = False, position_cycles: Cycles | None = None
     ) -> None:
         super().__init__()
         grid_of(spec, filled=True)
         self.output_dim = dim
         distances = {"sdf_embed": mlp([spec.grid_channels, dim, dim], _INIT)}
-        self.mesh_to_grid = _Operator(TO_GRID, spec, dim, pos_cycles, relative_positions, distances)
+        self.mesh_to_grid = _Operator("to_grid", spec, dim, position_cycles, relative_positions, distances)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, dim]"""
@@ -91,7 +94,7 @@ class GinoSdfEncoder(nn.Module):
 class GinoDecoder(nn.Module):
     """Each query averages messages from the grid points within the radius, which must span a cell of the grid."""
 
-    takes, graphs = GRID, (FROM_GRID,)
+    needs = Needs(edges=("from_grid",), state="grid", parameters=())
 
     def __init__(
         self,
@@ -102,16 +105,17 @@ class GinoDecoder(nn.Module):
         clamp: NonNegativeFloat | None = None,
         clamp_mode: Literal["log"] = "log",
         relative_positions: bool = False,
-        pos_cycles: Cycles | None = None,
+        position_cycles: Cycles | None = None,
         point_skip: bool = False,
         residual_output: bool = False,
     ) -> None:
         super().__init__()
         self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
+        self.needs = self.shortcuts.added_to(self.needs)
         pred = mlp([hidden_dim, hidden_dim, spec.output_dim], _INIT)
-        self.shortcuts.soften(pred[-1])
+        self.shortcuts.shrink_initial_output(pred[-1])
         ends = {"proj": nn.Linear(input_dim, hidden_dim), "pred": pred}
-        self.grid_to_mesh = _Operator(FROM_GRID, spec, hidden_dim, pos_cycles, relative_positions, ends)
+        self.grid_to_mesh = _Operator("from_grid", spec, hidden_dim, position_cycles, relative_positions, ends)
         self.skip_proj = self.shortcuts.skip_projection(hidden_dim)
 
     def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:

@@ -4,22 +4,22 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import edges_of
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width
-from eddyform.core.transfer import beside
-from eddyform.data.batch import Batch
-from eddyform.data.formats.lagrangebench import NUM_TYPES
-from eddyform.data.graphs import AMONG_INPUTS, edges_of, offsets_of
-from eddyform.data.particles import TYPES
-from eddyform.data.spec import DataSpec
-from eddyform.layers.blocks import Stack
+from eddyform.core.transfer import on_device_of
+from eddyform.layers.blocks import Block, Stack
+from eddyform.sources.formats.lagrangebench import NUM_TYPES, TYPES
 
 
 def _mlp(before: int, dim: int) -> Stack:
     return Stack(nn.Linear(before, dim), nn.ReLU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
 
 
-class Interaction(nn.Module):
+class Interaction(Block):
     def __init__(self, dim: int) -> None:
         super().__init__()
         # One linear layer over [edge, sender, receiver], split so that two thirds of it run per node.
@@ -41,12 +41,12 @@ class Gns(nn.Module):
     only the offset between its ends, so nothing else depends on where the particles are.
     """
 
-    graphs = (AMONG_INPUTS,)
+    needs = Needs(edges=("among_inputs",), parameters=())
 
     def __init__(self, *, spec: DataSpec, dim: Width = 128, depth: Depth = 10, type_dim: Width = 16) -> None:
         super().__init__()
         if spec.motion is None or spec.motion.predicts != "acceleration":
-            raise SettingError("kind", "needs a lagrangian_dataset with target: acceleration.")
+            raise SettingError("kind", "needs a particle_dataset with target: acceleration.")
         self._bounds = spec.bounds
         self._closed = [axis for axis in range(spec.ndim) if not (spec.space.period and spec.space.period[axis])]
         self.type_embed = nn.Embedding(NUM_TYPES, type_dim)
@@ -57,12 +57,12 @@ class Gns(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[N, D] the normalised acceleration."""
-        points, graph = batch.inputs, edges_of(batch, AMONG_INPUTS)
+        points, graph = batch.inputs, edges_of(batch, "among_inputs")
         assert points.channels is not None
-        sides = batch.space.stretch(points.pos[:, None] - beside(points.pos, self._bounds).T)
-        sides = sides.index_select(2, beside(sides, self._closed, torch.long))
-        known = [points.channels, (sides / graph.radius).clamp(-1, 1).flatten(1), self.type_embed(batch.extras[TYPES])]
-        nodes, offsets = self.node_encoder(torch.cat(known, dim=1)), offsets_of(batch, graph)
+        sides = batch.space.stretch(points.pos[:, None] - on_device_of(points.pos, self._bounds).T)
+        sides = sides.index_select(2, on_device_of(sides, self._closed, torch.long))
+        known = [points.channels, (sides / graph.radius).clamp(-1, 1).flatten(1), self.type_embed(points.fields[TYPES])]
+        nodes, offsets = self.node_encoder(torch.cat(known, dim=1)), batch.offsets(graph)
         edges = self.edge_encoder(torch.cat([offsets, offsets.norm(dim=1, keepdim=True)], dim=1))
         for block in self.blocks:
             nodes, edges = block(nodes, edges, graph.receivers, graph.senders)

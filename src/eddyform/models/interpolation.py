@@ -7,14 +7,15 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, Width
-from eddyform.core.transfer import beside
-from eddyform.data.batch import Batch
-from eddyform.data.nearest import interpolation
-from eddyform.data.spec import DataSpec
+from eddyform.core.transfer import on_device_of
+from eddyform.geometry.nearest import interpolation
 from eddyform.layers.blocks import mlp
-from eddyform.models.contract import GRID, grid_of
+from eddyform.models.contract import Offers, grid_of
 from eddyform.models.shortcuts import Shortcuts
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,8 @@ class InterpolatingEncoder(nn.Module):
     is. ``add_positions`` adds the coordinates as channels, which a model needs to tell the boundaries apart.
     """
 
-    gives = GRID
+    needs = Needs(grid=True, parameters=())
+    offers = Offers(state="grid")
 
     def __init__(self, *, spec: DataSpec, dim: Width, add_positions: bool = False) -> None:
         super().__init__()
@@ -34,7 +36,7 @@ class InterpolatingEncoder(nn.Module):
             raise SettingError("add_positions", "the dataset has no input fields, so this must be true.")
         self.output_dim = dim
         self._bounds = spec.grid if add_positions else None
-        self.proj = nn.Linear(spec.input_dim + spec.ndim * add_positions, dim)
+        self.proj = nn.Linear(spec.input_dim + (spec.ndim if add_positions else 0), dim)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, dim]"""
@@ -50,7 +52,7 @@ class InterpolatingEncoder(nn.Module):
 class InterpolatingDecoder(nn.Module):
     """Interpolates the grid linearly at each query, and applies an MLP of width ``dim``, by default the grid's."""
 
-    takes = GRID
+    needs = Needs(state="grid", parameters=())
     axes_reversed: Tensor
 
     def __init__(
@@ -67,9 +69,10 @@ class InterpolatingDecoder(nn.Module):
         super().__init__()
         grid_of(spec)
         self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
+        self.needs = self.shortcuts.added_to(self.needs)
         self.skip_proj = self.shortcuts.skip_projection(input_dim)
         self.pred = mlp([input_dim, dim or input_dim, spec.output_dim], "xavier_uniform")
-        self.shortcuts.soften(self.pred[-1])
+        self.shortcuts.shrink_initial_output(self.pred[-1])
         self.register_buffer("axes_reversed", torch.tensor(False))
 
     def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
@@ -83,7 +86,7 @@ class InterpolatingDecoder(nn.Module):
         """[B, *shape, d] -> [Q, d]"""
         queries, grid = batch.queries, batch.require_grid()
         where = grid.standardise(queries.pos)
-        cells = beside(where, grid.shape).flip(0)
+        cells = on_device_of(where, grid.shape).flip(0)
         # torch names the last axis first. The reversed form also treats the points as cell centres.
         where = torch.where(self.axes_reversed, where * cells / (cells - 1), where.flip(1).clamp(-1, 1))
         state = state.movedim(-1, 1).float()

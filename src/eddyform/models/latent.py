@@ -4,17 +4,19 @@ import torch
 from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
 from eddyform.core.schema import OptionalDepth, Rate, Width, divides
-from eddyform.data.batch import Batch
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack
-from eddyform.models.contract import TOKENS
+from eddyform.models.contract import Offers
 
 
 class LatentTransformer(nn.Module):
     """A projection and ``depth`` transformer blocks. With ``drop_path_decay`` the rate rises from 0 with depth."""
 
-    takes = gives = TOKENS
-    rules = (divides("num_attn_heads", "dim"),)
+    needs = Needs(state="tokens", parameters=())
+    offers = Offers(state="tokens")
+    rules = (divides("attention_heads", "dim"),)
 
     def __init__(
         self,
@@ -23,7 +25,7 @@ class LatentTransformer(nn.Module):
         cond_dim: int | None,
         dim: Width,
         depth: OptionalDepth,
-        num_attn_heads: Width,
+        attention_heads: Width,
         drop_path_rate: Rate = 0.0,
         drop_path_decay: bool = True,
         init_weights: InitScheme = "xavier_uniform",
@@ -35,7 +37,7 @@ class LatentTransformer(nn.Module):
         rising = torch.linspace(0, drop_path_rate, depth, device="cpu").tolist()
         self.blocks = SelfAttentionStack(
             dim=dim,
-            heads=num_attn_heads,
+            heads=attention_heads,
             cond_dim=cond_dim,
             drop_paths=rising if drop_path_decay else [drop_path_rate] * depth,
             init_weights=init_weights,

@@ -3,13 +3,14 @@
 from einops import rearrange
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import search_of
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.schema import Width, divides
-from eddyform.data.batch import Batch
-from eddyform.data.graphs import search_of
-from eddyform.data.nearest import nearest
-from eddyform.data.spec import DataSpec
+from eddyform.geometry.nearest import nearest
 from eddyform.layers.blocks import mlp
-from eddyform.models.contract import TOKENS, Cycles, position_embedding
+from eddyform.models.contract import Cycles, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
 
@@ -17,11 +18,12 @@ class LocalDecoder(nn.Module):
     """Each query attends to its ``num_neighbors`` nearest supernodes, and sees where they lie.
 
     A decoder that attends to all tokens has to learn which of them are close, which takes much more data. This one
-    needs an encoder without ``num_latent_tokens``. Only with ``pos_cycles`` does a query see its absolute position.
+    needs an encoder without ``num_latent_tokens``. A query sees its absolute position only with
+    ``position_cycles``.
     """
 
-    takes, needs_supernode_tokens = TOKENS, True
-    rules = (divides("num_attn_heads", "dim"),)
+    needs = Needs(state="supernode_tokens", parameters=())
+    rules = (divides("attention_heads", "dim"),)
 
     def __init__(
         self,
@@ -30,25 +32,26 @@ class LocalDecoder(nn.Module):
         input_dim: int,
         cond_dim: int | None,
         dim: Width,
-        num_attn_heads: Width = 4,
+        attention_heads: Width = 4,
         num_neighbors: Width = 4,
-        pos_cycles: Cycles | None = None,
+        position_cycles: Cycles | None = None,
         point_skip: bool = False,
         residual_output: bool = False,
     ) -> None:
         super().__init__()
         self._neighbours, self._dim = num_neighbors, dim
         self.shortcuts = Shortcuts(spec, point_skip, residual_output)
+        self.needs = self.shortcuts.added_to(self.needs)
         self.proj = nn.Linear(input_dim, dim)
         self.cond_proj = None if cond_dim is None else nn.Linear(cond_dim, dim)
-        self.pos_embed = None if pos_cycles is None else position_embedding(dim, spec, pos_cycles, "dim")
-        self.pos_proj = None if pos_cycles is None else nn.Linear(dim, dim)
+        self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles, "dim")
+        self.pos_proj = None if position_cycles is None else nn.Linear(dim, dim)
         self.skip_proj = self.shortcuts.skip_projection(dim)
         self.relative_proj = nn.Linear(spec.ndim, dim, bias=False)
-        self.score = nn.Linear(dim, num_attn_heads, bias=False)
+        self.score = nn.Linear(dim, attention_heads, bias=False)
         self.mlp = mlp([dim, 2 * dim, dim], "xavier_uniform")
         self.pred = mlp([dim, dim, spec.output_dim], "xavier_uniform")
-        self.shortcuts.soften(self.pred[-1])
+        self.shortcuts.shrink_initial_output(self.pred[-1])
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, supernodes, input_dim] -> [Q, C]"""

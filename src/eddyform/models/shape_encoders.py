@@ -9,13 +9,14 @@ from kappamodules.convolution import ConvNext
 from kappamodules.transformer import Mlp
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import Problem, SettingError
 from eddyform.core.schema import Depth, Rate, Tokens, Width, divides
-from eddyform.data.batch import Batch
-from eddyform.data.spec import DataSpec
 from eddyform.layers.blocks import InitScheme, call_block, token_pooling
 from eddyform.layers.convolutions import trustworthy_precision
-from eddyform.models.contract import GRID, TOKENS, Cycles, grid_of, position_embedding
+from eddyform.models.contract import Cycles, Offers, grid_of, position_embedding
 
 
 def _learned_tokens(count: int, dim: int) -> nn.Parameter:
@@ -28,8 +29,9 @@ class PointEncoder(nn.Module):
     ``add_type_token`` marks its tokens, for a model that has a second encoder.
     """
 
-    gives = TOKENS
-    rules = (divides("num_attn_heads", "dim"),)
+    needs = Needs(parameters=())
+    offers = Offers(state="tokens")
+    rules = (divides("attention_heads", "dim"),)
 
     def __init__(
         self,
@@ -37,21 +39,21 @@ class PointEncoder(nn.Module):
         spec: DataSpec,
         cond_dim: int | None,
         dim: Width,
-        num_attn_heads: Width,
+        attention_heads: Width,
         num_output_tokens: Tokens,
         add_type_token: bool = False,
         init_weights: InitScheme = "xavier_uniform",
         init_last_proj_zero: bool = False,
-        pos_cycles: Cycles | None = None,
+        position_cycles: Cycles | None = None,
     ) -> None:
         super().__init__()
         self.output_dim = dim
-        self.pos_embed = position_embedding(dim, spec, pos_cycles, "dim")
+        self.pos_embed = position_embedding(dim, spec, position_cycles, "dim")
         self.input_proj = nn.Linear(spec.input_dim, dim) if spec.input_dim else None
         self.mlp = Mlp(in_dim=dim, hidden_dim=4 * dim, init_weights=init_weights)
         self.block = token_pooling(
             dim=dim,
-            heads=num_attn_heads,
+            heads=attention_heads,
             tokens=num_output_tokens,
             cond_dim=cond_dim,
             init_weights=init_weights,
@@ -87,7 +89,8 @@ class ConvNextEncoder(nn.Module):
     token. A stage halves the grid where its width in ``dims`` differs from the one before.
     """
 
-    takes, gives = GRID, TOKENS
+    needs = Needs(grid=True, parameters=())
+    offers = Offers(state="tokens")
     rules = (_stages_agree,)
 
     def __init__(

@@ -1,12 +1,15 @@
 """The ways around the latent state that every decoder offers, and its output clamp."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError
-from eddyform.data.normalizer import log_compress
-from eddyform.data.points import Points
-from eddyform.data.spec import DataSpec
+from eddyform.fields.normalizer import log_compress
+from eddyform.geometry.points import Points
 from eddyform.layers.blocks import InitScheme, mlp
 
 
@@ -18,13 +21,16 @@ class Shortcuts:
             raise SettingError("point_skip", "the dataset has no inputs at its points besides their positions.")
         if residual and (not spec.history or (spec.motion and spec.motion.predicts == "acceleration")):
             raise SettingError("residual_output", "the dataset's target is not a later value of its input. Remove it.")
-        self.reveal_the_frame = bool(spec.history) and (point_skip or residual)
+        self._reads_frame = bool(spec.history) and (point_skip or residual)
         self._spec, self._skip, self._residual, self._clamp = spec, point_skip, residual, clamp
+
+    def added_to(self, needs: Needs) -> Needs:
+        return replace(needs, frame_at_queries=self._reads_frame)
 
     def skip_projection(self, dim: int, init_weights: InitScheme = "xavier_uniform") -> nn.Module | None:
         return mlp([self._spec.input_dim, dim, dim], init_weights) if self._skip else None
 
-    def soften(self, last: nn.Module) -> None:
+    def shrink_initial_output(self, last: nn.Module) -> None:
         """Start close to "nothing changes". Not at zero, where the output clamp has no gradient."""
         if self._residual:
             with torch.no_grad():

@@ -8,13 +8,13 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import StateLayout, needs_of, stated_needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.recipe import Recipe
 from eddyform.core.schema import OfRole, PositiveInt
-from eddyform.data.batch import Batch
-from eddyform.data.particles import JUMP
-from eddyform.data.spec import DataSpec
-from eddyform.models.contract import GRID, TOKENS
+from eddyform.models.contract import Offers, condition_at_target, offers_of
 
 Encoder = Annotated[Recipe, OfRole("encoder")]
 _QUERIES_AT_ONCE = 2**17
@@ -25,9 +25,6 @@ class Surrogate(nn.Module):
 
     ``condition`` is [B, c] or None. The latent state is tokens [B, T, d] or a grid [B, *shape, d]. The tokens of
     several encoders are joined in order; with none, the state is the values on the dataset's grid.
-
-    Attributes:
-        has_closed_latent_space: Whether ``process`` returns a state as wide as it takes, so that it can be repeated.
     """
 
     def __init__(
@@ -48,7 +45,8 @@ class Surrogate(nn.Module):
             self.add_module(name, encoder)
         self.latent = latent
         self.decoder = decoder
-        self.has_closed_latent_space = {each.output_dim for each in encoders.values()} == {latent.output_dim}
+        self.needs = needs_of(self.children())
+        self.offers = Offers(latent_rollouts={each.output_dim for each in encoders.values()} == {latent.output_dim})
         self._latent_in_fp32, self._decode_in_fp32 = latent_in_fp32, decode_in_fp32
         self._queries_at_once = queries_at_once
 
@@ -77,15 +75,11 @@ class Surrogate(nn.Module):
             fields = torch.cat(parts)
             return torch.empty_like(fields).index_copy_(0, torch.cat([rows for rows, _ in chunks]), fields)
 
-    def condition_at_target(self, batch: Batch, now: Tensor | None) -> Tensor | None:
-        """What a prediction is decoded with: the condition of the frame it jumps to, or else the input's."""
-        return self.condition(batch.later(batch.conditions[JUMP])) if JUMP in batch.conditions else now
-
     def forward(self, batch: Batch) -> Tensor:
         """[Q, C] the target at the queries."""
         condition = self.condition(batch)
         later = self.process(self.encode(batch, condition), batch, condition)
-        return self.decode(later, batch, self.condition_at_target(batch, condition))
+        return self.decode(later, batch, condition_at_target(self, batch, condition))
 
 
 @contextmanager
@@ -126,15 +120,7 @@ def assemble_surrogate(
         raise SettingError("encoder", "is missing, and the dataset has no values on a grid to take its place.")
     built_latent = latent.build(shared | {"input_dim": widths.pop()})
     built_decoder = decoder.build(shared | {"input_dim": _width(built_latent, "latent")})
-    for key, part in encoders.items():
-        _check_layout(key, getattr(part, "gives", None), TOKENS if len(encoders) > 1 else None, "a joined state")
-        _check_layout(key, getattr(part, "gives", None), getattr(built_latent, "takes", None), "the latent")
-    _check_layout("encoder", None if encoders else GRID, getattr(built_latent, "takes", None), "the latent")
-    _check_layout("latent", getattr(built_latent, "gives", None), getattr(built_decoder, "takes", None), "the decoder")
-    at_supernodes = [getattr(part, "tokens_are_supernodes", False) for part in encoders.values()] == [True]
-    for key, part in (("latent", built_latent), ("decoder", built_decoder)):
-        if getattr(part, "needs_supernode_tokens", False) and not at_supernodes:
-            raise SettingError(key, "needs one encoder that pools into supernodes, without num_latent_tokens.")
+    _check_states(encoders, built_latent, built_decoder)
     return Surrogate(
         conditioner=built_conditioner,
         encoders=encoders,
@@ -153,6 +139,21 @@ def _width(part: nn.Module, key: str) -> int:
     return output_dim
 
 
-def _check_layout(key: str, given: str | None, taken: str | None, taker: str) -> None:
-    if given and taken and given != taken:
-        raise SettingError(key, f"gives {given}, but {taker} takes {taken}. Change the kind of one of them.")
+def _check_states(encoders: Mapping[str, nn.Module], latent: nn.Module, decoder: nn.Module) -> None:
+    """Whether each part takes what the one before it gives."""
+    encoded: dict[str, StateLayout | None] = {key: offers_of(part).state for key, part in encoders.items()}
+    encoded = encoded or {"encoder": "grid"}
+    taken = {"latent": stated_needs(latent).state, "decoder": stated_needs(decoder).state}
+    for key, given in encoded.items():
+        _check_layout(key, given, "tokens" if len(encoders) > 1 else None, "a joined state")
+        _check_layout(key, given, taken["latent"], "the latent")
+    _check_layout("latent", offers_of(latent).state, taken["decoder"], "the decoder")
+    for key, layout in taken.items():
+        if layout == "supernode_tokens" and list(encoded.values()) != [layout]:
+            raise SettingError(key, "needs one encoder that pools into supernodes, without num_latent_tokens.")
+
+
+def _check_layout(key: str, given: StateLayout | None, taken: StateLayout | None, taker: str) -> None:
+    if given and taken and (given == "grid") != (taken == "grid"):
+        gives, takes = ("a grid", "tokens") if given == "grid" else ("tokens", "a grid")
+        raise SettingError(key, f"gives {gives}, but {taker} takes {takes}. Change the kind of one of them.")

@@ -6,12 +6,13 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width, divides
-from eddyform.core.transfer import beside
-from eddyform.data.batch import Batch
-from eddyform.data.points import Points
-from eddyform.data.spec import DataSpec
+from eddyform.core.transfer import on_device_of
+from eddyform.geometry.points import Points
 from eddyform.layers.blocks import mlp
 from eddyform.layers.slices import SliceBlock
 from eddyform.models.conditioner import ParameterConditioner
@@ -23,10 +24,11 @@ class Transolver(nn.Module):
     """``depth`` blocks of physics attention over ``num_slices`` slices, at a cost linear in the number of points.
 
     Only the inputs make up the slices, and queries read from them, so a query does not depend on the others. Points
-    see their coordinates, with ``pos_cycles`` also as waves, and the case's ``parameters``, by default all.
+    see their coordinates, with ``position_cycles`` also as waves, and the case's ``parameters``, by default all.
     """
 
-    rules = (divides("num_attn_heads", "dim"),)
+    needs = Needs()
+    rules = (divides("attention_heads", "dim"),)
 
     def __init__(
         self,
@@ -34,34 +36,36 @@ class Transolver(nn.Module):
         spec: DataSpec,
         dim: Width = 128,
         depth: Depth = 8,
-        num_attn_heads: Width = 8,
+        attention_heads: Width = 8,
         num_slices: Width = 64,
         parameters: Sequence[str] | None = None,
-        pos_cycles: Cycles | None = None,
+        position_cycles: Cycles | None = None,
         residual_output: bool = False,
     ) -> None:
         super().__init__()
         if spec.motion is not None:
             raise SettingError("kind", "is for fields on a fixed mesh. For particles, use gns_model.")
         self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        self.needs = Needs(parameters=self.parameter_names)
         self._middle, self._extent = [(low + high) / 2 for low, high in spec.bounds], spec.extent
         self.shortcuts = Shortcuts(spec, False, residual_output)
         self.case_embed = None
         if self.parameter_names:
             self.case_embed = ParameterConditioner(spec=spec, dim=dim, parameters=self.parameter_names)
-        self.pos_embed = None if pos_cycles is None else position_embedding(dim, spec, pos_cycles, "dim")
-        self.embed = mlp([spec.ndim + spec.input_dim + dim * bool(pos_cycles), 2 * dim, dim], "xavier_uniform")
-        self.blocks = nn.ModuleList(SliceBlock(dim, num_attn_heads, num_slices) for _ in range(depth))
+        self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles, "dim")
+        self.embed = mlp([spec.ndim + spec.input_dim + (dim if position_cycles else 0), 2 * dim, dim], "xavier_uniform")
+        self.blocks = nn.ModuleList(SliceBlock(dim, attention_heads, num_slices) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
         self.pred = nn.Linear(dim, spec.output_dim)
-        self.shortcuts.soften(self.pred)
+        self.shortcuts.shrink_initial_output(self.pred)
 
     def forward(self, batch: Batch) -> Tensor:
         """[Q, C]"""
         inputs, queries = batch.inputs, batch.queries
         features = self._embed(inputs)
         counts = inputs.pad(features.new_ones(len(inputs.pos)))
-        if not batch.remembered(self, lambda: inputs.sizes == queries.sizes and inputs.pos.equal(queries.pos)):
+        is_same = batch.remembered(self, lambda: inputs.sizes == queries.sizes and inputs.pos.equal(queries.pos))
+        if queries.pos.requires_grad or not is_same:
             features = torch.cat([features, self._embed(queries)], dim=1)
         if self.case_embed is not None:
             features = features + rearrange(self.case_embed(batch.conditions), "b d -> b 1 d")
@@ -71,6 +75,6 @@ class Transolver(nn.Module):
 
     def _embed(self, points: Points) -> Tensor:
         """[B, most points, dim]"""
-        place = (points.pos - beside(points.pos, self._middle)) * (4 / self._extent)
+        place = (points.pos - on_device_of(points.pos, self._middle)) * (4 / self._extent)
         known = (place, points.channels, None if self.pos_embed is None else self.pos_embed(points.pos))
         return points.pad(self.embed(torch.cat([rows for rows in known if rows is not None], dim=1)))

@@ -7,13 +7,14 @@ import torch
 from kappamodules.unet import UnetGino, UnetPdearena
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.limits import MOST_DEPTH
 from eddyform.core.schema import Bounds, Width
-from eddyform.data.batch import Batch
-from eddyform.data.spec import DataSpec
 from eddyform.layers.convolutions import ResidualBlock, convolution, shifted, trustworthy_precision
-from eddyform.models.contract import GRID, grid_of
+from eddyform.models.contract import Offers, grid_of
 
 Levels = Annotated[int, Bounds(at_least=2, at_most=MOST_DEPTH)]
 
@@ -21,8 +22,8 @@ Levels = Annotated[int, Bounds(at_least=2, at_most=MOST_DEPTH)]
 class Unet(nn.Module):
     """A residual U-Net of ``depth`` levels for any grid of 1 to 3 axes. Each level is twice as wide as the last."""
 
-    takes = gives = GRID
-    keeps_resolution = True
+    needs = Needs(state="grid", training_resolution=True, parameters=())
+    offers = Offers(state="grid")
 
     def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 3) -> None:
         super().__init__()
@@ -56,14 +57,14 @@ class Unet(nn.Module):
 class PdearenaUnet(nn.Module):
     """PDEArena's conditioned 2D U-Net of four levels."""
 
-    takes = gives = GRID
-    keeps_resolution = True
+    needs = Needs(state="grid", training_resolution=True, parameters=())
+    offers = Offers(state="grid")
 
     def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width) -> None:
         super().__init__()
         grid_of(spec, ndim=2, multiple=8)
         if cond_dim is None:
-            raise SettingError("kind", "needs a conditioner. Give the model one, or use latent.unet_model.")
+            raise SettingError("kind", "needs a conditioner. Give the model one, or use latent.unet.")
         self.output_dim = dim
         self.model = UnetPdearena(hidden_channels=dim, input_dim=input_dim, output_dim=dim, cond_dim=cond_dim)
 
@@ -75,8 +76,8 @@ class PdearenaUnet(nn.Module):
 class GinoUnet(nn.Module):
     """The 3D U-Net that the GINO paper compares with. A condition is added to its input."""
 
-    takes = gives = GRID
-    keeps_resolution = True
+    needs = Needs(state="grid", training_resolution=True, parameters=())
+    offers = Offers(state="grid")
 
     def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 4) -> None:
         super().__init__()

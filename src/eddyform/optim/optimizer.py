@@ -163,5 +163,5 @@ def _schedule(recipe: Recipe, key: str, end: Clock, peak: float) -> Schedule:
         return Schedule(recipe.setting(key), end, peak)
     except ValueError as error:
         scaled = key == "schedule" and recipe.setting("lr_scaler") is None
-        hint = " Without an lr_scaler, the peak is lr * effective_batch_size / 256." * scaled
+        hint = " Without an lr_scaler, the peak is lr * effective_batch_size / 256." if scaled else ""
         raise ConfigError([Problem((*recipe.path, key), f"{error}{hint}")]) from error

@@ -1,6 +1,7 @@
 """kappaschedules' schedules, checked beforehand and read by the clock."""
 
 import inspect
+import math
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -118,7 +119,7 @@ def _in_steps(config: Any, clock: Clock) -> Any:
             continue
         if (match := re.fullmatch(r"(\w+_)(epoch|update|sample)(s?)", key)) and _is_number(value):
             per_unit = {"epoch": clock.updates_per_epoch, "update": 1, "sample": 1 / clock.batch_size}[match[2]]
-            converted[f"{match[1]}step{match[3]}"] = int(-(-round(value * per_unit, 9) // 1))
+            converted[f"{match[1]}step{match[3]}"] = math.ceil(round(value * per_unit, 9))
         else:
             converted[key] = _in_steps(value, clock)
     return converted

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
+from eddyform.core.atomic import write_files
 from eddyform.plots.raster import Array, Raster
-from eddyform.store.atomic import write_files
 
 # One palette serves every frame: two colour maps of this many levels, then greys from black to white.
 _LEVELS, _GREYS = 120, 16

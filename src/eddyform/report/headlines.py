@@ -11,7 +11,7 @@ _DERIVED = re.compile(r"/(min|max|last|last10|last50|atbest/.*|best|best/key)$")
 _HEADLINES = re.compile(
     r"loss/online/(total|x_hat)/.*|loss/[^/]+/(total|x_hat|target|rollout)(/.*)?|probe/[^/]+/knn_accuracy.*"
     rf"|(spatial_correlation_time/thresh08|correlation)/[^/]+(/({_VARIANT}))*|delta/.*/overall/normalized(/.*)?"
-    r"|delta/.*/0to(5|20)/overall/mse(/.*)?|ekin/[^/]+/vel_error|error/[^/]+/relative_l2/overall(/.*)?"
+    r"|delta/.*/0to(5|20)/overall/mse(/.*)?|ekin/[^/]+/vel_error|error/([^/]+/){1,2}relative_l2/overall(/.*)?"
 )
 _LABELS = {
     r"loss/online/total": "training loss",

@@ -10,12 +10,12 @@ from typing import Any
 
 import jinja2
 
+from eddyform.core.atomic import write_text
 from eddyform.core.errors import UserError
 from eddyform.report import chart
 from eddyform.report.chart import Chart, Series, lay_out
 from eddyform.report.headlines import baseline_key, baseline_name, headlines, label_of
 from eddyform.report.run_view import RunView, read_run
-from eddyform.store.atomic import write_text
 
 _MOST_CHARTS_PER_GROUP = 48
 _MOST_PICTURES, _MOST_PICTURE_BYTES = 6, 24_000_000

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from eddyform.core.errors import CheckpointError, suggest
+from eddyform.core.errors import CheckpointError, listed, suggest
 from eddyform.store.tensor_file import read_tensors, write_tensors
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Snapshot:
     """The files of one checkpoint, all from the same update.
 
     Attributes:
-        files: (owner, what) -> payload, such as ``("cfd_simformer_model.encoder", "optim")``.
+        files: (owner, what) -> payload, such as ``("upt_model.encoder", "optim")``.
         trainer: The counters, and the state of the loop and its callbacks.
     """
 
@@ -46,7 +46,7 @@ class Checkpoints:
         self._resume_file = folder / "resume.th"
 
     def path(self, owner: str, tag: str, what: str = "") -> Path:
-        return self.folder / f"{owner} cp={tag}{' ' * bool(what)}{what}.th"
+        return self.folder / (f"{owner} cp={tag} {what}.th" if what else f"{owner} cp={tag}.th")
 
     def save(self, tag: str, snapshot: Snapshot) -> None:
         trainer = snapshot.trainer | {"files": list(snapshot.files)}
@@ -169,7 +169,7 @@ class Checkpoints:
 
 
 def listing(tags: Sequence[str]) -> str:
-    return ", ".join(tags[:_MOST_LISTED]) + f" and {len(tags) - _MOST_LISTED} more" * (len(tags) > _MOST_LISTED)
+    return listed(tags, _MOST_LISTED)
 
 
 def _update_of(tag: str) -> int:

@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
+from eddyform.core.atomic import DRAFT_SUFFIX, write_text
 from eddyform.core.errors import CheckpointError, UserError
-from eddyform.store.atomic import DRAFT_SUFFIX, write_text
 from eddyform.store.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from eddyform.core.atomic import write_files
 from eddyform.core.errors import CheckpointError
-from eddyform.store.atomic import write_files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # checkpoints of version 1 have no preparation, which then follows from their run file
 
 
 class _UptCounters:

@@ -1,24 +1,35 @@
 """Moving particles by a model's own predictions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count
 
 import torch
 from torch import Tensor, nn
 
-from eddyform.core.transfer import beside
-from eddyform.data.batch import Batch
-from eddyform.data.formats.lagrangebench import is_wall
-from eddyform.data.particles import JUMP, TYPES
-from eddyform.data.spec import DataSpec
-from eddyform.models.surrogate import Surrogate
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.graphs import connect
+from eddyform.batch.needs import stated_needs
+from eddyform.batch.spec import DataSpec
+from eddyform.core.transfer import on_device_of
+from eddyform.models.contract import LatentModel, condition_at_target, predict
+from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 
 _CORRECTIONS = 2
 
 
 @dataclass(frozen=True)
-class Advection:
+class ParticleState:
+    """After ``steps`` frames. One call of the model on ``batch`` gives several, the ``frames`` from ``first`` on."""
+
+    batch: Batch
+    steps: int = 0
+    first: int = 0
+    frames: tuple[Tensor, ...] = ()
+    latent: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class ParticleStepper:
     """Every step searches the neighbours again. Walls follow the batch's target, and rest once that ends.
 
     A model of velocities gives them ``stride`` frames on, at a place where the particle is not yet known to be. So
@@ -34,49 +45,59 @@ class Advection:
     latent: bool = False
     guided: bool = False
 
-    def frames(self, batch: Batch) -> Iterator[Tensor]:
-        """[N, 2 D] the normalised velocity and the position, for each frame after the input's."""
-        motion, ndim, state = self.spec.motion, self.spec.ndim, None
+    def start(self, batch: Batch) -> ParticleState:
+        motion = self.spec.motion
         assert motion is not None
-        if motion.predicts == "velocities":
-            jump = torch.full_like(batch.conditions["timestep"], motion.stride)
-            batch = replace(batch, conditions=batch.conditions | {JUMP: jump})
-        for first in count(step=motion.stride):
-            if motion.predicts == "acceleration":
-                change = motion.acceleration.decode(self.model(batch).float())
-                velocity = self.spec.normalizer.encode(self.spec.normalizer.decode(_velocity(batch, ndim)) + change)
-                frames = self._travel(batch, [velocity], first)
-            else:
-                predict, state = self._velocity_field(batch, state)
-                frames = self._jump(batch, predict, first, motion.stride)
-            yield from frames
-            points = batch.queries
-            for frame in frames:
-                points = replace(points.advanced(frame[:, :ndim]), pos=frame[:, ndim:])
-            # A search cannot take positions that have diverged. The velocities still show that they have.
-            points = replace(points, pos=points.pos.nan_to_num(0, 0, 0).clamp(-1e6, 1e6))
-            inputs, edges = (batch.inputs, batch.edges) if self.latent else (points, {})
-            batch = replace(batch, inputs=replace(inputs, values=points.values), queries=points, edges=edges)
-            batch = batch.later(motion.stride)
+        return ParticleState(replace(batch, target_stride=motion.stride if motion.predicts == "velocities" else None))
+
+    def step(self, state: ParticleState) -> ParticleState:
+        spec, motion, first = self.spec, self.spec.motion, state.steps
+        assert motion is not None
+        if first < state.first + len(state.frames):
+            return replace(state, steps=first + 1)
+        batch, latent = self._moved(state.batch, state.frames) if state.frames else state.batch, None
+        if motion.predicts == "acceleration":
+            change = motion.acceleration.decode(predict(self.model, batch)[QUERIES].float())
+            velocity = spec.normalizer.encode(spec.normalizer.decode(_velocity(batch, spec.ndim)) + change)
+            frames = self._travel(batch, [velocity], first)
+        else:
+            velocities_at, latent = self._velocity_field(batch, state.latent)
+            frames = self._jump(batch, velocities_at, first, motion.stride)
+        return ParticleState(batch, first + 1, first, tuple(frames), latent)
+
+    def read(self, state: ParticleState) -> Tensor:
+        """[N, 2 D] the normalised velocity and the position."""
+        return state.frames[state.steps - 1 - state.first]
+
+    def _moved(self, batch: Batch, frames: tuple[Tensor, ...]) -> Batch:
+        points, ndim = batch.queries, self.spec.ndim
+        for frame in frames:
+            points = replace(points.advanced(frame[:, :ndim]), pos=frame[:, ndim:])
+        # A search cannot take positions that have diverged. The velocities still show that they have.
+        points = replace(points, pos=points.pos.nan_to_num(0, 0, 0).clamp(-1e6, 1e6))
+        if self.latent:
+            return replace(batch, inputs=replace(batch.inputs, values=points.values), queries=points).later(len(frames))
+        moved = replace(batch, inputs=points, queries=points, edges={}).later(len(frames))
+        return connect(moved, stated_needs(self.model).edges)
 
     def _velocity_field(self, batch: Batch, state: Tensor | None) -> tuple[Callable[[Batch], Tensor], Tensor | None]:
         """What gives the prediction at a batch's queries, and the latent state behind it."""
         model = self.model
-        if not isinstance(model, Surrogate):
+        if not isinstance(model, LatentModel):
             return model, None
         condition = model.condition(batch)
         now = state if self.latent and state is not None else model.encode(batch, condition)
         later = model.process(now, batch, condition)
-        at_target = model.condition_at_target(batch, condition)
+        at_target = condition_at_target(model, batch, condition)
         return lambda asked: model.decode(later, asked, at_target), later
 
-    def _jump(self, batch: Batch, predict: Callable[[Batch], Tensor], first: int, stride: int) -> list[Tensor]:
+    def _jump(self, batch: Batch, velocities_at: Callable[[Batch], Tensor], first: int, stride: int) -> list[Tensor]:
         ndim = self.spec.ndim
         now = _velocity(batch, ndim)
         frames = self._travel(batch, [now] * stride, first)
         for _ in range(1 if self.guided else _CORRECTIONS):
             there = replace(batch.queries, pos=frames[-1][:, ndim:])
-            before, last = predict(batch.with_queries(there)).float().chunk(2, dim=1)
+            before, last = velocities_at(batch.with_queries(there)).float().chunk(2, dim=1)
             between = [torch.lerp(now, before, step / (stride - 1)) for step in range(1, stride)]
             frames = self._travel(batch, [*between, last], first)
         return frames
@@ -84,7 +105,7 @@ class Advection:
     def _travel(self, batch: Batch, velocities: list[Tensor], first: int) -> list[Tensor]:
         """The frames from ``first`` on, for particles that move with ``velocities``."""
         spec, pos, frames = self.spec, batch.queries.pos, []
-        walls, units = is_wall(batch.extras[TYPES])[:, None], beside(pos, spec.position_normalizer.std)
+        walls, units = is_wall(batch.queries.fields[TYPES])[:, None], on_device_of(pos, spec.position_normalizer.std)
         for step, velocity in enumerate(velocities, start=first):
             truth = torch.cat([spec.normalizer.encode(torch.zeros_like(pos)), pos], dim=1)
             moved = spec.space.wrap(pos + spec.normalizer.decode(velocity) / units)

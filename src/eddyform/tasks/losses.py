@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 from torch import Tensor
 
+from eddyform.batch.batch import Batch
 from eddyform.core.schema import OfRole
-from eddyform.data.areas import AREAS, estimate_areas
-from eddyform.data.batch import Batch
+from eddyform.datasets.cutting import AREAS
+from eddyform.geometry.mesh import estimate_areas
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """(prediction, target) -> a tensor of the same shape."""
@@ -66,7 +67,7 @@ class AreaWeighted(MeshLoss):
         self._inner, self._dimensions = loss_function or SquaredError(), dimensions
 
     def __call__(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
-        queries, areas = batch.queries, batch.extras.get(AREAS)
+        queries, areas = batch.queries, batch.queries.fields.get(AREAS)
         if areas is None:
             areas = batch.remembered(AREAS, lambda: estimate_areas(queries, batch.space, self._dimensions))
         weights = (areas / queries.mean_per_sample(areas)[queries.batch_index])[:, None]

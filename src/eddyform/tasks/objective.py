@@ -2,35 +2,43 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import connect
+from eddyform.batch.needs import Needs, stated_needs, with_position_gradients
+from eddyform.batch.spec import DataSpec
 from eddyform.core.clock import Clock
-from eddyform.data.batch import Batch
-from eddyform.data.dataset import NO_DEMAND, Demand
-from eddyform.data.neighbours import RadiusSearch
-from eddyform.data.spec import DataSpec
+from eddyform.datasets.dataset import NO_DEMAND, Demand
+from eddyform.datasets.particles import CONSTANT_VELOCITY
+
+FIELD_ERROR, PARTICLE_ERROR = "x_hat", "target"
+"""The terms that are the error of a single prediction, under the names that metric keys have for them."""
 
 
 @dataclass(frozen=True)
 class Output:
-    """
+    """What an objective computes for a batch.
+
     Attributes:
         sums: [B] for each term: its loss, summed over each sample's elements; [B, C] for those in ``by_field``. Mask
             by multiplying with zero, so that every rank has the same terms and the same graph.
         info: A scalar for each of the objective's ``info_keys``.
-        prediction: [Q, C], for callbacks that save it.
+        prediction: [Q, C], for callbacks that score or save it. Without it they call the model themselves.
+        regions: The predictions on the further regions, by name.
     """
 
     sums: dict[str, Tensor]
     info: dict[str, Tensor] = field(default_factory=dict)
     prediction: Tensor | None = None
+    regions: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Objective(ABC):
-    """Named loss terms. Its constructor's arguments are keys of the ``trainer:`` node.
+    """Named loss terms. Its constructor's arguments are keys of the ``trainer:`` node, and ``spec`` if it names that.
 
     Training divides a term's sum by its count over the whole update, on all ranks; evaluation divides per sample.
 
@@ -40,15 +48,15 @@ class Objective(ABC):
         info_keys: Further scalars that ``forward`` reports.
         baseline_names: The keys that ``baselines`` can return.
         demand: What the built-in datasets add to their samples for it.
-        search: How neighbours are found, in place of the datasets' own way.
+        needs: What it asks of a batch, as a model does.
     """
 
     weights: Mapping[str, float]
     by_field: tuple[str, ...] = ()
     info_keys: tuple[str, ...] = ()
-    baseline_names: tuple[str, ...] = ()
+    baseline_names: tuple[str, ...] = ("persistence", "mean", "constant_velocity")
     demand: Demand = NO_DEMAND
-    search: RadiusSearch | None = None
+    needs: Needs = Needs()
 
     @abstractmethod
     def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output: ...
@@ -58,12 +66,24 @@ class Objective(ABC):
         return dict.fromkeys(self.weights, torch.tensor(batch.queries.sizes) * batch.target[0].numel())
 
     def prepare(self, batch: Batch) -> Batch:
-        """Add what is best computed on the device, such as neighbour graphs."""
+        """Change a batch once it is on the device. Predictions outside a run do not come through here."""
         return batch
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:
-        """[B] for each trivial predictor: its mean loss per sample."""
-        return {}
+        """[B] for each trivial prediction: its loss per sample, in ``baseline_term`` or else in total."""
+        if (trivial := trivial_prediction(batch)) is None:
+            return {}
+        name, guess = trivial
+        sums, counts = (
+            run_objective(self, _Fixed(guess).eval(), batch, Clock(0, len(batch), 1)).sums,
+            self.counts(batch),
+        )
+        means = {
+            term: sums[term].reshape(len(batch), -1).sum(dim=1).cpu() / counts[term].cpu().clamp(min=1) for term in sums
+        }
+        if term := baseline_term(self):
+            return {name: means[term]}
+        return {name: torch.stack([weight * means[term] for term, weight in self.weights.items()]).sum(dim=0)}
 
     def field_loss(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
         """[Q, C] the loss at the batch's queries, by which rollouts are scored."""
@@ -72,3 +92,47 @@ class Objective(ABC):
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         """Raise ``SettingError`` if the objective cannot be computed for this model on this dataset."""
         return
+
+
+def baseline_term(objective: Objective) -> str | None:
+    """The one term that baselines are scored on, where the others are only aids to training."""
+    return next((term for term in (FIELD_ERROR, PARTICLE_ERROR) if term in objective.weights), None)
+
+
+def run_objective(objective: Objective, model: nn.Module, batch: Batch, clock: Clock) -> Output:
+    """``objective.forward`` with the edges that are needed, and gradients by position even where others are off."""
+    needs = stated_needs(objective)
+    batch = connect(batch, (*stated_needs(model).edges, *needs.edges))
+    if not needs.position_gradients:
+        return objective.forward(model, batch, clock)
+    with with_position_gradients(batch) as differentiable:
+        output = objective.forward(model, differentiable, clock)
+    if torch.is_grad_enabled():
+        return output
+    sums, info, regions = (
+        {k: v.detach() for k, v in each.items()} for each in (output.sums, output.info, output.regions)
+    )
+    prediction = None if output.prediction is None else output.prediction.detach()
+    return replace(output, sums=sums, info=info, prediction=prediction, regions=regions)
+
+
+def trivial_prediction(batch: Batch) -> tuple[str, Tensor] | None:
+    """The name and the values [Q, C] of the guess that a model has to beat, if the batch allows one."""
+    if CONSTANT_VELOCITY in batch.queries.fields:
+        return "constant_velocity", batch.queries.fields[CONSTANT_VELOCITY]
+    if batch.inputs.values is None:
+        return "mean", torch.zeros_like(batch.target)
+    if batch.queries.values is None:
+        return None
+    return "persistence", batch.queries.values[:, -batch.target.shape[1] :]
+
+
+class _Fixed(nn.Module):
+    """Stands in for the model. Its answer has derivatives by position, which are zero."""
+
+    def __init__(self, answer: Tensor) -> None:
+        super().__init__()
+        self._answer = answer
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self._answer + 0 * batch.queries.pos.sin().sum(dim=1, keepdim=True)

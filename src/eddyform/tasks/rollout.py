@@ -1,35 +1,36 @@
-"""Advancing in time. A stepper is a generator of frames, so nothing grows with the length of a rollout."""
+"""The settings of a rollout, which choose its stepper."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count, islice
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveFloat
-from eddyform.data.batch import Batch
-from eddyform.data.points import Points
-from eddyform.data.spec import DataSpec
-from eddyform.data.windows import FUTURE_FEATURES
-from eddyform.models.surrogate import Surrogate
-from eddyform.tasks.advection import Advection
+from eddyform.geometry.points import Points
+from eddyform.models.contract import LatentModel, rolls_out_in_latent
+from eddyform.tasks.advection import ParticleStepper
+from eddyform.tasks.steppers import AutoregressiveStepper, LatentStepper, rollout
+
+RolloutMode = Literal["autoregressive", "latent"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stepper:
+class RolloutSettings:
     """How to roll out.
 
     Attributes:
-        mode: ``image`` encodes each prediction as the next input. ``latent`` encodes once and stays in the tokens.
+        mode: ``autoregressive`` encodes each prediction as the next input, and ``latent`` encodes only once.
         clip: From the second step on, predictions are cut off at this size.
         teacher_forcing: Feed the true frame back instead of the prediction. Particles are put where they truly are,
             and keep their predicted velocities.
     """
 
-    mode: Literal["image", "latent"] = "image"
+    mode: RolloutMode = "autoregressive"
     clip: PositiveFloat | None = None
     teacher_forcing: bool = False
 
@@ -38,12 +39,12 @@ class Stepper:
         if not spec.history:
             raise SettingError("dataset_key", "the model is for steady data, so it has nothing to roll out.")
         if self.mode == "latent" and self.teacher_forcing and spec.motion is None:
-            raise SettingError("rollout_kwargs", "a latent rollout has no frame to replace. Use mode: image.")
-        if self.mode == "latent" and not (isinstance(model, Surrogate) and model.has_closed_latent_space):
+            raise SettingError("rollout", "a latent rollout has no frame to replace. Use mode: autoregressive.")
+        if self.mode == "latent" and not rolls_out_in_latent(model):
             message = "a latent rollout needs a model whose encoder and latent give tokens of the same width."
-            raise SettingError("rollout_kwargs", message)
+            raise SettingError("rollout", message)
         if self.clip is not None and spec.motion is not None:
-            raise SettingError("rollout_kwargs", "clip is for fields on a mesh. Remove it.")
+            raise SettingError("rollout", "clip is for fields on a mesh. Remove it.")
 
     def frames(self, model: nn.Module, spec: DataSpec, batch: Batch, steps: int) -> Iterator[Tensor]:
         """``steps`` predictions at the batch's queries, laid out like its target, from one set of supernodes.
@@ -51,36 +52,16 @@ class Stepper:
         ``spec`` is that of the model's training data. The queries begin with the inputs.
         """
         if spec.motion is not None:
-            advection = Advection(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
-            return islice(advection.frames(batch), steps)
-        return islice(self._fields(model, replace(batch, memo={})), steps)
+            stepper = ParticleStepper(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
+            return rollout(stepper, batch, steps)
+        # What is remembered takes memory for every query, which a single step would never get back in time.
+        return rollout(self.field_stepper(model), replace(batch, memo={} if steps > 1 else None), steps)
 
-    def step(self, model: nn.Module, batch: Batch, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """The next frame of a field, and the latent state to give to the step after it."""
-        if self.mode == "image":
-            return model(batch).float(), None
-        assert isinstance(model, Surrogate)
-        condition = model.condition(batch)
-        state = model.process(model.encode(batch, condition) if state is None else state, batch, condition)
-        return model.decode(state, batch, condition).float(), state
-
-    def advanced(self, batch: Batch, frame: Tensor, step: int) -> Batch:
-        """``batch`` after ``step``, counted from 0, has given ``frame``."""
-        queries = batch.queries.advanced(frame)
-        if FUTURE_FEATURES in batch.extras:
-            queries = replace(queries, features=batch.extras[FUTURE_FEATURES][..., step])
-        # A latent rollout reads the inputs' values no more, but its decoder may read those at the queries.
-        inputs = batch.inputs if self.mode == "latent" else queries.leading(batch.inputs.sizes)
-        return replace(batch, inputs=inputs, queries=queries).later(1)
-
-    def _fields(self, model: nn.Module, batch: Batch) -> Iterator[Tensor]:
-        state = None
-        for step in count():
-            frame, state = self.step(model, batch, state)
-            if self.clip is not None and step > 0:
-                frame = frame.clamp(-self.clip, self.clip)
-            yield frame
-            batch = self.advanced(batch, batch.target[..., step] if self.teacher_forcing else frame, step)
+    def field_stepper(self, model: nn.Module) -> AutoregressiveStepper | LatentStepper:
+        if self.mode == "autoregressive":
+            return AutoregressiveStepper(model, clip=self.clip, teacher_forcing=self.teacher_forcing)
+        assert isinstance(model, LatentModel)
+        return LatentStepper(model, clip=self.clip)
 
 
 def with_history(batch: Batch, spec: DataSpec) -> Batch:

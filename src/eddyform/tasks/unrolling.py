@@ -1,20 +1,24 @@
 """Training on a model's own predictions, which is what it is given in a rollout."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.spec import DataSpec
 from eddyform.core.clock import Clock
-from eddyform.core.errors import SettingError
+from eddyform.core.errors import DataError, SettingError
 from eddyform.core.limits import MOST_UNROLLED
 from eddyform.core.schema import Bounds, Fraction, NonNegativeInt, ascending
-from eddyform.data.batch import Batch
-from eddyform.data.spec import DataSpec
-from eddyform.data.windows import LATER_FRAMES
-from eddyform.tasks.rollout import Stepper
+from eddyform.datasets.cutting import LATER_FRAMES
+from eddyform.tasks.rollout import RolloutMode, RolloutSettings
+from eddyform.tasks.steppers import FieldState
+from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm, elements_of
+
+UNROLLED = "unrolled"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +33,7 @@ class Unrolling:
 
     steps: Annotated[int, Bounds(at_least=2, at_most=MOST_UNROLLED)]
     pushforward: bool = False
-    mode: Literal["image", "latent"] = "image"
+    mode: RolloutMode = "autoregressive"
     ramp_updates: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     from_start: Fraction = 0.0
 
@@ -41,43 +45,69 @@ class Unrolling:
             return self.steps
         return round(self.steps ** (max(clock.update - first, 0) / max(last - first, 1)))
 
-    def applies(self, batch: Batch) -> Tensor:
-        """[B] whether a case is long enough for its sample to be scored."""
-        return _steps_left(batch) >= (self.steps if self.pushforward else 2)
+
+class UnrolledError(LossTerm):
+    """The steps after the first, which is the shared forward pass."""
+
+    def __init__(self, settings: Unrolling, loss: ElementLoss) -> None:
+        self._settings, self._loss = settings, loss
+        self._rollout = RolloutSettings(mode=settings.mode)
+        self.reads_latent = settings.mode == "latent"
+
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        batch = forward.batch
+        later = batch.queries.fields.get(LATER_FRAMES)
+        if later is None and forward.model.training:
+            raise DataError("unroll needs the frames after the target, which this kind of dataset does not give.")
+        sums = 0 * batch.queries.sum_per_sample(forward.prediction[:, 0].float())  # a balancer needs it to have a graph
+        if later is None:
+            return sums
+        horizon = self._settings.horizon(forward.clock)
+        shares = self._shares(batch, horizon)
+        for step, frame in enumerate(self._later_predictions(forward, horizon)):
+            errors = self._loss.on_points(frame, later[..., step], batch).sum(dim=1)
+            sums = sums + batch.queries.sum_per_sample(errors) * shares[:, step]
+        return sums
+
+    def counts(self, batch: Batch) -> Tensor:
+        return elements_of(batch) * self._applies(batch).cpu()
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         try:
-            Stepper(mode=self.mode).check(model, spec)
+            self._rollout.check(model, spec)
         except SettingError as error:
             raise SettingError("unroll", error.message) from error
-        if self.mode == "image" and spec.lookahead > 1 and not spec.queries_are_inputs:
-            message = "feeds predictions back, so they must be at the input points. Set couple_query_with_input: true."
+        if self._settings.mode == "autoregressive" and spec.lookahead > 1 and not spec.queries_are_inputs:
+            message = "feeds predictions back, so they must be at the input points. Set queries_are_inputs: true."
             raise SettingError("unroll", message)
 
-    def frames(self, model: nn.Module, batch: Batch, horizon: int) -> Iterator[Tensor]:
-        """Up to ``horizon`` predictions. Those that pushforward does not score have no gradient."""
-        batch, stepper, state = replace(batch, memo={}), Stepper(mode=self.mode), None
-        if not self.pushforward and horizon > 1:
-            horizon = min(horizon, int(_steps_left(batch).max()))
-        for step in range(horizon):
-            scored = not self.pushforward or step in (0, horizon - 1)
-            with torch.set_grad_enabled(scored and torch.is_grad_enabled()):
-                frame, state = stepper.step(model, batch, state)
-            yield frame
-            if self.pushforward:
-                frame, state = frame.detach(), None if state is None else state.detach()
-            batch = stepper.advanced(batch, frame, step) if step + 1 < horizon else batch
+    def _later_predictions(self, forward: ForwardPass, horizon: int) -> Iterator[Tensor]:
+        """The frames of steps 2 to at most ``horizon``. Those that pushforward does not score have no gradient."""
+        stepper, pushforward = self._rollout.field_stepper(forward.model), self._settings.pushforward
+        if not pushforward and horizon > 1:
+            horizon = min(horizon, int(_steps_left(forward.batch).max()))
+        latent = None if forward.latent is None else forward.latent.after
+        state = FieldState(forward.batch, 1, forward.prediction.float(), latent)
+        for step in range(2, horizon + 1):
+            is_scored = not pushforward or step == horizon
+            with torch.set_grad_enabled(is_scored and torch.is_grad_enabled()):
+                state = stepper.step(state.detached() if pushforward else state)
+            yield stepper.read(state)
 
-    def shares(self, batch: Batch, horizon: int) -> Tensor:
+    def _applies(self, batch: Batch) -> Tensor:
+        """[B] whether a case is long enough for its sample to be scored."""
+        return _steps_left(batch) >= (self._settings.steps if self._settings.pushforward else 2)
+
+    def _shares(self, batch: Batch, horizon: int) -> Tensor:
         """[B, horizon - 1] the weight of each later step. Steps beyond the end of a case have none."""
         steps = torch.arange(2, horizon + 1, device=batch.target.device)
         counted = steps <= _steps_left(batch)[:, None]
-        if self.pushforward:
-            counted = (steps == horizon) & self.applies(batch)[:, None]
+        if self._settings.pushforward:
+            counted = (steps == horizon) & self._applies(batch)[:, None]
         return counted / counted.sum(dim=1, keepdim=True).clamp(min=1)
 
 
 def _steps_left(batch: Batch) -> Tensor:
     """[B] how many true frames follow the input. Only a training set has more than one."""
     left = batch.conditions["num_timesteps"] - batch.conditions["timestep"]
-    return left if LATER_FRAMES in batch.extras else left.clamp(max=1)
+    return left if LATER_FRAMES in batch.queries.fields else left.clamp(max=1)

@@ -1,1 +1,0 @@
-"""The commands, and the assembly of a run from its configuration."""

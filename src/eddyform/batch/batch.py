@@ -1,0 +1,238 @@
+"""What a model is given: named sets of points, named sets of edges, and a few numbers for each sample."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import DataError, suggest
+from eddyform.core.transfer import on_device_of
+from eddyform.geometry.grid import Grid
+from eddyform.geometry.nearest import NearestSearch
+from eddyform.geometry.neighbours import RadiusSearch
+from eddyform.geometry.points import Points
+from eddyform.geometry.space import FLAT, Space
+
+T = TypeVar("T")
+
+INPUTS, QUERIES, SUPERNODES, GRID = "inputs", "queries", "supernodes", "grid"
+TARGET = "target"
+"""Among the fields of a region's points: [N, C] what is to be predicted there."""
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Pairs of points. Those of one sample follow each other, and the built-in ones are ordered by receiver.
+
+    Attributes:
+        receivers: [E] indices into the point set named first in ``joins``.
+        senders: [E] indices into the point set named second.
+        radius: The length in which models see the offsets.
+    """
+
+    receivers: Tensor
+    senders: Tensor
+    radius: float
+    joins: tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B samples. A dataset returns a batch of one.
+
+    Attributes:
+        inputs: Where the state is known.
+        queries: Where it is asked for. Their ``values`` are the input frames at those points.
+        target: [Q, C] the next frame at the queries, or [Q, C, T] all following frames.
+        conditions: [B] each: the normalised parameters of the case, its ``num_timesteps``, and the ``timestep``.
+        supernodes: [B * S] ascending indices into ``inputs``.
+        edges: The sets of edges that are built already. Others are built by ``search`` when a model asks for them.
+        extras: For datasets that were written before ``Points.with_field``. The package puts nothing here.
+        index: [B] the index of each sample in its dataset. The loader fills this in.
+        seeds: [B] for random choices made after loading, such as capping neighbours. The loader fills this in.
+        memo: What ``remembered`` keeps. Rollouts set it, because in one no point moves and no weight changes.
+        regions: The points of the case's further regions, such as a surface beside a volume.
+        target_stride: The frames from the input to a target that is decoded at its own timestep, or else None.
+        holds_timestep: The timestep does not advance in a rollout.
+    """
+
+    inputs: Points
+    queries: Points
+    target: Tensor
+    conditions: dict[str, Tensor] = field(default_factory=dict)
+    supernodes: Tensor | None = None
+    edges: dict[str, Edges] = field(default_factory=dict)
+    grid: Grid | None = None
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    search: RadiusSearch | NearestSearch | None = None
+    space: Space = FLAT
+    index: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.long))
+    seeds: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.long))
+    memo: dict[object, Any] | None = None
+    regions: dict[str, Points] = field(default_factory=dict)
+    target_stride: int | None = None
+    holds_timestep: bool = False
+    rows_per_sample: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.inputs.sizes)
+
+    @property
+    def point_sets(self) -> dict[str, Points]:
+        """Every set of points that has tensors of its own."""
+        return {INPUTS: self.inputs, QUERIES: self.queries, **self.regions}
+
+    @property
+    def loose_tensors(self) -> dict[str, Tensor]:
+        """The target and the extras. Datasets may give them any number of rows, so ``rows_per_sample`` notes it."""
+        return {TARGET: self.target} | {f"extras.{name}": rows for name, rows in self.extras.items()}
+
+    def rebuilt(self, sets: Mapping[str, Points], loose: Mapping[str, Tensor], **changes: Any) -> "Batch":
+        """This batch with other ``point_sets`` and ``loose_tensors``."""
+        return replace(
+            self,
+            inputs=sets[INPUTS],
+            queries=sets[QUERIES],
+            regions={name: sets[name] for name in self.regions},
+            target=loose[TARGET],
+            extras={name: loose[f"extras.{name}"] for name in self.extras},
+            **changes,
+        )
+
+    def points(self, point_set: str) -> Points:
+        """The ``inputs``, the ``queries``, the ``supernodes``, the ``grid`` or a region."""
+        if point_set == SUPERNODES:
+            if self.supernodes is None:
+                raise DataError("the model needs supernodes. Set num_supernodes on the dataset.")
+            return Points(self.inputs.pos[self.supernodes], None, self.sizes(point_set))
+        if point_set == GRID:
+            return self.require_grid().points(len(self), self.inputs.pos.device)
+        if point_set not in (stored := self.point_sets):
+            raise DataError(f"the batch has no points called '{point_set}'. {suggest(point_set, stored)}")
+        return stored[point_set]
+
+    def sizes(self, point_set: str) -> tuple[int, ...]:
+        """How many of these points each sample has."""
+        if point_set == SUPERNODES:
+            return (0 if self.supernodes is None else len(self.supernodes) // len(self),) * len(self)
+        if point_set == GRID:
+            return (0 if self.grid is None else self.grid.size,) * len(self)
+        return self.points(point_set).sizes
+
+    def count(self, point_set: str) -> int:
+        return sum(self.sizes(point_set))
+
+    def loose_sizes(self, name: str) -> tuple[int, ...]:
+        """How many rows of one of the ``loose_tensors`` each sample has."""
+        total = len(self.loose_tensors[name])
+        for sizes in (self.rows_per_sample.get(name, ()), (total,), self.queries.sizes):
+            if len(sizes) == len(self) and sum(sizes) == total:
+                return sizes
+        raise DataError(f"nothing says which sample each of the {total} rows of {name} is of. Use Points.with_field.")
+
+    def offsets(self, edges: Edges) -> Tensor:
+        """[E, D] from each receiver to its sender, in units of the edges' radius."""
+        receivers, senders = (self.points(name).pos for name in edges.joins)
+        return self.space.offset(receivers[edges.receivers], senders[edges.senders]) / edges.radius
+
+    def require_grid(self) -> Grid:
+        if self.grid is None:
+            raise DataError("the model works on a grid. Set grid_resolution on every dataset.")
+        return self.grid
+
+    def grid_values(self) -> Tensor:
+        if (values := self.require_grid().values) is None:
+            raise DataError("the model reads values on the grid, and this dataset has none.")
+        return values
+
+    def remembered(self, key: object, make: Callable[[], T]) -> T:
+        """``make()``, which may depend on nothing but positions and weights. A rollout computes it once per key."""
+        if self.memo is None:
+            return make()
+        if key not in self.memo:
+            self.memo[key] = make()
+        return cast(T, self.memo[key])
+
+    def at_timestep(self, timestep: Tensor) -> "Batch":
+        return replace(self, conditions=self.conditions | {"timestep": timestep})
+
+    def later(self, steps: int) -> "Batch":
+        """This batch with its timestep advanced, unless that is held."""
+        return self if self.holds_timestep else self.at_timestep(self.conditions["timestep"] + steps)
+
+    def with_queries(self, queries: Points) -> "Batch":
+        """This batch, asked at other positions. ``target`` still describes the old ones."""
+        edges = {name: each for name, each in self.edges.items() if QUERIES not in each.joins}
+        return replace(self, queries=queries, edges=edges, memo=None)
+
+    def split(self, size: int) -> list["Batch"]:
+        """Batches of at most ``size`` samples: the inverse of ``collate``."""
+        return [self.samples(first, min(first + size, len(self))) for first in range(0, len(self), size)]
+
+    def samples(self, first: int, end: int) -> "Batch":
+        """The batch of the samples from ``first`` up to ``end``."""
+        if (first, end) == (0, len(self)):
+            return self
+
+        def rows_of(sizes: tuple[int, ...]) -> slice:
+            return slice(sum(sizes[:first]), sum(sizes[:end]))
+
+        def points(old: Points) -> Points:
+            rows = rows_of(old.sizes)
+            return old.map(lambda tensor: tensor[rows], old.sizes[first:end])
+
+        def edges(old: Edges) -> Edges:
+            receivers, senders = (rows_of(self.sizes(name)) for name in old.joins)
+            limits = on_device_of(old.receivers, [receivers.start, receivers.stop])
+            own = slice(*torch.searchsorted(old.receivers, limits).tolist())
+            return replace(
+                old, receivers=old.receivers[own] - receivers.start, senders=old.senders[own] - senders.start
+            )
+
+        supernodes = self.supernodes
+        if supernodes is not None:
+            supernodes = supernodes[rows_of(self.sizes(SUPERNODES))] - rows_of(self.inputs.sizes).start
+        sizes = {name: self.loose_sizes(name) for name in self.loose_tensors}
+        part = self.rebuilt(
+            {name: points(old) for name, old in self.point_sets.items()},
+            {name: rows[rows_of(sizes[name])] for name, rows in self.loose_tensors.items()},
+            rows_per_sample={name: own[first:end] for name, own in sizes.items()},
+            supernodes=supernodes,
+            edges={name: edges(old) for name, old in self.edges.items()},
+            **self._by_sample(lambda tensor: tensor[first:end]),
+        )
+        # The shifted indices are new tensors, and a copy from memory that is not pinned makes the host wait.
+        return part.pin_memory() if self.target.is_pinned() else part
+
+    def to(self, device: torch.device) -> "Batch":
+        if device == self.target.device:
+            return self
+        # A copy towards the CPU that does not block could be read before it has arrived.
+        return self._map(lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
+
+    def pin_memory(self) -> "Batch":
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
+        return self.rebuilt(
+            {name: points.map(move) for name, points in self.point_sets.items()},
+            {name: move(rows) for name, rows in self.loose_tensors.items()},
+            supernodes=None if self.supernodes is None else move(self.supernodes),
+            edges={
+                name: replace(edges, receivers=move(edges.receivers), senders=move(edges.senders))
+                for name, edges in self.edges.items()
+            },
+            **self._by_sample(move),
+        )
+
+    def _by_sample(self, change: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+        """The attributes that have a row for each sample, after ``change``."""
+        grid = self.grid
+        return {
+            "conditions": {name: change(value) for name, value in self.conditions.items()},
+            "grid": grid if grid is None or grid.values is None else replace(grid, values=change(grid.values)),
+            "index": change(self.index),
+            "seeds": change(self.seeds),
+        }

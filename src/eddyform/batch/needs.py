@@ -1,0 +1,93 @@
+"""What a model, a part of one, an objective or a loss term asks of a run, in its attribute ``needs``."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, get_args, runtime_checkable
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from eddyform.batch.batch import Batch
+from eddyform.core.errors import UserError, suggest
+
+EdgeSet = Literal["mesh", "among_inputs", "supernodes", "to_grid", "from_grid"]
+StateLayout = Literal["tokens", "supernode_tokens", "grid"]
+"""[B, T, d]; the same with a token for each supernode; or [B, *shape, d]."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """Set it on the class, so that a run file can be checked against it before any data is read.
+
+    Attributes:
+        edges: The sets to build in ``Batch.edges``. ``mesh`` are the mesh's own, and the others come from a search.
+        supernodes: It reads ``Batch.supernodes``.
+        grid: It works on the dataset's grid.
+        training_resolution: A prediction must give it the grid that it was trained on, whatever the input's is.
+        position_gradients: It differentiates by ``batch.queries.pos``, also in evaluations.
+        parameters: Those of a case that it reads; None for all. A prediction asks only for these.
+        state: For a part, the layout of the latent state that it takes.
+        frame_at_queries: For a decoder, that it reads the input frame at its queries.
+    """
+
+    edges: tuple[EdgeSet, ...] = ()
+    supernodes: bool = False
+    grid: bool = False
+    training_resolution: bool = False
+    position_gradients: bool = False
+    parameters: tuple[str, ...] | None = None
+    state: StateLayout | None = None
+    frame_at_queries: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.edges, str):
+            raise UserError(f"Needs.edges lists names. Write edges=('{self.edges}',).")
+        if unknown := [name for name in self.edges if name not in get_args(EdgeSet)]:
+            raise UserError(f"there are no edges called '{unknown[0]}'. {suggest(unknown[0], get_args(EdgeSet))}")
+
+    @property
+    def searched_edges(self) -> list[EdgeSet]:
+        return [name for name in self.edges if name != "mesh"]
+
+
+@runtime_checkable
+class HasNeeds(Protocol):
+    needs: Needs
+
+
+def states_needs(owner: object) -> bool:
+    """Whatever does not may read anything of a batch."""
+    return isinstance(owner, HasNeeds) and isinstance(owner.needs, Needs)
+
+
+def stated_needs(owner: object) -> Needs:
+    """The needs of one class or object, or the default ones if it states none."""
+    return owner.needs if isinstance(owner, HasNeeds) and states_needs(owner) else Needs()
+
+
+def needs_of(owners: Iterable[object]) -> Needs:
+    """What these classes or objects need together."""
+    needs = [stated_needs(each) for each in owners]
+    edges = tuple(dict.fromkeys(name for each in needs for name in each.edges))
+    read = tuple(dict.fromkeys(name for each in needs for name in each.parameters or ()))
+    return Needs(
+        edges=edges,
+        supernodes="supernodes" in edges or any(each.supernodes for each in needs),
+        grid=any(each.grid or each.state == "grid" for each in needs),
+        training_resolution=any(each.training_resolution for each in needs),
+        position_gradients=any(each.position_gradients for each in needs),
+        parameters=None if any(each.parameters is None for each in needs) else read,
+        frame_at_queries=any(each.frame_at_queries for each in needs),
+    )
+
+
+@contextmanager
+def with_position_gradients(batch: Batch) -> Iterator[Batch]:
+    """Inside, results can be differentiated by the positions of the queries, and those derivatives again."""
+    # The fused attention kernels have no second derivative.
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+        if not batch.queries.pos.requires_grad:
+            queries = replace(batch.queries, pos=batch.queries.pos.detach().requires_grad_())
+            batch = replace(batch, queries=queries, memo=None)
+        yield batch

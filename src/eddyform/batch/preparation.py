@@ -1,0 +1,127 @@
+"""The steps that turn a sample into what a model is given. Training, evaluation and prediction run the same ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import torch
+
+from eddyform.batch.batch import Batch
+from eddyform.batch.supernodes import PickSupernodes
+from eddyform.core.errors import DataError
+from eddyform.core.recipe import Recipe
+from eddyform.core.seeding import Draw
+from eddyform.geometry.nearest import NearestSearch
+from eddyform.geometry.neighbours import RadiusSearch, Selection
+from eddyform.geometry.points import Points
+
+Step = Callable[[Batch, Draw], Batch]
+Node = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetSearch:
+    """Says how neighbours are found: within ``radius``, or else as the ``num_nearest`` points."""
+
+    radius: float
+    max_neighbors: int | None = None
+    selection: Selection = "uniform"
+    num_nearest: int | None = None
+
+    def __call__(self, sample: Batch, draw: Draw) -> Batch:
+        if self.num_nearest is not None:
+            return replace(sample, search=NearestSearch(self.radius, self.num_nearest))
+        return replace(sample, search=RadiusSearch(self.radius, self.max_neighbors, self.selection))
+
+
+@dataclass(frozen=True)
+class HoldTimestep:
+    """Tells the model that it is always timestep 0."""
+
+    def __call__(self, sample: Batch, draw: Draw) -> Batch:
+        return replace(sample.at_timestep(torch.tensor([0])), holds_timestep=True)
+
+
+@dataclass(frozen=True)
+class AddNoise:
+    """Adds Gaussian noise of the deviation ``size`` to the normalised input frames."""
+
+    size: float
+
+    def __call__(self, sample: Batch, draw: Draw) -> Batch:
+        generator = draw.generator("input noise")
+
+        def disturbed(points: Points) -> Points:
+            if points.values is None:
+                return points
+            noise = self.size * torch.randn(points.values.shape, generator=generator)
+            return replace(points, values=points.values + noise)
+
+        inputs = disturbed(sample.inputs)
+        queries = inputs if sample.queries is sample.inputs else disturbed(sample.queries)
+        return replace(sample, inputs=inputs, queries=queries)
+
+
+class UserTransform:
+    """One of a dataset's ``sample_transforms``. ``is_saved`` says that predictions run it too."""
+
+    def __init__(self, recipe: Recipe, *, is_saved: bool) -> None:
+        self._kind, self._transform, self._is_saved = recipe.kind, recipe.build(), is_saved
+
+    def __call__(self, sample: Batch, draw: Draw) -> Batch:
+        result = self._transform(sample, draw.for_preparation() if self._is_saved else draw)
+        if not isinstance(result, Batch):
+            raise DataError(f"{self._kind} returned {type(result).__name__}. A sample transform returns the sample.")
+        # A transform that makes its points anew, from positions and values alone, does not mean to drop the rest.
+        sets = result.point_sets
+        for name, old in sample.point_sets.items():
+            if old.fields and name in sets and not sets[name].meanings and sets[name].sizes == old.sizes:
+                sets[name] = replace(sets[name], fields=old.fields, meanings=old.meanings)
+        return result.rebuilt(sets, result.loose_tensors)
+
+
+_SAVED_STEPS: dict[str, Any] = {"search": SetSearch, "supernodes": PickSupernodes, "hold_timestep": HoldTimestep}
+
+
+def node_of(step: Step | Recipe) -> dict[str, Any]:
+    """A built-in step or a user's transform, as it is saved."""
+    if isinstance(step, Recipe):
+        return step.as_node()
+    return next({"kind": kind, **asdict(step)} for kind, own in _SAVED_STEPS.items() if isinstance(step, own))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """What is saved with the weights, beside the ``DataSpec`` by which a case is cut, placed and normalised.
+
+    Attributes:
+        sample_wrappers: The nodes of those that the model was both trained and scored with.
+        steps: A node for each step, in their order. Augmentation and noise are for training, and not among them.
+        scores_by_index: Evaluations draw supernodes anew for each sample, as in runs of format version 1.
+    """
+
+    sample_wrappers: Sequence[Node] = ()
+    steps: Sequence[Node] = ()
+    scores_by_index: bool = False
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**stored)
+
+    def settings_of(self, kind: str) -> Node:
+        """Those of the last step of this kind, which is the one that counts. Empty without one."""
+        return next((node for node in reversed(self.steps) if node["kind"] == kind), {})
+
+    def prediction_steps(self, parse: Callable[[Node], Recipe]) -> list[Step]:
+        """The steps again. ``parse`` checks the node of a user's transform, and refuses code that is not trusted."""
+        steps: list[Step] = []
+        for node in self.steps:
+            if node["kind"] not in _SAVED_STEPS:
+                steps.append(UserTransform(parse(node), is_saved=True))
+                continue
+            step = _SAVED_STEPS[node["kind"]](**{key: value for key, value in node.items() if key != "kind"})
+            steps.append(replace(step, seed=None, allows_fewer=True) if isinstance(step, PickSupernodes) else step)
+        return steps

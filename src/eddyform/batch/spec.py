@@ -1,0 +1,206 @@
+"""The shapes and units of a dataset."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import TARGET
+from eddyform.core.transfer import on_device_of
+from eddyform.fields.meaning import Meaning
+from eddyform.fields.normalizer import Normalizer
+from eddyform.fields.types import Field, FieldType, RegionRole, default_type
+from eddyform.geometry.grid import Grid
+from eddyform.geometry.points import FEATURES, VALUES
+from eddyform.geometry.space import FLAT, Space
+
+NORMALIZERS = ("normalizer", "input_normalizer", "parameter_normalizer", "position_normalizer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Motion:
+    """What sets particles apart. Their fields are their velocity: the displacement from one frame to the next.
+
+    Attributes:
+        predicts: ``velocities`` are the last two, ``stride`` frames on and where the particles are by then.
+        acceleration: The units of a predicted acceleration, which is the change of the velocity in one frame.
+        spacing: The typical distance between particles.
+        frame_time: The physical time from one frame to the next.
+    """
+
+    predicts: Literal["velocities", "acceleration"]
+    stride: int
+    acceleration: Normalizer
+    spacing: float
+    frame_time: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSpec:
+    """Models are built from the training set's, and checkpoints carry it.
+
+    Attributes:
+        fields: The name of each of the C channels that are predicted.
+        bounds: (lowest, highest) along each of the D axes, in the units of the positions.
+        history: The number of frames in an input; 0 for steady data.
+        num_timesteps: The number of steps in a trajectory; a sample's timestep is below it.
+        lookahead: How many frames after its input a single step has.
+        parameters: The names in ``Batch.conditions`` besides ``timestep``.
+        input_fields: The name of each of the F channels in ``Points.features``.
+        trajectories: Whether a sample is a whole trajectory, with a target of [Q, C, T].
+        queries_are_inputs: Whether both are the same points in the same order.
+        axes: The name of each axis. Pictures put the one called ``x`` horizontally, and files have it first.
+        velocity_fields: The fields whose norm is the speed.
+        vectors: The channels that are the components of one quantity, by its name.
+        ranges: (lowest, highest) physical value in the training data, by field or parameter, where known.
+        periodic_search: Whether neighbours are found across the periodic sides of ``space``.
+        grid: The grid for models that need one, without its values, of which it has ``grid_channels``.
+        radius: The neighbour radius for a run that gives none.
+        num_inputs: How many of a mesh's points a model is given; None for all.
+        time_step: The physical time from one frame to the next, where known.
+        types: The type of each field, by its name, where its number of components does not settle that.
+        categories: The number of values of each category. It is in ``Points.fields``, and not among the features.
+        regions: The same description for each of ``Batch.regions``. Their positions are in this one's units.
+    """
+
+    fields: tuple[str, ...]
+    bounds: tuple[tuple[float, float], ...]
+    history: int = 1
+    num_timesteps: int = 1
+    lookahead: int = 1
+    parameters: tuple[str, ...] = ()
+    input_fields: tuple[str, ...] = ()
+    trajectories: bool = False
+    queries_are_inputs: bool = False
+    normalizer: Normalizer = field(default_factory=Normalizer)
+    input_normalizer: Normalizer = field(default_factory=Normalizer)
+    parameter_normalizer: Normalizer = field(default_factory=Normalizer)
+    position_normalizer: Normalizer = field(default_factory=Normalizer)
+    axes: tuple[str, ...] = ()
+    velocity_fields: tuple[str, ...] = ()
+    vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    space: Space = FLAT
+    periodic_search: bool = True
+    grid: Grid | None = None
+    grid_channels: int = 0
+    motion: Motion | None = None
+    radius: float | None = None
+    num_inputs: int | None = None
+    time_step: float | None = None
+    types: dict[str, FieldType] = field(default_factory=dict)
+    categories: dict[str, int] = field(default_factory=dict)
+    role: RegionRole = "volume"
+    regions: dict[str, "DataSpec"] = field(default_factory=dict)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.bounds)
+
+    @property
+    def extent(self) -> float:
+        """The longest side of the domain."""
+        return max(high - low for low, high in self.bounds)
+
+    @property
+    def input_dim(self) -> int:
+        """The width of ``Points.channels``."""
+        return self.history * len(self.fields) + len(self.input_fields) + sum(self.categories.values())
+
+    @property
+    def given_channels(self) -> tuple[str, ...]:
+        """All that a case must have besides the predicted fields."""
+        return (*self.input_fields, *self.categories)
+
+    @property
+    def output_dim(self) -> int:
+        return len(self.output_names)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        if self.motion is None:
+            return self.fields
+        if self.motion.predicts == "acceleration":
+            return tuple(f"a{axis}" for axis in self.axes)
+        return (*(f"{name}_before" for name in self.fields), *self.fields)
+
+    @property
+    def single_steps(self) -> str:
+        """How a YAML asks for samples of one step, for messages."""
+        return "sample_type: single_steps" if self.motion else "a finite input_frames"
+
+    @property
+    def search_space(self) -> Space:
+        return self.space if self.periodic_search else Space(self.space.scale)
+
+    def grouped(self, channels: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """The channels of each field: the components of one go together under its name."""
+        vector_of = {channel: name for name, own in self.vectors.items() for channel in own}
+        return {(name := vector_of.get(channel, channel)): self.vectors.get(name, (channel,)) for channel in channels}
+
+    def meaning(self, channels: tuple[str, ...], units: Normalizer) -> Meaning:
+        fields = [
+            Field(name, own, self.types.get(name) or default_type(len(own), self.ndim))
+            for name, own in self.grouped(channels).items()
+        ]
+        return Meaning(channels, tuple(fields), units)
+
+    def meanings(self) -> dict[str, Meaning]:
+        """What the ``values`` and the ``features`` of its points are, and their target."""
+        values = target = self.meaning(self.fields, self.normalizer)
+        if self.motion is not None and self.motion.predicts == "acceleration":
+            target = self.meaning(self.fields, self.motion.acceleration)
+        return {VALUES: values, FEATURES: self.meaning(self.input_fields, self.input_normalizer), TARGET: target}
+
+    def place(self, physical: Tensor) -> Tensor:
+        """The positions that models see, for ``physical`` ones [N, D] as files have them."""
+        return self.position_normalizer.encode(self._in_axis_order(physical.double()))
+
+    def locate(self, pos: Tensor) -> Tensor:
+        """The physical positions, in float64, of ``pos`` [N, D] from a batch."""
+        return self._in_axis_order(self.position_normalizer.decode(pos.double()))
+
+    def physical_gradient(self, gradient: Tensor) -> Tensor:
+        """[N, D] derivatives by the positions of a batch, as derivatives by the physical ones."""
+        units = self.position_normalizer.std
+        return self._in_axis_order(gradient if units is None else gradient / on_device_of(gradient, units))
+
+    def physical_bounds(self) -> Tensor:
+        """[D, 2] the ``bounds`` in the data's own units and order of axes."""
+        return self.locate(torch.tensor(self.bounds).T).T
+
+    def conditions(self, parameters: Mapping[str, float]) -> dict[str, Tensor]:
+        """A case's physical parameters as a model takes them: [1] each."""
+        physical = torch.tensor([[parameters[name] for name in self.parameters]], dtype=torch.float64)
+        return dict(zip(self.parameters, self.parameter_normalizer.encode(physical).unbind(dim=1), strict=True))
+
+    def units(self) -> dict[str, Any]:
+        """What a file of normalised values needs beside them."""
+        return {"fields": list(self.fields), "axes": list(self.axes), "normalizer": asdict(self.normalizer)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "DataSpec":
+        """The inverse of ``dataclasses.asdict``, also by way of JSON."""
+        stored = _with_tuples(stored)
+        nested: dict[str, Any] = {key: Normalizer(**stored[key]) for key in NORMALIZERS}
+        nested["regions"] = {name: cls.from_dict(own) for name, own in stored.get("regions", {}).items()}
+        nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
+        if motion := stored["motion"]:
+            nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})
+        return cls(**{**stored, **nested})
+
+    def _in_axis_order(self, pos: Tensor) -> Tensor:
+        return torch.stack([pos[..., 1], pos[..., 0]], dim=-1) if self.axes == ("y", "x") else pos
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def field_range_key(field: str, parameters: Iterable[str]) -> str:
+    """The key of a field in ``DataSpec.ranges``. A parameter of the same name keeps the plain one."""
+    return f"field:{field}" if field in parameters else field

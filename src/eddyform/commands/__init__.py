@@ -1,0 +1,1 @@
+"""The commands, their flags, and the same as Python functions."""

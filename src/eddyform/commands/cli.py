@@ -1,0 +1,100 @@
+"""The ``eddyform`` command. Each subcommand imports what it needs, so that help and launching are immediate."""
+
+import os
+import pkgutil
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from eddyform.config.flags import FlagParser, parse_train_flags
+from eddyform.core.errors import UserError, suggest
+
+
+def _train(arguments: Sequence[str]) -> int:
+    from eddyform.cluster.launch import PROGRAM_VARIABLE, launch
+    from eddyform.cluster.placement import Placement
+    from eddyform.commands.train import train
+
+    flags, placement = parse_train_flags(arguments), Placement.of(os.environ)
+    as_script = Path(sys.argv[0]).name == "main_train.py"
+    program = os.environ.get(PROGRAM_VARIABLE) or (f"python {sys.argv[0]}" if as_script else "eddyform train")
+    if placement.launcher is None and len(flags.devices or ()) > 1 and not flags.check:
+        return launch(arguments, len(flags.devices or ()), program)
+    status = train(flags, placement, program)
+    if status != 0 and placement.size > 1:
+        # Python's own exit would wait for collectives that a dead rank will never join.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _report(arguments: Sequence[str]) -> int:
+    parser = FlagParser("eddyform report", "Write a self-contained HTML page about one or more runs.")
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run folder, finished or not")
+    parser.add_argument(
+        "--output", "-o", type=Path, metavar="FILE", help="default: report.html, in the folder of a lone run"
+    )
+    flags = parser.parse_all(arguments)
+    from eddyform.report.page import is_report, write_report
+
+    is_own = len(flags.runs) == 1 and os.access(flags.runs[0], os.W_OK)
+    output = flags.output or (flags.runs[0] if is_own else Path()) / "report.html"
+    if output.exists() and not is_report(output):
+        raise UserError(f"{output} exists and is not a report, so it is left as it is. Choose another --output.")
+    write_report(flags.runs, output)
+    print(output)
+    return 0
+
+
+def _kinds(arguments: Sequence[str]) -> int:
+    parser = FlagParser("eddyform kinds", "List the kinds that a YAML file can name, and their arguments.")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="a kind, or a role such as callback")
+    flags = parser.parse_all(arguments)
+    from eddyform.commands.reference import describe_kinds
+
+    print(describe_kinds(flags.name))
+    return 0
+
+
+# Where each command is, and what it is for.
+_COMMANDS = {
+    "train": ("commands.cli:_train", "Train or evaluate as a YAML file describes (python main_train.py)"),
+    "submit": ("commands.submit:submit", "Submit runs, chains and sweeps to SLURM (python main_sbatch.py)"),
+    "queue": ("cluster.queue:work_queue", "Run every YAML file in a folder, once each (python main_run_folder.py)"),
+    "report": ("commands.cli:_report", "Write one HTML page about one or more runs"),
+    "kinds": ("commands.cli:_kinds", "List the kinds that a YAML file can name, and their arguments"),
+    "generate": ("commands.generate:generate", "Solve flows past obstacles with OpenFOAM, as data to learn from"),
+    "inspect": ("commands.inspect:inspect", "Show what a folder of simulations holds, and what is wrong with it"),
+    "init": ("commands.init:init", "Write a run file for a folder of simulations"),
+    "evaluate": ("commands.evaluate:evaluate", "Repeat a run's evaluations, or score it on other data"),
+    "export": ("commands.export:export", "Write a run's model to one file"),
+    "predict": ("commands.predict:predict", "Predict from initial states or new geometries"),
+    "convert": ("commands.convert:convert", "Pack simulations into one store that is quick to read"),
+    "preprocess": ("commands.preprocess:preprocess", "Prepare the raw ShapeNet-Car download"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run ``eddyform`` with ``arguments``, by default those of this process. Returns the exit status."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        commands = [f"  {known:<12}{purpose}" for known, (_, purpose) in _COMMANDS.items()]
+        print("\n".join(["usage: eddyform COMMAND [--help] ...", "", *commands]))
+        return 0
+    if name not in _COMMANDS:
+        print(f"error: unknown command '{name}'. {suggest(name, _COMMANDS)}", file=sys.stderr)
+        return 2
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*torch.jit.script")  # from importing torch_geometric
+            return int(pkgutil.resolve_name(f"eddyform.{_COMMANDS[name][0]}")(rest))
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except MemoryError as error:
+        print(f"error: out of memory. {error}".rstrip(), file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # the output went to `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,51 @@
+"""``eddyform convert``: any format that can be read, as a pack."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from eddyform.commands.parallel import add_workers_flag, run_jobs
+from eddyform.commands.shared_flags import add_layout_flag, read_layout
+from eddyform.config.flags import FlagParser
+from eddyform.core.names import user_path
+from eddyform.run.logs import RunLog
+
+
+def _parser() -> FlagParser:
+    parser = FlagParser("eddyform convert", "Pack simulations for fast reading. Run it again to go on, or to update.")
+    parser.add_argument("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
+    parser.add_argument("out", type=user_path, metavar="OUT", help="a new folder, or an earlier pack of PATH")
+    add_layout_flag(parser)
+    add_workers_flag(parser)
+    return parser
+
+
+def convert(arguments: Sequence[str]) -> int:
+    flags = _parser().parse_all(arguments)
+    layout = read_layout(flags.layout)
+    from eddyform.core.drafts import claimed
+    from eddyform.sources.opening import how_read, open_source
+    from eddyform.sources.packing import Packer, check_target
+
+    check_target(flags.path, flags.out)
+    with RunLog(0, 1).installed():
+        source = open_source(flags.path, layout)
+        command = _command(flags.path, flags.out, flags.layout)
+        packer = Packer(source, flags.path, flags.out, command, how_read(flags.path, layout))
+        with claimed(flags.out):
+            owed = packer.begin()
+            run_jobs("packing", packer, owed, flags.workers)
+            dropped = packer.finish()
+    gone = f", {dropped} dropped because the source no longer has them" if dropped else ""
+    print(f"{flags.out}: {len(source.cases)} cases ({len(owed)} packed, {len(source.cases) - len(owed)} kept{gone})")
+    return 0
+
+
+def _command(path: Path, out: Path, layout: str | None) -> str:
+    """This command, as it can be run from any folder."""
+    words = ["eddyform", "convert", str(path.absolute()), str(out.absolute())]
+    if layout is not None:
+        file = user_path(layout)
+        words += ["--layout", str(file.absolute()) if os.path.isfile(file) else layout]
+    return shlex.join(words)

@@ -1,0 +1,50 @@
+"""``eddyform evaluate``: its flags."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from eddyform.cluster.placement import Placement
+from eddyform.commands.shared_flags import add_layout_flag, add_weight_flags, read_layout
+from eddyform.config.flags import FlagParser, file_name, parse_train_flags
+from eddyform.core.names import user_path
+from eddyform.run.logs import RunLog
+from eddyform.runfile.own_kinds import find_own_kinds
+
+_PASSED_ON = ("stage_id", "output_path", "static_config", "accelerator")
+
+
+def _parser() -> FlagParser:
+    parser = FlagParser("eddyform evaluate", "Repeat a run's evaluations, or score it on other data.")
+    add = parser.add_argument
+    add("run", type=user_path, metavar="RUN", help="a run folder")
+    add("--data", type=user_path, metavar="PATH", help="simulations to score it on, in place of its own")
+    add("--split", choices=["train", "valid", "test", "all"], help="of --data (default: all; for particles, test)")
+    add_layout_flag(parser)
+    add("--stage_id", type=file_name, metavar="ID", help="the results go to <output_path>/evaluation/<stage_id>")
+    add("--output_path", metavar="DIR", help="default: outputs")
+    add("--static_config", metavar="FILE", help="settings of this machine (default: static_config.yaml)")
+    add("--accelerator", choices=["gpu", "cpu"], help="default: gpu if there is one")
+    add_weight_flags(parser)
+    return parser
+
+
+def evaluate(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    flags = parser.parse_all(arguments)
+    if flags.data is None and (flags.split or flags.layout):
+        parser.error("--split and --layout describe --data, which is not given")
+    layout = read_layout(flags.layout)
+    from eddyform.commands.evaluation_file import OtherData, evaluation_overrides
+    from eddyform.commands.train import train
+    from eddyform.run.trained_run import RESOLVED, TrainedRun
+
+    find_own_kinds()
+    with RunLog(0, 1).installed():
+        run = TrainedRun(flags.run, trust_code=True)  # this runs its run file, like train
+        export = run.export(flags.checkpoint, flags.ema)
+        data = None if flags.data is None else OtherData(flags.data, layout, flags.split)
+        overrides = evaluation_overrides(run, export, data)
+    passed = [text for name in _PASSED_ON if (value := getattr(flags, name)) for text in (f"--{name}", value)]
+    own = parse_train_flags(["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed, *overrides])
+    recorded = {} if data else run.records
+    return train(own, Placement.of({}), "eddyform train", replace(export, origin=export.origin | {"data": recorded}))

@@ -1,0 +1,159 @@
+"""Turning a run's resolved file into one that only evaluates."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eddyform.batch.preparation import Preparation
+from eddyform.batch.spec import DataSpec
+from eddyform.commands.shared_flags import parse_layout
+from eddyform.config.kinds import REGISTRY
+from eddyform.config.yaml_file import dump_yaml
+from eddyform.core.errors import UserError
+from eddyform.core.parser import Parser
+from eddyform.datasets.dataset import WHOLE_TRAJECTORY
+from eddyform.engine.callback import Evaluation
+from eddyform.inference.inputs import fitting_layout
+from eddyform.run.trained_run import TrainedRun
+from eddyform.sources.layout import Layout
+from eddyform.store.export_file import Export
+
+logger = logging.getLogger(__name__)
+
+Node = dict[str, Any]
+
+_ONCE = {"every_n_epochs": 1}
+_PATH_KEYS = ("path", "global_root")
+_TRAINING_KEYS = (
+    *("max_epochs", "max_updates", "max_samples", "start_at_epoch", "early_stopper", "initializer"),
+    *("loss_balancer", "loss_weights", "split_losses_by_field", "use_torch_compile"),
+)
+_SEARCH_KEYS = (
+    *("num_supernodes", "supernode_selection"),
+    *("neighbor_radius", "max_neighbors", "neighbor_selection"),
+)
+_PARTICLE_STEPS = 20
+
+
+@dataclass(frozen=True)
+class OtherData:
+    path: Path
+    layout: Layout | None
+    split: str | None
+
+
+def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None) -> list[str]:
+    datasets, callbacks = _own(run, export) if data is None else _other(run, export, data)
+    trainer = run.config["trainer"]
+    trainer = {key: v for key, v in trainer.items() if key not in _TRAINING_KEYS and not key.startswith("stop_at_")}
+    changes = {
+        "name": f"evaluation of {run.store.stage_id}",
+        "stage_name": "evaluation",
+        "datasets": datasets,
+        "model": export.architecture,
+        "trainer": trainer | {"max_epochs": 0, "callbacks": callbacks},
+        **dict.fromkeys(("stage_id", "wandb", "stage_summarizers", "summary_summarizers", "on_finish")),
+    }
+    return [f"{key}={dump_yaml(value)}" for key, value in changes.items()]
+
+
+def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
+    """The run's evaluations, each once and all with the chosen weights."""
+    callbacks: list[Node] = []
+    for node in run.config["trainer"].get("callbacks") or ():
+        target = Parser(REGISTRY).parse_kind(node, "callback", ()).target
+        if isinstance(target, type) and not issubclass(target, Evaluation):
+            continue
+        if node.get("weights", "live") != "live" and not export.origin["average"]:
+            logger.warning("the run also scored an average of its weights. To repeat that, add --ema")
+        own = {key: v for key, v in node.items() if key != "weights" and not key.startswith("every_n_")} | _ONCE
+        if own not in callbacks and "dataset_key" in own:
+            callbacks.append(own)
+    if not callbacks:
+        raise UserError(f"{run.root} evaluated nothing. Give the data to score it on as --data PATH.")
+    keys = {node["dataset_key"] for node in callbacks}
+    started_in = run.store.read_yaml("primitive/config.yaml").get("code/directory")
+    nodes = run.config["datasets"]
+    pinned = {key: _pinned(node, run.records.get(key, {})) for key, node in nodes.items() if key in keys}
+    return {key: _relocated(node, started_in) for key, node in pinned.items()}, callbacks
+
+
+def _pinned(node: Node, record: Node) -> Node:
+    """A folder that has grown since would be split differently."""
+    if not _is_simulation(node) or "cases" not in record:
+        return node
+    return {key: value for key, value in node.items() if not key.startswith("split_")} | {"cases": record["cases"]}
+
+
+def _is_simulation(node: Node) -> bool:
+    return Parser(REGISTRY).parse_kind(node, "dataset", ()).plain_kind == "simulation_dataset"
+
+
+def _relocated(node: Node, started_in: str | None) -> Node:
+    """Relative paths start where the run did. If that is gone, as on another machine, they start here."""
+    paths = {key: Path(started_in, node[key]) for key in _PATH_KEYS if started_in and node.get(key)}
+    return node | {key: str(path) for key, path in paths.items() if path.exists()}
+
+
+def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list[Node]]:
+    spec, trained = DataSpec.from_dict(export.spec), run.train_node
+    base = {key: trained[key] for key in _SEARCH_KEYS if key in trained}
+    base |= _own_transforms(trained, export.preparation)
+    if data.layout and (spec.motion or spec.grid_channels):
+        raise UserError("this model's data has one layout only. Leave out --layout.")
+    if spec.motion is not None:
+        return _particles(trained | base, spec, data)
+    if spec.grid_channels:
+        kept = {key: trained[key] for key in ("kind", "grid_resolution", "add_grid_positions") if key in trained}
+        node = base | kept | {"global_root": str(data.path), "split": data.split or "all"}
+    else:
+        learnt = parse_layout(export.layout, str(run.root)) if export.layout else None
+        layout = data.layout or fitting_layout(data.path, learnt, spec, (*spec.fields, *spec.given_channels))
+        node = base | {
+            "kind": "simulation_dataset",
+            "path": str(data.path),
+            "layout": layout and layout.as_node(),
+            "split": data.split or "all",
+            "num_input_points": spec.num_inputs,
+            "grid_resolution": list(spec.grid.shape) if spec.grid and not spec.grid.is_mesh else None,
+        }
+        if data.split not in (None, "all") and _is_simulation(trained):
+            node |= {key: trained[key] for key in ("split_sizes", "split_seed") if key in trained}
+    # Reconstructing the tokens takes predictions at the very points that were encoded.
+    datasets = {"data": node | ({"queries_are_inputs": True} if export.latent_rollouts else {})}
+    callbacks = [_callback("loss", "data"), _callback("error", "data")]
+    if spec.history:
+        datasets["data_rollout"] = node | {"input_frames": WHOLE_TRAJECTORY}
+        mode = {"rollout": {"mode": "latent"}} if export.unrolled_in_latent else {}
+        callbacks.append(_callback("rollout_scores", "data_rollout") | mode)
+    return datasets, callbacks
+
+
+def _own_transforms(trained: Node, preparation: Preparation) -> Node:
+    """The training set's transforms and wrappers, without those that only training gets."""
+    saved = {node["kind"]: node for node in preparation.steps}
+    listed = [
+        (Parser(REGISTRY).parse_kind(node, "collator", ()), node) for node in trained.get("sample_transforms") or ()
+    ]
+    kept = [node if recipe.entry else saved.get(recipe.kind) for recipe, node in listed]
+    return {"sample_transforms": list(filter(None, kept)), "sample_wrappers": list(preparation.sample_wrappers)}
+
+
+def _particles(trained: Node, spec: DataSpec, data: OtherData) -> tuple[Node, list[Node]]:
+    if data.split == "all":
+        raise UserError("particles are scored one split at a time. Choose --split train, valid or test.")
+    dropped = ("name", "global_root", "local_root", "noise_std", "num_input_points", "dataset_wrappers")
+    node = {key: value for key, value in trained.items() if key not in dropped}
+    node |= {"kind": trained["kind"], "path": str(data.path), "split": data.split or "test"}
+    if _is_simulation(trained):
+        steps, whole = node, node | {"input_frames": WHOLE_TRAJECTORY}
+    else:
+        steps = node | {"sample_type": "single_steps"}
+        whole = node | {"sample_type": "trajectory_pieces", "extra_frames": _PARTICLE_STEPS}
+    callbacks = [_callback("loss", "data"), _callback("particle_rollout", "data_rollout")]
+    return {"data": steps, "data_rollout": whole}, callbacks
+
+
+def _callback(kind: str, dataset_key: str) -> Node:
+    return {"kind": f"{kind}_callback", "dataset_key": dataset_key} | _ONCE

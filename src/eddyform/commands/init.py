@@ -1,0 +1,63 @@
+"""``eddyform init``: a first run file for a file or folder of simulations."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from eddyform.commands.shared_flags import add_layout_flag, read_layout
+from eddyform.config.flags import FlagParser
+from eddyform.config.machine import read_static_config
+from eddyform.core.atomic import write_text
+from eddyform.core.errors import SettingError, UserError
+from eddyform.core.names import user_path
+from eddyform.datasets.access import CACHE
+from eddyform.run.logs import RunLog
+
+
+def _parser() -> FlagParser:
+    parser = FlagParser("eddyform init", "Read the simulations, and write a run file that suits them.")
+    add = parser.add_argument
+    add("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
+    add_layout_flag(parser)
+    add("--fields", type=_names, metavar="A,B", help="what to predict (default: all that is not an input)")
+    add("--input_fields", type=_names, metavar="A,B", help="what is only given (default: what has no time axis)")
+    add("--output", "-o", type=user_path, metavar="FILE", help="default: <name of PATH>.yaml")
+    add("--overwrite", action="store_true", help="replace that file")
+    return parser
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def init(arguments: Sequence[str]) -> int:
+    flags = _parser().parse_all(arguments)
+    layout = read_layout(flags.layout)
+    from eddyform.commands.starter import starter_for_fields, starter_for_particles
+    from eddyform.sources.opening import holds_particles
+    from eddyform.sources.packing import lies_in_source
+
+    file = flags.output or Path(f"{Path(os.path.abspath(flags.path)).stem}.yaml")
+    if lies_in_source(file, flags.path):
+        raise UserError(f"{file} would be inside {flags.path}, which is never written to. Work in another folder.")
+    if file.exists() and not flags.overwrite:
+        raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
+    with RunLog(0, 1).installed():
+        if not holds_particles(flags.path):
+            cache = read_static_config(None).output_path / CACHE
+            try:
+                text = starter_for_fields(flags.path, layout, flags.fields, flags.input_fields, cache)
+            except SettingError as error:
+                raise UserError(f"--{error}") from error
+        elif layout or flags.fields or flags.input_fields:
+            raise UserError(f"{flags.path} holds particles, which have no layout or fields to choose.")
+        else:
+            text = starter_for_particles(flags.path)
+    try:
+        write_text(file, text)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}. Choose another --output.") from error
+    summary = text.splitlines()[0].removeprefix("# ")
+    print(f"{summary}\nnext: eddyform train --hp {shlex.quote(str(file))}")
+    return 0

@@ -1,0 +1,50 @@
+"""``eddyform preprocess``: the raw ShapeNet-Car download in the layout that the dataset reads."""
+
+import sys
+from collections.abc import Sequence
+
+from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
+from eddyform.config.flags import FlagParser
+from eddyform.core.drafts import claimed
+from eddyform.core.errors import DataError, UserError
+from eddyform.core.names import user_path
+from eddyform.core.optional import import_pyvista
+from eddyform.upt.car_preprocessing import MESH_FILE, PRESSURE_FILE, RESOLUTIONS, CarPreprocessor, find_cars
+
+
+def _parser() -> FlagParser:
+    parser = FlagParser("eddyform preprocess", "Prepare the raw ShapeNet-Car download. Finished cars are kept.")
+    add = parser.add_argument
+    add("raw", type=user_path, metavar="RAW", help="mlcfd_data/training_data, or a folder above it")
+    add("out", type=user_path, metavar="OUT", help="gets preprocessed/param<n>/<id>/")
+    sizes = f"of the signed distance grids; none for no grids (default: {' '.join(map(str, RESOLUTIONS))})"
+    add("--resolutions", type=positive, nargs="*", default=RESOLUTIONS, metavar="R", help=sizes)
+    add_workers_flag(parser)
+    return parser
+
+
+def preprocess(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    flags = parser.parse_all(arguments)
+    if 1 in flags.resolutions:
+        parser.error("argument --resolutions: a grid needs at least 2 points along each axis")
+    raw, cars = find_cars(flags.raw)
+    target = flags.out / "preprocessed"
+    if target.resolve().is_relative_to(raw.resolve()):
+        raise UserError(f"{target} would be inside the download, which is never written to. Choose another OUT.")
+    import_pyvista("Reading the cars")
+    work = CarPreprocessor(raw, flags.out, sorted(set(flags.resolutions)))
+    complete = []
+    for car in cars:
+        if lacking := work.lacking(car):
+            print(f"warning: skipping {raw / car}, which lacks {' and '.join(lacking)}", file=sys.stderr)
+        else:
+            complete.append(car)
+    if not complete:
+        raise DataError(f"no car in {raw} has both {MESH_FILE} and {PRESSURE_FILE}. Give the raw download as RAW.")
+    with claimed(flags.out):
+        owed = [car for car in complete if not work.is_done(car)]
+        run_jobs("preprocessing", work, owed, flags.workers)
+    kept, skipped = len(complete) - len(owed), len(cars) - len(complete)
+    print(f"{target}: {len(complete)} cars ({len(owed)} new, {kept} kept, {skipped} skipped)")
+    return 0

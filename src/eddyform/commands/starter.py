@@ -1,0 +1,104 @@
+"""The text of a first run file. The sizes suit a laptop; ``starter.yaml.j2`` has the wording."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from eddyform.batch.spec import DataSpec
+from eddyform.config.yaml_file import dump_yaml
+from eddyform.datasets.fitting import fit_spec, grid_for
+from eddyform.datasets.splits import split_cases
+from eddyform.sources.formats.lagrangebench import LagrangeBench
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import open_source
+from eddyform.sources.survey import sound_cases
+
+_MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 128
+_POINTS_PER_UPDATE, _MOST_SAMPLES, _MOST_SCORED = 4096, 16, 16
+_MOST_MODES = {1: 16, 2: 12, 3: 6}
+_MOST_CELLS, _ROLLOUT_STEPS, _UNROLLED_STEPS = 64 * 64, 20, 16
+
+
+def starter_for_fields(
+    path: Path, layout: Layout | None, fields: Sequence[str] | None, inputs: Sequence[str] | None, cache: Path
+) -> str:
+    source = open_source(path, layout)
+    splits = {name: cases for name, cases in split_cases(source, None, None if source.splits else 0).items() if cases}
+    summaries = {case.name: case for case in sound_cases(source, source.cases, cache)}
+    training = [summaries[name] for name in splits["train"]]
+    spec = fit_spec(source, training, fields, inputs)
+    grid = grid_for(spec, training, None, in_order=True)
+    fewest, most = min(case.points for case in summaries.values()), max(case.points for case in training)
+    steps = [case.frames - 1 for case in training]
+    samples = sum(max(count, 1) for count in steps)
+    # Where a grid is affordable, convolutions learn transport far sooner than attention does.
+    cells = _cells(spec, most) if spec.history and spec.ndim < 3 and not grid else None
+    seen = most if grid or cells else min(most, _MOST_INPUTS)
+    # A latent rollout would not see input fields that change.
+    unrolls = not grid and max(steps) > 1 and set(spec.input_fields) <= set(source.static_channels)
+    values = {
+        "cases": ", ".join(f"{len(cases)} {name}" for name, cases in splits.items()),
+        "own_splits": bool(source.splits),
+        "held_out": {name: len(cases) > _MOST_SCORED for name, cases in splits.items() if name != "train"},
+        "layout": layout and layout.as_node(),
+        "fields": list(spec.grouped(spec.fields)),
+        "input_fields": list(spec.grouped(spec.given_channels)),
+        "parameters": [name for name in spec.parameters if len(set(spec.ranges[name])) > 1],
+        "history": spec.history and (2 if min(steps) > 2 else 1),
+        "modes": grid and max(min(min(grid.shape) // 2, _MOST_MODES[spec.ndim]), 1),
+        "cells": cells,
+        "unroll": unrolls and min(max(steps), _UNROLLED_STEPS),
+        "inputs": seen if seen < most else None,
+        "queries": _QUERIES if most > _QUERIES and not grid else None,
+        "supernodes": max(min(_MOST_SUPERNODES * (2 if spec.history else 1), fewest // 4), min(fewest, 4)),
+        "batch": min(max(_POINTS_PER_UPDATE // seen, 2), _MOST_SAMPLES, samples),
+        "most_scored": _MOST_SCORED,
+    }
+    return _render(path, values)
+
+
+def _cells(spec: DataSpec, points: int) -> list[int]:
+    """A grid of square cells, about half as many as there are points."""
+    sides = [high - low for low, high in spec.bounds]
+    sides = [max(side, max(sides) / 100) for side in sides]
+    per_length = (min(points / 2, _MOST_CELLS) / math.prod(sides)) ** (1 / spec.ndim)
+    return [max(4 * round(side * per_length / 4), 4) for side in sides]
+
+
+def starter_for_particles(path: Path) -> str:
+    splits = [name for name in ("train", "valid", "test") if (path / f"{name}.h5").exists()]
+    data = {name: LagrangeBench(path, name) for name in splits}
+    shortest = min(frames for split in data.values() for frames in split.frames.values())
+    values = {
+        "particles": True,
+        "cases": ", ".join(f"{len(split.frames)} {name}" for name, split in data.items()),
+        "held_out": dict.fromkeys(splits[1:], False),
+        "noise": float(f"{0.1 * math.prod(scales := data['train'].metadata.acceleration[1]) ** (1 / len(scales)):.1e}"),
+        "steps": min(_ROLLOUT_STEPS, shortest - 3),
+        "batch": 1,
+    }
+    return _render(path, values)
+
+
+def _render(path: Path, values: dict[str, Any]) -> str:
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters["yaml"] = _inline
+    template = environment.from_string(files("eddyform.commands").joinpath("starter.yaml.j2").read_text("utf-8"))
+    name = re.sub(r"[^\w.-]+", "_", path.resolve().stem).strip(".") or "simulations"
+    return template.render(values, path=str(path), name=name)
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_inline(key)}: {_inline(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    if isinstance(value, str) and not re.fullmatch(r"[\w./-]+", value):
+        return json.dumps(value.replace("${", "\\${"), ensure_ascii=False)
+    return dump_yaml(value).removesuffix("...\n").strip()

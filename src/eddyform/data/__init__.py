@@ -1,1 +1,0 @@
-"""Batches, datasets, neighbour graphs and the plan of what is loaded when."""

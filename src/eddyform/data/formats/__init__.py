@@ -1,1 +1,0 @@
-"""One ``Source`` for each file format."""

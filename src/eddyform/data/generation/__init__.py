@@ -1,1 +1,0 @@
-"""Flows past obstacles, meshed by gmsh and solved by OpenFOAM."""

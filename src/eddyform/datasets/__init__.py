@@ -1,0 +1,1 @@
+"""Samples cut from cases, and the splits of those."""

@@ -1,0 +1,239 @@
+"""Taking a ``DataSpec`` from training cases, and holding other data to it."""
+
+import logging
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import TARGET
+from eddyform.batch.spec import DataSpec, field_range_key
+from eddyform.core.errors import DataError, SettingError, suggest
+from eddyform.core.seeding import derive_generator
+from eddyform.datasets.cutting import AREAS, LATER_FEATURES, LATER_FRAMES
+from eddyform.fields.normalizer import Normalizer
+from eddyform.fields.types import MOST_CATEGORIES, channels_of
+from eddyform.geometry.grid import Grid
+from eddyform.geometry.nearest import nearest
+from eddyform.geometry.points import FEATURES, VALUES, Points
+from eddyform.geometry.space import Space
+from eddyform.sources.source import Source, SourceView
+from eddyform.sources.survey import CaseSummary, Pooled, pool
+
+logger = logging.getLogger(__name__)
+
+_SIDE = 200.0  # of the longest axis, which the default positional frequencies are made for
+_VELOCITY_NAMES = ("u", "v", "vel", "velocity")
+_NEIGHBOURS, _PROBES = 16, 256
+_TAKEN_NAMES = (VALUES, FEATURES, TARGET, AREAS, LATER_FEATURES, LATER_FRAMES)
+
+
+def spelled_out(source: Source, names: Sequence[str], key: str) -> tuple[str, ...]:
+    """``names`` with each vector spelled out."""
+    for name in names:
+        if name not in source.channels and name not in source.vectors:
+            hint = suggest(name, [*source.vectors, *source.channels])
+            raise SettingError(key, f"{source.origin} has no field '{name}'. {hint}")
+    return tuple(dict.fromkeys(channel for name in names for channel in source.vectors.get(name, (name,))))
+
+
+def fit_spec(
+    source: Source, cases: Sequence[CaseSummary], fields: Sequence[str] | None, input_fields: Sequence[str] | None
+) -> DataSpec:
+    """Positions keep their proportions. Fields and parameters get mean 0 and deviation 1."""
+    pooled = pool(cases)
+    spec = _fit_fields(source, pooled, fields, input_fields)
+    if not spec.fields:
+        raise SettingError("fields", f"{source.origin} has no field left to predict. See: eddyform inspect PATH")
+    if not (extent := max(high - low for low, high in zip(pooled.lower, pooled.upper, strict=True))) > 0:
+        raise DataError(f"all points of {source.origin} are in one place. Check the positions.")
+    if clash := {"timestep", "num_timesteps"} & pooled.parameters.keys():
+        raise SettingError("layout", f"a parameter cannot be called '{min(clash)}'. Rename it under parameters.")
+    ndim, unit, given = len(pooled.lower), extent / _SIDE, pooled.parameters.values()
+    velocities = [
+        own for name, own in spec.vectors.items() if name.lower() in _VELOCITY_NAMES and own[0] in spec.fields
+    ]
+    time_steps = [case.time_step for case in cases if case.time_step]
+    return replace(
+        spec,
+        parameters=tuple(pooled.parameters),
+        bounds=tuple((0.0, (high - low) / unit) for low, high in zip(pooled.lower, pooled.upper, strict=True)),
+        history=int(cases[0].frames > 1),
+        parameter_normalizer=Normalizer(tuple(each[0] for each in given), tuple(each[1] for each in given)),
+        position_normalizer=Normalizer(pooled.lower, (unit,) * ndim),
+        axes=("x", "y", "z")[:ndim],
+        velocity_fields=velocities[0] if velocities else (),
+        ranges={field_range_key(name, pooled.parameters): ends for name, ends in spec.ranges.items()}
+        | {name: moments[2:] for name, moments in pooled.parameters.items()},
+        space=Space((unit,) * ndim),
+        time_step=statistics.median(time_steps) if time_steps else None,
+    )
+
+
+def fit_region(
+    main: DataSpec,
+    source: Source,
+    cases: Sequence[CaseSummary],
+    fields: Sequence[str] | None,
+    input_fields: Sequence[str] | None,
+) -> DataSpec:
+    """A further region has fields of its own, in the place and the units of the ``main`` one."""
+    if main.history and fields:
+        raise SettingError("fields", "a further region of transient data is only given. List these as input_fields.")
+    spec = _fit_fields(source, pool(cases), () if main.history else fields, input_fields)
+    return replace(
+        spec, bounds=main.bounds, position_normalizer=main.position_normalizer, axes=main.axes, space=main.space
+    )
+
+
+def _fit_fields(
+    source: Source, pooled: Pooled, fields: Sequence[str] | None, input_fields: Sequence[str] | None
+) -> DataSpec:
+    """What is predicted and what is given, with its types and units. It says nothing of time or place yet."""
+    ranges = dict(zip(source.channels, zip(pooled.minimum, pooled.maximum, strict=True), strict=True))
+    constant = {name for name, (low, high) in ranges.items() if low == high}
+    outputs, inputs = _choose_channels(source, constant, fields, input_fields)
+    types = {channel: each.type for each in source.fields for channel in each.channels}
+    categories = {name: _count_values(source, name, ranges[name]) for name in inputs if types[name] == "category"}
+    inputs = tuple(name for name in inputs if name not in categories)
+
+    means = dict(zip(source.channels, pooled.mean, strict=True))
+    stds = dict(zip(source.channels, pooled.std, strict=True))
+    # The model's error in a constant is a share of this, so it must be small in the constant's own units.
+    smallest = min((std for name, std in stds.items() if name not in constant), default=1.0)
+    stds |= {name: 1e-3 * (abs(ranges[name][0]) or smallest) for name in constant.intersection(outputs)}
+    for name in (name for name in source.channels if types[name] == "mask"):
+        means[name], stds[name] = 0.0, 1.0
+
+    def normalizer(names: Sequence[str]) -> Normalizer:
+        return Normalizer(tuple(means[name] for name in names), tuple(stds[name] for name in names))
+
+    whole = [each for each in source.fields if set(each.channels) <= set(outputs) or set(each.channels) <= set(inputs)]
+    return DataSpec(
+        fields=outputs,
+        input_fields=inputs,
+        categories=categories,
+        bounds=(),
+        history=0,
+        normalizer=normalizer(outputs),
+        input_normalizer=normalizer(inputs),
+        vectors={each.name: each.channels for each in whole if each.name in source.vectors},
+        types={each.name: each.type for each in whole if each.is_type_stated},
+        ranges={name: ranges[name] for name in (*outputs, *inputs)},
+        role=source.role,
+    )
+
+
+def _choose_channels(
+    source: Source, constant: set[str], fields: Sequence[str] | None, input_fields: Sequence[str] | None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The channels that are predicted, and those that are only given."""
+    flags = channels_of([each for each in source.fields if each.type in ("category", "mask")])
+    given_by_default = [name for name in source.channels if name in (*source.static_channels, *flags)]
+    outputs = None if fields is None else spelled_out(source, fields, "fields")
+    inputs = tuple(name for name in given_by_default if name not in (outputs or ()))
+    if input_fields is not None:
+        inputs = spelled_out(source, input_fields, "input_fields")
+    if outputs is None:
+        outputs = tuple(name for name in source.channels if name not in (*inputs, *given_by_default))
+        moving = {name for own in source.vectors.values() if not constant.issuperset(own) for name in own}
+        if left_out := [name for name in outputs if name in constant - moving]:
+            logger.warning(f"{source.origin}: not predicting {', '.join(left_out)}, which never changes")
+            outputs = tuple(name for name in outputs if name not in left_out)
+    for key, listed, names in (("fields", fields, outputs), ("input_fields", input_fields, inputs)):
+        if idle := [name for name in names if name in constant and listed is not None]:
+            logger.warning(f"{source.origin}: {key} has {', '.join(idle)}, which never changes in the training cases")
+    if both := set(inputs) & set(outputs):
+        raise SettingError("input_fields", f"'{min(both)}' is also in fields, so it would give away the answer.")
+    if predicted := [each.name for each in source.fields if each.type == "category" and each.channels[0] in outputs]:
+        raise SettingError(
+            "fields", f"'{predicted[0]}' is a category, which can only be given. Move it to input_fields."
+        )
+    return outputs, inputs
+
+
+def _count_values(source: Source, name: str, ends: tuple[float, float]) -> int:
+    if name in _TAKEN_NAMES:
+        raise SettingError("layout", f"a category cannot be called '{name}'. Rename it under fields.")
+    if not all(float(end).is_integer() and 0 <= end < MOST_CATEGORIES for end in ends):
+        found = f"{source.origin}: the category {name} runs from {ends[0]:g} to {ends[1]:g}"
+        raise SettingError("layout", f"{found}. Number its values from 0 to at most {MOST_CATEGORIES - 1}.")
+    return int(ends[1]) + 1
+
+
+def conform(
+    source: Source, spec: DataSpec, fields: Sequence[str] | None = None, input_fields: Sequence[str] | None = None
+) -> Source:
+    """``source`` under the names of ``spec``, which ``fields`` and ``input_fields`` may repeat but not change."""
+    renamed = with_names_of(source, spec)
+    for key, given, wanted in (("fields", fields, spec.fields), ("input_fields", input_fields, spec.given_channels)):
+        if missing := [name for name in wanted if name not in renamed.channels]:
+            message = f"{source.origin} lacks '{missing[0]}' of the training data. It has {', '.join(source.channels)}."
+            raise SettingError("layout", f"{message} Rename them under fields.")
+        if given is not None and set(spelled_out(renamed, given, key)) != set(wanted):
+            raise SettingError(key, f"must be those of the training data: {', '.join(wanted) or 'none'}.")
+    return renamed
+
+
+def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -> None:
+    if spec.time_step and time_step and not math.isclose(spec.time_step, time_step, rel_tol=0.01):
+        logger.warning(f"{origin} has a frame every {time_step:g}, but the model's step is {spec.time_step:g}")
+
+
+def with_names_of(source: Source, spec: DataSpec) -> Source:
+    """``source`` with the channels of ``spec``. Formats spell components differently, so they are matched by order."""
+    theirs = {name.lower(): own for name, own in source.vectors.items()}
+    names: dict[str, str] = {}
+    for name, wanted in spec.vectors.items():
+        if len(own := theirs.get(name.lower(), ())) == len(wanted) and not set(wanted) & set(source.channels):
+            names |= dict(zip(own, wanted, strict=True))
+    regions = {
+        name: with_names_of(source.regions[name], own) for name, own in spec.regions.items() if name in source.regions
+    }
+    if not (names or regions):
+        return source
+    view = SourceView(source, names)
+    view.regions = regions
+    return view
+
+
+def grid_for(
+    spec: DataSpec, cases: Sequence[CaseSummary], resolution: int | tuple[int, ...] | None, *, in_order: bool
+) -> Grid | None:
+    """The grid asked for; else the one that all cases lie on; else that of ``spec``, to be interpolated onto."""
+    if resolution is not None:
+        shape = (resolution,) * spec.ndim if isinstance(resolution, int) else resolution
+        if len(shape) != spec.ndim:
+            raise SettingError("grid_resolution", f"needs one number, or one for each of the {spec.ndim} axes.")
+        return Grid.asked_for(shape, spec.bounds)
+    if len({(case.grid, case.lower, case.upper) for case in cases}) == 1 and (own := cases[0].grid):
+        return mesh_grid(spec, own, torch.tensor([cases[0].lower, cases[0].upper], dtype=torch.float64), in_order)
+    return spec.grid and Grid(spec.grid.shape, spec.grid.bounds)
+
+
+def mesh_grid(spec: DataSpec, shape: tuple[int, ...], physical: Tensor, in_order: bool) -> Grid:
+    """The grid of ``shape`` that the ``physical`` positions [N, D] span."""
+    lower, upper = (ends.tolist() for ends in spec.place(physical).aminmax(dim=0))
+    return Grid(shape, tuple(zip(lower, upper, strict=True)), is_mesh=in_order)
+
+
+def choose_radius(source: Source, cases: Sequence[CaseSummary], spec: DataSpec, supernodes: int | None) -> float:
+    """In physical units: wide enough that about two supernodes see each point, or that a grid has no gaps."""
+    reaches = []
+    for case in cases[:3]:
+        pos = source.positions(case.name).double()
+        share = (
+            2 * case.points / supernodes if supernodes else _NEIGHBOURS * case.points / (spec.num_inputs or math.inf)
+        )
+        count = min(max(round(share), 2 * spec.ndim + 1 if supernodes else _NEIGHBOURS), case.points)
+        probes = pos[torch.randperm(len(pos), generator=derive_generator("radius"))[:_PROBES]]
+        farthest = nearest(Points(pos, None, (len(pos),)), Points(probes, None, (len(probes),)), count)[:, -1]
+        reaches.append(float((pos[farthest] - probes).norm(dim=1).median()))
+    radius = 1.01 * statistics.median(reaches)  # not exactly at a grid's spacing, where rounding would decide
+    if spec.grid is not None and not supernodes:
+        cell = [(high - low) / (size - 1) for (low, high), size in zip(spec.grid.bounds, spec.grid.shape, strict=True)]
+        radius = max(radius, 0.75 * float(spec.space.stretch(torch.tensor(cell)).norm()))
+    return radius or float(spec.space.stretch(torch.ones(spec.ndim)).norm())

@@ -1,0 +1,100 @@
+"""A dataset as a run uses it: wrapped, labelled and prepared."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+import torch
+
+from eddyform.batch.augmentation import Augmentation
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import connect
+from eddyform.batch.needs import EdgeSet
+from eddyform.batch.preparation import Step
+from eddyform.batch.supernodes import Placement
+from eddyform.core.errors import DataError, SettingError
+from eddyform.core.recipe import Recipe
+from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
+from eddyform.core.seeding import Draw, derive_generator
+from eddyform.datasets.dataset import Dataset
+from eddyform.geometry.neighbours import Selection
+
+IndexWrapper = Callable[[Sequence[int]], list[int]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetSettings:
+    """The keys that every dataset takes.
+
+    ``input_noise`` adds Gaussian noise of this deviation to the normalised input frames, and not to the target.
+    ``augmentation`` reflects, rotates and shifts each sample, as docs/datasets.md describes.
+    ``units_from`` is a run folder or an export, whose fields and units the training set takes instead of its own.
+    """
+
+    dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
+    sample_wrappers: Sequence[Annotated[Recipe, OfRole("sample_wrapper")]] = ()
+    sample_transforms: Sequence[Annotated[Recipe, OfRole("collator")]] = ()
+    num_supernodes: Tokens | None = None
+    supernode_selection: Placement = "uniform"
+    neighbor_radius: PositiveFloat | None = None
+    max_neighbors: PositiveInt | None = None
+    neighbor_selection: Selection = "uniform"
+    input_noise: NonNegativeFloat = 0.0
+    augmentation: Augmentation | None = None
+    units_from: Path | None = None
+
+
+class Pipeline(Dataset):
+    """Each sample of ``dataset`` goes through the ``steps``, and then gets its ``edges``.
+
+    ``size_range`` is for smoke tests: samples are repeated up to its first number, or drawn down to its second.
+    ``scores_by_index`` prepares scored samples like all others, as ``Preparation`` explains.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        steps: Sequence[Step],
+        *,
+        edges: Sequence[EdgeSet] = (),
+        wrappers: Sequence[IndexWrapper] = (),
+        size_range: tuple[int, int] | None = None,
+        scores_by_index: bool = False,
+    ) -> None:
+        self.spec, self.record = dataset.spec, dict(dataset.record)
+        self._dataset, self._steps, self._edges, self._scores_by_index = dataset, steps, edges, scores_by_index
+        self._indices: Sequence[int] = range(len(dataset))
+        for wrapper in wrappers:
+            try:
+                self._indices = wrapper(self._indices)
+            except ValueError as error:
+                raise SettingError("dataset_wrappers", str(error)) from error
+            if not self._indices:
+                raise SettingError("dataset_wrappers", f"leave none of the {len(dataset)} samples. Widen the range.")
+        if size_range is not None:
+            kept = torch.randperm(len(self._indices), generator=derive_generator("smoke test"))[: size_range[1]]
+            positions = sorted(kept.tolist()) * math.ceil(size_range[0] / len(kept))
+            self._indices = [self._indices[position] for position in positions]
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        draw = replace(draw, is_scored=False) if self._scores_by_index else draw
+        sample = self._dataset.sample(self._indices[index], draw)
+        if not isinstance(sample, Batch) or len(sample) != 1:
+            raise DataError(f"{type(self._dataset).__name__}.sample must return a Batch of one sample.")
+        clock = {"timestep": torch.tensor([0]), "num_timesteps": torch.tensor([self.spec.num_timesteps])}
+        sample = replace(
+            sample,
+            conditions=clock | sample.conditions,
+            grid=sample.grid or self.spec.grid,
+            space=self.spec.search_space,
+            index=torch.tensor([self._indices[index]]),
+            seeds=torch.tensor([0 if draw.is_scored else draw.seed("batch")]),
+        )
+        for step in self._steps:
+            sample = step(sample, draw)
+        return connect(replace(sample, index=torch.tensor([index])), self._edges)

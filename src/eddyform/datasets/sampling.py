@@ -1,0 +1,103 @@
+"""Which points of a mesh a sample sees, and at which it is asked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import Problem
+from eddyform.core.schema import Bounds
+from eddyform.core.seeding import PREDICTION_DRAW, Draw
+from eddyform.datasets.dataset import WHOLE_TRAJECTORY
+
+Ratio = Annotated[float, Bounds(above=0, at_most=1)]
+
+
+def trajectories_have_no_queries(arguments: Mapping[str, Any]) -> Problem | None:
+    if arguments["input_frames"] == WHOLE_TRAJECTORY and arguments["num_query_points"] is not None:
+        return Problem(("num_query_points",), "whole trajectories are scored at their input points. Remove this.")
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointSampling:
+    """Counts that exceed a mesh take all of it.
+
+    Attributes:
+        inputs: A count, or a range of counts.
+        input_ratio: Their number as a fraction of the mesh.
+        queries: A count. They are the leading points of the input permutation unless ``independent_queries``.
+        query_ratio: Their number as a fraction of the mesh.
+        coupled: The queries are exactly the inputs.
+        seed: Makes the choice of points a fixed function of the sample index, the same in every epoch.
+        unscored_seed: The ``seed`` of samples that are not scored, where there is no other.
+    """
+
+    inputs: int | tuple[int, int] | None = None
+    input_ratio: float | tuple[float, float] | None = None
+    queries: int | None = None
+    query_ratio: float | None = None
+    independent_queries: bool = False
+    coupled: bool = False
+    seed: int | None = None
+    unscored_seed: int | None = None
+
+    @property
+    def queries_are_inputs(self) -> bool:
+        if self.coupled or {self.input_ratio, self.inputs, self.queries, self.query_ratio} == {None}:
+            return True
+        return self.queries is not None and self.inputs == self.queries and not self.independent_queries
+
+    def choose(self, size: int, index: int, draw: Draw, weights: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+        """Indices of the inputs and of the queries among ``size`` points. None means all, in order."""
+        count = self._input_count(size, draw)
+        queries = self.queries if self.query_ratio is None else max(int(size * self.query_ratio), 1)
+        if count is None and queries is None:
+            return None, None
+        seed = self.seed if self.seed is not None or draw.is_scored else self.unscored_seed
+        generator = draw.generator("points") if seed is None else torch.Generator().manual_seed(index + seed)
+        if draw.is_scored and seed is None and count is not None and weights is None:
+            inputs = scored_inputs(size, count)
+            if self.queries_are_inputs or queries is None:
+                return inputs, inputs if self.queries_are_inputs else None
+            if self.independent_queries or inputs is None:
+                return inputs, torch.randperm(size, generator=generator)[:queries]
+            generator = PREDICTION_DRAW.generator("points")
+        if weights is None:
+            order = torch.randperm(size, generator=generator)
+        else:
+            order = torch.multinomial(weights, int(weights.count_nonzero()), generator=generator)
+        inputs = None if count is None else order[:count]
+        if self.coupled or queries is None:
+            return inputs, inputs if self.coupled else None
+        if self.independent_queries:
+            order = torch.randperm(size, generator=generator)
+        return inputs, order[:queries]
+
+    def _input_count(self, size: int, draw: Draw) -> int | None:
+        if isinstance(self.input_ratio, tuple):
+            low, high = (max(int(size * ratio), 1) for ratio in self.input_ratio)
+        elif isinstance(self.inputs, tuple):
+            low, high = self.inputs
+        else:
+            return self.inputs if self.input_ratio is None else max(int(size * self.input_ratio), 1)
+        # Neighbouring samples take mirrored counts, so every even batch has the same total and memory stays level.
+        offset = int(torch.randint(max(high - low, 1), (), generator=draw.paired().generator("count")))
+        return low + offset if draw.position % 2 else high - offset
+
+
+def scored_inputs(size: int, count: int | None) -> Tensor | None:
+    """The ``count`` of ``size`` points that a model is given in evaluations and predictions alike. None means all."""
+    if count is None or count >= size:
+        return None
+    return torch.randperm(size, generator=PREDICTION_DRAW.generator("points"))[:count]
+
+
+def region_rows(spec: DataSpec, name: str, size: int, draw: Draw) -> Tensor | None:
+    """Those points of a further region that training draws. Scores and predictions are on all of them."""
+    if draw.is_scored or spec.num_inputs is None:
+        return None
+    return torch.randperm(size, generator=draw.generator(f"points of {name}"))[: spec.num_inputs]

@@ -1,0 +1,249 @@
+"""``simulation_dataset``: anyone's simulations, with every unit and size taken from the training cases."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES, Batch
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import SettingError, suggest
+from eddyform.core.schema import (
+    Bounds,
+    GridSize,
+    NonNegativeInt,
+    PositiveInt,
+    ascending,
+    at_most_one,
+)
+from eddyform.core.seeding import Draw
+from eddyform.datasets.access import DataAccess
+from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
+from eddyform.datasets.fitting import choose_radius, conform, fit_region, fit_spec, grid_for, warn_of_another_step
+from eddyform.datasets.particle_dataset import ParticleDataset
+from eddyform.datasets.sampling import PointSampling, trajectories_have_no_queries
+from eddyform.datasets.splits import SplitSizes, split_cases
+from eddyform.datasets.staging import staged
+from eddyform.datasets.windows import Windows
+from eddyform.sources.cases import fingerprint_of
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import holds_particles, how_read, open_source
+from eddyform.sources.source import Source
+from eddyform.sources.survey import CaseSummary, sound_cases
+
+logger = logging.getLogger(__name__)
+
+_SMOKE_TEST_CASES, _SMOKE_TEST_STEPS = 24, 4
+_PARTICLES = "holds particles, which take only split, input_frames and seed here."
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionChoice:
+    """What a model gets of a further region. Training draws ``num_points`` of its points, by default all."""
+
+    fields: Sequence[str] | None = None
+    input_fields: Sequence[str] | None = None
+    num_points: PositiveInt | None = None
+
+
+class SimulationDataset(Dataset):
+    """The simulations at ``path``, in any of the formats of docs/formats.md, which ``layout`` can describe further.
+
+    ``fields`` are predicted, and ``input_fields`` only given. By default the latter are those that do not change in
+    time, and the former all others. ``input_frames: whole_trajectory`` is for rollouts. ``regions`` adds
+    those of ``layout.regions``, each with its own ``fields``, ``input_fields`` and ``num_points``.
+
+    ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
+    ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. ``cases`` names this
+    dataset's instead. Statistics, the scale of the positions and the default radius come from the run's training
+    cases, also for a dataset at another path.
+
+    In LagrangeBench's layout, the input is ``input_frames`` velocities and the target is the acceleration.
+    """
+
+    rules = (
+        at_most_one("queries_are_inputs", "num_query_points"),
+        at_most_one("cases", "split_sizes"),
+        at_most_one("cases", "split_seed"),
+        ascending("num_input_points"),
+        trajectories_have_no_queries,
+    )
+
+    def __init__(
+        self,
+        *,
+        access: DataAccess,
+        reference: DataSpec | None,
+        supernodes: int | None,
+        demand: Demand = NO_DEMAND,
+        path: Path,
+        layout: Layout | None = None,
+        fields: Sequence[str] | None = None,
+        input_fields: Sequence[str] | None = None,
+        regions: Mapping[str, RegionChoice] | None = None,
+        split: Literal["train", "valid", "test", "all"] = "train",
+        split_sizes: SplitSizes | None = None,
+        split_seed: NonNegativeInt | None = None,
+        cases: Sequence[str] | None = None,
+        input_frames: InputFrames | None = None,
+        max_cases: PositiveInt | None = None,
+        max_frames: Annotated[int, Bounds(at_least=2)] | None = None,
+        num_input_points: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None,
+        num_query_points: PositiveInt | None = None,
+        queries_are_inputs: bool = False,
+        grid_resolution: GridSize | tuple[GridSize, ...] | None = None,
+        seed: NonNegativeInt | None = None,
+    ) -> None:
+        self._windows: Dataset
+        if holds_particles(path):
+            unused = (
+                layout,
+                fields,
+                input_fields,
+                regions,
+                split_sizes,
+                split_seed,
+                cases,
+                max_cases,
+                max_frames,
+            )
+            if any(value is not None for value in (*unused, num_input_points, num_query_points, grid_resolution)):
+                raise SettingError("path", f"{_PARTICLES} For more choices, use kind: particle_dataset.")
+            self._windows = _particles(
+                access, reference, staged(path, access, _particle_files), split, input_frames, seed
+            )
+            self.spec = self._windows.spec
+            return
+        source = open_source(staged(path, access, partial(_case_files, layout)), layout)
+        if cases is None:
+            splits = split_cases(source, split_sizes, split_seed, notify=reference is None) | {"all": source.cases}
+        elif unknown := sorted(set(cases) - set(source.cases)):
+            raise SettingError(
+                "cases", f"{source.origin} has no case '{unknown[0]}'. {suggest(unknown[0], source.cases)}"
+            )
+        else:
+            splits = {split: cases}
+        if not splits.get(split):
+            remedy = "One case cannot be split" if len(source.cases) == 1 else "Choose another, or set split_sizes"
+            raise SettingError("split", f"{source.origin} has no case for '{split}'. {remedy}.")
+        limit = _SMOKE_TEST_CASES if access.smoke_test else None
+        own = _sound(access, source, splits[split][:max_cases][:limit])
+        access.watch.add(source.origin, [case.name for case in own], source.fingerprint)
+        most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
+        if reference is None:
+            training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
+            spec = fit_spec(source, training, fields, input_fields)
+            names = [case.name for case in training]
+            spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
+        else:
+            spec, source = reference, conform(source, reference, fields, input_fields)
+            _check_against(spec, source, own[0])
+        for name, region in spec.regions.items():
+            _sound(access, conform(_region_of(source, name), region), [case.name for case in own])
+        if demand.mesh_edges and (num_input_points or num_query_points):
+            key = "num_input_points" if num_input_points else "num_query_points"
+            raise SettingError(key, "a model that follows the mesh's edges needs all of its points. Remove this.")
+
+        whole, steady = input_frames == WHOLE_TRAJECTORY, own[0].frames == 1
+        for key, value in (("input_frames", input_frames), ("max_frames", max_frames)):
+            if steady and value is not None:
+                raise SettingError(key, f"the cases in {source.origin} have one frame each. Remove this.")
+        steps = {case.name: max(min(case.frames, max_frames or case.frames) - 1, 1) for case in own}
+        if whole:
+            if (shortest := min(steps.values())) < max(steps.values()):
+                logger.warning(f"the cases in {source.origin} differ in length. Rollouts end after {shortest} steps")
+            steps = dict.fromkeys(steps, min(shortest, _SMOKE_TEST_STEPS) if access.smoke_test else shortest)
+        sampling = PointSampling(
+            inputs=num_input_points,
+            queries=num_query_points,
+            independent_queries=True,
+            coupled=queries_are_inputs or whole,
+            seed=seed,
+            unscored_seed=0 if whole else None,
+        )
+        spec = replace(
+            spec,
+            history=0 if steady else 1 if whole else int(input_frames or spec.history),
+            num_timesteps=max(steps.values()),
+            lookahead=demand.lookahead,
+            trajectories=whole,
+            queries_are_inputs=sampling.queries_are_inputs,
+            grid=grid_for(spec, own, grid_resolution, in_order=num_input_points is None),
+            num_inputs=most_inputs,
+        )
+        if reference is None:
+            spec = replace(spec, radius=choose_radius(source, training, spec, supernodes))
+        self.record = {"cases": list(steps), "layout": how_read(path, layout)}
+        self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand)
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        return self._windows.sample(index, draw)
+
+
+def _region_of(source: Source, name: str) -> Source:
+    if name not in source.regions:
+        hint = suggest(name, source.regions) if source.regions else "Say where it is under layout.regions."
+        raise SettingError("regions", f"{source.origin} has no region '{name}'. {hint}")
+    return source.regions[name]
+
+
+def _fit_regions(
+    access: DataAccess, source: Source, cases: Sequence[str], main: DataSpec, chosen: Mapping[str, RegionChoice]
+) -> dict[str, DataSpec]:
+    specs = {}
+    for name, choice in chosen.items():
+        if name in (INPUTS, QUERIES, SUPERNODES, GRID):
+            raise SettingError("regions", f"a batch has points called '{name}' already. Rename the region.")
+        region = _region_of(source, name)
+        try:
+            spec = fit_region(main, region, _sound(access, region, cases), choice.fields, choice.input_fields)
+        except SettingError as error:
+            raise SettingError("regions", f"{name}.{error}") from error
+        specs[name] = replace(spec, num_inputs=choice.num_points)
+    return specs
+
+
+def _particles(
+    access: DataAccess, reference: DataSpec | None, path: Path, split: str, history: int | str | None, seed: int | None
+) -> Dataset:
+    if split not in ("train", "valid", "test"):
+        raise SettingError("split", f"{path} has the splits train, valid and test. Choose one.")
+    velocities = (reference.history if reference else 1) if history in (None, WHOLE_TRAJECTORY) else history
+    return ParticleDataset(
+        access=access,
+        reference=reference,
+        path=path,
+        split=split,  # type: ignore[arg-type]
+        sample_type="whole_trajectory" if history == WHOLE_TRAJECTORY else "single_steps",
+        position_frames=int(velocities or 1) + 1,
+        target="acceleration",
+        seed=seed,
+    )
+
+
+def _case_files(layout: Layout | None, path: Path) -> str:
+    source = open_source(path, layout)
+    return repr([(case, source.fingerprint(case)) for case in source.cases])
+
+
+def _particle_files(path: Path) -> str:
+    return fingerprint_of([path / "metadata.json", *path.glob("*.h5")], None)
+
+
+def _sound(access: DataAccess, source: Source, cases: Sequence[str]) -> list[CaseSummary]:
+    return access.world.on_main(lambda: sound_cases(source, cases, access.cache))
+
+
+def _check_against(spec: DataSpec, source: Source, case: CaseSummary) -> None:
+    if len(case.lower) != spec.ndim:
+        raise SettingError("path", f"{source.origin} is in {len(case.lower)}D, and the training data in {spec.ndim}D.")
+    if (case.frames == 1) != (spec.history == 0):
+        raise SettingError("path", f"of {source.origin} and the training data, one is steady and the other is not.")
+    if missing := [name for name in spec.parameters if name not in case.parameters]:
+        raise SettingError("path", f"{source.origin} lacks the parameter '{missing[0]}'. Add a parameters.json.")
+    warn_of_another_step(spec, source.origin, case.time_step)

@@ -1,0 +1,118 @@
+"""Samples cut from the cases of any source."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import TARGET, Batch, Edges
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError
+from eddyform.core.seeding import Draw
+from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter, take
+from eddyform.datasets.dataset import Dataset, Demand
+from eddyform.datasets.sampling import PointSampling, region_rows
+from eddyform.fields.meaning import LABELS
+from eddyform.geometry.mesh import mesh_areas
+from eddyform.geometry.points import Points
+from eddyform.sources.memory import Recent
+from eddyform.sources.source import Source
+
+_MESHES_WITH_KNOWN_EDGES = 64
+
+
+class Windows(Dataset):
+    """``history`` frames in, the next frame out, for each step of each case.
+
+    With ``spec.trajectories`` a sample is a whole case instead, and so it is for steady data, which has no history.
+    ``steps`` has the cases, with the number of steps to take from each.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        steps: Mapping[str, int],
+        spec: DataSpec,
+        sampling: PointSampling,
+        demand: Demand,
+        weights: str | None = None,
+    ) -> None:
+        self.spec, self.cases = spec, list(steps)
+        self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
+        self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
+        self._areas: dict[str, Tensor | None] = {}
+        self._edges: Recent[Edges] = Recent(_MESHES_WITH_KNOWN_EDGES)
+        self._demand = demand
+        self._with_areas = demand.areas and self._areas_of(self.cases[0]) is not None
+        if demand.mesh_edges:  # so that files without cells are refused before training starts
+            self._edges.get(self.cases[0], Cutter(spec, source, self.cases[0], 0).edges)
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        spec, from_start = self.spec, self._demand.from_start
+        number = bisect_right(self._starts, index) - 1
+        case, timestep = self.cases[number], index - self._starts[number]
+        if from_start and torch.rand((), generator=draw.generator("start")) < from_start:
+            timestep = 0
+        cutter = Cutter(spec, self._source, case, timestep)
+        inputs, queries = self._sampling.choose(cutter.size, index, draw, self._point_weights(case, cutter.size))
+        asked = cutter.points(queries)
+        if spec.history:
+            asked, target = self._with_future(asked, cutter, queries, case, timestep)
+        else:
+            target = cutter.present_target(queries)
+        if self._with_areas:
+            if (areas := self._areas_of(case)) is None:
+                origin = self._source.origin
+                raise DataError(f"{origin}: {case} has no cells to weigh by, unlike {self.cases[0]}. Remove it.")
+            asked = asked.with_field(AREAS, take(areas, queries), LABELS)
+        clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
+        return Batch(
+            inputs=asked if inputs is queries else cutter.points(inputs),
+            queries=asked,
+            target=target,
+            conditions=spec.conditions(self._source.parameters(case) if spec.parameters else {}) | clock,
+            edges={"mesh": self._edges.get(case, cutter.edges)} if self._demand.mesh_edges else {},
+            regions={name: self._region(cutter.region(name), name, draw) for name in spec.regions},
+        )
+
+    def _with_future(
+        self, points: Points, cutter: Cutter, rows: Tensor | None, case: str, timestep: int
+    ) -> tuple[Points, Tensor]:
+        """``points`` with what lies beyond the target, and that target."""
+        spec, last = self.spec, self._steps[case]
+        steps = [min(timestep + step, last) for step in range(1, (last if spec.trajectories else spec.lookahead) + 1)]
+        features_change = not set(spec.input_fields) <= set(self._source.static_channels)
+        needs_features = features_change and (spec.trajectories or len(steps) > 1)
+        frames, features = cutter.later(rows, steps, features=needs_features)
+        if needs_features:
+            points = cutter.with_later_features(points, features)
+        if spec.trajectories:
+            return points, frames
+        if len(steps) > 1:
+            points = points.with_field(LATER_FRAMES, frames[..., 1:], spec.meanings()[TARGET])
+        return points, frames[..., 0]
+
+    def _region(self, cutter: Cutter, name: str, draw: Draw) -> Points:
+        return cutter.points_with_target(region_rows(self.spec.regions[name], name, cutter.size, draw))
+
+    def _areas_of(self, case: str) -> Tensor | None:
+        if case not in self._areas:
+            mesh = self._source.mesh(case)
+            self._areas[case] = None if mesh is None else mesh_areas(mesh)
+        return self._areas[case]
+
+    def _point_weights(self, case: str, size: int) -> Tensor | None:
+        if self._weights is None:
+            return None
+        weights = self._source.sampling_weights(case, self._weights)
+        if weights.shape != (size,) or not (weights.isfinite().all() and weights.min() >= 0 and weights.max() > 0):
+            raise DataError(
+                f"{self._source.origin}: the sampling weights '{self._weights}' of {case} must be {size} finite "
+                "numbers, none negative and not all zero."
+            )
+        return weights

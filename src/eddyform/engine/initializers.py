@@ -1,0 +1,132 @@
+"""Starting from the weights of an earlier run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from eddyform.batch.spec import DataSpec
+from eddyform.config.kinds import REGISTRY
+from eddyform.core.clock import TrainingPoint
+from eddyform.core.errors import CheckpointError, suggest
+from eddyform.core.schema import FileName
+from eddyform.engine.parts import Part, load_weights
+from eddyform.store.checkpoints import LAST
+from eddyform.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
+
+
+def as_selector(checkpoint: str | TrainingPoint) -> str:
+    """``{epoch: 5}`` is ``E5``."""
+    if isinstance(checkpoint, str):
+        return checkpoint
+    return next(f"{unit[0].upper()}{count}" for unit, count in vars(checkpoint).items() if count is not None)
+
+
+def _path_of_part(name: str) -> str:
+    """Where in a model the part is that has this name in file names."""
+    kinds = REGISTRY.roles["model"].kinds.values()
+    return next((path for kind in kinds for path, own in kind.part_names.items() if own == name), name)
+
+
+def existing_run(here: RunStore, stage_id: str, stage_name: str | None) -> RunStore:
+    run = here.sibling(stage_id, stage_name)
+    if not run.root.is_dir():
+        others = [f"{path.parent.name}/{path.name}" for path in here.output_path.glob("*/*") if path.is_dir()]
+        hint = suggest(f"{run.stage_name}/{stage_id}", others) if others else "Check --output_path."
+        raise CheckpointError(f"the run {run.root} does not exist. {hint}")
+    return run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rename:
+    src: str
+    dst: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreviousRun:
+    """Loads the weights of an earlier run under the same output path, strictly. On a whole model it loads each part.
+
+    ``model_name`` is the first word of the file's name and defaults to this part's. ``model_info`` picks a variant
+    such as `ema=0.999`. ``use_checkpoint_kwargs`` takes the part's kind and arguments from the file, under those of
+    the YAML. Weights that are removed, by whole key or by a part of it, keep their random start.
+    """
+
+    stage_id: FileName
+    checkpoint: str | TrainingPoint
+    stage_name: FileName | None = None
+    model_name: str | None = None
+    model_info: str | None = None
+    load_optim: bool = False
+    use_checkpoint_kwargs: bool = False
+    keys_to_remove: Sequence[str] | None = None
+    patterns_to_remove: Sequence[str] | None = None
+    patterns_to_rename: Sequence[Rename] | None = None
+
+    def run(self, here: RunStore) -> RunStore:
+        return existing_run(here, self.stage_id, self.stage_name)
+
+    def read(self, here: RunStore, owner: str, what: str = "model") -> dict[str, Any]:
+        """The file of ``owner``. An average of a whole model also serves each of its parts."""
+        checkpoints = self.run(here).checkpoints
+        what = f"{self.model_info} {what}" if self.model_info and what == "model" else what
+        tag = checkpoints.resolve(as_selector(self.checkpoint), f"{self.model_info or ''} model".strip())
+        whole, _, name = owner.rpartition(".")
+        path = _path_of_part(name)
+        if not checkpoints.path(owner, tag, what).is_file() and checkpoints.path(whole, tag, what).is_file():
+            weights = checkpoints.read(whole, tag, what)["state_dict"]
+            own = {key.removeprefix(f"{path}."): v for key, v in weights.items() if key.startswith(f"{path}.")}
+            plain = checkpoints.path(owner, LAST, "model").is_file()
+            return (checkpoints.read(owner, LAST, "model") if plain else {}) | {"state_dict": own}
+        return checkpoints.read(owner, tag, what)
+
+    def apply(self, here: RunStore, parts: Sequence[Part], spec: DataSpec, *, whole_model: bool) -> None:
+        owners = {
+            part.path: self.owner(part.owner, part.owner.partition(".")[2] if whole_model else "") for part in parts
+        }
+        prefixes = {part.path: f"{part.path}." if whole_model and part.path else "" for part in parts}
+        stored: dict[str, Tensor] = {}
+        for path, owner in owners.items():
+            payload = self.read(here, owner)
+            stored |= {prefixes[path] + name: value for name, value in payload["state_dict"].items()}
+        weights = self._edited(stored)
+        for part in parts:
+            prefix, origin = prefixes[part.path], f"{owners[part.path]} of {self.stage_id}"
+            own = {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+            load_weights(part.module, own, origin, partial=len(weights) < len(stored))
+            if self.load_optim and part.optimizer is not None:
+                state = self.read(here, owners[part.path], "optim")
+                try:
+                    part.optimizer.load_state_dict(state)
+                except CheckpointError as error:
+                    raise CheckpointError(
+                        f"cannot use the optimizer of {origin}: {error}. Remove load_optim."
+                    ) from error
+            logger.info(f"{part.owner} starts from {origin} at {as_selector(self.checkpoint)}")
+
+    def owner(self, default: str, path_in_named_model: str) -> str:
+        return f"{self.model_name}.{path_in_named_model}".removesuffix(".") if self.model_name else default
+
+    def _edited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        edited = dict(weights)
+
+        def matching(setting: str, text: str) -> list[str]:
+            found = [name for name in edited if (name == text if setting == "keys_to_remove" else text in name)]
+            if not found:
+                raise CheckpointError(
+                    f"{setting}: '{text}' matches no weight of {self.stage_id}. {suggest(text, edited)}"
+                )
+            return found
+
+        for setting in ("keys_to_remove", "patterns_to_remove"):
+            for text in getattr(self, setting) or ():
+                for name in matching(setting, text):
+                    del edited[name]
+        for rename in self.patterns_to_rename or ():
+            moved = {name: edited.pop(name) for name in matching("patterns_to_rename", rename.src)}
+            edited |= {name.replace(rename.src, rename.dst): value for name, value in moved.items()}
+        return edited

@@ -1,0 +1,1 @@
+"""What values mean: their types, their units and their statistics."""

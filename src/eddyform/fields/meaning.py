@@ -1,0 +1,86 @@
+"""What the columns of a tensor in a batch are, and so what a mirror or a rotation does to them."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from eddyform.fields.normalizer import Normalizer
+from eddyform.fields.types import Field, FieldType
+
+_WITHOUT_DIRECTION = ("scalar", "category", "mask")
+# The row and the column of each stored component, in VTK's order, by their number.
+_SYMMETRIC_ORDER = {3: ((0, 1, 0), (0, 1, 1)), 6: ((0, 1, 2, 0, 1, 0), (0, 1, 2, 1, 2, 2))}
+
+
+def turned_components(type: FieldType, width: int, turn: Tensor) -> Tensor:
+    """[width, width] what the orthogonal matrix ``turn`` [D, D] does to the components of one field.
+
+    A pseudovector of one component is a pseudoscalar, such as the vorticity of a plane flow.
+    """
+    handedness = torch.linalg.det(turn).sign()
+    if type == "pseudovector" and width == 1:
+        return handedness.reshape(1, 1)
+    if type in ("vector", "pseudovector"):
+        return _padded(turn, width) * (handedness if type == "pseudovector" else 1)
+    if type == "tensor":
+        whole = _padded(turn, round(width**0.5))
+        return torch.kron(whole, whole)
+    if type == "symmetric_tensor":
+        rows, columns = map(list, _SYMMETRIC_ORDER[width])
+        whole = _padded(turn, max(rows) + 1)
+        direct, mirrored = (
+            whole[rows][:, rows] * whole[columns][:, columns],
+            whole[rows][:, columns] * whole[columns][:, rows],
+        )
+        # A component off the diagonal stands for two entries of the tensor.
+        return direct + mirrored * torch.tensor([row != column for row, column in zip(rows, columns, strict=True)])
+    return torch.eye(width, dtype=turn.dtype)
+
+
+def _padded(turn: Tensor, size: int) -> Tensor:
+    """A plane mesh may carry components across its plane, which stay as they are."""
+    return torch.block_diag(turn, torch.eye(size - len(turn), dtype=turn.dtype))
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the columns of a tensor in a batch are. The tensor is [N], [N, frames * C] or [N, C, frames].
+
+    Attributes:
+        channels: The names of the C columns of a frame.
+        fields: Those among them that belong together or have a direction. The others are scalars.
+        units: What has been done to their physical values.
+        is_position: They are places instead, in the units of ``Points.pos``.
+        num_categories: They are one category with this many values, which models are shown one-hot.
+    """
+
+    channels: tuple[str, ...] = ()
+    fields: tuple[Field, ...] = ()
+    units: Normalizer = field(default_factory=Normalizer)
+    is_position: bool = False
+    num_categories: int = 0
+
+    @classmethod
+    def of_one_field(cls, name: str, width: int, type: FieldType) -> "Meaning":
+        channels = (name,) if width == 1 else tuple(f"{name}_{number}" for number in range(width))
+        return cls(channels, (Field(name, channels, type),))
+
+    def turned(self, rows: Tensor, turn: Tensor) -> Tensor:
+        """``rows`` after ``turn``. Components have their own means and deviations, so they turn in physical units."""
+        matrix = unchanged = torch.eye(len(self.channels), dtype=turn.dtype)
+        for each in (each for each in self.fields if each.type not in _WITHOUT_DIRECTION):
+            own, change = torch.tensor([self.channels.index(name) for name in each.channels]), unchanged.clone()
+            change[own[:, None], own] = turned_components(each.type, len(own), turn)
+            matrix = change @ matrix
+        if matrix.equal(unchanged):
+            return rows
+        by_frame = rows.reshape(len(rows), -1) if rows.ndim < 3 else rows.movedim(1, -1)
+        physical = self.units.decode(by_frame.reshape(-1, len(matrix)).double())
+        turned = self.units.encode(physical @ matrix.T).reshape(by_frame.shape)
+        return turned.reshape(rows.shape) if rows.ndim < 3 else turned.movedim(-1, 1)
+
+
+LABELS = Meaning()
+"""Of values that no mirror changes and no model is shown."""
+PLACES = Meaning(is_position=True)

@@ -1,0 +1,54 @@
+"""The types of fields. A type decides how values are normalised, and what a mirror or a rotation does to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+FieldType = Literal["scalar", "vector", "pseudovector", "symmetric_tensor", "tensor", "category", "mask"]
+RegionRole = Literal["volume", "wall", "inlet", "outlet", "symmetry", "boundary", "particles"]
+
+MOST_CATEGORIES = 256
+
+_WIDTHS: dict[FieldType, tuple[int, ...]] = {
+    "vector": (1, 2, 3),
+    "pseudovector": (1, 3),
+    "symmetric_tensor": (3, 6),
+    "tensor": (4, 9),
+    "category": (1,),
+}
+_LEAST_WIDTH_IN_3D: dict[FieldType, int] = {"vector": 3, "symmetric_tensor": 6, "tensor": 9}
+
+
+@dataclass(frozen=True)
+class Field:
+    """One physical quantity.
+
+    Attributes:
+        channels: The name of each component. A scalar may have several, which then are unrelated to the axes.
+        is_static: It is stored without time, and every frame repeats it.
+        is_type_stated: Its file or its layout says what it is. Otherwise the number of its components suggests it.
+    """
+
+    name: str
+    channels: tuple[str, ...]
+    type: FieldType = "scalar"
+    is_static: bool = False
+    is_type_stated: bool = False
+
+
+def default_type(width: int, ndim: int) -> FieldType:
+    """Of a field of ``width`` components whose file states none."""
+    return "vector" if width == ndim > 1 else "scalar"
+
+
+def type_problem(type: FieldType, width: int, ndim: int) -> str | None:
+    """Why a field of ``width`` components cannot have this type in a space of ``ndim`` axes."""
+    least = ndim if type == "vector" else _LEAST_WIDTH_IN_3D.get(type, 1) if ndim == 3 else 1
+    widths = [each for each in _WIDTHS.get(type, (width,)) if each >= least]
+    if width in widths:
+        return None
+    return f"has {width} components, but a {type} in {ndim}D has {' or '.join(map(str, widths))}"
+
+
+def channels_of(fields: Sequence[Field]) -> tuple[str, ...]:
+    return tuple(channel for each in fields for channel in each.channels)

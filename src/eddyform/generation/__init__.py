@@ -1,0 +1,1 @@
+"""Solving flows with OpenFOAM, as data to learn from."""

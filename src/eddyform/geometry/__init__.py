@@ -1,0 +1,1 @@
+"""Points, grids and meshes, and the distances and neighbours among them."""

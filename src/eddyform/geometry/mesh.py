@@ -1,0 +1,118 @@
+"""What follows from a mesh's cells: its edges, and how much of the domain each point stands for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import DataError
+from eddyform.core.optional import import_pyvista
+from eddyform.geometry.nearest import nearest
+from eddyform.geometry.points import Points
+from eddyform.geometry.space import Space
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mesh:
+    """The cells of a region, as its files have them.
+
+    Attributes:
+        dataset: A pyvista dataset without data, in three coordinates.
+        axes: Which of these coordinates the D columns of the positions are.
+        on_cells: Whether the N points of the case are the centres of its cells.
+        order: [N] the dataset's index for each point of the case, where the two differ.
+    """
+
+    dataset: Any
+    axes: tuple[int, ...]
+    on_cells: bool = False
+    order: np.ndarray | None = None
+
+
+def mesh_of_cells(points: np.ndarray, cells: np.ndarray, label: str) -> Mesh:
+    """The mesh of ``points`` [N, D] and ``cells`` [M, corners]. ``label`` is what a message calls the cells."""
+    pyvista, ndim = import_pyvista("Using the cells of a mesh"), points.shape[1]
+    kinds = {2: "LINE", 3: "TRIANGLE", 4: "TETRA" if ndim == 3 else "QUAD", 8: "HEXAHEDRON"}
+    if (
+        cells.ndim != 2
+        or cells.shape[1] not in kinds
+        or not cells.size
+        or cells.min() < 0
+        or cells.max() >= len(points)
+    ):
+        raise DataError(f"{label} must be (cells, 2, 3, 4 or 8) with indices from 0 to {len(points) - 1}. Correct it.")
+    padded = np.pad(points, ((0, 0), (0, 3 - ndim)))
+    dataset = pyvista.UnstructuredGrid({pyvista.CellType[kinds[cells.shape[1]]]: cells.astype(np.int64)}, padded)
+    return Mesh(dataset=dataset, axes=tuple(range(ndim)))
+
+
+def mesh_edges(mesh: Mesh) -> Tensor:
+    """[2, E] each edge in both directions, in ascending order. Values on cells are joined across their faces."""
+    grid = mesh.dataset.cast_to_unstructured_grid()
+    pairs = _touching_cells(grid) if mesh.on_cells else _joined_points(grid)
+    if mesh.order is not None:
+        pairs = np.argsort(mesh.order)[pairs]
+    return _both_ways(torch.from_numpy(pairs.astype(np.int64)))
+
+
+def grid_edges(shape: tuple[int, ...]) -> Tensor:
+    """[2, E] the edges, in both directions, of a grid whose last axis is fastest."""
+    index = torch.arange(int(np.prod(shape))).reshape(shape)
+    along_axes = [index.movedim(axis, 0) for axis in range(len(shape))]
+    return _both_ways(torch.cat([torch.stack([own[:-1].flatten(), own[1:].flatten()]) for own in along_axes], dim=1))
+
+
+def _both_ways(pairs: Tensor) -> Tensor:
+    size = int(pairs.max()) + 1 if pairs.numel() else 1
+    keys = torch.cat([pairs[0] * size + pairs[1], pairs[1] * size + pairs[0]]).unique()
+    return torch.stack([keys // size, keys % size])
+
+
+def _joined_points(grid: Any) -> np.ndarray:
+    from vtkmodules.vtkFiltersCore import vtkExtractEdges
+
+    extraction = vtkExtractEdges()
+    extraction.SetInputData(grid)
+    extraction.SetUseAllPoints(True)  # keeps their numbers
+    extraction.Update()
+    return import_pyvista("Using the cells of a mesh").wrap(extraction.GetOutput()).lines.reshape(-1, 3)[:, 1:].T
+
+
+def _touching_cells(grid: Any) -> np.ndarray:
+    """Cells of d dimensions share a face where they share d corners or more."""
+    from scipy.sparse import csr_array  # takes half a second to import
+
+    corners = grid.cell_connectivity
+    incidence = csr_array((np.ones(len(corners), np.int32), corners, _cell_offsets(grid)))
+    shared = (incidence @ incidence.T).tocoo()
+    touching = (shared.data >= max(grid.GetMaxSpatialDimension(), 1)) & (shared.row < shared.col)
+    return np.stack([shared.row[touching], shared.col[touching]])
+
+
+def _cell_offsets(grid: Any) -> np.ndarray:
+    return np.asarray(grid.cell_offsets if hasattr(grid, "cell_offsets") else grid.offset)  # PyVista < 0.49
+
+
+def mesh_areas(mesh: Mesh) -> Tensor | None:
+    """[N] the sizes up to a common factor. A cell shares its own among its corners. None if cells are only points."""
+    sized = mesh.dataset.compute_cell_sizes()
+    # Faces and edges that are stored beside the cells have no size in the highest dimension.
+    sizes = (np.abs(sized.cell_data[name]) for name in ("Volume", "Area", "Length"))
+    if (areas := next((each for each in sizes if each.any()), None)) is None:
+        return None
+    if not mesh.on_cells:
+        grid = mesh.dataset.cast_to_unstructured_grid()
+        corners = np.diff(_cell_offsets(grid))
+        areas = np.bincount(grid.cell_connectivity, np.repeat(areas / corners.clip(min=1), corners), grid.n_points)
+    return torch.tensor((areas if mesh.order is None else areas[mesh.order]) / areas.max(), dtype=torch.float32)
+
+
+def estimate_areas(points: Points, space: Space, dimensions: int | None) -> Tensor:
+    """[N] sizes guessed from the nearest other points: too large on a boundary, and blind to stretched cells."""
+    dimensions = dimensions or points.pos.shape[1]
+    near = nearest(points, points, min(2 * dimensions + 1, *points.sizes), space)
+    squares = space.offset(points.pos[:, None], points.pos[near]).square().sum(dim=2).mean(dim=1)
+    relative = squares / points.mean_per_sample(squares)[points.batch_index]
+    return relative.nan_to_num(1.0) ** (dimensions / 2)

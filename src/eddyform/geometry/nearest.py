@@ -1,0 +1,71 @@
+"""The k nearest points, however far away they are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import DataError
+from eddyform.geometry.points import Points
+from eddyform.geometry.space import FLAT, Space
+
+_PAIRS_AT_ONCE = 2**24
+
+
+@torch.no_grad()
+def nearest(points: Points, centres: Points, k: int, space: Space = FLAT) -> Tensor:
+    """[Q, k] for each centre the rows of the closest points of its own sample, closest first."""
+    if min(points.sizes) < k:
+        raise DataError(f"a sample has {min(points.sizes)} points, too few to take the {k} nearest. Give it more.")
+    find = _by_tree if points.pos.is_cpu else _by_measuring
+    pairs = zip(points.pos.split(list(points.sizes)), centres.pos.split(list(centres.sizes)), strict=True)
+    found = torch.cat([find(own, wanted, k, space) for own, wanted in pairs])
+    return found + points.starts()[centres.batch_index, None]
+
+
+def interpolation(points: Points, centres: Points) -> Callable[[Tensor], Tensor]:
+    """What takes [N, C] to [Q, C]. Each centre weighs its three nearest points by their inverse squared distance."""
+    near = nearest(points, centres, min(3, *points.sizes))
+    weights = 1 / (points.pos[near] - centres.pos[:, None]).square().sum(dim=2, keepdim=True).clamp(min=1e-16)
+    return lambda values: (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
+
+
+def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
+    from scipy.spatial import KDTree  # takes half a second to import
+
+    # A diverged rollout has positions that are not finite. Its values are not either, so any neighbour will do.
+    own, wanted = (space.stretch(space.wrap(pos.double().nan_to_num(0, 0, 0))) for pos in (points, centres))
+    box = None
+    if space.is_periodic:
+        box = space.stretch(own.new_tensor(space.period))
+        own = torch.where((box > 0) & (own >= box), 0, own)  # rounding can land on the far face
+    tree = KDTree(own.numpy(), boxsize=None if box is None else box.numpy())
+    return torch.from_numpy(tree.query(wanted.numpy(), k=k)[1]).reshape(len(centres), k)
+
+
+def _by_measuring(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
+    """A GPU measures every pair sooner than the host could build a tree."""
+    chunks = centres.split(max(_PAIRS_AT_ONCE // len(points), 1))
+    distances = (space.offset(chunk[:, None], points).square().sum(dim=2) for chunk in chunks)
+    return torch.cat([each.topk(k, largest=False).indices for each in distances])
+
+
+@dataclass(frozen=True)
+class NearestSearch:
+    """Takes the place of a ``RadiusSearch``. ``radius`` is only the unit in which models see the offsets."""
+
+    radius: float
+    max_neighbours: int
+
+    def __call__(
+        self,
+        points: Points,
+        centres: Points,
+        *,
+        own: Tensor | None = None,
+        seeds: Tensor | None = None,
+        space: Space = FLAT,
+    ) -> tuple[Tensor, Tensor]:
+        senders = nearest(points, centres, self.max_neighbours, space).sort(dim=1).values
+        return torch.arange(len(senders), device=senders.device).repeat_interleave(senders.shape[1]), senders.flatten()

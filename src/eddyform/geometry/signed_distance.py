@@ -1,0 +1,42 @@
+"""The signed distance to a closed surface, on a grid."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddyform.core.optional import import_pyvista
+
+
+class Surface:
+    """``points`` [N, 3] joined by ``faces`` [F, 3 or 4], which may face either way.
+
+    Attributes:
+        open_edges: How many edges belong to only one face. Inside and outside are certain only if there are none.
+    """
+
+    def __init__(self, points: NDArray[np.float64], faces: NDArray[np.int64]) -> None:
+        self._pyvista = import_pyvista("Computing signed distances")
+        self._mesh = self._pyvista.PolyData.from_regular_faces(points, faces).clean().triangulate()
+        rims = self._mesh.extract_feature_edges(non_manifold_edges=False, feature_edges=False, manifold_edges=False)
+        self.open_edges = int(rims.n_cells)
+
+    def distance_grid(self, domain: Sequence[tuple[float, float]], resolution: int) -> NDArray[np.float64]:
+        """[R, R, R] indexed by x, y and z, negative inside. The grid includes both ends of each axis."""
+        axes = [np.linspace(low, high, resolution) for low, high in domain]
+        queries = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
+        # VTK's own sign comes from the nearest normal, which is wrong for inward faces and at sharp corners.
+        signed = self._pyvista.PolyData(queries).compute_implicit_distance(self._mesh)["implicit_distance"]
+        distances = np.abs(np.asarray(signed))
+        return np.where(self._encloses(queries), -distances, distances).reshape([resolution] * 3)
+
+    def _encloses(self, queries: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Rays from each point vote, by how often they cross the surface."""
+        from vtkmodules.vtkFiltersModeling import vtkSelectEnclosedPoints
+
+        selector = vtkSelectEnclosedPoints()
+        selector.SetInputData(self._pyvista.PolyData(queries))
+        selector.SetSurfaceData(self._mesh)
+        selector.SetTolerance(1e-9)
+        selector.Update()
+        return np.asarray(self._pyvista.wrap(selector.GetOutput())["SelectedPoints"]) > 0

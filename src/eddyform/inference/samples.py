@@ -1,0 +1,132 @@
+"""From a state to a sample, by the same cutting that a dataset uses."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
+from eddyform.core.seeding import Draw
+from eddyform.datasets.cutting import Cutter, particle_points
+from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.fitting import mesh_grid
+from eddyform.datasets.sampling import scored_inputs
+from eddyform.fields.types import Field
+from eddyform.geometry.grid import Grid
+from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.nearest import interpolation, nearest
+from eddyform.geometry.points import Points, concatenate
+from eddyform.inference.state import State
+from eddyform.sources.coordinates import grid_shape
+from eddyform.sources.source import Source
+
+_CASE = "the case"
+
+
+class OneSample(Dataset):
+    """The sample that a prediction starts from, for the saved preparation to work on. Its target is zero."""
+
+    def __init__(self, spec: DataSpec, sample: Batch, state: State) -> None:
+        clock = {"timestep": torch.tensor([state.timestep]), "num_timesteps": torch.tensor([spec.num_timesteps])}
+        self.spec, self._sample = spec, replace(sample, conditions=spec.conditions(state.parameters) | clock)
+
+    def __len__(self) -> int:
+        return 1
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        return self._sample
+
+
+def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: int, needs: Needs) -> Batch:
+    """Its queries begin with the inputs, which a rollout feeds back, and end with ``queries`` or the whole mesh."""
+    now = max(spec.history - 1, 0)
+    cutter = Cutter(spec, _Given(spec, state), _CASE, now)
+    mesh = inputs = cutter.points(None)
+    if spec.history and spec.input_fields and state.given is not None and state.given.shape[2] > 1:
+        later = cutter.later(None, range(now + 1, now + steps + 1), features=True)[1]
+        mesh = inputs = cutter.with_later_features(mesh, later)
+    if (chosen := scored_inputs(cutter.size, spec.num_inputs)) is not None:
+        inputs = mesh.map(lambda rows: rows[chosen], (len(chosen),))
+    wanted = mesh if queries is None else carried_over(mesh, spec.place(queries))
+    asked = inputs if wanted is inputs else concatenate([inputs, wanted])
+    asked = asked if asked is inputs else replace(asked, sizes=(len(asked.pos),))
+    return Batch(
+        inputs,
+        asked,
+        torch.zeros(len(asked.pos), len(spec.fields)),
+        grid=_grid(spec, state, any_resolution=not needs.training_resolution, whole=inputs is mesh),
+        edges={"mesh": cutter.edges()} if "mesh" in needs.edges else {},
+        regions={name: cutter.region(name).points_with_target(None) for name in spec.regions},
+    )
+
+
+def particle_sample(spec: DataSpec, state: State) -> Batch:
+    """It has no later frames, so the walls rest."""
+    assert state.types is not None
+    points = particle_points(spec, state.positions, state.types)
+    return Batch(points, points, torch.zeros(len(points.pos), 2 * spec.ndim, 0))
+
+
+def carried_over(mesh: Points, pos: Tensor) -> Points:
+    """What is known on ``mesh``, at ``pos`` [Q, D]: numbers interpolated, and categories from the nearest point."""
+    there = Points(pos, None, (len(pos),))
+    interpolated = interpolation(mesh, there)
+
+    def carried(rows: Tensor) -> Tensor:
+        if not rows.is_floating_point():
+            return rows[nearest(mesh, there, 1)[:, 0]]
+        return interpolated(rows.flatten(1)).unflatten(1, rows.shape[1:])
+
+    return mesh.with_tensors(pos, {name: carried(rows) for name, rows in mesh.tensors.items()}, there.sizes)
+
+
+class _Given(Source):
+    """A state as the one case of a source. What it does not know yet is the training mean, or stays as it last was."""
+
+    origin, cases = "the input", (_CASE,)
+
+    def __init__(self, spec: DataSpec, state: State) -> None:
+        self._spec, self._state = spec, state
+        self.fields = tuple(Field(name, (name,)) for name in (*spec.fields, *spec.given_channels))
+        self.regions = {name: _Given(own, state.regions[name]) for name, own in spec.regions.items()}
+
+    def num_frames(self, case: str) -> int:
+        return max(self._spec.history, 1)
+
+    def positions(self, case: str) -> Tensor:
+        return self._state.positions
+
+    def frame(self, case: str, step: int) -> Tensor:
+        spec, state, now = self._spec, self._state, self.num_frames(case) - 1
+        if state.frames is not None:
+            predicted = state.frames[:, min(step, now)]
+        else:
+            predicted = spec.normalizer.decode(state.positions.new_zeros(1, len(spec.fields))).expand(
+                len(state.positions), -1
+            )
+        if state.given is None:
+            return predicted
+        return torch.cat([predicted, state.given[..., min(max(step - now, 0), state.given.shape[2] - 1)]], dim=1)
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return dict(self._state.parameters)
+
+    def grid(self, case: str) -> tuple[int, ...] | None:
+        return grid_shape(self._state.positions.numpy())
+
+    def mesh(self, case: str) -> Mesh | None:
+        return self._state.mesh
+
+
+def _grid(spec: DataSpec, state: State, *, any_resolution: bool, whole: bool) -> Grid | None:
+    """With ``any_resolution``, a model that was trained on the data's own grid computes on the state's own."""
+    if (trained := spec.grid) is None:
+        return None
+    if state.distances is not None:
+        return trained.holding(state.distances, with_positions=spec.grid_channels > 1)
+    shape = grid_shape(state.positions.numpy()) if trained.is_mesh and whole else None
+    if shape is not None and (any_resolution or shape == trained.shape):
+        return mesh_grid(spec, shape, state.positions, in_order=True)
+    return Grid(trained.shape, trained.bounds)

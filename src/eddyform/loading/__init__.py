@@ -1,0 +1,1 @@
+"""Which samples are loaded when, and by whom."""

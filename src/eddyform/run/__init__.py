@@ -1,0 +1,1 @@
+"""Assembling, resuming and closing a run."""

@@ -1,0 +1,239 @@
+"""Building the datasets and the model of a checked run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torch import nn
+
+from eddyform.batch.needs import needs_of
+from eddyform.batch.spec import DataSpec
+from eddyform.config import shrink
+from eddyform.core.clock import Clock
+from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
+from eddyform.core.recipe import Recipe
+from eddyform.core.seeding import derive_seed, seeded
+from eddyform.core.world import World
+from eddyform.datasets.access import CACHE, DataAccess
+from eddyform.datasets.dataset import NO_DEMAND, Dataset
+from eddyform.datasets.kd_adapter import KdAdapter
+from eddyform.datasets.pipeline import DatasetSettings, Pipeline
+from eddyform.datasets.watch import DataWatch
+from eddyform.engine.acceleration import checkpoint_part, compile_part
+from eddyform.engine.initializers import PreviousRun
+from eddyform.engine.parts import Part
+from eddyform.engine.pretrained import Pretrained
+from eddyform.engine.weight_budget import within_memory
+from eddyform.layers.linear import use_fastest_linear
+from eddyform.models.contract import provide_position_gradients
+from eddyform.optim.optimizer import PartOptimizer
+from eddyform.run.units import TrainingSet, stored_spec, takes_units
+from eddyform.runfile.checking import CheckedRun
+from eddyform.runfile.parts import PartPlan, plan_parts
+from eddyform.store.run_store import RunStore
+from eddyform.upt.translation import supernodes_of
+
+logger = logging.getLogger(__name__)
+
+
+def build_datasets(
+    run: CheckedRun, world: World, reference: DataSpec | None, watch: DataWatch, *, scores_by_index: bool
+) -> dict[str, Dataset]:
+    """The training set comes first. Datasets that take their units from data use ``reference``'s, or else its."""
+    static, flags = run.static, run.flags
+    access = DataAccess(
+        cache=run.output_path / CACHE,
+        world=world,
+        roots={key: path for key, path in static.global_dataset_paths.items() if path is not None},
+        local_root=static.local_dataset_path,
+        local_group=static.local_dataset_path_group,
+        never_staged=frozenset(key for key, mode in static.data_source_modes.items() if mode == "global"),
+        preloaded=flags.datasets_were_preloaded,
+        smoke_test=flags.small_data,
+        stand_in=flags.testrun,
+        watch=watch,
+    )
+    preparing, datasets = run.preparing, dict[str, Dataset]()
+    recipes = preparing.datasets
+    needs = needs_of(
+        [*(plan.recipe.target for plan in plan_parts(run.file.model)), run.objective or run.file.trainer.target]
+    )
+    demand = replace(run.objective.demand if run.objective else NO_DEMAND, mesh_edges="mesh" in needs.edges)
+    # The loader's workers search for neighbours, unless that is left to the device.
+    edges = [name for name in needs.edges if name == "mesh" or not run.file.trainer.common_setting("search_on_device")]
+    specs = {} if reference is None else {"the training set": reference}
+    for key in recipes:
+        settings: DatasetSettings = recipes[key].build_common()
+        # Only the training set unrolls. An evaluation, which comes with a reference, may have left that one out.
+        asked = demand if reference is None or key == "train" else replace(demand, lookahead=1, from_start=0.0)
+        provided = {
+            "access": access,
+            "reference": reference or _borrowed_units(recipes[key], settings),
+            "supernodes": supernodes_of(recipes[key]),
+            "demand": asked,
+        }
+        with seeded(derive_seed("dataset", key)):
+            dataset = _adapted(recipes[key].build(provided), settings)
+        if not isinstance(getattr(dataset, "spec", None), DataSpec) or len(dataset) == 0:
+            raise ConfigError(
+                [Problem(recipes[key].path, f"{recipes[key].kind} needs samples and a DataSpec in self.spec.")]
+            )
+        size_range = None
+        if flags.small_data:
+            fewest = 1 if datasets else run.file.trainer.setting("effective_batch_size")
+            size_range = (
+                fewest,
+                max(shrink.MAX_TRAJECTORIES if dataset.spec.trajectories else shrink.MAX_SAMPLES, fewest),
+            )
+        try:
+            datasets[key] = Pipeline(
+                dataset,
+                preparing.steps(key, settings, dataset.spec),
+                edges=edges,
+                wrappers=settings.dataset_wrappers,
+                size_range=size_range,
+                scores_by_index=scores_by_index,
+            )
+        except SettingError as error:
+            raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error
+        reference = reference or dataset.spec
+    _compare(specs | {key: dataset.spec for key, dataset in datasets.items()})
+    return datasets
+
+
+def _borrowed_units(recipe: Recipe, settings: DatasetSettings) -> DataSpec | None:
+    if settings.units_from is None:
+        return None
+    if not takes_units(recipe):
+        message = f"{recipe.kind} does not take its units from data, so it cannot take others. Remove this."
+        raise ConfigError([Problem(recipe.path_of("units_from"), message)])
+    try:
+        return stored_spec(settings.units_from)
+    except CheckpointError as error:
+        raise ConfigError([Problem(recipe.path_of("units_from"), str(error))]) from error
+
+
+def _adapted(built: object, settings: DatasetSettings) -> Dataset:
+    if settings.sample_wrappers:
+        from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
+
+        return with_sample_wrappers(built, settings.sample_wrappers)
+    return built if isinstance(built, Dataset) else KdAdapter(built)
+
+
+def _compare(specs: Mapping[str, DataSpec]) -> None:
+    (first_key, first), *others = specs.items()
+    problems = []
+    for key, spec in others:
+        shapes: dict[str, tuple[object, object]] = {
+            "fields": (len(spec.fields), len(first.fields)),
+            "input fields": (len(spec.input_fields), len(first.input_fields)),
+            "categories": (len(spec.categories), len(first.categories)),
+            "further regions": (len(spec.regions), len(first.regions)),
+            "dimensions": (spec.ndim, first.ndim),
+            "channels on the grid": (spec.grid_channels, first.grid_channels),
+        }
+        if spec.motion or not spec.trajectories:
+            shapes["input frames"] = (spec.history, first.history)
+        if spec.motion and first.motion and not spec.trajectories:
+            shapes["as its target"] = (spec.motion.predicts, first.motion.predicts)
+        problems += [
+            Problem(("datasets", key), f"has {own} {what}, but the model is built for the {expected} of '{first_key}'.")
+            for what, (own, expected) in shapes.items()
+            if own != expected
+        ]
+        if spec.periodic_search != first.periodic_search:
+            logger.warning(f"the datasets '{key}' and '{first_key}' differ in periodic_search")
+        if spec.normalizer != first.normalizer:
+            logger.warning(f"the dataset '{key}' is normalised differently from '{first_key}', which the model expects")
+    if problems:
+        raise ConfigError(problems)
+
+
+def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:
+    """Every rank starts from the same weights, whatever their number."""
+    recipe, flags = run.file.model, run.flags
+    with seeded(derive_seed(run.file.seed, "weights")), within_memory(recipe.path):
+        model = recipe.build({"spec": spec})
+    if not isinstance(model, nn.Module):
+        raise ConfigError([Problem(recipe.path_of("kind"), f"{recipe.kind} must give a torch.nn.Module.")])
+    if any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules()):
+        share = run.static.default_sync_batchnorm if flags.sync_batchnorm is None else flags.sync_batchnorm
+        if share and world.size > 1 and world.device.type == "cuda":
+            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        elif world.size > 1:
+            reason = ": torch shares them on GPUs only" if share else ""
+            logger.warning(f"BatchNorm sees only its own rank's samples{reason}")
+        if run.file.trainer.setting("max_batch_size") not in (None, end.batch_size):
+            logger.warning("BatchNorm sees one micro-batch at a time, so max_batch_size changes the result")
+    _refuse_shrinking_with_shared_norms(model, run.file.trainer, world)
+    use_fastest_linear(model.to(world.device))
+    provide_position_gradients(model)
+    parts = [_part(plan, model.get_submodule(plan.path), end, run) for plan in plan_parts(recipe)]
+    if run.file.trainer.setting("activation_checkpointing") and not sum(checkpoint_part(p.module) for p in parts):
+        logger.warning("activation_checkpointing has no effect: the model has no eddyform.Block")
+    if run.file.trainer.setting("use_torch_compile") and not sum(compile_part(part.module) for part in parts):
+        logger.warning("use_torch_compile has no effect: the model has no eddyform.Block")
+    return model, parts
+
+
+def _refuse_shrinking_with_shared_norms(model: nn.Module, trainer: Recipe, world: World) -> None:
+    """Each rank would find its own number of micro-batches, and each of those is a collective of the norms."""
+    shares_norms = world.size > 1 and any(isinstance(module, nn.SyncBatchNorm) for module in model.modules())
+    if shares_norms and trainer.setting("max_batch_size") == "auto":
+        message = "auto can hang with synchronised BatchNorm. Give a number, or add --no_sync_batchnorm."
+        raise ConfigError([Problem(trainer.path_of("max_batch_size"), message)])
+
+
+def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Part:
+    optimizer = None
+    if plan.is_frozen:
+        module.requires_grad_(False)
+    elif plan.optim is not None and end.update > 0 and any(each.requires_grad for each in module.parameters()):
+        optimizer = PartOptimizer(plan.optim, module, end)
+        if optimizer.lr_schedule.is_cut_short and not run.flags.is_smoke_test:
+            logger.warning(f"the learning-rate schedule of {plan.owner} is longer than the run, which cuts it short")
+    names = [f"{recipe.kind}_{number}" if number else recipe.kind for number, recipe in enumerate(plan.freezers)]
+    return Part(
+        path=plan.path,
+        owner=plan.owner,
+        label=plan.label,
+        module=module,
+        ctor_kwargs=plan.recipe.as_node(),
+        optimizer=optimizer,
+        freezers={name: recipe.build({"end": end}) for name, recipe in zip(names, plan.freezers, strict=True)},
+    )
+
+
+def initialize(
+    model: Recipe,
+    parts: Sequence[Part],
+    store: RunStore,
+    restored: set[str],
+    data: TrainingSet,
+    model_path: Path | None,
+) -> list[RunStore]:
+    """Apply the initializers, the model's first, except to the ``restored`` owners. Returns the runs they name."""
+    plans = plan_parts(model)
+    scopes = [(model, parts)] + [(plan.recipe, [part]) for plan, part in zip(plans, parts, strict=True) if plan.path]
+    runs: dict[object, RunStore] = {}
+    for recipe, scope in scopes:
+        for node in recipe.setting("initializers"):
+            initializer: PreviousRun | Pretrained = node.build({"model_path": model_path})
+            open_parts = [part for part in scope if part.owner not in restored]
+            if isinstance(initializer, Pretrained):
+                if open_parts:
+                    skipped = [part for part in scope if part.owner in restored]
+                    initializer.apply(open_parts, whole_model=recipe is model, skipped=skipped)
+                continue
+            if open_parts:
+                if len(open_parts) < len(scope):
+                    initializer = replace(initializer, load_optim=False)
+                initializer.apply(store, open_parts, data.spec, whole_model=recipe is model)
+            earlier = store.sibling(initializer.stage_id, initializer.stage_name)
+            is_new = open_parts and earlier.root not in runs
+            if is_new and (difference := data.difference_from(earlier.checkpoints.any_weights(), earlier.root)):
+                logger.warning(f"the run {earlier.stage_id} {difference}")
+            runs[earlier.root] = earlier
+    return list(runs.values())

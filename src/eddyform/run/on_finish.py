@@ -1,0 +1,77 @@
+"""Commands that run after a stage, usually to put the next one into a queue folder."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from eddyform.config.yaml_file import read_text
+from eddyform.core.atomic import write_text
+from eddyform.core.errors import SettingError, UserError, suggest
+from eddyform.core.names import user_path
+
+_PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy:
+    """Copies a text file. `{{stage_id}}` and `{{<variable>}}` are filled in, in both paths and in the contents."""
+
+    src: str
+    dst: str
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for key in ("src", "dst"):
+            try:
+                self._fill(getattr(self, key), "")
+            except UserError as error:
+                raise SettingError(key, str(error)) from error
+        if not _PLACEHOLDER.search(self.src) and not user_path(self.src).is_file():
+            raise SettingError("src", f"'{self.src}' does not exist. It is relative to the working directory.")
+
+    def __call__(self, stage_id: str) -> None:
+        source, target = (user_path(self._fill(path, stage_id)) for path in (self.src, self.dst))
+        target = target / source.name if target.is_dir() else target
+        write_text(target, self._contents(self._fill(read_text(source), stage_id), stage_id))
+
+    def _contents(self, text: str, stage_id: str) -> str:
+        return text
+
+    def _fill(self, text: str, stage_id: str) -> str:
+        values = {"stage_id": stage_id} | {
+            name: str(value).replace("{{stage_id}}", stage_id) for name, value in self.variables.items()
+        }
+        if unknown := [name for name in _PLACEHOLDER.findall(text) if name not in values]:
+            raise UserError(f"there is no variable '{unknown[0]}'. {suggest(unknown[0], values)}")
+        return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyYaml(Copy):
+    """The same for a YAML file, with the keys of ``prepend`` put in front. They win over the file's own."""
+
+    prepend: Mapping[str, Any] = field(default_factory=dict)
+
+    def _contents(self, text: str, stage_id: str) -> str:
+        front, own = self._filled(self.prepend, stage_id), yaml.safe_load(text) or {}
+        if front.keys() & own.keys():
+            return yaml.safe_dump(_merged(front, own), sort_keys=False, allow_unicode=True)
+        # As text, which keeps the comments.
+        head = yaml.safe_dump(front, sort_keys=False, allow_unicode=True) if front else ""
+        return head + text.removeprefix("---\n")
+
+    def _filled(self, value: Any, stage_id: str) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._filled(item, stage_id) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._filled(item, stage_id) for item in value]
+        return self._fill(value, stage_id) if isinstance(value, str) else value
+
+
+def _merged(front: Any, back: Any) -> Any:
+    if not (isinstance(front, dict) and isinstance(back, dict)):
+        return front
+    return {key: _merged(front[key], back.get(key)) if key in front else back[key] for key in front | back}

@@ -1,0 +1,124 @@
+"""Where a run begins: at the start, in its own folder where it left off, or at another run's checkpoint."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eddyform.callbacks.checkpoints import BestCheckpoint
+from eddyform.core.clock import Clock, TrainingPoint
+from eddyform.core.errors import CheckpointError
+from eddyform.core.schema import FileName
+from eddyform.engine.callback import Callback
+from eddyform.engine.initializers import as_selector, existing_run
+from eddyform.store.checkpoints import BEST, LATEST, Snapshot, listing
+from eddyform.store.run_store import Record, RunStore
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResumeFrom:
+    """Continues another run from one of its checkpoints. `latest` is the newest one that is complete."""
+
+    stage_id: FileName
+    checkpoint: str | TrainingPoint = LATEST
+    stage_name: FileName | None = None
+    load_optim: bool = True
+
+    def load(self, here: RunStore) -> "Resumption":
+        source = existing_run(here, self.stage_id, self.stage_name)
+        checkpoints, selector = source.checkpoints, as_selector(self.checkpoint)
+        if selector == LATEST and self.load_optim:
+            try:
+                snapshot = checkpoints.newest_resumable()
+            except CheckpointError as error:
+                raise CheckpointError(f"{error}. {weights_on_offer(source)}") from error
+        else:
+            snapshot = checkpoints.load(checkpoints.resolve(selector))
+        # Going on from a run that stopped early is what the user asks for here.
+        snapshot.trainer.pop("stopped_early", None)
+        return Resumption(source, snapshot, self.load_optim)
+
+
+@dataclass(frozen=True)
+class Resumption:
+    source: RunStore
+    snapshot: Snapshot
+    load_optim: bool = True
+
+    @property
+    def origin(self) -> str:
+        return f"{self.source.root} at update {self.snapshot.update}"
+
+    def clock(self, start: Clock, *, seed: int, dataset_size: int, in_place: bool) -> Clock:
+        """The clock to go on from. Batches can only be cut differently from the start of an epoch."""
+        stored = self.snapshot.trainer
+        update, epoch = stored["update"], stored["epoch"]
+        then = {
+            "seed": stored.get("seed", seed),
+            "number of training samples": stored.get("dataset_size", dataset_size),
+        }
+        then["effective_batch_size"] = stored["sample"] // update if update else start.batch_size
+        now = dict(zip(then, (seed, dataset_size, start.batch_size), strict=True))
+        changes = [f"the {name} was {then[name]} and is {now[name]}" for name in then if then[name] != now[name]]
+        if not changes and start.at(update).epoch == epoch:
+            return start.at(update)
+        changed = ", ".join(changes) or "an epoch has another length"
+        # UPT does not store the length of its dataset, but resumes at the end of an epoch only.
+        mid_epoch = "dataset_size" in stored and update % (stored["dataset_size"] // then["effective_batch_size"])
+        if mid_epoch or in_place:
+            raise CheckpointError(
+                f"cannot continue {self.origin}: {changed}. Undo that, or use --resume_stage_id with a checkpoint "
+                "from the end of an epoch, or start from its weights with previous_run_initializer."
+            )
+        logger.warning(f"{changed}, so the run goes on from the end of epoch {epoch} with other batches")
+        return start.at(epoch * start.updates_per_epoch)
+
+    def records(self, clock: Clock) -> list[Record]:
+        """The curves up to the checkpoint, unless the updates are counted differently now."""
+        last = self.snapshot.update - bool(self.snapshot.trainer.get("intervals_owed"))
+        return [r for r in self.source.records() if r["update"] <= last] if clock.update == self.snapshot.update else []
+
+    def trainer_state(self, listed: Sequence[Callback]) -> Mapping[str, Any]:
+        """UPT pairs state with the listed callbacks by position, and the best value is all that it stores."""
+        stored = self.snapshot.trainer
+        pairs = zip(listed, stored.get("callback_state_dicts") or (), strict=False)
+        best = {c.name: {"best": s["best_metric_value"]} for c, s in pairs if isinstance(c, BestCheckpoint) and s}
+        return {"callbacks": best} | stored
+
+    def copy_best_checkpoints(self, target: RunStore) -> None:
+        """The new run inherits the best value, so it may never write such a checkpoint of its own."""
+        checkpoints = self.source.checkpoints
+        for tag in (tag for tag in checkpoints.tags() if tag.startswith(BEST)):
+            try:
+                if checkpoints.load(tag).update > self.snapshot.update:
+                    raise CheckpointError("it is from a later update")
+                for path in checkpoints.files_of(tag):
+                    shutil.copyfile(path, target.file("checkpoints", path.name))
+            except (CheckpointError, OSError) as error:
+                logger.warning(f"the checkpoint '{tag}' of {self.source.stage_id} is not copied: {error}")
+
+
+def weights_on_offer(run: RunStore) -> str:
+    """How to go on from a run that has saved no optimizer."""
+    if not (tags := run.checkpoints.whole_weights()):
+        return "Start a new run, or name a checkpoint of UPT's with --resume_checkpoint."
+    node = f"kind: resume_initializer, stage_id: {run.stage_id}, checkpoint: {tags[0]}, load_optim: false"
+    return (
+        f"It has the weights {listing(tags)}. To go on from those with a fresh optimizer, start a new run with "
+        f"'trainer.initializer={{{node}}}'."
+    )
+
+
+def own_resumption(store: RunStore) -> Resumption | None:
+    """None if the folder holds no progress that starting again would destroy."""
+    try:
+        return Resumption(store, store.checkpoints.newest_resumable())
+    except CheckpointError as error:
+        status = store.status()
+        foreign = not status and store.checkpoints.tags()
+        if foreign or store.checkpoints.has_been_resumable() or status.get("state") == "stopped":
+            raise CheckpointError(f"{error}. To start again, choose another --stage_id.") from error
+    return None

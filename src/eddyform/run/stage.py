@@ -1,0 +1,329 @@
+"""One stage on one rank: from a checked run to a closed run folder."""
+
+import logging
+import os
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from eddyform.batch.spec import DataSpec
+from eddyform.callbacks.cores import ShareCores
+from eddyform.callbacks.data_watch import WatchData
+from eddyform.config.yaml_file import dump_yaml
+from eddyform.core.clock import Clock
+from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
+from eddyform.core.interrupt import Interrupt
+from eddyform.core.names import new_stage_id
+from eddyform.core.world import World
+from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.watch import DataWatch
+from eddyform.engine.acceleration import tuned
+from eddyform.engine.callback import Callback
+from eddyform.engine.context import Context, Outline
+from eddyform.engine.parts import load_weights
+from eddyform.engine.settings import TrainerSettings
+from eddyform.engine.state import restore_parts
+from eddyform.engine.timing import Timings
+from eddyform.engine.trainer import Outcome, Trainer
+from eddyform.loading.feed import LoaderSettings
+from eddyform.run.assembly import build_datasets, build_model, initialize
+from eddyform.run.closing import close_run, record_evaluation
+from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
+from eddyform.run.logs import RunLog
+from eddyform.run.provenance import describe_machine
+from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, weights_on_offer
+from eddyform.run.trial import try_own_code
+from eddyform.run.units import TrainingSet
+from eddyform.runfile.checking import CheckedRun, outline_of
+from eddyform.runfile.loss_weights import build_loss_weights
+from eddyform.runfile.parts import model_name
+from eddyform.store.checkpoints import LATEST
+from eddyform.store.export_file import Export
+from eddyform.store.folder_sink import FolderSink
+from eddyform.store.metric_log import MetricLog, Sink
+from eddyform.store.run_store import DATA_RECORD, FORMAT_VERSION, Record, RunStore
+from eddyform.store.wandb_connection import WandbRun
+from eddyform.store.wandb_sink import WandbSink
+
+logger = logging.getLogger(__name__)
+
+_MOST_WORKERS = 12
+
+
+class Stage:
+    """No folder is created until the data, the model and the checkpoints to load have all proved usable.
+
+    ``trained`` has the weights and the units of an evaluation, in place of initializers and a training set.
+    """
+
+    def __init__(
+        self, run: CheckedRun, world: World, interrupt: Interrupt, messages: RunLog, cpus: int, trained: Export | None
+    ) -> None:
+        self._trained = trained
+        self._tracker: WandbSink | None = None
+        self._watch = DataWatch()
+        self._run, self._world, self._interrupt, self._messages, self._cpus = run, world, interrupt, messages, cpus
+        self._settings: TrainerSettings = run.file.trainer.build_common()
+        flags, initializer = run.flags, self._settings.initializer
+        self._resume_from: ResumeFrom | None = None if initializer is None else initializer.build()
+        if flags.resume_stage_id is not None:
+            self._resume_from = ResumeFrom(stage_id=flags.resume_stage_id, checkpoint=flags.resume_checkpoint or LATEST)
+        # A resolved file names its own run, but continuing that makes a new one.
+        named = None if run.file.stage_id == flags.resume_stage_id and not flags.resume else run.file.stage_id
+        stage_id = flags.stage_id or named or world.broadcast(new_stage_id())
+        self.store = RunStore(run.output_path, run.file.stage_name, stage_id)
+
+    def run(self, program: str) -> Outcome:
+        """``program`` is how the user starts the train command."""
+        store, world = self.store, self._world
+        with ExitStack() as held:
+            self._folder = folder = RunFolder(store, self._run, self._settings, held)
+            in_place = world.on_main(folder.claim_existing)
+            if in_place and (outcome := world.on_main(folder.nothing_to_do)):
+                return outcome
+            held.enter_context(tuned(self._settings, world.device))
+            machine = describe_machine(world) if world.is_main else {}
+            self._introduce(machine)
+            resumption = world.on_main(lambda: self._find_resumption(in_place))
+            ctx = self._assemble(resumption)
+            history = resumption.records(ctx.clock) if resumption and world.is_main else []
+            world.on_main(folder.open)
+            if world.is_main:
+                store.write_yaml(
+                    DATA_RECORD, {key: dict(each.record) for key, each in ctx.datasets.items()}, sort_keys=False
+                )
+            if world.is_main and resumption is not None and resumption.source.root != store.root:
+                resumption.copy_best_checkpoints(store)
+            self._messages.write_to(store.root / "log.txt")
+            if self._trained is not None:
+                record_evaluation(self._run, ctx, self._trained.origin)
+            outcome = self._train(ctx, machine, resumption, world.broadcast(history))
+        if outcome is not Outcome.FINISHED:
+            logger.info(f"to continue: {program} {shlex.join(folder.continuation(outcome))}")
+        return outcome
+
+    def wait_for_tracker(self) -> None:
+        """Give wandb a limited time for its last upload, which has run in the background since the run was closed."""
+        if self._tracker is not None:
+            self._tracker.wait()
+
+    def _introduce(self, machine: Mapping[str, Any]) -> None:
+        if self._world.is_main:
+            logger.info(
+                f"eddyform {machine['versions/eddyform']}, torch {machine['versions/torch']}, "
+                f"{self._world.size} x {machine['device']}, commit {machine['code/commit']}"
+            )
+            logger.debug("\n".join(["machine:", *(f"  {key}: {value}" for key, value in machine.items())]))
+            logger.debug(f"arguments: {shlex.join(self._run.flags.arguments)}")
+            logger.debug(f"resolved config:\n{dump_yaml(self._run.config)}")
+        for warning in self._run.warnings:
+            logger.warning(str(warning))
+        if self._settings.tf32 and self._world.device.type != "cuda":
+            logger.warning("tf32 has no effect on the CPU")
+
+    def _find_resumption(self, in_place: bool) -> Resumption | None:
+        if in_place and (own := own_resumption(self.store)):
+            return own
+        if in_place:
+            logger.info(f"{self.store.root} holds no checkpoint to continue from, so the run starts again")
+            if self.store.checkpoints.tags():
+                logger.warning(f"{weights_on_offer(self.store)} Otherwise this run will replace them")
+        if self._resume_from is None:
+            return None
+        resumption = self._resume_from.load(self.store)
+        if self._folder.purpose == SMOKE_TEST != purpose_of(resumption.source):
+            raise CheckpointError(
+                f"a smoke test cannot continue {resumption.origin}, which has the full size. Use --check, or "
+                "trainer.stop_at_update to go only a little further."
+            )
+        return resumption
+
+    def _assemble(self, resumption: Resumption | None) -> Context:
+        run, settings, world = self._run, self._settings, self._world
+        reference = None if self._trained is None else DataSpec.from_dict(self._trained.spec)
+        scores_by_index = self._scores_by_index(resumption)
+        datasets = build_datasets(run, world, reference, self._watch, scores_by_index=scores_by_index)
+        train_key, train = next(iter(datasets.items()))
+        self._run = run = run.knowing(reference or train.spec, world.size)
+        assert run.objective is not None
+        start, end = self._clocks(train_key, train)
+        model, parts = build_model(run, reference or train.spec, world, end)
+        if self._trained is not None:
+            for part in parts:
+                load_weights(part.module, self._trained.weights[part.path], self._trained.origin["run"])
+        in_place = resumption is not None and resumption.source.root == self.store.root
+        restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
+        train_recipe = run.file.datasets[train_key]
+        assert train_recipe is not None
+        training_set = TrainingSet(train_recipe, train.spec)
+        earlier_runs = initialize(run.file.model, parts, self.store, restored, training_set, run.static.model_path)
+        if resumption is not None:
+            restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
+            for payload in resumption.snapshot.files.values():
+                if change := training_set.difference_from(payload, resumption.source.root):
+                    raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
+            logger.info(f"continuing {resumption.origin}")
+            if end.update > 0:
+                start = resumption.clock(start, seed=run.file.seed, dataset_size=len(train), in_place=in_place)
+        if start.update > end.update:
+            raise CheckpointError(
+                f"the run would begin at update {start.update}, but ends at {end.update}. Make it longer."
+            )
+        stop = settings.stop(start)
+        if stop is not None and not start.update <= stop <= end.update:
+            logger.warning(f"stop_at_* has no effect: it means update {stop}, outside {start.update} to {end.update}")
+            stop = None
+        elif stop == start.update and not in_place:
+            logger.info("the checkpoint is at stop_at_*, so the run goes on to the end")
+            stop = None
+        ctx = Context(
+            clock=start,
+            end=end,
+            stop=end.update if stop is None else stop,
+            model=model,
+            model_name=model_name(run.file.model),
+            parts=parts,
+            objective=run.objective,
+            datasets=datasets,
+            train_key=train_key,
+            spec=reference or train.spec,
+            preparation=run.preparing.saved(train.spec, scores_by_index=scores_by_index),
+            log=MetricLog({}),
+            store=self.store,
+            world=world,
+            interrupt=self._interrupt,
+            earlier_runs=earlier_runs,
+        )
+        self._terms, self._balancer = build_loss_weights(run.file.trainer, settings, ctx)
+        self._check_against_data(ctx)
+        try_own_code(run, ctx)
+        return ctx
+
+    def _scores_by_index(self, resumption: Resumption | None) -> bool:
+        """A run keeps the way in which it was first scored, so that its curves go on without a jump."""
+        if self._trained is not None:
+            return self._trained.preparation.scores_by_index
+        stamped = [each for each in resumption.snapshot.files.values() if "spec" in each] if resumption else []
+        return any(each.get("preparation", {"scores_by_index": True})["scores_by_index"] for each in stamped)
+
+    def _clocks(self, key: str, train: Dataset) -> tuple[Clock, Clock]:
+        batch = self._settings.effective_batch_size
+        zero = Clock(0, batch, max(len(train) // batch, 1))
+        end = self._settings.end(zero)
+        if end.update > 0 and len(train) < batch:
+            message = f"{batch} is more than the {len(train)} samples of '{key}'. Lower it."
+            raise ConfigError([Problem(("trainer", "effective_batch_size"), message)])
+        if end.update > 0 and train.spec.trajectories:
+            message = f"holds whole trajectories, which are for rollouts. Give it {train.spec.single_steps}."
+            raise ConfigError([Problem(("datasets", key), message)])
+        return zero.at((self._settings.start_at_epoch or 0) * zero.updates_per_epoch), end
+
+    def _outline(self, ctx: Context) -> Outline:
+        specs = {key: dataset.spec for key, dataset in ctx.datasets.items()}
+        return replace(outline_of(ctx.objective), specs=specs, weighed_terms=self._terms.names)
+
+    def _check_against_data(self, ctx: Context) -> None:
+        run, outline = self._run, self._outline(ctx)
+        problems, warnings = run.callback_list.check_timing(outline, ctx.clock, ctx.end.update)
+        problems += run.callback_list.check_references(outline, list(ctx.datasets))
+        if run.flags.is_smoke_test:  # its short runs and rollouts may lack what the full ones have
+            problems, warnings = [], problems
+        scored = [entry.recipe.setting("dataset_key") for entry in run.callback_list.entries]
+        for key, dataset in ctx.datasets.items():
+            if not dataset.spec.trajectories and (key in scored or (key == ctx.train_key and ctx.end.update > 0)):
+                try:
+                    ctx.objective.check(ctx.model, dataset.spec)
+                except SettingError as error:
+                    problems.append(Problem(run.file.trainer.path_of(error.key), f"for '{key}', {error.message}"))
+        for entry in run.callback_list.entries:
+            try:
+                entry.callback.check(ctx)
+            except SettingError as error:
+                problems.append(Problem(entry.recipe.path_of(error.key), error.message))
+        if problems:
+            raise ConfigError(problems)
+        for warning in run.document.locate(warnings):
+            logger.warning(str(warning))
+
+    def _train(
+        self, ctx: Context, machine: Mapping[str, Any], resumption: Resumption | None, history: list[Record]
+    ) -> Outcome:
+        run, world, loader = self._run, self._world, self._loader()
+        log = MetricLog(run.callback_list.declared(self._outline(ctx)), self._sinks(history) if world.is_main else ())
+        profiling = run.static.default_cuda_profiling if run.flags.cuda_profiling is None else run.flags.cuda_profiling
+        timings = Timings(world.device, synchronize=profiling)
+        listed = [entry.callback for entry in run.callback_list.entries if entry.listed]
+        ctx, trainer = replace(ctx, log=log), None
+        try:
+            log.add_config(self._logged_config(machine, loader))
+            trainer = Trainer(
+                ctx,
+                self._settings,
+                [*run.callback_list.callbacks, *self._housekeeping(ctx)],
+                terms=self._terms,
+                balancer=self._balancer,
+                seed=run.file.seed,
+                loader=loader,
+                timings=timings,
+            )
+            outcome = trainer.run(resumption.trainer_state(listed) if resumption else None, history)
+        except BaseException:
+            if world.is_main:
+                with suppress(Exception):  # whatever fails here, the first error is the one to report
+                    close_run(run, self._folder, trainer.ctx if trainer else ctx, timings, None)
+                self.wait_for_tracker()
+            raise
+        world.on_main(lambda: close_run(run, self._folder, trainer.ctx, timings, outcome))
+        return outcome
+
+    def _housekeeping(self, ctx: Context) -> list[Callback]:
+        # Compiled code holds its number of threads, and would be compiled again for another.
+        shares_cores = ShareCores.applies(ctx) and not self._settings.use_torch_compile
+        return [WatchData(self._watch), *([ShareCores()] if shares_cores else [])]
+
+    def _loader(self) -> LoaderSettings:
+        flags, file, on_gpu = self._run.flags, self._run.file, self._world.device.type == "cuda"
+        # On the CPU, a worker would only take a core from the model.
+        limit = _MOST_WORKERS if file.max_num_workers is None else file.max_num_workers
+        workers = flags.num_workers
+        if workers is None:
+            workers = min(self._cpus - 1, limit) if on_gpu else 0
+        pinned = on_gpu and flags.pin_memory is not False
+        return LoaderSettings(num_workers=workers, pin_memory=pinned, prefetch_factor=file.prefetch_factor)
+
+    def _sinks(self, history: list[Record]) -> list[Sink]:
+        file, wandb = self._run.file, self._run.wandb
+        sinks: list[Sink] = [FolderSink(self.store, history)]
+        if wandb.mode in ("online", "offline"):
+            settings = WandbRun(
+                mode=wandb.mode,
+                name=self._run.name,
+                host=wandb.host,
+                entity=wandb.entity,
+                project=wandb.project,
+                tags=(*file.tags, *file.group_tags.values()),
+                notes=file.notes,
+                group=file.group,
+            )
+            self._tracker = WandbSink(settings, self.store, history)
+            sinks.append(self._tracker)
+        return sinks
+
+    def _logged_config(self, machine: Mapping[str, Any], loader: LoaderSettings) -> dict[str, Any]:
+        run, micro = self._run, self._settings.micro_batch_size(self._world.size)
+        return {
+            **run.file.group_tags,
+            **{key: value for key, value in run.config.items() if key != "env"},  # it may hold credentials
+            **machine,
+            "format_version": FORMAT_VERSION,
+            "run_name": run.name,
+            "stage_name": self.store.stage_name,
+            "stage_id": self.store.stage_id,
+            "dist/account_name": run.static.account_name or os.environ.get("USER"),
+            "dataloader/num_workers": loader.num_workers,
+            "dataloader/pin_memory": loader.pin_memory,
+            "trainer/batch_size": micro,
+            "trainer/accumulation_steps": self._settings.effective_batch_size // (micro * self._world.size),
+        }

@@ -1,0 +1,158 @@
+"""What a run folder holds of a trained model."""
+
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from eddyform.batch.preparation import Preparation
+from eddyform.batch.spec import DataSpec
+from eddyform.config.document import load_document
+from eddyform.config.kinds import REGISTRY
+from eddyform.config.machine import read_static_config
+from eddyform.core.errors import CheckpointError, DataError, suggest
+from eddyform.core.parser import Parser
+from eddyform.core.recipe import Recipe
+from eddyform.datasets.access import CACHE, DataAccess
+from eddyform.runfile.parts import PartPlan, model_name, plan_parts
+from eddyform.runfile.preparing import Preparing
+from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot, listing
+from eddyform.store.export_file import Export, read_export
+from eddyform.store.run_store import DATA_RECORD, RunStore
+from eddyform.upt.translation import supernodes_of
+
+logger = logging.getLogger(__name__)
+
+RESOLVED = "hp_resolved.yaml"
+
+
+def open_model(path: Path, checkpoint: str | None, ema: bool | float, trust_code: bool) -> Export:
+    """``path`` is a run folder or an exported file."""
+    if path.is_dir():
+        return TrainedRun(path, trust_code).export(checkpoint, ema)
+    if path.exists() and (checkpoint or ema):
+        raise CheckpointError(f"{path} holds one set of weights. Choose a checkpoint or an average when exporting.")
+    return read_export(path)
+
+
+class TrainedRun:
+    """Without ``trust_code`` no kind of the user's own is imported, so that reading a folder runs no code from it."""
+
+    def __init__(self, root: Path, trust_code: bool) -> None:
+        if not (root / RESOLVED).is_file():
+            inside = [str(file.parent) for pattern in ("*", "*/*") for file in root.glob(f"{pattern}/{RESOLVED}")]
+            hint = suggest("", inside) if inside else "Give <output_path>/<stage_name>/<stage_id>."
+            raise CheckpointError(f"{root} is not a run folder: it has no {RESOLVED}. {hint}")
+        self.root, full = root, root.resolve()
+        self.store = RunStore(full.parent.parent, full.parent.name, full.name)
+        self.store.status()  # refuses a newer format
+        self.config = load_document(root / RESOLVED).plain()
+        self.records: dict[str, dict[str, Any]] = self.store.read_yaml(DATA_RECORD)  # the training set's is the first
+        self._registry = replace(REGISTRY, imports=trust_code)
+
+    @property
+    def train_node(self) -> dict[str, Any]:
+        nodes = {key: node for key, node in self.config["datasets"].items() if node is not None}
+        return REGISTRY.spellings.plain_node(nodes.get("train") or next(iter(nodes.values())))
+
+    def export(self, checkpoint: str | None, ema: bool | float) -> Export:
+        parser = Parser(self._registry)
+        model = parser.parse_kind(self.config["model"], "model", ("model",))
+        plans = plan_parts(model)
+        if not all(recipe.sound for recipe in (model, *(plan.recipe for plan in plans))):
+            raise CheckpointError(f"cannot build the model of {self.root}: {parser.problems[0]}")
+        tag = _tag(self.store.checkpoints, checkpoint, bool(ema))
+        snapshot, average = self.store.checkpoints.load(tag), None
+        weights = {plan.path: self._weights(plan, snapshot, tag, optional=bool(ema)) for plan in plans}
+        if ema:
+            average = self._average(snapshot, tag, ema)
+            _overlay(weights, plans, model_name(model), snapshot, f"{average} model")
+        parser = Parser(self._registry)
+        datasets = {
+            key: node and parser.parse_kind(node, "dataset", ()) for key, node in self.config["datasets"].items()
+        }
+        trainer = parser.parse_kind(self.config["trainer"], "trainer", ())
+        preparing = Preparing.of(datasets, model, trainer)
+        stamp: dict[str, Any] = next((payload for payload in snapshot.files.values() if "spec" in payload), {})
+        spec = stamp.get("spec") or self._spec_from_data(next(iter(preparing.datasets.values())))
+        if "preparation" in stamp:
+            preparation = Preparation.from_dict(stamp["preparation"])
+        else:  # the checkpoints of UPT and of version 1 have none, so it follows from the run file as it did then
+            preparation = preparing.saved(DataSpec.from_dict(spec), scores_by_index=bool(stamp))
+        particle_terms, unroll = (
+            trainer.setting(key) if trainer.entry else None for key in ("particle_terms", "unroll")
+        )
+        reconstructs = trainer.setting("state_reconstruction_weight") or (
+            particle_terms and particle_terms.setting("reconstruct_state")
+        )
+        return Export(
+            architecture=model.as_node() | {plan.path: plan.recipe.as_node() for plan in plans if plan.path},
+            spec=spec,
+            preparation=preparation,
+            latent_rollouts=bool(reconstructs),
+            unrolled_in_latent=bool(unroll and unroll.setting("mode") == "latent"),
+            layout=next(iter(self.records.values()), {}).get("layout"),
+            origin={"run": self.store.stage_id, "checkpoint": tag, "average": average, "update": snapshot.update},
+            weights=weights,
+        )
+
+    def _weights(self, plan: PartPlan, snapshot: Snapshot, tag: str, *, optional: bool) -> dict[str, Any]:
+        if (plan.owner, "model") in snapshot.files:
+            return dict(snapshot.files[plan.owner, "model"]["state_dict"])
+        # A frozen part is the same in every checkpoint, and UPT saves an average apart from the other weights.
+        checkpoints = self.store.checkpoints
+        for other in (other for other in (LAST, LATEST) if checkpoints.path(plan.owner, other, "model").is_file()):
+            payload = checkpoints.read(plan.owner, other, "model")
+            if plan.is_frozen or payload["abs_ckpt"]["update"] == snapshot.update:
+                return dict(payload["state_dict"])
+        return {} if optional else dict(checkpoints.read(plan.owner, tag, "model")["state_dict"])
+
+    def _average(self, snapshot: Snapshot, tag: str, ema: bool | float) -> str:
+        stored = sorted({what.removesuffix(" model") for _, what in snapshot.files if what.startswith("ema=")})
+        if len(found := [label for label in stored if ema is True or float(label[4:]) == ema]) == 1:
+            return found[0]
+        remedy = f"Choose the factor of {' or '.join(stored)}." if stored else "An ema_callback saves one with 'last'."
+        raise CheckpointError(f"the checkpoint '{tag}' of {self.root} has {len(found)} such averages. {remedy}")
+
+    def _spec_from_data(self, dataset: Recipe) -> dict[str, Any]:
+        """UPT's checkpoints say nothing about their data."""
+        static, need = read_static_config(None), f"the checkpoints of {self.root} lack the units of their data"
+        if not dataset.sound:
+            raise CheckpointError(f"{need}, and its training set cannot be built.")
+        roots = {key: path for key, path in static.global_dataset_paths.items() if path is not None}
+        provided = {"access": DataAccess(cache=static.output_path / CACHE, roots=roots), "reference": None}
+        try:
+            return asdict(dataset.build(provided | {"supernodes": supernodes_of(dataset)}).spec)
+        except DataError as error:
+            raise DataError(f"{need}, so the training set is needed: {error}") from error
+
+
+def _tag(checkpoints: Checkpoints, wanted: str | None, averaged: bool) -> str:
+    tags = checkpoints.tags()
+    final = [file for file in checkpoints.files_of(LAST) if averaged or file.name.endswith(f"{LAST} model.th")]
+    if wanted is None and not final and LATEST in tags:
+        logger.warning(f"{checkpoints.folder} has no final weights, so these are its '{LATEST}'")
+        return LATEST
+    if wanted is None and not final and (whole := checkpoints.whole_weights()):
+        raise CheckpointError(
+            f"{checkpoints.folder} has no final weights, but it has {listing(whole)}. Add --checkpoint {whole[0]}"
+        )
+    if wanted != "best":
+        return checkpoints.resolve(wanted or LAST, "*model" if averaged else "model")
+    if len(best := [tag for tag in tags if tag.startswith(BEST) and ".tolerance" not in tag]) != 1:
+        remedy = suggest("", best) if best else "A best_checkpoint_callback saves one."
+        raise CheckpointError(f"{checkpoints.folder} has {len(best)} best checkpoints. {remedy}")
+    return best[0]
+
+
+def _overlay(
+    weights: dict[str, dict[str, Any]], plans: list[PartPlan], whole: str, snapshot: Snapshot, what: str
+) -> None:
+    """An average may be of the model, of a part, or of a module inside one."""
+    paths = {plan.owner: plan.path for plan in plans}
+    for owner in (owner for owner, kind in snapshot.files if kind == what):
+        prefix = paths.get(owner, owner.removeprefix(whole))
+        for name, value in snapshot.files[owner, what]["state_dict"].items():
+            full = f"{prefix}.{name}".lstrip(".")
+            part = "" if "" in weights else full.partition(".")[0]
+            weights[part][full.removeprefix(f"{part}.")] = value

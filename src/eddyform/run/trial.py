@@ -1,0 +1,51 @@
+"""Trying a user's model, objective and loss terms on one sample, before any time is spent on training."""
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import Batch
+from eddyform.batch.collating import collate
+from eddyform.callbacks.one_step import OneStep
+from eddyform.core.errors import TrainingError
+from eddyform.core.seeding import Draw, seeded
+from eddyform.engine.context import Context
+from eddyform.runfile.checking import CheckedRun
+from eddyform.runfile.parts import plan_parts
+from eddyform.tasks.objective import Output, run_objective
+
+_NO_GRAPH = ("does not require grad", "doesn't require grad", "does not have a grad_fn")
+
+
+def try_own_code(run: CheckedRun, ctx: Context) -> None:
+    """Compute the loss as each evaluation will. Evaluations come late, and run without gradients."""
+    trainer = run.file.trainer
+    recipes = [trainer, *(plan.recipe for plan in plan_parts(run.file.model))]
+    if all(recipe.entry is not None for recipe in recipes) and not trainer.setting("terms"):
+        return
+    scored = {entry.callback.dataset_key for entry in run.callback_list.entries if isinstance(entry.callback, OneStep)}
+    ctx.model.eval()
+    for key in sorted(scored) if ctx.end.update > 0 else ():
+        batch = collate([ctx.datasets[key].sample(0, Draw(0, "evaluation", 0, 0, is_scored=True))]).to(ctx.world.device)
+        try:
+            with seeded(0), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+                output = run_objective(ctx.objective, ctx.model, ctx.objective.prepare(batch), ctx.clock)
+        except RuntimeError as error:
+            if any(sign in str(error) for sign in _NO_GRAPH):
+                raise TrainingError(
+                    f"the loss cannot be evaluated on '{key}', where gradients are off: {error}. Whatever "
+                    "differentiates by batch.queries.pos says so in its class: needs = Needs(position_gradients=True)."
+                ) from error
+            raise
+        _check_output(ctx, output, batch)
+
+
+def _check_output(ctx: Context, output: Output, batch: Batch) -> None:
+    name, weights = type(ctx.objective).__name__, ctx.objective.weights
+    if not isinstance(output, Output):
+        raise TrainingError(f"{name}.forward returned {type(output).__name__}. It must return an Output.")
+    if output.sums.keys() != weights.keys():
+        raise TrainingError(f"{name} has weights for {list(weights)} but returns {list(output.sums)}.")
+    for term, sums in output.sums.items():
+        if not isinstance(sums, Tensor) or sums.shape[:1] != (len(batch),):
+            remedy = "batch.queries.sum_per_sample makes that of a value for each point."
+            raise TrainingError(f"the term '{term}' must be a tensor with one sum for each sample. {remedy}")

@@ -1,0 +1,68 @@
+"""Holding a run's data to the units that earlier weights were trained in."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from eddyform.batch.spec import NORMALIZERS, DataSpec
+from eddyform.core.errors import CheckpointError
+from eddyform.core.recipe import Recipe
+from eddyform.store.checkpoints import Checkpoints
+from eddyform.store.export_file import read_export
+
+
+def takes_units(dataset: Recipe) -> bool:
+    """Whether this kind of dataset can be told its units, as opposed to having them fixed or in keys of its own."""
+    return dataset.names("reference")
+
+
+def stored_spec(path: Path) -> DataSpec:
+    """The description of the data that a run folder or an export was trained on."""
+    if not path.is_dir():
+        return DataSpec.from_dict(read_export(path).spec)
+    if (stored := Checkpoints(path / "checkpoints").any_weights().get("spec")) is None:
+        raise CheckpointError(f"{path} has no checkpoint that states its units. Name another run, or an export.")
+    return DataSpec.from_dict(stored)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """A run's training set, as it was asked for and as it came out."""
+
+    recipe: Recipe
+    spec: DataSpec
+
+    def difference_from(self, payload: Mapping[str, Any], run: Path) -> str | None:
+        """How to get the units of the weights in ``payload``, of ``run``, if they differ. UPT's files have none."""
+        then, now = payload.get("spec"), asdict(self.spec)
+        if then is None or not (changed := [key for key in NORMALIZERS if not _same(then[key], now[key])]):
+            return None
+        if takes_units(self.recipe):
+            remedy = f"To match it, give the training set units_from: {run.resolve()}"
+        elif changed == ["normalizer"] and "mean" in self.recipe.arguments:
+            remedy = f"To match it, give the datasets {_as_keys(then['normalizer'])}."
+        else:
+            remedy = "Use the data that it was trained on."
+        return f"was trained on data normalised differently. {remedy}"
+
+
+def _same(then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    clamps = [(each["clamp"], None if each["clamp"] is None else each["clamp_mode"]) for each in (then, now)]
+    if clamps[0] != clamps[1] or len(then["std"] or ()) != len(now["std"] or ()):
+        return False
+    channels = zip(*(each[key] or () for each in (then, now) for key in ("mean", "std")), strict=True)
+    return all(
+        math.isclose(mean, new_mean, rel_tol=1e-6, abs_tol=1e-6 * std) and math.isclose(std, new_std, rel_tol=1e-6)
+        for mean, std, new_mean, new_std in channels
+    )
+
+
+def _as_keys(normalizer: Mapping[str, Any]) -> str:
+    keys = "norm: none, mean: none, std: none"
+    if normalizer["mean"] is not None:
+        keys = f"mean: {list(normalizer['mean'])}, std: {list(normalizer['std'])}"
+    if normalizer["clamp"] is None:
+        return f"{keys}, clamp: none"
+    return f"{keys}, clamp: {normalizer['clamp']}, clamp_mode: {normalizer['clamp_mode']}"

@@ -1,0 +1,1 @@
+"""Checking and rewriting a run file, before any data is read."""

@@ -1,0 +1,177 @@
+"""The callbacks of a run: built from the YAML and the defaults, named, checked against each other, and ordered."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eddyform.config.kinds import REGISTRY
+from eddyform.core.clock import Clock, Interval
+from eddyform.core.errors import ConfigError, Problem, SettingError, suggest
+from eddyform.core.parser import Parser
+from eddyform.core.recipe import Recipe
+from eddyform.engine.callback import Callback, Evaluation
+from eddyform.engine.context import ANY, Outline
+from eddyform.engine.evaluator import weight_labels
+from eddyform.engine.settings import intervals_of
+from eddyform.runfile.key_clashes import key_clashes
+from eddyform.store.metric_log import Declared, Direction, declaration_of
+
+_INTERVAL_KEYS = ("every_n_epochs", "every_n_updates", "every_n_samples")
+_MOST_UPDATES_TRIED = 10**6  # to see whether two intervals ever meet
+
+
+@dataclass(frozen=True)
+class Entry:
+    callback: Callback
+    recipe: Recipe
+    listed: bool
+
+
+def _default_nodes(settings: Mapping[str, Any], outline: Outline, trains: bool) -> Iterator[dict[str, Any]]:
+    def every(kind: str, intervals: Sequence[Interval]) -> list[dict[str, Any]]:
+        return [{"kind": kind} | dict(zip(_INTERVAL_KEYS, vars(each).values(), strict=True)) for each in intervals]
+
+    logged = intervals_of(settings, "log") or [Interval(epochs=1)]
+    tracked = [interval for interval in intervals_of(settings, "track") if interval not in logged]
+    if settings.get("add_default_callbacks", True):
+        once = ("dataset_stats", "param_count", "copy_previous_config", "copy_previous_summary")
+        yield from ({"kind": kind} for kind in once)
+        if trains:
+            yield {"kind": "eta"}
+            yield from every("online_loss", logged + tracked) + every("progress", logged) + every("train_time", logged)
+            yield from every("lr", intervals_of(settings, "track")) + every("freezer", intervals_of(settings, "track"))
+    if trains and (settings.get("loss_balancer") or settings.get("loss_weights")):
+        yield from every("loss_weight", logged + tracked)
+    if settings.get("add_trainer_callbacks", True) and trains and tuple(outline.info_keys) not in ((), ANY):
+        yield from (node | {"patterns": ["*"]} for node in every("update_output", logged + tracked))
+
+
+class CallbackList:
+    """Construction never raises: what is wrong goes to ``problems``, and what is merely idle to ``warnings``."""
+
+    def __init__(self, settings: Mapping[str, Any], outline: Outline, *, trains: bool) -> None:
+        self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
+        stopper = settings.get("early_stopper")
+        recipes = [*settings.get("callbacks", ()), *([stopper] if stopper else [])]
+        listed = [entry for recipe in recipes if (entry := self._build(recipe, listed=True))]
+        self._unbuilt = [recipe for recipe in recipes if all(entry.recipe is not recipe for entry in listed)]
+        defaults = []
+        for node in _default_nodes(settings, outline, trains):
+            entry = self._build(Parser(REGISTRY).parse_kind(node, "callback", ("trainer",)), listed=False)
+            if entry is not None and not any(_replaces(other, entry) for other in listed):
+                defaults.append(entry)
+        self.entries = [*defaults, *listed]
+        seen: Counter[str] = Counter()
+        for entry in self.entries:
+            about = entry.recipe.setting("dataset_key") or entry.recipe.setting("metric_key")
+            details = ", ".join(filter(None, (about, entry.callback.interval.tag)))
+            name = entry.recipe.stored_kind.removesuffix("_callback")
+            name = f"{name}({details})" if details else name
+            seen[name] += 1
+            entry.callback.name = name if seen[name] == 1 else f"{name} #{seen[name]}"
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        """Those that read a metric follow all that may log it, wherever the YAML lists them."""
+        return sorted((entry.callback for entry in self.entries), key=lambda callback: bool(callback.reads()))
+
+    def declared(self, outline: Outline) -> Declared:
+        return {key: direction for _, keys in self._declarations(outline) for key, direction in keys.items()}
+
+    def check_references(self, outline: Outline, dataset_keys: Sequence[str] | None) -> list[Problem]:
+        """Whether every dataset, metric and set of weights that a callback names exists, and no keys clash."""
+        problems: list[Problem] = []
+        declarations = self._declarations(outline, problems)
+        declared = {key: direction for _, keys in declarations for key, direction in keys.items()}
+        problems += key_clashes([(entry.recipe, entry.callback, keys) for entry, keys in declarations])
+        for entry in self.entries:
+            callback, where = entry.callback, entry.recipe.path_of
+            if isinstance(callback, Evaluation):
+                if dataset_keys is not None and (key := callback.dataset_key) not in dataset_keys:
+                    problems.append(
+                        Problem(where("dataset_key"), f"no dataset is called '{key}'. {suggest(key, dataset_keys)}")
+                    )
+                if message := self._weights_problem(callback.settings.weights):
+                    problems.append(Problem(where("weights"), message))
+            for key, mode in callback.reads().items():
+                if message := self.metric_problem(key, mode, declared):
+                    problems.append(Problem(where("metric_key"), message))
+        return problems
+
+    def metric_problem(self, key: str, mode: Direction | None, declared: Declared) -> str | None:
+        named = {name: direction for name, direction in declared.items() if not name.startswith("*")}
+        if (entry := declaration_of(key, named)) is None:
+            if declaration_of(key, declared) and not difflib.get_close_matches(key, named, cutoff=0.9):
+                return None  # it may be an output of an objective that has a problem of its own
+            if any(recipe.setting("dataset_key") in key.split("/") for recipe in self._unbuilt):
+                return None  # the callback that would log it has a problem of its own
+            message = f"no callback logs '{key}'. {suggest(key, declared)}"
+            if any(each.recipe.entry is None for each in self.entries):
+                message += " A callback of your own declares its keys in keys()."
+            return message
+        if mode is None and declared[entry] is None:
+            return f"nothing says whether a lower or a higher '{key}' is better. Add mode: min, or mode: max."
+        return None
+
+    def check_timing(self, outline: Outline, start: Clock, end: int) -> tuple[list[Problem], list[Problem]]:
+        """(problems, warnings): readers that never meet their metric, and callbacks that are never due."""
+        problems, warnings = [], []
+        declarations = self._declarations(outline)
+        for entry in self.entries if end > 0 else ():
+            interval = entry.callback.interval
+            if entry.listed and interval and not interval.count(start.at(0), end):
+                warnings.append(Problem(entry.recipe.path, f"is never due, because the run ends after {end} updates."))
+                continue
+            for key in entry.callback.reads() if end <= _MOST_UPDATES_TRIED else ():
+                sources = [other.callback.interval for other, keys in declarations if declaration_of(key, keys)]
+                clocks = filter(interval.due, map(start.at, range(1, end + 1)))
+                if sources and not any(not each or each.due(clock) for clock in clocks for each in sources):
+                    message = f"'{key}' is never logged at an update where this is due. Give both the same interval."
+                    problems.append(Problem(entry.recipe.path_of("metric_key"), message))
+        return problems, warnings
+
+    def _declarations(self, outline: Outline, problems: list[Problem] | None = None) -> list[tuple[Entry, Declared]]:
+        found = []
+        for entry in self.entries:
+            try:
+                found.append((entry, entry.callback.keys(outline)))
+            except SettingError as error:
+                if problems is not None:
+                    problems.append(Problem(entry.recipe.path_of(error.key), error.message))
+        return found
+
+    def _weights_problem(self, wanted: str) -> str | None:
+        labels = weight_labels(wanted, self.callbacks)
+        if wanted == "live" or len(labels) == 1:
+            return None
+        if labels:
+            return f"there are several averages. Choose from: {', '.join(labels)}."
+        offered = ["live", *(label for callback in self.callbacks for label in callback.weight_sets())]
+        return f"no callback keeps the weights '{wanted}'. An average needs an ema_callback. {suggest(wanted, offered)}"
+
+    def _build(self, recipe: Recipe, *, listed: bool) -> Entry | None:
+        if not (recipe.sound and recipe.common and recipe.common.sound):
+            return None
+        try:
+            callback: Callback = recipe.build()
+        except ConfigError as error:
+            self.problems += error.problems
+            return None
+        callback.settings = recipe.build_common()
+        if callback.takes_interval == "required" and not callback.interval:
+            self.problems.append(Problem(recipe.path, f"needs one of {', '.join(_INTERVAL_KEYS)}."))
+        idle = dict.fromkeys(_INTERVAL_KEYS if callback.takes_interval == "no" else (), "has no interval")
+        if not isinstance(callback, Evaluation):
+            idle |= dict.fromkeys(("batch_size", "weights", "label"), "evaluates no dataset")
+        for key in idle.keys() & {key for key, value in recipe.common.written.items() if value is not None}:
+            self.warnings.append(Problem(recipe.path_of(key), f"has no effect: {recipe.kind} {idle[key]}."))
+        return Entry(callback, recipe, listed)
+
+
+def _replaces(listed: Entry, default: Entry) -> bool:
+    if listed.recipe.plain_kind != default.recipe.plain_kind or default.recipe.setting("patterns"):
+        return False
+    return not default.callback.interval or default.callback.interval == listed.callback.interval

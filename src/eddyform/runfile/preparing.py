@@ -1,0 +1,79 @@
+"""The preparation that a run file asks for: the steps of each dataset, and those that are saved with the weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from eddyform.batch.augmentation import Augment
+from eddyform.batch.preparation import AddNoise, HoldTimestep, Preparation, Step, UserTransform, node_of
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.supernodes import PickSupernodes
+from eddyform.core.errors import SettingError
+from eddyform.core.recipe import Recipe
+from eddyform.datasets.pipeline import DatasetSettings
+from eddyform.runfile.needs import borrowed_supernodes
+from eddyform.upt.translation import search_of, transforms_of
+
+
+@dataclass(frozen=True)
+class Preparing:
+    """The nodes of a run file that have a say in it. The first of the ``datasets`` is the training set."""
+
+    datasets: Mapping[str, Recipe]
+    model: Recipe
+    trainer: Recipe
+
+    @classmethod
+    def of(cls, datasets: Mapping[str, Recipe | None], model: Recipe, trainer: Recipe) -> "Preparing":
+        train_first = sorted(datasets.items(), key=lambda pair: pair[0] != "train")
+        return cls({key: recipe for key, recipe in train_first if recipe is not None}, model, trainer)
+
+    def steps(self, key: str, settings: DatasetSettings, spec: DataSpec) -> list[Step]:
+        """Those of one dataset. Raises SettingError for one of its keys."""
+        if settings.supernode_selection != "uniform" and settings.num_supernodes is None and not self._borrowed(key):
+            raise SettingError("supernode_selection", "has no effect without num_supernodes. Set that, or remove this.")
+        if settings.max_neighbors is not None and not (settings.neighbor_radius or spec.radius):
+            raise SettingError("max_neighbors", "has no effect without neighbor_radius. Set that too, or remove this.")
+        if settings.input_noise and (not spec.history or spec.motion):
+            raise SettingError("input_noise", "is for fields that change in time. Particles have noise_std.")
+        steps: list[Step] = [] if settings.augmentation is None else [Augment(settings.augmentation, spec)]
+        for step in self._choices(key, spec):
+            if isinstance(step, Recipe):
+                step = UserTransform(step, is_saved=self._as_scored(step, "sample_transforms") is not None)
+            steps.append(step)
+        return [*steps, AddNoise(settings.input_noise)] if settings.input_noise else steps
+
+    def saved(self, spec: DataSpec, *, scores_by_index: bool = False) -> Preparation:
+        """That of the training set, without what only training gets."""
+        key, train = next(iter(self.datasets.items()))
+        choices = self._choices(key, spec)
+        steps = [self._as_scored(each, "sample_transforms") if isinstance(each, Recipe) else each for each in choices]
+        wrappers = [self._as_scored(each, "sample_wrappers") for each in train.common_setting("sample_wrappers") or ()]
+        return Preparation(
+            sample_wrappers=[node_of(each) for each in wrappers if each is not None],
+            steps=[node_of(each) for each in steps if each is not None],
+            scores_by_index=scores_by_index,
+        )
+
+    def _choices(self, key: str, spec: DataSpec) -> list[Step | Recipe]:
+        dataset = self.datasets[key]
+        search = search_of(dataset, self.trainer, spec.radius)
+        steps: list[Step | Recipe] = [] if search is None else [search]
+        if count := self._borrowed(key):
+            steps.append(PickSupernodes(num_supernodes=count, selection=dataset.common_setting("supernode_selection")))
+        steps += transforms_of(dataset)
+        terms = self.trainer.setting("particle_terms") if self.trainer.entry else None
+        return [*steps, HoldTimestep()] if terms and terms.setting("constant_timestep") else steps
+
+    def _borrowed(self, key: str) -> int | None:
+        return borrowed_supernodes(self.datasets[key], self.datasets.values(), self.model)
+
+    def _as_scored(self, recipe: Recipe, setting: str) -> Recipe | None:
+        """A user's transform as the held-out datasets have it. One that some dataset lacks is not part of the model."""
+        twins = [
+            next((each for each in dataset.common_setting(setting) or () if each.kind == recipe.kind), None)
+            for dataset in self.datasets.values()
+        ]
+        if any(twin is None for twin in twins):
+            return None
+        scored = list(self.datasets.values())[-1].common_setting(setting)
+        return recipe if any(each.written == recipe.written for each in scored) else twins[-1]

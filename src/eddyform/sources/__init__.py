@@ -1,0 +1,1 @@
+"""Cases as they are stored: reading, surveying, packing and writing them."""

@@ -1,0 +1,180 @@
+"""What one case holds and what is wrong with it, from one pass over its frames."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeVar
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from eddyform.core.errors import DataError
+from eddyform.fields.moments import Doubles, Spread
+from eddyform.sources.source import Source
+
+T = TypeVar("T")
+
+_MOST_QUERIES = 50_000  # enough for a median
+_UNEVEN = 0.01  # of the time step; times are often written with few digits
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseSummary:
+    """In physical units. A case with problems describes what could be read, and has NaN or nothing for the rest.
+
+    Attributes:
+        lower: [D] the least coordinate along each axis, and ``upper`` the greatest.
+        mean: [C] over all points and frames, as are ``variance``, ``minimum`` and ``maximum``.
+        time_step: The median time between frames, if the case is transient and its files have times.
+        spacing: The median distance from a point to its nearest neighbour. 0 if all points coincide.
+        problems: Why the case cannot be used.
+        warnings: What is odd about it, but no obstacle.
+    """
+
+    name: str
+    points: int
+    frames: int
+    lower: tuple[float, ...]
+    upper: tuple[float, ...]
+    mean: tuple[float, ...]
+    variance: tuple[float, ...]
+    minimum: tuple[float, ...]
+    maximum: tuple[float, ...]
+    parameters: Mapping[str, float]
+    grid: tuple[int, ...] | None
+    time_step: float | None
+    spacing: float
+    problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def summarize(source: Source, case: str) -> CaseSummary:
+    """Holds one frame at a time. Bad data does not raise: it is listed in ``problems``."""
+    reading = _Reading(source, case)
+    frames = reading.attempt(source.num_frames, "the frames")
+    positions = reading.positions()
+    box, values = Spread.of(positions), reading.values(frames, len(positions))
+    parameters, time_step = reading.parameters(), reading.time_step(frames or 0)
+    grid = reading.attempt(source.grid, "the grid")
+    return CaseSummary(
+        name=case,
+        points=len(positions),
+        frames=frames or 0,
+        lower=tuple(box.minimum.tolist()),
+        upper=tuple(box.maximum.tolist()),
+        mean=tuple(values.mean.tolist()),
+        variance=tuple(values.variance.tolist()),
+        minimum=tuple(values.minimum.tolist()),
+        maximum=tuple(values.maximum.tolist()),
+        parameters=parameters,
+        grid=None if grid is None else tuple(map(int, grid)),
+        time_step=time_step,
+        spacing=_spacing(positions[np.isfinite(positions).all(axis=1)]),
+        problems=tuple(reading.problems),
+        warnings=tuple(reading.warnings),
+    )
+
+
+class _Reading:
+    """Reads the parts of a case, and goes on after a fault so that all faults are found at once."""
+
+    def __init__(self, source: Source, case: str) -> None:
+        self._source, self._case = source, case
+        self._raised: set[str] = set()
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+
+    def attempt(self, read: Callable[[str], T], what: str) -> T | None:
+        try:
+            return read(self._case)
+        except DataError as error:
+            if str(error) not in self._raised:  # one damaged file fails every read
+                self._raised.add(str(error))
+                self.problems.append(f"cannot read {what} of {self._case}: {error}")
+            return None
+
+    def positions(self) -> Doubles:
+        """[N, D], or [0, 0] if they cannot be read."""
+        if (stored := self.attempt(self._source.positions, "the positions")) is None:
+            return np.empty((0, 0))
+        positions = stored.detach().double().numpy()
+        if not len(positions):
+            self._blame(f"{self._case} has no points")
+        if bad := int((~np.isfinite(positions)).any(axis=1).sum()):
+            self._blame(f"the positions of {self._case} hold NaN or infinity at {bad} of {len(positions)} points")
+        return positions
+
+    def values(self, frames: int | None, points: int) -> Spread:
+        fields = self._source.channels
+        whole = Spread.of(np.empty((0, len(fields))))
+        faults: dict[str, list[int]] = defaultdict(list)
+        if frames == 0:
+            self._blame(f"{self._case} has no frames")
+        for step in range(frames or 0):
+            if (values := self._frame(step)) is None:
+                continue
+            if values.shape[1:] != (len(fields),):
+                faults[f"has the shape {values.shape}, but the fields are {', '.join(fields)}"].append(step)
+                continue
+            if points and len(values) != points:
+                faults[f"has {len(values)} points, but the mesh has {points}"].append(step)
+            spread = Spread.of(values)
+            if bad := [name for name, count in zip(fields, spread.count, strict=True) if count < len(values)]:
+                faults[f"holds NaN or infinity in {', '.join(bad)}"].append(step)
+            whole = Spread.merged([whole, spread]) if step else spread
+        for fault, steps in faults.items():
+            self._blame(f"{'each of the frames' if steps[1:] else 'frame'} {_runs(steps)} of {self._case} {fault}")
+        return whole
+
+    def parameters(self) -> dict[str, float]:
+        stored = self.attempt(self._source.parameters, "the parameters") or {}
+        for name, value in stored.items():
+            if not math.isfinite(value):
+                self._blame(f"the parameter {name} of {self._case} is {value}")
+        return {name: float(value) for name, value in stored.items()}
+
+    def time_step(self, frames: int) -> float | None:
+        if frames < 2 or (times := self.attempt(self._source.times, "the times")) is None:
+            return None
+        if len(times) != frames:
+            self._blame(f"{self._case} has {len(times)} times for {frames} frames")
+            return None
+        steps = np.diff(np.asarray(times, dtype=np.float64))
+        if (wrong := np.flatnonzero(~(np.isfinite(steps) & (steps > 0)))).size:
+            at = int(wrong[0])
+            self._blame(f"frame {at + 1} of {self._case} has the time {times[at + 1]:g}, not later than {times[at]:g}")
+            return None
+        usual = float(np.median(steps))
+        if (offsets := np.abs(steps - usual)).max() > _UNEVEN * usual:
+            at = int(offsets.argmax())
+            self.warnings.append(
+                f"{self._source.origin}: the time steps of {self._case} are uneven: {steps[at]:g} from frame {at} to "
+                f"{at + 1}, but {usual:g} in the median. A model takes them as equal. Is a frame missing?"
+            )
+        return usual
+
+    def _frame(self, step: int) -> Doubles | None:
+        return self.attempt(lambda case: self._source.frame(case, step).detach().double().numpy(), f"frame {step}")
+
+    def _blame(self, fault: str) -> None:
+        self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")
+
+
+def _runs(steps: Sequence[int]) -> str:
+    """[1, 2, 3, 7] -> ``1-3, 7``."""
+    runs = [[step for _, step in run] for _, run in groupby(enumerate(steps), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _spacing(positions: Doubles) -> float:
+    if len(positions) < 2:
+        return 0.0
+    # A stride could fall in step with the rows of a graded grid.
+    many = len(positions) > _MOST_QUERIES
+    queries = np.random.default_rng(0).choice(positions, _MOST_QUERIES) if many else positions
+    median = float(np.median(KDTree(positions, balanced_tree=False).query(queries, k=[2])[0]))
+    if median == 0 and len(distinct := np.unique(positions, axis=0)) < len(positions):
+        return _spacing(distinct)  # exports often repeat each vertex for every cell that uses it
+    return median

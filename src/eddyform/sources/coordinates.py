@@ -1,0 +1,64 @@
+"""What follows from the coordinates: regular grids, flat axes and the names of components."""
+
+from collections.abc import Container, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import DataError
+from eddyform.fields.types import Field, default_type
+
+
+def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
+    """[N, D] points of the grid with these coordinates along each axis, the last axis fastest."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+
+
+def grid_shape(points: np.ndarray) -> tuple[int, ...] | None:
+    """The shape of the evenly spaced, ascending grid that [N, D] points form with the last axis fastest."""
+    axes = [np.unique(column) for column in points.T]
+    if np.prod([float(len(axis)) for axis in axes]) != len(points) or not np.array_equal(grid_points(axes), points):
+        return None
+    for axis in axes:
+        even = np.linspace(float(axis[0]), float(axis[-1]), len(axis))
+        # Coordinates are rounded, in text to a few digits, so a hundredth of a cell is let pass.
+        if len(axis) < 2 or np.abs(axis - even).max() > 0.01 * (even[1] - even[0]):
+            return None
+    return tuple(len(axis) for axis in axes)
+
+
+def spanned_axes(points: np.ndarray) -> tuple[int, ...]:
+    """The axes along which [N, 3] points differ by more than single precision's rounding."""
+    points = np.where(np.isfinite(points), points, 0).astype(np.float64)
+    extent = np.ptp(points, axis=0)
+    noise = 1e-6 * np.maximum(extent.max(), np.abs(points).max(axis=0))
+    return tuple(axis for axis in range(3) if extent[axis] > noise[axis]) or (0, 1, 2)
+
+
+def channel_names(field: str, width: int, axes: Sequence[int]) -> tuple[str, ...]:
+    """``p``; ``U_x``, ``U_y`` for a vector in the space of ``axes`` or in 3D; else ``stress_0``, ``stress_1``, ..."""
+    if width == 1:
+        return (field,)
+    letters = "xyz" if width == 3 else ["xyz"[axis] for axis in axes] if width == len(axes) else range(width)
+    return tuple(f"{field}_{letter}" for letter in letters)
+
+
+def as_tensor(columns: Sequence[np.ndarray], num_points: int) -> Tensor:
+    """[N, k] arrays side by side, copied, in their widest floating type. Integers and flags count as float32."""
+    types = [column.dtype if column.dtype.kind == "f" else np.dtype(np.float32) for column in columns]
+    size = min(max((each.itemsize for each in types), default=4), 8)
+    empty = np.empty((num_points, 0), dtype=f"f{size}")
+    return torch.from_numpy(np.ascontiguousarray(np.concatenate([empty, *columns], axis=1, dtype=empty.dtype)))
+
+
+def named_fields(
+    where: object, channels: Mapping[str, Sequence[str]], ndim: int, static: Container[str]
+) -> tuple[Field, ...]:
+    """The fields that have these ``channels``, with the types that their widths suggest."""
+    names = [name for each in channels.values() for name in each]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise DataError(f"{where} has two channels called {twice[0]}. Leave one out or rename it in layout.fields.")
+    return tuple(
+        Field(name, tuple(own), default_type(len(own), ndim), name in static) for name, own in channels.items()
+    )

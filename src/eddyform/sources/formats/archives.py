@@ -1,0 +1,111 @@
+"""NumPy, HDF5 and PyTorch files as mappings of arrays that are read only where they are indexed."""
+
+import pickle
+import struct
+import zipfile
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+
+from eddyform.core.errors import DataError
+from eddyform.sources.cases import reading
+from eddyform.sources.formats.stored_arrays import MappedArray, StoredArray, read_header
+
+LONE_KEY = "array"
+"""The key of a file that is one array without a name."""
+
+Archive = dict[str, Any]
+"""Key -> something with ``shape``, ``dtype`` and NumPy's basic indexing. Keys in groups are joined by a slash."""
+
+
+def open_archive(files: list[Path], by_stem: bool) -> Archive:
+    """One file, or with ``by_stem`` several .npy files, each under its own name."""
+    if by_stem:
+        return {file.stem: open_archive([file], by_stem=False)[LONE_KEY] for file in files}
+    (file,) = files
+    suffix = file.suffix.lower()
+    with reading(file, f"a readable {suffix} file"):
+        if suffix == ".npy":
+            return {LONE_KEY: _npy(file)}
+        if suffix == ".npz":
+            return _npz(file)
+        return _torch(file) if suffix in (".pt", ".pth") else _hdf5(file)
+
+
+def is_numeric(array: Any) -> bool:
+    return array.dtype.kind in "biuf" and array.shape is not None
+
+
+def _npy(file: Path) -> StoredArray:
+    if (array := StoredArray(file)).dtype.hasobject:
+        raise _pickled(file)
+    return array
+
+
+def _pickled(where: object) -> DataError:
+    cause = "holds pickled Python objects, which can run code and are never loaded, or is damaged"
+    return DataError(f"{where} {cause}. Save plain arrays or tensors of numbers instead.")
+
+
+class _Member:
+    """An array in a .npz file: read in parts if it is stored as it is, and whole on first use if it is compressed."""
+
+    def __init__(self, file: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
+        self._file, self._info = file, info
+        with archive.open(info) as stream:
+            self.shape, _, self.dtype = read_header(stream)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return self._values[index]
+
+    @cached_property
+    def _values(self) -> np.ndarray | StoredArray:
+        if self._info.compress_type != zipfile.ZIP_STORED or self._info.file_size < 2**16:
+            with zipfile.ZipFile(self._file) as archive, archive.open(self._info) as stream:
+                return np.lib.format.read_array(stream, allow_pickle=False)
+        # np.load reads a member of a .npz whole. It follows 30 bytes that end with the lengths of two more parts.
+        with self._file.open("rb") as raw:
+            raw.seek(self._info.header_offset + 26)
+            start = self._info.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4)))
+        return StoredArray(self._file, start)
+
+
+def _npz(file: Path) -> Archive:
+    with zipfile.ZipFile(file) as archive:
+        members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
+        return {info.filename.removesuffix(".npy"): _Member(file, archive, info) for info in members}
+
+
+def _hdf5(file: Path) -> Archive:
+    root = h5py.File(file, "r")
+    found = {name: np.asarray(value) for name, value in root.attrs.items()}
+    found = {name: value for name, value in found.items() if is_numeric(value) and value.size == 1}
+    names: list[str] = []
+    root.visit(names.append)
+    return found | {name: item for name in names if isinstance(item := root[name], h5py.Dataset)}
+
+
+def _torch(file: Path) -> Archive:
+    try:
+        loaded = torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    except pickle.UnpicklingError as error:
+        raise _pickled(file) from error
+    arrays = _flattened(loaded if isinstance(loaded, Mapping) else {LONE_KEY: loaded}, "")
+    return {key: MappedArray(file, values) for key, values in arrays}
+
+
+def _flattened(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:
+    for key, value in values.items():
+        if isinstance(value, list | tuple) and any(isinstance(item, torch.Tensor | Mapping) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}/")
+        elif isinstance(value, torch.Tensor):
+            yield f"{prefix}{key}", (value.float() if value.dtype == torch.bfloat16 else value).detach().numpy()
+        else:
+            yield f"{prefix}{key}", np.asarray(value)

@@ -1,0 +1,162 @@
+"""The store that ``eddyform convert`` writes: an index, and a folder of NumPy arrays for each case."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.core.cache_file import digest
+from eddyform.core.errors import DataError
+from eddyform.core.optional import import_pyvista
+from eddyform.fields.types import Field, default_type
+from eddyform.geometry.mesh import Mesh
+from eddyform.sources.formats.stored_arrays import StoredArray
+from eddyform.sources.layout import Layout
+from eddyform.sources.memory import Recent
+from eddyform.sources.source import Source
+
+FORMAT_VERSION = 2
+INDEX = "eddyform_pack.json"
+_KNOWN_HEADERS = 256
+
+
+def case_folder(pack: Path, case: str) -> Path:
+    """Named by a digest, because the name of a case need not be fit for a file."""
+    return pack / "cases" / digest(case)
+
+
+def region_folder(pack: Path, region: str) -> Path:
+    """A further region is a pack of its own."""
+    return pack / "regions" / digest(region)
+
+
+def recognises(path: Path) -> bool:
+    return os.path.exists(path / INDEX)
+
+
+def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
+    return PackedSource(path)
+
+
+def read_index(pack: Path) -> dict[str, Any]:
+    """Of a finished or an unfinished pack."""
+    file = pack / INDEX
+    try:
+        index: dict[str, Any] = json.loads(file.read_bytes())
+        if (version := index["format_version"]) > FORMAT_VERSION:
+            versions = f"pack format {version}; this one reads up to {FORMAT_VERSION}"
+            raise DataError(f"{pack} was written by a newer eddyform ({versions}). Upgrade to read it.")
+        if missing := sorted({"finished", "source", "command"} - index.keys()):
+            raise KeyError(missing[0])
+    except OSError as error:
+        raise DataError(f"cannot read {file}: {error.strerror}. A pack is made by eddyform convert.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{file} is damaged ({error!r}). Copy it again, or convert into a new folder.") from error
+    return index
+
+
+class PackedSource(Source):
+    """Opening reads only the index. It needs neither the original files nor, but for ``mesh``, pyvista."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.origin = path.absolute(), str(path)
+        index = read_index(path)
+        self._command = index["command"]
+        if not index["finished"]:
+            raise DataError(f"{path} is an unfinished pack. Finish it with: {self._command}")
+        self._records: dict[str, dict[str, Any]] = index["cases"]
+        self._arrays: Recent[StoredArray] = Recent(_KNOWN_HEADERS)
+        self.cases, self.splits = list(self._records), index["splits"]
+        # Version 1 has no role, regions, types or number of axes.
+        self.role = index.get("role", "volume")
+        self.regions = {name: PackedSource(region_folder(path, name)) for name in index.get("regions", ())}
+        self.fields = self._fields(index)
+
+    def num_frames(self, case: str) -> int:
+        return int(self._records[case]["frames"])
+
+    def positions(self, case: str) -> Tensor:
+        return torch.from_numpy(self._read(case, "positions.npy"))
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return torch.from_numpy(self._read(case, "frames.npy", step))
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return dict(self._records[case]["parameters"])
+
+    def grid(self, case: str) -> tuple[int, ...] | None:
+        shape = self._records[case]["grid"]
+        return None if shape is None else tuple(shape)
+
+    def times(self, case: str) -> Sequence[float] | None:
+        return self._read(case, "times.npy").tolist() if self._has(case, "times.npy") else None
+
+    def fingerprint(self, case: str) -> str:
+        record = self._records[case]
+        stats = [self._stat(case, name) for name in ("positions.npy", "frames.npy")]
+        return f"{record['stamp']} {[(stat.st_size, stat.st_mtime_ns) for stat in stats]}"
+
+    def mesh(self, case: str) -> Mesh | None:
+        if (about := self._records[case]["mesh"]) is None:
+            return None
+        return Mesh(
+            dataset=import_pyvista("Reading the meshes of a pack").read(self._whole_file(case, about["file"])),
+            axes=tuple(about["axes"]),
+            on_cells=about["on_cells"],
+            order=self._read(case, "order.npy") if self._has(case, "order.npy") else None,
+        )
+
+    def sampling_weights(self, case: str, name: str) -> Tensor:
+        if not self._has(case, file := f"sampling_weights_{name}.npy"):
+            return super().sampling_weights(case, name)
+        return torch.from_numpy(self._read(case, file))
+
+    def _fields(self, index: Mapping[str, Any]) -> tuple[Field, ...]:
+        owners = {channel: name for name, channels in index["vectors"].items() for channel in channels}
+        stated = index.get("types", {})
+        ndim = index.get("ndim") or self._array(self.cases[0], "positions.npy").shape[1]
+        fields = []
+        for name in dict.fromkeys(owners.get(channel, channel) for channel in index["fields"]):
+            channels = tuple(index["vectors"].get(name, (name,)))
+            type = stated.get(name) or default_type(len(channels), ndim)
+            fields.append(Field(name, channels, type, channels[0] in index["static_fields"], name in stated))
+        return tuple(fields)
+
+    def _has(self, case: str, name: str) -> bool:
+        return name in self._records[case]["files"]
+
+    def _read(self, case: str, name: str, index: int | tuple[()] = ()) -> np.ndarray:
+        with self._reading(case, name):
+            return self._array(case, name)[index]
+
+    def _array(self, case: str, name: str) -> StoredArray:
+        with self._reading(case, name):
+            return self._arrays.get((case, name), lambda: StoredArray(self._whole_file(case, name)))
+
+    @contextmanager
+    def _reading(self, case: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, EOFError) as error:
+            raise self._damaged(case, name, f"is not a readable array ({error})") from error
+
+    def _whole_file(self, case: str, name: str) -> Path:
+        if (size := self._stat(case, name).st_size) != (expected := self._records[case]["files"][name]):
+            raise self._damaged(case, name, f"has {size} bytes instead of {expected}")
+        return case_folder(self._path, case) / name
+
+    def _stat(self, case: str, name: str) -> os.stat_result:
+        try:
+            return os.stat(f"{self._path}/cases/{digest(case)}/{name}")  # pathlib would triple the time
+        except OSError as error:
+            raise self._damaged(case, name, f"cannot be read ({error.strerror})") from error
+
+    def _damaged(self, case: str, name: str, fault: str) -> DataError:
+        remedy = f"Copy it again, or remove its folder and run: {self._command}"
+        return DataError(f"{case_folder(self._path, case) / name}, of the case {case}, {fault}. {remedy}")

@@ -1,0 +1,44 @@
+"""What a source remembers between calls: a few open files, and the warnings it has given."""
+
+import logging
+import os
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+from eddyform.core.errors import listed
+
+logger = logging.getLogger(__name__)
+Value = TypeVar("Value")
+
+
+class Recent(Generic[Value]):
+    """The most recently used values. It is empty after a fork or pickling, since open files cannot be shared."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._process = os.getpid()
+        self._values: dict[Hashable, Value] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._size,)
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        if self._process != os.getpid():
+            self._process, self._values = os.getpid(), {}
+        value = self._values.pop(key, None)
+        self._values[key] = value = make() if value is None else value
+        for stale in list(self._values)[: -self._size]:
+            self._values.pop(stale, None)
+        return value
+
+
+class Notices:
+    """Warns of each thing that is left out once, however many files have it."""
+
+    def __init__(self) -> None:
+        self._given: set[tuple[str, str]] = set()
+
+    def skipped(self, where: object, names: Iterable[str], why: str) -> None:
+        if new := [name for name in names if (name, why) not in self._given]:
+            self._given.update((name, why) for name in new)
+            logger.warning(f"{where}: skipping {listed(new)} ({why})")

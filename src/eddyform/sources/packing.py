@@ -1,0 +1,185 @@
+"""Writing the store that ``formats/packed.py`` reads."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.core.atomic import DRAFT_SUFFIX, write_text
+from eddyform.core.cache_file import digest
+from eddyform.core.drafts import DRAFTS, discard, drafting
+from eddyform.core.errors import DataError, UserError
+from eddyform.geometry.mesh import Mesh
+from eddyform.sources.formats.packed import FORMAT_VERSION, INDEX, case_folder, read_index, region_folder
+from eddyform.sources.formats.vtk_writing import write_vtk
+from eddyform.sources.source import Source
+
+_RECORD = "case.json"
+_CASE_VERSION = 1  # of the files in a case's folder, so that a newer index alone has no case packed again
+
+
+def check_target(path: Path, out: Path) -> None:
+    """Raise unless ``out`` is new, empty or a pack of ``path``, and lies apart from it."""
+    if lies_in_source(out, path) or path.resolve().is_relative_to(out.resolve()):
+        raise UserError(f"{out} and the source {path} overlap, and a source is never written to. Choose another OUT.")
+    if os.path.exists(out / INDEX):
+        if (other := read_index(out)["source"]) != str(path.resolve()):
+            raise UserError(f"{out} is a pack of {other}, not of {path}. Remove it, or choose another OUT.")
+    elif os.path.lexists(out) and not (os.access(out, os.R_OK) and out.is_dir() and _holds_only_drafts(out)):
+        raise UserError(f"{out} exists, and is neither a pack nor an empty folder. Choose another OUT.")
+
+
+def _holds_only_drafts(folder: Path) -> bool:
+    return all(
+        name == DRAFTS or (name.startswith(INDEX) and name.endswith(DRAFT_SUFFIX)) for name in os.listdir(folder)
+    )
+
+
+def lies_in_source(target: Path, path: Path) -> bool:
+    """A .foam file stands for the case around it."""
+    source = path.parent if path.suffix in (".foam", ".OpenFOAM") and not path.is_dir() else path
+    return target.resolve().is_relative_to(source.resolve())
+
+
+class Packer:
+    """Packs ``source``, which was opened from ``path``, into the claimed folder ``out``.
+
+    Call ``begin``, then this with each case that is owed, in any process, and then ``finish``. ``command`` is what
+    a reader of the unfinished pack is told to run.
+    """
+
+    def __init__(
+        self, source: Source, path: Path, out: Path, command: str, layout: dict[str, Any] | None, region: str = ""
+    ) -> None:
+        self._source, self._claimed, self._out = source, out, region_folder(out, region) if region else out
+        self._regions = [Packer(own, path, out, command, None, name) for name, own in source.regions.items()]
+        self._head = {"format_version": FORMAT_VERSION, "source": str(path.resolve()), "command": command}
+        self._layout = layout
+
+    def begin(self) -> list[str]:
+        """The cases that are owed: those not yet packed, changed since, or damaged in the pack."""
+        owed = [
+            case for case in self._source.cases if not all(each._is_current(case) for each in (self, *self._regions))
+        ]
+        if owed:
+            self._write_index({"finished": False})
+        return owed
+
+    def __call__(self, case: str) -> None:
+        """Pack one case, a frame at a time."""
+        source = self._source
+        for region in self._regions:
+            region(case)
+        # Taken before the reading, so that a change during it is noticed next time.
+        record: dict[str, Any] = {"stamp": self._stamp(case), "frames": source.num_frames(case)}
+        with drafting(self._claimed, case_folder(self._out, case)) as draft:
+            positions = _as_array(source.positions(case))
+            if not len(positions) or not np.isfinite(positions).all():
+                raise self._fault(f"the positions of {case} are empty, or hold NaN or infinity")
+            np.save(draft / "positions.npy", positions)
+            self._write_frames(case, (record["frames"], len(positions), len(source.channels)), draft / "frames.npy")
+            if (times := source.times(case)) is not None:
+                np.save(draft / "times.npy", np.asarray(times, dtype=np.float64))
+            for name in self._weight_names(case):
+                np.save(draft / f"sampling_weights_{name}.npy", _as_array(source.sampling_weights(case, name)))
+            grid, mesh = source.grid(case), source.mesh(case)
+            record["parameters"] = {name: float(value) for name, value in source.parameters(case).items()}
+            record["grid"] = None if grid is None else list(map(int, grid))
+            record["mesh"] = None if mesh is None else _write_mesh(mesh, draft)
+            record["files"] = {file.name: file.stat().st_size for file in sorted(draft.iterdir())}
+            (draft / _RECORD).write_text(json.dumps(record))
+
+    def finish(self) -> int:
+        """Make the pack readable. Returns how many cases were dropped because the source no longer has them."""
+        return self._finish(self._source.cases)
+
+    def _finish(self, cases: Sequence[str]) -> int:
+        source = self._source
+        for region in self._regions:
+            region._finish(cases)
+        folders = {case: case_folder(self._out, case) for case in cases}
+        contents = {
+            "finished": True,
+            "layout": self._layout,
+            "fields": list(source.channels),
+            "vectors": dict(source.vectors),
+            "static_fields": list(source.static_channels),
+            "types": {each.name: each.type for each in source.fields if each.is_type_stated},
+            "ndim": source.positions(cases[0]).shape[1],
+            "role": source.role,
+            "regions": list(source.regions),
+            "splits": source.splits and {split: list(cases) for split, cases in source.splits.items()},
+            "cases": {case: json.loads((folder / _RECORD).read_bytes()) for case, folder in folders.items()},
+        }
+        self._write_index(contents)
+        stale = {file.parent for file in self._out.glob(f"cases/*/{_RECORD}")} - set(folders.values())
+        for folder in stale:
+            discard(self._claimed, folder)
+        return len(stale)
+
+    def _write_index(self, contents: dict[str, Any]) -> None:
+        write_text(self._out / INDEX, json.dumps(self._head | contents) + "\n")
+
+    def _stamp(self, case: str) -> str | None:
+        if (fingerprint := self._source.fingerprint(case)) is None:
+            return None
+        return digest(repr((_CASE_VERSION, fingerprint, self._source.channels, self._weight_names(case))))
+
+    def _weight_names(self, case: str) -> list[str]:
+        """A source cannot list its sampling weights. Only UPT's layout has any, as files in the case's folder."""
+        files = Path(self._source.origin, case).glob("sampling_weights_*.th")
+        return sorted(file.stem.removeprefix("sampling_weights_") for file in files)
+
+    def _is_current(self, case: str) -> bool:
+        folder = case_folder(self._out, case)
+        try:
+            record = json.loads((folder / _RECORD).read_bytes())
+            is_whole = all((folder / name).stat().st_size == size for name, size in record["files"].items())
+            return is_whole and record["stamp"] is not None and record["stamp"] == self._stamp(case)
+        except (OSError, ValueError, KeyError, DataError):
+            return False
+
+    def _write_frames(self, case: str, shape: Sequence[int], file: Path, dtype: Any = None) -> None:
+        # Plain writes, because a full disk would crash a process that writes to a memory map.
+        with file.open("wb") as output:
+            for step in range(shape[0]):
+                values = self._checked_frame(case, step, shape[1])
+                dtype = values.dtype if dtype is None else dtype
+                if not np.can_cast(values.dtype, dtype):
+                    break
+                if step == 0:
+                    header = {"descr": dtype.str, "fortran_order": False, "shape": tuple(shape)}
+                    np.lib.format.write_array_header_1_0(output, header)
+                output.write(values.astype(dtype, copy=False).tobytes())
+            else:
+                return
+        # A later frame is more precise than those before it.
+        self._write_frames(case, shape, file, np.promote_types(dtype, values.dtype))
+
+    def _checked_frame(self, case: str, step: int, points: int) -> np.ndarray:
+        values, fields = _as_array(self._source.frame(case, step)), self._source.channels
+        if values.shape != (points, len(fields)):
+            raise self._fault(f"frame {step} of {case} has the shape {values.shape}, not {(points, len(fields))}")
+        if bad := [name for name, sound in zip(fields, np.isfinite(values).all(axis=0), strict=True) if not sound]:
+            raise self._fault(f"frame {step} of {case} holds NaN or infinity in {', '.join(bad)}")
+        return values
+
+    def _fault(self, fault: str) -> DataError:
+        return DataError(f"{self._source.origin}: {fault}. Repair or remove the case.")
+
+
+def _as_array(values: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16, and float32 holds it exactly."""
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().contiguous().numpy()
+
+
+def _write_mesh(mesh: Mesh, folder: Path) -> dict[str, Any]:
+    name = write_vtk(mesh.dataset, folder, "mesh").name
+    if mesh.order is not None:
+        np.save(folder / "order.npy", mesh.order)
+    return {"file": name, "axes": list(map(int, mesh.axes)), "on_cells": bool(mesh.on_cells)}

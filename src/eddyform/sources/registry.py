@@ -1,0 +1,59 @@
+"""Every file format. An entry holds strings only, so that a format's module is imported when it is needed."""
+
+import pkgutil
+from dataclasses import dataclass
+from pathlib import Path
+
+_NAMED_CONTENTS = ("fields", "parameters", "first_frame")
+
+
+@dataclass(frozen=True)
+class Format:
+    """Where a format is implemented, and how it is recognised.
+
+    Attributes:
+        module: Has ``open_cases(path, layout, targets_optional)``, which returns a ``Source``.
+        layout_keys: Those that mean something for it, besides the ones that every format takes.
+        suffixes: The endings of its files. Without any, the module has ``recognises(path)``.
+        variant_of: It has that format's endings, and ``recognises`` tells one of its files from the others.
+        describes_itself: A layout cannot choose it, nor choose another where it is recognised.
+    """
+
+    module: str
+    layout_keys: tuple[str, ...] = ()
+    suffixes: tuple[str, ...] = ()
+    variant_of: str | None = None
+    describes_itself: bool = False
+
+    def recognises(self, path: Path) -> bool:
+        return bool(pkgutil.resolve_name(f"eddyform.{self.module}:recognises")(path))
+
+
+# The first that recognises a folder has it.
+FORMATS = {
+    "packed": Format("sources.formats.packed", describes_itself=True),
+    "lagrangebench": Format("sources.formats.lagrangebench", describes_itself=True),
+    "cars": Format("upt.car_folder", describes_itself=True),
+    "openfoam": Format("sources.formats.openfoam", (*_NAMED_CONTENTS, "keep_flat_axes")),
+    "vtk": Format(
+        "sources.formats.vtk_files",
+        (*_NAMED_CONTENTS, "files", "series", "location", "keep_flat_axes"),
+        suffixes=(".pvd", ".vtu", ".vtp", ".vtk", ".vti", ".vtr", ".vts"),
+    ),
+    "arrays": Format(
+        "sources.formats.arrays",
+        (*_NAMED_CONTENTS, "files", "positions", "times", "cells"),
+        suffixes=(".npz", ".npy", ".h5", ".hdf5", ".hdf", ".pt", ".pth"),
+    ),
+    "csv": Format(
+        "sources.formats.csv_points",
+        (*_NAMED_CONTENTS, "files", "series", "positions", "times", "keep_flat_axes"),
+        suffixes=(".csv", ".tsv"),
+    ),
+    "well": Format("sources.formats.well", (*_NAMED_CONTENTS, "files"), variant_of="arrays"),
+    "upt": Format("upt.flow_folder", ("parameters", "first_frame")),
+}
+
+SUFFIXES = {name: each.suffixes for name, each in FORMATS.items() if each.suffixes}
+MAY_BE_FLAT = tuple(name for name, each in FORMATS.items() if "keep_flat_axes" in each.layout_keys)
+CHOOSABLE = tuple(name for name, each in FORMATS.items() if not each.describes_itself)

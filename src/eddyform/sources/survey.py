@@ -1,0 +1,177 @@
+"""Sizes, ranges, statistics and faults of a whole source, read once and remembered case by case."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eddyform.core.cache_file import digest, read_cache, write_cache
+from eddyform.core.errors import DataError, listed
+from eddyform.fields.moments import Spread
+from eddyform.sources.case_summary import CaseSummary, summarize
+from eddyform.sources.source import Source
+
+__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey"]
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_SECONDS_PER_LINE, _SECONDS_PER_SAVE = 5.0, 60.0
+_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooled:
+    """Several cases together, in physical units.
+
+    Attributes:
+        lower: [D] the box around all cases, with ``upper``.
+        mean: [C] over all points of all frames, as are ``std``, ``minimum`` and ``maximum``.
+        std: 1 for a constant channel, so that it can always be divided by.
+        parameters: (mean, std, minimum, maximum) over the cases. The std of a constant one is 1 too.
+        spacing: The median over the cases, as is ``points``.
+    """
+
+    lower: tuple[float, ...]
+    upper: tuple[float, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    minimum: tuple[float, ...]
+    maximum: tuple[float, ...]
+    parameters: Mapping[str, tuple[float, float, float, float]]
+    spacing: float
+    points: int
+
+
+def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
+    """A summary of each case. Those in the folder ``cache`` are used for as long as their files stay as they are."""
+    memory = _Memory(source, cache)
+    summaries: list[CaseSummary] = []
+    said = saved = time.monotonic()
+    try:
+        for case in cases:
+            summaries.append(memory.summary(case))
+            if (now := time.monotonic()) - said > _SECONDS_PER_LINE:
+                logger.info(f"surveying {source.origin}: {len(summaries)} of {len(cases)} cases")
+                said = now
+            if now - saved > _SECONDS_PER_SAVE:
+                memory.save()
+                saved = now
+    finally:
+        memory.save()
+    return summaries
+
+
+def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
+    """The summaries of ``cases``, unless something is wrong with any of them."""
+    summaries = survey(source, cases, cache)
+    if problems := [*(each for case in summaries for each in case.problems), *disagreements(source, summaries)]:
+        if (unshown := len(problems) - _PROBLEMS_SHOWN) > 0:
+            problems = [*problems[:_PROBLEMS_SHOWN], f"and {unshown} more, which eddyform inspect lists"]
+        raise DataError("\n  ".join(problems))
+    for warning in [each for case in summaries for each in case.warnings][:1]:
+        logger.warning(warning)
+    return summaries
+
+
+def pool(summaries: Sequence[CaseSummary]) -> Pooled:
+    """What could not be read is left out, and so are the bounds of cases of an unusual dimension."""
+    if not summaries:
+        raise DataError("there are no cases to take statistics from. Check the splits.")
+    values = Spread.merged([_spread(summary) for summary in summaries])
+    placed = [summary for summary in summaries if summary.points] or summaries
+    dimension = Counter(len(summary.lower) for summary in placed).most_common(1)[0][0]
+    placed = [summary for summary in placed if len(summary.lower) == dimension]
+    names = list(dict.fromkeys(name for summary in summaries for name in summary.parameters))
+    given = Spread.of(np.array([[summary.parameters.get(name, np.nan) for name in names] for summary in summaries]))
+    rows = np.column_stack([given.mean, given.scale, given.minimum, given.maximum]).tolist()
+    return Pooled(
+        lower=tuple(np.fmin.reduce([summary.lower for summary in placed]).tolist()),
+        upper=tuple(np.fmax.reduce([summary.upper for summary in placed]).tolist()),
+        mean=tuple(values.mean.tolist()),
+        std=tuple(values.scale.tolist()),
+        minimum=tuple(values.minimum.tolist()),
+        maximum=tuple(values.maximum.tolist()),
+        parameters={name: tuple(row) for name, row in zip(names, rows, strict=True)},
+        spacing=float(np.median([summary.spacing for summary in placed])),
+        points=round(float(np.median([summary.points for summary in placed]))),
+    )
+
+
+def disagreements(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
+    """Why the cases cannot be learnt by one model, though each may be sound. What is unreadable has no say."""
+    traits: dict[str, Callable[[CaseSummary], str | None]] = {
+        "differ in dimension": lambda case: f"{len(case.lower)}D" if case.points else None,
+        "differ in their parameters": lambda case: (
+            ", ".join(sorted(case.parameters)) or (None if case.problems else "none")
+        ),
+        "mix steady and transient": lambda case: {0: None, 1: "one frame"}.get(case.frames, "several frames"),
+    }
+    messages = []
+    for difference, trait in traits.items():
+        groups = defaultdict(list)
+        for summary in summaries:
+            if (value := trait(summary)) is not None:
+                groups[value].append(summary.name)
+        if len(groups) > 1:
+            sides = "; ".join(f"{value} in {listed(names, 4)}" for value, names in groups.items())
+            messages.append(f"{source.origin}: the cases {difference}: {sides}. Repair the odd ones or move them away.")
+    return messages
+
+
+def _spread(case: CaseSummary) -> Spread:
+    mean, variance, minimum, maximum = np.array([case.mean, case.variance, case.minimum, case.maximum])
+    return Spread(np.isfinite(mean) * float(max(case.points, 1) * case.frames), mean, variance, minimum, maximum)
+
+
+class _Memory:
+    """One file for all cases of a source, because opening thousands would take longer than all the rest."""
+
+    def __init__(self, source: Source, cache: Path | None) -> None:
+        self._source = source
+        key = digest(repr((type(source).__name__, source.origin, source.role, source.channels)))
+        self._file = None if cache is None else cache / f"survey_{key}.json"
+        self._known = self._read()
+        self._new: dict[str, Any] = {}
+
+    def summary(self, case: str) -> CaseSummary:
+        # Taken before the reading, so that a change during it is noticed next time.
+        stamp = self._stamp(case)
+        if stamp is not None and (known := self._recall(case, stamp)) is not None:
+            return known
+        summary = summarize(self._source, case)
+        # A problem may lie outside the files, as a lost mount or a missing permission does.
+        if stamp is not None and not summary.problems:
+            self._new[case] = {"fingerprint": stamp, "summary": vars(summary)}
+        return summary
+
+    def save(self) -> None:
+        if self._file is not None and self._new:
+            # Read again, because another run may have added other cases meanwhile.
+            write_cache(self._file, FORMAT_VERSION, {"of": self._source.origin, "cases": self._read() | self._new})
+            self._new = {}
+
+    def _read(self) -> dict[str, Any]:
+        cases = None if self._file is None else read_cache(self._file, FORMAT_VERSION).get("cases")
+        return cases if isinstance(cases, dict) else {}
+
+    def _stamp(self, case: str) -> str | None:
+        try:
+            fingerprint = None if self._file is None else self._source.fingerprint(case)
+        except (DataError, OSError):  # reading the case will name the cause
+            return None
+        return None if fingerprint is None else digest(fingerprint)
+
+    def _recall(self, case: str, stamp: str) -> CaseSummary | None:
+        try:
+            if (entry := self._known[case])["fingerprint"] != stamp:
+                return None
+            stored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["summary"].items()}
+            return CaseSummary(**stored)
+        except (KeyError, TypeError, AttributeError):
+            return None

@@ -1,0 +1,116 @@
+"""Predictions as files for ParaView, on the mesh that they were made for."""
+
+import glob
+import math
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from eddyform.core.errors import DataError, UserError
+from eddyform.core.optional import import_pyvista
+from eddyform.geometry.mesh import Mesh
+from eddyform.sources.formats.vtk_files import grid_order
+from eddyform.sources.formats.vtk_writing import write_vtk
+from eddyform.sources.source import Source
+
+
+def write_pvd(
+    folder: Path, name: str, source: Source, case: str, frames: Iterable[tuple[float, Mapping[str, np.ndarray]]]
+) -> Path:
+    """Write ``<name>.pvd`` and, in the subfolder ``<name>``, a file for each frame as it arrives.
+
+    A frame is its time and its fields, each [N] or [N, k] at the positions of the case. The series appears, and
+    replaces an earlier one, only once it is whole.
+    """
+    pyvista = import_pyvista("Writing VTK files")
+    positions = source.positions(case).double().numpy()
+    mesh = source.mesh(case) or _bare_mesh(pyvista, positions, source.grid(case))
+
+    def datasets() -> Iterator[tuple[float, Any]]:
+        for time, fields in frames:
+            dataset = mesh.dataset.copy(deep=False)
+            for field, values in fields.items():
+                if len(values) != len(positions):
+                    raise DataError(f"{field} has {len(values)} values, but {case} has {len(positions)} points.")
+                (dataset.cell_data if mesh.on_cells else dataset.point_data)[field] = _for_vtk(values, mesh)
+            yield time, dataset
+
+    return _write_series(folder, name, datasets())
+
+
+def write_particle_pvd(
+    folder: Path, name: str, frames: Iterable[tuple[float, np.ndarray, Mapping[str, np.ndarray]]]
+) -> Path:
+    """The same for points that move: a frame is its time, its positions [N, D] and its fields."""
+    pyvista = import_pyvista("Writing VTK files")
+
+    def datasets() -> Iterator[tuple[float, Any]]:
+        for time, positions, fields in frames:
+            mesh = _bare_mesh(pyvista, positions, None)
+            mesh.dataset.point_data.update({field: _for_vtk(values, mesh) for field, values in fields.items()})
+            yield time, mesh.dataset
+
+    return _write_series(folder, name, datasets())
+
+
+def _write_series(folder: Path, name: str, datasets: Iterable[tuple[float, Any]]) -> Path:
+    index, draft = folder / f"{name}.pvd", folder / f".{name}.partial"
+    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+    collection = ElementTree.SubElement(root, "Collection")
+    try:
+        shutil.rmtree(draft, ignore_errors=True)  # of a command that was killed
+        draft.mkdir(parents=True)
+        frames = []
+        for step, (time, dataset) in enumerate(datasets):
+            frames.append(write_vtk(dataset, draft, f"{name}_{step:04d}"))
+            file = f"{name}/{frames[-1].name}"
+            ElementTree.SubElement(collection, "DataSet", timestep=repr(float(time)), part="0", file=file)
+        ElementTree.indent(root)
+        ElementTree.ElementTree(root).write(draft / index.name, encoding="utf-8", xml_declaration=True)
+        _replace_series(index, draft / index.name, frames)
+    except OSError as error:
+        raise UserError(
+            f"{index} cannot be written ({error.strerror}). Free some space, or choose another folder."
+        ) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return index
+
+
+def _replace_series(index: Path, new_index: Path, new_frames: Iterable[Path]) -> None:
+    """No index is there in between, so none ever points at a mix of two series."""
+    folder = index.with_suffix("")
+    folder.mkdir(exist_ok=True)
+    index.unlink(missing_ok=True)
+    for old_frame in folder.glob(f"{glob.escape(folder.name)}_[0-9][0-9][0-9][0-9]*.vt?"):
+        old_frame.unlink()
+    for frame in new_frames:
+        frame.rename(folder / frame.name)
+    new_index.rename(index)
+
+
+def _bare_mesh(pyvista: Any, positions: np.ndarray, grid: tuple[int, ...] | None) -> Mesh:
+    axes = tuple(range(positions.shape[1]))
+    points = np.pad(positions, ((0, 0), (0, 3 - len(axes))))
+    if grid is None or math.prod(grid) != len(points):
+        return Mesh(dataset=pyvista.PolyData(points), axes=axes)
+    shape = (*grid, 1, 1)[:3]
+    spacing = [extent / (size - 1) if size > 1 else 1.0 for extent, size in zip(np.ptp(points, 0), shape, strict=True)]
+    image = pyvista.ImageData(dimensions=shape, spacing=spacing, origin=points[0])
+    return Mesh(dataset=image, axes=axes, order=grid_order(shape))
+
+
+def _for_vtk(values: np.ndarray, mesh: Mesh) -> np.ndarray:
+    values = np.asarray(values).reshape(len(values), -1)
+    values = values.astype(np.float32) if values.dtype in (np.float16, np.bool_) else values
+    if values.shape[1] == len(mesh.axes) == 2:  # ParaView draws arrows and streamlines only from three components
+        padded = np.zeros((len(values), 3), values.dtype)
+        padded[:, mesh.axes] = values
+        values = padded
+    if mesh.order is not None:
+        values = values[np.argsort(mesh.order)]
+    return np.ascontiguousarray(values[:, 0] if values.shape[1] == 1 else values)

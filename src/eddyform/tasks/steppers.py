@@ -1,0 +1,107 @@
+"""Advancing in time, one frame after the other, so that nothing grows with the length of a rollout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
+
+from torch import Tensor, nn
+
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.datasets.cutting import LATER_FEATURES
+from eddyform.models.contract import LatentModel, predict
+
+State = TypeVar("State")
+
+
+class Stepper(Protocol[State]):
+    """One way of rolling out. What its state holds is its own affair."""
+
+    def start(self, batch: Batch) -> State:
+        """The state at the batch's input. The queries begin with the inputs."""
+
+    def step(self, state: State) -> State:
+        """The state one frame later."""
+
+    def read(self, state: State) -> Tensor:
+        """The frame of a state that has taken a step, laid out like one frame of the batch's target."""
+
+
+def rollout(stepper: Stepper[State], batch: Batch, steps: int) -> Iterator[Tensor]:
+    state = stepper.start(batch)
+    for _ in range(steps):
+        state = stepper.step(state)
+        yield stepper.read(state)
+
+
+@dataclass(frozen=True)
+class FieldState:
+    """After ``steps`` steps. ``batch`` is what the last of them was given, and ``frame`` [Q, C] what it gave."""
+
+    batch: Batch
+    steps: int = 0
+    frame: Tensor | None = None
+    latent: Tensor | None = None
+
+    def detached(self) -> "FieldState":
+        frame, latent = (None if each is None else each.detach() for each in (self.frame, self.latent))
+        return replace(self, frame=frame, latent=latent)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FieldStepper:
+    """From the second step on, predictions are cut off at ``clip``. ``teacher_forcing`` feeds true frames back."""
+
+    clip: float | None = None
+    teacher_forcing: bool = False
+
+    def start(self, batch: Batch) -> FieldState:
+        return FieldState(batch)
+
+    def read(self, state: FieldState) -> Tensor:
+        assert state.frame is not None
+        return state.frame
+
+    def _next_batch(self, state: FieldState) -> Batch:
+        """The batch with the last frame as the newest at its queries."""
+        batch, last = state.batch, state.steps - 1
+        if state.frame is None:
+            return batch
+        queries = batch.queries.advanced(batch.target[..., last] if self.teacher_forcing else state.frame)
+        if LATER_FEATURES in queries.fields:
+            queries = replace(queries, features=queries.fields[LATER_FEATURES][..., last])
+        return replace(batch, queries=queries).later(1)
+
+    def _after(self, state: FieldState, batch: Batch, frame: Tensor, latent: Tensor | None) -> FieldState:
+        frame = frame.float()
+        if self.clip is not None and state.steps > 0:
+            frame = frame.clamp(-self.clip, self.clip)
+        return FieldState(batch, state.steps + 1, frame, latent)
+
+
+@dataclass(frozen=True)
+class AutoregressiveStepper(_FieldStepper):
+    """Gives each prediction to the model as its next input."""
+
+    model: nn.Module
+
+    def step(self, state: FieldState) -> FieldState:
+        batch = self._next_batch(state)
+        if state.steps > 0:
+            fed_back = replace(batch.queries, fields={}).leading(batch.inputs.sizes)
+            batch = replace(batch, inputs=replace(batch.inputs, values=fed_back.values, features=fed_back.features))
+        return self._after(state, batch, predict(self.model, batch)[QUERIES], None)
+
+
+@dataclass(frozen=True)
+class LatentStepper(_FieldStepper):
+    """Encodes once, and stays in the model's state. Only the decoder may read the frames, at its queries."""
+
+    model: LatentModel
+
+    def step(self, state: FieldState) -> FieldState:
+        model, batch = self.model, self._next_batch(state)
+        condition = model.condition(batch)
+        latent = model.process(
+            model.encode(batch, condition) if state.latent is None else state.latent, batch, condition
+        )
+        return self._after(state, batch, model.decode(latent, batch, condition), latent)

@@ -1,0 +1,274 @@
+"""An objective as a list of loss terms, which share one forward pass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+
+from eddyform.batch.batch import QUERIES, TARGET, Batch
+from eddyform.batch.needs import EdgeSet, Needs, needs_of, stated_needs
+from eddyform.batch.spec import DataSpec
+from eddyform.core.clock import Clock
+from eddyform.core.errors import DataError, SettingError, suggest
+from eddyform.core.recipe import Recipe
+from eddyform.core.schema import FileName, OfRole, PositiveFloat
+from eddyform.core.transfer import on_device_of
+from eddyform.datasets.dataset import Demand
+from eddyform.models.contract import LatentModel, condition_at_target, predict, rolls_out_in_latent
+from eddyform.tasks.losses import AreaWeighted, LossNode, MeshLoss, SquaredError
+from eddyform.tasks.objective import Objective, Output, trivial_prediction
+
+TermNodes = Mapping[FileName, Annotated[Recipe, OfRole("term")] | None]
+
+_STATISTICS = ("min", "max", "gt1", "eq0")
+_DEGREES: dict[str, tuple[EdgeSet, ...]] = {
+    "degree/input": ("supernodes", "to_grid", "among_inputs", "mesh"),
+    "degree/output": ("from_grid",),
+}
+
+
+@dataclass(frozen=True)
+class LatentStep:
+    """The inside of one step of a ``LatentModel``: its states ``before`` and ``after``, and their conditions."""
+
+    model: LatentModel
+    condition: Tensor | None
+    condition_at_target: Tensor | None
+    before: Tensor
+    after: Tensor
+
+
+class ForwardPass:
+    """The model's answer for one batch, which all terms share.
+
+    Attributes:
+        prediction: [Q, C] normalised, at ``batch.queries``.
+        regions: [N, C] normalised, for each further region that the model predicts on.
+        latent: Its inside, if a term has asked for that.
+    """
+
+    def __init__(self, model: nn.Module, batch: Batch, clock: Clock, spec: DataSpec, *, keep_latent: bool) -> None:
+        self.model, self.batch, self.clock, self._spec = model, batch, clock, spec
+        self.latent: LatentStep | None = None
+        self.regions: dict[str, Tensor] = {}
+        if keep_latent:
+            assert isinstance(model, LatentModel)
+            condition = model.condition(batch)
+            at_target, before = condition_at_target(model, batch, condition), model.encode(batch, condition)
+            self.latent = LatentStep(model, condition, at_target, before, model.process(before, batch, condition))
+            self.prediction = model.decode(self.latent.after, batch, at_target)
+        else:
+            self.regions = predict(model, batch)
+            self.prediction = self.regions.pop(QUERIES)
+
+    @cached_property
+    def physical(self) -> dict[str, Tensor]:
+        """The prediction in the data's own units, by field: [Q], or [Q, k] for one of several components."""
+        spec = self._spec
+        units = spec.meanings()[TARGET].units
+        values = units.decode(self.prediction.float()[:, -len(spec.fields) :])
+        columns = {
+            name: [values[:, spec.fields.index(each)] for each in own]
+            for name, own in spec.grouped(spec.fields).items()
+        }
+        return {name: torch.stack(own, dim=1).squeeze(1) for name, own in columns.items()}
+
+    def gradient(self, values: Tensor) -> Tensor:
+        """[Q, D] the derivatives of ``values`` [Q] along the data's own axes, per unit of its own lengths."""
+        pos = self.batch.queries.pos
+        if not pos.requires_grad:
+            raise DataError("a term differentiates by position. Give it needs = Needs(position_gradients=True).")
+        (gradient,) = torch.autograd.grad(values.sum(), pos, create_graph=True, allow_unused=True)
+        if gradient is None:
+            raise DataError("the prediction does not depend on batch.queries.pos, so it has no derivative by that.")
+        return self._spec.physical_gradient(gradient)
+
+
+class LossTerm(ABC):
+    """One named part of a loss. Its constructor's arguments are the keys of its node, and ``spec`` if it names that.
+
+    Attributes:
+        needs: What it asks of a batch, as a model does.
+        by_field: Its sums have a column for each predicted channel, so that it can be split.
+        reads_latent: It needs ``ForwardPass.latent``.
+    """
+
+    needs: Needs = Needs()
+    by_field: bool = False
+    reads_latent: bool = False
+
+    @abstractmethod
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        """[B] the loss, summed over each sample's elements."""
+
+    def counts(self, batch: Batch) -> Tensor:
+        """[B] how many elements that is. The default is the number of queries."""
+        return torch.tensor(batch.queries.sizes)
+
+    def check(self, model: nn.Module, spec: DataSpec) -> None:
+        """Raise ``SettingError`` if the term cannot be computed for this model on this dataset."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TermSettings:
+    """The keys that every entry of the trainer's ``terms`` takes."""
+
+    weight: PositiveFloat = 1.0
+
+
+class ElementLoss:
+    """A trainer's ``loss_function``, which its built-in terms share."""
+
+    def __init__(self, function: LossNode | None) -> None:
+        self.function = function or SquaredError()
+
+    def on_points(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
+        """[Q, C] at the batch's queries."""
+        if prediction.shape != target.shape:
+            raise DataError(f"the model returned shape {tuple(prediction.shape)} for {tuple(target.shape)} targets.")
+        if isinstance(self.function, MeshLoss):
+            return self.function(prediction.float(), target.float(), batch)
+        return self.function(prediction.float(), target.float())
+
+    def on_states(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """[B] the mean. A latent state has no place on the mesh, so a loss that needs one gives way to the square."""
+        loss = SquaredError() if isinstance(self.function, MeshLoss) else self.function
+        return loss(prediction.float(), target.float()).flatten(1).mean(dim=1)
+
+
+class PredictionError(LossTerm):
+    """The loss of the prediction against the target, which every built-in objective begins with."""
+
+    def __init__(self, loss: ElementLoss) -> None:
+        self._loss = loss
+
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        return self.sums(self.errors(forward.prediction, forward.batch), forward)
+
+    def errors(self, prediction: Tensor, batch: Batch) -> Tensor:
+        return self._loss.on_points(prediction, batch.target, batch)
+
+    def sums(self, errors: Tensor, forward: ForwardPass) -> Tensor:
+        return forward.batch.queries.sum_per_sample(errors)
+
+    def counts(self, batch: Batch) -> Tensor:
+        return elements_of(batch)
+
+    def mean(self, prediction: Tensor, batch: Batch) -> Tensor:
+        """[B] the loss per sample of any ``prediction``."""
+        return batch.queries.mean_per_sample(self.errors(prediction, batch).mean(dim=1))
+
+
+class RegionError(LossTerm):
+    """The loss of the fields that are predicted on a further ``region``; by default their squared error."""
+
+    def __init__(self, *, region: str, loss_function: LossNode | None = None) -> None:
+        self.region, self._loss = region, ElementLoss(loss_function)
+
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        if self.region not in forward.regions:
+            name = type(forward.model).__name__
+            raise DataError(f"{name} predicts nothing on '{self.region}'. Return a dict with '{QUERIES}' and that.")
+        points = forward.batch.regions[self.region]
+        there = replace(forward.batch.with_queries(points), target=points.fields[TARGET])
+        return points.sum_per_sample(self._loss.on_points(forward.regions[self.region], there.target, there).sum(dim=1))
+
+    def counts(self, batch: Batch) -> Tensor:
+        points = batch.regions[self.region]
+        return torch.tensor(points.sizes) * points.fields[TARGET].shape[1]
+
+    def check(self, model: nn.Module, spec: DataSpec) -> None:
+        if self.region not in (predicted := [name for name, own in spec.regions.items() if own.fields]):
+            raise SettingError(
+                "terms", f"nothing is predicted on a region '{self.region}'. {suggest(self.region, predicted)}"
+            )
+
+
+class TermObjective(Objective):
+    """The sum of its terms: the ``main`` one under ``main_name``, the built-in ``others``, and those of ``nodes``.
+
+    The last are built once ``spec`` is known. Until then the objective has only their names and their needs.
+    """
+
+    def __init__(
+        self,
+        main_name: str,
+        main: PredictionError,
+        others: Mapping[str, tuple[LossTerm, float]],
+        nodes: TermNodes,
+        loss: ElementLoss,
+        spec: DataSpec | None,
+    ) -> None:
+        self._main_name, self._main, self._loss, self._spec = main_name, main, loss, spec
+        listed = {name: recipe for name, recipe in nodes.items() if recipe is not None}
+        for name in listed:
+            if name in (main_name, *others, "total", "rollout") or "." in name:
+                raise SettingError("terms", f"the name '{name}' is taken or has a dot in it. Choose another.")
+        self._others = {name: term for name, (term, weight) in others.items() if weight > 0}
+        self.weights = {main_name: 1.0} | {name: others[name][1] for name in self._others}
+        self.weights |= {name: recipe.common_setting("weight") or 1.0 for name, recipe in listed.items()}
+        self.needs = needs_of([recipe.target for recipe in listed.values()])
+        if spec is not None:
+            self._others |= {name: recipe.build({"spec": spec}) for name, recipe in listed.items()}
+            self.needs = needs_of(self._others.values())
+        self.by_field = tuple(name for name, term in {main_name: main, **self._others}.items() if term.by_field)
+        self.info_keys = (*_DEGREES, *(f"loss_stats/{main_name}/{name}" for name in _STATISTICS))
+        self.demand = Demand(areas=isinstance(loss.function, AreaWeighted))
+
+    def check(self, model: nn.Module, spec: DataSpec) -> None:
+        for term in self._others.values():
+            term.check(model, spec)
+        scored = {term.region for term in self._others.values() if isinstance(term, RegionError)}
+        has_own_terms = any(type(term) is not RegionError for term in self._others.values())
+        for name in (
+            name for name, own in spec.regions.items() if own.fields and name not in scored and not has_own_terms
+        ):
+            remedy = f"Add {name}: {{kind: region_error, region: {name}}}, or give the region fields: []."
+            raise SettingError("terms", f"no term scores what is predicted on '{name}'. {remedy}")
+
+    def counts(self, batch: Batch) -> dict[str, Tensor]:
+        return {name: term.counts(batch).cpu() for name, term in {self._main_name: self._main, **self._others}.items()}
+
+    def field_loss(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
+        return self._loss.on_points(prediction, target, batch)
+
+    def baselines(self, batch: Batch) -> dict[str, Tensor]:
+        trivial = trivial_prediction(batch)
+        return {} if trivial is None else {trivial[0]: self._main.mean(trivial[1], batch)}
+
+    def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output:
+        assert self._spec is not None, "the run builds its objective again once it knows the data"
+        if self.demand.lookahead > 1:  # all steps share what follows from the positions
+            batch = replace(batch, memo={})
+        keep_latent = any(term.reads_latent for term in self._others.values())
+        forward = ForwardPass(model, batch, clock, self._spec, keep_latent=keep_latent)
+        errors = self._main.errors(forward.prediction, batch)
+        sums = {self._main_name: self._main.sums(errors, forward)}
+        sums |= {name: term(forward) for name, term in self._others.items()}
+        return Output(sums, self._describe(batch, errors.detach()), forward.prediction, forward.regions)
+
+    def _describe(self, batch: Batch, errors: Tensor) -> dict[str, Tensor]:
+        values = (*errors.aminmax(), (errors > 1).float().mean(), (errors == 0).float().mean())
+        info = {f"loss_stats/{self._main_name}/{name}": v for name, v in zip(_STATISTICS, values, strict=True)}
+        for key, names in _DEGREES.items():
+            edges = next((batch.edges[name] for name in names if name in batch.edges), None)
+            info[key] = on_device_of(errors, len(edges.senders) / batch.count(edges.joins[0]) if edges else 0.0)
+        return info
+
+
+def elements_of(batch: Batch) -> Tensor:
+    """[B] the size of each sample's target."""
+    return torch.tensor(batch.queries.sizes) * batch.target[0].numel()
+
+
+def check_reconstruction(model: nn.Module, key: str, *, decodes_input: bool) -> None:
+    """Raise, blaming ``key``, unless the encoder's state and the latent's can stand in for each other."""
+    if not rolls_out_in_latent(model):
+        raise SettingError(key, "needs a model whose encoder and latent give tokens of the same width.")
+    if decodes_input and stated_needs(model).frame_at_queries:
+        message = "a decoder with point_skip or residual_output is given the frame it should reconstruct."
+        raise SettingError(key, f"{message} Switch off this term, or those.")

@@ -1,0 +1,51 @@
+"""UPT has three places each for a number of supernodes and for a radius. Here they become the steps that own them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eddyform.batch.preparation import SetSearch
+from eddyform.batch.supernodes import PickSupernodes, Placement
+from eddyform.core.recipe import Recipe
+from eddyform.core.schema import Tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class SupernodeCollator:
+    """Draws supernodes at this place among the transforms. The dataset's own ``num_supernodes`` does so first."""
+
+    num_supernodes: Tokens | None = None
+    selection: Placement = "uniform"
+
+
+def transforms_of(dataset: Recipe) -> list[PickSupernodes | Recipe]:
+    """The drawing of supernodes and the user's own transforms, in their order."""
+    transforms: list[PickSupernodes | Recipe] = []
+    particles = dataset.arguments if dataset.plain_kind == "particle_dataset" else {}
+    count, selection = dataset.common_setting("num_supernodes"), dataset.common_setting("supernode_selection")
+    all_particles_pool = particles.get("graph_mode") == "supernodes" and not particles.get("num_input_points")
+    if count or all_particles_pool:
+        transforms.append(PickSupernodes(num_supernodes=count, selection=selection, seed=particles.get("seed")))
+    listed: Sequence[Recipe] = dataset.common_setting("sample_transforms") or ()
+    for recipe in listed:
+        if recipe.target is not SupernodeCollator:
+            transforms.append(recipe)
+        elif count := recipe.setting("num_supernodes"):
+            transforms.append(PickSupernodes(num_supernodes=count, selection=recipe.setting("selection")))
+    return transforms
+
+
+def supernodes_of(dataset: Recipe) -> int | None:
+    return next((each.num_supernodes for each in transforms_of(dataset) if isinstance(each, PickSupernodes)), None)
+
+
+def search_of(dataset: Recipe, trainer: Recipe, default_radius: float | None) -> SetSearch | None:
+    """A radius on one of our trainers takes the place of the dataset's way of finding neighbours."""
+    if trainer.entry is not None and trainer.setting("neighbor_radius"):
+        setting = trainer.setting
+    elif dataset.plain_kind == "particle_dataset" and dataset.setting("graph_mode") == "nearest":
+        return SetSearch(radius=default_radius or 1.0, num_nearest=dataset.setting("num_nearest"))
+    else:
+        setting = dataset.common_setting
+    if (radius := setting("neighbor_radius") or default_radius) is None:
+        return None
+    return SetSearch(radius=radius, max_neighbors=setting("max_neighbors"), selection=setting("neighbor_selection"))
