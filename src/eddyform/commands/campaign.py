@@ -110,8 +110,8 @@ def plan_campaign(
             named = {"name": " ".join([name, *point]), "stage_id": ids[-1]} | ({"group": group} if group else {})
             configs.append(run.as_written | named)
             folders.append(run.output_path / run.file.stage_name / ids[-1])
-            beside = flags.module_path or run.document.file.resolve().parent
-            arguments = _as_arguments(replace(flags, output_path=run.output_path, module_path=beside))
+            module_path = flags.module_path or run.document.file.resolve().parent
+            arguments = _as_arguments(replace(flags, output_path=run.output_path, module_path=module_path))
         steps.append(Step(name, configs, arguments, folders))
     if problems:
         raise ConfigError(problems)

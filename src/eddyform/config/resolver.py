@@ -124,13 +124,13 @@ class Scope:
         if path not in self._merged:
             # The template's parameters may refer to the keys beside them, so those are visible meanwhile.
             own = {key: child for key, child in node.value.items() if str(key).partition(".")[0] != "template"}
-            self._merged[path] = beside = Node(own, node.location)
+            self._merged[path] = siblings = Node(own, node.location)
 
             def merge() -> Node:
                 base = self._template(node, path)
                 if own and not isinstance(base.value, dict):
                     raise ValueError("this template is not a mapping, so no keys can stand beside it.")
-                return _patched(overlay(base, beside) if own else replace(base, location=node.location), node)
+                return _patched(overlay(base, siblings) if own else replace(base, location=node.location), node)
 
             self._merged[path] = self._guarded(node, path, merge)
         return self._merged[path]

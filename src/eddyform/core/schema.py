@@ -69,7 +69,6 @@ Width = Annotated[int, Bounds(at_least=1, at_most=limits.MOST_WIDTH)]
 Depth = Annotated[int, Bounds(at_least=1, at_most=limits.MOST_DEPTH)]
 OptionalDepth = Annotated[int, Bounds(at_least=0, at_most=limits.MOST_DEPTH)]
 Tokens = Annotated[int, Bounds(at_least=1, at_most=limits.MOST_TOKENS)]
-Infinity = Annotated[float, Bounds(at_least=math.inf, at_most=math.inf)]
 Rate = Annotated[float, Bounds(at_least=0, below=1)]
 
 

@@ -18,6 +18,7 @@ from eddyform.models.contract import Offers, condition_at_target, offers_of
 
 Encoder = Annotated[Recipe, OfRole("encoder")]
 _QUERIES_AT_ONCE = 2**17
+_MOST_QUERIES_ON_CPU = 2**15  # larger chunks only cost memory there
 
 
 class Surrogate(nn.Module):
@@ -65,10 +66,11 @@ class Surrogate(nn.Module):
 
     def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[Q, C] fields at the batch's queries."""
+        at_once = min(self._queries_at_once, _MOST_QUERIES_ON_CPU) if state.is_cpu else self._queries_at_once
         with _in_fp32(self._decode_in_fp32, state, condition) as (state, condition):
-            if torch.is_grad_enabled() or batch.count("queries") <= self._queries_at_once:
+            if torch.is_grad_enabled() or batch.count("queries") <= at_once:
                 return self.decoder(state, batch, condition)
-            chunks, parts = batch.queries.chunks(self._queries_at_once), []
+            chunks, parts = batch.queries.chunks(at_once), []
             for number, (_, queries) in enumerate(chunks):
                 memo = None if batch.memo is None else batch.memo.setdefault(number, {})
                 parts.append(self.decoder(state, replace(batch.with_queries(queries), memo=memo), condition))

@@ -31,8 +31,8 @@ class ParameterFiles:
         """The files, existing or not, that may have parameters for the case in this file or folder."""
         place = Path(os.path.abspath(place))
         folder = place if place.is_dir() else place.parent
-        beside = dict.fromkeys([folder.parent, self._root if self._root.is_dir() else folder, place.parent])
-        return [*(each / PARAMETER_TABLE for each in beside), *(folder / name for name in PARAMETER_FILES)]
+        table_folders = dict.fromkeys([folder.parent, self._root if self._root.is_dir() else folder, place.parent])
+        return [*(each / PARAMETER_TABLE for each in table_folders), *(folder / name for name in PARAMETER_FILES)]
 
     def merged(self, case: str, place: Path, stored: Mapping[str, Any]) -> dict[str, float]:
         """The parameters that the layout asks for. Those in the files win over those ``stored`` with the results."""
