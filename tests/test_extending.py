@@ -86,12 +86,47 @@ def test_a_model_along_the_edges_of_the_mesh(lab, page):
     assert lab.main("predict", "model.safetensors", "new.vtu", "--trust_code", "--format", "npz")[0] == 0
     np.testing.assert_allclose(found := np.load("predictions/new.npz")["T"], truth, atol=8)
     model, given = eddyform.load("model.safetensors", trust_code=True), {"boundary": new["boundary"]}
-    cells = new.cell_connectivity.reshape(-1, 4)[:, [0, 1, 3, 2]]  # a pixel's corners, as a quad's
-    np.testing.assert_allclose(model.predict(new.points[:, :2], given, cells=cells)["T"], found, atol=1e-4)
+    np.testing.assert_allclose(model.predict(new.points[:, :2], given, mesh=new)["T"], found, atol=1e-4)
     with pytest.raises(eddyform.DataError, match="needs the mesh's edges"):
         model.predict(new.points[:, :2], given)
     with pytest.raises(eddyform.DataError, match="the value 3 in the category boundary"):
-        model.predict(new.points[:, :2], {"boundary": new["boundary"] + 1}, cells=cells)
+        model.predict(new.points[:, :2], {"boundary": new["boundary"] + 1}, mesh=new)
+    with pytest.raises(eddyform.DataError, match="in that order"):
+        model.predict(new.points[::-1, :2], given, mesh=new)
+
+
+@pytest.mark.parametrize("on_cells", [False, True], ids=["points", "cells"])
+def test_python_follows_the_edges_that_the_command_does_on_a_bent_surface(lab, page, on_cells):
+    write_plates(Path("plates"), cases=6)
+    for file in Path("plates").iterdir():
+        plate = pyvista.read(file).extract_surface(algorithm="dataset_surface").cast_to_unstructured_grid()
+        plate.points[:, 2] = np.sin(plate.points[:, 0])
+        values = {name: plate[name] for name in ("boundary", "T")}
+        forms = [plate.copy(), plate.copy()]
+        for form, rows in zip(forms, (slice(None), plate.cell_connectivity[::4]), strict=True):
+            form.clear_data()
+            (form.point_data if form is forms[0] else form.cell_data).update({k: v[rows] for k, v in values.items()})
+        (own := forms[on_cells]).save(file)
+        forms[not on_cells].save("other.vtu")
+    run = page("mesh.yaml", "trainer.max_updates=2")
+    assert lab.main("predict", run.root, file, "--trust_code", "--format", "npz")[0] == 0
+    positions = own.cell_centers().points if on_cells else own.points
+    found = eddyform.load(run.root, trust_code=True).predict(positions, {"boundary": own["boundary"]}, mesh=own)
+    np.testing.assert_allclose(found["T"], np.load(f"predictions/{file.stem}.npz")["T"], atol=1e-4)
+    status, output = lab.main("predict", run.root, "other.vtu", "--trust_code")
+    assert status == 1 and f"follows the edges between {'cells' if on_cells else 'points'}" in output
+
+
+def test_a_transform_cannot_part_the_mesh_from_its_edges(page):
+    write_plates(Path("plates"), cases=6)
+    run = page("mesh.yaml", "vars.data.sample_transforms=[{kind: tests.test_preparation.Shuffle}]", status=1)
+    assert "drops or reorders the inputs" in run.output
+
+
+def test_a_name_that_the_data_lacks_is_shown_beside_those_that_it_has(page):
+    write_plates(Path("plates"), cases=6)
+    with pytest.raises(KeyError, match=r"predicted fields: boundary, T[^$]*layout.types\): none"):
+        eddyform.train("mesh.yaml", ["vars.data.layout=none"], flags=["--accelerator", "cpu"])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +162,8 @@ def test_a_surface_and_a_volume(lab, page, path):
     if path == "pack":
         layout = {"files": "volume.vtu", "regions": {"surface": {"files": "surface.vtp", "role": "wall"}}}
         assert lab.main("convert", "bodies", "pack", "--workers", 1, "--layout", json.dumps(layout))[0] == 0
-        assert "region surface  wall, with p" in lab.main("inspect", "pack")[1]
+        output = lab.main("inspect", "pack")[1]
+        assert "region surface  wall, with p" in output and "region surface: 20 to 39 points" in output
     run = page("regions.yaml", f"vars.data.path={path}")
     assert (
         run.summary["error/test/relative_l2/overall"] < 0.3 and run.summary["error/test/surface/relative_l2/p"] < 0.15
@@ -146,6 +182,9 @@ def test_a_surface_and_a_volume(lab, page, path):
         np.testing.assert_allclose(direct["surface/p"], found, atol=1e-2)
         np.testing.assert_allclose(direct["U"], np.load(f"predictions/{case}.npz")["U"], atol=1e-5)
     assert np.mean(errors) == pytest.approx(run.summary["error/test/surface/relative_l2/p"], rel=1e-3)
+
+    assert lab.main("predict", run.root, f"bodies/{case}", "--trust_code", "--out", "one")[0] == 0
+    np.testing.assert_allclose(pyvista.get_reader(f"one/{case}.surface.pvd").read()[0]["p"], found, atol=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ def test_a_run_is_the_same_under_either_names_and_resumes_under_the_others(lab):
         ("quickstart", "datasets.train.num_input_timesteps=2", "datasets.train.input_frames", 2),
         ("quickstart", "trainer.kind=cfd_simformer_trainer", "trainer.objective", "cfd_simformer_trainer"),
         ("quickstart", "trainer.callbacks[1].rollout_kwargs.mode=image", "trainer.callbacks.1.rollout.mode", "image"),
+        ("tiny.yaml", "trainer.objective=fields", "trainer.kind", "fields"),
         ("cars", "model.latent.num_attn_heads=2", "model.latent.num_attn_heads", 2),
         ("paper/flows_upt", "trainer.neighbor_radius=7", "trainer.radius_graph_r", 7),
     ],

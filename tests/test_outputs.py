@@ -1,6 +1,7 @@
 """What the commands write is whole, is what its name says, and costs nothing that was there."""
 
 import resource
+import shlex
 import sys
 from pathlib import Path
 
@@ -161,3 +162,31 @@ def test_a_component_that_is_zero_in_one_case_is_scored_on_the_others(lab):
     pairs = list(zip(saved["prediction"], saved["target"], strict=True))[3:]  # the three steps of case_4
     expected = np.mean([std * (own - true)[:, 2].norm() / (true[:, 2] * std + mean).norm() for own, true in pairs])
     assert run.summary["error/test/relative_l2/U_z"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_field_called_overall_does_not_replace_the_mean_of_all_fields(lab):
+    for file in write_waves(Path("data")).iterdir():
+        arrays = dict(np.load(file))
+        np.savez(file, overall=arrays.pop("p"), **arrays)
+    scores = callbacks(
+        *(cb(kind, "U4", dataset_key=key) for kind, key in (("error", "test"), ("rollout_error", "roll")))
+    )
+    summary = lab.train(*on_waves("data", local_upt()), scores).summary
+    for key in ("error/test/mae/{}", "delta/roll/0to3/{}/physical"):
+        each = [summary[key.format(name)] for name in ("U_x", "U_y", "field:overall")]
+        assert summary[key.format("overall")] == pytest.approx(np.mean(each))
+
+
+def test_all_missing_parameters_are_asked_for_as_a_shell_takes_them(lab):
+    for number, file in enumerate(write_waves(Path("data")).iterdir()):
+        np.savez(file, **np.load(file), **{"inflow m/s": number})
+    run, arrays = lab.train(*on_waves("data", local_upt())), np.load("data/case_0.npz")
+    Path("frames").mkdir()
+    for step in range(2):
+        np.savez(
+            f"frames/f_{step}.npz", pos=arrays["pos"], wall=arrays["wall"], U=arrays["U"][step], p=arrays["p"][step]
+        )
+    output = lab.main("predict", run.root, "frames")[1]
+    assert "If they are frames, add --layout" in output
+    flags = shlex.split(output.rpartition("Add ")[2].strip().removesuffix(".").replace("VALUE", "1"))
+    assert len(flags) == 4 and lab.main("predict", run.root, "frames", *flags)[0] == 0

@@ -10,7 +10,7 @@ import torch
 import eddyform
 from eddyform import Points
 from tests.lab import Run, cb, put
-from tests.simulations import POOLING, local_upt, on_particles, on_waves, write_particles, write_waves
+from tests.simulations import OPTIM, POOLING, local_upt, on_particles, on_waves, write_particles, write_waves
 from tests.test_export import physical
 from tests.test_models import MODELS, write_cars
 
@@ -132,6 +132,81 @@ def test_a_category_and_a_mask_are_not_standardised_and_a_stated_tensor_is_mirro
     assert signs == {True, False}
     step = channels(predicted(lab, run, "data", "case_3", "--steps", 1))[1]
     assert_equal_in_units(step, saved := run.load("pred/*"), saved["prediction"][0])
+
+
+@pytest.mark.parametrize(
+    ("keys", "status", "message"),
+    [
+        ("pseudo: [wall]", 2, "wall turns as the pseudovector that layout.types calls it"),
+        ("vectors: [[p, speed]]", 2, "is not a vector"),
+        ("vectors: [[g_x, g_y]]", 0, "does not turn [U_x, U_y]"),
+    ],
+)
+def test_nothing_is_mirrored_twice_or_left_out_in_silence(lab, keys, status, message):
+    for file in write_waves(Path("data")).iterdir():
+        np.savez(file, **np.load(file), g=np.load(file)["pos"])
+    arguments = on_waves("data", local_upt(), layout={"types": {"wall": "pseudovector"}}, input_fields=None)
+    mirror = f"datasets.train.augmentation={{reflect: [x], {keys}}}"
+    assert message in lab.train(*arguments, mirror, status=status).output
+
+
+class Shuffle:
+    def __init__(self, *, inputs: bool = True):
+        self._inputs = inputs
+
+    def __call__(self, sample, draw):
+        order = torch.randperm(len(sample.target), generator=draw.generator("order"))
+        queries = sample.queries.map(lambda rows: rows[order])
+        return replace(
+            sample, inputs=queries if self._inputs else sample.inputs, queries=queries, target=sample.target[order]
+        )
+
+
+@pytest.mark.parametrize("inputs", [True, False], ids=["all points", "queries"])
+def test_a_prediction_stays_on_its_points_when_a_transform_reorders_them(lab, inputs):
+    folder, shuffle = write_waves(Path("data"), frames=1), {"kind": f"{__name__}.Shuffle", "inputs": inputs}
+    model = MODELS["cars transolver"] if inputs else local_upt()
+    run = lab.train(*on_waves(folder, model, steady=True, sample_transforms=[shuffle]))
+    saved, arrays = run.load("pred/*"), predicted(lab, run, folder, "case_3", "--trust_code")
+    places = eddyform.load(run.root, trust_code=True)._predictor.spec.place(torch.from_numpy(arrays["pos"]))
+    order = torch.cdist(saved["positions"][0], places).argmin(dim=1)
+    assert not order.equal(order.sort().values)
+    assert_equal_in_units(channels(arrays)[order], saved, saved["prediction"][0])
+
+
+class HalveTarget:
+    def __call__(self, sample, draw):
+        return replace(sample, target=sample.target / 2)
+
+
+def test_what_a_prediction_cannot_repeat_is_said(lab):
+    halve = [{"kind": f"{__name__}.HalveTarget"}]
+    arguments = on_waves(write_waves(Path("data")), local_upt(), sample_transforms=halve)
+    run = lab.train(*arguments)
+    assert "will not run" not in run.output
+    assert "not changed back" in lab.main("predict", run.root, "data/case_3.npz", "--trust_code")[1]
+    output = lab.train(*arguments, "datasets.roll.sample_transforms=[]").output
+    assert "HalveTarget of 'test', since some dataset lacks it" in output
+
+
+class MarkQueries:
+    def __call__(self, sample, draw):
+        return replace(sample, queries=sample.queries.with_field("r", sample.queries.pos[:, :1] / 200, "scalar"))
+
+
+class ReadsMark(torch.nn.Module):
+    def __init__(self, *, spec):
+        super().__init__()
+        self.out = torch.nn.Linear(1, spec.output_dim)
+
+    def forward(self, batch):
+        return self.out(batch.queries.fields["r"])
+
+
+def test_a_field_that_a_transform_puts_on_the_queries_reaches_a_rollout(lab):
+    model, mark = {"kind": f"{__name__}.ReadsMark", "optim": OPTIM}, {"kind": f"{__name__}.MarkQueries"}
+    run = lab.train(*on_waves(write_waves(Path("data")), model, sample_transforms=[mark]))
+    assert np.isfinite(run.summary["loss/roll/rollout"])
 
 
 class Note:

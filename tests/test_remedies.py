@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from eddyform.config.machine import StaticConfig
 from eddyform.engine.settings import SamplerSettings
 from eddyform.runfile.schema import RunFile
 from eddyform.sources.layout import Entry, Layout
-from tests.lab import ROOT, callbacks, cb, faulty, put, updates
+from tests.lab import ROOT, assert_same, callbacks, cb, faulty, put, updates
 from tests.simulations import local_upt, on_waves, write_waves
 
 SOURCES = sorted((ROOT / "src/eddyform").rglob("*.py"))
@@ -123,7 +124,21 @@ def test_a_run_that_died_before_its_first_latest_offers_its_checkpoints(lab):
     (override,) = shlex.split(output.rpartition("new run with ")[2].strip().removesuffix("."))
     assert offered in output and "at update 4" in lab.train(override).output
     assert offered in lab.train(FROM_FIRST, status=1).output
-    assert offered in lab.train("--resume", "auto", id="a").output
+    before, output = run.weights("E0_U4_S16"), lab.train(WEIGHTS_ONLY, "seed=1", "--resume", "auto", id="a").output
+    assert offered in output and "was seed" not in output and "now seed: 1" in output
+    assert_same(lab.run("a.earlier1").weights("E0_U4_S16"), before)
+    (override,) = shlex.split(re.search("new run with (.*)\\.", output)[1])
+    assert "a.earlier1 at update 4" in lab.train(override).output
+
+
+def test_a_resume_on_other_cases_names_those_that_were_trained_on(lab):
+    folder = write_waves(Path("data"), cases=6, frames=1)
+    arguments = [*on_waves(folder, local_upt(), steady=True, split_sizes=[4, 0, 1]), "trainer.effective_batch_size=4"]
+    first = lab.train(*arguments, "trainer.stop_at_update=2", id="a")
+    resume = ["--resume_stage_id", "a", f"datasets.train.units_from={first.root}"]
+    assert "too good" not in lab.train(*arguments, *resume).output
+    shutil.copy(folder / "case_5.npz", folder / "added.npz")
+    assert "'test' now has case_3, which" in lab.train(*arguments, *resume).output
 
 
 ROLLOUT = cb("offline_correlation_time", "E2", dataset_key="roll")

@@ -53,9 +53,17 @@ class Augment:
             raise SettingError("augmentation", problem)
         if (settings.reflect or settings.rotate) and not (self._vectors or spec.types) and settings.vectors is None:
             logger.warning("augmentation treats every field as a scalar. Name any components under vectors, or set []")
+        if self._vectors and (settings.reflect or settings.rotate):
+            self._warn_of_unlisted_vectors()
         self._meanings = {name: own.meanings() for name, own in self._specs.items()}
         middle = spec.physical_bounds().mean(dim=1)
         self._centre = middle if settings.centre is None else torch.tensor(settings.centre, dtype=torch.float64)
+
+    def _warn_of_unlisted_vectors(self) -> None:
+        turning = {channel for vector in self._vectors for channel in vector}
+        for own in self._untyped:
+            if len(own) == self._spec.ndim and turning.isdisjoint(own):
+                logger.warning(f"augmentation does not turn [{', '.join(own)}]. If it is a vector, add it to vectors")
 
     def _problems(self) -> Iterator[str]:
         settings, spec = self._settings, self._spec
@@ -77,6 +85,11 @@ class Augment:
         for name in (*(name for vector in self._vectors for name in vector), *sorted(self._pseudo)):
             if name not in known:
                 yield f"the dataset has no field or parameter '{name}'. {suggest(name, known)}"
+        listed = self._pseudo.union(*self._vectors)
+        for own in self._specs.values():
+            for name, type in own.types.items():
+                if listed.intersection(own.vectors.get(name, (name,))):
+                    yield f"{name} turns as the {type} that layout.types calls it. Remove it from vectors and pseudo."
         for vector in self._vectors if settings.reflect or settings.rotate else ():
             if len(vector) != spec.ndim or not any(set(vector) <= set(group) for group in groups):
                 yield (

@@ -66,18 +66,30 @@ class UserTransform:
     """One of a dataset's ``sample_transforms``. ``is_saved`` says that predictions run it too."""
 
     def __init__(self, recipe: Recipe, *, is_saved: bool) -> None:
-        self._kind, self._transform, self._is_saved = recipe.kind, recipe.build(), is_saved
+        self.kind, self._transform, self._is_saved = recipe.kind, recipe.build(), is_saved
 
     def __call__(self, sample: Batch, draw: Draw) -> Batch:
         result = self._transform(sample, draw.for_preparation() if self._is_saved else draw)
         if not isinstance(result, Batch):
-            raise DataError(f"{self._kind} returned {type(result).__name__}. A sample transform returns the sample.")
+            raise DataError(f"{self.kind} returned {type(result).__name__}. A sample transform returns the sample.")
+        keeps_edges = "mesh" in result.edges and result.edges["mesh"] is sample.edges.get("mesh")
+        if keeps_edges and are_rearranged(sample.inputs, result.inputs):
+            raise DataError(f"{self.kind} drops or reorders the inputs, which the mesh's edges join. Remove it.")
         # A transform that makes its points anew, from positions and values alone, does not mean to drop the rest.
         sets = result.point_sets
         for name, old in sample.point_sets.items():
             if old.fields and name in sets and not sets[name].meanings and sets[name].sizes == old.sizes:
                 sets[name] = replace(sets[name], fields=old.fields, meanings=old.meanings)
         return result.rebuilt(sets, result.loose_tensors)
+
+
+def are_rearranged(before: Points, after: Points) -> bool:
+    """Whether points were dropped, added or put in another order. Moving them is none of these."""
+    if before.pos.shape != after.pos.shape:
+        return True
+    if before.pos is after.pos or before.pos.equal(after.pos):
+        return False
+    return before.pos.sort(dim=0).values.equal(after.pos.sort(dim=0).values)
 
 
 _SAVED_STEPS: dict[str, Any] = {"search": SetSearch, "supernodes": PickSupernodes, "hold_timestep": HoldTimestep}

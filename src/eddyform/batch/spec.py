@@ -62,6 +62,7 @@ class DataSpec:
         time_step: The physical time from one frame to the next, where known.
         types: The type of each field, by its name, where its number of components does not settle that.
         categories: The number of values of each category. It is in ``Points.fields``, and not among the features.
+        edges_join: Whether the mesh's edges join its ``points`` or its ``cells``, if the model follows them.
         regions: The same description for each of ``Batch.regions``. Their positions are in this one's units.
     """
 
@@ -93,6 +94,7 @@ class DataSpec:
     types: dict[str, FieldType] = field(default_factory=dict)
     categories: dict[str, int] = field(default_factory=dict)
     role: RegionRole = "volume"
+    edges_join: Literal["points", "cells"] | None = None
     regions: dict[str, "DataSpec"] = field(default_factory=dict)
 
     @property

@@ -18,7 +18,7 @@ from eddyform.core.schema import NonNegativeInt
 from eddyform.core.seeding import Draw, seeded
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
-from eddyform.metrics.fields import ERRORS, field_errors, named_errors
+from eddyform.metrics.fields import ERRORS, field_errors, key_of, named_errors
 from eddyform.models.contract import predict
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
@@ -202,7 +202,7 @@ class FieldErrors(OneStep):
             f"error/{self.dataset_key}/{_prefix(region)}{name}/{field}{self.suffix}": "min"
             for region, names in fields.items()
             for name in ERRORS
-            for field in ("overall", *names)
+            for field in ("overall", *map(key_of, names))
         }
 
     def check(self, ctx: Context) -> None:

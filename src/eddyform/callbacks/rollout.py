@@ -17,7 +17,7 @@ from eddyform.core.schema import PositiveInt
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
-from eddyform.tasks.rollout import RolloutSettings, with_history
+from eddyform.tasks.rollout import RolloutSettings, asked_at_inputs, with_history
 
 logger = logging.getLogger(__name__)
 
@@ -143,7 +143,7 @@ class Rollout(Evaluation):
     @classmethod
     def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
         spec = ctx.datasets[group[0].dataset_key].spec
-        batch = with_history(batch.with_queries(batch.inputs), ctx.spec)
+        batch = with_history(asked_at_inputs(batch), ctx.spec)
         scenes = [Scene(batch, spec, member.steps(spec), member._rollout.teacher_forcing) for member in group]
         audience = [member.watchers(ctx, scene) for member, scene in zip(group, scenes, strict=True)]
         finite = torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)
@@ -192,7 +192,7 @@ class RolloutSpeed(Rollout):
     def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
         (self,) = group
         steps = self.steps(ctx.datasets[self.dataset_key].spec)
-        batch = with_history(batch.with_queries(batch.inputs), ctx.spec)
+        batch = with_history(asked_at_inputs(batch), ctx.spec)
         if not self._warm:
             self._time(ctx, batch, min(steps, 2))
             self._warm = True

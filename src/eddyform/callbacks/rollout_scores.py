@@ -15,6 +15,7 @@ from eddyform.metrics.fields import (
     NONZERO,
     channel_correlation,
     field_errors,
+    key_of,
     named_errors,
     overall_correlation,
     pooled_correlation,
@@ -46,7 +47,7 @@ def errors_in_both_units(scene: Scene, prediction: Tensor, truth: Tensor, epsilo
 
 def _by_field(values: Tensor, fields: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
     """[C] -> the mean as ``overall``, then each field."""
-    return zip(("overall", *fields), (values.mean(), *values), strict=True)
+    return zip(("overall", *map(key_of, fields)), (values.mean(), *values), strict=True)
 
 
 def _per_step(curve: Tensor) -> list[float]:
@@ -172,7 +173,7 @@ class RolloutDelta(Rollout):
         return horizons_within(_HORIZONS, self.steps(outline.specs[self.dataset_key]))
 
     def keys(self, outline: Outline) -> Declared:
-        fields = ("overall", *outline.fields_of(self.dataset_key))
+        fields = ("overall", *map(key_of, outline.fields_of(self.dataset_key)))
         names = [self._key(n, field, unit) for n in self.horizons(outline) for field in fields for unit in UNITS]
         keys: dict[str, Direction | None] = {f"{name}{self.suffix}": "min" for name in names}
         return keys | dict.fromkeys(map(self.baseline_key, names))

@@ -35,7 +35,11 @@ def examine_source(source: Source, kind: str) -> Findings:
     lines += ["", *_fields(source, pooled)] if source.channels else ["", "no fields: only a geometry"]
     lines += ["", *_parameters(pooled)] if pooled.parameters else []
     sound = next((case for case in summaries if not case.problems and 1 <= len(case.lower) <= 3), None)
-    of_regions = [case for region in source.regions.values() for case in survey(region, source.cases, None)]
+    of_regions: list[CaseSummary] = []
+    for name, region in source.regions.items():
+        of_regions += (own := survey(region, source.cases, None))
+        lines += ["", f"region {name}: {_span(case.points for case in own if case.points)} points"]
+        lines += _fields(region, pool(own)) if region.channels else []
     return Findings(
         lines=lines,
         problems=[

@@ -1,6 +1,7 @@
 """The text of a first run file. The sizes suit a laptop; ``starter.yaml.j2`` has the wording."""
 
 import json
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from eddyform.sources.survey import sound_cases
 
+logger = logging.getLogger(__name__)
+
 _MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 128
 _POINTS_PER_UPDATE, _MOST_SAMPLES, _MOST_SCORED = 4096, 16, 16
 _MOST_MODES = {1: 16, 2: 12, 3: 6}
@@ -29,6 +32,8 @@ def starter_for_fields(
     path: Path, layout: Layout | None, fields: Sequence[str] | None, inputs: Sequence[str] | None, cache: Path
 ) -> str:
     source = open_source(path, layout)
+    if source.regions:
+        logger.warning(f"this model will not read {', '.join(source.regions)}. See Regions in docs/datasets.md")
     splits = {name: cases for name, cases in split_cases(source, None, None if source.splits else 0).items() if cases}
     summaries = {case.name: case for case in sound_cases(source, source.cases, cache)}
     training = [summaries[name] for name in splits["train"]]

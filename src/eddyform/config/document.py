@@ -14,6 +14,9 @@ from eddyform.core.errors import ConfigError, KeyPath, Problem, suggest
 
 COMMAND_LINE = "command line"
 
+# Two names for one key. Elsewhere, a kind of a user's may have an `objective` of its own.
+_OBJECTIVE, _TRAINER_KIND = ("trainer", "objective"), ("trainer", "kind")
+
 
 @dataclass(frozen=True)
 class Document:
@@ -65,6 +68,8 @@ def load_document(
         target: KeyPath = ()
         try:
             target, value = parse_override(override, COMMAND_LINE, problems)
+            if target == _OBJECTIVE and find(root, target) is None and find(root, _TRAINER_KIND) is not None:
+                target = _TRAINER_KIND
             root = assign(root, target, value)
             targets.append(target)
         except ValueError as error:

@@ -91,11 +91,16 @@ class Cutter:
     def edges(self) -> Edges:
         """The edges among all points, in units of the neighbour radius."""
         if (mesh := self._source.mesh(self._case)) is not None:
+            if self._spec.edges_join not in (None, own := "cells" if mesh.on_cells else "points"):
+                raise DataError(
+                    f"{self._source.origin}: {self._case} has its values on {own}, but the model follows the edges "
+                    f"between {self._spec.edges_join}. Give it values on those, with layout.location for a VTK file."
+                )
             receivers, senders = mesh_edges(mesh)
         elif (shape := self._source.grid(self._case)) is not None:
             receivers, senders = grid_edges(shape)
         else:
-            remedy = "Use files that have cells, or give their array as layout.cells, or as cells in Python."
+            remedy = "Use files that have cells, or give their array as layout.cells, or a mesh in Python."
             raise DataError(
                 f"{self._source.origin}: the model needs the mesh's edges, but {self._case} has only points. {remedy}"
             )

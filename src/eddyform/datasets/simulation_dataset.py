@@ -175,6 +175,9 @@ class SimulationDataset(Dataset):
         )
         if reference is None:
             spec = replace(spec, radius=choose_radius(source, training, spec, supernodes))
+            if demand.mesh_edges:
+                mesh = source.mesh(own[0].name)
+                spec = replace(spec, edges_join="cells" if mesh and mesh.on_cells else "points")
         self.record = {"cases": list(steps), "layout": how_read(path, layout)}
         self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand)
 

@@ -168,7 +168,7 @@ class Passes:
         except RuntimeError as error:
             if is_out_of_memory(error):
                 remedy = "Lower trainer.max_batch_size, or set it to auto"
-                remedy = remedy if self.micro_batch_size > 1 else "Use fewer points or a smaller model"
+                remedy = remedy if self.micro_batch_size > 1 else "Use fewer points, a coarser grid or a smaller model"
                 raise TrainingError(f"out of memory with {self.micro_batch_size} samples at once. {remedy}.") from error
             if "Expected to have finished reduction" in str(error):
                 raise TrainingError("a parameter got no gradient. Set trainer.find_unused_params: true.") from error

@@ -1,6 +1,7 @@
 """What follows from a mesh's cells: its edges, and how much of the domain each point stands for."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,18 @@ def mesh_of_cells(points: np.ndarray, cells: np.ndarray, label: str) -> Mesh:
     padded = np.pad(points, ((0, 0), (0, 3 - ndim)))
     dataset = pyvista.UnstructuredGrid({pyvista.CellType[kinds[cells.shape[1]]]: cells.astype(np.int64)}, padded)
     return Mesh(dataset=dataset, axes=tuple(range(ndim)))
+
+
+def mesh_at(positions: np.ndarray, dataset: Any) -> Mesh:
+    """A PyVista ``dataset`` as the mesh of ``positions`` [N, D], which are its points or the centres of its cells."""
+    if not isinstance(dataset, import_pyvista("Using the cells of a mesh").DataSet):
+        raise DataError(f"the mesh must be a PyVista dataset, not {type(dataset).__name__}. See pyvista.read.")
+    tolerance = 1e-3 * dataset.length
+    for on_cells, places in ((False, dataset.points), (True, dataset.cell_centers().points)):
+        for axes in combinations(range(3), positions.shape[1]):
+            if len(places) == len(positions) and np.abs(places[:, axes] - positions).max() <= tolerance:
+                return Mesh(dataset=dataset, axes=axes, on_cells=on_cells)
+    raise DataError("the positions must be mesh.points or mesh.cell_centers().points, in that order. Correct them.")
 
 
 def mesh_edges(mesh: Mesh) -> Tensor:

@@ -57,7 +57,7 @@ def fitting_layout(path: Path, learnt: Layout | None, spec: DataSpec, needed: Se
             own = replace(learnt, files=files)
             if not _missing(open_source(path, replace(own, first_frame=None), targets_optional=True), spec, needed):
                 return own
-    return None
+    return learnt if learnt.regions else None  # only a layout finds regions, and opening says what else is missing
 
 
 def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:

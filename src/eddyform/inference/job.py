@@ -1,6 +1,8 @@
 """Predicting for the cases in a file or folder."""
 
 import logging
+import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
@@ -47,6 +49,8 @@ class Job:
         spec, (data, cut) = self.predictor.spec, self._open()
         cases = self._chosen(data.cases)
         names = _file_names(cases)
+        if spec.history and self.layout is None and _look_like_frames(data):
+            logger.warning(f"each file in {self.path} is a case. If they are frames, add --layout '{{series: true}}'")
         regions = {region: own for region, own in spec.regions.items() if own.fields}
         stems = [*names.values(), *(f"{name}.{region}" for name in names.values() for region in regions)]
         destination = Destination(folder, stems, formats, overwrite, [self.path, self.queries or self.path])
@@ -118,9 +122,8 @@ class Job:
         now = self._now(case, len(frames), first)
         own = {name: value for name, value in source.parameters(case).items() if name in spec.parameters}
         if missing := [name for name in self.predictor.parameters if name not in (*own, *self.parameters)]:
-            raise DataError(
-                f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add --set {missing[0]}=VALUE."
-            )
+            flags = " ".join(f"--set {shlex.quote(f'{name}=VALUE')}" for name in missing)
+            raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add {flags}.")
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
         if "mesh" in self.predictor.needs.edges:
@@ -131,6 +134,12 @@ class Job:
             warn_of_another_step(spec, source.origin, own_step)
         step = spec.time_step or own_step or 1
         return state, times[now] if times else now * step, step
+
+
+def _look_like_frames(data: Source) -> bool:
+    """Whether the cases have one frame each, and names that differ in nothing but a number."""
+    is_numbered = len(data.cases) > 1 and len({re.sub(r"\d+", "", case) for case in data.cases}) == 1
+    return is_numbered and data.num_frames(data.cases[0]) == 1
 
 
 def _file_names(cases: Sequence[str]) -> dict[str, str]:

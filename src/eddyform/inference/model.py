@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from eddyform.core.errors import DataError, UserError
-from eddyform.geometry.mesh import mesh_of_cells
+from eddyform.geometry.mesh import mesh_at
 from eddyform.inference.predictor import POSITION, VELOCITY, Predictor
 from eddyform.inference.state import State, as_positions, input_names, read_state
 
@@ -51,14 +52,15 @@ class TrainedModel:
         *,
         queries: ArrayLike | None = None,
         timestep: int | None = None,
-        cells: ArrayLike | None = None,
+        mesh: Any = None,
     ) -> dict[str, NDArray[np.float64]]:
         """The steady fields, or the next frame, at ``queries`` (Q, D) or else at ``positions``.
 
         ``timestep`` is the number of the newest frame in its simulation, for a model that is conditioned on it. By
-        default the frames given are the first. ``cells`` (M, corners) are for a model that follows the mesh's edges.
+        default the frames given are the first. ``mesh`` is for a model that follows the mesh's edges: a PyVista
+        dataset, whose points or cell centres the ``positions`` are.
         """
-        frames = self._frames(self._state(positions, fields, parameters, timestep, cells), 1, queries, latent=False)
+        frames = self._frames(self._state(positions, fields, parameters, timestep, mesh), 1, queries, latent=False)
         return {name: values[0] for name, values in frames.items()}
 
     def rollout(
@@ -71,7 +73,7 @@ class TrainedModel:
         queries: ArrayLike | None = None,
         timestep: int | None = None,
         latent: bool | None = None,
-        cells: ArrayLike | None = None,
+        mesh: Any = None,
     ) -> dict[str, NDArray[np.float64]]:
         """The next ``steps`` frames, along a first axis.
 
@@ -79,7 +81,7 @@ class TrainedModel:
         """
         if not self.history:
             raise UserError("the model is for steady data, so it has nothing to roll out. Use predict.")
-        return self._frames(self._state(positions, fields, parameters, timestep, cells), steps, queries, latent)
+        return self._frames(self._state(positions, fields, parameters, timestep, mesh), steps, queries, latent)
 
     def _state(
         self,
@@ -87,7 +89,7 @@ class TrainedModel:
         fields: Mapping[str, ArrayLike] | None,
         parameters: Mapping[str, float] | None,
         timestep: int | None,
-        cells: ArrayLike | None,
+        mesh: Any,
     ) -> State:
         spec, rest, regions = self._predictor.spec, dict(fields or {}), {}
         for region, own in spec.regions.items():
@@ -98,8 +100,7 @@ class TrainedModel:
                 raise DataError(f"the model needs the field '{region}/positions': the points of that region.")
             regions[region] = read_state(own, given.pop("positions"), given, {}, None)
         state = read_state(spec, positions, rest, self._predictor.completed(parameters or {}), timestep)
-        mesh = None if cells is None else mesh_of_cells(state.positions.numpy(), np.asarray(cells), "cells")
-        return replace(state, regions=regions, mesh=mesh)
+        return replace(state, regions=regions, mesh=None if mesh is None else mesh_at(state.positions.numpy(), mesh))
 
     def _frames(
         self, state: State, steps: int, queries: ArrayLike | None, latent: bool | None

@@ -29,7 +29,7 @@ from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
 from eddyform.geometry.points import Points
 from eddyform.inference.ranges import unfamiliar
-from eddyform.inference.samples import OneSample, carried_over, field_sample, particle_sample
+from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
 from eddyform.inference.state import State
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import predict, provide_position_gradients
@@ -161,7 +161,10 @@ class Predictor:
             from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
 
             dataset = with_sample_wrappers(dataset, self._wrappers)
-        batch = Pipeline(dataset, self._steps).sample(0, PREDICTION_DRAW)
+        preparation = [keeping_rows(step, is_rollout=steps > 1) for step in self._steps]
+        batch = Pipeline(dataset, preparation).sample(0, PREDICTION_DRAW)
+        if not (batch.target == 1).all():
+            logger.warning("a transform or wrapper of the run changes the target, and predictions are not changed back")
         if self.needs.supernodes and batch.supernodes is None:  # a user's dataset drew them, or version 1 lost how
             logger.warning("nothing says how this model's supernodes are drawn, so every point is one")
             batch = PickSupernodes()(batch, PREDICTION_DRAW)

@@ -1,12 +1,14 @@
 """From a state to a sample, by the same cutting that a dataset uses."""
 
+import logging
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import Batch
+from eddyform.batch.batch import INPUTS, QUERIES, TARGET, Batch
 from eddyform.batch.needs import Needs
+from eddyform.batch.preparation import Step, UserTransform, are_rearranged
 from eddyform.batch.spec import DataSpec
 from eddyform.core.seeding import Draw
 from eddyform.datasets.cutting import Cutter, particle_points
@@ -22,11 +24,13 @@ from eddyform.inference.state import State
 from eddyform.sources.coordinates import grid_shape
 from eddyform.sources.source import Source
 
+logger = logging.getLogger(__name__)
+
 _CASE = "the case"
 
 
 class OneSample(Dataset):
-    """The sample that a prediction starts from, for the saved preparation to work on. Its target is zero."""
+    """The sample that a prediction starts from, for the saved preparation to work on. Its target is all ones."""
 
     def __init__(self, spec: DataSpec, sample: Batch, state: State) -> None:
         clock = {"timestep": torch.tensor([state.timestep]), "num_timesteps": torch.tensor([spec.num_timesteps])}
@@ -37,6 +41,28 @@ class OneSample(Dataset):
 
     def sample(self, index: int, draw: Draw) -> Batch:
         return self._sample
+
+
+def keeping_rows(step: Step, *, is_rollout: bool) -> Step:
+    """``step``, as far as it leaves a prediction one row for each point that was asked for, in their order."""
+    if not isinstance(step, UserTransform):
+        return step
+
+    def run(sample: Batch, draw: Draw) -> Batch:
+        result = step(replace(sample, edges={}), draw)
+        changed = {name for name, old in sample.point_sets.items() if are_rearranged(old, result.points(name))}
+        # A rollout feeds the first rows of the queries back as the inputs.
+        if INPUTS in changed and (QUERIES in changed or is_rollout or sample.edges):
+            logger.warning(f"{step.kind} drops or reorders points, so the prediction is made without it")
+            return sample
+        if QUERIES in changed:
+            result = replace(result, queries=sample.queries, target=sample.target)
+        regions = result.regions | {
+            name: old for name, old in sample.regions.items() if name in changed and TARGET in old.fields
+        }
+        return replace(result, regions=regions, edges=sample.edges | result.edges)
+
+    return run
 
 
 def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: int, needs: Needs) -> Batch:
@@ -55,7 +81,7 @@ def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: in
     return Batch(
         inputs,
         asked,
-        torch.zeros(len(asked.pos), len(spec.fields)),
+        torch.ones(len(asked.pos), len(spec.fields)),
         grid=_grid(spec, state, any_resolution=not needs.training_resolution, whole=inputs is mesh),
         edges={"mesh": cutter.edges()} if "mesh" in needs.edges else {},
         regions={name: cutter.region(name).points_with_target(None) for name in spec.regions},

@@ -67,13 +67,18 @@ def field_errors(
     return dict(zip((*ERRORS, NONZERO), torch.stack(rows, dim=1).nan_to_num(math.inf, math.inf), strict=True))
 
 
+def key_of(field: str) -> str:
+    """What a metric key calls a field. ``overall`` is taken, by the mean over all fields."""
+    return f"field:{field}" if field == "overall" else field
+
+
 def named_errors(means: Mapping[str, Tensor], fields: Sequence[str]) -> dict[str, float]:
     """Means [C] of ``field_errors`` as `<error>/<field or overall>`. A field of zeros has no relative one."""
     named: dict[str, float] = {}
     for error in ERRORS:
         shares = means[NONZERO].tolist() if error == "relative_l2" else [1.0] * len(fields)
         values = zip(fields, means[error].tolist(), shares, strict=True)
-        by_field = {f"{error}/{field}": value / share for field, value, share in values if share > 0}
+        by_field = {f"{error}/{key_of(field)}": value / share for field, value, share in values if share > 0}
         if by_field:
             named |= {f"{error}/overall": sum(by_field.values()) / len(by_field)} | by_field
     return named

@@ -1,5 +1,6 @@
 """A run's hold on its folder: taking it, deciding what it calls for, and recording its state."""
 
+import difflib
 import logging
 from contextlib import ExitStack
 
@@ -67,6 +68,9 @@ class RunFolder:
             if file.is_file() and file.read_text("utf-8") != resolved:
                 earlier = store.root / f"hp_resolved.{len(list(store.root.glob('hp_resolved.*')))}.yaml"
                 logger.info(f"the configuration has changed since the last start, whose file is now {earlier.name}")
+                for line in difflib.unified_diff(file.read_text("utf-8").splitlines(), resolved.splitlines(), n=0):
+                    if line[0] in "+-" and not line.startswith(("+++", "---")):
+                        logger.info(f"  {'now' if line[0] == '+' else 'was'} {line[1:].strip()}")
                 file.replace(earlier)
             write_text(file, resolved)
             write_text(store.root / "hp_unresolved.yaml", read_text(run.document.file))

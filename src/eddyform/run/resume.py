@@ -4,16 +4,17 @@ import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from eddyform.callbacks.checkpoints import BestCheckpoint
 from eddyform.core.clock import Clock, TrainingPoint
-from eddyform.core.errors import CheckpointError
+from eddyform.core.errors import CheckpointError, listed
 from eddyform.core.schema import FileName
 from eddyform.engine.callback import Callback
 from eddyform.engine.initializers import as_selector, existing_run
 from eddyform.store.checkpoints import BEST, LATEST, Snapshot, listing
-from eddyform.store.run_store import Record, RunStore
+from eddyform.store.run_store import DATA_RECORD, Record, RunStore
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,18 @@ class Resumption:
     @property
     def origin(self) -> str:
         return f"{self.source.root} at update {self.snapshot.update}"
+
+    def warn_of_seen_cases(self, records: Mapping[str, Mapping[str, Any]]) -> None:
+        """Cases are split by their number, so adding or removing one can move others out of the training set."""
+        earlier = self.source.read_yaml(DATA_RECORD)  # the training set's is the first
+        trained_on = {case for record in list(earlier.values())[:1] for case in record.get("cases", ())}
+        for key, record in list(records.items())[1:]:
+            known = earlier.get(key, {}).get("cases", ())
+            if seen := [case for case in record.get("cases", ()) if case in trained_on and case not in known]:
+                logger.warning(
+                    f"'{key}' now has {listed(seen)}, which {self.source.root} was trained on, so its scores will be "
+                    f"too good. Name its cases with the key cases; the earlier ones are in {DATA_RECORD} of that run"
+                )
 
     def clock(self, start: Clock, *, seed: int, dataset_size: int, in_place: bool) -> Clock:
         """The clock to go on from. Batches can only be cut differently from the start of an epoch."""
@@ -104,12 +117,23 @@ class Resumption:
 def weights_on_offer(run: RunStore) -> str:
     """How to go on from a run that has saved no optimizer."""
     if not (tags := run.checkpoints.whole_weights()):
-        return "Start a new run, or name a checkpoint of UPT's with --resume_checkpoint."
+        return "It has saved no weights either, so start a new run. For a run folder of UPT's, add --resume_checkpoint."
     node = f"kind: resume_initializer, stage_id: {run.stage_id}, checkpoint: {tags[0]}, load_optim: false"
     return (
         f"It has the weights {listing(tags)}. To go on from those with a fresh optimizer, start a new run with "
         f"'trainer.initializer={{{node}}}'."
     )
+
+
+def set_aside(run: RunStore) -> RunStore:
+    """A copy of a run that is about to start again over its weights, under the first free stage id."""
+    copy = next(each for n in count(1) if not (each := run.sibling(f"{run.stage_id}.earlier{n}")).root.exists())
+    try:
+        shutil.copytree(run.root, copy.root, ignore=shutil.ignore_patterns(".*", "wandb"))
+    except OSError as error:
+        shutil.rmtree(copy.root, ignore_errors=True)
+        raise CheckpointError(f"cannot keep the weights of {run.root} ({error}). Choose another --stage_id.") from error
+    return copy
 
 
 def own_resumption(store: RunStore) -> Resumption | None:

@@ -33,8 +33,8 @@ from eddyform.run.closing import close_run, record_evaluation
 from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.run.logs import RunLog
 from eddyform.run.provenance import describe_machine
-from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, weights_on_offer
-from eddyform.run.trial import try_own_code
+from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, set_aside, weights_on_offer
+from eddyform.run.trial import explaining_missing_names, try_own_code
 from eddyform.run.units import TrainingSet
 from eddyform.runfile.checking import CheckedRun, outline_of
 from eddyform.runfile.loss_weights import build_loss_weights
@@ -128,8 +128,9 @@ class Stage:
             return own
         if in_place:
             logger.info(f"{self.store.root} holds no checkpoint to continue from, so the run starts again")
-            if self.store.checkpoints.tags():
-                logger.warning(f"{weights_on_offer(self.store)} Otherwise this run will replace them")
+            if self.store.checkpoints.whole_weights():
+                copy = set_aside(self.store)
+                logger.warning(f"its first attempt is kept as {copy.root}. {weights_on_offer(copy)}")
         if self._resume_from is None:
             return None
         resumption = self._resume_from.load(self.store)
@@ -149,7 +150,8 @@ class Stage:
         self._run = run = run.knowing(reference or train.spec, world.size)
         assert run.objective is not None
         start, end = self._clocks(train_key, train)
-        model, parts = build_model(run, reference or train.spec, world, end)
+        with explaining_missing_names(train.spec):
+            model, parts = build_model(run, reference or train.spec, world, end)
         if self._trained is not None:
             for part in parts:
                 load_weights(part.module, self._trained.weights[part.path], self._trained.origin["run"])
@@ -165,6 +167,7 @@ class Stage:
                 if change := training_set.difference_from(payload, resumption.source.root):
                     raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
             logger.info(f"continuing {resumption.origin}")
+            resumption.warn_of_seen_cases({key: each.record for key, each in datasets.items()})
             if end.update > 0:
                 start = resumption.clock(start, seed=run.file.seed, dataset_size=len(train), in_place=in_place)
         if start.update > end.update:
@@ -198,7 +201,8 @@ class Stage:
         )
         self._terms, self._balancer = build_loss_weights(run.file.trainer, settings, ctx)
         self._check_against_data(ctx)
-        try_own_code(run, ctx)
+        with explaining_missing_names(train.spec):
+            try_own_code(run, ctx)
         return ctx
 
     def _scores_by_index(self, resumption: Resumption | None) -> bool:
@@ -215,6 +219,8 @@ class Stage:
         if end.update > 0 and len(train) < batch:
             message = f"{batch} is more than the {len(train)} samples of '{key}'. Lower it."
             raise ConfigError([Problem(("trainer", "effective_batch_size"), message)])
+        if end.update > 0 and (repeats := self._settings.sampler.num_repeats) > len(train):
+            logger.warning(f"num_repeats is {repeats}, so an epoch holds just one of the {len(train)} samples")
         if end.update > 0 and train.spec.trajectories:
             message = f"holds whole trajectories, which are for rollouts. Give it {train.spec.single_steps}."
             raise ConfigError([Problem(("datasets", key), message)])

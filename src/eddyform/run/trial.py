@@ -1,12 +1,16 @@
 """Trying a user's model, objective and loss terms on one sample, before any time is spent on training."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.collating import collate
+from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.one_step import OneStep
-from eddyform.core.errors import TrainingError
+from eddyform.core.errors import TrainingError, listed
 from eddyform.core.seeding import Draw, seeded
 from eddyform.engine.context import Context
 from eddyform.runfile.checking import CheckedRun
@@ -14,6 +18,23 @@ from eddyform.runfile.parts import plan_parts
 from eddyform.tasks.objective import Output, run_objective
 
 _NO_GRAPH = ("does not require grad", "doesn't require grad", "does not have a grad_fn")
+
+
+@contextmanager
+def explaining_missing_names(spec: DataSpec) -> Iterator[None]:
+    """A KeyError in a user's code keeps its traceback, and gains a list of the names that the data has."""
+    try:
+        yield
+    except KeyError as error:
+        given = {
+            "predicted fields": spec.grouped(spec.fields),
+            "parameters": spec.parameters,
+            "categories (input fields with that type in layout.types)": spec.categories,
+            "regions (those under the dataset's key regions)": spec.regions,
+        }
+        names = "".join(f"\n  {what}: {listed(own, 12) or 'none'}" for what, own in given.items())
+        error.add_note(f"The data has these:{names}\n  edges: those that the class asks for with Needs(edges=...)")
+        raise
 
 
 def try_own_code(run: CheckedRun, ctx: Context) -> None:

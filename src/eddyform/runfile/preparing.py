@@ -1,5 +1,6 @@
 """The preparation that a run file asks for: the steps of each dataset, and those that are saved with the weights."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from eddyform.core.recipe import Recipe
 from eddyform.datasets.pipeline import DatasetSettings
 from eddyform.runfile.needs import borrowed_supernodes
 from eddyform.upt.translation import search_of, transforms_of
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Preparing:
             raise SettingError("max_neighbors", "has no effect without neighbor_radius. Set that too, or remove this.")
         if settings.input_noise and (not spec.history or spec.motion):
             raise SettingError("input_noise", "is for fields that change in time. Particles have noise_std.")
+        self._warn_of_unsaved(key)
         steps: list[Step] = [] if settings.augmentation is None else [Augment(settings.augmentation, spec)]
         for step in self._choices(key, spec):
             if isinstance(step, Recipe):
@@ -63,6 +67,16 @@ class Preparing:
         steps += transforms_of(dataset)
         terms = self.trainer.setting("particle_terms") if self.trainer.entry else None
         return [*steps, HoldTimestep()] if terms and terms.setting("constant_timestep") else steps
+
+    def _warn_of_unsaved(self, key: str) -> None:
+        """What a held-out dataset has is part of its score, so a prediction without it would differ from that."""
+        if key == next(iter(self.datasets)):
+            return
+        for setting in ("sample_transforms", "sample_wrappers"):
+            for recipe in self.datasets[key].common_setting(setting) or ():
+                is_built_in = setting == "sample_transforms" and recipe.entry is not None
+                if not is_built_in and self._as_scored(recipe, setting) is None:
+                    logger.warning(f"predictions will not run {recipe.kind} of '{key}', since some dataset lacks it")
 
     def _borrowed(self, key: str) -> int | None:
         return borrowed_supernodes(self.datasets[key], self.datasets.values(), self.model)

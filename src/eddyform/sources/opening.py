@@ -52,6 +52,9 @@ def open_source(
     """
     layout = layout or Layout()
     entry = FORMATS[name := detect_format(path, layout)]
+    may_be_one_case = layout.regions and "series" in entry.layout_keys and path.is_dir()
+    if may_be_one_case and len(chosen(contents(path)[0], name, layout)) == 1:  # it has a file for each region
+        layout = replace(layout, series=True)
     if name != "packed":  # whose layout was that of its source
         given = [key for key, value in vars(layout).items() if value != getattr(Layout, key)]
         idle = [f"layout.{key}" for key in given if key not in (*entry.layout_keys, *_KEYS_OF_ANY_FORMAT)]
@@ -66,7 +69,7 @@ def open_source(
         if own.regions:
             raise DataError(f"the region '{region}' has regions of its own. List them all under layout.regions.")
         first_frame = layout.first_frame if own.first_frame is None else own.first_frame
-        own = replace(own, role=own.role or "boundary", first_frame=first_frame)
+        own = replace(own, role=own.role or "boundary", first_frame=first_frame, series=own.series or layout.series)
         regions[region] = open_source(path, own, targets_optional=targets_optional)
     return _Described(source, layout, regions, targets_optional)
 

@@ -97,7 +97,10 @@ class Checkpoints:
             if found := [match for match in counted if int(match[counter[1]]) == int(counter[2])]:
                 return min(found, key=lambda match: int(match["U"]))[0]
         if not tags:
-            raise CheckpointError(f"{self.folder} holds no checkpoints. Check the stage name and id, and --output_path")
+            remedy = "Check the stage name and id, and --output_path"
+            if (self.folder.parent / "status.yaml").exists():
+                remedy = "The run has not saved any"
+            raise CheckpointError(f"{self.folder} holds no checkpoints. {remedy}")
         if selector in (LAST, LATEST) and (whole := self.whole_weights()):
             raise CheckpointError(
                 f"{self.folder} has no checkpoint '{selector}'. Name one that it has: {listing(whole)}"

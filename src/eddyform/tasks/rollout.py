@@ -64,6 +64,15 @@ class RolloutSettings:
         return LatentStepper(model, clip=self.clip)
 
 
+def asked_at_inputs(batch: Batch) -> Batch:
+    """The batch with its inputs as its queries, which keep any fields that a transform has put on them alone."""
+    inputs, queries = batch.inputs, batch.queries
+    if inputs.sizes != queries.sizes:
+        return batch.with_queries(inputs)
+    fields, meanings = {**queries.fields, **inputs.fields}, {**queries.meanings, **inputs.meanings}
+    return batch.with_queries(replace(inputs, fields=fields, meanings=meanings))
+
+
 def with_history(batch: Batch, spec: DataSpec) -> Batch:
     """Repeat the oldest frame that a trajectory starts with, to fill the input of a model built for ``spec``."""
 

@@ -84,7 +84,8 @@ class ForwardPass:
             raise DataError("a term differentiates by position. Give it needs = Needs(position_gradients=True).")
         (gradient,) = torch.autograd.grad(values.sum(), pos, create_graph=True, allow_unused=True)
         if gradient is None:
-            raise DataError("the prediction does not depend on batch.queries.pos, so it has no derivative by that.")
+            remedy = "Let the model read the positions there, or remove the term that differentiates."
+            raise DataError(f"the prediction does not depend on batch.queries.pos, so it has no derivative. {remedy}")
         return self._spec.physical_gradient(gradient)
 
 
@@ -172,8 +173,11 @@ class RegionError(LossTerm):
     def __call__(self, forward: ForwardPass) -> Tensor:
         if self.region not in forward.regions:
             name = type(forward.model).__name__
-            raise DataError(f"{name} predicts nothing on '{self.region}'. Return a dict with '{QUERIES}' and that.")
+            remedy = f"That takes a model of your own, which returns a dict with '{QUERIES}' and '{self.region}'."
+            raise DataError(f"{name} predicts nothing on '{self.region}'. {remedy}")
         points = forward.batch.regions[self.region]
+        if (shape := forward.regions[self.region].shape) != (wanted := points.fields[TARGET].shape):
+            raise DataError(f"the model returned shape {tuple(shape)} on '{self.region}', which has {tuple(wanted)}.")
         there = replace(forward.batch.with_queries(points), target=points.fields[TARGET])
         return points.sum_per_sample(self._loss.on_points(forward.regions[self.region], there.target, there).sum(dim=1))
 

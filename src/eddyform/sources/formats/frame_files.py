@@ -46,7 +46,8 @@ def numbered_frames(folder: Path, files: Sequence[Path]) -> list[tuple[float, Pa
     numbers = [float(each[varying[-1]]) for each in parts] if varying else []
     if len(set(numbers)) != len(files):
         problem = f"{files[0].name} and {(odd or files[1]).name} are not frames of one series, as flow_0 and flow_1 are"
-        raise DataError(f"{folder}: {problem}. Choose the frames with a pattern in layout.files.")
+        remedy = "Choose the frames with a pattern in layout.files, and any further regions with layout.regions."
+        raise DataError(f"{folder}: {problem}. {remedy}")
     return sorted(zip(numbers, files, strict=True))
 
 
