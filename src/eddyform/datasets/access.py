@@ -88,6 +88,8 @@ class DataAccess:
     def _stage(self, source: Path, copy: Path) -> Path:
         from kappadata.copying.folder import copy_folder_from_global_to_local  # takes seconds to import
 
+        # Said before the wait, because the rank that copies need not be the main one, which alone is heard.
+        logger.info(f"staging {source} at {copy}")
         try:
             copy.parent.mkdir(parents=True, exist_ok=True)
             # The ranks and the jobs of one node queue here; the first copies and the others find the copy.

@@ -28,6 +28,8 @@ def staged(path: Path, access: DataAccess, fingerprint: Callable[[Path], str]) -
     path, expected = Path(os.path.abspath(path)), access.world.on_main(lambda: fingerprint(path))
     root = access.local_root / _KEY / digest(f"{path} {expected}")
     if not access.preloaded:
+        # Any rank may come to copy, but only the main one is heard. So it speaks before the others can start.
+        access.world.on_main(lambda: _announce(path, root))
         try:
             root.parent.mkdir(parents=True, exist_ok=True)
             # The ranks and the jobs of one node queue here; the first copies and the others find the copy.
@@ -46,6 +48,11 @@ def staged(path: Path, access: DataAccess, fingerprint: Callable[[Path], str]) -
     return path
 
 
+def _announce(path: Path, root: Path) -> None:
+    if not os.path.exists(root):
+        logger.info(f"copying {path} to {root}")
+
+
 def _inside(root: Path, path: Path) -> Path:
     """The whole path is mirrored, because cases take their names and their parameters from the folders above them."""
     return root / path.relative_to(path.anchor)
@@ -56,7 +63,6 @@ def _copy(path: Path, root: Path, group: str | int | None) -> None:
     whole = path.parent if path.suffix.lower() in (".foam", ".openfoam", ".pvd") and path.is_file() else path
     if root.resolve().is_relative_to(whole.resolve()):
         raise OSError("the copy would be inside the data")
-    logger.info(f"copying {whole} to {root}")
     draft = root.with_suffix(".partial")
     shutil.rmtree(draft, ignore_errors=True)  # of a job that was killed
     try:
