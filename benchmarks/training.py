@@ -108,17 +108,21 @@ def _least_seconds(workload: Workload) -> tuple[float, float]:
     return counter.get_total_flops(), 2 * 2048**3 / min(times)
 
 
+def _computes_in_bf16() -> bool:
+    """Elsewhere bf16 is emulated, and timing it takes an hour to show that nobody should use it."""
+    return any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
+
+
 def training(folder: Path) -> Iterator[Row]:
     for name, workload, plain, steps in (
         ("8M", workloads.flows(folder), _plain_flows, 2),
         ("tgv2d", workloads.particles(folder), _plain_particles, 3),
     ):
-        contenders = {
-            "plain": partial(plain, workload),
-            "fp32": workload.contend,
-            "bf16": workload.changed(*BF16).contend,
-        }
-        times = alternate(contenders | {"bf16, compiled": workload.changed(*FASTEST).contend}, rounds=5, steps=steps)
+        contenders = {"plain": partial(plain, workload), "fp32": workload.contend}
+        if _computes_in_bf16():
+            contenders["bf16"] = workload.changed(*BF16).contend
+            contenders["bf16, compiled"] = workload.changed(*FASTEST).contend
+        times = alternate(contenders, rounds=5, steps=steps)
         baseline = times.pop("plain")
         for setting, own in times.items():
             behind = f"{own.seconds()} against {baseline.seconds()} per update"
@@ -131,6 +135,8 @@ def training(folder: Path) -> Iterator[Row]:
 
 
 def quality(folder: Path) -> Iterator[Row]:
+    if not _computes_in_bf16():
+        return
     losses = []
     for setting in ((), FASTEST):
         scored = "trainer.callbacks=[{kind: loss, dataset_key: test, every_n_epochs: 8}]"

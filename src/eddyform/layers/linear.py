@@ -16,8 +16,14 @@ def _is_amd() -> bool:
         return False
 
 
+def _onednn_is_faster() -> bool:
+    """It wins on AMD processors with AVX-512. With AVX2 alone, its backward pass takes twice as long as MKL's."""
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return has_both and _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 # By the make of the CPU and not by timing, so that a resumed run rounds as it did before.
-_ONEDNN_IS_FASTER = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and _is_amd()
+_ONEDNN_IS_FASTER = _onednn_is_faster()
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
