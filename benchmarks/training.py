@@ -109,7 +109,7 @@ def _least_seconds(workload: Workload) -> tuple[float, float]:
 
 
 def _computes_in_bf16() -> bool:
-    """Elsewhere bf16 is emulated, and timing it takes an hour to show that nobody should use it."""
+    """Whether this CPU has bf16 instructions. Emulated, bf16 is so slow that timing it takes an hour."""
     return any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
 
 

@@ -88,7 +88,7 @@ class DataAccess:
     def _stage(self, source: Path, copy: Path) -> Path:
         from kappadata.copying.folder import copy_folder_from_global_to_local  # takes seconds to import
 
-        # Said before the wait, because the rank that copies need not be the main one, which alone is heard.
+        # Logged outside the lock, because any rank may make the copy, but only the main rank's log is shown.
         logger.info(f"staging {source} at {copy}")
         try:
             copy.parent.mkdir(parents=True, exist_ok=True)

@@ -28,8 +28,8 @@ def staged(path: Path, access: DataAccess, fingerprint: Callable[[Path], str]) -
     path, expected = Path(os.path.abspath(path)), access.world.on_main(lambda: fingerprint(path))
     root = access.local_root / _KEY / digest(f"{path} {expected}")
     if not access.preloaded:
-        # Any rank may come to copy, but only the main one is heard. So it speaks before the others can start.
-        access.world.on_main(lambda: _announce(path, root))
+        # Any rank may make the copy, but only the main rank's log is shown. The others wait here until it has looked.
+        access.world.on_main(lambda: _announce_copy_if_missing(path, root))
         try:
             root.parent.mkdir(parents=True, exist_ok=True)
             # The ranks and the jobs of one node queue here; the first copies and the others find the copy.
@@ -48,7 +48,7 @@ def staged(path: Path, access: DataAccess, fingerprint: Callable[[Path], str]) -
     return path
 
 
-def _announce(path: Path, root: Path) -> None:
+def _announce_copy_if_missing(path: Path, root: Path) -> None:
     if not os.path.exists(root):
         logger.info(f"copying {path} to {root}")
 

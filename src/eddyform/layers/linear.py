@@ -17,9 +17,9 @@ def _is_amd() -> bool:
 
 
 def _onednn_is_faster() -> bool:
-    """It wins on AMD processors with AVX-512. With AVX2 alone, its backward pass takes twice as long as MKL's."""
-    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return has_both and _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    """Whether oneDNN beats MKL here: on AMD with AVX-512. With AVX2 alone, its backward pass takes twice as long."""
+    has_mkl_and_onednn = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return has_mkl_and_onednn and _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 # By the make of the CPU and not by timing, so that a resumed run rounds as it did before.
