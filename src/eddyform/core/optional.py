@@ -1,15 +1,19 @@
-"""The one place that imports pyvista, which is an optional extra."""
+"""The one place that imports the packages of the optional extras."""
 
+import importlib
 from typing import Any
 
 from eddyform.core.errors import UserError
 
 
-def import_pyvista(purpose: str) -> Any:
-    """The ``pyvista`` module. ``purpose`` opens the message when it is missing, as in "Reading VTK files"."""
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """``module``, which comes with ``extra``. ``purpose`` opens the message when it is missing: "Reading VTK files"."""
     try:
-        import pyvista
+        return importlib.import_module(module)
     except ImportError as error:
-        remedy = 'Install it with pip install ".[vtk]" in eddyform\'s folder.'
-        raise UserError(f"{purpose} needs pyvista, which cannot be imported ({error}). {remedy}") from error
-    return pyvista
+        remedy = f'Install it with pip install ".[{extra}]" in eddyform\'s folder.'
+        raise UserError(f"{purpose} needs {module}, which cannot be imported ({error}). {remedy}") from error
+
+
+def import_pyvista(purpose: str) -> Any:
+    return import_extra("pyvista", "vtk", purpose)

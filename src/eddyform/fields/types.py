@@ -8,6 +8,8 @@ FieldType = Literal["scalar", "vector", "pseudovector", "symmetric_tensor", "ten
 RegionRole = Literal["volume", "wall", "inlet", "outlet", "symmetry", "boundary", "particles"]
 
 MOST_CATEGORIES = 256
+MESH_DISPLACEMENT = "mesh_displacement"
+"""The field that says how far each point of a moving mesh is from its place in the first frame."""
 
 _WIDTHS: dict[FieldType, tuple[int, ...]] = {
     "vector": (1, 2, 3),
@@ -27,6 +29,9 @@ class Field:
         channels: The name of each component. A scalar may have several, which then are unrelated to the axes.
         is_static: It is stored without time, and every frame repeats it.
         is_type_stated: Its file or its layout says what it is. Otherwise the number of its components suggests it.
+        stored_as: The file's own name for each channel, where that is another. A run file may use either.
+        is_carried: Its file has it on the cells and the other fields on the points, or the other way round. Its values
+            here are means of those, which stand unchanged in a further region.
     """
 
     name: str
@@ -34,6 +39,8 @@ class Field:
     type: FieldType = "scalar"
     is_static: bool = False
     is_type_stated: bool = False
+    stored_as: tuple[str, ...] = ()
+    is_carried: bool = False
 
 
 def default_type(width: int, ndim: int) -> FieldType:

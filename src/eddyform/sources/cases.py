@@ -3,36 +3,20 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from eddyform.core.errors import DataError, UserError
+from eddyform.core.errors import DataError
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
-from eddyform.sources.registry import SUFFIXES
+from eddyform.sources.reading import reading
+from eddyform.sources.registry import format_of
 
 PARAMETER_FILES = ("parameters.json", "parameters.yaml", "parameters.yml")
 PARAMETER_TABLE = "parameters.csv"
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= {"val": "valid", "valid": "valid", "validation": "valid"}
-
-
-@contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
-    """Turns whatever a library raises for a damaged file into a message that names the file."""
-    try:
-        yield
-    except (UserError, MemoryError):
-        raise
-    except FileNotFoundError:
-        raise DataError(f"{path} is missing. Restore it, or move the case away.") from None
-    except PermissionError:
-        raise DataError(f"{path} may not be read by you. Change its permissions.") from None
-    except Exception as error:
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
-        raise DataError(f"{path} is not {what} ({cause}). If it was cut short, write or copy it again.") from error
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -47,10 +31,6 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     ignored = (*PARAMETER_FILES, PARAMETER_TABLE)
     entries = [entry for entry in entries if not entry.name.startswith((".", "__")) and entry.name not in ignored]
     return [folder / e.name for e in entries if not e.is_dir()], [folder / e.name for e in entries if e.is_dir()]
-
-
-def format_of(file: Path) -> str | None:
-    return next((name for name, suffixes in SUFFIXES.items() if file.suffix.lower() in suffixes), None)
 
 
 def chosen(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
-from eddyform.fields.types import Field, default_type
+from eddyform.fields.types import MOST_CATEGORIES, Field, default_type
+
+_MOST_FLAGS = 64  # more whole numbers than these are rather a picture or a count
 
 
 def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
@@ -29,10 +31,15 @@ def grid_shape(points: np.ndarray) -> tuple[int, ...] | None:
 
 
 def spanned_axes(points: np.ndarray) -> tuple[int, ...]:
-    """The axes along which [N, 3] points differ by more than single precision's rounding."""
+    """The axes along which [N, 3] points differ by more than rounding, however far from the origin they are."""
     points = np.where(np.isfinite(points), points, 0).astype(np.float64)
-    extent = np.ptp(points, axis=0)
-    noise = 1e-6 * np.maximum(extent.max(), np.abs(points).max(axis=0))
+    extent, reach = np.ptp(points, axis=0), np.abs(points).max(axis=0)
+    noise = np.maximum(1e-6 * extent.max(), 8 * np.spacing(reach))
+    # Single precision rounds more coarsely, also if a file has since widened it. That explains only a thin layer.
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_single = (points.astype(np.float32) == points).all(axis=0)
+        single_noise = np.minimum(8 * np.spacing(reach.astype(np.float32)), 1e-3 * extent.max())
+    noise = np.where(is_single, np.maximum(noise, single_noise), noise)
     return tuple(axis for axis in range(3) if extent[axis] > noise[axis]) or (0, 1, 2)
 
 
@@ -42,6 +49,18 @@ def channel_names(field: str, width: int, axes: Sequence[int]) -> tuple[str, ...
         return (field,)
     letters = "xyz" if width == 3 else ["xyz"[axis] for axis in axes] if width == len(axes) else range(width)
     return tuple(f"{field}_{letter}" for letter in letters)
+
+
+def looks_like_flags(samples: Sequence[np.ndarray]) -> bool:
+    """Whether an array that is [N, k] in each of these frames labels its points, as a material number does.
+
+    It must be stored as whole numbers, stay the same, and have few values that many points share.
+    """
+    first = samples[0]
+    if first.dtype.kind not in "biu" or first.shape[1] != 1 or not all(np.array_equal(first, each) for each in samples):
+        return False
+    is_in_range = first.min() >= 0 and int(first.max()) < MOST_CATEGORIES
+    return bool(is_in_range and len(np.unique(first)) <= min(_MOST_FLAGS, max(len(first) // 2, 2)))
 
 
 def as_tensor(columns: Sequence[np.ndarray], num_points: int) -> Tensor:

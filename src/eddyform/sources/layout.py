@@ -66,14 +66,16 @@ class Layout:
     Attributes:
         format: Skips recognition.
         files: A pattern such as ``flow_*.vtu``. Only files with such a name are read.
-        series: The VTK or CSV files in the folder are the frames of one case, not a steady case each.
+        series: Whether the files in the folder are the frames of one case, or a steady case each. By default they
+            are frames where an index or their stored times say so.
+        part: The patch, part or zone to read as the main region.
         positions: The array or columns with the coordinates.
         fields: The fields to read: a list of names, or new name -> place. By default, all.
         parameters: The case parameters to read, in the same way.
         times: The array or column with the time of each frame.
         cells: The array [M, corners] of point indices, for a mesh's edges and areas, and to write results on.
         first_frame: Earlier frames are left out. It counts from the end if negative, so -1 makes a case steady.
-        location: Whether to read the point data or the cell data of VTK files.
+        location: Whether to read the point data or the cell data of a mesh, without the other.
         keep_flat_axes: Keeps three coordinates and components where the mesh is flat.
         decimal: The decimal mark of CSV files in which it is ambiguous.
         types: The type of a field, by its name, where it is not a scalar or a vector with a component for each axis.
@@ -83,7 +85,8 @@ class Layout:
 
     format: Annotated[str, CheckedBy(" or ".join(CHOOSABLE), _check_format)] | None = None
     files: str | None = None
-    series: bool = False
+    series: bool | None = None
+    part: str | None = None
     positions: Place | None = None
     fields: list[str] | dict[str, Place] | None = None
     parameters: list[str] | dict[str, Place] | None = None
@@ -104,7 +107,9 @@ class Layout:
 
 
 def _set_keys(settings: dict[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in settings.items() if value is not None and value is not False}
+    own = {key: value for key, value in settings.items() if value is not None}
+    if own.get("keep_flat_axes") is False:
+        del own["keep_flat_axes"]
     return {key: _set_keys(value) if isinstance(value, dict) else value for key, value in own.items()}
 
 
@@ -119,3 +124,9 @@ def entries_of(places: list[str] | dict[str, Place]) -> dict[str, Entry]:
     if isinstance(places, Mapping):
         return {name: entry_of(place) for name, place in places.items()}
     return {name: Entry() for name in places}
+
+
+def keys_of(places: list[str] | Mapping[str, Place] | None) -> set[str]:
+    """The stored names that ``fields`` or ``parameters`` of a layout ask for."""
+    entries = entries_of(dict(places) if isinstance(places, Mapping) else places or [])
+    return {key for name, entry in entries.items() for key in entry.keys_or(name)}

@@ -38,6 +38,12 @@ class Notices:
     def __init__(self) -> None:
         self._given: set[tuple[str, str]] = set()
 
+    def once(self, where: object, message: str) -> None:
+        """Warns with the first ``where`` that ``message`` is true of."""
+        if (message, "") not in self._given:
+            self._given.add((message, ""))
+            logger.warning(f"{where}: {message}")
+
     def skipped(self, where: object, names: Iterable[str], why: str) -> None:
         if new := [name for name in names if (name, why) not in self._given]:
             self._given.update((name, why) for name in new)

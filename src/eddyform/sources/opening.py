@@ -9,11 +9,11 @@ from typing import Any
 
 from eddyform.core.errors import DataError, suggest
 from eddyform.fields.types import type_problem
-from eddyform.sources.cases import chosen, contents, format_of
+from eddyform.sources.cases import chosen, contents
 from eddyform.sources.formats.packed import read_index
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
-from eddyform.sources.registry import FORMATS, SUFFIXES
+from eddyform.sources.registry import FORMATS, SUFFIXES, format_of
 from eddyform.sources.source import Source, SourceView
 
 _DEPTH = 3

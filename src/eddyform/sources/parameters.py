@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ import yaml
 
 from eddyform.core.errors import DataError, listed
 from eddyform.core.text import decode_text
-from eddyform.sources.cases import PARAMETER_FILES, PARAMETER_TABLE, format_of, reading
+from eddyform.sources.cases import PARAMETER_FILES, PARAMETER_TABLE
 from eddyform.sources.formats.tables import read_table
 from eddyform.sources.layout import Layout, entries_of
 from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.reading import reading
+from eddyform.sources.registry import format_of
 
 _NAME_COLUMNS = ("case", "name", "file", "folder", "id")
 Rows = dict[str, dict[str, float]]
@@ -34,7 +36,16 @@ class ParameterFiles:
         table_folders = dict.fromkeys([folder.parent, self._root if self._root.is_dir() else folder, place.parent])
         return [*(each / PARAMETER_TABLE for each in table_folders), *(folder / name for name in PARAMETER_FILES)]
 
-    def merged(self, case: str, place: Path, stored: Mapping[str, Any]) -> dict[str, float]:
+    def units(self, case: str, place: Path) -> dict[str, str]:
+        """The unit of each parameter for which the files of this case state one."""
+        return {}
+
+    def results(self, case: str, place: Path) -> dict[str, float]:
+        return {}
+
+    def merged(
+        self, case: str, place: Path, stored: Mapping[str, Any], time: Callable[[], float] | None = None
+    ) -> dict[str, float]:
         """The parameters that the layout asks for. Those in the files win over those ``stored`` with the results."""
         written: dict[str, Any] = {}
         for path in filter(Path.exists, self.paths(place)):

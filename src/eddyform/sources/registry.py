@@ -34,7 +34,7 @@ FORMATS = {
     "packed": Format("sources.formats.packed", describes_itself=True),
     "lagrangebench": Format("sources.formats.lagrangebench", describes_itself=True),
     "cars": Format("upt.car_folder", describes_itself=True),
-    "openfoam": Format("sources.formats.openfoam", (*_NAMED_CONTENTS, "keep_flat_axes")),
+    "openfoam": Format("sources.formats.openfoam", (*_NAMED_CONTENTS, "part", "keep_flat_axes")),
     "vtk": Format(
         "sources.formats.vtk_files",
         (*_NAMED_CONTENTS, "files", "series", "location", "keep_flat_axes"),
@@ -43,7 +43,7 @@ FORMATS = {
     "arrays": Format(
         "sources.formats.arrays",
         (*_NAMED_CONTENTS, "files", "positions", "times", "cells"),
-        suffixes=(".npz", ".npy", ".h5", ".hdf5", ".hdf", ".pt", ".pth"),
+        suffixes=(".npz", ".npy", ".h5", ".hdf5", ".hdf", ".pt", ".pth", ".nc", ".nc4", ".cdf", ".zarr", ".mat"),
     ),
     "csv": Format(
         "sources.formats.csv_points",
@@ -57,3 +57,10 @@ FORMATS = {
 SUFFIXES = {name: each.suffixes for name, each in FORMATS.items() if each.suffixes}
 MAY_BE_FLAT = tuple(name for name, each in FORMATS.items() if "keep_flat_axes" in each.layout_keys)
 CHOOSABLE = tuple(name for name, each in FORMATS.items() if not each.describes_itself)
+
+
+def format_of(file: Path) -> str | None:
+    """The format that has the longest ending of the file's name, so that ``.cas.h5`` is not taken for ``.h5``."""
+    name = file.name.lower()
+    fitting = [(len(suffix), kind) for kind, own in SUFFIXES.items() for suffix in own if name.endswith(suffix)]
+    return max(fitting)[1] if fitting else None

@@ -10,7 +10,12 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.fields.types import Field, RegionRole, channels_of
+from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
+
+
+class MissingRegion(DataError):
+    """A case lacks a region that the first case has. That is a fault only where the region is used."""
 
 
 class Source(ABC):
@@ -22,7 +27,10 @@ class Source(ABC):
         origin: Where the data is, for messages.
         cases: The names of the cases, in their natural order.
         fields: The typed fields. Their components are the C channels of a frame. A bare geometry has none.
-        moves: Whether the positions change from frame to frame.
+        name: What the files call this region.
+        kind: The solver's own word for what it is, such as the type of a patch.
+        units: Those of the first case, to which the others are converted.
+        moves: Whether the points are particles. A mesh that moves has the field ``mesh_displacement`` instead.
         regions: The further regions of the same cases, by name.
         splits: The cases of ``train``, ``valid`` and ``test``, where the files say which they are.
     """
@@ -31,6 +39,9 @@ class Source(ABC):
     cases: Sequence[str]
     fields: tuple[Field, ...]
     role: RegionRole = "volume"
+    name: str | None = None
+    kind: str | None = None
+    units: StatedUnits = StatedUnits()
     moves: bool = False
     regions: Mapping[str, "Source"] = MappingProxyType({})
     splits: Mapping[str, Sequence[str]] | None = None
@@ -65,7 +76,16 @@ class Source(ABC):
         """[N, C] in physical units, in the precision of the file."""
 
     @abstractmethod
-    def parameters(self, case: str) -> dict[str, float]: ...
+    def parameters(self, case: str) -> dict[str, float]:
+        """At the first frame."""
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        """The same parameters at any frame. Ask after ``frame``, which may have to be read for it."""
+        return self.parameters(case)
+
+    def results(self, case: str) -> dict[str, float]:
+        """Numbers that the solver found for the whole case, such as a drag. They are never inputs."""
+        return {}
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         """The shape of the evenly spaced grid that the points form, ascending and with the last axis fastest."""
@@ -93,7 +113,8 @@ class SourceView(Source):
 
     def __init__(self, source: Source, names: Mapping[str, str] = MappingProxyType({})) -> None:
         self._source, self.origin, self.cases, self.splits = source, source.origin, source.cases, source.splits
-        self.role, self.moves, self.regions = source.role, source.moves, dict(source.regions)
+        self.role, self.moves, self.regions = source.role, source.moves, source.regions
+        self.name, self.kind, self.units = source.name, source.kind, source.units
         self.fields = tuple(
             replace(each, channels=tuple(names.get(channel, channel) for channel in each.channels))
             for each in source.fields
@@ -113,6 +134,12 @@ class SourceView(Source):
 
     def parameters(self, case: str) -> dict[str, float]:
         return self._source.parameters(case)
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        return self._source.parameters_at(case, step)
+
+    def results(self, case: str) -> dict[str, float]:
+        return self._source.results(case)
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         return self._source.grid(case)

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import reading
 from eddyform.sources.formats.stored_arrays import MappedArray, StoredArray, read_header
+from eddyform.sources.reading import reading
 
 LONE_KEY = "array"
 """The key of a file that is one array without a name."""

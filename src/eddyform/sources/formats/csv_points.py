@@ -9,7 +9,8 @@ import numpy as np
 from eddyform.core.errors import DataError, suggest
 from eddyform.sources.cases import files_of
 from eddyform.sources.formats.frame_files import numbered_frames
-from eddyform.sources.formats.snapshots import Snapshot, open_frame_files
+from eddyform.sources.formats.series import Series, Snapshot
+from eddyform.sources.formats.snapshots import open_frame_files
 from eddyform.sources.formats.tables import read_table
 from eddyform.sources.layout import Layout, entries_of, entry_of
 from eddyform.sources.memory import Notices
@@ -28,7 +29,7 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     return open_frame_files(path, "csv", CsvSeries, layout, targets_optional)
 
 
-class CsvSeries:
+class CsvSeries(Series):
     first_frame = 0
 
     def __init__(self, place: Path, layout: Layout, notices: Notices) -> None:

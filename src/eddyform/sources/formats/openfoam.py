@@ -12,11 +12,13 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.geometry.mesh import Mesh
-from eddyform.sources.cases import contents, find_cases, reading
-from eddyform.sources.formats.snapshots import Snapshot, SnapshotSource
+from eddyform.sources.cases import contents, find_cases
+from eddyform.sources.formats.series import Series, Snapshot
+from eddyform.sources.formats.snapshots import open_snapshots
 from eddyform.sources.formats.vtk_files import vtk_complaints
 from eddyform.sources.layout import Layout, entries_of
 from eddyform.sources.memory import Notices
+from eddyform.sources.reading import reading
 from eddyform.sources.source import Source
 
 _TIME = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
@@ -37,7 +39,7 @@ def recognises(path: Path) -> bool:
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     folder, notices = path if path.is_dir() else path.parent, Notices()
     cases = find_cases(folder, lambda each: _cases_in(each, notices))
-    return SnapshotSource(folder, cases, FoamSeries, layout, targets_optional)
+    return open_snapshots(folder, cases, FoamSeries, layout, targets_optional)
 
 
 def _cases_in(folder: Path, notices: Notices) -> list[Path]:
@@ -48,7 +50,10 @@ def _cases_in(folder: Path, notices: Notices) -> list[Path]:
     return [each for each, is_case in found.items() if is_case]
 
 
-class FoamSeries:
+class FoamSeries(Series):
+    stamps: list[float] = []
+    timed = False
+
     def __init__(self, case: Path, layout: Layout, notices: Notices) -> None:
         self._case, self._notices = case, notices
         entries = entries_of(layout.fields or []) | entries_of(layout.parameters or [])

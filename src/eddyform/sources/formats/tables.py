@@ -10,7 +10,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.text import decode_text
-from eddyform.sources.cases import reading
+from eddyform.sources.reading import reading
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEADER_WITHIN = 200

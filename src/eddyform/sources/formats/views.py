@@ -10,8 +10,8 @@ import numpy as np
 
 from eddyform.core import limits
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import reading
 from eddyform.sources.layout import GRID_AXES, check_axes, parse_axes
+from eddyform.sources.reading import reading
 
 
 class View:

@@ -12,11 +12,13 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.geometry.mesh import Mesh
-from eddyform.sources.cases import files_of, reading
+from eddyform.sources.cases import files_of
 from eddyform.sources.formats.frame_files import numbered_frames
-from eddyform.sources.formats.snapshots import Snapshot, open_frame_files
+from eddyform.sources.formats.series import Series, Snapshot
+from eddyform.sources.formats.snapshots import open_frame_files
 from eddyform.sources.layout import Layout, entries_of
 from eddyform.sources.memory import Notices
+from eddyform.sources.reading import reading
 from eddyform.sources.source import Source
 
 _BOOKKEEPING = re.compile(r"vtk[A-Z].*|_?(PYVISTA|pyvista).*|TimeValue|TIME|CYCLE|CasePath|(cell|patch|point|proc)ID")
@@ -52,7 +54,10 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     return open_frame_files(path, "vtk", VtkSeries, layout, targets_optional)
 
 
-class VtkSeries:
+class VtkSeries(Series):
+    stamps: list[float] = []
+    timed = False
+
     first_frame = 0
 
     def __init__(self, place: Path, layout: Layout, notices: Notices) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 
 from eddyform.core.errors import DataError, suggest
 from eddyform.core.text import decode_text
-from eddyform.sources.cases import reading
 from eddyform.sources.formats.arrays import ArraySource
 from eddyform.sources.formats.views import Contents, View
 from eddyform.sources.layout import GRID_AXES, Layout, entries_of
+from eddyform.sources.reading import reading
 from eddyform.sources.source import Source
 
 _WHAT = "a readable file in The Well's format"

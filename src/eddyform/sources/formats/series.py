@@ -1,0 +1,125 @@
+"""What a format with a mesh and named arrays for each frame hands over: the frames of one case."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.core.errors import DataError, listed
+from eddyform.fields.types import FieldType, RegionRole
+from eddyform.fields.units import StatedUnits
+from eddyform.geometry.mesh import Mesh
+from eddyform.sources.layout import Entry, Layout
+from eddyform.sources.memory import Notices
+
+_ROLES_BY_NAME: dict[RegionRole, str] = {
+    "inlet": r"inlet|inflow",
+    "outlet": r"outlet|outflow",
+    "symmetry": r"symm|(?<![a-z])sym(?![a-z])",
+    "wall": r"wall|a(ir|ero)foil",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """One region in one frame, in the file's own units.
+
+    Attributes:
+        where: Its file or folder, for messages.
+        points: [N, 3], in the precision that the file has.
+        arrays: [N, k] each. An integer or boolean type marks whole numbers, which may be flags.
+        parameters: Numbers that belong to the whole frame.
+        axes: Which of the three coordinates count, where the file states its dimension.
+        types: The type of an array, where the file states it. Symmetric tensors are in VTK's order.
+        units: ``fields`` is by the name of the array.
+        stored_as: The file's own name for each component of an array that has another name here.
+        carried: The arrays that the file has on cells while ``points`` are the mesh's points, or the other way round.
+    """
+
+    where: str
+    points: np.ndarray
+    arrays: dict[str, np.ndarray]
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)
+    mesh: Mesh | None = None
+    axes: tuple[int, ...] | None = None
+    types: Mapping[str, FieldType] = field(default_factory=dict)
+    units: StatedUnits = field(default_factory=StatedUnits)
+    stored_as: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    carried: tuple[str, ...] = ()
+
+    def gathered(self, name: str, entry: Entry) -> np.ndarray:
+        """[N, k] the components that an entry asks for."""
+        if missing := [key for key in entry.keys_or(name) if key not in self.arrays]:
+            remedy = "Restore it, or choose what to read with layout.fields or layout.first_frame."
+            raise DataError(
+                f"{self.where} has no field '{missing[0]}'. It has {listed(self.arrays) or 'none'}. {remedy}"
+            )
+        values = np.concatenate([self.arrays[key] for key in entry.keys_or(name)], axis=1)
+        if entry.components and max(entry.components) >= values.shape[1]:
+            problem = f"{name} has components 0 to {values.shape[1] - 1}, not {entry.components}"
+            raise DataError(f"{self.where}: {problem}. Correct the layout.")
+        return values[:, entry.components] if entry.components else values
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a further region is. ``kind`` is the solver's own word for it, such as the type of a patch."""
+
+    role: RegionRole
+    kind: str | None = None
+
+
+def role_by_name(name: str) -> RegionRole:
+    """The role of a boundary whose file states none."""
+    return next((role for role, words in _ROLES_BY_NAME.items() if re.search(words, name.lower())), "boundary")
+
+
+class Series(ABC):
+    """The frames of one case. Opening one should read as little as it can.
+
+    Attributes:
+        first_frame: Where the case starts, unless the layout says otherwise.
+        are_stamps_stated: An index lists the frames, so that uneven stamps are no sign of a missing file.
+    """
+
+    first_frame = 0
+    are_stamps_stated = False
+
+    @property
+    @abstractmethod
+    def stamps(self) -> list[float]:
+        """The time of each frame, or the number in its file's name."""
+
+    @property
+    @abstractmethod
+    def timed(self) -> bool:
+        """Whether the stamps are times."""
+
+    @abstractmethod
+    def read(self, step: int) -> Snapshot:
+        """The main region."""
+
+    @abstractmethod
+    def files(self) -> list[Path]: ...
+
+    def times(self) -> Sequence[float] | None:
+        """The time of each frame. Unlike ``stamps``, this may open every file."""
+        return self.stamps if self.timed else None
+
+    def main_name(self) -> str | None:
+        """What the files call the main region."""
+        return None
+
+    def parts(self) -> Mapping[str, Part]:
+        """The further regions, by name."""
+        return {}
+
+    def read_parts(self, step: int) -> Mapping[str, Snapshot]:
+        """Every further region, since a file is parsed whole whichever of them is wanted."""
+        return {}
+
+
+OpenSeries = Callable[[Path, Layout, Notices], Series]

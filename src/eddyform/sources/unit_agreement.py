@@ -1,0 +1,27 @@
+"""Holding all cases of a source to the units of its first."""
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.fields.units import converted
+from eddyform.sources.memory import Notices
+
+
+def in_common_unit(
+    values: np.ndarray, stated: str | None, common: str | None, *, what: str, where: object, notices: Notices
+) -> np.ndarray:
+    """``values`` of the quantity ``what``, which the file ``where`` has in ``stated``, in the unit ``common``."""
+    if stated == common:
+        return values
+    if stated is None or common is None:
+        own, other = (f"in {unit}" if unit else "without a unit" for unit in (stated, common))
+        notices.once(where, f"{what} is given {own}, and in the first case {other}. They are taken to be the same")
+        return values
+    try:
+        result = converted(values, stated, common)
+    except ValueError:
+        problem = f"{what} is in {stated}, which cannot be converted to the {common} of the first case"
+        raise DataError(f"{where}: {problem}. Export all cases in the same units.") from None
+    if result is not values:
+        notices.once(where, f"{what} is in {stated}, and is converted to the {common} of the first case")
+    return result
