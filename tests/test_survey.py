@@ -35,6 +35,9 @@ class Arrays(Source):
     def parameters(self, case):
         return self.data[case].get("parameters", {})
 
+    def parameters_at(self, case, step):
+        return self.parameters(case) | {name: row[step] for name, row in self.data[case].get("later", {}).items()}
+
     def times(self, case):
         return self.data[case].get("times")
 
@@ -64,6 +67,22 @@ def test_statistics_are_exact_beside_a_large_offset():
     assert (pooled.lower, pooled.upper, pooled.spacing) == ((0, -196), (147, 0), 5)
     assert pooled.parameters == {"re": (3, 2, 1, 5), "nu": (2, 1, 2, 2)}
     np.testing.assert_allclose(compute_moments(source, source.cases, central=False), (pooled.mean, pooled.std))
+
+
+def test_a_parameter_that_changes_is_pooled_over_all_frames(tmp_path):
+    ramp = case(frames=3, parameters={"inflow": 1, "nu": 2}, later={"inflow": [1, 4, 9]})
+    source = Arrays(x=ramp, y=case(frames=5, parameters={"inflow": 2, "nu": 4}))
+    found = summaries(source, tmp_path)
+    assert [each.schedules for each in found] == [{"inflow": (1, 4, 9)}, {}] and found[0].parameters["inflow"] == 1
+    pooled, inflows = pool(found), [1, 4, 9, 2, 2, 2, 2, 2]
+    assert pooled.parameters["inflow"] == pytest.approx((3, statistics.pstdev(inflows), 1, 9))
+    assert (pooled.changing, pooled.parameters["nu"]) == (("inflow",), (3, 1, 2, 4))
+    assert summaries(source, tmp_path) == found
+
+
+def test_a_parameter_must_be_finite_at_every_frame():
+    (found,) = summaries(Arrays(x=case(parameters={"inflow": 1}, later={"inflow": [1, math.nan, 3]})))
+    assert "inflow of x is missing or not finite at frame 1" in found.problems[0]
 
 
 def test_a_constant_channel_is_only_shifted():
@@ -98,7 +117,7 @@ def test_every_fault_is_named_and_the_rest_is_described():
     found = summaries(Arrays(x=bad, y=case()))
     expected = [
         "positions of x hold NaN or infinity at 1 of 5",
-        "frames 0-2, 5 of x holds NaN or infinity in b.",
+        "frames 0-2, 5 of x holds NaN or infinity in b (4 values).",
         "frame 3 of x has 4 points, but the mesh has 5",
         "parameter re of x is inf",
         "frame 2 of x has the time 1,",
@@ -135,7 +154,7 @@ def test_only_changed_cases_are_read_again(tmp_path):
     assert summaries(source, tmp_path)[1] != first[1] and source.read == {"y", "z"}
 
 
-@pytest.mark.parametrize("text", ["{", "[]", '{"format_version": 99}', '{"format_version": 1, "cases": {"x": 1}}'])
+@pytest.mark.parametrize("text", ["{", "[]", '{"format_version": 99}', '{"format_version": 2, "cases": {"x": 1}}'])
 def test_an_unusable_cache_is_replaced(tmp_path, text):
     first = summaries(Arrays(x=case()), tmp_path)
     (file,) = tmp_path.iterdir()

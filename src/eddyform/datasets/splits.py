@@ -14,7 +14,7 @@ SplitSizes = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 
 
 def split_cases(
-    source: Source, sizes: SplitSizes | None, seed: int | None, *, notify: bool = True
+    source: Source, sizes: SplitSizes | None, seed: int | None, *, interior: bool = False, notify: bool = True
 ) -> dict[str, Sequence[str]]:
     """By ``train``, ``valid`` and ``test``. ``notify`` says what is left out or missing."""
     if sizes is None and source.splits:

@@ -1,9 +1,9 @@
 """What one case holds and what is wrong with it, from one pass over its frames."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TypeVar
 
@@ -27,6 +27,8 @@ class CaseSummary:
     Attributes:
         lower: [D] the least coordinate along each axis, and ``upper`` the greatest.
         mean: [C] over all points and frames, as are ``variance``, ``minimum`` and ``maximum``.
+        parameters: At the first frame.
+        schedules: The value at each frame, of the parameters that change within the case.
         time_step: The median time between frames, if the case is transient and its files have times.
         spacing: The median distance from a point to its nearest neighbour. 0 if all points coincide.
         problems: Why the case cannot be used.
@@ -43,6 +45,7 @@ class CaseSummary:
     minimum: tuple[float, ...]
     maximum: tuple[float, ...]
     parameters: Mapping[str, float]
+    schedules: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     grid: tuple[int, ...] | None
     time_step: float | None
     spacing: float
@@ -69,6 +72,7 @@ def summarize(source: Source, case: str) -> CaseSummary:
         minimum=tuple(values.minimum.tolist()),
         maximum=tuple(values.maximum.tolist()),
         parameters=parameters,
+        schedules=reading.schedules(parameters),
         grid=None if grid is None else tuple(map(int, grid)),
         time_step=time_step,
         spacing=_spacing(positions[np.isfinite(positions).all(axis=1)]),
@@ -83,6 +87,7 @@ class _Reading:
     def __init__(self, source: Source, case: str) -> None:
         self._source, self._case = source, case
         self._raised: set[str] = set()
+        self._parameters_by_frame: dict[int, Mapping[str, float]] = {}
         self.problems: list[str] = []
         self.warnings: list[str] = []
 
@@ -110,22 +115,27 @@ class _Reading:
         fields = self._source.channels
         whole = Spread.of(np.empty((0, len(fields))))
         faults: dict[str, list[int]] = defaultdict(list)
+        not_finite: dict[str, Counter[str]] = defaultdict(Counter)
         if frames == 0:
             self._blame(f"{self._case} has no frames")
         for step in range(frames or 0):
             if (values := self._frame(step)) is None:
                 continue
+            self._note_parameters(step)
             if values.shape[1:] != (len(fields),):
                 faults[f"has the shape {values.shape}, but the fields are {', '.join(fields)}"].append(step)
                 continue
             if points and len(values) != points:
                 faults[f"has {len(values)} points, but the mesh has {points}"].append(step)
             spread = Spread.of(values)
-            if bad := [name for name, count in zip(fields, spread.count, strict=True) if count < len(values)]:
-                faults[f"holds NaN or infinity in {', '.join(bad)}"].append(step)
+            lacking = zip(fields, len(values) - spread.count, strict=True)
+            if bad := {name: int(count) for name, count in lacking if count}:
+                faults[fault := f"holds NaN or infinity in {', '.join(bad)}"].append(step)
+                not_finite[fault].update(bad)
             whole = Spread.merged([whole, spread]) if step else spread
         for fault, steps in faults.items():
-            self._blame(f"{'each of the frames' if steps[1:] else 'frame'} {_runs(steps)} of {self._case} {fault}")
+            where = f"{'each of the frames' if steps[1:] else 'frame'} {_runs(steps)} of {self._case}"
+            self._blame(f"{where} {fault}{_how_many(not_finite[fault])}")
         return whole
 
     def parameters(self) -> dict[str, float]:
@@ -134,6 +144,17 @@ class _Reading:
             if not math.isfinite(value):
                 self._blame(f"the parameter {name} of {self._case} is {value}")
         return {name: float(value) for name, value in stored.items()}
+
+    def schedules(self, first: Mapping[str, float]) -> dict[str, tuple[float, ...]]:
+        """Ask after ``values``. What is not finite in the ``first`` frame has been blamed already."""
+        found = {}
+        for name in (name for name, value in first.items() if math.isfinite(value)):
+            values = {step: float(given.get(name, math.nan)) for step, given in self._parameters_by_frame.items()}
+            if bad := [step for step, value in values.items() if not math.isfinite(value)]:
+                self._blame(f"the parameter {name} of {self._case} is missing or not finite at frame {_runs(bad)}")
+            if any(value != first[name] for value in values.values()):
+                found[name] = tuple(values.values())
+        return found
 
     def time_step(self, frames: int) -> float | None:
         if frames < 2 or (times := self.attempt(self._source.times, "the times")) is None:
@@ -158,8 +179,23 @@ class _Reading:
     def _frame(self, step: int) -> Doubles | None:
         return self.attempt(lambda case: self._source.frame(case, step).detach().double().numpy(), f"frame {step}")
 
+    def _note_parameters(self, step: int) -> None:
+        given = self.attempt(lambda case: self._source.parameters_at(case, step), "the parameters")
+        if given is not None:
+            self._parameters_by_frame[step] = dict(given)
+
     def _blame(self, fault: str) -> None:
         self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")
+
+
+def _how_many(counts: Mapping[str, int]) -> str:
+    """{"p": 3, "T": 1} -> `` (3 and 1 values)``."""
+    if not counts:
+        return ""
+    *others, last = counts.values()
+    if others:
+        return f" ({', '.join(map(str, others))} and {last} values)"
+    return f" ({last} value{'s' if last > 1 else ''})"
 
 
 def _runs(steps: Sequence[int]) -> str:

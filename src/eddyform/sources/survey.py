@@ -20,7 +20,7 @@ __all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "sur
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SECONDS_PER_LINE, _SECONDS_PER_SAVE = 5.0, 60.0
 _PROBLEMS_SHOWN = 10
 
@@ -34,6 +34,7 @@ class Pooled:
         mean: [C] over all points of all frames, as are ``std``, ``minimum`` and ``maximum``.
         std: 1 for a constant channel, so that it can always be divided by.
         parameters: (mean, std, minimum, maximum) over the cases. The std of a constant one is 1 too.
+        changing: The parameters that change within a case. Their figures are over all frames of all cases.
         spacing: The median over the cases, as is ``points``.
     """
 
@@ -44,6 +45,7 @@ class Pooled:
     minimum: tuple[float, ...]
     maximum: tuple[float, ...]
     parameters: Mapping[str, tuple[float, float, float, float]]
+    changing: tuple[str, ...] = ()
     spacing: float
     points: int
 
@@ -89,7 +91,11 @@ def pool(summaries: Sequence[CaseSummary]) -> Pooled:
     placed = [summary for summary in placed if len(summary.lower) == dimension]
     names = list(dict.fromkeys(name for summary in summaries for name in summary.parameters))
     given = Spread.of(np.array([[summary.parameters.get(name, np.nan) for name in names] for summary in summaries]))
-    rows = np.column_stack([given.mean, given.scale, given.minimum, given.maximum]).tolist()
+    parameters = dict(zip(names, _figures(given), strict=True))
+    changing = tuple(name for name in names if any(name in summary.schedules for summary in summaries))
+    for name in changing:
+        at_frames = np.concatenate([_at_each_frame(summary, name) for summary in summaries])
+        (parameters[name],) = _figures(Spread.of(at_frames[:, None]))
     return Pooled(
         lower=tuple(np.fmin.reduce([summary.lower for summary in placed]).tolist()),
         upper=tuple(np.fmax.reduce([summary.upper for summary in placed]).tolist()),
@@ -97,7 +103,8 @@ def pool(summaries: Sequence[CaseSummary]) -> Pooled:
         std=tuple(values.scale.tolist()),
         minimum=tuple(values.minimum.tolist()),
         maximum=tuple(values.maximum.tolist()),
-        parameters={name: tuple(row) for name, row in zip(names, rows, strict=True)},
+        parameters=parameters,
+        changing=changing,
         spacing=float(np.median([summary.spacing for summary in placed])),
         points=round(float(np.median([summary.points for summary in placed]))),
     )
@@ -124,9 +131,24 @@ def disagreements(source: Source, summaries: Sequence[CaseSummary]) -> list[str]
     return messages
 
 
+def _figures(spread: Spread) -> list[tuple[float, float, float, float]]:
+    return [tuple(row) for row in np.column_stack([spread.mean, spread.scale, spread.minimum, spread.maximum]).tolist()]
+
+
+def _at_each_frame(case: CaseSummary, parameter: str) -> Sequence[float]:
+    return case.schedules.get(parameter) or [case.parameters.get(parameter, np.nan)] * case.frames
+
+
 def _spread(case: CaseSummary) -> Spread:
     mean, variance, minimum, maximum = np.array([case.mean, case.variance, case.minimum, case.maximum])
     return Spread(np.isfinite(mean) * float(max(case.points, 1) * case.frames), mean, variance, minimum, maximum)
+
+
+def _with_tuples(stored: Any) -> Any:
+    """What JSON gave back, with the tuples that it turned into lists."""
+    if isinstance(stored, dict):
+        return {key: _with_tuples(value) for key, value in stored.items()}
+    return tuple(stored) if isinstance(stored, list) else stored
 
 
 class _Memory:
@@ -171,7 +193,6 @@ class _Memory:
         try:
             if (entry := self._known[case])["fingerprint"] != stamp:
                 return None
-            stored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["summary"].items()}
-            return CaseSummary(**stored)
+            return CaseSummary(**_with_tuples(entry["summary"]))
         except (KeyError, TypeError, AttributeError):
             return None
