@@ -8,15 +8,23 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from eddyform.core.errors import DataError
+from eddyform.sources.case_tables import is_case_table
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 from eddyform.sources.reading import reading
-from eddyform.sources.registry import format_of
+from eddyform.sources.registry import SUFFIXES, format_of
 
 PARAMETER_FILES = ("parameters.json", "parameters.yaml", "parameters.yml")
 PARAMETER_TABLE = "parameters.csv"
+RESULTS_TABLE = "results.csv"
+_LITTER = re.compile(r"(\.|__|~\$).*|.*~|thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
+_TEXT_ENDINGS = (".dat", ".tec", ".tp", ".txt", ".asc", ".out", ".raw", ".xy", ".xyz")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= {"val": "valid", "valid": "valid", "validation": "valid"}
+
+
+class ManifestSplits(dict[str, list[str]]):
+    """Splits that a manifest lists. Unlike those in the names of cases, they give way to a ``split_seed``."""
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -24,21 +32,35 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))], name
 
 
+def is_folder(path: Path) -> bool:
+    """A Zarr store is a folder on the disk, but stands for one file."""
+    return path.suffix.lower() != ".zarr" and path.is_dir()
+
+
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The files and the subfolders in natural order, without hidden ones and parameter files."""
+    """The files and the subfolders in natural order, without hidden ones, litter, parameters and results tables."""
     with reading(folder, "a readable folder"):
         entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
-    ignored = (*PARAMETER_FILES, PARAMETER_TABLE)
-    entries = [entry for entry in entries if not entry.name.startswith((".", "__")) and entry.name not in ignored]
-    return [folder / e.name for e in entries if not e.is_dir()], [folder / e.name for e in entries if e.is_dir()]
+    files, folders = [], []
+    for entry in entries:
+        name, path = entry.name.lower(), folder / entry.name
+        if _LITTER.fullmatch(name) or name in (*PARAMETER_FILES, PARAMETER_TABLE):
+            continue
+        if entry.is_dir() and not name.endswith(".zarr"):
+            folders.append(path)
+        elif name != RESULTS_TABLE or not is_case_table(path):
+            files.append(path)
+    return files, folders
 
 
 def chosen(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:
     """The files of one format. Text tables have all sorts of endings, so a pattern may name any for them."""
     if layout.files is None:
         return [file for file in files if format_of(file) == kind]
-    kinds = (kind, None) if kind == "csv" else (kind,)
-    return [file for file in files if fnmatchcase(file.name, layout.files) and format_of(file) in kinds]
+    matching = [file for file in files if fnmatchcase(file.name, layout.files)]
+    if kind == "csv":
+        return [file for file in matching if format_of(file) in (kind, None) or file.suffix.lower() in _TEXT_ENDINGS]
+    return [file for file in matching if format_of(file) == kind]
 
 
 def files_of(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[Path]:
@@ -57,16 +79,17 @@ def split_of(name: str) -> str | None:
 
 def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[str, Path]:
     """Name -> file or folder. ``cases_in`` lists the cases of a folder, which may be that folder itself."""
-    if not path.is_dir():
-        return {path.stem: path}
-    parts = [folder for folder in contents(path)[1] if folder.name.lower() in _SPLITS]
-    if len(parts) < 2:
-        found = [(_name(case), case) for case in cases_in(path)]
+    if not is_folder(path):
+        return {case_name(path): path}
+    download = _downloaded_data(path)
+    parts = _split_folders(download or path)
+    if len(parts) < 2 and not download:
+        found = [(case_name(case), case) for case in cases_in(path)]
     else:
-        found = [(f"{part.name}_{_name(case)}", case) for part in parts for case in cases_in(part)]
-        files, folders = contents(path)
+        found = [(f"{part.name}_{case_name(case)}", case) for part in parts for case in cases_in(part)]
+        files, folders = contents(download or path)
         others = [file for file in files if format_of(file)] + [folder for folder in folders if folder not in parts]
-        Notices().skipped(path, [other.name for other in others], "outside the folders of the splits")
+        Notices().skipped(download or path, [other.name for other in others], "outside the folders of the splits")
     cases: dict[str, Path] = {}
     for name, case in sorted(found, key=lambda pair: natural_key(pair[0])):
         if cases.setdefault(name, case) != case:
@@ -76,8 +99,28 @@ def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[s
     return cases
 
 
-def _name(case: Path) -> str:
-    return Path(os.path.abspath(case)).name if case.is_dir() else case.stem
+def case_name(place: Path) -> str:
+    """The name of a folder, or that of a file without its ending, which may have two parts as ``.cas.h5`` has."""
+    if is_folder(place):
+        return Path(os.path.abspath(place)).name
+    endings = [ending for own in SUFFIXES.values() for ending in own if place.name.lower().endswith(ending)]
+    return place.name[: -max(map(len, endings))] if endings else place.stem
+
+
+def _split_folders(folder: Path) -> list[Path]:
+    return [each for each in contents(folder)[1] if each.name.lower() in _SPLITS]
+
+
+def _downloaded_data(path: Path, levels: int = 2) -> Path | None:
+    """The folder ``data`` with the splits, as The Well's download has it in ``datasets/<name>``, at or below a path."""
+    files, folders = contents(path)
+    if any(map(format_of, files)) or not all(os.access(each, os.R_OK | os.X_OK) for each in folders):
+        return None
+    if (data := path / "data") not in folders:
+        return _downloaded_data(folders[0], levels - 1) if levels and len(folders) == 1 else None
+    others = (contents(each) for each in folders if each != data)
+    has_other_cases = any(inner or any(map(format_of, own)) for own, inner in others)
+    return data if _split_folders(data) and not has_other_cases else None
 
 
 def find_splits(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | None:

@@ -84,6 +84,14 @@ def read_table(file: Path, is_key: Callable[[str], bool], wanted: str) -> Table:
     raise DataError(f"{file} has no header line with numbers below it that names {wanted}")
 
 
+def header_of(file: Path, is_key: Callable[[str], bool]) -> list[str]:
+    """The names of the columns that ``read_table`` would find, or none. It reads only the start of the file."""
+    with reading(file, "a readable text table"), file.open("rb") as stream:
+        lines = decode_text(stream.read(2**16)).splitlines()[:_HEADER_WITHIN]
+        headers = (_header(list(_rows(lines, separator, 0)), is_key) for separator in _SEPARATORS)
+        return next((header[0] for header in headers if header), [])
+
+
 def _rows(lines: list[str], separator: str, offset: int) -> Iterator[tuple[int, list[str]]]:
     """The number and the cells of each line that is not blank."""
     for number, line in enumerate(lines, offset + 1):
