@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.config.edits import assign, find, parse_override
-from eddyform.config.node import Node, beyond_limit
+from eddyform.config.node import Node
 from eddyform.config.resolver import Resolution, Scope, without_vars
 from eddyform.config.templates import TemplatePath
 from eddyform.config.yaml_file import read_yaml
 from eddyform.core.errors import ConfigError, KeyPath, Problem, suggest
+from eddyform.core.yaml_node import beyond_limit
 
 COMMAND_LINE = "command line"
 

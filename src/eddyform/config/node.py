@@ -1,49 +1,26 @@
-"""A YAML value that remembers where it was written."""
+"""A value of a configuration, which references and overrides can reach into."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from eddyform.core.errors import ConfigError, KeyPath, Problem
+from eddyform.core.errors import KeyPath
+from eddyform.core.yaml_node import YamlNode
 from eddyform.upt.names import SPELLINGS
-
-MAX_VALUES = 50_000
-MAX_DEPTH = 40
-MAX_TEXT_LENGTH = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
-    """A scalar, a list of nodes or a mapping to nodes.
-
-    Nodes are shared, not copied, and know their expanded size. So a file whose aliases or references multiply
-    is refused when it crosses a limit, long before it could fill the memory.
+class Node(YamlNode):
+    """A node whose keys may have an earlier spelling, and which knows how far it is resolved.
 
     Attributes:
-        location: ``file:line`` of the key that holds this value.
         source: ``file:line`` where the value was written, if it came here by reference.
         final: Whether the value is resolved, so that its text is not read as syntax again.
         patches: Overrides of keys that exist only once this node is resolved.
     """
 
-    value: Any
-    location: str
     source: str = ""
     final: bool = False
     patches: tuple[tuple[KeyPath, "Node"], ...] = ()
-    size: int = field(init=False, default=1)
-    depth: int = field(init=False, default=0)
-
-    def __post_init__(self) -> None:
-        if isinstance(self.value, dict | list):
-            children = list(self.value.values()) if isinstance(self.value, dict) else self.value
-            object.__setattr__(self, "size", 1 + sum(child.size for child in children))
-            object.__setattr__(self, "depth", 1 + max((child.depth for child in children), default=0))
-        if self.size > MAX_VALUES:
-            raise beyond_limit(self.location, f"expands to more than {MAX_VALUES:,} values")
-        if self.depth > MAX_DEPTH:
-            raise beyond_limit(self.location, f"is nested more than {MAX_DEPTH} levels deep")
-        if isinstance(self.value, str) and len(self.value) > MAX_TEXT_LENGTH:
-            raise beyond_limit(self.location, f"holds a text of more than {MAX_TEXT_LENGTH:,} characters")
 
     def keys(self) -> list[Any]:
         if isinstance(self.value, list):
@@ -66,13 +43,3 @@ class Node:
             return "objective"
         spelled: str | int = SPELLINGS.key_in(self.value, key)
         return spelled
-
-    def plain(self) -> Any:
-        """The value as Python's own containers, none of them shared."""
-        if isinstance(self.value, dict):
-            return {key: child.plain() for key, child in self.value.items()}
-        return [child.plain() for child in self.value] if isinstance(self.value, list) else self.value
-
-
-def beyond_limit(location: str, what: str) -> ConfigError:
-    return ConfigError([Problem((), f"the configuration {what}, which is the limit. Simplify it.", location)])

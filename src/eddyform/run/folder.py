@@ -4,10 +4,11 @@ import difflib
 import logging
 from contextlib import ExitStack
 
-from eddyform.config.yaml_file import dump_yaml, read_text
+from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.atomic import write_text
 from eddyform.core.clock import Clock
 from eddyform.core.errors import UserError
+from eddyform.core.yaml_reading import read_text
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.trainer import Outcome
 from eddyform.runfile.checking import CheckedRun
