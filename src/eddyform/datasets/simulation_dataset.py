@@ -27,6 +27,7 @@ from eddyform.datasets.sampling import PointSampling, trajectories_have_no_queri
 from eddyform.datasets.splits import SplitSizes, split_cases
 from eddyform.datasets.staging import staged
 from eddyform.datasets.windows import Windows
+from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
@@ -186,6 +187,9 @@ class SimulationDataset(Dataset):
 
     def sample(self, index: int, draw: Draw) -> Batch:
         return self._windows.sample(index, draw)
+
+    def mesh(self, index: int) -> Mesh | None:
+        return self._windows.mesh(index)
 
 
 def _region_of(source: Source, name: str) -> Source:

@@ -15,7 +15,7 @@ from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter, take
 from eddyform.datasets.dataset import Dataset, Demand
 from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.fields.meaning import LABELS
-from eddyform.geometry.mesh import mesh_areas
+from eddyform.geometry.mesh import Mesh, mesh_areas
 from eddyform.geometry.points import Points
 from eddyform.sources.memory import Recent
 from eddyform.sources.source import Source
@@ -79,6 +79,9 @@ class Windows(Dataset):
             edges={"mesh": self._edges.get(case, cutter.edges)} if self._demand.mesh_edges else {},
             regions={name: self._region(cutter.region(name), name, draw) for name in spec.regions},
         )
+
+    def mesh(self, index: int) -> Mesh | None:
+        return self._source.mesh(self.cases[bisect_right(self._starts, index) - 1])
 
     def _with_future(
         self, points: Points, cutter: Cutter, rows: Tensor | None, case: str, timestep: int

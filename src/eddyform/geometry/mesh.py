@@ -93,12 +93,40 @@ def _joined_points(grid: Any) -> np.ndarray:
     return import_pyvista("Using the cells of a mesh").wrap(extraction.GetOutput()).lines.reshape(-1, 3)[:, 1:].T
 
 
-def _touching_cells(grid: Any) -> np.ndarray:
-    """Cells of d dimensions share a face where they share d corners or more."""
+def corners_of_cells(grid: Any) -> Any:
+    """[cells, points] of an unstructured grid, sparse, with 1 where a point is a corner of a cell."""
     from scipy.sparse import csr_array  # takes half a second to import
 
     corners = grid.cell_connectivity
-    incidence = csr_array((np.ones(len(corners), np.int32), corners, _cell_offsets(grid)))
+    ones = np.ones(len(corners), np.int32)
+    return csr_array((ones, corners, _cell_offsets(grid)), shape=(grid.n_cells, grid.n_points))
+
+
+def carried_between(dataset: Any, values: np.ndarray, *, to_cells: bool) -> np.ndarray:
+    """[n, k] on the points of a dataset as values on its cells, or the other way round.
+
+    Each is the mean over the cell's corners, or over the cells at the point. Whole numbers label, so they take the
+    highest instead. A point in no cell gets the mean of all, or the lowest label.
+    """
+    corners = corners_of_cells(dataset.cast_to_unstructured_grid())
+    touching = (corners if to_cells else corners.T).tocoo()
+    if values.dtype.kind != "f":
+        labels = np.tile(values.min(axis=0), (touching.shape[0], 1))
+        np.maximum.at(labels, touching.row, values[touching.col])
+        return labels
+    counts = touching.sum(axis=1)[:, None]
+    means = np.where(counts > 0, touching @ values.astype(np.float64) / counts.clip(min=1), values.mean(axis=0))
+    return means.astype(values.dtype)
+
+
+def grid_order(shape: tuple[int, ...]) -> np.ndarray:
+    """[N] VTK's index, in which x is fastest, for each point of a grid whose last axis is fastest."""
+    return np.arange(np.prod(shape)).reshape(shape[::-1]).T.ravel()
+
+
+def _touching_cells(grid: Any) -> np.ndarray:
+    """Cells of d dimensions share a face where they share d corners or more."""
+    incidence = corners_of_cells(grid)
     shared = (incidence @ incidence.T).tocoo()
     touching = (shared.data >= max(grid.GetMaxSpatialDimension(), 1)) & (shared.row < shared.col)
     return np.stack([shared.row[touching], shared.col[touching]])

@@ -22,6 +22,9 @@ class Recent(Generic[Value]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._size,)
 
+    def newest_key(self, default: Any) -> Any:
+        return next(reversed(self._values), default)
+
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         if self._process != os.getpid():
             self._process, self._values = os.getpid(), {}

@@ -1,8 +1,6 @@
-"""Recognise the format of a path, and open it."""
+"""Open a path in the format that it has."""
 
-import os
 import pkgutil
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,25 +8,17 @@ from typing import Any
 from eddyform.core.errors import DataError, suggest
 from eddyform.fields.types import type_problem
 from eddyform.sources.cases import chosen, contents
+from eddyform.sources.detection import detect_format
 from eddyform.sources.formats.packed import read_index
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
-from eddyform.sources.registry import FORMATS, SUFFIXES, format_of
+from eddyform.sources.registry import FORMATS
 from eddyform.sources.source import Source, SourceView
 
-_DEPTH = 3
-_PROBED_FOLDERS = 8
+__all__ = ["detect_format", "holds_particles", "how_read", "open_source"]
+
 # decimal also serves parameters.csv, which any format may have.
 _KEYS_OF_ANY_FORMAT = ("format", "decimal", "types", "regions", "role")
-
-
-def detect_format(path: Path, layout: Layout | None = None) -> str:
-    """The name of the format that ``path`` is read in. At most one file is opened."""
-    layout = layout or Layout()
-    _check_exists(path)
-    if (marked := _marked_format(path)) and FORMATS[marked].describes_itself:
-        return marked
-    return layout.format or _detect(path, layout)
 
 
 def holds_particles(path: Path) -> bool:
@@ -59,7 +49,8 @@ def open_source(
         given = [key for key, value in vars(layout).items() if value != getattr(Layout, key)]
         idle = [f"layout.{key}" for key in given if key not in (*entry.layout_keys, *_KEYS_OF_ANY_FORMAT)]
         Notices().skipped(path, idle, f"no meaning for {name}")
-    source: Source = pkgutil.resolve_name(f"eddyform.{entry.module}:open_cases")(path, layout, targets_optional)
+    open_cases = pkgutil.resolve_name(f"eddyform.{entry.module}:open_cases")
+    source: Source = open_cases(path, replace(layout, format=name), targets_optional)
     if source.moves and not may_move:
         raise DataError(f"{path} holds particles in LagrangeBench's layout. This needs fields on a fixed mesh.")
     if not (layout.types or layout.regions or layout.role):
@@ -69,7 +60,9 @@ def open_source(
         if own.regions:
             raise DataError(f"the region '{region}' has regions of its own. List them all under layout.regions.")
         first_frame = layout.first_frame if own.first_frame is None else own.first_frame
-        own = replace(own, role=own.role or "boundary", first_frame=first_frame, series=own.series or layout.series)
+        series = layout.series if own.series is None else own.series
+        # A part has the role that its file gives it.
+        own = replace(own, role=own.role or (None if own.part else "boundary"), first_frame=first_frame, series=series)
         regions[region] = open_source(path, own, targets_optional=targets_optional)
     return _Described(source, layout, regions, targets_optional)
 
@@ -79,7 +72,8 @@ class _Described(SourceView):
 
     def __init__(self, source: Source, layout: Layout, regions: dict[str, Source], targets_optional: bool) -> None:
         super().__init__(source)
-        self.role, self.regions = layout.role or source.role, regions or dict(source.regions)
+        self.role, self._named_regions = layout.role or source.role, regions
+        self.regions = regions or source.regions
         types, fields = layout.types or {}, {each.name: each for each in source.fields}
         ndim = source.positions(source.cases[0]).shape[1]
         for name, type in types.items():
@@ -100,55 +94,5 @@ class _Described(SourceView):
                 raise DataError(f"{self.origin}: the region '{name}' is in {own}D, and the rest in {ndim}D. {remedy}")
 
     def fingerprint(self, case: str) -> str | None:
-        parts = [source.fingerprint(case) for source in (self._source, *self.regions.values())]
+        parts = [source.fingerprint(case) for source in (self._source, *self._named_regions.values())]
         return None if None in parts else " ".join(map(str, parts))
-
-
-def _check_exists(path: Path) -> None:
-    if not os.path.exists(path):
-        hint = suggest(path.name, os.listdir(path.parent)) if os.access(path.parent, os.R_OK | os.X_OK) else ""
-        raise DataError(f"{path} does not exist. {hint if hint.startswith('Did') else 'Check the path.'}")
-
-
-def _detect(path: Path, layout: Layout) -> str:
-    if found := _probe(path, layout, _DEPTH):
-        kind, example = found
-        return next(
-            (name for name, each in FORMATS.items() if each.variant_of == kind and each.recognises(example)), kind
-        )
-    endings = ", ".join(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
-    remedy = "For tables with another ending, write layout: {format: csv, files: '*.txt'}."
-    pattern = f" that match {layout.files}" if layout.files else ""
-    raise DataError(f"{path} has no OpenFOAM or UPT cases, and no files ending in {endings}{pattern}. {remedy}")
-
-
-def _marked_format(path: Path) -> str | None:
-    """The format of a path that is known by the names in it, and not by its files' endings."""
-    marked = (name for name, each in FORMATS.items() if not (each.suffixes or each.variant_of))
-    return next((name for name in marked if FORMATS[name].recognises(path)), None)
-
-
-def _probe(path: Path, layout: Layout, depth: int) -> tuple[str, Path] | None:
-    """The format that most entries of a folder have, and one such entry."""
-    if kind := _marked_format(path):
-        return kind, path
-    if not path.is_dir():
-        return (kind, path) if (kind := format_of(path)) else None
-    files, folders = contents(path)
-    groups = {kind: found for kind in SUFFIXES if (found := chosen(files, kind, layout))}
-    if len(groups) > 1:
-        groups.pop("csv", None)  # beside results in another format, tables are probes and residuals
-    votes = Counter({kind: len(found) for kind, found in groups.items()})
-    examples = {kind: found[0] for kind, found in groups.items()}
-    probed = folders[:: max(len(folders) // _PROBED_FOLDERS, 1)] if depth else []
-    for folder in probed:
-        inner = _probe(folder, layout, depth - 1) if os.access(folder, os.R_OK | os.X_OK) else None
-        if inner and not FORMATS[inner[0]].describes_itself:
-            votes[inner[0]] += len(folders) // len(probed)
-            examples.setdefault(*inner)
-    best = [kind for kind, count in votes.items() if count == max(votes.values())]
-    best = [kind for kind in best if kind != "csv"] or best
-    if len(best) > 1 and depth == _DEPTH:
-        both = " and ".join(f"{kind} ({examples[kind].name})" for kind in best)
-        raise DataError(f"{path} holds {both}. Choose one with layout: {{format: {best[0]}}}, or give a file's path.")
-    return (best[0], examples[best[0]]) if best else None

@@ -15,6 +15,8 @@ class Format:
         module: Has ``open_cases(path, layout, targets_optional)``, which returns a ``Source``.
         layout_keys: Those that mean something for it, besides the ones that every format takes.
         suffixes: The endings of its files. Without any, the module has ``recognises(path)``.
+        shared_suffixes: Endings that other programs use too. ``recognises`` tells its files from theirs.
+        stores_values_in: The format that the files with its values seem to have, as XDMF's HDF5 files do.
         variant_of: It has that format's endings, and ``recognises`` tells one of its files from the others.
         describes_itself: A layout cannot choose it, nor choose another where it is recognised.
     """
@@ -22,6 +24,8 @@ class Format:
     module: str
     layout_keys: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
+    shared_suffixes: tuple[str, ...] = ()
+    stores_values_in: str | None = None
     variant_of: str | None = None
     describes_itself: bool = False
 
@@ -29,17 +33,20 @@ class Format:
         return bool(pkgutil.resolve_name(f"eddyform.{self.module}:recognises")(path))
 
 
+def _mesh_format(*suffixes: str, shared: tuple[str, ...] = (), stores_values_in: str | None = None) -> Format:
+    keys = (*_NAMED_CONTENTS, "files", "series", "part", "location", "keep_flat_axes")
+    return Format("sources.formats.meshes.mesh_series", keys, suffixes, shared, stores_values_in)
+
+
+_VTK_DATASETS = (".vtu", ".vtp", ".vtk", ".vti", ".vtr", ".vts", ".vtm", ".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts")
+
 # The first that recognises a folder has it.
 FORMATS = {
     "packed": Format("sources.formats.packed", describes_itself=True),
     "lagrangebench": Format("sources.formats.lagrangebench", describes_itself=True),
     "cars": Format("upt.car_folder", describes_itself=True),
     "openfoam": Format("sources.formats.openfoam", (*_NAMED_CONTENTS, "part", "keep_flat_axes")),
-    "vtk": Format(
-        "sources.formats.vtk_files",
-        (*_NAMED_CONTENTS, "files", "series", "location", "keep_flat_axes"),
-        suffixes=(".pvd", ".vtu", ".vtp", ".vtk", ".vti", ".vtr", ".vts"),
-    ),
+    "vtk": _mesh_format(".pvd", *_VTK_DATASETS, ".vtmb", ".series", *(f"{each}.series" for each in _VTK_DATASETS)),
     "arrays": Format(
         "sources.formats.arrays",
         (*_NAMED_CONTENTS, "files", "positions", "times", "cells"),
@@ -50,6 +57,16 @@ FORMATS = {
         (*_NAMED_CONTENTS, "files", "series", "positions", "times", "keep_flat_axes"),
         suffixes=(".csv", ".tsv"),
     ),
+    "vtkhdf": _mesh_format(".vtkhdf", shared=(".hdf",)),
+    "ensight": _mesh_format(".case", ".encas"),
+    "cgns": _mesh_format(".cgns"),
+    "fluent": _mesh_format(".cas.h5", stores_values_in="arrays"),
+    "exodus": _mesh_format(".e", ".exo", ".ex2", ".exii"),
+    "xdmf": _mesh_format(".xdmf", ".xmf", stores_values_in="arrays"),
+    "calculix": _mesh_format(".frd"),
+    "nek5000": _mesh_format(".nek5000"),
+    "tecplot": _mesh_format(".tec", ".tp", shared=(".dat",)),
+    "surface": _mesh_format(".stl", ".obj", ".ply"),
     "well": Format("sources.formats.well", (*_NAMED_CONTENTS, "files"), variant_of="arrays"),
     "upt": Format("upt.flow_folder", ("parameters", "first_frame")),
 }
@@ -62,5 +79,8 @@ CHOOSABLE = tuple(name for name, each in FORMATS.items() if not each.describes_i
 def format_of(file: Path) -> str | None:
     """The format that has the longest ending of the file's name, so that ``.cas.h5`` is not taken for ``.h5``."""
     name = file.name.lower()
+    for kind, each in FORMATS.items():
+        if name.endswith(each.shared_suffixes) and each.recognises(file):
+            return kind
     fitting = [(len(suffix), kind) for kind, own in SUFFIXES.items() for suffix in own if name.endswith(suffix)]
     return max(fitting)[1] if fitting else None

@@ -12,8 +12,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
-from eddyform.geometry.mesh import Mesh
-from eddyform.sources.formats.vtk_files import grid_order
+from eddyform.geometry.mesh import Mesh, grid_order
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.source import Source
 

@@ -11,18 +11,12 @@ from eddyform.sources.cases import chosen, contents, files_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 
-_NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
+NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 
 
 def cases_in(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[Path]:
-    """The .pvd files of a folder, else its files or its subfolders, whichever are more."""
+    """The files of a folder or its subfolders, whichever are more."""
     files, folders = files_of(folder, kind, layout, notices), contents(folder)[1]
-    if series := [file for file in files if file.suffix.lower() == ".pvd"]:
-        # Frames are named after their series. Opening every .pvd to make sure would be slow.
-        stems = {file.stem for file in series}
-        others = [each.name for each in (*files, *folders) if not stems & _beginnings(each.name)]
-        notices.skipped(folder, others, "not a case, though a .pvd file may take frames from it")
-        return series
     if layout.series and files:
         return [folder]
     filled = [each for each in folders if chosen(contents(each)[0], kind, layout)]
@@ -32,15 +26,11 @@ def cases_in(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[
     return cases
 
 
-def _beginnings(name: str) -> set[str]:
-    return {name[:end] for end in range(1, len(name) + 1)}
-
-
 def numbered_frames(folder: Path, files: Sequence[Path]) -> list[tuple[float, Path]]:
     """The files in the order of the one number in which their names differ."""
     if len(files) < 2:
         return [(0.0, file) for file in files]
-    parts = [_NUMBER.split(file.name) for file in files]
+    parts = [NUMBER.split(file.name) for file in files]
     odd = next((file for file, each in zip(files, parts, strict=True) if each[::2] != parts[0][::2]), None)
     varying = [] if odd else [i for i in range(1, len(parts[0]), 2) if len({each[i] for each in parts}) > 1]
     numbers = [float(each[varying[-1]]) for each in parts] if varying else []

@@ -36,6 +36,7 @@ class Snapshot:
         types: The type of an array, where the file states it. Symmetric tensors are in VTK's order.
         units: ``fields`` is by the name of the array.
         stored_as: The file's own name for each component of an array that has another name here.
+        channels: The name of each component of an array, where the file has a name for each.
         carried: The arrays that the file has on cells while ``points`` are the mesh's points, or the other way round.
     """
 
@@ -48,6 +49,7 @@ class Snapshot:
     types: Mapping[str, FieldType] = field(default_factory=dict)
     units: StatedUnits = field(default_factory=StatedUnits)
     stored_as: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    channels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     carried: tuple[str, ...] = ()
 
     def gathered(self, name: str, entry: Entry) -> np.ndarray:

@@ -100,7 +100,9 @@ class SnapshotFields:
         is_as_stored = len(keys) == 1 and not entry.components
         stated = holder.types.get(keys[0]) if is_as_stored else None
         channels = channel_names(name, width, self._axes)
-        stored_as = holder.stored_as.get(name, ()) if is_as_stored and keys == [name] else ()
+        stored_as: tuple[str, ...] = ()
+        if is_as_stored and keys == [name]:
+            channels, stored_as = holder.channels.get(name, channels), holder.stored_as.get(name, ())
         if stated in ("symmetric_tensor", "tensor"):
             channels = tuple(f"{name}_{number}" for number in range(width))
         elif width == 3 and not entry.components and all(map(self._lies_in_the_mesh, samples)):

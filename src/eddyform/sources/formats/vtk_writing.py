@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
-from eddyform.sources.formats.vtk_files import vtk_complaints
+from eddyform.sources.formats.meshes.complaints import vtk_complaints
 
 _PLACEHOLDER = re.compile(r'"(array \d+)"')
 _SUFFIXES = {

@@ -1,0 +1,197 @@
+"""Which files are a case, and which of them are its frames and its parts."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.sources.cases import case_name, chosen, contents
+from eddyform.sources.formats.frame_files import NUMBER, numbered_frames
+from eddyform.sources.formats.meshes.indices import Listed, is_series, listed_frames, referenced_files
+from eddyform.sources.layout import Layout
+from eddyform.sources.memory import Notices
+from eddyform.sources.registry import FORMATS, format_of
+
+_RESULT_FOLDERS = ("vtk", "meshes", "ensight")  # where foamToVTK, PLAID and foamToEnsight put a case's files
+# SU2 and AirfRANS keep the volume and the surfaces of one case side by side.
+_VOLUME_OF_A_CASE = re.compile(r"(flow|vol_solution)(_\d+)?|.+_internal")
+_SURFACE_OF_A_CASE = re.compile(r"surface(_flow)?(_\d+)?|.+_(aerofoil|freestream)")
+
+
+@dataclass(frozen=True)
+class CaseFiles:
+    """``entries`` have the file of each part at each stamp. ``indices`` are the series files that list them."""
+
+    entries: list[Listed]
+    indices: list[Path]
+
+
+class CaseFinder:
+    """Finds the cases of the format ``kind``. ``stored_time`` gives the time that a file holds, if it holds one.
+
+    Attributes:
+        groups: The frames of the cases that have neither a folder nor an index of their own, by the first of them.
+    """
+
+    def __init__(
+        self, kind: str, layout: Layout, notices: Notices, stored_time: Callable[[Path], float | None]
+    ) -> None:
+        self._kind, self._layout, self._notices, self._stored_time = kind, layout, notices, stored_time
+        self.groups: dict[Path, list[Path]] = {}
+
+    def __call__(self, folder: Path) -> list[Path]:
+        """The series files of a folder, else its files or its subfolders, whichever are more."""
+        files, folders = own_files(folder, self._kind, self._layout), contents(folder)[1]
+        self._warn_of_other_formats(folder)
+        if series := [file for file in files if is_series(file)]:
+            # Frames are named after their series. Opening every index to make sure would be slow.
+            stems = tuple(case_name(file) for file in series)
+            folders = [each for each in folders if not _patch_files(each, files)]
+            others = [each.name for each in (*files, *folders) if not each.name.startswith(stems)]
+            self._notices.skipped(
+                folder, others, f"not a case, though a {series[0].suffix} file may take frames from it"
+            )
+            return series
+        if files and (self._layout.series or (self._layout.series is None and _are_parts_of_one_case(files))):
+            return [folder]
+        if self._layout.series is None and (runs := self._runs_among(files)):
+            if len(runs) == 1:
+                return [folder]
+            self.groups |= {frames[0]: frames for frames in runs}
+            return [frames[0] for frames in runs]
+        holding_pieces = {
+            Path(os.path.relpath(each, folder)).parts[0] for file in files for each in referenced_files(file)
+        }
+        folders = [each for each in folders if each.name not in holding_pieces and not _patch_files(each, files)]
+        filled = [each for each in folders if own_files(results_folder(each), self._kind, self._layout)]
+        cases = max(files, filled, key=len)
+        kept = set(cases)
+        self._notices.skipped(folder, [each.name for each in (*files, *folders) if each not in kept], "not a case")
+        return cases
+
+    def _runs_among(self, files: Sequence[Path]) -> list[list[Path]]:
+        """The frames of each run, if the times in the files say that they are frames."""
+        runs = defaultdict(list)
+        for file in files:
+            runs[run_name(file), file.suffix].append(file)
+        if not files or not all(self._are_frames(frames) for frames in runs.values()):
+            return []
+        return list(runs.values())
+
+    def _are_frames(self, files: Sequence[Path]) -> bool:
+        times: list[float] = []
+        for file in files[:4]:
+            if len(files) < 2 or (time := self._stored_time(file)) is None or (times and time <= times[-1]):
+                return False
+            times.append(time)
+        # A steady solver stores the iteration at which each case has converged, and those may rise by chance.
+        steps = [later - earlier for earlier, later in pairwise(times)]
+        is_even = len(steps) > 1 and np.allclose(steps, steps[0])
+        if is_even or times[0] == 0 or not all(time.is_integer() for time in times):
+            return True
+        stored = f"{files[0].name} and {files[1].name} store the times {times[0]:g} and {times[1]:g}"
+        remedy = "They are read as steady cases. If they are frames, write layout: {series: true}"
+        self._notices.once(files[0].parent, f"{stored}, which look like iterations. {remedy}")
+        return False
+
+    def _warn_of_other_formats(self, folder: Path) -> None:
+        if self._layout.files is not None:
+            return
+        files = contents(folder)[0]
+        unread = (self._kind, None, FORMATS[self._kind].stores_values_in)
+        others = [file.name for file in files if format_of(file) not in unread]
+        self._notices.skipped(folder, others, f"the format is {self._kind}; layout.format chooses another")
+        if self._kind == "fluent":
+            alone = [each.name for each in files if each.name.endswith(".dat.h5") and not _mesh_of(each).exists()]
+            self._notices.skipped(folder, alone, "the reader needs a .cas.h5 file of the same name")
+
+
+def own_files(folder: Path, kind: str, layout: Layout) -> list[Path]:
+    """The files of one format in a folder, without the blocks and pieces that belong to others among them."""
+    files = chosen(contents(folder)[0], kind, layout)
+    if any(map(is_series, files)):
+        return files
+    pieces = {os.path.normpath(piece) for file in files for piece in referenced_files(file)}
+    return [file for file in files if os.path.normpath(file) not in pieces]
+
+
+def results_folder(case: Path) -> Path:
+    """The folder of a case that has its files."""
+    files, folders = contents(case)
+    inner = [folder for folder in folders if folder.name.lower() in _RESULT_FOLDERS]
+    return inner[0] if inner and not any(format_of(file) not in (None, "csv", "surface") for file in files) else case
+
+
+def run_name(frame: Path) -> str:
+    """The name of a frame's file without its last number."""
+    pieces = NUMBER.split(frame.stem)
+    return "".join([*pieces[:-2], pieces[-1]]).strip("_-. ")
+
+
+def files_of_case(place: Path, files: Sequence[Path]) -> CaseFiles:
+    """``files`` are those of the format in the case's folder, or the one file that is the case."""
+    if indices := [file for file in files if is_series(file)]:
+        entries = [entry for index in indices for entry in _named_entries(index, len(indices) > 1)]
+    else:
+        entries, indices = _numbered_entries(place, files), []
+    main = [entry for entry in entries if entry.name is None]
+    if main and main[0].file.suffix.lower() == ".vtk" and (place.is_dir() or indices):
+        stamps = {entry.file: entry.time for entry in main}
+        for folder in contents(main[0].file.parent)[1]:
+            patches = _patch_files(folder, list(stamps))
+            entries += [Listed(stamps[frame], file, folder.name) for frame, file in patches.items()]
+    return CaseFiles(entries, indices)
+
+
+def _named_entries(index: Path, is_one_of_several: bool) -> list[Listed]:
+    entries = listed_frames(index)
+    if not is_one_of_several:
+        return entries
+    return [Listed(each.time, each.file, "/".join(filter(None, (case_name(index), each.name)))) for each in entries]
+
+
+def _numbered_entries(folder: Path, files: Sequence[Path]) -> list[Listed]:
+    """Files whose names differ only in numbers are frames. Each such family is one part of the case."""
+    families = defaultdict(list)
+    for file in files:
+        families[tuple(NUMBER.split(file.name)[::2])].append(file)
+    if len(families) == 1:
+        return [Listed(number, file) for number, file in numbered_frames(folder, files)]
+    if len({len(family) for family in families.values()}) > 1:
+        numbered_frames(folder, files)  # says which files are not frames of one series
+    entries = []
+    common = os.path.commonprefix([file.stem for file in files]).rpartition("_")[0]
+    for family in families.values():
+        # The number in the name of a lone file counts the case, as in boundary_7.vtp, or is none at all.
+        stem = family[0].with_stem(family[0].stem.removeprefix(common).lstrip("_"))
+        name = run_name(stem) if len(family) > 1 or re.search(r"[_-]\d+$", stem.stem) else stem.stem
+        entries += [Listed(number, file, name or stem.name) for number, file in numbered_frames(folder, family)]
+    return entries
+
+
+def _patch_files(folder: Path, frames: Sequence[Path]) -> dict[Path, Path]:
+    """The file of a patch for each frame, if ``folder`` has one: foamToVTK -legacy writes lid/lid_3.vtk for cav_3.vtk."""
+    frames = [frame for frame in frames if frame.suffix.lower() == ".vtk"]
+    files = {frame: folder / f"{folder.name}_{frame.stem.rpartition('_')[2]}.vtk" for frame in frames}
+    return files if all(file.exists() for file in files.values()) else {}
+
+
+def _are_parts_of_one_case(files: Sequence[Path]) -> bool:
+    volumes = {run_name(file) for file in files if _VOLUME_OF_A_CASE.fullmatch(file.stem)}
+    others = [file for file in files if not _VOLUME_OF_A_CASE.fullmatch(file.stem)]
+    is_one_airfoil = sum(file.stem.endswith("_internal") for file in files) < 2
+    return (
+        len(volumes) == 1
+        and is_one_airfoil
+        and bool(others)
+        and all(_SURFACE_OF_A_CASE.fullmatch(each.stem) for each in others)
+    )
+
+
+def _mesh_of(data: Path) -> Path:
+    return data.with_name(data.name.replace(".dat.h5", ".cas.h5"))

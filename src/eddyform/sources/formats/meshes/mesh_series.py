@@ -1,0 +1,208 @@
+"""The cases of every format that VTK's readers open."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.sources.cases import find_cases
+from eddyform.sources.formats.meshes import solver_readers, text_readers
+from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
+from eddyform.sources.formats.meshes.case_files import (
+    CaseFinder,
+    files_of_case,
+    own_files,
+    results_folder,
+    run_name,
+)
+from eddyform.sources.formats.meshes.indices import Listed
+from eddyform.sources.formats.meshes.reader import Reader, as_written
+from eddyform.sources.formats.meshes.snapshot import DatasetReading
+from eddyform.sources.formats.series import Part, Series, Snapshot
+from eddyform.sources.formats.snapshots import open_snapshots
+from eddyform.sources.layout import Layout
+from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.registry import format_of
+from eddyform.sources.source import Source
+
+_READERS: dict[str, type[Reader]] = {
+    "vtk": Reader,
+    "vtkhdf": solver_readers.VtkHdfReader,
+    "ensight": solver_readers.EnSightReader,
+    "cgns": solver_readers.CgnsReader,
+    "fluent": solver_readers.FluentReader,
+    "exodus": solver_readers.ExodusReader,
+    "xdmf": solver_readers.XdmfReader,
+    "calculix": solver_readers.CalculixReader,
+    "nek5000": solver_readers.Nek5000Reader,
+    "tecplot": text_readers.TecplotReader,
+    "surface": text_readers.SurfaceReader,
+}
+
+
+def recognises(file: Path) -> bool:
+    """Whether a .hdf file is VTKHDF, or a .dat file is Tecplot's text. Other programs use these endings too."""
+    try:
+        if file.suffix.lower() == ".hdf":
+            with h5py.File(file, "r") as root:
+                return "VTKHDF" in root
+        with file.open("rb") as stream:
+            start = stream.read(2**14).upper()
+    except OSError:
+        return False
+    return b"VARIABLES" in start and b"ZONE" in start
+
+
+def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
+    kind, notices = str(layout.format), Notices()
+    finder = CaseFinder(kind, layout, notices, partial(_stored_time, kind, notices))
+    places: dict[str, Path] = {}
+    for name, place in find_cases(path, finder).items():
+        if place in finder.groups:
+            name = name.removesuffix(place.stem) + run_name(place)
+        if places.setdefault(name, place) != place:
+            raise DataError(f"{places[name]} and {place} would both be the case {name}. Move one away.")
+    return open_snapshots(path, places, partial(MeshSeries, finder.groups), layout, targets_optional)
+
+
+class MeshSeries(Series):
+    """The frames of one case: the times within one file, the entries of an index, or numbered files."""
+
+    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: Notices) -> None:
+        self._kind, self._place, self._notices = str(layout.format), place, notices
+        files = own_files(results_folder(place), self._kind, layout) if place.is_dir() else groups.get(place, [place])
+        found = files_of_case(place, files)
+        self._indices, self._reading = (
+            found.indices,
+            DatasetReading(layout, notices, _READERS[self._kind].joins_vectors),
+        )
+        frames = defaultdict(list)
+        for entry in sorted(found.entries, key=lambda entry: entry.time):
+            frames[entry.time].append(entry)
+        self._frames: list[list[Listed]] = list(frames.values())
+        if odd := next((frame for frame in self._frames if len(frame) != len(self._frames[0])), None):
+            counts = f"{len(odd)} files for {odd[0].file.name}, but {len(self._frames[0])} for its first frame"
+            raise DataError(f"{place} has {counts}. Restore the others, or choose the files with layout.files.")
+        self._readers: Recent[Reader] = Recent(len(self._frames[0]))
+        self._regions: Recent[Regions] = Recent(1)
+        # Only an index may skip a time on purpose; a file that it lists and that is missing has been reported.
+        self.are_stamps_stated = bool(self._indices) or len(self._frames) == 1
+
+    @cached_property
+    def stamps(self) -> list[float]:
+        return self._inner_times or [frame[0].time for frame in self._frames]
+
+    @property
+    def timed(self) -> bool:
+        return bool(self._indices or self._inner_times)
+
+    def times(self) -> Sequence[float] | None:
+        if self.timed:
+            return self.stamps
+        times: list[float] = []
+        for frame in self._frames if len(self._frames) > 1 else ():
+            if (time := _stored_time(self._kind, self._notices, frame[0].file)) is None:
+                return None
+            times.append(time)
+        # An exporter that knows no time stores the same one in every frame.
+        return times if len(set(times)) > 1 else None
+
+    def files(self) -> list[Path]:
+        listed = [entry.file for frame in self._frames for entry in frame]
+        return [*self._indices, *listed, *(other for file in listed for other in self._reader(file).companions())]
+
+    def read(self, step: int) -> Snapshot:
+        return self._reading.snapshot(self._regions_at(step).main.dataset, self._where(step))
+
+    def main_name(self) -> str | None:
+        return self._outline[0]
+
+    def parts(self) -> Mapping[str, Part]:
+        return self._outline[1]
+
+    def read_parts(self, step: int) -> Mapping[str, Snapshot]:
+        regions, where = self._regions_at(step), self._where(step)
+        parts = {
+            name: self._reading.snapshot(block.dataset, f"{where} ({name})") for name, block in regions.further.items()
+        }
+        return parts | dict(filter(None, [self._reading.other_location(regions.main.dataset, where)]))
+
+    @cached_property
+    def _outline(self) -> tuple[str | None, dict[str, Part]]:
+        """The name of the main region, and the further ones. Any frame tells them, so the one at hand is taken."""
+        step = self._regions.newest_key(default=0)
+        regions = self._regions_at(step)
+        parts = {name: block.part or Part("boundary") for name, block in regions.further.items()}
+        if other := self._reading.other_location(regions.main.dataset, self._where(step)):
+            parts[other[0]] = Part("volume")
+        return regions.main.name, parts
+
+    @cached_property
+    def _inner_times(self) -> list[float]:
+        """The times of a case whose frames are all within the same files."""
+        if len(self._frames) > 1 or self._indices:
+            return []
+        first, *others = (self._reader(entry.file) for entry in self._frames[0])
+        if odd := next((reader for reader in others if reader.times != first.times), None):
+            raise DataError(f"{first.file} and {odd.file.name} have different times. Choose one with layout.files.")
+        return first.times
+
+    def _regions_at(self, step: int) -> Regions:
+        return self._regions.get(step, lambda: self._load(step))
+
+    def _load(self, step: int) -> Regions:
+        blocks: list[Block] = []
+        frame = self._frames[0 if self._inner_times else step]
+        for entry in frame:
+            reader = self._reader(entry.file)
+            if len(reader.times) > 1 and not self._inner_times:
+                raise DataError(f"{entry.file} has several times, but is one frame of {self._place}. Make it a case.")
+            own = reader.blocks(step if self._inner_times else 0)
+            if entry.name is not None:
+                own = [replace(each, name=f"{entry.name}/{each.name}" if own[1:] else entry.name) for each in own]
+            blocks += own
+        regions = as_regions(blocks, self._where(step), self._notices)
+        if (
+            len(frame) > 1
+            and not self._indices
+            and any(each.part == Part("volume") for each in regions.further.values())
+        ):
+            names = f"{frame[0].file.name} and {frame[1].file.name}"
+            remedy = "Choose the frames with a pattern in layout.files, and any further regions with layout.regions."
+            raise DataError(
+                f"{self._place}: {names} are not frames of one series, nor a volume and its surface. {remedy}"
+            )
+        return regions
+
+    def _reader(self, file: Path) -> Reader:
+        return self._readers.get(file, lambda: _reader_for(file, self._kind, self._notices))
+
+    def _where(self, step: int) -> str:
+        if len(self._inner_times) > 1:
+            return f"{self._frames[0][0].file} at the time {self._inner_times[step]:g}"
+        frame = self._frames[step]
+        return str(max(frame, key=lambda entry: entry.file.stat().st_size).file if frame[1:] else frame[0].file)
+
+
+def _reader_for(file: Path, kind: str, notices: Notices) -> Reader:
+    """An index may list files of any format."""
+    return _READERS.get(format_of(file) or kind, _READERS[kind])(file, notices)
+
+
+def _stored_time(kind: str, notices: Notices, file: Path) -> float | None:
+    """The time of a file that has just one."""
+    reader = _reader_for(file, kind, notices)
+    if reader.times or kind != "vtk":
+        return reader.times[0] if len(reader.times) == 1 else None
+    with file.open("rb") as stream:  # writers put field data first, so most files need not be parsed to know
+        start = stream.read(2**16)
+    if b"TimeValue" not in start and b"TIME" not in start and not reader.companions():
+        return None
+    constants = reader.blocks(0)[0].dataset.field_data
+    stored = next((np.ravel(constants[name]) for name in ("TimeValue", "TIME") if name in constants), [])
+    return as_written(float(stored[0])) if len(stored) == 1 else None

@@ -1,0 +1,105 @@
+"""The arrays on the points or the cells of a dataset, with what their names and metadata say of them."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from eddyform.fields.types import FieldType
+from eddyform.sources.memory import Notices
+
+_BOOKKEEPING = re.compile(
+    r"vtk[A-Z].*|_?(PYVISTA|pyvista).*|TimeValue|TIME|CYCLE|CasePath|(cell|patch|point|proc)ID|units"
+    r"|(Global|Pedigree)(Node|Element|Point|Cell)Ids?|ElementBlockIds|(QA|Info)_Records|original_node_ids"
+)
+_UNIT_IN_NAME = re.compile(r"(.+?)\s*\[\s*([^\]]+?)\s*\]")
+# How solvers spell the components of a vector as separate arrays: Momentum_x, VelocityX, X Velocity.
+_AXIS_LAST, _AXIS_FIRST = re.compile(r"(.+?)(?:[-_ ]([xyzXYZ])|(?<=[a-z])([XYZ]))"), re.compile(r"([xyzXYZ])[-_ ](.+)")
+_VELOCITIES = (("SV_U", "SV_V", "SV_W"), ("U", "V", "W"), ("u", "v", "w"))
+_TENSOR_ORDERS: dict[FieldType, tuple[str, ...]] = {
+    "symmetric_tensor": ("xx", "yy", "zz", "xy", "yz", "xz"),
+    "tensor": ("xx", "xy", "xz", "yx", "yy", "yz", "zx", "zy", "zz"),
+}
+_INDICES = str.maketrans("123", "xyz")
+
+
+@dataclass
+class NamedArrays:
+    """``values`` are [N, k] each. The other attributes have an entry where there is something to say."""
+
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    types: dict[str, FieldType] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    channels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def stated_unit(array: Any) -> str | None:
+    """The unit in the metadata of a VTK array."""
+    return (array.GetInformation().Get(array.UNITS_LABEL()) or None) if array.HasInformation() else None
+
+
+def arrays_of(data: Any, where: object, notices: Notices) -> NamedArrays:
+    """The numbers in pyvista's point, cell or field data. Tensors come in VTK's order."""
+    found, attributes = NamedArrays(), data.VTKObject
+    for name in data:
+        if _BOOKKEEPING.fullmatch(name):
+            continue
+        values = np.asarray(data[name])
+        if values.dtype.kind not in "biuf" or not values.size:
+            notices.skipped(where, [name], "not numbers")
+            continue
+        values, array = values.reshape(len(np.atleast_1d(values)), -1), attributes.GetArray(name)
+        if attributes.IsA("vtkDataSetAttributes"):
+            if array is attributes.GetGlobalIds() or array is attributes.GetPedigreeIds():
+                continue
+            if tensor := _tensor_layout(array, is_tensor=array is attributes.GetTensors()):
+                found.types[name], values = tensor[0], values[:, tensor[1]]
+        found.values[name] = values
+        if unit := stated_unit(array):
+            found.units[name] = unit
+    return found
+
+
+def with_vectors_joined(arrays: NamedArrays, kept_apart: set[str]) -> NamedArrays:
+    """Takes units out of names such as ``p [Pa]``, and joins the components of vectors, which keep their names."""
+    result = NamedArrays(types=dict(arrays.types), units=dict(arrays.units))
+    for name, values in arrays.values.items():
+        if name not in kept_apart and (match := _UNIT_IN_NAME.fullmatch(name)) and match[1] not in arrays.values:
+            name, result.units[match[1]] = match[1], match[2]
+        result.values[name] = values
+    scalars = [name for name, values in result.values.items() if values.shape[1] == 1 and name not in kept_apart]
+    for vector, components in _vectors_among(scalars).items():
+        if vector not in result.values and len({result.units.get(name) for name in components}) == 1:
+            result.values[vector] = np.concatenate([result.values.pop(name) for name in components], axis=1)
+            result.channels[vector] = components
+            if components[0] in result.units:
+                result.units[vector] = result.units[components[0]]
+    return result
+
+
+def _vectors_among(names: list[str]) -> dict[str, tuple[str, ...]]:
+    groups: dict[str, dict[str, str]] = {}
+    for name in names:
+        if match := _AXIS_FIRST.fullmatch(name):
+            groups.setdefault(match[2], {})[match[1].lower()] = name
+        elif match := _AXIS_LAST.fullmatch(name):
+            groups.setdefault(match[1], {})[(match[2] or match[3]).lower()] = name
+    for spelling in _VELOCITIES:
+        if own := {axis: name for axis, name in zip("xyz", spelling, strict=True) if name in names}:
+            groups.setdefault("velocity", own)
+    whole = {vector: own for vector, own in groups.items() if "".join(sorted(own)) in ("xy", "xyz")}
+    return {vector: tuple(own[axis] for axis in sorted(own)) for vector, own in whole.items()}
+
+
+def _tensor_layout(array: Any, *, is_tensor: bool) -> tuple[FieldType, list[int]] | None:
+    """The type of a tensor, and the stored place of each component. Names such as S12 or XY tell the order."""
+    width = array.GetNumberOfComponents()
+    names = [(array.GetComponentName(index) or "").lower()[-2:].translate(_INDICES) for index in range(width)]
+    for type, order in _TENSOR_ORDERS.items():
+        spelled = ["".join(sorted(name)) for name in names] if type == "symmetric_tensor" else names
+        if sorted(spelled) == sorted(order):
+            return type, [spelled.index(name) for name in order]
+        if is_tensor and width == len(order):
+            return type, list(range(width))
+    return None

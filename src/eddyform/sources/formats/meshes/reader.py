@@ -1,0 +1,120 @@
+"""Running one of VTK's readers on one file."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.core.optional import import_pyvista
+from eddyform.sources.formats.meshes.blocks import Block, named_blocks
+from eddyform.sources.formats.meshes.complaints import vtk_complaints
+from eddyform.sources.formats.meshes.indices import referenced_files
+from eddyform.sources.memory import Notices
+from eddyform.sources.reading import reading
+
+
+class Reader:
+    """A file in one of VTK's own formats. A subclass reads another, and makes up for what its reader gets wrong.
+
+    Attributes:
+        what: The format, for messages.
+        holds_frames: One file may have several times.
+        joins_vectors: The format stores each component of a vector as an array of its own.
+        harmless: Matches the reader's warnings after which the values are still right.
+    """
+
+    what = "VTK"
+    holds_frames = False
+    joins_vectors = False
+    harmless: re.Pattern[str] | None = None
+
+    def __init__(self, file: Path, notices: Notices) -> None:
+        self.file, self._notices = file, notices
+        self._pyvista = import_pyvista(f"Reading {self.what} files")
+
+    @cached_property
+    def times(self) -> list[float]:
+        """Those that the file lists, which may be none."""
+        if not self.holds_frames:
+            return []
+        with self._watching():
+            self._algorithm.UpdateInformation()
+        information, key = self._algorithm.GetOutputInformation(0), self._algorithm.GetExecutive().TIME_STEPS()
+        return [as_written(time) for time in information.Get(key) or ()]
+
+    def blocks(self, step: int) -> list[Block]:
+        """The datasets at one of the ``times``, or at step 0 if there are none."""
+        with reading(self.file, f"a readable {self.what} file"):
+            blocks = self._blocks(step)
+        if not blocks:
+            raise DataError(f"{self.file} has no points that {self.what}'s reader can find. Export it again.")
+        return blocks
+
+    def companions(self) -> list[Path]:
+        """The other files that the values come from."""
+        return referenced_files(self.file)
+
+    def _blocks(self, step: int) -> list[Block]:
+        output = self._output(step)
+        blocks = named_blocks(output)
+        for block in blocks if not output.IsA("vtkDataSet") else ():
+            # What a file says of all of its blocks, such as the time, holds for each.
+            for index in range(output.GetFieldData().GetNumberOfArrays()):
+                block.dataset.GetFieldData().AddArray(output.GetFieldData().GetAbstractArray(index))
+        return blocks
+
+    def _output(self, step: int) -> Any:
+        """A VTK object that later reads leave as it is."""
+        has_times = len(self.times) > 1
+        with self._watching():
+            if has_times:
+                information = self._algorithm.GetOutputInformation(0)
+                self._algorithm.UpdateTimeStep(information.Get(self._algorithm.GetExecutive().TIME_STEPS())[step])
+            else:
+                self._algorithm.Update()
+        output = self._algorithm.GetOutputDataObject(0)
+        copy = output.NewInstance()
+        if has_times:
+            copy.DeepCopy(output)
+        else:
+            copy.ShallowCopy(output)
+        return copy
+
+    @cached_property
+    def _algorithm(self) -> Any:
+        self.file.open("rb").close()
+        if missing := next((file for file in self.companions() if not file.exists()), None):
+            raise DataError(
+                f"{missing} is missing, though {self.file.name} lists it. Restore it, or move the case away."
+            )
+        self._check_whole()
+        return self._open()
+
+    def _open(self) -> Any:
+        # pyvista's own reading would repeat VTK's complaints as warnings.
+        return self._pyvista.get_reader(self.file, force_ext=self.file.suffix.lower()).reader
+
+    def _check_whole(self) -> None:
+        """Raise if the file is cut short, where its reader would fill in zeros or crash."""
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Makes an error of each complaint that is not known to be harmless."""
+        with reading(self.file, f"a readable {self.what} file"):
+            with vtk_complaints() as complaints:
+                yield
+            faults = [text for text in complaints if not (self.harmless and self.harmless.search(text))]
+            if faults:
+                vars(self).pop("_algorithm", None)  # or it would hand back the same data next time, in silence
+                raise ValueError(faults[0])
+
+
+def as_written(time: float) -> float:
+    """0.01 for the 0.009999999776 that single precision makes of it."""
+    with np.errstate(over="ignore"):
+        return float(str(np.float32(time))) if float(np.float32(time)) == time else float(time)

@@ -1,0 +1,133 @@
+"""From a dataset to a snapshot: which of its points and cells carry the fields."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.fields.units import StatedUnits
+from eddyform.geometry.mesh import Mesh, carried_between, grid_order
+from eddyform.sources.formats.meshes.ghosts import without_ghosts
+from eddyform.sources.formats.meshes.named_arrays import NamedArrays, arrays_of, stated_unit, with_vectors_joined
+from eddyform.sources.formats.series import Snapshot
+from eddyform.sources.layout import Layout, keys_of
+from eddyform.sources.memory import Notices
+
+Location = Literal["point", "cell"]
+
+
+@dataclass(frozen=True)
+class DatasetReading:
+    """How the datasets of one case become snapshots.
+
+    Attributes:
+        joins_vectors: The format stores each component of a vector as an array of its own.
+    """
+
+    layout: Layout
+    notices: Notices
+    joins_vectors: bool
+
+    def snapshot(self, dataset: Any, where: str) -> Snapshot:
+        """The fields of both the points and the cells, at whichever of the two the main fields are."""
+        dataset = self._checked(dataset, where)
+        arrays = self._arrays(dataset, where)
+        location = self.layout.location or self._location(arrays)
+        own, other = arrays[location], arrays[_other(location)]
+        carried = [name for name in other.values if name not in own.values]
+        if self.layout.location:
+            self.notices.skipped(where, carried, f"{_other(location)} data; layout.location chooses it")
+            carried = []
+        for name in carried:
+            own.values[name] = carried_between(dataset, other.values[name], to_cells=location == "cell")
+        own.types, own.units, own.channels = (
+            other.types | own.types,
+            other.units | own.units,
+            other.channels | own.channels,
+        )
+        return self._at(dataset, location, own, where, tuple(carried))
+
+    def other_location(self, dataset: Any, where: str) -> tuple[str, Snapshot] | None:
+        """The fields that ``snapshot`` carries over, unchanged and in their own place, after a name for that place."""
+        if self.layout.location:
+            return None
+        dataset = self._checked(dataset, where)
+        arrays = self._arrays(dataset, where)
+        location = _other(self._location(arrays))
+        own, main = arrays[location], arrays[_other(location)]
+        own.values = {name: values for name, values in own.values.items() if name not in main.values}
+        return (f"{location}s", self._at(dataset, location, own, where, ())) if own.values else None
+
+    def _checked(self, dataset: Any, where: str) -> Any:
+        for data, count in ((dataset.GetPointData(), dataset.n_points), (dataset.GetCellData(), dataset.n_cells)):
+            for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
+                if array.GetNumberOfTuples() not in (0, count):
+                    problem = f"{array.GetName()} has {array.GetNumberOfTuples()} values for {count} positions"
+                    raise DataError(f"{where}: {problem}. Write the file again.")
+        if not (dataset := without_ghosts(dataset)).n_points:
+            raise DataError(f"{where}: all of its points are marked as hidden or invalid. Export it again.")
+        return dataset
+
+    def _arrays(self, dataset: Any, where: str) -> dict[Location, NamedArrays]:
+        arrays: dict[Location, NamedArrays] = {
+            "point": arrays_of(dataset.point_data, where, self.notices),
+            "cell": arrays_of(dataset.cell_data, where, self.notices),
+        }
+        if not self.joins_vectors:
+            return arrays
+        named = keys_of(self.layout.fields) | keys_of(self.layout.parameters)
+        return {location: with_vectors_joined(own, named) for location, own in arrays.items()}
+
+    def _location(self, arrays: dict[Location, NamedArrays]) -> Location:
+        wanted = keys_of(self.layout.fields)
+        points, cells = (
+            {name: values for name, values in arrays[location].values.items() if name in wanted or not wanted}
+            for location in ("point", "cell")
+        )
+        has_only_flags = all(values.dtype.kind != "f" for values in points.values())
+        if has_only_flags and any(values.dtype.kind == "f" for values in cells.values()):
+            return "cell"
+        # Where a field is in both, a finite-volume solver's exporter has interpolated it from the cells.
+        return "cell" if cells and points.keys() <= cells.keys() else "point"
+
+    def _at(self, dataset: Any, location: Location, own: NamedArrays, where: str, carried: tuple[str, ...]) -> Snapshot:
+        on_cells = location == "cell"
+        if on_cells and not dataset.n_cells:
+            raise DataError(f"{where} has no cells. Write layout: {{location: point}}.")
+        self._check_precision(dataset, where)
+        points, values = np.asarray((dataset.cell_centers() if on_cells else dataset).points), own.values
+        order = None
+        if dataset.IsA("vtkImageData") or dataset.IsA("vtkRectilinearGrid"):
+            order = grid_order(tuple(max(size - on_cells, 1) for size in dataset.dimensions))
+            points, values = points[order], {name: each[order] for name, each in values.items()}
+        constants = arrays_of(dataset.field_data, where, self.notices)
+        named = keys_of(self.layout.parameters)
+        parameters = {name: each for name, each in constants.values.items() if each.size == 1 or name in named}
+        others = [name for name in constants.values if name not in parameters]
+        self.notices.skipped(where, others, "field data, but no scalar")
+        length = stated_unit(dataset.GetPoints().GetData()) if dataset.IsA("vtkPointSet") else None
+        return Snapshot(
+            where=where,
+            points=points,
+            arrays=values,
+            parameters=parameters,
+            mesh=Mesh(dataset=dataset, axes=(0, 1, 2), on_cells=on_cells, order=order),
+            types=own.types,
+            units=StatedUnits(length=length, fields=own.units, parameters=constants.units),
+            channels=own.channels,
+            carried=carried,
+        )
+
+    def _check_precision(self, dataset: Any, where: str) -> None:
+        if not dataset.IsA("vtkPointSet") or dataset.points.dtype != np.float32:
+            return
+        step = float(np.spacing(np.float32(np.abs(dataset.bounds).max())))
+        if step > 1e-4 * dataset.length > 0:
+            cause = "the file or its reader has the points in single precision, and they are far from the origin"
+            remedy = "Export them as doubles to VTK, or nearer to the origin"
+            self.notices.once(where, f"positions are rounded to steps of {step:.2g}: {cause}. {remedy}")
+
+
+def _other(location: Location) -> Location:
+    return "cell" if location == "point" else "point"
