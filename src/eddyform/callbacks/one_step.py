@@ -12,7 +12,7 @@ from eddyform.batch.collating import collate
 from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.callbacks.online import matching_outputs
-from eddyform.callbacks.pictures import Film, Pictures, draw_still
+from eddyform.callbacks.pictures import Film, Pictures, draw_still, mesh_to_draw
 from eddyform.core.errors import SettingError, TrainingError
 from eddyform.core.schema import NonNegativeInt
 from eddyform.core.seeding import Draw, seeded
@@ -223,7 +223,8 @@ class FieldErrors(OneStep):
             stem = f"{_prefix(region)}{self.dataset_key}{self.suffix}".replace("/", "_")
             for index, pos, true, own in zip(batch.index.tolist(), *parts, strict=True):
                 if index < self._num_pictures:
-                    draw_still(pos, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
+                    mesh = mesh_to_draw(ctx.datasets[self.dataset_key], index) if region == QUERIES else None
+                    draw_still(pos, mesh, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
             errors = field_errors(prediction, truth, points, offsets=spec.normalizer.mean)
             rows |= {f"{region}/{name}": values for name, values in errors.items()}
         return rows

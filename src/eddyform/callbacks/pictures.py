@@ -11,8 +11,11 @@ from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.rollout import Scene, Watcher
+from eddyform.core.errors import UserError
+from eddyform.datasets.dataset import Dataset
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context
+from eddyform.geometry.mesh import Mesh
 from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 
 SPEED = "speed"
@@ -24,13 +27,26 @@ def quantities_of(spec: DataSpec, speed: bool, velocities: bool, others: bool) -
     return [SPEED, *fields] if speed and spec.velocity_fields else fields
 
 
+def mesh_to_draw(dataset: Dataset, index: int) -> Mesh | None:
+    """The cells of a sample's case, if they can be had. Training on its points does not need them."""
+    try:
+        return dataset.mesh(index)
+    except UserError:
+        return None
+
+
 def draw_still(
-    positions: Tensor, truth: Tensor, prediction: Tensor, fields: Sequence[str], file: Callable[[str, str], Path]
+    positions: Tensor,
+    mesh: Mesh | None,
+    truth: Tensor,
+    prediction: Tensor,
+    fields: Sequence[str],
+    file: Callable[[str, str], Path],
 ) -> None:
     """A PNG for each of the physical fields [N, C]."""
     from eddyform.plots.painter import Painter
 
-    painter = Painter(positions.cpu().numpy(), 300)
+    painter = Painter(positions.cpu().numpy(), 300, mesh)
     for name, true, own in zip(fields, truth.T.cpu(), prediction.T.cpu(), strict=True):
         draw = painter.comparison(name, _limits(true))
         draw(true.numpy(), own.numpy(), "predicted").save(file(name, ".png"))
@@ -55,13 +71,19 @@ class _Camera:
     """Films one sample, which has the rows ``own`` of the scene. ``file(what, extension)`` names and notes a file."""
 
     def __init__(
-        self, scene: Scene, own: slice, film: Film, quantities: Sequence[str], file: Callable[[str, str], Path]
+        self,
+        scene: Scene,
+        own: slice,
+        mesh: Mesh | None,
+        film: Film,
+        quantities: Sequence[str],
+        file: Callable[[str, str], Path],
     ) -> None:
         from eddyform.plots.painter import Painter
 
         self._scene, self._own, self._film, self._file = scene, own, film, file
         positions = scene.spec.locate(scene.batch.inputs.pos[own].cpu())
-        self._painter = Painter(positions.numpy(), film.resolution)
+        self._painter = Painter(positions.numpy(), film.resolution, mesh)
         truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
         self._comparisons = {}
         for name in quantities if film.gif or film.pngs else ():
@@ -152,7 +174,8 @@ class Pictures:
             if self._max_samples is None or index < self._max_samples:
                 own, file = slice(first, first + size), self.namer(ctx, stem, index)
                 if scene.spec.motion is None:
-                    cameras.append(_Camera(scene, own, self._film, quantities, file))
+                    mesh = mesh_to_draw(scene.dataset, index)
+                    cameras.append(_Camera(scene, own, mesh, self._film, quantities, file))
                 else:
                     cameras.append(_ParticleCamera(scene, own, self._film, file))
             first += size

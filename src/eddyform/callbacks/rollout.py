@@ -14,6 +14,7 @@ from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveInt
+from eddyform.datasets.dataset import Dataset
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
@@ -28,6 +29,7 @@ MODEL = "model"
 class Scene:
     """A batch of trajectories that is about to be rolled out for ``steps`` steps."""
 
+    dataset: Dataset
     batch: Batch
     spec: DataSpec
     steps: int
@@ -142,9 +144,10 @@ class Rollout(Evaluation):
 
     @classmethod
     def evaluate_together(cls, group: Sequence[Self], ctx: Context, batch: Batch) -> list[Rows]:
-        spec = ctx.datasets[group[0].dataset_key].spec
+        dataset = ctx.datasets[group[0].dataset_key]
+        spec = dataset.spec
         batch = with_history(asked_at_inputs(batch), ctx.spec)
-        scenes = [Scene(batch, spec, member.steps(spec), member._rollout.teacher_forcing) for member in group]
+        scenes = [Scene(dataset, batch, spec, member.steps(spec), member._rollout.teacher_forcing) for member in group]
         audience = [member.watchers(ctx, scene) for member, scene in zip(group, scenes, strict=True)]
         finite = torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)
         diverged = {}

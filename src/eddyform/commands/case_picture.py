@@ -1,8 +1,16 @@
 """A picture of one case: its fields at the last frame."""
 
+from contextlib import suppress
+
+import numpy as np
 from PIL import Image
 
+from eddyform.core.errors import UserError
+from eddyform.fields.types import MESH_DISPLACEMENT
+from eddyform.geometry.mesh import Mesh
 from eddyform.plots.fields import draw_fields
+from eddyform.plots.mesh_views import view_of
+from eddyform.plots.view import Array
 from eddyform.sources.source import Source
 
 _MOST_PANELS = 12
@@ -12,8 +20,47 @@ def draw_case(source: Source, case: str) -> Image.Image:
     """A panel for each of the first channels. A bare geometry is coloured by its first coordinate."""
     last = source.num_frames(case) - 1
     positions, values = source.positions(case).double().numpy(), source.frame(case, last).double().numpy()
-    panels = dict(zip(source.channels[:_MOST_PANELS], values.T, strict=False))
+    units = {channel: source.units.fields.get(field.name) for field in source.fields for channel in field.channels}
+    panels = {
+        _title(channel, units[channel]): column
+        for channel, column in zip(source.channels[:_MOST_PANELS], values.T, strict=False)
+    }
     caption = case + (f", frame {last}" if last else "")
     if len(panels) < len(source.channels):
         caption += f", {len(panels)} of {len(source.channels)} fields"
-    return draw_fields(positions, panels or {"x": positions[:, 0]}, {}, caption)
+    moves = _displacement(source, values, positions.shape[1])
+    view = view_of(positions, _mesh(source, case), walls=_wall_points(source, case), displacement=moves)
+    panels = panels or {_title("x", source.units.length): positions[:, 0]}
+    return draw_fields(positions if moves is None else positions + moves, panels, {}, caption, view)
+
+
+def _title(name: str, unit: str | None) -> str:
+    return f"{name} [{unit}]" if unit else name
+
+
+def _displacement(source: Source, values: Array, ndim: int) -> Array | None:
+    """[N, D] how far the mesh has moved in the frame ``values`` [N, C]."""
+    moves = values[:, [source.channels.index(channel) for channel in source.vectors.get(MESH_DISPLACEMENT, ())]]
+    return moves if moves.shape[1] == ndim and moves.any() and np.isfinite(moves).all() else None
+
+
+def _mesh(source: Source, case: str) -> Mesh | None:
+    """None also where the cells cannot be had, as without the extra that they need. The points can still be drawn."""
+    try:
+        return source.mesh(case)
+    except UserError:
+        return None
+
+
+def _wall_points(source: Source, case: str) -> Array | None:
+    """[W, D] the corners of the walls' cells, or their points where they have no cells."""
+    ndim, walls = source.positions(case).shape[1], []
+    for name in source.regions:
+        # A region that cannot be read is for the checks to report.
+        with suppress(UserError):
+            if (region := source.regions[name]).role == "wall":
+                mesh = _mesh(region, case)
+                points = region.positions(case) if mesh is None else mesh.dataset.points[:, list(mesh.axes)]
+                walls.append(np.asarray(points, dtype=np.float64))
+    usable = [points for points in walls if points.shape[1] == ndim and len(points) and np.isfinite(points).all()]
+    return np.concatenate(usable) if usable else None

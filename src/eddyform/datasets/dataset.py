@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from inspect import ismethod
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.schema import Depth
 from eddyform.core.seeding import Draw
+from eddyform.geometry.mesh import Mesh
 
 WHOLE_TRAJECTORY = "whole_trajectory"
 InputFrames = Depth | Literal["whole_trajectory"]
@@ -51,3 +53,13 @@ class Dataset(ABC):
     @abstractmethod
     def sample(self, index: int, draw: Draw) -> Batch:
         """A batch of one. Take every random choice from ``draw.generator(purpose)``."""
+
+    def mesh(self, index: int) -> Mesh | None:
+        """The cells of the case that a sample is from, for pictures. The sample may have only some of their points."""
+        return None
+
+
+def mesh_of(dataset: Dataset, index: int) -> Mesh | None:
+    """``dataset.mesh(index)``, unless a user's dataset keeps data of its own under that name."""
+    found = dataset.mesh(index) if ismethod(dataset.mesh) else None
+    return found if isinstance(found, Mesh) else None

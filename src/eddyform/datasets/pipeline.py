@@ -18,7 +18,8 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.core.recipe import Recipe
 from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
 from eddyform.core.seeding import Draw, derive_generator
-from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.dataset import Dataset, mesh_of
+from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.neighbours import Selection
 
 IndexWrapper = Callable[[Sequence[int]], list[int]]
@@ -98,3 +99,6 @@ class Pipeline(Dataset):
         for step in self._steps:
             sample = step(sample, draw)
         return connect(replace(sample, index=torch.tensor([index])), self._edges)
+
+    def mesh(self, index: int) -> Mesh | None:
+        return mesh_of(self._dataset, self._indices[index])

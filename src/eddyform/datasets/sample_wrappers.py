@@ -12,8 +12,9 @@ from eddyform.batch.batch import Batch
 from eddyform.core.errors import ConfigError, DataError, Problem
 from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import Draw
-from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.dataset import Dataset, mesh_of
 from eddyform.datasets.kd_adapter import KdAdapter, drawing
+from eddyform.geometry.mesh import Mesh
 
 
 def with_sample_wrappers(dataset: Any, wrappers: Sequence[Recipe]) -> Dataset:
@@ -68,7 +69,7 @@ class _Items(KDDataset):
 class _Wrapped(Dataset):
     def __init__(self, dataset: Dataset, wrappers: Sequence[Recipe]) -> None:
         self.spec, self.record = dataset.spec, dataset.record
-        self._items = _Items(dataset)
+        self._dataset, self._items = dataset, _Items(dataset)
         self._outermost = _stacked(self._items, wrappers)
         if not self.spec.history and any(hasattr(type(each), "getitem_x") for each in self._outermost.all_wrappers):
             message = "steady data has no input frames, so there is no x to change. Remove this wrapper."
@@ -96,3 +97,6 @@ class _Wrapped(Dataset):
             if sample.queries is not sample.inputs:
                 queries = replace(sample.queries, pos=item("query_pos", sample.queries.pos))
             return replace(sample, inputs=inputs, queries=queries, target=item("target", sample.target))
+
+    def mesh(self, index: int) -> Mesh | None:
+        return mesh_of(self._dataset, index)

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
 from eddyform.core.atomic import write_files
-from eddyform.plots.raster import Array, Raster
+from eddyform.plots.view import Array, View
 
 # One palette serves every frame: two colour maps of this many levels, then greys from black to white.
 _LEVELS, _GREYS = 120, 16
@@ -27,16 +27,16 @@ def _palette() -> list[int]:
 class Comparison:
     """Truth and prediction share the scale ``limits`` in every frame. The error runs from 0 to half that range."""
 
-    def __init__(self, raster: Raster, quantity: str, limits: tuple[float, float]) -> None:
-        self._raster, self._quantity = raster, quantity
+    def __init__(self, view: View, quantity: str, limits: tuple[float, float]) -> None:
+        self._view, self._quantity = view, quantity
         low, high = limits[0], max(limits[1], limits[0] + 1e-12 * max(abs(limits[0]), 1))
         self._scales = [(low, high, 0), (low, high, 0), (0.0, (high - low) / 2, _LEVELS)]
-        self._holes = np.isnan(raster(np.zeros(raster.num_points)))
+        self._is_empty, self._ground = view.is_empty, np.where(view.is_paper, _WHITE, _HOLE)
         self._font, self._palette = ImageFont.load_default(13), _palette()
 
     def draw(self, truth: Array, prediction: Array, caption: str) -> Image.Image:
         """[N] each. Where the prediction is not finite, it shows at the top of both scales."""
-        height, width = self._raster.shape
+        height, width = self._view.shape
         pitch = max(width, _NARROWEST) + _MARGIN
         canvas = np.full((_HEAD + height + _MARGIN + _BAR + _FOOT, 3 * pitch + _MARGIN), _WHITE, dtype=np.uint8)
         titles = (f"true {self._quantity}", caption, "absolute error")
@@ -45,9 +45,11 @@ class Comparison:
         with np.errstate(all="ignore"):
             for column, values in enumerate((truth, prediction, np.abs(prediction - truth))):
                 (low, high, first), left = self._scales[column], _MARGIN + column * pitch
-                share = np.nan_to_num((self._raster(values) - low) / (high - low), nan=1.0).clip(0, 1)
+                share = np.nan_to_num((self._view(values) - low) / (high - low), nan=1.0).clip(0, 1)
                 levels = first + (share * (_LEVELS - 1)).round()
-                canvas[_HEAD : _HEAD + height, left : left + width] = np.where(self._holes, _HOLE, levels)
+                panel = np.where(self._is_empty, self._ground, levels)
+                written = (self._view.ink * (_GREYS - 1)).round()
+                canvas[_HEAD : _HEAD + height, left : left + width] = np.where(written > 0, _WHITE - written, panel)
                 bar = _HEAD + height + _MARGIN
                 canvas[bar : bar + _BAR, left : left + width] = first + np.linspace(0, _LEVELS - 1, width).round()
                 pen.text((left, 4), titles[column], 255, self._font)

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 
-from eddyform.plots.raster import Array
+from eddyform.plots.view import Array
 
 
 def camera(along: int, up: int, turn: float, tilt: float) -> Array:

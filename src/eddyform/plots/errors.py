@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from eddyform.plots.raster import Array, Raster
+from eddyform.plots.view import Array, View
 
 
 def plot_error_over_time(errors: Array, baseline: Array, fields: Sequence[str], file: Path) -> None:
@@ -21,10 +21,12 @@ def plot_error_over_time(errors: Array, baseline: Array, fields: Sequence[str], 
     figure.savefig(file)
 
 
-def plot_error_by_place(errors: Array, raster: Raster, fields: Sequence[str], file: Path) -> None:
+def plot_error_by_place(errors: Array, view: View, fields: Sequence[str], file: Path) -> None:
     """[N, C] the mean over time."""
-    figure = Figure(figsize=(4.0 * len(fields), 2.8), layout="constrained")
+    height = max(2.8, 3.0 * min(view.shape[0] / view.shape[1], 2))
+    figure = Figure(figsize=(4.0 * len(fields), height), layout="constrained")
     for channel, axes in enumerate(figure.subplots(1, len(fields), squeeze=False)[0]):
-        figure.colorbar(axes.imshow(raster(errors[:, channel]), cmap="magma", vmin=0), shrink=0.8)
+        figure.colorbar(axes.imshow(view(errors[:, channel]), cmap="magma", vmin=0), shrink=0.8)
+        axes.imshow(np.zeros(view.shape), cmap="gray", alpha=view.ink)
         axes.set(title=f"{fields[channel]}: normalised MAE", xticks=[], yticks=[])
     figure.savefig(file)

@@ -1,4 +1,4 @@
-"""Fields on a line, in a plane or on a surface, side by side."""
+"""Fields on a line, in a plane or in space, side by side."""
 
 from collections.abc import Mapping
 
@@ -7,23 +7,29 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from eddyform.plots.dots import camera, draw_dots, frame_around
-from eddyform.plots.raster import Array, Raster
+from eddyform.plots.mesh_views import SIDE, view_of
 from eddyform.plots.sheet import Scale, Sheet, fit
+from eddyform.plots.solids import CAMERAS
+from eddyform.plots.view import Array, View
 
-_SIDE = 400  # pixels
 _MOST_DOTS = 40_000  # more would be smaller than a pixel
-_VIEWS = ((-35.0, 22.0), (145.0, -18.0))  # from above, and from below at the opposite corner
+_OUTLIERS = 0.005  # the share of the values at each end that may lie beyond a colour scale
 
 _Panels = Mapping[str, tuple[Array, Scale]]
 
 
 def draw_fields(
-    positions: Array, panels: Mapping[str, Array], scales: Mapping[str, tuple[float, float]], caption: str
+    positions: Array,
+    panels: Mapping[str, Array],
+    scales: Mapping[str, tuple[float, float]],
+    caption: str,
+    view: View | None = None,
 ) -> Image.Image:
     """A panel for each title in ``panels``, whose values [N] lie at ``positions`` [N, D], with D from 1 to 3.
 
-    ``scales`` has the limits for each title; without an entry they are those of the values. Values that are not
-    finite show at the top of the scale. The picture's size depends only on the positions and the number of panels.
+    ``scales`` has the limits for each title; without an entry they are those of the values, less outliers. Values
+    that are not finite show at the top of the scale. ``view`` is what ``view_of`` gives for these positions and their
+    mesh. The picture's size depends only on the geometry and the number of panels.
     """
     positions = np.asarray(positions, dtype=np.float64)
     if positions.ndim != 2 or not 1 <= positions.shape[1] <= 3:
@@ -33,19 +39,27 @@ def draw_fields(
     scaled = {}
     for title, given in panels.items():
         values = np.asarray(given, dtype=np.float64)[placed]
-        scale = Scale(title, scales[title] if title in scales else _range(values))
+        scale = Scale(title, scales[title]) if title in scales else _own_scale(title, values, positions.shape[1] > 1)
         scaled[title] = (scale.clip(values), scale)
-    draw = (_curves, _planes, _surfaces)[positions.shape[1] - 1]
+    if view := view or view_of(positions[placed]):
+        return _pixels(view, scaled, caption).picture()
+    draw = _curves if positions.shape[1] == 1 else _dots
     return draw(positions[placed], scaled, caption).picture()
 
 
-def _range(values: Array) -> tuple[float, float]:
-    finite = values[np.isfinite(values)]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+def _own_scale(title: str, values: Array, may_clip: bool) -> Scale:
+    """From one extreme to the other, unless a few values would take up most of the colours."""
+    if not (finite := values[np.isfinite(values)]).size:
+        return Scale(title, (0.0, 1.0))
+    least, low, high, most = np.quantile(finite, [0, _OUTLIERS, 1 - _OUTLIERS, 1], method="nearest")
+    # Where nearly all values are the same, as in a mask or at the start of a wave, the few others are the picture.
+    may_clip = may_clip and bool(np.ptp(np.quantile(finite, [0.1, 0.9])) > 0)
+    clips_low, clips_high = (may_clip and bool(tail > high - low) for tail in (low - least, most - high))
+    return Scale(title, (low if clips_low else least, high if clips_high else most), (clips_low, clips_high))
 
 
 def _curves(positions: Array, panels: _Panels, caption: str) -> Sheet:
-    sheet, order = Sheet(len(panels), (_SIDE - 60, 220), caption, indent=48), np.argsort(positions[:, 0])
+    sheet, order = Sheet(len(panels), (SIDE - 60, 220), caption, indent=48), np.argsort(positions[:, 0])
     for index, (title, (values, scale)) in enumerate(panels.items()):
         axes, margin = sheet.panel(index, title, None), 0.04 * (scale.high - scale.low)
         colour = scale.mappable.cmap(0.45)
@@ -56,22 +70,23 @@ def _curves(positions: Array, panels: _Panels, caption: str) -> Sheet:
     return sheet
 
 
-def _planes(positions: Array, panels: _Panels, caption: str) -> Sheet:
-    raster = Raster(positions, _SIDE)
-    sheet = Sheet(len(panels), (raster.shape[1], raster.shape[0]), caption)
+def _pixels(view: View, panels: _Panels, caption: str) -> Sheet:
+    sheet = Sheet(len(panels), (view.shape[1], view.shape[0]), caption)
     for index, (title, (values, scale)) in enumerate(panels.items()):
-        sheet.panel(index, title, scale).imshow(scale.colours(raster(values)), aspect="auto", interpolation="nearest")
+        colours = np.where(view.is_empty[..., None], 1.0, scale.colours(view(values))[..., :3])
+        colours *= (view.light * (1 - view.ink))[..., None]
+        sheet.panel(index, title, scale).imshow(colours, aspect="auto", interpolation="nearest")
     return sheet
 
 
-def _surfaces(positions: Array, panels: _Panels, caption: str) -> Sheet:
+def _dots(positions: Array, panels: _Panels, caption: str) -> Sheet:
     kept = np.random.default_rng(0).permutation(len(positions))[:_MOST_DOTS]
     points = positions[kept]
     diameters = _covering_diameters(points)
     seen, diameters = _two_views(points, float(diameters.max())), np.tile(diameters, 2)
     lower, upper = frame_around(seen, float(diameters.max()) / 2)
-    width, height = fit(upper - lower, 4 * _SIDE)
-    shrink = min(_SIDE / width, 1.5 * _SIDE / height)
+    width, height = fit(upper - lower, 4 * SIDE)
+    shrink = min(SIDE / width, 1.5 * SIDE / height)
     sheet = Sheet(len(panels), (max(round(width * shrink), 2), max(round(height * shrink), 2)), caption)
     for index, (title, (values, scale)) in enumerate(panels.items()):
         axes = sheet.panel(index, title, scale)
@@ -84,13 +99,13 @@ def _covering_diameters(points: Array) -> Array:
     """[N] just large enough that the far side does not show through, on a graded mesh too."""
     size = float(np.ptp(points, axis=0).max()) or 1.0
     reach = KDTree(points).query(points, k=[min(5, len(points))])[0][:, 0]
-    return (1.5 * reach).clip(1.5 * size / _SIDE, size / 8)
+    return (1.5 * reach).clip(1.5 * size / SIDE, size / 8)
 
 
 def _two_views(points: Array, gap: float) -> Array:
     """[2N, 3] the second below the first. The longest axis is horizontal, and z is up unless it is that one."""
     along = int(np.ptp(points, axis=0).argmax())
     centred = points - (points.min(axis=0) + points.max(axis=0)) / 2
-    first, second = (centred @ camera(along, 1 if along == 2 else 2, turn, tilt) for turn, tilt in _VIEWS)
+    first, second = (centred @ camera(along, 1 if along == 2 else 2, turn, tilt) for turn, tilt in CAMERAS)
     second[:, 1] += first[:, 1].min() - second[:, 1].max() - 1.5 * gap
     return np.concatenate([first, second])

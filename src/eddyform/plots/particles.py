@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from eddyform.plots.dots import camera, draw_dots, frame_around
-from eddyform.plots.raster import Array
 from eddyform.plots.sheet import Scale, Sheet, fit
+from eddyform.plots.view import Array
 
 _WALL = (0.65, 0.65, 0.65, 1.0)
 _TOP_ERROR = 0.1  # of the box's longest side

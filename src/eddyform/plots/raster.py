@@ -1,61 +1,107 @@
-"""Values at scattered 2D points as pixels."""
+"""Values at scattered 2D points as pixels, for data that comes without cells."""
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, KDTree, QhullError
 
-Array = NDArray[np.floating]
+from eddyform.plots.view import Array, Mask, Size, View, Window
 
-# A triangle spans a hole, such as an obstacle, if the empty circle around it is this large for its neighbourhood.
+# A triangle spans a hole, such as an obstacle, if the empty circle around it is this large for its neighbourhood,
 _HOLE_RADIUS = 1.15
 _NEIGHBOURS = 6
+# and this large beside the smallest such circle at each of its corners.
+_HOLE_CONTRAST = 2.0
+# A hole goes on through the triangles next to it while their circles are this large beside the smallest ones.
+_GAP = 1.5
+_DENSEST = 0.15  # the share of the points that a close-up shows
+_CROWDED = 0.2  # the radius of their circles, as a share of the spacing if all points were spread evenly
+
+
+class Triangulation:
+    """Linear interpolation between ``points`` [N, 2], which are (horizontal, vertical)."""
+
+    def __init__(self, points: Array) -> None:
+        self.points = points.astype(np.float64)
+        # Qhull loses the digits that an offset takes up.
+        self._origin = self.points.min(axis=0)
+        self._tree = KDTree(self.points - self._origin)
+        try:
+            self._mesh = Delaunay(self._tree.data)
+        except QhullError:  # fewer than three points, or all on a line
+            self._mesh = None
+        else:
+            radii = _circle_radii(self._mesh)
+            # At each point, the smallest circle through it. That tells the longer side of a stretched cell.
+            self._smallest = np.full(len(points), np.inf)
+            np.minimum.at(self._smallest, self._mesh.simplices.ravel(), radii.repeat(3))
+            spacing = self._tree.query(self._tree.data, k=[min(_NEIGHBOURS + 1, len(points))])[0][:, 0]
+            self._is_hole = _spans_hole(self._mesh, radii, spacing, self._smallest)
+
+    def view(self, window: Window) -> View:
+        """The outermost pixels are on the edges of the ``window``."""
+        (left, bottom), (right, top) = window.lower - self._origin, window.upper - self._origin
+        across, down = np.linspace(left, right, window.shape[1]), np.linspace(top, bottom, window.shape[0])
+        pixels, view = np.stack(np.meshgrid(across, down), -1).reshape(-1, 2), View(window.shape)
+        triangle = np.full(len(pixels), -1) if self._mesh is None else self._mesh.find_simplex(pixels)
+        # Outside the triangulation, at the rim, the nearest point gives the value.
+        outside = np.flatnonzero(triangle < 0)
+        view.show(outside, self._tree.query(pixels[outside])[1][:, None], np.ones((len(outside), 1)))
+        if self._mesh is not None:
+            inside = np.flatnonzero((triangle >= 0) & ~self._is_hole[triangle])
+            transform = self._mesh.transform[triangle[inside]]
+            two = np.einsum("pij,pj->pi", transform[:, :2], pixels[inside] - transform[:, 2])
+            view.show(inside, self._mesh.simplices[triangle[inside]], np.column_stack([two, 1 - two.sum(axis=1)]))
+        return view
+
+    def densest(self) -> Array | None:
+        """[K, 2] places around where the points crowd, as they do at walls. None if they do so nowhere."""
+        if self._mesh is None:
+            return None
+        limit = np.quantile(self._smallest[np.isfinite(self._smallest)], _DENSEST)
+        if limit >= _CROWDED * np.sqrt(np.ptp(self.points, axis=0).prod() / len(self.points)):
+            return None
+        crowd = np.quantile(self.points[self._smallest <= limit], [0.01, 0.99], axis=0)
+        # The crowd may be at the nose of a body, all of which should be seen.
+        with_holes = np.concatenate([crowd, self.points[self._mesh.simplices[self._is_hole].ravel()]])
+        return with_holes if np.ptp(with_holes, axis=0).max() < 3 * np.ptp(crowd, axis=0).max() else crowd
 
 
 class Raster:
-    """Linear interpolation over a triangulation of ``points`` [N, 2], which are (horizontal, vertical).
+    """Turns values [N] at ``points`` [N, 2] into an image [height, width] of all of them, with NaN in the holes."""
 
-    ``size`` is the longer side in pixels, or (height, width).
-    """
-
-    def __init__(self, points: Array, size: int | tuple[int, int]) -> None:
-        points = points.astype(np.float64)
-        low, high = points.min(axis=0), points.max(axis=0)
-        if isinstance(size, int):
-            width, height = (max(round(size * side / max(*(high - low), 1e-30)), 2) for side in high - low)
-            size = (height, width)
-        self.shape, self.num_points = size, len(points)
-        pixels = np.stack(np.meshgrid(np.linspace(low[0], high[0], size[1]), np.linspace(high[1], low[1], size[0])), -1)
-        pixels = pixels.reshape(-1, 2)
-        tree = KDTree(points)
-        # Outside the triangulation, at the rim, the nearest point gives the value.
-        self._corners = np.repeat(tree.query(pixels)[1][:, None], 3, axis=1)
-        self._weights = np.full((len(pixels), 3), 1 / 3)
-        try:
-            mesh = Delaunay(points)
-        except QhullError:  # fewer than three points, or all on a line
-            return
-        triangle = mesh.find_simplex(pixels)
-        inside = triangle >= 0
-        transform = mesh.transform[triangle[inside]]
-        two = np.einsum("pij,pj->pi", transform[:, :2], pixels[inside] - transform[:, 2])
-        self._corners[inside] = mesh.simplices[triangle[inside]]
-        self._weights[inside] = np.column_stack([two, 1 - two.sum(axis=1)])
-        self._weights[inside & _spans_hole(mesh, tree)[triangle]] = np.nan
+    def __init__(self, points: Array, size: Size) -> None:
+        self._view = Triangulation(points).view(Window.around(points.astype(np.float64), size))
 
     def __call__(self, values: Array) -> Array:
-        """[N] -> [height, width], with NaN in the holes."""
-        return (values[self._corners] * self._weights).sum(axis=1).reshape(self.shape)
+        return self._view(values)
 
 
-def _spans_hole(mesh: Delaunay, tree: KDTree) -> NDArray[np.bool_]:
-    """Meshes are fine along walls, so a triangle across an obstacle is large beside the spacing at all its corners."""
-    spacing = tree.query(mesh.points, k=[min(_NEIGHBOURS + 1, len(mesh.points))])[0][:, 0]
+def _circle_radii(mesh: Delaunay) -> Array:
+    """[T] of the circle through the corners of each triangle."""
     a, b, c = mesh.points[mesh.simplices].transpose(1, 0, 2)
     u, v = b - a, c - a
     area = np.abs(u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]) / 2
     sides = np.linalg.norm(u, axis=1) * np.linalg.norm(v, axis=1) * np.linalg.norm(c - b, axis=1)
-    radius = sides / (4 * area + 1e-300)
-    centre = (a + b + c) / 3
+    with np.errstate(over="ignore"):
+        return np.asarray(sides / (4 * area + 1e-300))
+
+
+def _spans_hole(mesh: Delaunay, radius: Array, spacing: Array, smallest: Array) -> Mask:
+    """Meshes are fine along walls, so a triangle across an obstacle is large beside the spacing at all its corners."""
+    # A stretched cell is large beside the spacing too, but so are the cells on the other side of its corners.
+    limit = np.maximum(_HOLE_RADIUS * spacing, _HOLE_CONTRAST * smallest)[mesh.simplices].max(axis=1)
+    centre = mesh.points[mesh.simplices].mean(axis=1)
     to_rim = np.minimum(centre - mesh.min_bound, mesh.max_bound - centre).min(axis=1)
     # Slivers along the outer boundary have huge circles too, but those reach out of the domain.
-    return (radius > _HOLE_RADIUS * spacing[mesh.simplices].max(axis=1)) & (radius < to_rim)
+    is_inner = radius < to_rim
+    return _grown(mesh, (radius > limit) & is_inner, is_inner & (radius > _GAP * smallest[mesh.simplices].max(axis=1)))
+
+
+def _grown(mesh: Delaunay, is_hole: Mask, is_large: Mask) -> Mask:
+    """The holes with the large triangles that they lead to, such as those in the thin end of an airfoil."""
+    may_be = is_hole | is_large
+    triangle, side = np.nonzero(may_be[:, None] & may_be[mesh.neighbors] & (mesh.neighbors >= 0))
+    links = coo_array((np.ones(len(side)), (triangle, mesh.neighbors[triangle, side])), shape=(len(may_be),) * 2)
+    patches = connected_components(links, directed=False)[1]
+    return np.isin(patches, patches[is_hole])

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
-from eddyform.plots.raster import Array
+from eddyform.plots.view import Array
 
 DPI = 100
 _CAPTION, _TITLE, _GAP, _BAR, _FOOT, _MARGIN = 30, 24, 8, 8, 26, 16  # pixels
@@ -19,9 +19,13 @@ _NARROWEST, _MOST_COLUMNS = 200, 4
 
 
 class Scale:
-    """From values to colours: magma for a title that speaks of an error, and viridis for any other."""
+    """From values to colours: magma for a title that speaks of an error, and viridis for any other.
 
-    def __init__(self, title: str, limits: tuple[float, float]) -> None:
+    ``is_open`` says whether there are values below and above the ``limits``, which the colour bar then tells.
+    """
+
+    def __init__(self, title: str, limits: tuple[float, float], is_open: tuple[bool, bool] = (False, False)) -> None:
+        self.is_open = is_open
         low, high = map(float, limits if np.isfinite(limits).all() else (0, 1))
         self.low, self.high = low, high if high > low else low + (abs(low) or 1) * 1e-2
         self.mappable = ScalarMappable(
@@ -62,7 +66,8 @@ class Sheet:
             marks = [scale.low, (scale.low + scale.high) / 2, scale.high]
             # Enough digits to tell the marks apart, also for a small range around a large value.
             digits = 3 + max(0, math.floor(math.log10(max(map(abs, marks)) / (scale.high - scale.low))))
-            bar.set_xticks(marks, [f"{mark:.{digits}g}" for mark in marks])
+            signs = ("≤ " if scale.is_open[0] else "", "", "≥ " if scale.is_open[1] else "")
+            bar.set_xticks(marks, [f"{sign}{mark:.{digits}g}" for sign, mark in zip(signs, marks, strict=True)])
             for label, side in zip(bar.get_xticklabels(), ("left", "center", "right"), strict=True):
                 label.set(horizontalalignment=side)
         return axes

@@ -1,0 +1,96 @@
+"""The view that suits a geometry: its true cells where it has them, and otherwise what its points suggest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eddyform.core.optional import import_pyvista
+from eddyform.geometry.mesh import Mesh
+from eddyform.plots.close_up import is_small, with_close_up
+from eddyform.plots.facets import Facets, flattened, free_edges, rows_of
+from eddyform.plots.raster import Triangulation
+from eddyform.plots.scanlines import cover
+from eddyform.plots.solids import solid_view
+from eddyform.plots.view import Array, Size, View, Window
+from eddyform.plots.walls import find_walls, named_points
+
+SIDE = 400  # pixels
+_NEAR = 2e-3  # of the mesh's size: a solver's cell centres are not quite VTK's
+
+
+def view_of(
+    positions: Array,
+    mesh: Mesh | None = None,
+    size: Size = SIDE,
+    *,
+    walls: Array | None = None,
+    displacement: Array | None = None,
+) -> View | None:
+    """How to draw values at ``positions`` [N, D]. None for a line, and for bare points in 3D, which are dots.
+
+    The ``mesh`` is used only if it has these positions, so not for a sample that was thinned out or turned.
+    ``walls`` [W, D] are the corners of the regions that are known to be walls. ``displacement`` [N, D] moves the
+    positions, and the mesh with them.
+    """
+    positions = np.asarray(positions, dtype=np.float64)
+    if positions.shape[1] not in (2, 3) or not np.isfinite(positions).all():
+        return None
+    if mesh is not None and _fits(mesh, positions):
+        at_rest = np.asarray(mesh.dataset.points, dtype=np.float64)[:, list(mesh.axes)]
+        # VTK warns on the terminal of each polyhedron that it finds hard to cut, which is no news about the data.
+        with import_pyvista("Drawing the cells of a mesh").vtk_verbosity("off"):
+            mesh = mesh if displacement is None else _displaced(mesh, displacement)
+            if positions.shape[1] == 2:
+                view = _plane_view(flattened(mesh), at_rest, walls, size)
+            else:
+                view = solid_view(mesh, at_rest, walls, size if isinstance(size, int) else size[1])
+        if view is not None and not view.is_empty.all():
+            return view
+    if positions.shape[1] == 3:
+        return None
+    triangulation = Triangulation(positions if displacement is None else positions + displacement)
+    whole = Window.around(triangulation.points, size)
+    subject = walls if walls is not None and is_small(walls, whole) else triangulation.densest()
+    return with_close_up(triangulation.view, whole, subject)
+
+
+def _fits(mesh: Mesh, positions: Array) -> bool:
+    dataset = mesh.dataset
+    count = (dataset.n_cells if mesh.on_cells else dataset.n_points) if mesh.order is None else len(mesh.order)
+    if positions.shape != (count, len(mesh.axes)) or not dataset.n_cells or not np.isfinite(dataset.points).all():
+        return False
+    places = np.asarray((dataset.cell_centers(vertex=False) if mesh.on_cells else dataset).points)
+    if len(places) != len(rows_of(mesh)):  # an empty cell has no centre
+        return False
+    places = (places if mesh.order is None else places[mesh.order])[:, list(mesh.axes)]
+    return bool(np.quantile(np.abs(places - positions).max(axis=1), 0.9) <= _NEAR * dataset.length)
+
+
+def _displaced(mesh: Mesh, displacement: Array) -> Mesh:
+    """With values on cells, each point moves by the mean of its cells."""
+    dataset, rows = mesh.dataset.cast_to_unstructured_grid(), rows_of(mesh)
+    moves = np.zeros((len(rows), 3))
+    moves[:, list(mesh.axes)] = np.where(rows[:, None] >= 0, displacement[rows], 0.0)
+    if mesh.on_cells:
+        dataset.cell_data["moves"] = moves
+        moves = dataset.cell_data_to_point_data().point_data["moves"]
+    dataset.points = np.asarray(dataset.points, dtype=np.float64) + moves
+    return replace(mesh, dataset=dataset)
+
+
+def _plane_view(facets: Facets, at_rest: Array, walls: Array | None, size: Size) -> View | None:
+    def look(window: Window) -> View:
+        found, view = cover(window, facets.points, facets.corners), View(window.shape)
+        view.show(found.pixels, facets.rows[found.facets], found.weights)
+        return view
+
+    if not facets:
+        return None
+    if facets.corners.shape[1] == 2:  # a curve, whose thickness needs room
+        return look(Window.around(facets.used_points(), size, margin=0.03))
+    whole, boundary = Window.around(facets.used_points(), size), free_edges(facets)
+    if (found := find_walls(boundary, named_points(boundary, at_rest, walls))) is None:
+        return look(whole)
+    # Bodies that are far apart do not fit into one close-up.
+    subject = found.facets if is_small(found.facets.used_points(), whole) else found.largest()
+    return with_close_up(look, whole, subject.used_points())

@@ -1,0 +1,95 @@
+"""Which values each pixel shows. That is worked out once for a geometry, and serves all its fields and frames."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+Array = NDArray[np.floating]
+Indices = NDArray[np.integer]
+Mask = NDArray[np.bool_]
+Size = int | tuple[int, int]
+"""The longer side in pixels, or (height, width)."""
+
+_TERMS = 4  # the corners of a tetrahedron
+_LABEL_HEIGHT = 20  # pixels
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rectangle from ``lower`` [2] to ``upper`` [2], as an image of ``shape`` (height, width)."""
+
+    lower: Array
+    upper: Array
+    shape: tuple[int, int]
+
+    @classmethod
+    def around(cls, points: Array, size: Size, margin: float = 0.0) -> Self:
+        """Around ``points`` [N, 2], with a ``margin`` that is a share of their longer side."""
+        lower, upper = points.min(axis=0), points.max(axis=0)
+        room = margin * (upper - lower).max()
+        lower, upper = lower - room, upper + room
+        if isinstance(size, int):
+            width, height = (max(round(size * side / max(*(upper - lower), 1e-30)), 2) for side in upper - lower)
+            size = (height, width)
+        return cls(lower, upper, size)
+
+    def pixels(self, points: Array) -> Array:
+        """[..., 2] -> [..., 2] (column, row). The centres of pixels are at whole numbers, and row 0 is at the top."""
+        per_length = np.array(self.shape[::-1]) / np.maximum(self.upper - self.lower, 1e-300)
+        return (points - [self.lower[0], self.upper[1]]) * per_length * [1, -1] - 0.5
+
+
+class View:
+    """Each pixel is a weighted sum of a few of the N values of a field. A new view is all hole.
+
+    Attributes:
+        light: [height, width] the factor on each pixel's colour, which shows the shape of a surface.
+        ink: [height, width] from 0 to 1, the labels and frames that go over the colours.
+        is_paper: [height, width] the space between stacked views, as opposed to a hole in the mesh.
+    """
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.shape = shape
+        self.light, self.ink, self.is_paper = np.ones(shape), np.zeros(shape), np.zeros(shape, dtype=bool)
+        self._rows = np.zeros((*shape, _TERMS), dtype=np.int64)
+        self._weights = np.full((*shape, _TERMS), np.nan)
+
+    def __call__(self, values: Array) -> Array:
+        """[N] -> [height, width], with NaN in the holes."""
+        return (values[self._rows] * self._weights).sum(axis=2)
+
+    @property
+    def is_empty(self) -> Mask:
+        """[height, width] the pixels that show no value."""
+        return np.isnan(self._weights[..., 0])
+
+    def show(self, pixels: Indices, rows: Indices, weights: Array) -> None:
+        """Let ``pixels`` [P], counted row by row, show the values ``rows`` [P, K] with ``weights`` [P, K]."""
+        unused = ((0, 0), (0, _TERMS - rows.shape[1]))
+        # The unused terms repeat a row of the pixel's own, since a weight of 0 would not cancel another row's NaN.
+        self._rows.reshape(-1, _TERMS)[pixels] = np.pad(rows, unused, mode="edge")
+        self._weights.reshape(-1, _TERMS)[pixels] = np.pad(weights, unused)
+
+    def above(self, below: "View", label: str) -> "View":
+        """This view, then a line of text, then the other view."""
+        top = self.shape[0] + _LABEL_HEIGHT
+        both = View((top + below.shape[0], max(self.shape[1], below.shape[1])))
+        both.is_paper[:] = True
+        for first, part in ((0, self), (top, below)):
+            place = np.s_[first : first + part.shape[0], : part.shape[1]]
+            both.light[place], both.ink[place], both.is_paper[place] = part.light, part.ink, part.is_paper
+            both._rows[place], both._weights[place] = part._rows, part._weights
+        text = Image.new("L", (both.shape[1], _LABEL_HEIGHT), 0)
+        ImageDraw.Draw(text).text((0, 4), label, 255, ImageFont.load_default(12))
+        both.ink[self.shape[0] : top] = np.asarray(text) / 255
+        return both
+
+    def outline(self, corners: Sequence[float]) -> None:
+        """Draw the rectangle (left, top, right, bottom), in pixels."""
+        frame = Image.new("L", self.shape[::-1], 0)
+        ImageDraw.Draw(frame).rectangle([round(each) for each in corners], outline=255)
+        self.ink = np.maximum(self.ink, np.asarray(frame) / 255)

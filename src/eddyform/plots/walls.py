@@ -1,0 +1,123 @@
+"""Which parts of a mesh's boundary are worth a closer look: the bodies in the flow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from eddyform.plots.facets import Facets
+from eddyform.plots.view import Array, Indices, Mask
+
+_SAME_PLACE = 2e-7  # of the domain's size, which allows for single precision
+_ON_BOX = 1e-5  # of the domain's size
+_LEAST_VOLUME = 1e-6  # of the cube around a body
+_FLAT = 0.9999  # the mean cosine between the normals of a piece and their mean
+
+
+@dataclass(frozen=True)
+class Walls:
+    """``facets`` of a boundary, and the number of the connected piece [T] that each belongs to."""
+
+    facets: Facets
+    pieces: Indices
+
+    def largest(self) -> Facets:
+        """The piece with the most facets."""
+        return self.facets.where(self.pieces == np.bincount(self.pieces).argmax())
+
+
+def find_walls(boundary: Facets, is_named: Mask | None) -> Walls | None:
+    """The bodies among the whole ``boundary`` of a domain: lines in a plane, or triangles in space.
+
+    ``is_named`` [P] has the points of the regions that are known to be walls. Then only those count, and if they
+    enclose the domain instead of a body, they are the result all the same.
+    """
+    if not len(boundary):
+        return None
+    used = boundary.used_points()
+    lower, upper = used.min(axis=0), used.max(axis=0)
+    tolerance = _SAME_PLACE * float((upper - lower).max())
+    # Mirrored cells have all their faces turned inwards.
+    outwards = np.sign(_volumes(boundary, np.zeros(len(boundary), dtype=np.int64))[0])
+    named = None if is_named is None else boundary.where(np.asarray(is_named[boundary.corners].all(axis=1)))
+    candidates = named or boundary
+    # Without the sides of the domain's box, a half model or a car on the ground is a piece of its own.
+    inner = candidates.where(~_lies_on_box(candidates, lower, upper))
+    if apart := inner.where(~_is_seam(inner, tolerance)) if inner else None:
+        pieces = _pieces(apart, tolerance)
+        # The boundary of a body faces into it, so the volume that it encloses is negative.
+        is_hollow = outwards * _volumes(apart, pieces) < -_LEAST_VOLUME * _cubes(apart, pieces)
+        if (is_body := (is_hollow & ~_is_flat(apart, pieces))[pieces]).any():
+            return Walls(apart.where(is_body), pieces[is_body])
+    if not named:
+        return None
+    return Walls(inner or named, _pieces(inner or named, tolerance))
+
+
+def named_points(boundary: Facets, at_rest: Array, walls: Array | None) -> Mask | None:
+    """[P] which points of the ``boundary``, at their places ``at_rest`` [P, D], are among ``walls`` [W, D]."""
+    if walls is None or not len(boundary):
+        return None
+    used, is_named = boundary.used(), np.zeros(len(at_rest), dtype=bool)
+    tolerance = _SAME_PLACE * float(np.ptp(at_rest[used], axis=0).max())
+    is_named[used] = np.isfinite(KDTree(walls).query(at_rest[used], distance_upper_bound=tolerance)[0])
+    return is_named
+
+
+def _lies_on_box(facets: Facets, lower: Array, upper: Array) -> Mask:
+    places, tolerance = facets.points[facets.corners], _ON_BOX * (upper - lower).max()
+    on_side = [(np.abs(places - side) <= tolerance).all(axis=1).any(axis=1) for side in (lower, upper)]
+    return np.asarray(on_side[0] | on_side[1])
+
+
+def _is_seam(facets: Facets, tolerance: float) -> Mask:
+    """[T] the faces that another lies against, as between blocks or along the cut in the wake of a C-grid."""
+    faces = np.unique(facets.faces, return_inverse=True)[1]
+    # The middle of a face's box does not depend on how it was cut into triangles.
+    middles = np.mean(_boxes(facets, faces), axis=0)
+    is_seam = np.zeros(len(middles), dtype=bool)
+    is_seam[KDTree(middles).query_pairs(tolerance, output_type="ndarray")] = True
+    # Faces that are triangles go by their centres instead, since the two halves of a square have the same box.
+    whole = np.bincount(faces)[faces] > 1
+    twins = np.zeros(len(facets), dtype=bool)
+    twins[KDTree(facets.points[facets.corners].mean(axis=1)).query_pairs(tolerance, output_type="ndarray")] = True
+    return np.where(whole, is_seam[faces], twins)
+
+
+def _pieces(facets: Facets, tolerance: float) -> Indices:
+    """[T] numbers from 0. Facets are joined by their corners, and points by being in the same place."""
+    used = facets.used()
+    same = used[KDTree(facets.points[used]).query_pairs(tolerance, output_type="ndarray")]
+    links = np.concatenate([same, facets.corners[:, :2], facets.corners[:, -2:]])
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(facets.points),) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    return np.unique(labels[facets.corners[:, 0]], return_inverse=True)[1]
+
+
+def _boxes(facets: Facets, groups: Indices) -> tuple[Array, Array]:
+    """The lower and upper corner, [G, D] each, around each of the ``groups`` [T], which are numbered from 0."""
+    order = np.argsort(groups, kind="stable")
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-1)) * facets.corners.shape[1]
+    places = facets.points[facets.corners[order].ravel()]
+    return np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts)
+
+
+def _cubes(facets: Facets, pieces: Indices) -> Array:
+    lower, upper = _boxes(facets, pieces)
+    return (upper - lower).max(axis=1) ** lower.shape[1]
+
+
+def _is_flat(facets: Facets, pieces: Indices) -> Mask:
+    """[G] such as a stretch of the far field that is a little off the domain's box."""
+    normals = facets.normals()
+    sums = np.column_stack([np.bincount(pieces, column) for column in normals.T])
+    return np.asarray(np.linalg.norm(sums, axis=1) > _FLAT * np.bincount(pieces, np.linalg.norm(normals, axis=1)))
+
+
+def _volumes(facets: Facets, pieces: Indices) -> Array:
+    """[G] the signed volume between each piece and its own centre, up to a constant factor."""
+    centres, normals = facets.points[facets.corners].mean(axis=1), facets.normals()
+    means = np.column_stack([np.bincount(pieces, column) for column in centres.T]) / np.bincount(pieces)[:, None]
+    return np.bincount(pieces, ((centres - means[pieces]) * normals).sum(axis=1)).astype(np.float64)
