@@ -14,6 +14,7 @@ _NEIGHBOURS = 6
 _HOLE_CONTRAST = 2.0
 # A hole goes on through the triangles next to it while their circles are this large beside the smallest ones.
 _GAP = 1.5
+_FEWEST_TRIANGLES = 6  # of a hole. Fewer are a sudden change in the size of the cells.
 _DENSEST = 0.15  # the share of the points that a close-up shows
 _CROWDED = 0.2  # the radius of their circles, as a share of the spacing if all points were spread evenly
 
@@ -104,4 +105,4 @@ def _grown(mesh: Delaunay, is_hole: Mask, is_large: Mask) -> Mask:
     triangle, side = np.nonzero(may_be[:, None] & may_be[mesh.neighbors] & (mesh.neighbors >= 0))
     links = coo_array((np.ones(len(side)), (triangle, mesh.neighbors[triangle, side])), shape=(len(may_be),) * 2)
     patches = connected_components(links, directed=False)[1]
-    return np.isin(patches, patches[is_hole])
+    return np.isin(patches, patches[is_hole]) & (np.bincount(patches)[patches] >= _FEWEST_TRIANGLES)
