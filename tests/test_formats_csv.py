@@ -24,6 +24,7 @@ def table(folder, text, layout=None, encoding="utf-8"):
         ("# Re 100\n#  x   y   p\n  0  0.5  1.2345D+03\n  1  .25  -2e-3\n# end\n", "utf-8"),
         ("nodenumber, x-coordinate, y-coordinate,  p\n1, 0, 0.5, 1234.5\n2, 1, 0.25, -0.002\n", "utf-8"),
         ("[Name]\nPlane 1\n\n[Data]\nX [ m ], Y [ m ], Z [ m ], p [ Pa ]\n0,.5,3,1234.5\n1,.25,3,-.002\n", "utf-8"),
+        ("```\np \uff08Pa\uff09,y,% x\n1234.5,0.5,0\n-0.002,0.25,1\n```\n", "utf-8"),
         (",p,y,x\n0,1234.5,0.5,0\n1,-0.002,0.25,1\n", "utf-8"),
     ],
 )

@@ -1,14 +1,62 @@
 """Tables with a row for each case, as opposed to a row for each point."""
 
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
-from eddyform.sources.formats.column_names import axis_of
-from eddyform.sources.formats.tables import header_of
+from eddyform.core.text import decode_text
+from eddyform.sources.formats.column_names import coordinate_test
+from eddyform.sources.formats.table_numbers import is_number
+from eddyform.sources.formats.tables import Table, peek_table
+from eddyform.sources.layout import Layout
+from eddyform.sources.registry import SUFFIXES
 
-NAME_COLUMNS = ("case", "name", "file", "folder", "id")
+# In the order in which they are taken for the names of the cases.
+_NAME_COLUMNS = ("case", "name", "file", "folder", "id", "casename", "caseid", "filename", "run", "simulation")
 
 
-def is_case_table(file: Path) -> bool:
-    """Whether a table has a column for the names of cases, and no coordinates."""
-    names = header_of(file, lambda name: name.lower() in NAME_COLUMNS[:-1])
-    return bool(names) and all(axis_of(name) is None for name in names)
+def is_name_column(name: str) -> bool:
+    return _letters(name) in _NAME_COLUMNS
+
+
+def name_column(table: Table) -> str | None:
+    """The column that names the cases."""
+    return next((name for wanted in _NAME_COLUMNS for name in table.columns if _letters(name) == wanted), None)
+
+
+def comparable(name: str) -> str:
+    """The name of a case as it is compared: the same however a system stores its accents and spaces."""
+    # Python keeps the bytes of a file's name that are not UTF-8 as surrogates.
+    text = decode_text(os.fsencode(name)) if re.search("[\udc80-\udcff]", name) else name
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
+def without_ending(name: str) -> str:
+    """A file's name without the ending of its format, which may have two parts as ``.cas.h5`` has."""
+    endings = [ending for own in SUFFIXES.values() for ending in own if name.lower().endswith(ending)]
+    return name[: -max(map(len, endings))] if endings else name
+
+
+def listed_name(entry: str) -> str:
+    """The case that an entry of a table or a manifest means, which may be the path of its file."""
+    plain = without_ending(entry)
+    return comparable(entry if plain == entry else re.split(r"[/\\]", plain)[-1])
+
+
+def is_case_table(file: Path, neighbours: Iterable[str], layout: Layout) -> bool:
+    """Whether a table lists cases, and not points. ``neighbours`` are the names in its folder."""
+    if not (table := peek_table(file, is_name_column)) or not (key := name_column(table)):
+        return False
+    names = [listed_name(cell) for cell in table.columns[key]]
+    has_coordinates = any(map(coordinate_test(layout), table.columns))
+    if not has_coordinates and _letters(key) in ("case", "casename", "caseid", "run", "simulation"):
+        return True
+    if len(set(names)) < len(names) or (has_coordinates and all(map(is_number, names))):
+        return False
+    return not {listed_name(name) for name in neighbours if name != file.name}.isdisjoint(names)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())

@@ -3,24 +3,24 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from eddyform.core.errors import DataError
-from eddyform.sources.case_tables import is_case_table
+from eddyform.sources.case_tables import is_case_table, without_ending
 from eddyform.sources.layout import Layout
+from eddyform.sources.manifests import MANIFESTS, SPLIT_WORDS, listed_splits
 from eddyform.sources.memory import Notices
 from eddyform.sources.reading import reading
-from eddyform.sources.registry import SUFFIXES, format_of
+from eddyform.sources.registry import format_of
 
 PARAMETER_FILES = ("parameters.json", "parameters.yaml", "parameters.yml")
 PARAMETER_TABLE = "parameters.csv"
 RESULTS_TABLE = "results.csv"
 _LITTER = re.compile(r"(\.|__|~\$).*|.*~|thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
 _TEXT_ENDINGS = (".dat", ".tec", ".tp", ".txt", ".asc", ".out", ".raw", ".xy", ".xyz")
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= {"val": "valid", "valid": "valid", "validation": "valid"}
 
 
 class ManifestSplits(dict[str, list[str]]):
@@ -48,15 +48,24 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
             continue
         if entry.is_dir() and not name.endswith(".zarr"):
             folders.append(path)
-        elif name != RESULTS_TABLE or not is_case_table(path):
+        elif name != RESULTS_TABLE or not is_case_table(path, (each.name for each in entries), Layout()):
             files.append(path)
     return files, folders
+
+
+def side_files_in(folder: Path) -> list[Path]:
+    """The files that may hold the parameters, results or splits of cases in or below a folder."""
+    names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
+    wanted = (*PARAMETER_FILES, PARAMETER_TABLE, RESULTS_TABLE, *MANIFESTS)
+    return [folder / name for name in names if name.lower() in wanted]
 
 
 def chosen(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:
     """The files of one format. Text tables have all sorts of endings, so a pattern may name any for them."""
     if layout.files is None:
-        return [file for file in files if format_of(file) == kind]
+        own = [file for file in files if format_of(file) == kind]
+        # Beside .csv files, a table in a .txt file is rather an outline or a list of probes than one more case.
+        return [file for file in own if kind != "csv" or file.suffix.lower() not in _TEXT_ENDINGS] or own
     matching = [file for file in files if fnmatchcase(file.name, layout.files)]
     if kind == "csv":
         return [file for file in matching if format_of(file) in (kind, None) or file.suffix.lower() in _TEXT_ENDINGS]
@@ -65,15 +74,26 @@ def chosen(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:
 
 def files_of(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[Path]:
     """The files of one format in a folder, with a warning about data in other formats."""
-    files, _ = contents(folder)
+    files, folders = contents(folder)
+    own = chosen(files, kind, layout)
     if layout.files is None:
         others = [file.name for file in files if format_of(file) not in (kind, None)]
         notices.skipped(folder, others, f"the format is {kind}; layout.format chooses another")
-    return chosen(files, kind, layout)
+        passed_over = [file.name for file in set(files) - set(own) if format_of(file) == kind]
+        notices.skipped(folder, sorted(passed_over), "the other tables have another ending; layout.files chooses")
+    if kind != "csv":
+        return own
+    # Looking into every file would be slow, and many files that differ only in a number are cases or frames.
+    patterns = {file: re.sub(r"\d+", "", file.name) for file in own}
+    counts, names = Counter(patterns.values()), [each.name for each in (*files, *folders)]
+    tables = [file for file in own if counts[patterns[file]] <= 3 and is_case_table(file, names, layout)]
+    why = f"a table of cases, which is read only as {PARAMETER_TABLE} or {RESULTS_TABLE}"
+    notices.skipped(folder, [file.name for file in tables], why)
+    return [file for file in own if file not in tables]
 
 
 def split_of(name: str) -> str | None:
-    found = {_SPLITS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in _SPLITS}
+    found = {SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_WORDS}
     return found.pop() if len(found) == 1 else None
 
 
@@ -103,12 +123,12 @@ def case_name(place: Path) -> str:
     """The name of a folder, or that of a file without its ending, which may have two parts as ``.cas.h5`` has."""
     if is_folder(place):
         return Path(os.path.abspath(place)).name
-    endings = [ending for own in SUFFIXES.values() for ending in own if place.name.lower().endswith(ending)]
-    return place.name[: -max(map(len, endings))] if endings else place.stem
+    name = without_ending(place.name)
+    return place.stem if name == place.name else name
 
 
 def _split_folders(folder: Path) -> list[Path]:
-    return [each for each in contents(folder)[1] if each.name.lower() in _SPLITS]
+    return [each for each in contents(folder)[1] if each.name.lower() in SPLIT_WORDS]
 
 
 def _downloaded_data(path: Path, levels: int = 2) -> Path | None:
@@ -124,10 +144,22 @@ def _downloaded_data(path: Path, levels: int = 2) -> Path | None:
 
 
 def find_splits(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | None:
+    """The splits that the names of the cases give, or else those that a manifest beside them lists."""
+    cases = list(cases)
+    if splits := _splits_in_names(origin, cases):
+        return splits
+    files = {file.name.lower(): file for file in side_files_in(origin)} if is_folder(origin) else {}
+    for name in MANIFESTS:
+        if name in files and (splits := listed_splits(files[name], cases)):
+            return ManifestSplits(splits)
+    return None
+
+
+def _splits_in_names(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | None:
     """The splits, if the names of the cases give a training split and another. test_1, test_2, ... give none."""
     groups: dict[str | None, list[str]] = {}
     for case in cases:
-        groups.setdefault(_SPLITS.get(case.partition("_")[0].lower()) or split_of(case), []).append(case)
+        groups.setdefault(SPLIT_WORDS.get(case.partition("_")[0].lower()) or split_of(case), []).append(case)
     if "train" not in groups or not groups.keys() & {"valid", "test"}:
         return None
     if None in groups:

@@ -1,60 +1,87 @@
-"""Case parameters from the files beside a simulation, for every format."""
+"""Case parameters and results from the files beside a simulation, for every format."""
 
 import math
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from eddyform.core.errors import DataError, listed
-from eddyform.core.text import decode_text
-from eddyform.sources.cases import PARAMETER_FILES, PARAMETER_TABLE
-from eddyform.sources.formats.tables import read_table
-from eddyform.sources.layout import Layout, entries_of
-from eddyform.sources.memory import Notices, Recent
-from eddyform.sources.reading import reading
-from eddyform.sources.registry import format_of
+from eddyform.sources.case_rows import CaseRows
+from eddyform.sources.case_tables import comparable
+from eddyform.sources.cases import PARAMETER_FILES, PARAMETER_TABLE, RESULTS_TABLE, case_name, is_folder
+from eddyform.sources.layout import Layout, entries_of, keys_of
+from eddyform.sources.memory import Notices
+from eddyform.sources.side_files import SideFiles
+from eddyform.sources.unit_agreement import in_common_unit
 
-_NAME_COLUMNS = ("case", "name", "file", "folder", "id")
-Rows = dict[str, dict[str, float]]
+# The NACA digits that follow differ in number between cases, and the geometry says them.
+_AIRFRANS = re.compile(r"airFoil2D_SST_(?P<inflow>\d+\.?\d*)_(?P<angle>-?\d+\.?\d*(?:e-\d+)?)(?:_-?\d+\.?\d*){3,4}")
+_AIRFRANS_UNITS = {"inflow": "m/s", "angle": "deg"}
 
 
 class ParameterFiles:
-    """``parameters.json`` or ``.yaml`` in a case's folder, and ``parameters.csv`` beside the cases."""
+    """``parameters.json`` or ``.yaml`` in a case's folder, and ``parameters.csv`` and ``results.csv`` beside the cases.
+
+    The first table to be read decides the unit of each column, so ask for the ``units`` of the first case first.
+    """
 
     def __init__(self, root: Path, layout: Layout, notices: Notices) -> None:
         self._root, self._layout, self._notices = Path(os.path.abspath(root)), layout, notices
-        self._tables: Recent[Rows] = Recent(4)
+        self._files = SideFiles(layout, notices)
+        self._named = keys_of(layout.parameters)
+        self._common_units: dict[tuple[str, str], str | None] = {}
 
     def paths(self, place: Path) -> list[Path]:
-        """The files, existing or not, that may have parameters for the case in this file or folder."""
+        """The files that may have parameters or results for the case in this file or folder."""
         place = Path(os.path.abspath(place))
-        folder = place if place.is_dir() else place.parent
-        table_folders = dict.fromkeys([folder.parent, self._root if self._root.is_dir() else folder, place.parent])
-        return [*(each / PARAMETER_TABLE for each in table_folders), *(folder / name for name in PARAMETER_FILES)]
+        return [*self._tables(place, PARAMETER_TABLE), *self._mappings(place), *self._tables(place, RESULTS_TABLE)]
 
     def units(self, case: str, place: Path) -> dict[str, str]:
         """The unit of each parameter for which the files of this case state one."""
-        return {}
+        place = Path(os.path.abspath(place))
+        stated: dict[str, str | None] = {}
+        for table, _ in self._rows(case, place, PARAMETER_TABLE, required=False):
+            stated |= {self._key(table, name): self._common_unit(table, name) for name in table.values}
+        for path in self._mappings(place):
+            stated |= dict.fromkeys(self._files.mapping(path))
+        if _AIRFRANS.search(case) and (not stated or self._named):
+            stated = _AIRFRANS_UNITS | stated
+        if self._layout.parameters is not None:
+            entries = entries_of(self._layout.parameters).items()
+            stated = {name: stated.get(entry.keys_or(name)[0]) for name, entry in entries}
+        return {name: unit for name, unit in stated.items() if unit}
 
     def results(self, case: str, place: Path) -> dict[str, float]:
-        return {}
+        """The row of the case in ``results.csv``, without its empty cells."""
+        found: dict[str, float] = {}
+        for table, name in self._rows(case, Path(os.path.abspath(place)), RESULTS_TABLE, required=False):
+            found |= self._in_common_units(table, table.first(name))
+        return {name: value for name, value in found.items() if math.isfinite(value)}
 
     def merged(
-        self, case: str, place: Path, stored: Mapping[str, Any], time: Callable[[], float] | None = None
+        self,
+        case: str,
+        place: Path,
+        stored: Mapping[str, Any],
+        time: Callable[[], float] | None = None,
+        time_unit: str | None = None,
     ) -> dict[str, float]:
-        """The parameters that the layout asks for. Those in the files win over those ``stored`` with the results."""
-        written: dict[str, Any] = {}
-        for path in filter(Path.exists, self.paths(place)):
-            written |= self._row(path, case, place) if path.name == PARAMETER_TABLE else self._mapping(path)
+        """The parameters that the layout asks for. Those in the files win over those ``stored`` with the results.
+
+        ``time`` gives that of the frame, in ``time_unit``. It is called only for a table with a row for each time.
+        """
+        written = self._written(case, Path(os.path.abspath(place)), time, time_unit)
+        if (match := _AIRFRANS.search(case)) and (self._named or not written):
+            written = {name: float(text) for name, text in match.groupdict().items() if name not in stored} | written
         found = {**stored, **written}
         if self._layout.parameters is not None:
             selected = {}
             for name, entry in entries_of(self._layout.parameters).items():
-                keys = entry.keys_or(name)
+                keys = [key if key in written else comparable(key) for key in entry.keys_or(name)]
                 if set(keys) <= set(written):
                     selected[name] = picked([written[key] for key in keys], entry.components)
                 elif name in found:
@@ -71,48 +98,70 @@ class ParameterFiles:
             raise DataError(f"{place}: the parameter {bad[0]} of {case} is {flat[bad[0]]}. Give it a finite value.")
         return flat
 
-    def _mapping(self, path: Path) -> dict[str, np.ndarray]:
-        with reading(path, "valid JSON or YAML"):
-            # JSON is YAML, but for the tabs that may indent it.
-            values = yaml.safe_load(decode_text(path.read_bytes()).expandtabs(2))
-        if not isinstance(values, dict):
-            raise DataError(f'{path} must map names to numbers, as in {{"velocity": 0.5}}.')
-        numbers = {}
+    def _written(self, case: str, place: Path, time: Callable[[], float] | None, unit: str | None) -> dict[str, Any]:
+        written: dict[str, Any] = {}
+        for table, name in self._rows(case, place, PARAMETER_TABLE, required=True):
+            if not table.varies(name):
+                values = table.first(name)
+            elif time is None:
+                raise DataError(f"{table.file} has rows for several times, but {case} has no times. Keep one row.")
+            else:
+                if unit is None and table.time_unit not in (None, "s"):
+                    self._notices.once(table.file, f"the times of the frames are taken to be in {table.time_unit} too")
+                values = table.at(name, time(), unit)
+            written |= {self._key(table, key): value for key, value in self._in_common_units(table, values).items()}
+        for path in self._mappings(place):
+            written |= self._files.mapping(path)
+        return written
+
+    def _mappings(self, place: Path) -> list[Path]:
+        folder = place if is_folder(place) else place.parent
+        return [path for name in PARAMETER_FILES for path in self._files.called(folder, name)]
+
+    def _tables(self, place: Path, name: str) -> list[Path]:
+        """The further from the case, the earlier."""
+        folder = place if is_folder(place) else place.parent
+        folders = dict.fromkeys([folder.parent, self._root if is_folder(self._root) else folder, place.parent, folder])
+        paths = [path for each in folders for path in self._files.called(each, name)]
+        return [path for path in paths if name == PARAMETER_TABLE or self._files.lists_cases(path)]
+
+    def _rows(self, case: str, place: Path, kind: str, required: bool) -> Iterator[tuple[CaseRows, str | None]]:
+        """Each table that has the case, and what it calls the case."""
+        for path in self._tables(place, kind):
+            is_own, is_inside = path.parent == place, path.is_relative_to(self._root)
+            is_near = is_own or path.parent in (place.parent, self._root)
+            if is_own and not self._files.has_cases_or_times(path):
+                self._notices.skipped(path.parent, [path.name], "it has neither a column 'case' nor a column 'time'")
+                continue
+            table = self._files.rows(path, are_results=kind == RESULTS_TABLE)
+            # From further up, a table can only mean the folder that the case's file is in.
+            names = (case, place.name, case_name(place), place.stem) if is_near else (place.parent.name,)
+            if name := next((name for name in map(comparable, names) if name in table.rows), None):
+                yield table, name
+            elif None in table.rows and (is_near or is_inside):
+                yield table, None
+            # A case that is opened alone may be a new one, which has merely been put beside the others.
+            elif required and is_near and is_inside:
+                is_accented = not (case + "".join(map(str, table.rows))).isascii()
+                advice = " If it is there, save the table in the encoding UTF-8." if is_accented else ""
+                raise DataError(f"{path} has no row for the case {case}. Add one, or move the case away.{advice}")
+
+    def _key(self, table: CaseRows, name: str) -> str:
+        """The name of a column, or the earlier one if the layout asks for that."""
+        earlier = table.columns[name].earlier_name
+        return earlier if earlier in self._named else name
+
+    def _common_unit(self, table: CaseRows, name: str) -> str | None:
+        return self._common_units.setdefault((table.file.name.lower(), name), table.columns[name].unit)
+
+    def _in_common_units(self, table: CaseRows, values: Mapping[str, float]) -> dict[str, float]:
+        agreed = {}
         for name, value in values.items():
-            try:
-                # By way of float(), because YAML 1.1 takes 1e-5 for text.
-                numbers[str(name)] = np.array([float(each) for each in (value if isinstance(value, list) else [value])])
-            except OverflowError:
-                raise DataError(f"{path}: {name} is beyond 1.8e308, the largest number. Correct it.") from None
-            except (TypeError, ValueError):
-                self._notices.skipped(path, [str(name)], "not a number")
-        return numbers
-
-    def _row(self, path: Path, case: str, place: Path) -> dict[str, float]:
-        rows = self._tables.get(path, lambda: self._table(path))
-        place = Path(os.path.abspath(place))
-        near = path.parent in (place.parent, self._root)
-        # From further up, a table can only mean the folder that the case's file is in.
-        names = (case, place.name, place.stem) if near else (place.parent.name,)
-        if name := next((name for name in names if name in rows), None):
-            return rows[name]
-        # A case that is opened alone may be a new one, which has merely been put beside the others.
-        if not near or not path.is_relative_to(self._root):
-            return {}
-        raise DataError(f"{path} has no row for the case {case}. Add one, or move the case away.")
-
-    def _table(self, path: Path) -> Rows:
-        table = read_table(path, lambda name: name.lower() in _NAME_COLUMNS, "the cases. Call their column 'case'.")
-        key = next(name for wanted in _NAME_COLUMNS for name in table.columns if name.lower() == wanted)
-        numbers = table.numbers(self._layout.decimal, without=key)
-        self._notices.skipped(path, [name for name in table.columns if name not in (key, *numbers)], "not numbers")
-        rows: Rows = {}
-        for row, name in enumerate(table.columns[key]):
-            name = Path(name).stem if format_of(Path(name)) else name
-            if name in rows:
-                raise DataError(f"{path}, line {table.lines[row]}: {name} has a row already. Remove one of the two.")
-            rows[name] = {column: float(values[row]) for column, values in numbers.items()}
-        return rows
+            units = table.columns[name].unit, self._common_unit(table, name)
+            agreed[name] = float(
+                in_common_unit(np.array(value), *units, what=name, where=table.file, notices=self._notices)
+            )
+        return agreed
 
 
 def picked(values: list[Any], components: list[int] | None) -> np.ndarray:
