@@ -140,8 +140,8 @@ def test_other_bad_openfoam_cases(foam):
         shutil.copytree(foam / "ascii/100", foam / "ascii" / time)
     with pytest.raises(DataError, match="ascii: the frame with time 105 is missing"):
         read_all(foam)
-    shutil.copytree(foam / "ascii/constant/polyMesh", foam / "ascii/100/polyMesh")
-    with pytest.raises(DataError, match="100/polyMesh/points: a mesh that moves"):
+    shutil.copytree(foam / "binary/constant/polyMesh", foam / "ascii/100/polyMesh")
+    with pytest.raises(DataError, match=r"100/polyMesh has other cells.*topology must not change"):
         read_all(foam)
 
 

@@ -1,0 +1,155 @@
+"""The frames of one OpenFOAM case, with its patches and further regions as parts."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from eddyform.core.errors import DataError
+from eddyform.sources.cases import contents
+from eddyform.sources.formats.openfoam.field_file import read_field
+from eddyform.sources.formats.openfoam.folders import (
+    MeshHistory,
+    find_roots,
+    has_fields,
+    is_steady,
+    may_be_field,
+    solved_regions,
+    time_names,
+)
+from eddyform.sources.formats.openfoam.frames import check_one_mesh, find_frames
+from eddyform.sources.formats.openfoam.piece import Piece
+from eddyform.sources.formats.openfoam.volume import Volume
+from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
+from eddyform.sources.formats.series import Part, Series, Snapshot
+from eddyform.sources.layout import Layout, keys_of
+from eddyform.sources.memory import Notices
+
+
+class FoamSeries(Series):
+    """``main`` is the name of the main region, which is empty for OpenFOAM's default one."""
+
+    def __init__(self, case: Path, layout: Layout, notices: Notices, main: str) -> None:
+        self._case, self._layout, self._notices, self._main = case, layout, notices, main
+        self._named = keys_of(layout.fields) | keys_of(layout.parameters)
+        self._roots = find_roots(case)
+        self._times = sorted({name for root in self._roots if root.exists() for name in time_names(root)}, key=float)
+        pieces = self._pieces_of(main)
+        history = pieces[0].history
+        self._check_processors()
+        self._frames = find_frames(self._roots[0], main, self._times, history, self._named, notices)
+        if layout.first_frame is None and len(self._frames) > 1 and is_steady(case, main):
+            self.first_frame = -1
+            why = "the solver is steady; layout.first_frame keeps them"
+            notices.skipped(case, ["the iterations before the last"], why)
+        first = self.first_frame if layout.first_frame is None else layout.first_frame
+        self._start = (self._frames[first:] or self._frames)[0]
+        check_one_mesh(self._frames, first, history)
+        self._volumes = {main: Volume(pieces, self._start, self._named, notices)}
+
+    @property
+    def stamps(self) -> list[float]:
+        return [frame.time for frame in self._frames]
+
+    @property
+    def timed(self) -> bool:
+        return self._frames[0].folder is not None
+
+    def files(self) -> list[Path]:
+        pieces = [piece for region in self._regions for piece in self._pieces_of(region)]
+        folders = [piece.folder(frame.folder) for piece in pieces for frame in self._frames if frame.folder]
+        folders += [folder for piece in pieces for folder in piece.history.folders()]
+        files = [file for folder in folders if folder.is_dir() for file in contents(folder)[0]]
+        # Only the initial fields are written by hand, and so only they include other files.
+        initial = {piece.folder(self._frames[0].folder or "0") for piece in pieces}
+        for file in [file for file in files if file.parent in initial and may_be_field(file.name)]:
+            with suppress(DataError):  # reading the frame will tell of it
+                files += field.contents.included if (field := read_field(file, self._case, whole=False)) else []
+        return [self._case / "system" / self._main / "fvSchemes", *dict.fromkeys(files)]
+
+    def read(self, step: int) -> Snapshot:
+        frame, volume = self._frames[step], self._volumes[self._main]
+        names = volume.field_names(frame)
+        if self._layout.fields is not None:
+            unnamed = [name for name in names if name not in self._named]
+            self._notices.skipped(self._roots[0] / (frame.folder or ""), unnamed, "not in layout.fields")
+            names = [name for name in names if name in self._named]
+        return volume.read(frame, names, with_patches=False)[INTERIOR]
+
+    def main_name(self) -> str:
+        return self._main or INTERIOR
+
+    def parts(self) -> Mapping[str, Part]:
+        return self._parts
+
+    def read_parts(self, step: int) -> Mapping[str, Snapshot]:
+        frame, parts = self._frames[step], {}
+        for region in self._regions:
+            volume = self._volume(region)
+            # The layout's fields are those of one region. The others have all of theirs.
+            names = volume.field_names(frame)
+            optional = [] if self._layout.fields is None else [name for name in names if name not in self._named]
+            for block, snapshot in volume.read(frame, names, with_patches=True, optional=optional).items():
+                parts[self._part_name(region, block)] = snapshot
+        del parts[self.main_name()]
+        return parts
+
+    @cached_property
+    def _regions(self) -> list[str]:
+        return list(dict.fromkeys([self._main, *solved_regions(self._roots)]))
+
+    @cached_property
+    def _parts(self) -> Mapping[str, Part]:
+        describe: dict[str, Callable[[], Part]] = {}
+        for region in self._regions:
+            volume = self._volume(region)
+            if region != self._main:
+                describe[self._part_name(region, INTERIOR)] = partial(Part, "volume")
+            describe |= {self._part_name(region, name): partial(volume.part, name) for name in volume.patches()}
+        return _Parts(describe)
+
+    def _part_name(self, region: str, block: str) -> str:
+        if block == INTERIOR:
+            return region or INTERIOR
+        # A patch of the main region may be called like another region.
+        is_plain = region == self._main and block not in self._regions
+        return block if is_plain else f"{region or INTERIOR}/{block}"
+
+    def _volume(self, region: str) -> Volume:
+        if region not in self._volumes:
+            self._volumes[region] = Volume(self._pieces_of(region), self._start, self._named, self._notices)
+        return self._volumes[region]
+
+    def _pieces_of(self, region: str) -> list[Piece]:
+        return [Piece(self._case, root, region, MeshHistory(root, region, self._times)) for root in self._roots]
+
+    def _check_processors(self) -> None:
+        if self._roots == [self._case]:
+            return
+        only_whole = [name for name in time_names(self._case) if name not in self._times]
+        self._notices.skipped(self._case, only_whole, "times that the processor folders lack; run reconstructPar")
+        # A run that was stopped while it wrote leaves a time that only some of the processors have.
+        for time in self._times:
+            folders = [root / time / self._main for root in self._roots]
+            missing = [folder for folder in folders if not folder.is_dir()]
+            if missing and any(map(has_fields, folders)):
+                raise DataError(f"{missing[0]} is missing. Restore it, or move the case away.")
+
+
+class _Parts(Mapping[str, Part]):
+    """The names need only the file ``boundary``. A role may need the fields, and is found when it is asked for."""
+
+    def __init__(self, describe: Mapping[str, Callable[[], Part]]) -> None:
+        self._describe = describe
+
+    def __getitem__(self, name: str) -> Part:
+        return self._describe[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._describe
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._describe)
+
+    def __len__(self) -> int:
+        return len(self._describe)

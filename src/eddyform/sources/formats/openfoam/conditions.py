@@ -1,0 +1,154 @@
+"""What boundary conditions mean: the values on a patch where its file stores none, and the role of the patch."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from eddyform.fields.types import RegionRole
+from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable
+from eddyform.sources.formats.openfoam.faces import unit_vectors
+from eddyform.sources.formats.openfoam.field_file import FieldFile, Values
+from eddyform.sources.formats.openfoam.poly_mesh import Patch
+from eddyform.sources.formats.series import role_by_name
+
+_MIRRORING = ("slip", "symmetry", "symmetryPlane", "cyclicSlip")
+# OpenFOAM computes these from the cells, and pays no heed to a value that their entry has.
+_COMPUTED = ("noSlip", "zeroGradient", "wedge", "cyclic", *_MIRRORING)
+_IN_PLACE_OF_VALUE = {
+    "inletOutlet": "inletValue",
+    "outletInlet": "outletValue",
+    "freestream": "freestreamValue",
+    "freestreamVelocity": "freestreamValue",
+    "freestreamPressure": "freestreamValue",
+    "totalPressure": "p0",
+    "totalTemperature": "T0",
+}
+_SYMMETRIC_AS_FULL = [0, 3, 5, 3, 1, 4, 5, 4, 2]
+_FULL_AS_SYMMETRIC = [0, 4, 8, 1, 5, 2]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The type of a field's condition on a patch, and the entry, if any, from which its values follow."""
+
+    kind: str
+    keyword: str | None = None
+    given: Values | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    """The F faces of a patch in one frame.
+
+    Attributes:
+        cells: [F] the cell behind each face.
+        normals: [F, 3] of length 1, pointing outwards.
+        distances: [F, 1] from the cell's centre, along the normal.
+    """
+
+    cells: np.ndarray
+    normals: np.ndarray
+    distances: np.ndarray
+
+
+def condition_of(field: FieldFile, patch: Patch) -> Condition:
+    """Raises Unexpandable."""
+    entry = field.condition(patch)
+    if entry.get("type") is None:
+        raise Unexpandable("its entry has no type")
+    if (kind := entry.word("type")) in _COMPUTED:
+        return Condition(kind)
+    # A solver writes a list. Any other value is a placeholder where the entry says how to compute the true one.
+    if entry.words("value")[:1] != ["nonuniform"] and (computed := _from_settings(field, entry, kind)):
+        return computed
+    for keyword in ("value", _IN_PLACE_OF_VALUE.get(kind, "value")):
+        if isinstance(value := entry.get(keyword), list):
+            return Condition(kind, keyword, field.values_of(value))
+    return Condition(kind)
+
+
+def _from_settings(field: FieldFile, entry: Dictionary, kind: str) -> Condition | None:
+    if kind == "fixedGradient" and isinstance(gradient := entry.get("gradient"), list):
+        return Condition(kind, "gradient", field.values_of(gradient))
+    if kind == "uniformFixedValue" and re.match(r"constant$|uniform$|[-+.\d(]", entry.word("uniformValue")):
+        return Condition(kind, "uniformValue", field.values_of([*entry.words("uniformValue")]))
+    if kind == "surfaceNormalFixedValue" and "ramp" not in entry.entries:
+        speed = entry.words("refValue")
+        if len(speed) == 2 and speed[0] == "uniform":
+            return Condition(kind, "refValue", field.values_of(["(", *[speed[1]] * 3, ")"]))
+    return None
+
+
+def face_values(
+    condition: Condition, given: np.ndarray | None, interior: np.ndarray, patch: Patch, sides: Mapping[str, Side]
+) -> np.ndarray | None:
+    """[F, k] from the [F, k] ``given`` values and the [N, k] ``interior``. None if only a solver could tell."""
+    side = sides[patch.name]
+    inner = interior[side.cells]
+    if given is not None:
+        if condition.keyword == "gradient":
+            return np.asarray(inner + given * side.distances)
+        return given * side.normals if condition.keyword == "refValue" else given
+    if condition.kind == "noSlip":
+        return np.zeros_like(inner)
+    if condition.kind == "zeroGradient":
+        return inner
+    if condition.kind in _MIRRORING:
+        return np.asarray(inner + _transformed(inner, _mirrors(side.normals))) / 2
+    if condition.kind == "wedge":
+        # The cells' centres lie in the nearest coordinate plane. Two mirrors make the rotation from there to the face.
+        middle = np.where(np.abs(side.normals) > 0.5, np.sign(side.normals), 0)
+        return _transformed(inner, _mirrors(unit_vectors(middle + side.normals)) @ _mirrors(middle))
+    other = sides.get(patch.settings.word("neighbourPatch"))
+    if condition.kind == "cyclic" and other and len(other.cells) == len(side.cells):
+        is_turned = (
+            patch.settings.word("transform") == "rotational" or np.abs(side.normals + other.normals).max() > 1e-3
+        )
+        if inner.shape[1] == 1 or not is_turned:
+            weights = other.distances / (side.distances + other.distances)
+            return np.asarray(weights * inner + (1 - weights) * interior[other.cells])
+    return None
+
+
+def _mirrors(normals: np.ndarray) -> np.ndarray:
+    return np.eye(3) - 2 * normals[:, :, None] * normals[:, None, :]
+
+
+def _transformed(values: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """[F, k] scalars, vectors or tensors, each mirrored or turned by its own of the [F, 3, 3] ``matrices``."""
+    width = values.shape[1]
+    if width == 1:
+        return values
+    if width == 3:
+        return np.asarray(np.einsum("fij,fj->fi", matrices, values))
+    tensors = (values[:, _SYMMETRIC_AS_FULL] if width == 6 else values).reshape(-1, 3, 3)
+    turned = np.asarray(matrices @ tensors @ matrices.transpose(0, 2, 1)).reshape(-1, 9)
+    return turned[:, _FULL_AS_SYMMETRIC] if width == 6 else turned
+
+
+def role_by_type(patch: Patch) -> RegionRole | None:
+    if patch.kind.lower().endswith("wall"):
+        return "wall"
+    if patch.kind in ("symmetry", "symmetryPlane"):
+        return "symmetry"
+    return "boundary" if patch.is_constraint else None
+
+
+def role_by_conditions(name: str, velocity: Condition, pressure: Condition) -> RegionRole:
+    """Conditions that several roles share, as a moving lid and an inlet do, leave the last word to a telling name."""
+    if velocity.kind == "noSlip" or velocity.kind.endswith("WallVelocity"):
+        return "wall"
+    if re.search(r"[iI]nletVelocity$|^turbulentInlet$", velocity.kind):
+        return "inlet"
+    if velocity.kind.endswith("OutletVelocity") and "Inlet" not in velocity.kind:
+        return "outlet"
+    if (named := role_by_name(name)) != "boundary":
+        return named
+    if velocity.kind == "fixedValue" and isinstance(velocity.given, np.ndarray) and not velocity.given.any():
+        return "wall"
+    if re.search(r"[fF]ixedValue$|^mapped$", velocity.kind):
+        return "inlet"
+    is_pressure_set = re.search(r"[fF]ixedValue$|^(fixedMean|waveTransmissive|prghPressure)$", pressure.kind)
+    return "outlet" if is_pressure_set or velocity.kind in ("inletOutlet", "advective") else "boundary"

@@ -1,0 +1,202 @@
+"""Reading an OpenFOAM dictionary as a solver does: in order, with its includes, directives and macros."""
+
+import os
+import re
+from collections import deque
+from pathlib import Path
+
+from eddyform.core.errors import DataError
+from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable, matches
+from eddyform.sources.formats.openfoam.macros import expanded, in_text, referred_to
+from eddyform.sources.formats.openfoam.tokens import Token, cut_short, read_bytes, stored, tokens_of
+
+_MOST_INCLUDES = 1000
+_MOST_DEPTH = 50
+_INCLUDES = ("#include", "#includeIfPresent", "#sinclude", "#includeEtc", "#sincludeEtc")
+_MODES = {"#default": "protect", "#overwrite": "overwrite", "#merge": "merge", "#warn": "warn", "#error": "error"}
+_TRUTHS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False, "none": False}
+
+
+class Expansion:
+    """The dictionary in the file ``path`` of ``case``, or in ``tokens`` where only a part of the file is one.
+
+    Attributes:
+        included: The other files that it draws on.
+        is_literal: It has no macro, directive, pattern or repeated keyword, so that any reader sees the same in it.
+    """
+
+    def __init__(self, path: Path, case: Path, tokens: list[Token] | None = None) -> None:
+        self._case, self._mode, self._files = case, "merge", [path]
+        self.dictionary = Dictionary()
+        self.included: list[Path] = []
+        tokens = tokens_of(read_bytes(path), path) if tokens is None else tokens
+        self.is_literal = not any(isinstance(each, str) and each.startswith(("$", "-$", "#")) for each in tokens)
+        self._read_entries(deque(tokens), self.dictionary, is_nested=False)
+
+    def _read_entries(self, tokens: deque[Token], scope: Dictionary, *, is_nested: bool) -> None:
+        if len(scope.outwards()) > _MOST_DEPTH:
+            raise self._malformed(f"dictionaries are nested more than {_MOST_DEPTH} deep")
+        while tokens:
+            keyword = tokens.popleft()
+            if keyword == "}" and is_nested:
+                return
+            if not isinstance(keyword, str) or keyword in ("{", "}", "(", ")"):
+                raise self._malformed(f"{keyword if isinstance(keyword, str) else 'a list'} stands for a keyword")
+            try:
+                if keyword.startswith("#"):
+                    self._follow(keyword, tokens, scope)
+                elif keyword != ";":
+                    self._read_entry(keyword, tokens, scope, self._mode)
+            except Unexpandable as cause:
+                # What was not read could have set or replaced any entry of this dictionary.
+                scope.doubt = cause
+                scope.entries = {key: entry if key == "FoamFile" else cause for key, entry in scope.entries.items()}
+        if is_nested:
+            raise cut_short(self._files[-1], "it ends before its braces are closed")
+
+    def _read_entry(self, keyword: str, tokens: deque[Token], scope: Dictionary, mode: str) -> None:
+        opens_dictionary = bool(tokens) and tokens[0] == "{"
+        if keyword.startswith("$"):
+            if not opens_dictionary:
+                return self._merge_macro(keyword, scope)
+            keyword = self._as_keyword(keyword, scope)
+        is_repeated = keyword in scope.entries
+        self.is_literal &= not is_repeated and not keyword.startswith('"')
+        is_ignored = is_repeated and mode in ("protect", "warn", "error")
+        if opens_dictionary:
+            tokens.popleft()
+            if is_repeated and mode == "overwrite":
+                scope.entries[keyword] = Dictionary(scope)
+            # An included file's own header says nothing of the file that includes it.
+            is_ignored |= keyword == "FoamFile" and len(self._files) > 1
+            return self._read_entries(tokens, Dictionary(scope) if is_ignored else scope.child(keyword), is_nested=True)
+        value = self._take_value(keyword, tokens)
+        if not is_ignored:
+            scope.entries[keyword] = self._value_of(value, scope)
+
+    def _take_value(self, keyword: str, tokens: deque[Token]) -> list[Token]:
+        value: list[Token] = []
+        depth = 0
+        while tokens:
+            token = tokens.popleft()
+            if token == ";" and not depth:
+                return value
+            depth += (token in ("(", "{")) - (token in (")", "}"))
+            if depth < 0:
+                raise self._malformed(f"the entry {keyword[:40]} lacks its semicolon, or closes a bracket too many")
+            value.append(token)
+        if ";" in value:
+            raise self._malformed(f"a bracket in the entry {keyword[:40]} is not closed")
+        raise cut_short(self._files[-1], f"it ends within the entry {keyword[:40]}")
+
+    def _value_of(self, value: list[Token], scope: Dictionary) -> list[Token] | Dictionary | Unexpandable:
+        try:
+            match value:
+                case [str(macro)] if re.match(r"\$(?!\{\{)", macro):
+                    if isinstance(entry := referred_to(macro, scope), Dictionary):
+                        (copy := Dictionary(scope)).merge(entry)
+                        return copy
+                case [*before, "#include", str(name)] if stored(file := self._path_of(name, scope)).is_file():
+                    self.included.append(stored(file))
+                    value = [*before, *(each for each in tokens_of(read_bytes(file), file) if each != ";")]
+            return expanded(value, scope)
+        except Unexpandable as cause:
+            return cause
+
+    def _merge_macro(self, macro: str, scope: Dictionary) -> None:
+        if not isinstance(entry := referred_to(macro, scope), Dictionary) or entry in scope.outwards():
+            raise Unexpandable(f"{macro} stands for entries, but is no finished dictionary")
+        scope.merge(entry)
+
+    def _as_keyword(self, macro: str, scope: Dictionary) -> str:
+        try:
+            return " ".join(map(str, expanded([macro], scope)))
+        except Unexpandable as cause:
+            scope.doubt = cause
+            return macro
+
+    def _follow(self, directive: str, tokens: deque[Token], scope: Dictionary) -> None:
+        if directive in _INCLUDES:
+            self._include(directive, self._argument(directive, tokens), scope)
+        elif directive == "#inputMode":
+            self._mode = self._argument(directive, tokens)
+        elif directive in _MODES:
+            self._read_entry(self._argument(directive, tokens), tokens, scope, _MODES[directive])
+        elif directive == "#remove":
+            names = [self._argument(directive, tokens)]
+            while names[0] == "(" and names[-1] != ")":
+                names.append(self._argument(directive, tokens))
+            scope.entries = {k: entry for k, entry in scope.entries.items() if not any(matches(n, k) for n in names)}
+        elif directive in ("#if", "#ifeq"):
+            self._choose_branch(directive, tokens, scope)
+        elif directive in ("#else", "#elif"):
+            _skip_branch(tokens, ("#endif",))
+        elif directive != "#endif":
+            if self._argument(directive, tokens) == "{":
+                self._read_entries(tokens, Dictionary(scope), is_nested=True)
+            raise Unexpandable(f"{directive} needs OpenFOAM to run it")
+
+    def _include(self, directive: str, name: str, scope: Dictionary) -> None:
+        if directive.endswith("Etc"):
+            # It gives each patch of a constraint type the condition of that name, as is done here in any case.
+            if name.strip('"') != "caseDicts/setConstraintTypes":
+                raise Unexpandable(f"{directive} {name} is a file of OpenFOAM's installation")
+            return
+        file = self._path_of(name, scope)
+        self.included.append(stored(file))
+        if not stored(file).is_file():
+            if directive == "#include":
+                raise Unexpandable(f"it includes {file}, which is missing")
+            return
+        if file in self._files or len(self._files) > _MOST_DEPTH or len(self.included) > _MOST_INCLUDES:
+            raise Unexpandable(f"{file} is included over and over")
+        self._files.append(file)
+        self._read_entries(deque(tokens_of(read_bytes(file), file)), scope, is_nested=False)
+        self._files.pop()
+
+    def _path_of(self, name: str, scope: Dictionary) -> Path:
+        case = os.path.abspath(self._case)
+        name = re.sub(r"^<(constant|system)>", r"<case>/\1", name.strip('"')).replace("<case>", "${FOAM_CASE}")
+        return self._files[-1].parent / in_text(name, scope, {"FOAM_CASE": case, "FOAM_CASENAME": Path(case).name})
+
+    def _choose_branch(self, directive: str, tokens: deque[Token], scope: Dictionary) -> None:
+        """Leaves the tokens at the start of the branch that holds."""
+        try:
+            while not self._holds(directive, tokens, scope) and _skip_branch(tokens) == "#elif":
+                directive = "#if"
+        except Unexpandable:
+            _skip_branch(tokens, ("#endif",))
+            raise
+
+    def _holds(self, directive: str, tokens: deque[Token], scope: Dictionary) -> bool:
+        values: list[str | float] = []
+        for _ in range(2 if directive == "#ifeq" else 1):
+            operand: list[Token] = [self._argument(directive, tokens)]
+            if operand[0] in ("#eval", "#calc"):
+                operand.append(self._argument(directive, tokens))
+            word = str(next(iter(expanded(operand, scope)), "")).strip('"')
+            values.append(float(word) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", word) else word)
+        if directive == "#ifeq":
+            return values[0] == values[1]
+        if isinstance(values[0], str) and values[0] not in _TRUTHS:
+            raise Unexpandable(f"#if {values[0]} is neither true nor false")
+        return _TRUTHS[values[0]] if isinstance(values[0], str) else bool(values[0])
+
+    def _argument(self, directive: str, tokens: deque[Token]) -> str:
+        if not tokens:
+            raise cut_short(self._files[-1], f"it ends after {directive}")
+        return str(tokens.popleft())
+
+    def _malformed(self, problem: str) -> DataError:
+        return DataError(f"{stored(self._files[-1])} is not an OpenFOAM dictionary: {problem}. Correct the file.")
+
+
+def _skip_branch(tokens: deque[Token], ends: tuple[str, ...] = ("#else", "#elif", "#endif")) -> Token | None:
+    """Drops the tokens up to one of ``ends`` that belongs to the same ``#if``, and returns that."""
+    depth = 0
+    while tokens:
+        token = tokens.popleft()
+        if token in ends and not depth:
+            return token
+        depth += (token in ("#if", "#ifeq")) - (token == "#endif")
+    return None

@@ -1,0 +1,138 @@
+"""What the file of one field says: its kind, its unit, and the values inside and on each patch."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable
+from eddyform.sources.formats.openfoam.expansion import Expansion
+from eddyform.sources.formats.openfoam.poly_mesh import Patch
+from eddyform.sources.formats.openfoam.tokens import WIDTHS, Token, ValueList, cut_short, read_bytes, stored, tokens_of
+
+_HEAD_BYTES = 4096
+_CLASS = re.compile(r"vol(Scalar|Vector|SphericalTensor|SymmTensor|Tensor)Field(::Internal)?")
+_START_OF_VALUES = re.compile(rb"^[ \t]*(?:internalField|value)\s+nonuniform\b", re.MULTILINE)
+_VTK_ORDER = [0, 3, 5, 1, 4, 2]  # xx yy zz xy yz xz, of OpenFOAM's xx xy xz yy yz zz
+LATER_START = "To start at the solver's first result, write layout: {first_frame: 1}."
+
+Values = np.ndarray | ValueList
+"""[k] a uniform value, or a list that VTK has to read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldFile:
+    """A field on the cells.
+
+    Attributes:
+        kind: One of ``WIDTHS``.
+        has_boundary: False for a field of the class ``Internal``.
+        is_whole: False if only what stands before the list of values was read.
+    """
+
+    path: Path
+    contents: Expansion
+    kind: str
+    has_boundary: bool
+    is_whole: bool
+
+    def interior(self) -> Values:
+        if not self.is_whole:
+            return ValueList(b"")
+        keyword = "internalField" if self.has_boundary else "value"
+        try:
+            if not isinstance(entry := self.contents.dictionary.get(keyword), list):
+                raise DataError(f"{self.path} has no {keyword}. Correct the file, or write it again.")
+            return self.values_of(entry)
+        except Unexpandable as cause:
+            remedy = f"{LATER_START} Or replace the file with what foamDictionary -expand prints."
+            raise DataError(f"{self.path}: its {keyword} cannot be expanded: {cause}. {remedy}") from None
+
+    def condition(self, patch: Patch) -> Dictionary:
+        """The entry for the patch's name, or else for one of its groups, or else a pattern. Raises Unexpandable."""
+        if not isinstance(boundary := self.contents.dictionary.get("boundaryField"), Dictionary):
+            raise Unexpandable("there is no boundaryField")
+        keyword: str | None = patch.name
+        if keyword not in boundary.entries:
+            keyword = next((each for each in reversed(boundary.entries) if each in patch.groups), None)
+        if keyword is None and patch.is_constraint:
+            return Dictionary(entries={"type": [patch.kind]})
+        if keyword is None and boundary.doubt:
+            raise boundary.doubt
+        if not isinstance(entry := boundary.get(keyword or boundary.keyword_for(patch.name) or ""), Dictionary):
+            raise Unexpandable("boundaryField has no entry for it")
+        return entry
+
+    def names_literally(self, patch: str) -> bool:
+        """Whether the patch has an entry of its own, in a file that needs no expansion."""
+        boundary = self.contents.dictionary.entries.get("boundaryField")
+        return self.contents.is_literal and isinstance(boundary, Dictionary) and patch in boundary.entries
+
+    def values_of(self, entry: list[Token]) -> Values:
+        """Symmetric tensors come in VTK's order. Raises Unexpandable."""
+        if entry[:1] == ["nonuniform"]:
+            if len(entry) == 2 and isinstance(entry[1], ValueList):
+                return entry[1]
+            if "{" not in entry:
+                return self._list_of([each for each in entry[1:] if isinstance(each, str)])
+            entry = entry[entry.index("{") + 1 : -1]  # 100{0.5} is a hundred times the same
+        words = [each if isinstance(each, str) else "a list" for each in entry]
+        numbers = [word for word in words if word not in ("uniform", "constant", "(", ")")]
+        try:
+            value = np.array(numbers, dtype=np.float64).reshape(WIDTHS[self.kind])
+        except ValueError:
+            raise Unexpandable(f"'{' '.join(words)[:60]}' is no {self.kind}") from None
+        with np.errstate(over="ignore"):
+            return (value[_VTK_ORDER] if self.kind == "symmTensor" else value).astype(np.float32)
+
+    def _list_of(self, words: list[str]) -> ValueList:
+        """With the kind and the length in front, which a list that was written by hand may lack."""
+        values = words[words.index("(") :] if "(" in words else ["(", ")"]
+        count = sum(word not in ("(", ")") for word in values) // WIDTHS[self.kind]
+        return ValueList(f"List<{self.kind}> {count} {' '.join(values)}".encode())
+
+
+def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
+    """None if the file is no field on the cells. Unless ``whole``, a file as solvers write it is read only in part."""
+    raw = read_bytes(path, _HEAD_BYTES)
+    if not raw:
+        raise DataError(f"{stored(path)} is empty. Write or copy it again.")
+    if re.search(rb"\bclass\s+(?!vol)[\w:<>]+\s*;", raw):
+        return None
+    contents = None if whole else _before_the_values(raw, path, case)
+    is_whole = contents is None
+    contents = contents or _whole_file(path, case)
+    entries = contents.dictionary.entries
+    if not isinstance(header := entries.get("FoamFile"), Dictionary):
+        if not entries:
+            raise cut_short(path, "it ends before its header")
+        if {"internalField", "boundaryField"} <= set(entries):
+            raise DataError(f"{stored(path)} has no FoamFile header. Add one. If it is no field, set layout.fields.")
+        return None  # entries for the fields to include
+    if not (named := _CLASS.fullmatch(header.word("class"))):
+        return None
+    kind = named[1][0].lower() + named[1][1:]
+    return FieldFile(path=stored(path), contents=contents, kind=kind, has_boundary=not named[2], is_whole=is_whole)
+
+
+def _before_the_values(head: bytes, path: Path, case: Path) -> Expansion | None:
+    if not (start := _START_OF_VALUES.search(head)):
+        return None
+    try:
+        contents = Expansion(path, case, tokens_of(head[: start.start()], path))
+    except DataError:
+        return None  # the match is within a comment or a patch
+    return contents if contents.is_literal and "dimensions" in contents.dictionary.entries else None
+
+
+def _whole_file(path: Path, case: Path) -> Expansion:
+    raw = read_bytes(path)
+    try:
+        return Expansion(path, case, tokens_of(raw, path))
+    except DataError:
+        if b"FoamFile" in raw or raw.lstrip().startswith(b"/*"):
+            raise
+        remedy = "Write it again. If it is no field, move it away or set layout.fields."
+        raise DataError(f"{stored(path)} has no FoamFile header. {remedy}") from None

@@ -1,0 +1,136 @@
+"""Which folders of a case hold what: its processors, its times, and the mesh of each region."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from eddyform.core.errors import DataError
+from eddyform.sources.cases import contents
+from eddyform.sources.formats.openfoam.poly_mesh import MESH_FILES, count_cells
+from eddyform.sources.formats.openfoam.tokens import read_bytes, stored
+
+DEFAULT_REGION = ""
+_TIME = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
+_NOT_FIELDS = re.compile(
+    r"phi|uniform|.*_0|C[xyz]?|cc[xyz]|(cell|point)Level|.*(\.orig|\.org|\.bak|~)"
+    r"|meshPhi|point(Displacement|MotionU)[xyz]?"
+)
+# What a motion solver keeps. Where the mesh rests, a field may well have such a name.
+_OF_MESH_MOTION = re.compile(r"cell(Displacement|MotionU)[xyz]?|V0+")
+
+
+def time_names(root: Path) -> list[str]:
+    return sorted((folder.name for folder in contents(root)[1] if _TIME.fullmatch(folder.name)), key=float)
+
+
+def file_names(folder: Path) -> list[str]:
+    """Without the ending of compressed files. There are none in a folder that does not exist."""
+    return sorted({file.name.removesuffix(".gz") for file in contents(folder)[0]}) if folder.is_dir() else []
+
+
+def may_be_field(name: str, *, mesh_moves: bool = False) -> bool:
+    return not _NOT_FIELDS.fullmatch(name) and not (mesh_moves and _OF_MESH_MOTION.fullmatch(name))
+
+
+def has_fields(folder: Path) -> bool:
+    return any(map(may_be_field, file_names(folder)))
+
+
+def find_roots(case: Path) -> list[Path]:
+    """The case itself, or its processor folders where they have results that were not reconstructed."""
+    folders = contents(case)[1]
+    parts = [folder for folder in folders if re.fullmatch(r"processor\d+", folder.name)]
+    whole = time_names(case)
+    if any(re.match(r"processors\d+", folder.name) for folder in folders) and len(whole) < 2:
+        raise DataError(f"{case} is decomposed in the collated format. Run reconstructPar in it.")
+    if not parts:
+        return [case]
+    regions, times = regions_of(parts[0]), time_names(parts[0])
+    # reconstructPar does only one region, unless it is told otherwise.
+    results = [Path(time, region) for time in times for region in regions if has_fields(parts[0] / time / region)]
+    is_reconstructed = all(has_fields(case / each) for each in results)
+    if is_reconstructed and regions_of(case) and not _is_meshed_in_parallel(case, parts, regions):
+        return [case]
+    # Each part names its neighbours, which shows a missing part even if it is the last.
+    files = [part / "constant" / region / "polyMesh/boundary" for part in parts for region in regions]
+    boundaries = b"".join(read_bytes(file) for file in files)
+    count = max([len(parts), *(int(number) + 1 for number in re.findall(rb"neighbProcNo\s+(\d+)", boundaries))])
+    return [case / f"processor{number}" for number in range(count)]
+
+
+def regions_of(root: Path) -> list[str]:
+    """The regions that have a mesh."""
+    if not (constant := root / "constant").is_dir():
+        return []
+    named = [folder.name for folder in contents(constant)[1] if (folder / "polyMesh").is_dir()]
+    return [DEFAULT_REGION, *named] if (constant / "polyMesh").is_dir() else named
+
+
+def solved_regions(roots: Sequence[Path]) -> list[str]:
+    """Those with a mesh, except a default one that the others were only cut from."""
+    regions = regions_of(roots[0])
+    if len(regions) < 2 or DEFAULT_REGION not in regions:
+        return regions
+    root, named = roots[0], regions[1:]
+    later = time_names(root)[1:]
+    if any(has_fields(root / time) for time in later):
+        return regions
+    have_results = any(has_fields(root / time / region) for time in later for region in named)
+    is_split = all(stored(root / "constant" / region / "polyMesh/cellRegionAddressing").exists() for region in named)
+    return named if have_results or is_split else regions
+
+
+def main_region(roots: Sequence[Path]) -> str:
+    """The default region, or else that with most cells."""
+    regions = solved_regions(roots)
+    if DEFAULT_REGION in regions or not regions:
+        return DEFAULT_REGION
+    return max(regions, key=lambda name: sum(count_cells(root / "constant" / name / "polyMesh") for root in roots))
+
+
+def is_steady(case: Path, region: str) -> bool:
+    schemes = case / "system" / region / "fvSchemes"
+    text = re.sub(rb"//[^\n]*|/\*.*?\*/", b"", read_bytes(schemes), flags=re.DOTALL) if schemes.exists() else b""
+    return bool(re.search(rb"ddtSchemes\s*\{[^}]*default\s+steadyState", text))
+
+
+class MeshHistory:
+    """Where the mesh files of a region are at each time: in the last time folder that has them, or in ``constant``."""
+
+    def __init__(self, root: Path, region: str, times: Sequence[str]) -> None:
+        self._constant = root / "constant" / region / "polyMesh"
+        folders = {time: root / time / region / "polyMesh" for time in times}
+        self._later = {time: folder for time, folder in folders.items() if os.path.isdir(folder)}
+        if not self._constant.is_dir():
+            raise DataError(f"{self._constant} is missing. Mesh the case, or restore the folder.")
+        for path in (self._constant / name for name in MESH_FILES):
+            if not stored(path).exists():
+                raise DataError(f"{path} is missing. Restore it, or move the case away.")
+        self._times_with = {
+            name: [time for time, folder in self._later.items() if stored(folder / name).exists()]
+            for name in MESH_FILES
+        }
+
+    def times_with(self, name: str) -> list[str]:
+        """The time folders that have the mesh file ``name``."""
+        return self._times_with[name]
+
+    def folder(self, name: str, time: float) -> Path:
+        """That which has the mesh file ``name`` for ``time``."""
+        earlier = (self._later[each] for each in reversed(self._times_with[name]) if float(each) <= time)
+        return next(earlier, self._constant)
+
+    def files(self, time: float) -> dict[str, Path]:
+        return {name: self.folder(name, time) / name for name in MESH_FILES}
+
+    def folders(self) -> list[Path]:
+        return [self._constant, *self._later.values()]
+
+
+def _is_meshed_in_parallel(case: Path, parts: Sequence[Path], regions: Sequence[str]) -> bool:
+    """Whether the case itself has only the background mesh that snappyHexMesh then refined in its parts."""
+    if DEFAULT_REGION not in regions or not stored(parts[0] / "constant/polyMesh/cellLevel").exists():
+        return False
+    whole = case / "constant/polyMesh"
+    return not whole.is_dir() or count_cells(whole) != sum(count_cells(part / "constant/polyMesh") for part in parts)

@@ -1,0 +1,103 @@
+"""What VTK's reader does not give of a ``polyMesh`` folder: the types of patches, and points in full precision."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.sources.formats.openfoam.dictionary import Dictionary
+from eddyform.sources.formats.openfoam.expansion import Expansion
+from eddyform.sources.formats.openfoam.tokens import BLANK, Encoding, cut_short, read_bytes, stored, tokens_of
+from eddyform.sources.reading import reading
+
+MESH_FILES = ("points", "faces", "owner", "neighbour", "boundary")
+_LIST_START = re.compile(BLANK + rb"(\d+)" + BLANK + rb"\(", re.DOTALL)
+_CONSTRAINTS = re.compile(r"empty|wedge|symmetry(Plane)?|overset|cyclic.*|processor.*|nonuniformTransformCyclic")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patch:
+    """An entry of the file ``boundary``. ``settings`` has all its keywords."""
+
+    name: str
+    kind: str
+    num_faces: int
+    groups: tuple[str, ...]
+    settings: Dictionary
+
+    @property
+    def is_constraint(self) -> bool:
+        """Whether its type dictates the condition of every field."""
+        return bool(_CONSTRAINTS.fullmatch(self.kind))
+
+    @property
+    def is_region(self) -> bool:
+        return self.num_faces > 0 and self.kind != "empty" and not self.kind.startswith("processor")
+
+
+def read_patches(folder: Path, case: Path) -> dict[str, Patch]:
+    path = folder / "boundary"
+    tokens = tokens_of(read_bytes(path), path)
+    if tokens.count("(") > tokens.count(")") or "(" not in tokens:
+        raise cut_short(path, "it ends before its list of patches does")
+    end = len(tokens) - 1 - tokens[::-1].index(")")
+    patches = {}
+    for name, entry in Expansion(path, case, tokens[tokens.index("(") + 1 : end]).dictionary.entries.items():
+        if not isinstance(entry, Dictionary) or not entry.word("nFaces").isdecimal():
+            raise DataError(f"{stored(path)} does not give nFaces for the patch {name}. Correct it, or mesh again.")
+        kind, listed = entry.word("type"), entry.words("inGroups")
+        groups = listed[listed.index("(") + 1 : -1] if "(" in listed else []
+        # OpenFOAM puts such a patch into the group of its type, whatever the file says.
+        groups += ["wall"] if kind in ("wall", "mappedWall") else [kind] if _CONSTRAINTS.fullmatch(kind) else []
+        name, num_faces = name.strip('"'), int(entry.word("nFaces"))
+        patches[name] = Patch(name=name, kind=kind, num_faces=num_faces, groups=tuple(groups), settings=entry)
+    return patches
+
+
+def precise_points(folder: Path) -> np.ndarray:
+    """[P, 3] in double precision."""
+    return _numbers(folder / "points", width=3).astype(np.float64)
+
+
+def count_cells(folder: Path) -> int:
+    if noted := re.search(rb"nCells:\s*(\d+)", read_bytes(folder / "owner", 4096)):
+        return int(noted[1])
+    return 1 + int(max(_numbers(folder / name, width=1).max(initial=0) for name in ("owner", "neighbour")))
+
+
+def have_the_same_cells(first: Path, second: Path) -> bool:
+    """Whether two ``polyMesh`` folders differ in nothing but their points."""
+    return first == second or all(_body(first / name) == _body(second / name) for name in ("faces", "owner"))
+
+
+def check_complete(path: Path) -> None:
+    """Raises if a file of the mesh ends before its list does."""
+    raw = read_bytes(path)
+    if not raw:
+        raise DataError(f"{stored(path)} is empty. Write or copy it again.")
+    is_unbalanced = not Encoding.of(raw).is_binary and raw.count(b"(") > raw.count(b")")
+    if is_unbalanced or not re.search(rb"[)}0];?" + BLANK + rb"\Z", raw[-512:], re.DOTALL):
+        raise cut_short(path, "it ends before its list does")
+
+
+def _body(path: Path) -> bytes:
+    raw = read_bytes(path)
+    return raw[Encoding.of(raw).body_start :]
+
+
+def _numbers(path: Path, width: int) -> np.ndarray:
+    """[N, width] the points or labels that are all that a file holds."""
+    raw = read_bytes(path)
+    encoding = Encoding.of(raw)
+    with reading(stored(path), "a readable list of OpenFOAM"):
+        if not (start := _LIST_START.search(raw, encoding.body_start)):
+            raise ValueError("it has no list")
+        count = int(start[1]) * width
+        if encoding.is_binary:
+            kind = f"<i{encoding.label_bits // 8}" if width == 1 else f"<f{encoding.scalar_bits // 8}"
+            return np.frombuffer(raw, kind, count, start.end()).reshape(-1, width)
+        text = re.sub(rb"//[^\n]*|/\*.*?\*/", b"", raw[start.end() :], flags=re.DOTALL)
+        numbers = np.fromstring(text.translate(bytes.maketrans(b"();", b"   ")), sep=" ")
+        return numbers.reshape(count // width, width)

@@ -1,0 +1,123 @@
+"""The words of an OpenFOAM file. Long lists of numbers are stepped over, and left to whoever reads them."""
+
+import gzip
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from eddyform.core.errors import DataError
+from eddyform.core.text import decode_text
+from eddyform.sources.reading import reading
+
+WIDTHS = {"scalar": 1, "sphericalTensor": 1, "vector": 3, "symmTensor": 6, "tensor": 9}
+"""The number of components of each kind of value."""
+
+BLANK = rb"(?:\s+|//[^\n]*|/\*.*?\*/)*+"
+_BRACED = rb"\{(?:[^{}]|\{[^{}]*\})*+\}"
+_TOKEN = re.compile(
+    BLANK + rb"(?:(?P<list>List<(?P<kind>scalar|vector|\w*[tT]ensor|label)>\s*(?P<count>\d+)\s*\()"
+    rb"|(?P<word>[{}();]"
+    rb'|"(?:\\.|[^"\\])*+"'
+    rb"|#\{.*?#\}"
+    rb"|(?:#eval\s*|-?\$)" + _BRACED + rb"|\[[^\]]*\]"
+    rb'|(?!#\{)(?:[^\s"{}();\[/]|/(?![/*]))++)'
+    rb"|(?P<end>\Z)|(?P<unclosed>.))",
+    re.DOTALL,
+)
+_HEADER = re.compile(BLANK + rb"FoamFile" + BLANK + rb'\{((?:"[^"]*"|[^"}])*+)\}', re.DOTALL)
+_SEPARATOR = b"\x1f"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a file stores its lists, and where its header ends."""
+
+    is_binary: bool = False
+    label_bits: int = 32
+    scalar_bits: int = 64
+    body_start: int = 0
+
+    @classmethod
+    def of(cls, raw: bytes) -> "Encoding":
+        if not (header := _HEADER.match(raw)):
+            return cls()
+        label, scalar = (re.search(name + rb"=(32|64)", header[1]) for name in (b"label", b"scalar"))
+        is_binary = bool(re.search(rb"\bformat\s+binary", header[1]))
+        return cls(is_binary, int(label[1]) if label else 32, int(scalar[1]) if scalar else 64, header.end())
+
+    def header(self, kind: str, name: str) -> bytes:
+        """That of a file in this encoding, whose class is ``kind``."""
+        form = "binary" if self.is_binary else "ascii"
+        arch = f"LSB;label={self.label_bits};scalar={self.scalar_bits}"
+        return (
+            f'FoamFile\n{{\nversion 2.0;\nformat {form};\narch "{arch}";\nclass {kind};\nobject {name};\n}}\n'.encode()
+        )
+
+
+@dataclass(frozen=True)
+class ValueList:
+    """A list of numbers as its file has it, such as ``List<scalar> 2(0.5 1)``."""
+
+    text: bytes | memoryview
+    encoding: Encoding = Encoding()
+
+
+Token = str | ValueList
+
+
+def stored(path: Path) -> Path:
+    """The file, or its compressed twin."""
+    return path if path.exists() or not (packed := path.with_name(f"{path.name}.gz")).exists() else packed
+
+
+def read_bytes(path: Path, size: int = -1) -> bytes:
+    path = stored(path)
+    with (
+        reading(path, "a readable OpenFOAM file"),
+        gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
+    ):
+        return file.read(size)
+
+
+def cut_short(path: Path, sign: str) -> DataError:
+    return DataError(f"{stored(path)} is cut short: {sign}. Write or copy it again.")
+
+
+def tokens_of(raw: bytes, path: Path) -> list[Token]:
+    """The tokens in ``raw``, the contents of ``path``, without comments."""
+    encoding, position = Encoding.of(raw), 0
+    found: list[bytes | ValueList] = []
+    while (match := _TOKEN.match(raw, position)) and match.lastgroup != "end":
+        position = match.end()
+        if match["word"]:
+            found.append(match["word"])
+        elif match["unclosed"]:
+            raise cut_short(path, "it ends within a comment, a string or a bracket")
+        elif end := _end_of_list(raw, match, encoding, path):
+            found.append(ValueList(memoryview(raw)[match.start("list") : end], encoding))
+            position = end
+        else:
+            found += [b"List<%s>" % match["kind"], match["count"], b"("]
+    # Decoding has a cost for each call.
+    words = iter(decode_text(_SEPARATOR.join(each for each in found if isinstance(each, bytes))).split("\x1f"))
+    return [next(words) if isinstance(each, bytes) else each for each in found]
+
+
+def _end_of_list(raw: bytes, opening: re.Match[bytes], encoding: Encoding, path: Path) -> int | None:
+    """None if the list holds more than numbers, so that it has to be taken word by word."""
+    start, count = opening.end(), int(opening["count"])
+    if encoding.is_binary:
+        kind = decode_text(opening["kind"])
+        bits = encoding.label_bits if kind == "label" else WIDTHS.get(kind, 1) * encoding.scalar_bits
+        end = start + count * bits // 8 + 1
+        if end > len(raw):
+            raise cut_short(path, f"it ends within a list of {count} values")
+        if raw[end - 1 : end] != b")":
+            problem = f"has a list that does not hold the {count} binary values that it announces"
+            raise DataError(f"{stored(path)} {problem}. Check format and arch in its header, or write it again.")
+        return end
+    if (semicolon := raw.find(b";", start)) < 0:
+        raise cut_short(path, f"it ends within a list of {count} values")
+    end = raw.rfind(b")", start, semicolon) + 1
+    is_plain = all(raw.find(sign, start, semicolon) < 0 for sign in (b"$", b"#", b"/", b"<"))
+    return end if end and is_plain and raw.count(b"(", start, end) + 1 == raw.count(b")", start, end) else None
