@@ -61,11 +61,17 @@ def test_vtk_files(tmp_path, pv, capfd, location, suffix, binary):
 
 def test_point_and_cell_data_together(tmp_path, pv, caplog):
     mesh = plate(pv)
-    mesh.cell_data["zone"] = np.arange(6)
+    mesh.cell_data["zone"] = np.array([0, 0, 2, 0, 0, 2])
+    mesh.cell_data["stress"] = 10 * mesh.cell_centers().points[:, 0]
     mesh.save(tmp_path / "a.vtu")
-    assert open_source(tmp_path).channels == ("U_x", "U_z", "p") and "skipping zone" in caplog.text
-    assert open_source(tmp_path, Layout(location="cell")).channels == ("zone",)
-    assert open_source(tmp_path, Layout(fields=["zone"])).frame("a", 0)[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
+    source = open_source(tmp_path)
+    assert source.channels == ("U_x", "U_z", "p", "zone", "stress") and not caplog.text
+    assert [(each.type, each.is_carried) for each in source.fields[2:]] == [("category", True), ("scalar", True)]
+    x, (zone, stress) = source.positions("a")[:, 0], source.frame("a", 0)[:, 3:].T
+    assert np.allclose(stress, 10 * x.clip(0.5, 2.5)) and np.array_equal(zone, 2 * (x >= 2))
+    assert source.regions["cells"].frame("a", 0).T.tolist() == [[0, 0, 2, 0, 0, 2], [5, 15, 25, 5, 15, 25]]
+    assert open_source(tmp_path, Layout(location="cell")).channels == ("zone", "stress")
+    assert open_source(tmp_path, Layout(fields=["zone"])).frame("a", 0)[:, 0].tolist() == [0, 0, 2, 0, 0, 2]
 
 
 def test_flow_through_a_flat_mesh_is_not_dropped(tmp_path, pv):

@@ -121,8 +121,15 @@ class Augment:
         conditions = dict(sample.conditions)
         if spec.parameters:
             row = torch.stack([conditions[name] for name in spec.parameters], dim=1)
-            row = turned(row, Meaning(spec.parameters, units=spec.parameter_normalizer))
-            conditions |= zip(spec.parameters, row.unbind(dim=1), strict=True)
+            meaning = Meaning(spec.parameters, units=spec.parameter_normalizer)
+            conditions |= zip(spec.parameters, turned(row, meaning).unbind(dim=1), strict=True)
+            if sample.schedules:
+                # A component that stays the same may start to change once it is turned, so each is looked at.
+                columns = [sample.schedules.get(name, sample.conditions[name][:, None]) for name in spec.parameters]
+                frames = turned(torch.cat(torch.broadcast_tensors(*columns)).T, meaning)
+                schedules = dict(zip(spec.parameters, frames.T[:, None], strict=True))
+                sample = replace(sample, conditions=conditions).with_schedules(schedules)
+                conditions = sample.conditions
         return sample.rebuilt(
             {QUERIES: sets[INPUTS]} | sets,
             sample.loose_tensors | {TARGET: turned(sample.target, self._meanings[QUERIES][TARGET])},

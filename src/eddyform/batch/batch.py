@@ -20,6 +20,8 @@ T = TypeVar("T")
 INPUTS, QUERIES, SUPERNODES, GRID = "inputs", "queries", "supernodes", "grid"
 TARGET = "target"
 """Among the fields of a region's points: [N, C] what is to be predicted there."""
+PREVIOUS = "previous "
+"""Among the conditions, before the name of a parameter that changes in time: its value at the input frame."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Batch:
         regions: The points of the case's further regions, such as a surface beside a volume.
         target_stride: The frames from the input to a target that is decoded at its own timestep, or else None.
         holds_timestep: The timestep does not advance in a rollout.
+        schedules: [B, K] each: the parameters that change in time, at the input frame and those after it. Their
+            ``conditions`` are at the frame that is predicted.
     """
 
     inputs: Points
@@ -75,6 +79,7 @@ class Batch:
     target_stride: int | None = None
     holds_timestep: bool = False
     rows_per_sample: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    schedules: dict[str, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.inputs.sizes)
@@ -158,9 +163,20 @@ class Batch:
     def at_timestep(self, timestep: Tensor) -> "Batch":
         return replace(self, conditions=self.conditions | {"timestep": timestep})
 
+    def with_schedules(self, schedules: dict[str, Tensor]) -> "Batch":
+        """This batch with the conditions of the first step of ``schedules``."""
+        conditions = dict(self.conditions)
+        for name, values in schedules.items():
+            conditions |= {PREVIOUS + name: values[:, 0], name: values[:, min(1, values.shape[1] - 1)]}
+        return replace(self, conditions=conditions, schedules=schedules)
+
     def later(self, steps: int) -> "Batch":
-        """This batch with its timestep advanced, unless that is held."""
-        return self if self.holds_timestep else self.at_timestep(self.conditions["timestep"] + steps)
+        """This batch with its timestep advanced, unless that is held. At its end, a schedule stays as it is."""
+        batch = self if self.holds_timestep else self.at_timestep(self.conditions["timestep"] + steps)
+        if not self.schedules:
+            return batch
+        rest = {name: values[:, min(steps, values.shape[1] - 1) :] for name, values in self.schedules.items()}
+        return batch.with_schedules(rest)
 
     def with_queries(self, queries: Points) -> "Batch":
         """This batch, asked at other positions. ``target`` still describes the old ones."""
@@ -232,6 +248,7 @@ class Batch:
         grid = self.grid
         return {
             "conditions": {name: change(value) for name, value in self.conditions.items()},
+            "schedules": {name: change(values) for name, values in self.schedules.items()},
             "grid": grid if grid is None or grid.values is None else replace(grid, values=change(grid.values)),
             "index": change(self.index),
             "seeds": change(self.seeds),

@@ -35,6 +35,7 @@ def collate(samples: Sequence[Batch]) -> Batch:
         supernodes=shifted(supernodes, INPUTS) if supernodes else None,
         edges={name: joined([sample.edges[name] for sample in samples]) for name in first.edges},
         conditions={name: torch.cat([sample.conditions[name] for sample in samples]) for name in first.conditions},
+        schedules={name: torch.cat([sample.schedules[name] for sample in samples]) for name in first.schedules},
         grid=replace(first.grid, values=torch.cat(on_grid)) if first.grid and on_grid else first.grid,
         index=torch.cat([sample.index for sample in samples]),
         seeds=torch.cat([sample.seeds for sample in samples]),

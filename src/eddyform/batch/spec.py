@@ -12,6 +12,7 @@ from eddyform.core.transfer import on_device_of
 from eddyform.fields.meaning import Meaning
 from eddyform.fields.normalizer import Normalizer
 from eddyform.fields.types import Field, FieldType, RegionRole, default_type
+from eddyform.fields.units import StatedUnits
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.points import FEATURES, VALUES
 from eddyform.geometry.space import FLAT, Space
@@ -63,6 +64,9 @@ class DataSpec:
         types: The type of each field, by its name, where its number of components does not settle that.
         categories: The number of values of each category. It is in ``Points.fields``, and not among the features.
         edges_join: Whether the mesh's edges join its ``points`` or its ``cells``, if the model follows them.
+        changing_parameters: Those of ``parameters`` that change in time.
+        stated_units: Those that the files state.
+        carried_fields: Those that the files have on cells and the model on points, or the other way round.
         regions: The same description for each of ``Batch.regions``. Their positions are in this one's units.
     """
 
@@ -96,6 +100,9 @@ class DataSpec:
     role: RegionRole = "volume"
     edges_join: Literal["points", "cells"] | None = None
     regions: dict[str, "DataSpec"] = field(default_factory=dict)
+    changing_parameters: tuple[str, ...] = ()
+    stated_units: StatedUnits = field(default_factory=StatedUnits)
+    carried_fields: tuple[str, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -189,6 +196,7 @@ class DataSpec:
         nested: dict[str, Any] = {key: Normalizer(**stored[key]) for key in NORMALIZERS}
         nested["regions"] = {name: cls.from_dict(own) for name, own in stored.get("regions", {}).items()}
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
+        nested["stated_units"] = StatedUnits(**stored.get("stated_units", {}))
         if motion := stored["motion"]:
             nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})
         return cls(**{**stored, **nested})

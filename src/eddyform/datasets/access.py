@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.core.world import World
 from eddyform.datasets.statistics import MeanAndStd, cached_moments, compute_moments
@@ -33,6 +34,7 @@ class DataAccess:
         preloaded: The copy was made beforehand.
         smoke_test: Accept fewer cases and frames than asked for, and do no long preparation.
         stand_in: Use made-up data where the real data is absent.
+        resumed: The description of the data in the checkpoint that the run goes on from.
         watch: Datasets add their cases to it, so that the run can tell when their files change.
     """
 
@@ -45,6 +47,7 @@ class DataAccess:
     preloaded: bool = False
     smoke_test: bool = False
     stand_in: bool = False
+    resumed: DataSpec | None = None
     watch: DataWatch = field(default_factory=DataWatch)
     _moments: dict[tuple[str, tuple[str, ...], bool], MeanAndStd] = field(default_factory=dict)
 

@@ -1,9 +1,9 @@
-"""Taking a ``DataSpec`` from training cases, and holding other data to it."""
+"""Taking a ``DataSpec`` from training cases."""
 
 import logging
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,16 +11,17 @@ from torch import Tensor
 
 from eddyform.batch.batch import TARGET
 from eddyform.batch.spec import DataSpec, field_range_key
-from eddyform.core.errors import DataError, SettingError, suggest
+from eddyform.core.errors import DataError, SettingError
 from eddyform.core.seeding import derive_generator
+from eddyform.datasets.conforming import as_named, spelled_out
 from eddyform.datasets.cutting import AREAS, LATER_FEATURES, LATER_FRAMES
 from eddyform.fields.normalizer import Normalizer
-from eddyform.fields.types import MOST_CATEGORIES, channels_of
+from eddyform.fields.types import MOST_CATEGORIES, Field, channels_of
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.nearest import nearest
 from eddyform.geometry.points import FEATURES, VALUES, Points
 from eddyform.geometry.space import Space
-from eddyform.sources.source import Source, SourceView
+from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, Pooled, pool
 
 logger = logging.getLogger(__name__)
@@ -29,15 +30,6 @@ _SIDE = 200.0  # of the longest axis, which the default positional frequencies a
 _VELOCITY_NAMES = ("u", "v", "vel", "velocity")
 _NEIGHBOURS, _PROBES = 16, 256
 _TAKEN_NAMES = (VALUES, FEATURES, TARGET, AREAS, LATER_FEATURES, LATER_FRAMES)
-
-
-def spelled_out(source: Source, names: Sequence[str], key: str) -> tuple[str, ...]:
-    """``names`` with each vector spelled out."""
-    for name in names:
-        if name not in source.channels and name not in source.vectors:
-            hint = suggest(name, [*source.vectors, *source.channels])
-            raise SettingError(key, f"{source.origin} has no field '{name}'. {hint}")
-    return tuple(dict.fromkeys(channel for name in names for channel in source.vectors.get(name, (name,))))
 
 
 def fit_spec(
@@ -60,6 +52,7 @@ def fit_spec(
     return replace(
         spec,
         parameters=tuple(pooled.parameters),
+        changing_parameters=pooled.changing,
         bounds=tuple((0.0, (high - low) / unit) for low, high in zip(pooled.lower, pooled.upper, strict=True)),
         history=int(cases[0].frames > 1),
         parameter_normalizer=Normalizer(tuple(each[0] for each in given), tuple(each[1] for each in given)),
@@ -93,8 +86,10 @@ def _fit_fields(
     source: Source, pooled: Pooled, fields: Sequence[str] | None, input_fields: Sequence[str] | None
 ) -> DataSpec:
     """What is predicted and what is given, with its types and units. It says nothing of time or place yet."""
+    source = as_named(source, (*(fields or ()), *(input_fields or ())))
     ranges = dict(zip(source.channels, zip(pooled.minimum, pooled.maximum, strict=True), strict=True))
     constant = {name for name, (low, high) in ranges.items() if low == high}
+    source = as_named(source, _unlikely_flags(source, ranges, constant))
     outputs, inputs = _choose_channels(source, constant, fields, input_fields)
     types = {channel: each.type for each in source.fields for channel in each.channels}
     categories = {name: _count_values(source, name, ranges[name]) for name in inputs if types[name] == "category"}
@@ -124,7 +119,28 @@ def _fit_fields(
         types={each.name: each.type for each in whole if each.is_type_stated},
         ranges={name: ranges[name] for name in (*outputs, *inputs)},
         role=source.role,
+        stated_units=replace(source.units, fields=_units_by_name(source, whole, (*outputs, *inputs))),
+        carried_fields=tuple(each.name for each in whole if each.is_carried and each.channels[0] in outputs),
     )
+
+
+def _unlikely_flags(source: Source, ranges: Mapping[str, tuple[float, float]], constant: set[str]) -> list[str]:
+    """The fields that look like flags in the first case, but not over all cases or beside the other fields."""
+    flags = [each.name for each in source.fields if each.type == "category" and not each.is_type_stated]
+    if all(each.type == "category" for each in source.fields):  # something must be left to predict
+        return flags
+    usable = [name for name in flags if all(end.is_integer() and 0 <= end < MOST_CATEGORIES for end in ranges[name])]
+    return [name for name in flags if name in constant or name not in usable or name in _TAKEN_NAMES]
+
+
+def _units_by_name(source: Source, whole: Sequence[Field], channels: Sequence[str]) -> dict[str, str]:
+    """The stated unit of each field that a model has whole, and of each channel that it has without the rest."""
+    units: dict[str, str] = {}
+    for each in source.fields:
+        if unit := source.units.fields.get(each.name):
+            names = [each.name] if each in whole else [name for name in each.channels if name in channels]
+            units |= dict.fromkeys(names, unit)
+    return units
 
 
 def _choose_channels(
@@ -162,42 +178,6 @@ def _count_values(source: Source, name: str, ends: tuple[float, float]) -> int:
         found = f"{source.origin}: the category {name} runs from {ends[0]:g} to {ends[1]:g}"
         raise SettingError("layout", f"{found}. Number its values from 0 to at most {MOST_CATEGORIES - 1}.")
     return int(ends[1]) + 1
-
-
-def conform(
-    source: Source, spec: DataSpec, fields: Sequence[str] | None = None, input_fields: Sequence[str] | None = None
-) -> Source:
-    """``source`` under the names of ``spec``, which ``fields`` and ``input_fields`` may repeat but not change."""
-    renamed = with_names_of(source, spec)
-    for key, given, wanted in (("fields", fields, spec.fields), ("input_fields", input_fields, spec.given_channels)):
-        if missing := [name for name in wanted if name not in renamed.channels]:
-            message = f"{source.origin} lacks '{missing[0]}' of the training data. It has {', '.join(source.channels)}."
-            raise SettingError("layout", f"{message} Rename them under fields.")
-        if given is not None and set(spelled_out(renamed, given, key)) != set(wanted):
-            raise SettingError(key, f"must be those of the training data: {', '.join(wanted) or 'none'}.")
-    return renamed
-
-
-def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -> None:
-    if spec.time_step and time_step and not math.isclose(spec.time_step, time_step, rel_tol=0.01):
-        logger.warning(f"{origin} has a frame every {time_step:g}, but the model's step is {spec.time_step:g}")
-
-
-def with_names_of(source: Source, spec: DataSpec) -> Source:
-    """``source`` with the channels of ``spec``. Formats spell components differently, so they are matched by order."""
-    theirs = {name.lower(): own for name, own in source.vectors.items()}
-    names: dict[str, str] = {}
-    for name, wanted in spec.vectors.items():
-        if len(own := theirs.get(name.lower(), ())) == len(wanted) and not set(wanted) & set(source.channels):
-            names |= dict(zip(own, wanted, strict=True))
-    regions = {
-        name: with_names_of(source.regions[name], own) for name, own in spec.regions.items() if name in source.regions
-    }
-    if not (names or regions):
-        return source
-    view = SourceView(source, names)
-    view.regions = regions
-    return view
 
 
 def grid_for(

@@ -20,8 +20,10 @@ from eddyform.core.schema import (
 )
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
+from eddyform.datasets.checks.study import check_study
+from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_step, with_names_of
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
-from eddyform.datasets.fitting import choose_radius, conform, fit_region, fit_spec, grid_for, warn_of_another_step
+from eddyform.datasets.fitting import choose_radius, fit_region, fit_spec, grid_for
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import PointSampling, trajectories_have_no_queries
 from eddyform.datasets.splits import SplitSizes, split_cases
@@ -32,7 +34,7 @@ from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, sound_cases
+from eddyform.sources.survey import CaseSummary, sound_cases, survey
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +60,8 @@ class SimulationDataset(Dataset):
 
     ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
     ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. ``cases`` names this
-    dataset's instead. Statistics, the scale of the positions and the default radius come from the run's training
+    dataset's instead. ``hold_out: interior`` keeps the cases at the edges of the parameters' range for training.
+    Statistics, the scale of the positions and the default radius come from the run's training
     cases, also for a dataset at another path.
 
     In LagrangeBench's layout, the input is ``input_frames`` velocities and the target is the acceleration.
@@ -87,6 +90,7 @@ class SimulationDataset(Dataset):
         split: Literal["train", "valid", "test", "all"] = "train",
         split_sizes: SplitSizes | None = None,
         split_seed: NonNegativeInt | None = None,
+        hold_out: Literal["any", "interior"] = "any",
         cases: Sequence[str] | None = None,
         input_frames: InputFrames | None = None,
         max_cases: PositiveInt | None = None,
@@ -119,7 +123,10 @@ class SimulationDataset(Dataset):
             return
         source = open_source(staged(path, access, partial(_case_files, layout)), layout)
         if cases is None:
-            splits = split_cases(source, split_sizes, split_seed, notify=reference is None) | {"all": source.cases}
+            draw = partial(split_cases, source, split_sizes, split_seed, cache=access.cache, notify=reference is None)
+            # Finding the interior takes a survey, which is left to one rank.
+            splits = access.world.on_main(partial(draw, interior=True)) if hold_out == "interior" else draw()
+            splits |= {"all": source.cases}
         elif unknown := sorted(set(cases) - set(source.cases)):
             raise SettingError(
                 "cases", f"{source.origin} has no case '{unknown[0]}'. {suggest(unknown[0], source.cases)}"
@@ -129,17 +136,25 @@ class SimulationDataset(Dataset):
         if not splits.get(split):
             remedy = "One case cannot be split" if len(source.cases) == 1 else "Choose another, or set split_sizes"
             raise SettingError("split", f"{source.origin} has no case for '{split}'. {remedy}.")
+        if reference is not None:
+            source = in_units_of(conform(source, reference, fields, input_fields), reference)
         limit = _SMOKE_TEST_CASES if access.smoke_test else None
         own = _sound(access, source, splits[split][:max_cases][:limit])
         access.watch.add(source.origin, [case.name for case in own], source.fingerprint)
         most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
         if reference is None:
             training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
-            spec = fit_spec(source, training, fields, input_fields)
+            spec = _fitted(source, training, fields, input_fields, access.resumed)
+            if not access.smoke_test and access.resumed is None:
+                access.world.on_main(partial(_warn_of_doubts, access, source, splits, spec))
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
+            source = with_names_of(source, spec)
         else:
-            spec, source = reference, conform(source, reference, fields, input_fields)
+            changing = [name for name in reference.parameters if any(name in case.schedules for case in own)]
+            spec = replace(
+                reference, changing_parameters=tuple(dict.fromkeys((*reference.changing_parameters, *changing)))
+            )
             _check_against(spec, source, own[0])
         for name, region in spec.regions.items():
             _sound(access, conform(_region_of(source, name), region), [case.name for case in own])
@@ -190,6 +205,31 @@ class SimulationDataset(Dataset):
 
     def mesh(self, index: int) -> Mesh | None:
         return self._windows.mesh(index)
+
+
+def _fitted(
+    source: Source,
+    training: Sequence[CaseSummary],
+    fields: Sequence[str] | None,
+    input_fields: Sequence[str] | None,
+    resumed: DataSpec | None,
+) -> DataSpec:
+    """A run that goes on keeps the fields that it began with, though more of them may be read or recognised now."""
+    spec = fit_spec(source, training, fields, input_fields)
+    if resumed is None or (spec.fields, spec.given_channels) == (resumed.fields, resumed.given_channels):
+        return spec
+    if not {*resumed.fields, *resumed.given_channels} <= set(with_names_of(source, resumed).channels):
+        return spec
+    fields = resumed.fields if fields is None else fields
+    return fit_spec(source, training, fields, resumed.given_channels if input_fields is None else input_fields)
+
+
+def _warn_of_doubts(access: DataAccess, source: Source, splits: Mapping[str, Sequence[str]], spec: DataSpec) -> None:
+    """Whatever makes the scores of these splits doubtful. The held-out datasets find their survey in the cache."""
+    cases = [case for name in ("train", "valid", "test") for case in splits.get(name, ())]
+    doubts = check_study(source, survey(source, cases, access.cache), splits, spec)
+    for message in (*doubts.leaks, *doubts.warnings):
+        logger.warning(message)
 
 
 def _region_of(source: Source, name: str) -> Source:

@@ -13,6 +13,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter, take
 from eddyform.datasets.dataset import Dataset, Demand
+from eddyform.datasets.driving import driven_by
 from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.mesh import Mesh, mesh_areas
@@ -71,7 +72,7 @@ class Windows(Dataset):
                 raise DataError(f"{origin}: {case} has no cells to weigh by, unlike {self.cases[0]}. Remove it.")
             asked = asked.with_field(AREAS, take(areas, queries), LABELS)
         clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
-        return Batch(
+        sample = Batch(
             inputs=asked if inputs is queries else cutter.points(inputs),
             queries=asked,
             target=target,
@@ -79,16 +80,25 @@ class Windows(Dataset):
             edges={"mesh": self._edges.get(case, cutter.edges)} if self._demand.mesh_edges else {},
             regions={name: self._region(cutter.region(name), name, draw) for name in spec.regions},
         )
+        if not spec.changing_parameters:
+            return sample
+        steps = (timestep, *self._later_steps(case, timestep))
+        return driven_by(sample, spec, [self._source.parameters_at(case, step) for step in steps])
 
     def mesh(self, index: int) -> Mesh | None:
         return self._source.mesh(self.cases[bisect_right(self._starts, index) - 1])
+
+    def _later_steps(self, case: str, timestep: int) -> list[int]:
+        """The frames of a sample that follow its input. At the end of a case, the last repeats."""
+        last = self._steps[case]
+        count = last if self.spec.trajectories else self.spec.lookahead
+        return [min(timestep + step, last) for step in range(1, count + 1)]
 
     def _with_future(
         self, points: Points, cutter: Cutter, rows: Tensor | None, case: str, timestep: int
     ) -> tuple[Points, Tensor]:
         """``points`` with what lies beyond the target, and that target."""
-        spec, last = self.spec, self._steps[case]
-        steps = [min(timestep + step, last) for step in range(1, (last if spec.trajectories else spec.lookahead) + 1)]
+        spec, steps = self.spec, self._later_steps(case, timestep)
         features_change = not set(spec.input_fields) <= set(self._source.static_channels)
         needs_features = features_change and (spec.trajectories or len(steps) > 1)
         frames, features = cutter.later(rows, steps, features=needs_features)

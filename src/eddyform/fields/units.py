@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+UNITS_KEY = "units"
+"""What the array is called in which a prediction states its units."""
+
 # The CF conventions write powers without a sign, as in "m2 s-1". A letter or digit after it makes it part of a name.
 _BARE_POWER = re.compile(r"(?<=[A-Za-z])(?<!\de)(-?\d+)(?![\w.])")
 # Solvers write temperatures so, where pint would read a charge and a capacitance.

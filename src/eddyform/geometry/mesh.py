@@ -99,7 +99,7 @@ def corners_of_cells(grid: Any) -> Any:
 
     corners = grid.cell_connectivity
     ones = np.ones(len(corners), np.int32)
-    return csr_array((ones, corners, _cell_offsets(grid)), shape=(grid.n_cells, grid.n_points))
+    return csr_array((ones, corners, grid.cell_offsets), shape=(grid.n_cells, grid.n_points))
 
 
 def carried_between(dataset: Any, values: np.ndarray, *, to_cells: bool) -> np.ndarray:
@@ -132,10 +132,6 @@ def _touching_cells(grid: Any) -> np.ndarray:
     return np.stack([shared.row[touching], shared.col[touching]])
 
 
-def _cell_offsets(grid: Any) -> np.ndarray:
-    return np.asarray(grid.cell_offsets if hasattr(grid, "cell_offsets") else grid.offset)  # PyVista < 0.49
-
-
 def mesh_areas(mesh: Mesh) -> Tensor | None:
     """[N] the sizes up to a common factor. A cell shares its own among its corners. None if cells are only points."""
     sized = mesh.dataset.compute_cell_sizes()
@@ -145,7 +141,7 @@ def mesh_areas(mesh: Mesh) -> Tensor | None:
         return None
     if not mesh.on_cells:
         grid = mesh.dataset.cast_to_unstructured_grid()
-        corners = np.diff(_cell_offsets(grid))
+        corners = np.diff(grid.cell_offsets)
         areas = np.bincount(grid.cell_connectivity, np.repeat(areas / corners.clip(min=1), corners), grid.n_points)
     return torch.tensor((areas if mesh.order is None else areas[mesh.order]) / areas.max(), dtype=torch.float32)
 

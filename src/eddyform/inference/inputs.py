@@ -11,7 +11,7 @@ from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
-from eddyform.datasets.fitting import with_names_of
+from eddyform.datasets.conforming import in_units_of, with_names_of
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.signed_distance import Surface
 from eddyform.inference.state import SDF, State, read_state
@@ -70,7 +70,7 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
     if missing := _missing(source, spec, needed_channels(spec)):
         has = ", ".join(source.channels) or "no fields"
         raise DataError(f"{path} lacks '{missing[0]}', which the model needs. It has {has}. See --layout.")
-    return with_names_of(source, spec)
+    return in_units_of(with_names_of(source, spec), spec)
 
 
 def open_points(path: Path, axes: tuple[int, ...]) -> Source:
@@ -131,6 +131,25 @@ def field_state(
         step = min(now, source.regions[name].num_frames(case) - 1)
         regions[name] = field_state(own, source.regions[name], case, range(step, step + 1), 1, {})
     return replace(state, regions=regions)
+
+
+def schedules_of(
+    source: Source, case: str, names: Sequence[str], now: int, times: Sequence[float]
+) -> dict[str, tuple[float, ...]]:
+    """The parameters ``names`` at the frame ``now``, and at the ``times`` of the steps from it."""
+    if not names:
+        return {}
+    frames = [source.parameters_at(case, step) for step in range(now, source.num_frames(case))[: len(times) + 1]]
+    stored = len(frames)
+    with suppress(DataError):  # a table of parameters may go on after the last frame, and then ends too
+        for time in times[stored - 1 :]:
+            frames.append(source.parameters_after(case, time))
+    schedules = {name: tuple(frame[name] for frame in frames) for name in names}
+    held = [name for name in names if len(frames) <= len(times) or len(set(schedules[name][stored - 1 :])) == 1]
+    if held and stored <= len(times):
+        remedy = "To drive the rollout, give its values in a parameters.csv with a column time"
+        logger.warning(f"{case}: where its files end, {', '.join(held)} stays as it last was. {remedy}")
+    return schedules
 
 
 def particle_state(spec: DataSpec, data: Trajectories, name: str, now: int) -> State:

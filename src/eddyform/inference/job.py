@@ -9,7 +9,8 @@ from itertools import chain, count
 from pathlib import Path
 
 from eddyform.core.errors import DataError, UserError, suggest
-from eddyform.datasets.fitting import warn_of_another_step
+from eddyform.core.limits import MOST_FRAMES
+from eddyform.datasets.conforming import warn_of_another_step
 from eddyform.inference.destination import Destination
 from eddyform.inference.inputs import (
     field_state,
@@ -18,6 +19,7 @@ from eddyform.inference.inputs import (
     open_inputs,
     open_points,
     particle_state,
+    schedules_of,
 )
 from eddyform.inference.outputs import Prediction
 from eddyform.inference.predictor import Predictor
@@ -120,7 +122,7 @@ class Job:
         spec, frames = self.predictor.spec, range(source.num_frames(case))
         first = (frames[cut:] or frames[-1:])[0]
         now = self._now(case, len(frames), first)
-        own = {name: value for name, value in source.parameters(case).items() if name in spec.parameters}
+        own = {name: value for name, value in source.parameters_at(case, now).items() if name in spec.parameters}
         if missing := [name for name in self.predictor.parameters if name not in (*own, *self.parameters)]:
             flags = " ".join(f"--set {shlex.quote(f'{name}=VALUE')}" for name in missing)
             raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add {flags}.")
@@ -133,7 +135,27 @@ class Job:
         if now > first or spec.input_fields:  # only then is more than one of its frames used
             warn_of_another_step(spec, source.origin, own_step)
         step = spec.time_step or own_step or 1
-        return state, times[now] if times else now * step, step
+        start = times[now] if times else now * step
+        return replace(state, schedules=self._schedules(source, case, now, start, step, steps)), start, step
+
+    def _schedules(
+        self, source: Source, case: str, now: int, start: float, step: float, steps: int
+    ) -> dict[str, tuple[float, ...]]:
+        """The parameters that drive a rollout of ``steps`` steps from the frame ``now``, which is at ``start``."""
+        spec = self.predictor.spec
+        if not (spec.history and self.predictor.parameters):
+            return {}
+        present, last = (source.parameters_at(case, each) for each in (now, source.num_frames(case) - 1))
+        own = [name for name in self.predictor.parameters if name in present and name not in self.parameters]
+        for name in own:
+            if name not in spec.changing_parameters and present[name] != last[name]:
+                logger.warning(
+                    f"{case}: {name} changes in time, but never did in training. It stays at {present[name]:g}"
+                )
+        if not (changing := [name for name in own if name in spec.changing_parameters]):
+            return {}
+        times = [start + number * step for number in range(1, min(steps, MOST_FRAMES) + 1)]
+        return schedules_of(source, case, changing, now, times)
 
 
 def _look_like_frames(data: Source) -> bool:

@@ -18,6 +18,7 @@ class TrainedModel:
 
     ``positions`` are (N, D). A field is (N,), or (N, k) for a vector, and may have a first axis for time: for a
     predicted field the frames so far, oldest first; for an input field the present frame and those that follow.
+    A parameter that changed in time during training may be a sequence too: now, and at the frames that follow.
     Particles take their recent ``positions`` as (history + 1, N, D). A further region has its fields under
     ``<region>/<field>``, and takes its points as the field ``<region>/positions``.
 
@@ -48,7 +49,7 @@ class TrainedModel:
         self,
         positions: ArrayLike,
         fields: Mapping[str, ArrayLike] | None = None,
-        parameters: Mapping[str, float] | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
         *,
         queries: ArrayLike | None = None,
         timestep: int | None = None,
@@ -67,7 +68,7 @@ class TrainedModel:
         self,
         positions: ArrayLike,
         fields: Mapping[str, ArrayLike] | None = None,
-        parameters: Mapping[str, float] | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
         *,
         steps: int,
         queries: ArrayLike | None = None,
@@ -87,7 +88,7 @@ class TrainedModel:
         self,
         positions: ArrayLike,
         fields: Mapping[str, ArrayLike] | None,
-        parameters: Mapping[str, float] | None,
+        parameters: Mapping[str, ArrayLike] | None,
         timestep: int | None,
         mesh: Any,
     ) -> State:

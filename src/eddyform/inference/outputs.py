@@ -1,8 +1,9 @@
 """Predictions as files. The plotting modules are imported on first use, because they take a second to load."""
 
+import json
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,13 +14,15 @@ from PIL.Image import Image
 from eddyform.batch.spec import DataSpec
 from eddyform.core.atomic import write_files
 from eddyform.core.errors import UserError
+from eddyform.fields.units import UNITS_KEY, StatedUnits
+from eddyform.geometry.mesh import Mesh
 from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import POSITION, VELOCITY, Frame
 from eddyform.inference.state import State
 from eddyform.sources.formats.array_layout import FIELD_PREFIX, PARAMETER_PREFIX
 from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 from eddyform.sources.source import Source
-from eddyform.sources.writing import write_particle_pvd, write_pvd
+from eddyform.sources.writing import Annotations, write_particle_pvd, write_pvd
 
 _MOST_PANELS, _MILLISECONDS = 12, 100
 Timed = tuple[float, Frame]
@@ -52,10 +55,16 @@ class Prediction:
 
     def _pvd(self, file: Path, frames: Iterable[Timed]) -> None:
         if self.geometry is not None:
-            write_pvd(file.parent, self.name, *self.geometry, frames)
+            spec = self.spec
+            notes = Annotations(units=spec.stated_units, carried=spec.carried_fields, parameters=self._changing)
+            write_pvd(file.parent, self.name, *self.geometry, frames, notes)
         else:
             states = ((time, own[POSITION], {VELOCITY: own[VELOCITY], **self._types()}) for time, own in frames)
             write_particle_pvd(file.parent, self.name, states)
+
+    def _changing(self, step: int) -> dict[str, float]:
+        parameters = self.state.parameters_at(step)
+        return {name: parameters[name] for name in self.spec.changing_parameters}
 
     def _npz(self, file: Path, frames: Iterable[Timed]) -> None:
         """In the default layout of arrays, so that it can be read again."""
@@ -66,6 +75,10 @@ class Prediction:
             arrays["time"] = np.array(times)
             fields = {name: np.stack([frame[name] for frame in values]) for name in fields}
         parameters = {name: np.array(value) for name, value in self.state.parameters.items()}
+        for name in self.state.schedules:
+            parameters[name] = np.array([self.state.parameters_at(step)[name] for step in range(len(times))])
+        if (units := self.spec.stated_units) != StatedUnits():
+            arrays[UNITS_KEY] = np.array(json.dumps(asdict(units), ensure_ascii=False))
         for prefix, named in ((FIELD_PREFIX, fields), (PARAMETER_PREFIX, parameters)):
             for name, array in named.items():
                 arrays[prefix + name if name in arrays else name] = array
@@ -81,6 +94,7 @@ class Prediction:
 
     def _draw_fields(self, frames: Sequence[Frame], captions: Sequence[str]) -> list[Image]:
         from eddyform.plots.fields import draw_fields
+        from eddyform.plots.mesh_views import view_of
 
         series: Frame = {}
         for name, channels in self.spec.grouped(self.spec.fields).items():
@@ -89,7 +103,10 @@ class Prediction:
         series, positions = dict(list(series.items())[:_MOST_PANELS]), self._positions()
         scales = {name: _limits(values) for name, values in series.items()}
         panels = ({name: values[step] for name, values in series.items()} for step in range(len(frames)))
-        return [draw_fields(positions, own, scales, caption) for own, caption in zip(panels, captions, strict=True)]
+        view = view_of(positions, self._mesh())
+        return [
+            draw_fields(positions, own, scales, caption, view) for own, caption in zip(panels, captions, strict=True)
+        ]
 
     def _draw_particles(self, frames: Sequence[Frame], captions: Sequence[str]) -> list[Image]:
         from eddyform.plots.particles import ParticleComparison
@@ -99,6 +116,14 @@ class Prediction:
         sheet = ParticleComparison(self.spec.physical_bounds().numpy(), 400, _limits(speeds)[1])
         states = ({"speed": (frame[POSITION], speed)} for frame, speed in zip(frames, speeds, strict=True))
         return [sheet.draw_states(own, walls, caption) for own, caption in zip(states, captions, strict=True)]
+
+    def _mesh(self) -> Mesh | None:
+        assert self.geometry is not None
+        source, case = self.geometry
+        try:
+            return source.mesh(case)
+        except UserError:  # cells need pyvista, and a picture can do without them
+            return None
 
     def _positions(self) -> NDArray[np.float64]:
         assert self.geometry is not None

@@ -87,7 +87,7 @@ class Predictor:
             self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
         )
 
-    def completed(self, parameters: Mapping[str, float]) -> dict[str, float]:
+    def completed(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """With a value from the training range for each that is missing and that the model does not read."""
         unread = (name for name in self.spec.parameters if name not in self.parameters)
         return {name: self.spec.ranges.get(name, (0.0,))[0] for name in unread} | dict(parameters)

@@ -27,15 +27,16 @@ def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
         if name in spec.ranges:
             low, high = spec.ranges[name]
             margin = _MARGIN * (high - low) + 1e-6 * abs(high)
-            yield from _outside(name, torch.tensor([value], dtype=torch.float64), low, high, margin)
+            values = torch.tensor(state.schedules.get(name, (value,)), dtype=torch.float64)
+            yield from _outside(name, values, low, high, margin)
     frames = None if state.frames is None else state.frames.transpose(1, 2)
-    for names, values, normalizer in (
+    for names, stored, normalizer in (
         (spec.fields, frames, spec.normalizer),
         (spec.input_fields, state.given, spec.input_normalizer),
     ):
-        for channel, name in enumerate(names if values is not None else ()):
-            assert values is not None
-            yield from _field(spec, name, values[:, channel], normalizer, channel)
+        for channel, name in enumerate(names if stored is not None else ()):
+            assert stored is not None
+            yield from _field(spec, name, stored[:, channel], normalizer, channel)
 
 
 def _field(spec: DataSpec, name: str, values: Tensor, normalizer: Normalizer, channel: int) -> Iterator[str]:

@@ -13,6 +13,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.seeding import Draw
 from eddyform.datasets.cutting import Cutter, particle_points
 from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.driving import driven_by
 from eddyform.datasets.fitting import mesh_grid
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.fields.types import Field
@@ -34,7 +35,9 @@ class OneSample(Dataset):
 
     def __init__(self, spec: DataSpec, sample: Batch, state: State) -> None:
         clock = {"timestep": torch.tensor([state.timestep]), "num_timesteps": torch.tensor([spec.num_timesteps])}
-        self.spec, self._sample = spec, replace(sample, conditions=spec.conditions(state.parameters) | clock)
+        sample = replace(sample, conditions=spec.conditions(state.parameters) | clock)
+        frames = max(map(len, state.schedules.values()), default=1)
+        self.spec, self._sample = spec, driven_by(sample, spec, [state.parameters_at(step) for step in range(frames)])
 
     def __len__(self) -> int:
         return 1

@@ -23,6 +23,7 @@ class State:
 
     Attributes:
         positions: [N, D]; for particles [history + 1, N, D], oldest first.
+        schedules: The parameters that change, now and at the later frames. The others stay as in ``parameters``.
         frames: [N, history, C] the predicted fields, oldest first.
         given: [N, F, T] the input-only fields and the categories, now and at the known later frames.
         distances: [R, R, R] the signed distance on the model's grid.
@@ -34,12 +35,18 @@ class State:
     positions: Tensor
     timestep: int
     parameters: Mapping[str, float]
+    schedules: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     frames: Tensor | None = None
     given: Tensor | None = None
     distances: Tensor | None = None
     types: Tensor | None = None
     mesh: Mesh | None = None
     regions: Mapping[str, "State"] = field(default_factory=dict)
+
+    def parameters_at(self, step: int) -> dict[str, float]:
+        """``step`` frames from now. A schedule that has ended keeps its last value."""
+        later = {name: values[min(step, len(values) - 1)] for name, values in self.schedules.items()}
+        return {**self.parameters, **later}
 
 
 def input_names(spec: DataSpec) -> tuple[str, ...]:
@@ -65,7 +72,7 @@ def read_state(
     spec: DataSpec,
     positions: ArrayLike,
     fields: Mapping[str, ArrayLike],
-    parameters: Mapping[str, float],
+    parameters: Mapping[str, ArrayLike],
     timestep: int | None,
 ) -> State:
     """Without a ``timestep``, the frames are taken to be the first of their simulation."""
@@ -77,9 +84,15 @@ def read_state(
             raise DataError(f"the model has no {noun} '{unknown[0]}'. {suggest(unknown[0], names)}")
     if missing := [name for name in spec.parameters if name not in parameters]:
         raise DataError(f"the model needs the parameter '{missing[0]}'.")
-    if several := [name for name in spec.parameters if np.size(parameters[name]) != 1]:
-        raise DataError(f"the parameter '{several[0]}' must be one number.")
-    values = {name: float(_numbers(name, parameters[name])) for name in spec.parameters}
+    for name in spec.parameters:
+        may_change = name in spec.changing_parameters
+        if np.size(parameters[name]) != 1 and not (
+            may_change and np.ndim(parameters[name]) == 1 and np.size(parameters[name])
+        ):
+            raise DataError(
+                f"the parameter '{name}' must be one number{', or one for each frame' if may_change else ''}."
+            )
+    series = {name: tuple(_numbers(name, parameters[name]).flatten().tolist()) for name in spec.parameters}
     if spec.motion is not None:
         return _particles(spec, positions, fields, timestep)
     pos, frames, inputs, count = as_positions(spec, "positions", positions), None, None, 1
@@ -92,7 +105,8 @@ def read_state(
     return State(
         positions=pos,
         timestep=count - 1 if timestep is None else timestep,
-        parameters=values,
+        parameters={name: values[0] for name, values in series.items()},
+        schedules={name: values for name, values in series.items() if len(values) > 1},
         frames=frames,
         given=inputs,
         distances=_distances(spec, fields) if spec.grid_channels else None,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.batch import PREVIOUS
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError, suggest
@@ -65,7 +66,8 @@ class Conditioner(nn.Module):
 class ParameterConditioner(nn.Module):
     """An MLP of the case's ``parameters``, by default all of them, without the timestep.
 
-    It is smooth in them, so it carries over to new values from far fewer cases than sinusoidal features do.
+    It is smooth in them, so it carries over to new values from far fewer cases than sinusoidal features do. Of a
+    parameter that changes in time it reads the values at both ends of the step.
     """
 
     needs = Needs()
@@ -84,14 +86,16 @@ class ParameterConditioner(nn.Module):
         ends = [
             spec.conditions({name: spec.ranges.get(name, (0, 0))[end] for name in spec.parameters}) for end in (0, 1)
         ]
-        low, high = (torch.cat([each[name] for name in self.parameter_names]) for each in ends)
+        changing = [name for name in self.parameter_names if name in spec.changing_parameters]
+        self._keys = (*self.parameter_names, *(PREVIOUS + name for name in changing))
+        low, high = (torch.cat([each[name] for name in (*self.parameter_names, *changing)]) for each in ends)
         self.register_buffer("middle", (low + high) / 2)
         self.register_buffer("spread", torch.where(high > low, (high - low) / 12**0.5, 1))
-        self.mlp = mlp([len(self.parameter_names), dim, dim], "xavier_uniform")
+        self.mlp = mlp([len(self._keys), dim, dim], "xavier_uniform")
 
     def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
         """[B] each -> [B, dim]"""
-        values = torch.stack([conditions[name] for name in self.parameter_names], dim=1)
+        values = torch.stack([conditions[key] for key in self._keys], dim=1)
         return self.mlp((values - self.middle) / self.spread)
 
 

@@ -38,7 +38,13 @@ logger = logging.getLogger(__name__)
 
 
 def build_datasets(
-    run: CheckedRun, world: World, reference: DataSpec | None, watch: DataWatch, *, scores_by_index: bool
+    run: CheckedRun,
+    world: World,
+    reference: DataSpec | None,
+    watch: DataWatch,
+    *,
+    scores_by_index: bool,
+    resumed: DataSpec | None = None,
 ) -> dict[str, Dataset]:
     """The training set comes first. Datasets that take their units from data use ``reference``'s, or else its."""
     static, flags = run.static, run.flags
@@ -52,6 +58,7 @@ def build_datasets(
         preloaded=flags.datasets_were_preloaded,
         smoke_test=flags.small_data,
         stand_in=flags.testrun,
+        resumed=resumed,
         watch=watch,
     )
     preparing, datasets = run.preparing, dict[str, Dataset]()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.checkpoints import BestCheckpoint
 from eddyform.core.clock import Clock, TrainingPoint
 from eddyform.core.errors import CheckpointError, listed
@@ -52,6 +53,12 @@ class Resumption:
     @property
     def origin(self) -> str:
         return f"{self.source.root} at update {self.snapshot.update}"
+
+    @property
+    def spec(self) -> DataSpec | None:
+        """The description of the data that the weights were trained on. UPT's files have none."""
+        stored = next((payload["spec"] for payload in self.snapshot.files.values() if "spec" in payload), None)
+        return None if stored is None else DataSpec.from_dict(stored)
 
     def warn_of_seen_cases(self, records: Mapping[str, Mapping[str, Any]]) -> None:
         """Cases are split by their number, so adding or removing one can move others out of the training set."""

@@ -145,7 +145,8 @@ class Stage:
         run, settings, world = self._run, self._settings, self._world
         reference = None if self._trained is None else DataSpec.from_dict(self._trained.spec)
         scores_by_index = self._scores_by_index(resumption)
-        datasets = build_datasets(run, world, reference, self._watch, scores_by_index=scores_by_index)
+        resumed = resumption.spec if resumption else None
+        datasets = build_datasets(run, world, reference, self._watch, scores_by_index=scores_by_index, resumed=resumed)
         train_key, train = next(iter(datasets.items()))
         self._run = run = run.knowing(reference or train.spec, world.size)
         assert run.objective is not None

@@ -111,7 +111,7 @@ def _without_side_files(groups: dict[str, list[Path]], layout: Layout) -> dict[s
     if has_owner and not is_array_layout and all(".h" in file.suffix.lower() for file in groups.get("arrays", ())):
         groups.pop("arrays", None)
     # Someone who keeps an export beside a solver's own file has made it to be read.
-    if exports := {kind: groups[kind] for kind in ("vtk", "arrays") if kind in groups}:
+    if exports := {kind: own for kind, own in groups.items() if kind in ("vtk", "arrays")}:
         return exports
     if len(groups) > 1:
         groups.pop("surface", None)

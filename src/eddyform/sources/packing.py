@@ -1,8 +1,10 @@
 """Writing the store that ``formats/packed.py`` reads."""
 
 import json
+import logging
 import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,12 @@ from eddyform.core.cache_file import digest
 from eddyform.core.drafts import DRAFTS, discard, drafting
 from eddyform.core.errors import DataError, UserError
 from eddyform.geometry.mesh import Mesh
+from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.packed import FORMAT_VERSION, INDEX, case_folder, read_index, region_folder
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.source import Source
+
+logger = logging.getLogger(__name__)
 
 _RECORD = "case.json"
 _CASE_VERSION = 1  # of the files in a case's folder, so that a newer index alone has no case packed again
@@ -57,14 +62,27 @@ class Packer:
         self, source: Source, path: Path, out: Path, command: str, layout: dict[str, Any] | None, region: str = ""
     ) -> None:
         self._source, self._claimed, self._out = source, out, region_folder(out, region) if region else out
-        self._regions = [Packer(own, path, out, command, None, name) for name, own in source.regions.items()]
+        self._regions = {} if region else self._packers_of_regions(path, command, layout)
         self._head = {"format_version": FORMAT_VERSION, "source": str(path.resolve()), "command": command}
         self._layout = layout
+
+    def _packers_of_regions(self, path: Path, command: str, layout: dict[str, Any] | None) -> dict[str, "Packer"]:
+        """A region that the files offer unasked must not stop the rest from being packed."""
+        self._required_regions = set((layout or {}).get("regions", ()))
+        packers = {}
+        for name in self._source.regions:
+            try:
+                packers[name] = Packer(self._source.regions[name], path, self._claimed, command, None, name)
+            except DataError as error:
+                logger.warning(f"not packing the region {name}: {error}")
+        return packers
 
     def begin(self) -> list[str]:
         """The cases that are owed: those not yet packed, changed since, or damaged in the pack."""
         owed = [
-            case for case in self._source.cases if not all(each._is_current(case) for each in (self, *self._regions))
+            case
+            for case in self._source.cases
+            if not all(each._is_current(case) for each in (self, *self._regions.values()))
         ]
         if owed:
             self._write_index({"finished": False})
@@ -73,8 +91,13 @@ class Packer:
     def __call__(self, case: str) -> None:
         """Pack one case, a frame at a time."""
         source = self._source
-        for region in self._regions:
-            region(case)
+        for name, region in self._regions.items():
+            try:
+                region(case)
+            except DataError as error:
+                if name in self._required_regions:
+                    raise
+                region._note_absence(case, error)
         # Taken before the reading, so that a change during it is noticed next time.
         record: dict[str, Any] = {"stamp": self._stamp(case), "frames": source.num_frames(case)}
         with drafting(self._claimed, case_folder(self._out, case)) as draft:
@@ -89,10 +112,16 @@ class Packer:
                 np.save(draft / f"sampling_weights_{name}.npy", _as_array(source.sampling_weights(case, name)))
             grid, mesh = source.grid(case), source.mesh(case)
             record["parameters"] = {name: float(value) for name, value in source.parameters(case).items()}
+            record["schedules"], record["results"] = _schedules(source, case), source.results(case)
             record["grid"] = None if grid is None else list(map(int, grid))
             record["mesh"] = None if mesh is None else _write_mesh(mesh, draft)
             record["files"] = {file.name: file.stat().st_size for file in sorted(draft.iterdir())}
             (draft / _RECORD).write_text(json.dumps(record))
+
+    def _note_absence(self, case: str, cause: DataError) -> None:
+        """Whoever reads this case of the region later is told why it is not there."""
+        with drafting(self._claimed, case_folder(self._out, case)) as draft:
+            (draft / _RECORD).write_text(json.dumps({"stamp": self._stamp(case), "absent": str(cause), "files": {}}))
 
     def finish(self) -> int:
         """Make the pack readable. Returns how many cases were dropped because the source no longer has them."""
@@ -100,7 +129,7 @@ class Packer:
 
     def _finish(self, cases: Sequence[str]) -> int:
         source = self._source
-        for region in self._regions:
+        for region in self._regions.values():
             region._finish(cases)
         folders = {case: case_folder(self._out, case) for case in cases}
         contents = {
@@ -112,7 +141,14 @@ class Packer:
             "types": {each.name: each.type for each in source.fields if each.is_type_stated},
             "ndim": source.positions(cases[0]).shape[1],
             "role": source.role,
-            "regions": list(source.regions),
+            "name": source.name,
+            "kind": source.kind,
+            "units": asdict(source.units),
+            "flags": [each.name for each in source.fields if each.type == "category" and not each.is_type_stated],
+            "stored_as": {each.name: each.stored_as for each in source.fields if each.stored_as},
+            "carried": [each.name for each in source.fields if each.is_carried],
+            "regions": list(self._regions),
+            "splits_from_manifest": isinstance(source.splits, ManifestSplits),
             "splits": source.splits and {split: list(cases) for split, cases in source.splits.items()},
             "cases": {case: json.loads((folder / _RECORD).read_bytes()) for case, folder in folders.items()},
         }
@@ -171,6 +207,13 @@ class Packer:
 
     def _fault(self, fault: str) -> DataError:
         return DataError(f"{self._source.origin}: {fault}. Repair or remove the case.")
+
+
+def _schedules(source: Source, case: str) -> dict[str, list[float]]:
+    """The value at each frame, of the parameters that change."""
+    frames = [source.parameters_at(case, step) for step in range(source.num_frames(case))]
+    series = {name: [float(frame[name]) for frame in frames] for name in frames[0]}
+    return {name: values for name, values in series.items() if len(set(values)) > 1}
 
 
 def _as_array(values: Tensor) -> np.ndarray:

@@ -56,6 +56,7 @@ FORMATS = {
         "sources.formats.csv_points",
         (*_NAMED_CONTENTS, "files", "series", "positions", "times", "keep_flat_axes"),
         suffixes=(".csv", ".tsv"),
+        shared_suffixes=(".txt", ".dat"),
     ),
     "vtkhdf": _mesh_format(".vtkhdf", shared=(".hdf",)),
     "ensight": _mesh_format(".case", ".encas"),

@@ -83,6 +83,10 @@ class Source(ABC):
         """The same parameters at any frame. Ask after ``frame``, which may have to be read for it."""
         return self.parameters(case)
 
+    def parameters_after(self, case: str, time: float) -> dict[str, float]:
+        """The same parameters at a time after the last frame. They stay as they last were, unless a table goes on."""
+        return self.parameters_at(case, self.num_frames(case) - 1)
+
     def results(self, case: str) -> dict[str, float]:
         """Numbers that the solver found for the whole case, such as a drag. They are never inputs."""
         return {}
@@ -137,6 +141,9 @@ class SourceView(Source):
 
     def parameters_at(self, case: str, step: int) -> dict[str, float]:
         return self._source.parameters_at(case, step)
+
+    def parameters_after(self, case: str, time: float) -> dict[str, float]:
+        return self._source.parameters_after(case, time)
 
     def results(self, case: str) -> dict[str, float]:
         return self._source.results(case)

@@ -3,7 +3,8 @@
 import glob
 import math
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,13 +13,34 @@ import numpy as np
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
-from eddyform.geometry.mesh import Mesh, grid_order
+from eddyform.fields.units import UNITS_KEY, StatedUnits
+from eddyform.geometry.mesh import Mesh, carried_between, grid_order
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.source import Source
 
 
+@dataclass(frozen=True, kw_only=True)
+class Annotations:
+    """What is written beside the fields.
+
+    Attributes:
+        carried: The fields that belong on the cells if the others are on the points, or the other way round. They
+            are written on both.
+        parameters: Gives those of a frame, by its number.
+    """
+
+    units: StatedUnits = field(default_factory=StatedUnits)
+    carried: Sequence[str] = ()
+    parameters: Callable[[int], Mapping[str, float]] | None = None
+
+
 def write_pvd(
-    folder: Path, name: str, source: Source, case: str, frames: Iterable[tuple[float, Mapping[str, np.ndarray]]]
+    folder: Path,
+    name: str,
+    source: Source,
+    case: str,
+    frames: Iterable[tuple[float, Mapping[str, np.ndarray]]],
+    annotations: Annotations | None = None,
 ) -> Path:
     """Write ``<name>.pvd`` and, in the subfolder ``<name>``, a file for each frame as it arrives.
 
@@ -30,12 +52,14 @@ def write_pvd(
     mesh = source.mesh(case) or _bare_mesh(pyvista, positions, source.grid(case))
 
     def datasets() -> Iterator[tuple[float, Any]]:
-        for time, fields in frames:
+        for step, (time, fields) in enumerate(frames):
             dataset = mesh.dataset.copy(deep=False)
-            for field, values in fields.items():
+            for key, values in fields.items():
                 if len(values) != len(positions):
-                    raise DataError(f"{field} has {len(values)} values, but {case} has {len(positions)} points.")
-                (dataset.cell_data if mesh.on_cells else dataset.point_data)[field] = _for_vtk(values, mesh)
+                    raise DataError(f"{key} has {len(values)} values, but {case} has {len(positions)} points.")
+                (dataset.cell_data if mesh.on_cells else dataset.point_data)[key] = _for_vtk(values, mesh)
+            if annotations is not None:
+                _annotate(dataset, mesh, annotations, step)
             yield time, dataset
 
     return _write_series(folder, name, datasets())
@@ -50,10 +74,35 @@ def write_particle_pvd(
     def datasets() -> Iterator[tuple[float, Any]]:
         for time, positions, fields in frames:
             mesh = _bare_mesh(pyvista, positions, None)
-            mesh.dataset.point_data.update({field: _for_vtk(values, mesh) for field, values in fields.items()})
+            mesh.dataset.point_data.update({key: _for_vtk(values, mesh) for key, values in fields.items()})
             yield time, mesh.dataset
 
     return _write_series(folder, name, datasets())
+
+
+def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> None:
+    own, other = (dataset.cell_data, dataset.point_data) if mesh.on_cells else (dataset.point_data, dataset.cell_data)
+    for name in annotations.carried if dataset.GetMaxSpatialDimension() else ():
+        values = np.asarray(own[name])
+        carried = carried_between(dataset, values.reshape(len(values), -1), to_cells=not mesh.on_cells)
+        other[name] = carried.reshape(-1, *values.shape[1:])
+    for name, value in annotations.parameters(step).items() if annotations.parameters else ():
+        dataset.field_data[name] = [value]
+
+    units = annotations.units
+    arrays = [
+        (data.GetArray(name), unit) for data in (own.VTKObject, other.VTKObject) for name, unit in units.fields.items()
+    ]
+    arrays += [(dataset.GetFieldData().GetArray(name), unit) for name, unit in units.parameters.items()]
+    if units.length and dataset.IsA("vtkPointSet"):
+        arrays.append((dataset.GetPoints().GetData(), units.length))
+    for array, unit in arrays:
+        if array is not None:
+            array.GetInformation().Set(array.UNITS_LABEL(), unit)
+    # ParaView shows field data, but not the metadata of an array.
+    named = {"length": units.length, "time": units.time} | {name: units.fields.get(name) for name in own}
+    if lines := [f"{name}: {unit}" for name, unit in named.items() if unit]:
+        dataset.field_data[UNITS_KEY] = [line.encode("ascii", "backslashreplace").decode() for line in lines]
 
 
 def _write_series(folder: Path, name: str, datasets: Iterable[tuple[float, Any]]) -> Path:

@@ -15,11 +15,13 @@ from eddyform.core.cache_file import digest
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.types import Field, default_type
+from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
+from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.stored_arrays import StoredArray
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Recent
-from eddyform.sources.source import Source
+from eddyform.sources.source import MissingRegion, Source
 
 FORMAT_VERSION = 2
 INDEX = "eddyform_pack.json"
@@ -73,13 +75,17 @@ class PackedSource(Source):
         self._records: dict[str, dict[str, Any]] = index["cases"]
         self._arrays: Recent[StoredArray] = Recent(_KNOWN_HEADERS)
         self.cases, self.splits = list(self._records), index["splits"]
+        if index.get("splits_from_manifest"):
+            self.splits = ManifestSplits(index["splits"])
         # Version 1 has no role, regions, types or number of axes.
         self.role = index.get("role", "volume")
         self.regions = {name: PackedSource(region_folder(path, name)) for name in index.get("regions", ())}
+        self.name, self.kind = index.get("name"), index.get("kind")
+        self.units = StatedUnits(**index.get("units", {}))
         self.fields = self._fields(index)
 
     def num_frames(self, case: str) -> int:
-        return int(self._records[case]["frames"])
+        return int(self._record(case)["frames"])
 
     def positions(self, case: str) -> Tensor:
         return torch.from_numpy(self._read(case, "positions.npy"))
@@ -88,22 +94,29 @@ class PackedSource(Source):
         return torch.from_numpy(self._read(case, "frames.npy", step))
 
     def parameters(self, case: str) -> dict[str, float]:
-        return dict(self._records[case]["parameters"])
+        return dict(self._record(case)["parameters"])
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        schedules = self._record(case).get("schedules", {})
+        return self.parameters(case) | {name: values[step] for name, values in schedules.items()}
+
+    def results(self, case: str) -> dict[str, float]:
+        return dict(self._record(case).get("results", {}))
 
     def grid(self, case: str) -> tuple[int, ...] | None:
-        shape = self._records[case]["grid"]
+        shape = self._record(case)["grid"]
         return None if shape is None else tuple(shape)
 
     def times(self, case: str) -> Sequence[float] | None:
         return self._read(case, "times.npy").tolist() if self._has(case, "times.npy") else None
 
     def fingerprint(self, case: str) -> str:
-        record = self._records[case]
+        record = self._record(case)
         stats = [self._stat(case, name) for name in ("positions.npy", "frames.npy")]
         return f"{record['stamp']} {[(stat.st_size, stat.st_mtime_ns) for stat in stats]}"
 
     def mesh(self, case: str) -> Mesh | None:
-        if (about := self._records[case]["mesh"]) is None:
+        if (about := self._record(case)["mesh"]) is None:
             return None
         return Mesh(
             dataset=import_pyvista("Reading the meshes of a pack").read(self._whole_file(case, about["file"])),
@@ -124,12 +137,26 @@ class PackedSource(Source):
         fields = []
         for name in dict.fromkeys(owners.get(channel, channel) for channel in index["fields"]):
             channels = tuple(index["vectors"].get(name, (name,)))
-            type = stated.get(name) or default_type(len(channels), ndim)
-            fields.append(Field(name, channels, type, channels[0] in index["static_fields"], name in stated))
+            suggested = "category" if name in index.get("flags", ()) else default_type(len(channels), ndim)
+            field = Field(
+                name,
+                channels,
+                type=stated.get(name) or suggested,
+                is_static=channels[0] in index["static_fields"],
+                is_type_stated=name in stated,
+                stored_as=tuple(index.get("stored_as", {}).get(name, ())),
+                is_carried=name in index.get("carried", ()),
+            )
+            fields.append(field)
         return tuple(fields)
 
+    def _record(self, case: str) -> dict[str, Any]:
+        if absence := (record := self._records[case]).get("absent"):
+            raise MissingRegion(absence)
+        return record
+
     def _has(self, case: str, name: str) -> bool:
-        return name in self._records[case]["files"]
+        return name in self._record(case)["files"]
 
     def _read(self, case: str, name: str, index: int | tuple[()] = ()) -> np.ndarray:
         with self._reading(case, name):
@@ -147,11 +174,12 @@ class PackedSource(Source):
             raise self._damaged(case, name, f"is not a readable array ({error})") from error
 
     def _whole_file(self, case: str, name: str) -> Path:
-        if (size := self._stat(case, name).st_size) != (expected := self._records[case]["files"][name]):
+        if (size := self._stat(case, name).st_size) != (expected := self._record(case)["files"][name]):
             raise self._damaged(case, name, f"has {size} bytes instead of {expected}")
         return case_folder(self._path, case) / name
 
     def _stat(self, case: str, name: str) -> os.stat_result:
+        self._record(case)  # a region that the case lacks has no files
         try:
             return os.stat(f"{self._path}/cases/{digest(case)}/{name}")  # pathlib would triple the time
         except OSError as error:

@@ -101,7 +101,7 @@ class SnapshotSource(Source):
             self._fields.values(self._start(case) if each.is_static else snapshot, each.name) for each in self.fields
         ]
         self._fields.warn_of_unread(snapshot)
-        if self._stored.get((case, 0)) and (case, step) not in self._stored:
+        if self._main is None and (step == 0 or self._stored.get((case, 0))) and (case, step) not in self._stored:
             self._remember_parameters(case, step, snapshot)
         return as_tensor(columns, len(snapshot.points))
 
@@ -109,6 +109,16 @@ class SnapshotSource(Source):
         return self.parameters_at(case, 0)
 
     def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        def time() -> float:
+            times = self.times(case)
+            return step if times is None else times[step]
+
+        return self._merged_parameters(case, step, time)
+
+    def parameters_after(self, case: str, time: float) -> dict[str, float]:
+        return self._merged_parameters(case, self.num_frames(case) - 1, lambda: time)
+
+    def _merged_parameters(self, case: str, step: int, time: Callable[[], float]) -> dict[str, float]:
         if self._main is not None:
             return {}
         if (case, 0) not in self._stored:
@@ -117,12 +127,7 @@ class SnapshotSource(Source):
             self._remember_parameters(case, step, self._read(case, step))
         # A later frame need not repeat what the first has said.
         stored = {name: self._stored[case, step].get(name, value) for name, value in stored.items()}
-
-        def time() -> float:
-            times = self.times(case)
-            return step if times is None else times[step]
-
-        return self._parameter_files.merged(case, self._frames.places[case], stored, time)
+        return self._parameter_files.merged(case, self._frames.places[case], stored, time, self.units.time)
 
     def results(self, case: str) -> dict[str, float]:
         return {} if self._main else self._parameter_files.results(case, self._frames.places[case])

@@ -1,5 +1,6 @@
 """The blocks of a file, such as parts, zones and patches, and how they make up a main region and further ones."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -96,14 +97,24 @@ def as_regions(blocks: Sequence[Block], where: object, notices: Notices) -> Regi
     main = domain[0] if len(domain) == 1 else Block(None, joined([block.dataset for block in domain]))
     for block in volumes:
         if block is not main:
-            role = "volume" if dimension == 3 or role_by_name(str(block.name)) == "boundary" else None
-            further[str(block.name)] = replace(block, part=Part(role or role_by_name(str(block.name))))
+            # The blocks of a surface in space may be walls, inlets and the like.
+            named = role_by_name(str(block.name)) if dimension < 3 else "boundary"
+            further[str(block.name)] = replace(block, part=Part("volume" if named == "boundary" else named))
     return Regions(main, further)
+
+
+def remove_arrays(blocks: list[Block], names: str) -> list[Block]:
+    """Takes the arrays whose names match a pattern out of ``blocks``, which it returns."""
+    for block in blocks:
+        for data in (block.dataset.point_data, block.dataset.cell_data, block.dataset.field_data):
+            for name in [name for name in data if re.fullmatch(names, name)]:
+                data.VTKObject.RemoveArray(name)
+    return blocks
 
 
 def joined(datasets: Sequence[Any]) -> Any:
     """One dataset with the arrays that all of these have. Points become one where their global numbers agree."""
-    if len(datasets) == 1 and datasets[0].GetPointData().GetGlobalIds() is None:
+    if len(datasets) == 1:
         return datasets[0]
     from vtkmodules.vtkFiltersCore import vtkAppendFilter
 
@@ -127,7 +138,7 @@ def _with_shared_meshes_united(blocks: Sequence[Block]) -> list[Block]:
     united: list[Block] = []
     for block in blocks:
         for index, other in enumerate(united):
-            if not block.arrays & other.arrays and _have_the_same_points(block, other):
+            if block.arrays != other.arrays and _have_the_same_points(block, other) and _agree(block, other):
                 dataset = other.dataset.copy(deep=False)
                 dataset.point_data.update(block.dataset.point_data)
                 dataset.cell_data.update(block.dataset.cell_data)
@@ -136,6 +147,10 @@ def _with_shared_meshes_united(blocks: Sequence[Block]) -> list[Block]:
         else:
             united.append(block)
     return united
+
+
+def _agree(first: Block, second: Block) -> bool:
+    return all(np.array_equal(first.dataset[name], second.dataset[name]) for name in first.arrays & second.arrays)
 
 
 def _have_the_same_points(first: Block, second: Block) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -165,7 +165,8 @@ def _numbered_entries(folder: Path, files: Sequence[Path]) -> list[Listed]:
     if len({len(family) for family in families.values()}) > 1:
         numbered_frames(folder, files)  # says which files are not frames of one series
     entries = []
-    common = os.path.commonprefix([file.stem for file in files]).rpartition("_")[0]
+    words = zip(*(file.stem.split("_")[:-1] for file in files), strict=False)
+    common = "_".join(same[0] for same in takewhile(lambda same: len(set(same)) == 1, words))
     for family in families.values():
         # The number in the name of a lone file counts the case, as in boundary_7.vtp, or is none at all.
         stem = family[0].with_stem(family[0].stem.removeprefix(common).lstrip("_"))
@@ -175,7 +176,7 @@ def _numbered_entries(folder: Path, files: Sequence[Path]) -> list[Listed]:
 
 
 def _patch_files(folder: Path, frames: Sequence[Path]) -> dict[Path, Path]:
-    """The file of a patch for each frame, if ``folder`` has one: foamToVTK -legacy writes lid/lid_3.vtk for cav_3.vtk."""
+    """The file of a patch for each frame, if ``folder`` is one: foamToVTK has lid/lid_3.vtk for cav_3.vtk."""
     frames = [frame for frame in frames if frame.suffix.lower() == ".vtk"]
     files = {frame: folder / f"{folder.name}_{frame.stem.rpartition('_')[2]}.vtk" for frame in frames}
     return files if all(file.exists() for file in files.values()) else {}

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from eddyform.geometry.mesh import corners_of_cells
-from eddyform.sources.formats.meshes.blocks import joined
 
 _GHOSTS, _VALID, _ROW = "vtkGhostType", "vtkValidPointMask", "vtkRow"
 # The bits of vtkGhostType. The other ones describe a cell that counts, such as one on the outside.
@@ -65,16 +64,19 @@ def _owners(points: np.ndarray, copied: np.ndarray) -> np.ndarray:
 
 def _cells(grid: Any, kept: np.ndarray, owners: np.ndarray) -> Any:
     """The ``kept`` cells of ``grid``, with each corner replaced by its owner, whose row is in the array ``_ROW``."""
-    from vtkmodules.util.numpy_support import numpy_to_vtkIdTypeArray
+    from vtkmodules.vtkFiltersCore import vtkStaticCleanUnstructuredGrid
 
     grid = grid.copy(deep=False)
     grid.point_data.clear()
     grid.point_data[_ROW] = owners
     part = grid.extract_cells(np.flatnonzero(kept))
-    if part.n_points:
-        numbers = np.array(part.point_data[_ROW], dtype=np.int64)
-        part.GetPointData().SetGlobalIds(numpy_to_vtkIdTypeArray(numbers, deep=True))
-    return joined([part])
+    if not part.n_points or np.array_equal(owners, np.arange(len(owners))):
+        return part
+    merging = vtkStaticCleanUnstructuredGrid()
+    merging.SetInputData(part)
+    merging.SetMergingArray(_ROW)  # other points in one place may be the two sides of a crack
+    merging.Update()
+    return type(part)(merging.GetOutput())
 
 
 def _id_list(rows: np.ndarray) -> Any:

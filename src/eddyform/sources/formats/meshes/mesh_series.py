@@ -1,5 +1,6 @@
 """The cases of every format that VTK's readers open."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import find_cases
-from eddyform.sources.formats.meshes import solver_readers, text_readers
+from eddyform.sources.formats.meshes import solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
 from eddyform.sources.formats.meshes.case_files import (
     CaseFinder,
@@ -20,9 +21,12 @@ from eddyform.sources.formats.meshes.case_files import (
     results_folder,
     run_name,
 )
+from eddyform.sources.formats.meshes.fluent_reader import FluentReader
 from eddyform.sources.formats.meshes.indices import Listed
 from eddyform.sources.formats.meshes.reader import Reader, as_written
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
+from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
+from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
 from eddyform.sources.formats.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots import open_snapshots
 from eddyform.sources.layout import Layout
@@ -35,13 +39,13 @@ _READERS: dict[str, type[Reader]] = {
     "vtkhdf": solver_readers.VtkHdfReader,
     "ensight": solver_readers.EnSightReader,
     "cgns": solver_readers.CgnsReader,
-    "fluent": solver_readers.FluentReader,
+    "fluent": FluentReader,
     "exodus": solver_readers.ExodusReader,
     "xdmf": solver_readers.XdmfReader,
     "calculix": solver_readers.CalculixReader,
     "nek5000": solver_readers.Nek5000Reader,
-    "tecplot": text_readers.TecplotReader,
-    "surface": text_readers.SurfaceReader,
+    "tecplot": TecplotReader,
+    "surface": SurfaceReader,
 }
 
 
@@ -55,7 +59,8 @@ def recognises(file: Path) -> bool:
             start = stream.read(2**14).upper()
     except OSError:
         return False
-    return b"VARIABLES" in start and b"ZONE" in start
+    # Zones that only list points are read as tables.
+    return b"VARIABLES" in start and bool(re.search(rb"\bZONE\b.*\b([JKNE]|NODES|ELEMENTS)\s*=", start, re.DOTALL))
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
@@ -204,5 +209,5 @@ def _stored_time(kind: str, notices: Notices, file: Path) -> float | None:
     if b"TimeValue" not in start and b"TIME" not in start and not reader.companions():
         return None
     constants = reader.blocks(0)[0].dataset.field_data
-    stored = next((np.ravel(constants[name]) for name in ("TimeValue", "TIME") if name in constants), [])
-    return as_written(float(stored[0])) if len(stored) == 1 else None
+    stored = [np.ravel(constants[name]) for name in ("TimeValue", "TIME") if name in constants]
+    return as_written(float(stored[0][0])) if stored and stored[0].size == 1 else None

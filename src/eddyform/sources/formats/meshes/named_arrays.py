@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from eddyform.fields.types import FieldType
+from eddyform.fields.units import UNITS_KEY
 from eddyform.sources.memory import Notices
 
 _BOOKKEEPING = re.compile(
-    r"vtk[A-Z].*|_?(PYVISTA|pyvista).*|TimeValue|TIME|CYCLE|CasePath|(cell|patch|point|proc)ID|units"
+    r"vtk[A-Z].*|_?(PYVISTA|pyvista).*|TimeValue|TIME|CYCLE|CasePath|(cell|patch|point|proc)ID"
     r"|(Global|Pedigree)(Node|Element|Point|Cell)Ids?|ElementBlockIds|(QA|Info)_Records|original_node_ids"
 )
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*\[\s*([^\]]+?)\s*\]")
@@ -39,6 +40,15 @@ def stated_unit(array: Any) -> str | None:
     return (array.GetInformation().Get(array.UNITS_LABEL()) or None) if array.HasInformation() else None
 
 
+def name_tensor_components(dataset: Any) -> None:
+    """Marks each array of six components as a symmetric tensor in VTK's order."""
+    for data in (dataset.GetPointData(), dataset.GetCellData()):
+        for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
+            if array.GetNumberOfComponents() == 6:
+                for index, component in enumerate(_TENSOR_ORDERS["symmetric_tensor"]):
+                    array.SetComponentName(index, component)
+
+
 def arrays_of(data: Any, where: object, notices: Notices) -> NamedArrays:
     """The numbers in pyvista's point, cell or field data. Tensors come in VTK's order."""
     found, attributes = NamedArrays(), data.VTKObject
@@ -47,7 +57,8 @@ def arrays_of(data: Any, where: object, notices: Notices) -> NamedArrays:
             continue
         values = np.asarray(data[name])
         if values.dtype.kind not in "biuf" or not values.size:
-            notices.skipped(where, [name], "not numbers")
+            if name != UNITS_KEY:  # which repeats the metadata of the arrays for people
+                notices.skipped(where, [name], "not numbers")
             continue
         values, array = values.reshape(len(np.atleast_1d(values)), -1), attributes.GetArray(name)
         if attributes.IsA("vtkDataSetAttributes"):

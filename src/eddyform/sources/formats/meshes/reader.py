@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.sources.formats.meshes.blocks import Block, named_blocks
-from eddyform.sources.formats.meshes.complaints import vtk_complaints
+from eddyform.sources.formats.meshes.complaints import printed_lines, vtk_complaints
 from eddyform.sources.formats.meshes.indices import referenced_files
+from eddyform.sources.formats.meshes.named_arrays import name_tensor_components
 from eddyform.sources.memory import Notices
 from eddyform.sources.reading import reading
 
@@ -25,12 +27,16 @@ class Reader:
         what: The format, for messages.
         holds_frames: One file may have several times.
         joins_vectors: The format stores each component of a vector as an array of its own.
+        has_symmetric_tensors: An array of six components is one, in VTK's order.
+        prints: The library behind its reader writes to the terminal.
         harmless: Matches the reader's warnings after which the values are still right.
     """
 
     what = "VTK"
     holds_frames = False
     joins_vectors = False
+    has_symmetric_tensors = False
+    prints = False
     harmless: re.Pattern[str] | None = None
 
     def __init__(self, file: Path, notices: Notices) -> None:
@@ -53,6 +59,8 @@ class Reader:
             blocks = self._blocks(step)
         if not blocks:
             raise DataError(f"{self.file} has no points that {self.what}'s reader can find. Export it again.")
+        for block in blocks if self.has_symmetric_tensors else ():
+            name_tensor_components(block.dataset)
         return blocks
 
     def companions(self) -> list[Path]:
@@ -73,6 +81,7 @@ class Reader:
         has_times = len(self.times) > 1
         with self._watching():
             if has_times:
+                self._algorithm.UpdateInformation()
                 information = self._algorithm.GetOutputInformation(0)
                 self._algorithm.UpdateTimeStep(information.Get(self._algorithm.GetExecutive().TIME_STEPS())[step])
             else:
@@ -106,12 +115,30 @@ class Reader:
     def _watching(self) -> Iterator[None]:
         """Makes an error of each complaint that is not known to be harmless."""
         with reading(self.file, f"a readable {self.what} file"):
-            with vtk_complaints() as complaints:
+            with vtk_complaints() as complaints, printed_lines() if self.prints else nullcontext([]) as lines:
                 yield
+            complaints += self._faults_among(lines)
             faults = [text for text in complaints if not (self.harmless and self.harmless.search(text))]
             if faults:
                 vars(self).pop("_algorithm", None)  # or it would hand back the same data next time, in silence
                 raise ValueError(faults[0])
+        self._note(complaints)
+
+    def _faults_among(self, printed: list[str]) -> list[str]:
+        """The lines on the terminal that mean that the values are wrong."""
+        return []
+
+    def _note(self, harmless: list[str]) -> None:
+        """Warn of what the reader has passed over."""
+
+
+def check_hdf5(file: Path) -> None:
+    """HDF5 notes its own length, so opening it shows whether it is whole."""
+    with reading(file, "a readable HDF5 file"):
+        with file.open("rb") as stream:
+            is_hdf5 = stream.read(4) == b"\x89HDF"
+        if is_hdf5 or file.suffix.lower() == ".h5":
+            h5py.File(file, "r").close()
 
 
 def as_written(time: float) -> float:

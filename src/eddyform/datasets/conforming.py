@@ -1,0 +1,167 @@
+"""Showing a source under the names and in the units that a run or a model has for its data."""
+
+import logging
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError, SettingError, suggest
+from eddyform.fields.types import Field
+from eddyform.fields.units import conversion
+from eddyform.geometry.mesh import Mesh
+from eddyform.sources.source import Source, SourceView
+
+logger = logging.getLogger(__name__)
+
+_UNCHANGED = (1.0, 0.0)
+
+
+def spelled_out(source: Source, names: Sequence[str], key: str) -> tuple[str, ...]:
+    """``names`` with each vector spelled out."""
+    for name in names:
+        if name not in source.channels and name not in source.vectors:
+            hint = suggest(name, [*source.vectors, *source.channels])
+            raise SettingError(key, f"{source.origin} has no field '{name}'. {hint}")
+    return tuple(dict.fromkeys(channel for name in names for channel in source.vectors.get(name, (name,))))
+
+
+def as_named(source: Source, names: Collection[str]) -> Source:
+    """``source`` for someone who asks for ``names``.
+
+    A vector falls apart into its stored columns if one of those is asked for. A flag that nothing states to be a
+    category is a plain number if it is asked for.
+    """
+    fields: list[Field] = []
+    units = dict(source.units.fields)
+    for each in source.fields:
+        if any(name in names and name not in source.channels for name in each.stored_as):
+            fields += [Field(name, (name,), is_static=each.is_static) for name in each.stored_as]
+            units |= dict.fromkeys(each.stored_as, units.pop(each.name)) if each.name in units else {}
+        elif each.type == "category" and not each.is_type_stated and each.name in names:
+            fields.append(replace(each, type="scalar"))
+        else:
+            fields.append(each)
+    if tuple(fields) == source.fields:
+        return source
+    view = SourceView(source)
+    view.fields, view.units = tuple(fields), replace(source.units, fields=units)
+    return view
+
+
+def conform(
+    source: Source, spec: DataSpec, fields: Sequence[str] | None = None, input_fields: Sequence[str] | None = None
+) -> Source:
+    """``source`` under the names of ``spec``, which ``fields`` and ``input_fields`` may repeat but not change."""
+    renamed = with_names_of(source, spec)
+    for key, given, wanted in (("fields", fields, spec.fields), ("input_fields", input_fields, spec.given_channels)):
+        if missing := [name for name in wanted if name not in renamed.channels]:
+            message = f"{source.origin} lacks '{missing[0]}' of the training data. It has {', '.join(source.channels)}."
+            raise SettingError("layout", f"{message} Rename them under fields.")
+        if given is not None and set(spelled_out(renamed, given, key)) != set(wanted):
+            raise SettingError(key, f"must be those of the training data: {', '.join(wanted) or 'none'}.")
+    return renamed
+
+
+def with_names_of(source: Source, spec: DataSpec) -> Source:
+    """``source`` with the channels of ``spec``. Formats spell components differently, so they are matched by order."""
+    source = as_named(source, (*spec.fields, *spec.input_fields))
+    theirs = {name.lower(): own for name, own in source.vectors.items()}
+    names: dict[str, str] = {}
+    for name, wanted in spec.vectors.items():
+        if len(own := theirs.get(name.lower(), ())) == len(wanted) and not set(wanted) & set(source.channels):
+            names |= dict(zip(own, wanted, strict=True))
+    regions = {
+        name: with_names_of(source.regions[name], own) for name, own in spec.regions.items() if name in source.regions
+    }
+    if not (names or regions):
+        return source
+    view = SourceView(source, names)
+    view.regions = regions
+    return view
+
+
+def in_units_of(source: Source, spec: DataSpec) -> Source:
+    """``source``, which has the names of ``spec``, converted wherever both state a unit."""
+    regions = {
+        name: in_units_of(source.regions[name], own) for name, own in spec.regions.items() if name in source.regions
+    }
+    view = _Converted(source, spec)
+    if view.changes_nothing and all(own is source.regions[name] for name, own in regions.items()):
+        return source
+    view.regions = regions
+    return view
+
+
+def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -> None:
+    if spec.time_step and time_step and not math.isclose(spec.time_step, time_step, rel_tol=0.01):
+        logger.warning(f"{origin} has a frame every {time_step:g}, but the model's step is {spec.time_step:g}")
+
+
+class _Converted(SourceView):
+    def __init__(self, source: Source, spec: DataSpec) -> None:
+        super().__init__(source)
+        stated, wanted = source.units, spec.stated_units
+        grouped = spec.grouped((*spec.fields, *spec.input_fields))
+        by_channel = {channel: wanted.fields.get(name) for name, own in grouped.items() for channel in own}
+        changes, units = [], dict(stated.fields)
+        for each in source.fields:
+            unit = by_channel.get(each.channels[0])
+            changes += [self._change(each.name, stated.fields.get(each.name), unit)] * len(each.channels)
+            units |= {each.name: unit} if unit else {}
+        self._length = self._change("the position", stated.length, wanted.length)
+        self._time = self._change("the time", stated.time, wanted.time)
+        self._parameters = {
+            name: self._change(name, unit, wanted.parameters.get(name)) for name, unit in stated.parameters.items()
+        }
+        self.changes_nothing = {*changes, self._length, self._time, *self._parameters.values()} == {_UNCHANGED}
+        self._factors, self._offsets = torch.tensor(changes, dtype=torch.float64).reshape(-1, 2).T
+        self.units = replace(wanted, fields=units)
+
+    def positions(self, case: str) -> Tensor:
+        return self._source.positions(case).double() * self._length[0]
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return self._source.frame(case, step).double() * self._factors + self._offsets
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return self._converted(self._source.parameters(case))
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        return self._converted(self._source.parameters_at(case, step))
+
+    def parameters_after(self, case: str, time: float) -> dict[str, float]:
+        factor, offset = self._time
+        return self._converted(self._source.parameters_after(case, (time - offset) / factor))
+
+    def times(self, case: str) -> Sequence[float] | None:
+        times = self._source.times(case)
+        return None if times is None else list(np.array(times) * self._time[0] + self._time[1])
+
+    def fingerprint(self, case: str) -> str | None:
+        stored = self._source.fingerprint(case)
+        return None if stored is None else f"{stored} {self.units}"
+
+    def mesh(self, case: str) -> Mesh | None:
+        mesh = self._source.mesh(case)
+        return mesh and replace(mesh, dataset=mesh.dataset.scale(self._length[0], inplace=False))
+
+    def _converted(self, parameters: Mapping[str, float]) -> dict[str, float]:
+        changes = {name: self._parameters.get(name, _UNCHANGED) for name in parameters}
+        return {name: value * changes[name][0] + changes[name][1] for name, value in parameters.items()}
+
+    def _change(self, what: str, stated: str | None, wanted: str | None) -> tuple[float, float]:
+        if stated is None or wanted is None:
+            return _UNCHANGED
+        try:
+            change = conversion(stated, wanted)
+        except ValueError:
+            problem = f"{what} is in {stated}, which cannot be converted to the {wanted} of the training data"
+            raise DataError(f"{self.origin}: {problem}. Export it in the same units.") from None
+        if change != _UNCHANGED:
+            logger.warning(f"{self.origin}: {what} is in {stated}, and is converted to the model's {wanted}")
+        return change

@@ -1,0 +1,109 @@
+"""The reader for Tecplot's text files."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.fields.units import converted
+from eddyform.sources.formats.meshes.blocks import Block, leaves
+from eddyform.sources.formats.meshes.reader import Reader
+from eddyform.sources.reading import reading
+
+_COORDINATE = re.compile(rb"(coordinate)?[xyz]")
+_COORDINATE_WITH_UNIT = re.compile(r"([xyz])\s*[\[(]\s*(.+?)\s*[\])]", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Zone:
+    """What VTK's reader passes over. It would make one frame of all times, and fill a short zone with zeros.
+
+    Attributes:
+        numbers: How many the file has for the zone.
+        cells: How many its header announces, if it lists them.
+        axes: How many of its variables are certain to be coordinates.
+    """
+
+    time: float | None
+    numbers: int
+    cells: int
+    axes: int
+
+    def check(self, name: str, dataset: Any) -> None:
+        needed = dataset.n_points * (self.axes + len(dataset.point_data)) + dataset.n_cells * len(dataset.cell_data)
+        if dataset.IsA("vtkUnstructuredGrid"):
+            needed += len(dataset.cell_connectivity)
+        if dataset.n_cells < self.cells:
+            raise EOFError(f"the zone {name} has {dataset.n_cells} of its {self.cells} elements")
+        if self.numbers < needed:
+            raise EOFError(f"the zone {name} has {self.numbers} numbers, and its header calls for {needed}")
+
+
+class TecplotReader(Reader):
+    what = "Tecplot"
+    joins_vectors = True
+    harmless = re.compile(r"'(STRANDID|SOLUTIONTIME)' is currently unsupported")
+
+    @cached_property
+    def times(self) -> list[float]:
+        return sorted({zone.time for zone in self._zones if zone.time is not None})
+
+    @cached_property
+    def _zones(self) -> list[_Zone]:
+        with reading(self.file, "a readable Tecplot file"):
+            text = self.file.read_bytes()
+        if shared := re.search(rb"VARSHARELIST|CONNECTIVITYSHAREZONE|PASSIVEVARLIST", text, re.IGNORECASE):
+            remedy = "Write it again without sharing between zones, or as VTK or CGNS."
+            raise DataError(f"{self.file}: the reader cannot give zones with {shared[0].decode().upper()}. {remedy}")
+        head, *zones = re.split(rb"(?im)^\s*ZONE\b", text)
+        variables = re.findall(rb'"([^"]*)"|([^\s,="]+)', re.split(rb"(?i)VARIABLES", head)[-1].lower())
+        axes = sum(bool(_COORDINATE.fullmatch(quoted or bare)) for quoted, bare in variables)
+        found = []
+        for zone in zones:
+            time = re.search(rb"(?i)SOLUTIONTIME\s*=\s*([-+.\de]+)", zone[:4096])
+            lines = re.findall(rb"(?m)^[ \t]*[-+.\d].*", zone)
+            numbers = sum(len(line.replace(b",", b" ").split()) for line in lines)
+            cells = re.search(rb"(?i)\b(?:E|ELEMENTS)\s*=\s*(\d+)", re.sub(rb'"[^"]*"', b"", zone[:4096]))
+            found.append(_Zone(float(time[1]) if time else None, numbers, int(cells[1]) if cells else 0, axes))
+        return found
+
+    def _open(self) -> Any:
+        return self._pyvista.TecplotReader(self.file).reader
+
+    def _blocks(self, step: int) -> list[Block]:
+        zones = list(leaves(self._output(0)))
+        if len(zones) != len(self._zones):
+            remedy = "Zones that only list points are a table: write layout: {format: csv, files: '*'}."
+            raise DataError(f"{self.file}: the reader gives {len(zones)} of its {len(self._zones)} zones. {remedy}")
+        now = self.times[step] if self.times else None
+        blocks = []
+        for (path, dataset), zone in zip(zones, self._zones, strict=True):
+            zone.check(path[-1], dataset)
+            if zone.time in (now, None):
+                blocks.append(Block(path[-1], self._placed(dataset)))
+        if len(self.times) > 1:  # the titles of such zones often hold the time
+            blocks = [replace(block, name=f"zone_{number}") for number, block in enumerate(blocks, 1)]
+        return blocks
+
+    def _placed(self, zone: Any) -> Any:
+        """A copy of a zone with its coordinates. The reader takes those with a unit, as in ``X [m]``, for fields."""
+        zone = zone.copy()
+        named = [match for name in zone.point_data if (match := _COORDINATE_WITH_UNIT.fullmatch(name))]
+        if named:
+            points, unit = np.array(zone.points), named[0][2]
+            for match in named:
+                points[:, "xyz".index(match[1].lower())] = converted(zone.point_data.pop(match[0]), match[2], unit)
+            zone.points = points
+            array = zone.GetPoints().GetData()
+            array.GetInformation().Set(array.UNITS_LABEL(), unit)
+        if np.count_nonzero(np.ptp(zone.points, axis=0)) < zone.GetMaxSpatialDimension():
+            raise DataError(f"{self.file}: the reader does not find its coordinates. Call those variables X, Y and Z.")
+        return zone
+
+    def _output(self, step: int) -> Any:
+        with self._watching():
+            self._algorithm.Update()
+        return self._algorithm.GetOutputDataObject(0)
