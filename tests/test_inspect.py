@@ -67,9 +67,9 @@ def test_the_picture_never_goes_into_the_source(inspect, tmp_path, monkeypatch):
 
 def test_a_layout_reads_what_is_not_recognised(inspect, tmp_path):
     (tmp_path / "data").mkdir()
-    (tmp_path / "data/a.txt").write_text("x,y,heat\n0,0,5\n1,0,5\n0,2,5\n")
-    assert "no files ending in" in inspect("data", status=1) and "does not exist" in inspect("date", status=1)
-    output = inspect("data", "--layout", "{format: csv, files: '*.txt'}")
+    (tmp_path / "data/a.heat").write_text("x,y,heat\n0,0,5\n1,0,5\n0,2,5\n")
+    assert "It has a.heat" in inspect("data", status=1) and "does not exist" in inspect("date", status=1)
+    output = inspect("data", "--layout", "{format: csv, files: '*.heat'}")
     assert [row(output, name) for name in ("format", "frames", "bounds")] == ["csv", "1 (steady)", "[0, 1] x [0, 2]"]
     assert row(output, "heat").split() == ["5", "5", "5", "constant"]
 

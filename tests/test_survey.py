@@ -154,7 +154,7 @@ def test_only_changed_cases_are_read_again(tmp_path):
     assert summaries(source, tmp_path)[1] != first[1] and source.read == {"y", "z"}
 
 
-@pytest.mark.parametrize("text", ["{", "[]", '{"format_version": 99}', '{"format_version": 2, "cases": {"x": 1}}'])
+@pytest.mark.parametrize("text", ["{", "[]", '{"format_version": 99}', '{"format_version": 3, "cases": {"x": 1}}'])
 def test_an_unusable_cache_is_replaced(tmp_path, text):
     first = summaries(Arrays(x=case()), tmp_path)
     (file,) = tmp_path.iterdir()

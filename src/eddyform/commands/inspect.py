@@ -1,15 +1,28 @@
 """``eddyform inspect``: what a file or folder of simulations holds, and what is wrong with it."""
 
+import argparse
+import logging
 import os
+import sys
 import tempfile
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from eddyform.commands.json_output import output_diverted, print_json
 from eddyform.commands.shared_flags import add_layout_flag, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from eddyform.commands.findings import Findings
+
+logger = logging.getLogger(__name__)
 
 
 def _parser() -> FlagParser:
@@ -17,40 +30,110 @@ def _parser() -> FlagParser:
     parser.add_argument("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
     add_layout_flag(parser)
     parser.add_argument("--picture", type=user_path, metavar="FILE", help="a PNG file (default: inspect_<name>.png)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, and draw only for --picture")
     return parser
 
 
+class _KeptWarnings(RunLog):
+    """Keeps the warnings, so that they are listed and counted with the findings."""
+
+    def __init__(self) -> None:
+        super().__init__(0, 1)
+        self.warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno != logging.WARNING:
+            super().emit(record)
+        elif (text := self.format(record)) not in self.warnings:
+            self.warnings.append(text)
+
+
 def inspect(arguments: Sequence[str]) -> int:
+    log = _KeptWarnings()
+    with log.installed():
+        if "--json" in arguments and not {"-h", "--help"} & set(arguments):
+            return _inspect_as_json(arguments, log)
+        try:
+            return _inspect_as_text(arguments, log)
+        finally:
+            for warning in log.warnings:  # what was said before a failure, or while drawing
+                print(f"warning: {warning}", file=sys.stderr)
+
+
+def _inspect_as_text(arguments: Sequence[str], log: _KeptWarnings) -> int:
+    flags = _flags(arguments)
+    findings = _examine(flags)
+    from eddyform.commands.fact_sheet import fact_sheet
+
+    print("\n".join([*fact_sheet(findings.facts), *_listed("warning", [*log.warnings, *findings.warnings])]))
+    log.warnings.clear()
+    print("\n".join(_listed("problem", findings.problems) or ["", "no problems"]), flush=True)
+    if findings.draw is not None and (file := _draw(findings.draw, flags)):
+        print(f"picture: {file}")
+    return 1 if findings.problems else 0
+
+
+def _inspect_as_json(arguments: Sequence[str], log: _KeptWarnings) -> int:
+    """A program reads this, so every failure is one of the object's problems."""
+    with output_diverted():
+        from eddyform.commands.facts import no_facts
+
+        facts, picture = no_facts(), None
+        warnings: list[str] = []
+        problems: list[str] = []
+        try:
+            findings = _examine(flags := _flags(arguments))
+            facts, warnings, problems = findings.facts, list(findings.warnings), list(findings.problems)
+            if flags.picture and findings.draw is not None:
+                picture = _draw(findings.draw, flags)
+        except UserError as error:
+            problems.append(str(error))
+        except MemoryError as error:
+            problems.append(f"out of memory. {error}".rstrip())
+        except Exception as error:
+            traceback.print_exc()
+            problems.append(f"inspect failed with {type(error).__name__}: {error}")
+    outcome = {"picture": picture and str(picture), "warnings": [*log.warnings, *warnings], "problems": problems}
+    print_json(facts | outcome)
+    return 1 if problems else 0
+
+
+def _flags(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     flags = parser.parse_all(arguments)
     if flags.picture and flags.picture.suffix.lower() != ".png":
         parser.error(f"argument --picture: '{flags.picture}' must end in .png")
+    return flags
+
+
+def _examine(flags: argparse.Namespace) -> "Findings":
     layout = read_layout(flags.layout)
-    from eddyform.commands.findings import examine_particles, examine_source
-    from eddyform.sources.opening import detect_format, open_source
+    from eddyform.commands.findings import examine
     from eddyform.sources.packing import lies_in_source
 
     if flags.picture and lies_in_source(flags.picture, flags.path):
         raise UserError(f"{flags.picture} is inside {flags.path}, which is never written to. Choose another --picture.")
-    with RunLog(0, 1).installed():
-        if (kind := detect_format(flags.path, layout)) == "lagrangebench":
-            findings = examine_particles(flags.path)
-        else:
-            findings = examine_source(open_source(flags.path, layout), kind)
-        print("\n".join([*findings.lines, *_listed("warning", findings.warnings)]))
-        print("\n".join(_listed("problem", findings.problems) or ["", "no problems"]), flush=True)
-        if findings.draw is not None:
-            file = flags.picture or Path(f"inspect_{Path(os.path.abspath(flags.path)).stem}.png")
-            if not flags.picture and (lies_in_source(file, flags.path) or not os.access(".", os.W_OK)):
-                file = Path(tempfile.mkdtemp(prefix="eddyform_")) / file
-            picture = findings.draw()
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                picture.save(file)
-            except OSError as error:
-                raise UserError(f"cannot write {file}: {error.strerror}. Choose another --picture.") from error
-            print(f"picture: {file}")
-    return 1 if findings.problems else 0
+    return examine(flags.path, layout)
+
+
+def _draw(draw: "Callable[[], Image.Image]", flags: argparse.Namespace) -> Path | None:
+    """Where the picture has been saved, or None if it cannot be drawn."""
+    from eddyform.sources.packing import lies_in_source
+
+    try:
+        picture = draw()
+    except Exception as error:  # the findings hold whether or not a library can draw these cells
+        logger.warning(f"cannot draw {flags.path}: {str(error) or type(error).__name__}")
+        return None
+    file: Path = flags.picture or Path(f"inspect_{Path(os.path.abspath(flags.path)).stem}.png")
+    if not flags.picture and (lies_in_source(file, flags.path) or not os.access(".", os.W_OK)):
+        file = Path(tempfile.mkdtemp(prefix="eddyform_")) / file
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        picture.save(file)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}. Choose another --picture.") from error
+    return file
 
 
 def _listed(noun: str, messages: Sequence[str]) -> list[str]:

@@ -4,7 +4,8 @@ import json
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,15 @@ import jinja2
 
 from eddyform.batch.spec import DataSpec
 from eddyform.config.yaml_file import dump_yaml
+from eddyform.datasets.checks.study import check_study, result_warnings
 from eddyform.datasets.fitting import fit_spec, grid_for
 from eddyform.datasets.splits import split_cases
+from eddyform.fields.types import FieldType
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
-from eddyform.sources.survey import sound_cases
+from eddyform.sources.source import Source, SourceView
+from eddyform.sources.survey import CaseSummary, sound_cases
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +36,14 @@ def starter_for_fields(
     path: Path, layout: Layout | None, fields: Sequence[str] | None, inputs: Sequence[str] | None, cache: Path
 ) -> str:
     source = open_source(path, layout)
-    if source.regions:
-        logger.warning(f"this model will not read {', '.join(source.regions)}. See Regions in docs/datasets.md")
-    splits = {name: cases for name, cases in split_cases(source, None, None if source.splits else 0).items() if cases}
+    if layout and layout.regions:
+        logger.warning(f"this model will not read {', '.join(layout.regions)}. See Regions in docs/datasets.md")
     summaries = {case.name: case for case in sound_cases(source, source.cases, cache)}
+    splits = _splits(source, cache)
     training = [summaries[name] for name in splits["train"]]
+    source, layout = _with_stated_flags(source, layout or Layout(), training, fields)
     spec = fit_spec(source, training, fields, inputs)
+    results = _warn_of_doubts(source, list(summaries.values()), splits, spec)
     grid = grid_for(spec, training, None, in_order=True)
     fewest, most = min(case.points for case in summaries.values()), max(case.points for case in training)
     steps = [case.frames - 1 for case in training]
@@ -51,10 +57,10 @@ def starter_for_fields(
         "cases": ", ".join(f"{len(cases)} {name}" for name, cases in splits.items()),
         "own_splits": bool(source.splits),
         "held_out": {name: len(cases) > _MOST_SCORED for name, cases in splits.items() if name != "train"},
-        "layout": layout and layout.as_node(),
+        "layout": layout.as_node(),
         "fields": list(spec.grouped(spec.fields)),
         "input_fields": list(spec.grouped(spec.given_channels)),
-        "parameters": [name for name in spec.parameters if len(set(spec.ranges[name])) > 1],
+        "parameters": [name for name in spec.parameters if len(set(spec.ranges[name])) > 1 and name not in results],
         "history": spec.history and (2 if min(steps) > 2 else 1),
         "modes": grid and max(min(min(grid.shape) // 2, _MOST_MODES[spec.ndim]), 1),
         "cells": cells,
@@ -66,6 +72,38 @@ def starter_for_fields(
         "most_scored": _MOST_SCORED,
     }
     return _render(path, values)
+
+
+def _with_stated_flags(
+    source: Source, layout: Layout, training: Sequence[CaseSummary], fields: Sequence[str] | None
+) -> tuple[Source, Layout]:
+    """States the type of the flags that were recognised, since a run file reads what it names as numbers otherwise."""
+    recognised = [each.name for each in source.fields if each.type == "category" and not each.is_type_stated]
+    categories = fit_spec(source, training, fields, None).categories if recognised else {}
+    types: dict[str, FieldType] = {name: "category" for name in recognised if name in categories}
+    if not types:
+        return source, layout
+    stated = SourceView(source)
+    stated.fields = tuple(replace(each, is_type_stated=True) if each.name in types else each for each in source.fields)
+    return stated, replace(layout, types=(layout.types or {}) | types)
+
+
+def _splits(source: Source, cache: Path) -> dict[str, Sequence[str]]:
+    """Those that the run file will give, without the empty ones."""
+    is_drawn = not source.splits
+    splits = split_cases(source, None, 0 if is_drawn else None, interior=is_drawn, cache=cache)
+    return {name: cases for name, cases in splits.items() if cases}
+
+
+def _warn_of_doubts(
+    source: Source, summaries: Sequence[CaseSummary], splits: Mapping[str, Sequence[str]], spec: DataSpec
+) -> Sequence[str]:
+    """Returns the parameters that the model must not read."""
+    doubts = check_study(source, summaries, splits, spec)
+    remedy = "It is left out of the model. If it was set beforehand, add it to the conditioner's parameters."
+    for message in (*doubts.leaks, *result_warnings(source, doubts.results, remedy), *doubts.warnings):
+        logger.warning(message)
+    return doubts.results
 
 
 def _cells(spec: DataSpec, points: int) -> list[int]:

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 from eddyform.core.errors import DataError
 from eddyform.fields.moments import Doubles, Spread
+from eddyform.sources.case_content import Content, digest_of
 from eddyform.sources.source import Source
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class CaseSummary:
         parameters: At the first frame.
         schedules: The value at each frame, of the parameters that change within the case.
         time_step: The median time between frames, if the case is transient and its files have times.
+        time_range: The times of the first and the last frame, where there is a ``time_step``.
         spacing: The median distance from a point to its nearest neighbour. 0 if all points coincide.
         problems: Why the case cannot be used.
         warnings: What is odd about it, but no obstacle.
@@ -48,7 +50,9 @@ class CaseSummary:
     schedules: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     grid: tuple[int, ...] | None
     time_step: float | None
+    time_range: tuple[float, float] | None = None
     spacing: float
+    content: Content = field(default_factory=Content)
     problems: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -75,6 +79,8 @@ def summarize(source: Source, case: str) -> CaseSummary:
         schedules=reading.schedules(parameters),
         grid=None if grid is None else tuple(map(int, grid)),
         time_step=time_step,
+        time_range=reading.time_range,
+        content=reading.content,
         spacing=_spacing(positions[np.isfinite(positions).all(axis=1)]),
         problems=tuple(reading.problems),
         warnings=tuple(reading.warnings),
@@ -88,6 +94,8 @@ class _Reading:
         self._source, self._case = source, case
         self._raised: set[str] = set()
         self._parameters_by_frame: dict[int, Mapping[str, float]] = {}
+        self.content = Content()
+        self.time_range: tuple[float, float] | None = None
         self.problems: list[str] = []
         self.warnings: list[str] = []
 
@@ -105,6 +113,7 @@ class _Reading:
         if (stored := self.attempt(self._source.positions, "the positions")) is None:
             return np.empty((0, 0))
         positions = stored.detach().double().numpy()
+        self.content = Content(positions=digest_of(positions))
         if not len(positions):
             self._blame(f"{self._case} has no points")
         if bad := int((~np.isfinite(positions)).any(axis=1).sum()):
@@ -127,7 +136,7 @@ class _Reading:
                 continue
             if points and len(values) != points:
                 faults[f"has {len(values)} points, but the mesh has {points}"].append(step)
-            spread = Spread.of(values)
+            spread, self.content = Spread.of(values), self.content.with_frame(values)
             lacking = zip(fields, len(values) - spread.count, strict=True)
             if bad := {name: int(count) for name, count in lacking if count}:
                 faults[fault := f"holds NaN or infinity in {', '.join(bad)}"].append(step)
@@ -167,7 +176,7 @@ class _Reading:
             at = int(wrong[0])
             self._blame(f"frame {at + 1} of {self._case} has the time {times[at + 1]:g}, not later than {times[at]:g}")
             return None
-        usual = float(np.median(steps))
+        usual, self.time_range = float(np.median(steps)), (float(times[0]), float(times[-1]))
         if (offsets := np.abs(steps - usual)).max() > _UNEVEN * usual:
             at = int(offsets.argmax())
             self.warnings.append(

@@ -3,8 +3,8 @@
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,15 @@ import numpy as np
 from eddyform.core.cache_file import digest, read_cache, write_cache
 from eddyform.core.errors import DataError, listed
 from eddyform.fields.moments import Spread
+from eddyform.sources.case_content import Content
 from eddyform.sources.case_summary import CaseSummary, summarize
 from eddyform.sources.source import Source
 
-__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey"]
+__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey", "with_progress"]
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SECONDS_PER_LINE, _SECONDS_PER_SAVE = 5.0, 60.0
 _PROBLEMS_SHOWN = 10
 
@@ -54,19 +55,26 @@ def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[Cas
     """A summary of each case. Those in the folder ``cache`` are used for as long as their files stay as they are."""
     memory = _Memory(source, cache)
     summaries: list[CaseSummary] = []
-    said = saved = time.monotonic()
+    saved = time.monotonic()
     try:
-        for case in cases:
+        for case in with_progress(source, cases):
             summaries.append(memory.summary(case))
-            if (now := time.monotonic()) - said > _SECONDS_PER_LINE:
-                logger.info(f"surveying {source.origin}: {len(summaries)} of {len(cases)} cases")
-                said = now
-            if now - saved > _SECONDS_PER_SAVE:
+            if (now := time.monotonic()) - saved > _SECONDS_PER_SAVE:
                 memory.save()
                 saved = now
     finally:
         memory.save()
     return summaries
+
+
+def with_progress(source: Source, cases: Sequence[str]) -> Iterator[str]:
+    """The ``cases``, with a line in the log every few seconds."""
+    said = time.monotonic()
+    for done, case in enumerate(cases, start=1):
+        yield case
+        if (now := time.monotonic()) - said > _SECONDS_PER_LINE:
+            logger.info(f"surveying {source.origin}: {done} of {len(cases)} cases")
+            said = now
 
 
 def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
@@ -169,7 +177,7 @@ class _Memory:
         summary = summarize(self._source, case)
         # A problem may lie outside the files, as a lost mount or a missing permission does.
         if stamp is not None and not summary.problems:
-            self._new[case] = {"fingerprint": stamp, "summary": vars(summary)}
+            self._new[case] = {"fingerprint": stamp, "summary": asdict(summary)}
         return summary
 
     def save(self) -> None:
@@ -193,6 +201,7 @@ class _Memory:
         try:
             if (entry := self._known[case])["fingerprint"] != stamp:
                 return None
-            return CaseSummary(**_with_tuples(entry["summary"]))
+            stored = _with_tuples(entry["summary"])
+            return CaseSummary(**stored | {"content": Content(**stored["content"])})
         except (KeyError, TypeError, AttributeError):
             return None

@@ -1,0 +1,46 @@
+"""What the name of a number says of it: that it was set before the simulation, or found by it."""
+
+import re
+from typing import Literal
+
+Sound = Literal["result", "perhaps a result", "setting", "unknown"]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# "target_cl", "valve_lift" and "residual_stress" are set, whatever else their names hold.
+_SET_BEFOREHAND = _words(
+    "target design set setpoint nominal applied prescribed imposed input initial init ref reference bc body external "
+    "load valve tol tolerance limit allowable yield saturation index id"
+)
+_RESULTS = _words("drag lift downforce efficiency residual residuals nusselt strouhal cd cl cdp cdv clcd")
+_PERHAPS_RESULTS = _words(
+    "force forces thrust torque moment loss drop objective result output error compliance iterations runtime walltime"
+)
+_EXTREMES = _words("max maximum peak min minimum")
+_RESPONSES = _words("stress strain mises vonmises displacement disp deflection deformation")
+_SETTINGS = _words(
+    "re reynolds ma mach pr prandtl pe peclet ra rayleigh gr grashof fr froude we weber kn knudsen cfl courant dt "
+    "inlet inflow in inf infty freestream wall lid ambient amplitude amp speed velocity vel u ux uy uz uinf umax "
+    "alpha aoa angle yaw rpm omega frequency nu mu viscosity visc rho density modulus young poisson "
+    "length width height radius diameter thickness chord area volume ratio x y z"
+)
+
+
+def sound_of(name: str) -> Sound:
+    """Names are taken word by word, so that ``meanDrag`` is a result and ``cycle`` is no ``cl``."""
+    spelled = re.sub(r"(?i)(?<![a-z])c[_ ]?([dlm])(?![a-z])", r"c\1", re.sub(r"\[.*\]", "", name))
+    spelled = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", spelled)
+    ordered = re.findall(r"[^\W\d_]+", spelled.lower())
+    words = set(ordered)
+    is_response = bool(words & _RESPONSES)
+    if words & _SET_BEFOREHAND or ("residual" in words and is_response):
+        return "setting"
+    # Behind another word, cm is a unit.
+    if words & _RESULTS or ordered[:1] == ["cm"] or (is_response and words & _EXTREMES):
+        return "result"
+    if words & _PERHAPS_RESULTS or is_response:
+        return "perhaps a result"
+    return "setting" if words & _SETTINGS else "unknown"

@@ -1,0 +1,218 @@
+"""All checks of a set of cases and its splits, and their wording."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import listed
+from eddyform.datasets.checks.coverage import cases_outside, has_only_two_values, values_of
+from eddyform.datasets.checks.disguised_results import clear_results, suspected_results
+from eddyform.datasets.checks.repeats import Group, content_of, end_alike, given_to_model, grouped, settings_of
+from eddyform.sources.case_summary import CaseSummary
+from eddyform.sources.source import Source
+
+_GROUPS_SHOWN = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doubts:
+    """What may make a model or its scores worthless.
+
+    Attributes:
+        leaks: Messages about cases that are both trained on and held out.
+        warnings: All other messages.
+        results: The parameters that clearly are results. The messages leave it to the caller to say so.
+    """
+
+    leaks: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    results: Sequence[str] = ()
+
+
+def check_study(
+    source: Source,
+    summaries: Sequence[CaseSummary],
+    splits: Mapping[str, Sequence[str]],
+    spec: DataSpec | None = None,
+    regions: Mapping[str, Sequence[CaseSummary]] | None = None,
+) -> Doubts:
+    """Checks the cases that have sound ``summaries``. It reads no frames.
+
+    Args:
+        splits: The names of the cases in ``train``, ``valid`` and ``test``, as far as they are known.
+        spec: Says which fields are given and which are predicted. Without it, static fields and flags are given.
+        regions: The summaries of further regions, by their names. Cases that differ there are not the same.
+    """
+    cases = list({case.name: case for case in summaries if not case.problems}.values())
+    if len(cases) < 2:
+        return Doubts()
+    study = _Study(source, cases, splits, spec, regions or {})
+    leaks, repeats = study.same_cases()
+    warnings = [*repeats, *study.same_values(), *study.missing_parameter(), *study.odd_parameters(), *study.edges()]
+    return Doubts(
+        leaks=[f"{source.origin}: {message}" for message in leaks],
+        warnings=[f"{source.origin}: {message}" for message in warnings],
+        results=study.results,
+    )
+
+
+def result_warnings(source: Source, results: Sequence[str], remedy: str) -> list[str]:
+    """The messages for ``Doubts.results``."""
+    why = "is named like a result, which is not known before a case is solved"
+    return [f"{source.origin}: the parameter {name} {why}. {remedy}" for name in results]
+
+
+class _Study:
+    def __init__(
+        self,
+        source: Source,
+        cases: Sequence[CaseSummary],
+        splits: Mapping[str, Sequence[str]],
+        spec: DataSpec | None,
+        regions: Mapping[str, Sequence[CaseSummary]],
+    ) -> None:
+        self._source, self._cases, self._spec = source, cases, spec
+        self._splits = {split: set(splits[split]) for split in ("train", "valid", "test") if split in splits}
+        self._regions = {name: {case.name: case for case in own if not case.problems} for name, own in regions.items()}
+        self._given = _given_channels(source, spec)
+        self._given_in = {
+            name: _given_channels(source.regions[name], spec.regions.get(name) if spec else None) for name in regions
+        }
+        predicted = spec.fields if spec else [name for at, name in enumerate(source.channels) if at not in self._given]
+        self._predicted = [at for at, name in enumerate(source.channels) if name in predicted]
+        shared = [name for name in cases[0].parameters if all(name in case.parameters for case in cases)]
+        self._varying = [name for name in shared if len(values_of(cases, name)) > 1]
+        self.results = clear_results(self._varying)
+        self._parameters = [name for name in self._varying if name not in self.results]
+        self._with_equal_inputs = [group for group in grouped(cases, self._inputs_of) if group[1:]]
+
+    def same_cases(self) -> tuple[list[str], list[str]]:
+        """The messages about repeated cases that are in training and held out, and those about the other ones."""
+        groups = [same for group in self._with_equal_inputs for same in self._repeats_in(group)]
+        leaking = [group for group in groups if "train" in (own := self._splits_of(group)) and own[1:]]
+        harmless = [group for group in groups if group not in leaking]
+        leak = "the same case is in training and held out, so the scores will be too good"
+        repeat = "the same case is there more than once, and must not get into two splits"
+        return (
+            [f"{leak}: {self._named(leaking)}. Remove the duplicates."] if leaking else [],
+            [f"{repeat}: {self._named(harmless)}. Remove the duplicates."] if harmless else [],
+        )
+
+    def same_values(self) -> Iterator[str]:
+        # Uniform fields are those of cases that have not been solved yet.
+        solved = [case for case in self._cases if any(case.minimum[at] < case.maximum[at] for at in self._predicted)]
+        groups = [
+            group
+            for group in grouped(solved, self._content_of)
+            if len({settings_of(case, self._parameters) for case in group}) > 1
+        ]
+        if groups:
+            yield (
+                f"some cases have the same points and values, though their parameters differ: {self._named(groups)}. "
+                "Was a case duplicated and not solved again?"
+            )
+
+    def missing_parameter(self) -> Iterator[str]:
+        groups = [
+            group
+            for group in self._with_equal_inputs
+            if self._predicted and not all(end_alike(group[0], case, self._predicted) for case in group[1:])
+        ]
+        if not groups:
+            return
+        is_steady = self._cases[0].frames == 1
+        inputs = ["geometry", *(["parameters"] if self._parameters else []), *(["given fields"] if self._given else [])]
+        inputs += [] if is_steady else ["first frame"]
+        remedies = ["A parameter seems to be missing: add what sets the cases apart to parameters.csv."]
+        if self.results:
+            remedies.append(f"What is named like a result does not count as one: {listed(self.results)}.")
+        if is_steady and len({each.name for each in self._source.fields}) > 1:
+            remedies.append("If it is one of the fields, such as a material, name that in input_fields.")
+        if self._source.regions:
+            remedies.append("If it is a value on a boundary, a model can read that region.")
+        names = "; ".join(listed([case.name for case in group], 4) for group in groups[:_GROUPS_SHOWN])
+        yield (
+            f"cases with equal inputs ({', '.join(inputs)}{'' if self._parameters else ', and no parameters'}) have "
+            f"different results, which no model can learn: {names}{_more(groups)}. {' '.join(remedies)}"
+        )
+
+    def odd_parameters(self) -> Iterator[str]:
+        for name, reason in suspected_results(self._source, self._cases, self._parameters).items():
+            yield f"the parameter {name} looks like a result: {reason}. If it is one, move it to results.csv."
+        for name in self._parameters:
+            if has_only_two_values(self._cases, name):
+                low, high = values_of(self._cases, name)
+                yield (
+                    f"the parameter {name} has only two values, {low:g} and {high:g}, in {len(self._cases)} cases. "
+                    "A model cannot learn what happens between them. Add cases there, if you will ask for it."
+                )
+
+    def edges(self) -> Iterator[str]:
+        members = {split: [case for case in self._cases if case.name in own] for split, own in self._splits.items()}
+        if len(training := members.pop("train", [])) < 2:  # one case spans no range, however the split is made
+            return
+        own_splits = self._source.splits or {}
+        if all(own <= set(own_splits.get(split, ())) for split, own in self._splits.items()):
+            remedy = "If that is not meant, set split_sizes and hold_out: interior."
+        else:
+            remedy = "With hold_out: interior and enough cases, the extremes stay in training."
+        for split, held_out in members.items():
+            faults = []
+            for name in self._parameters:
+                if outside := cases_outside(training, held_out, name):
+                    ours, theirs = _range(training, name), _range(held_out, name)
+                    faults.append(f"{name} is {ours} in training, but {theirs} in {split} ({listed(outside, 3)})")
+            if faults:
+                yield (
+                    f"the {split} set lies outside the training range, so its scores measure extrapolation: "
+                    f"{'; '.join(faults[:_GROUPS_SHOWN])}{_more(faults)}. {remedy}"
+                )
+
+    def _inputs_of(self, case: CaseSummary) -> Hashable:
+        further = tuple(
+            given_to_model(own[case.name], self._given_in[name]) if case.name in own else None
+            for name, own in self._regions.items()
+        )
+        return given_to_model(case, self._given), settings_of(case, self._parameters), further
+
+    def _content_of(self, case: CaseSummary) -> Hashable:
+        return content_of(case), self._further_content(case)
+
+    def _further_content(self, case: CaseSummary) -> Hashable:
+        return tuple(content_of(own[case.name]) if case.name in own else None for own in self._regions.values())
+
+    def _repeats_in(self, group: Group) -> list[Group]:
+        """Among cases with equal inputs, those that are the same. Rounding is allowed for against the first only."""
+        first, everything = group[0], range(len(self._source.channels))
+
+        def identity(case: CaseSummary) -> Hashable:
+            is_rerun = content_of(case) != content_of(first) and end_alike(first, case, everything)
+            return self._content_of(first if is_rerun else case)
+
+        return [same for same in grouped(group, identity) if same[1:]]
+
+    def _splits_of(self, group: Group) -> list[str]:
+        return [split for split, own in self._splits.items() if any(case.name in own for case in group)]
+
+    def _named(self, groups: Sequence[Group]) -> str:
+        def label(case: CaseSummary) -> str:
+            return case.name + "".join(f" ({split})" for split in self._splits_of([case]))
+
+        return "; ".join(listed(map(label, group), 4) for group in groups[:_GROUPS_SHOWN]) + _more(groups)
+
+
+def _given_channels(source: Source, spec: DataSpec | None) -> list[int]:
+    if spec is not None:
+        given = set(spec.given_channels)
+    else:
+        flags = [each for each in source.fields if each.is_static or each.type in ("category", "mask")]
+        given = {channel for each in flags for channel in each.channels}
+    return [at for at, name in enumerate(source.channels) if name in given]
+
+
+def _range(cases: Sequence[CaseSummary], parameter: str) -> str:
+    return " to ".join(dict.fromkeys(f"{value:g}" for value in values_of(cases, parameter)[[0, -1]]))
+
+
+def _more(groups: Sequence[object]) -> str:
+    return f"; and {len(groups) - _GROUPS_SHOWN} more" if len(groups) > _GROUPS_SHOWN else ""
