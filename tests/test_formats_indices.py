@@ -195,3 +195,16 @@ def test_a_case_without_a_region_is_packed_and_says_so_where_that_is_used(tmp_pa
         assert source.name == "plate" and source.regions["wall"].positions("a").shape == (5, 2)
         with pytest.raises(MissingRegion, match=r"b\.vtm has no region 'wall'"):
             source.regions["wall"].positions("b")
+
+
+def test_loose_tables_with_a_time_each_are_frames(tmp_path):
+    for run in "ab":
+        for step in range(3):
+            (tmp_path / f"{run}_{step}.csv").write_text(f"Time,x,u\n{step / 2},0,{step}\n{step / 2},1,7\n")
+    source = read_all(tmp_path)
+    assert source.cases == ["a", "b"] and source.times("b") == [0, 0.5, 1] and source.frame("b", 2)[0, 0] == 2
+
+
+def test_a_tecplot_file_that_only_lists_points_is_a_table(tmp_path):
+    (tmp_path / "a.dat").write_text('VARIABLES = "X", "Y", "P"\nZONE I=2, F=POINT\n615850.01 0 1\n615850.5 1 2\n')
+    assert open_source(tmp_path).positions("a").tolist() == [[615850.01, 0], [615850.5, 1]]

@@ -11,11 +11,17 @@ from filelock import FileLock
 from eddyform.core.cache_file import digest
 from eddyform.core.errors import DataError
 from eddyform.datasets.access import DataAccess
-from eddyform.sources.cases import PARAMETER_FILES, PARAMETER_TABLE
+from eddyform.sources.cases import side_files_in
 
 logger = logging.getLogger(__name__)
 
 _KEY = "simulation_dataset"
+
+# Such a file stands for the files around it.
+_ENDINGS_OF_INDICES = (
+    *(".foam", ".openfoam", ".pvd", ".series", ".vtm", ".vtmb", ".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts"),
+    *(".case", ".encas", ".cas.h5", ".xdmf", ".xmf", ".nek5000"),
+)
 
 
 def staged(path: Path, access: DataAccess, fingerprint: Callable[[Path], str]) -> Path:
@@ -59,8 +65,7 @@ def _inside(root: Path, path: Path) -> Path:
 
 
 def _copy(path: Path, root: Path, group: str | int | None) -> None:
-    # A .foam or .pvd file stands for files around it.
-    whole = path.parent if path.suffix.lower() in (".foam", ".openfoam", ".pvd") and path.is_file() else path
+    whole = path.parent if path.name.lower().endswith(_ENDINGS_OF_INDICES) and path.is_file() else path
     if root.resolve().is_relative_to(whole.resolve()):
         raise OSError("the copy would be inside the data")
     draft = root.with_suffix(".partial")
@@ -68,9 +73,8 @@ def _copy(path: Path, root: Path, group: str | int | None) -> None:
     try:
         _inside(draft, whole).parent.mkdir(parents=True)
         (shutil.copytree if whole.is_dir() else shutil.copy2)(whole, _inside(draft, whole))
-        for file in (folder / name for folder in whole.parents[:2] for name in (PARAMETER_TABLE, *PARAMETER_FILES)):
-            if file.is_file():
-                shutil.copy2(file, _inside(draft, file))
+        for file in (each for folder in whole.parents[:2] for each in side_files_in(folder)):
+            shutil.copy2(file, _inside(draft, file))
         if group is not None:
             for each in (draft, *draft.rglob("*")):
                 shutil.chown(each, group=group)

@@ -54,9 +54,9 @@ FORMATS = {
     ),
     "csv": Format(
         "sources.formats.csv_points",
-        (*_NAMED_CONTENTS, "files", "series", "positions", "times", "keep_flat_axes"),
+        (*_NAMED_CONTENTS, "files", "series", "part", "positions", "times", "keep_flat_axes"),
         suffixes=(".csv", ".tsv"),
-        shared_suffixes=(".txt", ".dat"),
+        shared_suffixes=(".txt", ".dat", ".raw"),
     ),
     "vtkhdf": _mesh_format(".vtkhdf", shared=(".hdf",)),
     "ensight": _mesh_format(".case", ".encas"),
@@ -80,7 +80,8 @@ CHOOSABLE = tuple(name for name, each in FORMATS.items() if not each.describes_i
 def format_of(file: Path) -> str | None:
     """The format that has the longest ending of the file's name, so that ``.cas.h5`` is not taken for ``.h5``."""
     name = file.name.lower()
-    for kind, each in FORMATS.items():
+    # Backwards, so that a Tecplot file with cells is not taken for a table.
+    for kind, each in reversed(FORMATS.items()):
         if name.endswith(each.shared_suffixes) and each.recognises(file):
             return kind
     fitting = [(len(suffix), kind) for kind, own in SUFFIXES.items() for suffix in own if name.endswith(suffix)]

@@ -90,6 +90,9 @@ class FlowFolder(Source):
             stored["velocity"] = float(inflow)
         return stored if self._needs_inflow else self._parameter_files.merged(case, folder, stored)
 
+    def results(self, case: str) -> dict[str, float]:
+        return self._parameter_files.results(case, self._folder / case)
+
     def fingerprint(self, case: str) -> str:
         folder = self._folder / case
         names = [name for name in os.listdir(folder) if _FRAME.fullmatch(name)]

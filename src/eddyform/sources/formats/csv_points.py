@@ -3,38 +3,46 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import files_of
+from eddyform.sources.cases import files_of, find_cases
 from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.column_names import axis_of, coordinate_test, is_time
 from eddyform.sources.formats.comsol_columns import statements_in
-from eddyform.sources.formats.frame_files import numbered_frames
+from eddyform.sources.formats.frame_files import cases_in, numbered_frames
 from eddyform.sources.formats.series import Part, Series, Snapshot, role_by_name
-from eddyform.sources.formats.snapshots import open_frame_files
+from eddyform.sources.formats.snapshots import open_snapshots
 from eddyform.sources.formats.table_blocks import blocks_in, has_sections, has_variables
 from eddyform.sources.formats.table_frames import Frames, TableFrames
 from eddyform.sources.formats.table_headers import find_header
 from eddyform.sources.formats.tables import peek_table, text_lines
+from eddyform.sources.formats.timed_runs import TimedRuns
 from eddyform.sources.layout import Layout, entry_of, keys_of
 from eddyform.sources.memory import Notices
 from eddyform.sources.source import Source
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    return open_frame_files(path, "csv", CsvSeries, layout, targets_optional)
+    notices = Notices()
+    runs = TimedRuns(layout, notices, lambda file: CsvSeries({}, file, layout, notices).only_time())
+
+    def cases_of(folder: Path) -> list[Path]:
+        return runs.among(folder, files_of(folder, "csv", layout, notices)) or cases_in(folder, "csv", layout, notices)
+
+    places = runs.named(find_cases(path, cases_of))
+    return open_snapshots(path, places, partial(CsvSeries, runs.groups), layout, targets_optional)
 
 
 def recognises(file: Path) -> bool:
-    """Whether a text file with an ending such as ``.txt`` is a table of points. Tecplot's files are not."""
-    if not (os.path.isfile(file) and os.access(file, os.R_OK)) or has_variables(
-        lines := text_lines(file, only_head=True)
-    ):
+    """Whether a text file with an ending such as ``.txt`` is a table of points."""
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
         return False
+    if has_variables(lines := text_lines(file, only_head=True)):
+        return True
     header = find_header(lines, 0, coordinate_test(Layout()))
     if header is None or len(header.columns) < 2:
         return False
@@ -54,9 +62,10 @@ class _Contents:
 
 
 class CsvSeries(Series):
-    def __init__(self, place: Path, layout: Layout, notices: Notices) -> None:
+    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: Notices) -> None:
         self._layout, self._notices = layout, notices
-        frames = numbered_frames(place, files_of(place, "csv", layout, notices) if place.is_dir() else [place])
+        files = files_of(place, "csv", layout, notices) if place.is_dir() else groups.get(place, [place])
+        frames = numbered_frames(place, files)
         self._files, self._numbers = [file for _, file in frames], [number for number, _ in frames]
         self._named = keys_of(layout.fields) | keys_of(layout.parameters)
         self._uniform_values: dict[str, set[bytes]] = {}
@@ -92,6 +101,11 @@ class CsvSeries(Series):
                 problem = f"has the time {time:g}, but its name puts it after the time {before:g}"
                 raise DataError(f"{file} {problem}. Number the files in the order of their times.")
         return times
+
+    def only_time(self) -> float | None:
+        """The time of a file that states exactly one."""
+        time = self._stated_time(self._files[0])
+        return time if time is not None and len(self.stamps) == 1 else None
 
     def read(self, step: int) -> Snapshot:
         if len(self._files) == 1:

@@ -10,10 +10,9 @@ from torch import Tensor
 from eddyform.core.errors import DataError
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.mesh import Mesh
-from eddyform.sources.cases import find_cases, find_splits, fingerprint_of
+from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, grid_shape, spanned_axes
 from eddyform.sources.formats.case_frames import CaseFrames
-from eddyform.sources.formats.frame_files import cases_in
 from eddyform.sources.formats.mesh_motion import MeshDigest, displacement
 from eddyform.sources.formats.series import OpenSeries, Part, Snapshot
 from eddyform.sources.formats.snapshot_fields import SnapshotFields
@@ -29,13 +28,6 @@ def open_snapshots(
 ) -> Source:
     """The cases in ``places``, by name, each of which ``open_series`` opens."""
     return SnapshotSource(path, CaseFrames(places, open_series, layout, Notices()), layout, targets_optional)
-
-
-def open_frame_files(path: Path, name: str, series: OpenSeries, layout: Layout, targets_optional: bool) -> Source:
-    """The cases of the format ``name``, each of which is one file or a folder with a file for each frame."""
-    notices = Notices()
-    cases = find_cases(path, lambda folder: cases_in(folder, name, layout, notices))
-    return open_snapshots(path, cases, series, layout, targets_optional)
 
 
 class SnapshotSource(Source):

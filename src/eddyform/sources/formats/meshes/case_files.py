@@ -3,16 +3,15 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
-
-import numpy as np
 
 from eddyform.sources.cases import case_name, chosen, contents
 from eddyform.sources.formats.frame_files import NUMBER, numbered_frames
 from eddyform.sources.formats.meshes.indices import Listed, is_series, listed_frames, referenced_files
+from eddyform.sources.formats.timed_runs import TimedRuns, run_name
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 from eddyform.sources.registry import FORMATS, format_of
@@ -32,17 +31,10 @@ class CaseFiles:
 
 
 class CaseFinder:
-    """Finds the cases of the format ``kind``. ``stored_time`` gives the time that a file holds, if it holds one.
+    """Finds the cases of the format ``kind``."""
 
-    Attributes:
-        groups: The frames of the cases that have neither a folder nor an index of their own, by the first of them.
-    """
-
-    def __init__(
-        self, kind: str, layout: Layout, notices: Notices, stored_time: Callable[[Path], float | None]
-    ) -> None:
-        self._kind, self._layout, self._notices, self._stored_time = kind, layout, notices, stored_time
-        self.groups: dict[Path, list[Path]] = {}
+    def __init__(self, kind: str, layout: Layout, notices: Notices, runs: TimedRuns) -> None:
+        self._kind, self._layout, self._notices, self._runs = kind, layout, notices, runs
 
     def __call__(self, folder: Path) -> list[Path]:
         """The series files of a folder, else its files or its subfolders, whichever are more."""
@@ -59,11 +51,8 @@ class CaseFinder:
             return series
         if files and (self._layout.series or (self._layout.series is None and _are_parts_of_one_case(files))):
             return [folder]
-        if self._layout.series is None and (runs := self._runs_among(files)):
-            if len(runs) == 1:
-                return [folder]
-            self.groups |= {frames[0]: frames for frames in runs}
-            return [frames[0] for frames in runs]
+        if runs := self._runs.among(folder, files):
+            return runs
         holding_pieces = {
             Path(os.path.relpath(each, folder)).parts[0] for file in files for each in referenced_files(file)
         }
@@ -73,31 +62,6 @@ class CaseFinder:
         kept = set(cases)
         self._notices.skipped(folder, [each.name for each in (*files, *folders) if each not in kept], "not a case")
         return cases
-
-    def _runs_among(self, files: Sequence[Path]) -> list[list[Path]]:
-        """The frames of each run, if the times in the files say that they are frames."""
-        runs = defaultdict(list)
-        for file in files:
-            runs[run_name(file), file.suffix].append(file)
-        if not files or not all(self._are_frames(frames) for frames in runs.values()):
-            return []
-        return list(runs.values())
-
-    def _are_frames(self, files: Sequence[Path]) -> bool:
-        times: list[float] = []
-        for file in files[:4]:
-            if len(files) < 2 or (time := self._stored_time(file)) is None or (times and time <= times[-1]):
-                return False
-            times.append(time)
-        # A steady solver stores the iteration at which each case has converged, and those may rise by chance.
-        steps = [later - earlier for earlier, later in pairwise(times)]
-        is_even = len(steps) > 1 and np.allclose(steps, steps[0])
-        if is_even or times[0] == 0 or not all(time.is_integer() for time in times):
-            return True
-        stored = f"{files[0].name} and {files[1].name} store the times {times[0]:g} and {times[1]:g}"
-        remedy = "They are read as steady cases. If they are frames, write layout: {series: true}"
-        self._notices.once(files[0].parent, f"{stored}, which look like iterations. {remedy}")
-        return False
 
     def _warn_of_other_formats(self, folder: Path) -> None:
         if self._layout.files is not None:
@@ -125,12 +89,6 @@ def results_folder(case: Path) -> Path:
     files, folders = contents(case)
     inner = [folder for folder in folders if folder.name.lower() in _RESULT_FOLDERS]
     return inner[0] if inner and not any(format_of(file) not in (None, "csv", "surface") for file in files) else case
-
-
-def run_name(frame: Path) -> str:
-    """The name of a frame's file without its last number."""
-    pieces = NUMBER.split(frame.stem)
-    return "".join([*pieces[:-2], pieces[-1]]).strip("_-. ")
 
 
 def files_of_case(place: Path, files: Sequence[Path]) -> CaseFiles:

@@ -19,7 +19,6 @@ from eddyform.sources.formats.meshes.case_files import (
     files_of_case,
     own_files,
     results_folder,
-    run_name,
 )
 from eddyform.sources.formats.meshes.fluent_reader import FluentReader
 from eddyform.sources.formats.meshes.indices import Listed
@@ -29,6 +28,7 @@ from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
 from eddyform.sources.formats.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots import open_snapshots
+from eddyform.sources.formats.timed_runs import TimedRuns
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices, Recent
 from eddyform.sources.registry import format_of
@@ -65,14 +65,9 @@ def recognises(file: Path) -> bool:
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     kind, notices = str(layout.format), Notices()
-    finder = CaseFinder(kind, layout, notices, partial(_stored_time, kind, notices))
-    places: dict[str, Path] = {}
-    for name, place in find_cases(path, finder).items():
-        if place in finder.groups:
-            name = name.removesuffix(place.stem) + run_name(place)
-        if places.setdefault(name, place) != place:
-            raise DataError(f"{places[name]} and {place} would both be the case {name}. Move one away.")
-    return open_snapshots(path, places, partial(MeshSeries, finder.groups), layout, targets_optional)
+    runs = TimedRuns(layout, notices, partial(_stored_time, kind, notices))
+    places = runs.named(find_cases(path, CaseFinder(kind, layout, notices, runs)))
+    return open_snapshots(path, places, partial(MeshSeries, runs.groups), layout, targets_optional)
 
 
 class MeshSeries(Series):
