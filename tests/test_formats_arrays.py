@@ -155,7 +155,8 @@ def test_inputs_without_targets(tmp_path):
     [
         ("a", {"pos": None}, "no array 'pos'.*layout.positions"),
         ("a", {"pos": np.zeros((2, 7))}, "axes: component point"),
-        ("a", {"pos": np.zeros((4, 7, 2))}, "mesh that moves"),
+        ("a", {"pos": np.zeros((5, 7, 2))}, "length 4 along time, but 'pos' has 5"),
+        ("a", {"pos": np.zeros((4, 7, 5))}, "what its axes are"),
         ("a", {"p": np.zeros((7, 7))}, "may be point component or time point"),
         ("a", {"p": np.zeros((4, 6))}, r"'p' has shape \(4, 6\).*N = 7"),
         ("b", {"p": None}, "has no array 'p'"),
@@ -301,7 +302,7 @@ def test_upts_tutorial_and_particles(shared):
 
 
 def test_what_cannot_be_recognised(tmp_path):
-    with pytest.raises(DataError, match="no files ending in"):
+    with pytest.raises(DataError, match="no files of the formats"):
         open_source(tmp_path)
     save(tmp_path, "flow", arrays())
     with pytest.raises(DataError, match=r"Did you mean 'flow\.npz'"):

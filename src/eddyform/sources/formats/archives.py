@@ -1,4 +1,4 @@
-"""NumPy, HDF5 and PyTorch files as mappings of arrays that are read only where they are indexed."""
+"""Files of arrays as mappings of variables, which are read only where they are indexed."""
 
 import pickle
 import struct
@@ -13,32 +13,42 @@ import numpy as np
 import torch
 
 from eddyform.core.errors import DataError
+from eddyform.sources.formats import matlab_files, netcdf_files
 from eddyform.sources.formats.stored_arrays import MappedArray, StoredArray, read_header
+from eddyform.sources.formats.variables import Archive, Variable, numeric_attributes
 from eddyform.sources.reading import reading
 
 LONE_KEY = "array"
 """The key of a file that is one array without a name."""
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+_NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
 
-Archive = dict[str, Any]
-"""Key -> something with ``shape``, ``dtype`` and NumPy's basic indexing. Keys in groups are joined by a slash."""
 
+def open_archive(files: list[Path], by_stem: bool, matlab_as_hdf5: bool = False) -> Archive:
+    """One file, or with ``by_stem`` several .npy files, each under its own name.
 
-def open_archive(files: list[Path], by_stem: bool) -> Archive:
-    """One file, or with ``by_stem`` several .npy files, each under its own name."""
+    With ``matlab_as_hdf5``, a file of MATLAB 7.3 has its axes as HDF5 shows them, which is the reverse of MATLAB.
+    """
     if by_stem:
         return {file.stem: open_archive([file], by_stem=False)[LONE_KEY] for file in files}
     (file,) = files
     suffix = file.suffix.lower()
     with reading(file, f"a readable {suffix} file"):
         if suffix == ".npy":
-            return {LONE_KEY: _npy(file)}
+            return {LONE_KEY: Variable(_npy(file))}
         if suffix == ".npz":
             return _npz(file)
-        return _torch(file) if suffix in (".pt", ".pth") else _hdf5(file)
-
-
-def is_numeric(array: Any) -> bool:
-    return array.dtype.kind in "biuf" and array.shape is not None
+        if suffix in (".pt", ".pth"):
+            return _torch(file)
+        if suffix == ".zarr":
+            return netcdf_files.open_zarr(file)
+        if suffix in _NETCDF_SUFFIXES:
+            return _netcdf(file)
+        if suffix == ".mat" and not h5py.is_hdf5(file):
+            return matlab_files.open_version_5(file)
+        if matlab_files.is_version_73(file) and not matlab_as_hdf5:
+            return matlab_files.open_version_73(file)
+        return _hdf5(file)
 
 
 def _npy(file: Path) -> StoredArray:
@@ -78,16 +88,37 @@ class _Member:
 def _npz(file: Path) -> Archive:
     with zipfile.ZipFile(file) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-        return {info.filename.removesuffix(".npy"): _Member(file, archive, info) for info in members}
+        return {info.filename.removesuffix(".npy"): Variable(_Member(file, archive, info)) for info in members}
+
+
+def _netcdf(file: Path) -> Archive:
+    if not h5py.is_hdf5(file):
+        return netcdf_files.open_classic_netcdf(file)
+    with h5py.File(file, "r") as root:
+        is_plain_hdf5 = not root.visititems(lambda _, item: "DIMENSION_LIST" in item.attrs or None)
+    return _hdf5(file) if is_plain_hdf5 else netcdf_files.open_netcdf4(file)
 
 
 def _hdf5(file: Path) -> Archive:
     root = h5py.File(file, "r")
-    found = {name: np.asarray(value) for name, value in root.attrs.items()}
-    found = {name: value for name, value in found.items() if is_numeric(value) and value.size == 1}
+    found = numeric_attributes(root.attrs, "")
     names: list[str] = []
     root.visit(names.append)
-    return found | {name: item for name in names if isinstance(item := root[name], h5py.Dataset)}
+    for name in names:
+        if isinstance(item := root[name], h5py.Group):
+            found |= numeric_attributes(item.attrs, name)
+        elif isinstance(item, h5py.Dataset):
+            variable = Variable(item, item.attrs, _dimensions(item))
+            if not variable.text("NAME").startswith("This is a netCDF dimension but not a netCDF variable"):
+                found[name] = variable
+    return found
+
+
+def _dimensions(dataset: Any) -> tuple[str, ...] | None:
+    """The names of the dimension scales, if each axis has one."""
+    if "DIMENSION_LIST" in dataset.attrs and all(len(scales) for scales in dataset.dims):
+        return tuple(scales[0].name.rpartition("/")[2] for scales in dataset.dims)
+    return (dataset.name.rpartition("/")[2],) if dataset.is_scale and dataset.ndim == 1 else None
 
 
 def _torch(file: Path) -> Archive:
@@ -96,7 +127,7 @@ def _torch(file: Path) -> Archive:
     except pickle.UnpicklingError as error:
         raise _pickled(file) from error
     arrays = _flattened(loaded if isinstance(loaded, Mapping) else {LONE_KEY: loaded}, "")
-    return {key: MappedArray(file, values) for key, values in arrays}
+    return {key: Variable(MappedArray(file, values)) for key, values in arrays}
 
 
 def _flattened(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:

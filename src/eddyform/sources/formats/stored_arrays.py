@@ -53,7 +53,7 @@ class StoredArray:
 class MappedArray:
     """An array that a library has mapped from ``file``. Indexing it gives a copy."""
 
-    def __init__(self, file: Path, values: np.ndarray) -> None:
+    def __init__(self, file: Path, values: Any) -> None:
         self.shape, self.dtype = values.shape, values.dtype
         self._file, self._file_size, self._values = file, file.stat().st_size, values
 

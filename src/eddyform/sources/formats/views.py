@@ -4,14 +4,23 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from eddyform.core import limits
 from eddyform.core.errors import DataError
+from eddyform.fields.types import FieldType
+from eddyform.sources.formats.variables import Variable
 from eddyform.sources.layout import GRID_AXES, check_axes, parse_axes
 from eddyform.sources.reading import reading
+
+Axes = list[list[str]]
+"""The names in each stored axis. One of length 1 may have none."""
+
+
+def spelled(axes: Axes) -> str:
+    """As a layout has them."""
+    return " ".join(names[0] if len(names) == 1 else f"({' '.join(names)})" for names in axes if names)
 
 
 class View:
@@ -24,20 +33,24 @@ class View:
         self,
         file: Path,
         key: str,
-        array: Any,
-        axes: str,
+        array: Variable,
+        axes: str | Axes,
         known: Mapping[str, int],
         components: Sequence[int] | None = None,
     ) -> None:
-        self._file, self._array, self._groups, self._components = file, array, parse_axes(axes), components
-        self.key, self.label = key, f"{file}: '{key}' of shape {tuple(array.shape)}"
-        if problem := next(iter(check_axes(axes)), None):
+        self.file, self.array, self._components = file, array, components
+        self.key, self.label = key, f"{file}: '{key}' of shape {array.shape}"
+        self._groups, text = (parse_axes(axes), axes) if isinstance(axes, str) else (list(axes), spelled(axes))
+        if problem := next(iter(check_axes(text)), None):
             raise DataError(f"{self.label}: {problem}")
-        # An axis of length 1 at the end, as in (cases, 1), needs no name.
+        # An axis of length 1 needs no name at the end, as in (cases, 1), or before the values of a row vector.
+        if len(self._groups) == 1 and len(array.shape) == 2 and array.shape[0] == 1 < array.shape[1]:
+            self._groups.insert(0, [])
         while len(self._groups) < len(array.shape) and array.shape[len(self._groups)] == 1:
             self._groups.append([])
-        if len(self._groups) != len(array.shape):
-            raise DataError(f"{self.label} does not have the axes '{axes}'. Correct the file, or axes in the layout.")
+        is_unnamed = [length != 1 and not group for group, length in zip(self._groups, array.shape, strict=False)]
+        if len(self._groups) != len(array.shape) or any(is_unnamed):
+            raise DataError(f"{self.label} does not have the axes '{text}'. Correct the file, or axes in the layout.")
         self.sizes: dict[str, int] = {}
         for group, length in zip(self._groups, array.shape, strict=True):
             self.sizes |= self._split(group, length, known)
@@ -83,8 +96,8 @@ class View:
         direct = {group[0]: picks[group[0]] for group in self._groups if len(group) == 1 and group[0] in picks}
         direct = {name: pick for name, pick in direct.items() if isinstance(pick, int)}
         index = tuple(direct.get(group[0], slice(None)) if group else 0 for group in self._groups)
-        with reading(self._file, "readable to its end"):
-            values = np.asarray(self._array[index])
+        with reading(self.file, "readable to its end"):
+            values = self.array[index]
         names = [name for group in self._groups for name in group if name not in direct]
         values = values.reshape([self.sizes[name] for name in names])
         order = [name for name in ("case", "time", *self.space, "component") if name in names]
@@ -99,20 +112,30 @@ class Contents:
     """What the arrays of one file mean.
 
     Attributes:
+        where: The file, and the group in it, for messages.
         sizes: The length of ``case``, ``time`` and the spatial axes, where some array has them.
         positions: Views whose components are the coordinates, or one per axis of a grid, or none for a bare grid.
         fields: The views whose components make up each field.
+        types: Those of the fields for which the file states one.
+        sorts_axes: Whether each axis of the grid is to be read with its coordinates ascending.
         unused: The keys that nothing reads, by the reason.
     """
 
+    where: Path
     sizes: dict[str, int]
     positions: list[View]
     fields: dict[str, list[View]]
     parameters: dict[str, list[View]]
     times: View | None = None
     cells: View | None = None
+    types: dict[str, FieldType] = field(default_factory=dict)
+    sorts_axes: bool = False
     unused: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def space(self) -> dict[str, int]:
         return {name: self.sizes[name] for name in ("point", *GRID_AXES) if name in self.sizes}
+
+    def per_point(self, values: np.ndarray) -> np.ndarray:
+        """[*space, k] as [N, k]. An axis of length 1 stands for values that do not vary along it."""
+        return np.broadcast_to(values, (*self.space.values(), values.shape[-1])).reshape(-1, values.shape[-1])

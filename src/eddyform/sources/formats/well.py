@@ -9,13 +9,18 @@ import numpy as np
 
 from eddyform.core.errors import DataError, suggest
 from eddyform.core.text import decode_text
+from eddyform.fields.types import FieldType
+from eddyform.sources.formats.array_files import Address, ArrayFiles
+from eddyform.sources.formats.array_plan import Plan
 from eddyform.sources.formats.arrays import ArraySource
+from eddyform.sources.formats.variables import Variable
 from eddyform.sources.formats.views import Contents, View
-from eddyform.sources.layout import GRID_AXES, Layout, entries_of
+from eddyform.sources.layout import GRID_AXES, Layout, entries_of, keys_of
 from eddyform.sources.reading import reading
 from eddyform.sources.source import Source
 
 _WHAT = "a readable file in The Well's format"
+_TYPES_BY_ORDER: tuple[FieldType, ...] = ("scalar", "vector", "tensor")
 
 
 def recognises(file: Path) -> bool:
@@ -26,17 +31,17 @@ def recognises(file: Path) -> bool:
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    return _WellSource(path, replace(layout, format="well"), targets_optional)
+    return ArraySource(path, _WellFiles(path, layout, targets_optional), layout)
 
 
-class _WellSource(ArraySource):
+class _WellFiles(ArrayFiles):
     is_many_cases_per_file = True
 
-    def _completed(self, place: Path, layout: Layout, targets_optional: bool) -> Layout:
-        return _complete(self._files(place)[0], layout, targets_optional)
+    def _planned(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
+        return Plan(layout=_complete(self._files(place)[0], layout, targets_optional))
 
-    def _bound(self, place: Path) -> Contents:
-        return _bind(self._files(place)[0], self._layout)
+    def _bound(self, address: Address) -> Contents:
+        return _bind(self._files(address.place)[0], self.plan.layout)
 
 
 def _complete(file: Path, layout: Layout, targets_optional: bool) -> Layout:
@@ -59,20 +64,22 @@ def _bind(file: Path, layout: Layout) -> Contents:
         space = {axis: size for view in positions for axis, size in view.space.items()}
         sizes = {"case": int(root.attrs["n_trajectories"]), "time": times.sizes["time"], **space}
 
-        stored, fields, used = _fields(root), {}, set()
+        stored, fields, types = _fields(root), {}, {}
+        # On a curved grid the components do not lie along the axes of the positions, and do not turn with them.
+        is_cartesian = _names(root, "grid_type") in ([], ["cartesian"])
         for name, entry in entries_of(layout.fields or []).items():
-            if missing := [key for key in entry.keys_or(name) if key not in stored]:
+            keys = entry.keys_or(name)
+            if missing := [key for key in keys if key not in stored]:
                 raise DataError(f"{file} has no field '{missing[0]}'. {suggest(missing[0], stored)}")
-            fields[name] = [_field(file, *stored[key], sizes, entry.components) for key in entry.keys_or(name)]
-            used.update(entry.keys_or(name))
+            fields[name] = [_field(file, *stored[key], sizes, entry.components) for key in keys]
+            if is_cartesian and len(keys) == 1 and not entry.components and (order := stored[keys[0]][1]):
+                types[name] = _TYPES_BY_ORDER[order]
 
-        scalars = {name: root["scalars"][name] for name in _names(root.get("scalars"), "field_names")}
-        varying = [name for name, array in scalars.items() if array.attrs["time_varying"]]
-        constants = {name: np.asarray(root.attrs.get(name, "")) for name in _names(root, "simulation_parameters")}
-        constants = {name: value for name, value in constants.items() if value.dtype.kind in "biuf" and value.size == 1}
-        available = {name: View(file, name, value, "", {}) for name, value in constants.items()}
-        available |= {name: _view(file, array, "") for name, array in scalars.items() if name not in varying}
-        wanted = entries_of(list(available) if layout.parameters is None else layout.parameters)
+        available = _scalars(file, root, sizes)
+        # A scalar that varies in time may drive the flow, or be a result such as its energy. Only the user knows.
+        varying = [name for name, view in available.items() if "time" in view.sizes]
+        constant = [name for name in available if name not in varying]
+        wanted = entries_of(constant if layout.parameters is None else layout.parameters)
         parameters = {
             name: [available[key] for key in entry.keys_or(name)]
             for name, entry in wanted.items()
@@ -80,11 +87,34 @@ def _bind(file: Path, layout: Layout) -> Contents:
         }
         walls = [name for name, group in root.get("boundary_conditions", {}).items() if group["mask"].ndim > 1]
     unused = {
-        "scalars that vary in time are not case parameters": varying,
-        "not among the fields": [key for key in stored if key not in used],
+        "it varies in time, and is read if layout.parameters names it": [
+            name for name in varying if name not in keys_of(layout.parameters)
+        ],
+        "not among the fields": [key for key in stored if key not in keys_of(layout.fields)],
         "the masks of boundary conditions are not read": walls,
     }
-    return Contents(sizes=sizes, positions=positions, fields=fields, parameters=parameters, times=times, unused=unused)
+    return Contents(
+        where=file,
+        sizes=sizes,
+        positions=positions,
+        fields=fields,
+        parameters=parameters,
+        times=times,
+        types=types,
+        unused=unused,
+    )
+
+
+def _scalars(file: Path, root: Any, sizes: dict[str, int]) -> dict[str, View]:
+    """The parameters among the attributes of the file, and its scalars."""
+    constants = {name: Variable(np.asarray(root.attrs.get(name, ""))) for name in _names(root, "simulation_parameters")}
+    views = {name: View(file, name, own, "", {}) for name, own in constants.items() if own.is_numeric and own.size == 1}
+    for name in _names(root.get("scalars"), "field_names"):
+        array = root["scalars"][name]
+        views[name] = view = _view(file, array, "time" if array.attrs["time_varying"] else "")
+        if view.sizes.get("time", sizes["time"]) != sizes["time"]:
+            raise DataError(f"{view.label} must have length {sizes['time']} along time. Write the file again.")
+    return views
 
 
 def _names(group: Any, attribute: str) -> list[str]:
@@ -99,14 +129,15 @@ def _fields(root: Any) -> dict[str, tuple[Any, int]]:
 
 
 def _view(file: Path, array: Any, axes: str) -> View:
-    return View(file, array.name, array, f"case {axes}" if array.attrs.get("sample_varying") else axes, {})
+    axes = f"case {axes}" if array.attrs.get("sample_varying") else axes
+    return View(file, array.name, Variable(array, array.attrs), axes, {})
 
 
 class _Flattened:
     """A tensor field [..., D, D] seen as [..., D * D], row by row."""
 
     def __init__(self, array: Any) -> None:
-        self._array = array
+        self._array, self.dtype = array, array.dtype
         self.shape = (*array.shape[:-2], array.shape[-2] * array.shape[-1])
 
     def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
@@ -120,7 +151,7 @@ def _field(file: Path, array: Any, order: int, sizes: dict[str, int], components
     if order > 0:
         axes.append("component")
     values = _Flattened(array) if order == 2 and array.ndim > len(axes) else array
-    view = View(file, array.name, values, " ".join(axes), {}, components)
+    view = View(file, array.name, Variable(values, array.attrs), " ".join(axes), {}, components)
     varies = dict(zip(GRID_AXES, np.atleast_1d(array.attrs.get("dim_varying", [])), strict=False))
     for axis, size in sizes.items():
         if view.sizes.get(axis, size) not in (size, size if varies.get(axis, True) else 1):
