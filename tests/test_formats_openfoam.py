@@ -5,7 +5,6 @@ import os
 import pickle
 import re
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.writing import write_pvd
 from tests.conftest import lacking
+from tests.foam_cases import run
 from tests.test_formats_arrays import read_all
 
 
@@ -35,13 +35,6 @@ def foam(shared, tmp_path, pv):
     for each in (folder, *folder.rglob("*/")):
         each.chmod(0o755)
     return folder
-
-
-def run(case, *command):
-    if not shutil.which(command[0]):
-        lacking("OpenFOAM")
-    environment = {"WM_PROJECT_DIR": "/usr/share/openfoam", **os.environ, "PWD": str(case)}
-    subprocess.run(command, cwd=case, env=environment, check=True, capture_output=True, timeout=60)
 
 
 def edit(file, old, new):

@@ -53,10 +53,13 @@ class Faces:
         return centres, np.add.reduceat(areas, starts)
 
 
-def read_faces(mesh: Mapping[str, Path], num_points: int, num_cells: int, patches: Collection[str]) -> dict[str, Faces]:
+def read_faces(
+    mesh: Mapping[str, Path], num_points: int, num_cells: int, patches: Collection[str], all_patches: Collection[str]
+) -> dict[str, Faces]:
     """VTK does not tell which points and cells a patch has, so it is given their numbers as positions and a field."""
     encoding = Encoding(is_binary=True)
-    conditions = "".join(f"{name} {{ type zeroGradient; }}\n" for name in patches).encode()
+    # VTK gives up at the first patch without an entry, whether that is wanted or not.
+    conditions = "".join(f"{name} {{ type zeroGradient; }}\n" for name in all_patches).encode()
     files = {
         "constant/polyMesh/points": encoding.header("vectorField", "points") + _numbered(num_points),
         "0/cell": encoding.header("volVectorField", "cell")

@@ -14,7 +14,7 @@ from eddyform.sources.formats.openfoam.tokens import WIDTHS, Token, ValueList, c
 
 _HEAD_BYTES = 4096
 _CLASS = re.compile(r"vol(Scalar|Vector|SphericalTensor|SymmTensor|Tensor)Field(::Internal)?")
-_START_OF_VALUES = re.compile(rb"^[ \t]*(?:internalField|value)\s+nonuniform\b", re.MULTILINE)
+_START_OF_VALUES = re.compile(rb"^[ \t]*(?:internalField|value)\s+nonuniform\s+List<\w+>\s*\d+\s*\(", re.MULTILINE)
 _VTK_ORDER = [0, 3, 5, 1, 4, 2]  # xx yy zz xy yz xz, of OpenFOAM's xx xy xz yy yz zz
 LATER_START = "To start at the solver's first result, write layout: {first_frame: 1}."
 
@@ -27,6 +27,7 @@ class FieldFile:
     """A field on the cells.
 
     Attributes:
+        stated_name: The name in its header.
         kind: One of ``WIDTHS``.
         has_boundary: False for a field of the class ``Internal``.
         is_whole: False if only what stands before the list of values was read.
@@ -34,6 +35,7 @@ class FieldFile:
 
     path: Path
     contents: Expansion
+    stated_name: str
     kind: str
     has_boundary: bool
     is_whole: bool
@@ -114,7 +116,14 @@ def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
     if not (named := _CLASS.fullmatch(header.word("class"))):
         return None
     kind = named[1][0].lower() + named[1][1:]
-    return FieldFile(path=stored(path), contents=contents, kind=kind, has_boundary=not named[2], is_whole=is_whole)
+    return FieldFile(
+        path=stored(path),
+        contents=contents,
+        stated_name="".join(header.words("object")).strip('"'),
+        kind=kind,
+        has_boundary=not named[2],
+        is_whole=is_whole,
+    )
 
 
 def _before_the_values(head: bytes, path: Path, case: Path) -> Expansion | None:

@@ -17,7 +17,7 @@ _NOT_FIELDS = re.compile(
     r"|meshPhi|point(Displacement|MotionU)[xyz]?"
 )
 # What a motion solver keeps. Where the mesh rests, a field may well have such a name.
-_OF_MESH_MOTION = re.compile(r"cell(Displacement|MotionU)[xyz]?|V0+")
+_OF_MESH_MOTION = re.compile(r"cell(Displacement|MotionU)[xyz]?|V0+|(rho)?Uf")
 
 
 def time_names(root: Path) -> list[str]:

@@ -34,10 +34,13 @@ def find_frames(
     kept = [time for time in times if has_fields(time)]
     if moved and not set(kept[1:]) & set(moved):
         # Only the mesh was moved, as by moveDynamicMesh.
-        kept = sorted({*kept, *moved}, key=float)
+        kept = sorted({*kept, *moved, times[0]}, key=float)
     if empty := [time for time in times if time not in kept and time not in mesh.times_with("faces")]:
         counted = f"{len(empty)} time folder{'s' * (len(empty) > 1)} without fields"
         notices.once(root, f"skipping {counted} ({listed(empty)})")
+    if kept and not mesh.times_with("points") and "meshPhi" in file_names(root / kept[-1] / region):
+        problem = "meshPhi says that the mesh moved, but no time folder has polyMesh/points, so it is read as at rest"
+        notices.once(root, problem)
     if kept:
         return [Frame(float(time), time) for time in kept]
     if template := next((name for name in BEFORE_A_RUN if has_fields(name)), None):

@@ -13,9 +13,15 @@ from eddyform.core.errors import DataError
 from eddyform.core.text import decode_text
 from eddyform.sources.formats.openfoam.faces import Faces, read_faces
 from eddyform.sources.formats.openfoam.field_file import FieldFile, read_field
-from eddyform.sources.formats.openfoam.folders import MeshHistory, file_names
+from eddyform.sources.formats.openfoam.folders import MeshHistory
 from eddyform.sources.formats.openfoam.frames import BEFORE_A_RUN, Frame
-from eddyform.sources.formats.openfoam.poly_mesh import Patch, check_complete, precise_points, read_patches
+from eddyform.sources.formats.openfoam.poly_mesh import (
+    Patch,
+    check_complete,
+    is_single_precision_enough,
+    precise_points,
+    read_patches,
+)
 from eddyform.sources.formats.openfoam.tokens import WIDTHS, Encoding, ValueList, read_bytes, stored
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR, Blocks, VtkReader, read_rewritten
 from eddyform.sources.memory import Recent
@@ -23,7 +29,7 @@ from eddyform.sources.memory import Recent
 
 @dataclass(frozen=True, kw_only=True)
 class Cells:
-    """A pyvista grid without data, its [P, 3] points and the [N, 3] centres of its cells, in double precision."""
+    """A pyvista grid without data, its [P, 3] points and the [N, 3] centres of its cells, as float64."""
 
     grid: Any
     points: np.ndarray
@@ -68,7 +74,9 @@ class Piece:
     def faces(self, time: float, patches: Collection[str]) -> dict[str, Faces]:
         def read() -> dict[str, Faces]:
             cells = self.cells(time)
-            return read_faces(self.history.files(time), len(cells.points), len(cells.centres), patches)
+            return read_faces(
+                self.history.files(time), len(cells.points), len(cells.centres), patches, self.patches(time)
+            )
 
         return self._faces.get((self.history.folder("faces", time), *patches), read) if patches else {}
 
@@ -86,7 +94,7 @@ class Piece:
     def _lists_in_place(self, time: float, wanted: Mapping[str, Lists]) -> dict[str, dict[str, np.ndarray]]:
         if not wanted:
             return {}
-        misnamed = _misnamed(next(iter(wanted.values())).field.path.parent)
+        misnamed = _misnamed({name: each.field for name, each in wanted.items()})
         wanted = {name: each for name, each in wanted.items() if name not in misnamed}
         blocks = self._read(time, wanted, {INTERIOR, *(block for each in wanted.values() for block in each.by_block)})
         if blocks.has_errors or INTERIOR not in blocks.datasets:
@@ -158,9 +166,13 @@ class Piece:
         from vtkmodules.util.numpy_support import numpy_to_vtk
         from vtkmodules.vtkCommonCore import vtkPoints
 
-        folder = self.history.folder("points", time)
-        points = precise_points(folder)
-        if points.shape != dataset.points.shape or not np.allclose(points, dataset.points, rtol=1e-5, atol=1e-30):
+        folder, rounded = self.history.folder("points", time), np.asarray(dataset.points)
+        # Parsing the points again takes as long as VTK takes for the whole mesh. A motion may be arbitrarily small.
+        if self.history.times_with("points") or not is_single_precision_enough(rounded):
+            points = precise_points(folder)
+        else:
+            points = rounded.astype(np.float64)
+        if points.shape != rounded.shape:
             raise DataError(f"{folder / 'points'} does not fit the other files of the mesh. Check it with checkMesh.")
         grid, own_points = type(dataset)(), vtkPoints()
         grid.CopyStructure(dataset)
@@ -170,14 +182,15 @@ class Piece:
         return Cells(grid=grid, points=points, centres=np.array(grid.cell_centers(vertex=False).points))
 
 
-def _misnamed(folder: Path) -> set[str]:
-    """The fields that VTK would mix up. It goes by the name in a header, which a copy of a field keeps."""
-    names = set()
-    for name in (name for name in file_names(folder) if os.access(stored(folder / name), os.R_OK)):
-        stated = re.search(rb'\bobject\s+"?([^\s;"]+)', read_bytes(folder / name, 4096))
-        if stated and stated[1] != name.encode():
-            names |= {name, decode_text(stated[1])}
-    return names
+def _misnamed(fields: Mapping[str, FieldFile]) -> set[str]:
+    """Those that VTK would mix up. It goes by the name in a header, which a copy of a field keeps."""
+    names = {name: field.stated_name for name, field in fields.items()}
+    for entry in os.scandir(next(iter(fields.values())).path.parent):
+        name = entry.name.removesuffix(".gz")
+        if name not in names and not name.startswith(".") and entry.is_file() and os.access(entry, os.R_OK):
+            stated = re.search(rb'\bobject\s+"?([^\s;"]+)', read_bytes(Path(entry), 4096))
+            names[name] = decode_text(stated[1]) if stated and stated[1] != name.encode() else name
+    return {each for pair in names.items() if pair[0] != pair[1] for each in pair}
 
 
 def _arrays(blocks: Blocks, name: str, lists: Lists) -> dict[str, np.ndarray]:

@@ -56,6 +56,14 @@ def read_patches(folder: Path, case: Path) -> dict[str, Patch]:
     return patches
 
 
+def is_single_precision_enough(rounded: np.ndarray) -> bool:
+    """Whether [P, 3] points lie around the origin, with gaps between successive ones that dwarf their rounding."""
+    x, y, z = np.ascontiguousarray(rounded.T)
+    reach, extent = np.abs(rounded).max(), max(np.ptp(each) for each in (x, y, z))
+    gaps = np.abs(np.diff(x)) + np.abs(np.diff(y)) + np.abs(np.diff(z))
+    return bool(reach <= 2 * extent and gaps.min() >= 1000 * np.spacing(reach))
+
+
 def precise_points(folder: Path) -> np.ndarray:
     """[P, 3] in double precision."""
     return _numbers(folder / "points", width=3).astype(np.float64)

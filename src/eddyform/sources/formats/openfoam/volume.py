@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.openfoam.conditions import Condition, condition_of, role_by_conditions, role_by_type
 from eddyform.sources.formats.openfoam.dictionary import Unexpandable
 from eddyform.sources.formats.openfoam.dimensions import unit_of
+from eddyform.sources.formats.openfoam.empty_patches import axes_across_empty_patches
 from eddyform.sources.formats.openfoam.field_file import FieldFile, read_field
 from eddyform.sources.formats.openfoam.folders import file_names, may_be_field
 from eddyform.sources.formats.openfoam.frames import Frame
@@ -26,7 +28,6 @@ from eddyform.sources.formats.series import Part, Snapshot
 from eddyform.sources.memory import Notices, Recent
 
 _TYPES: dict[str, FieldType] = {"symmTensor": "symmetric_tensor", "tensor": "tensor"}
-_MOST_TILT = np.radians(1)
 
 
 class Volume:
@@ -81,40 +82,38 @@ class Volume:
 
         first = self._pieces[0]
         where = str(first.folder(frame.folder) if frame.folder else first.case)
+        interiors = [each[INTERIOR] for each in blocks]
+        grid, centres = self._joined.get(first.history.folder("points", frame.time), lambda: _join(interiors))
+        axes = self._stated_axes.get("", lambda: axes_across_empty_patches(self._pieces, frame.time, centres))
         units = {name: unit for name, each in files.items() if (unit := self._unit(each[0]))}
-        types = {name: _TYPES[each[0].kind] for name, each in files.items() if each[0].kind in _TYPES}
-        snapshots: dict[str, Snapshot] = {}
-        for name in (INTERIOR, *(self.patches() if with_patches else ())):
-            own = [each[name] for each in blocks if name in each]
-            if name == INTERIOR:
-                dataset, centres = self._joined.get(first.history.folder("points", frame.time), lambda: _join(own))  # noqa: B023
-                axes = self._stated_axes.get("", lambda: self._axes_across_empty_patches(frame, centres))  # noqa: B023
-                axes = axes or (spanned_axes(centres) if with_patches else ())
-            else:
-                dataset, centres = _join(own)
-            common = [field for field in files if all(field in each.arrays for each in own)]
-            snapshots[name] = Snapshot(
-                where=where if name == INTERIOR else f"{where} (patch {name})",
-                points=centres,
-                arrays={field: _concatenated([each.arrays[field] for each in own]) for field in common},
-                mesh=Mesh(dataset=dataset, axes=(0, 1, 2), on_cells=True),
-                axes=axes or None,
-                types=types,
-                units=StatedUnits(length="m", time="s", fields=units),
-            )
-        return snapshots
+        interior = Snapshot(
+            where=where,
+            points=centres,
+            arrays=_common_arrays(interiors),
+            mesh=Mesh(dataset=grid, axes=(0, 1, 2), on_cells=True),
+            axes=axes or None,
+            types={name: _TYPES[each[0].kind] for name, each in files.items() if each[0].kind in _TYPES},
+            units=StatedUnits(length="m", time="s", fields=units),
+        )
+        if not with_patches:
+            return {INTERIOR: interior}
+        # A flat patch has the dimension of its volume, also where the layout makes it the main region.
+        like = replace(interior, axes=axes or spanned_axes(centres))
+        shares = {name: [each[name] for each in blocks if name in each] for name in self.patches()}
+        return {INTERIOR: interior} | {name: _patch_snapshot(name, own, like) for name, own in shares.items() if own}
 
     def _field_files(
         self, frame: Frame, names: Sequence[str], whole: bool, optional: Collection[str]
     ) -> dict[str, list[FieldFile]]:
         """The file of each field in each piece."""
-        files = {}
+        files, others = {}, []
         for name in names:
             paths = [piece.folder(frame.folder or "") / name for piece in self._pieces]
             try:
                 found = [read_field(path, self._pieces[0].case, whole=whole) for path in paths]
-                for field in found if name in optional else ():
-                    _ = field and field.interior()
+                if name in optional:
+                    for field in filter(None, found):
+                        field.interior()  # raises here, where the field can still be left out
             except DataError as error:
                 if name not in optional:
                     raise
@@ -123,7 +122,10 @@ class Volume:
             if all(found):
                 files[name] = [field for field in found if field]
             else:
-                self._notices.skipped(paths[0].parent, [name], "not a field on the cells")
+                others.append(paths[0])
+        included = {path for each in files.values() for path in each[0].contents.included}
+        for path in (path for path in others if path not in included):
+            self._notices.skipped(path.parent, [path.name], "not a field on the cells")
         return files
 
     def _flow_fields(self, piece: Piece) -> list[FieldFile]:
@@ -135,39 +137,17 @@ class Volume:
 
     def _unit(self, field: FieldFile) -> str | None:
         try:
-            return unit_of(" ".join(map(str, field.contents.dictionary.get("dimensions") or [])))
+            stated = field.contents.dictionary.get("dimensions")
+            return unit_of(" ".join(map(str, stated))) if isinstance(stated, list) else None
         except (ValueError, Unexpandable) as cause:
             self._notices.once(field.path, f"{field.path.name} is read without a unit: {cause}")
             return None
 
-    def _axes_across_empty_patches(self, frame: Frame, centres: np.ndarray) -> tuple[int, ...]:
-        """The axes that the ``empty`` patches leave. None of them if there are no such patches, or they are tilted."""
-        empty = [
-            {
-                name: each.num_faces
-                for name, each in piece.patches(frame.time).items()
-                if each.kind == "empty" and each.num_faces
-            }
-            for piece in self._pieces
-        ]
-        # Each cell has two such faces for each direction that is not solved for.
-        num_flat, rest = divmod(sum(sum(each.values()) for each in empty), 2 * len(centres))
-        if rest or num_flat not in (1, 2):
-            return ()
-        if len(spanned := spanned_axes(centres)) == 3 - num_flat:
-            return spanned
-        areas = np.abs(
-            np.concatenate(
-                [
-                    faces.centres_and_areas(piece.cells(frame.time).points)[1]
-                    for piece, names in zip(self._pieces, empty, strict=True)
-                    for faces in piece.faces(frame.time, list(names)).values()
-                ]
-            )
-        )
-        flat = set(areas.argmax(axis=1).tolist())
-        is_upright = areas.max(axis=1).sum() >= np.cos(_MOST_TILT) * np.linalg.norm(areas, axis=1).sum()
-        return tuple(axis for axis in range(3) if axis not in flat) if is_upright and len(flat) == num_flat else ()
+
+def _patch_snapshot(name: str, blocks: Sequence[Block], like: Snapshot) -> Snapshot:
+    surface, centres = _join(blocks)
+    mesh = Mesh(dataset=surface, axes=(0, 1, 2), on_cells=True)
+    return replace(like, where=f"{like.where} (patch {name})", points=centres, arrays=_common_arrays(blocks), mesh=mesh)
 
 
 def _join(blocks: Sequence[Block]) -> tuple[Any, np.ndarray]:
@@ -184,5 +164,8 @@ def _join(blocks: Sequence[Block]) -> tuple[Any, np.ndarray]:
     return dataset, np.concatenate([block.centres for block in blocks])
 
 
-def _concatenated(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+def _common_arrays(blocks: Sequence[Block]) -> dict[str, np.ndarray]:
+    if len(blocks) == 1:
+        return blocks[0].arrays
+    names = [name for name in blocks[0].arrays if all(name in each.arrays for each in blocks)]
+    return {name: np.concatenate([each.arrays[name] for each in blocks]) for name in names}
