@@ -185,7 +185,7 @@ def test_comsols_dimension_decides(tmp_path):
 
 
 def test_text_files_are_recognised_by_their_header(tmp_path):
-    assert recognises(INPUTS / "comsol_columns/comsol_txt/a.txt") and not recognises(INPUTS / "tables/tecplot.csv")
+    assert recognises(INPUTS / "comsol_columns/comsol_txt/a.txt") and recognises(INPUTS / "tables/tecplot.csv")
     (tmp_path / "p.raw").write_text("# p  POINT_DATA 3\n#  x  y  z  p\n" + rows_of(([*p, 7] for p in POINTS), " "))
     (tmp_path / "notes.txt").write_text("moved the inlet in x\nby 3 mm\n")
     assert recognises(tmp_path / "p.raw") and not recognises(tmp_path / "notes.txt")

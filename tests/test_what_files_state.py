@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,11 @@ import pytest
 import yaml
 
 import eddyform
+from eddyform.batch.collating import collate
+from eddyform.core.seeding import Draw
+from eddyform.datasets.access import DataAccess
+from eddyform.datasets.dataset import Demand
+from eddyform.datasets.simulation_dataset import SimulationDataset
 from eddyform.fields.units import conversion
 from eddyform.sources.opening import open_source
 from tests.lab import Run
@@ -88,12 +94,6 @@ def test_a_parameter_in_time_drives_a_rollout(lab):
 
 
 def test_schedules_follow_their_samples_through_a_batch(lab):
-    from eddyform.batch.collating import collate
-    from eddyform.core.seeding import Draw
-    from eddyform.datasets.access import DataAccess
-    from eddyform.datasets.dataset import Demand
-    from eddyform.datasets.simulation_dataset import SimulationDataset
-
     write_driven(Path("data/case/a.csv"), [0, 1, 4, 9])
     access, demand = DataAccess(cache=Path("cache")), Demand(lookahead=2)
     data = SimulationDataset(access=access, reference=None, supernodes=None, demand=demand, path=Path("data"))
@@ -181,3 +181,27 @@ def test_a_run_goes_on_with_its_own_fields_where_more_are_read_now(lab):
     run(lab, *train, "--stage_id", "second", "--resume_stage_id", "first", "--resume_checkpoint", "latest")
     model = eddyform.load(next(lab.folder.glob("outputs/*/second")))
     assert (model.fields, model.input_fields) == (("T",), ())
+
+
+def test_a_model_that_reads_a_result_is_warned_of(lab):
+    tables("data", range(1, 6))
+    rows = "".join(f"load_{load},{load},{load % 3 + load / 7}\n" for load in range(1, 6))
+    Path("data/parameters.csv").write_text("case,load,drag\n" + rows)
+    run(lab, "init", "data", "-o", "run.yaml")
+    train = ("train", "--hp", "run.yaml", "--accelerator", "cpu", "vars.updates=1")
+    assert "drag" not in run(lab, *train)
+    assert "the model reads the parameter drag" in run(lab, *train, "model.conditioner.parameters=[load, drag]")
+
+
+def test_weights_from_before_manifests_were_read_keep_their_split(lab):
+    tables("data", range(1, 6))
+    Path("data/splits.json").write_text(
+        json.dumps({"train": ["load_2", "load_3", "load_4", "load_5"], "test": ["load_1"]})
+    )
+
+    def held_out(**keys):
+        common = {"access": DataAccess(cache=Path("cache")), "supernodes": None, "path": Path("data")}
+        spec = replace(SimulationDataset(reference=None, **common).spec, **keys)
+        return SimulationDataset(reference=spec, split="test", **common).record["cases"]
+
+    assert (held_out(), held_out(heeds_manifests=False)) == (["load_1"], ["load_5"])

@@ -67,6 +67,7 @@ class DataSpec:
         changing_parameters: Those of ``parameters`` that change in time.
         stated_units: Those that the files state.
         carried_fields: Those that the files have on cells and the model on points, or the other way round.
+        heeds_manifests: The cases were split as a manifest says, if there is one. Version 1 passed over it.
         regions: The same description for each of ``Batch.regions``. Their positions are in this one's units.
     """
 
@@ -103,6 +104,7 @@ class DataSpec:
     changing_parameters: tuple[str, ...] = ()
     stated_units: StatedUnits = field(default_factory=StatedUnits)
     carried_fields: tuple[str, ...] = ()
+    heeds_manifests: bool = False
 
     @property
     def ndim(self) -> int:

@@ -119,7 +119,7 @@ def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list
             "grid_resolution": list(spec.grid.shape) if spec.grid and not spec.grid.is_mesh else None,
         }
         if data.split not in (None, "all") and _is_simulation(trained):
-            node |= {key: trained[key] for key in ("split_sizes", "split_seed") if key in trained}
+            node |= {key: trained[key] for key in ("split_sizes", "split_seed", "hold_out") if key in trained}
     # Reconstructing the tokens takes predictions at the very points that were encoded.
     datasets = {"data": node | ({"queries_are_inputs": True} if export.latent_rollouts else {})}
     callbacks = [_callback("loss", "data"), _callback("error", "data")]

@@ -20,21 +20,21 @@ from eddyform.core.schema import (
 )
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_step, with_names_of
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
-from eddyform.datasets.fitting import choose_radius, fit_region, fit_spec, grid_for
+from eddyform.datasets.fitting import choose_radius, fit_region, grid_for
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import PointSampling, trajectories_have_no_queries
-from eddyform.datasets.splits import SplitSizes, split_cases
+from eddyform.datasets.splits import SplitSizes
 from eddyform.datasets.staging import staged
+from eddyform.datasets.training_cases import fit_for_run, splits_of_run, warn_of_doubts
 from eddyform.datasets.windows import Windows
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, sound_cases, survey
+from eddyform.sources.survey import CaseSummary, sound_cases
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class SimulationDataset(Dataset):
 
     ``fields`` are predicted, and ``input_fields`` only given. By default the latter are those that do not change in
     time, and the former all others. ``input_frames: whole_trajectory`` is for rollouts. ``regions`` adds
-    those of ``layout.regions``, each with its own ``fields``, ``input_fields`` and ``num_points``.
+    further regions, each with its own ``fields``, ``input_fields`` and ``num_points``.
 
     ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
     ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. ``cases`` names this
@@ -123,10 +123,7 @@ class SimulationDataset(Dataset):
             return
         source = open_source(staged(path, access, partial(_case_files, layout)), layout)
         if cases is None:
-            draw = partial(split_cases, source, split_sizes, split_seed, cache=access.cache, notify=reference is None)
-            # Finding the interior takes a survey, which is left to one rank.
-            splits = access.world.on_main(partial(draw, interior=True)) if hold_out == "interior" else draw()
-            splits |= {"all": source.cases}
+            splits = splits_of_run(access, source, reference, split_sizes, split_seed, interior=hold_out == "interior")
         elif unknown := sorted(set(cases) - set(source.cases)):
             raise SettingError(
                 "cases", f"{source.origin} has no case '{unknown[0]}'. {suggest(unknown[0], source.cases)}"
@@ -144,11 +141,11 @@ class SimulationDataset(Dataset):
         most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
         if reference is None:
             training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
-            spec = _fitted(source, training, fields, input_fields, access.resumed)
-            if not access.smoke_test and access.resumed is None:
-                access.world.on_main(partial(_warn_of_doubts, access, source, splits, spec))
+            spec = fit_for_run(source, training, fields, input_fields, access.resumed)
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
+            if not access.smoke_test and access.resumed is None:
+                access.world.on_main(partial(warn_of_doubts, access, source, splits, spec))
             source = with_names_of(source, spec)
         else:
             changing = [name for name in reference.parameters if any(name in case.schedules for case in own)]
@@ -205,31 +202,6 @@ class SimulationDataset(Dataset):
 
     def mesh(self, index: int) -> Mesh | None:
         return self._windows.mesh(index)
-
-
-def _fitted(
-    source: Source,
-    training: Sequence[CaseSummary],
-    fields: Sequence[str] | None,
-    input_fields: Sequence[str] | None,
-    resumed: DataSpec | None,
-) -> DataSpec:
-    """A run that goes on keeps the fields that it began with, though more of them may be read or recognised now."""
-    spec = fit_spec(source, training, fields, input_fields)
-    if resumed is None or (spec.fields, spec.given_channels) == (resumed.fields, resumed.given_channels):
-        return spec
-    if not {*resumed.fields, *resumed.given_channels} <= set(with_names_of(source, resumed).channels):
-        return spec
-    fields = resumed.fields if fields is None else fields
-    return fit_spec(source, training, fields, resumed.given_channels if input_fields is None else input_fields)
-
-
-def _warn_of_doubts(access: DataAccess, source: Source, splits: Mapping[str, Sequence[str]], spec: DataSpec) -> None:
-    """Whatever makes the scores of these splits doubtful. The held-out datasets find their survey in the cache."""
-    cases = [case for name in ("train", "valid", "test") for case in splits.get(name, ())]
-    doubts = check_study(source, survey(source, cases, access.cache), splits, spec)
-    for message in (*doubts.leaks, *doubts.warnings):
-        logger.warning(message)
 
 
 def _region_of(source: Source, name: str) -> Source:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import nn
 
-from eddyform.batch.needs import needs_of
+from eddyform.batch.needs import needs_of, stated_needs
 from eddyform.batch.spec import DataSpec
 from eddyform.config import shrink
 from eddyform.core.clock import Clock
@@ -16,6 +16,7 @@ from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.access import CACHE, DataAccess
+from eddyform.datasets.checks.disguised_results import clear_results
 from eddyform.datasets.dataset import NO_DEMAND, Dataset
 from eddyform.datasets.kd_adapter import KdAdapter
 from eddyform.datasets.pipeline import DatasetSettings, Pipeline
@@ -156,6 +157,13 @@ def _compare(specs: Mapping[str, DataSpec]) -> None:
             logger.warning(f"the dataset '{key}' is normalised differently from '{first_key}', which the model expects")
     if problems:
         raise ConfigError(problems)
+
+
+def warn_of_results_as_inputs(model: nn.Module, spec: DataSpec) -> None:
+    read = stated_needs(model).parameters
+    for name in clear_results(list(spec.parameters if read is None else read)):
+        why = "is named like a result, which is not known before a case is solved"
+        logger.warning(f"the model reads the parameter {name}, which {why}. Move it to a results.csv")
 
 
 def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:

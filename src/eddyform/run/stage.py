@@ -28,7 +28,7 @@ from eddyform.engine.state import restore_parts
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
 from eddyform.loading.feed import LoaderSettings
-from eddyform.run.assembly import build_datasets, build_model, initialize
+from eddyform.run.assembly import build_datasets, build_model, initialize, warn_of_results_as_inputs
 from eddyform.run.closing import close_run, record_evaluation
 from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.run.logs import RunLog
@@ -153,6 +153,8 @@ class Stage:
         start, end = self._clocks(train_key, train)
         with explaining_missing_names(train.spec):
             model, parts = build_model(run, reference or train.spec, world, end)
+        if self._trained is None and resumption is None:
+            warn_of_results_as_inputs(model, train.spec)
         if self._trained is not None:
             for part in parts:
                 load_weights(part.module, self._trained.weights[part.path], self._trained.origin["run"])

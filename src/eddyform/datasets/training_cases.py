@@ -1,0 +1,65 @@
+"""What a run takes from the cases of a source: its splits, its fields, and its doubts about them."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from eddyform.batch.spec import DataSpec
+from eddyform.datasets.access import DataAccess
+from eddyform.datasets.checks.study import check_study
+from eddyform.datasets.conforming import with_names_of
+from eddyform.datasets.fitting import fit_spec
+from eddyform.datasets.splits import SplitSizes, split_cases
+from eddyform.sources.cases import ManifestSplits
+from eddyform.sources.source import Source, SourceView
+from eddyform.sources.survey import CaseSummary, survey
+
+logger = logging.getLogger(__name__)
+
+Splits = Mapping[str, Sequence[str]]
+
+
+def splits_of_run(
+    access: DataAccess,
+    source: Source,
+    reference: DataSpec | None,
+    sizes: SplitSizes | None,
+    seed: int | None,
+    *,
+    interior: bool,
+) -> Splits:
+    """The cases of each split, and ``all``. ``reference`` is the training set's description, if this is another."""
+    earlier = reference or access.resumed
+    if earlier and not earlier.heeds_manifests and isinstance(source.splits, ManifestSplits):
+        source = SourceView(source)  # or cases that the weights were trained on would be held out
+        source.splits = None
+    draw = partial(split_cases, source, sizes, seed, interior=interior, cache=access.cache, notify=reference is None)
+    # Finding the interior takes a survey, which is left to one rank.
+    return {**(access.world.on_main(draw) if interior else draw()), "all": source.cases}
+
+
+def fit_for_run(
+    source: Source,
+    training: Sequence[CaseSummary],
+    fields: Sequence[str] | None,
+    input_fields: Sequence[str] | None,
+    resumed: DataSpec | None,
+) -> DataSpec:
+    """A run that goes on keeps the fields that it began with, though more of them may be read or recognised now."""
+    spec = fit_spec(source, training, fields, input_fields)
+    if resumed is not None and (spec.fields, spec.given_channels) != (resumed.fields, resumed.given_channels):
+        is_still_there = {*resumed.fields, *resumed.given_channels} <= set(with_names_of(source, resumed).channels)
+        if is_still_there:
+            fields = resumed.fields if fields is None else fields
+            spec = fit_spec(source, training, fields, resumed.given_channels if input_fields is None else input_fields)
+    return replace(spec, heeds_manifests=resumed is None or resumed.heeds_manifests)
+
+
+def warn_of_doubts(access: DataAccess, source: Source, splits: Splits, spec: DataSpec) -> None:
+    """Of whatever makes the scores of these splits doubtful. The held-out datasets find their survey in the cache."""
+    cases = [case for name in ("train", "valid", "test") for case in splits.get(name, ())]
+    regions = {name: survey(source.regions[name], cases, access.cache) for name in spec.regions}
+    doubts = check_study(source, survey(source, cases, access.cache), splits, spec, regions)
+    for message in (*doubts.leaks, *doubts.warnings):
+        logger.warning(message)
