@@ -309,6 +309,7 @@ def test_from_the_files_to_a_prediction(lab, kind):
     run = next(lab.folder.glob("outputs/*/x"))
     status, output = lab.main("predict", run, folder, "--case", case, "--steps", 1, "--format", "npz,pvd")
     assert status == 0, output
+    assert open_source(Path(f"predictions/{case}.npz")).units == open_source(folder).units
     predicted = np.load(f"predictions/{case}.npz")
     assert np.array_equal(predicted["pos"], open_source(folder).positions(case))
     assert (

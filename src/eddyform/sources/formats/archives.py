@@ -1,5 +1,6 @@
 """Files of arrays as mappings of variables, which are read only where they are indexed."""
 
+import json
 import pickle
 import struct
 import zipfile
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 
 from eddyform.core.errors import DataError
+from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.sources.formats import matlab_files, netcdf_files
 from eddyform.sources.formats.stored_arrays import MappedArray, StoredArray, read_header
 from eddyform.sources.formats.variables import Archive, Variable, numeric_attributes
@@ -20,6 +22,8 @@ from eddyform.sources.reading import reading
 
 LONE_KEY = "array"
 """The key of a file that is one array without a name."""
+# Before the key of an array whose own name is taken, as when a field and a parameter are both called T.
+FIELD_PREFIX, PARAMETER_PREFIX = "field:", "parameter:"
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
 
@@ -88,7 +92,24 @@ class _Member:
 def _npz(file: Path) -> Archive:
     with zipfile.ZipFile(file) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-        return {info.filename.removesuffix(".npy"): Variable(_Member(file, archive, info)) for info in members}
+        arrays = {info.filename.removesuffix(".npy"): _Member(file, archive, info) for info in members}
+    units = _units_by_key(arrays)
+    arrays = {key: array for key, array in arrays.items() if not (units and key == UNITS_KEY)}
+    return {key: Variable(array, {"units": units.get(key) or ""}) for key, array in arrays.items()}
+
+
+def _units_by_key(arrays: dict[str, _Member]) -> dict[str, str | None]:
+    """The units that a prediction was written with. Another program's array of that name gives none."""
+    if UNITS_KEY not in arrays or arrays[UNITS_KEY].shape or arrays[UNITS_KEY].dtype.kind != "U":
+        return {}
+    try:
+        stated = StatedUnits(**json.loads(str(arrays[UNITS_KEY][()])))
+    except (ValueError, TypeError):
+        return {}
+    units = {"pos": stated.length, "time": stated.time}
+    for prefix, named in ((FIELD_PREFIX, stated.fields), (PARAMETER_PREFIX, stated.parameters)):
+        units |= {prefix + name if prefix + name in arrays else name: unit for name, unit in named.items()}
+    return units
 
 
 def _netcdf(file: Path) -> Archive:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from eddyform.core.errors import DataError, listed, suggest
 from eddyform.fields.types import MESH_DISPLACEMENT
-from eddyform.sources.formats.archives import HDF5_SUFFIXES, LONE_KEY
+from eddyform.sources.formats.archives import FIELD_PREFIX, HDF5_SUFFIXES, LONE_KEY, PARAMETER_PREFIX
 from eddyform.sources.formats.array_plan import CELL_KEYS, POSITION_KEYS, TIME_KEYS, Convention, Plan
 from eddyform.sources.formats.benchmarks import PDEBENCH_TIMES, recognised
 from eddyform.sources.formats.named_dimensions import named_convention
@@ -13,8 +13,6 @@ from eddyform.sources.formats.variables import Archive, Variable
 from eddyform.sources.formats.views import spelled
 from eddyform.sources.layout import GRID_AXES, Entry, Layout, Place, entries_of, entry_of, keys_of, parse_axes
 
-# Before the key of an array whose own name is taken, as when a field and a parameter are both called T.
-FIELD_PREFIX, PARAMETER_PREFIX = "field:", "parameter:"
 _PARAMETERS = ("params", "parameters")
 _CONNECTIVITY = (*CELL_KEYS, "edges", "edge_index")
 _MOST_COMPONENTS_BY_CHANCE = 9  # a parameter with more entries, and one for each frame, leaves no doubt
