@@ -255,8 +255,7 @@ def test_a_study_is_learned_and_an_unsolved_case_predicted(tmp_path, monkeypatch
     command(capsys, "init", "study", "-o", "run.yaml")
     command(capsys, "train", "--hp", "run.yaml", "--testrun", "--stage_id", "x", "--accelerator", "cpu")
     (trained,) = tmp_path.glob("outputs/*/x")
-    layout = ["--layout", "{fields: [U, p, mesh_displacement]}"] if moves else []
-    command(capsys, "predict", trained, "new", "--out", "predicted", *layout)
+    command(capsys, "predict", trained, "new", "--out", "predicted")
     (index,) = (tmp_path / "predicted").rglob("*.pvd")
     mesh = pv.read(index)[0]
     assert mesh.n_cells == 12 and np.isfinite(mesh.cell_data["U"]).all()

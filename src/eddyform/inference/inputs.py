@@ -12,6 +12,7 @@ from torch import Tensor
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.datasets.conforming import in_units_of, with_names_of
+from eddyform.fields.types import MESH_DISPLACEMENT, Field
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.signed_distance import Surface
 from eddyform.inference.state import SDF, State, read_state
@@ -19,7 +20,7 @@ from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.lagrangebench import TYPES, Trajectories
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import detect_format, open_source
-from eddyform.sources.registry import MAY_BE_FLAT
+from eddyform.sources.registry import FORMATS, MAY_BE_FLAT
 from eddyform.sources.source import Source, SourceView
 from eddyform.upt.car_folder import Cars
 
@@ -48,24 +49,44 @@ class _InAxes(SourceView):
         return mesh and replace(mesh, axes=self._axes)
 
 
+class _AtRest(SourceView):
+    """A source whose mesh has not moved, such as an unsolved case, for a model that knows of meshes that move."""
+
+    def __init__(self, source: Source, channels: tuple[str, ...]) -> None:
+        super().__init__(source)
+        self.fields += (Field(MESH_DISPLACEMENT, channels, "vector"),)
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return torch.nn.functional.pad(self._source.frame(case, step), (0, len(self.fields[-1].channels)))
+
+
+def _open(path: Path, layout: Layout | None, spec: DataSpec) -> Source:
+    source = open_source(path, layout, targets_optional=True)
+    channels = spec.grouped((*spec.fields, *spec.input_fields)).get(MESH_DISPLACEMENT)
+    has_motion = any(each.name == MESH_DISPLACEMENT for each in source.fields)
+    return _AtRest(source, channels) if channels and not has_motion else source
+
+
 def fitting_layout(path: Path, learnt: Layout | None, spec: DataSpec, needed: Sequence[str]) -> Layout | None:
     """The training set's layout, as far as it suits ``path`` and finds the channels that are ``needed``."""
-    if learnt is None or _format(path) not in (None, learnt.format):
+    found = _format(path)
+    # Files of a variant, such as MATLAB's, may have been read as the plain format.
+    if learnt is None or (found is not None and learnt.format not in (found, FORMATS[found].variant_of)):
         return None
     for files in dict.fromkeys((learnt.files, None)):
         with suppress(DataError):
             own = replace(learnt, files=files)
-            if not _missing(open_source(path, replace(own, first_frame=None), targets_optional=True), spec, needed):
+            if not _missing(_open(path, replace(own, first_frame=None), spec), spec, needed):
                 return own
     return learnt if learnt.regions else None  # only a layout finds regions, and opening says what else is missing
 
 
 def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
-    source = open_source(path, layout, targets_optional=True)
+    source = _open(path, layout, spec)
     is_flat = (ndim := source.positions(source.cases[0]).shape[1]) < 3 and _format(path) in MAY_BE_FLAT
     if is_flat and (ndim < spec.ndim or _missing(source, spec, needed_channels(spec))):
         # What was dropped for being flat, a coordinate or a component that is zero, may be just what the model needs.
-        whole = open_source(path, replace(layout or Layout(), keep_flat_axes=True), targets_optional=True)
+        whole = _open(path, replace(layout or Layout(), keep_flat_axes=True), spec)
         source = whole if spec.ndim == 3 else _InAxes(whole, spanned_axes(whole.positions(whole.cases[0]).numpy()))
     if missing := _missing(source, spec, needed_channels(spec)):
         has = ", ".join(source.channels) or "no fields"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _NAMED_CONTENTS = ("fields", "parameters", "first_frame")
+_KEYS_OF_ARRAYS = (*_NAMED_CONTENTS, "files", "positions", "times", "cells")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ FORMATS = {
     "vtk": _mesh_format(".pvd", *_VTK_DATASETS, ".vtmb", ".series", *(f"{each}.series" for each in _VTK_DATASETS)),
     "arrays": Format(
         "sources.formats.arrays",
-        (*_NAMED_CONTENTS, "files", "positions", "times", "cells"),
+        _KEYS_OF_ARRAYS,
         suffixes=(".npz", ".npy", ".h5", ".hdf5", ".hdf", ".pt", ".pth", ".nc", ".nc4", ".cdf", ".zarr", ".mat"),
     ),
     "csv": Format(
@@ -68,6 +69,7 @@ FORMATS = {
     "nek5000": _mesh_format(".nek5000"),
     "tecplot": _mesh_format(".tec", ".tp", shared=(".dat",)),
     "surface": _mesh_format(".stl", ".obj", ".ply"),
+    "matlab": Format("sources.formats.matlab", _KEYS_OF_ARRAYS, variant_of="arrays"),
     "well": Format("sources.formats.well", (*_NAMED_CONTENTS, "files"), variant_of="arrays"),
     "upt": Format("upt.flow_folder", ("parameters", "first_frame")),
 }
