@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from eddyform.core.errors import DataError
-from eddyform.sources.formats.csv_points import recognises
+from eddyform.sources.formats.tables.csv_points import recognises
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from tests.data_commands import command

@@ -19,7 +19,7 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import POSITION, VELOCITY, Frame
 from eddyform.inference.state import State
-from eddyform.sources.formats.archives import FIELD_PREFIX, PARAMETER_PREFIX
+from eddyform.sources.formats.arrays.archives import FIELD_PREFIX, PARAMETER_PREFIX
 from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 from eddyform.sources.source import Source
 from eddyform.sources.writing import Annotations, write_particle_pvd, write_pvd

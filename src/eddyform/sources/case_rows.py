@@ -9,9 +9,9 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.fields.units import converted
 from eddyform.sources.case_tables import is_name_column, listed_name, name_column
-from eddyform.sources.formats.column_names import are_whole, is_time
-from eddyform.sources.formats.table_headers import Column
-from eddyform.sources.formats.tables import Table, read_table
+from eddyform.sources.formats.tables.column_names import are_whole, is_time
+from eddyform.sources.formats.tables.table import Table, read_table
+from eddyform.sources.formats.tables.table_headers import Column
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from eddyform.core.text import decode_text
-from eddyform.sources.formats.column_names import coordinate_test
-from eddyform.sources.formats.table_numbers import is_number
-from eddyform.sources.formats.tables import Table, peek_table
+from eddyform.sources.formats.tables.column_names import coordinate_test
+from eddyform.sources.formats.tables.table import Table, peek_table
+from eddyform.sources.formats.tables.table_numbers import is_number
 from eddyform.sources.layout import Layout
 from eddyform.sources.registry import SUFFIXES
 

@@ -49,12 +49,12 @@ FORMATS = {
     "openfoam": Format("sources.formats.openfoam", (*_NAMED_CONTENTS, "part", "keep_flat_axes")),
     "vtk": _mesh_format(".pvd", *_VTK_DATASETS, ".vtmb", ".series", *(f"{each}.series" for each in _VTK_DATASETS)),
     "arrays": Format(
-        "sources.formats.arrays",
+        "sources.formats.arrays.array_source",
         _KEYS_OF_ARRAYS,
         suffixes=(".npz", ".npy", ".h5", ".hdf5", ".hdf", ".pt", ".pth", ".nc", ".nc4", ".cdf", ".zarr", ".mat"),
     ),
     "csv": Format(
-        "sources.formats.csv_points",
+        "sources.formats.tables.csv_points",
         (*_NAMED_CONTENTS, "files", "series", "part", "positions", "times", "keep_flat_axes"),
         suffixes=(".csv", ".tsv"),
         shared_suffixes=(".txt", ".dat", ".raw"),
@@ -69,8 +69,8 @@ FORMATS = {
     "nek5000": _mesh_format(".nek5000"),
     "tecplot": _mesh_format(".tec", ".tp", shared=(".dat",)),
     "surface": _mesh_format(".stl", ".obj", ".ply"),
-    "matlab": Format("sources.formats.matlab", _KEYS_OF_ARRAYS, variant_of="arrays"),
-    "well": Format("sources.formats.well", (*_NAMED_CONTENTS, "files"), variant_of="arrays"),
+    "matlab": Format("sources.formats.arrays.matlab", _KEYS_OF_ARRAYS, variant_of="arrays"),
+    "well": Format("sources.formats.arrays.well", (*_NAMED_CONTENTS, "files"), variant_of="arrays"),
     "upt": Format("upt.flow_folder", ("parameters", "first_frame")),
 }
 

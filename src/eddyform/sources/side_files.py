@@ -10,9 +10,9 @@ import numpy as np
 from eddyform.sources.case_rows import CaseRows, read_case_rows
 from eddyform.sources.case_tables import is_case_table, is_name_column
 from eddyform.sources.cases import side_files_in
-from eddyform.sources.formats.column_names import is_time
-from eddyform.sources.formats.table_headers import find_header
-from eddyform.sources.formats.tables import text_lines
+from eddyform.sources.formats.tables.column_names import is_time
+from eddyform.sources.formats.tables.table import text_lines
+from eddyform.sources.formats.tables.table_headers import find_header
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 from eddyform.sources.parameter_mapping import read_mapping

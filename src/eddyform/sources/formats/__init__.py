@@ -1,1 +1,1 @@
-"""One file for each format, and the pieces that several of them share."""
+"""A file or a folder for each family of formats, and the pieces that several of them share."""

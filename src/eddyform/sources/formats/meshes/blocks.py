@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eddyform.core.optional import import_pyvista
-from eddyform.sources.formats.series import Part, role_by_name
+from eddyform.sources.formats.snapshots.series import Part, role_by_name
 from eddyform.sources.memory import Notices
 
 

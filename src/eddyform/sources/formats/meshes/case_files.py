@@ -9,9 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 
 from eddyform.sources.cases import case_name, chosen, contents
-from eddyform.sources.formats.frame_files import NUMBER, numbered_frames
 from eddyform.sources.formats.meshes.indices import Listed, is_series, listed_frames, referenced_files
-from eddyform.sources.formats.timed_runs import TimedRuns, run_name
+from eddyform.sources.formats.snapshots.frame_files import NUMBER, numbered_frames
+from eddyform.sources.formats.snapshots.timed_runs import TimedRuns, run_name
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 from eddyform.sources.registry import FORMATS, format_of

@@ -26,9 +26,9 @@ from eddyform.sources.formats.meshes.reader import Reader, as_written
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
 from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
-from eddyform.sources.formats.series import Part, Series, Snapshot
-from eddyform.sources.formats.snapshots import open_snapshots
-from eddyform.sources.formats.timed_runs import TimedRuns
+from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
+from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
+from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices, Recent
 from eddyform.sources.registry import format_of

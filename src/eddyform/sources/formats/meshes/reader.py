@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -115,7 +115,9 @@ class Reader:
     def _watching(self) -> Iterator[None]:
         """Makes an error of each complaint that is not known to be harmless."""
         with reading(self.file, f"a readable {self.what} file"):
-            with vtk_complaints() as complaints, printed_lines() if self.prints else nullcontext([]) as lines:
+            with ExitStack() as stack:
+                complaints = stack.enter_context(vtk_complaints())
+                lines = stack.enter_context(printed_lines()) if self.prints else []
                 yield
             complaints += self._faults_among(lines)
             faults = [text for text in complaints if not (self.harmless and self.harmless.search(text))]

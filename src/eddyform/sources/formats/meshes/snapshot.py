@@ -10,7 +10,7 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, grid_order
 from eddyform.sources.formats.meshes.ghosts import without_ghosts
 from eddyform.sources.formats.meshes.named_arrays import NamedArrays, arrays_of, stated_unit, with_vectors_joined
-from eddyform.sources.formats.series import Snapshot
+from eddyform.sources.formats.snapshots.series import Snapshot
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from eddyform.sources.cases import contents, find_cases
 from eddyform.sources.formats.openfoam.case import FoamSeries
 from eddyform.sources.formats.openfoam.folders import find_roots, main_region
-from eddyform.sources.formats.snapshots import open_snapshots
+from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 from eddyform.sources.source import Source

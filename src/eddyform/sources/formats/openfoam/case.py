@@ -21,7 +21,7 @@ from eddyform.sources.formats.openfoam.frames import check_one_mesh, find_frames
 from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.volume import Volume
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
-from eddyform.sources.formats.series import Part, Series, Snapshot
+from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 

@@ -11,7 +11,7 @@ from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandabl
 from eddyform.sources.formats.openfoam.faces import unit_vectors
 from eddyform.sources.formats.openfoam.field_file import FieldFile, Values
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
-from eddyform.sources.formats.series import role_by_name
+from eddyform.sources.formats.snapshots.series import role_by_name
 
 _MIRRORING = ("slip", "symmetry", "symmetryPlane", "cyclicSlip")
 # OpenFOAM computes these from the cells, and pays no heed to a value that their entry has.

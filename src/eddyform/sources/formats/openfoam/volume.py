@@ -24,7 +24,7 @@ from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.piece_values import Block, read_blocks
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
-from eddyform.sources.formats.series import Part, Snapshot
+from eddyform.sources.formats.snapshots.series import Part, Snapshot
 from eddyform.sources.memory import Notices, Recent
 
 _TYPES: dict[str, FieldType] = {"symmTensor": "symmetric_tensor", "tensor": "tensor"}

@@ -1,0 +1,1 @@
+"""Files of arrays: NumPy, HDF5, PyTorch, NetCDF, Zarr, MATLAB and The Well."""

@@ -1,0 +1,128 @@
+"""The points of a case of arrays: where they are, whether they move, and the cells between them."""
+
+import numpy as np
+
+from eddyform.core.errors import DataError, listed
+from eddyform.fields.types import MESH_DISPLACEMENT
+from eddyform.sources.coordinates import grid_points
+from eddyform.sources.formats.arrays.array_files import ArrayFiles
+from eddyform.sources.formats.arrays.array_layout import named_axes
+from eddyform.sources.formats.arrays.views import View
+from eddyform.sources.layout import Layout, keys_of
+from eddyform.sources.memory import Recent
+from eddyform.sources.unit_agreement import in_common_unit
+
+_FRAMES_PROBED = 32
+
+
+def spread_over(steps: range, most: int) -> list[int]:
+    """The first two of ``steps``, the last, and others evenly in between."""
+    return sorted({*steps[1:2], *(steps[round(at)] for at in np.linspace(0, len(steps) - 1, min(most, len(steps))))})
+
+
+class ArrayPoints:
+    """All stored points, in the stored order and in the units of the case ``first``.
+
+    Attributes:
+        length_unit: That which all coordinates share.
+        has_motion: Whether the mesh gains the field ``mesh_displacement``.
+    """
+
+    def __init__(self, files: ArrayFiles, first: str, layout: Layout) -> None:
+        self._files, self._first = files, first
+        self._starts: Recent[np.ndarray] = Recent(2)
+        found = files.contents(first)
+        self.dimensions = sum(view.width for view in found.positions) or len(found.space)
+        self._units = [view.array.unit for view in found.positions]
+        stated = list(dict.fromkeys(unit for unit in self._units if unit))
+        self.length_unit = stated[0] if len(stated) == 1 else None
+        if len(stated) > 1:
+            files.notices.once(found.where, f"the coordinates are in {listed(stated)}, which distances will mix")
+
+        self._is_stored = MESH_DISPLACEMENT in found.fields
+        is_asked = MESH_DISPLACEMENT in keys_of(layout.fields) and bool(found.positions)
+        probed = spread_over(files.steps(first), _FRAMES_PROBED)[1:] if _have_frames(found.positions) else []
+        moves = any(self._moves(first, step) is not None for step in probed)
+        self.has_motion = not self._is_stored and (is_asked or moves)
+        if moves and found.times is None and not named_axes(layout):
+            guess = f"the first axis of '{found.positions[0].key}' is taken for time, along which the mesh moves"
+            files.notices.once(found.where, f"{guess}. If it counts cases, say so in the axes of positions and fields")
+
+    def at_start(self, case: str) -> np.ndarray:
+        """[N, D] at the first frame."""
+        return self._starts.get(case, lambda: self._read(case, self._files.steps(case)[0]))
+
+    def displacement(self, case: str, step: int) -> np.ndarray | None:
+        """[N, D] at the stored frame ``step``, or None if the mesh has no such field."""
+        found = self._files.contents(case)
+        if found.cells and "time" in found.cells.sizes:
+            self._check_cells(case, found.cells, step)
+        moves = self._moves(case, step) if _have_frames(found.positions) else None
+        if self.has_motion:
+            return np.zeros_like(self.at_start(case)) if moves is None else moves
+        if moves is not None and not self._is_stored:
+            problem = f"has other positions in frame {step}, but the mesh of {self._first} seems to be at rest"
+            remedy = f"To read the motion, list the fields in layout.fields, with {MESH_DISPLACEMENT} among them."
+            raise DataError(f"{found.where} {problem}. {remedy}")
+        return None
+
+    def cells(self, case: str, view: View) -> np.ndarray:
+        """[M, corners] counted from 0."""
+        cells = view.read(self._files.addresses[case].number, self._files.steps(case)[0])
+        if not (cells == np.round(cells)).all():
+            raise DataError(f"{view.label} must hold the index of a point at every corner. Correct layout.cells.")
+        cells, points = cells.astype(np.int64), len(self.at_start(case))
+        counts_from_1 = cells.size and cells.min() >= 1 and (view.array.is_matrix or cells.max() == points)
+        return cells - 1 if counts_from_1 else cells
+
+    def ascending_order(self, case: str) -> np.ndarray | None:
+        """[N] the points of a grid with each axis ascending, or None if they are so already or are no such grid."""
+        found, number = self._files.contents(case), self._files.addresses[case].number
+        along = {axis: view for view in found.positions for axis in view.space if len(view.space) == 1}
+        if not found.sorts_axes or not len(along) == len(found.space) == len(found.positions):
+            return None
+        orders = [np.argsort(along[axis].read(number)[:, 0], kind="stable") for axis in found.space]
+        if all((np.diff(order) == 1).all() for order in orders):
+            return None
+        return np.ravel_multi_index(np.ix_(*orders), tuple(found.space.values())).ravel()
+
+    def _read(self, case: str, step: int) -> np.ndarray:
+        found, number = self._files.contents(case), self._files.addresses[case].number
+        if not found.positions:
+            # i / n puts the points of a coarse grid among those of one that is twice as fine.
+            return grid_points([np.arange(size) / size for size in found.space.values()]).astype(np.float32)
+        columns = []
+        for view, unit in zip(found.positions, self._units, strict=True):
+            values = _as_floats(view.read(number, step)).reshape(*(view.sizes.get(each, 1) for each in found.space), -1)
+            agreed = in_common_unit(
+                values, view.array.unit, unit, what=view.key, where=found.where, notices=self._files.notices
+            )
+            columns.append(found.per_point(agreed))
+        positions = np.concatenate(columns, axis=1)
+        if positions.shape[1] != self.dimensions:
+            problem = f"gives {positions.shape[1]} coordinates, but {self._first} has {self.dimensions}"
+            raise DataError(f"{found.positions[0].label} {problem}. Correct the file, or move it away.")
+        return positions
+
+    def _moves(self, case: str, step: int) -> np.ndarray | None:
+        start = self.at_start(case)
+        moves = self._read(case, step) - start
+        return None if np.abs(moves).max() <= 1e-7 * np.ptp(start, axis=0).max() else moves
+
+    def _check_cells(self, case: str, view: View, step: int) -> None:
+        number, start = self._files.addresses[case].number, self._files.steps(case)[0]
+        if not np.array_equal(view.read(number, step), view.read(number, start)):
+            cause = "A mesh may move, but must keep its points and cells. Resample the frames onto one mesh."
+            raise DataError(f"{view.label} has other cells in frame {step} than in frame {start}. {cause}")
+
+
+def _have_frames(positions: list[View]) -> bool:
+    return any("time" in view.sizes for view in positions)
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    """Whole numbers in single precision where that holds them, as it does not a northing in centimetres."""
+    if values.dtype.kind == "f":
+        return values
+    double = values.astype(np.float64)
+    return double if np.abs(double).max() > 2**24 else values.astype(np.float32)

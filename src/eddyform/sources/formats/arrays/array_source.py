@@ -1,0 +1,173 @@
+"""Simulations stored as arrays: a file per case, a folder of .npy files, or many cases in one file."""
+
+import importlib.util
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from eddyform.core.errors import DataError
+from eddyform.fields.types import MESH_DISPLACEMENT, Field, type_problem
+from eddyform.fields.units import StatedUnits
+from eddyform.geometry.mesh import Mesh, mesh_of_cells
+from eddyform.sources.cases import find_splits, fingerprint_of
+from eddyform.sources.coordinates import as_tensor, channel_names, grid_shape, looks_like_flags, named_fields
+from eddyform.sources.formats.arrays.array_files import ArrayFiles
+from eddyform.sources.formats.arrays.array_points import ArrayPoints, spread_over
+from eddyform.sources.formats.arrays.missing_values import MissingValues
+from eddyform.sources.formats.arrays.views import View
+from eddyform.sources.layout import Layout
+from eddyform.sources.parameters import ParameterFiles
+from eddyform.sources.source import Source
+from eddyform.sources.unit_agreement import in_common_unit
+
+_FRAMES_PROBED_FOR_FLAGS = 4
+
+
+def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
+    return ArraySource(path, ArrayFiles(path, replace(layout, format="arrays"), targets_optional), layout)
+
+
+class ArraySource(Source):
+    """The first case decides the fields, the units and the dimension, and the others are held to it."""
+
+    def __init__(self, path: Path, files: ArrayFiles, layout: Layout) -> None:
+        self.origin, self.cases = str(path), list(files.addresses)
+        self.splits = find_splits(path, self.cases)
+        self._files, self._layout = files, layout
+        self._parameter_files = ParameterFiles(path, layout, files.notices)
+        self._points, self._missing = ArrayPoints(files, self.cases[0], layout), MissingValues(files)
+
+        found, length = files.contents(self.cases[0]), self._points.length_unit
+        self._widths = {name: sum(view.width for view in views) for name, views in found.fields.items()}
+        self.fields = tuple(self._describe(name) for name in found.fields)
+        field_units, self._stored_units = _units(found.fields), _units(found.parameters)
+        if self._points.has_motion:
+            channels = channel_names(MESH_DISPLACEMENT, self._points.dimensions, range(self._points.dimensions))
+            self.fields += (Field(MESH_DISPLACEMENT, channels, "vector", is_type_stated=True),)
+            field_units |= {MESH_DISPLACEMENT: length} if length else {}
+        # This refuses a channel that comes twice.
+        named_fields(found.where, {each.name: each.channels for each in self.fields}, self._points.dimensions, ())
+        written_units = self._parameter_files.units(self.cases[0], files.addresses[self.cases[0]].place)
+        self.units = StatedUnits(
+            length=length,
+            time=found.times.array.unit if found.times else None,
+            fields=field_units,
+            parameters=self._stored_units | written_units,
+        )
+
+    def num_frames(self, case: str) -> int:
+        return len(self._files.steps(case))
+
+    def positions(self, case: str) -> Tensor:
+        return self._selected(case, [self._points.at_start(case)])
+
+    def frame(self, case: str, step: int) -> Tensor:
+        found, stored = self._files.contents(case), self._files.steps(case)[step]
+        read = []
+        for name, expected in self._widths.items():
+            views, unit = found.fields[name], self.units.fields.get(name)
+            if (width := sum(view.width for view in views)) != expected:
+                problem = f"has {width} components, but {expected} in {self.cases[0]}"
+                raise DataError(f"{views[0].label} {problem}. Correct the file, or move it away.")
+            read += [(view, found.per_point(self._read(case, view, stored, unit))) for view in views]
+        self._missing.check(case, stored, read)
+        moves = self._points.displacement(case, stored)
+        return self._selected(case, [*(values for _, values in read), *([] if moves is None else [moves])])
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return self.parameters_at(case, 0)
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        def time() -> float:
+            times = self.times(case)
+            return step if times is None else times[step]
+
+        return self._parameters(case, step, time)
+
+    def parameters_after(self, case: str, time: float) -> dict[str, float]:
+        return self._parameters(case, self.num_frames(case) - 1, lambda: time)
+
+    def results(self, case: str) -> dict[str, float]:
+        return self._parameter_files.results(case, self._files.addresses[case].place)
+
+    def grid(self, case: str) -> tuple[int, ...] | None:
+        return grid_shape(self.positions(case).numpy())
+
+    def times(self, case: str) -> Sequence[float] | None:
+        if (view := self._files.contents(case).times) is None:
+            return None
+        kept = slice(self._files.steps(case).start, None)
+        return [float(time) for time in self._read(case, view, kept, self.units.time).ravel()]
+
+    def fingerprint(self, case: str) -> str:
+        read_as = (self._files.fingerprint(case), self.channels, self.units)
+        return fingerprint_of(self._parameter_files.paths(self._files.addresses[case].place), read_as)
+
+    def mesh(self, case: str) -> Mesh | None:
+        if (view := self._files.contents(case).cells) is None:
+            return None
+        # Cells that nobody has asked for must not make an extra necessary.
+        if self._layout.cells is None and importlib.util.find_spec("pyvista") is None:
+            self._files.notices.skipped(view.file, [view.key], "cells need the extra vtk")
+            return None
+        cells, rows = self._points.cells(case, view), self._rows(case)
+        if rows is not None and 0 <= cells.min() <= cells.max() < (count := len(self._points.at_start(case))):
+            numbers = np.full(count, -1)
+            numbers[rows] = np.arange(len(rows))
+            cells = numbers[cells][(numbers[cells] >= 0).all(axis=1)]
+        return mesh_of_cells(self.positions(case).double().numpy(), cells, view.label)
+
+    def _describe(self, name: str) -> Field:
+        first, ndim, width = self.cases[0], self._points.dimensions, self._widths[name]
+        found = self._files.contents(first)
+        view, stated = found.fields[name][0], found.types.get(name)
+        channels = channel_names(name, width, range(ndim))
+        if stated in ("scalar", "tensor") and width > 1:
+            channels = tuple(f"{name}_{number}" for number in range(width))
+        is_static = "time" in found.sizes and "time" not in view.sizes
+        (field,) = named_fields(found.where, {name: channels}, ndim, [name] if is_static else [])
+        if stated and not type_problem(stated, width, ndim):
+            return replace(field, type=stated, is_type_stated=True)
+        if width == 1 and view.array.dtype.kind in "biu":
+            number, steps = self._files.addresses[first].number, self._files.steps(first)
+            frames = [found.per_point(view.read(number, each)) for each in spread_over(steps, _FRAMES_PROBED_FOR_FLAGS)]
+            if not view.array.is_packed and looks_like_flags([_without_gaps(each) for each in frames]):
+                return replace(field, type="category")
+        return field
+
+    def _parameters(self, case: str, step: int, time: Callable[[], float]) -> dict[str, float]:
+        at, stored = self._files.steps(case)[step], {}
+        for name, views in self._files.contents(case).parameters.items():
+            stored[name] = np.concatenate([self._read(case, view, at, self._stored_units.get(name)) for view in views])
+        return self._parameter_files.merged(case, self._files.addresses[case].place, stored, time, self.units.time)
+
+    def _read(self, case: str, view: View, step: int | slice, unit: str | None) -> np.ndarray:
+        values = view.read(self._files.addresses[case].number, step)
+        return in_common_unit(
+            values, view.array.unit, unit, what=view.key, where=view.file, notices=self._files.notices
+        )
+
+    def _rows(self, case: str) -> np.ndarray | None:
+        """The stored number of each point that is read, or None if all are read as they are stored."""
+        order, left_out = self._points.ascending_order(case), self._missing.left_out(case)
+        if left_out is None:
+            return order
+        return np.flatnonzero(~left_out) if order is None else order[~left_out[order]]
+
+    def _selected(self, case: str, columns: list[np.ndarray]) -> Tensor:
+        if (rows := self._rows(case)) is None:
+            return as_tensor(columns, math.prod(self._files.contents(case).space.values()))
+        return as_tensor([column[rows] for column in columns], len(rows))
+
+
+def _units(quantities: dict[str, list[View]]) -> dict[str, str]:
+    return {name: unit for name, views in quantities.items() if (unit := views[0].array.unit)}
+
+
+def _without_gaps(flags: np.ndarray) -> np.ndarray:
+    """[N, 1] whole numbers, which are read as floats if some of them are missing."""
+    return np.nan_to_num(flags).astype(np.int64) if flags.dtype.kind == "f" else flags

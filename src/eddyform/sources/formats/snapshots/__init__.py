@@ -1,0 +1,1 @@
+"""What the formats share that store a mesh and named arrays for each frame."""

@@ -1,0 +1,267 @@
+"""The source for formats that store a mesh and named arrays for each frame, such as OpenFOAM, VTK and CSV."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from eddyform.core.errors import DataError
+from eddyform.fields.types import MESH_DISPLACEMENT
+from eddyform.geometry.mesh import Mesh
+from eddyform.sources.cases import find_splits, fingerprint_of
+from eddyform.sources.coordinates import as_tensor, grid_shape, spanned_axes
+from eddyform.sources.formats.snapshots.case_frames import CaseFrames
+from eddyform.sources.formats.snapshots.mesh_motion import MeshDigest, displacement
+from eddyform.sources.formats.snapshots.series import OpenSeries, Part, Snapshot
+from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
+from eddyform.sources.layout import Layout, entries_of, keys_of
+from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.parameters import ParameterFiles, picked
+from eddyform.sources.source import Source
+from eddyform.sources.unit_agreement import in_common_unit
+
+
+def open_snapshots(
+    path: Path, places: dict[str, Path], open_series: OpenSeries, layout: Layout, targets_optional: bool
+) -> Source:
+    """The cases in ``places``, by name, each of which ``open_series`` opens."""
+    return SnapshotSource(path, CaseFrames(places, open_series, layout, Notices()), layout, targets_optional)
+
+
+class SnapshotSource(Source):
+    """The first case decides the fields, the units and the dimension, and the others are held to it as they are read.
+
+    A further region has the axes and the unit of length of its ``main`` one.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        frames: CaseFrames,
+        layout: Layout,
+        targets_optional: bool,
+        main: "SnapshotSource | None" = None,
+    ) -> None:
+        self.origin, self.cases = str(path), list(frames.places)
+        self.splits = main.splits if main else find_splits(path, self.cases)
+        self._path, self._frames, self._layout, self._notices = path, frames, layout, frames.notices
+        self._parameter_files = ParameterFiles(path, layout, self._notices)
+        self._starts: Recent[Snapshot] = Recent(2)
+        self._digests: dict[str, MeshDigest] = {}
+        self._stored: dict[tuple[str, int], dict[str, np.ndarray]] = {}
+        self._main = main
+
+        first, series = self.cases[0], frames.series(self.cases[0])
+        start = frames.read(first, 0, layout.part)
+        self._axes: tuple[int, ...] = main._axes if main else self._own_axes(start)
+        length: str | None = main.units.length if main else start.units.length
+        self.units = replace(start.units, length=length)
+        self._starts.get(first, lambda: self._in_length_unit(start))
+        steps = range(frames.count(first))
+        samples = [self._start(first), *(self._read(first, step) for step in sorted({*steps[1:2], *steps[1:][-1:]}))]
+        self._has_motion = MESH_DISPLACEMENT not in start.arrays and (
+            MESH_DISPLACEMENT in keys_of(layout.fields) or any(self._moves(first, each) is not None for each in samples)
+        )
+        samples = [self._with_motion(first, each) for each in samples]
+        self._fields = SnapshotFields(first, samples, self._axes, layout, targets_optional, self._notices)
+        self.fields = self._fields.fields
+        self.units = replace(self.units, fields=self._fields.units, parameters=self._parameter_units(start))
+
+        self.name = layout.part or series.main_name()
+        if own := series.parts().get(layout.part or ""):
+            self.role, self.kind = own.role, own.kind
+        if layout.part is None:
+            self.regions = _Regions(series.parts(), self._open_region)
+
+    def num_frames(self, case: str) -> int:
+        return self._frames.count(case)
+
+    def positions(self, case: str) -> Tensor:
+        start = self._start(case)
+        if self._main is None:
+            self._check_axes(start)
+            others = [name for name in self._frames.series(case).parts() if name not in self.regions]
+            if self._layout.part is None:
+                self._notices.skipped(start.where, others, f"a region that {self.cases[0]} lacks")
+        return as_tensor([start.points[:, self._axes]], len(start.points))
+
+    def frame(self, case: str, step: int) -> Tensor:
+        snapshot = self._with_motion(case, self._read(case, step))
+        columns = [
+            self._fields.values(self._start(case) if each.is_static else snapshot, each.name) for each in self.fields
+        ]
+        self._fields.warn_of_unread(snapshot)
+        if self._main is None and (step == 0 or self._stored.get((case, 0))) and (case, step) not in self._stored:
+            self._remember_parameters(case, step, snapshot)
+        return as_tensor(columns, len(snapshot.points))
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return self.parameters_at(case, 0)
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        def time() -> float:
+            times = self.times(case)
+            return step if times is None else times[step]
+
+        return self._merged_parameters(case, step, time)
+
+    def parameters_after(self, case: str, time: float) -> dict[str, float]:
+        return self._merged_parameters(case, self.num_frames(case) - 1, lambda: time)
+
+    def _merged_parameters(self, case: str, step: int, time: Callable[[], float]) -> dict[str, float]:
+        if self._main is not None:
+            return {}
+        if (case, 0) not in self._stored:
+            self._remember_parameters(case, 0, self._start(case))
+        if (stored := self._stored[case, 0]) and (case, step) not in self._stored:
+            self._remember_parameters(case, step, self._read(case, step))
+        # A later frame need not repeat what the first has said.
+        stored = {name: self._stored[case, step].get(name, value) for name, value in stored.items()}
+        return self._parameter_files.merged(case, self._frames.places[case], stored, time, self.units.time)
+
+    def results(self, case: str) -> dict[str, float]:
+        return {} if self._main else self._parameter_files.results(case, self._frames.places[case])
+
+    def grid(self, case: str) -> tuple[int, ...] | None:
+        return grid_shape(self.positions(case).numpy())
+
+    def times(self, case: str) -> Sequence[float] | None:
+        if (times := self._frames.times(case)) is None:
+            return None
+        start = self._start(case)
+        return list(self._agreed(np.array(times), start.units.time, self.units.time, "the time", start).tolist())
+
+    def fingerprint(self, case: str) -> str:
+        files = [*self._frames.files(case), *self._parameter_files.paths(self._frames.places[case])]
+        read_as = replace(self._layout, fields=dict(self._fields.entries))
+        return fingerprint_of(files, (read_as, self.channels, self._axes, self.units))
+
+    def mesh(self, case: str) -> Mesh | None:
+        if (mesh := self._start(case).mesh) is None:
+            return None
+        dataset = mesh.dataset.copy(deep=True)
+        dataset.clear_data()
+        return replace(mesh, dataset=dataset, axes=self._axes)
+
+    def _open_region(self, name: str) -> Source:
+        layout = Layout(part=name, decimal=self._layout.decimal)
+        return SnapshotSource(self._path, self._frames, layout, True, self)
+
+    def _own_axes(self, start: Snapshot) -> tuple[int, ...]:
+        return (0, 1, 2) if self._layout.keep_flat_axes else start.axes or spanned_axes(start.points)
+
+    def _check_axes(self, start: Snapshot) -> None:
+        if not set(spanned := start.axes or spanned_axes(start.points)) <= set(self._axes):
+            spans = f"spans {_letters(spanned)}, but {self.cases[0]} only {_letters(self._axes)}"
+            raise DataError(f"{start.where} {spans}. Move it away, or write layout: {{keep_flat_axes: true}}.")
+
+    def _start(self, case: str) -> Snapshot:
+        return self._starts.get(case, lambda: self._in_length_unit(self._frames.read(case, 0, self._layout.part)))
+
+    def _read(self, case: str, step: int) -> Snapshot:
+        return self._in_length_unit(self._frames.read(case, step, self._layout.part)) if step else self._start(case)
+
+    def _in_length_unit(self, snapshot: Snapshot) -> Snapshot:
+        stated, mesh = snapshot.units.length, snapshot.mesh
+        points = self._agreed(snapshot.points, stated, self.units.length, "the position", snapshot)
+        if points is not snapshot.points and mesh is not None:
+            factor = self._agreed(np.ones(1), stated, self.units.length, "the position", snapshot).item()
+            mesh = replace(mesh, dataset=mesh.dataset.scale(factor, inplace=False))
+        return replace(snapshot, points=points, mesh=mesh)
+
+    def _agreed(
+        self, values: np.ndarray, stated: str | None, common: str | None, what: str, of: Snapshot
+    ) -> np.ndarray:
+        return in_common_unit(values, stated, common, what=what, where=of.where, notices=self._notices)
+
+    def _moves(self, case: str, snapshot: Snapshot) -> np.ndarray | None:
+        """[N, 3] how far the points are from those of the first frame, or None if they are not."""
+        # A digest for each case spares reading its first frame again for every other.
+        if case not in self._digests:
+            self._digests[case] = MeshDigest.of(self._start(case))
+        if MeshDigest.of(snapshot) == self._digests[case]:
+            return None
+        moves = displacement(self._start(case), snapshot)
+        return moves if moves.any() else None
+
+    def _with_motion(self, case: str, snapshot: Snapshot) -> Snapshot:
+        moves = self._moves(case, snapshot)
+        if self._has_motion:
+            moves = np.zeros(snapshot.points.shape) if moves is None else moves
+            units = {MESH_DISPLACEMENT: self.units.length} if self.units.length else {}
+            return replace(
+                snapshot,
+                arrays=snapshot.arrays | {MESH_DISPLACEMENT: moves},
+                units=replace(snapshot.units, fields=snapshot.units.fields | units),
+            )
+        if moves is not None and MESH_DISPLACEMENT not in snapshot.arrays:
+            problem = f"has other positions than the first frame, but the mesh of {self.cases[0]} seems to be at rest"
+            remedy = f"To read the motion, list the fields in layout.fields, with {MESH_DISPLACEMENT} among them."
+            raise DataError(f"{snapshot.where} {problem}. {remedy}")
+        return snapshot
+
+    def _parameter_units(self, start: Snapshot) -> dict[str, str]:
+        units = dict(start.units.parameters)
+        for name, entry in entries_of(self._layout.parameters or []).items():
+            key = entry.keys_or(name)[0]
+            if unit := start.units.parameters.get(key) or start.units.fields.get(key):
+                units[name] = unit
+        return (
+            {} if self._main else units | self._parameter_files.units(self.cases[0], self._frames.places[self.cases[0]])
+        )
+
+    def _remember_parameters(self, case: str, step: int, snapshot: Snapshot) -> None:
+        """Those that are stored with a frame, so that asking for them does not read it again."""
+        stored, units = dict(snapshot.parameters), dict(snapshot.units.parameters)
+        for name, entry in entries_of(self._layout.parameters or []).items():
+            keys = entry.keys_or(name)
+            if all(key in snapshot.parameters or key in snapshot.arrays for key in keys):
+                values = [_one_value(snapshot, key) for key in keys]
+                stored[name] = picked(values, entry.components)
+                if unit := snapshot.units.parameters.get(keys[0]) or snapshot.units.fields.get(keys[0]):
+                    units[name] = unit
+        self._stored[case, step] = {
+            name: self._agreed(np.array(value), units[name], self.units.parameters.get(name), name, snapshot)
+            if name in units
+            else np.array(value)
+            for name, value in stored.items()
+        }
+
+
+class _Regions(Mapping[str, Source]):
+    """Further regions, each of which is opened when it is first asked for. Most runs ask for none."""
+
+    def __init__(self, parts: Mapping[str, Part], open_region: Callable[[str], Source]) -> None:
+        self._names, self._open_region = list(parts), open_region
+        self._opened: dict[str, Source] = {}
+
+    def __getitem__(self, name: str) -> Source:
+        if name not in self._names:
+            raise KeyError(name)
+        if name not in self._opened:
+            self._opened[name] = self._open_region(name)
+        return self._opened[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _letters(axes: Sequence[int]) -> str:
+    return ", ".join("xyz"[axis] for axis in axes)
+
+
+def _one_value(snapshot: Snapshot, key: str) -> np.ndarray:
+    """A parameter of the frame, or an array that is the same at all points."""
+    if key in snapshot.parameters:
+        return snapshot.parameters[key]
+    if np.ptp(snapshot.arrays[key].astype(np.float64), axis=0).any():
+        raise DataError(f"{snapshot.where}: {key} differs between points. Take it out of layout.parameters.")
+    return snapshot.arrays[key][0]

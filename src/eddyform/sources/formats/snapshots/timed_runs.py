@@ -1,0 +1,70 @@
+"""Loose files in one folder that are frames, as the times that they store say, and not a steady case each."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.sources.formats.snapshots.frame_files import NUMBER
+from eddyform.sources.layout import Layout
+from eddyform.sources.memory import Notices
+
+_PROBED_FRAMES = 4
+
+
+def run_name(frame: Path) -> str:
+    """The name of a frame's file without its last number."""
+    pieces = NUMBER.split(frame.stem)
+    return "".join([*pieces[:-2], pieces[-1]]).strip("_-. ")
+
+
+class TimedRuns:
+    """``stored_time`` gives the time of a file that holds exactly one.
+
+    Attributes:
+        groups: The frames of each run that shares its folder with others, by the first of them.
+    """
+
+    def __init__(self, layout: Layout, notices: Notices, stored_time: Callable[[Path], float | None]) -> None:
+        self._layout, self._notices, self._stored_time = layout, notices, stored_time
+        self.groups: dict[Path, list[Path]] = {}
+
+    def among(self, folder: Path, files: Sequence[Path]) -> list[Path]:
+        """The place of each run: the folder if there is one, else their first frames. None if the files are cases."""
+        runs = defaultdict(list)
+        for file in files:
+            runs[run_name(file), file.suffix].append(file)
+        if self._layout.series is not None or not files or not all(map(self._are_frames, runs.values())):
+            return []
+        if len(runs) == 1:
+            return [folder]
+        self.groups |= {frames[0]: frames for frames in runs.values()}
+        return [frames[0] for frames in runs.values()]
+
+    def named(self, cases: dict[str, Path]) -> dict[str, Path]:
+        """``cases``, with each run under the name that its frames share."""
+        places: dict[str, Path] = {}
+        for name, place in cases.items():
+            own = name.removesuffix(place.stem) + run_name(place) if place in self.groups else name
+            if places.setdefault(own, place) != place:
+                raise DataError(f"{places[own]} and {place} would both be the case {own}. Move one away.")
+        return places
+
+    def _are_frames(self, files: Sequence[Path]) -> bool:
+        times: list[float] = []
+        for file in files[:_PROBED_FRAMES]:
+            if len(files) < 2 or (time := self._stored_time(file)) is None or (times and time <= times[-1]):
+                return False
+            times.append(time)
+        # A steady solver stores the iteration at which each case has converged, and those may rise by chance.
+        steps = [later - earlier for earlier, later in pairwise(times)]
+        is_even = len(steps) > 1 and np.allclose(steps, steps[0])
+        if is_even or times[0] == 0 or not all(time.is_integer() for time in times):
+            return True
+        stored = f"{files[0].name} and {files[1].name} store the times {times[0]:g} and {times[1]:g}"
+        remedy = "They are read as steady cases. If they are frames, write layout: {series: true}"
+        self._notices.once(files[0].parent, f"{stored}, which look like iterations. {remedy}")
+        return False

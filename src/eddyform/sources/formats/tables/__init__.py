@@ -1,0 +1,1 @@
+"""Text tables, and the points that solvers export as such."""

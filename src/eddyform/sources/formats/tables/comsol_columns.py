@@ -1,0 +1,62 @@
+"""What COMSOL adds to a table: lines above it such as ``% Dimension: 2``, and names such as ``T (K) @ t=0.5``."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eddyform.core.errors import DataError
+from eddyform.sources.formats.tables.table_headers import name_and_unit
+
+_STATEMENT = re.compile(r'"?%\s*(dimension|nodes|length unit)"?[\s:,;|]+"?([^\s",;|]+)', re.IGNORECASE)
+_SETTING = re.compile(
+    r"([^\W\d][\w.]*)\s*=\s*([-+]?(?:\d+[.,]\d+|\d+\.?|\.\d+)(?:[eE][-+]?\d+)?)([^=]*?)(?:[,;]\s*|\s+|$)(?=[\w.]+\s*=|$)"
+)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The solution that a column is from.
+
+    Attributes:
+        quantity: The name of the column without its unit and the solution.
+        settings: The values of the parameters of a sweep.
+        units: Those of the settings, and that of the time under ``t``.
+    """
+
+    quantity: str
+    unit: str | None
+    time: float | None
+    settings: dict[str, float]
+    units: dict[str, str]
+
+
+def statements_in(titles: Sequence[str]) -> dict[str, str]:
+    """``dimension``, ``nodes`` and ``length unit``, as far as the lines above a table state them."""
+    return {match[1].lower(): match[2] for match in map(_STATEMENT.match, titles) if match}
+
+
+def solutions_of(file: Path, names: Iterable[str]) -> dict[str, Solution]:
+    """By column, for those that name a solution. All must be of one point of a sweep, as a case is."""
+    solutions = {name: solution for name in names if (solution := _solution(file, name))}
+    first = next(iter(solutions), "")
+    for name, solution in solutions.items():
+        if solution.settings != solutions[first].settings or (solution.time is None) != (solutions[first].time is None):
+            problem = f"'{first}' and '{name}' are of different solutions of a sweep, and so of different cases"
+            raise DataError(f"{file}: {problem}. Export a file for each, or name one's columns in layout.fields.")
+    return solutions
+
+
+def _solution(file: Path, name: str) -> Solution | None:
+    quantity, _, label = name.partition("@")
+    if not quantity or "=" not in label:
+        return None
+    found = [("t" if key.lower() == "time" else key, number, unit) for key, number, unit in _SETTING.findall(label)]
+    units = {key: unit.strip(" []()") for key, _, unit in found if unit.strip()}
+    if len(found) != label.count("=") or not all(re.match(r"[^\W\d]|[°%]|1/", unit) for unit in units.values()):
+        raise DataError(
+            f"{file}: '{name}' does not give a real number after each =. Name the columns in layout.fields."
+        )
+    settings = {key: float(number.replace(",", ".")) for key, number, _ in found}
+    time = settings.pop("t", None)
+    return Solution(*name_and_unit(quantity.strip()), time, settings, units)

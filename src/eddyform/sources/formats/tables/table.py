@@ -1,0 +1,136 @@
+"""Text tables as solvers and spreadsheets write them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.core.errors import DataError
+from eddyform.core.limits import MOST_FRAMES
+from eddyform.core.text import decode_text
+from eddyform.sources.formats.tables.table_headers import (
+    HEADER_WITHIN,
+    Column,
+    Header,
+    IsKey,
+    Row,
+    find_header,
+    split_rows,
+)
+from eddyform.sources.formats.tables.table_numbers import agree, decimal_mark, is_number, parsed_column
+from eddyform.sources.reading import reading
+
+_HAS_VALUE = re.compile(r"[^#]*\d")  # a spreadsheet's errors, such as #DIV/0!, have none
+_HEAD_BYTES = 2**16
+_MOST_COLUMNS = MOST_FRAMES  # a table may have a column for each time
+
+
+@dataclass(frozen=True)
+class Table:
+    """The cells of a table, as text.
+
+    Attributes:
+        columns: The cells under each name.
+        described: What the header says of each column.
+        lines: The number in the file of each row.
+        repeats: The name and the cells of each column that comes once more.
+        titles: The lines above the header.
+        restart: The line at which the header first comes again, as where tables are appended to each other.
+    """
+
+    file: Path
+    columns: dict[str, tuple[str, ...]]
+    described: dict[str, Column]
+    lines: list[int]
+    repeats: Sequence[tuple[str, tuple[str, ...]]] = ()
+    titles: Sequence[str] = ()
+    restart: int | None = None
+
+    def numbers(self, decimal: str | None, without: str | None = None, gaps: bool = False) -> dict[str, np.ndarray]:
+        """Each column as [rows] float64, except ``without`` and those that hold no number at all.
+
+        With ``gaps``, a cell that is empty or holds a word such as n/a is NaN instead of an error.
+        """
+        columns = {name: cells for name, cells in self.columns.items() if name != without}
+        columns = {name: cells for name, cells in columns.items() if any(map(is_number, cells))}
+        mark = {"point": ".", "comma": ","}[decimal] if decimal else decimal_mark(self.file, columns, self.lines)
+
+        def parsed(name: str, cells: Sequence[str]) -> np.ndarray:
+            cells = [cell if _HAS_VALUE.match(cell) else "nan" for cell in cells] if gaps else cells
+            return parsed_column(self.file, name, cells, self.lines, mark)
+
+        numbers = {name: parsed(name, cells) for name, cells in columns.items()}
+        for name, cells in self.repeats:
+            if cells != self.columns[name] and not (name in numbers and agree(numbers[name], parsed(name, cells))):
+                raise DataError(f"{self.file} has two columns called {name} that differ. Rename or remove one.")
+        return numbers
+
+
+def text_lines(file: Path, only_head: bool = False) -> list[str]:
+    """The lines of a file. The last is empty if the file ends with a line break."""
+    with reading(file, "a readable text table"), file.open("rb") as stream:
+        raw = stream.read(_HEAD_BYTES if only_head else -1)
+        # A DOS end-of-file mark is the one control character that editors add unasked.
+        lines = (decode_text(raw).rstrip("\x1a") + " ").splitlines()
+    lines[-1] = "" if only_head and len(raw) == _HEAD_BYTES else lines[-1].rstrip(" ")
+    return [*lines[:HEADER_WITHIN], ""] if only_head else lines
+
+
+def read_table(file: Path, is_key: IsKey, wanted: str) -> Table:
+    """The table under the first line that has a column ``is_key`` and numbers below it. ``wanted`` describes that."""
+    return table_in(file, text_lines(file), 0, is_key, wanted)
+
+
+def peek_table(file: Path, is_key: IsKey) -> Table | None:
+    """The first rows of what ``read_table`` would find. What is wrong with a file is left for that to say."""
+    try:
+        return table_in(file, text_lines(file, only_head=True), 0, is_key, "")
+    except DataError:
+        return None
+
+
+def table_in(file: Path, lines: Sequence[str], offset: int, is_key: IsKey, wanted: str) -> Table:
+    """As ``read_table``, for the ``lines`` that follow the first ``offset`` lines of a file."""
+    with reading(file, "a readable text table"):
+        if not (header := find_header(lines, offset, is_key)):
+            if not offset and not any(lines):
+                raise DataError(f"{file} is empty, and so has no header line. Write or copy it again.")
+            raise DataError(f"{file} has no header line with numbers below it that names {wanted}")
+        return replace(table_under(file, header, lines, offset), titles=lines[: header.line - offset - 1])
+
+
+def table_under(file: Path, header: Header, lines: Sequence[str], offset: int) -> Table:
+    described = list(header.columns)
+    while not described[-1].name:
+        described.pop()
+    if len(described) > _MOST_COLUMNS:
+        raise DataError(f"{file} has {len(described):,} columns, and the limit is {_MOST_COLUMNS:,}. Export fewer.")
+    body, header_text = lines[header.start - offset - 1 :], lines[header.line - offset - 1]
+    restart = header.start + body.index(header_text) if header_text in body else None
+    rows = list(split_rows(["" if line == header_text else line for line in body], header.separator, header.start - 1))
+    rows = [row for row in rows if not row[1][0].startswith(("#", "%", "```")) or len(row[1]) == len(described)]
+    _check_lengths(file, rows, len(described), unfinished_line=offset + len(lines))
+    columns: dict[str, tuple[str, ...]] = {}
+    repeats = []
+    all_cells = zip(*(cells for _, cells in rows), strict=False)
+    for position, (column, cells) in enumerate(zip(described, all_cells, strict=False)):
+        if column.name in columns:
+            repeats.append((column.name, cells))
+        elif column.name:
+            columns[column.name] = cells
+        elif position and any(cells):  # spreadsheets pad with empty columns, and pandas does not name its row index
+            raise DataError(f"{file}: column {position + 1} has values but no name. Name it in the header.")
+    by_name = {column.name: column for column in reversed(described) if column.name}
+    return Table(file, columns, by_name, [number for number, _ in rows], repeats, restart=restart)
+
+
+def _check_lengths(file: Path, rows: Sequence[Row], count: int, unfinished_line: int) -> None:
+    for number, cells in rows:
+        if len(cells) < count or any(cells[count:]):
+            is_cut = len(cells) < count and number == unfinished_line and any(map(is_number, cells))
+            remedy = "The file seems to be cut short. Copy it again." if is_cut else "Correct or remove the line."
+            raise DataError(
+                f"{file}, line {number} has {len(cells)} values, but the header has {count} columns. {remedy}"
+            )

@@ -1,0 +1,180 @@
+"""The frames in one table of points."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from eddyform.core.errors import DataError, suggest
+from eddyform.fields.units import StatedUnits
+from eddyform.sources.coordinates import spanned_axes
+from eddyform.sources.formats import column_names, table_geometry
+from eddyform.sources.formats.snapshots.series import Snapshot
+from eddyform.sources.formats.tables.column_groups import joined
+from eddyform.sources.formats.tables.comsol_columns import Solution, solutions_of, statements_in
+from eddyform.sources.formats.tables.table import Table
+from eddyform.sources.formats.tables.table_blocks import Block
+from eddyform.sources.formats.tables.table_numbers import parsed_column
+from eddyform.sources.layout import Layout, entry_of, keys_of
+from eddyform.sources.memory import Notices
+
+Frames = dict[float | None, Snapshot]
+"""By their time in ascending order, which is None where a table states none."""
+
+
+class TableFrames:
+    """Sorts the columns of a table into coordinates, time and fields, and its rows or columns into frames.
+
+    Attributes:
+        has_time_in_headers: Each frame has columns of its own, and not rows.
+    """
+
+    def __init__(self, block: Block, layout: Layout, notices: Notices) -> None:
+        self._block, self._layout, self._notices = block, layout, notices
+        self._table, self._file = block.table, block.table.file
+        self._named = keys_of(layout.fields) | keys_of(layout.parameters) | set(layout.types or ())
+        self._numbers = self._table.numbers(layout.decimal)
+        self._numbers |= _step_times(self._table)
+        self._units = {name: column.unit for name, column in self._table.described.items() if column.unit}
+        self._stated = statements_in(self._table.titles)
+        # A layout that names a column of one solution asks for the columns as they stand.
+        names_one = any("@" in key and self._column(key) in self._numbers for key in self._named)
+        self._solutions = {} if names_one else solutions_of(self._file, self._numbers)
+        self.has_time_in_headers = any(each.time is not None for each in self._solutions.values())
+
+    def frames(self) -> Frames:
+        axes, time = self._coordinates(), self._time_column()
+        base = self._geometry(axes)
+        rows = table_geometry.valid_rows(self._file, self._numbers, self._notices)
+        spanned = (0, 1, 2) if self._layout.keep_flat_axes else base.axes or spanned_axes(base.points[rows])
+        names = self._field_columns(axes, time)
+        if self.has_time_in_headers:
+            by_time: dict[float | None, list[str]] = {}
+            for name in names:
+                by_time.setdefault(self._solutions[name].time if name in self._solutions else None, []).append(name)
+            lasting = by_time.pop(None, [])
+            return {
+                stamp: _rows_of(self._filled(base, by_time[stamp] + lasting, spanned), rows, f" at t = {stamp:g}")
+                for stamp in sorted(each for each in by_time if each is not None)
+            }
+        whole = self._filled(base, names, spanned)
+        if time is None:
+            if self._table.restart and 2 * len(np.unique(base.points, axis=0)) <= len(base.points):
+                problem = f"line {self._table.restart}: a second table of the same points starts here"
+                raise DataError(f"{self._file}, {problem}. Give each a file of its own, or add a column 'time'.")
+            return {self._block.time: _rows_of(whole, rows, "")}
+        whole = replace(whole, units=replace(whole.units, time=self._units.get(time)))
+        return {stamp: _rows_of(whole, own, f" at {time} = {stamp:g}") for stamp, own in self._by_time(time, rows)}
+
+    def _column(self, key: str) -> str:
+        """The column that a layout means by a name."""
+        if key in self._table.columns:
+            return key
+        return next((name for name, column in self._table.described.items() if column.is_called(key)), key)
+
+    def _require(self, name: str) -> str:
+        if name not in self._numbers:
+            raise DataError(f"{self._file} has no column of numbers called '{name}'. {suggest(name, self._numbers)}")
+        return name
+
+    def _dimension(self) -> int | None:
+        return {"1": 1, "2": 2, "3": 3}.get(self._stated.get("dimension", ""))
+
+    def _coordinates(self) -> dict[int, str]:
+        if self._layout.positions:
+            axes = dict(enumerate(map(self._column, entry_of(self._layout.positions).keys_or("pos")[:3])))
+        else:
+            names = list(self._table.columns)
+            if not (axes := table_geometry.coordinate_columns(self._file, names, self._numbers, self._dimension())):
+                raise DataError(f"{self._file} has no column x, y or z. List the coordinates in layout.positions.")
+            radii = [name for name in names if re.fullmatch(r"r|(?i:radius)", name) and name not in self._named]
+            if len(axes) == 1 and radii:
+                self._notices.once(
+                    self._file, f"{radii[0]} is read as a field. If it is a coordinate, set layout.positions"
+                )
+        return {axis: self._require(name) for axis, name in axes.items()}
+
+    def _time_column(self) -> str | None:
+        if self._layout.times:
+            return self._require(self._column(self._layout.times))
+        named = set(map(self._column, self._named))
+        free = {name: values for name, values in self._numbers.items() if name not in named}
+        stand_ins = [name for name, values in free.items() if column_names.tells_frames_apart(name, values)]
+        stand_ins.sort(key=lambda name: "step" in name.lower())
+        return next(iter([*filter(column_names.is_time, free), *stand_ins]), None)
+
+    def _geometry(self, axes: dict[int, str]) -> Snapshot:
+        """All rows, without fields."""
+        units = dict.fromkeys(axes.values(), self._stated["length unit"]) if "length unit" in self._stated else {}
+        points, length = table_geometry.points_of(self._file, axes, self._numbers, units | self._units, self._notices)
+        nodes = self._stated.get("nodes", "")
+        if nodes.isdecimal() and int(nodes) != len(points):
+            self._notices.once(
+                self._file, f"it states {nodes} nodes but has {len(points)} rows. Check that it is whole"
+            )
+        solution = next(iter(self._solutions.values()), Solution("", None, None, {}, {}))
+        setting_units = {name: unit for name, unit in solution.units.items() if name in solution.settings}
+        return Snapshot(
+            where=str(self._file),
+            points=points,
+            arrays={},
+            parameters={name: np.array([value]) for name, value in solution.settings.items()},
+            mesh=table_geometry.mesh_of_faces(self._block, points, self._numbers) if self._block.faces else None,
+            axes=tuple(sorted(axes)) if len(axes) == self._dimension() else None,
+            units=StatedUnits(length=length, time=solution.units.get("t"), parameters=setting_units),
+        )
+
+    def _field_columns(self, axes: dict[int, str], time: str | None) -> list[str]:
+        texts = [name for name in self._table.columns if name not in self._numbers]
+        self._notices.skipped(self._file, texts, "not numbers")
+        idle = set(table_geometry.copies_of_coordinates(axes, self._numbers))
+        idle.update(name for name, values in self._numbers.items() if column_names.is_bookkeeping(name, values))
+        idle.update(name for name, each in self._solutions.items() if each.time is not None and each.quantity == "t")
+        idle -= set(map(self._column, self._named))
+        return [name for name in self._numbers if name not in idle and name not in (*axes.values(), time)]
+
+    def _filled(self, base: Snapshot, names: list[str], axes: tuple[int, ...]) -> Snapshot:
+        """With the arrays that these columns give, under the names by which the layout asks for them."""
+        keys = {self._column(key): key for key in sorted(self._named)}
+        columns, units, earlier_names = {}, {}, {}
+        for name in names:
+            solution = self._solutions.get(name)
+            own, unit = (
+                (solution.quantity, solution.unit) if solution else (keys.get(name, name), self._units.get(name))
+            )
+            if own in columns:
+                raise DataError(f"{self._file} has {own} twice, once as '{name}'. Name the columns in layout.fields.")
+            columns[own] = self._numbers[name]
+            if unit:
+                units[own] = unit
+            earlier_names[own] = self._table.described[name].earlier_name
+        arrays = joined(columns, units, earlier_names, self._named, axes)
+        stated = replace(base.units, fields=arrays.units)
+        return replace(base, arrays=arrays.values, types=arrays.types, stored_as=arrays.stored_as, units=stated)
+
+    def _by_time(self, name: str, rows: np.ndarray) -> list[tuple[float, np.ndarray]]:
+        times = self._numbers[name][rows]
+        if not np.isfinite(times).all():
+            line = self._table.lines[rows[np.argmin(np.isfinite(times))]]
+            raise DataError(f"{self._file}, line {line}: {name} is not finite. Correct or remove the line.")
+        order = np.argsort(times, kind="stable")
+        stamps, starts = np.unique(times[order], return_index=True)
+        return list(zip(stamps.tolist(), np.split(rows[order], starts[1:]), strict=True))
+
+
+def _step_times(table: Table) -> dict[str, np.ndarray]:
+    """A column ``time`` for Abaqus' reports of several frames, with ``Increment 3: Step Time = 0.5`` in each row."""
+    frames = table.columns.get("Frame", ())
+    if len(set(frames)) < 2 or not frames[0].startswith(("Increment", "Mode")):
+        return {}
+    times = [frame.partition("Step Time =")[2].strip() for frame in frames]
+    if not all(times) or len(set(table.columns.get("Step", ()))) > 1:
+        raise DataError(f"{table.file} has the frames of several steps or modes. Write a report for each.")
+    return {"time": parsed_column(table.file, "Step Time", times, table.lines, ".")}
+
+
+def _rows_of(whole: Snapshot, rows: np.ndarray, when: str) -> Snapshot:
+    if len(rows) == len(whole.points):
+        return replace(whole, where=whole.where + when)
+    arrays = {name: values[rows] for name, values in whole.arrays.items()}
+    return replace(whole, where=whole.where + when, points=whole.points[rows], arrays=arrays, mesh=None)

@@ -1,0 +1,160 @@
+"""Finding the header of a text table, and the names and units in it."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from eddyform.sources.formats.tables.table_numbers import is_number
+
+SEPARATORS = ("\t", ";", ",", "|", " ")
+HEADER_WITHIN = 200
+Row = tuple[int, list[str]]
+"""The number of a line, and its cells."""
+IsKey = Callable[[str], bool]
+
+_UNIT = re.compile(r"\s*\[([^\]]*)\]$|\s+\(([^)]*)\)$")
+_NESTED_UNIT = re.compile(r"\s+\(((?:[^()]|\([^()]*\))*)\)$")  # k (W/(m*K))
+# Without a space, brackets more often hold an argument, as in grad(T), so only well-known units count.
+_SYMBOL = r"(?:[kMGcmuµμn]?(?:m|s|g|Pa|N|J|W|V|Hz|bar|mol|rad)|K|°?[CF]|deg[CF]?|°|psi|atm|in|ft|h|min|rpm|%|-)"
+_POWER = rf"{_SYMBOL}(?:\^?-?\d|[²³])?"
+_TIGHT_UNIT = re.compile(rf"(?<=\w)\(((?:1/)?{_POWER}(?:[ */.·]{_POWER})*)\)$")
+_FUNCTION = re.compile(r"(grad|div|curl|mag|abs|log\d*|ln|exp|sqrt|real|imag|mean|avg|min|max|rms)\(", re.IGNORECASE)
+_WIDE_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
+_COMPONENT_INDEX = re.compile(r"\[[ijkxyzXYZ]\]$")
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a header says of a column.
+
+    Attributes:
+        name: Without the unit, unless that alone tells it from another.
+        earlier_name: What run files may call it, from when fewer ways to write a unit were known.
+    """
+
+    name: str
+    unit: str | None
+    earlier_name: str
+
+    def is_called(self, key: str) -> bool:
+        return key == self.earlier_name or unicodedata.normalize("NFC", key) == self.name
+
+
+@dataclass(frozen=True)
+class Header:
+    """``line`` is the number of the header's own line, and ``start`` that of the first line of values."""
+
+    columns: list[Column]
+    separator: str
+    line: int
+    start: int
+
+
+def split_rows(lines: Sequence[str], separator: str, offset: int) -> Iterator[Row]:
+    """The lines that are not blank. ``offset`` lines of the file come before them."""
+    for number, line in enumerate(lines, offset + 1):
+        line = " ".join(line.split()) if separator == " " else line
+        # Line by line, so that a stray quote in a title cannot swallow the table.
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else None
+        if any(cells := [cell.strip() for cell in cells or line.split(separator)]):
+            yield number, cells
+
+
+def find_header(lines: Sequence[str], offset: int, is_key: IsKey) -> Header | None:
+    """The first line that has a column ``is_key``, and numbers below it."""
+    # Numbers usually start at once, or after a line of units. A table of results may start with empty cells.
+    for reach in (2, HEADER_WITHIN):
+        for separator in SEPARATORS:
+            rows = list(split_rows(lines[:HEADER_WITHIN], separator, offset))
+            for index, (number, cells) in enumerate(rows):
+                text, below = lines[number - offset - 1], rows[index + 1 :][:reach]
+                if header := _as_header((number, cells), text, below, separator, is_key):
+                    return header
+    return None
+
+
+def _as_header(row: Row, text: str, below: list[Row], separator: str, is_key: IsKey) -> Header | None:
+    number, cells = row
+    position = next((index for index, (_, own) in enumerate(below) if any(map(is_number, own))), None)
+    if position is None:
+        return None
+    between, values = below[:position], below[position][1]
+    cells = cells[1:] if cells[0] in ("#", "%") and len(cells) != len(values) else cells
+    # The mark of a comment moves with the first column when a spreadsheet reorders them.
+    bare = [cell.lstrip("#% ") for cell in cells]
+    cells = [own if not index or is_key(own) else cells[index] for index, own in enumerate(bare)]
+    if len(cells) > len(values):
+        spaced = re.split(r"\s{2,}", text.lstrip("#% ").rstrip()) if separator == " " else []
+        cells = spaced if len(spaced) == len(values) else rejoined(cells, separator)
+    has_units = len(between) == 1 and len(between[0][1]) == len(values) and not _is_remark(between[0][1])
+    columns = columns_of(cells, between[0][1] if has_units else [])
+    names = [column.name for column in columns]
+    if not any(is_key(column.name) or is_key(column.earlier_name) for column in columns) or any(map(is_number, names)):
+        return None
+    if len(names) == 1 and any(values[1:]):
+        return None  # one column name, as a wrong separator gives
+    if any(is_key(cell) for _, own in between for cell in own):
+        return None  # a title, since the true header follows
+    if len(between) > 1 and any(len(own) != len(values) for _, own in [(number, cells), *between]):
+        return None
+    return Header(columns, separator, number, below[position if position < 2 else 0][0])
+
+
+def _is_remark(cells: list[str]) -> bool:
+    return bool(re.fullmatch(r"[-=_+: ]{4,}", "".join(cells))) or cells[0].lower().startswith("zone")
+
+
+def rejoined(cells: list[str], separator: str) -> list[str]:
+    """Puts together what a separator has cut apart in a name such as ``d(T,x) (K/m) @ t=0, p=1``."""
+    names: list[str] = []
+    for cell in cells:
+        last = names[-1] if names else ""
+        is_open = last.count("(") + last.count("[") > last.count(")") + last.count("]")
+        is_setting = "@" in last and (last.endswith("@") or "=" in cell) and "@" not in cell
+        is_suffix = separator == " " and cell.startswith(("(", "[", "@"))
+        if names and (is_open or is_setting or is_suffix):
+            names[-1] += separator + cell
+        else:
+            names.append(cell)
+    return names
+
+
+def columns_of(cells: Sequence[str], units: Sequence[str] = ()) -> list[Column]:
+    """``units`` is the row of units under the header, if there is one."""
+    parts = {cell: name_and_unit(cell) for cell in cells}
+    earlier = {cell: _UNIT.sub("", cell) or cell for cell in cells}
+    counts, earlier_counts = Counter(name for name, _ in parts.values()), Counter(earlier.values())
+    columns = []
+    for position, cell in enumerate(cells):
+        name, unit = parts[cell]
+        columns.append(
+            Column(
+                name=unicodedata.normalize("NFC", name if counts[name] == 1 else cell),
+                unit=unit or (_plain_unit(units[position]) if position < len(units) else None),
+                earlier_name=earlier[cell] if earlier_counts[earlier[cell]] == 1 else cell,
+            )
+        )
+    return columns
+
+
+def name_and_unit(cell: str) -> tuple[str, str | None]:
+    """``p`` and ``Pa`` of ``p [Pa]``, ``p (Pa)`` or ``p(Pa)``."""
+    if "@" in cell or _COMPONENT_INDEX.search(cell):
+        return cell, None
+    plain = cell.translate(_WIDE_BRACKETS)
+    match = _UNIT.search(plain) or _NESTED_UNIT.search(plain)
+    if not match and not _FUNCTION.match(cell):
+        match = _TIGHT_UNIT.search(plain)
+    if not match or not match.start():
+        return cell, None
+    return cell[: match.start()], _plain_unit(match[match.lastindex or 0])
+
+
+def _plain_unit(text: str) -> str | None:
+    text = text.lstrip("#% ") or text.strip()
+    enclosed = re.fullmatch(r"\[(.*)\]|\(([^()]*)\)", text)
+    unit = " ".join((enclosed[1] or enclosed[2] or "" if enclosed else text).split())
+    return None if unit in ("", "-") else unit
