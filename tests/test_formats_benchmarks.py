@@ -11,7 +11,7 @@ import scipy.io
 import yaml
 
 from eddyform.core.errors import DataError
-from eddyform.sources.formats import matlab
+from eddyform.sources.formats.arrays import matlab
 from eddyform.sources.layout import Entry, Layout
 from eddyform.sources.opening import open_source
 from tests.conftest import lacking

@@ -28,7 +28,7 @@ def test_what_foamtovtk_writes_is_one_run(tmp_path, caplog, name, how):
     folder = shutil.copytree(INPUTS / "foamtovtk" / name, tmp_path / "run/VTK")
     if how == "no index":
         next(folder.glob("*.series")).unlink()
-    source = read_all(tmp_path if how == "in a case's folder" else folder, Layout(series=(how == "series") or None))
+    source = read_all(tmp_path if how == "in a case's folder" else folder, Layout(series=how == "series"))
     (case,) = source.cases
     assert source.times(case) == [0, 0.01, 0.02, 0.03, 0.04] and source.positions(case).shape == (16, 2)
     assert set(source.regions) == {"lid", "walls"} and source.regions["walls"].role == "wall" and not caplog.text
@@ -54,7 +54,7 @@ def test_stored_times_tell_runs_from_steady_cases(tmp_path, caplog):
             with_time(time).save(tmp_path / folder / f"{name}.vtu")
     runs = read_all(tmp_path / "two")
     assert runs.cases == ["a", "b"] and runs.times("b") == [0, 0.5, 1]
-    assert len(open_source(tmp_path / "two", Layout(series=False)).cases) == 6
+    assert len(open_source(tmp_path / "two", Layout(series="never")).cases) == 6
     assert len(open_source(tmp_path / "equal").cases) == 3 and not caplog.text
     assert len(open_source(tmp_path / "converged").cases) == 3 and "look like iterations" in caplog.text
 

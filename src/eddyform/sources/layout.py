@@ -66,8 +66,8 @@ class Layout:
     Attributes:
         format: Skips recognition.
         files: A pattern such as ``flow_*.vtu``. Only files with such a name are read.
-        series: Whether the files in the folder are the frames of one case, or a steady case each. By default they
-            are frames where an index or their stored times say so.
+        series: The files in the folder are the frames of one case, not a steady case each. They are so anyway
+            where the times that they store say it, unless this is ``never``.
         part: The patch, part or zone to read as the main region.
         positions: The array or columns with the coordinates.
         fields: The fields to read: a list of names, or new name -> place. By default, all.
@@ -85,7 +85,7 @@ class Layout:
 
     format: Annotated[str, CheckedBy(" or ".join(CHOOSABLE), _check_format)] | None = None
     files: str | None = None
-    series: bool | None = None
+    series: bool | Literal["never"] = False
     part: str | None = None
     positions: Place | None = None
     fields: list[str] | dict[str, Place] | None = None
@@ -107,9 +107,7 @@ class Layout:
 
 
 def _set_keys(settings: dict[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in settings.items() if value is not None}
-    if own.get("keep_flat_axes") is False:
-        del own["keep_flat_axes"]
+    own = {key: value for key, value in settings.items() if value is not None and value is not False}
     return {key: _set_keys(value) if isinstance(value, dict) else value for key, value in own.items()}
 
 

@@ -60,7 +60,7 @@ def open_source(
         if own.regions:
             raise DataError(f"the region '{region}' has regions of its own. List them all under layout.regions.")
         first_frame = layout.first_frame if own.first_frame is None else own.first_frame
-        series = layout.series if own.series is None else own.series
+        series = own.series or layout.series
         # A part has the role that its file gives it.
         own = replace(own, role=own.role or (None if own.part else "boundary"), first_frame=first_frame, series=series)
         regions[region] = open_source(path, own, targets_optional=targets_optional)

@@ -15,7 +15,7 @@ import torch
 
 from eddyform.core.errors import DataError
 from eddyform.fields.units import UNITS_KEY, StatedUnits
-from eddyform.sources.formats import matlab_files, netcdf_files
+from eddyform.sources.formats.arrays import matlab_files, netcdf_files
 from eddyform.sources.formats.arrays.variables import Archive, Variable, numeric_attributes
 from eddyform.sources.formats.stored_arrays import MappedArray, StoredArray, read_header
 from eddyform.sources.reading import reading

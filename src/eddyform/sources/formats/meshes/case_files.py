@@ -49,7 +49,7 @@ class CaseFinder:
                 folder, others, f"not a case, though a {series[0].suffix} file may take frames from it"
             )
             return series
-        if files and (self._layout.series or (self._layout.series is None and _are_parts_of_one_case(files))):
+        if files and (self._layout.series is True or (not self._layout.series and _are_parts_of_one_case(files))):
             return [folder]
         if runs := self._runs.among(folder, files):
             return runs

@@ -17,7 +17,7 @@ NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 def cases_in(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[Path]:
     """The files of a folder or its subfolders, whichever are more."""
     files, folders = files_of(folder, kind, layout, notices), contents(folder)[1]
-    if layout.series and files:
+    if layout.series is True and files:
         return [folder]
     filled = [each for each in folders if chosen(contents(each)[0], kind, layout)]
     cases = max(files, filled, key=len)

@@ -37,7 +37,7 @@ class TimedRuns:
         runs = defaultdict(list)
         for file in files:
             runs[run_name(file), file.suffix].append(file)
-        if self._layout.series is not None or not files or not all(map(self._are_frames, runs.values())):
+        if self._layout.series or not files or not all(map(self._are_frames, runs.values())):
             return []
         if len(runs) == 1:
             return [folder]

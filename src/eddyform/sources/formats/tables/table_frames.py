@@ -8,8 +8,8 @@ import numpy as np
 from eddyform.core.errors import DataError, suggest
 from eddyform.fields.units import StatedUnits
 from eddyform.sources.coordinates import spanned_axes
-from eddyform.sources.formats import column_names, table_geometry
 from eddyform.sources.formats.snapshots.series import Snapshot
+from eddyform.sources.formats.tables import column_names, table_geometry
 from eddyform.sources.formats.tables.column_groups import joined
 from eddyform.sources.formats.tables.comsol_columns import Solution, solutions_of, statements_in
 from eddyform.sources.formats.tables.table import Table
