@@ -126,7 +126,7 @@ def test_a_transform_cannot_part_the_mesh_from_its_edges(page):
 def test_a_name_that_the_data_lacks_is_shown_beside_those_that_it_has(page):
     write_plates(Path("plates"), cases=6)
     with pytest.raises(KeyError, match=r"predicted fields: boundary, T[^$]*layout.types\): none"):
-        eddyform.train("mesh.yaml", ["vars.data.layout=none"], flags=["--accelerator", "cpu"])
+        eddyform.train("mesh.yaml", ["vars.data.layout={types: {boundary: scalar}}"], flags=["--accelerator", "cpu"])
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_stored_times_tell_runs_from_steady_cases(tmp_path, caplog):
     assert runs.cases == ["a", "b"] and runs.times("b") == [0, 0.5, 1]
     assert len(open_source(tmp_path / "two", Layout(series="never")).cases) == 6
     assert len(open_source(tmp_path / "equal").cases) == 3 and not caplog.text
-    assert len(open_source(tmp_path / "converged").cases) == 3 and "look like iterations" in caplog.text
+    assert len(open_source(tmp_path / "converged").cases) == 3 and "steady cases that ended there" in caplog.text
 
 
 def pvd(file, entries):
@@ -208,3 +208,86 @@ def test_loose_tables_with_a_time_each_are_frames(tmp_path):
 def test_a_tecplot_file_that_only_lists_points_is_a_table(tmp_path):
     (tmp_path / "a.dat").write_text('VARIABLES = "X", "Y", "P"\nZONE I=2, F=POINT\n615850.01 0 1\n615850.5 1 2\n')
     assert open_source(tmp_path).positions("a").tolist() == [[615850.01, 0], [615850.5, 1]]
+
+
+@pytest.mark.parametrize(("jump", "points"), [(0, 36), (1, 40)])
+def test_the_pieces_of_a_parallel_file_are_joined_where_their_values_agree(tmp_path, jump, points):
+    dataset().save(tmp_path / "a_0.vtu")
+    dataset(time=1 + jump).translate((1, 0, 0)).save(tmp_path / "a_1.vtu")
+    (tmp_path / "a.pvtu").write_text(
+        '<VTKFile type="PUnstructuredGrid"><PUnstructuredGrid><PPointData><PDataArray type="Float64" Name="T"/>'
+        '</PPointData><PPoints><PDataArray type="Float64" NumberOfComponents="3"/></PPoints>'
+        '<Piece Source="a_0.vtu"/><Piece Source="a_1.vtu"/></PUnstructuredGrid></VTKFile>'
+    )
+    assert len(open_source(tmp_path).positions("a")) == points
+
+
+def write_grids(folder, names):
+    for number, name in enumerate(names, 1):
+        (folder / name).parent.mkdir(exist_ok=True)
+        dataset(number).save(folder / f"{name}.vtu")
+
+
+def test_the_folders_of_processors_are_not_cases(tmp_path):
+    write_grids(tmp_path, ["processor0/a", "processor1/a"])
+    with pytest.raises(DataError, match="pieces of one parallel run"):
+        open_source(tmp_path)
+
+
+def test_a_sweep_within_folders_is_pointed_out_and_can_be_read_as_cases(tmp_path, caplog):
+    write_grids(tmp_path, ["a/Re_100", "a/Re_200", "b/Re_100", "b/Re_200"])
+    assert open_source(tmp_path).cases == ["a", "b"] and "numbered by 'Re'" in caplog.text
+    assert read_all(tmp_path, Layout(series="never")).cases == ["a_Re_100", "a_Re_200", "b_Re_100", "b_Re_200"]
+
+
+def test_frames_without_numbers_are_in_the_order_of_their_times(tmp_path, caplog):
+    for name, time in {"early": 0.1, "late": 0.3, "middle": 0.2}.items():
+        with_time(time).save(tmp_path / f"{name}.vtu")
+    assert len(open_source(tmp_path).cases) == 3 and "series: true" in caplog.text
+    source = read_all(tmp_path, Layout(series=True))
+    assert source.times(tmp_path.name) == [0.1, 0.2, 0.3] and source.frame(tmp_path.name, 2).min() == 0.3
+
+
+def test_lists_of_cases_give_the_splits(tmp_path):
+    write_grids(tmp_path, "abc")
+    (tmp_path / "train.txt").write_text("c.vtu\r\na\r\n\r\n")
+    (tmp_path / "test.txt").write_text("b")
+    assert open_source(tmp_path).splits == {"train": ["a", "c"], "test": ["b"]}
+
+
+def test_a_field_that_the_first_frame_lacks_is_left_out(tmp_path, caplog):
+    for step in range(3):
+        grid = dataset(1, step)
+        grid.point_data.update({"rho": 2 * grid["T"]} if step else {})
+        grid.save(tmp_path / f"f_{step}.vtu")
+    assert read_all(tmp_path, Layout(series=True)).channels == ("T",) and len(caplog.messages) == 1
+    assert "skipping rho (not in the first frame; layout.first_frame" in caplog.text
+    assert read_all(tmp_path, Layout(series=True, first_frame=1)).channels == ("T", "rho")
+
+
+def test_an_unsolved_case_among_steady_ones_is_a_problem(tmp_path, capsys):
+    for name in ("solved", "crashed"):
+        shutil.copytree(INPUTS / "foam_macros/symdim", tmp_path / name)
+    for time in ("0.01", "0.02"):
+        shutil.rmtree(tmp_path / "crashed" / time)
+    output = command(capsys, "inspect", tmp_path, "--json", "--layout", "{first_frame: -1}", status=1)
+    assert "only the initial state at time 0 is in crashed" in output
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("x,p\n0,1\n1,-9999\n", "has the value -9999, which often stands for a missing one"),
+        ("step,x,p\n0,0,1\n0,1,2\n1,0,3\n1,1,4\n", "layout: {times: step}"),
+        ("time,x,p\n0,0,1\n0,1,2\n20,0,3\n20,1,4\n21,0,5\n21,1,7\n", "layout: {first_frame: -1}"),
+    ],
+)
+def test_what_may_be_misread_gets_a_warning(tmp_path, capsys, text, warning):
+    (tmp_path / "a.csv").write_text(text)
+    assert warning in command(capsys, "inspect", tmp_path, "--json")
+
+
+def test_times_in_headers_are_brought_to_one_unit(tmp_path):
+    (tmp_path / "a.csv").write_text("% x,T (K) @ t=0 s,T (K) @ t=500 ms,T (K) @ t=1 s\n0,1,2,3\n1,4,5,6\n")
+    source = open_source(tmp_path)
+    assert source.times("a") == [0, 0.5, 1] and source.frame("a", 1)[:, 0].tolist() == [2, 5]

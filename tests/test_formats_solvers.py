@@ -280,3 +280,43 @@ def test_the_fields_of_a_ply_file_are_said_to_be_unread(tmp_path, caplog):
     body = "0 0 0 5\n1 0 0 6\n0 1 1 7\n3 0 1 2\n"
     (tmp_path / "a.ply").write_text(f"ply\nformat ascii 1.0\nelement vertex 3\n{properties}{faces}end_header\n{body}")
     assert open_source(tmp_path).channels == () and "skipping pressure (the reader of PLY" in caplog.text
+
+
+@pytest.mark.parametrize("ending", [".scl", ".geo"])
+def test_a_text_file_of_ensight_that_is_cut_short(tmp_path, ending):
+    mesh_files.write_ensight(tmp_path / "a", 1)
+    file = tmp_path / f"a{ending}"
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:-5]))
+    with pytest.raises(DataError, match=r"a\.(scl|geo|case)"):
+        read_all(tmp_path)
+
+
+def test_tecplot_as_fortran_writes_it(tmp_path):
+    head = 'TITLE="3D"\nVARIABLES="X","Y","P"\nZONE I=3, J=2, F=BLOCK\n'
+    (tmp_path / "a.dat").write_text(head + "0 1 2 0 1 2\n3*0.0 3*2.5D-01\n4*1.5D+05 6 7\n")
+    source = open_source(tmp_path)
+    assert source.frame("a", 0)[:, 0].tolist() == [1.5e5] * 4 + [6, 7] and source.positions("a")[-1, 1] == 0.25
+    (tmp_path / "a.dat").write_text(head + "0 1 2 0 1 2\n0 0 0 1 1 1\n5 5 5\n")
+    with pytest.raises(DataError, match="cut short"):
+        read_all(tmp_path)
+    (tmp_path / "a.dat").write_text(head + "0 1 2 0 1 2\n3*5846925 3*5846926\n6*5\n")
+    with pytest.raises(DataError, match="rounds to single precision"):
+        read_all(tmp_path)
+
+
+def test_the_plane_tensor_of_exodus(tmp_path):
+    grid = mesh_files.dataset()
+    for name, value in {"stress_xx": 11, "stress_xy": 12, "stress_yy": 22, "disp_x": 1, "disp_y": 2}.items():
+        grid[name] = np.full(20, float(value))
+    mesh_files.write_exodus(tmp_path / "a", 1, grid)
+    source = open_source(tmp_path)
+    assert source.vectors == {"disp": ("disp_x", "disp_y"), "stress": ("stress_xx", "stress_yy", "stress_xy")}
+    assert source.frame("a", 0)[0, 1:].tolist() == [1, 2, 11, 22, 12] and source.fields[-1].type == "symmetric_tensor"
+
+
+def test_the_modes_of_calculix_are_no_frames(tmp_path):
+    mesh_files.write_calculix(tmp_path / "a", 1)
+    file = tmp_path / "a.frd"
+    file.write_text(file.read_text().replace(f"{0:22d}{1:5d}", f"{2:22d}{1:5d}"))
+    with pytest.raises(DataError, match="modes of a frequency or buckling analysis"):
+        open_source(tmp_path)

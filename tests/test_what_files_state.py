@@ -44,6 +44,8 @@ def trained(lab, data, *overrides):
         ("m2 s-2", "m^2/s^2", (1, 0)),
         ("C", "K", (1, 273.15)),
         ("°C", "F", (1.8, 32)),
+        ("rpm", "Hz", (1 / 60, 0)),
+        ("Hz", "rad/s", (2 * np.pi, 0)),
         ("µm", "mm", (0.001, 0)),
     ],
 )
@@ -152,7 +154,7 @@ def write_fem(folder, loads, with_cell_data=True):
     for load in loads:
         grid = dataset(load)
         if with_cell_data:
-            grid.cell_data["material"] = np.arange(12, dtype=np.int32) % 2 * 3
+            grid.cell_data["material"] = np.arange(12, dtype=np.int32) % 2 * 1001 + 1001
             grid.cell_data["stress"] = load * (1.0 + grid.cell_centers().points[:, 0])
         grid.field_data["load"] = [load]
         grid.save(f"{folder}/load_{load}.vtu")
@@ -167,6 +169,11 @@ def test_cell_fields_are_predicted_and_flags_are_given(lab, pv):  # noqa: F811
     plate = pv.read("predicted/load_2.5.pvd")[0]
     corners = plate.point_data["stress"][plate.cell_connectivity].reshape(12, 4)
     assert np.allclose(plate.cell_data["stress"], corners.mean(axis=1)) and "T" not in plate.cell_data
+    assert plate.field_data["load"] == [2.5]
+    with pytest.raises(
+        eddyform.UserError, match=r"value 7 in the category material\. The training cases have 1001, 2002"
+    ):
+        model.predict(plate.points[:, :2], {"material": np.full(20, 7)}, {"load": 2})
 
 
 @pytest.mark.usefixtures("pv")

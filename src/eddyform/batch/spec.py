@@ -63,6 +63,7 @@ class DataSpec:
         time_step: The physical time from one frame to the next, where known.
         types: The type of each field, by its name, where its number of components does not settle that.
         categories: The number of values of each category. It is in ``Points.fields``, and not among the features.
+        category_labels: The numbers in the files for the values of a category, where they do not count from 0.
         edges_join: Whether the mesh's edges join its ``points`` or its ``cells``, if the model follows them.
         changing_parameters: Those of ``parameters`` that change in time.
         stated_units: Those that the files state.
@@ -104,6 +105,7 @@ class DataSpec:
     changing_parameters: tuple[str, ...] = ()
     stated_units: StatedUnits = field(default_factory=StatedUnits)
     carried_fields: tuple[str, ...] = ()
+    category_labels: dict[str, tuple[int, ...]] = field(default_factory=dict)
     heeds_manifests: bool = False
 
     @property

@@ -18,7 +18,7 @@ from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.particle_survey import ParticleSurvey
 from eddyform.sources.region_survey import SurveyedRegion, survey_with_regions
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, disagreements
+from eddyform.sources.survey import disagreements, mixed_steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ def examine_source(source: Source, kind: str, named_regions: Collection[str] = (
     ]
     warnings = [
         *(warning for case in summaries for warning in case.warnings),
-        *_mixed_steps(source, summaries),
+        *mixed_steps(source, summaries),
         *_lacking_regions(source, regions),
         *_unused_faults({name: region for name, region in regions.items() if name not in named_regions}),
         *result_warnings(source, doubts.results, "If it is one, move it to results.csv."),
@@ -83,14 +83,6 @@ def _results(source: Source) -> tuple[list[dict[str, float]], list[str]]:
         except DataError as error:
             problems.append(str(error))
     return results, list(dict.fromkeys(problems))
-
-
-def _mixed_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
-    steps = sorted((case.time_step, case.name) for case in summaries if case.time_step is not None)
-    if not steps or steps[-1][0] <= 1.01 * steps[0][0]:
-        return []
-    ends = " to ".join(f"{step:g} in {name}" for step, name in (steps[0], steps[-1]))
-    return [f"{source.origin}: the time step ranges from {ends}. A model takes all steps as equal."]
 
 
 def _lacking_regions(source: Source, regions: Mapping[str, SurveyedRegion]) -> list[str]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, TARGET, Edges
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import DataError
+from eddyform.core.errors import DataError, listed
 from eddyform.fields.meaning import LABELS, Meaning
 from eddyform.fields.normalizer import Normalizer
 from eddyform.geometry.mesh import grid_edges, mesh_edges
@@ -123,10 +123,14 @@ class Cutter:
 
     def _category(self, frame: Tensor, name: str, count: int) -> Tensor:
         values = frame[:, self._source.channels.index(name)]
-        if len(odd := values[(values != values.round()) | (values < 0) | (values >= count)]):
+        labels = torch.tensor(self._spec.category_labels.get(name, range(count)), dtype=torch.float64)
+        numbers = torch.searchsorted(labels, values.double().contiguous()).clamp(max=count - 1)
+        if len(odd := values[labels[numbers] != values]):
             known = f"The training cases have whole numbers from 0 to {count - 1}"
+            if name in self._spec.category_labels:
+                known = f"The training cases have {listed(map(str, self._spec.category_labels[name]))}"
             raise self._fault(self._past[-1], f"has the value {float(odd[0]):g} in the category {name}. {known}")
-        return values.long()
+        return numbers
 
     def _fault(self, step: int, fault: str) -> DataError:
         return DataError(f"{self._source.origin}: frame {step} of {self._case} {fault}. Repair or remove the case.")

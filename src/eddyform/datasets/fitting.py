@@ -22,7 +22,7 @@ from eddyform.geometry.nearest import nearest
 from eddyform.geometry.points import FEATURES, VALUES, Points
 from eddyform.geometry.space import Space
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, Pooled, pool
+from eddyform.sources.survey import CaseSummary, pool
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def fit_spec(
 ) -> DataSpec:
     """Positions keep their proportions. Fields and parameters get mean 0 and deviation 1."""
     pooled = pool(cases)
-    spec = _fit_fields(source, pooled, fields, input_fields)
+    spec = _fit_fields(source, cases, fields, input_fields)
     if not spec.fields:
         raise SettingError("fields", f"{source.origin} has no field left to predict. See: eddyform inspect PATH")
     if not (extent := max(high - low for low, high in zip(pooled.lower, pooled.upper, strict=True))) > 0:
@@ -76,23 +76,25 @@ def fit_region(
     """A further region has fields of its own, in the place and the units of the ``main`` one."""
     if main.history and fields:
         raise SettingError("fields", "a further region of transient data is only given. List these as input_fields.")
-    spec = _fit_fields(source, pool(cases), () if main.history else fields, input_fields)
+    spec = _fit_fields(source, cases, () if main.history else fields, input_fields)
     return replace(
         spec, bounds=main.bounds, position_normalizer=main.position_normalizer, axes=main.axes, space=main.space
     )
 
 
 def _fit_fields(
-    source: Source, pooled: Pooled, fields: Sequence[str] | None, input_fields: Sequence[str] | None
+    source: Source, cases: Sequence[CaseSummary], fields: Sequence[str] | None, input_fields: Sequence[str] | None
 ) -> DataSpec:
     """What is predicted and what is given, with its types and units. It says nothing of time or place yet."""
+    pooled = pool(cases)
     source = as_named(source, (*(fields or ()), *(input_fields or ())))
     ranges = dict(zip(source.channels, zip(pooled.minimum, pooled.maximum, strict=True), strict=True))
     constant = {name for name, (low, high) in ranges.items() if low == high}
     source = as_named(source, _unlikely_flags(source, ranges, constant))
     outputs, inputs = _choose_channels(source, constant, fields, input_fields)
     types = {channel: each.type for each in source.fields for channel in each.channels}
-    categories = {name: _count_values(source, name, ranges[name]) for name in inputs if types[name] == "category"}
+    labels = {name: _labels(source, cases, name, ranges[name]) for name in inputs if types[name] == "category"}
+    categories = {name: len(own) for name, own in labels.items()}
     inputs = tuple(name for name in inputs if name not in categories)
 
     means = dict(zip(source.channels, pooled.mean, strict=True))
@@ -111,6 +113,7 @@ def _fit_fields(
         fields=outputs,
         input_fields=inputs,
         categories=categories,
+        category_labels={name: own for name, own in labels.items() if own != tuple(range(len(own)))},
         bounds=(),
         history=0,
         normalizer=normalizer(outputs),
@@ -129,7 +132,7 @@ def _unlikely_flags(source: Source, ranges: Mapping[str, tuple[float, float]], c
     flags = [each.name for each in source.fields if each.type == "category" and not each.is_type_stated]
     if all(each.type == "category" for each in source.fields):  # something must be left to predict
         return flags
-    usable = [name for name in flags if all(end.is_integer() and 0 <= end < MOST_CATEGORIES for end in ranges[name])]
+    usable = [name for name in flags if all(end.is_integer() for end in ranges[name])]
     return [name for name in flags if name in constant or name not in usable or name in _TAKEN_NAMES]
 
 
@@ -171,13 +174,18 @@ def _choose_channels(
     return outputs, inputs
 
 
-def _count_values(source: Source, name: str, ends: tuple[float, float]) -> int:
+def _labels(source: Source, cases: Sequence[CaseSummary], name: str, ends: tuple[float, float]) -> tuple[int, ...]:
+    """The number in the files for each value of a category: all from 0 if they are small, else those that occur."""
     if name in _TAKEN_NAMES:
         raise SettingError("layout", f"a category cannot be called '{name}'. Rename it under fields.")
-    if not all(float(end).is_integer() and 0 <= end < MOST_CATEGORIES for end in ends):
-        found = f"{source.origin}: the category {name} runs from {ends[0]:g} to {ends[1]:g}"
-        raise SettingError("layout", f"{found}. Number its values from 0 to at most {MOST_CATEGORIES - 1}.")
-    return int(ends[1]) + 1
+    if all(float(end).is_integer() and 0 <= end < MOST_CATEGORIES for end in ends):
+        return tuple(range(int(ends[1]) + 1))
+    column = source.channels.index(name)
+    found = torch.cat([source.frame(case.name, 0)[:, column].double().unique() for case in cases]).unique()
+    if len(found) > MOST_CATEGORIES or (found != found.round()).any():
+        problem = f"{source.origin}: the category {name} has {len(found)} values from {ends[0]:g} to {ends[1]:g}"
+        raise SettingError("layout", f"{problem}. It may have {MOST_CATEGORIES} whole numbers; else make it a scalar.")
+    return tuple(found.long().tolist())
 
 
 def grid_for(

@@ -61,5 +61,7 @@ def warn_of_doubts(access: DataAccess, source: Source, splits: Splits, spec: Dat
     cases = [case for name in ("train", "valid", "test") for case in splits.get(name, ())]
     regions = {name: survey(source.regions[name], cases, access.cache) for name in spec.regions}
     doubts = check_study(source, survey(source, cases, access.cache), splits, spec, regions)
-    for message in (*doubts.leaks, *doubts.warnings):
+    for message in doubts.leaks:
         logger.warning(message)
+    for message in doubts.warnings:  # a run file may mean these, as when it tests extrapolation
+        logger.info(f"note: {message}")

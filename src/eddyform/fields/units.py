@@ -12,6 +12,7 @@ UNITS_KEY = "units"
 
 # The CF conventions write powers without a sign, as in "m2 s-1". A letter or digit after it makes it part of a name.
 _BARE_POWER = re.compile(r"(?<=[A-Za-z])(?<!\de)(-?\d+)(?![\w.])")
+_ROTATION = re.compile(r"rpm|rps|rev|rad|deg|°")
 # Solvers write temperatures so, where pint would read a charge and a capacitance.
 _TEMPERATURES = {"C": "degC", "F": "degF", "R": "degR", "deg C": "degC", "deg F": "degF"}
 
@@ -37,6 +38,9 @@ def conversion(stated: str, wanted: str) -> tuple[float, float]:
     if stated == wanted:
         return 1.0, 0.0
     registry = _registry()
+    # To pint a hertz is a radian in a second. Beside another speed of rotation it means a turn.
+    if any(map(_ROTATION.search, (stated, wanted))):
+        stated, wanted = (re.sub(r"^([kM]?)Hz$", r"\1revolution/s", unit) for unit in (stated, wanted))
     for spellings in ({}, _TEMPERATURES):
         source, target = (_BARE_POWER.sub(r"**\1", spellings.get(unit, unit)) for unit in (stated, wanted))
         try:

@@ -56,15 +56,16 @@ class Prediction:
     def _pvd(self, file: Path, frames: Iterable[Timed]) -> None:
         if self.geometry is not None:
             spec = self.spec
-            notes = Annotations(units=spec.stated_units, carried=spec.carried_fields, parameters=self._changing)
+            notes = Annotations(
+                units=spec.stated_units,
+                carried=spec.carried_fields,
+                types=spec.types,
+                parameters=self.state.parameters_at,
+            )
             write_pvd(file.parent, self.name, *self.geometry, frames, notes)
         else:
             states = ((time, own[POSITION], {VELOCITY: own[VELOCITY], **self._types()}) for time, own in frames)
             write_particle_pvd(file.parent, self.name, states)
-
-    def _changing(self, step: int) -> dict[str, float]:
-        parameters = self.state.parameters_at(step)
-        return {name: parameters[name] for name in self.spec.changing_parameters}
 
     def _npz(self, file: Path, frames: Iterable[Timed]) -> None:
         """In the default layout of arrays, so that it can be read again."""

@@ -18,6 +18,9 @@ from eddyform.sources.source import Source
 T = TypeVar("T")
 
 _MOST_QUERIES = 50_000  # enough for a median
+IF_ITERATIONS = "If these are the iterations of a steady solver, write layout: {first_frame: -1}."
+
+_PLACEHOLDERS = (-999, -9999, -99999, -999999, 1e20, -1e20, 1e30, -1e30, 9.96921e36, 3.4028235e38, -3.4028235e38)
 _UNEVEN = 0.01  # of the time step; times are often written with few digits
 
 
@@ -32,6 +35,7 @@ class CaseSummary:
         schedules: The value at each frame, of the parameters that change within the case.
         time_step: The median time between frames, if the case is transient and its files have times.
         time_range: The times of the first and the last frame, where there is a ``time_step``.
+        steady_time: The time or iteration of a case's only frame, if its files have one.
         spacing: The median distance from a point to its nearest neighbour. 0 if all points coincide.
         problems: Why the case cannot be used.
         warnings: What is odd about it, but no obstacle.
@@ -51,6 +55,7 @@ class CaseSummary:
     grid: tuple[int, ...] | None
     time_step: float | None
     time_range: tuple[float, float] | None = None
+    steady_time: float | None = None
     spacing: float
     content: Content = field(default_factory=Content)
     problems: tuple[str, ...] = ()
@@ -65,6 +70,8 @@ def summarize(source: Source, case: str) -> CaseSummary:
     box, values = Spread.of(positions), reading.values(frames, len(positions))
     parameters, time_step = reading.parameters(), reading.time_step(frames or 0)
     grid = reading.attempt(source.grid, "the grid")
+    only_times = reading.attempt(source.times, "the times") if frames == 1 else None
+    reading.warn_of_placeholders(values)
     return CaseSummary(
         name=case,
         points=len(positions),
@@ -80,6 +87,7 @@ def summarize(source: Source, case: str) -> CaseSummary:
         grid=None if grid is None else tuple(map(int, grid)),
         time_step=time_step,
         time_range=reading.time_range,
+        steady_time=float(only_times[0]) if only_times else None,
         content=reading.content,
         spacing=_spacing(positions[np.isfinite(positions).all(axis=1)]),
         problems=tuple(reading.problems),
@@ -182,8 +190,19 @@ class _Reading:
             self.warnings.append(
                 f"{self._source.origin}: the time steps of {self._case} are uneven: {steps[at]:g} from frame {at} to "
                 f"{at + 1}, but {usual:g} in the median. A model takes them as equal. Is a frame missing?"
+                + (f" {IF_ITERATIONS}" if all(float(time).is_integer() for time in times) else "")
             )
         return usual
+
+    def warn_of_placeholders(self, values: Spread) -> None:
+        """Of numbers that programs write where they have no value, without saying so."""
+        for name, low, high in zip(self._source.channels, values.minimum, values.maximum, strict=True):
+            odd = [end for end in (low, high) if any(math.isclose(end, each, rel_tol=1e-7) for each in _PLACEHOLDERS)]
+            if odd:
+                self.warnings.append(
+                    f"{self._source.origin}: {name} of {self._case} has the value {odd[0]:g}, which often stands for "
+                    "a missing one, and is read as it is. If so, export the case without those points."
+                )
 
     def _frame(self, step: int) -> Doubles | None:
         return self.attempt(lambda case: self._source.frame(case, step).detach().double().numpy(), f"frame {step}")

@@ -11,14 +11,15 @@ from pathlib import Path
 from eddyform.core.errors import DataError
 from eddyform.sources.case_tables import is_case_table, without_ending
 from eddyform.sources.layout import Layout
-from eddyform.sources.manifests import MANIFESTS, SPLIT_WORDS, listed_splits
+from eddyform.sources.manifests import MANIFESTS, SPLIT_LISTS, SPLIT_WORDS, listed_splits, splits_in_lists
 from eddyform.sources.memory import Notices
 from eddyform.sources.reading import reading
-from eddyform.sources.registry import format_of
+from eddyform.sources.registry import FORMATS, format_of
 
 PARAMETER_FILES = ("parameters.json", "parameters.yaml", "parameters.yml")
 PARAMETER_TABLE = "parameters.csv"
 RESULTS_TABLE = "results.csv"
+_UNREAD_TABLE = f"a table of cases, which is read only as {PARAMETER_TABLE} or {RESULTS_TABLE}"
 _LITTER = re.compile(r"(\.|__|~\$).*|.*~|thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
 _TEXT_ENDINGS = (".dat", ".tec", ".tp", ".txt", ".asc", ".out", ".raw", ".xy", ".xyz")
 
@@ -56,7 +57,7 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
 def side_files_in(folder: Path) -> list[Path]:
     """The files that may hold the parameters, results or splits of cases in or below a folder."""
     names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
-    wanted = (*PARAMETER_FILES, PARAMETER_TABLE, RESULTS_TABLE, *MANIFESTS)
+    wanted = (*PARAMETER_FILES, PARAMETER_TABLE, RESULTS_TABLE, *MANIFESTS, *SPLIT_LISTS)
     return [folder / name for name in names if name.lower() in wanted]
 
 
@@ -77,8 +78,7 @@ def files_of(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[
     files, folders = contents(folder)
     own = chosen(files, kind, layout)
     if layout.files is None:
-        others = [file.name for file in files if format_of(file) not in (kind, None)]
-        notices.skipped(folder, others, f"the format is {kind}; layout.format chooses another")
+        warn_of_other_formats(folder, kind, notices)
         passed_over = [file.name for file in set(files) - set(own) if format_of(file) == kind]
         notices.skipped(folder, sorted(passed_over), "the other tables have another ending; layout.files chooses")
     if kind != "csv":
@@ -87,9 +87,19 @@ def files_of(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[
     patterns = {file: re.sub(r"\d+", "", file.name) for file in own}
     counts, names = Counter(patterns.values()), [each.name for each in (*files, *folders)]
     tables = [file for file in own if counts[patterns[file]] <= 3 and is_case_table(file, names, layout)]
-    why = f"a table of cases, which is read only as {PARAMETER_TABLE} or {RESULTS_TABLE}"
-    notices.skipped(folder, [file.name for file in tables], why)
+    notices.skipped(folder, [file.name for file in tables], _UNREAD_TABLE)
     return [file for file in own if file not in tables]
+
+
+def warn_of_other_formats(folder: Path, kind: str, notices: Notices) -> None:
+    files, folders = contents(folder)
+    others = [file for file in files if format_of(file) not in (kind, None, FORMATS[kind].stores_values_in)]
+    names = [each.name for each in (*files, *folders)]
+    few_tables = [file for file in others if format_of(file) == "csv"][:3]
+    tables = [file for file in few_tables if is_case_table(file, names, Layout())]
+    notices.skipped(folder, [file.name for file in tables], _UNREAD_TABLE)
+    why = f"the format is {kind}; layout.format chooses another"
+    notices.skipped(folder, [file.name for file in others if file not in tables], why)
 
 
 def split_of(name: str) -> str | None:
@@ -104,9 +114,9 @@ def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[s
     download = _downloaded_data(path)
     parts = _split_folders(download or path)
     if len(parts) < 2 and not download:
-        found = [(case_name(case), case) for case in cases_in(path)]
+        found = [(_name_within(path, case), case) for case in cases_in(path)]
     else:
-        found = [(f"{part.name}_{case_name(case)}", case) for part in parts for case in cases_in(part)]
+        found = [(f"{part.name}_{_name_within(part, case)}", case) for part in parts for case in cases_in(part)]
         files, folders = contents(download or path)
         others = [file for file in files if format_of(file)] + [folder for folder in folders if folder not in parts]
         Notices().skipped(download or path, [other.name for other in others], "outside the folders of the splits")
@@ -116,7 +126,15 @@ def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[s
             raise DataError(f"{cases[name]} and {case} would both be the case {name}. Move one away.")
     if not cases:
         raise DataError(f"{path} holds no cases. Check the path, and layout.format and layout.files if you set them.")
+    if len(cases) > 1 and all(re.fullmatch(r"processor\d+", name) for name in cases):
+        remedy = "Run reconstructPar and export the whole, or give the OpenFOAM case itself."
+        raise DataError(f"{path} holds the pieces of one parallel run, and not cases. {remedy}")
     return cases
+
+
+def _name_within(folder: Path, place: Path) -> str:
+    """A file in a subfolder has that before its own name."""
+    return case_name(place) if folder in (place, place.parent) else f"{place.parent.name}_{case_name(place)}"
 
 
 def case_name(place: Path) -> str:
@@ -152,7 +170,8 @@ def find_splits(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | No
     for name in MANIFESTS:
         if name in files and (splits := listed_splits(files[name], cases)):
             return ManifestSplits(splits)
-    return None
+    lists = [file for name, file in files.items() if name in SPLIT_LISTS]
+    return ManifestSplits(splits) if lists and (splits := splits_in_lists(lists, cases)) else None
 
 
 def _splits_in_names(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
-from eddyform.fields.types import MOST_CATEGORIES, Field, default_type
+from eddyform.fields.types import Field, default_type
 
 _MOST_FLAGS = 64  # more whole numbers than these are rather a picture or a count
 
@@ -59,8 +59,8 @@ def looks_like_flags(samples: Sequence[np.ndarray]) -> bool:
     first = samples[0]
     if first.dtype.kind not in "biu" or first.shape[1] != 1 or not all(np.array_equal(first, each) for each in samples):
         return False
-    is_in_range = first.min() >= 0 and int(first.max()) < MOST_CATEGORIES
-    return bool(is_in_range and len(np.unique(first)) <= min(_MOST_FLAGS, max(len(first) // 2, 2)))
+    is_exact = np.abs(first.astype(np.float64)).max() < 2**24  # in the single precision that frames may have
+    return bool(is_exact and len(np.unique(first)) <= min(_MOST_FLAGS, max(len(first) // 2, 2)))
 
 
 def as_tensor(columns: Sequence[np.ndarray], num_points: int) -> Tensor:

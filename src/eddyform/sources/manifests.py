@@ -1,4 +1,4 @@
-"""The splits that a ``manifest.json`` or ``splits.json`` beside the cases lists."""
+"""The splits that a ``manifest.json``, a ``splits.json`` or a ``train.txt`` and its like list beside the cases."""
 
 import json
 from collections import Counter
@@ -15,6 +15,7 @@ from eddyform.sources.reading import reading
 MANIFESTS = ("splits.json", "manifest.json")
 SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLIT_WORDS |= {"val": "valid", "valid": "valid", "validation": "valid"}
+SPLIT_LISTS = tuple(f"{word}.txt" for word in SPLIT_WORDS)
 # AirfRANS lists the splits of four tasks. The first that a manifest has counts.
 _TASKS = ("", "full_", "scarce_", "reynolds_", "aoa_")
 
@@ -22,8 +23,26 @@ _TASKS = ("", "full_", "scarce_", "reynolds_", "aoa_")
 def listed_splits(file: Path, cases: Sequence[str]) -> dict[str, list[str]] | None:
     """The cases of each split in their own order, or None unless the file gives a training split and another."""
     notices = Notices()
-    if not (lists := _split_lists(_read(file, notices))):
-        return None
+    lists = _split_lists(_read(file, notices))
+    return _splits(file, lists, cases, notices) if lists else None
+
+
+def splits_in_lists(files: Sequence[Path], cases: Sequence[str]) -> dict[str, list[str]] | None:
+    """The same for files such as ``train.txt``, with a case on each line."""
+    lists = []
+    for file in files:
+        with reading(file, "a readable list of cases"):
+            lines = decode_text(file.read_bytes()).splitlines()
+        lists.append((SPLIT_WORDS[file.stem.lower()], [line.strip() for line in lines if line.strip()]))
+    present = set(map(comparable, cases))
+    if not any(listed_name(name) in present for _, names in lists for name in names[:100]):
+        return None  # they hold something else
+    return _splits(files[0].with_name("*.txt"), lists, cases, Notices())
+
+
+def _splits(
+    file: Path, lists: Sequence[tuple[str, list[Any]]], cases: Sequence[str], notices: Notices
+) -> dict[str, list[str]] | None:
     split_by_name: dict[str, str] = {}
     for split, names in lists:
         for name in (listed_name(str(each)) for each in names):

@@ -48,6 +48,6 @@ class Notices:
             logger.warning(f"{where}: {message}")
 
     def skipped(self, where: object, names: Iterable[str], why: str) -> None:
-        if new := [name for name in names if (name, why) not in self._given]:
+        if new := [name for name in dict.fromkeys(names) if (name, why) not in self._given]:
             self._given.update((name, why) for name in new)
             logger.warning(f"{where}: skipping {listed(new)} ({why})")

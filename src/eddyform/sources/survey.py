@@ -14,10 +14,10 @@ from eddyform.core.cache_file import digest, read_cache, write_cache
 from eddyform.core.errors import DataError, listed
 from eddyform.fields.moments import Spread
 from eddyform.sources.case_content import Content
-from eddyform.sources.case_summary import CaseSummary, summarize
+from eddyform.sources.case_summary import IF_ITERATIONS, CaseSummary, summarize
 from eddyform.sources.source import Source
 
-__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey", "with_progress"]
+__all__ = ["CaseSummary", "Pooled", "disagreements", "mixed_steps", "pool", "sound_cases", "survey", "with_progress"]
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> lis
         if (unshown := len(problems) - _PROBLEMS_SHOWN) > 0:
             problems = [*problems[:_PROBLEMS_SHOWN], f"and {unshown} more, which eddyform inspect lists"]
         raise DataError("\n  ".join(problems))
-    for warning in [each for case in summaries for each in case.warnings][:1]:
+    for warning in [each for case in summaries for each in case.warnings][:1] + mixed_steps(source, summaries):
         logger.warning(warning)
     return summaries
 
@@ -136,7 +136,21 @@ def disagreements(source: Source, summaries: Sequence[CaseSummary]) -> list[str]
         if len(groups) > 1:
             sides = "; ".join(f"{value} in {listed(names, 4)}" for value, names in groups.items())
             messages.append(f"{source.origin}: the cases {difference}: {sides}. Repair the odd ones or move them away.")
+    ends = {case.name: case.steady_time for case in summaries if case.steady_time is not None}
+    if (unsolved := [name for name, time in ends.items() if time == 0]) and max(ends.values()) > 0:
+        problem = f"only the initial state at time 0 is in {listed(unsolved, 4)}, but the other cases have been solved"
+        messages.append(f"{source.origin}: {problem}. Solve what is missing, or move it away.")
     return messages
+
+
+def mixed_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
+    """A warning if the cases differ in their time step."""
+    steps = sorted((case.time_step, case.name) for case in summaries if case.time_step is not None)
+    if not steps or steps[-1][0] <= 1.01 * steps[0][0]:
+        return []
+    ends = " to ".join(f"{step:g} in {name}" for step, name in (steps[0], steps[-1]))
+    remedy = f" {IF_ITERATIONS}" if all(float(step).is_integer() for step, _ in steps) else ""
+    return [f"{source.origin}: the time step ranges from {ends}. A model takes all steps as equal.{remedy}"]
 
 
 def _figures(spread: Spread) -> list[tuple[float, float, float, float]]:

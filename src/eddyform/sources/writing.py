@@ -13,6 +13,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
+from eddyform.fields.types import FieldType
 from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, grid_order
 from eddyform.sources.formats.vtk_writing import write_vtk
@@ -31,6 +32,7 @@ class Annotations:
 
     units: StatedUnits = field(default_factory=StatedUnits)
     carried: Sequence[str] = ()
+    types: Mapping[str, FieldType] = field(default_factory=dict)
     parameters: Callable[[int], Mapping[str, float]] | None = None
 
 
@@ -86,6 +88,13 @@ def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> 
         values = np.asarray(own[name])
         carried = carried_between(dataset, values.reshape(len(values), -1), to_cells=not mesh.on_cells)
         other[name] = carried.reshape(-1, *values.shape[1:])
+    for name in (name for name, type in annotations.types.items() if type == "symmetric_tensor"):
+        for array in filter(None, (own.VTKObject.GetArray(name), other.VTKObject.GetArray(name))):
+            components = (
+                ("XX", "YY", "XY") if array.GetNumberOfComponents() == 3 else ("XX", "YY", "ZZ", "XY", "YZ", "XZ")
+            )
+            for index, component in enumerate(components):
+                array.SetComponentName(index, component)
     for name, value in annotations.parameters(step).items() if annotations.parameters else ():
         dataset.field_data[name] = [value]
 

@@ -3,18 +3,18 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from eddyform.sources.cases import case_name, chosen, contents
+from eddyform.sources.cases import case_name, chosen, contents, warn_of_other_formats
 from eddyform.sources.formats.meshes.indices import Listed, is_series, listed_frames, referenced_files
 from eddyform.sources.formats.snapshots.frame_files import NUMBER, numbered_frames
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns, run_name
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
-from eddyform.sources.registry import FORMATS, format_of
+from eddyform.sources.registry import format_of
 
 _RESULT_FOLDERS = ("vtk", "meshes", "ensight")  # where foamToVTK, PLAID and foamToEnsight put a case's files
 # SU2 and AirfRANS keep the volume and the surfaces of one case side by side.
@@ -44,7 +44,9 @@ class CaseFinder:
             # Frames are named after their series. Opening every index to make sure would be slow.
             stems = tuple(case_name(file) for file in series)
             folders = [each for each in folders if not _patch_files(each, files)]
-            others = [each.name for each in (*files, *folders) if not each.name.startswith(stems)]
+            if others := [each.name for each in (*files, *folders) if not each.name.startswith(stems)]:
+                listed = _entries_with(folder, [entry.file for index in series for entry in listed_frames(index)])
+                others = [name for name in others if name not in listed]
             self._notices.skipped(
                 folder, others, f"not a case, though a {series[0].suffix} file may take frames from it"
             )
@@ -53,26 +55,31 @@ class CaseFinder:
             return [folder]
         if runs := self._runs.among(folder, files):
             return runs
-        holding_pieces = {
-            Path(os.path.relpath(each, folder)).parts[0] for file in files for each in referenced_files(file)
-        }
+        holding_pieces = _entries_with(folder, [piece for file in files for piece in referenced_files(file)])
+        if self._kind == "ensight" and files:
+            holding_pieces |= {"data", "constant"}  # as foamToEnsight calls them
         folders = [each for each in folders if each.name not in holding_pieces and not _patch_files(each, files)]
         filled = [each for each in folders if own_files(results_folder(each), self._kind, self._layout)]
         cases = max(files, filled, key=len)
         kept = set(cases)
         self._notices.skipped(folder, [each.name for each in (*files, *folders) if each not in kept], "not a case")
+        if self._layout.series == "never" and cases is filled:
+            return [file for each in filled for file in own_files(each, self._kind, self._layout) or [each]]
         return cases
 
     def _warn_of_other_formats(self, folder: Path) -> None:
         if self._layout.files is not None:
             return
         files = contents(folder)[0]
-        unread = (self._kind, None, FORMATS[self._kind].stores_values_in)
-        others = [file.name for file in files if format_of(file) not in unread]
-        self._notices.skipped(folder, others, f"the format is {self._kind}; layout.format chooses another")
+        warn_of_other_formats(folder, self._kind, self._notices)
         if self._kind == "fluent":
             alone = [each.name for each in files if each.name.endswith(".dat.h5") and not _mesh_of(each).exists()]
             self._notices.skipped(folder, alone, "the reader needs a .cas.h5 file of the same name")
+
+
+def _entries_with(folder: Path, files: Sequence[Path]) -> set[str]:
+    """The names in ``folder`` that are or hold one of ``files``."""
+    return {Path(os.path.relpath(file, folder)).parts[0] for file in files}
 
 
 def own_files(folder: Path, kind: str, layout: Layout) -> list[Path]:
@@ -91,10 +98,12 @@ def results_folder(case: Path) -> Path:
     return inner[0] if inner and not any(format_of(file) not in (None, "csv", "surface") for file in files) else case
 
 
-def files_of_case(place: Path, files: Sequence[Path]) -> CaseFiles:
+def files_of_case(place: Path, files: Sequence[Path], stored_time: Callable[[Path], float | None]) -> CaseFiles:
     """``files`` are those of the format in the case's folder, or the one file that is the case."""
     if indices := [file for file in files if is_series(file)]:
         entries = [entry for index in indices for entry in _named_entries(index, len(indices) > 1)]
+    elif timed := _timed_entries(files, stored_time):
+        entries = timed
     else:
         entries, indices = _numbered_entries(place, files), []
     main = [entry for entry in entries if entry.name is None]
@@ -111,6 +120,14 @@ def _named_entries(index: Path, is_one_of_several: bool) -> list[Listed]:
     if not is_one_of_several:
         return entries
     return [Listed(each.time, each.file, "/".join(filter(None, (case_name(index), each.name)))) for each in entries]
+
+
+def _timed_entries(files: Sequence[Path], stored_time: Callable[[Path], float | None]) -> list[Listed]:
+    """Files whose names have no numbers are frames if each stores a time of its own."""
+    if len(files) < 2 or any(NUMBER.search(file.stem) for file in files):
+        return []
+    entries = [Listed(time, file) for file in files if (time := stored_time(file)) is not None]
+    return entries if len({entry.time for entry in entries}) == len(files) else []
 
 
 def _numbered_entries(folder: Path, files: Sequence[Path]) -> list[Listed]:

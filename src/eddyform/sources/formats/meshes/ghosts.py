@@ -42,6 +42,20 @@ def without_ghosts(dataset: Any) -> Any:
     return kept
 
 
+def with_seams_closed(dataset: Any) -> Any:
+    """The pieces of a parallel file, with each point between two of them once, though nothing marks it as a copy."""
+    dataset = without_ghosts(dataset)
+    _, first, place = np.unique(dataset.points, axis=0, return_index=True, return_inverse=True)
+    owners = first[place.ravel()]
+    # Some solvers give every cell corners of its own, and points whose values differ are the two sides of a jump.
+    has_seams = dataset.n_points / 2 < len(first) < dataset.n_points
+    if not has_seams or not all(np.array_equal(values, values[owners]) for values in dataset.point_data.values()):
+        return dataset
+    marked = dataset.copy(deep=False)
+    marked.point_data[_GHOSTS] = (owners != np.arange(len(owners))).astype(np.uint8) * _COPIED_POINT
+    return without_ghosts(marked)
+
+
 def _bits(data: Any, count: int, bits: int) -> np.ndarray:
     return np.asarray(data[_GHOSTS]).astype(np.uint8) & bits > 0 if _GHOSTS in data else np.zeros(count, bool)
 

@@ -20,12 +20,14 @@ from eddyform.sources.formats.meshes.case_files import (
     own_files,
     results_folder,
 )
+from eddyform.sources.formats.meshes.ensight_reader import EnSightReader
 from eddyform.sources.formats.meshes.fluent_reader import FluentReader
 from eddyform.sources.formats.meshes.indices import Listed
 from eddyform.sources.formats.meshes.reader import Reader, as_written
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
 from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
+from eddyform.sources.formats.snapshots.frame_files import warn_of_a_sweep
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
@@ -37,7 +39,7 @@ from eddyform.sources.source import Source
 _READERS: dict[str, type[Reader]] = {
     "vtk": Reader,
     "vtkhdf": solver_readers.VtkHdfReader,
-    "ensight": solver_readers.EnSightReader,
+    "ensight": EnSightReader,
     "cgns": solver_readers.CgnsReader,
     "fluent": FluentReader,
     "exodus": solver_readers.ExodusReader,
@@ -76,7 +78,9 @@ class MeshSeries(Series):
     def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: Notices) -> None:
         self._kind, self._place, self._notices = str(layout.format), place, notices
         files = own_files(results_folder(place), self._kind, layout) if place.is_dir() else groups.get(place, [place])
-        found = files_of_case(place, files)
+        found = files_of_case(place, files, partial(_stored_time, self._kind, notices))
+        if not layout.series and not found.indices:
+            warn_of_a_sweep(place, files, notices)
         self._indices, self._reading = (
             found.indices,
             DatasetReading(layout, notices, _READERS[self._kind].joins_vectors),

@@ -16,12 +16,17 @@ _BOOKKEEPING = re.compile(
 )
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*\[\s*([^\]]+?)\s*\]")
 # How solvers spell the components of a vector as separate arrays: Momentum_x, VelocityX, X Velocity.
-_AXIS_LAST, _AXIS_FIRST = re.compile(r"(.+?)(?:[-_ ]([xyzXYZ])|(?<=[a-z])([XYZ]))"), re.compile(r"([xyzXYZ])[-_ ](.+)")
+_AXIS_LAST, _AXIS_FIRST = (
+    re.compile(r"(.+?)(?:[-_ ]([xyzXYZ])|(?<=[^XYZ\W])([XYZ]))"),
+    re.compile(r"([xyzXYZ])[-_ ](.+)"),
+)
+_TENSOR_COMPONENT = re.compile(r"(.+?)(?:[-_ ]([xyzXYZ]{2})|(?<=[^XYZ\W])([XYZ]{2}))")
 _VELOCITIES = (("SV_U", "SV_V", "SV_W"), ("U", "V", "W"), ("u", "v", "w"))
 _TENSOR_ORDERS: dict[FieldType, tuple[str, ...]] = {
     "symmetric_tensor": ("xx", "yy", "zz", "xy", "yz", "xz"),
     "tensor": ("xx", "xy", "xz", "yx", "yy", "yz", "zx", "zy", "zz"),
 }
+_PLANE_TENSOR: tuple[FieldType, tuple[str, ...]] = ("symmetric_tensor", ("xx", "yy", "xy"))
 _INDICES = str.maketrans("123", "xyz")
 
 
@@ -73,20 +78,42 @@ def arrays_of(data: Any, where: object, notices: Notices) -> NamedArrays:
 
 
 def with_vectors_joined(arrays: NamedArrays, kept_apart: set[str]) -> NamedArrays:
-    """Takes units out of names such as ``p [Pa]``, and joins the components of vectors, which keep their names."""
+    """Takes units out of names such as ``p [Pa]``, and joins the components of vectors and tensors."""
     result = NamedArrays(types=dict(arrays.types), units=dict(arrays.units))
     for name, values in arrays.values.items():
         if name not in kept_apart and (match := _UNIT_IN_NAME.fullmatch(name)) and match[1] not in arrays.values:
             name, result.units[match[1]] = match[1], match[2]
         result.values[name] = values
     scalars = [name for name, values in result.values.items() if values.shape[1] == 1 and name not in kept_apart]
-    for vector, components in _vectors_among(scalars).items():
-        if vector not in result.values and len({result.units.get(name) for name in components}) == 1:
-            result.values[vector] = np.concatenate([result.values.pop(name) for name in components], axis=1)
-            result.channels[vector] = components
+    tensors = _tensors_among(scalars)
+    for whole, components in (_vectors_among(scalars) | tensors).items():
+        if whole not in result.values and len({result.units.get(name) for name in components}) == 1:
+            result.values[whole] = np.concatenate([result.values.pop(name) for name in components], axis=1)
+            if whole in tensors:
+                result.types[whole] = "tensor" if len(components) == 9 else "symmetric_tensor"
+            # Numbers would hide which component is which, and U is not spelled velocity_x in any file.
+            if whole in tensors or any(components[0] == spelling[0] for spelling in _VELOCITIES):
+                result.channels[whole] = components
             if components[0] in result.units:
-                result.units[vector] = result.units[components[0]]
+                result.units[whole] = result.units[components[0]]
     return result
+
+
+def _tensors_among(names: list[str]) -> dict[str, tuple[str, ...]]:
+    """The components of each tensor in VTK's order. A plane one leaves its zz a scalar."""
+    groups: dict[str, dict[str, str]] = {}
+    for match in filter(None, map(_TENSOR_COMPONENT.fullmatch, names)):
+        groups.setdefault(match[1], {})[(match[2] or match[3]).lower()] = match[0]
+    tensors = {}
+    for tensor, own in groups.items():
+        symmetric = {"".join(sorted(indices)): name for indices, name in own.items()}
+        if len(own) == 9:
+            tensors[tensor] = tuple(own[indices] for indices in _TENSOR_ORDERS["tensor"])
+        elif len(symmetric) == len(own) == 6:
+            tensors[tensor] = tuple(symmetric[indices] for indices in _TENSOR_ORDERS["symmetric_tensor"])
+        elif len(symmetric) == len(own) and symmetric.keys() - {"zz"} == {"xx", "yy", "xy"}:
+            tensors[tensor] = (symmetric["xx"], symmetric["yy"], symmetric["xy"])
+    return tensors
 
 
 def _vectors_among(names: list[str]) -> dict[str, tuple[str, ...]]:
@@ -107,7 +134,7 @@ def _tensor_layout(array: Any, *, is_tensor: bool) -> tuple[FieldType, list[int]
     """The type of a tensor, and the stored place of each component. Names such as S12 or XY tell the order."""
     width = array.GetNumberOfComponents()
     names = [(array.GetComponentName(index) or "").lower()[-2:].translate(_INDICES) for index in range(width)]
-    for type, order in _TENSOR_ORDERS.items():
+    for type, order in (*_TENSOR_ORDERS.items(), _PLANE_TENSOR):
         spelled = ["".join(sorted(name)) for name in names] if type == "symmetric_tensor" else names
         if sorted(spelled) == sorted(order):
             return type, [spelled.index(name) for name in order]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.sources.formats.meshes.blocks import Block, named_blocks
 from eddyform.sources.formats.meshes.complaints import printed_lines, vtk_complaints
+from eddyform.sources.formats.meshes.ghosts import with_seams_closed
 from eddyform.sources.formats.meshes.indices import referenced_files
 from eddyform.sources.formats.meshes.named_arrays import name_tensor_components
 from eddyform.sources.memory import Notices
@@ -70,6 +72,8 @@ class Reader:
     def _blocks(self, step: int) -> list[Block]:
         output = self._output(step)
         blocks = named_blocks(output)
+        if self.file.suffix.lower() in (".pvtu", ".pvtp"):
+            blocks = [replace(block, dataset=with_seams_closed(block.dataset)) for block in blocks]
         for block in blocks if not output.IsA("vtkDataSet") else ():
             # What a file says of all of its blocks, such as the time, holds for each.
             for index in range(output.GetFieldData().GetNumberOfArrays()):

@@ -14,6 +14,8 @@ from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 from eddyform.sources.reading import reading
 
+_MODAL_ANALYSES = (b"2", b"4")
+
 
 class VtkHdfReader(Reader):
     what = "VTKHDF"
@@ -24,34 +26,6 @@ class VtkHdfReader(Reader):
 
     def _open(self) -> Any:
         return self._pyvista.HDFReader(self.file).reader
-
-
-class EnSightReader(Reader):
-    what = "EnSight Gold"
-    has_symmetric_tensors = True
-    holds_frames = True
-    joins_vectors = True
-    harmless = re.compile(r"Only vtkDataObjectTree")  # from the cache for a mesh at rest, which it then does without
-
-    def companions(self) -> list[Path]:
-        with reading(self.file, "a readable EnSight case file"):
-            text = decode_text(self.file.read_bytes())
-        if not re.search(r"type:\s*ensight\s+gold", text, re.IGNORECASE):
-            raise DataError(f"{self.file} does not say 'type: ensight gold'. Export it again as EnSight Gold.")
-        files = []
-        for line in re.findall(r"^\s*(?:model|\w+(?: a?symm)? per \w+):(.*)$", text, re.MULTILINE):
-            name = re.findall(r'"[^"]*"|\S+', re.sub(r"\s+change_coords_only.*", "", line))[-1].strip('"')
-            # Each star stands for a digit of the step. A constant has its value in this place.
-            files += sorted(self.file.parent.glob(re.sub(r"\*", "?", name)))
-        return files
-
-    def _open(self) -> Any:
-        # The older reader, which pyvista takes, ends the process on a geometry that is cut short.
-        from vtkmodules.vtkIOEnSight import vtkEnSightGoldCombinedReader
-
-        reader = vtkEnSightGoldCombinedReader()
-        reader.SetCaseFileName(str(self.file.absolute()))
-        return reader
 
 
 class CgnsReader(Reader):
@@ -112,6 +86,7 @@ class ExodusReader(Reader):
         reader.SetFileName(str(self.file))
         reader.SetDatabaseTypeOverride("exodus")
         reader.SetScanForRelatedFiles(False)
+        reader.SetGroupAlphabeticVectorFieldComponents(False)  # it makes a vector of stress_xx and stress_xy
         reader.SetApplyDisplacements(False)  # or the answer would be in the positions
         reader.SetReadQAAndInformationRecords(False)
         reader.UpdateInformation()
@@ -184,7 +159,17 @@ class CalculixReader(Reader):
     @cached_property
     def times(self) -> list[float]:
         with self._watching():
-            return [float(time) for time in self._algorithm.time_values]
+            stored = [float(time) for time in self._algorithm.time_values]
+        # Each result begins with its time, or its frequency or buckling factor, and the kind of its analysis.
+        heads = re.findall(rb"(?m)^  100C.{6}(.{12}).{32}(..)", self.file.read_bytes())
+        in_time = {float(value) for value, analysis in heads if analysis.strip() not in _MODAL_ANALYSES}
+        modes = {float(value) for value, _ in heads} - in_time
+        if modes and not in_time:
+            problem = "holds the modes of a frequency or buckling analysis, which are neither frames nor one result"
+            raise DataError(f"{self.file} {problem}. Export the mode that you want as VTK.")
+        if modes:
+            self._notices.once(self.file, "skipping the modes of its frequency or buckling analysis")
+        return [time for time in stored if time not in modes]
 
     def _check_whole(self) -> None:
         with self.file.open("rb") as stream:
@@ -197,7 +182,7 @@ class CalculixReader(Reader):
 
     def _blocks(self, step: int) -> list[Block]:
         if self.times:
-            self._algorithm.set_active_time_point(step)
+            self._algorithm.set_active_time_value(self.times[step])
         dataset = self._algorithm.read()
         return [Block(None, dataset)] if dataset.n_points else []
 

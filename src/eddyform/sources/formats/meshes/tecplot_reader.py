@@ -1,6 +1,7 @@
 """The reader for Tecplot's text files."""
 
 import re
+import tempfile
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.reading import reading
 
 _COORDINATE = re.compile(rb"(coordinate)?[xyz]")
+_D_EXPONENT = re.compile(rb"(?m)^[-+.\d\s,*]*\d[dD][-+]?\d")
 _COORDINATE_WITH_UNIT = re.compile(r"([xyz])\s*[\[(]\s*(.+?)\s*[\])]", re.IGNORECASE)
 
 
@@ -24,18 +26,21 @@ class _Zone:
     Attributes:
         numbers: How many the file has for the zone.
         cells: How many its header announces, if it lists them.
-        axes: How many of its variables are certain to be coordinates.
+        axes: How many of its variables are certain to be coordinates, and ``fields`` how many are certain not to be.
     """
 
     time: float | None
     numbers: int
     cells: int
     axes: int
+    fields: int
 
     def check(self, name: str, dataset: Any) -> None:
         needed = dataset.n_points * (self.axes + len(dataset.point_data)) + dataset.n_cells * len(dataset.cell_data)
         if dataset.IsA("vtkUnstructuredGrid"):
             needed += len(dataset.cell_connectivity)
+        if (found := len(dataset.point_data) + len(dataset.cell_data)) < self.fields:
+            raise EOFError(f"the zone {name} has values for {found} of its {self.fields} fields")
         if dataset.n_cells < self.cells:
             raise EOFError(f"the zone {name} has {dataset.n_cells} of its {self.cells} elements")
         if self.numbers < needed:
@@ -51,27 +56,46 @@ class TecplotReader(Reader):
     def times(self) -> list[float]:
         return sorted({zone.time for zone in self._zones if zone.time is not None})
 
-    @cached_property
-    def _zones(self) -> list[_Zone]:
+    def _plain_text(self) -> tuple[bytes, bool]:
+        """The file without Fortran's ``1.5D+05`` and ``3*0.5``, which the reader misreads, and whether it had any."""
         with reading(self.file, "a readable Tecplot file"):
             text = self.file.read_bytes()
+        text, exponents = re.subn(rb"(?<=[\d.])[dD](?=[-+]?\d)", b"e", text) if _D_EXPONENT.search(text) else (text, 0)
+        text, repeats = re.subn(rb'(?<![\w.*"])(\d{1,8})\*([-+.\deE]+)', _repeated, text) if b"*" in text else (text, 0)
+        return text, bool(exponents or repeats)
+
+    @cached_property
+    def _zones(self) -> list[_Zone]:
+        text, _ = self._plain_text()
         if shared := re.search(rb"VARSHARELIST|CONNECTIVITYSHAREZONE|PASSIVEVARLIST", text, re.IGNORECASE):
             remedy = "Write it again without sharing between zones, or as VTK or CGNS."
             raise DataError(f"{self.file}: the reader cannot give zones with {shared[0].decode().upper()}. {remedy}")
         head, *zones = re.split(rb"(?im)^\s*ZONE\b", text)
-        variables = re.findall(rb'"([^"]*)"|([^\s,="]+)', re.split(rb"(?i)VARIABLES", head)[-1].lower())
-        axes = sum(bool(_COORDINATE.fullmatch(quoted or bare)) for quoted, bare in variables)
+        listing = re.split(
+            rb"(?m)^\s*(?:#|title|filetype|datasetaux|varaux|text|geometry)", head.lower().partition(b"variables")[2]
+        )[0]
+        variables = [quoted or bare for quoted, bare in re.findall(rb'"([^"]*)"|([^\s,="]+)', listing)]
+        axes = sum(bool(_COORDINATE.fullmatch(name)) for name in variables)
+        fields = len(set(variables) - {b"i", b"j", b"k"}) - axes
         found = []
         for zone in zones:
             time = re.search(rb"(?i)SOLUTIONTIME\s*=\s*([-+.\de]+)", zone[:4096])
             lines = re.findall(rb"(?m)^[ \t]*[-+.\d].*", zone)
             numbers = sum(len(line.replace(b",", b" ").split()) for line in lines)
             cells = re.search(rb"(?i)\b(?:E|ELEMENTS)\s*=\s*(\d+)", re.sub(rb'"[^"]*"', b"", zone[:4096]))
-            found.append(_Zone(float(time[1]) if time else None, numbers, int(cells[1]) if cells else 0, axes))
+            found.append(_Zone(float(time[1]) if time else None, numbers, int(cells[1]) if cells else 0, axes, fields))
         return found
 
     def _open(self) -> Any:
-        return self._pyvista.TecplotReader(self.file).reader
+        text, is_rewritten = self._plain_text()
+        if not is_rewritten:
+            return self._pyvista.TecplotReader(self.file).reader
+        with tempfile.NamedTemporaryFile(suffix=".dat") as plain:
+            plain.write(text)
+            plain.flush()
+            reader = self._pyvista.TecplotReader(plain.name).reader
+            reader.Update()  # once is enough, since it keeps all zones
+        return reader
 
     def _blocks(self, step: int) -> list[Block]:
         zones = list(leaves(self._output(0)))
@@ -99,6 +123,10 @@ class TecplotReader(Reader):
             zone.points = points
             array = zone.GetPoints().GetData()
             array.GetInformation().Set(array.UNITS_LABEL(), unit)
+        extent, step = np.ptp(zone.points, axis=0).max(), np.spacing(np.abs(zone.points).max())
+        if step > 1e-3 * extent > 0:
+            problem = f"the reader rounds to single precision, which this far from the origin is steps of {step:.2g}"
+            raise DataError(f"{self.file}: {problem}. Export it as VTK or CGNS, or nearer to the origin.")
         if np.count_nonzero(np.ptp(zone.points, axis=0)) < zone.GetMaxSpatialDimension():
             raise DataError(f"{self.file}: the reader does not find its coordinates. Call those variables X, Y and Z.")
         return zone
@@ -107,3 +135,7 @@ class TecplotReader(Reader):
         with self._watching():
             self._algorithm.Update()
         return self._algorithm.GetOutputDataObject(0)
+
+
+def _repeated(match: re.Match[bytes]) -> bytes:
+    return b" ".join([match[2]] * int(match[1]))

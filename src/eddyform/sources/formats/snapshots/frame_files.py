@@ -12,6 +12,10 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 
 NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
+_SWEPT = re.compile(
+    r"(?<![a-z])(re|ma|mach|aoa|alpha|angle|speed|velocity|load|rpm|design|dp|case|variant)[-_= ]?[\d.]+$",
+    re.IGNORECASE,
+)
 
 
 def cases_in(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[Path]:
@@ -23,7 +27,17 @@ def cases_in(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[
     cases = max(files, filled, key=len)
     kept = set(cases)
     notices.skipped(folder, [each.name for each in (*files, *folders) if each not in kept], "not a case")
+    if layout.series == "never" and cases is filled:
+        return [file for each in filled for file in chosen(contents(each)[0], kind, layout)]
     return cases
+
+
+def warn_of_a_sweep(folder: Path, files: Sequence[Path], notices: Notices) -> None:
+    """Numbered files in a case's folder are read as its frames, but a name such as Re_100 speaks against that."""
+    words = [_SWEPT.search(file.stem) for file in files[:2]]
+    if len(words) == 2 and words[0] and words[1] and words[0][0] != words[1][0]:
+        remedy = "If each is a steady case, write layout: {series: never}"
+        notices.once(folder, f"files that are numbered by '{words[0][1]}' are read as frames in time. {remedy}")
 
 
 def numbered_frames(folder: Path, files: Sequence[Path]) -> list[tuple[float, Path]]:

@@ -33,6 +33,7 @@ class SnapshotFields:
     ) -> None:
         self._first, self._axes, self._layout, self._notices = first, axes, layout, notices
         start, *later = frames
+        self._known_to_be_unread: set[str] = set()
         self.entries = self._choose(start, later, targets_optional)
         self.units: dict[str, str] = {}
         self._widths: dict[str, int] = {}
@@ -59,7 +60,7 @@ class SnapshotFields:
         return values[:, self._axes]
 
     def warn_of_unread(self, snapshot: Snapshot) -> None:
-        used = keys_of(self.entries) | keys_of(self._layout.parameters)
+        used = keys_of(self.entries) | keys_of(self._layout.parameters) | self._known_to_be_unread
         why = "not in layout.fields" if self._layout.fields is not None else f"not throughout {self._first}"
         self._notices.skipped(snapshot.where, [key for key in snapshot.arrays if key not in used], why)
 
@@ -80,6 +81,15 @@ class SnapshotFields:
             once = [name for name in start.arrays if name not in (*names, *taken)]
             why = "only in the first frame; layout.fields can make it a static field"
             self._notices.skipped(start.where, once, why)
+            self._known_to_be_unread.update(once)
+            # Solvers write what they derive, such as the density, only once they have taken a step.
+            if any(name in start.arrays for name in names):
+                derived = [name for name in names if name not in start.arrays]
+                self._notices.skipped(
+                    start.where, derived, "not in the first frame; layout.first_frame can start later"
+                )
+                self._known_to_be_unread.update(derived)
+                names = [name for name in names if name in start.arrays]
             return entries_of(list(dict.fromkeys(names)))
         stored = {name for each in (start, *later) for name in each.arrays}
         entries = entries_of(self._layout.fields)
@@ -99,13 +109,14 @@ class SnapshotFields:
 
         is_as_stored = len(keys) == 1 and not entry.components
         stated = holder.types.get(keys[0]) if is_as_stored else None
+        is_tensor = stated in ("symmetric_tensor", "tensor")
         channels = channel_names(name, width, self._axes)
+        if is_tensor:
+            channels = tuple(f"{name}_{number}" for number in range(width))
         stored_as: tuple[str, ...] = ()
         if is_as_stored and keys == [name]:
             channels, stored_as = holder.channels.get(name, channels), holder.stored_as.get(name, ())
-        if stated in ("symmetric_tensor", "tensor"):
-            channels = tuple(f"{name}_{number}" for number in range(width))
-        elif width == 3 and not entry.components and all(map(self._lies_in_the_mesh, samples)):
+        if not is_tensor and width == 3 and not entry.components and all(map(self._lies_in_the_mesh, samples)):
             self._planar.add(name)
             channels = tuple(channels[axis] for axis in self._axes)
             stored_as = tuple(stored_as[axis] for axis in self._axes) if stored_as else ()

@@ -1,6 +1,6 @@
 """The source for formats that store a mesh and named arrays for each frame, such as OpenFOAM, VTK and CSV."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, grid_shape, spanned_axes
 from eddyform.sources.formats.snapshots.case_frames import CaseFrames
+from eddyform.sources.formats.snapshots.lazy_regions import LazyRegions
 from eddyform.sources.formats.snapshots.mesh_motion import MeshDigest, displacement
-from eddyform.sources.formats.snapshots.series import OpenSeries, Part, Snapshot
+from eddyform.sources.formats.snapshots.series import OpenSeries, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
 from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import Notices, Recent
@@ -73,7 +74,7 @@ class SnapshotSource(Source):
         if own := series.parts().get(layout.part or ""):
             self.role, self.kind = own.role, own.kind
         if layout.part is None:
-            self.regions = _Regions(series.parts(), self._open_region)
+            self.regions = LazyRegions(series.parts(), self._open_region)
 
     def num_frames(self, case: str) -> int:
         return self._frames.count(case)
@@ -228,30 +229,6 @@ class SnapshotSource(Source):
             else np.array(value)
             for name, value in stored.items()
         }
-
-
-class _Regions(Mapping[str, Source]):
-    """Further regions, each of which is opened when it is first asked for. Most runs ask for none."""
-
-    def __init__(self, parts: Mapping[str, Part], open_region: Callable[[str], Source]) -> None:
-        self._names, self._open_region = list(parts), open_region
-        self._opened: dict[str, Source] = {}
-
-    def __getitem__(self, name: str) -> Source:
-        if name not in self._names:
-            raise KeyError(name)
-        if name not in self._opened:
-            self._opened[name] = self._open_region(name)
-        return self._opened[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 def _letters(axes: Sequence[int]) -> str:

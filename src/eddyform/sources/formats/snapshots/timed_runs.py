@@ -37,7 +37,10 @@ class TimedRuns:
         runs = defaultdict(list)
         for file in files:
             runs[run_name(file), file.suffix].append(file)
-        if self._layout.series or not files or not all(map(self._are_frames, runs.values())):
+        if self._layout.series or not files:
+            return []
+        if not all(map(self._are_frames, runs.values())):
+            self._warn_of_times(folder, files)
             return []
         if len(runs) == 1:
             return [folder]
@@ -62,9 +65,13 @@ class TimedRuns:
         # A steady solver stores the iteration at which each case has converged, and those may rise by chance.
         steps = [later - earlier for earlier, later in pairwise(times)]
         is_even = len(steps) > 1 and np.allclose(steps, steps[0])
-        if is_even or times[0] == 0 or not all(time.is_integer() for time in times):
-            return True
-        stored = f"{files[0].name} and {files[1].name} store the times {times[0]:g} and {times[1]:g}"
-        remedy = "They are read as steady cases. If they are frames, write layout: {series: true}"
-        self._notices.once(files[0].parent, f"{stored}, which look like iterations. {remedy}")
-        return False
+        return is_even or times[0] == 0 or not all(time.is_integer() for time in times)
+
+    def _warn_of_times(self, folder: Path, files: Sequence[Path]) -> None:
+        """Of files that are taken for steady cases, though they store different times."""
+        if len(files) < 2 or (first := self._stored_time(files[0])) is None:
+            return
+        if (second := self._stored_time(files[1])) not in (None, first):
+            stored = f"{files[0].name} and {files[1].name} store the times {first:g} and {second:g}"
+            remedy = "If they are frames, write layout: {series: true}, and otherwise {series: never}"
+            self._notices.once(folder, f"{stored}, but are read as steady cases that ended there. {remedy}")

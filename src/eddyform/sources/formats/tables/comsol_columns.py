@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from eddyform.core.errors import DataError
+from eddyform.fields.units import converted
 from eddyform.sources.formats.tables.table_headers import name_and_unit
 
 _STATEMENT = re.compile(r'"?%\s*(dimension|nodes|length unit)"?[\s:,;|]+"?([^\s",;|]+)', re.IGNORECASE)
@@ -44,6 +47,15 @@ def solutions_of(file: Path, names: Iterable[str]) -> dict[str, Solution]:
         if solution.settings != solutions[first].settings or (solution.time is None) != (solutions[first].time is None):
             problem = f"'{first}' and '{name}' are of different solutions of a sweep, and so of different cases"
             raise DataError(f"{file}: {problem}. Export a file for each, or name one's columns in layout.fields.")
+    # COMSOL writes each time in the unit that suits it, as in t=500 ms beside t=1 s.
+    common = next((each.units["t"] for each in solutions.values() if "t" in each.units), None)
+    for name, solution in solutions.items():
+        if solution.time is not None and common is not None:
+            try:
+                time = float(converted(np.array(solution.time), solution.units.get("t"), common))
+            except ValueError as error:
+                raise DataError(f"{file}: the time of '{name}' in {error}. Export all times in one unit.") from None
+            solutions[name] = replace(solution, time=float(f"{time:.12g}"), units=solution.units | {"t": common})
     return solutions
 
 
