@@ -246,9 +246,16 @@ def test_a_symmetric_tensor_of_ensight_comes_in_vtks_order(tmp_path):
 
 def test_exodus_keeps_its_precision_and_is_not_moved_by_its_displacement(tmp_path):
     grid = mesh_files.dataset().translate((615850, 5846925, 0))
-    grid.point_data["DISPL"] = np.full((20, 3), [0.5, 0.25, 0.0])
+    grid.point_data["MOVED"] = np.full((20, 3), [0.5, 0.25, 0.0])
     mesh_files.write_exodus(tmp_path / "a", 1, grid)
-    assert sorted(open_source(tmp_path).positions("a").tolist()) == sorted(grid.points[:, :2].tolist())
+    file = tmp_path / "a.e"
+    file.write_bytes(file.read_bytes().replace(b"MOVED", b"DISPL"))  # VTK's writer leaves a displacement out
+    source = open_source(tmp_path)
+    assert sorted(source.positions("a").tolist()) == sorted(grid.points[:, :2].tolist())
+    assert source.frame("a", 0)[0, [source.channels.index(name) for name in ("DISPL_x", "DISPL_y")]].tolist() == [
+        0.5,
+        0.25,
+    ]
 
 
 @pytest.mark.parametrize("suffix", ["stl", "obj", "ply"])
@@ -306,11 +313,11 @@ def test_tecplot_as_fortran_writes_it(tmp_path):
 
 def test_the_plane_tensor_of_exodus(tmp_path):
     grid = mesh_files.dataset()
-    for name, value in {"stress_xx": 11, "stress_xy": 12, "stress_yy": 22, "disp_x": 1, "disp_y": 2}.items():
+    for name, value in {"stress_xx": 11, "stress_xy": 12, "stress_yy": 22, "move_x": 1, "move_y": 2}.items():
         grid[name] = np.full(20, float(value))
     mesh_files.write_exodus(tmp_path / "a", 1, grid)
     source = open_source(tmp_path)
-    assert source.vectors == {"disp": ("disp_x", "disp_y"), "stress": ("stress_xx", "stress_yy", "stress_xy")}
+    assert source.vectors == {"move": ("move_x", "move_y"), "stress": ("stress_xx", "stress_yy", "stress_xy")}
     assert source.frame("a", 0)[0, 1:].tolist() == [1, 2, 11, 22, 12] and source.fields[-1].type == "symmetric_tensor"
 
 

@@ -185,9 +185,10 @@ def test_a_run_goes_on_with_its_own_fields_where_more_are_read_now(lab):
     run(lab, *train, "--stage_id", "first", "trainer.stop_at_update=2")
     shutil.rmtree("data")
     write_fem("data", range(1, 6))
-    run(lab, *train, "--stage_id", "second", "--resume_stage_id", "first", "--resume_checkpoint", "latest")
+    Path("data/parameters.csv").write_text("case,angle\n" + "".join(f"load_{n},{n % 3}\n" for n in range(1, 6)))
+    output = run(lab, *train, "--stage_id", "second", "--resume_stage_id", "first", "--resume_checkpoint", "latest")
     model = eddyform.load(next(lab.folder.glob("outputs/*/second")))
-    assert (model.fields, model.input_fields) == (("T",), ())
+    assert (model.fields, model.input_fields) == (("T",), ()) and "this run began before angle" in output
 
 
 def test_a_model_that_reads_a_result_is_warned_of(lab):

@@ -148,10 +148,7 @@ class SimulationDataset(Dataset):
                 access.world.on_main(partial(warn_of_doubts, access, source, splits, spec))
             source = with_names_of(source, spec)
         else:
-            changing = [name for name in reference.parameters if any(name in case.schedules for case in own)]
-            spec = replace(
-                reference, changing_parameters=tuple(dict.fromkeys((*reference.changing_parameters, *changing)))
-            )
+            spec = reference
             _check_against(spec, source, own[0])
         for name, region in spec.regions.items():
             _sound(access, conform(_region_of(source, name), region), [case.name for case in own])
@@ -265,4 +262,6 @@ def _check_against(spec: DataSpec, source: Source, case: CaseSummary) -> None:
         raise SettingError("path", f"of {source.origin} and the training data, one is steady and the other is not.")
     if missing := [name for name in spec.parameters if name not in case.parameters]:
         raise SettingError("path", f"{source.origin} lacks the parameter '{missing[0]}'. Add a parameters.json.")
+    for name in (name for name in spec.parameters if name in case.schedules and name not in spec.changing_parameters):
+        logger.warning(f"{source.origin}: {name} changes in time, but never did in training. Its first value is used")
     warn_of_another_step(spec, source.origin, case.time_step)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import listed
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.conforming import with_names_of
@@ -46,14 +47,25 @@ def fit_for_run(
     input_fields: Sequence[str] | None,
     resumed: DataSpec | None,
 ) -> DataSpec:
-    """A run that goes on keeps the fields that it began with, though more of them may be read or recognised now."""
-    spec = fit_spec(source, training, fields, input_fields)
-    if resumed is not None and (spec.fields, spec.given_channels) != (resumed.fields, resumed.given_channels):
-        is_still_there = {*resumed.fields, *resumed.given_channels} <= set(with_names_of(source, resumed).channels)
-        if is_still_there:
-            fields = resumed.fields if fields is None else fields
-            spec = fit_spec(source, training, fields, resumed.given_channels if input_fields is None else input_fields)
-    return replace(spec, heeds_manifests=resumed is None or resumed.heeds_manifests)
+    """A run that goes on keeps the fields and parameters that it began with, though more may be read now."""
+    spec = replace(fit_spec(source, training, fields, input_fields), heeds_manifests=True)
+    if resumed is None:
+        return spec
+    is_still_there = {*resumed.fields, *resumed.given_channels} <= set(with_names_of(source, resumed).channels)
+    if is_still_there and (spec.fields, spec.given_channels) != (resumed.fields, resumed.given_channels):
+        fields = resumed.fields if fields is None else fields
+        spec = fit_spec(source, training, fields, resumed.given_channels if input_fields is None else input_fields)
+    new = {*spec.parameters} - {*resumed.parameters} | {*spec.changing_parameters} - {*resumed.changing_parameters}
+    if new and {*resumed.parameters} <= {*spec.parameters}:
+        logger.warning(f"this run began before {listed(sorted(new))} was read in full, and goes on as it began")
+        spec = replace(
+            spec,
+            parameters=resumed.parameters,
+            changing_parameters=resumed.changing_parameters,
+            parameter_normalizer=resumed.parameter_normalizer,
+            ranges=resumed.ranges,
+        )
+    return replace(spec, heeds_manifests=resumed.heeds_manifests)
 
 
 def warn_of_doubts(access: DataAccess, source: Source, splits: Splits, spec: DataSpec) -> None:

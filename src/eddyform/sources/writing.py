@@ -16,6 +16,7 @@ from eddyform.core.optional import import_pyvista
 from eddyform.fields.types import FieldType
 from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, grid_order
+from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.source import Source
 
@@ -96,7 +97,8 @@ def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> 
             for index, component in enumerate(components):
                 array.SetComponentName(index, component)
     for name, value in annotations.parameters(step).items() if annotations.parameters else ():
-        dataset.field_data[name] = [value]
+        is_taken = name in own or name == UNITS_KEY
+        dataset.field_data[PARAMETER_PREFIX + name if is_taken else name] = [value]
 
     units = annotations.units
     arrays = [

@@ -8,6 +8,7 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, grid_order
+from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.sources.formats.meshes.ghosts import without_ghosts
 from eddyform.sources.formats.meshes.named_arrays import NamedArrays, arrays_of, stated_unit, with_vectors_joined
 from eddyform.sources.formats.snapshots.series import Snapshot
@@ -111,7 +112,7 @@ class DatasetReading:
             where=where,
             points=points,
             arrays=values,
-            parameters=parameters,
+            parameters={name.removeprefix(PARAMETER_PREFIX): value for name, value in parameters.items()},
             mesh=Mesh(dataset=dataset, axes=(0, 1, 2), on_cells=on_cells, order=order),
             types=own.types,
             units=StatedUnits(length=length, fields=own.units, parameters=constants.units),
