@@ -288,3 +288,8 @@ def test_tables_go_through_init_a_test_run_and_predict(tmp_path, monkeypatch, ca
     (case,) = predicted.cases
     assert set(given.channels) <= set(predicted.channels) and predicted.frame(case, 0).isfinite().all()
     np.testing.assert_allclose(predicted.positions(case), given.positions("run4"), atol=1e-6)
+
+
+def test_the_components_of_star_in_capitals(tmp_path):
+    (tmp_path / "a.csv").write_text("X,Y,U[I] (M/S),U[J] (M/S)\n0,0,1,2\n1,1,3,4\n")
+    assert open_source(tmp_path).vectors == {"U": ("U_x", "U_y")}

@@ -20,7 +20,7 @@ _SPELLINGS = [
     for pattern, letters in (
         (r"(?P<stem>.+?)[-_:. ]{1,2}(?P<part>(?i:[xyz]{1,2}))", "xyz"),
         (r"(?P<stem>.+?) ?[\[(](?P<part>(?i:[xyz]{1,2}))[\])]", "xyz"),
-        (r"(?P<stem>.+?) ?\[(?P<part>[ijk]{1,2})\]", "ijk"),
+        (r"(?P<stem>.+?) ?\[(?P<part>(?i:[ijk]{1,2}))\]", "ijk"),
         (r"(?P<stem>.+?) ?[\[(](?P<part>[012])[\])]", "012"),
         (r"(?P<stem>.*[-_ ])?(?P<part>(?i:[xyz]))[-_ ](?P<rest>(?!(?i:plus|star|min|max)$).+)", "xyz"),
         (r"(?P<stem>(?i:.*velocity))[-_:. ](?P<part>(?i:[uvw]))", "uvw"),
