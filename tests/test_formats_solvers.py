@@ -215,6 +215,15 @@ def test_fluent_cases_go_through_init_testrun_and_predict(lab, shared):
     assert room.cell_data["velocity"].shape == (4338, 3) and "SV_P: Pa" in room.field_data["units"]
 
 
+@pytest.mark.slow
+def test_nek5000_cases_go_through_init_testrun_and_predict(lab, shared):
+    for name in "abc":
+        shutil.copytree(shared / "data/solver_formats/nek5000", f"eddies/{name}", copy_function=shutil.copyfile)
+        Path(f"eddies/{name}").chmod(0o755)
+    (eddy,) = train_and_predict(lab, "eddies", "eddies/a")
+    assert eddy.point_data["Velocity"].shape == (16384, 3)
+
+
 def test_zones_with_a_solution_time_are_frames(tmp_path):
     mesh_files.write_tecplot(tmp_path / "a", 1, times=(0.5, 1.5, 2.5), variables='"X [mm]", "Y [mm]", "T [K]"')
     source = read_all(tmp_path)
