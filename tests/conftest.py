@@ -32,6 +32,15 @@ def lacking(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+@pytest.fixture
+def pv():
+    try:
+        import pyvista
+    except ImportError:
+        lacking("pyvista")
+    return pyvista
+
+
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("long"))
     gc.freeze()  # or every full collection searches all that the tests import

@@ -16,7 +16,6 @@ from eddyform.sources.source import MissingRegion
 from tests.data_commands import command
 from tests.mesh_files import dataset
 from tests.test_formats_arrays import read_all
-from tests.test_formats_meshes import pv  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("pv")
 INPUTS = Path(__file__).parent / "inputs"
@@ -105,7 +104,7 @@ def test_exactly_the_valid_points_are_read(tmp_path_factory, valid, mark):
     assert source.mesh("a").dataset.n_cells == valid[grid.cell_connectivity].reshape(-1, 4).all(axis=1).sum()
 
 
-def test_a_point_that_two_ranks_have_counts_once(tmp_path, pv):  # noqa: F811
+def test_a_point_that_two_ranks_have_counts_once(tmp_path, pv):
     left, right = dataset(), dataset().translate((1, 0, 0))
     right["T"] = np.where(right.points[:, 0] == 1, 0, right["T"] + 1)
     left["vtkGhostType"], right["vtkGhostType"] = np.zeros(20, np.uint8), (right.points[:, 0] == 1).astype(np.uint8)
@@ -160,7 +159,7 @@ def test_a_mesh_that_moves_has_a_displacement(tmp_path):
     assert read_all(tmp_path, Layout(fields=["T", "mesh_displacement"])).channels == source.channels
 
 
-def test_points_in_another_order_are_not_taken_for_motion(tmp_path, pv):  # noqa: F811
+def test_points_in_another_order_are_not_taken_for_motion(tmp_path, pv):
     grid, order = dataset(), np.arange(20)[::-1]
     grid.save(tmp_path / "f_0.vtu")
     turned = pv.UnstructuredGrid({pv.CellType.QUAD: order[grid.cells_dict[pv.CellType.QUAD]]}, grid.points[order])
@@ -185,7 +184,7 @@ def test_two_volumes_in_a_cases_folder_are_not_guessed_at(tmp_path):
         read_all(tmp_path)
 
 
-def test_a_case_without_a_region_is_packed_and_says_so_where_that_is_used(tmp_path, pv, capsys):  # noqa: F811
+def test_a_case_without_a_region_is_packed_and_says_so_where_that_is_used(tmp_path, pv, capsys):
     (tmp_path / "data").mkdir()
     edge = pv.Line((0, 0, 0), (1, 0, 0), resolution=4)
     pv.MultiBlock({"plate": dataset(), "wall": edge}).save(tmp_path / "data/a.vtm")

@@ -11,17 +11,7 @@ from eddyform.core.errors import DataError, UserError
 from eddyform.sources.layout import Entry, Layout
 from eddyform.sources.opening import open_source
 from eddyform.sources.writing import write_pvd
-from tests.conftest import lacking
 from tests.test_formats_arrays import documented, read_all
-
-
-@pytest.fixture
-def pv():
-    try:
-        import pyvista
-    except ImportError:
-        lacking("pyvista")
-    return pyvista
 
 
 def plate(pv, location="point", level=0.0):

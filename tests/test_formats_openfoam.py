@@ -14,18 +14,8 @@ from eddyform.core.errors import DataError
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.writing import write_pvd
-from tests.conftest import lacking
 from tests.foam_cases import run
 from tests.test_formats_arrays import read_all
-
-
-@pytest.fixture
-def pv():
-    try:
-        import pyvista
-    except ImportError:
-        lacking("pyvista")
-    return pyvista
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from eddyform.sources.opening import detect_format, open_source
 from tests import mesh_files
 from tests.lab import Run
 from tests.test_formats_arrays import read_all
-from tests.test_formats_meshes import pv  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("pv")
 
@@ -268,7 +267,7 @@ def test_exodus_keeps_its_precision_and_is_not_moved_by_its_displacement(tmp_pat
 
 
 @pytest.mark.parametrize("suffix", ["stl", "obj", "ply"])
-def test_a_bare_surface(tmp_path, pv, suffix):  # noqa: F811
+def test_a_bare_surface(tmp_path, pv, suffix):
     sphere = pv.Sphere(theta_resolution=6, phi_resolution=5)
     sphere.save(tmp_path / f"a.{suffix}")
     source = open_source(tmp_path)

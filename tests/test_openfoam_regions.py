@@ -12,7 +12,6 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from tests.data_commands import command
 from tests.foam_cases import box, channel, decompose, listed, meshed, moving_channel, run, write, write_field
-from tests.test_formats_openfoam import pv  # noqa: F401
 from tests.test_openfoam_text import INPUTS
 
 pytestmark = pytest.mark.usefixtures("pv")
@@ -33,7 +32,7 @@ def by_place(points, values):
     return values[np.lexsort(np.round(points - points.min(axis=0), 4).T)]
 
 
-def assert_patches_as_exported(case, pv, *, decomposed=False):  # noqa: F811
+def assert_patches_as_exported(case, pv, *, decomposed=False):
     run(case, "foamToVTK", "-no-point-data")
     if decomposed:
         decompose(case)
@@ -52,7 +51,7 @@ def assert_patches_as_exported(case, pv, *, decomposed=False):  # noqa: F811
 
 
 @pytest.mark.parametrize("storage", ["as written", "binary", "decomposed"])
-def test_patch_values_are_those_of_foam_to_vtk(tmp_path, pv, caplog, storage):  # noqa: F811
+def test_patch_values_are_those_of_foam_to_vtk(tmp_path, pv, caplog, storage):
     patches = {"fixed": ("patch", "x0"), "sloped": ("patch", "x1"), "floor": ("wall", "y0")}
     patches |= {"mirror": ("symmetryPlane", "y1"), "side1": ("patch", "z0"), "side2": ("patch", "z1")}
     turn = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
@@ -83,7 +82,7 @@ def test_patch_values_are_those_of_foam_to_vtk(tmp_path, pv, caplog, storage):  
     assert not caplog.records
 
 
-def test_wedges_and_cyclic_patches(tmp_path, pv):  # noqa: F811
+def test_wedges_and_cyclic_patches(tmp_path, pv):
     corners = box((2, 1, 0), (0, 0.5, 0))
     corners[:, 2] = corners[:, 1] * np.repeat([-0.04, 0.04], 4)
     patches = {"front": ("wedge", "z1"), "back": ("wedge", "z0"), "pipe": ("wall", "y0 y1")}
@@ -241,7 +240,7 @@ def test_a_mesh_that_was_refined_into_a_time_folder(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("moves", [False, True])
-def test_a_study_is_learned_and_an_unsolved_case_predicted(tmp_path, monkeypatch, capsys, pv, moves):  # noqa: F811
+def test_a_study_is_learned_and_an_unsolved_case_predicted(tmp_path, monkeypatch, capsys, pv, moves):
     monkeypatch.chdir(tmp_path)
     for number, speed in enumerate((1.0, 1.2, 1.4, 1.6, 1.8, 1.5)):
         case = tmp_path / ("study" if number < 5 else "new") / f"case_{number}"

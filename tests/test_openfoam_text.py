@@ -15,7 +15,7 @@ from eddyform.sources.formats.openfoam.dimensions import unit_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from tests.foam_cases import VELOCITY, listed, run, write_field
-from tests.test_formats_openfoam import pv, state  # noqa: F401
+from tests.test_formats_openfoam import state
 
 pytestmark = pytest.mark.usefixtures("pv")
 INPUTS = Path(__file__).parent / "inputs"

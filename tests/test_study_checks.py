@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from eddyform.datasets.checks.result_names import sound_of
+from eddyform.datasets.checks.result_names import suggested_by_name
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.fitting import fit_spec
 from eddyform.datasets.splits import split_cases
@@ -74,7 +74,7 @@ def test_the_first_frame_and_schedules_are_inputs_of_a_transient_case():
 
 
 @pytest.mark.parametrize(
-    ("sound", "names"),
+    ("suggestion", "names"),
     [
         ("result", "drag Cd CL C_D c_l Cm meanDrag lift_coefficient max_stress MaxVonMises efficiency final_residual"),
         ("perhaps a result", "force pressure_drop torque tip_deflection"),
@@ -82,8 +82,8 @@ def test_the_first_frame_and_schedules_are_inputs_of_a_transient_case():
         ("unknown", "cycle clearance T_max dragon material_0 c k_c_low"),
     ],
 )
-def test_names(sound, names):
-    assert {name: sound_of(name) for name in names.split()} == dict.fromkeys(names.split(), sound)
+def test_names(suggestion, names):
+    assert {name: suggested_by_name(name) for name in names.split()} == dict.fromkeys(names.split(), suggestion)
 
 
 def test_a_result_cannot_stand_in_for_a_missing_parameter():

@@ -46,6 +46,6 @@ def test_a_dataset_may_keep_data_of_its_own_under_the_name_mesh():
             return 1
 
         def sample(self, index, draw):
-            raise NotImplementedError
+            pytest.fail("asking for the mesh must not draw a sample")
 
     assert mesh_of(Own(), 0) is None

@@ -19,7 +19,6 @@ from eddyform.fields.units import conversion
 from eddyform.sources.opening import open_source
 from tests.lab import Run
 from tests.mesh_files import dataset
-from tests.test_formats_meshes import pv  # noqa: F401
 
 INPUTS = Path(__file__).parent / "inputs"
 
@@ -161,7 +160,7 @@ def write_fem(folder, loads, with_cell_data=True):
     return folder
 
 
-def test_cell_fields_are_predicted_and_flags_are_given(lab, pv):  # noqa: F811
+def test_cell_fields_are_predicted_and_flags_are_given(lab, pv):
     folder = trained(lab, write_fem("data", range(1, 6)), "vars.updates=2")
     model = eddyform.load(folder)
     assert (model.fields, model.input_fields) == (("T", "stress"), ("material",))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,12 +13,13 @@ from eddyform.batch.collating import collate
 from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.callbacks.online import matching_outputs
-from eddyform.callbacks.pictures import Film, Pictures, draw_still, mesh_to_draw
+from eddyform.callbacks.pictures import Film, Pictures, draw_still
 from eddyform.core.errors import SettingError, TrainingError
 from eddyform.core.schema import NonNegativeInt
 from eddyform.core.seeding import Draw, seeded
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
+from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.metrics.fields import ERRORS, field_errors, key_of, named_errors
 from eddyform.models.contract import predict
 from eddyform.store.metric_log import Declared, Direction
@@ -223,7 +225,8 @@ class FieldErrors(OneStep):
             stem = f"{_prefix(region)}{self.dataset_key}{self.suffix}".replace("/", "_")
             for index, pos, true, own in zip(batch.index.tolist(), *parts, strict=True):
                 if index < self._num_pictures:
-                    mesh = mesh_to_draw(ctx.datasets[self.dataset_key], index) if region == QUERIES else None
+                    dataset = ctx.datasets[self.dataset_key]
+                    mesh = mesh_to_draw(partial(dataset.mesh, index)) if region == QUERIES else None
                     draw_still(pos, mesh, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
             errors = field_errors(prediction, truth, points, offsets=spec.normalizer.mean)
             rows |= {f"{region}/{name}": values for name, values in errors.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,11 +12,9 @@ from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.rollout import Scene, Watcher
-from eddyform.core.errors import UserError
-from eddyform.datasets.dataset import Dataset
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context
-from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.mesh import Mesh, mesh_to_draw
 from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 
 SPEED = "speed"
@@ -25,14 +24,6 @@ _SAMPLES_IN_TRACKER = 8
 def quantities_of(spec: DataSpec, speed: bool, velocities: bool, others: bool) -> list[str]:
     fields = [field for field in spec.fields if (velocities if field in spec.velocity_fields else others)]
     return [SPEED, *fields] if speed and spec.velocity_fields else fields
-
-
-def mesh_to_draw(dataset: Dataset, index: int) -> Mesh | None:
-    """The cells of a sample's case, if they can be had. Training on its points does not need them."""
-    try:
-        return dataset.mesh(index)
-    except UserError:
-        return None
 
 
 def draw_still(
@@ -174,7 +165,7 @@ class Pictures:
             if self._max_samples is None or index < self._max_samples:
                 own, file = slice(first, first + size), self.namer(ctx, stem, index)
                 if scene.spec.motion is None:
-                    mesh = mesh_to_draw(scene.dataset, index)
+                    mesh = mesh_to_draw(partial(scene.dataset.mesh, index))
                     cameras.append(_Camera(scene, own, mesh, self._film, quantities, file))
                 else:
                     cameras.append(_ParticleCamera(scene, own, self._film, file))

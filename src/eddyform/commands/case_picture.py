@@ -1,13 +1,14 @@
 """A picture of one case: its fields at the last frame."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from eddyform.core.errors import UserError
 from eddyform.fields.types import MESH_DISPLACEMENT
-from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.plots.fields import draw_fields
 from eddyform.plots.mesh_views import view_of
 from eddyform.plots.view import Array
@@ -29,7 +30,8 @@ def draw_case(source: Source, case: str) -> Image.Image:
     if len(panels) < len(source.channels):
         caption += f", {len(panels)} of {len(source.channels)} fields"
     moves = _displacement(source, values, positions.shape[1])
-    view = view_of(positions, _mesh(source, case), walls=_wall_points(source, case), displacement=moves)
+    mesh = mesh_to_draw(partial(source.mesh, case))
+    view = view_of(positions, mesh, walls=_wall_points(source, case), displacement=moves)
     panels = panels or {_title("x", source.units.length): positions[:, 0]}
     return draw_fields(positions if moves is None else positions + moves, panels, {}, caption, view)
 
@@ -44,14 +46,6 @@ def _displacement(source: Source, values: Array, ndim: int) -> Array | None:
     return moves if moves.shape[1] == ndim and moves.any() and np.isfinite(moves).all() else None
 
 
-def _mesh(source: Source, case: str) -> Mesh | None:
-    """None also where the cells cannot be had, as without the extra that they need. The points can still be drawn."""
-    try:
-        return source.mesh(case)
-    except UserError:
-        return None
-
-
 def _wall_points(source: Source, case: str) -> Array | None:
     """[W, D] the corners of the walls' cells, or their points where they have no cells."""
     ndim, walls = source.positions(case).shape[1], []
@@ -59,7 +53,7 @@ def _wall_points(source: Source, case: str) -> Array | None:
         # A region that cannot be read is for the checks to report.
         with suppress(UserError):
             if (region := source.regions[name]).role == "wall":
-                mesh = _mesh(region, case)
+                mesh = mesh_to_draw(partial(region.mesh, case))
                 points = region.positions(case) if mesh is None else mesh.dataset.points[:, list(mesh.axes)]
                 walls.append(np.asarray(points, dtype=np.float64))
     usable = [points for points in walls if points.shape[1] == ndim and len(points) and np.isfinite(points).all()]

@@ -9,7 +9,7 @@ from eddyform.fields.moments import Spread
 from eddyform.sources.particle_survey import ParticleSurvey
 from eddyform.sources.region_survey import SurveyedRegion
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, Pooled, pool
+from eddyform.sources.survey import CaseSummary, Pooled, figures_of, pool
 
 Facts = dict[str, Any]
 
@@ -144,8 +144,7 @@ def _results(results: Sequence[Mapping[str, float]]) -> Facts:
     if not names:
         return {}
     spread = Spread.of(np.array([[own.get(name, np.nan) for name in names] for own in results], dtype=np.float64))
-    rows = np.column_stack([spread.mean, spread.scale, spread.minimum, spread.maximum]).tolist()
-    return {name: _figures(*row) for name, row in zip(names, rows, strict=True)}
+    return {name: _figures(*row) for name, row in zip(names, figures_of(spread), strict=True)}
 
 
 def _figures(mean: float, scale: float, low: float, high: float) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """What follows from a mesh's cells: its edges, and how much of the domain each point stands for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddyform.core.errors import DataError
+from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
 from eddyform.geometry.nearest import nearest
 from eddyform.geometry.points import Points
@@ -91,6 +92,14 @@ def _joined_points(grid: Any) -> np.ndarray:
     extraction.SetUseAllPoints(True)  # keeps their numbers
     extraction.Update()
     return import_pyvista("Using the cells of a mesh").wrap(extraction.GetOutput()).lines.reshape(-1, 3)[:, 1:].T
+
+
+def mesh_to_draw(read_mesh: Callable[[], Mesh | None]) -> Mesh | None:
+    """None also where the cells cannot be had, as without the extra that they need. The points can still be drawn."""
+    try:
+        return read_mesh()
+    except UserError:
+        return None
 
 
 def corners_of_cells(grid: Any) -> Any:

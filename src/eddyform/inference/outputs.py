@@ -4,6 +4,7 @@ import json
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +16,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.atomic import write_files
 from eddyform.core.errors import UserError
 from eddyform.fields.units import UNITS_KEY, StatedUnits
-from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.mesh import Mesh, mesh_to_draw
 from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import POSITION, VELOCITY, Frame
 from eddyform.inference.state import State
@@ -121,10 +122,7 @@ class Prediction:
     def _mesh(self) -> Mesh | None:
         assert self.geometry is not None
         source, case = self.geometry
-        try:
-            return source.mesh(case)
-        except UserError:  # cells need pyvista, and a picture can do without them
-            return None
+        return mesh_to_draw(partial(source.mesh, case))
 
     def _positions(self) -> NDArray[np.float64]:
         assert self.geometry is not None

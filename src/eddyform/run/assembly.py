@@ -17,6 +17,7 @@ from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.datasets.checks.disguised_results import clear_results
+from eddyform.datasets.checks.result_names import NAMED_LIKE_A_RESULT
 from eddyform.datasets.dataset import NO_DEMAND, Dataset
 from eddyform.datasets.kd_adapter import KdAdapter
 from eddyform.datasets.pipeline import DatasetSettings, Pipeline
@@ -162,8 +163,7 @@ def _compare(specs: Mapping[str, DataSpec]) -> None:
 def warn_of_results_as_inputs(model: nn.Module, spec: DataSpec) -> None:
     read = stated_needs(model).parameters
     for name in clear_results(list(spec.parameters if read is None else read)):
-        why = "is named like a result, which is not known before a case is solved"
-        logger.warning(f"the model reads the parameter {name}, which {why}. Move it to a results.csv")
+        logger.warning(f"the model reads the parameter {name}, which {NAMED_LIKE_A_RESULT}. Move it to a results.csv")
 
 
 def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:

@@ -71,13 +71,16 @@ def as_tensor(columns: Sequence[np.ndarray], num_points: int) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(np.concatenate([empty, *columns], axis=1, dtype=empty.dtype)))
 
 
+def check_channels_differ(where: object, names: Sequence[str]) -> None:
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise DataError(f"{where} has two channels called {twice[0]}. Leave one out or rename it in layout.fields.")
+
+
 def named_fields(
     where: object, channels: Mapping[str, Sequence[str]], ndim: int, static: Container[str]
 ) -> tuple[Field, ...]:
     """The fields that have these ``channels``, with the types that their widths suggest."""
-    names = [name for each in channels.values() for name in each]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise DataError(f"{where} has two channels called {twice[0]}. Leave one out or rename it in layout.fields.")
+    check_channels_differ(where, [name for each in channels.values() for name in each])
     return tuple(
         Field(name, tuple(own), default_type(len(own), ndim), name in static) for name, own in channels.items()
     )

@@ -11,13 +11,14 @@ from eddyform.sources.registry import FORMATS, SUFFIXES, format_of
 
 _DEPTH, _MOST_LEVELS = 3, 8
 _PROBED_FOLDERS = 8
+_SU2_IS_UNREAD = "SU2's meshes and restart files are not read. Add PARAVIEW to its OUTPUT_FILES"
 _NO_READER = {
     (".xyz", ".q", ".p3d"): "PLOT3D does not say how its numbers are laid out. Export it as CGNS or VTK",
     (".plt", ".szplt"): "binary Tecplot has no open reader. Write it as Tecplot's text, or as CGNS",
     (".cas", ".cas.gz"): "Fluent's older files are not read. Save the case as .cas.h5, or export it as EnSight Gold",
     (".sim", ".res", ".trn"): "STAR-CCM+ and CFX keep their own files closed. Export as EnSight Gold or CGNS",
     (".odb", ".rst", ".rth", ".op2", ".mph"): "this solver's own files are not read. Export as VTK or as a table",
-    (".su2",): "SU2's meshes and restart files are not read. Add PARAVIEW to its OUTPUT_FILES",
+    (".su2",): _SU2_IS_UNREAD,
     (".xlsx", ".xls", ".ods"): "workbooks are not read. Save each case as a .csv file",
 }
 _SU2_RESTART = (535532).to_bytes(4, "little")
@@ -61,7 +62,8 @@ def _why_unread(file: Path) -> str | None:
     name = file.name.lower()
     if name.endswith(".dat") and os.access(file, os.R_OK):
         with file.open("rb") as stream:
-            name += ".su2" if stream.read(4) == _SU2_RESTART else ""
+            if stream.read(4) == _SU2_RESTART:
+                return _SU2_IS_UNREAD
     return next((reason for endings, reason in _NO_READER.items() if name.endswith(endings)), None)
 
 
@@ -87,7 +89,8 @@ def _probe(path: Path, layout: Layout, depth: int, level: int) -> tuple[str, Pat
     groups = _without_side_files({kind: found for kind in SUFFIXES if (found := chosen(files, kind, layout))}, layout)
     votes = Counter({kind: len(found) for kind, found in groups.items()})
     examples = {kind: found[0] for kind, found in groups.items()}
-    depth -= len(folders) > 1
+    if len(folders) > 1:  # a folder that only wraps another is no fork
+        depth -= 1
     probed = folders[:: max(len(folders) // _PROBED_FOLDERS, 1)] if depth >= 0 and level < _MOST_LEVELS else []
     for folder in probed:
         inner = _probe(folder, layout, depth, level + 1) if _may_read(folder) else None

@@ -1,8 +1,8 @@
-"""What a source remembers between calls: a few open files, and the warnings it has given."""
+"""What a source remembers between calls: a few open files, what it has opened on demand, and its warnings."""
 
 import logging
 import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from eddyform.core.errors import listed
@@ -33,6 +33,28 @@ class Recent(Generic[Value]):
         for stale in list(self._values)[: -self._size]:
             self._values.pop(stale, None)
         return value
+
+
+class OnDemand(Mapping[str, Value]):
+    """Values by name, each of which is made when it is first asked for. Listing the names makes none."""
+
+    def __init__(self, makers: Mapping[str, Callable[[], Value]]) -> None:
+        self._makers = makers
+        self._made: dict[str, Value] = {}
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._made:
+            self._made[name] = self._makers[name]()
+        return self._made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
 
 
 class Notices:

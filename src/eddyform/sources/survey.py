@@ -99,11 +99,11 @@ def pool(summaries: Sequence[CaseSummary]) -> Pooled:
     placed = [summary for summary in placed if len(summary.lower) == dimension]
     names = list(dict.fromkeys(name for summary in summaries for name in summary.parameters))
     given = Spread.of(np.array([[summary.parameters.get(name, np.nan) for name in names] for summary in summaries]))
-    parameters = dict(zip(names, _figures(given), strict=True))
+    parameters = dict(zip(names, figures_of(given), strict=True))
     changing = tuple(name for name in names if any(name in summary.schedules for summary in summaries))
     for name in changing:
         at_frames = np.concatenate([_at_each_frame(summary, name) for summary in summaries])
-        (parameters[name],) = _figures(Spread.of(at_frames[:, None]))
+        (parameters[name],) = figures_of(Spread.of(at_frames[:, None]))
     return Pooled(
         lower=tuple(np.fmin.reduce([summary.lower for summary in placed]).tolist()),
         upper=tuple(np.fmax.reduce([summary.upper for summary in placed]).tolist()),
@@ -153,7 +153,8 @@ def mixed_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
     return [f"{source.origin}: the time step ranges from {ends}. A model takes all steps as equal.{remedy}"]
 
 
-def _figures(spread: Spread) -> list[tuple[float, float, float, float]]:
+def figures_of(spread: Spread) -> list[tuple[float, float, float, float]]:
+    """The mean, the scale, the minimum and the maximum of each column."""
     return [tuple(row) for row in np.column_stack([spread.mean, spread.scale, spread.minimum, spread.maximum]).tolist()]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
-from eddyform.fields.types import FieldType
+from eddyform.fields.types import PLANE_SYMMETRIC_ORDER, SYMMETRIC_ORDER, FieldType
 from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, grid_order
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
@@ -91,11 +91,9 @@ def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> 
         other[name] = carried.reshape(-1, *values.shape[1:])
     for name in (name for name, type in annotations.types.items() if type == "symmetric_tensor"):
         for array in filter(None, (own.VTKObject.GetArray(name), other.VTKObject.GetArray(name))):
-            components = (
-                ("XX", "YY", "XY") if array.GetNumberOfComponents() == 3 else ("XX", "YY", "ZZ", "XY", "YZ", "XZ")
-            )
+            components = PLANE_SYMMETRIC_ORDER if array.GetNumberOfComponents() == 3 else SYMMETRIC_ORDER
             for index, component in enumerate(components):
-                array.SetComponentName(index, component)
+                array.SetComponentName(index, component.upper())
     for name, value in annotations.parameters(step).items() if annotations.parameters else ():
         is_taken = name in own or name == UNITS_KEY
         dataset.field_data[PARAMETER_PREFIX + name if is_taken else name] = [value]

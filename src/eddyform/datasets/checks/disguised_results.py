@@ -8,7 +8,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError, listed
 from eddyform.datasets.checks.repeats import grouped, settings_of
-from eddyform.datasets.checks.result_names import sound_of
+from eddyform.datasets.checks.result_names import suggested_by_name
 from eddyform.fields.moments import Doubles
 from eddyform.sources.case_summary import CaseSummary
 from eddyform.sources.source import Source
@@ -21,7 +21,7 @@ _TYPED_DIGITS = 3  # people choose numbers that have no more
 
 def clear_results(parameters: Sequence[str]) -> list[str]:
     """Those whose names leave little doubt."""
-    return [name for name in parameters if sound_of(name) == "result"]
+    return [name for name in parameters if suggested_by_name(name) == "result"]
 
 
 def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: Sequence[str]) -> dict[str, str]:
@@ -33,12 +33,12 @@ def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: 
     # Of parameters that determine each other, the one with the most digits is blamed, and then the last.
     for name in sorted(fixed, key=lambda name: (_digits(columns[name]), fixed.index(name)), reverse=True):
         others = [other for other in parameters if other != name and other not in reasons]
-        if sound_of(name) == "setting" or _tells_cases_apart(cases, name, others):
+        if suggested_by_name(name) == "setting" or _tells_cases_apart(cases, name, others):
             continue
         explaining = {other: columns[other] for other in others if other in columns}
         if name in known_results:
             reasons[name] = "it is among the results too"
-        elif sound_of(name) == "perhaps a result":
+        elif suggested_by_name(name) == "perhaps a result":
             reasons[name] = "its name says so"
         elif len(np.unique(columns[name])) < _FEWEST_CASES:
             continue

@@ -3,7 +3,8 @@
 import re
 from typing import Literal
 
-Sound = Literal["result", "perhaps a result", "setting", "unknown"]
+Suggestion = Literal["result", "perhaps a result", "setting", "unknown"]
+NAMED_LIKE_A_RESULT = "is named like a result, which is not known before a case is solved"
 
 
 def _words(text: str) -> frozenset[str]:
@@ -29,7 +30,7 @@ _SETTINGS = _words(
 )
 
 
-def sound_of(name: str) -> Sound:
+def suggested_by_name(name: str) -> Suggestion:
     """Names are taken word by word, so that ``meanDrag`` is a result and ``cycle`` is no ``cl``."""
     spelled = re.sub(r"(?i)(?<![a-z])c[_ ]?([dlm])(?![a-z])", r"c\1", re.sub(r"\[.*\]", "", name))
     spelled = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", spelled)

@@ -8,6 +8,7 @@ from eddyform.core.errors import listed
 from eddyform.datasets.checks.coverage import cases_outside, has_only_two_values, values_of
 from eddyform.datasets.checks.disguised_results import clear_results, suspected_results
 from eddyform.datasets.checks.repeats import Group, content_of, end_alike, given_to_model, grouped, settings_of
+from eddyform.datasets.checks.result_names import NAMED_LIKE_A_RESULT
 from eddyform.sources.case_summary import CaseSummary
 from eddyform.sources.source import Source
 
@@ -58,8 +59,7 @@ def check_study(
 
 def result_warnings(source: Source, results: Sequence[str], remedy: str) -> list[str]:
     """The messages for ``Doubts.results``."""
-    why = "is named like a result, which is not known before a case is solved"
-    return [f"{source.origin}: the parameter {name} {why}. {remedy}" for name in results]
+    return [f"{source.origin}: the parameter {name} {NAMED_LIKE_A_RESULT}. {remedy}" for name in results]
 
 
 class _Study:

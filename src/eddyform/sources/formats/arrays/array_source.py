@@ -10,17 +10,25 @@ import numpy as np
 from torch import Tensor
 
 from eddyform.core.errors import DataError
-from eddyform.fields.types import MESH_DISPLACEMENT, Field, type_problem
+from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, type_problem
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh, mesh_of_cells
 from eddyform.sources.cases import find_splits, fingerprint_of
-from eddyform.sources.coordinates import as_tensor, channel_names, grid_shape, looks_like_flags, named_fields
+from eddyform.sources.coordinates import (
+    as_tensor,
+    channel_names,
+    check_channels_differ,
+    grid_shape,
+    looks_like_flags,
+    named_fields,
+)
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
 from eddyform.sources.formats.arrays.array_points import ArrayPoints, spread_over
 from eddyform.sources.formats.arrays.missing_values import MissingValues
 from eddyform.sources.formats.arrays.views import View
 from eddyform.sources.layout import Layout
 from eddyform.sources.parameters import ParameterFiles
+from eddyform.sources.scheduled_source import ScheduledSource
 from eddyform.sources.source import Source
 from eddyform.sources.unit_agreement import in_common_unit
 
@@ -31,7 +39,7 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     return ArraySource(path, ArrayFiles(path, replace(layout, format="arrays"), targets_optional), layout)
 
 
-class ArraySource(Source):
+class ArraySource(ScheduledSource):
     """The first case decides the fields, the units and the dimension, and the others are held to it."""
 
     def __init__(self, path: Path, files: ArrayFiles, layout: Layout) -> None:
@@ -49,8 +57,7 @@ class ArraySource(Source):
             channels = channel_names(MESH_DISPLACEMENT, self._points.dimensions, range(self._points.dimensions))
             self.fields += (Field(MESH_DISPLACEMENT, channels, "vector", is_type_stated=True),)
             field_units |= {MESH_DISPLACEMENT: length} if length else {}
-        # This refuses a channel that comes twice.
-        named_fields(found.where, {each.name: each.channels for each in self.fields}, self._points.dimensions, ())
+        check_channels_differ(found.where, channels_of(self.fields))
         written_units = self._parameter_files.units(self.cases[0], files.addresses[self.cases[0]].place)
         self.units = StatedUnits(
             length=length,
@@ -77,19 +84,6 @@ class ArraySource(Source):
         self._missing.check(case, stored, read)
         moves = self._points.displacement(case, stored)
         return self._selected(case, [*(values for _, values in read), *([] if moves is None else [moves])])
-
-    def parameters(self, case: str) -> dict[str, float]:
-        return self.parameters_at(case, 0)
-
-    def parameters_at(self, case: str, step: int) -> dict[str, float]:
-        def time() -> float:
-            times = self.times(case)
-            return step if times is None else times[step]
-
-        return self._parameters(case, step, time)
-
-    def parameters_after(self, case: str, time: float) -> dict[str, float]:
-        return self._parameters(case, self.num_frames(case) - 1, lambda: time)
 
     def results(self, case: str) -> dict[str, float]:
         return self._parameter_files.results(case, self._files.addresses[case].place)

@@ -1,13 +1,13 @@
 """The arrays on the points or the cells of a dataset, with what their names and metadata say of them."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from eddyform.fields.types import FieldType
+from eddyform.fields.types import PLANE_SYMMETRIC_ORDER, SYMMETRIC_ORDER, FieldType
 from eddyform.fields.units import UNITS_KEY
+from eddyform.sources.formats.snapshots.series import NamedArrays
 from eddyform.sources.memory import Notices
 
 _BOOKKEEPING = re.compile(
@@ -23,21 +23,11 @@ _AXIS_LAST, _AXIS_FIRST = (
 _TENSOR_COMPONENT = re.compile(r"(.+?)(?:[-_ ]([xyzXYZ]{2})|(?<=[^XYZ\W])([XYZ]{2}))")
 _VELOCITIES = (("SV_U", "SV_V", "SV_W"), ("U", "V", "W"), ("u", "v", "w"))
 _TENSOR_ORDERS: dict[FieldType, tuple[str, ...]] = {
-    "symmetric_tensor": ("xx", "yy", "zz", "xy", "yz", "xz"),
+    "symmetric_tensor": SYMMETRIC_ORDER,
     "tensor": ("xx", "xy", "xz", "yx", "yy", "yz", "zx", "zy", "zz"),
 }
-_PLANE_TENSOR: tuple[FieldType, tuple[str, ...]] = ("symmetric_tensor", ("xx", "yy", "xy"))
+_PLANE_TENSOR: tuple[FieldType, tuple[str, ...]] = ("symmetric_tensor", PLANE_SYMMETRIC_ORDER)
 _INDICES = str.maketrans("123", "xyz")
-
-
-@dataclass
-class NamedArrays:
-    """``values`` are [N, k] each. The other attributes have an entry where there is something to say."""
-
-    values: dict[str, np.ndarray] = field(default_factory=dict)
-    types: dict[str, FieldType] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
-    channels: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 def stated_unit(array: Any) -> str | None:
@@ -50,7 +40,7 @@ def name_tensor_components(dataset: Any) -> None:
     for data in (dataset.GetPointData(), dataset.GetCellData()):
         for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
             if array.GetNumberOfComponents() == 6:
-                for index, component in enumerate(_TENSOR_ORDERS["symmetric_tensor"]):
+                for index, component in enumerate(SYMMETRIC_ORDER):
                     array.SetComponentName(index, component)
 
 
@@ -110,7 +100,7 @@ def _tensors_among(names: list[str]) -> dict[str, tuple[str, ...]]:
         if len(own) == 9:
             tensors[tensor] = tuple(own[indices] for indices in _TENSOR_ORDERS["tensor"])
         elif len(symmetric) == len(own) == 6:
-            tensors[tensor] = tuple(symmetric[indices] for indices in _TENSOR_ORDERS["symmetric_tensor"])
+            tensors[tensor] = tuple(symmetric[indices] for indices in SYMMETRIC_ORDER)
         elif len(symmetric) == len(own) and symmetric.keys() - {"zz"} == {"xx", "yy", "xy"}:
             tensors[tensor] = (symmetric["xx"], symmetric["yy"], symmetric["xy"])
     return tensors

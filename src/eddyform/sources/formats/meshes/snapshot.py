@@ -10,8 +10,8 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, grid_order
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.sources.formats.meshes.ghosts import without_ghosts
-from eddyform.sources.formats.meshes.named_arrays import NamedArrays, arrays_of, stated_unit, with_vectors_joined
-from eddyform.sources.formats.snapshots.series import Snapshot
+from eddyform.sources.formats.meshes.named_arrays import arrays_of, stated_unit, with_vectors_joined
+from eddyform.sources.formats.snapshots.series import NamedArrays, Snapshot
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 

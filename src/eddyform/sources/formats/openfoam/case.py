@@ -1,6 +1,6 @@
 """The frames of one OpenFOAM case, with its patches and further regions as parts."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from eddyform.sources.formats.openfoam.volume import Volume
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import Notices, OnDemand
 
 
 class FoamSeries(Series):
@@ -100,13 +100,14 @@ class FoamSeries(Series):
 
     @cached_property
     def _parts(self) -> Mapping[str, Part]:
+        """The names need only the file ``boundary``. A role may need the fields, and is found when it is asked for."""
         describe: dict[str, Callable[[], Part]] = {}
         for region in self._regions:
             volume = self._volume(region)
             if region != self._main:
                 describe[self._part_name(region, INTERIOR)] = partial(Part, "volume")
             describe |= {self._part_name(region, name): partial(volume.part, name) for name in volume.patches()}
-        return _Parts(describe)
+        return OnDemand(describe)
 
     def _part_name(self, region: str, block: str) -> str:
         if block == INTERIOR:
@@ -134,22 +135,3 @@ class FoamSeries(Series):
             missing = [folder for folder in folders if not folder.is_dir()]
             if missing and any(map(has_fields, folders)):
                 raise DataError(f"{missing[0]} is missing. Restore it, or move the case away.")
-
-
-class _Parts(Mapping[str, Part]):
-    """The names need only the file ``boundary``. A role may need the fields, and is found when it is asked for."""
-
-    def __init__(self, describe: Mapping[str, Callable[[], Part]]) -> None:
-        self._describe = describe
-
-    def __getitem__(self, name: str) -> Part:
-        return self._describe[name]()
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._describe
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._describe)
-
-    def __len__(self) -> int:
-        return len(self._describe)

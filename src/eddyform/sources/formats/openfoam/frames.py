@@ -36,7 +36,7 @@ def find_frames(
         # Only the mesh was moved, as by moveDynamicMesh.
         kept = sorted({*kept, *moved, times[0]}, key=float)
     if empty := [time for time in times if time not in kept and time not in mesh.times_with("faces")]:
-        counted = f"{len(empty)} time folder{'s' * (len(empty) > 1)} without fields"
+        counted = f"{len(empty)} time {'folders' if len(empty) > 1 else 'folder'} without fields"
         notices.once(root, f"skipping {counted} ({listed(empty)})")
     if kept and not mesh.times_with("points") and "meshPhi" in file_names(root / kept[-1] / region):
         problem = "meshPhi says that the mesh moved, but no time folder has polyMesh/points, so it is read as at rest"

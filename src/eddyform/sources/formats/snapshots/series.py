@@ -66,6 +66,17 @@ class Snapshot:
         return values[:, entry.components] if entry.components else values
 
 
+@dataclass
+class NamedArrays:
+    """[N, k] ``values`` by name, on their way into a ``Snapshot``, which explains the other attributes."""
+
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    types: dict[str, FieldType] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    stored_as: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    channels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Part:
     """What a further region is. ``kind`` is the solver's own word for it, such as the type of a patch."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.fields.types import MESH_DISPLACEMENT, Field, type_problem
-from eddyform.sources.coordinates import channel_names, looks_like_flags, named_fields
+from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, type_problem
+from eddyform.sources.coordinates import channel_names, check_channels_differ, looks_like_flags, named_fields
 from eddyform.sources.formats.snapshots.series import Snapshot
 from eddyform.sources.layout import Entry, Layout, entries_of, keys_of
 from eddyform.sources.memory import Notices
@@ -38,10 +38,8 @@ class SnapshotFields:
         self.units: dict[str, str] = {}
         self._widths: dict[str, int] = {}
         self._planar: set[str] = set()
-        described = [self._describe(name, frames) for name in self.entries]
-        channels = {each.name: each.channels for each in described}
-        named_fields(start.where, channels, len(axes), ())  # refuses a channel that comes twice
-        self.fields = tuple(described)
+        self.fields = tuple(self._describe(name, frames) for name in self.entries)
+        check_channels_differ(start.where, channels_of(self.fields))
 
     def values(self, snapshot: Snapshot, name: str) -> np.ndarray:
         """[N, k] of one field, in the unit of the first case."""
@@ -50,7 +48,8 @@ class SnapshotFields:
         if values.shape[1] != self._widths[name]:
             problem = f"{name} has {values.shape[1]} components, but {self._widths[name]} in {self._first}"
             raise DataError(f"{snapshot.where}: {problem}. Correct the file, or move it away.")
-        if name != MESH_DISPLACEMENT:
+        has_another_unit = any(snapshot.units.fields.get(key) != self.units.get(name) for key in entry.keys_or(name))
+        if has_another_unit and name != MESH_DISPLACEMENT:
             values = self._in_unit(snapshot, name)
         if name not in self._planar:
             return values

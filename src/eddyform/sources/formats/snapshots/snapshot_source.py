@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,13 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, grid_shape, spanned_axes
 from eddyform.sources.formats.snapshots.case_frames import CaseFrames
-from eddyform.sources.formats.snapshots.lazy_regions import LazyRegions
 from eddyform.sources.formats.snapshots.mesh_motion import MeshDigest, displacement
 from eddyform.sources.formats.snapshots.series import OpenSeries, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
 from eddyform.sources.layout import Layout, entries_of, keys_of
-from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.memory import Notices, OnDemand, Recent
 from eddyform.sources.parameters import ParameterFiles, picked
+from eddyform.sources.scheduled_source import ScheduledSource
 from eddyform.sources.source import Source
 from eddyform.sources.unit_agreement import in_common_unit
 
@@ -31,7 +32,7 @@ def open_snapshots(
     return SnapshotSource(path, CaseFrames(places, open_series, layout, Notices()), layout, targets_optional)
 
 
-class SnapshotSource(Source):
+class SnapshotSource(ScheduledSource):
     """The first case decides the fields, the units and the dimension, and the others are held to it as they are read.
 
     A further region has the axes and the unit of length of its ``main`` one.
@@ -74,7 +75,8 @@ class SnapshotSource(Source):
         if own := series.parts().get(layout.part or ""):
             self.role, self.kind = own.role, own.kind
         if layout.part is None:
-            self.regions = LazyRegions(series.parts(), self._open_region)
+            # Most runs ask for none of them.
+            self.regions = OnDemand({name: partial(self._open_region, name) for name in series.parts()})
 
     def num_frames(self, case: str) -> int:
         return self._frames.count(case)
@@ -83,8 +85,8 @@ class SnapshotSource(Source):
         start = self._start(case)
         if self._main is None:
             self._check_axes(start)
-            others = [name for name in self._frames.series(case).parts() if name not in self.regions]
             if self._layout.part is None:
+                others = [name for name in self._frames.series(case).parts() if name not in self.regions]
                 self._notices.skipped(start.where, others, f"a region that {self.cases[0]} lacks")
         return as_tensor([start.points[:, self._axes]], len(start.points))
 
@@ -98,20 +100,7 @@ class SnapshotSource(Source):
             self._remember_parameters(case, step, snapshot)
         return as_tensor(columns, len(snapshot.points))
 
-    def parameters(self, case: str) -> dict[str, float]:
-        return self.parameters_at(case, 0)
-
-    def parameters_at(self, case: str, step: int) -> dict[str, float]:
-        def time() -> float:
-            times = self.times(case)
-            return step if times is None else times[step]
-
-        return self._merged_parameters(case, step, time)
-
-    def parameters_after(self, case: str, time: float) -> dict[str, float]:
-        return self._merged_parameters(case, self.num_frames(case) - 1, lambda: time)
-
-    def _merged_parameters(self, case: str, step: int, time: Callable[[], float]) -> dict[str, float]:
+    def _parameters(self, case: str, step: int, time: Callable[[], float]) -> dict[str, float]:
         if self._main is not None:
             return {}
         if (case, 0) not in self._stored:

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from eddyform.fields.types import FieldType
+from eddyform.fields.types import SYMMETRIC_ORDER
 from eddyform.fields.units import converted
+from eddyform.sources.formats.snapshots.series import NamedArrays
 from eddyform.sources.formats.tables.column_names import is_flag
 
-_TENSOR_ORDER = ("xx", "yy", "zz", "xy", "yz", "xz")
 _PLAIN_COMPONENT = re.compile(r"(.+)[:_ ]([xyz]|\d)", re.IGNORECASE)
 # Without a mark between name and component, only these are vectors: Ex and Ey may be moduli, and T1 and T2 probes.
 _VECTOR = r"(?i:u|v|f|n|rf|cf|vel|velocity|disp|displacement|force|momentum|normal)"
@@ -36,35 +35,25 @@ _SPELLINGS = [
 ]
 
 
-@dataclass
-class Arrays:
-    """[N, k] ``values`` by name, and for some of them what ``Snapshot`` has under the same names."""
-
-    values: dict[str, np.ndarray] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
-    types: dict[str, FieldType] = field(default_factory=dict)
-    stored_as: dict[str, tuple[str, ...]] = field(default_factory=dict)
-
-
 def joined(
     columns: Mapping[str, np.ndarray],
     units: Mapping[str, str],
     earlier_names: Mapping[str, str],
     named: set[str],
     axes: Sequence[int],
-) -> Arrays:
+) -> NamedArrays:
     """Arrays of the [N] ``columns``. Those that a layout has ``named`` stay single. ``axes`` are the spanned ones."""
     groups = _plain_groups([name for name in columns if name not in named], columns, axes)
     groups |= _other_groups(columns, groups, named, axes)
     stems = {name: stem for stem, names in groups.items() for name in names}
-    arrays = Arrays()
+    arrays = NamedArrays()
     for column in columns:
         if (stem := stems.get(column)) and stem not in arrays.values:
             _add(arrays, stem, groups[stem], columns, units, earlier_names)
         if column not in stems or column in named:
             _add(arrays, column, [column], columns, units, earlier_names)
     for stem, names in groups.items():
-        if len(names) == len(_TENSOR_ORDER) and not _PLAIN_COMPONENT.fullmatch(names[0]):
+        if len(names) == len(SYMMETRIC_ORDER) and not _PLAIN_COMPONENT.fullmatch(names[0]):
             arrays.types[stem] = "symmetric_tensor"
     return arrays
 
@@ -91,10 +80,10 @@ def _other_groups(
     """The solvers' own spellings. They are joined only where all components are there."""
     groups: dict[str, list[str]] = {}
     taken = {name for names in plain.values() for name in names}
-    complete = [("x", "y", "z"), _TENSOR_ORDER, tuple("xyz"[axis] for axis in axes)]
+    complete = [("x", "y", "z"), SYMMETRIC_ORDER, tuple("xyz"[axis] for axis in axes)]
     for pattern, letters in _SPELLINGS:
         for stem, parts in _components([name for name in columns if name not in taken], pattern, letters).items():
-            if set(parts) == {*_TENSOR_ORDER[:5], "zx"}:
+            if set(parts) == {*SYMMETRIC_ORDER[:5], "zx"}:
                 parts["xz"] = parts.pop("zx")
             names = next(([parts[part] for part in order] for order in complete if set(order) == set(parts)), [])
             if stem in columns and not any(map(_PLAIN_COMPONENT.fullmatch, names)):
@@ -118,7 +107,7 @@ def _components(names: list[str], pattern: re.Pattern[str], letters: str) -> dic
 
 
 def _add(
-    arrays: Arrays,
+    arrays: NamedArrays,
     name: str,
     parts: list[str],
     columns: Mapping[str, np.ndarray],
