@@ -1,23 +1,31 @@
-"""``eddyform generate``: flows past obstacles, solved by OpenFOAM."""
+"""``eddyform generate``: solved simulations to learn from."""
 
-import os
+import argparse
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path
 
+if TYPE_CHECKING:
+    from eddyform.generation.problem import Problem
+
+_PROBLEMS = ("flow", "airfoil", "plate", "body3d")
+
 
 def _parser() -> FlagParser:
-    parser = FlagParser("eddyform generate", "Solve 2D flows past obstacles with OpenFOAM. Finished cases are kept.")
+    parser = FlagParser("eddyform generate", "Solve a simulation for each of some seeds. Finished cases are kept.")
     add = parser.add_argument
     add("folder", type=user_path, metavar="DIR", help="gets a folder case_<seed> for each case")
     add("--cases", type=positive, required=True, metavar="N", help="how many seeds")
     add("--first_seed", type=count, default=0, metavar="SEED", help="default: 0")
-    add("--frames", type=positive, default=40, metavar="N", help="times to write, 2.5 s apart (default: 40)")
-    add("--coarse", action="store_true", help="a fifth of the cells: quick, for trying things out")
-    add("--format", choices=["openfoam", "upt"], default="openfoam", help="OpenFOAM's cases (default) or UPT's layout")
+    add("--problem", choices=_PROBLEMS, default="flow", help="2D flow in time (default), or one of the steady ones")
+    add("--coarse", action="store_true", help="far fewer cells: quick, for trying things out")
+    add("--unsolved", action="store_true", help="steady problems: only the mesh and the parameters, to predict from")
+    add("--frames", type=positive, metavar="N", help="flow: times to write, 2.5 s apart (default: 40)")
+    add("--format", choices=["openfoam", "upt"], help="flow: OpenFOAM's cases (default) or UPT's layout")
     add_workers_flag(parser)
     return parser
 
@@ -27,32 +35,34 @@ def generate(arguments: Sequence[str]) -> int:
     from eddyform.core.drafts import claimed
     from eddyform.generation.series import Series
 
-    series = Series(folder=flags.folder.absolute(), frames=flags.frames, coarse=flags.coarse, format=flags.format)
+    series = Series(folder=flags.folder.absolute(), problem=_problem(flags))
     cases = [f"case_{flags.first_seed + number}" for number in range(flags.cases)]
     if not all((flags.folder / case).is_dir() for case in cases):
-        _check_tools(needs_reader=flags.format == "upt")
+        series.problem.check_tools()
     with claimed(flags.folder):
         series.begin()
         owed = [case for case in cases if not (flags.folder / case).is_dir()]
-        run_jobs("solving", series, owed, flags.workers, isolated=True)
+        try:
+            run_jobs("meshing" if flags.unsolved else "solving", series, owed, flags.workers, isolated=True)
+        finally:
+            series.gather_results()
     print(f"{flags.folder}: {len(cases)} cases ({len(owed)} new, {len(cases) - len(owed)} kept)")
     return 0
 
 
-def _check_tools(*, needs_reader: bool) -> None:
-    """Everything that is missing is named at once."""
-    from eddyform.core.optional import import_pyvista
-    from eddyform.generation.scene import import_gmsh
-    from eddyform.generation.solver import openfoam_environment
+def _problem(flags: argparse.Namespace) -> "Problem":
+    from eddyform.generation.airfoil import Airfoil
+    from eddyform.generation.body import Body
+    from eddyform.generation.flow import Flow
+    from eddyform.generation.plate import Plate
 
-    checks = [lambda: openfoam_environment(os.environ), import_gmsh]
-    if needs_reader:
-        checks.append(lambda: import_pyvista("Writing UPT's layout"))
-    missing = []
-    for check in checks:
-        try:
-            check()
-        except UserError as error:
-            missing.append(str(error))
-    if missing:
-        raise UserError("\n".join(missing))
+    of_flow = {name: value for name in ("frames", "format") if (value := getattr(flags, name)) is not None}
+    if flags.problem == "flow":
+        if flags.unsolved:
+            raise UserError("--unsolved is for the steady problems. Add --problem airfoil, plate or body3d.")
+        return Flow(coarse=flags.coarse, **of_flow)
+    if of_flow:
+        given = " and ".join(f"--{name}" for name in of_flow)
+        raise UserError(f"--problem {flags.problem} is steady and has one format. Leave out {given}.")
+    kinds = {kind.name: kind for kind in (Airfoil, Plate, Body)}
+    return kinds[flags.problem](coarse=flags.coarse, unsolved=flags.unsolved)

@@ -1,20 +1,18 @@
 """A folder of generated cases, which several commands may fill one after another."""
 
 import json
-import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from eddyform.core.atomic import write_text
 from eddyform.core.drafts import drafting
 from eddyform.core.errors import UserError
-from eddyform.generation.scene import Scene
-from eddyform.generation.solver import solve
+from eddyform.generation.problem import Problem
+from eddyform.sources.cases import RESULTS_TABLE
 
 FORMAT_VERSION = 1
 _RECORD = ".eddyform_generate"
-_COARSENING = 5  # times fewer cells
+_CASE_RESULTS = ".eddyform_results"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +20,11 @@ class Series:
     """Makes ``case_<seed>`` in ``folder``, which must be claimed. A case appears only when it is whole."""
 
     folder: Path
-    frames: int
-    coarse: bool
-    format: Literal["openfoam", "upt"]
+    problem: Problem
 
     def begin(self) -> None:
         """Note the settings in the folder, unless it has cases that were made in another way."""
-        flags = f"--frames {self.frames} --format {self.format}{' --coarse' if self.coarse else ''}"
+        flags = self.problem.flags()
         if any(self.folder.glob("case_*")) and (earlier := self._recorded_flags()) != flags:
             if earlier is None:
                 raise UserError(f"{self.folder} holds cases that eddyform generate did not make. Choose a new folder.")
@@ -36,19 +32,17 @@ class Series:
         write_text(self.folder / _RECORD, json.dumps({"format_version": FORMAT_VERSION, "flags": flags}))
 
     def __call__(self, case: str) -> None:
-        scene = Scene.of(int(case.removeprefix("case_")))
-        if self.coarse:
-            scene = replace(scene, cells=scene.cells // _COARSENING)
         with drafting(self.folder, self.folder / case) as draft:
-            if self.format == "openfoam":
-                solve(scene, self.frames, draft)
-                return
-            from eddyform.generation.upt_case import write_upt_case  # only this format needs torch
+            # Each case keeps its own, so that workers share no file and a killed command loses nothing.
+            if results := self.problem.make(int(case.removeprefix("case_")), draft):
+                (draft / _CASE_RESULTS).write_text(json.dumps(results))
 
-            (solved := draft / "solved").mkdir()
-            solve(scene, self.frames, solved)
-            write_upt_case(scene, self.frames, solved, draft)
-            shutil.rmtree(solved)
+    def gather_results(self) -> None:
+        """Write the table of the results of all finished cases, if they have any."""
+        files = sorted(self.folder.glob(f"case_*/{_CASE_RESULTS}"), key=lambda file: (len(str(file)), file))
+        if rows := [{"case": file.parent.name} | json.loads(file.read_bytes()) for file in files]:
+            lines = [list(rows[0]), *(row.values() for row in rows)]
+            write_text(self.folder / RESULTS_TABLE, "".join(",".join(map(str, line)) + "\n" for line in lines))
 
     def _recorded_flags(self) -> str | None:
         try:

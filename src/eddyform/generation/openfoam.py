@@ -1,0 +1,75 @@
+"""Writing the files of an OpenFOAM case, and running OpenFOAM's programs on it."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from eddyform.core.errors import UserError
+
+_DEBIAN_HOME = Path("/usr/share/openfoam")
+_CLASSES = {
+    "U": "volVectorField",
+    "p": "volScalarField",
+    "nut": "volScalarField",
+    "nuTilda": "volScalarField",
+    "points": "vectorField",
+    "faces": "faceList",
+    "owner": "labelList",
+    "neighbour": "labelList",
+    "boundary": "polyBoundaryMesh",
+}
+
+
+def check_programs(programs: Sequence[str]) -> None:
+    for program in programs:
+        if shutil.which(program) is None:
+            raise UserError(
+                f"OpenFOAM's {program} is not on the PATH. On Debian or Ubuntu: sudo apt-get install "
+                "--no-install-recommends openfoam. For another installation from openfoam.com, source its etc/bashrc."
+            )
+
+
+def write_files(case: Path, bodies: Mapping[str, str]) -> None:
+    """Write each text under its path in ``case``, after the header that OpenFOAM expects of that name."""
+    for name, body in bodies.items():
+        file = case / name
+        kind = _CLASSES.get(file.name, "dictionary")
+        head = f"FoamFile\n{{\n    version 2.0;\n    format ascii;\n    class {kind};\n    object {file.name};\n}}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{head}\n{body}\n")
+
+
+def run(case: Path, program: str, *files: str, options: Sequence[str] = ()) -> None:
+    """Run ``program`` on ``case``, with its output in ``log.<program>``. ``files`` are arguments within the case."""
+    # An installation that the user has sourced comes first.
+    environment = ({"WM_PROJECT_DIR": str(_DEBIAN_HOME)} if _DEBIAN_HOME.is_dir() else {}) | dict(os.environ)
+    log = case / f"log.{program}"
+    with log.open("w") as output, _plain_path(case) as (start, path):
+        status = subprocess.call(
+            [program, "-case", path, *options, *(f"{path}/{name}" for name in files)],
+            cwd=start,
+            env=environment | {"PWD": str(start)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    if status != 0:
+        lines = [f"    {line}" for line in log.read_text(errors="replace").splitlines() if line.strip()]
+        raise UserError("\n".join([f"{program} ended with the status {status}. Its last words:", *lines[-12:]]))
+
+
+@contextmanager
+def _plain_path(case: Path) -> Iterator[tuple[Path, str]]:
+    """A folder to start in, and the way from there to ``case``. OpenFOAM refuses paths with spaces or quotes."""
+    case = case.resolve()
+    if re.fullmatch(r"[\w./-]+", str(case), re.ASCII):
+        yield case.parent, case.name
+        return
+    with tempfile.TemporaryDirectory(prefix="eddyform_") as start:
+        Path(start, "case").symlink_to(case)
+        yield Path(start).resolve(), "case"

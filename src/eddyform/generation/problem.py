@@ -1,0 +1,38 @@
+"""What a kind of generated case provides, and the small files that all kinds write alike."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(ABC):
+    """Turns a seed into a case. The order in which a problem draws its numbers must stay as it is."""
+
+    name: ClassVar[str]
+    coarse: bool = False
+    unsolved: bool = False
+
+    def flags(self) -> str:
+        """The flags that decide what a seed gives. All cases in a folder share them."""
+        return f"--problem {self.name}{' --coarse' if self.coarse else ''}{' --unsolved' if self.unsolved else ''}"
+
+    @abstractmethod
+    def check_tools(self) -> None:
+        """Raise a ``UserError`` that names all that ``make`` needs and lacks."""
+
+    @abstractmethod
+    def make(self, seed: int, case: Path) -> dict[str, float]:
+        """Fill the empty folder ``case``, and return the solver's results."""
+
+
+def write_parameters(case: Path, parameters: Mapping[str, float]) -> None:
+    (case / "parameters.json").write_text(json.dumps(parameters) + "\n")
+
+
+def write_shape(case: Path, shape: Any) -> None:
+    """Note the fields of a dataclass where no reader looks: a model has to find the shape in the mesh."""
+    (case / "shape.txt").write_text("".join(f"{name} = {value}\n" for name, value in asdict(shape).items()))
