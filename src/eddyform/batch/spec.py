@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import TARGET
+from eddyform.batch.wall_units import WallUnits
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.meaning import Meaning
 from eddyform.fields.normalizer import Normalizer
@@ -70,6 +71,11 @@ class DataSpec:
         carried_fields: Those that the files have on cells and the model on points, or the other way round.
         heeds_manifests: The cases were split as a manifest says, if there is one. Version 1 passed over it.
         regions: The same description for each of ``Batch.regions``. Their positions are in this one's units.
+        scales: The formula of the parameters by which a predicted channel is divided, before its ``normalizer``.
+        result_scales: The same for the results among the ``quantities``.
+        walls: How the points see the walls, if they do.
+        quantities: The node of each, by its name.
+        typical_quantities: The mean and the deviation of each of their columns in training, once scaled.
     """
 
     fields: tuple[str, ...]
@@ -107,6 +113,11 @@ class DataSpec:
     carried_fields: tuple[str, ...] = ()
     category_labels: dict[str, tuple[int, ...]] = field(default_factory=dict)
     heeds_manifests: bool = False
+    scales: dict[str, str] = field(default_factory=dict)
+    result_scales: dict[str, str] = field(default_factory=dict)
+    walls: WallUnits | None = None
+    quantities: dict[str, dict[str, Any]] = field(default_factory=dict)
+    typical_quantities: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def ndim(self) -> int:
@@ -120,7 +131,8 @@ class DataSpec:
     @property
     def input_dim(self) -> int:
         """The width of ``Points.channels``."""
-        return self.history * len(self.fields) + len(self.input_fields) + sum(self.categories.values())
+        of_walls = 0 if self.walls is None else len(self.walls.meaning.channels)
+        return self.history * len(self.fields) + len(self.input_fields) + sum(self.categories.values()) + of_walls
 
     @property
     def given_channels(self) -> tuple[str, ...]:
@@ -201,6 +213,7 @@ class DataSpec:
         nested["regions"] = {name: cls.from_dict(own) for name, own in stored.get("regions", {}).items()}
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
         nested["stated_units"] = StatedUnits(**stored.get("stated_units", {}))
+        nested["walls"] = WallUnits(**stored["walls"]) if stored.get("walls") else None
         if motion := stored["motion"]:
             nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})
         return cls(**{**stored, **nested})

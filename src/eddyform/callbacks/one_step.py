@@ -10,6 +10,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import QUERIES, TARGET, Batch
 from eddyform.batch.collating import collate
+from eddyform.batch.natural_units import in_physical_units, parameters_of, scale_factors
 from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.callbacks.online import matching_outputs
@@ -20,13 +21,16 @@ from eddyform.core.seeding import Draw, seeded
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.mesh import mesh_to_draw
-from eddyform.metrics.fields import ERRORS, field_errors, key_of, named_errors
+from eddyform.metrics.fields import ERRORS, NONZERO, field_errors, key_of, named_errors
 from eddyform.models.contract import predict
+from eddyform.quantities.in_batches import RESULTS
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
 from eddyform.tasks.objective import Objective, baseline_term, run_objective
 
 logger = logging.getLogger(__name__)
+
+_MODEL = "model"
 
 
 class OneStep(Evaluation):
@@ -165,7 +169,8 @@ class DatasetLoss(OneStep):
 class Predictions(OneStep):
     """Writes `pred/<dataset>_<tag>.th` with a `prediction`, a `target` and `positions` for each sample, in order.
 
-    The values are normalised, and `normalizer` says how. Those of a further region are under `<region>/<name>`.
+    The values are normalised, and `normalizer` says how; with natural units they are then to be multiplied by `scales`.
+    Those of a further region are under `<region>/<name>`.
     """
 
     def __init__(self, *, dataset_key: str, forward_kwargs: Mapping[str, Any] | None = None) -> None:
@@ -173,8 +178,15 @@ class Predictions(OneStep):
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         for region, prediction in self._predict(ctx, batch).items():
-            points = batch.points(region)
+            if region == RESULTS:
+                continue
+            points, spec = batch.points(region), ctx.datasets[self.dataset_key].spec
             tensors = {"prediction": prediction, "target": _target_of(batch, region), "positions": points.pos}
+            if (own := spec.regions.get(region, spec)).scales:
+                factors = scale_factors(
+                    own.scales, own.fields, parameters_of(spec, batch), points.pos.new_ones(len(batch))
+                )
+                tensors["scales"] = factors[points.batch_index]
             for name, tensor in tensors.items():
                 for index, rows in zip(batch.index.tolist(), tensor.cpu().split(list(points.sizes)), strict=True):
                     self._kept.setdefault(index, {})[_prefix(region) + name] = rows.clone()
@@ -187,7 +199,8 @@ class Predictions(OneStep):
 class FieldErrors(OneStep):
     """Logs `error/<dataset>/<mse|mae|relative_l2|vrmse>/<field or overall>` in physical units, each per sample and
     then averaged. For the first ``num_pictures`` samples it draws truth, prediction and error to `pictures/`.
-    A further region has its keys under `error/<dataset>/<region>/`.
+    A further region has its keys under `error/<dataset>/<region>/`. For steady data it also logs the relative errors
+    of the nearest case and of a regression, as `baseline/<dataset>/<name>/error/relative_l2/<field or overall>`.
     """
 
     def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 1) -> None:
@@ -200,12 +213,13 @@ class FieldErrors(OneStep):
             fields |= {region: own.fields for region, own in _predicted_regions(spec).items()}
         elif outline.has_regions:
             fields["*"] = ("*",)
-        return {
+        keys: dict[str, Direction | None] = {
             f"error/{self.dataset_key}/{_prefix(region)}{name}/{field}{self.suffix}": "min"
             for region, names in fields.items()
             for name in ERRORS
             for field in ("overall", *map(key_of, names))
         }
+        return keys | {f"baseline/{self.dataset_key}/*/error/*": None}
 
     def check(self, ctx: Context) -> None:
         super().check(ctx)
@@ -214,12 +228,15 @@ class FieldErrors(OneStep):
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         predictions, rows = self._predict(ctx, batch), dict[str, Tensor]()
-        for region, spec in _predicted_regions(ctx.datasets[self.dataset_key].spec).items():
+        main = ctx.datasets[self.dataset_key].spec
+        baselines = {} if ctx.baselines is None else ctx.baselines.fields(batch)
+        for region, spec in _predicted_regions(main).items():
             if region not in predictions:
                 raise TrainingError(f"the model predicts nothing on '{region}'. Give that region fields: [].")
             points = batch.points(region)
             prediction, truth = (
-                spec.normalizer.decode(v.double()) for v in (predictions[region], _target_of(batch, region))
+                in_physical_units(main, batch, region, each.double())
+                for each in (predictions[region], _target_of(batch, region))
             )
             parts = (each.split(list(points.sizes)) for each in (spec.locate(points.pos), truth, prediction))
             stem = f"{_prefix(region)}{self.dataset_key}{self.suffix}".replace("/", "_")
@@ -228,17 +245,25 @@ class FieldErrors(OneStep):
                     dataset = ctx.datasets[self.dataset_key]
                     mesh = mesh_to_draw(partial(dataset.mesh, index)) if region == QUERIES else None
                     draw_still(pos, mesh, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
-            errors = field_errors(prediction, truth, points, offsets=spec.normalizer.mean)
-            rows |= {f"{region}/{name}": values for name, values in errors.items()}
+            guesses = {
+                who: in_physical_units(main, batch, region, own[region].double()) for who, own in baselines.items()
+            }
+            for who, guess in {_MODEL: prediction, **guesses}.items():
+                errors = field_errors(guess, truth, points, offsets=None if spec.scales else spec.normalizer.mean)
+                rows |= {f"{who}:{region}:{name}": values for name, values in errors.items()}
         return rows
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         for region, spec in _predicted_regions(ctx.datasets[self.dataset_key].spec).items():
-            own = {key.removeprefix(f"{region}/"): mean for key, mean in means.items() if key.startswith(f"{region}/")}
-            for name, value in named_errors(own, spec.fields).items():
-                ctx.log.add(key := f"error/{self.dataset_key}/{_prefix(region)}{name}{self.suffix}", value)
-                if name == "relative_l2/overall":
-                    logger.info(f"{key}: {value:.4g}")
+            for who in dict.fromkeys(key.partition(":")[0] for key in means):
+                own = {name: means[f"{who}:{region}:{name}"] for name in (*ERRORS, NONZERO)}
+                for name, value in named_errors(own, spec.fields).items():
+                    if who == _MODEL:
+                        ctx.log.add(key := f"error/{self.dataset_key}/{_prefix(region)}{name}{self.suffix}", value)
+                        if name == "relative_l2/overall":
+                            logger.info(f"{key}: {value:.4g}")
+                    elif name.startswith("relative_l2/"):
+                        ctx.log.add(f"baseline/{self.dataset_key}/{who}/error/{_prefix(region)}{name}", value)
         self._pictures.publish(ctx)
 
 

@@ -13,6 +13,8 @@ from typing import Any
 import jinja2
 
 from eddyform.batch.spec import DataSpec
+from eddyform.commands.steady_starter import steady_values
+from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, varying_fields
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.datasets.checks.study import check_study, result_warnings
 from eddyform.datasets.fitting import fit_spec, grid_for
@@ -26,7 +28,7 @@ from eddyform.sources.survey import CaseSummary, sound_cases
 
 logger = logging.getLogger(__name__)
 
-_MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 128
+_MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 256
 _POINTS_PER_UPDATE, _MOST_SAMPLES, _MOST_SCORED = 4096, 16, 16
 _MOST_MODES = {1: 16, 2: 12, 3: 6}
 _MOST_CELLS, _ROLLOUT_STEPS, _UNROLLED_STEPS = 64 * 64, 20, 16
@@ -36,13 +38,11 @@ def starter_for_fields(
     path: Path, layout: Layout | None, fields: Sequence[str] | None, inputs: Sequence[str] | None, cache: Path
 ) -> str:
     source = open_source(path, layout)
-    if layout and layout.regions:
-        logger.warning(f"this model will not read {', '.join(layout.regions)}. See Regions in docs/datasets.md")
     summaries = {case.name: case for case in sound_cases(source, source.cases, cache)}
     splits = _splits(source, cache)
     training = [summaries[name] for name in splits["train"]]
     source, layout = _with_stated_flags(source, layout or Layout(), training, fields)
-    spec = fit_spec(source, training, fields, inputs)
+    spec = fit_spec(source, training, fields or _without_wall_fields(source, training, inputs), inputs)
     results = _warn_of_doubts(source, list(summaries.values()), splits, spec)
     grid = grid_for(spec, training, None, in_order=True)
     fewest, most = min(case.points for case in summaries.values()), max(case.points for case in training)
@@ -53,7 +53,7 @@ def starter_for_fields(
     seen = most if grid or cells else min(most, _MOST_INPUTS)
     # A latent rollout would not see input fields that change.
     unrolls = not grid and max(steps) > 1 and set(spec.input_fields) <= set(source.static_channels)
-    values = {
+    values: dict[str, Any] = {
         "cases": ", ".join(f"{len(cases)} {name}" for name, cases in splits.items()),
         "own_splits": bool(source.splits),
         "held_out": {name: len(cases) > _MOST_SCORED for name, cases in splits.items() if name != "train"},
@@ -67,11 +67,28 @@ def starter_for_fields(
         "unroll": unrolls and min(max(steps), _UNROLLED_STEPS),
         "inputs": seen if seen < most else None,
         "queries": _QUERIES if most > _QUERIES and not grid else None,
-        "supernodes": max(min(_MOST_SUPERNODES * (2 if spec.history else 1), fewest // 4), min(fewest, 4)),
+        "supernodes": max(min(_MOST_SUPERNODES, fewest // 4), min(fewest, 4)),
         "batch": min(max(_POINTS_PER_UPDATE // seen, 2), _MOST_SAMPLES, samples),
         "most_scored": _MOST_SCORED,
     }
-    return _render(path, values)
+    template = "starter"
+    if not spec.history:
+        study = SteadyStudy(source, spec, training, values["parameters"], fields, cache)
+        values |= steady_values(study, spec, values["parameters"], is_grid=bool(grid))
+        template = "starter" if grid and not values["is_pod"] else "steady_starter"
+    if unread := [name for name in layout.regions or () if name not in values.get("regions", ())]:
+        logger.warning(f"this model will not read {', '.join(unread)}. See Regions in docs/datasets.md")
+    return _render(template, path, values)
+
+
+def _without_wall_fields(
+    source: Source, training: Sequence[CaseSummary], inputs: Sequence[str] | None
+) -> list[str] | None:
+    """The fields to predict by default, if some are left out because a solver fills them only on its walls."""
+    varying = [each.name for each in varying_fields(source, training) if not each.is_static]
+    if not any(is_wall_shear(each.name) and each.name not in varying for each in source.fields):
+        return None
+    return [name for name in varying if name not in (inputs or ())] or None
 
 
 def _with_stated_flags(
@@ -126,13 +143,15 @@ def starter_for_particles(path: Path) -> str:
         "steps": min(_ROLLOUT_STEPS, shortest - 3),
         "batch": 1,
     }
-    return _render(path, values)
+    return _render("starter", path, values)
 
 
-def _render(path: Path, values: dict[str, Any]) -> str:
+def _render(template_name: str, path: Path, values: dict[str, Any]) -> str:
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     environment.filters["yaml"] = _inline
-    template = environment.from_string(files("eddyform.commands").joinpath("starter.yaml.j2").read_text("utf-8"))
+    template = environment.from_string(
+        files("eddyform.commands").joinpath(f"{template_name}.yaml.j2").read_text("utf-8")
+    )
     name = re.sub(r"[^\w.-]+", "_", path.resolve().stem).strip(".") or "simulations"
     return template.render(values, path=str(path), name=name)
 

@@ -46,6 +46,7 @@ _CALLBACKS = _kinds(
         "memory_monitor": "memory:MemoryMonitor",
         "loss": "one_step:DatasetLoss",
         "error": "one_step:FieldErrors",
+        "quantity": "quantities:QuantityScores",
         "predictions": "one_step:Predictions",
         "latent_probe": "latent_probe:LatentProbe",
         "rollout_scores": "rollout_scores:RolloutScores",
@@ -74,6 +75,8 @@ _MODELS = {
     "upt_model": Kind(_SURROGATE, {"decode_in_fp32": True}, fixed={"grid_encoder": None, "mesh_encoder": None}),
     "gns_model": Kind("eddyform.models.gns:Gns"),
     "transolver_model": Kind("eddyform.models.transolver:Transolver"),
+    "slice_model": Kind("eddyform.models.slice_model:SliceModel"),
+    "pod_model": Kind("eddyform.models.pod:PodModel"),
 }
 
 _TIMESTEP_CONDITIONER = "eddyform.models.conditioner:Conditioner"
@@ -175,6 +178,21 @@ _ROLES = {
         bases=("kappadata.datasets:KDWrapper",),
         suffix="_wrapper",
     ),
+    "quantity": Role(
+        _kinds(
+            "quantities",
+            {
+                "force": "force:Force",
+                "integral": "reductions:Integral",
+                "mean": "reductions:Mean",
+                "maximum": "reductions:Maximum",
+                "minimum": "reductions:Minimum",
+                "flux": "reductions:Flux",
+                "point_value": "reductions:PointValue",
+                "result": "declared:Result",
+            },
+        )
+    ),
     "collator": Role(_kinds("upt", {"supernodes": "translation:SupernodeCollator"})),
     "model": _part(_MODELS, provided=("spec",)),
     "conditioner": _part(_CONDITIONERS, provided=("spec",)),
@@ -190,7 +208,7 @@ _ROLES = {
         yields=("sampler",),
     ),
     "term": Role(
-        _kinds("tasks", {"region_error": "terms:RegionError"}),
+        _kinds("tasks", {"region_error": "terms:RegionError", "quantity_error": "quantity_term:QuantityError"}),
         provided=("spec",),
         common="eddyform.tasks.terms:TermSettings",
         bases=("eddyform.tasks.terms:LossTerm",),

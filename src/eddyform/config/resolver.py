@@ -13,7 +13,7 @@ from typing import Any
 from kappaconfig.entities.grammar_tree_nodes import FixedNode
 from kappaconfig.grammar.scalar_grammar import parse_scalar
 
-from eddyform.config.arithmetic import evaluate
+from eddyform.core.arithmetic import evaluate
 from eddyform.config.edits import assign, find, is_interpolated, is_templated, overlay, parse_override, parse_path
 from eddyform.config.node import Node
 from eddyform.config.templates import TemplatePath

@@ -50,6 +50,7 @@ class Draw:
 
     Attributes:
         is_scored: The sample is for an evaluation or a prediction, and not for training.
+        is_whole: It is to have all points of its case, and to skip the steps that prepare it.
     """
 
     run_seed: int
@@ -57,6 +58,7 @@ class Draw:
     epoch: int
     position: int
     is_scored: bool = False
+    is_whole: bool = False
 
     def seed(self, purpose: str) -> int:
         return derive_seed(self.run_seed, self.stream, self.epoch, self.position, purpose)
@@ -78,3 +80,4 @@ class Draw:
 
 
 PREDICTION_DRAW = Draw(0, "prediction", 0, 0, is_scored=True)
+WHOLE_DRAW = replace(PREDICTION_DRAW, is_whole=True)

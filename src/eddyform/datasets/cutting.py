@@ -4,7 +4,7 @@ Training, evaluation and prediction all come through here, so a model always get
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from einops import rearrange
 from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, TARGET, Edges
+from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, listed
 from eddyform.fields.meaning import LABELS, Meaning
@@ -31,10 +32,15 @@ AREAS = "areas"
 
 
 class Cutter:
-    """One region of one case, as it is at ``timestep``. ``rows`` [n] choose among its N points, and None takes all."""
+    """One region of one case, as it is at ``timestep``. ``rows`` [n] choose among its N points, and None takes all.
 
-    def __init__(self, spec: DataSpec, source: Source, case: str, timestep: int) -> None:
-        self._spec, self._source, self._case = spec, source, case
+    The target is in natural units if the case's ``parameters`` are given.
+    """
+
+    def __init__(
+        self, spec: DataSpec, source: Source, case: str, timestep: int, parameters: Mapping[str, float] | None = None
+    ) -> None:
+        self._spec, self._source, self._case, self._parameters = spec, source, case, parameters
         self._positions = source.positions(case)
         self.size = len(self._positions)
         # Before the first frame, it repeats.
@@ -57,7 +63,10 @@ class Cutter:
 
     def present_target(self, rows: Tensor | None) -> Tensor:
         """[n, C] the predicted fields of steady data."""
-        return self._encode(take(self._frames[-1], rows), self._past[-1], self._spec.fields, self._spec.normalizer)
+        spec, frame = self._spec, take(self._frames[-1], rows)
+        if spec.scales and self._parameters is not None:
+            frame = frame / case_factors(spec.scales, self._source.channels, self._parameters)
+        return self._encode(frame, self._past[-1], spec.fields, spec.normalizer)
 
     def later(self, rows: Tensor | None, steps: Sequence[int], *, features: bool) -> tuple[Tensor, Tensor]:
         """[n, C, T] the predicted fields at ``steps``, and [n, F, T] the input-only ones if asked, else [n, 0, T]."""
@@ -77,9 +86,8 @@ class Cutter:
 
     def region(self, name: str) -> "Cutter":
         source = self._source.regions[name]
-        return Cutter(
-            self._spec.regions[name], source, self._case, min(self._past[-1], source.num_frames(self._case) - 1)
-        )
+        timestep = min(self._past[-1], source.num_frames(self._case) - 1)
+        return Cutter(self._spec.regions[name], source, self._case, timestep, self._parameters)
 
     def points_with_target(self, rows: Tensor | None) -> Points:
         """The points of a further region, which carry their own target if anything is predicted there."""

@@ -83,7 +83,7 @@ class Pipeline(Dataset):
         return len(self._indices)
 
     def sample(self, index: int, draw: Draw) -> Batch:
-        draw = replace(draw, is_scored=False) if self._scores_by_index else draw
+        draw = replace(draw, is_scored=False) if self._scores_by_index and not draw.is_whole else draw
         sample = self._dataset.sample(self._indices[index], draw)
         if not isinstance(sample, Batch) or len(sample) != 1:
             raise DataError(f"{type(self._dataset).__name__}.sample must return a Batch of one sample.")
@@ -96,9 +96,21 @@ class Pipeline(Dataset):
             index=torch.tensor([self._indices[index]]),
             seeds=torch.tensor([0 if draw.is_scored else draw.seed("batch")]),
         )
+        if draw.is_whole:
+            return sample
         for step in self._steps:
             sample = step(sample, draw)
         return connect(replace(sample, index=torch.tensor([index])), self._edges)
 
     def mesh(self, index: int) -> Mesh | None:
         return mesh_of(self._dataset, self._indices[index])
+
+    def inner_index(self, index: int) -> int:
+        return self._indices[index]
+
+
+def case_name(dataset: Dataset, index: int) -> str:
+    """What a steady dataset's files call one of its samples, or else its number."""
+    inner = dataset.inner_index(index) if isinstance(dataset, Pipeline) else index
+    cases = dataset.record.get("cases", ())
+    return str(cases[inner] if inner < len(cases) else inner)

@@ -55,7 +55,7 @@ class PointSampling:
         """Indices of the inputs and of the queries among ``size`` points. None means all, in order."""
         count = self._input_count(size, draw)
         queries = self.queries if self.query_ratio is None else max(int(size * self.query_ratio), 1)
-        if count is None and queries is None:
+        if draw.is_whole or (count is None and queries is None):
             return None, None
         seed = self.seed if self.seed is not None or draw.is_scored else self.unscored_seed
         generator = draw.generator("points") if seed is None else torch.Generator().manual_seed(index + seed)

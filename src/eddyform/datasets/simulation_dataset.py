@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES, Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import SettingError, suggest
+from eddyform.core.errors import Problem, SettingError, suggest
 from eddyform.core.schema import (
     Bounds,
     GridSize,
@@ -22,19 +22,30 @@ from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_step, with_names_of
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
+from eddyform.datasets.declaring import (
+    check_scales,
+    with_quantities,
+    with_scales,
+    with_typical_quantities,
+    with_typical_results,
+    with_walls,
+)
 from eddyform.datasets.fitting import choose_radius, fit_region, grid_for
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import PointSampling, trajectories_have_no_queries
 from eddyform.datasets.splits import SplitSizes
 from eddyform.datasets.staging import staged
+from eddyform.datasets.steady_cases import SteadyCases
 from eddyform.datasets.training_cases import fit_for_run, splits_of_run, warn_of_doubts
 from eddyform.datasets.windows import Windows
+from eddyform.fields.formula import Formula
 from eddyform.geometry.mesh import Mesh
+from eddyform.quantities.declared import Quantity, QuantityNode
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, sound_cases
+from eddyform.sources.survey import CaseSummary, pool, sound_cases
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +62,12 @@ class RegionChoice:
     num_points: PositiveInt | None = None
 
 
+def _walls_need_geometry(arguments: Mapping[str, Any]) -> Problem | None:
+    if arguments["walls"] is not None and not arguments["geometry"]:
+        return Problem(("walls",), "has no effect without geometry: true. Set that too, or remove this.")
+    return None
+
+
 class SimulationDataset(Dataset):
     """The simulations at ``path``, in any of the formats of docs/formats.md, which ``layout`` can describe further.
 
@@ -64,6 +81,10 @@ class SimulationDataset(Dataset):
     Statistics, the scale of the positions and the default radius come from the run's training
     cases, also for a dataset at another path.
 
+    For steady data, ``geometry`` shows each point the nearest of the ``walls``, by default of all regions with that
+    role, and ``scales`` divides a field by a formula of the parameters. ``quantities`` declares single numbers, such
+    as a force. Other datasets take all four from the training set. docs/quantities.md explains them.
+
     In LagrangeBench's layout, the input is ``input_frames`` velocities and the target is the acceleration.
     """
 
@@ -73,6 +94,7 @@ class SimulationDataset(Dataset):
         at_most_one("cases", "split_seed"),
         ascending("num_input_points"),
         trajectories_have_no_queries,
+        _walls_need_geometry,
     )
 
     def __init__(
@@ -87,6 +109,10 @@ class SimulationDataset(Dataset):
         fields: Sequence[str] | None = None,
         input_fields: Sequence[str] | None = None,
         regions: Mapping[str, RegionChoice] | None = None,
+        geometry: bool = False,
+        walls: Sequence[str] | None = None,
+        scales: Mapping[str, Formula] | None = None,
+        quantities: Mapping[str, QuantityNode | None] | None = None,
         split: Literal["train", "valid", "test", "all"] = "train",
         split_sizes: SplitSizes | None = None,
         split_seed: NonNegativeInt | None = None,
@@ -108,6 +134,9 @@ class SimulationDataset(Dataset):
                 fields,
                 input_fields,
                 regions,
+                geometry or None,
+                scales,
+                quantities,
                 split_sizes,
                 split_seed,
                 cases,
@@ -144,12 +173,18 @@ class SimulationDataset(Dataset):
             spec = fit_for_run(source, training, fields, input_fields, access.resumed)
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
+            declared = {name: each for name, each in (quantities or {}).items() if each is not None}
+            spec = _with_declared(
+                access, with_names_of(source, spec), training, spec, geometry, walls, scales, declared
+            )
             if not access.smoke_test and access.resumed is None:
                 access.world.on_main(partial(warn_of_doubts, access, source, splits, spec))
             source = with_names_of(source, spec)
         else:
             spec = reference
             _check_against(spec, source, own[0])
+        for region in (spec, *spec.regions.values()):
+            check_scales(region.scales, source.origin, own)
         for name, region in spec.regions.items():
             _sound(access, conform(_region_of(source, name), region), [case.name for case in own])
         if demand.mesh_edges and (num_input_points or num_query_points):
@@ -189,7 +224,11 @@ class SimulationDataset(Dataset):
                 mesh = source.mesh(own[0].name)
                 spec = replace(spec, edges_join="cells" if mesh and mesh.on_cells else "points")
         self.record = {"cases": list(steps), "layout": how_read(path, layout)}
-        self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand)
+        if not (steady and (spec.walls or spec.quantities or spec.scales)):
+            self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand)
+            return
+        self._windows = SteadyCases(source, list(steps), spec, sampling, demand, pool(own).points)
+        self.spec = with_typical_quantities(spec, self._windows) if reference is None else spec
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -222,6 +261,29 @@ def _fit_regions(
             raise SettingError("regions", f"{name}.{error}") from error
         specs[name] = replace(spec, num_inputs=choice.num_points)
     return specs
+
+
+def _with_declared(
+    access: DataAccess,
+    source: Source,
+    training: Sequence[CaseSummary],
+    spec: DataSpec,
+    geometry: bool,
+    walls: Sequence[str] | None,
+    scales: Mapping[str, str | float] | None,
+    quantities: Mapping[str, Quantity],
+) -> DataSpec:
+    for key, value in (("geometry", geometry), ("scales", scales)):
+        if value and spec.history:
+            raise SettingError(key, f"is for steady data, and the cases in {source.origin} have frames. Remove it.")
+    names = [case.name for case in training]
+    if geometry:
+        spec = access.world.on_main(partial(with_walls, spec, source, names, walls))
+    spec = with_quantities(spec, source, quantities)
+    if scales:
+        regions = {name: (source.regions[name], _sound(access, source.regions[name], names)) for name in spec.regions}
+        spec = with_scales(spec, {None: (source, training), **regions}, scales)
+    return with_typical_results(spec, source, training)
 
 
 def _particles(

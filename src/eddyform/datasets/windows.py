@@ -59,7 +59,8 @@ class Windows(Dataset):
         case, timestep = self.cases[number], index - self._starts[number]
         if from_start and torch.rand((), generator=draw.generator("start")) < from_start:
             timestep = 0
-        cutter = Cutter(spec, self._source, case, timestep)
+        parameters = self._source.parameters(case) if spec.parameters else {}
+        cutter = Cutter(spec, self._source, case, timestep, parameters)
         inputs, queries = self._sampling.choose(cutter.size, index, draw, self._point_weights(case, cutter.size))
         asked = cutter.points(queries)
         if spec.history:
@@ -76,7 +77,7 @@ class Windows(Dataset):
             inputs=asked if inputs is queries else cutter.points(inputs),
             queries=asked,
             target=target,
-            conditions=spec.conditions(self._source.parameters(case) if spec.parameters else {}) | clock,
+            conditions=spec.conditions(parameters) | clock,
             edges={"mesh": self._edges.get(case, cutter.edges)} if self._demand.mesh_edges else {},
             regions={name: self._region(cutter.region(name), name, draw) for name in spec.regions},
         )

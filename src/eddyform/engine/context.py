@@ -15,6 +15,7 @@ from eddyform.engine.parts import Part
 from eddyform.engine.saves import SaveRequests
 from eddyform.store.metric_log import MetricLog
 from eddyform.store.run_store import RunStore
+from eddyform.tasks.baselines import SteadyBaselines
 from eddyform.tasks.objective import Objective
 
 ANY = ("*",)
@@ -73,6 +74,8 @@ class Context:
         preparation: That of the training set, as it is saved with the weights.
         update: The latest update.
         earlier_runs: The runs that initializers took weights from.
+        baselines: What steady predictions are set beside, if the training cases are at hand.
+        is_fitted: The model was fitted before the run, which saves it although it has no updates.
     """
 
     clock: Clock
@@ -91,6 +94,8 @@ class Context:
     world: World
     interrupt: Interrupt
     earlier_runs: Sequence[RunStore] = ()
+    baselines: SteadyBaselines | None = None
+    is_fitted: bool = False
     saves: SaveRequests = field(default_factory=SaveRequests)
     update: Update = field(default_factory=Update)
 

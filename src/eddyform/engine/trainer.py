@@ -255,7 +255,8 @@ class Trainer:
         ctx.log.commit(ctx.clock)
         if ctx.end.update == 0:
             ctx.saves.take()
-            return Outcome.FINISHED
+            if not ctx.is_fitted:
+                return Outcome.FINISHED
         ctx.saves.request(LAST, ctx.parts, optim=True)
         if not complete:
             ctx.saves.request(LATEST, ctx.parts, optim=True)

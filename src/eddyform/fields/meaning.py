@@ -53,6 +53,7 @@ class Meaning:
         units: What has been done to their physical values.
         is_position: They are places instead, in the units of ``Points.pos``.
         num_categories: They are one category with this many values, which models are shown one-hot.
+        is_shown: Models are shown them as they are.
     """
 
     channels: tuple[str, ...] = ()
@@ -60,6 +61,7 @@ class Meaning:
     units: Normalizer = field(default_factory=Normalizer)
     is_position: bool = False
     num_categories: int = 0
+    is_shown: bool = False
 
     @classmethod
     def of_one_field(cls, name: str, width: int, type: FieldType) -> "Meaning":

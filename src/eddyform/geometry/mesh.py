@@ -25,12 +25,14 @@ class Mesh:
         axes: Which of these coordinates the D columns of the positions are.
         on_cells: Whether the N points of the case are the centres of its cells.
         order: [N] the dataset's index for each point of the case, where the two differ.
+        faces_point_outwards: Its format says that the corners of each face wind about the way out of the volume.
     """
 
     dataset: Any
     axes: tuple[int, ...]
     on_cells: bool = False
     order: np.ndarray | None = None
+    faces_point_outwards: bool = False
 
 
 def mesh_of_cells(points: np.ndarray, cells: np.ndarray, label: str) -> Mesh:

@@ -74,11 +74,12 @@ class Points:
 
     @property
     def channels(self) -> Tensor | None:
-        """[N, input_dim] what a model is shown: ``values``, ``features``, then each category of the dataset one-hot."""
+        """[N, input_dim] what a model is shown: ``values``, ``features``, each category one-hot, and the geometry."""
         known = [rows for rows in (self.values, self.features) if rows is not None]
         for name, rows in self.fields.items():
             if count := self.meanings[name].num_categories:
                 known.append((rows[:, None] == torch.arange(count, device=rows.device)).float())
+        known += [rows for name, rows in self.fields.items() if self.meanings[name].is_shown]
         return torch.cat(known, dim=1) if len(known) > 1 else next(iter(known), None)
 
     @cached_property

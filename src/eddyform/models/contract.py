@@ -1,6 +1,6 @@
 """What a model and its parts offer, in their attribute ``offers``, and what they all ask of the data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Protocol, runtime_checkable
 
@@ -26,10 +26,12 @@ class Offers:
     Attributes:
         state: For a part, the layout of the latent state that it returns.
         latent_rollouts: For a ``LatentModel``, that ``process`` can take its own result again.
+        optional_regions: The further regions that a prediction may do without, since nothing else depends on them.
     """
 
     state: StateLayout | None = None
     latent_rollouts: bool = False
+    optional_regions: tuple[str, ...] = ()
 
 
 @runtime_checkable
@@ -52,6 +54,15 @@ class LatentModel(Protocol):
 
     def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[Q, C] the fields at the batch's queries."""
+
+
+@runtime_checkable
+class FittedModel(Protocol):
+    """A model that is fitted to all training cases at once, before the run, instead of being trained."""
+
+    def fit(self, cases: Sequence[Batch]) -> None: ...
+
+    def cross_validation_error(self) -> float: ...
 
 
 def offers_of(module: Any) -> Offers:

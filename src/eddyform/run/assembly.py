@@ -28,12 +28,13 @@ from eddyform.engine.parts import Part
 from eddyform.engine.pretrained import Pretrained
 from eddyform.engine.weight_budget import within_memory
 from eddyform.layers.linear import use_fastest_linear
-from eddyform.models.contract import provide_position_gradients
+from eddyform.models.contract import FittedModel, provide_position_gradients
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.run.units import TrainingSet, stored_spec, takes_units
 from eddyform.runfile.checking import CheckedRun
-from eddyform.runfile.parts import PartPlan, plan_parts
+from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
 from eddyform.store.run_store import RunStore
+from eddyform.tasks.baselines import SteadyBaselines, whole_cases
 from eddyform.upt.translation import supernodes_of
 
 logger = logging.getLogger(__name__)
@@ -191,6 +192,26 @@ def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tu
     if run.file.trainer.setting("use_torch_compile") and not sum(compile_part(part.module) for part in parts):
         logger.warning("use_torch_compile has no effect: the model has no eddyform.Block")
     return model, parts
+
+
+def fit_directly(model: nn.Module, run: CheckedRun, training: Dataset) -> bool:
+    """Fits a model that is not trained, and returns whether it is one. Each rank comes to the same."""
+    if not (is_fitted_directly(run.file.model) and isinstance(model, FittedModel)):
+        return False
+    device = next(model.buffers()).device
+    model.cpu()
+    model.fit(whole_cases(training))
+    model.to(device)
+    logger.info(f"fitted, with an error of {model.cross_validation_error():.2%} of the deviation in cross-validation")
+    return True
+
+
+def baselines_of(key: str, training: Dataset, *, is_evaluation: bool) -> SteadyBaselines | None:
+    """They are for the built-in steady datasets, and must never be fitted to the cases that they are scored on."""
+    spec = training.spec
+    if spec.history or spec.motion or "cases" not in training.record or (is_evaluation and key != "train"):
+        return None
+    return SteadyBaselines(training)
 
 
 def _refuse_shrinking_with_shared_norms(model: nn.Module, trainer: Recipe, world: World) -> None:

@@ -1,7 +1,7 @@
 """The end of a run: its summary, its report, and what the user is told."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eddyform.callbacks.rollout import Rollout
@@ -10,6 +10,7 @@ from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
 from eddyform.report.headlines import baseline_name, headlines, label_of
 from eddyform.report.page import write_report
+from eddyform.report.verdict import BASELINES, Contest, contests, verdicts
 from eddyform.run.folder import RunFolder
 from eddyform.runfile.checking import CheckedRun
 from eddyform.store.folder_sink import as_curves
@@ -77,6 +78,16 @@ def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) 
     logger.info(f"evaluating '{weights}' of {origin['run']}, from update {origin['update']}")
 
 
+def _contest_table(rows: Sequence[Contest]) -> list[str]:
+    title, names = "relative errors", [f"  {row.dataset}: {row.name}" for row in rows]
+    width = max(map(len, (title, *names)))
+    lines = [f"{title:<{width}}  {'model':>8}" + "".join(f"  {who.replace('_', ' '):>12}" for who in BASELINES)]
+    for name, row in zip(names, rows, strict=True):
+        errors = ("" if error is None else f"{error:.2%}" for error in row.baselines.values())
+        lines.append((f"{name:<{width}}  {row.model:>8.2%}" + "".join(f"  {each:>12}" for each in errors)).rstrip())
+    return lines
+
+
 def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
     lines = [f"  {total:8.2f} s  {name}" for name, total in seconds.items()]
     logger.info("\n".join(["time spent", *lines[:_SHOWN_SECTIONS]]))
@@ -89,5 +100,7 @@ def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
             baseline = "" if row.baseline is None else f"{row.baseline:.4g}"
             lines.append(f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {baseline:>11}  {label_of(row.key)}")
         logger.info("\n".join(lines))
+    if contested := contests(ctx.log.summary()):
+        logger.info("\n".join([*_contest_table(contested), *verdicts(contested)]))
     for file in [file for file in ctx.log.files.values() if file.suffix == ".gif"][:2]:
         logger.info(f"animation: {file}")

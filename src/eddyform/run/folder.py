@@ -12,6 +12,7 @@ from eddyform.core.yaml_reading import read_text
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.trainer import Outcome
 from eddyform.runfile.checking import CheckedRun
+from eddyform.runfile.parts import is_fitted_directly
 from eddyform.store.run_store import RunStore
 
 logger = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class RunFolder:
         self._store, self._run, self._settings, self._held = store, run, settings, held
         self._existed = False
         trains = 0 not in (settings.max_epochs, settings.max_updates, settings.max_samples)
+        trains = trains or is_fitted_directly(run.file.model)
         self.purpose = SMOKE_TEST if run.flags.is_smoke_test else TRAINING if trains else EVALUATION
 
     def claim_existing(self) -> bool:

@@ -28,7 +28,14 @@ from eddyform.engine.state import restore_parts
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
 from eddyform.loading.feed import LoaderSettings
-from eddyform.run.assembly import build_datasets, build_model, initialize, warn_of_results_as_inputs
+from eddyform.run.assembly import (
+    baselines_of,
+    build_datasets,
+    build_model,
+    fit_directly,
+    initialize,
+    warn_of_results_as_inputs,
+)
 from eddyform.run.closing import close_run, record_evaluation
 from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.run.logs import RunLog
@@ -155,6 +162,7 @@ class Stage:
             model, parts = build_model(run, reference or train.spec, world, end)
         if self._trained is None and resumption is None:
             warn_of_results_as_inputs(model, train.spec)
+        is_fitted = self._trained is None and resumption is None and fit_directly(model, run, train)
         if self._trained is not None:
             for part in parts:
                 load_weights(part.module, self._trained.weights[part.path], self._trained.origin["run"])
@@ -201,6 +209,8 @@ class Stage:
             world=world,
             interrupt=self._interrupt,
             earlier_runs=earlier_runs,
+            baselines=baselines_of(train_key, train, is_evaluation=end.update == 0 and not is_fitted),
+            is_fitted=is_fitted,
         )
         self._terms, self._balancer = build_loss_weights(run.file.trainer, settings, ctx)
         self._check_against_data(ctx)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import Problem
 from eddyform.core.recipe import Recipe
+from eddyform.models.contract import FittedModel
 
 
 def _snake(kind: str) -> str:
@@ -57,7 +58,16 @@ def plan_parts(model: Recipe) -> list[PartPlan]:
     return plans
 
 
+def is_fitted_directly(model: Recipe) -> bool:
+    """Whether it is fitted before the run. With initializers it takes the weights of an earlier fit instead."""
+    is_such = isinstance(model.target, type) and issubclass(model.target, FittedModel)
+    return is_such and not model.setting("initializers")
+
+
 def part_problems(model: Recipe, *, trains: bool) -> Iterator[Problem]:
+    if trains and is_fitted_directly(model):
+        yield Problem(model.path, f"{model.kind} is fitted in one go, not trained. Give the trainer max_updates: 0.")
+        return
     plans = plan_parts(model)
     if not all(
         recipe.common and recipe.common.sound and recipe.target for recipe in (model, *(p.recipe for p in plans))

@@ -225,4 +225,5 @@ def _write_mesh(mesh: Mesh, folder: Path) -> dict[str, Any]:
     name = write_vtk(mesh.dataset, folder, "mesh").name
     if mesh.order is not None:
         np.save(folder / "order.npy", mesh.order)
-    return {"file": name, "axes": list(map(int, mesh.axes)), "on_cells": bool(mesh.on_cells)}
+    about = {"file": name, "axes": list(map(int, mesh.axes)), "on_cells": bool(mesh.on_cells)}
+    return about | {"faces_point_outwards": mesh.faces_point_outwards}

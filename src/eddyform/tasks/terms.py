@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from eddyform.batch.batch import QUERIES, TARGET, Batch
+from eddyform.batch.natural_units import by_field, in_physical_units
 from eddyform.batch.needs import EdgeSet, Needs, needs_of, stated_needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.clock import Clock
@@ -69,13 +70,12 @@ class ForwardPass:
     def physical(self) -> dict[str, Tensor]:
         """The prediction in the data's own units, by field: [Q], or [Q, k] for one of several components."""
         spec = self._spec
-        units = spec.meanings()[TARGET].units
-        values = units.decode(self.prediction.float()[:, -len(spec.fields) :])
-        columns = {
-            name: [values[:, spec.fields.index(each)] for each in own]
-            for name, own in spec.grouped(spec.fields).items()
-        }
-        return {name: torch.stack(own, dim=1).squeeze(1) for name, own in columns.items()}
+        rows = self.prediction.float()[:, -len(spec.fields) :]
+        if spec.motion is None:
+            values = in_physical_units(spec, self.batch, QUERIES, rows)
+        else:
+            values = spec.meanings()[TARGET].units.decode(rows)
+        return {name: own.squeeze(1) for name, own in by_field(spec, values).items()}
 
     def gradient(self, values: Tensor) -> Tensor:
         """[Q, D] the derivatives of ``values`` [Q] along the data's own axes, per unit of its own lengths."""

@@ -123,6 +123,7 @@ class PackedSource(Source):
             axes=tuple(about["axes"]),
             on_cells=about["on_cells"],
             order=self._read(case, "order.npy") if self._has(case, "order.npy") else None,
+            faces_point_outwards=about.get("faces_point_outwards", False),
         )
 
     def sampling_weights(self, case: str, name: str) -> Tensor:

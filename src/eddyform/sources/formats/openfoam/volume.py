@@ -146,7 +146,7 @@ class Volume:
 
 def _patch_snapshot(name: str, blocks: Sequence[Block], like: Snapshot) -> Snapshot:
     surface, centres = _join(blocks)
-    mesh = Mesh(dataset=surface, axes=(0, 1, 2), on_cells=True)
+    mesh = Mesh(dataset=surface, axes=(0, 1, 2), on_cells=True, faces_point_outwards=True)
     return replace(like, where=f"{like.where} (patch {name})", points=centres, arrays=_common_arrays(blocks), mesh=mesh)
 
 

@@ -1,9 +1,10 @@
-"""``${eval:}``: arithmetic and comparisons, with no way to reach Python itself."""
+"""Arithmetic and comparisons from a run file, with no way to reach Python itself."""
 
 import ast
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from eddyform.core.errors import suggest
@@ -45,53 +46,67 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": lambda number, digits=None: round(float(number), digits),
     "sqrt": math.sqrt,
 }
-_CONSTANTS = {"pi": math.pi, "inf": math.inf}
 
 
-def evaluate(expression: str) -> Any:
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """The names and the functions that an expression may use. ``owner`` is what messages call such an expression."""
+
+    owner: str
+    names: Mapping[str, Any]
+    functions: Mapping[str, Callable[..., Any]]
+
+
+_OF_EVAL = Vocabulary(owner="${eval:}", names={"pi": math.pi, "inf": math.inf}, functions=_FUNCTIONS)
+
+
+def evaluate(expression: str, words: Vocabulary = _OF_EVAL) -> Any:
     """The value of ``expression``. Raises ValueError with a message for the user."""
     if len(expression) > 1000:
         raise ValueError("the expression is longer than 1000 characters. Split it over several vars.")
     try:
-        return _value(ast.parse(expression.strip(), mode="eval").body)
+        return _value(ast.parse(expression.strip(), mode="eval").body, words)
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"'{expression}' is not an arithmetic expression.") from error
     except (ArithmeticError, TypeError, ValueError) as error:
         raise ValueError(f"cannot compute '{expression}': {error}") from error
 
 
-def _value(node: ast.expr) -> Any:
+def _value(node: ast.expr, words: Vocabulary) -> Any:
     match node:
         case ast.Constant(value=int() | float() | str() | None as value):
             return value
         case ast.List(elts=items):
-            return [_value(item) for item in items]
-        case ast.Name(id=name) if name in _CONSTANTS:
-            return _CONSTANTS[name]
+            return [_value(item, words) for item in items]
+        case ast.Name(id=name) if name in words.names:
+            return words.names[name]
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_value(operand))
+            return _OPERATORS[type(op)](_value(operand, words))
         case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
-            return _binary(op, _value(left), _value(right))
+            return _binary(op, _value(left, words), _value(right, words))
         case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _OPERATORS for op in ops):
-            values = [_value(item) for item in (left, *rest)]
+            values = [_value(item, words) for item in (left, *rest)]
             return all(_OPERATORS[type(op)](values[i], values[i + 1]) for i, op in enumerate(ops))
         case ast.BoolOp(op=op, values=operands):
             for operand in operands:
-                if bool(result := _value(operand)) == isinstance(op, ast.Or):
+                if bool(result := _value(operand, words)) == isinstance(op, ast.Or):
                     break
             return result
         case ast.IfExp(test=test, body=body, orelse=otherwise):
-            return _value(body if _value(test) else otherwise)
+            return _value(body if _value(test, words) else otherwise, words)
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-            if name not in _FUNCTIONS:
-                raise ValueError(f"${{eval:}} does arithmetic only and has no '{name}'. {suggest(name, _FUNCTIONS)}")
-            return _FUNCTIONS[name](*map(_value, arguments))
-    raise ValueError(f"${{eval:}} does arithmetic only, and '{ast.unparse(node)}' is something else.")
+            if name not in words.functions:
+                hint = suggest(name, words.functions)
+                raise ValueError(f"{words.owner} does arithmetic only and has no '{name}'. {hint}")
+            return words.functions[name](*(_value(each, words) for each in arguments))
+    raise ValueError(f"{words.owner} does arithmetic only, and '{ast.unparse(node)}' is something else.")
 
 
 def _binary(op: ast.operator, left: Any, right: Any) -> Any:
-    if not (isinstance(left, int | float) and isinstance(right, int | float)):
+    if any(each is None or isinstance(each, str | list) for each in (left, right)):
         raise ValueError(f"{left!r} and {right!r} are not both numbers.")
+    if not (isinstance(left, int | float) and isinstance(right, int | float)):  # such as tensors
+        return _OPERATORS[type(op)](left, right)
     # An integer power is computed exactly, however long that takes, so its size is judged beforehand.
     if isinstance(op, ast.Pow) and abs(left) > 1 and right * math.log10(abs(left)) > 100:
         raise ValueError("the result is too large.")

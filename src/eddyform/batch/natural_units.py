@@ -1,0 +1,52 @@
+"""From what a model predicts back to physical values, where fields are scaled by formulas of the parameters."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.spec import DataSpec
+from eddyform.fields.formula import computed
+
+Parameters = Mapping[str, Tensor]
+"""[B] each, in physical units."""
+
+
+def parameters_of(spec: DataSpec, batch: Batch) -> dict[str, Tensor]:
+    """The physical parameters of the batch's samples, in float64."""
+    if not spec.parameters:
+        return {}
+    rows = torch.stack([batch.conditions[name] for name in spec.parameters], dim=1).double()
+    return dict(zip(spec.parameters, spec.parameter_normalizer.decode(rows).unbind(dim=1), strict=True))
+
+
+def of_one_case(parameters: Mapping[str, float]) -> dict[str, Tensor]:
+    """[1] each."""
+    return {name: torch.tensor([value], dtype=torch.float64) for name, value in parameters.items()}
+
+
+def scale_factors(scales: Mapping[str, str], names: Sequence[str], parameters: Parameters, like: Tensor) -> Tensor:
+    """[B, len(names)] the unit of each in each case, which is 1 without a scale. ``like`` [B] has the precision."""
+    return torch.stack([computed(scales.get(name, 1), parameters, like) for name in names], dim=1)
+
+
+def case_factors(scales: Mapping[str, str], names: Sequence[str], parameters: Mapping[str, float]) -> Tensor:
+    """[1, len(names)] the unit of each in one case, in float64."""
+    return scale_factors(scales, names, of_one_case(parameters), torch.ones(1, dtype=torch.float64))
+
+
+def in_physical_units(spec: DataSpec, batch: Batch, region: str, rows: Tensor) -> Tensor:
+    """[N, C] a prediction or a target on the ``queries`` or a further region. ``spec`` is the main region's."""
+    own = spec if region == QUERIES else spec.regions[region]
+    values = own.normalizer.decode(rows)
+    if not own.scales:
+        return values
+    factors = scale_factors(own.scales, own.fields, parameters_of(spec, batch), rows.new_ones(len(batch)))
+    return values * factors.to(rows.dtype)[batch.points(region).batch_index]
+
+
+def by_field(spec: DataSpec, values: Tensor) -> dict[str, Tensor]:
+    """The predicted channels [N, C] of one region as its fields, [N, k] each."""
+    columns = {name: [spec.fields.index(channel) for channel in own] for name, own in spec.grouped(spec.fields).items()}
+    return {name: torch.stack([values[:, column] for column in own], dim=1) for name, own in columns.items()}

@@ -1,0 +1,66 @@
+"""The lengths in which a model sees the walls, and where a batch keeps what is derived from the geometry."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.fields.meaning import Meaning
+from eddyform.fields.types import Field, RegionRole
+from eddyform.geometry.walls import NearestWall
+
+ANCHORS = "(walls)"
+"""Among ``Batch.regions``: a few hundred patches that stand for all walls, whatever their mesh."""
+GEOMETRY = "(geometry)"
+"""Among the fields of points: [N, G] what ``WallUnits.features`` gives. It is part of ``Points.channels``."""
+WALL_AREAS, WALL_VECTORS = "(wall areas)", "(wall vectors)"
+"""Among the fields of points: [N] the physical area of wall that each stands for, and [N, D] that times its normal."""
+SIZES = "(sizes)"
+"""Among the fields of points: [N] the physical volume, or on a surface the area, that each stands for."""
+
+BOUNDARY_TYPES: tuple[RegionRole, ...] = ("wall", "inlet", "outlet", "symmetry", "boundary")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WallUnits:
+    """Taken from the training cases, in their physical units.
+
+    Attributes:
+        regions: Those that are the walls. Without any, the main region is the wall or has them as its boundary.
+        centre: [D] the middle of the box around the walls, and ``size`` half of its longest side.
+        spacing: The typical width of a wall's cells, and ``coarsest`` the side of a large one.
+        anchor_side: The width of the patches that stand for the walls.
+        area: That of all walls of a case; in a plane their length.
+        nearest: A small distance of a point from the walls, and ``farthest`` the largest.
+        is_surface: Whether the main region is a surface.
+        has_points_on_walls: Whether some of its points lie on the walls, as the centres of cells never do.
+    """
+
+    regions: tuple[str, ...]
+    centre: tuple[float, ...]
+    size: float
+    spacing: float
+    coarsest: float
+    anchor_side: float
+    area: float
+    nearest: float
+    farthest: float
+    is_surface: bool
+    has_points_on_walls: bool
+
+    @property
+    def meaning(self) -> Meaning:
+        """What the columns of ``features`` are."""
+        direction = tuple(f"direction_{axis}" for axis in "xyz"[: len(self.centre)])
+        channels = ("log_distance", "proximity", *direction, "curvature", *BOUNDARY_TYPES)
+        return Meaning(channels, (Field("direction", direction, "vector"),), is_shown=True)
+
+    def features(self, wall: NearestWall, types: np.ndarray) -> Tensor:
+        """[N, G] each of about unit size. ``types`` [N] index ``BOUNDARY_TYPES``, and are -1 in the interior."""
+        # A boundary layer needs the logarithm, and the flow around a body the scale of that body.
+        log_distance = 3 * np.log1p(wall.distances / self.nearest) / np.log1p(self.farthest / self.nearest) - 1
+        proximity = 2 / (1 + 2 * wall.distances / self.size) - 1
+        curvature = np.arcsinh(wall.curvatures * self.size)
+        one_hot = types[:, None] == np.arange(len(BOUNDARY_TYPES))
+        return torch.from_numpy(np.column_stack([log_distance, proximity, wall.directions, curvature, one_hot])).float()

@@ -1,0 +1,162 @@
+"""Scoring the quantities of steady cases, beside the baselines."""
+
+import csv
+import io
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.natural_units import in_physical_units
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import WALL_AREAS
+from eddyform.callbacks.one_step import OneStep
+from eddyform.core.atomic import write_text
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import NonNegativeInt
+from eddyform.datasets.pipeline import case_name
+from eddyform.engine.callback import Rows
+from eddyform.engine.context import Context, Outline
+from eddyform.fields.moments import Doubles
+from eddyform.metrics.quantities import SCORES, quantity_scores
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.force import Force, main_columns
+from eddyform.quantities.in_batches import ByRegion, are_known, quantities_in, targets_of
+from eddyform.store.metric_log import Declared, Direction
+
+logger = logging.getLogger(__name__)
+
+_MODEL, _TRUE = "model", "true"
+_MOST_PANELS = 12
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """One case.
+
+    Attributes:
+        values: [columns] of the truth, the model and each baseline. The truth is NaN where it is not known.
+        pressures: For each force: the positions [N, D] on its wall, and the true and the predicted pressure [N].
+    """
+
+    values: dict[str, Doubles]
+    pressures: dict[str, tuple[Doubles, Doubles, Doubles]]
+
+
+class QuantityScores(OneStep):
+    """Logs `quantity/<dataset>/<column>/<relative_error|worst_error|r2|rank_correlation>` for the dataset's quantities.
+
+    The same scores of the nearest case and of a regression are under `baseline/<dataset>/<name>/`. It writes each
+    case's true and predicted values to `quantities/`, with a parity plot and the pressure along the walls of the
+    first ``num_pictures`` cases.
+    """
+
+    def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 4) -> None:
+        super().__init__(dataset_key, None)
+        self._num_pictures = num_pictures
+        self._scored: dict[int, _Scored] = {}
+
+    def keys(self, outline: Outline) -> Declared:
+        spec, key = outline.specs.get(self.dataset_key), self.dataset_key
+        columns = ["*"] if spec is None else list(Quantities(spec).columns)
+        keys: dict[str, Direction | None] = {
+            f"quantity/{key}/{column}/{score}{self.suffix}": better
+            for column in columns
+            for score, better in SCORES.items()
+        }
+        return keys | {f"baseline/{key}/*/quantity/*": None}
+
+    def check(self, ctx: Context) -> None:
+        super().check(ctx)
+        spec = ctx.datasets[self.dataset_key].spec
+        if spec.history:
+            raise SettingError("kind", "is for steady data. Over time, eddyform predict writes the quantities.")
+        if not spec.quantities:
+            raise SettingError("kind", "has nothing to score. Declare quantities on the training set, or remove this.")
+
+    def begin(self, ctx: Context) -> None:
+        self._scored = {}
+
+    def evaluate(self, ctx: Context, batch: Batch) -> Rows:
+        spec = ctx.datasets[self.dataset_key].spec
+        truth, prediction = (
+            {name: rows.double() for name, rows in each.items()}
+            for each in (targets_of(batch), self._predict(ctx, batch))
+        )
+        true, own = (quantities_in(spec, batch, rows, spec.quantities) for rows in (truth, prediction))
+        true = {column: values.where(are_known(spec, batch, column), torch.nan) for column, values in true.items()}
+        tables = {who: torch.stack(list(each.values()), dim=1).cpu() for who, each in ((_TRUE, true), (_MODEL, own))}
+        if ctx.baselines is not None:
+            tables |= ctx.baselines.quantities(batch)
+        for row, index in enumerate(batch.index.tolist()):
+            pressures = _pressures(spec, batch, row, truth, prediction) if index < self._num_pictures else {}
+            self._scored[index] = _Scored({who: table[row].numpy() for who, table in tables.items()}, pressures)
+        return {}
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        key, dataset = self.dataset_key, ctx.datasets[self.dataset_key]
+        scored = {index: each for rank in ctx.world.gather_objects(self._scored) for index, each in rank.items()}
+        scored = {index: scored[index] for index in sorted(scored)}
+        self._scored, columns = {}, list(Quantities(dataset.spec).columns)
+        tables = {who: np.stack([case.values[who] for case in scored.values()]) for who in scored[0].values}
+        for number, column in enumerate(columns):
+            known = np.isfinite(tables[_TRUE][:, number])
+            for who in (who for who in tables if who != _TRUE):
+                for score, value in quantity_scores(tables[who][known, number], tables[_TRUE][known, number]).items():
+                    own = f"quantity/{key}/{column}/{score}{self.suffix}"
+                    ctx.log.add(own if who == _MODEL else f"baseline/{key}/{who}/quantity/{column}/{score}", value)
+        named = [(case_name(dataset, index), each) for index, each in scored.items()]
+        ctx.world.on_main(lambda: self._write_files(ctx, columns, tables, named))
+
+    def _write_files(
+        self, ctx: Context, columns: list[str], tables: dict[str, Doubles], cases: list[tuple[str, _Scored]]
+    ) -> None:
+        from eddyform.plots.quantities import plot_parity, plot_pressure_curves  # takes a second to import
+
+        stem = f"{self.dataset_key}{self.suffix}".replace("/", "_")
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(["case", "quantity", *tables])
+        for row, (case, _) in enumerate(cases):
+            writer.writerows(
+                [case, name, *(own[row, at] for own in tables.values())] for at, name in enumerate(columns)
+            )
+        write_text(ctx.store.file("quantities", f"{stem}_{ctx.clock.tag}.csv"), text.getvalue())
+
+        def picture(what: str) -> Path:
+            name = f"{stem}_{what.replace('/', '_')}"
+            ctx.log.add_media(f"media/{name}", file := ctx.store.file("quantities", f"{name}_{ctx.clock.tag}.png"))
+            return file
+
+        shown = [columns.index(column) for column in main_columns(columns)[:_MOST_PANELS]]
+        predicted = {who.replace("_", " "): table[:, shown] for who, table in tables.items() if who != _TRUE}
+        plot_parity([columns[at] for at in shown], tables[_TRUE][:, shown], predicted, picture("parity"))
+        for name in cases[0][1].pressures:
+            curves = {case: each.pressures[name] for case, each in cases if name in each.pressures}
+            plot_pressure_curves(f"pressure on {name}", curves, picture(f"{name}_pressure"))
+
+
+def _pressures(
+    spec: DataSpec, batch: Batch, row: int, truth: ByRegion, prediction: ByRegion
+) -> dict[str, tuple[Doubles, Doubles, Doubles]]:
+    """``_Scored.pressures`` of the sample ``row``."""
+    declared, curves = Quantities(spec), {}
+    for name, force in declared.of_fields.items():
+        if isinstance(force, Force):
+            region, column = (
+                declared.field_region(force) or QUERIES,
+                declared.spec_for(force).fields.index(force.pressure),
+            )
+            points = batch.points(region)
+            on_wall = (points.batch_index == row) & (points.fields[WALL_AREAS] > 0)
+            true, own = (
+                in_physical_units(spec, batch, region, each[region])[on_wall, column] for each in (truth, prediction)
+            )
+            if len(true):
+                curves[name] = (spec.locate(points.pos[on_wall]).cpu().numpy(), true.cpu().numpy(), own.cpu().numpy())
+    return curves

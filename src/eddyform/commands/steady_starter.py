@@ -1,0 +1,103 @@
+"""The choices of a first run file for steady cases. ``steady_starter.yaml.j2`` has the wording."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from eddyform.batch.spec import DataSpec
+from eddyform.commands.steady_study import Node, SteadyStudy
+from eddyform.datasets.dataset import NO_DEMAND
+from eddyform.datasets.declaring import with_scales
+from eddyform.datasets.fitting import fit_region
+from eddyform.datasets.sampling import PointSampling
+from eddyform.datasets.windows import Windows
+from eddyform.models.pod import PodModel
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.force import main_columns
+from eddyform.tasks.baselines import whole_cases
+
+_QUERIES, _WALL_POINTS, _INPUTS, _BATCH = 256, 1024, 1024, 4
+_POINTS_IN_A_RUN, _FEWEST_UPDATES, _MOST_UPDATES = 16_000_000, 1000, 5000
+_FEWEST_CASES_FOR_MODES = 4
+_GOOD_ENOUGH = 0.1
+"""The error in cross-validation, as a share of the fields' deviation, that minutes of training do not beat."""
+
+
+def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str], *, is_grid: bool) -> dict[str, Any]:
+    """What the template needs. A network on a grid predicts the main region alone, and has no head for results."""
+    quantities = study.quantities(with_results=True)
+    scales = study.scales([name for name, node in quantities.items() if node["kind"] == "result"])
+    regions = {
+        name: fit_region(spec, own.source, own.cases, own.fields, own.input_fields)
+        for name, own in study.regions.items()
+    }
+    spec = replace(spec, regions=regions, quantities=quantities)
+    error = _error_of_modes(study, spec, scales, parameters)
+    is_pod = error is not None and error < _GOOD_ENOUGH
+    if is_grid and not is_pod:
+        return {"is_pod": False, "scales": {name: scales[name] for name in study.main.fields if name in scales}}
+    values = {
+        "is_pod": is_pod,
+        "error": error,
+        "scales": scales,
+        "quantities": quantities,
+        "terms": _terms(spec, quantities),
+    }
+    nodes: dict[str, Node] = {
+        name: {"fields": list(own.fields), "input_fields": list(own.input_fields)}
+        for name, own in study.regions.items()
+    }
+    if is_pod:
+        return values | {"regions": nodes}
+    # The walls share their points by their sizes, so that a hundred patches cost little more than one.
+    total = sum(own.points for own in study.regions.values())
+    for name, own in study.regions.items() if total > _WALL_POINTS else ():
+        nodes[name]["num_points"] = max(_WALL_POINTS * own.points // total, 16)
+    points, has_walls = study.main.points, study.has_geometry
+    queries = min(points, _QUERIES if nodes else 2 * _QUERIES)
+    inputs = min(points, _INPUTS) if study.main.input_fields or not has_walls else 0
+    batch = min(_BATCH, len(study.main.cases))
+    updates = _POINTS_IN_A_RUN // (batch * (queries + inputs + min(total, _WALL_POINTS)))
+    return values | {
+        "regions": nodes,
+        "geometry": has_walls,
+        "walls": study.walls(),
+        "queries": queries if queries < points else None,
+        "inputs": inputs if 0 < inputs < points else None,
+        "batch": batch,
+        "updates": min(max(round(updates, -2), _FEWEST_UPDATES), _MOST_UPDATES),
+    }
+
+
+def _error_of_modes(
+    study: SteadyStudy, spec: DataSpec, scales: dict[str, str], parameters: Sequence[str]
+) -> float | None:
+    """That of POD with regression in cross-validation, if the cases allow one."""
+    regions, cases = {None: study.main, **study.regions}, study.main.cases
+    share_a_mesh = all(len({case.points for case in own.cases}) == 1 for own in regions.values())
+    if not (share_a_mesh and parameters and len(cases) >= _FEWEST_CASES_FOR_MODES):
+        return None
+    of_fields = {name: scale for name, scale in scales.items() if any(name in own.fields for own in regions.values())}
+    surveyed = {name: (own.source, own.cases) for name, own in regions.items()}
+    spec = with_scales(replace(spec, quantities={}), surveyed, of_fields)
+    model = PodModel(spec=spec, parameters=parameters)
+    steps = {case.name: 1 for case in cases}
+    model.fit(whole_cases(Windows(study.main.source, steps, spec, PointSampling(), NO_DEMAND)))
+    return model.cross_validation_error()
+
+
+def _terms(spec: DataSpec, quantities: dict[str, Node]) -> dict[str, Node]:
+    """One for each further region and each result, and for the main parts of a force on a region of its own."""
+    terms: list[tuple[str, Node]] = [(name, {"kind": "region_error", "region": name}) for name in spec.regions]
+    declared = Quantities(spec)
+    for column in main_columns(list(declared.columns)):
+        node = quantities[declared.columns[column]]
+        if node["kind"] == "result" or "region" in node:
+            terms.append((column, {"kind": "quantity_error", "quantity": column, "weight": 0.05}))
+    named: dict[str, Node] = {}
+    for name, node in terms:
+        word = "".join(letter if letter.isalnum() else "_" for letter in name)[:100]
+        while word in (*named, "x_hat", "prev_x_hat", "dynamics_hat", "total", "rollout"):
+            word += "_"
+        named[word] = node
+    return named

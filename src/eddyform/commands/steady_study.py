@@ -1,0 +1,261 @@
+"""What ``init`` finds in steady cases: their walls, their natural units, and the quantities worth declaring."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eddyform.batch.spec import DataSpec
+from eddyform.commands.power_laws import formula_of, power_law
+from eddyform.core.errors import DataError, UserError
+from eddyform.datasets.declaring import evenly, wall_regions
+from eddyform.datasets.shapes import CaseShape
+from eddyform.fields.formula import written_name
+from eddyform.fields.moments import Doubles
+from eddyform.fields.types import Field
+from eddyform.geometry.surface import is_surface, missing_dimensions
+from eddyform.sources.source import Source
+from eddyform.sources.survey import CaseSummary, pool, sound_cases
+
+logger = logging.getLogger(__name__)
+
+Node = dict[str, Any]
+
+_PRESSURE = re.compile(r"(static[ _]?)?(p|pressure)(mean)?|sv_p", re.IGNORECASE)
+_SHEAR = re.compile(r"wall[ _-]?shear([ _-]?stress)?(mean)?", re.IGNORECASE)
+_EQUIVALENT_STRESS = re.compile(r".*mises.*|seqv", re.IGNORECASE)
+_CASES_LOOKED_AT = 6
+_ANGLE_TOLERANCE = math.radians(1.5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Region:
+    """One region, with the summaries of its training cases and what is predicted and given on it."""
+
+    source: Source
+    cases: Sequence[CaseSummary]
+    fields: Sequence[str]
+    input_fields: Sequence[str]
+
+    @property
+    def points(self) -> int:
+        return max(case.points for case in self.cases)
+
+    def columns(self, field: str) -> list[int]:
+        return [self.source.channels.index(each) for each in self.source.vectors.get(field, (field,))]
+
+    def find(self, pattern: re.Pattern[str], width: int) -> str | None:
+        """The first predicted field of this name and number of components. A mean over time comes before a moment."""
+        found = [name for name in self.fields if pattern.fullmatch(name) and len(self.columns(name)) == width]
+        return max(found, key=lambda name: name.lower().endswith("mean"), default=None)
+
+
+class SteadyStudy:
+    """``spec`` is fitted to the ``training`` cases of the main region. ``parameters`` are those that a model may read.
+
+    Attributes:
+        regions: Those that are predicted besides the main one: the walls, and the cells beside the points.
+        has_geometry: Whether the cases have cells from which walls can be derived.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        spec: DataSpec,
+        training: Sequence[CaseSummary],
+        parameters: Sequence[str],
+        asked_fields: Sequence[str] | None,
+        cache: Path,
+    ) -> None:
+        self._source, self._spec, self._cache, self._asked = source, spec, cache, asked_fields
+        self._cases = [case.name for case in training]
+        self._few = [self._cases[index] for index in evenly(len(training), _CASES_LOOKED_AT)]
+        self._parameters = {name: np.array([case.parameters[name] for case in training]) for name in parameters}
+        fields, given = (list(spec.grouped(each)) for each in (spec.fields, spec.given_channels))
+        self.main = Region(source=source, cases=training, fields=fields, input_fields=given)
+        self.has_geometry = self._can_find_walls()
+        self._walls = self._wall_regions() if self.has_geometry else {}
+        self.regions = {name: own for name, own in self._walls.items() if own.fields} | self._exact_regions()
+
+    def walls(self) -> list[str]:
+        """The regions that make the shape. Those that never change, as a tunnel's do, say nothing about a case."""
+        changing = [name for name, own in self._walls.items() if self._changes(name, own)]
+        return changing or list(self._walls)
+
+    def scales(self, results: Sequence[str]) -> dict[str, str]:
+        """The formula of each predicted field, and of each of the ``results``, that follows a power law."""
+        laws = {}
+        for region in (self.main, *self.regions.values()):
+            for name in (name for name in region.fields if name not in laws):
+                columns = region.columns(name)
+                squares, variances = (
+                    np.array([np.take(each, columns).sum() for each in rows])
+                    for rows in (
+                        [np.square(case.mean) for case in region.cases],
+                        [case.variance for case in region.cases],
+                    )
+                )
+                laws[name] = power_law(self._parameters, [np.sqrt(squares + variances), np.sqrt(variances)])
+        for name in (name for name in results if name not in laws):
+            laws[name] = self._law_of_result(name)
+        return {name: formula_of(law, self._parameters) for name, law in laws.items() if law}
+
+    def quantities(self, *, with_results: bool) -> dict[str, Node]:
+        """The force on each wall, the peak of an equivalent stress, and the columns of the results."""
+        found, results = self._forces(), self._results()
+        for region_name, region in (*self.regions.items(), (None, self.main)):
+            for field in (field for field in region.fields if len(region.columns(field)) == 1):
+                peaks = np.array([case.maximum[region.columns(field)[0]] for case in region.cases])
+                names = [name for name, values in results.items() if np.allclose(values, peaks, rtol=1e-4, atol=0)]
+                is_new = all(node.get("field") != field for node in found.values())
+                if not names and is_new and _EQUIVALENT_STRESS.fullmatch(field):
+                    names = [f"peak_{field}"]
+                for name in (name for name in names if name not in found):
+                    found[name] = {"kind": "maximum", "field": field} | ({"region": region_name} if region_name else {})
+        for name in (name for name in results if with_results and found.get(name, {}).get("kind") != "maximum"):
+            is_taken = name in (*found, "case", "time")
+            found[f"{name}_result" if is_taken else name] = {"kind": "result"} | ({"column": name} if is_taken else {})
+        return found
+
+    def _can_find_walls(self) -> bool:
+        try:
+            mesh = self._source.mesh(self._cases[0])
+            return (
+                mesh is not None
+                and missing_dimensions(mesh) is not None
+                and len(CaseShape(self._source, self._cases[0]).walls.cells) > 0
+            )
+        except UserError as error:
+            logger.warning(f"the model will not be shown the walls: {error}")
+            return False
+
+    def _wall_regions(self) -> dict[str, Region]:
+        if is_surface(self._source.mesh(self._cases[0])):
+            return {}
+        walls = {}
+        for name in wall_regions(self._source):
+            own = self._source.regions[name]
+            try:
+                if is_surface(own.mesh(self._cases[0])):
+                    summaries = {case.name: case for case in sound_cases(own, self._source.cases, self._cache)}
+                    cases = [summaries[case] for case in self._cases]
+                    fields = [each.name for each in varying_fields(own, cases) if self._is_wanted_on_a_wall(each)]
+                    walls[name] = Region(source=own, cases=cases, fields=fields, input_fields=[])
+            except DataError as error:
+                logger.warning(f"leaving out the wall {name}: {error}")
+        return walls
+
+    def _is_wanted_on_a_wall(self, field: Field) -> bool:
+        if field.name in self.main.input_fields:
+            return False
+        return self._asked is None or field.name in self.main.fields or is_wall_shear(field.name)
+
+    def _exact_regions(self) -> dict[str, Region]:
+        """Fields on cells beside fields on points are only means on the main region, which lose their peaks."""
+        carried, found = self._spec.carried_fields, {}
+        for name in self._source.regions if carried and self.has_geometry else ():
+            own = self._source.regions[name]
+            names = [each.name for each in own.fields]
+            if own.role == "volume" and own.kind is None and name in ("cells", "points") and set(carried) <= set(names):
+                given = [each.name for each in own.fields if each.name in self.main.input_fields]
+                found[name] = Region(
+                    source=own, cases=sound_cases(own, self._cases, self._cache), fields=carried, input_fields=given
+                )
+        return found
+
+    def _changes(self, name: str, region: Region) -> bool:
+        boxes = np.array([(*case.lower, *case.upper) for case in region.cases])
+        size = max(float(np.subtract(case.upper, case.lower).max()) for case in region.cases)
+        areas = [CaseShape(self._source, case).surface(name).areas.sum() for case in self._few]
+        # The centres of the cells at its ends move by a cell when the same wall is meshed again.
+        return bool(np.ptp(boxes, axis=0).max() > 0.05 * size or np.ptp(areas) > 0.002 * max(areas))
+
+    def _forces(self) -> dict[str, Node]:
+        walls: dict[str, tuple[Node, Region]] = {name: ({"region": name}, own) for name, own in self._walls.items()}
+        if not walls and self.has_geometry and self._is_a_body():
+            walls = {self._source.name or "body": ({}, self.main)}
+        forces, direction = {}, None
+        for name, (place, region) in walls.items():
+            if (pressure := region.find(_PRESSURE, 1)) is None:
+                continue
+            forces[name] = {"kind": "force", **place, "pressure": pressure}
+            if shear := region.find(_SHEAR, self._spec.ndim):
+                forces[name]["shear"] = shear
+            else:
+                logger.warning(f"{name} has no wall shear stress, so the force on it is that of the pressure alone")
+            direction = self._flow_direction() if direction is None else direction
+            forces[name] |= direction
+        return forces
+
+    def _is_a_body(self) -> bool:
+        """Whether the main region is a surface, or a volume with holes in it."""
+        shape = CaseShape(self._source, self._cases[0])
+        return is_surface(shape.mesh(None)) or bool((shape.walls.enclosed() > 0).any())
+
+    def _flow_direction(self) -> Node:
+        """The keys of a force for the direction of the mean flow, if that is an axis or turns by a parameter."""
+        source, ndim = self._source, self._spec.ndim
+        if len(self._spec.velocity_fields) != ndim or is_surface(source.mesh(self._cases[0])):
+            return {}
+        columns, means = [source.channels.index(name) for name in self._spec.velocity_fields], []
+        for case in self._few:
+            measures = CaseShape(source, case, list(self._walls)).measures(None)
+            assert measures is not None
+            means.append(measures.sizes @ source.frame(case, 0)[:, columns].double().numpy())
+        flows = np.array(means) / np.linalg.norm(means, axis=1, keepdims=True).clip(min=1e-300)
+        rows = [self._cases.index(case) for case in self._few]
+
+        def fits(directions: Doubles) -> bool:
+            return bool(np.linalg.norm(flows - directions, axis=1).max() < _ANGLE_TOLERANCE)
+
+        for name, values in self._parameters.items():
+            for angle, angles in ((f"radians({written_name(name)})", np.radians(values)), (written_name(name), values)):
+                for up in range(1, ndim) if np.ptp(angles) > 2 * _ANGLE_TOLERANCE else ():
+                    if fits(
+                        np.outer(np.cos(angles[rows]), np.eye(ndim)[0])
+                        + np.outer(np.sin(angles[rows]), np.eye(ndim)[up])
+                    ):
+                        return _turned_by(angle, up, ndim)
+        axes = [sign * axis for axis in np.eye(ndim, dtype=int) for sign in (1, -1)]
+        return next(({"flow_direction": axis.tolist()} for axis in axes if fits(axis)), {})
+
+    def _results(self) -> dict[str, Doubles]:
+        """The value in each training case, or NaN, of the columns that half of them have and that vary."""
+        rows = [self._source.results(case) for case in self._cases]
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: np.array([row.get(name, np.nan) for row in rows]) for name in names}
+        return {name: own for name, own in columns.items() if np.isfinite(own).mean() >= 0.5 and np.nanstd(own) > 0}
+
+    def _law_of_result(self, name: str) -> dict[str, float]:
+        values = self._results().get(name, np.zeros(0))
+        known = np.isfinite(values) & (values != 0)
+        if not known.any():
+            return {}
+        parameters = {key: own[known] for key, own in self._parameters.items() if np.ptp(own[known]) > 0}
+        return power_law(parameters, [np.abs(values[known])])
+
+
+def is_wall_shear(name: str) -> bool:
+    return _SHEAR.fullmatch(name) is not None
+
+
+def varying_fields(source: Source, cases: Sequence[CaseSummary]) -> list[Field]:
+    """Those that could be predicted: they are no flags, and not the same everywhere."""
+    pooled = pool(cases)
+    varies = {
+        name for name, low, high in zip(source.channels, pooled.minimum, pooled.maximum, strict=True) if low < high
+    }
+    return [each for each in source.fields if each.type not in ("category", "mask") and varies & set(each.channels)]
+
+
+def _turned_by(angle: str, up: int, ndim: int) -> Node:
+    """The directions of a flow along x that is turned towards the axis ``up``."""
+    flow: list[str | int] = [f"cos({angle})", 0, 0][:ndim]
+    lift: list[str | int] = [f"-sin({angle})", 0, 0][:ndim]
+    flow[up], lift[up] = f"sin({angle})", f"cos({angle})"
+    return {"flow_direction": flow} | ({"lift_direction": lift} if ndim == 3 else {})

@@ -1,0 +1,217 @@
+"""The geometry of one case, derived from its regions: its walls, and what each point knows of them and stands for."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import BOUNDARY_TYPES, GEOMETRY, SIZES, WALL_AREAS, WALL_VECTORS, WallUnits
+from eddyform.core.errors import DataError
+from eddyform.fields.meaning import LABELS
+from eddyform.fields.moments import Doubles
+from eddyform.fields.types import RegionRole
+from eddyform.geometry.boundaries import Boundary, areas_beside, boundary_of, cell_centres, sizes_at_values
+from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.points import Points
+from eddyform.geometry.surface import Surface, areas_at_values, is_surface, joined, missing_dimensions, surface_of
+from eddyform.geometry.walls import NearestWall, Walls
+from eddyform.sources.source import Source
+
+_ANCHORS = {2: 64, 3: 160}  # about how many patches stand for the walls, by dimension
+_INTERIOR = -1
+_ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it may be
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measures:
+    """What each of N points stands for, in physical units.
+
+    Attributes:
+        sizes: [N] the volume, or on a surface the area.
+        wall_areas: [N] the area of wall, and ``wall_vectors`` [N, D] that times the normal, which points into the medium.
+    """
+
+    sizes: Doubles
+    wall_areas: Doubles
+    wall_vectors: Doubles
+
+    def attached_to(self, points: Points) -> Points:
+        points = points.with_field(SIZES, torch.from_numpy(self.sizes).float(), LABELS)
+        points = points.with_field(WALL_AREAS, torch.from_numpy(self.wall_areas).float(), LABELS)
+        return points.with_field(WALL_VECTORS, torch.from_numpy(self.wall_vectors).float(), "vector")
+
+
+class CaseShape:
+    """``wall_regions`` name the walls. Without any they are the main region, if it is a surface, or else its boundary.
+
+    A region is given by its name, and the main one as None.
+    """
+
+    def __init__(self, source: Source, case: str, wall_regions: Sequence[str] = ()) -> None:
+        self._source, self._case, self._wall_regions = source, case, wall_regions
+        self._meshes: dict[str | None, Mesh | None] = {}
+        self._surfaces: dict[str | None, Surface] = {}
+
+    def mesh(self, region: str | None) -> Mesh | None:
+        if region not in self._meshes:
+            self._meshes[region] = self._region(region).mesh(self._case)
+        return self._meshes[region]
+
+    def positions(self, region: str | None) -> Doubles:
+        return self._region(region).positions(self._case).double().numpy()
+
+    @cached_property
+    def walls(self) -> Surface:
+        if self._wall_regions:
+            return joined([self.surface(name) for name in self._wall_regions])
+        return self.surface(None) if is_surface(self.mesh(None)) else self._boundary.walls
+
+    def surface(self, region: str | None) -> Surface:
+        """That of a region which is one."""
+        if region not in self._surfaces:
+            if (mesh := self.mesh(region)) is None or not is_surface(mesh):
+                raise self._fault(f"{_called(region)} is no surface with cells, so it has no normals")
+            needs_side = region is not None and not mesh.faces_point_outwards and self._is_volume(None)
+            self._surfaces[region] = surface_of(mesh, self._medium if needs_side else None)
+            if not len(self._surfaces[region].cells):
+                raise self._fault(f"the cells of {_called(region)} have no area")
+        return self._surfaces[region]
+
+    def measures(self, region: str | None, *, beside: str | None = None) -> Measures | None:
+        """None for a region without cells. A volume takes the areas of the walls, or of the region ``beside`` it."""
+        if (mesh := self.mesh(region)) is None or not mesh.dataset.GetMaxSpatialDimension():
+            return None
+        if is_surface(mesh):
+            areas, vectors = areas_at_values(self.surface(region), mesh)
+            return Measures(sizes=areas, wall_areas=areas, wall_vectors=vectors)
+        positions = self.positions(region)
+        areas, vectors = np.zeros(len(positions)), np.zeros(positions.shape)
+        if self._is_volume(region):
+            wall = self.walls if beside is None else self.surface(beside)
+            areas, vectors = areas_beside(wall, positions, on_cells=mesh.on_cells)
+        return Measures(sizes=sizes_at_values(mesh), wall_areas=areas, wall_vectors=vectors)
+
+    def other_boundaries(self) -> list[Surface]:
+        """The surfaces besides the walls on which points of the main region may lie."""
+        mesh = self.mesh(None)
+        if mesh is None or mesh.on_cells or not self._is_volume(None):
+            return []
+        # The regions of a solved case may be missing in a new one, so only the cells are asked.
+        rest = [self._boundary.walls] if self._wall_regions else []
+        return [each for each in (*rest, self._boundary.outline) if each is not None]
+
+    @cached_property
+    def _boundary(self) -> Boundary:
+        if (mesh := self.mesh(None)) is None or not self._is_volume(None):
+            raise self._fault("it has no cells that fill a plane or a space, so its walls cannot be found")
+        return boundary_of(mesh)
+
+    @cached_property
+    def _medium(self) -> Doubles:
+        mesh = self.mesh(None)
+        assert mesh is not None
+        return self.positions(None) if mesh.on_cells else cell_centres(mesh)
+
+    def _is_volume(self, region: str | None) -> bool:
+        return (mesh := self.mesh(region)) is not None and missing_dimensions(mesh) == 0
+
+    def _region(self, name: str | None) -> Source:
+        return self._source if name is None else self._source.regions[name]
+
+    def _fault(self, fault: str) -> DataError:
+        remedy = "Use files that have cells, or give their array as layout.cells, or a mesh in Python."
+        return DataError(f"{self._source.origin}: {self._case}: {fault}. {remedy}")
+
+
+def _called(region: str | None) -> str:
+    return "the main region" if region is None else f"the region '{region}'"
+
+
+class WallInputs:
+    """Gives points what a model is shown of the walls of ``shape``."""
+
+    def __init__(self, spec: DataSpec, shape: CaseShape) -> None:
+        assert spec.walls is not None
+        self._spec, self._units, self._shape = spec, spec.walls, shape
+        self._walls = Walls(shape.walls, spec.walls.spacing)
+
+    def of_region(self, points: Points, region: str | None) -> Points:
+        """``points`` are all of that region's."""
+        positions, units = self._shape.positions(region), self._units
+        if not (units.is_surface if region is None else is_surface(self._shape.mesh(region))):
+            return self.anywhere(points, positions)
+        wall = self._walls.nearest(positions)
+        if region in units.regions or (region is None and not units.regions):
+            return self._shown(points, _on_the_wall(wall), _types("wall", len(positions)))
+        role = (self._spec if region is None else self._spec.regions[region]).role
+        return self._shown(points, wall, _types(role, len(positions)))
+
+    def anywhere(self, points: Points, positions: Doubles) -> Points:
+        """``points`` are at the physical ``positions`` [N, D]."""
+        wall, tolerance = self._walls.nearest(positions), _ROUNDING * self._units.spacing
+        if self._units.is_surface and not self._units.regions:  # the model knows no point that is off the wall
+            return self._shown(points, _on_the_wall(wall), _types("wall", len(positions)))
+        types = np.full(len(positions), _INTERIOR)
+        for boundary in self._others:
+            types[boundary.nearest(positions).distances < tolerance] = BOUNDARY_TYPES.index("boundary")
+        if self._units.has_points_on_walls:  # or else the model has never seen one
+            types[wall.distances < tolerance] = BOUNDARY_TYPES.index("wall")
+        return self._shown(points, wall, types)
+
+    def anchors(self) -> Points:
+        """Their sizes are shares of the walls' area in a typical training case."""
+        centres, areas, wall = self._walls.patches(self._units.anchor_side)
+        points = Points(self._spec.place(torch.from_numpy(centres)), None, (len(centres),))
+        points = points.with_field(SIZES, torch.from_numpy(areas / self._units.area).float(), LABELS)
+        return self._shown(points, wall, _types("wall", len(centres)))
+
+    @cached_property
+    def _others(self) -> list[Walls]:
+        return [Walls(surface, self._units.spacing) for surface in self._shape.other_boundaries()]
+
+    def _shown(self, points: Points, wall: NearestWall, types: np.ndarray) -> Points:
+        return points.with_field(GEOMETRY, self._units.features(wall, types), self._units.meaning)
+
+
+def _types(role: RegionRole, count: int) -> np.ndarray:
+    return np.full(count, BOUNDARY_TYPES.index(role if role in BOUNDARY_TYPES else "boundary"))
+
+
+def _on_the_wall(wall: NearestWall) -> NearestWall:
+    """The centre of a warped cell lies a little off its facets."""
+    return NearestWall(distances=0 * wall.distances, directions=wall.directions, curvatures=wall.curvatures)
+
+
+def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[str]) -> WallUnits:
+    """The lengths of the walls in ``cases``, of which a few are enough."""
+    corners, widths, sides, areas, distances = [], [], [], [], []
+    for case in cases:
+        shape = CaseShape(source, case, wall_regions)
+        surface, positions = shape.walls, shape.positions(None)
+        cells = np.bincount(surface.cells, surface.areas) / surface.depth
+        corners.append(surface.corners.reshape(-1, ndim := positions.shape[1]))
+        widths.append(float(np.median(cells[cells > 0])) ** (1 / (ndim - 1)))
+        sides.append(float(surface.lengths.max()))
+        areas.append(float(cells.sum()))
+        distances.append(Walls(surface, widths[-1]).nearest(positions[:: max(len(positions) // 20_000, 1)]).distances)
+    lower, upper = np.concatenate(corners).min(axis=0), np.concatenate(corners).max(axis=0)
+    spacing, area, every = statistics.median(widths), statistics.median(areas), np.concatenate(distances)
+    off_the_wall = every[every > _ROUNDING * spacing]
+    nearest = float(np.quantile(off_the_wall, 0.01)) if len(off_the_wall) else spacing
+    return WallUnits(
+        regions=tuple(wall_regions),
+        centre=tuple(((lower + upper) / 2).tolist()),
+        size=float((upper - lower).max()) / 2,
+        spacing=spacing,
+        coarsest=max(sides),
+        anchor_side=(area / _ANCHORS[ndim]) ** (1 / (ndim - 1)),
+        area=area,
+        nearest=nearest,
+        farthest=max(float(every.max()), 2 * nearest),
+        is_surface=is_surface(shape.mesh(None)),
+        has_points_on_walls=len(off_the_wall) < len(every),
+    )

@@ -1,0 +1,92 @@
+"""Samples of steady cases with all that is derived from them: their geometry, their measures and their results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.natural_units import of_one_case
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
+from eddyform.core.errors import DataError
+from eddyform.core.seeding import WHOLE_DRAW, Draw
+from eddyform.datasets.cutting import take
+from eddyform.datasets.dataset import Dataset, Demand
+from eddyform.datasets.sampling import PointSampling, region_rows
+from eddyform.datasets.shapes import CaseShape, WallInputs
+from eddyform.datasets.windows import Windows
+from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.points import Points
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.in_batches import RESULTS, results_point
+from eddyform.sources.memory import Recent
+from eddyform.sources.source import Source
+
+_MOST_POINTS_KEPT = 10_000_000  # about a gigabyte
+
+
+class SteadyCases(Dataset):
+    """Each case is read and derived once, as far as memory allows, and a sample draws its points from that.
+
+    ``points`` is the size of a typical case.
+    """
+
+    def __init__(
+        self, source: Source, cases: Sequence[str], spec: DataSpec, sampling: PointSampling, demand: Demand, points: int
+    ) -> None:
+        self.spec, self._source, self._cases, self._sampling = spec, source, cases, sampling
+        self._windows = Windows(source, dict.fromkeys(cases, 1), spec, PointSampling(), demand)
+        self._kept: Recent[Batch] = Recent(max(_MOST_POINTS_KEPT // points, 1))
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        whole = self._kept.get(index, lambda: self._derived(index))
+        inputs, queries = self._sampling.choose(len(whole.target), index, draw, None)
+        asked, regions = some_of(whole.queries, queries), dict(whole.regions)
+        for name, own in self.spec.regions.items():
+            regions[name] = some_of(regions[name], region_rows(own, name, len(regions[name].pos), draw))
+        given = asked if inputs is queries else some_of(whole.inputs, inputs)
+        return replace(whole, inputs=given, queries=asked, target=take(whole.target, queries), regions=regions)
+
+    def mesh(self, index: int) -> Mesh | None:
+        return self._windows.mesh(index)
+
+    def _derived(self, index: int) -> Batch:
+        spec, case = self.spec, self._cases[index]
+        sample = self._windows.sample(index, WHOLE_DRAW)
+        shape = CaseShape(self._source, case, spec.walls.regions if spec.walls else ())
+        sample = with_shape(spec, sample, shape, WallInputs(spec, shape) if spec.walls else None)
+        declared = Quantities(spec)
+        for name, quantity in declared.of_fields.items():
+            points = sample.points(declared.field_region(quantity) or QUERIES)
+            if problem := quantity.obstacle(points):
+                raise DataError(f"{self._source.origin}: the quantity {name} cannot be computed for {case}: {problem}")
+        if not declared.results:
+            return sample
+        point = results_point(spec, self._source.results(case), of_one_case(self._source.parameters(case)))
+        return replace(sample, regions=sample.regions | {RESULTS: point})
+
+
+def with_shape(spec: DataSpec, sample: Batch, shape: CaseShape, walls: WallInputs | None) -> Batch:
+    """A sample of all points of a case, with their measures and, given ``walls``, with what a model sees of those."""
+
+    def completed(points: Points, region: str | None) -> Points:
+        if (measures := shape.measures(region)) is not None:
+            points = measures.attached_to(points)
+        return points if walls is None else walls.of_region(points, region)
+
+    main = completed(sample.queries, None)
+    regions = {name: completed(points, name) for name, points in sample.regions.items()}
+    return replace(sample, inputs=main, queries=main, regions=regions | ({ANCHORS: walls.anchors()} if walls else {}))
+
+
+def some_of(points: Points, rows: Tensor | None) -> Points:
+    """The points ``rows`` of one sample; None takes all. Their measures grow so that sums estimate those over all."""
+    if rows is None:
+        return points
+    drawn, share = points.map(lambda values: take(values, rows), (len(rows),)), len(rows) / len(points.pos)
+    measures = {name: drawn.fields[name] / share for name in (SIZES, WALL_AREAS, WALL_VECTORS) if name in drawn.fields}
+    return replace(drawn, fields={**drawn.fields, **measures})

@@ -1,0 +1,83 @@
+"""Formulas of a case's parameters, such as ``0.5 * speed**2``, computed for several cases at once."""
+
+import ast
+import keyword
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from eddyform.core.arithmetic import Vocabulary, evaluate
+from eddyform.core.errors import Problem
+from eddyform.core.schema import CheckedBy
+
+_QUOTED = re.compile(r"`([^`]+)`")
+
+
+def _also_of_numbers(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
+    def compute(value: Any) -> Any:
+        return (
+            function(value) if isinstance(value, Tensor) else float(function(torch.tensor(value, dtype=torch.float64)))
+        )
+
+    return compute
+
+
+_FUNCTIONS = {
+    name: _also_of_numbers(function)
+    for name, function in {
+        **{"abs": torch.abs, "sqrt": torch.sqrt, "exp": torch.exp, "log": torch.log},
+        **{"sin": torch.sin, "cos": torch.cos, "tan": torch.tan, "radians": torch.deg2rad},
+    }.items()
+}
+
+
+def written_name(parameter: str) -> str:
+    """How a formula spells a parameter: in backticks unless it is a plain word."""
+    is_plain = parameter.isidentifier() and parameter.isascii() and not keyword.iskeyword(parameter)
+    return parameter if is_plain and parameter not in ("pi", *_FUNCTIONS) else f"`{parameter}`"
+
+
+def parameters_in(formula: str | float) -> list[str]:
+    """The names of the parameters that a formula reads."""
+    text, quoted = _unquoted(formula)
+    names = [node.id for node in ast.walk(ast.parse(text, mode="eval")) if isinstance(node, ast.Name)]
+    return list(dict.fromkeys(quoted.get(name, name) for name in names if name not in ("pi", *_FUNCTIONS)))
+
+
+def computed(formula: str | float, parameters: Mapping[str, Tensor], like: Tensor) -> Tensor:
+    """[B] the value for each case, from its ``parameters`` [B]. ``like`` [B] gives the device and the precision."""
+    text, quoted = _unquoted(formula)
+    names = {**parameters, "pi": math.pi} | {stand_in: parameters[name] for stand_in, name in quoted.items()}
+    return torch.zeros_like(like) + evaluate(text, Vocabulary(owner="a formula", names=names, functions=_FUNCTIONS))
+
+
+def _unquoted(formula: str | float) -> tuple[str, dict[str, str]]:
+    """The formula with plain words in place of the names in backticks, and the name that each of those stands for."""
+    text = str(formula).strip()
+    stand_ins = {name: f"_quoted_{number}" for number, name in enumerate(_QUOTED.findall(text))}
+    return _QUOTED.sub(lambda match: stand_ins[match[1]], text), {word: name for name, word in stand_ins.items()}
+
+
+def _check(formula: Any) -> Iterable[Problem]:
+    if isinstance(formula, bool) or not isinstance(formula, str | int | float):
+        yield Problem((), f"{formula!r} is no formula. Write a number, or text such as 0.5 * speed**2.")
+        return
+    if "^" in _unquoted(formula)[0]:
+        yield Problem((), f"a formula writes a power with **. Write {str(formula).replace('^', '**')}.")
+        return
+    try:
+        two_cases = torch.ones(2, dtype=torch.float64)
+        computed(formula, dict.fromkeys(parameters_in(formula), two_cases), two_cases)
+    except (SyntaxError, RecursionError, MemoryError):
+        yield Problem((), f"'{formula}' is no formula. Put a name with spaces or signs in backticks: `inlet speed`.")
+    except ValueError as error:
+        yield Problem((), str(error))
+    except (RuntimeError, TypeError):
+        yield Problem((), f"'{formula}' is no formula. Use numbers, parameters, + - * / ** and functions alone.")
+
+
+Formula = Annotated[str | float, CheckedBy("a formula of the parameters", _check)]

@@ -1,0 +1,105 @@
+"""Regression on the parameters of a case, of one number or of a whole field by its POD modes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_MOST_MODES, _LEFT_OUT = 100, 1e-5  # the latter is a share of the strongest mode
+_STEPS, _LEAST_NOISE = 25, 1e-10
+
+
+class ModalRegression(nn.Module):
+    """Rows [Y] as their mean plus modes, whose coefficients are a kernel regression on P parameters.
+
+    The kernel is a Matérn 5/2 with a length for each parameter, plus a linear one. The lengths and the noise are those
+    under which each case is best predicted from the others. The buffers are empty until ``fit``, or until it is loaded.
+
+    Attributes:
+        spread: The root mean square of the rows about their mean, and ``error`` that of the cross-validation's error.
+    """
+
+    cases: Tensor
+    lengths: Tensor
+    weights: Tensor
+    modes: Tensor
+    mean: Tensor
+    spread: Tensor
+    error: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("cases", "lengths", "weights", "modes", "mean", "spread", "error"):
+            self.register_buffer(name, torch.zeros(0))
+        self.register_load_state_dict_pre_hook(_take_shapes)
+
+    def fit(self, parameters: Tensor, rows: Tensor) -> None:
+        """``parameters`` [M, P] are standardised, and ``rows`` is [M, Y]."""
+        self.cases, self.mean = parameters.double(), rows.double().mean(dim=0)
+        centred = rows.double() - self.mean
+        # By way of the M x M products, since a field has far more values than there are cases.
+        energies, directions = torch.linalg.eigh(centred @ centred.T)
+        kept = (energies > _LEFT_OUT**2 * energies[-1].clamp(min=1e-200)).nonzero()[-_MOST_MODES:, 0]
+        coefficients = directions[:, kept] * energies[kept].sqrt()
+        self.modes = (directions[:, kept].T @ centred / energies[kept, None].sqrt()).float()
+        self.lengths, noise = _best_kernel(self.cases, coefficients)
+        self.weights, residuals = _solved(self.cases, coefficients, self.lengths, noise)
+        lost = (centred.square().sum() - coefficients.square().sum()).clamp(min=0)
+        self.spread, self.error = (
+            centred.square().mean().sqrt(),
+            ((residuals.square().sum() + lost) / rows.numel()).sqrt(),
+        )
+
+    def forward(self, parameters: Tensor) -> Tensor:
+        """[B, P] -> [B, Y] in float64."""
+        return self.mean + (_kernel(parameters.double(), self.cases, self.lengths) @ self.weights) @ self.modes.double()
+
+
+def _take_shapes(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    for name, own in list(module.named_buffers()):
+        if prefix + name in state:
+            setattr(module, name, torch.empty_like(state[prefix + name], device=own.device))
+
+
+def _kernel(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
+    """[A, P] and [M, P] -> [A, M]"""
+    first, second = first / lengths, second / lengths
+    squares = first.square().sum(dim=1)[:, None] + second.square().sum(dim=1) - 2 * first @ second.T
+    distances = (5 * squares.clamp(min=1e-20)).sqrt()
+    return (1 + distances + distances.square() / 3) * (-distances).exp() + 1 + first @ second.T
+
+
+def _solved(cases: Tensor, values: Tensor, lengths: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """[M, K] each: the weights, and the error of each case when it is left out, which has a closed form."""
+    inverse = torch.linalg.inv(_kernel(cases, cases, lengths) + noise * torch.eye(len(cases), dtype=cases.dtype))
+    weights = inverse @ values
+    return weights, weights / inverse.diagonal()[:, None]
+
+
+def _best_kernel(cases: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The lengths [P] and the noise."""
+
+    def settings(raw: Tensor) -> tuple[Tensor, Tensor]:
+        # Within these bounds, from a hundredth to a hundred deviations, the matrix can be inverted.
+        return (4.6 * (raw[1:] / 4.6).tanh()).exp(), _LEAST_NOISE + raw[0].clamp(max=10).exp()
+
+    def error(raw: Tensor) -> Tensor:
+        return (_solved(cases, values, *settings(raw))[1].square().sum(dim=1) + 1e-30).sqrt().mean().log()
+
+    starts = [
+        cases.new_tensor([noise, *[length] * cases.shape[1]]) for noise in (-16, -8, -2) for length in (-1, 0.5, 2)
+    ]
+    if len(cases) < 3 or not values.shape[1]:
+        return settings(starts[1])
+    best = min(starts, key=lambda raw: float(error(raw)))
+    with torch.enable_grad():
+        raw = best.clone().requires_grad_()
+        search = torch.optim.LBFGS([raw], max_iter=_STEPS, tolerance_change=1e-4, line_search_fn="strong_wolfe")
+
+        def step() -> Tensor:
+            search.zero_grad()
+            (loss := error(raw)).backward()
+            return loss
+
+        search.step(step)
+    return settings(raw.detach() if error(raw.detach()) < error(best) else best)

@@ -1,0 +1,146 @@
+"""Proper orthogonal decomposition with a regression of its coefficients: no network, and fitted in one go."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError, SettingError, suggest
+from eddyform.geometry.nearest import interpolation, nearest
+from eddyform.geometry.points import Points
+from eddyform.layers.regression import ModalRegression
+from eddyform.models.contract import Offers
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.in_batches import KNOWN, RESULTS, targets_of
+
+logger = logging.getLogger(__name__)
+
+_ROUNDING = 1e-5  # of the domain's side
+
+
+def varying_parameters(spec: DataSpec) -> tuple[str, ...]:
+    return tuple(name for name in spec.parameters if len(set(spec.ranges.get(name, (0, 1)))) > 1)
+
+
+def parameter_rows(batch: Batch, names: Sequence[str]) -> Tensor:
+    """[B, P] standardised."""
+    return (
+        torch.stack([batch.conditions[name] for name in names], dim=1)
+        if names
+        else batch.target.new_zeros(len(batch), 0)
+    )
+
+
+class PodModel(nn.Module):
+    """Each field as POD modes, whose coefficients are regressed on the case's ``parameters``, by default all.
+
+    It is for steady cases that share a mesh, whose points may move with the parameters. It reads neither the shape
+    nor input fields. It is fitted before the run starts, so it takes no optim, and the trainer `max_updates: 0`.
+    """
+
+    needs = Needs()
+
+    def __init__(self, *, spec: DataSpec, parameters: Sequence[str] | None = None) -> None:
+        super().__init__()
+        if spec.history or spec.motion:
+            raise SettingError("kind", "is for steady data. For fields in time, use surrogate_model.")
+        self.parameter_names = varying_parameters(spec) if parameters is None else tuple(parameters)
+        if unknown := [name for name in self.parameter_names if name not in spec.parameters]:
+            hint = suggest(unknown[0], spec.parameters)
+            raise SettingError("parameters", f"the dataset has no parameter '{unknown[0]}'. {hint}")
+        if not self.parameter_names:
+            raise SettingError("parameters", "there are none that vary, and it reads nothing else. Use slice_model.")
+        self.needs, self.offers = Needs(parameters=self.parameter_names), Offers(optional_regions=tuple(spec.regions))
+        self._specs = {name: own for name, own in {QUERIES: spec, **spec.regions}.items() if own.fields}
+        self.regions = nn.ModuleList(_RegionModes(own, spec.extent) for own in self._specs.values())
+        self.results = nn.ModuleList(ModalRegression() for _ in Quantities(spec).results)
+
+    def fit(self, cases: Sequence[Batch]) -> None:
+        """``cases`` are samples of all points."""
+        parameters = torch.cat([parameter_rows(case, self.parameter_names) for case in cases])
+        targets = [targets_of(case) for case in cases]
+        for name, modes in zip(self._specs, self.regions, strict=True):
+            places = [case.points(name).pos for case in cases]
+            if len(counts := {len(each) for each in places}) > 1:
+                problem = f"the cases have from {min(counts)} to {max(counts)} points"
+                raise DataError(f"pod_model needs cases that share a mesh, but {problem}. Use slice_model.")
+            modes.fit(parameters, torch.stack(places), torch.stack([each[name] for each in targets]))
+        for column, regression in enumerate(self.results):
+            known = torch.cat([case.regions[RESULTS].fields[KNOWN][:, column] for case in cases])
+            regression.fit(parameters[known], torch.cat([each[RESULTS][:, column, None] for each in targets])[known])
+
+    def cross_validation_error(self) -> float:
+        """The error for a case that is left out, as a share of the deviation in training; the mean over the fields."""
+        errors = [
+            float(field.error) for modes in self.regions for field in modes.children() if field is not modes.places
+        ]
+        return sum(errors) / len(errors)
+
+    def forward(self, batch: Batch, *, is_baseline: bool = False) -> dict[str, Tensor]:
+        """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
+        parameters, predictions = parameter_rows(batch, self.parameter_names), {}
+        for name, modes in zip(self._specs, self.regions, strict=True):
+            if name not in batch.point_sets:
+                continue
+            asked, rows = batch.points(name), []
+            known = batch.inputs if name == QUERIES else asked
+            for own, mesh, wanted in zip(parameters, _each(known), _each(asked), strict=True):
+                values, is_familiar = modes(own, mesh, wanted)
+                rows.append(values)
+                if not (is_familiar or is_baseline):
+                    logger.warning(
+                        "these points are not the mesh that pod_model was fitted on. It interpolates from that, which "
+                        "is right only for the same shape"
+                    )
+            predictions[name] = torch.cat(rows)
+        if self.results:
+            predictions[RESULTS] = torch.cat([regression(parameters) for regression in self.results], dim=1).float()
+        return predictions
+
+
+class _RegionModes(nn.Module):
+    """The positions and each field of one region, as functions of the parameters."""
+
+    def __init__(self, spec: DataSpec, extent: float) -> None:
+        super().__init__()
+        self._columns = [[spec.fields.index(each) for each in own] for own in spec.grouped(spec.fields).values()]
+        self._rounding = _ROUNDING * extent
+        self.places = ModalRegression()
+        self._fields = [ModalRegression() for _ in self._columns]
+        for number, field in enumerate(self._fields):
+            self.add_module(f"field_{number}", field)
+
+    def fit(self, parameters: Tensor, places: Tensor, values: Tensor) -> None:
+        """``places`` is [M, N, D], and ``values`` [M, N, C]."""
+        self.places.fit(parameters, places.flatten(1))
+        for field, columns in zip(self._fields, self._columns, strict=True):
+            field.fit(parameters, values[..., columns].flatten(1))
+
+    def forward(self, parameters: Tensor, mesh: Points, wanted: Points) -> tuple[Tensor, bool]:
+        """[Q, C] of one case at the ``wanted`` points, and whether its ``mesh`` is the one that was fitted."""
+        places = self.places(parameters[None]).reshape(-1, mesh.pos.shape[1]).float()
+        channels = {
+            column: values
+            for field, columns in zip(self._fields, self._columns, strict=True)
+            for column, values in zip(columns, field(parameters[None]).reshape(len(places), -1).T, strict=True)
+        }
+        values = torch.stack([channels[column] for column in sorted(channels)], dim=1).float()
+        tolerance = self._rounding + max(3 * self.places.error, self.places.spread / 2)
+        source, is_familiar = mesh, places.shape == mesh.pos.shape and _rms(places - mesh.pos) <= tolerance
+        if not is_familiar:
+            source = Points(places, None, (len(places),))
+            is_familiar = _rms(places[nearest(source, mesh, 1)[:, 0]] - mesh.pos) <= self._rounding  # but renumbered
+        is_same = source.pos.shape == wanted.pos.shape and source.pos.equal(wanted.pos)
+        return values if is_same else interpolation(source, wanted)(values), bool(is_familiar)
+
+
+def _each(points: Points) -> list[Points]:
+    return [Points(pos, None, (len(pos),)) for pos in points.pos.split(list(points.sizes))]
+
+
+def _rms(offsets: Tensor) -> Tensor:
+    return offsets.square().mean().sqrt()

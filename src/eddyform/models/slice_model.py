@@ -1,0 +1,159 @@
+"""One model for the volume and the surfaces of a steady case, in which the points keep their features."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import ANCHORS, SIZES
+from eddyform.core.errors import SettingError
+from eddyform.core.schema import Depth, Width, divides
+from eddyform.core.transfer import on_device_of
+from eddyform.geometry.points import Points
+from eddyform.layers.blocks import mlp
+from eddyform.layers.slice_states import SliceMixing, SlicePooling, SliceReading, SliceState
+from eddyform.models.conditioner import ParameterConditioner
+from eddyform.models.contract import Offers
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.in_batches import RESULTS
+
+_POINTS_AT_ONCE = 16_384
+import os
+
+_WAVES = int(os.environ.get("WAVES", 3))
+
+
+class SliceModel(nn.Module):
+    """For steady data. In each of ``depth`` layers the walls form ``num_slices`` slices, from which every point reads.
+
+    It predicts on the main region, on each further one, and the results. No point depends on another that is asked
+    for, so any number of them gives the same values. Without the dataset's ``geometry``, or if the main region has
+    input fields, the input points form slices too. It reads the case's ``parameters``, by default all.
+    """
+
+    needs = Needs()
+    rules = (divides("attention_heads", "dim"),)
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        dim: Width = 64,
+        depth: Depth = 4,
+        attention_heads: Width = 4,
+        num_slices: Width = 16,
+        parameters: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__()
+        if spec.history or spec.motion:
+            raise SettingError("kind", "is for steady data. For fields in time, use surrogate_model.")
+        self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        self.needs = Needs(parameters=self.parameter_names)
+        self.case_embed = None
+        if self.parameter_names:
+            self.case_embed = ParameterConditioner(spec=spec, dim=dim, parameters=self.parameter_names)
+        self._dim, self._places = dim, _Places(spec)
+
+        specs = {QUERIES: spec, **spec.regions}
+        widths = {name: own.input_dim for name, own in specs.items()}
+        # A region that only repeats the main one's input fields, as its cells do, adds nothing to the slices.
+        self._forming = [QUERIES] if spec.given_channels else []
+        self._forming += [name for name, own in spec.regions.items() if {*own.given_channels} - {*spec.given_channels}]
+        if spec.walls is None:
+            self._forming = list(specs)
+        else:
+            widths[ANCHORS] = len(spec.walls.meaning.channels)
+            self._forming.append(ANCHORS)
+        self.offers = Offers(optional_regions=tuple(name for name in spec.regions if name not in self._forming))
+        self._predicted = [name for name, own in specs.items() if own.fields]
+        self._embedded = list(dict.fromkeys([*self._forming, *self._predicted]))
+        # In lists, since a region's name may be none that a module can have.
+        self.embeds = nn.ModuleList(
+            mlp([self._places.width + widths[name], dim, dim], "xavier_uniform") for name in self._embedded
+        )
+        self.poolings = nn.ModuleList(
+            nn.ModuleList(SlicePooling(dim, num_slices) for _ in self._forming) for _ in range(depth)
+        )
+        self.mixings = nn.ModuleList(SliceMixing(dim, attention_heads) for _ in range(depth))
+        self.readings = nn.ModuleList(SliceReading(dim, attention_heads) for _ in range(depth))
+        self.heads = nn.ModuleList(_head(dim, len(specs[name].fields)) for name in self._predicted)
+        results = len(Quantities(spec).results)
+        self.results_head = mlp([dim, dim, results], "xavier_uniform") if results else None
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
+        case = batch.target.new_zeros(len(batch), self._dim)
+        if self.case_embed is not None:
+            case = self.case_embed(batch.conditions)
+        states, summary = self._states(batch, case)
+        predictions = {
+            name: self._decoded(name, batch.points(name), case, states)
+            for name in self._predicted
+            if name in batch.point_sets
+        }
+        return predictions if self.results_head is None else predictions | {RESULTS: self.results_head(summary)}
+
+    def _states(self, batch: Batch, case: Tensor) -> tuple[list[SliceState], Tensor]:
+        """That of each layer, and [B, dim] what the last one knows of the whole case."""
+        sets = {name: batch.inputs if name == QUERIES else batch.points(name) for name in self._forming}
+        features = [self._embed(name, points, case) for name, points in sets.items()]
+        weights = [_weights(points, keep_total=name == ANCHORS) for name, points in sets.items()]
+        states: list[SliceState] = []
+        for layer, poolings in enumerate(self.poolings):
+            if states:
+                features = [self.readings[layer - 1](each, *vars(states[-1]).values()) for each in features]
+            slices = [pooling(*each) for pooling, *each in zip(poolings, features, weights, strict=True)]
+            case, *parts = self.mixings[layer](torch.cat(slices, dim=1), case)
+            states.append(SliceState(*parts))
+        return states, case
+
+    def _decoded(self, name: str, points: Points, case: Tensor, states: Sequence[SliceState]) -> Tensor:
+        def decoded(part: Points) -> Tensor:
+            features = self._embed(name, part, case)
+            for reading, state in zip(self.readings, states, strict=True):
+                features = reading(features, *vars(state).values())
+            return self.heads[self._predicted.index(name)](part.unpad(features))
+
+        if torch.is_grad_enabled() or len(points.pos) <= _POINTS_AT_ONCE:
+            return decoded(points)
+        rows, values = zip(*((rows, decoded(part)) for rows, part in points.chunks(_POINTS_AT_ONCE)), strict=True)
+        return torch.cat(values)[torch.cat(rows).argsort()]
+
+    def _embed(self, name: str, points: Points, case: Tensor) -> Tensor:
+        """[B, most points, dim]"""
+        known = [rows for rows in (self._places(points.pos), points.channels) if rows is not None]
+        return points.pad(self.embeds[self._embedded.index(name)](torch.cat(known, dim=1))) + case[:, None]
+
+
+class _Places:
+    """Positions [N, D] as a model can use them: in the size of the walls, with the far field drawn in, and as waves."""
+
+    def __init__(self, spec: DataSpec) -> None:
+        self.width = spec.ndim * (1 + 2 * _WAVES)
+        self._middle, self._size = [(low + high) / 2 for low, high in spec.bounds], spec.extent / 2
+        if spec.walls is not None:
+            centre = torch.tensor([spec.walls.centre], dtype=torch.float64)
+            self._middle = spec.place(centre)[0].tolist()
+            self._size = float((spec.place(centre + spec.walls.size) - spec.place(centre)).max())
+
+    def __call__(self, pos: Tensor) -> Tensor:
+        near = ((pos - on_device_of(pos, self._middle)) / self._size).asinh()
+        phases = (near[:, :, None] * on_device_of(pos, [2.0 * 2**octave for octave in range(_WAVES)])).flatten(1)
+        return torch.cat([1.5 * near, phases.sin(), phases.cos()], dim=1)
+
+
+def _head(dim: int, width: int) -> nn.Linear:
+    """It begins near the mean. It has no norm before it, which would cap a peak."""
+    head = nn.Linear(dim, width)
+    nn.init.normal_(head.weight, std=0.1 / dim**0.5)
+    nn.init.zeros_(head.bias)
+    return head
+
+
+def _weights(points: Points, *, keep_total: bool) -> Tensor:
+    """[B, most points] by the size that each point stands for, so that a finer mesh gives the same slices."""
+    sizes = points.pad(points.fields.get(SIZES, torch.ones_like(points.pos[:, 0])))
+    return sizes if keep_total else sizes / sizes.sum(dim=1, keepdim=True)

@@ -1,0 +1,85 @@
+"""What all quantities have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from eddyform.batch.natural_units import Parameters
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import SIZES, WALL_AREAS
+from eddyform.core.errors import SettingError, suggest
+from eddyform.geometry.points import Points
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionValues:
+    """One region of B cases, in physical units.
+
+    Attributes:
+        points: With their sizes and their areas of wall, if the region has cells.
+        fields: [N, k] each: the predicted fields, and each of their channels.
+    """
+
+    points: Points
+    fields: Mapping[str, Tensor]
+    parameters: Parameters
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldQuantity(ABC):
+    """Numbers that follow from the fields on ``region``, which by default is the main one.
+
+    Attributes:
+        needs_cells: It sums over areas or volumes.
+        needs_wall: It sums over a surface.
+    """
+
+    needs_cells: ClassVar[bool] = False
+    needs_wall: ClassVar[bool] = False
+
+    region: str | None = None
+
+    @property
+    @abstractmethod
+    def fields(self) -> tuple[str, ...]:
+        """Those that it reads. It grows in proportion to the first."""
+
+    @property
+    def formulas(self) -> Sequence[str | float]:
+        return ()
+
+    def obstacle(self, points: Points) -> str | None:
+        """Why it cannot be computed on these points of one case."""
+        if self.needs_cells and SIZES not in points.fields:
+            return "its region has no cells, and so no areas. Use files that have cells, or see layout.cells."
+        if self.needs_wall and not points.fields[WALL_AREAS].any():
+            return "its region is no surface, and has none around it. Choose another region."
+        return None
+
+    @abstractmethod
+    def parts(self, spec: DataSpec) -> list[str]:
+        """The names of its numbers on a region of this ``spec``. A lone number has an empty one.
+
+        Raises SettingError for a field that the region lacks, or that has the wrong number of components.
+        """
+
+    @abstractmethod
+    def __call__(self, values: RegionValues) -> dict[str, Tensor]:
+        """[B] each, in the order of ``parts``."""
+
+
+def channels_of_field(spec: DataSpec, key: str, name: str) -> tuple[str, ...]:
+    """Those of a predicted field, or one channel by its own name. ``key`` is the argument to blame."""
+    known = {channel: (channel,) for channel in spec.fields} | spec.grouped(spec.fields)
+    if name not in known:
+        raise SettingError(key, f"'{name}' is not predicted on this region. {suggest(name, known)}")
+    return known[name]
+
+
+def require_width(spec: DataSpec, key: str, name: str, width: int) -> None:
+    if (own := len(channels_of_field(spec, key, name))) != width:
+        wanted = "one component" if width == 1 else f"a component for each of the {width} axes"
+        raise SettingError(key, f"needs a field with {wanted}, and '{name}' has {own}. Choose another.")

@@ -1,0 +1,129 @@
+"""Quantities of one field: its integral, mean, extremes and flux, and its value at a point."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import SIZES, WALL_VECTORS
+from eddyform.core.errors import SettingError
+from eddyform.core.transfer import on_device_of
+from eddyform.geometry.nearest import nearest
+from eddyform.geometry.points import Points
+from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field, require_width
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfOneField(FieldQuantity):
+    field: str
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (self.field,)
+
+    def parts(self, spec: DataSpec) -> list[str]:
+        channels = channels_of_field(spec, "field", self.field)
+        return list(channels) if len(channels) > 1 else [""]
+
+    def _by_channel(self, rows: Tensor) -> dict[str, Tensor]:
+        """[B, k] as its parts. Only their order matters."""
+        return {str(number): column for number, column in enumerate(rows.unbind(dim=1))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Integral(_OfOneField):
+    """The integral of each component of ``field`` over the volume or the area of ``region``."""
+
+    needs_cells = True
+
+    def __call__(self, values: RegionValues) -> dict[str, Tensor]:
+        sizes = values.points.fields[SIZES][:, None]
+        return self._by_channel(values.points.sum_per_sample(values.fields[self.field] * sizes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(_OfOneField):
+    """The mean of each component of ``field`` over the volume or the area of ``region``, or else over its points."""
+
+    def __call__(self, values: RegionValues) -> dict[str, Tensor]:
+        points, rows = values.points, values.fields[self.field]
+        sizes = points.fields[SIZES][:, None] if SIZES in points.fields else torch.ones_like(rows[:, :1])
+        return self._by_channel(points.sum_per_sample(rows * sizes) / points.sum_per_sample(sizes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Maximum(_OfOneField):
+    """The highest value of ``field`` on ``region``. Of a vector it is the greatest length."""
+
+    def parts(self, spec: DataSpec) -> list[str]:
+        if len(channels := channels_of_field(spec, "field", self.field)) not in (1, spec.ndim):
+            raise SettingError("field", f"'{self.field}' is no scalar or vector. Choose one of {', '.join(channels)}.")
+        return [""]
+
+    def __call__(self, values: RegionValues) -> dict[str, Tensor]:
+        rows = values.fields[self.field]
+        sizes = rows[:, 0] if rows.shape[1] == 1 else rows.norm(dim=1)
+        return {"": torch.stack([self._extreme(own) for own in sizes.split(list(values.points.sizes))])}
+
+    def _extreme(self, values: Tensor) -> Tensor:
+        return values.amax()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minimum(Maximum):
+    """The lowest value of ``field`` on ``region``. Of a vector it is the least length."""
+
+    def _extreme(self, values: Tensor) -> Tensor:
+        return values.amin()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flux(_OfOneField):
+    """What the vector ``field`` carries through the surface ``region``. It is positive out of the simulated volume."""
+
+    needs_cells = needs_wall = True
+
+    def parts(self, spec: DataSpec) -> list[str]:
+        require_width(spec, "field", self.field, spec.ndim)
+        return [""]
+
+    def __call__(self, values: RegionValues) -> dict[str, Tensor]:
+        inwards = (values.fields[self.field] * values.points.fields[WALL_VECTORS]).sum(dim=1)
+        return {"": -values.points.sum_per_sample(inwards)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointValue(_OfOneField):
+    """Each component of ``field`` at ``position``, by a linear fit to the nearest points of ``region``."""
+
+    position: Sequence[float]
+
+    def parts(self, spec: DataSpec) -> list[str]:
+        if len(self.position) != spec.ndim:
+            raise SettingError("position", f"needs {spec.ndim} coordinates, as the data has.")
+        lower, upper = spec.physical_bounds().T
+        margin, place = 0.01 * (upper - lower).max(), torch.tensor(self.position, dtype=torch.float64)
+        if ((place < lower - margin) | (place > upper + margin)).any():
+            box = " and ".join(f"{low:.4g} to {high:.4g}" for low, high in zip(lower, upper, strict=True))
+            raise SettingError("position", f"lies outside the data, which spans {box}. Check its units.")
+        return super().parts(spec)
+
+    def __call__(self, values: RegionValues) -> dict[str, Tensor]:
+        points, rows = values.points, values.fields[self.field]
+        places = on_device_of(points.pos, self.position).expand(len(points.sizes), -1)
+        near = nearest(points, Points(places, None, (1,) * len(places)), min(3 * places.shape[1], *points.sizes))
+        weights = _linear_weights(points.pos[near] - places[:, None]).to(rows.dtype)
+        return self._by_channel((weights[..., None] * rows[near]).sum(dim=1))
+
+
+def _linear_weights(offsets: Tensor) -> Tensor:
+    """[B, k] what takes the values at ``offsets`` [B, k, D] to the origin. The nearer a point, the more it counts."""
+    offsets = offsets.double()
+    offsets = offsets / offsets.norm(dim=2).amax(dim=1).clamp(min=1e-300)[:, None, None]
+    nearness = 1 / (offsets.square().sum(dim=2, keepdim=True) + 1e-8)
+    terms = torch.nn.functional.pad(offsets, (1, 0), value=1.0)
+    # Points in one line, as on a wall, leave a slope open. This makes that one zero.
+    damping = torch.diag(on_device_of(offsets, [0.0] + [1e-4] * offsets.shape[2]))
+    return torch.linalg.solve_ex(terms.mT @ (nearness * terms) + damping, (nearness * terms).mT).result[:, 0]
