@@ -28,7 +28,9 @@ def of_one_case(parameters: Mapping[str, float]) -> dict[str, Tensor]:
 
 def scale_factors(scales: Mapping[str, str], names: Sequence[str], parameters: Parameters, like: Tensor) -> Tensor:
     """[B, len(names)] the unit of each in each case, which is 1 without a scale. ``like`` [B] has the precision."""
-    return torch.stack([computed(scales.get(name, 1), parameters, like) for name in names], dim=1)
+    formulas = [scales.get(name, 1) for name in names]
+    units = {formula: computed(formula, parameters, like) for formula in set(formulas)}
+    return torch.stack([units[formula] for formula in formulas], dim=1)
 
 
 def case_factors(scales: Mapping[str, str], names: Sequence[str], parameters: Mapping[str, float]) -> Tensor:

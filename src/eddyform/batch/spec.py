@@ -75,7 +75,8 @@ class DataSpec:
         result_scales: The same for the results among the ``quantities``.
         walls: How the points see the walls, if they do.
         quantities: The node of each, by its name.
-        typical_quantities: The mean and the deviation of each of their columns in training, once scaled.
+        typical_results: The mean and the deviation of each of the results in training, once scaled.
+        sensitivities: For each other column, how far it can move if its fields are off by their deviation, once scaled.
     """
 
     fields: tuple[str, ...]
@@ -117,7 +118,8 @@ class DataSpec:
     result_scales: dict[str, str] = field(default_factory=dict)
     walls: WallUnits | None = None
     quantities: dict[str, dict[str, Any]] = field(default_factory=dict)
-    typical_quantities: dict[str, tuple[float, float]] = field(default_factory=dict)
+    typical_results: dict[str, tuple[float, float]] = field(default_factory=dict)
+    sensitivities: dict[str, float] = field(default_factory=dict)
 
     @property
     def ndim(self) -> int:

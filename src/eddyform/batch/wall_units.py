@@ -28,26 +28,40 @@ class WallUnits:
 
     Attributes:
         regions: Those that are the walls. Without any, the main region is the wall or has them as its boundary.
-        centre: [D] the middle of the box around the walls, and ``size`` half of its longest side.
+        axes: Which of a mesh's three coordinates the D positions are.
+        box: The lowest and the highest coordinate of the walls along each axis.
         spacing: The typical width of a wall's cells, and ``coarsest`` the side of a large one.
         anchor_side: The width of the patches that stand for the walls.
-        area: That of all walls of a case; in a plane their length.
+        areas: The least and the most that the walls of a case have; in a plane these are lengths.
         nearest: A small distance of a point from the walls, and ``farthest`` the largest.
         is_surface: Whether the main region is a surface.
         has_points_on_walls: Whether some of its points lie on the walls, as the centres of cells never do.
     """
 
     regions: tuple[str, ...]
-    centre: tuple[float, ...]
-    size: float
+    axes: tuple[int, ...]
+    box: tuple[tuple[float, float], ...]
     spacing: float
     coarsest: float
     anchor_side: float
-    area: float
+    areas: tuple[float, float]
     nearest: float
     farthest: float
     is_surface: bool
     has_points_on_walls: bool
+
+    @property
+    def centre(self) -> tuple[float, ...]:
+        return tuple((low + high) / 2 for low, high in self.box)
+
+    @property
+    def size(self) -> float:
+        """Half of the longest side of the box."""
+        return max(high - low for low, high in self.box) / 2
+
+    @property
+    def area(self) -> float:
+        return sum(self.areas) / 2
 
     @property
     def meaning(self) -> Meaning:

@@ -26,6 +26,8 @@ from eddyform.models.contract import predict
 from eddyform.quantities.in_batches import RESULTS
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
+from eddyform.tasks.baselines import NEAREST_CASE, REGRESSION
+from eddyform.tasks.fields import FieldObjective
 from eddyform.tasks.objective import Objective, baseline_term, run_objective
 
 logger = logging.getLogger(__name__)
@@ -87,13 +89,14 @@ class DatasetLoss(OneStep):
         super().__init__(dataset_key, forward_kwargs)
         self._patterns, self._save = output_patterns_to_log or (), save_losses
         self._online, self._has_baselines = IntervalMeans(), True
+        self._of_cases: dict[str, Tensor] = {}  # the losses of the steady baselines, which never change
 
     def keys(self, outline: Outline) -> Declared:
         key, terms = self.dataset_key, ("total", *outline.terms)
         outputs = matching_outputs("output_patterns_to_log", self._patterns, outline.info_keys)
         keys: dict[str, Direction | None] = {f"loss/{key}/{term}{self.suffix}": "min" for term in terms}
         keys |= {f"lossdiff/{key}/{term}{self.suffix}": None for term in terms}
-        keys |= {f"baseline/{key}/{name}": None for name in outline.baselines}
+        keys |= {f"baseline/{key}/{name}": None for name in (*outline.baselines, NEAREST_CASE, REGRESSION)}
         return keys | {f"{output}/{key}{self.suffix}": None for output in outputs}
 
     def after_update(self, ctx: Context) -> None:
@@ -109,6 +112,10 @@ class DatasetLoss(OneStep):
         rows = {f"output/{key}": torch.stack([result.info[key] for result in results]) for key in outputs}
         if self._has_baselines:
             rows |= {f"baseline/{name}": values for name, values in ctx.objective.baselines(batch).items()}
+        if ctx.baselines is not None and not self._of_cases and isinstance(ctx.objective, FieldObjective):
+            for name, guess in ctx.baselines.fields(batch).items():
+                errors = ctx.objective.field_loss(guess[QUERIES], batch.target, batch)
+                rows[f"baseline/{name}"] = batch.queries.mean_per_sample(errors.mean(dim=1))
         losses = {}
         for term, counts in ctx.objective.counts(batch).items():
             counts = counts.cpu()
@@ -148,7 +155,10 @@ class DatasetLoss(OneStep):
         line = f"loss/{key}/total{self.suffix}: {losses['total']:.5g}"
         if len(weights) > 1 and (compared := baseline_term(ctx.objective)):
             line += f"  {compared}: {losses[compared]:.5g}"
-        for row, mean in means.items():
+        self._of_cases |= {
+            row: means[row] for row in (f"baseline/{NEAREST_CASE}", f"baseline/{REGRESSION}") if row in means
+        }
+        for row, mean in {**means, **self._of_cases}.items():
             group, _, name = row.partition("/")
             if group == "baseline":
                 ctx.log.add(f"baseline/{key}/{name}", float(mean))

@@ -26,7 +26,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.metrics.quantities import SCORES, quantity_scores
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, main_columns
-from eddyform.quantities.in_batches import ByRegion, are_known, quantities_in, targets_of
+from eddyform.quantities.in_batches import ByRegion, quantities_in, targets_of, true_quantities
 from eddyform.store.metric_log import Declared, Direction
 
 logger = logging.getLogger(__name__)
@@ -88,9 +88,9 @@ class QuantityScores(OneStep):
             {name: rows.double() for name, rows in each.items()}
             for each in (targets_of(batch), self._predict(ctx, batch))
         )
-        true, own = (quantities_in(spec, batch, rows, spec.quantities) for rows in (truth, prediction))
-        true = {column: values.where(are_known(spec, batch, column), torch.nan) for column, values in true.items()}
-        tables = {who: torch.stack(list(each.values()), dim=1).cpu() for who, each in ((_TRUE, true), (_MODEL, own))}
+        declared = Quantities(spec)
+        own = torch.stack(list(quantities_in(declared, batch, prediction, spec.quantities).values()), dim=1)
+        tables = {_TRUE: true_quantities(declared, batch).cpu(), _MODEL: own.cpu()}
         if ctx.baselines is not None:
             tables |= ctx.baselines.quantities(batch)
         for row, index in enumerate(batch.index.tolist()):

@@ -1,6 +1,7 @@
 """Turning a run's resolved file into one that only evaluates."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from eddyform.batch.spec import DataSpec
 from eddyform.commands.shared_flags import parse_layout
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.yaml_file import dump_yaml
-from eddyform.core.errors import UserError
+from eddyform.core.errors import DataError, UserError
+from eddyform.core.names import user_path
 from eddyform.core.parser import Parser
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
 from eddyform.engine.callback import Evaluation
 from eddyform.inference.inputs import fitting_layout
 from eddyform.run.trained_run import TrainedRun
 from eddyform.sources.layout import Layout
+from eddyform.sources.opening import open_source
 from eddyform.store.export_file import Export
 
 logger = logging.getLogger(__name__)
@@ -45,6 +48,7 @@ class OtherData:
 
 def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None) -> list[str]:
     datasets, callbacks = _own(run, export) if data is None else _other(run, export, data)
+    datasets = _training_set(run, export) | datasets
     trainer = run.config["trainer"]
     trainer = {key: v for key, v in trainer.items() if key not in _TRAINING_KEYS and not key.startswith("stop_at_")}
     changes = {
@@ -56,6 +60,30 @@ def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None
         **dict.fromkeys(("stage_id", "wandb", "stage_summarizers", "summary_summarizers", "on_finish")),
     }
     return [f"{key}={dump_yaml(value)}" for key, value in changes.items()]
+
+
+def _training_set(run: TrainedRun, export: Export) -> Node:
+    """That of a steady model, for its baselines, if its cases are still there."""
+    node, spec = run.config["datasets"].get("train"), DataSpec.from_dict(export.spec)
+    if (
+        spec.history
+        or spec.motion
+        or node is None
+        or not _is_simulation(node)
+        or "cases" not in run.records.get("train", {})
+    ):
+        return {}
+    node = _relocated(_pinned(node, run.records["train"]), _started_in(run))
+    layout = parse_layout(node["layout"], str(run.root)) if node.get("layout") else None
+    with suppress(DataError):
+        if set(node["cases"]) <= set(open_source(user_path(node["path"]), layout).cases):
+            return {"train": node}
+    logger.warning(f"the training cases are no longer in {node['path']}, so there is no nearest case and no regression")
+    return {}
+
+
+def _started_in(run: TrainedRun) -> str | None:
+    return run.store.read_yaml("primitive/config.yaml").get("code/directory")
 
 
 def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
@@ -73,10 +101,9 @@ def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
     if not callbacks:
         raise UserError(f"{run.root} evaluated nothing. Give the data to score it on as --data PATH.")
     keys = {node["dataset_key"] for node in callbacks}
-    started_in = run.store.read_yaml("primitive/config.yaml").get("code/directory")
     nodes = run.config["datasets"]
     pinned = {key: _pinned(node, run.records.get(key, {})) for key, node in nodes.items() if key in keys}
-    return {key: _relocated(node, started_in) for key, node in pinned.items()}, callbacks
+    return {key: _relocated(node, _started_in(run)) for key, node in pinned.items()}, callbacks
 
 
 def _pinned(node: Node, record: Node) -> Node:
@@ -123,6 +150,8 @@ def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list
     # Reconstructing the tokens takes predictions at the very points that were encoded.
     datasets = {"data": node | ({"queries_are_inputs": True} if export.latent_rollouts else {})}
     callbacks = [_callback("loss", "data"), _callback("error", "data")]
+    if spec.quantities and not spec.history:
+        callbacks.append(_callback("quantity", "data"))
     if spec.history:
         datasets["data_rollout"] = node | {"input_frames": WHOLE_TRAJECTORY}
         mode = {"rollout": {"mode": "latent"}} if export.unrolled_in_latent else {}

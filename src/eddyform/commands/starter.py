@@ -14,7 +14,7 @@ import jinja2
 
 from eddyform.batch.spec import DataSpec
 from eddyform.commands.steady_starter import steady_values
-from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, varying_fields
+from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, pressure_forces, varying_fields
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.datasets.checks.study import check_study, result_warnings
 from eddyform.datasets.fitting import fit_spec, grid_for
@@ -72,7 +72,9 @@ def starter_for_fields(
         "most_scored": _MOST_SCORED,
     }
     template = "starter"
-    if not spec.history:
+    if spec.history:
+        values["quantities"] = pressure_forces(source, spec)
+    else:
         study = SteadyStudy(source, spec, training, values["parameters"], fields, cache)
         values |= steady_values(study, spec, values["parameters"], is_grid=bool(grid))
         template = "starter" if grid and not values["is_pod"] else "steady_starter"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.commands.steady_study import Node, SteadyStudy
+from eddyform.commands.steady_study import Node, Region, SteadyStudy
 from eddyform.datasets.dataset import NO_DEMAND
 from eddyform.datasets.declaring import with_scales
 from eddyform.datasets.fitting import fit_region
@@ -16,9 +16,12 @@ from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import main_columns
 from eddyform.tasks.baselines import whole_cases
 
-_QUERIES, _WALL_POINTS, _INPUTS, _BATCH = 256, 1024, 1024, 4
-_POINTS_IN_A_RUN, _FEWEST_UPDATES, _MOST_UPDATES = 16_000_000, 1000, 5000
+_QUERIES, _WALL_POINTS, _BATCH = 128, 384, 4
+_INPUTS, _INPUTS_OF_FLAGS = 512, 64  # flags beside known walls mark a few large parts, which few points outline
+_UPDATES, _POINTS_IN_AN_UPDATE = 4000, 2400
+_MOST_EPOCHS, _FEWEST_UPDATES = 400, 500
 _FEWEST_CASES_FOR_MODES = 4
+_WEIGHTS = {"force": 0.3, "maximum": 0.1, "result": 0.02}
 _GOOD_ENOUGH = 0.1
 """The error in cross-validation, as a share of the fields' deviation, that minutes of training do not beat."""
 
@@ -32,8 +35,9 @@ def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str],
         for name, own in study.regions.items()
     }
     spec = replace(spec, regions=regions, quantities=quantities)
-    error = _error_of_modes(study, spec, scales, parameters)
-    is_pod = error is not None and error < _GOOD_ENOUGH
+    modes = _fitted_modes(study, spec, scales, parameters)
+    error = None if modes is None else modes.cross_validation_error()
+    is_pod = modes is not None and modes.explains_the_cases() and modes.cross_validation_error() < _GOOD_ENOUGH
     if is_grid and not is_pod:
         return {"is_pod": False, "scales": {name: scales[name] for name in study.main.fields if name in scales}}
     values = {
@@ -48,16 +52,18 @@ def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str],
         for name, own in study.regions.items()
     }
     if is_pod:
-        return values | {"regions": nodes}
+        return values | {"regions": nodes, "queries": None, "inputs": None}
     # The walls share their points by their sizes, so that a hundred patches cost little more than one.
     total = sum(own.points for own in study.regions.values())
     for name, own in study.regions.items() if total > _WALL_POINTS else ():
         nodes[name]["num_points"] = max(_WALL_POINTS * own.points // total, 16)
     points, has_walls = study.main.points, study.has_geometry
-    queries = min(points, _QUERIES if nodes else 2 * _QUERIES)
-    inputs = min(points, _INPUTS) if study.main.input_fields or not has_walls else 0
+    queries = min(points, _QUERIES if nodes else _QUERIES + _WALL_POINTS)
+    inputs = min(points, _INPUTS if spec.input_fields or not has_walls else _INPUTS_OF_FLAGS if spec.categories else 0)
     batch = min(_BATCH, len(study.main.cases))
-    updates = _POINTS_IN_A_RUN // (batch * (queries + inputs + min(total, _WALL_POINTS)))
+    # About half of an update's time on a CPU does not depend on its points.
+    cost = 0.5 + 0.5 * batch * (queries + inputs + min(total, _WALL_POINTS)) / _POINTS_IN_AN_UPDATE
+    updates = min(_UPDATES / max(cost, 1), _MOST_EPOCHS * len(study.main.cases) / batch)
     return values | {
         "regions": nodes,
         "geometry": has_walls,
@@ -65,15 +71,16 @@ def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str],
         "queries": queries if queries < points else None,
         "inputs": inputs if 0 < inputs < points else None,
         "batch": batch,
-        "updates": min(max(round(updates, -2), _FEWEST_UPDATES), _MOST_UPDATES),
+        "updates": max(int(round(updates, -2)), _FEWEST_UPDATES),
     }
 
 
-def _error_of_modes(
+def _fitted_modes(
     study: SteadyStudy, spec: DataSpec, scales: dict[str, str], parameters: Sequence[str]
-) -> float | None:
-    """That of POD with regression in cross-validation, if the cases allow one."""
-    regions, cases = {None: study.main, **study.regions}, study.main.cases
+) -> PodModel | None:
+    """POD with regression on the training cases, if they allow it."""
+    regions: dict[str | None, Region] = dict([(None, study.main), *study.regions.items()])
+    cases = study.main.cases
     share_a_mesh = all(len({case.points for case in own.cases}) == 1 for own in regions.values())
     if not (share_a_mesh and parameters and len(cases) >= _FEWEST_CASES_FOR_MODES):
         return None
@@ -83,17 +90,20 @@ def _error_of_modes(
     model = PodModel(spec=spec, parameters=parameters)
     steps = {case.name: 1 for case in cases}
     model.fit(whole_cases(Windows(study.main.source, steps, spec, PointSampling(), NO_DEMAND)))
-    return model.cross_validation_error()
+    return model
 
 
 def _terms(spec: DataSpec, quantities: dict[str, Node]) -> dict[str, Node]:
     """One for each further region and each result, and for the main parts of a force on a region of its own."""
-    terms: list[tuple[str, Node]] = [(name, {"kind": "region_error", "region": name}) for name in spec.regions]
+    terms: list[tuple[str, Node]] = [
+        (name, {"kind": "region_error", "region": name, "loss_function": {"kind": "relative_l2"}})
+        for name in spec.regions
+    ]
     declared = Quantities(spec)
     for column in main_columns(list(declared.columns)):
         node = quantities[declared.columns[column]]
         if node["kind"] == "result" or "region" in node:
-            terms.append((column, {"kind": "quantity_error", "quantity": column, "weight": 0.05}))
+            terms.append((column, {"kind": "quantity_error", "quantity": column, "weight": _WEIGHTS[node["kind"]]}))
     named: dict[str, Node] = {}
     for name, node in terms:
         word = "".join(letter if letter.isalnum() else "_" for letter in name)[:100]

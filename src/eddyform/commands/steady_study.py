@@ -17,7 +17,7 @@ from eddyform.datasets.declaring import evenly, wall_regions
 from eddyform.datasets.shapes import CaseShape
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
-from eddyform.fields.types import Field
+from eddyform.fields.types import CELLS, POINTS, Field
 from eddyform.geometry.surface import is_surface, missing_dimensions
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool, sound_cases
@@ -161,7 +161,7 @@ class SteadyStudy:
         for name in self._source.regions if carried and self.has_geometry else ():
             own = self._source.regions[name]
             names = [each.name for each in own.fields]
-            if own.role == "volume" and own.kind is None and name in ("cells", "points") and set(carried) <= set(names):
+            if own.role == "volume" and own.kind is None and name in (CELLS, POINTS) and set(carried) <= set(names):
                 given = [each.name for each in own.fields if each.name in self.main.input_fields]
                 found[name] = Region(
                     source=own, cases=sound_cases(own, self._cases, self._cache), fields=carried, input_fields=given
@@ -240,6 +240,14 @@ class SteadyStudy:
         return power_law(parameters, [np.abs(values[known])])
 
 
+def pressure_forces(source: Source, spec: DataSpec) -> dict[str, Node]:
+    """For transient data, which is predicted in the volume alone: the force of the pressure beside each wall."""
+    pressure = next((name for name in spec.fields if _PRESSURE.fullmatch(name)), None)
+    if pressure is None:
+        return {}
+    return {name: {"kind": "force", "region": name, "pressure": pressure} for name in wall_regions(source)}
+
+
 def is_wall_shear(name: str) -> bool:
     return _SHEAR.fullmatch(name) is not None
 
@@ -255,7 +263,6 @@ def varying_fields(source: Source, cases: Sequence[CaseSummary]) -> list[Field]:
 
 def _turned_by(angle: str, up: int, ndim: int) -> Node:
     """The directions of a flow along x that is turned towards the axis ``up``."""
-    flow: list[str | int] = [f"cos({angle})", 0, 0][:ndim]
-    lift: list[str | int] = [f"-sin({angle})", 0, 0][:ndim]
-    flow[up], lift[up] = f"sin({angle})", f"cos({angle})"
+    flow = [{0: f"cos({angle})", up: f"sin({angle})"}.get(axis, 0) for axis in range(ndim)]
+    lift = [{0: f"-sin({angle})", up: f"cos({angle})"}.get(axis, 0) for axis in range(ndim)]
     return {"flow_direction": flow} | ({"lift_direction": lift} if ndim == 3 else {})

@@ -13,11 +13,11 @@ from typing import Any
 from kappaconfig.entities.grammar_tree_nodes import FixedNode
 from kappaconfig.grammar.scalar_grammar import parse_scalar
 
-from eddyform.core.arithmetic import evaluate
 from eddyform.config.edits import assign, find, is_interpolated, is_templated, overlay, parse_override, parse_path
 from eddyform.config.node import Node
 from eddyform.config.templates import TemplatePath
 from eddyform.config.yaml_file import read_yaml
+from eddyform.core.arithmetic import evaluate
 from eddyform.core.errors import KeyPath, Problem, format_path, suggest
 from eddyform.core.schema import UNRESOLVED
 from eddyform.core.yaml_node import MAX_TEXT_LENGTH, beyond_limit

@@ -1,15 +1,16 @@
 """Completing a ``DataSpec`` with what a run file declares: scales, walls and quantities."""
 
+import logging
 import math
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from eddyform.batch.natural_units import case_factors, parameters_of, scale_factors
+from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec, field_range_key
-from eddyform.core.errors import SettingError, suggest
+from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.seeding import WHOLE_DRAW
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.shapes import fit_wall_units
@@ -17,13 +18,15 @@ from eddyform.fields.formula import parameters_in
 from eddyform.fields.moments import Doubles, Spread
 from eddyform.fields.normalizer import Normalizer
 from eddyform.quantities.declared import Quantities, Quantity, Result, node_of
-from eddyform.quantities.in_batches import quantities_in, targets_of
+from eddyform.quantities.in_batches import sensitivities
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool
 
-_CASES_FOR_WALLS, _CASES_FOR_QUANTITIES = 6, 24
+logger = logging.getLogger(__name__)
 
-Surveyed = Mapping[str | None, tuple[Source, Sequence[CaseSummary]]]
+_CASES_FOR_WALLS, _CASES_FOR_QUANTITIES = 16, 6
+
+Surveyed = dict[str | None, tuple[Source, Sequence[CaseSummary]]]
 """The source of each region with its training cases. The main region is None."""
 
 
@@ -46,7 +49,15 @@ def with_walls(spec: DataSpec, source: Source, cases: Sequence[str], regions: Se
 
 
 def wall_regions(source: Source) -> list[str]:
-    return [name for name in source.regions if source.regions[name].role == "wall"]
+    """A region that cannot be opened is none, since a run may well do without it."""
+    found = []
+    for name in source.regions:
+        try:
+            if source.regions[name].role == "wall":
+                found.append(name)
+        except DataError as error:
+            logger.warning(f"passing over the region {name}: {error}")
+    return found
 
 
 def with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Quantity]) -> DataSpec:
@@ -73,7 +84,8 @@ def with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Qua
 
 def with_scales(spec: DataSpec, surveyed: Surveyed, scales: Mapping[str, str | float]) -> DataSpec:
     """The statistics become those of the scaled fields. A scale holds on each region that has its field."""
-    specs, results = {None: spec, **spec.regions}, Quantities(spec).results
+    specs: dict[str | None, DataSpec] = dict([(None, spec), *spec.regions.items()])
+    results = Quantities(spec).results
     known = [*results, *(name for own in specs.values() for name in (*own.grouped(own.fields), *own.fields))]
     for name, formula in scales.items():
         if name not in known:
@@ -149,7 +161,7 @@ def _divided(
 def with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:
     if not (columns := Quantities(spec).results):
         return spec
-    typical, results = dict(spec.typical_quantities), {case.name: source.results(case.name) for case in cases}
+    typical, results = {}, {case.name: source.results(case.name) for case in cases}
     for name, column in columns.items():
         if not (known := [case for case in cases if column in results[case.name]]):
             stored = {each for own in results.values() for each in own}
@@ -157,27 +169,21 @@ def with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSum
             raise SettingError("quantities", f"{name}: no training case has the result '{column}'. {hint}")
         units = [float(case_factors(spec.result_scales, [name], case.parameters)) for case in known]
         typical[name] = _typical(np.array([results[case.name][column] for case in known]) / units)
-    return replace(spec, typical_quantities=typical)
+    return replace(spec, typical_results=typical)
 
 
-def with_typical_quantities(spec: DataSpec, training: Dataset) -> DataSpec:
-    """Of those that follow from fields, from a few of the ``training`` cases."""
-    declared, rows = Quantities(spec), []
-    columns = [column for name in declared.of_fields for column in declared.columns_of(name)]
-    if not columns:
+def with_sensitivities(spec: DataSpec, training: Dataset) -> DataSpec:
+    """Of the quantities that follow from fields, as the mean over a few of the ``training`` cases."""
+    declared = Quantities(spec)
+    if not declared.of_fields:
         return spec
-    for index in evenly(len(training), _CASES_FOR_QUANTITIES):
-        sample = training.sample(index, WHOLE_DRAW)
-        truth = {region: values.double() for region, values in targets_of(sample).items()}
-        values = torch.cat(list(quantities_in(spec, sample, truth, declared.of_fields).values()))
-        rows.append(
-            values / scale_factors(declared.scales_of(columns), columns, parameters_of(spec, sample), values[:1])[0]
-        )
-    typical = dict(zip(columns, map(_typical, torch.stack(rows).numpy().T), strict=True))
-    return replace(spec, typical_quantities=spec.typical_quantities | typical)
+    chosen = evenly(len(training), _CASES_FOR_QUANTITIES)
+    found = [sensitivities(declared, training.sample(index, WHOLE_DRAW)) for index in chosen]
+    means = {column: statistics.fmean(each[column] for each in found) for column in found[0]}
+    return replace(spec, sensitivities={column: mean or 1.0 for column, mean in means.items()})
 
 
 def _typical(values: Doubles) -> tuple[float, float]:
-    """The mean and the deviation. A quantity that hardly varies is not held to more than a share of its size."""
+    """The mean and the deviation. A result that hardly varies is not held to more than a share of its size."""
     spread = Spread.of(values[:, None])
     return float(spread.mean[0]), max(float(spread.variance[0]) ** 0.5, 0.01 * abs(float(spread.mean[0]))) or 1.0

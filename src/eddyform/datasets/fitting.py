@@ -163,7 +163,11 @@ def _choose_channels(
             logger.warning(f"{source.origin}: not predicting {', '.join(left_out)}, which never changes")
             outputs = tuple(name for name in outputs if name not in left_out)
     for key, listed, names in (("fields", fields, outputs), ("input_fields", input_fields, inputs)):
-        if idle := [name for name in names if name in constant and listed is not None]:
+        # A component that a plane leaves at zero is no mistake beside the others of its field.
+        named = {name for own in source.vectors.values() if not constant.issuperset(own) for name in own} - {
+            *(listed or ())
+        }
+        if idle := [name for name in names if name in constant - named and listed is not None]:
             logger.warning(f"{source.origin}: {key} has {', '.join(idle)}, which never changes in the training cases")
     if both := set(inputs) & set(outputs):
         raise SettingError("input_fields", f"'{min(both)}' is also in fields, so it would give away the answer.")

@@ -22,7 +22,7 @@ from eddyform.geometry.walls import NearestWall, Walls
 from eddyform.sources.source import Source
 
 _ANCHORS = {2: 64, 3: 160}  # about how many patches stand for the walls, by dimension
-_INTERIOR = -1
+_INTERIOR, _POINTS_FOR_DISTANCES = -1, 2000
 _ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it may be
 
 
@@ -32,7 +32,8 @@ class Measures:
 
     Attributes:
         sizes: [N] the volume, or on a surface the area.
-        wall_areas: [N] the area of wall, and ``wall_vectors`` [N, D] that times the normal, which points into the medium.
+        wall_areas: [N] the area of wall.
+        wall_vectors: [N, D] that times the normal, which points into the medium.
     """
 
     sizes: Doubles
@@ -60,6 +61,9 @@ class CaseShape:
         if region not in self._meshes:
             self._meshes[region] = self._region(region).mesh(self._case)
         return self._meshes[region]
+
+    def has(self, region: str) -> bool:
+        return region in self._source.regions
 
     def positions(self, region: str | None) -> Doubles:
         return self._region(region).positions(self._case).double().numpy()
@@ -120,6 +124,11 @@ class CaseShape:
         return (mesh := self.mesh(region)) is not None and missing_dimensions(mesh) == 0
 
     def _region(self, name: str | None) -> Source:
+        if name is not None and not self.has(name):
+            remedy = "Give a case that has it, or that surface alone."
+            raise DataError(
+                f"{self._source.origin}: {self._case} lacks the wall '{name}' of the training cases. {remedy}"
+            )
         return self._source if name is None else self._source.regions[name]
 
     def _fault(self, fault: str) -> DataError:
@@ -197,19 +206,20 @@ def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[
         widths.append(float(np.median(cells[cells > 0])) ** (1 / (ndim - 1)))
         sides.append(float(surface.lengths.max()))
         areas.append(float(cells.sum()))
-        distances.append(Walls(surface, widths[-1]).nearest(positions[:: max(len(positions) // 20_000, 1)]).distances)
+        some = np.random.default_rng(0).permutation(len(positions))[:_POINTS_FOR_DISTANCES]
+        distances.append(Walls(surface, widths[-1]).nearest(positions[some]).distances)
     lower, upper = np.concatenate(corners).min(axis=0), np.concatenate(corners).max(axis=0)
     spacing, area, every = statistics.median(widths), statistics.median(areas), np.concatenate(distances)
     off_the_wall = every[every > _ROUNDING * spacing]
     nearest = float(np.quantile(off_the_wall, 0.01)) if len(off_the_wall) else spacing
     return WallUnits(
         regions=tuple(wall_regions),
-        centre=tuple(((lower + upper) / 2).tolist()),
-        size=float((upper - lower).max()) / 2,
+        axes=tuple(map(int, mesh.axes)) if (mesh := shape.mesh(next(iter(wall_regions), None))) else (),
+        box=tuple(zip(lower.tolist(), upper.tolist(), strict=True)),
         spacing=spacing,
         coarsest=max(sides),
         anchor_side=(area / _ANCHORS[ndim]) ** (1 / (ndim - 1)),
-        area=area,
+        areas=(min(areas), max(areas)),
         nearest=nearest,
         farthest=max(float(every.max()), 2 * nearest),
         is_surface=is_surface(shape.mesh(None)),

@@ -23,10 +23,11 @@ from eddyform.datasets.access import DataAccess
 from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_step, with_names_of
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
 from eddyform.datasets.declaring import (
+    Surveyed,
     check_scales,
     with_quantities,
     with_scales,
-    with_typical_quantities,
+    with_sensitivities,
     with_typical_results,
     with_walls,
 )
@@ -228,7 +229,7 @@ class SimulationDataset(Dataset):
             self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand)
             return
         self._windows = SteadyCases(source, list(steps), spec, sampling, demand, pool(own).points)
-        self.spec = with_typical_quantities(spec, self._windows) if reference is None else spec
+        self.spec = with_sensitivities(spec, self._windows) if reference is None else spec
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -281,8 +282,10 @@ def _with_declared(
         spec = access.world.on_main(partial(with_walls, spec, source, names, walls))
     spec = with_quantities(spec, source, quantities)
     if scales:
-        regions = {name: (source.regions[name], _sound(access, source.regions[name], names)) for name in spec.regions}
-        spec = with_scales(spec, {None: (source, training), **regions}, scales)
+        surveyed: Surveyed = {None: (source, training)}
+        for name in spec.regions:
+            surveyed[name] = source.regions[name], _sound(access, source.regions[name], names)
+        spec = with_scales(spec, surveyed, scales)
     return with_typical_results(spec, source, training)
 
 

@@ -1,6 +1,6 @@
 """Samples of steady cases with all that is derived from them: their geometry, their measures and their results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -58,7 +58,10 @@ class SteadyCases(Dataset):
         spec, case = self.spec, self._cases[index]
         sample = self._windows.sample(index, WHOLE_DRAW)
         shape = CaseShape(self._source, case, spec.walls.regions if spec.walls else ())
-        sample = with_shape(spec, sample, shape, WallInputs(spec, shape) if spec.walls else None)
+        main, regions = with_shape(
+            sample.queries, sample.regions, shape, WallInputs(spec, shape) if spec.walls else None
+        )
+        sample = replace(sample, inputs=main, queries=main, regions=regions)
         declared = Quantities(spec)
         for name, quantity in declared.of_fields.items():
             points = sample.points(declared.field_region(quantity) or QUERIES)
@@ -66,21 +69,22 @@ class SteadyCases(Dataset):
                 raise DataError(f"{self._source.origin}: the quantity {name} cannot be computed for {case}: {problem}")
         if not declared.results:
             return sample
-        point = results_point(spec, self._source.results(case), of_one_case(self._source.parameters(case)))
+        point = results_point(declared, self._source.results(case), of_one_case(self._source.parameters(case)))
         return replace(sample, regions=sample.regions | {RESULTS: point})
 
 
-def with_shape(spec: DataSpec, sample: Batch, shape: CaseShape, walls: WallInputs | None) -> Batch:
-    """A sample of all points of a case, with their measures and, given ``walls``, with what a model sees of those."""
+def with_shape(
+    main: Points, regions: Mapping[str, Points], shape: CaseShape, walls: WallInputs | None
+) -> tuple[Points, dict[str, Points]]:
+    """All points of a case, with their measures and, given ``walls``, with what a model sees of those."""
 
     def completed(points: Points, region: str | None) -> Points:
         if (measures := shape.measures(region)) is not None:
             points = measures.attached_to(points)
         return points if walls is None else walls.of_region(points, region)
 
-    main = completed(sample.queries, None)
-    regions = {name: completed(points, name) for name, points in sample.regions.items()}
-    return replace(sample, inputs=main, queries=main, regions=regions | ({ANCHORS: walls.anchors()} if walls else {}))
+    others = {name: completed(points, name) for name, points in regions.items()}
+    return completed(main, None), others | ({ANCHORS: walls.anchors()} if walls else {})
 
 
 def some_of(points: Points, rows: Tensor | None) -> Points:

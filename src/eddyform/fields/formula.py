@@ -50,6 +50,8 @@ def parameters_in(formula: str | float) -> list[str]:
 
 def computed(formula: str | float, parameters: Mapping[str, Tensor], like: Tensor) -> Tensor:
     """[B] the value for each case, from its ``parameters`` [B]. ``like`` [B] gives the device and the precision."""
+    if not isinstance(formula, str):
+        return torch.full_like(like, formula)
     text, quoted = _unquoted(formula)
     names = {**parameters, "pi": math.pi} | {stand_in: parameters[name] for stand_in, name in quoted.items()}
     return torch.zeros_like(like) + evaluate(text, Vocabulary(owner="a formula", names=names, functions=_FUNCTIONS))

@@ -10,6 +10,8 @@ RegionRole = Literal["volume", "wall", "inlet", "outlet", "symmetry", "boundary"
 MOST_CATEGORIES = 256
 MESH_DISPLACEMENT = "mesh_displacement"
 """The field that says how far each point of a moving mesh is from its place in the first frame."""
+CELLS, POINTS = "cells", "points"
+"""The further region with the values on a mesh's cells where the main one has those on its points, and the reverse."""
 SYMMETRIC_ORDER, PLANE_SYMMETRIC_ORDER = ("xx", "yy", "zz", "xy", "yz", "xz"), ("xx", "yy", "xy")
 """The components of a symmetric tensor, in VTK's order."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh
-from eddyform.geometry.surface import Surface, shared_out, surface_of, sums_by
+from eddyform.geometry.surface import Surface, shared_out, sums_by, surface_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ def boundary_of(mesh: Mesh) -> Boundary:
     """The faces that belong to one cell alone, of a mesh that fills its space."""
     grid, is_solid = mesh.dataset.cast_to_unstructured_grid(), _cell_sizes(mesh) > 0
     # Cells that have copies of their corners would otherwise each have a boundary of their own.
-    grid = (grid if is_solid.all() else grid.extract_cells(is_solid)).clean(produce_merge_map=False)
+    grid = (grid if is_solid.all() else grid.extract_cells(is_solid)).clean(tolerance=1e-9, produce_merge_map=False)
     skin = grid.extract_surface(algorithm="dataset_surface", nonlinear_subdivision=0)
     if grid.GetMaxSpatialDimension() == 2:
         others = {"non_manifold_edges": False, "feature_edges": False, "manifold_edges": False}

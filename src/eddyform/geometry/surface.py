@@ -105,9 +105,9 @@ def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
     """
     from scipy.spatial import KDTree  # takes half a second to import
 
-    points, nodes, cells = _simplices(mesh.dataset, are_lines=len(mesh.axes) == 2 and not depth_of(mesh))
+    points, nodes, cells = simplices_of(mesh.dataset, are_lines=len(mesh.axes) == 2 and not depth_of(mesh))
     signs, pieces = consistent_signs(points, nodes)
-    corners, vectors, kept = _in_axes(points[nodes], mesh.axes)
+    corners, vectors, kept = in_axes(points[nodes], mesh.axes)
     surface = Surface(corners=corners, vectors=vectors, cells=cells, pieces=pieces, depth=depth_of(mesh) or 1.0)
     if mesh.faces_point_outwards:
         return replace(surface, vectors=-vectors).only(kept)
@@ -122,7 +122,7 @@ def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
     return replace(surface, vectors=surface.vectors * np.where(votes < 0, -1, 1)[surface.pieces, None])
 
 
-def _simplices(dataset: Any, *, are_lines: bool) -> tuple[Doubles, np.ndarray, np.ndarray]:
+def simplices_of(dataset: Any, *, are_lines: bool) -> tuple[Doubles, np.ndarray, np.ndarray]:
     """The points [P, 3], the numbers of each simplex's points [F, 2 or 3], and the cell [F] that it is cut from."""
     numbered = dataset.copy(deep=False)
     numbered.clear_data()
@@ -132,7 +132,7 @@ def _simplices(dataset: Any, *, are_lines: bool) -> tuple[Doubles, np.ndarray, n
     return np.asarray(skin.points, dtype=np.float64), nodes, np.asarray(skin.cell_data["cell"])
 
 
-def _in_axes(corners: Doubles, axes: Sequence[int]) -> tuple[Doubles, Doubles, np.ndarray]:
+def in_axes(corners: Doubles, axes: Sequence[int]) -> tuple[Doubles, Doubles, np.ndarray]:
     """The corners [F, D, D] and the area vectors [F, D] of simplices in three coordinates, and which have an area."""
     if corners.shape[1] == 2:
         ends = corners[:, :, axes]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,6 +20,7 @@ from eddyform.inference.state import SDF, State, read_state
 from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.lagrangebench import TYPES, Trajectories
 from eddyform.sources.layout import Layout
+from eddyform.sources.memory import OnDemand
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.registry import FORMATS, MAY_BE_FLAT
 from eddyform.sources.source import Source, SourceView
@@ -81,7 +83,9 @@ def fitting_layout(path: Path, learnt: Layout | None, spec: DataSpec, needed: Se
     return learnt if learnt.regions else None  # only a layout finds regions, and opening says what else is missing
 
 
-def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
+def open_inputs(path: Path, spec: DataSpec, layout: Layout | None, optional_regions: Sequence[str] = ()) -> Source:
+    """The further regions that are optional are left out unless they are whole."""
+    every, spec = spec, without_regions(spec, optional_regions)
     source = _open(path, layout, spec)
     is_flat = (ndim := source.positions(source.cases[0]).shape[1]) < 3 and _format(path) in MAY_BE_FLAT
     if is_flat and (ndim < spec.ndim or _missing(source, spec, needed_channels(spec))):
@@ -91,7 +95,20 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None) -> Source:
     if missing := _missing(source, spec, needed_channels(spec)):
         has = ", ".join(source.channels) or "no fields"
         raise DataError(f"{path} lacks '{missing[0]}', which the model needs. It has {has}. See --layout.")
-    return in_units_of(with_names_of(source, spec), spec)
+    lacking = [
+        name for name in optional_regions if _missing(source, replace(spec, regions={name: every.regions[name]}), ())
+    ]
+    found = without_regions(every, lacking)
+    conformed = SourceView(in_units_of(with_names_of(source, found), found))
+    # A wall that nothing is predicted on still gives its shape.
+    others = {name: partial(source.regions.__getitem__, name) for name in source.regions if name not in every.regions}
+    own = {name: partial(conformed.regions.__getitem__, name) for name in found.regions}
+    conformed.regions = OnDemand(others | own)
+    return conformed
+
+
+def without_regions(spec: DataSpec, names: Sequence[str]) -> DataSpec:
+    return replace(spec, regions={name: own for name, own in spec.regions.items() if name not in names})
 
 
 def open_points(path: Path, axes: tuple[int, ...]) -> Source:
@@ -148,7 +165,7 @@ def field_state(
     except DataError as error:
         raise DataError(f"{source.origin}: {case}: {error}") from error
     regions = {}
-    for name, own in spec.regions.items():
+    for name, own in ((name, own) for name, own in spec.regions.items() if name in source.regions):
         step = min(now, source.regions[name].num_frames(case) - 1)
         regions[name] = field_state(own, source.regions[name], case, range(step, step + 1), 1, {})
     return replace(state, regions=regions)

@@ -3,14 +3,19 @@
 import logging
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
+
+from torch import Tensor
 
 from eddyform.core.errors import DataError, UserError, suggest
 from eddyform.core.limits import MOST_FRAMES
 from eddyform.datasets.conforming import warn_of_another_step
+from eddyform.datasets.shapes import CaseShape
+from eddyform.fields.types import CELLS, POINTS
 from eddyform.inference.destination import Destination
 from eddyform.inference.inputs import (
     field_state,
@@ -21,9 +26,11 @@ from eddyform.inference.inputs import (
     particle_state,
     schedules_of,
 )
-from eddyform.inference.outputs import Prediction
-from eddyform.inference.predictor import Predictor
+from eddyform.inference.outputs import Prediction, Timed
+from eddyform.inference.predictor import Frame, Predictor
+from eddyform.inference.quantity_table import CaseQuantities, QuantityTable
 from eddyform.inference.state import State, as_positions
+from eddyform.inference.surfaces import BareSurfaces, open_surfaces
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
 from eddyform.sources.source import Source
@@ -53,9 +60,10 @@ class Job:
         names = _file_names(cases)
         if spec.history and self.layout is None and _look_like_frames(data):
             logger.warning(f"each file in {self.path} is a case. If they are frames, add --layout '{{series: true}}'")
-        regions = {region: own for region, own in spec.regions.items() if own.fields}
+        regions = [region for region, own in spec.regions.items() if own.fields and region in data.regions]
         stems = [*names.values(), *(f"{name}.{region}" for name in names.values() for region in regions)]
         destination = Destination(folder, stems, formats, overwrite, [self.path, self.queries or self.path])
+        table = QuantityTable(spec, destination, cases) if spec.quantities else None
         elsewhere, queries = None, None
         if self.queries is not None:
             mesh = data.mesh(cases[0])
@@ -69,32 +77,87 @@ class Job:
             state, start, step = (
                 self._particles(data, case) if isinstance(data, LagrangeBench) else self._mesh(data, case, steps, cut)
             )
-            frames = self.predictor.frames(state, steps, queries, self.latent, case)
-            if spec.history:
-                frames = chain([self.predictor.present(state, queries)], frames)
+            timed = partial(self._timed_frames, state, steps, case, start, step)
+            frames = timed(queries)
+            if table is not None:
+                frames = self._tabulated(table, data, case, state, frames, partial(timed, None))
             geometry = elsewhere or (None if data.moves else (data, case))
-            times = (start + number * step for number in count())
-            if regions:  # which are predicted for steady data only, so there is one frame
-                frame = dict(next(frames))
-                for region, own in regions.items():
-                    fields = {name: frame.pop(f"{region}/{name}") for name in own.grouped(own.fields)}
-                    there = Prediction(
-                        name=f"{names[case]}.{region}", spec=own, state=state, geometry=(data.regions[region], case)
-                    )
-                    yield from there.write(destination, formats, [(start, fields)])
-                frames = iter([frame])
             prediction = Prediction(name=names[case], spec=spec, state=state, geometry=geometry)
-            yield from prediction.write(destination, formats, zip(times, frames, strict=False))
+            if spec.history:
+                yield from prediction.write(destination, formats, frames)
+            else:
+                yield from self._write_steady(
+                    prediction,
+                    data,
+                    case,
+                    list(frames),
+                    partial(Prediction.write, destination=destination, formats=formats),
+                )
+        if table is not None:
+            yield table.write()
+
+    def _timed_frames(
+        self, state: State, steps: int, case: str, start: float, step: float, queries: Tensor | None
+    ) -> Iterator[Timed]:
+        frames = self.predictor.frames(state, steps, queries, self.latent, case)
+        if self.predictor.spec.history:
+            frames = chain([self.predictor.present(state, queries)], frames)
+        return zip((start + number * step for number in count()), frames, strict=False)
+
+    def _tabulated(
+        self,
+        table: QuantityTable,
+        data: Source,
+        case: str,
+        state: State,
+        frames: Iterator[Timed],
+        on_own_points: Callable[[], Iterator[Timed]],
+    ) -> Iterator[Timed]:
+        """``frames``, each once its quantities are in the ``table``. These are never taken from other queries."""
+        assert state.shape is not None
+        quantities = CaseQuantities(self.predictor.spec, state.shape, is_bare=self._is_bare(data))
+        table.warn_of(case, quantities.lacking)
+        again = on_own_points() if self.queries is not None and quantities.reads_main_region else None
+        for number, (time, frame) in enumerate(frames):
+            table.add(case, time, quantities(frame if again is None else next(again)[1], state.parameters_at(number)))
+            yield time, frame
+
+    def _write_steady(
+        self, main: Prediction, data: Source, case: str, frames: list[Timed], write: Callable[..., list[Path]]
+    ) -> Iterator[Path]:
+        """Each predicted region, and then the ``main`` one."""
+        spec, (time, frame) = main.spec, frames[0]
+        exact: Frame = {}
+        for region, own in ((region, own) for region, own in spec.regions.items() if region in main.state.regions):
+            if fields := {name: frame[f"{region}/{name}"] for name in own.grouped(own.fields)}:
+                there = Prediction(
+                    name=f"{main.name}.{region}", spec=own, state=main.state, geometry=(data.regions[region], case)
+                )
+                yield from write(there, frames=[(time, fields)])
+            if region in (CELLS, POINTS) and self.queries is None:
+                exact |= fields
+        # A model of the centres of cells has nothing to say of the volume on the wall itself.
+        if self.queries is not None or not (self._is_bare(data) and spec.walls and spec.walls.regions):
+            fields = {name: frame[name] for name in spec.grouped(spec.fields)}
+            yield from write(replace(main, exact=exact), frames=[(time, fields)])
+
+    def _is_bare(self, data: Source) -> bool:
+        """Whether the input is a surface that stands for a volume."""
+        walls = self.predictor.spec.walls
+        return isinstance(data, BareSurfaces) and walls is not None and not walls.is_surface
 
     def _open(self) -> tuple[Source, int | None]:
         """The data, and the first frame of each case that training would have used."""
         spec = self.predictor.spec
+        if (surfaces := open_surfaces(self.path, spec, self.layout)) is not None:
+            return surfaces, None
         if spec.motion is None:
+            optional = self.predictor.optional_regions
             learnt = (
                 None if self.layout else fitting_layout(self.path, self.training_layout, spec, needed_channels(spec))
             )
             layout = replace(learnt, first_frame=None) if learnt else self.layout
-            return open_inputs(self.path, spec, layout), learnt.first_frame if learnt else None
+            return open_inputs(self.path, spec, layout, optional), learnt.first_frame if learnt else None
         if self.layout or self.parameters:
             raise UserError("a model of particles takes no layout and no parameters. Leave them out.")
         is_file = self.path.suffix == ".h5"
@@ -130,6 +193,8 @@ class Job:
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
         if "mesh" in self.predictor.needs.edges:
             state = replace(state, mesh=source.mesh(case))
+        if spec.walls or spec.quantities:
+            state = replace(state, shape=CaseShape(source, case, spec.walls.regions if spec.walls else ()))
         times = source.times(case) if spec.history else None
         own_step = times[-1] - times[-2] if times and len(times) > 1 else None
         if now > first or spec.input_fields:  # only then is more than one of its frames used

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from eddyform.core.errors import DataError, UserError
+from eddyform.core.errors import DataError, UserError, listed
+from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.mesh import mesh_at
+from eddyform.inference.given_meshes import BARE_WALL, CASE, GivenMeshes, as_wall
 from eddyform.inference.predictor import POSITION, VELOCITY, Predictor
+from eddyform.inference.quantity_table import CaseQuantities
 from eddyform.inference.state import State, as_positions, input_names, read_state
 
 
@@ -20,7 +23,8 @@ class TrainedModel:
     predicted field the frames so far, oldest first; for an input field the present frame and those that follow.
     A parameter that changed in time during training may be a sequence too: now, and at the frames that follow.
     Particles take their recent ``positions`` as (history + 1, N, D). A further region has its fields under
-    ``<region>/<field>``, and takes its points as the field ``<region>/positions``.
+    ``<region>/<field>``, and takes its points as the field ``<region>/positions``, and its cells as ``<region>/mesh``.
+    Beside the fields it gives each column of its quantities that the input allows, such as ``body/drag``.
 
     Attributes:
         fields: What it predicts, and for transient data also takes.
@@ -58,8 +62,9 @@ class TrainedModel:
         """The steady fields, or the next frame, at ``queries`` (Q, D) or else at ``positions``.
 
         ``timestep`` is the number of the newest frame in its simulation, for a model that is conditioned on it. By
-        default the frames given are the first. ``mesh`` is for a model that follows the mesh's edges: a PyVista
-        dataset, whose points or cell centres the ``positions`` are.
+        default the frames given are the first. ``mesh`` is for a model that follows the mesh's edges or is shown
+        its walls: a PyVista dataset, whose points or cell centres the ``positions`` are. For the latter it may be the
+        wall alone. The ``positions`` are then any around it, and the wall's own fields are on its cells.
         """
         frames = self._frames(self._state(positions, fields, parameters, timestep, mesh), 1, queries, latent=False)
         return {name: values[0] for name, values in frames.items()}
@@ -92,20 +97,53 @@ class TrainedModel:
         timestep: int | None,
         mesh: Any,
     ) -> State:
-        spec, rest, regions = self._predictor.spec, dict(fields or {}), {}
-        for region, own in spec.regions.items():
+        spec, rest = self._predictor.spec, dict(fields or {})
+        wall, walls = None if mesh is None else as_wall(spec, mesh), spec.walls.regions if spec.walls else ()
+        meshes: dict[str, GivenMeshes] = {}
+        if wall is not None:
+            if len(walls) > 1:
+                raise DataError(f"the model has the walls {listed(walls)}. Give each as the field '<region>/mesh'.")
+            walls = walls or (BARE_WALL,)
+            meshes[walls[0]] = wall
+        regions = {}
+        for region in dict.fromkeys((*spec.regions, *walls)):
             given = {
                 key.removeprefix(f"{region}/"): rest.pop(key) for key in list(rest) if key.startswith(f"{region}/")
             }
-            if "positions" not in given:
+            if "positions" in given or "mesh" in given:
+                meshes[region] = self._region(region, given.pop("positions", None), given.pop("mesh", None))
+            if region in meshes and region in spec.regions:
+                regions[region] = read_state(spec.regions[region], meshes[region].positions(CASE), given, {}, None)
+            elif region in spec.regions and region not in self._predictor.optional_regions:
                 raise DataError(f"the model needs the field '{region}/positions': the points of that region.")
-            regions[region] = read_state(own, given.pop("positions"), given, {}, None)
+        if spec.walls and (mesh is None if not walls else not all(name in meshes for name in walls)):
+            what = f"the surface {listed(walls)}" if walls else "the cells of the positions"
+            raise DataError(f"the model is shown the walls, so it needs {what} as a PyVista dataset. Give it as mesh.")
         state = read_state(spec, positions, rest, self._predictor.completed(parameters or {}), timestep)
-        return replace(state, regions=regions, mesh=None if mesh is None else mesh_at(state.positions.numpy(), mesh))
+        own = None if mesh is None or wall else mesh_at(state.positions.numpy(), mesh)
+        shape = CaseShape(GivenMeshes(state.positions, own, meshes), CASE, walls)
+        return replace(state, regions=regions, mesh=own, shape=shape if spec.walls or spec.quantities else None)
+
+    def _region(self, name: str, positions: ArrayLike | None, mesh: Any) -> GivenMeshes:
+        spec = self._predictor.spec
+        if positions is not None:
+            places = as_positions(spec, "positions", positions)
+            return GivenMeshes(places, None if mesh is None else mesh_at(places.numpy(), mesh))
+        if (wall := as_wall(spec, mesh)) is None:
+            raise DataError(f"the model needs the field '{name}/positions': the points of that region.")
+        return wall
 
     def _frames(
         self, state: State, steps: int, queries: ArrayLike | None, latent: bool | None
     ) -> dict[str, NDArray[np.float64]]:
-        places = None if queries is None else as_positions(self._predictor.spec, "queries", queries)
+        spec = self._predictor.spec
+        places = None if queries is None else as_positions(spec, "queries", queries)
         frames = list(self._predictor.frames(state, steps, places, latent, "the input"))
-        return {name: np.stack([frame[name] for frame in frames]) for name in self.fields}
+        fields = {name: np.stack([frame[name] for frame in frames]) for name in self.fields if name in frames[0]}
+        if state.shape is None or not spec.quantities:
+            return fields
+        quantities = CaseQuantities(spec, state.shape, is_bare=spec.walls is not None and state.mesh is None)
+        if places is not None and quantities.reads_main_region:
+            frames = list(self._predictor.frames(state, steps, None, latent, "the input"))
+        rows = [quantities(frame, state.parameters_at(step)) for step, frame in enumerate(frames, start=1)]
+        return {column: np.array([row[column] for row in rows]) for column in rows[0]} | fields

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -31,12 +31,16 @@ Timed = tuple[float, Frame]
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """What is written for one case. ``geometry`` has the points and cells; particles have none."""
+    """What is written for one case. ``geometry`` has the points and cells; particles have none.
+
+    ``exact`` has the carried fields as they were predicted on the cells beside the points, or the other way round.
+    """
 
     name: str
     spec: DataSpec
     state: State
     geometry: tuple[Source, str] | None
+    exact: Frame = field(default_factory=dict)
 
     def write(self, destination: Destination, formats: Sequence[str], frames: Iterable[Timed]) -> list[Path]:
         """Only a lone ``pvd`` is written frame by frame; the others hold all frames in memory."""
@@ -60,6 +64,7 @@ class Prediction:
             notes = Annotations(
                 units=spec.stated_units,
                 carried=spec.carried_fields,
+                exact=self.exact,
                 types=spec.types,
                 parameters=self.state.parameters_at,
             )

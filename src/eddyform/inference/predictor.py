@@ -14,12 +14,13 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.graphs import connect
+from eddyform.batch.natural_units import by_field, case_factors, of_one_case
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.preparation import UserTransform
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.config.kinds import REGISTRY
-from eddyform.core.errors import CheckpointError, SettingError, UserError
+from eddyform.core.errors import CheckpointError, DataError, SettingError, UserError
 from eddyform.core.limits import MOST_FRAMES
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
@@ -32,7 +33,9 @@ from eddyform.inference.ranges import unfamiliar
 from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
 from eddyform.inference.state import State
 from eddyform.layers.linear import use_fastest_linear
-from eddyform.models.contract import predict, provide_position_gradients
+from eddyform.models.contract import offers_of, predict, provide_position_gradients
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
 from eddyform.store.export_file import Export
 from eddyform.tasks.rollout import RolloutSettings
 
@@ -42,7 +45,7 @@ POSITION, VELOCITY = "position", "velocity"
 Frame = dict[str, NDArray[np.float64]]
 """Physical values by field: [N], or [N, k] for a vector. Particles have a position and a velocity.
 
-The fields of a further region are called ``<region>/<field>``.
+The fields of a further region are called ``<region>/<field>``, and a result [1] is under the region ``RESULTS``.
 """
 
 
@@ -70,7 +73,8 @@ class Predictor:
 
     Attributes:
         needs: What the model states.
-        parameters: Those of the training data that the model reads.
+        parameters: Those of the training data that the model reads, or its scales and quantities do.
+        optional_regions: The further regions that an input may lack.
     """
 
     def __init__(self, export: Export, device: str | None, trust_code: bool) -> None:
@@ -83,9 +87,9 @@ class Predictor:
         self._wrappers = [_parsed(export, trust_code, "sample_wrapper", node) for node in preparation.sample_wrappers]
         self._steps = preparation.prediction_steps(partial(_parsed, export, trust_code, "collator"))
         has_own_steps = any(isinstance(step, UserTransform) for step in self._steps)
-        self.parameters = (
-            self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
-        )
+        read = self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
+        self.parameters = tuple(dict.fromkeys((*read, *Quantities(self.spec).parameters)))
+        self.optional_regions = offers_of(self._model).optional_regions
 
     def completed(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """With a value from the training range for each that is missing and that the model does not read."""
@@ -115,6 +119,9 @@ class Predictor:
                 raise UserError(error.message) from error
             if not self._trained_in_latent:
                 logger.warning("the model was not trained for latent rollouts, so this one will drift")
+        for scale in {scale for own in (spec, *spec.regions.values()) for scale in own.scales.values()}:
+            if not case_factors({"": scale}, [""], state.parameters).isfinite().all():
+                raise DataError(f"{name}: the scale {scale} is not a finite number. Correct the parameters in it.")
         for sentence in unfamiliar(spec, state):
             logger.warning(f"{name}: {sentence}. Check the units; the prediction may be far off")
         return self._frames(state, steps, queries, stepper, name)
@@ -124,7 +131,7 @@ class Predictor:
         if self.spec.motion is not None:
             points = particle_sample(self.spec, state).queries
             assert points.values is not None
-            return self._physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1))
+            return self._physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1), state)
         assert state.frames is not None
         mesh = Points(self.spec.place(state.positions), state.frames[:, -1], (len(state.positions),))
         values = (mesh if queries is None else carried_over(mesh, self.spec.place(queries))).values
@@ -140,8 +147,13 @@ class Predictor:
         on_regions = {} if spec.history else predict(model, batch)
         frames = stepper.frames(model, spec, batch, steps) if spec.history else [on_regions.pop(QUERIES)]
         region_fields: Frame = {}
+        if RESULTS in on_regions:
+            results = results_in_physical_units(
+                Quantities(spec), on_regions.pop(RESULTS).cpu().double(), of_one_case(state.parameters)
+            )
+            region_fields |= {f"{RESULTS}/{result}": values.numpy() for result, values in results.items()}
         for region, rows in on_regions.items():
-            named = _named(spec.regions[region], spec.regions[region].normalizer.decode(rows.cpu().double()))
+            named = _physical_fields(spec.regions[region], rows.cpu(), state)
             region_fields |= {f"{region}/{field}": values for field, values in named.items()}
         wanted, finite = state.positions.shape[-2] if queries is None else len(queries), True
         for step, frame in enumerate(frames, start=1):
@@ -151,7 +163,7 @@ class Predictor:
                 )
             if finite and not (finite := bool(frame.isfinite().all())):
                 logger.warning(f"{name}: the prediction has diverged, and is not finite from step {step} on")
-            yield self._physical(frame[-wanted:].cpu()) | region_fields
+            yield self._physical(frame[-wanted:].cpu(), state) | region_fields
 
     def _prepared(self, state: State, steps: int, queries: Tensor | None) -> Batch:
         spec = self.spec
@@ -171,18 +183,23 @@ class Predictor:
         # Edges from the grid are left to the decoder, which takes the queries in chunks.
         return connect(batch, [name for name in self.needs.edges if name != "from_grid"])
 
-    def _physical(self, frame: Tensor) -> Frame:
+    def _physical(self, frame: Tensor, state: State) -> Frame:
         spec = self.spec
         if spec.motion is None:
-            return _named(spec, spec.normalizer.decode(frame.double()))
+            return _physical_fields(spec, frame, state)
         velocity, pos = frame.double().chunk(2, dim=1)
         velocity = spec.normalizer.decode(velocity) / spec.motion.frame_time
         return {POSITION: spec.locate(pos).numpy(), VELOCITY: velocity.numpy()}
 
 
+def _physical_fields(spec: DataSpec, rows: Tensor, state: State) -> Frame:
+    """Of the normalised ``rows`` [N, C] on one region."""
+    values = spec.normalizer.decode(rows.double())
+    return _named(spec, values * case_factors(spec.scales, spec.fields, state.parameters) if spec.scales else values)
+
+
 def _named(spec: DataSpec, values: Tensor) -> Frame:
-    columns = {name: list(map(spec.fields.index, own)) for name, own in spec.grouped(spec.fields).items()}
-    return {name: values[:, own].squeeze(1).numpy() for name, own in columns.items()}
+    return {name: own.squeeze(1).numpy() for name, own in by_field(spec, values).items()}
 
 
 def _device(name: str | None) -> torch.device:

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.spec import DataSpec, field_range_key
+from eddyform.batch.wall_units import WallUnits
 from eddyform.fields.normalizer import Normalizer
+from eddyform.geometry.surface import Surface
 from eddyform.inference.state import State
 
 # As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
@@ -21,7 +23,9 @@ def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
     side = float((upper - lower).max())
     for axis, column, low, high in zip("xyz", pos.T, lower.tolist(), upper.tolist(), strict=False):
         yield from _outside(f"the coordinate {axis}", column, low, high, _MARGIN * side)
-    if (own := float((pos.amax(dim=0) - pos.amin(dim=0)).max())) < _MARGIN * side:
+    if spec.walls is not None and state.shape is not None:  # the points may then be anywhere around the walls
+        yield from _walls(spec.walls, state.shape.walls)
+    elif (own := float((pos.amax(dim=0) - pos.amin(dim=0)).max())) < _MARGIN * side:
         yield f"the points span {own:.4g}, and the training data {side:.4g}"
     for name, value in state.parameters.items():
         if name in spec.ranges:
@@ -37,6 +41,15 @@ def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
         for channel, name in enumerate(names if stored is not None else ()):
             assert stored is not None
             yield from _field(spec, name, stored[:, channel], normalizer, channel)
+
+
+def _walls(trained: WallUnits, walls: Surface) -> Iterator[str]:
+    corners = torch.from_numpy(walls.corners).flatten(0, 1)
+    for axis, column, (low, high) in zip("xyz", corners.T, trained.box, strict=False):
+        yield from _outside(f"the walls' coordinate {axis}", column, low, high, _MARGIN * 2 * trained.size)
+    area, (least, most) = float(walls.areas.sum()) / walls.depth, trained.areas
+    if not least / 2 <= area <= 2 * most:
+        yield f"the walls measure {area:.4g}, and did {least:.4g} to {most:.4g} in training"
 
 
 def _field(spec: DataSpec, name: str, values: Tensor, normalizer: Normalizer, channel: int) -> Iterator[str]:

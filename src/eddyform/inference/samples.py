@@ -16,18 +16,19 @@ from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.driving import driven_by
 from eddyform.datasets.fitting import mesh_grid
 from eddyform.datasets.sampling import scored_inputs
+from eddyform.datasets.shapes import WallInputs
+from eddyform.datasets.steady_cases import some_of, with_shape
 from eddyform.fields.types import Field
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.nearest import interpolation, nearest
 from eddyform.geometry.points import Points, concatenate
+from eddyform.inference.given_meshes import CASE
 from eddyform.inference.state import State
 from eddyform.sources.coordinates import grid_shape
 from eddyform.sources.source import Source
 
 logger = logging.getLogger(__name__)
-
-_CASE = "the case"
 
 
 class OneSample(Dataset):
@@ -71,14 +72,22 @@ def keeping_rows(step: Step, *, is_rollout: bool) -> Step:
 def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: int, needs: Needs) -> Batch:
     """Its queries begin with the inputs, which a rollout feeds back, and end with ``queries`` or the whole mesh."""
     now = max(spec.history - 1, 0)
-    cutter = Cutter(spec, _Given(spec, state), _CASE, now)
-    mesh = inputs = cutter.points(None)
+    cutter = Cutter(spec, _Given(spec, state), CASE, now)
+    mesh = cutter.points(None)
+    regions = {name: cutter.region(name).points_with_target(None) for name in state.regions}
+    walls = None
+    if state.shape is not None and not spec.history:
+        walls = None if spec.walls is None else WallInputs(spec, state.shape)
+        mesh, regions = with_shape(mesh, regions, state.shape, walls)
+    inputs = mesh
     if spec.history and spec.input_fields and state.given is not None and state.given.shape[2] > 1:
         later = cutter.later(None, range(now + 1, now + steps + 1), features=True)[1]
         mesh = inputs = cutter.with_later_features(mesh, later)
     if (chosen := scored_inputs(cutter.size, spec.num_inputs)) is not None:
-        inputs = mesh.map(lambda rows: rows[chosen], (len(chosen),))
+        inputs = some_of(mesh, chosen)
     wanted = mesh if queries is None else carried_over(mesh, spec.place(queries))
+    if queries is not None and walls is not None:
+        wanted = walls.anywhere(wanted, queries.numpy())
     asked = inputs if wanted is inputs else concatenate([inputs, wanted])
     asked = asked if asked is inputs else replace(asked, sizes=(len(asked.pos),))
     return Batch(
@@ -87,7 +96,7 @@ def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: in
         torch.ones(len(asked.pos), len(spec.fields)),
         grid=_grid(spec, state, any_resolution=not needs.training_resolution, whole=inputs is mesh),
         edges={"mesh": cutter.edges()} if "mesh" in needs.edges else {},
-        regions={name: cutter.region(name).points_with_target(None) for name in spec.regions},
+        regions=regions,
     )
 
 
@@ -106,7 +115,7 @@ def carried_over(mesh: Points, pos: Tensor) -> Points:
     def carried(rows: Tensor) -> Tensor:
         if not rows.is_floating_point():
             return rows[nearest(mesh, there, 1)[:, 0]]
-        return interpolated(rows.flatten(1)).unflatten(1, rows.shape[1:])
+        return interpolated(rows.reshape(len(rows), -1)).reshape(len(pos), *rows.shape[1:])
 
     return mesh.with_tensors(pos, {name: carried(rows) for name, rows in mesh.tensors.items()}, there.sizes)
 
@@ -114,12 +123,12 @@ def carried_over(mesh: Points, pos: Tensor) -> Points:
 class _Given(Source):
     """A state as the one case of a source. What it does not know yet is the training mean, or stays as it last was."""
 
-    origin, cases = "the input", (_CASE,)
+    origin, cases = "the input", (CASE,)
 
     def __init__(self, spec: DataSpec, state: State) -> None:
         self._spec, self._state = spec, state
         self.fields = tuple(Field(name, (name,)) for name in (*spec.fields, *spec.given_channels))
-        self.regions = {name: _Given(own, state.regions[name]) for name, own in spec.regions.items()}
+        self.regions = {name: _Given(spec.regions[name], own) for name, own in state.regions.items()}
 
     def num_frames(self, case: str) -> int:
         return max(self._spec.history, 1)

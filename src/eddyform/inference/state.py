@@ -10,6 +10,7 @@ from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, suggest
+from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.formats.lagrangebench import NUM_TYPES, TYPES
 
@@ -29,7 +30,8 @@ class State:
         distances: [R, R, R] the signed distance on the model's grid.
         types: [N] of particles.
         mesh: Its cells, if the model needs them.
-        regions: The state of each further region.
+        regions: The state of each further region that the input has.
+        shape: Its walls and its cells, for a model that is shown the former or has quantities.
     """
 
     positions: Tensor
@@ -42,6 +44,7 @@ class State:
     types: Tensor | None = None
     mesh: Mesh | None = None
     regions: Mapping[str, "State"] = field(default_factory=dict)
+    shape: CaseShape | None = None
 
     def parameters_at(self, step: int) -> dict[str, float]:
         """``step`` frames from now. A schedule that has ended keeps its last value."""

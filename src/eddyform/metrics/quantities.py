@@ -16,7 +16,8 @@ def quantity_scores(predicted: Doubles, true: Doubles) -> dict[str, float]:
     """
     from scipy.stats import rankdata  # takes a second to import
 
-    scores, errors = {}, np.nan_to_num(np.abs(predicted - true), nan=np.inf, posinf=np.inf)
+    scores: dict[str, float] = {}
+    errors = np.nan_to_num(np.abs(predicted - true), nan=np.inf, posinf=np.inf)
     if len(true) and (size := np.abs(true).mean()) > 0:
         scores |= {"relative_error": float(errors.mean() / size), "worst_error": float(errors.max() / size)}
     if len(true) > 2 and np.ptp(true) > 0:

@@ -19,7 +19,8 @@ from eddyform.quantities.in_batches import KNOWN, RESULTS, targets_of
 
 logger = logging.getLogger(__name__)
 
-_ROUNDING = 1e-5  # of the domain's side
+_ROUNDING = 1e-5  # of the domain's side, or of a field's deviation
+_UNEXPLAINED, _NEGLIGIBLE = 0.25, 0.005  # of the spread between the cases, and of a field's deviation
 
 
 def varying_parameters(spec: DataSpec) -> tuple[str, ...]:
@@ -55,35 +56,42 @@ class PodModel(nn.Module):
         if not self.parameter_names:
             raise SettingError("parameters", "there are none that vary, and it reads nothing else. Use slice_model.")
         self.needs, self.offers = Needs(parameters=self.parameter_names), Offers(optional_regions=tuple(spec.regions))
-        self._specs = {name: own for name, own in {QUERIES: spec, **spec.regions}.items() if own.fields}
-        self.regions = nn.ModuleList(_RegionModes(own, spec.extent) for own in self._specs.values())
-        self.results = nn.ModuleList(ModalRegression() for _ in Quantities(spec).results)
+        specs = {name: own for name, own in {QUERIES: spec, **spec.regions}.items() if own.fields}
+        self._regions = {name: _RegionModes(own, spec.extent) for name, own in specs.items()}
+        self._results = [ModalRegression() for _ in Quantities(spec).results]
+        self.regions, self.results = nn.ModuleList(self._regions.values()), nn.ModuleList(self._results)
 
     def fit(self, cases: Sequence[Batch]) -> None:
         """``cases`` are samples of all points."""
         parameters = torch.cat([parameter_rows(case, self.parameter_names) for case in cases])
         targets = [targets_of(case) for case in cases]
-        for name, modes in zip(self._specs, self.regions, strict=True):
+        for name, modes in self._regions.items():
             places = [case.points(name).pos for case in cases]
             if len(counts := {len(each) for each in places}) > 1:
                 problem = f"the cases have from {min(counts)} to {max(counts)} points"
                 raise DataError(f"pod_model needs cases that share a mesh, but {problem}. Use slice_model.")
             modes.fit(parameters, torch.stack(places), torch.stack([each[name] for each in targets]))
-        for column, regression in enumerate(self.results):
+        for column, regression in enumerate(self._results):
             known = torch.cat([case.regions[RESULTS].fields[KNOWN][:, column] for case in cases])
             regression.fit(parameters[known], torch.cat([each[RESULTS][:, column, None] for each in targets])[known])
 
     def cross_validation_error(self) -> float:
         """The error for a case that is left out, as a share of the deviation in training; the mean over the fields."""
-        errors = [
-            float(field.error) for modes in self.regions for field in modes.children() if field is not modes.places
-        ]
-        return sum(errors) / len(errors)
+        fields = [field for modes in self._regions.values() for field in modes.by_field]
+        errors = [float(field.error) for field in fields if field.spread > _ROUNDING]
+        return sum(errors) / max(len(errors), 1)
+
+    def explains_the_cases(self) -> bool:
+        """Whether the parameters account for most of how the cases differ, in their shapes and in their fields."""
+        modes = self._regions.values()
+        has_shapes = all(each.places.error <= each.rounding + _UNEXPLAINED * each.places.spread for each in modes)
+        fields = [field for each in modes for field in each.by_field]
+        return has_shapes and bool(sum(field.error - _UNEXPLAINED * field.spread - _NEGLIGIBLE for field in fields) < 0)
 
     def forward(self, batch: Batch, *, is_baseline: bool = False) -> dict[str, Tensor]:
         """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
         parameters, predictions = parameter_rows(batch, self.parameter_names), {}
-        for name, modes in zip(self._specs, self.regions, strict=True):
+        for name, modes in self._regions.items():
             if name not in batch.point_sets:
                 continue
             asked, rows = batch.points(name), []
@@ -108,16 +116,15 @@ class _RegionModes(nn.Module):
     def __init__(self, spec: DataSpec, extent: float) -> None:
         super().__init__()
         self._columns = [[spec.fields.index(each) for each in own] for own in spec.grouped(spec.fields).values()]
-        self._rounding = _ROUNDING * extent
+        self.rounding = _ROUNDING * extent
         self.places = ModalRegression()
-        self._fields = [ModalRegression() for _ in self._columns]
-        for number, field in enumerate(self._fields):
-            self.add_module(f"field_{number}", field)
+        self.by_field = [ModalRegression() for _ in self._columns]
+        self.fields = nn.ModuleList(self.by_field)
 
     def fit(self, parameters: Tensor, places: Tensor, values: Tensor) -> None:
         """``places`` is [M, N, D], and ``values`` [M, N, C]."""
         self.places.fit(parameters, places.flatten(1))
-        for field, columns in zip(self._fields, self._columns, strict=True):
+        for field, columns in zip(self.by_field, self._columns, strict=True):
             field.fit(parameters, values[..., columns].flatten(1))
 
     def forward(self, parameters: Tensor, mesh: Points, wanted: Points) -> tuple[Tensor, bool]:
@@ -125,15 +132,15 @@ class _RegionModes(nn.Module):
         places = self.places(parameters[None]).reshape(-1, mesh.pos.shape[1]).float()
         channels = {
             column: values
-            for field, columns in zip(self._fields, self._columns, strict=True)
+            for field, columns in zip(self.by_field, self._columns, strict=True)
             for column, values in zip(columns, field(parameters[None]).reshape(len(places), -1).T, strict=True)
         }
         values = torch.stack([channels[column] for column in sorted(channels)], dim=1).float()
-        tolerance = self._rounding + max(3 * self.places.error, self.places.spread / 2)
+        tolerance = self.rounding + max(3 * self.places.error, self.places.spread / 2)
         source, is_familiar = mesh, places.shape == mesh.pos.shape and _rms(places - mesh.pos) <= tolerance
         if not is_familiar:
             source = Points(places, None, (len(places),))
-            is_familiar = _rms(places[nearest(source, mesh, 1)[:, 0]] - mesh.pos) <= self._rounding  # but renumbered
+            is_familiar = _rms(places[nearest(source, mesh, 1)[:, 0]] - mesh.pos) <= self.rounding  # but renumbered
         is_same = source.pos.shape == wanted.pos.shape and source.pos.equal(wanted.pos)
         return values if is_same else interpolation(source, wanted)(values), bool(is_familiar)
 

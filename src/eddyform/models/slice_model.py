@@ -21,9 +21,7 @@ from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS
 
 _POINTS_AT_ONCE = 16_384
-import os
-
-_WAVES = int(os.environ.get("WAVES", 3))
+_WAVES = 3
 
 
 class SliceModel(nn.Module):
@@ -105,7 +103,7 @@ class SliceModel(nn.Module):
         for layer, poolings in enumerate(self.poolings):
             if states:
                 features = [self.readings[layer - 1](each, *vars(states[-1]).values()) for each in features]
-            slices = [pooling(*each) for pooling, *each in zip(poolings, features, weights, strict=True)]
+            slices = [pooling(*each) for pooling, *each in zip(poolings.children(), features, weights, strict=True)]
             case, *parts = self.mixings[layer](torch.cat(slices, dim=1), case)
             states.append(SliceState(*parts))
         return states, case

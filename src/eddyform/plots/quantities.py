@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from eddyform.plots.view import Array
 
 _PANELS_IN_A_ROW = 4
-_MODEL_STYLE, _BASELINE_MARKERS = {"marker": "o", "color": "tab:blue", "zorder": 3}, ("x", "+")
+_BASELINE_MARKERS = ("x", "+")
 
 
 def _panels(count: int, width: float) -> Figure:
@@ -26,7 +26,7 @@ def plot_parity(columns: Sequence[str], true: Array, predicted: Mapping[str, Arr
     figure = _panels(len(columns), 3.3)
     (model, own), *baselines = predicted.items()
     for column, (axes, name) in enumerate(zip(figure.axes, columns, strict=True)):
-        axes.plot(true[:, column], own[:, column], linestyle="", markersize=4, label=model, **_MODEL_STYLE)
+        axes.plot(true[:, column], own[:, column], "o", color="tab:blue", markersize=4, zorder=3, label=model)
         for marker, (label, values) in zip(_BASELINE_MARKERS, baselines, strict=False):
             axes.plot(true[:, column], values[:, column], marker, color="grey", markersize=4, label=label)
         if len(known := true[np.isfinite(true[:, column]), column]):

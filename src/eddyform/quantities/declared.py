@@ -49,7 +49,7 @@ class Quantities:
     """
 
     def __init__(self, spec: DataSpec) -> None:
-        self._spec = spec
+        self.spec = spec
         self.of_fields: dict[str, FieldQuantity] = {}
         self.results: dict[str, str] = {}
         self.columns: dict[str, str] = {}
@@ -71,7 +71,7 @@ class Quantities:
     @property
     def parameters(self) -> list[str]:
         """Those that the formulas of the quantities and of the scales read."""
-        spec = self._spec
+        spec = self.spec
         scales = [scale for own in (spec, *spec.regions.values()) for scale in own.scales.values()]
         formulas = [*scales, *spec.result_scales.values()]
         formulas += [str(formula) for each in self.of_fields.values() for formula in each.formulas]
@@ -79,11 +79,11 @@ class Quantities:
 
     def field_region(self, quantity: FieldQuantity) -> str | None:
         """The region whose fields it reads. A wall on which none is predicted takes the values beside it."""
-        own = self._spec.regions.get(quantity.region or "")
+        own = self.spec.regions.get(quantity.region or "")
         return quantity.region if own is not None and own.fields else None
 
     def spec_for(self, quantity: FieldQuantity) -> DataSpec:
-        return self._spec if (region := self.field_region(quantity)) is None else self._spec.regions[region]
+        return self.spec if (region := self.field_region(quantity)) is None else self.spec.regions[region]
 
     def computed(self, name: str, values: RegionValues) -> dict[str, Tensor]:
         """[B] for each column of one of ``of_fields``."""
@@ -94,7 +94,7 @@ class Quantities:
 
     def scales_of(self, columns: Sequence[str]) -> Mapping[str, str]:
         """The formula to which each column is in proportion, for those that have one."""
-        scales = dict(self._spec.result_scales)
+        scales = dict(self.spec.result_scales)
         for column in columns:
             if (quantity := self.of_fields.get(self.columns[column])) and not column.endswith(COEFFICIENT):
                 spec = self.spec_for(quantity)

@@ -89,8 +89,8 @@ class Force(FieldQuantity):
                 factor = -1 if self.shear.startswith(_OPENFOAM_SHEAR) else 1
             rubbing = density * at_each_point(factor) * values.fields[self.shear] * points.fields[WALL_AREAS][:, None]
         arms = points.pos if self.centre is None else points.pos - at_each_point(*self.centre)
-        sums = (points.sum_per_sample(rows) for rows in (pushing, rubbing, _cross(arms, pushing + rubbing)))
-        return self._named(*sums, of_each_case)
+        moment = points.sum_per_sample(_cross(arms, pushing + rubbing))
+        return self._named(points.sum_per_sample(pushing), points.sum_per_sample(rubbing), moment, of_each_case)
 
     def _named(self, pushing: Tensor, rubbing: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
         """The parts, from the forces [B, D] of the pressure and of the friction, and the moment [B, 1 or 3]."""

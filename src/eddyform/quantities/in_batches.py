@@ -37,16 +37,17 @@ def region_values(spec: DataSpec, points: Points, values: Tensor, parameters: Pa
     return RegionValues(points=points, fields=channels | by_field(spec, values), parameters=parameters)
 
 
-def quantities_in(spec: DataSpec, batch: Batch, rows: ByRegion, names: Iterable[str]) -> dict[str, Tensor]:
+def quantities_in(declared: Quantities, batch: Batch, rows: ByRegion, names: Iterable[str]) -> dict[str, Tensor]:
     """[B] for each column of the quantities ``names``, in physical units."""
-    declared, parameters, columns = Quantities(spec), parameters_of(spec, batch), dict[str, Tensor]()
+    spec, columns = declared.spec, dict[str, Tensor]()
+    parameters = parameters_of(spec, batch)
     for name in names:
         quantity = declared.of_fields.get(name)
         region = RESULTS if quantity is None else declared.field_region(quantity) or QUERIES
         if region not in rows:
             raise DataError(f"the model predicts nothing for the quantity {name}. slice_model and pod_model do.")
         if quantity is None:
-            columns[name] = results_in_physical_units(spec, rows[RESULTS], parameters)[name]
+            columns[name] = results_in_physical_units(declared, rows[RESULTS], parameters)[name]
             continue
         points = batch.points(region)
         physical = in_physical_units(spec, batch, region, rows[region])
@@ -55,29 +56,53 @@ def quantities_in(spec: DataSpec, batch: Batch, rows: ByRegion, names: Iterable[
     return columns
 
 
-def results_in_physical_units(spec: DataSpec, rows: Tensor, parameters: Parameters) -> dict[str, Tensor]:
+def true_quantities(declared: Quantities, batch: Batch) -> Tensor:
+    """[B, columns] in float64, with NaN for a result that a case lacks."""
+    truth = {region: rows.double() for region, rows in targets_of(batch).items()}
+    columns = quantities_in(declared, batch, truth, declared.spec.quantities)
+    return torch.stack([own.where(are_known(declared, batch, name), torch.nan) for name, own in columns.items()], dim=1)
+
+
+@torch.enable_grad()
+def sensitivities(declared: Quantities, case: Batch) -> dict[str, float]:
+    """For each column that follows from fields: the most that it changes if each normalised value changes by 1."""
+    truth = {region: rows.double().requires_grad_() for region, rows in targets_of(case).items()}
+    columns, found = quantities_in(declared, case, truth, declared.of_fields), {}
+    for column, unit in zip(columns, natural_units(declared, case, list(columns))[0], strict=True):
+        gradients = torch.autograd.grad(
+            columns[column], list(truth.values()), retain_graph=True, materialize_grads=True
+        )
+        found[column] = float(sum(each.abs().sum() for each in gradients) / unit.abs())
+    return found
+
+
+def natural_units(declared: Quantities, batch: Batch, columns: list[str]) -> Tensor:
+    """[B, len(columns)] the unit of each in each sample, in float64."""
+    ones = torch.ones(len(batch), dtype=torch.float64, device=batch.target.device)
+    return scale_factors(declared.scales_of(columns), columns, parameters_of(declared.spec, batch), ones)
+
+
+def results_in_physical_units(declared: Quantities, rows: Tensor, parameters: Parameters) -> dict[str, Tensor]:
     """[B] for each result, from the normalised ``rows`` [B, R]."""
-    names = list(Quantities(spec).results)
-    means, deviations = on_device_of(rows, [spec.typical_quantities[name] for name in names]).T
+    spec, names = declared.spec, list(declared.results)
+    means, deviations = on_device_of(rows, [spec.typical_results[name] for name in names]).T
     factors = scale_factors(spec.result_scales, names, parameters, rows[:, 0]).to(rows.dtype)
     return dict(zip(names, ((rows * deviations + means) * factors).unbind(dim=1), strict=True))
 
 
-def results_point(spec: DataSpec, results: Mapping[str, float], parameters: Parameters) -> Points:
+def results_point(declared: Quantities, results: Mapping[str, float], parameters: Parameters) -> Points:
     """What a sample has under ``RESULTS``. ``results`` are those of its case, by column."""
-    columns = Quantities(spec).results
+    spec, columns = declared.spec, declared.results
     physical = torch.tensor([[results.get(column, torch.nan) for column in columns.values()]], dtype=torch.float64)
-    means, deviations = physical.new_tensor([spec.typical_quantities[name] for name in columns]).T
-    rows = (
-        physical / scale_factors(spec.result_scales, list(columns), parameters, physical[:, 0]) - means
-    ) / deviations
+    means, deviations = physical.new_tensor([spec.typical_results[name] for name in columns]).T
+    scaled = physical / scale_factors(spec.result_scales, list(columns), parameters, physical[:, 0])
+    rows = (scaled - means) / deviations
     point = Points(torch.zeros(1, spec.ndim), None, (1,)).with_field(KNOWN, rows.isfinite(), LABELS)
     return point.with_field(TARGET, rows.nan_to_num(0, 0, 0).float(), LABELS)
 
 
-def are_known(spec: DataSpec, batch: Batch, column: str) -> Tensor:
+def are_known(declared: Quantities, batch: Batch, column: str) -> Tensor:
     """[B] whether the truth of a column is known, which only that of a result may not be."""
-    results = list(Quantities(spec).results)
-    if column in results:
-        return batch.regions[RESULTS].fields[KNOWN][:, results.index(column)]
+    if column in declared.results:
+        return batch.regions[RESULTS].fields[KNOWN][:, list(declared.results).index(column)]
     return torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)

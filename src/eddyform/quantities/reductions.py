@@ -14,6 +14,8 @@ from eddyform.geometry.nearest import nearest
 from eddyform.geometry.points import Points
 from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field, require_width
 
+_FITTED_POINTS = 48  # so many that among stretched cells they do not all lie in one plane
+
 
 @dataclass(frozen=True, kw_only=True)
 class _OfOneField(FieldQuantity):
@@ -113,7 +115,7 @@ class PointValue(_OfOneField):
     def __call__(self, values: RegionValues) -> dict[str, Tensor]:
         points, rows = values.points, values.fields[self.field]
         places = on_device_of(points.pos, self.position).expand(len(points.sizes), -1)
-        near = nearest(points, Points(places, None, (1,) * len(places)), min(3 * places.shape[1], *points.sizes))
+        near = nearest(points, Points(places, None, (1,) * len(places)), min(_FITTED_POINTS, *points.sizes))
         weights = _linear_weights(points.pos[near] - places[:, None]).to(rows.dtype)
         return self._by_channel((weights[..., None] * rows[near]).sum(dim=1))
 
@@ -122,7 +124,7 @@ def _linear_weights(offsets: Tensor) -> Tensor:
     """[B, k] what takes the values at ``offsets`` [B, k, D] to the origin. The nearer a point, the more it counts."""
     offsets = offsets.double()
     offsets = offsets / offsets.norm(dim=2).amax(dim=1).clamp(min=1e-300)[:, None, None]
-    nearness = 1 / (offsets.square().sum(dim=2, keepdim=True) + 1e-8)
+    nearness = (offsets.square().sum(dim=2, keepdim=True) + 1e-5) ** -2
     terms = torch.nn.functional.pad(offsets, (1, 0), value=1.0)
     # Points in one line, as on a wall, leave a slope open. This makes that one zero.
     damping = torch.diag(on_device_of(offsets, [0.0] + [1e-4] * offsets.shape[2]))

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -16,6 +16,7 @@ from eddyform.report import chart
 from eddyform.report.chart import Chart, Series, lay_out
 from eddyform.report.headlines import baseline_key, baseline_name, headlines, label_of
 from eddyform.report.run_view import RunView, read_run
+from eddyform.report.verdict import contests, verdicts
 
 _MOST_CHARTS_PER_GROUP = 48
 _MOST_PICTURES, _MOST_PICTURE_BYTES = 6, 24_000_000
@@ -74,9 +75,9 @@ def _other_curves(runs: Sequence[RunView], shown: Sequence[str]) -> Iterator[tup
         yield group, [_curve(key, runs) for key in keys[:_MOST_CHARTS_PER_GROUP]], len(keys[_MOST_CHARTS_PER_GROUP:])
 
 
-def _pictures(run: RunView) -> Iterator[tuple[str, str]]:
+def _pictures(files: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
     budget = _MOST_PICTURE_BYTES
-    for path in list(run.pictures.values())[:_MOST_PICTURES]:
+    for path in list(files.values())[:_MOST_PICTURES]:
         if (size := path.stat().st_size) <= budget:
             budget -= size
             yield path.name, f"data:image/{path.suffix[1:]};base64,{base64.b64encode(path.read_bytes()).decode()}"
@@ -124,7 +125,9 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         over_time=list(_over_time(runs)),
         balance=list(_balance(runs)),
         other_curves=list(_other_curves(runs, keys)),
-        pictures=[(run, list(_pictures(run))) for run in runs],
+        pictures=[(run, list(_pictures(run.pictures))) for run in runs],
+        contests=[(run, found, verdicts(found)) for run in runs if (found := contests(run.summary))],
+        quantity_pictures=[(run, list(_pictures(run.quantity_pictures))) for run in runs if run.quantity_pictures],
         timings=[(run, rows) for run in runs if (rows := _timings(run))],
         differences=_differences(runs),
     )

@@ -20,7 +20,7 @@ class RunView:
         curves: key -> update -> value.
         summary: For a run that has written none, the last value of each curve.
         over_time: rollout -> score -> model or persistence -> one value per step.
-        pictures: The newest of each kind.
+        pictures: The newest of each kind, of rollouts; ``quantity_pictures`` are the same of quantities.
     """
 
     label: str
@@ -31,6 +31,7 @@ class RunView:
     summary: dict[str, Any]
     over_time: dict[str, dict[str, dict[str, list[float]]]]
     pictures: dict[str, Path]
+    quantity_pictures: dict[str, Path]
 
 
 def _flat(value: Any, path: str = "") -> dict[str, Any]:
@@ -41,6 +42,12 @@ def _flat(value: Any, path: str = "") -> dict[str, Any]:
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         return _flat(dict(enumerate(value)), path)
     return {path: value}
+
+
+def _newest_pictures(folder: Path) -> dict[str, Path]:
+    found = [match for path in folder.glob("*") if (match := _PICTURE.fullmatch(path.name))]
+    pictures = {match["what"]: folder / match[0] for match in sorted(found, key=lambda match: int(match["update"]))}
+    return dict(sorted(pictures.items()))
 
 
 def read_run(folder: Path) -> RunView:
@@ -55,8 +62,6 @@ def read_run(folder: Path) -> RunView:
     state = store.status().get("state") or ("finished" if stored else "unknown")
     latest = {key: curve[max(curve)] for key, curve in curves.items()}
     latest["update"] = max((max(curve) for curve in curves.values()), default=0)
-    found = [match for path in root.glob("rollout/*") if (match := _PICTURE.fullmatch(path.name))]
-    pictures = {match["what"]: root / "rollout" / match[0] for match in sorted(found, key=lambda m: int(m["update"]))}
     return RunView(
         label=store.stage_id,
         name=str(config.get("run_name") or config.get("name") or store.stage_name),
@@ -68,5 +73,6 @@ def read_run(folder: Path) -> RunView:
             path.stem: store.read_yaml(f"curves/{path.name}").get("curves", {})
             for path in sorted(root.glob("curves/*.yaml"))
         },
-        pictures=dict(sorted(pictures.items())),
+        pictures=_newest_pictures(root / "rollout"),
+        quantity_pictures=_newest_pictures(root / "quantities"),
     )

@@ -206,12 +206,18 @@ def fit_directly(model: nn.Module, run: CheckedRun, training: Dataset) -> bool:
     return True
 
 
-def baselines_of(key: str, training: Dataset, *, is_evaluation: bool) -> SteadyBaselines | None:
-    """They are for the built-in steady datasets, and must never be fitted to the cases that they are scored on."""
-    spec = training.spec
-    if spec.history or spec.motion or "cases" not in training.record or (is_evaluation and key != "train"):
+def baselines_of(run: CheckedRun, key: str, training: Dataset, *, is_evaluation: bool) -> SteadyBaselines | None:
+    """For the built-in steady datasets, unless a user's transform may change what the samples mean.
+
+    An evaluation has them only with a dataset called ``train``, or they would be fitted to what they are scored on.
+    """
+    spec, recipe = training.spec, run.preparing.datasets[key]
+    if spec.history or spec.motion or recipe.entry is None or (is_evaluation and key != "train"):
         return None
-    return SteadyBaselines(training)
+    transforms = [
+        each for own in run.preparing.datasets.values() for each in own.common_setting("sample_transforms") or ()
+    ]
+    return None if any(each.entry is None for each in transforms) else SteadyBaselines(training)
 
 
 def _refuse_shrinking_with_shared_norms(model: nn.Module, trainer: Recipe, world: World) -> None:

@@ -79,13 +79,13 @@ def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) 
 
 
 def _contest_table(rows: Sequence[Contest]) -> list[str]:
-    title, names = "relative errors", [f"  {row.dataset}: {row.name}" for row in rows]
-    width = max(map(len, (title, *names)))
-    lines = [f"{title:<{width}}  {'model':>8}" + "".join(f"  {who.replace('_', ' '):>12}" for who in BASELINES)]
-    for name, row in zip(names, rows, strict=True):
-        errors = ("" if error is None else f"{error:.2%}" for error in row.baselines.values())
-        lines.append((f"{name:<{width}}  {row.model:>8.2%}" + "".join(f"  {each:>12}" for each in errors)).rstrip())
-    return lines
+    title, names = "errors beside the baselines", [f"  {row.dataset}: {row.name}" for row in rows]
+    table = [[title, "model", *(who.replace("_", " ") for who in BASELINES)]]
+    table += [
+        [name, *map(row.shown, (row.model, *row.baselines.values()))] for name, row in zip(names, rows, strict=True)
+    ]
+    width = max(len(line[0]) for line in table)
+    return [f"{name:<{width}}{''.join(f'{cell:>14}' for cell in cells)}".rstrip() for name, *cells in table]
 
 
 def _print_results(ctx: Context, seconds: dict[str, float]) -> None:

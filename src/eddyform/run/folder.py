@@ -25,13 +25,15 @@ def purpose_of(store: RunStore) -> str:
 
 
 class RunFolder:
-    """For the first rank alone. ``held`` keeps the lock."""
+    """For the first rank alone. ``held`` keeps the lock. ``has_weights`` says that a trained model is evaluated."""
 
-    def __init__(self, store: RunStore, run: CheckedRun, settings: TrainerSettings, held: ExitStack) -> None:
+    def __init__(
+        self, store: RunStore, run: CheckedRun, settings: TrainerSettings, held: ExitStack, *, has_weights: bool
+    ) -> None:
         self._store, self._run, self._settings, self._held = store, run, settings, held
         self._existed = False
         trains = 0 not in (settings.max_epochs, settings.max_updates, settings.max_samples)
-        trains = trains or is_fitted_directly(run.file.model)
+        trains = trains or (is_fitted_directly(run.file.model) and not has_weights)
         self.purpose = SMOKE_TEST if run.flags.is_smoke_test else TRAINING if trains else EVALUATION
 
     def claim_existing(self) -> bool:

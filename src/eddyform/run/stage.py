@@ -86,7 +86,9 @@ class Stage:
         """``program`` is how the user starts the train command."""
         store, world = self.store, self._world
         with ExitStack() as held:
-            self._folder = folder = RunFolder(store, self._run, self._settings, held)
+            self._folder = folder = RunFolder(
+                store, self._run, self._settings, held, has_weights=self._trained is not None
+            )
             in_place = world.on_main(folder.claim_existing)
             if in_place and (outcome := world.on_main(folder.nothing_to_do)):
                 return outcome
@@ -209,7 +211,7 @@ class Stage:
             world=world,
             interrupt=self._interrupt,
             earlier_runs=earlier_runs,
-            baselines=baselines_of(train_key, train, is_evaluation=end.update == 0 and not is_fitted),
+            baselines=baselines_of(run, train_key, train, is_evaluation=end.update == 0 and not is_fitted),
             is_fitted=is_fitted,
         )
         self._terms, self._balancer = build_loss_weights(run.file.trainer, settings, ctx)

@@ -11,6 +11,7 @@ from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.errors import SettingError
 from eddyform.core.recipe import Recipe
 from eddyform.datasets.pipeline import DatasetSettings
+from eddyform.quantities.declared import Quantities
 from eddyform.runfile.needs import borrowed_supernodes
 from eddyform.upt.translation import search_of, transforms_of
 
@@ -39,6 +40,9 @@ class Preparing:
         if settings.input_noise and (not spec.history or spec.motion):
             raise SettingError("input_noise", "is for fields that change in time. Particles have noise_std.")
         self._warn_of_unsaved(key)
+        if settings.augmentation and (settings.augmentation.reflect or settings.augmentation.rotate):
+            for name in Quantities(spec).results:
+                logger.warning(f"{name} is a result, which a mirror or a rotation leaves as it is. A lift would change")
         steps: list[Step] = [] if settings.augmentation is None else [Augment(settings.augmentation, spec)]
         for step in self._choices(key, spec):
             if isinstance(step, Recipe):

@@ -28,11 +28,13 @@ class Annotations:
     Attributes:
         carried: The fields that belong on the cells if the others are on the points, or the other way round. They
             are written on both.
+        exact: The values there of those among them that were predicted there too. The others are means.
         parameters: Gives those of a frame, by its number.
     """
 
     units: StatedUnits = field(default_factory=StatedUnits)
     carried: Sequence[str] = ()
+    exact: Mapping[str, np.ndarray] = field(default_factory=dict)
     types: Mapping[str, FieldType] = field(default_factory=dict)
     parameters: Callable[[int], Mapping[str, float]] | None = None
 
@@ -86,6 +88,9 @@ def write_particle_pvd(
 def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> None:
     own, other = (dataset.cell_data, dataset.point_data) if mesh.on_cells else (dataset.point_data, dataset.cell_data)
     for name in annotations.carried if dataset.GetMaxSpatialDimension() else ():
+        if name in annotations.exact:
+            other[name] = _for_vtk(annotations.exact[name], mesh)
+            continue
         values = np.asarray(own[name])
         carried = carried_between(dataset, values.reshape(len(values), -1), to_cells=not mesh.on_cells)
         other[name] = carried.reshape(-1, *values.shape[1:])

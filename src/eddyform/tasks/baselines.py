@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import Batch
-from eddyform.batch.natural_units import parameters_of, scale_factors
 from eddyform.batch.wall_units import ANCHORS
 from eddyform.core.seeding import WHOLE_DRAW, derive_generator
 from eddyform.datasets.dataset import Dataset
@@ -18,26 +17,31 @@ from eddyform.geometry.points import Points
 from eddyform.layers.regression import ModalRegression
 from eddyform.models.pod import PodModel, parameter_rows, varying_parameters
 from eddyform.quantities.declared import Quantities
-from eddyform.quantities.in_batches import RESULTS, are_known, quantities_in, targets_of
+from eddyform.quantities.in_batches import RESULTS, natural_units, targets_of, true_quantities
 
 logger = logging.getLogger(__name__)
 
 NEAREST_CASE, REGRESSION = "nearest_case", "regression"
 
-MOST_CASES = 1000
-_MOST_POINTS = 20_000_000  # of all the cases that are held for the modes
+_MOST_CASES = 1000
+_MOST_POINTS_HELD, _MOST_POINTS_READ = 20_000_000, 200_000_000  # of all cases together
 _PROBES = 256
 _CPU = torch.device("cpu")
 
 
 def whole_cases(training: Dataset) -> list[Batch]:
-    """As many of the cases as can be held at once, spread over them all."""
+    """As many of the cases as can be held at once."""
+    return [training.sample(index, WHOLE_DRAW) for index in _affordable(training, _MOST_POINTS_HELD, "POD")]
+
+
+def _affordable(training: Dataset, most_points: int, user: str) -> list[int]:
+    """The indices of the cases to take, spread over them all. ``user`` is who takes them."""
     first = training.sample(0, WHOLE_DRAW)
     points = sum(len(each.pos) for each in (first.queries, *first.regions.values()))
-    chosen = evenly(len(training), min(MOST_CASES, max(_MOST_POINTS // points, 2)))
+    chosen = evenly(len(training), min(_MOST_CASES, max(most_points // points, 2)))
     if len(chosen) < len(training):
-        logger.info(f"the regression takes {len(chosen)} of the {len(training)} training cases")
-    return [training.sample(index, WHOLE_DRAW) for index in chosen]
+        logger.info(f"{user} takes {len(chosen)} of the {len(training)} training cases")
+    return chosen
 
 
 @dataclass
@@ -57,7 +61,7 @@ class _Survey:
 
 
 class SteadyBaselines:
-    """Both are fitted to ``training`` when first asked, on the CPU, and work in the natural units that the model has."""
+    """Both are fitted to ``training`` when first asked, on the CPU, and work in the model's natural units."""
 
     def __init__(self, training: Dataset) -> None:
         self._training, self._spec = training, training.spec
@@ -89,16 +93,13 @@ class SteadyBaselines:
 
     @cached_property
     def _survey(self) -> _Survey:
-        survey, columns = _Survey(evenly(len(self._training), MOST_CASES)), list(self._declared.columns)
+        survey = _Survey(_affordable(self._training, _MOST_POINTS_READ, "each baseline"))
         for index in survey.indices:
             case = self._training.sample(index, WHOLE_DRAW)
-            truth = {name: rows.double() for name, rows in targets_of(case).items()}
             survey.traits.append(self._traits(case))
-            survey.sizes.add(tuple(map(len, truth.values())))
-            if columns:
-                values = quantities_in(self._spec, case, truth, self._spec.quantities)
-                known = [values[each].where(are_known(self._spec, case, each), torch.nan) for each in columns]
-                survey.values.append(torch.stack(known, dim=1) / self._units(case))
+            survey.sizes.add(tuple(map(len, targets_of(case).values())))
+            if self._declared.columns:
+                survey.values.append(true_quantities(self._declared, case) / self._units(case))
         return survey
 
     @cached_property
@@ -150,8 +151,7 @@ class SteadyBaselines:
 
     def _units(self, batch: Batch) -> Tensor:
         """[B, columns]"""
-        columns, ones = list(self._declared.columns), torch.ones(len(batch), dtype=torch.float64)
-        return scale_factors(self._declared.scales_of(columns), columns, parameters_of(self._spec, batch), ones)
+        return natural_units(self._declared, batch, list(self._declared.columns))
 
 
 def _outline(case: Batch) -> Points:

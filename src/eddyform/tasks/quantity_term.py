@@ -3,40 +3,60 @@
 from torch import Tensor
 
 from eddyform.batch.batch import QUERIES, Batch
-from eddyform.batch.natural_units import parameters_of, scale_factors
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError, suggest
 from eddyform.quantities.declared import Quantities
-from eddyform.quantities.in_batches import are_known, quantities_in, targets_of
-from eddyform.tasks.losses import LossNode
+from eddyform.quantities.in_batches import RESULTS, are_known, natural_units, quantities_in, targets_of
+from eddyform.tasks.losses import AbsoluteError, LossNode
 from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm
 
 
 class QuantityError(LossTerm):
-    """The loss of one column of the dataset's ``quantities``, such as `body/drag`; by default its squared error.
+    """The loss of one column of the dataset's ``quantities``, such as `body/drag`; by default its absolute error.
 
-    The error is in natural units, over the deviation among the training cases. Where a sample has only some points
-    of a region, the truth is computed from those too.
+    The error of a result is in its deviation among the training cases. That of any other is in the change that an
+    error of one deviation in its fields can cause, so a weight of 1 pulls as hard as the fields do, even on a force
+    that is zero by symmetry. Where a sample has only some points of a region, the truth is computed from those too.
     """
 
+    may_score_regions = False
+
     def __init__(self, *, spec: DataSpec, quantity: str, loss_function: LossNode | None = None) -> None:
-        self._spec, self.column, self._loss = spec, quantity, ElementLoss(loss_function)
-        declared = Quantities(spec)
+        self._declared, self._column, self._loss = (
+            Quantities(spec),
+            quantity,
+            ElementLoss(loss_function or AbsoluteError()),
+        )
+        columns = self._declared.columns
         if spec.history:
             raise SettingError("quantity", "a quantity is a loss term for steady data only. Remove this term.")
-        if quantity not in declared.columns:
-            hint = suggest(quantity, declared.columns) if declared.columns else "Declare it under quantities."
+        if quantity not in columns:
+            hint = suggest(quantity, columns) if columns else "Declare it under quantities."
             raise SettingError("quantity", f"the dataset has no quantity with the column '{quantity}'. {hint}")
-        self._name, self._scales = declared.columns[quantity], declared.scales_of([quantity])
+        self.scored_result = quantity if quantity in self._declared.results else None
 
     def __call__(self, forward: ForwardPass) -> Tensor:
-        spec, batch, column = self._spec, forward.batch, self.column
-        predicted = {name: rows.float() for name, rows in {QUERIES: forward.prediction, **forward.regions}.items()}
-        own, true = (quantities_in(spec, batch, rows, [self._name])[column] for rows in (predicted, targets_of(batch)))
-        units = (
-            scale_factors(self._scales, [column], parameters_of(spec, batch), own) * spec.typical_quantities[column][1]
-        )
-        return self._loss.on_states(own[:, None] / units, true[:, None] / units) * are_known(spec, batch, column)
+        declared, batch, column = self._declared, forward.batch, self._column
+        if self.scored_result is not None and RESULTS in forward.regions:  # which is normalised already
+            place = list(declared.results).index(column)
+            own, true = forward.regions[RESULTS][:, place], targets_of(batch)[RESULTS][:, place]
+        else:
+            unit = natural_units(declared, batch, [column])[:, 0] * declared.spec.sensitivities.get(column, 1.0)
+            own, true = (each[column] / unit for each in self._own_and_true(forward))
+        return self._loss.on_states(own[:, None], true[:, None]) * are_known(declared, batch, column)
 
     def counts(self, batch: Batch) -> Tensor:
-        return are_known(self._spec, batch, self.column).long()
+        return are_known(self._declared, batch, self._column).long()
+
+    def _own_and_true(self, forward: ForwardPass) -> list[dict[str, Tensor]]:
+        """All columns of the quantity, which its other terms need too."""
+        name = self._declared.columns[self._column]
+        if (QuantityError, name) not in forward.shared:
+            predicted = {
+                region: rows.float() for region, rows in {QUERIES: forward.prediction, **forward.regions}.items()
+            }
+            both = (predicted, targets_of(forward.batch))
+            forward.shared[QuantityError, name] = [
+                quantities_in(self._declared, forward.batch, rows, [name]) for rows in both
+            ]
+        return list(forward.shared[QuantityError, name])

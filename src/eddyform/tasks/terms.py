@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from eddyform.core.schema import FileName, OfRole, PositiveFloat
 from eddyform.core.transfer import on_device_of
 from eddyform.datasets.dataset import Demand
 from eddyform.models.contract import LatentModel, condition_at_target, predict, rolls_out_in_latent
+from eddyform.quantities.declared import Quantities
 from eddyform.tasks.losses import AreaWeighted, LossNode, MeshLoss, SquaredError
 from eddyform.tasks.objective import Objective, Output, trivial_prediction
 
@@ -50,12 +51,14 @@ class ForwardPass:
         prediction: [Q, C] normalised, at ``batch.queries``.
         regions: [N, C] normalised, for each further region that the model predicts on.
         latent: Its inside, if a term has asked for that.
+        shared: What one term has computed that others need too.
     """
 
     def __init__(self, model: nn.Module, batch: Batch, clock: Clock, spec: DataSpec, *, keep_latent: bool) -> None:
         self.model, self.batch, self.clock, self._spec = model, batch, clock, spec
         self.latent: LatentStep | None = None
         self.regions: dict[str, Tensor] = {}
+        self.shared: dict[object, Any] = {}
         if keep_latent:
             assert isinstance(model, LatentModel)
             condition = model.condition(batch)
@@ -96,11 +99,15 @@ class LossTerm(ABC):
         needs: What it asks of a batch, as a model does.
         by_field: Its sums have a column for each predicted channel, so that it can be split.
         reads_latent: It needs ``ForwardPass.latent``.
+        may_score_regions: It may be what trains the fields of a further region, as a user's term can.
+        scored_result: The result among the quantities that it trains, if any.
     """
 
     needs: Needs = Needs()
     by_field: bool = False
     reads_latent: bool = False
+    may_score_regions: bool = True
+    scored_result: str | None = None
 
     @abstractmethod
     def __call__(self, forward: ForwardPass) -> Tensor:
@@ -167,6 +174,8 @@ class PredictionError(LossTerm):
 class RegionError(LossTerm):
     """The loss of the fields that are predicted on a further ``region``; by default their squared error."""
 
+    may_score_regions = False  # but the one that it names
+
     def __init__(self, *, region: str, loss_function: LossNode | None = None) -> None:
         self.region, self._loss = region, ElementLoss(loss_function)
 
@@ -227,7 +236,11 @@ class TermObjective(Objective):
         for term in self._others.values():
             term.check(model, spec)
         scored = {term.region for term in self._others.values() if isinstance(term, RegionError)}
-        has_own_terms = any(type(term) is not RegionError for term in self._others.values())
+        has_own_terms = any(term.may_score_regions for term in self._others.values())
+        results = {term.scored_result for term in self._others.values()}
+        for name in (name for name in Quantities(spec).results if name not in results):
+            remedy = f"Add one with {{kind: quantity_error, quantity: {name}}}, or remove it from quantities."
+            raise SettingError("terms", f"no term scores the result '{name}'. {remedy}")
         for name in (
             name for name, own in spec.regions.items() if own.fields and name not in scored and not has_own_terms
         ):

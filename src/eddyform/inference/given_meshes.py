@@ -1,0 +1,55 @@
+"""The meshes that are handed over in Python, as the shape of a case."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.spec import DataSpec
+from eddyform.core.optional import import_pyvista
+from eddyform.geometry.boundaries import cell_centres
+from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.surface import is_surface
+from eddyform.inference.surfaces import check_surface
+from eddyform.sources.source import Source
+
+CASE = "the case"
+BARE_WALL = "(wall)"
+"""What a bare surface is called where the training cases gave their walls no name."""
+
+
+class GivenMeshes(Source):
+    """One case that has a geometry and nothing else."""
+
+    origin, cases, fields = "the input", (CASE,), ()
+
+    def __init__(self, positions: Tensor, mesh: Mesh | None, regions: Mapping[str, Source] | None = None) -> None:
+        self._positions, self._mesh, self.regions = positions, mesh, regions or {}
+
+    def num_frames(self, case: str) -> int:
+        return 1
+
+    def positions(self, case: str) -> Tensor:
+        return self._positions
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return self._positions[:, :0]
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return {}
+
+    def mesh(self, case: str) -> Mesh | None:
+        return self._mesh
+
+
+def as_wall(spec: DataSpec, dataset: Any) -> GivenMeshes | None:
+    """A PyVista ``dataset`` as a wall with values on its cells, if it is a surface and the model is for a volume."""
+    if spec.walls is None or spec.walls.is_surface:
+        return None
+    if not isinstance(dataset, import_pyvista("Using the cells of a mesh").DataSet):
+        return None
+    if not is_surface(mesh := Mesh(dataset=dataset, axes=spec.walls.axes, on_cells=True)):
+        return None
+    check_surface(mesh, spec.walls, "the mesh", is_part=len(spec.walls.regions) > 1)
+    return GivenMeshes(torch.from_numpy(cell_centres(mesh)), mesh)
