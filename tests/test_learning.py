@@ -74,7 +74,8 @@ def test_an_fno_learns_darcy_flow_and_runs_at_twice_the_resolution(shared, lab):
 def test_the_flow_over_a_step_beats_the_mean_field(shared, lab):
     file = initialised(lab, shared / "data/backstep_ns", "snapshots")
     split = ("vars.data.split_sizes=[400, 0, 100]", "vars.data.split_seed=none", "datasets.valid=none")
-    run = train(lab, file, *split, "trainer.callbacks=[{kind: offline_loss, dataset_key: test, every_n_updates: 2000}]")
+    scored = "trainer.callbacks=[{kind: offline_loss, dataset_key: test, every_n_epochs: 1}]"
+    run = train(lab, file, *split, scored, "trainer.loss_function=none")
     fields = np.load(shared / "data/backstep_ns/snapshots.npy").reshape(500, 3, -1)
     errors = (fields[400:] - fields[:400].mean(axis=0)) / fields[:400].std(axis=(0, 2))[:, None]
     mean_field = float((errors**2).mean())

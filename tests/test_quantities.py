@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from eddyform.commands.power_laws import formula_of, power_law
+from eddyform.commands.power_laws import formula_of, power_law, proportional_to
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.seeding import WHOLE_DRAW, Draw
 from eddyform.datasets.access import DataAccess
@@ -169,6 +169,14 @@ def test_a_power_law_is_found_under_the_noise_of_shapes(seed, first, second):
     assert ("abs(load)" in formula_of(law, given)) == bool(second)
     # An absolute pressure: its deviation follows the law, and its size does not.
     assert power_law(given, [1e5 + sizes, sizes]) == {}
+
+
+def test_a_load_is_told_from_one_that_stiffens():
+    random = np.random.default_rng(0)
+    given, noise = {"load": random.uniform(1, 5, 100)}, np.exp(random.normal(0, 0.05, 100))
+    assert proportional_to(given, [given["load"] * noise]) == ["load"]
+    assert proportional_to(given, [given["load"] * noise, given["load"] ** 0.9 * noise]) == []
+    assert proportional_to(given, [given["load"] * noise**10]) == []
 
 
 def test_scores_are_those_of_scipy():

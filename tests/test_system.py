@@ -1,5 +1,6 @@
-"""From OpenFOAM to ParaView, by the commands of docs/simulations.md, word for word in an empty folder."""
+"""The commands of the guides, in an empty folder."""
 
+import json
 import re
 import shutil
 import sys
@@ -9,20 +10,47 @@ import numpy as np
 import pytest
 import pyvista
 
+from eddyform.report.verdict import BASELINES
 from tests.lab import ROOT, Run
+from tests.test_steady import table
+
+
+def commands_of(guide):
+    return "".join(re.findall(r"```bash\n(.*?)```", (ROOT / "docs" / guide).read_text(), re.DOTALL))
+
+
+def shell(lab, script):
+    """Its output."""
+    environment = {key: value for key, value in lab.env.items() if key not in ("PYTHONPATH", "WM_PROJECT_DIR")}
+    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
+    child = lab.spawn("bash", "-ec", script, cwd=lab.folder / "empty", env=environment)
+    assert child.wait(timeout=1800) == 0, child.log.read_text()
+    return child.log.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_from_solved_shapes_to_the_drag_of_a_new_one(lab, openfoam):
+    (folder := lab.folder / "empty").mkdir()
+    script = commands_of("shapes.md").replace("--cases 100", "--cases 30").replace("body3d", "body3d --coarse")
+    output = shell(lab, script.replace("--stage_id first", "--stage_id first vars.updates=400"))
+    assert "case,body/drag\nbody," in output
+    shell(lab, "eddyform generate solved --problem body3d --coarse --cases 1 --first_seed 1000")
+    speed = json.loads((folder / "new/case_1000/parameters.json").read_text())["speed"]
+    shell(lab, f"eddyform predict bodies.safetensors new/case_1000/constant/triSurface --set speed={speed} --out same")
+    true = float(table(folder / "solved/results.csv")[0]["drag"])
+    for predictions in ("same", "with_flow"):
+        assert float(table(folder / predictions / "quantities.csv")[0]["body/drag"]) == pytest.approx(true, rel=0.08)
+    scores = Run(folder / "outputs/bodies/first").summary
+    baselines = (scores[f"baseline/test/{name}/quantity/body/drag/relative_error"] for name in BASELINES)
+    assert scores["quantity/test/body/drag/relative_error"] < min(baselines)
 
 
 @pytest.mark.slow
 @pytest.mark.long
 def test_from_simulations_to_a_surrogate(lab, openfoam):
-    def shell(script):
-        environment = {key: value for key, value in lab.env.items() if key not in ("PYTHONPATH", "WM_PROJECT_DIR")}
-        environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
-        child = lab.spawn("bash", "-ec", script, cwd=folder, env=environment)
-        assert child.wait(timeout=1800) == 0 and "warning" not in child.log.read_text(), child.log.read_text()
-
     (folder := lab.folder / "empty").mkdir()
-    shell("".join(re.findall(r"```bash\n(.*?)```", (ROOT / "docs/simulations.md").read_text(), re.DOTALL)))
+    assert "warning" not in shell(lab, commands_of("simulations.md"))
     scored = Run(next(folder.glob("outputs/evaluation/*"))).summary
     assert scored["loss/data/total"] < scored["baseline/data/persistence"] / 2
 
@@ -42,5 +70,6 @@ def test_from_simulations_to_a_surrogate(lab, openfoam):
 
     for name in ("outputs", "flows"):
         shutil.rmtree(folder / name)
-    shell("eddyform predict flows.safetensors new/case_100 --steps 1 --out again --format npz")
+    again = "eddyform predict flows.safetensors new/case_100 --steps 1 --out again --format npz"
+    assert "warning" not in shell(lab, again)
     assert np.array_equal(np.load(folder / "again/case_100.npz")["U"][1], own[:, :2])

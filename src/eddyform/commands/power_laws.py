@@ -11,6 +11,7 @@ _LEAST_RANGE = 1.05  # a parameter that varies by a smaller factor shows no law
 _CERTAINTY = 4.0  # standard errors by which an exponent must differ from zero
 _NEAR_A_WHOLE, _NEAR_A_HALF = 0.3, 0.1
 _HIGHEST_POWER = 4
+_PRECISE = 0.05  # the standard error of an exponent
 
 
 def power_law(parameters: Mapping[str, Doubles], sizes: Sequence[Doubles]) -> dict[str, float]:
@@ -19,8 +20,18 @@ def power_law(parameters: Mapping[str, Doubles], sizes: Sequence[Doubles]) -> di
     Several measures of size guard against an offset: an absolute pressure varies with the speed squared, but its mean
     does not grow so, and dividing by that would do harm.
     """
-    laws = [_exponents(parameters, each) for each in sizes]
-    return {name: power for name, power in laws[0].items() if all(law.get(name) == power for law in laws)}
+    laws = [{name: _rounded(*fit) for name, fit in _exponents(parameters, each).items()} for each in sizes]
+    return {name: power for name, power in laws[0].items() if power and all(law.get(name) == power for law in laws)}
+
+
+def proportional_to(parameters: Mapping[str, Doubles], sizes: Sequence[Doubles]) -> list[str]:
+    """The parameters whose exponent is 1 for all ``sizes``, as closely as the cases can tell, and they can tell well."""
+    fits = [_exponents(parameters, each) for each in sizes]
+
+    def is_one(exponent: float, error: float) -> bool:
+        return abs(exponent - 1) <= 3 * error + 1e-3 and error < _PRECISE
+
+    return [name for name in parameters if all(name in fit and is_one(*fit[name]) for fit in fits)]
 
 
 def formula_of(law: Mapping[str, float], parameters: Mapping[str, Doubles]) -> str:
@@ -32,8 +43,11 @@ def formula_of(law: Mapping[str, float], parameters: Mapping[str, Doubles]) -> s
     return " * ".join(factors)
 
 
-def _exponents(parameters: Mapping[str, Doubles], sizes: Doubles) -> dict[str, float]:
-    """By least squares on the logarithms. A parameter that reaches zero, such as an angle, only takes up variation."""
+def _exponents(parameters: Mapping[str, Doubles], sizes: Doubles) -> dict[str, tuple[float, float]]:
+    """Each with its standard error, by least squares on the logarithms.
+
+    A parameter that reaches zero, such as an angle, has none, and only takes up variation.
+    """
     if not (sizes > 0).all():
         return {}
     signed = {name: np.abs(values) for name, values in parameters.items() if abs(np.sign(values).sum()) == len(values)}
@@ -52,10 +66,7 @@ def _exponents(parameters: Mapping[str, Doubles], sizes: Doubles) -> dict[str, f
     exponents = np.linalg.lstsq(design, np.log(sizes))[0]
     variance = np.square(design @ exponents - np.log(sizes)).sum() / freedom
     errors = np.sqrt(variance * np.linalg.pinv(design.T @ design).diagonal())
-    found = {
-        name: _rounded(exponent, error) for name, exponent, error in zip(names, exponents[1:], errors[1:], strict=False)
-    }
-    return {name: power for name, power in found.items() if power}
+    return dict(zip(names, zip(exponents[1:], errors[1:], strict=True), strict=False))
 
 
 def _rounded(exponent: float, error: float) -> float:

@@ -28,7 +28,7 @@ _GOOD_ENOUGH = 0.1
 
 def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str], *, is_grid: bool) -> dict[str, Any]:
     """What the template needs. A network on a grid predicts the main region alone, and has no head for results."""
-    quantities = study.quantities(with_results=True)
+    quantities = study.quantities()
     scales = study.scales([name for name, node in quantities.items() if node["kind"] == "result"])
     regions = {
         name: fit_region(spec, own.source, own.cases, own.fields, own.input_fields)
@@ -66,6 +66,7 @@ def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str],
     updates = min(_UPDATES / max(cost, 1), _MOST_EPOCHS * len(study.main.cases) / batch)
     return values | {
         "regions": nodes,
+        "loads": study.loads(),
         "geometry": has_walls,
         "walls": study.walls(),
         "queries": queries if queries < points else None,

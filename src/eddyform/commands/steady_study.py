@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from eddyform.batch.spec import DataSpec
-from eddyform.commands.power_laws import formula_of, power_law
+from eddyform.commands.power_laws import formula_of, power_law, proportional_to
 from eddyform.core.errors import DataError, UserError
 from eddyform.datasets.declaring import evenly, wall_regions
 from eddyform.datasets.shapes import CaseShape
@@ -48,6 +48,13 @@ class Region:
 
     def columns(self, field: str) -> list[int]:
         return [self.source.channels.index(each) for each in self.source.vectors.get(field, (field,))]
+
+    def sizes(self, field: str) -> list[Doubles]:
+        """[M] each: the root mean square of a field in each case, and its deviation."""
+        columns = self.columns(field)
+        squares = np.square([case.mean for case in self.cases])[:, columns].sum(axis=1)
+        variances = np.array([case.variance for case in self.cases])[:, columns].sum(axis=1)
+        return [np.sqrt(squares + variances), np.sqrt(variances)]
 
     def find(self, pattern: re.Pattern[str], width: int) -> str | None:
         """The first predicted field of this name and number of components. A mean over time comes before a moment."""
@@ -92,20 +99,21 @@ class SteadyStudy:
         laws = {}
         for region in (self.main, *self.regions.values()):
             for name in (name for name in region.fields if name not in laws):
-                columns = region.columns(name)
-                squares, variances = (
-                    np.array([np.take(each, columns).sum() for each in rows])
-                    for rows in (
-                        [np.square(case.mean) for case in region.cases],
-                        [case.variance for case in region.cases],
-                    )
-                )
-                laws[name] = power_law(self._parameters, [np.sqrt(squares + variances), np.sqrt(variances)])
+                laws[name] = power_law(self._parameters, region.sizes(name))
         for name in (name for name in results if name not in laws):
             laws[name] = self._law_of_result(name)
         return {name: formula_of(law, self._parameters) for name, law in laws.items() if law}
 
-    def quantities(self, *, with_results: bool) -> dict[str, Node]:
+    def loads(self) -> list[str]:
+        """The parameters to which all fields are in proportion, as in linear elasticity. A flow is never linear."""
+        if self._spec.velocity_fields:
+            return []
+        regions = (self.main, *self.regions.values())
+        return proportional_to(
+            self._parameters, [size for own in regions for name in own.fields for size in own.sizes(name)]
+        )
+
+    def quantities(self) -> dict[str, Node]:
         """The force on each wall, the peak of an equivalent stress, and the columns of the results."""
         found, results = self._forces(), self._results()
         for region_name, region in (*self.regions.items(), (None, self.main)):
@@ -117,7 +125,7 @@ class SteadyStudy:
                     names = [f"peak_{field}"]
                 for name in (name for name in names if name not in found):
                     found[name] = {"kind": "maximum", "field": field} | ({"region": region_name} if region_name else {})
-        for name in (name for name in results if with_results and found.get(name, {}).get("kind") != "maximum"):
+        for name in (name for name in results if found.get(name, {}).get("kind") != "maximum"):
             is_taken = name in (*found, "case", "time")
             found[f"{name}_result" if is_taken else name] = {"kind": "result"} | ({"column": name} if is_taken else {})
         return found
