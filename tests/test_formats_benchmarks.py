@@ -23,6 +23,12 @@ INPUTS = ROOT / "tests/inputs"
 FLOW = np.arange(432).reshape(4, 6, 6, 3)
 
 
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path_factory, monkeypatch):
+    """inspect draws into the working directory."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+
+
 def save_matlab(file, version, **arrays):
     file.parent.mkdir(parents=True, exist_ok=True)
     if version == 5:

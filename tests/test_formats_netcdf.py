@@ -24,6 +24,12 @@ LAYOUT = "{positions: [lat, lon], fields: {t2m: {axes: time x y}}}"
 KINDS = ("classic.nc", "four.nc", "two.zarr", "three.zarr")
 
 
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path_factory, monkeypatch):
+    """inspect draws into the working directory."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+
+
 def write(dataset, file):
     """In the kind of file that its name begins with."""
     file.parent.mkdir(parents=True, exist_ok=True)

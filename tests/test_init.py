@@ -13,21 +13,21 @@ def train(lab, file, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("shape", "latent"),
+    ("shape", "kind"),
     [
-        ({"ndim": 1}, "unet,"),
-        ({"ndim": 2}, "unet,"),
-        ({"ndim": 3}, "local_transformer,"),
-        ({"ndim": 2, "frames": 1}, "transformer,"),
-        ({"ndim": 2, "frames": 2, "side": 6}, "fno,"),
-        ({"ndim": 3, "frames": 1, "side": 4, "cases": 2}, "fno,"),
+        ({"ndim": 1}, "latent.unet,"),
+        ({"ndim": 2}, "latent.unet,"),
+        ({"ndim": 3}, "latent.local_transformer,"),
+        ({"ndim": 2, "frames": 1}, "slice_model"),
+        ({"ndim": 2, "frames": 2, "side": 6}, "latent.fno,"),
+        ({"ndim": 3, "frames": 1, "side": 4, "cases": 2}, "latent.fno,"),
     ],
     ids=str,
 )
-def test_the_run_file_is_short_suits_the_data_and_runs_without_a_warning(lab, shape, latent):
+def test_the_run_file_is_short_suits_the_data_and_runs_without_a_warning(lab, shape, kind):
     assert lab.main("init", write_waves(Path("my: data"), **shape), "-o", "run.yaml")[0] == 0
     text = Path("run.yaml").read_text()
-    assert f"latent.{latent}" in text and len(text.splitlines()) < 60
+    assert f"kind: {kind}" in text and len(text.splitlines()) < 60
     run = train(lab, "run.yaml", "vars.updates=5")
     assert "warning" not in run.output and run.summary["error/test/mse/p"] < 1
     assert ("loss/test_rollout/rollout/latent" in run.summary) == ("frames" not in shape)
@@ -47,7 +47,7 @@ def test_one_case_is_for_training_only(lab):
 def test_the_layout_and_the_choice_of_fields_are_written_down(lab):
     flags = ("--layout", "{fields: {'no': {key: U, components: [1]}, p: p}, first_frame: -1}", "--input_fields", "no")
     assert lab.main("init", write_waves(Path("waves")), *flags)[0] == 0
-    spec = train(lab, "waves.yaml", "--testrun").load("checkpoints/*.latent cp=last model.th")["spec"]
+    spec = train(lab, "waves.yaml", "--testrun").load("checkpoints/*model cp=last model.th")["spec"]
     assert (spec["fields"], spec["input_fields"], spec["history"]) == (("p",), ("no",), 0)
 
 

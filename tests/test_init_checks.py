@@ -42,7 +42,7 @@ def test_a_sweep_keeps_its_ends_and_flags_become_categories(lab):
     assert data["layout"] == {"types": {"material": "category"}}
     assert (data["fields"], data["input_fields"]) == (["w"], ["material"])
     run = train(lab, "run.yaml", "vars.updates=2")
-    spec = run.load("checkpoints/*.latent cp=last model.th")["spec"]
+    spec = run.load("checkpoints/*model cp=last model.th")["spec"]
     assert (spec["categories"], tuple(spec["ranges"]["load"])) == ({"material": 4}, (1, 6))
     assert "warning" not in run.output
 
@@ -53,9 +53,9 @@ def test_flags_follow_the_choice_of_fields(lab):
     assert init(lab, "plates", "--input_fields", "material")[1]["layout"] == {"types": {"material": "category"}}
 
 
-def test_a_result_is_left_out_of_the_conditioner(lab):
+def test_a_result_is_left_out_of_the_model(lab):
     run_file, _, output = init(lab, write_plates(Path("plates"), lambda number: {"max_stress": number**2 / 7}))
-    assert run_file["model"]["conditioner"]["parameters"] == ["load"]
+    assert run_file["model"]["parameters"] == ["load"]
     assert "max_stress is named like a result" in output and "left out of the model" in output
 
 

@@ -163,16 +163,26 @@ def write_fem(folder, loads, with_cell_data=True):
 def test_cell_fields_are_predicted_and_flags_are_given(lab, pv):
     folder = trained(lab, write_fem("data", range(1, 6)), "vars.updates=2")
     model = eddyform.load(folder)
-    assert (model.fields, model.input_fields) == (("T", "stress"), ("material",))
+    assert (model.fields, model.input_fields) == (
+        ("T", "stress", "cells/stress"),
+        ("material", "cells/positions", "cells/material"),
+    )
     run(lab, "predict", folder, write_fem("new", [2.5]), "--out", "predicted")
     plate = pv.read("predicted/load_2.5.pvd")[0]
-    corners = plate.point_data["stress"][plate.cell_connectivity].reshape(12, 4)
-    assert np.allclose(plate.cell_data["stress"], corners.mean(axis=1)) and "T" not in plate.cell_data
+    on_cells = pv.read("predicted/load_2.5.cells.pvd")[0].cell_data["stress"]
+    assert np.array_equal(plate.cell_data["stress"], on_cells) and "T" not in plate.cell_data
+    # Without that region, the cells get the means of their corners.
+    without = ("vars.data.regions=none", "trainer.terms=none", "--stage_id", "points")
+    run(lab, "train", "--hp", "run.yaml", "--accelerator", "cpu", "vars.updates=2", *without)
+    run(lab, "predict", folder.with_name("points"), "new", "--out", "means")
+    means = pv.read("means/load_2.5.pvd")[0]
+    corners = means.point_data["stress"][means.cell_connectivity].reshape(12, 4)
+    assert np.allclose(means.cell_data["stress"], corners.mean(axis=1))
     assert plate.field_data["load"] == [2.5]
     with pytest.raises(
         eddyform.UserError, match=r"value 7 in the category material\. The training cases have 1001, 2002"
     ):
-        model.predict(plate.points[:, :2], {"material": np.full(20, 7)}, {"load": 2})
+        model.predict(plate.points[:, :2], {"material": np.full(20, 7)}, {"load": 2}, mesh=plate)
 
 
 @pytest.mark.usefixtures("pv")
@@ -197,7 +207,7 @@ def test_a_model_that_reads_a_result_is_warned_of(lab):
     run(lab, "init", "data", "-o", "run.yaml")
     train = ("train", "--hp", "run.yaml", "--accelerator", "cpu", "vars.updates=1")
     assert "drag" not in run(lab, *train)
-    assert "the model reads the parameter drag" in run(lab, *train, "model.conditioner.parameters=[load, drag]")
+    assert "the model reads the parameter drag" in run(lab, *train, "model.parameters=[load, drag]")
 
 
 def test_weights_from_before_manifests_were_read_keep_their_split(lab):

@@ -25,7 +25,7 @@ def power_law(parameters: Mapping[str, Doubles], sizes: Sequence[Doubles]) -> di
 
 
 def proportional_to(parameters: Mapping[str, Doubles], sizes: Sequence[Doubles]) -> list[str]:
-    """The parameters whose exponent is 1 for all ``sizes``, as closely as the cases can tell, and they can tell well."""
+    """The parameters whose exponent is 1 for all ``sizes``, within an error that is small."""
     fits = [_exponents(parameters, each) for each in sizes]
 
     def is_one(exponent: float, error: float) -> bool:

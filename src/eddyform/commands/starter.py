@@ -119,7 +119,7 @@ def _warn_of_doubts(
 ) -> Sequence[str]:
     """Returns the parameters that the model must not read."""
     doubts = check_study(source, summaries, splits, spec)
-    remedy = "It is left out of the model. If it was set beforehand, add it to the conditioner's parameters."
+    remedy = "It is left out of the model. If it was set beforehand, add it to the model's parameters."
     for message in (*doubts.leaks, *result_warnings(source, doubts.results, remedy), *doubts.warnings):
         logger.warning(message)
     return doubts.results

@@ -99,10 +99,13 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None, optional_regi
         name for name in optional_regions if _missing(source, replace(spec, regions={name: every.regions[name]}), ())
     ]
     found = without_regions(every, lacking)
-    conformed = SourceView(in_units_of(with_names_of(source, found), found))
+    converted = in_units_of(with_names_of(source, found), found)
+    if not every.regions and converted.regions is source.regions:
+        return converted
+    conformed = SourceView(converted)
     # A wall that nothing is predicted on still gives its shape.
     others = {name: partial(source.regions.__getitem__, name) for name in source.regions if name not in every.regions}
-    own = {name: partial(conformed.regions.__getitem__, name) for name in found.regions}
+    own = {name: partial(converted.regions.__getitem__, name) for name in found.regions}
     conformed.regions = OnDemand(others | own)
     return conformed
 

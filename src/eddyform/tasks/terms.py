@@ -182,7 +182,8 @@ class RegionError(LossTerm):
     def __call__(self, forward: ForwardPass) -> Tensor:
         if self.region not in forward.regions:
             name = type(forward.model).__name__
-            remedy = f"That takes slice_model, or a model of your own which returns a dict with '{QUERIES}' and '{self.region}'."
+            own = f"a model of your own, which returns a dict with '{QUERIES}' and '{self.region}'"
+            remedy = f"That takes slice_model, or {own}."
             raise DataError(f"{name} predicts nothing on '{self.region}'. {remedy}")
         points = forward.batch.regions[self.region]
         if (shape := forward.regions[self.region].shape) != (wanted := points.fields[TARGET].shape):
