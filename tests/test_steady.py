@@ -261,6 +261,19 @@ def test_mistakes_in_the_run_file(lab, mirrored, override, message):
     assert message in lab.refused(*mirrored, override)
 
 
+def test_a_wall_on_which_nothing_is_predicted_still_gives_the_shape(lab):
+    write_cylinders(Path("flows"), 5, wall=True)
+    layout = WITH_WALL | {"regions": WITH_WALL["regions"] | {"again": {"files": "volume.vtu", "role": "volume"}}}
+    data = {"kind": "simulation_dataset", "path": "flows", "layout": layout, "geometry": True, "regions": {"again": {}}}
+    model = {"kind": "slice_model", "dim": 8, "depth": 2, "optim": {"kind": "adamw", "lr": 0.01}}
+    trainer = {"objective": "fields", "max_updates": 2, "effective_batch_size": 2, "precision": "bf16"}
+    trainer["terms"] = {"again": {"kind": "region_error", "region": "again"}}
+    run = lab.train(put("datasets", {"train": data}), put("model", model), put("trainer", trainer))
+    assert run.load("checkpoints/*last model.th")["spec"]["walls"]["regions"] == ("cylinder",)
+    predict(lab, run.root, "flows", "--case", "case_0", "--format", "npz")
+    assert np.load("predictions/case_0.again.npz")["p"].shape == np.load("predictions/case_0.npz")["p"].shape
+
+
 def test_a_rollout_has_a_row_for_each_time(lab):
     write_waves(Path("waves"))
     assert lab.main("init", "waves")[0] == 0

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ import numpy as np
 
 from eddyform.batch.spec import DataSpec
 from eddyform.commands.power_laws import formula_of, power_law, proportional_to
-from eddyform.core.errors import DataError, UserError
+from eddyform.core.errors import DataError
 from eddyform.datasets.declaring import evenly, wall_regions
 from eddyform.datasets.shapes import CaseShape
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import CELLS, POINTS, Field
+from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.geometry.surface import is_surface, missing_dimensions
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool, sound_cases
@@ -85,8 +87,9 @@ class SteadyStudy:
         self._parameters = {name: np.array([case.parameters[name] for case in training]) for name in parameters}
         fields, given = (list(spec.grouped(each)) for each in (spec.fields, spec.given_channels))
         self.main = Region(source=source, cases=training, fields=fields, input_fields=given)
-        self.has_geometry = self._can_find_walls()
-        self._walls = self._wall_regions() if self.has_geometry else {}
+        has_cells = self._has_cells()
+        self._walls = self._wall_regions() if has_cells else {}
+        self.has_geometry = has_cells and (bool(self._walls) or self._can_find_walls())
         self.regions = {name: own for name, own in self._walls.items() if own.fields} | self._exact_regions()
 
     def walls(self) -> list[str]:
@@ -130,15 +133,14 @@ class SteadyStudy:
             found[f"{name}_result" if is_taken else name] = {"kind": "result"} | ({"column": name} if is_taken else {})
         return found
 
+    def _has_cells(self) -> bool:
+        mesh = mesh_to_draw(partial(self._source.mesh, self._cases[0]))
+        return mesh is not None and missing_dimensions(mesh) is not None
+
     def _can_find_walls(self) -> bool:
         try:
-            mesh = self._source.mesh(self._cases[0])
-            return (
-                mesh is not None
-                and missing_dimensions(mesh) is not None
-                and len(CaseShape(self._source, self._cases[0]).walls.cells) > 0
-            )
-        except UserError as error:
+            return len(CaseShape(self._source, self._cases[0]).walls.cells) > 0
+        except DataError as error:
             logger.warning(f"the model will not be shown the walls: {error}")
             return False
 

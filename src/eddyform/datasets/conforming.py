@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.fields.types import Field
 from eddyform.fields.units import conversion
 from eddyform.geometry.mesh import Mesh
+from eddyform.sources.memory import OnDemand
 from eddyform.sources.source import Source, SourceView
 
 logger = logging.getLogger(__name__)
@@ -81,7 +83,7 @@ def with_names_of(source: Source, spec: DataSpec) -> Source:
     if not (names or regions):
         return source
     view = SourceView(source, names)
-    view.regions = regions
+    view.regions = _with_the_rest(source, regions, SourceView)
     return view
 
 
@@ -93,8 +95,19 @@ def in_units_of(source: Source, spec: DataSpec) -> Source:
     view = _Converted(source, spec)
     if view.changes_nothing and all(own is source.regions[name] for name, own in regions.items()):
         return source
-    view.regions = regions
+    view.regions = _with_the_rest(source, regions, partial(_Converted, spec=spec))
     return view
+
+
+def _with_the_rest(
+    source: Source, regions: Mapping[str, Source], change: Callable[[Source], Source]
+) -> OnDemand[Source]:
+    """``regions``, and the others of ``source`` after ``change``: a wall need not be predicted to be seen."""
+    return OnDemand({name: partial(_region, source, regions, change, name) for name in source.regions})
+
+
+def _region(source: Source, regions: Mapping[str, Source], change: Callable[[Source], Source], name: str) -> Source:
+    return regions[name] if name in regions else change(source.regions[name])
 
 
 def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -> None:

@@ -4,7 +4,8 @@ import logging
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.seeding import WHOLE_DRAW
+from eddyform.datasets.access import DataAccess
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.shapes import fit_wall_units
 from eddyform.fields.formula import parameters_in
@@ -20,7 +22,7 @@ from eddyform.fields.normalizer import Normalizer
 from eddyform.quantities.declared import Quantities, Quantity, Result, node_of
 from eddyform.quantities.in_batches import sensitivities
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, pool
+from eddyform.sources.survey import CaseSummary, pool, sound_cases
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +32,40 @@ Surveyed = dict[str | None, tuple[Source, Sequence[CaseSummary]]]
 """The source of each region with its training cases. The main region is None."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    """The keys of a ``simulation_dataset`` that have these names."""
+
+    geometry: bool
+    walls: Sequence[str] | None
+    scales: Mapping[str, str | float]
+    quantities: Mapping[str, Quantity | None]
+
+    def added_to(self, spec: DataSpec, source: Source, training: Sequence[CaseSummary], access: DataAccess) -> DataSpec:
+        for key, value in (("geometry", self.geometry), ("scales", self.scales)):
+            if value and spec.history:
+                raise SettingError(key, f"is for steady data, and the cases in {source.origin} have frames. Remove it.")
+        names = [case.name for case in training]
+        if self.geometry:
+            spec = access.world.on_main(partial(_with_walls, spec, source, names, self.walls))
+        spec = _with_quantities(
+            spec, source, {name: each for name, each in self.quantities.items() if each is not None}
+        )
+        if self.scales:
+            surveyed: Surveyed = {None: (source, training)}
+            for name in spec.regions:
+                region = source.regions[name]
+                surveyed[name] = region, access.world.on_main(partial(sound_cases, region, names, access.cache))
+            spec = with_scales(spec, surveyed, self.scales)
+        return _with_typical_results(spec, source, training)
+
+
 def evenly(count: int, most: int) -> list[int]:
     """At most ``most`` of the numbers below ``count``, spread over them all."""
     return sorted(set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()))
 
 
-def with_walls(spec: DataSpec, source: Source, cases: Sequence[str], regions: Sequence[str] | None) -> DataSpec:
+def _with_walls(spec: DataSpec, source: Source, cases: Sequence[str], regions: Sequence[str] | None) -> DataSpec:
     """Without ``regions``, all that have that role are the walls."""
     if regions is None:
         regions = wall_regions(source)
@@ -60,7 +90,7 @@ def wall_regions(source: Source) -> list[str]:
     return found
 
 
-def with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Quantity]) -> DataSpec:
+def _with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Quantity]) -> DataSpec:
     spec = replace(spec, quantities={name: node_of(quantity) for name, quantity in quantities.items()})
     for name, quantity in quantities.items():
         if isinstance(quantity, Result):
@@ -158,7 +188,7 @@ def _divided(
         yield replace(case, mean=tuple(mean), variance=tuple(variance), minimum=tuple(lowest), maximum=tuple(highest))
 
 
-def with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:
+def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:
     if not (columns := Quantities(spec).results):
         return spec
     typical, results = {}, {case.name: source.results(case.name) for case in cases}

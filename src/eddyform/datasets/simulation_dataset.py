@@ -22,15 +22,7 @@ from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_step, with_names_of
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
-from eddyform.datasets.declaring import (
-    Surveyed,
-    check_scales,
-    with_quantities,
-    with_scales,
-    with_sensitivities,
-    with_typical_results,
-    with_walls,
-)
+from eddyform.datasets.declaring import Declared, check_scales, with_sensitivities
 from eddyform.datasets.fitting import choose_radius, fit_region, grid_for
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import PointSampling, trajectories_have_no_queries
@@ -41,7 +33,7 @@ from eddyform.datasets.training_cases import fit_for_run, splits_of_run, warn_of
 from eddyform.datasets.windows import Windows
 from eddyform.fields.formula import Formula
 from eddyform.geometry.mesh import Mesh
-from eddyform.quantities.declared import Quantity, QuantityNode
+from eddyform.quantities.declared import QuantityNode
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
@@ -174,10 +166,8 @@ class SimulationDataset(Dataset):
             spec = fit_for_run(source, training, fields, input_fields, access.resumed)
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
-            declared = {name: each for name, each in (quantities or {}).items() if each is not None}
-            spec = _with_declared(
-                access, with_names_of(source, spec), training, spec, geometry, walls, scales, declared
-            )
+            declared = Declared(geometry=geometry, walls=walls, scales=scales or {}, quantities=quantities or {})
+            spec = declared.added_to(spec, with_names_of(source, spec), training, access)
             if not access.smoke_test and access.resumed is None:
                 access.world.on_main(partial(warn_of_doubts, access, source, splits, spec))
             source = with_names_of(source, spec)
@@ -262,31 +252,6 @@ def _fit_regions(
             raise SettingError("regions", f"{name}.{error}") from error
         specs[name] = replace(spec, num_inputs=choice.num_points)
     return specs
-
-
-def _with_declared(
-    access: DataAccess,
-    source: Source,
-    training: Sequence[CaseSummary],
-    spec: DataSpec,
-    geometry: bool,
-    walls: Sequence[str] | None,
-    scales: Mapping[str, str | float] | None,
-    quantities: Mapping[str, Quantity],
-) -> DataSpec:
-    for key, value in (("geometry", geometry), ("scales", scales)):
-        if value and spec.history:
-            raise SettingError(key, f"is for steady data, and the cases in {source.origin} have frames. Remove it.")
-    names = [case.name for case in training]
-    if geometry:
-        spec = access.world.on_main(partial(with_walls, spec, source, names, walls))
-    spec = with_quantities(spec, source, quantities)
-    if scales:
-        surveyed: Surveyed = {None: (source, training)}
-        for name in spec.regions:
-            surveyed[name] = source.regions[name], _sound(access, source.regions[name], names)
-        spec = with_scales(spec, surveyed, scales)
-    return with_typical_results(spec, source, training)
 
 
 def _particles(

@@ -100,14 +100,13 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None, optional_regi
     ]
     found = without_regions(every, lacking)
     converted = in_units_of(with_names_of(source, found), found)
-    if not every.regions and converted.regions is source.regions:
+    if not lacking:
         return converted
-    conformed = SourceView(converted)
-    # A wall that nothing is predicted on still gives its shape.
-    others = {name: partial(source.regions.__getitem__, name) for name in source.regions if name not in every.regions}
-    own = {name: partial(converted.regions.__getitem__, name) for name in found.regions}
-    conformed.regions = OnDemand(others | own)
-    return conformed
+    view = SourceView(converted)
+    view.regions = OnDemand(
+        {name: partial(converted.regions.__getitem__, name) for name in converted.regions if name not in lacking}
+    )
+    return view
 
 
 def without_regions(spec: DataSpec, names: Sequence[str]) -> DataSpec:

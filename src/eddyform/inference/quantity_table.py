@@ -19,7 +19,6 @@ from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import Frame
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, region_values
-from eddyform.quantities.quantity import FieldQuantity
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +41,22 @@ class CaseQuantities:
                 self.lacking[name] = f"the input has no region '{quantity.region}'."
             elif region is None and is_bare and not quantity.needs_wall:
                 self.lacking[name] = "the input is a surface alone."
-            elif obstacle := quantity.obstacle(points := _measured(shape, quantity, region)):
-                self.lacking[name] = obstacle
             else:
-                self._points[name] = points
+                self._measure(name, shape, region)
+
+    def _measure(self, name: str, shape: CaseShape, region: str | None) -> None:
+        quantity, positions = self._declared.of_fields[name], torch.from_numpy(shape.positions(region))
+        points = Points(positions, None, (len(positions),))
+        try:
+            measures = shape.measures(region, beside=quantity.region if region is None else None)
+        except UserError as error:  # the fields are worth having without it
+            self.lacking[name] = str(error)
+            return
+        points = points if measures is None else measures.attached_to(points)
+        if obstacle := quantity.obstacle(points):
+            self.lacking[name] = obstacle
+        else:
+            self._points[name] = points
 
     @property
     def reads_main_region(self) -> bool:
@@ -67,13 +78,6 @@ class CaseQuantities:
             columns = declared.computed(name, region_values(spec, points, values, of_one_case(parameters)))
             row |= {column: float(value) for column, value in columns.items()}
         return row
-
-
-def _measured(shape: CaseShape, quantity: FieldQuantity, region: str | None) -> Points:
-    positions = torch.from_numpy(shape.positions(region))
-    points = Points(positions, None, (len(positions),))
-    measures = shape.measures(region, beside=quantity.region if region is None else None)
-    return points if measures is None else measures.attached_to(points)
 
 
 class QuantityTable:

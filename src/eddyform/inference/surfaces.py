@@ -28,11 +28,8 @@ _COARSER = 1.5  # times the longest side in training, before a surface is refine
 
 def open_surfaces(path: Path, spec: DataSpec, layout: Layout | None) -> "BareSurfaces | None":
     """The cases at ``path``, if they are surfaces and the model needs no more than that."""
-    if spec.walls is None or spec.given_channels or (format := _format(path, layout)) not in MAY_BE_FLAT:
+    if spec.walls is None or spec.given_channels or (source := _opened(path, layout or Layout())) is None:
         return None
-    if format == "openfoam" and not (layout and layout.part):  # a case is a volume, and slow to open
-        return None
-    source = open_source(path, replace(layout or Layout(), keep_flat_axes=True), targets_optional=True)
     if (mesh := source.mesh(source.cases[0])) is None or not is_surface(replace(mesh, axes=spec.walls.axes)):
         return None
     if spec.walls.is_surface and source.fields:  # a solved surface is predicted at its own points
@@ -51,10 +48,14 @@ def open_surfaces(path: Path, spec: DataSpec, layout: Layout | None) -> "BareSur
     return surfaces
 
 
-def _format(path: Path, layout: Layout | None) -> str | None:
+def _opened(path: Path, layout: Layout) -> Source | None:
+    """In three coordinates, if it may be a surface."""
     try:
-        return detect_format(path, layout)
-    except DataError:  # opening it in the usual way says why
+        format = detect_format(path, layout)
+        if format not in MAY_BE_FLAT or (format == "openfoam" and not layout.part):  # a case is slow to open twice
+            return None
+        return open_source(path, replace(layout, keep_flat_axes=True), targets_optional=True)
+    except DataError:  # the training set's layout may read it, and else opening it with that says why
         return None
 
 
