@@ -21,7 +21,8 @@ _INPUTS, _INPUTS_OF_FLAGS = 512, 64  # flags beside known walls mark a few large
 _UPDATES, _POINTS_IN_AN_UPDATE = 4000, 2400
 _MOST_EPOCHS, _FEWEST_UPDATES = 400, 500
 _FEWEST_CASES_FOR_MODES = 4
-_WEIGHTS = {"force": 0.3, "maximum": 0.1, "result": 0.02}
+_WEIGHTS = {"force": 0.3, "maximum": 0.05, "result": 0.02}
+_REGION_WEIGHT = 3  # forces and peaks come from the regions, not from the volume
 _GOOD_ENOUGH = 0.1
 """The error in cross-validation, as a share of the fields' deviation, that minutes of training do not beat."""
 
@@ -97,7 +98,15 @@ def _fitted_modes(
 def _terms(spec: DataSpec, quantities: dict[str, Node]) -> dict[str, Node]:
     """One for each further region and each result, and for the main parts of a force on a region of its own."""
     terms: list[tuple[str, Node]] = [
-        (name, {"kind": "region_error", "region": name, "loss_function": {"kind": "relative_l2"}})
+        (
+            name,
+            {
+                "kind": "region_error",
+                "region": name,
+                "weight": _REGION_WEIGHT,
+                "loss_function": {"kind": "relative_l2"},
+            },
+        )
         for name in spec.regions
     ]
     declared = Quantities(spec)
