@@ -144,6 +144,66 @@ def test_surfaces_that_cannot_be_meant_are_refused(lab, trained):
     assert Path("mine/quantities.csv").read_text() == "my own"
 
 
+@group
+def test_a_surface_with_strips_or_doubled_facets_gives_the_same_and_an_open_one_a_warning(lab, trained):
+    Path("new").mkdir()
+    side = pyvista.Cylinder(direction=(0, 0, 1), radius=1.1, height=2, resolution=60, capping=False).triangulate()
+    side.clear_data()
+    side.save("new/plain.vtp")
+    side.strip(max_length=1000).save("new/strips.vtp")
+    pyvista.PolyData.from_regular_faces(side.points, np.tile(side.regular_faces, (2, 1))).save("new/twice.vtp")
+    assert "warning" not in predict(lab, trained[1].root, "new", *AS_FLAGS)
+    lifts = [float(row["cylinder/lift"]) for row in table()]
+    assert lifts == pytest.approx([2 * lift_of(1.1, 2, 0.5)] * 3, rel=0.1) and np.ptp(lifts) < 1e-3 * lifts[0]
+    side.clip("y", origin=(0, 0.9, 0)).save("open.stl")
+    assert "the walls have holes" in predict(lab, trained[1].root, "open.stl", *AS_FLAGS)
+    assert "Did you mean 'speed'" in predict(
+        lab, trained[1].root, "open.stl", "--set", "sped=2", "--overwrite", status=1
+    )
+
+
+@group
+def test_scores_on_the_training_folder_are_said_to_be_that(lab, trained):
+    folder, run = trained
+    assert "trained on most of" in lab.main("evaluate", run.root, "--data", folder / "flows", "--stage_id", "all")[1]
+
+
+def write_balls(folder, shear_sign):
+    """Surfaces on which the flow along x leaves the force (4 pi / 3 + 2 pi / 5) (radius speed)^2, and none across."""
+    folder.mkdir()
+    for number in range(8):
+        surface, speed = ball(radius := 1 + 0.05 * (3 * number % 8), 2), 1.0 + number
+        surface.cell_data["p"] = -(speed**2) * surface.cell_centers().points[:, 0] / radius
+        surface.cell_data["wallShearStress"] = np.tile([shear_sign * 0.1 * speed**2, 0, 0], (surface.n_cells, 1))
+        surface.field_data["speed"] = [speed]
+        surface.save(folder / f"ball_{number}.vtp")
+    (folder / "results.csv").write_text("case,mass\n" + "\n".join(f"ball_{n},{n or 'diverged'}" for n in range(8)))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_init_takes_the_sign_of_the_shear_from_the_data(lab, caplog, sign):
+    write_balls(Path("balls"), sign)
+    assert lab.main("init", "balls")[0] == 0 and "'diverged'" in caplog.text
+    assert yaml.safe_load(Path("balls.yaml").read_text())["vars"]["data"]["quantities"]["body"]["shear_factor"] == sign
+
+
+def test_a_model_of_surfaces_scores_no_zero_and_takes_no_solid(lab):
+    write_balls(Path("balls"), 1)
+    assert lab.main("init", "balls")[0] == 0
+    probe = put("vars.data.quantities.nose", {"kind": "point_value", "field": "p", "position": [-1.2, 0, 0]})
+    run = train(lab, "balls.yaml", *SMALL, "vars.updates=5", probe)
+    scored = {key.split("/")[3] for key in run.summary if key.startswith("quantity/test/body/force")}
+    assert scored == {"force_x"}
+    ball().delaunay_3d().save("solid.vtu")
+    assert "the model knows only surfaces" in predict(lab, run.root, "solid.vtu", "--set", "speed=2", status=1)
+    ball(0.5).save("small.stl")
+    assert "not on this case's mesh" in predict(lab, run.root, "small.stl", "--set", "speed=2")
+    assert table()[0]["nose"] == ""
+    with pytest.raises(eddyform.DataError, match="same unit of length"):
+        huge = ball(1000)
+        eddyform.load(run.root).predict(huge.cell_centers().points, {}, {"speed": 2}, mesh=huge)
+
+
 def test_cases_on_one_mesh_get_pod_which_exports_and_predicts(lab):
     write_cylinders(Path("polar"), 14, shapes=False)
     new = write_cylinders(Path("new"), 2, 100, shapes=False, solved=False)
@@ -249,6 +309,7 @@ def test_forces_and_pod_keep_to_their_device_and_a_balancer_weighs_quantities(la
         ("vars.data.scales.p=0 * speed", "cannot be divided"),
         ("vars.data.scales.q=speed", "'q' is no predicted field"),
         ("vars.data.scales.p=open(speed)", "has no 'open'"),
+        ("vars.data.quantities.cylinder.lift_direction=[1, 1]", "right angle"),
         ("vars.data.walls=[hull]", "no region 'hull'"),
         ("vars.data.geometry=false", "no effect without geometry"),
         ("vars.data.quantities.cylinder.kind=drag", "force"),

@@ -3,16 +3,18 @@ name: quickstart
 stage_name: quickstart
 
 vars:
-  lr: 4e-3
+  lr: 8e-3
   updates: 1000
   batch_size: 2
   dim: 16
   flows:
     kind: flow_dataset
-    version: openfoam_sample # for your own cases, name their folder here and add global_root
+    version: openfoam_sample_with_walls # for your own cases, name their folder here and add global_root
     split_sizes: [20, 0, 4]
     input_frames: 1
     grid_resolution: [32, 48] # the model interpolates each mesh onto this grid
+    geometry: true # it is shown the walls, the inlet and the outlet at every step
+    scales: {U: velocity, p: velocity**2} # in these units, slow and fast flows look alike
 
 datasets:
   train:
@@ -34,9 +36,9 @@ model:
     template: ${yaml:optim/small_muon}
     template.vars.lr: ${vars.lr}
   conditioner: {kind: conditioners.parameters, dim: 16} # tells it the inflow speed
-  encoder: {kind: encoders.grid_interpolation, dim: "${vars.dim}", add_positions: true}
-  latent: {kind: latent.unet, dim: "${vars.dim}", depth: 3}
-  decoder: {kind: decoders.grid_interpolation, dim: 64, point_skip: true, residual_output: true}
+  encoder: {kind: encoders.grid_interpolation, dim: "${vars.dim}"}
+  latent: {kind: latent.unet, dim: "${vars.dim}", depth: 3, warp: true}
+  decoder: {kind: decoders.grid_interpolation, dim: 64}
 
 trainer:
   objective: fields

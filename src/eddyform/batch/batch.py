@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from eddyform.batch.boundaries import BOUNDARY, advanced_by
 from eddyform.core.errors import DataError, suggest
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.grid import Grid
@@ -22,6 +23,8 @@ TARGET = "target"
 """Among the fields of a region's points: [N, C] what is to be predicted there."""
 PREVIOUS = "previous "
 """Among the conditions, before the name of a parameter that changes in time: its value at the input frame."""
+MEMBER, DATASET = "(member)", "(dataset)"
+"""Among the conditions, where they are not 0: the seed of an ensemble's member, and which dataset of a mixture."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +176,8 @@ class Batch:
     def later(self, steps: int) -> "Batch":
         """This batch with its timestep advanced, unless that is held. At its end, a schedule stays as it is."""
         batch = self if self.holds_timestep else self.at_timestep(self.conditions["timestep"] + steps)
+        if BOUNDARY in self.regions:
+            batch = replace(batch, regions=self.regions | {BOUNDARY: advanced_by(self.regions[BOUNDARY], steps)})
         if not self.schedules:
             return batch
         rest = {name: values[:, min(steps, values.shape[1] - 1) :] for name, values in self.schedules.items()}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import TARGET
+from eddyform.batch.boundaries import Patch
 from eddyform.batch.wall_units import WallUnits
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.meaning import Meaning
@@ -74,6 +75,8 @@ class DataSpec:
         scales: The formula of the parameters by which a predicted channel is divided, before its ``normalizer``.
         result_scales: The same for the results among the ``quantities``.
         walls: How the points see the walls, if they do.
+        boundaries: Those that a model of data in time is shown at every step, by the name of their region.
+        mixed_with: The further datasets that training draws from. ``Batch.conditions`` counts them from 1.
         quantities: The node of each, by its name.
         typical_results: The mean and the deviation of each of the results in training, once scaled.
         sensitivities: For each other column, how far it can move if its fields are off by their deviation, once scaled.
@@ -120,6 +123,8 @@ class DataSpec:
     quantities: dict[str, dict[str, Any]] = field(default_factory=dict)
     typical_results: dict[str, tuple[float, float]] = field(default_factory=dict)
     sensitivities: dict[str, float] = field(default_factory=dict)
+    boundaries: dict[str, Patch] = field(default_factory=dict)
+    mixed_with: tuple[str, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -194,6 +199,10 @@ class DataSpec:
         units = self.position_normalizer.std
         return self._in_axis_order(gradient if units is None else gradient / on_device_of(gradient, units))
 
+    def along_positions(self, vectors: Tensor) -> Tensor:
+        """Physical ``vectors`` [N, D], with their components in the order of the positions' axes."""
+        return self._in_axis_order(vectors)
+
     def physical_bounds(self) -> Tensor:
         """[D, 2] the ``bounds`` in the data's own units and order of axes."""
         return self.locate(torch.tensor(self.bounds).T).T
@@ -205,7 +214,8 @@ class DataSpec:
 
     def units(self) -> dict[str, Any]:
         """What a file of normalised values needs beside them."""
-        return {"fields": list(self.fields), "axes": list(self.axes), "normalizer": asdict(self.normalizer)}
+        units = {"fields": list(self.fields), "axes": list(self.axes), "normalizer": asdict(self.normalizer)}
+        return units | {"scales": dict(self.scales)} if self.scales else units
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "DataSpec":
@@ -216,6 +226,7 @@ class DataSpec:
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
         nested["stated_units"] = StatedUnits(**stored.get("stated_units", {}))
         nested["walls"] = WallUnits(**stored["walls"]) if stored.get("walls") else None
+        nested["boundaries"] = {name: Patch(**own) for name, own in stored.get("boundaries", {}).items()}
         if motion := stored["motion"]:
             nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})
         return cls(**{**stored, **nested})

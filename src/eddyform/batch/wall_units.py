@@ -36,6 +36,7 @@ class WallUnits:
         nearest: A small distance of a point from the walls, and ``farthest`` the largest.
         is_surface: Whether the main region is a surface.
         has_points_on_walls: Whether some of its points lie on the walls, as the centres of cells never do.
+        openness: The most that the walls of a case have, as ``Surface`` measures it.
     """
 
     regions: tuple[str, ...]
@@ -49,6 +50,7 @@ class WallUnits:
     farthest: float
     is_surface: bool
     has_points_on_walls: bool
+    openness: float = 1.0
 
     @property
     def centre(self) -> tuple[float, ...]:

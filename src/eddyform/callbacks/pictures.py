@@ -73,6 +73,7 @@ class _Camera:
         from eddyform.plots.painter import Painter
 
         self._scene, self._own, self._film, self._file = scene, own, film, file
+        self._units = scene.normalizer(int(scene.batch.inputs.batch_index[own.start]))
         positions = scene.spec.locate(scene.batch.inputs.pos[own].cpu())
         self._painter = Painter(positions.numpy(), film.resolution, mesh)
         truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
@@ -108,7 +109,7 @@ class _Camera:
     def _quantity(self, frame: Tensor, name: str) -> Tensor:
         """[N, C] normalised -> [N] physical."""
         spec = self._scene.spec
-        physical = spec.normalizer.decode(frame.float()).cpu()
+        physical = self._units.decode(frame.float()).cpu()
         if name != SPEED:
             return physical[:, spec.fields.index(name)]
         return physical[:, [spec.fields.index(field) for field in spec.velocity_fields]].norm(dim=1)

@@ -1,7 +1,5 @@
 """Scoring the quantities of steady cases, beside the baselines."""
 
-import csv
-import io
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from eddyform.batch.natural_units import in_physical_units
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import WALL_AREAS
 from eddyform.callbacks.one_step import OneStep
-from eddyform.core.atomic import write_text
+from eddyform.core.atomic import write_table
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeInt
 from eddyform.datasets.pipeline import case_name
@@ -26,13 +24,13 @@ from eddyform.fields.moments import Doubles
 from eddyform.metrics.quantities import SCORES, quantity_scores
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, main_columns
-from eddyform.quantities.in_batches import ByRegion, quantities_in, targets_of, true_quantities
+from eddyform.quantities.in_batches import ByRegion, natural_units, quantities_in, targets_of, true_quantities
 from eddyform.store.metric_log import Declared, Direction
 
 logger = logging.getLogger(__name__)
 
 _MODEL, _TRUE = "model", "true"
-_MOST_PANELS = 12
+_MOST_PANELS, _ROUNDING = 12, 1e-5
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,12 @@ class _Scored:
 
     Attributes:
         values: [columns] of the truth, the model and each baseline. The truth is NaN where it is not known.
+        rounding: [columns] the size below which a true value is zero, as a force across a symmetric body is.
         pressures: For each force: the positions [N, D] on its wall, and the true and the predicted pressure [N].
     """
 
     values: dict[str, Doubles]
+    rounding: Doubles
     pressures: dict[str, tuple[Doubles, Doubles, Doubles]]
 
 
@@ -93,9 +93,14 @@ class QuantityScores(OneStep):
         tables = {_TRUE: true_quantities(declared, batch).cpu(), _MODEL: own.cpu()}
         if ctx.baselines is not None:
             tables |= ctx.baselines.quantities(batch)
+        columns = list(declared.columns)
+        reach = torch.tensor([spec.sensitivities.get(column, 0.0) for column in columns])
+        rounding = (_ROUNDING * reach * natural_units(declared, batch, columns).cpu().abs()).numpy()
         for row, index in enumerate(batch.index.tolist()):
             pressures = _pressures(spec, batch, row, truth, prediction) if index < self._num_pictures else {}
-            self._scored[index] = _Scored({who: table[row].numpy() for who, table in tables.items()}, pressures)
+            self._scored[index] = _Scored(
+                {who: table[row].numpy() for who, table in tables.items()}, rounding[row], pressures
+            )
         return {}
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
@@ -104,8 +109,9 @@ class QuantityScores(OneStep):
         scored = {index: scored[index] for index in sorted(scored)}
         self._scored, columns = {}, list(Quantities(dataset.spec).columns)
         tables = {who: np.stack([case.values[who] for case in scored.values()]) for who in scored[0].values}
+        is_zero = np.abs(tables[_TRUE]) < np.stack([case.rounding for case in scored.values()])
         for number, column in enumerate(columns):
-            known = np.isfinite(tables[_TRUE][:, number])
+            known = np.isfinite(tables[_TRUE][:, number]) & ~is_zero[:, number].all()
             for who in (who for who in tables if who != _TRUE):
                 for score, value in quantity_scores(tables[who][known, number], tables[_TRUE][known, number]).items():
                     own = f"quantity/{key}/{column}/{score}{self.suffix}"
@@ -119,14 +125,12 @@ class QuantityScores(OneStep):
         from eddyform.plots.quantities import plot_parity, plot_pressure_curves  # takes a second to import
 
         stem = f"{self.dataset_key}{self.suffix}".replace("/", "_")
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["case", "quantity", *tables])
-        for row, (case, _) in enumerate(cases):
-            writer.writerows(
-                [case, name, *(own[row, at] for own in tables.values())] for at, name in enumerate(columns)
-            )
-        write_text(ctx.store.file("quantities", f"{stem}_{ctx.clock.tag}.csv"), text.getvalue())
+        rows = [
+            [case, name, *(own[row, at] for own in tables.values())]
+            for row, (case, _) in enumerate(cases)
+            for at, name in enumerate(columns)
+        ]
+        write_table(ctx.store.file("quantities", f"{stem}_{ctx.clock.tag}.csv"), [["case", "quantity", *tables], *rows])
 
         def picture(what: str) -> Path:
             name = f"{stem}_{what.replace('/', '_')}"

@@ -4,19 +4,21 @@ import logging
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Protocol, Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import Batch
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.natural_units import case_factors, in_physical_units, parameters_of
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveInt
 from eddyform.datasets.dataset import Dataset
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
+from eddyform.fields.normalizer import Normalizer
 from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import RolloutSettings, asked_at_inputs, with_history
 
@@ -44,12 +46,32 @@ class Scene:
     def truth(self, step: int) -> Tensor:
         return self.batch.target[..., step]
 
+    def physical(self, frame: Tensor) -> Tensor:
+        """[N, C] in float64."""
+        return in_physical_units(self.spec, self.batch, QUERIES, frame.double())
+
+    def normalizer(self, sample: int) -> Normalizer:
+        """What takes one sample's values to physical ones, with its natural units in it."""
+        spec, units = self.spec, self.spec.normalizer
+        if not spec.scales:
+            return units
+        parameters = {name: float(values[sample]) for name, values in parameters_of(spec, self.batch).items()}
+        factors = case_factors(spec.scales, spec.fields, parameters)[0]
+        mean, std = (tuple((factors * factors.new_tensor(each)).tolist()) for each in (units.mean or 0, units.std or 1))
+        return replace(units, mean=mean, std=std)
+
 
 class Watcher(Protocol):
     def see(self, step: int, prediction: Tensor) -> None:
         """[N, C] in the order of the steps. Keep what you need of it; the frame itself is gone afterwards."""
 
     def rows(self) -> Rows: ...
+
+
+@runtime_checkable
+class WatchesMembers(Protocol):
+    def see_members(self, step: int, members: Tensor) -> None:
+        """[members, N, C] after ``see`` has had their mean."""
 
 
 class Curves:
@@ -103,9 +125,10 @@ class Rollout(Evaluation):
 
     @property
     def suffix(self) -> str:
+        rest = f"/members={self._rollout.members}{super().suffix}" if self._rollout.members else super().suffix
         if self._rollout.mode == "latent":
-            return f"/latent{super().suffix}"
-        return f"/teacher_forced{super().suffix}" if self._rollout.teacher_forcing else super().suffix
+            return f"/latent{rest}"
+        return f"/teacher_forced{rest}" if self._rollout.teacher_forcing else rest
 
     @property
     def shared_work(self) -> Hashable:
@@ -151,15 +174,17 @@ class Rollout(Evaluation):
         audience = [member.watchers(ctx, scene) for member, scene in zip(group, scenes, strict=True)]
         finite = torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)
         diverged = {}
-        for step, frame in enumerate(
-            group[0]._rollout.frames(ctx.model, ctx.spec, batch, max(s.steps for s in scenes))
-        ):
+        steps = max(scene.steps for scene in scenes)
+        for step, members in enumerate(group[0]._rollout.ensemble(ctx.model, ctx.spec, batch, steps)):
             ctx.interrupt.check()
+            frame = members.mean(dim=0) if len(members) > 1 else members[0]
             finite = finite & batch.inputs.sum_per_sample(frame.sum(dim=1)).isfinite()
             diverged[step + 1] = ~finite
             for scene, watchers in zip(scenes, audience, strict=True):
                 for watcher in watchers if step < scene.steps else ():
                     watcher.see(step, frame)
+                    if len(members) > 1 and isinstance(watcher, WatchesMembers):
+                        watcher.see_members(step, members)
         return [
             {"diverged": diverged[scene.steps]} | {key: rows for each in watchers for key, rows in each.rows().items()}
             for scene, watchers in zip(scenes, audience, strict=True)

@@ -41,7 +41,8 @@ class _Recording:
         }
         parts = {name: tensor.cpu().split(list(points.sizes)) for name, tensor in tensors.items()}
         for row, file in enumerate(self._files):
-            write_tensors({file: {name: split[row].clone() for name, split in parts.items()} | scene.spec.units()})
+            units = replace(scene.spec, normalizer=scene.normalizer(row), scales={}).units()
+            write_tensors({file: {name: split[row].clone() for name, split in parts.items()} | units})
         return {}
 
 
@@ -93,8 +94,8 @@ class _Movement:
         self._changes: dict[str, list[Tensor]] = {unit: [] for unit in UNITS}
 
     def see(self, step: int, prediction: Tensor) -> None:
-        pair = torch.stack([prediction, self._previous]).double()
-        for unit, (now, before) in zip(UNITS, (pair, self._scene.spec.normalizer.decode(pair)), strict=True):
+        pair = [prediction.double(), self._previous.double()]
+        for unit, (now, before) in zip(UNITS, (pair, map(self._scene.physical, pair)), strict=True):
             self._changes[unit].append(self._scene.batch.inputs.mean_per_sample((now - before).abs().mean(dim=1)))
         self._previous = prediction
 

@@ -20,6 +20,7 @@ from eddyform.metrics.fields import (
     overall_correlation,
     pooled_correlation,
     spatial_correlation,
+    spread_over_error,
     steps_above,
 )
 from eddyform.store.metric_log import Declared, Direction
@@ -31,16 +32,17 @@ BASELINE = Rollout.baseline
 UNITS = ("normalized", "physical")
 _THRESHOLDS = {f"thresh0{digit}": digit / 10 for digit in range(1, 10)}
 _PDEARENA_THRESHOLDS = {"thresh08": 0.8, "thresh09": 0.9, "thresh095": 0.95}
+_ENSEMBLE_SCORES = ("spread", "spread_over_error")
 _HORIZONS = (10, 20, 50)
 
 
 def errors_in_both_units(scene: Scene, prediction: Tensor, truth: Tensor, epsilon: float = 1e-7) -> Rows:
     """`<error>/<unit>`: [B, C]"""
-    normalizer, points = scene.spec.normalizer, scene.batch.inputs
-    physical = [normalizer.decode(values.double()) for values in (prediction, truth)]
+    points, offsets = scene.batch.inputs, None if scene.spec.scales else scene.spec.normalizer.mean
+    physical = [scene.physical(values) for values in (prediction, truth)]
     errors = {
         "normalized": field_errors(prediction, truth, points, epsilon, offsets=[1.0] * truth.shape[1]),
-        "physical": field_errors(physical[0], physical[1], points, epsilon, offsets=normalizer.mean),
+        "physical": field_errors(physical[0], physical[1], points, epsilon, offsets=offsets),
     }
     return {f"{name}/{unit}": values for unit in UNITS for name, values in errors[unit].items()}
 
@@ -71,9 +73,26 @@ class _CurvesAndTimes(Curves):
         return rows
 
 
+class _Spread:
+    """[B, T] the variance among the members, as a mean over points and normalised fields."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._points, self._variances = scene.batch.inputs, list[Tensor]()
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        """The mean has no spread."""
+
+    def see_members(self, step: int, members: Tensor) -> None:
+        self._variances.append(self._points.mean_per_sample(members.double().var(dim=0).mean(dim=1)))
+
+    def rows(self) -> Rows:
+        return {"variance": torch.stack(self._variances, dim=1)}
+
+
 class RolloutScores(Rollout):
     """Logs correlations, correlation times and errors of rollouts, and writes their curves over time to `curves/`.
 
+    With members it scores their mean, and logs their `spread` and `spread_over_error`.
     ``vrmse_epsilon`` is added to the variance of the truth.
     """
 
@@ -100,6 +119,8 @@ class RolloutScores(Rollout):
             f"{key}{self.suffix}": "max" if "correlation" in key.partition("/")[0] else "min" for key in named
         }
         keys[f"rollout/{self.dataset_key}/diverged{self.suffix}"] = None
+        if self._rollout.members:
+            keys |= dict.fromkeys(f"rollout/{self.dataset_key}/{name}{self.suffix}" for name in _ENSEMBLE_SCORES)
         return keys | dict.fromkeys((self.baseline_key(), *map(self.baseline_key, named)))
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
@@ -116,7 +137,8 @@ class RolloutScores(Rollout):
                 "channel": channel_correlation(prediction, truth, points),
             }
 
-        return [_CurvesAndTimes(scene, score, BASELINE, lambda _: scene.first_frame)]
+        spread = [_Spread(scene)] if self._rollout.members else []
+        return [_CurvesAndTimes(scene, score, BASELINE, lambda _: scene.first_frame), *spread]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -127,6 +149,11 @@ class RolloutScores(Rollout):
             ctx.log.add(self.baseline_key(name), baseline[name])
         ctx.log.add(self.baseline_key(), baseline[f"loss/{key}/rollout"])
         ctx.log.add(f"rollout/{key}/diverged{self.suffix}", float(means["diverged"]))
+        if members := self._rollout.members:
+            variance, error = float(means["variance"].mean()), float(means[f"{MODEL}/mse/normalized"].mean())
+            values = (variance**0.5, spread_over_error(variance, error, members))
+            for name, value in zip(_ENSEMBLE_SCORES, values, strict=True):
+                ctx.log.add(f"rollout/{key}/{name}{self.suffix}", value)
         shown = (f"loss/{key}/rollout", f"spatial_correlation_time/thresh08/{key}")
         logger.info("  ".join(f"{n}{self.suffix}: {model[n]:.4g} (persistence {baseline[n]:.4g})" for n in shown))
         if ctx.world.is_main:

@@ -49,6 +49,8 @@ class OtherData:
 def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None) -> list[str]:
     datasets, callbacks = _own(run, export) if data is None else _other(run, export, data)
     datasets = _training_set(run, export) | datasets
+    if data is not None and data.split in (None, "all", "train") and _was_trained_on(run, data.path):
+        logger.warning(f"the model was trained on most of {data.path}, so these scores say little. Add --split test")
     trainer = run.config["trainer"]
     trainer = {key: v for key, v in trainer.items() if key not in _TRAINING_KEYS and not key.startswith("stop_at_")}
     changes = {
@@ -60,6 +62,11 @@ def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None
         **dict.fromkeys(("stage_id", "wandb", "stage_summarizers", "summary_summarizers", "on_finish")),
     }
     return [f"{key}={dump_yaml(value)}" for key, value in changes.items()]
+
+
+def _was_trained_on(run: TrainedRun, path: Path) -> bool:
+    own = _relocated(run.train_node, _started_in(run)).get("path")
+    return own is not None and user_path(own).resolve() == path.resolve()
 
 
 def _training_set(run: TrainedRun, export: Export) -> Node:

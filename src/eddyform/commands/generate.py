@@ -1,6 +1,7 @@
 """``eddyform generate``: solved simulations to learn from."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,17 @@ if TYPE_CHECKING:
     from eddyform.generation.problem import Problem
 
 _PROBLEMS = ("flow", "airfoil", "plate", "body3d")
+_CELL_FACTORS = (0.1, 100)  # below that an obstacle has too few faces to be one
+
+
+def _cell_factor(text: str) -> float:
+    try:
+        factor = float(text)
+    except ValueError:
+        factor = math.nan
+    if not _CELL_FACTORS[0] <= factor <= _CELL_FACTORS[1]:
+        raise argparse.ArgumentTypeError(f"expected a number from {_CELL_FACTORS[0]} to {_CELL_FACTORS[1]}")
+    return factor
 
 
 def _parser() -> FlagParser:
@@ -25,6 +37,7 @@ def _parser() -> FlagParser:
     add("--coarse", action="store_true", help="far fewer cells: quick, for trying things out")
     add("--unsolved", action="store_true", help="steady problems: only the mesh and the parameters, to predict from")
     add("--frames", type=positive, metavar="N", help="flow: times to write, 2.5 s apart (default: 40)")
+    add("--cell_factor", type=_cell_factor, metavar="X", help="flow: a factor on the number of cells (default: 1)")
     add("--format", choices=["openfoam", "upt"], help="flow: OpenFOAM's cases (default) or UPT's layout")
     add_workers_flag(parser)
     return parser
@@ -56,13 +69,16 @@ def _problem(flags: argparse.Namespace) -> "Problem":
     from eddyform.generation.flow import Flow
     from eddyform.generation.plate import Plate
 
-    of_flow = {name: value for name in ("frames", "format") if (value := getattr(flags, name)) is not None}
+    given_flags = {name: getattr(flags, name) for name in ("frames", "cell_factor", "format")}
+    of_flow = {name: value for name, value in given_flags.items() if value is not None}
     if flags.problem == "flow":
         if flags.unsolved:
             raise UserError("--unsolved is for the steady problems. Add --problem airfoil, plate or body3d.")
+        if flags.coarse and "cell_factor" in of_flow:
+            raise UserError("--coarse is a --cell_factor of 0.2. Give one of the two.")
         return Flow(coarse=flags.coarse, **of_flow)
     if of_flow:
         given = " and ".join(f"--{name}" for name in of_flow)
-        raise UserError(f"--problem {flags.problem} is steady and has one format. Leave out {given}.")
+        raise UserError(f"--problem {flags.problem} is steady and has one format and two meshes. Leave out {given}.")
     kinds = {kind.name: kind for kind in (Airfoil, Plate, Body)}
     return kinds[flags.problem](coarse=flags.coarse, unsolved=flags.unsolved)

@@ -34,11 +34,11 @@ def proportional_to(parameters: Mapping[str, Doubles], sizes: Sequence[Doubles])
     return [name for name in parameters if all(name in fit and is_one(*fit[name]) for fit in fits)]
 
 
-def formula_of(law: Mapping[str, float], parameters: Mapping[str, Doubles]) -> str:
+def formula_of(law: Mapping[str, float], parameters: Mapping[str, Doubles], *, keeps_sign: bool = True) -> str:
     """Such as ``load * stiffness**-1``."""
     factors = []
     for name, power in law.items():
-        base = written_name(name) if parameters[name].min() > 0 else f"abs({written_name(name)})"
+        base = written_name(name) if keeps_sign and parameters[name].min() > 0 else f"abs({written_name(name)})"
         factors.append(base if power == 1 else f"{base}**{power:g}")
     return " * ".join(factors)
 

@@ -46,6 +46,7 @@ def _parser() -> FlagParser:
     add("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="a case parameter")
     add("--queries", type=user_path, metavar="FILE", help="predict at these points: a mesh, a table or a .npy array")
     parser.add_switch("latent", "encode once, and roll out in the model's state (default: if it was trained so)")
+    add("--members", type=count, metavar="N", help="of an ensemble: write their mean, and each field's spread")
     add("--device", metavar="NAME", help="cpu or cuda:0 (default: a GPU if there is one)")
     add_layout_flag(parser)
     add_trust_flag(parser)
@@ -77,6 +78,7 @@ def predict(arguments: Sequence[str]) -> int:
             parameters=dict(flags.set),
             queries=flags.queries,
             latent=flags.latent,
+            members=flags.members,
         )
         for file in job.run(flags.out, flags.format, flags.overwrite):
             print(file, flush=True)

@@ -15,6 +15,7 @@ import jinja2
 from eddyform.batch.spec import DataSpec
 from eddyform.commands.steady_starter import steady_values
 from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, pressure_forces, varying_fields
+from eddyform.commands.transient_study import TransientStudy
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.datasets.checks.study import check_study, result_warnings
 from eddyform.datasets.fitting import fit_spec, grid_for
@@ -74,11 +75,18 @@ def starter_for_fields(
     template = "starter"
     if spec.history:
         values["quantities"] = pressure_forces(source, spec)
+        if not grid:
+            found = TransientStudy(source, spec, training, values["parameters"])
+            values |= {"boundaries": found.boundaries, "scales": found.scales(), "mirrors": found.mirrors()}
     else:
         study = SteadyStudy(source, spec, training, values["parameters"], fields, cache)
         values |= steady_values(study, spec, values["parameters"], is_grid=bool(grid))
         template = "starter" if grid and not values["is_pod"] else "steady_starter"
-    if unread := [name for name in layout.regions or () if name not in values.get("regions", ())]:
+    if unread := [
+        name
+        for name in layout.regions or ()
+        if name not in (*values.get("regions", ()), *(values.get("boundaries") or ()))
+    ]:
         logger.warning(f"this model will not read {', '.join(unread)}. See Regions in docs/datasets.md")
     return _render(template, path, values)
 

@@ -14,13 +14,14 @@ import numpy as np
 from eddyform.batch.spec import DataSpec
 from eddyform.commands.power_laws import formula_of, power_law, proportional_to
 from eddyform.core.errors import DataError
-from eddyform.datasets.declaring import evenly, wall_regions
-from eddyform.datasets.shapes import CaseShape
+from eddyform.datasets.declaring import evenly
+from eddyform.datasets.shapes import CaseShape, wall_regions
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import CELLS, POINTS, Field
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.geometry.surface import is_surface, missing_dimensions
+from eddyform.quantities.force import OPENFOAM_SHEAR, PRESSURE, pressure_among
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool, sound_cases
 
@@ -28,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 Node = dict[str, Any]
 
-_PRESSURE = re.compile(r"(static[ _]?)?(p|pressure)(mean)?|sv_p", re.IGNORECASE)
 _SHEAR = re.compile(r"wall[ _-]?shear([ _-]?stress)?(mean)?", re.IGNORECASE)
 _EQUIVALENT_STRESS = re.compile(r".*mises.*|seqv", re.IGNORECASE)
 _CASES_LOOKED_AT = 6
@@ -105,7 +105,12 @@ class SteadyStudy:
                 laws[name] = power_law(self._parameters, region.sizes(name))
         for name in (name for name in results if name not in laws):
             laws[name] = self._law_of_result(name)
-        return {name: formula_of(law, self._parameters) for name, law in laws.items() if law}
+        # An equivalent stress stays positive when its load turns round.
+        return {
+            name: formula_of(law, self._parameters, keeps_sign=not _EQUIVALENT_STRESS.fullmatch(name))
+            for name, law in laws.items()
+            if law
+        }
 
     def loads(self) -> list[str]:
         """The parameters to which all fields are in proportion, as in linear elasticity. A flow is never linear."""
@@ -191,16 +196,31 @@ class SteadyStudy:
             walls = {self._source.name or "body": ({}, self.main)}
         forces, direction = {}, None
         for name, (place, region) in walls.items():
-            if (pressure := region.find(_PRESSURE, 1)) is None:
+            if (pressure := region.find(PRESSURE, 1)) is None:
                 continue
             forces[name] = {"kind": "force", **place, "pressure": pressure}
             if shear := region.find(_SHEAR, self._spec.ndim):
-                forces[name]["shear"] = shear
+                forces[name] |= {
+                    "shear": shear,
+                    "shear_factor": self._shear_sign(place.get("region"), region, pressure, shear),
+                }
             else:
-                logger.warning(f"{name} has no wall shear stress, so the force on it is that of the pressure alone")
+                alone = f"{name} has no wall shear stress, so the force on it is that of the pressure alone"
+                logger.warning(f"{alone}. If a field of another name is one, give it to the force as shear")
             direction = self._flow_direction() if direction is None else direction
             forces[name] |= direction
         return forces
+
+    def _shear_sign(self, name: str | None, region: Region, pressure: str, shear: str) -> int:
+        """Solvers differ in it. A flow drags a wall away from where its pressure is highest."""
+        votes = 0.0
+        for case in self._few:
+            shape, frame = CaseShape(self._source, case), region.source.frame(case, 0).double().numpy()
+            positions, measures = shape.positions(name), shape.measures(name)
+            assert measures is not None
+            away = positions - positions[frame[:, region.columns(pressure)[0]].argmax()]
+            votes += np.sign(measures.wall_areas @ (frame[:, region.columns(shear)] * away).sum(axis=1))
+        return int(np.sign(votes)) or (-1 if shear.startswith(OPENFOAM_SHEAR) else 1)
 
     def _is_a_body(self) -> bool:
         """Whether the main region is a surface, or a volume with holes in it."""
@@ -252,7 +272,7 @@ class SteadyStudy:
 
 def pressure_forces(source: Source, spec: DataSpec) -> dict[str, Node]:
     """For transient data, which is predicted in the volume alone: the force of the pressure beside each wall."""
-    pressure = next((name for name in spec.fields if _PRESSURE.fullmatch(name)), None)
+    pressure = pressure_among(spec.fields)
     if pressure is None:
         return {}
     return {name: {"kind": "force", "region": name, "pressure": pressure} for name in wall_regions(source)}

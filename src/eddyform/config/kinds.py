@@ -50,6 +50,7 @@ _CALLBACKS = _kinds(
         "predictions": "one_step:Predictions",
         "latent_probe": "latent_probe:LatentProbe",
         "rollout_scores": "rollout_scores:RolloutScores",
+        "rollout_statistics": "rollout_statistics:RolloutStatistics",
         "rollout_error": "rollout_scores:RolloutDelta",
         "rollout_tensors": "rollout_files:RolloutTensors",
         "rollout_gif": "rollout_files:RolloutGif",
@@ -75,6 +76,7 @@ _MODELS = {
     "upt_model": Kind(_SURROGATE, {"decode_in_fp32": True}, fixed={"grid_encoder": None, "mesh_encoder": None}),
     "gns_model": Kind("eddyform.models.gns:Gns"),
     "transolver_model": Kind("eddyform.models.transolver:Transolver"),
+    "graph_model": Kind("eddyform.models.graph_model:GraphModel"),
     "slice_model": Kind("eddyform.models.slice_model:SliceModel"),
     "pod_model": Kind("eddyform.models.pod:PodModel"),
 }
@@ -221,6 +223,7 @@ _ROLES = {
                 "mse": "losses:SquaredError",
                 "l1": "losses:AbsoluteError",
                 "relative_l2": "losses:RelativeL2",
+                "crps": "losses:Crps",
                 "area_weighted": "losses:AreaWeighted",
             },
             suffix="_loss",

@@ -1,8 +1,10 @@
 """Writing files so that a crash or a full disk leaves the old contents or the new, never a mixture."""
 
+import csv
+import io
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -32,3 +34,10 @@ def write_files(writers: Mapping[Path, Callable[[BinaryIO], object]], *, shared:
 
 def write_text(path: Path, text: str, *, shared: bool = False) -> None:
     write_files({path: lambda file: file.write(text.encode(errors="backslashreplace"))}, shared=shared)
+
+
+def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """As CSV."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    write_text(path, text.getvalue())

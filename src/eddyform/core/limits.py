@@ -19,6 +19,8 @@ MOST_GRID_POINTS = 512**3
 """In a grid that is asked for with ``grid_resolution``."""
 MOST_UNROLLED = 10**4
 """Steps of one training sample."""
+MOST_MEMBERS = 1000
+"""Of an ensemble."""
 MOST_SAMPLES = 10**8
 """In a dataset that is repeated."""
 MOST_WORKERS = 1024

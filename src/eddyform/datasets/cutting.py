@@ -34,13 +34,16 @@ AREAS = "areas"
 class Cutter:
     """One region of one case, as it is at ``timestep``. ``rows`` [n] choose among its N points, and None takes all.
 
-    The target is in natural units if the case's ``parameters`` are given.
+    The predicted fields are in natural units if the case's ``parameters`` are given.
     """
 
     def __init__(
         self, spec: DataSpec, source: Source, case: str, timestep: int, parameters: Mapping[str, float] | None = None
     ) -> None:
         self._spec, self._source, self._case, self._parameters = spec, source, case, parameters
+        self._units = None
+        if spec.scales and parameters is not None:
+            self._units = case_factors(spec.scales, source.channels, parameters)
         self._positions = source.positions(case)
         self.size = len(self._positions)
         # Before the first frame, it repeats.
@@ -53,7 +56,7 @@ class Cutter:
         values = features = None
         if spec.history:
             steps = zip(frames, self._past, strict=True)
-            values = _side_by_side([self._encode(frame, step, spec.fields, spec.normalizer) for frame, step in steps])
+            values = _side_by_side([self._predicted(frame, step) for frame, step in steps])
         if spec.input_fields:
             features = self._encode(frames[-1], self._past[-1], spec.input_fields, spec.input_normalizer)
         points = Points(spec.place(take(self._positions, rows)), values, (len(frames[0]),), features)
@@ -63,10 +66,7 @@ class Cutter:
 
     def present_target(self, rows: Tensor | None) -> Tensor:
         """[n, C] the predicted fields of steady data."""
-        spec, frame = self._spec, take(self._frames[-1], rows)
-        if spec.scales and self._parameters is not None:
-            frame = frame / case_factors(spec.scales, self._source.channels, self._parameters)
-        return self._encode(frame, self._past[-1], spec.fields, spec.normalizer)
+        return self._predicted(take(self._frames[-1], rows), self._past[-1])
 
     def later(self, rows: Tensor | None, steps: Sequence[int], *, features: bool) -> tuple[Tensor, Tensor]:
         """[n, C, T] the predicted fields at ``steps``, and [n, F, T] the input-only ones if asked, else [n, 0, T]."""
@@ -76,7 +76,7 @@ class Cutter:
         given = torch.empty(len(steps), count, len(spec.input_fields) if features else 0)
         for place, step in enumerate(steps):
             frame = take(self._read(step), rows)
-            predicted[place] = self._encode(frame, step, spec.fields, spec.normalizer)
+            predicted[place] = self._predicted(frame, step)
             if features:
                 given[place] = self._encode(frame, step, spec.input_fields, spec.input_normalizer)
         return predicted.movedim(0, -1), given.movedim(0, -1)
@@ -119,6 +119,11 @@ class Cutter:
         if len(values) != self.size:
             raise self._fault(step, f"has {len(values)} points, but its mesh has {self.size}")
         return values
+
+    def _predicted(self, physical: Tensor, step: int) -> Tensor:
+        """[n, all channels] -> [n, C], normalised."""
+        scaled = physical if self._units is None else physical / self._units
+        return self._encode(scaled, step, self._spec.fields, self._spec.normalizer)
 
     def _encode(self, physical: Tensor, step: int, names: tuple[str, ...], normalizer: Normalizer) -> Tensor:
         """[n, all channels] -> [n, len(names)], normalised."""

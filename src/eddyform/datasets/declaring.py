@@ -1,6 +1,5 @@
 """Completing a ``DataSpec`` with what a run file declares: scales, walls and quantities."""
 
-import logging
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,11 +10,12 @@ import numpy as np
 
 from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec, field_range_key
-from eddyform.core.errors import DataError, SettingError, suggest
+from eddyform.core.errors import SettingError, suggest
 from eddyform.core.seeding import WHOLE_DRAW
 from eddyform.datasets.access import DataAccess
+from eddyform.datasets.boundary_fitting import GivenValues, with_boundaries
 from eddyform.datasets.dataset import Dataset
-from eddyform.datasets.shapes import fit_wall_units
+from eddyform.datasets.shapes import fit_wall_units, wall_regions
 from eddyform.fields.formula import parameters_in
 from eddyform.fields.moments import Doubles, Spread
 from eddyform.fields.normalizer import Normalizer
@@ -23,8 +23,6 @@ from eddyform.quantities.declared import Quantities, Quantity, Result, node_of
 from eddyform.quantities.in_batches import sensitivities
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool, sound_cases
-
-logger = logging.getLogger(__name__)
 
 _CASES_FOR_WALLS, _CASES_FOR_QUANTITIES = 16, 6
 
@@ -38,15 +36,20 @@ class Declared:
 
     geometry: bool
     walls: Sequence[str] | None
+    boundaries: Mapping[str, GivenValues | None] | None = None
     scales: Mapping[str, str | float]
     quantities: Mapping[str, Quantity | None]
 
     def added_to(self, spec: DataSpec, source: Source, training: Sequence[CaseSummary], access: DataAccess) -> DataSpec:
-        for key, value in (("geometry", self.geometry), ("scales", self.scales)):
-            if value and spec.history:
-                raise SettingError(key, f"is for steady data, and the cases in {source.origin} have frames. Remove it.")
+        if spec.history and self.walls is not None:
+            raise SettingError("walls", f"is for steady data, and {source.origin} has frames. Use boundaries.")
+        if not spec.history and self.boundaries is not None:
+            raise SettingError("boundaries", f"is for data in time, and {source.origin} is steady. Use walls.")
         names = [case.name for case in training]
-        if self.geometry:
+        if self.geometry and spec.history:
+            few = [names[index] for index in evenly(len(names), _CASES_FOR_WALLS)]
+            spec = access.world.on_main(partial(with_boundaries, spec, source, few, self.boundaries))
+        elif self.geometry:
             spec = access.world.on_main(partial(_with_walls, spec, source, names, self.walls))
         spec = _with_quantities(
             spec, source, {name: each for name, each in self.quantities.items() if each is not None}
@@ -76,18 +79,6 @@ def _with_walls(spec: DataSpec, source: Source, cases: Sequence[str], regions: S
     chosen = [cases[index] for index in evenly(len(cases), _CASES_FOR_WALLS)]
     walls = fit_wall_units(source, chosen, regions)
     return replace(spec, walls=walls, regions={name: replace(own, walls=walls) for name, own in spec.regions.items()})
-
-
-def wall_regions(source: Source) -> list[str]:
-    """A region that cannot be opened is none, since a run may well do without it."""
-    found = []
-    for name in source.regions:
-        try:
-            if source.regions[name].role == "wall":
-                found.append(name)
-        except DataError as error:
-            logger.warning(f"passing over the region {name}: {error}")
-    return found
 
 
 def _with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Quantity]) -> DataSpec:
@@ -120,7 +111,7 @@ def with_scales(spec: DataSpec, surveyed: Surveyed, scales: Mapping[str, str | f
     for name, formula in scales.items():
         if name not in known:
             raise SettingError("scales", f"'{name}' is no predicted field or result. {suggest(name, known)}")
-        _check_parameters(spec, "scales", name, formula)
+        check_scale_parameters(spec, name, formula)
     check_scales(scales, surveyed[None][0].origin, surveyed[None][1])
     parameters = [case.parameters for case in surveyed[None][1]]
     scaled = {name: _scaled(own, *surveyed[name], parameters, scales) for name, own in specs.items()}
@@ -137,6 +128,12 @@ def check_scales(scales: Mapping[str, str | float], origin: str, cases: Sequence
             if unit == 0 or not math.isfinite(unit):
                 problem = f"{formula} is {unit:g} for {case.name} of {origin}, so {name} cannot be divided by it"
                 raise SettingError("scales", f"{problem}. Change the formula, or leave out the case.")
+
+
+def check_scale_parameters(spec: DataSpec, name: str, formula: str | float) -> None:
+    _check_parameters(spec, "scales", name, formula)
+    if changing := [each for each in parameters_in(formula) if each in spec.changing_parameters]:
+        raise SettingError("scales", f"{name}: {changing[0]} changes in time, and a unit cannot. Use another.")
 
 
 def _check_parameters(spec: DataSpec, key: str, name: str, formula: str | float) -> None:

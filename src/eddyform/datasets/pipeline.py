@@ -1,7 +1,7 @@
 """A dataset as a run uses it: wrapped, labelled and prepared."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +16,7 @@ from eddyform.batch.preparation import Step
 from eddyform.batch.supernodes import Placement
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.recipe import Recipe
-from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
+from eddyform.core.schema import Bounds, NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.datasets.dataset import Dataset, mesh_of
 from eddyform.geometry.mesh import Mesh
@@ -32,6 +32,7 @@ class DatasetSettings:
     ``input_noise`` adds Gaussian noise of this deviation to the normalised input frames, and not to the target.
     ``augmentation`` reflects, rotates and shifts each sample, as docs/datasets.md describes.
     ``units_from`` is a run folder or an export, whose fields and units the training set takes instead of its own.
+    ``mixed_with`` names other datasets of the run, each with its share of the training set's samples.
     """
 
     dataset_wrappers: Sequence[Annotated[IndexWrapper, OfRole("dataset_wrapper")]] = ()
@@ -45,6 +46,7 @@ class DatasetSettings:
     input_noise: NonNegativeFloat = 0.0
     augmentation: Augmentation | None = None
     units_from: Path | None = None
+    mixed_with: Mapping[str, Annotated[float, Bounds(above=0, below=1)]] | None = None
 
 
 class Pipeline(Dataset):

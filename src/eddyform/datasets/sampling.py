@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import Problem
+from eddyform.core.errors import Problem, SettingError
 from eddyform.core.schema import Bounds
 from eddyform.core.seeding import PREDICTION_DRAW, Draw
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
@@ -20,6 +20,19 @@ def trajectories_have_no_queries(arguments: Mapping[str, Any]) -> Problem | None
     if arguments["input_frames"] == WHOLE_TRAJECTORY and arguments["num_query_points"] is not None:
         return Problem(("num_query_points",), "whole trajectories are scored at their input points. Remove this.")
     return None
+
+
+def only_trajectories_start_late(arguments: Mapping[str, Any]) -> Problem | None:
+    if arguments["start_frame"] and arguments["input_frames"] != WHOLE_TRAJECTORY:
+        return Problem(("start_frame",), "is for rollouts. Set input_frames: whole_trajectory, or remove this.")
+    return None
+
+
+def checked_start(start_frame: int, steps: int, *, is_smoke_test: bool) -> int:
+    """The first frame of trajectories that end after ``steps`` steps. A smoke test has few, and takes what is left."""
+    if start_frame >= steps and not is_smoke_test:
+        raise SettingError("start_frame", f"the cases end at frame {steps}, so nothing follows. Choose an earlier one.")
+    return min(start_frame, steps - 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The geometry of one case, derived from its regions: its walls, and what each point knows of them and stands for."""
 
+import logging
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,11 +18,22 @@ from eddyform.fields.types import RegionRole
 from eddyform.geometry.boundaries import Boundary, areas_beside, boundary_of, cell_centres, sizes_at_values
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points
-from eddyform.geometry.surface import Surface, areas_at_values, is_surface, joined, missing_dimensions, surface_of
+from eddyform.geometry.surface import (
+    Surface,
+    areas_at_values,
+    has_strips,
+    is_surface,
+    joined,
+    missing_dimensions,
+    surface_of,
+)
 from eddyform.geometry.walls import NearestWall, Walls
 from eddyform.sources.source import Source
 
+logger = logging.getLogger(__name__)
+
 _ANCHORS = {2: 64, 3: 160}  # about how many patches stand for the walls, by dimension
+_USE_CELLS = "Use files that have cells, or give their array as layout.cells, or a mesh in Python."
 _INTERIOR, _POINTS_FOR_DISTANCES = -1, 2000
 _ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it may be
 
@@ -79,6 +91,8 @@ class CaseShape:
         if region not in self._surfaces:
             if (mesh := self.mesh(region)) is None or not is_surface(mesh):
                 raise self._fault(f"{_called(region)} is no surface with cells, so it has no normals")
+            if has_strips(mesh):
+                raise self._fault(f"{_called(region)} has triangle strips", "Save it as triangles.")
             needs_side = region is not None and not mesh.faces_point_outwards and self._is_volume(None)
             self._surfaces[region] = surface_of(mesh, self._medium if needs_side else None)
             if not len(self._surfaces[region].cells):
@@ -131,9 +145,24 @@ class CaseShape:
             )
         return self._source if name is None else self._source.regions[name]
 
-    def _fault(self, fault: str) -> DataError:
-        remedy = "Use files that have cells, or give their array as layout.cells, or a mesh in Python."
+    def require_surface(self) -> None:
+        if not is_surface(self.mesh(None)):
+            raise self._fault("it is no surface, and the model knows only surfaces", "Give the body's surface alone.")
+
+    def _fault(self, fault: str, remedy: str = _USE_CELLS) -> DataError:
         return DataError(f"{self._source.origin}: {self._case}: {fault}. {remedy}")
+
+
+def wall_regions(source: Source) -> list[str]:
+    """A region that cannot be opened is none, since a run may well do without it."""
+    found = []
+    for name in source.regions:
+        try:
+            if source.regions[name].role == "wall":
+                found.append(name)
+        except DataError as error:
+            logger.warning(f"passing over the region {name}: {error}")
+    return found
 
 
 def _called(region: str | None) -> str:
@@ -146,6 +175,8 @@ class WallInputs:
     def __init__(self, spec: DataSpec, shape: CaseShape) -> None:
         assert spec.walls is not None
         self._spec, self._units, self._shape = spec, spec.walls, shape
+        if spec.walls.is_surface and not spec.walls.regions:
+            shape.require_surface()
         self._walls = Walls(shape.walls, spec.walls.spacing)
 
     def of_region(self, points: Points, region: str | None) -> Points:
@@ -155,15 +186,15 @@ class WallInputs:
             return self.anywhere(points, positions)
         wall = self._walls.nearest(positions)
         if region in units.regions or (region is None and not units.regions):
-            return self._shown(points, _on_the_wall(wall), _types("wall", len(positions)))
+            return self._shown(points, _on_the_wall(wall), boundary_types("wall", len(positions)))
         role = (self._spec if region is None else self._spec.regions[region]).role
-        return self._shown(points, wall, _types(role, len(positions)))
+        return self._shown(points, wall, boundary_types(role, len(positions)))
 
     def anywhere(self, points: Points, positions: Doubles) -> Points:
         """``points`` are at the physical ``positions`` [N, D]."""
         wall, tolerance = self._walls.nearest(positions), _ROUNDING * self._units.spacing
         if self._units.is_surface and not self._units.regions:  # the model knows no point that is off the wall
-            return self._shown(points, _on_the_wall(wall), _types("wall", len(positions)))
+            return self._shown(points, _on_the_wall(wall), boundary_types("wall", len(positions)))
         types = np.full(len(positions), _INTERIOR)
         for boundary in self._others:
             types[boundary.nearest(positions).distances < tolerance] = BOUNDARY_TYPES.index("boundary")
@@ -176,7 +207,7 @@ class WallInputs:
         centres, areas, wall = self._walls.patches(self._units.anchor_side)
         points = Points(self._spec.place(torch.from_numpy(centres)), None, (len(centres),))
         points = points.with_field(SIZES, torch.from_numpy(areas / self._units.area).float(), LABELS)
-        return self._shown(points, wall, _types("wall", len(centres)))
+        return self._shown(points, wall, boundary_types("wall", len(centres)))
 
     @cached_property
     def _others(self) -> list[Walls]:
@@ -186,7 +217,8 @@ class WallInputs:
         return points.with_field(GEOMETRY, self._units.features(wall, types), self._units.meaning)
 
 
-def _types(role: RegionRole, count: int) -> np.ndarray:
+def boundary_types(role: RegionRole, count: int) -> np.ndarray:
+    """[count] the place of ``role`` in ``BOUNDARY_TYPES``."""
     return np.full(count, BOUNDARY_TYPES.index(role if role in BOUNDARY_TYPES else "boundary"))
 
 
@@ -197,7 +229,7 @@ def _on_the_wall(wall: NearestWall) -> NearestWall:
 
 def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[str]) -> WallUnits:
     """The lengths of the walls in ``cases``, of which a few are enough."""
-    corners, widths, sides, areas, distances = [], [], [], [], []
+    corners, widths, sides, areas, distances, openings = [], [], [], [], [], []
     for case in cases:
         shape = CaseShape(source, case, wall_regions)
         surface, positions = shape.walls, shape.positions(None)
@@ -206,6 +238,7 @@ def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[
         widths.append(float(np.median(cells[cells > 0])) ** (1 / (ndim - 1)))
         sides.append(float(surface.lengths.max()))
         areas.append(float(cells.sum()))
+        openings.append(surface.openness)
         some = np.random.default_rng(0).permutation(len(positions))[:_POINTS_FOR_DISTANCES]
         distances.append(Walls(surface, widths[-1]).nearest(positions[some]).distances)
     lower, upper = np.concatenate(corners).min(axis=0), np.concatenate(corners).max(axis=0)
@@ -224,4 +257,5 @@ def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[
         farthest=max(float(every.max()), 2 * nearest),
         is_surface=is_surface(shape.mesh(None)),
         has_points_on_walls=len(off_the_wall) < len(every),
+        openness=max(openings),
     )

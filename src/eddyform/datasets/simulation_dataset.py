@@ -20,12 +20,18 @@ from eddyform.core.schema import (
 )
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
+from eddyform.datasets.boundary_fitting import GivenValues
 from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_step, with_names_of
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
 from eddyform.datasets.declaring import Declared, check_scales, with_sensitivities
 from eddyform.datasets.fitting import choose_radius, fit_region, grid_for
 from eddyform.datasets.particle_dataset import ParticleDataset
-from eddyform.datasets.sampling import PointSampling, trajectories_have_no_queries
+from eddyform.datasets.sampling import (
+    PointSampling,
+    checked_start,
+    only_trajectories_start_late,
+    trajectories_have_no_queries,
+)
 from eddyform.datasets.splits import SplitSizes
 from eddyform.datasets.staging import staged
 from eddyform.datasets.steady_cases import SteadyCases
@@ -56,8 +62,9 @@ class RegionChoice:
 
 
 def _walls_need_geometry(arguments: Mapping[str, Any]) -> Problem | None:
-    if arguments["walls"] is not None and not arguments["geometry"]:
-        return Problem(("walls",), "has no effect without geometry: true. Set that too, or remove this.")
+    for key in ("walls", "boundaries"):
+        if arguments[key] is not None and not arguments["geometry"]:
+            return Problem((key,), "has no effect without geometry: true. Set that too, or remove this.")
     return None
 
 
@@ -65,8 +72,8 @@ class SimulationDataset(Dataset):
     """The simulations at ``path``, in any of the formats of docs/formats.md, which ``layout`` can describe further.
 
     ``fields`` are predicted, and ``input_fields`` only given. By default the latter are those that do not change in
-    time, and the former all others. ``input_frames: whole_trajectory`` is for rollouts. ``regions`` adds
-    further regions, each with its own ``fields``, ``input_fields`` and ``num_points``.
+    time, and the former all others. ``input_frames: whole_trajectory`` is for rollouts, which begin at
+    ``start_frame``. ``regions`` adds further regions, each with its ``fields``, ``input_fields`` and ``num_points``.
 
     ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
     ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. ``cases`` names this
@@ -74,9 +81,10 @@ class SimulationDataset(Dataset):
     Statistics, the scale of the positions and the default radius come from the run's training
     cases, also for a dataset at another path.
 
-    For steady data, ``geometry`` shows each point the nearest of the ``walls``, by default of all regions with that
-    role, and ``scales`` divides a field by a formula of the parameters. ``quantities`` declares single numbers, such
-    as a force. Other datasets take all four from the training set. docs/quantities.md explains them.
+    ``geometry`` shows each point the nearest wall: of steady data among ``walls``, and of data in time among
+    ``boundaries``, which also has the values that are given on each. ``scales`` divides a field by a formula of the
+    parameters. ``quantities`` declares single numbers, such as a force. Other datasets take all these from the
+    training set. docs/quantities.md and docs/rollouts.md explain them.
 
     In LagrangeBench's layout, the input is ``input_frames`` velocities and the target is the acceleration.
     """
@@ -87,6 +95,7 @@ class SimulationDataset(Dataset):
         at_most_one("cases", "split_seed"),
         ascending("num_input_points"),
         trajectories_have_no_queries,
+        only_trajectories_start_late,
         _walls_need_geometry,
     )
 
@@ -104,6 +113,7 @@ class SimulationDataset(Dataset):
         regions: Mapping[str, RegionChoice] | None = None,
         geometry: bool = False,
         walls: Sequence[str] | None = None,
+        boundaries: Mapping[str, GivenValues | None] | None = None,
         scales: Mapping[str, Formula] | None = None,
         quantities: Mapping[str, QuantityNode | None] | None = None,
         split: Literal["train", "valid", "test", "all"] = "train",
@@ -112,6 +122,7 @@ class SimulationDataset(Dataset):
         hold_out: Literal["any", "interior"] = "any",
         cases: Sequence[str] | None = None,
         input_frames: InputFrames | None = None,
+        start_frame: NonNegativeInt = 0,
         max_cases: PositiveInt | None = None,
         max_frames: Annotated[int, Bounds(at_least=2)] | None = None,
         num_input_points: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None,
@@ -135,6 +146,7 @@ class SimulationDataset(Dataset):
                 cases,
                 max_cases,
                 max_frames,
+                start_frame or None,
             )
             if any(value is not None for value in (*unused, num_input_points, num_query_points, grid_resolution)):
                 raise SettingError("path", f"{_PARTICLES} For more choices, use kind: particle_dataset.")
@@ -166,7 +178,9 @@ class SimulationDataset(Dataset):
             spec = fit_for_run(source, training, fields, input_fields, access.resumed)
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
-            declared = Declared(geometry=geometry, walls=walls, scales=scales or {}, quantities=quantities or {})
+            declared = Declared(
+                geometry=geometry, walls=walls, boundaries=boundaries, scales=scales or {}, quantities=quantities or {}
+            )
             spec = declared.added_to(spec, with_names_of(source, spec), training, access)
             if not access.smoke_test and access.resumed is None:
                 access.world.on_main(partial(warn_of_doubts, access, source, splits, spec))
@@ -190,7 +204,9 @@ class SimulationDataset(Dataset):
         if whole:
             if (shortest := min(steps.values())) < max(steps.values()):
                 logger.warning(f"the cases in {source.origin} differ in length. Rollouts end after {shortest} steps")
-            steps = dict.fromkeys(steps, min(shortest, _SMOKE_TEST_STEPS) if access.smoke_test else shortest)
+            last = min(shortest, _SMOKE_TEST_STEPS) if access.smoke_test else shortest
+            steps = dict.fromkeys(steps, last)
+            start_frame = checked_start(start_frame, last, is_smoke_test=access.smoke_test)
         sampling = PointSampling(
             inputs=num_input_points,
             queries=num_query_points,
@@ -202,7 +218,7 @@ class SimulationDataset(Dataset):
         spec = replace(
             spec,
             history=0 if steady else 1 if whole else int(input_frames or spec.history),
-            num_timesteps=max(steps.values()),
+            num_timesteps=max(steps.values()) - start_frame,
             lookahead=demand.lookahead,
             trajectories=whole,
             queries_are_inputs=sampling.queries_are_inputs,
@@ -216,7 +232,7 @@ class SimulationDataset(Dataset):
                 spec = replace(spec, edges_join="cells" if mesh and mesh.on_cells else "points")
         self.record = {"cases": list(steps), "layout": how_read(path, layout)}
         if not (steady and (spec.walls or spec.quantities or spec.scales)):
-            self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand)
+            self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand, start_frame=start_frame)
             return
         self._windows = SteadyCases(source, list(steps), spec, sampling, demand, pool(own).points)
         self.spec = with_sensitivities(spec, self._windows) if reference is None else spec

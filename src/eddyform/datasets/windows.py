@@ -2,15 +2,19 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from eddyform.batch.batch import TARGET, Batch, Edges
+from eddyform.batch.boundaries import BOUNDARY
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
+from eddyform.datasets.bounded_shape import BoundedShape
+from eddyform.datasets.case_boundary import CaseBoundary
 from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter, take
 from eddyform.datasets.dataset import Dataset, Demand
 from eddyform.datasets.driving import driven_by
@@ -18,17 +22,18 @@ from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.mesh import Mesh, mesh_areas
 from eddyform.geometry.points import Points
-from eddyform.sources.memory import Recent
+from eddyform.sources.kept_frames import KeptFrames
+from eddyform.sources.memory import Notices, Recent
 from eddyform.sources.source import Source
 
-_MESHES_WITH_KNOWN_EDGES = 64
+_MESHES_WITH_KNOWN_EDGES, _CASES_WITH_KNOWN_BOUNDARIES = 64, 512
 
 
 class Windows(Dataset):
     """``history`` frames in, the next frame out, for each step of each case.
 
     With ``spec.trajectories`` a sample is a whole case instead, and so it is for steady data, which has no history.
-    ``steps`` has the cases, with the number of steps to take from each.
+    ``steps`` has the cases, with the number of steps to take from each. A trajectory begins at ``start_frame``.
     """
 
     def __init__(
@@ -39,13 +44,17 @@ class Windows(Dataset):
         sampling: PointSampling,
         demand: Demand,
         weights: str | None = None,
+        start_frame: int = 0,
     ) -> None:
         self.spec, self.cases = spec, list(steps)
+        if spec.history and spec.lookahead > 1:  # an epoch reads each frame that many times
+            source = KeptFrames(source)
         self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
         self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
         self._areas: dict[str, Tensor | None] = {}
         self._edges: Recent[Edges] = Recent(_MESHES_WITH_KNOWN_EDGES)
-        self._demand = demand
+        self._boundaries: Recent[CaseBoundary] = Recent(_CASES_WITH_KNOWN_BOUNDARIES)
+        self._demand, self._start_frame, self._notices = demand, start_frame, Notices()
         self._with_areas = demand.areas and self._areas_of(self.cases[0]) is not None
         if demand.mesh_edges:  # so that files without cells are refused before training starts
             self._edges.get(self.cases[0], Cutter(spec, source, self.cases[0], 0).edges)
@@ -56,13 +65,18 @@ class Windows(Dataset):
     def sample(self, index: int, draw: Draw) -> Batch:
         spec, from_start = self.spec, self._demand.from_start
         number = bisect_right(self._starts, index) - 1
-        case, timestep = self.cases[number], index - self._starts[number]
+        case, timestep = self.cases[number], index - self._starts[number] + self._start_frame
         if from_start and torch.rand((), generator=draw.generator("start")) < from_start:
             timestep = 0
         parameters = self._source.parameters(case) if spec.parameters else {}
         cutter = Cutter(spec, self._source, case, timestep, parameters)
         inputs, queries = self._sampling.choose(cutter.size, index, draw, self._point_weights(case, cutter.size))
-        asked = cutter.points(queries)
+        boundary = self._boundaries.get(case, lambda: self._boundary_of(case)) if spec.boundaries else None
+
+        def points(rows: Tensor | None) -> Points:
+            return cutter.points(rows) if boundary is None else boundary.shown_to(cutter.points(rows), rows)
+
+        asked = points(queries)
         if spec.history:
             asked, target = self._with_future(asked, cutter, queries, case, timestep)
         else:
@@ -74,25 +88,37 @@ class Windows(Dataset):
             asked = asked.with_field(AREAS, take(areas, queries), LABELS)
         clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
         sample = Batch(
-            inputs=asked if inputs is queries else cutter.points(inputs),
+            inputs=asked if inputs is queries else points(inputs),
             queries=asked,
             target=target,
             conditions=spec.conditions(parameters) | clock,
             edges={"mesh": self._edges.get(case, cutter.edges)} if self._demand.mesh_edges else {},
             regions={name: self._region(cutter.region(name), name, draw) for name in spec.regions},
         )
-        if not spec.changing_parameters:
+        if not (spec.changing_parameters or boundary):
             return sample
         steps = (timestep, *self._later_steps(case, timestep))
-        return driven_by(sample, spec, [self._source.parameters_at(case, step) for step in steps])
+        at_steps = [
+            self._source.parameters_at(case, step) if spec.changing_parameters else parameters for step in steps
+        ]
+        if boundary is not None:
+            sample = replace(sample, regions=sample.regions | {BOUNDARY: boundary.points(steps, at_steps)})
+        return driven_by(sample, spec, at_steps)
 
     def mesh(self, index: int) -> Mesh | None:
         return self._source.mesh(self.cases[bisect_right(self._starts, index) - 1])
 
+    def _boundary_of(self, case: str) -> CaseBoundary:
+        shape = BoundedShape(self.spec, self._source, case)
+        boundary = CaseBoundary(self.spec, shape)
+        for doubt in shape.doubts:
+            self._notices.once(f"{self._source.origin}: {case}", doubt)
+        return boundary
+
     def _later_steps(self, case: str, timestep: int) -> list[int]:
         """The frames of a sample that follow its input. At the end of a case, the last repeats."""
         last = self._steps[case]
-        count = last if self.spec.trajectories else self.spec.lookahead
+        count = last - timestep if self.spec.trajectories else self.spec.lookahead
         return [min(timestep + step, last) for step in range(1, count + 1)]
 
     def _with_future(

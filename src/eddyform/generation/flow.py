@@ -20,10 +20,12 @@ _COARSENING = 5  # times fewer cells
 class Flow(Problem):
     name = "flow"
     frames: int = 40
+    cell_factor: float = 1.0
     format: Literal["openfoam", "upt"] = "openfoam"
 
     def flags(self) -> str:
-        return f"--frames {self.frames} --format {self.format}{' --coarse' if self.coarse else ''}"
+        cells = " --coarse" if self.coarse else "" if self.cell_factor == 1 else f" --cell_factor {self.cell_factor:g}"
+        return f"--frames {self.frames} --format {self.format}{cells}"
 
     def check_tools(self) -> None:
         checks: list[Callable[[], object]] = [lambda: check_programs(PROGRAMS), import_gmsh]
@@ -40,8 +42,8 @@ class Flow(Problem):
 
     def make(self, seed: int, case: Path) -> dict[str, float]:
         scene = Scene.of(seed)
-        if self.coarse:
-            scene = replace(scene, cells=scene.cells // _COARSENING)
+        cells = scene.cells // _COARSENING if self.coarse else round(scene.cells * self.cell_factor)
+        scene = replace(scene, cells=cells)
         if self.format == "openfoam":
             solve(scene, self.frames, case)
             return {}

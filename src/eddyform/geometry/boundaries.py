@@ -1,5 +1,6 @@
 """What follows from the cells of a volume: their sizes, and the boundary where the files name none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,17 @@ class Boundary:
 def cell_centres(mesh: Mesh) -> Doubles:
     """[C, D]"""
     return np.asarray(mesh.dataset.cell_centers().points, dtype=np.float64)[:, mesh.axes]
+
+
+def is_off(mesh: Mesh | None, position: Sequence[float]) -> bool:
+    """Whether ``position`` [D] is farther from the nearest cell than that is wide. Without cells nobody can tell."""
+    if mesh is None or not mesh.dataset.GetMaxSpatialDimension():
+        return False
+    place = np.array(mesh.dataset.center)
+    place[list(mesh.axes)] = position
+    cell, closest = mesh.dataset.find_closest_cell(place, return_closest_point=True)
+    width = np.ptp(mesh.dataset.get_cell(int(cell)).points[:, mesh.axes], axis=0).max()
+    return bool(np.linalg.norm((closest - place)[list(mesh.axes)]) > width)
 
 
 def sizes_at_values(mesh: Mesh) -> Doubles:

@@ -7,7 +7,19 @@ import numpy as np
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh
-from eddyform.geometry.surface import depth_of, in_axes, simplices_of, surface_of
+from eddyform.geometry.surface import depth_of, has_strips, in_axes, simplices_of, surface_of
+
+
+def mended(mesh: Mesh) -> Mesh:
+    """The surface ``mesh`` with its strips cut into triangles, and with each facet once. Most need neither."""
+    pyvista, are_lines = import_pyvista("Mending a surface"), len(mesh.axes) == 2 and not depth_of(mesh)
+    points, nodes, _ = simplices_of(mesh.dataset, are_lines=are_lines)
+    places = np.unique(points, axis=0, return_inverse=True)[1].ravel()
+    kept = np.sort(np.unique(np.sort(places[nodes], axis=1), axis=0, return_index=True)[1])
+    if len(kept) == len(nodes) and not has_strips(mesh):
+        return mesh
+    cells = pyvista.CellArray.from_regular_cells(nodes[kept], deep=True)
+    return replace(mesh, dataset=pyvista.PolyData(points, **{"lines" if are_lines else "faces": cells}), order=None)
 
 
 def refined(mesh: Mesh, longest: float) -> Mesh:

@@ -14,6 +14,7 @@ from eddyform.geometry.mesh import Mesh, corners_of_cells
 from eddyform.geometry.winding import consistent_signs
 
 _FLAT = 1e-6  # of a mesh's size: the most that it may extend across its plane
+_TRIANGLE_STRIP = 6  # VTK's number for it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,11 @@ class Surface:
         """[pieces] in proportion to the volume within each, and negative where its normals point inwards."""
         middles = sums_by(self.pieces, self.centres * self.areas[:, None]) / _nonzero(sums_by(self.pieces, self.areas))
         return sums_by(self.pieces, ((self.centres - middles[self.pieces]) * self.vectors).sum(axis=1))
+
+    @property
+    def openness(self) -> float:
+        """The area of the holes that would close it, as a share of its own. A closed surface has 0."""
+        return float(np.linalg.norm(self.vectors.sum(axis=0)) / self.areas.sum())
 
     def only(self, kept: np.ndarray) -> "Surface":
         """The facets where ``kept`` [F] is true."""
@@ -95,6 +101,11 @@ def missing_dimensions(mesh: Mesh) -> int | None:
 
 def is_surface(mesh: Mesh | None) -> bool:
     return mesh is not None and missing_dimensions(mesh) == 1
+
+
+def has_strips(mesh: Mesh) -> bool:
+    """A strip is one cell that may wind around a whole body, so it has no one normal."""
+    return _TRIANGLE_STRIP in mesh.dataset.distinct_cell_types
 
 
 def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:

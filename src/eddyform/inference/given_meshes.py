@@ -1,6 +1,6 @@
 """The meshes that are handed over in Python, as the shape of a case."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.optional import import_pyvista
+from eddyform.fields.types import Field
 from eddyform.geometry.boundaries import cell_centres
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.surface import is_surface
@@ -20,21 +21,27 @@ BARE_WALL = "(wall)"
 
 
 class GivenMeshes(Source):
-    """One case that has a geometry and nothing else."""
+    """One case that has a geometry, and no fields unless it is a boundary that ``holds`` given values."""
 
-    origin, cases, fields = "the input", (CASE,), ()
+    origin, cases = "the input", (CASE,)
+    fields: tuple[Field, ...] = ()
 
     def __init__(self, positions: Tensor, mesh: Mesh | None, regions: Mapping[str, Source] | None = None) -> None:
         self._positions, self._mesh, self.regions = positions, mesh, regions or {}
+        self._values = positions.new_zeros(len(positions), 0, 1)
+
+    def holds(self, channels: Sequence[str], values: Tensor) -> None:
+        """``values`` are [N, channels, frames]."""
+        self.fields, self._values = tuple(Field(name, (name,)) for name in channels), values
 
     def num_frames(self, case: str) -> int:
-        return 1
+        return self._values.shape[2]
 
     def positions(self, case: str) -> Tensor:
         return self._positions
 
     def frame(self, case: str, step: int) -> Tensor:
-        return self._positions[:, :0]
+        return self._values[..., step]
 
     def parameters(self, case: str) -> dict[str, float]:
         return {}
@@ -51,5 +58,6 @@ def as_wall(spec: DataSpec, dataset: Any) -> GivenMeshes | None:
         return None
     if not is_surface(mesh := Mesh(dataset=dataset, axes=spec.walls.axes, on_cells=True)):
         return None
-    check_surface(mesh, spec.walls, "the mesh", is_part=len(spec.walls.regions) > 1)
+    if not spec.history:
+        check_surface(mesh, spec.walls, "the mesh", is_part=len(spec.walls.regions) > 1)
     return GivenMeshes(torch.from_numpy(cell_centres(mesh)), mesh)

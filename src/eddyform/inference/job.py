@@ -11,8 +11,11 @@ from pathlib import Path
 
 from torch import Tensor
 
+from eddyform.batch.boundaries import FROM_FILES
+from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, UserError, suggest
 from eddyform.core.limits import MOST_FRAMES
+from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.conforming import warn_of_another_step
 from eddyform.datasets.shapes import CaseShape
 from eddyform.fields.types import CELLS, POINTS
@@ -29,6 +32,7 @@ from eddyform.inference.inputs import (
 from eddyform.inference.outputs import Prediction, Timed
 from eddyform.inference.predictor import Frame, Predictor
 from eddyform.inference.quantity_table import CaseQuantities, QuantityTable
+from eddyform.inference.spread import with_spread_checked
 from eddyform.inference.state import State, as_positions
 from eddyform.inference.surfaces import BareSurfaces, open_surfaces
 from eddyform.sources.formats.lagrangebench import LagrangeBench
@@ -52,6 +56,7 @@ class Job:
     parameters: Mapping[str, float]
     queries: Path | None
     latent: bool | None
+    members: int | None = None
 
     def run(self, folder: Path, formats: Sequence[str], overwrite: bool) -> Iterator[Path]:
         """The files, as they are written. A transient series begins with the state that it starts from."""
@@ -79,6 +84,8 @@ class Job:
             )
             timed = partial(self._timed_frames, state, steps, case, start, step)
             frames = timed(queries)
+            if self.members and queries is None:
+                frames = with_spread_checked(frames, spec, data, case, state.frame, self.members)
             if table is not None:
                 frames = self._tabulated(table, data, case, state, frames, partial(timed, None))
             geometry = elsewhere or (None if data.moves else (data, case))
@@ -99,9 +106,9 @@ class Job:
     def _timed_frames(
         self, state: State, steps: int, case: str, start: float, step: float, queries: Tensor | None
     ) -> Iterator[Timed]:
-        frames = self.predictor.frames(state, steps, queries, self.latent, case)
+        frames = self.predictor.frames(state, steps, queries, self.latent, case, self.members)
         if self.predictor.spec.history:
-            frames = chain([self.predictor.present(state, queries)], frames)
+            frames = chain([self.predictor.present(state, queries, self.members)], frames)
         return zip((start + number * step for number in count()), frames, strict=False)
 
     def _tabulated(
@@ -186,6 +193,8 @@ class Job:
         first = (frames[cut:] or frames[-1:])[0]
         now = self._now(case, len(frames), first)
         own = {name: value for name, value in source.parameters_at(case, now).items() if name in spec.parameters}
+        if unknown := [name for name in self.parameters if name not in spec.parameters]:
+            raise DataError(f"the model has no parameter '{unknown[0]}'. {suggest(unknown[0], spec.parameters)}")
         if missing := [name for name in self.predictor.parameters if name not in (*own, *self.parameters)]:
             flags = " ".join(f"--set {shlex.quote(f'{name}=VALUE')}" for name in missing)
             raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add {flags}.")
@@ -193,7 +202,10 @@ class Job:
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
         if "mesh" in self.predictor.needs.edges:
             state = replace(state, mesh=source.mesh(case))
-        if spec.walls or spec.quantities:
+        if spec.boundaries:
+            state = replace(state, shape=BoundedShape(spec, source, case))
+            _warn_of_held_values(spec, case, len(frames) - 1 - now, steps)
+        elif spec.walls or spec.quantities:
             state = replace(state, shape=CaseShape(source, case, spec.walls.regions if spec.walls else ()))
         times = source.times(case) if spec.history else None
         own_step = times[-1] - times[-2] if times and len(times) > 1 else None
@@ -201,7 +213,7 @@ class Job:
             warn_of_another_step(spec, source.origin, own_step)
         step = spec.time_step or own_step or 1
         start = times[now] if times else now * step
-        return replace(state, schedules=self._schedules(source, case, now, start, step, steps)), start, step
+        return replace(state, frame=now, schedules=self._schedules(source, case, now, start, step, steps)), start, step
 
     def _schedules(
         self, source: Source, case: str, now: int, start: float, step: float, steps: int
@@ -221,6 +233,14 @@ class Job:
             return {}
         times = [start + number * step for number in range(1, min(steps, MOST_FRAMES) + 1)]
         return schedules_of(source, case, changing, now, times)
+
+
+def _warn_of_held_values(spec: DataSpec, case: str, later_frames: int, steps: int) -> None:
+    for name, patch in spec.boundaries.items():
+        if patch.changes and FROM_FILES in patch.given.values() and later_frames < steps:
+            logger.warning(
+                f"{case} has the values on {name} for {later_frames} steps. After those they stay as they are"
+            )
 
 
 def _look_like_frames(data: Source) -> bool:

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from eddyform.batch.boundaries import FROM_FILES
 from eddyform.core.errors import DataError, UserError, listed
+from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.mesh import mesh_at
+from eddyform.geometry.surface import is_surface
 from eddyform.inference.given_meshes import BARE_WALL, CASE, GivenMeshes, as_wall
-from eddyform.inference.predictor import POSITION, VELOCITY, Predictor
+from eddyform.inference.predictor import POSITION, SPREAD, VELOCITY, Predictor
 from eddyform.inference.quantity_table import CaseQuantities
-from eddyform.inference.state import State, as_positions, input_names, read_state
+from eddyform.inference.state import State, as_positions, input_names, read_state, stacked
+from eddyform.inference.surfaces import check_surface
 
 
 class TrainedModel:
@@ -24,6 +28,7 @@ class TrainedModel:
     A parameter that changed in time during training may be a sequence too: now, and at the frames that follow.
     Particles take their recent ``positions`` as (history + 1, N, D). A further region has its fields under
     ``<region>/<field>``, and takes its points as the field ``<region>/positions``, and its cells as ``<region>/mesh``.
+    So does a boundary, with the values that the model reads from its files.
     Beside the fields it gives each column of its quantities that the input allows, such as ``body/drag``.
 
     Attributes:
@@ -80,14 +85,16 @@ class TrainedModel:
         timestep: int | None = None,
         latent: bool | None = None,
         mesh: Any = None,
+        members: int | None = None,
     ) -> dict[str, NDArray[np.float64]]:
         """The next ``steps`` frames, along a first axis.
 
         ``latent`` encodes once and stays in the model's state. That is the default for a model trained that way.
+        With ``members`` of an ensemble the fields are their mean, and ``<field>_spread`` is their deviation.
         """
         if not self.history:
             raise UserError("the model is for steady data, so it has nothing to roll out. Use predict.")
-        return self._frames(self._state(positions, fields, parameters, timestep, mesh), steps, queries, latent)
+        return self._frames(self._state(positions, fields, parameters, timestep, mesh), steps, queries, latent, members)
 
     def _state(
         self,
@@ -99,6 +106,8 @@ class TrainedModel:
     ) -> State:
         spec, rest = self._predictor.spec, dict(fields or {})
         wall, walls = None if mesh is None else as_wall(spec, mesh), spec.walls.regions if spec.walls else ()
+        if spec.boundaries:  # those that were the same in all training cases need not be given
+            walls = tuple(name for name in walls if not spec.boundaries[name].facets) or walls
         meshes: dict[str, GivenMeshes] = {}
         if wall is not None:
             if len(walls) > 1:
@@ -106,23 +115,40 @@ class TrainedModel:
             walls = walls or (BARE_WALL,)
             meshes[walls[0]] = wall
         regions = {}
-        for region in dict.fromkeys((*spec.regions, *walls)):
+        for region in dict.fromkeys((*spec.regions, *walls, *spec.boundaries)):
             given = {
                 key.removeprefix(f"{region}/"): rest.pop(key) for key in list(rest) if key.startswith(f"{region}/")
             }
             if "positions" in given or "mesh" in given:
                 meshes[region] = self._region(region, given.pop("positions", None), given.pop("mesh", None))
+            if region in meshes and region in spec.boundaries:
+                self._give_values(region, meshes[region], given)
             if region in meshes and region in spec.regions:
                 regions[region] = read_state(spec.regions[region], meshes[region].positions(CASE), given, {}, None)
             elif region in spec.regions and region not in self._predictor.optional_regions:
                 raise DataError(f"the model needs the field '{region}/positions': the points of that region.")
-        if spec.walls and (mesh is None if not walls else not all(name in meshes for name in walls)):
+        if (
+            spec.walls
+            and not spec.boundaries
+            and (mesh is None if not walls else not all(name in meshes for name in walls))
+        ):
             what = f"the surface {listed(walls)}" if walls else "the cells of the positions"
             raise DataError(f"the model is shown the walls, so it needs {what} as a PyVista dataset. Give it as mesh.")
         state = read_state(spec, positions, rest, self._predictor.completed(parameters or {}), timestep)
         own = None if mesh is None or wall else mesh_at(state.positions.numpy(), mesh)
-        shape = CaseShape(GivenMeshes(state.positions, own, meshes), CASE, walls)
+        if own is not None and spec.walls and spec.walls.is_surface and is_surface(own):
+            check_surface(own, spec.walls, "the mesh")
+        source = GivenMeshes(state.positions, own, meshes)
+        shape = BoundedShape(spec, source, CASE) if spec.boundaries else CaseShape(source, CASE, walls)
         return replace(state, regions=regions, mesh=own, shape=shape if spec.walls or spec.quantities else None)
+
+    def _give_values(self, name: str, boundary: GivenMeshes, fields: Mapping[str, ArrayLike]) -> None:
+        spec = self._predictor.spec
+        if channels := [channel for channel, value in spec.boundaries[name].given.items() if value == FROM_FILES]:
+            try:
+                boundary.holds(channels, stacked(spec, channels, fields, len(boundary.positions(CASE)), ragged=True))
+            except DataError as error:
+                raise DataError(f"on '{name}', {error}") from error
 
     def _region(self, name: str, positions: ArrayLike | None, mesh: Any) -> GivenMeshes:
         spec = self._predictor.spec
@@ -134,16 +160,19 @@ class TrainedModel:
         return wall
 
     def _frames(
-        self, state: State, steps: int, queries: ArrayLike | None, latent: bool | None
+        self, state: State, steps: int, queries: ArrayLike | None, latent: bool | None, members: int | None = None
     ) -> dict[str, NDArray[np.float64]]:
         spec = self._predictor.spec
         places = None if queries is None else as_positions(spec, "queries", queries)
-        frames = list(self._predictor.frames(state, steps, places, latent, "the input"))
-        fields = {name: np.stack([frame[name] for frame in frames]) for name in self.fields if name in frames[0]}
+        frames = list(self._predictor.frames(state, steps, places, latent, "the input", members))
+        names = [name for field in self.fields for name in (field, field + SPREAD) if name in frames[0]]
+        fields = {name: np.stack([frame[name] for frame in frames]) for name in names}
         if state.shape is None or not spec.quantities:
             return fields
-        quantities = CaseQuantities(spec, state.shape, is_bare=spec.walls is not None and state.mesh is None)
+        quantities = CaseQuantities(
+            spec, state.shape, is_bare=spec.walls is not None and not spec.history and state.mesh is None
+        )
         if places is not None and quantities.reads_main_region:
-            frames = list(self._predictor.frames(state, steps, None, latent, "the input"))
+            frames = list(self._predictor.frames(state, steps, None, latent, "the input", members))
         rows = [quantities(frame, state.parameters_at(step)) for step, frame in enumerate(frames, start=1)]
         return {column: np.array([row[column] for row in rows]) for column in rows[0]} | fields

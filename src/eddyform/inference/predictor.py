@@ -21,10 +21,11 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, DataError, SettingError, UserError
-from eddyform.core.limits import MOST_FRAMES
+from eddyform.core.limits import MOST_FRAMES, MOST_MEMBERS
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import PREDICTION_DRAW
+from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
@@ -37,11 +38,14 @@ from eddyform.models.contract import offers_of, predict, provide_position_gradie
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
 from eddyform.store.export_file import Export
+from eddyform.tasks.members import has_members
 from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
 
 POSITION, VELOCITY = "position", "velocity"
+SPREAD = "_spread"
+"""After the name of a field: its standard deviation among the members of an ensemble."""
 Frame = dict[str, NDArray[np.float64]]
 """Physical values by field: [N], or [N, k] for a vector. Particles have a position and a velocity.
 
@@ -97,11 +101,20 @@ class Predictor:
         return {name: self.spec.ranges.get(name, (0.0,))[0] for name in unread} | dict(parameters)
 
     def frames(
-        self, state: State, steps: int, queries: Tensor | None, latent: bool | None, name: str
+        self,
+        state: State,
+        steps: int,
+        queries: Tensor | None,
+        latent: bool | None,
+        name: str,
+        members: int | None = None,
     ) -> Iterator[Frame]:
         """``name`` is what warnings call the input. Mistakes raise at once, not at the first frame."""
         latent = self._latent_by_default if latent is None else latent
-        spec, model, stepper = self.spec, self._model, RolloutSettings(mode="latent" if latent else "autoregressive")
+        spec, model = self.spec, self._model
+        stepper = RolloutSettings(mode="latent" if latent else "autoregressive", members=members)
+        if members is not None:
+            self._check_members(members)
         if not spec.history and (steps != 1 or latent):
             raise UserError("the model is for steady data, so it has nothing to roll out. Leave out the steps.")
         if not isinstance(steps, Integral) or steps < 1:
@@ -120,13 +133,29 @@ class Predictor:
             if not self._trained_in_latent:
                 logger.warning("the model was not trained for latent rollouts, so this one will drift")
         for scale in {scale for own in (spec, *spec.regions.values()) for scale in own.scales.values()}:
-            if not case_factors({"": scale}, [""], state.parameters).isfinite().all():
+            unit = case_factors({"": scale}, [""], state.parameters)
+            if spec.history and not unit.all():
+                raise DataError(f"{name}: the scale {scale} is 0, and the frames are divided by it. Correct it.")
+            if not unit.isfinite().all():
                 raise DataError(f"{name}: the scale {scale} is not a finite number. Correct the parameters in it.")
         for sentence in unfamiliar(spec, state):
             logger.warning(f"{name}: {sentence}. Check the units; the prediction may be far off")
+        for doubt in state.shape.doubts if isinstance(state.shape, BoundedShape) else ():
+            logger.warning(f"{name}: {doubt}")
         return self._frames(state, steps, queries, stepper, name)
 
-    def present(self, state: State, queries: Tensor | None) -> Frame:
+    def _check_members(self, members: int) -> None:
+        if not (self.spec.history and has_members(self._model)):
+            raise UserError("only a model of data in time that was trained with noise_dim has members. Leave them out.")
+        if not isinstance(members, Integral) or not 2 <= members <= MOST_MEMBERS:
+            raise UserError(f"an ensemble has 2 to {MOST_MEMBERS:,} members, not {members}.")
+        fields = self.spec.grouped(self.spec.fields)
+        if taken := [name + SPREAD for name in fields if name + SPREAD in fields]:
+            raise UserError(
+                f"the model predicts a field '{taken[0]}', which is the name of a spread. Leave out members."
+            )
+
+    def present(self, state: State, queries: Tensor | None, members: int | None = None) -> Frame:
         """The newest frame of a transient ``state``, laid out like those that follow it."""
         if self.spec.motion is not None:
             points = particle_sample(self.spec, state).queries
@@ -136,7 +165,7 @@ class Predictor:
         mesh = Points(self.spec.place(state.positions), state.frames[:, -1], (len(state.positions),))
         values = (mesh if queries is None else carried_over(mesh, self.spec.place(queries))).values
         assert values is not None
-        return _named(self.spec, values)
+        return _named(self.spec, values) | (_spreads(self.spec, 0 * values) if members else {})
 
     @torch.no_grad()  # models decode in chunks, and let go of what they have computed, only without gradients
     def _frames(
@@ -145,7 +174,7 @@ class Predictor:
         spec, model = self.spec, self._model
         batch = self._prepared(state, steps, queries).to(self._device)
         on_regions = {} if spec.history else predict(model, batch)
-        frames = stepper.frames(model, spec, batch, steps) if spec.history else [on_regions.pop(QUERIES)]
+        ensembles = stepper.ensemble(model, spec, batch, steps) if spec.history else [on_regions.pop(QUERIES)[None]]
         region_fields: Frame = {}
         if RESULTS in on_regions:
             results = results_in_physical_units(
@@ -156,14 +185,18 @@ class Predictor:
             named = _physical_fields(spec.regions[region], rows.cpu(), state)
             region_fields |= {f"{region}/{field}": values for field, values in named.items()}
         wanted, finite = state.positions.shape[-2] if queries is None else len(queries), True
-        for step, frame in enumerate(frames, start=1):
-            if len(frame) < wanted:
+        for step, members in enumerate(ensembles, start=1):
+            if len(frame := members[0]) < wanted:
                 raise UserError(
                     f"the model gave {len(frame)} values for {wanted} points. It must answer at batch.queries."
                 )
-            if finite and not (finite := bool(frame.isfinite().all())):
+            if finite and not (finite := bool(members.isfinite().all())):
                 logger.warning(f"{name}: the prediction has diverged, and is not finite from step {step} on")
-            yield self._physical(frame[-wanted:].cpu(), state) | region_fields
+            if len(members) == 1:
+                yield self._physical(frame[-wanted:].cpu(), state) | region_fields
+            else:
+                spread, mean = torch.std_mean(_physical_values(spec, members[:, -wanted:].cpu(), state), dim=0)
+                yield _named(spec, mean) | _spreads(spec, spread)
 
     def _prepared(self, state: State, steps: int, queries: Tensor | None) -> Batch:
         spec = self.spec
@@ -194,8 +227,16 @@ class Predictor:
 
 def _physical_fields(spec: DataSpec, rows: Tensor, state: State) -> Frame:
     """Of the normalised ``rows`` [N, C] on one region."""
+    return _named(spec, _physical_values(spec, rows, state))
+
+
+def _physical_values(spec: DataSpec, rows: Tensor, state: State) -> Tensor:
     values = spec.normalizer.decode(rows.double())
-    return _named(spec, values * case_factors(spec.scales, spec.fields, state.parameters) if spec.scales else values)
+    return values * case_factors(spec.scales, spec.fields, state.parameters) if spec.scales else values
+
+
+def _spreads(spec: DataSpec, deviations: Tensor) -> Frame:
+    return {name + SPREAD: values for name, values in _named(spec, deviations).items()}
 
 
 def _named(spec: DataSpec, values: Tensor) -> Frame:

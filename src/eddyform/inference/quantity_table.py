@@ -11,14 +11,16 @@ import torch
 
 from eddyform.batch.natural_units import of_one_case
 from eddyform.batch.spec import DataSpec
-from eddyform.core.atomic import write_text
+from eddyform.core.atomic import write_table
 from eddyform.core.errors import UserError
 from eddyform.datasets.shapes import CaseShape
+from eddyform.geometry.boundaries import is_off
 from eddyform.geometry.points import Points
 from eddyform.inference.destination import Destination
 from eddyform.inference.predictor import Frame
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, region_values
+from eddyform.quantities.reductions import PointValue
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +55,9 @@ class CaseQuantities:
             self.lacking[name] = str(error)
             return
         points = points if measures is None else measures.attached_to(points)
-        if obstacle := quantity.obstacle(points):
+        if isinstance(quantity, PointValue) and is_off(shape.mesh(region), quantity.position):
+            self.lacking[name] = "its position is not on this case's mesh."
+        elif obstacle := quantity.obstacle(points):
             self.lacking[name] = obstacle
         else:
             self._points[name] = points
@@ -105,11 +109,9 @@ class QuantityTable:
         self._rows.append([cells.get(name, "") for name in self._header])
 
     def write(self) -> Path:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([self._header, *self._rows])
         try:
             self._destination.claim_file(self._file)
-            write_text(self._file, text.getvalue())
+            write_table(self._file, [self._header, *self._rows])
         except OSError as error:
             raise UserError(
                 f"cannot write {self._file}: {error.strerror}. Free some space, or choose another --out."

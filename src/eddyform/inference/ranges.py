@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.batch.wall_units import WallUnits
 from eddyform.fields.normalizer import Normalizer
@@ -13,7 +14,7 @@ from eddyform.inference.state import State
 
 # As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
 _FIELD_MARGIN, _MARGIN = 0.5, 0.1
-_DEVIATIONS = 5
+_DEVIATIONS, _PINHOLE = 5, 1e-3
 
 
 def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
@@ -23,9 +24,10 @@ def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
     side = float((upper - lower).max())
     for axis, column, low, high in zip("xyz", pos.T, lower.tolist(), upper.tolist(), strict=False):
         yield from _outside(f"the coordinate {axis}", column, low, high, _MARGIN * side)
-    if spec.walls is not None and state.shape is not None:  # the points may then be anywhere around the walls
+    if spec.walls is not None and state.shape is not None:
         yield from _walls(spec.walls, state.shape.walls)
-    elif (own := float((pos.amax(dim=0) - pos.amin(dim=0)).max())) < _MARGIN * side:
+    is_anywhere = spec.walls is not None and not spec.history  # around the walls, which are all that the model reads
+    if not is_anywhere and (own := float((pos.amax(dim=0) - pos.amin(dim=0)).max())) < _MARGIN * side:
         yield f"the points span {own:.4g}, and the training data {side:.4g}"
     for name, value in state.parameters.items():
         if name in spec.ranges:
@@ -33,14 +35,17 @@ def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
             margin = _MARGIN * (high - low) + 1e-6 * abs(high)
             values = torch.tensor(state.schedules.get(name, (value,)), dtype=torch.float64)
             yield from _outside(name, values, low, high, margin)
-    frames = None if state.frames is None else state.frames.transpose(1, 2)
+    frames = (
+        None if state.frames is None else (state.frames / case_factors(spec.scales, spec.fields, state.parameters)).mT
+    )
     for names, stored, normalizer in (
         (spec.fields, frames, spec.normalizer),
         (spec.input_fields, state.given, spec.input_normalizer),
     ):
         for channel, name in enumerate(names if stored is not None else ()):
             assert stored is not None
-            yield from _field(spec, name, stored[:, channel], normalizer, channel)
+            for sentence in _field(spec, name, stored[:, channel], normalizer, channel):
+                yield f"in units of {spec.scales[name]}, {sentence}" if name in spec.scales else sentence
 
 
 def _walls(trained: WallUnits, walls: Surface) -> Iterator[str]:
@@ -50,6 +55,8 @@ def _walls(trained: WallUnits, walls: Surface) -> Iterator[str]:
     area, (least, most) = float(walls.areas.sum()) / walls.depth, trained.areas
     if not least / 2 <= area <= 2 * most:
         yield f"the walls measure {area:.4g}, and did {least:.4g} to {most:.4g} in training"
+    if walls.openness > 2 * trained.openness + _PINHOLE:
+        yield f"the walls have holes of {walls.openness:.1%} of their area, and had {trained.openness:.1%} in training"
 
 
 def _field(spec: DataSpec, name: str, values: Tensor, normalizer: Normalizer, channel: int) -> Iterator[str]:

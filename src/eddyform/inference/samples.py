@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, QUERIES, TARGET, Batch
+from eddyform.batch.boundaries import BOUNDARY
 from eddyform.batch.needs import Needs
 from eddyform.batch.preparation import Step, UserTransform, are_rearranged
 from eddyform.batch.spec import DataSpec
 from eddyform.core.seeding import Draw
+from eddyform.datasets.bounded_shape import BoundedShape
+from eddyform.datasets.case_boundary import CaseBoundary
 from eddyform.datasets.cutting import Cutter, particle_points
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.driving import driven_by
@@ -72,13 +75,20 @@ def keeping_rows(step: Step, *, is_rollout: bool) -> Step:
 def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: int, needs: Needs) -> Batch:
     """Its queries begin with the inputs, which a rollout feeds back, and end with ``queries`` or the whole mesh."""
     now = max(spec.history - 1, 0)
-    cutter = Cutter(spec, _Given(spec, state), CASE, now)
+    cutter = Cutter(spec, _Given(spec, state), CASE, now, state.parameters if spec.history else None)
     mesh = cutter.points(None)
     regions = {name: cutter.region(name).points_with_target(None) for name in state.regions}
     walls = None
     if state.shape is not None and not spec.history:
         walls = None if spec.walls is None else WallInputs(spec, state.shape)
         mesh, regions = with_shape(mesh, regions, state.shape, walls)
+    boundary = None
+    if isinstance(state.shape, BoundedShape):
+        boundary, ahead = CaseBoundary(spec, state.shape), range(steps + 1)
+        regions[BOUNDARY] = boundary.points(
+            [state.frame + step for step in ahead], list(map(state.parameters_at, ahead))
+        )
+        mesh = boundary.shown_to(mesh, None)
     inputs = mesh
     if spec.history and spec.input_fields and state.given is not None and state.given.shape[2] > 1:
         later = cutter.later(None, range(now + 1, now + steps + 1), features=True)[1]
@@ -88,6 +98,8 @@ def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: in
     wanted = mesh if queries is None else carried_over(mesh, spec.place(queries))
     if queries is not None and walls is not None:
         wanted = walls.anywhere(wanted, queries.numpy())
+    if queries is not None and boundary is not None:
+        wanted = boundary.shown_at(wanted, queries.numpy())
     asked = inputs if wanted is inputs else concatenate([inputs, wanted])
     asked = asked if asked is inputs else replace(asked, sizes=(len(asked.pos),))
     return Batch(

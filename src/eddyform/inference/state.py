@@ -32,6 +32,7 @@ class State:
         mesh: Its cells, if the model needs them.
         regions: The state of each further region that the input has.
         shape: Its walls and its cells, for a model that is shown the former or has quantities.
+        frame: Which of the frames of that shape's files is the present one.
     """
 
     positions: Tensor
@@ -45,6 +46,7 @@ class State:
     mesh: Mesh | None = None
     regions: Mapping[str, "State"] = field(default_factory=dict)
     shape: CaseShape | None = None
+    frame: int = 0
 
     def parameters_at(self, step: int) -> dict[str, float]:
         """``step`` frames from now. A schedule that has ended keeps its last value."""
@@ -100,11 +102,11 @@ def read_state(
         return _particles(spec, positions, fields, timestep)
     pos, frames, inputs, count = as_positions(spec, "positions", positions), None, None, 1
     if spec.history:
-        frames = _stacked(spec, spec.fields, fields, len(pos)).transpose(1, 2)
+        frames = stacked(spec, spec.fields, fields, len(pos)).transpose(1, 2)
         count = frames.shape[1]
         frames = frames[:, [max(step, 0) for step in range(count - spec.history, count)]]
     if spec.given_channels:
-        inputs = _stacked(spec, spec.given_channels, fields, len(pos), ragged=True)
+        inputs = stacked(spec, spec.given_channels, fields, len(pos), ragged=True)
     return State(
         positions=pos,
         timestep=count - 1 if timestep is None else timestep,
@@ -128,7 +130,7 @@ def _particles(spec: DataSpec, positions: ArrayLike, fields: Mapping[str, ArrayL
     return State(positions=path[-needed:], timestep=step, parameters={}, types=types)
 
 
-def _stacked(
+def stacked(
     spec: DataSpec, channels: Sequence[str], fields: Mapping[str, ArrayLike], size: int, *, ragged: bool = False
 ) -> Tensor:
     """[N, len(channels), T]. With ``ragged``, a field with fewer frames than the others keeps its last."""

@@ -14,7 +14,7 @@ from eddyform.core.errors import DataError, listed
 from eddyform.fields.units import conversion
 from eddyform.geometry.boundaries import cell_centres
 from eddyform.geometry.mesh import Mesh
-from eddyform.geometry.refining import is_extruded, refined
+from eddyform.geometry.refining import is_extruded, mended, refined
 from eddyform.geometry.surface import depth_of, is_surface
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Recent
@@ -28,7 +28,9 @@ _COARSER = 1.5  # times the longest side in training, before a surface is refine
 
 def open_surfaces(path: Path, spec: DataSpec, layout: Layout | None) -> "BareSurfaces | None":
     """The cases at ``path``, if they are surfaces and the model needs no more than that."""
-    if spec.walls is None or spec.given_channels or (source := _opened(path, layout or Layout())) is None:
+    if spec.walls is None or spec.history or spec.given_channels:
+        return None
+    if (source := _opened(path, layout or Layout())) is None:
         return None
     if (mesh := source.mesh(source.cases[0])) is None or not is_surface(replace(mesh, axes=spec.walls.axes)):
         return None
@@ -95,7 +97,7 @@ class BareSurfaces(SourceView):
         if self._length and (stated := self._source.units.length):
             mesh = replace(mesh, dataset=mesh.dataset.scale(conversion(stated, self._length)[0], inplace=False))
         check_surface(mesh, self._walls, where, is_part=self._is_part)
-        return refined(replace(mesh, on_cells=self._on_cells, order=None), _COARSER * self._walls.coarsest)
+        return refined(mended(replace(mesh, on_cells=self._on_cells, order=None)), _COARSER * self._walls.coarsest)
 
 
 def check_surface(mesh: Mesh, walls: WallUnits, where: str, *, is_part: bool = False) -> None:

@@ -67,6 +67,11 @@ def field_errors(
     return dict(zip((*ERRORS, NONZERO), torch.stack(rows, dim=1).nan_to_num(math.inf, math.inf), strict=True))
 
 
+def spread_over_error(variance: float, squared_error: float, members: int) -> float:
+    """1 if the truth is like one more member. Their mean has an error of its own, which the factor allows for."""
+    return math.sqrt((members + 1) / members * variance / squared_error) if squared_error else math.inf
+
+
 def key_of(field: str) -> str:
     """What a metric key calls a field. ``overall`` is taken, by the mean over all fields."""
     return f"field:{field}" if field == "overall" else field

@@ -6,14 +6,18 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
-from eddyform.batch.batch import PREVIOUS
+from eddyform.batch.batch import DATASET, MEMBER, PREVIOUS
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError, suggest
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Width
 from eddyform.layers.blocks import InitScheme, mlp
+from eddyform.layers.noise import noise_of
 from eddyform.layers.positions import PositionEmbedding
+from eddyform.models.contract import Offers
+
+_SHIFTS = "dataset_shifts"
 
 
 class Conditioner(nn.Module):
@@ -67,18 +71,21 @@ class ParameterConditioner(nn.Module):
     """An MLP of the case's ``parameters``, by default all of them, without the timestep.
 
     It is smooth in them, so it carries over to new values from far fewer cases than sinusoidal features do. Of a
-    parameter that changes in time it reads the values at both ends of the step.
+    parameter that changes in time it reads the values at both ends of the step. It also tells the datasets of a mixture
+    apart. With ``noise_dim`` it adds as many random numbers for each member and step, which makes an ensemble.
     """
 
     needs = Needs()
     middle: Tensor
     spread: Tensor
 
-    def __init__(self, *, spec: DataSpec, dim: Width, parameters: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, *, spec: DataSpec, dim: Width, parameters: Sequence[str] | None = None, noise_dim: Width | None = None
+    ) -> None:
         super().__init__()
         self.output_dim = dim
         self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
-        if not self.parameter_names:
+        if not (self.parameter_names or noise_dim or spec.mixed_with):
             raise SettingError("parameters", "there are none to condition on. Remove the conditioner.")
         _require(self.parameter_names, spec)
         self.needs = Needs(parameters=self.parameter_names)
@@ -88,15 +95,47 @@ class ParameterConditioner(nn.Module):
         ]
         changing = [name for name in self.parameter_names if name in spec.changing_parameters]
         self._keys = (*self.parameter_names, *(PREVIOUS + name for name in changing))
-        low, high = (torch.cat([each[name] for name in (*self.parameter_names, *changing)]) for each in ends)
+        low, high = (torch.tensor([float(each[name]) for name in (*self.parameter_names, *changing)]) for each in ends)
         self.register_buffer("middle", (low + high) / 2)
         self.register_buffer("spread", torch.where(high > low, (high - low) / 12**0.5, 1))
-        self.mlp = mlp([len(self._keys), dim, dim], "xavier_uniform")
+        self.mlp = mlp([len(self._keys), dim, dim], "xavier_uniform") if self._keys else None
+        self.noise_proj = None if noise_dim is None else nn.Linear(noise_dim, dim, bias=False)
+        self.dataset_shifts = nn.Parameter(torch.zeros(len(spec.mixed_with), dim)) if spec.mixed_with else None
+        self.offers = Offers(members=noise_dim is not None)
+
+    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
+        return with_optional_weights(self, weights)
 
     def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
         """[B] each -> [B, dim]"""
-        values = torch.stack([conditions[key] for key in self._keys], dim=1)
-        return self.mlp((values - self.middle) / self.spread)
+        parts = []
+        if self.mlp is not None:
+            values = torch.stack([conditions[key] for key in self._keys], dim=1)
+            parts.append(self.mlp((values - self.middle) / self.spread))
+        if self.noise_proj is not None:
+            steps = conditions["timestep"]
+            noise = noise_of(conditions.get(MEMBER, 0 * steps), steps, self.noise_proj.in_features)
+            parts.append(self.noise_proj(noise))
+        if self.dataset_shifts is not None:  # the main dataset has none
+            datasets = conditions.get(DATASET, 0 * conditions["timestep"])
+            parts.append(nn.functional.pad(self.dataset_shifts, (0, 0, 1, 0))[datasets])
+        return sum(parts[1:], start=parts[0])
+
+
+def with_optional_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """``weights`` for a ``module`` that is fine-tuned as an ensemble, or with another mixture of datasets or none."""
+    own = {name: rows for name, rows in module.state_dict().items() if name.endswith(("noise_proj.weight", _SHIFTS))}
+    fitting = {name for name in weights if name in own and weights[name].shape == own[name].shape}
+    return own | {name: rows for name, rows in weights.items() if name in fitting or not name.endswith(_SHIFTS)}
+
+
+def case_embedding(
+    spec: DataSpec, dim: int, parameters: Sequence[str], noise_dim: int | None
+) -> ParameterConditioner | None:
+    """The conditioner of a model that is one piece, if there is anything to tell it."""
+    if not (parameters or noise_dim or spec.mixed_with):
+        return None
+    return ParameterConditioner(spec=spec, dim=dim, parameters=parameters, noise_dim=noise_dim)
 
 
 def _require(parameters: Sequence[str], spec: DataSpec) -> None:

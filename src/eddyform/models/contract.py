@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.boundaries import imposed
 from eddyform.batch.needs import StateLayout, stated_needs, with_position_gradients
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError
@@ -27,11 +28,13 @@ class Offers:
         state: For a part, the layout of the latent state that it returns.
         latent_rollouts: For a ``LatentModel``, that ``process`` can take its own result again.
         optional_regions: The further regions that a prediction may do without, since nothing else depends on them.
+        members: Its answer depends on the condition ``MEMBER``, so that it is an ensemble.
     """
 
     state: StateLayout | None = None
     latent_rollouts: bool = False
     optional_regions: tuple[str, ...] = ()
+    members: bool = False
 
 
 @runtime_checkable
@@ -86,7 +89,12 @@ def predict(model: nn.Module, batch: Batch) -> dict[str, Tensor]:
     if QUERIES not in predictions or not all(isinstance(each, Tensor) for each in predictions.values()):
         wanted = f"a tensor [Q, C], or a dict with one under '{QUERIES}' and one for each predicted region"
         raise DataError(f"{type(model).__name__} must return {wanted}.")
-    return predictions
+    return predictions | {QUERIES: imposed(predictions[QUERIES], batch.queries, batch.regions)}
+
+
+def decoded(model: LatentModel, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
+    """[Q, C] the frame that ``state`` holds after a step."""
+    return imposed(model.decode(state, batch, condition), batch.queries, batch.regions)
 
 
 def provide_position_gradients(model: nn.Module) -> None:

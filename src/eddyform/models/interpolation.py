@@ -7,14 +7,17 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from eddyform.batch.batch import Batch
+from eddyform.batch.batch import GRID, Batch
+from eddyform.batch.boundaries import GIVEN, IS_GIVEN
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.nearest import interpolation
 from eddyform.layers.blocks import mlp
+from eddyform.models.boundaries import boundary_of, nearness
 from eddyform.models.contract import Offers, grid_of
 from eddyform.models.shortcuts import Shortcuts
 
@@ -34,7 +37,7 @@ class InterpolatingEncoder(nn.Module):
         grid_of(spec)
         if not (spec.input_dim or add_positions):
             raise SettingError("add_positions", "the dataset has no input fields, so this must be true.")
-        self.output_dim = dim
+        self.output_dim, self._spec = dim, spec
         self._bounds = spec.grid if add_positions else None
         self.proj = nn.Linear(spec.input_dim + (spec.ndim if add_positions else 0), dim)
 
@@ -43,10 +46,18 @@ class InterpolatingEncoder(nn.Module):
         grid, cells, values = batch.require_grid(), batch.points("grid"), batch.inputs.channels
         if values is not None and not grid.is_mesh:
             values = batch.remembered(self, lambda: interpolation(batch.inputs, cells))(values)
+            values = self._with_walls(values, batch) if self._spec.boundaries else values
         # By the training grid's bounds, so that a place has the same coordinates at any resolution.
         channels = [values, None if self._bounds is None else self._bounds.standardise(cells.pos)]
         known = torch.cat([rows for rows in channels if rows is not None], dim=1)
         return self.proj(known).reshape(len(batch), *grid.shape, -1)
+
+    def _with_walls(self, values: Tensor, batch: Batch) -> Tensor:
+        """[grid points, input_dim] Inside a wall the frames have its given values, and not those of the flow nearby."""
+        near, fields, frames = nearness(self._spec, batch, GRID), boundary_of(batch).fields, self._spec.history
+        shares = (near.in_walls(batch) * fields[IS_GIVEN][near.rows]).repeat(1, frames)
+        own, rest = values.tensor_split([shares.shape[1]], dim=1)
+        return torch.cat([own.lerp(fields[GIVEN][near.rows, :, 0].repeat(1, frames), shares), rest], dim=1)
 
 
 class InterpolatingDecoder(nn.Module):
@@ -71,6 +82,7 @@ class InterpolatingDecoder(nn.Module):
         self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
         self.needs = self.shortcuts.added_to(self.needs)
         self.skip_proj = self.shortcuts.skip_projection(input_dim)
+        self.wall_proj = self.shortcuts.wall_projection(dim or input_dim)
         self.pred = mlp([input_dim, dim or input_dim, spec.output_dim], "xavier_uniform")
         self.shortcuts.shrink_initial_output(self.pred[-1])
         self.register_buffer("axes_reversed", torch.tensor(False))
@@ -98,4 +110,10 @@ class InterpolatingDecoder(nn.Module):
     def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [Q, C]"""
         features = self.shortcuts.add_skip(self.sample(state, batch), self.skip_proj, batch.queries)
-        return self.shortcuts.finish(self.pred(features), batch.queries)
+        if (wall_proj := self.wall_proj) is None:
+            return self.shortcuts.finish(self.pred(features), batch.queries)
+        first, *rest = self.pred
+        features = first(features) + batch.remembered(wall_proj, lambda: wall_proj(batch.queries.fields[GEOMETRY]))
+        for layer in rest:
+            features = layer(features)
+        return self.shortcuts.finish(features, batch.queries)

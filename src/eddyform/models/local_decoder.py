@@ -7,6 +7,7 @@ from eddyform.batch.batch import Batch
 from eddyform.batch.graphs import search_of
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.schema import Width, divides
 from eddyform.geometry.nearest import nearest
 from eddyform.layers.blocks import mlp
@@ -47,6 +48,7 @@ class LocalDecoder(nn.Module):
         self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles, "dim")
         self.pos_proj = None if position_cycles is None else nn.Linear(dim, dim)
         self.skip_proj = self.shortcuts.skip_projection(dim)
+        self.wall_proj = self.shortcuts.wall_projection(dim)
         self.relative_proj = nn.Linear(spec.ndim, dim, bias=False)
         self.score = nn.Linear(dim, attention_heads, bias=False)
         self.mlp = mlp([dim, 2 * dim, dim], "xavier_uniform")
@@ -74,6 +76,7 @@ class LocalDecoder(nn.Module):
         queries, supernodes = batch.queries, batch.points("supernodes")
         near = nearest(supernodes, queries, self._neighbours, batch.space)
         offsets = batch.space.offset(queries.pos[:, None], supernodes.pos[near]) / search_of(batch).radius
-        if self.pos_embed is None or self.pos_proj is None:
-            return near, offsets, offsets.new_zeros(len(near), self._dim)
-        return near, offsets, self.pos_proj(self.pos_embed(queries.pos))
+        own = offsets.new_zeros(len(near), self._dim)
+        if self.pos_embed is not None and self.pos_proj is not None:
+            own = self.pos_proj(self.pos_embed(queries.pos))
+        return near, offsets, own if self.wall_proj is None else own + self.wall_proj(queries.fields[GEOMETRY])

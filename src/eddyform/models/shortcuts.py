@@ -30,6 +30,13 @@ class Shortcuts:
     def skip_projection(self, dim: int, init_weights: InitScheme = "xavier_uniform") -> nn.Module | None:
         return mlp([self._spec.input_dim, dim, dim], init_weights) if self._skip else None
 
+    def wall_projection(self, dim: int) -> nn.Module | None:
+        """For what a query knows of the walls in time, which ``point_skip`` would show it among its inputs."""
+        walls = self._spec.walls
+        if self._skip or walls is None or not self._spec.boundaries:
+            return None
+        return nn.Linear(len(walls.meaning.channels), dim, bias=False)
+
     def shrink_initial_output(self, last: nn.Module) -> None:
         """Start close to "nothing changes". Not at zero, where the output clamp has no gradient."""
         if self._residual:

@@ -14,9 +14,11 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.recipe import Recipe
 from eddyform.core.schema import OfRole, PositiveInt
+from eddyform.models.boundaries import boundary_input
 from eddyform.models.contract import Offers, condition_at_target, offers_of
 
 Encoder = Annotated[Recipe, OfRole("encoder")]
+_BOUNDARY_INPUT = "boundary_input"
 _QUERIES_AT_ONCE = 2**17
 _MOST_QUERIES_ON_CPU = 2**15  # larger chunks only cost memory there
 
@@ -62,6 +64,8 @@ class Surrogate(nn.Module):
     def process(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """The state one step later."""
         with _in_fp32(self._latent_in_fp32, state, condition) as (state, condition):
+            if hasattr(self.latent, _BOUNDARY_INPUT):
+                state = self.latent.get_submodule(_BOUNDARY_INPUT)(state, batch)
             return self.latent(state, batch, condition)
 
     def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
@@ -120,7 +124,10 @@ def assemble_surrogate(
         raise SettingError(list(encoders)[-1], f"the encoders' tokens are {sorted(widths)} wide. Make them equal.")
     if widths == {0}:
         raise SettingError("encoder", "is missing, and the dataset has no values on a grid to take its place.")
-    built_latent = latent.build(shared | {"input_dim": widths.pop()})
+    built_latent = latent.build(shared | {"input_dim": (width := widths.pop())})
+    if spec.boundaries:  # as a child of the latent, it shares that part's optimizer and checkpoint
+        layout = offers_of(next(iter(encoders.values()))).state if len(encoders) == 1 else None
+        built_latent.add_module(_BOUNDARY_INPUT, boundary_input(spec, width, layout))
     built_decoder = decoder.build(shared | {"input_dim": _width(built_latent, "latent")})
     _check_states(encoders, built_latent, built_decoder)
     return Surrogate(

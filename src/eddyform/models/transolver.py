@@ -1,12 +1,13 @@
 """Transolver (Wu et al. 2024): attention among a few learned slices of the mesh, in place of its points."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from eddyform.batch.batch import Batch
+from eddyform.batch.batch import INPUTS, Batch
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
@@ -15,7 +16,8 @@ from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import mlp
 from eddyform.layers.slices import SliceBlock
-from eddyform.models.conditioner import ParameterConditioner
+from eddyform.models.boundaries import BoundariesAtPoints
+from eddyform.models.conditioner import case_embedding, with_optional_weights
 from eddyform.models.contract import Cycles, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
@@ -25,6 +27,7 @@ class Transolver(nn.Module):
 
     Only the inputs make up the slices, and queries read from them, so a query does not depend on the others. Points
     see their coordinates, with ``position_cycles`` also as waves, and the case's ``parameters``, by default all.
+    ``noise_dim`` makes it an ensemble.
     """
 
     needs = Needs()
@@ -41,6 +44,7 @@ class Transolver(nn.Module):
         parameters: Sequence[str] | None = None,
         position_cycles: Cycles | None = None,
         residual_output: bool = False,
+        noise_dim: Width | None = None,
     ) -> None:
         super().__init__()
         if spec.motion is not None:
@@ -49,9 +53,8 @@ class Transolver(nn.Module):
         self.needs = Needs(parameters=self.parameter_names)
         self._middle, self._extent = [(low + high) / 2 for low, high in spec.bounds], spec.extent
         self.shortcuts = Shortcuts(spec, False, residual_output)
-        self.case_embed = None
-        if self.parameter_names:
-            self.case_embed = ParameterConditioner(spec=spec, dim=dim, parameters=self.parameter_names)
+        self.case_embed = case_embedding(spec, dim, self.parameter_names, noise_dim)
+        self.boundaries = BoundariesAtPoints(spec, dim, INPUTS) if spec.boundaries else None
         self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles, "dim")
         self.embed = mlp([spec.ndim + spec.input_dim + (dim if position_cycles else 0), 2 * dim, dim], "xavier_uniform")
         self.blocks = nn.ModuleList(SliceBlock(dim, attention_heads, num_slices) for _ in range(depth))
@@ -59,14 +62,22 @@ class Transolver(nn.Module):
         self.pred = nn.Linear(dim, spec.output_dim)
         self.shortcuts.shrink_initial_output(self.pred)
 
+    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
+        return with_optional_weights(self, weights)
+
     def forward(self, batch: Batch) -> Tensor:
         """[Q, C]"""
         inputs, queries = batch.inputs, batch.queries
         features = self._embed(inputs)
+        if self.boundaries is not None:
+            features = inputs.pad(self.boundaries(inputs.unpad(features), batch))
         counts = inputs.pad(features.new_ones(len(inputs.pos)))
         is_same = batch.remembered(self, lambda: inputs.sizes == queries.sizes and inputs.pos.equal(queries.pos))
         if queries.pos.requires_grad or not is_same:
-            features = torch.cat([features, self._embed(queries)], dim=1)
+            asked = self._embed(queries)
+            if self.boundaries is not None:
+                asked = queries.pad(self.boundaries(queries.unpad(asked), replace(batch, inputs=queries, memo=None)))
+            features = torch.cat([features, asked], dim=1)
         if self.case_embed is not None:
             features = features + rearrange(self.case_embed(batch.conditions), "b d -> b 1 d")
         for block in self.blocks:

@@ -14,18 +14,25 @@ from eddyform.core.errors import SettingError
 from eddyform.core.limits import MOST_DEPTH
 from eddyform.core.schema import Bounds, Width
 from eddyform.layers.convolutions import ResidualBlock, convolution, shifted, trustworthy_precision
+from eddyform.layers.warp import WarpBlock
 from eddyform.models.contract import Offers, grid_of
 
 Levels = Annotated[int, Bounds(at_least=2, at_most=MOST_DEPTH)]
+_WARPED_LEVELS = 2
 
 
 class Unet(nn.Module):
-    """A residual U-Net of ``depth`` levels for any grid of 1 to 3 axes. Each level is twice as wide as the last."""
+    """A residual U-Net of ``depth`` levels for any grid of 1 to 3 axes. Each level is twice as wide as the last.
+
+    With ``warp``, the points of the two finest levels also read places that they choose, such as the one upstream.
+    """
 
     needs = Needs(state="grid", training_resolution=True, parameters=())
     offers = Offers(state="grid")
 
-    def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 3) -> None:
+    def __init__(
+        self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 3, warp: bool = False
+    ) -> None:
         super().__init__()
         grid_of(spec)
         self.output_dim, ndim = dim, spec.ndim
@@ -33,6 +40,7 @@ class Unet(nn.Module):
         self.stem = convolution(ndim, input_dim, dim)
         self.down = nn.ModuleList(ResidualBlock(ndim, a, b, cond_dim) for a, b in pairwise([dim, *widths]))
         self.up = nn.ModuleList(ResidualBlock(ndim, a + b, b, cond_dim) for a, b in pairwise(reversed(widths)))
+        self.warps = nn.ModuleList(WarpBlock(ndim, width, cond_dim) for width in widths[:_WARPED_LEVELS] if warp)
 
     def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [B, *shape, dim]"""
@@ -49,6 +57,8 @@ class Unet(nn.Module):
                 halved = [(size + 1) // 2 for size in grid.shape[2:]]
                 grid = nn.functional.interpolate(grid.float(), size=halved, mode="area")
             grid = block(grid, condition)
+            if level < len(self.warps):
+                grid = self.warps[level](grid, condition)
         for block, skip in zip(self.up, reversed(finer), strict=True):
             grid = block(torch.cat([nn.functional.interpolate(grid, size=skip.shape[2:]), skip], dim=1), condition)
         return grid

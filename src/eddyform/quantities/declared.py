@@ -70,11 +70,12 @@ class Quantities:
 
     @property
     def parameters(self) -> list[str]:
-        """Those that the formulas of the quantities and of the scales read."""
+        """Those that the formulas of the quantities, the scales and the boundaries read."""
         spec = self.spec
         scales = [scale for own in (spec, *spec.regions.values()) for scale in own.scales.values()]
         formulas = [*scales, *spec.result_scales.values()]
         formulas += [str(formula) for each in self.of_fields.values() for formula in each.formulas]
+        formulas += [str(formula) for patch in spec.boundaries.values() for formula in patch.formulas]
         return list(dict.fromkeys(name for formula in formulas for name in parameters_in(formula)))
 
     def field_region(self, quantity: FieldQuantity) -> str | None:

@@ -15,7 +15,10 @@ from eddyform.fields.formula import Formula, computed
 from eddyform.quantities.quantity import FieldQuantity, RegionValues, require_width
 
 COEFFICIENT = "_coefficient"
-_OPENFOAM_SHEAR = "wallShearStress"
+PRESSURE = re.compile(r"(static[ _]?)?(p|pressure)(mean)?|sv_p", re.IGNORECASE)
+"""What solvers call it."""
+_SLANT = 0.01
+OPENFOAM_SHEAR = "wallShearStress"
 _ValueOf = Callable[[str | float], Tensor]
 
 
@@ -67,6 +70,11 @@ class Force(FieldQuantity):
                 raise SettingError(key, f"needs {spec.ndim} components, as the data has axes.")
             if vector is not None and key != "centre" and not any(vector):
                 raise SettingError(key, "is zero, which has no direction. Correct it.")
+        pair = (self.flow_direction or (), self.lift_direction or ())
+        if all(pair) and not any(isinstance(each, str) for vector in pair for each in vector):
+            flow, lift = torch.nn.functional.normalize(torch.tensor(pair, dtype=torch.float64), dim=1)
+            if abs(flow @ lift) > _SLANT:
+                raise SettingError("lift_direction", "is not at a right angle to flow_direction. Correct one of them.")
         # The names follow from the arguments alone, so a case of one point gives them.
         zeros = torch.zeros(1, spec.ndim)
         return list(self._named(zeros, zeros, zeros[:, : 3 if spec.ndim == 3 else 1], lambda formula: zeros[:, 0]))
@@ -86,7 +94,7 @@ class Force(FieldQuantity):
         if self.shear is not None:
             factor = self.shear_factor
             if factor is None:
-                factor = -1 if self.shear.startswith(_OPENFOAM_SHEAR) else 1
+                factor = -1 if self.shear.startswith(OPENFOAM_SHEAR) else 1
             rubbing = density * at_each_point(factor) * values.fields[self.shear] * points.fields[WALL_AREAS][:, None]
         arms = points.pos if self.centre is None else points.pos - at_each_point(*self.centre)
         moment = points.sum_per_sample(_cross(arms, pushing + rubbing))
@@ -131,6 +139,10 @@ def _cross(first: Tensor, second: Tensor) -> Tensor:
     if first.shape[1] == 3:
         return torch.linalg.cross(first, second.to(first.dtype)).to(second.dtype)
     return (first[:, :1] * second[:, 1:] - first[:, 1:] * second[:, :1]).to(second.dtype)
+
+
+def pressure_among(fields: Sequence[str]) -> str | None:
+    return next((name for name in fields if PRESSURE.fullmatch(name)), None)
 
 
 def main_columns(columns: Sequence[str]) -> list[str]:

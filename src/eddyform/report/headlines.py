@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_VARIANT = r"latent|teacher_forced|ema(=[\d.e-]+)?"
+_VARIANT = r"latent|teacher_forced|members=\d+|ema(=[\d.e-]+)?"
 _BASELINES, _FIRST_TERMS = ("persistence", "constant_velocity", "mean"), ("x_hat", "target")
 _DERIVED = re.compile(r"/(min|max|last|last10|last50|atbest/.*|best|best/key)$")
 _HEADLINES = re.compile(

@@ -20,6 +20,7 @@ from eddyform.datasets.checks.disguised_results import clear_results
 from eddyform.datasets.checks.result_names import NAMED_LIKE_A_RESULT
 from eddyform.datasets.dataset import NO_DEMAND, Dataset
 from eddyform.datasets.kd_adapter import KdAdapter
+from eddyform.datasets.mixture import Mixture
 from eddyform.datasets.pipeline import DatasetSettings, Pipeline
 from eddyform.datasets.watch import DataWatch
 from eddyform.engine.acceleration import checkpoint_part, compile_part
@@ -73,10 +74,13 @@ def build_datasets(
     # The loader's workers search for neighbours, unless that is left to the device.
     edges = [name for name in needs.edges if name == "mesh" or not run.file.trainer.common_setting("search_on_device")]
     specs = {} if reference is None else {"the training set": reference}
+    # An evaluation, which comes with a reference, may have left out the training set and those mixed with it.
+    train_key, is_training = next(iter(recipes)), reference is None
+    shares = (recipes[train_key].common_setting("mixed_with") if is_training else None) or {}
     for key in recipes:
         settings: DatasetSettings = recipes[key].build_common()
-        # Only the training set unrolls. An evaluation, which comes with a reference, may have left that one out.
-        asked = demand if reference is None or key == "train" else replace(demand, lookahead=1, from_start=0.0)
+        unrolls = reference is None or key == "train" or key in shares
+        asked = demand if unrolls else replace(demand, lookahead=1, from_start=0.0)
         provided = {
             "access": access,
             "reference": reference or _borrowed_units(recipes[key], settings),
@@ -109,6 +113,11 @@ def build_datasets(
             raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error
         reference = reference or dataset.spec
     _compare(specs | {key: dataset.spec for key, dataset in datasets.items()})
+    if shares:
+        try:
+            datasets[train_key] = Mixture(datasets[train_key], datasets, shares)
+        except SettingError as error:
+            raise ConfigError([Problem(recipes[train_key].path_of(error.key), error.message)]) from error
     return datasets
 
 

@@ -76,6 +76,10 @@ def read_case_rows(file: Path, layout: Layout, notices: Notices, *, are_results:
     key = name_column(table)
     values = table.numbers(layout.decimal, without=key, gaps=are_results)
     notices.skipped(file, [name for name in table.columns if name != key and name not in values], "not numbers")
+    for name in values if are_results else ():
+        cells = zip(table.columns[name], values[name], strict=True)
+        words = [f"'{cell.strip()}'" for cell, value in cells if np.isnan(value) and cell.strip()]
+        notices.skipped(file, words, "no number, so those cases lack the result")
     time = None if are_results else next(filter(is_time, values), None)
     if key is None and time is None:
         raise DataError(f"{file} has no column that names {wanted}")

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from torch import Tensor
 
 from eddyform.core.errors import DataError
+from eddyform.fields.moments import Doubles
 from eddyform.fields.types import Field, RegionRole, channels_of
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
@@ -107,6 +108,10 @@ class Source(ABC):
         """None where the files have no cells, only points or a grid."""
         return None
 
+    def outlines(self, case: str) -> Sequence[Doubles] | None:
+        """[n, 2] for each body in a plane, closed and anticlockwise, where files without cells say where they are."""
+        return None
+
     def sampling_weights(self, case: str, name: str) -> Tensor:
         """[N] relative chances of each point being drawn."""
         raise DataError(f"{self.origin} has no sampling weights '{name}'. Use num_input_points_mode: uniform.")
@@ -159,6 +164,9 @@ class SourceView(Source):
 
     def mesh(self, case: str) -> Mesh | None:
         return self._source.mesh(case)
+
+    def outlines(self, case: str) -> Sequence[Doubles] | None:
+        return self._source.outlines(case)
 
     def sampling_weights(self, case: str, name: str) -> Tensor:
         return self._source.sampling_weights(case, name)

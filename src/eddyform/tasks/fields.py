@@ -4,14 +4,16 @@ from dataclasses import replace
 
 from torch import nn
 
+from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.core.clock import TrainingPoint
+from eddyform.core.clock import Clock, TrainingPoint
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, PositiveInt, only_with
 from eddyform.geometry.neighbours import Selection
 from eddyform.tasks.field_terms import FieldError, InputReconstruction, StateReconstruction
-from eddyform.tasks.losses import LossNode
-from eddyform.tasks.objective import FIELD_ERROR
+from eddyform.tasks.losses import Crps, LossNode
+from eddyform.tasks.members import all_members, check_members, has_members, mean_over_members
+from eddyform.tasks.objective import FIELD_ERROR, Output
 from eddyform.tasks.terms import ElementLoss, LossTerm, TermNodes, TermObjective
 from eddyform.tasks.unrolling import UNROLLED, UnrolledError, Unrolling
 
@@ -55,11 +57,26 @@ class FieldObjective(TermObjective):
             others[UNROLLED] = (UnrolledError(unroll, loss), 1.0)
         main = FieldError(loss, mask_loss_threshold, mask_loss_from or TrainingPoint(update=0))
         super().__init__(FIELD_ERROR, main, others, terms or {}, loss, spec)
-        self.unroll = unroll
+        self.unroll, self._members = unroll, loss_function.members if isinstance(loss_function, Crps) else 1
         if unroll is not None:
             self.demand = replace(self.demand, lookahead=unroll.steps, from_start=unroll.from_start)
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         if spec.motion is not None:
             raise SettingError("kind", "this trainer is for fields on a fixed mesh. Use objective: particles.")
+        if self._members > 1:
+            check_members(model, "loss_function")
+        elif has_members(model):
+            raise SettingError("loss_function", "the model has noise_dim, which only {kind: crps} trains. Set that.")
         super().check(model, spec)
+
+    def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output:
+        if self._members == 1:
+            return super().forward(model, batch, clock)
+        output = super().forward(model, all_members(batch, self._members), clock)
+        sums, regions = (
+            {name: mean_over_members(rows, self._members) for name, rows in each.items()}
+            for each in (output.sums, output.regions)
+        )
+        assert output.prediction is not None
+        return Output(sums, output.info, mean_over_members(output.prediction, self._members), regions)

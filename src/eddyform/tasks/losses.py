@@ -6,13 +6,17 @@ from typing import Annotated, Literal
 
 from torch import Tensor
 
-from eddyform.batch.batch import Batch
-from eddyform.core.schema import OfRole
+from eddyform.batch.batch import MEMBER, Batch
+from eddyform.core.errors import SettingError
+from eddyform.core.limits import MOST_MEMBERS
+from eddyform.core.schema import Bounds, OfRole
 from eddyform.datasets.cutting import AREAS
 from eddyform.geometry.mesh import estimate_areas
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """(prediction, target) -> a tensor of the same shape."""
+
+Members = Annotated[int, Bounds(at_least=2, at_most=MOST_MEMBERS)]
 
 _TINY = 1e-12
 
@@ -56,6 +60,25 @@ class RelativeL2(MeshLoss):
         return errors / (error * size)[queries.batch_index, None]
 
 
+class Crps(MeshLoss):
+    """The continuous ranked probability score of ``members`` predictions, which trains an ensemble's spread too.
+
+    It is their absolute error less half their mean distance from each other, and least if the truth is like one of
+    them. The model needs `noise_dim`. Of a single prediction it is the absolute error.
+    """
+
+    def __init__(self, *, members: Members = 2) -> None:
+        self.members = members
+
+    def __call__(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
+        errors = (prediction - target).abs()
+        if MEMBER not in batch.conditions:
+            return errors
+        members = prediction.unflatten(0, (self.members, -1))
+        distances = (members[:, None] - members).abs().sum(dim=1).flatten(0, 1)
+        return errors - distances / (2 * (self.members - 1))
+
+
 class AreaWeighted(MeshLoss):
     """``loss_function``, by default the squared error, as a mean over space instead of over points.
 
@@ -64,6 +87,8 @@ class AreaWeighted(MeshLoss):
     """
 
     def __init__(self, *, loss_function: LossNode | None = None, dimensions: Literal[1, 2, 3] | None = None) -> None:
+        if isinstance(loss_function, Crps):
+            raise SettingError("loss_function", "crps cannot be weighted. Give it directly.")
         self._inner, self._dimensions = loss_function or SquaredError(), dimensions
 
     def __call__(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:

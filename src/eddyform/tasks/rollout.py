@@ -14,6 +14,8 @@ from eddyform.core.schema import PositiveFloat
 from eddyform.geometry.points import Points
 from eddyform.models.contract import LatentModel, rolls_out_in_latent
 from eddyform.tasks.advection import ParticleStepper
+from eddyform.tasks.losses import Members
+from eddyform.tasks.members import as_member, check_members
 from eddyform.tasks.steppers import AutoregressiveStepper, LatentStepper, rollout
 
 RolloutMode = Literal["autoregressive", "latent"]
@@ -28,11 +30,13 @@ class RolloutSettings:
         clip: From the second step on, predictions are cut off at this size.
         teacher_forcing: Feed the true frame back instead of the prediction. Particles are put where they truly are,
             and keep their predicted velocities.
+        members: Roll out this many members of an ensemble, and take their mean.
     """
 
     mode: RolloutMode = "autoregressive"
     clip: PositiveFloat | None = None
     teacher_forcing: bool = False
+    members: Members | None = None
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         """``spec`` is that of the model's training data."""
@@ -45,12 +49,24 @@ class RolloutSettings:
             raise SettingError("rollout", message)
         if self.clip is not None and spec.motion is not None:
             raise SettingError("rollout", "clip is for fields on a mesh. Remove it.")
+        if self.members is not None:
+            check_members(model, "rollout")
+
+    def ensemble(self, model: nn.Module, spec: DataSpec, batch: Batch, steps: int) -> Iterator[Tensor]:
+        """[members, Q, C] at each step, of one member if there are no ``members``."""
+        if self.members is None:
+            return (frame[None] for frame in self.frames(model, spec, batch, steps))
+        batch, stepper = replace(batch, memo={}), self.field_stepper(model)
+        members = [rollout(stepper, as_member(batch, member), steps) for member in range(self.members)]
+        return map(torch.stack, zip(*members, strict=True))
 
     def frames(self, model: nn.Module, spec: DataSpec, batch: Batch, steps: int) -> Iterator[Tensor]:
         """``steps`` predictions at the batch's queries, laid out like its target, from one set of supernodes.
 
         ``spec`` is that of the model's training data. The queries begin with the inputs.
         """
+        if self.members is not None:
+            return (members.mean(dim=0) for members in self.ensemble(model, spec, batch, steps))
         if spec.motion is not None:
             stepper = ParticleStepper(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
             return rollout(stepper, batch, steps)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.datasets.cutting import LATER_FEATURES
-from eddyform.models.contract import LatentModel, predict
+from eddyform.models.contract import LatentModel, decoded, predict
 
 State = TypeVar("State")
 
@@ -104,4 +104,4 @@ class LatentStepper(_FieldStepper):
         latent = model.process(
             model.encode(batch, condition) if state.latent is None else state.latent, batch, condition
         )
-        return self._after(state, batch, model.decode(latent, batch, condition), latent)
+        return self._after(state, batch, decoded(model, latent, batch, condition), latent)

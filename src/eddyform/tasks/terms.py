@@ -19,7 +19,7 @@ from eddyform.core.recipe import Recipe
 from eddyform.core.schema import FileName, OfRole, PositiveFloat
 from eddyform.core.transfer import on_device_of
 from eddyform.datasets.dataset import Demand
-from eddyform.models.contract import LatentModel, condition_at_target, predict, rolls_out_in_latent
+from eddyform.models.contract import LatentModel, condition_at_target, decoded, predict, rolls_out_in_latent
 from eddyform.quantities.declared import Quantities
 from eddyform.tasks.losses import AreaWeighted, LossNode, MeshLoss, SquaredError
 from eddyform.tasks.objective import Objective, Output, trivial_prediction
@@ -64,7 +64,7 @@ class ForwardPass:
             condition = model.condition(batch)
             at_target, before = condition_at_target(model, batch, condition), model.encode(batch, condition)
             self.latent = LatentStep(model, condition, at_target, before, model.process(before, batch, condition))
-            self.prediction = model.decode(self.latent.after, batch, at_target)
+            self.prediction = decoded(model, self.latent.after, batch, at_target)
         else:
             self.regions = predict(model, batch)
             self.prediction = self.regions.pop(QUERIES)

@@ -25,22 +25,32 @@ from eddyform.core.schema import (
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
-from eddyform.datasets.sampling import PointSampling, Ratio, trajectories_have_no_queries
+from eddyform.datasets.sampling import (
+    PointSampling,
+    Ratio,
+    checked_start,
+    only_trajectories_start_late,
+    trajectories_have_no_queries,
+)
 from eddyform.datasets.statistics import MeanAndStd
 from eddyform.datasets.windows import Windows
+from eddyform.fields.formula import Formula
 from eddyform.fields.normalizer import ClampMode, Normalizer
 from eddyform.fields.types import channels_of
 from eddyform.geometry.grid import Grid
 from eddyform.sources.formats.packed import INDEX, PackedSource
 from eddyform.sources.source import Source, SourceView
+from eddyform.upt.channel import CHANNEL_WALLS, channel_boundaries
 from eddyform.upt.flow_folder import FLOW_FIELDS, FlowFolder
-from eddyform.upt.sample_pack import BUNDLED_FLOWS, SamplePack
+from eddyform.upt.flow_units import InNaturalUnits, scales_by_channel
+from eddyform.upt.sample_pack import BUNDLED_FLOWS, BUNDLED_OUTLINES, SamplePack
 from eddyform.upt.stand_in import StandInFlows
 
 logger = logging.getLogger(__name__)
 
 
 SAMPLE_VERSION = "openfoam_sample"
+_SAMPLES = {SAMPLE_VERSION: None, "openfoam_sample_with_walls": BUNDLED_OUTLINES}
 _SPLITS = ("train", "valid", "test")
 _BOUNDS = ((0.0, 200.0), (0.0, 300.0))
 # These two are for debugging: every split has all cases, and the "velocity" is the number of the case.
@@ -66,16 +76,20 @@ def _clamp_keeps_something(arguments: Mapping[str, Any]) -> Problem | None:
 
 
 def _sample_has_no_folder(arguments: Mapping[str, Any]) -> Problem | None:
-    if arguments["version"] == SAMPLE_VERSION and (arguments["global_root"] or arguments["local_root"]):
-        return Problem(("version",), f"{SAMPLE_VERSION} is the bundled data. Name your own folder under global_root.")
+    if (version := arguments["version"]) in _SAMPLES and (arguments["global_root"] or arguments["local_root"]):
+        return Problem(("version",), f"{version} is the bundled data. Name your own folder under global_root.")
     return None
 
 
 class FlowDataset(Dataset):
     """Transient 2D flows in UPT's layout, ``<global_root>/<version>/case_<n>/``, or a pack of that.
 
-    ``version: openfoam_sample`` is the bundled data. ``input_frames: whole_trajectory`` is for
-    rollouts. ``split_sizes`` counts the [train, valid, test] cases in folder order; the default is 80/10/10 %.
+    ``version: openfoam_sample`` is the bundled data, and ``openfoam_sample_with_walls`` the same with the outlines of
+    its obstacles. ``input_frames: whole_trajectory`` is for rollouts, which begin at ``start_frame``. ``split_sizes``
+    counts the [train, valid, test] cases in folder order; the default is 80/10/10 %.
+
+    ``geometry`` shows the model a channel with its inlet on the left, and the obstacles of ``object_mask.th``.
+    ``scales`` divides ``U`` or ``p`` by a formula of the inflow ``velocity``.
     """
 
     rules = (
@@ -87,6 +101,7 @@ class FlowDataset(Dataset):
         only_with("std", "mean"),
         only_with("mean", "norm"),
         trajectories_have_no_queries,
+        only_trajectories_start_late,
         _clamp_keeps_something,
         _sample_has_no_folder,
     )
@@ -100,6 +115,9 @@ class FlowDataset(Dataset):
         input_frames: InputFrames,
         split: Literal["train", "valid", "test"] = "train",
         split_sizes: tuple[PositiveInt, NonNegativeInt, NonNegativeInt] | None = None,
+        geometry: bool = False,
+        scales: Mapping[Literal["U", "p"], Formula] | None = None,
+        start_frame: NonNegativeInt = 0,
         max_cases: PositiveInt | None = None,
         max_frames: Annotated[int, Bounds(at_least=2)] | None = None,
         norm: Literal["standard", "central"] | None = "standard",
@@ -119,8 +137,8 @@ class FlowDataset(Dataset):
         local_root: Path | None = None,
     ) -> None:
         source: Source
-        if version == SAMPLE_VERSION:
-            source = SamplePack(BUNDLED_FLOWS)
+        if version in _SAMPLES:
+            source = SamplePack(BUNDLED_FLOWS, _SAMPLES[version])
         elif folder := access.locate("mesh_dataset", version, global_root, local_root):
             source = _packed(folder) if (folder / INDEX).is_file() else FlowFolder(folder)
         else:
@@ -132,10 +150,17 @@ class FlowDataset(Dataset):
         access.watch.add(source.origin, cases, source.fingerprint)
         frames = _count_frames(source, cases, max_frames, lenient=access.smoke_test)
 
-        moments = (mean, std) if mean and std else _known_moments(version, norm)
+        toy = version in _TOY_VERSIONS
+        if toy and (geometry or scales):
+            logger.warning(f"{version} has no inflow speed, so it is read without geometry and scales")
+            geometry, scales = False, None
+        units = scales_by_channel({**scales} if scales else {})
+        moments = (mean, std) if mean and std else None if units else _known_moments(version, norm)
         from_upt = moments is not None and mean is None
         if moments is None and norm is not None:
-            moments = access.moments(source, splits["train"], central=norm == "central")
+            moments = access.moments(
+                InNaturalUnits(source, units) if units else source, splits["train"], central=norm == "central"
+            )
         mean_of, std_of = moments or (None, None)
         normalizer = Normalizer(mean_of, std_of, clamp, clamp_mode, half_precision=from_upt)
 
@@ -150,12 +175,12 @@ class FlowDataset(Dataset):
             unscored_seed=0 if whole else None,
         )
         shape = (grid_resolution,) * 2 if isinstance(grid_resolution, int) else grid_resolution
-        toy = version in _TOY_VERSIONS
+        start_frame = checked_start(start_frame, frames - 1, is_smoke_test=access.smoke_test)
         self.spec = DataSpec(
             fields=source.channels,
             bounds=_BOUNDS,
             history=1 if whole else int(input_frames),
-            num_timesteps=frames - 1,
+            num_timesteps=frames - 1 - start_frame,
             lookahead=demand.lookahead,
             parameters=("velocity",),
             trajectories=whole,
@@ -170,10 +195,13 @@ class FlowDataset(Dataset):
             ranges={} if toy else {"velocity": (0.01, 0.06)},
             grid=None if shape is None else Grid.asked_for(shape, _BOUNDS),
             num_inputs=max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points,
+            scales=units,
+            walls=CHANNEL_WALLS if geometry else None,
+            boundaries=channel_boundaries() if geometry else {},
         )
         weights = None if num_input_points_mode == "uniform" else num_input_points_mode
         steps, self.record = dict.fromkeys(cases, frames - 1), {"cases": list(cases)}
-        self._windows = Windows(_UptCases(source, toy), steps, self.spec, sampling, demand, weights)
+        self._windows = Windows(_UptCases(source, toy), steps, self.spec, sampling, demand, weights, start_frame)
 
     def __len__(self) -> int:
         return len(self._windows)

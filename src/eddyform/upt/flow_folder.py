@@ -2,18 +2,21 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
+from eddyform.fields.moments import Doubles
 from eddyform.fields.types import Field
 from eddyform.sources.cases import fingerprint_of, kept_frames
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 from eddyform.sources.parameters import ParameterFiles
 from eddyform.sources.source import Source
+from eddyform.upt.channel import outlines_in_mask
 from eddyform.upt.tensor_files import load_tensor
 
 FLOW_FIELDS = (Field("u", ("ux", "uy"), "vector"), Field("p", ("p",)))
@@ -98,6 +101,10 @@ class FlowFolder(Source):
         names = [name for name in os.listdir(folder) if _FRAME.fullmatch(name)]
         files = [folder / name for name in (*names, "x.th", "y.th", "U_init.th")]
         return fingerprint_of([*files, *self._parameter_files.paths(folder)], self._layout)
+
+    def outlines(self, case: str) -> Sequence[Doubles] | None:
+        file = self._folder / case / "object_mask.th"
+        return outlines_in_mask(load_tensor(file), self.positions(case), file) if file.exists() else None
 
     def sampling_weights(self, case: str, name: str) -> Tensor:
         return self._load(case, f"sampling_weights_{name}.th").float()

@@ -1,5 +1,6 @@
 """The flows that ship with the package, in one memory-mapped file."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,22 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import derive_generator
+from eddyform.fields.moments import Doubles
 from eddyform.sources.source import Source
 from eddyform.upt.flow_folder import FLOW_FIELDS
 
 FORMAT_VERSION = 1
 BUNDLED_FLOWS = Path(__file__).resolve().parents[1] / "samples" / "openfoam_flows.th"
+BUNDLED_OUTLINES = BUNDLED_FLOWS.with_name("openfoam_outlines.th")
 
 
 class SamplePack(Source):
+    """``outlines`` is a file with those of each case's obstacles."""
+
     fields = FLOW_FIELDS
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    def __init__(self, file: Path, outlines: Path | None = None) -> None:
+        self._file, self._outlines = file, outlines
         self.origin = str(file)
         self.cases = list(self._contents["cases"])
 
@@ -46,6 +51,16 @@ class SamplePack(Source):
 
     def parameters(self, case: str) -> dict[str, float]:
         return self._contents["cases"][case]["parameters"]
+
+    def outlines(self, case: str) -> Sequence[Doubles] | None:
+        if self._outlines is None:
+            return None
+        return [line.double().numpy() for line in torch.load(self._outlines, weights_only=True)["cases"][case]]
+
+
+def write_outlines(source: Source, file: Path) -> None:
+    cases = {case: [torch.from_numpy(line).float() for line in source.outlines(case) or ()] for case in source.cases}
+    torch.save({"format_version": FORMAT_VERSION, "cases": cases}, file)
 
 
 def write_pack(source: Source, file: Path, max_points: int) -> None:

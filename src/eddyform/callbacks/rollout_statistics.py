@@ -1,0 +1,179 @@
+"""Scores of a rollout that do not reward blur: what it does on average, beside what the truth does."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.boundaries import BOUNDARY, PATCH
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import WALL_VECTORS
+from eddyform.callbacks.rollout import Rollout, Scene, Watcher
+from eddyform.core.atomic import write_table
+from eddyform.core.schema import PositiveInt, Rate
+from eddyform.engine.callback import Rows
+from eddyform.engine.context import Context, Outline
+from eddyform.geometry.nearest import nearest
+from eddyform.metrics.fields import key_of
+from eddyform.metrics.signals import dominant_frequency, relative
+from eddyform.quantities.force import pressure_among
+from eddyform.store.metric_log import Declared, Direction
+from eddyform.tasks.rollout import RolloutSettings
+
+logger = logging.getLogger(__name__)
+
+_PROBES = 256
+_FIELD_SCORES, _FORCE_SCORES = ("time_mean", "fluctuation"), ("mean", "fluctuation", "over_time")
+
+
+def _loaded_walls(spec: DataSpec) -> list[str]:
+    """Those whose force is scored."""
+    has_pressure = pressure_among(spec.fields) is not None
+    return [name for name, patch in spec.boundaries.items() if patch.role == "wall" and has_pressure]
+
+
+class _Fields:
+    """Sums the prediction and the truth from the step ``first`` on, and keeps both at a few probes."""
+
+    def __init__(self, scene: Scene, first: int) -> None:
+        self._scene, self._first, points = scene, first, scene.batch.inputs
+        self._sums = scene.first_frame.new_zeros(2, 2, *scene.first_frame.shape, dtype=torch.float64)
+        self._strides = [max(size // _PROBES, 1) for size in points.sizes]
+        self._probed: list[list[Tensor]] = [[] for _ in points.sizes]
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        if step < self._first:
+            return
+        both = torch.stack([prediction, self._scene.truth(step)]).double()
+        self._sums += torch.stack([both, both.square()]) / (self._scene.steps - self._first)
+        parts = both.split(list(self._scene.batch.inputs.sizes), dim=1)
+        for probed, own, stride in zip(self._probed, parts, self._strides, strict=True):
+            probed.append(own[:, ::stride].clone())
+
+    def rows(self) -> Rows:
+        points, (means, squares) = self._scene.batch.inputs, self._sums
+        fluctuations = (squares - means.square()).clamp(min=0).sqrt()
+
+        def size(rows: Tensor) -> Tensor:
+            return points.mean_per_sample(rows.square()).sqrt()
+
+        # A mean has an arbitrary zero, so its error is held against how it varies from place to place.
+        pattern = size(means[1] - points.mean_per_sample(means[1])[points.batch_index])
+        errors = [size(own - true) for own, true in (means, fluctuations)]
+        series = [torch.stack(steps, dim=-1) for steps in self._probed]
+        own, true = (torch.stack([dominant_frequency(each[who]) for each in series]) for who in (0, 1))
+        return {
+            "time_mean": relative(errors[0], pattern),
+            "fluctuation": relative(errors[1], size(fluctuations[1])),
+            "frequency": relative(own - true, true),
+            "frequencies": torch.stack([own, true], dim=1),
+        }
+
+
+class _Forces:
+    """The force of the pressure beside each wall, at every step."""
+
+    def __init__(self, scene: Scene, first: int) -> None:
+        self._scene, self._first, spec, self._boundary = scene, first, scene.spec, scene.batch.regions[BOUNDARY]
+        self._beside = nearest(scene.batch.inputs, self._boundary, 1)[:, 0]
+        self._pressure = spec.fields.index(pressure_among(spec.fields))
+        patches = [list(spec.boundaries).index(name) for name in _loaded_walls(spec)]
+        owners = torch.stack([self._boundary.fields[PATCH] == patch for patch in patches], dim=1)
+        self._vectors = owners[..., None] * self._boundary.fields[WALL_VECTORS][:, None].double()
+        self._forces: list[Tensor] = []
+
+    def see(self, step: int, prediction: Tensor) -> None:
+        self._forces.append(torch.stack([self._force(frame) for frame in (prediction, self._scene.truth(step))], dim=1))
+
+    def _force(self, frame: Tensor) -> Tensor:
+        """[B, walls, D]"""
+        pressure = self._scene.physical(frame)[self._beside, self._pressure]
+        return -self._boundary.sum_per_sample(pressure[:, None, None] * self._vectors)
+
+    def rows(self) -> Rows:
+        """Each error is over the size of the whole true force, since a lift may well be zero on average."""
+        forces = torch.stack(self._forces, dim=-1)
+        own, true = forces[..., self._first :].unbind(dim=1)
+        size = true.square().sum(dim=2, keepdim=True).mean(dim=3).sqrt()
+        differences = (own - true).square().mean(dim=3).sqrt()
+        return {
+            "force/mean": relative(own.mean(dim=3) - true.mean(dim=3), size),
+            "force/fluctuation": relative(own.std(dim=3, correction=0) - true.std(dim=3, correction=0), size),
+            "force/over_time": relative(differences, size),
+            "forces": forces,
+        }
+
+
+class _ForceTables(_Forces):
+    """Also writes each sample's forces to a table."""
+
+    def __init__(self, scene: Scene, first: int, ctx: Context, stem: str) -> None:
+        super().__init__(scene, first)
+        self._files = [
+            ctx.store.file("curves", f"{stem}_sample{index}_forces.csv") for index in scene.batch.index.tolist()
+        ]
+
+    def rows(self) -> Rows:
+        rows, spec = dict(super().rows()), self._scene.spec
+        columns = [f"{wall}/force_{axis}" for wall in _loaded_walls(spec) for axis in "xyz"[: spec.ndim]]
+        header = ["step", *columns, *(f"true/{name}" for name in columns)]
+        for file, forces in zip(self._files, rows.pop("forces").flatten(1, 3).mT.tolist(), strict=True):
+            write_table(file, [header, *([step, *values] for step, values in enumerate(forces, start=1))])
+        return rows
+
+
+class RolloutStatistics(Rollout):
+    """Logs `statistics/<dataset>/...`: relative errors of each field's mean and fluctuation in time, of the dominant
+    frequency, and with `geometry` of the pressure's force on each wall, which it also writes to `curves/`.
+
+    The share ``settling`` of the steps, at their beginning, is left out.
+    """
+
+    def __init__(
+        self,
+        *,
+        dataset_key: str,
+        rollout_steps: PositiveInt | None = None,
+        rollout: RolloutSettings | None = None,
+        settling: Rate = 0.5,
+    ) -> None:
+        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=rollout)
+        self._settling = settling
+
+    def keys(self, outline: Outline) -> Declared:
+        spec = outline.specs.get(self.dataset_key)
+        fields = ("overall", *map(key_of, outline.fields_of(self.dataset_key)))
+        names = ["frequency", *(f"{score}/{field}" for score in _FIELD_SCORES for field in fields)]
+        for wall in ["*"] if spec is None else _loaded_walls(spec):
+            axes = "xyz"[: spec.ndim if spec else 3]
+            names += [f"{wall}/force_{axis}/{score}" for axis in axes for score in _FORCE_SCORES]
+        keys: dict[str, Direction | None] = {self._key(name): "min" for name in names}
+        return keys | {self._key(f"frequency/{who}"): None for who in ("predicted", "true")}
+
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        first = min(int(self._settling * scene.steps), scene.steps - 1)
+        return [
+            _Fields(scene, first),
+            *([_ForceTables(scene, first, ctx, self.stem)] if _loaded_walls(scene.spec) else []),
+        ]
+
+    def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
+        super().report(ctx, means)
+        spec = ctx.datasets[self.dataset_key].spec
+        own, true = means["frequencies"] / (spec.time_step or 1)
+        scores = {"frequency": means["frequency"], "frequency/predicted": own, "frequency/true": true}
+        for score in _FIELD_SCORES:
+            scores[f"{score}/overall"] = means[score].mean()
+            scores |= {f"{score}/{key_of(name)}": each for name, each in zip(spec.fields, means[score], strict=True)}
+        for place, wall in enumerate(_loaded_walls(spec)):
+            for score in _FORCE_SCORES:
+                errors = zip("xyz", means[f"force/{score}"][place], strict=False)
+                scores |= {f"{wall}/force_{axis}/{score}": error for axis, error in errors}
+        for name, value in scores.items():
+            ctx.log.add(self._key(name), float(value))
+        shown = (*(f"{score}/overall" for score in _FIELD_SCORES), "frequency")
+        logger.info("  ".join(f"{self._key(name)}: {float(scores[name]):.3g}" for name in shown))
+
+    def _key(self, name: str) -> str:
+        return f"statistics/{self.dataset_key}/{name}{self.suffix}"

@@ -1,0 +1,127 @@
+"""The ``boundaries`` of a run file, with what the training cases show of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eddyform.batch.boundaries import FROM_FILES, Patch
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import BOUNDARY_TYPES
+from eddyform.core.errors import DataError, SettingError, suggest
+from eddyform.datasets.bounded_shape import HOLES, OUTLINE
+from eddyform.datasets.shapes import CaseShape, fit_wall_units
+from eddyform.fields.formula import Formula, parameters_in
+from eddyform.geometry.surface import Surface, is_surface, sums_by
+from eddyform.geometry.walls import Walls
+from eddyform.sources.source import MissingRegion, Source
+
+GivenValues = Mapping[str, Formula | Sequence[Formula]]
+"""By field or channel. ``from_files`` reads as a formula too."""
+
+_MOST_FACETS_KEPT = 256
+_SAME_PLACE = 0.05  # of a facet's length, which allows for another mesh of a curve
+
+
+def with_boundaries(
+    spec: DataSpec, source: Source, cases: Sequence[str], declared: Mapping[str, GivenValues | None] | None
+) -> DataSpec:
+    """``cases`` are a few training cases. Without any ``declared``, all that the files name are the boundaries."""
+    if declared is None:
+        declared = dict.fromkeys(boundary_regions(source, cases[0]))
+    for name in declared:
+        if name not in source.regions:
+            hint = suggest(name, source.regions) if source.regions else "Leave this out, and its cells are asked."
+            raise SettingError("boundaries", f"{source.origin} has no region '{name}'. {hint}")
+    shapes = [CaseShape(source, case) for case in cases]
+    patches = {name: _patch(spec, source, cases, shapes, name, given or {}) for name, given in declared.items()}
+    walls = [name for name, patch in patches.items() if patch.role == "wall"]
+    whole = [case for case, shape in zip(cases, shapes, strict=True) if all(_surface(shape, name) for name in walls)]
+    units = fit_wall_units(source, whole or cases, walls)
+    if not walls:
+        patches = {HOLES: Patch(role="wall")} | (patches or {OUTLINE: Patch(role="boundary")})
+    return replace(spec, walls=replace(units, regions=tuple(walls or [HOLES])), boundaries=patches)
+
+
+def boundary_regions(source: Source, case: str) -> list[str]:
+    """The regions that are surfaces with the role of a boundary."""
+    return [
+        name
+        for name in source.regions
+        if source.regions[name].role in BOUNDARY_TYPES and is_surface(source.regions[name].mesh(case))
+    ]
+
+
+def _patch(
+    spec: DataSpec, source: Source, cases: Sequence[str], shapes: Sequence[CaseShape], name: str, declared: GivenValues
+) -> Patch:
+    region, given = source.regions[name], _by_channel(spec, name, declared)
+    stored = [channel for channel, value in given.items() if value == FROM_FILES]
+    if missing := [channel for channel in stored if channel not in region.channels]:
+        raise SettingError("boundaries", f"{name}: the files have no '{missing[0]}' there. Give it as a formula.")
+    read = {each for value in given.values() if value != FROM_FILES for each in parameters_in(value)}
+    if unknown := sorted(read - set(spec.parameters)):
+        hint = suggest(unknown[0], [*spec.parameters, FROM_FILES])
+        raise SettingError("boundaries", f"{name}: the cases have no parameter '{unknown[0]}'. {hint}")
+    changes = bool(read & set(spec.changing_parameters)) or any(_changes(region, case, stored) for case in cases)
+    patch = Patch(role=region.role if region.role in BOUNDARY_TYPES else "boundary", given=given, changes=changes)
+    surfaces = [_surface(shape, name) for shape in shapes]
+    if (first := surfaces[0]) is None or len(first.cells) > _MOST_FACETS_KEPT or not are_alike(surfaces):
+        return patch
+    return with_facets(patch, first)
+
+
+def with_facets(patch: Patch, surface: Surface) -> Patch:
+    """``patch`` with this ``surface``, per unit of its depth. The halves of a face on a plane mesh become one."""
+    _, rows, same = np.unique(surface.centres, axis=0, return_index=True, return_inverse=True)
+    vectors = sums_by(same.ravel(), surface.vectors) / surface.depth
+    return replace(patch, facets=_as_tuples(surface.corners[rows].tolist()), vectors=_as_tuples(vectors.tolist()))
+
+
+def _as_tuples(rows: Any) -> Any:
+    return tuple(map(_as_tuples, rows)) if isinstance(rows, list) else rows
+
+
+def are_alike(surfaces: Sequence[Surface | None]) -> bool:
+    """Whether they are one shape in one place, however each is meshed."""
+    if (first := surfaces[0]) is None or len(surfaces) < 2:
+        return False
+    length, area = float(np.median(first.lengths)), first.areas.sum()
+    walls = Walls(first, length)
+    return all(
+        other is not None
+        and abs(other.areas.sum() / area - 1) < 0.01
+        and walls.nearest(other.centres).distances.max() < _SAME_PLACE * length
+        for other in surfaces[1:]
+    )
+
+
+def _surface(shape: CaseShape, name: str) -> Surface | None:
+    try:
+        return shape.surface(name)
+    except MissingRegion:
+        return None
+    except DataError as error:
+        raise SettingError("boundaries", str(error)) from error
+
+
+def _changes(region: Source, case: str, channels: Sequence[str]) -> bool:
+    columns = [region.channels.index(channel) for channel in channels]
+    frames = (region.frame(case, step)[:, columns] for step in range(region.num_frames(case) if columns else 0))
+    first = next(frames, None)
+    return first is not None and any(not frame.equal(first) for frame in frames)
+
+
+def _by_channel(spec: DataSpec, name: str, declared: GivenValues) -> dict[str, str | float]:
+    given: dict[str, str | float] = {}
+    fields = spec.grouped(spec.fields) | {channel: (channel,) for channel in spec.fields}
+    for field, value in declared.items():
+        if field not in fields:
+            raise SettingError("boundaries", f"{name}: '{field}' is no predicted field. {suggest(field, fields)}")
+        count = len(fields[field])
+        values = [value] * (count if value in (0, FROM_FILES) else 1) if isinstance(value, str | float | int) else value
+        if len(values) != count:
+            raise SettingError("boundaries", f"{name}.{field} has {count} components. Give a list of as many values.")
+        given |= zip(fields[field], values, strict=True)
+    return given

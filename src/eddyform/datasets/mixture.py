@@ -1,0 +1,65 @@
+"""Training on several datasets in one run."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import accumulate
+
+import torch
+
+from eddyform.batch.batch import DATASET, Batch
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import SettingError, suggest
+from eddyform.core.seeding import Draw
+from eddyform.datasets.dataset import Dataset, mesh_of
+from eddyform.geometry.mesh import Mesh
+
+_ALIKE = {
+    "fields": "fields",
+    "normalizer": "units",
+    "parameter_normalizer": "units of the parameters",
+    "scales": "scales",
+    "boundaries": "boundaries",
+    "grid": "grid_resolution",
+    "trajectories": "input_frames",
+    "queries_are_inputs": "queries_are_inputs",
+}
+
+
+class Mixture(Dataset):
+    """An epoch has each sample of ``main`` once, and as many random ones of the others as make up their ``shares``."""
+
+    def __init__(self, main: Dataset, datasets: Mapping[str, Dataset], shares: Mapping[str, float]) -> None:
+        for key in shares:
+            if datasets.get(key, main) is main:
+                others = [name for name, own in datasets.items() if own is not main]
+                raise SettingError("mixed_with", f"there is no other dataset '{key}'. {suggest(key, others)}")
+            _check_alike(main.spec, datasets[key].spec, key)
+        if (rest := 1 - sum(shares.values())) < 0.01:
+            raise SettingError("mixed_with", "the shares leave nothing for this dataset. Keep their sum under 0.99.")
+        self.spec, self.record = replace(main.spec, mixed_with=tuple(shares)), main.record
+        self._parts = [main, *(datasets[key] for key in shares)]
+        self._ends = list(accumulate(max(round(len(main) * share / rest), 1) for share in (rest, *shares.values())))
+
+    def __len__(self) -> int:
+        return self._ends[-1]
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        number = bisect_right(self._ends, index)
+        part = self._parts[number]
+        own = int(torch.randint(len(part), (), generator=draw.generator("mixture"))) if number else index
+        sample = part.sample(own, draw)
+        conditions = sample.conditions | {DATASET: torch.tensor([number])}
+        return replace(sample, conditions=conditions, index=torch.tensor([index]))
+
+    def mesh(self, index: int) -> Mesh | None:
+        return mesh_of(self._parts[0], index) if index < self._ends[0] else None
+
+
+def _check_alike(main: DataSpec, other: DataSpec, key: str) -> None:
+    if not main.history or main.motion:
+        raise SettingError("mixed_with", "is for fields that change in time. Put steady cases in one folder.")
+    for attribute, words in _ALIKE.items():
+        if getattr(main, attribute) != getattr(other, attribute):
+            remedy = "Make it from the same template" + (", with the same mean and std." if words == "units" else ".")
+            raise SettingError("mixed_with", f"'{key}' differs from this dataset in its {words}. {remedy}")

@@ -1,0 +1,172 @@
+"""Message passing on a mesh's own edges (Pfaff et al. 2021), and on coarser graphs made from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.utils import scatter
+
+from eddyform.batch.batch import INPUTS, Batch
+from eddyform.batch.graphs import edges_of
+from eddyform.batch.needs import Needs
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError, SettingError
+from eddyform.core.schema import Depth, Width
+from eddyform.fields.types import MESH_DISPLACEMENT
+from eddyform.geometry.coarsening import Graph, coarsened
+from eddyform.layers.blocks import Block, mlp
+from eddyform.models.boundaries import BoundariesAtPoints
+from eddyform.models.conditioner import case_embedding, with_optional_weights
+from eddyform.models.shortcuts import Shortcuts
+
+
+class Exchange(Block):
+    """One round of messages. Each is gated by its edge's geometry, so that a sum of them can be a derivative."""
+
+    def __init__(self, dim: int, ndim: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(dim)
+        self.ends, self.geometry = nn.Linear(dim, 2 * dim), nn.Linear(ndim + 1, dim)
+        self.update = mlp([2 * dim, 2 * dim, dim], "xavier_uniform")
+
+    def forward(self, nodes: Tensor, receivers: Tensor, senders: Tensor, shapes: Tensor, shares: Tensor) -> Tensor:
+        """[N, dim] -> [N, dim]. ``shapes`` [E, D + 1] describe the edges, and ``shares`` [N, 1] are 1 / degree."""
+        own = self.norm(nodes)
+        sent, kept = self.ends(own).chunk(2, dim=1)
+        messages = (sent.index_select(0, senders) + kept.index_select(0, receivers)) * self.geometry(shapes)
+        received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes)) * shares
+        return nodes + self.update(torch.cat([own, 3 * received], dim=1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Level:
+    """One graph, where its nodes are now.
+
+    Attributes:
+        neighbours: What ``Exchange`` takes besides the nodes.
+        groups: [N of the finer level] the node that each of those belongs to.
+        to_groups: [N of the finer level, D + 1] the way from there.
+    """
+
+    size: int
+    neighbours: tuple[Tensor, ...]
+    groups: Tensor
+    to_groups: Tensor
+
+
+class GraphModel(nn.Module):
+    """For meshes that no grid resolves, and meshes that move. It predicts at the points that it is given.
+
+    Each of ``levels`` graphs has about a sixth of the nodes of the one before, and passes ``depth`` rounds of messages
+    on the way down and on the way up. So a step reaches far, whatever the size of the cells. Edges see only their
+    direction and length, which follow the field `mesh_displacement`. Points see the case's ``parameters``, by default
+    all. ``noise_dim`` makes it an ensemble.
+    """
+
+    needs = Needs(edges=("mesh",))
+
+    def __init__(
+        self,
+        *,
+        spec: DataSpec,
+        dim: Width = 32,
+        depth: Depth = 2,
+        levels: Depth = 3,
+        parameters: Sequence[str] | None = None,
+        noise_dim: Width | None = None,
+    ) -> None:
+        super().__init__()
+        if spec.motion is not None:
+            raise SettingError("kind", "is for fields on a mesh. For particles, use gns_model.")
+        self._spec, ndim = spec, spec.ndim
+        self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        self.needs = Needs(edges=("mesh",), parameters=self.parameter_names)
+        self.shortcuts = Shortcuts(spec, False, residual=bool(spec.history))
+        self.case_embed = case_embedding(spec, dim, self.parameter_names, noise_dim)
+        self.boundaries = BoundariesAtPoints(spec, dim, INPUTS) if spec.boundaries else None
+        self.embed = mlp([ndim + spec.input_dim, dim, dim], "xavier_uniform")
+        self.down = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels))
+        self.up = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels - 1))
+        self.spread = nn.ModuleList(mlp([dim + ndim + 1, dim, dim], "xavier_uniform") for _ in range(levels - 1))
+        self.pred = mlp([dim, dim, spec.output_dim], "xavier_uniform")
+        self.shortcuts.shrink_initial_output(self.pred[-1])
+        self._moves = MESH_DISPLACEMENT in spec.grouped((*spec.fields, *spec.input_fields))
+
+    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
+        return with_optional_weights(self, weights)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """[N, C]"""
+        points = batch.inputs
+        if points.sizes != batch.queries.sizes:
+            raise DataError("graph_model predicts at the points that it is given. Remove num_query_points.")
+        levels = self._levels(batch) if self._moves else batch.remembered(self, lambda: self._levels(batch))
+        # Where the boundaries are shown, a place would only tell the training cases apart.
+        place = (4 * points.pos / self._spec.extent - 2) * (self._spec.walls is None)
+        nodes = self.embed(place if points.channels is None else torch.cat([place, points.channels], dim=1))
+        if self.boundaries is not None:
+            nodes = self.boundaries(nodes, batch)
+        if self.case_embed is not None:
+            nodes = nodes + self.case_embed(batch.conditions)[points.batch_index]
+        return self.shortcuts.finish(self.pred(self._cycle(nodes, levels, 0)), batch.queries)
+
+    def _cycle(self, nodes: Tensor, levels: Sequence[_Level], number: int) -> Tensor:
+        for block in self.down[number].children():
+            nodes = block(nodes, *levels[number].neighbours)
+        if number + 1 == len(levels):
+            return nodes
+        coarse = levels[number + 1]
+        pooled = scatter(nodes.float(), coarse.groups, dim=0, dim_size=coarse.size, reduce="mean")
+        answers = self._cycle(pooled, levels, number + 1).index_select(0, coarse.groups)
+        nodes = nodes + self.spread[number](torch.cat([answers, coarse.to_groups], dim=1))
+        for block in self.up[number].children():
+            nodes = block(nodes, *levels[number].neighbours)
+        return nodes
+
+    def _levels(self, batch: Batch) -> list[_Level]:
+        pos, levels = self._present_positions(batch), []
+        for graph, groups in batch.remembered((self, "graphs"), lambda: self._graphs(batch)):
+            size, (receivers, senders) = len(graph.numbers), graph.edges
+            finer, pos = pos, scatter(pos, groups, dim=0, dim_size=size, reduce="mean")
+            shares = 1 / scatter(pos.new_ones(len(receivers), 1), receivers, dim=0, dim_size=size).clamp(min=1)
+            neighbours = (receivers, senders, self._shapes(pos[senders] - pos[receivers]), shares)
+            levels.append(
+                _Level(size=size, neighbours=neighbours, groups=groups, to_groups=self._shapes(pos[groups] - finer))
+            )
+        return levels
+
+    def _graphs(self, batch: Batch) -> list[tuple[Graph, Tensor]]:
+        """Each with the node that the nodes of the one before it belong to."""
+        edges, points = edges_of(batch, "mesh"), batch.inputs
+        rows = torch.arange(len(points.pos), device=points.pos.device)
+        finest = Graph(
+            edges=torch.stack([edges.receivers, edges.senders]), numbers=rows - points.starts()[points.batch_index]
+        )
+        graphs = [(finest, rows)]
+        while len(graphs) < len(self.down):
+            graphs.append(coarsened(graphs[-1][0]))
+        return graphs
+
+    def _shapes(self, offsets: Tensor) -> Tensor:
+        """[n, D + 1] the direction, and the logarithm of the length, which a graded mesh spreads over decades."""
+        lengths = offsets.norm(dim=1, keepdim=True) + 1e-7 * self._spec.extent
+        return torch.cat([offsets / lengths, (50 * lengths / self._spec.extent).log().clamp(min=-8) / 2], dim=1)
+
+    def _present_positions(self, batch: Batch) -> Tensor:
+        """[N, D] The input frame has the displacement, whether that is predicted or given."""
+        spec, points = self._spec, batch.inputs
+        if not self._moves:
+            return points.pos
+        channels = spec.vectors[MESH_DISPLACEMENT][: spec.ndim]
+        if channels[0] in spec.fields and spec.history:
+            assert points.values is not None
+            names, values = spec.fields, spec.normalizer.decode(points.values[:, -len(spec.fields) :])
+        elif channels[0] in spec.input_fields:
+            assert points.features is not None
+            names, values = spec.input_fields, spec.input_normalizer.decode(points.features)
+        else:
+            return points.pos
+        assert spec.position_normalizer.std is not None
+        displacement = torch.stack([values[:, names.index(name)] for name in channels], dim=1).detach()
+        return points.pos + displacement / spec.position_normalizer.std[0]
