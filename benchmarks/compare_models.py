@@ -1,122 +1,192 @@
-"""Six models at equal wall time, on flows past obstacles: python -m benchmarks.compare_models
+"""Models beside OpenFOAM on coarser meshes, on flows past obstacles: python -m benchmarks.compare_models
 
-A short trial tells how many updates fit, so that each schedule ends with its time. A model's further runs take
-as many. Finished runs are kept, and the command continues after them.
+Each run has one core. A short trial tells how many updates fit, so that its schedule ends with its time. Solved cases
+and finished runs are kept, and a run that was interrupted continues from its checkpoint.
 """
 
 import argparse
 import json
-import shutil
-import subprocess
-import sys
-import time
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-import yaml
+from benchmarks.comparison_film import write_film
+from benchmarks.comparison_report import CELL_FACTORS, LATE_FRAME, SETS, Result, write_report
+from benchmarks.solved_flows import TEST, TRAIN, Flows, run_eddyform
 
-from benchmarks.comparison_report import FRESH, POINTS, Result, write_report
+MORE, COARSE = range(100, 160), range(300, 360)
+TRIAL_UPDATES, LONG_STEPS, MEMBERS = 80, 400, 8
 
-TRAIN, TEST, FRESH_SEEDS, MORE_SEEDS = range(20), range(20, 24), range(2000, 2012), range(100, 180)
-TRIAL_UPDATES, MORE = 150, "unet+"
+Changes = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """``model`` is one of ``flow_models``, or `quickstart`, `init` or `graph`. Without ``seconds`` it keeps its length.
+
+    Attributes:
+        variant: `more` and `mixed` add cases, and `ensemble` fine-tunes the ten-minute run of that model.
+        changes: Overrides of the run file.
+    """
+
+    title: str
+    model: str
+    seconds: int | None = None
+    seed: int = 0
+    variant: str = ""
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return "_".join(str(part) for part in (self.model, self.variant, self.seconds, f"seed{self.seed}") if part)
+
+
+_SHORT = {
+    "unet": "U-Net",
+    "upt": "Our UPT",
+    "fno": "FNO",
+    "gino": "GINO",
+    "transolver": "Transolver",
+    "graph": "Graph model",
+    "published_upt": "UPT as published",
+}
+_WITHOUT = {
+    "warp": {"model.latent.warp": False},
+    "boundaries": {"vars.flows.geometry": False, "model.encoder.add_positions": True},
+}
+QUICKSTART = Run(title="The quickstart", model="quickstart")
 RUNS = (
-    *((model, 0) for model in ("unet", "upt", "published_upt", "transolver", "fno", "gino")),
-    *((model, seed) for seed in (1, 2) for model in ("upt", "published_upt")),
-    (MORE, 0),
+    QUICKSTART,
+    Run(title="What `init` writes", model="init"),
+    *(Run(title=_SHORT[model], model=model, seconds=600, seed=seed) for seed in range(3) for model in ("unet", "upt")),
+    Run(title=f"U-Net, {len(MORE)} more cases", model="unet", seconds=1200, variant="more"),
+    Run(title=f"U-Net, fine-tuned as {MEMBERS} members", model="unet", seconds=300, variant="ensemble"),
+    *(Run(title=title, model=model, seconds=150) for model, title in _SHORT.items()),
+    *(
+        Run(title=f"U-Net without {what}", model="unet", seconds=150, variant=f"no_{what}", changes=changes)
+        for what, changes in _WITHOUT.items()
+    ),
+    Run(title=f"U-Net, mixed with {len(COARSE)} coarse cases", model="unet", seconds=600, variant="mixed"),
 )
 
 
-def _eddyform(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "eddyform", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+def _of_recipe(flows: Flows, run: Run) -> tuple[str, Changes]:
+    """A bundled run file on the cases that are solved here, all in the units of the same 20."""
+    given = flows.version("train", TRAIN) | flows.natural_moments() | {"split_sizes": [len(TRAIN), 0, 0]}
+    changes = {f"vars.flows.{key}": value for key, value in given.items()}
+
+    def cases(name: str, *ranges: range, **solving: Any) -> Changes:
+        return flows.version(name, *ranges, **solving) | {"split_sizes": [sum(map(len, ranges)), 0, 0]}
+
+    template = {"template": "${vars.flows}"}
+    changes |= {"datasets.test": None, "datasets.test_rollout": None}
+    changes |= {f"datasets.{name}_cases": template | cases(name, seeds) for name, seeds in SETS.items()}
+    if run.model == "unet" and (run.seconds or 0) >= 600:
+        changes["datasets.long_cases"] = template | cases("long", TEST, frames=LONG_STEPS + 1)
+    if run.variant == "more":
+        changes |= {f"datasets.train.{key}": value for key, value in cases("more", TRAIN, MORE).items()}
+    if run.variant == "mixed":
+        changes["datasets.coarse"] = {"template": "${vars.chosen.train}"} | cases("coarse", COARSE, cell_factor=0.25)
+        changes["datasets.train.mixed_with"] = {"coarse": 0.5}
+    if run.variant == "ensemble":
+        start = {"kind": "previous_run_initializer", "stage_id": replace(run, variant="", seconds=600).name}
+        changes |= {"model.initializers": [start | {"checkpoint": "last"}], "model.conditioner.noise_dim": 16}
+        changes |= {"trainer.loss_function": {"kind": "crps"}, "model.optim.lr": 0.004}
+        changes["trainer.unroll.ramp_updates"] = [0, "${vars.updates}"]
+    return (
+        ("quickstart", changes) if run.model == "quickstart" else ("flow_models", changes | {"vars.model": run.model})
+    )
 
 
-def _solve(folder: Path, seeds: range, *flags: object) -> None:
-    _eddyform("generate", folder / "solved", "--first_seed", seeds[0], "--cases", len(seeds), "--format", "upt", *flags)
+def _of_init(flows: Flows, run: Run) -> tuple[str, Changes]:
+    """The run file that ``init`` writes for OpenFOAM's own cases. The graph model needs their cells."""
+    if not (file := flows.folder / "init.yaml").exists():
+        run_eddyform("init", flows.solved(TRAIN)[0].parent, "--layout", "{first_frame: 1}", "--output", file)
+    whole = {"template": "${vars.data}", "split": "all", "split_seed": None, "hold_out": "any"}
+    changes: Changes = {f"datasets.{name}": None for name in ("valid", "test", "test_rollout")}
+    for name, seeds in SETS.items():
+        changes[f"datasets.{name}_cases"] = whole | {"path": str(flows.solved(seeds)[0].parent)}
+    if run.model == "graph":
+        optim = {"template": "${yaml:optim/small_muon}", "template.vars.lr": 0.004}
+        changes |= {"model": {"kind": "graph_model", "optim": optim}, "vars.data.split_sizes": [len(TRAIN), 0, 0]}
+        changes |= {"vars.data.grid_resolution": None, "datasets.train.num_query_points": None}
+        changes |= {"trainer.unroll.mode": "autoregressive", "trainer.unroll.steps": 4}
+    return str(file), changes
 
 
-def _solve_seconds(folder: Path) -> float:
-    """For one test case, with its meshing. They are solved one at a time, and before anything else."""
-    if not (record := folder / "solve_seconds.json").exists():
-        shutil.rmtree(folder / "solved", ignore_errors=True)
-        started = time.monotonic()
-        _solve(folder, TEST, "--workers", 1)
-        record.write_text(json.dumps((time.monotonic() - started) / len(TEST)))
-    return float(json.loads(record.read_text()))
+def _scored(run: Run, changes: Changes) -> Changes:
+    """``changes`` with each set of cases as whole trajectories, and the callbacks that score those."""
+    for key in (key for key in changes if key.endswith("_cases")):
+        changes[key] |= {"input_frames": "whole_trajectory"}
+    is_latent = run.model not in ("published_upt", "transolver", "graph")
+    rollout = {"mode": "latent" if is_latent else "autoregressive"}
+    rollout |= {"members": MEMBERS} if run.variant == "ensemble" else {}
+    changes["datasets.late_cases"] = changes["datasets.fresh_cases"] | {"start_frame": LATE_FRAME}
+    kinds = [("rollout_scores", name) for name in (*SETS, "late")]
+    kinds += [("rollout_statistics", name) for name in ("fresh", "long") if f"datasets.{name}_cases" in changes]
+    shared = {"every_n_updates": "${vars.updates}", "rollout": rollout}
+    callbacks = [{"kind": kind, "dataset_key": f"{name}_cases"} | shared for kind, name in kinds]
+    callbacks.append({"kind": "rollout_speed", "dataset_key": "test_cases", "batch_size": 1} | shared)
+    return changes | {"trainer.callbacks": callbacks}
 
 
-def _pack(folder: Path, name: str, *ranges: range) -> dict[str, Any]:
-    """The keys by which a dataset reads the cases of these seeds, which are solved first."""
-    if not (folder / "packs" / name).exists():
-        (links := folder / "links" / name).mkdir(parents=True, exist_ok=True)
-        for seeds in ranges:
-            _solve(folder, seeds)
-            for seed in seeds:
-                (link := links / f"case_{seed}").unlink(missing_ok=True)
-                link.symlink_to(folder / "solved" / link.name)
-        _eddyform("convert", links, folder / "packs" / name)
-    return {"version": name, "global_root": str(folder / "packs")}
+def _arguments(flows: Flows, run: Run, *, is_scored: bool) -> list[str]:
+    file, changes = (_of_init if run.model in ("init", "graph") else _of_recipe)(flows, run)
+    if is_scored:
+        changes = _scored(run, changes)
+    else:
+        changes = {key: value for key, value in changes.items() if not key.endswith(("_cases", "initializers"))}
+        changes["trainer.callbacks"] = []
+    changes |= {"seed": run.seed, "stage_name": "runs", **run.changes}
+    return ["--hp", file, *(f"{key}={json.dumps(value)}" for key, value in changes.items())]
 
 
-def _data(folder: Path, more: bool) -> list[str]:
-    """All runs take their units from the same 20 cases, so that all errors are in the same."""
-    shared = _pack(folder, "given", TRAIN, TEST, FRESH_SEEDS)
-    frames = [file for seed in TRAIN for file in (folder / f"solved/case_{seed}").glob("*_mesh.th")]
-    std, mean = torch.std_mean(torch.cat([torch.load(file).double() for file in frames], dim=1), dim=1)
-    shared |= {"mean": mean.tolist(), "std": std.tolist(), "split_sizes": [len(TRAIN), len(TEST), len(FRESH_SEEDS)]}
-    changes = {f"vars.flows.{key}": value for key, value in shared.items()}
-    if more:
-        own = _pack(folder, "more", TRAIN, MORE_SEEDS) | {"split_sizes": [len(TRAIN) + len(MORE_SEEDS), 0, 0]}
-        changes |= {f"datasets.train.{key}": value for key, value in own.items()}
-    return [f"{key}={json.dumps(value)}" for key, value in changes.items()]
-
-
-def _scoring() -> list[str]:
-    """Cases 20 to 23 are the pack's second split, and the fresh ones its third."""
-    steps = {"template": "${vars.flows}"}
-    datasets, callbacks = {}, []
-    for name, split in (("test", "valid"), (FRESH, "test")):
-        datasets[name] = steps | {"split": split}
-        datasets[f"{name}_rollout"] = steps | {"split": split, "input_frames": "whole_trajectory"}
-        rolled = {"dataset_key": f"{name}_rollout", "rollout": {"mode": "${vars.chosen.mode}"}}
-        callbacks += [{"kind": "loss", "dataset_key": name}, {"kind": "rollout_scores", **rolled}]
-        if name == "test":
-            callbacks.append({"kind": "rollout_speed", "batch_size": 1, **rolled})
-    for count in POINTS:
-        datasets[f"at{count}"] = datasets["test"] | {"num_input_points": count, "queries_are_inputs": True}
-        callbacks.append({"kind": "loss", "dataset_key": f"at{count}"})
-    changes: dict[str, Any] = {f"datasets.{key}": node for key, node in datasets.items()}
-    changes["trainer.callbacks"] = [node | {"every_n_updates": "${vars.updates}"} for node in callbacks]
-    return [f"{key}={yaml.safe_dump(value)}" for key, value in changes.items()]
-
-
-def _train(folder: Path, name: str, model: str, seed: int, updates: int, overrides: list[str]) -> Result:
-    root = folder / "flow_models" / name
-    if not (root / "report.html").exists():
-        flags = ["--accelerator", "cpu", "--output_path", folder, "--stage_id", name, "--resume", "auto"]
-        own = [f"vars.model={model.rstrip('+')}", f"seed={seed}", f"vars.updates={updates}"]
-        _eddyform("train", "--hp", "flow_models", *flags, *own, *overrides)
-    result = Result(model, root)
+def _train(flows: Flows, name: str, arguments: Sequence[str], updates: int | None) -> Result:
+    root = flows.folder / "runs" / name
+    if not Result.is_finished(root):
+        flags = ["--accelerator", "cpu", "--output_path", flows.folder, "--stage_id", name, "--resume", "auto"]
+        run_eddyform("train", *flags, *arguments, *([] if updates is None else [f"vars.updates={updates}"]))
+    result = Result(root)
     print(f"{name}: {result.updates} updates in {result.seconds:.0f} s", flush=True)
     return result
 
 
-def compare(folder: Path, seconds: float) -> None:
-    solve_seconds = _solve_seconds(folder)
-    results: list[Result] = []
-    updates: dict[str, int] = {}
-    for model, seed in RUNS:
-        data = _data(folder, more=model == MORE)
-        if (own := model.rstrip("+")) not in updates:
-            trial = _train(folder, f"trial_{own}", own, 0, TRIAL_UPDATES, [*data, "trainer.callbacks=[]"])
-            updates[own] = max(round(seconds / trial.pace()), 1)
-        results.append(_train(folder, f"{model}_{seed}", model, seed, updates[own], [*data, *_scoring()]))
-    print(write_report(folder, results, solve_seconds))
+def _trial_of(run: Run) -> Run:
+    """Other seeds, other cases and ablations take as many updates as the plain model would."""
+    return Run(title="", model=run.model, variant="ensemble" if run.variant == "ensemble" else "")
+
+
+def compare(folder: Path, runs: Sequence[Run], workers: int) -> None:
+    flows, trials = Flows(folder), {(trial := _trial_of(run)).name: trial for run in runs if run.seconds}
+    solvers = {
+        factor: {name: flows.solver_scores(seeds, factor) for name, seeds in SETS.items()} for factor in CELL_FACTORS
+    }
+    arguments = {run.name: _arguments(flows, run, is_scored=True) for run in runs}  # solves all that is missing
+
+    def pace(trial: Run) -> float:
+        return _train(flows, f"trial_{trial.name}", _arguments(flows, trial, is_scored=False), TRIAL_UPDATES).pace()
+
+    def train(run: Run) -> Result:
+        updates = run.seconds and max(round(run.seconds / paces[_trial_of(run).name]), 1)
+        return _train(flows, run.name, arguments[run.name], updates)
+
+    with ThreadPoolExecutor(workers) as pool:
+        paces = dict(zip(trials, pool.map(pace, trials.values()), strict=True))
+        list(pool.map(train, [run for run in runs if run.variant != "ensemble"]))
+    results = [(run.title, run.seconds, train(run)) for run in runs]
+    print(write_report(folder, results, solvers, flows.variances()))
+    if QUICKSTART in runs:
+        write_film(flows, folder / "runs" / QUICKSTART.name, folder / "quickstart.gif")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600, help="of training, for each run")
     parser.add_argument("--output", type=Path, default=Path("outputs/comparison"))
+    parser.add_argument("--workers", type=int, default=2, help="runs side by side")
+    parser.add_argument("--only", nargs="+", choices=[run.name for run in RUNS], metavar="RUN", help="by folder name")
     flags = parser.parse_args()
-    compare(flags.output.absolute(), flags.seconds)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    compare(flags.output.absolute(), [run for run in RUNS if run.name in (flags.only or [run.name])], flags.workers)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import mean
 
@@ -57,8 +58,20 @@ class Flows:
 
     def variances(self) -> list[float]:
         """Of ux, uy and p in the training cases. Every mean squared error is in these units."""
-        frames = [_read(case)[1].flatten(0, 1) for case in self.solved(TRAIN)]
-        return torch.cat(frames).var(dim=0).tolist()
+        return torch.cat(self._training_values).var(dim=0).tolist()
+
+    def natural_moments(self) -> dict[str, list[float]]:
+        """Their ``mean`` and ``std`` in units of the inflow speed."""
+        units = [Scene.of(seed).inflow ** torch.tensor([1, 1, 2]) for seed in TRAIN]
+        scaled = torch.cat([values / unit for values, unit in zip(self._training_values, units, strict=True)])
+        return {
+            "mean": scaled.mean(dim=0).round(decimals=4).tolist(),
+            "std": scaled.std(dim=0).round(decimals=4).tolist(),
+        }
+
+    @cached_property
+    def _training_values(self) -> list[Tensor]:
+        return [read_case(case)[1].flatten(0, 1) for case in self.solved(TRAIN)]
 
     def solver_scores(self, seeds: range, cell_factor: float) -> dict[str, float]:
         """The means over these cases of the correlation time, the rollout's error and the solver's CPU seconds."""
@@ -70,7 +83,7 @@ class Flows:
         return dict(json.loads(record.read_text()))
 
 
-def _read(case: Path) -> tuple[Tensor, Tensor]:
+def read_case(case: Path) -> tuple[Tensor, Tensor]:
     """The cells' centres [N, 2], and ux, uy and p [frames, N, 3] without the uniform start."""
     source = open_source(case)
     (name,) = source.cases
@@ -79,17 +92,25 @@ def _read(case: Path) -> tuple[Tensor, Tensor]:
     return source.positions(name).double(), torch.stack(frames).double()
 
 
+def solved_at(positions: Tensor, case: Path) -> Tensor:
+    """[frames, N, 3] interpolated linearly from ``case``, and outside its centres taken from the nearest."""
+    centres, frames = read_case(case)
+    linear, nearest = (griddata(centres, frames.movedim(1, 0), positions, method) for method in ("linear", "nearest"))
+    return torch.from_numpy(np.where(np.isnan(linear), nearest, linear)).movedim(0, 1)
+
+
+def correlations(guess: Tensor, truth: Tensor, positions: Tensor) -> Tensor:
+    """[frames - 1] as ``rollout_scores`` takes them, after the first frame."""
+    points, steps = Points(positions, None, (len(positions),)), zip(guess[1:], truth[1:], strict=True)
+    return torch.stack([spatial_correlation(own, true, points).mean() for own, true in steps])
+
+
 def _scores(true_case: Path, other_case: Path, variances: Tensor) -> dict[str, float]:
-    """The other mesh's fields are interpolated linearly, and taken from the nearest cell outside its centres."""
-    (positions, truth), (others, frames) = _read(true_case), _read(other_case)
-    linear, nearest = (griddata(others, frames.movedim(1, 0), positions, method) for method in ("linear", "nearest"))
-    guess = torch.from_numpy(np.where(np.isnan(linear), nearest, linear)).movedim(0, 1)
-    points = Points(positions, None, (len(positions),))
-    steps = zip(guess[1:], truth[1:], strict=True)
-    curve = torch.stack([spatial_correlation(own, true, points).mean(dim=1) for own, true in steps], dim=1)
+    positions, truth = read_case(true_case)
+    guess = solved_at(positions, other_case)
     seconds = re.findall(r"ExecutionTime = (\S+) s", (other_case / "log.pimpleFoam").read_text())[-1]
     return {
-        "steps": float(steps_above(curve, THRESHOLD)),
+        "steps": float(steps_above(correlations(guess, truth, positions)[None], THRESHOLD)),
         "error": float(((guess - truth)[1:].square() / variances).mean()),
         "seconds": float(seconds),
     }

@@ -177,13 +177,13 @@ def write_balls(folder, shear_sign):
         surface.cell_data["wallShearStress"] = np.tile([shear_sign * 0.1 * speed**2, 0, 0], (surface.n_cells, 1))
         surface.field_data["speed"] = [speed]
         surface.save(folder / f"ball_{number}.vtp")
-    (folder / "results.csv").write_text("case,mass\n" + "\n".join(f"ball_{n},{n or 'diverged'}" for n in range(8)))
+    (folder / "results.csv").write_text("case,mass\n" + "\n".join(f"ball_{n},{n % 7 or 'diverged'}" for n in range(8)))
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_init_takes_the_sign_of_the_shear_from_the_data(lab, caplog, sign):
     write_balls(Path("balls"), sign)
-    assert lab.main("init", "balls")[0] == 0 and "'diverged'" in caplog.text
+    assert lab.main("init", "balls")[0] == 0 and "'diverged'" in caplog.text and "the row 'ball_0'" in caplog.text
     assert yaml.safe_load(Path("balls.yaml").read_text())["vars"]["data"]["quantities"]["body"]["shear_factor"] == sign
 
 
@@ -199,8 +199,8 @@ def test_a_model_of_surfaces_scores_no_zero_and_takes_no_solid(lab):
     ball(0.5).save("small.stl")
     assert "not on this case's mesh" in predict(lab, run.root, "small.stl", "--set", "speed=2")
     assert table()[0]["nose"] == ""
+    huge = ball(1000)
     with pytest.raises(eddyform.DataError, match="same unit of length"):
-        huge = ball(1000)
         eddyform.load(run.root).predict(huge.cell_centers().points, {}, {"speed": 2}, mesh=huge)
 
 

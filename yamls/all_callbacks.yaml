@@ -90,6 +90,7 @@ trainer:
     # Rollouts. All but the second and the last watch the same one.
     - {kind: rollout_scores_callback, every_n_epochs: 1, dataset_key: test_rollout}
     - {kind: rollout_scores_callback, every_n_epochs: 2, dataset_key: test_rollout, rollout: {mode: latent}}
+    - {kind: rollout_statistics_callback, every_n_epochs: 2, dataset_key: test_rollout}
     - {kind: rollout_error_callback, every_n_epochs: 1, dataset_key: test_rollout}
     - {kind: rollout_error_callback, every_n_epochs: 1, dataset_key: test_rollout, rollout_steps: 3}
     - {kind: rollout_tensors_callback, every_n_epochs: 2, dataset_key: test_rollout}

@@ -20,28 +20,29 @@ vars:
   flows:
     template: ${select:${vars.model}:${vars.needs}}
     kind: flow_dataset
-    version: openfoam_sample
+    version: openfoam_sample_with_walls
     split_sizes: [20, 0, 4]
     input_frames: ${select:${vars.model}:${vars.frames}}
+    geometry: ${eval:'${vars.model}' != 'published_upt'}
+    scales: {U: velocity, p: velocity**2}
   frames: {upt: 1, published_upt: 2, transolver: 1, fno: 1, unet: 1, gino: 1}
 
   thinned: {template: "${vars.flows}", num_input_points_ratio: [0.5, 1]}
   mirror: {reflect: [y]}
   ramp: {from_start: 0.3, ramp_updates: ["${eval:${vars.updates} // 4}", "${vars.updates}"]}
   in_latent:
-    train: {template: "${vars.thinned}", num_query_points: 384, augmentation: "${vars.mirror}"}
-    unroll: {template: "${vars.ramp}", mode: latent, steps: 32}
+    train: {template: "${vars.flows}", num_query_points: 384, augmentation: "${vars.mirror}"}
+    unroll: {template: "${vars.ramp}", mode: latent, steps: 16}
     mode: latent
-  muon: {template: "${yaml:optim/small_muon}", template.vars.lr: 4e-3}
+  muon: {template: "${yaml:optim/small_muon}", template.vars.lr: 8e-3}
   surrogate:
     kind: surrogate_model
     optim: ${vars.muon}
     conditioner: {kind: conditioners.parameters, dim: 16}
-  shortcuts: {point_skip: true, residual_output: true}
   interpolated:
     template: ${vars.surrogate}
-    encoder: {kind: encoders.grid_interpolation, dim: 24, add_positions: true}
-    decoder: {kind: decoders.grid_interpolation, dim: 64, kwargs: "${vars.shortcuts}"}
+    encoder: {kind: encoders.grid_interpolation, dim: 24}
+    decoder: {kind: decoders.grid_interpolation, dim: 64}
   fno: {kind: latent.fno, dim: 24, modes: 8, depth: 2}
 
   models:
@@ -55,7 +56,7 @@ vars:
           relative_positions: true
           position_cycles: 1
         latent: {kind: latent.local_transformer, dim: 64, depth: 2}
-        decoder: {kind: decoders.local_attention, dim: 64, kwargs: "${vars.shortcuts}"}
+        decoder: {kind: decoders.local_attention, dim: 64}
     published_upt: # the paper's architecture and loss, at half a million weights
       train: {template: "${vars.thinned}", num_query_points: 1024, num_query_points_mode: arbitrary}
       unroll: none
@@ -87,14 +88,17 @@ vars:
       model: {template: "${vars.interpolated}", latent: "${vars.fno}"}
     unet:
       template: ${vars.in_latent}
-      model: {template: "${vars.interpolated}", latent: {kind: latent.unet, dim: 24, depth: 3}}
+      model:
+        template: ${vars.interpolated}
+        template.encoder.dim: 16
+        latent: {kind: latent.unet, dim: 16, depth: 3, warp: true}
     gino:
       template: ${vars.in_latent}
       model:
         template: ${vars.surrogate}
         encoder: {kind: encoders.gino, dim: 24, relative_positions: true, position_cycles: 4}
         latent: ${vars.fno}
-        decoder: {kind: decoders.gino, hidden_dim: 32, relative_positions: true, position_cycles: 4, kwargs: "${vars.shortcuts}"}
+        decoder: {kind: decoders.gino, hidden_dim: 32, relative_positions: true, position_cycles: 4}
   chosen: ${select:${vars.model}:${vars.models}}
 name: ${vars.model}
 stage_name: flow_models

@@ -16,7 +16,6 @@ from eddyform.core.schema import Bounds, NonNegativeFloat
 from eddyform.core.seeding import Draw
 from eddyform.fields.meaning import Meaning
 from eddyform.fields.types import Field
-from eddyform.geometry.grid import Grid
 from eddyform.geometry.points import Points
 
 logger = logging.getLogger(__name__)
@@ -79,10 +78,8 @@ class Augment:
             yield f"centre needs {spec.ndim} coordinates."
         if spec.grid_channels or (spec.motion and spec.trajectories):
             yield "is not available for a signed distance on a grid, or for rollouts of particles. Remove it."
-        if spec.grid and (settings.rotate or settings.centre):
-            yield "rotate and centre would move points off the dataset's grid. Use reflect alone."
-        if spec.grid and (off := self._off_the_grid(spec.grid)):
-            yield f"translate would move points off the dataset's grid. Keep it within a cell, as in {off}."
+        if spec.grid and (settings.rotate or settings.translate or settings.centre):
+            yield "rotate, translate and centre would move points off the dataset's grid. Use reflect alone."
         if settings.rotate and spec.space.is_periodic:
             yield "a periodic box does not fit itself once rotated. Use reflect and translate."
         for name in (*(name for vector in self._vectors for name in vector), *sorted(self._pseudo)):
@@ -99,13 +96,6 @@ class Augment:
                     f"[{', '.join(vector)}] is not a vector of {spec.ndim} fields, input fields or parameters. List "
                     "those that are under vectors, or state its type under layout.types."
                 )
-
-    def _off_the_grid(self, grid: Grid) -> str:
-        """The width of a cell along each axis whose shift is more."""
-        first, last = self._spec.locate(torch.tensor(grid.bounds, dtype=torch.float64).T)
-        counts = self._spec.along_positions(torch.tensor([grid.shape]))[0]
-        cells = zip(_AXES, ((last - first) / (counts - 1).clamp(min=1)).tolist(), strict=False)
-        return ", ".join(f"{axis}: {cell:.3g}" for axis, cell in cells if self._settings.translate.get(axis, 0) > cell)
 
     def __call__(self, sample: Batch, draw: Draw) -> Batch:
         spec, (turn, shift) = self._spec, self._draw(draw.generator("augmentation"))

@@ -78,6 +78,7 @@ def starter_for_fields(
         if not grid:
             found = TransientStudy(source, spec, training, values["parameters"])
             values |= {"boundaries": found.boundaries, "scales": found.scales(), "mirrors": found.mirrors()}
+            values["long_steps"] = bool(unrolls and cells and spec.velocity_fields) and found.has_long_steps()
     else:
         study = SteadyStudy(source, spec, training, values["parameters"], fields, cache)
         values |= steady_values(study, spec, values["parameters"], is_grid=bool(grid))

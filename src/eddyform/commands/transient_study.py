@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _CASES_LOOKED_AT, _FRAMES_LOOKED_AT = 6, 5
 _ROUNDING = 1e-5  # of a field's size: files in text keep six digits
 _LOPSIDED = 0.1  # of a velocity's deviation: the mean across a flow from which that is not its own mirror image
+_LONG_STEP = 0.05  # the mean squared change in a step, over a frame's variance
 
 Given = dict[str, Any]
 
@@ -76,6 +77,17 @@ class TransientStudy:
         ):
             laws[pressure] = {name: 2 * power for name, power in speed.items()}
         return {name: formula_of(law, parameters) for name, law in laws.items() if law}
+
+    def has_long_steps(self) -> bool:
+        """Whether a frame differs so much from the one before it that a model should not start from that."""
+        source, changes = self._source, []
+        columns = [source.channels.index(name) for name in self._spec.fields]
+        for case in self._few:
+            for step in evenly(source.num_frames(case) - 1, _FRAMES_LOOKED_AT):
+                before, after = (source.frame(case, step + later)[:, columns].double().numpy() for later in (0, 1))
+                varies = after.var(axis=0) > 0
+                changes += (np.square(after - before).mean(axis=0)[varies] / after.var(axis=0)[varies]).tolist()
+        return bool(changes) and bool(np.median(changes) > _LONG_STEP)
 
     def mirrors(self) -> list[str]:
         """The axes across which a flow's fixed boundaries and their values are their own mirror image.

@@ -21,7 +21,7 @@ from eddyform.datasets.shapes import WallInputs, boundary_types
 from eddyform.fields.meaning import LABELS
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.points import Points
-from eddyform.geometry.surface import areas_at_values
+from eddyform.geometry.surface import areas_at_values, sums_by
 
 _ROUNDING = 1e-3  # of the walls' spacing: how far from a boundary's node a point may be that is that node
 
@@ -74,7 +74,8 @@ class CaseBoundary:
         if not self._spec.walls.has_points_on_walls:
             return surface.centres, surface.vectors, surface.depth
         ndim = self._spec.ndim  # values are imposed on nodes, so each corner takes its share of a facet
-        return surface.corners.reshape(-1, ndim), np.repeat(surface.vectors / ndim, ndim, axis=0), surface.depth
+        nodes, owners = np.unique(surface.corners.reshape(-1, ndim), axis=0, return_inverse=True)
+        return nodes, sums_by(owners.ravel(), np.repeat(surface.vectors / ndim, ndim, axis=0)), surface.depth
 
     @cached_property
     def _geometry(self) -> Points:

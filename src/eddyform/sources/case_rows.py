@@ -80,6 +80,8 @@ def read_case_rows(file: Path, layout: Layout, notices: Notices, *, are_results:
         cells = zip(table.columns[name], values[name], strict=True)
         words = [f"'{cell.strip()}'" for cell, value in cells if np.isnan(value) and cell.strip()]
         notices.skipped(file, words, "no number, so those cases lack the result")
+    if are_results and key and (first := table.described[key].unit):
+        notices.once(file, f"the row '{first}' has no number, so it is read as the units, and not as a case")
     time = None if are_results else next(filter(is_time, values), None)
     if key is None and time is None:
         raise DataError(f"{file} has no column that names {wanted}")
