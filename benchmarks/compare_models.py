@@ -94,8 +94,8 @@ def _of_recipe(flows: Flows, run: Run) -> tuple[str, Changes]:
     if run.variant == "ensemble":
         start = {"kind": "previous_run_initializer", "stage_id": replace(run, variant="", seconds=600).name}
         changes |= {"model.initializers": [start | {"checkpoint": "last"}], "model.conditioner.noise_dim": 16}
-        changes |= {"trainer.loss_function": {"kind": "crps"}, "model.optim.lr": 0.004}
-        changes["trainer.unroll.ramp_updates"] = [0, "${vars.updates}"]
+        changes |= {"trainer.loss_function": {"kind": "crps"}, "model.optim.lr": 0.002}
+        changes["trainer.unroll.ramp_updates"] = [0, 0]
     return (
         ("quickstart", changes) if run.model == "quickstart" else ("flow_models", changes | {"vars.model": run.model})
     )

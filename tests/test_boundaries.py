@@ -193,6 +193,18 @@ def test_mistakes_in_the_boundaries(lab, wakes, keys, message):
     assert message in lab.refused(*on_wakes(wakes[0], unet(), **GRID, **keys))
 
 
+@pytest.mark.parametrize(("drift", "is_residual"), [(0.02, True), (1.0, False)])
+def test_init_predicts_the_change_only_over_short_steps(lab, drift, is_residual):
+    for number in range(3):
+        (case := Path(f"waves/case_{number}")).mkdir(parents=True)
+        for step in range(4):
+            phases = (mesh := ring(1, 24, 4)).points[:, 0] + number - drift * step
+            mesh.point_data["U"] = np.column_stack([np.sin(phases), np.cos(phases), 0 * phases])
+            mesh.save(case / f"frame_{step}.vtu")
+    assert lab.main("init", "waves")[0] == 0
+    assert ("residual_output" in yaml.safe_load(Path("waves.yaml").read_text())["model"]["decoder"]) == is_residual
+
+
 def test_init_reads_from_the_files_only_what_was_given(lab, wakes):
     assert lab.main("init", wakes[0], "--layout", json.dumps(LAYOUT), "-o", "run.yaml")[0] == 0
     file = yaml.safe_load(Path("run.yaml").read_text())
@@ -212,6 +224,7 @@ def test_init_finds_openfoams_conditions_and_a_model_takes_the_same_flow_in_any_
     assert file["vars"]["data"]["boundaries"] == conditions
     assert file["vars"]["data"]["scales"] == {"U": "velocity", "p": "velocity**2"}
     assert file["datasets"]["train"]["augmentation"]["reflect"] == ["y"]
+    assert file["model"]["latent"]["warp"]
     run = lab.train("stage_name=s", "vars.updates=30")
     predict(lab, run.root, "flows/case_0", "--frame", 1, "--steps", 3, "--format", "npz")
     assert "warning" not in predict(lab, run.root, "upt", "--steps", 3, "--format", "npz", "--out", "masked")

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import ndimage, stats
 
 import eddyform
 from eddyform.batch.batch import DATASET, MEMBER, Batch
@@ -19,7 +19,11 @@ from eddyform.geometry.coarsening import Graph, coarsened
 from eddyform.geometry.mesh import grid_edges
 from eddyform.geometry.points import Points
 from eddyform.layers.noise import noise_of
+from eddyform.layers.warp import read_at
 from eddyform.metrics.signals import dominant_frequency
+from eddyform.sources import kept_frames
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import open_source
 from eddyform.tasks.losses import Crps
 from tests.lab import assert_close, assert_same, put
 from tests.pretend_gpu import pretending
@@ -37,6 +41,29 @@ def wakes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rollouts")
     write_wakes(folder / "coarse", 3, 4, first=50, around=12)
     return folder / "fine", write_wakes(folder / "fine")
+
+
+@given(shape=st.lists(st.integers(2, 6), min_size=1, max_size=3), seed=st.integers(0, 99))
+def test_a_warp_reads_what_scipy_interpolates_and_holds_the_values_beyond_a_side(shape, seed):
+    random = np.random.default_rng(seed)
+    grid, cells = random.normal(size=shape), random.uniform(-2, 2, (len(shape), *shape))
+    offsets = torch.from_numpy(np.stack(cells[::-1], axis=-1) / (max(shape) - 1)).float()
+    read = read_at(torch.from_numpy(grid).float()[None, None], offsets[None])[0, 0]
+    expected = ndimage.map_coordinates(grid, np.indices(shape) + cells, order=1, mode="nearest")
+    assert read.numpy() == pytest.approx(expected, abs=1e-4)
+
+
+def test_frames_are_kept_up_to_the_limit_and_cannot_be_written_into(tmp_path, monkeypatch):
+    write_wakes(tmp_path, 1, 3)
+    source = open_source(tmp_path, Layout(files="volume_*.vtu"))
+    true = [source.frame("case_0", step).clone() for step in range(3)]
+    monkeypatch.setattr(kept_frames, "_MOST_BYTES", 2 * true[0].nbytes)
+    kept, read = kept_frames.KeptFrames(source), []
+    monkeypatch.setattr(source, "frame", lambda case, step: read.append(step) or true[step].clone())
+    for step in (0, 1, 2) * 2:
+        assert (frame := kept.frame("case_0", step)).equal(true[step])
+        frame.zero_()
+    assert read == [0, 1, 2, 2]
 
 
 def test_noise_is_gaussian_and_independent_between_members_steps_and_channels():

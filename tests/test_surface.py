@@ -163,7 +163,11 @@ def test_the_metric_keys_and_what_is_stored(lab, smoke_tested):
         header = json.loads(file.metadata()["eddyform"])
     stored |= {f"export: {key}" for key in header}
     stored |= {f"export: {part}.{key}" for part in ("spec", "regime", "origin") for key in header[part]}
-    stored |= {f"export: weight {name}" for name in safe_open("model.safetensors", "pt").keys()}  # noqa: SIM118
+    skipping = ("model.decoder.point_skip=true", "trainer.callbacks=[]", "--stage_id", "skipping")
+    assert lab.main("train", "--hp", "quickstart", "--testrun", *skipping)[0] == 0
+    assert lab.main("export", next(lab.folder.glob("outputs/*/skipping")), "--output", "skipping.safetensors")[0] == 0
+    for file in ("model.safetensors", "skipping.safetensors"):
+        stored |= {f"export: weight {name}" for name in safe_open(file, "pt").keys()}  # noqa: SIM118
     assert lab.main("convert", write_waves(lab.folder / "waves"), "pack", "--workers", 1)[0] == 0
     stored |= {f"pack: {key}" for key in json.loads((lab.folder / "pack/eddyform_pack.json").read_text())}
     for name in VERSIONED:

@@ -17,7 +17,7 @@ from eddyform.layers.noise import noise_of
 from eddyform.layers.positions import PositionEmbedding
 from eddyform.models.contract import Offers
 
-_SHIFTS = "dataset_shifts"
+_SHIFTS, _FIRST_NOISE = "dataset_shifts", 0.1
 
 
 class Conditioner(nn.Module):
@@ -100,6 +100,8 @@ class ParameterConditioner(nn.Module):
         self.register_buffer("spread", torch.where(high > low, (high - low) / 12**0.5, 1))
         self.mlp = mlp([len(self._keys), dim, dim], "xavier_uniform") if self._keys else None
         self.noise_proj = None if noise_dim is None else nn.Linear(noise_dim, dim, bias=False)
+        if self.noise_proj is not None:  # so that fine-tuning begins with members that are all near the trained model
+            nn.init.normal_(self.noise_proj.weight, std=_FIRST_NOISE / self.noise_proj.in_features**0.5)
         self.dataset_shifts = nn.Parameter(torch.zeros(len(spec.mixed_with), dim)) if spec.mixed_with else None
         self.offers = Offers(members=noise_dim is not None)
 
