@@ -150,9 +150,16 @@ def test_given_values_are_imposed_at_every_step_and_predict_gives_what_was_score
 
     model, mesh = eddyform.load(run.root), ring(own["radius"], 24, 4)
     fields = {"U": arrays["U"][0], "p": arrays["p"][0], "far/U": arrays["U"][:, -24:]}
-    fields |= {"far/mesh": circle(OUTER, 24), "far/positions": arrays["pos"][-24:]}
+    fields |= {"far/mesh": circle(OUTER, 24)}
     frames = model.rollout(arrays["pos"], fields, {"speed": own["speed"]}, steps=5, mesh=mesh)
     assert frames["U"] == pytest.approx(arrays["U"][1:], abs=2e-3)
+    walled = model.rollout(
+        arrays["pos"], fields | {"cylinder/mesh": circle(own["radius"], 24)}, {"speed": own["speed"]}, steps=5
+    )
+    assert walled["U"] == pytest.approx(arrays["U"][1:], abs=1e-4)
+    assert "--set does not change them" in predict(
+        lab, run.root, folder, "--case", "case_4", "--set", "speed=2", "--out", "set"
+    )
     with pytest.raises(eddyform.DataError, match="lacks 'far', whose values drive the model"):
         model.rollout(arrays["pos"], {"U": fields["U"], "p": fields["p"]}, {"speed": 2}, steps=1, mesh=mesh)
 
@@ -168,6 +175,17 @@ def test_a_formula_of_a_parameter_that_changes_drives_its_boundary(lab):
     expected = 2 * gust(np.arange(1, 6), made["case_5"]["phase"])
     assert np.load("predictions/case_5.npz")["U"][1:, -1, 0] == pytest.approx(expected, rel=1e-5)
     assert "a unit cannot" in lab.refused(*on_wakes(folder, unet(), scales={"U": "gust"}, **GRID))
+
+
+def test_a_boundary_at_rest_is_a_wall_and_a_value_that_the_files_contradict_is_doubted(lab, wakes):
+    layout = LAYOUT | {"regions": LAYOUT["regions"] | {"cylinder": {"files": "wall_*.vtp", "role": "boundary"}}}
+    swapped = {"cylinder": {"U": 0}, "far": {"U": [0, "speed"]}}
+    run = lab.train(*on_wakes(wakes[0], unet(), layout=layout, boundaries=swapped, **GRID))
+    assert "U_x on far is given as 0" in run.output and "on cylinder is given" not in run.output
+    renamed = json.dumps({"files": "volume_*.vtu", "regions": {"body": layout["regions"]["cylinder"]}})
+    output = predict(lab, run.root, wakes[0], "--case", "case_4", "--layout", renamed, "--format", "npz")
+    assert "no boundary 'cylinder', so its holes are taken" in output
+    assert np.load("predictions/case_4.npz")["U"][:, :24] == pytest.approx(0, abs=1e-5)
 
 
 def test_cases_that_name_no_boundaries_have_them_from_their_cells(lab, wakes):

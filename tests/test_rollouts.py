@@ -61,7 +61,8 @@ def test_frames_are_kept_up_to_the_limit_and_cannot_be_written_into(tmp_path, mo
     kept, read = kept_frames.KeptFrames(source), []
     monkeypatch.setattr(source, "frame", lambda case, step: read.append(step) or true[step].clone())
     for step in (0, 1, 2) * 2:
-        assert (frame := kept.frame("case_0", step)).equal(true[step])
+        frame = kept.frame("case_0", step)
+        assert frame.equal(true[step])
         frame.zero_()
     assert read == [0, 1, 2, 2]
 
@@ -159,6 +160,8 @@ def test_statistics_from_a_late_frame_against_the_closed_form(lab):
     with next(run.root.glob("curves/*forces.csv")).open() as table:
         drags = [float(row["true/cylinder/force_x"]) for row in csv.DictReader(table)]
     assert drags == pytest.approx(np.pi * own["radius"] * own["speed"] ** 2 * gusts, rel=0.005)
+    short = lab.train(*on_wakes(folder, model, statistics, **keys), "datasets.roll.start_frame=30", id="short").summary
+    assert "statistics/roll/time_mean/overall" in short and "statistics/roll/frequency" not in short
     assert "nothing follows" in lab.refused(
         *on_wakes(folder, model, statistics, **keys), "datasets.roll.start_frame=34"
     )
@@ -188,6 +191,8 @@ def test_a_mixed_ensemble_resumes_exactly_and_predicts_as_its_main_dataset(lab, 
     lab.train(*mixed(wakes), "trainer.stop_at_update=2", id="parts")
     assert_same(lab.train(*mixed(wakes), "--resume", "auto", id="parts").weights(), whole.weights())
     assert "warning" not in predict(lab, whole.root, wakes[0], "--case", "case_5", "--steps", 2)
+    assert "both have" not in whole.output
+    assert "both have case_4" in lab.train(*mixed(wakes, path=str(wakes[0])), id="leaking").output
     assert "in its grid_resolution" in lab.refused(*mixed(wakes, grid_resolution=8))
     assert "Did you mean 'coarse'" in lab.refused(*mixed(wakes), "datasets.train.mixed_with={corse: 0.5}")
 

@@ -23,7 +23,7 @@ from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
 
-_PROBES = 256
+_PROBES, _FEWEST_STEPS = 256, 8
 _FIELD_SCORES, _FORCE_SCORES = ("time_mean", "fluctuation"), ("mean", "fluctuation", "over_time")
 
 
@@ -152,7 +152,7 @@ class RolloutStatistics(Rollout):
         return keys | {self._key(f"frequency/{who}"): None for who in ("predicted", "true")}
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        first = min(int(self._settling * scene.steps), scene.steps - 1)
+        first = self._first(scene.steps)
         return [
             _Fields(scene, first),
             *([_ForceTables(scene, first, ctx, self.stem)] if _loaded_walls(scene.spec) else []),
@@ -170,10 +170,21 @@ class RolloutStatistics(Rollout):
             for score in _FORCE_SCORES:
                 errors = zip("xyz", means[f"force/{score}"][place], strict=False)
                 scores |= {f"{wall}/force_{axis}/{score}": error for axis, error in errors}
+        steps = self.steps(spec)
+        if (scored := steps - self._first(steps)) < _FEWEST_STEPS:
+            logger.info(f"{self.dataset_key}: {scored} steps are too few for a fluctuation or a frequency")
+            scores = {
+                name: value
+                for name, value in scores.items()
+                if name.startswith("time_mean/") or name.endswith(("/mean", "/over_time"))
+            }
         for name, value in scores.items():
             ctx.log.add(self._key(name), float(value))
-        shown = (*(f"{score}/overall" for score in _FIELD_SCORES), "frequency")
+        shown = [name for name in (*(f"{score}/overall" for score in _FIELD_SCORES), "frequency") if name in scores]
         logger.info("  ".join(f"{self._key(name)}: {float(scores[name]):.3g}" for name in shown))
+
+    def _first(self, steps: int) -> int:
+        return min(int(self._settling * steps), steps - 1)
 
     def _key(self, name: str) -> str:
         return f"statistics/{self.dataset_key}/{name}{self.suffix}"

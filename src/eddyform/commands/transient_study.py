@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eddyform.batch.boundaries import FROM_FILES
+from eddyform.batch.boundaries import FROM_FILES, Patch
 from eddyform.batch.spec import DataSpec
 from eddyform.commands.power_laws import formula_of, power_law
 from eddyform.commands.steady_study import Region
@@ -106,14 +106,14 @@ class TransientStudy:
             for axis, across in enumerate(spec.velocity_fields)
             if abs(self._means[across]) < _LOPSIDED
             and all(patch.given.get(across, 0) == 0 for patch in patches)
-            and all(
-                self._is_own_image(np.array(patch.facets), np.array(patch.vectors), axis)
-                for patch in patches
-                if patch.facets
-            )
+            and all(self._is_own_image(patch, axis) for patch in patches if patch.facets)
         ]
 
-    def _is_own_image(self, corners: Doubles, vectors: Doubles, axis: int) -> bool:
+    def _is_own_image(self, patch: Patch, axis: int) -> bool:
+        """Together with the boundaries that are like it, as a channel's top is with its bottom."""
+        like = [own for own in self._spec.boundaries.values() if (own.role, own.given) == (patch.role, patch.given)]
+        corners = np.array([facet for own in like for facet in own.facets])
+        vectors = np.array([vector for own in like for vector in own.vectors])
         cells, signs = np.arange(len(corners)), np.where(np.arange(self._spec.ndim) == axis, -1, 1)
         surface = Surface(corners=corners, vectors=vectors, cells=cells, pieces=0 * cells)
         # The centres of the outermost cells span the domain only to within a cell, so the boundaries give its middle.

@@ -1,5 +1,6 @@
 """The ``boundaries`` of a run file, with what the training cases show of them."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,20 +8,25 @@ from typing import Any
 import numpy as np
 
 from eddyform.batch.boundaries import FROM_FILES, Patch
+from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import BOUNDARY_TYPES
 from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.datasets.bounded_shape import HOLES, OUTLINE
 from eddyform.datasets.shapes import CaseShape, fit_wall_units
 from eddyform.fields.formula import Formula, parameters_in
+from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.surface import Surface, is_surface, sums_by
 from eddyform.geometry.walls import Walls
 from eddyform.sources.source import MissingRegion, Source
+
+logger = logging.getLogger(__name__)
 
 GivenValues = Mapping[str, Formula | Sequence[Formula]]
 """By field or channel. ``from_files`` reads as a formula too."""
 
 _MOST_FACETS_KEPT = 256
+_CONTRADICTION = 0.1  # of a field's largest value
 _SAME_PLACE = 0.05  # of a facet's length, which allows for another mesh of a curve
 
 
@@ -34,6 +40,8 @@ def with_boundaries(
         if name not in source.regions:
             hint = suggest(name, source.regions) if source.regions else "Leave this out, and its cells are asked."
             raise SettingError("boundaries", f"{source.origin} has no region '{name}'. {hint}")
+    if any(each.name == MESH_DISPLACEMENT for each in source.fields):
+        logger.warning(f"the mesh in {source.origin} moves, and geometry shows its walls only where they are at first")
     shapes = [CaseShape(source, case) for case in cases]
     patches = {name: _patch(spec, source, cases, shapes, name, given or {}) for name, given in declared.items()}
     walls = [name for name, patch in patches.items() if patch.role == "wall"]
@@ -65,11 +73,38 @@ def _patch(
         hint = suggest(unknown[0], [*spec.parameters, FROM_FILES])
         raise SettingError("boundaries", f"{name}: the cases have no parameter '{unknown[0]}'. {hint}")
     changes = bool(read & set(spec.changing_parameters)) or any(_changes(region, case, stored) for case in cases)
-    patch = Patch(role=region.role if region.role in BOUNDARY_TYPES else "boundary", given=given, changes=changes)
+    role = region.role if region.role in BOUNDARY_TYPES else "boundary"
+    # Whatever its name, a boundary on which the flow is at rest is a wall.
+    if role == "boundary" and spec.velocity_fields and all(given.get(each) == 0 for each in spec.velocity_fields):
+        role = "wall"
+    patch = Patch(role=role, given=given, changes=changes)
+    _warn_if_contradicted(spec, source, cases[0], name, given)
     surfaces = [_surface(shape, name) for shape in shapes]
     if (first := surfaces[0]) is None or len(first.cells) > _MOST_FACETS_KEPT or not are_alike(surfaces):
         return patch
     return with_facets(patch, first)
+
+
+def _warn_if_contradicted(
+    spec: DataSpec, source: Source, case: str, name: str, given: Mapping[str, str | float]
+) -> None:
+    """Holds the formulas against the boundary's own values in the last frame, where the files have those."""
+    region = source.regions[name]
+    formulas = {each: str(value) for each, value in given.items() if value != FROM_FILES and each in region.channels}
+    if not formulas:
+        return
+    try:
+        stored = region.frame(case, region.num_frames(case) - 1).double()
+    except MissingRegion:
+        return
+    last = source.num_frames(case) - 1
+    values = case_factors(formulas, list(formulas), source.parameters_at(case, last))[0].tolist()
+    frame = source.frame(case, last)
+    for channel, value in zip(formulas, values, strict=True):
+        own, inside = stored[:, region.channels.index(channel)], frame[:, source.channels.index(channel)]
+        if (own - value).abs().mean() > _CONTRADICTION * float(inside.abs().max()):
+            found = f"{channel} on {name} is given as {value:.4g}, and {case} has {float(own.mean()):.4g} on average"
+            logger.warning(f"{source.origin}: {found}. Correct it under boundaries, or use {FROM_FILES}")
 
 
 def with_facets(patch: Patch, surface: Surface) -> Patch:

@@ -37,17 +37,22 @@ class BoundedShape(CaseShape):
             if name not in self._named and FROM_FILES in patch.given.values():
                 remedy = f"Give a case that has it, or in Python the field '{name}/mesh' with its values."
                 raise DataError(f"{source.origin}: {case} lacks '{name}', whose values drive the model. {remedy}")
-        if HOLES not in self._patches:
-            self._check_names()
+        self._check_names()
 
     def _check_names(self) -> None:
         """A case may name its boundaries otherwise than the training cases did."""
-        if unknown := [name for name in wall_regions(self._source) if name not in self._patches]:
+        unknown = [name for name in wall_regions(self._source) if name not in self._patches]
+        if unknown and HOLES not in self._patches:
             self.doubts.append(f"the model knows the boundaries {listed(self._patches)}, and not {listed(unknown)}")
         has_others = any(name not in self._patches for name in self._source.regions)
         for name, patch in self._patches.items():
-            if patch.facets and has_others and name not in self._named:
+            if name in self._named or name in (HOLES, OUTLINE):
+                continue
+            if patch.facets and has_others:
                 self.doubts.append(f"it has no boundary '{name}', so that of the training cases is taken")
+            elif not patch.facets and (has_others or patch.role != "wall"):
+                instead = "its holes are taken for that" if name == self._in_holes else "the model goes without it"
+                self.doubts.append(f"it has no boundary '{name}', so {instead}")
 
     def region(self, name: str) -> Source | None:
         """None for a boundary that something stands in for."""
@@ -61,8 +66,13 @@ class BoundedShape(CaseShape):
         if (patch := self._patches[region]).facets:
             corners, vectors, cells = np.array(patch.facets), np.array(patch.vectors), np.arange(len(patch.facets))
             return Surface(corners=corners, vectors=vectors, cells=cells, pieces=0 * cells)
+        return self._holes if region == self._in_holes else self._nothing()
+
+    @property
+    def _in_holes(self) -> str | None:
+        """The wall that the holes stand for, if the case names none of those that differ between cases."""
         shaping = [name for name, own in self._patches.items() if own.role == "wall" and not own.facets]
-        return self._holes if shaping[:1] == [region] and not set(shaping) & set(self._named) else self._nothing()
+        return None if set(shaping) & set(self._named) else next(iter(shaping), None)
 
     @cached_property
     def walls(self) -> Surface:

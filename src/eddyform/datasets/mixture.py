@@ -1,5 +1,6 @@
 """Training on several datasets in one run."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,10 +10,12 @@ import torch
 
 from eddyform.batch.batch import DATASET, Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import SettingError, suggest
+from eddyform.core.errors import SettingError, listed, suggest
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Dataset, mesh_of
 from eddyform.geometry.mesh import Mesh
+
+logger = logging.getLogger(__name__)
 
 _ALIKE = {
     "fields": "fields",
@@ -35,6 +38,7 @@ class Mixture(Dataset):
                 others = [name for name, own in datasets.items() if own is not main]
                 raise SettingError("mixed_with", f"there is no other dataset '{key}'. {suggest(key, others)}")
             _check_alike(main.spec, datasets[key].spec, key)
+            _warn_of_leak(key, datasets, {name for name, own in datasets.items() if own is main or name in shares})
         if (rest := 1 - sum(shares.values())) < 0.01:
             raise SettingError("mixed_with", "the shares leave nothing for this dataset. Keep their sum under 0.99.")
         self.spec, self.record = replace(main.spec, mixed_with=tuple(shares)), main.record
@@ -54,6 +58,16 @@ class Mixture(Dataset):
 
     def mesh(self, index: int) -> Mesh | None:
         return mesh_of(self._parts[0], index) if index < self._ends[0] else None
+
+
+def _warn_of_leak(key: str, datasets: Mapping[str, Dataset], trained_on: set[str]) -> None:
+    """By name, because a coarser copy of a held-out case gives it away too."""
+    own = set(datasets[key].record.get("cases", ()))
+    for name in (name for name in datasets if name not in trained_on):
+        if both := [case for case in datasets[name].record.get("cases", ()) if case in own]:
+            doubt = f"'{key}' is mixed into training, and it and '{name}' both have {listed(both)}"
+            logger.warning(f"{doubt}. If those are the same flows, leave them out, or the scores say little")
+            return
 
 
 def _check_alike(main: DataSpec, other: DataSpec, key: str) -> None:

@@ -1,8 +1,10 @@
 """The meshes that are handed over in Python, as the shape of a case."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,13 +53,19 @@ class GivenMeshes(Source):
 
 
 def as_wall(spec: DataSpec, dataset: Any) -> GivenMeshes | None:
-    """A PyVista ``dataset`` as a wall with values on its cells, if it is a surface and the model is for a volume."""
+    """A PyVista ``dataset`` as a wall, if it is a surface and the model is for a volume.
+
+    Its values are on its cells, except where a model in time imposes them on nodes.
+    """
     if spec.walls is None or spec.walls.is_surface:
         return None
     if not isinstance(dataset, import_pyvista("Using the cells of a mesh").DataSet):
         return None
     if not is_surface(mesh := Mesh(dataset=dataset, axes=spec.walls.axes, on_cells=True)):
         return None
+    if spec.history and spec.walls.has_points_on_walls:
+        nodes = torch.from_numpy(np.array(dataset.points, dtype=np.float64)[:, mesh.axes])
+        return GivenMeshes(nodes, replace(mesh, on_cells=False))
     if not spec.history:
         check_surface(mesh, spec.walls, "the mesh", is_part=len(spec.walls.regions) > 1)
     return GivenMeshes(torch.from_numpy(cell_centres(mesh)), mesh)

@@ -204,7 +204,7 @@ class Job:
             state = replace(state, mesh=source.mesh(case))
         if spec.boundaries:
             state = replace(state, shape=BoundedShape(spec, source, case))
-            _warn_of_held_values(spec, case, len(frames) - 1 - now, steps)
+            _warn_of_stored_values(spec, case, len(frames) - 1 - now, steps, is_set=bool(self.parameters))
         elif spec.walls or spec.quantities:
             state = replace(state, shape=CaseShape(source, case, spec.walls.regions if spec.walls else ()))
         times = source.times(case) if spec.history else None
@@ -235,8 +235,10 @@ class Job:
         return schedules_of(source, case, changing, now, times)
 
 
-def _warn_of_held_values(spec: DataSpec, case: str, later_frames: int, steps: int) -> None:
+def _warn_of_stored_values(spec: DataSpec, case: str, later_frames: int, steps: int, *, is_set: bool) -> None:
     for name, patch in spec.boundaries.items():
+        if is_set and FROM_FILES in patch.given.values():
+            logger.warning(f"the values on {name} are read from {case}, and --set does not change them")
         if patch.changes and FROM_FILES in patch.given.values() and later_frames < steps:
             logger.warning(
                 f"{case} has the values on {name} for {later_frames} steps. After those they stay as they are"

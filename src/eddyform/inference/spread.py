@@ -29,4 +29,4 @@ def with_spread_checked(
         yield time, frame
     if compared:
         ratios = ", ".join(f"{name} {spread_over_error(own[0], own[1], members):.2f}" for name, own in sums.items())
-        logger.info(f"{case}: spread over error in the {compared} steps that it has, of which 1 is right: {ratios}")
+        logger.info(f"{case}: spread over error, which should be 1, against its {compared} later frames: {ratios}")
