@@ -42,7 +42,7 @@ def with_boundaries(
             raise SettingError("boundaries", f"{source.origin} has no region '{name}'. {hint}")
     if any(each.name == MESH_DISPLACEMENT for each in source.fields):
         logger.warning(f"the mesh in {source.origin} moves, and geometry shows its walls only where they are at first")
-    shapes = [CaseShape(source, case) for case in cases]
+    shapes = [CaseShape(source, case, is_in_medium=True) for case in cases]
     patches = {name: _patch(spec, source, cases, shapes, name, given or {}) for name, given in declared.items()}
     walls = [name for name, patch in patches.items() if patch.role == "wall"]
     whole = [case for case, shape in zip(cases, shapes, strict=True) if all(_surface(shape, name) for name in walls)]

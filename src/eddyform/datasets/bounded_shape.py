@@ -29,7 +29,7 @@ class BoundedShape(CaseShape):
 
     def __init__(self, spec: DataSpec, source: Source, case: str) -> None:
         assert spec.walls is not None
-        super().__init__(source, case, spec.walls.regions)
+        super().__init__(source, case, spec.walls.regions, is_in_medium=True)
         self._spec, self._patches, self.doubts = spec, spec.boundaries, list[str]()
         self.case = case
         self._named = [name for name in spec.boundaries if self._is_named(name)]
@@ -67,6 +67,15 @@ class BoundedShape(CaseShape):
             corners, vectors, cells = np.array(patch.facets), np.array(patch.vectors), np.arange(len(patch.facets))
             return Surface(corners=corners, vectors=vectors, cells=cells, pieces=0 * cells)
         return self._holes if region == self._in_holes else self._nothing()
+
+    def other_boundaries(self) -> list[Surface]:
+        """Without cells to ask, they are the boundaries that are no walls."""
+        walls = self._spec.walls
+        assert walls is not None
+        if self.mesh(None) is not None or not walls.has_points_on_walls:
+            return super().other_boundaries()
+        surfaces = (self.surface(name) for name in self._patches if name not in walls.regions)
+        return [surface for surface in surfaces if len(surface.cells)]
 
     @property
     def _in_holes(self) -> str | None:

@@ -61,11 +61,15 @@ class Measures:
 class CaseShape:
     """``wall_regions`` name the walls. Without any they are the main region, if it is a surface, or else its boundary.
 
-    A region is given by its name, and the main one as None.
+    A region is given by its name, and the main one as None. ``is_in_medium`` promises that the main region's points are
+    all in the medium, so that they show which way a boundary faces even where they have no cells.
     """
 
-    def __init__(self, source: Source, case: str, wall_regions: Sequence[str] = ()) -> None:
+    def __init__(
+        self, source: Source, case: str, wall_regions: Sequence[str] = (), *, is_in_medium: bool = False
+    ) -> None:
         self._source, self._case, self._wall_regions = source, case, wall_regions
+        self._is_in_medium = is_in_medium
         self._meshes: dict[str | None, Mesh | None] = {}
         self._surfaces: dict[str | None, Surface] = {}
 
@@ -93,8 +97,8 @@ class CaseShape:
                 raise self._fault(f"{_called(region)} is no surface with cells, so it has no normals")
             if has_strips(mesh):
                 raise self._fault(f"{_called(region)} has triangle strips", "Save it as triangles.")
-            needs_side = region is not None and not mesh.faces_point_outwards and self._is_volume(None)
-            self._surfaces[region] = surface_of(mesh, self._medium if needs_side else None)
+            medium = None if region is None or mesh.faces_point_outwards else self._medium_beside(region)
+            self._surfaces[region] = surface_of(mesh, medium)
             if not len(self._surfaces[region].cells):
                 raise self._fault(f"the cells of {_called(region)} have no area")
         return self._surfaces[region]
@@ -128,8 +132,20 @@ class CaseShape:
             raise self._fault("it has no cells that fill a plane or a space, so its walls cannot be found")
         return boundary_of(mesh)
 
+    def _medium_beside(self, region: str) -> Doubles | None:
+        """[N, D] places in the medium that are not on the surface ``region``, if any are known."""
+        from scipy.spatial import KDTree  # takes half a second to import
+
+        if self._is_volume(None):
+            return self._cell_centres
+        if not self._is_in_medium or self.mesh(None) is not None:
+            return None
+        places, own = self.positions(None), self.positions(region)
+        apart = places[KDTree(own).query(places)[0] > _ROUNDING * np.ptp(own, axis=0).max()]
+        return apart if len(apart) else None
+
     @cached_property
-    def _medium(self) -> Doubles:
+    def _cell_centres(self) -> Doubles:
         mesh = self.mesh(None)
         assert mesh is not None
         return self.positions(None) if mesh.on_cells else cell_centres(mesh)
