@@ -132,7 +132,8 @@ def test_results_are_never_parameters_nor_cases(tmp_path, caplog):
     write(tmp_path, {f"{name}.csv": STEADY for name in "abcde"} | {"Results.csv": results, "doe.csv": "case,u\na,1\n"})
     source = open_source(tmp_path)
     assert [source.results(case) for case in source.cases] == [{}, {}, {"drag": 1.5}, {"drag": 2.5, "x": 0.25}, {}]
-    assert source.parameters("d") == {} and len(caplog.messages) == 1 and "skipping doe.csv" in caplog.text
+    assert source.parameters("d") == {} and len(caplog.messages) == 2
+    assert "skipping doe.csv" in caplog.messages[0] and "skipping 'n/a'" in caplog.messages[1]
 
 
 def test_a_point_table_may_be_called_results(tmp_path):
