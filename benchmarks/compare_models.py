@@ -69,7 +69,7 @@ RUNS = (
         Run(title=f"U-Net without {what}", model="unet", seconds=150, variant=f"no_{what}", changes=changes)
         for what, changes in _WITHOUT.items()
     ),
-    Run(title=f"U-Net, mixed with {len(COARSE)} coarse cases", model="unet", seconds=600, variant="mixed"),
+    Run(title=f"U-Net, mixed with {len(COARSE)} coarse cases", model="unet", seconds=150, variant="mixed"),
 )
 
 
@@ -105,7 +105,7 @@ def _of_init(flows: Flows, run: Run) -> tuple[str, Changes]:
     """The run file that ``init`` writes for OpenFOAM's own cases. The graph model needs their cells."""
     if not (file := flows.folder / "init.yaml").exists():
         run_eddyform("init", flows.solved(TRAIN)[0].parent, "--layout", "{first_frame: 1}", "--output", file)
-    whole = {"template": "${vars.data}", "split": "all", "split_seed": None, "hold_out": "any"}
+    whole = {"template": "${vars.data}", "split": "all", "split_seed": None, "split_sizes": None, "hold_out": "any"}
     changes: Changes = {f"datasets.{name}": None for name in ("valid", "test", "test_rollout")}
     for name, seeds in SETS.items():
         changes[f"datasets.{name}_cases"] = whole | {"path": str(flows.solved(seeds)[0].parent)}

@@ -103,7 +103,7 @@ def _statistics(groups: Groups) -> str:
         "Fluctuation": "fluctuation/overall",
         "Frequency": "frequency",
         "Mean drag": "obstacles/force_x/mean",
-        "Lift's amplitude": "obstacles/force_y/fluctuation",
+        "Lift's fluctuation": "obstacles/force_y/fluctuation",
     }
     rows = [
         [title, cases, *(_cell(runs, f"statistics/{cases}_cases/{key}", ".1%") for key in scores.values())]
@@ -118,8 +118,6 @@ def _remarks(groups: Groups) -> str:
     lines = []
     for (title, _), runs in groups.items():
         lines.append(f"- {title}: {_cell(runs, f'{_TIME}/late_cases', '.1f')} steps from frame {LATE_FRAME}")
-        if "rollout/long_cases/diverged" in runs[0]:
-            lines[-1] += f"; {_cell(runs, 'rollout/long_cases/diverged', '.0%')} of the long rollouts diverge"
         if "rollout/test_cases/spread_over_error" in runs[0]:
             ratios = (f"{runs[0][f'rollout/{cases}_cases/spread_over_error']:.2f} ({cases})" for cases in SETS)
             lines[-1] += f"; spread over error {' and '.join(ratios)}"
@@ -147,6 +145,7 @@ def _plot(file: Path, groups: Groups, solvers: Solvers) -> None:
         label = f"{title.replace('`', '')}, {mean(run.seconds for run in runs) / 60:.0f} min"
         axes.plot(_rollout_seconds(runs), steps, "x" if seconds == 150 else "o", markersize=8, label=label)
     axes.set(xscale="log", xlabel="CPU seconds for 39 steps", ylabel="steps before the correlation is under 0.8")
+    axes.margins(x=0.08)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.3, which="both")
     figure.legend(loc="outside right center")
