@@ -1,4 +1,4 @@
-# The winner of docs/comparison.md, cut down to two minutes on two cores, on the bundled OpenFOAM flows.
+# The winner of docs/comparison.md, cut down to a few minutes on two cores, on the bundled OpenFOAM flows.
 name: quickstart
 stage_name: quickstart
 
