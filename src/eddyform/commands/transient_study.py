@@ -66,17 +66,18 @@ class TransientStudy:
         parameters = {name: np.array([case.parameters[name] for case in self._training]) for name in constant}
         main = Region(source=self._source, cases=self._training, fields=list(fields), input_fields=[])
         laws = {name: power_law(parameters, main.sizes(name)) for name in fields if name != MESH_DISPLACEMENT}
-        speed = next((laws[name] for name, own in fields.items() if own == spec.velocity_fields), None)
+        # In a few cases, bodies of many shapes hide how a field's deviation grows. That measure only guards against an
+        # offset, which a field that is held at zero somewhere does not have.
+        velocity = next((name for name, own in fields.items() if own == spec.velocity_fields), None)
+        if velocity and not laws[velocity] and self._is_held_at_zero(spec.velocity_fields):
+            laws[velocity] = power_law(parameters, main.sizes(velocity)[:1])
         pressure = pressure_among(spec.fields)
-        # Bodies of many shapes hide the pressure's law in a few cases. Where it is held at zero, it is the speed's.
-        if (
-            speed
-            and pressure
-            and not laws[pressure]
-            and any(own.get(pressure) == 0 for own in (self.boundaries or {}).values())
-        ):
-            laws[pressure] = {name: 2 * power for name, power in speed.items()}
+        if velocity and pressure and not laws[pressure] and self._is_held_at_zero([pressure]):
+            laws[pressure] = {name: 2 * power for name, power in laws[velocity].items()}
         return {name: formula_of(law, parameters) for name, law in laws.items() if law}
+
+    def _is_held_at_zero(self, channels: Sequence[str]) -> bool:
+        return any(all(patch.given.get(name) == 0 for name in channels) for patch in self._spec.boundaries.values())
 
     def has_long_steps(self) -> bool:
         """Whether a frame differs so much from the one before it that a model should not start from that."""
