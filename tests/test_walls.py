@@ -44,6 +44,16 @@ def test_the_holes_of_a_mesh_are_its_walls(is_merged):
         assert (sign * (surface.vectors * surface.centres).sum(axis=1) > 0).all()
 
 
+def test_a_plane_that_is_one_cell_thick_has_its_holes_too():
+    flat = ring(1.0, 48)
+    quads, points = flat.cells.reshape(-1, 5)[:, 1:], np.vstack([flat.points, np.add(flat.points, (0, 0, 0.3))])
+    grid = pyvista.UnstructuredGrid({pyvista.CellType.HEXAHEDRON: np.hstack([quads, quads + flat.n_points])}, points)
+    boundary = boundary_of(mesh_of(grid, 2, on_cells=True))
+    for surface, radius, sign in ((boundary.walls, 1, 1), (boundary.outline, 4, -1)):
+        assert surface.areas.sum() == pytest.approx(0.3 * 96 * radius * np.sin(np.pi / 48))
+        assert (sign * (surface.vectors * surface.centres).sum(axis=1) > 0).all()
+
+
 def test_a_solid_without_holes_has_its_outline_as_the_wall_also_with_faces_among_its_cells():
     block = pyvista.ImageData(dimensions=(3, 4, 5), spacing=(1, 1, 0.5)).cast_to_unstructured_grid()
     mesh = mesh_of(block.merge(block.extract_surface(algorithm="dataset_surface")))

@@ -97,8 +97,10 @@ class BoundedShape(CaseShape):
             return surface_along(outlines)
         mesh = mesh_to_draw(lambda: self.mesh(None))
         if HOLES in self._patches or (mesh is not None and missing_dimensions(mesh) == 0):
-            has_holes = self._boundary.outline is not None
-            return self._boundary.walls if has_holes or HOLES in self._patches else self._nothing()
+            if self._boundary.outline is not None or HOLES in self._patches:
+                return self._boundary.walls
+            self.doubts.append(f"it has neither a boundary '{self._in_holes}' nor a hole, so the model goes without it")
+            return self._nothing()
         if self._spec.ndim != 2:
             raise self._fault("it has only points, so its walls cannot be found")
         holes = holes_among(self.positions(None), 0 if walls.has_points_on_walls else walls.nearest)

@@ -54,6 +54,9 @@ def boundary_of(mesh: Mesh) -> Boundary:
     if grid.GetMaxSpatialDimension() == 2:
         others = {"non_manifold_edges": False, "feature_edges": False, "manifold_edges": False}
         skin = skin.extract_feature_edges(boundary_edges=True, **others)
+    elif len(mesh.axes) == 2:  # a plane that is one cell thick, whose two lids would join its holes to its outline
+        heights = np.delete(skin.cell_centers().points, mesh.axes, axis=1)[:, 0]
+        skin = skin.extract_cells(np.abs(heights - (heights.min() + heights.max()) / 2) < np.ptp(heights) / 4)
     surface = surface_of(Mesh(dataset=skin, axes=mesh.axes), cell_centres(mesh)[is_solid])
     # The normals point into the volume, so away from what a hole encloses.
     is_hole = (surface.enclosed() > 0)[surface.pieces]
