@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import pyvista
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyform.geometry.boundaries import boundary_of, cell_centres, sizes_at_values
+from eddyform.geometry.facets import Facets
 from eddyform.geometry.refining import is_extruded, refined
 from eddyform.geometry.surface import areas_at_values, is_surface, surface_of, unit_length
 from eddyform.geometry.walls import Walls
@@ -67,21 +69,22 @@ def test_distances_are_those_that_vtk_finds():
     body = pyvista.ParametricTorus(u_res=24, v_res=12).clean(tolerance=1e-9)
     points = np.random.default_rng(0).uniform(-2, 2, (300, 3))
     offsets = points - body.find_closest_cell(points, return_closest_point=True)[1]
-    found = Walls(surface_of(mesh_of(body)), 1e-6).nearest(points)
-    assert found.distances == pytest.approx(np.linalg.norm(offsets, axis=1), abs=1e-5)
-    assert found.directions == pytest.approx(unit_length(offsets), abs=1e-3)
+    found = Walls(Facets.of(surface_of(mesh_of(body))), 1e-6).nearest(torch.from_numpy(points))
+    assert found.distances.numpy() == pytest.approx(np.linalg.norm(offsets, axis=1), abs=1e-5)
+    assert found.directions.numpy() == pytest.approx(unit_length(offsets), abs=1e-3)
 
 
 @pytest.mark.parametrize("fineness", [0, 1, 2])
 @pytest.mark.parametrize("ndim", [2, 3])
 def test_curvature_and_patches_do_not_depend_on_the_mesh(ndim, fineness):
     body = circle(2.0, 30 * 4**fineness) if ndim == 2 else ball(2.0, 3 + fineness)
-    walls = Walls(surface_of(mesh_of(body, ndim)), 0.3)
-    on_it = walls.nearest(np.array(body.points[:30, :ndim], dtype=float))
-    assert on_it.curvatures == pytest.approx(0.5, rel=0.06) and on_it.distances.max() < 1e-9
-    assert on_it.directions == pytest.approx(body.points[:30, :ndim] / 2, abs=0.02)
+    walls = Walls(Facets.of(surface_of(mesh_of(body, ndim))), 0.3)
+    on_it = walls.nearest(torch.tensor(np.array(body.points[:30, :ndim], dtype=float)))
+    assert on_it.curvatures.numpy() == pytest.approx(0.5, rel=0.06) and on_it.distances.max() < 1e-9
+    assert on_it.directions.numpy() == pytest.approx(body.points[:30, :ndim] / 2, abs=0.02)
     _, areas, _ = walls.patches(0.8)
-    assert areas.sum() == pytest.approx(4 * np.pi if ndim == 2 else 16 * np.pi, rel=0.01) and len(areas) < 250
+    assert float(areas.sum()) == pytest.approx(4 * np.pi if ndim == 2 else 16 * np.pi, rel=0.01)
+    assert areas.count_nonzero() < 250
 
 
 def test_a_coarse_surface_is_cut_finer_and_keeps_its_shape_and_its_side():

@@ -1,8 +1,8 @@
 """The lengths in which a model sees the walls, and where a batch keeps what is derived from the geometry."""
 
+import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,11 +72,12 @@ class WallUnits:
         channels = ("log_distance", "proximity", *direction, "curvature", *BOUNDARY_TYPES)
         return Meaning(channels, (Field("direction", direction, "vector"),), is_shown=True)
 
-    def features(self, wall: NearestWall, types: np.ndarray) -> Tensor:
+    def features(self, wall: NearestWall, types: Tensor) -> Tensor:
         """[N, G] each of about unit size. ``types`` [N] index ``BOUNDARY_TYPES``, and are -1 in the interior."""
         # A boundary layer needs the logarithm, and the flow around a body the scale of that body.
-        log_distance = 3 * np.log1p(wall.distances / self.nearest) / np.log1p(self.farthest / self.nearest) - 1
+        log_distance = 3 * (wall.distances / self.nearest).log1p() / math.log1p(self.farthest / self.nearest) - 1
         proximity = 2 / (1 + 2 * wall.distances / self.size) - 1
-        curvature = np.arcsinh(wall.curvatures * self.size)
-        one_hot = types[:, None] == np.arange(len(BOUNDARY_TYPES))
-        return torch.from_numpy(np.column_stack([log_distance, proximity, wall.directions, curvature, one_hot])).float()
+        curvature = (wall.curvatures * self.size).float().asinh()
+        one_hot = types[:, None] == torch.arange(len(BOUNDARY_TYPES), device=types.device)
+        columns = (log_distance[:, None], proximity[:, None], wall.directions, curvature[:, None], one_hot)
+        return torch.cat([each.float() for each in columns], dim=1)

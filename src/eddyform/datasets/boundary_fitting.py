@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from eddyform.batch.boundaries import FROM_FILES, Patch
 from eddyform.batch.natural_units import case_factors
@@ -16,6 +17,7 @@ from eddyform.datasets.bounded_shape import HOLES, OUTLINE
 from eddyform.datasets.shapes import CaseShape, fit_wall_units
 from eddyform.fields.formula import Formula, parameters_in
 from eddyform.fields.types import MESH_DISPLACEMENT
+from eddyform.geometry.facets import Facets
 from eddyform.geometry.surface import Surface, is_surface, sums_by
 from eddyform.geometry.walls import Walls
 from eddyform.sources.source import MissingRegion, Source
@@ -123,11 +125,11 @@ def are_alike(surfaces: Sequence[Surface | None]) -> bool:
     if (first := surfaces[0]) is None or len(surfaces) < 2:
         return False
     length, area = float(np.median(first.lengths)), first.areas.sum()
-    walls = Walls(first, length)
+    walls = Walls(Facets.of(first), length)
     return all(
         other is not None
         and abs(other.areas.sum() / area - 1) < 0.01
-        and walls.nearest(other.centres).distances.max() < _SAME_PLACE * length
+        and walls.nearest(torch.from_numpy(other.centres)).distances.max() < _SAME_PLACE * length
         for other in surfaces[1:]
     )
 

@@ -17,7 +17,7 @@ from eddyform.core.errors import DataError
 from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.conforming import with_names_of
 from eddyform.datasets.cutting import take
-from eddyform.datasets.shapes import WallInputs, boundary_types
+from eddyform.datasets.wall_inputs import boundary_type, wall_inputs_of
 from eddyform.fields.meaning import LABELS
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.points import Points
@@ -33,7 +33,7 @@ class CaseBoundary:
 
     def __init__(self, spec: DataSpec, shape: BoundedShape) -> None:
         self._spec, self._shape, self._case = spec, shape, shape.case
-        self._walls = WallInputs(spec, shape)
+        self._walls = wall_inputs_of(spec, shape)
         self._sites = {name: self._sites_of(name) for name in spec.boundaries}
         self._stored: dict[tuple[str, int], Tensor] = {}
         self._constant: Points | None = None
@@ -54,7 +54,7 @@ class CaseBoundary:
 
     def shown_at(self, points: Points, positions: Doubles) -> Points:
         """``points`` are at any physical ``positions`` [N, D]."""
-        points = self._walls.anywhere(points, positions)
+        points = self._walls.anywhere(points, torch.from_numpy(positions))
         assert self._spec.walls is not None
         if not (self._spec.walls.has_points_on_walls and self._geometry.fields[IS_GIVEN].any()):
             return points
@@ -83,14 +83,14 @@ class CaseBoundary:
         places, vectors, depths = zip(*self._sites.values(), strict=True)
         patches = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
         area_vectors = torch.from_numpy(np.concatenate(vectors)).float()
-        roles = np.concatenate([boundary_types(patch.role, 1) for patch in spec.boundaries.values()])
+        roles = torch.tensor([boundary_type(patch.role) for patch in spec.boundaries.values()])
         is_given = torch.tensor([[name in patch.given for name in spec.fields] for patch in spec.boundaries.values()])
         points = Points(spec.place(torch.from_numpy(np.concatenate(places))), None, (sum(counts),))
         points = points.with_field(WALL_VECTORS, area_vectors, "vector")
         labels = {
             SIZES: area_vectors.norm(dim=1) / torch.tensor(depths)[patches],
             PATCH: patches,
-            TYPE: torch.from_numpy(roles)[patches],
+            TYPE: roles[patches],
             IS_GIVEN: is_given[patches],
         }
         return replace(

@@ -1,4 +1,4 @@
-"""The geometry of one case, derived from its regions: its walls, and what each point knows of them and stands for."""
+"""The geometry of one case, derived from its regions: its walls, and what each point stands for."""
 
 import logging
 import statistics
@@ -9,13 +9,12 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from eddyform.batch.spec import DataSpec
-from eddyform.batch.wall_units import BOUNDARY_TYPES, GEOMETRY, SIZES, WALL_AREAS, WALL_VECTORS, WallUnits
+from eddyform.batch.wall_units import SIZES, WALL_AREAS, WALL_VECTORS, WallUnits
 from eddyform.core.errors import DataError
 from eddyform.fields.meaning import LABELS
 from eddyform.fields.moments import Doubles
-from eddyform.fields.types import RegionRole
 from eddyform.geometry.boundaries import Boundary, areas_beside, boundary_of, cell_centres, sizes_at_values
+from eddyform.geometry.facets import Facets
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points
 from eddyform.geometry.surface import (
@@ -27,15 +26,15 @@ from eddyform.geometry.surface import (
     missing_dimensions,
     surface_of,
 )
-from eddyform.geometry.walls import NearestWall, Walls
+from eddyform.geometry.walls import Walls
 from eddyform.sources.source import Source
 
 logger = logging.getLogger(__name__)
 
 _ANCHORS = {2: 64, 3: 160}  # about how many patches stand for the walls, by dimension
 _USE_CELLS = "Use files that have cells, or give their array as layout.cells, or a mesh in Python."
-_INTERIOR, _POINTS_FOR_DISTANCES = -1, 2000
-_ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it may be
+_POINTS_FOR_DISTANCES = 2000
+ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it may be
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,14 +133,14 @@ class CaseShape:
 
     def _medium_beside(self, region: str) -> Doubles | None:
         """[N, D] places in the medium that are not on the surface ``region``, if any are known."""
-        from scipy.spatial import KDTree  # takes half a second to import
-
         if self._is_volume(None):
             return self._cell_centres
         if not self._is_in_medium or self.mesh(None) is not None:
             return None
+        from scipy.spatial import KDTree  # takes half a second to import
+
         places, own = self.positions(None), self.positions(region)
-        apart = places[KDTree(own).query(places)[0] > _ROUNDING * np.ptp(own, axis=0).max()]
+        apart = places[KDTree(own).query(places)[0] > ROUNDING * np.ptp(own, axis=0).max()]
         return apart if len(apart) else None
 
     @cached_property
@@ -185,64 +184,6 @@ def _called(region: str | None) -> str:
     return "the main region" if region is None else f"the region '{region}'"
 
 
-class WallInputs:
-    """Gives points what a model is shown of the walls of ``shape``."""
-
-    def __init__(self, spec: DataSpec, shape: CaseShape) -> None:
-        assert spec.walls is not None
-        self._spec, self._units, self._shape = spec, spec.walls, shape
-        if spec.walls.is_surface and not spec.walls.regions:
-            shape.require_surface()
-        self._walls = Walls(shape.walls, spec.walls.spacing)
-
-    def of_region(self, points: Points, region: str | None) -> Points:
-        """``points`` are all of that region's."""
-        positions, units = self._shape.positions(region), self._units
-        if not (units.is_surface if region is None else is_surface(self._shape.mesh(region))):
-            return self.anywhere(points, positions)
-        wall = self._walls.nearest(positions)
-        if region in units.regions or (region is None and not units.regions):
-            return self._shown(points, _on_the_wall(wall), boundary_types("wall", len(positions)))
-        role = (self._spec if region is None else self._spec.regions[region]).role
-        return self._shown(points, wall, boundary_types(role, len(positions)))
-
-    def anywhere(self, points: Points, positions: Doubles) -> Points:
-        """``points`` are at the physical ``positions`` [N, D]."""
-        wall, tolerance = self._walls.nearest(positions), _ROUNDING * self._units.spacing
-        if self._units.is_surface and not self._units.regions:  # the model knows no point that is off the wall
-            return self._shown(points, _on_the_wall(wall), boundary_types("wall", len(positions)))
-        types = np.full(len(positions), _INTERIOR)
-        for boundary in self._others:
-            types[boundary.nearest(positions).distances < tolerance] = BOUNDARY_TYPES.index("boundary")
-        if self._units.has_points_on_walls:  # or else the model has never seen one
-            types[wall.distances < tolerance] = BOUNDARY_TYPES.index("wall")
-        return self._shown(points, wall, types)
-
-    def anchors(self) -> Points:
-        """Their sizes are shares of the walls' area in a typical training case."""
-        centres, areas, wall = self._walls.patches(self._units.anchor_side)
-        points = Points(self._spec.place(torch.from_numpy(centres)), None, (len(centres),))
-        points = points.with_field(SIZES, torch.from_numpy(areas / self._units.area).float(), LABELS)
-        return self._shown(points, wall, boundary_types("wall", len(centres)))
-
-    @cached_property
-    def _others(self) -> list[Walls]:
-        return [Walls(surface, self._units.spacing) for surface in self._shape.other_boundaries()]
-
-    def _shown(self, points: Points, wall: NearestWall, types: np.ndarray) -> Points:
-        return points.with_field(GEOMETRY, self._units.features(wall, types), self._units.meaning)
-
-
-def boundary_types(role: RegionRole, count: int) -> np.ndarray:
-    """[count] the place of ``role`` in ``BOUNDARY_TYPES``."""
-    return np.full(count, BOUNDARY_TYPES.index(role if role in BOUNDARY_TYPES else "boundary"))
-
-
-def _on_the_wall(wall: NearestWall) -> NearestWall:
-    """The centre of a warped cell lies a little off its facets."""
-    return NearestWall(distances=0 * wall.distances, directions=wall.directions, curvatures=wall.curvatures)
-
-
 def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[str]) -> WallUnits:
     """The lengths of the walls in ``cases``, of which a few are enough."""
     corners, widths, sides, areas, distances, openings = [], [], [], [], [], []
@@ -256,10 +197,11 @@ def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[
         areas.append(float(cells.sum()))
         openings.append(surface.openness)
         some = np.random.default_rng(0).permutation(len(positions))[:_POINTS_FOR_DISTANCES]
-        distances.append(Walls(surface, widths[-1]).nearest(positions[some]).distances)
+        wall = Walls(Facets.of(surface), widths[-1]).nearest(torch.from_numpy(positions[some]))
+        distances.append(wall.distances.numpy())
     lower, upper = np.concatenate(corners).min(axis=0), np.concatenate(corners).max(axis=0)
     spacing, area, every = statistics.median(widths), statistics.median(areas), np.concatenate(distances)
-    off_the_wall = every[every > _ROUNDING * spacing]
+    off_the_wall = every[every > ROUNDING * spacing]
     nearest = float(np.quantile(off_the_wall, 0.01)) if len(off_the_wall) else spacing
     return WallUnits(
         regions=tuple(wall_regions),

@@ -14,7 +14,8 @@ from eddyform.core.seeding import WHOLE_DRAW, Draw
 from eddyform.datasets.cutting import take
 from eddyform.datasets.dataset import Dataset, Demand
 from eddyform.datasets.sampling import PointSampling, region_rows
-from eddyform.datasets.shapes import CaseShape, WallInputs
+from eddyform.datasets.shapes import CaseShape
+from eddyform.datasets.wall_inputs import WallInputs, shown_on_region, wall_inputs_of
 from eddyform.datasets.windows import Windows
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points
@@ -59,7 +60,7 @@ class SteadyCases(Dataset):
         sample = self._windows.sample(index, WHOLE_DRAW)
         shape = CaseShape(self._source, case, spec.walls.regions if spec.walls else ())
         main, regions = with_shape(
-            sample.queries, sample.regions, shape, WallInputs(spec, shape) if spec.walls else None
+            sample.queries, sample.regions, shape, wall_inputs_of(spec, shape) if spec.walls else None
         )
         sample = replace(sample, inputs=main, queries=main, regions=regions)
         declared = Quantities(spec)
@@ -81,7 +82,7 @@ def with_shape(
     def completed(points: Points, region: str | None) -> Points:
         if (measures := shape.measures(region)) is not None:
             points = measures.attached_to(points)
-        return points if walls is None else walls.of_region(points, region)
+        return points if walls is None else shown_on_region(walls, shape, points, region)
 
     others = {name: completed(points, name) for name, points in regions.items()}
     return completed(main, None), others | ({ANCHORS: walls.anchors()} if walls else {})

@@ -11,17 +11,31 @@ from eddyform.geometry.points import Points
 from eddyform.geometry.space import FLAT, Space
 
 _PAIRS_AT_ONCE = 2**24
+EXPORTED_SEARCH = "eddyform::Nearest"
+"""The operator that stands for a search while a model is exported. The exporter then fills it in."""
 
 
 @torch.no_grad()
 def nearest(points: Points, centres: Points, k: int, space: Space = FLAT) -> Tensor:
     """[Q, k] for each centre the rows of the closest points of its own sample, closest first."""
+    if torch.compiler.is_exporting():  # of one sample in a flat space
+        return nearest_rows(space.stretch(points.pos.double()), space.stretch(centres.pos.double()), k)
     if min(points.sizes) < k:
         raise DataError(f"a sample has {min(points.sizes)} points, too few to take the {k} nearest. Give it more.")
     find = _by_tree if points.pos.is_cpu else _by_measuring
     pairs = zip(points.pos.split(list(points.sizes)), centres.pos.split(list(centres.sizes)), strict=True)
     found = torch.cat([find(own, wanted, k, space) for own, wanted in pairs])
     return found + points.starts()[centres.batch_index, None]
+
+
+def nearest_rows(points: Tensor, centres: Tensor, k: int) -> Tensor:
+    """[Q, k] for each of ``centres`` [Q, D] the rows of the closest ``points`` [N, D], in float64 on the CPU."""
+    if torch.compiler.is_exporting():
+        arguments = (points, centres, torch.tensor([k]))
+        return torch.onnx.ops.symbolic(
+            EXPORTED_SEARCH, arguments, dtype=torch.long, shape=(centres.shape[0], k), version=1
+        )
+    return _by_tree(points.detach(), centres.detach(), k, FLAT)
 
 
 def interpolation(points: Points, centres: Points) -> Callable[[Tensor], Tensor]:

@@ -1,18 +1,21 @@
 """What a point can know of the walls: how far the nearest is, in which direction, and how it is curved.
 
-All of it converges as the walls are cut finer, so that a model sees a shape and not a mesh.
+All of it converges as the walls are cut finer, so that a model sees a shape and not a mesh. No tensor here has a
+size that depends on values, which an exported graph could not follow. So F facets form F patches, most of them empty.
 """
 
 from dataclasses import dataclass
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from eddyform.fields.moments import Doubles
-from eddyform.geometry.surface import Surface, sums_by, unit_length
+from eddyform.geometry.facets import Facets, directions_of, nonzero, sums_over
+from eddyform.geometry.nearest import nearest_rows
 
 _CANDIDATES = 12  # the facets, by their centres, among which the nearest is looked for
 _NEIGHBOURS = {2: 12, 3: 48}  # enough patches of half a spacing to reach about two spacings
-_POINTS_AT_ONCE = 20_000
+_POINTS_AT_ONCE = 4096
+_FAR_AWAY = 1e9  # spacings: where empty patches are put, so that they are nobody's neighbours
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,103 +28,112 @@ class NearestWall:
         curvatures: [N] the wall's mean curvature there: 1 / radius on a ball or a round hole.
     """
 
-    distances: Doubles
-    directions: Doubles
-    curvatures: Doubles
+    distances: Tensor
+    directions: Tensor
+    curvatures: Tensor
 
 
 class Walls:
-    """``spacing`` is the length over which curvature is measured, which keeps it finite at an edge."""
+    """``spacing`` is the length over which curvature is measured, which keeps it finite at an edge.
 
-    def __init__(self, surface: Surface, spacing: float) -> None:
-        from scipy.spatial import KDTree  # takes half a second to import
+    Attributes:
+        curvatures: [F] at each facet.
+    """
 
-        self._surface, self._spacing = surface, spacing
-        self._centres, self._areas = surface.centres, surface.areas / surface.depth
-        self._tree = KDTree(self._centres)
+    def __init__(self, facets: Facets, spacing: float) -> None:
+        self.facets, self._spacing = facets, spacing
         # The halves of a warped cell take the normal of the whole, as its solver does.
-        self._normals = unit_length(sums_by(surface.cells, surface.vectors))[surface.cells]
-        self._curvatures = self._measure_curvatures()
+        self._normals = directions_of(sums_over(facets.cells, facets.vectors))[facets.cells]
+        self.curvatures = self._measure_curvatures()
 
-    def nearest(self, positions: Doubles) -> NearestWall:
+    def nearest(self, positions: Tensor) -> NearestWall:
         """For ``positions`` [N, D]."""
-        starts = range(0, len(positions), _POINTS_AT_ONCE)
-        parts = [self._nearest(positions[start : start + _POINTS_AT_ONCE]) for start in starts]
-        distances, directions, curvatures = map(np.concatenate, zip(*parts, strict=True))
-        return NearestWall(distances=distances, directions=directions, curvatures=curvatures)
+        near = self._candidates(positions)
+        if torch.compiler.is_exporting():
+            return self._nearest(positions, near)
+        parts = list(map(self._nearest, positions.split(_POINTS_AT_ONCE), near.split(_POINTS_AT_ONCE)))
+        return NearestWall(**{name: torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
-    def patches(self, side: float) -> tuple[Doubles, Doubles, NearestWall]:
-        """The walls in patches about ``side`` wide: the centre [P, D] and the area [P] of each, and what it is like."""
-        groups = self._grouped(side)
-        normals, curvatures = unit_length(self._means(groups, self._normals)), self._means(groups, self._curvatures)
-        like = NearestWall(distances=np.zeros(len(normals)), directions=normals, curvatures=curvatures[:, 0])
-        return self._means(groups, self._centres), sums_by(groups, self._areas), like
+    def closest_places(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """The facet [N] that is nearest to each of ``positions`` [N, D], and the place [N, D] on it that is."""
+        near = self._candidates(positions)
+        offsets = offsets_from(self.facets.corners[near], positions[:, None])
+        rows, best = torch.arange(len(near)), offsets.norm(dim=2).argmin(dim=1)
+        return near[rows, best], positions - offsets[rows, best]
 
-    def _grouped(self, side: float) -> np.ndarray:
+    def patches(self, side: float) -> tuple[Tensor, Tensor, NearestWall]:
+        """The walls in patches about ``side`` wide: the centre [F, D] and the area [F] of each, and what it is like."""
+        facets, groups = self.facets, self._grouped(side)
+        areas = sums_over(groups, facets.areas[:, None])[:, 0]
+        like = NearestWall(
+            distances=torch.zeros_like(areas),
+            directions=directions_of(facets.means(groups, self._normals)),
+            curvatures=facets.means(groups, self.curvatures[:, None])[:, 0],
+        )
+        return facets.means(groups, facets.centres), areas, like
+
+    def _grouped(self, side: float) -> Tensor:
         """[F] the patch of each facet: its box in a lattice, and the axis that it faces, which parts a thin body."""
-        axes = np.abs(self._normals).argmax(axis=1)
-        faces = 2 * axes + (np.take_along_axis(self._normals, axes[:, None], axis=1)[:, 0] > 0)
-        keys = np.column_stack([np.floor(self._cell_centres() / side), faces]).astype(np.int64)
-        return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+        axes = self._normals.abs().argmax(dim=1, keepdim=True)
+        faces = 2 * axes + (self._normals.gather(1, axes) > 0).long()
+        digits = torch.cat([(self.facets.cell_centres / side).floor().long(), faces], dim=1)
+        keys = torch.zeros_like(digits[:, 0])
+        for digit in (digits - digits.amin(dim=0)).unbind(dim=1):
+            keys = keys * (digit.max() + 1) + digit
+        ordered, order = keys.sort()
+        is_first = ordered != torch.cat([ordered[:1], ordered])[:-1]
+        return torch.zeros_like(keys).scatter(0, order, is_first.long().cumsum(dim=0))
 
-    def _cell_centres(self) -> Doubles:
-        """[F, D] the centre of each facet's cell."""
-        cells = np.unique(self._surface.cells, return_inverse=True)[1]
-        return np.asarray(self._means(cells, self._centres)[cells])
-
-    def _means(self, groups: np.ndarray, rows: Doubles) -> Doubles:
-        """[P, k] over each group, by area."""
-        weighted = rows.reshape(len(rows), -1) * self._areas[:, None]
-        return np.asarray(sums_by(groups, weighted) / sums_by(groups, self._areas)[:, None])
-
-    def _measure_curvatures(self) -> Doubles:
+    def _measure_curvatures(self) -> Tensor:
         """[F] On a ball, two normals differ by the curvature times the offset. This fits that to the patches around."""
-        from scipy.spatial import KDTree
-
-        groups = self._grouped(self._spacing / 2)
-        centres, areas = self._means(groups, self._centres), sums_by(groups, self._areas)
-        normals = unit_length(self._means(groups, self._normals))
-        if len(centres) == 1:
-            return np.zeros(len(groups))
-        ranks = range(2, min(_NEIGHBOURS[centres.shape[1]], len(centres)) + 1)  # the first is the patch itself
-        distances, near = KDTree(centres).query(centres, k=list(ranks))
+        facets, groups = self.facets, self._grouped(self._spacing / 2)
+        areas, normals = sums_over(groups, facets.areas[:, None]), directions_of(facets.means(groups, self._normals))
+        far_away = _FAR_AWAY * self._spacing * torch.ones_like(areas).cumsum(dim=0)
+        centres = torch.where(areas > 0, facets.means(groups, facets.centres), far_away)
+        count = min(_NEIGHBOURS[centres.shape[1]], centres.shape[0])
+        near = nearest_rows(centres, centres, count)[:, 1:]  # the first is the patch itself
+        offsets = centres[near] - centres[:, None]
+        squares = offsets.square().sum(dim=2)
         # From the nearest one on, so that walls which are coarser than the spacing keep their neighbours.
-        weights = areas[near] * np.exp((distances[:, :1] ** 2 - distances**2) / (2 * self._spacing**2))
-        turning = ((normals[near] - normals[:, None]) * (centres[near] - centres[:, None])).sum(axis=2)
-        spread = (weights * distances**2).sum(axis=1).clip(min=np.finfo(float).tiny)
-        return np.asarray(((weights * turning).sum(axis=1) / spread)[groups])
+        weights = areas[near, 0] * ((squares[:, :1] - squares).clamp(max=0) / (2 * self._spacing**2)).exp()
+        turning = ((normals[near] - normals[:, None]) * offsets).sum(dim=2)
+        return ((weights * turning).sum(dim=1) / nonzero((weights * squares).sum(dim=1)))[groups]
 
-    def _nearest(self, positions: Doubles) -> tuple[Doubles, Doubles, Doubles]:
-        ranks = range(1, min(_CANDIDATES, len(self._centres)) + 1)
-        near = self._tree.query(positions, k=list(ranks))[1]
-        offsets = offsets_from(self._surface.corners[near], positions[:, None])
-        distances = np.linalg.norm(offsets, axis=2)
-        least = distances.min(axis=1)
+    def _candidates(self, positions: Tensor) -> Tensor:
+        centres = self.facets.centres
+        return nearest_rows(centres, positions, min(_CANDIDATES, centres.shape[0]))
+
+    def _nearest(self, positions: Tensor, near: Tensor) -> NearestWall:
+        offsets = offsets_from(self.facets.corners[near], positions[:, None])
+        distances = offsets.norm(dim=2)
+        least = distances.amin(dim=1)
         # A corner is as near to all the facets that meet in it.
-        shares = distances <= least[:, None] + 1e-4 * self._spacing
-        shares = shares / shares.sum(axis=1, keepdims=True)
-        offset, normal = ((shares[..., None] * each).sum(axis=1) for each in (offsets, self._normals[near]))
+        shares = (distances <= least[:, None] + 1e-4 * self._spacing).double()
+        shares = shares / shares.sum(dim=1, keepdim=True)
+        offset, normal = ((shares[..., None] * each).sum(dim=1) for each in (offsets, self._normals[near]))
         # On the wall the offset is only rounding, and the normal takes over.
-        directions = unit_length(offset + 0.1 * self._spacing * unit_length(normal))
-        return least, directions, (shares * self._curvatures[near]).sum(axis=1)
+        directions = directions_of(offset + 0.1 * self._spacing * directions_of(normal))
+        return NearestWall(
+            distances=least, directions=directions, curvatures=(shares * self.curvatures[near]).sum(dim=1)
+        )
 
 
-def offsets_from(corners: Doubles, points: Doubles) -> Doubles:
+def offsets_from(corners: Tensor, points: Tensor) -> Tensor:
     """[..., D] to ``points`` [..., D] from the nearest place on the lines or triangles ``corners`` [..., D, D]."""
     if corners.shape[-1] == 2:
         return _offsets_from_lines(corners[..., 0, :], corners[..., 1, :], points)
-    following, points = np.roll(corners, -1, axis=-2), points[..., None, :]
+    following, points = corners.roll(-1, dims=-2), points[..., None, :]
     from_sides = _offsets_from_lines(corners, following, points)
-    nearest_side = np.square(from_sides).sum(axis=-1).argmin(axis=-1)
-    from_rim = np.take_along_axis(from_sides, nearest_side[..., None, None], axis=-2)[..., 0, :]
+    nearest_side = from_sides.square().sum(dim=-1, keepdim=True).argmin(dim=-2, keepdim=True)
+    from_rim = from_sides.gather(-2, nearest_side.expand_as(from_sides[..., :1, :]))[..., 0, :]
     sides, spokes = following - corners, points - corners
-    normals = np.cross(sides[..., 0, :], sides[..., 1, :])
-    is_above = ((np.cross(sides, spokes) * normals[..., None, :]).sum(axis=-1) > 0).all(axis=-1)
-    heights = (spokes[..., 0, :] * normals).sum(axis=-1) / np.square(normals).sum(axis=-1).clip(min=1e-300)
-    return np.where(is_above[..., None], heights[..., None] * normals, from_rim)
+    normals = torch.linalg.cross(sides[..., 0, :], sides[..., 1, :])
+    is_above = (torch.linalg.cross(sides, spokes) * normals[..., None, :]).sum(dim=-1).amin(dim=-1) > 0
+    heights = (spokes[..., 0, :] * normals).sum(dim=-1) / nonzero(normals.square().sum(dim=-1))
+    return torch.where(is_above[..., None], heights[..., None] * normals, from_rim)
 
 
-def _offsets_from_lines(starts: Doubles, ends: Doubles, points: Doubles) -> Doubles:
+def _offsets_from_lines(starts: Tensor, ends: Tensor, points: Tensor) -> Tensor:
     along, spokes = ends - starts, points - starts
-    shares = (spokes * along).sum(axis=-1) / np.square(along).sum(axis=-1).clip(min=1e-300)
-    return np.asarray(spokes - shares.clip(0, 1)[..., None] * along)
+    shares = (spokes * along).sum(dim=-1) / nonzero(along.square().sum(dim=-1))
+    return spokes - shares.clamp(0, 1)[..., None] * along

@@ -19,8 +19,8 @@ from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.driving import driven_by
 from eddyform.datasets.fitting import mesh_grid
 from eddyform.datasets.sampling import scored_inputs
-from eddyform.datasets.shapes import WallInputs
 from eddyform.datasets.steady_cases import some_of, with_shape
+from eddyform.datasets.wall_inputs import wall_inputs_of
 from eddyform.fields.types import Field
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.mesh import Mesh
@@ -80,7 +80,7 @@ def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: in
     regions = {name: cutter.region(name).points_with_target(None) for name in state.regions}
     walls = None
     if state.shape is not None and not spec.history:
-        walls = None if spec.walls is None else WallInputs(spec, state.shape)
+        walls = None if spec.walls is None else wall_inputs_of(spec, state.shape)
         mesh, regions = with_shape(mesh, regions, state.shape, walls)
     boundary = None
     if isinstance(state.shape, BoundedShape):
@@ -97,7 +97,7 @@ def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: in
         inputs = some_of(mesh, chosen)
     wanted = mesh if queries is None else carried_over(mesh, spec.place(queries))
     if queries is not None and walls is not None:
-        wanted = walls.anywhere(wanted, queries.numpy())
+        wanted = walls.anywhere(wanted, queries)
     if queries is not None and boundary is not None:
         wanted = boundary.shown_at(wanted, queries.numpy())
     asked = inputs if wanted is inputs else concatenate([inputs, wanted])
