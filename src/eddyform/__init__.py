@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from eddyform.batch.batch import Batch, Edges
     from eddyform.batch.needs import Needs
     from eddyform.batch.spec import DataSpec
-    from eddyform.commands.api import load, train
+    from eddyform.commands.api import calibrate, load, optimize, suggest, sweep, train
     from eddyform.commands.cli import main
     from eddyform.core.clock import Clock
     from eddyform.core.errors import DataError, SettingError, TrainingError, UserError
@@ -30,14 +30,15 @@ if TYPE_CHECKING:
 __all__ = [
     "Action", "Batch", "Block", "Callback", "Clock", "Context", "DataError", "DataSpec", "Dataset", "Draw", "Edges",
     "Evaluation", "ForwardPass", "LossTerm", "Needs", "Normalizer", "Objective", "Offers", "Outline", "Output",
-    "Points", "SettingError", "TrainedModel", "TrainingError", "UserError", "load", "main", "train",
+    "Points", "SettingError", "TrainedModel", "TrainingError", "UserError",
+    "calibrate", "load", "main", "optimize", "suggest", "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = {
     "batch.batch": ("Batch", "Edges"),
     "batch.needs": ("Needs",),
     "batch.spec": ("DataSpec",),
-    "commands.api": ("load", "train"),
+    "commands.api": ("calibrate", "load", "optimize", "suggest", "sweep", "train"),
     "commands.cli": ("main",),
     "core.clock": ("Clock",),
     "core.errors": ("DataError", "SettingError", "TrainingError", "UserError"),

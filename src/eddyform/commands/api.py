@@ -7,6 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from eddyform.cluster.placement import Placement
 from eddyform.commands.train import run_stage
 from eddyform.config.flags import parse_train_flags
@@ -14,14 +17,23 @@ from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import TrainingError, UserError
 from eddyform.core.interrupt import Interrupt
 from eddyform.core.names import user_path
+from eddyform.inference.cases import InputCases
+from eddyform.inference.designs.sweep import Sweep, as_columns
+from eddyform.inference.designs.table import Design, combined
+from eddyform.inference.job import Job
 from eddyform.inference.model import TrainedModel
-from eddyform.inference.predictor import Predictor
+from eddyform.inference.state import as_numbers
+from eddyform.run.calibrating import Calibrating
+from eddyform.run.designing import optimum, suggestions
 from eddyform.run.logs import RunLog
-from eddyform.run.trained_run import open_model
+from eddyform.run.opening import ModelChoice
+
+PathLike = str | os.PathLike[str]
+Table = dict[str, np.ndarray]
 
 
 def train(
-    config: str | os.PathLike[str] | Mapping[str, Any],
+    config: PathLike | Mapping[str, Any],
     overrides: Mapping[str, Any] | Sequence[str] = (),
     *,
     flags: Sequence[str] = (),
@@ -53,7 +65,7 @@ def train(
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
     checkpoint: str | None = None,
     ema: bool | float = False,
@@ -68,6 +80,67 @@ def load(
         device: By default a GPU if there is one.
         trust_code: Import the classes of a model that has its own, which runs their code.
     """
-    return TrainedModel(
-        Predictor(open_model(user_path(os.fspath(path)), checkpoint, ema, trust_code), device, trust_code)
+    choice = ModelChoice(path=_path(path), checkpoint=checkpoint, ema=ema, device=device, trust_code=trust_code)
+    return TrainedModel(choice.open())
+
+
+def calibrate(*runs: PathLike, level: float = 0.9, data: PathLike | None = None, **model: Any) -> dict[str, Any]:
+    """Fit intervals as ``eddyform calibrate`` does, and return their coverage by ``quantities`` and ``fields``.
+
+    Here and below, ``model`` are the keywords of ``load``.
+    """
+    if not runs:
+        raise UserError("calibrate needs a run folder.")
+    return Calibrating(runs=list(map(_path, runs)), level=level, data=_path(data) if data else None, **model).run()
+
+
+def sweep(path: PathLike, cases: PathLike, values: Mapping[str, ArrayLike], **model: Any) -> Table:
+    """The columns of ``quantities.csv`` for the ``cases`` at a path, with every combination of the ``values``."""
+    predictor, designs = ModelChoice(path=_path(path), **model).open(), combined([Design()], _numbers(values))
+    inputs = InputCases(predictor=predictor, path=_path(cases), parameters=designs[0].parameters)
+    own = Sweep(job=Job(inputs=inputs, steps=None, queries=None, latent=None), designs=designs)
+    return as_columns(own.header, [row for row in own.rows() if not isinstance(row, Path)])
+
+
+def suggest(
+    path: PathLike, candidates: PathLike, count: int, values: Mapping[str, ArrayLike] | None = None, **model: Any
+) -> Table:
+    """The columns of ``eddyform suggest``, best first. ``values`` are its ``--set``."""
+    rows = suggestions(ModelChoice(path=_path(path), **model), _path(candidates), None, _numbers(values or {}), count)
+    return as_columns(list(rows[0]), rows)
+
+
+def optimize(
+    path: PathLike,
+    cases: PathLike | None = None,
+    *,
+    minimize: str | None = None,
+    maximize: str | None = None,
+    constraints: Sequence[str] = (),
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    parameters: Mapping[str, float] | None = None,
+    **model: Any,
+) -> dict[str, str | float]:
+    """The best design, as ``eddyform optimize`` finds it. ``parameters`` are those that stay."""
+    best = optimum(
+        ModelChoice(path=_path(path), **model),
+        _path(cases) if cases else None,
+        None,
+        minimize=minimize,
+        maximize=maximize,
+        constraints=[constraints] if isinstance(constraints, str) else constraints,
+        bounds=bounds or {},
+        parameters=parameters or {},
     )
+    return dict(best)
+
+
+def _path(path: PathLike) -> Path:
+    return user_path(os.fspath(path))
+
+
+def _numbers(values: Mapping[str, ArrayLike]) -> dict[str, list[float]]:
+    found = {name: as_numbers(name, own).flatten().tolist() for name, own in values.items()}
+    if empty := [name for name, own in found.items() if not own]:
+        raise UserError(f"{empty[0]} has no values. Give it at least one.")
+    return found

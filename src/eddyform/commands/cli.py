@@ -68,8 +68,11 @@ _COMMANDS = {
     "inspect": ("commands.inspect:inspect", "Show what a folder of simulations holds, and what is wrong with it"),
     "init": ("commands.init:init", "Write a run file for a folder of simulations"),
     "evaluate": ("commands.evaluate:evaluate", "Repeat a run's evaluations, or score it on other data"),
+    "calibrate": ("commands.calibrate:calibrate", "Fit intervals on held-out cases, and learn which cases are novel"),
     "export": ("commands.export:export", "Write a run's model to one file"),
     "predict": ("commands.predict:predict", "Predict from initial states or new geometries"),
+    "suggest": ("commands.suggest:suggest", "Rank what to simulate next"),
+    "optimize": ("commands.optimize:optimize", "Search the parameters for the best design that can be trusted"),
     "convert": ("commands.convert:convert", "Pack simulations into one store that is quick to read"),
     "preprocess": ("commands.preprocess:preprocess", "Prepare the raw ShapeNet-Car download"),
 }

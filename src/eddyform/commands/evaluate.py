@@ -2,13 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eddyform.cluster.placement import Placement
+from eddyform.commands.calibrate import print_coverage
 from eddyform.commands.shared_flags import add_layout_flag, add_weight_flags, read_layout
 from eddyform.config.flags import FlagParser, file_name, parse_train_flags
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
 from eddyform.runfile.own_kinds import find_own_kinds
+
+if TYPE_CHECKING:
+    from eddyform.store.export_file import Export
 
 _PASSED_ON = ("stage_id", "output_path", "static_config", "accelerator")
 
@@ -41,10 +48,24 @@ def evaluate(arguments: Sequence[str]) -> int:
     find_own_kinds()
     with RunLog(0, 1).installed():
         run = TrainedRun(flags.run, trust_code=True)  # this runs its run file, like train
-        export = run.export(flags.checkpoint, flags.ema)
+        export = run.calibrated(flags.checkpoint, flags.ema)
         data = None if flags.data is None else OtherData(flags.data, layout, flags.split)
         overrides = evaluation_overrides(run, export, data)
     passed = [text for name in _PASSED_ON if (value := getattr(flags, name)) for text in (f"--{name}", value)]
     own = parse_train_flags(["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed, *overrides])
     recorded = {} if data else run.records
-    return train(own, Placement.of({}), "eddyform train", replace(export, origin=export.origin | {"data": recorded}))
+    trained = replace(export, origin=export.origin | {"data": recorded}, calibration=None)
+    check = None if data is None or export.calibration is None else partial(_check_intervals, export, flags.accelerator)
+    return train(own, Placement.of({}), "eddyform train", trained, check)
+
+
+def _check_intervals(export: "Export", accelerator: str | None, root: Path) -> None:
+    """On the cases that the evaluation in ``root`` has scored."""
+    from eddyform.inference.predictor import Predictor
+    from eddyform.run.calibrating import check_on
+    from eddyform.run.recorded_cases import cases_of
+    from eddyform.run.trained_run import TrainedRun
+
+    evaluation = TrainedRun(root, trust_code=True)
+    predictor = Predictor(export, "cpu" if accelerator == "cpu" else None, trust_code=True)
+    print_coverage(check_on(cases_of(evaluation, "data", is_trained_on=False).for_model(predictor), evaluation.store))

@@ -8,7 +8,6 @@ from typing import Any
 
 from eddyform.batch.preparation import Preparation
 from eddyform.batch.spec import DataSpec
-from eddyform.commands.shared_flags import parse_layout
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import DataError, UserError
@@ -17,8 +16,10 @@ from eddyform.core.parser import Parser
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
 from eddyform.engine.callback import Evaluation
 from eddyform.inference.inputs import fitting_layout
+from eddyform.run.recorded_cases import is_simulation, relocated
 from eddyform.run.trained_run import TrainedRun
 from eddyform.sources.layout import Layout
+from eddyform.sources.layout_parsing import parse_layout
 from eddyform.sources.opening import open_source
 from eddyform.store.export_file import Export
 
@@ -27,7 +28,6 @@ logger = logging.getLogger(__name__)
 Node = dict[str, Any]
 
 _ONCE = {"every_n_epochs": 1}
-_PATH_KEYS = ("path", "global_root")
 _TRAINING_KEYS = (
     *("max_epochs", "max_updates", "max_samples", "start_at_epoch", "early_stopper", "initializer"),
     *("loss_balancer", "loss_weights", "split_losses_by_field", "use_torch_compile"),
@@ -65,7 +65,7 @@ def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None
 
 
 def _was_trained_on(run: TrainedRun, path: Path) -> bool:
-    own = _relocated(run.train_node, _started_in(run)).get("path")
+    own = relocated(run.train_node, run.started_in).get("path")
     return own is not None and user_path(own).resolve() == path.resolve()
 
 
@@ -76,21 +76,17 @@ def _training_set(run: TrainedRun, export: Export) -> Node:
         spec.history
         or spec.motion
         or node is None
-        or not _is_simulation(node)
+        or not is_simulation(node)
         or "cases" not in run.records.get("train", {})
     ):
         return {}
-    node = _relocated(_pinned(node, run.records["train"]), _started_in(run))
+    node = relocated(_pinned(node, run.records["train"]), run.started_in)
     layout = parse_layout(node["layout"], str(run.root)) if node.get("layout") else None
     with suppress(DataError):
         if set(node["cases"]) <= set(open_source(user_path(node["path"]), layout).cases):
             return {"train": node}
     logger.warning(f"the training cases are no longer in {node['path']}, so there is no nearest case and no regression")
     return {}
-
-
-def _started_in(run: TrainedRun) -> str | None:
-    return run.store.read_yaml("primitive/config.yaml").get("code/directory")
 
 
 def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
@@ -110,24 +106,14 @@ def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
     keys = {node["dataset_key"] for node in callbacks}
     nodes = run.config["datasets"]
     pinned = {key: _pinned(node, run.records.get(key, {})) for key, node in nodes.items() if key in keys}
-    return {key: _relocated(node, _started_in(run)) for key, node in pinned.items()}, callbacks
+    return {key: relocated(node, run.started_in) for key, node in pinned.items()}, callbacks
 
 
 def _pinned(node: Node, record: Node) -> Node:
     """A folder that has grown since would be split differently."""
-    if not _is_simulation(node) or "cases" not in record:
+    if not is_simulation(node) or "cases" not in record:
         return node
     return {key: value for key, value in node.items() if not key.startswith("split_")} | {"cases": record["cases"]}
-
-
-def _is_simulation(node: Node) -> bool:
-    return Parser(REGISTRY).parse_kind(node, "dataset", ()).plain_kind == "simulation_dataset"
-
-
-def _relocated(node: Node, started_in: str | None) -> Node:
-    """Relative paths start where the run did. If that is gone, as on another machine, they start here."""
-    paths = {key: Path(started_in, node[key]) for key in _PATH_KEYS if started_in and node.get(key)}
-    return node | {key: str(path) for key, path in paths.items() if path.exists()}
 
 
 def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list[Node]]:
@@ -152,7 +138,7 @@ def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list
             "num_input_points": spec.num_inputs,
             "grid_resolution": list(spec.grid.shape) if spec.grid and not spec.grid.is_mesh else None,
         }
-        if data.split not in (None, "all") and _is_simulation(trained):
+        if data.split not in (None, "all") and is_simulation(trained):
             node |= {key: trained[key] for key in ("split_sizes", "split_seed", "hold_out") if key in trained}
     # Reconstructing the tokens takes predictions at the very points that were encoded.
     datasets = {"data": node | ({"queries_are_inputs": True} if export.latent_rollouts else {})}
@@ -182,7 +168,7 @@ def _particles(trained: Node, spec: DataSpec, data: OtherData) -> tuple[Node, li
     dropped = ("name", "global_root", "local_root", "noise_std", "num_input_points", "dataset_wrappers")
     node = {key: value for key, value in trained.items() if key not in dropped}
     node |= {"kind": trained["kind"], "path": str(data.path), "split": data.split or "test"}
-    if _is_simulation(trained):
+    if is_simulation(trained):
         steps, whole = node, node | {"input_frames": WHOLE_TRAJECTORY}
     else:
         steps = node | {"sample_type": "single_steps"}

@@ -36,7 +36,7 @@ def export(arguments: Sequence[str]) -> int:
             raise UserError(f"an export is a safetensors file, which {file} would hide. Write --output {suggested}")
         if file.exists() and not flags.overwrite:
             raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
-        model = run.export(flags.checkpoint, flags.ema)
+        model = run.calibrated(flags.checkpoint, flags.ema)
         rebuild_model(model, flags.trust_code)  # nothing is written that would not load
         write_export(file, model)
     which = " ".join(filter(None, (model.origin["checkpoint"], model.origin["average"])))

@@ -1,11 +1,11 @@
 """``eddyform predict``: its flags."""
 
 import argparse
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, add_weight_flags, parse_layout, read_layout
+from eddyform.commands.design_flags import values_of
+from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
 from eddyform.core.heap import heap_kept
@@ -13,23 +13,13 @@ from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
 from eddyform.runfile.own_kinds import find_own_kinds
 
-_FORMATS = ("pvd", "npz", "gif")
+_FORMATS = ("pvd", "npz", "gif", "openfoam")
 
 
 def _formats(text: str) -> list[str]:
     if not set(names := text.split(",")) <= set(_FORMATS):
         raise argparse.ArgumentTypeError(f"expected some of {','.join(_FORMATS)}, got '{text}'")
     return list(dict.fromkeys(names))
-
-
-def _setting(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    try:
-        if name and math.isfinite(float(value)):
-            return name, float(value)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, got '{text}'")
 
 
 def _parser() -> FlagParser:
@@ -39,47 +29,71 @@ def _parser() -> FlagParser:
     add("input", type=user_path, metavar="INPUT", help="one case or a folder of them, in any format")
     add("--steps", type=count, metavar="N", help="how far to roll out (default: as far as the training cases go)")
     add("--out", type=user_path, default=Path("predictions"), metavar="DIR", help="default: predictions")
-    add("--format", type=_formats, default=["pvd"], metavar="pvd,npz,gif", help="one or several (default: pvd)")
+    add("--format", type=_formats, default=[], metavar=",".join(_FORMATS), help="default: pvd; in a sweep, none")
     add("--overwrite", action="store_true", help="replace earlier predictions")
     add("--case", action="append", metavar="NAME", help="only this case of INPUT; may be repeated")
     add("--frame", type=int, metavar="K", help="the frame to start from; -1 is the last (default: the first)")
-    add("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="a case parameter")
+    help = "a case parameter. Several values make a sweep: 20,30 or FIRST:LAST:STEP"
+    add("--set", type=values_of, action="append", default=[], metavar="NAME=VALUES", help=help)
+    add(
+        "--designs",
+        type=user_path,
+        metavar="FILE",
+        help="a sweep over this table, which has a column for each parameter",
+    )
+    help = "also write how this quantity changes when the walls move; may be repeated"
+    add("--sensitivity", action="append", default=[], metavar="COLUMN", help=help)
     add("--queries", type=user_path, metavar="FILE", help="predict at these points: a mesh, a table or a .npy array")
     parser.add_switch("latent", "encode once, and roll out in the model's state (default: if it was trained so)")
     add("--members", type=count, metavar="N", help="of an ensemble: write their mean, and each field's spread")
-    add("--device", metavar="NAME", help="cpu or cuda:0 (default: a GPU if there is one)")
-    add_layout_flag(parser)
-    add_trust_flag(parser)
-    add_weight_flags(parser)
+    add_model_flags(parser)
     return parser
 
 
 def predict(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_all(arguments)
-    layout = read_layout(flags.layout)
+    parser = _parser()
+    flags = parser.parse_all(arguments)
+    layout, values = read_layout(flags.layout), dict(flags.set)
+    is_sweep = flags.designs is not None or any(len(own) > 1 for own in values.values())
+    of_one_design = {
+        "--queries": flags.queries,
+        "--sensitivity": flags.sensitivity,
+        "--format openfoam": "openfoam" in flags.format,
+    }
+    if is_sweep and (given := [name for name, value in of_one_design.items() if value]):
+        parser.error(f"{given[0]} is for one design, and this is a sweep")
+    from eddyform.inference.cases import InputCases
+    from eddyform.inference.designs.sweep import Sweep
+    from eddyform.inference.designs.table import Design, combined, read_designs
     from eddyform.inference.job import Job
-    from eddyform.inference.predictor import Predictor
-    from eddyform.run.trained_run import open_model
     from eddyform.sources.packing import lies_in_source
 
     if lies_in_source(flags.out, flags.input):
         raise UserError(f"{flags.out} is inside {flags.input}, which is never written to. Choose another --out.")
     find_own_kinds()
     with RunLog(0, 1).installed(), heap_kept(True):
-        export = open_model(flags.model, flags.checkpoint, flags.ema, flags.trust_code)
-        job = Job(
-            predictor=Predictor(export, flags.device, flags.trust_code),
+        predictor = model_choice(flags).open()
+        designs = combined(read_designs(flags.designs, predictor) if flags.designs else [Design()], values)
+        inputs = InputCases(
+            predictor=predictor,
             path=flags.input,
             layout=layout,
-            training_layout=parse_layout(export.layout, str(flags.model)) if export.layout else None,
-            cases=flags.case,
+            chosen=flags.case,
             frame=flags.frame,
+            parameters=designs[0].parameters,
+        )
+        job = Job(
+            inputs=inputs,
             steps=flags.steps,
-            parameters=dict(flags.set),
             queries=flags.queries,
             latent=flags.latent,
             members=flags.members,
+            sensitivities=flags.sensitivity,
         )
-        for file in job.run(flags.out, flags.format, flags.overwrite):
+        if is_sweep:
+            files = Sweep(job=job, designs=designs).run(flags.out, flags.format, flags.overwrite)
+        else:
+            files = job.run(flags.out, flags.format or ["pvd"], flags.overwrite)
+        for file in files:
             print(file, flush=True)
     return 0

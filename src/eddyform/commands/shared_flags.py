@@ -1,18 +1,19 @@
 """The flags that several commands take: how to read data without a run file, and which weights to use."""
 
+import argparse
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from eddyform.config.flags import FlagParser
 from eddyform.config.machine import read_settings
 from eddyform.config.yaml_file import parse_yaml
 from eddyform.core.errors import ConfigError, Problem
 from eddyform.core.names import user_path
-from eddyform.core.parser import Parser
-from eddyform.core.registry import Registry
 from eddyform.sources.layout import Layout
+from eddyform.sources.layout_parsing import parse_layout
+
+if TYPE_CHECKING:
+    from eddyform.run.opening import ModelChoice
 
 _FLAG = "--layout"
 
@@ -36,15 +37,6 @@ def read_layout(text: str | None) -> Layout | None:
     return parse_layout(settings, _FLAG, problems)
 
 
-def parse_layout(settings: Mapping[str, Any], location: str, earlier: Sequence[Problem] = ()) -> Layout:
-    parser = Parser(Registry({}))
-    recipe = parser.parse_settings(settings, Layout)
-    if problems := [*earlier, *(replace(problem, location=location) for problem in parser.problems)]:
-        raise ConfigError(problems)
-    layout: Layout = recipe.build()
-    return layout
-
-
 def add_weight_flags(parser: FlagParser) -> None:
     add = parser.add_argument_group("which weights of a run").add_argument
     add("--checkpoint", metavar="TAG", help="last (the default), best, latest, E5, U100 or any tag")
@@ -53,3 +45,18 @@ def add_weight_flags(parser: FlagParser) -> None:
 
 def add_trust_flag(parser: FlagParser) -> None:
     parser.add_argument("--trust_code", action="store_true", help="import a model's own classes, which runs their code")
+
+
+def add_model_flags(parser: FlagParser) -> None:
+    """Those of a command that opens a trained model and reads cases for it."""
+    parser.add_argument("--device", metavar="NAME", help="cpu or cuda:0 (default: a GPU if there is one)")
+    add_layout_flag(parser)
+    add_trust_flag(parser)
+    add_weight_flags(parser)
+
+
+def model_choice(flags: argparse.Namespace) -> "ModelChoice":
+    from eddyform.run.opening import ModelChoice
+
+    chosen = {name: getattr(flags, name) for name in ("checkpoint", "ema", "device", "trust_code")}
+    return ModelChoice(path=flags.model, **chosen)

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,10 +24,20 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def train(flags: TrainFlags, placement: Placement, program: str, trained: "Export | None" = None) -> int:
+def train(
+    flags: TrainFlags,
+    placement: Placement,
+    program: str,
+    trained: "Export | None" = None,
+    afterwards: Callable[[Path], None] | None = None,
+) -> int:
+    """``afterwards`` is given the run folder, if all went well."""
     with RunLog(placement.rank, placement.size).installed() as messages, Interrupt().listening() as interrupt:
         try:
-            return run_stage(flags, placement, program, messages, interrupt, trained)[0]
+            status, root = run_stage(flags, placement, program, messages, interrupt, trained)
+            if afterwards is not None and status == 0:
+                afterwards(root)
+            return status
         except UserError as error:
             if placement.rank == 0 or not isinstance(error, ConfigError):
                 logger.error(str(error))

@@ -25,3 +25,5 @@ MOST_SAMPLES = 10**8
 """In a dataset that is repeated."""
 MOST_WORKERS = 1024
 """Processes that load for one rank."""
+MOST_DESIGNS = 10**5
+"""In one sweep."""

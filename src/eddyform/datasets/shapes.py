@@ -116,6 +116,10 @@ class CaseShape:
             areas, vectors = areas_beside(wall, positions, on_cells=mesh.on_cells)
         return Measures(sizes=sizes_at_values(mesh), wall_areas=areas, wall_vectors=vectors)
 
+    def outline(self) -> Surface | None:
+        """The outer boundary of a main region that is a volume. Without holes that is its wall too."""
+        return (self._boundary.outline or self._boundary.walls) if self._is_volume(None) else None
+
     def other_boundaries(self) -> list[Surface]:
         """The surfaces besides the walls on which points of the main region may lie."""
         mesh = self.mesh(None)

@@ -64,7 +64,7 @@ def _unquoted(formula: str | float) -> tuple[str, dict[str, str]]:
     return _QUOTED.sub(lambda match: stand_ins[match[1]], text), {word: name for name, word in stand_ins.items()}
 
 
-def _check(formula: Any) -> Iterable[Problem]:
+def formula_problems(formula: Any) -> Iterable[Problem]:
     if isinstance(formula, bool) or not isinstance(formula, str | int | float):
         yield Problem((), f"{formula!r} is no formula. Write a number, or text such as 0.5 * speed**2.")
         return
@@ -82,4 +82,4 @@ def _check(formula: Any) -> Iterable[Problem]:
         yield Problem((), f"'{formula}' is no formula. Use numbers, parameters, + - * / ** and functions alone.")
 
 
-Formula = Annotated[str | float, CheckedBy("a formula of the parameters", _check)]
+Formula = Annotated[str | float, CheckedBy("a formula of the parameters", formula_problems)]

@@ -18,8 +18,11 @@ class Destination:
         self.folder, self._formats, self._overwrite, self._reading = folder, formats, overwrite, reading
         self._ours = set((folder / _LIST).read_text("utf-8").splitlines()) if os.path.isfile(folder / _LIST) else set()
         for path in (path for name in names for path in self._paths(name)):
-            if self.holds_earlier(path):
-                self.check_replacing(path)
+            self.check_free(path)
+
+    def check_free(self, path: Path) -> None:
+        if self.holds_earlier(path):
+            self.check_replacing(path)
 
     def holds_earlier(self, path: Path) -> bool:
         """Whether an earlier prediction is at ``path``. Raises if anything else is."""

@@ -13,9 +13,12 @@ from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.mesh import mesh_at
 from eddyform.geometry.surface import is_surface
+from eddyform.inference.answers import CaseAnswers
+from eddyform.inference.frames import ENDINGS, POSITION, VELOCITY
 from eddyform.inference.given_meshes import BARE_WALL, CASE, GivenMeshes, as_wall
-from eddyform.inference.predictor import POSITION, SPREAD, VELOCITY, Predictor
-from eddyform.inference.quantity_table import CaseQuantities
+from eddyform.inference.predictor import Predictor
+from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
+from eddyform.inference.sensitivity_files import sensitivity_arrays
 from eddyform.inference.state import State, as_positions, input_names, read_state, stacked
 from eddyform.inference.surfaces import check_surface
 
@@ -29,7 +32,8 @@ class TrainedModel:
     Particles take their recent ``positions`` as (history + 1, N, D). A further region has its fields under
     ``<region>/<field>``, and takes its points as the field ``<region>/positions``, and its cells as ``<region>/mesh``.
     So does a boundary, with the values that the model reads from its files.
-    Beside the fields it gives each column of its quantities that the input allows, such as ``body/drag``.
+    Beside the fields it gives each column of its quantities that the input allows, such as ``body/drag``. A
+    calibrated model adds ``<name>_low`` and ``<name>_high`` to both, and ``novelty``.
 
     Attributes:
         fields: What it predicts, and for transient data also takes.
@@ -95,6 +99,24 @@ class TrainedModel:
         if not self.history:
             raise UserError("the model is for steady data, so it has nothing to roll out. Use predict.")
         return self._frames(self._state(positions, fields, parameters, timestep, mesh), steps, queries, latent, members)
+
+    def sensitivity(
+        self,
+        column: str,
+        positions: ArrayLike,
+        fields: Mapping[str, ArrayLike] | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        *,
+        mesh: Any = None,
+    ) -> dict[str, NDArray[np.float64]]:
+        """How a ``column`` of the quantities changes when the walls move. The other arguments are ``predict``'s.
+
+        For the C cells of the walls it gives ``pos`` and ``normal`` (C, D), and ``area`` and the column (C,). Moving
+        each cell by d along its normal changes the column by the sum of its value times area times d.
+        """
+        check_sensitivities(self._predictor, [column])
+        state = self._state(positions, fields, parameters, None, mesh)
+        return sensitivity_arrays(wall_sensitivities(self._predictor, state, [column], is_bare=self._is_bare(state)))
 
     def _state(
         self,
@@ -162,17 +184,14 @@ class TrainedModel:
     def _frames(
         self, state: State, steps: int, queries: ArrayLike | None, latent: bool | None, members: int | None = None
     ) -> dict[str, NDArray[np.float64]]:
-        spec = self._predictor.spec
-        places = None if queries is None else as_positions(spec, "queries", queries)
-        frames = list(self._predictor.frames(state, steps, places, latent, "the input", members))
-        names = [name for field in self.fields for name in (field, field + SPREAD) if name in frames[0]]
-        fields = {name: np.stack([frame[name] for frame in frames]) for name in names}
-        if state.shape is None or not spec.quantities:
-            return fields
-        quantities = CaseQuantities(
-            spec, state.shape, is_bare=spec.walls is not None and not spec.history and state.mesh is None
-        )
-        if places is not None and quantities.reads_main_region:
-            frames = list(self._predictor.frames(state, steps, None, latent, "the input", members))
-        rows = [quantities(frame, state.parameters_at(step)) for step, frame in enumerate(frames, start=1)]
-        return {column: np.array([row[column] for row in rows]) for column in rows[0]} | fields
+        predictor = self._predictor
+        places = None if queries is None else as_positions(predictor.spec, "queries", queries)
+        own = CaseAnswers(predictor, state, "the input", is_bare=self._is_bare(state))
+        answers = list(own.answers(steps, places, predictor.rollout_settings(latent, members)))
+        names = [field + ending for field in self.fields for ending in ENDINGS if field + ending in answers[0].fields]
+        fields = {name: np.stack([answer.fields[name] for answer in answers]) for name in names}
+        columns = {name: np.array([each.columns.get(name, np.nan) for each in answers]) for name in answers[0].columns}
+        return columns | fields
+
+    def _is_bare(self, state: State) -> bool:
+        return self._predictor.spec.walls is not None and not self.history and state.mesh is None

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -18,7 +19,7 @@ from eddyform.core.errors import UserError
 from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.geometry.mesh import Mesh, mesh_to_draw
 from eddyform.inference.destination import Destination
-from eddyform.inference.predictor import POSITION, VELOCITY, Frame
+from eddyform.inference.frames import ENDINGS, POSITION, VELOCITY, Frame
 from eddyform.inference.state import State
 from eddyform.sources.formats.arrays.archives import FIELD_PREFIX, PARAMETER_PREFIX
 from eddyform.sources.formats.lagrangebench import TYPES, is_wall
@@ -43,8 +44,8 @@ class Prediction:
     exact: Frame = field(default_factory=dict)
 
     def write(self, destination: Destination, formats: Sequence[str], frames: Iterable[Timed]) -> list[Path]:
-        """Only a lone ``pvd`` is written frame by frame; the others hold all frames in memory."""
-        frames = frames if list(formats) == ["pvd"] else list(frames)
+        """Only a lone ``pvd`` is written frame by frame; the others hold all frames. Without a format none is kept."""
+        frames = frames if list(formats) == ["pvd"] else list(frames) if formats else deque(frames, maxlen=0)
         writers = {"pvd": self._pvd, "npz": self._npz, "gif": self._gif}
         folder = destination.folder
         files = [folder / f"{self.name}.{suffix}" for suffix in formats]
@@ -63,7 +64,7 @@ class Prediction:
             spec = self.spec
             notes = Annotations(
                 units=spec.stated_units,
-                carried=spec.carried_fields,
+                carried=[name + ending for name in spec.carried_fields for ending in ENDINGS],
                 exact=self.exact,
                 types=spec.types,
                 parameters=self.state.parameters_at,
@@ -89,7 +90,7 @@ class Prediction:
         for prefix, named in ((FIELD_PREFIX, fields), (PARAMETER_PREFIX, parameters)):
             for name, array in named.items():
                 arrays[prefix + name if name in arrays else name] = array
-        write_files({file: lambda stream: _write_arrays(stream, arrays)})
+        write_files({file: lambda stream: write_arrays(stream, arrays)})
 
     def _gif(self, file: Path, frames: Iterable[Timed]) -> None:
         from eddyform.plots.comparison import save_animation
@@ -139,7 +140,7 @@ class Prediction:
         return {TYPES: self.state.types.numpy()}
 
 
-def _write_arrays(stream: BinaryIO, arrays: Mapping[str, NDArray[np.float64]]) -> None:
+def write_arrays(stream: BinaryIO, arrays: Mapping[str, NDArray[np.float64]]) -> None:
     """``np.savez`` would take an array called ``file`` or ``allow_pickle`` for an argument of its own."""
     with zipfile.ZipFile(stream, "w") as archive:
         for name, values in arrays.items():

@@ -1,7 +1,7 @@
 """A trained model, rebuilt from an export, that turns states into frames."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.graphs import connect
-from eddyform.batch.natural_units import by_field, case_factors, of_one_case
+from eddyform.batch.natural_units import case_factors, of_one_case
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.preparation import UserTransform
 from eddyform.batch.spec import DataSpec
@@ -25,32 +24,25 @@ from eddyform.core.limits import MOST_FRAMES, MOST_MEMBERS
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import PREDICTION_DRAW
-from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
 from eddyform.geometry.points import Points
-from eddyform.inference.ranges import unfamiliar
+from eddyform.inference.frames import POSITION, SPREAD, VELOCITY, Frame, Parameters, named, physical_fields
 from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
 from eddyform.inference.state import State
+from eddyform.inference.trust.intervals import Intervals
+from eddyform.inference.trust.novelty import KnownCases
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import offers_of, predict, provide_position_gradients
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
+from eddyform.sources.layout_parsing import parse_layout
 from eddyform.store.export_file import Export
 from eddyform.tasks.members import has_members
 from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
-
-POSITION, VELOCITY = "position", "velocity"
-SPREAD = "_spread"
-"""After the name of a field: its standard deviation among the members of an ensemble."""
-Frame = dict[str, NDArray[np.float64]]
-"""Physical values by field: [N], or [N, k] for a vector. Particles have a position and a velocity.
-
-The fields of a further region are called ``<region>/<field>``, and a result [1] is under the region ``RESULTS``.
-"""
 
 
 def rebuild_model(export: Export, trust_code: bool) -> nn.Module:
@@ -76,43 +68,54 @@ class Predictor:
     """A user's own model and transforms are code, which is imported only with ``trust_code``.
 
     Attributes:
+        models: The ``model``, and then those of the other runs that it was calibrated with.
         needs: What the model states.
-        parameters: Those of the training data that the model reads, or its scales and quantities do.
+        layout: How the training set's files were read.
+        has_own_steps: A user's code prepares the samples.
+        parameters: Those of the training data that the model has ``read``, or that its scales and quantities need.
         optional_regions: The further regions that an input may lack.
+        intervals: Those of a calibrated model, and ``known`` the cases against which it measures novelty.
     """
 
     def __init__(self, export: Export, device: str | None, trust_code: bool) -> None:
         self.spec, self._device = DataSpec.from_dict(export.spec), _device(device)
         self._latent_by_default = export.unrolled_in_latent
         self._trained_in_latent = export.latent_rollouts or export.unrolled_in_latent
-        self._model = rebuild_model(export, trust_code).to(self._device)
-        use_fastest_linear(self._model)
-        self.needs, preparation = stated_needs(self._model), export.preparation
+        calibration, preparation = export.calibration, export.preparation
+        peers = calibration.peers if calibration else ()
+        self.models = [rebuild_model(each, trust_code).to(self._device) for each in (export, *peers)]
+        for model in self.models:
+            use_fastest_linear(model)
+        self.model, self.needs, self.quantities = self.models[0], stated_needs(self.models[0]), Quantities(self.spec)
+        self.layout = parse_layout(export.layout, f"the model of {export.origin['run']}") if export.layout else None
         self._wrappers = [_parsed(export, trust_code, "sample_wrapper", node) for node in preparation.sample_wrappers]
         self._steps = preparation.prediction_steps(partial(_parsed, export, trust_code, "collator"))
         has_own_steps = any(isinstance(step, UserTransform) for step in self._steps)
-        read = self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
-        self.parameters = tuple(dict.fromkeys((*read, *Quantities(self.spec).parameters)))
-        self.optional_regions = offers_of(self._model).optional_regions
+        self.has_own_steps = has_own_steps or bool(self._wrappers)
+        self.read = self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
+        self.parameters = tuple(dict.fromkeys((*self.read, *self.quantities.parameters)))
+        self.optional_regions = offers_of(self.model).optional_regions
+        self.intervals: Intervals | None = None
+        self.known: KnownCases | None = None
+        if calibration is not None and calibration.intervals:
+            self.intervals = Intervals(**calibration.intervals)
+            self.known = KnownCases.from_tensors(self.spec, calibration.known_cases)
 
     def completed(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """With a value from the training range for each that is missing and that the model does not read."""
         unread = (name for name in self.spec.parameters if name not in self.parameters)
         return {name: self.spec.ranges.get(name, (0.0,))[0] for name in unread} | dict(parameters)
 
-    def frames(
-        self,
-        state: State,
-        steps: int,
-        queries: Tensor | None,
-        latent: bool | None,
-        name: str,
-        members: int | None = None,
-    ) -> Iterator[Frame]:
-        """``name`` is what warnings call the input. Mistakes raise at once, not at the first frame."""
+    def rollout_settings(self, latent: bool | None, members: int | None) -> RolloutSettings:
+        """What is not given is as the model was calibrated, or else as it was trained."""
+        if self.intervals is not None:
+            members = self.intervals.members if members is None else members
         latent = self._latent_by_default if latent is None else latent
-        spec, model = self.spec, self._model
-        stepper = RolloutSettings(mode="latent" if latent else "autoregressive", members=members)
+        return RolloutSettings(mode="latent" if latent else "autoregressive", members=members)
+
+    def check(self, steps: int, queries: Tensor | None, stepper: RolloutSettings) -> None:
+        """Raise if the model cannot be asked in this way."""
+        spec, model, latent, members = self.spec, self.model, stepper.mode == "latent", stepper.members
         if members is not None:
             self._check_members(members)
         if not spec.history and (steps != 1 or latent):
@@ -132,20 +135,19 @@ class Predictor:
                 raise UserError(error.message) from error
             if not self._trained_in_latent:
                 logger.warning("the model was not trained for latent rollouts, so this one will drift")
+
+    def check_scales(self, parameters: Parameters, name: str) -> None:
+        """``name`` is what messages call the input."""
+        spec = self.spec
         for scale in {scale for own in (spec, *spec.regions.values()) for scale in own.scales.values()}:
-            unit = case_factors({"": scale}, [""], state.parameters)
+            unit = case_factors({"": scale}, [""], parameters)
             if spec.history and not unit.all():
                 raise DataError(f"{name}: the scale {scale} is 0, and the frames are divided by it. Correct it.")
             if not unit.isfinite().all():
                 raise DataError(f"{name}: the scale {scale} is not a finite number. Correct the parameters in it.")
-        for sentence in unfamiliar(spec, state):
-            logger.warning(f"{name}: {sentence}. Check the units; the prediction may be far off")
-        for doubt in state.shape.doubts if isinstance(state.shape, BoundedShape) else ():
-            logger.warning(f"{name}: {doubt}")
-        return self._frames(state, steps, queries, stepper, name)
 
     def _check_members(self, members: int) -> None:
-        if not (self.spec.history and has_members(self._model)):
+        if not (self.spec.history and has_members(self.model)):
             raise UserError("only a model of data in time that was trained with noise_dim has members. Leave them out.")
         if not isinstance(members, Integral) or not 2 <= members <= MOST_MEMBERS:
             raise UserError(f"an ensemble has 2 to {MOST_MEMBERS:,} members, not {members}.")
@@ -155,50 +157,64 @@ class Predictor:
                 f"the model predicts a field '{taken[0]}', which is the name of a spread. Leave out members."
             )
 
-    def present(self, state: State, queries: Tensor | None, members: int | None = None) -> Frame:
+    def present(self, state: State, queries: Tensor | None) -> Frame:
         """The newest frame of a transient ``state``, laid out like those that follow it."""
         if self.spec.motion is not None:
             points = particle_sample(self.spec, state).queries
             assert points.values is not None
-            return self._physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1), state)
+            return self._physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1), state.parameters)
         assert state.frames is not None
         mesh = Points(self.spec.place(state.positions), state.frames[:, -1], (len(state.positions),))
         values = (mesh if queries is None else carried_over(mesh, self.spec.place(queries))).values
         assert values is not None
-        return _named(self.spec, values) | (_spreads(self.spec, 0 * values) if members else {})
+        return named(self.spec, values)
 
     @torch.no_grad()  # models decode in chunks, and let go of what they have computed, only without gradients
-    def _frames(
+    def members(
         self, state: State, steps: int, queries: Tensor | None, stepper: RolloutSettings, name: str
-    ) -> Iterator[Frame]:
-        spec, model = self.spec, self._model
-        batch = self._prepared(state, steps, queries).to(self._device)
-        on_regions = {} if spec.history else predict(model, batch)
-        ensembles = stepper.ensemble(model, spec, batch, steps) if spec.history else [on_regions.pop(QUERIES)[None]]
-        region_fields: Frame = {}
-        if RESULTS in on_regions:
-            results = results_in_physical_units(
-                Quantities(spec), on_regions.pop(RESULTS).cpu().double(), of_one_case(state.parameters)
+    ) -> Iterator[list[Frame]]:
+        """At each step the frame of each member of the ensemble, which for a single model is one."""
+        batch = self.prepared(state, steps, queries)
+        wanted = state.positions.shape[-2] if queries is None else len(queries)
+        if self.spec.history:
+            batch = batch.to(self._device)
+            rollouts = [stepper.ensemble(model, self.spec, batch, steps) for model in self.models]
+            frames: Iterable[list[Frame]] = (
+                [self._physical(_last(rows, wanted), state.parameters) for rows in torch.cat(own)]
+                for own in zip(*rollouts, strict=True)
             )
-            region_fields |= {f"{RESULTS}/{result}": values.numpy() for result, values in results.items()}
-        for region, rows in on_regions.items():
-            named = _physical_fields(spec.regions[region], rows.cpu(), state)
-            region_fields |= {f"{region}/{field}": values for field, values in named.items()}
-        wanted, finite = state.positions.shape[-2] if queries is None else len(queries), True
-        for step, members in enumerate(ensembles, start=1):
-            if len(frame := members[0]) < wanted:
-                raise UserError(
-                    f"the model gave {len(frame)} values for {wanted} points. It must answer at batch.queries."
-                )
-            if finite and not (finite := bool(members.isfinite().all())):
+        else:
+            frames = self.steady_members(batch, [state.parameters], wanted)
+        is_finite = True
+        for step, members in enumerate(frames, start=1):
+            if is_finite and not all(np.isfinite(own).all() for member in members for own in member.values()):
                 logger.warning(f"{name}: the prediction has diverged, and is not finite from step {step} on")
-            if len(members) == 1:
-                yield self._physical(frame[-wanted:].cpu(), state) | region_fields
-            else:
-                spread, mean = torch.std_mean(_physical_values(spec, members[:, -wanted:].cpu(), state), dim=0)
-                yield _named(spec, mean) | _spreads(spec, spread)
+                is_finite = False
+            yield members
 
-    def _prepared(self, state: State, steps: int, queries: Tensor | None) -> Batch:
+    @torch.no_grad()
+    def steady_members(self, batch: Batch, parameters: Sequence[Parameters], wanted: int) -> list[list[Frame]]:
+        """For each of the batch's samples, which are of one size: its members, at its last ``wanted`` queries."""
+        batch, samples = batch.to(self._device), [list[Frame]() for _ in parameters]
+        for model in self.models:
+            parts = {name: rows.cpu().tensor_split(len(batch)) for name, rows in predict(model, batch).items()}
+            for number, (members, own) in enumerate(zip(samples, parameters, strict=True)):
+                members.append(self._steady_frame({name: rows[number] for name, rows in parts.items()}, own, wanted))
+        return samples
+
+    def _steady_frame(self, predicted: dict[str, Tensor], parameters: Parameters, wanted: int) -> Frame:
+        frame = self._physical(_last(predicted.pop(QUERIES), wanted), parameters)
+        if RESULTS in predicted:
+            rows = predicted.pop(RESULTS).double()
+            results = results_in_physical_units(self.quantities, rows, of_one_case(parameters))
+            frame |= {f"{RESULTS}/{result}": values.numpy() for result, values in results.items()}
+        for region, rows in predicted.items():
+            fields = physical_fields(self.spec.regions[region], rows, parameters)
+            frame |= {f"{region}/{field}": values for field, values in fields.items()}
+        return frame
+
+    def prepared(self, state: State, steps: int, queries: Tensor | None) -> Batch:
+        """The batch of one that the model is given, on the CPU."""
         spec = self.spec
         sample = particle_sample(spec, state) if spec.motion else field_sample(spec, state, queries, steps, self.needs)
         dataset: Dataset = OneSample(spec, sample, state)
@@ -216,31 +232,19 @@ class Predictor:
         # Edges from the grid are left to the decoder, which takes the queries in chunks.
         return connect(batch, [name for name in self.needs.edges if name != "from_grid"])
 
-    def _physical(self, frame: Tensor, state: State) -> Frame:
+    def _physical(self, frame: Tensor, parameters: Parameters) -> Frame:
         spec = self.spec
         if spec.motion is None:
-            return _physical_fields(spec, frame, state)
+            return physical_fields(spec, frame, parameters)
         velocity, pos = frame.double().chunk(2, dim=1)
         velocity = spec.normalizer.decode(velocity) / spec.motion.frame_time
         return {POSITION: spec.locate(pos).numpy(), VELOCITY: velocity.numpy()}
 
 
-def _physical_fields(spec: DataSpec, rows: Tensor, state: State) -> Frame:
-    """Of the normalised ``rows`` [N, C] on one region."""
-    return _named(spec, _physical_values(spec, rows, state))
-
-
-def _physical_values(spec: DataSpec, rows: Tensor, state: State) -> Tensor:
-    values = spec.normalizer.decode(rows.double())
-    return values * case_factors(spec.scales, spec.fields, state.parameters) if spec.scales else values
-
-
-def _spreads(spec: DataSpec, deviations: Tensor) -> Frame:
-    return {name + SPREAD: values for name, values in _named(spec, deviations).items()}
-
-
-def _named(spec: DataSpec, values: Tensor) -> Frame:
-    return {name: own.squeeze(1).numpy() for name, own in by_field(spec, values).items()}
+def _last(rows: Tensor, wanted: int) -> Tensor:
+    if len(rows) < wanted:
+        raise UserError(f"the model gave {len(rows)} values for {wanted} points. It must answer at batch.queries.")
+    return rows[-wanted:].cpu()
 
 
 def _device(name: str | None) -> torch.device:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from eddyform.batch.spec import DataSpec
+from eddyform.inference.frames import SPREAD
 from eddyform.inference.outputs import Timed
-from eddyform.inference.predictor import SPREAD
 from eddyform.metrics.fields import spread_over_error
 from eddyform.sources.source import Source
 

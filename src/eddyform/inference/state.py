@@ -66,7 +66,7 @@ def input_names(spec: DataSpec) -> tuple[str, ...]:
 
 def as_positions(spec: DataSpec, name: str, positions: ArrayLike) -> Tensor:
     """[N, D]"""
-    pos = _numbers(name, positions)
+    pos = as_numbers(name, positions)
     pos = pos[:, None] if pos.ndim == spec.ndim == 1 else pos
     if pos.ndim != 2 or pos.shape[1] != spec.ndim or not len(pos):
         raise DataError(f"{name} has shape {tuple(pos.shape)}. The model needs (points, {spec.ndim}).")
@@ -97,7 +97,7 @@ def read_state(
             raise DataError(
                 f"the parameter '{name}' must be one number{', or one for each frame' if may_change else ''}."
             )
-    series = {name: tuple(_numbers(name, parameters[name]).flatten().tolist()) for name in spec.parameters}
+    series = {name: tuple(as_numbers(name, parameters[name]).flatten().tolist()) for name in spec.parameters}
     if spec.motion is not None:
         return _particles(spec, positions, fields, timestep)
     pos, frames, inputs, count = as_positions(spec, "positions", positions), None, None, 1
@@ -119,11 +119,11 @@ def read_state(
 
 
 def _particles(spec: DataSpec, positions: ArrayLike, fields: Mapping[str, ArrayLike], timestep: int | None) -> State:
-    path, needed = _numbers("positions", positions), spec.history + 1
+    path, needed = as_numbers("positions", positions), spec.history + 1
     if path.ndim != 3 or len(path) < needed or path.shape[2] != spec.ndim:
         wanted = f"({needed} or more frames, particles, {spec.ndim})"
         raise DataError(f"positions has shape {tuple(path.shape)}. The model needs {wanted}.")
-    types = _numbers(TYPES, fields.get(TYPES, np.zeros(path.shape[1]))).long()
+    types = as_numbers(TYPES, fields.get(TYPES, np.zeros(path.shape[1]))).long()
     if types.shape != path.shape[1:2] or not 0 <= types.min() <= types.max() < NUM_TYPES:
         raise DataError(f"{TYPES} must be {path.shape[1]} numbers from 0 to {NUM_TYPES - 1}.")
     step = len(path) - 1 if timestep is None else timestep
@@ -139,7 +139,7 @@ def stacked(
         for key, part in ({name: own} if name in fields else {channel: (channel,) for channel in own}).items():
             if key not in fields:
                 raise DataError(f"the model needs the field '{name}'.")
-            values, shape = _numbers(key, fields[key]), (size, len(part)) if len(part) > 1 else (size,)
+            values, shape = as_numbers(key, fields[key]), (size, len(part)) if len(part) > 1 else (size,)
             if shape not in (values.shape, values.shape[1:]) or not values.numel():
                 wanted = f"{shape}, or that with a first axis for time"
                 raise DataError(f"{key} has shape {tuple(values.shape)}. The model needs {wanted}.")
@@ -153,12 +153,12 @@ def stacked(
 
 def _distances(spec: DataSpec, fields: Mapping[str, ArrayLike]) -> Tensor:
     assert spec.grid is not None
-    if SDF not in fields or (distances := _numbers(SDF, fields[SDF])).shape != spec.grid.shape:
+    if SDF not in fields or (distances := as_numbers(SDF, fields[SDF])).shape != spec.grid.shape:
         raise DataError(f"the model needs the field '{SDF}': the signed distance on its grid of {spec.grid.shape}.")
     return distances
 
 
-def _numbers(name: str, values: ArrayLike) -> Tensor:
+def as_numbers(name: str, values: ArrayLike) -> Tensor:
     try:
         numbers = torch.from_numpy(np.asarray(values).astype(np.float64, order="C"))
     except (TypeError, ValueError) as error:

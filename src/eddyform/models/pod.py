@@ -1,7 +1,7 @@
 """Proper orthogonal decomposition with a regression of its coefficients: no network, and fitted in one go."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from eddyform.quantities.in_batches import KNOWN, RESULTS, targets_of
 logger = logging.getLogger(__name__)
 
 _ROUNDING = 1e-5  # of the domain's side, or of a field's deviation
+_FARTHEST = 4  # times the spread between the cases: how far one's points may be from the mean of all
 _UNEXPLAINED, _NEGLIGIBLE = 0.25, 0.005  # of the spread between the cases, and of a field's deviation
 
 
@@ -88,6 +89,17 @@ class PodModel(nn.Module):
         fields = [field for each in modes for field in each.by_field]
         return has_shapes and bool(sum(field.error - _UNEXPLAINED * field.spread - _NEGLIGIBLE for field in fields) < 0)
 
+    def moves(self, given: Mapping[str, Tensor]) -> bool:
+        """Whether some of its points move with the parameters, and the ``given`` [N, D] by region are those points."""
+        moving = {name: modes for name, modes in self._regions.items() if modes.moves and name in given}
+        return bool(moving) and all(modes.has_points(given[name]) for name, modes in moving.items())
+
+    def moving_places(self, conditions: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """[N, D] for each region that moves, under the ``conditions`` of one case."""
+        parameters = torch.stack([conditions[name] for name in self.parameter_names], dim=1)
+        moving = {name: modes for name, modes in self._regions.items() if modes.moves}
+        return {name: modes.places_at(parameters[0].to(modes.places.mean.device)) for name, modes in moving.items()}
+
     def forward(self, batch: Batch, *, is_baseline: bool = False) -> dict[str, Tensor]:
         """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
         parameters, predictions = parameter_rows(batch, self.parameter_names), {}
@@ -116,7 +128,7 @@ class _RegionModes(nn.Module):
     def __init__(self, spec: DataSpec, extent: float) -> None:
         super().__init__()
         self._columns = [[spec.fields.index(each) for each in own] for own in spec.grouped(spec.fields).values()]
-        self.rounding = _ROUNDING * extent
+        self.rounding, self._ndim = _ROUNDING * extent, spec.ndim
         self.places = ModalRegression()
         self.by_field = [ModalRegression() for _ in self._columns]
         self.fields = nn.ModuleList(self.by_field)
@@ -127,17 +139,37 @@ class _RegionModes(nn.Module):
         for field, columns in zip(self.by_field, self._columns, strict=True):
             field.fit(parameters, values[..., columns].flatten(1))
 
-    def forward(self, parameters: Tensor, mesh: Points, wanted: Points) -> tuple[Tensor, bool]:
-        """[Q, C] of one case at the ``wanted`` points, and whether its ``mesh`` is the one that was fitted."""
-        places = self.places(parameters[None]).reshape(-1, mesh.pos.shape[1]).float()
+    @property
+    def moves(self) -> bool:
+        return bool(self.places.spread > self.rounding)
+
+    @property
+    def tolerance(self) -> Tensor:
+        """How far a case's points may be from where they are expected, as a root mean square."""
+        return self.rounding + (3 * self.places.error).maximum(self.places.spread / 2)
+
+    def has_points(self, pos: Tensor) -> bool:
+        """Whether ``pos`` [N, D] are its own in their order, for any parameters."""
+        mean = self.places.mean.cpu()
+        return pos.numel() == len(mean) and bool(_rms(pos.flatten() - mean) <= _FARTHEST * self.places.spread.cpu())
+
+    def places_at(self, parameters: Tensor) -> Tensor:
+        """[P] -> [N, D]"""
+        return self.places(parameters[None]).reshape(-1, self._ndim).float()
+
+    def values_at(self, parameters: Tensor) -> Tensor:
+        """[P] -> [N, C]"""
         channels = {
             column: values
             for field, columns in zip(self.by_field, self._columns, strict=True)
-            for column, values in zip(columns, field(parameters[None]).reshape(len(places), -1).T, strict=True)
+            for column, values in zip(columns, field(parameters[None]).reshape(-1, len(columns)).T, strict=True)
         }
-        values = torch.stack([channels[column] for column in sorted(channels)], dim=1).float()
-        tolerance = self.rounding + max(3 * self.places.error, self.places.spread / 2)
-        source, is_familiar = mesh, places.shape == mesh.pos.shape and _rms(places - mesh.pos) <= tolerance
+        return torch.stack([channels[column] for column in sorted(channels)], dim=1).float()
+
+    def forward(self, parameters: Tensor, mesh: Points, wanted: Points) -> tuple[Tensor, bool]:
+        """[Q, C] of one case at the ``wanted`` points, and whether its ``mesh`` is the one that was fitted."""
+        places, values = self.places_at(parameters), self.values_at(parameters)
+        source, is_familiar = mesh, places.shape == mesh.pos.shape and _rms(places - mesh.pos) <= self.tolerance
         if not is_familiar:
             source = Points(places, None, (len(places),))
             is_familiar = _rms(places[nearest(source, mesh, 1)[:, 0]] - mesh.pos) <= self.rounding  # but renumbered

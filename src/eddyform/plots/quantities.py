@@ -1,4 +1,4 @@
-"""Predicted against true quantities, and the pressure along a wall. No pyplot here, so no global figure."""
+"""Quantities against their truth and their novelty, and a wall's pressure. No pyplot here, so no global figure."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ _PANELS_IN_A_ROW = 4
 _BASELINE_MARKERS = ("x", "+")
 
 
-def _panels(count: int, width: float) -> Figure:
+def panels(count: int, width: float) -> Figure:
     columns, rows = min(count, _PANELS_IN_A_ROW), math.ceil(count / _PANELS_IN_A_ROW)
     figure = Figure(figsize=(width * columns, 3.1 * rows), layout="constrained")
     for number in range(count):
@@ -23,7 +23,7 @@ def _panels(count: int, width: float) -> Figure:
 
 def plot_parity(columns: Sequence[str], true: Array, predicted: Mapping[str, Array], file: Path) -> None:
     """[N, columns] each. The first of ``predicted`` is the model, and the others are baselines."""
-    figure = _panels(len(columns), 3.3)
+    figure = panels(len(columns), 3.3)
     (model, own), *baselines = predicted.items()
     for column, (axes, name) in enumerate(zip(figure.axes, columns, strict=True)):
         axes.plot(true[:, column], own[:, column], "o", color="tab:blue", markersize=4, zorder=3, label=model)
@@ -43,7 +43,7 @@ def plot_pressure_curves(name: str, cases: Mapping[str, tuple[Array, Array, Arra
 
     They are drawn along the wall's longest axis. In space only a strip along its middle is.
     """
-    figure = _panels(len(cases), 4.0)
+    figure = panels(len(cases), 4.0)
     for axes, (case, (positions, true, predicted)) in zip(figure.axes, cases.items(), strict=True):
         along = int(np.ptp(positions, axis=0).argmax())
         shown = np.arange(len(positions))
@@ -58,4 +58,17 @@ def plot_pressure_curves(name: str, cases: Mapping[str, tuple[Array, Array, Arra
         axes.set_ylabel(name, parse_math=False)
         axes.set_xlabel("xyz"[along])
     figure.axes[0].legend(fontsize="small")
+    figure.savefig(file)
+
+
+def plot_errors_against_novelty(
+    novelties: Sequence[float], errors: Mapping[str, Array], trusted: float, file: Path
+) -> None:
+    """A panel for each of the ``errors`` [N], with a dot for each case and a line at the ``trusted`` novelty."""
+    figure = panels(len(errors), 3.3)
+    for axes, (name, own) in zip(figure.axes, errors.items(), strict=True):
+        axes.plot(novelties, own, "o", color="tab:blue", markersize=4)
+        axes.axvline(trusted, color="tab:red", linewidth=0.8)
+        axes.set(xlabel="novelty", ylabel="absolute error", xlim=(0, None), ylim=(0, None))
+        axes.set_title(name, parse_math=False)
     figure.savefig(file)

@@ -14,6 +14,7 @@ from eddyform.core.atomic import write_text
 from eddyform.core.errors import UserError
 from eddyform.report import chart
 from eddyform.report.chart import Chart, Series, lay_out
+from eddyform.report.coverage import coverage_sentences
 from eddyform.report.headlines import baseline_key, baseline_name, headlines, label_of
 from eddyform.report.run_view import RunView, read_run
 from eddyform.report.verdict import contests, verdicts
@@ -128,6 +129,11 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         pictures=[(run, list(_pictures(run.pictures))) for run in runs],
         contests=[(run, found, verdicts(found)) for run in runs if (found := contests(run.summary))],
         quantity_pictures=[(run, list(_pictures(run.quantity_pictures))) for run in runs if run.quantity_pictures],
+        coverages=[
+            (run, coverage_sentences(run.coverage), list(_pictures(run.novelty_pictures)))
+            for run in runs
+            if run.coverage
+        ],
         timings=[(run, rows) for run in runs if (rows := _timings(run))],
         differences=_differences(runs),
     )

@@ -9,6 +9,7 @@ from eddyform.core.errors import UserError
 from eddyform.store.folder_sink import as_curves
 from eddyform.store.run_store import RunStore
 
+COVERAGE, NOVELTY_PICTURE = "coverage.yaml", "novelty.png"
 _PICTURE = re.compile(r"(?P<what>.+)_E\d+_U(?P<update>\d+)_S\d+\.(gif|png)")
 
 
@@ -21,6 +22,7 @@ class RunView:
         summary: For a run that has written none, the last value of each curve.
         over_time: rollout -> score -> model or persistence -> one value per step.
         pictures: The newest of each kind, of rollouts; ``quantity_pictures`` are the same of quantities.
+        coverage: How often the intervals of a calibrated model hold, and else empty.
     """
 
     label: str
@@ -32,6 +34,8 @@ class RunView:
     over_time: dict[str, dict[str, dict[str, list[float]]]]
     pictures: dict[str, Path]
     quantity_pictures: dict[str, Path]
+    coverage: dict[str, Any]
+    novelty_pictures: dict[str, Path]
 
 
 def _flat(value: Any, path: str = "") -> dict[str, Any]:
@@ -75,4 +79,6 @@ def read_run(folder: Path) -> RunView:
         },
         pictures=_newest_pictures(root / "rollout"),
         quantity_pictures=_newest_pictures(root / "quantities"),
+        coverage=store.read_yaml(COVERAGE),
+        novelty_pictures={path.stem: path for path in root.glob(NOVELTY_PICTURE)},
     )

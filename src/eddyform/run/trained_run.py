@@ -17,19 +17,19 @@ from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.runfile.parts import PartPlan, model_name, plan_parts
 from eddyform.runfile.preparing import Preparing
 from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot, listing
-from eddyform.store.export_file import Export, read_export
+from eddyform.store.export_file import Export, read_export, with_calibration
 from eddyform.store.run_store import DATA_RECORD, RunStore
 from eddyform.upt.translation import supernodes_of
 
 logger = logging.getLogger(__name__)
 
-RESOLVED = "hp_resolved.yaml"
+RESOLVED, CALIBRATION = "hp_resolved.yaml", "calibration.safetensors"
 
 
 def open_model(path: Path, checkpoint: str | None, ema: bool | float, trust_code: bool) -> Export:
     """``path`` is a run folder or an exported file."""
     if path.is_dir():
-        return TrainedRun(path, trust_code).export(checkpoint, ema)
+        return TrainedRun(path, trust_code).calibrated(checkpoint, ema)
     if path.exists() and (checkpoint or ema):
         raise CheckpointError(f"{path} holds one set of weights. Choose a checkpoint or an average when exporting.")
     return read_export(path)
@@ -54,6 +54,16 @@ class TrainedRun:
     def train_node(self) -> dict[str, Any]:
         nodes = {key: node for key, node in self.config["datasets"].items() if node is not None}
         return REGISTRY.spellings.plain_node(nodes.get("train") or next(iter(nodes.values())))
+
+    @property
+    def started_in(self) -> str | None:
+        """The folder at which its relative paths begin."""
+        return self.store.read_yaml("primitive/config.yaml").get("code/directory")
+
+    def calibrated(self, checkpoint: str | None, ema: bool | float) -> Export:
+        """``export`` with the run's calibration, if it has one for these weights."""
+        export, file = self.export(checkpoint, ema), self.root / CALIBRATION
+        return with_calibration(export, file) if file.exists() else export
 
     def export(self, checkpoint: str | None, ema: bool | float) -> Export:
         parser = Parser(self._registry)

@@ -87,7 +87,7 @@ def write_particle_pvd(
 
 def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> None:
     own, other = (dataset.cell_data, dataset.point_data) if mesh.on_cells else (dataset.point_data, dataset.cell_data)
-    for name in annotations.carried if dataset.GetMaxSpatialDimension() else ():
+    for name in [name for name in annotations.carried if name in own and dataset.GetMaxSpatialDimension()]:
         if name in annotations.exact:
             other[name] = _for_vtk(annotations.exact[name], mesh)
             continue

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,31 @@ from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.atomic import write_files
 from eddyform.core.errors import CheckpointError
 
-FORMAT_VERSION = 2
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 3  # only a calibrated model is written as that, so that earlier releases read the others
+CALIBRATION_VERSION = 1
+_UNCALIBRATED_VERSION = 2
 _HEADER = "eddyform"
 _ADDED_WITHIN_VERSION_1 = {"supernode_selection": "uniform", "unrolled_in_latent": False}
 _PLAIN = ("architecture", "spec", "layout", "origin")
+_DAMAGE = (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError)
+_KNOWN, _PEER = "(known cases)/", "(peer {})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """What ``eddyform calibrate`` adds to a model.
+
+    Attributes:
+        intervals: The fields of ``Intervals``.
+        known_cases: What novelty is measured against.
+        peers: The other models of an ensemble, which have the same data and preparation as the first.
+    """
+
+    intervals: dict[str, Any]
+    known_cases: dict[str, Tensor]
+    peers: "Sequence[Export]"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,52 +66,117 @@ class Export:
     layout: dict[str, Any] | None
     origin: dict[str, Any]
     weights: dict[str, dict[str, Tensor]]
+    calibration: Calibration | None = None
 
 
 def write_export(path: Path, export: Export) -> None:
-    # Copies, because safetensors refuses tensors that share memory.
-    tensors = {
-        f"{part}/{name}": value.clone(memory_format=torch.contiguous_format)
-        for part, weights in export.weights.items()
-        for name, value in weights.items()
-    }
     header = {key: getattr(export, key) for key in _PLAIN} | {"weights": list(export.weights)}
     header |= {"preparation": export.preparation.as_dict(), "regime": _regime(export)}
-    text = json.dumps(header | {"format_version": FORMAT_VERSION, "sha256": _digest(tensors)})
-    try:
-        write_files({path: lambda file: file.write(safetensors.torch.save(tensors, {_HEADER: text}))})
-    except OSError as error:
-        raise CheckpointError(f"cannot write {path}: {error.strerror}. Choose another place.") from error
+    if export.calibration is None:
+        _write(path, header, _tensors_of(export), _UNCALIBRATED_VERSION)
+    else:
+        described, tensors = _flattened(export.calibration)
+        _write(path, header | {"calibration": described}, _tensors_of(export) | tensors, FORMAT_VERSION)
 
 
 def read_export(path: Path) -> Export:
     remedy = "Give a run folder, or a file from eddyform export."
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[_HEADER])
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not a dict)
-        if (version := header["format_version"]) > FORMAT_VERSION:
-            raise CheckpointError(f"{path} has format version {version}. Upgrade eddyform to read it.")
-        if header["sha256"] != _digest(tensors):
-            raise CheckpointError(f"the weights in {path} are damaged. Copy or export it again.")
-        weights: dict[str, dict[str, Tensor]] = {part: {} for part in header["weights"]}
-        for key, value in tensors.items():
-            part, _, name = key.partition("/")
-            weights[part][name] = value
+        header, tensors = _read(path, FORMAT_VERSION)
         regime = _ADDED_WITHIN_VERSION_1 | header["regime"]
-        return Export(
+        export = Export(
             **{key: header[key] for key in _PLAIN},
             preparation=Preparation.from_dict(header["preparation"])
-            if version > 1
+            if header["format_version"] > 1
             else _migrated(regime, header["spec"]),
             latent_rollouts=regime["latent_rollouts"],
             unrolled_in_latent=regime["unrolled_in_latent"],
-            weights=weights,
+            weights={part: _under(f"{part}/", tensors) for part in header["weights"]},
         )
+        return _calibrated(export, header["calibration"], tensors) if "calibration" in header else export
     except FileNotFoundError:
         raise CheckpointError(f"{path} does not exist. {remedy}") from None
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise CheckpointError(f"{path} is cut short, or is not an exported model. {remedy}") from error
+
+
+def write_calibration(path: Path, export: Export) -> None:
+    """That of ``export`` alone, for a run folder, which has the weights already."""
+    assert export.calibration is not None
+    described, tensors = _flattened(export.calibration)
+    _write(
+        path,
+        described | {"of_weights": _digest(_tensors_of(export)), "origin": export.origin},
+        tensors,
+        CALIBRATION_VERSION,
+    )
+
+
+def with_calibration(export: Export, path: Path) -> Export:
+    """``export`` with the calibration at ``path``, if that is of these weights."""
+    try:
+        header, tensors = _read(path, CALIBRATION_VERSION)
+        if header["of_weights"] == _digest(_tensors_of(export)):
+            return _calibrated(export, header, tensors)
+        origin = header["origin"]
+        which = " ".join(filter(None, (origin["checkpoint"], origin["average"])))
+        fitted = f"{path} is for other weights: '{which}' at update {origin['update']}"
+    except _DAMAGE as error:
+        raise CheckpointError(f"{path} is damaged. Run eddyform calibrate again, or remove it.") from error
+    logger.warning(f"{fitted}. These have no intervals. Choose those, or run eddyform calibrate again")
+    return export
+
+
+def _tensors_of(export: Export, prefix: str = "") -> dict[str, Tensor]:
+    return {f"{prefix}{part}/{name}": value for part, own in export.weights.items() for name, value in own.items()}
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def _flattened(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    tensors = {_KNOWN + name: value for name, value in calibration.known_cases.items()}
+    peers = []
+    for number, peer in enumerate(calibration.peers):
+        tensors |= _tensors_of(peer, _PEER.format(number))
+        peers.append({"architecture": peer.architecture, "origin": peer.origin, "weights": list(peer.weights)})
+    return {"intervals": calibration.intervals, "peers": peers}, tensors
+
+
+def _calibrated(export: Export, described: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Export:
+    peers = [
+        replace(
+            export,
+            architecture=peer["architecture"],
+            origin=peer["origin"],
+            weights={part: _under(f"{_PEER.format(number)}{part}/", tensors) for part in peer["weights"]},
+        )
+        for number, peer in enumerate(described["peers"])
+    ]
+    calibration = Calibration(intervals=described["intervals"], known_cases=_under(_KNOWN, tensors), peers=peers)
+    return replace(export, calibration=calibration)
+
+
+def _write(path: Path, header: Mapping[str, Any], tensors: Mapping[str, Tensor], version: int) -> None:
+    # Copies, because safetensors refuses tensors that share memory.
+    copies = {name: value.clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
+    text = json.dumps({**header, "format_version": version, "sha256": _digest(copies)})
+    try:
+        write_files({path: lambda file: file.write(safetensors.torch.save(copies, {_HEADER: text}))})
+    except OSError as error:
+        raise CheckpointError(f"cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def _read(path: Path, newest: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    with safetensors.safe_open(path, "pt") as file:
+        header = json.loads((file.metadata() or {})[_HEADER])
+        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not a dict)
+    if (version := header["format_version"]) > newest:
+        raise CheckpointError(f"{path} has format version {version}. Upgrade eddyform to read it.")
+    if header["sha256"] != _digest(tensors):
+        raise CheckpointError(f"the weights in {path} are damaged. Copy or export it again.")
+    return header, tensors
 
 
 def _regime(export: Export) -> dict[str, Any]:
@@ -124,5 +211,5 @@ def _migrated(regime: Mapping[str, Any], spec: Mapping[str, Any]) -> Preparation
 def _digest(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
-        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensors[name].contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

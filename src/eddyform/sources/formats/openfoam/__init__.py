@@ -28,10 +28,15 @@ def recognises(path: Path) -> bool:
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     folder, notices = path if path.is_dir() else path.parent, Notices()
-    cases = find_cases(folder, lambda each: _cases_in(each, notices))
+    cases = foam_cases(path, notices)
     # The first case decides, since another region may have most cells in the next.
     main = main_region(find_roots(next(iter(cases.values()))))
     return open_snapshots(folder, cases, partial(FoamSeries, main=main), layout, targets_optional)
+
+
+def foam_cases(path: Path, notices: Notices) -> dict[str, Path]:
+    """The folder of each case, by its name."""
+    return find_cases(path if path.is_dir() else path.parent, lambda each: _cases_in(each, notices))
 
 
 def _cases_in(folder: Path, notices: Notices) -> list[Path]:

@@ -1,0 +1,78 @@
+"""The flags that give values to parameters, and the tables that ``suggest`` and ``optimize`` answer with."""
+
+import argparse
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+
+from eddyform.config.flags import FlagParser
+from eddyform.core.atomic import write_table
+from eddyform.core.errors import UserError
+from eddyform.core.limits import MOST_DESIGNS
+from eddyform.core.names import user_path
+
+
+def values_of(text: str) -> tuple[str, list[float]]:
+    """``NAME=1``, ``NAME=20,30`` or ``NAME=FIRST:LAST:STEP``, which includes its last value."""
+    name, _, listed = text.rpartition("=")
+    try:
+        values = [value for part in listed.split(",") for value in _values(part)]
+    except (InvalidOperation, ValueError):
+        values = []
+    if not (name and values and all(map(math.isfinite, values))):
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, NAME=A,B or NAME=FIRST:LAST:STEP, got '{text}'")
+    return name, values
+
+
+def _values(text: str) -> list[float]:
+    if ":" not in text:
+        return [float(text)]
+    first, last, step = map(Decimal, text.split(":"))  # as decimals, 0:0.3:0.1 ends with 0.3
+    if not step or (last - first) / step < 0:
+        raise argparse.ArgumentTypeError(f"steps of {step} do not lead from {first} to {last}")
+    if (last - first) / step >= MOST_DESIGNS:
+        raise argparse.ArgumentTypeError(f"'{text}' has more values than the limit of {MOST_DESIGNS:,} designs")
+    return [float(first + number * step) for number in range(int((last - first) / step) + 1)]
+
+
+def value_of(text: str) -> tuple[str, float]:
+    name, values = values_of(text)
+    if len(values) > 1:
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, got '{text}'")
+    return name, values[0]
+
+
+def bounds_of(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = map(float, ends.split(":"))
+        if name and low < high:
+            return name, (low, high)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected NAME=LOW:HIGH, got '{text}'")
+
+
+def add_table_flags(parser: FlagParser, what: str) -> None:
+    parser.add_argument("--output", "-o", type=user_path, metavar="FILE", help=f"also write {what} as CSV")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file")
+
+
+def check_table_flags(flags: argparse.Namespace, inputs: Iterable[Path | None]) -> None:
+    """Before any work is done."""
+    if flags.output is not None and flags.output.exists():
+        if any(each is not None and each.exists() and flags.output.samefile(each) for each in inputs):
+            raise UserError(f"{flags.output} is an input, which is never written to. Choose another --output.")
+        if not flags.overwrite:
+            raise UserError(f"{flags.output} exists already. Choose another --output, or add --overwrite.")
+
+
+def write_rows(file: Path | None, rows: Sequence[Mapping[str, str | float]]) -> None:
+    from eddyform.inference.quantity_table import as_cells
+
+    if file is not None:
+        try:
+            write_table(file, [list(rows[0]), *(as_cells(list(rows[0]), row) for row in rows)])
+        except OSError as error:
+            raise UserError(f"cannot write {file}: {error.strerror}. Choose another --output.") from error

@@ -1,0 +1,42 @@
+"""``eddyform suggest``: its flags, and the table that it prints."""
+
+from collections.abc import Sequence
+
+from eddyform.commands.design_flags import add_table_flags, check_table_flags, values_of, write_rows
+from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
+from eddyform.config.flags import FlagParser, count
+from eddyform.core.names import user_path
+from eddyform.run.logs import RunLog
+from eddyform.runfile.own_kinds import find_own_kinds
+
+
+def _parser() -> FlagParser:
+    parser = FlagParser("eddyform suggest", "Rank what to simulate next, by how much it would teach a model.")
+    add = parser.add_argument
+    add("model", type=user_path, metavar="MODEL", help="a run folder, or the export of a calibrated one")
+    add("candidates", type=user_path, metavar="CANDIDATES", help="unsolved cases or surfaces, or a table of designs")
+    add("--count", type=count, required=True, metavar="N", help="how many to choose")
+    add("--set", type=values_of, action="append", default=[], metavar="NAME=VALUES", help="as for predict")
+    add_table_flags(parser, "the ranking")
+    add_model_flags(parser)
+    return parser
+
+
+def suggest(arguments: Sequence[str]) -> int:
+    flags = _parser().parse_all(arguments)
+    layout = read_layout(flags.layout)
+    check_table_flags(flags, [flags.model, flags.candidates])
+    from eddyform.run.designing import suggestions
+
+    find_own_kinds()
+    with RunLog(0, 1).installed():
+        rows = suggestions(model_choice(flags), flags.candidates, layout, dict(flags.set), flags.count)
+    cells = [
+        list(rows[0]),
+        *([each if isinstance(each, str) else f"{each:.6g}" for each in row.values()] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    write_rows(flags.output, rows)
+    return 0

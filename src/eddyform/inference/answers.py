@@ -1,0 +1,141 @@
+"""What is told of one case: its fields and quantities, and of a calibrated model their intervals and its novelty."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+from torch import Tensor
+
+from eddyform.datasets.bounded_shape import BoundedShape
+from eddyform.inference.case_quantities import CaseQuantities
+from eddyform.inference.frames import HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters, mean_and_spread
+from eddyform.inference.predictor import Predictor
+from eddyform.inference.ranges import unfamiliar
+from eddyform.inference.state import State
+from eddyform.inference.trust.intervals import Estimate, Intervals
+from eddyform.inference.trust.novelty import TRUSTED_NOVELTY, stacked_rows
+from eddyform.tasks.rollout import RolloutSettings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One step. ``columns`` are those of ``quantities.csv`` that the input allows."""
+
+    fields: Frame
+    columns: dict[str, float]
+
+
+def table_columns(predictor: Predictor) -> list[str]:
+    """All that an answer may have, in their order."""
+    if predictor.intervals is None:
+        return list(predictor.quantities.columns)
+    return [*(name + ending for name in predictor.quantities.columns for ending in ("", LOW, HIGH)), NOVELTY]
+
+
+class CaseAnswers:
+    """``name`` is what warnings call the case. ``is_bare`` says that it is a surface without its volume."""
+
+    def __init__(self, predictor: Predictor, state: State, name: str, *, is_bare: bool) -> None:
+        self._predictor, self._state, self._name, self._is_bare = predictor, state, name, is_bare
+
+    @cached_property
+    def quantities(self) -> CaseQuantities | None:
+        spec, shape = self._predictor.spec, self._state.shape
+        return CaseQuantities(spec, shape, is_bare=self._is_bare) if spec.quantities and shape is not None else None
+
+    def answers(
+        self, steps: int, queries: Tensor | None, stepper: RolloutSettings, *, with_present: bool = False
+    ) -> Iterator[Answer]:
+        """Mistakes raise at once, not at the first step. ``with_present`` begins a rollout with its given state."""
+        self._predictor.check(steps, queries, stepper)
+        self._predictor.check_scales(self._state.parameters, self._name)
+        self.warn_of_the_input()
+        novelty, intervals = self._novelty(), self.intervals_for(steps, stepper)
+        estimates = self.estimates(steps, queries, stepper, with_present=with_present)
+        return (
+            self.answer(estimate, step, intervals, novelty)
+            for step, estimate in enumerate(estimates, start=0 if with_present else 1)
+        )
+
+    def estimates(
+        self, steps: int, queries: Tensor | None, stepper: RolloutSettings, *, with_present: bool = False
+    ) -> Iterator[Estimate]:
+        predictor, state = self._predictor, self._state
+
+        def members_at(points: Tensor | None) -> Iterator[list[Frame]]:
+            later = predictor.members(state, steps, points, stepper, self._name)
+            count = min(len(predictor.models) * (stepper.members or 1), 2)  # two that agree have the spread 0
+            return chain([[predictor.present(state, points)] * count], later) if with_present else later
+
+        # Quantities are never taken from other queries.
+        is_elsewhere = queries is not None and self.quantities is not None and self.quantities.reads_main_region
+        on_own_points = members_at(None) if is_elsewhere else None
+        for step, members in enumerate(members_at(queries), start=0 if with_present else 1):
+            yield self.estimate(members, state.parameters_at(step), next(on_own_points) if on_own_points else None)
+
+    def estimate(
+        self, members: Sequence[Frame], parameters: Parameters, on_own_points: Sequence[Frame] | None = None
+    ) -> Estimate:
+        fields, spreads = mean_and_spread(members)
+        columns, column_spreads = {}, {}
+        if self.quantities is not None:
+            columns = self.quantities(mean_and_spread(on_own_points)[0] if on_own_points else fields, parameters)
+            if spreads:
+                rows = [self.quantities(member, parameters) for member in on_own_points or members]
+                column_spreads = {name: float(np.std([row[name] for row in rows], ddof=1)) for name in columns}
+        return Estimate(
+            fields=fields, columns=columns, parameters=parameters, field_spreads=spreads, column_spreads=column_spreads
+        )
+
+    def answer(
+        self,
+        estimate: Estimate,
+        step: int,
+        intervals: Intervals | None,
+        novelty: float | None,
+        *,
+        with_fields: bool = True,
+    ) -> Answer:
+        fields, columns = {}, dict(estimate.columns)
+        if with_fields:
+            fields = estimate.fields | {name + SPREAD: own for name, own in estimate.field_spreads.items()}
+            fields |= intervals.of_fields(self._predictor.spec, estimate, step) if intervals else {}
+        columns |= intervals.of_columns(self._predictor.quantities, estimate, step) if intervals else {}
+        return Answer(fields, columns if novelty is None else columns | {NOVELTY: novelty})
+
+    def intervals_for(self, steps: int, stepper: RolloutSettings) -> Intervals | None:
+        """The model's, unless they were fitted to another kind of rollout."""
+        if (intervals := self._predictor.intervals) is None:
+            return None
+        if stepper.members != intervals.members or (steps > 1 and (stepper.mode == "latent") != intervals.latent):
+            how = f"{'' if intervals.latent else 'no '}latent rollouts and {intervals.members or 'no'} members"
+            logger.warning(f"the model was calibrated with {how}, so this prediction has no intervals")
+            return None
+        if steps > intervals.steps:
+            logger.warning(f"the intervals were calibrated for {intervals.steps} steps, and are empty after those")
+        if self._state.timestep:
+            logger.warning("the intervals were calibrated on rollouts from the first frame, and may not hold from this")
+        return intervals
+
+    def warn_of_the_input(self) -> None:
+        state = self._state
+        for sentence in unfamiliar(self._predictor.spec, state):
+            logger.warning(f"{self._name}: {sentence}. Check the units; the prediction may be far off")
+        for doubt in state.shape.doubts if isinstance(state.shape, BoundedShape) else ():
+            logger.warning(f"{self._name}: {doubt}")
+
+    def _novelty(self) -> float | None:
+        if (known := self._predictor.known) is None:
+            return None
+        description = known.describe(self._state)
+        if (novelty := float(known.novelty(stacked_rows([description])))) > TRUSTED_NOVELTY:
+            logger.warning(
+                f"{self._name}: its novelty is {novelty:.3g}, and the model can be trusted up to {TRUSTED_NOVELTY:g}. "
+                f"It is unlike the training cases in {known.strangest_aspect(description)}"
+            )
+        return novelty

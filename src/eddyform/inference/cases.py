@@ -1,0 +1,176 @@
+"""The cases in a file or folder, as the states that a model starts from."""
+
+import logging
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from eddyform.batch.boundaries import FROM_FILES
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError, UserError, suggest
+from eddyform.core.limits import MOST_FRAMES
+from eddyform.datasets.bounded_shape import BoundedShape
+from eddyform.datasets.conforming import warn_of_another_step
+from eddyform.datasets.shapes import CaseShape
+from eddyform.inference.inputs import (
+    field_state,
+    fitting_layout,
+    needed_channels,
+    open_inputs,
+    particle_state,
+    schedules_of,
+)
+from eddyform.inference.predictor import Predictor
+from eddyform.inference.state import State
+from eddyform.inference.surfaces import BareSurfaces, open_surfaces
+from eddyform.sources.formats.lagrangebench import LagrangeBench
+from eddyform.sources.layout import Layout
+from eddyform.sources.source import Source
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    """The ``state`` of one ``case`` of ``source`` at ``time``. ``is_bare`` says that a surface stands for a volume."""
+
+    source: Source
+    case: str
+    state: State
+    time: float
+    time_step: float
+    is_bare: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputCases:
+    """Without a ``layout``, that of the training set is tried first.
+
+    Attributes:
+        chosen: The names of the cases, by default all.
+        frame: The one to start from.
+        parameters: They take the place of the cases' own.
+    """
+
+    predictor: Predictor
+    path: Path
+    layout: Layout | None = None
+    chosen: Sequence[str] | None = None
+    frame: int | None = None
+    parameters: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def source(self) -> Source:
+        return self._opened[0]
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        cases = self.source.cases
+        if unknown := sorted(set(self.chosen or ()) - set(cases)):
+            raise DataError(f"{self.path} has no case '{unknown[0]}'. {suggest(unknown[0], cases)}")
+        return self.chosen or cases
+
+    def start(self, case: str, steps: int = 1) -> Start:
+        """What a rollout of ``steps`` steps needs."""
+        source, walls = self.source, self.predictor.spec.walls
+        state, time, step = (
+            self._particles(source, case) if isinstance(source, LagrangeBench) else self._mesh(case, steps)
+        )
+        is_bare = isinstance(source, BareSurfaces) and walls is not None and not walls.is_surface
+        return Start(source=source, case=case, state=state, time=time, time_step=step, is_bare=is_bare)
+
+    def present_frame(self, case: str) -> int:
+        return self._now(case, self.source.num_frames(case), self._first_frame(case))
+
+    def _first_frame(self, case: str) -> int:
+        """The frames that training left out are left out too, if there are others."""
+        frames = range(self.source.num_frames(case))
+        return (frames[self._opened[1] :] or frames[-1:])[0]
+
+    @cached_property
+    def _opened(self) -> tuple[Source, int | None]:
+        """The data, and the first frame of each case that training would have used."""
+        spec = self.predictor.spec
+        if (surfaces := open_surfaces(self.path, spec, self.layout)) is not None:
+            return surfaces, None
+        if spec.motion is None:
+            optional = self.predictor.optional_regions
+            learnt = (
+                None if self.layout else fitting_layout(self.path, self.predictor.layout, spec, needed_channels(spec))
+            )
+            layout = replace(learnt, first_frame=None) if learnt else self.layout
+            return open_inputs(self.path, spec, layout, optional), learnt.first_frame if learnt else None
+        if self.layout or self.parameters:
+            raise UserError("a model of particles takes no layout and no parameters. Leave them out.")
+        is_file = self.path.suffix == ".h5"
+        data = LagrangeBench(self.path.parent, self.path.stem) if is_file else LagrangeBench(self.path, "test")
+        warn_of_another_step(spec, data.origin, data.metadata.frame_time)
+        return data, None
+
+    def _now(self, case: str, frames: int, default: int) -> int:
+        if self.frame is not None and not -frames <= self.frame < frames:
+            raise DataError(f"{case} has {frames} frames, counted from 0. Choose another --frame.")
+        return default if self.frame is None else self.frame % frames
+
+    def _particles(self, data: LagrangeBench, case: str) -> tuple[State, float, float]:
+        spec = self.predictor.spec
+        now = self._now(case, data.frames[case], spec.history)
+        return particle_state(spec, data, case, now), now * data.metadata.frame_time, spec.time_step or 1
+
+    def _mesh(self, case: str, steps: int) -> tuple[State, float, float]:
+        """The state, its time and the time of a step."""
+        spec, source = self.predictor.spec, self.source
+        first, now = self._first_frame(case), self.present_frame(case)
+        own = {name: value for name, value in source.parameters_at(case, now).items() if name in spec.parameters}
+        if unknown := [name for name in self.parameters if name not in spec.parameters]:
+            raise DataError(f"the model has no parameter '{unknown[0]}'. {suggest(unknown[0], spec.parameters)}")
+        if missing := [name for name in self.predictor.parameters if name not in (*own, *self.parameters)]:
+            flags = " ".join(f"--set {shlex.quote(f'{name}=VALUE')}" for name in missing)
+            raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add {flags}.")
+        parameters = self.predictor.completed(own | dict(self.parameters))
+        state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
+        if "mesh" in self.predictor.needs.edges:
+            state = replace(state, mesh=source.mesh(case))
+        if spec.boundaries:
+            state = replace(state, shape=BoundedShape(spec, source, case))
+            _warn_of_stored_values(spec, case, source.num_frames(case) - 1 - now, steps, is_set=bool(self.parameters))
+        elif spec.walls or spec.quantities:
+            state = replace(state, shape=CaseShape(source, case, spec.walls.regions if spec.walls else ()))
+        times = source.times(case) if spec.history else None
+        own_step = times[-1] - times[-2] if times and len(times) > 1 else None
+        if now > first or spec.input_fields:  # only then is more than one of its frames used
+            warn_of_another_step(spec, source.origin, own_step)
+        step = spec.time_step or own_step or 1
+        start = times[now] if times else now * step
+        return replace(state, frame=now, schedules=self._schedules(source, case, now, start, step, steps)), start, step
+
+    def _schedules(
+        self, source: Source, case: str, now: int, start: float, step: float, steps: int
+    ) -> dict[str, tuple[float, ...]]:
+        """The parameters that drive a rollout of ``steps`` steps from the frame ``now``, which is at ``start``."""
+        spec = self.predictor.spec
+        if not (spec.history and self.predictor.parameters):
+            return {}
+        present, last = (source.parameters_at(case, each) for each in (now, source.num_frames(case) - 1))
+        own = [name for name in self.predictor.parameters if name in present and name not in self.parameters]
+        for name in own:
+            if name not in spec.changing_parameters and present[name] != last[name]:
+                logger.warning(
+                    f"{case}: {name} changes in time, but never did in training. It stays at {present[name]:g}"
+                )
+        if not (changing := [name for name in own if name in spec.changing_parameters]):
+            return {}
+        times = [start + number * step for number in range(1, min(steps, MOST_FRAMES) + 1)]
+        return schedules_of(source, case, changing, now, times)
+
+
+def _warn_of_stored_values(spec: DataSpec, case: str, later_frames: int, steps: int, *, is_set: bool) -> None:
+    for name, patch in spec.boundaries.items():
+        if is_set and FROM_FILES in patch.given.values():
+            logger.warning(f"the values on {name} are read from {case}, and --set does not change them")
+        if patch.changes and FROM_FILES in patch.given.values() and later_frames < steps:
+            logger.warning(
+                f"{case} has the values on {name} for {later_frames} steps. After those they stay as they are"
+            )

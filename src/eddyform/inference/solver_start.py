@@ -1,0 +1,105 @@
+"""``--format openfoam``: a prediction as the initial fields of a copy of its case."""
+
+import logging
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.batch.natural_units import case_factors
+from eddyform.batch.spec import field_range_key
+from eddyform.core.errors import DataError, UserError, listed
+from eddyform.fields.units import conversion
+from eddyform.inference.cases import InputCases, Start
+from eddyform.inference.destination import Destination
+from eddyform.inference.frames import Frame
+from eddyform.sources.formats.openfoam import foam_cases
+from eddyform.sources.formats.openfoam.dimensions import unit_of
+from eddyform.sources.formats.openfoam.field_file import FieldFile
+from eddyform.sources.formats.openfoam.starting_case import StartingCase
+from eddyform.sources.layout import entries_of
+from eddyform.sources.memory import Notices
+from eddyform.sources.opening import detect_format
+
+logger = logging.getLogger(__name__)
+
+OPENFOAM = "openfoam"
+
+
+class SolverStarts:
+    """Refuses at once what it cannot write. ``stems`` are the names of the cases' files."""
+
+    def __init__(
+        self, inputs: InputCases, stems: Mapping[str, str], destination: Destination, queries: Path | None
+    ) -> None:
+        if queries is not None:
+            raise UserError("a solver starts from values in its own cells. Leave out --queries or --format openfoam.")
+        layout = inputs.layout or inputs.predictor.layout
+        if detect_format(inputs.path, inputs.layout) != OPENFOAM or (layout and layout.part):
+            raise UserError(
+                f"--format openfoam copies a case's cells, and {inputs.path} is no OpenFOAM case with those."
+            )
+        self._inputs, self._spec, self._destination = inputs, inputs.predictor.spec, destination
+        self._folders = foam_cases(inputs.path, Notices())
+        self._copies = {case: destination.folder / f"{stem}.{OPENFOAM}" for case, stem in stems.items()}
+        for copy in self._copies.values():
+            destination.check_free(copy)
+        self._file_names = (
+            {name: entry.keys_or(name)[0] for name, entry in entries_of(layout.fields).items()}
+            if layout and layout.fields
+            else {}
+        )
+
+    def write(self, start: Start, time: float, frame: Frame) -> Path:
+        """A steady case starts at 0, and one in time at the ``time`` of its last predicted ``frame``."""
+        case, copy = StartingCase(self._folders[start.case]), self._copies[start.case]
+        values = {}
+        for name in self._spec.grouped(self._spec.fields):
+            file = self._file_names.get(name, name)
+            if file in case.fields and (rows := self._rows(start, name, frame[name], case.fields[file])) is not None:
+                values[file] = rows
+        if not values:
+            remedy = f"The model predicts {listed(self._spec.grouped(self._spec.fields))}."
+            raise DataError(f"{start.case} starts from {listed(case.fields)}, none of which is predicted. {remedy}")
+        if cold := [
+            name for name in case.fields if name not in (*values, *self._spec.grouped(self._spec.given_channels))
+        ]:
+            logger.warning(f"{listed(cold)} will start as in the case, which leaves the solver more to do")
+        own = start.source.parameters(start.case)
+        for name in (name for name, value in self._inputs.parameters.items() if own.get(name, value) != value):
+            logger.warning(f"--set {name} does not change the boundary conditions of the copy. Edit them to match")
+        draft = copy.with_name(f".{copy.name}.partial")
+        try:
+            self._destination.claim_file(copy)
+            shutil.rmtree(draft, ignore_errors=True)  # of a command that was killed
+            case.write(draft, time if self._spec.history else 0, values)
+            shutil.rmtree(copy, ignore_errors=True)
+            draft.rename(copy)
+        except OSError as error:
+            raise UserError(f"cannot write {copy}: {error}. Free some space, or choose another --out.") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return copy
+
+    def _rows(self, start: Start, name: str, values: np.ndarray, file: FieldFile) -> np.ndarray | None:
+        """[cells, 1 or 3] in the file's unit, or None for a tensor or a part of a vector."""
+        spec, mesh, rows = self._spec, start.source.mesh(start.case), values.reshape(len(values), -1)
+        assert mesh is not None
+        if not np.isfinite(rows).all():
+            raise DataError(f"{start.case}: the predicted {name} is not finite, so no solver can start from it.")
+        if file.kind == "scalar" and rows.shape[1] == 1:
+            # A turbulence model fails on a negative k or omega, which a network may give where they are near zero.
+            lowest = spec.ranges.get(field_range_key(name, spec.parameters), (-1.0,))[0]
+            unit = float(case_factors(spec.scales, [name], start.state.parameters))
+            rows = rows.clip(min=lowest * unit) if lowest >= 0 and unit > 0 else rows
+        elif file.kind == "vector" and rows.shape[1] in (len(mesh.axes), 3):
+            rows = rows if rows.shape[1] == 3 else rows @ np.eye(3)[list(mesh.axes)]
+        else:
+            return None
+        own, wanted = (
+            spec.stated_units.fields.get(name),
+            unit_of(" ".join(file.contents.dictionary.words("dimensions"))),
+        )
+        factor, offset = conversion(own, wanted) if own and wanted else (1, 0)
+        return np.asarray(rows * factor + offset)
