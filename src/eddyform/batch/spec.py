@@ -138,8 +138,16 @@ class DataSpec:
     @property
     def input_dim(self) -> int:
         """The width of ``Points.channels``."""
-        of_walls = 0 if self.walls is None else len(self.walls.meaning.channels)
-        return self.history * len(self.fields) + len(self.input_fields) + sum(self.categories.values()) + of_walls
+        return len(self.input_names)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """What each column of ``Points.channels`` is."""
+        frames = [f"{name} ({ago} frames ago)" for ago in reversed(range(self.history)) for name in self.fields]
+        labels = {name: self.category_labels.get(name, range(count)) for name, count in self.categories.items()}
+        flags = [f"{name} (is {label})" for name, own in labels.items() for label in own]
+        of_walls = [f"({name})" for name in self.walls.meaning.channels] if self.walls else []
+        return (*frames, *self.input_fields, *flags, *of_walls)
 
     @property
     def given_channels(self) -> tuple[str, ...]:

@@ -72,6 +72,31 @@ class WallUnits:
         channels = ("log_distance", "proximity", *direction, "curvature", *BOUNDARY_TYPES)
         return Meaning(channels, (Field("direction", direction, "vector"),), is_shown=True)
 
+    def moved_by(self, features: Tensor, shifts: Tensor) -> Tensor:
+        """``features`` [N, G] as functions of small physical ``shifts`` [N, D] of their points.
+
+        The nearest wall is taken for a ball of its curvature, which stays the same.
+        """
+        distances = (
+            self.nearest * ((features[:, 0].double() + 1) / 3 * math.log1p(self.farthest / self.nearest)).expm1()
+        )
+        directions, curvatures = (
+            features[:, 2 : 2 + shifts.shape[1]].double(),
+            features[:, 2 + shifts.shape[1]].double(),
+        )
+        curvatures = curvatures.sinh() / self.size
+        # Near the centre of a hollow the direction turns without limit.
+        turning = (curvatures / (1 + curvatures * distances).clamp(min=0.1))[:, None]
+        along = (shifts * directions).sum(dim=1, keepdim=True)
+        across = shifts - along * directions
+        wall = NearestWall(
+            distances=distances + (along + turning * across.square().sum(dim=1, keepdim=True) / 2)[:, 0],
+            directions=torch.nn.functional.normalize(directions + turning * shifts, dim=1),
+            curvatures=curvatures,
+        )
+        moved = self.features(wall, torch.full_like(distances, -1, dtype=torch.long))
+        return features + (moved - moved.detach())
+
     def features(self, wall: NearestWall, types: Tensor) -> Tensor:
         """[N, G] each of about unit size. ``types`` [N] index ``BOUNDARY_TYPES``, and are -1 in the interior."""
         # A boundary layer needs the logarithm, and the flow around a body the scale of that body.

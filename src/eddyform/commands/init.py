@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from eddyform.commands.shared_flags import add_layout_flag, read_layout
+from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.config.machine import read_static_config
 from eddyform.core.atomic import write_text
@@ -13,6 +13,7 @@ from eddyform.core.errors import SettingError, UserError
 from eddyform.core.names import user_path
 from eddyform.datasets.access import CACHE
 from eddyform.run.logs import RunLog
+from eddyform.runfile.own_kinds import find_own_kinds
 
 
 def _parser() -> FlagParser:
@@ -22,8 +23,10 @@ def _parser() -> FlagParser:
     add_layout_flag(parser)
     add("--fields", type=_names, metavar="A,B", help="what to predict (default: all that is not an input)")
     add("--input_fields", type=_names, metavar="A,B", help="what is only given (default: what has no time axis)")
+    add("--from", dest="earlier", type=user_path, metavar="MODEL", help="fine-tune this run folder or export")
     add("--output", "-o", type=user_path, metavar="FILE", help="default: <name of PATH>.yaml")
     add("--overwrite", action="store_true", help="replace that file")
+    add_trust_flag(parser)
     return parser
 
 
@@ -34,6 +37,7 @@ def _names(text: str) -> list[str]:
 def init(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
+    from eddyform.commands.fine_tune_starter import EarlierModel
     from eddyform.commands.starter import starter_for_fields, starter_for_particles
     from eddyform.sources.opening import holds_particles
     from eddyform.sources.packing import lies_in_source
@@ -43,15 +47,19 @@ def init(arguments: Sequence[str]) -> int:
         raise UserError(f"{file} would be inside {flags.path}, which is never written to. Work in another folder.")
     if file.exists() and not flags.overwrite:
         raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
+    find_own_kinds()
     with RunLog(0, 1).installed():
         if not holds_particles(flags.path):
             cache = read_static_config(None).output_path / CACHE
+            earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code)
             try:
-                text = starter_for_fields(flags.path, layout, flags.fields, flags.input_fields, cache)
+                text = starter_for_fields(flags.path, layout, flags.fields, flags.input_fields, cache, earlier)
             except SettingError as error:
+                if error.key == "path":
+                    raise UserError(f"{flags.path} {error.message}") from error
                 raise UserError(f"--{error}") from error
-        elif layout or flags.fields or flags.input_fields:
-            raise UserError(f"{flags.path} holds particles, which have no layout or fields to choose.")
+        elif layout or flags.fields or flags.input_fields or flags.earlier:
+            raise UserError(f"{flags.path} holds particles, which have no layout, fields or earlier model to choose.")
         else:
             text = starter_for_particles(flags.path)
     try:

@@ -13,6 +13,7 @@ from typing import Any
 import jinja2
 
 from eddyform.batch.spec import DataSpec
+from eddyform.commands.fine_tune_starter import EarlierModel
 from eddyform.commands.steady_starter import steady_values
 from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, pressure_forces, varying_fields
 from eddyform.commands.transient_study import TransientStudy
@@ -36,7 +37,12 @@ _MOST_CELLS, _ROLLOUT_STEPS, _UNROLLED_STEPS = 64 * 64, 20, 16
 
 
 def starter_for_fields(
-    path: Path, layout: Layout | None, fields: Sequence[str] | None, inputs: Sequence[str] | None, cache: Path
+    path: Path,
+    layout: Layout | None,
+    fields: Sequence[str] | None,
+    inputs: Sequence[str] | None,
+    cache: Path,
+    earlier: EarlierModel | None = None,
 ) -> str:
     source = open_source(path, layout)
     summaries = {case.name: case for case in sound_cases(source, source.cases, cache)}
@@ -44,6 +50,8 @@ def starter_for_fields(
     training = [summaries[name] for name in splits["train"]]
     source, layout = _with_stated_flags(source, layout or Layout(), training, fields)
     spec = fit_spec(source, training, fields or _without_wall_fields(source, training, inputs), inputs)
+    if earlier is not None:
+        earlier.check(spec)
     results = _warn_of_doubts(source, list(summaries.values()), splits, spec)
     grid = grid_for(spec, training, None, in_order=True)
     fewest, most = min(case.points for case in summaries.values()), max(case.points for case in training)
@@ -79,10 +87,12 @@ def starter_for_fields(
             found = TransientStudy(source, spec, training, values["parameters"])
             values |= {"boundaries": found.boundaries, "scales": found.scales(), "mirrors": found.mirrors()}
             values["long_steps"] = bool(unrolls and cells and spec.velocity_fields) and found.has_long_steps()
-    else:
+    elif earlier is None or earlier.predicts_regions:
         study = SteadyStudy(source, spec, training, values["parameters"], fields, cache)
-        values |= steady_values(study, spec, values["parameters"], is_grid=bool(grid))
-        template = "starter" if grid and not values["is_pod"] else "steady_starter"
+        values |= steady_values(study, spec, values["parameters"], is_grid=bool(grid), is_fine_tuned=bool(earlier))
+        template = "starter" if grid and not (values["is_pod"] or earlier) else "steady_starter"
+    if earlier is not None:
+        values |= earlier.values(values, spec)
     if unread := [
         name
         for name in layout.regions or ()

@@ -27,7 +27,9 @@ _GOOD_ENOUGH = 0.1
 """The error in cross-validation, as a share of the fields' deviation, that minutes of training do not beat."""
 
 
-def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str], *, is_grid: bool) -> dict[str, Any]:
+def steady_values(
+    study: SteadyStudy, spec: DataSpec, parameters: Sequence[str], *, is_grid: bool, is_fine_tuned: bool
+) -> dict[str, Any]:
     """What the template needs. A network on a grid predicts the main region alone, and has no head for results."""
     quantities = study.quantities()
     scales = study.scales([name for name, node in quantities.items() if node["kind"] == "result"])
@@ -36,10 +38,10 @@ def steady_values(study: SteadyStudy, spec: DataSpec, parameters: Sequence[str],
         for name, own in study.regions.items()
     }
     spec = replace(spec, regions=regions, quantities=quantities)
-    modes = _fitted_modes(study, spec, scales, parameters)
+    modes = None if is_fine_tuned else _fitted_modes(study, spec, scales, parameters)
     error = None if modes is None else modes.cross_validation_error()
     is_pod = modes is not None and modes.explains_the_cases() and modes.cross_validation_error() < _GOOD_ENOUGH
-    if is_grid and not is_pod:
+    if is_grid and not (is_pod or is_fine_tuned):
         return {"is_pod": False, "scales": {name: scales[name] for name in study.main.fields if name in scales}}
     values = {
         "is_pod": is_pod,

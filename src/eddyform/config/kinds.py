@@ -65,6 +65,7 @@ _CALLBACKS = _kinds(
 
 _DATASETS = {
     "simulation_dataset": Kind("eddyform.datasets.simulation_dataset:SimulationDataset"),
+    "formula_dataset": Kind("eddyform.datasets.formula_dataset:FormulaDataset"),
     "particle_dataset": Kind("eddyform.datasets.particle_dataset:ParticleDataset"),
     "flow_dataset": Kind("eddyform.upt.flow_dataset:FlowDataset"),
     "car_dataset": Kind("eddyform.upt.car_dataset:CarDataset"),
@@ -79,6 +80,7 @@ _MODELS = {
     "graph_model": Kind("eddyform.models.graph_model:GraphModel"),
     "slice_model": Kind("eddyform.models.slice_model:SliceModel"),
     "pod_model": Kind("eddyform.models.pod:PodModel"),
+    "mlp_model": Kind("eddyform.models.pointwise:PointwiseModel"),
 }
 
 _TIMESTEP_CONDITIONER = "eddyform.models.conditioner:Conditioner"
@@ -210,7 +212,16 @@ _ROLES = {
         yields=("sampler",),
     ),
     "term": Role(
-        _kinds("tasks", {"region_error": "terms:RegionError", "quantity_error": "quantity_term:QuantityError"}),
+        _kinds(
+            "tasks",
+            {
+                "region_error": "terms:RegionError",
+                "quantity_error": "quantity_term:QuantityError",
+                "residual": "physics_terms:Residual",
+                "divergence": "physics_terms:Divergence",
+                "boundary_value": "physics_terms:BoundaryValue",
+            },
+        ),
         provided=("spec",),
         common="eddyform.tasks.terms:TermSettings",
         bases=("eddyform.tasks.terms:LossTerm",),
@@ -277,7 +288,8 @@ _ROLES = {
                 "previous_run_initializer": "initializers:PreviousRun",
                 "pretrained_initializer": "pretrained:Pretrained",
             },
-        ),
+        )
+        | _kinds("run", {"fine_tune_initializer": "fine_tuning:FineTune"}),
         provided=("model_path",),
         bases=("eddyform.engine.initializers:PreviousRun",),
     ),

@@ -35,6 +35,7 @@ class DataAccess:
         smoke_test: Accept fewer cases and frames than asked for, and do no long preparation.
         stand_in: Use made-up data where the real data is absent.
         resumed: The description of the data in the checkpoint that the run goes on from.
+        inherited: That of a model which the run fine-tunes, whose units the training set keeps.
         watch: Datasets add their cases to it, so that the run can tell when their files change.
     """
 
@@ -48,6 +49,7 @@ class DataAccess:
     smoke_test: bool = False
     stand_in: bool = False
     resumed: DataSpec | None = None
+    inherited: DataSpec | None = None
     watch: DataWatch = field(default_factory=DataWatch)
     _moments: dict[tuple[str, tuple[str, ...], bool], MeanAndStd] = field(default_factory=dict)
 

@@ -25,6 +25,7 @@ from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_s
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
 from eddyform.datasets.declaring import Declared, check_scales, with_sensitivities
 from eddyform.datasets.fitting import choose_radius, fit_region, grid_for
+from eddyform.datasets.inheriting import in_place_of, with_units_of
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import (
     PointSampling,
@@ -176,12 +177,14 @@ class SimulationDataset(Dataset):
         if reference is None:
             training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
             spec = fit_for_run(source, training, fields, input_fields, access.resumed)
+            spec = in_place_of(spec, access.inherited) if access.inherited else spec
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
             declared = Declared(
                 geometry=geometry, walls=walls, boundaries=boundaries, scales=scales or {}, quantities=quantities or {}
             )
             spec = declared.added_to(spec, with_names_of(source, spec), training, access)
+            spec = with_units_of(spec, access.inherited) if access.inherited else spec
             if not access.smoke_test and access.resumed is None:
                 access.world.on_main(partial(warn_of_doubts, access, source, splits, spec))
             source = with_names_of(source, spec)
@@ -226,7 +229,8 @@ class SimulationDataset(Dataset):
             num_inputs=most_inputs,
         )
         if reference is None:
-            spec = replace(spec, radius=choose_radius(source, training, spec, supernodes))
+            earlier_radius = access.inherited and access.inherited.radius
+            spec = replace(spec, radius=earlier_radius or choose_radius(source, training, spec, supernodes))
             if demand.mesh_edges:
                 mesh = source.mesh(own[0].name)
                 spec = replace(spec, edges_join="cells" if mesh and mesh.on_cells else "points")

@@ -14,6 +14,9 @@ from eddyform.core.arithmetic import Vocabulary, evaluate
 from eddyform.core.errors import Problem
 from eddyform.core.schema import CheckedBy
 
+Functions = Mapping[str, Callable[..., Any]]
+"""Those that a formula may call besides the usual ones."""
+
 _QUOTED = re.compile(r"`([^`]+)`")
 
 
@@ -44,17 +47,22 @@ def written_name(parameter: str) -> str:
 def parameters_in(formula: str | float) -> list[str]:
     """The names of the parameters that a formula reads."""
     text, quoted = _unquoted(formula)
-    names = [node.id for node in ast.walk(ast.parse(text, mode="eval")) if isinstance(node, ast.Name)]
+    nodes = list(ast.walk(ast.parse(text, mode="eval")))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in called]
     return list(dict.fromkeys(quoted.get(name, name) for name in names if name not in ("pi", *_FUNCTIONS)))
 
 
-def computed(formula: str | float, parameters: Mapping[str, Tensor], like: Tensor) -> Tensor:
+def computed(
+    formula: str | float, parameters: Mapping[str, Tensor], like: Tensor, functions: Functions | None = None
+) -> Tensor:
     """[B] the value for each case, from its ``parameters`` [B]. ``like`` [B] gives the device and the precision."""
     if not isinstance(formula, str):
         return torch.full_like(like, formula)
     text, quoted = _unquoted(formula)
     names = {**parameters, "pi": math.pi} | {stand_in: parameters[name] for stand_in, name in quoted.items()}
-    return torch.zeros_like(like) + evaluate(text, Vocabulary(owner="a formula", names=names, functions=_FUNCTIONS))
+    words = Vocabulary(owner="a formula", names=names, functions={**_FUNCTIONS, **(functions or {})})
+    return torch.zeros_like(like) + evaluate(text, words)
 
 
 def _unquoted(formula: str | float) -> tuple[str, dict[str, str]]:
@@ -64,7 +72,7 @@ def _unquoted(formula: str | float) -> tuple[str, dict[str, str]]:
     return _QUOTED.sub(lambda match: stand_ins[match[1]], text), {word: name for name, word in stand_ins.items()}
 
 
-def formula_problems(formula: Any) -> Iterable[Problem]:
+def formula_problems(formula: Any, functions: Functions | None = None) -> Iterable[Problem]:
     if isinstance(formula, bool) or not isinstance(formula, str | int | float):
         yield Problem((), f"{formula!r} is no formula. Write a number, or text such as 0.5 * speed**2.")
         return
@@ -73,7 +81,7 @@ def formula_problems(formula: Any) -> Iterable[Problem]:
         return
     try:
         two_cases = torch.ones(2, dtype=torch.float64)
-        computed(formula, dict.fromkeys(parameters_in(formula), two_cases), two_cases)
+        computed(formula, dict.fromkeys(parameters_in(formula), two_cases), two_cases, functions)
     except (SyntaxError, RecursionError, MemoryError):
         yield Problem((), f"'{formula}' is no formula. Put a name with spaces or signs in backticks: `inlet speed`.")
     except ValueError as error:

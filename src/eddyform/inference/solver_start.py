@@ -11,9 +11,12 @@ from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import field_range_key
 from eddyform.core.errors import DataError, UserError, listed
 from eddyform.fields.units import conversion
+from eddyform.geometry.facets import Facets
+from eddyform.geometry.walls import Walls
 from eddyform.inference.cases import InputCases, Start
 from eddyform.inference.destination import Destination
 from eddyform.inference.frames import Frame
+from eddyform.quantities.force import PRESSURE
 from eddyform.sources.formats.openfoam import foam_cases
 from eddyform.sources.formats.openfoam.dimensions import unit_of
 from eddyform.sources.formats.openfoam.field_file import FieldFile
@@ -25,6 +28,8 @@ from eddyform.sources.opening import detect_format
 logger = logging.getLogger(__name__)
 
 OPENFOAM = "openfoam"
+
+_FREE_STREAM, _REACH = 20, 3  # in sizes of the walls: how far the domain extends, and how far the pressure is kept
 
 
 class SolverStarts:
@@ -102,4 +107,21 @@ class SolverStarts:
             unit_of(" ".join(file.contents.dictionary.words("dimensions"))),
         )
         factor, offset = conversion(own, wanted) if own and wanted else (1, 0)
-        return np.asarray(rows * factor + offset)
+        rows = rows * factor + offset
+        return self._calm_far_away(start, rows, file) if PRESSURE.fullmatch(name) else rows
+
+    def _calm_far_away(self, start: Start, pressures: np.ndarray, file: FieldFile) -> np.ndarray:
+        """Around a body in a free stream, the ``pressures`` [cells, 1] fade into the case's own uniform one.
+
+        Far from it a network's error exceeds the true pressure, and is what the solver takes longest to remove.
+        """
+        units, shape, own = self._spec.walls, start.state.shape, file.interior()
+        if (
+            units is None
+            or shape is None
+            or units.farthest < _FREE_STREAM * units.size
+            or not isinstance(own, np.ndarray)
+        ):
+            return pressures
+        distances = Walls(Facets.of(shape.walls), units.spacing).nearest(start.state.positions).distances.numpy()
+        return np.asarray(own + (pressures - own) * np.exp(-((distances[:, None] / (_REACH * units.size)) ** 2)))

@@ -15,6 +15,7 @@ from eddyform.core.errors import DataError
 from eddyform.geometry.nearest import nearest
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import mlp
+from eddyform.layers.channel_names import numbered, reading
 
 _FACES = {2: 3, 3: 6}  # how many of the nearest are asked, by dimension, so that both sides of a thin edge are
 _REACH = 2.0  # lengths over which a boundary fades
@@ -41,13 +42,14 @@ class Nearness:
         return self.solid * (boundary_of(batch).fields[TYPE][self.rows, None] == BOUNDARY_TYPES.index("wall"))
 
     def features(self, batch: Batch) -> Tensor:
-        """[N, ``feature_count``] with the values that are given for the frame that is predicted."""
+        """[N, ``feature_names``] with the values that are given for the frame that is predicted."""
         near = torch.cat([self.normals, _conditions(boundary_of(batch))[self.rows]], dim=1)
         return 2 * torch.cat([self.solid, self.closeness * near], dim=1)
 
 
-def feature_count(spec: DataSpec) -> int:
-    return 1 + spec.ndim + len(BOUNDARY_TYPES) + 2 * len(spec.fields)
+def feature_names(spec: DataSpec) -> list[str]:
+    given = [f"{name} ({what})" for what in ("is given", "given") for name in spec.fields]
+    return ["(solid)", *numbered("normal", spec.ndim), *numbered("type", len(BOUNDARY_TYPES)), *given]
 
 
 def boundary_of(batch: Batch) -> Points:
@@ -120,7 +122,7 @@ class BoundariesAtPoints(nn.Module):
         super().__init__()
         self._spec, self._point_set = spec, point_set
         self._changes = any(patch.changes for patch in spec.boundaries.values())
-        self.proj = nn.Linear(feature_count(spec), dim)
+        self.proj = reading(nn.Linear(len(feature_names(spec)), dim), feature_names(spec))
 
     def forward(self, state: Tensor, batch: Batch) -> Tensor:
         """[..., dim] -> [..., dim]"""
@@ -139,7 +141,8 @@ class BoundariesForTokens(nn.Module):
     def __init__(self, spec: DataSpec, dim: int) -> None:
         super().__init__()
         self._spec = spec
-        self.embed = mlp([spec.ndim + feature_count(spec) - 1, dim, 2 * dim], "xavier_uniform")
+        columns = [*numbered("place", spec.ndim), *feature_names(spec)[1:]]
+        self.embed = reading(mlp([len(columns), dim, 2 * dim], "xavier_uniform"), columns)
         self.norm, self.query = nn.LayerNorm(dim), nn.Linear(dim, dim)
 
     def forward(self, state: Tensor, batch: Batch) -> Tensor:

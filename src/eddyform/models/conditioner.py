@@ -13,6 +13,7 @@ from eddyform.core.errors import SettingError, suggest
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Width
 from eddyform.layers.blocks import InitScheme, mlp
+from eddyform.layers.channel_names import name_axis, reading
 from eddyform.layers.noise import noise_of
 from eddyform.layers.positions import PositionEmbedding
 from eddyform.models.contract import Offers
@@ -98,11 +99,14 @@ class ParameterConditioner(nn.Module):
         low, high = (torch.tensor([float(each[name]) for name in (*self.parameter_names, *changing)]) for each in ends)
         self.register_buffer("middle", (low + high) / 2)
         self.register_buffer("spread", torch.where(high > low, (high - low) / 12**0.5, 1))
-        self.mlp = mlp([len(self._keys), dim, dim], "xavier_uniform") if self._keys else None
+        for buffer in ("middle", "spread"):
+            name_axis(self, buffer, 0, self._keys)
+        self.mlp = reading(mlp([len(self._keys), dim, dim], "xavier_uniform"), self._keys) if self._keys else None
         self.noise_proj = None if noise_dim is None else nn.Linear(noise_dim, dim, bias=False)
         if self.noise_proj is not None:  # so that fine-tuning begins with members that are all near the trained model
             nn.init.normal_(self.noise_proj.weight, std=_FIRST_NOISE / self.noise_proj.in_features**0.5)
         self.dataset_shifts = nn.Parameter(torch.zeros(len(spec.mixed_with), dim)) if spec.mixed_with else None
+        name_axis(self, _SHIFTS, 0, spec.mixed_with)
         self.offers = Offers(members=noise_dim is not None)
 
     def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:

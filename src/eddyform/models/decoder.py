@@ -19,6 +19,7 @@ from eddyform.core.schema import (
     divides,
 )
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, Stack, call_block, cross_attention, mlp
+from eddyform.layers.channel_names import writing
 from eddyform.models.contract import Cycles, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
@@ -90,7 +91,7 @@ class PerceiverDecoder(nn.Module):
         heads = cross_attention_heads or attention_heads
         self.perceiver = cross_attention(dim=width, heads=heads, cond_dim=cond_dim, init_weights=init_weights)
         self.norm = nn.LayerNorm(width, eps=1e-6) if use_last_norm else nn.Identity()
-        self.pred = LinearProjection(width, spec.output_dim, init_weights=init_weights)
+        self.pred = writing(LinearProjection(width, spec.output_dim, init_weights=init_weights), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred.proj)
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
@@ -140,7 +141,7 @@ class CrossAttentionDecoder(nn.Module):
             init_last_proj_zero=init_last_proj_zero,
         )
         self.norm = nn.LayerNorm(dim, eps=1e-6) if use_last_norm else nn.Identity()
-        self.pred = LinearProjection(dim, spec.output_dim, init_weights=init_weights)
+        self.pred = writing(LinearProjection(dim, spec.output_dim, init_weights=init_weights), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred.proj)
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:

@@ -19,6 +19,7 @@ from eddyform.core.schema import (
     only_with,
 )
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, call_block, token_pooling
+from eddyform.layers.channel_names import reading
 from eddyform.layers.pooling import SupernodePooling
 from eddyform.models.contract import Cycles, Offers, position_embedding
 
@@ -73,6 +74,8 @@ class SupernodeEncoder(nn.Module):
             relative_positions=relative_positions,
             init=pooling_init_weights or init_weights,
         )
+        if self.mesh_embed.input_proj is not None:
+            reading(self.mesh_embed.input_proj, spec.input_names)
         self.enc_norm = nn.LayerNorm(pooling_dim, eps=1e-6) if norm_after_pooling else nn.Identity()
         self.enc_proj = LinearProjection(pooling_dim, transformer_dim)
         self.blocks = SelfAttentionStack(

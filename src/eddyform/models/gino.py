@@ -11,6 +11,7 @@ from eddyform.batch.needs import EdgeSet, Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.layers.blocks import mlp
+from eddyform.layers.channel_names import reading, writing
 from eddyform.layers.messages import Messages
 from eddyform.models.contract import Cycles, Offers, grid_of, position_embedding
 from eddyform.models.shortcuts import Shortcuts
@@ -56,7 +57,11 @@ class GinoEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.output_dim = dim
-        inputs = {"input_proj": mlp([spec.input_dim, dim, dim, dim], _INIT)} if spec.input_dim else {}
+        inputs = (
+            {"input_proj": reading(mlp([spec.input_dim, dim, dim, dim], _INIT), spec.input_names)}
+            if spec.input_dim
+            else {}
+        )
         self.embed = _Operator("to_grid", spec, dim, position_cycles, relative_positions, inputs)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
@@ -112,7 +117,7 @@ class GinoDecoder(nn.Module):
         super().__init__()
         self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
         self.needs = self.shortcuts.added_to(self.needs)
-        pred = mlp([hidden_dim, hidden_dim, spec.output_dim], _INIT)
+        pred = writing(mlp([hidden_dim, hidden_dim, spec.output_dim], _INIT), spec.output_names)
         self.shortcuts.shrink_initial_output(pred[-1])
         ends = {"proj": nn.Linear(input_dim, hidden_dim), "pred": pred}
         self.grid_to_mesh = _Operator("from_grid", spec, hidden_dim, position_cycles, relative_positions, ends)

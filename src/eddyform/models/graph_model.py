@@ -16,6 +16,7 @@ from eddyform.core.schema import Depth, Width
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.coarsening import Graph, coarsened
 from eddyform.layers.blocks import Block, mlp
+from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.models.boundaries import BoundariesAtPoints
 from eddyform.models.conditioner import case_embedding, with_optional_weights
 from eddyform.models.shortcuts import Shortcuts
@@ -85,11 +86,12 @@ class GraphModel(nn.Module):
         self.shortcuts = Shortcuts(spec, False, residual=bool(spec.history))
         self.case_embed = case_embedding(spec, dim, self.parameter_names, noise_dim)
         self.boundaries = BoundariesAtPoints(spec, dim, INPUTS) if spec.boundaries else None
-        self.embed = mlp([ndim + spec.input_dim, dim, dim], "xavier_uniform")
+        columns = (*numbered("place", ndim), *spec.input_names)
+        self.embed = reading(mlp([len(columns), dim, dim], "xavier_uniform"), columns)
         self.down = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels))
         self.up = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels - 1))
         self.spread = nn.ModuleList(mlp([dim + ndim + 1, dim, dim], "xavier_uniform") for _ in range(levels - 1))
-        self.pred = mlp([dim, dim, spec.output_dim], "xavier_uniform")
+        self.pred = writing(mlp([dim, dim, spec.output_dim], "xavier_uniform"), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred[-1])
         self._moves = MESH_DISPLACEMENT in spec.grouped((*spec.fields, *spec.input_fields))
 

@@ -17,6 +17,7 @@ from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.nearest import interpolation
 from eddyform.layers.blocks import mlp
+from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.models.boundaries import boundary_of, nearness
 from eddyform.models.contract import Offers, grid_of
 from eddyform.models.shortcuts import Shortcuts
@@ -39,7 +40,8 @@ class InterpolatingEncoder(nn.Module):
             raise SettingError("add_positions", "the dataset has no input fields, so this must be true.")
         self.output_dim, self._spec = dim, spec
         self._bounds = spec.grid if add_positions else None
-        self.proj = nn.Linear(spec.input_dim + (spec.ndim if add_positions else 0), dim)
+        columns = (*spec.input_names, *numbered("place", spec.ndim if add_positions else 0))
+        self.proj = reading(nn.Linear(len(columns), dim), columns)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, dim]"""
@@ -83,7 +85,7 @@ class InterpolatingDecoder(nn.Module):
         self.needs = self.shortcuts.added_to(self.needs)
         self.skip_proj = self.shortcuts.skip_projection(input_dim)
         self.wall_proj = self.shortcuts.wall_projection(dim or input_dim)
-        self.pred = mlp([input_dim, dim or input_dim, spec.output_dim], "xavier_uniform")
+        self.pred = writing(mlp([input_dim, dim or input_dim, spec.output_dim], "xavier_uniform"), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred[-1])
         self.register_buffer("axes_reversed", torch.tensor(False))
 
@@ -109,7 +111,11 @@ class InterpolatingDecoder(nn.Module):
 
     def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [Q, C]"""
-        features = self.shortcuts.add_skip(self.sample(state, batch), self.skip_proj, batch.queries)
+        return self.fields_from(self.sample(state, batch), batch)
+
+    def fields_from(self, features: Tensor, batch: Batch) -> Tensor:
+        """[Q, input_dim] the state at the queries -> [Q, C]"""
+        features = self.shortcuts.add_skip(features, self.skip_proj, batch.queries)
         if (wall_proj := self.wall_proj) is None:
             return self.shortcuts.finish(self.pred(features), batch.queries)
         first, *rest = self.pred

@@ -11,6 +11,7 @@ from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.schema import Width, divides
 from eddyform.geometry.nearest import nearest
 from eddyform.layers.blocks import mlp
+from eddyform.layers.channel_names import writing
 from eddyform.models.contract import Cycles, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
@@ -52,7 +53,7 @@ class LocalDecoder(nn.Module):
         self.relative_proj = nn.Linear(spec.ndim, dim, bias=False)
         self.score = nn.Linear(dim, attention_heads, bias=False)
         self.mlp = mlp([dim, 2 * dim, dim], "xavier_uniform")
-        self.pred = mlp([dim, dim, spec.output_dim], "xavier_uniform")
+        self.pred = writing(mlp([dim, dim, spec.output_dim], "xavier_uniform"), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred[-1])
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:

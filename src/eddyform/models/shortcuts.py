@@ -11,6 +11,7 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.fields.normalizer import log_compress
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import InitScheme, mlp
+from eddyform.layers.channel_names import reading
 
 
 class Shortcuts:
@@ -28,7 +29,8 @@ class Shortcuts:
         return replace(needs, frame_at_queries=self._reads_frame)
 
     def skip_projection(self, dim: int, init_weights: InitScheme = "xavier_uniform") -> nn.Module | None:
-        return mlp([self._spec.input_dim, dim, dim], init_weights) if self._skip else None
+        names = self._spec.input_names
+        return reading(mlp([len(names), dim, dim], init_weights), names) if self._skip else None
 
     def wall_projection(self, dim: int) -> nn.Module | None:
         """For what a query knows of the walls in time, which ``point_skip`` would show it among its inputs."""

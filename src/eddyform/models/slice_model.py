@@ -14,6 +14,7 @@ from eddyform.core.schema import Depth, Width, divides
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import mlp
+from eddyform.layers.channel_names import numbered, reading, standing_for, writing
 from eddyform.layers.slice_states import SliceMixing, SlicePooling, SliceReading, SliceState
 from eddyform.models.conditioner import ParameterConditioner
 from eddyform.models.contract import Offers
@@ -56,30 +57,33 @@ class SliceModel(nn.Module):
         self._dim, self._places = dim, _Places(spec)
 
         specs = {QUERIES: spec, **spec.regions}
-        widths = {name: own.input_dim for name, own in specs.items()}
+        shown = {name: own.input_names for name, own in specs.items()}
         # A region that only repeats the main one's input fields, as its cells do, adds nothing to the slices.
-        self._forming = [QUERIES] if spec.given_channels else []
-        self._forming += [name for name, own in spec.regions.items() if {*own.given_channels} - {*spec.given_channels}]
+        self.forming = [QUERIES] if spec.given_channels else []
+        self.forming += [name for name, own in spec.regions.items() if {*own.given_channels} - {*spec.given_channels}]
         if spec.walls is None:
-            self._forming = list(specs)
+            self.forming = list(specs)
         else:
-            widths[ANCHORS] = len(spec.walls.meaning.channels)
-            self._forming.append(ANCHORS)
-        self.offers = Offers(optional_regions=tuple(name for name in spec.regions if name not in self._forming))
+            shown[ANCHORS] = spec.walls.meaning.channels
+            self.forming.append(ANCHORS)
+        self.offers = Offers(optional_regions=tuple(name for name in spec.regions if name not in self.forming))
         self._predicted = [name for name, own in specs.items() if own.fields]
-        self._embedded = list(dict.fromkeys([*self._forming, *self._predicted]))
+        self._embedded = list(dict.fromkeys([*self.forming, *self._predicted]))
         # In lists, since a region's name may be none that a module can have.
+        columns = {name: (*numbered("place", self._places.width), *shown[name]) for name in self._embedded}
         self.embeds = nn.ModuleList(
-            mlp([self._places.width + widths[name], dim, dim], "xavier_uniform") for name in self._embedded
+            standing_for(reading(mlp([len(own), dim, dim], "xavier_uniform"), own), name)
+            for name, own in columns.items()
         )
         self.poolings = nn.ModuleList(
-            nn.ModuleList(SlicePooling(dim, num_slices) for _ in self._forming) for _ in range(depth)
+            nn.ModuleList(standing_for(SlicePooling(dim, num_slices), name) for name in self.forming)
+            for _ in range(depth)
         )
         self.mixings = nn.ModuleList(SliceMixing(dim, attention_heads) for _ in range(depth))
         self.readings = nn.ModuleList(SliceReading(dim, attention_heads) for _ in range(depth))
-        self.heads = nn.ModuleList(_head(dim, len(specs[name].fields)) for name in self._predicted)
-        results = len(Quantities(spec).results)
-        self.results_head = mlp([dim, dim, results], "xavier_uniform") if results else None
+        self.heads = nn.ModuleList(standing_for(_head(dim, specs[name].fields), name) for name in self._predicted)
+        results = list(Quantities(spec).results)
+        self.results_head = writing(mlp([dim, dim, len(results)], "xavier_uniform"), results) if results else None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
@@ -96,7 +100,7 @@ class SliceModel(nn.Module):
 
     def _states(self, batch: Batch, case: Tensor) -> tuple[list[SliceState], Tensor]:
         """That of each layer, and [B, dim] what the last one knows of the whole case."""
-        sets = {name: batch.inputs if name == QUERIES else batch.points(name) for name in self._forming}
+        sets = {name: batch.inputs if name == QUERIES else batch.points(name) for name in self.forming}
         features = [self._embed(name, points, case) for name, points in sets.items()]
         weights = [_weights(points, keep_total=name == ANCHORS) for name, points in sets.items()]
         states: list[SliceState] = []
@@ -111,11 +115,11 @@ class SliceModel(nn.Module):
     def _decoded(self, name: str, points: Points, case: Tensor, states: Sequence[SliceState]) -> Tensor:
         def decoded(part: Points) -> Tensor:
             features = self._embed(name, part, case)
-            for reading, state in zip(self.readings, states, strict=True):
-                features = reading(features, *vars(state).values())
+            for layer, state in zip(self.readings, states, strict=True):
+                features = layer(features, *vars(state).values())
             return self.heads[self._predicted.index(name)](part.unpad(features))
 
-        if torch.is_grad_enabled() or len(points.pos) <= _POINTS_AT_ONCE:
+        if torch.is_grad_enabled() or torch.compiler.is_exporting() or len(points.pos) <= _POINTS_AT_ONCE:
             return decoded(points)
         rows, values = zip(*((rows, decoded(part)) for rows, part in points.chunks(_POINTS_AT_ONCE)), strict=True)
         return torch.cat(values)[torch.cat(rows).argsort()]
@@ -143,9 +147,9 @@ class _Places:
         return torch.cat([1.5 * near, phases.sin(), phases.cos()], dim=1)
 
 
-def _head(dim: int, width: int) -> nn.Linear:
+def _head(dim: int, fields: Sequence[str]) -> nn.Linear:
     """It begins near the mean. It has no norm before it, which would cap a peak."""
-    head = nn.Linear(dim, width)
+    head = writing(nn.Linear(dim, len(fields)), fields)
     nn.init.normal_(head.weight, std=0.1 / dim**0.5)
     nn.init.zeros_(head.bias)
     return head

@@ -15,6 +15,7 @@ from eddyform.core.schema import Depth, Width, divides
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import mlp
+from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.layers.slices import SliceBlock
 from eddyform.models.boundaries import BoundariesAtPoints
 from eddyform.models.conditioner import case_embedding, with_optional_weights
@@ -56,10 +57,11 @@ class Transolver(nn.Module):
         self.case_embed = case_embedding(spec, dim, self.parameter_names, noise_dim)
         self.boundaries = BoundariesAtPoints(spec, dim, INPUTS) if spec.boundaries else None
         self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles, "dim")
-        self.embed = mlp([spec.ndim + spec.input_dim + (dim if position_cycles else 0), 2 * dim, dim], "xavier_uniform")
+        columns = (*numbered("place", spec.ndim), *spec.input_names, *numbered("wave", dim if position_cycles else 0))
+        self.embed = reading(mlp([len(columns), 2 * dim, dim], "xavier_uniform"), columns)
         self.blocks = nn.ModuleList(SliceBlock(dim, attention_heads, num_slices) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
-        self.pred = nn.Linear(dim, spec.output_dim)
+        self.pred = writing(nn.Linear(dim, spec.output_dim), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred)
 
     def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:

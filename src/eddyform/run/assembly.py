@@ -31,6 +31,7 @@ from eddyform.engine.weight_budget import within_memory
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import FittedModel, provide_position_gradients
 from eddyform.optim.optimizer import PartOptimizer
+from eddyform.run.fine_tuning import FineTune, inherited_spec
 from eddyform.run.units import TrainingSet, stored_spec, takes_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
@@ -63,6 +64,7 @@ def build_datasets(
         smoke_test=flags.small_data,
         stand_in=flags.testrun,
         resumed=resumed,
+        inherited=inherited_spec(run.file.model, resumed),
         watch=watch,
     )
     preparing, datasets = run.preparing, dict[str, Dataset]()
@@ -221,7 +223,8 @@ def baselines_of(run: CheckedRun, key: str, training: Dataset, *, is_evaluation:
     An evaluation has them only with a dataset called ``train``, or they would be fitted to what they are scored on.
     """
     spec, recipe = training.spec, run.preparing.datasets[key]
-    if spec.history or spec.motion or recipe.entry is None or (is_evaluation and key != "train"):
+    has_cases = recipe.entry is not None and recipe.plain_kind != "formula_dataset"
+    if spec.history or spec.motion or not has_cases or (is_evaluation and key != "train"):
         return None
     transforms = [
         each for own in run.preparing.datasets.values() for each in own.common_setting("sample_transforms") or ()
@@ -259,6 +262,7 @@ def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Par
 
 def initialize(
     model: Recipe,
+    built: nn.Module,
     parts: Sequence[Part],
     store: RunStore,
     restored: set[str],
@@ -271,8 +275,16 @@ def initialize(
     runs: dict[object, RunStore] = {}
     for recipe, scope in scopes:
         for node in recipe.setting("initializers"):
-            initializer: PreviousRun | Pretrained = node.build({"model_path": model_path})
+            initializer: PreviousRun | Pretrained | FineTune = node.build({"model_path": model_path})
             open_parts = [part for part in scope if part.owner not in restored]
+            if isinstance(initializer, FineTune):
+                if recipe is not model:
+                    raise ConfigError(
+                        [Problem(node.path, "starts the whole model. Move it to the model's initializers.")]
+                    )
+                if open_parts:
+                    initializer.apply(built, open_parts, data.spec)
+                continue
             if isinstance(initializer, Pretrained):
                 if open_parts:
                     skipped = [part for part in scope if part.owner in restored]

@@ -173,7 +173,9 @@ class Stage:
         train_recipe = run.file.datasets[train_key]
         assert train_recipe is not None
         training_set = TrainingSet(train_recipe, train.spec)
-        earlier_runs = initialize(run.file.model, parts, self.store, restored, training_set, run.static.model_path)
+        earlier_runs = initialize(
+            run.file.model, model, parts, self.store, restored, training_set, run.static.model_path
+        )
         if resumption is not None:
             restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
             for payload in resumption.snapshot.files.values():

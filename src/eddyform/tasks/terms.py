@@ -13,6 +13,7 @@ from eddyform.batch.batch import QUERIES, TARGET, Batch
 from eddyform.batch.natural_units import by_field, in_physical_units
 from eddyform.batch.needs import EdgeSet, Needs, needs_of, stated_needs
 from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.recipe import Recipe
@@ -262,6 +263,8 @@ class TermObjective(Objective):
         assert self._spec is not None, "the run builds its objective again once it knows the data"
         if self.demand.lookahead > 1:  # all steps share what follows from the positions
             batch = replace(batch, memo={})
+        if self.needs.position_gradients:
+            batch = _with_walls_by_position(batch, self._spec)
         keep_latent = any(term.reads_latent for term in self._others.values())
         forward = ForwardPass(model, batch, clock, self._spec, keep_latent=keep_latent)
         errors = self._main.errors(forward.prediction, batch)
@@ -276,6 +279,16 @@ class TermObjective(Objective):
             edges = next((batch.edges[name] for name in names if name in batch.edges), None)
             info[key] = on_device_of(errors, len(edges.senders) / batch.count(edges.joins[0]) if edges else 0.0)
         return info
+
+
+def _with_walls_by_position(batch: Batch, spec: DataSpec) -> Batch:
+    """What the queries know of the walls changes with their positions too, and a derivative must follow that."""
+    queries = batch.queries
+    if spec.walls is None or GEOMETRY not in queries.fields:
+        return batch
+    places = spec.locate(queries.pos)
+    geometry = spec.walls.moved_by(queries.fields[GEOMETRY], places - places.detach())
+    return replace(batch, queries=replace(queries, fields={**queries.fields, GEOMETRY: geometry}))
 
 
 def elements_of(batch: Batch) -> Tensor:

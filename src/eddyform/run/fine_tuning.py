@@ -1,0 +1,65 @@
+"""Starting from a trained model whose fields need not be those of this run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import nn
+
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import CheckpointError, listed
+from eddyform.core.recipe import Recipe
+from eddyform.engine.parts import Part, load_weights
+from eddyform.inference.frames import predicted_fields
+from eddyform.inference.predictor import rebuild_model
+from eddyform.layers.channel_names import carried_over
+from eddyform.run.trained_run import open_model
+from eddyform.store.export_file import Export
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTune:
+    """Starts the whole model from ``model``, a run folder or an export. `eddyform init --from` writes it.
+
+    Fields, inputs, parameters and results are matched by name. They keep their weights, and a `simulation_dataset`
+    keeps their normalisation. A new input starts without any effect, and a new output at random.
+    """
+
+    model: Path
+
+    def open(self) -> Export:
+        return open_model(self.model, None, False, trust_code=True)  # the run file may name code anyway
+
+    def apply(self, model: nn.Module, parts: Sequence[Part], spec: DataSpec) -> None:
+        """To those ``parts`` of the ``model``."""
+        export = self.open()
+        try:
+            state = carried_over(rebuild_model(export, trust_code=True), model)
+        except CheckpointError as error:
+            remedy = "Keep the sizes that it was trained with. A model of your own must keep its fields too."
+            raise CheckpointError(f"{self.model} does not fit the model: {error}. {remedy}") from error
+        for part in parts:
+            prefix = f"{part.path}." if part.path else ""
+            own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+            load_weights(part.module, own, str(self.model))
+        before, now = (_names(each) for each in (DataSpec.from_dict(export.spec), spec))
+        new = [name for name in now if name not in before]
+        logger.info(f"fine-tuning {self.model}" + (f", with the new {listed(new, 12)}" if new else ""))
+        if lost := [name for name in before if name not in now]:
+            logger.warning(f"{self.model} also had {listed(lost, 12)}, which this run goes without")
+
+
+def inherited_spec(model: Recipe, resumed: DataSpec | None) -> DataSpec | None:
+    """The units of the model that this one starts from. A run that goes on has them in its own checkpoint."""
+    for node in model.setting("initializers"):
+        if node.target is FineTune:
+            return resumed or DataSpec.from_dict(node.build({"model_path": None}).open().spec)
+    return None
+
+
+def _names(spec: DataSpec) -> list[str]:
+    fields = [name for name, _, _ in predicted_fields(spec)]
+    return [*fields, *spec.grouped(spec.given_channels), *spec.parameters, *spec.typical_results]
