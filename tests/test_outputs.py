@@ -78,7 +78,7 @@ def test_a_report_replaces_only_a_report(lab):
     ] * 3
 
 
-@pytest.mark.parametrize("name", ["x.onnx", "x.PT", "x.h5"])
+@pytest.mark.parametrize("name", ["x.pt2", "x.PT", "x.h5"])
 def test_an_export_does_not_pose_as_another_format(lab, name):
     run = lab.train()
     status, output = lab.main("export", run.root, "-o", name)

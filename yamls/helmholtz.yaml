@@ -8,7 +8,7 @@ vars:
   box: {kind: formula_dataset, bounds: [[-1, 1], [-1, 1]], fields: {u: "${vars.solution}"}}
 
 datasets:
-  train: {template: "${vars.box}", num_points: 128, num_boundary_points: 128}
+  train: {template: "${vars.box}", num_points: 256, num_boundary_points: 64}
   test: {template: "${vars.box}", num_points: 10000, num_samples: 1}
 
 model:
@@ -26,6 +26,6 @@ trainer:
     equation: {kind: residual, formula: "laplacian(u) + u - (1 - 17 * pi**2) * ${vars.solution}"}
     boundary: {kind: boundary_value, where: {boundary: 1}, field: u, value: 0}
   loss_weights: {x_hat: 0} # the solution only scores the run
-  loss_balancer: {kind: max_mean, reference: equation, parameters: linear}
+  loss_balancer: {kind: max_mean, reference: equation}
   callbacks:
     - {kind: error_callback, dataset_key: test, every_n_updates: "${eval:max(${vars.updates} // 4, 1)}"}

@@ -10,35 +10,57 @@ from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
 from eddyform.runfile.own_kinds import find_own_kinds
 
+_ONNX = "onnx"
+_FORMATS = ("safetensors", _ONNX)
 # Other programs would take a file with one of these endings for their own format.
-_OTHER_FORMATS = {".onnx", ".pt", ".pth", ".th", ".ckpt", ".pkl", ".h5", ".hdf5", ".keras", ".npz", ".npy", ".zip"}
+_OTHER_FORMATS = {".pt", ".pth", ".th", ".ckpt", ".pkl", ".h5", ".hdf5", ".keras", ".npz", ".npy", ".zip"}
 _OTHER_FORMATS |= {".pt2", ".ts", ".pb", ".tflite", ".engine", ".gguf", ".fmu", ".json", ".yaml", ".yml"}
 
 
-def export(arguments: Sequence[str]) -> int:
+def _parser() -> FlagParser:
     parser = FlagParser("eddyform export", "Write a run's weights, architecture, units and field names to one file.")
-    parser.add_argument("run", type=user_path, metavar="RUN", help="a run folder")
-    parser.add_argument("--output", "-o", type=user_path, metavar="FILE", help="default: <stage id>.safetensors")
-    parser.add_argument("--overwrite", action="store_true", help="replace that file")
+    add = parser.add_argument
+    add("run", type=user_path, metavar="RUN", help="a run folder; for ONNX also an export")
+    add("--format", choices=_FORMATS, help="onnx runs without Python (default: as --output ends, or safetensors)")
+    add("--output", "-o", type=user_path, metavar="FILE", help="default: <stage id>.<format>")
+    add("--overwrite", action="store_true", help="replace that file")
     add_trust_flag(parser)
     add_weight_flags(parser)
-    flags = parser.parse_all(arguments)
-    from eddyform.inference.predictor import rebuild_model
-    from eddyform.run.trained_run import TrainedRun
+    return parser
+
+
+def export(arguments: Sequence[str]) -> int:
+    flags = _parser().parse_all(arguments)
+    ending = flags.output.suffix.lower() if flags.output else ""
+    format = flags.format or (_ONNX if ending == f".{_ONNX}" else _FORMATS[0])
+    if ending in {*_OTHER_FORMATS, *(f".{each}" for each in _FORMATS)} - {f".{format}"}:
+        suggested = flags.output.with_suffix(f".{format}")
+        raise UserError(f"an export is a {format} file, which {flags.output} would hide. Write --output {suggested}")
+    from eddyform.inference.predictor import Predictor, rebuild_model
+    from eddyform.run.trained_run import TrainedRun, open_model
     from eddyform.store.export_file import write_export
 
     find_own_kinds()
     with RunLog(0, 1).installed():
-        run = TrainedRun(flags.run, flags.trust_code)
-        file = flags.output or Path(f"{run.store.stage_id}.safetensors")
-        if file.suffix.lower() in _OTHER_FORMATS:
-            suggested = file.with_suffix(".safetensors")
-            raise UserError(f"an export is a safetensors file, which {file} would hide. Write --output {suggested}")
+        if format == _ONNX:
+            model = open_model(flags.run, flags.checkpoint, flags.ema, flags.trust_code)
+        else:
+            model = TrainedRun(flags.run, flags.trust_code).calibrated(flags.checkpoint, flags.ema)
+        file = flags.output or Path(f"{Path(model.origin['run']).name}.{format}")
         if file.exists() and not flags.overwrite:
             raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
-        model = run.calibrated(flags.checkpoint, flags.ema)
-        rebuild_model(model, flags.trust_code)  # nothing is written that would not load
-        write_export(file, model)
+        if format == _ONNX:
+            from eddyform.inference.onnx_export.choosing import graph_of
+            from eddyform.inference.onnx_export.writing import write_onnx
+
+            graph = graph_of(Predictor(model, "cpu", flags.trust_code))
+            outputs = write_onnx(graph, file, model.origin)
+            for name, own in graph.inputs.items():
+                print(f"input {name} [{', '.join(map(str, own.axes))}]: {own.meaning}")
+            print(f"outputs: {', '.join(outputs)}")
+        else:
+            rebuild_model(model, flags.trust_code)  # nothing is written that would not load
+            write_export(file, model)
     which = " ".join(filter(None, (model.origin["checkpoint"], model.origin["average"])))
     print(f"{file}: '{which}' at update {model.origin['update']}, {file.stat().st_size / 1e6:.2f} MB")
     return 0

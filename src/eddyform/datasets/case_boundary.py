@@ -23,7 +23,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.geometry.points import Points
 from eddyform.geometry.surface import areas_at_values, sums_by
 
-_ROUNDING = 1e-3  # of the walls' spacing: how far from a boundary's node a point may be that is that node
+ON_A_NODE = 1e-3  # of the walls' spacing: how far from a boundary's node a point may be that is that node
 
 Parameters = Mapping[str, float]
 
@@ -137,7 +137,7 @@ class CaseBoundary:
         is_given = self._geometry.fields[IS_GIVEN].numpy()
         is_wall = self._geometry.fields[TYPE].numpy() == BOUNDARY_TYPES.index("wall")
         found, tree = np.full((len(positions), is_given.shape[1]), -1), KDTree(positions)
-        matches = tree.query_ball_point(places, _ROUNDING * self._spec.walls.spacing)
+        matches = tree.query_ball_point(places, ON_A_NODE * self._spec.walls.spacing)
         for row in np.argsort(is_wall, kind="stable"):
             found[np.ix_(matches[row], is_given[row])] = row
         return torch.from_numpy(found)

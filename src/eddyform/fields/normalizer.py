@@ -44,7 +44,9 @@ class Normalizer:
         """[..., C] -> [..., C] in fp32."""
         # Small differences on a large mean would not survive fp32, so doubles stay doubles until it is subtracted.
         values = physical if physical.dtype == torch.float64 else physical.float()
-        if self.mean and self.std:
+        if self.mean and self.std and torch.compiler.is_exporting():
+            values = (values - on_device_of(values, self.mean)) / on_device_of(values, self.std)
+        elif self.mean and self.std:
             # torch works through rows of a few channels one by one, so many of them are laid side by side.
             rows = math.gcd(values.numel() // len(self.mean), 128)
             mean, std = _side_by_side(tuple(self.mean), tuple(self.std), rows, values.dtype, values.device)

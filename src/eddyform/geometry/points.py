@@ -85,11 +85,13 @@ class Points:
     @cached_property
     def batch_index(self) -> Tensor:
         """[N] the sample that each point belongs to."""
+        if len(self.sizes) == 1:
+            return torch.zeros_like(self.pos[:, 0], dtype=torch.long)
         return torch.repeat_interleave(on_device_of(self.pos, self.sizes, torch.long), output_size=len(self.pos))
 
     @property
     def is_uniform(self) -> bool:
-        return len(set(self.sizes)) == 1
+        return len(self.sizes) == 1 or len(set(self.sizes)) == 1  # an export's one size cannot be hashed
 
     def pad(self, rows: Tensor) -> Tensor:
         """[N, ...] -> [B, max(sizes), ...], filled with zeros."""

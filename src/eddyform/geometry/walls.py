@@ -79,7 +79,7 @@ class Walls:
         digits = torch.cat([(self.facets.cell_centres / side).floor().long(), faces], dim=1)
         keys = torch.zeros_like(digits[:, 0])
         for digit in (digits - digits.amin(dim=0)).unbind(dim=1):
-            keys = keys * (digit.max() + 1) + digit
+            keys = keys * (digit.amax(dim=0) + 1) + digit
         ordered, order = keys.sort()
         is_first = ordered != torch.cat([ordered[:1], ordered])[:-1]
         return torch.zeros_like(keys).scatter(0, order, is_first.long().cumsum(dim=0))

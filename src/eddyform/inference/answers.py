@@ -101,11 +101,12 @@ class CaseAnswers:
         *,
         with_fields: bool = True,
     ) -> Answer:
-        fields, columns = {}, dict(estimate.columns)
+        # Beyond the trusted novelty nothing is promised, but a narrow interval would suggest that it is.
+        fields, columns, widening = {}, dict(estimate.columns), max((novelty or 0) / TRUSTED_NOVELTY, 1)
         if with_fields:
             fields = estimate.fields | {name + SPREAD: own for name, own in estimate.field_spreads.items()}
-            fields |= intervals.of_fields(self._predictor.spec, estimate, step) if intervals else {}
-        columns |= intervals.of_columns(self._predictor.quantities, estimate, step) if intervals else {}
+            fields |= intervals.of_fields(self._predictor.spec, estimate, step, widening) if intervals else {}
+        columns |= intervals.of_columns(self._predictor.quantities, estimate, step, widening) if intervals else {}
         return Answer(fields, columns if novelty is None else columns | {NOVELTY: novelty})
 
     def intervals_for(self, steps: int, stepper: RolloutSettings) -> Intervals | None:

@@ -72,7 +72,7 @@ def _rearranged(old: Tensor, axis: int, old_names: Sequence[str], names: Sequenc
 
 
 def _named_weights(model: nn.Module) -> list[tuple[str, str, Tensor, Mapping[int, tuple[str, ...]]]]:
-    """For each entry of its state: a name that does not depend on the order of lists, its key, its value and its axes."""
+    """For each entry of its state: a name that no list's order changes, its key, its value and its axes."""
     found = []
     for key, value in model.state_dict().items():
         *path, own = key.split(".")

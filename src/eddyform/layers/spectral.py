@@ -28,11 +28,11 @@ class SpectralConvolution(nn.Module):
 
     def __init__(self, *, ndim: int, dim: int, modes: int, cond_dim: int | None) -> None:
         super().__init__()
-        self._modes = (modes,) * ndim
+        self.modes = (modes,) * ndim
         # The last axis of a real transform has no negative frequencies.
         self._corners = [(*signs, 1) for signs in itertools.product((1, -1), repeat=ndim - 1)]
         for number in range(len(self._corners)):
-            weights = torch.rand(dim, dim, *self._modes, 2) / dim**2
+            weights = torch.rand(dim, dim, *self.modes, 2) / dim**2
             self.register_parameter(f"weights{number + 1}", nn.Parameter(weights))
         self.cond_emb = None if cond_dim is None else _ModeFactors(cond_dim, modes**ndim * len(self._corners) * 2)
 
@@ -40,14 +40,14 @@ class SpectralConvolution(nn.Module):
         shape, axes = grid.shape[2:], tuple(range(2, grid.ndim - 1))
         with torch.autocast(grid.device.type, enabled=False):  # there are no complex numbers in bf16
             # The last axis first, so that the others are transformed only for the modes that are kept.
-            spectrum = torch.fft.rfft(grid.float())[..., : self._modes[-1]]
+            spectrum = torch.fft.rfft(grid.float())[..., : self.modes[-1]]
             spectrum = torch.fft.fftn(spectrum, dim=axes) if axes else spectrum
             factors = None
             if self.cond_emb is not None and condition is not None:
-                pairs = self.cond_emb(condition.float()).reshape(len(grid), 1, *self._modes, len(self._corners), 2)
+                pairs = self.cond_emb(condition.float()).reshape(len(grid), 1, *self.modes, len(self._corners), 2)
                 factors = torch.view_as_complex(pairs)
             available = [*(max(size // 2, 1) for size in shape[:-1]), spectrum.shape[-1]]
-            counts = list(map(min, self._modes, available))
+            counts = list(map(min, self.modes, available))
             mixed = torch.zeros_like(spectrum)
             for number, signs in enumerate(self._corners):
                 spans = (slice(n) if sign > 0 else slice(-n, None) for n, sign in zip(counts, signs, strict=True))

@@ -73,7 +73,7 @@ def _measured(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
     heights = (offsets * normals).sum(dim=2)
     radii = boundary.fields[SIZES][near] ** (1 / (spec.ndim - 1)) / (2 * unit)
     beside = ((offsets - heights[..., None] * normals).norm(dim=2) - radii).clamp(min=0)
-    distances, best = torch.hypot(heights, beside).min(dim=1, keepdim=True)
+    distances, best = (heights.square() + beside.square()).sqrt().min(dim=1, keepdim=True)
     distances = torch.where(heights.amax(dim=1, keepdim=True) < 0, -distances, distances) / _length(
         spec, batch, point_set
     )

@@ -49,10 +49,13 @@ class InterpolatingEncoder(nn.Module):
         if values is not None and not grid.is_mesh:
             values = batch.remembered(self, lambda: interpolation(batch.inputs, cells))(values)
             values = self._with_walls(values, batch) if self._spec.boundaries else values
+        return self.embedded(values, cells.pos).reshape(len(batch), *grid.shape, -1)
+
+    def embedded(self, values: Tensor | None, pos: Tensor) -> Tensor:
+        """[N, input_dim] at the grid's points ``pos`` [N, D] -> [N, dim]"""
         # By the training grid's bounds, so that a place has the same coordinates at any resolution.
-        channels = [values, None if self._bounds is None else self._bounds.standardise(cells.pos)]
-        known = torch.cat([rows for rows in channels if rows is not None], dim=1)
-        return self.proj(known).reshape(len(batch), *grid.shape, -1)
+        channels = [values, None if self._bounds is None else self._bounds.standardise(pos)]
+        return self.proj(torch.cat([rows for rows in channels if rows is not None], dim=1))
 
     def _with_walls(self, values: Tensor, batch: Batch) -> Tensor:
         """[grid points, input_dim] Inside a wall the frames have its given values, and not those of the flow nearby."""

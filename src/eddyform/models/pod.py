@@ -58,15 +58,15 @@ class PodModel(nn.Module):
             raise SettingError("parameters", "there are none that vary, and it reads nothing else. Use slice_model.")
         self.needs, self.offers = Needs(parameters=self.parameter_names), Offers(optional_regions=tuple(spec.regions))
         specs = {name: own for name, own in {QUERIES: spec, **spec.regions}.items() if own.fields}
-        self._regions = {name: _RegionModes(own, spec.extent) for name, own in specs.items()}
+        self.by_region = {name: _RegionModes(own, spec.extent) for name, own in specs.items()}
         self._results = [ModalRegression() for _ in Quantities(spec).results]
-        self.regions, self.results = nn.ModuleList(self._regions.values()), nn.ModuleList(self._results)
+        self.regions, self.results = nn.ModuleList(self.by_region.values()), nn.ModuleList(self._results)
 
     def fit(self, cases: Sequence[Batch]) -> None:
         """``cases`` are samples of all points."""
         parameters = torch.cat([parameter_rows(case, self.parameter_names) for case in cases])
         targets = [targets_of(case) for case in cases]
-        for name, modes in self._regions.items():
+        for name, modes in self.by_region.items():
             places = [case.points(name).pos for case in cases]
             if len(counts := {len(each) for each in places}) > 1:
                 problem = f"the cases have from {min(counts)} to {max(counts)} points"
@@ -78,32 +78,32 @@ class PodModel(nn.Module):
 
     def cross_validation_error(self) -> float:
         """The error for a case that is left out, as a share of the deviation in training; the mean over the fields."""
-        fields = [field for modes in self._regions.values() for field in modes.by_field]
+        fields = [field for modes in self.by_region.values() for field in modes.by_field]
         errors = [float(field.error) for field in fields if field.spread > _ROUNDING]
         return sum(errors) / max(len(errors), 1)
 
     def explains_the_cases(self) -> bool:
         """Whether the parameters account for most of how the cases differ, in their shapes and in their fields."""
-        modes = self._regions.values()
+        modes = self.by_region.values()
         has_shapes = all(each.places.error <= each.rounding + _UNEXPLAINED * each.places.spread for each in modes)
         fields = [field for each in modes for field in each.by_field]
         return has_shapes and bool(sum(field.error - _UNEXPLAINED * field.spread - _NEGLIGIBLE for field in fields) < 0)
 
     def moves(self, given: Mapping[str, Tensor]) -> bool:
         """Whether some of its points move with the parameters, and the ``given`` [N, D] by region are those points."""
-        moving = {name: modes for name, modes in self._regions.items() if modes.moves and name in given}
+        moving = {name: modes for name, modes in self.by_region.items() if modes.moves and name in given}
         return bool(moving) and all(modes.has_points(given[name]) for name, modes in moving.items())
 
     def moving_places(self, conditions: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """[N, D] for each region that moves, under the ``conditions`` of one case."""
         parameters = torch.stack([conditions[name] for name in self.parameter_names], dim=1)
-        moving = {name: modes for name, modes in self._regions.items() if modes.moves}
+        moving = {name: modes for name, modes in self.by_region.items() if modes.moves}
         return {name: modes.places_at(parameters[0].to(modes.places.mean.device)) for name, modes in moving.items()}
 
     def forward(self, batch: Batch, *, is_baseline: bool = False) -> dict[str, Tensor]:
         """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
         parameters, predictions = parameter_rows(batch, self.parameter_names), {}
-        for name, modes in self._regions.items():
+        for name, modes in self.by_region.items():
             if name not in batch.point_sets:
                 continue
             asked, rows = batch.points(name), []

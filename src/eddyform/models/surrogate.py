@@ -72,7 +72,7 @@ class Surrogate(nn.Module):
         """[Q, C] fields at the batch's queries."""
         at_once = min(self._queries_at_once, _MOST_QUERIES_ON_CPU) if state.is_cpu else self._queries_at_once
         with _in_fp32(self._decode_in_fp32, state, condition) as (state, condition):
-            if torch.is_grad_enabled() or batch.count("queries") <= at_once:
+            if torch.is_grad_enabled() or torch.compiler.is_exporting() or batch.count("queries") <= at_once:
                 return self.decoder(state, batch, condition)
             chunks, parts = batch.queries.chunks(at_once), []
             for number, (_, queries) in enumerate(chunks):

@@ -70,7 +70,7 @@ class Maximum(_OfOneField):
         return {"": torch.stack([self._extreme(own) for own in sizes.split(list(values.points.sizes))])}
 
     def _extreme(self, values: Tensor) -> Tensor:
-        return values.amax()
+        return values.amax(dim=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +78,7 @@ class Minimum(Maximum):
     """The lowest value of ``field`` on ``region``. Of a vector it is the least length."""
 
     def _extreme(self, values: Tensor) -> Tensor:
-        return values.amin()
+        return values.amin(dim=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,19 +53,19 @@ class Intervals:
     def steps(self) -> int:
         return max(map(len, self.fields.values()))
 
-    def of_fields(self, spec: DataSpec, estimate: Estimate, step: int) -> Frame:
+    def of_fields(self, spec: DataSpec, estimate: Estimate, step: int, widening: float) -> Frame:
         """Their two ends. The step 0 is what was given, and beyond the calibrated ones they are NaN."""
         ends: Frame = {}
         for name, size in field_sizes(spec, estimate).items():
-            half = _at(self.fields.get(name, ()), step) * size
+            half = _at(self.fields.get(name, ()), step) * size * widening
             ends |= {name + LOW: estimate.fields[name] - half, name + HIGH: estimate.fields[name] + half}
         return ends
 
-    def of_columns(self, declared: Quantities, estimate: Estimate, step: int) -> dict[str, float]:
+    def of_columns(self, declared: Quantities, estimate: Estimate, step: int, widening: float) -> dict[str, float]:
         ends: dict[str, float] = {}
         for name, unit in column_units(declared, estimate).items():
             size = estimate.column_spreads.get(name, 0.0) + _at(self.floors.get(name, ()), step) * unit
-            if not math.isnan(half := _at(self.columns.get(name, ()), step) * size):
+            if not math.isnan(half := _at(self.columns.get(name, ()), step) * size * widening):
                 ends |= {name + LOW: estimate.columns[name] - half, name + HIGH: estimate.columns[name] + half}
         return ends
 

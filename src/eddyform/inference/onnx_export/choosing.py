@@ -1,0 +1,77 @@
+"""Which graph a model has, or by name what keeps it from having one."""
+
+import logging
+
+from torch import nn
+
+from eddyform.config.kinds import REGISTRY
+from eddyform.core.errors import UserError, listed
+from eddyform.inference.onnx_export.graph import Graph
+from eddyform.inference.onnx_export.on_grids import MeshGraph, OwnGridGraph
+from eddyform.inference.onnx_export.steady import PodGraph, SliceGraph
+from eddyform.inference.predictor import Predictor
+from eddyform.models.conditioner import ParameterConditioner
+from eddyform.models.fno import ConditionedFno
+from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
+from eddyform.models.pod import PodModel
+from eddyform.models.slice_model import SliceModel
+from eddyform.models.surrogate import Surrogate
+from eddyform.models.unet import Unet
+from eddyform.tasks.members import has_members
+
+logger = logging.getLogger(__name__)
+
+_PARTS = (ParameterConditioner, InterpolatingEncoder, Unet, ConditionedFno, InterpolatingDecoder)
+_REMEDY = (
+    "ONNX takes slice_model, pod_model, and latent.unet or latent.fno between grid interpolations. "
+    "Export this one as safetensors."
+)
+
+
+def graph_of(predictor: Predictor) -> Graph:
+    if obstacles := _obstacles(predictor):
+        raise UserError(f"{listed(obstacles)} cannot be exported to ONNX. {_REMEDY}")
+    if predictor.intervals is not None:
+        logger.warning("an ONNX file has no intervals and no novelty. Check new kinds of input with eddyform predict")
+    if isinstance(predictor.model, SliceModel):
+        return SliceGraph(predictor)
+    if isinstance(predictor.model, PodModel):
+        return PodGraph(predictor)
+    if predictor.spec.quantities:
+        logger.warning(f"the file will lack {listed(predictor.spec.quantities)}: it has this model's fields alone")
+    return OwnGridGraph(predictor) if _computes_on_own_grid(predictor) else MeshGraph(predictor)
+
+
+def _obstacles(predictor: Predictor) -> list[str]:
+    spec, model = predictor.spec, predictor.model
+    found = {
+        "a sample transform or wrapper": predictor.has_own_steps,
+        "a normalisation in half precision": spec.normalizer.half_precision,
+    }
+    if not isinstance(model, Surrogate):
+        own = [_kind_of(each) for each in predictor.models if type(each) not in (SliceModel, PodModel)]
+        return own + [name for name, is_there in found.items() if is_there]
+    found |= {
+        "noise_dim": has_members(model),
+        "an ensemble of surrogate_model runs": len(predictor.models) > 1,
+        "num_input_points": spec.num_inputs is not None,
+        "a signed distance on the grid": bool(spec.grid_channels),
+        "geometry for a steady surrogate_model": spec.walls is not None and not spec.history,
+        "a model of particles": spec.motion is not None,
+        "an FNO on its own grid with boundaries or latent rollouts": _computes_on_own_grid(predictor)
+        and (bool(spec.boundaries) or predictor.rollout_settings(None, None).mode == "latent"),
+    }
+    parts = [_kind_of(part) for part in model.children() if type(part) not in _PARTS]
+    return parts or [name for name, is_there in found.items() if is_there]
+
+
+def _computes_on_own_grid(predictor: Predictor) -> bool:
+    grid = predictor.spec.grid
+    return grid is not None and grid.is_mesh and not predictor.needs.training_resolution
+
+
+def _kind_of(module: nn.Module) -> str:
+    """What a run file calls it."""
+    target = f"{type(module).__module__}:{type(module).__name__}"
+    names = (name for role in REGISTRY.roles.values() for name, kind in role.kinds.items() if kind.target == target)
+    return next(names, target.replace(":", "."))

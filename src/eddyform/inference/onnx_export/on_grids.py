@@ -1,0 +1,175 @@
+"""The graphs of models that compute on a grid: the data's own, or one that a mesh is interpolated onto."""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import Batch
+from eddyform.batch.boundaries import BOUNDARY, FROM_FILES, GIVEN, IMPOSED_BY, IS_GIVEN, TYPE
+from eddyform.batch.natural_units import scale_factors
+from eddyform.batch.wall_units import SIZES, WALL_VECTORS
+from eddyform.datasets.case_boundary import ON_A_NODE
+from eddyform.datasets.wall_inputs import WallInputs, boundary_type
+from eddyform.fields.meaning import LABELS
+from eddyform.geometry.grid import Grid
+from eddyform.geometry.nearest import nearest_rows
+from eddyform.geometry.points import Points
+from eddyform.inference.onnx_export.graph import (
+    NEXT,
+    POSITIONS,
+    Graph,
+    Input,
+    Tensors,
+    areas_at,
+    components,
+    side_by_side,
+    units_of,
+)
+from eddyform.inference.onnx_export.spectral import RealSpectralConvolution
+from eddyform.inference.predictor import Predictor
+from eddyform.layers.spectral import SpectralConvolution
+from eddyform.models.contract import decoded
+from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
+from eddyform.models.surrogate import Surrogate
+
+_STATE = "state"
+
+
+class _SurrogateGraph(Graph):
+    """Data in time takes one step, and its outputs are the inputs of the next."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__(predictor)
+        model = copy.deepcopy(predictor.model)
+        assert isinstance(model, Surrogate) and isinstance(model.decoder, InterpolatingDecoder)
+        for module in list(model.modules()):
+            for name, child in list(module.named_children()):
+                if isinstance(child, SpectralConvolution):
+                    module.add_module(name, RealSpectralConvolution(child))
+        self.model, self.models = model, torch.nn.ModuleList()
+        self._is_latent, self._prefix = (
+            predictor.rollout_settings(None, None).mode == "latent",
+            NEXT if self.spec.history else "",
+        )
+
+    def batch(self, points: Points, given: Tensors) -> Batch:
+        now, later = (self.conditions(self.parameters_in(given, prefix)) for prefix in ("", NEXT))
+        schedules = {name: torch.stack([now[name], later[name]], dim=1) for name in self.spec.changing_parameters}
+        return Batch(points, points, points.pos, conditions=now, memo={}).with_schedules(schedules)
+
+
+class OwnGridGraph(_SurrogateGraph):
+    """An FNO on the input's own grid, of any size."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__(predictor)
+        self.declare_points(self.spec, "", tuple(f"points along {axis}" for axis in "xyz"[: self.spec.ndim]))
+
+    def outputs(self, given: Tensors) -> dict[str, Tensor]:
+        spec, model, shape = self.spec, self.model, given[POSITIONS].shape[:-1]
+        encoder, decoder = model.get_submodule("encoder"), model.decoder
+        assert isinstance(encoder, InterpolatingEncoder) and isinstance(decoder, InterpolatingDecoder)
+        batch = self.batch(points := self.points(spec, "", given), given)
+        condition = model.condition(batch)
+        state = model.process(encoder.embedded(points.channels, points.pos).reshape(1, *shape, -1), batch, condition)
+        fields = self.physical(spec, decoder.fields_from(state.flatten(0, -2), batch), given)
+        return {self._prefix + name: own.reshape(*shape, *own.shape[1:]) for name, own in fields.items()}
+
+
+class MeshGraph(_SurrogateGraph):
+    """Any points, and the boundaries. A model that was trained on latent rollouts also hands on its state."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__(predictor)
+        spec, walls = self.spec, self.spec.walls
+        assert spec.grid is not None
+        self._grid, self._on_nodes = Grid(spec.grid.shape, spec.grid.bounds), bool(walls and walls.has_points_on_walls)
+        self.declare_points(spec, "", ("points",))
+        for name, patch in spec.boundaries.items():
+            self.declare_facets(name)
+            stored, count = [channel for channel, value in patch.given.items() if value == FROM_FILES], f"{name}/points"
+            if stored or self._on_nodes or spec.ndim == 3:
+                meaning = "Its nodes" if self._on_nodes else "The centres of its faces"
+                self.declare(f"{name}/{POSITIONS}", Input(axes=(count, spec.ndim), meaning=meaning))
+            for field, channels in spec.grouped(stored).items():
+                for prefix, meaning in (("", "What is given there now"), (NEXT, "What is given there one step later")):
+                    self.declare(f"{prefix}{name}/{field}", Input(axes=(count, *components(channels)), meaning=meaning))
+        if self._is_latent:
+            meaning, width = "next/state of the step before. Left out, a rollout begins", self.model.latent.output_dim
+            assert isinstance(width, int)
+            self.declare(
+                _STATE,
+                Input(axes=(*spec.grid.shape, width), meaning=meaning, dtype=torch.float32, starts_as_zeros=True),
+            )
+
+    def outputs(self, given: Tensors) -> dict[str, Tensor]:
+        spec, model, points = self.spec, self.model, self.points(self.spec, "", given)
+        regions = {}
+        if spec.boundaries:
+            points, regions[BOUNDARY] = self._with_boundaries(points, given)
+        batch = replace(self.batch(points, given), grid=self._grid, regions=regions)
+        condition = model.condition(batch)
+        state = model.encode(batch, condition)
+        if self._is_latent:
+            state = torch.where(given[_STATE].abs().flatten().amax(dim=0) == 0, state, given[_STATE][None])
+        state = model.process(state, batch, condition)
+        outputs = self.physical(spec, decoded(model, state, batch, condition), given)
+        return {
+            self._prefix + name: own
+            for name, own in (outputs | ({_STATE: state[0]} if self._is_latent else {})).items()
+        }
+
+    def _with_boundaries(self, points: Points, given: Tensors) -> tuple[Points, Points]:
+        """``points`` with what they know of the walls, and the points of the boundaries."""
+        spec, units, positions = self.spec, self.spec.walls, given[POSITIONS]
+        assert units is not None
+        others = [name for name in spec.boundaries if name not in units.regions and self._on_nodes]
+        walls = WallInputs(
+            spec, self.facets(given, units.regions), lambda: [self.facets(given, others)] if others else []
+        )
+        points, patches = (
+            walls.anywhere(points, positions),
+            {name: self._patch(name, given) for name in spec.boundaries},
+        )
+        places, tensors = zip(*patches.values(), strict=True)
+        boundary = Points(spec.place(torch.cat(places)), None, (sum(each.shape[0] for each in places),))
+        for name in tensors[0]:
+            boundary = boundary.with_field(name, torch.cat([each[name] for each in tensors]), LABELS)
+        if not self._on_nodes:
+            return points, boundary
+        imposing = torch.full((positions.shape[0], len(spec.fields)), -1)
+        starts = {name: sum(each.shape[0] for each in places[:number]) for number, name in enumerate(patches)}
+        for name in sorted(patches, key=lambda name: spec.boundaries[name].role == "wall"):  # a wall has the last word
+            own, rows = patches[name][0], nearest_rows(patches[name][0], positions, 1)
+            is_on_it = (own[rows[:, 0]] - positions).norm(dim=1, keepdim=True) <= ON_A_NODE * units.spacing
+            imposing = torch.where(is_on_it & patches[name][1][IS_GIVEN][:1], rows + starts[name], imposing)
+        return points.with_field(IMPOSED_BY, imposing, LABELS), boundary
+
+    def _patch(self, name: str, given: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
+        """Its physical places [n, D], and the fields of the boundary's points there."""
+        spec, patch, facets = self.spec, self.spec.boundaries[name], self.facets(given, [name])
+        places, vectors = facets.centres, facets.vectors
+        if f"{name}/{POSITIONS}" in given:
+            places = given[f"{name}/{POSITIONS}"]
+            vectors = areas_at(facets, places)[1]
+        count, frames = places.shape[0], []
+        formulas = {channel: str(value) for channel, value in patch.given.items() if value != FROM_FILES}
+        stored = [channel for channel in patch.given if channel not in formulas]
+        for prefix in ("", NEXT):
+            computed = scale_factors(formulas, spec.fields, self.parameters_in(given, prefix), places.new_ones(1))
+            columns = dict(zip(spec.fields, computed.expand(count, -1).unbind(dim=1), strict=True))
+            if stored:
+                columns |= zip(
+                    stored, side_by_side(spec, stored, given, f"{prefix}{name}/", (count,)).unbind(dim=1), strict=True
+                )
+            physical = torch.stack(list(columns.values()), dim=1)
+            frames.append(spec.normalizer.encode(physical / units_of(spec, self.parameters_in(given))))
+        return places, {
+            WALL_VECTORS: vectors.float(),
+            SIZES: vectors.float().norm(dim=1),
+            TYPE: torch.full((count,), boundary_type(patch.role)),
+            IS_GIVEN: torch.tensor([[channel in patch.given for channel in spec.fields]]).expand(count, -1),
+            GIVEN: torch.stack(frames, dim=2),
+        }

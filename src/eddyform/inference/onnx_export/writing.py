@@ -1,0 +1,140 @@
+"""Tracing a graph into one ONNX file."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.core.atomic import write_files
+from eddyform.core.errors import UserError
+from eddyform.core.optional import import_extra
+from eddyform.geometry.nearest import EXPORTED_SEARCH
+from eddyform.inference.onnx_export.graph import Graph
+
+FORMAT_VERSION = 1
+
+_OPSET, _EXAMPLE_SIZE = 20, 53
+_DOMAIN, _, _SEARCH = EXPORTED_SEARCH.partition("::")
+# It measures every pair, 2**20 at a time. Where there are fewer than k points, the farthest repeats.
+_SEARCH_FUNCTION = f"""
+<domain: "{_DOMAIN}", opset_import: ["": {_OPSET}]>
+{_SEARCH} (points, centres, k) => (rows) {{
+    zero = Constant <value_ints = [0]> ()
+    one = Constant <value_ints = [1]> ()
+    two = Constant <value_ints = [2]> ()
+    pairs = Constant <value_ints = [{2**20}]> ()
+    size = Shape <end = 1> (points)
+    count = Shape <end = 1> (centres)
+    fitting = Div (pairs, size)
+    at_once = Max (fitting, one)
+    last = Sub (count, one)
+    full_parts = Div (last, at_once)
+    parts = Add (full_parts, one)
+    trips = Squeeze (parts)
+    found = Min (k, size)
+    by_axis = Transpose (points)
+    none = SequenceEmpty <dtype = 7> ()
+    searched = Loop (trips, , none) <body = part (int64 number, bool going, seq(int64[?, ?]) so_far)
+        => (bool goes_on, seq(int64[?, ?]) more) {{
+        first = Mul (at_once, number)
+        end = Add (first, at_once)
+        own = Slice (centres, first, end, zero)
+        spread = Unsqueeze (own, two)
+        offsets = Sub (spread, by_axis)
+        squares = ReduceSumSquare <keepdims = 0> (offsets, one)
+        least, nearest = TopK <largest = 0> (squares, found)
+        more = SequenceInsert (so_far, nearest)
+        goes_on = Identity (going)
+    }}>
+    joined = ConcatFromSequence <axis = 0> (searched)
+    missing = Sub (k, found)
+    pads = Concat <axis = 0> (zero, zero, zero, missing)
+    rows = Pad <mode = "edge"> (joined, pads)
+}}
+"""
+
+
+def write_onnx(graph: Graph, file: Path, origin: dict[str, Any]) -> list[str]:
+    """Returns the names of its outputs."""
+    onnx = import_extra("onnx", "onnx", "Exporting to ONNX")
+    import_extra("onnxscript", "onnx", "Exporting to ONNX")
+    model = _traced(graph)
+    model.functions.append(onnx.parser.parse_function(_SEARCH_FUNCTION))
+    model = import_extra("onnx.inliner", "onnx", "Exporting to ONNX").inline_local_functions(model)
+    _describe(onnx, model, graph)
+    notes = {"format_version": FORMAT_VERSION, "origin": origin, "time_step": graph.spec.time_step}
+    onnx.helper.set_model_props(model, {"eddyform": json.dumps(notes | {"units": asdict(graph.spec.stated_units)})})
+    try:
+        write_files({file: lambda stream: stream.write(model.SerializeToString())})
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}. Choose another --output.") from error
+    return [value.name for value in model.graph.output]
+
+
+def _traced(graph: Graph) -> Any:
+    sizes: dict[str, int] = {}
+
+    def example(axes: tuple[str | int, ...], dtype: torch.dtype) -> Tensor:
+        """Its values do not count. Free sizes differ from each other, or the trace would take them to be equal."""
+        shape = [
+            sizes.setdefault(each, _EXAMPLE_SIZE + 2 * len(sizes)) if isinstance(each, str) else each for each in axes
+        ]
+        return torch.zeros(shape, dtype=dtype)
+
+    examples = tuple(example(own.axes, own.dtype) for own in graph.inputs.values())
+    free = tuple(
+        {place: torch.export.Dim.DYNAMIC for place, axis in enumerate(own.axes) if isinstance(axis, str)}
+        for own in graph.inputs.values()
+    )
+    with torch.no_grad(), _quietly():
+        program = torch.export.export(graph.eval(), examples, dynamic_shapes=(free,), strict=False)
+        outputs = list(program.call_spec.out_spec.context)  # the keys of what it returns
+        exported = torch.onnx.export(
+            program, input_names=list(graph.inputs), output_names=outputs, opset_version=_OPSET, verbose=False
+        )
+    assert exported is not None
+    return exported.model_proto
+
+
+def _describe(onnx: Any, model: Any, graph: Graph) -> None:
+    """Names the free sizes, says what each input is, and drops the trace's notes, which hold this machine's paths."""
+    names = {}
+    for value in model.graph.input:
+        described = graph.inputs[value.name]
+        value.doc_string = described.meaning
+        for size, axis in zip(value.type.tensor_type.shape.dim, described.axes, strict=True):
+            if isinstance(axis, str):
+                names[size.dim_param] = axis
+                size.dim_param = axis
+        if described.starts_as_zeros:
+            zeros = np.zeros([int(axis) for axis in described.axes], np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(zeros, value.name))
+    for size in (size for value in model.graph.output for size in value.type.tensor_type.shape.dim if size.dim_param):
+        size.dim_param = names.get(size.dim_param, size.dim_param)
+    model.graph.ClearField("value_info")
+    for each in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
+        each.ClearField("metadata_props")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter tells of its own affairs."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [each.level for each in loggers]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for each in loggers:
+                each.setLevel(logging.ERROR)
+            yield
+    finally:
+        for each, level in zip(loggers, levels, strict=True):
+            each.setLevel(level)
