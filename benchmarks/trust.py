@@ -1,11 +1,12 @@
-"""What the intervals, the suggestions and the other uses of a model reach: python -m benchmarks.trust FOLDER [STUDY ...]
+"""What intervals, suggestions and the other uses of a model reach: python -m benchmarks.trust FOLDER [STUDY ...]
 
 It generates the data that FOLDER lacks, and trains what ``eddyform init`` writes. Finished steps are kept, so the same
-command goes on after an interruption. No seed that it scores on was used to choose a default.
+command goes on after an interruption.
 """
 
 import csv
 import json
+import logging
 import re
 import shutil
 import sys
@@ -80,7 +81,8 @@ def intervals(folder: Path) -> Iterator[str]:
         share, width = np.mean(list(columns.values()), axis=0)
         yield f"{problem}: all {len(columns)} columns hold {share:.1%}, {width:.2f} times the mean error"
         shares = [own["coverage"] for own in found["fields"].values()]
-        yield f"{problem}: the fields hold {min(shares):.0%} to {max(shares):.0%}; {len(found['novel'])} of {count} flagged"
+        yield f"{problem}: the fields hold {min(shares):.0%} to {max(shares):.0%}"
+        yield f"{problem}: {len(found['novel'])} of {count} are flagged"
 
 
 def odd_plates(folder: Path) -> Iterator[str]:
@@ -185,7 +187,8 @@ def warm_starts(folder: Path) -> Iterator[str]:
     for column, until in enumerate(("the solver stops", "the force stays within 0.1%")):
         shares = after[:, column] / before[:, column]
         counts = f"{after[:, column].sum():.0f} of {before[:, column].sum():.0f} iterations"
-        yield f"until {until}: {counts}, {after[:, column].sum() / before[:, column].sum():.1%}; {shares.min():.0%} to {shares.max():.0%}"
+        share = after[:, column].sum() / before[:, column].sum()
+        yield f"until {until}: {counts}, {share:.1%}; {shares.min():.0%} to {shares.max():.0%}"
     yield f"the final force differs by at most {np.abs(after[:, 2] / before[:, 2] - 1).max():.1e}"
 
 
@@ -224,7 +227,8 @@ def sensitivities(folder: Path) -> Iterator[str]:
                 ((found[name] * found["area"]) @ bump(found["pos"], found["normal"]), (ends[0] - ends[1]) / 4e-4)
             )
         own, differences = np.array(pairs).T
-        yield f"{name}: off by {np.linalg.norm(own - differences) / np.linalg.norm(differences):.1%} of the finite differences"
+        error = np.linalg.norm(own - differences) / np.linalg.norm(differences)
+        yield f"{name}: off by {error:.1%} of the finite differences"
 
 
 def fine_tuning(folder: Path) -> Iterator[str]:
@@ -261,6 +265,7 @@ def balancing(folder: Path) -> Iterator[str]:
 STUDIES = (intervals, odd_plates, optimum, warm_starts, sensitivities, fine_tuning, suggestions, balancing)
 
 if __name__ == "__main__":
+    logging.getLogger("eddyform").setLevel(logging.ERROR)  # models of ten cases warn of most others
     (work := Path(sys.argv[1]).absolute()).mkdir(parents=True, exist_ok=True)
     for study in (study for study in STUDIES if study.__name__ in sys.argv[2:] or not sys.argv[2:]):
         print(study.__name__, *study(work), sep="\n  ", flush=True)

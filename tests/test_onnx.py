@@ -103,7 +103,7 @@ def test_plates_with_flags_cells_and_a_hole_that_has_no_name(lab):
         "material_id": materials,
         "sizes": np.bincount(triangles.ravel(), np.repeat(areas, 3)),
         "cells/positions": points[triangles].mean(axis=1),
-        "cells/material_id": plate["material_id"].astype(np.int64),
+        "cells/material_id": plate["material_id"].astype(float),
         "walls/facets": lines_around(points[:around]),
         "outline/facets": lines_around(points[-around:][::-1]),
     }

@@ -69,13 +69,32 @@ def test_the_peak_beside_a_hole(lab):
         moved.points[:, :2] = move(np.array(plate.points[:, :2]))
         return model.predict(*arguments(moved), mesh=moved)["peak_stress"]
 
-    def inside(pos):
-        return (1 - (pos[:, :1] / 0.05) ** 8) * (1 - (pos[:, 1:] / 0.03) ** 8)
+    rim = np.array(plate.points[plate["bc_type"] == 3, :2])
+    along = np.roll(rim, -1, axis=0) - np.roll(rim, 1, axis=0)
+    normals = along[:, ::-1] * (1, -1) / np.linalg.norm(along, axis=1, keepdims=True)
 
-    stretches = [lambda pos, axes=axes: (pos - centre) * axes * inside(pos) for axes in ((1, 1), (1, 0), (0, 1))]
+    def bump(pos, wave):
+        """Along the hole's normals, and nothing on the plate's rim."""
+        bearings, own = (np.arctan2(*(each - centre).T[::-1]) for each in (pos, rim))
+        directions = np.column_stack([np.interp(bearings, own, each, period=2 * np.pi) for each in normals.T])
+        inside = (1 - (pos[:, 0] / 0.05) ** 20) * (1 - (pos[:, 1] / 0.03) ** 20)
+        return directions * (np.sin(wave * bearings + 1) * inside)[:, None]
+
+    bumps = [lambda pos, wave=wave: bump(pos, wave) for wave in (0, 1, 2)]
     found = model.sensitivity("peak_stress", *arguments(plate), mesh=plate)
-    assert_agree(found, "peak_stress", answer, stretches, 2e-3, 0.15)
-    command(lab, "predict", run, "plates/case_1", "--set", "load=5e7", "--sensitivity", "peak_stress", "--format=npz")
+    assert_agree(found, "peak_stress", answer, bumps, 1e-6, 0.1)
+    command(
+        lab,
+        "predict",
+        run,
+        "plates",
+        "--case=case_1",
+        "--set",
+        "load=5e7",
+        "--sensitivity",
+        "peak_stress",
+        "--format=npz",
+    )
     assert np.load("predictions/case_1.sensitivity.npz")["peak_stress"] == pytest.approx(found["peak_stress"], rel=1e-3)
 
 

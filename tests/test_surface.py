@@ -55,7 +55,7 @@ MEMBERS = {
     "Points": "pos values sizes features batch_index pad unpad sum_per_sample mean_per_sample"
     " fields with_field channels",
     "SettingError": "__init__",
-    "TrainedModel": "predict rollout",
+    "TrainedModel": "predict rollout sensitivity",
     "Balancer": "backward state_dict load_state_dict",
     **dict.fromkeys(("GradNorm", "StatisticsBalancer", "TorchJd"), "__init__"),
 }
@@ -67,7 +67,7 @@ REACHED = {
 }
 VERSIONED = (
     *("store.run_store", "store.tensor_file", "store.export_file"),
-    *("sources.formats.packed", "upt.sample_pack", "generation.series"),
+    *("sources.formats.packed", "upt.sample_pack", "generation.series", "inference.onnx_export.writing"),
 )
 
 

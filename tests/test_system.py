@@ -73,3 +73,33 @@ def test_from_simulations_to_a_surrogate(lab, openfoam):
     again = "eddyform predict flows.safetensors new/case_100 --steps 1 --out again --format npz"
     assert "warning" not in shell(lab, again)
     assert np.array_equal(np.load(folder / "again/case_100.npz")["U"][1], own[:, :2])
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_trusting_a_surrogate_and_putting_it_to_work(lab, openfoam):
+    (folder := lab.folder / "empty").mkdir()
+    guide = (ROOT / "docs/designing.md").read_text()
+    for name, code in re.findall(r"<!-- tested: (\S+) -->\n```python\n(.*?)```", guide, re.DOTALL):
+        (folder / name).write_text(code)
+    smaller = {
+        "--problem airfoil": "--problem airfoil --coarse",
+        "--cases 100": "--cases 24",
+        "--cases 10 ": "--cases 3 ",
+        "--cases 6": "--cases 2",
+        "--stage_id first": "--stage_id first vars.updates=300 'vars.data.split_sizes=[15, 1, 8]'",
+        "--stage_id tuned": "--stage_id tuned vars.updates=10",
+    }
+    script = commands_of("designing.md")
+    for old, new in smaller.items():
+        assert old in script
+        script = script.replace(old, new)
+    output = shell(lab, f"{script}python use_python.py\npython use_onnx.py > lift.txt")
+    assert "case,airfoil/drag,airfoil/drag_low,airfoil/drag_high" in output and "SIMPLE solution converged" in output
+    polar = [row for row in table(folder / "polar/quantities.csv") if row["speed"] == "30"]
+    assert len(polar) == 17 and (np.diff([float(row["airfoil/lift"]) for row in polar[2:13]]) > 0).all()
+    assert float(table(folder / "best.csv")[0]["airfoil/lift_low"]) >= 400
+    assert pyvista.read(folder / "slopes/case_1000.sensitivity.vtp")["airfoil/drag"].any()
+    assert "loss/test/mass" in Run(folder / "outputs/more/tuned").summary
+    thin_airfoil = 0.5 * 40**2 * 2 * np.pi * np.radians(4)
+    assert float((folder / "lift.txt").read_text()) == pytest.approx(thin_airfoil, rel=0.5)

@@ -56,7 +56,8 @@ def export(arguments: Sequence[str]) -> int:
             graph = graph_of(Predictor(model, "cpu", flags.trust_code))
             outputs = write_onnx(graph, file, model.origin)
             for name, own in graph.inputs.items():
-                print(f"input {name} [{', '.join(map(str, own.axes))}]: {own.meaning}")
+                shape = f"{str(own.dtype).removeprefix('torch.')} [{', '.join(map(str, own.axes))}]"
+                print(f"input {name}, {shape}: {own.meaning}")
             print(f"outputs: {', '.join(outputs)}")
         else:
             rebuild_model(model, flags.trust_code)  # nothing is written that would not load

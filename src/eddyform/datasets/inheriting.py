@@ -20,9 +20,9 @@ def in_place_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     if spec.ndim != earlier.ndim or bool(spec.history) != bool(earlier.history) or earlier.motion:
         problem = f"holds {_called(spec)}, and the model to fine-tune is for {_called(earlier)}"
         raise SettingError("path", f"{problem}. Start from another model, or from none.")
-    if len({spec.stated_units.length, earlier.stated_units.length} - {None}) > 1:
-        problem = f"has its lengths in {spec.stated_units.length}, and the model to fine-tune in {earlier.stated_units.length}"
-        raise SettingError("path", f"{problem}. Export it in the same units.")
+    _require_same_unit("its lengths", spec.stated_units.length, earlier.stated_units.length)
+    for name, unit in spec.stated_units.parameters.items():
+        _require_same_unit(name, unit, earlier.stated_units.parameters.get(name))
     corners, old = earlier.place(spec.physical_bounds().T).double().T, torch.tensor(earlier.bounds, dtype=torch.float64)
     both = torch.stack([old[:, 0].minimum(corners[:, 0]), old[:, 1].maximum(corners[:, 1])], dim=1)
     has_grown = (both - old).abs().max() > _MARGIN * earlier.extent
@@ -59,9 +59,7 @@ def with_units_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
 
 def _with_fields_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     for name, unit in spec.stated_units.fields.items():
-        if (other := earlier.stated_units.fields.get(name, unit)) != unit:
-            problem = f"has {name} in {unit}, and the model to fine-tune in {other}"
-            raise SettingError("path", f"{problem}. Export it in the same units.")
+        _require_same_unit(name, unit, earlier.stated_units.fields.get(name))
     alike = _with_the_same_scale(earlier.fields, spec.scales, earlier.scales, spec.fields)
     return replace(
         spec,
@@ -97,6 +95,12 @@ def _kept(
         strict=True,
     )
     return replace(earlier, mean=means, std=deviations)
+
+
+def _require_same_unit(what: str, own: str | None, earlier: str | None) -> None:
+    if own and earlier and own != earlier:
+        problem = f"has {what} in {own}, and the model to fine-tune in {earlier}"
+        raise SettingError("path", f"{problem}. Export it in the same units.")
 
 
 def _called(spec: DataSpec) -> str:

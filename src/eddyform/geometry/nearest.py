@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
+from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
 from eddyform.geometry.space import FLAT, Space
 
@@ -43,6 +44,15 @@ def interpolation(points: Points, centres: Points) -> Callable[[Tensor], Tensor]
     near = nearest(points, centres, min(3, *points.sizes))
     weights = 1 / (points.pos[near] - centres.pos[:, None]).square().sum(dim=2, keepdim=True).clamp(min=1e-16)
     return lambda values: (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
+
+
+def linear_fit_weights(offsets: Tensor, weights: Tensor) -> Tensor:
+    """[B, k] what takes values at ``offsets`` [B, k, D] of about unit size to the origin, by a fit with ``weights``."""
+    terms = torch.nn.functional.pad(offsets, (1, 0), value=1.0)
+    weighted = weights[..., None] * terms
+    # Points in one line, as on a wall, leave a slope open. This makes that one zero.
+    damping = torch.diag(on_device_of(offsets, [0.0] + [1e-4] * offsets.shape[2]))
+    return torch.linalg.solve_ex(terms.mT @ weighted + damping, weighted.mT).result[:, 0]
 
 
 def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:

@@ -125,7 +125,7 @@ class CaseAnswers:
 
     def warn_of_the_input(self) -> None:
         state = self._state
-        for sentence in unfamiliar(self._predictor.spec, state):
+        for sentence in unfamiliar(self._predictor.spec, state, has_novelty=self._predictor.known is not None):
             logger.warning(f"{self._name}: {sentence}. Check the units; the prediction may be far off")
         for doubt in state.shape.doubts if isinstance(state.shape, BoundedShape) else ():
             logger.warning(f"{self._name}: {doubt}")

@@ -17,15 +17,19 @@ _FIELD_MARGIN, _MARGIN = 0.5, 0.1
 _DEVIATIONS, _PINHOLE = 5, 1e-3
 
 
-def unfamiliar(spec: DataSpec, state: State) -> Iterator[str]:
-    """A sentence for each thing that lies far outside the training data."""
+def unfamiliar(spec: DataSpec, state: State, *, has_novelty: bool) -> Iterator[str]:
+    """A sentence for each thing that lies far outside the training data.
+
+    The box of the walls is that of a few training cases, so a model that ``has_novelty`` judges them by that instead.
+    """
     pos = state.positions.reshape(-1, spec.ndim)
     lower, upper = spec.physical_bounds().T
     side = float((upper - lower).max())
     for axis, column, low, high in zip("xyz", pos.T, lower.tolist(), upper.tolist(), strict=False):
         yield from _outside(f"the coordinate {axis}", column, low, high, _MARGIN * side)
     if spec.walls is not None and state.shape is not None:
-        yield from _walls(spec.walls, state.shape.walls)
+        yield from () if has_novelty else _walls(spec.walls, state.shape.walls)
+        yield from _holes(spec.walls, state.shape.walls)
     is_anywhere = spec.walls is not None and not spec.history  # around the walls, which are all that the model reads
     if not is_anywhere and (own := float((pos.amax(dim=0) - pos.amin(dim=0)).max())) < _MARGIN * side:
         yield f"the points span {own:.4g}, and the training data {side:.4g}"
@@ -55,6 +59,9 @@ def _walls(trained: WallUnits, walls: Surface) -> Iterator[str]:
     area, (least, most) = float(walls.areas.sum()) / walls.depth, trained.areas
     if not least / 2 <= area <= 2 * most:
         yield f"the walls measure {area:.4g}, and did {least:.4g} to {most:.4g} in training"
+
+
+def _holes(trained: WallUnits, walls: Surface) -> Iterator[str]:
     if walls.openness > 2 * trained.openness + _PINHOLE:
         yield f"the walls have holes of {walls.openness:.1%} of their area, and had {trained.openness:.1%} in training"
 

@@ -16,7 +16,7 @@ from eddyform.core.errors import DataError, UserError, suggest
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.datasets.wall_inputs import wall_inputs_of
 from eddyform.geometry.facets import Facets, area_vectors, directions_of, nonzero, sums_over
-from eddyform.geometry.nearest import nearest_rows
+from eddyform.geometry.nearest import linear_fit_weights, nearest_rows
 from eddyform.geometry.points import Points
 from eddyform.geometry.surface import is_surface
 from eddyform.geometry.walls import Walls
@@ -29,6 +29,7 @@ from eddyform.quantities.in_batches import quantities_in
 from eddyform.quantities.reductions import Integral, Mean
 
 _REACH = 0.5  # of the walls' size: the distance over which points cease to move with them
+_WIDTH = 0.25  # of a patch's side: how far a derivative is smoothed, unless the facets are larger
 _SMOOTHED_OVER = {2: 32, 3: 96}  # facets
 
 
@@ -128,17 +129,25 @@ class _Morph:
     def smoothed(self, pulls: Tensor) -> Tensor:
         """[F, D] the derivatives ``pulls`` [P, D] by the nodes, shared among the facets around each.
 
-        One node alone makes a kink, so they swing from node to node, on a scale that no design can use.
+        One node alone makes a kink, so they swing from node to node, on a scale that no design can use. So each
+        node is taken to move as a linear fit to the facets around it does.
         """
         facets, ndim = self.at_rest, self._spec.ndim
         near = nearest_rows(facets.centres, self._nodes, min(_SMOOTHED_OVER[ndim], len(facets.cells)))
-        squares = (facets.centres[near] - self._nodes[:, None]).square().sum(dim=2)
+        offsets = facets.centres[near] - self._nodes[:, None]
+        squares = offsets.square().sum(dim=2)
         at_nodes = sums_over(self._numbers.flatten(), facets.vectors.repeat_interleave(ndim, dim=0), len(self._nodes))
         # The other side of a thin body is near too, but faces away.
         facing = (1 + (directions_of(facets.vectors)[near] * directions_of(at_nodes)[:, None]).sum(dim=2)) ** 2
-        width = (squares[:, -1:] / 9).clamp(max=self._units.anchor_side**2)
-        weights = facets.areas[near] * facing * ((squares[:, :1] - squares) / (2 * width)).exp()
-        shares = weights / nonzero(weights.sum(dim=1, keepdim=True))
+        variance = (
+            (squares[:, -1:] / 9)
+            .clamp(max=(_WIDTH * self._units.anchor_side) ** 2)
+            .maximum(squares[:, :4].mean(dim=1, keepdim=True))
+        )
+        weights = facets.areas[near] * facing * (-squares / (2 * variance)).exp()
+        shares = linear_fit_weights(
+            offsets / variance.sqrt()[..., None], weights / nonzero(weights.sum(dim=1, keepdim=True))
+        )
         return sums_over(near.flatten(), (shares[..., None] * pulls[:, None]).flatten(0, 1), len(facets.cells))
 
     def _points(self, points: Points, region: str | None, rows: Tensor | None) -> Points:

@@ -29,7 +29,8 @@ logger = logging.getLogger(__name__)
 
 OPENFOAM = "openfoam"
 
-_FREE_STREAM, _REACH = 20, 3  # in sizes of the walls: how far the domain extends, and how far the pressure is kept
+# In sizes of the walls: how far a free stream extends, and how far from the walls a prediction is kept.
+_FREE_STREAM, _PRESSURE_REACH, _VELOCITY_REACH = 20, 3, 40
 
 
 class SolverStarts:
@@ -108,12 +109,15 @@ class SolverStarts:
         )
         factor, offset = conversion(own, wanted) if own and wanted else (1, 0)
         rows = rows * factor + offset
-        return self._calm_far_away(start, rows, file) if PRESSURE.fullmatch(name) else rows
+        if PRESSURE.fullmatch(name):
+            return self._calm_far_away(start, rows, file, _PRESSURE_REACH)
+        is_velocity = spec.vectors.get(name) == spec.velocity_fields
+        return self._calm_far_away(start, rows, file, _VELOCITY_REACH) if is_velocity else rows
 
-    def _calm_far_away(self, start: Start, pressures: np.ndarray, file: FieldFile) -> np.ndarray:
-        """Around a body in a free stream, the ``pressures`` [cells, 1] fade into the case's own uniform one.
+    def _calm_far_away(self, start: Start, rows: np.ndarray, file: FieldFile, reach: float) -> np.ndarray:
+        """Around a body in a free stream, ``rows`` [cells, k] fade into the case's own uniform value over ``reach``.
 
-        Far from it a network's error exceeds the true pressure, and is what the solver takes longest to remove.
+        Far from it a network's error exceeds the true disturbance, and is what the solver takes longest to remove.
         """
         units, shape, own = self._spec.walls, start.state.shape, file.interior()
         if (
@@ -122,6 +126,6 @@ class SolverStarts:
             or units.farthest < _FREE_STREAM * units.size
             or not isinstance(own, np.ndarray)
         ):
-            return pressures
+            return rows
         distances = Walls(Facets.of(shape.walls), units.spacing).nearest(start.state.positions).distances.numpy()
-        return np.asarray(own + (pressures - own) * np.exp(-((distances[:, None] / (_REACH * units.size)) ** 2)))
+        return np.asarray(own + (rows - own) * np.exp(-((distances[:, None] / (reach * units.size)) ** 2)))

@@ -10,7 +10,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import SIZES, WALL_VECTORS
 from eddyform.core.errors import SettingError
 from eddyform.core.transfer import on_device_of
-from eddyform.geometry.nearest import nearest
+from eddyform.geometry.nearest import linear_fit_weights, nearest
 from eddyform.geometry.points import Points
 from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field, require_width
 
@@ -124,8 +124,4 @@ def _linear_weights(offsets: Tensor) -> Tensor:
     """[B, k] what takes the values at ``offsets`` [B, k, D] to the origin. The nearer a point, the more it counts."""
     offsets = offsets.double()
     offsets = offsets / offsets.norm(dim=2).amax(dim=1).clamp(min=1e-300)[:, None, None]
-    nearness = (offsets.square().sum(dim=2, keepdim=True) + 1e-5) ** -2
-    terms = torch.nn.functional.pad(offsets, (1, 0), value=1.0)
-    # Points in one line, as on a wall, leave a slope open. This makes that one zero.
-    damping = torch.diag(on_device_of(offsets, [0.0] + [1e-4] * offsets.shape[2]))
-    return torch.linalg.solve_ex(terms.mT @ (nearness * terms) + damping, (nearness * terms).mT).result[:, 0]
+    return linear_fit_weights(offsets, (offsets.square().sum(dim=2) + 1e-5) ** -2)
