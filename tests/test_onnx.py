@@ -11,12 +11,12 @@ import pyvista
 import torch
 
 from eddyform.datasets.sampling import scored_inputs
+from eddyform.inference.onnx_export.drawing import leading_permutation
 from eddyform.inference.onnx_export.spectral import RealSpectralConvolution
-from eddyform.inference.onnx_export.steady import leading_permutation
 from eddyform.layers.spectral import SpectralConvolution
 from tests import wakes
 from tests.shapes import WITH_WALL, ball, circle, ring, write_cylinders
-from tests.simulations import write_waves
+from tests.simulations import wave, write_waves
 from tests.surrogates import command, from_init, table
 
 RUNNER = """
@@ -66,7 +66,7 @@ def lines_around(points):
 
 @pytest.mark.parametrize(("size", "count"), [(65, 64), (70, 64), (500, 64), (100_003, 512)])
 def test_the_graph_draws_the_points_that_a_prediction_draws(size, count):
-    assert leading_permutation(torch.tensor(size), count).equal(scored_inputs(size, count))
+    assert leading_permutation(torch.tensor(size), count, "points").equal(scored_inputs(size, count))
 
 
 @pytest.mark.parametrize("shape", [(16,), (5,), (12, 9), (5, 6), (7, 8, 9)])
@@ -79,9 +79,9 @@ def test_a_fourier_layer_without_complex_numbers_is_the_same(shape):
 
 
 def test_what_cannot_be_exported_is_refused_by_name(lab):
-    run = from_init(lab, write_waves(Path("waves"), ndim=3), updates=2)
+    run = lab.train().root
     output = command(lab, "export", run, "--format", "onnx", status=1)
-    assert "encoders.supernode_pooling, latent.local_transformer, decoders.local_attention cannot be" in output
+    assert "latent.transformer, decoders.transformer_attention cannot be exported" in output
     assert "would hide" in command(lab, "export", run, "--format", "onnx", "-o", "x.safetensors", status=1)
     assert not list(lab.folder.glob("*.onnx"))
 
@@ -194,3 +194,18 @@ def test_a_latent_rollout_of_a_u_net_with_boundaries_from_files(lab):
     assert "next/state" in found
     for name in ("U", "p"):
         assert_matches(found[f"next/{name}"], np.load("predictions/case_7.npz")[name][1:])
+
+
+@pytest.mark.slow
+def test_a_upt_in_space_on_more_points_and_on_fewer_than_it_draws(lab):
+    waves, limit = write_waves(Path("waves"), ndim=3), ["vars.data.num_input_points=100"]
+    run = from_init(lab, waves, "--input_fields", "wall", updates=10, overrides=limit)
+    for size in (300, 61):
+        pos = np.random.default_rng(size).random((size, 3))
+        feeds = {"speed": np.array(1.2), "wall": (pos[:, 0] < 0.2) * 1.0} | wave(pos, 1.2, [0, 0.05])
+        np.savez("new.npz", pos=pos, time=[0, 0.05], **feeds)
+        if size == 300:
+            export_and_predict(lab, run, "new.npz", "--steps", 2, "--frame", 1)
+        else:
+            command(lab, "predict", run, "new.npz", "--steps", 2, "--frame", 1, "--format", "npz", "--overwrite")
+        assert_matches(run_onnx(feeds | {"positions": pos}, {})["next/U"], np.load("predictions/new.npz")["U"][1:])

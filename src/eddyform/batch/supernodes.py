@@ -12,7 +12,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 
 Placement = Literal["uniform", "spread"]
-_CANDIDATES_EACH = 8
+CANDIDATES_EACH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class PickSupernodes:
         draw = draw.for_preparation() if self.seed is None else Draw(self.seed, "fixed", 0, int(sample.index))
         chosen = torch.randperm(available, generator=draw.generator("supernodes")).numpy()
         if self.selection == "spread":
-            chosen = chosen[: _CANDIDATES_EACH * count]
+            chosen = chosen[: CANDIDATES_EACH * count]
             chosen = chosen[_spread(sample.inputs.pos.numpy()[chosen].astype(np.float64), count)]
         return replace(sample, supernodes=torch.from_numpy(np.sort(chosen[:count])))
 

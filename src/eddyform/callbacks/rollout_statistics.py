@@ -152,7 +152,7 @@ class RolloutStatistics(Rollout):
         return keys | {self._key(f"frequency/{who}"): None for who in ("predicted", "true")}
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        first = self._first(scene.steps)
+        first = self._first_scored_step(scene.steps)
         return [
             _Fields(scene, first),
             *([_ForceTables(scene, first, ctx, self.stem)] if _loaded_walls(scene.spec) else []),
@@ -171,7 +171,7 @@ class RolloutStatistics(Rollout):
                 errors = zip("xyz", means[f"force/{score}"][place], strict=False)
                 scores |= {f"{wall}/force_{axis}/{score}": error for axis, error in errors}
         steps = self.steps(spec)
-        if (scored := steps - self._first(steps)) < _FEWEST_STEPS:
+        if (scored := steps - self._first_scored_step(steps)) < _FEWEST_STEPS:
             logger.info(f"{self.dataset_key}: {scored} steps are too few for a fluctuation or a frequency")
             scores = {
                 name: value
@@ -183,7 +183,7 @@ class RolloutStatistics(Rollout):
         shown = [name for name in (*(f"{score}/overall" for score in _FIELD_SCORES), "frequency") if name in scores]
         logger.info("  ".join(f"{self._key(name)}: {float(scores[name]):.3g}" for name in shown))
 
-    def _first(self, steps: int) -> int:
+    def _first_scored_step(self, steps: int) -> int:
         return min(int(self._settling * steps), steps - 1)
 
     def _key(self, name: str) -> str:

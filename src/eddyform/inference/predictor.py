@@ -71,7 +71,7 @@ class Predictor:
         models: The ``model``, and then those of the other runs that it was calibrated with.
         needs: What the model states.
         layout: How the training set's files were read.
-        has_own_steps: A user's code prepares the samples.
+        steps: What prepares a sample. It ``has_own_steps`` if some of that is a user's code.
         parameters: Those of the training data that the model has ``read``, or that its scales and quantities need.
         optional_regions: The further regions that an input may lack.
         intervals: Those of a calibrated model, and ``known`` the cases against which it measures novelty.
@@ -89,8 +89,8 @@ class Predictor:
         self.model, self.needs, self.quantities = self.models[0], stated_needs(self.models[0]), Quantities(self.spec)
         self.layout = parse_layout(export.layout, f"the model of {export.origin['run']}") if export.layout else None
         self._wrappers = [_parsed(export, trust_code, "sample_wrapper", node) for node in preparation.sample_wrappers]
-        self._steps = preparation.prediction_steps(partial(_parsed, export, trust_code, "collator"))
-        has_own_steps = any(isinstance(step, UserTransform) for step in self._steps)
+        self.steps = preparation.prediction_steps(partial(_parsed, export, trust_code, "collator"))
+        has_own_steps = any(isinstance(step, UserTransform) for step in self.steps)
         self.has_own_steps = has_own_steps or bool(self._wrappers)
         self.read = self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
         self.parameters = tuple(dict.fromkeys((*self.read, *self.quantities.parameters)))
@@ -222,7 +222,7 @@ class Predictor:
             from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
 
             dataset = with_sample_wrappers(dataset, self._wrappers)
-        preparation = [keeping_rows(step, is_rollout=steps > 1) for step in self._steps]
+        preparation = [keeping_rows(step, is_rollout=steps > 1) for step in self.steps]
         batch = Pipeline(dataset, preparation).sample(0, PREDICTION_DRAW)
         if not (batch.target == 1).all():
             logger.warning("a transform or wrapper of the run changes the target, and predictions are not changed back")

@@ -61,7 +61,7 @@ class SupernodePooling(nn.Module):
             [S, dim]
         """
         bias = None if self.relative_proj is None else self.relative_proj(offsets)
-        if len(senders) + len(supernodes) >= len(pos):
+        if torch.compiler.is_exporting() or len(senders) + len(supernodes) >= len(pos):
             features = self._features(values, pos)
             return self.message(features, features.index_select(0, supernodes), receivers, senders, bias)
         # Most points are in no edge. Finding the distinct ones among the others would have to wait for the GPU.

@@ -77,7 +77,7 @@ class LocalDecoder(nn.Module):
         queries, supernodes = batch.queries, batch.points("supernodes")
         near = nearest(supernodes, queries, self._neighbours, batch.space)
         offsets = batch.space.offset(queries.pos[:, None], supernodes.pos[near]) / search_of(batch).radius
-        own = offsets.new_zeros(len(near), self._dim)
+        own = offsets.new_zeros(near.shape[0], self._dim)
         if self.pos_embed is not None and self.pos_proj is not None:
             own = self.pos_proj(self.pos_embed(queries.pos))
         return near, offsets, own if self.wall_proj is None else own + self.wall_proj(queries.fields[GEOMETRY])

@@ -4,15 +4,20 @@ import logging
 
 from torch import nn
 
+from eddyform.batch.preparation import SetSearch
+from eddyform.batch.supernodes import PickSupernodes
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import UserError, listed
 from eddyform.inference.onnx_export.graph import Graph
-from eddyform.inference.onnx_export.on_grids import MeshGraph, OwnGridGraph
 from eddyform.inference.onnx_export.steady import PodGraph, SliceGraph
+from eddyform.inference.onnx_export.surrogates import MeshGraph, OwnGridGraph, last_step
 from eddyform.inference.predictor import Predictor
 from eddyform.models.conditioner import ParameterConditioner
+from eddyform.models.encoder import SupernodeEncoder
 from eddyform.models.fno import ConditionedFno
 from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
+from eddyform.models.local_decoder import LocalDecoder
+from eddyform.models.local_latent import LocalTransformer
 from eddyform.models.pod import PodModel
 from eddyform.models.slice_model import SliceModel
 from eddyform.models.surrogate import Surrogate
@@ -22,10 +27,8 @@ from eddyform.tasks.members import has_members
 logger = logging.getLogger(__name__)
 
 _PARTS = (ParameterConditioner, InterpolatingEncoder, Unet, ConditionedFno, InterpolatingDecoder)
-_REMEDY = (
-    "ONNX takes slice_model, pod_model, and latent.unet or latent.fno between grid interpolations. "
-    "Export this one as safetensors."
-)
+_PARTS_ON_SUPERNODES = (SupernodeEncoder, LocalTransformer, LocalDecoder)
+_REMEDY = "It takes the models that eddyform init writes for fields. Export this one as safetensors."
 
 
 def graph_of(predictor: Predictor) -> Graph:
@@ -51,23 +54,29 @@ def _obstacles(predictor: Predictor) -> list[str]:
     if not isinstance(model, Surrogate):
         own = [_kind_of(each) for each in predictor.models if type(each) not in (SliceModel, PodModel)]
         return own + [name for name, is_there in found.items() if is_there]
+    search, supernodes = (last_step(predictor, kind) for kind in (SetSearch, PickSupernodes))
+    on_supernodes = predictor.needs.supernodes
     found |= {
         "noise_dim": has_members(model),
         "an ensemble of surrogate_model runs": len(predictor.models) > 1,
-        "num_input_points": spec.num_inputs is not None,
+        "num_input_points on the data's own grid": spec.num_inputs is not None and _computes_on_own_grid(predictor),
+        "max_neighbors": on_supernodes and (search is None or bool(search.max_neighbors or search.num_nearest)),
+        "a run without num_supernodes": on_supernodes and (supernodes is None or not supernodes.num_supernodes),
+        "a periodic domain": on_supernodes and spec.space.is_periodic,
+        "num_latent_tokens": any(isinstance(part, SupernodeEncoder) and part.perceiver for part in model.children()),
         "a signed distance on the grid": bool(spec.grid_channels),
         "geometry for a steady surrogate_model": spec.walls is not None and not spec.history,
         "a model of particles": spec.motion is not None,
         "an FNO on its own grid with boundaries or latent rollouts": _computes_on_own_grid(predictor)
         and (bool(spec.boundaries) or predictor.rollout_settings(None, None).mode == "latent"),
     }
-    parts = [_kind_of(part) for part in model.children() if type(part) not in _PARTS]
+    parts = [_kind_of(part) for part in model.children() if type(part) not in (*_PARTS, *_PARTS_ON_SUPERNODES)]
     return parts or [name for name, is_there in found.items() if is_there]
 
 
 def _computes_on_own_grid(predictor: Predictor) -> bool:
     grid = predictor.spec.grid
-    return grid is not None and grid.is_mesh and not predictor.needs.training_resolution
+    return grid is not None and grid.is_mesh and predictor.needs.grid and not predictor.needs.training_resolution
 
 
 def _kind_of(module: nn.Module) -> str:

@@ -4,18 +4,17 @@ import logging
 from abc import abstractmethod
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
 from eddyform.core.errors import listed
-from eddyform.core.seeding import PREDICTION_DRAW
 from eddyform.datasets.wall_inputs import WallInputs
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.nearest import interpolation
 from eddyform.geometry.points import Points
+from eddyform.inference.onnx_export.drawing import drawn_inputs
 from eddyform.inference.onnx_export.graph import POSITIONS, Graph, Input, Tensors, areas_at
 from eddyform.inference.predictor import Predictor
 from eddyform.models.contract import predict
@@ -114,7 +113,9 @@ class SliceGraph(SteadyGraph):
             sets[ANCHORS] = walls.anchors()
         batch = super().batch(sets, given)
         return (
-            batch if self.spec.num_inputs is None else replace(batch, inputs=_drawn(batch.inputs, self.spec.num_inputs))
+            batch
+            if self.spec.num_inputs is None
+            else replace(batch, inputs=drawn_inputs(batch.inputs, self.spec.num_inputs))
         )
 
 
@@ -140,33 +141,3 @@ class PodGraph(SteadyGraph):
 
 def _prefix(region: str) -> str:
     return "" if region == QUERIES else f"{region}/"
-
-
-def _drawn(points: Points, count: int) -> Points:
-    """The ``count`` of them that a prediction draws. If there are fewer, the rest are repeats that weigh nothing."""
-    size, places = torch.ones_like(points.pos[:, 0], dtype=torch.long).sum(), torch.arange(count)
-    rows = torch.where(size > count, leading_permutation(size, count), places.minimum(size - 1))
-    sizes = points.fields.get(SIZES, torch.ones_like(points.pos[:, 0]))[rows] * (places < size)
-    return points.map(lambda values: values[rows], (count,)).with_field(SIZES, sizes, LABELS)
-
-
-def leading_permutation(size: Tensor, count: int) -> Tensor:
-    """[count] the beginning of the permutation of ``size`` [] that ``scored_inputs`` draws.
-
-    torch shuffles by swapping each place with a later one, which the next number of a Mersenne twister picks. Those
-    numbers do not depend on the size. So all that is left to find is which earlier swap has put what at a place.
-    """
-    twister = np.random.RandomState(PREDICTION_DRAW.seed("points") % 2**32)
-    numbers = torch.tensor(twister.randint(0, 2**32, count, dtype=np.uint32).tolist())
-    places = torch.arange(count)
-    partners = places + numbers % (size - places).clamp(min=1)
-
-    def last_swap_with(wanted: Tensor) -> Tensor:
-        """[count] the last earlier step whose partner was the ``wanted`` place, or -1."""
-        return torch.where((partners == wanted[:, None]) & (places < places[:, None]), places, -1).amax(dim=1)
-
-    # What a place holds at its own step came from a chain of earlier ones. Each round follows twice as much of that.
-    held = torch.where((earlier := last_swap_with(places)) >= 0, earlier, places)
-    for _ in range(count.bit_length()):
-        held = held[held]
-    return torch.where((earlier := last_swap_with(partners)) >= 0, held[earlier.clamp(min=0)], partners)

@@ -1,7 +1,8 @@
-"""The graphs of models that compute on a grid: the data's own, or one that a mesh is interpolated onto."""
+"""The graphs of ``surrogate_model``: on the data's own grid, or on a mesh by way of a grid or of supernodes."""
 
 import copy
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,13 +10,17 @@ from torch import Tensor
 from eddyform.batch.batch import Batch
 from eddyform.batch.boundaries import BOUNDARY, FROM_FILES, GIVEN, IMPOSED_BY, IS_GIVEN, TYPE
 from eddyform.batch.natural_units import scale_factors
+from eddyform.batch.preparation import SetSearch
+from eddyform.batch.supernodes import PickSupernodes
 from eddyform.batch.wall_units import SIZES, WALL_VECTORS
 from eddyform.datasets.case_boundary import ON_A_NODE
 from eddyform.datasets.wall_inputs import WallInputs, boundary_type
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.nearest import nearest_rows
+from eddyform.geometry.neighbours import RadiusSearch
 from eddyform.geometry.points import Points
+from eddyform.inference.onnx_export.drawing import drawn_inputs, drawn_supernodes, edges_within
 from eddyform.inference.onnx_export.graph import (
     NEXT,
     POSITIONS,
@@ -43,7 +48,7 @@ class _SurrogateGraph(Graph):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__(predictor)
         model = copy.deepcopy(predictor.model)
-        assert isinstance(model, Surrogate) and isinstance(model.decoder, InterpolatingDecoder)
+        assert isinstance(model, Surrogate)
         for module in list(model.modules()):
             for name, child in list(module.named_children()):
                 if isinstance(child, SpectralConvolution):
@@ -84,8 +89,9 @@ class MeshGraph(_SurrogateGraph):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__(predictor)
         spec, walls = self.spec, self.spec.walls
-        assert spec.grid is not None
-        self._grid, self._on_nodes = Grid(spec.grid.shape, spec.grid.bounds), bool(walls and walls.has_points_on_walls)
+        self._grid = Grid(spec.grid.shape, spec.grid.bounds) if spec.grid and predictor.needs.grid else None
+        self._on_nodes = bool(walls and walls.has_points_on_walls)
+        self._supernodes, self._search = (last_step(predictor, kind) for kind in (PickSupernodes, SetSearch))
         self.declare_points(spec, "", ("points",))
         for name, patch in spec.boundaries.items():
             self.declare_facets(name)
@@ -101,7 +107,12 @@ class MeshGraph(_SurrogateGraph):
             assert isinstance(width, int)
             self.declare(
                 _STATE,
-                Input(axes=(*spec.grid.shape, width), meaning=meaning, dtype=torch.float32, starts_as_zeros=True),
+                Input(
+                    axes=(*(self._grid.shape if self._grid else [self._supernodes.num_supernodes]), width),
+                    meaning=meaning,
+                    dtype=torch.float32,
+                    starts_as_zeros=True,
+                ),
             )
 
     def outputs(self, given: Tensors) -> dict[str, Tensor]:
@@ -109,7 +120,7 @@ class MeshGraph(_SurrogateGraph):
         regions = {}
         if spec.boundaries:
             points, regions[BOUNDARY] = self._with_boundaries(points, given)
-        batch = replace(self.batch(points, given), grid=self._grid, regions=regions)
+        batch = self._prepared(replace(self.batch(points, given), grid=self._grid, regions=regions))
         condition = model.condition(batch)
         state = model.encode(batch, condition)
         if self._is_latent:
@@ -120,6 +131,15 @@ class MeshGraph(_SurrogateGraph):
             self._prefix + name: own
             for name, own in (outputs | ({_STATE: state[0]} if self._is_latent else {})).items()
         }
+
+    def _prepared(self, batch: Batch) -> Batch:
+        if self.spec.num_inputs is not None:
+            batch = replace(batch, inputs=drawn_inputs(batch.inputs, self.spec.num_inputs))
+        if self._grid is not None:
+            return batch
+        search, supernodes = RadiusSearch(self._search.radius), drawn_supernodes(batch.inputs.pos, self._supernodes)
+        batch = replace(batch, supernodes=supernodes, search=search, space=self.spec.search_space)
+        return replace(batch, edges={"supernodes": edges_within(batch, search.radius)})
 
     def _with_boundaries(self, points: Points, given: Tensors) -> tuple[Points, Points]:
         """``points`` with what they know of the walls, and the points of the boundaries."""
@@ -173,3 +193,8 @@ class MeshGraph(_SurrogateGraph):
             IS_GIVEN: torch.tensor([[channel in patch.given for channel in spec.fields]]).expand(count, -1),
             GIVEN: torch.stack(frames, dim=2),
         }
+
+
+def last_step(predictor: Predictor, kind: type) -> Any:
+    """The one of this kind that counts in the preparation, or None."""
+    return next((step for step in reversed(predictor.steps) if isinstance(step, kind)), None)

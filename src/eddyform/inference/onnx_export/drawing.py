@@ -1,0 +1,84 @@
+"""The points, the supernodes and the neighbours that a prediction chooses, as operations that a graph can hold."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import INPUTS, SUPERNODES, Batch, Edges
+from eddyform.batch.supernodes import CANDIDATES_EACH, PickSupernodes
+from eddyform.core.seeding import PREDICTION_DRAW
+from eddyform.geometry.points import Points
+
+
+def drawn_inputs(points: Points, count: int) -> Points:
+    """As ``scored_inputs`` chooses them: ``count``, or all if there are no more."""
+    size, shuffled = _size_of(points.pos), _shuffled(points.pos, count, "points")
+    rows = torch.where(size > count, shuffled, torch.arange(shuffled.shape[0]))
+    return points.map(lambda values: values[rows], (rows.shape[0],))
+
+
+def drawn_supernodes(pos: Tensor, step: PickSupernodes) -> Tensor:
+    """[S] as ``step`` chooses them among at least as many inputs at ``pos`` [N, D]."""
+    count = step.num_supernodes
+    assert count is not None
+    if step.selection == "uniform":
+        return leading_permutation(_size_of(pos), count, "supernodes").sort().values
+    candidates = _shuffled(pos, CANDIDATES_EACH * count, "supernodes")
+    return candidates[_spread(pos[candidates].double(), count)].sort().values
+
+
+def edges_within(batch: Batch, radius: float) -> Edges:
+    """To each supernode from all inputs within ``radius``."""
+    offsets = batch.space.offset(batch.points(SUPERNODES).pos[:, None], batch.inputs.pos)
+    receivers, senders = (offsets.square().sum(dim=2) < radius * radius).nonzero().unbind(dim=1)
+    return Edges(receivers, senders, radius, (SUPERNODES, INPUTS))
+
+
+def leading_permutation(size: Tensor, count: int, purpose: str) -> Tensor:
+    """[count] the beginning of the permutation of ``size`` [] that a prediction draws for ``purpose``.
+
+    torch shuffles by swapping each place with a later one, which the next number of a Mersenne twister picks. Those
+    numbers do not depend on the size. So all that is left to find is which earlier swap has put what at a place.
+    """
+    twister = np.random.RandomState(PREDICTION_DRAW.seed(purpose) % 2**32)
+    numbers = torch.tensor(twister.randint(0, 2**32, count, dtype=np.uint32).tolist())
+    places = torch.arange(count)
+    partners = places + numbers % (size - places).clamp(min=1)
+
+    def last_swap_with(wanted: Tensor) -> Tensor:
+        """[count] the last earlier step whose partner was the ``wanted`` place, or -1."""
+        return torch.where((partners == wanted[:, None]) & (places < places[:, None]), places, -1).amax(dim=1)
+
+    # What a place holds at its own step came from a chain of earlier ones. Each round follows twice as much of that.
+    held = torch.where((earlier := last_swap_with(places)) >= 0, earlier, places)
+    for _ in range(count.bit_length()):
+        held = held[held]
+    return torch.where((earlier := last_swap_with(partners)) >= 0, held[earlier.clamp(min=0)], partners)
+
+
+def _size_of(rows: Tensor) -> Tensor:
+    """[] their number, as a value of the graph."""
+    return torch.ones_like(rows[:, 0], dtype=torch.long).sum()
+
+
+def _shuffled(rows: Tensor, most: int, purpose: str) -> Tensor:
+    """The first ``most`` numbers of the ``rows`` in the order that is drawn, or all."""
+    return leading_permutation(_size_of(rows), most, purpose)[torch.arange(torch.sym_min(rows.shape[0], most))]
+
+
+def _spread(pos: Tensor, count: int) -> Tensor:
+    """[N, D] -> [count] as ``PickSupernodes`` does it: the middle points of boxes that are halved in turn."""
+    order, places, cuts = torch.arange(pos.shape[0]), torch.arange(pos.shape[0]), [0, count]
+    while True:
+        edges, own = torch.tensor(cuts)[:, None] * _size_of(pos) // count, pos[order]
+        is_inside = (edges[:-1] <= places) & (places < edges[1:])  # [boxes, N]
+        box = is_inside.long().argmax(dim=0)
+        if len(cuts) > count:
+            middles = is_inside.double() @ own / edges.diff(dim=0)
+            return order[(own - middles[box]).square().sum(dim=1).where(is_inside, torch.inf).argmin(dim=1)]
+        highest, lowest = ((sign * own).where(is_inside[..., None], -torch.inf).amax(dim=1) for sign in (1, -1))
+        along = own.gather(1, (highest + lowest).argmax(dim=1)[box, None])[:, 0]
+        order = order[(along + box * (2 * (along.amax(dim=0) - along.amin(dim=0)) + 1)).argsort()]
+        cuts = sorted({*cuts, *((low + high) // 2 for low, high in pairwise(cuts))})
