@@ -100,6 +100,16 @@ def test_the_other_models_that_init_writes_begin_as_they_were(lab, data):
     assert_same_predictions(lab, (earlier, start), "hot/case_1.npz", ("U",))
 
 
+def test_a_parameter_that_begins_to_vary_is_read(lab):
+    for name, first in (("flows", 0), ("more", 20)):
+        write_cylinders(Path(name), 6, first=first)
+        for number, file in enumerate(Path(name).glob("*/parameters.json")):
+            file.write_text(json.dumps({"age": 1 + first * (number % 3), **json.loads(file.read_text())}))
+    earlier = from_init(lab, "flows", updates=1, overrides=SMALL)
+    tuned = from_init(lab, "more", "--from", earlier, updates=1, id="y")
+    assert "age" not in eddyform.load(earlier).parameters and "age" in eddyform.load(tuned).parameters
+
+
 def test_what_cannot_be_fine_tuned(lab):
     write_cylinders(Path("flows"), 8, shapes=False)
     modes = from_init(lab, "flows")

@@ -1,6 +1,5 @@
 """What ``init --from`` takes from a trained model instead of choosing it."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,10 @@ from eddyform.datasets.inheriting import in_place_of
 from eddyform.fields.formula import parameters_in
 from eddyform.inference.predictor import Predictor
 from eddyform.models.contract import FittedModel
+from eddyform.models.pod import varying_parameters
 from eddyform.models.slice_model import SliceModel
 from eddyform.run.trained_run import open_model
 from eddyform.tasks.members import has_members
-
-logger = logging.getLogger(__name__)
 
 Node = dict[str, Any]
 
@@ -47,7 +45,8 @@ class EarlierModel:
     def values(self, chosen: Node, spec: DataSpec) -> Node:
         """Those that take the place of what ``init`` has ``chosen`` for the new cases, whose ``spec`` this is."""
         earlier, preparation = self.spec, self._export.preparation
-        unread = [name for name in earlier.parameters if name not in self._predictor.read]
+        # One that varied and was not read is a load or a result. One that was constant may matter now.
+        unread = [name for name in varying_parameters(earlier) if name not in self._predictor.read]
         added = [name for name in chosen["parameters"] if name not in (*unread, *(chosen.get("loads") or ()))]
         parameters = list(dict.fromkeys([*(name for name in self._predictor.read if name in spec.parameters), *added]))
         values: Node = {
@@ -59,22 +58,20 @@ class EarlierModel:
         }
         if self.predicts_regions:
             return values
-        has_own_grid = earlier.grid is not None and not (earlier.grid.is_mesh and chosen["modes"])
-        return (
-            values
-            | {
-                "history": earlier.history,
-                "long_steps": False,
-                "cells": list(earlier.grid.shape)
-                if earlier.grid and has_own_grid and self._predictor.needs.grid
-                else None,
-                "supernodes": preparation.settings_of("supernodes").get("num_supernodes"),
-                "boundaries": chosen.get("boundaries") if earlier.boundaries else None,
-                "unroll": self._export.unrolled_in_latent and chosen["unroll"],
-                "has_members": has_members(self._predictor.model),
-            }
-            | ({"inputs": None, "queries": None} if "mesh" in self._predictor.needs.edges else {})
-        )
+        needs, cells = self._predictor.needs, None
+        if needs.grid and earlier.grid is not None and not (earlier.grid.is_mesh and chosen["modes"]):
+            cells = list(earlier.grid.shape)
+        if "mesh" in needs.edges:
+            values |= {"inputs": None, "queries": None}
+        return values | {
+            "history": earlier.history,
+            "long_steps": False,
+            "cells": cells,
+            "supernodes": preparation.settings_of("supernodes").get("num_supernodes"),
+            "boundaries": chosen.get("boundaries") if earlier.boundaries else None,
+            "unroll": self._export.unrolled_in_latent and chosen["unroll"],
+            "has_members": has_members(self._predictor.model),
+        }
 
     def _scales(self, chosen: Node, spec: DataSpec) -> dict[str, str]:
         """The earlier ones, since few cases may not show a power law. Only new fields take what was found."""

@@ -32,7 +32,8 @@ class CaseFiles:
         overwrite: bool,
         queries: Path | None,
     ) -> None:
-        self._spec, self._formats = spec, _ = inputs.predictor.spec, formats
+        spec = inputs.predictor.spec
+        self._spec, self._formats = spec, formats
         regions = [region for region, own in spec.regions.items() if own.fields and region in inputs.source.regions]
         names = [*stems, *(f"{stem}.{region}" for stem in stems for region in regions)]
         self.destination = Destination(folder, names, formats, overwrite, [inputs.path, queries or inputs.path])

@@ -51,11 +51,8 @@ class SolverStarts:
         self._copies = {case: destination.folder / f"{stem}.{OPENFOAM}" for case, stem in stems.items()}
         for copy in self._copies.values():
             destination.check_free(copy)
-        self._file_names = (
-            {name: entry.keys_or(name)[0] for name, entry in entries_of(layout.fields).items()}
-            if layout and layout.fields
-            else {}
-        )
+        renamed = entries_of(layout.fields) if layout and layout.fields else {}
+        self._file_names = {name: entry.keys_or(name)[0] for name, entry in renamed.items()}
 
     def write(self, start: Start, time: float, frame: Frame) -> Path:
         """A steady case starts at 0, and one in time at the ``time`` of its last predicted ``frame``."""
@@ -68,9 +65,8 @@ class SolverStarts:
         if not values:
             remedy = f"The model predicts {listed(self._spec.grouped(self._spec.fields))}."
             raise DataError(f"{start.case} starts from {listed(case.fields)}, none of which is predicted. {remedy}")
-        if cold := [
-            name for name in case.fields if name not in (*values, *self._spec.grouped(self._spec.given_channels))
-        ]:
+        given = self._spec.grouped(self._spec.given_channels)
+        if cold := [name for name in case.fields if name not in (*values, *given)]:
             logger.warning(f"{listed(cold)} will start as in the case, which leaves the solver more to do")
         own = start.source.parameters(start.case)
         for name in (name for name, value in self._inputs.parameters.items() if own.get(name, value) != value):
@@ -103,10 +99,8 @@ class SolverStarts:
             rows = rows if rows.shape[1] == 3 else rows @ np.eye(3)[list(mesh.axes)]
         else:
             return None
-        own, wanted = (
-            spec.stated_units.fields.get(name),
-            unit_of(" ".join(file.contents.dictionary.words("dimensions"))),
-        )
+        own = spec.stated_units.fields.get(name)
+        wanted = unit_of(" ".join(file.contents.dictionary.words("dimensions")))
         factor, offset = conversion(own, wanted) if own and wanted else (1, 0)
         rows = rows * factor + offset
         if PRESSURE.fullmatch(name):

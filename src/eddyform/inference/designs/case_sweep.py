@@ -91,9 +91,8 @@ class CaseSweep:
         """Once for all designs, whose values are held against the training range as those of a schedule are."""
         state = self._start.state
         swept = {name: tuple(design[name] for design in designs) for name in designs[0]}
-        self.answers_of(
-            replace(self._start, state=replace(state, schedules={**state.schedules, **swept}))
-        ).warn_of_the_input()
+        state = replace(state, schedules={**state.schedules, **swept})
+        self.answers_of(replace(self._start, state=state)).warn_of_the_input()
 
     @cached_property
     def _description(self) -> Description:

@@ -50,16 +50,13 @@ class Search:
             )
         elif predictor.intervals is None and self.constraints:
             logger.warning("the model is not calibrated, so the constraints have no margin for its error")
-        inputs = replace(
-            self.inputs, parameters={**self.inputs.parameters, **{n: low for n, (low, _) in self._bounds.items()}}
-        )
+        lowest = {name: low for name, (low, _) in self._bounds.items()}  # so that a case need not have them
+        inputs = replace(self.inputs, parameters={**self.inputs.parameters, **lowest})
         found = [self._search(inputs, case) for case in inputs.names]
         unmet, _, best = min(found, key=lambda each: (len(each[0]), each[1]))
         if unmet:
-            nearest = ", ".join(
-                f"{name} = {best[name]:.6g}"
-                for name in dict.fromkeys((*self._bounds, *(n for goal in unmet for n in goal.names)))
-            )
+            shown = dict.fromkeys([*self._bounds, *(name for goal in unmet for name in goal.names)])
+            nearest = ", ".join(f"{name} = {best[name]:.6g}" for name in shown)
             problem = f"no design within the bounds and the model's trust meets {listed(goal.text for goal in unmet)}"
             raise UserError(f"{problem}. The nearest has {nearest}. Loosen that, or train on cases that reach further.")
         for name, (low, high) in self._bounds.items():
@@ -136,7 +133,8 @@ class _Designs:
     """One case as a function of the parameters ``names``. SciPy asks for a design's constraints and its cost apart."""
 
     def __init__(self, inputs: InputCases, case: str, names: Sequence[str]) -> None:
-        self._predictor, self._names = predictor, _ = inputs.predictor, names
+        predictor = inputs.predictor
+        self._predictor, self._names = predictor, names
         self.sweep = CaseSweep(
             predictor, inputs.start(case), 1, predictor.rollout_settings(None, None), with_fields=False
         )

@@ -1,7 +1,7 @@
 """A copy of a case from which the solver starts with other values in its cells."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +66,9 @@ class StartingCase:
             control.write(b"\n// From the prediction.\nstartFrom latestTime;\n")
 
 
-def _copy(source: Path, target: Path, ignore: object) -> None:
+def _copy(source: Path, target: Path, ignore: Callable[[str, list[str]], Iterable[str]]) -> None:
     """Links are followed, and what was read-only can be written to, since the solver is to run there."""
-    shutil.copytree(source, target, ignore=ignore, copy_function=shutil.copy, ignore_dangling_symlinks=True)  # type: ignore[arg-type]
+    shutil.copytree(source, target, ignore=ignore, copy_function=shutil.copy, ignore_dangling_symlinks=True)
     for path in (target, *target.rglob("*")):
         path.chmod(path.stat().st_mode | 0o200)
 
