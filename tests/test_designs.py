@@ -129,7 +129,12 @@ def test_the_optimum_is_the_one_of_the_closed_form(lab, runs):
     best = {name: float(value) for name, value in table("best.csv")[0].items() if name != "case"}
     assert (best["spin"], best["speed"]) == pytest.approx((0.8, (15 / (2 * np.pi * 0.8)) ** 0.5), rel=2e-3)
     assert 15 <= best["lift_low"] < 15.01 and best["novelty"] <= 1 and "speed is kept within" in output
-    command(lab, "predict", runs / "outputs/modes/calibrated", runs / "modes/case_0", "--designs", "best.csv")
+    output = command(lab, "predict", runs / "outputs/modes/calibrated", runs / "modes/case_49", "--designs", "best.csv")
+    assert "but all are predicted on" in output
+    whole = eddyform.optimize(
+        runs / "outputs/modes/calibrated", minimize="speed", constraints="lift>=15", integers=["speed"]
+    )
+    assert whole["speed"] == 2
     assert column("lift") == pytest.approx(best["lift"], rel=1e-6)
     assert "exists already" in command(lab, "optimize", runs / "outputs/modes/x", *goal, "-o", "best.csv", status=1)
 

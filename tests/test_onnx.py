@@ -24,6 +24,7 @@ import sys, numpy as np, onnxruntime
 session = onnxruntime.InferenceSession("model.onnx")
 names, frames = [each.name for each in session.get_outputs()], []
 feeds = dict(np.load("feeds_0.npz"))
+feeds |= {each.name: np.zeros(each.shape, np.float32) for each in session.get_inputs() if each.name == "state"}
 for step in range(int(sys.argv[1])):
     feeds |= dict(np.load(f"feeds_{step}.npz")) if step else {}
     frames.append(dict(zip(names, session.run(None, feeds))))

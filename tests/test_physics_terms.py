@@ -90,6 +90,7 @@ def test_the_derivative_of_a_model_that_sees_the_walls_is_its_finite_difference(
     write_cylinders(Path("flows"), 8, wall=True)
     terms = {
         "mass": {"kind": "divergence", "field": "U", "weight": 0.01},
+        "slip": {"kind": "boundary_value", "field": "p", "weight": 1e-4},
         "still": {"kind": "boundary_value", "region": "cylinder", "field": "p", "weight": 1e-4},
     }
     scores = [{"kind": "loss_callback", "dataset_key": "test", "every_n_updates": 40}]
@@ -103,6 +104,8 @@ def test_the_derivative_of_a_model_that_sees_the_walls_is_its_finite_difference(
     command(lab, "predict", run.root, "flows/case_1", "--format", "npz")
     wall = np.load("predictions/case_1.cylinder.npz")
     assert run.summary["loss/test/still"] == pytest.approx(np.square(wall["p"]).mean(), rel=1e-3)
+    on_the_wall = np.load("predictions/case_1.npz")["p"][: own["around"]]
+    assert run.summary["loss/test/slip"] == pytest.approx(np.square(on_the_wall).mean(), rel=1e-3)
 
     # On a polygon the direction to the wall turns in steps, so the differences are taken on the circle itself.
     places, flow = np.load("predictions/case_1.npz")["pos"], {"speed": own["speed"], "spin": own["spin"]}
@@ -124,6 +127,13 @@ def test_a_divergence_trains_a_model_on_a_grid_unless_its_decoder_reads_the_fram
     assert any(not with_it[name].equal(without[name]) for name in without)
     skipping = wakes.on_wakes("wakes", wakes.unet(), **keys), "model.decoder.point_skip=true"
     assert "whose derivative is unknown" in lab.train(*skipping[0], skipping[1], id="skip", status=2).output
+
+
+def test_modes_take_no_physics(lab):
+    write_cylinders(Path("flows"), 8, shapes=False)
+    command(lab, "init", "flows")
+    term = put("trainer.terms.mass", {"kind": "divergence", "field": "U"})
+    assert "would do nothing" in command(lab, "train", "--hp", "flows.yaml", term, status=2)
 
 
 def test_an_equation_is_solved_without_data(lab):

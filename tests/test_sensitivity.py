@@ -113,3 +113,20 @@ def test_the_force_on_a_body_in_space(lab):
 
     bumps = [lambda pos: pos, lambda pos: pos * pos[:, :1] ** 2, lambda pos: pos * pos[:, 1:2]]
     assert_agree(model.sensitivity("body/force_x", body.points, mesh=body), "body/force_x", answer, bumps, 5e-3, 0.05)
+
+
+def test_a_solid_with_sharp_edges(lab):
+    def bar(height):
+        grid = pyvista.ImageData(dimensions=(9, 5, 5), spacing=(0.125, height / 4, 0.05), origin=(0.011, 0.012, 0.013))
+        return grid.cast_to_unstructured_grid()
+
+    Path("bars").mkdir()
+    for number, height in enumerate(np.linspace(0.15, 0.3, 8)):
+        solid = bar(height)
+        solid.point_data["von_mises"] = (1 + solid.points[:, 0]) / height
+        solid.save(f"bars/case_{number}.vtu")
+    model, solid = eddyform.load(from_init(lab, "bars", updates=80, overrides=SMALL)), bar(0.21)
+    found = model.sensitivity("peak_von_mises", solid.points, mesh=solid)
+    taller, lower = (model.predict(own.points, mesh=own)["peak_von_mises"] for own in (bar(0.2101), bar(0.2099)))
+    on_top = found["normal"][:, 1] < -0.9  # the normals point into the solid
+    assert -(found["peak_von_mises"] * found["area"])[on_top].sum() == pytest.approx((taller - lower) / 2e-4, rel=0.1)

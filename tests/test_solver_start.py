@@ -59,9 +59,14 @@ def test_the_solver_starts_from_the_prediction_and_ends_where_it_would_have(lab,
     iterations, same = solved(Path("predictions/cold.openfoam"))
     assert iterations < 0.6 * cold and same == pytest.approx(force, abs=1e-4 * np.abs(force).max())
 
-    assert "exists already" in command(lab, "predict", run, case, "--format", "openfoam", status=1)
-    output = command(lab, "predict", run, case, "--format", "openfoam", "--overwrite", "--set", "aoa=3")
-    assert "--set aoa does not change the boundary conditions" in output and not (copy / "postProcessing").exists()
+    assert "has been solved or edited" in command(
+        lab, "predict", run, case, "--format=openfoam", "--overwrite", status=1
+    )
+    assert (copy / "postProcessing").exists()
+    again = "predict", run, case, "--format=openfoam", "--out=again"
+    assert "--set aoa does not change the boundary conditions" in command(lab, *again, "--set", "aoa=3")
+    assert "exists already" in command(lab, *again, status=1)
+    command(lab, *again, "--overwrite")
 
 
 def test_other_formats_have_no_case_to_copy(lab):

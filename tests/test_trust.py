@@ -137,6 +137,11 @@ def test_what_is_novel_is_named(lab, seeds):
     assert "the place of its walls" in output and column("novelty")[0] < 1 < column("novelty")[1]
     output = command(lab, "predict", run, "new/finer.vtp", "--set", "speed=2", "--set", "spin=2", "--overwrite")
     assert "unlike the training cases in the parameter spin" in output
+    assert (eddyform.sweep(run, "new/finer.vtp", {"spin": 0.6, "speed": [0.79, 3.21]})["novelty"] > 1).all()
+    np.save("probes.npy", [[2.0, 0.0], [0.1, 0.0], [9.0, 0.0]])
+    flags = "--set", "speed=2", "--set", "spin=0.6", "--queries", "probes.npy", "--overwrite"
+    output = command(lab, "predict", run, "new/finer.vtp", *flags)
+    assert "1 of the 3 queries lie behind a wall" in output and "the queries' coordinate x" in output
 
 
 @group
@@ -152,9 +157,12 @@ def test_mistakes_in_calibrating(lab, seeds):
     assert not (run / "calibration.safetensors").exists()
     assert "fitted on 59 cases" in command(lab, "calibrate", run, "--level", 0.98, "--data", folder / "fresh")
     write_cylinders(Path("copy"), 6, wall=True)
-    assert "copies of training cases" in command(lab, "calibrate", run, "--data", "copy")
-
     (other,) = copied(seeds, "s1")
+    assert "leaving out 6 cases that are copies" in command(lab, "calibrate", run, other, "--data", "copy")
+    assert "was an ensemble with s1" in command(lab, "calibrate", run)
+    output = command(lab, "evaluate", run, "--data", "copy")
+    assert "6 of the 6 cases were trained or calibrated on" in output and "other cases" not in output
+
     shutil.copy(run / "calibration.safetensors", other)
     assert "is for other weights" in command(lab, "predict", other, "unsolved") and "novelty" not in table()[0]
     (run / "calibration.safetensors").write_bytes((run / "calibration.safetensors").read_bytes()[:-9])

@@ -91,7 +91,7 @@ def calibrate(*runs: PathLike, level: float = 0.9, data: PathLike | None = None,
     """
     if not runs:
         raise UserError("calibrate needs a run folder.")
-    return Calibrating(runs=list(map(_path, runs)), level=level, data=_path(data) if data else None, **model).run()
+    return Calibrating(runs=list(map(_path, runs)), level=level, data=[_path(data)] if data else [], **model).run()
 
 
 def sweep(path: PathLike, cases: PathLike, values: Mapping[str, ArrayLike], **model: Any) -> Table:
@@ -119,6 +119,7 @@ def optimize(
     constraints: Sequence[str] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
     parameters: Mapping[str, float] | None = None,
+    integers: Sequence[str] = (),
     **model: Any,
 ) -> dict[str, str | float]:
     """The best design, as ``eddyform optimize`` finds it. ``parameters`` are those that stay."""
@@ -129,13 +130,16 @@ def optimize(
         minimize=minimize,
         maximize=maximize,
         constraints=[constraints] if isinstance(constraints, str) else constraints,
-        bounds=bounds or {},
+        bounds={name: (min(ends), max(ends)) for name, ends in _numbers(bounds or {}).items()},
         parameters=parameters or {},
+        integers=integers,
     )
     return dict(best)
 
 
 def _path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"a {type(path).__name__} is no path. Give that of each run, export or folder of cases.")
     return user_path(os.fspath(path))
 
 

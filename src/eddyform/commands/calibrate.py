@@ -17,7 +17,14 @@ def _parser() -> FlagParser:
     add = parser.add_argument
     add("runs", nargs="+", type=user_path, metavar="RUN", help="a run folder; several seeds make an ensemble")
     add("--level", type=float, default=0.9, metavar="SHARE", help="how often an interval is to hold (default: 0.9)")
-    add("--data", type=user_path, metavar="PATH", help="further solved cases that it was not trained on")
+    add(
+        "--data",
+        type=user_path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="further solved cases that it was not trained on",
+    )
     add("--members", type=count, metavar="N", help="of a model with noise_dim (default: 8)")
     add_model_flags(parser)
     return parser
@@ -26,7 +33,7 @@ def _parser() -> FlagParser:
 def calibrate(arguments: Sequence[str]) -> int:
     parser = _parser()
     flags = parser.parse_all(arguments)
-    if flags.layout and flags.data is None:
+    if flags.layout and not flags.data:
         parser.error("--layout describes --data, which is not given")
     flags.layout = read_layout(flags.layout)
     from eddyform.run.calibrating import Calibrating

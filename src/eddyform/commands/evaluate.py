@@ -68,4 +68,6 @@ def _check_intervals(export: "Export", accelerator: str | None, root: Path) -> N
 
     evaluation = TrainedRun(root, trust_code=True)
     predictor = Predictor(export, "cpu" if accelerator == "cpu" else None, trust_code=True)
-    print_coverage(check_on(cases_of(evaluation, "data", is_trained_on=False).for_model(predictor), evaluation.store))
+    inputs = cases_of(evaluation, "data", is_trained_on=False).for_model(predictor)
+    if (found := check_on(inputs, evaluation.store)) is not None:
+        print_coverage(found)

@@ -22,6 +22,7 @@ def _parser() -> FlagParser:
     help = "a parameter that may vary (default: all that are not set, over their training range)"
     add("--bounds", type=bounds_of, action="append", default=[], metavar="NAME=LOW:HIGH", help=help)
     add("--set", type=value_of, action="append", default=[], metavar="NAME=VALUE", help="a parameter that stays")
+    add("--integer", action="append", default=[], metavar="NAME", help="a parameter that takes whole numbers only")
     add_table_flags(parser, "the design")
     add_model_flags(parser)
     return parser
@@ -46,6 +47,7 @@ def optimize(arguments: Sequence[str]) -> int:
             constraints=flags.constraint,
             bounds=dict(flags.bounds),
             parameters=dict(flags.set),
+            integers=flags.integer,
         )
     ends = {name + end for name in best for end in (LOW, HIGH)}
     asked = " ".join([flags.minimize or flags.maximize, *flags.constraint])

@@ -50,7 +50,9 @@ def with_boundaries(
     whole = [case for case, shape in zip(cases, shapes, strict=True) if all(_surface(shape, name) for name in walls)]
     units = fit_wall_units(source, whole or cases, walls)
     if not walls:
-        patches = {HOLES: Patch(role="wall")} | (patches or {OUTLINE: Patch(role="boundary")})
+        if not patches and any(shape.has_holes() for shape in shapes):  # or else the outline is the wall
+            patches = {OUTLINE: Patch(role="boundary")}
+        patches = {HOLES: Patch(role="wall")} | patches
     return replace(spec, walls=replace(units, regions=tuple(walls or [HOLES])), boundaries=patches)
 
 

@@ -8,6 +8,7 @@ import torch
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
+from eddyform.datasets.conforming import warn_of_another_step
 from eddyform.fields.normalizer import Normalizer
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,12 @@ def in_place_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     corners, old = earlier.place(spec.physical_bounds().T).double().T, torch.tensor(earlier.bounds, dtype=torch.float64)
     both = torch.stack([old[:, 0].minimum(corners[:, 0]), old[:, 1].maximum(corners[:, 1])], dim=1)
     has_grown = (both - old).abs().max() > _MARGIN * earlier.extent
+    if has_grown:
+        own, before = (float(each.physical_bounds().diff(dim=1).max()) for each in (spec, earlier))
+        logger.warning(
+            f"the cases reach beyond those of the earlier model: they span {own:.4g}, and those {before:.4g}"
+        )
+    warn_of_another_step(earlier, "the new data", spec.time_step)
     of_parameters = _moments(earlier.parameter_normalizer, earlier.parameters)
     return replace(
         spec,

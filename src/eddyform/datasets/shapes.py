@@ -116,6 +116,9 @@ class CaseShape:
             areas, vectors = areas_beside(wall, positions, on_cells=mesh.on_cells)
         return Measures(sizes=sizes_at_values(mesh), wall_areas=areas, wall_vectors=vectors)
 
+    def has_holes(self) -> bool:
+        return self._is_volume(None) and self._boundary.outline is not None
+
     def outline(self) -> Surface | None:
         """The outer boundary of a main region that is a volume. Without holes that is its wall too."""
         return (self._boundary.outline or self._boundary.walls) if self._is_volume(None) else None

@@ -56,10 +56,15 @@ class Walls:
 
     def closest_places(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """The facet [N] that is nearest to each of ``positions`` [N, D], and the place [N, D] on it that is."""
-        near = self._candidates(positions)
-        offsets = offsets_from(self.facets.corners[near], positions[:, None])
-        rows, best = torch.arange(len(near)), offsets.norm(dim=2).argmin(dim=1)
-        return near[rows, best], positions - offsets[rows, best]
+        facets, places = [], []
+        for own, near in zip(
+            positions.split(_POINTS_AT_ONCE), self._candidates(positions).split(_POINTS_AT_ONCE), strict=True
+        ):
+            offsets = offsets_from(self.facets.corners[near], own[:, None])
+            rows, best = torch.arange(len(near)), offsets.norm(dim=2).argmin(dim=1)
+            facets.append(near[rows, best])
+            places.append(own - offsets[rows, best])
+        return torch.cat(facets), torch.cat(places)
 
     def patches(self, side: float) -> tuple[Tensor, Tensor, NearestWall]:
         """The walls in patches about ``side`` wide: the centre [F, D] and the area [F] of each, and what it is like."""

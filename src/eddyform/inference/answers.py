@@ -13,7 +13,7 @@ from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.inference.case_quantities import CaseQuantities
 from eddyform.inference.frames import HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters, mean_and_spread
 from eddyform.inference.predictor import Predictor
-from eddyform.inference.ranges import unfamiliar
+from eddyform.inference.ranges import unfamiliar, unfamiliar_queries
 from eddyform.inference.state import State
 from eddyform.inference.trust.intervals import Estimate, Intervals
 from eddyform.inference.trust.novelty import TRUSTED_NOVELTY, stacked_rows
@@ -55,6 +55,8 @@ class CaseAnswers:
         self._predictor.check(steps, queries, stepper)
         self._predictor.check_scales(self._state.parameters, self._name)
         self.warn_of_the_input()
+        for sentence in () if queries is None else unfamiliar_queries(self._predictor.spec, self._state, queries):
+            logger.warning(f"{self._name}: {sentence}. The prediction there may be far off")
         novelty, intervals = self._novelty(), self.intervals_for(steps, stepper)
         estimates = self.estimates(steps, queries, stepper, with_present=with_present)
         return (

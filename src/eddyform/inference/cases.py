@@ -81,6 +81,10 @@ class InputCases:
         is_bare = isinstance(source, BareSurfaces) and walls is not None and not walls.is_surface
         return Start(source=source, case=case, state=state, time=time, time_step=step, is_bare=is_bare)
 
+    def warn_of_idle_parameters(self) -> None:
+        for name in self.parameters.keys() & set(self.predictor.spec.parameters) - set(self.predictor.parameters):
+            logger.warning(f"--set {name} has no effect: the model is not conditioned on it")
+
     def present_frame(self, case: str) -> int:
         return self._now(case, self.source.num_frames(case), self._first_frame(case))
 
@@ -128,7 +132,8 @@ class InputCases:
             raise DataError(f"the model has no parameter '{unknown[0]}'. {suggest(unknown[0], spec.parameters)}")
         if missing := [name for name in self.predictor.parameters if name not in (*own, *self.parameters)]:
             flags = " ".join(f"--set {shlex.quote(f'{name}=VALUE')}" for name in missing)
-            raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. Add {flags}.")
+            remedy = f"Add {flags} to predict, or give the case a parameters.json."
+            raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. {remedy}")
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
         if "mesh" in self.predictor.needs.edges:

@@ -73,8 +73,7 @@ class Job:
         inputs, predictor = self.inputs, self.inputs.predictor
         if predictor.spec.history and inputs.layout is None and _look_like_frames(inputs.source):
             logger.warning(f"each file in {inputs.path} is a case. If they are frames, add --layout '{{series: true}}'")
-        for name in inputs.parameters.keys() & set(predictor.spec.parameters) - set(predictor.parameters):
-            logger.warning(f"--set {name} has no effect: the model is not conditioned on it")
+        inputs.warn_of_idle_parameters()
 
 
 def _timed(start: Start, answers: Iterator[Answer], table: QuantityTable | None, last: deque[Timed]) -> Iterator[Timed]:

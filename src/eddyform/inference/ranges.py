@@ -9,7 +9,9 @@ from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.batch.wall_units import WallUnits
 from eddyform.fields.normalizer import Normalizer
+from eddyform.geometry.facets import Facets, directions_of
 from eddyform.geometry.surface import Surface
+from eddyform.geometry.walls import Walls
 from eddyform.inference.state import State
 
 # As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
@@ -50,6 +52,22 @@ def unfamiliar(spec: DataSpec, state: State, *, has_novelty: bool) -> Iterator[s
             assert stored is not None
             for sentence in _field(spec, name, stored[:, channel], normalizer, channel):
                 yield f"in units of {spec.scales[name]}, {sentence}" if name in spec.scales else sentence
+
+
+def unfamiliar_queries(spec: DataSpec, state: State, queries: Tensor) -> Iterator[str]:
+    """The same for the points [Q, D] at which the model is asked."""
+    lower, upper = spec.physical_bounds().T
+    margin = _MARGIN * float((upper - lower).max())
+    for axis, column, low, high in zip("xyz", queries.T, lower.tolist(), upper.tolist(), strict=False):
+        yield from _outside(f"the queries' coordinate {axis}", column, low, high, margin)
+    if spec.walls is None or state.shape is None or spec.walls.is_surface:
+        return
+    walls = Walls(Facets.of(state.shape.walls), spec.walls.spacing)
+    facets, places = walls.closest_places(queries)
+    heights = ((queries - places) * directions_of(walls.facets.vectors)[facets]).sum(dim=1)
+    # Beyond a sharp edge a point is about level with the nearest facet, and on either side of it.
+    if count := int((-heights > ((queries - places).norm(dim=1) / 2).clamp(min=spec.walls.spacing)).sum()):
+        yield f"{count} of the {len(queries)} queries lie behind a wall, where no training case has values"
 
 
 def _walls(trained: WallUnits, walls: Surface) -> Iterator[str]:

@@ -30,6 +30,7 @@ from eddyform.quantities.reductions import Integral, Mean
 
 _REACH = 0.5  # of the walls' size: the distance over which points cease to move with them
 _WIDTH = 0.25  # of a patch's side: how far a derivative is smoothed, unless the facets are larger
+_AT_AN_EDGE = 0.15  # the share of the facets around a node that must face another way
 _SMOOTHED_OVER = {2: 32, 3: 96}  # facets
 
 
@@ -148,6 +149,11 @@ class _Morph:
         shares = linear_fit_weights(
             offsets / variance.sqrt()[..., None], weights / nonzero(weights.sum(dim=1, keepdim=True))
         )
+        # At an edge the node must follow each face in full, where a mean would take it halfway with both.
+        normals = directions_of(facets.vectors)[near]
+        strengths, directions = torch.linalg.eigh(normals.mT @ (shares[..., None] * normals))
+        gains = torch.where(strengths > _AT_AN_EDGE, 1 / strengths, 1)
+        pulls = ((directions * gains[:, None]) @ directions.mT @ pulls[..., None])[..., 0]
         return sums_over(near.flatten(), (shares[..., None] * pulls[:, None]).flatten(0, 1), len(facets.cells))
 
     def _points(self, points: Points, region: str | None, rows: Tensor | None) -> Points:

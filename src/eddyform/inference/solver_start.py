@@ -1,5 +1,6 @@
 """``--format openfoam``: a prediction as the initial fields of a copy of its case."""
 
+import hashlib
 import logging
 import shutil
 from collections.abc import Mapping
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 OPENFOAM = "openfoam"
 
+_STAMP = ".eddyform_prediction"
+
 # In sizes of the walls: how far a free stream extends, and how far from the walls a prediction is kept.
 _FREE_STREAM, _PRESSURE_REACH, _VELOCITY_REACH = 20, 3, 40
 
@@ -50,6 +53,8 @@ class SolverStarts:
         self._folders = foam_cases(inputs.path, Notices())
         self._copies = {case: destination.folder / f"{stem}.{OPENFOAM}" for case, stem in stems.items()}
         for copy in self._copies.values():
+            if destination.holds_earlier(copy) and not _is_as_written(copy):
+                raise UserError(f"{copy} has been solved or edited, so it is kept. Remove it, or choose another --out.")
             destination.check_free(copy)
         renamed = entries_of(layout.fields) if layout and layout.fields else {}
         self._file_names = {name: entry.keys_or(name)[0] for name, entry in renamed.items()}
@@ -76,6 +81,7 @@ class SolverStarts:
             self._destination.claim_file(copy)
             shutil.rmtree(draft, ignore_errors=True)  # of a command that was killed
             case.write(draft, time if self._spec.history else 0, values)
+            (draft / _STAMP).write_text(_stamp_of(draft))
             shutil.rmtree(copy, ignore_errors=True)
             draft.rename(copy)
         except OSError as error:
@@ -123,3 +129,14 @@ class SolverStarts:
             return rows
         distances = Walls(Facets.of(shape.walls), units.spacing).nearest(start.state.positions).distances.numpy()
         return np.asarray(own + (rows - own) * np.exp(-((distances[:, None] / (reach * units.size)) ** 2)))
+
+
+def _stamp_of(copy: Path) -> str:
+    """Text that changes when a file in it does, or another is added."""
+    files = sorted(path for path in copy.rglob("*") if path.is_file() and path.name != _STAMP)
+    states = [(str(file.relative_to(copy)), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr(states).encode()).hexdigest()
+
+
+def _is_as_written(copy: Path) -> bool:
+    return (copy / _STAMP).is_file() and (copy / _STAMP).read_text() == _stamp_of(copy)

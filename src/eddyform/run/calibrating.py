@@ -3,12 +3,13 @@
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from eddyform.batch.needs import stated_needs
-from eddyform.core.errors import DataError, UserError
+from eddyform.core.errors import CheckpointError, DataError, UserError, listed
 from eddyform.inference.cases import InputCases
 from eddyform.inference.frames import ENDINGS, NOVELTY, predicted_fields
 from eddyform.inference.predictor import Predictor
@@ -22,7 +23,7 @@ from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
 from eddyform.run.recorded_cases import recorded_cases
 from eddyform.run.trained_run import CALIBRATION, TrainedRun
 from eddyform.sources.layout import Layout
-from eddyform.store.export_file import Calibration, Export, write_calibration
+from eddyform.store.export_file import Calibration, Export, peers_in, write_calibration
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.members import has_members
 
@@ -38,7 +39,7 @@ class Calibrating:
 
     runs: Sequence[Path]
     level: float = 0.9
-    data: Path | None = None
+    data: Sequence[Path] = ()
     layout: Layout | None = None
     members: int | None = None
     checkpoint: str | None = None
@@ -64,15 +65,16 @@ class Calibrating:
         self._require_enough(len(held_out))
         logger.info(f"describing the training cases, and predicting {len(held_out)} others")
         known = training_cases(runs[0], predictor)
-        if is_own := known is None:
+        if not (knows_training := known is not None):
             logger.warning("the training cases cannot be read, so novelty is measured against the held-out ones")
         known = known or known_cases(predictor, held_out)
         measured = [measure(inputs, case, known, stepper, self.level) for inputs, case in held_out]
-        measured = measured if is_own else _without_copies(measured)
+        measured = _without_copies(measured, knows_training=knows_training)
         self._require_enough(len(measured))
 
         intervals = fit_intervals(measured, self.level, stepper)
         calibration = Calibration(intervals=asdict(intervals), known_cases=known.as_tensors(), peers=peers)
+        _warn_of_lost_members(runs[0].root / CALIBRATION, export, peers)
         write_calibration(runs[0].root / CALIBRATION, replace(export, calibration=calibration))
         found = coverage(measured, intervals, were_fitted=True)
         _add_to_report(runs[0].store, found, measured)
@@ -83,17 +85,18 @@ class Calibrating:
         trained_on = (each for run in runs for each in recorded_cases(run) if each.is_trained_on)
         taken = {(each.path.resolve(), case) for each in trained_on for case in each.names}
         sets = [each.for_model(predictor) for each in recorded_cases(runs[0]) if not each.is_trained_on]
-        if self.data is not None:
+        if self.data:
             sets = [each for each in sets if each.path.exists()]
-            sets.append(InputCases(predictor=predictor, path=self.data, layout=self.layout))
+            sets += [InputCases(predictor=predictor, path=path, layout=self.layout) for path in self.data]
         cases = []
         for inputs in sets:
-            if inputs.path != self.data and not inputs.path.exists():
+            if inputs.path not in self.data and not inputs.path.exists():
                 raise DataError(f"the held-out cases are no longer in {inputs.path}. Give solved ones as --data PATH.")
-            for case in inputs.names:
-                if (key := (inputs.path.resolve(), case)) not in taken:
-                    taken.add(key)
-                    cases.append((inputs, case))
+            new = [case for case in inputs.names if (inputs.path.resolve(), case) not in taken]
+            if inputs.chosen is None and len(new) < len(inputs.names):
+                logger.warning(f"{inputs.path} adds {len(new)} cases. The run has the others already")
+            taken |= {(inputs.path.resolve(), case) for case in new}
+            cases += [(inputs, case) for case in new]
         return cases
 
     def _require_enough(self, count: int) -> None:
@@ -113,21 +116,38 @@ def training_cases(run: TrainedRun, predictor: Predictor) -> KnownCases | None:
     return known_cases(predictor, [(inputs, case) for inputs in sets for case in inputs.names])
 
 
-def check_on(inputs: InputCases, store: RunStore) -> dict[str, Any]:
-    """The coverage of a calibrated model on other solved cases, which is added to the report in ``store``."""
-    predictor = inputs.predictor
-    assert predictor.intervals is not None and predictor.known is not None
-    stepper, level = predictor.rollout_settings(None, None), predictor.intervals.level
-    measured = [measure(inputs, case, predictor.known, stepper, level) for case in inputs.names]
-    found = coverage(measured, predictor.intervals, were_fitted=False)
-    _add_to_report(store, found, measured)
+def check_on(inputs: InputCases, store: RunStore) -> dict[str, Any] | None:
+    """The coverage of a calibrated model on the cases that are new to it, if any. The report in ``store`` gets it."""
+    predictor, intervals = inputs.predictor, inputs.predictor.intervals
+    assert intervals is not None and predictor.known is not None
+    stepper = predictor.rollout_settings(None, None)
+    measured = [measure(inputs, case, predictor.known, stepper, intervals.level) for case in inputs.names]
+    new = [each for each in measured if not each.is_known and each.digest not in intervals.fitted_on]
+    if len(new) < len(measured):
+        seen = f"{len(measured) - len(new)} of the {len(measured)} cases were trained or calibrated on"
+        logger.warning(f"{seen}, so they cannot check the intervals")
+    if not new:
+        return None
+    found = coverage(new, intervals, were_fitted=False)
+    _add_to_report(store, found, new)
     return found
 
 
-def _without_copies(measured: Sequence[Measured]) -> list[Measured]:
-    if copies := [each.case for each in measured if each.is_known]:
-        logger.warning(f"leaving out {len(copies)} cases, such as {copies[0]}, that are copies of training cases")
-    return [each for each in measured if not each.is_known]
+def _without_copies(measured: Sequence[Measured], *, knows_training: bool) -> list[Measured]:
+    """Each case once, and none that is a training case under another name."""
+    firsts = {each.digest: each for each in reversed(measured)}
+    kept = [each for each in measured if firsts[each.digest] is each and not (knows_training and each.is_known)]
+    if count := len(measured) - len(kept):
+        logger.warning(f"leaving out {count} cases that are copies of training cases or of each other")
+    return kept
+
+
+def _warn_of_lost_members(file: Path, export: Export, peers: Sequence[Export]) -> None:
+    with suppress(CheckpointError):  # a damaged file is what calibrating again repairs
+        earlier = peers_in(file) if file.exists() else []
+        if lost := [run for run in earlier if run not in (each.origin["run"] for each in peers)]:
+            ensemble = f"{export.origin['run']} was an ensemble with {listed(lost)}, and now predicts without"
+            logger.warning(f"{ensemble}. To keep that, give all the runs")
 
 
 def _check_ensemble(runs: Sequence[TrainedRun], exports: Sequence[Export]) -> None:

@@ -39,6 +39,7 @@ def optimum(
     constraints: Sequence[str],
     bounds: Bounds,
     parameters: Mapping[str, float],
+    integers: Sequence[str],
 ) -> Row:
     if (minimize is None) == (maximize is None):
         raise UserError("give one formula, either to minimize or to maximize.")
@@ -50,5 +51,6 @@ def optimum(
         is_maximum=minimize is None,
         bounds=bounds,
         constraints=constraints,
+        integers=integers,
     )
     return search.run()

@@ -1,5 +1,6 @@
 """Opening a model together with what it knows of its training cases."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from eddyform.inference.predictor import Predictor
 from eddyform.run.calibrating import training_cases
 from eddyform.run.recorded_cases import recorded_cases
 from eddyform.run.trained_run import TrainedRun, open_model
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,4 +45,5 @@ class ModelChoice:
         first = next(recorded_cases(TrainedRun(self.path, self.trust_code)), None) if self.path.is_dir() else None
         if first is None or spec.walls or spec.given_channels or not first.path.exists():
             raise UserError(f"{self.path} needs a geometry to predict on. Give a case, or a folder of them, as INPUT.")
+        logger.info(f"the mesh, and any parameter that is neither searched nor set, are those of {first.names[0]}")
         return first.for_model(predictor, first.names[:1])

@@ -127,6 +127,14 @@ def with_calibration(export: Export, path: Path) -> Export:
     return export
 
 
+def peers_in(path: Path) -> list[str]:
+    """The other runs of the ensemble in a run folder's calibration."""
+    try:
+        return [peer["origin"]["run"] for peer in _read(path, CALIBRATION_VERSION)[0]["peers"]]
+    except _DAMAGE as error:
+        raise CheckpointError(f"{path} is damaged. Run eddyform calibrate again, or remove it.") from error
+
+
 def _tensors_of(export: Export, prefix: str = "") -> dict[str, Tensor]:
     return {f"{prefix}{part}/{name}": value for part, own in export.weights.items() for name, value in own.items()}
 

@@ -11,9 +11,11 @@ from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.natural_units import in_physical_units, parameters_of
 from eddyform.batch.needs import Needs, stated_needs
 from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.errors import Problem, SettingError, suggest
 from eddyform.core.schema import CheckedBy, at_most_one
 from eddyform.fields.formula import Formula, computed, formula_problems, parameters_in, written_name
+from eddyform.models.contract import FittedModel
 from eddyform.quantities.quantity import channels_of_field, require_width
 from eddyform.tasks.losses import LossNode
 from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm
@@ -54,6 +56,7 @@ class Residual(LossTerm):
         return forward.batch.queries.sum_per_sample(_losses(self._loss, residuals[:, None]))
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
+        _require_training(model)
         if stated_needs(model).frame_at_queries:
             problem = "a decoder with point_skip or residual_output reads the input frame, whose derivative is unknown"
             raise SettingError("terms", f"{problem}. Switch off those, or the term that differentiates.")
@@ -91,7 +94,7 @@ class BoundaryValue(LossTerm):
     """The mean square of ``field`` less its ``value``, on a predicted ``region`` or ``where`` a flag has some value.
 
     ``value`` is a formula of the parameters and of x, y and z, or one for each component. ``where`` is such as
-    `{bc_type: 1}`, and chooses among the queries.
+    `{bc_type: 1}`, and chooses among the queries. Without either it is on those that lie on the walls.
     """
 
     rules = (at_most_one("region", "where"),)
@@ -107,10 +110,14 @@ class BoundaryValue(LossTerm):
         loss_function: LossNode | None = None,
     ) -> None:
         predicted = [name for name, own in spec.regions.items() if own.fields]
+        self._wall_column = None
         if region is None and not where:
-            raise SettingError("region", "is missing. Give it, or a flag under where.")
+            if spec.walls is None or not spec.walls.has_points_on_walls:
+                raise SettingError("region", "is missing, and no query lies on a wall. Give it, or a flag under where.")
+            self._wall_column = spec.walls.meaning.channels.index("wall")
         if region is not None and region not in predicted:
-            raise SettingError("region", f"nothing is predicted on a region '{region}'. {suggest(region, predicted)}")
+            hint = suggest(region, predicted) if predicted else "Leave it out for the walls, or give where."
+            raise SettingError("region", f"nothing is predicted on a region '{region}'. {hint}")
         own = spec if region is None else spec.regions[region]
         self._spec, self._region, self._loss = spec, region or QUERIES, ElementLoss(loss_function)
         self.may_score_regions = region is not None
@@ -132,13 +139,23 @@ class BoundaryValue(LossTerm):
     def counts(self, batch: Batch) -> Tensor:
         return batch.points(self._region).sum_per_sample(self._chosen(batch).long()) * len(self._values)
 
+    def check(self, model: nn.Module, spec: DataSpec) -> None:
+        _require_training(model)
+
     def _chosen(self, batch: Batch) -> Tensor:
         """[N] whether each point counts."""
         points = batch.points(self._region)
         chosen = torch.ones_like(points.pos[:, 0], dtype=torch.bool)
+        if self._wall_column is not None:
+            chosen = points.fields[GEOMETRY][:, self._wall_column] > 0.5
         for name, number in self._flags.items():
             chosen = chosen & (points.fields[name] == number)
         return chosen
+
+
+def _require_training(model: nn.Module) -> None:
+    if isinstance(model, FittedModel):
+        raise SettingError("terms", "pod_model is fitted to data alone, so a physics term would do nothing. Remove it.")
 
 
 def _values_at(spec: DataSpec, forward: ForwardPass, region: str) -> dict[str, Tensor]:

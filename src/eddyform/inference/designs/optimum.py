@@ -31,6 +31,7 @@ class Search:
 
     Attributes:
         bounds: Of the parameters that may vary. Without any, all do that varied in training and are not set.
+        integers: Those among them that are whole numbers.
     """
 
     inputs: InputCases
@@ -38,6 +39,7 @@ class Search:
     is_maximum: bool
     bounds: Bounds
     constraints: Sequence[str]
+    integers: Sequence[str]
 
     def run(self) -> Row:
         """The case, its parameters, the objective, and all columns there."""
@@ -50,6 +52,11 @@ class Search:
             )
         elif predictor.intervals is None and self.constraints:
             logger.warning("the model is not calibrated, so the constraints have no margin for its error")
+        self.inputs.warn_of_idle_parameters()
+        for name in self.integers:
+            if name not in self._bounds or math.ceil(self._bounds[name][0]) > self._bounds[name][1]:
+                hint = suggest(name, self._bounds.keys() - {name})
+                raise UserError(f"'{name}' is to be whole, but does not vary over a whole number. {hint}")
         lowest = {name: low for name, (low, _) in self._bounds.items()}  # so that a case need not have them
         inputs = replace(self.inputs, parameters={**self.inputs.parameters, **lowest})
         found = [self._search(inputs, case) for case in inputs.names]
@@ -118,6 +125,7 @@ class Search:
             maxiter=_GENERATIONS,
             tol=_TOLERANCE,
             seed=0,
+            integrality=[name in self.integers for name in self._bounds],
             polish=False,
             vectorized=True,
             updating="deferred",

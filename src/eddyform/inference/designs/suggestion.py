@@ -28,7 +28,7 @@ Rows = Mapping[str, Tensor]
 def suggest_designs(predictor: Predictor, designs: Sequence[Design], count: int) -> list[Row]:
     """Among ``designs`` that have no geometry, and so are told apart by their parameters alone."""
     candidates: list[Row] = [
-        {DESIGN: each.name or str(number), **each.parameters} for number, each in enumerate(designs)
+        {DESIGN: each.name or each.case or str(number), **each.parameters} for number, each in enumerate(designs)
     ]
     return _ranked(predictor, candidates, parameter_rows([each.parameters for each in designs]), None, count)
 

@@ -1,8 +1,10 @@
 """The designs that a model is asked about: every combination of some values, and the rows of a table."""
 
+import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
@@ -15,23 +17,27 @@ from eddyform.inference.answers import table_columns
 from eddyform.inference.frames import ENDINGS, NOVELTY
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.case_rows import is_running_number
-from eddyform.sources.case_tables import is_name_column, listed_name, name_column
+from eddyform.sources.case_tables import is_name_column, listed_name
 from eddyform.sources.formats.tables.column_names import coordinate_test
 from eddyform.sources.formats.tables.table import Table, peek_table, read_table
 from eddyform.sources.layout import Layout
 from eddyform.sources.reading import reading
 
+logger = logging.getLogger(__name__)
+
 DESIGN, RANK, OBJECTIVE = "design", "rank", "objective"
 
 _MOST_BYTES = 2**27
+_CASE_COLUMN = re.compile("case|file|folder", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """``name`` is what a table calls it, which may be the case that it is for."""
+    """``name`` is what a table calls it, and ``case`` the one that it is for, if not all."""
 
     parameters: Mapping[str, float] = field(default_factory=dict)
     name: str | None = None
+    case: str | None = None
 
 
 def combined(rows: Sequence[Design], values: Mapping[str, Sequence[float]]) -> list[Design]:
@@ -41,22 +47,26 @@ def combined(rows: Sequence[Design], values: Mapping[str, Sequence[float]]) -> l
     if (count := len(rows) * math.prod(map(len, values.values()))) > MOST_DESIGNS:
         raise UserError(f"that makes {count:,} designs, and the limit is {MOST_DESIGNS:,}. Take larger steps.")
     combinations = [dict(zip(values, own, strict=True)) for own in product(*values.values())]
-    return [Design(parameters={**row.parameters, **own}, name=row.name) for row in rows for own in combinations]
+    return [replace(row, parameters={**row.parameters, **own}) for row in rows for own in combinations]
 
 
 def by_case(designs: Sequence[Design], cases: Sequence[str], origin: Path) -> dict[str, list[Design]]:
-    """Among several cases, the name of a design says which one it is for. Designs without names are for each."""
-    if len(cases) == 1 or designs[0].name is None:
+    """Designs that name no case are for each."""
+    others = [each.case for each in designs if each.case and listed_name(each.case) != listed_name(cases[0])]
+    if len(cases) == 1 and others:
+        logger.warning(f"the designs name other cases, such as {others[0]}, but all are predicted on {cases[0]}")
+        designs = [replace(each, name=each.name or each.case) for each in designs]
+    if len(cases) == 1 or designs[0].case is None:
         if len(cases) * len(designs) > MOST_DESIGNS:
             count = f"{len(designs):,} designs for each of {len(cases):,} cases"
             raise UserError(f"that makes {count}, and the limit is {MOST_DESIGNS:,} in all. Choose some with --case.")
         return {case: list(designs) for case in cases}
     known, found = {listed_name(case): case for case in cases}, dict[str, list[Design]]()
     for design in designs:
-        if (case := known.get(listed_name(design.name or ""))) is None:
-            remedy = f"{suggest(design.name, cases)} Without that column, each design is for all cases."
-            raise DataError(f"the designs name the case '{design.name}', which {origin} lacks. {remedy}")
-        found.setdefault(case, []).append(Design(parameters=design.parameters))
+        if (case := known.get(listed_name(design.case or ""))) is None:
+            remedy = f"{suggest(design.case, cases)} Without that column, each design is for all cases."
+            raise DataError(f"the designs name the case '{design.case}', which {origin} lacks. {remedy}")
+        found.setdefault(case, []).append(design)
     return found
 
 
@@ -70,17 +80,19 @@ def is_design_table(path: Path, predictor: Predictor) -> bool:
 
 
 def read_designs(file: Path, predictor: Predictor) -> list[Design]:
-    """A column for each parameter. One may name the rows, and those that a command has added are passed over."""
+    """A column for each parameter. Others name the rows or their cases. Those that a command added are passed over."""
     spec = predictor.spec
     with reading(file, "a readable table"):
         if (size := file.stat().st_size) > _MOST_BYTES:
             raise DataError(f"{file} has {size // 2**20:,} MiB, and the limit is {_MOST_BYTES // 2**20} MiB. Split it.")
     wanted = f"a parameter of the model. It has {listed(spec.parameters) or 'none'}."
     table = read_table(file, lambda name: name in spec.parameters or is_name_column(name), wanted)
-    key = name_column(table) if name_column(table) not in spec.parameters else None
-    key = key or next((name for name in table.columns if name.lower() == DESIGN), None)
+    naming = [name for name in table.columns if is_name_column(name) or name.lower() == DESIGN]
+    naming = [name for name in naming if name not in spec.parameters]
+    of_cases = next((name for name in naming if _CASE_COLUMN.match(name)), None)
+    of_designs = next((name for name in naming if name != of_cases), None)
     answered = {name + ending for name in table_columns(predictor) for ending in ENDINGS}
-    passed_over = {key, NOVELTY, RANK, OBJECTIVE, DESIGN, *answered} - set(spec.parameters)
+    passed_over = {*naming, NOVELTY, RANK, OBJECTIVE, DESIGN, *answered} - set(spec.parameters)
     kept = {name: cells for name, cells in table.columns.items() if name not in passed_over}
     numbers = Table(file, kept, table.described, table.lines, table.repeats).numbers(None)
     columns = {}
@@ -92,13 +104,12 @@ def read_designs(file: Path, predictor: Predictor) -> list[Design]:
             raise DataError(f"{file}: the model has no parameter '{name}'. {suggest(name, spec.parameters)}")
     if not columns:
         raise DataError(f"{file} has no column for {wanted}")
-    return [
-        Design(
-            parameters={name: float(own[row]) for name, own in columns.items()},
-            name=table.columns[key][row] if key else None,
-        )
-        for row in range(len(table.lines))
-    ]
+    designs = []
+    for row in range(len(table.lines)):
+        label, case = (table.columns[key][row] if key else None for key in (of_designs, of_cases))
+        parameters = {name: float(own[row]) for name, own in columns.items()}
+        designs.append(Design(parameters=parameters, name=label, case=case))
+    return designs
 
 
 def _values(table: Table, name: str, values: np.ndarray | None, unit: str | None) -> np.ndarray:

@@ -18,6 +18,8 @@ from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 
 POSITIONS, NEXT = "positions", "next/"
+WALLS, OUTLINE = "walls", "outline"
+"""The boundaries of cases that name none."""
 
 Axes = tuple[str | int, ...]
 """A size, or the name of one that is free."""
@@ -28,12 +30,9 @@ _ON_A_NODE = 1e-3  # of a facet's width
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
-    """``starts_as_zeros`` makes it optional."""
-
     axes: Axes
     meaning: str
     dtype: torch.dtype = torch.float64
-    starts_as_zeros: bool = False
 
 
 class Graph(nn.Module, ABC):

@@ -15,7 +15,7 @@ from eddyform.fields.meaning import LABELS
 from eddyform.geometry.nearest import interpolation
 from eddyform.geometry.points import Points
 from eddyform.inference.onnx_export.drawing import drawn_inputs
-from eddyform.inference.onnx_export.graph import POSITIONS, Graph, Input, Tensors, areas_at
+from eddyform.inference.onnx_export.graph import OUTLINE, POSITIONS, WALLS, Graph, Input, Tensors, areas_at
 from eddyform.inference.predictor import Predictor
 from eddyform.models.contract import predict
 from eddyform.models.pod import PodModel, parameter_rows
@@ -25,8 +25,6 @@ from eddyform.quantities.reductions import Maximum
 
 logger = logging.getLogger(__name__)
 
-_WALLS, _OUTLINE = "walls", "outline"
-
 
 class SteadyGraph(Graph):
     """An ensemble gives the mean of its members."""
@@ -35,7 +33,7 @@ class SteadyGraph(Graph):
         super().__init__(predictor)
         spec, self._declared = self.spec, predictor.quantities
         self._specs = {QUERIES: spec, **spec.regions}
-        self._walls = list(spec.walls.regions if spec.walls else ()) or [_WALLS]
+        self._walls = list(spec.walls.regions if spec.walls else ()) or [WALLS]
         for name, own in self._specs.items():
             self.declare_points(own, _prefix(name), (_prefix(name) + "points",))
         of_fields = self._declared.of_fields
@@ -89,7 +87,7 @@ class SliceGraph(SteadyGraph):
         assert isinstance(predictor.model, SliceModel)
         walls = self.spec.walls
         self._has_outline = walls is not None and walls.has_points_on_walls and not walls.is_surface
-        for name in (*self._walls, *([_OUTLINE] if self._has_outline else [])) if walls else ():
+        for name in (*self._walls, *([OUTLINE] if self._has_outline else [])) if walls else ():
             self.declare_facets(name)
         # Without walls, a case's cells count only if a quantity has needed them.
         has_cells = walls is not None or any(own.needs_cells for own in self._declared.of_fields.values())
@@ -105,7 +103,7 @@ class SliceGraph(SteadyGraph):
         for name in self._weighed:
             sets[name] = sets[name].with_field(SIZES, given[f"{_prefix(name)}sizes"].float(), LABELS)
         if self.spec.walls is not None:
-            others = [self.facets(given, [_OUTLINE])] if self._has_outline else []
+            others = [self.facets(given, [OUTLINE])] if self._has_outline else []
             walls = WallInputs(self.spec, self.facets(given, self._walls), lambda: others)
             for name, points in sets.items():
                 region, positions = None if name == QUERIES else name, given[_prefix(name) + POSITIONS]

@@ -13,6 +13,7 @@ from eddyform.batch.natural_units import scale_factors
 from eddyform.batch.preparation import SetSearch
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.batch.wall_units import SIZES, WALL_VECTORS
+from eddyform.datasets import bounded_shape
 from eddyform.datasets.case_boundary import ON_A_NODE
 from eddyform.datasets.wall_inputs import WallInputs, boundary_type
 from eddyform.fields.meaning import LABELS
@@ -23,7 +24,9 @@ from eddyform.geometry.points import Points
 from eddyform.inference.onnx_export.drawing import drawn_inputs, drawn_supernodes, edges_within
 from eddyform.inference.onnx_export.graph import (
     NEXT,
+    OUTLINE,
     POSITIONS,
+    WALLS,
     Graph,
     Input,
     Tensors,
@@ -40,6 +43,7 @@ from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEnc
 from eddyform.models.surrogate import Surrogate
 
 _STATE = "state"
+_FOUND = {bounded_shape.HOLES: WALLS, bounded_shape.OUTLINE: OUTLINE}
 
 
 class _SurrogateGraph(Graph):
@@ -91,9 +95,11 @@ class MeshGraph(_SurrogateGraph):
         spec, walls = self.spec, self.spec.walls
         self._grid = Grid(spec.grid.shape, spec.grid.bounds) if spec.grid and predictor.needs.grid else None
         self._on_nodes = bool(walls and walls.has_points_on_walls)
+        self._patches = {_FOUND.get(name, name): patch for name, patch in spec.boundaries.items()}
+        self._walls = [_FOUND.get(name, name) for name in walls.regions] if walls else []
         self._supernodes, self._search = (last_step(predictor, kind) for kind in (PickSupernodes, SetSearch))
         self.declare_points(spec, "", ("points",))
-        for name, patch in spec.boundaries.items():
+        for name, patch in self._patches.items():
             self.declare_facets(name)
             stored, count = [channel for channel, value in patch.given.items() if value == FROM_FILES], f"{name}/points"
             if stored or self._on_nodes or spec.ndim == 3:
@@ -103,7 +109,7 @@ class MeshGraph(_SurrogateGraph):
                 for prefix, meaning in (("", "What is given there now"), (NEXT, "What is given there one step later")):
                     self.declare(f"{prefix}{name}/{field}", Input(axes=(count, *components(channels)), meaning=meaning))
         if self._is_latent:
-            meaning, width = "next/state of the step before. Left out, a rollout begins", self.model.latent.output_dim
+            meaning, width = "next/state of the step before. Zeros begin a rollout", self.model.latent.output_dim
             assert isinstance(width, int)
             self.declare(
                 _STATE,
@@ -111,7 +117,6 @@ class MeshGraph(_SurrogateGraph):
                     axes=(*(self._grid.shape if self._grid else [self._supernodes.num_supernodes]), width),
                     meaning=meaning,
                     dtype=torch.float32,
-                    starts_as_zeros=True,
                 ),
             )
 
@@ -145,13 +150,13 @@ class MeshGraph(_SurrogateGraph):
         """``points`` with what they know of the walls, and the points of the boundaries."""
         spec, units, positions = self.spec, self.spec.walls, given[POSITIONS]
         assert units is not None
-        others = [name for name in spec.boundaries if name not in units.regions and self._on_nodes]
+        others = [name for name in self._patches if name not in self._walls and self._on_nodes]
         walls = WallInputs(
-            spec, self.facets(given, units.regions), lambda: [self.facets(given, others)] if others else []
+            spec, self.facets(given, self._walls), lambda: [self.facets(given, others)] if others else []
         )
         points, patches = (
             walls.anywhere(points, positions),
-            {name: self._patch(name, given) for name in spec.boundaries},
+            {name: self._patch(name, given) for name in self._patches},
         )
         places, tensors = zip(*patches.values(), strict=True)
         boundary = Points(spec.place(torch.cat(places)), None, (sum(each.shape[0] for each in places),))
@@ -161,7 +166,7 @@ class MeshGraph(_SurrogateGraph):
             return points, boundary
         imposing = torch.full((positions.shape[0], len(spec.fields)), -1)
         starts = {name: sum(each.shape[0] for each in places[:number]) for number, name in enumerate(patches)}
-        for name in sorted(patches, key=lambda name: spec.boundaries[name].role == "wall"):  # a wall has the last word
+        for name in sorted(patches, key=lambda name: self._patches[name].role == "wall"):  # a wall has the last word
             own, rows = patches[name][0], nearest_rows(patches[name][0], positions, 1)
             is_on_it = (own[rows[:, 0]] - positions).norm(dim=1, keepdim=True) <= ON_A_NODE * units.spacing
             imposing = torch.where(is_on_it & patches[name][1][IS_GIVEN][:1], rows + starts[name], imposing)
@@ -169,7 +174,7 @@ class MeshGraph(_SurrogateGraph):
 
     def _patch(self, name: str, given: Tensors) -> tuple[Tensor, dict[str, Tensor]]:
         """Its physical places [n, D], and the fields of the boundary's points there."""
-        spec, patch, facets = self.spec, self.spec.boundaries[name], self.facets(given, [name])
+        spec, patch, facets = self.spec, self._patches[name], self.facets(given, [name])
         places, vectors = facets.centres, facets.vectors
         if f"{name}/{POSITIONS}" in given:
             places = given[f"{name}/{POSITIONS}"]

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -69,7 +68,7 @@ def write_onnx(graph: Graph, file: Path, origin: dict[str, Any]) -> list[str]:
     model = _traced(graph)
     model.functions.append(onnx.parser.parse_function(_SEARCH_FUNCTION))
     model = import_extra("onnx.inliner", "onnx", "Exporting to ONNX").inline_local_functions(model)
-    _describe(onnx, model, graph)
+    _describe(model, graph)
     notes = {"format_version": FORMAT_VERSION, "origin": origin, "time_step": graph.spec.time_step}
     onnx.helper.set_model_props(model, {"eddyform": json.dumps(notes | {"units": asdict(graph.spec.stated_units)})})
     try:
@@ -104,7 +103,7 @@ def _traced(graph: Graph) -> Any:
     return exported.model_proto
 
 
-def _describe(onnx: Any, model: Any, graph: Graph) -> None:
+def _describe(model: Any, graph: Graph) -> None:
     """Names the free sizes, says what each input is, and drops the trace's notes, which hold this machine's paths."""
     names = {}
     for value in model.graph.input:
@@ -114,9 +113,6 @@ def _describe(onnx: Any, model: Any, graph: Graph) -> None:
             if isinstance(axis, str):
                 names[size.dim_param] = axis
                 size.dim_param = axis
-        if described.starts_as_zeros:
-            zeros = np.zeros([int(axis) for axis in described.axes], np.float32)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(zeros, value.name))
     for size in (size for value in model.graph.output for size in value.type.tensor_type.shape.dim if size.dim_param):
         size.dim_param = names.get(size.dim_param, size.dim_param)
     model.graph.ClearField("value_info")

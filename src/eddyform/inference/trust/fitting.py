@@ -44,6 +44,7 @@ def fit_intervals(cases: Sequence[Measured], level: float, stepper: RolloutSetti
         floors=floors,
         latent=stepper.mode == "latent",
         members=stepper.members,
+        fitted_on=[case.digest for case in cases],
     )
 
 

@@ -40,6 +40,7 @@ class Intervals:
         floors: For each column, the mean spread in natural units. It keeps members that agree by chance from closing
             an interval. A single model has 1.
         latent: How the cases were rolled out, with ``members``.
+        fitted_on: The digest of each case.
     """
 
     level: float
@@ -48,6 +49,7 @@ class Intervals:
     floors: Mapping[str, Sequence[float]]
     latent: bool
     members: int | None
+    fitted_on: Sequence[str]
 
     @property
     def steps(self) -> int:

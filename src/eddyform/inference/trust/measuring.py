@@ -1,6 +1,6 @@
 """How far a model's predictions are off on solved cases, against the size that their errors are expected to have."""
 
-import logging
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,8 +20,6 @@ from eddyform.quantities.in_batches import RESULTS
 from eddyform.sources.source import Source
 from eddyform.tasks.rollout import RolloutSettings
 
-logger = logging.getLogger(__name__)
-
 _MOST_KNOWN, _CASES_FOR_PROBES = 1000, 16
 
 Case = tuple[InputCases, str]
@@ -34,11 +32,13 @@ class Measured:
     Attributes:
         fields: [steps, 3] each: the score, the mean absolute error and the mean expected size.
         columns: [steps, 3] each: the absolute error, the spread and the natural unit.
+        digest: Of its true values, by which it is known again.
         is_known: It is a copy of a training case.
     """
 
     case: str
     novelty: float
+    digest: str
     is_known: bool
     fields: dict[str, Array]
     columns: dict[str, Array]
@@ -86,10 +86,11 @@ def measure(inputs: InputCases, case: str, known: KnownCases, stepper: RolloutSe
         for name, true in answers.quantities(truth, estimate.parameters).items() if answers.quantities else ():
             row = (abs(estimate.columns[name] - true), estimate.column_spreads.get(name, 0.0), units[name])
             columns.setdefault(name, []).append(row)
-    description = known.describe(start.state)
+    description, last = known.describe(start.state), inputs.source.frame(case, inputs.source.num_frames(case) - 1)
     return Measured(
         case=case,
         novelty=float(known.novelty(stacked_rows([description]))),
+        digest=hashlib.sha256(last.float().numpy().tobytes()).hexdigest()[:16],
         is_known=known.has(description),
         fields={name: np.array(rows) for name, rows in fields.items()},
         columns={name: np.array(rows) for name, rows in columns.items()},

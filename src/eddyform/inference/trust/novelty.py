@@ -1,7 +1,7 @@
 """How unlike the training cases a case is: its mean distance to the nearest of them, against theirs to each other."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import torch
@@ -26,6 +26,7 @@ TRUSTED_NOVELTY = 1.0
 _MOST_NEIGHBOURS, _MOST_COMPARED = 10, 200
 _QUANTILE, _MARGIN = 0.99, 1.1
 _LEAST_UNIT = 0.1  # of the typical distance between two cases, where they lie ever so densely
+_BEYOND_A_RANGE, _BEYOND_A_CONSTANT = 0.1, 0.02  # of the range, and of the value: where a parameter alone is novel
 _PROBES, _CASES = "probes/", "cases/"
 
 
@@ -55,26 +56,26 @@ class KnownCases:
 
     def novelty(self, rows: Mapping[str, Tensor]) -> Tensor:
         """[A] of the cases with the ``rows`` [A, k]. An aspect that they all share may have one row."""
-        return self._mean_of_nearest(self.distances(rows, self.rows)) / self._unit(rows.keys() & self.rows.keys())
+        novelty = self._mean_of_nearest(self.distances(rows, self.rows)) / self._unit(rows.keys() & self.rows.keys())
+        return reduce(torch.maximum, self._beyond_ranges(rows).values(), novelty)
 
     def strangest_aspect(self, description: Description) -> str:
         rows = stacked_rows([description])
         nearest = self.distances(rows, self.rows)[0].topk(self._neighbours, largest=False).indices
-        shares = {
-            aspect: self._scaled(aspect, rows, self.rows)[0, nearest].mean()
-            for aspect in rows.keys() & self.rows.keys()
-        }
-        return max(sorted(shares), key=lambda aspect: float(shares[aspect]))
+        shared = sorted(rows.keys() & self.rows.keys())
+        shares = {aspect: self._scaled(aspect, rows, self.rows)[0, nearest].mean() for aspect in shared}
+        shares |= {aspect: own[0].maximum(shares[aspect]) for aspect, own in self._beyond_ranges(rows).items()}
+        return max(shares, key=lambda aspect: float(shares[aspect]))
 
     def has(self, description: Description) -> bool:
         """Whether it is one of the known cases, if those can be told apart at all."""
         rows = stacked_rows([description])
-        gaps = sum(
-            differences(aspect, rows[aspect], own)[0] / self._scales[aspect]
-            for aspect, own in self.rows.items()
-            if aspect in rows
-        )
-        return int((torch.as_tensor(gaps) < 1e-6).sum()) == 1 < self.count
+        gaps = [
+            differences(name, own, self.rows[name])[0] / self._scales[name]
+            for name, own in rows.items()
+            if name in self.rows
+        ]
+        return int((torch.stack(gaps).sum(dim=0) < 1e-6).sum()) == 1 < self.count
 
     def distances(self, first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> Tensor:
         """[A, B] over the aspects that both have."""
@@ -82,6 +83,15 @@ class KnownCases:
         for aspect in sorted(first.keys() & second.keys() & self.rows.keys()):
             squares = squares + self._scaled(aspect, first, second).square()
         return squares.sqrt()
+
+    def _beyond_ranges(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """[A] for each parameter, how far it is outside its range. Among many aspects, one would hardly show."""
+        found = {}
+        for name, (low, high) in self._spec.ranges.items():
+            if (aspect := PARAMETER + name) in rows and aspect in self.rows:
+                margin = _BEYOND_A_RANGE * (high - low) or _BEYOND_A_CONSTANT * abs(high) or _BEYOND_A_CONSTANT
+                found[aspect] = (low - rows[aspect][:, 0]).maximum(rows[aspect][:, 0] - high) / margin
+        return found
 
     def _scaled(self, aspect: str, first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> Tensor:
         beyond = differences(aspect, first[aspect], second[aspect]) - tolerance(aspect, self._spec, self._probes)
@@ -96,7 +106,6 @@ class KnownCases:
         scales = {}
         for aspect, own in self._some.items():
             typical = float(differences(aspect, own, own).square().mean().sqrt())
-            # A parameter that never varied may be off by a tenth, as long as nothing else is new.
             constant = float(own.abs().max()) if aspect.startswith(PARAMETER) and not typical else 0.0
             scales[aspect] = max(typical, constant, tolerance(aspect, self._spec, self._probes)) or 1.0
         return scales
