@@ -169,6 +169,8 @@ def optimum(folder: Path) -> Iterator[str]:
 
 def warm_starts(folder: Path) -> Iterator[str]:
     sections = generated(folder, "unsolved", "airfoil", 10, WARM, "--unsolved")
+    for earlier in ("warm_starts", "cold_starts"):
+        shutil.rmtree(folder / earlier, ignore_errors=True)
     eddyform(
         folder,
         "predict",
@@ -180,7 +182,6 @@ def warm_starts(folder: Path) -> Iterator[str]:
         "warm_starts",
         "--overwrite",
     )
-    shutil.rmtree(folder / "cold_starts", ignore_errors=True)
     cold = sorted(shutil.copytree(sections, folder / "cold_starts").glob("case_*"))
     warm = [folder / "warm_starts" / f"{case.name}.openfoam" for case in cold]
     before, after = (np.array([iterations_of(case) for case in cases]) for cases in (cold, warm))

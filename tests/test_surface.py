@@ -172,6 +172,8 @@ def test_the_metric_keys_and_what_is_stored(lab, smoke_tested):
     stored |= {f"pack: {key}" for key in json.loads((lab.folder / "pack/eddyform_pack.json").read_text())}
     for name in VERSIONED:
         newest = pkgutil.resolve_name(f"eddyform.{name}:FORMAT_VERSION")
-        stored |= {f"{name.rpartition('.')[2]}: version {version + 1}" for version in range(newest)}
+        stored |= {
+            f"{name.removesuffix('.writing').rpartition('.')[2]}: version {version + 1}" for version in range(newest)
+        }
     assert_pinned("metrics", keys)
     assert_pinned("formats", stored)

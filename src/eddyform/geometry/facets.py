@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.geometry.nearest import nearest_rows
-from eddyform.geometry.surface import Surface
+from eddyform.geometry.surface import Surface, sums_by
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +27,14 @@ class Facets:
 
     @classmethod
     def of(cls, surface: Surface) -> Self:
-        return cls(
-            corners=torch.tensor(surface.corners),
-            vectors=torch.tensor(surface.vectors / surface.depth),
-            cells=torch.tensor(np.unique(surface.cells, return_inverse=True)[1]),
-        )
+        """The two halves of a face on a plane mesh are the same line, and become one."""
+        corners, vectors, cells = surface.corners, surface.vectors / surface.depth, surface.cells
+        if corners.shape[1] == 2:
+            keys = np.column_stack([cells, surface.centres])
+            _, firsts, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+            corners, vectors, cells = corners[firsts], sums_by(same.ravel(), vectors), cells[firsts]
+        numbers = np.unique(cells, return_inverse=True)[1]
+        return cls(corners=torch.tensor(corners), vectors=torch.tensor(vectors), cells=torch.tensor(numbers))
 
     @property
     def centres(self) -> Tensor:

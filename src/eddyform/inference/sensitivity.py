@@ -140,11 +140,8 @@ class _Morph:
         at_nodes = sums_over(self._numbers.flatten(), facets.vectors.repeat_interleave(ndim, dim=0), len(self._nodes))
         # The other side of a thin body is near too, but faces away.
         facing = (1 + (directions_of(facets.vectors)[near] * directions_of(at_nodes)[:, None]).sum(dim=2)) ** 2
-        variance = (
-            (squares[:, -1:] / 9)
-            .clamp(max=(_WIDTH * self._units.anchor_side) ** 2)
-            .maximum(squares[:, :4].mean(dim=1, keepdim=True))
-        )
+        of_the_mesh = squares[:, : 2 * (ndim - 1)].mean(dim=1, keepdim=True)  # to the facets that meet in the node
+        variance = (squares[:, -1:] / 9).clamp(max=(_WIDTH * self._units.anchor_side) ** 2).maximum(of_the_mesh)
         weights = facets.areas[near] * facing * (-squares / (2 * variance)).exp()
         shares = linear_fit_weights(
             offsets / variance.sqrt()[..., None], weights / nonzero(weights.sum(dim=1, keepdim=True))
@@ -179,7 +176,7 @@ class _Morph:
         """Those of one wall, or all. The walls are joined in the order of their regions."""
         if region is None:
             return self._moved
-        counts = [len(self._shape.surface(name).cells) for name in self._units.regions]
+        counts = [len(Facets.of(self._shape.surface(name)).cells) for name in self._units.regions]
         own = {name: rows.split(counts)[self._units.regions.index(region)] for name, rows in vars(self._moved).items()}
         return Facets(**own | {"cells": own["cells"] - own["cells"].min()})
 

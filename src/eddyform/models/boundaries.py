@@ -18,6 +18,7 @@ from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import numbered, reading
 
 _FACES = {2: 3, 3: 6}  # how many of the nearest are asked, by dimension, so that both sides of a thin edge are
+_EQUALLY_FAR = 1e-4
 _REACH = 2.0  # lengths over which a boundary fades
 
 
@@ -73,7 +74,10 @@ def _measured(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
     heights = (offsets * normals).sum(dim=2)
     radii = boundary.fields[SIZES][near] ** (1 / (spec.ndim - 1)) / (2 * unit)
     beside = ((offsets - heights[..., None] * normals).norm(dim=2) - radii).clamp(min=0)
-    distances, best = (heights.square() + beside.square()).sqrt().min(dim=1, keepdim=True)
+    each = (heights.square() + beside.square()).sqrt()
+    # Beyond a corner two faces are equally far. Rounding must not choose, so the one with the nearer centre counts.
+    distances = each.amin(dim=1, keepdim=True)
+    best = (each <= distances * (1 + _EQUALLY_FAR)).long().argmax(dim=1, keepdim=True)
     distances = torch.where(heights.amax(dim=1, keepdim=True) < 0, -distances, distances) / _length(
         spec, batch, point_set
     )
