@@ -93,6 +93,7 @@ def test_mistakes_in_a_sweep(lab, runs, flags, rows, status, message):
     assert not Path("predictions/quantities.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_mesh_that_moves_with_a_parameter_moves_in_a_sweep(lab):
     for number, (radius, spin) in enumerate(np.random.default_rng(0).uniform((0.7, 0.2), (1.3, 1), (24, 2))):
         (case := Path("flows", f"case_{number}")).mkdir(parents=True)

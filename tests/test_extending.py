@@ -151,7 +151,7 @@ def test_own_blocks_are_compiled_and_checkpointed(page, monkeypatch):
     )
     assert "has no effect" not in saving.output
     assert_close(saving.weights(), plain.weights())
-    compiled, model = [], eddyform.load(plain.root, trust_code=True)._predictor._model
+    compiled, model = [], eddyform.load(plain.root, trust_code=True)._predictor.model
     monkeypatch.setattr(nn.Module, "compile", lambda self, dynamic: compiled.append(self))
     assert compile_part(model) == checkpoint_part(model) == 3 and compiled == list(model.rounds)
 

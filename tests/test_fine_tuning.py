@@ -43,6 +43,7 @@ def assert_same_predictions(lab, runs, case, names, *flags):
             assert after[name] == pytest.approx(before[name], abs=1e-4 * np.ptp(before[name]))
 
 
+@pytest.mark.slow
 def test_a_slice_model_begins_as_it_was_and_learns_the_new_field_sooner(lab):
     write_cylinders(Path("flows"), 24, wall=True)
     earlier = from_init(lab, "flows", *LAYOUT, updates=200, overrides=SMALL)
@@ -80,6 +81,7 @@ def test_a_slice_model_begins_as_it_was_and_learns_the_new_field_sooner(lab):
     assert all(whole[name].equal(parts[name]) for name in whole)
 
 
+@pytest.mark.slow
 def test_a_u_net_with_boundaries_begins_as_it_was(lab):
     layout = "--layout", json.dumps(wakes.LAYOUT)
     wakes.write_wakes(Path("wakes"))

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eddyform
-from eddyform.inference.job import Job
+from eddyform.inference.cases import InputCases
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.opening import open_source
 from tests.data_commands import listing
@@ -126,7 +126,7 @@ def test_a_field_is_not_held_to_the_range_of_its_namesake(lab):
 
 
 def test_cases_that_would_share_a_file_are_refused(lab, monkeypatch):
-    monkeypatch.setattr(Job, "_chosen", lambda *_: ["a/b", "a_b"])
+    monkeypatch.setattr(InputCases, "names", ["a/b", "a_b"])
     output = predict(lab, MODEL, write_waves(Path("data")), status=1)
     assert "a/b and a_b would both be written as a_b" in output and not Path("predictions").exists()
 

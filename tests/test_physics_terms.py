@@ -15,6 +15,7 @@ from eddyform.fields.meaning import Meaning
 from eddyform.tasks.physics_terms import BoundaryValue, Divergence, Residual
 from tests import wakes
 from tests.lab import Run, put
+from tests.pretend_gpu import pretending
 from tests.shapes import WITH_WALL, circle, write_cylinders
 from tests.surrogates import command, from_init
 
@@ -142,6 +143,12 @@ def test_an_equation_is_solved_without_data(lab):
     problem = ["vars.solution=cos(x) * cos(y)", equation, "trainer.terms.boundary.value=cos(x) * cos(y)"]
     run = eddyform.train("helmholtz", [*problem, "vars.updates=300", "model.dim=16", "model.optim.lr=1e-2"])
     assert Run(run).summary["error/test/relative_l2/overall"] < 0.05
+
+
+def test_the_terms_keep_to_their_device(lab):
+    with pretending() as gpu:
+        eddyform.train("helmholtz", ["vars.updates=3"], flags=["--accelerator", "cpu"])
+    assert not gpu.faults
 
 
 @pytest.mark.learning

@@ -138,6 +138,7 @@ def test_no_shipped_class_is_left_out_above():
     used = kinds_in([*MODELS.values(), load_document(ROOT / "yamls/all_callbacks.yaml").plain()]) | {*FOR_PARTICLES}
     used |= {"slice_model", "pod_model", "quantity_callback"}  # test_steady.py holds these to the same rules
     used |= {"graph_model"}  # and test_boundaries.py this
+    used |= {"mlp_model"}  # and test_physics_terms.py this
     for role in ("model", "conditioner", "encoder", "latent", "decoder", "callback"):
         kinds = REGISTRY.roles[role].kinds
         assert {kind.target for kind in kinds.values()} == {kinds[name].target for name in used & kinds.keys()}

@@ -230,6 +230,6 @@ def test_the_edges_of_the_graph_model_follow_a_mesh_that_moves(lab):
     predictor = eddyform.load(run.root)._predictor
     dataset = dataset_of(data, lab.folder, demand=Demand(mesh_edges=True))
     moved, at_rest = (dataset.sample(index, Draw(0, "train", 0, 0)) for index in (1, 0))
-    lengths = [predictor._model._levels(sample)[0].neighbours[2][:, 2] for sample in (moved, at_rest)]
+    lengths = [predictor.model._levels(sample)[0].neighbours[2][:, 2] for sample in (moved, at_rest)]
     stretch = np.exp(np.random.default_rng(0).uniform(-0.7, 0.7))
     assert (2 * (lengths[0] - lengths[1])).numpy() == pytest.approx(np.log(stretch), abs=1e-4)

@@ -51,6 +51,7 @@ def test_the_force_on_an_outline_and_a_result(lab):
     assert "Did you mean" in command(lab, "predict", run, "wall.vtp", *flags[:4], "--sensitivity", "lif", status=1)
 
 
+@pytest.mark.slow
 def test_the_peak_beside_a_hole(lab):
     command(lab, "generate", "plates", "--problem", "plate", "--cases", 12, "--workers", 1)
     model = eddyform.load(run := from_init(lab, "plates", updates=150, overrides=SMALL))

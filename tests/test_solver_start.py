@@ -32,6 +32,7 @@ def solved(case):
     return len(rows), rows[-1, 1:3]
 
 
+@pytest.mark.slow
 def test_the_solver_starts_from_the_prediction_and_ends_where_it_would_have(lab, openfoam):
     for aoa in range(7):
         airfoil(f"polar/aoa_{aoa}", 0.75 * aoa, 30)

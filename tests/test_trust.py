@@ -171,6 +171,7 @@ def test_mistakes_in_calibrating(lab, seeds):
     assert json.loads(safe_open("plain.safetensors", "pt").metadata()["eddyform"])["format_version"] == 2
 
 
+@pytest.mark.slow
 def test_a_plate_without_a_hole_and_one_with_a_notch_are_flagged(lab):
     command(lab, "generate", "plates", "--problem", "plate", "--cases", 50, "--workers", 1)
     command(lab, "generate", "new", "--problem", "plate", "--cases", 20, "--first_seed", 500, "--unsolved")

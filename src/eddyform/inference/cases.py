@@ -132,7 +132,7 @@ class InputCases:
             raise DataError(f"the model has no parameter '{unknown[0]}'. {suggest(unknown[0], spec.parameters)}")
         if missing := [name for name in self.predictor.parameters if name not in (*own, *self.parameters)]:
             flags = " ".join(f"--set {shlex.quote(f'{name}=VALUE')}" for name in missing)
-            remedy = f"Add {flags} to predict, or give the case a parameters.json."
+            remedy = f"Give it in a parameters.json, or as a flag of predict. Add {flags}."
             raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. {remedy}")
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
