@@ -21,7 +21,7 @@ from eddyform.geometry.points import Points
 from eddyform.layers.noise import noise_of
 from eddyform.layers.warp import read_at
 from eddyform.metrics.signals import dominant_frequency
-from eddyform.sources import kept_frames
+from eddyform.sources import keeping, kept_frames
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from eddyform.tasks.losses import Crps
@@ -58,6 +58,7 @@ def test_frames_are_kept_up_to_the_limit_and_cannot_be_written_into(tmp_path, mo
     source = open_source(tmp_path, Layout(files="volume_*.vtu"))
     true = [source.frame("case_0", step).clone() for step in range(3)]
     monkeypatch.setattr(kept_frames, "_MOST_BYTES", 2 * true[0].nbytes)
+    monkeypatch.setattr(keeping, "_SLOW_SECONDS", float("inf"))
     kept, read = kept_frames.KeptFrames(source), []
     monkeypatch.setattr(source, "frame", lambda case, step: read.append(step) or true[step].clone())
     for step in (0, 1, 2) * 2:

@@ -16,12 +16,12 @@ from eddyform.batch.wall_units import BOUNDARY_TYPES, SIZES, WALL_VECTORS
 from eddyform.core.errors import DataError
 from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.conforming import with_names_of
-from eddyform.datasets.cutting import take
 from eddyform.datasets.wall_inputs import boundary_type, wall_inputs_of
 from eddyform.fields.meaning import LABELS
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.points import Points
 from eddyform.geometry.surface import areas_at_values, sums_by
+from eddyform.sources.rows import take
 
 ON_A_NODE = 1e-3  # of the walls' spacing: how far from a boundary's node a point may be that is that node
 

@@ -21,6 +21,7 @@ from eddyform.geometry.mesh import grid_edges, mesh_edges
 from eddyform.geometry.points import FEATURES, Points
 from eddyform.geometry.space import Space
 from eddyform.sources.formats.lagrangebench import TYPES
+from eddyform.sources.rows import Rows, take
 from eddyform.sources.source import Source
 
 LATER_FEATURES = "later_features"
@@ -44,7 +45,7 @@ class Cutter:
         self._units = None
         if spec.scales and parameters is not None:
             self._units = case_factors(spec.scales, source.channels, parameters)
-        self._positions = source.positions(case)
+        self._positions = source.position_rows(case)
         self.size = len(self._positions)
         # Before the first frame, it repeats.
         self._past = [max(step, 0) for step in range(timestep - spec.history + 1, timestep + 1)] or [timestep]
@@ -114,8 +115,8 @@ class Cutter:
             )
         return Edges(receivers, senders, self._spec.radius or 1.0, (INPUTS, INPUTS))
 
-    def _read(self, step: int) -> Tensor:
-        values = self._source.frame(self._case, step)
+    def _read(self, step: int) -> Rows:
+        values = self._source.frame_rows(self._case, step)
         if len(values) != self.size:
             raise self._fault(step, f"has {len(values)} points, but its mesh has {self.size}")
         return values
@@ -160,13 +161,6 @@ def particle_points(spec: DataSpec, path: Tensor, types: Tensor) -> Points:
     """The particles at the last frame of ``path`` [history + 1, N, D], with the velocities that took them there."""
     velocities = rearrange(spec.normalizer.encode(particle_moves(spec, path)), "k n d -> n (k d)")
     return Points(spec.space.wrap(spec.place(path[-1])), velocities, (len(types),)).with_field(TYPES, types, LABELS)
-
-
-def take(values: Tensor, rows: Tensor | None) -> Tensor:
-    """``values[rows]``. NumPy copies short rows several times faster than torch does."""
-    if rows is None or values.dtype == torch.bfloat16:
-        return values if rows is None else values[rows]
-    return torch.from_numpy(values.numpy().take(rows.numpy(), axis=0))
 
 
 def _side_by_side(frames: Sequence[Tensor]) -> Tensor:

@@ -1,6 +1,6 @@
 """Which points of a mesh a sample sees, and at which it is asked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import Problem, SettingError
 from eddyform.core.schema import Bounds
 from eddyform.core.seeding import PREDICTION_DRAW, Draw
+from eddyform.core.shuffling import leading_rows, leading_rows_in_turn
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
 
 Ratio = Annotated[float, Bounds(above=0, at_most=1)]
@@ -71,23 +72,21 @@ class PointSampling:
         if draw.is_whole or (count is None and queries is None):
             return None, None
         seed = self.seed if self.seed is not None or draw.is_scored else self.unscored_seed
-        generator = draw.generator("points") if seed is None else torch.Generator().manual_seed(index + seed)
+        own_seed = draw.seed("points") if seed is None else index + seed
         if draw.is_scored and seed is None and count is not None and weights is None:
             inputs = scored_inputs(size, count)
             if self.queries_are_inputs or queries is None:
                 return inputs, inputs if self.queries_are_inputs else None
             if self.independent_queries or inputs is None:
-                return inputs, torch.randperm(size, generator=generator)[:queries]
-            generator = PREDICTION_DRAW.generator("points")
-        if weights is None:
-            order = torch.randperm(size, generator=generator)
-        else:
-            order = torch.multinomial(weights, int(weights.count_nonzero()), generator=generator)
+                return inputs, leading_rows(size, queries, own_seed)
+            own_seed = PREDICTION_DRAW.seed("points")
+        if self.independent_queries and not self.coupled and queries is not None:
+            first, second = _orders(size, [count or 0, queries], own_seed, weights)
+            return None if count is None else first[:count], second
+        (order,) = _orders(size, [max(count or 0, queries or 0)], own_seed, weights)
         inputs = None if count is None else order[:count]
         if self.coupled or queries is None:
             return inputs, inputs if self.coupled else None
-        if self.independent_queries:
-            order = torch.randperm(size, generator=generator)
         return inputs, order[:queries]
 
     def _input_count(self, size: int, draw: Draw) -> int | None:
@@ -102,15 +101,24 @@ class PointSampling:
         return low + offset if draw.position % 2 else high - offset
 
 
+def _orders(size: int, counts: Sequence[int], seed: int, weights: Tensor | None) -> list[Tensor]:
+    """The first rows of one random order for each of ``counts``. Only the first order follows the ``weights``."""
+    if weights is None:
+        return leading_rows_in_turn(size, counts, seed)
+    generator = torch.Generator().manual_seed(seed)
+    weighted = torch.multinomial(weights, int(weights.count_nonzero()), generator=generator)
+    return [weighted[: counts[0]], *(torch.randperm(size, generator=generator)[:count] for count in counts[1:])]
+
+
 def scored_inputs(size: int, count: int | None) -> Tensor | None:
     """The ``count`` of ``size`` points that a model is given in evaluations and predictions alike. None means all."""
     if count is None or count >= size:
         return None
-    return torch.randperm(size, generator=PREDICTION_DRAW.generator("points"))[:count]
+    return leading_rows(size, count, PREDICTION_DRAW.seed("points"))
 
 
 def region_rows(spec: DataSpec, name: str, size: int, draw: Draw) -> Tensor | None:
     """Those points of a further region that training draws. Scores and predictions are on all of them."""
     if draw.is_scored or spec.num_inputs is None:
         return None
-    return torch.randperm(size, generator=draw.generator(f"points of {name}"))[: spec.num_inputs]
+    return leading_rows(size, spec.num_inputs, draw.seed(f"points of {name}"))

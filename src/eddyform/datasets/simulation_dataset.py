@@ -42,10 +42,11 @@ from eddyform.fields.formula import Formula
 from eddyform.geometry.mesh import Mesh
 from eddyform.quantities.declared import QuantityNode
 from eddyform.sources.cases import fingerprint_of
+from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, pool, sound_cases
+from eddyform.sources.survey import CaseSummary, sound_cases
 
 logger = logging.getLogger(__name__)
 
@@ -236,9 +237,10 @@ class SimulationDataset(Dataset):
                 spec = replace(spec, edges_join="cells" if mesh and mesh.on_cells else "points")
         self.record = {"cases": list(steps), "layout": how_read(path, layout)}
         if not (steady and (spec.walls or spec.quantities or spec.scales)):
-            self.spec, self._windows = spec, Windows(source, steps, spec, sampling, demand, start_frame=start_frame)
+            self._windows = Windows(KeptFrames(source), steps, spec, sampling, demand, start_frame=start_frame)
+            self.spec = spec
             return
-        self._windows = SteadyCases(source, list(steps), spec, sampling, demand, pool(own).points)
+        self._windows = SteadyCases(source, list(steps), spec, sampling, demand)
         self.spec = with_sensitivities(spec, self._windows) if reference is None else spec
 
     def __len__(self) -> int:

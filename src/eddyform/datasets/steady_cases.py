@@ -11,7 +11,6 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import WHOLE_DRAW, Draw
-from eddyform.datasets.cutting import take
 from eddyform.datasets.dataset import Dataset, Demand
 from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.datasets.shapes import CaseShape
@@ -21,30 +20,28 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, results_point
-from eddyform.sources.memory import Recent
+from eddyform.sources.keeping import Keep
+from eddyform.sources.rows import take
 from eddyform.sources.source import Source
 
-_MOST_POINTS_KEPT = 10_000_000  # about a gigabyte
+_MOST_BYTES_IN_MEMORY = 2**30
 
 
 class SteadyCases(Dataset):
-    """Each case is read and derived once, as far as memory allows, and a sample draws its points from that.
-
-    ``points`` is the size of a typical case.
-    """
+    """Each case is read and derived once, as far as there is room, and a sample draws its points from that."""
 
     def __init__(
-        self, source: Source, cases: Sequence[str], spec: DataSpec, sampling: PointSampling, demand: Demand, points: int
+        self, source: Source, cases: Sequence[str], spec: DataSpec, sampling: PointSampling, demand: Demand
     ) -> None:
         self.spec, self._source, self._cases, self._sampling = spec, source, cases, sampling
         self._windows = Windows(source, dict.fromkeys(cases, 1), spec, PointSampling(), demand)
-        self._kept: Recent[Batch] = Recent(max(_MOST_POINTS_KEPT // points, 1))
+        self._keep = Keep(_MOST_BYTES_IN_MEMORY)
 
     def __len__(self) -> int:
         return len(self._cases)
 
     def sample(self, index: int, draw: Draw) -> Batch:
-        whole = self._kept.get(index, lambda: self._derived(index))
+        whole = self._keep.get(index, lambda: self._derived(index), _bytes_of)
         inputs, queries = self._sampling.choose(len(whole.target), index, draw, None)
         asked, regions = some_of(whole.queries, queries), dict(whole.regions)
         for name, own in self.spec.regions.items():
@@ -72,6 +69,12 @@ class SteadyCases(Dataset):
             return sample
         point = results_point(declared, self._source.results(case), of_one_case(self._source.parameters(case)))
         return replace(sample, regions=sample.regions | {RESULTS: point})
+
+
+def _bytes_of(case: Batch) -> int:
+    """Its inputs are its queries, and count once."""
+    tensors = [rows for each in (case.queries, *case.regions.values()) for rows in (each.pos, *each.tensors.values())]
+    return sum(rows.nbytes for rows in (case.target, *tensors))
 
 
 def with_shape(

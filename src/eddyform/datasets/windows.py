@@ -15,15 +15,15 @@ from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.datasets.case_boundary import CaseBoundary
-from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter, take
+from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter
 from eddyform.datasets.dataset import Dataset, Demand
 from eddyform.datasets.driving import driven_by
 from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.mesh import Mesh, mesh_areas
 from eddyform.geometry.points import Points
-from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.rows import take
 from eddyform.sources.source import Source
 
 _MESHES_WITH_KNOWN_EDGES, _CASES_WITH_KNOWN_BOUNDARIES = 64, 512
@@ -47,8 +47,6 @@ class Windows(Dataset):
         start_frame: int = 0,
     ) -> None:
         self.spec, self.cases = spec, list(steps)
-        if spec.history and spec.lookahead > 1:  # an epoch reads each frame that many times
-            source = KeptFrames(source)
         self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
         self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
         self._areas: dict[str, Tensor | None] = {}

@@ -1,45 +1,62 @@
-"""Reading each frame once, where a small dataset would have it read again and again."""
+"""Reading each frame once, where training would have it read again and again."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from functools import partial
 
 from torch import Tensor
 
+from eddyform.sources.keeping import Keep
+from eddyform.sources.memory import OnDemand
+from eddyform.sources.rows import RowReader, Rows, take
 from eddyform.sources.source import Source, SourceView
 
 _MOST_BYTES = 2**28
 
 
 class KeptFrames(SourceView):
-    """Keeps what it reads of ``source`` until it holds 256 MB, and reads the rest each time.
+    """Keeps the frames and positions of ``source`` and its regions, unless it can read single rows of them itself.
 
-    Nothing is ever dropped. Samples come in random order, so the newest are no more likely to be asked for again.
+    What it hands out is always a copy, since a transform may write into what it is given.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, keep: Keep | None = None, region: str | None = None) -> None:
         super().__init__(source)
-        self._tensors: dict[Hashable, Tensor] = {}
+        self._keep, self._region_name = keep or Keep(_MOST_BYTES), region
         self._parameters: dict[str, dict[str, float]] = {}
-        self._room = _MOST_BYTES
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._source,)
+        self.regions = OnDemand({name: partial(_kept_region, source, self._keep, name) for name in source.regions})
 
     def positions(self, case: str) -> Tensor:
-        return self._kept(case, lambda: self._source.positions(case))
+        return take(self.position_rows(case), None)
 
     def frame(self, case: str, step: int) -> Tensor:
-        return self._kept((case, step), lambda: self._source.frame(case, step))
+        return take(self.frame_rows(case, step), None)
+
+    def position_rows(self, case: str) -> Rows:
+        return self._kept(case, partial(self._source.position_rows, case))
+
+    def frame_rows(self, case: str, step: int) -> Rows:
+        return self._kept((case, step), partial(self._source.frame_rows, case, step))
 
     def parameters(self, case: str) -> dict[str, float]:
         if case not in self._parameters:
             self._parameters[case] = self._source.parameters(case)
         return dict(self._parameters[case])
 
-    def _kept(self, key: Hashable, read: Callable[[], Tensor]) -> Tensor:
-        """Always a copy, since a transform may write into what it is given."""
-        if key not in self._tensors:
-            if (values := read()).nbytes > self._room:
-                return values
-            self._tensors[key], self._room = values.clone(), self._room - values.nbytes
-        return self._tensors[key].clone()
+    def _kept(self, key: Hashable, read: Callable[[], Rows]) -> Rows:
+        values = self._keep.get((self._region_name, key), lambda: _on_its_own(read()), _bytes_of)
+        if isinstance(values, RowReader):
+            return values
+        return RowReader(len(values), lambda rows: values.clone() if rows is None else take(values, rows))
+
+
+def _kept_region(source: Source, keep: Keep, name: str) -> Source:
+    return KeptFrames(source.regions[name], keep, name)
+
+
+def _on_its_own(values: Rows) -> Rows:
+    """A view would keep all that it is a view of."""
+    return values if isinstance(values, RowReader) else values.clone()
+
+
+def _bytes_of(values: Rows) -> int | None:
+    return None if isinstance(values, RowReader) else values.nbytes

@@ -13,6 +13,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.fields.types import Field, RegionRole, channels_of
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
+from eddyform.sources.rows import Rows
 
 
 class MissingRegion(DataError):
@@ -75,6 +76,14 @@ class Source(ABC):
     @abstractmethod
     def frame(self, case: str, step: int) -> Tensor:
         """[N, C] in physical units, in the precision of the file."""
+
+    def position_rows(self, case: str) -> Rows:
+        """The ``positions``, for one who may want only some. A format that can read single rows leaves them unread."""
+        return self.positions(case)
+
+    def frame_rows(self, case: str, step: int) -> Rows:
+        """The same for a ``frame``."""
+        return self.frame(case, step)
 
     @abstractmethod
     def parameters(self, case: str) -> dict[str, float]:
@@ -140,6 +149,14 @@ class SourceView(Source):
 
     def frame(self, case: str, step: int) -> Tensor:
         return self._source.frame(case, step)
+
+    def position_rows(self, case: str) -> Rows:
+        is_unchanged = type(self).positions is SourceView.positions
+        return self._source.position_rows(case) if is_unchanged else self.positions(case)
+
+    def frame_rows(self, case: str, step: int) -> Rows:
+        is_unchanged = type(self).frame is SourceView.frame
+        return self._source.frame_rows(case, step) if is_unchanged else self.frame(case, step)
 
     def parameters(self, case: str) -> dict[str, float]:
         return self._source.parameters(case)

@@ -39,6 +39,7 @@ from eddyform.fields.normalizer import ClampMode, Normalizer
 from eddyform.fields.types import channels_of
 from eddyform.geometry.grid import Grid
 from eddyform.sources.formats.packed import INDEX, PackedSource
+from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.source import Source, SourceView
 from eddyform.upt.channel import CHANNEL_WALLS, channel_boundaries
 from eddyform.upt.flow_folder import FLOW_FIELDS, FlowFolder
@@ -201,7 +202,8 @@ class FlowDataset(Dataset):
         )
         weights = None if num_input_points_mode == "uniform" else num_input_points_mode
         steps, self.record = dict.fromkeys(cases, frames - 1), {"cases": list(cases)}
-        self._windows = Windows(_UptCases(source, toy), steps, self.spec, sampling, demand, weights, start_frame)
+        kept = KeptFrames(_UptCases(source, toy))
+        self._windows = Windows(kept, steps, self.spec, sampling, demand, weights, start_frame)
 
     def __len__(self) -> int:
         return len(self._windows)

@@ -2,13 +2,13 @@
 
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, SUPERNODES, Batch, Edges
 from eddyform.batch.supernodes import CANDIDATES_EACH, PickSupernodes
 from eddyform.core.seeding import PREDICTION_DRAW
+from eddyform.core.twister import twister_numbers
 from eddyform.geometry.points import Points
 
 
@@ -42,8 +42,7 @@ def leading_permutation(size: Tensor, count: int, purpose: str) -> Tensor:
     torch shuffles by swapping each place with a later one, which the next number of a Mersenne twister picks. Those
     numbers do not depend on the size. So all that is left to find is which earlier swap has put what at a place.
     """
-    twister = np.random.RandomState(PREDICTION_DRAW.seed(purpose) % 2**32)
-    numbers = torch.tensor(twister.randint(0, 2**32, count, dtype=np.uint32).tolist())
+    numbers = torch.tensor(twister_numbers(PREDICTION_DRAW.seed(purpose), 0, count).tolist())
     places = torch.arange(count)
     partners = places + numbers % (size - places).clamp(min=1)
 

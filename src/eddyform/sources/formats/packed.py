@@ -21,11 +21,13 @@ from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.stored_arrays import StoredArray
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Recent
+from eddyform.sources.rows import RowReader, Rows
 from eddyform.sources.source import MissingRegion, Source
 
 FORMAT_VERSION = 2
 INDEX = "eddyform_pack.json"
 _KNOWN_HEADERS = 256
+_MOST_ROWS_READ_WHOLE = 2**16  # So few are read as quickly as some of them.
 
 
 def case_folder(pack: Path, case: str) -> Path:
@@ -93,6 +95,12 @@ class PackedSource(Source):
     def frame(self, case: str, step: int) -> Tensor:
         return torch.from_numpy(self._read(case, "frames.npy", step))
 
+    def position_rows(self, case: str) -> Rows:
+        return self._rows(case, "positions.npy", ())
+
+    def frame_rows(self, case: str, step: int) -> Rows:
+        return self._rows(case, "frames.npy", (step,))
+
     def parameters(self, case: str) -> dict[str, float]:
         return dict(self._record(case)["parameters"])
 
@@ -159,7 +167,14 @@ class PackedSource(Source):
     def _has(self, case: str, name: str) -> bool:
         return name in self._record(case)["files"]
 
-    def _read(self, case: str, name: str, index: int | tuple[()] = ()) -> np.ndarray:
+    def _rows(self, case: str, name: str, leading: tuple[int, ...]) -> Rows:
+        def read(rows: Tensor | None) -> Tensor:
+            return torch.from_numpy(self._read(case, name, leading if rows is None else (*leading, rows.numpy())))
+
+        size = self._array(case, name).shape[len(leading)]
+        return RowReader(size, read) if size > _MOST_ROWS_READ_WHOLE else read(None)
+
+    def _read(self, case: str, name: str, index: int | tuple[int | np.ndarray, ...] = ()) -> np.ndarray:
         with self._reading(case, name):
             return self._array(case, name)[index]
 

@@ -36,7 +36,7 @@ class StoredArray:
         _check_size(self._file, self._file_size)
         index = index if isinstance(index, tuple) else (index,)
         leading = list(takewhile(lambda pick: isinstance(pick, int), index))
-        if self._fortran or any(pick != _ALL for pick in index[len(leading) :]):
+        if self._fortran or any(not isinstance(pick, slice) or pick != _ALL for pick in index[len(leading) :]):
             # These values are scattered over the file, and a map reads only the pages that hold them.
             mapped = np.memmap(self._file, self.dtype, "r", self._start, self.shape, "F" if self._fortran else "C")
             return np.array(mapped[index])
