@@ -93,6 +93,12 @@ class Batch:
         return {INPUTS: self.inputs, QUERIES: self.queries, **self.regions}
 
     @property
+    def asks_at_inputs(self) -> bool:
+        """Whether the queries are known to lie at the inputs. Positions on a GPU are not compared, which would wait."""
+        given, asked = self.inputs.pos, self.queries.pos
+        return self.inputs.sizes == self.queries.sizes and (given is asked or (given.is_cpu and given.equal(asked)))
+
+    @property
     def loose_tensors(self) -> dict[str, Tensor]:
         """The target and the extras. Datasets may give them any number of rows, so ``rows_per_sample`` notes it."""
         return {TARGET: self.target} | {f"extras.{name}": rows for name, rows in self.extras.items()}
@@ -237,8 +243,11 @@ class Batch:
         return self._map(Tensor.pin_memory)
 
     def _map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
+        sets = {name: points.map(move) for name, points in self.point_sets.items()}
+        if self.asks_at_inputs:  # which is known without waiting once the two share their positions
+            sets[QUERIES] = replace(sets[QUERIES], pos=sets[INPUTS].pos)
         return self.rebuilt(
-            {name: points.map(move) for name, points in self.point_sets.items()},
+            sets,
             {name: move(rows) for name, rows in self.loose_tensors.items()},
             supernodes=None if self.supernodes is None else move(self.supernodes),
             edges={

@@ -29,6 +29,7 @@ class Needs:
         parameters: Those of a case that it reads; None for all. A prediction asks only for these.
         state: For a part, the layout of the latent state that it takes.
         frame_at_queries: For a decoder, that it reads the input frame at its queries.
+        coarse_graphs: Besides the ``mesh``, it passes messages on the coarser graphs that ``graph_model`` uses.
     """
 
     edges: tuple[EdgeSet, ...] = ()
@@ -39,6 +40,7 @@ class Needs:
     parameters: tuple[str, ...] | None = None
     state: StateLayout | None = None
     frame_at_queries: bool = False
+    coarse_graphs: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.edges, str):
@@ -79,6 +81,7 @@ def needs_of(owners: Iterable[object]) -> Needs:
         position_gradients=any(each.position_gradients for each in needs),
         parameters=None if any(each.parameters is None for each in needs) else read,
         frame_at_queries=any(each.frame_at_queries for each in needs),
+        coarse_graphs=any(each.coarse_graphs for each in needs),
     )
 
 

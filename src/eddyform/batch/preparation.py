@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 
 from eddyform.batch.batch import Batch
+from eddyform.batch.coarse_graphs import without_coarse_edges
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.errors import DataError
 from eddyform.core.recipe import Recipe
@@ -75,6 +76,8 @@ class UserTransform:
         keeps_edges = "mesh" in result.edges and result.edges["mesh"] is sample.edges.get("mesh")
         if keeps_edges and are_rearranged(sample.inputs, result.inputs):
             raise DataError(f"{self.kind} drops or reorders the inputs, which the mesh's edges join. Remove it.")
+        if not keeps_edges:
+            result = replace(result, edges=without_coarse_edges(result.edges))
         # A transform that makes its points anew, from positions and values alone, does not mean to drop the rest.
         sets = result.point_sets
         for name, old in sample.point_sets.items():

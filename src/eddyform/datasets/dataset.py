@@ -26,12 +26,14 @@ class Demand:
         from_start: The share of samples that begin with the first frame of their case instead of their own.
         areas: The size of the cell at each query.
         mesh_edges: The edges of the mesh, among the inputs.
+        coarse_graphs: Those of its coarser graphs too.
     """
 
     lookahead: int = 1
     from_start: float = 0.0
     areas: bool = False
     mesh_edges: bool = False
+    coarse_graphs: bool = False
 
 
 NO_DEMAND = Demand()

@@ -41,7 +41,7 @@ class SteadyCases(Dataset):
         return len(self._cases)
 
     def sample(self, index: int, draw: Draw) -> Batch:
-        whole = self._keep.get(index, lambda: self._derived(index), _bytes_of)
+        whole = self._keep.get(index, lambda: self._derived(index))
         inputs, queries = self._sampling.choose(len(whole.target), index, draw, None)
         asked, regions = some_of(whole.queries, queries), dict(whole.regions)
         for name, own in self.spec.regions.items():
@@ -69,12 +69,6 @@ class SteadyCases(Dataset):
             return sample
         point = results_point(declared, self._source.results(case), of_one_case(self._source.parameters(case)))
         return replace(sample, regions=sample.regions | {RESULTS: point})
-
-
-def _bytes_of(case: Batch) -> int:
-    """Its inputs are its queries, and count once."""
-    tensors = [rows for each in (case.queries, *case.regions.values()) for rows in (each.pos, *each.tensors.values())]
-    return sum(rows.nbytes for rows in (case.target, *tensors))
 
 
 def with_shape(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import TARGET, Batch, Edges
 from eddyform.batch.boundaries import BOUNDARY
+from eddyform.batch.coarse_graphs import coarse_edges
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
@@ -22,11 +23,12 @@ from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.mesh import Mesh, mesh_areas
 from eddyform.geometry.points import Points
+from eddyform.sources.keeping import Keep
 from eddyform.sources.memory import Notices, Recent
 from eddyform.sources.rows import take
 from eddyform.sources.source import Source
 
-_MESHES_WITH_KNOWN_EDGES, _CASES_WITH_KNOWN_BOUNDARIES = 64, 512
+_MOST_BYTES_OF_EDGES, _CASES_WITH_KNOWN_BOUNDARIES = 2**28, 512
 
 
 class Windows(Dataset):
@@ -50,12 +52,12 @@ class Windows(Dataset):
         self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
         self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
         self._areas: dict[str, Tensor | None] = {}
-        self._edges: Recent[Edges] = Recent(_MESHES_WITH_KNOWN_EDGES)
+        self._edges = Keep(_MOST_BYTES_OF_EDGES)
         self._boundaries: Recent[CaseBoundary] = Recent(_CASES_WITH_KNOWN_BOUNDARIES)
         self._demand, self._start_frame, self._notices = demand, start_frame, Notices()
         self._with_areas = demand.areas and self._areas_of(self.cases[0]) is not None
         if demand.mesh_edges:  # so that files without cells are refused before training starts
-            self._edges.get(self.cases[0], Cutter(spec, source, self.cases[0], 0).edges)
+            self._edges_of(self.cases[0], Cutter(spec, source, self.cases[0], 0))
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -90,7 +92,7 @@ class Windows(Dataset):
             queries=asked,
             target=target,
             conditions=spec.conditions(parameters) | clock,
-            edges={"mesh": self._edges.get(case, cutter.edges)} if self._demand.mesh_edges else {},
+            edges=self._edges_of(case, cutter) if self._demand.mesh_edges else {},
             regions={name: self._region(cutter.region(name), name, draw) for name in spec.regions},
         )
         if not (spec.changing_parameters or boundary):
@@ -105,6 +107,13 @@ class Windows(Dataset):
 
     def mesh(self, index: int) -> Mesh | None:
         return self._source.mesh(self.cases[bisect_right(self._starts, index) - 1])
+
+    def _edges_of(self, case: str, cutter: Cutter) -> dict[str, Edges]:
+        def found() -> dict[str, Edges]:
+            mesh = cutter.edges()
+            return {"mesh": mesh} | (coarse_edges(mesh, cutter.size) if self._demand.coarse_graphs else {})
+
+        return dict(self._edges.get(case, found))
 
     def _boundary_of(self, case: str) -> CaseBoundary:
         shape = BoundedShape(self.spec, self._source, case)

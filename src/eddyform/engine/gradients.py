@@ -163,7 +163,12 @@ class Gradients:
         def visit(sums: Sequence[Tensor]) -> None:
             torch.stack(self._scaled_losses(sums, work, weights)).sum().backward()
 
-        values = self._passes.run(work.batches, work.clock, visit, self._passes.clear_gradients, ddp=ddp)
+        if self._passes.replays:  # the factors change from update to update, so a graph reads them from a tensor
+            shares = [weight / count for weight, count in zip(weights, work.counts, strict=True)]
+            factors = self._precision.scale(on_device_of(self._columns.parameters[0], shares, torch.float32))
+            values = self._passes.replay(work.batches, work.clock, factors)
+        else:
+            values = self._passes.run(work.batches, work.clock, visit, self._passes.clear_gradients, ddp=ddp)
         if not ddp:
             self._sum_over_ranks()
         return values

@@ -14,11 +14,13 @@ from torch.nn.parallel import DistributedDataParallel
 from eddyform.batch.batch import Batch
 from eddyform.batch.collating import joined_on, regrouped
 from eddyform.core.clock import Clock
+from eddyform.core.cuda_graphs import Recorder
 from eddyform.core.errors import TrainingError
 from eddyform.core.seeding import derive_seed, seed_torch
 from eddyform.core.world import World
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.precision import Precision
+from eddyform.engine.replayed_passes import ReplayedPasses
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.timing import Timings
 from eddyform.tasks.objective import Objective, run_objective
@@ -57,6 +59,7 @@ class Passes:
     Attributes:
         micro_batch_size: Per rank. With ``max_batch_size: auto`` it halves whenever memory runs out.
         uses_ddp: Whether an ordinary backward pass averages the gradients over the ranks by itself.
+        replays: Whether ``replay`` is to take the place of such a pass.
     """
 
     def __init__(
@@ -80,9 +83,11 @@ class Passes:
         self._running_stats = [buffer for module in norms for buffer in module.buffers(recurse=False)]
         self.micro_batch_size = settings.micro_batch_size(world.size)
         self.shrinks = settings.max_batch_size == "auto"
+        self.replays = settings.cuda_graphs and Recorder.works_on(world.device)
+        self._replayed = ReplayedPasses(self._plain, objective, precision, world.device) if self.replays else None
         # DDP reduces during backward, where a rank that ran out of memory would leave the others waiting. And it
-        # knows nothing of a balancer's separate gradients.
-        self.uses_ddp = world.size > 1 and not self.shrinks and settings.loss_balancer is None
+        # knows nothing of a balancer's separate gradients, or of a replay's.
+        self.uses_ddp = world.size > 1 and not (self.shrinks or self.replays) and settings.loss_balancer is None
 
     def prepare(self, batch: Batch, clock: Clock) -> None:
         """Before each update. On first use, wraps the model in DDP and lets it see one throw-away backward pass.
@@ -128,18 +133,23 @@ class Passes:
                 gc.collect()
                 torch.cuda.empty_cache()
 
+    def replay(self, batches: Sequence[Batch], clock: Clock, factors: Tensor) -> Tensor:
+        """As ``run``, with CUDA graphs. It leaves the gradient of the sums times ``factors`` [terms]."""
+        assert self._replayed is not None
+        self.clear_gradients()
+        self.undo_statistics()
+        with self.explaining(), self._timings.section("forward"):
+            prepared = (self._prepared(piece) for piece, _ in self._seeded_pieces(batches, clock))
+            return torch.stack([self._replayed.backward(batch, clock, factors) for batch in prepared]).sum(dim=0)
+
     def _attempt(
         self, batches: Sequence[Batch], clock: Clock, visit: Visit, ddp: DistributedDataParallel | None
     ) -> Tensor:
-        pieces = regrouped(batches, self.micro_batch_size)
-        position = self._world.rank * clock.batch_size // self._world.size
         values = []
-        for piece in pieces:
-            seed_torch(derive_seed(self._seed, "update", clock.update, position), self._world.device)
-            position += sum(map(len, piece))
-            with ddp.no_sync() if ddp is not None and piece is not pieces[-1] else nullcontext():
+        for piece, is_last in self._seeded_pieces(batches, clock):
+            with ddp.no_sync() if ddp is not None and not is_last else nullcontext():
                 with self._timings.section("forward"):
-                    batch = self._objective.prepare(joined_on(self._world.device, piece))
+                    batch = self._prepared(piece)
                     with self._precision.autocast():
                         sums, piece_values = (self._plain if ddp is None else ddp)(batch, clock)
                 with self._timings.section("backward"):
@@ -147,6 +157,18 @@ class Passes:
             del sums  # a visit may have kept the graph alive
             values.append(piece_values)
         return torch.stack(values).sum(dim=0)
+
+    def _seeded_pieces(self, batches: Sequence[Batch], clock: Clock) -> Iterator[tuple[list[Batch], bool]]:
+        """The parts of each micro-batch, with torch seeded for it, and whether it is the last."""
+        pieces = regrouped(batches, self.micro_batch_size)
+        position = self._world.rank * clock.batch_size // self._world.size
+        for piece in pieces:
+            seed_torch(derive_seed(self._seed, "update", clock.update, position), self._world.device)
+            position += sum(map(len, piece))
+            yield piece, piece is pieces[-1]
+
+    def _prepared(self, piece: Sequence[Batch]) -> Batch:
+        return self._objective.prepare(joined_on(self._world.device, piece))
 
     def clear_gradients(self) -> None:
         for parameter in self._parameters:

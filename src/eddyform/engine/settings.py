@@ -13,6 +13,7 @@ from eddyform.optim.schedule import ScheduleConfig
 
 # `auto` starts from a rank's whole share of an update, and every worker holds `prefetch_factor` batches.
 _MOST_LOADED_AT_ONCE = 32
+_NOT_WITH_CUDA_GRAPHS = ("loss_balancer", "use_torch_compile", "activation_checkpointing", "search_on_device")
 
 
 def _repeats_are_shuffled(arguments: Mapping[str, Any]) -> Problem | None:
@@ -40,6 +41,14 @@ def _micro_batches_divide(arguments: Mapping[str, Any]) -> Problem | None:
         return Problem(("max_batch_size",), f"{limit} does not divide effective_batch_size ({batch}). Try {lower}.")
     if arguments["disable_gradient_accumulation"]:
         return Problem(("max_batch_size",), "asks for accumulation, which disable_gradient_accumulation forbids.")
+    return None
+
+
+def _graphs_can_be_recorded(arguments: Mapping[str, Any]) -> Problem | None:
+    others = [key for key in _NOT_WITH_CUDA_GRAPHS if arguments[key]]
+    others += ["max_batch_size: auto"] if arguments["max_batch_size"] == "auto" else []
+    if arguments["cuda_graphs"] and others:
+        return Problem(("cuda_graphs",), f"cannot be combined with {others[0]}. Remove one.")
     return None
 
 
@@ -84,6 +93,7 @@ class TrainerSettings:
     use_torch_compile: bool = False
     activation_checkpointing: bool = False
     tf32: bool = False
+    cuda_graphs: bool = False
     search_on_device: bool = False
     background_checkpoints: bool | None = None
     sampler: SamplerSettings = SamplerSettings()
@@ -92,6 +102,7 @@ class TrainerSettings:
         exactly_one("max_epochs", "max_updates", "max_samples"),
         only_with("start_at_epoch", "max_epochs"),
         _micro_batches_divide,
+        _graphs_can_be_recorded,
     )
 
     def end(self, clock: Clock) -> Clock:

@@ -1,20 +1,19 @@
 """Message passing on a mesh's own edges (Pfaff et al. 2021), and on coarser graphs made from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from eddyform.batch.batch import INPUTS, Batch
-from eddyform.batch.graphs import edges_of
+from eddyform.batch.coarse_graphs import levels_of
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import Depth, Width
 from eddyform.fields.types import MESH_DISPLACEMENT
-from eddyform.geometry.coarsening import Graph, coarsened
 from eddyform.layers.blocks import Block, mlp
 from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.models.boundaries import BoundariesAtPoints
@@ -31,13 +30,21 @@ class Exchange(Block):
         self.ends, self.geometry = nn.Linear(dim, 2 * dim), nn.Linear(ndim + 1, dim)
         self.update = mlp([2 * dim, 2 * dim, dim], "xavier_uniform")
 
-    def forward(self, nodes: Tensor, receivers: Tensor, senders: Tensor, shapes: Tensor, shares: Tensor) -> Tensor:
-        """[N, dim] -> [N, dim]. ``shapes`` [E, D + 1] describe the edges, and ``shares`` [N, 1] are 1 / degree."""
+    def forward(self, nodes: Tensor, receivers: Tensor, senders: Tensor, terms: Tensor, totals: Tensor) -> Tensor:
+        """[N, dim] -> [N, dim]
+
+        Args:
+            terms: [E, D + 2] the shape of each edge and a 1, times its share of its receiver's messages.
+            totals: [N, D + 2] their sums for each receiver.
+        """
         own = self.norm(nodes)
         sent, kept = self.ends(own).chunk(2, dim=1)
-        messages = (sent.index_select(0, senders) + kept.index_select(0, receivers)) * self.geometry(shapes)
-        received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes)) * shares
-        return nodes + self.update(torch.cat([own, 3 * received], dim=1))
+        # A message is (sent + kept) * gate, and the gate is linear in the terms. So what the receiver adds needs only
+        # their totals, which spares a third of the work on edges.
+        gates = torch.cat([self.geometry.weight.T, self.geometry.bias[None]])
+        messages = sent.contiguous().index_select(0, senders) * (terms @ gates)
+        received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes)).addcmul(kept, totals @ gates)
+        return nodes + self.update(torch.cat([own, received], dim=1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +72,7 @@ class GraphModel(nn.Module):
     all. ``noise_dim`` makes it an ensemble.
     """
 
-    needs = Needs(edges=("mesh",))
+    needs = Needs(edges=("mesh",), coarse_graphs=True)
 
     def __init__(
         self,
@@ -82,7 +89,7 @@ class GraphModel(nn.Module):
             raise SettingError("kind", "is for fields on a mesh. For particles, use gns_model.")
         self._spec, ndim = spec, spec.ndim
         self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
-        self.needs = Needs(edges=("mesh",), parameters=self.parameter_names)
+        self.needs = replace(self.needs, parameters=self.parameter_names)
         self.shortcuts = Shortcuts(spec, False, residual=bool(spec.history))
         self.case_embed = case_embedding(spec, dim, self.parameter_names, noise_dim)
         self.boundaries = BoundariesAtPoints(spec, dim, INPUTS) if spec.boundaries else None
@@ -128,27 +135,17 @@ class GraphModel(nn.Module):
 
     def _levels(self, batch: Batch) -> list[_Level]:
         pos, levels = self._present_positions(batch), []
-        for graph, groups in batch.remembered((self, "graphs"), lambda: self._graphs(batch)):
-            size, (receivers, senders) = len(graph.numbers), graph.edges
+        graphs = batch.remembered((self, "graphs"), lambda: levels_of(batch, len(self.down)))
+        for (receivers, senders), groups, size in graphs:
             finer, pos = pos, scatter(pos, groups, dim=0, dim_size=size, reduce="mean")
             shares = 1 / scatter(pos.new_ones(len(receivers), 1), receivers, dim=0, dim_size=size).clamp(min=1)
-            neighbours = (receivers, senders, self._shapes(pos[senders] - pos[receivers]), shares)
+            shapes = self._shapes(pos.index_select(0, senders) - pos.index_select(0, receivers))
+            terms = nn.functional.pad(shapes, (0, 1), value=1.0) * (3 * shares).index_select(0, receivers)
+            neighbours = (receivers, senders, terms, scatter(terms, receivers, dim=0, dim_size=size))
             levels.append(
                 _Level(size=size, neighbours=neighbours, groups=groups, to_groups=self._shapes(pos[groups] - finer))
             )
         return levels
-
-    def _graphs(self, batch: Batch) -> list[tuple[Graph, Tensor]]:
-        """Each with the node that the nodes of the one before it belong to."""
-        edges, points = edges_of(batch, "mesh"), batch.inputs
-        rows = torch.arange(len(points.pos), device=points.pos.device)
-        finest = Graph(
-            edges=torch.stack([edges.receivers, edges.senders]), numbers=rows - points.starts()[points.batch_index]
-        )
-        graphs = [(finest, rows)]
-        while len(graphs) < len(self.down):
-            graphs.append(coarsened(graphs[-1][0]))
-        return graphs
 
     def _shapes(self, offsets: Tensor) -> Tensor:
         """[n, D + 1] the direction, and the logarithm of the length, which a graded mesh spreads over decades."""

@@ -74,7 +74,7 @@ class Transolver(nn.Module):
         if self.boundaries is not None:
             features = inputs.pad(self.boundaries(inputs.unpad(features), batch))
         counts = inputs.pad(features.new_ones(len(inputs.pos)))
-        is_same = batch.remembered(self, lambda: inputs.sizes == queries.sizes and inputs.pos.equal(queries.pos))
+        is_same = batch.remembered(self, lambda: batch.asks_at_inputs)
         if queries.pos.requires_grad or not is_same:
             asked = self._embed(queries)
             if self.boundaries is not None:

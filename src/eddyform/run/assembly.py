@@ -72,7 +72,8 @@ def build_datasets(
     needs = needs_of(
         [*(plan.recipe.target for plan in plan_parts(run.file.model)), run.objective or run.file.trainer.target]
     )
-    demand = replace(run.objective.demand if run.objective else NO_DEMAND, mesh_edges="mesh" in needs.edges)
+    demand = run.objective.demand if run.objective else NO_DEMAND
+    demand = replace(demand, mesh_edges="mesh" in needs.edges, coarse_graphs=needs.coarse_graphs)
     # The loader's workers search for neighbours, unless that is left to the device.
     edges = [name for name in needs.edges if name == "mesh" or not run.file.trainer.common_setting("search_on_device")]
     specs = {} if reference is None else {"the training set": reference}

@@ -129,8 +129,9 @@ class Stage:
             logger.debug(f"resolved config:\n{dump_yaml(self._run.config)}")
         for warning in self._run.warnings:
             logger.warning(str(warning))
-        if self._settings.tf32 and self._world.device.type != "cuda":
-            logger.warning("tf32 has no effect on the CPU")
+        for key in ("tf32", "cuda_graphs"):
+            if getattr(self._settings, key) and self._world.device.type != "cuda":
+                logger.warning(f"{key} has no effect on the CPU")
 
     def _find_resumption(self, in_place: bool) -> Resumption | None:
         if in_place and (own := own_resumption(self.store)):
@@ -260,6 +261,9 @@ class Stage:
                     ctx.objective.check(ctx.model, dataset.spec)
                 except SettingError as error:
                     problems.append(Problem(run.file.trainer.path_of(error.key), f"for '{key}', {error.message}"))
+        if self._settings.cuda_graphs and ctx.objective.phase(ctx.clock) is None:
+            message = "works only with the built-in objectives and terms, since a replay runs no Python. Remove it."
+            problems.append(Problem(run.file.trainer.path_of("cuda_graphs"), message))
         for entry in run.callback_list.entries:
             try:
                 entry.callback.check(ctx)

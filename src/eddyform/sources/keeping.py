@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from eddyform.core.cache_file import digest
+from eddyform.core.trees import flattened
 
 Value = TypeVar("Value")
 
@@ -39,8 +40,8 @@ class Keep:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_values": {}, "_room": self._most_bytes}
 
-    def get(self, key: Hashable, make: Callable[[], Value], bytes_of: Callable[[Value], int | None]) -> Value:
-        """The kept value itself, which must not be written to. ``bytes_of`` is None for one that is not to be kept."""
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """The kept value itself, which must not be written to. One without tensors is not kept."""
         if key in self._values:
             return cast(Value, self._values[key])
         if (file := self._folder / digest(repr(key))).exists():
@@ -48,7 +49,7 @@ class Keep:
             return cast(Value, torch.load(file, mmap=True, weights_only=False))
         started = time.perf_counter()
         value = make()
-        if (size := bytes_of(value)) is None:
+        if not (size := sum(each.nbytes for each in flattened(value)[0])):
             return value
         if size <= self._room:
             self._values[key], self._room = value, self._room - size

@@ -43,7 +43,7 @@ class KeptFrames(SourceView):
         return dict(self._parameters[case])
 
     def _kept(self, key: Hashable, read: Callable[[], Rows]) -> Rows:
-        values = self._keep.get((self._region_name, key), lambda: _on_its_own(read()), _bytes_of)
+        values = self._keep.get((self._region_name, key), lambda: _on_its_own(read()))
         if isinstance(values, RowReader):
             return values
         return RowReader(len(values), lambda rows: values.clone() if rows is None else take(values, rows))
@@ -56,7 +56,3 @@ def _kept_region(source: Source, keep: Keep, name: str) -> Source:
 def _on_its_own(values: Rows) -> Rows:
     """A view would keep all that it is a view of."""
     return values if isinstance(values, RowReader) else values.clone()
-
-
-def _bytes_of(values: Rows) -> int | None:
-    return None if isinstance(values, RowReader) else values.nbytes

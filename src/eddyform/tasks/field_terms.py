@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.core.clock import TrainingPoint
+from eddyform.core.clock import Clock, TrainingPoint
 from eddyform.core.errors import DataError, SettingError
 from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm, PredictionError, check_reconstruction, elements_of
 
@@ -20,9 +20,12 @@ class FieldError(PredictionError):
         super().__init__(loss)
         self._threshold, self._start = mask_threshold, mask_from
 
+    def phase(self, clock: Clock) -> bool:
+        """Whether the mask has begun."""
+        return clock.update >= (clock.earliest(**vars(self._start)) or 0)
+
     def sums(self, errors: Tensor, forward: ForwardPass) -> Tensor:
-        first_masked = forward.clock.earliest(**vars(self._start)) or 0
-        if self._threshold is not None and forward.model.training and forward.clock.update >= first_masked:
+        if self._threshold is not None and forward.model.training and self.phase(forward.clock):
             errors = errors * (errors <= self._threshold)
         return super().sums(errors, forward)
 

@@ -69,6 +69,10 @@ class Objective(ABC):
         """Change a batch once it is on the device. Predictions outside a run do not come through here."""
         return batch
 
+    def phase(self, clock: Clock) -> object | None:
+        """Equal for any two clocks at which ``forward`` computes alike. None if that is not known."""
+        return None
+
     def baselines(self, batch: Batch) -> dict[str, Tensor]:
         """[B] for each trivial prediction: its loss per sample, in ``baseline_term`` or else in total."""
         if (trivial := trivial_prediction(batch)) is None:

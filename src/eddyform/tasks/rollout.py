@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
+from eddyform.core.cuda_graphs import Recorder
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveFloat
 from eddyform.geometry.points import Points
@@ -16,7 +17,7 @@ from eddyform.models.contract import LatentModel, rolls_out_in_latent
 from eddyform.tasks.advection import ParticleStepper
 from eddyform.tasks.losses import Members
 from eddyform.tasks.members import as_member, check_members
-from eddyform.tasks.steppers import AutoregressiveStepper, LatentStepper, rollout
+from eddyform.tasks.steppers import AutoregressiveStepper, FieldState, LatentStepper, ReplayedStepper, Stepper, rollout
 
 RolloutMode = Literal["autoregressive", "latent"]
 
@@ -31,12 +32,14 @@ class RolloutSettings:
         teacher_forcing: Feed the true frame back instead of the prediction. Particles are put where they truly are,
             and keep their predicted velocities.
         members: Roll out this many members of an ensemble, and take their mean.
+        cuda_graphs: On a GPU, replay the steps of fields as a CUDA graph.
     """
 
     mode: RolloutMode = "autoregressive"
     clip: PositiveFloat | None = None
     teacher_forcing: bool = False
     members: Members | None = None
+    cuda_graphs: bool = False
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         """``spec`` is that of the model's training data."""
@@ -49,6 +52,8 @@ class RolloutSettings:
             raise SettingError("rollout", message)
         if self.clip is not None and spec.motion is not None:
             raise SettingError("rollout", "clip is for fields on a mesh. Remove it.")
+        if self.cuda_graphs and spec.motion is not None:
+            raise SettingError("rollout", "cuda_graphs is for fields: particles change their edges. Remove it.")
         if self.members is not None:
             check_members(model, "rollout")
 
@@ -56,7 +61,8 @@ class RolloutSettings:
         """[members, Q, C] at each step, of one member if there are no ``members``."""
         if self.members is None:
             return (frame[None] for frame in self.frames(model, spec, batch, steps))
-        batch, stepper = replace(batch, memo={}), self.field_stepper(model)
+        batch = replace(batch, memo={})
+        stepper = self._stepper_from(batch, model)
         members = [rollout(stepper, as_member(batch, member), steps) for member in range(self.members)]
         return map(torch.stack, zip(*members, strict=True))
 
@@ -71,7 +77,16 @@ class RolloutSettings:
             stepper = ParticleStepper(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
             return rollout(stepper, batch, steps)
         # What is remembered takes memory for every query, which a single step would never get back in time.
-        return rollout(self.field_stepper(model), replace(batch, memo={} if steps > 1 else None), steps)
+        batch = replace(batch, memo={} if steps > 1 else None)
+        return rollout(self._stepper_from(batch, model), batch, steps)
+
+    def _stepper_from(self, batch: Batch, model: nn.Module) -> Stepper[FieldState]:
+        stepper = self.field_stepper(model)
+        return (
+            ReplayedStepper(stepper, model, batch)
+            if self.cuda_graphs and Recorder.works_on(batch.target.device)
+            else stepper
+        )
 
     def field_stepper(self, model: nn.Module) -> AutoregressiveStepper | LatentStepper:
         if self.mode == "autoregressive":

@@ -1,5 +1,6 @@
 """Advancing in time, one frame after the other, so that nothing grows with the length of a rollout."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
@@ -7,10 +8,14 @@ from typing import Protocol, TypeVar
 from torch import Tensor, nn
 
 from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.boundaries import BOUNDARY, GIVEN
+from eddyform.core.cuda_graphs import Replayed
 from eddyform.datasets.cutting import LATER_FEATURES
 from eddyform.models.contract import LatentModel, decoded, predict
 
 State = TypeVar("State")
+Answer = tuple[Tensor, Tensor | None]
+"""The next frame [Q, C], and the latent state if the rollout stays in that."""
 
 
 class Stepper(Protocol[State]):
@@ -48,7 +53,7 @@ class FieldState:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _FieldStepper:
+class _FieldStepper(ABC):
     """From the second step on, predictions are cut off at ``clip``. ``teacher_forcing`` feeds true frames back."""
 
     clip: float | None = None
@@ -61,7 +66,15 @@ class _FieldStepper:
         assert state.frame is not None
         return state.frame
 
-    def _next_batch(self, state: FieldState) -> Batch:
+    def step(self, state: FieldState) -> FieldState:
+        batch = self.next_batch(state)
+        return self.after(state, batch, self.answer(batch, state.latent))
+
+    @abstractmethod
+    def answer(self, batch: Batch, latent: Tensor | None) -> Answer:
+        """All that the model does in a step."""
+
+    def next_batch(self, state: FieldState) -> Batch:
         """The batch with the last frame as the newest at its queries."""
         batch, last = state.batch, state.steps - 1
         if state.frame is None:
@@ -71,8 +84,8 @@ class _FieldStepper:
             queries = replace(queries, features=queries.fields[LATER_FEATURES][..., last])
         return replace(batch, queries=queries).later(1)
 
-    def _after(self, state: FieldState, batch: Batch, frame: Tensor, latent: Tensor | None) -> FieldState:
-        frame = frame.float()
+    def after(self, state: FieldState, batch: Batch, answer: Answer) -> FieldState:
+        frame, latent = answer[0].float(), answer[1]
         if self.clip is not None and state.steps > 0:
             frame = frame.clamp(-self.clip, self.clip)
         return FieldState(batch, state.steps + 1, frame, latent)
@@ -84,12 +97,15 @@ class AutoregressiveStepper(_FieldStepper):
 
     model: nn.Module
 
-    def step(self, state: FieldState) -> FieldState:
-        batch = self._next_batch(state)
-        if state.steps > 0:
-            fed_back = replace(batch.queries, fields={}).leading(batch.inputs.sizes)
-            batch = replace(batch, inputs=replace(batch.inputs, values=fed_back.values, features=fed_back.features))
-        return self._after(state, batch, predict(self.model, batch)[QUERIES], None)
+    def next_batch(self, state: FieldState) -> Batch:
+        batch = super().next_batch(state)
+        if state.steps == 0:
+            return batch
+        fed_back = replace(batch.queries, fields={}).leading(batch.inputs.sizes)
+        return replace(batch, inputs=replace(batch.inputs, values=fed_back.values, features=fed_back.features))
+
+    def answer(self, batch: Batch, latent: Tensor | None) -> Answer:
+        return predict(self.model, batch)[QUERIES], None
 
 
 @dataclass(frozen=True)
@@ -98,10 +114,32 @@ class LatentStepper(_FieldStepper):
 
     model: LatentModel
 
-    def step(self, state: FieldState) -> FieldState:
-        model, batch = self.model, self._next_batch(state)
+    def answer(self, batch: Batch, latent: Tensor | None) -> Answer:
+        model = self.model
         condition = model.condition(batch)
-        latent = model.process(
-            model.encode(batch, condition) if state.latent is None else state.latent, batch, condition
-        )
-        return self._after(state, batch, decoded(model, latent, batch, condition), latent)
+        latent = model.process(model.encode(batch, condition) if latent is None else latent, batch, condition)
+        return decoded(model, latent, batch, condition), latent
+
+
+class ReplayedStepper:
+    """``stepper`` with the model's work as a CUDA graph. It serves only rollouts from ``batch``."""
+
+    def __init__(self, stepper: AutoregressiveStepper | LatentStepper, model: nn.Module, batch: Batch) -> None:
+        def answer(given: Batch, latent: Tensor | None) -> Answer:
+            return stepper.answer(replace(given, memo=batch.memo), latent)
+
+        self.start, self.read = stepper.start, stepper.read
+        self._stepper, self._answer = stepper, Replayed(answer, model, batch.target.device)
+
+    def step(self, state: FieldState) -> FieldState:
+        batch = self._stepper.next_batch(state)
+        return self._stepper.after(state, batch, self._answer(_of_one_step(batch), state.latent))
+
+
+def _of_one_step(batch: Batch) -> Batch:
+    """Without the frames beyond the next, of which each step has one fewer."""
+    regions, schedules = dict(batch.regions), {name: values[:, :2] for name, values in batch.schedules.items()}
+    if (boundary := regions.get(BOUNDARY)) is not None:
+        regions[BOUNDARY] = replace(boundary, fields={**boundary.fields, GIVEN: boundary.fields[GIVEN][..., :2]})
+    target = batch.target[..., :1] if batch.target.ndim == 3 else batch.target
+    return replace(batch, target=target, regions=regions, schedules=schedules, memo=None)

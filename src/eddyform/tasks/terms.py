@@ -118,6 +118,10 @@ class LossTerm(ABC):
         """[B] how many elements that is. The default is the number of queries."""
         return torch.tensor(batch.queries.sizes)
 
+    def phase(self, clock: Clock) -> object:
+        """What it takes from the clock."""
+        return None
+
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         """Raise ``SettingError`` if the term cannot be computed for this model on this dataset."""
 
@@ -251,6 +255,12 @@ class TermObjective(Objective):
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
         return {name: term.counts(batch).cpu() for name, term in {self._main_name: self._main, **self._others}.items()}
+
+    def phase(self, clock: Clock) -> object | None:
+        terms = (self._main, *self._others.values())
+        # Code from outside the package was written without a thought of this, and may read the clock unannounced.
+        is_known = all(type(each).__module__.startswith("eddyform.") for each in (self, *terms))
+        return [term.phase(clock) for term in terms] if is_known else None
 
     def field_loss(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
         return self._loss.on_points(prediction, target, batch)

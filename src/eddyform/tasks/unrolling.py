@@ -69,6 +69,9 @@ class UnrolledError(LossTerm):
             sums = sums + batch.queries.sum_per_sample(errors) * shares[:, step]
         return sums
 
+    def phase(self, clock: Clock) -> int:
+        return self._settings.horizon(clock)
+
     def counts(self, batch: Batch) -> Tensor:
         return elements_of(batch) * self._applies(batch).cpu()
 

@@ -1,0 +1,45 @@
+# Our models and PhysicsNeMo's on the plates, with one dataset, loss and batch. Each pair has about equally many weights.
+vars:
+  model: slice
+  path: ???
+  updates: 100000
+  optimizer: muon
+  lr: 1e-2
+  some_points: {num_input_points: 512, queries_are_inputs: true}
+  points: {slice: "${vars.some_points}", their_transolver: "${vars.some_points}", graph: {}, their_meshgraphnet: {}}
+  data:
+    template: ${select:${vars.model}:${vars.points}}
+    kind: simulation_dataset
+    path: ${vars.path}
+    layout: {types: {bc_type: category, material_id: category}}
+    fields: [displacement, stress, von_mises]
+    input_fields: [bc_type, material_id]
+    geometry: true
+    scales: {displacement: load, stress: load, von_mises: "abs(load)"}
+    split_sizes: [120, 0, 30]
+  optimizers:
+    muon: {template: "${yaml:optim/small_muon}", template.vars.lr: "${vars.lr}"}
+    adamw: {template: "${yaml:optim/small_run}", template.vars.lr: "${vars.lr}"}
+  models:
+    slice: {kind: slice_model, dim: 48, depth: 3, num_slices: 8, parameters: []}
+    their_transolver: {kind: benchmarks.physicsnemo_models.TheirTransolver, dim: 64, depth: 4, attention_heads: 4, num_slices: 8}
+    graph: {kind: graph_model, parameters: []}
+    their_meshgraphnet: {kind: benchmarks.physicsnemo_models.TheirMeshGraphNet, dim: 32, depth: 10}
+stage_name: plates
+
+datasets:
+  train: ${vars.data}
+  test: {template: "${vars.data}", split: test}
+
+model:
+  template: ${select:${vars.model}:${vars.models}}
+  optim: ${select:${vars.optimizer}:${vars.optimizers}}
+
+trainer:
+  objective: fields
+  loss_function: {kind: relative_l2}
+  max_updates: ${vars.updates}
+  effective_batch_size: 4
+  log_every_n_updates: ${eval:max(${vars.updates} // 10, 1)}
+  callbacks:
+    - {kind: loss_callback, dataset_key: test, every_n_updates: "${vars.updates}"}

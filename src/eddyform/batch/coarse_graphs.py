@@ -1,0 +1,63 @@
+"""The coarser graphs of a mesh, carried among the edges of a batch so that a dataset can work them out once.
+
+The n nodes of a coarser graph are named after the first n input points of their sample. So samples join and part as
+they do for any other edges.
+"""
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import INPUTS, Batch, Edges
+from eddyform.batch.graphs import edges_of
+from eddyform.geometry.coarsening import Graph, coarsened
+
+_LEVELS_CARRIED = 4
+
+Level = tuple[Tensor, Tensor, int]
+"""The edges [2, E] of one graph, [N] its node for each node of the graph before it, and its number of nodes."""
+
+
+def coarse_edges(mesh: Edges, size: int) -> dict[str, Edges]:
+    """What a sample of ``size`` points carries besides its ``mesh``."""
+    finest = Graph(edges=torch.stack([mesh.receivers, mesh.senders]), numbers=torch.arange(size))
+    carried = {}
+    for number, (edges, groups, _) in enumerate(_worked_out(finest, _LEVELS_CARRIED + 1)[1:], start=1):
+        carried[_groups(number)] = Edges(groups, torch.arange(len(groups)), mesh.radius, (INPUTS, INPUTS))
+        if number < _LEVELS_CARRIED:  # the last only lists the nodes of the one before
+            carried[_edges(number)] = Edges(edges[0], edges[1], mesh.radius, (INPUTS, INPUTS))
+    return carried
+
+
+def without_coarse_edges(edges: dict[str, Edges]) -> dict[str, Edges]:
+    return {name: each for name, each in edges.items() if not name.startswith("(coarse ")}
+
+
+def levels_of(batch: Batch, count: int) -> list[Level]:
+    """The mesh's own graph and the next ``count - 1``. Working out those that are not carried waits for a GPU."""
+    mesh, points = edges_of(batch, "mesh"), batch.inputs
+    edges, rows = torch.stack([mesh.receivers, mesh.senders]), torch.arange(len(points.pos), device=points.pos.device)
+    if _groups(count) not in batch.edges:
+        return _worked_out(Graph(edges=edges, numbers=rows - points.starts()[points.batch_index]), count)
+    levels = [(edges, rows, len(rows))]
+    for number in range(1, count):
+        names, own = batch.edges[_groups(number + 1)].senders, batch.edges[_edges(number)]
+        groups = torch.searchsorted(names, batch.edges[_groups(number)].receivers)
+        levels.append((torch.searchsorted(names, torch.stack([own.receivers, own.senders])), groups, len(names)))
+    return levels
+
+
+def _worked_out(graph: Graph, count: int) -> list[Level]:
+    size = len(graph.numbers)
+    levels = [(graph.edges, torch.arange(size, device=graph.edges.device), size)]
+    while len(levels) < count:
+        graph, groups = coarsened(graph)
+        levels.append((graph.edges, groups, len(graph.numbers)))
+    return levels
+
+
+def _groups(number: int) -> str:
+    return f"(coarse groups {number})"
+
+
+def _edges(number: int) -> str:
+    return f"(coarse edges {number})"
