@@ -9,8 +9,10 @@ from scipy.stats import pearsonr
 
 from eddyform import Points
 from eddyform.metrics.fields import (
+    ERRORS,
     channel_correlation,
     field_errors,
+    overall_correlation,
     pooled_correlation,
     spatial_correlation,
     steps_above,
@@ -50,6 +52,32 @@ def test_spatial_correlation_is_pearsons(sizes, seed):
     a, b = noise(sum(sizes), 2, seed=seed).double(), noise(sum(sizes), 2, seed=seed + 1).double()
     expected = [pearsonr(p.numpy(), y.numpy()).statistic for p, y in zip(a.split(sizes), b.split(sizes), strict=True)]
     np.testing.assert_allclose(spatial_correlation(a, b, points(*sizes)), expected, atol=1e-9)
+
+
+@given(sizes=st.lists(st.integers(1, 30), min_size=1, max_size=4), seed=st.integers(0, 99))
+def test_samples_of_any_sizes_are_scored_on_their_own(sizes, seed):
+    a, b = noise(sum(sizes), 2, seed=seed).double(), noise(sum(sizes), 2, seed=seed + 1).double() + 3
+    b[: sizes[0], 1] = 3  # a field that does not vary in one sample
+    at, by_field = points(*sizes), noise(len(sizes), 2, seed=seed).double()
+    errors, pooled = field_errors(a, b, at), pooled_correlation(a, b, at)
+    overall = overall_correlation(by_field, b, at)
+    ends = np.cumsum(sizes)[:-1]
+    for row, (p, y) in enumerate(zip(np.split(a.numpy(), ends), np.split(b.numpy(), ends), strict=True)):
+        mse, variance = ((p - y) ** 2).mean(axis=0), y.var(axis=0, ddof=min(len(y) - 1, 1))
+        expected = [mse, abs(p - y).mean(axis=0), np.sqrt(mse / (y**2).mean(axis=0)), np.sqrt(mse / (variance + 1e-7))]
+        np.testing.assert_allclose([errors[name][row] for name in ERRORS], expected, rtol=1e-9)
+        assert float(pooled[row]) == pytest.approx(np.corrcoef(p.ravel(), y.ravel())[0, 1], abs=1e-9)
+        varying = by_field[row].numpy()[np.ptp(y, axis=0) > 0]
+        assert float(overall[row]) == pytest.approx(varying.mean() if len(varying) else 0)
+
+
+def test_a_sample_that_diverges_leaves_the_scores_of_the_others_alone():
+    truth, at = noise(12, 2), points(3, 4, 5)
+    prediction = truth.clone()
+    prediction[4] = torch.nan
+    assert field_errors(prediction, truth, at)["mse"][:, 0].tolist() == [0, math.inf, 0]
+    for form in (spatial_correlation, pooled_correlation):
+        assert form(prediction, truth, at).reshape(3, -1)[:, 0].tolist() == pytest.approx([1, 0, 1])
 
 
 @pytest.mark.parametrize(("epsilon", "expected"), [(1e-7, 316.2), (1e-5, 31.62)])

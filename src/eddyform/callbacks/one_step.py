@@ -22,6 +22,7 @@ from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.metrics.fields import ERRORS, NONZERO, field_errors, key_of, named_errors
+from eddyform.metrics.per_sample import sample_means
 from eddyform.models.contract import predict
 from eddyform.quantities.in_batches import RESULTS
 from eddyform.store.metric_log import Declared, Direction
@@ -115,7 +116,7 @@ class DatasetLoss(OneStep):
         if ctx.baselines is not None and not self._of_cases and isinstance(ctx.objective, FieldObjective):
             for name, guess in ctx.baselines.fields(batch).items():
                 errors = ctx.objective.field_loss(guess[QUERIES], batch.target, batch)
-                rows[f"baseline/{name}"] = batch.queries.mean_per_sample(errors.mean(dim=1))
+                rows[f"baseline/{name}"] = sample_means(errors.mean(dim=1), batch.queries)
         losses = {}
         for term, counts in ctx.objective.counts(batch).items():
             counts = counts.cpu()

@@ -15,6 +15,7 @@ from eddyform.core.errors import SettingError
 from eddyform.core.schema import Bounds, PositiveInt
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
+from eddyform.metrics.per_sample import sample_means
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
 from eddyform.tasks.rollout import RolloutSettings
@@ -96,7 +97,7 @@ class _Movement:
     def see(self, step: int, prediction: Tensor) -> None:
         pair = [prediction.double(), self._previous.double()]
         for unit, (now, before) in zip(UNITS, (pair, map(self._scene.physical, pair)), strict=True):
-            self._changes[unit].append(self._scene.batch.inputs.mean_per_sample((now - before).abs().mean(dim=1)))
+            self._changes[unit].append(sample_means((now - before).abs().mean(dim=1), self._scene.batch.inputs))
         self._previous = prediction
 
     def rows(self) -> Rows:

@@ -23,6 +23,7 @@ from eddyform.metrics.fields import (
     spread_over_error,
     steps_above,
 )
+from eddyform.metrics.per_sample import sample_means
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.tasks.rollout import RolloutSettings
 
@@ -83,7 +84,7 @@ class _Spread:
         """The mean has no spread."""
 
     def see_members(self, step: int, members: Tensor) -> None:
-        self._variances.append(self._points.mean_per_sample(members.double().var(dim=0).mean(dim=1)))
+        self._variances.append(sample_means(members.double().var(dim=0).mean(dim=1), self._points))
 
     def rows(self) -> Rows:
         return {"variance": torch.stack(self._variances, dim=1)}
@@ -127,7 +128,7 @@ class RolloutScores(Rollout):
         points = scene.batch.inputs
 
         def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
-            loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1))
+            loss = sample_means(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1), points)
             by_field = spatial_correlation(prediction, truth, points)
             return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
                 "loss": loss.nan_to_num(torch.inf, torch.inf),

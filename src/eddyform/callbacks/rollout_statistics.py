@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -12,10 +13,12 @@ from eddyform.batch.wall_units import WALL_VECTORS
 from eddyform.callbacks.rollout import Rollout, Scene, Watcher
 from eddyform.core.atomic import write_table
 from eddyform.core.schema import PositiveInt, Rate
+from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.nearest import nearest
 from eddyform.metrics.fields import key_of
+from eddyform.metrics.per_sample import centred, sample_means, sample_sums
 from eddyform.metrics.signals import dominant_frequency, relative
 from eddyform.quantities.force import pressure_among
 from eddyform.store.metric_log import Declared, Direction
@@ -39,29 +42,29 @@ class _Fields:
     def __init__(self, scene: Scene, first: int) -> None:
         self._scene, self._first, points = scene, first, scene.batch.inputs
         self._sums = scene.first_frame.new_zeros(2, 2, *scene.first_frame.shape, dtype=torch.float64)
-        self._strides = [max(size // _PROBES, 1) for size in points.sizes]
-        self._probed: list[list[Tensor]] = [[] for _ in points.sizes]
+        spans = pairwise(accumulate(points.sizes, initial=0))
+        probes = [range(start, end, max((end - start) // _PROBES, 1)) for start, end in spans]
+        self._probes = on_device_of(points.pos, [row for own in probes for row in own], torch.long)
+        self._probe_counts, self._probed = [len(own) for own in probes], list[Tensor]()
 
     def see(self, step: int, prediction: Tensor) -> None:
         if step < self._first:
             return
         both = torch.stack([prediction, self._scene.truth(step)]).double()
         self._sums += torch.stack([both, both.square()]) / (self._scene.steps - self._first)
-        parts = both.split(list(self._scene.batch.inputs.sizes), dim=1)
-        for probed, own, stride in zip(self._probed, parts, self._strides, strict=True):
-            probed.append(own[:, ::stride].clone())
+        self._probed.append(both.index_select(1, self._probes))
 
     def rows(self) -> Rows:
         points, (means, squares) = self._scene.batch.inputs, self._sums
         fluctuations = (squares - means.square()).clamp(min=0).sqrt()
 
         def size(rows: Tensor) -> Tensor:
-            return points.mean_per_sample(rows.square()).sqrt()
+            return sample_means(rows.square(), points).sqrt()
 
         # A mean has an arbitrary zero, so its error is held against how it varies from place to place.
-        pattern = size(means[1] - points.mean_per_sample(means[1])[points.batch_index])
+        pattern = size(centred(means[1], points))
         errors = [size(own - true) for own, true in (means, fluctuations)]
-        series = [torch.stack(steps, dim=-1) for steps in self._probed]
+        series = torch.stack(self._probed, dim=-1).split(self._probe_counts, dim=1)
         own, true = (torch.stack([dominant_frequency(each[who]) for each in series]) for who in (0, 1))
         return {
             "time_mean": relative(errors[0], pattern),
@@ -89,7 +92,7 @@ class _Forces:
     def _force(self, frame: Tensor) -> Tensor:
         """[B, walls, D]"""
         pressure = self._scene.physical(frame)[self._beside, self._pressure]
-        return -self._boundary.sum_per_sample(pressure[:, None, None] * self._vectors)
+        return -sample_sums(pressure[:, None, None] * self._vectors, self._boundary)
 
     def rows(self) -> Rows:
         """Each error is over the size of the whole true force, since a lift may well be zero on average."""

@@ -1,13 +1,15 @@
 """How close one predicted frame is to the true one. ``prediction`` and ``truth`` are [N, C] at ``points``."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
+from eddyform.metrics.per_sample import centred, sample_means, sample_sums
 
 ERRORS = ("mse", "mae", "relative_l2", "vrmse")
 NONZERO = "nonzero"
@@ -15,36 +17,40 @@ _FLOOR = 1e-12
 _ROUNDING = 1e-6  # a few times that of fp32
 
 
-def _pearson(a: Tensor, b: Tensor, dim: int) -> Tensor:
-    """With population deviations. What is constant or not finite correlates with nothing."""
-    a, b = a - a.mean(dim, keepdim=True), b - b.mean(dim, keepdim=True)
-    spread = (a.square().mean(dim) * b.square().mean(dim)).sqrt()
-    return ((a * b).mean(dim) / spread.clamp(min=_FLOOR)).nan_to_num(0.0, 0.0, 0.0)
+def _pearson(a: Tensor, b: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
+    """The correlation of two tensors that ``mean`` takes to zero, with population deviations.
 
-
-def _per_sample(prediction: Tensor, truth: Tensor, points: Points) -> list[tuple[Tensor, Tensor]]:
-    sizes = list(points.sizes)
-    return list(zip(prediction.double().split(sizes), truth.double().split(sizes), strict=True))
+    What is constant or not finite correlates with nothing.
+    """
+    spread = (mean(a.square()) * mean(b.square())).sqrt()
+    return (mean(a * b) / spread.clamp(min=_FLOOR)).nan_to_num(0.0, 0.0, 0.0)
 
 
 def spatial_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B, C] over the points, for each field on its own."""
-    return torch.stack([_pearson(p, y, 0) for p, y in _per_sample(prediction, truth, points)])
+    a, b = (centred(each.double(), points) for each in (prediction, truth))
+    return _pearson(a, b, partial(sample_means, points=points))
 
 
 def pooled_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B] over points and fields together, as in pdearena. Offsets between the fields inflate it."""
-    return torch.stack([_pearson(p.flatten(), y.flatten(), 0) for p, y in _per_sample(prediction, truth, points)])
+
+    def mean(rows: Tensor) -> Tensor:
+        return sample_means(rows, points).mean(dim=1)
+
+    a, b = (each - mean(each)[points.batch_index, None] for each in (prediction.double(), truth.double()))
+    return _pearson(a, b, mean)
 
 
 def channel_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B] over the fields at each point, then averaged over points, as in UPT. It is blind to spatial structure."""
-    return points.mean_per_sample(_pearson(prediction.double(), truth.double(), 1))
+    a, b = (each - each.mean(dim=1, keepdim=True) for each in (prediction.double(), truth.double()))
+    return sample_means(_pearson(a, b, partial(torch.mean, dim=1)), points)
 
 
 def overall_correlation(by_field: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B, C] -> [B] the mean over the fields whose truth varies in space. The others have nothing to correlate with."""
-    varies = torch.stack([rows.amax(dim=0) > rows.amin(dim=0) for rows in truth.split(list(points.sizes))])
+    varies = sample_sums(truth != truth.index_select(0, points.starts()[points.batch_index]), points) > 0
     return (by_field * varies).sum(dim=1) / varies.sum(dim=1).clamp(min=1)
 
 
@@ -57,14 +63,16 @@ def field_errors(
     zero there is no relative error, and 0 stands for it. A zero that was normalised and restored is off by the
     rounding of the ``offsets`` that were taken from it.
     """
-    rows = []
-    for p, y in _per_sample(prediction, truth, points):
-        mse, size = (p - y).square().mean(dim=0), y.square().mean(dim=0).sqrt()
-        nonzero = size > (0 if offsets is None else _ROUNDING * on_device_of(size, offsets).abs())
-        relative = torch.where(nonzero, mse.sqrt() / size, 0)
-        vrmse = (mse / (y.var(dim=0, correction=min(len(y) - 1, 1)) + epsilon)).sqrt()
-        rows.append(torch.stack([mse, (p - y).abs().mean(dim=0), relative, vrmse, nonzero.double()]))
-    return dict(zip((*ERRORS, NONZERO), torch.stack(rows, dim=1).nan_to_num(math.inf, math.inf), strict=True))
+    truth = truth.double()
+    error = prediction.double() - truth
+    mse, mae = sample_means(error.square(), points), sample_means(error.abs(), points)
+    size = sample_means(truth.square(), points).sqrt()
+    nonzero = size > (0 if offsets is None else _ROUNDING * on_device_of(size, offsets).abs())
+    relative = torch.where(nonzero, mse.sqrt() / size, 0)
+    freedom = on_device_of(size, [[max(count - 1, 1)] for count in points.sizes])
+    vrmse = (mse / (sample_sums(centred(truth, points).square(), points) / freedom + epsilon)).sqrt()
+    scores = torch.stack([mse, mae, relative, vrmse, nonzero.double()]).nan_to_num(math.inf, math.inf)
+    return dict(zip((*ERRORS, NONZERO), scores, strict=True))
 
 
 def spread_over_error(variance: float, squared_error: float, members: int) -> float:

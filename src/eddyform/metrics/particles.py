@@ -9,6 +9,7 @@ from torch import Tensor
 from eddyform.batch.spec import Motion
 from eddyform.geometry.points import Points
 from eddyform.geometry.space import Space
+from eddyform.metrics.per_sample import sample_means, sample_sums
 
 _REGULARISATION, _ITERATIONS, _TOLERANCE = 0.1, 500, 1e-5
 
@@ -16,13 +17,13 @@ _REGULARISATION, _ITERATIONS, _TOLERANCE = 0.1, 500, 1e-5
 def position_error(predicted: Tensor, true: Tensor, points: Points, space: Space) -> Tensor:
     """[B] the mean over particles and axes of the squared shortest offset. Walls count, with no error."""
     errors = space.offset(true.double(), predicted.double()).square().mean(dim=1)
-    return points.mean_per_sample(errors).nan_to_num(math.inf, math.inf)
+    return sample_means(errors, points).nan_to_num(math.inf, math.inf)
 
 
 def kinetic_energy(velocities: Tensor, points: Points, motion: Motion) -> Tensor:
     """[B] spacing^D times the sum of squared speeds, with no factor 1/2. ``velocities`` are physical, per frame."""
     squares = (velocities.double() / motion.frame_time).square().sum(dim=1)
-    return (points.sum_per_sample(squares) * motion.spacing ** velocities.shape[1]).nan_to_num(math.inf, math.inf)
+    return (sample_sums(squares, points) * motion.spacing ** velocities.shape[1]).nan_to_num(math.inf, math.inf)
 
 
 def sinkhorn_divergence(predicted: Tensor, true: Tensor, points: Points, space: Space) -> Tensor:
