@@ -63,6 +63,8 @@ class _Methods(TorchFunctionMode):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         if (name in _READING_METHODS and self.device.holds(args[0])) or (name == "tensor" and kwargs.get("device")):
             self.device.waits[name] += 1
+        if getattr(function, "__self__", None) is torch.Tensor.is_cpu and self.device.holds(args[0]):
+            return False
         return function(*args, **kwargs)
 
 

@@ -84,7 +84,8 @@ class UnrolledError(LossTerm):
     def _later_predictions(self, forward: ForwardPass, horizon: int) -> Iterator[Tensor]:
         """The frames of steps 2 to at most ``horizon``. Those that pushforward does not score have no gradient."""
         stepper, pushforward = self._rollout.field_stepper(forward.model), self._settings.pushforward
-        if not pushforward and horizon > 1:
+        # Steps beyond the end of every case have no weight. A GPU takes them all the same, since asking would wait.
+        if not pushforward and horizon > 1 and forward.prediction.is_cpu:
             horizon = min(horizon, int(_steps_left(forward.batch).max()))
         latent = None if forward.latent is None else forward.latent.after
         state = FieldState(forward.batch, 1, forward.prediction.float(), latent)
