@@ -1,0 +1,44 @@
+"""What scoring and unrolling ask of a device, which must not grow with the batch."""
+
+import pytest
+
+from tests.lab import assert_close, put
+from tests.pretend_gpu import pretending
+from tests.simulations import OPTIM
+from tests.wakes import GRID, data_node, on_wakes, unet, write_wakes
+
+WATCHING = ("rollout_scores", "rollout_inspection", "rollout_statistics", "benchmarks.operations.CountRolloutStep")
+
+
+@pytest.fixture(scope="module")
+def wakes(tmp_path_factory):
+    """Cases of two sizes in turn, so that any two of them differ."""
+    write_wakes(folder := tmp_path_factory.mktemp("operations"), frames=4, around=8)
+    return folder
+
+
+def test_a_scored_rollout_step_has_as_many_operations_for_any_batch(lab, wakes):
+    def counted(size):
+        watching = [{"kind": kind, "batch_size": size} for kind in WATCHING]
+        whole = put("datasets.roll", data_node(wakes, **GRID, split="all", input_frames="whole_trajectory"))
+        run = lab.train(*on_wakes(wakes, unet(), *watching, trainer={"max_updates": 0}, **GRID), whole)
+        return run.yaml("step_operations.yaml"), run.summary
+
+    (few, scores), (many, same_scores) = counted(2), counted(6)
+    assert (few["samples"], many["samples"]) == (2, 6) and few["operations"] == many["operations"]
+    keys = [key for key in scores if key.startswith(("rollout/", "statistics/", "delta/", "spatial_correlation/"))]
+    assert keys and [scores[key] for key in keys] == pytest.approx([same_scores[key] for key in keys], rel=1e-4)
+
+
+def test_an_update_that_unrolls_waits_for_the_device_once(lab, wakes):
+    watched = {"max_updates": 2, "callbacks": [{"kind": "tests.waits.Watch", "at": 2}]}
+    run = lab.train(*on_wakes(wakes, unet(), trainer=watched, **GRID))
+    assert run.yaml("waits.yaml") == {"tolist": 1}
+
+
+def test_the_steps_that_a_gpu_takes_beyond_the_end_of_all_cases_change_nothing(lab, wakes):
+    beyond = {"max_updates": 2, "unroll": {"steps": 5}}
+    overrides = on_wakes(wakes, unet() | {"optim": OPTIM | {"kind": "sgd"}}, trainer=beyond, **GRID)
+    with pretending():
+        on_gpu = lab.train(*overrides)
+    assert_close(on_gpu.weights(), lab.train(*overrides).weights())
