@@ -8,7 +8,6 @@ from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from eddyform.core.errors import DataError
 from eddyform.fields.moments import Doubles, Spread
@@ -235,6 +234,8 @@ def _runs(steps: Sequence[int]) -> str:
 def _spacing(positions: Doubles) -> float:
     if len(positions) < 2:
         return 0.0
+    from scipy.spatial import KDTree  # takes half a second to import
+
     # A stride could fall in step with the rows of a graded grid.
     many = len(positions) > _MOST_QUERIES
     queries = np.random.default_rng(0).choice(positions, _MOST_QUERIES) if many else positions
