@@ -39,6 +39,7 @@ def assert_alike(replayed, ordinary, tolerance):
     assert scores and {key: replayed.summary[key] for key in scores} == pytest.approx(scores, rel=10 * tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_on_a_pretended_gpu(lab, family):
     with pretending_graphs() as replays:
@@ -47,7 +48,8 @@ def test_on_a_pretended_gpu(lab, family):
         replayed = lab.train(*on_fixed_shapes(lab, family, graphs=True))
     assert_alike(replayed, ordinary, 1e-5)
     # A graph for each of two horizons and two rollouts, each of which is recorded at its third call.
-    in_training, in_a_rollout = 2 * UPDATES - 2 * 3, STEPS - 3 - (family == "unet")
+    # The first step of a rollout is unlike the others.
+    in_training, in_a_rollout = 2 * UPDATES - 2 * 3, STEPS - 1 - 3
     assert len(set(replays)) == 4 and len(replays) == in_training + 2 * in_a_rollout
 
 
@@ -80,8 +82,8 @@ class Late(LossTerm):
 def test_a_model_that_waits_for_the_gpu_ends_the_run_with_the_remedy(lab):
     model = put("model", {"kind": f"{__name__}.Waiting", "optim": OPTIM})
     with pretending_graphs():
-        run = lab.attempt(*on_fixed_shapes(lab, "transolver", graphs=True), model)
-    assert run.status != 0 and "Remove cuda_graphs" in run.output
+        run = lab.train(*on_fixed_shapes(lab, "transolver", graphs=True), model, status=1)
+    assert "Remove cuda_graphs" in run.output
 
 
 @pytest.mark.parametrize(
@@ -93,5 +95,5 @@ def test_a_model_that_waits_for_the_gpu_ends_the_run_with_the_remedy(lab):
     ],
 )
 def test_what_a_replay_would_get_wrong_is_refused(lab, setting, message):
-    run = lab.attempt(*on_fixed_shapes(lab, "transolver", graphs=True), setting)
-    assert run.status != 0 and "trainer.cuda_graphs" in run.output and message in run.output
+    output = lab.refused(*on_fixed_shapes(lab, "transolver", graphs=True), setting)
+    assert "trainer.cuda_graphs" in output and message in output

@@ -37,6 +37,7 @@ def of_family(lab, family):
         "local": on_waves(waves, MODELS["flows local"]),
         "fno": on_waves(waves, MODELS["flows fno"], grid_resolution=6),
         "gino": on_waves(waves, MODELS["flows gino"], grid_resolution=6),
+        "transolver": on_waves(waves, {"kind": "transolver_model", "dim": 8, "depth": 1, "optim": OPTIM}),
         "gns": on_particles(lab.folder / "particles", GNS),
         "particles": on_particles(
             lab.folder / "particles", MODELS["velocities upt"], target="velocities", n_supernodes=6
@@ -129,7 +130,7 @@ def test_a_rollout_embeds_its_queries_once(flows, tmp_path):
     )
 
 
-@pytest.mark.parametrize("family", ["upt", "three terms", "local", "fno", "gino", "gns", "particles"])
+@pytest.mark.parametrize("family", ["upt", "three terms", "local", "fno", "gino", "gns", "particles", "transolver"])
 def test_an_update_waits_for_the_device_once(lab, monkeypatch, family):
     monkeypatch.setattr(nearest, "_by_tree", nearest._by_measuring)  # as on a GPU
     overrides = of_family(lab, family)

@@ -66,13 +66,13 @@ class _Constants(TorchFunctionMode):
 
 @dataclass(frozen=True)
 class _Recording(Generic[Result]):
-    """A replay reads ``inputs`` and ``constants``, and writes into ``result``."""
+    """A replay reads ``inputs`` and writes into ``result``. ``kept`` holds on to whatever else it reads."""
 
     outline: object
     recorder: Recorder
     inputs: list[Tensor]
     result: Result
-    constants: object
+    kept: object
 
 
 class Replayed(Generic[Result]):
@@ -122,9 +122,8 @@ class Replayed(Generic[Result]):
             except RuntimeError as error:
                 cause = "the model waits for the GPU, copies to it, or needs more memory than is left"
                 raise TrainingError(f"recording a CUDA graph failed: {cause}. Remove cuda_graphs. ({error})") from error
-        self._recordings.append(
-            _Recording(outline, recorder, flattened(arguments)[0], recorded, (constants, arguments))
-        )
+        inputs, _ = flattened(arguments)
+        self._recordings.append(_Recording(outline, recorder, inputs, recorded, kept=(constants, arguments)))
         return with_tensors(result, Tensor.clone)
 
 

@@ -112,13 +112,15 @@ class Points:
 
     def sum_per_sample(self, rows: Tensor) -> Tensor:
         """[N, ...] -> [B, ...]. Unlike a scatter this is deterministic on GPUs."""
-        if self.is_uniform:
-            return self.pad(rows).sum(dim=1)
-        return torch.stack([part.sum(dim=0) for part in rows.split(list(self.sizes))])
+        return self.pad(rows).sum(dim=1)
 
     def mean_per_sample(self, rows: Tensor) -> Tensor:
         """[N, ...] -> [B, ...]."""
-        return torch.stack([part.mean(dim=0) for part in rows.split(list(self.sizes))])
+        if self.is_uniform:
+            return self.pad(rows).mean(dim=1)
+        if rows.is_cpu:  # Padding changes the rounding, and there a stored run resumes bit for bit.
+            return torch.stack([part.mean(dim=0) for part in rows.split(list(self.sizes))])
+        return self.sum_per_sample(rows) / on_device_of(rows, self.sizes).reshape(-1, *[1] * (rows.ndim - 1))
 
     def advanced(self, frame: Tensor) -> "Points":
         """These points with the oldest frame dropped and ``frame`` [N, C] as the newest."""
