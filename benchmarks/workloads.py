@@ -41,10 +41,11 @@ class Workload:
     def changed(self, *overrides: str) -> "Workload":
         return Workload(self.folder, self.file, (*self.overrides, *overrides))
 
-    def train(self, *callbacks: dict[str, Any], accelerator: str = "cpu") -> Path:
+    def train(self, *callbacks: dict[str, Any], accelerator: str = "cpu", workers: int = 0) -> Path:
         """By the real loop, with its default callbacks. ``callbacks`` take the place of those in the file."""
         listed = [f"trainer.callbacks={json.dumps(callbacks)}"] if callbacks else []
         flags = ["--accelerator", accelerator, "--output_path", str(self.folder / "outputs")]
+        flags += ["--num_workers", str(workers)]
         return eddyform.train(self.file, [*self.overrides, *listed], flags=flags)
 
     def contend(self, gate: Gate) -> None:
@@ -89,6 +90,24 @@ def particles(folder: Path) -> Workload:
     own = [f"vars.particles.global_root={folder}", "trainer.precision=float32"]
     own += [f"datasets.{split}_rollout=none" for split in ("valid", "test")]
     return Workload(folder, "paper/particles_upt", (*own, *ENDLESS, *_BATCHED))
+
+
+def command(*arguments: object) -> None:
+    """One of eddyform's commands, in this process."""
+    assert eddyform.main([str(each) for each in arguments]) == 0
+
+
+def plates(folder: Path) -> Path:
+    """150 solved plates with a hole."""
+    if not (folder / "plates/results.csv").exists():
+        command("generate", folder / "plates", "--problem", "plate", "--cases", 150)
+    return folder / "plates"
+
+
+def of_init(folder: Path, data: Path) -> Workload:
+    """The run file that ``init`` writes for ``data``."""
+    command("init", data, "--output", file := folder / f"{data.name}.yaml", "--overwrite")
+    return Workload(folder, str(file), ())
 
 
 def small_upt(folder: Path) -> Workload:

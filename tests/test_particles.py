@@ -39,7 +39,17 @@ def test_a_periodic_search_finds_what_trying_every_image_finds(ndim, wraps, radi
     distances = offsets.norm(dim=3).amin(dim=2)
     assert torch.stack(RadiusSearch(radius)(points, centres, space=space), dim=1).equal((distances < radius).nonzero())
     assert nearest(points, centres, 3, space).equal(distances.argsort(dim=1)[:, :3])
-    assert _by_measuring(points.pos, centres.pos, 3, space).equal(distances.argsort(dim=1)[:, :3])
+    assert _by_measuring(points, centres, 3, space).equal(distances.argsort(dim=1)[:, :3])
+
+
+def test_measuring_samples_of_different_sizes_at_once_never_finds_their_padding():
+    generator = torch.Generator().manual_seed(0)
+    points, centres = (Points(torch.rand(sum(n), 2, generator=generator), None, n) for n in ((4, 30, 9), (7, 2, 11)))
+    pairs = zip(points.pos.split(points.sizes), centres.pos.split(centres.sizes), strict=True)
+    expected = torch.cat([torch.cdist(wanted, own).argsort(dim=1)[:, :3] for own, wanted in pairs])
+    assert _by_measuring(points, centres, 3, FLAT).equal(expected)
+    diverged = Points(points.pos * torch.nan, None, points.sizes)
+    assert _by_measuring(diverged, centres, 3, FLAT)[:7].max() < 4
 
 
 @pytest.mark.parametrize("periodic", [True, False])

@@ -131,8 +131,7 @@ def test_a_rollout_embeds_its_queries_once(flows, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["upt", "three terms", "local", "fno", "gino", "gns", "particles", "transolver"])
-def test_an_update_waits_for_the_device_once(lab, monkeypatch, family):
-    monkeypatch.setattr(nearest, "_by_tree", nearest._by_measuring)  # as on a GPU
+def test_an_update_waits_for_the_device_once(lab, family):
     overrides = of_family(lab, family)
     watched = callbacks(cb("ema", target_factors=[0.9]), cb("tests.waits.Watch", at=3))
     assert lab.train(*overrides, *updates(3), watched).yaml("waits.yaml") == {"tolist": 1}

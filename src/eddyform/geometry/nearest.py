@@ -23,9 +23,11 @@ def nearest(points: Points, centres: Points, k: int, space: Space = FLAT) -> Ten
         return nearest_rows(space.stretch(points.pos.double()), space.stretch(centres.pos.double()), k)
     if min(points.sizes) < k:
         raise DataError(f"a sample has {min(points.sizes)} points, too few to take the {k} nearest. Give it more.")
-    find = _by_tree if points.pos.is_cpu else _by_measuring
-    pairs = zip(points.pos.split(list(points.sizes)), centres.pos.split(list(centres.sizes)), strict=True)
-    found = torch.cat([find(own, wanted, k, space) for own, wanted in pairs])
+    if points.pos.is_cpu:
+        pairs = zip(points.pos.split(list(points.sizes)), centres.pos.split(list(centres.sizes)), strict=True)
+        found = torch.cat([_by_tree(own, wanted, k, space) for own, wanted in pairs])
+    else:
+        found = _by_measuring(points, centres, k, space)
     return found + points.starts()[centres.batch_index, None]
 
 
@@ -68,11 +70,15 @@ def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
     return torch.from_numpy(tree.query(wanted.numpy(), k=k)[1]).reshape(len(centres), k)
 
 
-def _by_measuring(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
-    """A GPU measures every pair sooner than the host could build a tree."""
-    chunks = centres.split(max(_PAIRS_AT_ONCE // len(points), 1))
-    distances = (space.offset(chunk[:, None], points).square().sum(dim=2) for chunk in chunks)
-    return torch.cat([each.topk(k, largest=False).indices for each in distances])
+def _by_measuring(points: Points, centres: Points, k: int, space: Space) -> Tensor:
+    """[Q, k] rows within each sample. A GPU measures every pair sooner than the host could build a tree."""
+    own, is_point = points.pad(points.pos)[:, None], points.pad(torch.ones_like(points.pos[:, 0], dtype=torch.bool))
+    found = []
+    for chunk in centres.pad(centres.pos).split(max(_PAIRS_AT_ONCE // is_point.numel(), 1), dim=1):
+        # Distances that are not finite become the largest number, so that even they come before the padding.
+        squares = space.offset(chunk[:, :, None], own).square().sum(dim=3).nan_to_num(torch.finfo(own.dtype).max)
+        found.append(squares.where(is_point[:, None], torch.inf).topk(k, largest=False).indices)
+    return centres.unpad(torch.cat(found, dim=1))
 
 
 @dataclass(frozen=True)
