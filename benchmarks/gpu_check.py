@@ -18,12 +18,12 @@ from pathlib import Path
 import torch
 import yaml
 
-from benchmarks import workloads
+from benchmarks import model_rates, workloads
 
 ROOT = Path(__file__).resolve().parents[1]
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
-# Together they stay under eight minutes.
-_TEST_SECONDS, _QUICKSTART_SECONDS, _TRAINING_SECONDS = 220, 140, 50
+# Together they stay under ten minutes.
+_TEST_SECONDS, _QUICKSTART_SECONDS, _TRAINING_SECONDS, _RATES_SECONDS = 220, 140, 50, 60
 _CPU_PATIENCE = 4
 Row = tuple[str, str, str, str]
 """What was run, how it ended, its figures, and how long it took."""
@@ -91,6 +91,17 @@ def _training_speed(runs: Path, accelerator: str, patience: float) -> Iterator[R
         yield f"Training the 8M UPT, batch {batch}, {precision}", PASSED if summary else FAILED, figures, took
 
 
+def _model_rates(accelerator: str, patience: float) -> Iterator[Row]:
+    settings = {"": [], ", CUDA graphs": ["trainer.cuda_graphs=true"]} if accelerator == "gpu" else {"": []}
+    for setting, overrides in settings.items():
+        arguments = ["-m", model_rates.__name__, accelerator, *overrides]
+        succeeded, output, took = _python(arguments, patience * _RATES_SECONDS)
+        for name in model_rates.MODELS:
+            figures = [line.partition(": ")[2] for line in output.splitlines() if line.startswith(f"{name}: ")]
+            result = PASSED if succeeded and figures else FAILED
+            yield f"Training the {name}, fp32{setting}", result, "".join(figures[-1:]), f"{took} for all four"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--accelerator", choices=("gpu", "cpu"), default="gpu")
@@ -106,6 +117,7 @@ def main() -> int:
         runs = Path(folder, "runs")
         rows = [_tests(patience), _quickstart(runs, flags.accelerator, patience)]
         rows += _training_speed(runs, flags.accelerator, patience)
+        rows += _model_rates(flags.accelerator, patience)
     table = "".join(f"| {' | '.join(row)} |\n" for row in [(machine, "Result", "Figures", "Took"), ("---",) * 4, *rows])
     flags.output.parent.mkdir(parents=True, exist_ok=True)
     flags.output.write_text(table)

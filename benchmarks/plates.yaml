@@ -5,7 +5,7 @@ vars:
   updates: 100000
   optimizer: muon
   lr: 1e-2
-  some_points: {num_input_points: 512, queries_are_inputs: true}
+  some_points: {num_input_points: 256, queries_are_inputs: true}
   points: {slice: "${vars.some_points}", their_transolver: "${vars.some_points}", graph: {}, their_meshgraphnet: {}}
   data:
     template: ${select:${vars.model}:${vars.points}}

@@ -14,7 +14,6 @@ from torch._dynamo.utils import counters
 from benchmarks.plain import PlainUpt, joined_edges
 from eddyform.config.document import load_document
 from eddyform.core.seeding import seeded
-from eddyform.geometry import nearest
 from eddyform.layers import linear
 from eddyform.tasks.rollout import RolloutSettings
 from tests.lab import ROOT, assert_close, assert_same, callbacks, cb, put, updates
