@@ -1,5 +1,6 @@
 """What loading costs an update: on large meshes, and as the share of the time that is spent waiting."""
 
+import multiprocessing
 import shutil
 from collections.abc import Iterator
 from functools import partial
@@ -52,7 +53,7 @@ def drawing(folder: Path) -> Iterator[Row]:
 
 
 class Waiting(Callback):
-    """Writes waiting.yaml. The first update is left out, in which the worker starts."""
+    """Writes waiting.yaml. It leaves out the first quarter, in which the worker starts and first reads each case."""
 
     takes_interval = "no"
 
@@ -61,7 +62,7 @@ class Waiting(Callback):
 
     def after_update(self, ctx: Context) -> None:
         assert ctx.update is not None
-        if ctx.clock.update > 1:
+        if ctx.clock.update > ctx.end.update / 4:
             self._waiting += ctx.update.data_seconds
             self._all += ctx.update.data_seconds + ctx.update.seconds
 
@@ -70,6 +71,7 @@ class Waiting(Callback):
 
 
 def _share_of_waiting(workload: Workload, updates: int) -> float:
+    multiprocessing.set_start_method("fork", force=True)  # as in a process that was not itself spawned
     torch.set_num_threads(1)  # the other core is the worker's
     short = workload.changed("trainer.max_epochs=none", f"trainer.max_updates={updates}", "trainer.early_stopper=none")
     run = short.train({"kind": f"{__name__}.Waiting"}, workers=1)

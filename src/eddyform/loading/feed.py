@@ -12,6 +12,7 @@ from eddyform.batch.collating import collate
 from eddyform.core.errors import UserError
 from eddyform.core.interrupt import children_ignoring_stop_signals
 from eddyform.datasets.dataset import Dataset
+from eddyform.loading.parcels import packed, unpacked
 from eddyform.loading.plan import Ticket
 
 
@@ -35,8 +36,15 @@ class Delivery:
             raise self.content
         return self.content
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _delivered, packed((self.ticket, self.content))
+
     def pin_memory(self) -> "Delivery":
         return replace(self, content=self.content.pin_memory()) if isinstance(self.content, Batch) else self
+
+
+def _delivered(small: bytes, large: list[torch.Tensor]) -> Delivery:
+    return Delivery(*unpacked(small, large))
 
 
 class _Shelf(data.Dataset[Delivery]):

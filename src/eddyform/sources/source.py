@@ -131,7 +131,7 @@ class SourceView(Source):
 
     def __init__(self, source: Source, names: Mapping[str, str] = MappingProxyType({})) -> None:
         self._source, self.origin, self.cases, self.splits = source, source.origin, source.cases, source.splits
-        self.role, self.moves, self.regions = source.role, source.moves, source.regions
+        self.role, self.moves, self.regions = source.role, source.moves, source.regions or {}
         self.name, self.kind, self.units = source.name, source.kind, source.units
         self.fields = tuple(
             replace(each, channels=tuple(names.get(channel, channel) for channel in each.channels))
