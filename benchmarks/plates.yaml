@@ -5,10 +5,15 @@ vars:
   updates: 100000
   optimizer: muon
   lr: 1e-2
-  some_points: {num_input_points: 256, queries_are_inputs: true}
-  points: {slice: "${vars.some_points}", their_transolver: "${vars.some_points}", graph: {}, their_meshgraphnet: {}}
+  # The first pair is trained at 256 points of a plate. The slice model forms its slices from 64 others, as `init` has it.
+  shown: {slice: {num_input_points: 64}, their_transolver: {}, graph: {}, their_meshgraphnet: {}}
+  drawn:
+    slice: {template: "${vars.data}", num_query_points: 256}
+    their_transolver: {template: "${vars.data}", num_input_points: 256, queries_are_inputs: true}
+    graph: ${vars.data}
+    their_meshgraphnet: ${vars.data}
   data:
-    template: ${select:${vars.model}:${vars.points}}
+    template: ${select:${vars.model}:${vars.shown}}
     kind: simulation_dataset
     path: ${vars.path}
     layout: {types: {bc_type: category, material_id: category}}
@@ -28,7 +33,7 @@ vars:
 stage_name: plates
 
 datasets:
-  train: ${vars.data}
+  train: ${select:${vars.model}:${vars.drawn}}
   test: {template: "${vars.data}", split: test}
 
 model:
@@ -42,4 +47,4 @@ trainer:
   effective_batch_size: 4
   log_every_n_updates: ${eval:max(${vars.updates} // 10, 1)}
   callbacks:
-    - {kind: loss_callback, dataset_key: test, every_n_updates: "${vars.updates}"}
+    - {kind: loss_callback, dataset_key: test, batch_size: 1, every_n_updates: "${vars.updates}"}

@@ -65,7 +65,7 @@ class Stopwatch(Callback):
 
 
 def _trained(workload: Workload, updates: int) -> tuple[float, dict[str, float]]:
-    scored = {"kind": "loss", "dataset_key": "test", "every_n_updates": updates}
+    scored = {"kind": "loss", "dataset_key": "test", "every_n_updates": updates, "batch_size": 1}
     run = workload.changed(f"vars.updates={updates}").train(scored, {"kind": f"{__name__}.Stopwatch"})
     summary, seconds = (yaml.safe_load((run / name).read_text()) for name in ("primitive/summary.yaml", "seconds.yaml"))
     return summary["loss/test/total"], seconds
