@@ -16,6 +16,7 @@ from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
+from eddyform.run.startup import importing_torch
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -108,8 +109,9 @@ def _flags(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _examine(flags: argparse.Namespace) -> "Findings":
     layout = read_layout(flags.layout)
-    from eddyform.commands.findings import examine
-    from eddyform.sources.packing import lies_in_source
+    with importing_torch():
+        from eddyform.commands.findings import examine
+        from eddyform.sources.packing import lies_in_source
 
     if flags.picture and lies_in_source(flags.picture, flags.path):
         raise UserError(f"{flags.picture} is inside {flags.path}, which is never written to. Choose another --picture.")

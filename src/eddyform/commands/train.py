@@ -64,9 +64,6 @@ def run_stage(
     """The exit status and the run folder."""
     # torch takes seconds to import, and a signal in those seconds must already find its handler.
     with importing_torch():
-        from eddyform.engine.trainer import Outcome
-        from eddyform.run.process_group import joined
-        from eddyform.run.stage import Stage
         from eddyform.runfile.checking import check_run
         from eddyform.store.wandb_connection import sweep_run_id
 
@@ -77,6 +74,10 @@ def run_stage(
             logger.warning(str(warning))
         print(dump_yaml(run.config), end="")
         return 0, run.output_path
+    from eddyform.engine.trainer import Outcome
+    from eddyform.run.process_group import joined
+    from eddyform.run.stage import Stage
+
     os.environ.update({name: str(value) for name, value in run.file.env.items()})
     is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
     try:

@@ -6,9 +6,10 @@ import torch
 from torch.optim.optimizer import ParamsT
 
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, Rate
+from eddyform.optim.uncompiled import UncompiledOptimizer
 
 
-class Lion(torch.optim.Optimizer):
+class Lion(UncompiledOptimizer):
     """Steps by the sign of a momentum (Chen et al. 2023, Symbolic Discovery of Optimization Algorithms)."""
 
     def __init__(
@@ -40,7 +41,7 @@ class Lion(torch.optim.Optimizer):
             torch._foreach_lerp_(momenta, gradients, 1 - for_momentum)
 
 
-class Lars(torch.optim.Optimizer):
+class Lars(UncompiledOptimizer):
     """SGD with momentum whose step is scaled to each weight matrix's norm (You et al. 2017).
 
     Biases and other one-dimensional parameters take plain steps.

@@ -8,13 +8,14 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, Rate
+from eddyform.optim.uncompiled import UncompiledOptimizer
 
 _NARROWEST = 16
 _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 _ADAM_RMS = 0.2
 
 
-class Muon(torch.optim.Optimizer):
+class Muon(UncompiledOptimizer):
     """Steps along the orthogonalised momentum of each weight matrix or kernel, so that no direction dominates.
 
     Vectors, and matrices with a side under 16 such as a first or last layer, take AdamW's step with ``betas``. One
