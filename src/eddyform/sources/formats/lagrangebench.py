@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,6 +20,9 @@ from eddyform.fields.types import Field
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.source import Source
+
+if TYPE_CHECKING:
+    import h5py
 
 TYPES, NUM_TYPES = "types", 9
 _PADDING = -1
@@ -128,7 +130,9 @@ class LagrangeBench(Trajectories):
         return torch.from_numpy(positions), torch.from_numpy(types)
 
     @contextmanager
-    def _opened(self) -> Iterator[h5py.File]:
+    def _opened(self) -> Iterator["h5py.File"]:
+        import h5py  # every run imports this module, for the types of particles
+
         if not self._file.is_file():
             raise DataError(f"{self._file} is missing. Restore it, or choose another split.")
         try:
