@@ -35,6 +35,28 @@ print(inside, gc.isenabled(), gc.get_freeze_count() > frozen)
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == expected
 
 
+@pytest.mark.parametrize(
+    ("flag", "unused"),
+    [
+        ("--check", ("torch._dynamo", "scipy", "matplotlib", "PIL", "h5py", "rich", "bs4", "jinja2", "wandb", "pint")),
+        pytest.param("--testrun", ("torch._dynamo", "matplotlib.figure", "torch_geometric"), marks=pytest.mark.slow),
+    ],
+    ids=["check", "testrun"],
+)
+def test_the_quickstart_does_not_import_what_is_slow_and_unused(tmp_path, flag, unused):
+    command = [sys.executable, "-X", "importtime", ROOT / "main_train.py", "--hp", "quickstart", flag]
+    result = subprocess.run([*command, "--accelerator", "cpu"], capture_output=True, text=True, cwd=tmp_path)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0 and "torch" in imported and imported.isdisjoint(unused), imported & set(unused)
+
+
+def test_a_smoke_test_evaluates_once_what_the_full_run_evaluates_once(lab):
+    nodes = [cb("loss", "U500", dataset_key="test"), cb("error", "U1000", dataset_key="test")]
+    _, output = lab.main("train", "--hp", "tiny", "--check", "--mindurationrun", *updates(1000), callbacks(*nodes))
+    trainer = yaml.safe_load(output)["trainer"]
+    assert [trainer["max_updates"], *(node["every_n_updates"] for node in trainer["callbacks"])] == [6, 1, 6]
+
+
 def test_check_prints_the_resolved_file_and_touches_nothing(lab):
     status, output = lab.main("train", "--hp", "tiny", "--check", "vars.flows.global_root=/absent", "seed=7")
     resolved = yaml.safe_load(output)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from einops import rearrange
-from PIL.Image import Image
 from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
@@ -16,6 +16,9 @@ from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context
 from eddyform.geometry.mesh import Mesh, mesh_to_draw
 from eddyform.sources.formats.lagrangebench import TYPES, is_wall
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 SPEED = "speed"
 _SAMPLES_IN_TRACKER = 8

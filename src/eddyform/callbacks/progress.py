@@ -3,8 +3,7 @@
 import logging
 import sys
 import time
-
-from rich import progress
+from typing import TYPE_CHECKING
 
 from eddyform.callbacks.pace import Pace, horizon_of
 from eddyform.core.clock import Interval
@@ -13,6 +12,9 @@ from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
 from eddyform.tasks.objective import FIELD_ERROR
 from eddyform.tasks.unrolling import UNROLLED
+
+if TYPE_CHECKING:
+    from rich import progress
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +43,13 @@ class Eta(Callback):
     """On a terminal, a live bar with epoch, update, sample, rate and time left. Elsewhere, a line per interval."""
 
     takes_interval = "optional"
-    _bar: progress.Progress | None = None
+    _bar: "progress.Progress | None" = None
 
     def on_start(self, ctx: Context) -> None:
         self._pace = Pace(ctx)
         if ctx.world.is_main and sys.stdout.isatty():
+            from rich import progress  # only a terminal needs it
+
             self._bar = progress.Progress(progress.BarColumn(None), "{task.description}", transient=True, expand=True)
             self._task = self._bar.add_task("", total=ctx.stop, completed=ctx.clock.update)
             self._bar.start()

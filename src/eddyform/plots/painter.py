@@ -1,4 +1,7 @@
-"""Truth against prediction on one mesh, whatever its dimension."""
+"""Truth against prediction on one mesh, whatever its dimension.
+
+A film of a plane needs none of matplotlib's figures, which are slow to import, so those are imported on first use.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,8 +11,6 @@ from PIL.Image import Image
 
 from eddyform.geometry.mesh import Mesh
 from eddyform.plots.comparison import Comparison
-from eddyform.plots.errors import plot_error_by_place
-from eddyform.plots.fields import draw_fields
 from eddyform.plots.mesh_views import view_of
 from eddyform.plots.view import Array, Size
 
@@ -26,6 +27,8 @@ class Painter:
         """What draws (truth [N], prediction [N], caption) on the scale ``limits``."""
         if self._plane is not None:
             return Comparison(self._plane, quantity, limits).draw
+        from eddyform.plots.fields import draw_fields
+
         titles = (f"true {quantity}", f"predicted {quantity}", "absolute error")
         scales = dict(zip(titles, (limits, limits, (0.0, (limits[1] - limits[0]) / 2)), strict=True))
 
@@ -37,6 +40,9 @@ class Painter:
 
     def error_map(self, errors: Array, fields: Sequence[str], file: Path) -> None:
         """[N, C] the mean over time."""
+        from eddyform.plots.errors import plot_error_by_place
+        from eddyform.plots.fields import draw_fields
+
         if self._plane is not None:
             plot_error_by_place(errors, self._plane, fields, file)
         else:
