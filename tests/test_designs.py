@@ -12,6 +12,7 @@ from PIL import Image
 import eddyform
 from eddyform.core.errors import UserError
 from eddyform.inference.designs.goals import Goal
+from eddyform.models.slice_model import SliceModel
 from tests import wakes
 from tests.shapes import WITH_WALL, circle, lift_of, past_a_cylinder, ring, write_cylinders
 from tests.surrogates import column, command, from_init, table
@@ -68,6 +69,19 @@ def test_a_batch_of_designs_gives_what_each_gives_alone(lab, runs):
     )
     assert column("cylinder/lift", "one/quantities.csv") == pytest.approx(column("cylinder/lift")[1], rel=1e-5)
     assert np.load("predictions/case_3.1.npz")["U"] == pytest.approx(np.load("one/case_3.npz")["U"], abs=1e-5)
+
+
+@group
+def test_a_model_runs_once_for_designs_that_differ_only_in_their_scales(lab, runs, monkeypatch):
+    """In natural units the flow does not depend on the speed, so the lift goes with its square."""
+    own = ["vars.updates=2", "vars.dim=16", "model.depth=1", "model.parameters=[spin]", "trainer.callbacks=[]"]
+    own += [f"vars.data.path={runs / 'slices'}", "vars.data.scales={U: speed, p: speed**2}"]
+    run = eddyform.train(runs / "slices.yaml", own, flags=["--accelerator", "cpu"])
+    samples, forward = [], SliceModel.forward
+    monkeypatch.setattr(SliceModel, "forward", lambda model, batch: samples.append(len(batch)) or forward(model, batch))
+    found = eddyform.sweep(run, runs / "slices/case_0", {"speed": [1, 2, 3], "spin": [0.3, 0.9]})
+    lift = found["cylinder/lift"].reshape(3, 2)
+    assert samples == [2] and lift == pytest.approx(np.outer([1, 4, 9], lift[0])) and lift[0, 0] != lift[0, 1]
 
 
 @group

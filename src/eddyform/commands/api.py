@@ -99,7 +99,7 @@ def sweep(path: PathLike, cases: PathLike, values: Mapping[str, ArrayLike], **mo
     predictor, designs = ModelChoice(path=_path(path), **model).open(), combined([Design()], _numbers(values))
     inputs = InputCases(predictor=predictor, path=_path(cases), parameters=designs[0].parameters)
     own = Sweep(job=Job(inputs=inputs, steps=None, queries=None, latent=None), designs=designs)
-    return as_columns(own.header, [row for row in own.rows() if not isinstance(row, Path)])
+    return as_columns(own.header, list(own.rows()))
 
 
 def suggest(

@@ -11,6 +11,7 @@ from eddyform.core.errors import UserError
 from eddyform.core.heap import heap_kept
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
+from eddyform.run.startup import importing_torch
 from eddyform.runfile.own_kinds import find_own_kinds
 
 _FORMATS = ("pvd", "npz", "gif", "openfoam")
@@ -62,11 +63,12 @@ def predict(arguments: Sequence[str]) -> int:
     }
     if is_sweep and (given := [name for name, value in of_one_design.items() if value]):
         parser.error(f"{given[0]} is for one design, and this is a sweep")
-    from eddyform.inference.cases import InputCases
-    from eddyform.inference.designs.sweep import Sweep
-    from eddyform.inference.designs.table import Design, combined, read_designs
-    from eddyform.inference.job import Job
-    from eddyform.sources.packing import lies_in_source
+    with importing_torch():
+        from eddyform.inference.cases import InputCases
+        from eddyform.inference.designs.sweep import Sweep
+        from eddyform.inference.designs.table import Design, combined, read_designs
+        from eddyform.inference.job import Job
+        from eddyform.sources.packing import lies_in_source
 
     if lies_in_source(flags.out, flags.input):
         raise UserError(f"{flags.out} is inside {flags.input}, which is never written to. Choose another --out.")

@@ -26,6 +26,12 @@ def as_cells(header: Sequence[str], row: Row) -> list[str]:
     return [cells.get(name, "") for name in header]
 
 
+def warn_of_lacking(case: str, lacking: Mapping[str, str]) -> None:
+    """Say which quantities of a case are left empty. ``lacking`` has the reason for each."""
+    for name, reason in lacking.items():
+        logger.warning(f"{case}: the quantity {name} is left empty, since {reason.removesuffix('.')}")
+
+
 class QuantityTable:
     """``quantities.csv``. It ``keeps_others``: the rows that an earlier prediction wrote there for other ``cases``."""
 
@@ -43,9 +49,8 @@ class QuantityTable:
                 destination.check_replacing(self._file)
 
     def warn_of(self, case: str, lacking: Mapping[str, str]) -> None:
-        for name in (name for name in lacking if name not in self._told):
-            self._told.add(name)
-            logger.warning(f"{case}: the quantity {name} is left empty, since {lacking[name].removesuffix('.')}")
+        warn_of_lacking(case, {name: reason for name, reason in lacking.items() if name not in self._told})
+        self._told |= lacking.keys()
 
     def add(self, row: Row) -> None:
         self._rows.append(as_cells(self._header, row))

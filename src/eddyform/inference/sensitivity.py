@@ -101,7 +101,7 @@ class _Morph:
         assert state.shape is not None and predictor.spec.walls is not None
         self._spec, self._declared, self._units = predictor.spec, predictor.quantities, predictor.spec.walls
         self._shape, self.at_rest = state.shape, Facets.of(state.shape.walls)
-        corners = self.at_rest.corners
+        self._walls, corners = Walls(self.at_rest, self._units.spacing), self.at_rest.corners
         self._nodes, numbers = corners.flatten(0, 1).unique(dim=0, return_inverse=True)
         self._numbers = numbers.reshape(corners.shape[:2])
         self.shifts = torch.zeros_like(self._nodes, requires_grad=True)
@@ -182,7 +182,7 @@ class _Morph:
 
     def _carried(self, positions: Tensor) -> Tensor:
         """[N, D] the shift of the nearest place on the walls, fading with the distance."""
-        facets, places = Walls(self.at_rest, self._units.spacing).closest_places(positions)
+        facets, places = self._walls.closest_places(positions)
         corners = self.at_rest.corners[facets]
         sides = (corners[:, 1:] - corners[:, :1]).mT
         later = (torch.linalg.pinv(sides) @ (places - corners[:, 0])[..., None])[..., 0]

@@ -1,6 +1,5 @@
 """One case with many sets of parameters. Its geometry is derived once, and steady designs are predicted in batches."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,10 +7,10 @@ from functools import cached_property
 import torch
 
 from eddyform.batch.batch import Batch
-from eddyform.batch.collating import collate
 from eddyform.inference.answers import CaseAnswers
 from eddyform.inference.cases import Start
 from eddyform.inference.designs.moved_meshes import moved, moves_with_parameters
+from eddyform.inference.designs.steady_table import SteadyTable, design_batches
 from eddyform.inference.frames import Parameters
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.trust.descriptions import PARAMETER, Description
@@ -20,16 +19,15 @@ from eddyform.inference.trust.novelty import stacked_rows
 from eddyform.models.slice_model import SliceModel
 from eddyform.tasks.rollout import RolloutSettings
 
-logger = logging.getLogger(__name__)
-
-_POINTS_AT_ONCE, _NOVELTIES_AT_ONCE = 2**14, 1024
+_NOVELTIES_AT_ONCE = 1024
 
 
 class CaseSweep:
     """Each design gives some parameters, and has the others from the ``start``.
 
     Attributes:
-        with_fields: Without them, a model may leave out the points that no quantity reads.
+        with_fields: Without them, a steady estimate has none, and a model may leave out the points that no
+            quantity reads.
     """
 
     def __init__(
@@ -60,17 +58,16 @@ class CaseSweep:
                     answers.estimates(self._steps, None, self._stepper, with_present=bool(predictor.spec.history))
                 )
             return
-        sample = self._sample
-        size = max(_POINTS_AT_ONCE // sum(len(points.pos) for points in (sample.queries, *sample.regions.values())), 1)
-        wanted = min(len(self._start.state.positions), len(sample.queries.pos))
-        for first in range(0, len(designs), size):
-            parameters = [{**self._start.state.parameters, **design} for design in designs[first : first + size]]
-            for own in parameters:
+        parameters = [{**self._start.state.parameters, **design} for design in designs]
+        if not self.with_fields and self.answers.quantities is not None:
+            yield from ([estimate] for estimate in self._table.estimates(parameters))
+            return
+        wanted = min(len(self._start.state.positions), len(self._sample.queries.pos))
+        for part, batch in design_batches(predictor.spec, self._sample, parameters):
+            for own in parameters[part]:
                 predictor.check_scales(own, self._start.case)
-            batch = collate(
-                [replace(sample, conditions=sample.conditions | predictor.spec.conditions(own)) for own in parameters]
-            )
-            for members, own in zip(predictor.steady_members(batch, parameters, wanted), parameters, strict=True):
+            frames = predictor.steady_members(batch, parameters[part], wanted)
+            for members, own in zip(frames, parameters[part], strict=True):
                 yield [self.answers.estimate(members, own)]
 
     def rows(self, designs: Sequence[Parameters]) -> dict[str, torch.Tensor]:
@@ -98,6 +95,10 @@ class CaseSweep:
     def _description(self) -> Description:
         assert self._predictor.known is not None
         return self._predictor.known.describe(self._start.state)
+
+    @cached_property
+    def _table(self) -> SteadyTable:
+        return SteadyTable(self._predictor, self._start, self._sample)
 
     @cached_property
     def _sample(self) -> Batch:
