@@ -88,6 +88,20 @@ def test_an_interval_is_the_error_that_ranks_as_the_level_says(lab, seeds):
 
 
 @group
+def test_a_sweep_of_an_ensemble_has_the_same_table_with_and_without_fields(lab, seeds):
+    runs = copied(seeds, "s0", "s1")
+    command(lab, "calibrate", *runs)
+    sweep = "predict", runs[0], seeds[0] / "fresh/case_100", "--set", "speed=1.5,2", "--set", "spin=0.4,0.7"
+    command(lab, *sweep, "--format", "npz", "--out", "framed")
+    with pretending():
+        command(lab, *sweep)
+    for name in ("lift", "lift_low", "cylinder/lift", "cylinder/lift_high", "cylinder/force_x_high"):
+        assert column(name) == pytest.approx(column(name, "framed/quantities.csv"), rel=1e-5, abs=1e-6), name
+    refusal = command(lab, *sweep[:3], "--set", "speed=2,1e200", "--out", "overflow", status=1)
+    assert "is not a finite number" in refusal
+
+
+@group
 def test_an_ensemble_travels_in_the_export_and_is_checked_on_fresh_cases(lab, seeds):
     runs, (folder, fresh) = copied(seeds, "s0", "s1"), seeds
     for number, run in enumerate(runs):
