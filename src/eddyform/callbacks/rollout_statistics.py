@@ -18,7 +18,7 @@ from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.nearest import nearest
 from eddyform.metrics.fields import key_of
-from eddyform.metrics.per_sample import centred, sample_means, sample_sums
+from eddyform.metrics.per_sample import sample_means, sample_sums
 from eddyform.metrics.signals import dominant_frequency, relative
 from eddyform.quantities.force import pressure_among
 from eddyform.store.metric_log import Declared, Direction
@@ -62,7 +62,7 @@ class _Fields:
             return sample_means(rows.square(), points).sqrt()
 
         # A mean has an arbitrary zero, so its error is held against how it varies from place to place.
-        pattern = size(centred(means[1], points))
+        pattern = size(means[1] - sample_means(means[1], points)[points.batch_index])
         errors = [size(own - true) for own, true in (means, fluctuations)]
         series = torch.stack(self._probed, dim=-1).split(self._probe_counts, dim=1)
         own, true = (torch.stack([dominant_frequency(each[who]) for each in series]) for who in (0, 1))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
-from eddyform.metrics.per_sample import centred, sample_means, sample_sums
+from eddyform.metrics.per_sample import Lines
 
 ERRORS = ("mse", "mae", "relative_l2", "vrmse")
 NONZERO = "nonzero"
@@ -28,29 +28,33 @@ def _pearson(a: Tensor, b: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
 
 def spatial_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B, C] over the points, for each field on its own."""
-    a, b = (centred(each.double(), points) for each in (prediction, truth))
-    return _pearson(a, b, partial(sample_means, points=points))
+    lines = Lines(points)
+    return _pearson(lines.centred(lines.of(prediction)), lines.centred(lines.of(truth)), lines.mean)
 
 
 def pooled_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B] over points and fields together, as in pdearena. Offsets between the fields inflate it."""
+    lines = Lines(points)
 
-    def mean(rows: Tensor) -> Tensor:
-        return sample_means(rows, points).mean(dim=1)
+    def mean(values: Tensor) -> Tensor:
+        return lines.mean(values).mean(dim=1, keepdim=True)
 
-    a, b = (each - mean(each)[points.batch_index, None] for each in (prediction.double(), truth.double()))
-    return _pearson(a, b, mean)
+    a, b = (lines.less(each, mean(each)) for each in map(lines.of, (prediction, truth)))
+    return _pearson(a, b, mean)[:, 0]
 
 
 def channel_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B] over the fields at each point, then averaged over points, as in UPT. It is blind to spatial structure."""
-    a, b = (each - each.mean(dim=1, keepdim=True) for each in (prediction.double(), truth.double()))
-    return sample_means(_pearson(a, b, partial(torch.mean, dim=1)), points)
+    lines, mean = Lines(points), partial(torch.mean, dim=1, keepdim=True)
+    a, b = (each - mean(each) for each in map(lines.of, (prediction, truth)))
+    return lines.mean(_pearson(a, b, mean))[:, 0]
 
 
 def overall_correlation(by_field: Tensor, truth: Tensor, points: Points) -> Tensor:
     """[B, C] -> [B] the mean over the fields whose truth varies in space. The others have nothing to correlate with."""
-    varies = sample_sums(truth != truth.index_select(0, points.starts()[points.batch_index]), points) > 0
+    lines = Lines(points)
+    true = lines.of(truth)
+    varies = lines.less(true, true[..., 0]).abs().amax(dim=2) > 0
     return (by_field * varies).sum(dim=1) / varies.sum(dim=1).clamp(min=1)
 
 
@@ -63,14 +67,14 @@ def field_errors(
     zero there is no relative error, and 0 stands for it. A zero that was normalised and restored is off by the
     rounding of the ``offsets`` that were taken from it.
     """
-    truth = truth.double()
-    error = prediction.double() - truth
-    mse, mae = sample_means(error.square(), points), sample_means(error.abs(), points)
-    size = sample_means(truth.square(), points).sqrt()
+    lines = Lines(points)
+    true = lines.of(truth)
+    error = lines.of(prediction) - true
+    mse, mae, size = lines.mean(error.square()), lines.mean(error.abs()), lines.mean(true.square()).sqrt()
     nonzero = size > (0 if offsets is None else _ROUNDING * on_device_of(size, offsets).abs())
     relative = torch.where(nonzero, mse.sqrt() / size, 0)
-    freedom = on_device_of(size, [[max(count - 1, 1)] for count in points.sizes])
-    vrmse = (mse / (sample_sums(centred(truth, points).square(), points) / freedom + epsilon)).sqrt()
+    variance = lines.centred(true).square().sum(dim=2) / (lines.counts - 1).clamp(min=1)
+    vrmse = (mse / (variance + epsilon)).sqrt()
     scores = torch.stack([mse, mae, relative, vrmse, nonzero.double()]).nan_to_num(math.inf, math.inf)
     return dict(zip((*ERRORS, NONZERO), scores, strict=True))
 

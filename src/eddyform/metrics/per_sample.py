@@ -3,6 +3,7 @@
 The samples are padded with zeros to the largest. Unlike a scatter, summing those is deterministic on GPUs.
 """
 
+import torch
 from torch import Tensor
 
 from eddyform.core.transfer import on_device_of
@@ -19,6 +20,34 @@ def sample_means(rows: Tensor, points: Points) -> Tensor:
     return sample_sums(rows, points) / on_device_of(rows, points.sizes).reshape(-1, *[1] * (rows.ndim - 1))
 
 
-def centred(rows: Tensor, points: Points) -> Tensor:
-    """[N, ...] less the mean of their sample."""
-    return rows - sample_means(rows, points).index_select(0, points.batch_index)
+class Lines:
+    """Values at ``points`` as [B, C, n] in float64, with zeros after each sample's own.
+
+    For scores that reduce the same values several times. A CPU sums along the last axis far faster than across it.
+
+    Attributes:
+        counts: [B, 1] the number of each sample's points.
+    """
+
+    def __init__(self, points: Points) -> None:
+        self._points, self.counts = points, on_device_of(points.pos, points.sizes, torch.float64)[:, None]
+
+    def of(self, rows: Tensor) -> Tensor:
+        """[N, C] -> [B, C, n]"""
+        return self._points.pad(rows).mT.to(torch.float64, memory_format=torch.contiguous_format)
+
+    def mean(self, lines: Tensor) -> Tensor:
+        """[B, C, n] -> [B, C]"""
+        return lines.sum(dim=2) / self.counts
+
+    def less(self, lines: Tensor, values: Tensor) -> Tensor:
+        """``lines`` less ``values`` [B, C or 1] at each sample's own points."""
+        differences = lines - values[..., None]
+        if self._points.is_uniform:
+            return differences
+        is_padding = torch.arange(lines.shape[2], device=lines.device) >= self.counts
+        return differences.masked_fill_(is_padding[:, None], 0)
+
+    def centred(self, lines: Tensor) -> Tensor:
+        """``lines`` less the mean of each."""
+        return self.less(lines, self.mean(lines))
