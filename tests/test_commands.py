@@ -39,7 +39,7 @@ print(inside, gc.isenabled(), gc.get_freeze_count() > frozen)
     ("flag", "unused"),
     [
         ("--check", ("torch._dynamo", "scipy", "matplotlib", "PIL", "h5py", "rich", "bs4", "jinja2", "wandb", "pint")),
-        pytest.param("--testrun", ("torch._dynamo", "matplotlib.figure", "torch_geometric"), marks=pytest.mark.slow),
+        pytest.param("--testrun", ("torch._dynamo", "matplotlib.axes", "torch_geometric"), marks=pytest.mark.slow),
     ],
     ids=["check", "testrun"],
 )
@@ -50,11 +50,11 @@ def test_the_quickstart_does_not_import_what_is_slow_and_unused(tmp_path, flag, 
     assert result.returncode == 0 and "torch" in imported and imported.isdisjoint(unused), imported & set(unused)
 
 
-def test_a_smoke_test_evaluates_once_what_the_full_run_evaluates_once(lab):
-    nodes = [cb("loss", "U500", dataset_key="test"), cb("error", "U1000", dataset_key="test")]
+def test_in_a_smoke_test_an_evaluation_keeps_its_share_of_the_updates(lab):
+    nodes = [cb("loss", f"U{every}", dataset_key="test", label=f"n{every}") for every in (10, 500, 1000, 2000)]
     _, output = lab.main("train", "--hp", "tiny", "--check", "--mindurationrun", *updates(1000), callbacks(*nodes))
     trainer = yaml.safe_load(output)["trainer"]
-    assert [trainer["max_updates"], *(node["every_n_updates"] for node in trainer["callbacks"])] == [6, 1, 6]
+    assert [trainer["max_updates"], *(node["every_n_updates"] for node in trainer["callbacks"])] == [6, 1, 3, 6, 1]
 
 
 def test_check_prints_the_resolved_file_and_touches_nothing(lab):

@@ -134,15 +134,17 @@ def shrink_duration(config: Node) -> None:
     if isinstance(unroll := trainer.get("unroll"), dict):  # at once, or a smoke test would never unroll
         unroll.pop("ramp_updates", None)
         _cap(unroll, "steps", _STEPS)
-    length = trainer.get("max_updates")
-    final = [node for node in _nodes(trainer) if "dataset_key" in node and node.get("every_n_updates", 0) == length]
+    length = trainer.get("max_updates", 0)
+    evaluations = [(node, node.get("every_n_updates", 0)) for node in _nodes(trainer) if "dataset_key" in node]
     for unit, limit, interval in (("epochs", 2, 1), ("updates", 6, 1), ("samples", 6 * batch, batch)):
         _cap(trainer, f"max_{unit}", limit)
         for node in _nodes(trainer):
             node |= {key: interval for key, v in node.items() if str(key).endswith(f"every_n_{unit}") and v is not None}
         _rewrite_metric_keys(config, rf"(?<=[/_]){unit[0].upper()}\d+(?=[/_]|$)", f"{unit[0].upper()}{interval}")
-    for node in final if length else ():  # the costliest evaluations, which the full run too makes only once
-        node["every_n_updates"] = trainer["max_updates"]
+    # Evaluations cost far more than a few updates, so none runs much more often than it does in the full run.
+    for node, every in evaluations:
+        if _is_count(every) and _is_count(length) and 0 < every <= length:
+            node["every_n_updates"] = max(int(every * trainer["max_updates"] // length), 1)
 
 
 def _rewrite_metric_keys(config: Node, pattern: str, replacement: str) -> None:

@@ -1,10 +1,13 @@
 """Points as discs, and 3D points as a camera sees them. There is no OpenGL here: the nearest is drawn last."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import EllipseCollection
 
 from eddyform.plots.view import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def camera(along: int, up: int, turn: float, tilt: float) -> Array:
@@ -19,8 +22,10 @@ def camera(along: int, up: int, turn: float, tilt: float) -> Array:
     return np.column_stack([np.cross(upward, towards), upward, towards])
 
 
-def draw_dots(axes: Axes, seen: Array, diameters: Array, colours: Array) -> None:
+def draw_dots(axes: "Axes", seen: Array, diameters: Array, colours: Array) -> None:
     """``seen`` [N, 2], or [N, 3] from a camera; ``diameters`` [N] in the same units; ``colours`` [N, 4]."""
+    from matplotlib.collections import EllipseCollection  # slow to import, and a camera is also used without it
+
     order = np.argsort(seen[:, 2], kind="stable") if seen.shape[1] == 3 else np.arange(len(seen))
     sizes = diameters[order]
     discs = EllipseCollection(sizes, sizes, 0, units="xy", offsets=seen[order, :2], offset_transform=axes.transData)
