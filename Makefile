@@ -32,9 +32,11 @@ test-upt: install
 test-learning: install
 	$(PYTEST) -m learning -rP --show-capture=stdout
 
-# ONLY=training,loading picks some.
+# ONLY=training,loading picks some. PhysicsNeMo's MeshGraphNet needs torch-scatter, which is compiled against this torch.
 bench: install
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable '.[bench]'
+	FORCE_ONLY_CPU=1 $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt \
+		--no-build-isolation torch-scatter
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # It installs nothing, since a GPU machine has a torch of its own. ACCELERATOR=cpu tries the check itself.

@@ -1,10 +1,12 @@
 """Our slice model and our graph model against PhysicsNeMo's Transolver and MeshGraphNet, on the plates."""
 
+import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 import yaml
 
@@ -19,7 +21,7 @@ _TRIAL_UPDATES = 200
 # The optimizer and the rate with which each did best in runs of equal length, scored on other plates than these.
 _BEST = {
     "slice": ("muon", 2e-2),
-    "their_transolver": ("muon", 5e-3),
+    "their_transolver": ("muon", 1e-2),
     "graph": ("muon", 1e-2),
     "their_meshgraphnet": ("muon", 5e-3),
 }
@@ -36,15 +38,27 @@ def _weights(workload: Workload) -> str:
     return f"{sum(each.numel() for each in workload.lent().model.parameters()) / 1000:.0f}k"
 
 
+def _on_large_samples(folder: Path, model: str) -> Workload:
+    """Noise on a grid of 4,096 points, all of which each model is shown and predicts at."""
+    (cases := folder / "large_samples").mkdir(exist_ok=True)
+    positions, rng = np.mgrid[0:64, 0:64].reshape(2, -1).T / 64, np.random.default_rng(0)
+    for number in range(4):
+        np.savez(cases / f"case_{number}.npz", pos=positions, p=rng.random(64 * 64), given=rng.random(64 * 64))
+    data = {"kind": "simulation_dataset", "path": str(cases), "split": "all", "input_fields": ["given"]}
+    return _workload(folder, model).changed(f"datasets={json.dumps({'train': data})}")
+
+
 def throughput(folder: Path) -> Iterator[Row]:
     for our_model, their_model, name in _PAIRS:
-        ours, theirs = _workload(folder, our_model), _workload(folder, their_model)
-        # The rounds that warm up read each case once.
-        contenders = {"ours": ours.contend, "theirs": theirs.contend}
-        own, peer = alternate(contenders, rounds=7, steps=15, warm_up=2).values()
-        sizes = [alone(partial(_weights, each))[0] for each in (ours, theirs)]
-        behind = f"{own.seconds()} for {sizes[0]} weights against {peer.seconds()} for {sizes[1]}"
-        yield f"Training the {our_model} model, against PhysicsNeMo's {name}", (peer / own).times(), behind
+        for data, workload, steps in (("the plates", _workload, 15), ("4,096 points", _on_large_samples, 3)):
+            ours, theirs = workload(folder, our_model), workload(folder, their_model)
+            # The rounds that warm up read each case once.
+            contenders = {"ours": ours.contend, "theirs": theirs.contend}
+            own, peer = alternate(contenders, rounds=7, steps=steps, warm_up=2).values()
+            sizes = [alone(partial(_weights, each))[0] for each in (ours, theirs)]
+            behind = f"{own.seconds()} for {sizes[0]} weights against {peer.seconds()} for {sizes[1]}"
+            work = f"Training the {our_model} model on {data}, against PhysicsNeMo's {name}"
+            yield work, (peer / own).times(), behind
 
 
 class Stopwatch(Callback):

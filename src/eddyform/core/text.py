@@ -5,8 +5,8 @@ import json
 
 def decode_text(raw: bytes) -> str:
     """From UTF-8, UTF-16 or UTF-32, or else from Windows' Western code page."""
-    if raw.isascii() and b"\0" not in raw:  # UTF-16 and UTF-32 spell ASCII with zeros
-        return raw.decode()
+    if not raw:
+        return ""
     from bs4.dammit import UnicodeDammit  # takes a tenth of a second to import
 
     # It tries these in order. charset_normalizer guesses instead, and takes some short UTF-8 files for other things.
