@@ -16,7 +16,6 @@ from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.metrics.particles import kinetic_energy, position_error, sinkhorn_divergence
-from eddyform.metrics.per_sample import sample_sums
 from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.tasks.rollout import RolloutSettings
@@ -111,8 +110,8 @@ class VelocityRollout(_ParticleRollout):
             own, true = (spec.normalizer.decode(each[:, : spec.ndim].double()) for each in (frame, truth))
             energy, true_energy = (kinetic_energy(each, points, motion) for each in (own, true))
             error, speed = (own - true).norm(dim=1).nan_to_num(torch.inf, torch.inf), true.norm(dim=1)
-            relative, moving = torch.where(speed > 0, error / speed, 0), sample_sums(moves, points).clamp(min=1)
-            errors = (sample_sums(each, points) / moving for each in (error, relative))
+            relative, moving = torch.where(speed > 0, error / speed, 0), points.sum_per_sample(moves).clamp(min=1)
+            errors = (points.sum_per_sample(each) / moving for each in (error, relative))
             return dict(zip(self._SCORES, (energy, true_energy, (energy - true_energy) ** 2, *errors), strict=True))
 
         return [_scores(scene, score), *([recording(ctx, scene, f"{self.stem}_guided")] if self._save else [])]

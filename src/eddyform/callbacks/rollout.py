@@ -19,7 +19,6 @@ from eddyform.datasets.dataset import Dataset
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.fields.normalizer import Normalizer
-from eddyform.metrics.per_sample import sample_sums
 from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import RolloutSettings, asked_at_inputs, with_history
 
@@ -179,7 +178,7 @@ class Rollout(Evaluation):
         for step, members in enumerate(group[0]._rollout.ensemble(ctx.model, ctx.spec, batch, steps)):
             ctx.interrupt.check()
             frame = members.mean(dim=0) if len(members) > 1 else members[0]
-            finite = finite & sample_sums(frame.sum(dim=1), batch.inputs).isfinite()
+            finite = finite & batch.inputs.sum_per_sample(frame.sum(dim=1)).isfinite()
             diverged[step + 1] = ~finite
             for scene, watchers in zip(scenes, audience, strict=True):
                 for watcher in watchers if step < scene.steps else ():

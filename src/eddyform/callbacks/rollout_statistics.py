@@ -18,7 +18,7 @@ from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.nearest import nearest
 from eddyform.metrics.fields import key_of
-from eddyform.metrics.per_sample import sample_means, sample_sums
+from eddyform.metrics.per_sample import sample_means
 from eddyform.metrics.signals import dominant_frequency, relative
 from eddyform.quantities.force import pressure_among
 from eddyform.store.metric_log import Declared, Direction
@@ -92,7 +92,7 @@ class _Forces:
     def _force(self, frame: Tensor) -> Tensor:
         """[B, walls, D]"""
         pressure = self._scene.physical(frame)[self._beside, self._pressure]
-        return -sample_sums(pressure[:, None, None] * self._vectors, self._boundary)
+        return -self._boundary.sum_per_sample(pressure[:, None, None] * self._vectors)
 
     def rows(self) -> Rows:
         """Each error is over the size of the whole true force, since a lift may well be zero on average."""

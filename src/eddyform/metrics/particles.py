@@ -9,7 +9,7 @@ from torch import Tensor
 from eddyform.batch.spec import Motion
 from eddyform.geometry.points import Points
 from eddyform.geometry.space import Space
-from eddyform.metrics.per_sample import sample_means, sample_sums
+from eddyform.metrics.per_sample import sample_means
 
 _REGULARISATION, _ITERATIONS, _TOLERANCE = 0.1, 500, 1e-5
 
@@ -23,7 +23,7 @@ def position_error(predicted: Tensor, true: Tensor, points: Points, space: Space
 def kinetic_energy(velocities: Tensor, points: Points, motion: Motion) -> Tensor:
     """[B] spacing^D times the sum of squared speeds, with no factor 1/2. ``velocities`` are physical, per frame."""
     squares = (velocities.double() / motion.frame_time).square().sum(dim=1)
-    return (sample_sums(squares, points) * motion.spacing ** velocities.shape[1]).nan_to_num(math.inf, math.inf)
+    return (points.sum_per_sample(squares) * motion.spacing ** velocities.shape[1]).nan_to_num(math.inf, math.inf)
 
 
 def sinkhorn_divergence(predicted: Tensor, true: Tensor, points: Points, space: Space) -> Tensor:

@@ -10,14 +10,9 @@ from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
 
 
-def sample_sums(rows: Tensor, points: Points) -> Tensor:
-    """[N, ...] -> [B, ...]"""
-    return points.pad(rows).sum(dim=1)
-
-
 def sample_means(rows: Tensor, points: Points) -> Tensor:
-    """[N, ...] -> [B, ...]"""
-    return sample_sums(rows, points) / on_device_of(rows, points.sizes).reshape(-1, *[1] * (rows.ndim - 1))
+    """[N, ...] -> [B, ...]. ``Points.mean_per_sample`` loops on the CPU, for the sake of training's rounding."""
+    return points.sum_per_sample(rows) / on_device_of(rows, points.sizes).reshape(-1, *[1] * (rows.ndim - 1))
 
 
 class Lines:
