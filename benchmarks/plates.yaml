@@ -3,7 +3,6 @@ vars:
   model: slice
   path: ???
   updates: 100000
-  optimizer: muon
   lr: 1e-2
   # The first pair is trained at 256 points of a plate. The slice model forms its slices from 64 others, as `init` has it.
   shown: {slice: {num_input_points: 64}, their_transolver: {}, graph: {}, their_meshgraphnet: {}}
@@ -22,9 +21,6 @@ vars:
     geometry: true
     scales: {displacement: load, stress: load, von_mises: "abs(load)"}
     split_sizes: [120, 0, 30]
-  optimizers:
-    muon: {template: "${yaml:optim/small_muon}", template.vars.lr: "${vars.lr}"}
-    adamw: {template: "${yaml:optim/small_run}", template.vars.lr: "${vars.lr}"}
   models:
     slice: {kind: slice_model, dim: 48, depth: 3, num_slices: 8, parameters: []}
     their_transolver: {kind: benchmarks.physicsnemo_models.TheirTransolver, dim: 64, depth: 4, attention_heads: 4, num_slices: 8}
@@ -38,7 +34,7 @@ datasets:
 
 model:
   template: ${select:${vars.model}:${vars.models}}
-  optim: ${select:${vars.optimizer}:${vars.optimizers}}
+  optim: {template: "${yaml:optim/small_muon}", template.vars.lr: "${vars.lr}"}
 
 trainer:
   objective: fields

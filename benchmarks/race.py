@@ -18,18 +18,12 @@ from eddyform import Callback, Context
 _THEIR_SECONDS, _OUR_SECONDS = 600, 200
 _PAIRS = (("slice", "their_transolver", "Transolver"), ("graph", "their_meshgraphnet", "MeshGraphNet"))
 _TRIAL_UPDATES = 200
-# The optimizer and the rate with which each did best in runs of equal length, scored on other plates than these.
-_BEST = {
-    "slice": ("muon", 2e-2),
-    "their_transolver": ("muon", 1e-2),
-    "graph": ("muon", 1e-2),
-    "their_meshgraphnet": ("muon", 5e-3),
-}
+# Each did best with these in short runs on other plates. With AdamW, PhysicsNeMo's had two to three times the error.
+_RATES = {"slice": 2e-2, "their_transolver": 1e-2, "graph": 1e-2, "their_meshgraphnet": 5e-3}
 
 
 def _workload(folder: Path, model: str) -> Workload:
-    optimizer, lr = _BEST[model]
-    chosen = {"model": model, "path": alone(partial(workloads.plates, folder))[0], "optimizer": optimizer, "lr": lr}
+    chosen = {"model": model, "path": alone(partial(workloads.plates, folder))[0], "lr": _RATES[model]}
     file = str(Path(__file__).with_name("plates.yaml"))
     return Workload(folder, file, [f"vars.{key}={value}" for key, value in chosen.items()])
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from eddyform import Draw
 from eddyform.core.shuffling import leading_rows_in_turn
 from eddyform.core.twister import twister_numbers
+from eddyform.loading import parcels
 from eddyform.sources import keeping
 from eddyform.sources.formats import packed
 from eddyform.sources.keeping import Keep
@@ -21,6 +22,7 @@ from eddyform.sources.opening import open_source
 from eddyform.sources.rows import take
 from eddyform.sources.source import SourceView
 from tests.lab import assert_same
+from tests.simulations import write_waves
 from tests.upt_files import dataset_of
 
 SEEDS = st.integers(0, 2**63 - 1)
@@ -99,3 +101,19 @@ def test_what_memory_has_no_room_for_goes_to_files_that_workers_share(tmp_path, 
     del keep, asking
     gc.collect()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dataset_can_be_sent_to_a_spawned_worker(lab):
+    node = {"kind": "simulation_dataset", "path": str(write_waves(lab.folder / "waves")), "num_input_points": 9}
+    dataset, draw = dataset_of(node | {"layout": {"types": {"wall": "scalar"}}}, lab.folder), Draw(0, "train", 0, 0)
+    expected = dataset.sample(1, draw)
+    assert_same(pickle.loads(pickle.dumps(dataset)).sample(1, draw).target, expected.target)
+
+
+def test_a_parcel_holds_all_but_the_large_and_the_odd_tensors():
+    small, large, turned = torch.arange(5), torch.rand(100_000), torch.rand(3, 4).T
+    content = {"twice": [small, small], "large": large, "turned": turned, "half": torch.ones(2, dtype=torch.bfloat16)}
+    inline, apart = parcels.packed(content)
+    found = parcels.unpacked(inline, apart)
+    assert_same(found, content)
+    assert len(apart) == 3 and found["twice"][0] is found["twice"][1] and found["turned"].stride() == turned.stride()

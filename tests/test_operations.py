@@ -5,7 +5,7 @@ import pytest
 from tests.lab import assert_close, put
 from tests.pretend_gpu import pretending
 from tests.simulations import OPTIM
-from tests.wakes import GRID, data_node, on_wakes, unet, write_wakes
+from tests.wakes import GRAPH, GRID, data_node, on_wakes, unet, write_wakes
 
 WATCHING = ("rollout_scores", "rollout_inspection", "rollout_statistics", "benchmarks.operations.CountRolloutStep")
 
@@ -30,10 +30,18 @@ def test_a_scored_rollout_step_has_as_many_operations_for_any_batch(lab, wakes):
     assert keys and [scores[key] for key in keys] == pytest.approx([same_scores[key] for key in keys], rel=1e-4)
 
 
-def test_an_update_that_unrolls_waits_for_the_device_once(lab, wakes):
-    watched = {"max_updates": 2, "callbacks": [{"kind": "tests.waits.Watch", "at": 2}]}
-    run = lab.train(*on_wakes(wakes, unet(), trainer=watched, **GRID))
-    assert run.yaml("waits.yaml") == {"tolist": 1}
+@pytest.mark.parametrize(
+    ("model", "keys"), [(unet(), GRID), (GRAPH, {"mode": "autoregressive"})], ids=["unet", "graph"]
+)
+def test_an_update_that_unrolls_waits_once_and_has_as_many_operations_for_any_batch(lab, wakes, model, keys):
+    counts = []
+    for size in (6, 12):  # large enough to hold cases of both sizes
+        counting = [{"kind": "benchmarks.operations.CountUpdate", "at": 2}]
+        watched = {"max_updates": 2, "effective_batch_size": size, "callbacks": counting}
+        run = lab.train(*on_wakes(wakes, model, trainer=watched, **keys))
+        assert run.yaml("waits.yaml") == {"tolist": 1}
+        counts.append(run.yaml("update_operations.yaml"))
+    assert counts[0] == counts[1]
 
 
 def test_the_steps_that_a_gpu_takes_beyond_the_end_of_all_cases_change_nothing(lab, wakes):

@@ -12,6 +12,7 @@ from scipy import ndimage, stats
 
 import eddyform
 from eddyform.batch.batch import DATASET, MEMBER, Batch
+from eddyform.batch.coarse_graphs import levels_of
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Demand
 from eddyform.datasets.mixture import Mixture
@@ -21,6 +22,7 @@ from eddyform.geometry.points import Points
 from eddyform.layers.noise import noise_of
 from eddyform.layers.warp import read_at
 from eddyform.metrics.signals import dominant_frequency
+from eddyform.models.graph_model import Exchange
 from eddyform.sources import keeping, kept_frames
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
@@ -29,7 +31,7 @@ from tests.lab import assert_close, assert_same, put
 from tests.pretend_gpu import pretending
 from tests.shapes import ring
 from tests.test_steady import predict
-from tests.upt_files import dataset_of
+from tests.upt_files import batch_of, dataset_of
 from tests.wakes import GRAPH, GRID, PERIOD, data_node, gust, on_wakes, unet, write_wakes
 
 CRPS = {"loss_function": {"kind": "crps"}}
@@ -213,6 +215,28 @@ def test_coarsening_joins_only_what_edges_join(rows, columns):
     assert {(a, b) for a, b in graph.edges.T.tolist() if a < size} == fine
 
 
+def test_the_coarse_graphs_that_samples_carry_are_those_of_their_batch(wakes, tmp_path):
+    demands = Demand(mesh_edges=True, coarse_graphs=True), Demand(mesh_edges=True)
+    carried, bare = (batch_of(dataset_of(data_node(wakes[0]), tmp_path, demand=each), [0, 7, 12]) for each in demands)
+    assert len(carried.edges) > len(bare.edges) and len(set(bare.inputs.sizes)) > 1
+    for count in (2, 4, 5):
+        assert_same(levels_of(carried, count), levels_of(bare, count))
+    assert_same(levels_of(carried.samples(1, 3), 3), levels_of(bare.samples(1, 3), 3))
+
+
+def test_an_exchange_is_the_mean_of_its_gated_messages():
+    torch.manual_seed(0)
+    block, nodes, shapes = Exchange(6, 2), torch.randn(5, 6), torch.randn(7, 3)
+    receivers, senders = torch.tensor([[0, 0, 0, 1, 3, 3, 4], [1, 2, 3, 0, 0, 4, 3]])
+    own = block.norm(nodes)
+    sent, kept = block.ends(own).chunk(2, dim=1)
+    messages = (sent[senders] + kept[receivers]) * block.geometry(shapes)
+    means = torch.stack([messages[receivers == node].mean(dim=0).nan_to_num() for node in range(5)])
+    terms = 3 * torch.cat([shapes, torch.ones(7, 1)], dim=1) / receivers.bincount()[receivers, None]
+    found = block(nodes, receivers, senders, terms, torch.zeros(5, 4).index_add(0, receivers, terms))
+    torch.testing.assert_close(found, nodes + block.update(torch.cat([own, 3 * means], dim=1)))
+
+
 def test_the_edges_of_the_graph_model_follow_a_mesh_that_moves(lab):
     """Each case stretches a ring by a factor of its own."""
     for number, stretch in enumerate(np.exp(np.random.default_rng(0).uniform(-0.7, 0.7, 12))):
@@ -231,6 +255,7 @@ def test_the_edges_of_the_graph_model_follow_a_mesh_that_moves(lab):
     predictor = eddyform.load(run.root)._predictor
     dataset = dataset_of(data, lab.folder, demand=Demand(mesh_edges=True))
     moved, at_rest = (dataset.sample(index, Draw(0, "train", 0, 0)) for index in (1, 0))
-    lengths = [predictor.model._levels(sample)[0].neighbours[2][:, 2] for sample in (moved, at_rest)]
+    terms = [predictor.model._levels(sample)[0].neighbours[2] for sample in (moved, at_rest)]
+    lengths = [each[:, 2] / each[:, 3] for each in terms]
     stretch = np.exp(np.random.default_rng(0).uniform(-0.7, 0.7))
     assert (2 * (lengths[0] - lengths[1])).numpy() == pytest.approx(np.log(stretch), abs=1e-4)

@@ -73,11 +73,13 @@ def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
 def _by_measuring(points: Points, centres: Points, k: int, space: Space) -> Tensor:
     """[Q, k] rows within each sample. A GPU measures every pair sooner than the host could build a tree."""
     own, is_point = points.pad(points.pos)[:, None], points.pad(torch.ones_like(points.pos[:, 0], dtype=torch.bool))
-    found = []
+    rows, found = torch.arange(own.shape[2], device=own.device), []
     for chunk in centres.pad(centres.pos).split(max(_PAIRS_AT_ONCE // is_point.numel(), 1), dim=1):
-        # Distances that are not finite become the largest number, so that even they come before the padding.
-        squares = space.offset(chunk[:, :, None], own).square().sum(dim=3).nan_to_num(torch.finfo(own.dtype).max)
-        found.append(squares.where(is_point[:, None], torch.inf).topk(k, largest=False).indices)
+        squares = space.offset(chunk[:, :, None], own).square().sum(dim=3).float().nan_to_num(0)
+        # Among equally near points, topk would choose by how much padding there is. The bits of a positive float sort
+        # as it does, so the row can follow them in one integer.
+        keys = rows.add(squares.view(torch.int32), alpha=2**32).where(is_point[:, None], torch.iinfo(torch.long).max)
+        found.append(keys.topk(k, largest=False).indices)
     return centres.unpad(torch.cat(found, dim=1))
 
 

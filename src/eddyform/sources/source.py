@@ -13,6 +13,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.fields.types import Field, RegionRole, channels_of
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
+from eddyform.sources.memory import OnDemand
 from eddyform.sources.rows import Rows
 
 
@@ -45,7 +46,7 @@ class Source(ABC):
     kind: str | None = None
     units: StatedUnits = StatedUnits()
     moves: bool = False
-    regions: Mapping[str, "Source"] = MappingProxyType({})
+    regions: Mapping[str, "Source"] = OnDemand({})  # which, unlike a mapping proxy, can be pickled with a view
     splits: Mapping[str, Sequence[str]] | None = None
 
     @cached_property
@@ -131,7 +132,7 @@ class SourceView(Source):
 
     def __init__(self, source: Source, names: Mapping[str, str] = MappingProxyType({})) -> None:
         self._source, self.origin, self.cases, self.splits = source, source.origin, source.cases, source.splits
-        self.role, self.moves, self.regions = source.role, source.moves, source.regions or {}
+        self.role, self.moves, self.regions = source.role, source.moves, source.regions
         self.name, self.kind, self.units = source.name, source.kind, source.units
         self.fields = tuple(
             replace(each, channels=tuple(names.get(channel, channel) for channel in each.channels))
