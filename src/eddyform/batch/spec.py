@@ -10,6 +10,7 @@ from torch import Tensor
 from eddyform.batch.batch import TARGET
 from eddyform.batch.boundaries import Patch
 from eddyform.batch.wall_units import WallUnits
+from eddyform.core.large import blocks, is_large
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.meaning import Meaning
 from eddyform.fields.normalizer import Normalizer
@@ -196,6 +197,14 @@ class DataSpec:
 
     def place(self, physical: Tensor) -> Tensor:
         """The positions that models see, for ``physical`` ones [N, D] as files have them."""
+        if torch.compiler.is_exporting() or physical.requires_grad or not is_large(len(physical)):
+            return self._placed(physical)
+        placed = torch.empty_like(physical, dtype=torch.float32, memory_format=torch.contiguous_format)
+        for rows in blocks(len(physical)):
+            placed[rows] = self._placed(physical[rows])
+        return placed
+
+    def _placed(self, physical: Tensor) -> Tensor:
         return self.position_normalizer.encode(self._in_axis_order(physical.double()))
 
     def locate(self, pos: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from eddyform.core.errors import UserError
+from eddyform.core.large import is_large, thinned_rows
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.plots.fields import draw_fields
@@ -14,13 +15,17 @@ from eddyform.plots.mesh_views import view_of
 from eddyform.plots.view import Array
 from eddyform.sources.source import Source
 
-_MOST_PANELS = 12
+_MOST_PANELS, _DRAWN_OF_A_LARGE_CASE = 12, 250_000
 
 
 def draw_case(source: Source, case: str) -> Image.Image:
     """A panel for each of the first channels. A bare geometry is coloured by its first coordinate."""
     last = source.num_frames(case) - 1
-    positions, values = source.positions(case).double().numpy(), source.frame(case, last).double().numpy()
+    mesh, stored = mesh_to_draw(partial(source.mesh, case)), (source.positions(case), source.frame(case, last))
+    # Cells need all of their values. Bare points only have to outnumber the pixels.
+    size = len(stored[0])
+    rows = thinned_rows(size, _DRAWN_OF_A_LARGE_CASE) if mesh is None and is_large(size) else slice(None)
+    positions, values = (each[rows].double().numpy() for each in stored)
     units = {channel: source.units.fields.get(field.name) for field in source.fields for channel in field.channels}
     panels = {
         _title(channel, units[channel]): column
@@ -30,7 +35,6 @@ def draw_case(source: Source, case: str) -> Image.Image:
     if len(panels) < len(source.channels):
         caption += f", {len(panels)} of {len(source.channels)} fields"
     moves = _displacement(source, values, positions.shape[1])
-    mesh = mesh_to_draw(partial(source.mesh, case))
     view = view_of(positions, mesh, walls=_wall_points(source, case), displacement=moves)
     panels = panels or {_title("x", source.units.length): positions[:, 0]}
     return draw_fields(positions if moves is None else positions + moves, panels, {}, caption, view)

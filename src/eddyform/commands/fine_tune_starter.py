@@ -62,12 +62,14 @@ class EarlierModel:
         if needs.grid and earlier.grid is not None and not (earlier.grid.is_mesh and chosen["modes"]):
             cells = list(earlier.grid.shape)
         if "mesh" in needs.edges:
-            values |= {"inputs": None, "queries": None}
+            values |= {"inputs": None, "queries": None, "scored": None}
+        search = preparation.settings_of("search")
         return values | {
             "history": earlier.history,
             "long_steps": False,
             "cells": cells,
             "supernodes": preparation.settings_of("supernodes").get("num_supernodes"),
+            "neighbours": search.get("max_neighbors") if search.get("selection") == "nearest" else None,
             "boundaries": chosen.get("boundaries") if earlier.boundaries else None,
             "unroll": self._export.unrolled_in_latent and chosen["unroll"],
             "has_members": has_members(self._predictor.model),

@@ -13,11 +13,13 @@ from typing import Any
 import jinja2
 
 from eddyform.batch.spec import DataSpec
+from eddyform.commands.crowding import neighbour_limit
 from eddyform.commands.fine_tune_starter import EarlierModel
 from eddyform.commands.steady_starter import steady_values
 from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, pressure_forces, varying_fields
 from eddyform.commands.transient_study import TransientStudy
 from eddyform.config.yaml_file import dump_yaml
+from eddyform.core.large import is_large
 from eddyform.datasets.checks.study import check_study, result_warnings
 from eddyform.datasets.fitting import fit_spec, grid_for
 from eddyform.datasets.splits import split_cases
@@ -31,6 +33,8 @@ from eddyform.sources.survey import CaseSummary, sound_cases
 logger = logging.getLogger(__name__)
 
 _MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 256
+_MOST_INPUTS_FOR_CELLS = 32_768  # eight for each cell of the finest grid, which takes the three nearest
+_SCORED_OF_A_LARGE_CASE = 200_000
 _POINTS_PER_UPDATE, _MOST_SAMPLES, _MOST_SCORED = 4096, 16, 16
 _MOST_MODES = {1: 16, 2: 12, 3: 6}
 _MOST_CELLS, _ROLLOUT_STEPS, _UNROLLED_STEPS = 64 * 64, 20, 16
@@ -53,13 +57,14 @@ def starter_for_fields(
     if earlier is not None:
         earlier.check(spec)
     results = _warn_of_doubts(source, list(summaries.values()), splits, spec)
-    grid = grid_for(spec, training, None, in_order=True)
     fewest, most = min(case.points for case in summaries.values()), max(case.points for case in training)
+    largest = max(case.points for case in summaries.values())
+    grid = None if is_large(largest) else grid_for(spec, training, None, in_order=True)
     steps = [case.frames - 1 for case in training]
     samples = sum(max(count, 1) for count in steps)
     # Where a grid is affordable, convolutions learn transport far sooner than attention does.
     cells = _cells(spec, most) if spec.history and spec.ndim < 3 and not grid else None
-    seen = most if grid or cells else min(most, _MOST_INPUTS)
+    seen = most if grid else min(most, _MOST_INPUTS_FOR_CELLS if cells else _MOST_INPUTS)
     # A latent rollout would not see input fields that change.
     unrolls = not grid and max(steps) > 1 and set(spec.input_fields) <= set(source.static_channels)
     values: dict[str, Any] = {
@@ -76,6 +81,7 @@ def starter_for_fields(
         "unroll": unrolls and min(max(steps), _UNROLLED_STEPS),
         "inputs": seen if seen < most else None,
         "queries": _QUERIES if most > _QUERIES and not grid else None,
+        "scored": _SCORED_OF_A_LARGE_CASE if is_large(largest) else None,
         "supernodes": max(min(_MOST_SUPERNODES, fewest // 4), min(fewest, 4)),
         "batch": min(max(_POINTS_PER_UPDATE // seen, 2), _MOST_SAMPLES, samples),
         "most_scored": _MOST_SCORED,
@@ -87,6 +93,8 @@ def starter_for_fields(
             found = TransientStudy(source, spec, training, values["parameters"])
             values |= {"boundaries": found.boundaries, "scales": found.scales(), "mirrors": found.mirrors()}
             values["long_steps"] = bool(unrolls and cells and spec.velocity_fields) and found.has_long_steps()
+        if not (grid or cells or earlier):
+            values["neighbours"] = neighbour_limit(source, training, seen, values["supernodes"])
     elif earlier is None or earlier.predicts_regions:
         study = SteadyStudy(source, spec, training, values["parameters"], fields, cache)
         values |= steady_values(study, spec, values["parameters"], is_grid=bool(grid), is_fine_tuned=bool(earlier))

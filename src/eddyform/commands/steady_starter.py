@@ -6,6 +6,7 @@ from typing import Any
 
 from eddyform.batch.spec import DataSpec
 from eddyform.commands.steady_study import Node, Region, SteadyStudy
+from eddyform.core.large import is_large
 from eddyform.datasets.dataset import NO_DEMAND
 from eddyform.datasets.declaring import with_scales
 from eddyform.datasets.fitting import fit_region
@@ -50,6 +51,8 @@ def steady_values(
         "quantities": quantities,
         "terms": _terms(spec, quantities),
     }
+    if Quantities(spec).read_main_region:
+        values["scored"] = None  # a peak or a force is right only on all points
     nodes: dict[str, Node] = {
         name: {"fields": list(own.fields), "input_fields": list(own.input_fields)}
         for name, own in study.regions.items()
@@ -82,11 +85,11 @@ def steady_values(
 def _fitted_modes(
     study: SteadyStudy, spec: DataSpec, scales: dict[str, str], parameters: Sequence[str]
 ) -> PodModel | None:
-    """POD with regression on the training cases, if they allow it."""
+    """POD with regression on the training cases, if they allow it. It holds them all, so not if they are large."""
     regions: dict[str | None, Region] = dict([(None, study.main), *study.regions.items()])
     cases = study.main.cases
     share_a_mesh = all(len({case.points for case in own.cases}) == 1 for own in regions.values())
-    if not (share_a_mesh and parameters and len(cases) >= _FEWEST_CASES_FOR_MODES):
+    if not (share_a_mesh and parameters and len(cases) >= _FEWEST_CASES_FOR_MODES) or is_large(study.main.points):
         return None
     of_fields = {name: scale for name, scale in scales.items() if any(name in own.fields for own in regions.values())}
     surveyed = {name: (own.source, own.cases) for name, own in regions.items()}

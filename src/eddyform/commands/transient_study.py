@@ -13,6 +13,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.commands.power_laws import formula_of, power_law
 from eddyform.commands.steady_study import Region
 from eddyform.core.errors import UserError
+from eddyform.core.large import thinned_rows
+from eddyform.core.progress import announced
 from eddyform.datasets.boundary_fitting import are_alike, boundary_regions, with_boundaries
 from eddyform.datasets.declaring import evenly
 from eddyform.fields.formula import written_name
@@ -83,9 +85,10 @@ class TransientStudy:
         """Whether a frame differs so much from the one before it that a model should not start from that."""
         source, changes = self._source, []
         columns = [source.channels.index(name) for name in self._spec.fields]
-        for case in self._few:
+        for case in announced(self._few, "comparing frames", "cases"):
             for step in evenly(source.num_frames(case) - 1, _FRAMES_LOOKED_AT):
-                before, after = (source.frame(case, step + later)[:, columns].double().numpy() for later in (0, 1))
+                frames = (source.frame(case, step + later) for later in (0, 1))
+                before, after = (frame[thinned_rows(len(frame))][:, columns].double().numpy() for frame in frames)
                 varies = after.var(axis=0) > 0
                 changes += (np.square(after - before).mean(axis=0)[varies] / after.var(axis=0)[varies]).tolist()
         return bool(changes) and bool(np.median(changes) > _LONG_STEP)

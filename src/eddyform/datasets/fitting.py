@@ -12,6 +12,7 @@ from torch import Tensor
 from eddyform.batch.batch import TARGET
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.core.errors import DataError, SettingError
+from eddyform.core.large import is_large, thinned_rows
 from eddyform.core.seeding import derive_generator
 from eddyform.datasets.conforming import as_named, spelled_out
 from eddyform.datasets.cutting import AREAS, LATER_FEATURES, LATER_FRAMES
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 _SIDE = 200.0  # of the longest axis, which the default positional frequencies are made for
 _VELOCITY_NAMES = ("u", "v", "vel", "velocity")
-_NEIGHBOURS, _PROBES = 16, 256
+_NEIGHBOURS, _PROBES, _ENOUGH_NEIGHBOURS = 16, 256, 1024
 _TAKEN_NAMES = (VALUES, FEATURES, TARGET, AREAS, LATER_FEATURES, LATER_FRAMES)
 
 
@@ -216,11 +217,16 @@ def choose_radius(source: Source, cases: Sequence[CaseSummary], spec: DataSpec, 
     """In physical units: wide enough that about two supernodes see each point, or that a grid has no gaps."""
     reaches = []
     for case in cases[:3]:
-        pos = source.positions(case.name).double()
+        pos = source.positions(case.name)
         share = (
             2 * case.points / supernodes if supernodes else _NEIGHBOURS * case.points / (spec.num_inputs or math.inf)
         )
         count = min(max(round(share), 2 * spec.ndim + 1 if supernodes else _NEIGHBOURS), case.points)
+        if is_large(len(pos)) and count > _ENOUGH_NEIGHBOURS:
+            # A share of the points has that share of the neighbours within the same reach.
+            pos = pos[thinned_rows(len(pos), len(pos) * _ENOUGH_NEIGHBOURS // count)]
+            count = round(count * len(pos) / case.points)
+        pos = pos.double()
         probes = pos[torch.randperm(len(pos), generator=derive_generator("radius"))[:_PROBES]]
         farthest = nearest(Points(pos, None, (len(pos),)), Points(probes, None, (len(probes),)), count)[:, -1]
         reaches.append(float((pos[farthest] - probes).norm(dim=1).median()))

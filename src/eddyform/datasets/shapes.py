@@ -16,6 +16,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.geometry.boundaries import Boundary, areas_beside, boundary_of, cell_centres, sizes_at_values
 from eddyform.geometry.facets import Facets
 from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.point_tree import PointTree
 from eddyform.geometry.points import Points
 from eddyform.geometry.surface import (
     Surface,
@@ -144,10 +145,8 @@ class CaseShape:
             return self._cell_centres
         if not self._is_in_medium or self.mesh(None) is not None:
             return None
-        from scipy.spatial import KDTree  # takes half a second to import
-
         places, own = self.positions(None), self.positions(region)
-        apart = places[KDTree(own).query(places)[0] > ROUNDING * np.ptp(own, axis=0).max()]
+        apart = places[PointTree(own).closest(places)[0][:, 0] > ROUNDING * np.ptp(own, axis=0).max()]
         return apart if len(apart) else None
 
     @cached_property

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES, Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import Problem, SettingError, suggest
+from eddyform.core.large import is_large
 from eddyform.core.schema import (
     Bounds,
     GridSize,
@@ -230,6 +231,8 @@ class SimulationDataset(Dataset):
         )
         if reference is None:
             earlier_radius = access.inherited and access.inherited.radius
+            if access.resumed and any(is_large(case.points) for case in training):
+                earlier_radius = access.resumed.radius  # it is an estimate, which another version may make otherwise
             spec = replace(spec, radius=earlier_radius or choose_radius(source, training, spec, supernodes))
             if demand.mesh_edges:
                 mesh = source.mesh(own[0].name)

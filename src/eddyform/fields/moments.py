@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from eddyform.core.large import is_large
+
 Doubles = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
@@ -20,16 +23,17 @@ class Spread:
     maximum: Doubles
 
     @classmethod
-    def of(cls, values: Doubles) -> "Spread":
-        """Of ``values`` [N, C]."""
-        # NumPy sums pairwise only along the contiguous axis.
-        rows = np.ascontiguousarray(values.T)
-        if rows.size and np.isfinite(rows).all():
-            return cls(*_describe(rows))
-        table = np.full((5, len(rows)), np.nan)
+    def of(cls, values: Floats) -> "Spread":
+        """Of ``values`` [N, C], computed in double precision."""
+        if values.size and not is_large(len(values)) and np.isfinite(values).all():
+            # NumPy sums pairwise only along the contiguous axis.
+            return cls(*_describe(np.ascontiguousarray(values.T, dtype=np.float64)))
+        # One channel at a time gives the same sums, without a copy of all.
+        table = np.full((5, values.shape[1]), np.nan)
         table[0] = 0
-        for channel, row in enumerate(rows):
-            if (finite := row[np.isfinite(row)]).size:
+        for channel, column in enumerate(values.T):
+            row = column.astype(np.float64)
+            if (finite := row if (is_finite := np.isfinite(row)).all() else row[is_finite]).size:
                 table[:, channel] = np.concatenate(_describe(finite[None]))
         return cls(*table)
 
@@ -60,5 +64,6 @@ def safe_std(mean: Doubles, variance: Doubles) -> Doubles:
 def _describe(rows: Doubles) -> tuple[Doubles, Doubles, Doubles, Doubles, Doubles]:
     minimum, maximum = rows.min(axis=1), rows.max(axis=1)
     mean = rows.mean(axis=1).clip(minimum, maximum)  # exact for a constant channel
-    variance = np.square(rows - mean[:, None]).mean(axis=1)
+    deviations = rows - mean[:, None]
+    variance = np.square(deviations, out=deviations).mean(axis=1)
     return np.full(len(rows), float(rows.shape[1])), mean, variance, minimum, maximum

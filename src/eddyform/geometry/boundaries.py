@@ -7,6 +7,7 @@ import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.point_tree import PointTree
 from eddyform.geometry.surface import Surface, shared_out, sums_by, surface_of
 
 
@@ -70,10 +71,8 @@ def areas_beside(surface: Surface, positions: Doubles, *, on_cells: bool) -> tup
 
     A facet goes to the nearest centre of a cell, or in equal shares to the points that are nearest to its corners.
     """
-    from scipy.spatial import KDTree  # takes half a second to import
-
     places = surface.centres[:, None] if on_cells else surface.corners
-    owners = KDTree(positions).query(places.reshape(-1, places.shape[2]))[1]
+    owners = PointTree(positions).closest(places.reshape(-1, places.shape[2]))[1][:, 0]
     shares = np.repeat(np.column_stack([surface.areas, surface.vectors]) / places.shape[1], places.shape[1], axis=0)
     both = sums_by(owners, shares, len(positions))
     return both[:, 0], both[:, 1:]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.core.transfer import on_device_of
+from eddyform.geometry.point_tree import PointTree
 from eddyform.geometry.points import Points
 from eddyform.geometry.space import FLAT, Space
 
@@ -56,16 +57,14 @@ def linear_fit_weights(offsets: Tensor, weights: Tensor) -> Tensor:
 
 
 def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
-    from scipy.spatial import KDTree  # takes half a second to import
-
     # A diverged rollout has positions that are not finite. Its values are not either, so any neighbour will do.
     own, wanted = (space.stretch(space.wrap(pos.double().nan_to_num(0, 0, 0))) for pos in (points, centres))
     box = None
     if space.is_periodic:
         box = space.stretch(own.new_tensor(space.period))
         own = torch.where((box > 0) & (own >= box), 0, own)  # rounding can land on the far face
-    tree = KDTree(own.numpy(), boxsize=None if box is None else box.numpy())
-    return torch.from_numpy(tree.query(wanted.numpy(), k=k)[1]).reshape(len(centres), k)
+    tree = PointTree(own.numpy(), k, box=None if box is None else box.numpy())
+    return torch.from_numpy(tree.closest(wanted.numpy())[1])
 
 
 def _by_measuring(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:

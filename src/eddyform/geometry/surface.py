@@ -11,6 +11,7 @@ import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh, corners_of_cells
+from eddyform.geometry.point_tree import PointTree
 from eddyform.geometry.winding import consistent_signs
 
 _FLAT = 1e-6  # of a mesh's size: the most that it may extend across its plane
@@ -114,8 +115,6 @@ def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
     Args:
         medium: [N, D] the centres of the cells beside it. Without them, the medium is taken to be outside.
     """
-    from scipy.spatial import KDTree  # takes half a second to import
-
     points, nodes, cells = simplices_of(mesh.dataset, are_lines=len(mesh.axes) == 2 and not depth_of(mesh))
     signs, pieces = consistent_signs(points, nodes)
     corners, vectors, kept = in_axes(points[nodes], mesh.axes)
@@ -128,7 +127,7 @@ def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
         # A flat piece encloses nothing, so it keeps the side that its file gives it.
         votes[np.abs(votes) < _FLAT * sums_by(surface.pieces, surface.areas * surface.lengths)] = 1
     else:
-        towards = medium[KDTree(medium).query(surface.centres)[1]] - surface.centres
+        towards = medium[PointTree(medium).closest(surface.centres)[1][:, 0]] - surface.centres
         votes = sums_by(surface.pieces, (unit_length(towards) * surface.vectors).sum(axis=1))
     return replace(surface, vectors=surface.vectors * np.where(votes < 0, -1, 1)[surface.pieces, None])
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 from torch import Tensor
@@ -72,7 +71,9 @@ class CaseAnswers:
         def members_at(points: Tensor | None) -> Iterator[list[Frame]]:
             later = predictor.members(state, steps, points, stepper, self._name)
             count = min(len(predictor.models) * (stepper.members or 1), 2)  # two that agree have the spread 0
-            return chain([[predictor.present(state, points)] * count], later) if with_present else later
+            if with_present:
+                yield [predictor.present(state, points)] * count
+            yield from later
 
         # Quantities are never taken from other queries.
         is_elsewhere = queries is not None and self.quantities is not None and self.quantities.reads_main_region

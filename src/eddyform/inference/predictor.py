@@ -1,7 +1,8 @@
 """A trained model, rebuilt from an export, that turns states into frames."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -20,6 +21,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, DataError, SettingError, UserError
+from eddyform.core.large import is_large
 from eddyform.core.limits import MOST_FRAMES, MOST_MEMBERS
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
@@ -29,12 +31,17 @@ from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
 from eddyform.geometry.points import Points
 from eddyform.inference.frames import POSITION, SPREAD, VELOCITY, Frame, Parameters, named, physical_fields
+from eddyform.inference.pieces import PieceSamples, joined_pieces
 from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
 from eddyform.inference.state import State
 from eddyform.inference.trust.intervals import Intervals
 from eddyform.inference.trust.novelty import KnownCases
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import offers_of, predict, provide_position_gradients
+from eddyform.models.pointwise import PointwiseModel
+from eddyform.models.slice_model import SliceModel
+from eddyform.models.surrogate import Surrogate
+from eddyform.models.transolver import Transolver
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
 from eddyform.sources.layout_parsing import parse_layout
@@ -43,6 +50,8 @@ from eddyform.tasks.members import has_members
 from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
+
+_POINT_BY_POINT = (Surrogate, SliceModel, Transolver, PointwiseModel)
 
 
 def rebuild_model(export: Export, trust_code: bool) -> nn.Module:
@@ -164,8 +173,10 @@ class Predictor:
             assert points.values is not None
             return self._physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1), state.parameters)
         assert state.frames is not None
-        mesh = Points(self.spec.place(state.positions), state.frames[:, -1], (len(state.positions),))
-        values = (mesh if queries is None else carried_over(mesh, self.spec.place(queries))).values
+        if queries is None:
+            return {name: own.astype(np.float64) for name, own in named(self.spec, state.frames[:, -1]).items()}
+        mesh = Points(self.spec.place(state.positions), state.frames[:, -1].double(), (len(state.positions),))
+        values = carried_over(mesh, self.spec.place(queries)).values
         assert values is not None
         return named(self.spec, values)
 
@@ -174,23 +185,41 @@ class Predictor:
         self, state: State, steps: int, queries: Tensor | None, stepper: RolloutSettings, name: str
     ) -> Iterator[list[Frame]]:
         """At each step the frame of each member of the ensemble, which for a single model is one."""
-        batch = self.prepared(state, steps, queries)
         wanted = state.positions.shape[-2] if queries is None else len(queries)
-        if self.spec.history:
-            batch = batch.to(self._device)
-            rollouts = [stepper.ensemble(model, self.spec, batch, steps) for model in self.models]
-            frames: Iterable[list[Frame]] = (
-                [self._physical(_last(rows, wanted), state.parameters) for rows in torch.cat(own)]
-                for own in zip(*rollouts, strict=True)
-            )
+        if is_large(wanted) and self._answers_in_pieces(state):
+            samples = PieceSamples(self.spec, state, queries, steps, self.needs)
+
+            def at(rows: slice) -> Iterator[list[Frame]]:
+                batch = self._through_steps(samples(rows), state, steps)
+                return self._frames(batch, state.parameters, steps, stepper, rows.stop - rows.start)
+
+            frames = joined_pieces(at, wanted, steps, self.spec.grouped(self.spec.fields), name)
         else:
-            frames = self.steady_members(batch, [state.parameters], wanted)
+            frames = self._frames(self.prepared(state, steps, queries), state.parameters, steps, stepper, wanted)
         is_finite = True
         for step, members in enumerate(frames, start=1):
             if is_finite and not all(np.isfinite(own).all() for member in members for own in member.values()):
                 logger.warning(f"{name}: the prediction has diverged, and is not finite from step {step} on")
                 is_finite = False
             yield members
+
+    def _answers_in_pieces(self, state: State) -> bool:
+        """Whether the model sees only some points of ``state``, and its answer at one query depends on no other."""
+        sees_a_few = self.spec.motion is None and (self.spec.num_inputs or math.inf) < len(state.positions)
+        return sees_a_few and not self.has_own_steps and all(type(model) in _POINT_BY_POINT for model in self.models)
+
+    def _frames(
+        self, batch: Batch, parameters: Parameters, steps: int, stepper: RolloutSettings, wanted: int
+    ) -> Iterator[list[Frame]]:
+        """At each step the members, at the last ``wanted`` queries of a batch of one."""
+        if not self.spec.history:
+            return iter(self.steady_members(batch, [parameters], wanted))
+        batch = batch.to(self._device)
+        rollouts = [stepper.ensemble(model, self.spec, batch, steps) for model in self.models]
+        return (
+            [self._physical(_last(rows, wanted), parameters) for rows in torch.cat(own)]
+            for own in zip(*rollouts, strict=True)
+        )
 
     @torch.no_grad()
     def steady_members(self, batch: Batch, parameters: Sequence[Parameters], wanted: int) -> list[list[Frame]]:
@@ -217,7 +246,10 @@ class Predictor:
         """The batch of one that the model is given, on the CPU."""
         spec = self.spec
         sample = particle_sample(spec, state) if spec.motion else field_sample(spec, state, queries, steps, self.needs)
-        dataset: Dataset = OneSample(spec, sample, state)
+        return self._through_steps(sample, state, steps)
+
+    def _through_steps(self, sample: Batch, state: State, steps: int) -> Batch:
+        dataset: Dataset = OneSample(self.spec, sample, state)
         if self._wrappers:
             from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
 

@@ -41,16 +41,15 @@ def unfamiliar(spec: DataSpec, state: State, *, has_novelty: bool) -> Iterator[s
             margin = _MARGIN * (high - low) + 1e-6 * abs(high)
             values = torch.tensor(state.schedules.get(name, (value,)), dtype=torch.float64)
             yield from _outside(name, values, low, high, margin)
-    frames = (
-        None if state.frames is None else (state.frames / case_factors(spec.scales, spec.fields, state.parameters)).mT
-    )
+    frames = None if state.frames is None else state.frames.mT
     for names, stored, normalizer in (
         (spec.fields, frames, spec.normalizer),
         (spec.input_fields, state.given, spec.input_normalizer),
     ):
         for channel, name in enumerate(names if stored is not None else ()):
             assert stored is not None
-            for sentence in _field(spec, name, stored[:, channel], normalizer, channel):
+            values = stored[:, channel] / case_factors(spec.scales, [name], state.parameters)
+            for sentence in _field(spec, name, values, normalizer, channel):
                 yield f"in units of {spec.scales[name]}, {sentence}" if name in spec.scales else sentence
 
 

@@ -151,7 +151,7 @@ class _Given(Source):
     def frame(self, case: str, step: int) -> Tensor:
         spec, state, now = self._spec, self._state, self.num_frames(case) - 1
         if state.frames is not None:
-            predicted = state.frames[:, min(step, now)]
+            predicted = state.frames[:, min(step, now)].double()
         else:
             predicted = spec.normalizer.decode(state.positions.new_zeros(1, len(spec.fields))).expand(
                 len(state.positions), -1

@@ -1,7 +1,8 @@
 """What a prediction starts from, checked against what the model was trained on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, suggest
+from eddyform.core.large import is_large
 from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.formats.lagrangebench import NUM_TYPES, TYPES
@@ -20,7 +22,7 @@ SDF = "sdf"
 
 @dataclass(frozen=True, kw_only=True)
 class State:
-    """In physical units and double precision.
+    """In physical units and double precision. A large case keeps fields in single precision that are given so.
 
     Attributes:
         positions: [N, D]; for particles [history + 1, N, D], oldest first.
@@ -47,6 +49,11 @@ class State:
     regions: Mapping[str, "State"] = field(default_factory=dict)
     shape: CaseShape | None = None
     frame: int = 0
+
+    def at(self, rows: Tensor | slice) -> "State":
+        """This state at some points of its main region, in double precision and without what describes the cells."""
+        frames, given = (None if each is None else each[rows].double() for each in (self.frames, self.given))
+        return replace(self, positions=self.positions[rows], frames=frames, given=given, mesh=None, shape=None)
 
     def parameters_at(self, step: int) -> dict[str, float]:
         """``step`` frames from now. A schedule that has ended keeps its last value."""
@@ -104,7 +111,8 @@ def read_state(
     if spec.history:
         frames = stacked(spec, spec.fields, fields, len(pos)).transpose(1, 2)
         count = frames.shape[1]
-        frames = frames[:, [max(step, 0) for step in range(count - spec.history, count)]]
+        if count != spec.history:
+            frames = frames[:, [max(step, 0) for step in range(count - spec.history, count)]]
     if spec.given_channels:
         inputs = stacked(spec, spec.given_channels, fields, len(pos), ragged=True)
     return State(
@@ -139,7 +147,7 @@ def stacked(
         for key, part in ({name: own} if name in fields else {channel: (channel,) for channel in own}).items():
             if key not in fields:
                 raise DataError(f"the model needs the field '{name}'.")
-            values, shape = as_numbers(key, fields[key]), (size, len(part)) if len(part) > 1 else (size,)
+            values, shape = _as_field(key, fields[key], size), (size, len(part)) if len(part) > 1 else (size,)
             if shape not in (values.shape, values.shape[1:]) or not values.numel():
                 wanted = f"{shape}, or that with a first axis for time"
                 raise DataError(f"{key} has shape {tuple(values.shape)}. The model needs {wanted}.")
@@ -147,8 +155,19 @@ def stacked(
     counts = {name: values.shape[1] for name, values in columns.items()}
     if len(set(counts.values())) > 1 and not ragged:
         raise DataError(f"the fields differ in their number of frames: {counts}. Give each the same.")
-    steps = torch.arange(max(counts.values()))
-    return torch.stack([columns[name][:, steps.clamp(max=counts[name] - 1)] for name in channels], dim=1)
+    dtype = reduce(torch.promote_types, (values.dtype for values in columns.values()))
+    table = torch.empty(size, len(channels), max(counts.values()), dtype=dtype)
+    for place, name in enumerate(channels):
+        table[:, place, : counts[name]] = columns[name]
+        table[:, place, counts[name] :] = columns[name][:, -1:]
+    return table
+
+
+def _as_field(name: str, values: ArrayLike, size: int) -> Tensor:
+    """As ``as_numbers``, but the floats of a large case of ``size`` points are not copied."""
+    if is_large(size) and isinstance(values, Tensor) and values.dtype in (torch.float32, torch.float64):
+        return _finite(name, values.detach().cpu())
+    return as_numbers(name, values)
 
 
 def _distances(spec: DataSpec, fields: Mapping[str, ArrayLike]) -> Tensor:
@@ -163,6 +182,10 @@ def as_numbers(name: str, values: ArrayLike) -> Tensor:
         numbers = torch.from_numpy(np.asarray(values).astype(np.float64, order="C"))
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} is not an array of numbers: {error}") from error
-    if not numbers.isfinite().all():
+    return _finite(name, numbers)
+
+
+def _finite(name: str, numbers: Tensor) -> Tensor:
+    if not np.isfinite(numbers.numpy()).all():  # torch's own test makes a copy of the numbers
         raise DataError(f"{name} holds NaN or infinity. Repair it.")
     return numbers

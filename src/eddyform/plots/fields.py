@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image
-from scipy.spatial import KDTree
 
+from eddyform.geometry.point_tree import PointTree
 from eddyform.plots.dots import camera, draw_dots, frame_around
 from eddyform.plots.mesh_views import SIDE, view_of
 from eddyform.plots.sheet import Scale, Sheet, fit
@@ -98,7 +98,7 @@ def _dots(positions: Array, panels: _Panels, caption: str) -> Sheet:
 def _covering_diameters(points: Array) -> Array:
     """[N] just large enough that the far side does not show through, on a graded mesh too."""
     size = float(np.ptp(points, axis=0).max()) or 1.0
-    reach = KDTree(points).query(points, k=[min(5, len(points))])[0][:, 0]
+    reach = PointTree(points, min(5, len(points))).closest(points)[0][:, -1]
     return (1.5 * reach).clip(1.5 * size / SIDE, size / 8)
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import Delaunay, KDTree, QhullError
+from scipy.spatial import Delaunay, QhullError
 
+from eddyform.geometry.point_tree import PointTree
 from eddyform.plots.view import Array, Mask, Size, View, Window
 
 # A triangle spans a hole, such as an obstacle, if the empty circle around it is this large for its neighbourhood,
@@ -26,9 +27,10 @@ class Triangulation:
         self.points = points.astype(np.float64)
         # Qhull loses the digits that an offset takes up.
         self._origin = self.points.min(axis=0)
-        self._tree = KDTree(self.points - self._origin)
+        shifted = self.points - self._origin
+        self._tree = PointTree(shifted)
         try:
-            self._mesh = Delaunay(self._tree.data)
+            self._mesh = Delaunay(shifted)
         except QhullError:  # fewer than three points, or all on a line
             self._mesh = None
         else:
@@ -36,7 +38,7 @@ class Triangulation:
             # At each point, the smallest circle through it. That tells the longer side of a stretched cell.
             self._smallest = np.full(len(points), np.inf)
             np.minimum.at(self._smallest, self._mesh.simplices.ravel(), radii.repeat(3))
-            spacing = self._tree.query(self._tree.data, k=[min(_NEIGHBOURS + 1, len(points))])[0][:, 0]
+            spacing = PointTree(shifted, min(_NEIGHBOURS + 1, len(points))).closest(shifted)[0][:, -1]
             self._is_hole = _spans_hole(self._mesh, radii, spacing, self._smallest)
 
     def view(self, window: Window) -> View:
@@ -47,7 +49,7 @@ class Triangulation:
         triangle = np.full(len(pixels), -1) if self._mesh is None else self._mesh.find_simplex(pixels)
         # Outside the triangulation, at the rim, the nearest point gives the value.
         outside = np.flatnonzero(triangle < 0)
-        view.show(outside, self._tree.query(pixels[outside])[1][:, None], np.ones((len(outside), 1)))
+        view.show(outside, self._tree.closest(pixels[outside])[1], np.ones((len(outside), 1)))
         if self._mesh is not None:
             inside = np.flatnonzero((triangle >= 0) & ~self._is_hole[triangle])
             transform = self._mesh.transform[triangle[inside]]

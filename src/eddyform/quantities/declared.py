@@ -83,6 +83,11 @@ class Quantities:
         own = self.spec.regions.get(quantity.region or "")
         return quantity.region if own is not None and own.fields else None
 
+    @property
+    def read_main_region(self) -> bool:
+        """Whether some quantity is taken from the fields of the main region."""
+        return any(self.field_region(quantity) is None for quantity in self.of_fields.values())
+
     def spec_for(self, quantity: FieldQuantity) -> DataSpec:
         return self.spec if (region := self.field_region(quantity)) is None else self.spec.regions[region]
 

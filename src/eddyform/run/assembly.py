@@ -22,6 +22,7 @@ from eddyform.datasets.dataset import NO_DEMAND, Dataset
 from eddyform.datasets.kd_adapter import KdAdapter
 from eddyform.datasets.mixture import Mixture
 from eddyform.datasets.pipeline import DatasetSettings, Pipeline
+from eddyform.datasets.thinned_cases import ThinnedCases
 from eddyform.datasets.watch import DataWatch
 from eddyform.engine.acceleration import checkpoint_part, compile_part
 from eddyform.engine.initializers import PreviousRun
@@ -229,7 +230,7 @@ def baselines_of(run: CheckedRun, key: str, training: Dataset, *, is_evaluation:
     transforms = [
         each for own in run.preparing.datasets.values() for each in own.common_setting("sample_transforms") or ()
     ]
-    return None if any(each.entry is None for each in transforms) else SteadyBaselines(training)
+    return None if any(each.entry is None for each in transforms) else SteadyBaselines(ThinnedCases(training))
 
 
 def _refuse_shrinking_with_shared_norms(model: nn.Module, trainer: Recipe, world: World) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eddyform.fields.moments import Doubles
+from eddyform.core.large import blocks
+from eddyform.fields.moments import Floats
 
 # Shares of the points. Multiples of the golden ratio fall in step with the rows of no grid.
 _PROBES = np.arange(1, 9) * (np.sqrt(5) - 1) / 2 % 1
@@ -28,7 +29,7 @@ class Content:
     all_frames: tuple[str, ...] = ()
     probes: tuple[float, ...] = ()
 
-    def with_frame(self, values: Doubles) -> "Content":
+    def with_frame(self, values: Floats) -> "Content":
         """The content after one more frame, ``values`` [N, C]."""
         own = tuple(digest_of(channel) for channel in values.T)
         is_second = bool(self.first_frame) and not self.second_frame
@@ -43,9 +44,13 @@ class Content:
         )
 
 
-def digest_of(values: Doubles) -> str:
-    # Adding 0 turns -0 into 0, which is the same number in other bytes.
-    return _digest((values + 0.0).tobytes())
+def digest_of(values: Floats) -> str:
+    """A digest of the numbers in double precision, row by row."""
+    digest = hashlib.sha256()
+    for rows in blocks(len(values)):
+        # Adding 0 turns -0 into 0, which is the same number in other bytes.
+        digest.update(np.add(values[rows], 0.0, dtype=np.float64).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _digest(data: bytes) -> str:

@@ -8,16 +8,18 @@ from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
-from scipy.spatial import KDTree
+import torch
+from torch import Tensor
 
 from eddyform.core.errors import DataError
-from eddyform.fields.moments import Doubles, Spread
+from eddyform.core.progress import announced
+from eddyform.fields.moments import Floats, Spread
+from eddyform.geometry.spacing import median_spacing
 from eddyform.sources.case_content import Content, digest_of
 from eddyform.sources.source import Source
 
 T = TypeVar("T")
 
-_MOST_QUERIES = 50_000  # enough for a median
 IF_ITERATIONS = "If these are the iterations of a steady solver, write layout: {first_frame: -1}."
 
 _PLACEHOLDERS = (-999, -9999, -99999, -999999, 1e20, -1e20, 1e30, -1e30, 9.96921e36, 3.4028235e38, -3.4028235e38)
@@ -89,7 +91,7 @@ def summarize(source: Source, case: str) -> CaseSummary:
         time_range=reading.time_range,
         steady_time=float(only_times[0]) if only_times else None,
         content=reading.content,
-        spacing=_spacing(positions[np.isfinite(positions).all(axis=1)]),
+        spacing=median_spacing(_finite_rows(positions)),
         problems=tuple(reading.problems),
         warnings=tuple(reading.warnings),
     )
@@ -116,15 +118,15 @@ class _Reading:
                 self.problems.append(f"cannot read {what} of {self._case}: {error}")
             return None
 
-    def positions(self) -> Doubles:
+    def positions(self) -> Floats:
         """[N, D], or [0, 0] if they cannot be read."""
         if (stored := self.attempt(self._source.positions, "the positions")) is None:
             return np.empty((0, 0))
-        positions = stored.detach().double().numpy()
+        positions = _as_floats(stored)
         self.content = Content(positions=digest_of(positions))
         if not len(positions):
             self._blame(f"{self._case} has no points")
-        if bad := int((~np.isfinite(positions)).any(axis=1).sum()):
+        if bad := len(positions) - len(_finite_rows(positions)):
             self._blame(f"the positions of {self._case} hold NaN or infinity at {bad} of {len(positions)} points")
         return positions
 
@@ -135,7 +137,7 @@ class _Reading:
         not_finite: dict[str, Counter[str]] = defaultdict(Counter)
         if frames == 0:
             self._blame(f"{self._case} has no frames")
-        for step in range(frames or 0):
+        for step in announced(range(frames or 0), f"surveying {self._case}", "frames"):
             if (values := self._frame(step)) is None:
                 continue
             self._note_parameters(step)
@@ -204,8 +206,8 @@ class _Reading:
                     "a missing one, and is read as it is. If so, export the case without those points."
                 )
 
-    def _frame(self, step: int) -> Doubles | None:
-        return self.attempt(lambda case: self._source.frame(case, step).detach().double().numpy(), f"frame {step}")
+    def _frame(self, step: int) -> Floats | None:
+        return self.attempt(lambda case: _as_floats(self._source.frame(case, step)), f"frame {step}")
 
     def _note_parameters(self, step: int) -> None:
         given = self.attempt(lambda case: self._source.parameters_at(case, step), "the parameters")
@@ -232,13 +234,10 @@ def _runs(steps: Sequence[int]) -> str:
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def _spacing(positions: Doubles) -> float:
-    if len(positions) < 2:
-        return 0.0
-    # A stride could fall in step with the rows of a graded grid.
-    many = len(positions) > _MOST_QUERIES
-    queries = np.random.default_rng(0).choice(positions, _MOST_QUERIES) if many else positions
-    median = float(np.median(KDTree(positions, balanced_tree=False).query(queries, k=[2])[0]))
-    if median == 0 and len(distinct := np.unique(positions, axis=0)) < len(positions):
-        return _spacing(distinct)  # exports often repeat each vertex for every cell that uses it
-    return median
+def _finite_rows(positions: Floats) -> Floats:
+    return positions if np.isfinite(positions).all() else positions[np.isfinite(positions).all(axis=1)]
+
+
+def _as_floats(stored: Tensor) -> Floats:
+    """Single precision stays as it is, since a copy of a large case in double precision would take gigabytes."""
+    return (stored if stored.dtype == torch.float32 else stored.double()).detach().numpy()

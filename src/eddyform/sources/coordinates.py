@@ -19,6 +19,8 @@ def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
 
 def grid_shape(points: np.ndarray) -> tuple[int, ...] | None:
     """The shape of the evenly spaced, ascending grid that [N, D] points form with the last axis fastest."""
+    if (points[1:, :1] < points[:-1, :1]).any():  # which spares most meshes the sorting
+        return None
     axes = [np.unique(column) for column in points.T]
     if np.prod([float(len(axis)) for axis in axes]) != len(points) or not np.array_equal(grid_points(axes), points):
         return None

@@ -16,6 +16,7 @@ from eddyform.core.atomic import DRAFT_SUFFIX, write_text
 from eddyform.core.cache_file import digest
 from eddyform.core.drafts import DRAFTS, discard, drafting
 from eddyform.core.errors import DataError, UserError
+from eddyform.core.progress import announced
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.packed import FORMAT_VERSION, INDEX, case_folder, read_index, region_folder
@@ -183,7 +184,7 @@ class Packer:
     def _write_frames(self, case: str, shape: Sequence[int], file: Path, dtype: Any = None) -> None:
         # Plain writes, because a full disk would crash a process that writes to a memory map.
         with file.open("wb") as output:
-            for step in range(shape[0]):
+            for step in announced(range(shape[0]), f"packing {case}", "frames"):
                 values = self._checked_frame(case, step, shape[1])
                 dtype = values.dtype if dtype is None else dtype
                 if not np.can_cast(values.dtype, dtype):
@@ -191,7 +192,7 @@ class Packer:
                 if step == 0:
                     header = {"descr": dtype.str, "fortran_order": False, "shape": tuple(shape)}
                     np.lib.format.write_array_header_1_0(output, header)
-                output.write(values.astype(dtype, copy=False).tobytes())
+                output.write(values.astype(dtype, copy=False).ravel().data)
             else:
                 return
         # A later frame is more precise than those before it.
@@ -201,7 +202,8 @@ class Packer:
         values, fields = _as_array(self._source.frame(case, step)), self._source.channels
         if values.shape != (points, len(fields)):
             raise self._fault(f"frame {step} of {case} has the shape {values.shape}, not {(points, len(fields))}")
-        if bad := [name for name, sound in zip(fields, np.isfinite(values).all(axis=0), strict=True) if not sound]:
+        if not (is_finite := np.isfinite(values)).all():
+            bad = [name for name, sound in zip(fields, is_finite.all(axis=0), strict=True) if not sound]
             raise self._fault(f"frame {step} of {case} holds NaN or infinity in {', '.join(bad)}")
         return values
 

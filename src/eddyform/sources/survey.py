@@ -12,6 +12,7 @@ import numpy as np
 
 from eddyform.core.cache_file import digest, read_cache, write_cache
 from eddyform.core.errors import DataError, listed
+from eddyform.core.progress import announced
 from eddyform.fields.moments import Spread
 from eddyform.sources.case_content import Content
 from eddyform.sources.case_summary import IF_ITERATIONS, CaseSummary, summarize
@@ -22,7 +23,7 @@ __all__ = ["CaseSummary", "Pooled", "disagreements", "mixed_steps", "pool", "sou
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 3
-_SECONDS_PER_LINE, _SECONDS_PER_SAVE = 5.0, 60.0
+_SECONDS_PER_SAVE = 60.0
 _PROBLEMS_SHOWN = 10
 
 
@@ -69,12 +70,7 @@ def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[Cas
 
 def with_progress(source: Source, cases: Sequence[str]) -> Iterator[str]:
     """The ``cases``, with a line in the log every few seconds."""
-    said = time.monotonic()
-    for done, case in enumerate(cases, start=1):
-        yield case
-        if (now := time.monotonic()) - said > _SECONDS_PER_LINE:
-            logger.info(f"surveying {source.origin}: {done} of {len(cases)} cases")
-            said = now
+    return announced(cases, f"surveying {source.origin}", "cases")
 
 
 def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:

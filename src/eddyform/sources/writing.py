@@ -10,8 +10,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import torch
 
 from eddyform.core.errors import DataError, UserError
+from eddyform.core.large import is_large
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.types import PLANE_SYMMETRIC_ORDER, SYMMETRIC_ORDER, FieldType
 from eddyform.fields.units import UNITS_KEY, StatedUnits
@@ -53,15 +55,14 @@ def write_pvd(
     replaces an earlier one, only once it is whole.
     """
     pyvista = import_pyvista("Writing VTK files")
-    positions = source.positions(case).double().numpy()
-    mesh = source.mesh(case) or _bare_mesh(pyvista, positions, source.grid(case))
+    points, mesh = len(source.positions(case)), source.mesh(case) or _mesh_of_points(pyvista, source, case)
 
     def datasets() -> Iterator[tuple[float, Any]]:
         for step, (time, fields) in enumerate(frames):
             dataset = mesh.dataset.copy(deep=False)
             for key, values in fields.items():
-                if len(values) != len(positions):
-                    raise DataError(f"{key} has {len(values)} values, but {case} has {len(positions)} points.")
+                if len(values) != points:
+                    raise DataError(f"{key} has {len(values)} values, but {case} has {points} points.")
                 (dataset.cell_data if mesh.on_cells else dataset.point_data)[key] = _for_vtk(values, mesh)
             if annotations is not None:
                 _annotate(dataset, mesh, annotations, step)
@@ -155,11 +156,33 @@ def _replace_series(index: Path, new_index: Path, new_frames: Iterable[Path]) ->
     new_index.rename(index)
 
 
+def _mesh_of_points(pyvista: Any, source: Source, case: str) -> Mesh:
+    grid, positions = source.grid(case), source.positions(case)
+    stays_single = is_large(len(positions)) and grid is None and positions.dtype == torch.float32
+    return _bare_mesh(pyvista, (positions if stays_single else positions.double()).numpy(), grid)
+
+
+def _cloud(pyvista: Any, points: np.ndarray) -> Any:
+    """``points`` [N, 3] with a vertex each. pyvista's own vertices take four times the memory, and more to build."""
+    if not is_large(len(points)):
+        return pyvista.PolyData(points)
+    from vtkmodules.util.numpy_support import numpy_to_vtk
+    from vtkmodules.vtkCommonCore import VTK_TYPE_INT32
+    from vtkmodules.vtkCommonDataModel import vtkCellArray
+
+    numbers, vertices, cloud = np.arange(len(points) + 1, dtype=np.int32), vtkCellArray(), pyvista.PolyData()
+    offsets, corners = (numpy_to_vtk(own, deep=True, array_type=VTK_TYPE_INT32) for own in (numbers, numbers[:-1]))
+    vertices.SetData(offsets, corners)
+    cloud.points = points
+    cloud.SetVerts(vertices)
+    return cloud
+
+
 def _bare_mesh(pyvista: Any, positions: np.ndarray, grid: tuple[int, ...] | None) -> Mesh:
     axes = tuple(range(positions.shape[1]))
     points = np.pad(positions, ((0, 0), (0, 3 - len(axes))))
     if grid is None or math.prod(grid) != len(points):
-        return Mesh(dataset=pyvista.PolyData(points), axes=axes)
+        return Mesh(dataset=_cloud(pyvista, points), axes=axes)
     shape = (*grid, 1, 1)[:3]
     spacing = [extent / (size - 1) if size > 1 else 1.0 for extent, size in zip(np.ptp(points, 0), shape, strict=True)]
     image = pyvista.ImageData(dimensions=shape, spacing=spacing, origin=points[0])

@@ -60,7 +60,7 @@ def _obstacles(predictor: Predictor) -> list[str]:
         "noise_dim": has_members(model),
         "an ensemble of surrogate_model runs": len(predictor.models) > 1,
         "num_input_points on the data's own grid": spec.num_inputs is not None and _computes_on_own_grid(predictor),
-        "max_neighbors": on_supernodes and (search is None or bool(search.max_neighbors or search.num_nearest)),
+        "max_neighbors without neighbor_selection: nearest": on_supernodes and not _has_a_graph(search),
         "a run without num_supernodes": on_supernodes and (supernodes is None or not supernodes.num_supernodes),
         "a periodic domain": on_supernodes and spec.space.is_periodic,
         "num_latent_tokens": any(isinstance(part, SupernodeEncoder) and part.perceiver for part in model.children()),
@@ -72,6 +72,11 @@ def _obstacles(predictor: Predictor) -> list[str]:
     }
     parts = [_kind_of(part) for part in model.children() if type(part) not in (*_PARTS, *_PARTS_ON_SUPERNODES)]
     return parts or [name for name, is_there in found.items() if is_there]
+
+
+def _has_a_graph(search: SetSearch | None) -> bool:
+    """Whether ``edges_within`` finds the same neighbours."""
+    return search is not None and not search.num_nearest and (not search.max_neighbors or search.selection == "nearest")
 
 
 def _computes_on_own_grid(predictor: Predictor) -> bool:

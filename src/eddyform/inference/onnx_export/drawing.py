@@ -29,10 +29,16 @@ def drawn_supernodes(pos: Tensor, step: PickSupernodes) -> Tensor:
     return candidates[_spread(pos[candidates].double(), count)].sort().values
 
 
-def edges_within(batch: Batch, radius: float) -> Edges:
-    """To each supernode from all inputs within ``radius``."""
+def edges_within(batch: Batch, radius: float, most: int | None) -> Edges:
+    """To each supernode from all inputs within ``radius``, or from the ``most`` nearest of those."""
     offsets = batch.space.offset(batch.points(SUPERNODES).pos[:, None], batch.inputs.pos)
-    receivers, senders = (offsets.square().sum(dim=2) < radius * radius).nonzero().unbind(dim=1)
+    squares = offsets.square().sum(dim=2)
+    is_edge = squares < radius * radius
+    if most is not None:
+        assert batch.supernodes is not None
+        is_own = batch.supernodes[:, None] == torch.arange(squares.shape[1])
+        is_edge = is_edge & (squares.where(~is_own, -1.0).argsort(dim=1).argsort(dim=1) < most)
+    receivers, senders = is_edge.nonzero().unbind(dim=1)
     return Edges(receivers, senders, radius, (SUPERNODES, INPUTS))
 
 

@@ -144,7 +144,7 @@ class MeshGraph(_SurrogateGraph):
             return batch
         search, supernodes = RadiusSearch(self._search.radius), drawn_supernodes(batch.inputs.pos, self._supernodes)
         batch = replace(batch, supernodes=supernodes, search=search, space=self.spec.search_space)
-        return replace(batch, edges={"supernodes": edges_within(batch, search.radius)})
+        return replace(batch, edges={"supernodes": edges_within(batch, search.radius, self._search.max_neighbors)})
 
     def _with_boundaries(self, points: Points, given: Tensors) -> tuple[Points, Points]:
         """``points`` with what they know of the walls, and the points of the boundaries."""

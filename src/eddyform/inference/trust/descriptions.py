@@ -106,7 +106,9 @@ def _of_fields(spec: DataSpec, probes: Probes, state: State) -> Description:
         return description
     rows, count = nearest_rows(state.positions, probes.domain, 1)[:, 0], len(spec.input_fields)
     if state.given is not None and count:
-        description[INPUT_FIELDS] = spec.input_normalizer.encode(state.given[rows, :count, 0]).double().flatten()
+        description[INPUT_FIELDS] = (
+            spec.input_normalizer.encode(state.given[rows, :count, 0].double()).double().flatten()
+        )
     if state.given is not None and spec.categories:
         description[FLAGS] = _boxes_of_flags(spec, state.positions, state.given[:, count:, 0])
     if state.frames is not None and state.timestep == 0:  # later frames are not what the first ones were like

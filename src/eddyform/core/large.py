@@ -1,0 +1,26 @@
+"""When a case counts as large, and the blocks in which such a case is worked through."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_POINTS_OF_A_SMALL_CASE = 1_000_000
+_ROWS_AT_ONCE = 2**18
+
+
+def is_large(points: int) -> bool:
+    """Whether copies of a case with so many points, in double precision, would set a command's memory."""
+    return points > _MOST_POINTS_OF_A_SMALL_CASE
+
+
+def blocks(rows: int) -> list[slice]:
+    """Consecutive slices that cover so many ``rows``, each a few megabytes of a table."""
+    return [slice(first, min(first + _ROWS_AT_ONCE, rows)) for first in range(0, rows, _ROWS_AT_ONCE)]
+
+
+def thinned_rows(rows: int, most: int | None = None) -> NDArray[np.int64]:
+    """At most ``most`` of the ``rows``, by default as many as a small case has. They ascend, and are always the same.
+
+    One is drawn from each run of equal length, because a plain stride could fall in step with the rows of a grid.
+    """
+    run = max(-(-rows // (most or _MOST_POINTS_OF_A_SMALL_CASE)), 1)
+    return np.arange(rows // run) * run + np.random.default_rng(0).integers(run, size=rows // run)

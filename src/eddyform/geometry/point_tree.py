@@ -1,0 +1,57 @@
+"""A k-d tree that stays fast where many points coincide."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eddyform.core.large import thinned_rows
+
+Array = NDArray[np.floating]
+Rows = NDArray[np.int64]
+
+_FEW = 8192  # points: to measure all of them from each costs no more than a tenth of a second
+_ONE_IN, _SEEN_IN_A_CROWD = 32, 8  # which finds the places with more than about 250 points
+
+
+class PointTree:
+    """Finds the ``k`` closest of ``points`` [N, D]. ``box`` [D] has the period of each axis, or 0.
+
+    A tree cannot part points that coincide, so each search that comes near them would measure them all. Since no more
+    than ``k`` of them can be an answer, the others are left out. A tree that is not ``balanced`` is built sooner.
+    """
+
+    def __init__(self, points: Array, k: int = 1, *, box: Array | None = None, balanced: bool = True) -> None:
+        from scipy.spatial import KDTree  # takes half a second to import
+
+        self._k, self._kept = k, _without_crowds(points, k)
+        self._tree = KDTree(points if self._kept is None else points[self._kept], boxsize=box, balanced_tree=balanced)
+
+    def closest(self, centres: Array) -> tuple[NDArray[np.float64], Rows]:
+        """[Q, k] each: the distances from ``centres`` [Q, D] and the rows, closest first."""
+        distances, rows = (each.reshape(len(centres), self._k) for each in self._tree.query(centres, k=self._k))
+        return distances, rows if self._kept is None else self._kept[rows]
+
+
+def distinct(points: Array) -> Array:
+    """Each of the ``points`` [N, D] once, sorted. ``np.unique`` gives the same, with several times the time."""
+    points = points[np.lexsort(points.T[::-1])]
+    return points[np.concatenate([[True], (points[1:] != points[:-1]).any(axis=1)])]
+
+
+def _without_crowds(points: Array, most: int) -> Rows | None:
+    """The rows that are left with ``most`` points at each crowded place, or None if there is no such place."""
+    if len(points) <= _FEW:
+        return None
+    seen, counts = np.unique(_as_items(points[thinned_rows(len(points), len(points) // _ONE_IN)]), return_counts=True)
+    if not len(crowded := seen[counts >= _SEEN_IN_A_CROWD]):
+        return None
+    items = _as_items(points)
+    place = np.searchsorted(crowded, items).clip(max=len(crowded) - 1)
+    members = np.flatnonzero(crowded[place] == items)
+    members = members[np.argsort(place[members], kind="stable")]
+    number_in_crowd = np.arange(len(members)) - np.searchsorted(place[members], place[members])
+    return np.delete(np.arange(len(points)), members[number_in_crowd >= most])
+
+
+def _as_items(points: Array) -> NDArray[np.void]:
+    """[N, D] -> [N] that are equal where the points are. Adding 0 turns -0 into 0."""
+    return np.ascontiguousarray(points + 0.0).view(f"V{points.shape[1] * points.itemsize}")[:, 0]
