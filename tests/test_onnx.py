@@ -210,3 +210,14 @@ def test_a_upt_in_space_on_more_points_and_on_fewer_than_it_draws(lab):
         else:
             command(lab, "predict", run, "new.npz", "--steps", 2, "--frame", 1, "--format", "npz", "--overwrite")
         assert_matches(run_onnx(feeds | {"positions": pos}, {})["next/U"], np.load("predictions/new.npz")["U"][1:])
+
+
+@pytest.mark.slow
+def test_a_upt_that_keeps_the_nearest_neighbours(lab):
+    limit = ["vars.data.max_neighbors=3", "vars.data.neighbor_selection=nearest"]
+    run = from_init(lab, write_waves(Path("waves"), ndim=3), "--input_fields", "wall", updates=10, overrides=limit)
+    pos = np.random.default_rng(0).random((300, 3))
+    feeds = {"speed": np.array(1.2), "wall": (pos[:, 0] < 0.2) * 1.0} | wave(pos, 1.2, [0, 0.05])
+    np.savez("new.npz", pos=pos, time=[0, 0.05], **feeds)
+    export_and_predict(lab, run, "new.npz", "--steps", 2, "--frame", 1)
+    assert_matches(run_onnx(feeds | {"positions": pos}, {})["next/U"], np.load("predictions/new.npz")["U"][1:])

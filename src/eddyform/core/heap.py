@@ -27,3 +27,9 @@ def heap_kept(wanted: bool) -> Iterator[None]:
         for option, value in ((_MMAP_MAX, 65536), (_MMAP_THRESHOLD, 32 * _MIB), (_TRIM_THRESHOLD, 64 * _MIB)):
             libc.mallopt(option, value)
         libc.malloc_trim(0)
+
+
+def release_heap() -> None:
+    """Gives the memory that has been freed back to the system, also while the heap is kept."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,5 +1,7 @@
 """A k-d tree that stays fast where many points coincide."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ Array = NDArray[np.floating]
 Rows = NDArray[np.int64]
 
 _FEW = 8192  # points: to measure all of them from each costs no more than a tenth of a second
+_QUICK_TO_BUILD: dict[str, Any] = {"balanced_tree": False, "compact_nodes": False, "leafsize": 64}
 _ONE_IN, _SEEN_IN_A_CROWD = 32, 8  # which finds the places with more than about 250 points
 
 
@@ -16,14 +19,15 @@ class PointTree:
     """Finds the ``k`` closest of ``points`` [N, D]. ``box`` [D] has the period of each axis, or 0.
 
     A tree cannot part points that coincide, so each search that comes near them would measure them all. Since no more
-    than ``k`` of them can be an answer, the others are left out. A tree that is not ``balanced`` is built sooner.
+    than ``k`` of them can be an answer, the others are left out. ``few_searches`` builds it in half the time.
     """
 
-    def __init__(self, points: Array, k: int = 1, *, box: Array | None = None, balanced: bool = True) -> None:
+    def __init__(self, points: Array, k: int = 1, *, box: Array | None = None, few_searches: bool = False) -> None:
         from scipy.spatial import KDTree  # takes half a second to import
 
         self._k, self._kept = k, _without_crowds(points, k)
-        self._tree = KDTree(points if self._kept is None else points[self._kept], boxsize=box, balanced_tree=balanced)
+        shape = _QUICK_TO_BUILD if few_searches else {}
+        self._tree = KDTree(points if self._kept is None else points[self._kept], boxsize=box, **shape)
 
     def closest(self, centres: Array) -> tuple[NDArray[np.float64], Rows]:
         """[Q, k] each: the distances from ``centres`` [Q, D] and the rows, closest first."""

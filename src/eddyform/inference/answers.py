@@ -72,7 +72,7 @@ class CaseAnswers:
             later = predictor.members(state, steps, points, stepper, self._name)
             count = min(len(predictor.models) * (stepper.members or 1), 2)  # two that agree have the spread 0
             if with_present:
-                yield [predictor.present(state, points)] * count
+                yield from (alone * count for alone in predictor.present(state, points, self._name))
             yield from later
 
         # Quantities are never taken from other queries.

@@ -30,8 +30,9 @@ from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
 from eddyform.geometry.points import Points
+from eddyform.inference.frame_file import joined_pieces
 from eddyform.inference.frames import POSITION, SPREAD, VELOCITY, Frame, Parameters, named, physical_fields
-from eddyform.inference.pieces import PieceSamples, joined_pieces
+from eddyform.inference.pieces import PieceSamples
 from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
 from eddyform.inference.state import State
 from eddyform.inference.trust.intervals import Intervals
@@ -166,17 +167,22 @@ class Predictor:
                 f"the model predicts a field '{taken[0]}', which is the name of a spread. Leave out members."
             )
 
-    def present(self, state: State, queries: Tensor | None) -> Frame:
-        """The newest frame of a transient ``state``, laid out like those that follow it."""
+    def present(self, state: State, queries: Tensor | None, name: str) -> Iterator[list[Frame]]:
+        """The newest frame of a transient ``state``, laid out like one step of ``members`` with one member."""
+        if queries is not None or self.spec.motion or not is_large(len(state.positions)):
+            yield [self._newest(state, queries)]
+            return
+        fields, points = self.spec.grouped(self.spec.fields), len(state.positions)
+        yield from joined_pieces(lambda rows: iter([[self._newest(state.at(rows), None)]]), points, fields, name)
+
+    def _newest(self, state: State, queries: Tensor | None) -> Frame:
         if self.spec.motion is not None:
             points = particle_sample(self.spec, state).queries
             assert points.values is not None
             return self._physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1), state.parameters)
         assert state.frames is not None
-        if queries is None:
-            return {name: own.astype(np.float64) for name, own in named(self.spec, state.frames[:, -1]).items()}
         mesh = Points(self.spec.place(state.positions), state.frames[:, -1].double(), (len(state.positions),))
-        values = carried_over(mesh, self.spec.place(queries)).values
+        values = (mesh if queries is None else carried_over(mesh, self.spec.place(queries))).values
         assert values is not None
         return named(self.spec, values)
 
@@ -193,7 +199,7 @@ class Predictor:
                 batch = self._through_steps(samples(rows), state, steps)
                 return self._frames(batch, state.parameters, steps, stepper, rows.stop - rows.start)
 
-            frames = joined_pieces(at, wanted, steps, self.spec.grouped(self.spec.fields), name)
+            frames = joined_pieces(at, wanted, self.spec.grouped(self.spec.fields), name)
         else:
             frames = self._frames(self.prepared(state, steps, queries), state.parameters, steps, stepper, wanted)
         is_finite = True

@@ -48,8 +48,8 @@ def unfamiliar(spec: DataSpec, state: State, *, has_novelty: bool) -> Iterator[s
     ):
         for channel, name in enumerate(names if stored is not None else ()):
             assert stored is not None
-            values = stored[:, channel] / case_factors(spec.scales, [name], state.parameters)
-            for sentence in _field(spec, name, values, normalizer, channel):
+            unit = case_factors(spec.scales if stored is frames else {}, [name], state.parameters)
+            for sentence in _field(spec, name, stored[:, channel], unit, normalizer, channel):
                 yield f"in units of {spec.scales[name]}, {sentence}" if name in spec.scales else sentence
 
 
@@ -83,12 +83,16 @@ def _holes(trained: WallUnits, walls: Surface) -> Iterator[str]:
         yield f"the walls have holes of {walls.openness:.1%} of their area, and had {trained.openness:.1%} in training"
 
 
-def _field(spec: DataSpec, name: str, values: Tensor, normalizer: Normalizer, channel: int) -> Iterator[str]:
+def _field(
+    spec: DataSpec, name: str, values: Tensor, unit: Tensor, normalizer: Normalizer, channel: int
+) -> Iterator[str]:
     if (key := field_range_key(name, spec.parameters)) in spec.ranges:
         low, high = spec.ranges[key]
-        yield from _outside(name, values, low, high, _FIELD_MARGIN * (high - low) + 1e-7 * abs(high))
+        ends = torch.stack([values.amin(), values.amax()]) / unit
+        yield from _outside(name, ends, low, high, _FIELD_MARGIN * (high - low) + 1e-7 * abs(high))
     elif normalizer.mean and normalizer.std:
         mean, std = normalizer.mean[channel], normalizer.std[channel]
+        values = values / unit
         if (values - mean).abs().median() > _DEVIATIONS * std:
             yield f"{name} is typically {float(values.median()):.6g}, and was {mean:.6g} +- {std:.4g} in training"
 
