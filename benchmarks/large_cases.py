@@ -48,7 +48,7 @@ def _command(folder: Path, arguments: Sequence[str]) -> float:
 
 def _each_command(folder: Path, points: int, frames: int) -> dict[str, tuple[float, float]]:
     """The seconds and the peak memory of each."""
-    # Fewer updates and a narrower model save minutes of work that the size of a case has no say in, or only linearly.
+    # Two updates of a narrower model save minutes. The statistics and the evaluations stay as init writes them.
     commands = {
         "`inspect`": ["inspect", "cases"],
         "`convert`": ["convert", "cases", "pack", "--workers", "1"],

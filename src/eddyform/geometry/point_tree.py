@@ -11,7 +11,7 @@ Array = NDArray[np.floating]
 Rows = NDArray[np.int64]
 
 _FEW = 8192  # points: to measure all of them from each costs no more than a tenth of a second
-_QUICK_TO_BUILD: dict[str, Any] = {"balanced_tree": False, "compact_nodes": False, "leafsize": 64}
+_COARSE: dict[str, Any] = {"balanced_tree": False, "compact_nodes": False, "leafsize": 64}
 _ONE_IN, _SEEN_IN_A_CROWD = 32, 8  # which finds the places with more than about 250 points
 
 
@@ -19,14 +19,16 @@ class PointTree:
     """Finds the ``k`` closest of ``points`` [N, D]. ``box`` [D] has the period of each axis, or 0.
 
     A tree cannot part points that coincide, so each search that comes near them would measure them all. Since no more
-    than ``k`` of them can be an answer, the others are left out. ``few_searches`` builds it in half the time.
+    than ``k`` of them can be an answer, the others are left out.
+
+    A ``coarse`` tree is built in half the time, and is quicker to search from far off a surface.
     """
 
-    def __init__(self, points: Array, k: int = 1, *, box: Array | None = None, few_searches: bool = False) -> None:
+    def __init__(self, points: Array, k: int = 1, *, box: Array | None = None, coarse: bool = False) -> None:
         from scipy.spatial import KDTree  # takes half a second to import
 
         self._k, self._kept = k, _without_crowds(points, k)
-        shape = _QUICK_TO_BUILD if few_searches else {}
+        shape = _COARSE if coarse else {}
         self._tree = KDTree(points if self._kept is None else points[self._kept], boxsize=box, **shape)
 
     def closest(self, centres: Array) -> tuple[NDArray[np.float64], Rows]:

@@ -26,5 +26,5 @@ def _gaps(positions: Array) -> Array:
     probes = np.random.default_rng(0).choice(positions, count) if len(positions) > count else positions
     # Trees of one block each stay within the processor's cache, so their time is linear in the points.
     parts = [positions[rows] for rows in blocks(len(positions))] if large else [positions]
-    found = [PointTree(part, min(2, len(part)), few_searches=True).closest(probes)[0] for part in parts]
+    found = [PointTree(part, min(2, len(part)), coarse=True).closest(probes)[0] for part in parts]
     return np.partition(np.concatenate(found, axis=1), 1, axis=1)[:, 1]  # the nearest is the probe itself

@@ -4,13 +4,17 @@ All of it converges as the walls are cut finer, so that a model sees a shape and
 size that depends on values, which an exported graph could not follow. So F facets form F patches, most of them empty.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from eddyform.core.large import is_large
+from eddyform.core.progress import announced
 from eddyform.geometry.facets import Facets, directions_of, nonzero, sums_over
 from eddyform.geometry.nearest import nearest_rows
+from eddyform.geometry.point_tree import PointTree
 
 _CANDIDATES = 12  # the facets, by their centres, among which the nearest is looked for
 _NEIGHBOURS = {2: 12, 3: 48}  # enough patches of half a spacing to reach about two spacings
@@ -48,18 +52,15 @@ class Walls:
 
     def nearest(self, positions: Tensor) -> NearestWall:
         """For ``positions`` [N, D]."""
-        near = self._candidates(positions)
         if torch.compiler.is_exporting():
-            return self._nearest(positions, near)
-        parts = list(map(self._nearest, positions.split(_POINTS_AT_ONCE), near.split(_POINTS_AT_ONCE)))
+            return self._nearest(positions, self._candidates(positions))
+        parts = [self._nearest(own, near) for own, near in self._with_candidates(positions)]
         return NearestWall(**{name: torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
     def closest_places(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """The facet [N] that is nearest to each of ``positions`` [N, D], and the place [N, D] on it that is."""
         facets, places = [], []
-        for own, near in zip(
-            positions.split(_POINTS_AT_ONCE), self._candidates(positions).split(_POINTS_AT_ONCE), strict=True
-        ):
+        for own, near in self._with_candidates(positions):
             offsets = offsets_from(self.facets.corners[near], own[:, None])
             rows, best = torch.arange(len(near)), offsets.norm(dim=2).argmin(dim=1)
             facets.append(near[rows, best])
@@ -103,6 +104,17 @@ class Walls:
         weights = areas[near, 0] * ((squares[:, :1] - squares).clamp(max=0) / (2 * self._spacing**2)).exp()
         turning = ((normals[near] - normals[:, None]) * offsets).sum(dim=2)
         return ((weights * turning).sum(dim=1) / nonzero((weights * squares).sum(dim=1)))[groups]
+
+    def _with_candidates(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The ``positions`` in parts [n, D], each with its candidates [n, k]."""
+        parts = positions.split(_POINTS_AT_ONCE)
+        if not is_large(len(positions)):
+            yield from zip(parts, self._candidates(positions).split(_POINTS_AT_ONCE), strict=True)
+            return
+        centres = self.facets.centres.detach().numpy()
+        tree = PointTree(centres, min(_CANDIDATES, len(centres)), coarse=True)
+        for part in announced(parts, "finding the nearest walls", "pieces"):
+            yield part, torch.from_numpy(tree.closest(part.detach().numpy())[1])
 
     def _candidates(self, positions: Tensor) -> Tensor:
         centres = self.facets.centres

@@ -81,7 +81,8 @@ def _write_directly(writer: Any, file: Path, names: Mapping[str, str], size: int
     writer.SetHeaderTypeToUInt64()
     _run(writer)
     with file.open("r+b") as stream:
-        head = b"".join(takewhile(lambda line: b"<AppendedData" not in line, stream)).decode()
+        lines = takewhile(lambda line: b"<AppendedData" not in line, stream)
+        head = b"".join(lines).decode()
         stream.seek(0)
         stream.write(_PLACEHOLDER.sub(lambda found: names[found[1]], head).encode())
 
