@@ -6,11 +6,15 @@ import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks import peers, rollouts, scaling, training
+from benchmarks import commands, feeding, large_cases, operations, peers, race, rollouts, scaling, training
 
 GROUPS = (
-    *(training.training, training.quality, rollouts.rollouts, rollouts.loading, peers.loops, peers.operators),
-    *(scaling.points, scaling.memory, scaling.opening, scaling.sharing),
+    *(feeding.drawing, large_cases.large_steady, large_cases.large_transient, large_cases.graded),
+    *(large_cases.coincident, scaling.points, scaling.memory, scaling.opening),
+    *(feeding.waiting, rollouts.loading),
+    *(race.throughput, race.errors, training.training, training.quality, rollouts.rollouts),
+    *(peers.loops, peers.operators),
+    *(operations.operations, commands.starting, commands.sweeping, scaling.sharing),
 )
 
 
