@@ -9,7 +9,6 @@ from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, Batch, Edges
 from eddyform.batch.graphs import edges_of
-from eddyform.geometry.coarsening import Graph, coarsened
 
 _LEVELS_CARRIED = 4
 
@@ -19,9 +18,9 @@ Level = tuple[Tensor, Tensor, int]
 
 def coarse_edges(mesh: Edges, size: int) -> dict[str, Edges]:
     """What a sample of ``size`` points carries besides its ``mesh``."""
-    finest = Graph(edges=torch.stack([mesh.receivers, mesh.senders]), numbers=torch.arange(size))
+    levels = _worked_out(torch.stack([mesh.receivers, mesh.senders]), torch.arange(size), _LEVELS_CARRIED + 1)
     carried = {}
-    for number, (edges, groups, _) in enumerate(_worked_out(finest, _LEVELS_CARRIED + 1)[1:], start=1):
+    for number, (edges, groups, _) in enumerate(levels[1:], start=1):
         carried[_groups(number)] = Edges(groups, torch.arange(len(groups)), mesh.radius, (INPUTS, INPUTS))
         if number < _LEVELS_CARRIED:  # the last only lists the nodes of the one before
             carried[_edges(number)] = Edges(edges[0], edges[1], mesh.radius, (INPUTS, INPUTS))
@@ -37,7 +36,7 @@ def levels_of(batch: Batch, count: int) -> list[Level]:
     mesh, points = edges_of(batch, "mesh"), batch.inputs
     edges, rows = torch.stack([mesh.receivers, mesh.senders]), torch.arange(len(points.pos), device=points.pos.device)
     if _groups(count) not in batch.edges:
-        return _worked_out(Graph(edges=edges, numbers=rows - points.starts()[points.batch_index]), count)
+        return _worked_out(edges, rows - points.starts()[points.batch_index], count)
     levels = [(edges, rows, len(rows))]
     for number in range(1, count):
         names, own = batch.edges[_groups(number + 1)].senders, batch.edges[_edges(number)]
@@ -46,9 +45,12 @@ def levels_of(batch: Batch, count: int) -> list[Level]:
     return levels
 
 
-def _worked_out(graph: Graph, count: int) -> list[Level]:
-    size = len(graph.numbers)
-    levels = [(graph.edges, torch.arange(size, device=graph.edges.device), size)]
+def _worked_out(edges: Tensor, numbers: Tensor, count: int) -> list[Level]:
+    """``numbers`` [N] are the rows of the points within their own sample."""
+    from eddyform.geometry.coarsening import Graph, coarsened  # torch_geometric takes seconds to import
+
+    graph = Graph(edges=edges, numbers=numbers)
+    levels = [(edges, torch.arange(len(numbers), device=edges.device), len(numbers))]
     while len(levels) < count:
         graph, groups = coarsened(graph)
         levels.append((graph.edges, groups, len(graph.numbers)))

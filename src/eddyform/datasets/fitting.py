@@ -13,7 +13,8 @@ from eddyform.batch.batch import TARGET
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.large import is_large, thinned_rows
-from eddyform.core.seeding import derive_generator
+from eddyform.core.seeding import derive_seed
+from eddyform.core.shuffling import leading_rows
 from eddyform.datasets.conforming import as_named, spelled_out
 from eddyform.datasets.cutting import AREAS, LATER_FEATURES, LATER_FRAMES
 from eddyform.fields.normalizer import Normalizer
@@ -227,7 +228,7 @@ def choose_radius(source: Source, cases: Sequence[CaseSummary], spec: DataSpec, 
             pos = pos[thinned_rows(len(pos), len(pos) * _ENOUGH_NEIGHBOURS // count)]
             count = round(count * len(pos) / case.points)
         pos = pos.double()
-        probes = pos[torch.randperm(len(pos), generator=derive_generator("radius"))[:_PROBES]]
+        probes = pos[leading_rows(len(pos), _PROBES, derive_seed("radius"))]
         farthest = nearest(Points(pos, None, (len(pos),)), Points(probes, None, (len(probes),)), count)[:, -1]
         reaches.append(float((pos[farthest] - probes).norm(dim=1).median()))
     radius = 1.01 * statistics.median(reaches)  # not exactly at a grid's spacing, where rounding would decide

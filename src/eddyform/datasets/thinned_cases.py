@@ -8,10 +8,10 @@ import torch
 from eddyform.batch.batch import Batch
 from eddyform.core.large import is_large, thinned_rows
 from eddyform.core.seeding import Draw
-from eddyform.datasets.cutting import take
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.steady_cases import some_of
 from eddyform.quantities.declared import Quantities
+from eddyform.sources.rows import take
 
 logger = logging.getLogger(__name__)
 

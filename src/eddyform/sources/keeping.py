@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
 
 from eddyform.core.cache_file import digest
 from eddyform.core.trees import flattened
@@ -31,7 +32,7 @@ class Keep:
     """
 
     def __init__(self, most_bytes: int) -> None:
-        self._values: dict[Hashable, Any] = {}
+        self._values: dict[Hashable, Callable[[], Any]] = {}
         self._most_bytes = self._room = most_bytes
         self._folder = Path(tempfile.gettempdir(), f"eddyform-{secrets.token_hex(8)}")
         self._least_free = (1 - _SHARE_OF_FREE_DISK) * shutil.disk_usage(self._folder.parent).free
@@ -43,7 +44,7 @@ class Keep:
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """The kept value itself, which must not be written to. One without tensors is not kept."""
         if key in self._values:
-            return cast(Value, self._values[key])
+            return cast(Value, self._values[key]())
         if (file := self._folder / digest(repr(key))).exists():
             # Only this keep writes to the folder, so its files may hold any class.
             return cast(Value, torch.load(file, mmap=True, weights_only=False))
@@ -52,7 +53,7 @@ class Keep:
         if not (size := sum(each.nbytes for each in flattened(value)[0])):
             return value
         if size <= self._room:
-            self._values[key], self._room = value, self._room - size
+            self._values[key], self._room = _holder_of(value), self._room - size
         elif time.perf_counter() - started > _SLOW_SECONDS:
             with suppress(OSError, RuntimeError):  # torch's word for a full disk. The value is then made again
                 self._write(file, value, size)
@@ -63,6 +64,14 @@ class Keep:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             torch.save(value, unfinished := file.with_suffix(f".{os.getpid()}"))
             unfinished.replace(file)
+
+
+def _holder_of(value: object) -> Callable[[], Any]:
+    """What gives ``value`` again. Of a bare tensor it holds the memory alone, or kept frames would count as a leak."""
+    if not isinstance(value, Tensor):
+        return lambda: value
+    dtype, place = value.dtype, (value.untyped_storage(), value.storage_offset(), value.shape, value.stride())
+    return lambda: torch.empty(0, dtype=dtype).set_(*place)
 
 
 def _remove(folder: Path, owner: int) -> None:
