@@ -197,11 +197,11 @@ def test_a_monitor_works_only_when_due_and_reads_the_device_once(lab, monkeypatc
 
 def test_memory_monitor_counts_tensors_and_warns_of_a_leak(lab):
     monitor = cb("memory_monitor", "U1", patience=2)
-    # This run comes first because it fills the normaliser's cache, whose tensors the next would count.
-    assert "live_tensors keeps growing" not in lab.train(*updates(4), callbacks(monitor)).output
+    lab.train(*updates(4))  # fills the normaliser's cache, whose tensors would be counted too
     run = lab.train(*updates(4), callbacks(monitor, cb("tests.kinds.Leak")))
     assert np.diff(list(run.curve("memory/live_tensors").values())).tolist() == [1000] * 3
     assert "memory/live_tensors keeps growing" in run.output and run.summary["memory/process_gb"] > 0.1
+    assert "live_tensors keeps growing" not in lab.train(*updates(4), callbacks(monitor)).output
 
 
 def test_observers_do_not_change_the_weights(lab):

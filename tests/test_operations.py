@@ -1,10 +1,14 @@
 """What scoring and unrolling ask of a device, which must not grow with the batch."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.lab import assert_close, put
 from tests.pretend_gpu import pretending
-from tests.simulations import OPTIM
+from tests.simulations import OPTIM, write_waves
+from tests.test_speed import randomised
+from tests.upt_files import batch_of, dataset_of
 from tests.wakes import GRAPH, GRID, data_node, on_wakes, unet, write_wakes
 
 WATCHING = ("rollout_scores", "rollout_inspection", "rollout_statistics", "benchmarks.operations.CountRolloutStep")
@@ -50,3 +54,23 @@ def test_the_steps_that_a_gpu_takes_beyond_the_end_of_all_cases_change_nothing(l
     with pretending():
         on_gpu = lab.train(*overrides)
     assert_close(on_gpu.weights(), lab.train(*overrides).weights())
+
+
+def test_the_slice_model_reads_its_inputs_once_if_they_are_its_queries(tmp_path):
+    node = {"kind": "simulation_dataset", "path": str(write_waves(tmp_path / "waves", frames=1))}
+    dataset = dataset_of(node | {"input_fields": ["wall"]}, tmp_path)
+    model, batch, readings = (
+        randomised({"kind": "slice_model", "depth": 3}, dataset.spec),
+        batch_of(dataset, [0, 1]),
+        [],
+    )
+    for layer in model.readings:
+        layer.register_forward_hook(lambda *_: readings.append(1))
+    once = model(batch)["queries"]
+    assert len(readings) == 3
+    # With one point fewer the queries are others, and have to pass all layers themselves.
+    fewer = batch.queries.leading((batch.queries.sizes[0], batch.queries.sizes[1] - 1))
+    assert_close(model(batch.with_queries(fewer))["queries"], once[:-1])
+    assert len(readings) == 3 + 2 + 3
+    changed = replace(batch.queries, features=batch.queries.features + 1)
+    assert not model(batch.with_queries(changed))["queries"].allclose(once)

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from eddyform.batch.boundaries import BOUNDARY, advanced_by
 from eddyform.core.errors import DataError, suggest
-from eddyform.core.transfer import on_device_of
+from eddyform.core.transfer import known_equal, on_device_of
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.nearest import NearestSearch
 from eddyform.geometry.neighbours import RadiusSearch
-from eddyform.geometry.points import Points
+from eddyform.geometry.points import VALUES, Points
 from eddyform.geometry.space import FLAT, Space
 
 T = TypeVar("T")
@@ -95,8 +95,7 @@ class Batch:
     @property
     def asks_at_inputs(self) -> bool:
         """Whether the queries are known to lie at the inputs. Positions on a GPU are not compared, which would wait."""
-        given, asked = self.inputs.pos, self.queries.pos
-        return self.inputs.sizes == self.queries.sizes and (given is asked or (given.is_cpu and given.equal(asked)))
+        return self.inputs.sizes == self.queries.sizes and known_equal(self.inputs.pos, self.queries.pos)
 
     @property
     def loose_tensors(self) -> dict[str, Tensor]:
@@ -244,8 +243,13 @@ class Batch:
 
     def _map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
         sets = {name: points.map(move) for name, points in self.point_sets.items()}
-        if self.asks_at_inputs:  # which is known without waiting once the two share their positions
-            sets[QUERIES] = replace(sets[QUERIES], pos=sets[INPUTS].pos)
+        if self.asks_at_inputs:
+            # What the two have in common they share from here on, so that a model can tell without waiting. Frames are
+            # left apart, since an objective may add noise to those of the inputs.
+            given, moved, asked = self.inputs.tensors, sets[INPUTS].tensors, self.queries.tensors
+            common = [name for name in (asked.keys() & given) - {VALUES} if known_equal(given[name], asked[name])]
+            tensors = sets[QUERIES].tensors | {name: moved[name] for name in common}
+            sets[QUERIES] = sets[QUERIES].with_tensors(sets[INPUTS].pos, tensors, self.queries.sizes)
         return self.rebuilt(
             sets,
             {name: move(rows) for name, rows in self.loose_tensors.items()},

@@ -11,7 +11,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import ANCHORS, SIZES
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width, divides
-from eddyform.core.transfer import on_device_of
+from eddyform.core.transfer import known_equal, on_device_of
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import numbered, reading, standing_for, writing
@@ -90,16 +90,18 @@ class SliceModel(nn.Module):
         case = batch.target.new_zeros(len(batch), self._dim)
         if self.case_embed is not None:
             case = self.case_embed(batch.conditions)
-        states, summary = self._states(batch, case)
-        predictions = {
-            name: self._decoded(name, batch.points(name), case, states)
-            for name in self._predicted
-            if name in batch.point_sets
-        }
+        states, summary, formed = self._states(batch, case)
+        predictions = {}
+        for name in (name for name in self._predicted if name in batch.point_sets):
+            points = batch.points(name)
+            if name in formed and (name != QUERIES or _repeats_its_inputs(batch)):  # only the last layer is left
+                predictions[name] = self._finished(name, points, formed[name], states, len(states) - 1)
+            else:
+                predictions[name] = self._decoded(name, points, case, states)
         return predictions if self.results_head is None else predictions | {RESULTS: self.results_head(summary)}
 
-    def _states(self, batch: Batch, case: Tensor) -> tuple[list[SliceState], Tensor]:
-        """That of each layer, and [B, dim] what the last one knows of the whole case."""
+    def _states(self, batch: Batch, case: Tensor) -> tuple[list[SliceState], Tensor, dict[str, Tensor]]:
+        """That of each layer, [B, dim] what the last knows of the whole case, and the features that formed it."""
         sets = {name: batch.inputs if name == QUERIES else batch.points(name) for name in self.forming}
         features = [self._embed(name, points, case) for name, points in sets.items()]
         weights = [_weights(points, keep_total=name == ANCHORS) for name, points in sets.items()]
@@ -110,19 +112,22 @@ class SliceModel(nn.Module):
             slices = [pooling(*each) for pooling, *each in zip(poolings.children(), features, weights, strict=True)]
             case, *parts = self.mixings[layer](torch.cat(slices, dim=1), case)
             states.append(SliceState(*parts))
-        return states, case
+        return states, case, dict(zip(sets, features, strict=True))
 
     def _decoded(self, name: str, points: Points, case: Tensor, states: Sequence[SliceState]) -> Tensor:
         def decoded(part: Points) -> Tensor:
-            features = self._embed(name, part, case)
-            for layer, state in zip(self.readings, states, strict=True):
-                features = layer(features, *vars(state).values())
-            return self.heads[self._predicted.index(name)](part.unpad(features))
+            return self._finished(name, part, self._embed(name, part, case), states, 0)
 
         if torch.is_grad_enabled() or torch.compiler.is_exporting() or len(points.pos) <= _POINTS_AT_ONCE:
             return decoded(points)
         rows, values = zip(*((rows, decoded(part)) for rows, part in points.chunks(_POINTS_AT_ONCE)), strict=True)
         return torch.cat(values)[torch.cat(rows).argsort()]
+
+    def _finished(self, name: str, points: Points, features: Tensor, states: Sequence[SliceState], done: int) -> Tensor:
+        """[N, C] from ``features`` [B, most points, dim] that have been through ``done`` layers."""
+        for layer in range(done, len(states)):
+            features = self.readings[layer](features, *vars(states[layer]).values())
+        return self.heads[self._predicted.index(name)](points.unpad(features))
 
     def _embed(self, name: str, points: Points, case: Tensor) -> Tensor:
         """[B, most points, dim]"""
@@ -145,6 +150,14 @@ class _Places:
         near = ((pos - on_device_of(pos, self._middle)) / self._size).asinh()
         phases = (near[:, :, None] * on_device_of(pos, [2.0 * 2**octave for octave in range(_WAVES)])).flatten(1)
         return torch.cat([1.5 * near, phases.sin(), phases.cos()], dim=1)
+
+
+def _repeats_its_inputs(batch: Batch) -> bool:
+    """Whether the queries are the inputs over again, and no derivative is taken that would have to tell them apart."""
+    given, asked = batch.inputs.tensors, batch.queries.tensors
+    if torch.compiler.is_exporting() or any(each.requires_grad for each in (batch.queries.pos, *asked.values())):
+        return False
+    return batch.asks_at_inputs and all(name in asked and known_equal(given[name], asked[name]) for name in given)
 
 
 def _head(dim: int, fields: Sequence[str]) -> nn.Linear:
