@@ -1,6 +1,7 @@
 """Data of the paper's sizes, made from what ships with the package. It is for timing, and not worth learning from."""
 
 import json
+import shutil
 from pathlib import Path
 
 import h5py
@@ -41,6 +42,7 @@ def write_vortex(folder: Path) -> None:
     folder.mkdir(parents=True)
     with h5py.File(folder / "train.h5", "w") as file:
         file["00000/position"], file["00000/particle_type"] = np.float32(path) % 1, np.zeros(len(lattice), int)
+    shutil.copy(folder / "train.h5", folder / "test.h5")
     metadata = {"dim": 2, "dx": spacing, "dt": 0.04, "bounds": [[0, 1]] * 2, "periodic_boundary_conditions": [True] * 2}
     metadata |= dict.fromkeys(("sequence_length_train", "sequence_length_test"), PARTICLE_FRAMES)
     for name, order in (("vel", 1), ("acc", 2)):
