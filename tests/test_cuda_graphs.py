@@ -8,11 +8,11 @@ from eddyform import LossTerm
 from eddyform.core.cuda_graphs import Recorder
 from tests.lab import callbacks, put
 from tests.pretend_graphs import pretending_graphs
-from tests.simulations import OPTIM, on_waves, write_waves
-from tests.wakes import GRID, unet
+from tests.simulations import OFF_GRID, ONTO_GRID, OPTIM, on_waves, surrogate, write_waves
 
 TRANSOLVER = {"kind": "transolver_model", "dim": 8, "depth": 1, "attention_heads": 2, "num_slices": 4}
-FAMILIES = {"unet": (unet(), "latent", GRID), "transolver": (TRANSOLVER, "autoregressive", {})}
+UNET = surrogate(ONTO_GRID, {"kind": "latent.unet", "dim": 8, "depth": 2}, OFF_GRID)
+FAMILIES = {"unet": (UNET, "latent", {"grid_resolution": 12}), "transolver": (TRANSOLVER, "autoregressive", {})}
 DESCENT = {"kind": "sgd", "lr": 0.02, "lr_scaler": {"kind": "constant"}}
 UPDATES, STEPS = 10, 7
 
