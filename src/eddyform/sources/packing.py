@@ -26,7 +26,7 @@ from eddyform.sources.source import Source
 logger = logging.getLogger(__name__)
 
 _RECORD = "case.json"
-_CASE_VERSION = 1  # of the files in a case's folder, so that a newer index alone has no case packed again
+_CASE_VERSION = 2  # of the files in a case's folder, so that a newer index alone has no case packed again
 
 
 def check_target(path: Path, out: Path) -> None:
@@ -114,6 +114,7 @@ class Packer:
             grid, mesh = source.grid(case), source.mesh(case)
             record["parameters"] = {name: float(value) for name, value in source.parameters(case).items()}
             record["schedules"], record["results"] = _schedules(source, case), source.results(case)
+            record["constants"] = source.constants(case)
             record["grid"] = None if grid is None else list(map(int, grid))
             record["mesh"] = None if mesh is None else _write_mesh(mesh, draft)
             record["files"] = {file.name: file.stat().st_size for file in sorted(draft.iterdir())}

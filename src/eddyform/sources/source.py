@@ -102,6 +102,14 @@ class Source(ABC):
         """Numbers that the solver found for the whole case, such as a drag. They are never inputs."""
         return {}
 
+    def constants(self, case: str) -> dict[str, float]:
+        """Gives what the files of a case state beside its fields. These numbers are never inputs, and may be missing.
+
+        ``density`` is in kg/m^3 and ``kinematic_viscosity`` in m^2/s. ``ambient_p`` and ``ambient_p_rgh`` are the value
+        at which the outlets and the free stream hold that field, in its own unit.
+        """
+        return {}
+
     def grid(self, case: str) -> tuple[int, ...] | None:
         """The shape of the evenly spaced grid that the points form, ascending and with the last axis fastest."""
         return None
@@ -170,6 +178,9 @@ class SourceView(Source):
 
     def results(self, case: str) -> dict[str, float]:
         return self._source.results(case)
+
+    def constants(self, case: str) -> dict[str, float]:
+        return self._source.constants(case)
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         return self._source.grid(case)

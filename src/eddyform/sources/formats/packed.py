@@ -111,6 +111,9 @@ class PackedSource(Source):
     def results(self, case: str) -> dict[str, float]:
         return dict(self._record(case).get("results", {}))
 
+    def constants(self, case: str) -> dict[str, float]:
+        return dict(self._record(case).get("constants", {}))
+
     def grid(self, case: str) -> tuple[int, ...] | None:
         shape = self._record(case)["grid"]
         return None if shape is None else tuple(shape)

@@ -15,11 +15,20 @@ from eddyform.sources.memory import Notices
 
 @dataclass(frozen=True)
 class Block:
-    """One pyvista dataset of a file. ``part`` is set where the file states that it is a boundary, and which."""
+    """One pyvista dataset of a file.
+
+    Attributes:
+        part: Is set where the file states that it is a boundary, and which.
+        faces_point_outwards: It is a patch of OpenFOAM, whose faces wind about the way out of the volume.
+    """
 
     name: str | None
     dataset: Any
     part: Part | None = None
+    faces_point_outwards: bool = False
+
+    def as_foam_patch(self) -> "Block":
+        return replace(self, part=Part(role_by_name(str(self.name).rpartition("/")[2])), faces_point_outwards=True)
 
     @property
     def dimension(self) -> int:
@@ -64,7 +73,13 @@ def named_blocks(data: Any) -> list[Block]:
     paths = defaultdict(set)
     for path, _ in found:
         paths[path[-1:]].add(path)
-    return [Block("/".join(path[-1:] if len(paths[path[-1:]]) == 1 else path) or None, own) for path, own in found]
+    # foamToVTK and ParaView keep the patches of OpenFOAM in a block beside that of the cells.
+    patch_groups = {(*path[:-1], "boundary") for path, _ in found if path[-1:] in (("internal",), ("internalMesh",))}
+    blocks = []
+    for path, dataset in found:
+        block = Block("/".join(path[-1:] if len(paths[path[-1:]]) == 1 else path) or None, dataset)
+        blocks.append(block.as_foam_patch() if path[:-1] in patch_groups else block)
+    return blocks
 
 
 def as_regions(blocks: Sequence[Block], where: object, notices: Notices) -> Regions:

@@ -111,7 +111,7 @@ def files_of_case(place: Path, files: Sequence[Path], stored_time: Callable[[Pat
         stamps = {entry.file: entry.time for entry in main}
         for folder in contents(main[0].file.parent)[1]:
             patches = _patch_files(folder, list(stamps))
-            entries += [Listed(stamps[frame], file, folder.name) for frame, file in patches.items()]
+            entries += [Listed(stamps[frame], file, folder.name, True) for frame, file in patches.items()]
     return CaseFiles(entries, indices)
 
 

@@ -20,6 +20,7 @@ class Listed:
     time: float
     file: Path
     name: str | None = None
+    is_foam_patch: bool = False
 
 
 def is_series(file: Path) -> bool:

@@ -14,6 +14,7 @@ from eddyform.core.errors import DataError
 from eddyform.sources.cases import find_cases
 from eddyform.sources.formats.meshes import solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
+from eddyform.sources.formats.meshes.boundary_values import is_wall, uniform_value
 from eddyform.sources.formats.meshes.case_files import (
     CaseFinder,
     files_of_case,
@@ -32,7 +33,7 @@ from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.memory import Notices, OnDemand, Recent
 from eddyform.sources.registry import format_of
 from eddyform.sources.source import Source
 
@@ -127,13 +128,25 @@ class MeshSeries(Series):
         return self._outline[0]
 
     def parts(self) -> Mapping[str, Part]:
-        return self._outline[1]
+        return OnDemand({name: partial(self._part, name) for name in self._outline[1]})
+
+    def constants(self) -> dict[str, float]:
+        outlets = [name for name, part in self._outline[1].items() if part.role == "outlet"]
+        blocks = self._regions_at(len(self.stamps) - 1).further if outlets else {}
+        constants = {}
+        for pressure in ("p", "p_rgh"):
+            levels = {uniform_value(blocks[name].dataset, pressure) for name in outlets if name in blocks}
+            if len(levels) == 1 and (level := levels.pop()) is not None:
+                constants[f"ambient_{pressure}"] = level
+        return constants
 
     def read_parts(self, step: int) -> Mapping[str, Snapshot]:
         regions, where = self._regions_at(step), self._where(step)
-        parts = {
-            name: self._reading.snapshot(block.dataset, f"{where} ({name})") for name, block in regions.further.items()
-        }
+        parts = {}
+        for name, block in regions.further.items():
+            parts[name] = snapshot = self._reading.snapshot(block.dataset, f"{where} ({name})")
+            if block.faces_point_outwards and snapshot.mesh:
+                parts[name] = replace(snapshot, mesh=replace(snapshot.mesh, faces_point_outwards=True))
         return parts | dict(filter(None, [self._reading.other_location(regions.main.dataset, where)]))
 
     @cached_property
@@ -145,6 +158,17 @@ class MeshSeries(Series):
         if other := self._reading.other_location(regions.main.dataset, self._where(step)):
             parts[other[0]] = Part("volume")
         return regions.main.name, parts
+
+    def _part(self, name: str) -> Part:
+        part = self._outline[1][name]
+        is_open_to_doubt = part.kind is None and part.role not in ("volume", "wall")
+        return Part("wall") if is_open_to_doubt and name in self._walls else part
+
+    @cached_property
+    def _walls(self) -> set[str]:
+        """The regions whose values are those of a wall. The last frame tells, since a flow may start from rest."""
+        regions = self._regions_at(len(self.stamps) - 1)
+        return {name for name, block in regions.further.items() if is_wall(block.dataset, regions.main.dataset)}
 
     @cached_property
     def _inner_times(self) -> list[float]:
@@ -169,7 +193,7 @@ class MeshSeries(Series):
             own = reader.blocks(step if self._inner_times else 0)
             if entry.name is not None:
                 own = [replace(each, name=f"{entry.name}/{each.name}" if own[1:] else entry.name) for each in own]
-            blocks += own
+            blocks += [block.as_foam_patch() for block in own] if entry.is_foam_patch else own
         regions = as_regions(blocks, self._where(step), self._notices)
         if (
             len(frame) > 1

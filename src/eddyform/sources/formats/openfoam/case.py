@@ -7,6 +7,7 @@ from pathlib import Path
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import contents
+from eddyform.sources.formats.openfoam.constants import files_with_constants, stated_constants
 from eddyform.sources.formats.openfoam.field_file import read_field
 from eddyform.sources.formats.openfoam.folders import (
     MeshHistory,
@@ -65,7 +66,11 @@ class FoamSeries(Series):
         for file in [file for file in files if file.parent in initial and may_be_field(file.name)]:
             with suppress(DataError):  # reading the frame will tell of it
                 files += field.contents.included if (field := read_field(file, self._case, whole=False)) else []
-        return [self._case / "system" / self._main / "fvSchemes", *dict.fromkeys(files)]
+        settings = [self._case / "system" / self._main / "fvSchemes", *files_with_constants(self._case, self._main)]
+        return [*settings, *dict.fromkeys(files)]
+
+    def constants(self) -> dict[str, float]:
+        return stated_constants(self._case, self._main) | self._volumes[self._main].ambient_pressures()
 
     def read(self, step: int) -> Snapshot:
         frame, volume = self._frames[step], self._volumes[self._main]

@@ -25,6 +25,19 @@ _IN_PLACE_OF_VALUE = {
     "totalPressure": "p0",
     "totalTemperature": "T0",
 }
+_HELD_PRESSURES = {
+    "fixedValue": "value",
+    "uniformFixedValue": "uniformValue",
+    "fixedMean": "meanValue",
+    "fixedMeanOutletInlet": "meanValue",
+    "freestream": "freestreamValue",
+    "freestreamPressure": "freestreamValue",
+    "outletInlet": "outletValue",
+    "totalPressure": "p0",
+    "uniformTotalPressure": "p0",
+    "entrainmentPressure": "p0",
+    "waveTransmissive": "fieldInf",
+}
 _SYMMETRIC_AS_FULL = [0, 3, 5, 3, 1, 4, 5, 4, 2]
 _FULL_AS_SYMMETRIC = [0, 4, 8, 1, 5, 2]
 
@@ -67,6 +80,17 @@ def condition_of(field: FieldFile, patch: Patch) -> Condition:
         if isinstance(value := entry.get(keyword), list):
             return Condition(kind, keyword, field.values_of(value))
     return Condition(kind)
+
+
+def held_pressure(field: FieldFile, patch: Patch) -> float | None:
+    """Gives the one value at which the condition of a pressure holds it on a patch, if it does."""
+    try:
+        entry = field.condition(patch)
+        setting = entry.get(_HELD_PRESSURES.get(entry.word("type"), ""))
+        value = field.values_of(setting) if isinstance(setting, list) else None
+    except Unexpandable:
+        return None
+    return float(value[0]) if isinstance(value, np.ndarray) else None
 
 
 def _from_settings(field: FieldFile, entry: Dictionary, kind: str) -> Condition | None:

@@ -86,8 +86,7 @@ class FieldFile:
             value = np.array(numbers, dtype=np.float64).reshape(WIDTHS[self.kind])
         except ValueError:
             raise Unexpandable(f"'{' '.join(words)[:60]}' is no {self.kind}") from None
-        with np.errstate(over="ignore"):
-            return (value[_VTK_ORDER] if self.kind == "symmTensor" else value).astype(np.float32)
+        return value[_VTK_ORDER] if self.kind == "symmTensor" else value
 
     def _list_of(self, words: list[str]) -> ValueList:
         """With the kind and the length in front, which a list that was written by hand may lack."""

@@ -36,7 +36,7 @@ def read_blocks(
     lists = piece.lists(frame, {name: _lists(fields[name], interiors[name], conditions[name]) for name in fields})
 
     def spread(name: str, block: str, values: Values, count: int) -> np.ndarray:
-        return lists[name][block] if isinstance(values, ValueList) else np.tile(values, (count, 1))
+        return lists[name][block] if isinstance(values, ValueList) else np.tile(values.astype(np.float32), (count, 1))
 
     cells = piece.cells(frame.time)
     arrays = {name: spread(name, INTERIOR, values, len(cells.centres)) for name, values in interiors.items()}

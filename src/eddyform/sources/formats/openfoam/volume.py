@@ -1,5 +1,6 @@
 """One region of a case, joined from its pieces: its snapshots, its patches and its dimension."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,13 @@ from eddyform.fields.types import FieldType
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.coordinates import spanned_axes
-from eddyform.sources.formats.openfoam.conditions import Condition, condition_of, role_by_conditions, role_by_type
+from eddyform.sources.formats.openfoam.conditions import (
+    Condition,
+    condition_of,
+    held_pressure,
+    role_by_conditions,
+    role_by_type,
+)
 from eddyform.sources.formats.openfoam.dictionary import Unexpandable
 from eddyform.sources.formats.openfoam.dimensions import unit_of
 from eddyform.sources.formats.openfoam.empty_patches import axes_across_empty_patches
@@ -49,14 +56,23 @@ class Volume:
         patch = self.patches()[name]
         if role := role_by_type(patch):
             return Part(role, patch.kind)
-        piece = next(each for each in self._pieces if each.patches(self._start.time).get(name) is patch)
         conditions = {}
-        for field in self._flow.get(piece.root, lambda: self._flow_fields(piece)):
+        for field_name, field in self._flow_on(patch).items():
             with suppress(Unexpandable):
-                conditions[field.path.name.removesuffix(".gz")] = condition_of(field, patch)
+                conditions[field_name] = condition_of(field, patch)
         unknown = Condition("")
         pressure = conditions.get("p_rgh") or conditions.get("p", unknown)
         return Part(role_by_conditions(name, conditions.get("U", unknown), pressure), patch.kind)
+
+    def ambient_pressures(self) -> dict[str, float]:
+        """Gives ``ambient_p`` and ``ambient_p_rgh``, where all open boundaries but the inlets hold one value."""
+        levels = defaultdict(set)
+        for name, patch in self.patches().items():
+            if role_by_type(patch) is None and self.part(name).role in ("outlet", "boundary"):
+                for field_name, field in self._flow_on(patch).items():
+                    if field_name != "U" and (level := held_pressure(field, patch)) is not None:
+                        levels[f"ambient_{field_name}"].add(level)
+        return {name: values.pop() for name, values in levels.items() if len(values) == 1}
 
     def field_names(self, frame: Frame) -> list[str]:
         """The files that may be fields."""
@@ -127,6 +143,12 @@ class Volume:
         for path in (path for path in others if path not in included):
             self._notices.skipped(path.parent, [path.name], "not a field on the cells")
         return files
+
+    def _flow_on(self, patch: Patch) -> dict[str, FieldFile]:
+        """Gives the files of the velocity and the pressures, in a piece that has faces of the patch."""
+        piece = next(each for each in self._pieces if each.patches(self._start.time).get(patch.name) is patch)
+        fields = self._flow.get(piece.root, lambda: self._flow_fields(piece))
+        return {field.path.name.removesuffix(".gz"): field for field in fields}
 
     def _flow_fields(self, piece: Piece) -> list[FieldFile]:
         fields = []

@@ -22,6 +22,7 @@ class CaseFrames:
         self._open_series, self._layout = open_series, layout
         self._open: Recent[tuple[Series, range]] = Recent(8)
         self._times: dict[str, Sequence[float] | None] = {}
+        self._constants: dict[str, dict[str, float]] = {}
         self._parts: Recent[dict[int, Mapping[str, Snapshot]]] = Recent(1)
 
     def series(self, case: str) -> Series:
@@ -36,6 +37,11 @@ class CaseFrames:
             times = series.times()
             self._times[case] = None if times is None else times[steps.start :]
         return self._times[case]
+
+    def constants(self, case: str) -> dict[str, float]:
+        if case not in self._constants:
+            self._constants[case] = self.series(case).constants()
+        return dict(self._constants[case])
 
     def files(self, case: str) -> list[Path]:
         # Not of the open series, which would miss frames that have been added since.

@@ -122,6 +122,10 @@ class Series(ABC):
         """The time of each frame. Unlike ``stamps``, this may open every file."""
         return self.stamps if self.timed else None
 
+    def constants(self) -> dict[str, float]:
+        """Gives those of ``Source.constants`` that the files state."""
+        return {}
+
     def main_name(self) -> str | None:
         """What the files call the main region."""
         return None

@@ -72,7 +72,7 @@ class SnapshotSource(ScheduledSource):
         self.units = replace(self.units, fields=self._fields.units, parameters=self._parameter_units(start))
 
         self.name = layout.part or series.main_name()
-        if own := series.parts().get(layout.part or ""):
+        if layout.part is not None and (own := series.parts().get(layout.part)):
             self.role, self.kind = own.role, own.kind
         if layout.part is None:
             # Most runs ask for none of them.
@@ -113,6 +113,9 @@ class SnapshotSource(ScheduledSource):
 
     def results(self, case: str) -> dict[str, float]:
         return {} if self._main else self._parameter_files.results(case, self._frames.places[case])
+
+    def constants(self, case: str) -> dict[str, float]:
+        return self._frames.constants(case)
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         return grid_shape(self.positions(case).numpy())

@@ -1,0 +1,33 @@
+"""What the values on a boundary show of it, in files that do not state the types of their patches."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+_VELOCITY = re.compile(r"U(Mean\w*)?|[vV]elocity")
+_WALL_SHEAR = re.compile(r"wall[ _]?shear.*|skin[ _]?friction.*", re.IGNORECASE)
+
+
+def is_wall(boundary: Any, volume: Any) -> bool:
+    """Tells whether the fluid rubs on a boundary, or sticks to it while it moves in the volume."""
+    # The points at the rim of an inlet or a plane of symmetry have the shear of the wall beside them.
+    if any(shear.any(axis=1).mean() > 0.9 for shear in _arrays(boundary, _WALL_SHEAR)):
+        return True
+    velocities = _arrays(boundary, _VELOCITY)
+    is_at_rest = bool(velocities) and not any(velocity.any() for velocity in velocities)
+    return is_at_rest and any(velocity.any() for velocity in _arrays(volume, _VELOCITY))
+
+
+def uniform_value(boundary: Any, name: str) -> float | None:
+    """Gives the value of a scalar that is the same all over a boundary."""
+    found = _arrays(boundary, re.compile(re.escape(name)))
+    return float(found[0].flat[0]) if found and np.ptp(found[0]) == 0 else None
+
+
+def _arrays(dataset: Any, names: re.Pattern[str]) -> list[np.ndarray]:
+    """Gives the [N, k] arrays of such names. Those on the cells come first, since the others are interpolated."""
+    for data in (dataset.cell_data, dataset.point_data):
+        if found := [np.asarray(data[name]) for name in data if names.fullmatch(name)]:
+            return [values.reshape(len(values), -1) for values in found]
+    return []

@@ -1,0 +1,43 @@
+"""What a case states beside its fields: its fluid, the pressure around it, and which boundaries are walls."""
+
+import pytest
+
+from eddyform.sources.opening import open_source
+from tests.data_commands import command
+from tests.foam_cases import write
+from tests.known_inputs import unpack
+
+
+def test_the_density_and_the_ambient_pressure_are_read_also_from_a_pack(tmp_path, capsys):
+    cases = unpack("absolute_pressure_on_open_wall", tmp_path) / "cases"
+    command(capsys, "convert", cases, tmp_path / "pack", "--workers", 1)
+    for source in (open_source(cases), open_source(tmp_path / "pack")):
+        expected = {"density": 1, "kinematic_viscosity": 0.05, "ambient_p": 101325}
+        assert source.constants("case_5") == source.regions["body"].constants("case_5") == expected
+        assert not expected.keys() & source.parameters("case_5").keys()
+        assert [source.regions[name].kind for name in ("body", "top")] == ["wall", "symmetryPlane"]
+        assert source.regions["body"].units.fields["wallShearStress"] == "m^2/s^2"
+
+
+@pytest.mark.parametrize(
+    ("properties", "functions", "density"),
+    [
+        ("rho [1 -3 0 0 0 0 0] 998;", "f {type forces; rho rhoInf; rhoInf 1;}", 998),
+        ("", "#includeFunc residuals(p, U)\n air 1.2; f {type forces; rho rhoInf; rhoInf $air;}", 1.2),
+        ("", "f {type forceCoeffs; rho rho; rhoInf 1.2;}", None),
+        ("", "f {rho rhoInf; rhoInf 1.2;} g {rho rhoInf; rhoInf 1;}", None),
+        ("water {rho 1000;} air {rho 1;}", "", None),
+    ],
+)
+def test_the_density_is_that_of_the_fluid_or_else_that_of_the_forces(tmp_path, properties, functions, density):
+    case = unpack("pressure_in_pa_shear_kinematic", tmp_path) / "cases/case_0"
+    write(case / "constant/transportProperties", properties)
+    write(case / "system/controlDict", f"functions {{ {functions} }}")
+    assert open_source(case).constants("case_0").get("density") == density
+
+
+def test_the_walls_of_an_export_are_known_by_their_values(tmp_path):
+    source = open_source(unpack("baffle_exported_to_vtk", tmp_path) / "cases")
+    assert [name for name, region in source.regions.items() if region.role == "wall"] == ["plate", "plate_slave"]
+    assert source.regions["plate"].mesh("case_5").faces_point_outwards
+    assert source.constants("case_5") == {"ambient_p": 0}
