@@ -42,6 +42,9 @@ class Edges:
     radius: float
     joins: tuple[str, str]
 
+    def copy(self) -> "Edges":
+        return replace(self, receivers=self.receivers.clone(), senders=self.senders.clone())
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -231,6 +234,19 @@ class Batch:
         )
         # The shifted indices are new tensors, and a copy from memory that is not pinned makes the host wait.
         return part.pin_memory() if self.target.is_pinned() else part
+
+    def copy(self) -> "Batch":
+        """Return an equal batch that shares nothing with this one, so that either can be edited in place."""
+        inputs = self.inputs.copy()
+        queries = inputs if self.queries is self.inputs else self.queries.copy()
+        return self.rebuilt(
+            {INPUTS: inputs, QUERIES: queries} | {name: points.copy() for name, points in self.regions.items()},
+            {name: rows.clone() for name, rows in self.loose_tensors.items()},
+            supernodes=None if self.supernodes is None else self.supernodes.clone(),
+            edges={name: edges.copy() for name, edges in self.edges.items()},
+            rows_per_sample=dict(self.rows_per_sample),
+            **self._by_sample(Tensor.clone),
+        )
 
     def to(self, device: torch.device) -> "Batch":
         if device == self.target.device:

@@ -70,6 +70,7 @@ class UserTransform:
         self.kind, self._transform, self._is_saved = recipe.kind, recipe.build(), is_saved
 
     def __call__(self, sample: Batch, draw: Draw) -> Batch:
+        sample = sample.copy()  # A transform may work in place, and a user's dataset may hand out what it keeps.
         result = self._transform(sample, draw.for_preparation() if self._is_saved else draw)
         if not isinstance(result, Batch):
             raise DataError(f"{self.kind} returned {type(result).__name__}. A sample transform returns the sample.")

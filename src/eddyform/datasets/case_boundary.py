@@ -1,7 +1,7 @@
 """What a model is given of the boundaries of one case that changes in time."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,35 +22,54 @@ from eddyform.fields.moments import Doubles
 from eddyform.geometry.points import Points
 from eddyform.geometry.surface import areas_at_values, sums_by
 from eddyform.sources.rows import take
+from eddyform.sources.source import Source
 
 ON_A_NODE = 1e-3  # of the walls' spacing: how far from a boundary's node a point may be that is that node
 
 Parameters = Mapping[str, float]
 
 
+@dataclass(frozen=True, kw_only=True)
+class BoundaryGeometry:
+    """What the samples of one case need of its boundaries. It holds tensors alone, so a dataset can keep it.
+
+    Attributes:
+        sites: The points of the boundaries, patch after patch, without their given values.
+        shown: What each point of the case is shown of the boundaries, as the fields of those points.
+    """
+
+    sites: Points
+    shown: Points
+
+    def shown_to(self, points: Points, rows: Tensor | None) -> Points:
+        """Add copies of the shown fields to ``points``, which are the ``rows`` of the case's own, or all."""
+        for name, values in self.shown.fields.items():
+            chosen = values.clone() if rows is None else take(values, rows)
+            points = points.with_field(name, chosen, self.shown.meanings[name])
+        return points
+
+
 class CaseBoundary:
-    """It derives all that does not change once, so a dataset keeps it."""
+    """Derives the boundaries of one case from its shape."""
 
     def __init__(self, spec: DataSpec, shape: BoundedShape) -> None:
-        self._spec, self._shape, self._case = spec, shape, shape.case
+        self._spec, self._shape = spec, shape
         self._walls = wall_inputs_of(spec, shape)
         self._sites = {name: self._sites_of(name) for name in spec.boundaries}
-        self._stored: dict[tuple[str, int], Tensor] = {}
-        self._constant: Points | None = None
+
+    @cached_property
+    def geometry(self) -> BoundaryGeometry:
+        positions = self._shape.positions(None)
+        points = Points(torch.from_numpy(positions).float(), None, (len(positions),))
+        return BoundaryGeometry(sites=self._geometry, shown=self.shown_at(points, positions))
 
     def points(self, frames: Sequence[int], parameters: Sequence[Parameters]) -> Points:
-        """The boundary, with its values at the input frame and at those after it, whose ``parameters`` these are."""
-        if any(patch.changes for patch in self._spec.boundaries.values()):
-            return self._with_values(frames, parameters)
-        if self._constant is None:
-            self._constant = self._with_values(frames[:1], parameters[:1])
-        return self._constant
+        """Return the boundary with its given values, as ``with_given_values`` does."""
+        return with_given_values(self._spec, self._geometry, self._shape.region, self._shape.case, frames, parameters)
 
     def shown_to(self, points: Points, rows: Tensor | None) -> Points:
         """``points`` are the ``rows`` of the case's own, or all."""
-        for name, values in self._known.fields.items():
-            points = points.with_field(name, take(values, rows), self._known.meanings[name])
-        return points
+        return self.geometry.shown_to(points, rows)
 
     def shown_at(self, points: Points, positions: Doubles) -> Points:
         """``points`` are at any physical ``positions`` [N, D]."""
@@ -59,11 +78,6 @@ class CaseBoundary:
         if not (self._spec.walls.has_points_on_walls and self._geometry.fields[IS_GIVEN].any()):
             return points
         return points.with_field(IMPOSED_BY, self._imposing(positions), LABELS)
-
-    @cached_property
-    def _known(self) -> Points:
-        positions = self._shape.positions(None)
-        return self.shown_at(Points(torch.from_numpy(positions), None, (len(positions),)), positions)
 
     def _sites_of(self, name: str) -> tuple[Doubles, Doubles, float]:
         """The physical places [n, D] of a patch's points, their area vectors [n, D], and the depth that those have."""
@@ -97,37 +111,6 @@ class CaseBoundary:
             points, fields={**points.fields, **labels}, meanings={**points.meanings, **dict.fromkeys(labels, LABELS)}
         )
 
-    def _with_values(self, frames: Sequence[int], parameters: Sequence[Parameters]) -> Points:
-        spec = self._spec
-        steps = zip(frames, parameters, strict=True)
-        physical = torch.stack([torch.cat([self._values(name, *step) for name in spec.boundaries]) for step in steps])
-        given = spec.normalizer.encode(physical / case_factors(spec.scales, spec.fields, parameters[0]))
-        if not given.isfinite().all():
-            raise DataError(f"a value on the boundaries of {self._case} is not finite. Check boundaries and its files.")
-        return self._geometry.with_field(GIVEN, given.movedim(0, -1), spec.meanings()[TARGET])
-
-    def _values(self, name: str, frame: int, parameters: Parameters) -> Tensor:
-        """[n, C] in physical units. What is not given is 1."""
-        spec, given = self._spec, self._spec.boundaries[name].given
-        formulas = {channel: str(value) for channel, value in given.items() if value != FROM_FILES}
-        values = case_factors(formulas, spec.fields, parameters).repeat(len(self._sites[name][0]), 1)
-        if stored := [channel for channel in given if channel not in formulas]:
-            values[:, [spec.fields.index(channel) for channel in stored]] = self._read(name, stored, frame)
-        return values
-
-    def _read(self, name: str, channels: Sequence[str], frame: int) -> Tensor:
-        """[n, len(channels)] After the last frame, that stays."""
-        region = self._shape.region(name)
-        assert region is not None
-        frame = min(frame, region.num_frames(self._case) - 1)
-        if (name, frame) not in self._stored:
-            region = with_names_of(region, replace(self._spec, regions={}))
-            if missing := [channel for channel in channels if channel not in region.channels]:
-                raise DataError(f"{region.origin}: {self._case} has no '{missing[0]}' on '{name}'. Give it there.")
-            columns = [region.channels.index(channel) for channel in channels]
-            self._stored[name, frame] = region.frame(self._case, frame)[:, columns].double()
-        return self._stored[name, frame]
-
     def _imposing(self, positions: Doubles) -> Tensor:
         """[N, C] the boundary point that gives each value, or -1. Where a wall meets another patch, the wall does."""
         from scipy.spatial import KDTree  # takes half a second to import
@@ -141,3 +124,47 @@ class CaseBoundary:
         for row in np.argsort(is_wall, kind="stable"):
             found[np.ix_(matches[row], is_given[row])] = row
         return torch.from_numpy(found)
+
+
+def with_given_values(
+    spec: DataSpec,
+    sites: Points,
+    region_called: Callable[[str], Source | None],
+    case: str,
+    frames: Sequence[int],
+    parameters: Sequence[Parameters],
+) -> Points:
+    """Return a copy of ``sites`` with the values given at the ``frames``, whose ``parameters`` these are.
+
+    The first frame is the input frame. Where no value changes in time, it stands for all.
+    """
+    if not any(patch.changes for patch in spec.boundaries.values()):
+        frames, parameters = frames[:1], parameters[:1]
+    physical = torch.empty(len(frames), len(sites.pos), len(spec.fields), dtype=torch.float64)
+    counts = torch.bincount(sites.fields[PATCH], minlength=len(spec.boundaries)).tolist()
+    for (name, patch), on_patch in zip(spec.boundaries.items(), physical.split(counts, dim=1), strict=True):
+        formulas = {channel: str(value) for channel, value in patch.given.items() if value != FROM_FILES}
+        for values, frame_parameters in zip(on_patch, parameters, strict=True):
+            values[:] = case_factors(formulas, spec.fields, frame_parameters)  # What is not given is 1.
+        if stored := [channel for channel in patch.given if channel not in formulas]:
+            region = region_called(name)
+            assert region is not None
+            columns = [spec.fields.index(channel) for channel in stored]
+            on_patch[..., columns] = _read_values(spec, region, name, case, stored, frames)
+    given = spec.normalizer.encode(physical / case_factors(spec.scales, spec.fields, parameters[0]))
+    if not given.isfinite().all():
+        raise DataError(f"a value on the boundaries of {case} is not finite. Check boundaries and its files.")
+    return sites.copy().with_field(GIVEN, given.movedim(0, -1), spec.meanings()[TARGET])
+
+
+def _read_values(
+    spec: DataSpec, region: Source, name: str, case: str, channels: Sequence[str], frames: Sequence[int]
+) -> Tensor:
+    """Read the ``channels`` of the boundary ``name`` as [frames, n, channels]. After its last frame, that one stays."""
+    region = with_names_of(region, replace(spec, regions={}))
+    if missing := [channel for channel in channels if channel not in region.channels]:
+        raise DataError(f"{region.origin}: {case} has no '{missing[0]}' on '{name}'. Give it there.")
+    columns, last = [region.channels.index(channel) for channel in channels], region.num_frames(case) - 1
+    stored_frames = [min(frame, last) for frame in frames]
+    values = {frame: region.frame(case, frame)[:, columns].double() for frame in dict.fromkeys(stored_frames)}
+    return torch.stack([values[frame] for frame in stored_frames])

@@ -47,7 +47,8 @@ class SteadyCases(Dataset):
         for name, own in self.spec.regions.items():
             regions[name] = some_of(regions[name], region_rows(own, name, len(regions[name].pos), draw))
         given = asked if inputs is queries else some_of(whole.inputs, inputs)
-        return replace(whole, inputs=given, queries=asked, target=take(whole.target, queries), regions=regions)
+        drawn = replace(whole, inputs=given, queries=asked, target=take(whole.target, queries), regions=regions)
+        return drawn.copy()  # or an edit of the sample would change the kept case
 
     def mesh(self, index: int) -> Mesh | None:
         return self._windows.mesh(index)

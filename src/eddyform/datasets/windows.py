@@ -15,7 +15,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 from eddyform.datasets.bounded_shape import BoundedShape
-from eddyform.datasets.case_boundary import CaseBoundary
+from eddyform.datasets.case_boundary import BoundaryGeometry, CaseBoundary, with_given_values
 from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter
 from eddyform.datasets.dataset import Dataset, Demand
 from eddyform.datasets.driving import driven_by
@@ -24,11 +24,11 @@ from eddyform.fields.meaning import LABELS
 from eddyform.geometry.mesh import Mesh, mesh_areas
 from eddyform.geometry.points import Points
 from eddyform.sources.keeping import Keep
-from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.memory import Notices
 from eddyform.sources.rows import take
 from eddyform.sources.source import Source
 
-_MOST_BYTES_OF_EDGES, _CASES_WITH_KNOWN_BOUNDARIES = 2**28, 512
+_MOST_BYTES_OF_GEOMETRY = 2**28
 
 
 class Windows(Dataset):
@@ -51,9 +51,7 @@ class Windows(Dataset):
         self.spec, self.cases = spec, list(steps)
         self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
         self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
-        self._areas: dict[str, Tensor | None] = {}
-        self._edges = Keep(_MOST_BYTES_OF_EDGES)
-        self._boundaries: Recent[CaseBoundary] = Recent(_CASES_WITH_KNOWN_BOUNDARIES)
+        self._geometry = Keep(_MOST_BYTES_OF_GEOMETRY)  # Samples get copies of it, since a user may edit them.
         self._demand, self._start_frame, self._notices = demand, start_frame, Notices()
         self._with_areas = demand.areas and self._areas_of(self.cases[0]) is not None
         if demand.mesh_edges:  # so that files without cells are refused before training starts
@@ -71,7 +69,7 @@ class Windows(Dataset):
         parameters = self._source.parameters(case) if spec.parameters else {}
         cutter = Cutter(spec, self._source, case, timestep, parameters)
         inputs, queries = self._sampling.choose(cutter.size, index, draw, self._point_weights(case, cutter.size))
-        boundary = self._boundaries.get(case, lambda: self._boundary_of(case)) if spec.boundaries else None
+        boundary = self._boundary_of(case) if spec.boundaries else None
 
         def points(rows: Tensor | None) -> Points:
             return cutter.points(rows) if boundary is None else boundary.shown_to(cutter.points(rows), rows)
@@ -85,7 +83,7 @@ class Windows(Dataset):
             if (areas := self._areas_of(case)) is None:
                 origin = self._source.origin
                 raise DataError(f"{origin}: {case} has no cells to weigh by, unlike {self.cases[0]}. Remove it.")
-            asked = asked.with_field(AREAS, take(areas, queries), LABELS)
+            asked = asked.with_field(AREAS, take(areas, queries).clone(), LABELS)
         clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
         sample = Batch(
             inputs=asked if inputs is queries else points(inputs),
@@ -102,7 +100,8 @@ class Windows(Dataset):
             self._source.parameters_at(case, step) if spec.changing_parameters else parameters for step in steps
         ]
         if boundary is not None:
-            sample = replace(sample, regions=sample.regions | {BOUNDARY: boundary.points(steps, at_steps)})
+            sites = with_given_values(spec, boundary.sites, self._source.regions.get, case, steps, at_steps)
+            sample = replace(sample, regions=sample.regions | {BOUNDARY: sites})
         return driven_by(sample, spec, at_steps)
 
     def mesh(self, index: int) -> Mesh | None:
@@ -113,14 +112,17 @@ class Windows(Dataset):
             mesh = cutter.edges()
             return {"mesh": mesh} | (coarse_edges(mesh, cutter.size) if self._demand.coarse_graphs else {})
 
-        return dict(self._edges.get(case, found))
+        return {name: edges.copy() for name, edges in self._geometry.get(("edges", case), found).items()}
 
-    def _boundary_of(self, case: str) -> CaseBoundary:
-        shape = BoundedShape(self.spec, self._source, case)
-        boundary = CaseBoundary(self.spec, shape)
-        for doubt in shape.doubts:
-            self._notices.once(f"{self._source.origin}: {case}", doubt)
-        return boundary
+    def _boundary_of(self, case: str) -> BoundaryGeometry:
+        def derived() -> BoundaryGeometry:
+            shape = BoundedShape(self.spec, self._source, case)
+            geometry = CaseBoundary(self.spec, shape).geometry
+            for doubt in shape.doubts:
+                self._notices.once(f"{self._source.origin}: {case}", doubt)
+            return geometry
+
+        return self._geometry.get(("boundary", case), derived)
 
     def _later_steps(self, case: str, timestep: int) -> list[int]:
         """The frames of a sample that follow its input. At the end of a case, the last repeats."""
@@ -148,10 +150,11 @@ class Windows(Dataset):
         return cutter.points_with_target(region_rows(self.spec.regions[name], name, cutter.size, draw))
 
     def _areas_of(self, case: str) -> Tensor | None:
-        if case not in self._areas:
+        def measured() -> Tensor | None:
             mesh = self._source.mesh(case)
-            self._areas[case] = None if mesh is None else mesh_areas(mesh)
-        return self._areas[case]
+            return None if mesh is None else mesh_areas(mesh)
+
+        return self._geometry.get(("areas", case), measured)
 
     def _point_weights(self, case: str, size: int) -> Tensor | None:
         if self._weights is None:

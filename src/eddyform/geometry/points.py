@@ -153,6 +153,10 @@ class Points:
         tensors = {name: change(rows) for name, rows in self.tensors.items()}
         return self.with_tensors(change(self.pos), tensors, sizes or self.sizes)
 
+    def copy(self) -> "Points":
+        """Return equal points that share nothing with these, so that either can be edited in place."""
+        return replace(self.map(Tensor.clone), meanings=dict(self.meanings))
+
 
 def concatenate(clouds: Sequence[Points]) -> Points:
     """The samples of all ``clouds``, which must have the same tensors."""
