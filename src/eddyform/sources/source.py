@@ -34,6 +34,7 @@ class Source(ABC):
         kind: The solver's own word for what it is, such as the type of a patch.
         units: Those of the first case, to which the others are converted.
         moves: Whether the points are particles. A mesh that moves has the field ``mesh_displacement`` instead.
+        accepts_fill_values: Whether the layout says that numbers such as -9999 are true values.
         regions: The further regions of the same cases, by name.
         splits: The cases of ``train``, ``valid`` and ``test``, where the files say which they are.
     """
@@ -46,6 +47,7 @@ class Source(ABC):
     kind: str | None = None
     units: StatedUnits = StatedUnits()
     moves: bool = False
+    accepts_fill_values: bool = False
     regions: Mapping[str, "Source"] = OnDemand({})  # which, unlike a mapping proxy, can be pickled with a view
     splits: Mapping[str, Sequence[str]] | None = None
 
@@ -142,6 +144,7 @@ class SourceView(Source):
         self._source, self.origin, self.cases, self.splits = source, source.origin, source.cases, source.splits
         self.role, self.moves, self.regions = source.role, source.moves, source.regions
         self.name, self.kind, self.units = source.name, source.kind, source.units
+        self.accepts_fill_values = source.accepts_fill_values
         self.fields = tuple(
             replace(each, channels=tuple(names.get(channel, channel) for channel in each.channels))
             for each in source.fields
