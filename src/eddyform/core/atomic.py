@@ -1,27 +1,28 @@
 """Writing files so that a crash or a full disk leaves the old contents or the new, never a mixture."""
 
-import csv
-import io
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
+from eddyform.core.csv_text import table_text
+
+OWN_PREFIX = ".eddyform_"
 DRAFT_SUFFIX = ".partial"
 
 
-def write_files(writers: Mapping[Path, Callable[[BinaryIO], object]], *, shared: bool = False) -> None:
+def write_files(writers: Mapping[Path, Callable[[BinaryIO], object]]) -> None:
     """Write drafts of all files to the disk, and only then let each take its place, in the order given.
 
-    Files that are ``shared`` may be written by several jobs at once, so each of those gets drafts of its own.
+    Each draft is a new file, so nothing is written through a link, and several jobs may write one path at once.
     """
-    mark = f".{secrets.token_hex(4)}" if shared else ""
-    drafts = {path: path.with_name(f"{path.name}{mark}{DRAFT_SUFFIX}") for path in writers}
+    drafts = {path: path.with_name(f"{OWN_PREFIX}{secrets.token_hex(8)}{DRAFT_SUFFIX}") for path in writers}
+    for path in writers:
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
         for path, write in writers.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with drafts[path].open("wb") as file:
+            with drafts[path].open("xb") as file:
                 write(file)
                 file.flush()
                 os.fsync(file.fileno())
@@ -32,12 +33,10 @@ def write_files(writers: Mapping[Path, Callable[[BinaryIO], object]], *, shared:
             draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, *, shared: bool = False) -> None:
-    write_files({path: lambda file: file.write(text.encode(errors="backslashreplace"))}, shared=shared)
+def write_text(path: Path, text: str) -> None:
+    write_files({path: lambda file: file.write(text.encode(errors="backslashreplace"))})
 
 
 def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    """As CSV."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    write_text(path, text.getvalue())
+    """Write the rows as CSV, in which text stays text and numbers stay numbers."""
+    write_text(path, table_text(rows))

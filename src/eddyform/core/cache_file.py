@@ -27,6 +27,6 @@ def read_cache(file: Path, version: int) -> dict[str, Any]:
 
 def write_cache(file: Path, version: int, contents: Mapping[str, Any]) -> None:
     try:
-        write_text(file, json.dumps({"format_version": version, **contents}), shared=True)
+        write_text(file, json.dumps({"format_version": version, **contents}))
     except OSError as error:
         logger.warning(f"cannot cache the statistics in {file.parent} ({error.strerror}); they will be computed again")

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddyform.core.atomic import DRAFT_SUFFIX, write_text
+from eddyform.core.atomic import OWN_PREFIX, write_text
 from eddyform.core.cache_file import digest
-from eddyform.core.drafts import DRAFTS, discard, drafting
+from eddyform.core.drafts import discard, drafting
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.progress import announced
 from eddyform.geometry.mesh import Mesh
@@ -41,9 +41,7 @@ def check_target(path: Path, out: Path) -> None:
 
 
 def _holds_only_drafts(folder: Path) -> bool:
-    return all(
-        name == DRAFTS or (name.startswith(INDEX) and name.endswith(DRAFT_SUFFIX)) for name in os.listdir(folder)
-    )
+    return all(name.startswith(OWN_PREFIX) for name in os.listdir(folder))
 
 
 def lies_in_source(target: Path, path: Path) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from eddyform.core.csv_text import plain_cell
 from eddyform.sources.formats.tables.table_numbers import is_number
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -60,7 +61,7 @@ def split_rows(lines: Sequence[str], separator: str, offset: int) -> Iterator[Ro
         # Line by line, so that a stray quote in a title cannot swallow the table.
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else None
         if any(cells := [cell.strip() for cell in cells or line.split(separator)]):
-            yield number, cells
+            yield number, list(map(plain_cell, cells)) if "'" in line else cells
 
 
 def find_header(lines: Sequence[str], offset: int, is_key: IsKey) -> Header | None:

@@ -1,0 +1,41 @@
+"""The text of the CSV files that eddyform writes, in which a spreadsheet takes no name for a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+# Spreadsheets also take the full-width signs for the start of a formula.
+_FORMULA = re.compile(r"'*([\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])")
+_NUMBER = re.compile(r"[-+]((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE | re.ASCII)
+
+
+def guarded_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. A number stays as it is."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def plain_cell(cell: str) -> str:
+    """Return the text from which ``guarded_cell`` made this cell."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def joined_rows(rows: Iterable[Iterable[object]]) -> str:
+    """Join the cells as they are, with a line feed after each row."""
+    lines = []
+    for row in rows:
+        line = io.StringIO()
+        # Before Python 3.13, a line break in a cell is quoted only if it is part of the writer's line ending.
+        csv.writer(line, lineterminator="\r\n").writerow(row)
+        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
+    return "".join(lines)
+
+
+def split_cells(text: str) -> list[list[str]]:
+    """Return the rows that ``joined_rows`` joined."""
+    return list(csv.reader(io.StringIO(text, newline="")))
+
+
+def table_text(rows: Iterable[Iterable[object]]) -> str:
+    """Return the rows as CSV, with each cell of text guarded."""
+    return joined_rows([guarded_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
