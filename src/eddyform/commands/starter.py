@@ -136,8 +136,7 @@ def _with_stated_flags(
 
 def _splits(source: Source, cache: Path) -> dict[str, Sequence[str]]:
     """Those that the run file will give, without the empty ones."""
-    is_drawn = not source.splits
-    splits = split_cases(source, None, 0 if is_drawn else None, interior=is_drawn, cache=cache)
+    splits = split_cases(source, None, None if source.splits else 0, cache=cache)
     return {name: cases for name, cases in splits.items() if cases}
 
 
