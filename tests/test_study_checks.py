@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-from eddyform.datasets.checks.result_names import suggested_by_name
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.fitting import fit_spec
 from eddyform.datasets.splits import split_cases
+from eddyform.sources.result_names import suggested_by_name
 from eddyform.sources.survey import survey
 from tests.studies import LINE, Study, noise
 

@@ -17,7 +17,6 @@ from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.datasets.checks.disguised_results import clear_results
-from eddyform.datasets.checks.result_names import NAMED_LIKE_A_RESULT
 from eddyform.datasets.dataset import NO_DEMAND, Dataset
 from eddyform.datasets.kd_adapter import KdAdapter
 from eddyform.datasets.mixture import Mixture
@@ -36,6 +35,7 @@ from eddyform.run.fine_tuning import FineTune, inherited_spec
 from eddyform.run.units import TrainingSet, stored_spec, takes_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
+from eddyform.sources.result_names import NAMED_LIKE_A_RESULT
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import SteadyBaselines, whole_cases
 from eddyform.upt.translation import supernodes_of

@@ -8,9 +8,9 @@ import numpy as np
 
 from eddyform.core.errors import DataError, listed
 from eddyform.datasets.checks.repeats import grouped, settings_of
-from eddyform.datasets.checks.result_names import suggested_by_name
 from eddyform.fields.moments import Doubles
 from eddyform.sources.case_summary import CaseSummary
+from eddyform.sources.result_names import suggested_by_name
 from eddyform.sources.source import Source
 
 _FEWEST_CASES, _MOST_CASES, _MOST_PARAMETERS, _MOST_TERMS = 8, 500, 20, 100
