@@ -274,16 +274,16 @@ def test_an_unsolved_case_among_steady_ones_is_a_problem(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("text", "problem"),
     [
-        ("x,p\n0,1\n1,-9999\n", "has the value -9999, which often stands for a missing one"),
+        ("x,p\n0,1\n1,-9999\n", "has the value -9999, which stands for a missing one"),
         ("step,x,p\n0,0,1\n0,1,2\n1,0,3\n1,1,4\n", "layout: {times: step}"),
         ("time,x,p\n0,0,1\n0,1,2\n20,0,3\n20,1,4\n21,0,5\n21,1,7\n", "layout: {first_frame: -1}"),
     ],
 )
-def test_what_may_be_misread_gets_a_warning(tmp_path, capsys, text, warning):
+def test_what_may_be_misread_is_a_problem(tmp_path, capsys, text, problem):
     (tmp_path / "a.csv").write_text(text)
-    assert warning in command(capsys, "inspect", tmp_path, "--json")
+    assert problem in command(capsys, "inspect", tmp_path, "--json", status=1)
 
 
 def test_times_in_headers_are_brought_to_one_unit(tmp_path):

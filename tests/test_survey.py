@@ -139,14 +139,14 @@ def test_damaged_files_do_not_end_the_survey(flows, tmp_path):
     assert pool(found).lower == pytest.approx((-0.5, -0.5), abs=0.05)
 
 
-def test_uneven_time_steps_only_warn():
+def test_uneven_time_steps_are_a_problem():
     even, uneven = summaries(Arrays(x=case(times=[0, 0.333333, 0.666667]), y=case(frames=4, times=[0, 2, 4, 8])))
-    assert even.time_step == pytest.approx(1 / 3, rel=1e-5) and not even.warnings
-    assert (uneven.time_step, uneven.problems) == (2, ()) and "4 from frame 2 to 3" in uneven.warnings[0]
+    assert even.time_step == pytest.approx(1 / 3, rel=1e-5) and not even.problems
+    assert uneven.time_step == 2 and "4 from frame 2 to 3" in uneven.problems[0]
 
 
 def test_only_changed_cases_are_read_again(tmp_path):
-    source = Arrays(x=case(grid=(5, 1), times=[0, 1, 5], parameters={"re": 2}), y=case(), z=case(version=None))
+    source = Arrays(x=case(grid=(5, 1), times=[0, 1, 2], parameters={"re": 2}), y=case(), z=case(version=None))
     first = survey(source, ["x"], tmp_path) + survey(source, ["y", "z"], tmp_path)
     source.read.clear()
     assert summaries(source, tmp_path) == first and source.read == {"z"}

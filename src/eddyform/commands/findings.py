@@ -13,12 +13,13 @@ from eddyform.commands.facts import Facts, particle_facts, source_facts
 from eddyform.core.errors import DataError, listed
 from eddyform.datasets.checks.study import check_study, result_warnings
 from eddyform.plots.particles import ParticleComparison
+from eddyform.sources.divergence import diverged_cases
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.particle_survey import ParticleSurvey
 from eddyform.sources.region_survey import SurveyedRegion, survey_with_regions
 from eddyform.sources.source import Source
-from eddyform.sources.survey import disagreements, mixed_steps
+from eddyform.sources.survey import disagreements
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +50,11 @@ def examine_source(source: Source, kind: str, named_regions: Collection[str] = (
         *(problem for case in summaries for problem in case.problems),
         *(problem for name, region in regions.items() if name in named_regions for problem in region.problems),
         *disagreements(source, summaries),
+        *diverged_cases(source, summaries).values(),
         *result_problems,
         *doubts.leaks,
     ]
     warnings = [
-        *(warning for case in summaries for warning in case.warnings),
-        *mixed_steps(source, summaries),
         *_lacking_regions(source, regions),
         *_unused_faults({name: region for name, region in regions.items() if name not in named_regions}),
         *result_warnings(source, doubts.results, "If it is one, move it to results.csv."),

@@ -16,14 +16,14 @@ from eddyform.core.progress import announced
 from eddyform.fields.moments import Floats, Spread
 from eddyform.geometry.spacing import median_spacing
 from eddyform.sources.case_content import Content, digest_of
+from eddyform.sources.fill_values import SMALLEST_FILL_VALUE, fill_value_in, fill_value_problem
+from eddyform.sources.memory import Recent
 from eddyform.sources.source import Source
 
 T = TypeVar("T")
 
-IF_ITERATIONS = "If these are the iterations of a steady solver, write layout: {first_frame: -1}."
-
-_PLACEHOLDERS = (-999, -9999, -99999, -999999, 1e20, -1e20, 1e30, -1e30, 9.96921e36, 3.4028235e38, -3.4028235e38)
-_UNEVEN = 0.01  # of the time step; times are often written with few digits
+_UNEVEN = 0.05  # of the time step; times are often written with few digits
+_spacings: Recent[float] = Recent(4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,6 @@ class CaseSummary:
         steady_time: The time or iteration of a case's only frame, if its files have one.
         spacing: The median distance from a point to its nearest neighbour. 0 if all points coincide.
         problems: Why the case cannot be used.
-        warnings: What is odd about it, but no obstacle.
     """
 
     name: str
@@ -61,7 +60,6 @@ class CaseSummary:
     spacing: float
     content: Content = field(default_factory=Content)
     problems: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
 
 
 def summarize(source: Source, case: str) -> CaseSummary:
@@ -73,7 +71,8 @@ def summarize(source: Source, case: str) -> CaseSummary:
     parameters, time_step = reading.parameters(), reading.time_step(frames or 0)
     grid = reading.attempt(source.grid, "the grid")
     only_times = reading.attempt(source.times, "the times") if frames == 1 else None
-    reading.warn_of_placeholders(values)
+    # Cases on one mesh share its spacing, which takes longer to find than all the rest.
+    mesh = positions.shape, reading.content.positions
     return CaseSummary(
         name=case,
         points=len(positions),
@@ -91,9 +90,8 @@ def summarize(source: Source, case: str) -> CaseSummary:
         time_range=reading.time_range,
         steady_time=float(only_times[0]) if only_times else None,
         content=reading.content,
-        spacing=median_spacing(_finite_rows(positions)),
+        spacing=_spacings.get(mesh, lambda: median_spacing(_finite_rows(positions))),
         problems=tuple(reading.problems),
-        warnings=tuple(reading.warnings),
     )
 
 
@@ -107,7 +105,7 @@ class _Reading:
         self.content = Content()
         self.time_range: tuple[float, float] | None = None
         self.problems: list[str] = []
-        self.warnings: list[str] = []
+        self._fill_values: dict[str, float] = {}
 
     def attempt(self, read: Callable[[str], T], what: str) -> T | None:
         try:
@@ -151,10 +149,13 @@ class _Reading:
             if bad := {name: int(count) for name, count in lacking if count}:
                 faults[fault := f"holds NaN or infinity in {', '.join(bad)}"].append(step)
                 not_finite[fault].update(bad)
+            self._note_fill_values(values, spread)
             whole = Spread.merged([whole, spread]) if step else spread
         for fault, steps in faults.items():
             where = f"{'each of the frames' if steps[1:] else 'frame'} {_runs(steps)} of {self._case}"
             self._blame(f"{where} {fault}{_how_many(not_finite[fault])}")
+        for name, value in self._fill_values.items():
+            self.problems.append(f"{self._source.origin}: {fill_value_problem(f'{name} of {self._case}', value)}")
         return whole
 
     def parameters(self) -> dict[str, float]:
@@ -187,24 +188,23 @@ class _Reading:
             self._blame(f"frame {at + 1} of {self._case} has the time {times[at + 1]:g}, not later than {times[at]:g}")
             return None
         usual, self.time_range = float(np.median(steps)), (float(times[0]), float(times[-1]))
-        if (offsets := np.abs(steps - usual)).max() > _UNEVEN * usual:
-            at = int(offsets.argmax())
-            self.warnings.append(
-                f"{self._source.origin}: the time steps of {self._case} are uneven: {steps[at]:g} from frame {at} to "
-                f"{at + 1}, but {usual:g} in the median. A model takes them as equal. Is a frame missing?"
-                + (f" {IF_ITERATIONS}" if all(float(time).is_integer() for time in times) else "")
-            )
+        if not _are_even(steps):
+            at = int(np.abs(steps - usual).argmax())
+            problem = f"the time steps of {self._case} are unequal: {steps[at]:g} from frame {at} to {at + 1}"
+            remedy = how_to_equal_steps(usual)
+            if len(steps) > 2 and _are_even(steps[1:]):
+                remedy = f"Leave out the first frame with layout.first_frame. {remedy}"
+            self.problems.append(f"{self._source.origin}: {problem}, but {usual:g} in the median. {remedy}")
         return usual
 
-    def warn_of_placeholders(self, values: Spread) -> None:
-        """Of numbers that programs write where they have no value, without saying so."""
-        for name, low, high in zip(self._source.channels, values.minimum, values.maximum, strict=True):
-            odd = [end for end in (low, high) if any(math.isclose(end, each, rel_tol=1e-7) for each in _PLACEHOLDERS)]
-            if odd:
-                self.warnings.append(
-                    f"{self._source.origin}: {name} of {self._case} has the value {odd[0]:g}, which often stands for "
-                    "a missing one, and is read as it is. If so, export the case without those points."
-                )
+    def _note_fill_values(self, values: Floats, spread: Spread) -> None:
+        if self._source.accepts_fill_values:
+            return
+        labels = [field.channels[0] for field in self._source.fields if field.type == "category"]
+        for column in np.flatnonzero(np.maximum(-spread.minimum, spread.maximum) >= SMALLEST_FILL_VALUE):
+            name = self._source.channels[column]
+            if name not in (*labels, *self._fill_values) and (value := fill_value_in(values[:, column])):
+                self._fill_values[name] = value
 
     def _frame(self, step: int) -> Floats | None:
         return self.attempt(lambda case: _as_floats(self._source.frame(case, step)), f"frame {step}")
@@ -216,6 +216,20 @@ class _Reading:
 
     def _blame(self, fault: str) -> None:
         self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")
+
+
+def how_to_equal_steps(step: float) -> str:
+    """Say how cases come to have one time step, since a model learns a single one."""
+    remedy = f"A model learns one step. To interpolate the frames to it, write layout: {{time_step: {step:g}}}."
+    if step.is_integer():
+        remedy += " If these are the iterations of a steady solver, write layout: {first_frame: -1}."
+    return remedy
+
+
+def _are_even(steps: Floats) -> bool:
+    """Tell whether neither a step nor a time is further from an even series than rounding explains."""
+    offsets = steps - steps.mean()
+    return bool(max(np.abs(offsets).max(), np.abs(offsets.cumsum()).max()) <= _UNEVEN * steps.mean())
 
 
 def _how_many(counts: Mapping[str, int]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
 from eddyform.core.errors import Problem, suggest
-from eddyform.core.schema import CheckedBy, FileName, NonNegativeInt
+from eddyform.core.schema import CheckedBy, FileName, NonNegativeInt, PositiveFloat
 from eddyform.fields.types import FieldType, RegionRole
 from eddyform.sources.registry import CHOOSABLE
 
@@ -78,6 +78,8 @@ class Layout:
         location: Whether to read the point data or the cell data of a mesh, without the other.
         keep_flat_axes: Keeps three coordinates and components where the mesh is flat.
         decimal: The decimal mark of CSV files in which it is ambiguous.
+        time_step: Frames are interpolated to this step in time, where the stored steps are unequal.
+        accept_fill_values: Numbers such as -9999, and chunks that a Zarr store leaves out, are true values.
         types: The type of a field, by its name, where it is not a scalar or a vector with a component for each axis.
         regions: A layout for each further region of the cases, which is read from the same path.
         role: What a further region is.
@@ -97,6 +99,8 @@ class Layout:
     keep_flat_axes: bool = False
     decimal: Literal["point", "comma"] | None = None
     # The text of a layout goes into fingerprints, and these change nothing of what its own files give.
+    time_step: PositiveFloat | None = field(default=None, repr=False)
+    accept_fill_values: bool = field(default=False, repr=False)
     types: dict[str, FieldType] | None = field(default=None, repr=False)
     regions: "dict[FileName, Layout] | None" = field(default=None, repr=False)
     role: RegionRole | None = field(default=None, repr=False)

@@ -2,6 +2,7 @@
 
 import pkgutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,15 @@ from eddyform.sources.cases import chosen, contents
 from eddyform.sources.detection import detect_format
 from eddyform.sources.formats.packed import read_index
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import Notices, OnDemand
 from eddyform.sources.registry import FORMATS
+from eddyform.sources.resampling import Resampled
 from eddyform.sources.source import Source, SourceView
 
 __all__ = ["detect_format", "holds_particles", "how_read", "open_source"]
 
 # decimal also serves parameters.csv, which any format may have.
-_KEYS_OF_ANY_FORMAT = ("format", "decimal", "types", "regions", "role")
+_KEYS_OF_ANY_FORMAT = ("format", "decimal", "time_step", "accept_fill_values", "types", "regions", "role")
 
 
 def holds_particles(path: Path) -> bool:
@@ -41,6 +43,27 @@ def open_source(
     refused. That lets the layout of a training set read the inputs of a prediction.
     """
     layout = layout or Layout()
+    source = _open_as_stored(path, layout, targets_optional, may_move)
+    # A pack has what was accepted of its source.
+    is_accepted = layout.accept_fill_values or source.accepts_fill_values
+    return _adjusted(source, layout.time_step, is_accepted) if layout.time_step or is_accepted else source
+
+
+def _adjusted(source: Source, time_step: float | None, accepts_fill_values: bool) -> Source:
+    """Apply the keys of a layout that hold for every format, and for all regions alike."""
+    view = Resampled(source, time_step) if time_step else SourceView(source)
+    view.accepts_fill_values = accepts_fill_values
+    view.regions = OnDemand(
+        {name: partial(_adjusted_region, source, name, time_step, accepts_fill_values) for name in source.regions}
+    )
+    return view
+
+
+def _adjusted_region(source: Source, name: str, time_step: float | None, accepts_fill_values: bool) -> Source:
+    return _adjusted(source.regions[name], time_step, accepts_fill_values)
+
+
+def _open_as_stored(path: Path, layout: Layout, targets_optional: bool, may_move: bool) -> Source:
     entry = FORMATS[name := detect_format(path, layout)]
     may_be_one_case = layout.regions and "series" in entry.layout_keys and path.is_dir()
     if may_be_one_case and len(chosen(contents(path)[0], name, layout)) == 1:  # it has a file for each region
@@ -51,6 +74,8 @@ def open_source(
         Notices().skipped(path, idle, f"no meaning for {name}")
     open_cases = pkgutil.resolve_name(f"eddyform.{entry.module}:open_cases")
     source: Source = open_cases(path, replace(layout, format=name), targets_optional)
+    if name == "packed":
+        source.accepts_fill_values = bool((read_index(path).get("layout") or {}).get("accept_fill_values"))
     if source.moves and not may_move:
         raise DataError(f"{path} holds particles in LagrangeBench's layout. This needs fields on a fixed mesh.")
     if not (layout.types or layout.regions or layout.role):
@@ -61,6 +86,7 @@ def open_source(
             raise DataError(f"the region '{region}' has regions of its own. List them all under layout.regions.")
         first_frame = layout.first_frame if own.first_frame is None else own.first_frame
         series = own.series or layout.series
+        own = replace(own, accept_fill_values=own.accept_fill_values or layout.accept_fill_values)
         # A part has the role that its file gives it.
         own = replace(own, role=own.role or (None if own.part else "boundary"), first_frame=first_frame, series=series)
         regions[region] = open_source(path, own, targets_optional=targets_optional)

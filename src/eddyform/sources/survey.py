@@ -1,6 +1,5 @@
 """Sizes, ranges, statistics and faults of a whole source, read once and remembered case by case."""
 
-import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,14 +14,12 @@ from eddyform.core.errors import DataError, listed
 from eddyform.core.progress import announced
 from eddyform.fields.moments import Spread
 from eddyform.sources.case_content import Content
-from eddyform.sources.case_summary import IF_ITERATIONS, CaseSummary, summarize
+from eddyform.sources.case_summary import CaseSummary, how_to_equal_steps, summarize
 from eddyform.sources.source import Source
 
-__all__ = ["CaseSummary", "Pooled", "disagreements", "mixed_steps", "pool", "sound_cases", "survey", "with_progress"]
+__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey", "with_progress"]
 
-logger = logging.getLogger(__name__)
-
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _SECONDS_PER_SAVE = 60.0
 _PROBLEMS_SHOWN = 10
 
@@ -80,8 +77,6 @@ def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> lis
         if (unshown := len(problems) - _PROBLEMS_SHOWN) > 0:
             problems = [*problems[:_PROBLEMS_SHOWN], f"and {unshown} more, which eddyform inspect lists"]
         raise DataError("\n  ".join(problems))
-    for warning in [each for case in summaries for each in case.warnings][:1] + mixed_steps(source, summaries):
-        logger.warning(warning)
     return summaries
 
 
@@ -136,17 +131,17 @@ def disagreements(source: Source, summaries: Sequence[CaseSummary]) -> list[str]
     if (unsolved := [name for name, time in ends.items() if time == 0]) and max(ends.values()) > 0:
         problem = f"only the initial state at time 0 is in {listed(unsolved, 4)}, but the other cases have been solved"
         messages.append(f"{source.origin}: {problem}. Solve what is missing, or move it away.")
-    return messages
+    return messages + _unequal_steps(source, summaries)
 
 
-def mixed_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
-    """A warning if the cases differ in their time step."""
-    steps = sorted((case.time_step, case.name) for case in summaries if case.time_step is not None)
+def _unequal_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
+    """Compare the mean steps of the cases, in which the rounding of the times hardly shows."""
+    sound = [case for case in summaries if not case.problems]
+    steps = sorted((np.ptp(case.time_range) / (case.frames - 1), case.name) for case in sound if case.time_range)
     if not steps or steps[-1][0] <= 1.01 * steps[0][0]:
         return []
     ends = " to ".join(f"{step:g} in {name}" for step, name in (steps[0], steps[-1]))
-    remedy = f" {IF_ITERATIONS}" if all(float(step).is_integer() for step, _ in steps) else ""
-    return [f"{source.origin}: the time step ranges from {ends}. A model takes all steps as equal.{remedy}"]
+    return [f"{source.origin}: the time step ranges from {ends}. {how_to_equal_steps(float(steps[-1][0]))}"]
 
 
 def figures_of(spread: Spread) -> list[tuple[float, float, float, float]]:
@@ -175,7 +170,9 @@ class _Memory:
 
     def __init__(self, source: Source, cache: Path | None) -> None:
         self._source = source
-        key = digest(repr((type(source).__name__, source.origin, source.role, source.channels)))
+        key = digest(
+            repr((type(source).__name__, source.origin, source.role, source.channels, source.accepts_fill_values))
+        )
         self._file = None if cache is None else cache / f"survey_{key}.json"
         self._known = self._read()
         self._new: dict[str, Any] = {}

@@ -62,23 +62,25 @@ class TableFrames:
             if self._table.restart and 2 * len(np.unique(base.points, axis=0)) <= len(base.points):
                 problem = f"line {self._table.restart}: a second table of the same points starts here"
                 raise DataError(f"{self._file}, {problem}. Give each a file of its own, or add a column 'time'.")
-            self._warn_of_repeated_points(base.points, names)
+            self._refuse_repeated_points(base.points, names)
             return {self._block.time: _rows_of(whole, rows, "")}
         whole = replace(whole, units=replace(whole.units, time=self._units.get(time)))
         return {stamp: _rows_of(whole, own, f" at {time} = {stamp:g}") for stamp, own in self._by_time(time, rows)}
 
-    def _warn_of_repeated_points(self, points: np.ndarray, names: list[str]) -> None:
-        """Of a column that has the same points again for each of its values, as one of steps has."""
+    def _refuse_repeated_points(self, points: np.ndarray, names: list[str]) -> None:
+        """Refuse a column that has the same points again for each of its values, as one of steps or of cases has."""
+        named = set(map(self._column, self._named))
         for name in names:
             values = self._numbers[name]
-            own = points[values == values[0]]
-            if (
-                1 < len(own) < len(points)
-                and np.array_equal(own, points[values == values[-1]])
-                and values[0] != values[-1]
-            ):
-                problem = f"it has the same points again for each value of {name}, and is read as one frame"
-                self._notices.once(self._file, f"{problem}. If that is the time, write layout: {{times: {name}}}")
+            first = points[values == values[0]]
+            if name in named or not 1 < len(first) < len(points) or values[0] == values[-1]:
+                continue
+            if np.array_equal(first, points[values == values[-1]]):
+                problem = f"has the same points again for each value of {name}"
+                remedy = (
+                    f"If that is the time, write layout: {{times: {name}}}. If it tells cases apart, give each a file"
+                )
+                raise DataError(f"{self._file} {problem}. {remedy}. If it is a field, name it in layout.fields.")
 
     def _column(self, key: str) -> str:
         """The column that a layout means by a name."""
