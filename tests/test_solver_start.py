@@ -65,7 +65,8 @@ def test_the_solver_starts_from_the_prediction_and_ends_where_it_would_have(lab,
     )
     assert (copy / "postProcessing").exists()
     again = "predict", run, case, "--format=openfoam", "--out=again"
-    assert "--set aoa does not change the boundary conditions" in command(lab, *again, "--set", "aoa=3")
+    assert "leave out --set aoa" in command(lab, *again, "--set", "aoa=3", status=1)
+    command(lab, *again)
     assert "exists already" in command(lab, *again, status=1)
     command(lab, *again, "--overwrite")
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -56,6 +57,12 @@ class SolverStarts:
             if destination.holds_earlier(copy) and not _is_as_written(copy):
                 raise UserError(f"{copy} has been solved or edited, so it is kept. Remove it, or choose another --out.")
             destination.check_free(copy)
+        for case in inputs.names:
+            stated = inputs.source.parameters(case)
+            for name, value in inputs.parameters.items():
+                if not math.isclose(stated.get(name, value), value, rel_tol=1e-6):
+                    problem = f"{case} is set up for {name} = {stated[name]:g}, and its copy would be too"
+                    raise UserError(f"{problem}. Set up a case for {value:g}, or leave out --set {name}.")
         renamed = entries_of(layout.fields) if layout and layout.fields else {}
         self._file_names = {name: entry.keys_or(name)[0] for name, entry in renamed.items()}
 
@@ -73,9 +80,6 @@ class SolverStarts:
         given = self._spec.grouped(self._spec.given_channels)
         if cold := [name for name in case.fields if name not in (*values, *given)]:
             logger.warning(f"{listed(cold)} will start as in the case, which leaves the solver more to do")
-        own = start.source.parameters(start.case)
-        for name in (name for name, value in self._inputs.parameters.items() if own.get(name, value) != value):
-            logger.warning(f"--set {name} does not change the boundary conditions of the copy. Edit them to match")
         draft = copy.with_name(f".{copy.name}.partial")
         try:
             self._destination.claim_file(copy)
