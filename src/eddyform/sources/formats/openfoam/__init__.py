@@ -1,6 +1,6 @@
 """OpenFOAM cases: ascii or binary, compressed, whole or decomposed, solved or not.
 
-VTK reads the meshes and the lists of values. The text around the lists is read here, since VTK knows few of its
+VTK reads the meshes. The fields are read here, since VTK rounds them to single precision, and knows few of their
 macros and no boundary condition.
 """
 

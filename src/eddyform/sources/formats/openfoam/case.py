@@ -39,7 +39,9 @@ class FoamSeries(Series):
         history = pieces[0].history
         self._check_processors()
         self._frames = find_frames(self._roots[0], main, self._times, history, self._named, notices)
-        if layout.first_frame is None and len(self._frames) > 1 and is_steady(case, main):
+        steady = is_steady(case, main) if layout.first_frame is None and len(self._frames) > 1 else False
+        self.may_count_iterations = steady is None
+        if steady:
             self.first_frame = -1
             why = "the solver is steady; layout.first_frame keeps them"
             notices.skipped(case, ["the iterations before the last"], why)
@@ -133,6 +135,10 @@ class FoamSeries(Series):
         if self._roots == [self._case]:
             return
         only_whole = [name for name in time_names(self._case) if name not in self._times]
+        if only_whole and self._times and float(last := only_whole[-1]) > float(self._times[-1]):
+            if has_fields(self._case / last / self._main):
+                problem = f"has the time {last}, and its processor folders earlier ones that were not reconstructed"
+                raise DataError(f"{self._case} {problem}. Run reconstructPar, or move the processor folders away.")
         self._notices.skipped(self._case, only_whole, "times that the processor folders lack; run reconstructPar")
         # A run that was stopped while it wrote leaves a time that only some of the processors have.
         for time in self._times:

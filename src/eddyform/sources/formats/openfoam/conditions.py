@@ -95,13 +95,13 @@ def held_pressure(field: FieldFile, patch: Patch) -> float | None:
 
 def _from_settings(field: FieldFile, entry: Dictionary, kind: str) -> Condition | None:
     if kind == "fixedGradient" and isinstance(gradient := entry.get("gradient"), list):
-        return Condition(kind, "gradient", field.values_of(gradient))
+        return Condition(kind, "gradient", field.values_of(gradient, is_gradient=True))
     if kind == "uniformFixedValue" and re.match(r"constant$|uniform$|[-+.\d(]", entry.word("uniformValue")):
         return Condition(kind, "uniformValue", field.values_of([*entry.words("uniformValue")]))
     if kind == "surfaceNormalFixedValue" and "ramp" not in entry.entries:
         speed = entry.words("refValue")
-        if len(speed) == 2 and speed[0] == "uniform":
-            return Condition(kind, "refValue", field.values_of(["(", *[speed[1]] * 3, ")"]))
+        if speed[:1] == ["uniform"] and len(speed) > 1:
+            return Condition(kind, "refValue", field.values_of(["(", *[speed[1]] * 3, ")", *speed[2:]]))
     return None
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.openfoam.dictionary import Dictionary
+from eddyform.sources.formats.openfoam.dimensions import factor_to_si, without_unit
 from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.folders import file_names
 from eddyform.sources.formats.openfoam.tokens import read_bytes, stored, tokens_of
@@ -38,18 +39,13 @@ def stated_constants(case: Path, region: str) -> dict[str, float]:
     forces = [function for function in functions if "rhoInf" in function.entries or "CofR" in function.entries]
     # Where the density is a field, rhoInf only scales the coefficients.
     at_one_density = [force for force in forces if (force.word("rho") or force.word("rhoName")) in ("rhoInf", "")]
-    is_newtonian = any("Newtonian" in each.words("transportModel") for each in properties) or any(
-        "constant" in each.words("viscosityModel") for each in properties
-    )
+    models = {each.word(keyword) for each in properties for keyword in ("transportModel", "viscosityModel")}
+    is_newtonian = models <= {"", "Newtonian", "constant"}
     constants = {
-        "density": _agreed_number(properties, "rho") or _agreed_number(at_one_density, "rhoInf"),
-        "kinematic_viscosity": _agreed_number(properties, "nu") if is_newtonian or not _has_model(properties) else None,
+        "density": _agreed_number(properties, "rho", "kg/m^3") or _agreed_number(at_one_density, "rhoInf", "kg/m^3"),
+        "kinematic_viscosity": _agreed_number(properties, "nu", "m^2/s") if is_newtonian else None,
     }
     return {name: value for name, value in constants.items() if value is not None}
-
-
-def _has_model(properties: Iterable[Dictionary]) -> bool:
-    return any(keyword in each.entries for each in properties for keyword in ("transportModel", "viscosityModel"))
 
 
 def _with_inner_dictionaries(dictionary: Dictionary) -> Iterator[Dictionary]:
@@ -59,10 +55,11 @@ def _with_inner_dictionaries(dictionary: Dictionary) -> Iterator[Dictionary]:
             yield from _with_inner_dictionaries(entry)
 
 
-def _agreed_number(dictionaries: Iterable[Dictionary], keyword: str) -> float | None:
-    """Gives the value of an entry such as ``nu [0 2 -1 0 0 0 0] 1e-5``, unless the dictionaries differ in it."""
+def _agreed_number(dictionaries: Iterable[Dictionary], keyword: str, unit: str) -> float | None:
+    """Gives the value of an entry such as ``nu 1e-5 [m^2/s]`` in ``unit``, unless the dictionaries differ in it."""
     numbers = set()
     for dictionary in dictionaries:
+        words, stated = without_unit([*dictionary.words(keyword)])
         with suppress(ValueError, IndexError):
-            numbers.add(float(dictionary.words(keyword)[-1]))
+            numbers.add(float(str(words[-1])) * (factor_to_si(stated, unit) if stated else 1))
     return numbers.pop() if len(numbers) == 1 else None

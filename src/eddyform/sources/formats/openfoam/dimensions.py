@@ -1,8 +1,11 @@
-"""The unit that a field's ``dimensions`` state."""
+"""The units that a field's ``dimensions`` and its values state."""
 
 import re
 
 import numpy as np
+
+from eddyform.fields.units import conversion
+from eddyform.sources.formats.openfoam.tokens import Token
 
 _BASE_UNITS = ("kg", "m", "s", "K", "mol", "A", "cd")
 # The powers of mass, length and time. OpenFOAM allows no scaled units in dimensions, and from version 12 has names.
@@ -25,6 +28,24 @@ _DERIVED = {
     "pressure": (1, -1, -2),
     "kinematicPressure": (0, 2, -2),
     "kinematicViscosity": (0, 2, -1),
+    "moles": (0, 0, 0, 0, 1),
+    "kmol": (0, 0, 0, 0, 1),
+    "current": (0, 0, 0, 0, 0, 1),
+    "luminousIntensity": (0, 0, 0, 0, 0, 0, 1),
+    "Cd": (0, 0, 0, 0, 0, 0, 1),
+    "rate": (0, 0, -1),
+    "momentum": (1, 1, -1),
+    "acceleration": (0, 1, -2),
+    "force": (1, 1, -2),
+    "energy": (1, 2, -2),
+    "power": (1, 2, -3),
+    "compressibility": (0, -2, 2),
+    "gasConstant": (0, 2, -2, -1),
+    "specificHeatCapacity": (0, 2, -2, -1),
+    "dynamicViscosity": (1, -1, -1),
+    "thermalConductivity": (1, 1, -3, -1),
+    "volumetricFlux": (0, 3, -1),
+    "massFlux": (1, 0, -1),
 }
 _POWERS = _DERIVED | {name: (0,) * place + (1,) for place, name in enumerate(_BASE_UNITS)}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)"
@@ -50,6 +71,25 @@ def unit_of(dimensions: str) -> str | None:
     if not below:
         return "*".join(above) or None
     return f"{'*'.join(above) or 1}/" + (below[0] if len(below) == 1 else f"({'*'.join(below)})")
+
+
+def without_unit(entry: list[Token]) -> tuple[list[Token], str | None]:
+    """Parts an entry from its unit, which may stand before or after the value, as in ``uniform 1 [bar]``."""
+    units = [token for token in entry if isinstance(token, str) and token.startswith("[")]
+    return [token for token in entry if not isinstance(token, str) or token not in units], next(iter(units), None)
+
+
+def factor_to_si(stated: str, unit: str | None, *, per_length: bool = False) -> float:
+    """Gives what takes a value in ``stated``, such as ``[bar]``, to the SI ``unit`` of its field. Raises ValueError."""
+    wanted = f"({unit or 1})/m" if per_length else unit or ""
+    try:
+        spelled = unit_of(stated) or ""
+    except ValueError:
+        spelled = stated.strip("[] ")  # a scaled unit
+    factor, offset = conversion(spelled, wanted)
+    if offset:
+        raise ValueError(f"{stated} has another zero than {wanted}")
+    return factor
 
 
 def _product(symbols: list[str]) -> np.ndarray:

@@ -1,13 +1,14 @@
 """What the file of one field says: its kind, its unit, and the values inside and on each patch."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable
+from eddyform.sources.formats.openfoam.dimensions import factor_to_si, unit_of, without_unit
 from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.tokens import WIDTHS, Token, ValueList, cut_short, read_bytes, stored, tokens_of
@@ -19,7 +20,7 @@ _VTK_ORDER = [0, 3, 5, 1, 4, 2]  # xx yy zz xy yz xz, of OpenFOAM's xx xy xz yy 
 LATER_START = "To start at the solver's first result, write layout: {first_frame: 1}."
 
 Values = np.ndarray | ValueList
-"""[k] a uniform value, or a list that VTK has to read."""
+"""[k] a uniform value, or a list that is yet to be read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,22 +28,16 @@ class FieldFile:
     """A field on the cells.
 
     Attributes:
-        stated_name: The name in its header.
         kind: One of ``WIDTHS``.
         has_boundary: False for a field of the class ``Internal``.
-        is_whole: False if only what stands before the list of values was read.
     """
 
     path: Path
     contents: Expansion
-    stated_name: str
     kind: str
     has_boundary: bool
-    is_whole: bool
 
     def interior(self) -> Values:
-        if not self.is_whole:
-            return ValueList(b"")
         keyword = "internalField" if self.has_boundary else "value"
         try:
             if not isinstance(entry := self.contents.dictionary.get(keyword), list):
@@ -67,26 +62,45 @@ class FieldFile:
             raise Unexpandable("boundaryField has no entry for it")
         return entry
 
-    def names_literally(self, patch: str) -> bool:
-        """Whether the patch has an entry of its own, in a file that needs no expansion."""
-        boundary = self.contents.dictionary.entries.get("boundaryField")
-        return self.contents.is_literal and isinstance(boundary, Dictionary) and patch in boundary.entries
-
-    def values_of(self, entry: list[Token]) -> Values:
-        """Symmetric tensors come in VTK's order. Raises Unexpandable."""
+    def values_of(self, entry: list[Token], *, is_gradient: bool = False) -> Values:
+        """Gives what an entry such as ``uniform 1 [bar]`` stands for. Raises Unexpandable."""
+        entry, stated = without_unit(entry)
+        try:
+            factor = 1.0 if stated is None else factor_to_si(stated, self.unit(), per_length=is_gradient)
+        except ValueError as cause:
+            raise Unexpandable(str(cause)) from None
         if entry[:1] == ["nonuniform"]:
             if len(entry) == 2 and isinstance(entry[1], ValueList):
-                return entry[1]
+                return replace(entry[1], factor=factor)
             if "{" not in entry:
-                return self._list_of([each for each in entry[1:] if isinstance(each, str)])
+                return replace(self._list_of([each for each in entry[1:] if isinstance(each, str)]), factor=factor)
             entry = entry[entry.index("{") + 1 : -1]  # 100{0.5} is a hundred times the same
         words = [each if isinstance(each, str) else "a list" for each in entry]
         numbers = [word for word in words if word not in ("uniform", "constant", "(", ")")]
         try:
-            value = np.array(numbers, dtype=np.float64).reshape(WIDTHS[self.kind])
+            return factor * np.array(numbers, dtype=np.float64).reshape(WIDTHS[self.kind])
         except ValueError:
             raise Unexpandable(f"'{' '.join(words)[:60]}' is no {self.kind}") from None
-        return value[_VTK_ORDER] if self.kind == "symmTensor" else value
+
+    def rows(self, values: Values, count: int, place: str) -> np.ndarray:
+        """Gives the [count, k] doubles on the cells or faces that ``place`` names. Tensors come in VTK's order."""
+        if isinstance(values, ValueList):
+            try:
+                rows = values.numbers(WIDTHS[self.kind])
+            except ValueError as cause:
+                remedy = "Check that OpenFOAM reads it, or write it again."
+                raise DataError(f"{self.path} is unreadable ({cause}). {remedy}") from None
+            if len(rows) != count:
+                problem = f"has {len(rows)} values for the {count} {place}, so it belongs to another mesh"
+                raise DataError(f"{self.path} {problem}. Map it with mapFields, or solve the case again.")
+        else:
+            rows = np.tile(values, (count, 1))
+        return rows[:, _VTK_ORDER] if self.kind == "symmTensor" else rows
+
+    def unit(self) -> str | None:
+        """Gives the unit that its ``dimensions`` state. Raises ValueError or Unexpandable."""
+        stated = self.contents.dictionary.get("dimensions")
+        return unit_of(" ".join(map(str, stated))) if isinstance(stated, list) else None
 
     def _list_of(self, words: list[str]) -> ValueList:
         """With the kind and the length in front, which a list that was written by hand may lack."""
@@ -96,14 +110,13 @@ class FieldFile:
 
 
 def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
-    """None if the file is no field on the cells. Unless ``whole``, a file as solvers write it is read only in part."""
+    """None if the file is no field on the cells. Unless ``whole``, it may be read only up to its values."""
     raw = read_bytes(path, _HEAD_BYTES)
     if not raw:
         raise DataError(f"{stored(path)} is empty. Write or copy it again.")
     if re.search(rb"\bclass\s+(?!vol)[\w:<>]+\s*;", raw):
         return None
     contents = None if whole else _before_the_values(raw, path, case)
-    is_whole = contents is None
     contents = contents or _whole_file(path, case)
     entries = contents.dictionary.entries
     if not isinstance(header := entries.get("FoamFile"), Dictionary):
@@ -115,14 +128,7 @@ def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
     if not (named := _CLASS.fullmatch(header.word("class"))):
         return None
     kind = named[1][0].lower() + named[1][1:]
-    return FieldFile(
-        path=stored(path),
-        contents=contents,
-        stated_name="".join(header.words("object")).strip('"'),
-        kind=kind,
-        has_boundary=not named[2],
-        is_whole=is_whole,
-    )
+    return FieldFile(path=stored(path), contents=contents, kind=kind, has_boundary=not named[2])
 
 
 def _before_the_values(head: bytes, path: Path, case: Path) -> Expansion | None:

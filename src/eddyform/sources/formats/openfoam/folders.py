@@ -1,5 +1,6 @@
 """Which folders of a case hold what: its processors, its times, and the mesh of each region."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import contents
+from eddyform.sources.formats.openfoam.dictionary import Dictionary
+from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.poly_mesh import MESH_FILES, count_cells
 from eddyform.sources.formats.openfoam.tokens import read_bytes, stored
 
@@ -14,8 +17,11 @@ DEFAULT_REGION = ""
 _TIME = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
 _NOT_FIELDS = re.compile(
     r"phi|uniform|.*_0|C[xyz]?|cc[xyz]|(cell|point)Level|.*(\.orig|\.org|\.bak|~)"
-    r"|meshPhi|point(Displacement|MotionU)[xyz]?"
+    r"|meshPhi|point(Displacement|MotionU)[xyz]?|cellDist|processorID|r(Sub)?DeltaT|initialResidual:.*"
 )
+_NO_REGIONS = ("uniform", "polyMesh")
+# All but the first give each cell a step of its own, which leads to a steady state but through no true times.
+_WITHOUT_TIME = {"steadyState", "localEuler", "CoEuler", "SLTS"}
 # What a motion solver keeps. Where the mesh rests, a field may well have such a name.
 _OF_MESH_MOTION = re.compile(r"cell(Displacement|MotionU)[xyz]?|V0+|(rho)?Uf")
 
@@ -41,14 +47,15 @@ def find_roots(case: Path) -> list[Path]:
     """The case itself, or its processor folders where they have results that were not reconstructed."""
     folders = contents(case)[1]
     parts = [folder for folder in folders if re.fullmatch(r"processor\d+", folder.name)]
-    whole = time_names(case)
-    if any(re.match(r"processors\d+", folder.name) for folder in folders) and len(whole) < 2:
-        raise DataError(f"{case} is decomposed in the collated format. Run reconstructPar in it.")
+    for collated in (folder for folder in folders if re.match(r"processors\d+", folder.name)):
+        _check_reconstructed(case, collated)
     if not parts:
         return [case]
     regions, times = regions_of(parts[0]), time_names(parts[0])
     # reconstructPar does only one region, unless it is told otherwise.
     results = [Path(time, region) for time in times for region in regions if has_fields(parts[0] / time / region)]
+    if regions and is_steady(case, regions[0]) and _last_result(case) > _last_result(parts[0]):
+        results = []  # the solver went on in the whole case
     is_reconstructed = all(has_fields(case / each) for each in results)
     if is_reconstructed and regions_of(case) and not _is_meshed_in_parallel(case, parts, regions):
         return [case]
@@ -57,6 +64,27 @@ def find_roots(case: Path) -> list[Path]:
     boundaries = b"".join(read_bytes(file) for file in files)
     count = max([len(parts), *(int(number) + 1 for number in re.findall(rb"neighbProcNo\s+(\d+)", boundaries))])
     return [case / f"processor{number}" for number in range(count)]
+
+
+def _check_reconstructed(case: Path, collated: Path) -> None:
+    """Refuses a case that lacks results which its collated folder has. Of a steady one, only the last counts."""
+    missing = [time for time in time_names(collated) if _has_results(collated / time) and not _has_results(case / time)]
+    if missing and is_steady(case, next(iter(regions_of(case)), DEFAULT_REGION)):
+        missing = [time for time in missing if float(time) > _last_result(case)]
+    if missing or not time_names(case):
+        lacking = f", and only {collated.name} has the time {missing[-1]}" if missing else ""
+        remedy = f"Run reconstructPar in it, or move {collated.name} away."
+        raise DataError(f"{case} is decomposed in the collated format{lacking}. {remedy}")
+
+
+def _has_results(time: Path) -> bool:
+    """Tells whether a time folder has the fields of any region."""
+    regions = [folder for folder in contents(time)[1] if folder.name not in _NO_REGIONS] if time.is_dir() else []
+    return any(has_fields(folder) for folder in (time, *regions))
+
+
+def _last_result(root: Path) -> float:
+    return next((float(time) for time in reversed(time_names(root)) if _has_results(root / time)), -math.inf)
 
 
 def regions_of(root: Path) -> list[str]:
@@ -89,10 +117,18 @@ def main_region(roots: Sequence[Path]) -> str:
     return max(regions, key=lambda name: sum(count_cells(root / "constant" / name / "polyMesh") for root in roots))
 
 
-def is_steady(case: Path, region: str) -> bool:
-    schemes = case / "system" / region / "fvSchemes"
-    text = re.sub(rb"//[^\n]*|/\*.*?\*/", b"", read_bytes(schemes), flags=re.DOTALL) if schemes.exists() else b""
-    return bool(re.search(rb"ddtSchemes\s*\{[^}]*default\s+steadyState", text))
+def is_steady(case: Path, region: str) -> bool | None:
+    """Tells whether the solver's times count iterations, as its schemes say or else its name. None if neither does."""
+    schemes = _settings(case / "system" / region / "fvSchemes", case).entries.get("ddtSchemes")
+    entries = [schemes.words(keyword) for keyword in schemes.entries] if isinstance(schemes, Dictionary) else []
+    if entries := [words for words in entries if words and words != ["none"]]:
+        return all(_WITHOUT_TIME.intersection(words) for words in entries)
+    solver = _settings(case / "system/controlDict", case).word("application")
+    return True if re.search(r"[sS]imple(Dy[mM])?Foam$|^potentialFoam$", solver) else None
+
+
+def _settings(file: Path, case: Path) -> Dictionary:
+    return Expansion(file, case).dictionary if stored(file).exists() else Dictionary()
 
 
 class MeshHistory:

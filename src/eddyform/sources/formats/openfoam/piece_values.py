@@ -9,11 +9,10 @@ import numpy as np
 from eddyform.sources.formats.openfoam.conditions import Condition, Side, condition_of, face_values
 from eddyform.sources.formats.openfoam.dictionary import Unexpandable
 from eddyform.sources.formats.openfoam.faces import unit_vectors
-from eddyform.sources.formats.openfoam.field_file import LATER_START, FieldFile, Values
+from eddyform.sources.formats.openfoam.field_file import LATER_START, FieldFile
 from eddyform.sources.formats.openfoam.frames import Frame
-from eddyform.sources.formats.openfoam.piece import Lists, Piece
+from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
-from eddyform.sources.formats.openfoam.tokens import ValueList
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.memory import Notices
 
@@ -33,13 +32,8 @@ def read_blocks(
     """``INTERIOR`` and each of ``patches``."""
     interiors = {name: field.interior() for name, field in fields.items()}
     conditions = {name: _conditions(field, patches, notices) for name, field in fields.items()}
-    lists = piece.lists(frame, {name: _lists(fields[name], interiors[name], conditions[name]) for name in fields})
-
-    def spread(name: str, block: str, values: Values, count: int) -> np.ndarray:
-        return lists[name][block] if isinstance(values, ValueList) else np.tile(values.astype(np.float32), (count, 1))
-
     cells = piece.cells(frame.time)
-    arrays = {name: spread(name, INTERIOR, values, len(cells.centres)) for name, values in interiors.items()}
+    arrays = {name: fields[name].rows(values, len(cells.centres), "cells") for name, values in interiors.items()}
     blocks, sides = {INTERIOR: Block(dataset=cells.grid, centres=cells.centres, arrays=arrays)}, {}
     for patch, faces in piece.faces(frame.time, list(patches)).items():
         centres, areas = faces.centres_and_areas(cells.points)
@@ -49,13 +43,14 @@ def read_blocks(
         blocks[patch] = Block(dataset=faces.surface(cells.points), centres=centres, arrays={})
     for name, own in conditions.items():
         for patch, condition in own.items():
-            behind = sides[patch].cells
-            given = None if condition.given is None else spread(name, patch, condition.given, len(behind))
+            behind, given = sides[patch].cells, None
+            if condition.given is not None:
+                given = fields[name].rows(condition.given, len(behind), f"faces of {patch}")
             if (values := face_values(condition, given, arrays[name], patches[patch], sides)) is None:
                 values = arrays[name][behind]
                 stand_in = "so those of the cells beside it stand in for them"
                 notices.once(fields[name].path, f"{name} stores no values on {patch} ({condition.kind}), {stand_in}")
-            blocks[patch].arrays[name] = values.astype(np.float32)
+            blocks[patch].arrays[name] = values
     return blocks
 
 
@@ -69,10 +64,3 @@ def _conditions(field: FieldFile, patches: Mapping[str, Patch], notices: Notices
             problem = f"the patch {name} goes without {field.path.name}, which cannot be expanded there"
             notices.once(field.path, f"{problem}: {cause}. {LATER_START}")
     return conditions
-
-
-def _lists(field: FieldFile, interior: Values, conditions: Mapping[str, Condition]) -> Lists:
-    on_patches = {name: each.given for name, each in conditions.items() if isinstance(each.given, ValueList)}
-    is_literal = all(field.names_literally(name) and conditions[name].keyword == "value" for name in on_patches)
-    by_block = on_patches | ({INTERIOR: interior} if isinstance(interior, ValueList) else {})
-    return Lists(field=field, by_block=by_block, are_in_place=is_literal and field.contents.is_literal)

@@ -1,9 +1,11 @@
-"""The words of an OpenFOAM file. Long lists of numbers are stepped over, and left to whoever reads them."""
+"""The words of an OpenFOAM file. Long lists of numbers are stepped over, and parsed only when they are asked for."""
 
 import gzip
 import re
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.text import decode_text
@@ -26,6 +28,7 @@ _TOKEN = re.compile(
 )
 _HEADER = re.compile(BLANK + rb"FoamFile" + BLANK + rb'\{((?:"[^"]*"|[^"}])*+)\}', re.DOTALL)
 _SEPARATOR = b"\x1f"
+_WITHOUT_BRACKETS = bytes.maketrans(b"()", b"  ")
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,24 @@ class Encoding:
 
 @dataclass(frozen=True)
 class ValueList:
-    """A list of numbers as its file has it, such as ``List<scalar> 2(0.5 1)``."""
+    """A list of numbers as its file has it, such as ``List<scalar> 2(0.5 1)``. ``factor`` takes them to SI units."""
 
     text: bytes | memoryview
     encoding: Encoding = Encoding()
+    factor: float = 1.0
+
+    def numbers(self, width: int) -> np.ndarray:
+        """Gives the [N, width] values in double precision, which VTK's reader would round. Raises ValueError."""
+        opening = _TOKEN.match(self.text)
+        assert opening is not None
+        count, body = int(opening["count"]), self.text[opening.end() : -1]
+        if self.encoding.is_binary:
+            numbers = np.frombuffer(body, f"<f{self.encoding.scalar_bits // 8}")
+        else:
+            numbers = np.fromstring(bytes(body).translate(_WITHOUT_BRACKETS), sep=" ") if count else np.empty(0)
+        if len(numbers) != count * width:
+            raise ValueError(f"a list has {len(numbers)} numbers, where its {count} values need {count * width}")
+        return numbers.astype(np.float64).reshape(count, width) * self.factor
 
 
 Token = str | ValueList

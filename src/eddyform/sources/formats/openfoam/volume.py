@@ -22,7 +22,6 @@ from eddyform.sources.formats.openfoam.conditions import (
     role_by_type,
 )
 from eddyform.sources.formats.openfoam.dictionary import Unexpandable
-from eddyform.sources.formats.openfoam.dimensions import unit_of
 from eddyform.sources.formats.openfoam.empty_patches import axes_across_empty_patches
 from eddyform.sources.formats.openfoam.field_file import FieldFile, read_field
 from eddyform.sources.formats.openfoam.folders import file_names, may_be_field
@@ -84,7 +83,7 @@ class Volume:
         self, frame: Frame, names: Sequence[str], *, with_patches: bool, optional: Collection[str] = ()
     ) -> dict[str, Snapshot]:
         """``INTERIOR``, and each patch. A field among ``optional`` whose file is faulty is left out with a warning."""
-        files = self._field_files(frame, names, with_patches, optional)
+        files = self._field_files(frame, names, optional)
         blocks = []
         for number, piece in enumerate(self._pieces):
             patches = piece.patches(frame.time) if with_patches else {}
@@ -118,15 +117,13 @@ class Volume:
         shares = {name: [each[name] for each in blocks if name in each] for name in self.patches()}
         return {INTERIOR: interior} | {name: _patch_snapshot(name, own, like) for name, own in shares.items() if own}
 
-    def _field_files(
-        self, frame: Frame, names: Sequence[str], whole: bool, optional: Collection[str]
-    ) -> dict[str, list[FieldFile]]:
+    def _field_files(self, frame: Frame, names: Sequence[str], optional: Collection[str]) -> dict[str, list[FieldFile]]:
         """The file of each field in each piece."""
         files, others = {}, []
         for name in names:
             paths = [piece.folder(frame.folder or "") / name for piece in self._pieces]
             try:
-                found = [read_field(path, self._pieces[0].case, whole=whole) for path in paths]
+                found = [read_field(path, self._pieces[0].case, whole=True) for path in paths]
                 if name in optional:
                     for field in filter(None, found):
                         field.interior()  # raises here, where the field can still be left out
@@ -159,8 +156,7 @@ class Volume:
 
     def _unit(self, field: FieldFile) -> str | None:
         try:
-            stated = field.contents.dictionary.get("dimensions")
-            return unit_of(" ".join(map(str, stated))) if isinstance(stated, list) else None
+            return field.unit()
         except (ValueError, Unexpandable) as cause:
             self._notices.once(field.path, f"{field.path.name} is read without a unit: {cause}")
             return None
