@@ -41,3 +41,17 @@ def test_the_walls_of_an_export_are_known_by_their_values(tmp_path):
     assert [name for name, region in source.regions.items() if region.role == "wall"] == ["plate", "plate_slave"]
     assert source.regions["plate"].mesh("case_5").faces_point_outwards
     assert source.constants("case_5") == {"ambient_p": 0}
+
+
+@pytest.mark.parametrize("table", ["force.dat", "forces.dat"])
+def test_the_forces_of_the_solver_are_those_of_the_last_frame_and_the_latest_start(tmp_path, table):
+    case = unpack("absolute_pressure_on_open_wall", tmp_path) / "cases/case_0"
+    write(case / "system/controlDict", 'functions { f {type forces; patches ("b.*y"); rho rhoInf; rhoInf 2; pRef 8;} }')
+    row = "300 (5 7 9) (1 2 3) (4 5 6)" if table == "force.dat" else "300 ((1 2 3) (4 5 6)) ((0 0 0) (0 0 0))"
+    for start, text in (("0", row.replace("2", "0")), ("200", f"# Time\n{row}\n301 (0")):
+        (folder := case / "postProcessing/f" / start).mkdir(parents=True)
+        (folder / table).write_text(text)
+    source = open_source(case)
+    (force,) = source.solver_forces("case_0")
+    assert (force.patches, force.pressure, force.viscous) == (("body",), (1, 2, 3), (4, 5, 6))
+    assert (force.density, force.reference_pressure, source.constants("case_0")["reference_pressure"]) == (2, 8, 4)

@@ -15,6 +15,7 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.memory import OnDemand
 from eddyform.sources.rows import Rows
+from eddyform.sources.solver_force import SolverForce
 
 
 class MissingRegion(DataError):
@@ -108,9 +109,14 @@ class Source(ABC):
         """Gives what the files of a case state beside its fields. These numbers are never inputs, and may be missing.
 
         ``density`` is in kg/m^3 and ``kinematic_viscosity`` in m^2/s. ``ambient_p`` and ``ambient_p_rgh`` are the value
-        at which the outlets and the free stream hold that field, in its own unit.
+        at which the outlets and the free stream hold that field, in its own unit. ``reference_pressure`` is what
+        the solver takes off ``p`` for its forces, in the unit of ``p``.
         """
         return {}
+
+    def solver_forces(self, case: str) -> list[SolverForce]:
+        """Gives the forces in the last frame that the solver has left beside the case."""
+        return []
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         """The shape of the evenly spaced grid that the points form, ascending and with the last axis fastest."""
@@ -184,6 +190,9 @@ class SourceView(Source):
 
     def constants(self, case: str) -> dict[str, float]:
         return self._source.constants(case)
+
+    def solver_forces(self, case: str) -> list[SolverForce]:
+        return self._source.solver_forces(case)
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         return self._source.grid(case)

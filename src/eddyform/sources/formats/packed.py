@@ -22,6 +22,7 @@ from eddyform.sources.formats.stored_arrays import StoredArray
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Recent
 from eddyform.sources.rows import RowReader, Rows
+from eddyform.sources.solver_force import SolverForce
 from eddyform.sources.source import MissingRegion, Source
 
 FORMAT_VERSION = 2
@@ -113,6 +114,9 @@ class PackedSource(Source):
 
     def constants(self, case: str) -> dict[str, float]:
         return dict(self._record(case).get("constants", {}))
+
+    def solver_forces(self, case: str) -> list[SolverForce]:
+        return [SolverForce.from_dict(force) for force in self._record(case).get("solver_forces", ())]
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         shape = self._record(case)["grid"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import contents
-from eddyform.sources.formats.openfoam.constants import files_with_constants, stated_constants
+from eddyform.sources.formats.openfoam.constants import CaseSettings, files_with_constants
 from eddyform.sources.formats.openfoam.field_file import read_field
 from eddyform.sources.formats.openfoam.folders import (
     MeshHistory,
@@ -18,6 +18,7 @@ from eddyform.sources.formats.openfoam.folders import (
     solved_regions,
     time_names,
 )
+from eddyform.sources.formats.openfoam.force_tables import solver_forces
 from eddyform.sources.formats.openfoam.frames import check_one_mesh, find_frames
 from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.volume import Volume
@@ -25,6 +26,7 @@ from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices, OnDemand
+from eddyform.sources.solver_force import SolverForce
 
 
 class FoamSeries(Series):
@@ -72,7 +74,11 @@ class FoamSeries(Series):
         return [*settings, *dict.fromkeys(files)]
 
     def constants(self) -> dict[str, float]:
-        return stated_constants(self._case, self._main) | self._volumes[self._main].ambient_pressures()
+        volume = self._volumes[self._main]
+        return self._settings.constants(volume.pressure_unit()) | volume.ambient_pressures()
+
+    def solver_forces(self) -> list[SolverForce]:
+        return solver_forces(self._settings, self._volumes[self._main].patches(), self._frames[-1].time)
 
     def read(self, step: int) -> Snapshot:
         frame, volume = self._frames[step], self._volumes[self._main]
@@ -100,6 +106,10 @@ class FoamSeries(Series):
                 parts[self._part_name(region, block)] = snapshot
         del parts[self.main_name()]
         return parts
+
+    @cached_property
+    def _settings(self) -> CaseSettings:
+        return CaseSettings(self._case, self._main)
 
     @cached_property
     def _regions(self) -> list[str]:
@@ -135,10 +145,10 @@ class FoamSeries(Series):
         if self._roots == [self._case]:
             return
         only_whole = [name for name in time_names(self._case) if name not in self._times]
-        if only_whole and self._times and float(last := only_whole[-1]) > float(self._times[-1]):
-            if has_fields(self._case / last / self._main):
-                problem = f"has the time {last}, and its processor folders earlier ones that were not reconstructed"
-                raise DataError(f"{self._case} {problem}. Run reconstructPar, or move the processor folders away.")
+        later = [time for time in only_whole if self._times and float(time) > float(self._times[-1])]
+        if later and has_fields(self._case / later[-1] / self._main):
+            problem = f"has the time {later[-1]}, and its processor folders earlier ones that were not reconstructed"
+            raise DataError(f"{self._case} {problem}. Run reconstructPar, or move the processor folders away.")
         self._notices.skipped(self._case, only_whole, "times that the processor folders lack; run reconstructPar")
         # A run that was stopped while it wrote leaves a time that only some of the processors have.
         for time in self._times:

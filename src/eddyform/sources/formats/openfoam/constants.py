@@ -1,7 +1,7 @@
-"""The numbers that a case states about its fluid and its surroundings."""
+"""The numbers that a case states about its fluid, in its properties and in its function objects for forces."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,54 +12,76 @@ from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.folders import file_names
 from eddyform.sources.formats.openfoam.tokens import read_bytes, stored, tokens_of
 
-_PROPERTY_FILES = ("transportProperties", "physicalProperties")
+_PROPERTY_FILES = ("transportProperties", "physicalProperties", "phaseProperties")
 # These lines add function objects or their defaults from OpenFOAM's installation. They replace no entry of the case.
 _FROM_THE_INSTALLATION = re.compile(rb"#includeEtc\s+\S+|#includeFunc\s+[\w.-]+(?:\s*\((?:[^()]|\([^()]*\))*\))?")
 
 
 def files_with_constants(case: Path, region: str) -> list[Path]:
-    """Lists the files that ``stated_constants`` may read."""
+    """Lists the files that ``CaseSettings`` reads."""
     properties = [stored(case / "constant" / region / name) for name in _PROPERTY_FILES]
     settings = [stored(case / "system" / name) for name in file_names(case / "system")]
-    with_forces = [file for file in settings if file.name == "controlDict" or b"rhoInf" in read_bytes(file, 2**16)]
+    with_forces = [
+        file for file in settings if file.name == "controlDict" or re.search(b"rhoInf|CofR", read_bytes(file, 2**16))
+    ]
     return [file for file in (*properties, *with_forces) if file.exists()]
 
 
-def stated_constants(case: Path, region: str) -> dict[str, float]:
-    """Gives those of ``Source.constants`` that the case's properties and its function objects for forces state."""
-    properties, functions = [], []
-    for file in files_with_constants(case, region):
-        with suppress(DataError):  # a file that is no dictionary states nothing
-            tokens = tokens_of(_FROM_THE_INSTALLATION.sub(b"", read_bytes(file)), file)
-            dictionary = Expansion(file, case, tokens).dictionary
-            if file.name.startswith(_PROPERTY_FILES):
-                properties.append(dictionary)
-            else:
-                functions += _with_inner_dictionaries(dictionary)
-    forces = [function for function in functions if "rhoInf" in function.entries or "CofR" in function.entries]
-    # Where the density is a field, rhoInf only scales the coefficients.
-    at_one_density = [force for force in forces if (force.word("rho") or force.word("rhoName")) in ("rhoInf", "")]
-    models = {each.word(keyword) for each in properties for keyword in ("transportModel", "viscosityModel")}
-    is_newtonian = models <= {"", "Newtonian", "constant"}
-    constants = {
-        "density": _agreed_number(properties, "rho", "kg/m^3") or _agreed_number(at_one_density, "rhoInf", "kg/m^3"),
-        "kinematic_viscosity": _agreed_number(properties, "nu", "m^2/s") if is_newtonian else None,
-    }
-    return {name: value for name, value in constants.items() if value is not None}
+class CaseSettings:
+    """Holds the dictionaries of a case that describe the fluid in one ``region``.
+
+    Attributes:
+        forces: The function objects for forces and their coefficients, by name.
+    """
+
+    def __init__(self, case: Path, region: str) -> None:
+        self.case, self.region = case, region
+        self.forces: dict[str, Dictionary] = {}
+        self._properties: list[Dictionary] = []
+        for file in files_with_constants(case, region):
+            with suppress(DataError):  # a file that is no dictionary states nothing
+                tokens = tokens_of(_FROM_THE_INSTALLATION.sub(b"", read_bytes(file)), file)
+                dictionary = Expansion(file, case, tokens).dictionary
+                if file.name.startswith(_PROPERTY_FILES):
+                    self._properties.append(dictionary)
+                else:
+                    self._find_forces(file.name, dictionary)
+
+    def constants(self, pressure_unit: str | None) -> dict[str, float]:
+        """Gives those of ``Source.constants`` that are stated here, for a field ``p`` in ``pressure_unit``."""
+        properties, forces = self._properties, list(self.forces.values())
+        # Where the density is a field, rhoInf only scales the coefficients.
+        at_one_density = [force for force in forces if (force.word("rho") or force.word("rhoName")) in ("rhoInf", "")]
+        density_of_forces = _agreed_number(at_one_density, "rhoInf", "kg/m^3")
+        models = {fluid.word(keyword) for fluid in properties for keyword in ("transportModel", "viscosityModel")}
+        constants: dict[str, float | None] = {}
+        if not any("phases" in fluid.entries for fluid in properties):
+            constants["density"] = _agreed_number(properties, "rho", "kg/m^3") or density_of_forces
+            if models <= {"", "Newtonian", "constant"}:
+                constants["kinematic_viscosity"] = _agreed_number(properties, "nu", "m^2/s")
+        divisor = 1.0 if pressure_unit == "Pa" else density_of_forces
+        if divisor and (reference := _agreed_number(forces, "pRef", "Pa")):
+            constants["reference_pressure"] = reference / divisor
+        return {name: value for name, value in constants.items() if value is not None}
+
+    def _find_forces(self, name: str, dictionary: Dictionary) -> None:
+        has_settings = bool({"rhoInf", "CofR"} & dictionary.entries.keys()) or dictionary.word("type") == "forces"
+        if has_settings and dictionary.word("region") in ("", "region0", self.region):
+            self.forces.setdefault(name, dictionary)
+        for keyword, entry in dictionary.entries.items():
+            if isinstance(entry, Dictionary):
+                self._find_forces(keyword, entry)
 
 
-def _with_inner_dictionaries(dictionary: Dictionary) -> Iterator[Dictionary]:
-    yield dictionary
-    for entry in dictionary.entries.values():
-        if isinstance(entry, Dictionary):
-            yield from _with_inner_dictionaries(entry)
+def number_in(dictionary: Dictionary, keyword: str, unit: str) -> float | None:
+    """Gives the value of an entry such as ``nu 1e-5 [m^2/s]`` in ``unit``."""
+    words, stated = without_unit([*dictionary.words(keyword)])
+    try:
+        return float(str(words[-1])) * (factor_to_si(stated, unit) if stated else 1)
+    except (ValueError, IndexError):
+        return None
 
 
 def _agreed_number(dictionaries: Iterable[Dictionary], keyword: str, unit: str) -> float | None:
-    """Gives the value of an entry such as ``nu 1e-5 [m^2/s]`` in ``unit``, unless the dictionaries differ in it."""
-    numbers = set()
-    for dictionary in dictionaries:
-        words, stated = without_unit([*dictionary.words(keyword)])
-        with suppress(ValueError, IndexError):
-            numbers.add(float(str(words[-1])) * (factor_to_si(stated, unit) if stated else 1))
+    numbers = {number_in(dictionary, keyword, unit) for dictionary in dictionaries} - {None}
     return numbers.pop() if len(numbers) == 1 else None

@@ -73,6 +73,11 @@ class Volume:
                         levels[f"ambient_{field_name}"].add(level)
         return {name: values.pop() for name, values in levels.items() if len(values) == 1}
 
+    def pressure_unit(self) -> str | None:
+        patch = next(iter(self.patches().values()), None)
+        pressure = self._flow_on(patch).get("p") if patch else None
+        return self._unit(pressure) if pressure else None
+
     def field_names(self, frame: Frame) -> list[str]:
         """The files that may be fields."""
         mesh_moves = bool(self._pieces[0].history.times_with("points"))

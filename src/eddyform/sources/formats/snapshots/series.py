@@ -14,6 +14,7 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.layout import Entry, Layout
 from eddyform.sources.memory import Notices
+from eddyform.sources.solver_force import SolverForce
 
 _ROLES_BY_NAME: dict[RegionRole, str] = {
     "inlet": r"inlet|inflow",
@@ -125,6 +126,10 @@ class Series(ABC):
     def constants(self) -> dict[str, float]:
         """Gives those of ``Source.constants`` that the files state."""
         return {}
+
+    def solver_forces(self) -> list[SolverForce]:
+        """Gives those of the last frame."""
+        return []
 
     def main_name(self) -> str | None:
         """What the files call the main region."""

@@ -21,6 +21,7 @@ from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import Notices, OnDemand, Recent
 from eddyform.sources.parameters import ParameterFiles, picked
 from eddyform.sources.scheduled_source import ScheduledSource
+from eddyform.sources.solver_force import SolverForce
 from eddyform.sources.source import Source
 from eddyform.sources.unit_agreement import in_common_unit
 
@@ -116,6 +117,9 @@ class SnapshotSource(ScheduledSource):
 
     def constants(self, case: str) -> dict[str, float]:
         return self._frames.constants(case)
+
+    def solver_forces(self, case: str) -> list[SolverForce]:
+        return [] if self._main else self._frames.series(case).solver_forces()
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         return grid_shape(self.positions(case).numpy())
