@@ -12,7 +12,7 @@ def test_the_density_and_the_ambient_pressure_are_read_also_from_a_pack(tmp_path
     cases = unpack("absolute_pressure_on_open_wall", tmp_path) / "cases"
     command(capsys, "convert", cases, tmp_path / "pack", "--workers", 1)
     for source in (open_source(cases), open_source(tmp_path / "pack")):
-        expected = {"density": 1, "kinematic_viscosity": 0.05, "ambient_p": 101325}
+        expected = {"density": 1, "kinematic_viscosity": 0.05, "ambient_p": 101325, "reference_pressure": 101325}
         assert source.constants("case_5") == source.regions["body"].constants("case_5") == expected
         assert not expected.keys() & source.parameters("case_5").keys()
         assert [source.regions[name].kind for name in ("body", "top")] == ["wall", "symmetryPlane"]
