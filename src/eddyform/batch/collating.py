@@ -28,6 +28,9 @@ def collate(samples: Sequence[Batch]) -> Batch:
     sets, loose = [sample.point_sets for sample in samples], [sample.loose_tensors for sample in samples]
     supernodes = [sample.supernodes for sample in samples if sample.supernodes is not None]
     on_grid = [sample.grid.values for sample in samples if sample.grid and sample.grid.values is not None]
+    grid = replace(first.grid, values=torch.cat(on_grid)) if first.grid and on_grid else first.grid
+    if len({(sample.grid.shape, sample.grid.bounds) for sample in samples if sample.grid}) > 1:
+        grid = None  # a model that needs one then asks for grid_resolution
     return first.rebuilt(
         {name: concatenate([each[name] for each in sets]) for name in sets[0]},
         {name: joined_rows([each[name] for each in loose]) for name in loose[0]},
@@ -36,7 +39,7 @@ def collate(samples: Sequence[Batch]) -> Batch:
         edges={name: joined([sample.edges[name] for sample in samples]) for name in first.edges},
         conditions={name: torch.cat([sample.conditions[name] for sample in samples]) for name in first.conditions},
         schedules={name: torch.cat([sample.schedules[name] for sample in samples]) for name in first.schedules},
-        grid=replace(first.grid, values=torch.cat(on_grid)) if first.grid and on_grid else first.grid,
+        grid=grid,
         index=torch.cat([sample.index for sample in samples]),
         seeds=torch.cat([sample.seeds for sample in samples]),
     )

@@ -1,7 +1,7 @@
 """What every dataset offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from inspect import ismethod
 from types import MappingProxyType
@@ -11,6 +11,7 @@ from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.schema import Depth
 from eddyform.core.seeding import Draw
+from eddyform.geometry.grid import Grid
 from eddyform.geometry.mesh import Mesh
 
 WHOLE_TRAJECTORY = "whole_trajectory"
@@ -44,10 +45,12 @@ class Dataset(ABC):
 
     Attributes:
         record: What the run folder should note about it, such as its ``cases``.
+        sample_grids: The grid of each sample, if they lie on different ones. They are then scored one at a time.
     """
 
     spec: DataSpec
     record: Mapping[str, Any] = MappingProxyType({})
+    sample_grids: Sequence[Grid] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -203,9 +203,26 @@ def grid_for(
         if len(shape) != spec.ndim:
             raise SettingError("grid_resolution", f"needs one number, or one for each of the {spec.ndim} axes.")
         return Grid.asked_for(shape, spec.bounds)
-    if len({(case.grid, case.lower, case.upper) for case in cases}) == 1 and (own := cases[0].grid):
-        return mesh_grid(spec, own, torch.tensor([cases[0].lower, cases[0].upper], dtype=torch.float64), in_order)
+    if len({(case.grid, case.lower, case.upper) for case in cases}) == 1 and cases[0].grid:
+        return _grid_of_case(spec, cases[0], in_order)
     return spec.grid and Grid(spec.grid.shape, spec.grid.bounds)
+
+
+def grids_of_samples(
+    spec: DataSpec, cases: Sequence[CaseSummary], steps: Mapping[str, int], *, in_order: bool
+) -> list[Grid]:
+    """Return each sample's own grid, where cases on different grids meet a ``spec`` that has one. Else it is empty."""
+    if spec.grid is None or spec.grid.is_mesh or not all(case.grid for case in cases):
+        return []
+    grids: list[Grid] = []
+    for case in cases:
+        grids += [_grid_of_case(spec, case, in_order)] * (1 if spec.trajectories else steps[case.name])
+    return grids if len(set(grids)) > 1 else []
+
+
+def _grid_of_case(spec: DataSpec, case: CaseSummary, in_order: bool) -> Grid:
+    assert case.grid is not None
+    return mesh_grid(spec, case.grid, torch.tensor([case.lower, case.upper], dtype=torch.float64), in_order)
 
 
 def mesh_grid(spec: DataSpec, shape: tuple[int, ...], physical: Tensor, in_order: bool) -> Grid:

@@ -80,6 +80,8 @@ class Pipeline(Dataset):
             kept = torch.randperm(len(self._indices), generator=derive_generator("smoke test"))[: size_range[1]]
             positions = sorted(kept.tolist()) * math.ceil(size_range[0] / len(kept))
             self._indices = [self._indices[position] for position in positions]
+        if dataset.sample_grids:
+            self.sample_grids = [dataset.sample_grids[index] for index in self._indices]
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -93,7 +95,7 @@ class Pipeline(Dataset):
         sample = replace(
             sample,
             conditions=clock | sample.conditions,
-            grid=sample.grid or self.spec.grid,
+            grid=self.sample_grids[index] if self.sample_grids else sample.grid or self.spec.grid,
             space=self.spec.search_space,
             index=torch.tensor([self._indices[index]]),
             seeds=torch.tensor([0 if draw.is_scored else draw.seed("batch")]),
