@@ -233,7 +233,7 @@ def test_each_callback_gets_exactly_its_own_data_at_any_mix_of_intervals(lab):
         cb("tests.kinds.Witness", "S18", dataset_key="train", file="c", every_n_updates=2),
     ]
     lab.train("trainer.max_batch_size=2", "--num_workers", 2, callbacks(*nodes))
-    for file, due, size, ndim in (("a", (5, 10), 3, 3), ("b", (4, 8), 15, 2), ("c", (2, 4, 5, 6, 8, 9, 10), 20, 2)):
+    for file, due, size, ndim in (("a", (5, 10), 3, 3), ("b", (4, 8, 10), 15, 2), ("c", (2, 4, 5, 6, 8, 9, 10), 20, 2)):
         assert (lab.folder / file).read_text().splitlines() == [f"{u} {i} {ndim}" for u in due for i in range(size)]
 
 

@@ -23,7 +23,10 @@ class DatasetStats(Callback):
 
 
 class ParamCount(Callback):
-    """Puts `param_count/<part or total>/<trainable or frozen>` in the summary. ``verbose`` prints the table."""
+    """Puts `param_count/<part or total>/<trainable or frozen>` in the summary.
+
+    ``verbose`` prints the table, with each part's peak learning rate as its `lr_scaler` makes it.
+    """
 
     takes_interval = "no"
 
@@ -33,14 +36,16 @@ class ParamCount(Callback):
     def on_start(self, ctx: Context) -> None:
         modules = {part.label: part.module for part in ctx.parts} | {"total": ctx.model}
         width, rows = max(map(len, modules)), []
+        peaks = {part.label: f"{part.optimizer.peak_lr:.3g}" for part in ctx.parts if part.optimizer is not None}
         for label, module in modules.items():
             trainable = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
             frozen = sum(parameter.numel() for parameter in module.parameters()) - trainable
             ctx.log.add_summary(f"param_count/{label}/trainable", trainable)
             ctx.log.add_summary(f"param_count/{label}/frozen", frozen)
-            rows.append(f"  {label:<{width}}  {trainable:>13,}  {frozen:>13,}")
+            rows.append(f"  {label:<{width}}  {trainable:>13,}  {frozen:>13,}  {peaks.get(label, ''):>18}".rstrip())
         if self._verbose:
-            logger.info("\n".join([f"{'parameters':<{width + 2}}  {'trainable':>13}  {'frozen':>13}", *rows]))
+            header = f"{'parameters':<{width + 2}}  {'trainable':>13}  {'frozen':>13}  peak learning rate"
+            logger.info("\n".join([header, *rows]))
 
 
 class LearningRate(Callback):

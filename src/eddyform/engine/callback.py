@@ -68,6 +68,11 @@ class Callback:
     def interval(self) -> Interval:
         return Interval(self.settings.every_n_epochs, self.settings.every_n_updates, self.settings.every_n_samples)
 
+    @property
+    def is_due_at_end(self) -> bool:
+        """Whether it runs after the last update, whatever its interval: it scores the weights, or reads a score."""
+        return isinstance(self, Evaluation) or bool(self.reads())
+
     def keys(self, outline: Outline) -> Declared:
         """The metric keys it logs, with ``"min"`` or ``"max"`` where one is better. Others may then refer to them."""
         return {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from eddyform.engine.context import Context
 from eddyform.engine.passes import is_out_of_memory
 from eddyform.engine.precision import Precision
 from eddyform.engine.timing import Timings
+from eddyform.geometry.grid import Grid
 from eddyform.loading.feed import Feed
 from eddyform.loading.plan import Stream
 from eddyform.metrics.totals import Totals
@@ -33,6 +34,16 @@ def weight_labels(wanted: str, callbacks: Sequence[Callback]) -> list[str]:
     """The offered weights that ``wanted`` can mean: ``ema`` stands for any ``ema=<factor>``."""
     offered = {label for callback in callbacks for label in callback.weight_sets()}
     return sorted(label for label in offered if wanted in (label, label.partition("=")[0]))
+
+
+def _on_the_grid_of_predictions(ctx: Context, batch: Batch) -> Batch:
+    """Give a model that is bound to its training resolution that grid, as predicting does."""
+    trained, given = ctx.spec.grid, batch.grid
+    if trained is None or given is None or not given.is_mesh or given.shape == trained.shape:
+        return batch
+    if not stated_needs(ctx.model).training_resolution:
+        return batch
+    return replace(batch, grid=Grid(trained.shape, trained.bounds))
 
 
 class Evaluator:
@@ -52,12 +63,19 @@ class Evaluator:
             if len(members) > 1:
                 name += f" and {len(members) - 1} more"
             size = min((m.settings.batch_size for m in members if m.settings.batch_size), default=batch_size)
+            if ctx.datasets[key].sample_grids:  # a batch has one grid
+                size = 1
             intervals = tuple(member.interval for member in members)
-            self._passes.append(_Pass(Stream(name, key, len(ctx.datasets[key]), size, intervals), members))
+            stream = Stream(name, key, len(ctx.datasets[key]), size, intervals, ctx.end.update)
+            self._passes.append(_Pass(stream, members))
 
     @property
     def streams(self) -> list[Stream]:
         return [each.stream for each in self._passes]
+
+    def streams_of(self, callbacks: Sequence[Callback]) -> list[Stream]:
+        """Return the streams that ``run`` takes for these callbacks, in its order."""
+        return [one_pass.stream for one_pass in self._passes if any(member in callbacks for member in one_pass.members)]
 
     def run(self, ctx: Context, due: Sequence[Callback], feed: Feed, limit: int) -> dict[str, dict[str, Tensor]]:
         """The means of each evaluation that is due, by its name. Raises AbandonedError on all ranks or on none.
@@ -104,6 +122,7 @@ class Evaluator:
 
     def _score(self, ctx: Context, members: Sequence[Evaluation], batch: Batch, totals: Sequence[Totals]) -> None:
         seed_torch(derive_seed("evaluation", int(batch.index[0])), ctx.world.device)
+        batch = _on_the_grid_of_predictions(ctx, batch)
         try:
             batch = ctx.objective.prepare(connect(batch.to(ctx.world.device), stated_needs(ctx.model).edges))
             with torch.no_grad(), self._precision.autocast():

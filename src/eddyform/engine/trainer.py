@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import enum
+import itertools
 import logging
 import math
 import time
@@ -16,7 +17,7 @@ from eddyform.batch.batch import Batch
 from eddyform.core.errors import TrainingError
 from eddyform.core.interrupt import AbandonedError
 from eddyform.core.world import SharedError
-from eddyform.engine.callback import Action, Callback
+from eddyform.engine.callback import Action, Callback, Evaluation
 from eddyform.engine.context import Context
 from eddyform.engine.evaluator import Evaluator
 from eddyform.engine.gradients import Gradients
@@ -32,6 +33,7 @@ from eddyform.engine.writer import Writer
 from eddyform.loading.feed import Feed, LoaderSettings
 from eddyform.loading.plan import TRAINING, Plan
 from eddyform.store.checkpoints import LAST, LATEST
+from eddyform.store.metric_log import MetricLog
 from eddyform.store.run_store import Record
 
 logger = logging.getLogger(__name__)
@@ -102,6 +104,7 @@ class Trainer:
         # Set from the end of an update until its interval hooks have run.
         self._intervals_owed = ctx.end.update == 0
         self._stopped_early = False
+        self._rolled_back_at: int | None = None
 
     def run(self, resumed: Mapping[str, Any] | None = None, history: Iterable[Record] = ()) -> Outcome:
         """``resumed`` is the trainer file that the clock was restored from, and ``history`` the log up to there."""
@@ -124,6 +127,11 @@ class Trainer:
                 outcome = Outcome.INTERRUPTED
             else:
                 outcome = self._finish()
+                feed.close()
+                try:
+                    self._score_final_weights(is_complete=outcome is Outcome.FINISHED)
+                except AbandonedError:
+                    outcome = Outcome.INTERRUPTED
             with self._timings.section("checkpoints"):
                 ctx.world.on_main(self._writer.wait)
             return outcome
@@ -221,8 +229,13 @@ class Trainer:
         return frozen
 
     def _due(self) -> list[Callback]:
-        clock, has_no_length = self.ctx.clock, self.ctx.end.update == 0
-        return [callback for callback, interval in self._intervals if has_no_length or interval.due(clock)]
+        """Return the callbacks whose interval is due. At the end, so are all that score the weights or read a score."""
+        clock, end = self.ctx.clock, self.ctx.end.update
+        return [
+            callback
+            for callback, interval in self._intervals
+            if end == 0 or interval.due(clock) or (clock.update == end and callback.is_due_at_end)
+        ]
 
     def _conclude(self, feed: Feed, action: Action, *, save_latest: bool) -> None:
         """Evaluate, run the interval hooks, roll back, log and save. Saving comes last, so it misses nothing."""
@@ -239,7 +252,7 @@ class Trainer:
             ctx.log.commit(ctx.clock)
         if Action.ROLLBACK in action:
             self._write({tag: wanted for tag, wanted in ctx.saves.take().items() if wanted.despite_rollback})
-            self._state.roll_back()
+            self._roll_back()
         elif Action.KEEP in action:
             self._state.keep()
         if save_latest:
@@ -247,11 +260,36 @@ class Trainer:
         if save_latest or (due and ctx.world.any([bool(ctx.saves)])[0]):
             self._save()
 
+    def _roll_back(self) -> None:
+        self._state.roll_back()
+        self._rolled_back_at = self.ctx.clock.update
+
+    def _score_final_weights(self, *, is_complete: bool) -> None:
+        """Run the evaluations that have not seen the saved weights, after an early stop or a rollback at the end.
+
+        A run that is to go on has these scores in its summary only, so that its curves are those of an unbroken run.
+        """
+        ctx = self.ctx
+        scored = [] if self._rolled_back_at == ctx.clock.update else self._due()
+        owed = [callback for callback in self._callbacks if isinstance(callback, Evaluation) and callback not in scored]
+        if not owed:
+            return
+        scoring = ctx if is_complete else replace(ctx, log=MetricLog({}))
+        passes = [self._plan.evaluation(stream, ctx.clock.update) for stream in self._evaluator.streams_of(owed)]
+        with closing(Feed(ctx.datasets, itertools.chain(*passes), self._loader)) as feed:
+            means = self._evaluator.run(scoring, owed, feed, self._passes.micro_batch_size)
+        self._hooks.on_interval(owed, means, scoring)
+        ctx.log.commit(ctx.clock)
+        for key, value in scoring.log.uncommitted().items():
+            ctx.log.add_summary(key, value)
+            if ctx.log.direction(key):
+                ctx.log.add_summary(f"{key}/last", value)
+
     def _finish(self) -> Outcome:
         ctx = self.ctx
         complete = self._stopped_early or ctx.clock.update >= ctx.end.update
         if Action.ROLLBACK in self._hooks.ask("on_end", ctx):
-            self._state.roll_back()
+            self._roll_back()
         ctx.log.commit(ctx.clock)
         if ctx.end.update == 0:
             ctx.saves.take()

@@ -30,16 +30,17 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Stream:
-    """One pass over a dataset, whenever one of the intervals is due."""
+    """One pass over a dataset, whenever one of the intervals is due, and at the run's ``last_update``."""
 
     name: str
     dataset: str
     size: int
     batch_size: int
     intervals: tuple[Interval, ...]
+    last_update: int | None = None
 
     def due(self, clock: Clock) -> bool:
-        return any(interval.due(clock) for interval in self.intervals)
+        return clock.update == self.last_update or any(interval.due(clock) for interval in self.intervals)
 
     def batches_of(self, rank: int, world_size: int) -> int:
         return math.ceil(len(range(rank, self.size, world_size)) / self.batch_size)

@@ -123,6 +123,8 @@ class CallbackList:
         for entry in self.entries if end > 0 else ():
             interval = entry.callback.interval
             if entry.listed and interval and not interval.count(start.at(0), end):
+                if isinstance(entry.callback, Evaluation):  # it scores the final weights
+                    continue
                 warnings.append(Problem(entry.recipe.path, f"is never due, because the run ends after {end} updates."))
                 continue
             for key in entry.callback.reads() if end <= _MOST_UPDATES_TRIED else ():
