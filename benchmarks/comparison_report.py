@@ -109,7 +109,7 @@ def _statistics(groups: Groups) -> str:
         [title, cases, *(_cell(runs, f"statistics/{cases}_cases/{key}", ".1%") for key in scores.values())]
         for (title, _), runs in groups.items()
         for cases in ("fresh", "long")
-        if "statistics/long_cases/frequency" in runs[0]
+        if "statistics/long_cases/time_mean/overall" in runs[0]
     ]
     return _table(["", "Cases", *scores], rows)
 

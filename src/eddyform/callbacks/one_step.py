@@ -21,15 +21,15 @@ from eddyform.core.seeding import Draw, seeded
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.mesh import mesh_to_draw
-from eddyform.metrics.fields import ERRORS, NONZERO, field_errors, key_of, named_errors
+from eddyform.metrics.fields import CENTRED, ERRORS, centred_errors, field_errors, key_of, named_errors
 from eddyform.metrics.per_sample import sample_means
 from eddyform.models.contract import predict
-from eddyform.quantities.in_batches import RESULTS
+from eddyform.quantities.in_batches import RESULTS, targets_of
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
-from eddyform.tasks.baselines import NEAREST_CASE, REGRESSION
+from eddyform.tasks.baselines import STEADY_BASELINES
 from eddyform.tasks.fields import FieldObjective
-from eddyform.tasks.objective import Objective, baseline_term, run_objective
+from eddyform.tasks.objective import Objective, baseline_term, run_objective, trivial_prediction
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class DatasetLoss(OneStep):
         outputs = matching_outputs("output_patterns_to_log", self._patterns, outline.info_keys)
         keys: dict[str, Direction | None] = {f"loss/{key}/{term}{self.suffix}": "min" for term in terms}
         keys |= {f"lossdiff/{key}/{term}{self.suffix}": None for term in terms}
-        keys |= {f"baseline/{key}/{name}": None for name in (*outline.baselines, NEAREST_CASE, REGRESSION)}
+        keys |= {f"baseline/{key}/{name}": None for name in (*outline.baselines, *STEADY_BASELINES)}
         return keys | {f"{output}/{key}{self.suffix}": None for output in outputs}
 
     def after_update(self, ctx: Context) -> None:
@@ -157,7 +157,7 @@ class DatasetLoss(OneStep):
         if len(weights) > 1 and (compared := baseline_term(ctx.objective)):
             line += f"  {compared}: {losses[compared]:.5g}"
         self._of_cases |= {
-            row: means[row] for row in (f"baseline/{NEAREST_CASE}", f"baseline/{REGRESSION}") if row in means
+            row: mean for row, mean in means.items() if row.removeprefix("baseline/") in STEADY_BASELINES
         }
         for row, mean in {**means, **self._of_cases}.items():
             group, _, name = row.partition("/")
@@ -208,10 +208,13 @@ class Predictions(OneStep):
 
 
 class FieldErrors(OneStep):
-    """Logs `error/<dataset>/<mse|mae|relative_l2|vrmse>/<field or overall>` in physical units, each per sample and
-    then averaged. For the first ``num_pictures`` samples it draws truth, prediction and error to `pictures/`.
-    A further region has its keys under `error/<dataset>/<region>/`. For steady data it also logs the relative errors
-    of the nearest case and of a regression, as `baseline/<dataset>/<name>/error/relative_l2/<field or overall>`.
+    """Logs `error/<dataset>/<centred_l2|relative_l2|mse|mae|vrmse>/<field or overall>` in physical units, each per
+    sample and then averaged. The first is relative to how the truth varies in space, and the second to its size.
+
+    A further region has its keys under `error/<dataset>/<region>/`. Cases on several grids are also scored apart, as
+    under `error/<dataset>/grid_32x32/`. Each baseline has the two relative errors under
+    `baseline/<dataset>/<name>/error/`. For the first ``num_pictures`` samples it draws truth, prediction and error to
+    `pictures/`.
     """
 
     def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 1) -> None:
@@ -227,7 +230,7 @@ class FieldErrors(OneStep):
         keys: dict[str, Direction | None] = {
             f"error/{self.dataset_key}/{_prefix(region)}{name}/{field}{self.suffix}": "min"
             for region, names in fields.items()
-            for name in ERRORS
+            for name in (*ERRORS, CENTRED)
             for field in ("overall", *map(key_of, names))
         }
         return keys | {f"baseline/{self.dataset_key}/*/error/*": None}
@@ -239,8 +242,11 @@ class FieldErrors(OneStep):
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         predictions, rows = self._predict(ctx, batch), dict[str, Tensor]()
-        main = ctx.datasets[self.dataset_key].spec
-        baselines = {} if ctx.baselines is None else ctx.baselines.fields(batch)
+        dataset = ctx.datasets[self.dataset_key]
+        main, guesses = dataset.spec, {_MODEL: predictions, **_baseline_fields(ctx, batch)}
+        groups = [""]
+        if dataset.sample_grids:  # such samples come one at a time
+            groups.append(f"grid_{'x'.join(map(str, dataset.sample_grids[int(batch.index)].shape))}/")
         for region, spec in _predicted_regions(main).items():
             if region not in predictions:
                 raise TrainingError(f"the model predicts nothing on '{region}'. Give that region fields: [].")
@@ -253,29 +259,43 @@ class FieldErrors(OneStep):
             stem = f"{_prefix(region)}{self.dataset_key}{self.suffix}".replace("/", "_")
             for index, pos, true, own in zip(batch.index.tolist(), *parts, strict=True):
                 if index < self._num_pictures:
-                    dataset = ctx.datasets[self.dataset_key]
                     mesh = mesh_to_draw(partial(dataset.mesh, index)) if region == QUERIES else None
                     draw_still(pos, mesh, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
-            guesses = {
-                who: in_physical_units(main, batch, region, own[region].double()) for who, own in baselines.items()
-            }
-            for who, guess in {_MODEL: prediction, **guesses}.items():
-                errors = field_errors(guess, truth, points, offsets=None if spec.scales else spec.normalizer.mean)
-                rows |= {f"{who}:{region}:{name}": values for name, values in errors.items()}
+            for who, guess in guesses.items():
+                physical = in_physical_units(main, batch, region, guess[region].double())
+                errors = field_errors(physical, truth, points, offsets=None if spec.scales else spec.normalizer.mean)
+                errors |= centred_errors(guess[region], _target_of(batch, region), points, spec.normalizer)
+                for group in groups:
+                    rows |= {f"{who}:{group}:{name}:{region}": values for name, values in errors.items()}
         return rows
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
-        for region, spec in _predicted_regions(ctx.datasets[self.dataset_key].spec).items():
-            for who in dict.fromkeys(key.partition(":")[0] for key in means):
-                own = {name: means[f"{who}:{region}:{name}"] for name in (*ERRORS, NONZERO)}
-                for name, value in named_errors(own, spec.fields).items():
-                    if who == _MODEL:
-                        ctx.log.add(key := f"error/{self.dataset_key}/{_prefix(region)}{name}{self.suffix}", value)
-                        if name == "relative_l2/overall":
-                            logger.info(f"{key}: {value:.4g}")
-                    elif name.startswith("relative_l2/"):
-                        ctx.log.add(f"baseline/{self.dataset_key}/{who}/error/{_prefix(region)}{name}", value)
+        errors: dict[tuple[str, str, str], dict[str, Tensor]] = {}
+        for row, mean in means.items():
+            who, group, name, region = row.split(":", 3)
+            errors.setdefault((who, group, region), {})[name] = mean
+        specs = _predicted_regions(ctx.datasets[self.dataset_key].spec)
+        for (who, group, region), by_name in errors.items():
+            for name, value in named_errors(by_name, specs[region].fields).items():
+                score = f"{group}{_prefix(region)}{name}"
+                if who == _MODEL:
+                    ctx.log.add(key := f"error/{self.dataset_key}/{score}{self.suffix}", value)
+                    if name == f"{CENTRED}/overall":
+                        logger.info(f"{key}: {value:.4g}")
+                elif name.startswith(("relative_l2/", f"{CENTRED}/")):
+                    ctx.log.add(f"baseline/{self.dataset_key}/{who}/error/{score}", value)
         self._pictures.publish(ctx)
+
+
+def _baseline_fields(ctx: Context, batch: Batch) -> dict[str, dict[str, Tensor]]:
+    """Return each baseline's normalised prediction, by point set. In time, that is the last input frame."""
+    if ctx.baselines is not None:
+        return ctx.baselines.fields(batch)
+    trivial = trivial_prediction(batch)
+    if trivial is None or batch.inputs.values is None or len(targets_of(batch)) > 1:
+        return {}
+    name, values = trivial
+    return {name: {QUERIES: values}}
 
 
 def _predicted_regions(spec: DataSpec) -> dict[str, DataSpec]:

@@ -49,11 +49,11 @@ class _Scored:
 
 
 class QuantityScores(OneStep):
-    """Logs `quantity/<dataset>/<column>/<relative_error|worst_error|r2|rank_correlation>` for the dataset's quantities.
+    """Logs `quantity/<dataset>/<column>/<centred_error|mae|relative_error|worst_error|r2|rank_correlation>` for the
+    dataset's quantities.
 
-    The same scores of the nearest case and of a regression are under `baseline/<dataset>/<name>/`. It writes each
-    case's true and predicted values to `quantities/`, with a parity plot and the pressure along the walls of the
-    first ``num_pictures`` cases.
+    The same scores of each baseline are under `baseline/<dataset>/<name>/`. It writes each case's true and predicted
+    values to `quantities/`, with a parity plot and the pressure along the walls of the first ``num_pictures`` cases.
     """
 
     def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 4) -> None:
@@ -109,11 +109,13 @@ class QuantityScores(OneStep):
         scored = {index: scored[index] for index in sorted(scored)}
         self._scored, columns = {}, list(Quantities(dataset.spec).columns)
         tables = {who: np.stack([case.values[who] for case in scored.values()]) for who in scored[0].values}
-        is_zero = np.abs(tables[_TRUE]) < np.stack([case.rounding for case in scored.values()])
+        rounding = np.stack([case.rounding for case in scored.values()])
+        is_zero = np.abs(tables[_TRUE]) < rounding
         for number, column in enumerate(columns):
             known = np.isfinite(tables[_TRUE][:, number]) & ~is_zero[:, number].all()
             for who in (who for who in tables if who != _TRUE):
-                for score, value in quantity_scores(tables[who][known, number], tables[_TRUE][known, number]).items():
+                predicted, true = tables[who][known, number], tables[_TRUE][known, number]
+                for score, value in quantity_scores(predicted, true, rounding[:, number].mean()).items():
                     own = f"quantity/{key}/{column}/{score}{self.suffix}"
                     ctx.log.add(own if who == _MODEL else f"baseline/{key}/{who}/quantity/{column}/{score}", value)
         named = [(case_name(dataset, index), each) for index, each in scored.items()]

@@ -11,8 +11,11 @@ from eddyform.core.schema import NonNegativeFloat, PositiveInt
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.metrics.fields import (
+    CENTRED,
     ERRORS,
     NONZERO,
+    VARIES,
+    centred_errors,
     channel_correlation,
     field_errors,
     key_of,
@@ -114,6 +117,7 @@ class RolloutScores(Rollout):
         blank, count = torch.zeros(1, len(fields)), len(_THRESHOLDS)
         scores = dict.fromkeys(("spatial", "field", "pooled", "channel", "loss"), blank)
         scores |= {f"{name}/{unit}": blank + 1 for name in (*ERRORS, NONZERO) for unit in UNITS}
+        scores |= dict.fromkeys((CENTRED, VARIES), blank + 1)
         scores |= {f"{name}_time": torch.zeros(count) for name in ("channel", "spatial")}
         named = self._named(scores | {"field_time": torch.zeros(count, len(fields))}, fields)
         keys: dict[str, Direction | None] = {
@@ -131,6 +135,7 @@ class RolloutScores(Rollout):
             loss = sample_means(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1), points)
             by_field = spatial_correlation(prediction, truth, points)
             return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
+                **centred_errors(prediction, truth, points, scene.spec.normalizer),
                 "loss": loss.nan_to_num(torch.inf, torch.inf),
                 "field": by_field,
                 "spatial": overall_correlation(by_field, truth, points),
@@ -181,7 +186,8 @@ class RolloutScores(Rollout):
                 named[f"spatial_correlation_time/{label}/{key}/{field}"] = scores["field_time"][place, channel]
         for label, threshold in _PDEARENA_THRESHOLDS.items():
             named[f"pdearena_correlation_time/{label}/{key}"] = (scores["pooled"] > threshold).sum()
-        errors: dict[str, float] = {}
+        centred = named_errors({name: scores[name].mean(dim=0) for name in (CENTRED, VARIES)}, fields)
+        errors = {f"rollout/{key}/{name}": value for name, value in centred.items()}
         for unit in UNITS:
             over_steps = {name: scores[f"{name}/{unit}"].mean(dim=0) for name in (*ERRORS, NONZERO)}
             errors |= {

@@ -17,9 +17,9 @@ from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.nearest import nearest
-from eddyform.metrics.fields import key_of
+from eddyform.metrics.fields import key_of, named_by_field
 from eddyform.metrics.per_sample import sample_means
-from eddyform.metrics.signals import dominant_frequency, relative
+from eddyform.metrics.signals import dominant_frequency, is_oscillation, relative
 from eddyform.quantities.force import pressure_among
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.tasks.rollout import RolloutSettings
@@ -27,6 +27,7 @@ from eddyform.tasks.rollout import RolloutSettings
 logger = logging.getLogger(__name__)
 
 _PROBES, _FEWEST_STEPS = 256, 8
+_ROUNDING = 1e-6  # of a field's deviation in training
 _FIELD_SCORES, _FORCE_SCORES = ("time_mean", "fluctuation"), ("mean", "fluctuation", "over_time")
 
 
@@ -66,11 +67,16 @@ class _Fields:
         errors = [size(own - true) for own, true in (means, fluctuations)]
         series = torch.stack(self._probed, dim=-1).split(self._probe_counts, dim=1)
         own, true = (torch.stack([dominant_frequency(each[who]) for each in series]) for who in (0, 1))
-        return {
-            "time_mean": relative(errors[0], pattern),
-            "fluctuation": relative(errors[1], size(fluctuations[1])),
-            "frequency": relative(own - true, true),
-            "frequencies": torch.stack([own, true], dim=1),
+        # A sample without a score counts as 0 here, and `has/` leaves it out of the mean.
+        rows, rounding = {}, _ROUNDING * (size(means[1]) + (self._scene.spec.normalizer.std is not None))
+        for score, error, variation in zip(_FIELD_SCORES, errors, (pattern, size(fluctuations[1])), strict=True):
+            varies = variation > rounding
+            rows |= {score: relative(error, variation * varies), f"has/{score}": varies}
+        oscillates = is_oscillation(true, len(self._probed)) & rows["has/fluctuation"].any(dim=1)
+        return rows | {
+            "frequency": relative(own - true, true * oscillates),
+            "frequencies": torch.stack([own, true], dim=1) * oscillates[:, None],
+            "has/frequency": oscillates,
         }
 
 
@@ -85,9 +91,12 @@ class _Forces:
         owners = torch.stack([self._boundary.fields[PATCH] == patch for patch in patches], dim=1)
         self._vectors = owners[..., None] * self._boundary.fields[WALL_VECTORS][:, None].double()
         self._forces: list[Tensor] = []
+        self._levels: list[Tensor] = []
 
     def see(self, step: int, prediction: Tensor) -> None:
         self._forces.append(torch.stack([self._force(frame) for frame in (prediction, self._scene.truth(step))], dim=1))
+        true_pressure = self._scene.physical(self._scene.truth(step))[:, self._pressure]
+        self._levels.append(sample_means(true_pressure, self._scene.batch.inputs))
 
     def _force(self, frame: Tensor) -> Tensor:
         """[B, walls, D]"""
@@ -95,10 +104,15 @@ class _Forces:
         return -self._boundary.sum_per_sample(pressure[:, None, None] * self._vectors)
 
     def rows(self) -> Rows:
-        """Each error is over the size of the whole true force, since a lift may well be zero on average."""
+        """Each error is over the size of the whole true force, since a lift may well be zero on average.
+
+        That size is without the force of the frame's mean pressure, which only an open wall feels.
+        """
         forces = torch.stack(self._forces, dim=-1)
         own, true = forces[..., self._first :].unbind(dim=1)
-        size = true.square().sum(dim=2, keepdim=True).mean(dim=3).sqrt()
+        levels = torch.stack(self._levels[self._first :], dim=1)[:, None, None]
+        of_levels = -self._boundary.sum_per_sample(self._vectors)[..., None] * levels
+        size = (true - of_levels).square().sum(dim=2, keepdim=True).mean(dim=3).sqrt()
         differences = (own - true).square().mean(dim=3).sqrt()
         return {
             "force/mean": relative(own.mean(dim=3) - true.mean(dim=3), size),
@@ -164,14 +178,16 @@ class RolloutStatistics(Rollout):
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
         spec = ctx.datasets[self.dataset_key].spec
-        own, true = means["frequencies"] / (spec.time_step or 1)
-        scores = {"frequency": means["frequency"], "frequency/predicted": own, "frequency/true": true}
+        scores: dict[str, float] = {}
+        if share := float(means["has/frequency"]):
+            predicted, true = (means["frequencies"] / share / (spec.time_step or 1)).tolist()
+            error = float(means["frequency"]) / share
+            scores |= {"frequency": error, "frequency/predicted": predicted, "frequency/true": true}
         for score in _FIELD_SCORES:
-            scores[f"{score}/overall"] = means[score].mean()
-            scores |= {f"{score}/{key_of(name)}": each for name, each in zip(spec.fields, means[score], strict=True)}
+            scores |= named_by_field(score, means[score], means[f"has/{score}"], spec.fields)
         for place, wall in enumerate(_loaded_walls(spec)):
             for score in _FORCE_SCORES:
-                errors = zip("xyz", means[f"force/{score}"][place], strict=False)
+                errors = zip("xyz", means[f"force/{score}"][place].tolist(), strict=False)
                 scores |= {f"{wall}/force_{axis}/{score}": error for axis, error in errors}
         steps = self.steps(spec)
         if (scored := steps - self._first_scored_step(steps)) < _FEWEST_STEPS:
@@ -182,9 +198,9 @@ class RolloutStatistics(Rollout):
                 if name.startswith("time_mean/") or name.endswith(("/mean", "/over_time"))
             }
         for name, value in scores.items():
-            ctx.log.add(self._key(name), float(value))
+            ctx.log.add(self._key(name), value)
         shown = [name for name in (*(f"{score}/overall" for score in _FIELD_SCORES), "frequency") if name in scores]
-        logger.info("  ".join(f"{self._key(name)}: {float(scores[name]):.3g}" for name in shown))
+        logger.info("  ".join(f"{self._key(name)}: {scores[name]:.3g}" for name in shown))
 
     def _first_scored_step(self, steps: int) -> int:
         return min(int(self._settling * steps), steps - 1)

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from eddyform.core.transfer import on_device_of
+from eddyform.fields.normalizer import Normalizer
 from eddyform.geometry.points import Points
 from eddyform.metrics.per_sample import Lines
 
 ERRORS = ("mse", "mae", "relative_l2", "vrmse")
 NONZERO = "nonzero"
+CENTRED, VARIES = "centred_l2", "varies"
+_SHARE_SCORED = {"relative_l2": NONZERO, CENTRED: VARIES}
 _FLOOR = 1e-12
 _ROUNDING = 1e-6  # a few times that of fp32
 
@@ -79,6 +83,22 @@ def field_errors(
     return dict(zip((*ERRORS, NONZERO), scores, strict=True))
 
 
+def centred_errors(prediction: Tensor, truth: Tensor, points: Points, normalizer: Normalizer) -> dict[str, Tensor]:
+    """Return [B, C] as ``CENTRED``: the norm of the error over that of the truth less its mean in the sample.
+
+    The values are normalised. They are not restored, since neither a field's zero nor its unit changes this score.
+    ``VARIES`` is 0, and so is the score, where the truth is uniform up to rounding.
+    """
+    lines, only_clamp = Lines(points), replace(normalizer, mean=None, std=None)
+    predicted, true = (lines.of(only_clamp.decode(values.double())) for values in (prediction, truth))
+    error, size, deviation = (
+        lines.mean(values.square()).sqrt() for values in (predicted - true, true, lines.centred(true))
+    )
+    deviation_in_training = 0 if normalizer.std is None else 1
+    varies = deviation > _ROUNDING * (size + deviation_in_training)
+    return {CENTRED: torch.where(varies, error / deviation, 0).nan_to_num(math.inf, math.inf), VARIES: varies.double()}
+
+
 def spread_over_error(variance: float, squared_error: float, members: int) -> float:
     """1 if the truth is like one more member. Their mean has an error of its own, which the factor allows for."""
     return math.sqrt((members + 1) / members * variance / squared_error) if squared_error else math.inf
@@ -90,15 +110,22 @@ def key_of(field: str) -> str:
 
 
 def named_errors(means: Mapping[str, Tensor], fields: Sequence[str]) -> dict[str, float]:
-    """Means [C] of ``field_errors`` as `<error>/<field or overall>`. A field of zeros has no relative one."""
+    """Name the means [C] of ``field_errors`` and ``centred_errors`` as `<error>/<field or overall>`."""
     named: dict[str, float] = {}
-    for error in ERRORS:
-        shares = means[NONZERO].tolist() if error == "relative_l2" else [1.0] * len(fields)
-        values = zip(fields, means[error].tolist(), shares, strict=True)
-        by_field = {f"{error}/{key_of(field)}": value / share for field, value, share in values if share > 0}
-        if by_field:
-            named |= {f"{error}/overall": sum(by_field.values()) / len(by_field)} | by_field
+    for error in (*ERRORS, CENTRED):
+        if error in means:
+            shares = means[_SHARE_SCORED[error]] if error in _SHARE_SCORED else torch.ones(len(fields))
+            named |= named_by_field(error, means[error], shares, fields)
     return named
+
+
+def named_by_field(score: str, means: Tensor, shares: Tensor, fields: Sequence[str]) -> dict[str, float]:
+    """Name ``means`` [C] as `<score>/<field or overall>`, over the ``shares`` of samples that have the score."""
+    values = zip(fields, means.tolist(), shares.tolist(), strict=True)
+    by_field = {f"{score}/{key_of(field)}": value / share for field, value, share in values if share > 0}
+    if not by_field:
+        return {}
+    return {f"{score}/overall": sum(by_field.values()) / len(by_field)} | by_field
 
 
 def steps_above(curves: Tensor, threshold: float) -> Tensor:

@@ -5,22 +5,34 @@ import numpy as np
 from eddyform.fields.moments import Doubles
 from eddyform.store.metric_log import Direction
 
-SCORES: dict[str, Direction] = {"relative_error": "min", "worst_error": "min", "r2": "max", "rank_correlation": "max"}
+SCORES: dict[str, Direction] = {
+    "centred_error": "min",
+    "mae": "min",
+    "relative_error": "min",
+    "worst_error": "min",
+    "r2": "max",
+    "rank_correlation": "max",
+}
+_FEWEST_FOR_A_SPREAD = 3
 
 
-def quantity_scores(predicted: Doubles, true: Doubles) -> dict[str, float]:
-    """Those of ``SCORES`` that exist for these [N] values.
+def quantity_scores(predicted: Doubles, true: Doubles, rounding: float = 0.0) -> dict[str, float]:
+    """Return those of ``SCORES`` that exist for these [N] values. A spread within ``rounding`` counts as none.
 
-    The errors are the mean and the largest absolute one, over the mean absolute truth: a lift that passes through zero
-    has no relative error of its own there. The rank correlation is Spearman's.
+    The centred error is the mean absolute one over the mean distance of the truth from its own mean, so it does not
+    depend on where the quantity has its zero. The relative and the worst error are over the mean absolute truth. The
+    rank correlation is Spearman's.
     """
     from scipy.stats import rankdata  # takes a second to import
 
     scores: dict[str, float] = {}
     errors = np.nan_to_num(np.abs(predicted - true), nan=np.inf, posinf=np.inf)
+    if len(true):
+        scores["mae"] = float(errors.mean())
     if len(true) and (size := np.abs(true).mean()) > 0:
         scores |= {"relative_error": float(errors.mean() / size), "worst_error": float(errors.max() / size)}
-    if len(true) > 2 and np.ptp(true) > 0:
+    if len(true) >= _FEWEST_FOR_A_SPREAD and np.ptp(true) > rounding:
+        scores["centred_error"] = float(errors.mean() / np.abs(true - true.mean()).mean())
         scores["r2"] = float(1 - np.square(errors).mean() / true.var())
         can_be_ranked = np.isfinite(predicted).all() and np.ptp(predicted) > 0
         scores["rank_correlation"] = (

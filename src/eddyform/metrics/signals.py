@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _PADDING = 16  # times as many frequencies are tried as there are steps
+_FEWEST_CYCLES = 2
 
 
 def dominant_frequency(signals: Tensor) -> Tensor:
@@ -19,9 +20,14 @@ def dominant_frequency(signals: Tensor) -> Tensor:
     window = torch.hann_window(steps + 2, periodic=False, dtype=signals.dtype, device=signals.device)[1:-1]
     power = torch.fft.rfft(signals * window, n=_PADDING * steps).abs().square().sum(dim=0)
     frequencies = torch.fft.rfftfreq(_PADDING * steps, dtype=signals.dtype, device=signals.device)
-    return frequencies[(power * (frequencies >= 2 / steps)).argmax()]
+    return frequencies[(power * (frequencies >= _FEWEST_CYCLES / steps)).argmax()]
+
+
+def is_oscillation(frequency: Tensor, steps: int) -> Tensor:
+    """Return whether a ``dominant_frequency`` is a peak. A signal that only settles has the lowest that is tried."""
+    return frequency * steps > _FEWEST_CYCLES + 1.5 / _PADDING
 
 
 def relative(error: Tensor, size: Tensor) -> Tensor:
-    """|error| / size. It is infinite for an error that is not finite, and 0 where the truth has no size to judge by."""
-    return torch.where(size > 0, error.abs() / size, 0 * error).nan_to_num(torch.inf, torch.inf)
+    """Return |error| / size, which is infinite for an error that is not finite, and 0 where ``size`` is."""
+    return torch.where(size > 0, error.abs() / size, 0).nan_to_num(torch.inf, torch.inf)

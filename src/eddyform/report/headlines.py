@@ -11,7 +11,8 @@ _DERIVED = re.compile(r"/(min|max|last|last10|last50|atbest/.*|best|best/key)$")
 _HEADLINES = re.compile(
     r"loss/online/(total|x_hat)/.*|loss/[^/]+/(total|x_hat|target|rollout)(/.*)?|probe/[^/]+/knn_accuracy.*"
     rf"|(spatial_correlation_time/thresh08|correlation)/[^/]+(/({_VARIANT}))*|delta/.*/overall/normalized(/.*)?"
-    r"|delta/.*/0to(5|20)/overall/mse(/.*)?|ekin/[^/]+/vel_error|error/([^/]+/){1,2}relative_l2/overall(/.*)?"
+    r"|delta/.*/0to(5|20)/overall/mse(/.*)?|ekin/[^/]+/vel_error"
+    r"|error/([^/]+/){1,3}(centred|relative)_l2/overall(/.*)?|rollout/[^/]+/centred_l2/overall(/.*)?"
 )
 _LABELS = {
     r"loss/online/total": "training loss",
@@ -19,7 +20,9 @@ _LABELS = {
     r"loss/[^/]+/total": "loss of single predictions",
     r"loss/[^/]+/(x_hat|target)": "the same, without the extra terms",
     r"loss/[^/]+/rollout": "loss over whole rollouts",
-    r"error/": "relative error (0.1 is 10%)",
+    r"error/.*/centred_l2/": "error relative to what varies (0.1 is 10%)",
+    r"error/": "error relative to the field's size (0.1 is 10%)",
+    r"rollout/": "error of whole rollouts, relative to what varies",
     r"spatial_correlation_time/": "steps that follow the truth (correlation 0.8)",
     r"correlation/": "correlation between the fields (1 is best)",
     r"delta/.*/mse": "squared error of the positions over {steps} steps",
@@ -57,9 +60,18 @@ def baseline_key(key: str, known: Mapping[str, Any]) -> str | None:
     return None
 
 
+def is_scored_by_grid(key: str, summary: Mapping[str, Any]) -> bool:
+    """Return whether ``key`` is a mean over several grids, each of which has that score too."""
+    parts = key.split("/")
+    by_grid = re.escape("/".join(parts[:2])) + r"/grid_[\dx]+/" + re.escape("/".join(parts[2:]))
+    return any(re.match(by_grid, other) for other in summary)
+
+
 def headlines(summary: Mapping[str, Any]) -> list[Headline]:
     keys = [key for key, v in summary.items() if isinstance(v, int | float) and not _DERIVED.search(key)]
-    keys = [key for key in keys if _HEADLINES.fullmatch(key)]
+    keys = [key for key in keys if _HEADLINES.fullmatch(key) and not is_scored_by_grid(key, summary)]
+    if any("/centred_l2/" in key for key in keys):
+        keys = [key for key in keys if "/relative_l2/" not in key]
     for term in (f"/{name}" for name in _FIRST_TERMS):
         keys = [key for key in keys if term not in key or summary[key] != summary.get(key.replace(term, "/total"))]
     # One interval of the training loss is enough. The correlation across channels only stands in for a spatial one.

@@ -65,7 +65,11 @@ def read_run(folder: Path) -> RunView:
     curves, stored = as_curves(store.records()), store.read_yaml("primitive/summary.yaml")
     state = store.status().get("state") or ("finished" if stored else "unknown")
     latest = {key: curve[max(curve)] for key, curve in curves.items()}
+    if state == "stopped":  # the scores of its final weights are in no curve
+        latest = {key: stored.get(key, value) for key, value in latest.items()}
     latest["update"] = max((max(curve) for curve in curves.values()), default=0)
+    if state == "stopped":
+        latest["update"] = store.status().get("update", latest["update"])
     return RunView(
         label=store.stage_id,
         name=str(config.get("run_name") or config.get("name") or store.stage_name),

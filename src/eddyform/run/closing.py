@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eddyform.callbacks.rollout import Rollout
+from eddyform.core.errors import DataError, listed
 from eddyform.engine.context import Context
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
@@ -67,8 +68,7 @@ def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) 
     for key, recipe in run.file.datasets.items():
         assert recipe is not None
         named = {name: str(value) for name in ("path", "version", "name", "split") if (value := recipe.setting(name))}
-        if (then := recorded.get(key, {}).get("cases")) and then != ctx.datasets[key].record.get("cases"):
-            logger.warning(f"'{key}' has other cases than it had in the run, and they may include training cases")
+        _check_cases(key, ctx.datasets[key].record.get("cases", ()), recorded)
         unit = "trajectories" if ctx.datasets[key].spec.trajectories else "samples"
         datasets[key] = {**named, unit: len(ctx.datasets[key])}
     rollouts = [each for each in run.callback_list.callbacks if isinstance(each, Rollout)]
@@ -78,8 +78,22 @@ def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) 
     logger.info(f"evaluating '{weights}' of {origin['run']}, from update {origin['update']}")
 
 
+def _check_cases(key: str, cases: Sequence[str], recorded: Mapping[str, Mapping[str, Any]]) -> None:
+    """Refuse a dataset into which training cases have moved since the run. The training set is recorded first."""
+    in_the_run = recorded.get(key, {}).get("cases")
+    if not in_the_run or list(in_the_run) == list(cases):
+        return
+    trained_on = set(next(iter(recorded.values())).get("cases", ())) - set(in_the_run)
+    if seen := [case for case in cases if case in trained_on]:
+        remedy = "Restore the folder as it was in the run, or give new cases as --data PATH."
+        raise DataError(f"'{key}' now has {listed(seen)}, which the model was trained on. {remedy}")
+    logger.warning(f"'{key}' has other cases than it had in the run, though none that the model was trained on")
+
+
 def _contest_table(rows: Sequence[Contest]) -> list[str]:
-    title, names = "errors beside the baselines", [f"  {row.dataset}: {row.name}" for row in rows]
+    title, names = "errors, in % of what varies", [f"  {row.dataset}: {row.title}" for row in rows]
+    if not any(row.measure == "relative" for row in rows):
+        title = "errors"
     table = [[title, "model", *(who.replace("_", " ") for who in BASELINES)]]
     table += [
         [name, *map(row.shown, (row.model, *row.baselines.values()))] for name, row in zip(names, rows, strict=True)
@@ -98,7 +112,10 @@ def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
         lines = [f"{title:<{width}}  {'model':>10}  {baseline_name(ctx.log.summary()):>11}"]
         for row in rows:
             baseline = "" if row.baseline is None else f"{row.baseline:.4g}"
-            lines.append(f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {baseline:>11}  {label_of(row.key)}")
+            label = label_of(row.key)
+            if row.key.startswith("loss/online/"):
+                label += ", over its last whole interval"
+            lines.append(f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {baseline:>11}  {label}")
         logger.info("\n".join(lines))
     if contested := contests(ctx.log.summary()):
         logger.info("\n".join([*_contest_table(contested), *verdicts(contested)]))

@@ -1,13 +1,14 @@
-"""What an engineer would do with the same steady cases and no network: take the nearest, or fit the parameters."""
+"""What an engineer would do with the same steady cases and no network: take the mean or the nearest, or fit."""
 
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import Batch
+from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS
 from eddyform.core.seeding import WHOLE_DRAW, derive_generator
 from eddyform.datasets.dataset import Dataset
@@ -21,11 +22,11 @@ from eddyform.quantities.in_batches import RESULTS, natural_units, targets_of, t
 
 logger = logging.getLogger(__name__)
 
-NEAREST_CASE, REGRESSION = "nearest_case", "regression"
+MEAN_FIELD, NEAREST_CASE, REGRESSION = STEADY_BASELINES = ("mean_field", "nearest_case", "regression")
 
 _MOST_CASES = 1000
 _MOST_POINTS_HELD, _MOST_POINTS_READ = 20_000_000, 200_000_000  # of all cases together
-_PROBES = 256
+_SHAPE_PROBES, _INPUT_PROBES = 256, 1024
 _CPU = torch.device("cpu")
 
 
@@ -52,16 +53,18 @@ class _Survey:
         traits: [1, ...] for each case: its parameters, its shape and its input fields.
         values: [1, columns] for each: its quantities in natural units, with NaN for those that are not known.
         sizes: The different numbers of points that they have on their regions.
+        sums: [N, C] for each predicted region: the sum of their targets, at the points of the first case.
     """
 
     indices: list[int]
     traits: list[list[Tensor]] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
     sizes: set[tuple[int, ...]] = field(default_factory=set)
+    sums: dict[str, Tensor] = field(default_factory=dict)
 
 
 class SteadyBaselines:
-    """Both are fitted to ``training`` when first asked, on the CPU, and work in the model's natural units."""
+    """All are fitted to ``training`` when first asked, on the CPU, and work in the model's natural units."""
 
     def __init__(self, training: Dataset) -> None:
         self._training, self._spec = training, training.spec
@@ -73,9 +76,15 @@ class SteadyBaselines:
         others = [
             self._training.sample(self._survey.indices[row], WHOLE_DRAW) for row in self._distances(batch).argmin(1)
         ]
-        pairs = list(zip(others, batch.split(1), strict=True))
-        regions = [name for name in targets_of(batch) if name != RESULTS]
-        found = {NEAREST_CASE: {name: torch.cat([_carried(name, *pair) for pair in pairs]) for name in regions}}
+        cases = batch.split(1)
+        found: dict[str, dict[str, Tensor]] = {MEAN_FIELD: {}, NEAREST_CASE: {}}
+        for region, total in self._survey.sums.items():
+            mean = (total / len(self._survey.indices)).float()
+            means, neighbours = [], []
+            for case, other in zip(cases, others, strict=True):
+                means.append(_carried(mean, self._first.points(region), case.points(region)))
+                neighbours.append(_carried(targets_of(other)[region], other.points(region), case.points(region)))
+            found[MEAN_FIELD][region], found[NEAREST_CASE][region] = torch.cat(means), torch.cat(neighbours)
         if self._modes is not None:
             found[REGRESSION] = self._modes(batch, is_baseline=True)
         return {name: {region: rows.to(device) for region, rows in own.items()} for name, own in found.items()}
@@ -85,11 +94,15 @@ class SteadyBaselines:
         batch, values = batch.to(_CPU), torch.cat(self._survey.values)
         # For each column, the nearest of the cases that have it.
         distances = self._distances(batch)[:, :, None].where(values.isfinite(), torch.inf)
-        found = {NEAREST_CASE: values.gather(0, distances.argmin(dim=1))}
+        found = {MEAN_FIELD: values.nanmean(dim=0), NEAREST_CASE: values.gather(0, distances.argmin(dim=1))}
         if self._parameters:
             rows = parameter_rows(batch, self._parameters)
             found[REGRESSION] = torch.cat([regression(rows) for regression in self._regressions], dim=1)
         return {name: own * self._units(batch) for name, own in found.items()}
+
+    @cached_property
+    def _first(self) -> Batch:
+        return self._training.sample(0, WHOLE_DRAW)
 
     @cached_property
     def _survey(self) -> _Survey:
@@ -98,6 +111,10 @@ class SteadyBaselines:
             case = self._training.sample(index, WHOLE_DRAW)
             survey.traits.append(self._traits(case))
             survey.sizes.add(tuple(map(len, targets_of(case).values())))
+            for region, target in targets_of(case).items():
+                if region != RESULTS:
+                    carried = _carried(target, case.points(region), self._first.points(region))
+                    survey.sums[region] = carried.double() + survey.sums.get(region, 0)
             if self._declared.columns:
                 survey.values.append(true_quantities(self._declared, case) / self._units(case))
         return survey
@@ -119,35 +136,45 @@ class SteadyBaselines:
         return regressions
 
     @cached_property
-    def _probes(self) -> tuple[Points, Points]:
-        """Where the shapes are compared, and where the input fields are: some points of a few training cases."""
+    def _shape_probes(self) -> Points:
+        """Return where the shapes are compared: some points on the outlines of a few training cases."""
         cases = [self._training.sample(index, WHOLE_DRAW) for index in evenly(len(self._training), 4)]
+        return _some_points(torch.cat([_outline(case).pos for case in cases]), _SHAPE_PROBES)
 
-        def some(pos: Tensor) -> Points:
-            pos = pos[torch.randperm(len(pos), generator=derive_generator("probes"))[:_PROBES]]
-            return Points(pos, None, (len(pos),))
-
-        return some(torch.cat([_outline(case).pos for case in cases])), some(cases[0].queries.pos)
+    @cached_property
+    def _input_probes(self) -> dict[str, Points]:
+        """Return where the inputs are compared, on each region that has input fields or categories."""
+        regions = {name: self._first.points(name) for name in (QUERIES, *self._spec.regions)}
+        return {name: _some_points(points.pos, _INPUT_PROBES) for name, points in regions.items() if _inputs(points)}
 
     def _traits(self, case: Batch) -> list[Tensor]:
-        """[1, ...] each: the parameters, the distance of each probe from the shape, and the inputs at the probes."""
-        (of_shape, of_fields), outline = self._probes, _outline(case)
-        distances = (outline.pos[nearest(outline, of_shape, 1)[:, 0]] - of_shape.pos).norm(dim=1)
-        traits = [parameter_rows(case, self._parameters), distances[None] / float(of_shape.pos.std(dim=0).max() + 1e-9)]
-        if case.queries.features is not None:
-            traits.append(case.queries.features[nearest(case.queries, of_fields, 1)[:, 0]].reshape(1, -1))
+        """Return [1, ...] each: the parameters, each probe's distance from the shape, and each input at the probes."""
+        probes, outline = self._shape_probes, _outline(case)
+        distances = (outline.pos[nearest(outline, probes, 1)[:, 0]] - probes.pos).norm(dim=1)
+        traits = [parameter_rows(case, self._parameters), distances[None] / float(probes.pos.std(dim=0).max() + 1e-9)]
+        for region, probes in self._input_probes.items():
+            points = case.points(region)
+            at_probes = points.map(itemgetter(nearest(points, probes, 1)[:, 0]), probes.sizes)
+            traits += [values.reshape(1, -1) for values in _inputs(at_probes)]
         return traits
 
     def _distances(self, batch: Batch) -> Tensor:
-        """[B, M] squared. The shape, and the input fields, each count as much as all parameters together."""
-        own = [torch.cat(each) for each in zip(*map(self._traits, batch.split(1)), strict=True)]
-        known = [torch.cat(each) for each in zip(*self._survey.traits, strict=True)]
+        """[B, M] squared. The shape and each kind of input count as much as all parameters together."""
+        traits = [torch.cat(rows) for rows in zip(*map(self._traits, batch.split(1)), strict=True)]
         distances = torch.zeros(len(batch), len(self._survey.indices))
-        for mine, theirs in zip(own, known, strict=True):
-            # What differs by no more than rounding has no say.
-            if theirs.numel() and (variances := theirs.var(dim=0, correction=0)).mean() > 1e-8:
-                distances += torch.cdist(mine.double(), theirs.double()).square() / variances.sum()
+        for place, (known, variance) in self._telling_traits.items():
+            distances += torch.cdist(traits[place].double(), known).square() / variance
         return distances
+
+    @cached_property
+    def _telling_traits(self) -> dict[int, tuple[Tensor, float]]:
+        """Return the values [M, ...] and the total variance of each trait that differs by more than rounding."""
+        telling = {}
+        for place, rows in enumerate(zip(*self._survey.traits, strict=True)):
+            known = torch.cat(rows).double()
+            if known.numel() and (variances := known.var(dim=0, correction=0)).mean() > 1e-8:
+                telling[place] = (known, float(variances.sum()))
+        return telling
 
     def _units(self, batch: Batch) -> Tensor:
         """[B, columns]"""
@@ -158,9 +185,23 @@ def _outline(case: Batch) -> Points:
     return case.regions.get(ANCHORS, case.queries)
 
 
-def _carried(region: str, other: Batch, case: Batch) -> Tensor:
-    """The target of the ``other`` case at the points of ``case``: point for point if one is the other deformed."""
-    theirs, own, values = other.points(region), case.points(region), targets_of(other)[region]
-    if theirs.sizes == own.sizes and (theirs.pos - own.pos).norm() < 0.25 * (own.pos - own.pos.mean(dim=0)).norm():
+def _some_points(pos: Tensor, count: int) -> Points:
+    pos = pos[torch.randperm(len(pos), generator=derive_generator("probes"))[:count]]
+    return Points(pos, None, (len(pos),))
+
+
+def _inputs(points: Points) -> list[Tensor]:
+    """Return what is given at the points, [N, k] each: the input fields together, and each category one-hot."""
+    given = [] if points.features is None else [points.features]
+    for name, labels in points.fields.items():
+        if count := points.meanings[name].num_categories:
+            given.append((labels[:, None] == torch.arange(count)).float())
+    return given
+
+
+def _carried(values: Tensor, source: Points, wanted: Points) -> Tensor:
+    """Take ``values`` from the ``source`` to the ``wanted`` points: point for point if one is the other deformed."""
+    extent = (wanted.pos - wanted.pos.mean(dim=0)).norm()
+    if source.sizes == wanted.sizes and (source.pos - wanted.pos).norm() < 0.25 * extent:
         return values
-    return values[nearest(theirs, own, 1)[:, 0]]
+    return values[nearest(source, wanted, 1)[:, 0]]
