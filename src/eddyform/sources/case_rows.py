@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.fields.units import converted
-from eddyform.sources.case_tables import is_name_column, listed_name, name_column
+from eddyform.sources.case_tables import is_name_column, listed_name, name_column, whole_number
 from eddyform.sources.formats.tables.column_names import are_whole, is_time
 from eddyform.sources.formats.tables.table import Table, read_table
 from eddyform.sources.formats.tables.table_headers import Column
@@ -40,6 +41,12 @@ class CaseRows:
     times: np.ndarray | None = None
     time_unit: str | None = None
 
+    @cached_property
+    def names_by_number(self) -> dict[int | None, str | None]:
+        """Return the name of each row by its number, if the table calls all of its cases by numbers."""
+        names = {whole_number(name or ""): name for name in self.rows}
+        return {} if None in names else names
+
     def varies(self, name: str | None) -> bool:
         return len(self.rows[name]) > 1
 
@@ -66,6 +73,14 @@ def is_running_number(name: str, values: np.ndarray) -> bool:
     return bool(_RUNNING_NUMBER.fullmatch(name)) and are_whole(values)
 
 
+def read_one_case(table: Table, layout: Layout, notices: Notices, *, are_results: bool) -> CaseRows:
+    """Take the numbers of a table with one row, which holds for the case in whose folder it is."""
+    values = table.numbers(layout.decimal, gaps=are_results)
+    notices.skipped(table.file, [name for name in table.columns if name not in values], "not numbers")
+    _drop_running_numbers(table.file, values, keys_of(layout.parameters), notices)
+    return CaseRows(table.file, values, table.described, {None: np.array([0])})
+
+
 def read_case_rows(file: Path, layout: Layout, notices: Notices, *, are_results: bool = False) -> CaseRows:
     """Results may have empty cells, which become NaN. Parameters may have a row for each time."""
     if (size := file.stat().st_size) > _MOST_BYTES:
@@ -75,7 +90,8 @@ def read_case_rows(file: Path, layout: Layout, notices: Notices, *, are_results:
     table = read_table(file, lambda name: is_name_column(name) or is_time(name), wanted)
     key = name_column(table)
     values = table.numbers(layout.decimal, without=key, gaps=are_results)
-    notices.skipped(file, [name for name in table.columns if name != key and name not in values], "not numbers")
+    texts = [name for name in table.columns if name != key and name not in values and name.lower() != "split"]
+    notices.skipped(file, texts, "not numbers")
     for name in values if are_results else ():
         cells = zip(table.columns[name], values[name], strict=True)
         words = [f"'{cell.strip()}'" for cell, value in cells if np.isnan(value) and cell.strip()]

@@ -191,7 +191,7 @@ class _Reading:
         if not _are_even(steps):
             at = int(np.abs(steps - usual).argmax())
             problem = f"the time steps of {self._case} are unequal: {steps[at]:g} from frame {at} to {at + 1}"
-            remedy = how_to_equal_steps(usual)
+            remedy = how_to_equal_steps(usual, all(float(time).is_integer() for time in times))
             if len(steps) > 2 and _are_even(steps[1:]):
                 remedy = f"Leave out the first frame with layout.first_frame. {remedy}"
             self.problems.append(f"{self._source.origin}: {problem}, but {usual:g} in the median. {remedy}")
@@ -218,10 +218,10 @@ class _Reading:
         self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")
 
 
-def how_to_equal_steps(step: float) -> str:
+def how_to_equal_steps(step: float, are_times_whole: bool) -> str:
     """Say how cases come to have one time step, since a model learns a single one."""
     remedy = f"A model learns one step. To interpolate the frames to it, write layout: {{time_step: {step:g}}}."
-    if step.is_integer():
+    if are_times_whole:
         remedy += " If these are the iterations of a steady solver, write layout: {first_frame: -1}."
     return remedy
 

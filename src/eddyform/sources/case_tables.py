@@ -15,6 +15,7 @@ from eddyform.sources.registry import SUFFIXES
 
 # In the order in which they are taken for the names of the cases.
 _NAME_COLUMNS = ("case", "name", "file", "folder", "id", "casename", "caseid", "filename", "run", "simulation")
+_NAME_COLUMNS += ("runid", "runnumber", "simid", "sampleid", "designid", "sample", "design", "experiment")
 
 
 def is_name_column(name: str) -> bool:
@@ -45,6 +46,18 @@ def listed_name(entry: str) -> str:
     return comparable(entry if plain == entry else re.split(r"[/\\]", plain)[-1])
 
 
+def number_in(name: str) -> int | None:
+    """Return the last number in the name of a case, by which a table may call it: 7 for ``run_007``."""
+    numbers = re.findall(r"[0-9]+", name)
+    return int(numbers[-1]) if numbers else None
+
+
+def whole_number(entry: str) -> int | None:
+    """Return the number that an entry of a table or a list is, if it is one that can count cases."""
+    match = re.fullmatch(r"([0-9]{1,18})(\.0+)?", entry)
+    return int(match[1]) if match else None
+
+
 def is_case_table(file: Path, neighbours: Iterable[str], layout: Layout) -> bool:
     """Whether a table lists cases, and not points. ``neighbours`` are the names in its folder."""
     if not (table := peek_table(file, is_name_column)) or not (key := name_column(table)):
@@ -55,7 +68,9 @@ def is_case_table(file: Path, neighbours: Iterable[str], layout: Layout) -> bool
         return True
     if len(set(names)) < len(names) or (has_coordinates and all(map(is_number, names))):
         return False
-    return not {listed_name(name) for name in neighbours if name != file.name}.isdisjoint(names)
+    others = {listed_name(name) for name in neighbours if name != file.name}
+    numbers = set(map(whole_number, names))
+    return not others.isdisjoint(names) or (None not in numbers and not numbers.isdisjoint(map(number_in, others)))
 
 
 def _letters(name: str) -> str:

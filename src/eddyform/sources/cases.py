@@ -11,8 +11,20 @@ from pathlib import Path
 from eddyform.core.errors import DataError
 from eddyform.sources.case_tables import is_case_table, without_ending
 from eddyform.sources.layout import Layout
-from eddyform.sources.manifests import MANIFESTS, SPLIT_LISTS, SPLIT_WORDS, listed_splits, splits_in_lists
+from eddyform.sources.manifests import (
+    LIST_ENDINGS,
+    MANIFESTS,
+    SPLIT_TABLES,
+    SPLIT_WORDS,
+    list_entries,
+    listed_splits,
+    may_list_a_split,
+    split_of,
+    splits_in_column,
+    splits_in_lists,
+)
 from eddyform.sources.memory import Notices
+from eddyform.sources.named_tables import is_named_table
 from eddyform.sources.reading import reading
 from eddyform.sources.registry import FORMATS, format_of
 
@@ -43,22 +55,38 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     with reading(folder, "a readable folder"):
         entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
     files, folders = [], []
+    names = [entry.name for entry in entries]
     for entry in entries:
         name, path = entry.name.lower(), folder / entry.name
         if _LITTER.fullmatch(name) or name in (*PARAMETER_FILES, PARAMETER_TABLE):
             continue
         if entry.is_dir() and not name.endswith(".zarr"):
             folders.append(path)
-        elif name != RESULTS_TABLE or not is_case_table(path, (each.name for each in entries), Layout()):
+        elif not _goes_with_cases(path, names):
             files.append(path)
     return files, folders
+
+
+def _goes_with_cases(file: Path, neighbours: Sequence[str]) -> bool:
+    """Tell whether a CSV file has the parameters, results or splits of cases, and so is not a case itself."""
+    name = file.name.lower()
+    if name == RESULTS_TABLE and is_case_table(file, neighbours, Layout()):
+        return True
+    if name.endswith(".csv") and may_list_a_split(file) and list_entries(file):
+        return True
+    return name in ("splits.csv", "split.csv") or is_named_table(file, neighbours)
 
 
 def side_files_in(folder: Path) -> list[Path]:
     """The files that may hold the parameters, results or splits of cases in or below a folder."""
     names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
-    wanted = (*PARAMETER_FILES, PARAMETER_TABLE, RESULTS_TABLE, *MANIFESTS, *SPLIT_LISTS)
-    return [folder / name for name in names if name.lower() in wanted]
+    wanted = (*PARAMETER_FILES, *SPLIT_TABLES, *MANIFESTS)
+    files = [folder / name for name in names if name.lower().endswith((*wanted, *LIST_ENDINGS))]
+    return [
+        file
+        for file in files
+        if file.name.lower() in wanted or is_named_table(file, names) or (may_list_a_split(file) and list_entries(file))
+    ]
 
 
 def chosen(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:
@@ -100,11 +128,6 @@ def warn_of_other_formats(folder: Path, kind: str, notices: Notices) -> None:
     notices.skipped(folder, [file.name for file in tables], _UNREAD_TABLE)
     why = f"the format is {kind}; layout.format chooses another"
     notices.skipped(folder, [file.name for file in others if file not in tables], why)
-
-
-def split_of(name: str) -> str | None:
-    found = {SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_WORDS}
-    return found.pop() if len(found) == 1 else None
 
 
 def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[str, Path]:
@@ -166,12 +189,30 @@ def find_splits(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | No
     cases = list(cases)
     if splits := _splits_in_names(origin, cases):
         return splits
-    files = {file.name.lower(): file for file in side_files_in(origin)} if is_folder(origin) else {}
+    if not is_folder(origin):
+        return None
+    for folder in (origin, *filter(_holds_split_lists, contents(origin)[1])):
+        if splits := _listed_in(folder, cases):
+            return ManifestSplits(splits)
+    return None
+
+
+def _holds_split_lists(folder: Path) -> bool:
+    return bool(re.search(r"(?<![a-z])splits?$", folder.name.lower()))
+
+
+def _listed_in(folder: Path, cases: Sequence[str]) -> dict[str, list[str]] | None:
+    files = {file.name.lower(): file for file in side_files_in(folder) if file.is_file()}
     for name in MANIFESTS:
         if name in files and (splits := listed_splits(files[name], cases)):
-            return ManifestSplits(splits)
-    lists = [file for name, file in files.items() if name in SPLIT_LISTS]
-    return ManifestSplits(splits) if lists and (splits := splits_in_lists(lists, cases)) else None
+            return splits
+    lists = [file for file in files.values() if may_list_a_split(file)]
+    if lists and (splits := splits_in_lists(lists, cases)):
+        return splits
+    for name in SPLIT_TABLES:
+        if name in files and (splits := splits_in_column(files[name], cases)):
+            return splits
+    return None
 
 
 def _splits_in_names(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | None:

@@ -30,7 +30,7 @@ def fill_value_in(values: Floats) -> float | None:
 
 def stands_for_nothing(value: float) -> bool:
     """Tell whether a single number, such as a parameter, is a fill value. 9999 may well be a setting."""
-    return (value < 0 or value > min(_HUGE)) and fill_value_in(np.array([value])) is not None
+    return (value <= -SMALLEST_FILL_VALUE or value > min(_HUGE)) and fill_value_in(np.array([value])) is not None
 
 
 def fill_value_problem(what: str, value: float) -> str:

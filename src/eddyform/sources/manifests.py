@@ -1,70 +1,159 @@
-"""The splits that a ``manifest.json``, a ``splits.json`` or a ``train.txt`` and its like list beside the cases."""
+"""The splits that files beside the cases list: a ``splits.json``, lists such as ``train.txt``, or a table's column."""
 
 import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from eddyform.core.errors import DataError, listed
 from eddyform.core.text import decode_text
-from eddyform.sources.case_tables import comparable, listed_name
+from eddyform.sources.case_tables import (
+    comparable,
+    is_case_table,
+    is_name_column,
+    listed_name,
+    name_column,
+    number_in,
+    whole_number,
+)
+from eddyform.sources.formats.tables.table import read_table, text_lines
+from eddyform.sources.formats.tables.table_headers import SEPARATORS, split_rows
+from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 from eddyform.sources.reading import reading
 
-MANIFESTS = ("splits.json", "manifest.json")
+MANIFESTS = ("splits.json", "split.json", "manifest.json")
+SPLIT_TABLES = ("splits.csv", "split.csv", "parameters.csv", "results.csv")
 SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLIT_WORDS |= {"val": "valid", "valid": "valid", "validation": "valid"}
-SPLIT_LISTS = tuple(f"{word}.txt" for word in SPLIT_WORDS)
+LIST_ENDINGS = (".txt", ".csv", ".lst", ".list", ".json")
+_MOST_BYTES_OF_A_LIST = 2**24
 # AirfRANS lists the splits of four tasks. The first that a manifest has counts.
 _TASKS = ("", "full_", "scarce_", "reynolds_", "aoa_")
 
-
-def listed_splits(file: Path, cases: Sequence[str]) -> dict[str, list[str]] | None:
-    """The cases of each split in their own order, or None unless the file gives a training split and another."""
-    notices = Notices()
-    lists = _split_lists(_read(file, notices))
-    return _splits(file, lists, cases, notices) if lists else None
+Splits = dict[str, list[str]]
+Lists = Sequence[tuple[str, Sequence[Any]]]
 
 
-def splits_in_lists(files: Sequence[Path], cases: Sequence[str]) -> dict[str, list[str]] | None:
-    """The same for files such as ``train.txt``, with a case on each line."""
-    lists = []
+def split_of(name: str) -> str | None:
+    """Return the one split that the words of a name speak of."""
+    found = {SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+def may_list_a_split(file: Path) -> bool:
+    return file.suffix.lower() in LIST_ENDINGS and split_of(file.stem) is not None
+
+
+def listed_splits(file: Path, cases: Sequence[str]) -> Splits | None:
+    """Return the cases of each split in a JSON file, in their own order, or None if it holds none out."""
+    return _splits(file, _split_lists(_read(file)), cases)
+
+
+def splits_in_lists(files: Sequence[Path], cases: Sequence[str]) -> Splits | None:
+    """Return the splits in files such as ``train.txt`` and ``test_ids.txt``, which have a case on each line."""
+    find_case, lists = _case_finder(cases, files[0].parent), []
     for file in files:
-        with reading(file, "a readable list of cases"):
-            lines = decode_text(file.read_bytes()).splitlines()
-        lists.append((SPLIT_WORDS[file.stem.lower()], [line.strip() for line in lines if line.strip()]))
-    present = set(map(comparable, cases))
-    if not any(listed_name(name) in present for _, names in lists for name in names[:100]):
-        return None  # they hold something else
-    return _splits(files[0].with_name("*.txt"), lists, cases, Notices())
+        entries = list_entries(file)
+        if entries and not find_case(entries[0]) and re.fullmatch(r"[^\W\d]+([ _]?id)?s?", entries[0], re.IGNORECASE):
+            entries = entries[1:]  # a header
+        if any(map(find_case, entries)):  # or else it holds something else, such as a log
+            lists.append((str(split_of(file.stem)), entries))
+    return _splits(files[0].with_name(f"*{files[0].suffix}"), lists, cases)
 
 
-def _splits(
-    file: Path, lists: Sequence[tuple[str, list[Any]]], cases: Sequence[str], notices: Notices
-) -> dict[str, list[str]] | None:
-    split_by_name: dict[str, str] = {}
-    for split, names in lists:
-        for name in (listed_name(str(each)) for each in names):
-            if split_by_name.setdefault(name, split) != split:
-                raise DataError(f"{file} lists {name} for both {split_by_name[name]} and {split}. Take it out of one.")
-    present = {comparable(case): case for case in cases}
-    if absent := [name for name in split_by_name if name not in present]:
+def list_entries(file: Path) -> list[str]:
+    """Return the entries of a list of cases, and none for a file that holds something else."""
+    if not file.is_file() or file.stat().st_size > _MOST_BYTES_OF_A_LIST:
+        return []
+    if file.suffix.lower() == ".json":
+        entries = _read(file)
+        return list(map(str, entries)) if isinstance(entries, list) else []
+    head = _rows(text_lines(file, only_head=True))
+    if len(head) < 2 or all(len(row) == 1 for row in head):
+        return [cell for row in _rows(text_lines(file)) for cell in row]
+    neighbours = (other.name for other in file.parent.iterdir())
+    if file.stem[-1].isdigit() or not is_case_table(file, neighbours, Layout()):
+        return []
+    table = read_table(file, is_name_column, "the cases.")
+    return list(table.columns[str(name_column(table))])
+
+
+def _rows(lines: Sequence[str]) -> list[list[str]]:
+    lines = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
+    separator = next((mark for mark in ";\t" if lines and mark in lines[0]), ",")
+    return [list(filter(None, cells)) for _, cells in split_rows(lines, separator, 0)]
+
+
+def splits_in_column(file: Path, cases: Sequence[str]) -> Splits | None:
+    """Return the splits in a table of cases that has a column ``split``."""
+    head = text_lines(file, only_head=True)[:1]
+    for separator in SEPARATORS:
+        names = [name.lower() for _, cells in split_rows(head, separator, 0) for name in cells]
+        if "split" in names and any(map(is_name_column, names)):
+            key, column = names.index(next(filter(is_name_column, names))), names.index("split")
+            lists = defaultdict(list)
+            for _, cells in split_rows(text_lines(file), separator, 0):
+                if len(cells) > max(key, column) and (split := split_of(cells[column])):
+                    lists[split].append(cells[key])
+            return _splits(file, list(lists.items()), cases)
+    return None
+
+
+def _case_finder(cases: Sequence[str], where: Path) -> Callable[[str], str | None]:
+    """Return a function that finds the case which an entry means by its name, its path or its number."""
+    by_name = {comparable(case): case for case in cases}
+    by_number = defaultdict(list)
+    for case in cases:
+        by_number[number_in(case)].append(case)
+
+    def find_case(entry: str) -> str | None:
+        for name in (listed_name(entry), *map(comparable, reversed(re.split(r"[/\\]", entry)))):
+            if name in by_name:
+                return by_name[name]
+        numbered = by_number.get(number, []) if (number := whole_number(entry)) is not None else []
+        if len(numbered) > 1:
+            raise DataError(
+                f"{where}: the splits list {entry}, which may mean {listed(numbered, 2)}. List their names."
+            )
+        return numbered[0] if numbered else None
+
+    return find_case
+
+
+def _splits(file: Path, lists: Lists, cases: Sequence[str]) -> Splits | None:
+    find_case, notices = _case_finder(cases, file), Notices()
+    split_by_case: dict[str, str] = {}
+    absent = []
+    for split, entries in lists:
+        for entry in map(str, entries):
+            if (case := find_case(entry)) is None:
+                absent.append(entry)
+            elif split_by_case.setdefault(case, split) != split:
+                raise DataError(f"{file} lists {case} for both {split_by_case[case]} and {split}. Take it out of one.")
+    omitted = [case for case in cases if case not in split_by_case]
+    if absent and omitted and all(whole_number(entry) is not None for entry in absent):
+        problem = f"lists the number {absent[0]}, which no case has, and leaves out {omitted[0]}"
+        raise DataError(f"{file} {problem}, so it may count otherwise than their names. List the names of the cases.")
+    if absent:
         notices.once(file, f"it lists cases that are not there: {listed(absent, 3)}")
-    splits = {
-        split: own
-        for split in ("train", "valid", "test")
-        if (own := [case for name, case in present.items() if split_by_name.get(name) == split])
-    }
-    if "train" not in splits or len(splits) < 2:
-        notices.once(file, "its splits are not used, since they need a case for training and one to hold out")
-        return None
-    if omitted := [case for name, case in present.items() if name not in split_by_name]:
+    # One list alone divides the cases too.
+    named = {split for split, _ in lists}
+    if split_by_case and ("train" not in named or named == {"train"}):
+        split_by_case |= dict.fromkeys(omitted, "test" if "train" in named else "train")
+    elif split_by_case and omitted:
         notices.once(file, f"it puts these cases in no split: {listed(omitted, 3)}")
-    return splits
+    splits = {
+        split: members
+        for split in ("train", "valid", "test")
+        if (members := [case for case in cases if split_by_case.get(case) == split])
+    }
+    return splits if splits.keys() - {"train"} else None
 
 
-def _read(file: Path, notices: Notices) -> Any:
+def _read(file: Path) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         counts = Counter(key for key, _ in pairs)
         if twice := [key for key in counts if counts[key] > 1 and key.lower().rpartition("_")[2] in SPLIT_WORDS]:
@@ -72,22 +161,29 @@ def _read(file: Path, notices: Notices) -> Any:
         return dict(pairs)
 
     with reading(file, "a readable manifest"):
+        text = decode_text(file.read_bytes())
         try:
-            return json.loads(decode_text(file.read_bytes()), object_pairs_hook=without_repeats)
+            return json.loads(text, object_pairs_hook=without_repeats)
         except json.JSONDecodeError as error:
-            # Other programs write files of this name too, so it may never have been meant to list splits.
-            notices.once(file, f"any splits in it are not used, since it is not valid JSON ({error})")
-            return None
+            # Other programs write files of such names too, which were never meant to list splits.
+            if "split" not in file.name.lower() and not re.search(r"train\W+\[", text, re.IGNORECASE):
+                return None
+            raise DataError(f"{file} is not valid JSON ({error}), so its splits are not known. Correct it.") from None
 
 
-def _split_lists(manifest: Any) -> list[tuple[str, list[Any]]]:
+def _split_lists(manifest: Any) -> Lists:
     if not isinstance(manifest, Mapping):
         return []
-    lists = {key.lower(): names for key, names in manifest.items() if isinstance(names, list)}
+    lists = {
+        re.sub(r"_(ids|cases|names|files|set)$", "", key.lower()): names
+        for key, names in manifest.items()
+        if isinstance(names, list)
+    }
     if "scarce_train" in lists and "full_test" in lists:  # the task with few cases has no test of its own
         lists.setdefault("scarce_test", lists["full_test"])
     for task in _TASKS:
         found = [(split, lists[task + word]) for word, split in SPLIT_WORDS.items() if task + word in lists]
         if "train" in dict(found):
             return found
-    return _split_lists(manifest.get("splits"))
+    held_out = [(split, lists[word]) for word, split in SPLIT_WORDS.items() if word in lists]
+    return _split_lists(manifest.get("splits")) or held_out

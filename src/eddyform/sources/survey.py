@@ -141,7 +141,8 @@ def _unequal_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str
     if not steps or steps[-1][0] <= 1.01 * steps[0][0]:
         return []
     ends = " to ".join(f"{step:g} in {name}" for step, name in (steps[0], steps[-1]))
-    return [f"{source.origin}: the time step ranges from {ends}. {how_to_equal_steps(float(steps[-1][0]))}"]
+    remedy = how_to_equal_steps(steps[-1][0], all(float(step).is_integer() for step, _ in steps))
+    return [f"{source.origin}: the time step ranges from {ends}. {remedy}"]
 
 
 def figures_of(spread: Spread) -> list[tuple[float, float, float, float]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -73,9 +74,16 @@ def text_lines(file: Path, only_head: bool = False) -> list[str]:
     with reading(file, "a readable text table"), file.open("rb") as stream:
         raw = stream.read(_HEAD_BYTES if only_head else -1)
         # A DOS end-of-file mark is the one control character that editors add unasked.
-        lines = (decode_text(raw).rstrip("\x1a") + " ").splitlines()
+        lines = decode_text(raw).rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     lines[-1] = "" if only_head and len(raw) == _HEAD_BYTES else lines[-1].rstrip(" ")
-    return [*lines[:HEADER_WITHIN], ""] if only_head else lines
+    if not only_head:
+        return lines
+    head = lines[:HEADER_WITHIN]
+    if len(lines) > HEADER_WITHIN or len(raw) == _HEAD_BYTES:  # the cut must not lie within a quoted cell
+        quotes = accumulate(line.count('"') for line in head)
+        ends = [end for end, count in enumerate(quotes, 1) if count % 2 == 0]
+        head = head[: ends[-1]] if ends and ends[-1] > len(head) // 2 else head
+    return [*head, ""]
 
 
 def read_table(file: Path, is_key: IsKey, wanted: str) -> Table:

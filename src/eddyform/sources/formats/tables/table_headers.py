@@ -6,6 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain, pairwise
 
 from eddyform.core.csv_text import plain_cell
 from eddyform.sources.formats.tables.table_numbers import is_number
@@ -55,32 +57,51 @@ class Header:
 
 
 def split_rows(lines: Sequence[str], separator: str, offset: int) -> Iterator[Row]:
-    """The lines that are not blank. ``offset`` lines of the file come before them."""
-    for number, line in enumerate(lines, offset + 1):
-        line = " ".join(line.split()) if separator == " " else line
-        # Line by line, so that a stray quote in a title cannot swallow the table.
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else None
-        if any(cells := [cell.strip() for cell in cells or line.split(separator)]):
-            yield number, list(map(plain_cell, cells)) if "'" in line else cells
+    """Yield the rows that are not blank. ``offset`` lines of the file come before the ``lines``."""
+    index = 0
+    while index < len(lines):
+        line = " ".join(lines[index].split()) if separator == " " else lines[index]
+        cells, count = _quoted_row(line, lines, index, separator) if '"' in line else (line.split(separator), 1)
+        if any(cells := [cell.strip() for cell in cells]):
+            yield offset + index + 1, list(map(plain_cell, cells)) if "'" in line or count > 1 else cells
+        index += count
+
+
+def _quoted_row(line: str, lines: Sequence[str], index: int, separator: str) -> tuple[list[str], int]:
+    """Return the cells of the row that begins with ``line`` at ``index``, and how many lines it takes."""
+    following = (lines[later] for later in range(index + 1, len(lines)))
+    texts = (text + "\n" for text in chain([line], following))
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:  # a stray quote, as in a title, must not swallow the table
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True)), 1
 
 
 def find_header(lines: Sequence[str], offset: int, is_key: IsKey) -> Header | None:
     """The first line that has a column ``is_key``, and numbers below it."""
+
+    @cache
+    def rows_with(separator: str) -> tuple[list[Row], list[int]]:
+        rows = list(split_rows(lines[:HEADER_WITHIN], separator, offset))
+        return rows, [index for index, (_, cells) in enumerate(rows) if any(map(is_number, cells))]
+
     # Numbers usually start at once, or after a line of units. A table of results may start with empty cells.
     for reach in (2, HEADER_WITHIN):
         for separator in SEPARATORS:
-            rows = list(split_rows(lines[:HEADER_WITHIN], separator, offset))
-            for index, (number, cells) in enumerate(rows):
-                text, below = lines[number - offset - 1], rows[index + 1 :][:reach]
-                if header := _as_header((number, cells), text, below, separator, is_key):
-                    return header
+            rows, with_numbers = rows_with(separator)
+            for earlier, first in pairwise([0, *with_numbers]):
+                for index in range(max(earlier, first - reach), first):
+                    text, below = lines[rows[index][0] - offset - 1], rows[index + 1 : first + 1]
+                    if header := _as_header(rows[index], text, below, separator, is_key):
+                        return header
     return None
 
 
 def _as_header(row: Row, text: str, below: list[Row], separator: str, is_key: IsKey) -> Header | None:
-    number, cells = row
-    position = next((index for index, (_, own) in enumerate(below) if any(map(is_number, own))), None)
-    if position is None:
+    """Read a row as the header of the rows ``below``, of which the last is the first with numbers."""
+    (number, cells), position = row, len(below) - 1
+    if is_number(cells[0]):
         return None
     between, values = below[:position], below[position][1]
     cells = cells[1:] if cells[0] in ("#", "%") and len(cells) != len(values) else cells
@@ -125,6 +146,7 @@ def rejoined(cells: list[str], separator: str) -> list[str]:
 
 def columns_of(cells: Sequence[str], units: Sequence[str] = ()) -> list[Column]:
     """``units`` is the row of units under the header, if there is one."""
+    cells = [cell.replace("\n", " ") for cell in cells]  # a spreadsheet's header may have its unit on a second line
     parts = {cell: name_and_unit(cell) for cell in cells}
     earlier = {cell: _UNIT.sub("", cell) or cell for cell in cells}
     counts, earlier_counts = Counter(name for name, _ in parts.values()), Counter(earlier.values())
