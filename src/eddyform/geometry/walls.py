@@ -14,9 +14,10 @@ from eddyform.core.large import is_large
 from eddyform.core.progress import announced
 from eddyform.geometry.facets import Facets, directions_of, nonzero, sums_over
 from eddyform.geometry.nearest import nearest_rows
+from eddyform.geometry.nearest_facets import FacetTree, exported_nearest_facets
 from eddyform.geometry.point_tree import PointTree
 
-_CANDIDATES = 12  # the facets, by their centres, among which the nearest is looked for
+_CANDIDATES = 12  # the facets, by their centres, among which those are looked for that are as near as the nearest
 _NEIGHBOURS = {2: 12, 3: 48}  # enough patches of half a spacing to reach about two spacings
 _POINTS_AT_ONCE = 4096
 _FAR_AWAY = 1e9  # spacings: where empty patches are put, so that they are nobody's neighbours
@@ -53,7 +54,8 @@ class Walls:
     def nearest(self, positions: Tensor) -> NearestWall:
         """For ``positions`` [N, D]."""
         if torch.compiler.is_exporting():
-            return self._nearest(positions, self._candidates(positions))
+            nearest = exported_nearest_facets(self.facets.corners, positions)
+            return self._nearest(positions, torch.cat([self._around(positions), nearest[:, None]], dim=1))
         parts = [self._nearest(own, near) for own, near in self._with_candidates(positions)]
         return NearestWall(**{name: torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
@@ -106,23 +108,30 @@ class Walls:
         return ((weights * turning).sum(dim=1) / nonzero((weights * squares).sum(dim=1)))[groups]
 
     def _with_candidates(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """The ``positions`` in parts [n, D], each with its candidates [n, k]."""
+        """Yield the ``positions`` in parts [n, D], each with the facets [n, k] around it and, last, the nearest."""
+        tree = FacetTree(self.facets.corners)
+        for part, around in self._with_facets_around(positions):
+            yield part, torch.cat([around, tree.nearest(part)[:, None]], dim=1)
+
+    def _with_facets_around(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         parts = positions.split(_POINTS_AT_ONCE)
         if not is_large(len(positions)):
-            yield from zip(parts, self._candidates(positions).split(_POINTS_AT_ONCE), strict=True)
+            yield from zip(parts, self._around(positions).split(_POINTS_AT_ONCE), strict=True)
             return
         centres = self.facets.centres.detach().numpy()
         tree = PointTree(centres, min(_CANDIDATES, len(centres)), coarse=True)
         for part in announced(parts, "finding the nearest walls", "pieces"):
             yield part, torch.from_numpy(tree.closest(part.detach().numpy())[1])
 
-    def _candidates(self, positions: Tensor) -> Tensor:
+    def _around(self, positions: Tensor) -> Tensor:
         centres = self.facets.centres
         return nearest_rows(centres, positions, min(_CANDIDATES, centres.shape[0]))
 
     def _nearest(self, positions: Tensor, near: Tensor) -> NearestWall:
         offsets = offsets_from(self.facets.corners[near], positions[:, None])
         distances = offsets.norm(dim=2)
+        is_repeated = (near[:, :-1] == near[:, -1:]).long().sum(dim=1, keepdim=True) > 0
+        distances = torch.cat([distances[:, :-1], torch.where(is_repeated, torch.inf, distances[:, -1:])], dim=1)
         least = distances.amin(dim=1)
         # A corner is as near to all the facets that meet in it.
         shares = (distances <= least[:, None] + 1e-4 * self._spacing).double()

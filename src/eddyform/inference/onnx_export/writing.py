@@ -15,50 +15,12 @@ from torch import Tensor
 from eddyform.core.atomic import write_files
 from eddyform.core.errors import UserError
 from eddyform.core.optional import import_extra
-from eddyform.geometry.nearest import EXPORTED_SEARCH
 from eddyform.inference.onnx_export.graph import Graph
+from eddyform.inference.onnx_export.operators import FUNCTIONS, OPSET
 
 FORMAT_VERSION = 1
 
-_OPSET, _EXAMPLE_SIZE = 20, 53
-_DOMAIN, _, _SEARCH = EXPORTED_SEARCH.partition("::")
-# It measures every pair, 2**20 at a time. Where there are fewer than k points, the farthest repeats.
-_SEARCH_FUNCTION = f"""
-<domain: "{_DOMAIN}", opset_import: ["": {_OPSET}]>
-{_SEARCH} (points, centres, k) => (rows) {{
-    zero = Constant <value_ints = [0]> ()
-    one = Constant <value_ints = [1]> ()
-    two = Constant <value_ints = [2]> ()
-    pairs = Constant <value_ints = [{2**20}]> ()
-    size = Shape <end = 1> (points)
-    count = Shape <end = 1> (centres)
-    fitting = Div (pairs, size)
-    at_once = Max (fitting, one)
-    last = Sub (count, one)
-    full_parts = Div (last, at_once)
-    parts = Add (full_parts, one)
-    trips = Squeeze (parts)
-    found = Min (k, size)
-    by_axis = Transpose (points)
-    none = SequenceEmpty <dtype = 7> ()
-    searched = Loop (trips, , none) <body = part (int64 number, bool going, seq(int64[?, ?]) so_far)
-        => (bool goes_on, seq(int64[?, ?]) more) {{
-        first = Mul (at_once, number)
-        end = Add (first, at_once)
-        own = Slice (centres, first, end, zero)
-        spread = Unsqueeze (own, two)
-        offsets = Sub (spread, by_axis)
-        squares = ReduceSumSquare <keepdims = 0> (offsets, one)
-        least, nearest = TopK <largest = 0> (squares, found)
-        more = SequenceInsert (so_far, nearest)
-        goes_on = Identity (going)
-    }}>
-    joined = ConcatFromSequence <axis = 0> (searched)
-    missing = Sub (k, found)
-    pads = Concat <axis = 0> (zero, zero, zero, missing)
-    rows = Pad <mode = "edge"> (joined, pads)
-}}
-"""
+_EXAMPLE_SIZE = 53
 
 
 def write_onnx(graph: Graph, file: Path, origin: dict[str, Any]) -> list[str]:
@@ -66,7 +28,7 @@ def write_onnx(graph: Graph, file: Path, origin: dict[str, Any]) -> list[str]:
     onnx = import_extra("onnx", "onnx", "Exporting to ONNX")
     import_extra("onnxscript", "onnx", "Exporting to ONNX")
     model = _traced(graph)
-    model.functions.append(onnx.parser.parse_function(_SEARCH_FUNCTION))
+    model.functions.extend(map(onnx.parser.parse_function, FUNCTIONS))
     model = import_extra("onnx.inliner", "onnx", "Exporting to ONNX").inline_local_functions(model)
     _describe(model, graph)
     notes = {"format_version": FORMAT_VERSION, "origin": origin, "time_step": graph.spec.time_step}
@@ -97,7 +59,7 @@ def _traced(graph: Graph) -> Any:
         program = torch.export.export(graph.eval(), examples, dynamic_shapes=(free,), strict=False)
         outputs = list(program.call_spec.out_spec.context)  # the keys of what it returns
         exported = torch.onnx.export(
-            program, input_names=list(graph.inputs), output_names=outputs, opset_version=_OPSET, verbose=False
+            program, input_names=list(graph.inputs), output_names=outputs, opset_version=OPSET, verbose=False
         )
     assert exported is not None
     return exported.model_proto
