@@ -62,7 +62,7 @@ def test_a_series_that_fails_half_way_leaves_nothing(lab, monkeypatch):
 
     monkeypatch.setattr(Path, "write_text", until_full)
     assert "No space left" in predict(lab, MODEL, write_waves(Path("data"), cases=1), "--steps", 4, status=1)
-    assert [file.name for file in Path("predictions").iterdir()] == [".eddyform_predictions"]
+    assert not Path("predictions").exists()
 
 
 def test_a_report_replaces_only_a_report(lab):

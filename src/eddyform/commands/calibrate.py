@@ -7,7 +7,7 @@ from eddyform.commands.shared_flags import add_model_flags, read_layout
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import own_kinds
 
 
 def _parser() -> FlagParser:
@@ -38,8 +38,7 @@ def calibrate(arguments: Sequence[str]) -> int:
     flags.layout = read_layout(flags.layout)
     from eddyform.run.calibrating import Calibrating
 
-    find_own_kinds()
-    with RunLog(0, 1).installed():
+    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code):
         print_coverage(Calibrating(**vars(flags)).run())
     print(f"predict and export now give intervals for {flags.runs[0]}. See {flags.runs[0] / 'report.html'}")
     return 0

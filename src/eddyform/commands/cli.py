@@ -2,12 +2,15 @@
 
 import os
 import pkgutil
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from eddyform.commands.inputs import model_files
 from eddyform.config.flags import FlagParser, parse_train_flags
+from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import UserError, suggest
 
 
@@ -42,7 +45,9 @@ def _report(arguments: Sequence[str]) -> int:
     output = flags.output or (flags.runs[0] if is_own else Path()) / "report.html"
     if output.exists() and not is_report(output):
         raise UserError(f"{output} exists and is not a report, so it is left as it is. Choose another --output.")
-    write_report(flags.runs, output)
+    inputs = Inputs(file for run in flags.runs for file in model_files(run))
+    with claimed_file(output, inputs, "--output", overwrite=True):
+        write_report(flags.runs, output)
     print(output)
     return 0
 
@@ -101,3 +106,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the output went to `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except KeyboardInterrupt:
+        print("error: interrupted. What is finished is kept.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1

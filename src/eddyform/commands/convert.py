@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from eddyform.commands.inputs import data_files
 from eddyform.commands.parallel import add_workers_flag, run_jobs
 from eddyform.commands.shared_flags import add_layout_flag, read_layout
 from eddyform.config.flags import FlagParser
@@ -24,16 +25,19 @@ def _parser() -> FlagParser:
 def convert(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
-    from eddyform.core.drafts import claimed
+    from eddyform.core.destinations import Inputs, claimed_folder
     from eddyform.sources.opening import how_read, open_source
     from eddyform.sources.packing import Packer, check_target
 
+    inputs = Inputs(data_files(flags.path))
+    inputs.check_apart(flags.out, "OUT")
     check_target(flags.path, flags.out)
     with RunLog(0, 1).installed():
         source = open_source(flags.path, layout)
         command = _command(flags.path, flags.out, flags.layout)
         packer = Packer(source, flags.path, flags.out, command, how_read(flags.path, layout))
-        with claimed(flags.out):
+        with claimed_folder(flags.out, inputs, "OUT"):
+            check_target(flags.path, flags.out)  # another command may have finished meanwhile
             owed = packer.begin()
             run_jobs("packing", packer, owed, flags.workers)
             dropped = packer.finish()

@@ -2,13 +2,15 @@
 
 import argparse
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal, InvalidOperation
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from decimal import Decimal
 from pathlib import Path
 
+from eddyform.commands.inputs import data_files, model_files, training_files
 from eddyform.config.flags import FlagParser
 from eddyform.core.atomic import write_table
-from eddyform.core.errors import UserError
+from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.limits import MOST_DESIGNS
 from eddyform.core.names import user_path
 
@@ -18,7 +20,7 @@ def values_of(text: str) -> tuple[str, list[float]]:
     name, _, listed = text.rpartition("=")
     try:
         values = [value for part in listed.split(",") for value in _values(part)]
-    except (InvalidOperation, ValueError):
+    except (ArithmeticError, ValueError):
         values = []
     if not (name and values and all(map(math.isfinite, values))):
         raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, NAME=A,B or NAME=FIRST:LAST:STEP, got '{text}'")
@@ -59,20 +61,16 @@ def add_table_flags(parser: FlagParser, what: str) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace that file")
 
 
-def check_table_flags(flags: argparse.Namespace, inputs: Iterable[Path | None]) -> None:
-    """Before any work is done."""
-    if flags.output is not None and flags.output.exists():
-        if any(each is not None and each.exists() and flags.output.samefile(each) for each in inputs):
-            raise UserError(f"{flags.output} is an input, which is never written to. Choose another --output.")
-        if not flags.overwrite:
-            raise UserError(f"{flags.output} exists already. Choose another --output, or add --overwrite.")
+def claimed_table(flags: argparse.Namespace, cases: Path | None) -> AbstractContextManager[None]:
+    """Keep the file of ``--output``, if there is one, for a command that reads a model and these ``cases``."""
+    if flags.output is None:
+        return nullcontext()
+    inputs = Inputs([*model_files(flags.model), *training_files(flags.model), *data_files(cases, flags.layout)])
+    return claimed_file(flags.output, inputs, "--output", overwrite=flags.overwrite)
 
 
 def write_rows(file: Path | None, rows: Sequence[Mapping[str, str | float]]) -> None:
     from eddyform.inference.quantity_table import as_cells
 
     if file is not None:
-        try:
-            write_table(file, [list(rows[0]), *(as_cells(list(rows[0]), row) for row in rows)])
-        except OSError as error:
-            raise UserError(f"cannot write {file}: {error.strerror}. Choose another --output.") from error
+        write_table(file, [list(rows[0]), *(as_cells(list(rows[0]), row) for row in rows)])

@@ -1,5 +1,6 @@
 """``eddyform evaluate``: its flags."""
 
+import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from eddyform.cluster.placement import Placement
 from eddyform.commands.calibrate import print_coverage
-from eddyform.commands.shared_flags import add_layout_flag, add_weight_flags, read_layout
+from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, add_weight_flags, read_layout
 from eddyform.config.flags import FlagParser, file_name, parse_train_flags
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import own_kinds
 
 if TYPE_CHECKING:
     from eddyform.store.export_file import Export
@@ -31,6 +32,7 @@ def _parser() -> FlagParser:
     add("--output_path", metavar="DIR", help="default: outputs")
     add("--static_config", metavar="FILE", help="settings of this machine (default: static_config.yaml)")
     add("--accelerator", choices=["gpu", "cpu"], help="default: gpu if there is one")
+    add_trust_flag(parser)
     add_weight_flags(parser)
     return parser
 
@@ -40,34 +42,39 @@ def evaluate(arguments: Sequence[str]) -> int:
     flags = parser.parse_all(arguments)
     if flags.data is None and (flags.split or flags.layout):
         parser.error("--split and --layout describe --data, which is not given")
+    with own_kinds(trusted=flags.trust_code):
+        return _evaluate(flags)
+
+
+def _evaluate(flags: argparse.Namespace) -> int:
     layout = read_layout(flags.layout)
     from eddyform.commands.evaluation_file import OtherData, evaluation_overrides
     from eddyform.commands.train import train
     from eddyform.run.trained_run import RESOLVED, TrainedRun
 
-    find_own_kinds()
     with RunLog(0, 1).installed():
-        run = TrainedRun(flags.run, trust_code=True)  # this runs its run file, like train
+        run = TrainedRun(flags.run, flags.trust_code)
         export = run.calibrated(flags.checkpoint, flags.ema)
         data = None if flags.data is None else OtherData(flags.data, layout, flags.split)
-        overrides = evaluation_overrides(run, export, data)
+        # A variable such as PYTHONPATH or LD_PRELOAD would run code too.
+        overrides = [*evaluation_overrides(run, export, data), "env={}"]
     passed = [text for name in _PASSED_ON if (value := getattr(flags, name)) for text in (f"--{name}", value)]
     own = parse_train_flags(["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed, *overrides])
     recorded = {} if data else run.records
     trained = replace(export, origin=export.origin | {"data": recorded}, calibration=None)
-    check = None if data is None or export.calibration is None else partial(_check_intervals, export, flags.accelerator)
+    check = None if data is None or export.calibration is None else partial(_check_intervals, export, flags)
     return train(own, Placement.of({}), "eddyform train", trained, check)
 
 
-def _check_intervals(export: "Export", accelerator: str | None, root: Path) -> None:
+def _check_intervals(export: "Export", flags: argparse.Namespace, root: Path) -> None:
     """On the cases that the evaluation in ``root`` has scored."""
     from eddyform.inference.predictor import Predictor
     from eddyform.run.calibrating import check_on
     from eddyform.run.recorded_cases import cases_of
     from eddyform.run.trained_run import TrainedRun
 
-    evaluation = TrainedRun(root, trust_code=True)
-    predictor = Predictor(export, "cpu" if accelerator == "cpu" else None, trust_code=True)
+    evaluation = TrainedRun(root, flags.trust_code)
+    predictor = Predictor(export, "cpu" if flags.accelerator == "cpu" else None, flags.trust_code)
     inputs = cases_of(evaluation, "data", is_trained_on=False).for_model(predictor)
     if (found := check_on(inputs, evaluation.store)) is not None:
         print_coverage(found)

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from eddyform.commands.inputs import model_files
 from eddyform.commands.shared_flags import add_trust_flag, add_weight_flags
 from eddyform.config.flags import FlagParser
+from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import UserError
-from eddyform.core.names import user_path
+from eddyform.core.names import as_file_name, user_path
 from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import own_kinds
+
+if TYPE_CHECKING:
+    from eddyform.store.export_file import Export
 
 _ONNX = "onnx"
 _FORMATS = ("safetensors", _ONNX)
@@ -36,32 +42,35 @@ def export(arguments: Sequence[str]) -> int:
     if ending in {*_OTHER_FORMATS, *(f".{each}" for each in _FORMATS)} - {f".{format}"}:
         suggested = flags.output.with_suffix(f".{format}")
         raise UserError(f"an export is a {format} file, which {flags.output} would hide. Write --output {suggested}")
-    from eddyform.inference.predictor import Predictor, rebuild_model
+    from eddyform.inference.predictor import rebuild_model
     from eddyform.run.trained_run import TrainedRun, open_model
     from eddyform.store.export_file import write_export
 
-    find_own_kinds()
-    with RunLog(0, 1).installed():
+    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code):
         if format == _ONNX:
             model = open_model(flags.run, flags.checkpoint, flags.ema, flags.trust_code)
         else:
             model = TrainedRun(flags.run, flags.trust_code).calibrated(flags.checkpoint, flags.ema)
-        file = flags.output or Path(f"{Path(model.origin['run']).name}.{format}")
-        if file.exists() and not flags.overwrite:
-            raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
-        if format == _ONNX:
-            from eddyform.inference.onnx_export.choosing import graph_of
-            from eddyform.inference.onnx_export.writing import write_onnx
-
-            graph = graph_of(Predictor(model, "cpu", flags.trust_code))
-            outputs = write_onnx(graph, file, model.origin)
-            for name, own in graph.inputs.items():
-                shape = f"{str(own.dtype).removeprefix('torch.')} [{', '.join(map(str, own.axes))}]"
-                print(f"input {name}, {shape}: {own.meaning}")
-            print(f"outputs: {', '.join(outputs)}")
-        else:
-            rebuild_model(model, flags.trust_code)  # nothing is written that would not load
-            write_export(file, model)
+        file = flags.output or Path(as_file_name(f"{model.origin['run']}.{format}"))
+        with claimed_file(file, Inputs(model_files(flags.run)), "--output", overwrite=flags.overwrite):
+            if format == _ONNX:
+                _write_graph(file, model, flags.trust_code)
+            else:
+                rebuild_model(model, flags.trust_code)  # nothing is written that would not load
+                write_export(file, model)
     which = " ".join(filter(None, (model.origin["checkpoint"], model.origin["average"])))
     print(f"{file}: '{which}' at update {model.origin['update']}, {file.stat().st_size / 1e6:.2f} MB")
     return 0
+
+
+def _write_graph(file: Path, model: "Export", trust_code: bool) -> None:
+    from eddyform.inference.onnx_export.choosing import graph_of
+    from eddyform.inference.onnx_export.writing import write_onnx
+    from eddyform.inference.predictor import Predictor
+
+    graph = graph_of(Predictor(model, "cpu", trust_code))
+    outputs = write_onnx(graph, file, model.origin)
+    for name, tensor in graph.inputs.items():
+        shape = f"{str(tensor.dtype).removeprefix('torch.')} [{', '.join(map(str, tensor.axes))}]"
+        print(f"input {name}, {shape}: {tensor.meaning}")
+    print(f"outputs: {', '.join(outputs)}")

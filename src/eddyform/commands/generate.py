@@ -2,12 +2,15 @@
 
 import argparse
 import math
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
 from eddyform.config.flags import FlagParser, count
+from eddyform.core.destinations import Inputs, claimed_folder
 from eddyform.core.errors import UserError
+from eddyform.core.limits import MOST_GENERATED
 from eddyform.core.names import user_path
 
 if TYPE_CHECKING:
@@ -44,17 +47,19 @@ def _parser() -> FlagParser:
 
 
 def generate(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_all(arguments)
-    from eddyform.core.drafts import claimed
+    parser = _parser()
+    flags = parser.parse_all(arguments)
+    if flags.cases > MOST_GENERATED:
+        parser.error(f"argument --cases: the limit is {MOST_GENERATED:,} for one command. Ask for fewer")
     from eddyform.generation.series import Series
 
     series = Series(folder=flags.folder.absolute(), problem=_problem(flags))
     cases = [f"case_{flags.first_seed + number}" for number in range(flags.cases)]
     if not all((flags.folder / case).is_dir() for case in cases):
         series.problem.check_tools()
-    with claimed(flags.folder):
+    with claimed_folder(flags.folder, Inputs(), "DIR"):
         series.begin()
-        owed = [case for case in cases if not (flags.folder / case).is_dir()]
+        owed = [case for case in cases if not os.path.lexists(flags.folder / case)]
         try:
             run_jobs("meshing" if flags.unsolved else "solving", series, owed, flags.workers, isolated=True)
         finally:

@@ -5,15 +5,17 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.config.machine import read_static_config
 from eddyform.core.atomic import write_text
+from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import SettingError, UserError
 from eddyform.core.names import user_path
 from eddyform.datasets.access import CACHE
 from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import own_kinds
 
 
 def _parser() -> FlagParser:
@@ -40,15 +42,11 @@ def init(arguments: Sequence[str]) -> int:
     from eddyform.commands.fine_tune_starter import EarlierModel
     from eddyform.commands.starter import starter_for_fields, starter_for_particles
     from eddyform.sources.opening import holds_particles
-    from eddyform.sources.packing import lies_in_source
 
     file = flags.output or Path(f"{Path(os.path.abspath(flags.path)).stem}.yaml")
-    if lies_in_source(file, flags.path):
-        raise UserError(f"{file} would be inside {flags.path}, which is never written to. Work in another folder.")
-    if file.exists() and not flags.overwrite:
-        raise UserError(f"{file} exists already. Choose another --output, or add --overwrite.")
-    find_own_kinds()
-    with RunLog(0, 1).installed():
+    inputs = Inputs([*data_files(flags.path, flags.layout), *model_files(flags.earlier)])
+    claim = claimed_file(file, inputs, "--output", overwrite=flags.overwrite)
+    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claim:
         if not holds_particles(flags.path):
             cache = read_static_config(None).output_path / CACHE
             earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code)
@@ -62,10 +60,7 @@ def init(arguments: Sequence[str]) -> int:
             raise UserError(f"{flags.path} holds particles, which have no layout, fields or earlier model to choose.")
         else:
             text = starter_for_particles(flags.path)
-    try:
         write_text(file, text)
-    except OSError as error:
-        raise UserError(f"cannot write {file}: {error.strerror}. Choose another --output.") from error
     summary = text.splitlines()[0].removeprefix("# ")
     print(f"{summary}\nnext: eddyform train --hp {shlex.quote(str(file))}")
     return 0

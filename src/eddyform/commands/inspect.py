@@ -10,9 +10,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from eddyform.commands.inputs import data_files
 from eddyform.commands.json_output import output_diverted, print_json
 from eddyform.commands.shared_flags import add_layout_flag, read_layout
 from eddyform.config.flags import FlagParser
+from eddyform.core.atomic import write_files
+from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
@@ -111,30 +114,25 @@ def _examine(flags: argparse.Namespace) -> "Findings":
     layout = read_layout(flags.layout)
     with importing_torch():
         from eddyform.commands.findings import examine
-        from eddyform.sources.packing import lies_in_source
 
-    if flags.picture and lies_in_source(flags.picture, flags.path):
-        raise UserError(f"{flags.picture} is inside {flags.path}, which is never written to. Choose another --picture.")
+    if flags.picture:
+        Inputs(data_files(flags.path, flags.layout)).check_apart(flags.picture, "--picture")
     return examine(flags.path, layout)
 
 
 def _draw(draw: "Callable[[], Image.Image]", flags: argparse.Namespace) -> Path | None:
     """Where the picture has been saved, or None if it cannot be drawn."""
-    from eddyform.sources.packing import lies_in_source
-
     try:
         picture = draw()
     except Exception as error:  # the findings hold whether or not a library can draw these cells
         logger.warning(f"cannot draw {flags.path}: {str(error) or type(error).__name__}")
         return None
     file: Path = flags.picture or Path(f"inspect_{Path(os.path.abspath(flags.path)).stem}.png")
-    if not flags.picture and (lies_in_source(file, flags.path) or not os.access(".", os.W_OK)):
+    inputs = Inputs(data_files(flags.path, flags.layout))
+    if not flags.picture and (inputs.holding(Path()) or not os.access(".", os.W_OK)):
         file = Path(tempfile.mkdtemp(prefix="eddyform_")) / file
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(file)
-    except OSError as error:
-        raise UserError(f"cannot write {file}: {error.strerror}. Choose another --picture.") from error
+    with claimed_file(file, inputs, "--picture", overwrite=True):
+        write_files({file: lambda stream: picture.save(stream, "PNG")})
     return file
 
 

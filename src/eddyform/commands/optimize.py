@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from eddyform.commands.design_flags import add_table_flags, bounds_of, check_table_flags, value_of, write_rows
+from eddyform.commands.design_flags import add_table_flags, bounds_of, claimed_table, value_of, write_rows
 from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import own_kinds
 
 
 def _parser() -> FlagParser:
@@ -31,13 +31,11 @@ def _parser() -> FlagParser:
 def optimize(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
-    check_table_flags(flags, [flags.model, flags.input])
     from eddyform.inference.frames import HIGH, LOW
     from eddyform.quantities.force import main_columns
     from eddyform.run.designing import optimum
 
-    find_own_kinds()
-    with RunLog(0, 1).installed():
+    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claimed_table(flags, flags.input):
         best = optimum(
             model_choice(flags),
             flags.input,
@@ -49,6 +47,7 @@ def optimize(arguments: Sequence[str]) -> int:
             parameters=dict(flags.set),
             integers=flags.integer,
         )
+        write_rows(flags.output, [best])
     ends = {name + end for name in best for end in (LOW, HIGH)}
     asked = " ".join([flags.minimize or flags.maximize, *flags.constraint])
     shown = [name for name in best if name not in ends and (name in main_columns(list(best)) or name in asked)]
@@ -56,5 +55,4 @@ def optimize(arguments: Sequence[str]) -> int:
         value = best[name] if isinstance(best[name], str) else f"{best[name]:.6g}"
         interval = f"  ({best[name + LOW]:.6g} to {best[name + HIGH]:.6g})" if name + LOW in best else ""
         print(f"{name:<{max(map(len, shown))}}  {value}{interval}")
-    write_rows(flags.output, [best])
     return 0

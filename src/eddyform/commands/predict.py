@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eddyform.commands.design_flags import values_of
+from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
 from eddyform.config.flags import FlagParser, count
-from eddyform.core.errors import UserError
+from eddyform.core.destinations import Inputs
 from eddyform.core.heap import heap_kept
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
 from eddyform.run.startup import importing_torch
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import own_kinds
 
 _FORMATS = ("pvd", "npz", "gif", "openfoam")
 
@@ -67,13 +68,12 @@ def predict(arguments: Sequence[str]) -> int:
         from eddyform.inference.cases import InputCases
         from eddyform.inference.designs.sweep import Sweep
         from eddyform.inference.designs.table import Design, combined, read_designs
+        from eddyform.inference.destination import Destination
         from eddyform.inference.job import Job
-        from eddyform.sources.packing import lies_in_source
 
-    if lies_in_source(flags.out, flags.input):
-        raise UserError(f"{flags.out} is inside {flags.input}, which is never written to. Choose another --out.")
-    find_own_kinds()
-    with RunLog(0, 1).installed(), heap_kept(True):
+    read = [*model_files(flags.model), *data_files(flags.input, flags.layout), flags.designs, flags.queries]
+    destination = Destination(flags.out, Inputs(filter(None, read)), overwrite=flags.overwrite)
+    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), heap_kept(True):
         predictor = model_choice(flags).open()
         designs = combined(read_designs(flags.designs, predictor) if flags.designs else [Design()], values)
         inputs = InputCases(
@@ -93,9 +93,9 @@ def predict(arguments: Sequence[str]) -> int:
             sensitivities=flags.sensitivity,
         )
         if is_sweep:
-            files = Sweep(job=job, designs=designs).run(flags.out, flags.format, flags.overwrite)
+            files = Sweep(job=job, designs=designs).run(destination, flags.format)
         else:
-            files = job.run(flags.out, flags.format or ["pvd"], flags.overwrite)
+            files = job.run(destination, flags.format or ["pvd"])
         for file in files:
             print(file, flush=True)
     return 0

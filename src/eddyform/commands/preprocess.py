@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
 from eddyform.config.flags import FlagParser
-from eddyform.core.drafts import claimed
-from eddyform.core.errors import DataError, UserError
+from eddyform.core.destinations import Inputs, claimed_folder
+from eddyform.core.errors import DataError
 from eddyform.core.names import user_path
 from eddyform.core.optional import import_pyvista
 from eddyform.upt.car_preprocessing import MESH_FILE, PRESSURE_FILE, RESOLUTIONS, CarPreprocessor, find_cars
@@ -30,8 +30,8 @@ def preprocess(arguments: Sequence[str]) -> int:
         parser.error("argument --resolutions: a grid needs at least 2 points along each axis")
     raw, cars = find_cars(flags.raw)
     target = flags.out / "preprocessed"
-    if target.resolve().is_relative_to(raw.resolve()):
-        raise UserError(f"{target} would be inside the download, which is never written to. Choose another OUT.")
+    inputs = Inputs([raw])
+    inputs.check_apart(target, "OUT")
     import_pyvista("Reading the cars")
     work = CarPreprocessor(raw, flags.out, sorted(set(flags.resolutions)))
     complete = []
@@ -42,7 +42,7 @@ def preprocess(arguments: Sequence[str]) -> int:
             complete.append(car)
     if not complete:
         raise DataError(f"no car in {raw} has both {MESH_FILE} and {PRESSURE_FILE}. Give the raw download as RAW.")
-    with claimed(flags.out):
+    with claimed_folder(flags.out, inputs, "OUT"):
         owed = [car for car in complete if not work.is_done(car)]
         run_jobs("preprocessing", work, owed, flags.workers)
     kept, skipped = len(complete) - len(owed), len(cars) - len(complete)

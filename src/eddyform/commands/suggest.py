@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from eddyform.commands.design_flags import add_table_flags, check_table_flags, values_of, write_rows
+from eddyform.commands.design_flags import add_table_flags, claimed_table, values_of, write_rows
 from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.names import user_path
 from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import own_kinds
 
 
 def _parser() -> FlagParser:
@@ -25,12 +25,11 @@ def _parser() -> FlagParser:
 def suggest(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
-    check_table_flags(flags, [flags.model, flags.candidates])
     from eddyform.run.designing import suggestions
 
-    find_own_kinds()
-    with RunLog(0, 1).installed():
+    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claimed_table(flags, flags.candidates):
         rows = suggestions(model_choice(flags), flags.candidates, layout, dict(flags.set), flags.count)
+        write_rows(flags.output, rows)
     cells = [
         list(rows[0]),
         *([each if isinstance(each, str) else f"{each:.6g}" for each in row.values()] for row in rows),
@@ -38,5 +37,4 @@ def suggest(arguments: Sequence[str]) -> int:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
-    write_rows(flags.output, rows)
     return 0

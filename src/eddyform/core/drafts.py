@@ -1,82 +1,71 @@
-"""Output folders that are filled piece by piece, so that a piece is either whole or absent, whenever work ends."""
+"""Drafts in a claimed folder, so that each piece of the output is either whole or absent, whenever work ends."""
 
-import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from eddyform.core.errors import UserError
+from eddyform.core.atomic import OWN_PREFIX
+from eddyform.core.names import inside
 
-DRAFTS = ".eddyform_drafts"
+DRAFTS = f"{OWN_PREFIX}drafts"
 
 
-@contextmanager
-def claimed(root: Path) -> Iterator[None]:
-    """Create ``root``, keep other commands out of it, and clear away the drafts of any that was killed."""
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(root, os.O_RDONLY)
-    except OSError as error:
-        raise _unwritable(root, error) from error
-    try:
-        _lock(descriptor, root)
-        shutil.rmtree(root / DRAFTS, ignore_errors=True)
-        try:
-            yield
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise _unwritable(root, error) from error
-        finally:
-            shutil.rmtree(root / DRAFTS, ignore_errors=True)
-    finally:
-        os.close(descriptor)
+def new_draft(root: Path) -> Path:
+    """Create an empty folder, which is removed at the latest when the claim on ``root`` ends."""
+    draft = root / DRAFTS / secrets.token_hex(8)
+    draft.mkdir(parents=True)
+    return draft
 
 
 @contextmanager
 def drafting(root: Path, target: Path) -> Iterator[Path]:
-    """An empty folder, which replaces ``target`` if the block succeeds. ``root`` is claimed and holds ``target``."""
-    draft = _new_draft(root)
-    draft.mkdir()
+    """Give an empty folder, which replaces ``target`` if the block succeeds. ``root`` holds ``target``."""
+    inside(root, target.relative_to(root))
+    draft = new_draft(root)
     try:
         yield draft
-        for file in draft.rglob("*"):
-            _flush(file)
         target.parent.mkdir(parents=True, exist_ok=True)
-        discard(root, target)
-        draft.rename(target)
+        publish(root, [(draft, target)], [target])
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def publish(root: Path, drafts: Sequence[tuple[Path, Path]], replaced: Iterable[Path]) -> None:
+    """Take away what is ``replaced``, and then move each draft to its place. If a step fails, all are undone."""
+    for draft, _ in drafts:
+        for file in files_in(draft):
+            _flush(file)
+    discarded = new_draft(root)
+    moves = [(path, discarded / str(number)) for number, path in enumerate(replaced) if os.path.lexists(path)]
+    moves += drafts
+    done = []
+    try:
+        for source, target in moves:
+            source.rename(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.rename(source)
+        raise
+    shutil.rmtree(discarded, ignore_errors=True)
+
+
 def discard(root: Path, folder: Path) -> None:
     """Remove ``folder``, if it exists, without ever leaving a part of it in its place."""
-    if folder.exists():
-        shutil.rmtree(folder.rename(_new_draft(root)), ignore_errors=True)
+    publish(root, [], [inside(root, folder.relative_to(root))])
 
 
-def _new_draft(root: Path) -> Path:
-    (root / DRAFTS).mkdir(exist_ok=True)
-    return root / DRAFTS / secrets.token_hex(8)
+def files_in(path: Path) -> list[Path]:
+    """List the files at any depth in a folder, or the file itself."""
+    return [file for file in sorted((path, *path.rglob("*"))) if file.is_file()]
 
 
-def _flush(path: Path) -> None:
-    """Otherwise a power cut could leave the new name with empty contents."""
-    if path.is_file():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-
-
-def _lock(descriptor: int, root: Path) -> None:
-    with suppress(OSError):  # some network file systems have no locks
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"another eddyform command is writing to {root}. Wait for it, or end it.") from None
-
-
-def _unwritable(root: Path, error: OSError) -> UserError:
-    return UserError(f"cannot write to {root}: {error}. Put that right, or choose another folder.")
+def _flush(file: Path) -> None:
+    """Put a file on the disk. Otherwise a power cut could leave its new name with empty contents."""
+    # Windows flushes only what is open for writing.
+    if os.access(file, os.W_OK):
+        with file.open("ab") as stream:
+            os.fsync(stream.fileno())

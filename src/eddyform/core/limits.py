@@ -27,3 +27,5 @@ MOST_WORKERS = 1024
 """Processes that load for one rank."""
 MOST_DESIGNS = 10**5
 """In one sweep."""
+MOST_GENERATED = 10**6
+"""Cases that one command solves."""

@@ -1,9 +1,14 @@
 """Names of runs and of files."""
 
 import os
+import re
 import secrets
 import string
 from pathlib import Path
+
+from eddyform.core.errors import UserError
+
+_NOT_IN_A_FILE_NAME = re.compile(r"^\.|^$|[/\\\x00-\x1f]")
 
 
 def new_stage_id() -> str:
@@ -15,3 +20,16 @@ def new_stage_id() -> str:
 def user_path(text: object) -> Path:
     """``Path.expanduser`` would raise for a ``~name`` that is nobody's, which a shell leaves as it is."""
     return Path(os.path.expanduser(str(text)))
+
+
+def as_file_name(name: str) -> str:
+    """Turn a name from a file or a model into that of one visible entry of a folder."""
+    return _NOT_IN_A_FILE_NAME.sub("_", name)
+
+
+def inside(folder: Path, *parts: str | Path) -> Path:
+    """Join the ``parts`` to ``folder``. Raises if they, or a link on the way, lead out of it."""
+    path = folder.joinpath(*parts)
+    if path.name == ".." or not Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder)):
+        raise UserError(f"{path} would lie outside {folder}. Change the name or the link that leads there.")
+    return path

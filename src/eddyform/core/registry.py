@@ -5,13 +5,17 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from typing import Any, get_type_hints
 
-from eddyform.core.errors import SettingError, suggest
+from eddyform.core.errors import SettingError, UserError, suggest
 from eddyform.core.spelling import Spellings
 
 REQUIRED = inspect.Parameter.empty
+
+TRUSTS_CODE = ContextVar("trusts_code", default=True)
+"""While this is false no registry imports anything, and a kind that would need it ends the command."""
 
 
 @dataclass(frozen=True)
@@ -143,8 +147,11 @@ class Registry:
             if folded(known) in (folded(name), folded(name + role.suffix)):
                 return known, kind
         module_name, _, attribute = name.replace(":", ".").rpartition(".")
+        refusal = f"'{name}' is not built in, so it is code. If you trust it, add --trust_code."
         if module_name and not self.imports:
-            raise SettingError("kind", f"'{name}' is not built in, so it is code. If you trust it, add --trust_code.")
+            raise SettingError("kind", refusal)
+        if module_name and not TRUSTS_CODE.get():
+            raise UserError(refusal)
         if module_name and (kind_of_user := self._import(role_name, module_name, attribute)):
             return name.replace(":", "."), kind_of_user
         message = f"unknown {role_name} kind '{name}'."

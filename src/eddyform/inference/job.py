@@ -10,15 +10,18 @@ from pathlib import Path
 from eddyform.inference.answers import Answer, CaseAnswers, table_columns
 from eddyform.inference.case_files import CaseFiles, file_stems
 from eddyform.inference.cases import InputCases, Start
+from eddyform.inference.destination import Destination
 from eddyform.inference.outputs import Timed
-from eddyform.inference.quantity_table import CASE, TIME, QuantityTable
+from eddyform.inference.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
-from eddyform.inference.sensitivity_files import SensitivityFiles
+from eddyform.inference.sensitivity_files import sensitivity_names, write_sensitivities
 from eddyform.inference.solver_start import OPENFOAM, SolverStarts
 from eddyform.inference.spread import with_spread_checked
 from eddyform.sources.source import Source
 
 logger = logging.getLogger(__name__)
+
+DOUBTFUL = "doubtful"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,37 +35,56 @@ class Job:
     members: int | None = None
     sensitivities: Sequence[str] = ()
 
-    def run(self, folder: Path, formats: Sequence[str], overwrite: bool) -> Iterator[Path]:
+    def run(self, destination: Destination, formats: Sequence[str]) -> Iterator[Path]:
         """The files, as they are written. A transient series begins with the state that it starts from."""
         inputs, predictor, spec = self.inputs, self.inputs.predictor, self.inputs.predictor.spec
         check_sensitivities(predictor, self.sensitivities)
-        stems, own_formats = file_stems(inputs.names), [each for each in formats if each != OPENFOAM]
+        stems = file_stems(inputs.names)
         self.warn_of_flags()
-        files = CaseFiles(inputs, list(stems.values()), folder, own_formats, overwrite, self.queries)
-        starts = SolverStarts(inputs, stems, files.destination, self.queries) if OPENFOAM in formats else None
-        walls = SensitivityFiles(files.destination, stems.values(), formats) if self.sensitivities else None
-        header = [CASE, *([TIME] if spec.history else []), *table_columns(predictor)]
-        table = QuantityTable(header, files.destination, inputs.names) if table_columns(predictor) else None
+        files = CaseFiles(inputs, [name for name in formats if name != OPENFOAM], self.queries)
+        starts = SolverStarts(inputs, self.queries) if OPENFOAM in formats else None
+        sensitivity_formats = formats if self.sensitivities else ()
+        names = [f"{stem}.{OPENFOAM}" for stem in stems.values() if starts is not None]
+        for stem in stems.values():
+            names += [*files.names(stem), *sensitivity_names(stem, sensitivity_formats)]
+        answered = table_columns(predictor)
+        header = [CASE, *([TIME] if spec.history else []), *(answered or [DOUBTFUL])]
         stepper = predictor.rollout_settings(self.latent, self.members)
-        for case, stem in stems.items():
-            start = inputs.start(case, self.rollout_steps)
-            own = CaseAnswers(predictor, start.state, case, is_bare=start.is_bare)
-            answers = own.answers(self.rollout_steps, files.queries, stepper, with_present=bool(spec.history))
-            if table is not None and own.quantities is not None:
-                table.warn_of(case, own.quantities.lacking)
-            last: deque[Timed] = deque(maxlen=1)
-            frames = _timed(start, answers, table, last)
-            if stepper.members and files.queries is None:
-                count = stepper.members * len(predictor.models)
-                frames = with_spread_checked(frames, spec, start.source, case, start.state.frame, count)
-            yield from files.write(start, stem, frames)
-            if starts is not None:
-                yield starts.write(start, *last[0])
-            if walls is not None:
-                found = wall_sensitivities(predictor, start.state, self.sensitivities, is_bare=start.is_bare)
-                yield from walls.write(stem, spec, found)
-        if table is not None:
-            yield table.write()
+        explained: set[str] = set()
+        with destination.claimed(names, Columns(header, self.units, is_optional=not answered)):
+            for case, stem in stems.items():
+                start, draft = inputs.start(case, self.rollout_steps), destination.new_draft(case)
+                own = CaseAnswers(predictor, start.state, case, is_bare=start.is_bare)
+                answers = own.answers(self.rollout_steps, files.queries, stepper, with_present=bool(spec.history))
+                if own.quantities is not None:
+                    lacking = own.quantities.lacking
+                    warn_of_lacking(case, {name: lacking[name] for name in lacking if name not in explained})
+                    explained |= lacking.keys()
+                last: deque[Timed] = deque(maxlen=1)
+                frames = _timed(start, answers, draft.rows, last)
+                if stepper.members and files.queries is None:
+                    count = stepper.members * len(predictor.models)
+                    frames = with_spread_checked(frames, spec, start.source, case, start.state.frame, count)
+                files.write(draft.folder, start, stem, frames)
+                if starts is not None:
+                    starts.write(draft.folder / f"{stem}.{OPENFOAM}", start, *last[0])
+                if self.sensitivities:
+                    found = wall_sensitivities(predictor, start.state, self.sensitivities, is_bare=start.is_bare)
+                    for name in sensitivity_names(stem, formats):
+                        write_sensitivities(draft.folder / name, spec, found)
+                if not answered and not any(row.get(DOUBTFUL) for row in draft.rows):
+                    draft.rows.clear()  # the table of a model without quantities only marks the doubtful cases
+                yield from destination.finish(draft)
+            yield from destination.publish()
+        if destination.has_new_rows:
+            yield destination.folder / TABLE
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The units of the time and of the quantities, where they are known. An interval has that of its quantity."""
+        predictor = self.inputs.predictor
+        time_unit = predictor.spec.stated_units.time
+        return getattr(predictor.quantities, "units", {}) | ({TIME: time_unit} if time_unit else {})
 
     @property
     def rollout_steps(self) -> int:
@@ -76,12 +98,11 @@ class Job:
         inputs.warn_of_idle_parameters()
 
 
-def _timed(start: Start, answers: Iterator[Answer], table: QuantityTable | None, last: deque[Timed]) -> Iterator[Timed]:
-    """The fields of each answer, once its columns are in the ``table``. ``last`` keeps the newest."""
+def _timed(start: Start, answers: Iterator[Answer], rows: list[Row], last: deque[Timed]) -> Iterator[Timed]:
+    """The fields of each answer, once its columns are among the ``rows``. ``last`` keeps the newest."""
     for number, answer in enumerate(answers):
         time = start.time + number * start.time_step
-        if table is not None:
-            table.add({CASE: start.case, TIME: time, **answer.columns})
+        rows.append({CASE: start.case, TIME: time, **answer.columns})
         last.append((time, answer.fields))
         yield last[0]
 

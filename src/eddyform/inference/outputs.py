@@ -7,18 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from eddyform.batch.spec import DataSpec
-from eddyform.core.atomic import write_files
-from eddyform.core.errors import UserError
 from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.geometry.mesh import Mesh, mesh_to_draw
-from eddyform.inference.destination import Destination
 from eddyform.inference.frames import ENDINGS, POSITION, VELOCITY, Frame
 from eddyform.inference.state import State
 from eddyform.sources.formats.arrays.archives import FIELD_PREFIX, PARAMETER_PREFIX
@@ -43,21 +39,12 @@ class Prediction:
     geometry: tuple[Source, str] | None
     exact: Frame = field(default_factory=dict)
 
-    def write(self, destination: Destination, formats: Sequence[str], frames: Iterable[Timed]) -> list[Path]:
+    def write(self, folder: Path, formats: Sequence[str], frames: Iterable[Timed]) -> None:
         """Only a lone ``pvd`` is written frame by frame; the others hold all frames. Without a format none is kept."""
         frames = frames if list(formats) == ["pvd"] else list(frames) if formats else deque(frames, maxlen=0)
         writers = {"pvd": self._pvd, "npz": self._npz, "gif": self._gif}
-        folder = destination.folder
-        files = [folder / f"{self.name}.{suffix}" for suffix in formats]
-        try:
-            destination.claim(self.name)
-            for suffix, file in zip(formats, files, strict=True):
-                writers[suffix](file, frames)
-        except OSError as error:
-            raise UserError(
-                f"cannot write to {folder}: {error.strerror}. Free some space, or choose another --out."
-            ) from error
-        return files
+        for suffix in formats:
+            writers[suffix](folder / f"{self.name}.{suffix}", frames)
 
     def _pvd(self, file: Path, frames: Iterable[Timed]) -> None:
         if self.geometry is not None:
@@ -90,7 +77,7 @@ class Prediction:
         for prefix, named in ((FIELD_PREFIX, fields), (PARAMETER_PREFIX, parameters)):
             for name, array in named.items():
                 arrays[prefix + name if name in arrays else name] = array
-        write_files({file: lambda stream: write_arrays(stream, arrays)})
+        write_arrays(file, arrays)
 
     def _gif(self, file: Path, frames: Iterable[Timed]) -> None:
         from eddyform.plots.comparison import save_animation
@@ -140,9 +127,9 @@ class Prediction:
         return {TYPES: self.state.types.numpy()}
 
 
-def write_arrays(stream: BinaryIO, arrays: Mapping[str, NDArray[np.float64]]) -> None:
+def write_arrays(file: Path, arrays: Mapping[str, NDArray[np.float64]]) -> None:
     """``np.savez`` would take an array called ``file`` or ``allow_pickle`` for an argument of its own."""
-    with zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, values, allow_pickle=False)

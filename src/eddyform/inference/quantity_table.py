@@ -1,26 +1,29 @@
 """The table that the quantities of predictions are written to."""
 
-import csv
-import io
 import logging
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from eddyform.core.atomic import write_table
-from eddyform.core.errors import UserError
-from eddyform.inference.destination import Destination
+from eddyform.core.csv_text import plain_cell, split_cells
 
 logger = logging.getLogger(__name__)
 
 TABLE = "quantities.csv"
-CASE, TIME = "case", "time"
+CASE, DESIGN, TIME = "case", "design", "time"
 
 Row = Mapping[str, str | float]
+Cells = Mapping[str, str]
+
+_UNITS = "units"
+_ROUNDING = 1e-5  # between two runs of one prediction, as a share of a value
 
 
 def as_cells(header: Sequence[str], row: Row) -> list[str]:
     """A column that the row lacks is empty."""
-    cells = {name: value if isinstance(value, str) else f"{value:.9g}" for name, value in row.items()}
+    cells = {name: value if isinstance(value, str) else f"{value:.12g}" for name, value in row.items()}
     if isinstance(time := row.get(TIME), float | int):
         cells[TIME] = repr(float(time))
     return [cells.get(name, "") for name in header]
@@ -32,35 +35,73 @@ def warn_of_lacking(case: str, lacking: Mapping[str, str]) -> None:
         logger.warning(f"{case}: the quantity {name} is left empty, since {reason.removesuffix('.')}")
 
 
+@dataclass(frozen=True)
+class Columns:
+    """The columns of one command's rows, and the ``units`` that are known. Those fill one more column.
+
+    Attributes:
+        is_optional: Most cases will have no row, so that there may be no table.
+    """
+
+    names: Sequence[str]
+    units: Mapping[str, str]
+    is_sweep: bool = False
+    is_optional: bool = False
+
+    @property
+    def header(self) -> list[str]:
+        return list(self.cells({}))
+
+    def cells(self, row: Row) -> Cells:
+        cells = dict(zip(self.names, as_cells(self.names, row), strict=True))
+        if stated := [f"{name} [{self.units[name]}]" for name in self.names if self.units.get(name)]:
+            cells[f"({_UNITS})" if _UNITS in cells else _UNITS] = "; ".join(stated)
+        return cells
+
+
+@dataclass(frozen=True)
 class QuantityTable:
-    """``quantities.csv``. It ``keeps_others``: the rows that an earlier prediction wrote there for other ``cases``."""
+    """The contents of ``quantities.csv``, with the ``rows`` of each case."""
 
-    def __init__(
-        self, header: Sequence[str], destination: Destination, cases: Sequence[str], *, keeps_others: bool = True
-    ) -> None:
-        self._destination, self._file, self._header = destination, destination.folder / TABLE, list(header)
-        self._rows: list[list[str]] = []
-        self._told: set[str] = set()
-        if destination.holds_earlier(self._file):
-            rows = list(csv.reader(io.StringIO(self._file.read_text("utf-8", "replace"), newline="")))
-            if keeps_others and rows[:1] == [self._header]:
-                self._rows = [row for row in rows[1:] if row and row[0] not in cases]
-            else:
-                destination.check_replacing(self._file)
+    header: Sequence[str] = ()
+    rows: Mapping[str, Sequence[Cells]] = field(default_factory=dict)
 
-    def warn_of(self, case: str, lacking: Mapping[str, str]) -> None:
-        warn_of_lacking(case, {name: reason for name, reason in lacking.items() if name not in self._told})
-        self._told |= lacking.keys()
+    @classmethod
+    def read(cls, file: Path) -> "QuantityTable":
+        header, *lines = ([plain_cell(cell) for cell in line] for line in split_cells(file.read_bytes().decode()))
+        rows: dict[str, list[Cells]] = {}
+        for line in lines:
+            rows.setdefault(line[0], []).append(dict(zip(header, line, strict=True)))
+        return cls(header, rows)
 
-    def add(self, row: Row) -> None:
-        self._rows.append(as_cells(self._header, row))
+    def agrees_with(self, case: str, rows: Sequence[Cells]) -> bool:
+        """Return whether the new ``rows`` of a case say all that its present ones do."""
+        earlier = self.rows.get(_as_written(case), ())
+        if len(earlier) != len(rows):
+            return False
+        pairs = zip(earlier, rows, strict=True)
+        return all(_are_alike(cell, new.get(name, "")) for old, new in pairs for name, cell in old.items() if cell)
 
-    def write(self) -> Path:
-        try:
-            self._destination.claim_file(self._file)
-            write_table(self._file, [self._header, *self._rows])
-        except OSError as error:
-            raise UserError(
-                f"cannot write {self._file}: {error.strerror}. Free some space, or choose another --out."
-            ) from error
-        return self._file
+    def updated(self, header: Sequence[str], rows: Mapping[str, Sequence[Cells]]) -> "QuantityTable":
+        """Return this table with new ``rows`` for some cases. The others keep theirs, and the columns they need."""
+        rows = {_as_written(case): cells for case, cells in rows.items()}
+        kept = {case: cells for case, cells in self.rows.items() if case not in rows}
+        missing = [name for name in self.header if name not in header]
+        needed = [name for name in missing if any(row.get(name) for cells in kept.values() for row in cells)]
+        return QuantityTable([*header, *needed], kept | {case: cells for case, cells in rows.items() if cells})
+
+    def write(self, file: Path) -> None:
+        lines = ([row.get(name, "") for name in self.header] for rows in self.rows.values() for row in rows)
+        write_table(file, [self.header, *lines])
+
+
+def _as_written(case: str) -> str:
+    """Return the name as the table has it. That of a file may hold bytes that are not UTF-8."""
+    return case.encode(errors="backslashreplace").decode()
+
+
+def _are_alike(first: str, second: str) -> bool:
+    try:
+        return first == second or math.isclose(float(first), float(second), rel_tol=_ROUNDING)
+    except ValueError:
+        return False

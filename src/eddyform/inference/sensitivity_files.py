@@ -1,16 +1,12 @@
 """The files of ``predict --sensitivity``."""
 
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from eddyform.batch.spec import DataSpec
-from eddyform.core.atomic import write_files
-from eddyform.core.errors import UserError
 from eddyform.core.optional import import_pyvista
-from eddyform.inference.destination import Destination
 from eddyform.inference.outputs import write_arrays
 from eddyform.inference.sensitivity import WallSensitivities
 from eddyform.sources.formats.vtk_writing import write_vtk
@@ -22,30 +18,16 @@ def sensitivity_arrays(found: WallSensitivities) -> dict[str, np.ndarray]:
     return {name: own.numpy() for name, own in (arrays | values).items()}
 
 
-class SensitivityFiles:
-    """``<case>.sensitivity.npz`` for that format, and a ``.vtp`` for any other. Refuses at once what is in the way."""
+def sensitivity_names(stem: str, formats: Sequence[str]) -> list[str]:
+    """List ``<case>.sensitivity.npz`` for that format, and a ``.vtp`` for any other."""
+    return list(dict.fromkeys(f"{stem}.sensitivity.{'npz' if name == 'npz' else 'vtp'}" for name in formats))
 
-    def __init__(self, destination: Destination, stems: Iterable[str], formats: Sequence[str]) -> None:
-        self._destination = destination
-        self._suffixes = list(dict.fromkeys("npz" if each == "npz" else "vtp" for each in formats))
-        for file in (file for stem in stems for file in self._files(stem)):
-            destination.check_free(file)
 
-    def write(self, stem: str, spec: DataSpec, found: WallSensitivities) -> Iterator[Path]:
-        for file in self._files(stem):
-            try:
-                self._destination.claim_file(file)
-                if file.suffix == ".npz":
-                    write_files({file: lambda stream: write_arrays(stream, sensitivity_arrays(found))})
-                else:
-                    _write_surface(file, spec, found)
-            except OSError as error:
-                remedy = "Free some space, or choose another --out."
-                raise UserError(f"cannot write {file}: {error.strerror}. {remedy}") from error
-            yield file
-
-    def _files(self, stem: str) -> list[Path]:
-        return [self._destination.folder / f"{stem}.sensitivity.{suffix}" for suffix in self._suffixes]
+def write_sensitivities(file: Path, spec: DataSpec, found: WallSensitivities) -> None:
+    if file.suffix == ".npz":
+        write_arrays(file, sensitivity_arrays(found))
+    else:
+        _write_surface(file, spec, found)
 
 
 def _write_surface(file: Path, spec: DataSpec, found: WallSensitivities) -> None:
@@ -59,5 +41,4 @@ def _write_surface(file: Path, spec: DataSpec, found: WallSensitivities) -> None
     arrays = {name: own[cells] for name, own in sensitivity_arrays(found).items() if name != "pos"}
     shares = facets.areas.numpy() / np.bincount(cells, facets.areas.numpy())[cells]
     surface.cell_data.update(arrays | {"normal": arrays["normal"] @ into_space, "area": arrays["area"] * shares})
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as draft:
-        write_vtk(surface, Path(draft), "surface").replace(file)
+    write_vtk(surface, file.parent, file.stem)

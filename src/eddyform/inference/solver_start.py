@@ -1,10 +1,7 @@
 """``--format openfoam``: a prediction as the initial fields of a copy of its case."""
 
-import hashlib
 import logging
 import math
-import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +13,6 @@ from eddyform.fields.units import conversion
 from eddyform.geometry.facets import Facets
 from eddyform.geometry.walls import Walls
 from eddyform.inference.cases import InputCases, Start
-from eddyform.inference.destination import Destination
 from eddyform.inference.frames import Frame
 from eddyform.quantities.force import PRESSURE
 from eddyform.sources.formats.openfoam import foam_cases
@@ -31,18 +27,14 @@ logger = logging.getLogger(__name__)
 
 OPENFOAM = "openfoam"
 
-_STAMP = ".eddyform_prediction"
-
 # In sizes of the walls: how far a free stream extends, and how far from the walls a prediction is kept.
 _FREE_STREAM, _PRESSURE_REACH, _VELOCITY_REACH = 20, 3, 40
 
 
 class SolverStarts:
-    """Refuses at once what it cannot write. ``stems`` are the names of the cases' files."""
+    """Refuses at once what it cannot write."""
 
-    def __init__(
-        self, inputs: InputCases, stems: Mapping[str, str], destination: Destination, queries: Path | None
-    ) -> None:
+    def __init__(self, inputs: InputCases, queries: Path | None) -> None:
         if queries is not None:
             raise UserError("a solver starts from values in its own cells. Leave out --queries or --format openfoam.")
         layout = inputs.layout or inputs.predictor.layout
@@ -50,13 +42,8 @@ class SolverStarts:
             raise UserError(
                 f"--format openfoam copies a case's cells, and {inputs.path} is no OpenFOAM case with those."
             )
-        self._inputs, self._spec, self._destination = inputs, inputs.predictor.spec, destination
+        self._spec = inputs.predictor.spec
         self._folders = foam_cases(inputs.path, Notices())
-        self._copies = {case: destination.folder / f"{stem}.{OPENFOAM}" for case, stem in stems.items()}
-        for copy in self._copies.values():
-            if destination.holds_earlier(copy) and not _is_as_written(copy):
-                raise UserError(f"{copy} has been solved or edited, so it is kept. Remove it, or choose another --out.")
-            destination.check_free(copy)
         for case in inputs.names:
             stated = inputs.source.parameters(case)
             for name, value in inputs.parameters.items():
@@ -66,9 +53,9 @@ class SolverStarts:
         renamed = entries_of(layout.fields) if layout and layout.fields else {}
         self._file_names = {name: entry.keys_or(name)[0] for name, entry in renamed.items()}
 
-    def write(self, start: Start, time: float, frame: Frame) -> Path:
+    def write(self, copy: Path, start: Start, time: float, frame: Frame) -> None:
         """A steady case starts at 0, and one in time at the ``time`` of its last predicted ``frame``."""
-        case, copy = StartingCase(self._folders[start.case]), self._copies[start.case]
+        case = StartingCase(self._folders[start.case])
         values = {}
         for name in self._spec.grouped(self._spec.fields):
             file = self._file_names.get(name, name)
@@ -80,19 +67,7 @@ class SolverStarts:
         given = self._spec.grouped(self._spec.given_channels)
         if cold := [name for name in case.fields if name not in (*values, *given)]:
             logger.warning(f"{listed(cold)} will start as in the case, which leaves the solver more to do")
-        draft = copy.with_name(f".{copy.name}.partial")
-        try:
-            self._destination.claim_file(copy)
-            shutil.rmtree(draft, ignore_errors=True)  # of a command that was killed
-            case.write(draft, time if self._spec.history else 0, values)
-            (draft / _STAMP).write_text(_stamp_of(draft))
-            shutil.rmtree(copy, ignore_errors=True)
-            draft.rename(copy)
-        except OSError as error:
-            raise UserError(f"cannot write {copy}: {error}. Free some space, or choose another --out.") from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        return copy
+        case.write(copy, time if self._spec.history else 0, values)
 
     def _rows(self, start: Start, name: str, values: np.ndarray, file: FieldFile) -> np.ndarray | None:
         """[cells, 1 or 3] in the file's unit, or None for a tensor or a part of a vector."""
@@ -133,14 +108,3 @@ class SolverStarts:
             return rows
         distances = Walls(Facets.of(shape.walls), units.spacing).nearest(start.state.positions).distances.numpy()
         return np.asarray(own + (rows - own) * np.exp(-((distances[:, None] / (reach * units.size)) ** 2)))
-
-
-def _stamp_of(copy: Path) -> str:
-    """Text that changes when a file in it does, or another is added."""
-    files = sorted(path for path in copy.rglob("*") if path.is_file() and path.name != _STAMP)
-    states = [(str(file.relative_to(copy)), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr(states).encode()).hexdigest()
-
-
-def _is_as_written(copy: Path) -> bool:
-    return (copy / _STAMP).is_file() and (copy / _STAMP).read_text() == _stamp_of(copy)

@@ -30,9 +30,7 @@ _CASE_VERSION = 2  # of the files in a case's folder, so that a newer index alon
 
 
 def check_target(path: Path, out: Path) -> None:
-    """Raise unless ``out`` is new, empty or a pack of ``path``, and lies apart from it."""
-    if lies_in_source(out, path) or path.resolve().is_relative_to(out.resolve()):
-        raise UserError(f"{out} and the source {path} overlap, and a source is never written to. Choose another OUT.")
+    """Raise unless ``out`` is new, empty or a pack of ``path``."""
     if os.path.exists(out / INDEX):
         if (other := read_index(out)["source"]) != str(path.resolve()):
             raise UserError(f"{out} is a pack of {other}, not of {path}. Remove it, or choose another OUT.")
@@ -42,12 +40,6 @@ def check_target(path: Path, out: Path) -> None:
 
 def _holds_only_drafts(folder: Path) -> bool:
     return all(name.startswith(OWN_PREFIX) for name in os.listdir(folder))
-
-
-def lies_in_source(target: Path, path: Path) -> bool:
-    """A .foam file stands for the case around it."""
-    source = path.parent if path.suffix in (".foam", ".OpenFOAM") and not path.is_dir() else path
-    return target.resolve().is_relative_to(source.resolve())
 
 
 class Packer:

@@ -1,8 +1,6 @@
 """Predictions as files for ParaView, on the mesh that they were made for."""
 
-import glob
 import math
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import torch
 
-from eddyform.core.errors import DataError, UserError
+from eddyform.core.errors import DataError
 from eddyform.core.large import is_large
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.types import PLANE_SYMMETRIC_ORDER, SYMMETRIC_ORDER, FieldType
@@ -49,10 +47,9 @@ def write_pvd(
     frames: Iterable[tuple[float, Mapping[str, np.ndarray]]],
     annotations: Annotations | None = None,
 ) -> Path:
-    """Write ``<name>.pvd`` and, in the subfolder ``<name>``, a file for each frame as it arrives.
+    """Write ``<name>.pvd`` and, in the new subfolder ``<name>``, a file for each frame as it arrives.
 
-    A frame is its time and its fields, each [N] or [N, k] at the positions of the case. The series appears, and
-    replaces an earlier one, only once it is whole.
+    A frame is its time and its fields, each [N] or [N, k] at the positions of the case.
     """
     pyvista = import_pyvista("Writing VTK files")
     points, mesh = len(source.positions(case)), source.mesh(case) or _mesh_of_points(pyvista, source, case)
@@ -121,39 +118,15 @@ def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> 
 
 
 def _write_series(folder: Path, name: str, datasets: Iterable[tuple[float, Any]]) -> Path:
-    index, draft = folder / f"{name}.pvd", folder / f".{name}.partial"
     root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(root, "Collection")
-    try:
-        shutil.rmtree(draft, ignore_errors=True)  # of a command that was killed
-        draft.mkdir(parents=True)
-        frames = []
-        for step, (time, dataset) in enumerate(datasets):
-            frames.append(write_vtk(dataset, draft, f"{name}_{step:04d}"))
-            file = f"{name}/{frames[-1].name}"
-            ElementTree.SubElement(collection, "DataSet", timestep=repr(float(time)), part="0", file=file)
-        ElementTree.indent(root)
-        ElementTree.ElementTree(root).write(draft / index.name, encoding="utf-8", xml_declaration=True)
-        _replace_series(index, draft / index.name, frames)
-    except OSError as error:
-        raise UserError(
-            f"{index} cannot be written ({error.strerror}). Free some space, or choose another folder."
-        ) from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    return index
-
-
-def _replace_series(index: Path, new_index: Path, new_frames: Iterable[Path]) -> None:
-    """No index is there in between, so none ever points at a mix of two series."""
-    folder = index.with_suffix("")
-    folder.mkdir(exist_ok=True)
-    index.unlink(missing_ok=True)
-    for old_frame in folder.glob(f"{glob.escape(folder.name)}_[0-9][0-9][0-9][0-9]*.vt?"):
-        old_frame.unlink()
-    for frame in new_frames:
-        frame.rename(folder / frame.name)
-    new_index.rename(index)
+    (folder / name).mkdir(parents=True)
+    for step, (time, dataset) in enumerate(datasets):
+        frame = write_vtk(dataset, folder / name, f"{name}_{step:04d}")
+        ElementTree.SubElement(collection, "DataSet", timestep=repr(float(time)), part="0", file=f"{name}/{frame.name}")
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(folder / f"{name}.pvd", encoding="utf-8", xml_declaration=True)
+    return folder / f"{name}.pvd"
 
 
 def _mesh_of_points(pyvista: Any, source: Source, case: str) -> Mesh:

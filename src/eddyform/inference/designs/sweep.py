@@ -13,9 +13,10 @@ from eddyform.inference.answers import table_columns
 from eddyform.inference.case_files import CaseFiles, file_stems
 from eddyform.inference.designs.case_sweep import CaseSweep
 from eddyform.inference.designs.table import DESIGN, Design, by_case
+from eddyform.inference.destination import Destination
 from eddyform.inference.frames import NOVELTY, Frame, Parameters
 from eddyform.inference.job import Job
-from eddyform.inference.quantity_table import CASE, TIME, QuantityTable, Row, warn_of_lacking
+from eddyform.inference.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
 from eddyform.inference.trust.novelty import TRUSTED_NOVELTY
 from eddyform.quantities.force import main_columns
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
@@ -28,13 +29,14 @@ _MOST_PANELS = 12
 
 @dataclass(frozen=True)
 class _Outcome:
-    """What one design of the case of ``sweep`` gives: a row and a frame for each time. ``stem`` names its files."""
+    """What the design with this ``number`` gives on one ``case``: a row and a frame for each time."""
 
     rows: Sequence[Row]
     frames: Sequence[tuple[float, Frame]]
     sweep: CaseSweep
     parameters: Parameters
-    stem: str
+    case: str
+    number: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,35 +57,37 @@ class Sweep:
             *table_columns(predictor),
         ]
 
-    def run(self, folder: Path, formats: Sequence[str], overwrite: bool) -> Iterator[Path]:
-        """The files, as they are written. Fields are written only in the ``formats`` that are asked for."""
+    def run(self, destination: Destination, formats: Sequence[str]) -> Iterator[Path]:
+        """The files, which appear together at the end. Fields are written only in the ``formats`` given."""
         predictor = self.job.inputs.predictor
         if not (formats or predictor.quantities.columns):
             remedy = "Declare quantities in the run file, or add --format to get each design's fields."
             raise UserError(f"the model has no quantities, so a sweep would give an empty table. {remedy}")
-        numbered = ((case, number) for case, own in self._by_case.items() for number in range(len(own)))
-        stems = list(file_stems(_stem(*each) for each in numbered).values()) if formats else []
-        files = CaseFiles(self.job.inputs, stems, folder, formats, overwrite, None)
-        table, plot = (
-            QuantityTable(self.header, files.destination, self.job.inputs.names, keeps_others=False),
-            folder / PLOT,
-        )
-        files.destination.check_free(plot)
-        rows: list[Row] = []
-        for outcome in self._outcomes(with_fields=bool(formats)):
-            rows += outcome.rows
-            for row in outcome.rows:
-                table.add(row)
-            if formats:
-                yield from files.write(outcome.sweep.start_of(outcome.parameters), outcome.stem, outcome.frames)
-        yield table.write()
+        files, stems = CaseFiles(self.job.inputs, formats, None), file_stems(self._by_case)
+        numbered = ((case, number) for case, designs in self._by_case.items() for number in range(len(designs)))
+        names = [name for case, number in numbered for name in files.names(f"{stems[case]}.{number}")]
+        stated = predictor.spec.stated_units.parameters
+        units = {column: stated[name] for name, column in self._parameter_columns.items() if name in stated}
+        with destination.claimed([*names, PLOT], Columns(self.header, units | self.job.units, is_sweep=True)):
+            drafts = {case: destination.new_draft(case) for case in self._by_case}
+            for outcome in self._outcomes(with_fields=bool(formats)):
+                draft = drafts[outcome.case]
+                draft.rows.extend(outcome.rows)
+                if formats:
+                    stem = f"{stems[outcome.case]}.{outcome.number}"
+                    files.write(draft.folder, outcome.sweep.start_of(outcome.parameters), stem, outcome.frames)
+            plot = destination.new_draft(None)
+            self._plot([row for draft in drafts.values() for row in draft.rows], plot.folder / PLOT)
+            written = destination.finish(*drafts.values(), plot)
+        yield from (*written, destination.folder / TABLE)
+
+    def _plot(self, rows: Sequence[Row], file: Path) -> None:
+        predictor = self.job.inputs.predictor
         if shown := [name for name in main_columns(list(predictor.quantities.columns)) if name in rows[0]]:
             from eddyform.plots.sweeps import plot_sweep  # takes a second to import
 
-            files.destination.claim_file(plot)
             swept = [*self._parameter_columns.values(), *([TIME] if predictor.spec.history else [])]
-            plot_sweep(as_columns(self.header, rows), swept, shown[:_MOST_PANELS], TRUSTED_NOVELTY, plot)
-            yield plot
+            plot_sweep(as_columns(self.header, rows), swept, shown[:_MOST_PANELS], TRUSTED_NOVELTY, file)
 
     def rows(self) -> Iterator[Row]:
         """Those of the table."""
@@ -108,7 +112,7 @@ class Sweep:
                 named: Row = {CASE: case, DESIGN: design.name or str(number), **own}
                 rows = [{**named, TIME: time, **answer.columns} for time, answer in zip(times, answers, strict=True)]
                 frames = [(time, answer.fields) for time, answer in zip(times, answers, strict=True)]
-                yield _Outcome(rows, frames, sweep, design.parameters, _stem(case, number))
+                yield _Outcome(rows, frames, sweep, design.parameters, case, number)
 
     @cached_property
     def _by_case(self) -> dict[str, list[Design]]:
@@ -118,10 +122,6 @@ class Sweep:
     def _parameter_columns(self) -> dict[str, str]:
         taken = (CASE, DESIGN, TIME, NOVELTY, *table_columns(self.job.inputs.predictor))
         return {name: PARAMETER_PREFIX + name if name in taken else name for name in self.designs[0].parameters}
-
-
-def _stem(case: str, number: int) -> str:
-    return f"{case.replace('/', '_')}.{number}"
 
 
 def as_columns(header: Sequence[str], rows: Sequence[Row]) -> dict[str, np.ndarray]:

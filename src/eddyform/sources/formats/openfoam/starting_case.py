@@ -24,6 +24,7 @@ _OF_EARLIER_RUNS = ("processor*", "postProcessing", "VTK", "dynamicCode", "log",
 _OF_THE_OLD_FIELDS = ("phi", "phi.gz", "*_0", "*_0.gz", "uniform")
 # A later entry replaces an earlier one, and a macro takes the value that an entry has where the macro stands.
 _EXPLANATION = b"\n// Predicted. The boundary conditions above keep the value that $internalField had there.\n"
+_TIME_DIGITS = 13  # fewer than a double has, so that a sum of steps is named without its rounding
 
 
 class StartingCase:
@@ -55,7 +56,7 @@ class StartingCase:
         """``values`` are [cells, 1] or [cells, 3] for some of the ``fields``. The folder ``copy`` must not exist."""
         left_out = shutil.ignore_patterns(*_OF_EARLIER_RUNS, *self._times, *BEFORE_A_RUN)
         _copy(self._case, copy, lambda folder, names: left_out(folder, names) if Path(folder) == self._case else ())
-        start = copy / f"{time:g}"
+        start = copy / f"{time:.{_TIME_DIGITS}g}"
         _copy(self._case / self._first, start, shutil.ignore_patterns(*_OF_THE_OLD_FIELDS))
         for name, rows in values.items():
             file = start / self._region / name
@@ -68,7 +69,12 @@ class StartingCase:
 
 def _copy(source: Path, target: Path, ignore: Callable[[str, list[str]], Iterable[str]]) -> None:
     """Links are followed, and what was read-only can be written to, since the solver is to run there."""
-    shutil.copytree(source, target, ignore=ignore, copy_function=shutil.copy, ignore_dangling_symlinks=True)
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        # ignore_dangling_symlinks would look for the end of a relative link from the working directory.
+        return [*ignore(folder, names), *(name for name in names if not Path(folder, name).exists())]
+
+    shutil.copytree(source, target, ignore=left_out, copy_function=shutil.copy)
     for path in (target, *target.rglob("*")):
         path.chmod(path.stat().st_mode | 0o200)
 
@@ -77,7 +83,7 @@ def _entry(field: FieldFile, rows: np.ndarray, encoding: Encoding) -> bytes:
     if encoding.is_binary:
         numbers = rows.astype(f"<f{encoding.scalar_bits // 8}").tobytes()
     else:
-        line = "%.8g\n" if field.kind == "scalar" else "(%.8g %.8g %.8g)\n"
+        line = "%.12g\n" if field.kind == "scalar" else "(%.12g %.12g %.12g)\n"
         numbers = ("\n" + line * len(rows) % tuple(rows.ravel())).encode()
     keyword = "internalField" if field.has_boundary else "value"
     return f"{keyword} nonuniform List<{field.kind}>\n{len(rows)}\n(".encode() + numbers + b");\n"

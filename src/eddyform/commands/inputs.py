@@ -1,0 +1,38 @@
+"""What a command reads, beyond the paths that it is given."""
+
+from pathlib import Path
+
+from eddyform.core.names import user_path
+
+_OF_THE_MACHINE = Path("static_config.yaml")
+_OF_A_RUN = ("checkpoints", "primitive", "calibration.safetensors", "status.yaml", "metrics.jsonl", "log.txt")
+
+
+def data_files(path: Path | None, layout: str | None = None) -> list[Path]:
+    """List the simulations at ``path``, the tables of cases beside them, and the file of a ``--layout``."""
+    from eddyform.sources.cases import PARAMETER_TABLE, RESULTS_TABLE
+
+    files = [user_path(layout)] if layout else []
+    if path is None:
+        return files
+    # A .foam file stands for the case around it.
+    source = path.parent if path.suffix in (".foam", ".OpenFOAM") and not path.is_dir() else path
+    folders = source.absolute().parents[: 1 if source.is_dir() else 2]
+    tables = [folder / name for folder in folders for name in (PARAMETER_TABLE, RESULTS_TABLE)]
+    return [source, *files, *(file for file in (*tables, _OF_THE_MACHINE) if file.exists())]
+
+
+def model_files(path: Path | None) -> list[Path]:
+    """List an export, or what a run keeps in its folder. Other files may be written beside those."""
+    if path is None or not path.is_dir():
+        return [path] if path else []
+    return [*(path / name for name in _OF_A_RUN), *path.glob("hp_*.yaml")]
+
+
+def training_files(model: Path) -> list[Path]:
+    """List the simulations of a run's datasets. An export reads none."""
+    from eddyform.run.recorded_cases import recorded_cases
+    from eddyform.run.trained_run import TrainedRun
+
+    datasets = recorded_cases(TrainedRun(model, trust_code=False)) if model.is_dir() else ()
+    return [file for dataset in datasets for file in data_files(dataset.path)]
