@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import pyvista
 import safetensors.torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +17,7 @@ from eddyform.core.names import as_file_name
 from eddyform.inference.case_files import CaseFiles
 from eddyform.sources.formats.openfoam.starting_case import StartingCase
 from tests import foam_cases
-from tests.shapes import WITH_WALL, write_cylinders
+from tests.shapes import WITH_WALL, circle, ring, write_cylinders
 from tests.surrogates import column, command, table
 
 pytestmark = pytest.mark.xdist_group("destinations")
@@ -114,12 +115,14 @@ def test_an_export_may_lie_in_its_run_and_follows_no_link(desk):
 
 
 def test_a_region_cannot_lead_out_of_the_folder(desk):
-    region = "/../../escaped"
-    with_header("model.safetensors", lambda header: header.replace('"cylinder"', json.dumps(region)))
-    layout = WITH_WALL | {"regions": {region: WITH_WALL["regions"]["cylinder"]}}
+    def renamed(header):
+        return json.dumps(json.loads(header.replace('"cylinder"', '"/../../escaped"')) | {"layout": None})
+
+    with_header("model.safetensors", renamed)
+    pyvista.MultiBlock({"volume": ring(1, 32), "/../../escaped": circle(1, 32)}).save("case_100.vtm")
     Path("predictions/case_100.").mkdir(parents=True)
     Path("escaped.npz").write_text("mine")
-    command(desk, *PREDICT, "--case", "case_100", "--layout", json.dumps(layout), "--overwrite")
+    command(desk, "predict", "model.safetensors", "case_100.vtm", "--format=npz", "--set=speed=2", "--set=spin=0.5")
     assert Path("escaped.npz").read_text() == "mine" and Path("predictions/case_100._.._.._escaped.npz").is_file()
 
 

@@ -105,6 +105,7 @@ class Packer:
             record["parameters"] = {name: float(value) for name, value in source.parameters(case).items()}
             record["schedules"], record["results"] = _schedules(source, case), source.results(case)
             record["constants"] = source.constants(case)
+            record["solver_forces"] = [asdict(force) for force in source.solver_forces(case)]
             record["grid"] = None if grid is None else list(map(int, grid))
             record["mesh"] = None if mesh is None else _write_mesh(mesh, draft)
             record["files"] = {file.name: file.stat().st_size for file in sorted(draft.iterdir())}
