@@ -84,6 +84,38 @@ def test_a_part_may_have_its_own_optimizer(lab):
     assert_same(seen["after"][name], seen["before"][name] - 0.01 * seen["gradients"][name].sign())
 
 
+def complex_weights(*shapes):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, dtype=torch.complex64, generator=generator) for shape in shapes]
+
+
+def test_muon_steps_a_complex_matrix_along_the_singular_vectors_of_its_gradient():
+    (gradient,) = complex_weights((16, 48))
+    weight = torch.zeros_like(gradient).requires_grad_()
+    weight.grad = gradient
+    Muon([weight], lr=1 / (0.2 * 48**0.5)).step()
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    in_their_basis = left.mH @ -weight.detach() @ right.mH
+    sizes = in_their_basis.diagonal().real
+    torch.testing.assert_close(in_their_basis, sizes.diag().to(gradient.dtype), atol=1e-3, rtol=0)
+    assert sizes.min() > 0.6 and sizes.max() < 1.3  # the band that five iterations reach
+
+
+def test_muon_is_adamw_for_complex_vectors():
+    start, *gradients = complex_weights(*[(8,)] * 4)
+    weight, peer = start.clone().requires_grad_(), start.clone().requires_grad_()
+    optimizers = Muon([weight], lr=0.1), torch.optim.AdamW([peer], lr=0.1, betas=(0.9, 0.99), weight_decay=0)
+    for gradient in gradients:
+        weight.grad, peer.grad = gradient.clone(), gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(weight, peer)
+
+
+def test_lion_steps_both_parts_of_a_complex_weight():
+    assert after_steps(Lion, [1 + 1j], [[3 - 2j]], lr=0.5) == [0.5 + 1.5j]
+
+
 def test_muon_is_torchs_for_a_matrix_and_adamw_for_the_rest():
     generator = torch.Generator().manual_seed(0)
     own = [torch.randn(shape, generator=generator).requires_grad_() for shape in ((32, 16, 3), (32,), (3, 32))]

@@ -1,12 +1,18 @@
 """Optimizers that torch does not have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
+from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, Rate
 from eddyform.optim.uncompiled import UncompiledOptimizer
+
+
+def as_real(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Return views in which a complex number is two real ones, which is how torch's Adam steps complex weights."""
+    return [torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor for tensor in tensors]
 
 
 class Lion(UncompiledOptimizer):
@@ -31,13 +37,11 @@ class Lion(UncompiledOptimizer):
                 continue
             for parameter in (each for each in parameters if not self.state[each]):
                 self.state[parameter]["exp_avg"] = torch.zeros_like(parameter)
-            gradients, momenta = (
-                [each.grad for each in parameters],
-                [self.state[each]["exp_avg"] for each in parameters],
-            )
+            gradients = as_real([parameter.grad for parameter in parameters])
+            momenta = as_real([self.state[parameter]["exp_avg"] for parameter in parameters])
             torch._foreach_sign_(signs := torch._foreach_lerp(momenta, gradients, 1 - for_step))
             torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_sub_(parameters, signs, alpha=group["lr"])
+            torch._foreach_sub_(as_real(parameters), signs, alpha=group["lr"])
             torch._foreach_lerp_(momenta, gradients, 1 - for_momentum)
 
 

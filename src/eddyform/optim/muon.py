@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, Rate
+from eddyform.optim.algorithms import as_real
 from eddyform.optim.uncompiled import UncompiledOptimizer
 
 _NARROWEST = 16
@@ -62,16 +63,18 @@ class Muon(UncompiledOptimizer):
             parameter.sub_(step.reshape(parameter.shape), alpha=size)
 
     def _adam(self, parameters: list[Any], group: Mapping[str, Any]) -> None:
-        gradients, (first, second) = [each.grad for each in parameters], group["betas"]
-        steps, means, squares = (
-            [self.state[each][key] for each in parameters] for key in ("step", "exp_avg", "exp_avg_sq")
-        )
+        first, second = group["betas"]
+        steps = [self.state[parameter]["step"] for parameter in parameters]
+        gradients = as_real([parameter.grad for parameter in parameters])
+        means = as_real([self.state[parameter]["exp_avg"] for parameter in parameters])
+        squares = as_real([self.state[parameter]["exp_avg_sq"] for parameter in parameters])
         torch._foreach_lerp_(means, gradients, 1 - first)
         torch._foreach_mul_(squares, second)
         torch._foreach_addcmul_(squares, gradients, gradients, 1 - second)
         scales = torch._foreach_sqrt(torch._foreach_div(squares, [1 - second**step for step in steps]))
         torch._foreach_add_(scales, group["eps"])
-        torch._foreach_addcdiv_(parameters, means, scales, [-group["lr"] / (1 - first**step) for step in steps])
+        sizes = [-group["lr"] / (1 - first**step) for step in steps]
+        torch._foreach_addcdiv_(as_real(parameters), means, scales, sizes)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -81,6 +84,6 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     linear, cubic, quintic = _QUINTIC
     matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
     for _ in range(_ITERATIONS):
-        gram = matrices @ matrices.mT
+        gram = matrices @ matrices.mH
         matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
     return matrices
