@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,9 +20,6 @@ os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline", "GLOO_
 # Bitwise comparisons between processes need the same number of threads in all of them.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
-# Kernels that were compiled for another kind of processor crash or compute wrongly, and a disk may outlive its machine.
-KERNELS = Path(tempfile.gettempdir(), f"eddyform_kernels_{os.getuid()}_{torch.backends.cpu.get_cpu_capability()}")
-os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(KERNELS)
 # A shell's background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -10,10 +10,12 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
 from torch._dynamo.utils import counters
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 from benchmarks.plain import PlainUpt, joined_edges
 from eddyform.config.document import load_document
 from eddyform.core.seeding import seeded
+from eddyform.engine import acceleration
 from eddyform.layers import linear
 from eddyform.tasks.rollout import RolloutSettings
 from tests.lab import ROOT, assert_close, assert_same, callbacks, cb, put, updates
@@ -218,6 +220,20 @@ def test_a_full_disk_in_the_background_fails_the_run_and_costs_no_checkpoint(lab
 def test_a_pack_serves_cfd_dataset(lab):
     assert lab.main("convert", lab.flows / "tiny", "packs/tiny", "--workers", 1)[0] == 0
     assert_same(lab.train("vars.flows.global_root=packs").weights(), lab.train().weights())
+
+
+def test_compiled_kernels_are_kept_apart_for_each_kind_of_processor(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(acceleration, "_PROCESSORS", tmp_path / "cpuinfo")
+    settings = recipe("trainer", {"objective": "fields", "max_epochs": 1, "effective_batch_size": 2}).build_common()
+
+    def cache_on(flags, megahertz):
+        (tmp_path / "cpuinfo").write_text(f"processor\t: 0\ncpu MHz\t: {megahertz}\nflags\t: {flags}\n")
+        with acceleration.tuned(replace(settings, use_torch_compile=True), torch.device("cpu")):
+            return cache_dir()
+
+    assert cache_on("avx2 sse4a", 2000) == cache_on("avx2 sse4a", 3100) != cache_on("avx2 avx_vnni", 2000)
+    assert os.path.dirname(cache_on("avx2", 2000)) == cache_dir() == str(tmp_path)
 
 
 def test_settings_without_effect_say_so(lab):

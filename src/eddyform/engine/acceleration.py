@@ -1,7 +1,10 @@
 """Compiling and activation checkpointing. Both change modules in place, so that the names in checkpoints stay."""
 
+import os
+import platform
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from eddyform.batch.needs import states_needs
+from eddyform.core.cache_file import digest
 from eddyform.core.heap import heap_kept
 from eddyform.engine.precision import dtype_of
 from eddyform.engine.settings import TrainerSettings
@@ -18,6 +22,8 @@ from eddyform.layers.blocks import LIBRARY_BLOCKS, Block
 
 # Widths, modes and precisions each need their own version of the code that all blocks share.
 _MOST_VERSIONS = 64
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+_PROCESSORS = Path("/proc/cpuinfo")
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
@@ -63,6 +69,28 @@ def _recomputing(forward: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _kind_of_processor() -> str:
+    """Return a name that differs between processors which have different instructions."""
+    lines = []
+    with suppress(OSError):  # only Linux has the file
+        lines = _PROCESSORS.read_text("utf-8").splitlines()
+    instructions = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
+    return f"{platform.machine()}_{digest(f'{instructions} {torch.backends.cpu.get_cpu_capability()}')}"
+
+
+@contextmanager
+def _kernels_kept_by_processor() -> Iterator[None]:
+    """torch compiles for this very processor, but may load what another has left on a shared disk, and then crashes."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir  # takes seconds to import
+
+    common = cache_dir()
+    os.environ[_CACHE_VARIABLE] = os.path.join(common, _kind_of_processor())
+    try:
+        yield
+    finally:
+        os.environ[_CACHE_VARIABLE] = common
+
+
 @contextmanager
 def tuned(settings: TrainerSettings, device: torch.device) -> Iterator[None]:
     """What a run sets for the whole process, and puts back afterwards."""
@@ -73,6 +101,7 @@ def tuned(settings: TrainerSettings, device: torch.device) -> Iterator[None]:
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high")
         if settings.use_torch_compile:
+            undo.enter_context(_kernels_kept_by_processor())
             # Dynamo would cut each graph at DDP's buckets. Compiling by block gives that overlap already.
             undo.enter_context(torch._dynamo.config.patch(recompile_limit=_MOST_VERSIONS, optimize_ddp=False))
             # A backward pass that overwrites its saved tensors cannot run once for each term of the loss.
