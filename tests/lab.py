@@ -17,6 +17,7 @@ import yaml
 from eddyform import main
 
 ROOT = Path(__file__).resolve().parents[1]
+PYTHONPATH = os.pathsep.join([str(ROOT), str(ROOT / "src")])
 CASES, FRAMES = 7, 6
 TRAIN_CASES, TEST_CASES = range(4), range(4, 7)
 
@@ -166,7 +167,7 @@ class Lab:
         self.file = folder / "tiny.yaml"
         self.file.write_text(TINY.replace("FLOWS", str(flows)))
         # A child starts a wandb service of its own, as it would for a user.
-        self.env = {k: v for k, v in os.environ.items() if k != "WANDB_SERVICE"} | {"PYTHONPATH": str(ROOT)}
+        self.env = {k: v for k, v in os.environ.items() if k != "WANDB_SERVICE"} | {"PYTHONPATH": PYTHONPATH}
         self._children, self._count = [], 0
 
     def main(self, *arguments):

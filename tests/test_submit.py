@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from eddyform.cluster.job_script import seconds_of
-from tests.lab import assert_same, updates
+from tests.lab import assert_same, faulty, updates
 
 USERS_TEMPLATE = """\
 #!/bin/bash -l
@@ -104,6 +104,18 @@ def test_users_text_stays_text(lab):
     words = json.loads(subprocess.run(["bash", "-c", show + script], capture_output=True, text=True, check=True).stdout)
     assert words[words.index("--resume_stage_id") + 1] == text and str(lab.folder / text) in words
     assert not (lab.folder / "sprung").exists()
+
+
+@pytest.mark.slow
+def test_an_interrupted_local_sweep_says_how_to_continue_all_of_it(lab, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", lab.env["PYTHONPATH"])
+    sweep = ["--sweep", "trainer.at=[2],[9]", *faulty("SIGTERM", [9]), *updates(3), "--stage_id", "a"]
+    status, output = lab.main("submit", "--local", "--hp", lab.file, "--accelerator", "cpu", *sweep)
+    assert status == 75 and not lab.run("a-1").root.exists(), output
+    command = output.rpartition("to continue all of these runs: ")[2]
+    continued = lab.spawn("sh", "-c", command, cwd="/")
+    assert continued.wait(timeout=300) == 0, continued.log.read_text()
+    assert [lab.run(f"a-{place}").yaml("status.yaml")["state"] for place in range(2)] == ["finished"] * 2
 
 
 @pytest.mark.slow

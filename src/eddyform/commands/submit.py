@@ -115,17 +115,42 @@ def _run_here(own: argparse.Namespace, passed: Sequence[str], folder: Path) -> i
                 print(f"{step.configs[place]['name']}: {step.folders[place]}", flush=True)
                 if own.dry_run:
                     continue
-                file = folder / f"stage{number}_{place}.yaml"
-                children[:] = [subprocess.Popen(train_command(["--hp", str(file), *step.arguments]))]
+                children[:] = [subprocess.Popen(_local_command(step, number, place, folder))]
                 status = children[0].wait()
                 if signals or status == INTERRUPTED_STATUS:
+                    script = _write_continuation(steps, folder)
+                    with contextlib.suppress(OSError):  # the terminal may be gone
+                        print(f"to continue all of these runs: sh {shlex.quote(str(script))}", flush=True)
                     return INTERRUPTED_STATUS
-                if status != 0 or "state: finished" not in (step.folders[place] / "status.yaml").read_text():
+                if status != 0 or "state: finished" not in (step.folders[place] / "status.yaml").read_text("utf-8"):
                     failed.append(step.configs[place]["name"])
                     break
     if failed:
         raise UserError(f"these runs did not finish: {'; '.join(failed)}")
     return 0
+
+
+def _local_command(step: "Step", number: int, place: int, folder: Path) -> list[str]:
+    return train_command(["--hp", str(folder / f"stage{number}_{place}.yaml"), *step.arguments])
+
+
+def _write_continuation(steps: Sequence["Step"], folder: Path) -> Path:
+    """Write a script that starts or continues each frozen run which is not finished, as ``_run_here`` would."""
+    lines = [
+        f"cd {shlex.quote(str(Path.cwd()))} || exit",
+        f"trap 'exit {INTERRUPTED_STATUS}' INT TERM HUP",
+        "failed=0",
+        """is_finished() { grep -qs '^state: finished' "$1/status.yaml"; }""",
+        """finish() { run=$1; shift; is_finished "$run" || { "$@" && is_finished "$run"; }; }""",
+    ]
+    for place in range(len(steps[0].configs)):
+        chain = [
+            shlex.join(["finish", str(step.folders[place]), *_local_command(step, number, place, folder)])
+            for number, step in enumerate(steps, start=1)
+        ]
+        lines.append(f"{' && '.join(chain)} || failed=1")
+    write_text(script := folder / "continue.sh", "\n".join([*lines, "exit $failed", ""]))
+    return script
 
 
 def _template(own: argparse.Namespace) -> Path | None:
