@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from eddyform.callbacks.pace import Pace, horizon_of
@@ -66,7 +67,8 @@ class Eta(Callback):
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.stop()
+            with suppress(OSError):  # the terminal may have been closed
+                self._bar.stop()
 
 
 class Progress(Callback):

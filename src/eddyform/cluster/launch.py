@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from eddyform.cluster.placement import STORE_VARIABLE
+from eddyform.core.errors import UserError
 from eddyform.core.interrupt import handling_stop_signals
 
 INTERRUPTED_STATUS = 75
@@ -44,6 +45,8 @@ def forwarding_signals(children: Sequence["subprocess.Popen[bytes]"]) -> Iterato
 @contextmanager
 def lifeline() -> Iterator[tuple[dict[str, str], int]]:
     """The variables and the file descriptor with which a child notices that this process is gone."""
+    if sys.platform == "win32":
+        raise UserError("Windows cannot run a queue or several --devices. Train on one device, or use WSL.")
     watched, held = os.pipe()
     try:
         yield {_LIFELINE_VARIABLE: str(watched)}, watched

@@ -4,14 +4,13 @@ A worker claims a file by moving it to ``running/<stage id>/``, and holds a lock
 unlocked was interrupted, and the next worker continues it.
 """
 
-import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from eddyform.cluster.launch import INTERRUPTED_STATUS, forwarding_signals, lifeline, train_command
@@ -19,6 +18,7 @@ from eddyform.config.document import load_document
 from eddyform.config.flags import FlagParser, TrainFlags, parse_train_flags
 from eddyform.config.templates import SUFFIXES
 from eddyform.core.errors import ConfigError, Problem, UserError
+from eddyform.core.locks import exclusively
 from eddyform.core.names import new_stage_id
 
 _POLL_SECONDS = 1.0
@@ -32,15 +32,12 @@ def _run_files(folder: Path) -> list[Path]:
 
 @contextmanager
 def _lock(slot: Path) -> Iterator[bool]:
-    with (slot / ".lock").open("a") as file:
+    with ExitStack() as held:
         try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            yield False
+            is_ours = held.enter_context(exclusively(slot / ".lock"))
         except OSError as error:
             raise UserError(f"cannot lock a file in {slot}: {error.strerror}. Put the queue elsewhere.") from error
-        else:
-            yield True
+        yield is_ours
 
 
 @contextmanager

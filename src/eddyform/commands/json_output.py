@@ -23,7 +23,8 @@ def output_diverted() -> Iterator[None]:
             yield
     finally:
         sys.stdout.flush()
-        ctypes.CDLL(None).fflush(None)  # C keeps what it prints to a pipe until the process ends
+        # C keeps what it prints to a pipe until the process ends.
+        ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)
         os.dup2(original, _STANDARD_OUTPUT)
         os.close(original)
 

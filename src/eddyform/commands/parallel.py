@@ -14,6 +14,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+import psutil
+
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
 
@@ -23,6 +25,7 @@ Work = Callable[[str], str | None]
 _Outcome = tuple[str, str | None, str | None]  # name, warning, failure
 _MOST_DEFAULT_WORKERS = 8  # each may hold torch and VTK, and a login node has many cores
 _SECONDS_PER_LINE = 5.0
+_HAS_PROCESS_GROUPS = hasattr(os, "killpg")
 
 
 def positive(text: str) -> int:
@@ -115,9 +118,20 @@ def _collect(line: Any, name: str, processes: dict[Any, BaseProcess]) -> _Outcom
 def _end(process: BaseProcess) -> None:
     if process.pid is not None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+            _kill_with_programs(process.pid)
         process.kill()  # it may not have founded its group yet
         process.join()
+
+
+def _kill_with_programs(worker: int) -> None:
+    """Kill a worker and the programs that it has started. Only a group still finds those of one that has crashed."""
+    if _HAS_PROCESS_GROUPS:
+        os.killpg(worker, signal.SIGKILL)
+        return
+    with suppress(psutil.NoSuchProcess):
+        for process in [*psutil.Process(worker).children(recursive=True), psutil.Process(worker)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 def _serve(work: Work, line: Connection) -> None:
@@ -127,9 +141,10 @@ def _serve(work: Work, line: Connection) -> None:
         parent = multiprocessing.parent_process()
         assert parent is not None
         parent.join()
-        os.killpg(os.getpid(), signal.SIGKILL)
+        _kill_with_programs(os.getpid())
 
-    os.setpgid(0, 0)
+    if _HAS_PROCESS_GROUPS:
+        os.setpgid(0, 0)
     threading.Thread(target=end_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         while True:

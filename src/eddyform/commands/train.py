@@ -14,7 +14,7 @@ from eddyform.cluster.slurm import requeue_this_job
 from eddyform.config.flags import TrainFlags
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import ConfigError, UserError
-from eddyform.core.interrupt import Interrupt
+from eddyform.core.interrupt import TIME_LIMIT_SIGNAL, Interrupt
 from eddyform.run.logs import RunLog
 from eddyform.run.startup import importing_torch
 
@@ -77,14 +77,18 @@ def run_stage(
     from eddyform.engine.trainer import Outcome
     from eddyform.run.process_group import joined
     from eddyform.run.stage import Stage
+    from eddyform.sources.keeping import remove_kept_files
 
     os.environ.update({name: str(value) for name, value in run.file.env.items()})
     is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
     try:
         with joined(flags, run.static, placement) as world:
             stage = Stage(run, world, interrupt, messages, placement.cpus, trained)
-            outcome = stage.run(program)
-            near_time_limit = world.any([signal.SIGUSR1 in interrupt.received])[0]
+            try:
+                outcome = stage.run(program)
+            finally:
+                remove_kept_files()  # A rank that fails or is requeued ends without Python's own clean-up.
+            near_time_limit = world.any([TIME_LIMIT_SIGNAL in interrupt.received])[0]
             # The requeue comes first, because a slow tracker could otherwise use up the job's remaining time.
             if outcome is Outcome.INTERRUPTED and near_time_limit and is_submitted:
                 requeue_this_job(is_main=placement.rank == 0)

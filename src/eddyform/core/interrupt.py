@@ -2,22 +2,39 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+TIME_LIMIT_SIGNAL = getattr(signal, "SIGUSR1", None)
+"""What SLURM is asked to send shortly before a job's time is up. Windows has no such signal."""
+STOP_SIGNALS = [signal.SIGINT, *_ENDING_SIGNALS, *([TIME_LIMIT_SIGNAL] if TIME_LIMIT_SIGNAL else [])]
+
+Handler = Callable[[int, FrameType | None], None]
 
 
 @contextmanager
-def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    heard = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()  # Python's rule
+def handling_stop_signals(handler: Handler, numbers: Sequence[signal.Signals] = STOP_SIGNALS) -> Iterator[None]:
+    """Inside, ``handler`` gets these signals. Under nohup, a hangup stays ignored."""
+    heard = [number for number in numbers if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    if threading.current_thread() is not threading.main_thread():  # Python's rule
+        heard = []
     before = {number: signal.signal(number, handler) for number in heard}
     try:
         yield
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+def ending_on_stop_signals() -> AbstractContextManager[None]:
+    """Inside, SIGTERM and SIGHUP end the program by an exception, so that its temporary files are removed."""
+
+    def end(number: int, frame: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    return handling_stop_signals(end, _ENDING_SIGNALS)
 
 
 class AbandonedError(Exception):
@@ -29,7 +46,7 @@ class Interrupt:
 
     Attributes:
         received: The signals so far.
-        training: Until this is set there is nothing to save, so SIGINT and SIGTERM end the process at once.
+        training: Until this is set there is nothing to save, so all but SIGUSR1 end the process at once.
     """
 
     def __init__(self) -> None:
@@ -51,7 +68,7 @@ class Interrupt:
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         second_ctrl_c = number == signal.SIGINT and signal.SIGINT in self.received
-        if second_ctrl_c or (not self.training and number != signal.SIGUSR1):
+        if second_ctrl_c or (not self.training and number != TIME_LIMIT_SIGNAL):
             raise KeyboardInterrupt
         self.received.add(signal.Signals(number))
 
@@ -59,6 +76,9 @@ class Interrupt:
 @contextmanager
 def children_ignoring_stop_signals() -> Iterator[None]:
     """Processes started in here never get the stop signals, which SLURM and terminals send to all processes."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield

@@ -37,8 +37,8 @@ def joined_pieces(predict: Callable[[slice], Steps], points: int, fields: Collec
         mapped, arrays = file.mapped()
     for step in announced(range(len(others)), f"writing {name}", "steps"):
         yield [{key: arrays[step, at, key] for key in fields} | own for at, own in enumerate(others[step])]
-        # Whoever still holds this frame has it read from the file again.
-        mapped.madvise(mmap.MADV_DONTNEED)
+        if hasattr(mmap, "MADV_DONTNEED"):  # which Windows lacks
+            mapped.madvise(mmap.MADV_DONTNEED)  # Whoever still holds this frame has it read from the file again.
 
 
 class _FrameFile:

@@ -37,6 +37,7 @@ class Keep:
         self._folder = Path(tempfile.gettempdir(), f"eddyform-{secrets.token_hex(8)}")
         self._least_free = (1 - _SHARE_OF_FREE_DISK) * shutil.disk_usage(self._folder.parent).free
         weakref.finalize(self, _remove, self._folder, os.getpid())
+        _KEEPS.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_values": {}, "_room": self._most_bytes}
@@ -64,6 +65,15 @@ class Keep:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             torch.save(value, unfinished := file.with_suffix(f".{os.getpid()}"))
             unfinished.replace(file)
+
+
+_KEEPS: "weakref.WeakSet[Keep]" = weakref.WeakSet()
+
+
+def remove_kept_files() -> None:
+    """Remove the files of all keeps now. Whatever is asked for afterwards is made again."""
+    for keep in list(_KEEPS):
+        shutil.rmtree(keep._folder, ignore_errors=True)
 
 
 def _holder_of(value: object) -> Callable[[], Any]:

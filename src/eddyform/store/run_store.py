@@ -1,12 +1,11 @@
 """The folder of one run: ``<output_path>/<stage_name>/<stage_id>``."""
 
-import fcntl
 import json
 import logging
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import yaml
 
 from eddyform.core.atomic import DRAFT_SUFFIX, write_text
 from eddyform.core.errors import CheckpointError, UserError
+from eddyform.core.locks import exclusively
 from eddyform.store.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
@@ -42,10 +42,14 @@ class RunStore:
         return RunStore(self.output_path, stage_name or self.stage_name, stage_id)
 
     def create(self) -> None:
+        """Make the folder, which did not exist when the run began."""
         try:
             self.root.mkdir(parents=True)
         except FileExistsError:
-            raise self.taken() from None
+            raise UserError(
+                f"another job has started in {self.root} meanwhile, and nothing in it was touched. Leave the run to "
+                "that job, or choose another --stage_id."
+            ) from None
         except OSError as error:
             raise UserError(f"cannot create {self.root}: {error.strerror}. Choose another --output_path.") from error
 
@@ -58,24 +62,25 @@ class RunStore:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other jobs out. The system releases the lock when the process ends, however it ends."""
-        with (self.root / ".lock").open("a") as file:
-            # A job that was requeued or killed a moment ago may still be on its way out.
-            for attempts_left in reversed(range(_LOCK_ATTEMPTS)):
-                try:
-                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except (BlockingIOError, PermissionError):
-                    if not attempts_left:
-                        raise UserError(
-                            f"another job is running in {self.root}. Stop it, or choose another --stage_id."
-                        ) from None
-                    time.sleep(0.1)
-                except OSError as error:
-                    logger.warning(f"{self.root} cannot be locked ({error.strerror}), so a second job could enter it")
-                    break
+        with ExitStack() as held:
+            try:
+                self._lock(held)
+            except PermissionError as error:
+                raise UserError(f"cannot write to {self.root}: {error.strerror}.") from error
+            except OSError as error:
+                logger.warning(f"{self.root} cannot be locked ({error.strerror}), so a second job could enter it")
             for draft in self.checkpoints.folder.glob(f"*{DRAFT_SUFFIX}"):
                 draft.unlink()
             yield
+
+    def _lock(self, held: ExitStack) -> None:
+        # A job that was requeued or killed a moment ago may still be on its way out.
+        for _ in range(_LOCK_ATTEMPTS):
+            if held.enter_context(exclusively(self.root / ".lock")):
+                return
+            held.close()
+            time.sleep(0.1)
+        raise UserError(f"another job is running in {self.root}. Stop it, or choose another --stage_id.")
 
     def status(self) -> dict[str, Any]:
         """``state``, ``purpose`` and the counters. Empty for a folder of UPT's."""
