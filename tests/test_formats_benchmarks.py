@@ -199,12 +199,12 @@ def test_a_fixed_mesh_that_is_repeated_for_each_frame(layout, caplog):
     )
 
 
-def test_a_layout_that_turns_frames_into_cases_is_caught(caplog):
+def test_a_layout_that_turns_frames_into_cases_is_caught():
     folder, positions = INPUTS / "mesh_pos_per_frame/mgn", Entry(key="mesh_pos", axes="case point component")
     with pytest.raises(DataError, match="all cases would be copies"):
         open_source(folder, Layout(positions=positions))
-    open_source(folder, Layout(positions=positions, fields={"velocity": Entry(axes="case point component")}))
-    assert "4 cases look like the frames of one simulation" in caplog.text
+    with pytest.raises(DataError, match="4 cases look like the frames of one simulation"):
+        open_source(folder, Layout(positions=positions, fields={"velocity": Entry(axes="case point component")}))
 
 
 def test_a_mesh_that_moves(tmp_path):

@@ -241,7 +241,7 @@ def test_rows_that_paraview_marks_are_left_out(tmp_path, caplog):
 
 
 def test_flags_are_categories_by_their_name(tmp_path):
-    rows = rows_of([n, n % 2, n % 2, n % 2, n % 2 / 2] for n in range(8))
+    rows = rows_of([n, n % 3, n % 3, n % 3, n % 2 / 2] for n in range(8))
     source = table(tmp_path, "x,MaterialID,node_type,T,zone\n" + rows)
     assert [each.type for each in source.fields] == ["category", "category", "scalar", "scalar"]
 

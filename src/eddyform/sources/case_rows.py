@@ -12,7 +12,7 @@ from eddyform.fields.units import converted
 from eddyform.sources.case_tables import is_name_column, listed_name, name_column, whole_number
 from eddyform.sources.formats.tables.column_names import are_whole, is_time
 from eddyform.sources.formats.tables.table import Table, read_table
-from eddyform.sources.formats.tables.table_headers import Column
+from eddyform.sources.formats.tables.table_headers import COMMON_UNIT, Column
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 
@@ -22,6 +22,7 @@ _RUNNING_NUMBER = re.compile(
     r"|(case|run|sim|simulation|sample|design)[-_ ]?(id|index|number|no\.?|nr\.?)",
     re.IGNORECASE,
 )
+_WITH_UNIT = re.compile(rf"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)? ?\[?{COMMON_UNIT}\]?")
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,25 @@ def is_running_number(name: str, values: np.ndarray) -> bool:
     return bool(_RUNNING_NUMBER.fullmatch(name)) and are_whole(values)
 
 
+def refuse_a_number_with_unit(file: Path, name: str, text: object, layout: Layout) -> None:
+    """Refuse a parameter such as ``5 m/s``. Were it skipped as text, the model would lack an input."""
+    match = _WITH_UNIT.fullmatch(text) if isinstance(text, str) else None
+    if match and (layout.parameters is None or name in keys_of(layout.parameters)):
+        remedy = "Write the number alone, with the unit in a table's header, or list the others in layout.parameters."
+        raise DataError(f"{file}: {name} is '{text}', and not a plain number. {remedy}")
+
+
+def _skip_texts(table: Table, names: list[str], layout: Layout, notices: Notices, are_results: bool) -> None:
+    if not are_results:
+        for name in names:
+            refuse_a_number_with_unit(table.file, name, table.columns[name][0], layout)
+    notices.skipped(table.file, [name for name in names if name.lower() != "split"], "not numbers")
+
+
 def read_one_case(table: Table, layout: Layout, notices: Notices, *, are_results: bool) -> CaseRows:
     """Take the numbers of a table with one row, which holds for the case in whose folder it is."""
     values = table.numbers(layout.decimal, gaps=are_results)
-    notices.skipped(table.file, [name for name in table.columns if name not in values], "not numbers")
+    _skip_texts(table, [name for name in table.columns if name not in values], layout, notices, are_results)
     _drop_running_numbers(table.file, values, keys_of(layout.parameters), notices)
     return CaseRows(table.file, values, table.described, {None: np.array([0])})
 
@@ -90,8 +106,7 @@ def read_case_rows(file: Path, layout: Layout, notices: Notices, *, are_results:
     table = read_table(file, lambda name: is_name_column(name) or is_time(name), wanted)
     key = name_column(table)
     values = table.numbers(layout.decimal, without=key, gaps=are_results)
-    texts = [name for name in table.columns if name != key and name not in values and name.lower() != "split"]
-    notices.skipped(file, texts, "not numbers")
+    _skip_texts(table, [name for name in table.columns if name not in (key, *values)], layout, notices, are_results)
     for name in values if are_results else ():
         cells = zip(table.columns[name], values[name], strict=True)
         words = [f"'{cell.strip()}'" for cell, value in cells if np.isnan(value) and cell.strip()]

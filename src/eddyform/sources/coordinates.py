@@ -1,6 +1,6 @@
 """What follows from the coordinates: regular grids, flat axes and the names of components."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -8,8 +8,10 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.fields.types import Field, default_type
+from eddyform.sources.formats.tables.column_names import is_flag
 
 _MOST_FLAGS = 64  # more whole numbers than these are rather a picture or a count
+_FEWEST_FOR_A_SWITCH = 4  # points
 
 
 def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
@@ -53,13 +55,21 @@ def channel_names(field: str, width: int, axes: Sequence[int]) -> tuple[str, ...
     return tuple(f"{field}_{letter}" for letter in letters)
 
 
-def looks_like_flags(samples: Sequence[np.ndarray]) -> bool:
+def looks_like_flags(samples: Iterable[np.ndarray], name: str = "") -> bool:
     """Whether an array that is [N, k] in each of these frames labels its points, as a material number does.
 
-    It must be stored as whole numbers, stay the same, and have few values that many points share.
+    It must stay the same, and have few whole values that many points share. Stored as floats, those must be 0 and 1,
+    unless its ``name`` is that of a flag.
     """
-    first = samples[0]
-    if first.dtype.kind not in "biu" or first.shape[1] != 1 or not all(np.array_equal(first, each) for each in samples):
+    first = next(frames := iter(samples))
+    if first.shape[1] != 1 or not len(first):
+        return False
+    if first.dtype.kind == "f":
+        ones = np.count_nonzero(first == 1)
+        is_binary = 0 < ones < len(first) and ones == np.count_nonzero(first) and len(first) >= _FEWEST_FOR_A_SWITCH
+        if not (is_binary or is_flag(name, first)):
+            return False
+    if not all(np.array_equal(first, frame) for frame in frames):
         return False
     is_exact = np.abs(first.astype(np.float64)).max() < 2**24  # in the single precision that frames may have
     return bool(is_exact and len(np.unique(first)) <= min(_MOST_FLAGS, max(len(first) // 2, 2)))

@@ -10,13 +10,14 @@ import numpy as np
 from eddyform.core.errors import ConfigError, DataError, Problem
 from eddyform.core.yaml_node import YamlNode
 from eddyform.core.yaml_reading import parse_nodes, read_text
-from eddyform.sources.case_rows import is_running_number
+from eddyform.sources.case_rows import is_running_number, refuse_a_number_with_unit
+from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 
 
-def read_mapping(file: Path, named: set[str], notices: Notices) -> dict[str, np.ndarray]:
-    """The numbers and lists of numbers in a file. A running number is left out unless a layout has ``named`` it."""
-    numbers = {}
+def read_mapping(file: Path, layout: Layout, notices: Notices) -> dict[str, np.ndarray]:
+    """The numbers and lists of numbers in a file. A running number is left out unless the layout names it."""
+    numbers, named = {}, keys_of(layout.parameters)
     for key, node in _entries(file).items():
         name, value = unicodedata.normalize("NFC", str(key)), node.plain()
         if value is None and name[:1].isdigit():
@@ -24,6 +25,7 @@ def read_mapping(file: Path, named: set[str], notices: Notices) -> dict[str, np.
         try:
             values = np.array([_number(file, name, each) for each in (value if isinstance(value, list) else [value])])
         except (TypeError, ValueError):
+            refuse_a_number_with_unit(file, name, value, layout)
             notices.skipped(file, [name], f"'{value[:40]}' is not a number" if _has_digit(value) else "not a number")
             continue
         if name not in named and is_running_number(name, values):

@@ -69,6 +69,7 @@ FORMATS = {
     "nek5000": _mesh_format(".nek5000"),
     "tecplot": _mesh_format(".tec", ".tp", shared=(".dat",)),
     "surface": _mesh_format(".stl", ".obj", ".ply"),
+    "tfrecord": Format("sources.formats.arrays.tfrecords", _KEYS_OF_ARRAYS, suffixes=(".tfrecord", ".tfrecords")),
     "matlab": Format("sources.formats.arrays.matlab", _KEYS_OF_ARRAYS, variant_of="arrays"),
     "well": Format("sources.formats.arrays.well", (*_NAMED_CONTENTS, "files"), variant_of="arrays"),
     "upt": Format("upt.flow_folder", ("parameters", "first_frame")),

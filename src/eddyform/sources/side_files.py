@@ -14,7 +14,7 @@ from eddyform.sources.cases import PARAMETER_TABLE, RESULTS_TABLE, case_name, si
 from eddyform.sources.formats.tables.column_names import is_time
 from eddyform.sources.formats.tables.table import text_lines
 from eddyform.sources.formats.tables.table_headers import find_header
-from eddyform.sources.layout import Layout, keys_of
+from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 from eddyform.sources.named_tables import kind_by_name, table_of_one_case
 from eddyform.sources.parameter_mapping import read_mapping
@@ -65,8 +65,7 @@ class SideFiles:
         return self._cached("inputs", table.file, lambda: parameters_among(list(table.values), table.file))
 
     def mapping(self, file: Path) -> dict[str, np.ndarray]:
-        named = keys_of(self._layout.parameters)
-        return self._cached("mapping", file, lambda: read_mapping(file, named, self._notices))
+        return self._cached("mapping", file, lambda: read_mapping(file, self._layout, self._notices))
 
     def rows(self, file: Path, are_results: bool) -> CaseRows:
         def read() -> CaseRows:

@@ -14,9 +14,11 @@ def in_common_unit(
     if stated == common:
         return values
     if stated is None or common is None:
-        own, other = (f"in {unit}" if unit else "without a unit" for unit in (stated, common))
-        notices.once(where, f"{what} is given {own}, and in the first case {other}. They are taken to be the same")
-        return values
+        if (stated or common) in ("1", "dimensionless"):
+            return values
+        here, there = (f"in {unit}" if unit else "without a unit" for unit in (stated, common))
+        problem = f"{what} is given {here}, and in the first case {there}, so they may differ"
+        raise DataError(f"{where}: {problem}. State its unit in all cases, or in none.")
     try:
         result = converted(values, stated, common)
     except ValueError:

@@ -2,18 +2,20 @@
 
 import os
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import contents, files_of, find_cases, fingerprint_of, is_folder, kept_frames
+from eddyform.sources.fill_values import ACCEPT_FILL_VALUES
 from eddyform.sources.formats.arrays.archives import LONE_KEY, open_archive
 from eddyform.sources.formats.arrays.array_binding import bind
 from eddyform.sources.formats.arrays.array_groups import group_pattern, split_into_groups
 from eddyform.sources.formats.arrays.array_layout import complete, named_axes
 from eddyform.sources.formats.arrays.array_plan import Plan
-from eddyform.sources.formats.arrays.frames_as_cases import check_single_times, warn_of_frames_as_cases
+from eddyform.sources.formats.arrays.frames_as_cases import check_single_times, refuse_frames_as_cases
 from eddyform.sources.formats.arrays.matlab_files import is_version_73
 from eddyform.sources.formats.arrays.matlab_order import is_meant_as_hdf5
 from eddyform.sources.formats.arrays.variables import Archive
@@ -52,8 +54,6 @@ class ArrayFiles:
         places = find_cases(path, self._cases_in)
         first = next(iter(places.values()))
         self.plan = self._planned(first, layout, targets_optional)
-        for guess in self.plan.guesses:
-            self.notices.once(first, guess)
 
         self.addresses = {name: Address(place) for name, place in places.items()}
         if self._pattern:
@@ -69,10 +69,14 @@ class ArrayFiles:
                 for name, address in self.addresses.items()
                 for number in range(self._contents(address).sizes.get("case", 1))
             }
-            if not self.is_many_cases_per_file:
-                warn_of_frames_as_cases(found, self._archive(start), self.notices)
         elif layout.first_frame is None and later:
             check_single_times(found, lambda: self._contents(later[0]))
+
+    def check_cases(self, has_parameters: Callable[[], bool]) -> None:
+        """Refuse cases that are the frames of one simulation."""
+        if not self.is_many_cases_per_file:
+            first = next(iter(self.addresses.values()))
+            refuse_frames_as_cases(self._contents(first), self._archive(first), has_parameters)
 
     def contents(self, case: str) -> Contents:
         return self._contents(self.addresses[case])
@@ -115,6 +119,8 @@ class ArrayFiles:
     def _contents(self, address: Address) -> Contents:
         def load() -> Contents:
             found = self._bound(address)
+            if not self._given.accept_fill_values:
+                _check_chunks(found)
             for why, keys in found.unused.items():
                 self.notices.skipped(address.place, keys, why)
             return found
@@ -126,7 +132,7 @@ class ArrayFiles:
             raise DataError(f"{address.place} no longer has the group {address.group}. Start again.")
         return groups[address.group]
 
-    def _groups(self, place: Path) -> dict[str, Archive]:
+    def _groups(self, place: Path) -> Mapping[str, Archive]:
         return self._archives.get(place, lambda: self._split(place, self._whole(place)))
 
     def _split(self, place: Path, whole: Archive) -> dict[str, Archive]:
@@ -156,6 +162,15 @@ class ArrayFiles:
             remedy = "Stack frames into one (T, N, C) array per field, or choose a file with layout.files."
             raise DataError(f"{place} holds {len(files)} array files. A case is one file, or .npy files. {remedy}")
         return files
+
+
+def _check_chunks(found: Contents) -> None:
+    """Refuse an array of which a Zarr store lacks chunks, since those are read as a number."""
+    named = [*found.fields.values(), *found.parameters.values()]
+    for view in (*found.positions, *(view for views in named for view in views), found.times, found.cells):
+        if view is not None and (lack := view.array.lacking_chunks()):
+            remedy = "Copy the store again. Zarr also leaves out chunks that have only this value; if that is the cause"
+            raise DataError(f"{view.label} {lack}. {remedy}, write {ACCEPT_FILL_VALUES}.")
 
 
 def _of_one_kind(files: list[Path]) -> list[Path]:

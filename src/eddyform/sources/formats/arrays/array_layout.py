@@ -28,7 +28,6 @@ def named_axes(layout: Layout) -> set[str]:
 def complete(file: Path, archive: Archive, layout: Layout, targets_optional: bool) -> Plan:
     convention = _convention(file, archive, layout)
     own = convention or Convention()
-    guesses: list[str] = []
     numeric = {key: each for key, each in archive.items() if each.is_numeric and _is_offered(key, each)}
     times = layout.times or own.times
     if times is None and own.parameters is None:
@@ -73,10 +72,10 @@ def complete(file: Path, archive: Archive, layout: Layout, targets_optional: boo
         cases = _count_along("case", archive, layout, own)
         for name, entry in parameters.items():
             if not entry.axes and (key := entry.keys_or(name)[0]) in archive and key not in own.axes:
-                parameters[name] = _over_time(key, archive, entry, positions, (cases, frames), guesses)
+                parameters[name] = _over_time(file, key, archive[key], entry, (cases, frames))
     dimensions = {key: variable.dimensions for key, variable in archive.items() if variable.dimensions}
     layout = replace(layout, parameters=dict(parameters))
-    return Plan(layout=layout, convention=own, dimensions=dimensions, guesses=tuple(guesses))
+    return Plan(layout=layout, convention=own, dimensions=dimensions)
 
 
 def keys_of_regions(layout: Layout) -> set[str | None]:
@@ -230,11 +229,9 @@ def _field_axes(file: Path, key: str, variable: Variable, points: int | None, un
     raise DataError(f"{file}: '{key}' has shape {shape}, {shapes}. {remedy}")
 
 
-def _over_time(
-    key: str, archive: Archive, entry: Entry, positions: Entry | None, sizes: tuple[int | None, int], guesses: list[str]
-) -> Entry:
+def _over_time(file: Path, key: str, variable: Variable, entry: Entry, sizes: tuple[int | None, int]) -> Entry:
     """A parameter that the layout names, with a time axis if its shape has one. ``sizes`` are the cases and frames."""
-    (cases, frames), variable = sizes, archive[key]
+    cases, frames = sizes
     shape = (variable.size,) if variable.is_vector else variable.shape
     if cases is not None and shape[:2] == (cases, frames):
         axes = [["case"], ["time"], ["component"]][: len(shape)]
@@ -246,10 +243,6 @@ def _over_time(
         return entry
     if ["component"] in axes or frames > _MOST_COMPONENTS_BY_CHANCE:
         return replace(entry, axes=spelled(axes))
-    coordinates = archive[positions.keys_or("pos")[0]].shape[-1] if positions else None
-    is_vector = frames == coordinates
     over_time, constant = spelled(axes), spelled(axes).replace("time", "component")
-    taken, other = (constant, over_time) if is_vector else (over_time, constant)
-    guess = f"the parameter '{key}' has as many entries as there are frames, and is read with the axes '{taken}'"
-    guesses.append(f"{guess}. Give it those or '{other}' in layout.parameters")
-    return replace(entry, axes=taken)
+    problem = f"the parameter '{key}' has as many entries as there are frames, so it may change in time or not"
+    raise DataError(f"{file}: {problem}. Give it the axes '{over_time}' or '{constant}' in layout.parameters.")

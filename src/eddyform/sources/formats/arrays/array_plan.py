@@ -48,13 +48,11 @@ class Plan:
     Attributes:
         layout: With every key spelled out, and all axes that the ``convention`` does not have.
         dimensions: The names of the axes of each key in the first file, since another may store them in another order.
-        guesses: What had to be assumed, for a warning each.
     """
 
     layout: Layout
     convention: Convention = field(default_factory=Convention)
     dimensions: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    guesses: tuple[str, ...] = ()
 
 
 def one_each(names: str) -> Axes:

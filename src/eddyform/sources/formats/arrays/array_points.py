@@ -1,5 +1,7 @@
 """The points of a case of arrays: where they are, whether they move, and the cells between them."""
 
+import re
+
 import numpy as np
 
 from eddyform.core.errors import DataError, listed
@@ -9,6 +11,7 @@ from eddyform.sources.formats.arrays.array_files import ArrayFiles
 from eddyform.sources.formats.arrays.array_layout import named_axes
 from eddyform.sources.formats.arrays.views import View
 from eddyform.sources.layout import Layout, keys_of
+from eddyform.sources.longitudes import is_longitude, unwrapped
 from eddyform.sources.memory import Recent
 from eddyform.sources.unit_agreement import in_common_unit
 
@@ -37,16 +40,23 @@ class ArrayPoints:
         stated = list(dict.fromkeys(unit for unit in self._units if unit))
         self.length_unit = stated[0] if len(stated) == 1 else None
         if len(stated) > 1:
+            if found.cells:
+                problem = f"the coordinates are in {listed(stated)}, so its cells have no true size"
+                raise DataError(f"{found.where}: {problem}. Write all in one unit.")
             files.notices.once(found.where, f"the coordinates are in {listed(stated)}, which distances will mix")
 
+        longitudes = filter(_is_longitude, found.positions)
+        self._middles = {view.key: _middle(_coordinates(view, 0, files.steps(first)[0])) for view in longitudes}
         self._is_stored = MESH_DISPLACEMENT in found.fields
         is_asked = MESH_DISPLACEMENT in keys_of(layout.fields) and bool(found.positions)
         probed = spread_over(files.steps(first), _FRAMES_PROBED)[1:] if _have_frames(found.positions) else []
         moves = any(self._moves(first, step) is not None for step in probed)
         self.has_motion = not self._is_stored and (is_asked or moves)
-        if moves and found.times is None and not named_axes(layout):
-            guess = f"the first axis of '{found.positions[0].key}' is taken for time, along which the mesh moves"
-            files.notices.once(found.where, f"{guess}. If it counts cases, say so in the axes of positions and fields")
+        is_unclear = moves and found.times is None and not (is_asked or named_axes(layout))
+        if is_unclear and (key := found.positions[0].key).rpartition("/")[2] != "mesh_pos":
+            problem = f"the first axis of '{key}' may count cases, or the frames of a mesh that moves"
+            frames = f"For frames, write layout: {{positions: {{key: {key}, axes: time point component}}}}"
+            raise DataError(f"{found.where}: {problem}. {frames}. For cases, give positions and fields the axis case.")
 
     def at_start(self, case: str) -> np.ndarray:
         """[N, D] at the first frame."""
@@ -81,7 +91,7 @@ class ArrayPoints:
         along = {axis: view for view in found.positions for axis in view.space if len(view.space) == 1}
         if not found.sorts_axes or not len(along) == len(found.space) == len(found.positions):
             return None
-        orders = [np.argsort(along[axis].read(number)[:, 0], kind="stable") for axis in found.space]
+        orders = [np.argsort(_coordinates(along[axis], number, 0)[:, 0], kind="stable") for axis in found.space]
         if all((np.diff(order) == 1).all() for order in orders):
             return None
         return np.ravel_multi_index(np.ix_(*orders), tuple(found.space.values())).ravel()
@@ -93,7 +103,9 @@ class ArrayPoints:
             return grid_points([np.arange(size) / size for size in found.space.values()]).astype(np.float32)
         columns = []
         for view, unit in zip(found.positions, self._units, strict=True):
-            values = _as_floats(view.read(number, step)).reshape(*(view.sizes.get(each, 1) for each in found.space), -1)
+            values = _coordinates(view, number, step).reshape(*(view.sizes.get(each, 1) for each in found.space), -1)
+            if view.key in self._middles:  # one case may lie on both sides of the jump, and the next on one
+                values = values + 360 * round((self._middles[view.key] - _middle(values)) / 360)
             agreed = in_common_unit(
                 values, view.array.unit, unit, what=view.key, where=found.where, notices=self._files.notices
             )
@@ -114,6 +126,21 @@ class ArrayPoints:
         if not np.array_equal(view.read(number, step), view.read(number, start)):
             cause = "A mesh may move, but must keep its points and cells. Resample the frames onto one mesh."
             raise DataError(f"{view.label} has other cells in frame {step} than in frame {start}. {cause}")
+
+
+def _coordinates(view: View, number: int, step: int) -> np.ndarray:
+    values = _as_floats(view.read(number, step))
+    return unwrapped(values) if _is_longitude(view) else values
+
+
+def _is_longitude(view: View) -> bool:
+    is_stated = re.fullmatch(r"degrees?_?e(ast)?", view.array.text("units").lower())
+    is_named = is_longitude(view.key) or is_longitude(view.array.text("standard_name"))
+    return bool(is_stated) or (is_named and (view.array.unit or "deg").lower().startswith("deg"))
+
+
+def _middle(values: np.ndarray) -> float:
+    return float(np.nan_to_num(values.min() + values.max(), posinf=0, neginf=0)) / 2
 
 
 def _have_frames(positions: list[View]) -> bool:

@@ -33,10 +33,19 @@ from eddyform.sources.source import Source
 from eddyform.sources.unit_agreement import in_common_unit
 
 _FRAMES_PROBED_FOR_FLAGS = 4
+_CASES_PROBED_FOR_PARAMETERS = 8
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    return ArraySource(path, ArrayFiles(path, replace(layout, format="arrays"), targets_optional), layout)
+    return open_arrays(path, layout, targets_optional, "arrays")
+
+
+def open_arrays(path: Path, layout: Layout, targets_optional: bool, format_name: str) -> Source:
+    files = ArrayFiles(path, replace(layout, format=format_name), targets_optional)
+    source = ArraySource(path, files, layout)
+    if not targets_optional:  # the inputs of a prediction are not split
+        source.check_cases()
+    return source
 
 
 class ArraySource(ScheduledSource):
@@ -65,6 +74,11 @@ class ArraySource(ScheduledSource):
             fields=field_units,
             parameters=self._stored_units | written_units,
         )
+
+    def check_cases(self) -> None:
+        """Refuse cases that are the frames of one simulation."""
+        probed = [self.cases[index] for index in spread_over(range(len(self.cases)), _CASES_PROBED_FOR_PARAMETERS)]
+        self._files.check_cases(lambda: len({tuple(self.parameters(case).values()) for case in probed}) > 1)
 
     def num_frames(self, case: str) -> int:
         return len(self._files.steps(case))
@@ -126,10 +140,10 @@ class ArraySource(ScheduledSource):
         (field,) = named_fields(found.where, {name: channels}, ndim, [name] if is_static else [])
         if stated and not type_problem(stated, width, ndim):
             return replace(field, type=stated, is_type_stated=True)
-        if width == 1 and view.array.dtype.kind in "biu":
+        if width == 1 and not view.array.is_packed:
             number, steps = self._files.addresses[first].number, self._files.steps(first)
-            frames = [found.per_point(view.read(number, each)) for each in spread_over(steps, _FRAMES_PROBED_FOR_FLAGS)]
-            if not view.array.is_packed and looks_like_flags([_without_gaps(each) for each in frames]):
+            frames = (view.read(number, step) for step in spread_over(steps, _FRAMES_PROBED_FOR_FLAGS))
+            if looks_like_flags((found.per_point(_without_gaps(view, frame)) for frame in frames), name):
                 return replace(field, type="category")
         return field
 
@@ -162,6 +176,10 @@ def _units(quantities: dict[str, list[View]]) -> dict[str, str]:
     return {name: unit for name, views in quantities.items() if (unit := views[0].array.unit)}
 
 
-def _without_gaps(flags: np.ndarray) -> np.ndarray:
-    """[N, 1] whole numbers, which are read as floats if some of them are missing."""
-    return np.nan_to_num(flags).astype(np.int64) if flags.dtype.kind == "f" else flags
+def _without_gaps(view: View, values: np.ndarray) -> np.ndarray:
+    """Return values with 0 for those that are missing, in the kind of number that is stored."""
+    if values.dtype.kind != "f" or not view.array.may_be_missing:
+        return values
+    if view.array.dtype.kind == "f":
+        return np.nan_to_num(values) if (values == 0).any() else values  # a field of ones beside land is no flag
+    return np.nan_to_num(values).astype(np.int64)

@@ -1,6 +1,7 @@
 """Signs that the frames of one simulation are being read as cases, which would put it into every split."""
 
 from collections.abc import Callable
+from itertools import permutations
 
 import numpy as np
 
@@ -8,25 +9,47 @@ from eddyform.core.errors import DataError
 from eddyform.sources.formats.arrays.array_plan import TIME_KEYS
 from eddyform.sources.formats.arrays.variables import Archive
 from eddyform.sources.formats.arrays.views import Contents
-from eddyform.sources.memory import Notices
 
 
-def warn_of_frames_as_cases(found: Contents, archive: Archive, notices: Notices) -> None:
-    """For a file with the axis ``case``. Snapshots may be meant as steady cases, so this is no error."""
+def refuse_frames_as_cases(found: Contents, archive: Archive, has_parameters: Callable[[], bool]) -> None:
+    """Refuse a file with the axis ``case`` where that counts frames. ``has_parameters`` tells if any set them apart."""
     cases = found.sizes.get("case", 1)
     if "time" in found.sizes or cases == 1:
         return
-    parameters = {view.key for views in found.parameters.values() for view in views}
-    times = [key for key in TIME_KEYS if key in archive and key not in parameters and archive[key].size == cases]
-    repeated = [view for view in found.positions if "case" in view.sizes]
-    if times:
-        sign = f"'{times[0]}' has a time for each"
-    elif repeated and all(np.array_equal(view.read(0), view.read(cases - 1)) for view in repeated):
-        sign = f"'{repeated[0].key}' repeats the same positions for each"
+    if key := _rising_times(found, archive):
+        sign, otherwise = f"'{key}' has a later time for each", f"name {key} in layout.parameters"
+    elif (sign := _sign_in_arrays(found)) and not has_parameters():
+        otherwise = "give them the parameters that set them apart"
     else:
         return
-    remedy = "If they are, write time for case in the layout, or one simulation is both trained and tested on"
-    notices.once(found.where, f"its {cases} cases look like the frames of one simulation: {sign}. {remedy}")
+    problem = f"its {cases} cases look like the frames of one simulation, which would be both trained and tested on"
+    remedy = f"Write time for case in the axes of the layout. If they are separate steady cases, {otherwise}."
+    raise DataError(f"{found.where}: {problem}: {sign}. {remedy}")
+
+
+def _rising_times(found: Contents, archive: Archive) -> str | None:
+    parameters = {view.key for views in found.parameters.values() for view in views}
+    for key in TIME_KEYS:
+        is_free = key in archive and key not in parameters and archive[key].is_numeric
+        if is_free and archive[key].size == found.sizes["case"] and (np.diff(archive[key][...].ravel()) > 0).all():
+            return key
+    return None
+
+
+def _sign_in_arrays(found: Contents) -> str:
+    """Return what shows that the cases are frames, or nothing."""
+    last = found.sizes["case"] - 1
+    fields = [view for views in found.fields.values() for view in views if "case" in view.sizes]
+    for view in found.positions:
+        # With several fields on one mesh, one may be the input that sets the cases apart, unless this is MeshGraphNets.
+        is_unexplained = "case" in view.sizes and (len(found.fields) == 1 or view.key == "mesh_pos")
+        if is_unexplained and np.array_equal(view.read(0), view.read(last)):
+            return f"'{view.key}' repeats the same positions for each"
+    starts = {view.key: (view.read(0), view.read(1)) for view in fields}
+    for earlier, later in permutations(starts, 2):
+        if np.array_equal(starts[later][0], starts[earlier][1]) and not np.array_equal(*starts[earlier]):
+            return f"'{later}' of the first is '{earlier}' of the second"
+    return ""
 
 
 def check_single_times(first: Contents, open_second: Callable[[], Contents]) -> None:

@@ -1,6 +1,8 @@
 """NetCDF files and Zarr stores as archives. xarray finds their variables, and ``Variable`` decodes the values."""
 
+import math
 import re
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +47,25 @@ def open_zarr(store: Path) -> Archive:
     if all(_names_its_dimensions(each) for each in arrays.values()):
         # A store lists its arrays in no particular order.
         groups = _xarray().open_groups(store, engine="zarr", consolidated=False, **_undecoded())
-        return dict(sorted(_archive(groups, is_netcdf=False).items()))
-    found = numeric_attributes(root.attrs, "")
-    for key, each in members.items():
-        found |= {key: Variable(each, each.attrs)} if key in arrays else numeric_attributes(each.attrs, key)
+        found = dict(sorted(_archive(groups, is_netcdf=False).items()))
+    else:
+        found = numeric_attributes(root.attrs, "")
+        for key, each in members.items():
+            found |= {key: Variable(each, each.attrs)} if key in arrays else numeric_attributes(each.attrs, key)
+    for key in arrays.keys() & found.keys():
+        found[key].lacking_chunks = cache(partial(_lacking_chunks, arrays[key], found[key]))
     return found
+
+
+def _lacking_chunks(array: Any, variable: Variable) -> str | None:
+    """Describe the chunks that are not stored, unless they are read as missing values. A single 0 never is stored."""
+    fill = array.fill_value or 0
+    if array.size <= 1 or np.isnan(fill) or variable.is_marked_missing(fill):
+        return None
+    pieces = array.shards or array.chunks
+    expected = math.prod(math.ceil(length / piece) for length, piece in zip(array.shape, pieces, strict=True))
+    lacking = expected - array.nchunks_initialized * math.prod(array.chunks) // math.prod(pieces)
+    return f"lacks {lacking} of its {expected} chunks, which would be read as {fill:g}" if lacking > 0 else None
 
 
 def _names_its_dimensions(array: Any) -> bool:

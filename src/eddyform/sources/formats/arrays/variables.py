@@ -1,7 +1,7 @@
 """A stored array with what its file says about it: its dimensions, its unit, and how its values are encoded."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -25,6 +25,7 @@ class Variable:
         dimensions: The name of each axis, where the file has them.
         is_attribute: It is a number that describes a group of the file.
         is_matrix: It comes from MATLAB, where a vector has the shape (1, n) or (n, 1).
+        lacking_chunks: Says which part of it is not stored, and would be read as a number, if any.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Variable:
         self.dimensions, self.is_attribute, self.is_matrix = dimensions, is_attribute, is_matrix
         self.shape: tuple[int, ...] = tuple(values.shape or ())
         self.dtype: np.dtype[Any] = values.dtype
+        self.lacking_chunks: Callable[[], str | None] = lambda: None
         self.size = math.prod(self.shape)
         # An HDF5 dataset without a shape holds nothing.
         self.is_numeric = self.dtype.kind in "biuf" and values.shape is not None
@@ -83,6 +85,9 @@ class Variable:
     def may_be_missing(self) -> bool:
         is_marked = any(name in self._attributes for name in (*_MARKS, *_RANGES))
         return self.is_numeric and (is_marked or (self._is_netcdf and self.dtype.kind == "f"))
+
+    def is_marked_missing(self, value: float) -> bool:
+        return any(value in self._as_stored(name) for name in _MARKS)
 
     @property
     def marked_by(self) -> str:

@@ -105,9 +105,9 @@ class TableFrames:
                 raise DataError(f"{self._file} has no column x, y or z. List the coordinates in layout.positions.")
             radii = [name for name in names if re.fullmatch(r"r|(?i:radius)", name) and name not in self._named]
             if len(axes) == 1 and radii:
-                self._notices.once(
-                    self._file, f"{radii[0]} is read as a field. If it is a coordinate, set layout.positions"
-                )
+                (axial,) = axes.values()
+                remedy = f"Write layout: {{positions: [{axial}, {radii[0]}]}}, or {{positions: [{axial}]}} for a field."
+                raise DataError(f"{self._file}: {radii[0]} may be a coordinate or a field. {remedy}")
         return {axis: self._require(name) for axis, name in axes.items()}
 
     def _time_column(self) -> str | None:
@@ -124,10 +124,9 @@ class TableFrames:
         units = dict.fromkeys(axes.values(), self._stated["length unit"]) if "length unit" in self._stated else {}
         points, length = table_geometry.points_of(self._file, axes, self._numbers, units | self._units, self._notices)
         nodes = self._stated.get("nodes", "")
-        if nodes.isdecimal() and int(nodes) != len(points):
-            self._notices.once(
-                self._file, f"it states {nodes} nodes but has {len(points)} rows. Check that it is whole"
-            )
+        if nodes.isdecimal() and int(nodes) > len(points):
+            problem = f"states {nodes} nodes but has {len(points)} rows, so it seems to be cut short"
+            raise DataError(f"{self._file} {problem}. Export it again, or correct that line.")
         solution = next(iter(self._solutions.values()), Solution("", None, None, {}, {}))
         setting_units = {name: unit for name, unit in solution.units.items() if name in solution.settings}
         return Snapshot(

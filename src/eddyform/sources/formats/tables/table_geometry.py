@@ -13,6 +13,7 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.sources.formats.tables.column_names import axis_of, is_plain_coordinate
 from eddyform.sources.formats.tables.table_blocks import Block
 from eddyform.sources.formats.tables.table_numbers import agree
+from eddyform.sources.longitudes import is_longitude, unwrapped
 from eddyform.sources.memory import Notices
 
 _DUPLICATE_REFINED_OR_HIDDEN = 0b101011  # the bits of vtkGhostType, for points and for cells
@@ -60,6 +61,8 @@ def points_of(
         except ValueError:
             notices.once(file, f"{name} is in {units[name]} and another coordinate in {length}. Both stay as they are")
             points[:, axis] = numbers[name]
+        if is_longitude(name) and units.get(name, "deg").startswith(("deg", "°")):
+            points[:, axis] = unwrapped(points[:, axis])
     return points, length
 
 

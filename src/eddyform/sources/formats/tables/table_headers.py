@@ -23,7 +23,8 @@ _NESTED_UNIT = re.compile(r"\s+\(((?:[^()]|\([^()]*\))*)\)$")  # k (W/(m*K))
 # Without a space, brackets more often hold an argument, as in grad(T), so only well-known units count.
 _SYMBOL = r"(?:[kMGcmuµμn]?(?:m|s|g|Pa|N|J|W|V|Hz|bar|mol|rad)|K|°?[CF]|deg[CF]?|°|psi|atm|in|ft|h|min|rpm|%|-)"
 _POWER = rf"{_SYMBOL}(?:\^?-?\d|[²³])?"
-_TIGHT_UNIT = re.compile(rf"(?<=\w)\(((?:1/)?{_POWER}(?:[ */.·]{_POWER})*)\)$")
+COMMON_UNIT = rf"(?:1/)?{_POWER}(?:[ */.·]{_POWER})*"
+_TIGHT_UNIT = re.compile(rf"(?<=\w)\(({COMMON_UNIT})\)$")
 _FUNCTION = re.compile(r"(grad|div|curl|mag|abs|log\d*|ln|exp|sqrt|real|imag|mean|avg|min|max|rms)\(", re.IGNORECASE)
 _WIDE_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 _COMPONENT_INDEX = re.compile(r"\[[ijkxyzXYZ]\]$")
