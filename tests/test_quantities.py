@@ -185,4 +185,8 @@ def test_scores_are_those_of_scipy():
     scores = quantity_scores(predicted, true)
     assert scores["rank_correlation"] == pytest.approx(stats.spearmanr(predicted, true).statistic)
     assert scores["r2"] == pytest.approx(1 - np.sum((predicted - true) ** 2) / np.sum((true - true.mean()) ** 2))
-    assert quantity_scores(np.array([1.0, -4.0]), np.array([1.0, -3.0])) == {"relative_error": 0.25, "worst_error": 0.5}
+    assert quantity_scores(np.array([1.0, -4.0]), np.array([1.0, -3.0])) == {
+        "relative_error": 0.25,
+        "worst_error": 0.5,
+        "mae": 0.5,
+    }

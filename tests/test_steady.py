@@ -63,14 +63,14 @@ def test_init_finds_the_wall_the_units_and_the_quantities(trained):
     data = yaml.safe_load((trained[0] / "flows.yaml").read_text())["vars"]["data"]
     assert data["geometry"] and data["walls"] == ["cylinder"] and data["regions"]["cylinder"]["fields"] == ["U", "p"]
     assert data["scales"] == {"U": "speed", "p": "speed**2", "lift": "speed**2 * spin"}
-    force = {"kind": "force", "region": "cylinder", "pressure": "p", "flow_direction": [1, 0]}
+    force = {"kind": "force", "region": "cylinder", "pressure": "p", "pressure_only": True, "flow_direction": [1, 0]}
     assert data["quantities"] == {"cylinder": force, "lift": {"kind": "result"}}
 
 
 @group
 def test_the_model_learns_what_only_the_shape_tells(trained):
     _, run = trained
-    for name in ("cylinder/lift", "lift"):
+    for name in ("cylinder/pressure_lift", "lift"):
         own = run.summary[f"quantity/test/{name}/relative_error"]
         assert own < 0.06 and own < run.summary[f"baseline/test/regression/quantity/{name}/relative_error"]
     assert run.summary["error/test/cylinder/relative_l2/p"] < 0.1
@@ -83,7 +83,9 @@ def test_the_model_learns_what_only_the_shape_tells(trained):
 def test_predict_and_evaluate_give_what_the_run_scored(lab, trained):
     folder, run = trained
     scored = [
-        row for row in table(next(run.root.glob("quantities/*.csv"))) if row["quantity"] in ("cylinder/force_y", "lift")
+        row
+        for row in table(next(run.root.glob("quantities/*.csv")))
+        if row["quantity"] in ("cylinder/pressure_force_y", "lift")
     ]
     assert lab.main("export", run.root, "--output", "model.safetensors")[0] == 0
     for case in dict.fromkeys(row["case"] for row in scored):  # each adds its row to the same table
@@ -107,7 +109,7 @@ def test_a_surface_alone_gives_the_same_however_fine_it_is(lab, trained):
     np.save("probes.npy", probes := np.array([[0.0, 1.5], [-2.0, 0.3]]))
     predict(lab, trained[1].root, "new", *AS_FLAGS, "--queries", "probes.npy", "--format", "npz")
     assert "warning" not in predict(lab, trained[1].root, "solid.stl", *AS_FLAGS)
-    lifts = {row["case"]: float(row["cylinder/lift"]) for row in table()}
+    lifts = {row["case"]: float(row["cylinder/pressure_lift"]) for row in table()}
     assert lifts["coarse"] == pytest.approx(lift_of(1.1, 2, 0.5), rel=0.1)
     assert [lifts["fine"], lifts["solid"] / 2] == pytest.approx([lifts["coarse"]] * 2, rel=0.02)
     assert np.load("predictions/fine.npz")["U"] == pytest.approx(
@@ -120,7 +122,9 @@ def test_a_surface_alone_gives_the_same_however_fine_it_is(lab, trained):
 def test_from_python_any_number_of_points_gives_the_same(trained, monkeypatch):
     model, points = eddyform.load(trained[1].root, device="cpu"), np.array(ring(1.1, 60, 9).points[:, :2])
     whole = model.predict(points, {}, FLOW, mesh=circle(1.1))
-    assert whole["cylinder/p"].shape == (48,) and whole["cylinder/lift"] == pytest.approx(lift_of(1.1, 2, 0.5), rel=0.1)
+    assert whole["cylinder/p"].shape == (48,) and whole["cylinder/pressure_lift"] == pytest.approx(
+        lift_of(1.1, 2, 0.5), rel=0.1
+    )
     assert model.predict(points[:5], {}, FLOW, mesh=circle(1.1))["p"] == pytest.approx(whole["p"][:5], abs=1e-4)
     monkeypatch.setattr(slice_model, "_POINTS_AT_ONCE", 37)
     assert model.predict(points, {}, FLOW, mesh=circle(1.1))["p"] == pytest.approx(whole["p"], abs=1e-4)
@@ -145,7 +149,7 @@ def test_surfaces_that_cannot_be_meant_are_refused(lab, trained):
 
 
 @group
-def test_a_surface_with_strips_or_doubled_facets_gives_the_same_and_an_open_one_a_warning(lab, trained):
+def test_a_surface_with_strips_or_doubled_facets_gives_the_same_and_an_open_one_no_force(lab, trained):
     Path("new").mkdir()
     side = pyvista.Cylinder(direction=(0, 0, 1), radius=1.1, height=2, resolution=60, capping=False).triangulate()
     side.clear_data()
@@ -153,10 +157,11 @@ def test_a_surface_with_strips_or_doubled_facets_gives_the_same_and_an_open_one_
     side.strip(max_length=1000).save("new/strips.vtp")
     pyvista.PolyData.from_regular_faces(side.points, np.tile(side.regular_faces, (2, 1))).save("new/twice.vtp")
     assert "warning" not in predict(lab, trained[1].root, "new", *AS_FLAGS)
-    lifts = [float(row["cylinder/lift"]) for row in table()]
+    lifts = [float(row["cylinder/pressure_lift"]) for row in table()]
     assert lifts == pytest.approx([2 * lift_of(1.1, 2, 0.5)] * 3, rel=0.1) and np.ptp(lifts) < 1e-3 * lifts[0]
     side.clip("y", origin=(0, 0.9, 0)).save("open.stl")
     assert "the walls have holes" in predict(lab, trained[1].root, "open.stl", *AS_FLAGS)
+    assert table()[-1]["cylinder/pressure_lift"] == ""
     assert "Did you mean 'speed'" in predict(
         lab, trained[1].root, "open.stl", "--set", "sped=2", "--overwrite", status=1
     )
@@ -168,27 +173,26 @@ def test_scores_on_the_training_folder_are_said_to_be_that(lab, trained):
     assert "trained on most of" in lab.main("evaluate", run.root, "--data", folder / "flows", "--stage_id", "all")[1]
 
 
-def write_balls(folder, shear_sign):
+def write_balls(folder):
     """Surfaces on which the flow along x leaves the force (4 pi / 3 + 2 pi / 5) (radius speed)^2, and none across."""
     folder.mkdir()
     for number in range(8):
         surface, speed = ball(radius := 1 + 0.05 * (3 * number % 8), 2), 1.0 + number
         surface.cell_data["p"] = -(speed**2) * surface.cell_centers().points[:, 0] / radius
-        surface.cell_data["wallShearStress"] = np.tile([shear_sign * 0.1 * speed**2, 0, 0], (surface.n_cells, 1))
+        surface.cell_data["wallShearStress"] = np.tile([-0.1 * speed**2, 0, 0], (surface.n_cells, 1))
         surface.field_data["speed"] = [speed]
         surface.save(folder / f"ball_{number}.vtp")
     (folder / "results.csv").write_text("case,mass\n" + "\n".join(f"ball_{n},{n % 7 or 'diverged'}" for n in range(8)))
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_init_takes_the_sign_of_the_shear_from_the_data(lab, caplog, sign):
-    write_balls(Path("balls"), sign)
+def test_init_takes_the_sign_of_the_shear_from_its_solver(lab, caplog):
+    write_balls(Path("balls"))
     assert lab.main("init", "balls")[0] == 0 and "'diverged'" in caplog.text and "the row 'ball_0'" in caplog.text
-    assert yaml.safe_load(Path("balls.yaml").read_text())["vars"]["data"]["quantities"]["body"]["shear_factor"] == sign
+    assert yaml.safe_load(Path("balls.yaml").read_text())["vars"]["data"]["quantities"]["body"]["shear_factor"] == -1
 
 
 def test_a_model_of_surfaces_scores_no_zero_and_takes_no_solid(lab):
-    write_balls(Path("balls"), 1)
+    write_balls(Path("balls"))
     assert lab.main("init", "balls")[0] == 0
     probe = put("vars.data.quantities.nose", {"kind": "point_value", "field": "p", "position": [-1.2, 0, 0]})
     run = train(lab, "balls.yaml", *SMALL, "vars.updates=5", probe)
@@ -283,7 +287,9 @@ def test_a_resumed_run_and_two_ranks_end_as_one_run_does(lab, mirrored):
     both = lab.train_in_processes(*mirrored)
     assert_close(both.weights(), whole.weights())
     keys = [
-        key for key in whole.summary if key.startswith("baseline/") or key.startswith("quantity/test/cylinder/lift")
+        key
+        for key in whole.summary
+        if key.startswith("baseline/") or key.startswith("quantity/test/cylinder/pressure_lift")
     ]
     assert {key: both.summary[key] for key in keys} == pytest.approx(
         {key: whole.summary[key] for key in keys}, rel=1e-3
@@ -298,7 +304,7 @@ def test_forces_and_pod_keep_to_their_device_and_a_balancer_weighs_quantities(la
         run = lab.train(*mirrored, put("trainer.loss_balancer", {"kind": "max_mean"}))
         predict(lab, run.root, "flows", "--case", "case_0")
         predict(lab, train(lab, "polar.yaml").root, "polar", "--out", "other")
-    assert not gpu.faults and any(key.startswith("loss_weight/cylinder_lift") for key in run.summary)
+    assert not gpu.faults and any(key.startswith("loss_weight/cylinder_pressure_lift") for key in run.summary)
 
 
 @pytest.mark.parametrize(
@@ -315,7 +321,7 @@ def test_forces_and_pod_keep_to_their_device_and_a_balancer_weighs_quantities(la
         ("vars.data.quantities.cylinder.kind=drag", "force"),
         ("trainer.terms.lift=none", "no term scores the result 'lift'"),
         ("trainer.terms.cylinder=none", "no term scores what is predicted on 'cylinder'"),
-        ("trainer.terms.lift.quantity=cylinder/lft", "Did you mean 'cylinder/lift'"),
+        ("trainer.terms.lift.quantity=cylinder/pressure_lft", "Did you mean 'cylinder/pressure_lift'"),
     ],
 )
 def test_mistakes_in_the_run_file(lab, mirrored, override, message):
@@ -359,4 +365,4 @@ def test_a_transient_flow_has_the_force_of_the_pressure_beside_each_wall(lab, sh
     a, b, c, d = wall.points.astype(float)[wall.regular_faces.T]
     force = wall.cell_data["p"] @ np.cross(c - a, d - b) / 2
     first = table()[0]
-    assert [float(first[f"obstacles/force_{axis}"]) for axis in "xy"] == pytest.approx(force[:2], rel=1e-3)
+    assert [float(first[f"obstacles/pressure_force_{axis}"]) for axis in "xy"] == pytest.approx(force[:2], rel=1e-3)

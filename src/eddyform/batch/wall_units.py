@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ WALL_AREAS, WALL_VECTORS = "(wall areas)", "(wall vectors)"
 """Among the fields of points: [N] the physical area of wall that each stands for, and [N, D] that times its normal."""
 SIZES = "(sizes)"
 """Among the fields of points: [N] the physical volume, or on a surface the area, that each stands for."""
+QUADRATURE = "(quadrature)"
+"""Among the fields of points: [N] the weight of each in an integral, over its size. It is 1 on linear cells."""
 
 BOUNDARY_TYPES: tuple[RegionRole, ...] = ("wall", "inlet", "outlet", "symmetry", "boundary")
 
@@ -37,6 +40,9 @@ class WallUnits:
         is_surface: Whether the main region is a surface.
         has_points_on_walls: Whether some of its points lie on the walls, as the centres of cells never do.
         openness: The most that the walls of a case have, as ``Surface`` measures it.
+        are_closed: Whether the walls of all cases enclose a body, if that is known.
+        medium: On which side of the walls the medium is, which a surface alone does not show. It is ``mixed`` for a
+            body within a duct, or a wall without thickness.
     """
 
     regions: tuple[str, ...]
@@ -51,6 +57,8 @@ class WallUnits:
     is_surface: bool
     has_points_on_walls: bool
     openness: float = 1.0
+    are_closed: bool | None = None
+    medium: Literal["outside", "inside", "mixed"] = "outside"
 
     @property
     def centre(self) -> tuple[float, ...]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.commands.steady_study import Node, Region, SteadyStudy
+from eddyform.commands.force_study import Node
+from eddyform.commands.steady_study import Region, SteadyStudy
 from eddyform.core.large import is_large
 from eddyform.datasets.dataset import NO_DEMAND
 from eddyform.datasets.declaring import with_scales
@@ -117,7 +118,7 @@ def _terms(spec: DataSpec, quantities: dict[str, Node]) -> dict[str, Node]:
     declared = Quantities(spec)
     for column in main_columns(list(declared.columns)):
         node = quantities[declared.columns[column]]
-        if node["kind"] == "result" or "region" in node:
+        if node["kind"] == "result" or isinstance(node.get("region"), str):
             terms.append((column, {"kind": "quantity_error", "quantity": column, "weight": _WEIGHTS[node["kind"]]}))
     named: dict[str, Node] = {}
     for name, node in terms:

@@ -1,38 +1,33 @@
 """What ``init`` finds in steady cases: their walls, their natural units, and the quantities worth declaring."""
 
 import logging
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from eddyform.batch.spec import DataSpec
+from eddyform.commands.force_study import SHEAR, ForceStudy, Node
 from eddyform.commands.power_laws import formula_of, power_law, proportional_to
 from eddyform.core.errors import DataError
 from eddyform.datasets.declaring import evenly
 from eddyform.datasets.shapes import CaseShape, wall_regions
-from eddyform.fields.formula import written_name
+from eddyform.datasets.solved_walls import SolvedWalls
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import CELLS, POINTS, Field
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.geometry.surface import is_surface, missing_dimensions
-from eddyform.quantities.force import OPENFOAM_SHEAR, PRESSURE, pressure_among
+from eddyform.quantities.force import pressure_among
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool, sound_cases
 
 logger = logging.getLogger(__name__)
 
-Node = dict[str, Any]
-
-_SHEAR = re.compile(r"wall[ _-]?shear([ _-]?stress)?(mean)?", re.IGNORECASE)
 _EQUIVALENT_STRESS = re.compile(r".*mises.*|seqv", re.IGNORECASE)
 _CASES_LOOKED_AT = 6
-_ANGLE_TOLERANCE = math.radians(1.5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,11 +53,6 @@ class Region:
         variances = np.array([case.variance for case in self.cases])[:, columns].sum(axis=1)
         return [np.sqrt(squares + variances), np.sqrt(variances)]
 
-    def find(self, pattern: re.Pattern[str], width: int) -> str | None:
-        """The first predicted field of this name and number of components. A mean over time comes before a moment."""
-        found = [name for name in self.fields if pattern.fullmatch(name) and len(self.columns(name)) == width]
-        return max(found, key=lambda name: name.lower().endswith("mean"), default=None)
-
 
 class SteadyStudy:
     """``spec`` is fitted to the ``training`` cases of the main region. ``parameters`` are those that a model may read.
@@ -83,7 +73,8 @@ class SteadyStudy:
     ) -> None:
         self._source, self._spec, self._cache, self._asked = source, spec, cache, asked_fields
         self._cases = [case.name for case in training]
-        self._few = [self._cases[index] for index in evenly(len(training), _CASES_LOOKED_AT)]
+        few = [self._cases[index] for index in evenly(len(training), _CASES_LOOKED_AT)]
+        self._shapes = {case: CaseShape(source, case) for case in few}
         self._parameters = {name: np.array([case.parameters[name] for case in training]) for name in parameters}
         fields, given = (list(spec.grouped(each)) for each in (spec.fields, spec.given_channels))
         self.main = Region(source=source, cases=training, fields=fields, input_fields=given)
@@ -127,7 +118,9 @@ class SteadyStudy:
         for region_name, region in (*self.regions.items(), (None, self.main)):
             for field in (field for field in region.fields if len(region.columns(field)) == 1):
                 peaks = np.array([case.maximum[region.columns(field)[0]] for case in region.cases])
-                names = [name for name, values in results.items() if np.allclose(values, peaks, rtol=1e-4, atol=0)]
+                # An absolute pressure or temperature is the same as any other to four digits.
+                rounding = min(1e-4 * np.abs(peaks).max(), 0.01 * np.ptp(peaks))
+                names = [name for name, values in results.items() if np.allclose(values, peaks, rtol=0, atol=rounding)]
                 is_new = all(node.get("field") != field for node in found.values())
                 if not names and is_new and _EQUIVALENT_STRESS.fullmatch(field):
                     names = [f"peak_{field}"]
@@ -144,7 +137,7 @@ class SteadyStudy:
 
     def _can_find_walls(self) -> bool:
         try:
-            return len(CaseShape(self._source, self._cases[0]).walls.cells) > 0
+            return len(self._shapes[self._cases[0]].walls.cells) > 0
         except DataError as error:
             logger.warning(f"the model will not be shown the walls: {error}")
             return False
@@ -162,7 +155,7 @@ class SteadyStudy:
                     fields = [each.name for each in varying_fields(own, cases) if self._is_wanted_on_a_wall(each)]
                     walls[name] = Region(source=own, cases=cases, fields=fields, input_fields=[])
             except DataError as error:
-                logger.warning(f"leaving out the wall {name}: {error}")
+                raise DataError(f"the wall {name} cannot be used: {error}") from error
         return walls
 
     def _is_wanted_on_a_wall(self, field: Field) -> bool:
@@ -186,73 +179,23 @@ class SteadyStudy:
     def _changes(self, name: str, region: Region) -> bool:
         boxes = np.array([(*case.lower, *case.upper) for case in region.cases])
         size = max(float(np.subtract(case.upper, case.lower).max()) for case in region.cases)
-        areas = [CaseShape(self._source, case).surface(name).areas.sum() for case in self._few]
+        areas = [shape.surface(name).areas.sum() for shape in self._shapes.values()]
         # The centres of the cells at its ends move by a cell when the same wall is meshed again.
         return bool(np.ptp(boxes, axis=0).max() > 0.05 * size or np.ptp(areas) > 0.002 * max(areas))
 
     def _forces(self) -> dict[str, Node]:
-        walls: dict[str, tuple[Node, Region]] = {name: ({"region": name}, own) for name, own in self._walls.items()}
-        if not walls and self.has_geometry and self._is_a_body():
-            walls = {self._source.name or "body": ({}, self.main)}
-        forces, direction = {}, None
-        for name, (place, region) in walls.items():
-            if (pressure := region.find(PRESSURE, 1)) is None:
-                continue
-            forces[name] = {"kind": "force", **place, "pressure": pressure}
-            if shear := region.find(_SHEAR, self._spec.ndim):
-                forces[name] |= {
-                    "shear": shear,
-                    "shear_factor": self._shear_sign(place.get("region"), region, pressure, shear),
-                }
-            else:
-                alone = f"{name} has no wall shear stress, so the force on it is that of the pressure alone"
-                logger.warning(f"{alone}. If a field of another name is one, give it to the force as shear")
-            direction = self._flow_direction() if direction is None else direction
-            forces[name] |= direction
-        return forces
-
-    def _shear_sign(self, name: str | None, region: Region, pressure: str, shear: str) -> int:
-        """Solvers differ in it. A flow drags a wall away from where its pressure is highest."""
-        votes = 0.0
-        for case in self._few:
-            shape, frame = CaseShape(self._source, case), region.source.frame(case, 0).double().numpy()
-            positions, measures = shape.positions(name), shape.measures(name)
-            assert measures is not None
-            away = positions - positions[frame[:, region.columns(pressure)[0]].argmax()]
-            votes += np.sign(measures.wall_areas @ (frame[:, region.columns(shear)] * away).sum(axis=1))
-        return int(np.sign(votes)) or (-1 if shear.startswith(OPENFOAM_SHEAR) else 1)
+        fields: dict[str | None, Sequence[str]] = {name: wall.fields for name, wall in self._walls.items()}
+        if not fields and self.has_geometry and self._is_a_body():
+            fields = {None: self.main.fields}
+        if not fields:
+            return {}
+        walls = SolvedWalls(self._source, self._shapes, list(self._walls))
+        return ForceStudy(walls, self.main.cases, self._spec.velocity_fields).forces(fields, is_steady=True)
 
     def _is_a_body(self) -> bool:
         """Whether the main region is a surface, or a volume with holes in it."""
-        shape = CaseShape(self._source, self._cases[0])
+        shape = self._shapes[self._cases[0]]
         return is_surface(shape.mesh(None)) or bool((shape.walls.enclosed() > 0).any())
-
-    def _flow_direction(self) -> Node:
-        """The keys of a force for the direction of the mean flow, if that is an axis or turns by a parameter."""
-        source, ndim = self._source, self._spec.ndim
-        if len(self._spec.velocity_fields) != ndim or is_surface(source.mesh(self._cases[0])):
-            return {}
-        columns, means = [source.channels.index(name) for name in self._spec.velocity_fields], []
-        for case in self._few:
-            measures = CaseShape(source, case, list(self._walls)).measures(None)
-            assert measures is not None
-            means.append(measures.sizes @ source.frame(case, 0)[:, columns].double().numpy())
-        flows = np.array(means) / np.linalg.norm(means, axis=1, keepdims=True).clip(min=1e-300)
-        rows = [self._cases.index(case) for case in self._few]
-
-        def fits(directions: Doubles) -> bool:
-            return bool(np.linalg.norm(flows - directions, axis=1).max() < _ANGLE_TOLERANCE)
-
-        for name, values in self._parameters.items():
-            for angle, angles in ((f"radians({written_name(name)})", np.radians(values)), (written_name(name), values)):
-                for up in range(1, ndim) if np.ptp(angles) > 2 * _ANGLE_TOLERANCE else ():
-                    if fits(
-                        np.outer(np.cos(angles[rows]), np.eye(ndim)[0])
-                        + np.outer(np.sin(angles[rows]), np.eye(ndim)[up])
-                    ):
-                        return _turned_by(angle, up, ndim)
-        axes = [sign * axis for axis in np.eye(ndim, dtype=int) for sign in (1, -1)]
-        return next(({"flow_direction": axis.tolist()} for axis in axes if fits(axis)), {})
 
     def _results(self) -> dict[str, Doubles]:
         """The value in each training case, or NaN, of the columns that half of them have and that vary."""
@@ -279,7 +222,7 @@ def pressure_forces(source: Source, spec: DataSpec) -> dict[str, Node]:
 
 
 def is_wall_shear(name: str) -> bool:
-    return _SHEAR.fullmatch(name) is not None
+    return SHEAR.fullmatch(name) is not None
 
 
 def varying_fields(source: Source, cases: Sequence[CaseSummary]) -> list[Field]:
@@ -289,10 +232,3 @@ def varying_fields(source: Source, cases: Sequence[CaseSummary]) -> list[Field]:
         name for name, low, high in zip(source.channels, pooled.minimum, pooled.maximum, strict=True) if low < high
     }
     return [each for each in source.fields if each.type not in ("category", "mask") and varies & set(each.channels)]
-
-
-def _turned_by(angle: str, up: int, ndim: int) -> Node:
-    """The directions of a flow along x that is turned towards the axis ``up``."""
-    flow = [{0: f"cos({angle})", up: f"sin({angle})"}.get(axis, 0) for axis in range(ndim)]
-    lift = [{0: f"-sin({angle})", up: f"cos({angle})"}.get(axis, 0) for axis in range(ndim)]
-    return {"flow_direction": flow} | ({"lift_direction": lift} if ndim == 3 else {})

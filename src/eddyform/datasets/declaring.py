@@ -15,6 +15,7 @@ from eddyform.core.seeding import WHOLE_DRAW
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.boundary_fitting import GivenValues, with_boundaries
 from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.settling import with_settled_quantities
 from eddyform.datasets.shapes import fit_wall_units, wall_regions
 from eddyform.fields.formula import parameters_in
 from eddyform.fields.moments import Doubles, Spread
@@ -54,6 +55,7 @@ class Declared:
         spec = _with_quantities(
             spec, source, {name: each for name, each in self.quantities.items() if each is not None}
         )
+        spec = access.world.on_main(partial(with_settled_quantities, spec, source, training, access.resumed))
         if self.scales:
             surveyed: Surveyed = {None: (source, training)}
             for name in spec.regions:
@@ -90,15 +92,18 @@ def _with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Qu
             continue
         for formula in quantity.formulas:
             _check_parameters(spec, "quantities", name, formula)
-        if quantity.region is None:
-            continue
-        if quantity.region not in source.regions:
-            hint = suggest(quantity.region, source.regions)
-            raise SettingError("quantities", f"{name}.region: {source.origin} has no '{quantity.region}'. {hint}")
-        is_predicted = quantity.region in spec.regions and spec.regions[quantity.region].fields
-        if not is_predicted and not (spec.history and quantity.needs_wall):
-            remedy = "Leave it out for the main region." if spec.history else "List it under regions, with its fields."
-            raise SettingError("quantities", f"{name}.region: nothing is predicted on '{quantity.region}'. {remedy}")
+        if not quantity.regions or len(set(quantity.regions)) < len(quantity.regions):
+            raise SettingError("quantities", f"{name}.region: must name each wall once. Correct the list.")
+        for region in filter(None, quantity.regions):
+            if region not in source.regions:
+                hint = suggest(region, source.regions)
+                raise SettingError("quantities", f"{name}.region: {source.origin} has no '{region}'. {hint}")
+            is_predicted = region in spec.regions and spec.regions[region].fields
+            if not is_predicted and not (spec.history and quantity.needs_wall):
+                remedy = (
+                    "Leave it out for the main region." if spec.history else "List it under regions, with its fields."
+                )
+                raise SettingError("quantities", f"{name}.region: nothing is predicted on '{region}'. {remedy}")
     Quantities(spec)  # checks each against the fields of its region
     return spec
 

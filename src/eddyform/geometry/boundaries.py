@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.mesh import Mesh, carried_between, corners_of_cells
 from eddyform.geometry.point_tree import PointTree
 from eddyform.geometry.surface import Surface, shared_out, sums_by, surface_of
+
+_CANDIDATES = 8
+_SAME_POINT = 1e-7  # of the largest coordinate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,13 +69,42 @@ def boundary_of(mesh: Mesh) -> Boundary:
     return Boundary(walls=surface.only(is_hole), outline=surface.only(~is_hole))
 
 
-def areas_beside(surface: Surface, positions: Doubles, *, on_cells: bool) -> tuple[Doubles, Doubles]:
-    """The area [N] and the area vector [N, D] of ``surface`` that falls to each of a volume's ``positions``.
+def areas_beside(surface: Surface, positions: Doubles, mesh: Mesh) -> tuple[Doubles, Doubles]:
+    """The area [N] and the area vector [N, D] of ``surface`` that falls to each of the ``positions`` of a volume.
 
-    A facet goes to the nearest centre of a cell, or in equal shares to the points that are nearest to its corners.
+    A facet goes to the nearest centre of a cell in front of it, or in equal shares to the points at its corners.
+    Behind a thin wall there are points too, which may be as near.
     """
-    places = surface.centres[:, None] if on_cells else surface.corners
-    owners = PointTree(positions).closest(places.reshape(-1, places.shape[2]))[1][:, 0]
+    places = surface.centres[:, None] if mesh.on_cells else surface.corners
+    flat, normals = places.reshape(-1, places.shape[2]), np.repeat(surface.vectors, places.shape[1], axis=0)
+    distances, near = PointTree(positions, min(_CANDIDATES, len(positions))).closest(flat)
+    if mesh.on_cells:
+        is_in_front = ((positions[near] - flat[:, None]) * normals[:, None]).sum(axis=2) > 0
+        choice = is_in_front.argmax(axis=1)
+    elif (is_there := distances <= distances[:, :1] + _SAME_POINT * np.abs(flat).max(initial=0))[:, 1:].any():
+        heights = (_towards_cells(mesh, positions)[near] * normals[:, None]).sum(axis=2)
+        choice = np.where(is_there, heights, -np.inf).argmax(axis=1)
+    else:
+        choice = np.zeros(len(near), dtype=np.int64)
     shares = np.repeat(np.column_stack([surface.areas, surface.vectors]) / places.shape[1], places.shape[1], axis=0)
-    both = sums_by(owners, shares, len(positions))
+    both = sums_by(near[np.arange(len(near)), choice], shares, len(positions))
     return both[:, 0], both[:, 1:]
+
+
+def _towards_cells(mesh: Mesh, positions: Doubles) -> Doubles:
+    """Return [N, D] the way from each node to the mean centre of its cells."""
+    centres = carried_between(mesh.dataset, cell_centres(mesh), to_cells=False)
+    return np.asarray((centres if mesh.order is None else centres[mesh.order]) - positions)
+
+
+def has_loose_shells(mesh: Mesh) -> bool:
+    """Return whether some cells of a lower dimension stand away from the others, as a rib of shells on a solid does."""
+    is_solid = _cell_sizes(mesh) > 0
+    if is_solid.all():
+        return False
+    corners = corners_of_cells(mesh.dataset.cast_to_unstructured_grid())
+    of_solids, of_others = (corners.T @ kind.astype(np.int32) > 0 for kind in (is_solid, ~is_solid))
+    points = np.asarray(mesh.dataset.points, dtype=np.float64)
+    if not (is_solid.any() and (loose := of_others & ~of_solids).any()):
+        return False
+    return bool(PointTree(points[of_solids]).closest(points[loose])[0].max() > 1e-6 * np.abs(points).max())

@@ -26,6 +26,7 @@ class Mesh:
         on_cells: Whether the N points of the case are the centres of its cells.
         order: [N] the dataset's index for each point of the case, where the two differ.
         faces_point_outwards: Its format says that the corners of each face wind about the way out of the volume.
+        holds_the_medium: It is a surface alone, which is known to have the medium inside it, as a pipe does.
     """
 
     dataset: Any
@@ -33,6 +34,7 @@ class Mesh:
     on_cells: bool = False
     order: np.ndarray | None = None
     faces_point_outwards: bool = False
+    holds_the_medium: bool = False
 
 
 def mesh_of_cells(points: np.ndarray, cells: np.ndarray, label: str) -> Mesh:

@@ -7,7 +7,8 @@ import numpy as np
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh
-from eddyform.geometry.surface import depth_of, has_strips, in_axes, simplices_of, surface_of
+from eddyform.geometry.sides import facing_as
+from eddyform.geometry.surface import Surface, depth_of, has_strips, in_axes, simplices_of, surface_of
 
 
 def mended(mesh: Mesh) -> Mesh:
@@ -22,15 +23,15 @@ def mended(mesh: Mesh) -> Mesh:
     return replace(mesh, dataset=pyvista.PolyData(points, **{"lines" if are_lines else "faces": cells}), order=None)
 
 
-def refined(mesh: Mesh, longest: float) -> Mesh:
+def refined(mesh: Mesh, longest: float, whole: Surface | None = None) -> Mesh:
     """The surface ``mesh`` with no side longer than ``longest``, and without the lids of an extruded shape.
 
-    One that needs neither is returned as it is.
+    One that needs neither is returned as it is. If it is a part of ``whole``, it faces as that does.
     """
     pyvista, are_lines = import_pyvista("Refining a surface"), len(mesh.axes) == 2 and not depth_of(mesh)
     points, nodes, _ = simplices_of(mesh.dataset, are_lines=are_lines)
     _, vectors, has_area = in_axes(points[nodes], mesh.axes)
-    surface = surface_of(mesh)
+    surface = surface_of(mesh) if whole is None else facing_as(whole, mesh)
     if surface.lengths.max() <= longest and (has_area.all() or len(mesh.axes) == 3):
         return mesh
     # Halved facets no longer share whole sides with their neighbours, so their side is settled before.

@@ -3,16 +3,21 @@
 A normal points into the medium that is simulated, so out of a body in a flow, as an STL's does.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh, corners_of_cells
 from eddyform.geometry.point_tree import PointTree
+from eddyform.geometry.quadrature import area_vectors_at_nodes, has_higher_cells, volumes_at_nodes
 from eddyform.geometry.winding import consistent_signs
+
+LEAKY = 0.05
+"""The ``Surface.leakiness`` from which a surface is no body with a few small holes."""
 
 _FLAT = 1e-6  # of a mesh's size: the most that it may extend across its plane
 _TRIANGLE_STRIP = 6  # VTK's number for it
@@ -58,6 +63,26 @@ class Surface:
     def openness(self) -> float:
         """The area of the holes that would close it, as a share of its own. A closed surface has 0."""
         return float(np.linalg.norm(self.vectors.sum(axis=0)) / self.areas.sum())
+
+    @property
+    def middle(self) -> Doubles:
+        """[D] the centre of its area."""
+        return np.asarray(self.areas @ self.centres / self.areas.sum())
+
+    @property
+    def leakiness(self) -> float:
+        """The size of its holes beside the cross-section of what it encloses: 0 if closed, and about 1 for a pipe.
+
+        On a closed surface the integral of the normal is zero, and that of position times normal is the volume along
+        each axis. Cracks and patches that share no vertices do not count.
+        """
+        offsets = self.centres - self.middle
+        volumes = offsets.T @ self.vectors
+        volume = np.trace(volumes) / len(volumes)
+        gaps = np.abs(self.vectors.sum(axis=0)) * np.ptp(offsets, axis=0)
+        missing = max(np.abs(volumes - volume * np.eye(len(volumes))).max(), gaps.max())
+        is_flat = abs(volume) <= _FLAT * (self.areas @ self.lengths)
+        return math.inf if is_flat else float(missing / abs(volume))
 
     def only(self, kept: np.ndarray) -> "Surface":
         """The facets where ``kept`` [F] is true."""
@@ -109,27 +134,57 @@ def has_strips(mesh: Mesh) -> bool:
     return _TRIANGLE_STRIP in mesh.dataset.distinct_cell_types
 
 
+@dataclass(frozen=True, kw_only=True)
+class WoundSurface:
+    """A ``surface`` of F facets as its file winds them.
+
+    Attributes:
+        corners: [F, 2 or 3, 3] their corners in all three coordinates.
+        signs: [F] -1 for each facet that must be turned to agree with the rest of its piece.
+    """
+
+    surface: Surface
+    corners: Doubles
+    signs: Doubles
+
+    @classmethod
+    def of(cls, mesh: Mesh, *, bridges_gaps: bool = False) -> Self:
+        points, nodes, cells = simplices_of(mesh.dataset, are_lines=len(mesh.axes) == 2 and not depth_of(mesh))
+        signs, pieces = consistent_signs(points, nodes, bridges_gaps=bridges_gaps)
+        corners, vectors, kept = in_axes(points[nodes], mesh.axes)
+        surface = Surface(corners=corners, vectors=vectors, cells=cells, pieces=pieces, depth=depth_of(mesh) or 1.0)
+        return cls(surface=surface.only(kept), corners=points[nodes[kept]], signs=signs[kept])
+
+
 def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
     """The facets of a mesh that ``is_surface``.
 
     Args:
-        medium: [N, D] the centres of the cells beside it. Without them, the medium is taken to be outside.
+        medium: [N, D] the centres of the cells beside it. Without them the medium is outside, unless the mesh holds it.
     """
-    points, nodes, cells = simplices_of(mesh.dataset, are_lines=len(mesh.axes) == 2 and not depth_of(mesh))
-    signs, pieces = consistent_signs(points, nodes)
-    corners, vectors, kept = in_axes(points[nodes], mesh.axes)
-    surface = Surface(corners=corners, vectors=vectors, cells=cells, pieces=pieces, depth=depth_of(mesh) or 1.0)
+    wound = WoundSurface.of(mesh, bridges_gaps=medium is None and not mesh.faces_point_outwards)
     if mesh.faces_point_outwards:
-        return replace(surface, vectors=-vectors).only(kept)
-    surface = replace(surface, vectors=vectors * signs[:, None]).only(kept)
+        return replace(wound.surface, vectors=-wound.surface.vectors)
+    surface = replace(wound.surface, vectors=wound.surface.vectors * wound.signs[:, None])
+    if not len(surface.cells):
+        return surface
     if medium is None:
-        votes = surface.enclosed()
-        # A flat piece encloses nothing, so it keeps the side that its file gives it.
-        votes[np.abs(votes) < _FLAT * sums_by(surface.pieces, surface.areas * surface.lengths)] = 1
+        votes = _outwardness(surface) * (-1 if mesh.holds_the_medium else 1)
     else:
         towards = medium[PointTree(medium).closest(surface.centres)[1][:, 0]] - surface.centres
         votes = sums_by(surface.pieces, (unit_length(towards) * surface.vectors).sum(axis=1))
     return replace(surface, vectors=surface.vectors * np.where(votes < 0, -1, 1)[surface.pieces, None])
+
+
+def _outwardness(surface: Surface) -> Doubles:
+    """Return [pieces] negative where the normals point into what a piece encloses.
+
+    A flat piece encloses nothing, so it faces away from the middle of all pieces. A lone one keeps its file's side.
+    """
+    rounding = _FLAT * sums_by(surface.pieces, surface.areas * surface.lengths)
+    from_middle = sums_by(surface.pieces, ((surface.centres - surface.middle) * surface.vectors).sum(axis=1))
+    votes = np.where(np.abs(surface.enclosed()) < rounding, from_middle, surface.enclosed())
+    return np.where(np.abs(votes) < rounding, 1, votes)
 
 
 def simplices_of(dataset: Any, *, are_lines: bool) -> tuple[Doubles, np.ndarray, np.ndarray]:
@@ -162,6 +217,8 @@ def in_axes(corners: Doubles, axes: Sequence[int]) -> tuple[Doubles, Doubles, np
 def areas_at_values(surface: Surface, mesh: Mesh) -> tuple[Doubles, Doubles]:
     """The area [N] and the area vector [N, D] that each value of the surface's own ``mesh`` stands for."""
     vectors = sums_by(surface.cells, surface.vectors, mesh.dataset.n_cells)
+    if has_higher_cells(mesh):
+        return volumes_at_nodes(mesh), area_vectors_at_nodes(mesh, vectors)
     both = shared_out(np.column_stack([np.linalg.norm(vectors, axis=1), vectors]), mesh)
     return both[:, 0], both[:, 1:]
 

@@ -8,11 +8,13 @@ import torch
 from eddyform.batch.natural_units import of_one_case
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import UserError
+from eddyform.datasets.force_settings import obstacle_in
 from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.boundaries import is_off
 from eddyform.geometry.points import Points
 from eddyform.inference.frames import Frame
 from eddyform.quantities.declared import Quantities
+from eddyform.quantities.force import SettledForce
 from eddyform.quantities.in_batches import RESULTS, region_values
 from eddyform.quantities.reductions import PointValue
 
@@ -35,19 +37,24 @@ class CaseQuantities:
                 self.lacking[name] = "the input is a surface alone."
             else:
                 self._measure(name, shape, region)
+        for name, summands in self._declared.summands.items():
+            if reasons := [self.lacking.pop(summand) for summand in summands if summand in self.lacking]:
+                self.lacking[name] = reasons[0]
 
     def _measure(self, name: str, shape: CaseShape, region: str | None) -> None:
         quantity, positions = self._declared.of_fields[name], torch.from_numpy(shape.positions(region))
         points = Points(positions, None, (len(positions),))
         try:
             measures = shape.measures(region, beside=quantity.region if region is None else None)
+            walls = self._declared.spec.walls
+            misfit = isinstance(quantity, SettledForce) and obstacle_in(shape, quantity, walls and walls.are_closed)
         except UserError as error:  # the fields are worth having without it
             self.lacking[name] = str(error)
             return
         points = points if measures is None else measures.attached_to(points)
         if isinstance(quantity, PointValue) and is_off(shape.mesh(region), quantity.position):
             self.lacking[name] = "its position is not on this case's mesh."
-        elif obstacle := quantity.obstacle(points):
+        elif obstacle := misfit or quantity.obstacle(points):
             self.lacking[name] = obstacle
         else:
             self._points[name] = points
@@ -60,6 +67,7 @@ class CaseQuantities:
         """By column, from a ``frame`` at the case's own points."""
         declared = self._declared
         row = {name: float(frame[key][0]) for name in declared.results if (key := f"{RESULTS}/{name}") in frame}
+        summands = {}
         for name, points in self._points.items():
             quantity = declared.of_fields[name]
             spec, region = declared.spec_for(quantity), declared.field_region(quantity)
@@ -69,6 +77,5 @@ class CaseQuantities:
                     zip(own, frame[f"{region}/{field}" if region else field].reshape(-1, len(own)).T, strict=True)
                 )
             values = torch.from_numpy(np.stack([channels[each] for each in spec.fields], axis=1))
-            columns = declared.computed(name, region_values(spec, points, values, of_one_case(parameters)))
-            row |= {column: float(value) for column, value in columns.items()}
-        return row
+            summands[name] = region_values(spec, points, values, of_one_case(parameters))
+        return row | {column: float(value) for column, value in declared.summed(summands).items()}

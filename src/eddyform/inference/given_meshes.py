@@ -61,7 +61,8 @@ def as_wall(spec: DataSpec, dataset: Any) -> GivenMeshes | None:
         return None
     if not isinstance(dataset, import_pyvista("Using the cells of a mesh").DataSet):
         return None
-    if not is_surface(mesh := Mesh(dataset=dataset, axes=spec.walls.axes, on_cells=True)):
+    mesh = Mesh(dataset=dataset, axes=spec.walls.axes, on_cells=True, holds_the_medium=spec.walls.medium == "inside")
+    if not is_surface(mesh):
         return None
     if spec.history and spec.walls.has_points_on_walls:
         nodes = torch.from_numpy(np.array(dataset.points, dtype=np.float64)[:, mesh.axes])

@@ -15,7 +15,7 @@ from eddyform.fields.units import conversion
 from eddyform.geometry.boundaries import cell_centres
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.refining import is_extruded, mended, refined
-from eddyform.geometry.surface import depth_of, is_surface
+from eddyform.geometry.surface import depth_of, is_surface, surface_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Recent
 from eddyform.sources.opening import detect_format, open_source
@@ -45,7 +45,8 @@ def open_surfaces(path: Path, spec: DataSpec, layout: Layout | None) -> "BareSur
         remedy = "Give an STL with a solid of each name, or a meshed case."
         raise DataError(f"{path} is one surface, but the model has the walls {listed(spec.walls.regions)}. {remedy}")
     surfaces.regions = {
-        name: BareSurfaces(own, spec, on_cells=True, is_part=own is not source) for name, own in parts.items()
+        name: BareSurfaces(part, spec, on_cells=True, whole=None if part is source else surfaces)
+        for name, part in parts.items()
     }
     return surfaces
 
@@ -64,16 +65,13 @@ def _opened(path: Path, layout: Layout) -> Source | None:
 class BareSurfaces(SourceView):
     """The surfaces of ``source`` without their fields, in the model's axes and units, and as fine as in training."""
 
-    def __init__(self, source: Source, spec: DataSpec, *, on_cells: bool, is_part: bool = False) -> None:
+    def __init__(self, source: Source, spec: DataSpec, *, on_cells: bool, whole: Source | None = None) -> None:
+        """``whole`` has the surfaces of which these are parts, and which tell their inside from their outside."""
         super().__init__(source)
         assert spec.walls is not None
         self.fields, self.regions = (), {}
-        self._walls, self._length, self._on_cells, self._is_part = (
-            spec.walls,
-            spec.stated_units.length,
-            on_cells,
-            is_part,
-        )
+        self._walls, self._length = spec.walls, spec.stated_units.length
+        self._on_cells, self._whole = on_cells, whole
         self._meshes: Recent[Mesh] = Recent(1)
 
     def mesh(self, case: str) -> Mesh:
@@ -96,12 +94,19 @@ class BareSurfaces(SourceView):
             raise DataError(f"{where} is no surface, unlike {self.cases[0]}. Predict it on its own.")
         if self._length and (stated := self._source.units.length):
             mesh = replace(mesh, dataset=mesh.dataset.scale(conversion(stated, self._length)[0], inplace=False))
-        check_surface(mesh, self._walls, where, is_part=self._is_part)
-        return refined(mended(replace(mesh, on_cells=self._on_cells, order=None)), _COARSER * self._walls.coarsest)
+        check_surface(mesh, self._walls, where, is_part=self._whole is not None)
+        whole = self._whole and self._whole.mesh(case)
+        mesh = mended(
+            replace(mesh, on_cells=self._on_cells, order=None, holds_the_medium=self._walls.medium == "inside")
+        )
+        return refined(mesh, _COARSER * self._walls.coarsest, surface_of(whole) if whole else None)
 
 
 def check_surface(mesh: Mesh, walls: WallUnits, where: str, *, is_part: bool = False) -> None:
     """Raise if it cannot be a wall like those of the training cases."""
+    if walls.medium == "mixed":
+        problem = "the training cases have the medium inside some walls and outside others, or on both sides"
+        raise DataError(f"{where} is a surface alone, whose sides cannot be told: {problem}. Give a meshed case.")
     if depth_of(mesh) and not is_extruded(mesh):
         across = "xyz"[min({0, 1, 2} - set(mesh.axes))]
         raise DataError(

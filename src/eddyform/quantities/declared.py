@@ -1,7 +1,9 @@
 """The quantities that a run file declares, as the columns of a table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Annotated, Any
 
 from torch import Tensor
@@ -10,7 +12,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import OfRole
 from eddyform.fields.formula import parameters_in
-from eddyform.quantities.force import COEFFICIENT, Force
+from eddyform.quantities.force import COEFFICIENT, Force, SettledForce
 from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field
 from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean, Minimum, PointValue
 
@@ -26,47 +28,68 @@ Quantity = FieldQuantity | Result
 QuantityNode = Annotated[Quantity, OfRole("quantity")]
 
 _KINDS: dict[str, Any] = {
-    **{"force": Force, "integral": Integral, "mean": Mean, "maximum": Maximum, "minimum": Minimum},
+    **{"force": SettledForce, "integral": Integral, "mean": Mean, "maximum": Maximum, "minimum": Minimum},
     **{"flux": Flux, "point_value": PointValue, "result": Result},
 }
 
 
 def node_of(quantity: Quantity) -> dict[str, Any]:
     """A quantity as it is saved with the weights."""
-    kind = next((kind for kind, own in _KINDS.items() if type(quantity) is own), None)
+    kind = ({own: kind for kind, own in _KINDS.items()} | {Force: "force"}).get(type(quantity))
     if kind is None:
         raise SettingError("quantities", f"cannot save a {type(quantity).__name__}. Choose from: {', '.join(_KINDS)}.")
     return {"kind": kind, **asdict(quantity)}
+
+
+def quantity_of(node: Mapping[str, Any]) -> Any:
+    """Return the quantity that ``node_of`` has saved."""
+    return _KINDS[node["kind"]](**{key: value for key, value in node.items() if key != "kind"})
 
 
 class Quantities:
     """Those of ``spec``. Raises SettingError if one does not fit the fields of its region.
 
     Attributes:
-        of_fields: Those that follow from fields, by name.
+        of_fields: Those that follow from fields, by name. A force on a list of walls has an entry for each wall.
+        summands: The names in ``of_fields`` that add up to each such quantity.
         results: The column of the results for each of the others.
         columns: The quantity that each column of the table belongs to.
+        units: The unit of each column, where the files state it.
     """
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
         self.of_fields: dict[str, FieldQuantity] = {}
+        self.summands: dict[str, list[str]] = {}
         self.results: dict[str, str] = {}
         self.columns: dict[str, str] = {}
+        self.units: dict[str, str] = {}
+        self._columns_of: dict[str, list[str]] = {}
         for name, node in spec.quantities.items():
-            quantity = _KINDS[node["kind"]](**{key: value for key, value in node.items() if key != "kind"})
+            quantity = quantity_of(node)
             if isinstance(quantity, Result):
-                self.results[name], parts = quantity.column or name, [""]
-            else:
-                self.of_fields[name] = quantity
+                self.results[name] = quantity.column or name
+                self._add_column(name, name)
+                continue
+            is_list = quantity.regions != [quantity.region]
+            self.summands[name] = [f"{name} on {region}" for region in quantity.regions] if is_list else [name]
+            for summand, region in zip(self.summands[name], quantity.regions, strict=True):
+                self.of_fields[summand] = replace(quantity, region=region)
+                region_spec = self.spec_for(self.of_fields[summand])
                 try:
-                    parts = quantity.parts(self.spec_for(quantity))
+                    parts = quantity.parts(region_spec)
                 except SettingError as error:
                     raise SettingError("quantities", f"{name}.{error}") from error
-            for column in (f"{name}/{part}" if part else name for part in parts):
-                if column in ("case", "time", *self.columns):
-                    raise SettingError("quantities", f"the column '{column}' is taken. Rename the quantity {name}.")
-                self.columns[column] = name
+                self._columns_of[summand] = [f"{name}/{part}" if part else name for part in parts]
+            for part, column in zip(parts, self._columns_of[summand], strict=True):
+                self._add_column(column, name, quantity.unit(part, region_spec))
+
+    def _add_column(self, column: str, name: str, unit: str | None = None) -> None:
+        if column in ("case", "time") or column in self.columns:
+            raise SettingError("quantities", f"the column '{column}' is taken. Rename the quantity {name}.")
+        self.columns[column] = name
+        if unit:
+            self.units[column] = unit
 
     @property
     def parameters(self) -> list[str]:
@@ -92,8 +115,17 @@ class Quantities:
         return self.spec if (region := self.field_region(quantity)) is None else self.spec.regions[region]
 
     def computed(self, name: str, values: RegionValues) -> dict[str, Tensor]:
-        """[B] for each column of one of ``of_fields``."""
-        return dict(zip(self.columns_of(name), self.of_fields[name](values).values(), strict=True))
+        """Return [B] what one of ``of_fields`` adds to each of its columns."""
+        return dict(zip(self._columns_of[name], self.of_fields[name](values).values(), strict=True))
+
+    def summed(self, values: Mapping[str, RegionValues]) -> dict[str, Tensor]:
+        """Return [B] for each column of the quantities whose summands all have ``values``."""
+        columns: dict[str, Tensor] = {}
+        for summands in self.summands.values():
+            if all(name in values for name in summands):
+                parts = [self.computed(name, values[name]) for name in summands]
+                columns |= {column: reduce(add, (part[column] for part in parts)) for column in parts[0]}
+        return columns
 
     def columns_of(self, name: str) -> list[str]:
         return [column for column, owner in self.columns.items() if owner == name]
@@ -102,7 +134,8 @@ class Quantities:
         """The formula to which each column is in proportion, for those that have one."""
         scales = dict(self.spec.result_scales)
         for column in columns:
-            if (quantity := self.of_fields.get(self.columns[column])) and not column.endswith(COEFFICIENT):
+            if (summands := self.summands.get(self.columns[column])) and not column.endswith(COEFFICIENT):
+                quantity = self.of_fields[summands[0]]
                 spec = self.spec_for(quantity)
                 if scale := spec.scales.get(channels_of_field(spec, "field", quantity.fields[0])[0]):
                     scales[column] = scale

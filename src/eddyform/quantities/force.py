@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -10,12 +11,12 @@ from torch import Tensor
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import WALL_AREAS, WALL_VECTORS
 from eddyform.core.errors import SettingError
-from eddyform.core.schema import only_with
+from eddyform.core.schema import at_most_one, only_with
 from eddyform.fields.formula import Formula, computed
-from eddyform.quantities.quantity import FieldQuantity, RegionValues, require_width
+from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field, require_width
 
 COEFFICIENT = "_coefficient"
-PRESSURE = re.compile(r"(static[ _]?)?(p|pressure)(mean)?|sv_p", re.IGNORECASE)
+PRESSURE = re.compile(r"(static[ _]?)?(p|pressure)(mean\w*)?|sv_p", re.IGNORECASE)
 """What solvers call it."""
 _SLANT = 0.01
 OPENFOAM_SHEAR = "wallShearStress"
@@ -24,12 +25,16 @@ _ValueOf = Callable[[str | float], Tensor]
 
 @dataclass(frozen=True, kw_only=True)
 class Force(FieldQuantity):
-    """The force of the flow on the wall ``region``, and its moment about ``centre``, by default the origin.
+    """The force of the flow on the wall ``region``, or on a list of walls, and its moment about ``centre``.
 
-    It is the integral of ``pressure`` less ``reference_pressure``, plus that of ``shear``, times ``density``.
-    ``shear_factor`` makes the field the stress on the wall: by default -1 for OpenFOAM's `wallShearStress`, else 1.
+    It is the integral of ``pressure`` less ``reference_pressure``, plus that of ``shear``. ``shear_factor`` is the sign
+    that makes that field the stress on the wall, and ``density`` multiplies what is per unit of density. ``fluid``
+    says on which side of a surface the flow is. ``whole_body`` has a factor for each axis that gives the force on the
+    body of which the mesh is a half or a sector. What is left out is taken from the files, or else asked for.
+
     ``flow_direction`` adds the drag and the lift; in space the latter needs ``lift_direction``. ``reference_force``,
     such as `0.5 * 1.2 * speed**2 * 2.2`, adds their coefficients, and with ``reference_length`` the moment's.
+    ``pressure_only`` names the columns `pressure_drag` and so on, for a viscous flow whose shear is not known.
     """
 
     needs_cells = needs_wall = True
@@ -37,18 +42,28 @@ class Force(FieldQuantity):
         only_with("shear_factor", "shear"),
         only_with("lift_direction", "flow_direction"),
         only_with("reference_length", "reference_force"),
+        at_most_one("shear", "pressure_only"),
     )
 
+    # `Quantities` makes a force on each wall of a list, so what computes one sees a single region.
+    region: str | Sequence[str] | None = None  # type: ignore[assignment]
     pressure: str
     shear: str | None = None
+    pressure_only: bool = False
     shear_factor: Formula | None = None
-    reference_pressure: Formula = 0.0
-    density: Formula = 1.0
+    reference_pressure: Formula | None = None
+    density: Formula | None = None
+    fluid: Literal["outside", "inside"] | None = None
+    whole_body: Sequence[float] | None = None
     centre: Sequence[Formula] | None = None
     flow_direction: Sequence[Formula] | None = None
     lift_direction: Sequence[Formula] | None = None
     reference_force: Formula | None = None
     reference_length: Formula | None = None
+
+    @property
+    def regions(self) -> Sequence[str | None]:
+        return [self.region] if self.region is None or isinstance(self.region, str) else self.region
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -62,9 +77,11 @@ class Force(FieldQuantity):
 
     def parts(self, spec: DataSpec) -> list[str]:
         require_width(spec, "pressure", self.pressure, 1)
-        if self.shear is not None:
+        # A wedge keeps its swirl as a third component.
+        if self.shear is not None and len(channels_of_field(spec, "shear", self.shear)) != 3:
             require_width(spec, "shear", self.shear, spec.ndim)
         vectors = {"centre": self.centre, "flow_direction": self.flow_direction, "lift_direction": self.lift_direction}
+        vectors["whole_body"] = self.whole_body
         for key, vector in vectors.items():
             if vector is not None and len(vector) != spec.ndim:
                 raise SettingError(key, f"needs {spec.ndim} components, as the data has axes.")
@@ -88,31 +105,41 @@ class Force(FieldQuantity):
         def at_each_point(*formulas: str | float) -> Tensor:
             return torch.stack(list(map(of_each_case, formulas)), dim=1)[points.batch_index]
 
-        density = at_each_point(self.density)
-        pushing = -density * (pressure - at_each_point(self.reference_pressure)) * points.fields[WALL_VECTORS]
+        pressure = pressure - at_each_point(self.reference_pressure or 0)
+        pushing = (1 if self.fluid == "inside" else -1) * pressure * points.fields[WALL_VECTORS]
         rubbing = torch.zeros_like(pushing)
         if self.shear is not None:
             factor = self.shear_factor
             if factor is None:
                 factor = -1 if self.shear.startswith(OPENFOAM_SHEAR) else 1
-            rubbing = density * at_each_point(factor) * values.fields[self.shear] * points.fields[WALL_AREAS][:, None]
+            stress = at_each_point(factor) * values.fields[self.shear][:, : pushing.shape[1]]
+            rubbing = stress * points.fields[WALL_AREAS][:, None]
         arms = points.pos if self.centre is None else points.pos - at_each_point(*self.centre)
-        moment = points.sum_per_sample(_cross(arms, pushing + rubbing))
-        return self._named(points.sum_per_sample(pushing), points.sum_per_sample(rubbing), moment, of_each_case)
+        sums = (pushing, rubbing, _cross(arms, pushing + rubbing))
+        density = of_each_case(1 if self.density is None else self.density)[:, None]
+        pushing, rubbing, moment = (density * points.sum_per_sample(rows) for rows in sums)
+        return self._named(pushing, rubbing, moment, of_each_case)
 
     def _named(self, pushing: Tensor, rubbing: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
-        """The parts, from the forces [B, D] of the pressure and of the friction, and the moment [B, 1 or 3]."""
-        total = pushing + rubbing
-        forces = _by_axis("force", total)
-        moments = _by_axis("moment", moment)
+        """The parts, from the forces [B, D] of the pressure and of the friction, and the moment [B, 1 or 3].
+
+        The components are those of what is meshed, as a solver gives them. The rest is for the whole body.
+        """
+        meshed = _by_axis("force", pushing + rubbing) | _by_axis("moment", moment)
         shares = {} if self.shear is None else _by_axis("pressure_force", pushing) | _by_axis("friction_force", rubbing)
+        factors = self.whole_body or [1] * pushing.shape[1]
+        total = torch.stack([factor * (pushing + rubbing)[:, axis] for axis, factor in enumerate(factors)], dim=1)
+        cancelling = {axis for axis, factor in zip("xyz", factors, strict=False) if not factor}
+        forces = {name: column for name, column in _by_axis("force", total).items() if name[-1] not in cancelling}
+        whole = {f"whole_{name}": column for name, column in forces.items()} if set(factors) != {1} else {}
+
         along: dict[str, Tensor] = {}
         if self.flow_direction is not None:
             flow = _direction(self.flow_direction, value_of)
             along["drag"] = (total * flow).sum(dim=1)
-            if self.lift_direction is not None:
+            if self.lift_direction is not None and any(map(all, zip(self.lift_direction, factors, strict=True))):
                 along["lift"] = (total * _direction(self.lift_direction, value_of)).sum(dim=1)
-            elif total.shape[1] == 2:
+            elif total.shape[1] == 2 and not cancelling:
                 along["lift"] = _cross(flow, total)[:, 0]
         coefficients = {}
         if self.reference_force is not None:
@@ -120,8 +147,39 @@ class Force(FieldQuantity):
             coefficients = {name + COEFFICIENT: force / unit for name, force in (along or forces).items()}
             if self.reference_length is not None:
                 unit = unit * value_of(self.reference_length)
-                coefficients |= {name + COEFFICIENT: each / unit for name, each in moments.items()}
-        return along | coefficients | forces | moments | shares
+                for name, column in _by_axis("moment", moment).items():
+                    if cancelling <= {name[-1]}:  # a mirror turns the moments about the other axes round
+                        coefficients[name + COEFFICIENT] = max(factors) * column / unit
+        parts = along | coefficients | whole | meshed | shares
+        return {f"pressure_{name}": column for name, column in parts.items()} if self.pressure_only else parts
+
+
+@dataclass(frozen=True, kw_only=True)
+class SettledForce(Force):
+    """A force as it is saved with the weights, with all that the training cases have settled.
+
+    ``shear_factor`` takes the shear to the unit of the pressure, and ``density`` the integral to ``force_unit``.
+
+    Attributes:
+        force_unit: Where the files state the units that it follows from.
+        arm_factor: What takes a length to metres, if there is a ``force_unit``.
+        sector: The angle in degrees of the wedge that the cases are.
+    """
+
+    force_unit: str | None = None
+    arm_factor: float = 1.0
+    sector: float | None = None
+
+    def unit(self, part: str, spec: DataSpec) -> str | None:
+        if part.endswith(COEFFICIENT):
+            return "1"
+        if self.force_unit is None:
+            return None
+        unit = f"{self.force_unit}*m" if "moment" in part else self.force_unit
+        return f"{unit} (per {spec.stated_units.length} if flat)" if spec.ndim == 2 and not self.sector else unit
+
+    def _named(self, pushing: Tensor, rubbing: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
+        return super()._named(pushing, rubbing, moment * self.arm_factor, value_of)
 
 
 def _direction(formulas: Sequence[str | float], value_of: _ValueOf) -> Tensor:
@@ -147,7 +205,14 @@ def pressure_among(fields: Sequence[str]) -> str | None:
 
 def main_columns(columns: Sequence[str]) -> list[str]:
     """Those worth a line in a summary. Of a force these are its drag and its lift, or else its components."""
-    details = r"/(pressure_force|friction_force|moment)_[xyz]|/\w+_coefficient"
-    has_drag = {column.removesuffix("/drag") for column in columns if column.endswith("/drag")}
-    hidden = {f"{name}/force_{axis}" for name in has_drag for axis in "xyz"}
-    return [column for column in columns if column not in hidden and not re.search(f"({details})$", column)]
+    details = re.compile(r"/(pressure_)?moment_[xyz]$|/\w+_coefficient$")
+    hidden = set()
+    for name, _, part in (column.rpartition("/") for column in columns):
+        prefix = "pressure_" if part.startswith("pressure_") else ""
+        if part.startswith("friction_force_"):
+            hidden |= {f"{name}/{part}", f"{name}/{part.replace('friction', 'pressure')}"}
+        if part == f"{prefix}drag":
+            hidden |= {f"{name}/{prefix}whole_force_{axis}" for axis in "xyz"}
+        if part == f"{prefix}drag" or part.startswith(f"{prefix}whole_force_"):
+            hidden |= {f"{name}/{prefix}force_{axis}" for axis in "xyz"}
+    return [column for column in columns if column not in hidden and not details.search(column)]

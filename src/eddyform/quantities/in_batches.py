@@ -41,18 +41,26 @@ def quantities_in(declared: Quantities, batch: Batch, rows: ByRegion, names: Ite
     """[B] for each column of the quantities ``names``, in physical units."""
     spec, columns = declared.spec, dict[str, Tensor]()
     parameters = parameters_of(spec, batch)
-    for name in names:
-        quantity = declared.of_fields.get(name)
-        region = RESULTS if quantity is None else declared.field_region(quantity) or QUERIES
+
+    def require(region: str, name: str) -> None:
         if region not in rows:
             raise DataError(f"the model predicts nothing for the quantity {name}. slice_model and pod_model do.")
-        if quantity is None:
-            columns[name] = results_in_physical_units(declared, rows[RESULTS], parameters)[name]
-            continue
+
+    def values_for(summand: str) -> RegionValues:
+        quantity = declared.of_fields[summand]
+        require(region := declared.field_region(quantity) or QUERIES, summand)
         points = batch.points(region)
-        physical = in_physical_units(spec, batch, region, rows[region])
+        # Single precision would round an absolute pressure to bands.
+        physical = in_physical_units(spec, batch, region, rows[region].double())
         located = replace(points, pos=spec.locate(points.pos))
-        columns |= declared.computed(name, region_values(declared.spec_for(quantity), located, physical, parameters))
+        return region_values(declared.spec_for(quantity), located, physical, parameters)
+
+    for name in names:
+        if name in declared.results:
+            require(RESULTS, name)
+            columns[name] = results_in_physical_units(declared, rows[RESULTS], parameters)[name]
+        else:
+            columns |= declared.summed({summand: values_for(summand) for summand in declared.summands[name]})
     return columns
 
 
@@ -67,7 +75,7 @@ def true_quantities(declared: Quantities, batch: Batch) -> Tensor:
 def sensitivities(declared: Quantities, case: Batch) -> dict[str, float]:
     """For each column that follows from fields: the most that it changes if each normalised value changes by 1."""
     truth = {region: rows.double().requires_grad_() for region, rows in targets_of(case).items()}
-    columns, found = quantities_in(declared, case, truth, declared.of_fields), {}
+    columns, found = quantities_in(declared, case, truth, declared.summands), {}
     for column, unit in zip(columns, natural_units(declared, case, list(columns))[0], strict=True):
         gradients = torch.autograd.grad(
             columns[column], list(truth.values()), retain_graph=True, materialize_grads=True

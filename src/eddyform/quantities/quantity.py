@@ -43,6 +43,11 @@ class FieldQuantity(ABC):
     region: str | None = None
 
     @property
+    def regions(self) -> Sequence[str | None]:
+        """The regions over which it is summed."""
+        return [self.region]
+
+    @property
     @abstractmethod
     def fields(self) -> tuple[str, ...]:
         """Those that it reads. It grows in proportion to the first."""
@@ -57,6 +62,10 @@ class FieldQuantity(ABC):
             return "its region has no cells, and so no areas. Use files that have cells, or see layout.cells."
         if self.needs_wall and not points.fields[WALL_AREAS].any():
             return "its region is no surface, and has none around it. Choose another region."
+        return None
+
+    def unit(self, part: str, spec: DataSpec) -> str | None:
+        """Return the unit of one of its ``parts``, if the files state what that follows from."""
         return None
 
     @abstractmethod

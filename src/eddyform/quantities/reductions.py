@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
-from eddyform.batch.wall_units import SIZES, WALL_VECTORS
+from eddyform.batch.wall_units import QUADRATURE, SIZES, WALL_VECTORS
 from eddyform.core.errors import SettingError
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.nearest import linear_fit_weights, nearest
@@ -29,6 +29,10 @@ class _OfOneField(FieldQuantity):
         channels = channels_of_field(spec, "field", self.field)
         return list(channels) if len(channels) > 1 else [""]
 
+    def unit(self, part: str, spec: DataSpec) -> str | None:
+        channel = channels_of_field(spec, "field", self.field)[0]
+        return spec.stated_units.fields.get(next(iter(spec.grouped([channel]))))
+
     def _by_channel(self, rows: Tensor) -> dict[str, Tensor]:
         """[B, k] as its parts. Only their order matters."""
         return {str(number): column for number, column in enumerate(rows.unbind(dim=1))}
@@ -40,9 +44,13 @@ class Integral(_OfOneField):
 
     needs_cells = True
 
+    def unit(self, part: str, spec: DataSpec) -> str | None:
+        of_field = super().unit(part, spec)
+        return of_field and f"{of_field} times volume or area"
+
     def __call__(self, values: RegionValues) -> dict[str, Tensor]:
-        sizes = values.points.fields[SIZES][:, None]
-        return self._by_channel(values.points.sum_per_sample(values.fields[self.field] * sizes))
+        rows = values.fields[self.field]
+        return self._by_channel(values.points.sum_per_sample(rows * _weights(values.points, rows)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +59,13 @@ class Mean(_OfOneField):
 
     def __call__(self, values: RegionValues) -> dict[str, Tensor]:
         points, rows = values.points, values.fields[self.field]
-        sizes = points.fields[SIZES][:, None] if SIZES in points.fields else torch.ones_like(rows[:, :1])
-        return self._by_channel(points.sum_per_sample(rows * sizes) / points.sum_per_sample(sizes))
+        weights = _weights(points, rows) if SIZES in points.fields else torch.ones_like(rows[:, :1])
+        return self._by_channel(points.sum_per_sample(rows * weights) / points.sum_per_sample(weights))
+
+
+def _weights(points: Points, rows: Tensor) -> Tensor:
+    """Return [N, 1] the weight of each point in an integral, in the precision of its values ``rows``."""
+    return (points.fields[SIZES] * points.fields[QUADRATURE]).to(rows.dtype)[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +99,10 @@ class Flux(_OfOneField):
     """What the vector ``field`` carries through the surface ``region``. It is positive out of the simulated volume."""
 
     needs_cells = needs_wall = True
+
+    def unit(self, part: str, spec: DataSpec) -> str | None:
+        of_field = super().unit(part, spec)
+        return of_field and f"{of_field} times area"
 
     def parts(self, spec: DataSpec) -> list[str]:
         require_width(spec, "field", self.field, spec.ndim)

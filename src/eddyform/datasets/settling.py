@@ -1,0 +1,84 @@
+"""Settling the declared quantities on the training cases, before they are saved with the weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError, SettingError
+from eddyform.datasets.bounded_shape import BoundedShape
+from eddyform.datasets.force_checks import ForceChecks
+from eddyform.datasets.force_settings import ForceSettings
+from eddyform.datasets.shapes import CaseShape, wall_regions
+from eddyform.datasets.solved_walls import SolvedWalls
+from eddyform.geometry.boundaries import has_loose_shells
+from eddyform.quantities.declared import Quantities, node_of, quantity_of
+from eddyform.quantities.force import Force
+from eddyform.quantities.reductions import Integral, Mean
+from eddyform.sources.source import Source
+from eddyform.sources.survey import CaseSummary
+
+_CASES_LOOKED_AT = 3
+_FOUND_KEYS = ("shear_factor", "reference_pressure", "density", "fluid", "whole_body")
+
+
+def with_settled_quantities(
+    spec: DataSpec, source: Source, training: Sequence[CaseSummary], resumed: DataSpec | None
+) -> DataSpec:
+    """Return ``spec`` with each force settled and checked. A resumed run keeps the forces that it has trained on."""
+    if not Quantities(spec).of_fields:
+        return spec
+    few = [case.name for case in training[:: max(len(training) // _CASES_LOOKED_AT, 1)][:_CASES_LOOKED_AT]]
+    regions = spec.walls.regions if spec.walls else ()
+    shapes = {
+        case: BoundedShape(spec, source, case) if spec.boundaries else CaseShape(source, case, regions) for case in few
+    }
+    walls = SolvedWalls(source, shapes, [name for name, region in spec.regions.items() if region.fields])
+    settings, checks = ForceSettings(walls, training, spec.velocity_fields), ForceChecks(walls)
+    nodes = dict(spec.quantities)
+    for name, node in spec.quantities.items():
+        quantity = quantity_of(node)
+        try:
+            if resumed is not None and _is_the_same_force(node, resumed.quantities.get(name, {})):
+                nodes[name] = resumed.quantities[name]
+            elif isinstance(quantity, Force) and _has_facets(walls, quantity):
+                force = settings.settled(quantity)
+                if not spec.history:
+                    checks.check(force)
+                    if set(force.regions) >= set(wall_regions(source)) or force.region is None:
+                        checks.check_drag(force)
+                nodes[name] = node_of(force)
+            elif isinstance(quantity, Integral | Mean):
+                _check_sizes(shapes[few[0]], quantity.region)
+        except SettingError as error:
+            raise SettingError("quantities", f"{name}.{error}") from error
+    return replace(spec, quantities=nodes)
+
+
+def _is_the_same_force(declared: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
+    """Return whether a run file still declares the ``stored`` force, as far as that keeps the run file's words."""
+    if declared["kind"] != "force" or stored.get("kind") != "force":
+        return False
+    keys = [key for key in declared if key in Force.__dataclass_fields__ and key not in _FOUND_KEYS]
+    return all(_as_list(declared[key]) == _as_list(stored.get(key, declared[key])) for key in keys)
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _has_facets(walls: SolvedWalls, force: Force) -> bool:
+    """Return whether there is a wall to sum over. Without one, computing the force says what is missing."""
+    case, shape = next(iter(walls.shapes.items()))
+    if any(shape.mesh(walls.holder(region)) is None for region in force.regions):
+        return False
+    try:
+        return len(walls.surface(case, force.regions).cells) > 0
+    except DataError:
+        return False
+
+
+def _check_sizes(shape: CaseShape, region: str | None) -> None:
+    if (mesh := shape.mesh(region)) is not None and has_loose_shells(mesh):
+        problem = "has shells or beams beside its solids, whose thickness the files do not state"
+        raise SettingError("region", f"{problem}. Choose a region of one kind of cell.")
