@@ -62,7 +62,7 @@ def test_a_real_file_agrees_with_pyvista_at_every_point(shared, name, capfd):
     from scipy.spatial import KDTree
 
     file, (frames, points, regions) = shared / "data/solver_formats" / name, REAL[name]
-    source = open_source(file)
+    source = open_source(file, Layout(first_frame=0))
     (case,) = source.cases
     assert (source.num_frames(case), len(source.positions(case))) == (frames, points)
     assert set(regions) <= set(source.regions) and capfd.readouterr() == ("", "")
@@ -86,7 +86,7 @@ def test_a_real_file_agrees_with_pyvista_at_every_point(shared, name, capfd):
         stored = {
             key for data in (expected.point_data, expected.cell_data) for key in data if data[key].dtype.kind == "f"
         }
-        assert stored - compared <= {"SV_DPM_PARTITION", "Velocity Magnitude"}
+        assert stored - compared <= {"SV_DPM_PARTITION", "Velocity Magnitude", "ERROR"}
 
 
 def mesh_points(dataset, mesh):
@@ -315,8 +315,7 @@ def test_tecplot_as_fortran_writes_it(tmp_path):
     with pytest.raises(DataError, match="cut short"):
         read_all(tmp_path)
     (tmp_path / "a.dat").write_text(head + "0 1 2 0 1 2\n3*5846925 3*5846926\n6*5\n")
-    with pytest.raises(DataError, match="rounds to single precision"):
-        read_all(tmp_path)
+    assert open_source(tmp_path).positions("a")[:, 1].tolist() == [5846925] * 3 + [5846926] * 3
 
 
 def test_the_plane_tensor_of_exodus(tmp_path):

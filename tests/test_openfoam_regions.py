@@ -200,7 +200,8 @@ def test_a_mesh_that_moves(tmp_path, caplog):
     assert not caplog.records
     # decomposePar leaves the moved points behind, which a parallel run would write.
     decompose(case)
-    assert "mesh_displacement" not in open_source(case).vectors and "read as at rest" in caplog.text
+    with pytest.raises(DataError, match="meshPhi says that the mesh moved"):
+        open_source(case)
     for root in case.glob("processor*"):
         rows = re.findall(r"\((\S+) (\S+) (\S+)\)", (root / "constant/polyMesh/points").read_text())
         for time in (0.01, 0.02, 0.03):

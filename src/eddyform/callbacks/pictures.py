@@ -112,7 +112,7 @@ class _Camera:
     def _quantity(self, frame: Tensor, name: str) -> Tensor:
         """[N, C] normalised -> [N] physical."""
         spec = self._scene.spec
-        physical = self._units.decode(frame.float()).cpu()
+        physical = self._units.decode(frame.double()).cpu()
         if name != SPEED:
             return physical[:, spec.fields.index(name)]
         return physical[:, [spec.fields.index(field) for field in spec.velocity_fields]].norm(dim=1)

@@ -150,7 +150,8 @@ class ElementLoss:
     def on_states(self, prediction: Tensor, target: Tensor) -> Tensor:
         """[B] the mean. A latent state has no place on the mesh, so a loss that needs one gives way to the square."""
         loss = SquaredError() if isinstance(self.function, MeshLoss) else self.function
-        return loss(prediction.float(), target.float()).flatten(1).mean(dim=1)
+        precision = torch.promote_types(prediction.dtype, torch.float32)  # doubles keep a small error of a large value
+        return loss(prediction.to(precision), target.to(precision)).flatten(1).mean(dim=1).float()
 
 
 class PredictionError(LossTerm):

@@ -8,8 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
+from eddyform.geometry.mesh import carried_between
+from eddyform.sources.formats.meshes.shells import is_shell, is_structure, results_of
+from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
+from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
 
 
@@ -82,8 +87,8 @@ def named_blocks(data: Any) -> list[Block]:
     return blocks
 
 
-def as_regions(blocks: Sequence[Block], where: object, notices: Notices) -> Regions:
-    """The blocks of the highest dimension are the domain. The others are its boundaries."""
+def as_regions(blocks: Sequence[Block], where: object, layout: Layout, notices: Notices) -> Regions:
+    """Makes the domain of the blocks of the highest dimension and their shells. The others are its boundaries."""
     pieces = defaultdict(list)
     for block in blocks:
         pieces[block.name, block.part].append(block)
@@ -91,19 +96,27 @@ def as_regions(blocks: Sequence[Block], where: object, notices: Notices) -> Regi
     inner = [block for block in blocks if block.part is None] or blocks
     dimension = max(block.dimension for block in inner)
     volumes = _with_shared_meshes_united([block for block in inner if block.dimension == dimension])
+    solids = [block.dataset for block in volumes]
+    shells = [block for block in inner if block.dimension < dimension and is_shell(block.dataset, solids)]
+    volumes += shells
     further = {
         str(block.name): replace(block, part=block.part or Part(role_by_name(str(block.name))))
         for block in blocks
-        if not any(block is each for each in inner) or block.dimension < dimension
+        if not any(block is each for each in inner)
+        or (block.dimension < dimension and not any(block is shell for shell in shells))
     }
     if len(volumes) == 1:
         return Regions(volumes[0], further)
 
     # A block without results, such as the surface that the mesh was made from, cannot stand for the domain.
     largest = max(volumes, key=lambda block: (bool(block.arrays), block.dataset.n_points))
+    is_one_body = bool(shells) or is_structure(largest.arrays)
+    wanted = _fields_of(largest, layout) if is_one_body else largest.arrays
     domain: list[Block] = []
     for block in volumes:
-        if not block.arrays >= largest.arrays:
+        if is_one_body and results_of(block.dataset) and not layout.part:
+            _check_has_fields(block, wanted, largest, where)
+        if not block.arrays >= wanted:
             notices.once(where, f"{block.name} lacks fields of {largest.name}, and is only a region of its own")
         elif twin := next((each for each in domain if _have_the_same_points(each, block)), None):
             notices.once(where, f"{block.name} has the same points as {twin.name}, and is only a region of its own")
@@ -116,6 +129,27 @@ def as_regions(blocks: Sequence[Block], where: object, notices: Notices) -> Regi
             named = role_by_name(str(block.name)) if dimension < 3 else "boundary"
             further[str(block.name)] = replace(block, part=Part("volume" if named == "boundary" else named))
     return Regions(main, further)
+
+
+def _fields_of(block: Block, layout: Layout) -> set[str]:
+    """Gives the results of a block that are to be read. A layout may name a vector whose components it has apart."""
+    named = tuple(keys_of(layout.fields))
+    results = {name for name in results_of(block.dataset) if not is_bookkeeping(name, _columns(block.dataset[name]))}
+    spelled_alike = {name for name in results if name.startswith(named)}
+    return (results.intersection(named) or spelled_alike) if named else results
+
+
+def _columns(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values).reshape(len(values), -1)
+
+
+def _check_has_fields(block: Block, wanted: set[str], largest: Block, where: object) -> None:
+    """Refuses to leave a part out of a body, whose peaks and means would then be wrong."""
+    if lacking := sorted(wanted - block.arrays):
+        problem = f"{block.name} is a part of the body, but lacks the field {lacking[0]} of {largest.name}"
+        shared = sorted(wanted & block.arrays)
+        together = f"Read what they share with layout: {{fields: [{', '.join(shared)}]}}, or" if shared else "Read"
+        raise DataError(f"{where}: {problem}. {together} one of them alone with layout: {{part: {largest.name}}}.")
 
 
 def remove_arrays(blocks: list[Block], names: str) -> list[Block]:
@@ -136,12 +170,25 @@ def joined(datasets: Sequence[Any]) -> Any:
     append = vtkAppendFilter()
     append.SetMergePoints(all(each.GetPointData().GetGlobalIds() is not None for each in datasets))
     append.SetOutputPointsPrecision(append.DOUBLE_PRECISION if _has_doubles(datasets) else append.DEFAULT_PRECISION)
-    for dataset in datasets:
+    for dataset in _with_arrays_alike(datasets):
         append.AddInputData(dataset)
     append.Update()
     whole = import_pyvista("Reading meshes").wrap(append.GetOutput())
     whole.GetFieldData().ShallowCopy(datasets[0].GetFieldData())
     return whole
+
+
+def _with_arrays_alike(datasets: Sequence[Any]) -> list[Any]:
+    """Gives each result one precision and one place in all datasets, since VTK would drop it otherwise."""
+    alike = [dataset.copy(deep=False) for dataset in datasets]
+    for name in set.intersection(*map(results_of, datasets)):
+        if not any(all(name in getattr(each, place) for each in alike) for place in ("point_data", "cell_data")):
+            for dataset in (each for each in alike if name not in each.point_data):
+                dataset.point_data[name] = carried_between(dataset, _columns(dataset.cell_data[name]), to_cells=False)
+        if len({dataset[name].dtype for dataset in alike}) > 1:
+            for data in (data for each in alike for data in (each.point_data, each.cell_data) if name in data):
+                data[name] = np.array(data[name], dtype=np.float64)
+    return alike
 
 
 def _has_doubles(datasets: Sequence[Any]) -> bool:

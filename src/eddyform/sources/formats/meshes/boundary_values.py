@@ -11,12 +11,16 @@ _WALL_SHEAR = re.compile(r"wall[ _]?shear.*|skin[ _]?friction.*", re.IGNORECASE)
 
 def is_wall(boundary: Any, volume: Any) -> bool:
     """Tells whether the fluid rubs on a boundary, or sticks to it while it moves in the volume."""
-    # The points at the rim of an inlet or a plane of symmetry have the shear of the wall beside them.
-    if any(shear.any(axis=1).mean() > 0.9 for shear in _arrays(boundary, _WALL_SHEAR)):
+    if has_wall_shear(boundary):
         return True
     velocities = _arrays(boundary, _VELOCITY)
     is_at_rest = bool(velocities) and not any(velocity.any() for velocity in velocities)
     return is_at_rest and any(velocity.any() for velocity in _arrays(volume, _VELOCITY))
+
+
+def has_wall_shear(surface: Any) -> bool:
+    """Tells whether nearly all of a surface has a shear. The rim of an inlet has that of the wall beside it too."""
+    return any(shear.any(axis=1).mean() > 0.9 for shear in _arrays(surface, _WALL_SHEAR))
 
 
 def uniform_value(boundary: Any, name: str) -> float | None:

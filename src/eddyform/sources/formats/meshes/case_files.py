@@ -10,6 +10,7 @@ from pathlib import Path
 
 from eddyform.sources.cases import case_name, chosen, contents, warn_of_other_formats
 from eddyform.sources.formats.meshes.indices import Listed, is_series, listed_frames, referenced_files
+from eddyform.sources.formats.meshes.sampled_surfaces import sampled_surfaces
 from eddyform.sources.formats.snapshots.frame_files import NUMBER, numbered_frames
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns, run_name
 from eddyform.sources.layout import Layout
@@ -53,19 +54,25 @@ class CaseFinder:
             return series
         if files and (self._layout.series is True or (not self._layout.series and _are_parts_of_one_case(files))):
             return [folder]
+        if not files and results_folder(folder) == folder and sampled_surfaces(folder, self._kind, self._layout):
+            return [folder]
         if runs := self._runs.among(folder, files):
             return runs
         holding_pieces = _entries_with(folder, [piece for file in files for piece in referenced_files(file)])
         if self._kind == "ensight" and files:
             holding_pieces |= {"data", "constant"}  # as foamToEnsight calls them
         folders = [each for each in folders if each.name not in holding_pieces and not _patch_files(each, files)]
-        filled = [each for each in folders if own_files(results_folder(each), self._kind, self._layout)]
+        filled = [each for each in folders if self._has_results(each)]
         cases = max(files, filled, key=len)
         kept = set(cases)
         self._notices.skipped(folder, [each.name for each in (*files, *folders) if each not in kept], "not a case")
         if self._layout.series == "never" and cases is filled:
             return [file for each in filled for file in own_files(each, self._kind, self._layout) or [each]]
         return cases
+
+    def _has_results(self, case: Path) -> bool:
+        kind, layout = self._kind, self._layout
+        return bool(own_files(results_folder(case), kind, layout) or sampled_surfaces(case, kind, layout))
 
     def _warn_of_other_formats(self, folder: Path) -> None:
         if self._layout.files is not None:

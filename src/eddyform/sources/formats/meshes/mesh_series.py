@@ -14,8 +14,9 @@ from eddyform.core.errors import DataError
 from eddyform.sources.cases import find_cases
 from eddyform.sources.formats.meshes import solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
-from eddyform.sources.formats.meshes.boundary_values import is_wall, uniform_value
+from eddyform.sources.formats.meshes.boundary_values import has_wall_shear, is_wall, uniform_value
 from eddyform.sources.formats.meshes.case_files import (
+    CaseFiles,
     CaseFinder,
     files_of_case,
     own_files,
@@ -25,17 +26,20 @@ from eddyform.sources.formats.meshes.ensight_reader import EnSightReader
 from eddyform.sources.formats.meshes.fluent_reader import FluentReader
 from eddyform.sources.formats.meshes.indices import Listed
 from eddyform.sources.formats.meshes.reader import Reader, as_written
+from eddyform.sources.formats.meshes.sampled_surfaces import sampled_surfaces
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
 from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
-from eddyform.sources.formats.snapshots.frame_files import warn_of_a_sweep
+from eddyform.sources.formats.snapshots.frame_files import refuse_a_sweep
+from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
-from eddyform.sources.layout import Layout
+from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices, OnDemand, Recent
 from eddyform.sources.registry import format_of
 from eddyform.sources.source import Source
+from eddyform.sources.table_roles import parameters_among
 
 _READERS: dict[str, type[Reader]] = {
     "vtk": Reader,
@@ -79,9 +83,14 @@ class MeshSeries(Series):
     def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: Notices) -> None:
         self._kind, self._place, self._notices = str(layout.format), place, notices
         files = own_files(results_folder(place), self._kind, layout) if place.is_dir() else groups.get(place, [place])
-        found = files_of_case(place, files, partial(_stored_time, self._kind, notices))
-        if not layout.series and not found.indices:
-            warn_of_a_sweep(place, files, notices)
+        sampled = [] if files else sampled_surfaces(place, self._kind, layout)
+        stored_time = partial(_stored_time, self._kind, notices)
+        found = CaseFiles(sampled, []) if sampled else files_of_case(place, files, stored_time)
+        if not layout.series and not found.indices and len(files) > 1 and stored_time(files[0]) is None:
+            refuse_a_sweep(place, files)
+        self._layout, self._is_sampled = layout, bool(sampled)
+        self.may_count_iterations = not _READERS[self._kind].tells_time
+        self.names_iterations = bool(files and ITERATION_IN_NAME.search(found.entries[0].file.stem))
         self._indices, self._reading = (
             found.indices,
             DatasetReading(layout, notices, _READERS[self._kind].joins_vectors),
@@ -104,7 +113,7 @@ class MeshSeries(Series):
 
     @property
     def timed(self) -> bool:
-        return bool(self._indices or self._inner_times)
+        return bool(self._indices or self._inner_times or self._is_sampled)
 
     def times(self) -> Sequence[float] | None:
         if self.timed:
@@ -122,7 +131,15 @@ class MeshSeries(Series):
         return [*self._indices, *listed, *(other for file in listed for other in self._reader(file).companions())]
 
     def read(self, step: int) -> Snapshot:
-        return self._reading.snapshot(self._regions_at(step).main.dataset, self._where(step))
+        snapshot = self._snapshot(self._regions_at(step).main, self._where(step))
+        parameters = {name: np.array(value) for name, value in self._scalars(step)[0].items()}
+        return replace(snapshot, parameters=snapshot.parameters | parameters)
+
+    def results(self) -> dict[str, float]:
+        return self._scalars(len(self.stamps) - 1)[1] if self._kind == "cgns" else {}
+
+    def load_steps(self) -> Mapping[int, int]:
+        return self._reader(self._frames[0][0].file).load_steps() if len(self._frames) == 1 else {}
 
     def main_name(self) -> str | None:
         return self._outline[0]
@@ -142,12 +159,25 @@ class MeshSeries(Series):
 
     def read_parts(self, step: int) -> Mapping[str, Snapshot]:
         regions, where = self._regions_at(step), self._where(step)
-        parts = {}
-        for name, block in regions.further.items():
-            parts[name] = snapshot = self._reading.snapshot(block.dataset, f"{where} ({name})")
-            if block.faces_point_outwards and snapshot.mesh:
-                parts[name] = replace(snapshot, mesh=replace(snapshot.mesh, faces_point_outwards=True))
+        parts = {name: self._snapshot(block, f"{where} ({name})") for name, block in regions.further.items()}
         return parts | dict(filter(None, [self._reading.other_location(regions.main.dataset, where)]))
+
+    def _scalars(self, step: int) -> tuple[dict[str, float], dict[str, float]]:
+        """Parts the scalars of a frame's file into parameters and results."""
+        reader = self._reader(self._frames[0 if self._inner_times else step][0].file)
+        inputs = keys_of(self._layout.parameters)
+        if reader.scalars and self._layout.parameters is None:
+            inputs = set(parameters_among(list(reader.scalars), reader.file))
+        parameters = {name: value for name, value in reader.scalars.items() if name in inputs}
+        return parameters, {name: value for name, value in reader.scalars.items() if name not in inputs}
+
+    def _snapshot(self, block: Block, where: str) -> Snapshot:
+        snapshot = self._reading.snapshot(block.dataset, where)
+        # A sampled surface with a wall's shear is a patch, and keeps the order of its corners.
+        is_patch = block.faces_point_outwards or (self._is_sampled and has_wall_shear(block.dataset))
+        if not is_patch or snapshot.mesh is None:
+            return snapshot
+        return replace(snapshot, mesh=replace(snapshot.mesh, faces_point_outwards=True))
 
     @cached_property
     def _outline(self) -> tuple[str | None, dict[str, Part]]:
@@ -194,12 +224,9 @@ class MeshSeries(Series):
             if entry.name is not None:
                 own = [replace(each, name=f"{entry.name}/{each.name}" if own[1:] else entry.name) for each in own]
             blocks += [block.as_foam_patch() for block in own] if entry.is_foam_patch else own
-        regions = as_regions(blocks, self._where(step), self._notices)
-        if (
-            len(frame) > 1
-            and not self._indices
-            and any(each.part == Part("volume") for each in regions.further.values())
-        ):
+        regions = as_regions(blocks, self._where(step), self._layout, self._notices)
+        volumes = [block.dimension for block in regions.further.values() if block.part == Part("volume")]
+        if len(frame) > 1 and not self._indices and not self._is_sampled and len(set(volumes)) == 1:
             names = f"{frame[0].file.name} and {frame[1].file.name}"
             remedy = "Choose the frames with a pattern in layout.files, and any further regions with layout.regions."
             raise DataError(

@@ -30,6 +30,7 @@ class Reader:
         holds_frames: One file may have several times.
         joins_vectors: The format stores each component of a vector as an array of its own.
         has_symmetric_tensors: An array of six components is one, in VTK's order.
+        tells_time: The format says whether its frames are in time.
         prints: The library behind its reader writes to the terminal.
         harmless: Matches the reader's warnings after which the values are still right.
     """
@@ -38,6 +39,7 @@ class Reader:
     holds_frames = False
     joins_vectors = False
     has_symmetric_tensors = False
+    tells_time = False
     prints = False
     harmless: re.Pattern[str] | None = None
 
@@ -64,6 +66,15 @@ class Reader:
         for block in blocks if self.has_symmetric_tensors else ():
             name_tensor_components(block.dataset)
         return blocks
+
+    def load_steps(self) -> dict[int, int]:
+        """Gives the last frame of each step by its number, if all steps are static."""
+        return {}
+
+    @cached_property
+    def scalars(self) -> dict[str, float]:
+        """Numbers of the whole case, among which its parameters and its results are mixed."""
+        return {}
 
     def companions(self) -> list[Path]:
         """The other files that the values come from."""

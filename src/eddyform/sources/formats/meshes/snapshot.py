@@ -11,6 +11,7 @@ from eddyform.geometry.mesh import Mesh, carried_between, grid_order
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.sources.formats.meshes.ghosts import without_ghosts
 from eddyform.sources.formats.meshes.named_arrays import arrays_of, stated_unit, with_vectors_joined
+from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
 from eddyform.sources.formats.snapshots.series import NamedArrays, Snapshot
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices
@@ -75,9 +76,14 @@ class DatasetReading:
             "point": arrays_of(dataset.point_data, where, self.notices),
             "cell": arrays_of(dataset.cell_data, where, self.notices),
         }
+        named = keys_of(self.layout.fields) | keys_of(self.layout.parameters)
+        for values in (found.values for found in arrays.values()):
+            unread = [name for name in values if name not in named and is_bookkeeping(name, values[name])]
+            self.notices.skipped(where, unread, "the solver's bookkeeping; layout.fields can name it")
+            for name in unread:
+                del values[name]
         if not self.joins_vectors:
             return arrays
-        named = keys_of(self.layout.fields) | keys_of(self.layout.parameters)
         return {location: with_vectors_joined(own, named) for location, own in arrays.items()}
 
     def _location(self, arrays: dict[Location, NamedArrays]) -> Location:
@@ -127,7 +133,10 @@ class DatasetReading:
         if step > 1e-4 * dataset.length > 0:
             cause = "the file or its reader has the points in single precision, and they are far from the origin"
             remedy = "Export them as doubles to VTK, or nearer to the origin"
-            self.notices.once(where, f"positions are rounded to steps of {step:.2g}: {cause}. {remedy}")
+            problem = f"positions are rounded to steps of {step:.2g}: {cause}. {remedy}"
+            if step > 1e-3 * dataset.length:
+                raise DataError(f"{where}: {problem}.")
+            self.notices.once(where, problem)
 
 
 def _other(location: Location) -> Location:

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from eddyform.core.errors import DataError, listed
 from eddyform.core.optional import import_extra
 from eddyform.core.text import decode_text
@@ -14,7 +16,8 @@ from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 from eddyform.sources.reading import reading
 
-_MODAL_ANALYSES = (b"2", b"4")
+_STATIC_ANALYSIS, _MODAL_ANALYSES = 0, (2, 4)
+_CALCULIX_HEADS = re.compile(rb"\n    1PSTEP +\d+ +\d+ +(\d+)|\n  100C.{6}(.{12}).{32}(..)")
 
 
 class VtkHdfReader(Reader):
@@ -33,7 +36,7 @@ class CgnsReader(Reader):
     prints = True
     holds_frames = True
     joins_vectors = True
-    harmless = re.compile(r"Skipping BC_t node")
+    harmless = re.compile(r"Skipping BC_t node|No zones in base")
 
     def _check_whole(self) -> None:
         check_hdf5(self.file)
@@ -45,6 +48,9 @@ class CgnsReader(Reader):
         return reader
 
     def _note(self, harmless: list[str]) -> None:
+        if "No zones in base" in " ".join(harmless) and not h5py.is_hdf5(self.file):
+            problem = "has a base without zones, whose numbers can be read only from HDF5"
+            raise DataError(f"{self.file} {problem}. Convert it with cgnsconvert -h.")
         kinds = dict.fromkeys(re.findall(r"BC_t type '(\w+)'", " ".join(harmless)))
         self._notices.skipped(self.file, kinds, "the reader gives no patches of these kinds")
 
@@ -58,9 +64,27 @@ class CgnsReader(Reader):
             )
         return remove_arrays(blocks, r"Base/Zone|ispatch|issurface")
 
+    @cached_property
+    def scalars(self) -> dict[str, float]:
+        """Those of the bases without zones, where PLAID keeps a sample's scalars. VTK passes over them."""
+        if not h5py.is_hdf5(self.file):
+            return {}
+        with reading(self.file, "a readable CGNS file"), h5py.File(self.file, "r") as root:
+            bases = [base for base in _nodes(root, "CGNSBase_t").values() if not _nodes(base, "Zone_t")]
+            arrays = {name: node for base in bases for name, node in _nodes(base, "DataArray_t").items()}
+            numbers = {name: node[" data"][()] for name, node in arrays.items() if node.attrs["type"] != b"C1"}
+        self._notices.skipped(self.file, [name for name in numbers if numbers[name].size != 1], "no scalar")
+        return {name: float(values.item()) for name, values in numbers.items() if values.size == 1}
+
+
+def _nodes(parent: Any, label: str) -> dict[str, Any]:
+    """Gives the children of a node of CGNS that are of one kind."""
+    return {name: node for name, node in parent.items() if node and node.attrs.get("label") == label.encode()}
+
 
 class ExodusReader(Reader):
     what = "Exodus"
+    tells_time = True
     prints = True
     has_symmetric_tensors = True
     holds_frames = True
@@ -154,22 +178,39 @@ class XdmfReader(Reader):
 
 class CalculixReader(Reader):
     what = "CalculiX"
+    tells_time = True
     has_symmetric_tensors = True
 
     @cached_property
     def times(self) -> list[float]:
         with self._watching():
             stored = [float(time) for time in self._algorithm.time_values]
-        # Each result begins with its time, or its frequency or buckling factor, and the kind of its analysis.
-        heads = re.findall(rb"(?m)^  100C.{6}(.{12}).{32}(..)", self.file.read_bytes())
-        in_time = {float(value) for value, analysis in heads if analysis.strip() not in _MODAL_ANALYSES}
-        modes = {float(value) for value, _ in heads} - in_time
+        in_time = {value for _, value, analysis in self._results if analysis not in _MODAL_ANALYSES}
+        modes = {value for _, value, _ in self._results} - in_time
         if modes and not in_time:
             problem = "holds the modes of a frequency or buckling analysis, which are neither frames nor one result"
             raise DataError(f"{self.file} {problem}. Export the mode that you want as VTK.")
         if modes:
             self._notices.once(self.file, "skipping the modes of its frequency or buckling analysis")
         return [time for time in stored if time not in modes]
+
+    def load_steps(self) -> dict[int, int]:
+        if any(analysis not in (_STATIC_ANALYSIS, *_MODAL_ANALYSES) for _, _, analysis in self._results):
+            return {}
+        static = [(step, time) for step, time, analysis in self._results if analysis == _STATIC_ANALYSIS]
+        return {step: self.times.index(time) for step, time in static}
+
+    @cached_property
+    def _results(self) -> list[tuple[int, float, int]]:
+        """For each result: its step, its time or frequency or buckling factor, and the kind of its analysis."""
+        with reading(self.file, "a readable CalculiX file"):
+            step, results = 1, []
+            for number, value, analysis in _CALCULIX_HEADS.findall(self.file.read_bytes()):
+                if number:
+                    step = int(number)
+                else:
+                    results.append((step, float(value), int(analysis)))
+        return results
 
     def _check_whole(self) -> None:
         with self.file.open("rb") as stream:
@@ -189,6 +230,7 @@ class CalculixReader(Reader):
 
 class Nek5000Reader(Reader):
     what = "Nek5000"
+    tells_time = True
     prints = True
     holds_frames = True
 

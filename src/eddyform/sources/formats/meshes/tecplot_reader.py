@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eddyform.core.errors import DataError
+from eddyform.core.text import decode_text
 from eddyform.fields.units import converted
 from eddyform.sources.formats.meshes.blocks import Block, leaves
 from eddyform.sources.formats.meshes.reader import Reader
@@ -24,13 +25,14 @@ class _Zone:
     """What VTK's reader passes over. It would make one frame of all times, and fill a short zone with zeros.
 
     Attributes:
-        numbers: How many the file has for the zone.
+        numbers: Those that the file has for the zone, as doubles. The reader rounds them to single precision.
         cells: How many its header announces, if it lists them.
         axes: How many of its variables are certain to be coordinates, and ``fields`` how many are certain not to be.
     """
 
     time: float | None
-    numbers: int
+    numbers: np.ndarray
+    variables: tuple[str, ...]
     cells: int
     axes: int
     fields: int
@@ -43,8 +45,34 @@ class _Zone:
             raise EOFError(f"the zone {name} has values for {found} of its {self.fields} fields")
         if dataset.n_cells < self.cells:
             raise EOFError(f"the zone {name} has {dataset.n_cells} of its {self.cells} elements")
-        if self.numbers < needed:
-            raise EOFError(f"the zone {name} has {self.numbers} numbers, and its header calls for {needed}")
+        if len(self.numbers) < needed:
+            raise EOFError(f"the zone {name} has {len(self.numbers)} numbers, and its header calls for {needed}")
+
+    def in_double_precision(self, name: str, dataset: Any) -> Any:
+        """Gives a copy of what the reader has made of the zone, with the file's own numbers in place of its arrays."""
+        dataset = dataset.copy()
+        arrays = {key.lower().strip(): (data, key) for data in (dataset.point_data, dataset.cell_data) for key in data}
+        on_cells = {key.lower().strip() for key in dataset.cell_data}
+        sizes = [dataset.n_cells if variable in on_cells else dataset.n_points for variable in self.variables]
+        numbers = self.numbers[: sum(sizes)]
+        packings = [np.split(numbers, np.cumsum(sizes)[:-1])]
+        if not on_cells and len(numbers) == sum(sizes):
+            packings.append(list(numbers.reshape(dataset.n_points, -1).T))
+        rounded = {variable: np.ravel(data[key]) for variable, (data, key) in arrays.items()}
+        axes = {each: "xyz".index(each[-1]) for each in self.variables if _COORDINATE.fullmatch(each.encode())}
+        rounded |= {variable: np.array(dataset.points[:, axis]) for variable, axis in axes.items()}
+        for columns in (dict(zip(self.variables, packing, strict=True)) for packing in packings):
+            if all(_rounds_to(columns.get(variable), values) for variable, values in rounded.items()):
+                break
+        else:
+            raise ValueError(f"the values of the zone {name} are not in the order of its variables")
+        points = np.array(dataset.points, dtype=np.float64)
+        for variable, axis in axes.items():
+            points[:, axis] = columns[variable]
+        dataset.points = points
+        for variable, (data, key) in arrays.items():
+            data[key] = columns[variable].copy()
+        return dataset
 
 
 class TecplotReader(Reader):
@@ -77,13 +105,15 @@ class TecplotReader(Reader):
         variables = [quoted or bare for quoted, bare in re.findall(rb'"([^"]*)"|([^\s,="]+)', listing)]
         axes = sum(bool(_COORDINATE.fullmatch(name)) for name in variables)
         fields = len(set(variables) - {b"i", b"j", b"k"}) - axes
-        found = []
+        found, names = [], tuple(decode_text(name).lower().strip() for name in variables)
         for zone in zones:
             time = re.search(rb"(?i)SOLUTIONTIME\s*=\s*([-+.\de]+)", zone[:4096])
             lines = re.findall(rb"(?m)^[ \t]*[-+.\d].*", zone)
-            numbers = sum(len(line.replace(b",", b" ").split()) for line in lines)
+            with reading(self.file, "a readable Tecplot file"):
+                numbers = np.fromstring(re.sub(rb"#.*|,", b" ", b"\n".join(lines)), sep=" ")
             cells = re.search(rb"(?i)\b(?:E|ELEMENTS)\s*=\s*(\d+)", re.sub(rb'"[^"]*"', b"", zone[:4096]))
-            found.append(_Zone(float(time[1]) if time else None, numbers, int(cells[1]) if cells else 0, axes, fields))
+            when, num_cells = float(time[1]) if time else None, int(cells[1]) if cells else 0
+            found.append(_Zone(when, numbers, names, num_cells, axes, fields))
         return found
 
     def _open(self) -> Any:
@@ -107,14 +137,13 @@ class TecplotReader(Reader):
         for (path, dataset), zone in zip(zones, self._zones, strict=True):
             zone.check(path[-1], dataset)
             if zone.time in (now, None):
-                blocks.append(Block(path[-1], self._placed(dataset)))
+                blocks.append(Block(path[-1], self._placed(zone.in_double_precision(path[-1], dataset))))
         if len(self.times) > 1:  # the titles of such zones often hold the time
             blocks = [replace(block, name=f"zone_{number}") for number, block in enumerate(blocks, 1)]
         return blocks
 
     def _placed(self, zone: Any) -> Any:
-        """A copy of a zone with its coordinates. The reader takes those with a unit, as in ``X [m]``, for fields."""
-        zone = zone.copy()
+        """The zone with its coordinates. The reader takes those with a unit, as in ``X [m]``, for fields."""
         named = [match for name in zone.point_data if (match := _COORDINATE_WITH_UNIT.fullmatch(name))]
         if named:
             points, unit = np.array(zone.points), named[0][2]
@@ -123,10 +152,6 @@ class TecplotReader(Reader):
             zone.points = points
             array = zone.GetPoints().GetData()
             array.GetInformation().Set(array.UNITS_LABEL(), unit)
-        extent, step = np.ptp(zone.points, axis=0).max(), np.spacing(np.abs(zone.points).max())
-        if step > 1e-3 * extent > 0:
-            problem = f"the reader rounds to single precision, which this far from the origin is steps of {step:.2g}"
-            raise DataError(f"{self.file}: {problem}. Export it as VTK or CGNS, or nearer to the origin.")
         if np.count_nonzero(np.ptp(zone.points, axis=0)) < zone.GetMaxSpatialDimension():
             raise DataError(f"{self.file}: the reader does not find its coordinates. Call those variables X, Y and Z.")
         return zone
@@ -135,6 +160,13 @@ class TecplotReader(Reader):
         with self._watching():
             self._algorithm.Update()
         return self._algorithm.GetOutputDataObject(0)
+
+
+def _rounds_to(precise: np.ndarray | None, rounded: np.ndarray) -> bool:
+    if precise is None or precise.shape != rounded.shape:
+        return False
+    is_in_range = np.abs(precise) < np.finfo(np.float32).max
+    return np.allclose(precise[is_in_range], rounded[is_in_range], rtol=1e-6, atol=1e-37)
 
 
 def _repeated(match: re.Match[bytes]) -> bytes:

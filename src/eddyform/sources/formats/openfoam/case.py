@@ -32,6 +32,8 @@ from eddyform.sources.solver_force import SolverForce
 class FoamSeries(Series):
     """``main`` is the name of the main region, which is empty for OpenFOAM's default one."""
 
+    has_assumed_time_unit = True
+
     def __init__(self, case: Path, layout: Layout, notices: Notices, main: str) -> None:
         self._case, self._layout, self._notices, self._main = case, layout, notices, main
         self._named = keys_of(layout.fields) | keys_of(layout.parameters)

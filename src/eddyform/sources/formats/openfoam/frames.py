@@ -39,8 +39,8 @@ def find_frames(
         counted = f"{len(empty)} time {'folders' if len(empty) > 1 else 'folder'} without fields"
         notices.once(root, f"skipping {counted} ({listed(empty)})")
     if kept and not mesh.times_with("points") and "meshPhi" in file_names(root / kept[-1] / region):
-        problem = "meshPhi says that the mesh moved, but no time folder has polyMesh/points, so it is read as at rest"
-        notices.once(root, problem)
+        problem = "meshPhi says that the mesh moved, but no time folder has polyMesh/points"
+        raise DataError(f"{root}: {problem}. Restore those, or remove meshPhi to read the mesh as at rest.")
     if kept:
         return [Frame(float(time), time) for time in kept]
     if template := next((name for name in BEFORE_A_RUN if has_fields(name)), None):

@@ -47,9 +47,12 @@ def read_blocks(
             if condition.given is not None:
                 given = fields[name].rows(condition.given, len(behind), f"faces of {patch}")
             if (values := face_values(condition, given, arrays[name], patches[patch], sides)) is None:
+                lack = f"{name} stores no values on {patch} ({condition.kind})"
+                if frame.time != 0:
+                    notices.once(fields[name].path, f"{lack}, so that patch goes without it")
+                    continue
+                notices.once(fields[name].path, f"{lack}, so at the start those of the cells beside it stand in")
                 values = arrays[name][behind]
-                stand_in = "so those of the cells beside it stand in for them"
-                notices.once(fields[name].path, f"{name} stores no values on {patch} ({condition.kind}), {stand_in}")
             blocks[patch].arrays[name] = values
     return blocks
 

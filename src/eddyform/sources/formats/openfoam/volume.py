@@ -49,6 +49,10 @@ class Volume:
         """Those that are regions, in the order of the file."""
         each_piece = [piece.patches(self._start.time) for piece in self._pieces]
         with_faces = {name: patch for own in each_piece for name, patch in own.items() if patch.is_region}
+        patches = [patch for own in each_piece for patch in own.values()]
+        cut = [patch.settings.word("referPatch") for patch in patches if patch.kind == "processorCyclic"]
+        self._notices.skipped(self._pieces[0].case, cut, "it lacks the faces that join processors; run reconstructPar")
+        with_faces = {name: patch for name, patch in with_faces.items() if name not in cut}
         return {name: with_faces[name] for name in (*each_piece[0], *with_faces) if name in with_faces}
 
     def part(self, name: str) -> Part:
@@ -95,10 +99,6 @@ class Volume:
             regions = {name: patch for name, patch in patches.items() if patch.is_region}
             fields = {name: each[number] for name, each in files.items()}
             blocks.append(read_blocks(piece, frame, fields, regions, self._notices))
-            for lost in (
-                each.settings.word("referPatch") for each in patches.values() if each.kind == "processorCyclic"
-            ):
-                self._notices.once(piece.case, f"{lost} lacks the faces that join two processors. Run reconstructPar")
 
         first = self._pieces[0]
         where = str(first.folder(frame.folder) if frame.folder else first.case)

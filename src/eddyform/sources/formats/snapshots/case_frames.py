@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from eddyform.core.errors import suggest
+from eddyform.core.errors import DataError, listed, suggest
 from eddyform.sources.cases import kept_frames
 from eddyform.sources.formats.snapshots.frame_files import check_gaps
+from eddyform.sources.formats.snapshots.iterations import meaning_of_frames
 from eddyform.sources.formats.snapshots.series import OpenSeries, Series, Snapshot
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices, Recent
@@ -15,15 +16,29 @@ _MOST_BYTES_OF_PARTS = 2**27
 
 
 class CaseFrames:
-    """Reads any region of any case. Steps count from the first frame that the layout keeps."""
+    """Reads any region of any case. Steps count from the first frame that the layout keeps.
 
-    def __init__(self, places: Mapping[str, Path], open_series: OpenSeries, layout: Layout, notices: Notices) -> None:
-        self.places, self.notices = places, notices
+    The first case decides whether frames are the iterations of a steady solver. Where it cannot tell, it is refused,
+    unless it ``is_input`` of a model, which knows what it takes.
+
+    Attributes:
+        load_steps: The number of each case that is one of several static steps of a run.
+    """
+
+    def __init__(
+        self, places: Mapping[str, Path], open_series: OpenSeries, layout: Layout, notices: Notices, is_input: bool
+    ) -> None:
+        self.places, self.notices, self._is_input = places, notices, is_input
+        self.load_steps: dict[str, int] = {}
+        self._are_iterations: bool | None = None
         self._open_series, self._layout = open_series, layout
         self._open: Recent[tuple[Series, range]] = Recent(8)
         self._times: dict[str, Sequence[float] | None] = {}
+        self._results: dict[str, dict[str, float]] = {}
         self._constants: dict[str, dict[str, float]] = {}
         self._parts: Recent[dict[int, Mapping[str, Snapshot]]] = Recent(1)
+        if layout.first_frame is None:
+            self._part_load_steps()
 
     def series(self, case: str) -> Series:
         return self._opened(case)[0]
@@ -35,13 +50,20 @@ class CaseFrames:
         if case not in self._times:
             series, steps = self._opened(case)
             times = series.times()
-            self._times[case] = None if times is None else times[steps.start :]
+            if times is None and not all(float(stamp).is_integer() for stamp in series.stamps):
+                times = series.stamps  # nothing counts in fractions, so the files are named by their times
+            self._times[case] = None if times is None else times[steps.start : steps.stop]
         return self._times[case]
 
     def constants(self, case: str) -> dict[str, float]:
         if case not in self._constants:
             self._constants[case] = self.series(case).constants()
         return dict(self._constants[case])
+
+    def results(self, case: str) -> dict[str, float]:
+        if case not in self._results:
+            self._results[case] = self.series(case).results()
+        return self._results[case]
 
     def files(self, case: str) -> list[Path]:
         # Not of the open series, which would miss frames that have been added since.
@@ -70,11 +92,58 @@ class CaseFrames:
 
     def _opened(self, case: str) -> tuple[Series, range]:
         def load() -> tuple[Series, range]:
-            place, first = self.places[case], self._layout.first_frame
-            series = self._open_series(place, self._layout, self.notices)
-            steps = kept_frames(place, len(series.stamps), series.first_frame if first is None else first)
-            if not series.are_stamps_stated:
-                check_gaps(place, series.stamps[steps.start :], series.timed)
-            return series, steps
+            return self._with_frames(case, self._open_series(self.places[case], self._layout, self.notices))
 
         return self._open.get(case, load)
+
+    def _with_frames(self, case: str, series: Series) -> tuple[Series, range]:
+        steps = self._kept_frames(case, series)
+        if not series.are_stamps_stated:
+            check_gaps(self.places[case], series.stamps[steps.start : steps.stop], series.timed)
+        return series, steps
+
+    def _kept_frames(self, case: str, series: Series) -> range:
+        place, first = self.places[case], self._layout.first_frame
+        if first is None and (last_frames := series.load_steps()):
+            if len(last_frames) > 1 and case not in self.load_steps:
+                problem = f"has {len(last_frames)} static steps, and the first case has one"
+                raise DataError(f"{place} {problem}. Move it away, or read the last with layout: {{first_frame: -1}}.")
+            if len(series.stamps) > len(last_frames):
+                why = "the steps are static; layout.first_frame keeps them"
+                self.notices.skipped(place, ["the increments before the last of each step"], why)
+            frame = last_frames[self.load_steps[case]] if case in self.load_steps else max(last_frames.values())
+            return range(frame, frame + 1)
+        if first is None and len(series.stamps) > 1 and series.may_count_iterations and self._iterate(place, series):
+            why = "they are those of a steady solver; layout.first_frame keeps them"
+            self.notices.skipped(place, ["the iterations before the last"], why)
+            first = -1
+        return kept_frames(place, len(series.stamps), series.first_frame if first is None else first)
+
+    def _iterate(self, place: Path, series: Series) -> bool:
+        """Tells whether the frames are iterations. The first case that has several is asked."""
+        if self._are_iterations is None:
+            meaning = "time" if self._layout.series is True else meaning_of_frames(series)
+            if meaning == "unknown" and not self._is_input:
+                numbers = listed([f"{stamp:.10g}" for stamp in series.stamps])
+                problem = f"has the frames {numbers}, and nothing says whether those are times or a solver's iterations"
+                remedy = "Write layout: {first_frame: -1} for the last iteration, or {first_frame: 0} for all times."
+                raise DataError(f"{place} {problem}. {remedy}")
+            self._are_iterations = meaning == "iterations"
+        return self._are_iterations
+
+    def _part_load_steps(self) -> None:
+        """Makes a case of each static step, if the first run has several."""
+        first_run, first_place = next(iter(self.places.items()))
+        first_series = self._open_series(first_place, self._layout, self.notices)
+        if len(first_series.load_steps()) < 2:
+            self._open.get(first_run, lambda: self._with_frames(first_run, first_series))
+            return
+        places = {}
+        for run, place in self.places.items():
+            if not (numbers := self._open_series(place, self._layout, self.notices).load_steps()):
+                problem = f"is no static analysis, as {first_place} is"
+                raise DataError(f"{place} {problem}. Move it away, or write layout: {{first_frame: -1}}.")
+            for number in numbers:
+                places[f"{run}_step{number}"] = place
+                self.load_steps[f"{run}_step{number}"] = number
+        self.places = places

@@ -11,7 +11,7 @@ from eddyform.sources.cases import chosen, contents, files_of
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 
-NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
+NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+|E[-+]\d+)?)")
 _SWEPT = re.compile(
     r"(?<![a-z])(re|ma|mach|aoa|alpha|angle|speed|velocity|load|rpm|design|dp|case|variant)[-_= ]?[\d.]+$",
     re.IGNORECASE,
@@ -32,12 +32,13 @@ def cases_in(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[
     return cases
 
 
-def warn_of_a_sweep(folder: Path, files: Sequence[Path], notices: Notices) -> None:
-    """Numbered files in a case's folder are read as its frames, but a name such as Re_100 speaks against that."""
+def refuse_a_sweep(folder: Path, files: Sequence[Path]) -> None:
+    """Refuses to read the numbered files in a case's folder as its frames if they have names such as Re_100."""
     words = [_SWEPT.search(file.stem) for file in files[:2]]
     if len(words) == 2 and words[0] and words[1] and words[0][0] != words[1][0]:
-        remedy = "If each is a steady case, write layout: {series: never}"
-        notices.once(folder, f"files that are numbered by '{words[0][1]}' are read as frames in time. {remedy}")
+        problem = f"has files that are numbered by '{words[0][1]}', which may be cases or frames in time"
+        remedy = "If each is a steady case, write layout: {series: never}, and otherwise {series: true}."
+        raise DataError(f"{folder} {problem}. {remedy}")
 
 
 def numbered_frames(folder: Path, files: Sequence[Path]) -> list[tuple[float, Path]]:

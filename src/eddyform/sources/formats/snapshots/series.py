@@ -97,10 +97,16 @@ class Series(ABC):
     Attributes:
         first_frame: Where the case starts, unless the layout says otherwise.
         are_stamps_stated: An index lists the frames, so that uneven stamps are no sign of a missing file.
+        may_count_iterations: The files do not say whether their frames are in time or those of a steady solver.
+        names_iterations: The names of the files say that they are the latter.
+        has_assumed_time_unit: The format has one unit of time, which it also gives to iterations.
     """
 
     first_frame = 0
     are_stamps_stated = False
+    may_count_iterations = True
+    names_iterations = False
+    has_assumed_time_unit = False
 
     @property
     @abstractmethod
@@ -122,6 +128,14 @@ class Series(ABC):
     def times(self) -> Sequence[float] | None:
         """The time of each frame. Unlike ``stamps``, this may open every file."""
         return self.stamps if self.timed else None
+
+    def load_steps(self) -> Mapping[int, int]:
+        """Gives the last frame of each step by its number, if the frames are the increments of static steps."""
+        return {}
+
+    def results(self) -> dict[str, float]:
+        """Gives those of ``Source.results`` that are stored with the fields."""
+        return {}
 
     def constants(self) -> dict[str, float]:
         """Gives those of ``Source.constants`` that the files state."""

@@ -30,7 +30,8 @@ def open_snapshots(
     path: Path, places: dict[str, Path], open_series: OpenSeries, layout: Layout, targets_optional: bool
 ) -> Source:
     """The cases in ``places``, by name, each of which ``open_series`` opens."""
-    return SnapshotSource(path, CaseFrames(places, open_series, layout, Notices()), layout, targets_optional)
+    frames = CaseFrames(places, open_series, layout, Notices(), is_input=targets_optional)
+    return SnapshotSource(path, frames, layout, targets_optional)
 
 
 class SnapshotSource(ScheduledSource):
@@ -89,6 +90,8 @@ class SnapshotSource(ScheduledSource):
             if self._layout.part is None:
                 others = [name for name in self._frames.series(case).parts() if name not in self.regions]
                 self._notices.skipped(start.where, others, f"a region that {self.cases[0]} lacks")
+        elif self.role == "wall":
+            self._check_walls(case, self._main)
         return as_tensor([start.points[:, self._axes]], len(start.points))
 
     def frame(self, case: str, step: int) -> Tensor:
@@ -110,10 +113,14 @@ class SnapshotSource(ScheduledSource):
             self._remember_parameters(case, step, self._read(case, step))
         # A later frame need not repeat what the first has said.
         stored = {name: self._stored[case, step].get(name, value) for name, value in stored.items()}
+        if case in self._frames.load_steps:  # nothing else may tell the loads of one run apart
+            stored["step"] = np.array(self._frames.load_steps[case])
         return self._parameter_files.merged(case, self._frames.places[case], stored, time, self.units.time)
 
     def results(self, case: str) -> dict[str, float]:
-        return {} if self._main else self._parameter_files.results(case, self._frames.places[case])
+        if self._main is not None:
+            return {}
+        return self._frames.results(case) | self._parameter_files.results(case, self._frames.places[case])
 
     def constants(self, case: str) -> dict[str, float]:
         return self._frames.constants(case)
@@ -145,6 +152,13 @@ class SnapshotSource(ScheduledSource):
     def _open_region(self, name: str) -> Source:
         layout = Layout(part=name, decimal=self._layout.decimal)
         return SnapshotSource(self._path, self._frames, layout, True, self)
+
+    def _check_walls(self, case: str, main: Source) -> None:
+        """Refuses the walls of a case that has more of them than the first, since a force would leave those out."""
+        parts = self._frames.series(case).parts()
+        if wall := next((name for name in parts if name not in main.regions and parts[name].role == "wall"), None):
+            problem = f"has the wall '{wall}', which {self.cases[0]} lacks"
+            raise DataError(f"{self._frames.places[case]} {problem}. Give the walls the same names in all cases.")
 
     def _own_axes(self, start: Snapshot) -> tuple[int, ...]:
         return (0, 1, 2) if self._layout.keep_flat_axes else start.axes or spanned_axes(start.points)
@@ -205,9 +219,8 @@ class SnapshotSource(ScheduledSource):
             key = entry.keys_or(name)[0]
             if unit := start.units.parameters.get(key) or start.units.fields.get(key):
                 units[name] = unit
-        return (
-            {} if self._main else units | self._parameter_files.units(self.cases[0], self._frames.places[self.cases[0]])
-        )
+        first = self.cases[0]
+        return {} if self._main else units | self._parameter_files.units(first, self._frames.places[first])
 
     def _remember_parameters(self, case: str, step: int, snapshot: Snapshot) -> None:
         """Those that are stored with a frame, so that asking for them does not read it again."""

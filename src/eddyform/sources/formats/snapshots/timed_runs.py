@@ -9,6 +9,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.snapshots.frame_files import NUMBER
+from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
 
@@ -57,6 +58,8 @@ class TimedRuns:
         return places
 
     def _are_frames(self, files: Sequence[Path]) -> bool:
+        if len(files) > 1 and ITERATION_IN_NAME.search(files[0].stem):
+            return True
         times: list[float] = []
         for file in files[:_PROBED_FRAMES]:
             if len(files) < 2 or (time := self._stored_time(file)) is None or (times and time <= times[-1]):
@@ -65,7 +68,9 @@ class TimedRuns:
         # A steady solver stores the iteration at which each case has converged, and those may rise by chance.
         steps = [later - earlier for earlier, later in pairwise(times)]
         is_even = len(steps) > 1 and np.allclose(steps, steps[0])
-        return is_even or times[0] == 0 or not all(time.is_integer() for time in times)
+        numbers = [NUMBER.findall(file.stem)[-1:] for file in files[: len(times)]]
+        is_named_by_time = all(number and float(number[0]) == time for number, time in zip(numbers, times, strict=True))
+        return is_even or is_named_by_time or times[0] == 0 or not all(time.is_integer() for time in times)
 
     def _warn_of_times(self, folder: Path, files: Sequence[Path]) -> None:
         """Of files that are taken for steady cases, though they store different times."""

@@ -11,7 +11,8 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import files_of, find_cases
 from eddyform.sources.coordinates import spanned_axes
-from eddyform.sources.formats.snapshots.frame_files import cases_in, numbered_frames, warn_of_a_sweep
+from eddyform.sources.formats.snapshots.frame_files import cases_in, numbered_frames, refuse_a_sweep
+from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot, role_by_name
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
@@ -67,7 +68,8 @@ class CsvSeries(Series):
         files = files_of(place, "csv", layout, notices) if place.is_dir() else groups.get(place, [place])
         frames = numbered_frames(place, files)
         if not layout.series:
-            warn_of_a_sweep(place, files, notices)
+            refuse_a_sweep(place, files)
+        self.names_iterations = bool(files and ITERATION_IN_NAME.search(files[0].stem))
         self._files, self._numbers = [file for _, file in frames], [number for number, _ in frames]
         self._named = keys_of(layout.fields) | keys_of(layout.parameters)
         self._uniform_values: dict[str, set[bytes]] = {}
