@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
-from tests.lab import callbacks, cb
+from tests.lab import callbacks, cb, put
 from tests.surrogates import command
 
 PLANTED = """
@@ -55,3 +56,14 @@ def test_evaluate_takes_neither_variables_nor_a_place_for_imports_from_a_run_fol
     command(lab, "evaluate", run)
     command(lab, "export", run)
     assert "PLANTED" not in os.environ and sys.path == before
+
+
+def test_stored_weights_import_nothing_that_the_run_file_does_not_name(lab, run):
+    (file,) = run.glob("checkpoints/*latent*last model.th")
+    stored = torch.load(file, weights_only=True)
+    torch.save(stored | {"ctor_kwargs": {"kind": "planted.edit"}}, file)
+    earlier = {"kind": "previous_run_initializer", "stage_id": run.name, "checkpoint": "last"}
+    rebuilt = put("model.latent", {"initializers": [earlier | {"use_checkpoint_kwargs": True}]})
+    edited(run, (run / "hp_resolved.yaml").read_text(), lambda config: config["model"].update(kind="planted.edit"))
+    for start in (rebuilt, put("model.initializers", [{"kind": "fine_tune_initializer", "model": str(run)}])):
+        assert "only stored weights name" in lab.train(start, status=1).output and not Path("ran").exists()

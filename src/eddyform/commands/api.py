@@ -27,6 +27,7 @@ from eddyform.run.calibrating import Calibrating
 from eddyform.run.designing import optimum, suggestions
 from eddyform.run.logs import RunLog
 from eddyform.run.opening import ModelChoice
+from eddyform.runfile.own_kinds import trusting
 
 PathLike = str | os.PathLike[str]
 Table = dict[str, np.ndarray]
@@ -81,7 +82,8 @@ def load(
         trust_code: Import the classes of a model that has its own, which runs their code.
     """
     choice = ModelChoice(path=_path(path), checkpoint=checkpoint, ema=ema, device=device, trust_code=trust_code)
-    return TrainedModel(choice.open())
+    with trusting(None):  # ``trust_code`` decides, also for a class that loads a model while it is being trained
+        return TrainedModel(choice.open())
 
 
 def calibrate(*runs: PathLike, level: float = 0.9, data: PathLike | None = None, **model: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from eddyform.commands.inputs import model_files
 from eddyform.config.flags import FlagParser, parse_train_flags
 from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import UserError, suggest
+from eddyform.core.interrupt import ending_on_stop_signals
 
 
 def _train(arguments: Sequence[str]) -> int:
@@ -94,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: unknown command '{name}'. {suggest(name, _COMMANDS)}", file=sys.stderr)
         return 2
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ending_on_stop_signals():
             warnings.filterwarnings("ignore", message=".*torch.jit.script")  # from importing torch_geometric
             return int(pkgutil.resolve_name(f"eddyform.{_COMMANDS[name][0]}")(rest))
     except UserError as error:

@@ -1,5 +1,6 @@
 """The ``train`` command in one process, which may be one rank of several."""
 
+import errno
 import logging
 import os
 import signal
@@ -17,11 +18,14 @@ from eddyform.core.errors import ConfigError, UserError
 from eddyform.core.interrupt import TIME_LIMIT_SIGNAL, Interrupt
 from eddyform.run.logs import RunLog
 from eddyform.run.startup import importing_torch
+from eddyform.runfile.own_kinds import only_kinds_of
 
 if TYPE_CHECKING:
     from eddyform.store.export_file import Export
 
 logger = logging.getLogger(__name__)
+
+_FAILED_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def train(
@@ -48,6 +52,8 @@ def train(
         except Exception as error:
             if placement.size > 1 and any(sign in str(error) for sign in ("closed by peer", "reset by peer")):
                 logger.error("another rank has ended")
+            elif isinstance(error, OSError) and error.errno in _FAILED_WRITES:
+                logger.error(f"cannot write: {error}. Free some space, or choose another --output_path.")
             else:
                 logger.exception(f"{type(error).__name__}: {error}")
             return 1
@@ -79,10 +85,10 @@ def run_stage(
     from eddyform.run.stage import Stage
     from eddyform.sources.keeping import remove_kept_files
 
-    os.environ.update({name: str(value) for name, value in run.file.env.items()})
+    os.environ.update({name: str(value) for name, value in run.file.env.items() if value is not None})
     is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
     try:
-        with joined(flags, run.static, placement) as world:
+        with joined(flags, run.static, placement) as world, only_kinds_of(run.as_written):
             stage = Stage(run, world, interrupt, messages, placement.cpus, trained)
             try:
                 outcome = stage.run(program)

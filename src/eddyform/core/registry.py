@@ -14,8 +14,8 @@ from eddyform.core.spelling import Spellings
 
 REQUIRED = inspect.Parameter.empty
 
-TRUSTS_CODE = ContextVar("trusts_code", default=True)
-"""While this is false no registry imports anything, and a kind that would need it ends the command."""
+TRUSTED_KINDS: ContextVar[frozenset[str] | None] = ContextVar("trusted_kinds", default=None)
+"""The only kinds that any registry imports for now, or None for all. Another one ends the command."""
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,9 @@ class Registry:
         refusal = f"'{name}' is not built in, so it is code. If you trust it, add --trust_code."
         if module_name and not self.imports:
             raise SettingError("kind", refusal)
-        if module_name and not TRUSTS_CODE.get():
-            raise UserError(refusal)
+        if module_name and (trusted := TRUSTED_KINDS.get()) is not None and name.replace(":", ".") not in trusted:
+            unnamed = f"'{name}' is code that only stored weights name. If you trust it, name it in the run file too."
+            raise UserError(unnamed if trusted else refusal)
         if module_name and (kind_of_user := self._import(role_name, module_name, attribute)):
             return name.replace(":", "."), kind_of_user
         message = f"unknown {role_name} kind '{name}'."

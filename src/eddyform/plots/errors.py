@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from eddyform.plots.saving import save_figure
 from eddyform.plots.view import Array, View
 
 
@@ -18,7 +19,7 @@ def plot_error_over_time(errors: Array, baseline: Array, fields: Sequence[str], 
         axes.plot(steps, baseline[:, channel], color="grey", linestyle="--", label="persistence")
         axes.set(title=fields[channel], xlabel="step", ylabel="normalised MAE", ylim=(0, None))
     figure.axes[0].legend()
-    figure.savefig(file)
+    save_figure(figure, file)
 
 
 def plot_error_by_place(errors: Array, view: View, fields: Sequence[str], file: Path) -> None:
@@ -29,4 +30,4 @@ def plot_error_by_place(errors: Array, view: View, fields: Sequence[str], file: 
         figure.colorbar(axes.imshow(view(errors[:, channel]), cmap="magma", vmin=0), shrink=0.8)
         axes.imshow(np.zeros(view.shape), cmap="gray", alpha=view.ink)
         axes.set(title=f"{fields[channel]}: normalised MAE", xticks=[], yticks=[])
-    figure.savefig(file)
+    save_figure(figure, file)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from eddyform.plots.saving import save_figure
 from eddyform.plots.view import Array
 
 _PANELS_IN_A_ROW = 4
@@ -35,7 +36,7 @@ def plot_parity(columns: Sequence[str], true: Array, predicted: Mapping[str, Arr
         axes.set_title(name, parse_math=False)
         axes.locator_params(nbins=5)
     figure.axes[0].legend(fontsize="small")
-    figure.savefig(file)
+    save_figure(figure, file)
 
 
 def plot_pressure_curves(name: str, cases: Mapping[str, tuple[Array, Array, Array]], file: Path) -> None:
@@ -58,7 +59,7 @@ def plot_pressure_curves(name: str, cases: Mapping[str, tuple[Array, Array, Arra
         axes.set_ylabel(name, parse_math=False)
         axes.set_xlabel("xyz"[along])
     figure.axes[0].legend(fontsize="small")
-    figure.savefig(file)
+    save_figure(figure, file)
 
 
 def plot_errors_against_novelty(
@@ -71,4 +72,4 @@ def plot_errors_against_novelty(
         axes.axvline(trusted, color="tab:red", linewidth=0.8)
         axes.set(xlabel="novelty", ylabel="absolute error", xlim=(0, None), ylim=(0, None))
         axes.set_title(name, parse_math=False)
-    figure.savefig(file)
+    save_figure(figure, file)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from eddyform.plots.quantities import panels
+from eddyform.plots.saving import save_figure
 
 _MOST_LINES, _MOST_MARKERS = 10, 50
 
@@ -43,7 +44,7 @@ def plot_sweep(
     if figure.axes[0].get_legend_handles_labels()[1]:
         for text in figure.axes[0].legend(fontsize="small").get_texts():
             text.set_parse_math(False)
-    figure.savefig(file)
+    save_figure(figure, file)
 
 
 def _label(name: str, value: object) -> str:

@@ -12,6 +12,7 @@ from eddyform.core.yaml_reading import read_text
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.trainer import Outcome
 from eddyform.runfile.checking import CheckedRun
+from eddyform.runfile.hidden_values import hidden_in_arguments, hidden_in_config, hidden_in_text
 from eddyform.runfile.parts import is_fitted_directly
 from eddyform.store.run_store import RunStore
 
@@ -69,7 +70,8 @@ class RunFolder:
             self._held.enter_context(store.locked())
         try:
             self.record("running")
-            resolved, file = dump_yaml(run.config | {"stage_id": store.stage_id}), store.root / "hp_resolved.yaml"
+            resolved = dump_yaml(hidden_in_config(run.config) | {"stage_id": store.stage_id})
+            file = store.root / "hp_resolved.yaml"
             if file.is_file() and file.read_text("utf-8") != resolved:
                 earlier = store.root / f"hp_resolved.{len(list(store.root.glob('hp_resolved.*')))}.yaml"
                 logger.info(f"the configuration has changed since the last start, whose file is now {earlier.name}")
@@ -78,7 +80,7 @@ class RunFolder:
                         logger.info(f"  {'now' if line[0] == '+' else 'was'} {line[1:].strip()}")
                 file.replace(earlier)
             write_text(file, resolved)
-            write_text(store.root / "hp_unresolved.yaml", read_text(run.document.file))
+            write_text(store.root / "hp_unresolved.yaml", hidden_in_text(read_text(run.document.file), run.file.env))
         except OSError as error:
             raise UserError(f"cannot write to {store.root}: {error.strerror}.") from error
         logger.info(f"run folder: {store.root}")
@@ -89,7 +91,7 @@ class RunFolder:
     def continuation(self, outcome: Outcome) -> list[str]:
         """The arguments that go on from here."""
         flags = self._run.flags
-        arguments = list(flags.arguments)
+        arguments = hidden_in_arguments(flags.arguments, self._run.file.env)
         if not any(word.partition("=")[0] == "--stage_id" for word in arguments):
             arguments += ["--stage_id", self._store.stage_id]
         arguments += [] if flags.resume else ["--resume", "auto"]

@@ -23,7 +23,7 @@ from eddyform.optim.optimizer import build_algorithm
 from eddyform.runfile.callback_list import CallbackList
 from eddyform.runfile.loss_weights import loss_weight_problems
 from eddyform.runfile.needs import unmet_needs
-from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.runfile.own_kinds import find_own_kinds, only_kinds_of
 from eddyform.runfile.parts import part_problems, plan_parts
 from eddyform.runfile.preparing import Preparing
 from eddyform.runfile.rewriting import adopt_checkpoint_arguments, run_processors
@@ -116,7 +116,8 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
     missing = adopt_checkpoint_arguments(config, stage)
     problems += missing if earlier_runs_exist else []
 
-    found = _examine(config, 1 if flags.small_data else world_size)
+    with only_kinds_of(as_written):
+        found = _examine(config, 1 if flags.small_data else world_size)
     problems += [*found.problems, *_flag_problems(flags, found.recipe)]
     if flags.is_smoke_test and not problems and not missing:
         notes = _shrink(config, flags, world_size)

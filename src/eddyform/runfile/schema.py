@@ -12,6 +12,7 @@ from eddyform.core.schema import Depth, FileName, NonNegativeInt, OfRole, Positi
 @dataclass(frozen=True, kw_only=True)
 class RunFile:
     """The run folder is `<output_path>/<stage_name>/<stage_id>`. ``env`` sets environment variables for the run.
+    One that is none stays as it is, and the run folder records each as none.
 
     ``wandb`` is a mode, the name of a file in `wandb_configs/`, or that file's keys. Each of ``group_tags`` becomes a
     tag and an entry of the logged config. ``max_batch_size`` is the default for the trainer's.
@@ -29,7 +30,7 @@ class RunFile:
     notes: str | None = None
     group: str | None = None
     group_tags: Mapping[str, str] = field(default_factory=dict)
-    env: Mapping[str, str | int | float | bool] = field(default_factory=dict)
+    env: Mapping[str, str | int | float | bool | None] = field(default_factory=dict)
     max_batch_size: PositiveInt | Literal["auto"] | None = None
     prefetch_factor: Depth = 2
     max_num_workers: NonNegativeInt | None = None

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.preparation import HoldTimestep, Preparation, SetSearch, Step, node_of
+from eddyform.batch.spec import DataSpec
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.atomic import write_files
-from eddyform.core.errors import CheckpointError
+from eddyform.core.errors import CheckpointError, ConfigError
+from eddyform.quantities.declared import Quantities
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +28,8 @@ _UNCALIBRATED_VERSION = 2
 _HEADER = "eddyform"
 _ADDED_WITHIN_VERSION_1 = {"supernode_selection": "uniform", "unrolled_in_latent": False}
 _PLAIN = ("architecture", "spec", "layout", "origin")
-_DAMAGE = (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError)
+_ORIGIN = ("run", "checkpoint", "average", "update")
+_DAMAGE = (safetensors.SafetensorError, OSError, AttributeError, LookupError, TypeError, ValueError)
 _KNOWN, _PEER = "(known cases)/", "(peer {})"
 
 
@@ -93,11 +97,26 @@ def read_export(path: Path) -> Export:
             unrolled_in_latent=regime["unrolled_in_latent"],
             weights={part: _under(f"{part}/", tensors) for part in header["weights"]},
         )
+        with explaining_damage(str(path)):
+            Quantities(DataSpec.from_dict(export.spec))
+            if lacking := [key for key in _ORIGIN if key not in export.origin]:
+                raise KeyError(lacking[0])
         return _calibrated(export, header["calibration"], tensors) if "calibration" in header else export
     except FileNotFoundError:
         raise CheckpointError(f"{path} does not exist. {remedy}") from None
     except _DAMAGE as error:
         raise CheckpointError(f"{path} is cut short, or is not an exported model. {remedy}") from error
+
+
+@contextmanager
+def explaining_damage(name: str) -> Iterator[None]:
+    """Blame the stored model of this ``name`` for a failure to build what it describes."""
+    try:
+        yield
+    except (ConfigError, *_DAMAGE) as error:
+        cause = error.problems[0] if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
+        remedy = "Export it again, or upgrade eddyform if a newer one wrote it."
+        raise CheckpointError(f"{name} describes a model that cannot be built ({cause}). {remedy}") from error
 
 
 def write_calibration(path: Path, export: Export) -> None:

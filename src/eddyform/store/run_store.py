@@ -14,6 +14,7 @@ import yaml
 from eddyform.core.atomic import DRAFT_SUFFIX, write_text
 from eddyform.core.errors import CheckpointError, UserError
 from eddyform.core.locks import exclusively
+from eddyform.core.names import inside
 from eddyform.store.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ class RunStore:
 
     def file(self, *parts: str) -> Path:
         """A path in the run folder, with the folders above it created."""
-        path = self.root.joinpath(*parts)
+        path = inside(self.root, *parts)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 

@@ -27,6 +27,7 @@ class WandbRun:
     tags: tuple[str, ...] = ()
     notes: str | None = None
     group: str | None = None
+    hides_command: bool = False
 
 
 def sweep_run_id() -> str | None:
@@ -125,7 +126,9 @@ class WandbConnection:
         address: dict[str, Any] = (
             {} if sweep_run_id() else {"id": run_id, "entity": settings.entity, "project": project}
         )
-        host = {"base_url": settings.host} if settings.host else {}
+        options: dict[str, Any] = {"base_url": settings.host} if settings.host else {}
+        if settings.hides_command:
+            options["x_disable_meta"] = True  # the metadata has the command line
         try:
             self.run = wandb.init(
                 mode="offline" if self.offline else "online",
@@ -138,7 +141,11 @@ class WandbConnection:
                 dir=self._store.root.resolve(),
                 reinit="create_new",
                 settings=wandb.Settings(
-                    quiet=True, console="off", finish_timeout=self._upload_seconds, finish_timeout_raises=True, **host
+                    quiet=True,
+                    console="off",
+                    finish_timeout=self._upload_seconds,
+                    finish_timeout_raises=True,
+                    **options,
                 ),
                 **address,
             )
