@@ -139,7 +139,7 @@ def test_a_category_and_a_mask_are_not_standardised_and_a_stated_tensor_is_mirro
     [
         ("pseudo: [wall]", 2, "wall turns as the pseudovector that layout.types calls it"),
         ("vectors: [[p, speed]]", 2, "is not a vector"),
-        ("vectors: [[g_x, g_y]]", 0, "does not turn [U_x, U_y]"),
+        ("vectors: [[g_x, g_y]]", 2, "does not turn [U_x, U_y]"),
     ],
 )
 def test_nothing_is_mirrored_twice_or_left_out_in_silence(lab, keys, status, message):
@@ -185,8 +185,9 @@ def test_what_a_prediction_cannot_repeat_is_said(lab):
     run = lab.train(*arguments)
     assert "will not run" not in run.output
     assert "not changed back" in lab.main("predict", run.root, "data/case_3.npz", "--trust_code")[1]
-    output = lab.train(*arguments, "datasets.roll.sample_transforms=[]").output
-    assert "HalveTarget of 'test', since some dataset lacks it" in output
+    assert "predictions would not run it" in lab.refused(*arguments, "datasets.roll.sample_transforms=[]")
+    output = lab.train(*arguments, "datasets.train.sample_transforms=[]").output
+    assert "HalveTarget of 'test', since 'train' lacks it" in output
 
 
 class MarkQueries:

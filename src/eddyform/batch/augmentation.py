@@ -1,6 +1,5 @@
 """Reflecting, rotating and shifting a sample, together with every quantity that has a direction."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,8 +17,6 @@ from eddyform.fields.meaning import Meaning
 from eddyform.fields.types import Field
 from eddyform.geometry.points import Points
 
-logger = logging.getLogger(__name__)
-
 Axis = Literal["x", "y", "z"]
 _AXES: tuple[Axis, ...] = ("x", "y", "z")
 
@@ -35,6 +32,7 @@ class Augmentation:
     centre: Sequence[float] | None = None
     vectors: Sequence[Sequence[str]] | None = None
     pseudo: Sequence[str] = ()
+    invariant: Sequence[str] = ()
 
 
 class Augment:
@@ -51,19 +49,9 @@ class Augment:
         self._pseudo = {channel for name in settings.pseudo for channel in spec.vectors.get(name, (name,))}
         if problem := next(self._problems(), None):
             raise SettingError("augmentation", problem)
-        if (settings.reflect or settings.rotate) and not (self._vectors or spec.types) and settings.vectors is None:
-            logger.warning("augmentation treats every field as a scalar. Name any components under vectors, or set []")
-        if self._vectors and (settings.reflect or settings.rotate):
-            self._warn_of_unlisted_vectors()
         self._meanings = {name: own.meanings() for name, own in self._specs.items()}
         middle = spec.physical_bounds().mean(dim=1)
         self._centre = middle if settings.centre is None else torch.tensor(settings.centre, dtype=torch.float64)
-
-    def _warn_of_unlisted_vectors(self) -> None:
-        turning = {channel for vector in self._vectors for channel in vector}
-        for own in self._untyped:
-            if len(own) == self._spec.ndim and turning.isdisjoint(own):
-                logger.warning(f"augmentation does not turn [{', '.join(own)}]. If it is a vector, add it to vectors")
 
     def _problems(self) -> Iterator[str]:
         settings, spec = self._settings, self._spec
@@ -95,6 +83,25 @@ class Augment:
                 yield (
                     f"[{', '.join(vector)}] is not a vector of {spec.ndim} fields, input fields or parameters. List "
                     "those that are under vectors, or state its type under layout.types."
+                )
+        if settings.reflect or settings.rotate:
+            yield from self._possible_vectors_left_unturned()
+
+    def _possible_vectors_left_unturned(self) -> Iterator[str]:
+        """A vector that stayed as it is while its points turn would teach the model a wrong flow."""
+        spec = self._spec
+        could_hold_a_vector = max(len(spec.fields), len(spec.input_fields)) >= spec.ndim
+        if could_hold_a_vector and self._settings.vectors is None and not (self._vectors or spec.types):
+            yield (
+                f"nothing says whether any of [{', '.join((*spec.fields, *spec.input_fields))}] are the components of "
+                "a vector. List those under vectors, or set vectors: [] if all are scalars."
+            )
+        turning = {channel for vector in self._vectors for channel in vector}
+        for channels in self._untyped:
+            if turning and len(channels) == spec.ndim and turning.isdisjoint(channels):
+                yield (
+                    f"does not turn [{', '.join(channels)}]. If it is a vector, add it to vectors. Otherwise call it "
+                    "a scalar under layout.types."
                 )
 
     def __call__(self, sample: Batch, draw: Draw) -> Batch:

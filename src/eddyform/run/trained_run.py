@@ -14,11 +14,13 @@ from eddyform.core.errors import CheckpointError, DataError, suggest
 from eddyform.core.parser import Parser
 from eddyform.core.recipe import Recipe
 from eddyform.datasets.access import CACHE, DataAccess
+from eddyform.run.units import WITH_UPTS_STATISTICS
 from eddyform.runfile.parts import PartPlan, model_name, plan_parts
 from eddyform.runfile.preparing import Preparing
 from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot, listing
 from eddyform.store.export_file import Export, read_export, with_calibration
 from eddyform.store.run_store import DATA_RECORD, RunStore
+from eddyform.upt.flow_dataset import lacks_upts_statistics
 from eddyform.upt.translation import supernodes_of
 
 logger = logging.getLogger(__name__)
@@ -129,6 +131,8 @@ class TrainedRun:
         static, need = read_static_config(None), f"the checkpoints of {self.root} lack the units of their data"
         if not dataset.sound:
             raise CheckpointError(f"{need}, and its training set cannot be built.")
+        if lacks_upts_statistics(dataset):
+            raise CheckpointError(f"{self.root} {WITH_UPTS_STATISTICS}")
         roots = {key: path for key, path in static.global_dataset_paths.items() if path is not None}
         provided = {"access": DataAccess(cache=static.output_path / CACHE, roots=roots), "reference": None}
         try:

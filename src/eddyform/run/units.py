@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.batch.spec import NORMALIZERS, DataSpec
-from eddyform.core.errors import CheckpointError
+from eddyform.core.errors import CheckpointError, Problem
 from eddyform.core.recipe import Recipe
 from eddyform.store.checkpoints import Checkpoints
 from eddyform.store.export_file import read_export
+from eddyform.upt.flow_dataset import lacks_upts_statistics
+
+WITH_UPTS_STATISTICS = "was trained with statistics of UPT's that are not built in. Give those as mean and std."
 
 
 def takes_units(dataset: Recipe) -> bool:
@@ -37,6 +40,8 @@ class TrainingSet:
     def difference_from(self, payload: Mapping[str, Any], run: Path) -> str | None:
         """How to get the units of the weights in ``payload``, of ``run``, if they differ. UPT's files have none."""
         then, now = payload.get("spec"), asdict(self.spec)
+        if payload and then is None and lacks_upts_statistics(self.recipe):
+            return WITH_UPTS_STATISTICS
         if then is None or not (changed := [key for key in NORMALIZERS if not _same(then[key], now[key])]):
             return None
         if takes_units(self.recipe):
@@ -46,6 +51,20 @@ class TrainingSet:
         else:
             remedy = "Use the data that it was trained on."
         return f"was trained on data normalised differently. {remedy}"
+
+
+def differences_between(specs: Mapping[str, DataSpec], recipes: Mapping[str, Recipe]) -> list[Problem]:
+    """Return what would make a dataset show the model other numbers than the first of ``specs``, its training set."""
+    (first_key, first), *others = specs.items()
+    problems = []
+    for key, spec in others:
+        if spec.periodic_search != first.periodic_search:
+            problems.append(Problem(("datasets", key), f"differs from '{first_key}' in periodic_search. Match that."))
+        if not _same(expected := asdict(first.normalizer), asdict(spec.normalizer)):
+            remedy = f"Give it {_as_keys(expected)}." if "mean" in recipes[key].arguments else "Give it the same units."
+            message = f"is normalised differently from '{first_key}', so its scores would be wrong. {remedy}"
+            problems.append(Problem(("datasets", key), message))
+    return problems
 
 
 def _same(then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:

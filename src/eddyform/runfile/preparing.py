@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from eddyform.batch.augmentation import Augment
+from eddyform.batch.augmentation import Augment, Augmentation
 from eddyform.batch.preparation import AddNoise, HoldTimestep, Preparation, Step, UserTransform, node_of
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.supernodes import PickSupernodes
@@ -39,10 +39,9 @@ class Preparing:
             raise SettingError("max_neighbors", "has no effect without neighbor_radius. Set that too, or remove this.")
         if settings.input_noise and (not spec.history or spec.motion):
             raise SettingError("input_noise", "is for fields that change in time. Particles have noise_std.")
-        self._warn_of_unsaved(key)
+        self._check_unsaved(key)
         if settings.augmentation and (settings.augmentation.reflect or settings.augmentation.rotate):
-            for name in Quantities(spec).results:
-                logger.warning(f"{name} is a result, which a mirror or a rotation leaves as it is. A lift would change")
+            _check_results_are_invariant(settings.augmentation, spec)
         steps: list[Step] = [] if settings.augmentation is None else [Augment(settings.augmentation, spec)]
         for step in self._choices(key, spec):
             if isinstance(step, Recipe):
@@ -72,15 +71,24 @@ class Preparing:
         terms = self.trainer.setting("particle_terms") if self.trainer.entry else None
         return [*steps, HoldTimestep()] if terms and terms.setting("constant_timestep") else steps
 
-    def _warn_of_unsaved(self, key: str) -> None:
-        """What a held-out dataset has is part of its score, so a prediction without it would differ from that."""
-        if key == next(iter(self.datasets)):
+    def _check_unsaved(self, key: str) -> None:
+        """A transform that the model is both trained and scored with must be saved, or predictions would differ."""
+        (train_key, train), *_ = self.datasets.items()
+        if key == train_key or key in (train.common_setting("mixed_with") or ()):
             return
         for setting in ("sample_transforms", "sample_wrappers"):
+            in_training = {recipe.kind for recipe in train.common_setting(setting) or ()}
             for recipe in self.datasets[key].common_setting(setting) or ():
                 is_built_in = setting == "sample_transforms" and recipe.entry is not None
-                if not is_built_in and self._as_scored(recipe, setting) is None:
-                    logger.warning(f"predictions will not run {recipe.kind} of '{key}', since some dataset lacks it")
+                if is_built_in or self._as_scored(recipe, setting) is not None:
+                    continue
+                if recipe.kind in in_training:
+                    raise SettingError(
+                        setting,
+                        f"the model is trained and scored with {recipe.kind}, but predictions would not run it, since "
+                        f"some dataset lacks it. Give it to every dataset, or to '{train_key}' alone.",
+                    )
+                logger.warning(f"predictions will not run {recipe.kind} of '{key}', since '{train_key}' lacks it")
 
     def _borrowed(self, key: str) -> int | None:
         return borrowed_supernodes(self.datasets[key], self.datasets.values(), self.model)
@@ -95,3 +103,14 @@ class Preparing:
             return None
         scored = list(self.datasets.values())[-1].common_setting(setting)
         return recipe if any(each.written == recipe.written for each in scored) else twins[-1]
+
+
+def _check_results_are_invariant(augmentation: Augmentation, spec: DataSpec) -> None:
+    """A result is a number that the solver wrote, so it cannot be turned with its case."""
+    if unstated := [name for name in Quantities(spec).results if name not in augmentation.invariant]:
+        raise SettingError(
+            "augmentation",
+            f"would leave the result {unstated[0]} as it is in a turned case, which is wrong for one like a lift. If "
+            f"it does not change, add invariant: [{', '.join([*augmentation.invariant, *unstated])}]. Otherwise "
+            "compute it from the fields, or do not reflect or rotate.",
+        )

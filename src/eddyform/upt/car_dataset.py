@@ -10,7 +10,7 @@ import torch
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import DataError
+from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import GridSize, NonNegativeInt, ascending, only_with
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
@@ -74,7 +74,8 @@ class CarDataset(Dataset):
             grid=None if size is None else Grid.asked_for((size,) * 3, _BOUNDS),
             grid_channels=0 if size is None else 1 + 3 * add_grid_positions,
         )
-        self._windows = Windows(self._cars, dict.fromkeys(_split(self._cars, split), 1), self.spec, sampling, NO_DEMAND)
+        cases = _split(self._cars, split, is_smoke_test=access.smoke_test)
+        self._windows = Windows(self._cars, dict.fromkeys(cases, 1), self.spec, sampling, NO_DEMAND)
         self.record = {"cases": self._windows.cases}
         access.watch.add(self._cars.origin, self._windows.cases, self._cars.fingerprint)
         if grid_resolution is not None:  # before training starts
@@ -99,12 +100,13 @@ class CarDataset(Dataset):
         return grid.holding(values, with_positions=self._with_positions)
 
 
-def _split(cars: Cars, split: str) -> Sequence[str]:
+def _split(cars: Cars, split: str, *, is_smoke_test: bool) -> Sequence[str]:
     if split == "all":
         return cars.cases
     count = len(cars.cases)
     if count == 1:
-        logger.warning(f"{cars.origin} has one car, so both splits have it")
+        if split == "test" and not is_smoke_test:
+            raise SettingError("split", f"{cars.origin} has one car, so none is held out. Add cars, or set split: all.")
         return cars.cases
     held_out = set(_OFFICIAL_TEST if count == _OFFICIAL_COUNT else range(4, count, 5) or [count - 1])
     if count != _OFFICIAL_COUNT and split == "test":

@@ -11,6 +11,7 @@ from torch import Tensor
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, Problem, SettingError
+from eddyform.core.recipe import Recipe
 from eddyform.core.schema import (
     Bounds,
     GridSize,
@@ -145,6 +146,10 @@ class FlowDataset(Dataset):
         else:
             source = StandInFlows(max_frames or 100)
         splits = _split(source, version, split_sizes, lenient=access.smoke_test)
+        if split_sizes is None and not splits[split]:
+            raise SettingError(
+                "split", f"{source.origin} has too few cases to hold any out. Add cases, or give split_sizes."
+            )
         cases = splits[split][:max_cases]
         if not cases:
             raise SettingError("split", f"split_sizes leaves no case for '{split}'. Change one of the two.")
@@ -249,10 +254,10 @@ def _split(source: Source, version: str, sizes: tuple[int, int, int] | None, len
         if not lenient:
             raise SettingError("split_sizes", f"asks for {sum(sizes)} cases, but {source.origin} has {len(cases)}.")
         sizes = None
-    if sizes is None and (version in _TOY_VERSIONS or len(cases) < 3):
-        if version not in _TOY_VERSIONS:
-            logger.warning(f"{source.origin} has too few cases to hold any out, so every split has them all")
+    if sizes is None and (version in _TOY_VERSIONS or (lenient and len(cases) < 3)):
         return dict.fromkeys(_SPLITS, cases)
+    if sizes is None and len(cases) < 3:
+        return {"train": cases, "valid": (), "test": ()}
     held_out = max(len(cases) // 10, 1)
     train, valid, test = sizes or (len(cases) - 2 * held_out, held_out, held_out)
     if unused := len(cases) - (train + valid + test):
@@ -279,9 +284,12 @@ def _known_moments(version: str, norm: str | None) -> MeanAndStd | None:
         return _TOY_MOMENTS
     if (version, norm) == ("v3-10000sims", "central"):
         return _V3_CENTRAL_MOMENTS
-    if version in _OTHER_UPT_VERSIONS:
-        logger.warning(
-            f"UPT's own statistics for {version} with {norm} are not built in, so they are computed. "
-            "For weights that UPT trained, give its values as mean and std."
-        )
     return None
+
+
+def lacks_upts_statistics(dataset: Recipe) -> bool:
+    """Whether this dataset computes its statistics, where UPT trained its weights with fixed ones of its own."""
+    if dataset.target is not FlowDataset or dataset.setting("mean") is not None:
+        return False
+    version, norm = dataset.setting("version"), dataset.setting("norm")
+    return version in _OTHER_UPT_VERSIONS and norm is not None and _known_moments(version, norm) is None
