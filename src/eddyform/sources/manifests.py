@@ -48,7 +48,7 @@ def may_list_a_split(file: Path) -> bool:
 
 
 def listed_splits(file: Path, cases: Sequence[str]) -> Splits | None:
-    """Return the cases of each split in a JSON file, in their own order, or None if it holds none out."""
+    """Return the cases of each split in a JSON file, in their own order, or None if it does not divide them."""
     return _splits(file, _split_lists(_read(file)), cases)
 
 
@@ -150,7 +150,7 @@ def _splits(file: Path, lists: Lists, cases: Sequence[str]) -> Splits | None:
         for split in ("train", "valid", "test")
         if (members := [case for case in cases if split_by_case.get(case) == split])
     }
-    return splits if splits.keys() - {"train"} else None
+    return splits if "train" in splits and len(splits) > 1 else None
 
 
 def _read(file: Path) -> Any:
