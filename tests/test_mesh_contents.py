@@ -6,6 +6,7 @@ import pytest
 import pyvista
 
 from eddyform.core.errors import DataError
+from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from tests.known_inputs import unpack
@@ -82,6 +83,7 @@ def test_bookkeeping_is_read_only_where_the_layout_names_it(tmp_path):
     grid.point_data.update(unread | {"MaterialId": numbers // 10, "Mach Number": numbers / 7, "solid": numbers})
     grid.save(tmp_path / "a.vtu")
     assert open_source(tmp_path).channels == ("T", "MaterialId", "Mach Number", "solid")
+    assert open_with_fields(tmp_path, None, ["T", "ERROR"]).channels[-1] == "ERROR"
     assert open_source(tmp_path, Layout(fields=list(unread))).channels == tuple(unread)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
-from eddyform.geometry.mesh import carried_between
 from eddyform.sources.formats.meshes.shells import is_shell, is_structure, results_of
 from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
@@ -145,9 +144,13 @@ def _columns(values: np.ndarray) -> np.ndarray:
 
 def _check_has_fields(block: Block, wanted: set[str], largest: Block, where: object) -> None:
     """Refuses to leave a part out of a body, whose peaks and means would then be wrong."""
-    if lacking := sorted(wanted - block.arrays):
-        problem = f"{block.name} is a part of the body, but lacks the field {lacking[0]} of {largest.name}"
-        shared = sorted(wanted & block.arrays)
+    on_points = set(block.dataset.point_data) & set(largest.dataset.point_data)
+    on_cells = set(block.dataset.cell_data) & set(largest.dataset.cell_data)
+    shared = sorted(wanted & (on_points | on_cells))
+    if lacking := sorted(wanted.difference(shared)):
+        place = "points" if lacking[0] in largest.dataset.point_data else "cells"
+        problem = f"{block.name} is a part of the body, but lacks the field {lacking[0]} on the {place}"
+        problem += f", which {largest.name} has"
         together = f"Read what they share with layout: {{fields: [{', '.join(shared)}]}}, or" if shared else "Read"
         raise DataError(f"{where}: {problem}. {together} one of them alone with layout: {{part: {largest.name}}}.")
 
@@ -179,12 +182,9 @@ def joined(datasets: Sequence[Any]) -> Any:
 
 
 def _with_arrays_alike(datasets: Sequence[Any]) -> list[Any]:
-    """Gives each result one precision and one place in all datasets, since VTK would drop it otherwise."""
+    """Gives each result one precision in all datasets, since VTK would drop it otherwise."""
     alike = [dataset.copy(deep=False) for dataset in datasets]
     for name in set.intersection(*map(results_of, datasets)):
-        if not any(all(name in getattr(each, place) for each in alike) for place in ("point_data", "cell_data")):
-            for dataset in (each for each in alike if name not in each.point_data):
-                dataset.point_data[name] = carried_between(dataset, _columns(dataset.cell_data[name]), to_cells=False)
         if len({dataset[name].dtype for dataset in alike}) > 1:
             for data in (data for each in alike for data in (each.point_data, each.cell_data) if name in data):
                 data[name] = np.array(data[name], dtype=np.float64)

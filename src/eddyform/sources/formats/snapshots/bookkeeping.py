@@ -13,6 +13,11 @@ _NUMBERING = re.compile(r"(?i:ids?|.*(ind(ex|ices)|number|label|tag)s?)|.*(Ids?|
 _MOST_ZONES = 64
 
 
+def may_be_bookkeeping(name: str) -> bool:
+    """Tells whether an array of this name is bookkeeping for some values."""
+    return any(names.fullmatch(name) for names in (_OF_THE_SOLVER, _PROCESSORS, _NUMBERING))
+
+
 def is_bookkeeping(name: str, values: np.ndarray) -> bool:
     """Tells whether [N, k] values number the points or the processors, or estimate the solver's own error."""
     if _OF_THE_SOLVER.fullmatch(name):
