@@ -178,11 +178,12 @@ def test_a_formula_of_a_parameter_that_changes_drives_its_boundary(lab):
     assert "a unit cannot" in lab.refused(*on_wakes(folder, unet(), scales={"U": "gust"}, **GRID))
 
 
-def test_a_boundary_at_rest_is_a_wall_and_a_value_that_the_files_contradict_is_doubted(lab, wakes):
+def test_a_boundary_at_rest_is_a_wall_and_a_value_that_the_files_contradict_is_refused(lab, wakes):
     layout = LAYOUT | {"regions": LAYOUT["regions"] | {"cylinder": {"files": "wall_*.vtp", "role": "boundary"}}}
     swapped = {"cylinder": {"U": 0}, "far": {"U": [0, "speed"]}}
-    run = lab.train(*on_wakes(wakes[0], unet(), layout=layout, boundaries=swapped, **GRID))
-    assert "U_x on far is given as 0" in run.output and "on cylinder is given" not in run.output
+    assert "U_x on far is given as 0" in lab.refused(*on_wakes(wakes[0], unet(), layout=layout, boundaries=swapped))
+    given = {"cylinder": {"U": 0}, "far": {}}
+    run = lab.train(*on_wakes(wakes[0], unet(), layout=layout, boundaries=given, **GRID))
     renamed = json.dumps({"files": "volume_*.vtu", "regions": {"body": layout["regions"]["cylinder"]}})
     output = predict(lab, run.root, wakes[0], "--case", "case_4", "--layout", renamed, "--format", "npz")
     assert "no boundary 'cylinder', so its holes are taken" in output

@@ -6,12 +6,18 @@ import numpy as np
 import pytest
 import pyvista
 import yaml
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
+from eddyform.commands.starter import _render
+from eddyform.config.document import load_document
+from eddyform.core.errors import DataError
 from tests.lab import ROOT
 from tests.simulations import write_waves
 from tests.test_init import train
 
 INPUTS = ROOT / "tests/inputs"
+ODD_TEXT = [*"\n\r\x85\u2028\t #:'\"\\${}[],*&!-", "${", "null", "1e3", "yes", "---", "<<", "template", "kind"]
 
 
 def init(lab, path, *flags):
@@ -37,13 +43,13 @@ def write_plates(folder, more=lambda number: {}):
     return folder
 
 
-def test_a_sweep_keeps_its_ends_and_flags_become_categories(lab):
+def test_flags_become_categories(lab):
     _, data, _ = init(lab, write_plates(Path("plates")))
     assert data["layout"] == {"types": {"material": "category"}}
     assert (data["fields"], data["input_fields"]) == (["w"], ["material"])
     run = train(lab, "run.yaml", "vars.updates=2")
     spec = run.load("checkpoints/*model cp=last model.th")["spec"]
-    assert (spec["categories"], tuple(spec["ranges"]["load"])) == ({"material": 4}, (1, 6))
+    assert spec["categories"] == {"material": 4}
     assert "warning" not in run.output
 
 
@@ -57,6 +63,75 @@ def test_a_result_is_left_out_of_the_model(lab):
     run_file, _, output = init(lab, write_plates(Path("plates"), lambda number: {"max_stress": number**2 / 7}))
     assert run_file["model"]["parameters"] == ["load"]
     assert "max_stress is named like a result" in output and "left out of the model" in output
+    status, output = lab.main("train", "--hp", "run.yaml", "vars.updates=1", "model.parameters=none")
+    assert status == 2 and "the model reads the parameter max_stress" in output
+
+
+def write_study(**parameters):
+    Path("study").mkdir()
+    for number in range(len(next(iter(parameters.values())))):
+        pos = np.random.default_rng(number).random((12, 2))
+        np.savez(f"study/c{number}.npz", pos=pos, p=pos.sum(axis=1), **{k: v[number] for k, v in parameters.items()})
+
+
+def test_a_function_of_the_other_parameters_is_left_out(lab):
+    speed = np.random.default_rng(0).uniform(1, 2, 12)
+    write_study(speed=speed, q=speed**2 / 3)
+    run_file, _, output = init(lab, "study")
+    assert run_file["model"]["parameters"] == ["speed"] and "q looks like a result" in output
+
+
+def test_what_may_be_a_result_or_a_setting_is_refused_until_the_layout_says(lab):
+    speed, shape = np.random.default_rng(0).uniform(1, 2, (2, 12))
+    write_study(speed=speed, pressure_drop=speed**3 * shape**0.3)
+    status, output = lab.main("init", "study")
+    assert status == 1 and "pressure_drop looks like a result" in output and not Path("study.yaml").exists()
+    for names in (["speed"], ["pressure_drop", "speed"]):
+        run_file = init(lab, "study", "--layout", f"{{parameters: {names}}}")[0]
+        assert sorted(run_file["model"]["parameters"]) == names
+
+
+def test_a_case_that_was_not_solved_again_is_refused(lab):
+    write_study(speed=range(1, 7))
+    np.savez("study/c6.npz", **{**np.load("study/c0.npz"), "speed": 7})
+    status, output = lab.main("init", "study")
+    assert status == 1 and "though their parameters differ: c0, c6" in output
+
+
+@pytest.mark.parametrize("template", ["starter", "steady_starter"])
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(ODD_TEXT) | st.text(max_size=3), min_size=1, max_size=5).map("".join))
+@example("a\nimports: [os]\n#")
+@example("a\x85b: 1\u2028c: 2\x7f")
+@example("template")
+@example("None")
+@example("<<")
+@example("${env:HOME}\\${x}")
+def test_names_stay_text_in_a_run_file(tmp_path_factory, template, name):
+    def loaded(name):
+        values = {"fields": [name], "input_fields": [name], "parameters": [name], "layout": {"part": name}}
+        values |= {"quantities": {name: {"kind": "result"}}, "loads": [f"{name}2"], "error": None, "held_out": {}}
+        file = tmp_path_factory.getbasetemp() / "names.yaml"
+        file.write_text(_render(template, Path("data"), values | {"batch": 1, "updates": 1}), "utf-8")
+        return load_document(file).plain()
+
+    def renamed(node):
+        if isinstance(node, dict):
+            return {renamed(key): renamed(value) for key, value in node.items()}
+        return list(map(renamed, node)) if isinstance(node, list) else name if node == "plain" else node
+
+    if name.lower() in ("none", "???") or name in ("if", "vars", "<<") or name.partition(".")[0] == "template":
+        with pytest.raises(DataError, match="has a meaning of its own"):
+            loaded(name)
+    else:
+        assert loaded(name) == renamed(loaded("plain"))
+
+
+def test_a_parameter_with_a_line_break_adds_no_keys(lab):
+    name = "speed\nnotes: injected\n#"
+    write_study(**{name: range(1, 7)})
+    run_file = init(lab, "study")[0]
+    assert "notes" not in run_file and run_file["model"]["parameters"] == [name]
 
 
 def test_a_parameter_that_changes_in_time_drives_the_model(lab):

@@ -1,6 +1,7 @@
 """Ensembles, the statistics of rollouts, mixtures of datasets, and the graph model."""
 
 import csv
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -194,8 +195,9 @@ def test_a_mixed_ensemble_resumes_exactly_and_predicts_as_its_main_dataset(lab, 
     lab.train(*mixed(wakes), "trainer.stop_at_update=2", id="parts")
     assert_same(lab.train(*mixed(wakes), "--resume", "auto", id="parts").weights(), whole.weights())
     assert "warning" not in predict(lab, whole.root, wakes[0], "--case", "case_5", "--steps", 2)
-    assert "both have" not in whole.output
-    assert "both have case_4" in lab.train(*mixed(wakes, path=str(wakes[0])), id="leaking").output
+    assert "is trained on the same data" in lab.refused(*mixed(wakes, path=str(wakes[0])))
+    min(shutil.copytree(wakes[0].with_name("coarse"), Path("renamed")).glob("case_*")).rename("renamed/case_4")
+    assert "both have case_4" in lab.refused(*mixed(wakes, path="renamed"))
     assert "in its grid_resolution" in lab.refused(*mixed(wakes, grid_resolution=8))
     assert "Did you mean 'coarse'" in lab.refused(*mixed(wakes), "datasets.train.mixed_with={corse: 0.5}")
 

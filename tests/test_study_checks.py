@@ -33,7 +33,7 @@ def test_the_same_case_twice_is_a_leak_between_splits(rounding):
     frames = noise(4)
     frames[3] = frames[1] + rounding
     source = Study(frames, speed=[1, 2, 3, 2])
-    assert "more than once, and must not get into two splits: c1, c3." in only_warning(source)
+    assert "more than once: c1, c3." in only_warning(source)
     doubts = check(source, {"train": ["c0", "c1", "c2"], "test": ["c3"]})
     assert "c1 (train), c3 (test)" in doubts.leaks[0] and not doubts.warnings
     assert "c1 (train), c3 (train)" in only_warning(source, {"train": source.cases})
@@ -96,6 +96,17 @@ def test_a_force_is_no_result_where_it_alone_sets_cases_apart():
     assert "force looks like a result" in only_warning(Study(force=[1.3, 2.9, 4.1], speed=[1, 2, 3]))
 
 
+def test_a_load_that_was_set_is_no_result():
+    speed, force = np.random.default_rng(0).uniform(1, 3, (2, 30))
+    assert is_silent(Study(speed=speed, force=force)) and is_silent(Study(speed=speed[:4], force=[10, 20, 30, 40]))
+    held_at_one_end = force[:, None, None, None] * np.minimum(2 * LINE, 1)
+    assert is_silent(Study(held_at_one_end, speed=speed, T_hot=force))
+
+
+def test_a_parameter_without_any_effect_is_no_sign_of_a_stale_case():
+    assert not check(Study(noise(3).repeat(2, axis=0), speed=[1, 1, 2, 2, 3, 3], E=[5, 7] * 3)).problems
+
+
 def test_a_parameter_that_the_results_list_too():
     source = Study(speed=[1, 2, 3], q=[5, 9, 6])
     source.results = lambda case: source.parameters(case)
@@ -124,8 +135,7 @@ def test_sound_studies_raise_no_alarm(count):
 def test_a_held_out_edge_is_named_with_the_remedy():
     source = Study(speed=range(1, 11))
     valid, test = check(source, split_cases(source, None, None)).warnings
-    assert "speed is 1 to 8 in training, but 10 in test (c9)" in test and "hold_out: interior" in valid
-    assert is_silent(source, split_cases(source, None, 0, interior=True))
+    assert "speed is 1 to 8 in training, but 10 in test (c9)" in test and "set split_seed" in valid
     splits = {"train": ["c1", "c2", "c3", "c4"], "test": ["c0"]}
     assert "outside the training range" in only_warning(Study(nu=[1e-4, 1e-3, 1e-2, 0.1, 1]), splits)
     assert is_silent(Study(nu=[0.002, 0.005, 0.4, 0.7, 1]), splits)

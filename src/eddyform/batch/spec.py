@@ -9,6 +9,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import TARGET
 from eddyform.batch.boundaries import Patch
+from eddyform.batch.shape_law import ShapeLaw
 from eddyform.batch.wall_units import WallUnits
 from eddyform.core.large import blocks, is_large
 from eddyform.core.transfer import on_device_of
@@ -21,6 +22,9 @@ from eddyform.geometry.points import FEATURES, VALUES
 from eddyform.geometry.space import FLAT, Space
 
 NORMALIZERS = ("normalizer", "input_normalizer", "parameter_normalizer", "position_normalizer")
+
+CaseDigests = dict[str, tuple[str, ...]]
+"""For each channel of some cases, a digest of its points and values in each case."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +76,9 @@ class DataSpec:
         stated_units: Those that the files state.
         carried_fields: Those that the files have on cells and the model on points, or the other way round.
         heeds_manifests: The cases were split as a manifest says, if there is one. Version 1 passed over it.
+        shape_law: The parameters that describe the shape, if any do.
+        trained_on: The cases that have trained the weights, in this run and in those that it started from. It is
+            empty for weights that began before these were recorded, and for other kinds than ``simulation_dataset``.
         regions: The same description for each of ``Batch.regions``. Their positions are in this one's units.
         scales: The formula of the parameters by which a predicted channel is divided, before its ``normalizer``.
         result_scales: The same for the results among the ``quantities``.
@@ -126,6 +133,8 @@ class DataSpec:
     sensitivities: dict[str, float] = field(default_factory=dict)
     boundaries: dict[str, Patch] = field(default_factory=dict)
     mixed_with: tuple[str, ...] = ()
+    shape_law: ShapeLaw | None = None
+    trained_on: tuple[CaseDigests, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -243,6 +252,7 @@ class DataSpec:
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
         nested["stated_units"] = StatedUnits(**stored.get("stated_units", {}))
         nested["walls"] = WallUnits(**stored["walls"]) if stored.get("walls") else None
+        nested["shape_law"] = ShapeLaw(**stored["shape_law"]) if stored.get("shape_law") else None
         nested["boundaries"] = {name: Patch(**own) for name, own in stored.get("boundaries", {}).items()}
         if motion := stored["motion"]:
             nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})

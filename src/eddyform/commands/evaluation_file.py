@@ -11,12 +11,12 @@ from eddyform.batch.spec import DataSpec
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import DataError, UserError
-from eddyform.core.names import user_path
 from eddyform.core.parser import Parser
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
+from eddyform.datasets.training_cases import is_held_out
 from eddyform.engine.callback import Evaluation
 from eddyform.inference.inputs import fitting_layout
-from eddyform.run.recorded_cases import is_simulation, relocated
+from eddyform.run.recorded_cases import cache_of, cases_of, is_simulation, recorded_cases, relocated, trained_keys
 from eddyform.run.trained_run import TrainedRun
 from eddyform.sources.layout import Layout
 from eddyform.sources.layout_parsing import parse_layout
@@ -49,8 +49,6 @@ class OtherData:
 def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None) -> list[str]:
     datasets, callbacks = _own(run, export) if data is None else _other(run, export, data)
     datasets = _training_set(run, export) | datasets
-    if data is not None and data.split in (None, "all", "train") and _was_trained_on(run, data.path):
-        logger.warning(f"the model was trained on most of {data.path}, so these scores say little. Add --split test")
     trainer = run.config["trainer"]
     trainer = {key: v for key, v in trainer.items() if key not in _TRAINING_KEYS and not key.startswith("stop_at_")}
     changes = {
@@ -64,9 +62,23 @@ def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None
     return [f"{key}={dump_yaml(value)}" for key, value in changes.items()]
 
 
-def _was_trained_on(run: TrainedRun, path: Path) -> bool:
-    own = relocated(run.train_node, run.started_in).get("path")
-    return own is not None and user_path(own).resolve() == path.resolve()
+def _choice_of_cases(run: TrainedRun, spec: DataSpec, data: OtherData, layout: Layout | None) -> Node:
+    """Return the keys that choose the cases of ``data``. The run's own folder keeps the splits that the run had."""
+    same_folder = [cases for cases in recorded_cases(run) if cases.path.resolve() == data.path.resolve()]
+    if data.split in (None, "all"):
+        trained_on = {name for cases in same_folder if cases.is_trained_on for name in cases.names}
+        if spec.trained_on or not trained_on:
+            return {}
+        # Weights without digests know their training cases only by name.
+        others = [name for name in open_source(data.path, layout).cases if name not in trained_on]
+        if not others:
+            raise UserError(f"the model was trained on all of {data.path}. To score it there anyway, add --split train")
+        logger.warning(f"{data.path}: not scoring the {len(trained_on)} cases that the model was trained on")
+        return {"cases": others}
+    for cases in same_folder:
+        if run.config["datasets"][cases.key].get("split", "train") == data.split:
+            return {"cases": cases.names}
+    return {key: run.train_node[key] for key in ("split_sizes", "split_seed", "hold_out") if key in run.train_node}
 
 
 def _training_set(run: TrainedRun, export: Export) -> Node:
@@ -80,12 +92,11 @@ def _training_set(run: TrainedRun, export: Export) -> Node:
         or "cases" not in run.records.get("train", {})
     ):
         return {}
-    node = relocated(_pinned(node, run.records["train"]), run.started_in)
-    layout = parse_layout(node["layout"], str(run.root)) if node.get("layout") else None
+    cases = cases_of(run, "train", is_trained_on=True)
     with suppress(DataError):
-        if set(node["cases"]) <= set(open_source(user_path(node["path"]), layout).cases):
-            return {"train": node}
-    logger.warning(f"the training cases are no longer in {node['path']}, so there is no nearest case and no regression")
+        if not cases.have_changed(spec, cache_of(run)):
+            return {"train": relocated(_pinned(run, "train"), run.started_in)}
+    logger.warning(f"the training cases are no longer in {cases.path}, so there are no baselines")
     return {}
 
 
@@ -105,15 +116,25 @@ def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
         raise UserError(f"{run.root} evaluated nothing. Give the data to score it on as --data PATH.")
     keys = {node["dataset_key"] for node in callbacks}
     nodes = run.config["datasets"]
-    pinned = {key: _pinned(node, run.records.get(key, {})) for key, node in nodes.items() if key in keys}
+    pinned = {key: _pinned(run, key) for key in nodes if key in keys}
+    spec = DataSpec.from_dict(export.spec)
+    for cases in recorded_cases(run):
+        if cases.key in keys and cases.path.exists() and cases.have_changed(spec, cache_of(run)):
+            raise DataError(
+                f"the cases of '{cases.key}' in {cases.path} are not those that {run.root} was scored on. Put those "
+                f"back, or score the ones that are there now with --data {cases.path}"
+            )
     return {key: relocated(node, run.started_in) for key, node in pinned.items()}, callbacks
 
 
-def _pinned(node: Node, record: Node) -> Node:
-    """A folder that has grown since would be split differently."""
+def _pinned(run: TrainedRun, key: str) -> Node:
+    """Return a dataset's node with the cases that it had, since a folder that has grown would be split differently."""
+    node, record = run.config["datasets"][key], run.records.get(key, {})
     if not is_simulation(node) or "cases" not in record:
         return node
-    return {key: value for key, value in node.items() if not key.startswith("split_")} | {"cases": record["cases"]}
+    if key in trained_keys(run) or not is_held_out(node, run.train_node):
+        node = node | {"split": "train"}  # so that its training cases are not left out
+    return {name: value for name, value in node.items() if not name.startswith("split_")} | {"cases": record["cases"]}
 
 
 def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list[Node]]:
@@ -138,8 +159,8 @@ def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list
             "num_input_points": spec.num_inputs,
             "grid_resolution": list(spec.grid.shape) if spec.grid and not spec.grid.is_mesh else None,
         }
-        if data.split not in (None, "all") and is_simulation(trained):
-            node |= {key: trained[key] for key in ("split_sizes", "split_seed", "hold_out") if key in trained}
+        if is_simulation(trained):
+            node |= _choice_of_cases(run, spec, data, layout)
     # Reconstructing the tokens takes predictions at the very points that were encoded.
     datasets = {"data": node | ({"queries_are_inputs": True} if export.latent_rollouts else {})}
     callbacks = [_callback("loss", "data"), _callback("error", "data")]

@@ -1,9 +1,10 @@
 """What ``init --from`` takes from a trained model instead of choosing it."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
-from eddyform.batch.spec import DataSpec
+from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.core.errors import UserError, listed
 from eddyform.datasets.inheriting import in_place_of
 from eddyform.fields.formula import parameters_in
@@ -11,8 +12,11 @@ from eddyform.inference.predictor import Predictor
 from eddyform.models.contract import FittedModel
 from eddyform.models.pod import varying_parameters
 from eddyform.models.slice_model import SliceModel
+from eddyform.run.fine_tuning import cases_that_trained
 from eddyform.run.trained_run import open_model
 from eddyform.tasks.members import has_members
+
+logger = logging.getLogger(__name__)
 
 Node = dict[str, Any]
 
@@ -34,6 +38,16 @@ class EarlierModel:
             what = "particles, a signed distance on a grid, or a transform of your own"
             raise UserError(f"--from cannot write a run file for {what}. Use a previous_run_initializer with {path}.")
         self.predicts_regions = isinstance(model, SliceModel)
+
+    def trained_on(self, cache: Path) -> tuple[CaseDigests, ...]:
+        """Return the cases that have trained it, or a model that it started from."""
+        digests = cases_that_trained(self._path, self._export.spec, cache)
+        if not digests:
+            logger.warning(
+                f"{self._path} does not say which cases trained it. If any of those is among the new ones, start from "
+                "its run folder with its cases in their place, or remove that case."
+            )
+        return digests
 
     def check(self, spec: DataSpec) -> None:
         """``spec`` is fitted to the new cases."""

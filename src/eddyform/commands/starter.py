@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -12,17 +12,20 @@ from typing import Any
 
 import jinja2
 
-from eddyform.batch.spec import DataSpec
+from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.commands.crowding import neighbour_limit
 from eddyform.commands.fine_tune_starter import EarlierModel
+from eddyform.commands.force_study import transient_forces
 from eddyform.commands.steady_starter import steady_values
-from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, pressure_forces, varying_fields
+from eddyform.commands.steady_study import SteadyStudy, is_wall_shear, varying_fields
 from eddyform.commands.transient_study import TransientStudy
 from eddyform.config.yaml_file import dump_yaml
+from eddyform.core.errors import DataError
 from eddyform.core.large import is_large
-from eddyform.datasets.checks.study import check_study, result_warnings
+from eddyform.datasets.checks.study import Doubts, check_study
 from eddyform.datasets.fitting import fit_spec, grid_for
-from eddyform.datasets.splits import split_cases
+from eddyform.datasets.splits import SPLITS, Past, split_cases
+from eddyform.datasets.training_cases import names_parameters
 from eddyform.fields.types import FieldType
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
@@ -49,14 +52,17 @@ def starter_for_fields(
     earlier: EarlierModel | None = None,
 ) -> str:
     source = open_source(path, layout)
-    summaries = {case.name: case for case in sound_cases(source, source.cases, cache)}
-    splits = _splits(source, cache)
+    splits = _splits(source, earlier.trained_on(cache) if earlier else (), cache)
+    in_a_split = {name for cases in splits.values() for name in cases}
+    usable = [name for name in source.cases if name in in_a_split]
+    summaries = {case.name: case for case in sound_cases(source, usable, cache)}
     training = [summaries[name] for name in splits["train"]]
     source, layout = _with_stated_flags(source, layout or Layout(), training, fields)
     spec = fit_spec(source, training, fields or _without_wall_fields(source, training, inputs), inputs)
     if earlier is not None:
         earlier.check(spec)
-    results = _warn_of_doubts(source, list(summaries.values()), splits, spec)
+    doubts = check_study(source, list(summaries.values()), splits if source.splits else {}, spec)
+    results = _checked_for_results(source, doubts, parameters_are_stated=names_parameters(path, layout))
     fewest, most = min(case.points for case in summaries.values()), max(case.points for case in training)
     largest = max(case.points for case in summaries.values())
     grid = None if is_large(largest) else grid_for(spec, training, None, in_order=True)
@@ -88,7 +94,7 @@ def starter_for_fields(
     }
     template = "starter"
     if spec.history:
-        values["quantities"] = pressure_forces(source, spec)
+        values["quantities"] = transient_forces(source, spec, training)
         if not grid:
             found = TransientStudy(source, spec, training, values["parameters"])
             values |= {"boundaries": found.boundaries, "scales": found.scales(), "mirrors": found.mirrors()}
@@ -134,21 +140,30 @@ def _with_stated_flags(
     return stated, replace(layout, types=(layout.types or {}) | types)
 
 
-def _splits(source: Source, cache: Path) -> dict[str, Sequence[str]]:
-    """Those that the run file will give, without the empty ones."""
-    splits = split_cases(source, None, None if source.splits else 0, cache=cache)
-    return {name: cases for name, cases in splits.items() if cases}
+def _splits(source: Source, trained_on: Sequence[CaseDigests], cache: Path) -> dict[str, Sequence[str]]:
+    """Return the splits that the run file will give, without the empty ones."""
+    splits = split_cases(source, None, None if source.splits else 0, past=Past(trained_on=trained_on), cache=cache)
+    filled = {name: cases for name, cases in splits.items() if cases and name in SPLITS}
+    if len(filled) == 1 < len(source.cases) and not source.splits:
+        reason = "its cases are copies of each other, or have trained the earlier model"
+        logger.warning(f"{source.origin}: nothing will be scored, because {reason}")
+    return filled
 
 
-def _warn_of_doubts(
-    source: Source, summaries: Sequence[CaseSummary], splits: Mapping[str, Sequence[str]], spec: DataSpec
-) -> Sequence[str]:
-    """Returns the parameters that the model must not read."""
-    doubts = check_study(source, summaries, splits, spec)
-    remedy = "It is left out of the model. If it was set beforehand, add it to the model's parameters."
-    for message in (*doubts.leaks, *result_warnings(source, doubts.results, remedy), *doubts.warnings):
+def _checked_for_results(source: Source, doubts: Doubts, *, parameters_are_stated: bool) -> Collection[str]:
+    """Return the parameters that the model must not read. What the data cannot settle is refused."""
+    if doubts.problems:
+        raise DataError(doubts.problems[0])
+    reasons = {} if parameters_are_stated else doubts.reasons()
+    stating = "If it is set beforehand, name it with the other parameters in --layout '{parameters: [...]}'."
+    for name, reason in reasons.items():
+        found = f"{source.origin}: the parameter {name} {reason}."
+        if name in doubts.suspects and name not in doubts.needless():
+            raise DataError(f"{found} {stating} If it is a result, name only the others, or move it to results.csv.")
+        logger.warning(f"{found} It is left out of the model. {stating}")
+    for message in doubts.notes:
         logger.warning(message)
-    return doubts.results
+    return reasons.keys()
 
 
 def _cells(spec: DataSpec, points: int) -> list[int]:
@@ -176,7 +191,7 @@ def starter_for_particles(path: Path) -> str:
 
 def _render(template_name: str, path: Path, values: dict[str, Any]) -> str:
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["yaml"] = _inline
+    environment.filters |= {"yaml": _inline, "key": _key, "names": _names_in_a_comment}
     template = environment.from_string(
         files("eddyform.commands").joinpath(f"{template_name}.yaml.j2").read_text("utf-8")
     )
@@ -186,9 +201,41 @@ def _render(template_name: str, path: Path, values: dict[str, Any]) -> str:
 
 def _inline(value: Any) -> str:
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_inline(key)}: {_inline(item)}' for key, item in value.items())}}}"
+        return f"{{{', '.join(f'{_key(key)}: {_inline(item)}' for key, item in value.items())}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
+    if not isinstance(value, str):
+        return _scalar(value)
+    if value.lower() in ("none", "???"):
+        raise _unusable_name(value)
+    return _scalar(value.replace("${", "\\${"))
+
+
+def _key(name: Any) -> str:
+    """References are not resolved in a key, so it needs no escape for them."""
+    if name in ("if", "vars", "<<") or str(name).partition(".")[0] == "template":
+        raise _unusable_name(name)
+    return _scalar(name)
+
+
+def _scalar(value: Any) -> str:
     if isinstance(value, str) and not re.fullmatch(r"[\w./-]+", value):
-        return json.dumps(value.replace("${", "\\${"), ensure_ascii=False)
+        return _printable(json.dumps(value, ensure_ascii=False))
     return dump_yaml(value).removesuffix("...\n").strip()
+
+
+def _unusable_name(name: str) -> DataError:
+    return DataError(
+        f"the name '{name}' has a meaning of its own in a run file. Rename it, in the files or by --layout."
+    )
+
+
+def _names_in_a_comment(names: Iterable[str]) -> str:
+    return _printable(", ".join(names))
+
+
+def _printable(text: str) -> str:
+    """Spell out each character that would end a line or that YAML does not allow, as double quotes do."""
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode() for character in text
+    )

@@ -20,7 +20,6 @@ from eddyform.fields.moments import Doubles
 from eddyform.fields.types import CELLS, POINTS, Field
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.geometry.surface import is_surface, missing_dimensions
-from eddyform.quantities.force import pressure_among
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool, sound_cases
 
@@ -211,14 +210,6 @@ class SteadyStudy:
             return {}
         parameters = {key: own[known] for key, own in self._parameters.items() if np.ptp(own[known]) > 0}
         return power_law(parameters, [np.abs(values[known])])
-
-
-def pressure_forces(source: Source, spec: DataSpec) -> dict[str, Node]:
-    """For transient data, which is predicted in the volume alone: the force of the pressure beside each wall."""
-    pressure = pressure_among(spec.fields)
-    if pressure is None:
-        return {}
-    return {name: {"kind": "force", "region": name, "pressure": pressure} for name in wall_regions(source)}
 
 
 def is_wall_shear(name: str) -> bool:

@@ -5,12 +5,14 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.core.world import World
+from eddyform.datasets.splits import NO_PAST, Past
 from eddyform.datasets.statistics import MeanAndStd, cached_moments, compute_moments
 from eddyform.datasets.watch import DataWatch
 from eddyform.sources.source import Source
@@ -36,6 +38,8 @@ class DataAccess:
         stand_in: Use made-up data where the real data is absent.
         resumed: The description of the data in the checkpoint that the run goes on from.
         inherited: That of a model which the run fine-tunes, whose units the training set keeps.
+        past: What the split must respect of the weights that the run starts from.
+        purpose: The run trains on this dataset, or scores it as held out, or only watches it.
         watch: Datasets add their cases to it, so that the run can tell when their files change.
     """
 
@@ -50,6 +54,8 @@ class DataAccess:
     stand_in: bool = False
     resumed: DataSpec | None = None
     inherited: DataSpec | None = None
+    past: Past = NO_PAST
+    purpose: Literal["training", "held_out", "watched"] = "watched"
     watch: DataWatch = field(default_factory=DataWatch)
     _moments: dict[tuple[str, tuple[str, ...], bool], MeanAndStd] = field(default_factory=dict)
 

@@ -82,14 +82,14 @@ def _patch(
     if role == "boundary" and spec.velocity_fields and all(given.get(each) == 0 for each in spec.velocity_fields):
         role = "wall"
     patch = Patch(role=role, given=given, changes=changes)
-    _warn_if_contradicted(spec, source, cases[0], name, given)
+    _refuse_if_contradicted(spec, source, cases[0], name, given)
     surfaces = [_surface(shape, name) for shape in shapes]
     if (first := surfaces[0]) is None or len(first.cells) > _MOST_FACETS_KEPT or not are_alike(surfaces):
         return patch
     return with_facets(patch, first)
 
 
-def _warn_if_contradicted(
+def _refuse_if_contradicted(
     spec: DataSpec, source: Source, case: str, name: str, given: Mapping[str, str | float]
 ) -> None:
     """Holds the formulas against the boundary's own values in the last frame, where the files have those."""
@@ -108,7 +108,7 @@ def _warn_if_contradicted(
         own, inside = stored[:, region.channels.index(channel)], frame[:, source.channels.index(channel)]
         if (own - value).abs().mean() > _CONTRADICTION * float(inside.abs().max()):
             found = f"{channel} on {name} is given as {value:.4g}, and {case} has {float(own.mean()):.4g} on average"
-            logger.warning(f"{source.origin}: {found}. Correct it under boundaries, or use {FROM_FILES}")
+            raise SettingError("boundaries", f"{found} in {source.origin}. Correct it, or use {FROM_FILES}.")
 
 
 def with_facets(patch: Patch, surface: Surface) -> Patch:

@@ -60,7 +60,10 @@ def with_units_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     shared = [name for name in spec.typical_results if name in earlier.typical_results]
     alike = _with_the_same_scale(shared, spec.result_scales, earlier.result_scales)
     results = spec.typical_results | {name: earlier.typical_results[name] for name in alike}
-    return replace(_with_fields_of(spec, earlier), walls=walls, regions=regions, typical_results=results)
+    shape_law = spec.shape_law or earlier.shape_law  # few new cases may not show it
+    return replace(
+        _with_fields_of(spec, earlier), walls=walls, regions=regions, typical_results=results, shape_law=shape_law
+    )
 
 
 def _with_fields_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:

@@ -1,6 +1,5 @@
 """Training on several datasets in one run."""
 
-import logging
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,9 +12,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError, listed, suggest
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Dataset, mesh_of
+from eddyform.datasets.digests import joined
 from eddyform.geometry.mesh import Mesh
-
-logger = logging.getLogger(__name__)
 
 _ALIKE = {
     "fields": "fields",
@@ -38,11 +36,11 @@ class Mixture(Dataset):
                 others = [name for name, own in datasets.items() if own is not main]
                 raise SettingError("mixed_with", f"there is no other dataset '{key}'. {suggest(key, others)}")
             _check_alike(main.spec, datasets[key].spec, key)
-            _warn_of_leak(key, datasets, {name for name, own in datasets.items() if own is main or name in shares})
         if (rest := 1 - sum(shares.values())) < 0.01:
             raise SettingError("mixed_with", "the shares leave nothing for this dataset. Keep their sum under 0.99.")
-        self.spec, self.record = replace(main.spec, mixed_with=tuple(shares)), main.record
         self._parts = [main, *(datasets[key] for key in shares)]
+        trained_on = joined(*(part.spec.trained_on for part in self._parts))
+        self.spec, self.record = replace(main.spec, mixed_with=tuple(shares), trained_on=trained_on), main.record
         self._ends = list(accumulate(max(round(len(main) * share / rest), 1) for share in (rest, *shares.values())))
 
     def __len__(self) -> int:
@@ -60,14 +58,17 @@ class Mixture(Dataset):
         return mesh_of(self._parts[0], index) if index < self._ends[0] else None
 
 
-def _warn_of_leak(key: str, datasets: Mapping[str, Dataset], trained_on: set[str]) -> None:
-    """By name, because a coarser copy of a held-out case gives it away too."""
-    own = set(datasets[key].record.get("cases", ()))
-    for name in (name for name in datasets if name not in trained_on):
-        if both := [case for case in datasets[name].record.get("cases", ()) if case in own]:
-            doubt = f"'{key}' is mixed into training, and it and '{name}' both have {listed(both)}"
-            logger.warning(f"{doubt}. If those are the same flows, leave them out, or the scores say little")
-            return
+def refuse_leaks(mixed: Mapping[str, Dataset], held_out: Mapping[str, Dataset]) -> None:
+    """Cases are compared by name, because a coarser copy of a held-out case gives it away too."""
+    for mixed_key, trained in mixed.items():
+        names = set(trained.record.get("cases", ()))
+        for key, scored in held_out.items():
+            if both := [case for case in scored.record.get("cases", ()) if case in names]:
+                raise SettingError(
+                    "mixed_with",
+                    f"'{mixed_key}' is mixed into training, and it and '{key}' both have {listed(both)}. If those are "
+                    f"the same flows, name only the others under cases of '{mixed_key}'. If not, rename them.",
+                )
 
 
 def _check_alike(main: DataSpec, other: DataSpec, key: str) -> None:

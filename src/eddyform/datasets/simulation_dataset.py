@@ -1,6 +1,7 @@
 """``simulation_dataset``: anyone's simulations, with every unit and size taken from the training cases."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,10 +23,11 @@ from eddyform.core.schema import (
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.boundary_fitting import GivenValues
-from eddyform.datasets.conforming import conform, in_units_of, warn_of_another_step, with_names_of
+from eddyform.datasets.conforming import conform, in_units_of, with_names_of
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
 from eddyform.datasets.declaring import Declared, check_scales, with_sensitivities
-from eddyform.datasets.fitting import choose_radius, fit_region, grid_for
+from eddyform.datasets.digests import case_digests, dataset_digest, joined
+from eddyform.datasets.fitting import choose_radius, fit_region, grid_for, grids_of_samples
 from eddyform.datasets.inheriting import in_place_of, with_units_of
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import (
@@ -34,10 +36,18 @@ from eddyform.datasets.sampling import (
     only_trajectories_start_late,
     trajectories_have_no_queries,
 )
-from eddyform.datasets.splits import SplitSizes
+from eddyform.datasets.shape_parameters import with_shape_law
+from eddyform.datasets.splits import Splits, SplitSizes
 from eddyform.datasets.staging import staged
 from eddyform.datasets.steady_cases import SteadyCases
-from eddyform.datasets.training_cases import fit_for_run, splits_of_run, warn_of_doubts
+from eddyform.datasets.training_cases import (
+    all_usable_cases,
+    check_training_cases,
+    fit_for_run,
+    names_parameters,
+    splits_of_run,
+    unseen_cases,
+)
 from eddyform.datasets.windows import Windows
 from eddyform.fields.formula import Formula
 from eddyform.geometry.mesh import Mesh
@@ -47,7 +57,7 @@ from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, sound_cases
+from eddyform.sources.survey import CaseSummary, sound_cases, survey
 
 logger = logging.getLogger(__name__)
 
@@ -80,9 +90,9 @@ class SimulationDataset(Dataset):
 
     ``split_sizes`` is [train, valid, test] as counts or fractions of the cases, in their order or, with
     ``split_seed``, shuffled. Without it the split is the files' own, or else 80/10/10 %. ``cases`` names this
-    dataset's instead. ``hold_out: interior`` keeps the cases at the edges of the parameters' range for training.
-    Statistics, the scale of the positions and the default radius come from the run's training
-    cases, also for a dataset at another path.
+    dataset's instead. ``hold_out: interior`` stands for ``split_seed: 0``. Cases that have trained the model, and
+    their copies, are never held out. Statistics, the scale of the positions and the default radius come from the run's
+    training cases, also for a dataset at another path.
 
     ``geometry`` shows each point the nearest wall: of steady data among ``walls``, and of data in time among
     ``boundaries``, which also has the values that are given on each. ``scales`` divides a field by a formula of the
@@ -136,46 +146,48 @@ class SimulationDataset(Dataset):
     ) -> None:
         self._windows: Dataset
         if holds_particles(path):
-            unused = (
-                layout,
-                fields,
-                input_fields,
-                regions,
-                geometry or None,
-                scales,
-                quantities,
-                split_sizes,
-                split_seed,
-                cases,
-                max_cases,
-                max_frames,
-                start_frame or None,
-            )
-            if any(value is not None for value in (*unused, num_input_points, num_query_points, grid_resolution)):
-                raise SettingError("path", f"{_PARTICLES} For more choices, use kind: particle_dataset.")
+            not_for_particles = {
+                "layout": layout,
+                "fields": fields,
+                "input_fields": input_fields,
+                "regions": regions,
+                "geometry": geometry or None,
+                "scales": scales,
+                "quantities": quantities,
+                "split_sizes": split_sizes,
+                "split_seed": split_seed,
+                "hold_out": None if hold_out == "any" else hold_out,
+                "cases": cases,
+                "max_cases": max_cases,
+                "max_frames": max_frames,
+                "start_frame": start_frame or None,
+                "num_input_points": num_input_points,
+                "num_query_points": num_query_points,
+                "queries_are_inputs": queries_are_inputs or None,
+                "grid_resolution": grid_resolution,
+            }
+            for key, value in not_for_particles.items():
+                if value is not None:
+                    raise SettingError(key, f"{path} {_PARTICLES} Remove this, or use kind: particle_dataset.")
             self._windows = _particles(
                 access, reference, staged(path, access, _particle_files), split, input_frames, seed
             )
             self.spec = self._windows.spec
             return
-        source = open_source(staged(path, access, partial(_case_files, layout)), layout)
-        if cases is None:
-            splits = splits_of_run(access, source, reference, split_sizes, split_seed, interior=hold_out == "interior")
-        elif unknown := sorted(set(cases) - set(source.cases)):
-            raise SettingError(
-                "cases", f"{source.origin} has no case '{unknown[0]}'. {suggest(unknown[0], source.cases)}"
-            )
-        else:
-            splits = {split: cases}
-        if not splits.get(split):
-            remedy = "One case cannot be split" if len(source.cases) == 1 else "Choose another, or set split_sizes"
-            raise SettingError("split", f"{source.origin} has no case for '{split}'. {remedy}.")
+        source = files = open_source(staged(path, access, partial(_case_files, layout)), layout)
+        if split_seed is None and hold_out == "interior":
+            split_seed = 0
+        splits = _splits(access, source, reference, split, split_sizes, split_seed, cases)
+        limit = _SMOKE_TEST_CASES if access.smoke_test else None
+        chosen = splits[split][:max_cases][:limit]
         if reference is not None:
             source = in_units_of(conform(source, reference, fields, input_fields), reference)
-        limit = _SMOKE_TEST_CASES if access.smoke_test else None
-        own = _sound(access, source, splits[split][:max_cases][:limit])
-        access.watch.add(source.origin, [case.name for case in own], source.fingerprint)
+            if access.purpose == "held_out":
+                chosen = unseen_cases(access, files, chosen, reference)
+        own = _sound(access, source, chosen)
+        access.watch.add(source.origin, chosen, source.fingerprint)
         most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
+        doubtful: dict[str, str] = {}
         if reference is None:
             training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
             spec = fit_for_run(source, training, fields, input_fields, access.resumed)
@@ -186,13 +198,16 @@ class SimulationDataset(Dataset):
                 geometry=geometry, walls=walls, boundaries=boundaries, scales=scales or {}, quantities=quantities or {}
             )
             spec = declared.added_to(spec, with_names_of(source, spec), training, access)
+            spec = access.world.on_main(partial(with_shape_law, spec, with_names_of(source, spec), training))
             spec = with_units_of(spec, access.inherited) if access.inherited else spec
             if not access.smoke_test and access.resumed is None:
-                access.world.on_main(partial(warn_of_doubts, access, source, splits, spec))
+                check = partial(check_training_cases, access, source, splits, spec, is_random=split_seed is not None)
+                suspects = access.world.on_main(check)
+                doubtful = {} if names_parameters(path, layout) else suspects
             source = with_names_of(source, spec)
         else:
             spec = reference
-            _check_against(spec, source, own[0])
+            _check_against(spec, source, own)
         for region in (spec, *spec.regions.values()):
             check_scales(region.scales, source.origin, own)
         for name, region in spec.regions.items():
@@ -238,7 +253,19 @@ class SimulationDataset(Dataset):
             if demand.mesh_edges:
                 mesh = source.mesh(own[0].name)
                 spec = replace(spec, edges_join="cells" if mesh and mesh.on_cells else "points")
-        self.record = {"cases": list(steps), "layout": how_read(path, layout)}
+        if grid_resolution is None:
+            self.sample_grids = grids_of_samples(spec, own, steps, in_order=num_input_points is None)
+        # Digests are of the numbers in the files, before any conversion of units.
+        as_stored = own if source is files else access.world.on_main(lambda: survey(files, chosen, access.cache))
+        if reference is None or access.purpose == "training":
+            spec = _with_training_cases(access, spec, files, as_stored)
+        self.record: dict[str, Any] = {
+            "cases": list(steps),
+            "layout": how_read(path, layout),
+            "digest": dataset_digest(files, as_stored, spec),
+        }
+        if doubtful:
+            self.record["doubtful_parameters"] = doubtful
         if not (steady and (spec.walls or spec.quantities or spec.scales)):
             self._windows = Windows(KeptFrames(source), steps, spec, sampling, demand, start_frame=start_frame)
             self.spec = spec
@@ -254,6 +281,44 @@ class SimulationDataset(Dataset):
 
     def mesh(self, index: int) -> Mesh | None:
         return self._windows.mesh(index)
+
+
+def _splits(
+    access: DataAccess,
+    source: Source,
+    reference: DataSpec | None,
+    split: str,
+    sizes: SplitSizes | None,
+    seed: int | None,
+    cases: Sequence[str] | None,
+) -> Splits:
+    """Return the cases of ``split``, and those of the other splits if the statistics may come from there."""
+    splits: Splits = {}
+    if cases is not None:
+        if unknown := sorted(set(cases) - set(source.cases)):
+            hint = suggest(unknown[0], source.cases)
+            raise SettingError("cases", f"{source.origin} has no case '{unknown[0]}'. {hint}")
+        splits[split] = cases
+    elif split != "all" or reference is None:
+        splits = splits_of_run(access, source, reference, sizes, seed)
+    if split == "all" and cases is None:
+        splits[split] = all_usable_cases(access, source)
+    if splits.get(split):
+        return splits
+    if len(source.cases) == 1:
+        raise SettingError("split", f"{source.origin} has no case for '{split}'. One case cannot be split.")
+    raise SettingError(
+        "split",
+        f"{source.origin} has no case for '{split}'. Choose another, or set split_sizes. Cases that have trained the "
+        "model, and their copies, are never held out.",
+    )
+
+
+def _with_training_cases(access: DataAccess, spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:
+    """Add the digests of the ``cases`` to those of the weights that the run starts from."""
+    if access.resumed is not None and not access.resumed.trained_on:
+        return replace(spec, trained_on=())  # a list of only the later cases would pass for a whole one
+    return replace(spec, trained_on=joined(access.past.trained_on, [case_digests(source, cases, spec)]))
 
 
 def _region_of(source: Source, name: str) -> Source:
@@ -310,13 +375,18 @@ def _sound(access: DataAccess, source: Source, cases: Sequence[str]) -> list[Cas
     return access.world.on_main(lambda: sound_cases(source, cases, access.cache))
 
 
-def _check_against(spec: DataSpec, source: Source, case: CaseSummary) -> None:
+def _check_against(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> None:
+    case = cases[0]
     if len(case.lower) != spec.ndim:
         raise SettingError("path", f"{source.origin} is in {len(case.lower)}D, and the training data in {spec.ndim}D.")
     if (case.frames == 1) != (spec.history == 0):
         raise SettingError("path", f"of {source.origin} and the training data, one is steady and the other is not.")
     if missing := [name for name in spec.parameters if name not in case.parameters]:
         raise SettingError("path", f"{source.origin} lacks the parameter '{missing[0]}'. Add a parameters.json.")
-    for name in (name for name in spec.parameters if name in case.schedules and name not in spec.changing_parameters):
-        logger.warning(f"{source.origin}: {name} changes in time, but never did in training. Its first value is used")
-    warn_of_another_step(spec, source.origin, case.time_step)
+    changing = {name for case in cases for name in case.schedules if name in spec.parameters}
+    if unexpected := sorted(changing - set(spec.changing_parameters)):
+        problem = f"in {source.origin}, {unexpected[0]} changes in time, but it did in no training case"
+        raise SettingError("path", f"{problem}. Leave out the cases in which it changes, or train on some of them.")
+    if spec.time_step and case.time_step and not math.isclose(spec.time_step, case.time_step, rel_tol=0.01):
+        problem = f"{source.origin} has a frame every {case.time_step:g}, but the model's step is {spec.time_step:g}"
+        raise SettingError("layout", f"{problem}. To resample it, set time_step: {spec.time_step:g} in the layout.")

@@ -2,20 +2,42 @@
 
 import logging
 import random
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from eddyform.core.errors import SettingError
+from eddyform.batch.spec import CaseDigests
+from eddyform.core.errors import SettingError, listed
 from eddyform.core.schema import NonNegativeFloat
-from eddyform.datasets.interior import spare_first
+from eddyform.datasets.checks.repeats import with_their_copies
+from eddyform.datasets.digests import cases_among
 from eddyform.sources.cases import ManifestSplits
+from eddyform.sources.divergence import diverged_cases
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, survey
 
 logger = logging.getLogger(__name__)
 
 SplitSizes = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
+Splits = dict[str, Sequence[str]]
+
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Past:
+    """What a split must respect of the weights that a run starts from.
+
+    Attributes:
+        trained_on: The cases that have trained them, which are never held out.
+        splits: The split of each case in the run that this one continues.
+    """
+
+    trained_on: Sequence[CaseDigests] = ()
+    splits: Mapping[str, str] = field(default_factory=dict)
+
+
+NO_PAST = Past()
 
 
 def split_cases(
@@ -23,77 +45,157 @@ def split_cases(
     sizes: SplitSizes | None,
     seed: int | None,
     *,
-    interior: bool = False,
+    past: Past = NO_PAST,
+    reads_cases: bool = True,
     cache: Path | None = None,
     notify: bool = True,
-) -> dict[str, Sequence[str]]:
-    """By ``train``, ``valid`` and ``test``.
+) -> Splits:
+    """Return the cases of ``train``, ``valid`` and ``test``.
+
+    Neither a case that has diverged nor a copy of a training case is held out.
 
     Args:
-        interior: Holds out cases that are not needed to span the range of the parameters, and keeps duplicates
-            together. That takes a survey of all cases, which the folder ``cache`` may hold already.
+        reads_cases: Finding those takes a survey, which the folder ``cache`` may hold already.
         notify: Says what is left out or missing.
     """
-    splits: dict[str, Sequence[str]]
-    asks_for_a_draw = seed is not None or interior
-    if sizes is None and source.splits and not asks_for_a_draw:
-        splits = dict(source.splits)
-    elif sizes is None and source.splits and not isinstance(source.splits, ManifestSplits):
-        key = "hold_out" if seed is None else "split_seed"
-        raise SettingError(key, f"{source.origin} has splits of its own. Remove this, or set split_sizes.")
+    stated = _stated_splits(source, sizes, seed, past, notify=notify)
+    if stated is None:
+        names = _candidates(source, sizes, seed, past)
     else:
-        if notify and sizes is None and source.splits:
-            remedy = "To use them, remove split_seed and hold_out"
-            logger.warning(f"{source.origin}: passing over the splits that its manifest lists. {remedy}")
-        cases = list(source.cases)
-        if asks_for_a_draw:
-            random.Random(seed or 0).shuffle(cases)
-        train, valid, test = _counts(sizes, source)
-        if interior:
-            splits = _split_inside(source, survey(source, cases, cache), (train, valid, test), sizes is None)
-        else:
-            splits = {"train": cases[:train], "valid": cases[train:][:valid], "test": cases[train + valid :][:test]}
+        names = list(dict.fromkeys(name for cases in stated.values() for name in cases))
+    summaries = survey(source, names, cache) if reads_cases else []
+    diverged = {name: message for name, message in diverged_cases(source, summaries).items() if name not in past.splits}
+    for message in diverged.values():
+        logger.warning(message)
+    usable = [name for name in names if name not in diverged]
+    summaries = [case for case in summaries if case.name not in diverged and not case.problems]
+    copies = with_their_copies(summaries)
+    seen = cases_among(source, summaries, past.trained_on)
+
+    if stated is None:
+        counts = _counts(sizes, source, len(source.cases) - len(diverged))
+        splits = _draw(usable, counts, past.splits, seen, copies)
+        if lacking := _with_unseen_categories(source, summaries, splits["train"]):
+            splits = _draw(usable, counts, {**dict.fromkeys(lacking, "train"), **past.splits}, seen, copies)
+    else:
+        splits = {split: [name for name in cases if name not in diverged] for split, cases in stated.items()}
     if notify and len(source.cases) == 1:
         logger.warning(
             f"{source.origin} has one case, so it is for training only, and no score says how far it carries"
         )
-    if notify and (unused := len(source.cases) - sum(map(len, splits.values()))):
+    if notify and (unused := len(source.cases) - len(diverged) - sum(map(len, splits.values()))):
         logger.warning(f"{unused} of the {len(source.cases)} cases in {source.origin} are in no split")
+
+    trained = {copy for name in (*splits.get("train", ()), *seen) for copy in copies.get(name, [name])}
+    for split in splits.keys() - {"train"}:
+        splits[split] = without_trained(source, splits[split], trained)
     return splits
 
 
-def _split_inside(
-    source: Source, shuffled: Sequence[CaseSummary], counts: tuple[int, int, int], may_hold_out_fewer: bool
-) -> dict[str, Sequence[str]]:
-    """The test set chooses first. Where too few cases can be spared, an edge is held out only if it must be."""
-    categories = [source.channels.index(each.channels[0]) for each in source.fields if each.type == "category"]
-    # From the end, so that cases without parameters are split as by the shuffle alone.
-    spare, needed = spare_first(shuffled[::-1], categories)
-    left = deque([*spare, *needed])
-    members: dict[str, set[str]] = {"train": set(), "valid": set(), "test": set()}
-    for split, count in (("test", counts[2]), ("valid", counts[1])):
-        while len(members[split]) < count and len(left) > min(counts[0], 1):
-            if may_hold_out_fewer and members["test"] and len(left) <= len(needed):
-                break
-            members[split].update(case.name for case in left.popleft())
-    room = sum(counts) - len(members["valid"]) - len(members["test"])
-    while left and len(members["train"]) < max(room, min(counts[0], 1)):
-        members["train"].update(case.name for case in left.pop())
-    return {split: [case.name for case in shuffled if case.name in own] for split, own in members.items()}
+def without_trained(source: Source, cases: Sequence[str], trained: set[str]) -> list[str]:
+    """Return the ``cases`` that can be scored, and say which cannot."""
+    if left_out := [name for name in cases if name in trained]:
+        reason = "the model is trained on the same data"
+        logger.warning(f"{source.origin}: not scoring {listed(left_out, 4)}, because {reason}")
+    return [name for name in cases if name not in trained]
 
 
-def _counts(sizes: SplitSizes | None, source: Source) -> tuple[int, int, int]:
-    count = len(source.cases)
+def _stated_splits(
+    source: Source, sizes: SplitSizes | None, seed: int | None, past: Past, *, notify: bool
+) -> Splits | None:
+    """Return the files' own splits, if they are the ones to use."""
+    if sizes is not None or not source.splits:
+        return None
+    stated: Splits = dict(source.splits)
+    members = {split: set(cases) for split, cases in stated.items()}
+    present = set(source.cases)
+    if any(name in present and name not in members.get(split, ()) for name, split in past.splits.items()):
+        return None  # the run began before the files stated these
+    if seed is None:
+        return stated
+    if not isinstance(source.splits, ManifestSplits):
+        raise SettingError("split_seed", f"{source.origin} has splits of its own. Remove this, or set split_sizes.")
+    if notify:
+        remedy = "To use them, remove split_seed and hold_out"
+        logger.warning(f"{source.origin}: passing over the splits that its manifest lists. {remedy}")
+    return None
+
+
+def _candidates(source: Source, sizes: SplitSizes | None, seed: int | None, past: Past) -> list[str]:
+    """Return the cases that may get into a split, in the order of the draw. The others need not be read."""
+    names = list(source.cases)
+    if seed is not None:
+        random.Random(seed).shuffle(names)
+    wanted = sum(_counts(sizes, source, len(names)).values())
+    if past.trained_on and not past.splits:
+        return names
+    return [name for place, name in enumerate(names) if place < wanted or name in past.splits]
+
+
+def _draw(
+    names: Sequence[str],
+    counts: Mapping[str, int],
+    fixed: Mapping[str, str],
+    seen: set[str],
+    copies: Mapping[str, Sequence[str]],
+) -> Splits:
+    """Fill the test and the valid set from the end of ``names``, and train on the rest.
+
+    A case that is ``fixed`` to a split gets into no other, and one that the weights have ``seen`` is not drawn.
+    Copies of a case go with it.
+    """
+    members = {split: [name for name in names if fixed.get(name) == split] for split in SPLITS}
+    taken = {copy for name in (*fixed, *seen) for copy in copies.get(name, [name])}
+    free = []
+    for name in names:
+        if name not in taken:
+            free.append(copies.get(name, [name]))
+            taken.update(free[-1])
+
+    wanted = {split: counts[split] for split in ("test", "valid")}
+    open_places = sum(max(count - len(members[split]), 0) for split, count in wanted.items())
+    if 1 < (free_cases := sum(map(len, free))) < open_places:
+        # Few cases are new to the weights, and training must get its share of those.
+        wanted = {split: max(count * free_cases // (2 * open_places), 1) for split, count in wanted.items() if count}
+    kept_for_training = int(counts["train"] > 0 and not members["train"] and not seen)
+    for split, count in wanted.items():
+        while len(members[split]) < count and len(free) > kept_for_training:
+            members[split] += free.pop()
+
+    held_out = {*members["valid"], *members["test"]}
+    training = dict.fromkeys([*members["train"], *names])
+    members["train"] = [name for name in training if name not in held_out][: sum(counts.values()) - len(held_out)]
+    places = {name: place for place, name in enumerate(names)}
+    return {split: sorted(cases, key=places.__getitem__) for split, cases in members.items()}
+
+
+def _with_unseen_categories(source: Source, summaries: Sequence[CaseSummary], training: Sequence[str]) -> list[str]:
+    """Return a case for each category whose highest value no training case has. A model could not read it."""
+    trained_on = set(training)
+    lacking = []
+    for category in source.fields:
+        if category.type == "category" and summaries and training:
+            column = source.channels.index(category.channels[0])
+            highest = max(case.maximum[column] for case in summaries)
+            holders = [case.name for case in summaries if case.maximum[column] == highest]
+            if trained_on.isdisjoint(holders):
+                lacking.append(holders[0])
+    return lacking
+
+
+def _counts(sizes: SplitSizes | None, source: Source, count: int) -> dict[str, int]:
+    """Return the size of each split, where ``count`` of the source's cases can be used."""
     if sizes is None:
         tenth = max(count // 10, 1)
         valid = tenth if count > 2 else 0
         test = tenth if count > 1 else 0
-        return count - valid - test, valid, test
-    if all(float(size).is_integer() for size in sizes) and sum(sizes) > 1:
-        if sum(sizes) > count:
-            raise SettingError("split_sizes", f"asks for {sum(sizes):g} cases, but {source.origin} has {count}.")
-        return int(sizes[0]), int(sizes[1]), int(sizes[2])
-    if abs(sum(sizes) - 1) > 1e-6:
+    elif all(float(size).is_integer() for size in sizes) and sum(sizes) > 1:
+        if sum(sizes) > len(source.cases):
+            problem = f"asks for {sum(sizes):g} cases, but {source.origin} has {len(source.cases)}."
+            raise SettingError("split_sizes", problem)
+        return dict(zip(SPLITS, map(int, sizes), strict=True))
+    elif abs(sum(sizes) - 1) > 1e-6:
         raise SettingError("split_sizes", "must be three numbers of cases, or three fractions that add up to 1.")
-    valid, test = (max(round(count * share), 1) if share > 0 else 0 for share in sizes[1:])
-    return max(count - valid - test, 0), valid, test
+    else:
+        valid, test = (max(round(count * share), 1) if share > 0 else 0 for share in sizes[1:])
+    return {"train": max(count - valid - test, 0), "valid": valid, "test": test}

@@ -4,40 +4,72 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import listed
+from eddyform.core.errors import DataError, SettingError, listed
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.conforming import with_names_of
+from eddyform.datasets.digests import cases_among
 from eddyform.datasets.fitting import fit_spec
-from eddyform.datasets.splits import SplitSizes, split_cases
+from eddyform.datasets.splits import Splits, SplitSizes, split_cases, without_trained
 from eddyform.sources.cases import ManifestSplits
+from eddyform.sources.divergence import diverged_cases
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import how_read
 from eddyform.sources.source import Source, SourceView
 from eddyform.sources.survey import CaseSummary, survey
 
 logger = logging.getLogger(__name__)
 
-Splits = Mapping[str, Sequence[str]]
-
 
 def splits_of_run(
-    access: DataAccess,
-    source: Source,
-    reference: DataSpec | None,
-    sizes: SplitSizes | None,
-    seed: int | None,
-    *,
-    interior: bool,
+    access: DataAccess, source: Source, reference: DataSpec | None, sizes: SplitSizes | None, seed: int | None
 ) -> Splits:
-    """The cases of each split, and ``all``. ``reference`` is the training set's description, if this is another."""
+    """Return the cases of each split. ``reference`` is the training set's description, if this is another."""
     earlier = reference or access.resumed
     if earlier and not earlier.heeds_manifests and isinstance(source.splits, ManifestSplits):
         source = SourceView(source)  # or cases that the weights were trained on would be held out
         source.splits = None
-    draw = partial(split_cases, source, sizes, seed, interior=interior, cache=access.cache, notify=reference is None)
-    # Finding the interior takes a survey, which is left to one rank.
-    return {**(access.world.on_main(draw) if interior else draw()), "all": source.cases}
+    draw = partial(
+        split_cases,
+        past=access.past,
+        reads_cases=not access.smoke_test,
+        cache=access.cache,
+        notify=reference is None,
+    )
+    return access.world.on_main(lambda: draw(source, sizes, seed))
+
+
+def all_usable_cases(access: DataAccess, source: Source) -> list[str]:
+    """Return the cases that have not diverged. A run from before those were left out goes on with them."""
+    if access.smoke_test or (access.resumed is not None and not access.resumed.trained_on):
+        return list(source.cases)
+    diverged = access.world.on_main(lambda: diverged_cases(source, survey(source, source.cases, access.cache)))
+    for message in diverged.values():
+        logger.warning(message)
+    return [name for name in source.cases if name not in diverged]
+
+
+def unseen_cases(access: DataAccess, source: Source, cases: Sequence[str], reference: DataSpec) -> list[str]:
+    """Return the ``cases`` that the weights are not trained on, under any name."""
+    if access.smoke_test or not reference.trained_on:
+        return list(cases)
+    seen = access.world.on_main(lambda: cases_among(source, survey(source, cases, access.cache), reference.trained_on))
+    if len(seen) == len(set(cases)):
+        problem = f"the model is trained on the same data as in {listed(cases, 4)} of {source.origin}"
+        raise SettingError("split", f"{problem}. Give other cases, or choose the split train to score these anyway.")
+    return without_trained(source, cases, seen)
+
+
+def is_held_out(node: Mapping[str, Any], training: Mapping[str, Any]) -> bool:
+    """Say whether a dataset's ``node`` asks for scores on new cases, and not plainly for those of ``training``."""
+    if node.get("split") == "train":
+        return False
+    includes_training = node.get("split") in (None, "all") and node.get("cases") is None
+    return not (includes_training and node.get("path") == training.get("path"))
 
 
 def fit_for_run(
@@ -68,12 +100,24 @@ def fit_for_run(
     return replace(spec, heeds_manifests=resumed.heeds_manifests)
 
 
-def warn_of_doubts(access: DataAccess, source: Source, splits: Splits, spec: DataSpec) -> None:
-    """Of whatever makes the scores of these splits doubtful. The held-out datasets find their survey in the cache."""
-    cases = [case for name in ("train", "valid", "test") for case in splits.get(name, ())]
+def check_training_cases(
+    access: DataAccess, source: Source, splits: Splits, spec: DataSpec, *, is_random: bool
+) -> dict[str, str]:
+    """Refuse cases that were not solved again, and log what a run file may mean, as when it tests extrapolation.
+
+    Returns the parameters that may give a result away, each with its reason.
+    """
+    cases = list(dict.fromkeys(case for names in splits.values() for case in names))
     regions = {name: survey(source.regions[name], cases, access.cache) for name in spec.regions}
-    doubts = check_study(source, survey(source, cases, access.cache), splits, spec, regions)
-    for message in doubts.leaks:
-        logger.warning(message)
-    for message in doubts.warnings:  # a run file may mean these, as when it tests extrapolation
+    doubts = check_study(source, survey(source, cases, access.cache), {} if is_random else splits, spec, regions)
+    if doubts.problems:
+        raise DataError(doubts.problems[0])
+    for message in doubts.notes:
         logger.info(f"note: {message}")
+    return {name: reason for name, reason in doubts.reasons().items() if name not in doubts.needless()}
+
+
+def names_parameters(path: Path, layout: Layout | None) -> bool:
+    """Say whether a layout, or that from which a pack was made, states which numbers are set before solving."""
+    stated = (how_read(path, layout) or {}).get("parameters")
+    return stated is not None or (layout is not None and layout.parameters is not None)

@@ -15,5 +15,8 @@ def coverage_sentences(found: Mapping[str, Any]) -> list[str]:
         )
     else:
         first = f"This is how often the {level} intervals hold on {count} other cases."
+    if weights := found.get("weights"):
+        name = " ".join(filter(None, (weights["checkpoint"], weights["average"])))
+        first += f" They are for the weights '{name}' of update {weights['update']}."
     novel = f"Beyond the trusted novelty: {listed(found['novel'])}." if found["novel"] else "None is too novel."
     return [first, f"A field's interval holds in a case if it covers {level} of the values. {novel}"]

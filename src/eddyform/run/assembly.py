@@ -4,11 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
 
 from torch import nn
 
 from eddyform.batch.needs import needs_of, stated_needs
-from eddyform.batch.spec import DataSpec
+from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.config import shrink
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
@@ -16,12 +17,14 @@ from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.access import CACHE, DataAccess
-from eddyform.datasets.checks.disguised_results import clear_results
 from eddyform.datasets.dataset import NO_DEMAND, Dataset
+from eddyform.datasets.digests import joined
 from eddyform.datasets.kd_adapter import KdAdapter
-from eddyform.datasets.mixture import Mixture
+from eddyform.datasets.mixture import Mixture, refuse_leaks
 from eddyform.datasets.pipeline import DatasetSettings, Pipeline
+from eddyform.datasets.splits import SPLITS, Past
 from eddyform.datasets.thinned_cases import ThinnedCases
+from eddyform.datasets.training_cases import is_held_out
 from eddyform.datasets.watch import DataWatch
 from eddyform.engine.acceleration import checkpoint_part, compile_part
 from eddyform.engine.initializers import PreviousRun
@@ -35,12 +38,13 @@ from eddyform.run.fine_tuning import FineTune, inherited_spec
 from eddyform.run.units import TrainingSet, stored_spec, takes_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
-from eddyform.sources.result_names import NAMED_LIKE_A_RESULT
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import SteadyBaselines, whole_cases
 from eddyform.upt.translation import supernodes_of
 
 logger = logging.getLogger(__name__)
+
+_WHAT_SPLITS = ("path", "cases", "split_sizes", "split_seed", "hold_out")
 
 
 def build_datasets(
@@ -51,8 +55,15 @@ def build_datasets(
     *,
     scores_by_index: bool,
     resumed: DataSpec | None = None,
+    trained_on: Sequence[CaseDigests] = (),
+    earlier_records: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, Dataset]:
-    """The training set comes first. Datasets that take their units from data use ``reference``'s, or else its."""
+    """The training set comes first. Datasets that take their units from data use ``reference``'s, or else its.
+
+    Args:
+        trained_on: The cases that have trained the weights which the run starts from.
+        earlier_records: Those of the datasets in the run that this one continues.
+    """
     static, flags = run.static, run.flags
     access = DataAccess(
         cache=run.output_path / CACHE,
@@ -81,12 +92,21 @@ def build_datasets(
     # An evaluation, which comes with a reference, may have left out the training set and those mixed with it.
     train_key, is_training = next(iter(recipes)), reference is None
     shares = (recipes[train_key].common_setting("mixed_with") if is_training else None) or {}
-    for key in recipes:
+    trained = [train_key, *shares] if is_training else []
+    held_out = held_out_keys(run, is_training=is_training)
+    # What is trained on is built first, so that the other datasets can leave out its cases.
+    for key in sorted(recipes, key=lambda key: key not in trained):
+        purpose: Literal["training", "held_out", "watched"] = "watched"
+        if key in trained:
+            purpose = "training"
+        elif key in held_out:
+            purpose = "held_out"
+        past = Past(trained_on=trained_on, splits=_earlier_splits(recipes, key, earlier_records or {}))
         settings: DatasetSettings = recipes[key].build_common()
         unrolls = reference is None or key == "train" or key in shares
         asked = demand if unrolls else replace(demand, lookahead=1, from_start=0.0)
         provided = {
-            "access": access,
+            "access": replace(access, purpose=purpose, past=past),
             "reference": reference or _borrowed_units(recipes[key], settings),
             "supernodes": supernodes_of(recipes[key]),
             "demand": asked,
@@ -116,13 +136,40 @@ def build_datasets(
         except SettingError as error:
             raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error
         reference = reference or dataset.spec
+        if key in trained:
+            reference = replace(reference, trained_on=joined(reference.trained_on, dataset.spec.trained_on))
+    datasets = {key: datasets[key] for key in recipes}
     _compare(specs | {key: dataset.spec for key, dataset in datasets.items()})
     if shares:
         try:
             datasets[train_key] = Mixture(datasets[train_key], datasets, shares)
+            if resumed is None:
+                refuse_leaks({key: datasets[key] for key in shares}, {key: datasets[key] for key in held_out})
         except SettingError as error:
             raise ConfigError([Problem(recipes[train_key].path_of(error.key), error.message)]) from error
     return datasets
+
+
+def held_out_keys(run: CheckedRun, *, is_training: bool) -> list[str]:
+    """Return the datasets whose scores are to say how the model does on new cases."""
+    recipes = run.preparing.datasets
+    if not is_training:
+        return [key for key, recipe in recipes.items() if key != "train" and recipe.written.get("split") != "train"]
+    (_, train), *others = recipes.items()
+    mixed = train.common_setting("mixed_with") or {}
+    return [key for key, recipe in others if key not in mixed and is_held_out(recipe.written, train.written)]
+
+
+def _earlier_splits(
+    recipes: Mapping[str, Recipe], key: str, records: Mapping[str, Mapping[str, Any]]
+) -> dict[str, str]:
+    """Return the split that each case had according to the ``records``, for the folder of the dataset ``key``."""
+    splits: dict[str, str] = {}
+    for other, recipe in recipes.items():
+        is_split_alike = all(recipe.setting(name) == recipes[key].setting(name) for name in _WHAT_SPLITS)
+        if is_split_alike and recipe.setting("split") in SPLITS:
+            splits = dict.fromkeys(records.get(other, {}).get("cases", ()), recipe.setting("split")) | splits
+    return splits
 
 
 def _borrowed_units(recipe: Recipe, settings: DatasetSettings) -> DataSpec | None:
@@ -174,10 +221,16 @@ def _compare(specs: Mapping[str, DataSpec]) -> None:
         raise ConfigError(problems)
 
 
-def warn_of_results_as_inputs(model: nn.Module, spec: DataSpec) -> None:
+def refuse_results_as_inputs(model: nn.Module, key: str, training: Dataset) -> None:
+    """A model that reads a result scores well, and is of no use for a case that has not been solved."""
     read = stated_needs(model).parameters
-    for name in clear_results(list(spec.parameters if read is None else read)):
-        logger.warning(f"the model reads the parameter {name}, which {NAMED_LIKE_A_RESULT}. Move it to a results.csv")
+    for name, reason in training.record.get("doubtful_parameters", {}).items():
+        if read is None or name in read:
+            message = (
+                f"the model reads the parameter {name}, which {reason}. If it is a result, move it to results.csv. If "
+                "it is set beforehand, name it with the other parameters under layout.parameters."
+            )
+            raise ConfigError([Problem(("datasets", key), message)])
 
 
 def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:

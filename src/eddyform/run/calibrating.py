@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.batch.needs import stated_needs
+from eddyform.batch.spec import DataSpec
+from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import CheckpointError, DataError, UserError, listed
+from eddyform.datasets.digests import cases_among
 from eddyform.inference.cases import InputCases
 from eddyform.inference.frames import ENDINGS, NOVELTY, predicted_fields
+from eddyform.inference.inputs import fitting_layout
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.trust.fitting import coverage, fit_intervals, mean_errors
 from eddyform.inference.trust.intervals import fewest_cases
@@ -20,9 +24,12 @@ from eddyform.inference.trust.novelty import TRUSTED_NOVELTY, KnownCases
 from eddyform.quantities.force import main_columns
 from eddyform.report.page import write_report
 from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
-from eddyform.run.recorded_cases import recorded_cases
+from eddyform.run.recorded_cases import RecordedCases, cache_of, recorded_cases
 from eddyform.run.trained_run import CALIBRATION, TrainedRun
 from eddyform.sources.layout import Layout
+from eddyform.sources.opening import open_source
+from eddyform.sources.survey import survey
+from eddyform.store.checkpoints import BEST
 from eddyform.store.export_file import Calibration, Export, peers_in, write_calibration
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.members import has_members
@@ -31,6 +38,14 @@ logger = logging.getLogger(__name__)
 
 COVERAGE_VERSION = 1
 _MEMBERS, _MOST_PANELS = 8, 12
+
+
+@dataclass(frozen=True)
+class _Unusable:
+    """Held-out cases on which a model does better than on new ones, so that its intervals would be too narrow."""
+
+    cases: RecordedCases
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +67,13 @@ class Calibrating:
         if not 0.5 <= self.level < 1:
             raise UserError(f"the level is a share from 0.5 to under 1, not {self.level:g}. For 90%, write 0.9.")
         runs = [TrainedRun(root, self.trust_code) for root in self.runs]
+        with claimed_file(runs[0].root / CALIBRATION, Inputs(self.data), "run folder", overwrite=True):
+            return self._calibrate(runs)
+
+    def _calibrate(self, runs: Sequence[TrainedRun]) -> dict[str, Any]:
         export, *peers = (run.export(self.checkpoint, self.ema) for run in runs)
         _check_ensemble(runs, [export, *peers])
+        _check_lost_members(runs[0], peers)
         ensemble = Calibration(intervals={}, known_cases={}, peers=peers)
         predictor = Predictor(replace(export, calibration=ensemble), self.device, self.trust_code)
         _check_model(predictor, runs)
@@ -61,29 +81,35 @@ class Calibrating:
         stepper = predictor.rollout_settings(None, members)
         predictor.check(1, None, stepper)
 
-        held_out = self._held_out(runs, predictor)
-        self._require_enough(len(held_out))
-        logger.info(f"describing the training cases, and predicting {len(held_out)} others")
         known = training_cases(runs[0], predictor)
+        unlike_new = _unlike_new_cases(runs, [export, *peers], predictor.spec)
+        held_out = self._held_out(runs, predictor, unlike_new)
+        self._require_enough(len(held_out), unlike_new)
+        logger.info(f"predicting {len(held_out)} cases")
         if not (knows_training := known is not None):
             logger.warning("the training cases cannot be read, so novelty is measured against the held-out ones")
         known = known or known_cases(predictor, held_out)
         measured = [measure(inputs, case, known, stepper, self.level) for inputs, case in held_out]
-        measured = _without_copies(measured, knows_training=knows_training)
-        self._require_enough(len(measured))
+        was_trained_on = _were_trained_on(held_out, cache_of(runs[0]))
+        measured = _without_copies(measured, was_trained_on, knows_training=knows_training)
+        self._require_enough(len(measured), unlike_new)
 
         intervals = fit_intervals(measured, self.level, stepper)
         calibration = Calibration(intervals=asdict(intervals), known_cases=known.as_tensors(), peers=peers)
-        _warn_of_lost_members(runs[0].root / CALIBRATION, export, peers)
         write_calibration(runs[0].root / CALIBRATION, replace(export, calibration=calibration))
-        found = coverage(measured, intervals, were_fitted=True)
+        found = coverage(measured, intervals, were_fitted=True) | {"weights": export.origin}
         _add_to_report(runs[0].store, found, measured)
         return found
 
-    def _held_out(self, runs: Sequence[TrainedRun], predictor: Predictor) -> list[Case]:
-        """Those of the first run that none was trained on, and the further ones of ``data``."""
-        trained_on = (each for run in runs for each in recorded_cases(run) if each.is_trained_on)
-        taken = {(each.path.resolve(), case) for each in trained_on for case in each.names}
+    def _held_out(
+        self, runs: Sequence[TrainedRun], predictor: Predictor, unlike_new: Sequence[_Unusable]
+    ) -> list[Case]:
+        """Return the first run's cases that have shaped no model, and the further ones of ``data``."""
+        used = [cases for run in runs for cases in recorded_cases(run) if cases.is_trained_on]
+        used += [unusable.cases for unusable in unlike_new]
+        taken = {(cases.path.resolve(), name) for cases in used for name in cases.names}
+        for unusable in unlike_new:
+            logger.info(unusable.reason)
         sets = [each.for_model(predictor) for each in recorded_cases(runs[0]) if not each.is_trained_on]
         if self.data:
             sets = [each for each in sets if each.path.exists()]
@@ -99,21 +125,63 @@ class Calibrating:
             cases += [(inputs, case) for case in new]
         return cases
 
-    def _require_enough(self, count: int) -> None:
+    def _require_enough(self, count: int, unlike_new: Sequence[_Unusable]) -> None:
         if count < (needed := fewest_cases(self.level)):
             raise UserError(
                 f"{100 * self.level:g}% intervals need {needed} cases that the model was not trained on, and "
                 f"{self.runs[0]} has {count}. Give {needed - count} or more further solved cases as --data PATH, hold "
                 "out more with split_sizes, or choose a lower --level."
+                + "".join(dict.fromkeys(f" {unusable.reason}" for unusable in unlike_new))
             )
 
 
 def training_cases(run: TrainedRun, predictor: Predictor) -> KnownCases | None:
-    """None if the run does not say where they are, or they are no longer there."""
-    sets = [each.for_model(predictor) for each in recorded_cases(run) if each.is_trained_on]
-    if not sets or not all(each.path.exists() for each in sets):
+    """Describe the cases that the run was trained on. None if it does not say where they are, or they are gone."""
+    recorded = [cases for cases in recorded_cases(run) if cases.is_trained_on]
+    if not recorded or not all(cases.path.exists() for cases in recorded):
         return None
+    for cases in recorded:
+        if cases.have_changed(predictor.spec, cache_of(run)):
+            raise DataError(
+                f"the cases in {cases.path} have changed since {run.root} was trained on them, so they cannot say "
+                "what is novel to it. Put the earlier ones back, or train again."
+            )
+    logger.info("describing the training cases")
+    sets = [cases.for_model(predictor) for cases in recorded]
     return known_cases(predictor, [(inputs, case) for inputs in sets for case in inputs.names])
+
+
+def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spec: DataSpec) -> list[_Unusable]:
+    """Return the held-out cases that chose the weights, and those that were themselves chosen to be easy."""
+    parameters_vary = any(len(set(spec.ranges.get(name, ()))) > 1 for name in spec.parameters)
+    found = []
+    for run, export in zip(runs, exports, strict=True):
+        metrics = [str((run.config["trainer"].get("early_stopper") or {}).get("metric_key"))]
+        if export.origin["checkpoint"].startswith(BEST):
+            metrics.append(export.origin["checkpoint"])
+        for cases in recorded_cases(run):
+            node = run.config["datasets"][cases.key]
+            if cases.is_trained_on or node.get("split") == "train":
+                continue
+            # Without digests, a run is from before this key drew at random.
+            if node.get("hold_out") == "interior" and parameters_vary and not spec.trained_on:
+                reason = "The run held out its easiest cases, with hold_out: interior, so those cannot calibrate it."
+                found.append(_Unusable(cases, reason))
+            elif any(f".{cases.key}." in metric.replace("/", ".") + "." for metric in metrics):
+                found.append(_Unusable(cases, f"The cases of '{cases.key}' chose the weights, so they do not count."))
+    return found
+
+
+def _were_trained_on(cases: Sequence[Case], cache: Path | None) -> list[bool]:
+    """Say for each case whether the weights carry its digests, which those of earlier models in a chain are among."""
+    seen: dict[int, set[str]] = {}
+    for inputs in {id(inputs): inputs for inputs, _ in cases}.values():
+        spec = inputs.predictor.spec
+        channels = (*spec.fields, *spec.given_channels)
+        layout = inputs.layout or fitting_layout(inputs.path, inputs.predictor.layout, spec, channels)
+        source = open_source(inputs.path, layout)
+        seen[id(inputs)] = cases_among(source, survey(source, inputs.names, cache), spec.trained_on)
+    return [case in seen[id(inputs)] for inputs, case in cases]
 
 
 def check_on(inputs: InputCases, store: RunStore) -> dict[str, Any] | None:
@@ -133,21 +201,29 @@ def check_on(inputs: InputCases, store: RunStore) -> dict[str, Any] | None:
     return found
 
 
-def _without_copies(measured: Sequence[Measured], *, knows_training: bool) -> list[Measured]:
-    """Each case once, and none that is a training case under another name."""
-    firsts = {each.digest: each for each in reversed(measured)}
-    kept = [each for each in measured if firsts[each.digest] is each and not (knows_training and each.is_known)]
+def _without_copies(
+    measured: Sequence[Measured], were_trained_on: Sequence[bool], *, knows_training: bool
+) -> list[Measured]:
+    """Return each case once, and none that is a training case under another name."""
+    kept: dict[str, Measured] = {}
+    for case, was_trained_on in zip(measured, were_trained_on, strict=True):
+        if not (was_trained_on or (knows_training and case.is_known)):
+            kept.setdefault(case.digest, case)
     if count := len(measured) - len(kept):
         logger.warning(f"leaving out {count} cases that are copies of training cases or of each other")
-    return kept
+    return list(kept.values())
 
 
-def _warn_of_lost_members(file: Path, export: Export, peers: Sequence[Export]) -> None:
+def _check_lost_members(run: TrainedRun, peers: Sequence[Export]) -> None:
+    """An ensemble's calibration may hold the only copy of the other members' weights."""
+    file, earlier = run.root / CALIBRATION, []
     with suppress(CheckpointError):  # a damaged file is what calibrating again repairs
         earlier = peers_in(file) if file.exists() else []
-        if lost := [run for run in earlier if run not in (each.origin["run"] for each in peers)]:
-            ensemble = f"{export.origin['run']} was an ensemble with {listed(lost)}, and now predicts without"
-            logger.warning(f"{ensemble}. To keep that, give all the runs")
+    if lost := [name for name in earlier if name not in (peer.origin["run"] for peer in peers)]:
+        ensemble = f"{run.store.stage_id} was an ensemble with {listed(lost)}"
+        if not all(run.store.sibling(name).root.is_dir() for name in lost):
+            raise UserError(f"{ensemble}, whose weights may now be only in {file}. Give all the runs, or remove that.")
+        logger.warning(f"{ensemble}, and now predicts without. To keep that, give all the runs")
 
 
 def _check_ensemble(runs: Sequence[TrainedRun], exports: Sequence[Export]) -> None:

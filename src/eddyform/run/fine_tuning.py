@@ -1,21 +1,31 @@
 """Starting from a trained model whose fields need not be those of this run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from eddyform.batch.spec import DataSpec
+from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.core.errors import CheckpointError, listed
 from eddyform.core.recipe import Recipe
+from eddyform.datasets.access import CACHE
+from eddyform.datasets.digests import joined
+from eddyform.engine.initializers import PreviousRun
 from eddyform.engine.parts import Part, load_weights
+from eddyform.engine.pretrained import Pretrained
 from eddyform.inference.frames import predicted_fields
 from eddyform.inference.predictor import rebuild_model
 from eddyform.layers.channel_names import carried_over
-from eddyform.run.trained_run import open_model
+from eddyform.run.recorded_cases import recorded_cases
+from eddyform.run.trained_run import TrainedRun, open_model
+from eddyform.runfile.checking import CheckedRun
+from eddyform.runfile.parts import plan_parts
 from eddyform.store.export_file import Export
+from eddyform.store.run_store import RunStore
+from eddyform.store.tensor_file import read_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +68,35 @@ def inherited_spec(model: Recipe, resumed: DataSpec | None) -> DataSpec | None:
         if node.target is FineTune:
             return resumed or DataSpec.from_dict(node.build({"model_path": None}).open().spec)
     return None
+
+
+def inherited_cases(run: CheckedRun, store: RunStore) -> tuple[CaseDigests, ...]:
+    """Return the cases that have trained any of the weights which the run's initializers load."""
+    cache, found = run.output_path / CACHE, []
+    model = run.file.model
+    for recipe in (model, *(plan.recipe for plan in plan_parts(model) if plan.path)):
+        for node in recipe.setting("initializers"):
+            initializer = node.build({"model_path": run.static.model_path})
+            if isinstance(initializer, FineTune):
+                found.append(cases_that_trained(initializer.model, initializer.open().spec, cache))
+            elif isinstance(initializer, PreviousRun):
+                earlier = initializer.run(store)
+                found.append(cases_that_trained(earlier.root, earlier.checkpoints.any_weights().get("spec"), cache))
+            elif isinstance(initializer, Pretrained):
+                file = (initializer.model_path or Path()) / initializer.weights_file
+                found.append(cases_that_trained(file, read_tensors(file).get("spec"), cache))
+    return joined(*found)
+
+
+def cases_that_trained(model: Path, stored_spec: Mapping[str, Any] | None, cache: Path) -> tuple[CaseDigests, ...]:
+    """Return the digests that came with a model's weights. For a run folder without any, its cases are read."""
+    if stored_spec is None:
+        return ()
+    spec = DataSpec.from_dict(stored_spec)
+    if spec.trained_on or not model.is_dir():
+        return spec.trained_on
+    recorded = [cases for cases in recorded_cases(TrainedRun(model, trust_code=False)) if cases.is_trained_on]
+    return tuple(cases.digests(spec, cache) for cases in recorded if cases.path.exists())
 
 
 def _names(spec: DataSpec) -> list[str]:

@@ -1,18 +1,25 @@
 """Where the cases are that a run was trained on, and those that it held out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from eddyform.batch.spec import CaseDigests, DataSpec, field_range_key
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.names import user_path
 from eddyform.core.parser import Parser
+from eddyform.datasets.access import CACHE
+from eddyform.datasets.conforming import with_names_of
+from eddyform.datasets.digests import case_digests, dataset_digest
 from eddyform.inference.cases import InputCases
 from eddyform.inference.predictor import Predictor
 from eddyform.run.trained_run import TrainedRun
 from eddyform.sources.layout import Layout
 from eddyform.sources.layout_parsing import parse_layout
+from eddyform.sources.opening import open_source
+from eddyform.sources.source import Source
+from eddyform.sources.survey import CaseSummary, pool, survey
 
 Node = dict[str, Any]
 
@@ -21,35 +28,90 @@ _PATH_KEYS = ("path", "global_root")
 
 @dataclass(frozen=True, kw_only=True)
 class RecordedCases:
-    """Those of one of a run's datasets."""
+    """The cases of the run's dataset ``key``. Runs from before there was a ``digest`` have none."""
 
+    key: str
     path: Path
     layout: Layout | None
     names: list[str]
+    digest: str | None
     is_trained_on: bool
+    gave_the_statistics: bool
 
     def for_model(self, predictor: Predictor, names: list[str] | None = None) -> InputCases:
         return InputCases(predictor=predictor, path=self.path, layout=self.layout, chosen=names or self.names)
+
+    def digests(self, spec: DataSpec, cache: Path | None) -> CaseDigests:
+        """Return the digests of what the files hold today, of the cases that can still be read."""
+        return case_digests(*self._surveyed(cache), spec)
+
+    def have_changed(self, spec: DataSpec, cache: Path | None) -> bool:
+        """Say whether any case is gone, or holds other numbers than the run has read."""
+        source, cases = self._surveyed(cache)
+        if len(cases) < len(self.names):
+            return True
+        if self.digest is not None:
+            return dataset_digest(source, cases, spec) != self.digest
+        return self.gave_the_statistics and _leave_the_ranges(with_names_of(source, spec), cases, spec)
+
+    def _surveyed(self, cache: Path | None) -> tuple[Source, list[CaseSummary]]:
+        source = open_source(self.path, self.layout)
+        present = set(source.cases)
+        cases = survey(source, [name for name in self.names if name in present], cache)
+        return source, [case for case in cases if not case.problems]
 
 
 def recorded_cases(run: TrainedRun) -> Iterator[RecordedCases]:
     """The training set is the first. Only a ``simulation_dataset`` says where its cases are."""
     nodes = {key: node for key, node in run.config["datasets"].items() if node is not None}
-    train_key = "train" if "train" in nodes else next(iter(nodes))
-    if not is_simulation(nodes[train_key]):
+    trained_on = trained_keys(run)
+    if not is_simulation(nodes[trained_on[0]]):
         return
-    trained_on = (train_key, *(run.train_node.get("mixed_with") or ()))
-    for key in dict.fromkeys((train_key, *nodes)):
+    for key in dict.fromkeys((trained_on[0], *nodes)):
         if is_simulation(nodes[key]) and "cases" in run.records.get(key, {}):
             yield cases_of(run, key, is_trained_on=key in trained_on)
+
+
+def trained_keys(run: TrainedRun) -> list[str]:
+    """Return the key of the training set, and those of the datasets that are mixed with it."""
+    keys = [key for key, node in run.config["datasets"].items() if node is not None]
+    return ["train" if "train" in keys else keys[0], *(run.train_node.get("mixed_with") or ())]
 
 
 def cases_of(run: TrainedRun, key: str, *, is_trained_on: bool) -> RecordedCases:
     """Those of the ``simulation_dataset`` called ``key``."""
     node = relocated(run.config["datasets"][key], run.started_in)
     layout = parse_layout(node["layout"], str(run.root)) if node.get("layout") else None
-    names = run.records[key]["cases"]
-    return RecordedCases(path=user_path(node["path"]), layout=layout, names=names, is_trained_on=is_trained_on)
+    is_main = key == next(iter(run.records)) and node.get("split", "train") == "train"
+    return RecordedCases(
+        key=key,
+        path=user_path(node["path"]),
+        layout=layout,
+        names=run.records[key]["cases"],
+        digest=run.records[key].get("digest"),
+        is_trained_on=is_trained_on,
+        gave_the_statistics=is_trained_on and is_main and not node.get("units_from"),
+    )
+
+
+def cache_of(run: TrainedRun) -> Path | None:
+    """Return the folder in which the run has left the survey of its cases, unless the run was moved away from it."""
+    cache = run.store.output_path / CACHE
+    return cache if cache.is_dir() else None
+
+
+def _leave_the_ranges(source: Source, cases: Sequence[CaseSummary], spec: DataSpec) -> bool:
+    """Say whether a parameter or a field of the ``cases`` has a value that none had in training."""
+    pooled = pool(cases)
+    found = {name: figures[2:] for name, figures in pooled.parameters.items()}
+    for name, least, most in zip(source.channels, pooled.minimum, pooled.maximum, strict=True):
+        found[field_range_key(name, spec.parameters)] = (least, most)
+    for name, (low, high) in spec.ranges.items():
+        least, most = found.get(name, (low, high))
+        rounding = 1e-5 * max(abs(low), abs(high))
+        if least < low - rounding or most > high + rounding:
+            return True
+    return False
 
 
 def is_simulation(node: Node) -> bool:

@@ -60,16 +60,19 @@ class Resumption:
         stored = next((payload["spec"] for payload in self.snapshot.files.values() if "spec" in payload), None)
         return None if stored is None else DataSpec.from_dict(stored)
 
-    def warn_of_seen_cases(self, records: Mapping[str, Mapping[str, Any]]) -> None:
-        """Cases are split by their number, so adding or removing one can move others out of the training set."""
+    def refuse_seen_cases(self, held_out: Mapping[str, Mapping[str, Any]]) -> None:
+        """Some kinds split cases by their number, so adding or removing one can move others out of the training set."""
         earlier = self.source.read_yaml(DATA_RECORD)  # the training set's is the first
         trained_on = {case for record in list(earlier.values())[:1] for case in record.get("cases", ())}
-        for key, record in list(records.items())[1:]:
+        for key, record in held_out.items():
             known = earlier.get(key, {}).get("cases", ())
-            if seen := [case for case in record.get("cases", ()) if case in trained_on and case not in known]:
-                logger.warning(
-                    f"'{key}' now has {listed(seen)}, which {self.source.root} was trained on, so its scores will be "
-                    f"too good. Name its cases with the key cases; the earlier ones are in {DATA_RECORD} of that run"
+            # A dataset at another path may have the same names for other cases, and then it always had.
+            if known and (
+                seen := [case for case in record.get("cases", ()) if case in trained_on and case not in known]
+            ):
+                raise CheckpointError(
+                    f"'{key}' now has {listed(seen)}, which {self.source.root} was trained on, so its scores would be "
+                    f"too good. Give it the cases that it had, which are in {DATA_RECORD} of that run."
                 )
 
     def clock(self, start: Clock, *, seed: int, dataset_size: int, in_place: bool) -> Clock:

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.callbacks.cores import ShareCores
 from eddyform.callbacks.data_watch import WatchData
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.clock import Clock
@@ -20,7 +19,6 @@ from eddyform.core.world import World
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.watch import DataWatch
 from eddyform.engine.acceleration import tuned
-from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.engine.parts import load_weights
 from eddyform.engine.settings import TrainerSettings
@@ -28,15 +26,18 @@ from eddyform.engine.state import restore_parts
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
 from eddyform.loading.feed import LoaderSettings
+from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
 from eddyform.run.assembly import (
     baselines_of,
     build_datasets,
     build_model,
     fit_directly,
+    held_out_keys,
     initialize,
-    warn_of_results_as_inputs,
+    refuse_results_as_inputs,
 )
 from eddyform.run.closing import close_run, record_evaluation
+from eddyform.run.fine_tuning import inherited_cases
 from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.run.logs import RunLog
 from eddyform.run.provenance import describe_machine
@@ -44,6 +45,7 @@ from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, set_asid
 from eddyform.run.trial import explaining_missing_names, try_own_code
 from eddyform.run.units import TrainingSet
 from eddyform.runfile.checking import CheckedRun, outline_of
+from eddyform.runfile.hidden_values import hidden_in_arguments, hidden_in_config
 from eddyform.runfile.loss_weights import build_loss_weights
 from eddyform.runfile.parts import model_name
 from eddyform.store.checkpoints import LATEST
@@ -105,6 +107,7 @@ class Stage:
                 )
             if world.is_main and resumption is not None and resumption.source.root != store.root:
                 resumption.copy_best_checkpoints(store)
+            world.on_main(self._forget_coverage)
             self._messages.write_to(store.root / "log.txt")
             if self._trained is not None:
                 record_evaluation(self._run, ctx, self._trained.origin)
@@ -118,6 +121,11 @@ class Stage:
         if self._tracker is not None:
             self._tracker.wait()
 
+    def _forget_coverage(self) -> None:
+        """Remove what calibrating has added to the report, since that was of the weights before these updates."""
+        for name in (COVERAGE, NOVELTY_PICTURE):
+            (self.store.root / name).unlink(missing_ok=True)
+
     def _introduce(self, machine: Mapping[str, Any]) -> None:
         if self._world.is_main:
             logger.info(
@@ -125,8 +133,8 @@ class Stage:
                 f"{self._world.size} x {machine['device']}, commit {machine['code/commit']}"
             )
             logger.debug("\n".join(["machine:", *(f"  {key}: {value}" for key, value in machine.items())]))
-            logger.debug(f"arguments: {shlex.join(self._run.flags.arguments)}")
-            logger.debug(f"resolved config:\n{dump_yaml(self._run.config)}")
+            logger.debug(f"arguments: {shlex.join(hidden_in_arguments(self._run.flags.arguments, self._run.file.env))}")
+            logger.debug(f"resolved config:\n{dump_yaml(hidden_in_config(self._run.config))}")
         for warning in self._run.warnings:
             logger.warning(str(warning))
         for key in ("tf32", "cuda_graphs"):
@@ -156,7 +164,16 @@ class Stage:
         reference = None if self._trained is None else DataSpec.from_dict(self._trained.spec)
         scores_by_index = self._scores_by_index(resumption)
         resumed = resumption.spec if resumption else None
-        datasets = build_datasets(run, world, reference, self._watch, scores_by_index=scores_by_index, resumed=resumed)
+        datasets = build_datasets(
+            run,
+            world,
+            reference,
+            self._watch,
+            scores_by_index=scores_by_index,
+            resumed=resumed,
+            trained_on=resumed.trained_on if resumed else world.on_main(lambda: inherited_cases(run, self.store)),
+            earlier_records=resumption.source.read_yaml(DATA_RECORD) if resumption else None,
+        )
         train_key, train = next(iter(datasets.items()))
         self._run = run = run.knowing(reference or train.spec, world.size)
         assert run.objective is not None
@@ -164,7 +181,7 @@ class Stage:
         with explaining_missing_names(train.spec):
             model, parts = build_model(run, reference or train.spec, world, end)
         if self._trained is None and resumption is None:
-            warn_of_results_as_inputs(model, train.spec)
+            refuse_results_as_inputs(model, train_key, train)
         is_fitted = self._trained is None and resumption is None and fit_directly(model, run, train)
         if self._trained is not None:
             for part in parts:
@@ -183,7 +200,7 @@ class Stage:
                 if change := training_set.difference_from(payload, resumption.source.root):
                     raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
             logger.info(f"continuing {resumption.origin}")
-            resumption.warn_of_seen_cases({key: each.record for key, each in datasets.items()})
+            resumption.refuse_seen_cases({key: datasets[key].record for key in held_out_keys(run, is_training=True)})
             if end.update > 0:
                 start = resumption.clock(start, seed=run.file.seed, dataset_size=len(train), in_place=in_place)
         if start.update > end.update:
@@ -288,7 +305,7 @@ class Stage:
             trainer = Trainer(
                 ctx,
                 self._settings,
-                [*run.callback_list.callbacks, *self._housekeeping(ctx)],
+                [*run.callback_list.callbacks, WatchData(self._watch)],
                 terms=self._terms,
                 balancer=self._balancer,
                 seed=run.file.seed,
@@ -302,13 +319,9 @@ class Stage:
                     close_run(run, self._folder, trainer.ctx if trainer else ctx, timings, None)
                 self.wait_for_tracker()
             raise
+        world.on_main(self._forget_coverage)  # the run may have been calibrated while it trained
         world.on_main(lambda: close_run(run, self._folder, trainer.ctx, timings, outcome))
         return outcome
-
-    def _housekeeping(self, ctx: Context) -> list[Callback]:
-        # Compiled code holds its number of threads, and would be compiled again for another.
-        shares_cores = ShareCores.applies(ctx) and not self._settings.use_torch_compile
-        return [WatchData(self._watch), *([ShareCores()] if shares_cores else [])]
 
     def _loader(self) -> LoaderSettings:
         flags, file, on_gpu = self._run.flags, self._run.file, self._world.device.type == "cuda"
@@ -321,7 +334,7 @@ class Stage:
         return LoaderSettings(num_workers=workers, pin_memory=pinned, prefetch_factor=file.prefetch_factor)
 
     def _sinks(self, history: list[Record]) -> list[Sink]:
-        file, wandb = self._run.file, self._run.wandb
+        file, wandb, arguments = self._run.file, self._run.wandb, list(self._run.flags.arguments)
         sinks: list[Sink] = [FolderSink(self.store, history)]
         if wandb.mode in ("online", "offline"):
             settings = WandbRun(
@@ -333,6 +346,7 @@ class Stage:
                 tags=(*file.tags, *file.group_tags.values()),
                 notes=file.notes,
                 group=file.group,
+                hides_command=hidden_in_arguments(arguments, file.env) != arguments,
             )
             self._tracker = WandbSink(settings, self.store, history)
             sinks.append(self._tracker)

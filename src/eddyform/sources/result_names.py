@@ -20,6 +20,7 @@ _RESULTS = _words("drag lift downforce efficiency residual residuals nusselt str
 _PERHAPS_RESULTS = _words(
     "force forces thrust torque moment loss drop objective result output error compliance iterations runtime walltime"
 )
+_LOADS = _words("force forces thrust torque moment displacement disp stress strain drop")
 _EXTREMES = _words("max maximum peak min minimum")
 _RESPONSES = _words("stress strain mises vonmises displacement disp deflection deformation")
 _SETTINGS = _words(
@@ -32,9 +33,7 @@ _SETTINGS = _words(
 
 def suggested_by_name(name: str) -> Suggestion:
     """Names are taken word by word, so that ``meanDrag`` is a result and ``cycle`` is no ``cl``."""
-    spelled = re.sub(r"(?i)(?<![a-z])c[_ ]?([dlm])(?![a-z])", r"c\1", re.sub(r"\[.*\]", "", name))
-    spelled = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", spelled)
-    ordered = re.findall(r"[^\W\d_]+", spelled.lower())
+    ordered = _words_of(name)
     words = set(ordered)
     is_response = bool(words & _RESPONSES)
     if words & _SET_BEFOREHAND or ("residual" in words and is_response):
@@ -45,3 +44,14 @@ def suggested_by_name(name: str) -> Suggestion:
     if words & _PERHAPS_RESULTS or is_response:
         return "perhaps a result"
     return "setting" if words & _SETTINGS else "unknown"
+
+
+def is_named_like_a_load(name: str) -> bool:
+    """Say whether the name is of something that is applied to a body as often as it is computed."""
+    return not _LOADS.isdisjoint(_words_of(name))
+
+
+def _words_of(name: str) -> list[str]:
+    spelled = re.sub(r"(?i)(?<![a-z])c[_ ]?([dlm])(?![a-z])", r"c\1", re.sub(r"\[.*\]", "", name))
+    spelled = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", spelled)
+    return re.findall(r"[^\W\d_]+", spelled.lower())

@@ -1,6 +1,7 @@
 """Parameters that look like results. A model that is given one scores well, and is of no use for a new case."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb
 
@@ -10,11 +11,13 @@ from eddyform.core.errors import DataError, listed
 from eddyform.datasets.checks.repeats import grouped, settings_of
 from eddyform.fields.moments import Doubles
 from eddyform.sources.case_summary import CaseSummary
-from eddyform.sources.result_names import suggested_by_name
+from eddyform.sources.result_names import is_named_like_a_load, suggested_by_name
 from eddyform.sources.source import Source
 
 _FEWEST_CASES, _MOST_CASES, _MOST_PARAMETERS, _MOST_TERMS = 8, 500, 20, 100
 _UNEXPLAINED = 0.02  # of a parameter's deviation, in cases that the fit has not seen
+_INDEPENDENT = 0.7  # of that deviation: where so much is left, the other parameters do not cause it
+_REPEATED = 0.7  # distinct values for each case, below which they are the levels of a design
 _SAME_NUMBER = 1e-3  # of a parameter's range; tables are written with few digits
 _TYPED_DIGITS = 3  # people choose numbers that have no more
 
@@ -24,29 +27,55 @@ def clear_results(parameters: Sequence[str]) -> list[str]:
     return [name for name in parameters if suggested_by_name(name) == "result"]
 
 
-def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: Sequence[str]) -> dict[str, str]:
-    """Why each of some ``parameters`` may be a result. They all vary, and none is among the ``clear_results``."""
+@dataclass(frozen=True)
+class Suspicion:
+    """Why a parameter may be a result. If ``is_needless``, a model loses nothing by going without it either way."""
+
+    reason: str
+    is_needless: bool
+
+
+def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: Sequence[str]) -> dict[str, Suspicion]:
+    """Return those of the ``parameters`` that may be results. They all vary, and none is among ``clear_results``."""
     fixed = [name for name in parameters if not any(name in case.schedules for case in cases)]
     columns = {name: np.array([case.parameters[name] for case in cases]) for name in fixed}
     known_results = _result_names(source, cases[0].name)
-    reasons: dict[str, str] = {}
-    # Of parameters that determine each other, the one with the most digits is blamed, and then the last.
-    for name in sorted(fixed, key=lambda name: (_digits(columns[name]), fixed.index(name)), reverse=True):
-        others = [other for other in parameters if other != name and other not in reasons]
+    suspects: dict[str, Suspicion] = {}
+
+    def blame(name: str) -> tuple[bool, float, int]:
+        return suggested_by_name(name) == "perhaps a result", _digits(columns[name]), fixed.index(name)
+
+    # Of parameters that determine each other, one is blamed for its name, then for the most digits, then the last.
+    for name in sorted(fixed, key=blame, reverse=True):
+        values, others = columns[name], [other for other in parameters if other != name and other not in suspects]
         if suggested_by_name(name) == "setting" or _tells_cases_apart(cases, name, others):
             continue
         explaining = {other: columns[other] for other in others if other in columns}
+        has_many_values = len(np.unique(values)) >= _FEWEST_CASES
+        unexplained = _unexplained_share(values, explaining) if has_many_values else None
+        is_independent = unexplained is not None and unexplained > _INDEPENDENT
+        figure = _equal_figure(source, cases, values) if has_many_values else None
         if name in known_results:
-            reasons[name] = "it is among the results too"
-        elif suggested_by_name(name) == "perhaps a result":
-            reasons[name] = "its name says so"
-        elif len(np.unique(columns[name])) < _FEWEST_CASES:
+            # A table of results often repeats all the settings beside them.
+            if not (known_results >= set(fixed) and (is_independent or _are_even_steps(values))):
+                suspects[name] = Suspicion("it is among the results too", is_needless=False)
+        elif _are_even_steps(values):
             continue
-        elif figure := _equal_figure(source, cases, columns[name]):
-            reasons[name] = f"in every case it is the {figure}"
-        elif _is_function_of(columns[name], explaining):
-            reasons[name] = f"it is almost exactly a function of {listed(explaining)}"
-    return reasons
+        elif unexplained is not None and unexplained < _UNEXPLAINED:
+            suspects[name] = Suspicion(f"it is almost exactly a function of {listed(explaining)}", is_needless=True)
+        elif suggested_by_name(name) == "perhaps a result":
+            has_repeats = len(np.unique(values)) < _REPEATED * len(values)
+            if not (is_named_like_a_load(name) and (is_independent or has_repeats)):
+                suspects[name] = Suspicion("its name says so", is_needless=False)
+        elif figure:
+            suspects[name] = Suspicion(f"in every case it is the {figure}", is_needless=False)
+    return suspects
+
+
+def _are_even_steps(values: Doubles) -> bool:
+    """Say whether the values are those of a sweep, which no solver finds by chance."""
+    steps = np.diff(np.unique(values))
+    return len(steps) > 1 and bool(np.ptp(steps) < _SAME_NUMBER * steps.mean())
 
 
 def _result_names(source: Source, case: str) -> set[str]:
@@ -80,19 +109,25 @@ def _equal_figure(source: Source, cases: Sequence[CaseSummary], values: Doubles)
     for kind, table in figures.items():
         is_equal = (np.abs(table - values[:, None]) <= _SAME_NUMBER * np.ptp(values)).all(axis=0)
         for channel in np.flatnonzero(is_equal & ~is_uniform):
-            return f"{kind} of {source.channels[channel]}"
+            # Beyond a point and its mirror image, only a boundary that is held at a value has the very same one.
+            holders = int((source.frame(cases[0].name, 0)[:, channel] == float(table[0, channel])).sum())
+            if holders <= 2:
+                return f"{kind} of {source.channels[channel]}"
     return None
 
 
-def _is_function_of(values: Doubles, others: Mapping[str, Doubles]) -> bool:
-    """Whether a polynomial in the ``others``, or in the logarithms, predicts ``values`` [cases]."""
+def _unexplained_share(values: Doubles, others: Mapping[str, Doubles]) -> float | None:
+    """Return the least error of a polynomial in the ``others``, or in the logarithms, over the deviation of ``values``.
+
+    It is None where there are too few cases or too many parameters for a fit.
+    """
     if not 0 < len(others) <= _MOST_PARAMETERS:
-        return False
+        return None
     # A case that is repeated would predict itself.
     table = np.unique(np.column_stack([values, *others.values()]), axis=0)
     table = np.random.default_rng(0).permutation(table)[:_MOST_CASES]
     tables = [table, np.log(table)] if (table > 0).all() else [table]
-    return any(error < _UNEXPLAINED for each in tables for error in _errors_of_fits(each))
+    return min((error for table in tables for error in _errors_of_fits(table)), default=None)
 
 
 def _errors_of_fits(table: Doubles) -> Iterator[float]:

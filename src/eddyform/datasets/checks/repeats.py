@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import numpy as np
 
 from eddyform.sources.case_summary import CaseSummary
+from eddyform.sources.result_names import suggested_by_name
 
 Group = list[CaseSummary]
 
@@ -43,6 +44,28 @@ def end_alike(one: CaseSummary, other: CaseSummary, channels: Sequence[int]) -> 
     ours, theirs = _figures(one)[:, channels], _figures(other)[:, channels]
     allowed = _ROUNDING * np.subtract(one.maximum, one.minimum)[list(channels)]
     return bool((np.abs(ours - theirs) <= allowed).all())
+
+
+def with_their_copies(cases: Sequence[CaseSummary]) -> dict[str, list[str]]:
+    """Return, for each of the sound ``cases``, the names of all that are the same case, its own included.
+
+    Those have the same points and values, or were solved again from the same inputs and differ only by rounding.
+    """
+    contents = {case.name: content_of(case) for case in cases}
+    for first, *others in grouped(cases, _set_up_of):
+        for case in others:
+            if end_alike(first, case, range(len(first.mean))):
+                contents[case.name] = contents[first.name]
+    copies = {}
+    for group in grouped(cases, lambda case: contents[case.name]):
+        names = [case.name for case in group]
+        copies |= dict.fromkeys(names, names)
+    return copies
+
+
+def _set_up_of(case: CaseSummary) -> Hashable:
+    parameters = sorted(name for name in case.parameters if suggested_by_name(name) != "result")
+    return given_to_model(case, ()), settings_of(case, parameters)
 
 
 def _figures(case: CaseSummary) -> np.ndarray:

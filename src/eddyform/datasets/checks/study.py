@@ -1,12 +1,12 @@
 """All checks of a set of cases and its splits, and their wording."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import listed
 from eddyform.datasets.checks.coverage import cases_outside, has_only_two_values, values_of
-from eddyform.datasets.checks.disguised_results import clear_results, suspected_results
+from eddyform.datasets.checks.disguised_results import Suspicion, clear_results, suspected_results
 from eddyform.datasets.checks.repeats import Group, content_of, end_alike, given_to_model, grouped, settings_of
 from eddyform.sources.case_summary import CaseSummary
 from eddyform.sources.result_names import NAMED_LIKE_A_RESULT
@@ -21,13 +21,34 @@ class Doubts:
 
     Attributes:
         leaks: Messages about cases that are both trained on and held out.
-        warnings: All other messages.
+        problems: Messages about cases whose values are wrong, so that no model may learn them.
+        notes: Messages about what is odd, but leaves the scores true.
         results: The parameters that clearly are results. The messages leave it to the caller to say so.
+        suspects: The further parameters that may be results.
     """
 
     leaks: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    origin: str = ""
     results: Sequence[str] = ()
+    suspects: Mapping[str, Suspicion] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Return the messages for someone who only looks at the cases, but for the ``leaks`` and the ``results``."""
+        reasons, remedy = self.reasons(), "If it is one, move it to results.csv."
+        suspects = [f"{self.origin}: the parameter {name} {reasons[name]}. {remedy}" for name in self.suspects]
+        return [*self.problems, *suspects, *self.notes]
+
+    def needless(self) -> list[str]:
+        """Return the ``suspects`` that tell a model nothing which the other parameters do not."""
+        return [name for name, suspicion in self.suspects.items() if suspicion.is_needless]
+
+    def reasons(self) -> dict[str, str]:
+        """Return, for each of the ``results`` and ``suspects``, what follows its name in a message."""
+        suspects = {name: f"looks like a result: {suspicion.reason}" for name, suspicion in self.suspects.items()}
+        return dict.fromkeys(self.results, NAMED_LIKE_A_RESULT) | suspects
 
 
 def check_study(
@@ -40,7 +61,8 @@ def check_study(
     """Checks the cases that have sound ``summaries``. It reads no frames.
 
     Args:
-        splits: The names of the cases in ``train``, ``valid`` and ``test``, as far as they are known.
+        splits: The names of the cases in ``train``, ``valid`` and ``test``, unless they were drawn at random. Some
+            random cases lie outside the training range, as some new ones will.
         spec: Says which fields are given and which are predicted. Without it, static fields and flags are given.
         regions: The summaries of further regions, by their names. Cases that differ there are not the same.
     """
@@ -49,11 +71,14 @@ def check_study(
         return Doubts()
     study = _Study(source, cases, splits, spec, regions or {})
     leaks, repeats = study.same_cases()
-    warnings = [*repeats, *study.same_values(), *study.missing_parameter(), *study.odd_parameters(), *study.edges()]
+    notes = [*repeats, *study.missing_parameter(), *study.odd_parameters(), *study.edges()]
     return Doubts(
         leaks=[f"{source.origin}: {message}" for message in leaks],
-        warnings=[f"{source.origin}: {message}" for message in warnings],
+        notes=[f"{source.origin}: {message}" for message in notes],
+        origin=source.origin,
+        problems=[f"{source.origin}: {message}" for message in study.same_values()],
         results=study.results,
+        suspects=suspected_results(source, cases, study.parameters),
     )
 
 
@@ -83,7 +108,7 @@ class _Study:
         shared = [name for name in cases[0].parameters if all(name in case.parameters for case in cases)]
         self._varying = [name for name in shared if len(values_of(cases, name)) > 1]
         self.results = clear_results(self._varying)
-        self._parameters = [name for name in self._varying if name not in self.results]
+        self.parameters = [name for name in self._varying if name not in self.results]
         self._with_equal_inputs = [group for group in grouped(cases, self._inputs_of) if group[1:]]
 
     def same_cases(self) -> tuple[list[str], list[str]]:
@@ -91,8 +116,8 @@ class _Study:
         groups = [same for group in self._with_equal_inputs for same in self._repeats_in(group)]
         leaking = [group for group in groups if "train" in (own := self._splits_of(group)) and own[1:]]
         harmless = [group for group in groups if group not in leaking]
-        leak = "the same case is in training and held out, so the scores will be too good"
-        repeat = "the same case is there more than once, and must not get into two splits"
+        leak = "the same case is in training and held out, so a run will not score it"
+        repeat = "the same case is there more than once"
         return (
             [f"{leak}: {self._named(leaking)}. Remove the duplicates."] if leaking else [],
             [f"{repeat}: {self._named(harmless)}. Remove the duplicates."] if harmless else [],
@@ -104,13 +129,21 @@ class _Study:
         groups = [
             group
             for group in grouped(solved, self._content_of)
-            if len({settings_of(case, self._parameters) for case in group}) > 1
+            if len({settings_of(case, self.parameters) for case in group}) > 1 and not self._differ_idly(group)
         ]
         if groups:
             yield (
                 f"some cases have the same points and values, though their parameters differ: {self._named(groups)}. "
-                "Was a case duplicated and not solved again?"
+                "Solve again or remove the one that was only duplicated. Leave a parameter that has no effect out of "
+                "layout.parameters."
             )
+
+    def _differ_idly(self, group: Group) -> bool:
+        """Say whether other cases confirm that the parameters in which these differ have no effect."""
+        shared = [name for name in self.parameters if len({settings_of(case, [name]) for case in group}) == 1]
+        alike = grouped(self._cases, lambda case: (given_to_model(case, self._given), settings_of(case, shared)))
+        sweeps = [cases for cases in alike if len(cases) > 1]
+        return len(sweeps) > 1 and all(len(set(map(self._content_of, cases))) == 1 for cases in sweeps)
 
     def missing_parameter(self) -> Iterator[str]:
         groups = [
@@ -121,7 +154,7 @@ class _Study:
         if not groups:
             return
         is_steady = self._cases[0].frames == 1
-        inputs = ["geometry", *(["parameters"] if self._parameters else []), *(["given fields"] if self._given else [])]
+        inputs = ["geometry", *(["parameters"] if self.parameters else []), *(["given fields"] if self._given else [])]
         inputs += [] if is_steady else ["first frame"]
         remedies = ["A parameter seems to be missing: add what sets the cases apart to parameters.csv."]
         if self.results:
@@ -132,14 +165,12 @@ class _Study:
             remedies.append("If it is a value on a boundary, a model can read that region.")
         names = "; ".join(listed([case.name for case in group], 4) for group in groups[:_GROUPS_SHOWN])
         yield (
-            f"cases with equal inputs ({', '.join(inputs)}{'' if self._parameters else ', and no parameters'}) have "
+            f"cases with equal inputs ({', '.join(inputs)}{'' if self.parameters else ', and no parameters'}) have "
             f"different results, which no model can learn: {names}{_more(groups)}. {' '.join(remedies)}"
         )
 
     def odd_parameters(self) -> Iterator[str]:
-        for name, reason in suspected_results(self._source, self._cases, self._parameters).items():
-            yield f"the parameter {name} looks like a result: {reason}. If it is one, move it to results.csv."
-        for name in self._parameters:
+        for name in self.parameters:
             if has_only_two_values(self._cases, name):
                 low, high = values_of(self._cases, name)
                 yield (
@@ -151,14 +182,13 @@ class _Study:
         members = {split: [case for case in self._cases if case.name in own] for split, own in self._splits.items()}
         if len(training := members.pop("train", [])) < 2:  # one case spans no range, however the split is made
             return
-        own_splits = self._source.splits or {}
-        if all(own <= set(own_splits.get(split, ())) for split, own in self._splits.items()):
-            remedy = "If that is not meant, set split_sizes and hold_out: interior."
+        if self._source.splits:
+            remedy = "If that is not meant, set split_sizes and split_seed."
         else:
-            remedy = "With hold_out: interior and enough cases, the extremes stay in training."
+            remedy = "If that is not meant, set split_seed, which draws the held-out cases at random."
         for split, held_out in members.items():
             faults = []
-            for name in self._parameters:
+            for name in self.parameters:
                 if outside := cases_outside(training, held_out, name):
                     ours, theirs = _range(training, name), _range(held_out, name)
                     faults.append(f"{name} is {ours} in training, but {theirs} in {split} ({listed(outside, 3)})")
@@ -173,7 +203,7 @@ class _Study:
             given_to_model(own[case.name], self._given_in[name]) if case.name in own else None
             for name, own in self._regions.items()
         )
-        return given_to_model(case, self._given), settings_of(case, self._parameters), further
+        return given_to_model(case, self._given), settings_of(case, self.parameters), further
 
     def _content_of(self, case: CaseSummary) -> Hashable:
         return content_of(case), self._further_content(case)
