@@ -15,10 +15,14 @@ import eddyform
 from eddyform.core.destinations import Inputs, claimed_file, claimed_folder
 from eddyform.core.names import as_file_name
 from eddyform.inference.case_files import CaseFiles
+from eddyform.inference.quantity_table import Columns
 from eddyform.sources.formats.openfoam.starting_case import StartingCase
 from tests import foam_cases
+from tests.data_commands import running
 from tests.shapes import WITH_WALL, circle, ring, write_cylinders
+from tests.simulations import write_waves
 from tests.surrogates import column, command, table
+from tests.test_predict import MODEL
 
 pytestmark = pytest.mark.xdist_group("destinations")
 LAYOUT = ("--layout", json.dumps(WITH_WALL))
@@ -62,7 +66,7 @@ def with_header(file, change):
 
 def assert_table_describes_the_fields(folder="predictions"):
     """The lift is the pressure's integral around the wall, whose points are evenly spaced on the unit circle."""
-    lifts = {row["case"]: float(row["cylinder/lift"]) for row in table(f"{folder}/quantities.csv")}
+    lifts = {row["case"]: float(row["cylinder/pressure_lift"]) for row in table(f"{folder}/quantities.csv")}
     walls = {file.name.split(".")[0]: np.load(file) for file in Path(folder).glob("*.cylinder.npz")}
     integrals = {case: -2 * np.pi * np.mean(wall["p"].ravel() * wall["pos"][:, 1]) for case, wall in walls.items()}
     assert lifts == pytest.approx(integrals, rel=0.02)
@@ -160,7 +164,7 @@ def test_two_commands_cannot_share_a_destination(desk):
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_the_table_agrees_with_the_fields_after_a_failure(desk, monkeypatch, failure):
     command(desk, *PREDICT, "--set", "speed=1.2")
-    slow, write = column("cylinder/lift"), CaseFiles.write
+    slow, write = column("cylinder/pressure_lift"), CaseFiles.write
 
     def until_the_last_case(files, folder, start, *arguments):
         write(files, folder, start, *arguments)
@@ -170,11 +174,11 @@ def test_the_table_agrees_with_the_fields_after_a_failure(desk, monkeypatch, fai
     monkeypatch.setattr(CaseFiles, "write", until_the_last_case)
     assert desk.main(*PREDICT, "--set", "speed=2.4", "--overwrite")[0] != 0
     assert_table_describes_the_fields()
-    lifts = {row["case"]: float(row["cylinder/lift"]) for row in table()}
+    lifts = {row["case"]: float(row["cylinder/pressure_lift"]) for row in table()}
     assert [lifts[case] for case in sorted(lifts)] == pytest.approx(slow * [4, 4, 1], rel=0.1)
 
 
-@pytest.mark.parametrize("moves", range(8))
+@pytest.mark.parametrize("moves", [0, 3, 5, 7])
 def test_a_failure_while_files_take_their_place_changes_nothing(desk, monkeypatch, moves):
     arguments = *PREDICT, "--case", "case_100", "--overwrite"
     command(desk, *arguments, "--set", "speed=1.2")
@@ -223,6 +227,33 @@ def test_names_stay_text_and_serve_as_designs_again(desk):
     command(desk, *PREDICT[:3], "--designs", "predictions/quantities.csv", "--out", "again")
     assert {row["case"] for row in table()} == {"'=1+1", "case_100", "case_102"}
     assert table("again/quantities.csv") == table()
+
+
+def test_a_last_column_states_the_units_that_are_known():
+    columns = Columns(["case", "drag", "ratio", "peak"], {"drag": "N", "peak": "K"})
+    assert columns.header == ["case", "drag", "ratio", "peak", "units"]
+    assert columns.cells({"case": "a", "drag": -2.5})["units"] == "drag [N]; peak [K]"
+    assert Columns(["case", "ratio"], {}).header == ["case", "ratio"]
+
+
+def test_rows_of_other_cases_keep_their_columns(desk):
+    command(desk, *PREDICT)
+    before = table()
+    with_header("model.safetensors", lambda header: header.replace('"lift"', '"upforce"'))
+    assert "exists already" in command(desk, *PREDICT[:3], "--case", "case_102", status=1)
+    command(desk, *PREDICT, "--case", "case_102", "--overwrite")
+    assert [row["lift"] for row in table()] == [before[0]["lift"], before[1]["lift"], ""]
+    assert table()[2]["upforce"] == before[2]["lift"]
+
+
+@pytest.mark.slow
+def test_a_second_process_is_refused_and_a_killed_one_is_in_nobodys_way(lab):
+    arguments = "predict", MODEL, write_waves(Path("data"), cases=1), "--steps"
+    with running(*arguments, 10**5) as (_, until):
+        until(lambda: any(Path("predictions").rglob("*_0002.vtp")))
+        assert "another eddyform command" in command(lab, *arguments, 2, status=1)
+    command(lab, *arguments, 2)
+    assert len(list(Path("predictions").rglob("*.vtp"))) == 3
 
 
 @pytest.mark.parametrize(

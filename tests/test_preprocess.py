@@ -107,7 +107,7 @@ def test_every_bad_car_is_named_and_the_good_ones_are_made(raw, preprocess, tmp_
         "open/quadpress_smpl.vtk has 4 open edges",
     ):
         assert part in output
-    assert sorted(car.name for car in (tmp_path / "out").glob("*/*/*")) == ["good", "open"]
+    assert sorted(car.name for car in (tmp_path / "out").glob("*/*/*")) == ["good"]
 
 
 def test_wrong_folders_are_refused(raw, preprocess):

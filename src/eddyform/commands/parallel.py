@@ -19,10 +19,10 @@ import psutil
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
 
-Work = Callable[[str], str | None]
-"""Does the job of that name, and may return a warning. It is pickled once for each worker."""
+Work = Callable[[str], None]
+"""Does the job of that name. It is pickled once for each worker."""
 
-_Outcome = tuple[str, str | None, str | None]  # name, warning, failure
+_Outcome = tuple[str, str | None]  # name, failure
 _MOST_DEFAULT_WORKERS = 8  # each may hold torch and VTK, and a login node has many cores
 _SECONDS_PER_LINE = 5.0
 _HAS_PROCESS_GROUPS = hasattr(os, "killpg")
@@ -50,9 +50,7 @@ def run_jobs(label: str, work: Work, names: Sequence[str], workers: int, *, isol
     failures = []
     try:
         with closing(outcomes), _progress(label, len(names)) as advance:
-            for name, warning, failure in outcomes:
-                if warning:
-                    print(f"warning: {warning}", file=sys.stderr, flush=True)
+            for name, failure in outcomes:
                 if failure:
                     failures.append(f"  {name}: {failure}")
                     print(f"{name} failed: {failure.splitlines()[0]}", file=sys.stderr, flush=True)
@@ -70,11 +68,12 @@ class _InterruptedError(UserError):
 
 def _attempt(work: Work, name: str) -> _Outcome:
     try:
-        return name, work(name), None
+        work(name)
+        return name, None
     except (UserError, OSError) as error:
-        return name, None, str(error)
+        return name, str(error)
     except Exception as error:  # hours of other jobs should not be lost to one
-        return name, None, f"{error!r}\n{traceback.format_exc()}"
+        return name, f"{error!r}\n{traceback.format_exc()}"
 
 
 def _in_turn(work: Work, names: Sequence[str]) -> Generator[_Outcome, None, None]:
@@ -112,7 +111,7 @@ def _collect(line: Any, name: str, processes: dict[Any, BaseProcess]) -> _Outcom
     except (EOFError, OSError):
         _end(process := processes.pop(line))
         cause = "A file may be damaged, or memory may have run out: try fewer --workers."
-        return name, None, f"its process ended with the status {process.exitcode}. {cause}"
+        return name, f"its process ended with the status {process.exitcode}. {cause}"
 
 
 def _end(process: BaseProcess) -> None:

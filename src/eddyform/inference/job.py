@@ -84,7 +84,7 @@ class Job:
         """The units of the time and of the quantities, where they are known. An interval has that of its quantity."""
         predictor = self.inputs.predictor
         time_unit = predictor.spec.stated_units.time
-        return getattr(predictor.quantities, "units", {}) | ({TIME: time_unit} if time_unit else {})
+        return predictor.quantities.units | ({TIME: time_unit} if time_unit else {})
 
     @property
     def rollout_steps(self) -> int:

@@ -77,9 +77,9 @@ class QuantityTable:
     def agrees_with(self, case: str, rows: Sequence[Cells]) -> bool:
         """Return whether the new ``rows`` of a case say all that its present ones do."""
         earlier = self.rows.get(_as_written(case), ())
-        if len(earlier) != len(rows):
+        if len(earlier) > len(rows) or (rows and not earlier):
             return False
-        pairs = zip(earlier, rows, strict=True)
+        pairs = zip(earlier, rows, strict=False)
         return all(_are_alike(cell, new.get(name, "")) for old, new in pairs for name, cell in old.items() if cell)
 
     def updated(self, header: Sequence[str], rows: Mapping[str, Sequence[Cells]]) -> "QuantityTable":

@@ -48,12 +48,15 @@ class CarPreprocessor:
         wanted = {"mesh_points.th", "pressure.th", *map(_grid_file, self.resolutions)}
         return wanted <= {file.name for file in self._current_files(car)}
 
-    def __call__(self, car: str) -> str | None:
-        """Grids that exist already are kept. Returns a warning, if there is cause for one."""
+    def __call__(self, car: str) -> None:
+        """Grids that exist already are kept."""
         import torch
 
         points, quads, pressure = _read_car(self.raw / car)
         surface = Surface(points, quads)
+        if surface.open_edges and self.resolutions:
+            problem = f"{self.raw / car / MESH_FILE} has {surface.open_edges} open edges, and so no inside"
+            raise DataError(f"{problem}. Close the surface, move the car away, or give --resolutions without values.")
         with drafting(self.out, self.out / "preprocessed" / car) as draft:
             for file in self._current_files(car):
                 shutil.copy2(file, draft)
@@ -64,9 +67,6 @@ class CarPreprocessor:
             for name, values in arrays.items():
                 with (draft / name).open("wb") as output:
                     torch.save(torch.tensor(values, dtype=torch.float32), output)
-        if surface.open_edges:
-            return f"{self.raw / car / MESH_FILE} has {surface.open_edges} open edges. Signs near them may be wrong."
-        return None
 
     def _current_files(self, car: str) -> list[Path]:
         changed = max((self.raw / car / name).stat().st_mtime_ns for name in (MESH_FILE, PRESSURE_FILE))
