@@ -127,11 +127,12 @@ def test_the_dimension_does_not_depend_on_the_offset(offset, size, axes):
     assert spanned_axes(points + offset) == tuple(sorted(axes))
 
 
-def test_points_that_single_precision_has_rounded_get_a_warning(tmp_path, caplog):
+def test_points_that_single_precision_has_rounded_are_refused(tmp_path):
     grid = dataset().scale(40).translate((615850, 5846925, 0))
     grid.points = grid.points.astype(np.float32)
     grid.save(tmp_path / "a.vtu")
-    assert open_source(tmp_path).positions("a").shape[1] == 2 and "rounded to steps of 0.5" in caplog.text
+    with pytest.raises(DataError, match=r"rounded to steps of 0\.5"):
+        open_source(tmp_path)
 
 
 def test_the_names_of_components_give_a_tensors_order(tmp_path):
@@ -233,9 +234,11 @@ def test_the_folders_of_processors_are_not_cases(tmp_path):
         open_source(tmp_path)
 
 
-def test_a_sweep_within_folders_is_pointed_out_and_can_be_read_as_cases(tmp_path, caplog):
+def test_a_sweep_within_folders_is_refused_and_can_be_read_as_cases_or_frames(tmp_path):
     write_grids(tmp_path, ["a/Re_100", "a/Re_200", "b/Re_100", "b/Re_200"])
-    assert open_source(tmp_path).cases == ["a", "b"] and "numbered by 'Re'" in caplog.text
+    with pytest.raises(DataError, match="numbered by 'Re'"):
+        open_source(tmp_path)
+    assert open_source(tmp_path, Layout(series=True, first_frame=0)).num_frames("b") == 2
     assert read_all(tmp_path, Layout(series="never")).cases == ["a_Re_100", "a_Re_200", "b_Re_100", "b_Re_200"]
 
 
