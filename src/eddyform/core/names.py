@@ -8,7 +8,8 @@ from pathlib import Path
 
 from eddyform.core.errors import UserError
 
-_NOT_IN_A_FILE_NAME = re.compile(r"^\.|^$|[/\\\x00-\x1f]")
+_RESERVED = ':*?"<>|' if os.name == "nt" else ""
+_NOT_IN_A_FILE_NAME = re.compile(rf"^\.|^$|[/\\\x00-\x1f{_RESERVED}]")
 
 
 def new_stage_id() -> str:

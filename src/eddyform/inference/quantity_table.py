@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from eddyform.core.atomic import write_table
@@ -54,9 +55,12 @@ class Columns:
 
     def cells(self, row: Row) -> Cells:
         cells = dict(zip(self.names, as_cells(self.names, row), strict=True))
-        if stated := [f"{name} [{self.units[name]}]" for name in self.names if self.units.get(name)]:
-            cells[f"({_UNITS})" if _UNITS in cells else _UNITS] = "; ".join(stated)
-        return cells
+        return cells | self._unit_cell
+
+    @cached_property
+    def _unit_cell(self) -> dict[str, str]:
+        stated = [f"{name} [{self.units[name]}]" for name in self.names if self.units.get(name)]
+        return {f"({_UNITS})" if _UNITS in self.names else _UNITS: "; ".join(stated)} if stated else {}
 
 
 @dataclass(frozen=True)
