@@ -135,7 +135,7 @@ def suggestions(folder: Path) -> Iterator[str]:
 
 
 def trained_on(folder: Path, pool: Path, cases: list[str], seed: int, id: str) -> Path:
-    only = [f"datasets.train.cases={json.dumps(cases)}", "vars.data.split_seed=none", "vars.data.hold_out=any"]
+    only = [f"datasets.train.cases={json.dumps(cases)}", "vars.data.split_seed=none"]
     alone = ["datasets.valid=none", "datasets.test=none", "trainer.callbacks=[]"]
     return trained(folder, pool.name, *only, *alone, f"seed={seed}", f"vars.updates={ROUND_UPDATES}", id=id)
 
