@@ -52,6 +52,7 @@ from eddyform.datasets.windows import Windows
 from eddyform.fields.formula import Formula
 from eddyform.geometry.mesh import Mesh
 from eddyform.quantities.declared import QuantityNode
+from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.layout import Layout
@@ -174,7 +175,10 @@ class SimulationDataset(Dataset):
             )
             self.spec = self._windows.spec
             return
-        source = files = open_source(staged(path, access, partial(_case_files, layout)), layout)
+        named = [*(fields or ()), *(input_fields or ())]
+        if earlier := reference or access.resumed:
+            named += [*earlier.fields, *earlier.given_channels]
+        source = files = open_with_fields(staged(path, access, partial(_case_files, layout)), layout, named)
         if split_seed is None and hold_out == "interior":
             split_seed = 0
         splits = _splits(access, source, reference, split, split_sizes, split_seed, cases)

@@ -15,9 +15,9 @@ from eddyform.datasets.digests import case_digests, dataset_digest
 from eddyform.inference.cases import InputCases
 from eddyform.inference.predictor import Predictor
 from eddyform.run.trained_run import TrainedRun
+from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.layout import Layout
 from eddyform.sources.layout_parsing import parse_layout
-from eddyform.sources.opening import open_source
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary, pool, survey
 
@@ -43,19 +43,19 @@ class RecordedCases:
 
     def digests(self, spec: DataSpec, cache: Path | None) -> CaseDigests:
         """Return the digests of what the files hold today, of the cases that can still be read."""
-        return case_digests(*self._surveyed(cache), spec)
+        return case_digests(*self._surveyed(spec, cache), spec)
 
     def have_changed(self, spec: DataSpec, cache: Path | None) -> bool:
         """Say whether any case is gone, or holds other numbers than the run has read."""
-        source, cases = self._surveyed(cache)
+        source, cases = self._surveyed(spec, cache)
         if len(cases) < len(self.names):
             return True
         if self.digest is not None:
             return dataset_digest(source, cases, spec) != self.digest
         return self.gave_the_statistics and _leave_the_ranges(with_names_of(source, spec), cases, spec)
 
-    def _surveyed(self, cache: Path | None) -> tuple[Source, list[CaseSummary]]:
-        source = open_source(self.path, self.layout)
+    def _surveyed(self, spec: DataSpec, cache: Path | None) -> tuple[Source, list[CaseSummary]]:
+        source = open_with_fields(self.path, self.layout, (*spec.fields, *spec.given_channels))
         present = set(source.cases)
         cases = survey(source, [name for name in self.names if name in present], cache)
         return source, [case for case in cases if not case.problems]
