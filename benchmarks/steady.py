@@ -1,7 +1,8 @@
-"""What ``eddyform init`` writes for steady data, beside both baselines: python -m benchmarks.steady FOLDER [STUDY ...]
+"""What ``eddyform init`` writes for steady data, beside the baselines: python -m benchmarks.steady FOLDER [STUDY ...]
 
 It generates the data that FOLDER lacks, trains each run file untouched, and scores it on cases that are in no split.
 Finished steps are kept, so the same command goes on after an interruption. The public sets need ``../shared``.
+Arguments such as ``vars.updates=5`` go to the training, for a quick trial in a folder of its own.
 """
 
 import csv
@@ -9,21 +10,28 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
+from benchmarks.shape_regression import best_regression, of_an_ellipse, variables_of
 from eddyform.core.optional import import_pyvista
-from eddyform.report.verdict import contests
+from eddyform.metrics.quantities import quantity_scores
+from eddyform.report.verdict import BASELINES, contests, percent
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 FIRST_UNSEEN_SEED = 1000
 POLAR = [(angle, speed) for angle in range(0, 12, 2) for speed in (20, 25, 30)]
 BETWEEN = [(1, 22), (3, 28), (4.5, 21), (5, 23), (7, 27), (9, 24)]
+MEASURES = {
+    **dict.fromkeys(("centred_error", "centred_l2"), "what varies"),
+    **dict.fromkeys(("relative_error", "relative_l2"), "its size"),
+    "rank_correlation": "",
+}
 TRANSONIC = {
     "positions": {"key": "coords_airfoil", "axes": "component point"},
     "fields": {name: {"key": f"snapshots_{name}_airfoil", "axes": "case point"} for name in ("p", "wn")},
@@ -33,18 +41,27 @@ TRANSONIC = {
 
 @dataclass(frozen=True)
 class Study:
-    """``cases`` are how many to generate to train on and to score. A public set is scored on its test split."""
+    """One set of cases. A public one is scored on its test split.
+
+    Attributes:
+        cases: How many to generate, to train on and to score.
+        units: The natural unit of each result that is regressed on the shape: a parameter and its power.
+        described: Turns a case's parameters, with those of its shape, into the variables of that regression.
+    """
 
     cases: tuple[int, int] | None = None
     public: str | None = None
     layout: dict[str, Any] | None = None
+    units: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    described: Callable[[Mapping[str, float]], Mapping[str, float]] = dict
 
 
+FORCES = {"drag": ("speed", 2), "lift": ("speed", 2)}
 STUDIES = {
-    "plate": Study(cases=(150, 30)),
+    "plate": Study(cases=(150, 30), units={"peak_stress": ("load", 1), "mass": ("load", 0)}, described=of_an_ellipse),
     "polar": Study(),
-    "airfoil": Study(cases=(200, 40)),
-    "body3d": Study(cases=(100, 20)),
+    "airfoil": Study(cases=(200, 40), units=FORCES),
+    "body3d": Study(cases=(100, 20), units=FORCES),
     "beams": Study(public="beams"),
     "cars": Study(public="shapenet_car_20/cases"),
     "transonic": Study(public="transonic_naca0012", layout=TRANSONIC),
@@ -74,7 +91,7 @@ def make_data(folder: Path, name: str, study: Study) -> None:
                     draft.rename(case)
 
 
-def scored(folder: Path, name: str, study: Study) -> tuple[dict[str, Any], float]:
+def scored(folder: Path, name: str, study: Study, overrides: Sequence[str]) -> tuple[dict[str, Any], float]:
     """The summary with the scores, and the seconds that the train command took."""
     run, timing = folder / "outputs" / name / "run", folder / f"{name}.seconds"
     if not timing.exists():
@@ -82,7 +99,8 @@ def scored(folder: Path, name: str, study: Study) -> tuple[dict[str, Any], float
         layout = ["--layout", json.dumps(study.layout)] if study.layout else []
         eddyform(folder, "init", data, "--output", f"{name}.yaml", "--overwrite", *layout)
         started = time.monotonic()
-        eddyform(folder, "train", "--hp", f"{name}.yaml", f"stage_name={name}", "--stage_id", "run", "--resume", "auto")
+        flags = ["--hp", f"{name}.yaml", "--stage_id", "run", "--resume", "auto"]
+        eddyform(folder, "train", *flags, f"stage_name={name}", *overrides)
         timing.write_text(str(time.monotonic() - started))
     if study.public is None:
         if not (folder / "outputs/evaluation" / name).exists():
@@ -96,9 +114,53 @@ def drags(folder: Path, out: str, *inputs: object) -> np.ndarray:
     return column(folder / out / "quantities.csv", "body/drag")
 
 
+def by_case(file: Path, name: str) -> dict[str, float]:
+    with file.open(newline="") as opened:
+        return dict(sorted((row["case"], float(row[name])) for row in csv.DictReader(opened)))
+
+
 def column(file: Path, name: str) -> np.ndarray:
-    with file.open(newline="") as table:
-        return np.array([float(row[name]) for row in sorted(csv.DictReader(table), key=lambda row: row["case"])])
+    return np.array(list(by_case(file, name).values()))
+
+
+def told_the_shape(folder: Path, name: str, study: Study, result: str) -> tuple[str, dict[str, float]]:
+    """Return the name and the scores of the best regression of a result, fitted to the model's own training cases."""
+    trained_on = yaml.safe_load((folder / "outputs" / name / "run/primitive/data.yaml").read_text())["train"]["cases"]
+    known, true = (by_case(folder / data / "results.csv", result) for data in (name, f"{name}_test"))
+    training = [variables_of(folder / name / case) for case in trained_on]
+    unseen = [variables_of(folder / f"{name}_test" / case) for case in true]
+    parameter, power = study.units[result]
+    values = np.array([known[case] for case in trained_on]) / [case[parameter] ** power for case in training]
+    fit, predicted = best_regression(list(map(study.described, training)), values, list(map(study.described, unseen)))
+    predicted *= [case[parameter] ** power for case in unseen]
+    return fit, quantity_scores(predicted, np.array(list(true.values())))
+
+
+def in_words(scores: Mapping[str, float | None]) -> str:
+    """Give the scores of one field or quantity, of which any may be missing."""
+    parts = []
+    for score, words in MEASURES.items():
+        if (value := scores.get(score)) is not None:
+            parts.append(f"rank {value:.4f}" if score == "rank_correlation" else f"{percent(value)} of {words}")
+    return ", ".join(parts)
+
+
+def table(folder: Path, name: str, study: Study, summary: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the errors of the model and of each baseline, for each quantity and field."""
+    for row in contests(summary):
+        region, slash, channel = row.name.rpartition("/")
+        keys = {score: ("quantity", f"{row.name}/{score}") for score in MEASURES}
+        if f"quantity/{row.dataset}/{row.name}/mae" not in summary:
+            keys = {score: ("error", f"{region}{slash}{score}/{channel}") for score in MEASURES}
+        yield f"  {row.name}"
+        for who in ("model", *BASELINES):
+            stem = "{}/" + row.dataset if who == "model" else f"baseline/{row.dataset}/{who}/" + "{}"
+            scores = {score: summary.get(f"{stem.format(group)}/{rest}") for score, (group, rest) in keys.items()}
+            if words := in_words(scores):
+                yield f"    {who.replace('_', ' '):<16}{words}"
+        if channel in study.units:
+            fit, shape_scores = told_the_shape(folder, name, study, channel)
+            yield f"    {'told the shape':<16}{in_words(shape_scores)}, by {fit}"
 
 
 def from_surfaces(folder: Path) -> Iterator[str]:
@@ -120,24 +182,20 @@ def from_surfaces(folder: Path) -> Iterator[str]:
     true = column(folder / "body3d_test/results.csv", "drag")
     for label, values in found.items():
         moved = np.abs(values / found["STLs as they are"] - 1)
-        error = np.abs(values - true).mean() / true.mean()
-        yield f"  drag from {label}: {error:.2%}; moved by {moved.mean():.2%}, at most {moved.max():.2%}"
+        error = in_words(quantity_scores(values, true))
+        yield f"  drag from {label}: {error}; moved by {moved.mean():.2%}, at most {moved.max():.2%}"
 
 
-def compare(folder: Path, names: list[str]) -> None:
+def compare(folder: Path, names: Sequence[str], overrides: Sequence[str] = ()) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in names:
         make_data(folder, name, STUDIES[name])
-        summary, seconds = scored(folder, name, STUDIES[name])
-        print(f"{name}: {seconds:.0f} s. The model, the nearest case and a regression:")
-        for row in contests(summary):
-            errors = "  ".join(f"{error:.3%}" for error in (row.model, *row.baselines.values()) if error is not None)
-            keys = [f"quantity/{row.dataset}", *(f"baseline/{row.dataset}/{who}/quantity" for who in row.baselines)]
-            ranks = [summary[key] for stem in keys if (key := f"{stem}/{row.name}/rank_correlation") in summary]
-            print(f"  {row.name}: {errors}", *(f"rank {rank:.4f}" for rank in ranks), flush=True)
+        summary, seconds = scored(folder, name, STUDIES[name], overrides)
+        print(f"{name}: {seconds:.0f} s", *table(folder, name, STUDIES[name], summary), sep="\n", flush=True)
         if name == "body3d":
             print(*from_surfaces(folder), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
-    compare(Path(sys.argv[1]).absolute(), sys.argv[2:] or list(STUDIES))
+    chosen = [word for word in sys.argv[2:] if "=" not in word]
+    compare(Path(sys.argv[1]).absolute(), chosen or list(STUDIES), [word for word in sys.argv[2:] if "=" in word])
