@@ -16,14 +16,14 @@ from eddyform.metrics.signals import dominant_frequency, is_oscillation
 from eddyform.report.verdict import contests, verdicts
 from tests.lab import TEST_CASES, callbacks, cb, put, scaling, scripted, updates
 from tests.shapes import write_cylinders
-from tests.simulations import OPTIM
+from tests.simulations import OPTIM, surrogate
 from tests.wakes import on_wakes, write_wakes
 
 SLICES = {"kind": "slice_model", "dim": 8, "depth": 1, "num_slices": 2, "optim": OPTIM}
 TEST_LOSS = callbacks(cb("loss", "U2", dataset_key="test"))
 
 
-def steady_run(lab, data, model=SLICES, scores=("loss", "error")):
+def steady_run(lab, data, model=SLICES, scores=("loss", "error"), test=None):
     data = {"kind": "simulation_dataset", **data}
     trainer = {"objective": "fields", "max_updates": 1, "effective_batch_size": 2}
     trainer |= {
@@ -32,7 +32,7 @@ def steady_run(lab, data, model=SLICES, scores=("loss", "error")):
     }
     for node in trainer["callbacks"][1:]:
         node["num_pictures"] = 0
-    datasets = {"train": data, "test": data | {"split": "test"}}
+    datasets = {"train": data, "test": data | {"split": "test"} | (test or {})}
     return lab.train(put("datasets", datasets), put("model", model), put("trainer", trainer))
 
 
@@ -80,7 +80,7 @@ def test_the_ambient_pressure_changes_no_steady_score_and_no_verdict(lab):
 
 
 def test_the_ambient_pressure_changes_no_score_in_time(lab):
-    summaries, model = [], {"kind": "tests.test_rollouts.Blurred"}
+    runs, model = [], {"kind": "tests.test_rollouts.Blurred"}
     for folder, ambient in ((Path("gauge"), 0), (Path("absolute"), 1000)):
         write_wakes(folder, 3, 5)
         for file in folder.glob("*/wall_*.vtp"):  # half of the cylinder is an open wall
@@ -88,9 +88,14 @@ def test_the_ambient_pressure_changes_no_score_in_time(lab):
             pyvista.PolyData(wall.points[:13], lines=wall.lines[:36]).sample(wall).save(file)
         shift_pressure(folder, ambient)
         keys = {"split_sizes": [2, 0, 1], "boundaries": {"cylinder": {}}, "scales": None, "mode": "autoregressive"}
+        keys["quantities"] = {
+            "wall": {"kind": "force", "region": "cylinder", "pressure": "p", "reference_pressure": ambient}
+        }
         scores = {"kind": "rollout_scores"}, {"kind": "rollout_statistics", "settling": 0}
-        summaries.append(lab.train(*on_wakes(folder, model, *scores, **keys)).summary)
-    gauge, absolute = summaries
+        runs.append(lab.train(*on_wakes(folder, model, *scores, **keys)))
+    forces = [np.loadtxt(next(run.root.glob("curves/*forces.csv")), delimiter=",", skiprows=1) for run in runs]
+    assert forces[1] == pytest.approx(forces[0], abs=1e-2)
+    gauge, absolute = (run.summary for run in runs)
     keys = [key for key in gauge if "centred" in key or key.startswith("statistics/")]
     assert "statistics/roll/cylinder/force_y/over_time" in keys
     assert {key: absolute[key] for key in keys} == pytest.approx({key: gauge[key] for key in keys}, rel=5e-3)
@@ -147,6 +152,19 @@ def test_the_baselines_heed_categories_and_beat_an_untrained_network(lab):
         errors = np.sqrt(np.square(guess - pressures[20:]).mean(axis=1)) / pressures[20:].std(axis=1)
         assert run.summary[f"baseline/test/{name}/error/centred_l2/p"] == pytest.approx(errors.mean(), rel=1e-3)
     assert "beats the model in p" in run.output and "no baseline beats" not in run.output
+
+
+def test_cases_on_two_grids_score_as_each_grid_does_alone(lab):
+    write_materials(Path("data"), [6] * 6 + [11] * 2)
+    parts = [{"kind": f"{part}.grid_interpolation", "dim": 4} for part in ("encoders", "decoders")]
+    model = surrogate(parts[0], {"kind": "latent.fno", "dim": 4, "modes": 2, "depth": 1}, parts[1])
+    data = MATERIALS | {"split_sizes": [4, 0, 4]}
+    both = steady_run(lab, data, model)
+    for side, cases in ((6, ["case_04", "case_05"]), (11, ["case_06", "case_07"])):
+        alone = steady_run(lab, data, model, test={"cases": cases, "split_sizes": None})
+        score = both.summary[f"error/test/grid_{side}x{side}/centred_l2/p"]
+        assert score == pytest.approx(alone.summary["error/test/centred_l2/p"], rel=1e-5)
+    assert {row.name for row in contests(both.summary)} == {"grid_6x6/p", "grid_11x11/p"}
 
 
 def test_a_model_that_has_learnt_nothing_is_not_praised_beside_worse_baselines():

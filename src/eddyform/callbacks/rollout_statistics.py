@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.boundaries import BOUNDARY, PATCH
+from eddyform.batch.natural_units import parameters_of
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import WALL_VECTORS
 from eddyform.callbacks.rollout import Rollout, Scene, Watcher
@@ -16,6 +17,7 @@ from eddyform.core.schema import PositiveInt, Rate
 from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
+from eddyform.fields.formula import computed
 from eddyform.geometry.nearest import nearest
 from eddyform.metrics.fields import key_of, named_by_field
 from eddyform.metrics.per_sample import sample_means
@@ -123,7 +125,7 @@ class _Forces:
 
 
 class _ForceTables(_Forces):
-    """Also writes each sample's forces to a table."""
+    """Also writes each sample's forces to a table, above the reference pressure of the force declared on each wall."""
 
     def __init__(self, scene: Scene, first: int, ctx: Context, stem: str) -> None:
         super().__init__(scene, first)
@@ -135,9 +137,22 @@ class _ForceTables(_Forces):
         rows, spec = dict(super().rows()), self._scene.spec
         columns = [f"{wall}/force_{axis}" for wall in _loaded_walls(spec) for axis in "xyz"[: spec.ndim]]
         header = ["step", *columns, *(f"true/{name}" for name in columns)]
-        for file, forces in zip(self._files, rows.pop("forces").flatten(1, 3).mT.tolist(), strict=True):
+        of_references = -self._boundary.sum_per_sample(self._vectors) * self._reference_pressures()[..., None]
+        tables = (rows.pop("forces") - of_references[:, None, ..., None]).flatten(1, 3).mT
+        for file, forces in zip(self._files, tables.tolist(), strict=True):
             write_table(file, [header, *([step, *values] for step, values in enumerate(forces, start=1))])
         return rows
+
+    def _reference_pressures(self) -> Tensor:
+        """Return [B, walls], with 0 for a wall that has none."""
+        spec, batch = self._scene.spec, self._scene.batch
+        stated = {
+            node.get("region"): node.get("reference_pressure")
+            for node in spec.quantities.values()
+            if node["kind"] == "force"
+        }
+        parameters, like = parameters_of(spec, batch), self._vectors.new_ones(len(batch))
+        return torch.stack([computed(stated.get(wall) or 0, parameters, like) for wall in _loaded_walls(spec)], dim=1)
 
 
 class RolloutStatistics(Rollout):
