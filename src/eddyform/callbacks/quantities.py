@@ -40,7 +40,7 @@ class _Scored:
     Attributes:
         values: [columns] of the truth, the model and each baseline. The truth is NaN where it is not known.
         rounding: [columns] the size below which a true value is zero, as a force across a symmetric body is.
-        pressures: For each force: the positions [N, D] on its wall, and the true and the predicted pressure [N].
+        pressures: For each wall with a force: the positions [N, D] on it, and the true and the predicted pressure [N].
     """
 
     values: dict[str, Doubles]
@@ -150,10 +150,11 @@ class QuantityScores(OneStep):
 def _pressures(
     spec: DataSpec, batch: Batch, row: int, truth: ByRegion, prediction: ByRegion
 ) -> dict[str, tuple[Doubles, Doubles, Doubles]]:
-    """``_Scored.pressures`` of the sample ``row``."""
-    declared, curves = Quantities(spec), {}
+    """Return ``_Scored.pressures`` of the sample ``row``. ``truth`` and ``prediction`` are in float64."""
+    declared, curves, drawn = Quantities(spec), {}, set()
     for name, force in declared.of_fields.items():
-        if isinstance(force, Force):
+        if isinstance(force, Force) and force.region not in drawn:
+            drawn.add(force.region)
             region, column = (
                 declared.field_region(force) or QUERIES,
                 declared.spec_for(force).fields.index(force.pressure),

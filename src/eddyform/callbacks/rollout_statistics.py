@@ -22,7 +22,8 @@ from eddyform.geometry.nearest import nearest
 from eddyform.metrics.fields import key_of, named_by_field
 from eddyform.metrics.per_sample import sample_means
 from eddyform.metrics.signals import dominant_frequency, is_oscillation, relative
-from eddyform.quantities.force import pressure_among
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.force import Force, pressure_among
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.tasks.rollout import RolloutSettings
 
@@ -146,11 +147,8 @@ class _ForceTables(_Forces):
     def _reference_pressures(self) -> Tensor:
         """Return [B, walls], with 0 for a wall that has none."""
         spec, batch = self._scene.spec, self._scene.batch
-        stated = {
-            node.get("region"): node.get("reference_pressure")
-            for node in spec.quantities.values()
-            if node["kind"] == "force"
-        }
+        forces = [force for force in Quantities(spec).of_fields.values() if isinstance(force, Force)]
+        stated = {force.region: force.reference_pressure for force in forces}
         parameters, like = parameters_of(spec, batch), self._vectors.new_ones(len(batch))
         return torch.stack([computed(stated.get(wall) or 0, parameters, like) for wall in _loaded_walls(spec)], dim=1)
 

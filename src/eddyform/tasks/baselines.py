@@ -94,10 +94,11 @@ class SteadyBaselines:
         batch, values = batch.to(_CPU), torch.cat(self._survey.values)
         # For each column, the nearest of the cases that have it.
         distances = self._distances(batch)[:, :, None].where(values.isfinite(), torch.inf)
-        found = {MEAN_FIELD: values.nanmean(dim=0), NEAREST_CASE: values.gather(0, distances.argmin(dim=1))}
+        found = {NEAREST_CASE: values.gather(0, distances.argmin(dim=1))}
         if self._parameters:
             rows = parameter_rows(batch, self._parameters)
             found[REGRESSION] = torch.cat([regression(rows) for regression in self._regressions], dim=1)
+        found[MEAN_FIELD] = values.nanmean(dim=0)
         return {name: own * self._units(batch) for name, own in found.items()}
 
     @cached_property
