@@ -78,6 +78,12 @@ def test_the_table_of_one_case(tmp_path, name, text):
     assert parameters_of(write(tmp_path, {"a/field.csv": STEADY, f"a/{name}": text})) == [{"load": 10, "nu": 0.3}]
 
 
+def test_tables_that_are_not_needed_are_not_read(tmp_path):
+    broken = "run,cd\n1,0.3\n2,about 1\n"
+    write(tmp_path, {"cases/c_1.csv": STEADY, "cases/forces_all.csv": broken, "params.csv": broken})
+    assert parameters_of(tmp_path / "cases") == [{}]
+
+
 def test_loose_files_find_their_tables_by_number(tmp_path):
     write(tmp_path, {"c_1.csv": STEADY, "c_2.csv": STEADY, "params_1.csv": "u\n5\n", "params_2.csv": "u\n6\n"})
     assert parameters_of(tmp_path) == [{"u": 5}, {"u": 6}]

@@ -38,7 +38,11 @@ class CaseLookup:
         return [path for path in paths if self._files.lists_cases(path) or self._is_own(path, place)]
 
     def named_tables(self, place: Path) -> list[Path]:
-        paths = [path for folder in self._folders(place) for path in self._files.named_tables(folder)]
+        """Return the tables of other names, by family. Above the root, only a case that is opened alone has any."""
+        folders = [
+            folder for folder in self._folders(place) if place == self._root or folder.is_relative_to(self._root)
+        ]
+        paths = [path for folder in folders for path in self._files.named_tables(folder)]
         paths = [path for path in paths if not self._files.is_of_one_case(path) or self._is_own(path, place)]
         return sorted(paths, key=lambda path: (len(family_of(path)), family_of(path)))
 

@@ -14,8 +14,8 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.registry import SUFFIXES
 
 # In the order in which they are taken for the names of the cases.
-_NAME_COLUMNS = ("case", "name", "file", "folder", "id", "casename", "caseid", "filename", "run", "simulation")
-_NAME_COLUMNS += ("runid", "runnumber", "simid", "sampleid", "designid", "sample", "design", "experiment")
+_NAME_COLUMNS = ["case", "name", "file", "folder", "id", "casename", "caseid", "filename", "run", "simulation"]
+_NAME_COLUMNS += ["runid", "runnumber", "simid", "sampleid", "designid", "sample", "design", "experiment"]
 
 
 def is_name_column(name: str) -> bool:

@@ -83,9 +83,7 @@ def side_files_in(folder: Path) -> list[Path]:
     wanted = (*PARAMETER_FILES, *SPLIT_TABLES, *MANIFESTS)
     files = [folder / name for name in names if name.lower().endswith((*wanted, *LIST_ENDINGS))]
     return [
-        file
-        for file in files
-        if file.name.lower() in wanted or is_named_table(file, names) or (may_list_a_split(file) and list_entries(file))
+        file for file in files if file.name.lower() in wanted or may_list_a_split(file) or is_named_table(file, names)
     ]
 
 

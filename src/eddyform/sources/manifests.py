@@ -44,7 +44,9 @@ def split_of(name: str) -> str | None:
 
 
 def may_list_a_split(file: Path) -> bool:
-    return file.suffix.lower() in LIST_ENDINGS and split_of(file.stem) is not None
+    """Tell by its name and its size whether a file may list the cases of a split."""
+    is_named_so = file.suffix.lower() in LIST_ENDINGS and split_of(file.stem) is not None
+    return is_named_so and file.is_file() and file.stat().st_size <= _MOST_BYTES_OF_A_LIST
 
 
 def listed_splits(file: Path, cases: Sequence[str]) -> Splits | None:
@@ -66,8 +68,6 @@ def splits_in_lists(files: Sequence[Path], cases: Sequence[str]) -> Splits | Non
 
 def list_entries(file: Path) -> list[str]:
     """Return the entries of a list of cases, and none for a file that holds something else."""
-    if not file.is_file() or file.stat().st_size > _MOST_BYTES_OF_A_LIST:
-        return []
     if file.suffix.lower() == ".json":
         entries = _read(file)
         return list(map(str, entries)) if isinstance(entries, list) else []

@@ -78,7 +78,9 @@ def _names_and_values(file: Path, lines: list[str]) -> Table | None:
         rows = rows if is_number(rows[0][1]) else rows[1:]
         if rows and all(len(row) == 2 + has_units and _is_one_name(row[0]) for row in rows):
             columns = columns_of([row[0] for row in rows], [row[2] for row in rows] if has_units else [])
-            cells = {column.name: (row[1],) for column, row in zip(columns, rows, strict=True)}
+            cells: dict[str, tuple[str, ...]] = {
+                column.name: (row[1],) for column, row in zip(columns, rows, strict=True)
+            }
             repeats = [(column.name, (row[1],)) for column, row in zip(columns, rows, strict=True)]
             return Table(file, cells, {column.name: column for column in columns}, [1], repeats)
     return None

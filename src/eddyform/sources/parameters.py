@@ -144,7 +144,8 @@ class ParameterFiles:
     def _parameter_rows(self, case: str, place: Path, required: bool) -> Iterator[_Row]:
         """Yield the rows with parameters of a case. A later one wins."""
         tables_by_key: dict[str, CaseRows] = {}
-        for table, name, keys in self._named_rows(case, place, required):
+        paths = [path for path in self._lookup.named_tables(place) if self._named or kind_by_name(path) != "results"]
+        for table, name, keys in self._named_rows(case, place, paths, required):
             keys = {column: key for column, key in keys.items() if self._is_parameter(table, column)}
             for key in keys.values():
                 other = tables_by_key.setdefault(key, table).file
@@ -164,10 +165,11 @@ class ParameterFiles:
     def _result_rows(self, case: str, place: Path) -> Iterator[_Row]:
         """Yield the rows with results of a case. A name that two kinds of table use is told apart by the later's."""
         families_by_key: dict[str, str] = {}
-        for table, name, keys in self._named_rows(case, place, required=False):
+        paths = [path for path in self._lookup.named_tables(place) if kind_by_name(path) != "parameters"]
+        for table, name, keys in self._named_rows(case, place, paths, required=False):
             family, results = family_of(table.file), {}
             for column, key in keys.items():
-                if kind_by_name(table.file) != "parameters" and not self._is_parameter(table, column):
+                if not self._is_parameter(table, column):
                     is_first = families_by_key.setdefault(key.lower(), family) == family
                     results[column] = key if is_first else f"{family}_{key}"
             yield _Row(table, name, results)
@@ -176,11 +178,11 @@ class ParameterFiles:
             for name in self._lookup.names_in([table], case, place, required=False).values():
                 yield _Row(table, name, {column: column for column in table.values})
 
-    def _named_rows(self, case: str, place: Path, required: bool) -> Iterator[_Row]:
+    def _named_rows(self, case: str, place: Path, paths: list[Path], required: bool) -> Iterator[_Row]:
         """Yield the rows of a case in tables of other names. Those of one family agree on how a column is spelled."""
-        for _, paths in groupby(self._lookup.named_tables(place), family_of):
-            tables = {path: self._files.rows(path, are_results=kind_by_name(path) != "parameters") for path in paths}
-            is_needed = required and self._layout.parameters is None and kind_by_name(min(tables)) != "results"
+        for _, family in groupby(paths, family_of):
+            tables = {path: self._files.rows(path, are_results=kind_by_name(path) != "parameters") for path in family}
+            is_needed = required and self._layout.parameters is None
             spellings: dict[str, str] = {}
             for path, name in self._lookup.names_in(list(tables.values()), case, place, is_needed).items():
                 keys = {column: spellings.get(column.lower(), column) for column in tables[path].values}

@@ -16,7 +16,7 @@ from eddyform.sources.formats.tables.table import text_lines
 from eddyform.sources.formats.tables.table_headers import find_header
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
-from eddyform.sources.named_tables import kind_by_name, table_of_one_case
+from eddyform.sources.named_tables import is_named_table, kind_by_name, table_of_one_case
 from eddyform.sources.parameter_mapping import read_mapping
 from eddyform.sources.reading import reading
 from eddyform.sources.table_roles import parameters_among
@@ -39,7 +39,8 @@ class SideFiles:
         """Return the tables of a folder under other names than ``parameters.csv`` and ``results.csv``."""
 
         def find() -> list[Path]:
-            tables = [file for file in self._listing(folder) if kind_by_name(file)]
+            names = os.listdir(folder) if self._listing(folder) else []
+            tables = [file for file in self._listing(folder) if is_named_table(file, names)]
             for name in (PARAMETER_TABLE, RESULTS_TABLE):
                 for plain in self.called(folder, name):  # beside it, a parameters_old.csv is not meant
                     alike = [file for file in tables if kind_by_name(file) == kind_by_name(plain)]
