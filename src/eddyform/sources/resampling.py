@@ -11,7 +11,7 @@ from eddyform.core.errors import DataError
 from eddyform.sources.source import Source, SourceView
 
 _SAME_TIME = 1e-3  # of a step; times are often written with few digits
-_FINEST = 0.9  # of the usual stored step. Frames in between would be mere blends, and flatter a model
+_FINEST = 0.75  # of the usual stored step. Frames in between would be mere blends, and flatter a model
 
 
 class Resampled(SourceView):
