@@ -132,7 +132,7 @@ def test_a_surface_in_space_and_the_force_on_it(lab):
     surface = {"walls/facets": points[faces], "walls/faces": np.arange(len(faces))}
     found = run_onnx({"speed": np.array(2.2), "positions": points} | surface)
     assert_matches(found["p"][0], np.load("predictions/case_6.npz")["p"])
-    assert found["body/force_x"][0] == pytest.approx(float(table()[0]["body/force_x"]), rel=1e-4)
+    assert found["body/pressure_force_x"][0] == pytest.approx(float(table()[0]["body/pressure_force_x"]), rel=1e-4)
 
 
 @pytest.mark.slow
@@ -153,7 +153,7 @@ def test_modes_on_their_own_mesh_and_on_another(lab):
         places["cylinder/facets"] = lines_around(wall.points)
         found = run_onnx({"speed": np.array(2.0), "spin": np.array(0.5)} | places)
         assert_matches(found["U"][0], np.load(f"predictions/{case}.npz")["U"])
-        for name in ("cylinder/lift", "lift"):
+        for name in ("cylinder/pressure_lift", "lift"):
             assert found[name][0] == pytest.approx(float(table()[-1][name]), rel=1e-4)
 
 

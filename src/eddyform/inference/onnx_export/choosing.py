@@ -50,6 +50,9 @@ def _obstacles(predictor: Predictor) -> list[str]:
     found = {
         "a sample transform or wrapper": predictor.has_own_steps,
         "a normalisation in half precision": spec.normalizer.half_precision,
+        "a model of a surface with the medium on both sides": spec.walls is not None
+        and spec.walls.is_surface
+        and spec.walls.medium == "mixed",
     }
     if not isinstance(model, Surrogate):
         own = [_kind_of(each) for each in predictor.models if type(each) not in (SliceModel, PodModel)]

@@ -14,6 +14,8 @@ from eddyform.fields.meaning import Meaning
 from eddyform.geometry.facets import Facets, area_vectors
 from eddyform.geometry.nearest import nearest_rows
 from eddyform.geometry.points import Points
+from eddyform.inference.onnx_export.orienting import sides_of
+from eddyform.inference.parameter_checks import signs_in_scales
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 
@@ -26,6 +28,7 @@ Axes = tuple[str | int, ...]
 Tensors = Mapping[str, Tensor]
 
 _ON_A_NODE = 1e-3  # of a facet's width
+_AROUND_THE_MEDIUM = 0.8  # of the domain's sides: what walls span that enclose it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,8 @@ class Graph(nn.Module, ABC):
         super().__init__()
         self.spec, self.models = predictor.spec, nn.ModuleList(predictor.models)
         self._predictor, self.inputs = predictor, dict[str, Input]()
+        self._surfaces, self._signs = dict[str, None](), signs_in_scales(self.spec)
+        self._encloses = _encloses_the_medium(self.spec)
         fields = self.spec.grouped((*self.spec.fields, *self.spec.given_channels))
         self._parameters_as = {
             name: PARAMETER_PREFIX + name if name in (POSITIONS, *fields, *predictor.quantities.columns) else name
@@ -56,7 +61,40 @@ class Graph(nn.Module, ABC):
     def outputs(self, given: Tensors) -> dict[str, Tensor]: ...
 
     def forward(self, *values: Tensor) -> dict[str, Tensor]:
-        return self.outputs(dict(zip(self.inputs, values, strict=True)))
+        given = dict(zip(self.inputs, values, strict=True))
+        oriented, is_oriented = self._oriented(given)
+        given |= oriented
+        is_sound = torch.stack([*is_oriented, *self.requirements(given), torch.tensor(True)]).long().amin(dim=0) > 0
+        return {name: values.where(is_sound, torch.nan) for name, values in self.outputs(given).items()}
+
+    def requirements(self, given: Tensors) -> list[Tensor]:
+        """Return whether [] each thing holds that ``predict`` insists on. If one does not, all outputs are NaN."""
+        parameters, found = self.parameters_in(given), []
+        for name, sign in self._signs.items():
+            size = sign * parameters[name][0]
+            found.append(size > 0 if name in self._predictor.read else size >= 0)
+        return found
+
+    def _oriented(self, given: Tensors) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """Return the facets of each surface, wound to face the medium, and whether [] that side could be told."""
+        spec, walls = self.spec, self.spec.walls
+        # Of a steady case's outline only the distance counts, and it may repeat the walls.
+        keys = [f"{name}/facets" for name in self._surfaces if name != OUTLINE or spec.history]
+        if not keys:
+            return {}, []
+        is_surface = walls.is_surface if walls else spec.role != "volume"
+        sides = sides_of(
+            torch.cat([given[key] for key in keys]),
+            None if is_surface else given[POSITIONS],
+            is_mesh=bool(spec.history or spec.given_channels) or walls is None,
+            encloses=self._encloses,
+        )
+        oriented, first = {}, 0
+        for key in keys:
+            is_turned = sides[first + torch.arange(given[key].shape[0])] < 0
+            oriented[key] = torch.where(is_turned[:, None, None], given[key].flip(1), given[key])
+            first += given[key].shape[0]
+        return oriented, [sides.isnan().long().sum() == 0]
 
     def declare(self, name: str, described: Input) -> None:
         if self.inputs.setdefault(name, described) != described:
@@ -77,6 +115,7 @@ class Graph(nn.Module, ABC):
 
     def declare_facets(self, name: str) -> None:
         ndim, count = self.spec.ndim, f"{name}/facets"
+        self._surfaces[name] = None
         meaning = "The ends of lines, with the medium on the right" if ndim == 2 else "Triangles that face the medium"
         self.declare(count, Input(axes=(count, ndim, ndim), meaning=meaning))
         if ndim == 3:
@@ -136,6 +175,16 @@ class Graph(nn.Module, ABC):
         """[N] or [N, k] by field, of the normalised ``rows`` [N, C]."""
         values = spec.normalizer.decode(rows.double()) * units_of(spec, self.parameters_in(given))
         return {name: own[:, 0] if own.shape[1] == 1 else own for name, own in by_field(spec, values).items()}
+
+
+def _encloses_the_medium(spec: DataSpec) -> bool:
+    """Return whether the medium is within the outermost of the walls."""
+    if (walls := spec.walls) is None:
+        return False
+    is_known = walls.medium == "inside" or (walls.medium == "outside" and walls.are_closed is not None)
+    if is_known or walls.is_surface:
+        return walls.medium == "inside"
+    return bool((torch.tensor(walls.box).diff(dim=1) > _AROUND_THE_MEDIUM * spec.physical_bounds().diff(dim=1)).all())
 
 
 def components(channels: Sequence[str]) -> Axes:

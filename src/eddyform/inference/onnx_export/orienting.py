@@ -38,9 +38,10 @@ def sides_of(corners: Tensor, medium: Tensor | None, *, is_mesh: bool, encloses:
     levels = _levels(corners.flatten(0, 1))
     ends = pieces[torch.stack([levels.argmin(dim=0), levels.argmax(dim=0)]) // corners.shape[1]]
     is_container = (pieces == ends[:1]) & (pieces == ends[1:]) & encloses
-    # Where nothing else tells, an open piece is trusted only if it is wound as a part of a body would be.
+    # Where nothing else tells, an open piece is trusted only if it is wound as a part of a body, or of a pipe, is.
     unknown = torch.full_like(areas, torch.nan)
-    if_open = unknown if encloses else torch.where(bulges < 0, unknown, 1)
+    is_plausible = (bulges < 0) & is_container if encloses else bulges >= 0
+    if_open = torch.where(is_plausible, 1, unknown)
     sides = torch.where(is_closed, torch.where(is_container, -bulges, bulges), if_open)
     if medium is not None:
         towards = _towards_medium(corners, medium)

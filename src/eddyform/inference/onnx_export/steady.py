@@ -12,7 +12,7 @@ from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
 from eddyform.core.errors import listed
 from eddyform.datasets.wall_inputs import WallInputs
 from eddyform.fields.meaning import LABELS
-from eddyform.geometry.nearest import interpolation
+from eddyform.geometry.nearest import interpolation, nearest_rows
 from eddyform.geometry.points import Points
 from eddyform.inference.onnx_export.drawing import drawn_inputs
 from eddyform.inference.onnx_export.graph import OUTLINE, POSITIONS, WALLS, Graph, Input, Tensors, areas_at
@@ -20,10 +20,14 @@ from eddyform.inference.predictor import Predictor
 from eddyform.models.contract import predict
 from eddyform.models.pod import PodModel, parameter_rows
 from eddyform.models.slice_model import SliceModel
+from eddyform.quantities.force import SettledForce
 from eddyform.quantities.in_batches import RESULTS, quantities_in
+from eddyform.quantities.quantity import FieldQuantity
 from eddyform.quantities.reductions import Maximum
 
 logger = logging.getLogger(__name__)
+
+_PINHOLE = 1e-3  # of the walls' area
 
 
 class SteadyGraph(Graph):
@@ -36,15 +40,35 @@ class SteadyGraph(Graph):
         self._walls = list(spec.walls.regions if spec.walls else ()) or [WALLS]
         for name, own in self._specs.items():
             self.declare_points(own, _prefix(name), (_prefix(name) + "points",))
-        of_fields = self._declared.of_fields
-        self._on_walls = {name: own for name, own in of_fields.items() if own.needs_wall}
+        of_fields, summands = self._declared.of_fields, self._declared.summands
+        left_out = [name for name in summands if not all(self._can_compute(of_fields[part]) for part in summands[name])]
+        if left_out:
+            logger.warning(f"the file will lack {listed(left_out)}, which take more of the mesh than its facets")
+        self._quantities = [name for name in spec.quantities if name not in left_out]
+        kept = [summand for name in self._quantities for summand in summands.get(name, ())]
+        self._on_walls = {name: of_fields[name] for name in kept if of_fields[name].needs_wall}
         for quantity in self._on_walls.values():
             for name in [quantity.region] if quantity.region else self._walls:
                 self.declare_facets(name)
-        left_out = [name for name, own in of_fields.items() if not (own.needs_wall or isinstance(own, Maximum))]
-        if left_out:
-            logger.warning(f"the file will lack {listed(left_out)}: it has forces, fluxes, extremes and results alone")
-        self._quantities = [name for name in spec.quantities if name not in left_out]
+
+    def _can_compute(self, quantity: FieldQuantity) -> bool:
+        """Plane facets lack the radius of a wedge, and do not show which points are before a thin wall."""
+        if not quantity.needs_wall:
+            return isinstance(quantity, Maximum)
+        walls = self.spec.walls
+        is_beside = self._declared.field_region(quantity) is None and walls is not None and not walls.is_surface
+        is_two_sided = is_beside and walls is not None and walls.medium == "mixed"
+        return not (is_two_sided or (isinstance(quantity, SettledForce) and quantity.sector))
+
+    def requirements(self, given: Tensors) -> list[Tensor]:
+        """A force on a body that was closed in training is wrong if it has a hole."""
+        found = super().requirements(given)
+        has_all_walls = all(f"{name}/facets" in given for name in self._walls)
+        if self._on_walls and has_all_walls and self.spec.walls is not None and self.spec.walls.are_closed:
+            facets = self.facets(given, self._walls)
+            openness = facets.vectors.sum(dim=0).norm() / facets.areas.sum()
+            found.append(openness <= 2 * self.spec.walls.openness + _PINHOLE)
+        return found
 
     @abstractmethod
     def predicted(self, model: torch.nn.Module, batch: Batch) -> dict[str, Tensor]: ...
@@ -64,9 +88,10 @@ class SteadyGraph(Graph):
         }
         outputs = dict(sorted(outputs.items()))
         for name in self._quantities:
-            for column, value in quantities_in(
-                self._declared, self._measured(batch, name, given), rows, [name]
-            ).items():
+            measured = batch
+            for summand in self._declared.summands.get(name, ()):
+                measured = self._measured(measured, summand, given)
+            for column, value in quantities_in(self._declared, measured, rows, [name]).items():
                 outputs[f"quantity:{column}" if column in (*outputs, *self.inputs) else column] = value[0]
         return outputs
 
@@ -118,23 +143,39 @@ class SliceGraph(SteadyGraph):
 
 
 class PodGraph(SteadyGraph):
-    """On the mesh that it was fitted on it gives the values as they are, and elsewhere it interpolates them."""
+    """It takes the mesh that it was fitted on, in any order, and gives NaN on another."""
+
+    def requirements(self, given: Tensors) -> list[Tensor]:
+        model, found = self.models[0], super().requirements(given)
+        assert isinstance(model, PodModel)
+        conditions = self.conditions(self.parameters_in(given))
+        parameters = torch.cat([conditions[name] for name in model.parameter_names])
+        for name, modes in model.by_region.items():
+            places, pos = modes.places_at(parameters), self.spec.place(given[_prefix(name) + POSITIONS])
+            renumbered = places[nearest_rows(places.double(), pos.double(), 1)[:, 0]]
+            is_renumbered = (renumbered - pos).square().mean().sqrt() <= modes.rounding
+            has_all = torch.arange(pos.shape[0]).amax(dim=0) == len(places) - 1
+            found.append(has_all & (is_renumbered | _are_in_order(places, pos, modes.tolerance)))
+        return found
 
     def predicted(self, model: torch.nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(model, PodModel)
         parameters, predictions = parameter_rows(batch, model.parameter_names), {}
         for name, modes in model.by_region.items():
             wanted, places, values = batch.points(name), modes.places_at(parameters[0]), modes.values_at(parameters[0])
-            rows = torch.arange(wanted.pos.shape[0])
-            own = rows.clamp(max=len(places) - 1)
-            is_familiar = (rows.amax(dim=0) == len(places) - 1) & (
-                (places[own] - wanted.pos).square().mean().sqrt() <= modes.tolerance
-            )
-            interpolated = interpolation(Points(places, None, (len(places),)), wanted)(values)
-            predictions[name] = torch.where(is_familiar, values[own], interpolated)
+            rows = torch.arange(wanted.pos.shape[0]).clamp(max=len(places) - 1)
+            renumbered = interpolation(Points(places, None, (len(places),)), wanted)(values)
+            is_in_order = _are_in_order(places, wanted.pos, modes.tolerance)
+            predictions[name] = torch.where(is_in_order, values[rows], renumbered)
         if model.results:
             predictions[RESULTS] = torch.cat([regression(parameters) for regression in model.results], dim=1).float()
         return predictions
+
+
+def _are_in_order(places: Tensor, pos: Tensor, tolerance: Tensor) -> Tensor:
+    """Return whether [] each of the points ``pos`` is near the one of ``places`` that has its number."""
+    rows = torch.arange(pos.shape[0]).clamp(max=len(places) - 1)
+    return (places[rows] - pos).square().mean().sqrt() <= tolerance
 
 
 def _prefix(region: str) -> str:
