@@ -1,5 +1,6 @@
 """Searching a steady model's parameters with SciPy's differential evolution, where the model can be trusted."""
 
+import itertools
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -14,14 +15,18 @@ from eddyform.inference.designs.case_sweep import CaseSweep
 from eddyform.inference.designs.goals import Goal, Table
 from eddyform.inference.designs.table import OBJECTIVE
 from eddyform.inference.frames import NOVELTY
+from eddyform.inference.parameter_checks import shape_parameters
 from eddyform.inference.quantity_table import CASE, Row
 from eddyform.inference.trust.novelty import TRUSTED_NOVELTY
+from eddyform.models.pod import PodModel
 
 logger = logging.getLogger(__name__)
 
 Bounds = Mapping[str, tuple[float, float]]
 
-_GENERATIONS, _TOLERANCE, _ON_THE_EDGE = 100, 1e-5, 1e-3
+_GENERATIONS, _GENERATIONS_IN_VAIN = 2000, 100
+_FIRST_LOOK, _TOLERANCE = 32, 1e-4  # designs, and the share of their costs' spread to which a search converges
+_ROUNDING, _ON_THE_EDGE = 1e-12, 1e-3
 _TRUST = Goal(f"{NOVELTY} <= {TRUSTED_NOVELTY:g}", f"{TRUSTED_NOVELTY} - {NOVELTY}")
 
 
@@ -31,6 +36,7 @@ class Search:
 
     Attributes:
         bounds: Of the parameters that may vary. Without any, all do that varied in training and are not set.
+            Those that describe the shape stay, unless the model moves the mesh with them.
         integers: Those among them that are whole numbers.
     """
 
@@ -84,8 +90,15 @@ class Search:
         predictor, fixed = self.inputs.predictor, self.inputs.parameters
         ranges = {name: predictor.spec.ranges[name] for name in predictor.parameters if name in predictor.spec.ranges}
         varying = {name: (low, high) for name, (low, high) in ranges.items() if low < high}
+        moves = isinstance(predictor.model, PodModel) and predictor.model.has_moving_points
+        of_the_shape = [] if moves else [name for name in shape_parameters(predictor.spec) if name in varying]
         bounds = {}
         for name, (low, high) in self.bounds.items():
+            if name in of_the_shape:
+                raise UserError(
+                    f"'{name}' describes the shape, and the mesh would stay as it is. To compare shapes, give a folder "
+                    "of cases that are meshed for them."
+                )
             if name not in varying or name in fixed:
                 problem = "is also set" if name in fixed else "is no parameter that the model reads and has seen vary"
                 raise UserError(f"'{name}' has bounds, but {problem}. {suggest(name, varying.keys() - fixed.keys())}")
@@ -97,7 +110,11 @@ class Search:
                 )
             if bounds[name] != (low, high):
                 logger.warning(f"{name} is kept within {least:g} to {most:g}, as in training")
-        if not (bounds := bounds or {name: own for name, own in varying.items() if name not in fixed}):
+        if not bounds:
+            bounds = {name: ends for name, ends in varying.items() if name not in (*fixed, *of_the_shape)}
+            if of_the_shape:
+                logger.info(f"each case keeps its own {listed(of_the_shape)}, which describe its shape")
+        if not bounds:
             raise UserError("the model has no parameter left to vary. To compare shapes, predict a folder of them.")
         return bounds
 
@@ -118,20 +135,41 @@ class Search:
         def margins(places: np.ndarray) -> np.ndarray:
             return np.nan_to_num([goal.least(designs.at(places)) for goal in constraints], nan=-1e300)
 
-        best = differential_evolution(
+        generations = itertools.count(1)
+
+        def is_hopeless(best: np.ndarray, convergence: float) -> bool:
+            return next(generations) >= _GENERATIONS_IN_VAIN and not is_allowed(best)
+
+        def is_allowed(place: np.ndarray) -> bool:
+            return bool((margins(place) >= 0).all() and np.isfinite(cost(place)).all())
+
+        # SciPy's relative tolerance is a share of the cost itself, which ends too soon for a temperature in kelvin.
+        lows, highs = np.array(list(self._bounds.values())).T
+        costs = cost(np.random.default_rng(0).uniform(lows, highs, (_FIRST_LOOK, len(lows))).T)
+        if not len(costs := costs[np.isfinite(costs)]):
+            raise UserError(f"{case}: {objective.text} is no finite number within the bounds. Correct it.")
+        result = differential_evolution(
             cost,
             list(self._bounds.values()),
             constraints=[NonlinearConstraint(margins, 0, math.inf)] if constraints else (),
             maxiter=_GENERATIONS,
-            tol=_TOLERANCE,
+            tol=_ROUNDING,
+            atol=_TOLERANCE * float(np.ptp(np.quantile(costs, [0.25, 0.75]))),
+            callback=is_hopeless,
             seed=0,
             integrality=[name in self.integers for name in self._bounds],
             polish=False,
             vectorized=True,
             updating="deferred",
-        ).x
+        )
+        best = result.x
         table = designs.at(best)
         unmet = [goal for goal in constraints if not goal.least(table)[0] >= 0]
+        if not (unmet or result.success):
+            raise UserError(
+                f"{case}: the search has not converged after {result.nit:,} generations. Let fewer parameters vary, "
+                "or narrow their bounds."
+            )
         designs.sweep.warn_of([dict(zip(self._bounds, best, strict=True))])
         row: Row = {CASE: case} | {name: float(own[0]) for name, own in table.items()}
         return unmet, float(cost(best)[0]), {**row, OBJECTIVE: float(objective.values(table)[0])}
