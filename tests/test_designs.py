@@ -49,8 +49,10 @@ def test_a_sweep_gives_one_table_and_a_plot_and_no_fields(lab, runs):
     assert column("lift") == pytest.approx(lift_of(1, column("speed"), column("spin")), rel=2e-3)
     assert Image.open("predictions/sweep.png").width > 500
     found = eddyform.sweep(*arguments[1:], {"spin": np.arange(3, 10) / 10, "speed": [1.5, 2.5]})
-    assert found["cylinder/lift"] == pytest.approx(column("cylinder/lift"), rel=1e-7)
-    assert (found["cylinder/lift_low"] < found["cylinder/lift"]).all() and "cylinder/lift_low" in table()[0]
+    assert found["cylinder/pressure_lift"] == pytest.approx(column("cylinder/pressure_lift"), rel=1e-7)
+    assert (
+        found["cylinder/pressure_lift_low"] < found["cylinder/pressure_lift"]
+    ).all() and "cylinder/pressure_lift_low" in table()[0]
     assert "exists already" in command(lab, *arguments, "--set", "spin=0.3,0.4", status=1)
     output = command(lab, *arguments, "--set", "spin=0.5:3:0.5", "--overwrite")
     assert output.count("spin is 0.5 to 3, and was") == 1 and "of 6 designs have a novelty" in output
@@ -63,11 +65,15 @@ def test_a_batch_of_designs_gives_what_each_gives_alone(lab, runs):
     command(lab, *arguments, "--designs", "designs.csv", "--out", "without_fields")
     command(lab, *arguments, "--designs", "designs.csv", "--format", "npz")
     assert [(row["case"], row["speed"]) for row in table()] == [("case_3", "1.5"), ("case_3", "2"), ("case_1", "2.5")]
-    assert column("cylinder/lift", "without_fields/quantities.csv") == pytest.approx(column("cylinder/lift"), rel=1e-5)
+    assert column("cylinder/pressure_lift", "without_fields/quantities.csv") == pytest.approx(
+        column("cylinder/pressure_lift"), rel=1e-5
+    )
     command(
         lab, *arguments, "--case=case_3", "--set", "speed=2", "--set", "spin=0.9", "--format", "npz", "--out", "one"
     )
-    assert column("cylinder/lift", "one/quantities.csv") == pytest.approx(column("cylinder/lift")[1], rel=1e-5)
+    assert column("cylinder/pressure_lift", "one/quantities.csv") == pytest.approx(
+        column("cylinder/pressure_lift")[1], rel=1e-5
+    )
     assert np.load("predictions/case_3.1.npz")["U"] == pytest.approx(np.load("one/case_3.npz")["U"], abs=1e-5)
 
 
@@ -80,7 +86,7 @@ def test_a_model_runs_once_for_designs_that_differ_only_in_their_scales(lab, run
     samples, forward = [], SliceModel.forward
     monkeypatch.setattr(SliceModel, "forward", lambda model, batch: samples.append(len(batch)) or forward(model, batch))
     found = eddyform.sweep(run, runs / "slices/case_0", {"speed": [1, 2, 3], "spin": [0.3, 0.9]})
-    lift = found["cylinder/lift"].reshape(3, 2)
+    lift = found["cylinder/pressure_lift"].reshape(3, 2)
     assert samples == [2] and lift == pytest.approx(np.outer([1, 4, 9], lift[0])) and lift[0, 0] != lift[0, 1]
 
 
@@ -119,10 +125,12 @@ def test_a_mesh_that_moves_with_a_parameter_moves_in_a_sweep(lab):
     output = command(
         lab, "predict", run, "flows/case_0", "--set", "radius=0.8,1.2", "--set", "spin=0.5", "--format=pvd"
     )
-    assert column("cylinder/lift") == pytest.approx(lift_of(np.array([0.8, 1.2]), 1, 0.5), rel=0.01)
+    assert column("cylinder/pressure_lift") == pytest.approx(lift_of(np.array([0.8, 1.2]), 1, 0.5), rel=0.01)
     wall = pyvista.read("predictions/case_0.1.cylinder/case_0.1.cylinder_0000.vtu")
     assert np.linalg.norm(wall.points, axis=1) == pytest.approx(1.2, rel=1e-3) and "warning" not in output
-    best = eddyform.optimize(run, minimize="radius", constraints=["cylinder/lift >= 3"], parameters={"spin": 0.5})
+    best = eddyform.optimize(
+        run, minimize="radius", constraints=["cylinder/pressure_lift >= 3"], parameters={"spin": 0.5}
+    )
     assert best["radius"] == pytest.approx(3 / np.pi, rel=0.01)
 
 
@@ -177,7 +185,10 @@ def test_the_search_stays_near_the_training_cases(lab):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--maximize", "cylinder/lif"), "no quantity or parameter 'cylinder/lif'. Did you mean 'cylinder/lift'"),
+        (
+            ("--maximize", "cylinder/pressure_lif"),
+            "no quantity or parameter 'cylinder/pressure_lif'. Did you mean 'cylinder/pressure_lift'",
+        ),
         (("--maximize", "lift", "--constraint", "lift = 3"), "needs one >= or <="),
         (("--maximize", "lift > 3"), "no objective"),
         (("--maximize", "lift^2"), "writes a power with **"),

@@ -31,7 +31,7 @@ def test_the_force_on_an_outline_and_a_result(lab):
     run = from_init(lab, "flows", "--layout", json.dumps(WITH_WALL), updates=80, overrides=SMALL)
     model, wall = eddyform.load(run), circle(1.05, 200).rotate_z(0.7)
     bumps = [lambda pos, wave=wave: pos * np.sin(wave * np.arctan2(pos[:, 1:], pos[:, :1]) + 1) for wave in (0, 1, 2)]
-    for name in ("cylinder/lift", "cylinder/drag", "lift"):
+    for name in ("cylinder/pressure_lift", "cylinder/pressure_drag", "lift"):
 
         def answer(move, name=name):
             moved = wall.copy()
@@ -41,12 +41,12 @@ def test_the_force_on_an_outline_and_a_result(lab):
         assert_agree(model.sensitivity(name, [[3.0, 0.0]], {}, FLOW, mesh=wall), name, answer, bumps, 5e-3, 0.05)
 
     wall.save("wall.vtp")
-    flags = "--set", "speed=2", "--set", "spin=0.6", "--sensitivity", "cylinder/lift", "--format", "pvd,npz"
+    flags = "--set", "speed=2", "--set", "spin=0.6", "--sensitivity", "cylinder/pressure_lift", "--format", "pvd,npz"
     command(lab, "predict", run, "wall.vtp", *flags)
     stored, surface = np.load("predictions/wall.sensitivity.npz"), pyvista.read("predictions/wall.sensitivity.vtp")
-    expected = model.sensitivity("cylinder/lift", [[3.0, 0.0]], {}, FLOW, mesh=wall)["cylinder/lift"]
-    assert stored["cylinder/lift"] == pytest.approx(expected, abs=0.02 * np.abs(expected).max())
-    assert surface["cylinder/lift"] == pytest.approx(stored["cylinder/lift"])
+    expected = model.sensitivity("cylinder/pressure_lift", [[3.0, 0.0]], {}, FLOW, mesh=wall)["cylinder/pressure_lift"]
+    assert stored["cylinder/pressure_lift"] == pytest.approx(expected, abs=0.02 * np.abs(expected).max())
+    assert surface["cylinder/pressure_lift"] == pytest.approx(stored["cylinder/pressure_lift"])
     assert surface["area"].sum() == pytest.approx(2 * np.pi * 1.05, rel=1e-3)
     assert "Did you mean" in command(lab, "predict", run, "wall.vtp", *flags[:4], "--sensitivity", "lif", status=1)
 
@@ -110,10 +110,17 @@ def test_the_force_on_a_body_in_space(lab):
 
     def answer(move):
         moved = pyvista.PolyData(move(np.array(body.points, dtype=float)), body.faces)
-        return model.predict(moved.points, mesh=moved)["body/force_x"]
+        return model.predict(moved.points, mesh=moved)["body/pressure_force_x"]
 
     bumps = [lambda pos: pos, lambda pos: pos * pos[:, :1] ** 2, lambda pos: pos * pos[:, 1:2]]
-    assert_agree(model.sensitivity("body/force_x", body.points, mesh=body), "body/force_x", answer, bumps, 5e-3, 0.05)
+    assert_agree(
+        model.sensitivity("body/pressure_force_x", body.points, mesh=body),
+        "body/pressure_force_x",
+        answer,
+        bumps,
+        5e-3,
+        0.05,
+    )
 
 
 def test_a_solid_with_sharp_edges(lab):

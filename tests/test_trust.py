@@ -38,6 +38,7 @@ def seeds(tmp_path_factory):
         for seed in (0, 1):
             overrides = [
                 "vars.updates=60",
+                "vars.data.split_seed=1",
                 *SMALL,
                 SPLIT,
                 f"seed={seed}",
@@ -95,7 +96,13 @@ def test_a_sweep_of_an_ensemble_has_the_same_table_with_and_without_fields(lab, 
     command(lab, *sweep, "--format", "npz", "--out", "framed")
     with pretending():
         command(lab, *sweep)
-    for name in ("lift", "lift_low", "cylinder/lift", "cylinder/lift_high", "cylinder/force_x_high"):
+    for name in (
+        "lift",
+        "lift_low",
+        "cylinder/pressure_lift",
+        "cylinder/pressure_lift_high",
+        "cylinder/pressure_force_x_high",
+    ):
         assert column(name) == pytest.approx(column(name, "framed/quantities.csv"), rel=1e-5, abs=1e-6), name
     refusal = command(lab, *sweep[:3], "--set", "speed=2,1e200", "--out", "overflow", status=1)
     assert "is not a finite number" in refusal
@@ -130,7 +137,7 @@ def test_an_ensemble_travels_in_the_export_and_is_checked_on_fresh_cases(lab, se
     regions = {"cylinder/positions": wall.points[:, :2], "cylinder/mesh": wall}
     arguments = volume.points[:, :2], regions, {"speed": own["speed"], "spin": own["spin"]}
     answer = model.predict(*arguments, mesh=volume)
-    for name in ("lift_low", "cylinder/lift_high", "novelty"):
+    for name in ("lift_low", "cylinder/pressure_lift_high", "novelty"):
         assert answer[name] == pytest.approx(column(name)[0], rel=1e-5)
     assert answer["p_low"] == pytest.approx(np.load("predictions/case_100.npz")["p_low"], abs=1e-5)
     with pretending():
@@ -175,7 +182,8 @@ def test_mistakes_in_calibrating(lab, seeds):
     assert "leaving out 6 cases that are copies" in command(lab, "calibrate", run, other, "--data", "copy")
     assert "was an ensemble with s1" in command(lab, "calibrate", run)
     output = command(lab, "evaluate", run, "--data", "copy")
-    assert "6 of the 6 cases were trained or calibrated on" in output and "other cases" not in output
+    assert "not scoring case_1, case_2, case_5" in output and "other cases" not in output
+    assert "3 of the 3 cases were trained or calibrated on" in output
 
     shutil.copy(run / "calibration.safetensors", other)
     assert "is for other weights" in command(lab, "predict", other, "unsolved") and "novelty" not in table()[0]

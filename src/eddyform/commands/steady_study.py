@@ -107,9 +107,8 @@ class SteadyStudy:
         if self._spec.velocity_fields:
             return []
         regions = (self.main, *self.regions.values())
-        return proportional_to(
-            self._parameters, [size for own in regions for name in own.fields for size in own.sizes(name)]
-        )
+        sizes = [size for region in regions for name in region.fields for size in region.sizes(name)]
+        return proportional_to(self._parameters, sizes, self._results().values())
 
     def quantities(self) -> dict[str, Node]:
         """The force on each wall, the peak of an equivalent stress, and the columns of the results."""

@@ -21,11 +21,12 @@ from eddyform.sources.survey import CaseSummary
 _FEWEST_CASES, _MOST_CASES, _PROBES = 4, 64, 512
 _BY_CHANCE = 1e-4  # how often a parameter that has nothing to do with the shape may seem to describe it
 _EXPLAINED = 0.6  # of a variance
+_CERTAINTY = 5.0  # standard errors
 _RIDGES = (1e-1, 1e-3)
 _ERRORS_TOLERATED, _LEAST_TOLERANCE = 2.5, 0.1  # of the largest error in training, and of a parameter's range
 
 # The differences that meshing the same shape again can make: in a facet's width, and of the largest moment.
-_NOISE_OF_DISTANCES, _NOISE_OF_MOMENTS, _LEAST_CHANGE = 0.1, 1e-4, 1e-3
+_NOISE_OF_DISTANCES, _NOISE_OF_MOMENTS, _LEAST_CHANGE = 0.1, 1e-4, 2e-3
 
 
 def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummary]) -> DataSpec:
@@ -67,14 +68,15 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
 
     largest = np.abs(moments).max()
     means, units = moments.mean(axis=0), np.hypot(moments.std(axis=0), _NOISE_OF_MOMENTS * largest)
-    moments_change = np.ptp(moments, axis=0).max() > _LEAST_CHANGE * largest
     weights, tolerances = {}, {}
     for name, values in parameters.items():
         slopes, errors = _ridge_fit((moments - means) / units, values - values.mean())
         explained = 1 - np.square(errors).mean() / values.var()
-        is_foretold = moments_change and explained > max(_EXPLAINED, _share_by_chance(len(values) - 2, 1))
+        is_foretold = explained > max(_EXPLAINED, _share_by_chance(len(values) - 2, 1))
         others = [column for other, column in parameters.items() if other != name]
-        if is_foretold or _moves_the_outline(values, others, distances, noise):
+        changes_the_moments = _effects(values, others, moments)[0].max() > _LEAST_CHANGE * largest
+        moves, is_significant = _effects(values, others, distances)
+        if (is_foretold and changes_the_moments) or (is_significant & (moves > noise)).any():
             weights[name] = (*(slopes / units).tolist(), float(values.mean() - (slopes / units) @ means))
             tolerances[name] = float(max(_ERRORS_TOLERATED * np.abs(errors).max(), _LEAST_TOLERANCE * np.ptp(values)))
     if not weights:
@@ -116,18 +118,23 @@ def _ridge_fit(features: Doubles, values: Doubles) -> tuple[Doubles, Doubles]:
     return min(fits, key=lambda fit: float(fit[1] @ fit[1]))
 
 
-def _moves_the_outline(values: Doubles, others: Sequence[Doubles], distances: Doubles, noise: Doubles) -> bool:
-    """Return whether one of the ``distances`` [M, P] follows ``values`` [M], once the ``others`` are allowed for."""
+def _effects(values: Doubles, others: Sequence[Doubles], measures: Doubles) -> tuple[Doubles, np.ndarray]:
+    """Return the least change [K] of the ``measures`` [M, K] over the ``values`` [M], and whether they follow those.
+
+    The ``others`` are allowed for, unless they determine the values, as a radius does a diameter.
+    """
     terms = np.column_stack([np.ones(len(values)), *((column - column.mean()) / column.std() for column in others)])
     unexplained = np.eye(len(values)) - terms @ np.linalg.pinv(terms)
-    cause, effects = unexplained @ values, unexplained @ distances
+    cause, effects = unexplained @ values, unexplained @ measures
     freedom = len(values) - terms.shape[1] - 1
-    if freedom < 1 or cause.std() < 1e-3 * values.std():
-        return False
+    if others and (freedom < 1 or cause.std() < 1e-3 * values.std()):
+        return _effects(values, [], measures)
     slopes = cause @ effects / (cause @ cause)
-    shares = slopes**2 * (cause @ cause) / np.square(effects).sum(axis=0).clip(min=np.finfo(float).tiny)
-    is_significant = shares > max(_EXPLAINED, _share_by_chance(freedom, len(noise)))
-    return bool((is_significant & (np.abs(slopes) * np.ptp(values) > noise)).any())
+    squares = np.square(effects).sum(axis=0).clip(min=np.finfo(float).tiny)
+    shares = (slopes**2 * (cause @ cause) / squares).clip(max=1)
+    errors = np.sqrt((1 - shares) * squares / (freedom * (cause @ cause)))
+    least = (np.abs(slopes) - _CERTAINTY * errors) * np.ptp(values)
+    return least, shares > max(_EXPLAINED, _share_by_chance(freedom, measures.shape[1]))
 
 
 def _share_by_chance(freedom: int, trials: int) -> float:

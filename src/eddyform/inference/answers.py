@@ -10,12 +10,13 @@ from torch import Tensor
 
 from eddyform.datasets.bounded_shape import BoundedShape
 from eddyform.inference.case_quantities import CaseQuantities
-from eddyform.inference.frames import HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters, mean_and_spread
+from eddyform.inference.frames import DOUBTFUL, HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters, mean_and_spread
 from eddyform.inference.predictor import Predictor
-from eddyform.inference.ranges import unfamiliar, unfamiliar_queries
+from eddyform.inference.ranges import contradictions, unfamiliar, unfamiliar_parameters, unfamiliar_queries
 from eddyform.inference.state import State
 from eddyform.inference.trust.intervals import Estimate, Intervals
 from eddyform.inference.trust.novelty import TRUSTED_NOVELTY, stacked_rows
+from eddyform.models.pod import PodModel
 from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
@@ -32,8 +33,8 @@ class Answer:
 def table_columns(predictor: Predictor) -> list[str]:
     """All that an answer may have, in their order."""
     if predictor.intervals is None:
-        return list(predictor.quantities.columns)
-    return [*(name + ending for name in predictor.quantities.columns for ending in ("", LOW, HIGH)), NOVELTY]
+        return [*predictor.quantities.columns, DOUBTFUL] if predictor.quantities.columns else []
+    return [*(name + ending for name in predictor.quantities.columns for ending in ("", LOW, HIGH)), NOVELTY, DOUBTFUL]
 
 
 class CaseAnswers:
@@ -41,6 +42,7 @@ class CaseAnswers:
 
     def __init__(self, predictor: Predictor, state: State, name: str, *, is_bare: bool) -> None:
         self._predictor, self._state, self._name, self._is_bare = predictor, state, name, is_bare
+        self._is_asked_doubtfully = False
 
     @cached_property
     def quantities(self) -> CaseQuantities | None:
@@ -53,9 +55,10 @@ class CaseAnswers:
         """Mistakes raise at once, not at the first step. ``with_present`` begins a rollout with its given state."""
         self._predictor.check(steps, queries, stepper)
         self._predictor.check_scales(self._state.parameters, self._name)
-        self.warn_of_the_input()
+        self._predictor.check_designs(self._state, [self._state.parameters], self._name)
+        self.warn_of_the_input([self._state.parameters])
         for sentence in () if queries is None else unfamiliar_queries(self._predictor.spec, self._state, queries):
-            logger.warning(f"{self._name}: {sentence}. The prediction there may be far off")
+            self._doubt_the_question(sentence)
         novelty, intervals = self._novelty(), self.intervals_for(steps, stepper)
         estimates = self.estimates(steps, queries, stepper, with_present=with_present)
         return (
@@ -110,28 +113,68 @@ class CaseAnswers:
             fields = estimate.fields | {name + SPREAD: own for name, own in estimate.field_spreads.items()}
             fields |= intervals.of_fields(self._predictor.spec, estimate, step, widening) if intervals else {}
         columns |= intervals.of_columns(self._predictor.quantities, estimate, step, widening) if intervals else {}
-        return Answer(fields, columns if novelty is None else columns | {NOVELTY: novelty})
+        if novelty is not None:
+            columns[NOVELTY] = novelty
+        is_doubtful = widening > 1 or self.is_doubtful(estimate.parameters)
+        if is_doubtful or self._predictor.quantities.columns or novelty is not None:
+            columns[DOUBTFUL] = float(is_doubtful)
+        return Answer(fields, columns)
 
     def intervals_for(self, steps: int, stepper: RolloutSettings) -> Intervals | None:
-        """The model's, unless they were fitted to another kind of rollout."""
+        """Return the model's, unless they were fitted to another kind of rollout. One that drifts is marked here."""
+        if self._predictor.drifts(stepper):
+            self._doubt_the_question("the model was not trained for latent rollouts, so this one will drift")
         if (intervals := self._predictor.intervals) is None:
             return None
         if stepper.members != intervals.members or (steps > 1 and (stepper.mode == "latent") != intervals.latent):
             how = f"{'' if intervals.latent else 'no '}latent rollouts and {intervals.members or 'no'} members"
             logger.warning(f"the model was calibrated with {how}, so this prediction has no intervals")
             return None
+        if self._state.timestep:
+            logger.warning("the model was calibrated on rollouts from the first frame, so this one has no intervals")
+            return None
         if steps > intervals.steps:
             logger.warning(f"the intervals were calibrated for {intervals.steps} steps, and are empty after those")
-        if self._state.timestep:
-            logger.warning("the intervals were calibrated on rollouts from the first frame, and may not hold from this")
         return intervals
 
-    def warn_of_the_input(self) -> None:
-        state = self._state
-        for sentence in unfamiliar(self._predictor.spec, state, has_novelty=self._predictor.known is not None):
-            logger.warning(f"{self._name}: {sentence}. Check the units; the prediction may be far off")
-        for doubt in state.shape.doubts if isinstance(state.shape, BoundedShape) else ():
-            logger.warning(f"{self._name}: {doubt}")
+    def warn_of_the_input(self, designs: Sequence[Parameters]) -> None:
+        """Say why answers are marked as doubtful, once for all ``designs``."""
+        values = {name: [value] for name, value in self._state.parameters.items()}
+        values |= {name: [design[name] for design in designs] for name in designs[0]}
+        constant = {name: column for name, column in values.items() if name not in self._state.schedules}
+        for sentence in unfamiliar_parameters(self._predictor.spec, constant):
+            self._warn(f"{sentence}. Check the units")
+        for sentence in self._doubts_of_the_case():
+            self._warn(sentence)
+
+    def _warn(self, doubt: str) -> None:
+        logger.warning(f"{self._name}: {doubt}. What this bears on is marked as {DOUBTFUL}")
+
+    def _doubt_the_question(self, doubt: str) -> None:
+        self._is_asked_doubtfully = True
+        self._warn(doubt)
+
+    def is_doubtful(self, parameters: Parameters) -> bool:
+        """Return whether something besides the novelty speaks against an answer under these ``parameters``."""
+        if self._is_asked_doubtfully or self._predictor.doubts or self._doubts_of_the_case():
+            return True
+        return any(unfamiliar_parameters(self._predictor.spec, {name: [value] for name, value in parameters.items()}))
+
+    def _doubts_of_the_case(self) -> list[str]:
+        shape = self._state.shape
+        return [*self._unfamiliar, *self._state.doubts, *(shape.doubts if isinstance(shape, BoundedShape) else ())]
+
+    @cached_property
+    def _unfamiliar(self) -> list[str]:
+        predictor, state = self._predictor, self._state
+        found = unfamiliar(predictor.spec, state, has_novelty=predictor.known is not None)
+        sentences = [f"{sentence}. Check the units" for sentence in found]
+        if isinstance(predictor.model, PodModel):  # it has checked every point
+            return sentences
+        for name, (value, excess) in contradictions(predictor.spec, state, predictor.parameters).items():
+            if excess > 1:
+                sentences.append(f"{name} is {state.parameters[name]:g}, but its shape is like one with {value:.2g}")
+        return sentences
 
     def _novelty(self) -> float | None:
         if (known := self._predictor.known) is None:

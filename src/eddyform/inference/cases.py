@@ -1,8 +1,9 @@
 """The cases in a file or folder, as the states that a model starts from."""
 
 import logging
+import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,6 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, UserError, suggest
 from eddyform.core.limits import MOST_FRAMES
 from eddyform.datasets.bounded_shape import BoundedShape
-from eddyform.datasets.conforming import warn_of_another_step
 from eddyform.datasets.shapes import CaseShape
 from eddyform.inference.inputs import (
     field_state,
@@ -110,7 +110,6 @@ class InputCases:
             raise UserError("a model of particles takes no layout and no parameters. Leave them out.")
         is_file = self.path.suffix == ".h5"
         data = LagrangeBench(self.path.parent, self.path.stem) if is_file else LagrangeBench(self.path, "test")
-        warn_of_another_step(spec, data.origin, data.metadata.frame_time)
         return data, None
 
     def _now(self, case: str, frames: int, default: int) -> int:
@@ -121,7 +120,8 @@ class InputCases:
     def _particles(self, data: LagrangeBench, case: str) -> tuple[State, float, float]:
         spec = self.predictor.spec
         now = self._now(case, data.frames[case], spec.history)
-        return particle_state(spec, data, case, now), now * data.metadata.frame_time, spec.time_step or 1
+        state = replace(particle_state(spec, data, case, now), doubts=_doubts_of_step(spec, data.metadata.frame_time))
+        return state, now * data.metadata.frame_time, spec.time_step or 1
 
     def _mesh(self, case: str, steps: int) -> tuple[State, float, float]:
         """The state, its time and the time of a step."""
@@ -136,17 +136,20 @@ class InputCases:
             raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. {remedy}")
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
+        state = replace(state, stated_parameters=own)
         if "mesh" in self.predictor.needs.edges:
             state = replace(state, mesh=source.mesh(case))
         if spec.boundaries:
             state = replace(state, shape=BoundedShape(spec, source, case))
-            _warn_of_stored_values(spec, case, source.num_frames(case) - 1 - now, steps, is_set=bool(self.parameters))
+            changed = [name for name, value in self.parameters.items() if not math.isclose(own.get(name, value), value)]
+            doubts = _doubts_of_stored_values(spec, source.num_frames(case) - 1 - now, steps, changed)
+            state = replace(state, doubts=(*state.doubts, *doubts))
         elif spec.walls or spec.quantities:
             state = replace(state, shape=CaseShape(source, case, spec.walls.regions if spec.walls else ()))
         times = source.times(case) if spec.history else None
         own_step = times[-1] - times[-2] if times and len(times) > 1 else None
-        if now > first or spec.input_fields:  # only then is more than one of its frames used
-            warn_of_another_step(spec, source.origin, own_step)
+        if (now > first and spec.history > 1) or spec.input_fields:  # only then is more than one of its frames used
+            state = replace(state, doubts=(*state.doubts, *_doubts_of_step(spec, own_step)))
         step = spec.time_step or own_step or 1
         start = times[now] if times else now * step
         return replace(state, frame=now, schedules=self._schedules(source, case, now, start, step, steps)), start, step
@@ -162,8 +165,9 @@ class InputCases:
         own = [name for name in self.predictor.parameters if name in present and name not in self.parameters]
         for name in own:
             if name not in spec.changing_parameters and present[name] != last[name]:
-                logger.warning(
-                    f"{case}: {name} changes in time, but never did in training. It stays at {present[name]:g}"
+                raise DataError(
+                    f"{case}: {name} changes in time, but never did in training. Train on such cases, or hold it with "
+                    f"--set {shlex.quote(f'{name}={present[name]:g}')}."
                 )
         if not (changing := [name for name in own if name in spec.changing_parameters]):
             return {}
@@ -171,11 +175,19 @@ class InputCases:
         return schedules_of(source, case, changing, now, times)
 
 
-def _warn_of_stored_values(spec: DataSpec, case: str, later_frames: int, steps: int, *, is_set: bool) -> None:
+def _doubts_of_step(spec: DataSpec, step: float | None) -> tuple[str, ...]:
+    """Tell of frames that are another time apart than those of the training cases."""
+    if spec.time_step and step and not math.isclose(spec.time_step, step, rel_tol=0.01):
+        return (f"it has a frame every {step:g}, but the model's step is {spec.time_step:g}",)
+    return ()
+
+
+def _doubts_of_stored_values(spec: DataSpec, later_frames: int, steps: int, changed: Sequence[str]) -> Iterator[str]:
+    """Tell of each boundary whose values in the files end too soon, or were made for other parameters."""
     for name, patch in spec.boundaries.items():
-        if is_set and FROM_FILES in patch.given.values():
-            logger.warning(f"the values on {name} are read from {case}, and --set does not change them")
-        if patch.changes and FROM_FILES in patch.given.values() and later_frames < steps:
-            logger.warning(
-                f"{case} has the values on {name} for {later_frames} steps. After those they stay as they are"
-            )
+        if FROM_FILES not in patch.given.values():
+            continue
+        if changed:
+            yield f"the values on {name} are read from its files, and --set does not change them"
+        if patch.changes and later_frames < steps:
+            yield f"it has the values on {name} for {later_frames} steps. After those they stay as they are"

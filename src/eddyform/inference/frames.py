@@ -14,6 +14,8 @@ SPREAD, LOW, HIGH = "_spread", "_low", "_high"
 """After a name: the standard deviation among the members of an ensemble, and the ends of an interval."""
 ENDINGS = ("", SPREAD, LOW, HIGH)
 NOVELTY = "novelty"
+DOUBTFUL = "doubtful"
+"""The column that is 1 for an answer which the training does not vouch for, and else 0."""
 
 Frame = dict[str, NDArray[np.float64]]
 """Physical values by field: [N], or [N, k] for a vector. Particles have a position and a velocity.

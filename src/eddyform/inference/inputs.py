@@ -17,7 +17,9 @@ from eddyform.fields.types import MESH_DISPLACEMENT, Field
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.signed_distance import Surface
 from eddyform.inference.state import SDF, State, read_state
+from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.coordinates import spanned_axes
+from eddyform.sources.fill_values import fill_value_in, fill_value_problem
 from eddyform.sources.formats.lagrangebench import TYPES, Trajectories
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import OnDemand
@@ -63,7 +65,7 @@ class _AtRest(SourceView):
 
 
 def _open(path: Path, layout: Layout | None, spec: DataSpec) -> Source:
-    source = open_source(path, layout, targets_optional=True)
+    source = open_with_fields(path, layout, (*spec.fields, *spec.given_channels), targets_optional=True)
     channels = spec.grouped((*spec.fields, *spec.input_fields)).get(MESH_DISPLACEMENT)
     has_motion = any(each.name == MESH_DISPLACEMENT for each in source.fields)
     return _AtRest(source, channels) if channels and not has_motion else source
@@ -151,18 +153,26 @@ def field_state(
         values = [source.frame(case, step) for step in wanted] if names else []
         if odd := [len(frame) for frame in values if len(frame) != len(positions)]:
             raise DataError(f"a frame has {odd[0]} points, but the mesh has {len(positions)}. Repair it.")
-        return {name: torch.stack([frame[:, source.channels.index(name)] for frame in values]) for name in names}
+        columns = {name: torch.stack([frame[:, source.channels.index(name)] for frame in values]) for name in names}
+        if not source.accepts_fill_values:
+            for name, column in columns.items():
+                if (value := fill_value_in(column.flatten().numpy())) is not None:
+                    raise DataError(fill_value_problem(name, value))
+        return columns
 
     positions, now = source.positions(case), frames[-1]
     changing = spec.history and set(spec.input_fields) - set(source.static_channels)
     ahead = range(now, source.num_frames(case))[: steps if changing else 1]
+    doubts = []
     if changing and 1 < len(ahead) < steps:
-        logger.warning(f"{case} has its input fields for {len(ahead)} steps. After those they stay as they are")
+        doubts.append(f"it has its input fields for {len(ahead)} steps. After those they stay as they are")
     try:
         fields = channels(spec.fields, frames[-spec.history :]) if spec.history else {}
         fields |= channels(spec.given_channels, ahead)
         if spec.grid_channels:
-            fields[SDF] = _signed_distance(spec, source, case)
+            fields[SDF], has_holes = _signed_distance(spec, source, case)
+            if has_holes:
+                doubts.append("its surface has holes, so inside and outside are uncertain")
         state = read_state(spec, positions, fields, parameters, len(frames) - 1)
     except DataError as error:
         raise DataError(f"{source.origin}: {case}: {error}") from error
@@ -170,7 +180,7 @@ def field_state(
     for name, own in ((name, own) for name, own in spec.regions.items() if name in source.regions):
         step = min(now, source.regions[name].num_frames(case) - 1)
         regions[name] = field_state(own, source.regions[name], case, range(step, step + 1), 1, {})
-    return replace(state, regions=regions)
+    return replace(state, regions=regions, doubts=tuple(doubts))
 
 
 def schedules_of(
@@ -200,15 +210,14 @@ def particle_state(spec: DataSpec, data: Trajectories, name: str, now: int) -> S
         raise DataError(f"{data.origin}: {name}: {error}") from error
 
 
-def _signed_distance(spec: DataSpec, source: Source, case: str) -> Tensor:
+def _signed_distance(spec: DataSpec, source: Source, case: str) -> tuple[Tensor, bool]:
+    """Return the signed distance on the model's grid, and whether the surface has holes."""
     assert spec.grid is not None
     if isinstance(source, Cars):
-        return source.distances(case, spec.grid.shape[0])
+        return source.distances(case, spec.grid.shape[0]), False
     if (mesh := source.mesh(case)) is None:
         raise DataError("the model needs a signed distance. Give a closed surface as VTK, or a preprocessed car.")
     skin = mesh.dataset.extract_surface(algorithm="dataset_surface").triangulate()
     surface = Surface(skin.points.astype(float), skin.regular_faces)
-    if surface.open_edges:
-        logger.warning(f"the surface of {case} has holes, so inside and outside are uncertain")
     domain = spec.locate(torch.tensor(spec.grid.bounds).T).T.tolist()
-    return torch.from_numpy(surface.distance_grid(domain, spec.grid.shape[0]))
+    return torch.from_numpy(surface.distance_grid(domain, spec.grid.shape[0])), bool(surface.open_edges)

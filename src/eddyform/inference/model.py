@@ -14,7 +14,7 @@ from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.mesh import mesh_at
 from eddyform.geometry.surface import is_surface
 from eddyform.inference.answers import CaseAnswers
-from eddyform.inference.frames import ENDINGS, POSITION, VELOCITY
+from eddyform.inference.frames import DOUBTFUL, ENDINGS, POSITION, VELOCITY
 from eddyform.inference.given_meshes import BARE_WALL, CASE, GivenMeshes, as_wall
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
@@ -33,7 +33,8 @@ class TrainedModel:
     ``<region>/<field>``, and takes its points as the field ``<region>/positions``, and its cells as ``<region>/mesh``.
     So does a boundary, with the values that the model reads from its files.
     Beside the fields it gives each column of its quantities that the input allows, such as ``body/drag``. A
-    calibrated model adds ``<name>_low`` and ``<name>_high`` to both, and ``novelty``.
+    calibrated model adds ``<name>_low`` and ``<name>_high`` to both, and ``novelty``. An input that is unlike the
+    training cases gets ``doubtful`` with the value 1, and the reason is logged.
 
     Attributes:
         fields: What it predicts, and for transient data also takes.
@@ -116,7 +117,11 @@ class TrainedModel:
         """
         check_sensitivities(self._predictor, [column])
         state = self._state(positions, fields, parameters, None, mesh)
-        return sensitivity_arrays(wall_sensitivities(self._predictor, state, [column], is_bare=self._is_bare(state)))
+        self._predictor.check_designs(state, [state.parameters], "the input")
+        answers = CaseAnswers(self._predictor, state, "the input", is_bare=self._is_bare(state))
+        answers.warn_of_the_input([state.parameters])
+        found = sensitivity_arrays(wall_sensitivities(self._predictor, state, [column], is_bare=self._is_bare(state)))
+        return found | ({DOUBTFUL: np.array(1.0)} if answers.is_doubtful(state.parameters) else {})
 
     def _state(
         self,
@@ -191,6 +196,8 @@ class TrainedModel:
         names = [field + ending for field in self.fields for ending in ENDINGS if field + ending in answers[0].fields]
         fields = {name: np.stack([answer.fields[name] for answer in answers]) for name in names}
         columns = {name: np.array([each.columns.get(name, np.nan) for each in answers]) for name in answers[0].columns}
+        if (marks := np.array([answer.columns.get(DOUBTFUL, 0.0) for answer in answers])).any():
+            columns[DOUBTFUL] = marks
         return columns | fields
 
     def _is_bare(self, state: State) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -29,9 +30,11 @@ from eddyform.core.seeding import PREDICTION_DRAW
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
+from eddyform.engine.weight_budget import within_memory
 from eddyform.geometry.points import Points
 from eddyform.inference.frame_file import joined_pieces
-from eddyform.inference.frames import POSITION, SPREAD, VELOCITY, Frame, Parameters, named, physical_fields
+from eddyform.inference.frames import DOUBTFUL, POSITION, SPREAD, VELOCITY, Frame, Parameters, named, physical_fields
+from eddyform.inference.parameter_checks import check_signs, check_unchanged, shape_parameters
 from eddyform.inference.pieces import PieceSamples
 from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
 from eddyform.inference.state import State
@@ -39,6 +42,7 @@ from eddyform.inference.trust.intervals import Intervals
 from eddyform.inference.trust.novelty import KnownCases
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import offers_of, predict, provide_position_gradients
+from eddyform.models.pod import PodModel
 from eddyform.models.pointwise import PointwiseModel
 from eddyform.models.slice_model import SliceModel
 from eddyform.models.surrogate import Surrogate
@@ -46,7 +50,7 @@ from eddyform.models.transolver import Transolver
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
 from eddyform.sources.layout_parsing import parse_layout
-from eddyform.store.export_file import Export
+from eddyform.store.export_file import Export, explaining_damage
 from eddyform.tasks.members import has_members
 from eddyform.tasks.rollout import RolloutSettings
 
@@ -58,7 +62,8 @@ _POINT_BY_POINT = (Surrogate, SliceModel, Transolver, PointwiseModel)
 def rebuild_model(export: Export, trust_code: bool) -> nn.Module:
     """The model with its weights, on the CPU."""
     recipe = _parsed(export, trust_code, "model", export.architecture)
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers as they are
+    # Loading leaves the caller's random numbers as they are.
+    with torch.random.fork_rng(devices=[]), within_memory(("model",)):
         model: nn.Module = recipe.build({"spec": DataSpec.from_dict(export.spec)})
     for path, weights in export.weights.items():
         load_weights(model.get_submodule(path), weights, f"the model of {export.origin['run']}")
@@ -84,10 +89,15 @@ class Predictor:
         steps: What prepares a sample. It ``has_own_steps`` if some of that is a user's code.
         parameters: Those of the training data that the model has ``read``, or that its scales and quantities need.
         optional_regions: The further regions that an input may lack.
+        doubts: What makes all its predictions doubtful. Some of it shows only when a sample is prepared.
         intervals: Those of a calibrated model, and ``known`` the cases against which it measures novelty.
     """
 
     def __init__(self, export: Export, device: str | None, trust_code: bool) -> None:
+        with nullcontext() if trust_code else explaining_damage(f"the export of {export.origin['run']}"):
+            self._build(export, device, trust_code)
+
+    def _build(self, export: Export, device: str | None, trust_code: bool) -> None:
         self.spec, self._device = DataSpec.from_dict(export.spec), _device(device)
         self._latent_by_default = export.unrolled_in_latent
         self._trained_in_latent = export.latent_rollouts or export.unrolled_in_latent
@@ -105,6 +115,7 @@ class Predictor:
         self.read = self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
         self.parameters = tuple(dict.fromkeys((*self.read, *self.quantities.parameters)))
         self.optional_regions = offers_of(self.model).optional_regions
+        self.doubts: list[str] = []
         self.intervals: Intervals | None = None
         self.known: KnownCases | None = None
         if calibration is not None and calibration.intervals:
@@ -143,8 +154,35 @@ class Predictor:
                 stepper.check(model, spec)
             except SettingError as error:
                 raise UserError(error.message) from error
-            if not self._trained_in_latent:
-                logger.warning("the model was not trained for latent rollouts, so this one will drift")
+
+    def drifts(self, stepper: RolloutSettings) -> bool:
+        """Return whether this is a latent rollout of a model that was not trained for one."""
+        return stepper.mode == "latent" and not self._trained_in_latent
+
+    def check_designs(self, state: State, designs: Sequence[Parameters], name: str, *, moves: bool = False) -> None:
+        """Raise if one of the ``designs`` would get a wrong answer. ``moves`` says that the mesh follows them."""
+        check_signs(self.spec, self.read, designs, name)
+        if not moves:
+            remedy = "Give a case that is meshed with that value"
+            remedy += ", or give the values as --designs." if isinstance(self.model, PodModel) else "."
+            why = f"it describes the shape, and the mesh would stay as it is. {remedy}"
+            check_unchanged(state, shape_parameters(self.spec), designs, name, why)
+        unread = [parameter for parameter in self.spec.parameters if parameter not in self.parameters]
+        why = "the model is not conditioned on it. Leave it out, or train a model that is."
+        check_unchanged(state, unread, designs, name, why)
+        if isinstance(self.model, PodModel) and not moves:
+            for design in designs if self.model.has_moving_points else designs[:1]:
+                self._check_own_mesh(self.model, state, {**state.parameters, **design}, name)
+
+    def _check_own_mesh(self, model: PodModel, state: State, parameters: Parameters, name: str) -> None:
+        regions = {QUERIES: state} | dict(state.regions)
+        given = {region: self.spec.place(part.positions).to(self._device) for region, part in regions.items()}
+        if not model.was_fitted_on(given, self.spec.conditions(parameters)):
+            raise DataError(
+                f"{name}: pod_model knows only the mesh of its training cases, and with these parameters this is "
+                "another. For other points of the same shape, give that mesh and ask for them as queries. For other "
+                "shapes, train a slice_model."
+            )
 
     def check_scales(self, parameters: Parameters, name: str) -> None:
         """``name`` is what messages call the input."""
@@ -260,15 +298,23 @@ class Predictor:
             from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
 
             dataset = with_sample_wrappers(dataset, self._wrappers)
-        preparation = [keeping_rows(step, is_rollout=steps > 1) for step in self.steps]
+        preparation = [keeping_rows(step, self._doubt, is_rollout=steps > 1) for step in self.steps]
         batch = Pipeline(dataset, preparation).sample(0, PREDICTION_DRAW)
         if not (batch.target == 1).all():
-            logger.warning("a transform or wrapper of the run changes the target, and predictions are not changed back")
+            raise UserError(
+                "a transform or wrapper of the run changes the target, and a prediction cannot be changed back. "
+                "Train with scales in its place, or give it to the training set alone if it is augmentation."
+            )
         if self.needs.supernodes and batch.supernodes is None:  # a user's dataset drew them, or version 1 lost how
-            logger.warning("nothing says how this model's supernodes are drawn, so every point is one")
+            self._doubt("nothing says how this model's supernodes are drawn, so every point is one")
             batch = PickSupernodes()(batch, PREDICTION_DRAW)
         # Edges from the grid are left to the decoder, which takes the queries in chunks.
         return connect(batch, [name for name in self.needs.edges if name != "from_grid"])
+
+    def _doubt(self, sentence: str) -> None:
+        if sentence not in self.doubts:
+            self.doubts.append(sentence)
+            logger.warning(f"{sentence}. Its answers are marked as {DOUBTFUL}")
 
     def _physical(self, frame: Tensor, parameters: Parameters) -> Frame:
         spec = self.spec

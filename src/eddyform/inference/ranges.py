@@ -1,6 +1,6 @@
 """Whether an input is like those that a model was trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ _DEVIATIONS, _PINHOLE = 5, 1e-3
 
 
 def unfamiliar(spec: DataSpec, state: State, *, has_novelty: bool) -> Iterator[str]:
-    """A sentence for each thing that lies far outside the training data.
+    """A sentence for each thing that lies far outside the training data, but for the parameters that stay.
 
     The box of the walls is that of a few training cases, so a model that ``has_novelty`` judges them by that instead.
     """
@@ -35,12 +35,7 @@ def unfamiliar(spec: DataSpec, state: State, *, has_novelty: bool) -> Iterator[s
     is_anywhere = spec.walls is not None and not spec.history  # around the walls, which are all that the model reads
     if not is_anywhere and (own := float((pos.amax(dim=0) - pos.amin(dim=0)).max())) < _MARGIN * side:
         yield f"the points span {own:.4g}, and the training data {side:.4g}"
-    for name, value in state.parameters.items():
-        if name in spec.ranges:
-            low, high = spec.ranges[name]
-            margin = _MARGIN * (high - low) + 1e-6 * abs(high)
-            values = torch.tensor(state.schedules.get(name, (value,)), dtype=torch.float64)
-            yield from _outside(name, values, low, high, margin)
+    yield from unfamiliar_parameters(spec, state.schedules)
     frames = None if state.frames is None else state.frames.mT
     for names, stored, normalizer in (
         (spec.fields, frames, spec.normalizer),
@@ -51,6 +46,32 @@ def unfamiliar(spec: DataSpec, state: State, *, has_novelty: bool) -> Iterator[s
             unit = case_factors(spec.scales if stored is frames else {}, [name], state.parameters)
             for sentence in _field(spec, name, stored[:, channel], unit, normalizer, channel):
                 yield f"in units of {spec.scales[name]}, {sentence}" if name in spec.scales else sentence
+
+
+def unfamiliar_parameters(spec: DataSpec, parameters: Mapping[str, Sequence[float]]) -> Iterator[str]:
+    """Yield a sentence for each of the ``parameters`` that has a value far outside its range in training."""
+    for name, values in parameters.items():
+        if name in spec.ranges:
+            low, high = spec.ranges[name]
+            yield from _span_outside(
+                name, min(values), max(values), low, high, _MARGIN * (high - low) + 1e-6 * abs(high)
+            )
+
+
+def contradictions(spec: DataSpec, state: State, names: Collection[str]) -> dict[str, tuple[float, float]]:
+    """Return for each of ``names`` that describes the shape the value that the shape has, and how far off it is.
+
+    Beyond 1, the shape contradicts the parameter.
+    """
+    law = spec.shape_law
+    if law is None or not law.weights.keys() & set(names) or (spec.walls is not None and state.shape is None):
+        return {}
+    outline = state.shape.walls if spec.walls is not None and state.shape is not None else state.positions.numpy()
+    return {
+        name: (value, abs(value - state.parameters[name]) / law.tolerances[name])
+        for name, value in law.read_off(outline).items()
+        if name in names
+    }
 
 
 def unfamiliar_queries(spec: DataSpec, state: State, queries: Tensor) -> Iterator[str]:
@@ -99,6 +120,10 @@ def _field(
 
 def _outside(name: str, values: Tensor, low: float, high: float, margin: float) -> Iterator[str]:
     least, most = map(float, values.aminmax())
+    return _span_outside(name, least, most, low, high, margin)
+
+
+def _span_outside(name: str, least: float, most: float, low: float, high: float, margin: float) -> Iterator[str]:
     if least < low - margin or most > high + margin:
         span = f"{least:.6g} to {most:.6g}" if most > least else f"{least:.6g}"
         yield f"{name} is {span}, and was {low:.6g} to {high:.6g} in training"

@@ -1,6 +1,6 @@
 """From a state to a sample, by the same cutting that a dataset uses."""
 
-import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -31,8 +31,6 @@ from eddyform.inference.state import State
 from eddyform.sources.coordinates import grid_shape
 from eddyform.sources.source import Source
 
-logger = logging.getLogger(__name__)
-
 
 class OneSample(Dataset):
     """The sample that a prediction starts from, for the saved preparation to work on. Its target is all ones."""
@@ -50,7 +48,7 @@ class OneSample(Dataset):
         return self._sample
 
 
-def keeping_rows(step: Step, *, is_rollout: bool) -> Step:
+def keeping_rows(step: Step, doubt: Callable[[str], None], *, is_rollout: bool) -> Step:
     """``step``, as far as it leaves a prediction one row for each point that was asked for, in their order."""
     if not isinstance(step, UserTransform):
         return step
@@ -60,7 +58,7 @@ def keeping_rows(step: Step, *, is_rollout: bool) -> Step:
         changed = {name for name, old in sample.point_sets.items() if are_rearranged(old, result.points(name))}
         # A rollout feeds the first rows of the queries back as the inputs.
         if INPUTS in changed and (QUERIES in changed or is_rollout or sample.edges):
-            logger.warning(f"{step.kind} drops or reorders points, so the prediction is made without it")
+            doubt(f"{step.kind} drops or reorders points, so the prediction is made without it")
             return sample
         if QUERIES in changed:
             result = replace(result, queries=sample.queries, target=sample.target)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
-from eddyform.core.errors import DataError, UserError, suggest
+from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.datasets.wall_inputs import wall_inputs_of
 from eddyform.geometry.facets import Facets, area_vectors, directions_of, nonzero, sums_over
@@ -21,6 +21,7 @@ from eddyform.geometry.points import Points
 from eddyform.geometry.surface import is_surface
 from eddyform.geometry.walls import Walls
 from eddyform.inference.case_quantities import CaseQuantities
+from eddyform.inference.parameter_checks import shape_parameters
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.state import State
 from eddyform.models.contract import predict
@@ -56,10 +57,16 @@ def check_sensitivities(predictor: Predictor, columns: Sequence[str]) -> None:
     is_supported = spec.walls is not None and all(isinstance(model, SliceModel) for model in predictor.models)
     if columns and (not is_supported or predictor.has_own_steps):
         raise UserError("a sensitivity needs a slice_model that was trained with geometry: true, and no own transform.")
+    if columns and (told := [name for name in shape_parameters(spec) if name in predictor.parameters]):
+        raise UserError(
+            f"the model is told the shape by {listed(told)}, which would not follow the walls, so a sensitivity would "
+            "miss their effect. Take them out of model.parameters and the scales, and train again."
+        )
     for column in columns:
         if column not in declared.columns:
             raise UserError(f"the model has no quantity '{column}'. {suggest(column, declared.columns)}")
-        quantity = declared.of_fields.get(declared.columns[column])
+        summands = declared.summands.get(declared.columns[column])
+        quantity = declared.of_fields[summands[0]] if summands else None
         assert spec.walls is not None
         on_a_wall = quantity is not None and (quantity.region in spec.walls.regions or spec.walls.is_surface)
         if isinstance(quantity, Integral | Mean) and not on_a_wall:
@@ -115,9 +122,8 @@ class _Morph:
     def moved(self, batch: Batch, quantities: Sequence[str]) -> Batch:
         """The prepared ``batch``, asked on its main region only if one of the ``quantities`` reads that."""
         declared, size = self._declared, len(self._shape.positions(None))
-        reads_main = any(
-            declared.field_region(declared.of_fields[name]) is None for name in quantities if name in declared.of_fields
-        )
+        summands = [summand for name in quantities for summand in declared.summands.get(name, ())]
+        reads_main = any(declared.field_region(declared.of_fields[summand]) is None for summand in summands)
         rows = torch.arange(size if reads_main else 1)
         sets = {QUERIES: self._points(batch.queries.map(lambda own: own[-size:][rows], (len(rows),)), None, rows)}
         sets[INPUTS] = batch.inputs

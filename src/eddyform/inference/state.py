@@ -27,6 +27,8 @@ class State:
     Attributes:
         positions: [N, D]; for particles [history + 1, N, D], oldest first.
         schedules: The parameters that change, now and at the later frames. The others stay as in ``parameters``.
+        stated_parameters: Those in the case's own files, in place of which others may have been set.
+        doubts: What had to be assumed in reading the case, and may make its answers wrong.
         frames: [N, history, C] the predicted fields, oldest first.
         given: [N, F, T] the input-only fields and the categories, now and at the known later frames.
         distances: [R, R, R] the signed distance on the model's grid.
@@ -41,6 +43,8 @@ class State:
     timestep: int
     parameters: Mapping[str, float]
     schedules: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    stated_parameters: Mapping[str, float] = field(default_factory=dict)
+    doubts: tuple[str, ...] = ()
     frames: Tensor | None = None
     given: Tensor | None = None
     distances: Tensor | None = None

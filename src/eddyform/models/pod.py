@@ -1,6 +1,5 @@
 """Proper orthogonal decomposition with a regression of its coefficients: no network, and fitted in one go."""
 
-import logging
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -16,8 +15,6 @@ from eddyform.layers.regression import ModalRegression
 from eddyform.models.contract import Offers
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import KNOWN, RESULTS, targets_of
-
-logger = logging.getLogger(__name__)
 
 _ROUNDING = 1e-5  # of the domain's side, or of a field's deviation
 _FARTHEST = 4  # times the spread between the cases: how far one's points may be from the mean of all
@@ -89,6 +86,16 @@ class PodModel(nn.Module):
         fields = [field for each in modes for field in each.by_field]
         return has_shapes and bool(sum(field.error - _UNEXPLAINED * field.spread - _NEGLIGIBLE for field in fields) < 0)
 
+    @property
+    def has_moving_points(self) -> bool:
+        return any(modes.moves for modes in self.by_region.values())
+
+    def was_fitted_on(self, given: Mapping[str, Tensor], conditions: Mapping[str, Tensor]) -> bool:
+        """Return whether the points ``given`` [N, D] by region are its own, under the ``conditions`` of one case."""
+        parameters = torch.cat([conditions[name] for name in self.parameter_names])
+        regions = [(modes, given[name]) for name, modes in self.by_region.items() if name in given]
+        return all(modes.is_own_mesh(parameters.to(pos.device), pos) for modes, pos in regions)
+
     def moves(self, given: Mapping[str, Tensor]) -> bool:
         """Whether some of its points move with the parameters, and the ``given`` [N, D] by region are those points."""
         moving = {name: modes for name, modes in self.by_region.items() if modes.moves and name in given}
@@ -101,7 +108,10 @@ class PodModel(nn.Module):
         return {name: modes.places_at(parameters[0].to(modes.places.mean.device)) for name, modes in moving.items()}
 
     def forward(self, batch: Batch, *, is_baseline: bool = False) -> dict[str, Tensor]:
-        """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
+        """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results.
+
+        On another mesh it interpolates, which will do for a score. A prediction first asks ``was_fitted_on``.
+        """
         parameters, predictions = parameter_rows(batch, self.parameter_names), {}
         for name, modes in self.by_region.items():
             if name not in batch.point_sets:
@@ -109,13 +119,7 @@ class PodModel(nn.Module):
             asked, rows = batch.points(name), []
             known = batch.inputs if name == QUERIES else asked
             for own, mesh, wanted in zip(parameters, _each(known), _each(asked), strict=True):
-                values, is_familiar = modes(own, mesh, wanted)
-                rows.append(values)
-                if not (is_familiar or is_baseline):
-                    logger.warning(
-                        "these points are not the mesh that pod_model was fitted on. It interpolates from that, which "
-                        "is right only for the same shape"
-                    )
+                rows.append(modes(own, mesh, wanted))
             predictions[name] = torch.cat(rows)
         if self.results:
             predictions[RESULTS] = torch.cat([regression(parameters) for regression in self.results], dim=1).float()
@@ -146,7 +150,7 @@ class _RegionModes(nn.Module):
     @property
     def tolerance(self) -> Tensor:
         """How far a case's points may be from where they are expected, as a root mean square."""
-        return self.rounding + (3 * self.places.error).maximum(self.places.spread / 2)
+        return self.rounding + (5 * self.places.error).maximum(self.places.spread / 10)
 
     def has_points(self, pos: Tensor) -> bool:
         """Whether ``pos`` [N, D] are its own in their order, for any parameters."""
@@ -166,15 +170,23 @@ class _RegionModes(nn.Module):
         }
         return torch.stack([channels[column] for column in sorted(channels)], dim=1).float()
 
-    def forward(self, parameters: Tensor, mesh: Points, wanted: Points) -> tuple[Tensor, bool]:
-        """[Q, C] of one case at the ``wanted`` points, and whether its ``mesh`` is the one that was fitted."""
+    def is_own_mesh(self, parameters: Tensor, pos: Tensor) -> bool:
+        """Return whether ``pos`` [N, D] are all its points under these ``parameters``, in any order."""
+        places = self.places_at(parameters)
+        if places.shape != pos.shape:
+            return False
+        if _rms(places - pos) <= self.tolerance:
+            return True
+        rows = nearest(Points(places, None, (len(places),)), Points(pos, None, (len(pos),)), 1)[:, 0]
+        return bool(_rms(places[rows] - pos) <= self.rounding)
+
+    def forward(self, parameters: Tensor, mesh: Points, wanted: Points) -> Tensor:
+        """[Q, C] of one case, whose points are ``mesh``, at the ``wanted`` points."""
         places, values = self.places_at(parameters), self.values_at(parameters)
-        source, is_familiar = mesh, places.shape == mesh.pos.shape and _rms(places - mesh.pos) <= self.tolerance
-        if not is_familiar:
-            source = Points(places, None, (len(places),))
-            is_familiar = _rms(places[nearest(source, mesh, 1)[:, 0]] - mesh.pos) <= self.rounding  # but renumbered
+        is_in_order = places.shape == mesh.pos.shape and _rms(places - mesh.pos) <= self.tolerance
+        source = mesh if is_in_order else Points(places, None, (len(places),))
         is_same = source.pos.shape == wanted.pos.shape and source.pos.equal(wanted.pos)
-        return values if is_same else interpolation(source, wanted)(values), bool(is_familiar)
+        return values if is_same else interpolation(source, wanted)(values)
 
 
 def _each(points: Points) -> list[Points]:

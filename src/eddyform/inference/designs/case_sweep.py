@@ -50,6 +50,7 @@ class CaseSweep:
     def estimates(self, designs: Sequence[Parameters]) -> Iterator[list[Estimate]]:
         """For each design, one for each step. A rollout begins with its given state."""
         predictor = self._predictor
+        self.check(designs)
         if predictor.spec.history or predictor.has_own_steps or self._moves:
             for start in map(self.start_of, designs):
                 predictor.check_scales(start.state.parameters, self._start.case)
@@ -74,6 +75,7 @@ class CaseSweep:
         """What the designs are like, as ``KnownCases`` takes it. An aspect that they share has one row."""
         known = self._predictor.known
         assert known is not None
+        self.check(designs)
         if self._moves:
             return stacked_rows([known.describe(self.start_of(design).state) for design in designs])
         return stacked_rows([self._description]) | parameter_rows(designs)
@@ -84,12 +86,14 @@ class CaseSweep:
         parts = (designs[first : first + _NOVELTIES_AT_ONCE] for first in range(0, len(designs), _NOVELTIES_AT_ONCE))
         return [value for part in parts for value in known.novelty(self.rows(part)).expand(len(part)).tolist()]
 
+    def check(self, designs: Sequence[Parameters]) -> None:
+        """Raise if one of the ``designs`` would get a wrong answer."""
+        self._predictor.check_designs(self._start.state, designs, self._start.case, moves=self._moves)
+
     def warn_of(self, designs: Sequence[Parameters]) -> None:
-        """Once for all designs, whose values are held against the training range as those of a schedule are."""
-        state = self._start.state
-        swept = {name: tuple(design[name] for design in designs) for name in designs[0]}
-        state = replace(state, schedules={**state.schedules, **swept})
-        self.answers_of(replace(self._start, state=state)).warn_of_the_input()
+        """Warn once for all ``designs``, unless they are refused."""
+        self.check(designs)
+        self.answers.warn_of_the_input(designs)
 
     @cached_property
     def _description(self) -> Description:

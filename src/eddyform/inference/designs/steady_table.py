@@ -49,12 +49,12 @@ class _QuantitiesOfDesigns(CaseQuantities):
 
     def columns(self, fields: Mapping[str, Tensor], parameters: Columns) -> Columns:
         """Those that follow from the physical ``fields`` [B, N, C] of the ``regions``."""
-        declared, columns = self._declared, Columns()
+        declared, summands = self._declared, {}
         for name, points in self._points.items():
             values, spec = fields[self._region_of(name)], declared.spec_for(declared.of_fields[name])
             repeated = concatenate([points] * len(values))
-            columns |= declared.computed(name, region_values(spec, repeated, values.flatten(0, 1), parameters))
-        return columns
+            summands[name] = region_values(spec, repeated, values.flatten(0, 1), parameters)
+        return declared.summed(summands)
 
     def _region_of(self, name: str) -> str:
         return self._declared.field_region(self._declared.of_fields[name]) or QUERIES

@@ -14,7 +14,7 @@ from eddyform.inference.case_files import CaseFiles, file_stems
 from eddyform.inference.designs.case_sweep import CaseSweep
 from eddyform.inference.designs.table import DESIGN, Design, by_case
 from eddyform.inference.destination import Destination
-from eddyform.inference.frames import NOVELTY, Frame, Parameters
+from eddyform.inference.frames import DOUBTFUL, NOVELTY, Frame, Parameters
 from eddyform.inference.job import Job
 from eddyform.inference.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
 from eddyform.inference.trust.novelty import TRUSTED_NOVELTY
@@ -54,7 +54,7 @@ class Sweep:
             DESIGN,
             *self._parameter_columns.values(),
             *([TIME] if predictor.spec.history else []),
-            *table_columns(predictor),
+            *(table_columns(predictor) or [DOUBTFUL]),
         ]
 
     def run(self, destination: Destination, formats: Sequence[str]) -> Iterator[Path]:
@@ -109,7 +109,7 @@ class Sweep:
                 ]
                 times = [start.time + step * start.time_step for step in range(len(answers))]
                 own = {self._parameter_columns[name]: value for name, value in design.parameters.items()}
-                named: Row = {CASE: case, DESIGN: design.name or str(number), **own}
+                named: Row = {CASE: case, DESIGN: design.name or str(number), **own, DOUBTFUL: 0.0}
                 rows = [{**named, TIME: time, **answer.columns} for time, answer in zip(times, answers, strict=True)]
                 frames = [(time, answer.fields) for time, answer in zip(times, answers, strict=True)]
                 yield _Outcome(rows, frames, sweep, design.parameters, case, number)
@@ -120,7 +120,7 @@ class Sweep:
 
     @cached_property
     def _parameter_columns(self) -> dict[str, str]:
-        taken = (CASE, DESIGN, TIME, NOVELTY, *table_columns(self.job.inputs.predictor))
+        taken = (CASE, DESIGN, TIME, NOVELTY, DOUBTFUL, *table_columns(self.job.inputs.predictor))
         return {name: PARAMETER_PREFIX + name if name in taken else name for name in self.designs[0].parameters}
 
 

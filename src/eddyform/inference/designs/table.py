@@ -14,7 +14,7 @@ from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.core.limits import MOST_DESIGNS
 from eddyform.fields.units import converted
 from eddyform.inference.answers import table_columns
-from eddyform.inference.frames import ENDINGS, NOVELTY
+from eddyform.inference.frames import DOUBTFUL, ENDINGS, NOVELTY
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.case_rows import is_running_number
 from eddyform.sources.case_tables import is_name_column, listed_name
@@ -92,7 +92,7 @@ def read_designs(file: Path, predictor: Predictor) -> list[Design]:
     of_cases = next((name for name in naming if _CASE_COLUMN.match(name)), None)
     of_designs = next((name for name in naming if name != of_cases), None)
     answered = {name + ending for name in table_columns(predictor) for ending in ENDINGS}
-    passed_over = {*naming, NOVELTY, RANK, OBJECTIVE, DESIGN, *answered} - set(spec.parameters)
+    passed_over = {*naming, NOVELTY, DOUBTFUL, RANK, OBJECTIVE, DESIGN, *answered} - set(spec.parameters)
     kept = {name: cells for name, cells in table.columns.items() if name not in passed_over}
     numbers = Table(file, kept, table.described, table.lines, table.repeats).numbers(None)
     columns = {}

@@ -9,9 +9,12 @@ from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
 from eddyform.datasets.declaring import evenly
+from eddyform.inference.ranges import contradictions
 from eddyform.inference.state import State
 from eddyform.inference.trust.descriptions import (
+    OUTLINE,
     PARAMETER,
+    WALLS,
     Description,
     Probes,
     describe_parameters,
@@ -27,6 +30,8 @@ _MOST_NEIGHBOURS, _MOST_COMPARED = 10, 200
 _QUANTILE, _MARGIN = 0.99, 1.1
 _LEAST_UNIT = 0.1  # of the typical distance between two cases, where they lie ever so densely
 _BEYOND_A_RANGE, _BEYOND_A_CONSTANT = 0.1, 0.02  # of the range, and of the value: where a parameter alone is novel
+_BEYOND_A_DISTANCE = 0.25  # of its range in training: where the distance from one place alone is novel
+_AGREEMENT = "how its shape agrees with its parameters"
 _PROBES, _CASES = "probes/", "cases/"
 
 
@@ -52,7 +57,11 @@ class KnownCases:
         return probes | {_CASES + aspect: own for aspect, own in self.rows.items()}
 
     def describe(self, state: State) -> Description:
-        return describe_shape(self._spec, self._probes, state) | describe_parameters(state.parameters)
+        description = describe_shape(self._spec, self._probes, state) | describe_parameters(state.parameters)
+        known = [name for name in state.parameters if PARAMETER + name in self.rows]
+        if excesses := [excess for _, excess in contradictions(self._spec, state, known).values()]:
+            description[_AGREEMENT] = torch.tensor([max(excesses)], dtype=torch.float64)
+        return description
 
     def novelty(self, rows: Mapping[str, Tensor]) -> Tensor:
         """[A] of the cases with the ``rows`` [A, k]. An aspect that they all share may have one row."""
@@ -64,7 +73,8 @@ class KnownCases:
         nearest = self.distances(rows, self.rows)[0].topk(self._neighbours, largest=False).indices
         shared = sorted(rows.keys() & self.rows.keys())
         shares = {aspect: self._scaled(aspect, rows, self.rows)[0, nearest].mean() for aspect in shared}
-        shares |= {aspect: own[0].maximum(shares[aspect]) for aspect, own in self._beyond_ranges(rows).items()}
+        for aspect, beyond in self._beyond_ranges(rows).items():
+            shares[aspect] = beyond[0].maximum(shares.get(aspect, beyond[0]))
         return max(shares, key=lambda aspect: float(shares[aspect]))
 
     def has(self, description: Description) -> bool:
@@ -85,13 +95,38 @@ class KnownCases:
         return squares.sqrt()
 
     def _beyond_ranges(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """[A] for each parameter, how far it is outside its range. Among many aspects, one would hardly show."""
-        found = {}
+        """Return [A] how far each parameter, and the shape at any one place, is outside its range in training.
+
+        Among many aspects and places, one alone would hardly show. A shape within its margins adds nothing.
+        """
+        found = {_AGREEMENT: rows[_AGREEMENT][:, 0]} if _AGREEMENT in rows else {}
+        for aspect, (lowest, highest, margins) in self._envelopes.items():
+            if aspect in rows:
+                found[aspect] = ((lowest - rows[aspect]).maximum(rows[aspect] - highest) / margins).amax(dim=1)
+        found = {aspect: excess.where(excess > TRUSTED_NOVELTY, 0) for aspect, excess in found.items()}
         for name, (low, high) in self._spec.ranges.items():
             if (aspect := PARAMETER + name) in rows and aspect in self.rows:
                 margin = _BEYOND_A_RANGE * (high - low) or _BEYOND_A_CONSTANT * abs(high) or _BEYOND_A_CONSTANT
                 found[aspect] = (low - rows[aspect][:, 0]).maximum(rows[aspect][:, 0] - high) / margin
         return found
+
+    @cached_property
+    def _envelopes(self) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
+        """The least and the most distance [k] of the shapes from each place, and the margin that is trusted beyond.
+
+        The margins are wide enough for each training case to be within those of the others.
+        """
+        envelopes = {}
+        for aspect in (WALLS, OUTLINE):
+            if aspect not in self.rows or self.count < 3:
+                continue
+            lowest, second_lowest, second_highest, highest = self.rows[aspect].sort(dim=0).values[[0, 1, -2, -1]]
+            of_a_mesh = tolerance(aspect, self._spec, self._probes)
+            below = (second_lowest - lowest) / (of_a_mesh + _BEYOND_A_DISTANCE * (highest - second_lowest))
+            above = (highest - second_highest) / (of_a_mesh + _BEYOND_A_DISTANCE * (second_highest - lowest))
+            widening = max(_MARGIN * float(below.maximum(above).max()), 1)
+            envelopes[aspect] = lowest, highest, widening * (of_a_mesh + _BEYOND_A_DISTANCE * (highest - lowest))
+        return envelopes
 
     def _scaled(self, aspect: str, first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> Tensor:
         beyond = differences(aspect, first[aspect], second[aspect]) - tolerance(aspect, self._spec, self._probes)
