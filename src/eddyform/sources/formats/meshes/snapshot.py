@@ -78,9 +78,7 @@ class DatasetReading:
         }
         named = keys_of(self.layout.fields) | keys_of(self.layout.parameters)
         for values in (found.values for found in arrays.values()):
-            unread = [name for name in values if name not in named and is_bookkeeping(name, values[name])]
-            self.notices.skipped(where, unread, "the solver's bookkeeping; layout.fields can name it")
-            for name in unread:
+            for name in [name for name in values if name not in named and is_bookkeeping(name, values[name])]:
                 del values[name]
         if not self.joins_vectors:
             return arrays
