@@ -35,7 +35,7 @@ from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import FittedModel, provide_position_gradients
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.run.fine_tuning import FineTune, inherited_spec
-from eddyform.run.units import TrainingSet, stored_spec, takes_units
+from eddyform.run.units import TrainingSet, differences_between, stored_spec, takes_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
 from eddyform.store.run_store import RunStore
@@ -139,7 +139,11 @@ def build_datasets(
         if key in trained:
             reference = replace(reference, trained_on=joined(reference.trained_on, dataset.spec.trained_on))
     datasets = {key: datasets[key] for key in recipes}
-    _compare(specs | {key: dataset.spec for key, dataset in datasets.items()})
+    specs |= {key: dataset.spec for key, dataset in datasets.items()}
+    _compare(specs)
+    # Stand-ins for missing data each have their own statistics.
+    if not flags.testrun and (problems := differences_between(specs, recipes)):
+        raise ConfigError(problems)
     if shares:
         try:
             datasets[train_key] = Mixture(datasets[train_key], datasets, shares)
@@ -213,10 +217,6 @@ def _compare(specs: Mapping[str, DataSpec]) -> None:
             for what, (own, expected) in shapes.items()
             if own != expected
         ]
-        if spec.periodic_search != first.periodic_search:
-            logger.warning(f"the datasets '{key}' and '{first_key}' differ in periodic_search")
-        if spec.normalizer != first.normalizer:
-            logger.warning(f"the dataset '{key}' is normalised differently from '{first_key}', which the model expects")
     if problems:
         raise ConfigError(problems)
 
@@ -352,6 +352,8 @@ def initialize(
             earlier = store.sibling(initializer.stage_id, initializer.stage_name)
             is_new = open_parts and earlier.root not in runs
             if is_new and (difference := data.difference_from(earlier.checkpoints.any_weights(), earlier.root)):
+                if all(part.optimizer is None for part in parts):  # so the weights cannot adapt
+                    raise CheckpointError(f"the run {earlier.stage_id} {difference}")
                 logger.warning(f"the run {earlier.stage_id} {difference}")
             runs[earlier.root] = earlier
     return list(runs.values())
