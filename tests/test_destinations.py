@@ -236,6 +236,14 @@ def test_a_last_column_states_the_units_that_are_known():
     assert Columns(["case", "ratio"], {}).header == ["case", "ratio"]
 
 
+def test_a_model_without_quantities_has_a_table_only_while_a_case_is_doubtful(lab):
+    arguments = "predict", MODEL, write_waves(Path("data"), cases=1), "--steps", 1, "--format", "npz", "--overwrite"
+    command(lab, *arguments, "--set", "speed=1000")
+    assert {row["case"] for row in table()} == {"case_0"} and column("doubtful").any()
+    command(lab, *arguments)
+    assert not Path("predictions/quantities.csv").exists()
+
+
 def test_rows_of_other_cases_keep_their_columns(desk):
     command(desk, *PREDICT)
     before = table()

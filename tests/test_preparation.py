@@ -101,7 +101,8 @@ def test_a_users_collator_is_saved_with_the_weights_unless_only_training_has_it(
     for model in (run, Run(Path("model.safetensors"))):
         step = channels(predicted(lab, model, folder, "case_4", "--frame", 2, "--steps", 1, "--trust_code"))[1]
         assert_equal_in_units(step, saved, saved["prediction"][5])
-    assert lab.main("evaluate", run.root, "--data", folder, "--split", "test", "--stage_id", "e")[0] == 0
+    evaluating = "evaluate", run.root, "--data", folder, "--split", "test", "--stage_id", "e"
+    assert "add --trust_code" in lab.main(*evaluating)[1] and lab.main(*evaluating, "--trust_code")[0] == 0
     assert Run(Path("outputs/evaluation/e")).summary["loss/data/total"] == pytest.approx(run.summary["loss/test/total"])
 
 

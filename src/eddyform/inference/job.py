@@ -11,6 +11,7 @@ from eddyform.inference.answers import Answer, CaseAnswers, table_columns
 from eddyform.inference.case_files import CaseFiles, file_stems
 from eddyform.inference.cases import InputCases, Start
 from eddyform.inference.destination import Destination
+from eddyform.inference.frames import DOUBTFUL
 from eddyform.inference.outputs import Timed
 from eddyform.inference.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
@@ -20,8 +21,6 @@ from eddyform.inference.spread import with_spread_checked
 from eddyform.sources.source import Source
 
 logger = logging.getLogger(__name__)
-
-DOUBTFUL = "doubtful"
 
 
 @dataclass(frozen=True, kw_only=True)
