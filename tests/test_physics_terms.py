@@ -100,6 +100,8 @@ def test_the_derivative_of_a_model_that_sees_the_walls_is_its_finite_difference(
         put("trainer.callbacks", scores),
     ]
     overrides += ["vars.dim=16", "model.depth=1", "datasets.test.cases=[case_1]", "vars.data.split_seed=none"]
+    training = [f"case_{number}" for number in (4, 1, 5, 0, 3, 7)]
+    overrides += [put("datasets.train.cases", training), "datasets.valid=none", "datasets.test.split=train"]
     run = Run(from_init(lab, "flows", "--layout", json.dumps(WITH_WALL), updates=40, overrides=overrides))
     own, model = write_cylinders(Path("again"), 2, solved=False)["case_1"], eddyform.load(run.root)
     command(lab, "predict", run.root, "flows/case_1", "--format", "npz")

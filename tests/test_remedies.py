@@ -131,14 +131,14 @@ def test_a_run_that_died_before_its_first_latest_offers_its_checkpoints(lab):
     assert "a.earlier1 at update 4" in lab.train(override).output
 
 
-def test_a_resume_on_other_cases_names_those_that_were_trained_on(lab):
+def test_a_resume_on_a_folder_that_has_grown_keeps_each_case_in_its_split(lab):
     folder = write_waves(Path("data"), cases=6, frames=1)
     arguments = [*on_waves(folder, local_upt(), steady=True, split_sizes=[4, 0, 1]), "trainer.effective_batch_size=4"]
     first = lab.train(*arguments, "trainer.stop_at_update=2", id="a")
     resume = ["--resume_stage_id", "a", f"datasets.train.units_from={first.root}"]
-    assert "too good" not in lab.train(*arguments, *resume).output
     shutil.copy(folder / "case_5.npz", folder / "added.npz")
-    assert "'test' now has case_3, which" in lab.train(*arguments, *resume).output
+    later = lab.train(*arguments, *resume)
+    assert later.yaml("primitive/data.yaml") == first.yaml("primitive/data.yaml")
 
 
 ROLLOUT = cb("offline_correlation_time", "E2", dataset_key="roll")
