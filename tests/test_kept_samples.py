@@ -1,6 +1,7 @@
 """What a dataset keeps is bounded, and no edit of a sample reaches it."""
 
 import gc
+import pickle
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
 
@@ -104,3 +105,10 @@ def test_a_dataset_keeps_no_meshes_for_its_boundaries(tmp_path):
     for index in range(len(dataset)):
         dataset.sample(index, DRAW)
     assert shapes_alive() == before
+
+
+@pytest.mark.parametrize("make", [steady, wakes, particles, bundled_flows])
+def test_a_dataset_reaches_a_worker_that_is_spawned_instead_of_forked(tmp_path, make):
+    dataset = make(tmp_path)
+    expected = dataset.sample(0, DRAW)
+    assert_equal_samples(pickle.loads(pickle.dumps(dataset)).sample(0, DRAW), expected)

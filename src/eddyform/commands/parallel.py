@@ -118,7 +118,7 @@ def _end(process: BaseProcess) -> None:
     if process.pid is not None:
         with suppress(ProcessLookupError, PermissionError):
             _kill_with_programs(process.pid)
-        process.kill()  # it may not have founded its group yet
+        process.terminate()  # it may not have founded its group yet
         process.join()
 
 
@@ -130,7 +130,7 @@ def _kill_with_programs(worker: int) -> None:
     with suppress(psutil.NoSuchProcess):
         for process in [*psutil.Process(worker).children(recursive=True), psutil.Process(worker)]:
             with suppress(psutil.NoSuchProcess):
-                process.kill()
+                process.terminate()  # which on Windows kills
 
 
 def _serve(work: Work, line: Connection) -> None:
