@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+WORKERS := --numprocesses auto --maxprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/pytest $(WORKERS)
 # The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install quickstart test test-slow test-upt test-learning bench gpu-check lint docs
+.PHONY: install quickstart test test-slow test-lowest test-upt test-learning bench gpu-check lint docs
 
 install: $(INSTALLED)
 
@@ -23,6 +24,18 @@ test: install
 # Whatever starts many processes or trains for long. docs/architecture.md lists it.
 test-slow: install
 	$(PYTEST) -m slow
+
+# The tests that lean most on other packages, with the lowest versions of those that setup.cfg accepts.
+LOWEST ?= .venv/lowest
+WITH_LOWEST := $(wildcard tests/test_formats_*.py) \
+	$(patsubst %,tests/test_%.py,dialect export init inspect mesh_pictures plots progress report training_pictures walls) \
+	tests/test_packaging.py::test_upt_gino_and_gns_need_no_compiler_and_no_compiled_extension
+SLOW_WITH_LOWEST := tests/test_onnx.py::test_a_surface_in_space_and_the_force_on_it \
+	tests/test_generate.py::test_cases_are_read_as_they_are_and_kept
+test-lowest: install
+	$(BIN)/python scripts/lowest_bounds.py $(LOWEST)
+	$(LOWEST)/bin/python -m pytest $(WORKERS) --disable-warnings -m 'not slow' $(WITH_LOWEST)
+	$(LOWEST)/bin/python -m pytest $(WORKERS) --disable-warnings $(SLOW_WITH_LOWEST)
 
 # All of UPT's run files.
 test-upt: install
