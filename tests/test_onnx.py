@@ -114,6 +114,8 @@ def test_plates_with_flags_cells_and_a_hole_that_has_no_name(lab):
     assert_matches(found["cells/von_mises"][0], np.load("predictions/case_99.cells.npz")["von_mises"])
     for name in ("peak_stress", "mass"):
         assert found[name][0] == pytest.approx(float(table()[0][name]), rel=1e-4)
+    turned = run_onnx(feeds | {name: feeds[name][:, ::-1] for name in ("walls/facets", "outline/facets")})
+    assert_matches(turned["von_mises"][0], found["von_mises"][0])
     assert np.isnan(run_onnx(feeds | {"bc_type": feeds["bc_type"] + 7})["displacement"]).all()
 
 
@@ -129,6 +131,7 @@ def test_a_surface_in_space_and_the_force_on_it(lab):
         body.save(case / "body.vtp")
     export_and_predict(lab, from_init(lab, "bodies", updates=30), "new")
     points, faces = np.array(body.points), body.regular_faces
+    faces = np.where(np.arange(len(faces))[:, None] % 3, faces[:, ::-1], faces)  # most of them face inwards
     surface = {"walls/facets": points[faces], "walls/faces": np.arange(len(faces))}
     found = run_onnx({"speed": np.array(2.2), "positions": points} | surface)
     assert_matches(found["p"][0], np.load("predictions/case_6.npz")["p"])
@@ -136,25 +139,24 @@ def test_a_surface_in_space_and_the_force_on_it(lab):
 
 
 @pytest.mark.slow
-def test_modes_on_their_own_mesh_and_on_another(lab):
+def test_modes_on_their_own_mesh_and_not_on_another(lab):
     write_cylinders(Path("flows"), 12, shapes=False, wall=True)
     run = from_init(lab, "flows", "--layout", json.dumps(WITH_WALL))
-    for around, turn in ((32, 0), (50, 1.7)):
-        (case := Path(f"around_{around}")).mkdir()
-        volume, wall = ring(1.0, around, 6 + bool(turn)).rotate_z(turn), circle(1.0, around).rotate_z(turn)
-        volume.save(case / "volume.vtu")
-        wall.save(case / "wall.vtp")
-        flags = ("--set", "speed=2", "--set", "spin=0.5", "--format", "npz", "--overwrite")
-        if turn:
-            command(lab, "predict", run, case, *flags)
-        else:
-            assert "input cylinder/facets" in export_and_predict(lab, run, case, *flags[:4])
-        places = {"positions": volume.points[:, :2], "cylinder/positions": wall.points[:, :2]}
-        places["cylinder/facets"] = lines_around(wall.points)
-        found = run_onnx({"speed": np.array(2.0), "spin": np.array(0.5)} | places)
-        assert_matches(found["U"][0], np.load(f"predictions/{case}.npz")["U"])
-        for name in ("cylinder/pressure_lift", "lift"):
-            assert found[name][0] == pytest.approx(float(table()[-1][name]), rel=1e-4)
+    output = export_and_predict(lab, run, "flows/case_0", "--set", "speed=2", "--set", "spin=0.5")
+    assert "input cylinder/facets" in output
+
+    def feeds(volume, wall):
+        places = {"positions": volume[:, :2], "cylinder/positions": wall[:, :2], "cylinder/facets": lines_around(wall)}
+        return {"speed": np.array(2.0), "spin": np.array(0.5)} | places
+
+    volume, wall = ring(1.0, 32).points, circle(1.0, 32).points
+    found = run_onnx(feeds(volume, wall), feeds(volume[::-1], wall[::-1]), feeds(ring(1.1, 32).points, 1.1 * wall))
+    for velocity in (found["U"][0], found["U"][1][::-1]):
+        assert_matches(velocity, np.load("predictions/case_0.npz")["U"])
+    for name in ("cylinder/pressure_lift", "lift"):
+        assert found[name][:2] == pytest.approx(float(table()[0][name]), rel=1e-4)
+    assert np.isnan(run_onnx(feeds(volume, wall) | {"speed": np.array(-2.0)})["lift"]).all()
+    assert all(np.isnan(values[2]).all() for values in found.values())
 
 
 @pytest.mark.slow
@@ -187,7 +189,7 @@ def test_a_latent_rollout_of_a_u_net_with_boundaries_from_files(lab):
     feeds |= {"p": np.stack([read("volume", step)["p"] for step in (0, 1)])}
     for name, points in (("cylinder", read("wall", 0).points), ("far", read("far", 0).points)):
         feeds[f"{name}/positions"] = points[:, :2]
-        feeds[f"{name}/facets"] = lines_around(points if name == "cylinder" else points[::-1])
+        feeds[f"{name}/facets"] = lines_around(points)  # the far field faces away from the flow
     steps = [
         {"far/U": read("far", now)["U"][:, :2], "next/far/U": read("far", now + 1)["U"][:, :2]} for now in (1, 2, 3)
     ]

@@ -1,6 +1,5 @@
 """The facet that is nearest to each point, however much the facets differ in size."""
 
-import igl
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,6 +16,8 @@ class FacetTree:
     """Searches the lines or triangles ``corners`` [F, D, D] with libigl's tree of boxes."""
 
     def __init__(self, corners: Tensor) -> None:
+        import igl  # imports SciPy, which takes a quarter of a second
+
         self._vertices = _in_space(corners.flatten(0, 1))
         self._facets = np.arange(len(self._vertices), dtype=np.int64).reshape(corners.shape[:2])
         self._tree = igl.AABB()
