@@ -63,6 +63,7 @@ def test_the_export_predicts_what_it_did():
     model = eddyform.load(STORED / "model.safetensors", trust_code=True)
     stored = dict(np.load(STORED / "prediction.npz"))
     found = model.predict(stored["positions"], {name: stored[name] for name in model.input_fields})
+    assert found.pop("doubtful") == 1  # its points reach beyond those of the training cases
     assert set(found) == {"stress", "wall/p"}
     for name, values in found.items():
         np.testing.assert_allclose(values, stored[name], atol=1e-5)
