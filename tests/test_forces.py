@@ -2,26 +2,32 @@
 
 import csv
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import pyvista
+import torch
 import yaml
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from eddyform.core.errors import DataError, SettingError
 from eddyform.datasets.access import DataAccess
+from eddyform.datasets.shapes import CaseShape
 from eddyform.datasets.simulation_dataset import RegionChoice, SimulationDataset
+from eddyform.geometry.boundaries import cell_centres
+from eddyform.inference.case_quantities import CaseQuantities
+from eddyform.inference.given_meshes import CASE, GivenMeshes
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, main_columns
-from eddyform.quantities.reductions import Integral, Mean
+from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean
 from eddyform.sources.layout import Layout
 from tests.data_commands import command
 from tests.known_inputs import unpack
-from tests.shapes import ball, shuffled
+from tests.shapes import ball, circle, mesh_of, shuffled
 from tests.test_quantities import true_values
 
 ON_A_WALL = RegionChoice(fields=["p", "wallShearStress"])
@@ -281,18 +287,52 @@ def test_the_drag_of_a_half_or_a_quarter_is_that_of_the_whole(lab, axes, ambient
         assert found["on/force_y"] == pytest.approx(-4 * 3 * 2.25)
 
 
-def test_a_pipes_wall_alone_is_refused_until_the_side_and_the_ambient_pressure_are_given():
+def test_a_pipes_wall_alone_is_refused_until_the_side_and_the_ambient_pressure_are_given(lab):
     pipe = pyvista.Cylinder(radius=1, height=40, resolution=60, capping=False).triangulate().subdivide(1)
     pipe = loaded(shuffled(pipe, 0))
     with pytest.raises(SettingError, match=r"on\.fluid.*inside for a pipe"):
         force_on(pipe)
     weight = 3 * 40 * 30 * np.sin(np.pi / 30)  # of the fluid, which the pressure lays on the wall
     assert force_on(pipe, fluid="inside")[2] == pytest.approx(-weight, rel=1e-4)
+    pipe.save("pipe.vtp")
+    with pytest.raises(SettingError, match="the way out is not known"):
+        dataset_of("pipe.vtp", {"out": Flux(field="wallShearStress")})
     box = pyvista.Box((0, 1, 0, 1, -1, 0))
     lid = loaded(box.remove_cells(box.cell_centers().points[:, 2] == -1), 101325)
     with pytest.raises(SettingError, match=r"on\.reference_pressure"):
         force_on(lid, fluid="outside")
     assert force_on(lid, fluid="outside", reference_pressure=101000)[2] == pytest.approx(-324)
+
+
+def test_a_ducts_wall_alone_is_predicted_from_the_inside_as_in_training(lab, capsys):
+    for number in range(4):
+        (case := Path(f"cases/case_{number}")).mkdir(parents=True)
+        volume = pyvista.ImageData(dimensions=(5, 3, 3), spacing=(1, 1 + number / 5, 1)).cast_to_unstructured_grid()
+        skin = volume.extract_surface(algorithm="dataset_surface")
+        wall = skin.extract_cells(skin.cell_centers().points[:, 0] % 4 != 0)
+        for name, part in (("volume", volume), ("wall", wall)):
+            part.clear_data()
+            part.cell_data["p"] = part.cell_centers().points @ [1.0, 2, 0] - 3
+            part.save(case / f"{name}.vtu")
+    command(capsys, "init", "cases", "--layout", "{files: volume.vtu, regions: {duct: {files: wall.vtu, role: wall}}}")
+    command(capsys, "train", "--hp", "cases.yaml", "--stage_id", "a", "vars.updates=10", "vars.dim=16")
+    shutil.copy(case / "wall.vtu", "alone.vtu")
+    command(capsys, "predict", "outputs/cases/a", "cases", "--case", case.name)
+    command(capsys, "predict", "outputs/cases/a", "alone.vtu")
+    with open("predictions/quantities.csv", newline="") as table:
+        meshed, alone = (float(row["duct/pressure_force_y"]) for row in csv.DictReader(table))
+    assert alone == pytest.approx(meshed, rel=1e-3) and abs(meshed) > 0.1
+
+
+def test_a_model_of_wedges_or_of_halves_gives_no_force_on_a_whole_outline(lab):
+    for folder, reason in (("wedge_lift", "wedges of 5 degrees"), ("absolute_pressure_on_open_wall", "a whole body")):
+        force = Force(region="body", pressure="p")
+        cases = unpack(folder, folder) / "cases"
+        spec = dataset_of(cases, {"on": force}, geometry=True, regions={"body": ON_A_WALL}).spec
+        mesh = mesh_of(circle(0.5), 2, on_cells=True)
+        wall = GivenMeshes(torch.from_numpy(cell_centres(mesh)), mesh)
+        shape = CaseShape(GivenMeshes(wall.positions(CASE), None, {"body": wall}), CASE, ["body"])
+        assert reason in CaseQuantities(spec, shape, is_bare=True).lacking["on"]
 
 
 def test_init_does_not_guess_the_sign_of_a_shear_that_no_solver_names_so(lab, capsys):
@@ -349,3 +389,14 @@ def test_a_mean_over_solids_and_shells_is_refused(lab):
     both.save("ribbed.vtu")
     with pytest.raises(SettingError, match="shells or beams beside its solids"):
         dataset_of("ribbed.vtu", {"mean": Mean(field="T")})
+
+
+def test_a_peak_is_not_taken_from_the_means_of_cells_at_the_points(lab):
+    block = pyvista.ImageData(dimensions=(4, 3, 3)).cast_to_unstructured_grid()
+    block.point_data["T"], block.cell_data["stress"] = block.points[:, 0], np.eye(12)[5] * 200
+    block.save("block.vtu")
+    with pytest.raises(SettingError, match=r"peak\.region.*Give cells"):
+        dataset_of("block.vtu", {"peak": Maximum(field="stress")})
+    on_cells = {"peak": Maximum(field="stress", region="cells")}
+    found = true_values(dataset_of("block.vtu", on_cells, regions={"cells": RegionChoice(fields=["stress"])}))
+    assert found["peak"] == pytest.approx(200)

@@ -166,7 +166,7 @@ def test_a_power_law_is_found_under_the_noise_of_shapes(seed, first, second):
     )
     law = power_law(given | {"reynolds": 1e5 * given["speed"]}, [sizes])
     assert law == {"speed": first} | ({"load": second} if second else {})
-    assert ("abs(load)" in formula_of(law, given)) == bool(second)
+    assert ("(-load)" in formula_of(law, given)) == bool(second)
     # An absolute pressure: its deviation follows the law, and its size does not.
     assert power_law(given, [1e5 + sizes, sizes]) == {}
 

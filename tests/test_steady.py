@@ -170,7 +170,7 @@ def test_a_surface_with_strips_or_doubled_facets_gives_the_same_and_an_open_one_
 @group
 def test_scores_on_the_training_folder_are_said_to_be_that(lab, trained):
     folder, run = trained
-    assert "trained on most of" in lab.main("evaluate", run.root, "--data", folder / "flows", "--stage_id", "all")[1]
+    assert "not scoring" in lab.main("evaluate", run.root, "--data", folder / "flows", "--stage_id", "all")[1]
 
 
 def write_balls(folder):
@@ -273,7 +273,9 @@ def mirrored(lab):
     rows = Path("flows/results.csv").read_text().splitlines()
     Path("flows/results.csv").write_text("\n".join(rows[:2] + rows[4:]))
     assert lab.main("init", "flows", "--layout", json.dumps(WITH_WALL), "-o", lab.file, "--overwrite")[0] == 0
-    mirror = put("datasets.train.augmentation", {"reflect": ["y"], "centre": [0, 0], "pseudo": ["spin"]})
+    mirror = put(
+        "datasets.train.augmentation", {"reflect": ["y"], "centre": [0, 0], "pseudo": ["spin"], "invariant": ["lift"]}
+    )
     optim = put("model.optim", {"kind": "sgd", "lr": 0.01, "momentum": 0.9, "lr_scaler": {"kind": "constant"}})
     return (*SMALL, optim, mirror, "stage_name=s", "vars.updates=5", "vars.data.regions.cylinder.num_points=20")
 
@@ -281,7 +283,6 @@ def mirrored(lab):
 @pytest.mark.slow
 def test_a_resumed_run_and_two_ranks_end_as_one_run_does(lab, mirrored):
     whole = lab.train(*mirrored)
-    assert "lift is a result, which a mirror" in whole.output
     lab.train(*mirrored, "trainer.stop_at_update=2", id="parts")
     assert_same(lab.train(*mirrored, "--resume", "auto", id="parts").weights(), whole.weights())
     both = lab.train_in_processes(*mirrored)

@@ -21,7 +21,7 @@ from eddyform.fields.types import CELLS, POINTS, Field
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.geometry.surface import is_surface, missing_dimensions
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, pool, sound_cases
+from eddyform.sources.survey import CaseSummary, pool, require_sound, sound_cases, survey_together
 
 logger = logging.getLogger(__name__)
 
@@ -143,17 +143,17 @@ class SteadyStudy:
     def _wall_regions(self) -> dict[str, Region]:
         if is_surface(self._source.mesh(self._cases[0])):
             return {}
+        regions = {name: self._source.regions[name] for name in wall_regions(self._source)}
+        regions = {name: region for name, region in regions.items() if is_surface(region.mesh(self._cases[0]))}
+        surveys = survey_together(list(regions.values()), self._cases, self._cache)
         walls = {}
-        for name in wall_regions(self._source):
-            own = self._source.regions[name]
-            try:
-                if is_surface(own.mesh(self._cases[0])):
-                    summaries = {case.name: case for case in sound_cases(own, self._source.cases, self._cache)}
-                    cases = [summaries[case] for case in self._cases]
-                    fields = [each.name for each in varying_fields(own, cases) if self._is_wanted_on_a_wall(each)]
-                    walls[name] = Region(source=own, cases=cases, fields=fields, input_fields=[])
-            except DataError as error:
-                raise DataError(f"the wall {name} cannot be used: {error}") from error
+        for (name, region), summaries in zip(regions.items(), surveys, strict=True):
+            cases = require_sound(region, summaries)
+            fields = [field.name for field in varying_fields(region, cases) if self._is_wanted_on_a_wall(field)]
+            walls[name] = Region(source=region, cases=cases, fields=fields, input_fields=[])
+        for shape in self._shapes.values():  # case by case, as they are read
+            for name in walls:
+                shape.surface(name)
         return walls
 
     def _is_wanted_on_a_wall(self, field: Field) -> bool:

@@ -11,10 +11,13 @@ from eddyform.datasets.force_checks import ForceChecks
 from eddyform.datasets.force_settings import ForceSettings
 from eddyform.datasets.shapes import CaseShape, wall_regions
 from eddyform.datasets.solved_walls import SolvedWalls
+from eddyform.fields.types import CELLS, POINTS
 from eddyform.geometry.boundaries import has_loose_shells
+from eddyform.geometry.surface import LEAKY
 from eddyform.quantities.declared import Quantities, node_of, quantity_of
 from eddyform.quantities.force import Force
-from eddyform.quantities.reductions import Integral, Mean
+from eddyform.quantities.quantity import FieldQuantity
+from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean
 from eddyform.sources.source import Source
 from eddyform.sources.survey import CaseSummary
 
@@ -50,6 +53,10 @@ def with_settled_quantities(
                 nodes[name] = node_of(force)
             elif isinstance(quantity, Integral | Mean):
                 _check_sizes(shapes[few[0]], quantity.region)
+            elif isinstance(quantity, Maximum) and quantity.region is None:
+                _check_not_carried(spec, quantity.field, source)
+            elif isinstance(quantity, Flux) and _has_facets(walls, quantity):
+                _check_side(walls, quantity.region)
         except SettingError as error:
             raise SettingError("quantities", f"{name}.{error}") from error
     return replace(spec, quantities=nodes)
@@ -67,13 +74,13 @@ def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _has_facets(walls: SolvedWalls, force: Force) -> bool:
-    """Return whether there is a wall to sum over. Without one, computing the force says what is missing."""
+def _has_facets(walls: SolvedWalls, quantity: FieldQuantity) -> bool:
+    """Return whether there is a wall to sum over. Without one, computing the quantity says what is missing."""
     case, shape = next(iter(walls.shapes.items()))
-    if any(shape.mesh(walls.holder(region)) is None for region in force.regions):
+    if any(shape.mesh(walls.holder(region)) is None for region in quantity.regions):
         return False
     try:
-        return len(walls.surface(case, force.regions).cells) > 0
+        return len(walls.surface(case, quantity.regions).cells) > 0
     except DataError:
         return False
 
@@ -82,3 +89,17 @@ def _check_sizes(shape: CaseShape, region: str | None) -> None:
     if (mesh := shape.mesh(region)) is not None and has_loose_shells(mesh):
         problem = "has shells or beams beside its solids, whose thickness the files do not state"
         raise SettingError("region", f"{problem}. Choose a region of one kind of cell.")
+
+
+def _check_side(walls: SolvedWalls, region: str | None) -> None:
+    case, shape = next(iter(walls.shapes.items()))
+    if not shape.knows_the_medium(region) and (shape.whole_surface or walls.surface(case, [region])).leakiness > LEAKY:
+        problem = "is an open surface without a volume beside it, so the way out is not known"
+        raise SettingError("region", f"{problem}. Give the cases with their volume.")
+
+
+def _check_not_carried(spec: DataSpec, field: str, source: Source) -> None:
+    if field in spec.carried_fields or set(spec.vectors.get(field, ())) & set(spec.carried_fields):
+        region = CELLS if CELLS in source.regions else POINTS
+        problem = f"is needed, since the main region has only means of {field}, which lose its extremes"
+        raise SettingError("region", f"{problem}. Give {region}, and list that under regions with this field.")

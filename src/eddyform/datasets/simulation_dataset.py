@@ -58,7 +58,7 @@ from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, sound_cases, survey
+from eddyform.sources.survey import CaseSummary, sound_cases, survey, survey_together
 
 logger = logging.getLogger(__name__)
 
@@ -335,6 +335,9 @@ def _region_of(source: Source, name: str) -> Source:
 def _fit_regions(
     access: DataAccess, source: Source, cases: Sequence[str], main: DataSpec, chosen: Mapping[str, RegionChoice]
 ) -> dict[str, DataSpec]:
+    known = [source.regions[name] for name in chosen if name in source.regions]
+    if len(known) > 1:  # which fills the cache with one reading of each case
+        access.world.on_main(partial(survey_together, known, cases, access.cache))
     specs = {}
     for name, choice in chosen.items():
         if name in (INPUTS, QUERIES, SUPERNODES, GRID):

@@ -51,17 +51,25 @@ class Pooled:
 
 def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
     """A summary of each case. Those in the folder ``cache`` are used for as long as their files stay as they are."""
-    memory = _Memory(source, cache)
-    summaries: list[CaseSummary] = []
+    return survey_together([source], cases, cache)[0]
+
+
+def survey_together(regions: Sequence[Source], cases: Sequence[str], cache: Path | None) -> list[list[CaseSummary]]:
+    """Survey several ``regions`` case by case, since a reader keeps the regions of one case only."""
+    memories = [_Memory(region, cache) for region in regions]
+    summaries: list[list[CaseSummary]] = [[] for _ in regions]
     saved = time.monotonic()
     try:
-        for case in with_progress(source, cases):
-            summaries.append(memory.summary(case))
+        for case in with_progress(regions[0], cases) if regions else ():
+            for memory, of_region in zip(memories, summaries, strict=True):
+                of_region.append(memory.summary(case))
             if (now := time.monotonic()) - saved > _SECONDS_PER_SAVE:
-                memory.save()
+                for memory in memories:
+                    memory.save()
                 saved = now
     finally:
-        memory.save()
+        for memory in memories:
+            memory.save()
     return summaries
 
 
@@ -72,7 +80,11 @@ def with_progress(source: Source, cases: Sequence[str]) -> Iterator[str]:
 
 def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
     """The summaries of ``cases``, unless something is wrong with any of them."""
-    summaries = survey(source, cases, cache)
+    return require_sound(source, survey(source, cases, cache))
+
+
+def require_sound(source: Source, summaries: list[CaseSummary]) -> list[CaseSummary]:
+    """Return the ``summaries`` of ``source``, or raise DataError with what is wrong with them."""
     if problems := [*(each for case in summaries for each in case.problems), *disagreements(source, summaries)]:
         if (unshown := len(problems) - _PROBLEMS_SHOWN) > 0:
             problems = [*problems[:_PROBLEMS_SHOWN], f"and {unshown} more, which eddyform inspect lists"]
@@ -171,9 +183,8 @@ class _Memory:
 
     def __init__(self, source: Source, cache: Path | None) -> None:
         self._source = source
-        key = digest(
-            repr((type(source).__name__, source.origin, source.role, source.channels, source.accepts_fill_values))
-        )
+        traits = (source.origin, source.name, source.role, source.channels, source.accepts_fill_values)
+        key = digest(repr((type(source).__name__, *traits)))
         self._file = None if cache is None else cache / f"survey_{key}.json"
         self._known = self._read()
         self._new: dict[str, Any] = {}
