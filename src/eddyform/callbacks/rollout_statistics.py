@@ -71,7 +71,8 @@ class _Fields:
         series = torch.stack(self._probed, dim=-1).split(self._probe_counts, dim=1)
         own, true = (torch.stack([dominant_frequency(each[who]) for each in series]) for who in (0, 1))
         # A sample without a score counts as 0 here, and `has/` leaves it out of the mean.
-        rows, rounding = {}, _ROUNDING * (size(means[1]) + (self._scene.spec.normalizer.std is not None))
+        rows: Rows = {}
+        rounding = _ROUNDING * (size(means[1]) + (self._scene.spec.normalizer.std is not None))
         for score, error, variation in zip(_FIELD_SCORES, errors, (pattern, size(fluctuations[1])), strict=True):
             varies = variation > rounding
             rows |= {score: relative(error, variation * varies), f"has/{score}": varies}

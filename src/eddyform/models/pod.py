@@ -107,7 +107,7 @@ class PodModel(nn.Module):
         moving = {name: modes for name, modes in self.by_region.items() if modes.moves}
         return {name: modes.places_at(parameters[0].to(modes.places.mean.device)) for name, modes in moving.items()}
 
-    def forward(self, batch: Batch, *, is_baseline: bool = False) -> dict[str, Tensor]:
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
         """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results.
 
         On another mesh it interpolates, which will do for a score. A prediction first asks ``was_fitted_on``.

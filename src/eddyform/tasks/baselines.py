@@ -86,7 +86,7 @@ class SteadyBaselines:
                 neighbours.append(_carried(targets_of(other)[region], other.points(region), case.points(region)))
             found[MEAN_FIELD][region], found[NEAREST_CASE][region] = torch.cat(means), torch.cat(neighbours)
         if self._modes is not None:
-            found[REGRESSION] = self._modes(batch, is_baseline=True)
+            found[REGRESSION] = self._modes(batch)
         return {name: {region: rows.to(device) for region, rows in own.items()} for name, own in found.items()}
 
     def quantities(self, batch: Batch) -> dict[str, Tensor]:
