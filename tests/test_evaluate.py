@@ -81,7 +81,9 @@ def test_other_kinds_of_dataset_warn_that_their_cases_have_changed(lab):
     run = lab.train("vars.flows.global_root=own", callbacks(cb("offline_loss", "E2", dataset_key="test")))
     assert "warning" not in evaluate(lab, run.root, id="same").output
     Path("own/tiny/case_0").rename("own/tiny/case_9")
-    assert "other cases than it had" in evaluate(lab, run.root).output
+    again = evaluate(lab, run.root)
+    assert "other cases than it had" in again.output
+    assert again.yaml("hp_resolved.yaml")["datasets"]["test"]["mean"] == pytest.approx(lab.moments()[0], rel=1e-4)
 
 
 def test_data_that_the_layout_of_the_training_set_does_not_fit_is_read_without_it(lab):

@@ -22,6 +22,7 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.layout_parsing import parse_layout
 from eddyform.sources.opening import open_source
 from eddyform.store.export_file import Export
+from eddyform.upt.flow_dataset import FlowDataset
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +117,7 @@ def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
         raise UserError(f"{run.root} evaluated nothing. Give the data to score it on as --data PATH.")
     keys = {node["dataset_key"] for node in callbacks}
     nodes = run.config["datasets"]
-    pinned = {key: _pinned(run, key) for key in nodes if key in keys}
+    pinned = {key: _with_trained_statistics(_pinned(run, key), export) for key in nodes if key in keys}
     spec = DataSpec.from_dict(export.spec)
     for cases in recorded_cases(run):
         if cases.key in keys and cases.path.exists() and cases.have_changed(spec, cache_of(run)):
@@ -135,6 +136,16 @@ def _pinned(run: TrainedRun, key: str) -> Node:
     if key in trained_keys(run) or not is_held_out(node, run.train_node):
         node = node | {"split": "train"}  # so that its training cases are not left out
     return {name: value for name, value in node.items() if not name.startswith("split_")} | {"cases": record["cases"]}
+
+
+def _with_trained_statistics(node: Node, export: Export) -> Node:
+    """Give a flow_dataset the statistics of the weights. It would compute them from the cases that are there today."""
+    normalizer = DataSpec.from_dict(export.spec).normalizer
+    is_flow_dataset = Parser(REGISTRY).parse_kind(node, "dataset", ()).target is FlowDataset
+    # Half precision marks UPT's built-in statistics, which do not follow the cases.
+    if not is_flow_dataset or normalizer.mean is None or normalizer.std is None or normalizer.half_precision:
+        return node
+    return node | {"mean": list(normalizer.mean), "std": list(normalizer.std)}
 
 
 def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list[Node]]:
