@@ -83,6 +83,7 @@ class CaseShape:
         self._is_in_medium = is_in_medium
         self._meshes: dict[str | None, Mesh | None] = {}
         self._surfaces: dict[str | None, Surface] = {}
+        self._positions: dict[str, Doubles] = {}
         self._sides: dict[str, Sides] = {}
 
     def mesh(self, region: str | None) -> Mesh | None:
@@ -94,7 +95,11 @@ class CaseShape:
         return region in self._source.regions
 
     def positions(self, region: str | None) -> Doubles:
-        return self._region(region).positions(self._case).double().numpy()
+        if region is None:
+            return self._source.positions(self._case).double().numpy()
+        if region not in self._positions:
+            self._positions[region] = self._region(region).positions(self._case).double().numpy()
+        return self._positions[region]
 
     @cached_property
     def walls(self) -> Surface:

@@ -29,6 +29,11 @@ class SolvedWalls:
         self.source, self.shapes, self._with_fields = source, shapes, with_fields
         self._frames: dict[tuple[str, str | None], Doubles] = {}
         self._trees: dict[str, PointTree] = {}
+        for case, shape in shapes.items():  # case by case, since a reader keeps the regions of one case only
+            for name in with_fields:
+                self._frame(case, name)
+                shape.mesh(name)
+                shape.positions(name)
 
     def holder(self, region: str | None) -> str | None:
         """Return the region whose fields are summed over the wall ``region``."""
@@ -43,10 +48,14 @@ class SolvedWalls:
     def values(self, case: str, region: str | None, field: str) -> Doubles:
         """Return [N, k] one field, or one channel."""
         source = self.region(region)
-        if (case, region) not in self._frames:
-            self._frames[case, region] = source.frame(case, source.num_frames(case) - 1).double().numpy()
         columns = [source.channels.index(channel) for channel in source.vectors.get(field, (field,))]
-        return self._frames[case, region][:, columns]
+        return self._frame(case, region)[:, columns]
+
+    def _frame(self, case: str, region: str | None) -> Doubles:
+        if (case, region) not in self._frames:
+            source = self.region(region)
+            self._frames[case, region] = source.frame(case, source.num_frames(case) - 1).double().numpy()
+        return self._frames[case, region]
 
     def surface(self, case: str, regions: Sequence[str | None]) -> Surface:
         """Return the facets over which a force on ``regions`` is summed."""
