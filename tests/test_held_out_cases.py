@@ -62,6 +62,7 @@ def test_the_held_out_cases_are_a_draw_that_is_blind_to_the_parameters(lab, keys
     assert splits_of(trained(lab, *keys, count=20)) == {"train": order[:16], "valid": order[16:18], "test": order[18:]}
 
 
+@pytest.mark.slow
 def test_no_case_of_a_chain_of_models_is_held_out(lab):
     first = trained(lab, count=20)
     command(lab, "export", first, "-o", "first.safetensors")
@@ -123,6 +124,7 @@ def test_a_report_loses_the_coverage_of_earlier_weights(lab):
     assert "intervals were fitted" not in (run / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_stored_run_that_held_out_its_interior(lab):
     """Its split is here that of another seed, which today's draw does not repeat either."""
     run = trained(lab, "vars.data.split_seed=5", "vars.data.hold_out=interior", "trainer.stop_at_update=1")

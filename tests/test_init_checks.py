@@ -65,6 +65,9 @@ def test_a_result_is_left_out_of_the_model(lab):
     assert "max_stress is named like a result" in output and "left out of the model" in output
     status, output = lab.main("train", "--hp", "run.yaml", "vars.updates=1", "model.parameters=none")
     assert status == 2 and "the model reads the parameter max_stress" in output
+    assert init(lab, "plates", "--layout", "{parameters: [load, max_stress]}")[0]["model"]["parameters"] == ["load"]
+    renamed = init(lab, "plates", "--layout", "{parameters: {set_max_stress: max_stress}}")[0]
+    assert renamed["model"]["parameters"] == ["set_max_stress"]
 
 
 def write_study(**parameters):

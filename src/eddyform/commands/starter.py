@@ -30,6 +30,7 @@ from eddyform.fields.types import FieldType
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
+from eddyform.sources.result_names import how_to_keep
 from eddyform.sources.source import Source, SourceView
 from eddyform.sources.survey import CaseSummary, sound_cases
 
@@ -154,16 +155,20 @@ def _checked_for_results(source: Source, doubts: Doubts, *, parameters_are_state
     """Return the parameters that the model must not read. What the data cannot settle is refused."""
     if doubts.problems:
         raise DataError(doubts.problems[0])
-    reasons = {} if parameters_are_stated else doubts.reasons()
+    reasons = doubts.reasons()
+    suspects = [] if parameters_are_stated else list(doubts.suspects)
     stating = "If it is set beforehand, name it with the other parameters in --layout '{parameters: [...]}'."
-    for name, reason in reasons.items():
-        found = f"{source.origin}: the parameter {name} {reason}."
-        if name in doubts.suspects and name not in doubts.needless():
+    for name in suspects:
+        found = f"{source.origin}: the parameter {name} {reasons[name]}."
+        if name not in doubts.needless():
             raise DataError(f"{found} {stating} If it is a result, name only the others, or move it to results.csv.")
         logger.warning(f"{found} It is left out of the model. {stating}")
+    for name in doubts.results:
+        found = f"{source.origin}: the parameter {name} {reasons[name]}."
+        logger.warning(f"{found} It is left out of the model. {how_to_keep(name)}")
     for message in doubts.notes:
         logger.warning(message)
-    return reasons.keys()
+    return [*doubts.results, *suspects]
 
 
 def _cells(spec: DataSpec, points: int) -> list[int]:

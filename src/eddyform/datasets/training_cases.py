@@ -105,7 +105,7 @@ def check_training_cases(
 ) -> dict[str, str]:
     """Refuse cases that were not solved again, and log what a run file may mean, as when it tests extrapolation.
 
-    Returns the parameters that may give a result away, each with its reason.
+    Returns the parameters whose values may give a result away, each with its reason.
     """
     cases = list(dict.fromkeys(case for names in splits.values() for case in names))
     regions = {name: survey(source.regions[name], cases, access.cache) for name in spec.regions}
@@ -114,7 +114,8 @@ def check_training_cases(
         raise DataError(doubts.problems[0])
     for message in doubts.notes:
         logger.info(f"note: {message}")
-    return {name: reason for name, reason in doubts.reasons().items() if name not in doubts.needless()}
+    reasons = doubts.reasons()
+    return {name: reasons[name] for name in doubts.suspects if name not in doubts.needless()}
 
 
 def names_parameters(path: Path, layout: Layout | None) -> bool:

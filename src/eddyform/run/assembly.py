@@ -17,6 +17,7 @@ from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.access import CACHE, DataAccess
+from eddyform.datasets.checks.disguised_results import clear_results
 from eddyform.datasets.dataset import NO_DEMAND, Dataset
 from eddyform.datasets.digests import joined
 from eddyform.datasets.kd_adapter import KdAdapter
@@ -33,11 +34,13 @@ from eddyform.engine.pretrained import Pretrained
 from eddyform.engine.weight_budget import within_memory
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import FittedModel, provide_position_gradients
+from eddyform.models.pod import varying_parameters
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.run.fine_tuning import FineTune, inherited_spec
 from eddyform.run.units import TrainingSet, differences_between, stored_spec, takes_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
+from eddyform.sources.result_names import NAMED_LIKE_A_RESULT, how_to_keep
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import SteadyBaselines, whole_cases
 from eddyform.upt.translation import supernodes_of
@@ -223,14 +226,14 @@ def _compare(specs: Mapping[str, DataSpec]) -> None:
 
 def refuse_results_as_inputs(model: nn.Module, key: str, training: Dataset) -> None:
     """A model that reads a result scores well, and is of no use for a case that has not been solved."""
-    read = stated_needs(model).parameters
-    for name, reason in training.record.get("doubtful_parameters", {}).items():
+    spec, read = training.spec, stated_needs(model).parameters
+    stating = "If it is set beforehand, name it with the other parameters under layout.parameters."
+    doubts = {name: (reason, stating) for name, reason in training.record.get("doubtful_parameters", {}).items()}
+    doubts |= {name: (NAMED_LIKE_A_RESULT, how_to_keep(name)) for name in clear_results(varying_parameters(spec))}
+    for name, (reason, remedy) in doubts.items():
         if read is None or name in read:
-            message = (
-                f"the model reads the parameter {name}, which {reason}. If it is a result, move it to results.csv. If "
-                "it is set beforehand, name it with the other parameters under layout.parameters."
-            )
-            raise ConfigError([Problem(("datasets", key), message)])
+            problem = f"the model reads the parameter {name}, which {reason}. If it is one, move it to results.csv."
+            raise ConfigError([Problem(("datasets", key), f"{problem} {remedy}")])
 
 
 def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:

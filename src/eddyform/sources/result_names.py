@@ -46,6 +46,11 @@ def suggested_by_name(name: str) -> Suggestion:
     return "setting" if words & _SETTINGS else "unknown"
 
 
+def how_to_keep(name: str) -> str:
+    """Return the remedy for a setting that is named like a result."""
+    return f"If it is set beforehand, call it set_{name}, in the files or under layout.parameters."
+
+
 def is_named_like_a_load(name: str) -> bool:
     """Say whether the name is of something that is applied to a body as often as it is computed."""
     return not _LOADS.isdisjoint(_words_of(name))
