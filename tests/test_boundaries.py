@@ -248,7 +248,7 @@ def test_init_finds_openfoams_conditions_and_a_model_takes_the_same_flow_in_any_
     run = lab.train("stage_name=s", "vars.updates=30")
     predict(lab, run.root, "flows/case_0", "--frame", 1, "--steps", 3, "--format", "npz")
     said = predict(lab, run.root, "upt", "--steps", 3, "--format", "npz", "--out", "masked")
-    assert said.count("warning") == said.count("is left empty") == 2  # the forces, which are on named patches
+    assert said.count("warning") == said.count("is left empty") == 3  # the forces on two named patches, and their sum
     named, masked = np.load("predictions/case_0.npz"), np.load("masked/case_0.npz")
     assert np.linalg.norm(masked["U"] - named["U"]) < 0.03 * np.linalg.norm(named["U"])
     Path("flows/case_0/a.foam").touch()

@@ -400,3 +400,15 @@ def test_a_peak_is_not_taken_from_the_means_of_cells_at_the_points(lab):
     on_cells = {"peak": Maximum(field="stress", region="cells")}
     found = true_values(dataset_of("block.vtu", on_cells, regions={"cells": RegionChoice(fields=["stress"])}))
     assert found["peak"] == pytest.approx(200)
+
+
+@pytest.mark.parametrize("quantity", [Force(pressure="p"), Mean(field="p")])
+def test_sums_over_a_flat_section_of_a_body_of_revolution_are_refused(lab, quantity):
+    section = pyvista.RectilinearGrid([0, 1.0, 2], [0, 1.0]).cast_to_unstructured_grid()
+    blocks = pyvista.MultiBlock({"fluid": section, "axis": pyvista.Line((0, 0, 0), (2, 0, 0), resolution=2)})
+    for block in blocks:
+        block.clear_data()
+        block.point_data["p"] = block.points[:, 0]
+    blocks.save("pipe.vtm")
+    with pytest.raises(SettingError, match="body of revolution about 'axis'"):
+        dataset_of("pipe.vtm", {"sum": quantity})

@@ -15,7 +15,7 @@ from eddyform.core.errors import SettingError
 from eddyform.datasets.force_units import PER_DENSITY, are_mixed, in_si, with_units
 from eddyform.datasets.shapes import CaseShape, regions_of_role
 from eddyform.datasets.solved_walls import SolvedWalls
-from eddyform.datasets.symmetry import Wedge, mirrored_axes, wedge_of
+from eddyform.datasets.symmetry import Wedge, mirrored_axes, refuse_flat_revolution, wedge_of
 from eddyform.fields.formula import Formula, written_name
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.boundaries import cell_centres
@@ -40,6 +40,7 @@ class ForceSettings:
 
     def established(self, force: Force) -> Force:
         """Return ``force`` with the keys that it leaves out and that matter. Raises SettingError."""
+        refuse_flat_revolution(self._source, self._shape)
         density = force.density
         if density is None and force.shear_factor in (None, 1, -1):
             density = self.stated_density() if are_mixed(force.pressure, force.shear, self._units(force)) else None

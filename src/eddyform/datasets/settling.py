@@ -11,6 +11,7 @@ from eddyform.datasets.force_checks import ForceChecks
 from eddyform.datasets.force_settings import ForceSettings
 from eddyform.datasets.shapes import CaseShape, wall_regions
 from eddyform.datasets.solved_walls import SolvedWalls
+from eddyform.datasets.symmetry import refuse_flat_revolution
 from eddyform.fields.types import CELLS, POINTS
 from eddyform.geometry.boundaries import has_loose_shells
 from eddyform.geometry.surface import LEAKY
@@ -42,6 +43,8 @@ def with_settled_quantities(
     for name, node in spec.quantities.items():
         quantity = quantity_of(node)
         try:
+            if resumed is None and isinstance(quantity, Integral | Mean | Flux):
+                refuse_flat_revolution(source, shapes[few[0]])
             if resumed is not None and _is_the_same_force(node, resumed.quantities.get(name, {})):
                 nodes[name] = resumed.quantities[name]
             elif isinstance(quantity, Force) and _has_facets(walls, quantity):
@@ -51,6 +54,8 @@ def with_settled_quantities(
                     if set(force.regions) >= set(wall_regions(source)) or force.region is None:
                         checks.check_drag(force)
                 nodes[name] = node_of(force)
+            elif resumed is not None and name in resumed.quantities and not isinstance(quantity, Force):
+                continue
             elif isinstance(quantity, Integral | Mean):
                 _check_sizes(shapes[few[0]], quantity.region)
             elif isinstance(quantity, Maximum) and quantity.region is None:

@@ -7,9 +7,12 @@ from itertools import permutations
 
 import numpy as np
 
-from eddyform.datasets.shapes import CaseShape
+from eddyform.core.errors import SettingError
+from eddyform.datasets.shapes import CaseShape, regions_of_role
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.surface import depth_of
+from eddyform.sources.source import Source
 
 _ON_A_PLANE = 1e-5  # of the domain's size
 _WIDEST_WEDGE = 15.0  # degrees
@@ -40,6 +43,16 @@ def wedge_of(mesh: Mesh | None) -> Wedge | None:
         if degrees <= _WIDEST_WEDGE and np.abs(heights - slope * radii).max() <= 1e-3 * heights.max():
             return Wedge(axis=3 - radial - across, degrees=float(f"{degrees:.4g}"))
     return None
+
+
+def refuse_flat_revolution(source: Source, shape: CaseShape) -> None:
+    """Refuse to sum over a flat mesh that has an axis among its boundaries, since its areas lack the radius."""
+    if (mesh := shape.mesh(None)) is None or len(mesh.axes) != 2 or depth_of(mesh):
+        return
+    axes = [name for name in regions_of_role(source, "symmetry") if source.regions[name].kind == "axis"]
+    if axes := axes or [name for name in source.regions if name.lower() == "axis"]:
+        problem = f"is a flat section of a body of revolution about '{axes[0]}', whose areas are not the body's"
+        raise SettingError("region", f"{problem}. Export the cases revolved, or as wedges.")
 
 
 def mirrored_axes(shape: CaseShape, planes: Sequence[str], walls: Sequence[Doubles], bodies: Sequence[str]) -> set[int]:

@@ -22,9 +22,8 @@ from eddyform.quantities.declared import Quantities
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3  # only a calibrated model is written as that, so that earlier releases read the others
+FORMAT_VERSION = 4
 CALIBRATION_VERSION = 1
-_UNCALIBRATED_VERSION = 2
 _HEADER = "eddyform"
 _ADDED_WITHIN_VERSION_1 = {"supernode_selection": "uniform", "unrolled_in_latent": False}
 _PLAIN = ("architecture", "spec", "layout", "origin")
@@ -77,7 +76,7 @@ def write_export(path: Path, export: Export) -> None:
     header = {key: getattr(export, key) for key in _PLAIN} | {"weights": list(export.weights)}
     header |= {"preparation": export.preparation.as_dict(), "regime": _regime(export)}
     if export.calibration is None:
-        _write(path, header, _tensors_of(export), _UNCALIBRATED_VERSION)
+        _write(path, header, _tensors_of(export), FORMAT_VERSION)
     else:
         described, tensors = _flattened(export.calibration)
         _write(path, header | {"calibration": described}, _tensors_of(export) | tensors, FORMAT_VERSION)

@@ -13,7 +13,7 @@ import torch
 from eddyform.core.atomic import write_files
 from eddyform.core.errors import CheckpointError
 
-FORMAT_VERSION = 2  # checkpoints of version 1 have no preparation, which then follows from their run file
+FORMAT_VERSION = 3  # checkpoints of version 1 have no preparation, which then follows from their run file
 
 
 class _UptCounters:
