@@ -61,7 +61,7 @@ class ForceSettings:
             is_gauge = self._is_gauge(force)
             level = 0.0 if is_gauge else float(np.mean(self._pressures(self._case, force)))
             force = replace(force, reference_pressure=level)
-        settled = SettledForce(**asdict(force) | {"sector": self._wedge.degrees if self._wedge else None})
+        settled = replace(SettledForce(**asdict(force)), sector=self._wedge.degrees if self._wedge else None)
         return with_units(settled, self._units(force))
 
     def is_per_density(self, force: Force) -> bool:

@@ -79,7 +79,8 @@ def facing_as(whole: Surface, mesh: Mesh) -> Surface:
     part = surface_of(mesh)
     if not (len(part.cells) and len(whole.cells)):
         return part
-    distances, nearest = (each[:, 0] for each in PointTree(whole.centres).closest(part.centres))
-    agreement = (part.vectors * unit_length(whole.vectors[nearest])).sum(axis=1) * (distances <= part.lengths)
+    distances, nearest = PointTree(whole.centres).closest(part.centres)
+    lies_on_it = distances[:, 0] <= part.lengths
+    agreement = (part.vectors * unit_length(whole.vectors[nearest[:, 0]])).sum(axis=1) * lies_on_it
     signs = np.where(sums_by(part.pieces, agreement) < 0, -1, 1)[part.pieces]
     return replace(part, vectors=part.vectors * signs[:, None])

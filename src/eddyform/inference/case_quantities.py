@@ -46,8 +46,9 @@ class CaseQuantities:
         points = Points(positions, None, (len(positions),))
         try:
             measures = shape.measures(region, beside=quantity.region if region is None else None)
-            walls = self._declared.spec.walls
-            misfit = isinstance(quantity, SettledForce) and obstacle_in(shape, quantity, walls and walls.are_closed)
+            spec = self._declared.spec
+            were_closed = spec.walls.are_closed if spec.walls else None
+            misfit = isinstance(quantity, SettledForce) and obstacle_in(shape, quantity, were_closed)
         except UserError as error:  # the fields are worth having without it
             self.lacking[name] = str(error)
             return
