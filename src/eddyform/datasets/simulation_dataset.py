@@ -28,7 +28,7 @@ from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Dema
 from eddyform.datasets.declaring import Declared, check_scales, with_sensitivities
 from eddyform.datasets.digests import case_digests, dataset_digest, joined
 from eddyform.datasets.fitting import choose_radius, fit_region, grid_for, grids_of_samples
-from eddyform.datasets.inheriting import in_place_of, with_units_of
+from eddyform.datasets.inheriting import in_place_of, with_stored_rounding, with_units_of
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import (
     PointSampling,
@@ -204,6 +204,7 @@ class SimulationDataset(Dataset):
             spec = declared.added_to(spec, with_names_of(source, spec), training, access)
             spec = access.world.on_main(partial(with_shape_law, spec, with_names_of(source, spec), training))
             spec = with_units_of(spec, access.inherited) if access.inherited else spec
+            spec = with_stored_rounding(spec, access.resumed) if access.resumed else spec
             if not access.smoke_test and access.resumed is None:
                 check = partial(check_training_cases, access, source, splits, spec, is_random=split_seed is not None)
                 suspects = access.world.on_main(check)
