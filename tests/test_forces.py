@@ -1,6 +1,7 @@
 """Forces on other people's cases, against their solver's, and what a force must not depend on."""
 
 import csv
+import json
 import re
 import shutil
 import tempfile
@@ -27,7 +28,7 @@ from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean
 from eddyform.sources.layout import Layout
 from tests.data_commands import command
 from tests.known_inputs import unpack
-from tests.shapes import ball, circle, mesh_of, shuffled
+from tests.shapes import ball, circle, mesh_of, ring, shuffled
 from tests.test_quantities import true_values
 
 ON_A_WALL = RegionChoice(fields=["p", "wallShearStress"])
@@ -412,3 +413,16 @@ def test_sums_over_a_flat_section_of_a_body_of_revolution_are_refused(lab, quant
     blocks.save("pipe.vtm")
     with pytest.raises(SettingError, match="body of revolution about 'axis'"):
         dataset_of("pipe.vtm", {"sum": quantity})
+
+
+@pytest.mark.parametrize(("turn", "expected"), [(8, ["cos(radians(aoa))", "sin(radians(aoa))"]), (0, None)])
+def test_the_flows_direction_is_found_where_few_cases_turn_it_and_never_rounded_to_an_axis(lab, capsys, turn, expected):
+    for number in range(12):
+        (case := Path(f"cases/case_{number}")).mkdir(parents=True)
+        aoa, volume = 1.0 + turn * (number % 5 == 0), ring(1.0, 16, 2)
+        stream = (1 + number) * np.array([np.cos(np.radians(aoa)), np.sin(np.radians(aoa)), 0])
+        volume.point_data["U"] = np.outer(np.linalg.norm(volume.points, axis=1), stream)
+        volume.point_data["p"] = volume.points @ stream
+        volume.save(case / "volume.vtu")
+        (case / "parameters.json").write_text(json.dumps({"aoa": aoa, "speed": 1 + number}))
+    assert declared_by_init(capsys)[0]["body"].flow_direction == expected
