@@ -56,7 +56,7 @@ def with_their_copies(cases: Sequence[CaseSummary]) -> dict[str, list[str]]:
         for case in others:
             if end_alike(first, case, range(len(first.mean))):
                 contents[case.name] = contents[first.name]
-    copies = {}
+    copies: dict[str, list[str]] = {}
     for group in grouped(cases, lambda case: contents[case.name]):
         names = [case.name for case in group]
         copies |= dict.fromkeys(names, names)
