@@ -107,7 +107,7 @@ def test_a_users_collator_is_saved_with_the_weights_unless_only_training_has_it(
 
 
 def test_sample_wrappers_of_all_datasets_are_saved_too(lab):
-    shift = {"kind": "tests.test_sample_wrappers.Shift", "by": 2}
+    shift = {"kind": "tests.test_sample_wrappers.Shift", "by": 1}  # which leaves the target as it is
     run = lab.train(*on_waves(folder := write_waves(lab.folder / "data"), local_upt(), sample_wrappers=[shift]))
     step = channels(predicted(lab, run, folder, "case_3", "--steps", 1, "--trust_code"))[1]
     assert_equal_in_units(step, saved := run.load("pred/*"), saved["prediction"][0])
@@ -185,7 +185,8 @@ def test_what_a_prediction_cannot_repeat_is_said(lab):
     arguments = on_waves(write_waves(Path("data")), local_upt(), sample_transforms=halve)
     run = lab.train(*arguments)
     assert "will not run" not in run.output
-    assert "not changed back" in lab.main("predict", run.root, "data/case_3.npz", "--trust_code")[1]
+    status, output = lab.main("predict", run.root, "data/case_3.npz", "--trust_code")
+    assert status == 1 and "cannot be changed back" in output
     assert "predictions would not run it" in lab.refused(*arguments, "datasets.roll.sample_transforms=[]")
     output = lab.train(*arguments, "datasets.train.sample_transforms=[]").output
     assert "HalveTarget of 'test', since 'train' lacks it" in output
