@@ -224,7 +224,7 @@ def test_cases_on_one_mesh_get_pod_which_exports_and_predicts(lab):
         assert arrays["p"] == pytest.approx(past_a_cylinder(arrays["pos"], 1, own["speed"], own["spin"])[1], abs=0.03)
         assert float(row["lift"]) == pytest.approx(lift_of(1, own["speed"], own["spin"]), rel=0.005)
     ring(1.3, 32).save("other.vtu")
-    assert "right only for the same shape" in predict(lab, run.root, "other.vtu", *AS_FLAGS)
+    assert "knows only the mesh of its training cases" in predict(lab, run.root, "other.vtu", *AS_FLAGS, status=1)
     assert "max_updates: 0" in train(lab, "polar.yaml", "trainer.max_updates=5", id="no", status=2).output
 
 
