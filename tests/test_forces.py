@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,11 @@ def test_a_force_written_by_hand_is_settled_by_the_files_too(lab):
     unpack("absolute_pressure_on_open_wall", ".")
     force = Force(region="body", pressure="p", shear="wallShearStress")
     assert shares(on_case_5({"body": force}), "body") == pytest.approx(solver_forces_of_case_5(), rel=1e-4)
-    for keys, message in (({"shear_factor": 1}, "Give -1"), ({"reference_force": 1}, r"Give \[2, 0\] if")):
+    for keys, message in (
+        ({"shear_factor": 1}, "Give -1"),
+        ({"reference_force": 1}, r"Give \[2, 0\] if"),
+        ({"reference_pressure": 1.01325}, "in the same unit"),
+    ):
         with pytest.raises(SettingError, match=message):
             on_case_5({"body": Force(**vars(force) | keys)})
 
@@ -268,6 +273,7 @@ def write_block_in_a_box(case, axes, ambient):
         part.clear_data()
         x, y, z = part.cell_centers().points.astype(float).T
         part.cell_data["p"] = ambient + (3 - x) * (1 + y**2 + z**2)
+        part.cell_data["U"] = np.outer(4 + z, [1, 0, 0])
         part.save(case / f"{name}.vtu")
     roles = {"body": "wall", "outlet": "outlet", "mirror": "symmetry"}
     regions = {
@@ -286,6 +292,17 @@ def test_the_drag_of_a_half_or_a_quarter_is_that_of_the_whole(lab, axes, ambient
     assert found["on/force_x"] == pytest.approx(12 / 2 ** len(axes))
     if axes == [1]:  # the mean of p over the side y = 1 is 3 * 2.25
         assert found["on/force_y"] == pytest.approx(-4 * 3 * 2.25)
+
+
+def test_a_half_model_whose_plane_has_no_telling_name_gets_no_drag_until_that_is_settled(lab, capsys):
+    layout = write_block_in_a_box(Path("cases/case"), [1], 0)
+    layout.regions["mirror"] = replace(layout.regions["mirror"], role="boundary")
+    keys = {"layout": layout, "regions": {"body": RegionChoice(fields=["p"])}}
+    force = Force(region="body", pressure="p", flow_direction=[1, 0, 0])
+    with pytest.raises(SettingError, match=r"slides along mirror.*Give \[2, 0, 2\] if.*else \[1, 1, 1\]"):
+        dataset_of("cases", {"on": force}, **keys)
+    whole = replace(force, whole_body=[2, 0, 2])
+    assert true_values(dataset_of("cases", {"on": whole}, **keys))["on/drag"] == pytest.approx(12)
 
 
 def test_a_pipes_wall_alone_is_refused_until_the_side_and_the_ambient_pressure_are_given(lab):
@@ -426,3 +443,16 @@ def test_the_flows_direction_is_found_where_few_cases_turn_it_and_never_rounded_
         volume.save(case / "volume.vtu")
         (case / "parameters.json").write_text(json.dumps({"aoa": aoa, "speed": 1 + number}))
     assert declared_by_init(capsys)[0]["body"].flow_direction == expected
+
+
+def test_a_signed_equivalent_stress_gets_no_peak_and_keeps_the_sign_of_its_load(lab, capsys):
+    for number in range(8):
+        (case := Path(f"cases/case_{number}")).mkdir(parents=True)
+        block = pyvista.ImageData(dimensions=(4, 3, 3)).cast_to_unstructured_grid()
+        block.point_data["STRESS_sgMises"] = (1 + number) * (0.5 - block.points[:, 0])
+        block.point_data["STRESS_Mises"] = np.abs(block["STRESS_sgMises"])
+        block.save(case / "block.vtu")
+        (case / "parameters.json").write_text(json.dumps({"load": 1 + number}))
+    command(capsys, "init", "cases")
+    data = yaml.safe_load(Path("cases.yaml").read_text())["vars"]["data"]
+    assert list(data["quantities"]) == ["peak_STRESS_Mises"] and data["scales"]["STRESS_sgMises"] == "load"

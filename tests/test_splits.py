@@ -119,3 +119,30 @@ def test_only_a_manifest_gives_way_to_a_seed(caplog):
     source.splits = ManifestSplits(source.splits)
     assert split_cases(source, None, None) == source.splits and not caplog.text
     assert split_cases(source, None, 1) == shuffled and "manifest" in caplog.text
+
+
+@given(st.integers(0, 100))
+def test_the_load_steps_of_one_job_stay_in_one_split(seed):
+    class Steps(Study):
+        def __init__(self):
+            super().__init__(step=[1, 2] * 10)
+            self.cases = [f"job{number // 2}_step{number % 2 + 1}" for number in range(20)]
+
+        def _as_stored(self, case):
+            return f"c{self.cases.index(case)}" if case in self.cases else case
+
+        def num_frames(self, case):
+            return 1
+
+        def positions(self, case):
+            return super().positions(self._as_stored(case))
+
+        def frame(self, case, step):
+            return super().frame(self._as_stored(case), step)
+
+        def parameters_at(self, case, step):
+            return super().parameters_at(self._as_stored(case), step)
+
+    splits = split_cases(Steps(), (0.6, 0.15, 0.25), seed)
+    jobs = [{case.partition("_")[0] for case in cases} for cases in splits.values()]
+    assert sum(map(len, jobs)) == 10 and sum(map(len, splits.values())) == 20

@@ -139,19 +139,24 @@ class _ForceTables(_Forces):
         rows, spec = dict(super().rows()), self._scene.spec
         columns = [f"{wall}/force_{axis}" for wall in _loaded_walls(spec) for axis in "xyz"[: spec.ndim]]
         header = ["step", *columns, *(f"true/{name}" for name in columns)]
-        of_references = -self._boundary.sum_per_sample(self._vectors) * self._reference_pressures()[..., None]
-        tables = (rows.pop("forces") - of_references[:, None, ..., None]).flatten(1, 3).mT
+        of_references = (
+            -self._boundary.sum_per_sample(self._vectors) * self._declared("reference_pressure", 0)[..., None]
+        )
+        densities = self._declared("density", 1)[:, None, :, None, None]
+        tables = (densities * (rows.pop("forces") - of_references[:, None, ..., None])).flatten(1, 3).mT
         for file, forces in zip(self._files, tables.tolist(), strict=True):
             write_table(file, [header, *([step, *values] for step, values in enumerate(forces, start=1))])
         return rows
 
-    def _reference_pressures(self) -> Tensor:
-        """Return [B, walls], with 0 for a wall that has none."""
+    def _declared(self, key: str, default: float) -> Tensor:
+        """Return [B, walls] one key of the force that is declared on each wall."""
         spec, batch = self._scene.spec, self._scene.batch
         forces = [force for force in Quantities(spec).of_fields.values() if isinstance(force, Force)]
-        stated = {force.region: force.reference_pressure for force in forces}
+        stated = {force.region: getattr(force, key) for force in forces}
         parameters, like = parameters_of(spec, batch), self._vectors.new_ones(len(batch))
-        return torch.stack([computed(stated.get(wall) or 0, parameters, like) for wall in _loaded_walls(spec)], dim=1)
+        return torch.stack(
+            [computed(stated.get(wall) or default, parameters, like) for wall in _loaded_walls(spec)], dim=1
+        )
 
 
 class RolloutStatistics(Rollout):

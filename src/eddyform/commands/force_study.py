@@ -70,6 +70,9 @@ class ForceStudy:
             if is_steady:
                 self._checks.check(settled)
         except (SettingError, DataError) as error:
+            if isinstance(error, SettingError) and error.key == "whole_body":
+                logger.warning(f"{name} gets the force on the meshed part, and no drag. For that, {error}")
+                return self._node(name, replace(force, flow_direction=None, lift_direction=None), is_steady=is_steady)
             node = json.dumps(_as_node(force), ensure_ascii=False)
             logger.warning(f"no force is declared on {name}: {error} Then add it under quantities: {node}")
             return None
@@ -77,7 +80,7 @@ class ForceStudy:
             part = f"a wedge of {settled.sector:g} degrees" if settled.sector else "cut by a plane of symmetry"
             whole = "Its drag and whole_force columns are the whole body's, and the others are the meshed part's"
             logger.info(f"{name} is {part}. {whole}")
-        return _as_node(force)
+        return _as_node(_with_lift(force))
 
 
 def transient_forces(source: Source, spec: DataSpec, training: Sequence[CaseSummary]) -> dict[str, Node]:
@@ -86,6 +89,15 @@ def transient_forces(source: Source, spec: DataSpec, training: Sequence[CaseSumm
     study = ForceStudy(SolvedWalls(source, {case: CaseShape(source, case, is_in_medium=True)}, ()), training, ())
     has_cells = bool(walls) and mesh_to_draw(partial(source.mesh, case)) is not None
     return study.forces(dict.fromkeys(walls, spec.fields), is_steady=False) if has_cells else {}
+
+
+def _with_lift(force: Force) -> Force:
+    """Give a half model in space its lift, which lies in the plane of symmetry and across the flow."""
+    flow, factors = force.flow_direction, force.whole_body
+    if flow is None or factors is None or force.lift_direction is not None or len(flow) < 3:
+        return force
+    lift = [int(bool(factor) and not along) for along, factor in zip(flow, factors, strict=True)]
+    return replace(force, lift_direction=lift) if sum(lift) == 1 else force
 
 
 def _as_node(force: Force) -> Node:

@@ -25,7 +25,8 @@ from eddyform.sources.survey import CaseSummary, pool, require_sound, sound_case
 
 logger = logging.getLogger(__name__)
 
-_EQUIVALENT_STRESS = re.compile(r".*mises.*|seqv", re.IGNORECASE)
+_EQUIVALENT_STRESS = re.compile(r"(?!.*(sg|signed)[ _]?(von[ _]?)?mises).*mises.*|seqv", re.IGNORECASE)
+"""A signed one is left out: its maximum would miss compression, and its scale must keep a load's sign."""
 _CASES_LOOKED_AT = 6
 
 

@@ -10,16 +10,18 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import torch
 
-from eddyform.core.errors import SettingError
+from eddyform.batch.natural_units import of_one_case
+from eddyform.core.errors import SettingError, listed
 from eddyform.datasets.force_units import PER_DENSITY, are_mixed, in_si, with_units
 from eddyform.datasets.shapes import CaseShape, regions_of_role
 from eddyform.datasets.solved_walls import SolvedWalls
 from eddyform.datasets.symmetry import Wedge, mirrored_axes, refuse_flat_revolution, wedge_of
-from eddyform.fields.formula import Formula, written_name
+from eddyform.fields.formula import Formula, computed, written_name
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.boundaries import cell_centres
-from eddyform.geometry.surface import LEAKY, is_surface
+from eddyform.geometry.surface import LEAKY, Surface, is_surface
 from eddyform.quantities.force import OPENFOAM_SHEAR, Force, SettledForce
 from eddyform.sources.survey import CaseSummary
 
@@ -27,6 +29,8 @@ from eddyform.sources.survey import CaseSummary
 _STRESS_ON_THE_WALL = re.compile(r"wall-shear|SV_WALL_SHEAR|Wall[ _]?Shear([ _]?Stress)?|Skin_Friction_Coefficient")
 _COEFFICIENT = re.compile(r"coeff|^c[pf](\b|_|mean)", re.IGNORECASE)
 _CLEARLY = 0.6  # the mean cosine between the shear and the flow that shows a sign
+_CUT = 0.02  # of their area: the least opening that a plane of symmetry leaves in walls
+_OTHER_UNIT = 500  # by this factor, a reference below the ambient pressure is in kPa, bar or psi
 _CLOSED = 1e-4  # the ``Surface.openness`` below which the pressure's level does not count
 
 
@@ -41,6 +45,7 @@ class ForceSettings:
     def established(self, force: Force) -> Force:
         """Return ``force`` with the keys that it leaves out and that matter. Raises SettingError."""
         refuse_flat_revolution(self._source, self._shape)
+        self._check_reference(force)
         density = force.density
         if density is None and force.shear_factor in (None, 1, -1):
             density = self.stated_density() if are_mixed(force.pressure, force.shear, self._units(force)) else None
@@ -61,7 +66,14 @@ class ForceSettings:
             is_gauge = self._is_gauge(force)
             level = 0.0 if is_gauge else float(np.mean(self._pressures(self._case, force)))
             force = replace(force, reference_pressure=level)
-        settled = replace(SettledForce(**asdict(force)), sector=self._wedge.degrees if self._wedge else None)
+        settled = SettledForce(**asdict(force))
+        if self._wedge is not None:
+            settled = replace(settled, sector=self._wedge.degrees)
+        elif 0 in (factors := force.whole_body or ()):
+            gaps = _gaps_in(self._shape.walls)
+            settled = replace(
+                settled, cut_axes=[axis for axis, gap in enumerate(gaps) if gap > _CUT and not factors[axis]]
+            )
         return with_units(settled, self._units(force))
 
     def is_per_density(self, force: Force) -> bool:
@@ -153,6 +165,18 @@ class ForceSettings:
         problem = f"the wall is open, so its force depends on the ambient {force.pressure}, which the cases do not show"
         raise SettingError("reference_pressure", f"is needed, since {problem}. Give it as a number or a parameter.")
 
+    def _check_reference(self, force: Force) -> None:
+        if not force.reference_pressure:
+            return
+        parameters = of_one_case(self._source.parameters(self._case))
+        given = float(computed(force.reference_pressure, parameters, torch.ones(1, dtype=torch.float64)))
+        pressures = self._pressures(self._case, force)
+        if given > 0 and pressures.min() > _OTHER_UNIT * given and not self._is_gauge(force):
+            problem = f"is {given:.6g} in {self._case}, where {force.pressure} is about {pressures.mean():.6g}"
+            raise SettingError(
+                "reference_pressure", f"{problem}. Give it in the same unit, or 0 for the absolute load."
+            )
+
     def _stated_ambient(self, case: str, pressure: str) -> float | None:
         """Return the reference of the solver's own forces, or else the value at which the outlets are held."""
         constants, name = self._source.constants(case), re.sub(r"Mean\w*$", "", pressure)
@@ -191,8 +215,10 @@ class ForceSettings:
         if np.allclose(values, values[0], rtol=1e-9, atol=0):
             return values[0]
         for name in self._training[0].parameters:
-            if np.allclose(values, [case.parameters[name] for case in self._training], rtol=1e-6, atol=0):
-                return written_name(name)
+            column = np.array([case.parameters[name] for case in self._training])
+            for factor in (1, 1e3, 1e5, 1e6):  # the parameter may be in kPa, bar or MPa
+                if np.allclose(values, factor * column, rtol=1e-6, atol=0):
+                    return written_name(name) if factor == 1 else f"{factor:.0f} * {written_name(name)}"
         return None
 
     @cached_property
@@ -200,30 +226,61 @@ class ForceSettings:
         return wedge_of(self._shape.mesh(None))
 
     def _whole_body(self, force: Force) -> list[float] | None:
-        mesh, planes = self._shape.mesh(None), regions_of_role(self._source, "symmetry")
-        if mesh is None:
+        if (mesh := self._shape.mesh(None)) is None:
             return None
         if self._wedge is not None:
             factors = [360 / self._wedge.degrees if axis == self._wedge.axis else 0 for axis in mesh.axes]
             part = f"a wedge of {self._wedge.degrees:g} degrees"
-        elif planes and not is_surface(mesh):
-            corners = self._walls.surface(self._case, force.regions).corners
-            bodies = regions_of_role(self._source, "wall")
-            axes = mirrored_axes(self._shape, planes, [corners.reshape(-1, len(mesh.axes))], bodies)
-            if not axes:
-                return None
-            factors = [0 if axis in axes else 2 ** len(axes) for axis in range(len(mesh.axes))]
-            part = "cut by a plane of symmetry"
         else:
-            return None
+            planes = regions_of_role(self._source, "symmetry")
+            factors, part = self._mirrored_by(planes, force), "cut by a plane of symmetry"
+            is_for_the_whole = force.flow_direction is not None or force.reference_force is not None
+            if is_for_the_whole and (perhaps := self._mirrored_by([*planes, *self._slip_boundaries], force)) != factors:
+                problem = (
+                    f"the flow slides along {listed(self._slip_boundaries)}, as along a plane of symmetry or a floor"
+                )
+                remedy = f"Give {perhaps} if the body is mirrored where it is cut, and else {factors}."
+                raise SettingError("whole_body", f"is needed, since {problem}. {remedy}")
+            if set(factors) == {1}:
+                return None
         if force.reference_force is not None:
             remedy = f"Give {factors} if reference_force is the whole body's, and {[1] * len(factors)} if the part's."
             raise SettingError("whole_body", f"is needed, since the cases are {part}. {remedy}")
         return factors
 
+    def _mirrored_by(self, planes: Sequence[str], force: Force) -> list[float]:
+        """Return the factors for the whole body, if the regions ``planes`` are mirrors."""
+        mesh, axes = self._shape.mesh(None), set()
+        assert mesh is not None
+        if planes and not is_surface(mesh):
+            corners = self._walls.surface(self._case, force.regions).corners.reshape(-1, len(mesh.axes))
+            axes = mirrored_axes(self._shape, planes, [corners], regions_of_role(self._source, "wall"))
+        return [0 if axis in axes else 2 ** len(axes) for axis in range(len(mesh.axes))]
+
+    @cached_property
+    def _slip_boundaries(self) -> list[str]:
+        """The boundaries of no stated type along which the fluid moves, and through which none flows."""
+        found, mesh = [], self._shape.mesh(None)
+        assert mesh is not None
+        velocity = self._velocity[: len(mesh.axes)]
+        for name in regions_of_role(self._source, "boundary") if len(velocity) == len(mesh.axes) else ():
+            is_unknown = self._source.regions[name].kind is None and is_surface(self._shape.mesh(name))
+            if not (is_unknown and self._walls.has(name, velocity[0]) and (measures := self._shape.measures(name))):
+                continue
+            flow = np.hstack([self._walls.values(self._case, name, channel) for channel in velocity])
+            through = np.abs((flow * measures.wall_vectors).sum(axis=1)).sum()
+            if through < 1e-4 * np.linalg.norm(flow, axis=1) @ measures.wall_areas:
+                found.append(name)
+        return found
+
 
 def _sign_by_name(shear: str) -> int | None:
     return -1 if shear.startswith(OPENFOAM_SHEAR) else 1 if _STRESS_ON_THE_WALL.fullmatch(shear) else None
+
+
+def _gaps_in(walls: Surface) -> np.ndarray:
+    """Return [D] the area that would close the ``walls``, seen along each axis, as a share of their own."""
+    return np.asarray(np.abs(walls.vectors.sum(axis=0)) / walls.areas.sum())
 
 
 def obstacle_in(shape: CaseShape, force: SettledForce, has_closed_walls: bool | None) -> str | None:
@@ -234,7 +291,6 @@ def obstacle_in(shape: CaseShape, force: SettledForce, has_closed_walls: bool | 
             return f"the training cases were wedges of {force.sector:g} degrees, and this one is not."
     if has_closed_walls and shape.walls.leakiness > LEAKY:
         return "the walls have holes, unlike those of the training cases. Close the surface."
-    is_half = force.sector is None and 0 in (force.whole_body or ())
-    if has_closed_walls is False and is_half and shape.walls.openness < _CLOSED:
+    if force.cut_axes and _gaps_in(shape.walls)[list(force.cut_axes)].min() < _CUT / 10:
         return "this is a whole body, and the training cases were parts of one. Cut it as they were."
     return None

@@ -397,4 +397,6 @@ def _check_against(spec: DataSpec, source: Source, cases: Sequence[CaseSummary])
         raise SettingError("path", f"{problem}. Leave out the cases in which it changes, or train on some of them.")
     if spec.time_step and case.time_step and not math.isclose(spec.time_step, case.time_step, rel_tol=0.01):
         problem = f"{source.origin} has a frame every {case.time_step:g}, but the model's step is {spec.time_step:g}"
+        if case.time_step > spec.time_step:
+            raise SettingError("path", f"{problem}. Write its frames more often, or train on the longer step.")
         raise SettingError("layout", f"{problem}. To resample it, set time_step: {spec.time_step:g} in the layout.")

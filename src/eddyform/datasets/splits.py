@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,7 +53,7 @@ def split_cases(
 ) -> Splits:
     """Return the cases of ``train``, ``valid`` and ``test``.
 
-    Neither a case that has diverged nor a copy of a training case is held out.
+    Neither a case that has diverged nor a copy or another load step of a training case is held out.
 
     Args:
         reads_cases: Finding those takes a survey, which the folder ``cache`` may hold already.
@@ -69,7 +70,7 @@ def split_cases(
         logger.warning(message)
     usable = [name for name in names if name not in diverged]
     summaries = [case for case in summaries if case.name not in diverged and not case.problems]
-    copies = with_their_copies(summaries)
+    copies = _with_steps_together(with_their_copies(summaries), summaries)
     seen = cases_among(source, summaries, past.trained_on)
 
     if stated is None:
@@ -167,6 +168,19 @@ def _draw(
     members["train"] = [name for name in training if name not in held_out][: sum(counts.values()) - len(held_out)]
     places = {name: place for place, name in enumerate(names)}
     return {split: sorted(cases, key=places.__getitem__) for split, cases in members.items()}
+
+
+def _with_steps_together(copies: Mapping[str, list[str]], summaries: Sequence[CaseSummary]) -> dict[str, list[str]]:
+    """Join the load steps of one job, such as ``job_step1`` and ``job_step2``, which share its shape."""
+    jobs: dict[str, list[str]] = {}
+    for case in summaries:
+        if "step" in case.parameters:
+            jobs.setdefault(re.sub(r"_step\d+$", "", case.name), []).append(case.name)
+    groups = dict(copies)
+    for steps in jobs.values():
+        together = list(dict.fromkeys(name for step in steps for name in groups[step]))
+        groups |= dict.fromkeys(together, together)
+    return groups
 
 
 def _with_unseen_categories(source: Source, summaries: Sequence[CaseSummary], training: Sequence[str]) -> list[str]:

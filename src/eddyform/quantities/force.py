@@ -164,11 +164,13 @@ class SettledForce(Force):
         force_unit: Where the files state the units that it follows from.
         arm_factor: What takes a length to metres, if there is a ``force_unit``.
         sector: The angle in degrees of the wedge that the cases are.
+        cut_axes: Those across which the training walls are open, since a plane of symmetry cuts them.
     """
 
     force_unit: str | None = None
     arm_factor: float = 1.0
     sector: float | None = None
+    cut_axes: Sequence[int] = ()
 
     def unit(self, part: str, spec: DataSpec) -> str | None:
         if part.endswith(COEFFICIENT):
@@ -176,7 +178,9 @@ class SettledForce(Force):
         if self.force_unit is None:
             return None
         unit = f"{self.force_unit}*m" if "moment" in part else self.force_unit
-        return f"{unit} (per {spec.stated_units.length} if flat)" if spec.ndim == 2 and not self.sector else unit
+        if spec.ndim == 3 or self.sector:
+            return unit
+        return f"{unit} on the mesh's thickness, or on 1 {spec.stated_units.length} if it has none"
 
     def _named(self, pushing: Tensor, rubbing: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
         return super()._named(pushing, rubbing, moment * self.arm_factor, value_of)

@@ -120,7 +120,10 @@ class KnownCases:
         for aspect in (WALLS, OUTLINE):
             if aspect not in self.rows or self.count < 3:
                 continue
-            lowest, second_lowest, second_highest, highest = self.rows[aspect].sort(dim=0).values[[0, 1, -2, -1]]
+            # A shape that was solved under several loads would always be within the margins of its own twin.
+            shapes = self.rows[aspect].unique(dim=0)
+            shapes = shapes if len(shapes) >= 3 else self.rows[aspect]
+            lowest, second_lowest, second_highest, highest = shapes.sort(dim=0).values[[0, 1, -2, -1]]
             of_a_mesh = tolerance(aspect, self._spec, self._probes)
             below = (second_lowest - lowest) / (of_a_mesh + _BEYOND_A_DISTANCE * (highest - second_lowest))
             above = (highest - second_highest) / (of_a_mesh + _BEYOND_A_DISTANCE * (second_highest - lowest))

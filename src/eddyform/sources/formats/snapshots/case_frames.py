@@ -141,8 +141,9 @@ class CaseFrames:
         places = {}
         for run, place in self.places.items():
             if not (numbers := self._open_series(place, self._layout, self.notices).load_steps()):
-                problem = f"is no static analysis, as {first_place} is"
-                raise DataError(f"{place} {problem}. Move it away, or write layout: {{first_frame: -1}}.")
+                problem = f"has no finished static step, unlike {first_place}"
+                remedy = "If it failed, solve it again or move it away. Else write layout: {first_frame: -1}."
+                raise DataError(f"{place} {problem}. {remedy}")
             for number in numbers:
                 places[f"{run}_step{number}"] = place
                 self.load_steps[f"{run}_step{number}"] = number
