@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import yaml
 
+from eddyform.batch.augmentation import Augmentation
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig
 from eddyform.engine.settings import SamplerSettings
@@ -60,7 +61,9 @@ def test_every_key_and_kind_that_a_message_names_exists():
     assert set(re.findall(r"\b[a-z_]+_(?:callback|initializer|trainer)\b", text)) <= kinds
     keys = {key for role in REGISTRY.roles for key in keys_of(role)}
     keys |= {
-        field.name for settings in (RunFile, StaticConfig, Layout, Entry, SamplerSettings) for field in fields(settings)
+        field.name
+        for settings in (RunFile, StaticConfig, Layout, Entry, SamplerSettings, Augmentation)
+        for field in fields(settings)
     }
     advised = set(re.findall(r"\b(?:[Ss]et|[Aa]dd|[Uu]se|[Gg]ive it|[Ww]rite|needs|with) ([a-z_]+): ", text))
     assert len(advised) > 8 and advised <= keys | {"kind", "objective"}
@@ -86,7 +89,9 @@ def test_other_units_of_simulations(lab, changed):
         output = lab.train(*arguments, *start, id=run_id, status=status).output
         advised = [put(f"datasets.train.{key}", value) for key, value in advice(output).items()]
         run = lab.train(*arguments, *start, *advised, id=run_id)
-        assert "warning" not in run.output and run.load("checkpoints/*latent cp=last model.th")["spec"] == units
+        spec = run.load("checkpoints/*latent cp=last model.th")["spec"]
+        assert spec["trained_on"][0] == units["trained_on"][0]  # the changed case follows those
+        assert "warning" not in run.output and spec | {"trained_on": units["trained_on"]} == units
 
 
 @pytest.mark.parametrize(

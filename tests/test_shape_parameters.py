@@ -5,10 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import eddyform
+from eddyform.batch.spec import DataSpec
 from eddyform.datasets.shape_parameters import fit_shape_law
 from eddyform.geometry.surface import surface_of
+from eddyform.inference.trust.descriptions import WALLS, Probes
+from eddyform.inference.trust.novelty import KnownCases
 from tests.shapes import WITH_WALL, circle, mesh_of, write_cylinders
 from tests.surrogates import column, command, table
 
@@ -96,3 +100,14 @@ def test_a_shape_that_contradicts_its_parameter_is_novel(lab, folder):
         "--out=b",
     )
     assert column("doubtful", "b/quantities.csv").all()
+
+
+def test_a_shape_solved_under_two_loads_does_not_make_other_shapes_novel():
+    random, spec = np.random.default_rng(0), DataSpec(fields=("p",), bounds=((0, 1), (0, 1)))
+    probes = Probes(**dict.fromkeys(Probes.__dataclass_fields__, torch.zeros(())))
+    known, fresh = (torch.from_numpy(random.normal(size=(count, 300)) ** 3) for count in (20, 40))
+    novel = [
+        int((KnownCases(spec, probes, {WALLS: rows}).novelty({WALLS: fresh}) > 1).sum())
+        for rows in (known, known.repeat(2, 1))
+    ]
+    assert novel[0] <= 8 and novel[1] <= novel[0] + 2

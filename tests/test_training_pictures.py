@@ -16,7 +16,7 @@ def write_case(file, slot):
     index = np.arange(66).reshape(11, 6)
     cells = np.stack([index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]], axis=-1).reshape(-1, 4)
     pos = np.argwhere(index >= 0).astype(float)
-    np.savez(file, pos=pos, quads=np.delete(cells, 5 * slot + 2, axis=0), p=np.arange(1, 4)[:, None] * pos[:, 0])
+    np.savez(file, pos=pos, quads=np.delete(cells, 5 * slot + 2, axis=0), p=np.arange(1, 4)[:, None] * pos[:, 0] + slot)
 
 
 def test_stills_and_films_have_the_hole_of_their_own_case(lab):

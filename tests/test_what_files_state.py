@@ -200,14 +200,15 @@ def test_a_run_goes_on_with_its_own_fields_where_more_are_read_now(lab):
     assert (model.fields, model.input_fields) == (("T",), ()) and "this run began before angle" in output
 
 
-def test_a_model_that_reads_a_result_is_warned_of(lab):
+def test_a_model_that_reads_a_result_is_refused(lab):
     tables("data", range(1, 6))
     rows = "".join(f"load_{load},{load},{load % 3 + load / 7}\n" for load in range(1, 6))
     Path("data/parameters.csv").write_text("case,load,drag\n" + rows)
     run(lab, "init", "data", "-o", "run.yaml")
     train = ("train", "--hp", "run.yaml", "--accelerator", "cpu", "vars.updates=1")
     assert "drag" not in run(lab, *train)
-    assert "the model reads the parameter drag" in run(lab, *train, "model.parameters=[load, drag]")
+    status, output = lab.main(*train, "model.parameters=[load, drag]")
+    assert status == 2 and "the model reads the parameter drag" in output
 
 
 def test_weights_from_before_manifests_were_read_keep_their_split(lab):

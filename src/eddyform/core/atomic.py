@@ -17,7 +17,7 @@ def write_files(writers: Mapping[Path, Callable[[BinaryIO], object]]) -> None:
 
     Each draft is a new file, so nothing is written through a link, and several jobs may write one path at once.
     """
-    drafts = {path: path.with_name(f"{OWN_PREFIX}{secrets.token_hex(8)}{DRAFT_SUFFIX}") for path in writers}
+    drafts = {path: _draft_of(path) for path in writers}
     for path in writers:
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -31,6 +31,11 @@ def write_files(writers: Mapping[Path, Callable[[BinaryIO], object]]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def _draft_of(path: Path) -> Path:
+    """Return a new name beside ``path``, with as much of its name as any file system has room for."""
+    return path.with_name(f"{OWN_PREFIX}{secrets.token_hex(8)}_{path.name[-50:]}{DRAFT_SUFFIX}")
 
 
 def write_text(path: Path, text: str) -> None:
