@@ -26,6 +26,7 @@ from eddyform.inference.given_meshes import CASE, GivenMeshes
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, main_columns
 from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean
+from eddyform.run.units import stored_spec
 from eddyform.sources.layout import Layout
 from tests.data_commands import command
 from tests.known_inputs import unpack
@@ -456,3 +457,40 @@ def test_a_signed_equivalent_stress_gets_no_peak_and_keeps_the_sign_of_its_load(
     command(capsys, "init", "cases")
     data = yaml.safe_load(Path("cases.yaml").read_text())["vars"]["data"]
     assert list(data["quantities"]) == ["peak_STRESS_Mises"] and data["scales"]["STRESS_sgMises"] == "load"
+
+
+def test_wedges_of_another_angle_are_refused_in_training_and_in_scoring(lab, capsys):
+    unpack("wedge_lift", ".")
+    shutil.copytree("cases", "alike")
+    edit(
+        "case_2/constant/polyMesh/points",
+        r"\((\S+) (\S+) (\S+)\)",
+        lambda at: f"({at[1]} {at[2]} {0.8 * float(at[3])})",
+    )
+    keys = {"quantities": {"on": Force(region="body", pressure="p")}, "regions": {"body": ON_A_WALL}}
+    with pytest.raises(DataError, match="case_0 is a wedge of 5 degrees, and case_2 is not"):
+        dataset_of("cases", **keys)
+    spec, access = dataset_of("alike", **keys).spec, DataAccess(cache=Path("cache"))
+    scored = SimulationDataset(access=access, reference=spec, supernodes=None, path=Path("cases"), split="all")
+    with pytest.raises(DataError, match="for wedges of 5 degrees, and this is one of 4"):
+        true_values(scored, 2)
+
+
+def test_a_case_in_another_fluid_is_doubtful_and_never_scored_and_results_are_converted(lab, capsys):
+    unpack("shear_sign_in_diffuser", ".")
+    Path("cases/results.csv").write_text("case,gap [mm]\n" + "".join(f"case_{n},{n + 1}\n" for n in range(6)))
+    command(capsys, "init", "cases")
+    small = ("vars.updates=1", "vars.dim=8", "model.depth=1", "trainer.callbacks=[]", "--stage_id", "a")
+    command(capsys, "train", "--hp", "cases.yaml", *small)
+    spec, access = stored_spec(Path("outputs/cases/a")), DataAccess(cache=Path("cache"))
+    keys = {"access": access, "reference": spec, "supernodes": None, "path": Path("cases"), "split": "all"}
+    Path("cases/results.csv").write_text("case,gap [m]\n" + "".join(f"case_{n},0.004\n" for n in range(6)))
+    assert true_values(SimulationDataset(**keys))["gap"] == pytest.approx(4)
+
+    edit("case_5/constant/transportProperties", r"nu\s[^;]*;", "nu 7;")
+    with pytest.raises(SettingError, match="case_5: its files state kinematic_viscosity = 7"):
+        SimulationDataset(**keys)
+    assert "kinematic_viscosity = 7" in command(capsys, "predict", "outputs/cases/a", "cases", "--case", "case_5")
+    with open("predictions/quantities.csv", newline="") as table:
+        (row,) = csv.DictReader(table)
+    assert row["doubtful"] == "1" and "gap [mm]" in row["units"]

@@ -60,11 +60,8 @@ def test_every_key_and_kind_that_a_message_names_exists():
     kinds = {name for role in REGISTRY.roles.values() for name in role.kinds}
     assert set(re.findall(r"\b[a-z_]+_(?:callback|initializer|trainer)\b", text)) <= kinds
     keys = {key for role in REGISTRY.roles for key in keys_of(role)}
-    keys |= {
-        field.name
-        for settings in (RunFile, StaticConfig, Layout, Entry, SamplerSettings, Augmentation)
-        for field in fields(settings)
-    }
+    settings = (RunFile, StaticConfig, Layout, Entry, SamplerSettings, Augmentation)
+    keys |= {field.name for node in settings for field in fields(node)}
     advised = set(re.findall(r"\b(?:[Ss]et|[Aa]dd|[Uu]se|[Gg]ive it|[Ww]rite|needs|with) ([a-z_]+): ", text))
     assert len(advised) > 8 and advised <= keys | {"kind", "objective"}
 

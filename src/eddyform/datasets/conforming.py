@@ -63,7 +63,7 @@ def conform(
     for key, given, wanted in (("fields", fields, spec.fields), ("input_fields", input_fields, spec.given_channels)):
         if missing := [name for name in wanted if name not in renamed.channels]:
             message = f"{source.origin} lacks '{missing[0]}' of the training data. It has {', '.join(source.channels)}."
-            raise SettingError("layout", f"{message} Rename them under fields.")
+            raise SettingError("layout", f"{message} Rename them under fields, or give the training set's layout.")
         if given is not None and set(spelled_out(renamed, given, key)) != set(wanted):
             raise SettingError(key, f"must be those of the training data: {', '.join(wanted) or 'none'}.")
     return renamed
@@ -115,6 +115,25 @@ def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -
         logger.warning(f"{origin} has a frame every {time_step:g}, but the model's step is {spec.time_step:g}")
 
 
+def _result_units(source: Source, wanted: Collection[str]) -> dict[str, str]:
+    """Return the units of the results, from as many cases as it takes to find those that are ``wanted``."""
+    units: dict[str, str] = {}
+    for case in source.cases:
+        if units.keys() >= set(wanted):
+            break
+        units |= source.result_units(case)
+    return units
+
+
+def _changed(values: Mapping[str, float], changes: Mapping[str, tuple[float, float]]) -> dict[str, float]:
+    """Return each of the ``values`` times its factor and plus its offset."""
+    changed = {}
+    for name, value in values.items():
+        factor, offset = changes.get(name, _UNCHANGED)
+        changed[name] = value * factor + offset
+    return changed
+
+
 class _Converted(SourceView):
     def __init__(self, source: Source, spec: DataSpec) -> None:
         super().__init__(source)
@@ -131,7 +150,12 @@ class _Converted(SourceView):
         self._parameters = {
             name: self._change(name, unit, wanted.parameters.get(name)) for name, unit in stated.parameters.items()
         }
-        self.changes_nothing = {*changes, self._length, self._time, *self._parameters.values()} == {_UNCHANGED}
+        self._results = {
+            name: self._change(name, unit, spec.result_units.get(name))
+            for name, unit in _result_units(source, spec.result_units).items()
+        }
+        of_cases = (*self._parameters.values(), *self._results.values())
+        self.changes_nothing = {*changes, self._length, self._time, *of_cases} == {_UNCHANGED}
         self._factors, self._offsets = torch.tensor(changes, dtype=torch.float64).reshape(-1, 2).T
         self.units = replace(wanted, fields=units)
 
@@ -151,6 +175,9 @@ class _Converted(SourceView):
         factor, offset = self._time
         return self._converted(self._source.parameters_after(case, (time - offset) / factor))
 
+    def results(self, case: str) -> dict[str, float]:
+        return _changed(self._source.results(case), self._results)
+
     def times(self, case: str) -> Sequence[float] | None:
         times = self._source.times(case)
         return None if times is None else list(np.array(times) * self._time[0] + self._time[1])
@@ -164,8 +191,7 @@ class _Converted(SourceView):
         return mesh and replace(mesh, dataset=mesh.dataset.scale(self._length[0], inplace=False))
 
     def _converted(self, parameters: Mapping[str, float]) -> dict[str, float]:
-        changes = {name: self._parameters.get(name, _UNCHANGED) for name in parameters}
-        return {name: value * changes[name][0] + changes[name][1] for name, value in parameters.items()}
+        return _changed(parameters, self._parameters)
 
     def _change(self, what: str, stated: str | None, wanted: str | None) -> tuple[float, float]:
         if stated is None or wanted is None:

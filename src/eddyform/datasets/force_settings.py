@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from eddyform.batch.natural_units import of_one_case
-from eddyform.core.errors import SettingError, listed
+from eddyform.core.errors import DataError, SettingError, listed
 from eddyform.datasets.force_units import PER_DENSITY, are_mixed, in_si, with_units
 from eddyform.datasets.shapes import CaseShape, regions_of_role
 from eddyform.datasets.solved_walls import SolvedWalls
@@ -29,6 +29,7 @@ from eddyform.sources.survey import CaseSummary
 _STRESS_ON_THE_WALL = re.compile(r"wall-shear|SV_WALL_SHEAR|Wall[ _]?Shear([ _]?Stress)?|Skin_Friction_Coefficient")
 _COEFFICIENT = re.compile(r"coeff|^c[pf](\b|_|mean)", re.IGNORECASE)
 _CLEARLY = 0.6  # the mean cosine between the shear and the flow that shows a sign
+_SAME_ANGLE = 2e-3
 _CUT = 0.02  # of their area: the least opening that a plane of symmetry leaves in walls
 _OTHER_UNIT = 500  # by this factor, a reference below the ambient pressure is in kPa, bar or psi
 _CLOSED = 1e-4  # the ``Surface.openness`` below which the pressure's level does not count
@@ -223,7 +224,15 @@ class ForceSettings:
 
     @cached_property
     def _wedge(self) -> Wedge | None:
-        return wedge_of(self._shape.mesh(None))
+        first = wedge_of(self._shape.mesh(None))
+        if first is None:
+            return None
+        for case in self._training:  # a wedge is one cell thick, so this is quick
+            wedge = wedge_of(self._source.mesh(case.name))
+            if wedge is None or abs(wedge.degrees / first.degrees - 1) > _SAME_ANGLE:
+                problem = f"{self._case} is a wedge of {first.degrees:g} degrees, and {case.name} is not"
+                raise DataError(f"{self._source.origin}: {problem}. Mesh all cases with one angle, or leave some out.")
+        return first
 
     def _whole_body(self, force: Force) -> list[float] | None:
         if (mesh := self._shape.mesh(None)) is None:
@@ -287,8 +296,9 @@ def obstacle_in(shape: CaseShape, force: SettledForce, has_closed_walls: bool | 
     """Return why ``force`` has no meaning on a new case. ``has_closed_walls`` is how the training cases were."""
     if force.sector is not None:
         wedge = wedge_of(shape.mesh(None)) or wedge_of(shape.mesh(force.regions[0]))
-        if wedge is None or abs(wedge.degrees / force.sector - 1) > 0.01:
-            return f"the training cases were wedges of {force.sector:g} degrees, and this one is not."
+        if wedge is None or abs(wedge.degrees / force.sector - 1) > _SAME_ANGLE:
+            instead = f"one of {wedge.degrees:g}" if wedge else "none"
+            return f"the force is for wedges of {force.sector:g} degrees, and this is {instead}. Mesh all cases alike."
     if has_closed_walls and shape.walls.leakiness > LEAKY:
         return "the walls have holes, unlike those of the training cases. Close the surface."
     if force.cut_axes and _gaps_in(shape.walls)[list(force.cut_axes)].min() < _CUT / 10:

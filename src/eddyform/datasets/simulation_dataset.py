@@ -24,6 +24,7 @@ from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.boundary_fitting import GivenValues
 from eddyform.datasets.conforming import conform, in_units_of, with_names_of
+from eddyform.datasets.constants import other_constants
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
 from eddyform.datasets.declaring import Declared, check_scales, with_sensitivities
 from eddyform.datasets.digests import case_digests, dataset_digest, joined
@@ -391,6 +392,10 @@ def _check_against(spec: DataSpec, source: Source, cases: Sequence[CaseSummary])
         raise SettingError("path", f"of {source.origin} and the training data, one is steady and the other is not.")
     if missing := [name for name in spec.parameters if name not in case.parameters]:
         raise SettingError("path", f"{source.origin} lacks the parameter '{missing[0]}'. Add a parameters.json.")
+    for other in cases:
+        if differences := other_constants(spec.constants, other.constants):
+            remedy = "Leave it out, or make that a parameter and train on cases in which it varies."
+            raise SettingError("path", f"{source.origin}: {other.name}: {differences[0]}. {remedy}")
     changing = {name for case in cases for name in case.schedules if name in spec.parameters}
     if unexpected := sorted(changing - set(spec.changing_parameters)):
         problem = f"in {source.origin}, {unexpected[0]} changes in time, but it did in no training case"

@@ -12,6 +12,7 @@ from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import WHOLE_DRAW, Draw
 from eddyform.datasets.dataset import Dataset, Demand
+from eddyform.datasets.force_settings import obstacle_in
 from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.datasets.shapes import CaseShape
 from eddyform.datasets.wall_inputs import WallInputs, shown_on_region, wall_inputs_of
@@ -19,6 +20,7 @@ from eddyform.datasets.windows import Windows
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points
 from eddyform.quantities.declared import Quantities
+from eddyform.quantities.force import SettledForce
 from eddyform.quantities.in_batches import RESULTS, results_point
 from eddyform.sources.keeping import Keep
 from eddyform.sources.rows import take
@@ -64,7 +66,8 @@ class SteadyCases(Dataset):
         declared = Quantities(spec)
         for name, quantity in declared.of_fields.items():
             points = sample.points(declared.field_region(quantity) or QUERIES)
-            if problem := quantity.obstacle(points):
+            misfit = obstacle_in(shape, quantity, None) if isinstance(quantity, SettledForce) else None
+            if problem := misfit or quantity.obstacle(points):
                 raise DataError(f"{self._source.origin}: the quantity {name} cannot be computed for {case}: {problem}")
         if not declared.results:
             return sample

@@ -13,6 +13,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, UserError, suggest
 from eddyform.core.limits import MOST_FRAMES
 from eddyform.datasets.bounded_shape import BoundedShape
+from eddyform.datasets.constants import other_constants
 from eddyform.datasets.shapes import CaseShape
 from eddyform.inference.inputs import (
     field_state,
@@ -136,7 +137,8 @@ class InputCases:
             raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. {remedy}")
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
-        state = replace(state, stated_parameters=own)
+        unlike = other_constants(spec.constants, source.constants(case)) if spec.constants else []
+        state = replace(state, stated_parameters=own, doubts=(*state.doubts, *unlike))
         if "mesh" in self.predictor.needs.edges:
             state = replace(state, mesh=source.mesh(case))
         if spec.boundaries:

@@ -69,7 +69,7 @@ class Quantities:
             quantity = quantity_of(node)
             if isinstance(quantity, Result):
                 self.results[name] = quantity.column or name
-                self._add_column(name, name)
+                self._add_column(name, name, spec.result_units.get(self.results[name]))
                 continue
             is_list = quantity.regions != [quantity.region]
             self.summands[name] = [f"{name} on {region}" for region in quantity.regions] if is_list else [name]

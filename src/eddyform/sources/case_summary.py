@@ -34,6 +34,7 @@ class CaseSummary:
         lower: [D] the least coordinate along each axis, and ``upper`` the greatest.
         mean: [C] over all points and frames, as are ``variance``, ``minimum`` and ``maximum``.
         parameters: At the first frame.
+        constants: What its files state besides, such as a density.
         schedules: The value at each frame, of the parameters that change within the case.
         time_step: The median time between frames, if the case is transient and its files have times.
         time_range: The times of the first and the last frame, where there is a ``time_step``.
@@ -52,6 +53,7 @@ class CaseSummary:
     minimum: tuple[float, ...]
     maximum: tuple[float, ...]
     parameters: Mapping[str, float]
+    constants: Mapping[str, float] = field(default_factory=dict)
     schedules: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     grid: tuple[int, ...] | None
     time_step: float | None
@@ -84,6 +86,7 @@ def summarize(source: Source, case: str) -> CaseSummary:
         minimum=tuple(values.minimum.tolist()),
         maximum=tuple(values.maximum.tolist()),
         parameters=parameters,
+        constants=reading.attempt(source.constants, "the settings") or {},
         schedules=reading.schedules(parameters),
         grid=None if grid is None else tuple(map(int, grid)),
         time_step=time_step,

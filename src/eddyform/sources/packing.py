@@ -104,6 +104,7 @@ class Packer:
             grid, mesh = source.grid(case), source.mesh(case)
             record["parameters"] = {name: float(value) for name, value in source.parameters(case).items()}
             record["schedules"], record["results"] = _schedules(source, case), source.results(case)
+            record["result_units"] = source.result_units(case)
             record["constants"] = source.constants(case)
             record["solver_forces"] = [asdict(force) for force in source.solver_forces(case)]
             record["grid"] = None if grid is None else list(map(int, grid))

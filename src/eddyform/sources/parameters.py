@@ -81,6 +81,12 @@ class ParameterFiles:
         self._check_for_fill_values(place, "result", found)
         return {name: value for name, value in found.items() if math.isfinite(value)}
 
+    def result_units(self, case: str, place: Path) -> dict[str, str]:
+        """Return the unit in which ``results`` gives each column, where its table states one."""
+        rows = self._result_rows(case, Path(os.path.abspath(place)))
+        units = {key: self._common_unit(row.table, column) for row in rows for column, key in row.keys.items()}
+        return {key: unit for key, unit in units.items() if unit}
+
     def merged(
         self,
         case: str,

@@ -105,6 +105,10 @@ class Source(ABC):
         """Numbers that the solver found for the whole case, such as a drag. They are never inputs."""
         return {}
 
+    def result_units(self, case: str) -> dict[str, str]:
+        """Return the unit of each of the ``results`` for which its table states one."""
+        return {}
+
     def constants(self, case: str) -> dict[str, float]:
         """Gives what the files of a case state beside its fields. These numbers are never inputs, and may be missing.
 
@@ -187,6 +191,9 @@ class SourceView(Source):
 
     def results(self, case: str) -> dict[str, float]:
         return self._source.results(case)
+
+    def result_units(self, case: str) -> dict[str, str]:
+        return self._source.result_units(case)
 
     def constants(self, case: str) -> dict[str, float]:
         return self._source.constants(case)

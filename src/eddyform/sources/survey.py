@@ -19,7 +19,7 @@ from eddyform.sources.source import Source
 
 __all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey", "with_progress"]
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _SECONDS_PER_SAVE = 60.0
 _PROBLEMS_SHOWN = 10
 

@@ -112,6 +112,9 @@ class PackedSource(Source):
     def results(self, case: str) -> dict[str, float]:
         return dict(self._record(case).get("results", {}))
 
+    def result_units(self, case: str) -> dict[str, str]:
+        return dict(self._record(case).get("result_units", {}))
+
     def constants(self, case: str) -> dict[str, float]:
         return dict(self._record(case).get("constants", {}))
 

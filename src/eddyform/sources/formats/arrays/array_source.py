@@ -102,6 +102,9 @@ class ArraySource(ScheduledSource):
     def results(self, case: str) -> dict[str, float]:
         return self._parameter_files.results(case, self._files.addresses[case].place)
 
+    def result_units(self, case: str) -> dict[str, str]:
+        return self._parameter_files.result_units(case, self._files.addresses[case].place)
+
     def grid(self, case: str) -> tuple[int, ...] | None:
         return grid_shape(self.positions(case).numpy())
 

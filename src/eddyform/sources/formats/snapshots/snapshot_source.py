@@ -122,6 +122,9 @@ class SnapshotSource(ScheduledSource):
             return {}
         return self._frames.results(case) | self._parameter_files.results(case, self._frames.places[case])
 
+    def result_units(self, case: str) -> dict[str, str]:
+        return {} if self._main else self._parameter_files.result_units(case, self._frames.places[case])
+
     def constants(self, case: str) -> dict[str, float]:
         return self._frames.constants(case)
 
