@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,8 @@ from eddyform.quantities.force import Force, main_columns
 from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean
 from eddyform.run.units import stored_spec
 from eddyform.sources.layout import Layout
+from eddyform.sources.opening import open_source
+from tests.conftest import lacking
 from tests.data_commands import command
 from tests.known_inputs import unpack
 from tests.shapes import ball, circle, mesh_of, ring, shuffled
@@ -494,3 +497,38 @@ def test_a_case_in_another_fluid_is_doubtful_and_never_scored_and_results_are_co
     with open("predictions/quantities.csv", newline="") as table:
         (row,) = csv.DictReader(table)
     assert row["doubtful"] == "1" and "gap [mm]" in row["units"]
+
+
+def test_a_coefficient_needs_the_density_where_the_cases_state_one(lab):
+    unpack("shear_sign_in_diffuser", ".")
+    edit("*/system/controlDict", "rhoInf 1;", "rhoInf 1.225;")
+    force = Force(region="wall", pressure="p", shear="wallShearStress", reference_force="0.5 * 1.225")
+    with pytest.raises(SettingError, match=r"Give 1\.225 if reference_force includes it"):
+        on_case_5({"on": force})
+    found = on_case_5({"on": replace(force, density=1.225)})
+    assert found["on/force_x_coefficient"] == pytest.approx(2 * solver_forces_of_case_5()[0], rel=1e-4)
+
+
+def test_a_wall_that_may_turn_with_a_rotating_frame_is_not_read_as_at_rest(lab):
+    case = unpack("shear_sign_in_diffuser", ".") / "cases/case_0"
+    assert "U_x" in open_source(case).regions["wall"].channels
+    (case / "constant/MRFProperties").write_text("rotor { cellZone all; omega 10; }")
+    assert "U_x" not in open_source(case).regions["wall"].channels
+
+
+def test_a_mean_over_axisymmetric_elements_of_calculix_is_refused(lab):
+    if not shutil.which("ccx"):
+        lacking("CalculiX")
+    deck = """*NODE,NSET=ALL
+1,1,0\n2,2,0\n3,2,1\n4,1,1
+*ELEMENT,TYPE=CAX4,ELSET=RING
+1,1,2,3,4
+*MATERIAL,NAME=M\n*ELASTIC\n1000,0.3
+*SOLID SECTION,ELSET=RING,MATERIAL=M
+*BOUNDARY\n1,2\n2,2
+*STEP\n*STATIC\n*CLOAD\n3,2,1\n*NODE FILE,OUTPUT=2D\nU\n*END STEP
+"""
+    Path("job.inp").write_text(deck)
+    subprocess.run(["ccx", "job"], check=True, capture_output=True)
+    with pytest.raises(SettingError, match="flat section of a body of revolution"):
+        dataset_of("job.frd", {"mean": Mean(field="DISP")})

@@ -11,7 +11,7 @@ from eddyform.quantities.force import OPENFOAM_SHEAR, SettledForce
 from eddyform.sources.solver_force import SolverForce
 
 _TOLERANCE = 0.01  # of the size of the solver's force
-_DIGITS = 1e-5  # of the pressure: what files in text keep by default
+_DIGITS = 1e-5  # of a field: what files in text keep by default
 
 
 class ForceChecks:
@@ -67,13 +67,16 @@ class ForceChecks:
         mesh = shape.mesh(None)
         assert mesh is not None
         theirs = {"pressure": np.take(stated.pressure, mesh.axes), "friction": np.take(stated.viscous, mesh.axes)}
-        level = max(float(np.abs(walls.values(case, patch, "p")).max()) for patch in stated.patches)
-        rounding = _DIGITS * level * density * walls.surface(case, stated.patches).areas.sum()
+        area = walls.surface(case, stated.patches).areas.sum()
         allowed = _TOLERANCE * sum(map(np.linalg.norm, theirs.values()))
         for share in ("pressure", "friction") if force.shear else ("pressure",):
+            # Where the stresses nearly cancel, as on a rotor, their rounding is all that is left.
+            field = "p" if share == "pressure" else OPENFOAM_SHEAR
+            largest = max(float(np.abs(walls.values(case, patch, field)).max()) for patch in stated.patches)
+            rounding = _DIGITS * largest * density * area
             column = f"{share}_force" if force.shear else "force"
             ours = np.array([sum(part[f"{column}_{axis}"] for part in parts) for axis in "xyz"[: len(mesh.axes)]])
-            if np.linalg.norm(ours - theirs[share]) > allowed + (rounding if share == "pressure" else 0):
+            if np.linalg.norm(ours - theirs[share]) > allowed + rounding:
                 both = f"{_shown(ours)} on {', '.join(stated.patches)}, and {stated.file} has {_shown(theirs[share])}"
                 key, keys = ("pressure", "it") if share == "pressure" else ("shear_factor", "it or density")
                 remedy = f"Correct {keys}, or move that table away if it is of another run."

@@ -45,9 +45,14 @@ class ForceSettings:
 
     def established(self, force: Force) -> Force:
         """Return ``force`` with the keys that it leaves out and that matter. Raises SettingError."""
-        refuse_flat_revolution(self._source, self._shape)
+        refuse_flat_revolution(self._source, self._case, self._shape)
         self._check_reference(force)
         density = force.density
+        is_ambiguous = density is None and force.reference_force is not None and self.is_per_density(force)
+        if is_ambiguous and (stated := self.stated_density()) not in (None, 1):
+            problem = f"{force.pressure} is per unit of density, and the cases state one of {stated}"
+            remedy = f"Give {stated} if reference_force includes it, and else 1."
+            raise SettingError("density", f"is needed, since {problem}. {remedy}")
         if density is None and force.shear_factor in (None, 1, -1):
             density = self.stated_density() if are_mixed(force.pressure, force.shear, self._units(force)) else None
         return replace(
@@ -126,7 +131,7 @@ class ForceSettings:
         stated, by_flow = force.shear_factor or _sign_by_name(shear), self._sign_by_flow(force)
         holder = self._walls.holder(force.regions[0])
         knows_wall_speed = all(self._walls.has(holder, channel) for channel in self._velocity)
-        if stated and by_flow and stated != by_flow and (force.shear_factor is None or knows_wall_speed):
+        if stated and by_flow and stated != by_flow and knows_wall_speed:
             problem = f"with {stated:g}, {shear} would drag the wall against the flow beside it"
             raise SettingError("shear_factor", f"{problem}. Give {by_flow}.")
         return stated or by_flow or 1

@@ -44,7 +44,7 @@ def with_settled_quantities(
         quantity = quantity_of(node)
         try:
             if resumed is None and isinstance(quantity, Integral | Mean | Flux):
-                refuse_flat_revolution(source, shapes[few[0]])
+                refuse_flat_revolution(source, few[0], shapes[few[0]])
             if resumed is not None and _is_the_same_force(node, resumed.quantities.get(name, {})):
                 nodes[name] = resumed.quantities[name]
             elif isinstance(quantity, Force) and _has_facets(walls, quantity):

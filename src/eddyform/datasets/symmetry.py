@@ -45,14 +45,17 @@ def wedge_of(mesh: Mesh | None) -> Wedge | None:
     return None
 
 
-def refuse_flat_revolution(source: Source, shape: CaseShape) -> None:
-    """Refuse to sum over a flat mesh that has an axis among its boundaries, since its areas lack the radius."""
+def refuse_flat_revolution(source: Source, case: str, shape: CaseShape) -> None:
+    """Refuse to sum over a flat mesh that its files call axisymmetric, since its areas lack the radius."""
     if (mesh := shape.mesh(None)) is None or len(mesh.axes) != 2 or depth_of(mesh):
         return
     axes = [name for name in regions_of_role(source, "symmetry") if source.regions[name].kind == "axis"]
-    if axes := axes or [name for name in source.regions if name.lower() == "axis"]:
-        problem = f"is a flat section of a body of revolution about '{axes[0]}', whose areas are not the body's"
-        raise SettingError("region", f"{problem}. Export the cases revolved, or as wedges.")
+    axes += [name for name in source.regions if name.lower() == "axis"]
+    if axes or "axisymmetric" in source.constants(case):
+        about = f" about '{axes[0]}'" if axes else ""
+        problem = f"is a flat section of a body of revolution{about}, whose areas are not the body's"
+        remedy = "Export the cases revolved or as wedges, in CalculiX with OUTPUT=3D, or put the number in results.csv."
+        raise SettingError("region", f"{problem}. {remedy}")
 
 
 def mirrored_axes(shape: CaseShape, planes: Sequence[str], walls: Sequence[Doubles], bodies: Sequence[str]) -> set[int]:

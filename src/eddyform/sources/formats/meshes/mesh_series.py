@@ -77,6 +77,9 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     return open_snapshots(path, places, partial(MeshSeries, runs.groups), layout, targets_optional)
 
 
+_AXISYMMETRIC = re.compile(rb"^\*ELEMENT\b.*TYPE *= *D?CAX", re.IGNORECASE | re.MULTILINE)
+
+
 class MeshSeries(Series):
     """The frames of one case: the times within one file, the entries of an index, or numbered files."""
 
@@ -155,6 +158,11 @@ class MeshSeries(Series):
             levels = {uniform_value(blocks[name].dataset, pressure) for name in outlets if name in blocks}
             if len(levels) == 1 and (level := levels.pop()) is not None:
                 constants[f"ambient_{pressure}"] = level
+        # A .frd file has axisymmetric elements as plane ones, and only the deck beside it tells.
+        results = self._frames[0][0].file
+        deck = results.with_suffix(".inp")
+        if results.suffix == ".frd" and deck.is_file() and _AXISYMMETRIC.search(deck.read_bytes()):
+            constants["axisymmetric"] = 1.0
         return constants
 
     def read_parts(self, step: int) -> Mapping[str, Snapshot]:

@@ -41,8 +41,13 @@ def read_blocks(
         distances = ((centres - cells.centres[faces.cells]) * normals).sum(axis=1, keepdims=True)
         sides[patch] = Side(cells=faces.cells, normals=normals, distances=distances)
         blocks[patch] = Block(dataset=faces.surface(cells.points), centres=centres, arrays={})
+    has_rotating_frame = any((piece.case / "constant").glob("**/MRFProperties"))
     for name, own in conditions.items():
         for patch, condition in own.items():
+            if condition.kind == "noSlip" and has_rotating_frame:
+                why = "in an MRF zone they turn, and the file stores no values"
+                notices.once(fields[name].path, f"the patches with noSlip go without {name}, since {why}")
+                continue
             behind, given = sides[patch].cells, None
             if condition.given is not None:
                 given = fields[name].rows(condition.given, len(behind), f"faces of {patch}")
