@@ -58,7 +58,7 @@ def starter_for_fields(
     usable = [name for name in source.cases if name in in_a_split]
     summaries = {case.name: case for case in sound_cases(source, usable, cache)}
     training = [summaries[name] for name in splits["train"]]
-    source, layout = _with_stated_flags(source, layout or Layout(), training, fields)
+    source, layout = _with_stated_flags(source, layout or Layout(), training, fields, inputs or ())
     spec = fit_spec(source, training, fields or _without_wall_fields(source, training, inputs), inputs)
     if earlier is not None:
         earlier.check(spec)
@@ -128,12 +128,14 @@ def _without_wall_fields(
 
 
 def _with_stated_flags(
-    source: Source, layout: Layout, training: Sequence[CaseSummary], fields: Sequence[str] | None
+    source: Source, layout: Layout, training: Sequence[CaseSummary], fields: Sequence[str] | None, inputs: Sequence[str]
 ) -> tuple[Source, Layout]:
     """States the type of the flags that were recognised, since a run file reads what it names as numbers otherwise."""
     recognised = [each.name for each in source.fields if each.type == "category" and not each.is_type_stated]
     categories = fit_spec(source, training, fields, None).categories if recognised else {}
-    types: dict[str, FieldType] = {name: "category" for name in recognised if name in categories}
+    # A switch that is asked for as an input says as much as a number, and may then take values between 0 and 1.
+    switches = [name for name in inputs if categories.get(name) == 2]
+    types: dict[str, FieldType] = {name: "category" for name in recognised if name in categories.keys() - switches}
     if not types:
         return source, layout
     stated = SourceView(source)

@@ -114,7 +114,8 @@ class Source(ABC):
 
         ``density`` is in kg/m^3 and ``kinematic_viscosity`` in m^2/s. ``ambient_p`` and ``ambient_p_rgh`` are the value
         at which the outlets and the free stream hold that field, in its own unit. ``reference_pressure`` is what
-        the solver takes off ``p`` for its forces, in the unit of ``p``.
+        the solver takes off ``p`` for its forces, in the unit of ``p``. ``axisymmetric`` is 1 for the section of a
+        body of revolution.
         """
         return {}
 
