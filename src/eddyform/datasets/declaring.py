@@ -201,8 +201,8 @@ def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSu
             raise SettingError("quantities", f"{name}: no training case has the result '{column}'. {hint}")
         units = [float(case_factors(spec.result_scales, [name], case.parameters)) for case in known]
         typical[name] = _typical(np.array([results[case.name][column] for case in known]) / units)
-    units = {column: unit for case in cases for column, unit in source.result_units(case.name).items()}
-    return replace(spec, typical_results=typical, result_units=units)
+    stated = {column: unit for case in cases for column, unit in source.result_units(case.name).items()}
+    return replace(spec, typical_results=typical, result_units=stated)
 
 
 def with_sensitivities(spec: DataSpec, training: Dataset) -> DataSpec:
