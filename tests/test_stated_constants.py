@@ -13,7 +13,9 @@ def test_the_density_and_the_ambient_pressure_are_read_also_from_a_pack(tmp_path
     command(capsys, "convert", cases, tmp_path / "pack", "--workers", 1)
     for source in (open_source(cases), open_source(tmp_path / "pack")):
         expected = {"density": 1, "kinematic_viscosity": 0.05, "ambient_p": 101325, "reference_pressure": 101325}
-        assert source.constants("case_5") == source.regions["body"].constants("case_5") == expected
+        expected |= {"U on inlet [0]": 1.1, "p on outlet": 101325, "'U on body is fixed'": 1, "'p on body is fixed'": 0}
+        assert source.constants("case_5") == source.regions["body"].constants("case_5")
+        assert {name: source.constants("case_5")[name] for name in expected} == expected
         assert not expected.keys() & source.parameters("case_5").keys()
         assert [source.regions[name].kind for name in ("body", "top")] == ["wall", "symmetryPlane"]
         assert source.regions["body"].units.fields["wallShearStress"] == "m^2/s^2"

@@ -77,6 +77,7 @@ class DataSpec:
         carried_fields: Those that the files have on cells and the model on points, or the other way round.
         heeds_manifests: The cases were split as a manifest says, if there is one. Version 1 passed over it.
         constants: What the files of all training cases state alike, such as a viscosity. The model knows no other.
+        tied_constants: The parameter and the factor, for each that they state in proportion to a parameter.
         result_units: The unit of each column of the results, where its table states one.
         shape_law: The parameters that describe the shape, if any do.
         trained_on: The cases that have trained the weights, in this run and in those that it started from. It is
@@ -136,6 +137,7 @@ class DataSpec:
     boundaries: dict[str, Patch] = field(default_factory=dict)
     mixed_with: tuple[str, ...] = ()
     constants: dict[str, float] = field(default_factory=dict)
+    tied_constants: dict[str, tuple[str, float]] = field(default_factory=dict)
     result_units: dict[str, str] = field(default_factory=dict)
     shape_law: ShapeLaw | None = None
     trained_on: tuple[CaseDigests, ...] = ()

@@ -16,6 +16,7 @@ from eddyform.core.errors import UserError
 from eddyform.core.large import thinned_rows
 from eddyform.core.progress import announced
 from eddyform.datasets.boundary_fitting import are_alike, boundary_regions, with_boundaries
+from eddyform.datasets.constants import shared_constants
 from eddyform.datasets.declaring import evenly
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
@@ -47,7 +48,12 @@ class TransientStudy:
         self, source: Source, spec: DataSpec, training: Sequence[CaseSummary], parameters: Sequence[str]
     ) -> None:
         self._source, self._spec, self._training, self._read = source, spec, training, parameters
-        self._few = [training[index].name for index in evenly(len(training), _CASES_LOOKED_AT)]
+        few = [training[index] for index in evenly(len(training), _CASES_LOOKED_AT)]
+        # A setting that those few share by chance must not be written down for all.
+        for case in training:
+            if shared_constants([*few, case]).keys() != shared_constants(few).keys():
+                few.append(case)
+        self._few = [case.name for case in few]
         pooled = pool(training)
         self._sizes = dict(
             zip(source.channels, np.maximum(np.abs(pooled.minimum), np.abs(pooled.maximum)), strict=True)

@@ -16,7 +16,7 @@ from eddyform.core.large import is_large, thinned_rows
 from eddyform.core.seeding import derive_seed
 from eddyform.core.shuffling import leading_rows
 from eddyform.datasets.conforming import as_named, spelled_out
-from eddyform.datasets.constants import shared_constants
+from eddyform.datasets.constants import shared_constants, tied_constants
 from eddyform.datasets.cutting import AREAS, LATER_FEATURES, LATER_FRAMES
 from eddyform.fields.normalizer import Normalizer
 from eddyform.fields.types import MOST_CATEGORIES, Field, channels_of
@@ -57,6 +57,7 @@ def fit_spec(
         parameters=tuple(pooled.parameters),
         changing_parameters=pooled.changing,
         constants=shared_constants(cases),
+        tied_constants=tied_constants(cases),
         bounds=tuple((0.0, (high - low) / unit) for low, high in zip(pooled.lower, pooled.upper, strict=True)),
         history=int(cases[0].frames > 1),
         parameter_normalizer=Normalizer(tuple(each[0] for each in given), tuple(each[1] for each in given)),

@@ -393,8 +393,8 @@ def _check_against(spec: DataSpec, source: Source, cases: Sequence[CaseSummary])
     if missing := [name for name in spec.parameters if name not in case.parameters]:
         raise SettingError("path", f"{source.origin} lacks the parameter '{missing[0]}'. Add a parameters.json.")
     for other in cases:
-        if differences := other_constants(spec.constants, other.constants):
-            remedy = "Leave it out, or make that a parameter and train on cases in which it varies."
+        if differences := other_constants(spec, other.constants, other.parameters):
+            remedy = "Correct it or leave it out, or make that a parameter and train on cases in which it varies."
             raise SettingError("path", f"{source.origin}: {other.name}: {differences[0]}. {remedy}")
     changing = {name for case in cases for name in case.schedules if name in spec.parameters}
     if unexpected := sorted(changing - set(spec.changing_parameters)):

@@ -137,7 +137,7 @@ class InputCases:
             raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. {remedy}")
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
-        unlike = other_constants(spec.constants, source.constants(case)) if spec.constants else []
+        unlike = other_constants(spec, source.constants(case), own) if spec.constants else []
         state = replace(state, stated_parameters=own, doubts=(*state.doubts, *unlike))
         if "mesh" in self.predictor.needs.edges:
             state = replace(state, mesh=source.mesh(case))

@@ -77,7 +77,9 @@ class FoamSeries(Series):
 
     def constants(self) -> dict[str, float]:
         volume = self._volumes[self._main]
-        return self._settings.constants(volume.pressure_unit()) | volume.ambient_pressures()
+        return (
+            self._settings.constants(volume.pressure_unit()) | volume.ambient_pressures() | volume.boundary_settings()
+        )
 
     def solver_forces(self) -> list[SolverForce]:
         return solver_forces(self._settings, self._volumes[self._main].patches(), self._frames[-1].time)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eddyform.core.errors import DataError
 from eddyform.fields.types import RegionRole
 from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable
 from eddyform.sources.formats.openfoam.faces import unit_vectors
@@ -91,6 +92,25 @@ def held_pressure(field: FieldFile, patch: Patch) -> float | None:
     except Unexpandable:
         return None
     return float(value[0]) if isinstance(value, np.ndarray) else None
+
+
+def stated_on(field: FieldFile, patch: Patch, name: str) -> dict[str, float]:
+    """Return the numbers that describe a condition, under its ``name``. One that cannot be read states none."""
+    try:
+        if (kind := field.condition(patch).word("type")) == "calculated":
+            return {}
+        is_fixed = kind == "noSlip" or bool(re.search(r"[fF]ixedValue$|WallVelocity$", kind))
+        stated = {f"'{name} is fixed'": float(is_fixed)}
+        if kind in ("fixedValue", "uniformFixedValue", "fixedGradient"):
+            condition = condition_of(field, patch)
+            is_a_setting = condition.keyword != "value" or kind == "fixedValue"
+            if is_a_setting and isinstance(condition.given, np.ndarray):
+                name = f"the gradient of {name}" if kind == "fixedGradient" else name
+                values = condition.given.ravel().tolist()
+                stated |= {f"{name} [{number}]" if values[1:] else name: value for number, value in enumerate(values)}
+    except (Unexpandable, DataError):
+        return {}
+    return stated
 
 
 def _from_settings(field: FieldFile, entry: Dictionary, kind: str) -> Condition | None:

@@ -59,6 +59,7 @@ class CaseSettings:
             constants["density"] = _agreed_number(properties, "rho", "kg/m^3") or density_of_forces
             if models <= {"", "Newtonian", "constant"}:
                 constants["kinematic_viscosity"] = _agreed_number(properties, "nu", "m^2/s")
+        constants["DT"] = _agreed_number(properties, "DT", "m^2/s")
         divisor = 1.0 if pressure_unit == "Pa" else density_of_forces
         if divisor and (reference := _agreed_number(forces, "pRef", "Pa")):
             constants["reference_pressure"] = reference / divisor

@@ -20,6 +20,7 @@ from eddyform.sources.formats.openfoam.conditions import (
     held_pressure,
     role_by_conditions,
     role_by_type,
+    stated_on,
 )
 from eddyform.sources.formats.openfoam.dictionary import Unexpandable
 from eddyform.sources.formats.openfoam.empty_patches import axes_across_empty_patches
@@ -76,6 +77,20 @@ class Volume:
                     if field_name != "U" and (level := held_pressure(field, patch)) is not None:
                         levels[f"ambient_{field_name}"].add(level)
         return {name: values.pop() for name, values in levels.items() if len(values) == 1}
+
+    def boundary_settings(self) -> dict[str, float]:
+        """Return whether each field is fixed on each patch, and the value where that is one for the whole patch."""
+        settings: dict[str, float] = {}
+        names = self.field_names(self._start)
+        for name, shares in self._field_files(self._start, names, optional=names).items():
+            for patch_name, patch in self.patches().items():
+                # Of a decomposed case, only a processor with faces of the patch has its values.
+                for piece, field in zip(self._pieces, shares, strict=True):
+                    own_patch = piece.patches(self._start.time).get(patch_name)
+                    if field.has_boundary and own_patch is not None and own_patch.is_region:
+                        settings |= stated_on(field, patch, f"{name} on {patch_name}")
+                        break
+        return settings
 
     def pressure_unit(self) -> str | None:
         patch = next(iter(self.patches().values()), None)
