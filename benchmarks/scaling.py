@@ -13,6 +13,7 @@ import yaml
 import eddyform
 from benchmarks import workloads
 from benchmarks.harness import Gate, Row, alone, alternate
+from eddyform.run.startup import importing_torch
 
 _MANY_CASES = 10_000
 
@@ -87,7 +88,8 @@ def _quickstart_seconds(folder: Path) -> float:
 
 
 def sharing(folder: Path) -> Iterator[Row]:
-    undisturbed, _ = alone(partial(_quickstart_seconds, folder))
+    with importing_torch():  # sets how threads wait, for the new processes below, which import torch before they train
+        undisturbed, _ = alone(partial(_quickstart_seconds, folder))
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
             disturbed, _ = alone(partial(_quickstart_seconds, folder))
