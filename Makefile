@@ -27,11 +27,12 @@ test-slow: install
 
 # The tests that lean most on other packages, with the lowest versions of those that setup.cfg accepts.
 LOWEST ?= .venv/lowest
-WITH_LOWEST := $(wildcard tests/test_formats_*.py) \
-	$(patsubst %,tests/test_%.py,dialect export init inspect mesh_pictures plots progress report training_pictures walls) \
+WITH_LOWEST := $(wildcard tests/sources/formats/test_formats_*.py) \
+	tests/config tests/plots tests/report tests/store/test_export.py tests/study/test_init.py tests/study/test_inspect.py \
+	tests/callbacks/test_progress.py tests/callbacks/test_training_pictures.py tests/geometry/test_walls.py \
 	tests/test_packaging.py::test_upt_gino_and_gns_need_no_compiler_and_no_compiled_extension
-SLOW_WITH_LOWEST := tests/test_onnx.py::test_a_surface_in_space_and_the_force_on_it \
-	tests/test_generate.py::test_cases_are_read_as_they_are_and_kept
+SLOW_WITH_LOWEST := tests/onnx/test_onnx.py::test_a_surface_in_space_and_the_force_on_it \
+	tests/generation/test_generate.py::test_cases_are_read_as_they_are_and_kept
 test-lowest: install
 	$(BIN)/python scripts/lowest_bounds.py $(LOWEST)
 	$(LOWEST)/bin/python -m pytest $(WORKERS) --disable-warnings -m 'not slow' $(WITH_LOWEST)

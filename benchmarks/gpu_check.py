@@ -47,7 +47,7 @@ def _python(arguments: Sequence[object], seconds: float) -> tuple[bool, str, str
 
 def gpu_test_files() -> list[Path]:
     """The other files import packages that a GPU machine need not have."""
-    return [file for file in sorted(ROOT.glob("tests/test_*.py")) if "mark.gpus(" in file.read_text()]
+    return [file for file in sorted(ROOT.glob("tests/**/test_*.py")) if "mark.gpus(" in file.read_text()]
 
 
 def _tests(patience: float) -> Row:

@@ -16,7 +16,7 @@ from benchmarks.harness import Row, alone
 from benchmarks.workloads import Workload
 from eddyform import Context
 from eddyform.callbacks.rollout import Rollout, Scene, Watcher
-from tests.waits import Watch
+from tests.support.waits import Watch
 
 BATCHES = (2, 32)
 _COUNTED_UPDATE = 2  # the first also sets up the optimizer

@@ -15,7 +15,7 @@ import torch
 from scipy.interpolate import griddata
 from torch import Tensor
 
-from eddyform.core.atomic import write_text
+from eddyform.files.atomic import write_text
 from eddyform.generation.scene import Scene
 from eddyform.generation.upt_case import write_upt_case
 from eddyform.geometry.points import Points

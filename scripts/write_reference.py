@@ -5,9 +5,9 @@ from pathlib import Path
 
 from eddyform.commands.reference import aliases_of, argument_rows, purpose
 from eddyform.config.kinds import REGISTRY
-from eddyform.core.registry import Kind, Signature, read_signature
 from eddyform.optim.schedule import schedule_kinds
 from eddyform.runfile.schema import RunFile
+from eddyform.schema.registry import Kind, Signature, read_signature
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "kinds.md"
 

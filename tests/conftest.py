@@ -13,8 +13,8 @@ from hypothesis import settings
 
 from eddyform import main
 from eddyform.upt.sample_pack import BUNDLED_FLOWS, SamplePack
-from tests.lab import CASES, FRAMES, ROOT, Lab, Run
-from tests.ranks import Ranks
+from tests.support.lab import CASES, FRAMES, ROOT, Lab, Run
+from tests.support.ranks import Ranks
 
 os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline", "GLOO_SOCKET_IFNAME": "lo"}
 # Bitwise comparisons between processes need the same number of threads in all of them.

@@ -13,8 +13,8 @@ import eddyform
 from eddyform import LossTerm, Needs, Objective, Offers, Output
 from eddyform.engine.acceleration import checkpoint_part, compile_part
 from eddyform.store.run_store import DATA_RECORD
-from tests.lab import Run, assert_close, cb, put
-from tests.simulations import OPTIM, local_upt, on_waves, write_waves
+from tests.support.lab import Run, assert_close, cb, put
+from tests.support.simulations import OPTIM, local_upt, on_waves, write_waves
 from tests.test_docs import write_examples
 
 POINTWISE = {"kind": "my_kinds.Pointwise", "optim": OPTIM}
@@ -119,7 +119,7 @@ def test_python_follows_the_edges_that_the_command_does_on_a_bent_surface(lab, p
 
 def test_a_transform_cannot_part_the_mesh_from_its_edges(page):
     write_plates(Path("plates"), cases=6)
-    run = page("mesh.yaml", "vars.data.sample_transforms=[{kind: tests.test_preparation.Shuffle}]", status=1)
+    run = page("mesh.yaml", "vars.data.sample_transforms=[{kind: tests.batch.test_preparation.Shuffle}]", status=1)
     assert "drops or reorders the inputs" in run.output
 
 

@@ -6,8 +6,8 @@ import venv
 
 import pytest
 
-from tests.lab import ROOT, Run
-from tests.simulations import write_waves
+from tests.support.lab import ROOT, Run
+from tests.support.simulations import write_waves
 
 pytestmark = pytest.mark.slow
 

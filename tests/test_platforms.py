@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from tests.lab import Run
-from tests.shapes import write_cylinders
+from tests.support.lab import Run
+from tests.support.shapes import write_cylinders
 
 COMMANDS = """
-import tests.without_posix
+import tests.support.without_posix
 import eddyform
 
 TRAIN = ["train", "--hp", "flows.yaml", "--stage_id", "a", "--accelerator", "cpu", "--resume", "auto"]

@@ -19,15 +19,15 @@ from eddyform.batch.augmentation import Augmentation
 from eddyform.commands.reference import argument_rows
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig
-from eddyform.core.registry import read_signature
 from eddyform.optim.schedule import schedule_kinds
 from eddyform.runfile.schema import RunFile
+from eddyform.schema.registry import read_signature
 from eddyform.sources.layout import Layout
 from eddyform.tasks.rollout import RolloutSettings
 from eddyform.tasks.unrolling import Unrolling
 from eddyform.upt.names import SPELLINGS
-from tests.lab import ROOT
-from tests.simulations import write_waves
+from tests.support.lab import ROOT
+from tests.support.simulations import write_waves
 
 HOOKS = "check on_start before_update before_step after_update on_interval on_end close state_dict load_state_dict keys"
 # The other members of these classes serve the package itself.
@@ -67,7 +67,7 @@ REACHED = {
 }
 VERSIONED = (
     *("store.run_store", "store.tensor_file", "store.export_file"),
-    *("sources.formats.packed", "upt.sample_pack", "generation.series", "inference.onnx_export.writing"),
+    *("sources.formats.packed", "upt.sample_pack", "generation.series", "onnx.writing"),
 )
 
 

@@ -13,7 +13,7 @@ from torch import nn
 import eddyform
 from eddyform import Needs
 from eddyform.sources.opening import open_source
-from tests.lab import ROOT, Run, assert_close
+from tests.support.lab import ROOT, Run, assert_close
 
 STORED = ROOT / "tests/fixtures/version2"
 

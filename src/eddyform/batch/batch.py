@@ -11,9 +11,9 @@ from eddyform.batch.boundaries import BOUNDARY, advanced_by
 from eddyform.core.errors import DataError, suggest
 from eddyform.core.transfer import known_equal, on_device_of
 from eddyform.geometry.grid import Grid
-from eddyform.geometry.nearest import NearestSearch
-from eddyform.geometry.neighbours import RadiusSearch
 from eddyform.geometry.points import VALUES, Points
+from eddyform.geometry.search.nearest import NearestSearch
+from eddyform.geometry.search.neighbours import RadiusSearch
 from eddyform.geometry.space import FLAT, Space
 
 T = TypeVar("T")

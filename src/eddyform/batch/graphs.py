@@ -8,8 +8,8 @@ import torch
 from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES, Batch, Edges
 from eddyform.batch.needs import EdgeSet
 from eddyform.core.errors import DataError
-from eddyform.geometry.nearest import NearestSearch
-from eddyform.geometry.neighbours import RadiusSearch
+from eddyform.geometry.search.nearest import NearestSearch
+from eddyform.geometry.search.neighbours import RadiusSearch
 
 _JOINS: dict[EdgeSet, tuple[str, str]] = {
     "supernodes": (SUPERNODES, INPUTS),

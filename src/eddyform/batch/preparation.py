@@ -10,11 +10,11 @@ from eddyform.batch.batch import Batch
 from eddyform.batch.coarse_graphs import without_coarse_edges
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.errors import DataError
-from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import Draw
-from eddyform.geometry.nearest import NearestSearch
-from eddyform.geometry.neighbours import RadiusSearch, Selection
 from eddyform.geometry.points import Points
+from eddyform.geometry.search.nearest import NearestSearch
+from eddyform.geometry.search.neighbours import RadiusSearch, Selection
+from eddyform.schema.recipe import Recipe
 
 Step = Callable[[Batch, Draw], Batch]
 Node = Mapping[str, Any]

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.surface import Surface
+from eddyform.geometry.surfaces.surface import Surface
 
 Outline = Surface | Doubles
 """The walls of a case, or its points [N, D] if the model is not shown its walls."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eddyform.fields.meaning import Meaning
 from eddyform.fields.types import Field, RegionRole
-from eddyform.geometry.walls import NearestWall
+from eddyform.geometry.surfaces.walls import NearestWall
 
 ANCHORS = "(walls)"
 """Among ``Batch.regions``: a few hundred patches that stand for all walls, whatever their mesh."""

@@ -14,13 +14,13 @@ from eddyform.batch.natural_units import in_physical_units
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import WALL_AREAS
 from eddyform.callbacks.one_step import OneStep
-from eddyform.core.atomic import write_table
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeInt
 from eddyform.datasets.pipeline import case_name
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.fields.moments import Doubles
+from eddyform.files.atomic import write_table
 from eddyform.metrics.quantities import SCORES, quantity_scores
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, main_columns

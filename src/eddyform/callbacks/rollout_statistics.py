@@ -12,13 +12,13 @@ from eddyform.batch.natural_units import parameters_of
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import WALL_VECTORS
 from eddyform.callbacks.rollout import Rollout, Scene, Watcher
-from eddyform.core.atomic import write_table
 from eddyform.core.schema import PositiveInt, Rate
 from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.fields.formula import computed
-from eddyform.geometry.nearest import nearest
+from eddyform.files.atomic import write_table
+from eddyform.geometry.search.nearest import nearest
 from eddyform.metrics.fields import key_of, named_by_field
 from eddyform.metrics.per_sample import sample_means
 from eddyform.metrics.signals import dominant_frequency, is_oscillation, relative

@@ -12,7 +12,7 @@ from eddyform.config.document import load_document
 from eddyform.config.templates import find_yaml
 from eddyform.core.errors import ConfigError, Problem, suggest
 from eddyform.core.names import user_path
-from eddyform.core.yaml_reading import read_text
+from eddyform.files.yaml_reading import read_text
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _COUNTS = ("gpus_per_node", "cpus_per_task", "master_port", "signal_seconds")

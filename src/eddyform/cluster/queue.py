@@ -18,8 +18,8 @@ from eddyform.config.document import load_document
 from eddyform.config.flags import FlagParser, TrainFlags, parse_train_flags
 from eddyform.config.templates import SUFFIXES
 from eddyform.core.errors import ConfigError, Problem, UserError
-from eddyform.core.locks import exclusively
 from eddyform.core.names import new_stage_id
+from eddyform.files.locks import exclusively
 
 _POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 1.0

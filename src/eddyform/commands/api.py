@@ -17,12 +17,12 @@ from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import TrainingError, UserError
 from eddyform.core.interrupt import Interrupt
 from eddyform.core.names import user_path
-from eddyform.inference.cases import InputCases
-from eddyform.inference.designs.sweep import Sweep, as_columns
-from eddyform.inference.designs.table import Design, combined
+from eddyform.designs.sweep import Sweep, as_columns
+from eddyform.designs.table import Design, combined
+from eddyform.inference.inputs.cases import InputCases
+from eddyform.inference.inputs.state import as_numbers
 from eddyform.inference.job import Job
 from eddyform.inference.model import TrainedModel
-from eddyform.inference.state import as_numbers
 from eddyform.run.calibrating import Calibrating
 from eddyform.run.designing import optimum, suggestions
 from eddyform.run.logs import RunLog

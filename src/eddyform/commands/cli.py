@@ -10,9 +10,9 @@ from pathlib import Path
 
 from eddyform.commands.inputs import model_files
 from eddyform.config.flags import FlagParser, parse_train_flags
-from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import UserError, suggest
 from eddyform.core.interrupt import ending_on_stop_signals
+from eddyform.files.destinations import Inputs, claimed_file
 
 
 def _train(arguments: Sequence[str]) -> int:

@@ -25,7 +25,7 @@ def _parser() -> FlagParser:
 def convert(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
-    from eddyform.core.destinations import Inputs, claimed_folder
+    from eddyform.files.destinations import Inputs, claimed_folder
     from eddyform.sources.opening import how_read, open_source
     from eddyform.sources.packing import Packer, check_target
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from eddyform.commands.inputs import data_files, model_files, training_files
 from eddyform.config.flags import FlagParser
-from eddyform.core.atomic import write_table
-from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.limits import MOST_DESIGNS
 from eddyform.core.names import user_path
+from eddyform.files.atomic import write_table
+from eddyform.files.destinations import Inputs, claimed_file
 
 
 def values_of(text: str) -> tuple[str, list[float]]:
@@ -70,7 +70,7 @@ def claimed_table(flags: argparse.Namespace, cases: Path | None) -> AbstractCont
 
 
 def write_rows(file: Path | None, rows: Sequence[Mapping[str, str | float]]) -> None:
-    from eddyform.inference.quantity_table import as_cells
+    from eddyform.inference.outputs.quantity_table import as_cells
 
     if file is not None:
         write_table(file, [list(rows[0]), *(as_cells(list(rows[0]), row) for row in rows)])

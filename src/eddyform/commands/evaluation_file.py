@@ -11,13 +11,13 @@ from eddyform.batch.spec import DataSpec
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import DataError, UserError
-from eddyform.core.parser import Parser
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
 from eddyform.datasets.training_cases import is_held_out
 from eddyform.engine.callback import Evaluation
-from eddyform.inference.inputs import fitting_layout
+from eddyform.inference.inputs.reading import fitting_layout
 from eddyform.run.recorded_cases import cache_of, cases_of, is_simulation, recorded_cases, relocated, trained_keys
 from eddyform.run.trained_run import TrainedRun
+from eddyform.schema.parser import Parser
 from eddyform.sources.layout import Layout
 from eddyform.sources.layout_parsing import parse_layout
 from eddyform.sources.opening import open_source

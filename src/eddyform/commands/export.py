@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from eddyform.commands.inputs import model_files
 from eddyform.commands.shared_flags import add_trust_flag, add_weight_flags
 from eddyform.config.flags import FlagParser
-from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import UserError
 from eddyform.core.names import as_file_name, user_path
+from eddyform.files.destinations import Inputs, claimed_file
 from eddyform.run.logs import RunLog
 from eddyform.runfile.own_kinds import own_kinds
 
@@ -64,9 +64,9 @@ def export(arguments: Sequence[str]) -> int:
 
 
 def _write_graph(file: Path, model: "Export", trust_code: bool) -> None:
-    from eddyform.inference.onnx_export.choosing import graph_of
-    from eddyform.inference.onnx_export.writing import write_onnx
     from eddyform.inference.predictor import Predictor
+    from eddyform.onnx.choosing import graph_of
+    from eddyform.onnx.writing import write_onnx
 
     graph = graph_of(Predictor(model, "cpu", trust_code))
     outputs = write_onnx(graph, file, model.origin)

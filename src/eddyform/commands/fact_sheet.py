@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from eddyform.commands.facts import Facts
 from eddyform.core.errors import listed
+from eddyform.study.facts import Facts
 
 _MOST_DETAILED_REGIONS = 3
 _HEAD = ("minimum", "maximum", "mean", "std", "")

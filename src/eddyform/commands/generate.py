@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
 from eddyform.config.flags import FlagParser, count
-from eddyform.core.destinations import Inputs, claimed_folder
 from eddyform.core.errors import UserError
 from eddyform.core.limits import MOST_GENERATED
 from eddyform.core.names import user_path
+from eddyform.files.destinations import Inputs, claimed_folder
 
 if TYPE_CHECKING:
     from eddyform.generation.problem import Problem

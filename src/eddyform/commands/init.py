@@ -9,11 +9,11 @@ from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.config.machine import read_static_config
-from eddyform.core.atomic import write_text
-from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import SettingError, UserError
 from eddyform.core.names import user_path
 from eddyform.datasets.access import CACHE
+from eddyform.files.atomic import write_text
+from eddyform.files.destinations import Inputs, claimed_file
 from eddyform.run.logs import RunLog
 from eddyform.runfile.own_kinds import own_kinds
 
@@ -39,9 +39,9 @@ def _names(text: str) -> list[str]:
 def init(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
-    from eddyform.commands.fine_tune_starter import EarlierModel
-    from eddyform.commands.starter import starter_for_fields, starter_for_particles
     from eddyform.sources.opening import holds_particles
+    from eddyform.study.fine_tune_starter import EarlierModel
+    from eddyform.study.starter import starter_for_fields, starter_for_particles
 
     file = flags.output or Path(f"{Path(os.path.abspath(flags.path)).stem}.yaml")
     inputs = Inputs([*data_files(flags.path, flags.layout), *model_files(flags.earlier)])

@@ -14,17 +14,17 @@ from eddyform.commands.inputs import data_files
 from eddyform.commands.json_output import output_diverted, print_json
 from eddyform.commands.shared_flags import add_layout_flag, read_layout
 from eddyform.config.flags import FlagParser
-from eddyform.core.atomic import write_files
-from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path
+from eddyform.files.atomic import write_files
+from eddyform.files.destinations import Inputs, claimed_file
 from eddyform.run.logs import RunLog
 from eddyform.run.startup import importing_torch
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from eddyform.commands.findings import Findings
+    from eddyform.study.findings import Findings
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _inspect_as_text(arguments: Sequence[str], log: _KeptWarnings) -> int:
 def _inspect_as_json(arguments: Sequence[str], log: _KeptWarnings) -> int:
     """A program reads this, so every failure is one of the object's problems."""
     with output_diverted():
-        from eddyform.commands.facts import no_facts
+        from eddyform.study.facts import no_facts
 
         facts, picture = no_facts(), None
         warnings: list[str] = []
@@ -113,7 +113,7 @@ def _flags(arguments: Sequence[str]) -> argparse.Namespace:
 def _examine(flags: argparse.Namespace) -> "Findings":
     layout = read_layout(flags.layout)
     with importing_torch():
-        from eddyform.commands.findings import examine
+        from eddyform.study.findings import examine
 
     if flags.picture:
         Inputs(data_files(flags.path, flags.layout)).check_apart(flags.picture, "--picture")

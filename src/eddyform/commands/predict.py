@@ -8,9 +8,9 @@ from eddyform.commands.design_flags import values_of
 from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
 from eddyform.config.flags import FlagParser, count
-from eddyform.core.destinations import Inputs
 from eddyform.core.heap import heap_kept
 from eddyform.core.names import user_path
+from eddyform.files.destinations import Inputs
 from eddyform.run.logs import RunLog
 from eddyform.run.startup import importing_torch
 from eddyform.runfile.own_kinds import own_kinds
@@ -65,11 +65,11 @@ def predict(arguments: Sequence[str]) -> int:
     if is_sweep and (given := [name for name, value in of_one_design.items() if value]):
         parser.error(f"{given[0]} is for one design, and this is a sweep")
     with importing_torch():
-        from eddyform.inference.cases import InputCases
-        from eddyform.inference.designs.sweep import Sweep
-        from eddyform.inference.designs.table import Design, combined, read_designs
-        from eddyform.inference.destination import Destination
+        from eddyform.designs.sweep import Sweep
+        from eddyform.designs.table import Design, combined, read_designs
+        from eddyform.inference.inputs.cases import InputCases
         from eddyform.inference.job import Job
+        from eddyform.inference.outputs.destination import Destination
 
     read = [*model_files(flags.model), *data_files(flags.input, flags.layout), flags.designs, flags.queries]
     destination = Destination(flags.out, Inputs(filter(None, read)), overwrite=flags.overwrite)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
 from eddyform.config.flags import FlagParser
-from eddyform.core.destinations import Inputs, claimed_folder
 from eddyform.core.errors import DataError
 from eddyform.core.names import user_path
 from eddyform.core.optional import import_pyvista
+from eddyform.files.destinations import Inputs, claimed_folder
 from eddyform.upt.car_preprocessing import MESH_FILE, PRESSURE_FILE, RESOLUTIONS, CarPreprocessor, find_cars
 
 

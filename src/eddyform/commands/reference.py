@@ -9,10 +9,10 @@ from typing import Any
 
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import ConfigError, Problem, SettingError, suggest
-from eddyform.core.registry import REQUIRED, Kind, Signature
-from eddyform.core.values import describe
 from eddyform.optim.schedule import schedule_kinds
 from eddyform.runfile.own_kinds import find_own_kinds
+from eddyform.schema.registry import REQUIRED, Kind, Signature
+from eddyform.schema.values import describe
 
 
 def _shown(default: Any) -> str:

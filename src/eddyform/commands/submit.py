@@ -19,9 +19,9 @@ from eddyform.cluster.launch import INTERRUPTED_STATUS, forwarding_signals, trai
 from eddyform.config.flags import FlagParser, count, parse_train_flags, train_parser, with_plain_overrides
 from eddyform.config.templates import find_yaml
 from eddyform.config.yaml_file import dump_yaml
-from eddyform.core.atomic import write_text
 from eddyform.core.errors import ConfigError, Problem, UserError, suggest
 from eddyform.core.names import new_stage_id, user_path
+from eddyform.files.atomic import write_text
 
 if TYPE_CHECKING:
     from eddyform.commands.campaign import Step

@@ -11,7 +11,7 @@ from eddyform.config.resolver import Resolution, Scope, without_vars
 from eddyform.config.templates import TemplatePath
 from eddyform.config.yaml_file import read_yaml
 from eddyform.core.errors import ConfigError, KeyPath, Problem, suggest
-from eddyform.core.yaml_node import beyond_limit
+from eddyform.files.yaml_node import beyond_limit
 
 COMMAND_LINE = "command line"
 

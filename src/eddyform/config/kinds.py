@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from eddyform.core.registry import Kind, Registry, Role, with_aliases
+from eddyform.schema.registry import Kind, Registry, Role, with_aliases
 from eddyform.upt.names import ALIASES, SPELLINGS
 
 

@@ -8,9 +8,9 @@ from typing import Annotated, Literal, TypeVar
 from eddyform.config.document import load_document
 from eddyform.config.templates import find_yaml
 from eddyform.core.errors import ConfigError, Problem
-from eddyform.core.parser import Parser
-from eddyform.core.registry import Registry
 from eddyform.core.schema import Bounds
+from eddyform.schema.parser import Parser
+from eddyform.schema.registry import Registry
 
 T = TypeVar("T")
 Port = Annotated[int, Bounds(at_least=1, at_most=65535)]

@@ -20,7 +20,7 @@ from eddyform.config.yaml_file import read_yaml
 from eddyform.core.arithmetic import evaluate
 from eddyform.core.errors import KeyPath, Problem, format_path, suggest
 from eddyform.core.schema import UNRESOLVED
-from eddyform.core.yaml_node import MAX_TEXT_LENGTH, beyond_limit
+from eddyform.files.yaml_node import MAX_TEXT_LENGTH, beyond_limit
 
 MAX_INCLUDES = 1000
 MAX_STEPS = 200_000

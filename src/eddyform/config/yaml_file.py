@@ -8,7 +8,7 @@ import yaml
 
 from eddyform.config.node import Node
 from eddyform.core.errors import ConfigError, Problem
-from eddyform.core.yaml_reading import parse_nodes, parse_scalar, read_text
+from eddyform.files.yaml_reading import parse_nodes, parse_scalar, read_text
 
 
 def read_yaml(path: Path, problems: list[Problem]) -> Node:

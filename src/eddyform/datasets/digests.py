@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from eddyform.batch.spec import CaseDigests, DataSpec
-from eddyform.core.cache_file import digest
+from eddyform.cases.conforming import with_names_of
 from eddyform.datasets.checks.repeats import settings_of
-from eddyform.datasets.conforming import with_names_of
-from eddyform.sources.case_summary import CaseSummary
+from eddyform.files.cache_file import digest
 from eddyform.sources.source import Source
+from eddyform.sources.survey.case_summary import CaseSummary
 
 _LENGTH = 16
 

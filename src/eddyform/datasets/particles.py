@@ -10,9 +10,9 @@ from torch import Tensor
 
 from eddyform.batch.batch import TARGET, Batch
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.cutting import particle_moves, particle_points
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
-from eddyform.datasets.cutting import particle_moves, particle_points
 from eddyform.datasets.dataset import Dataset
 from eddyform.fields.meaning import LABELS, PLACES
 from eddyform.sources.formats.lagrangebench import Trajectories, is_wall

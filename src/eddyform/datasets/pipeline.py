@@ -15,12 +15,12 @@ from eddyform.batch.needs import EdgeSet
 from eddyform.batch.preparation import Step
 from eddyform.batch.supernodes import Placement
 from eddyform.core.errors import DataError, SettingError
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import Bounds, NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.datasets.dataset import Dataset, mesh_of
 from eddyform.geometry.mesh import Mesh
-from eddyform.geometry.neighbours import Selection
+from eddyform.geometry.search.neighbours import Selection
+from eddyform.schema.recipe import Recipe
 
 IndexWrapper = Callable[[Sequence[int]], list[int]]
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES, Batch
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.conforming import conform, in_units_of, with_names_of
 from eddyform.core.errors import Problem, SettingError, suggest
 from eddyform.core.large import is_large
 from eddyform.core.schema import (
@@ -22,14 +23,14 @@ from eddyform.core.schema import (
 )
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.boundary_fitting import GivenValues
-from eddyform.datasets.conforming import conform, in_units_of, with_names_of
-from eddyform.datasets.constants import other_constants
 from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
-from eddyform.datasets.declaring import Declared, check_scales, with_sensitivities
 from eddyform.datasets.digests import case_digests, dataset_digest, joined
-from eddyform.datasets.fitting import choose_radius, fit_region, grid_for, grids_of_samples
-from eddyform.datasets.inheriting import in_place_of, with_stored_rounding, with_units_of
+from eddyform.datasets.fitting.boundaries import GivenValues
+from eddyform.datasets.fitting.constants import other_constants
+from eddyform.datasets.fitting.declaring import Declared, check_scales, with_sensitivities
+from eddyform.datasets.fitting.inheriting import in_place_of, with_stored_rounding, with_units_of
+from eddyform.datasets.fitting.shape_parameters import with_shape_law
+from eddyform.datasets.fitting.spec import choose_radius, fit_region, grid_for, grids_of_samples
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import (
     PointSampling,
@@ -37,7 +38,6 @@ from eddyform.datasets.sampling import (
     only_trajectories_start_late,
     trajectories_have_no_queries,
 )
-from eddyform.datasets.shape_parameters import with_shape_law
 from eddyform.datasets.splits import Splits, SplitSizes
 from eddyform.datasets.staging import staged
 from eddyform.datasets.steady_cases import SteadyCases
@@ -59,7 +59,7 @@ from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, sound_cases, survey, survey_together
+from eddyform.sources.survey.cases import CaseSummary, sound_cases, survey, survey_together
 
 logger = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from eddyform.core.schema import NonNegativeFloat
 from eddyform.datasets.checks.repeats import with_their_copies
 from eddyform.datasets.digests import cases_among
 from eddyform.sources.cases import ManifestSplits
-from eddyform.sources.divergence import diverged_cases
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, survey
+from eddyform.sources.survey.cases import CaseSummary, survey
+from eddyform.sources.survey.divergence import diverged_cases
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from eddyform.core.cache_file import digest
 from eddyform.core.errors import DataError
 from eddyform.datasets.access import DataAccess
+from eddyform.files.cache_file import digest
 from eddyform.sources.cases import side_files_in
 
 logger = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from eddyform.core.cache_file import digest, read_cache, write_cache
 from eddyform.core.errors import DataError
 from eddyform.fields.moments import Doubles, Spread, safe_std
+from eddyform.files.cache_file import digest, read_cache, write_cache
 from eddyform.sources.source import Source
 
 logger = logging.getLogger(__name__)

@@ -9,13 +9,13 @@ from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.natural_units import of_one_case
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
+from eddyform.cases.shapes import CaseShape
+from eddyform.cases.wall_inputs import WallInputs, shown_on_region, wall_inputs_of
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import WHOLE_DRAW, Draw
 from eddyform.datasets.dataset import Dataset, Demand
-from eddyform.datasets.force_settings import obstacle_in
+from eddyform.datasets.forces.settings import obstacle_in
 from eddyform.datasets.sampling import PointSampling, region_rows
-from eddyform.datasets.shapes import CaseShape
-from eddyform.datasets.wall_inputs import WallInputs, shown_on_region, wall_inputs_of
 from eddyform.datasets.windows import Windows
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points

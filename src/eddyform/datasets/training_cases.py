@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.conforming import with_names_of
 from eddyform.core.errors import DataError, SettingError, listed
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
-from eddyform.datasets.conforming import with_names_of
 from eddyform.datasets.digests import cases_among
-from eddyform.datasets.fitting import fit_spec
+from eddyform.datasets.fitting.spec import fit_spec
 from eddyform.datasets.splits import Splits, SplitSizes, split_cases, without_trained
 from eddyform.sources.cases import ManifestSplits
-from eddyform.sources.divergence import diverged_cases
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import how_read
 from eddyform.sources.source import Source, SourceView
-from eddyform.sources.survey import CaseSummary, survey
+from eddyform.sources.survey.cases import CaseSummary, survey
+from eddyform.sources.survey.divergence import diverged_cases
 
 logger = logging.getLogger(__name__)
 

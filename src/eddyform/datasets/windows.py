@@ -12,13 +12,13 @@ from eddyform.batch.batch import TARGET, Batch, Edges
 from eddyform.batch.boundaries import BOUNDARY
 from eddyform.batch.coarse_graphs import coarse_edges
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.bounded_shape import BoundedShape
+from eddyform.cases.case_boundary import BoundaryGeometry, CaseBoundary, with_given_values
+from eddyform.cases.cutting import AREAS, LATER_FRAMES, Cutter
+from eddyform.cases.driving import driven_by
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
-from eddyform.datasets.bounded_shape import BoundedShape
-from eddyform.datasets.case_boundary import BoundaryGeometry, CaseBoundary, with_given_values
-from eddyform.datasets.cutting import AREAS, LATER_FRAMES, Cutter
 from eddyform.datasets.dataset import Dataset, Demand
-from eddyform.datasets.driving import driven_by
 from eddyform.datasets.sampling import PointSampling, region_rows
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.mesh import Mesh, mesh_areas

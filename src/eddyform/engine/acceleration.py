@@ -14,10 +14,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from eddyform.batch.needs import states_needs
-from eddyform.core.cache_file import digest
 from eddyform.core.heap import heap_kept
 from eddyform.engine.precision import dtype_of
 from eddyform.engine.settings import TrainerSettings
+from eddyform.files.cache_file import digest
 from eddyform.layers.blocks import LIBRARY_BLOCKS, Block
 
 # Widths, modes and precisions each need their own version of the code that all blocks share.

@@ -6,10 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from eddyform.core.clock import Clock, Interval
 from eddyform.core.errors import Problem
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import NonNegativeInt, OfRole, PositiveFloat, PositiveInt, exactly_one, only_with
 from eddyform.engine.precision import PrecisionName
 from eddyform.optim.schedule import ScheduleConfig
+from eddyform.schema.recipe import Recipe
 
 # `auto` starts from a rank's whole share of an update, and every worker holds `prefetch_factor` batches.
 _MOST_LOADED_AT_ONCE = 32

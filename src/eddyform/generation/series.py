@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from eddyform.core.atomic import write_files, write_text
-from eddyform.core.csv_text import joined_rows, split_cells
-from eddyform.core.drafts import drafting
 from eddyform.core.errors import UserError
+from eddyform.files.atomic import write_files, write_text
+from eddyform.files.csv_text import joined_rows, split_cells
+from eddyform.files.drafts import drafting
 from eddyform.generation.problem import Problem
 from eddyform.sources.cases import RESULTS_TABLE
 from eddyform.sources.formats.tables.table_headers import name_and_unit

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
-from eddyform.geometry.nearest import nearest
 from eddyform.geometry.points import Points
+from eddyform.geometry.search.nearest import nearest
 from eddyform.geometry.space import Space
 
 

@@ -8,16 +8,16 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from eddyform.datasets.bounded_shape import BoundedShape
+from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.inference.case_quantities import CaseQuantities
 from eddyform.inference.frames import DOUBTFUL, HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters, mean_and_spread
+from eddyform.inference.inputs.ranges import contradictions, unfamiliar, unfamiliar_parameters, unfamiliar_queries
+from eddyform.inference.inputs.state import State
 from eddyform.inference.predictor import Predictor
-from eddyform.inference.ranges import contradictions, unfamiliar, unfamiliar_parameters, unfamiliar_queries
-from eddyform.inference.state import State
-from eddyform.inference.trust.intervals import Estimate, Intervals
-from eddyform.inference.trust.novelty import TRUSTED_NOVELTY, stacked_rows
 from eddyform.models.pod import PodModel
 from eddyform.tasks.rollout import RolloutSettings
+from eddyform.trust.intervals import Estimate, Intervals
+from eddyform.trust.novelty import TRUSTED_NOVELTY, stacked_rows
 
 logger = logging.getLogger(__name__)
 

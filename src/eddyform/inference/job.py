@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eddyform.inference.answers import Answer, CaseAnswers, table_columns
-from eddyform.inference.case_files import CaseFiles, file_stems
-from eddyform.inference.cases import InputCases, Start
-from eddyform.inference.destination import Destination
 from eddyform.inference.frames import DOUBTFUL
-from eddyform.inference.outputs import Timed
-from eddyform.inference.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
+from eddyform.inference.inputs.cases import InputCases, Start
+from eddyform.inference.outputs.case_files import CaseFiles, file_stems
+from eddyform.inference.outputs.destination import Destination
+from eddyform.inference.outputs.files import Timed
+from eddyform.inference.outputs.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
+from eddyform.inference.outputs.sensitivity_files import sensitivity_names, write_sensitivities
+from eddyform.inference.outputs.solver_start import OPENFOAM, SolverStarts
+from eddyform.inference.outputs.spread import with_spread_checked
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
-from eddyform.inference.sensitivity_files import sensitivity_names, write_sensitivities
-from eddyform.inference.solver_start import OPENFOAM, SolverStarts
-from eddyform.inference.spread import with_spread_checked
 from eddyform.sources.source import Source
 
 logger = logging.getLogger(__name__)

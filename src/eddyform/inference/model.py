@@ -8,19 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from eddyform.batch.boundaries import FROM_FILES
+from eddyform.cases.bounded_shape import BoundedShape
+from eddyform.cases.shapes import CaseShape
 from eddyform.core.errors import DataError, UserError, listed
-from eddyform.datasets.bounded_shape import BoundedShape
-from eddyform.datasets.shapes import CaseShape
 from eddyform.geometry.mesh import mesh_at
-from eddyform.geometry.surface import is_surface
+from eddyform.geometry.surfaces.surface import is_surface
 from eddyform.inference.answers import CaseAnswers
 from eddyform.inference.frames import DOUBTFUL, ENDINGS, POSITION, VELOCITY
-from eddyform.inference.given_meshes import BARE_WALL, CASE, GivenMeshes, as_wall
+from eddyform.inference.inputs.given_meshes import BARE_WALL, CASE, GivenMeshes, as_wall
+from eddyform.inference.inputs.state import State, as_positions, input_names, read_state, stacked
+from eddyform.inference.inputs.surfaces import check_surface
+from eddyform.inference.outputs.sensitivity_files import sensitivity_arrays
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
-from eddyform.inference.sensitivity_files import sensitivity_arrays
-from eddyform.inference.state import State, as_positions, input_names, read_state, stacked
-from eddyform.inference.surfaces import check_surface
 
 
 class TrainedModel:

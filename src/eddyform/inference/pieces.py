@@ -10,8 +10,8 @@ from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.geometry.points import Points, concatenate
+from eddyform.inference.inputs.state import State
 from eddyform.inference.samples import field_sample
-from eddyform.inference.state import State
 
 
 class PieceSamples:

@@ -24,22 +24,18 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, DataError, SettingError, UserError
 from eddyform.core.large import is_large
 from eddyform.core.limits import MOST_FRAMES, MOST_MEMBERS
-from eddyform.core.parser import Parser
-from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import PREDICTION_DRAW
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.pipeline import Pipeline
 from eddyform.engine.parts import load_weights
 from eddyform.engine.weight_budget import within_memory
 from eddyform.geometry.points import Points
-from eddyform.inference.frame_file import joined_pieces
 from eddyform.inference.frames import DOUBTFUL, POSITION, SPREAD, VELOCITY, Frame, Parameters, named, physical_fields
-from eddyform.inference.parameter_checks import check_signs, check_unchanged, shape_parameters
+from eddyform.inference.inputs.parameter_checks import check_signs, check_unchanged, shape_parameters
+from eddyform.inference.inputs.state import State
+from eddyform.inference.outputs.frame_file import joined_pieces
 from eddyform.inference.pieces import PieceSamples
 from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
-from eddyform.inference.state import State
-from eddyform.inference.trust.intervals import Intervals
-from eddyform.inference.trust.novelty import KnownCases
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import offers_of, predict, provide_position_gradients
 from eddyform.models.pod import PodModel
@@ -49,10 +45,14 @@ from eddyform.models.surrogate import Surrogate
 from eddyform.models.transolver import Transolver
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
+from eddyform.schema.parser import Parser
+from eddyform.schema.recipe import Recipe
 from eddyform.sources.layout_parsing import parse_layout
 from eddyform.store.export_file import Export, explaining_damage
 from eddyform.tasks.members import has_members
 from eddyform.tasks.rollout import RolloutSettings
+from eddyform.trust.intervals import Intervals
+from eddyform.trust.novelty import KnownCases
 
 logger = logging.getLogger(__name__)
 
@@ -295,7 +295,7 @@ class Predictor:
     def _through_steps(self, sample: Batch, state: State, steps: int) -> Batch:
         dataset: Dataset = OneSample(self.spec, sample, state)
         if self._wrappers:
-            from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
+            from eddyform.upt.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
 
             dataset = with_sample_wrappers(dataset, self._wrappers)
         preparation = [keeping_rows(step, self._doubt, is_rollout=steps > 1) for step in self.steps]

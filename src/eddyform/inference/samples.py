@@ -11,23 +11,23 @@ from eddyform.batch.boundaries import BOUNDARY
 from eddyform.batch.needs import Needs
 from eddyform.batch.preparation import Step, UserTransform, are_rearranged
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.bounded_shape import BoundedShape
+from eddyform.cases.case_boundary import CaseBoundary
+from eddyform.cases.cutting import Cutter, particle_points
+from eddyform.cases.driving import driven_by
+from eddyform.cases.wall_inputs import wall_inputs_of
 from eddyform.core.seeding import Draw
-from eddyform.datasets.bounded_shape import BoundedShape
-from eddyform.datasets.case_boundary import CaseBoundary
-from eddyform.datasets.cutting import Cutter, particle_points
 from eddyform.datasets.dataset import Dataset
-from eddyform.datasets.driving import driven_by
-from eddyform.datasets.fitting import mesh_grid
+from eddyform.datasets.fitting.spec import mesh_grid
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.datasets.steady_cases import some_of, with_shape
-from eddyform.datasets.wall_inputs import wall_inputs_of
 from eddyform.fields.types import Field
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.mesh import Mesh
-from eddyform.geometry.nearest import interpolation, nearest
 from eddyform.geometry.points import Points, concatenate
-from eddyform.inference.given_meshes import CASE
-from eddyform.inference.state import State
+from eddyform.geometry.search.nearest import interpolation, nearest
+from eddyform.inference.inputs.given_meshes import CASE
+from eddyform.inference.inputs.state import State
 from eddyform.sources.coordinates import grid_shape
 from eddyform.sources.source import Source
 

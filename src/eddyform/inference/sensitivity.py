@@ -12,18 +12,18 @@ from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
+from eddyform.cases.wall_inputs import wall_inputs_of
 from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.datasets.sampling import scored_inputs
-from eddyform.datasets.wall_inputs import wall_inputs_of
-from eddyform.geometry.facets import Facets, area_vectors, directions_of, nonzero, sums_over
-from eddyform.geometry.nearest import linear_fit_weights, nearest_rows
 from eddyform.geometry.points import Points
-from eddyform.geometry.surface import is_surface
-from eddyform.geometry.walls import Walls
+from eddyform.geometry.search.nearest import linear_fit_weights, nearest_rows
+from eddyform.geometry.surfaces.facets import Facets, area_vectors, directions_of, nonzero, sums_over
+from eddyform.geometry.surfaces.surface import is_surface
+from eddyform.geometry.surfaces.walls import Walls
 from eddyform.inference.case_quantities import CaseQuantities
-from eddyform.inference.parameter_checks import shape_parameters
+from eddyform.inference.inputs.parameter_checks import shape_parameters
+from eddyform.inference.inputs.state import State
 from eddyform.inference.predictor import Predictor
-from eddyform.inference.state import State
 from eddyform.models.contract import predict
 from eddyform.models.slice_model import SliceModel
 from eddyform.quantities.in_batches import quantities_in

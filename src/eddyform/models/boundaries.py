@@ -12,8 +12,8 @@ from eddyform.batch.needs import StateLayout
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import BOUNDARY_TYPES, SIZES, WALL_VECTORS
 from eddyform.core.errors import DataError
-from eddyform.geometry.nearest import nearest
 from eddyform.geometry.points import Points
+from eddyform.geometry.search.nearest import nearest
 from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import numbered, reading
 

@@ -15,7 +15,7 @@ from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.core.transfer import on_device_of
-from eddyform.geometry.nearest import interpolation
+from eddyform.geometry.search.nearest import interpolation
 from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.models.boundaries import boundary_of, nearness

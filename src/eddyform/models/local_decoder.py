@@ -9,7 +9,7 @@ from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.schema import Width, divides
-from eddyform.geometry.nearest import nearest
+from eddyform.geometry.search.nearest import nearest
 from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import writing
 from eddyform.models.contract import Cycles, position_embedding

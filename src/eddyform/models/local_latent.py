@@ -11,7 +11,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width, divides
 from eddyform.core.transfer import on_device_of
-from eddyform.geometry.nearest import nearest
+from eddyform.geometry.search.nearest import nearest
 from eddyform.layers.blocks import mlp
 from eddyform.layers.spots import SpotBlock
 from eddyform.models.contract import Offers

@@ -9,8 +9,8 @@ from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError, suggest
-from eddyform.geometry.nearest import interpolation, nearest
 from eddyform.geometry.points import Points
+from eddyform.geometry.search.nearest import interpolation, nearest
 from eddyform.layers.regression import ModalRegression
 from eddyform.models.contract import Offers
 from eddyform.quantities.declared import Quantities

@@ -12,10 +12,10 @@ from eddyform.batch.batch import Batch
 from eddyform.batch.needs import StateLayout, needs_of, stated_needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import OfRole, PositiveInt
 from eddyform.models.boundaries import boundary_input
 from eddyform.models.contract import Offers, condition_at_target, offers_of
+from eddyform.schema.recipe import Recipe
 
 Encoder = Annotated[Recipe, OfRole("encoder")]
 _BOUNDARY_INPUT = "boundary_input"

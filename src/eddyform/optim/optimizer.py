@@ -10,10 +10,10 @@ from torch import nn
 
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import NonNegativeFloat, OfRole, PositiveFloat
 from eddyform.optim.groups import LinearScaler, Treatment
 from eddyform.optim.schedule import Schedule, ScheduleConfig
+from eddyform.schema.recipe import Recipe
 
 LrScaler = Callable[[float, int], float]
 GroupModifier = Callable[[str, Treatment, Sequence[str]], Treatment | None]

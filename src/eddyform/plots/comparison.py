@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
-from eddyform.core.atomic import write_files
+from eddyform.files.atomic import write_files
 from eddyform.plots.view import Array, View
 
 # One palette serves every frame: two colour maps of this many levels, then greys from black to white.

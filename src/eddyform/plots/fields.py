@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image
 
-from eddyform.geometry.point_tree import PointTree
+from eddyform.geometry.search.point_tree import PointTree
 from eddyform.plots.dots import camera, draw_dots, frame_around
 from eddyform.plots.mesh_views import SIDE, view_of
 from eddyform.plots.sheet import Scale, Sheet, fit

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, QhullError
 
-from eddyform.geometry.point_tree import PointTree
+from eddyform.geometry.search.point_tree import PointTree
 from eddyform.plots.view import Array, Mask, Size, View, Window
 
 # A triangle spans a hole, such as an obstacle, if the empty circle around it is this large for its neighbourhood,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from eddyform.core.atomic import write_files
+from eddyform.files.atomic import write_files
 
 
 def save_figure(figure: Figure, file: Path) -> None:

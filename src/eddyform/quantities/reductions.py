@@ -10,8 +10,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import QUADRATURE, SIZES, WALL_VECTORS
 from eddyform.core.errors import SettingError
 from eddyform.core.transfer import on_device_of
-from eddyform.geometry.nearest import linear_fit_weights, nearest
 from eddyform.geometry.points import Points
+from eddyform.geometry.search.nearest import linear_fit_weights, nearest
 from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field, require_width
 
 _FITTED_POINTS = 48  # so many that among stretched cells they do not all lie in one plane

@@ -10,8 +10,8 @@ from typing import Any
 
 import jinja2
 
-from eddyform.core.atomic import write_text
 from eddyform.core.errors import UserError
+from eddyform.files.atomic import write_text
 from eddyform.report import chart
 from eddyform.report.chart import Chart, Series, lay_out
 from eddyform.report.coverage import coverage_sentences

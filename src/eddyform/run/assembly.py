@@ -13,14 +13,12 @@ from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.config import shrink
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
-from eddyform.core.recipe import Recipe
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.datasets.checks.disguised_results import clear_results
 from eddyform.datasets.dataset import NO_DEMAND, Dataset
 from eddyform.datasets.digests import joined
-from eddyform.datasets.kd_adapter import KdAdapter
 from eddyform.datasets.mixture import Mixture, refuse_leaks
 from eddyform.datasets.pipeline import DatasetSettings, Pipeline
 from eddyform.datasets.splits import SPLITS, Past
@@ -40,9 +38,11 @@ from eddyform.run.fine_tuning import FineTune, inherited_spec
 from eddyform.run.units import TrainingSet, differences_between, stored_spec, takes_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
-from eddyform.sources.result_names import NAMED_LIKE_A_RESULT, how_to_keep
+from eddyform.schema.recipe import Recipe
+from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT, how_to_keep
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import SteadyBaselines, whole_cases
+from eddyform.upt.kd_adapter import KdAdapter
 from eddyform.upt.translation import supernodes_of
 
 logger = logging.getLogger(__name__)
@@ -193,7 +193,7 @@ def _borrowed_units(recipe: Recipe, settings: DatasetSettings) -> DataSpec | Non
 
 def _adapted(built: object, settings: DatasetSettings) -> Dataset:
     if settings.sample_wrappers:
-        from eddyform.datasets.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
+        from eddyform.upt.sample_wrappers import with_sample_wrappers  # kappadata takes seconds to import
 
         return with_sample_wrappers(built, settings.sample_wrappers)
     return built if isinstance(built, Dataset) else KdAdapter(built)

@@ -10,17 +10,13 @@ from typing import Any
 
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.spec import DataSpec
-from eddyform.core.destinations import Inputs, claimed_file
 from eddyform.core.errors import CheckpointError, DataError, UserError, listed
 from eddyform.datasets.digests import cases_among
-from eddyform.inference.cases import InputCases
+from eddyform.files.destinations import Inputs, claimed_file
 from eddyform.inference.frames import ENDINGS, NOVELTY, predicted_fields
-from eddyform.inference.inputs import fitting_layout
+from eddyform.inference.inputs.cases import InputCases
+from eddyform.inference.inputs.reading import fitting_layout
 from eddyform.inference.predictor import Predictor
-from eddyform.inference.trust.fitting import coverage, fit_intervals, mean_errors
-from eddyform.inference.trust.intervals import fewest_cases
-from eddyform.inference.trust.measuring import Case, Measured, known_cases, measure
-from eddyform.inference.trust.novelty import TRUSTED_NOVELTY, KnownCases
 from eddyform.quantities.force import main_columns
 from eddyform.report.page import write_report
 from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
@@ -28,11 +24,15 @@ from eddyform.run.recorded_cases import RecordedCases, cache_of, recorded_cases
 from eddyform.run.trained_run import CALIBRATION, TrainedRun
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
-from eddyform.sources.survey import survey
+from eddyform.sources.survey.cases import survey
 from eddyform.store.checkpoints import BEST
 from eddyform.store.export_file import Calibration, Export, peers_in, write_calibration
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.members import has_members
+from eddyform.trust.fitting import coverage, fit_intervals, mean_errors
+from eddyform.trust.intervals import fewest_cases
+from eddyform.trust.measuring import Case, Measured, known_cases, measure
+from eddyform.trust.novelty import TRUSTED_NOVELTY, KnownCases
 
 logger = logging.getLogger(__name__)
 

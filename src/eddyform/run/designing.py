@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from eddyform.core.errors import DataError, UserError, suggest
-from eddyform.inference.cases import InputCases
-from eddyform.inference.designs.optimum import Bounds, Search
-from eddyform.inference.designs.suggestion import suggest_cases, suggest_designs
-from eddyform.inference.designs.table import Design, combined, is_design_table, read_designs
-from eddyform.inference.quantity_table import Row
+from eddyform.designs.optimum import Bounds, Search
+from eddyform.designs.suggestion import suggest_cases, suggest_designs
+from eddyform.designs.table import Design, combined, is_design_table, read_designs
+from eddyform.inference.inputs.cases import InputCases
+from eddyform.inference.outputs.quantity_table import Row
 from eddyform.run.opening import ModelChoice
 from eddyform.sources.layout import Layout
 

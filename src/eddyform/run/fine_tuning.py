@@ -10,7 +10,6 @@ from torch import nn
 
 from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.core.errors import CheckpointError, listed
-from eddyform.core.recipe import Recipe
 from eddyform.datasets.access import CACHE
 from eddyform.datasets.digests import joined
 from eddyform.engine.initializers import PreviousRun
@@ -23,6 +22,7 @@ from eddyform.run.recorded_cases import recorded_cases
 from eddyform.run.trained_run import TrainedRun, open_model
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import plan_parts
+from eddyform.schema.recipe import Recipe
 from eddyform.store.export_file import Export
 from eddyform.store.run_store import RunStore
 from eddyform.store.tensor_file import read_tensors

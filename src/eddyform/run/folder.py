@@ -5,12 +5,12 @@ import logging
 from contextlib import ExitStack
 
 from eddyform.config.yaml_file import dump_yaml
-from eddyform.core.atomic import write_text
 from eddyform.core.clock import Clock
 from eddyform.core.errors import UserError
-from eddyform.core.yaml_reading import read_text
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.trainer import Outcome
+from eddyform.files.atomic import write_text
+from eddyform.files.yaml_reading import read_text
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.hidden_values import hidden_in_arguments, hidden_in_config, hidden_in_text
 from eddyform.runfile.parts import is_fitted_directly

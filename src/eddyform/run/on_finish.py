@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from eddyform.core.atomic import write_text
 from eddyform.core.errors import SettingError, UserError, suggest
 from eddyform.core.names import user_path
-from eddyform.core.yaml_reading import read_text
+from eddyform.files.atomic import write_text
+from eddyform.files.yaml_reading import read_text
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eddyform.core.errors import UserError
-from eddyform.inference.cases import InputCases
+from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.predictor import Predictor
 from eddyform.run.calibrating import training_cases
 from eddyform.run.recorded_cases import recorded_cases

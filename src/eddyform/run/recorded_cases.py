@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.batch.spec import CaseDigests, DataSpec, field_range_key
+from eddyform.cases.conforming import with_names_of
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.names import user_path
-from eddyform.core.parser import Parser
 from eddyform.datasets.access import CACHE
-from eddyform.datasets.conforming import with_names_of
 from eddyform.datasets.digests import case_digests, dataset_digest
-from eddyform.inference.cases import InputCases
+from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.predictor import Predictor
 from eddyform.run.trained_run import TrainedRun
+from eddyform.schema.parser import Parser
 from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.layout import Layout
 from eddyform.sources.layout_parsing import parse_layout
 from eddyform.sources.source import Source
-from eddyform.sources.survey import CaseSummary, pool, survey
+from eddyform.sources.survey.cases import CaseSummary, pool, survey
 
 Node = dict[str, Any]
 

@@ -11,12 +11,12 @@ from eddyform.config.document import load_document
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import read_static_config
 from eddyform.core.errors import CheckpointError, DataError, suggest
-from eddyform.core.parser import Parser
-from eddyform.core.recipe import Recipe
 from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.run.units import WITH_UPTS_STATISTICS
 from eddyform.runfile.parts import PartPlan, model_name, plan_parts
 from eddyform.runfile.preparing import Preparing
+from eddyform.schema.parser import Parser
+from eddyform.schema.recipe import Recipe
 from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot, listing
 from eddyform.store.export_file import Export, read_export, with_calibration
 from eddyform.store.run_store import DATA_RECORD, RunStore

@@ -8,7 +8,7 @@ from typing import Any
 
 from eddyform.batch.spec import NORMALIZERS, DataSpec
 from eddyform.core.errors import CheckpointError, Problem
-from eddyform.core.recipe import Recipe
+from eddyform.schema.recipe import Recipe
 from eddyform.store.checkpoints import Checkpoints
 from eddyform.store.export_file import read_export
 from eddyform.upt.flow_dataset import lacks_upts_statistics

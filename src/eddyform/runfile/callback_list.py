@@ -9,13 +9,13 @@ from typing import Any
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.clock import Clock, Interval
 from eddyform.core.errors import ConfigError, Problem, SettingError, suggest
-from eddyform.core.parser import Parser
-from eddyform.core.recipe import Recipe
 from eddyform.engine.callback import Callback, Evaluation
 from eddyform.engine.context import ANY, Outline
 from eddyform.engine.evaluator import weight_labels
 from eddyform.engine.settings import intervals_of
 from eddyform.runfile.key_clashes import key_clashes
+from eddyform.schema.parser import Parser
+from eddyform.schema.recipe import Recipe
 from eddyform.store.metric_log import Declared, Direction, declaration_of
 
 _INTERVAL_KEYS = ("every_n_epochs", "every_n_updates", "every_n_samples")

@@ -16,8 +16,6 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig, WandbConfig, read_static_config
 from eddyform.config.templates import find_run_file
 from eddyform.core.errors import ConfigError, Problem
-from eddyform.core.parser import Parser
-from eddyform.core.recipe import Recipe
 from eddyform.engine.context import Outline
 from eddyform.optim.optimizer import build_algorithm
 from eddyform.runfile.callback_list import CallbackList
@@ -29,6 +27,8 @@ from eddyform.runfile.preparing import Preparing
 from eddyform.runfile.rewriting import adopt_checkpoint_arguments, run_processors
 from eddyform.runfile.schema import RunFile
 from eddyform.runfile.tracking import choose_wandb
+from eddyform.schema.parser import Parser
+from eddyform.schema.recipe import Recipe
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.objective import Objective
 

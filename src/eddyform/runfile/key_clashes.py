@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from eddyform.core.errors import Problem
-from eddyform.core.recipe import Recipe
 from eddyform.engine.callback import Callback, Evaluation
+from eddyform.schema.recipe import Recipe
 from eddyform.store.metric_log import Declared
 
 # The arguments of the built-in callbacks that change a value without showing in its key.

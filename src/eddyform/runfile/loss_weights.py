@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from eddyform.balancing.balancer import Balancer
 from eddyform.balancing.terms import Columns
 from eddyform.core.errors import ConfigError, Problem, SettingError, suggest
-from eddyform.core.recipe import Recipe
 from eddyform.engine.context import Context
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.settings import TrainerSettings
+from eddyform.schema.recipe import Recipe
 from eddyform.tasks.objective import Objective
 
 logger = logging.getLogger(__name__)

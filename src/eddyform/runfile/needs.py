@@ -5,8 +5,8 @@ from typing import Any
 
 from eddyform.batch.needs import Needs, needs_of, states_needs
 from eddyform.core.errors import Problem
-from eddyform.core.recipe import Recipe
 from eddyform.runfile.parts import plan_parts
+from eddyform.schema.recipe import Recipe
 from eddyform.upt.translation import supernodes_of, transforms_of
 
 _CHOOSE_THEIR_RADIUS = ("simulation_dataset", "particle_dataset")

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from eddyform.core.registry import TRUSTED_KINDS
+from eddyform.schema.registry import TRUSTED_KINDS
 
 
 def find_own_kinds(*folders: Path) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import Problem
-from eddyform.core.recipe import Recipe
 from eddyform.models.contract import FittedModel
+from eddyform.schema.recipe import Recipe
 
 
 def _snake(kind: str) -> str:

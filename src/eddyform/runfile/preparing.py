@@ -9,10 +9,10 @@ from eddyform.batch.preparation import AddNoise, HoldTimestep, Preparation, Step
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.errors import SettingError
-from eddyform.core.recipe import Recipe
 from eddyform.datasets.pipeline import DatasetSettings
 from eddyform.quantities.declared import Quantities
 from eddyform.runfile.needs import borrowed_supernodes
+from eddyform.schema.recipe import Recipe
 from eddyform.upt.translation import search_of, transforms_of
 
 logger = logging.getLogger(__name__)

@@ -5,10 +5,10 @@ from typing import Any
 
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, ConfigError, KeyPath, Problem
-from eddyform.core.parser import Parser
 from eddyform.core.schema import UNRESOLVED
 from eddyform.engine.initializers import PreviousRun
 from eddyform.runfile.parts import part_name
+from eddyform.schema.parser import Parser
 from eddyform.store.run_store import RunStore
 
 Config = dict[str, Any]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from eddyform.config.machine import WandbConfig
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import Depth, FileName, NonNegativeInt, OfRole, PositiveInt
+from eddyform.schema.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)

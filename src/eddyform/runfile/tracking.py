@@ -9,7 +9,7 @@ from pathlib import Path
 from eddyform.config.flags import WANDB_MODES, TrainFlags
 from eddyform.config.machine import StaticConfig, WandbConfig, read_wandb_config
 from eddyform.core.errors import ConfigError, KeyPath, Problem, suggest
-from eddyform.core.recipe import Recipe
+from eddyform.schema.recipe import Recipe
 from eddyform.store.wandb_connection import refusal_of, sweep_run_id
 
 

@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from eddyform.core.errors import DataError
-from eddyform.sources.case_tables import is_case_table, without_ending
 from eddyform.sources.layout import Layout
 from eddyform.sources.manifests import (
     LIST_ENDINGS,
@@ -24,7 +23,8 @@ from eddyform.sources.manifests import (
     splits_in_lists,
 )
 from eddyform.sources.memory import Notices
-from eddyform.sources.named_tables import is_named_table
+from eddyform.sources.parameters.case_tables import is_case_table, without_ending
+from eddyform.sources.parameters.named_tables import is_named_table
 from eddyform.sources.reading import reading
 from eddyform.sources.registry import FORMATS, format_of
 

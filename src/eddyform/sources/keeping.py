@@ -14,8 +14,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from eddyform.core.cache_file import digest
 from eddyform.core.trees import flattened
+from eddyform.files.cache_file import digest
 
 Value = TypeVar("Value")
 

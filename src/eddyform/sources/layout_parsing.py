@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from eddyform.core.errors import ConfigError, Problem
-from eddyform.core.parser import Parser
-from eddyform.core.registry import Registry
+from eddyform.schema.parser import Parser
+from eddyform.schema.registry import Registry
 from eddyform.sources.layout import Layout
 
 

@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.core.errors import DataError, listed
-from eddyform.core.text import decode_text
-from eddyform.sources.case_tables import (
+from eddyform.files.text import decode_text
+from eddyform.sources.formats.tables.table import read_table, text_lines
+from eddyform.sources.formats.tables.table_headers import SEPARATORS, split_rows
+from eddyform.sources.layout import Layout
+from eddyform.sources.memory import Notices
+from eddyform.sources.parameters.case_tables import (
     comparable,
     is_case_table,
     is_name_column,
@@ -18,10 +22,6 @@ from eddyform.sources.case_tables import (
     number_in,
     whole_number,
 )
-from eddyform.sources.formats.tables.table import read_table, text_lines
-from eddyform.sources.formats.tables.table_headers import SEPARATORS, split_rows
-from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
 from eddyform.sources.reading import reading
 
 MANIFESTS = ("splits.json", "split.json", "manifest.json")

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddyform.core.atomic import OWN_PREFIX, write_text
-from eddyform.core.cache_file import digest
-from eddyform.core.drafts import discard, drafting
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.progress import announced
+from eddyform.files.atomic import OWN_PREFIX, write_text
+from eddyform.files.cache_file import digest
+from eddyform.files.drafts import discard, drafting
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.packed import FORMAT_VERSION, INDEX, case_folder, read_index, region_folder

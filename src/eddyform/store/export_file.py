@@ -16,8 +16,8 @@ from torch import Tensor
 from eddyform.batch.preparation import HoldTimestep, Preparation, SetSearch, Step, node_of
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.supernodes import PickSupernodes
-from eddyform.core.atomic import write_files
 from eddyform.core.errors import CheckpointError, ConfigError
+from eddyform.files.atomic import write_files
 from eddyform.quantities.declared import Quantities
 
 logger = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from eddyform.core.atomic import write_text
 from eddyform.core.errors import UserError
+from eddyform.files.atomic import write_text
 from eddyform.store.metric_log import Media
 from eddyform.store.run_store import Record, RunStore, as_json_line
 

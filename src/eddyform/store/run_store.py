@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from eddyform.core.atomic import DRAFT_SUFFIX, write_text
 from eddyform.core.errors import CheckpointError, UserError
-from eddyform.core.locks import exclusively
 from eddyform.core.names import inside
+from eddyform.files.atomic import DRAFT_SUFFIX, write_text
+from eddyform.files.locks import exclusively
 from eddyform.store.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from eddyform.core.atomic import write_files
 from eddyform.core.errors import CheckpointError
+from eddyform.files.atomic import write_files
 
 FORMAT_VERSION = 3  # checkpoints of version 1 have no preparation, which then follows from their run file
 

@@ -12,9 +12,9 @@ from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS
 from eddyform.core.seeding import WHOLE_DRAW, derive_generator
 from eddyform.datasets.dataset import Dataset
-from eddyform.datasets.declaring import evenly
-from eddyform.geometry.nearest import nearest
+from eddyform.datasets.fitting.declaring import evenly
 from eddyform.geometry.points import Points
+from eddyform.geometry.search.nearest import nearest
 from eddyform.layers.regression import ModalRegression
 from eddyform.models.pod import PodModel, parameter_rows, varying_parameters
 from eddyform.quantities.declared import Quantities

@@ -9,7 +9,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.clock import Clock, TrainingPoint
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, PositiveInt, only_with
-from eddyform.geometry.neighbours import Selection
+from eddyform.geometry.search.neighbours import Selection
 from eddyform.tasks.field_terms import FieldError, InputReconstruction, StateReconstruction
 from eddyform.tasks.losses import Crps, LossNode
 from eddyform.tasks.members import all_members, check_members, has_members, mean_over_members

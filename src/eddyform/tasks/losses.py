@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from torch import Tensor
 
 from eddyform.batch.batch import MEMBER, Batch
+from eddyform.cases.cutting import AREAS
 from eddyform.core.errors import SettingError
 from eddyform.core.limits import MOST_MEMBERS
 from eddyform.core.schema import Bounds, OfRole
-from eddyform.datasets.cutting import AREAS
 from eddyform.geometry.mesh import estimate_areas
 
 Loss = Callable[[Tensor, Tensor], Tensor]

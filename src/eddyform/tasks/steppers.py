@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.boundaries import BOUNDARY, GIVEN
+from eddyform.cases.cutting import LATER_FEATURES
 from eddyform.core.cuda_graphs import Replayed
-from eddyform.datasets.cutting import LATER_FEATURES
 from eddyform.models.contract import LatentModel, decoded, predict
 
 State = TypeVar("State")

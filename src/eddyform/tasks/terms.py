@@ -16,12 +16,12 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError, suggest
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import FileName, OfRole, PositiveFloat
 from eddyform.core.transfer import on_device_of
 from eddyform.datasets.dataset import Demand
 from eddyform.models.contract import LatentModel, condition_at_target, decoded, predict, rolls_out_in_latent
 from eddyform.quantities.declared import Quantities
+from eddyform.schema.recipe import Recipe
 from eddyform.tasks.losses import AreaWeighted, LossNode, MeshLoss, SquaredError
 from eddyform.tasks.objective import Objective, Output, trivial_prediction
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.cutting import LATER_FRAMES
 from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.limits import MOST_UNROLLED
 from eddyform.core.schema import Bounds, Fraction, NonNegativeInt, ascending
-from eddyform.datasets.cutting import LATER_FRAMES
 from eddyform.tasks.rollout import RolloutMode, RolloutSettings
 from eddyform.tasks.steppers import FieldState
 from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm, elements_of

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from eddyform.core.drafts import drafting
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
-from eddyform.geometry.signed_distance import Surface
+from eddyform.files.drafts import drafting
+from eddyform.geometry.surfaces.signed_distance import Surface
 
 CAR_DOMAIN = ((-2.0, 2.0), (-1.0, 4.5), (-4.5, 6.0))
 RESOLUTIONS = (32, 40, 48, 64, 80)

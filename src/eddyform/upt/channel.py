@@ -9,10 +9,10 @@ from torch import Tensor
 
 from eddyform.batch.boundaries import Patch
 from eddyform.batch.wall_units import WallUnits
-from eddyform.datasets.boundary_fitting import with_facets
+from eddyform.datasets.fitting.boundaries import with_facets
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import RegionRole
-from eddyform.geometry.outlines import surface_along
+from eddyform.geometry.surfaces.outlines import surface_along
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, Problem, SettingError
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import (
     Bounds,
     GridSize,
@@ -39,6 +38,7 @@ from eddyform.fields.formula import Formula
 from eddyform.fields.normalizer import ClampMode, Normalizer
 from eddyform.fields.types import channels_of
 from eddyform.geometry.grid import Grid
+from eddyform.schema.recipe import Recipe
 from eddyform.sources.formats.packed import INDEX, PackedSource
 from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.source import Source, SourceView

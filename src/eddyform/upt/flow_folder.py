@@ -14,7 +14,7 @@ from eddyform.fields.types import Field
 from eddyform.sources.cases import fingerprint_of, kept_frames
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import Notices
-from eddyform.sources.parameters import ParameterFiles
+from eddyform.sources.parameters.of_cases import ParameterFiles
 from eddyform.sources.source import Source
 from eddyform.upt.channel import outlines_in_mask
 from eddyform.upt.tensor_files import load_tensor

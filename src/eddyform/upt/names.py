@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from eddyform.core.registry import Alias
-from eddyform.core.spelling import Spellings
+from eddyform.schema.registry import Alias
+from eddyform.schema.spelling import Spellings
 
 SPELLINGS = Spellings(
     keys={

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from eddyform.batch.preparation import SetSearch
 from eddyform.batch.supernodes import PickSupernodes, Placement
-from eddyform.core.recipe import Recipe
 from eddyform.core.schema import Tokens
+from eddyform.schema.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddyform.fields.moments import Doubles
-from eddyform.sources.case_summary import CaseSummary
+from eddyform.sources.survey.case_summary import CaseSummary
 
 _MARGIN = 0.02  # of the training range. Of many random cases, some held-out ones lie that far outside by chance
 _FEWEST_FOR_A_THIRD_VALUE = 5

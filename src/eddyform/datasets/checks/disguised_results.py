@@ -10,9 +10,9 @@ import numpy as np
 from eddyform.core.errors import DataError, listed
 from eddyform.datasets.checks.repeats import grouped, settings_of
 from eddyform.fields.moments import Doubles
-from eddyform.sources.case_summary import CaseSummary
-from eddyform.sources.result_names import is_named_like_a_load, suggested_by_name
+from eddyform.sources.parameters.result_names import is_named_like_a_load, suggested_by_name
 from eddyform.sources.source import Source
+from eddyform.sources.survey.case_summary import CaseSummary
 
 _FEWEST_CASES, _MOST_CASES, _MOST_PARAMETERS, _MOST_TERMS = 8, 500, 20, 100
 _UNEXPLAINED = 0.02  # of a parameter's deviation, in cases that the fit has not seen

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from eddyform.sources.case_summary import CaseSummary
-from eddyform.sources.result_names import suggested_by_name
+from eddyform.sources.parameters.result_names import suggested_by_name
+from eddyform.sources.survey.case_summary import CaseSummary
 
 Group = list[CaseSummary]
 

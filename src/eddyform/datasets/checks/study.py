@@ -8,9 +8,9 @@ from eddyform.core.errors import listed
 from eddyform.datasets.checks.coverage import cases_outside, has_only_two_values, values_of
 from eddyform.datasets.checks.disguised_results import Suspicion, clear_results, suspected_results
 from eddyform.datasets.checks.repeats import Group, content_of, end_alike, given_to_model, grouped, settings_of
-from eddyform.sources.case_summary import CaseSummary
-from eddyform.sources.result_names import NAMED_LIKE_A_RESULT
+from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT
 from eddyform.sources.source import Source
+from eddyform.sources.survey.case_summary import CaseSummary
 
 _GROUPS_SHOWN = 4
 

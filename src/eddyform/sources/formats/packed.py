@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddyform.core.cache_file import digest
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.types import Field, default_type
 from eddyform.fields.units import StatedUnits
+from eddyform.files.cache_file import digest
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.stored_arrays import StoredArray

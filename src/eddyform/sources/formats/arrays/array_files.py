@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import contents, files_of, find_cases, fingerprint_of, is_folder, kept_frames
-from eddyform.sources.fill_values import ACCEPT_FILL_VALUES
 from eddyform.sources.formats.arrays.archives import LONE_KEY, open_archive
 from eddyform.sources.formats.arrays.array_binding import bind
 from eddyform.sources.formats.arrays.array_groups import group_pattern, split_into_groups
@@ -22,6 +21,7 @@ from eddyform.sources.formats.arrays.variables import Archive
 from eddyform.sources.formats.arrays.views import Contents
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.survey.fill_values import ACCEPT_FILL_VALUES
 
 _MOST_CHUNKS_LISTED_ANEW, _SECONDS_PER_LISTING = 1000, 10
 

@@ -27,7 +27,7 @@ from eddyform.sources.formats.arrays.array_points import ArrayPoints, spread_ove
 from eddyform.sources.formats.arrays.missing_values import MissingValues
 from eddyform.sources.formats.arrays.views import View
 from eddyform.sources.layout import Layout
-from eddyform.sources.parameters import ParameterFiles
+from eddyform.sources.parameters.of_cases import ParameterFiles
 from eddyform.sources.scheduled_source import ScheduledSource
 from eddyform.sources.source import Source
 from eddyform.sources.unit_agreement import in_common_unit

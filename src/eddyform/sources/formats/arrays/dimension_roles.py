@@ -1,6 +1,6 @@
 """What a named dimension or a coordinate stands for, by the CF conventions and by the names in common use."""
 
-from eddyform.core.text import decode_text
+from eddyform.files.text import decode_text
 from eddyform.sources.formats.arrays.variables import Archive, Variable
 
 _SPELLINGS = {

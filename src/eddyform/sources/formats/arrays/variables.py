@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eddyform.core.text import decode_text
+from eddyform.files.text import decode_text
 
 _NETCDF_UNWRITTEN = 9.969209968386869e36  # what NetCDF puts into floats that were never written
 _MARKS = ("_FillValue", "missing_value")

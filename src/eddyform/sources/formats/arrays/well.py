@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 
 from eddyform.core.errors import DataError, suggest
-from eddyform.core.text import decode_text
 from eddyform.fields.types import FieldType
+from eddyform.files.text import decode_text
 from eddyform.sources.formats.arrays.array_files import Address, ArrayFiles
 from eddyform.sources.formats.arrays.array_plan import Plan
 from eddyform.sources.formats.arrays.array_source import ArraySource

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.core.errors import DataError
-from eddyform.core.text import decode_text
+from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block
 from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.reading import reading

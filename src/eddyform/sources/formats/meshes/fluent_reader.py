@@ -7,8 +7,8 @@ from typing import Any
 
 import h5py
 
-from eddyform.core.text import decode_text
 from eddyform.fields.types import RegionRole
+from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, remove_arrays
 from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
 from eddyform.sources.formats.snapshots.series import Part, role_by_name

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from eddyform.core.errors import DataError
-from eddyform.core.text import decode_text
+from eddyform.files.text import decode_text
 from eddyform.sources.reading import reading
 
 SERIES_SUFFIXES = (".pvd", ".series")

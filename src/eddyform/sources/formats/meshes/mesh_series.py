@@ -37,9 +37,9 @@ from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import Notices, OnDemand, Recent
+from eddyform.sources.parameters.table_roles import parameters_among
 from eddyform.sources.registry import format_of
 from eddyform.sources.source import Source
-from eddyform.sources.table_roles import parameters_among
 
 _READERS: dict[str, type[Reader]] = {
     "vtk": Reader,

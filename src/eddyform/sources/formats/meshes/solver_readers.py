@@ -10,7 +10,7 @@ import h5py
 
 from eddyform.core.errors import DataError, listed
 from eddyform.core.optional import import_extra
-from eddyform.core.text import decode_text
+from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, leaves, remove_arrays
 from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
 from eddyform.sources.formats.snapshots.series import Part, role_by_name

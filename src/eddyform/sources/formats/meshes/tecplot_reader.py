@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.core.text import decode_text
 from eddyform.fields.units import converted
+from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, leaves
 from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.reading import reading

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.core.text import decode_text
+from eddyform.files.text import decode_text
 from eddyform.sources.reading import reading
 
 WIDTHS = {"scalar": 1, "sphericalTensor": 1, "vector": 3, "symmTensor": 6, "tensor": 9}

@@ -19,7 +19,7 @@ from eddyform.sources.formats.snapshots.series import OpenSeries, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
 from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import Notices, OnDemand, Recent
-from eddyform.sources.parameters import ParameterFiles, picked
+from eddyform.sources.parameters.of_cases import ParameterFiles, picked
 from eddyform.sources.scheduled_source import ScheduledSource
 from eddyform.sources.solver_force import SolverForce
 from eddyform.sources.source import Source

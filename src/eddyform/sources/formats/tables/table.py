@@ -10,7 +10,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.limits import MOST_FRAMES
-from eddyform.core.text import decode_text
+from eddyform.files.text import decode_text
 from eddyform.sources.formats.tables.table_headers import (
     HEADER_WITHIN,
     Column,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
 
-from eddyform.core.csv_text import plain_cell
+from eddyform.files.csv_text import plain_cell
 from eddyform.sources.formats.tables.table_numbers import is_number
 
 SEPARATORS = ("\t", ";", ",", "|", " ")

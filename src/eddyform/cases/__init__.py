@@ -1,0 +1,1 @@
+"""One case, prepared once and cut into batches."""

@@ -1,0 +1,1 @@
+"""Describing the data from its training cases."""

@@ -1,0 +1,222 @@
+"""Completing a ``DataSpec`` with what a run file declares: scales, walls and quantities."""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from eddyform.batch.natural_units import case_factors
+from eddyform.batch.spec import DataSpec, field_range_key
+from eddyform.cases.shapes import fit_wall_units, wall_regions
+from eddyform.core.errors import SettingError, suggest
+from eddyform.core.seeding import WHOLE_DRAW
+from eddyform.datasets.access import DataAccess
+from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.fitting.boundaries import GivenValues, with_boundaries
+from eddyform.datasets.forces.settling import with_settled_quantities
+from eddyform.fields.formula import parameters_in
+from eddyform.fields.moments import Doubles, Spread
+from eddyform.fields.normalizer import Normalizer
+from eddyform.quantities.declared import Quantities, Quantity, Result, node_of
+from eddyform.quantities.in_batches import sensitivities
+from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import CaseSummary, pool, sound_cases
+
+_CASES_FOR_WALLS, _CASES_FOR_QUANTITIES = 16, 6
+
+Surveyed = dict[str | None, tuple[Source, Sequence[CaseSummary]]]
+"""The source of each region with its training cases. The main region is None."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    """The keys of a ``simulation_dataset`` that have these names."""
+
+    geometry: bool
+    walls: Sequence[str] | None
+    boundaries: Mapping[str, GivenValues | None] | None = None
+    scales: Mapping[str, str | float]
+    quantities: Mapping[str, Quantity | None]
+
+    def added_to(self, spec: DataSpec, source: Source, training: Sequence[CaseSummary], access: DataAccess) -> DataSpec:
+        if spec.history and self.walls is not None:
+            raise SettingError("walls", f"is for steady data, and {source.origin} has frames. Use boundaries.")
+        if not spec.history and self.boundaries is not None:
+            raise SettingError("boundaries", f"is for data in time, and {source.origin} is steady. Use walls.")
+        names = [case.name for case in training]
+        if self.geometry and spec.history:
+            few = [names[index] for index in evenly(len(names), _CASES_FOR_WALLS)]
+            spec = access.world.on_main(partial(with_boundaries, spec, source, few, self.boundaries))
+        elif self.geometry:
+            spec = access.world.on_main(partial(_with_walls, spec, source, names, self.walls))
+        spec = _with_quantities(
+            spec, source, {name: each for name, each in self.quantities.items() if each is not None}
+        )
+        spec = access.world.on_main(partial(with_settled_quantities, spec, source, training, access.resumed))
+        if self.scales:
+            surveyed: Surveyed = {None: (source, training)}
+            for name in spec.regions:
+                region = source.regions[name]
+                surveyed[name] = region, access.world.on_main(partial(sound_cases, region, names, access.cache))
+            spec = with_scales(spec, surveyed, self.scales)
+        return _with_typical_results(spec, source, training)
+
+
+def evenly(count: int, most: int) -> list[int]:
+    """At most ``most`` of the numbers below ``count``, spread over them all."""
+    return sorted(set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()))
+
+
+def _with_walls(spec: DataSpec, source: Source, cases: Sequence[str], regions: Sequence[str] | None) -> DataSpec:
+    """Without ``regions``, all that have that role are the walls."""
+    if regions is None:
+        regions = wall_regions(source)
+    if unknown := [name for name in regions if name not in source.regions]:
+        raise SettingError(
+            "walls", f"{source.origin} has no region '{unknown[0]}'. {suggest(unknown[0], source.regions)}"
+        )
+    chosen = [cases[index] for index in evenly(len(cases), _CASES_FOR_WALLS)]
+    walls = fit_wall_units(source, chosen, regions)
+    return replace(spec, walls=walls, regions={name: replace(own, walls=walls) for name, own in spec.regions.items()})
+
+
+def _with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Quantity]) -> DataSpec:
+    spec = replace(spec, quantities={name: node_of(quantity) for name, quantity in quantities.items()})
+    for name, quantity in quantities.items():
+        if isinstance(quantity, Result):
+            if spec.history:
+                raise SettingError("quantities", f"{name}: a result is predicted for steady data only. Remove it.")
+            continue
+        for formula in quantity.formulas:
+            _check_parameters(spec, "quantities", name, formula)
+        if not quantity.regions or len(set(quantity.regions)) < len(quantity.regions):
+            raise SettingError("quantities", f"{name}.region: must name each wall once. Correct the list.")
+        for region in filter(None, quantity.regions):
+            if region not in source.regions:
+                hint = suggest(region, source.regions)
+                raise SettingError("quantities", f"{name}.region: {source.origin} has no '{region}'. {hint}")
+            is_predicted = region in spec.regions and spec.regions[region].fields
+            if not is_predicted and not (spec.history and quantity.needs_wall):
+                remedy = (
+                    "Leave it out for the main region." if spec.history else "List it under regions, with its fields."
+                )
+                raise SettingError("quantities", f"{name}.region: nothing is predicted on '{region}'. {remedy}")
+    Quantities(spec)  # checks each against the fields of its region
+    return spec
+
+
+def with_scales(spec: DataSpec, surveyed: Surveyed, scales: Mapping[str, str | float]) -> DataSpec:
+    """The statistics become those of the scaled fields. A scale holds on each region that has its field."""
+    specs: dict[str | None, DataSpec] = dict([(None, spec), *spec.regions.items()])
+    results = Quantities(spec).results
+    known = [*results, *(name for own in specs.values() for name in (*own.grouped(own.fields), *own.fields))]
+    for name, formula in scales.items():
+        if name not in known:
+            raise SettingError("scales", f"'{name}' is no predicted field or result. {suggest(name, known)}")
+        check_scale_parameters(spec, name, formula)
+    check_scales(scales, surveyed[None][0].origin, surveyed[None][1])
+    parameters = [case.parameters for case in surveyed[None][1]]
+    scaled = {name: _scaled(own, *surveyed[name], parameters, scales) for name, own in specs.items()}
+    regions = {name: scaled[name] for name in spec.regions}
+    result_scales = {name: str(formula) for name, formula in scales.items() if name in results}
+    return replace(scaled[None], regions=regions, result_scales=result_scales)
+
+
+def check_scales(scales: Mapping[str, str | float], origin: str, cases: Sequence[CaseSummary]) -> None:
+    """Each of the ``cases`` must have a unit that its fields can be divided by."""
+    for name, formula in scales.items():
+        for case in cases:
+            unit = float(case_factors({name: str(formula)}, [name], case.parameters))
+            if unit == 0 or not math.isfinite(unit):
+                problem = f"{formula} is {unit:g} for {case.name} of {origin}, so {name} cannot be divided by it"
+                raise SettingError("scales", f"{problem}. Change the formula, or leave out the case.")
+
+
+def check_scale_parameters(spec: DataSpec, name: str, formula: str | float) -> None:
+    _check_parameters(spec, "scales", name, formula)
+    if changing := [each for each in parameters_in(formula) if each in spec.changing_parameters]:
+        raise SettingError("scales", f"{name}: {changing[0]} changes in time, and a unit cannot. Use another.")
+
+
+def _check_parameters(spec: DataSpec, key: str, name: str, formula: str | float) -> None:
+    if unknown := [each for each in parameters_in(formula) if each not in spec.parameters]:
+        raise SettingError(
+            key, f"{name}: the cases have no parameter '{unknown[0]}'. {suggest(unknown[0], spec.parameters)}"
+        )
+
+
+def _scaled(
+    spec: DataSpec,
+    source: Source,
+    cases: Sequence[CaseSummary],
+    parameters: Sequence[Mapping[str, float]],
+    scales: Mapping[str, str | float],
+) -> DataSpec:
+    """One region's ``spec``. A case is divided by one number, so its statistics follow without reading it again."""
+    named = {channel: name for name, own in spec.grouped(spec.fields).items() for channel in own}
+    own = {each: str(scales.get(each, scales.get(name))) for each, name in named.items() if {each, name} & set(scales)}
+    if not own:
+        return spec
+    pooled = pool(list(_divided(cases, parameters, own, source.channels)))
+    assert spec.normalizer.mean is not None and spec.normalizer.std is not None
+    means, deviations, ranges = list(spec.normalizer.mean), list(spec.normalizer.std), dict(spec.ranges)
+    for channel in own:
+        column, place = source.channels.index(channel), spec.fields.index(channel)
+        ends = pooled.minimum[column], pooled.maximum[column]
+        ranges[field_range_key(channel, spec.parameters)], means[place] = ends, pooled.mean[column]
+        if ends[0] < ends[1]:
+            deviations[place] = pooled.std[column]
+        else:  # as for any constant, the model's error must be small beside the other channels
+            others = [
+                pooled.std[at] for at in map(source.channels.index, own) if pooled.minimum[at] < pooled.maximum[at]
+            ]
+            deviations[place] = 1e-3 * (abs(ends[0]) or min(others, default=1.0))
+    return replace(spec, scales=own, normalizer=Normalizer(tuple(means), tuple(deviations)), ranges=ranges)
+
+
+def _divided(
+    cases: Sequence[CaseSummary],
+    parameters: Sequence[Mapping[str, float]],
+    scales: Mapping[str, str],
+    channels: Sequence[str],
+) -> Iterator[CaseSummary]:
+    for case, own in zip(cases, parameters, strict=True):
+        units = case_factors(scales, channels, own)[0].numpy()
+        lowest, highest = np.sort(np.array([case.minimum, case.maximum]) / units, axis=0)
+        mean, variance = np.array(case.mean) / units, np.array(case.variance) / units**2
+        yield replace(case, mean=tuple(mean), variance=tuple(variance), minimum=tuple(lowest), maximum=tuple(highest))
+
+
+def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:
+    if not (columns := Quantities(spec).results):
+        return spec
+    typical, results = {}, {case.name: source.results(case.name) for case in cases}
+    for name, column in columns.items():
+        if not (known := [case for case in cases if column in results[case.name]]):
+            stored = {each for own in results.values() for each in own}
+            hint = suggest(column, stored) if stored else "Put a results.csv with a column case beside the cases."
+            raise SettingError("quantities", f"{name}: no training case has the result '{column}'. {hint}")
+        units = [float(case_factors(spec.result_scales, [name], case.parameters)) for case in known]
+        typical[name] = _typical(np.array([results[case.name][column] for case in known]) / units)
+    stated = {column: unit for case in cases for column, unit in source.result_units(case.name).items()}
+    return replace(spec, typical_results=typical, result_units=stated)
+
+
+def with_sensitivities(spec: DataSpec, training: Dataset) -> DataSpec:
+    """Of the quantities that follow from fields, as the mean over a few of the ``training`` cases."""
+    declared = Quantities(spec)
+    if not declared.of_fields:
+        return spec
+    chosen = evenly(len(training), _CASES_FOR_QUANTITIES)
+    found = [sensitivities(declared, training.sample(index, WHOLE_DRAW)) for index in chosen]
+    means = {column: statistics.fmean(each[column] for each in found) for column in found[0]}
+    return replace(spec, sensitivities={column: mean or 1.0 for column, mean in means.items()})
+
+
+def _typical(values: Doubles) -> tuple[float, float]:
+    """The mean and the deviation. A result that hardly varies is not held to more than a share of its size."""
+    spread = Spread.of(values[:, None])
+    return float(spread.mean[0]), max(float(spread.variance[0]) ** 0.5, 0.01 * abs(float(spread.mean[0]))) or 1.0

@@ -1,0 +1,130 @@
+"""Keeping the units of an earlier model for all that new data has in common with it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from eddyform.batch.spec import NORMALIZERS, DataSpec
+from eddyform.cases.conforming import warn_of_another_step
+from eddyform.core.errors import SettingError
+from eddyform.fields.normalizer import Normalizer
+
+logger = logging.getLogger(__name__)
+
+Moments = dict[str, tuple[float, float]]
+"""The mean and the deviation, by channel."""
+
+_MARGIN = 0.1  # of the longest side: how far the cases may reach beyond the earlier domain, before that grows
+
+
+def in_place_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
+    """``spec``, which was just fitted to new cases, with the positions and the parameters in the ``earlier`` units."""
+    if spec.ndim != earlier.ndim or bool(spec.history) != bool(earlier.history) or earlier.motion:
+        problem = f"holds {_called(spec)}, and the model to fine-tune is for {_called(earlier)}"
+        raise SettingError("path", f"{problem}. Start from another model, or from none.")
+    _require_same_unit("its lengths", spec.stated_units.length, earlier.stated_units.length)
+    for name, unit in spec.stated_units.parameters.items():
+        _require_same_unit(name, unit, earlier.stated_units.parameters.get(name))
+    corners, old = earlier.place(spec.physical_bounds().T).double().T, torch.tensor(earlier.bounds, dtype=torch.float64)
+    both = torch.stack([old[:, 0].minimum(corners[:, 0]), old[:, 1].maximum(corners[:, 1])], dim=1)
+    has_grown = (both - old).abs().max() > _MARGIN * earlier.extent
+    if has_grown:
+        own, before = (float(each.physical_bounds().diff(dim=1).max()) for each in (spec, earlier))
+        logger.warning(
+            f"the cases reach beyond those of the earlier model: they span {own:.4g}, and those {before:.4g}"
+        )
+    warn_of_another_step(earlier, "the new data", spec.time_step)
+    of_parameters = _moments(earlier.parameter_normalizer, earlier.parameters)
+    return replace(
+        spec,
+        bounds=tuple(map(tuple, both.tolist())) if has_grown else earlier.bounds,
+        position_normalizer=earlier.position_normalizer,
+        axes=earlier.axes,
+        space=earlier.space,
+        parameter_normalizer=_keeping(of_parameters, spec.parameter_normalizer, spec.parameters),
+    )
+
+
+def with_units_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
+    """The finished ``spec`` with the normalisation of each field and result that ``earlier`` has, and its walls'."""
+    walls = spec.walls
+    if walls is not None and earlier.walls is not None:
+        of_the_files = ("regions", "axes", "is_surface", "has_points_on_walls", "openness", "are_closed", "medium")
+        walls = replace(earlier.walls, **{name: getattr(walls, name) for name in of_the_files})
+    regions = {}
+    for name, own in spec.regions.items():
+        own = _with_fields_of(own, earlier.regions[name]) if name in earlier.regions else own
+        regions[name] = own if own.walls is None else replace(own, walls=walls)
+    shared = [name for name in spec.typical_results if name in earlier.typical_results]
+    alike = _with_the_same_scale(shared, spec.result_scales, earlier.result_scales)
+    results = spec.typical_results | {name: earlier.typical_results[name] for name in alike}
+    shape_law = spec.shape_law or earlier.shape_law  # few new cases may not show it
+    return replace(
+        _with_fields_of(spec, earlier), walls=walls, regions=regions, typical_results=results, shape_law=shape_law
+    )
+
+
+def with_stored_rounding(spec: DataSpec, resumed: DataSpec) -> DataSpec:
+    """Return ``spec`` with the normalisers of the ``resumed`` run, where single precision explains the difference.
+
+    The statistics of a field with a large offset depend on the precision in which its files were read.
+    """
+    stored = {key: getattr(resumed, key) for key in NORMALIZERS}
+    stored = {key: value for key, value in stored.items() if _differ_by_rounding(getattr(spec, key), value)}
+    regions = {
+        name: with_stored_rounding(region, resumed.regions[name]) if name in resumed.regions else region
+        for name, region in spec.regions.items()
+    }
+    return replace(spec, regions=regions, **stored)
+
+
+def _differ_by_rounding(now: Normalizer, then: Normalizer) -> bool:
+    if not (now.mean and now.std and then.mean and then.std) or len(now.mean) != len(then.mean):
+        return False
+    rounding = np.finfo(np.float32).eps * (np.abs(then.mean) + then.std)
+    return bool((np.abs(np.subtract((now.mean, now.std), (then.mean, then.std))) <= rounding).all())
+
+
+def _with_fields_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
+    for name, unit in spec.stated_units.fields.items():
+        _require_same_unit(name, unit, earlier.stated_units.fields.get(name))
+    alike = _with_the_same_scale([name for name in spec.fields if name in earlier.fields], spec.scales, earlier.scales)
+    of_fields = {name: own for name, own in _moments(earlier.normalizer, earlier.fields).items() if name in alike}
+    of_inputs = _moments(earlier.input_normalizer, earlier.input_fields)
+    normalizer = _keeping(of_fields, spec.normalizer, spec.fields)
+    return replace(
+        spec,
+        normalizer=replace(earlier.normalizer, mean=normalizer.mean, std=normalizer.std),  # with the earlier clamp
+        input_normalizer=_keeping(of_inputs, spec.input_normalizer, spec.input_fields),
+    )
+
+
+def _with_the_same_scale(names: Sequence[str], scales: Mapping[str, str], earlier: Mapping[str, str]) -> list[str]:
+    for name in (name for name in names if scales.get(name) != earlier.get(name)):
+        had = earlier.get(name, "none")
+        logger.warning(f"{name} had the scale {had} in the model to fine-tune, so it is normalised anew")
+    return [name for name in names if scales.get(name) == earlier.get(name)]
+
+
+def _moments(normalizer: Normalizer, names: Sequence[str]) -> Moments:
+    if not (normalizer.mean and normalizer.std):
+        return dict.fromkeys(names, (0.0, 1.0))
+    return {name: (normalizer.mean[place], normalizer.std[place]) for place, name in enumerate(names)}
+
+
+def _keeping(earlier: Moments, own: Normalizer, names: Sequence[str]) -> Normalizer:
+    moments = _moments(own, names) | earlier
+    return replace(own, mean=tuple(moments[name][0] for name in names), std=tuple(moments[name][1] for name in names))
+
+
+def _require_same_unit(what: str, own: str | None, earlier: str | None) -> None:
+    if own and earlier and own != earlier:
+        problem = f"has {what} in {own}, and the model to fine-tune in {earlier}"
+        raise SettingError("path", f"{problem}. Export it in the same units.")
+
+
+def _called(spec: DataSpec) -> str:
+    return f"{'particles' if spec.motion else 'fields in time' if spec.history else 'steady fields'} in {spec.ndim}D"

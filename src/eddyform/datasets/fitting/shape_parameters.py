@@ -1,0 +1,144 @@
+"""Finding the parameters that describe the shape, from how the shapes of the training cases go with them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from eddyform.batch.shape_law import Outline, ShapeLaw, shape_moments
+from eddyform.batch.spec import DataSpec
+from eddyform.cases.bounded_shape import BoundedShape
+from eddyform.cases.shapes import CaseShape
+from eddyform.fields.moments import Doubles
+from eddyform.geometry.search.nearest_facets import FacetTree
+from eddyform.geometry.search.point_tree import PointTree
+from eddyform.geometry.surfaces.surface import Surface
+from eddyform.geometry.surfaces.walls import offsets_from
+from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import CaseSummary
+
+_FEWEST_CASES, _MOST_CASES, _PROBES = 4, 64, 512
+_BY_CHANCE = 1e-4  # how often a parameter that has nothing to do with the shape may seem to describe it
+_EXPLAINED = 0.6  # of a variance
+_CERTAINTY = 5.0  # standard errors
+_RIDGES = (1e-1, 1e-3)
+_ERRORS_TOLERATED, _LEAST_TOLERANCE = 2.5, 0.1  # of the largest error in training, and of a parameter's range
+
+# The differences that meshing the same shape again can make: in a facet's width, and of the largest moment.
+_NOISE_OF_DISTANCES, _NOISE_OF_MOMENTS, _LEAST_CHANGE = 0.1, 1e-4, 2e-3
+
+
+def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummary]) -> DataSpec:
+    """Return ``spec`` with the law of those parameters that describe the shapes of the ``training`` cases, if any."""
+    cases = [training[row] for row in np.random.default_rng(0).permutation(len(training))[:_MOST_CASES]]
+    columns = {name: np.array([case.parameters[name] for case in cases]) for name in spec.parameters}
+    parameters = {name: values for name, values in columns.items() if np.ptp(values) > 0}
+    if not parameters or len(cases) < _FEWEST_CASES:
+        return spec
+
+    def outline_of(number: int) -> Outline:
+        case = cases[number].name
+        if spec.walls is None:
+            return source.positions(case).double().numpy()
+        shape = BoundedShape(spec, source, case) if spec.boundaries else CaseShape(source, case, spec.walls.regions)
+        return shape.walls
+
+    if len({(case.points, case.lower, case.upper, case.spacing) for case in cases}) == 1:
+        first = _places(outline_of(0))
+        if all(np.array_equal(first, _places(outline_of(number))) for number in range(1, _FEWEST_CASES)):
+            return spec
+    return replace(spec, shape_law=fit_shape_law(outline_of, parameters))
+
+
+def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str, Doubles]) -> ShapeLaw | None:
+    """Fit the ``parameters`` [M] to the outlines of the M cases, which ``outline_of`` gives by their number.
+
+    A parameter describes the shape if the shape's moments foretell it in a case that is left out. So does one that
+    moves the outline somewhere, by more than chance and the other parameters explain.
+    """
+    first = _places(outline_of(0))
+    places = first.reshape(-1, first.shape[-1])
+    centre, size = (places.min(axis=0) + places.max(axis=0)) / 2, float(np.ptp(places, axis=0).max()) / 2 or 1.0
+    probes, noise = _probes(first)
+    described = []
+    for outline in map(outline_of, range(len(next(iter(parameters.values()))))):
+        described.append((shape_moments(outline, centre, size), _distances(_places(outline), probes)))
+    moments, distances = map(np.stack, zip(*described, strict=True))
+
+    largest = np.abs(moments).max()
+    means, units = moments.mean(axis=0), np.hypot(moments.std(axis=0), _NOISE_OF_MOMENTS * largest)
+    weights, tolerances = {}, {}
+    for name, values in parameters.items():
+        slopes, errors = _ridge_fit((moments - means) / units, values - values.mean())
+        explained = 1 - np.square(errors).mean() / values.var()
+        is_foretold = explained > max(_EXPLAINED, _share_by_chance(len(values) - 2, 1))
+        others = [column for other, column in parameters.items() if other != name]
+        changes_the_moments = _effects(values, others, moments)[0].max() > _LEAST_CHANGE * largest
+        moves, is_significant = _effects(values, others, distances)
+        if (is_foretold and changes_the_moments) or (is_significant & (moves > noise)).any():
+            weights[name] = (*(slopes / units).tolist(), float(values.mean() - (slopes / units) @ means))
+            tolerances[name] = float(max(_ERRORS_TOLERATED * np.abs(errors).max(), _LEAST_TOLERANCE * np.ptp(values)))
+    if not weights:
+        return None
+    return ShapeLaw(centre=tuple(centre.tolist()), size=size, weights=weights, tolerances=tolerances)
+
+
+def _places(outline: Outline) -> Doubles:
+    """Return the corners [F, D, D] of a surface, or the points [N, D]."""
+    return outline.corners if isinstance(outline, Surface) else outline
+
+
+def _probes(outline: Doubles) -> tuple[Doubles, Doubles]:
+    """Return places [P, D] around an outline, and by how much [P] another mesh could change their distance from it."""
+    generator, ndim = np.random.default_rng(0), outline.shape[-1]
+    chosen = outline[generator.integers(len(outline), size=_PROBES)]
+    if outline.ndim == 2:
+        return chosen, PointTree(outline, min(2 * ndim + 1, len(outline))).closest(chosen)[0][:, -1]
+    # On the outline itself, a move to either side would look the same.
+    widths = np.linalg.norm(chosen - np.roll(chosen, 1, axis=1), axis=2).max(axis=1)
+    reach = 0.05 * np.ptp(outline.reshape(-1, ndim), axis=0).max()
+    return chosen.mean(axis=1) + reach * generator.normal(size=(_PROBES, ndim)), _NOISE_OF_DISTANCES * widths
+
+
+def _distances(outline: Doubles, probes: Doubles) -> Doubles:
+    if outline.ndim == 2:
+        return PointTree(outline, coarse=True).closest(probes)[0][:, 0]
+    corners, places = torch.from_numpy(outline), torch.from_numpy(probes)
+    return offsets_from(corners[FacetTree(corners).nearest(places)], places).norm(dim=1).numpy()
+
+
+def _ridge_fit(features: Doubles, values: Doubles) -> tuple[Doubles, Doubles]:
+    """Return the slopes [K] for centred ``features`` [M, K] and ``values`` [M], and each case's error if left out."""
+    fits = []
+    for ridge in _RIDGES:
+        regression = np.linalg.solve(features @ features.T + ridge * features.shape[1] * np.eye(len(values)), features)
+        leverages, slopes = 1 / len(values) + (regression * features).sum(axis=1), values @ regression
+        fits.append((slopes, (values - features @ slopes) / (1 - leverages)))
+    return min(fits, key=lambda fit: float(fit[1] @ fit[1]))
+
+
+def _effects(values: Doubles, others: Sequence[Doubles], measures: Doubles) -> tuple[Doubles, np.ndarray]:
+    """Return the least change [K] of the ``measures`` [M, K] over the ``values`` [M], and whether they follow those.
+
+    The ``others`` are allowed for, unless they determine the values, as a radius does a diameter.
+    """
+    terms = np.column_stack([np.ones(len(values)), *((column - column.mean()) / column.std() for column in others)])
+    unexplained = np.eye(len(values)) - terms @ np.linalg.pinv(terms)
+    cause, effects = unexplained @ values, unexplained @ measures
+    freedom = len(values) - terms.shape[1] - 1
+    if others and (freedom < 1 or cause.std() < 1e-3 * values.std()):
+        return _effects(values, [], measures)
+    slopes = cause @ effects / (cause @ cause)
+    squares = np.square(effects).sum(axis=0).clip(min=np.finfo(float).tiny)
+    shares = (slopes**2 * (cause @ cause) / squares).clip(max=1)
+    errors = np.sqrt((1 - shares) * squares / (freedom * (cause @ cause)))
+    least = (np.abs(slopes) - _CERTAINTY * errors) * np.ptp(values)
+    return least, shares > max(_EXPLAINED, _share_by_chance(freedom, measures.shape[1]))
+
+
+def _share_by_chance(freedom: int, trials: int) -> float:
+    """Return the squared correlation that chance hardly reaches in any of so many ``trials``."""
+    from scipy.special import betaincinv  # takes a while to import
+
+    return 1 - float(betaincinv(freedom / 2, 0.5, _BY_CHANCE / trials))

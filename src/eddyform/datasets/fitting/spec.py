@@ -1,0 +1,258 @@
+"""Taking a ``DataSpec`` from training cases."""
+
+import logging
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import TARGET
+from eddyform.batch.spec import DataSpec, field_range_key
+from eddyform.cases.conforming import as_named, spelled_out
+from eddyform.cases.cutting import AREAS, LATER_FEATURES, LATER_FRAMES
+from eddyform.core.errors import DataError, SettingError
+from eddyform.core.large import is_large, thinned_rows
+from eddyform.core.seeding import derive_seed
+from eddyform.core.shuffling import leading_rows
+from eddyform.datasets.fitting.constants import shared_constants, tied_constants
+from eddyform.fields.normalizer import Normalizer
+from eddyform.fields.types import MOST_CATEGORIES, Field, channels_of
+from eddyform.geometry.grid import Grid
+from eddyform.geometry.points import FEATURES, VALUES, Points
+from eddyform.geometry.search.nearest import nearest
+from eddyform.geometry.space import Space
+from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import CaseSummary, pool
+
+logger = logging.getLogger(__name__)
+
+_SIDE = 200.0  # of the longest axis, which the default positional frequencies are made for
+_VELOCITY_NAMES = ("u", "v", "vel", "velocity")
+_NEIGHBOURS, _PROBES, _ENOUGH_NEIGHBOURS = 16, 256, 1024
+_TAKEN_NAMES = (VALUES, FEATURES, TARGET, AREAS, LATER_FEATURES, LATER_FRAMES)
+
+
+def fit_spec(
+    source: Source, cases: Sequence[CaseSummary], fields: Sequence[str] | None, input_fields: Sequence[str] | None
+) -> DataSpec:
+    """Positions keep their proportions. Fields and parameters get mean 0 and deviation 1."""
+    pooled = pool(cases)
+    spec = _fit_fields(source, cases, fields, input_fields)
+    if not spec.fields:
+        raise SettingError("fields", f"{source.origin} has no field left to predict. See: eddyform inspect PATH")
+    if not (extent := max(high - low for low, high in zip(pooled.lower, pooled.upper, strict=True))) > 0:
+        raise DataError(f"all points of {source.origin} are in one place. Check the positions.")
+    if clash := {"timestep", "num_timesteps"} & pooled.parameters.keys():
+        raise SettingError("layout", f"a parameter cannot be called '{min(clash)}'. Rename it under parameters.")
+    ndim, unit, given = len(pooled.lower), extent / _SIDE, pooled.parameters.values()
+    velocities = [
+        own for name, own in spec.vectors.items() if name.lower() in _VELOCITY_NAMES and own[0] in spec.fields
+    ]
+    time_steps = [case.time_step for case in cases if case.time_step]
+    return replace(
+        spec,
+        parameters=tuple(pooled.parameters),
+        changing_parameters=pooled.changing,
+        constants=shared_constants(cases),
+        tied_constants=tied_constants(cases),
+        bounds=tuple((0.0, (high - low) / unit) for low, high in zip(pooled.lower, pooled.upper, strict=True)),
+        history=int(cases[0].frames > 1),
+        parameter_normalizer=Normalizer(tuple(each[0] for each in given), tuple(each[1] for each in given)),
+        position_normalizer=Normalizer(pooled.lower, (unit,) * ndim),
+        axes=("x", "y", "z")[:ndim],
+        velocity_fields=velocities[0] if velocities else (),
+        ranges={field_range_key(name, pooled.parameters): ends for name, ends in spec.ranges.items()}
+        | {name: moments[2:] for name, moments in pooled.parameters.items()},
+        space=Space((unit,) * ndim),
+        time_step=statistics.median(time_steps) if time_steps else None,
+    )
+
+
+def fit_region(
+    main: DataSpec,
+    source: Source,
+    cases: Sequence[CaseSummary],
+    fields: Sequence[str] | None,
+    input_fields: Sequence[str] | None,
+) -> DataSpec:
+    """A further region has fields of its own, in the place and the units of the ``main`` one."""
+    if main.history and fields:
+        raise SettingError("fields", "a further region of transient data is only given. List these as input_fields.")
+    spec = _fit_fields(source, cases, () if main.history else fields, input_fields)
+    return replace(
+        spec, bounds=main.bounds, position_normalizer=main.position_normalizer, axes=main.axes, space=main.space
+    )
+
+
+def _fit_fields(
+    source: Source, cases: Sequence[CaseSummary], fields: Sequence[str] | None, input_fields: Sequence[str] | None
+) -> DataSpec:
+    """What is predicted and what is given, with its types and units. It says nothing of time or place yet."""
+    pooled = pool(cases)
+    source = as_named(source, (*(fields or ()), *(input_fields or ())))
+    ranges = dict(zip(source.channels, zip(pooled.minimum, pooled.maximum, strict=True), strict=True))
+    constant = {name for name, (low, high) in ranges.items() if low == high}
+    source = as_named(source, _unlikely_flags(source, ranges, constant))
+    outputs, inputs = _choose_channels(source, constant, fields, input_fields)
+    types = {channel: each.type for each in source.fields for channel in each.channels}
+    labels = {name: _labels(source, cases, name, ranges[name]) for name in inputs if types[name] == "category"}
+    categories = {name: len(own) for name, own in labels.items()}
+    inputs = tuple(name for name in inputs if name not in categories)
+
+    means = dict(zip(source.channels, pooled.mean, strict=True))
+    stds = dict(zip(source.channels, pooled.std, strict=True))
+    # The model's error in a constant is a share of this, so it must be small in the constant's own units.
+    smallest = min((std for name, std in stds.items() if name not in constant), default=1.0)
+    stds |= {name: 1e-3 * (abs(ranges[name][0]) or smallest) for name in constant.intersection(outputs)}
+    for name in (name for name in source.channels if types[name] == "mask"):
+        means[name], stds[name] = 0.0, 1.0
+
+    def normalizer(names: Sequence[str]) -> Normalizer:
+        return Normalizer(tuple(means[name] for name in names), tuple(stds[name] for name in names))
+
+    whole = [each for each in source.fields if set(each.channels) <= set(outputs) or set(each.channels) <= set(inputs)]
+    return DataSpec(
+        fields=outputs,
+        input_fields=inputs,
+        categories=categories,
+        category_labels={name: own for name, own in labels.items() if own != tuple(range(len(own)))},
+        bounds=(),
+        history=0,
+        normalizer=normalizer(outputs),
+        input_normalizer=normalizer(inputs),
+        vectors={each.name: each.channels for each in whole if each.name in source.vectors},
+        types={each.name: each.type for each in whole if each.is_type_stated},
+        ranges={name: ranges[name] for name in (*outputs, *inputs)},
+        role=source.role,
+        stated_units=replace(source.units, fields=_units_by_name(source, whole, (*outputs, *inputs))),
+        carried_fields=tuple(each.name for each in whole if each.is_carried and each.channels[0] in outputs),
+    )
+
+
+def _unlikely_flags(source: Source, ranges: Mapping[str, tuple[float, float]], constant: set[str]) -> list[str]:
+    """The fields that look like flags in the first case, but not over all cases or beside the other fields."""
+    flags = [each.name for each in source.fields if each.type == "category" and not each.is_type_stated]
+    if all(each.type == "category" for each in source.fields):  # something must be left to predict
+        return flags
+    usable = [name for name in flags if all(end.is_integer() for end in ranges[name])]
+    return [name for name in flags if name in constant or name not in usable or name in _TAKEN_NAMES]
+
+
+def _units_by_name(source: Source, whole: Sequence[Field], channels: Sequence[str]) -> dict[str, str]:
+    """The stated unit of each field that a model has whole, and of each channel that it has without the rest."""
+    units: dict[str, str] = {}
+    for each in source.fields:
+        if unit := source.units.fields.get(each.name):
+            names = [each.name] if each in whole else [name for name in each.channels if name in channels]
+            units |= dict.fromkeys(names, unit)
+    return units
+
+
+def _choose_channels(
+    source: Source, constant: set[str], fields: Sequence[str] | None, input_fields: Sequence[str] | None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The channels that are predicted, and those that are only given."""
+    flags = channels_of([each for each in source.fields if each.type in ("category", "mask")])
+    given_by_default = [name for name in source.channels if name in (*source.static_channels, *flags)]
+    outputs = None if fields is None else spelled_out(source, fields, "fields")
+    inputs = tuple(name for name in given_by_default if name not in (outputs or ()))
+    if input_fields is not None:
+        inputs = spelled_out(source, input_fields, "input_fields")
+    if outputs is None:
+        outputs = tuple(name for name in source.channels if name not in (*inputs, *given_by_default))
+        moving = {name for own in source.vectors.values() if not constant.issuperset(own) for name in own}
+        if left_out := [name for name in outputs if name in constant - moving]:
+            logger.warning(f"{source.origin}: not predicting {', '.join(left_out)}, which never changes")
+            outputs = tuple(name for name in outputs if name not in left_out)
+    for key, listed, names in (("fields", fields, outputs), ("input_fields", input_fields, inputs)):
+        # A component that a plane leaves at zero is no mistake beside the others of its field.
+        named = {name for own in source.vectors.values() if not constant.issuperset(own) for name in own} - {
+            *(listed or ())
+        }
+        if idle := [name for name in names if name in constant - named and listed is not None]:
+            logger.warning(f"{source.origin}: {key} has {', '.join(idle)}, which never changes in the training cases")
+    if both := set(inputs) & set(outputs):
+        raise SettingError("input_fields", f"'{min(both)}' is also in fields, so it would give away the answer.")
+    if predicted := [each.name for each in source.fields if each.type == "category" and each.channels[0] in outputs]:
+        raise SettingError(
+            "fields", f"'{predicted[0]}' is a category, which can only be given. Move it to input_fields."
+        )
+    return outputs, inputs
+
+
+def _labels(source: Source, cases: Sequence[CaseSummary], name: str, ends: tuple[float, float]) -> tuple[int, ...]:
+    """The number in the files for each value of a category: all from 0 if they are small, else those that occur."""
+    if name in _TAKEN_NAMES:
+        raise SettingError("layout", f"a category cannot be called '{name}'. Rename it under fields.")
+    if all(float(end).is_integer() and 0 <= end < MOST_CATEGORIES for end in ends):
+        return tuple(range(int(ends[1]) + 1))
+    column = source.channels.index(name)
+    found = torch.cat([source.frame(case.name, 0)[:, column].double().unique() for case in cases]).unique()
+    if len(found) > MOST_CATEGORIES or (found != found.round()).any():
+        problem = f"{source.origin}: the category {name} has {len(found)} values from {ends[0]:g} to {ends[1]:g}"
+        raise SettingError("layout", f"{problem}. It may have {MOST_CATEGORIES} whole numbers; else make it a scalar.")
+    return tuple(found.long().tolist())
+
+
+def grid_for(
+    spec: DataSpec, cases: Sequence[CaseSummary], resolution: int | tuple[int, ...] | None, *, in_order: bool
+) -> Grid | None:
+    """The grid asked for; else the one that all cases lie on; else that of ``spec``, to be interpolated onto."""
+    if resolution is not None:
+        shape = (resolution,) * spec.ndim if isinstance(resolution, int) else resolution
+        if len(shape) != spec.ndim:
+            raise SettingError("grid_resolution", f"needs one number, or one for each of the {spec.ndim} axes.")
+        return Grid.asked_for(shape, spec.bounds)
+    if len({(case.grid, case.lower, case.upper) for case in cases}) == 1 and cases[0].grid:
+        return _grid_of_case(spec, cases[0], in_order)
+    return spec.grid and Grid(spec.grid.shape, spec.grid.bounds)
+
+
+def grids_of_samples(
+    spec: DataSpec, cases: Sequence[CaseSummary], steps: Mapping[str, int], *, in_order: bool
+) -> list[Grid]:
+    """Return each sample's own grid, where cases on different grids meet a ``spec`` that has one. Else it is empty."""
+    if spec.grid is None or spec.grid.is_mesh or not all(case.grid for case in cases):
+        return []
+    grids: list[Grid] = []
+    for case in cases:
+        grids += [_grid_of_case(spec, case, in_order)] * (1 if spec.trajectories else steps[case.name])
+    return grids if len(set(grids)) > 1 else []
+
+
+def _grid_of_case(spec: DataSpec, case: CaseSummary, in_order: bool) -> Grid:
+    assert case.grid is not None
+    return mesh_grid(spec, case.grid, torch.tensor([case.lower, case.upper], dtype=torch.float64), in_order)
+
+
+def mesh_grid(spec: DataSpec, shape: tuple[int, ...], physical: Tensor, in_order: bool) -> Grid:
+    """The grid of ``shape`` that the ``physical`` positions [N, D] span."""
+    lower, upper = (ends.tolist() for ends in spec.place(physical).aminmax(dim=0))
+    return Grid(shape, tuple(zip(lower, upper, strict=True)), is_mesh=in_order)
+
+
+def choose_radius(source: Source, cases: Sequence[CaseSummary], spec: DataSpec, supernodes: int | None) -> float:
+    """In physical units: wide enough that about two supernodes see each point, or that a grid has no gaps."""
+    reaches = []
+    for case in cases[:3]:
+        pos = source.positions(case.name)
+        share = (
+            2 * case.points / supernodes if supernodes else _NEIGHBOURS * case.points / (spec.num_inputs or math.inf)
+        )
+        count = min(max(round(share), 2 * spec.ndim + 1 if supernodes else _NEIGHBOURS), case.points)
+        if is_large(len(pos)) and count > _ENOUGH_NEIGHBOURS:
+            # A share of the points has that share of the neighbours within the same reach.
+            pos = pos[thinned_rows(len(pos), len(pos) * _ENOUGH_NEIGHBOURS // count)]
+            count = round(count * len(pos) / case.points)
+        pos = pos.double()
+        probes = pos[leading_rows(len(pos), _PROBES, derive_seed("radius"))]
+        farthest = nearest(Points(pos, None, (len(pos),)), Points(probes, None, (len(probes),)), count)[:, -1]
+        reaches.append(float((pos[farthest] - probes).norm(dim=1).median()))
+    radius = 1.01 * statistics.median(reaches)  # not exactly at a grid's spacing, where rounding would decide
+    if spec.grid is not None and not supernodes:
+        cell = [(high - low) / (size - 1) for (low, high), size in zip(spec.grid.bounds, spec.grid.shape, strict=True)]
+        radius = max(radius, 0.75 * float(spec.space.stretch(torch.tensor(cell)).norm()))
+    return radius or float(spec.space.stretch(torch.ones(spec.ndim)).norm())

@@ -1,0 +1,1 @@
+"""Settling what a force depends on, from the training cases."""

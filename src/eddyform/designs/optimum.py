@@ -1,0 +1,207 @@
+"""Searching a steady model's parameters with SciPy's differential evolution, where the model can be trusted."""
+
+import itertools
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from eddyform.core.errors import UserError, listed, suggest
+from eddyform.designs.case_sweep import CaseSweep
+from eddyform.designs.goals import Goal, Table
+from eddyform.designs.table import OBJECTIVE
+from eddyform.inference.frames import NOVELTY
+from eddyform.inference.inputs.cases import InputCases
+from eddyform.inference.inputs.parameter_checks import shape_parameters
+from eddyform.inference.outputs.quantity_table import CASE, Row
+from eddyform.models.pod import PodModel
+from eddyform.trust.novelty import TRUSTED_NOVELTY
+
+logger = logging.getLogger(__name__)
+
+Bounds = Mapping[str, tuple[float, float]]
+
+_GENERATIONS, _GENERATIONS_IN_VAIN = 2000, 100
+_FIRST_LOOK, _TOLERANCE = 32, 1e-4  # designs, and the share of their costs' spread to which a search converges
+_ROUNDING, _ON_THE_EDGE = 1e-12, 1e-3
+_TRUST = Goal(f"{NOVELTY} <= {TRUSTED_NOVELTY:g}", f"{TRUSTED_NOVELTY} - {NOVELTY}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Each of the cases is searched, and the best design of all is taken.
+
+    Attributes:
+        bounds: Of the parameters that may vary. Without any, all do that varied in training and are not set.
+            Those that describe the shape stay, unless the model moves the mesh with them.
+        integers: Those among them that are whole numbers.
+    """
+
+    inputs: InputCases
+    objective: str
+    is_maximum: bool
+    bounds: Bounds
+    constraints: Sequence[str]
+    integers: Sequence[str]
+
+    def run(self) -> Row:
+        """The case, its parameters, the objective, and all columns there."""
+        predictor = self.inputs.predictor
+        if predictor.spec.history or not predictor.quantities.columns:
+            raise UserError("optimize needs a steady model with quantities. Declare them in the run file.")
+        if predictor.known is None:
+            logger.warning(
+                "the model is not calibrated, so only the training range of each parameter keeps it in check"
+            )
+        elif predictor.intervals is None and self.constraints:
+            logger.warning("the model is not calibrated, so the constraints have no margin for its error")
+        self.inputs.warn_of_idle_parameters()
+        for name in self.integers:
+            if name not in self._bounds or math.ceil(self._bounds[name][0]) > self._bounds[name][1]:
+                hint = suggest(name, self._bounds.keys() - {name})
+                raise UserError(f"'{name}' is to be whole, but does not vary over a whole number. {hint}")
+        lowest = {name: low for name, (low, _) in self._bounds.items()}  # so that a case need not have them
+        inputs = replace(self.inputs, parameters={**self.inputs.parameters, **lowest})
+        found = [self._search(inputs, case) for case in inputs.names]
+        unmet, _, best = min(found, key=lambda each: (len(each[0]), each[1]))
+        if unmet:
+            shown = dict.fromkeys([*self._bounds, *(name for goal in unmet for name in goal.names)])
+            nearest = ", ".join(f"{name} = {best[name]:.6g}" for name in shown)
+            problem = f"no design within the bounds and the model's trust meets {listed(goal.text for goal in unmet)}"
+            raise UserError(f"{problem}. The nearest has {nearest}. Loosen that, or train on cases that reach further.")
+        for name, (low, high) in self._bounds.items():
+            ends = predictor.spec.ranges[name]
+            if min(abs(float(best[name]) - end) for end in ends) < _ON_THE_EDGE * (high - low):
+                logger.warning(f"{name} is at the edge of the training range, so a better design may lie beyond")
+        return best
+
+    @cached_property
+    def _goals(self) -> tuple[Goal, list[Goal]]:
+        predictor = self.inputs.predictor
+        names = [*predictor.quantities.columns, *predictor.parameters]
+        constraints = [Goal.constraint(text, names) for text in self.constraints]
+        return Goal.objective(self.objective, names), constraints + ([] if predictor.known is None else [_TRUST])
+
+    @cached_property
+    def _bounds(self) -> dict[str, tuple[float, float]]:
+        predictor, fixed = self.inputs.predictor, self.inputs.parameters
+        ranges = {name: predictor.spec.ranges[name] for name in predictor.parameters if name in predictor.spec.ranges}
+        varying = {name: (low, high) for name, (low, high) in ranges.items() if low < high}
+        moves = isinstance(predictor.model, PodModel) and predictor.model.has_moving_points
+        of_the_shape = [] if moves else [name for name in shape_parameters(predictor.spec) if name in varying]
+        bounds = {}
+        for name, (low, high) in self.bounds.items():
+            if name in of_the_shape:
+                raise UserError(
+                    f"'{name}' describes the shape, and the mesh would stay as it is. To compare shapes, give a folder "
+                    "of cases that are meshed for them."
+                )
+            if name not in varying or name in fixed:
+                problem = "is also set" if name in fixed else "is no parameter that the model reads and has seen vary"
+                raise UserError(f"'{name}' has bounds, but {problem}. {suggest(name, varying.keys() - fixed.keys())}")
+            least, most = varying[name]
+            bounds[name] = max(low, least), min(high, most)
+            if not bounds[name][0] < bounds[name][1]:
+                raise UserError(
+                    f"{name} from {low:g} to {high:g} leaves nothing of the {least:g} to {most:g} in training."
+                )
+            if bounds[name] != (low, high):
+                logger.warning(f"{name} is kept within {least:g} to {most:g}, as in training")
+        if not bounds:
+            bounds = {name: ends for name, ends in varying.items() if name not in (*fixed, *of_the_shape)}
+            if of_the_shape:
+                logger.info(f"each case keeps its own {listed(of_the_shape)}, which describe its shape")
+        if not bounds:
+            raise UserError("the model has no parameter left to vary. To compare shapes, predict a folder of them.")
+        return bounds
+
+    def _search(self, inputs: InputCases, case: str) -> tuple[list[Goal], float, Row]:
+        """The constraints that the best design of one case does not meet, its cost, and its row."""
+        from scipy.optimize import NonlinearConstraint, differential_evolution  # takes half a second to import
+
+        (objective, constraints), sign = self._goals, -1 if self.is_maximum else 1
+        designs = _Designs(inputs, case, list(self._bounds))
+        for name in {name for goal in (objective, *constraints) for name in goal.names} & set(designs.lacking):
+            raise UserError(f"{case}: {name} cannot be computed, since {designs.lacking[name]}")
+
+        def cost(places: np.ndarray) -> np.ndarray:
+            return (
+                np.nan_to_num(sign * objective.values(designs.at(places)), nan=math.inf) if places.size else np.zeros(0)
+            )
+
+        def margins(places: np.ndarray) -> np.ndarray:
+            return np.nan_to_num([goal.least(designs.at(places)) for goal in constraints], nan=-1e300)
+
+        generations = itertools.count(1)
+
+        def is_hopeless(best: np.ndarray, convergence: float) -> bool:
+            return next(generations) >= _GENERATIONS_IN_VAIN and not is_allowed(best)
+
+        def is_allowed(place: np.ndarray) -> bool:
+            return bool((margins(place) >= 0).all() and np.isfinite(cost(place)).all())
+
+        # SciPy's relative tolerance is a share of the cost itself, which ends too soon for a temperature in kelvin.
+        lows, highs = np.array(list(self._bounds.values())).T
+        costs = cost(np.random.default_rng(0).uniform(lows, highs, (_FIRST_LOOK, len(lows))).T)
+        if not len(costs := costs[np.isfinite(costs)]):
+            raise UserError(f"{case}: {objective.text} is no finite number within the bounds. Correct it.")
+        result = differential_evolution(
+            cost,
+            list(self._bounds.values()),
+            constraints=[NonlinearConstraint(margins, 0, math.inf)] if constraints else (),
+            maxiter=_GENERATIONS,
+            tol=_ROUNDING,
+            atol=_TOLERANCE * float(np.ptp(np.quantile(costs, [0.25, 0.75]))),
+            callback=is_hopeless,
+            seed=0,
+            integrality=[name in self.integers for name in self._bounds],
+            polish=False,
+            vectorized=True,
+            updating="deferred",
+        )
+        best = result.x
+        table = designs.at(best)
+        unmet = [goal for goal in constraints if not goal.least(table)[0] >= 0]
+        if not (unmet or result.success):
+            raise UserError(
+                f"{case}: the search has not converged after {result.nit:,} generations. Let fewer parameters vary, "
+                "or narrow their bounds."
+            )
+        designs.sweep.warn_of([dict(zip(self._bounds, best, strict=True))])
+        row: Row = {CASE: case} | {name: float(own[0]) for name, own in table.items()}
+        return unmet, float(cost(best)[0]), {**row, OBJECTIVE: float(objective.values(table)[0])}
+
+
+class _Designs:
+    """One case as a function of the parameters ``names``. SciPy asks for a design's constraints and its cost apart."""
+
+    def __init__(self, inputs: InputCases, case: str, names: Sequence[str]) -> None:
+        predictor = inputs.predictor
+        self._predictor, self._names = predictor, names
+        self.sweep = CaseSweep(
+            predictor, inputs.start(case), 1, predictor.rollout_settings(None, None), with_fields=False
+        )
+        self._rows: dict[tuple[float, ...], dict[str, float]] = {}
+
+        quantities = self.sweep.answers_of(self.sweep.start_of({})).quantities
+        reasons = quantities.lacking if quantities else {}
+        self.lacking = {
+            column: reasons[name] for column, name in predictor.quantities.columns.items() if name in reasons
+        }
+
+    def at(self, places: np.ndarray) -> Table:
+        """``places`` is [names] or [names, designs]."""
+        keys = list(map(tuple, places.reshape(len(self._names), -1).T.tolist()))
+        if new := [key for key in dict.fromkeys(keys) if key not in self._rows]:
+            designs = [dict(zip(self._names, key, strict=True)) for key in new]
+            for key, (estimate,), novelty in zip(
+                new, self.sweep.estimates(designs), self.sweep.novelties(designs), strict=True
+            ):
+                answer = self.sweep.answers.answer(estimate, 1, self._predictor.intervals, novelty, with_fields=False)
+                self._rows[key] = {
+                    name: estimate.parameters[name] for name in self._predictor.parameters
+                } | answer.columns
+        return {name: np.array([self._rows[key][name] for key in keys]) for name in self._rows[keys[0]]}

@@ -1,0 +1,1 @@
+"""Surfaces, their sides, and the distances to them."""

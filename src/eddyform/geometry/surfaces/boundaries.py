@@ -1,0 +1,110 @@
+"""What follows from the cells of a volume: their sizes, and the boundary where the files name none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from eddyform.fields.moments import Doubles
+from eddyform.geometry.mesh import Mesh, carried_between, corners_of_cells
+from eddyform.geometry.search.point_tree import PointTree
+from eddyform.geometry.surfaces.surface import Surface, shared_out, sums_by, surface_of
+
+_CANDIDATES = 8
+_SAME_POINT = 1e-7  # of the largest coordinate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boundary:
+    """The ``walls`` are the holes of a volume, and ``outline`` is the rest. Without holes the outline is the wall."""
+
+    walls: Surface
+    outline: Surface | None
+
+
+def cell_centres(mesh: Mesh) -> Doubles:
+    """[C, D]"""
+    return np.asarray(mesh.dataset.cell_centers().points, dtype=np.float64)[:, mesh.axes]
+
+
+def is_off(mesh: Mesh | None, position: Sequence[float]) -> bool:
+    """Whether ``position`` [D] is farther from the nearest cell than that is wide. Without cells nobody can tell."""
+    if mesh is None or not mesh.dataset.GetMaxSpatialDimension():
+        return False
+    place = np.array(mesh.dataset.center)
+    place[list(mesh.axes)] = position
+    cell, closest = mesh.dataset.find_closest_cell(place, return_closest_point=True)
+    width = np.ptp(mesh.dataset.get_cell(int(cell)).points[:, mesh.axes], axis=0).max()
+    return bool(np.linalg.norm((closest - place)[list(mesh.axes)]) > width)
+
+
+def sizes_at_values(mesh: Mesh) -> Doubles:
+    """[N] the volume that each value stands for, or the area or the length if the cells have no more."""
+    return shared_out(_cell_sizes(mesh)[:, None], mesh)[:, 0]
+
+
+def _cell_sizes(mesh: Mesh) -> Doubles:
+    """[C] in the highest dimension. Faces and edges that are stored beside the cells have none."""
+    name = ("Length", "Length", "Area", "Volume")[mesh.dataset.GetMaxSpatialDimension()]
+    return np.abs(np.asarray(mesh.dataset.compute_cell_sizes().cell_data[name], dtype=np.float64))
+
+
+def boundary_of(mesh: Mesh) -> Boundary:
+    """The faces that belong to one cell alone, of a mesh that fills its space."""
+    grid, is_solid = mesh.dataset.cast_to_unstructured_grid(), _cell_sizes(mesh) > 0
+    # Cells that have copies of their corners would otherwise each have a boundary of their own.
+    grid = (grid if is_solid.all() else grid.extract_cells(is_solid)).clean(tolerance=1e-9, produce_merge_map=False)
+    skin = grid.extract_surface(algorithm="dataset_surface", nonlinear_subdivision=0)
+    if grid.GetMaxSpatialDimension() == 2:
+        others = {"non_manifold_edges": False, "feature_edges": False, "manifold_edges": False}
+        skin = skin.extract_feature_edges(boundary_edges=True, **others)
+    elif len(mesh.axes) == 2:  # a plane that is one cell thick, whose two lids would join its holes to its outline
+        heights = np.delete(skin.cell_centers().points, mesh.axes, axis=1)[:, 0]
+        skin = skin.extract_cells(np.abs(heights - (heights.min() + heights.max()) / 2) < np.ptp(heights) / 4)
+    surface = surface_of(Mesh(dataset=skin, axes=mesh.axes), cell_centres(mesh)[is_solid])
+    # The normals point into the volume, so away from what a hole encloses.
+    is_hole = (surface.enclosed() > 0)[surface.pieces]
+    if is_hole.all() or not is_hole.any():
+        return Boundary(walls=surface, outline=None)
+    return Boundary(walls=surface.only(is_hole), outline=surface.only(~is_hole))
+
+
+def areas_beside(surface: Surface, positions: Doubles, mesh: Mesh) -> tuple[Doubles, Doubles]:
+    """The area [N] and the area vector [N, D] of ``surface`` that falls to each of the ``positions`` of a volume.
+
+    A facet goes to the nearest centre of a cell in front of it, or in equal shares to the points at its corners.
+    Behind a thin wall there are points too, which may be as near.
+    """
+    places = surface.centres[:, None] if mesh.on_cells else surface.corners
+    flat, normals = places.reshape(-1, places.shape[2]), np.repeat(surface.vectors, places.shape[1], axis=0)
+    distances, near = PointTree(positions, min(_CANDIDATES, len(positions))).closest(flat)
+    if mesh.on_cells:
+        is_in_front = ((positions[near] - flat[:, None]) * normals[:, None]).sum(axis=2) > 0
+        choice = is_in_front.argmax(axis=1)
+    elif (is_there := distances <= distances[:, :1] + _SAME_POINT * np.abs(flat).max(initial=0))[:, 1:].any():
+        heights = (_towards_cells(mesh, positions)[near] * normals[:, None]).sum(axis=2)
+        choice = np.where(is_there, heights, -np.inf).argmax(axis=1)
+    else:
+        choice = np.zeros(len(near), dtype=np.int64)
+    shares = np.repeat(np.column_stack([surface.areas, surface.vectors]) / places.shape[1], places.shape[1], axis=0)
+    both = sums_by(near[np.arange(len(near)), choice], shares, len(positions))
+    return both[:, 0], both[:, 1:]
+
+
+def _towards_cells(mesh: Mesh, positions: Doubles) -> Doubles:
+    """Return [N, D] the way from each node to the mean centre of its cells."""
+    centres = carried_between(mesh.dataset, cell_centres(mesh), to_cells=False)
+    return np.asarray((centres if mesh.order is None else centres[mesh.order]) - positions)
+
+
+def has_loose_shells(mesh: Mesh) -> bool:
+    """Return whether some cells of a lower dimension stand away from the others, as a rib of shells on a solid does."""
+    is_solid = _cell_sizes(mesh) > 0
+    if is_solid.all():
+        return False
+    corners = corners_of_cells(mesh.dataset.cast_to_unstructured_grid())
+    of_solids, of_others = (corners.T @ kind.astype(np.int32) > 0 for kind in (is_solid, ~is_solid))
+    points = np.asarray(mesh.dataset.points, dtype=np.float64)
+    if not (is_solid.any() and (loose := of_others & ~of_solids).any()):
+        return False
+    return bool(PointTree(points[of_solids]).closest(points[loose])[0].max() > 1e-6 * np.abs(points).max())

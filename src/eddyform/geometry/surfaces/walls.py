@@ -1,0 +1,165 @@
+"""What a point can know of the walls: how far the nearest is, in which direction, and how it is curved.
+
+All of it converges as the walls are cut finer, so that a model sees a shape and not a mesh. No tensor here has a
+size that depends on values, which an exported graph could not follow. So F facets form F patches, most of them empty.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from eddyform.core.large import is_large
+from eddyform.core.progress import announced
+from eddyform.geometry.search.nearest import nearest_rows
+from eddyform.geometry.search.nearest_facets import FacetTree, exported_nearest_facets
+from eddyform.geometry.search.point_tree import PointTree
+from eddyform.geometry.surfaces.facets import Facets, directions_of, nonzero, sums_over
+
+_CANDIDATES = 12  # the facets, by their centres, among which those are looked for that are as near as the nearest
+_NEIGHBOURS = {2: 12, 3: 48}  # enough patches of half a spacing to reach about two spacings
+_POINTS_AT_ONCE = 4096
+_FAR_AWAY = 1e9  # spacings: where empty patches are put, so that they are nobody's neighbours
+
+
+@dataclass(frozen=True, kw_only=True)
+class NearestWall:
+    """For each of N points.
+
+    Attributes:
+        distances: [N]
+        directions: [N, D] from the wall to the point, of length 1. On the wall it is the normal.
+        curvatures: [N] the wall's mean curvature there: 1 / radius on a ball or a round hole.
+    """
+
+    distances: Tensor
+    directions: Tensor
+    curvatures: Tensor
+
+
+class Walls:
+    """``spacing`` is the length over which curvature is measured, which keeps it finite at an edge.
+
+    Attributes:
+        curvatures: [F] at each facet.
+    """
+
+    def __init__(self, facets: Facets, spacing: float) -> None:
+        self.facets, self._spacing = facets, spacing
+        # The halves of a warped cell take the normal of the whole, as its solver does.
+        self._normals = directions_of(sums_over(facets.cells, facets.vectors))[facets.cells]
+        self.curvatures = self._measure_curvatures()
+
+    def nearest(self, positions: Tensor) -> NearestWall:
+        """For ``positions`` [N, D]."""
+        if torch.compiler.is_exporting():
+            nearest = exported_nearest_facets(self.facets.corners, positions)
+            return self._nearest(positions, torch.cat([self._around(positions), nearest[:, None]], dim=1))
+        parts = [self._nearest(own, near) for own, near in self._with_candidates(positions)]
+        return NearestWall(**{name: torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+    def closest_places(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """The facet [N] that is nearest to each of ``positions`` [N, D], and the place [N, D] on it that is."""
+        facets, places = [], []
+        for own, near in self._with_candidates(positions):
+            offsets = offsets_from(self.facets.corners[near], own[:, None])
+            rows, best = torch.arange(len(near)), offsets.norm(dim=2).argmin(dim=1)
+            facets.append(near[rows, best])
+            places.append(own - offsets[rows, best])
+        return torch.cat(facets), torch.cat(places)
+
+    def patches(self, side: float) -> tuple[Tensor, Tensor, NearestWall]:
+        """The walls in patches about ``side`` wide: the centre [F, D] and the area [F] of each, and what it is like."""
+        facets, groups = self.facets, self._grouped(side)
+        areas = sums_over(groups, facets.areas[:, None])[:, 0]
+        like = NearestWall(
+            distances=torch.zeros_like(areas),
+            directions=directions_of(facets.means(groups, self._normals)),
+            curvatures=facets.means(groups, self.curvatures[:, None])[:, 0],
+        )
+        return facets.means(groups, facets.centres), areas, like
+
+    def _grouped(self, side: float) -> Tensor:
+        """[F] the patch of each facet: its box in a lattice, and the axis that it faces, which parts a thin body."""
+        axes = self._normals.abs().argmax(dim=1, keepdim=True)
+        faces = 2 * axes + (self._normals.gather(1, axes) > 0).long()
+        digits = torch.cat([(self.facets.cell_centres / side).floor().long(), faces], dim=1)
+        keys = torch.zeros_like(digits[:, 0])
+        for digit in (digits - digits.amin(dim=0)).unbind(dim=1):
+            keys = keys * (digit.amax(dim=0) + 1) + digit
+        ordered, order = keys.sort()
+        is_first = ordered != torch.cat([ordered[:1], ordered])[:-1]
+        return torch.zeros_like(keys).scatter(0, order, is_first.long().cumsum(dim=0))
+
+    def _measure_curvatures(self) -> Tensor:
+        """[F] On a ball, two normals differ by the curvature times the offset. This fits that to the patches around."""
+        facets, groups = self.facets, self._grouped(self._spacing / 2)
+        areas, normals = sums_over(groups, facets.areas[:, None]), directions_of(facets.means(groups, self._normals))
+        far_away = _FAR_AWAY * self._spacing * torch.ones_like(areas).cumsum(dim=0)
+        centres = torch.where(areas > 0, facets.means(groups, facets.centres), far_away)
+        count = min(_NEIGHBOURS[centres.shape[1]], centres.shape[0])
+        near = nearest_rows(centres, centres, count)[:, 1:]  # the first is the patch itself
+        offsets = centres[near] - centres[:, None]
+        squares = offsets.square().sum(dim=2)
+        # From the nearest one on, so that walls which are coarser than the spacing keep their neighbours.
+        weights = areas[near, 0] * ((squares[:, :1] - squares).clamp(max=0) / (2 * self._spacing**2)).exp()
+        turning = ((normals[near] - normals[:, None]) * offsets).sum(dim=2)
+        return ((weights * turning).sum(dim=1) / nonzero((weights * squares).sum(dim=1)))[groups]
+
+    def _with_candidates(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the ``positions`` in parts [n, D], each with the facets [n, k] around it and, last, the nearest."""
+        tree = FacetTree(self.facets.corners)
+        for part, around in self._with_facets_around(positions):
+            yield part, torch.cat([around, tree.nearest(part)[:, None]], dim=1)
+
+    def _with_facets_around(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        parts = positions.split(_POINTS_AT_ONCE)
+        if not is_large(len(positions)):
+            yield from zip(parts, self._around(positions).split(_POINTS_AT_ONCE), strict=True)
+            return
+        centres = self.facets.centres.detach().numpy()
+        tree = PointTree(centres, min(_CANDIDATES, len(centres)), coarse=True)
+        for part in announced(parts, "finding the nearest walls", "pieces"):
+            yield part, torch.from_numpy(tree.closest(part.detach().numpy())[1])
+
+    def _around(self, positions: Tensor) -> Tensor:
+        centres = self.facets.centres
+        return nearest_rows(centres, positions, min(_CANDIDATES, centres.shape[0]))
+
+    def _nearest(self, positions: Tensor, near: Tensor) -> NearestWall:
+        offsets = offsets_from(self.facets.corners[near], positions[:, None])
+        distances = offsets.norm(dim=2)
+        is_repeated = (near[:, :-1] == near[:, -1:]).long().sum(dim=1, keepdim=True) > 0
+        distances = torch.cat([distances[:, :-1], torch.where(is_repeated, torch.inf, distances[:, -1:])], dim=1)
+        least = distances.amin(dim=1)
+        # A corner is as near to all the facets that meet in it.
+        shares = (distances <= least[:, None] + 1e-4 * self._spacing).double()
+        shares = shares / shares.sum(dim=1, keepdim=True)
+        offset, normal = ((shares[..., None] * each).sum(dim=1) for each in (offsets, self._normals[near]))
+        # On the wall the offset is only rounding, and the normal takes over.
+        directions = directions_of(offset + 0.1 * self._spacing * directions_of(normal))
+        return NearestWall(
+            distances=least, directions=directions, curvatures=(shares * self.curvatures[near]).sum(dim=1)
+        )
+
+
+def offsets_from(corners: Tensor, points: Tensor) -> Tensor:
+    """[..., D] to ``points`` [..., D] from the nearest place on the lines or triangles ``corners`` [..., D, D]."""
+    if corners.shape[-1] == 2:
+        return _offsets_from_lines(corners[..., 0, :], corners[..., 1, :], points)
+    following, points = corners.roll(-1, dims=-2), points[..., None, :]
+    from_sides = _offsets_from_lines(corners, following, points)
+    nearest_side = from_sides.square().sum(dim=-1, keepdim=True).argmin(dim=-2, keepdim=True)
+    from_rim = from_sides.gather(-2, nearest_side.expand_as(from_sides[..., :1, :]))[..., 0, :]
+    sides, spokes = following - corners, points - corners
+    normals = torch.linalg.cross(sides[..., 0, :], sides[..., 1, :])
+    is_above = (torch.linalg.cross(sides, spokes) * normals[..., None, :]).sum(dim=-1).amin(dim=-1) > 0
+    heights = (spokes[..., 0, :] * normals).sum(dim=-1) / nonzero(normals.square().sum(dim=-1))
+    return torch.where(is_above[..., None], heights[..., None] * normals, from_rim)
+
+
+def _offsets_from_lines(starts: Tensor, ends: Tensor, points: Tensor) -> Tensor:
+    along, spokes = ends - starts, points - starts
+    shares = (spokes * along).sum(dim=-1) / nonzero(along.square().sum(dim=-1))
+    return spokes - shares.clamp(0, 1)[..., None] * along

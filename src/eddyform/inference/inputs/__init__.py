@@ -1,0 +1,1 @@
+"""Reading and checking what a prediction starts from."""

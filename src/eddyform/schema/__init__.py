@@ -1,0 +1,1 @@
+"""Checking a node of a run file against a constructor's signature."""

@@ -1,0 +1,1 @@
+"""The parameters and results in the files beside the cases."""

@@ -1,0 +1,94 @@
+"""Which tables hold numbers of whole cases under other names than ``parameters.csv`` and ``results.csv``.
+
+Public data sets have such tables as ``geo_parameters_all.csv``, ``run_1/force_mom_1.csv`` and ``scalars.csv``.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from eddyform.core.errors import DataError
+from eddyform.sources.formats.tables.column_names import axis_of
+from eddyform.sources.formats.tables.table import Table, peek_table, table_in, text_lines
+from eddyform.sources.formats.tables.table_headers import SEPARATORS, columns_of, split_rows
+from eddyform.sources.formats.tables.table_numbers import is_number
+from eddyform.sources.layout import Layout
+from eddyform.sources.manifests import SPLIT_WORDS
+from eddyform.sources.parameters.case_tables import is_case_table, is_name_column, name_column
+
+Kind = Literal["parameters", "results", "mixed"]
+
+_PARAMETER_WORDS = {"parameter", "parameters", "params", "input", "inputs", "geo", "settings", "conditions"}
+_RESULT_WORDS = {"result", "results", "output", "outputs", "force", "forces", "coeffs", "coefficients", "cd", "drag"}
+_MIXED_WORDS = {"scalars", "globals"}
+_MOST_BYTES_FOR_ONE_CASE = 2**14
+
+
+def family_of(file: Path) -> str:
+    """Return the name that the table of all cases shares with those of single cases and of splits."""
+    return "_".join(word for word in _words(file) if word != "all" and word not in SPLIT_WORDS)
+
+
+def kind_by_name(file: Path) -> Kind | None:
+    """Return what the name of a CSV file says that it holds."""
+    if file.suffix.lower() != ".csv":
+        return None
+    words = set(_words(file))
+    has_parameters, has_results = words & _PARAMETER_WORDS, words & _RESULT_WORDS
+    if words & _MIXED_WORDS or (has_parameters and has_results):
+        return "mixed"
+    if has_parameters:
+        return "parameters"
+    return "results" if has_results else None
+
+
+def is_named_table(file: Path, neighbours: Iterable[str]) -> bool:
+    """Tell whether such a file has one row for each case, or the numbers of one case. It may have points instead."""
+    if kind_by_name(file) is None or not file.is_file():
+        return False
+    if re.search(r"\d$", file.stem) and file.stat().st_size > _MOST_BYTES_FOR_ONE_CASE:
+        return False  # this spares a look into each of thousands of point tables
+    if not is_case_table(file, neighbours, Layout()):
+        return table_of_one_case(file) is not None
+    table = peek_table(file, is_name_column)
+    names = list(filter(None, table.columns[str(name_column(table))])) if table else []
+    return kind_by_name(file) == "parameters" or len(set(names)) == len(names)  # else it is a history
+
+
+def table_of_one_case(file: Path) -> Table | None:
+    """Read a header with one row of numbers, or a name and a number on each line. Any other file gives None."""
+    if file.stat().st_size > _MOST_BYTES_FOR_ONE_CASE:
+        return None
+    try:
+        lines = text_lines(file)
+        table = _names_and_values(file, lines) or table_in(file, lines, 0, _is_one_name, "")
+    except DataError:
+        return None
+    is_a_point = kind_by_name(file) != "parameters" and {0, 1} <= set(map(axis_of, table.columns))
+    return table if len(table.lines) == 1 and not is_a_point else None
+
+
+def _names_and_values(file: Path, lines: list[str]) -> Table | None:
+    for separator in SEPARATORS:
+        rows = [cells for _, cells in split_rows(lines, separator, 0)]
+        if not rows or len(rows[0]) < 2 or not (is_number(rows[0][1]) or rows[0][1].lower() == "value"):
+            continue
+        has_units = [cell.lower() for cell in rows[0][2:]] in (["unit"], ["units"])
+        rows = rows if is_number(rows[0][1]) else rows[1:]
+        if rows and all(len(row) == 2 + has_units and _is_one_name(row[0]) for row in rows):
+            columns = columns_of([row[0] for row in rows], [row[2] for row in rows] if has_units else [])
+            cells: dict[str, tuple[str, ...]] = {
+                column.name: (row[1],) for column, row in zip(columns, rows, strict=True)
+            }
+            repeats = [(column.name, (row[1],)) for column, row in zip(columns, rows, strict=True)]
+            return Table(file, cells, {column.name: column for column in columns}, [1], repeats)
+    return None
+
+
+def _is_one_name(cell: str) -> bool:
+    return bool(re.match(r"[^\W\d]", cell)) and not re.search(r"[,;|\t]", re.sub(r"[\[(].*[\])]", "", cell))
+
+
+def _words(file: Path) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", file.stem).lower())

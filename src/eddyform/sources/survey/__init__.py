@@ -1,0 +1,1 @@
+"""The sizes, statistics and faults of the cases in a source."""

@@ -1,0 +1,260 @@
+"""What one case holds and what is wrong with it, from one pass over its frames."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.core.errors import DataError
+from eddyform.core.progress import announced
+from eddyform.fields.moments import Floats, Spread
+from eddyform.geometry.search.spacing import median_spacing
+from eddyform.sources.memory import Recent
+from eddyform.sources.source import Source
+from eddyform.sources.survey.case_content import Content, digest_of
+from eddyform.sources.survey.fill_values import SMALLEST_FILL_VALUE, fill_value_in, fill_value_problem
+
+T = TypeVar("T")
+
+_UNEVEN = 0.05  # of the time step; times are often written with few digits
+_spacings: Recent[float] = Recent(4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseSummary:
+    """In physical units. A case with problems describes what could be read, and has NaN or nothing for the rest.
+
+    Attributes:
+        lower: [D] the least coordinate along each axis, and ``upper`` the greatest.
+        mean: [C] over all points and frames, as are ``variance``, ``minimum`` and ``maximum``.
+        parameters: At the first frame.
+        constants: What its files state besides, such as a density.
+        schedules: The value at each frame, of the parameters that change within the case.
+        time_step: The median time between frames, if the case is transient and its files have times.
+        time_range: The times of the first and the last frame, where there is a ``time_step``.
+        steady_time: The time or iteration of a case's only frame, if its files have one.
+        spacing: The median distance from a point to its nearest neighbour. 0 if all points coincide.
+        problems: Why the case cannot be used.
+    """
+
+    name: str
+    points: int
+    frames: int
+    lower: tuple[float, ...]
+    upper: tuple[float, ...]
+    mean: tuple[float, ...]
+    variance: tuple[float, ...]
+    minimum: tuple[float, ...]
+    maximum: tuple[float, ...]
+    parameters: Mapping[str, float]
+    constants: Mapping[str, float] = field(default_factory=dict)
+    schedules: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    grid: tuple[int, ...] | None
+    time_step: float | None
+    time_range: tuple[float, float] | None = None
+    steady_time: float | None = None
+    spacing: float
+    content: Content = field(default_factory=Content)
+    problems: tuple[str, ...] = ()
+
+
+def summarize(source: Source, case: str) -> CaseSummary:
+    """Holds one frame at a time. Bad data does not raise: it is listed in ``problems``."""
+    reading = _Reading(source, case)
+    frames = reading.attempt(source.num_frames, "the frames")
+    positions = reading.positions()
+    box, values = Spread.of(positions), reading.values(frames, len(positions))
+    parameters, time_step = reading.parameters(), reading.time_step(frames or 0)
+    grid = reading.attempt(source.grid, "the grid")
+    only_times = reading.attempt(source.times, "the times") if frames == 1 else None
+    # Cases on one mesh share its spacing, which takes longer to find than all the rest.
+    mesh = positions.shape, reading.content.positions
+    return CaseSummary(
+        name=case,
+        points=len(positions),
+        frames=frames or 0,
+        lower=tuple(box.minimum.tolist()),
+        upper=tuple(box.maximum.tolist()),
+        mean=tuple(values.mean.tolist()),
+        variance=tuple(values.variance.tolist()),
+        minimum=tuple(values.minimum.tolist()),
+        maximum=tuple(values.maximum.tolist()),
+        parameters=parameters,
+        constants=reading.attempt(source.constants, "the settings") or {},
+        schedules=reading.schedules(parameters),
+        grid=None if grid is None else tuple(map(int, grid)),
+        time_step=time_step,
+        time_range=reading.time_range,
+        steady_time=float(only_times[0]) if only_times else None,
+        content=reading.content,
+        spacing=_spacings.get(mesh, lambda: median_spacing(_finite_rows(positions))),
+        problems=tuple(reading.problems),
+    )
+
+
+class _Reading:
+    """Reads the parts of a case, and goes on after a fault so that all faults are found at once."""
+
+    def __init__(self, source: Source, case: str) -> None:
+        self._source, self._case = source, case
+        self._raised: set[str] = set()
+        self._parameters_by_frame: dict[int, Mapping[str, float]] = {}
+        self.content = Content()
+        self.time_range: tuple[float, float] | None = None
+        self.problems: list[str] = []
+        self._fill_values: dict[str, float] = {}
+
+    def attempt(self, read: Callable[[str], T], what: str) -> T | None:
+        try:
+            return read(self._case)
+        except DataError as error:
+            if str(error) not in self._raised:  # one damaged file fails every read
+                self._raised.add(str(error))
+                self.problems.append(f"cannot read {what} of {self._case}: {error}")
+            return None
+
+    def positions(self) -> Floats:
+        """[N, D], or [0, 0] if they cannot be read."""
+        if (stored := self.attempt(self._source.positions, "the positions")) is None:
+            return np.empty((0, 0))
+        positions = _as_floats(stored)
+        self.content = Content(positions=digest_of(positions))
+        if not len(positions):
+            self._blame(f"{self._case} has no points")
+        if bad := len(positions) - len(_finite_rows(positions)):
+            self._blame(f"the positions of {self._case} hold NaN or infinity at {bad} of {len(positions)} points")
+        return positions
+
+    def values(self, frames: int | None, points: int) -> Spread:
+        fields = self._source.channels
+        whole = Spread.of(np.empty((0, len(fields))))
+        faults: dict[str, list[int]] = defaultdict(list)
+        not_finite: dict[str, Counter[str]] = defaultdict(Counter)
+        if frames == 0:
+            self._blame(f"{self._case} has no frames")
+        for step in announced(range(frames or 0), f"surveying {self._case}", "frames"):
+            if (values := self._frame(step)) is None:
+                continue
+            self._note_parameters(step)
+            if values.shape[1:] != (len(fields),):
+                faults[f"has the shape {values.shape}, but the fields are {', '.join(fields)}"].append(step)
+                continue
+            if points and len(values) != points:
+                faults[f"has {len(values)} points, but the mesh has {points}"].append(step)
+            spread, self.content = Spread.of(values), self.content.with_frame(values)
+            lacking = zip(fields, len(values) - spread.count, strict=True)
+            if bad := {name: int(count) for name, count in lacking if count}:
+                faults[fault := f"holds NaN or infinity in {', '.join(bad)}"].append(step)
+                not_finite[fault].update(bad)
+            self._note_fill_values(values, spread)
+            whole = Spread.merged([whole, spread]) if step else spread
+        for fault, steps in faults.items():
+            where = f"{'each of the frames' if steps[1:] else 'frame'} {_runs(steps)} of {self._case}"
+            self._blame(f"{where} {fault}{_how_many(not_finite[fault])}")
+        for name, value in self._fill_values.items():
+            self.problems.append(f"{self._source.origin}: {fill_value_problem(f'{name} of {self._case}', value)}")
+        return whole
+
+    def parameters(self) -> dict[str, float]:
+        stored = self.attempt(self._source.parameters, "the parameters") or {}
+        for name, value in stored.items():
+            if not math.isfinite(value):
+                self._blame(f"the parameter {name} of {self._case} is {value}")
+        return {name: float(value) for name, value in stored.items()}
+
+    def schedules(self, first: Mapping[str, float]) -> dict[str, tuple[float, ...]]:
+        """Ask after ``values``. What is not finite in the ``first`` frame has been blamed already."""
+        found = {}
+        for name in (name for name, value in first.items() if math.isfinite(value)):
+            values = {step: float(given.get(name, math.nan)) for step, given in self._parameters_by_frame.items()}
+            if bad := [step for step, value in values.items() if not math.isfinite(value)]:
+                self._blame(f"the parameter {name} of {self._case} is missing or not finite at frame {_runs(bad)}")
+            if any(value != first[name] for value in values.values()):
+                found[name] = tuple(values.values())
+        return found
+
+    def time_step(self, frames: int) -> float | None:
+        if frames < 2 or (times := self.attempt(self._source.times, "the times")) is None:
+            return None
+        if len(times) != frames:
+            self._blame(f"{self._case} has {len(times)} times for {frames} frames")
+            return None
+        steps = np.diff(np.asarray(times, dtype=np.float64))
+        if (wrong := np.flatnonzero(~(np.isfinite(steps) & (steps > 0)))).size:
+            at = int(wrong[0])
+            self._blame(f"frame {at + 1} of {self._case} has the time {times[at + 1]:g}, not later than {times[at]:g}")
+            return None
+        usual, self.time_range = float(np.median(steps)), (float(times[0]), float(times[-1]))
+        if not _are_even(steps):
+            at = int(np.abs(steps - usual).argmax())
+            problem = f"the time steps of {self._case} are unequal: {steps[at]:g} from frame {at} to {at + 1}"
+            remedy = how_to_equal_steps(usual, all(float(time).is_integer() for time in times))
+            if len(steps) > 2 and _are_even(steps[1:]):
+                remedy = f"Leave out the first frame with layout.first_frame. {remedy}"
+            self.problems.append(f"{self._source.origin}: {problem}, but {usual:g} in the median. {remedy}")
+        return usual
+
+    def _note_fill_values(self, values: Floats, spread: Spread) -> None:
+        if self._source.accepts_fill_values:
+            return
+        labels = [field.channels[0] for field in self._source.fields if field.type == "category"]
+        for column in np.flatnonzero(np.maximum(-spread.minimum, spread.maximum) >= SMALLEST_FILL_VALUE):
+            name = self._source.channels[column]
+            if name not in (*labels, *self._fill_values) and (value := fill_value_in(values[:, column])):
+                self._fill_values[name] = value
+
+    def _frame(self, step: int) -> Floats | None:
+        return self.attempt(lambda case: _as_floats(self._source.frame(case, step)), f"frame {step}")
+
+    def _note_parameters(self, step: int) -> None:
+        given = self.attempt(lambda case: self._source.parameters_at(case, step), "the parameters")
+        if given is not None:
+            self._parameters_by_frame[step] = dict(given)
+
+    def _blame(self, fault: str) -> None:
+        self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")
+
+
+def how_to_equal_steps(step: float, are_times_whole: bool) -> str:
+    """Say how cases come to have one time step, since a model learns a single one."""
+    remedy = f"A model learns one step. To interpolate the frames to it, write layout: {{time_step: {step:g}}}."
+    if are_times_whole:
+        remedy += " If these are the iterations of a steady solver, write layout: {first_frame: -1}."
+    return remedy
+
+
+def _are_even(steps: Floats) -> bool:
+    """Tell whether neither a step nor a time is further from an even series than rounding explains."""
+    offsets = steps - steps.mean()
+    return bool(max(np.abs(offsets).max(), np.abs(offsets.cumsum()).max()) <= _UNEVEN * steps.mean())
+
+
+def _how_many(counts: Mapping[str, int]) -> str:
+    """{"p": 3, "T": 1} -> `` (3 and 1 values)``."""
+    if not counts:
+        return ""
+    *others, last = counts.values()
+    if others:
+        return f" ({', '.join(map(str, others))} and {last} values)"
+    return f" ({last} value{'s' if last > 1 else ''})"
+
+
+def _runs(steps: Sequence[int]) -> str:
+    """[1, 2, 3, 7] -> ``1-3, 7``."""
+    runs = [[step for _, step in run] for _, run in groupby(enumerate(steps), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _finite_rows(positions: Floats) -> Floats:
+    return positions if np.isfinite(positions).all() else positions[np.isfinite(positions).all(axis=1)]
+
+
+def _as_floats(stored: Tensor) -> Floats:
+    """Single precision stays as it is, since a copy of a large case in double precision would take gigabytes."""
+    return (stored if stored.dtype == torch.float32 else stored.double()).detach().numpy()

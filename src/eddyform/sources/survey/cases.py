@@ -1,0 +1,227 @@
+"""Sizes, ranges, statistics and faults of a whole source, read once and remembered case by case."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eddyform.core.errors import DataError, listed
+from eddyform.core.progress import announced
+from eddyform.fields.moments import Spread
+from eddyform.files.cache_file import digest, read_cache, write_cache
+from eddyform.sources.source import Source
+from eddyform.sources.survey.case_content import Content
+from eddyform.sources.survey.case_summary import CaseSummary, how_to_equal_steps, summarize
+
+__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey", "with_progress"]
+
+FORMAT_VERSION = 5
+_SECONDS_PER_SAVE = 60.0
+_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooled:
+    """Several cases together, in physical units.
+
+    Attributes:
+        lower: [D] the box around all cases, with ``upper``.
+        mean: [C] over all points of all frames, as are ``std``, ``minimum`` and ``maximum``.
+        std: 1 for a constant channel, so that it can always be divided by.
+        parameters: (mean, std, minimum, maximum) over the cases. The std of a constant one is 1 too.
+        changing: The parameters that change within a case. Their figures are over all frames of all cases.
+        spacing: The median over the cases, as is ``points``.
+    """
+
+    lower: tuple[float, ...]
+    upper: tuple[float, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    minimum: tuple[float, ...]
+    maximum: tuple[float, ...]
+    parameters: Mapping[str, tuple[float, float, float, float]]
+    changing: tuple[str, ...] = ()
+    spacing: float
+    points: int
+
+
+def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
+    """A summary of each case. Those in the folder ``cache`` are used for as long as their files stay as they are."""
+    return survey_together([source], cases, cache)[0]
+
+
+def survey_together(regions: Sequence[Source], cases: Sequence[str], cache: Path | None) -> list[list[CaseSummary]]:
+    """Survey several ``regions`` case by case, since a reader keeps the regions of one case only."""
+    memories = [_Memory(region, cache) for region in regions]
+    summaries: list[list[CaseSummary]] = [[] for _ in regions]
+    saved = time.monotonic()
+    try:
+        for case in with_progress(regions[0], cases) if regions else ():
+            for memory, of_region in zip(memories, summaries, strict=True):
+                of_region.append(memory.summary(case))
+            if (now := time.monotonic()) - saved > _SECONDS_PER_SAVE:
+                for memory in memories:
+                    memory.save()
+                saved = now
+    finally:
+        for memory in memories:
+            memory.save()
+    return summaries
+
+
+def with_progress(source: Source, cases: Sequence[str]) -> Iterator[str]:
+    """The ``cases``, with a line in the log every few seconds."""
+    return announced(cases, f"surveying {source.origin}", "cases")
+
+
+def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
+    """The summaries of ``cases``, unless something is wrong with any of them."""
+    return require_sound(source, survey(source, cases, cache))
+
+
+def require_sound(source: Source, summaries: list[CaseSummary]) -> list[CaseSummary]:
+    """Return the ``summaries`` of ``source``, or raise DataError with what is wrong with them."""
+    if problems := [*(each for case in summaries for each in case.problems), *disagreements(source, summaries)]:
+        if (unshown := len(problems) - _PROBLEMS_SHOWN) > 0:
+            problems = [*problems[:_PROBLEMS_SHOWN], f"and {unshown} more, which eddyform inspect lists"]
+        raise DataError("\n  ".join(problems))
+    return summaries
+
+
+def pool(summaries: Sequence[CaseSummary]) -> Pooled:
+    """What could not be read is left out, and so are the bounds of cases of an unusual dimension."""
+    if not summaries:
+        raise DataError("there are no cases to take statistics from. Check the splits.")
+    values = Spread.merged([_spread(summary) for summary in summaries])
+    placed = [summary for summary in summaries if summary.points] or summaries
+    dimension = Counter(len(summary.lower) for summary in placed).most_common(1)[0][0]
+    placed = [summary for summary in placed if len(summary.lower) == dimension]
+    names = list(dict.fromkeys(name for summary in summaries for name in summary.parameters))
+    given = Spread.of(np.array([[summary.parameters.get(name, np.nan) for name in names] for summary in summaries]))
+    parameters = dict(zip(names, figures_of(given), strict=True))
+    changing = tuple(name for name in names if any(name in summary.schedules for summary in summaries))
+    for name in changing:
+        at_frames = np.concatenate([_at_each_frame(summary, name) for summary in summaries])
+        (parameters[name],) = figures_of(Spread.of(at_frames[:, None]))
+    return Pooled(
+        lower=tuple(np.fmin.reduce([summary.lower for summary in placed]).tolist()),
+        upper=tuple(np.fmax.reduce([summary.upper for summary in placed]).tolist()),
+        mean=tuple(values.mean.tolist()),
+        std=tuple(values.scale.tolist()),
+        minimum=tuple(values.minimum.tolist()),
+        maximum=tuple(values.maximum.tolist()),
+        parameters=parameters,
+        changing=changing,
+        spacing=float(np.median([summary.spacing for summary in placed])),
+        points=round(float(np.median([summary.points for summary in placed]))),
+    )
+
+
+def disagreements(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
+    """Why the cases cannot be learnt by one model, though each may be sound. What is unreadable has no say."""
+    traits: dict[str, Callable[[CaseSummary], str | None]] = {
+        "differ in dimension": lambda case: f"{len(case.lower)}D" if case.points else None,
+        "differ in their parameters": lambda case: (
+            ", ".join(sorted(case.parameters)) or (None if case.problems else "none")
+        ),
+        "mix steady and transient": lambda case: {0: None, 1: "one frame"}.get(case.frames, "several frames"),
+    }
+    messages = []
+    for difference, trait in traits.items():
+        groups = defaultdict(list)
+        for summary in summaries:
+            if (value := trait(summary)) is not None:
+                groups[value].append(summary.name)
+        if len(groups) > 1:
+            sides = "; ".join(f"{value} in {listed(names, 4)}" for value, names in groups.items())
+            messages.append(f"{source.origin}: the cases {difference}: {sides}. Repair the odd ones or move them away.")
+    ends = {case.name: case.steady_time for case in summaries if case.steady_time is not None}
+    if (unsolved := [name for name, time in ends.items() if time == 0]) and max(ends.values()) > 0:
+        problem = f"only the initial state at time 0 is in {listed(unsolved, 4)}, but the other cases have been solved"
+        messages.append(f"{source.origin}: {problem}. Solve what is missing, or move it away.")
+    return messages + _unequal_steps(source, summaries)
+
+
+def _unequal_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
+    """Compare the mean steps of the cases, in which the rounding of the times hardly shows."""
+    sound = [case for case in summaries if not case.problems]
+    steps = sorted((np.ptp(case.time_range) / (case.frames - 1), case.name) for case in sound if case.time_range)
+    if not steps or steps[-1][0] <= 1.01 * steps[0][0]:
+        return []
+    ends = " to ".join(f"{step:g} in {name}" for step, name in (steps[0], steps[-1]))
+    remedy = how_to_equal_steps(steps[-1][0], all(float(step).is_integer() for step, _ in steps))
+    return [f"{source.origin}: the time step ranges from {ends}. {remedy}"]
+
+
+def figures_of(spread: Spread) -> list[tuple[float, float, float, float]]:
+    """The mean, the scale, the minimum and the maximum of each column."""
+    return [tuple(row) for row in np.column_stack([spread.mean, spread.scale, spread.minimum, spread.maximum]).tolist()]
+
+
+def _at_each_frame(case: CaseSummary, parameter: str) -> Sequence[float]:
+    return case.schedules.get(parameter) or [case.parameters.get(parameter, np.nan)] * case.frames
+
+
+def _spread(case: CaseSummary) -> Spread:
+    mean, variance, minimum, maximum = np.array([case.mean, case.variance, case.minimum, case.maximum])
+    return Spread(np.isfinite(mean) * float(max(case.points, 1) * case.frames), mean, variance, minimum, maximum)
+
+
+def _with_tuples(stored: Any) -> Any:
+    """What JSON gave back, with the tuples that it turned into lists."""
+    if isinstance(stored, dict):
+        return {key: _with_tuples(value) for key, value in stored.items()}
+    return tuple(stored) if isinstance(stored, list) else stored
+
+
+class _Memory:
+    """One file for all cases of a source, because opening thousands would take longer than all the rest."""
+
+    def __init__(self, source: Source, cache: Path | None) -> None:
+        self._source = source
+        traits = (source.origin, source.name, source.role, source.channels, source.accepts_fill_values)
+        key = digest(repr((type(source).__name__, *traits)))
+        self._file = None if cache is None else cache / f"survey_{key}.json"
+        self._known = self._read()
+        self._new: dict[str, Any] = {}
+
+    def summary(self, case: str) -> CaseSummary:
+        # Taken before the reading, so that a change during it is noticed next time.
+        stamp = self._stamp(case)
+        if stamp is not None and (known := self._recall(case, stamp)) is not None:
+            return known
+        summary = summarize(self._source, case)
+        # A problem may lie outside the files, as a lost mount or a missing permission does.
+        if stamp is not None and not summary.problems:
+            self._new[case] = {"fingerprint": stamp, "summary": asdict(summary)}
+        return summary
+
+    def save(self) -> None:
+        if self._file is not None and self._new:
+            # Read again, because another run may have added other cases meanwhile.
+            write_cache(self._file, FORMAT_VERSION, {"of": self._source.origin, "cases": self._read() | self._new})
+            self._new = {}
+
+    def _read(self) -> dict[str, Any]:
+        cases = None if self._file is None else read_cache(self._file, FORMAT_VERSION).get("cases")
+        return cases if isinstance(cases, dict) else {}
+
+    def _stamp(self, case: str) -> str | None:
+        try:
+            fingerprint = None if self._file is None else self._source.fingerprint(case)
+        except (DataError, OSError):  # reading the case will name the cause
+            return None
+        return None if fingerprint is None else digest(fingerprint)
+
+    def _recall(self, case: str, stamp: str) -> CaseSummary | None:
+        try:
+            if (entry := self._known[case])["fingerprint"] != stamp:
+                return None
+            stored = _with_tuples(entry["summary"])
+            return CaseSummary(**stored | {"content": Content(**stored["content"])})
+        except (KeyError, TypeError, AttributeError):
+            return None

@@ -1,0 +1,1 @@
+"""What ``inspect`` finds in a study, and the run file that ``init`` writes for it."""

@@ -1,0 +1,116 @@
+"""What ``eddyform inspect`` finds in a file or folder: facts, faults and something to draw."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from eddyform.core.errors import DataError, listed
+from eddyform.datasets.checks.study import check_study, result_warnings
+from eddyform.plots.particles import ParticleComparison
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import detect_format, open_source
+from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import disagreements
+from eddyform.sources.survey.divergence import diverged_cases
+from eddyform.sources.survey.particles import ParticleSurvey
+from eddyform.sources.survey.regions import SurveyedRegion, survey_with_regions
+from eddyform.study.case_picture import draw_case
+from eddyform.study.facts import Facts, particle_facts, source_facts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """``draw`` is None where nothing is sound enough to be drawn."""
+
+    facts: Facts
+    problems: Sequence[str]
+    warnings: Sequence[str] = ()
+    draw: Callable[[], Image.Image] | None = None
+
+
+def examine(path: Path, layout: Layout | None) -> Findings:
+    """Reads all of the data. Only what keeps it from being opened is raised."""
+    if (kind := detect_format(path, layout)) == "lagrangebench":
+        return _examine_particles(path)
+    return examine_source(open_source(path, layout), kind, (layout or Layout()).regions or ())
+
+
+def examine_source(source: Source, kind: str, named_regions: Collection[str] = ()) -> Findings:
+    """A fault in a further region is a problem only in the ``named_regions``, since most runs read none."""
+    summaries, regions = survey_with_regions(source)
+    results, result_problems = _results(source)
+    of_regions = {name: region.summaries for name, region in regions.items() if region.summaries}
+    doubts = check_study(source, summaries, source.splits or {}, regions=of_regions)
+    sound = next((case for case in summaries if not case.problems and 1 <= len(case.lower) <= 3), None)
+    problems = [
+        *(problem for case in summaries for problem in case.problems),
+        *(problem for name, region in regions.items() if name in named_regions for problem in region.problems),
+        *disagreements(source, summaries),
+        *diverged_cases(source, summaries).values(),
+        *result_problems,
+        *doubts.leaks,
+    ]
+    warnings = [
+        *_lacking_regions(source, regions),
+        *_unused_faults({name: region for name, region in regions.items() if name not in named_regions}),
+        *result_warnings(source, doubts.results, "If it is one, move it to results.csv."),
+        *doubts.warnings,
+    ]
+    return Findings(
+        facts=source_facts(source, kind, summaries, regions, results),
+        problems=problems,
+        warnings=warnings,
+        draw=None if sound is None else partial(draw_case, source, sound.name),
+    )
+
+
+def _examine_particles(folder: Path) -> Findings:
+    found = ParticleSurvey(folder)
+    draw = partial(_draw_particles, found) if found.trajectories and len(found.bounds) in (2, 3) else None
+    return Findings(facts=particle_facts(found), problems=found.problems, draw=draw)
+
+
+def _results(source: Source) -> tuple[list[dict[str, float]], list[str]]:
+    """Those of each case, and why some cannot be read."""
+    results, problems = [], []
+    for case in source.cases:
+        try:
+            results.append(source.results(case))
+        except DataError as error:
+            problems.append(str(error))
+    return results, list(dict.fromkeys(problems))
+
+
+def _lacking_regions(source: Source, regions: Mapping[str, SurveyedRegion]) -> list[str]:
+    by_cases = defaultdict(list)
+    for name, region in regions.items():
+        if region.lacking:
+            by_cases[tuple(region.lacking)].append(name)
+    if not by_cases:
+        return []
+    gaps = "; ".join(f"no {listed(names, 4)} in {listed(cases, 4)}" for cases, names in by_cases.items())
+    return [f"{source.origin}: some cases lack a region, so a model cannot read it: {gaps}."]
+
+
+def _unused_faults(regions: Mapping[str, SurveyedRegion]) -> list[str]:
+    messages = []
+    for name, region in regions.items():
+        if region.problems:
+            more = f" (and {len(region.problems) - 1} more)" if region.problems[1:] else ""
+            fault = region.problems[0] + more
+            messages.append(f"the region {name} has a fault, which matters only if a model reads it: {fault}")
+    return messages
+
+
+def _draw_particles(found: ParticleSurvey) -> Image.Image:
+    trajectory = found.trajectories[0]
+    steps = sorted({min(1, trajectory.frames - 1), trajectory.frames // 2, trajectory.frames - 1})
+    states = {step: found.state(trajectory, step) for step in steps}
+    top = max(float(speed.max()) for _, speed, _ in states.values())
+    panels = {f"frame {step}": (positions, speed) for step, (positions, speed, _) in states.items()}
+    caption = f"{trajectory.split} {trajectory.name}: distance moved per frame"
+    return ParticleComparison(found.bounds, 400, top).draw_states(panels, states[steps[0]][2] != 0, caption)

@@ -1,0 +1,113 @@
+"""Parameters that describe the shape: they are found, and never changed on a mesh that stays as it is."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import eddyform
+from eddyform.batch.spec import DataSpec
+from eddyform.datasets.fitting.shape_parameters import fit_shape_law
+from eddyform.geometry.surfaces.surface import surface_of
+from eddyform.trust.descriptions import WALLS, Probes
+from eddyform.trust.novelty import KnownCases
+from tests.support.shapes import WITH_WALL, circle, mesh_of, write_cylinders
+from tests.support.surrogates import column, command, table
+
+group = pytest.mark.xdist_group("shape_parameters")
+FLOW = "--set", "speed=2", "--set", "spin=0.6"
+
+
+def bumpy(heights, around):
+    """A circle with a narrow bump of each of the ``heights``."""
+    wall, angles = circle(1.0, around), 2 * np.pi * np.arange(around) / around
+    places = 2 * np.pi * np.arange(len(heights)) / len(heights)
+    wall.points *= 1 + np.exp(150 * (np.cos(angles[:, None] - places) - 1)) @ heights[:, None]
+    return surface_of(mesh_of(wall, 2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("bumps", "cases"), [(2, 16), (16, 60)])
+def test_those_that_move_a_wall_are_found_and_no_others(seed, bumps, cases):
+    random = np.random.default_rng(seed)
+    heights, speeds = random.uniform(0, 0.15, (cases, bumps)), random.uniform(1, 3, cases)
+    parameters = {f"bump {number}": values for number, values in enumerate(heights.T)}
+    walls = [bumpy(row, int(200 * speed)) for row, speed in zip(heights, speeds, strict=True)]  # finer where faster
+    law = fit_shape_law(walls.__getitem__, parameters | {"speed": speeds, "angle": random.normal(size=cases)})
+    assert law.weights.keys() == parameters.keys()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Cylinders whose radius is a parameter, and a calibrated run on them."""
+    folder = tmp_path_factory.mktemp("shape_parameters")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for case, values in write_cylinders(Path("flows"), 20, wall=True).items():
+            del values["around"]
+            Path("flows", case, "parameters.json").write_text(json.dumps(values))
+        assert eddyform.main(["init", "flows", "--layout", json.dumps(WITH_WALL)]) == 0
+        small = ["vars.updates=2", "vars.dim=16", "model.depth=1", "trainer.callbacks=[]"]
+        eddyform.calibrate(
+            eddyform.train("flows.yaml", small, flags=["--stage_id", "x", "--accelerator", "cpu"]), level=0.5
+        )
+    return folder
+
+
+@group
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("predict", "--set radius=1.2", "radius cannot be 1.2 in place of"),
+        ("predict", "--set radius=0.8:1.2:0.1", "it describes the shape"),
+        ("predict", "--sensitivity cylinder/pressure_lift", "told the shape by radius"),
+        ("optimize", "--maximize lift --bounds radius=0.8:1.2", "'radius' describes the shape"),
+        ("suggest", "--count 1 --set radius=0.8,1.2", "it describes the shape"),
+    ],
+)
+def test_they_are_not_changed_on_a_fixed_mesh(lab, folder, name, flags, message):
+    assert message in command(lab, name, folder / "outputs/flows/x", folder / "flows/case_0", *flags.split(), status=1)
+    assert not Path("predictions/quantities.csv").exists()
+
+
+@group
+def test_a_search_leaves_them_as_the_case_has_them(folder):
+    best = eddyform.optimize(folder / "outputs/flows/x", folder / "flows/case_0", maximize="radius + spin")
+    assert best["radius"] == json.loads((folder / "flows/case_0/parameters.json").read_text())["radius"]
+
+
+@group
+def test_a_shape_that_contradicts_its_parameter_is_novel(lab, folder):
+    Path("new").mkdir()
+    for radius in (0.9, 1.05):
+        circle(radius, 38).save(f"new/radius_{100 * radius:.0f}.vtp")
+    output = command(lab, "predict", folder / "outputs/flows/x", "new", *FLOW, "--set", "radius=1.05")
+    found = {row["case"]: (float(row["novelty"]) > 1, row["doubtful"]) for row in table()}
+    assert found == {"radius_90": (True, "1"), "radius_105": (False, "0")}
+    assert "radius is 1.05, but its shape is like one with 0.9" in output
+    command(lab, "predict", folder / "outputs/flows/x", "new", *FLOW, "--set", "radius=0.8,0.9", "--out=a", status=1)
+    command(
+        lab,
+        "predict",
+        folder / "outputs/flows/x",
+        "new/radius_90.vtp",
+        *FLOW[:3],
+        "spin=0.5,0.6",
+        "--set",
+        "radius=1.05",
+        "--out=b",
+    )
+    assert column("doubtful", "b/quantities.csv").all()
+
+
+def test_a_shape_solved_under_two_loads_does_not_make_other_shapes_novel():
+    random, spec = np.random.default_rng(0), DataSpec(fields=("p",), bounds=((0, 1), (0, 1)))
+    probes = Probes(**dict.fromkeys(Probes.__dataclass_fields__, torch.zeros(())))
+    known, fresh = (torch.from_numpy(random.normal(size=(count, 300)) ** 3) for count in (20, 40))
+    novel = [
+        int((KnownCases(spec, probes, {WALLS: rows}).novelty({WALLS: fresh}) > 1).sum())
+        for rows in (known, known.repeat(2, 1))
+    ]
+    assert novel[0] <= 8 and novel[1] <= novel[0] + 2
