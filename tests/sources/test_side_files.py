@@ -12,7 +12,7 @@ import pytest
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import ManifestSplits, chosen, contents, find_cases, find_splits
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.opening import open_source
 from eddyform.sources.parameters import side_files
 from eddyform.sources.parameters.of_cases import ParameterFiles
@@ -103,7 +103,7 @@ def test_parameters_in_time_are_interpolated(tmp_path, files):
 
 def test_the_range_and_the_unit_of_a_table_in_time(tmp_path):
     write(tmp_path, {"a/r.csv": UNSTEADY, "a/parameters.csv": "time [ms],wind\n0,0\n2000,6\n"})
-    files = ParameterFiles(tmp_path, Layout(), Notices())
+    files = ParameterFiles(tmp_path, Layout(), WarnOnce())
     for time in np.random.default_rng(0).uniform(0, 2, 20):
         assert files.merged("a", tmp_path / "a", {}, time.item, "s") == {"wind": pytest.approx(3 * time)}
     with pytest.raises(DataError, match=r"covers the times 0 to 2, but a frame has the time 2\.5"):

@@ -22,7 +22,7 @@ from eddyform.sources.manifests import (
     splits_in_column,
     splits_in_lists,
 )
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_tables import is_case_table, without_ending
 from eddyform.sources.parameters.named_tables import is_named_table
 from eddyform.sources.reading import reading
@@ -99,7 +99,7 @@ def chosen(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:
     return [file for file in matching if format_of(file) == kind]
 
 
-def files_of(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[Path]:
+def files_of(folder: Path, kind: str, layout: Layout, notices: WarnOnce) -> list[Path]:
     """The files of one format in a folder, with a warning about data in other formats."""
     files, folders = contents(folder)
     own = chosen(files, kind, layout)
@@ -117,7 +117,7 @@ def files_of(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[
     return [file for file in own if file not in tables]
 
 
-def warn_of_other_formats(folder: Path, kind: str, notices: Notices) -> None:
+def warn_of_other_formats(folder: Path, kind: str, notices: WarnOnce) -> None:
     files, folders = contents(folder)
     others = [file for file in files if format_of(file) not in (kind, None, FORMATS[kind].stores_values_in)]
     names = [each.name for each in (*files, *folders)]
@@ -140,7 +140,7 @@ def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[s
         found = [(f"{part.name}_{_name_within(part, case)}", case) for part in parts for case in cases_in(part)]
         files, folders = contents(download or path)
         others = [file for file in files if format_of(file)] + [folder for folder in folders if folder not in parts]
-        Notices().skipped(download or path, [other.name for other in others], "outside the folders of the splits")
+        WarnOnce().skipped(download or path, [other.name for other in others], "outside the folders of the splits")
     cases: dict[str, Path] = {}
     for name, case in sorted(found, key=lambda pair: natural_key(pair[0])):
         if cases.setdefault(name, case) != case:

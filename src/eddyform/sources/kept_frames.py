@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from eddyform.sources.keeping import Keep
-from eddyform.sources.memory import OnDemand
+from eddyform.sources.memory import LazyMapping
 from eddyform.sources.rows import RowReader, Rows, take
 from eddyform.sources.source import Source, SourceView
 
@@ -23,7 +23,7 @@ class KeptFrames(SourceView):
         super().__init__(source)
         self._keep, self._region_name = keep or Keep(_MOST_BYTES), region
         self._parameters: dict[str, dict[str, float]] = {}
-        self.regions = OnDemand({name: partial(_kept_region, source, self._keep, name) for name in source.regions})
+        self.regions = LazyMapping({name: partial(_kept_region, source, self._keep, name) for name in source.regions})
 
     def positions(self, case: str) -> Tensor:
         return take(self.position_rows(case), None)

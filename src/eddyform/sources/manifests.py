@@ -12,7 +12,7 @@ from eddyform.files.text import decode_text
 from eddyform.sources.formats.tables.table import read_table, text_lines
 from eddyform.sources.formats.tables.table_headers import SEPARATORS, split_rows
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_tables import (
     comparable,
     is_case_table,
@@ -124,7 +124,7 @@ def _case_finder(cases: Sequence[str], where: Path) -> Callable[[str], str | Non
 
 
 def _splits(file: Path, lists: Lists, cases: Sequence[str]) -> Splits | None:
-    find_case, notices = _case_finder(cases, file), Notices()
+    find_case, notices = _case_finder(cases, file), WarnOnce()
     split_by_case: dict[str, str] = {}
     absent = []
     for split, entries in lists:

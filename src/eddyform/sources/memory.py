@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Value]):
+class LruCache(Generic[Value]):
     """The most recently used values. It is empty after a fork or pickling, since open files cannot be shared."""
 
     def __init__(self, size: int) -> None:
@@ -35,7 +35,7 @@ class Recent(Generic[Value]):
         return value
 
 
-class OnDemand(Mapping[str, Value]):
+class LazyMapping(Mapping[str, Value]):
     """Values by name, each of which is made when it is first asked for. Listing the names makes none."""
 
     def __init__(self, makers: Mapping[str, Callable[[], Value]]) -> None:
@@ -57,7 +57,7 @@ class OnDemand(Mapping[str, Value]):
         return len(self._makers)
 
 
-class Notices:
+class WarnOnce:
     """Warns of each thing that is left out once, however many files have it."""
 
     def __init__(self) -> None:
@@ -73,3 +73,6 @@ class Notices:
         if new := [name for name in dict.fromkeys(names) if (name, why) not in self._given]:
             self._given.update((name, why) for name in new)
             logger.warning(f"{where}: skipping {listed(new)} ({why})")
+
+
+Recent, Notices, OnDemand = LruCache, WarnOnce, LazyMapping

@@ -4,11 +4,11 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.fields.units import converted
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 
 def in_common_unit(
-    values: np.ndarray, stated: str | None, common: str | None, *, what: str, where: object, notices: Notices
+    values: np.ndarray, stated: str | None, common: str | None, *, what: str, where: object, notices: WarnOnce
 ) -> np.ndarray:
     """``values`` of the quantity ``what``, which the file ``where`` has in ``stated``, in the unit ``common``."""
     if stated == common:

@@ -13,7 +13,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.fields.types import Field
 from eddyform.sources.cases import fingerprint_of, kept_frames
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.of_cases import ParameterFiles
 from eddyform.sources.source import Source
 from eddyform.upt.channel import outlines_in_mask
@@ -43,7 +43,7 @@ class FlowFolder(Source):
     def __init__(self, folder: Path, layout: Layout | None = None, *, needs_inflow: bool = True) -> None:
         self.origin = str(folder)
         self._layout, self._needs_inflow = layout or Layout(), needs_inflow
-        self._parameter_files = ParameterFiles(folder, self._layout, Notices())
+        self._parameter_files = ParameterFiles(folder, self._layout, WarnOnce())
         self._steps: dict[str, range] = {}
         if not needs_inflow and recognises(folder):
             folder = Path(os.path.abspath(folder))

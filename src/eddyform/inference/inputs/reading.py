@@ -21,7 +21,7 @@ from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.lagrangebench import TYPES, Trajectories
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import OnDemand
+from eddyform.sources.memory import LazyMapping
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.registry import FORMATS, MAY_BE_FLAT
 from eddyform.sources.source import Source, SourceView
@@ -105,7 +105,7 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None, optional_regi
     if not lacking:
         return converted
     view = SourceView(converted)
-    view.regions = OnDemand(
+    view.regions = LazyMapping(
         {name: partial(converted.regions.__getitem__, name) for name in converted.regions if name not in lacking}
     )
     return view

@@ -17,7 +17,7 @@ from eddyform.geometry.surfaces.boundaries import cell_centres
 from eddyform.geometry.surfaces.refining import is_extruded, mended, refined
 from eddyform.geometry.surfaces.surface import depth_of, is_surface, surface_of
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Recent
+from eddyform.sources.memory import LruCache
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.registry import MAY_BE_FLAT
 from eddyform.sources.source import Source, SourceView
@@ -72,7 +72,7 @@ class BareSurfaces(SourceView):
         self.fields, self.regions = (), {}
         self._walls, self._length = spec.walls, spec.stated_units.length
         self._on_cells, self._whole = on_cells, whole
-        self._meshes: Recent[Mesh] = Recent(1)
+        self._meshes: LruCache[Mesh] = LruCache(1)
 
     def mesh(self, case: str) -> Mesh:
         return self._meshes.get(case, lambda: self._prepared(case))

@@ -20,7 +20,7 @@ from eddyform.sources.formats.openfoam.dimensions import unit_of
 from eddyform.sources.formats.openfoam.field_file import FieldFile
 from eddyform.sources.formats.openfoam.starting_case import StartingCase
 from eddyform.sources.layout import entries_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.opening import detect_format
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class SolverStarts:
                 f"--format openfoam copies a case's cells, and {inputs.path} is no OpenFOAM case with those."
             )
         self._spec = inputs.predictor.spec
-        self._folders = foam_cases(inputs.path, Notices())
+        self._folders = foam_cases(inputs.path, WarnOnce())
         for case in inputs.names:
             stated = inputs.source.parameters(case)
             for name, value in inputs.parameters.items():

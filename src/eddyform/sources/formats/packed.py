@@ -20,7 +20,7 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.stored_arrays import StoredArray
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Recent
+from eddyform.sources.memory import LruCache
 from eddyform.sources.rows import RowReader, Rows
 from eddyform.sources.solver_force import SolverForce
 from eddyform.sources.source import MissingRegion, Source
@@ -76,7 +76,7 @@ class PackedSource(Source):
         if not index["finished"]:
             raise DataError(f"{path} is an unfinished pack. Finish it with: {self._command}")
         self._records: dict[str, dict[str, Any]] = index["cases"]
-        self._arrays: Recent[StoredArray] = Recent(_KNOWN_HEADERS)
+        self._arrays: LruCache[StoredArray] = LruCache(_KNOWN_HEADERS)
         self.cases, self.splits = list(self._records), index["splits"]
         if index.get("splits_from_manifest"):
             self.splits = ManifestSplits(index["splits"])

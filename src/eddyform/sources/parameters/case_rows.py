@@ -13,7 +13,7 @@ from eddyform.sources.formats.tables.column_names import are_whole, is_time
 from eddyform.sources.formats.tables.table import Table, read_table
 from eddyform.sources.formats.tables.table_headers import COMMON_UNIT, Column
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_tables import is_name_column, listed_name, name_column, whole_number
 
 _MOST_BYTES = 2**27
@@ -82,14 +82,14 @@ def refuse_a_number_with_unit(file: Path, name: str, text: object, layout: Layou
         raise DataError(f"{file}: {name} is '{text}', and not a plain number. {remedy}")
 
 
-def _skip_texts(table: Table, names: list[str], layout: Layout, notices: Notices, are_results: bool) -> None:
+def _skip_texts(table: Table, names: list[str], layout: Layout, notices: WarnOnce, are_results: bool) -> None:
     if not are_results:
         for name in names:
             refuse_a_number_with_unit(table.file, name, table.columns[name][0], layout)
     notices.skipped(table.file, [name for name in names if name.lower() != "split"], "not numbers")
 
 
-def read_one_case(table: Table, layout: Layout, notices: Notices, *, are_results: bool) -> CaseRows:
+def read_one_case(table: Table, layout: Layout, notices: WarnOnce, *, are_results: bool) -> CaseRows:
     """Take the numbers of a table with one row, which holds for the case in whose folder it is."""
     values = table.numbers(layout.decimal, gaps=are_results)
     _skip_texts(table, [name for name in table.columns if name not in values], layout, notices, are_results)
@@ -97,7 +97,7 @@ def read_one_case(table: Table, layout: Layout, notices: Notices, *, are_results
     return CaseRows(table.file, values, table.described, {None: np.array([0])})
 
 
-def read_case_rows(file: Path, layout: Layout, notices: Notices, *, are_results: bool = False) -> CaseRows:
+def read_case_rows(file: Path, layout: Layout, notices: WarnOnce, *, are_results: bool = False) -> CaseRows:
     """Results may have empty cells, which become NaN. Parameters may have a row for each time."""
     if (size := file.stat().st_size) > _MOST_BYTES:
         problem = f"has {size // 2**20:,} MiB, and the limit for a table of cases is {_MOST_BYTES // 2**20} MiB"
@@ -126,7 +126,7 @@ def read_case_rows(file: Path, layout: Layout, notices: Notices, *, are_results:
     return CaseRows(file, values, table.described, rows, times, table.described[time].unit)
 
 
-def _drop_running_numbers(file: Path, values: dict[str, np.ndarray], named: set[str], notices: Notices) -> None:
+def _drop_running_numbers(file: Path, values: dict[str, np.ndarray], named: set[str], notices: WarnOnce) -> None:
     for name in [name for name in values if name not in named and is_running_number(name, values[name])]:
         # ID may also be an inner diameter, which would not count up in steps of one.
         if (np.diff(np.unique(values.pop(name))) != 1).any():

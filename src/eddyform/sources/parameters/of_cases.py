@@ -13,7 +13,7 @@ import numpy as np
 from eddyform.core.errors import DataError, listed
 from eddyform.sources.cases import PARAMETER_TABLE, RESULTS_TABLE
 from eddyform.sources.layout import Layout, entries_of, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_lookup import CaseLookup
 from eddyform.sources.parameters.case_rows import CaseRows
 from eddyform.sources.parameters.case_tables import comparable
@@ -41,7 +41,7 @@ class ParameterFiles:
     The first table to be read decides the unit of each column, so ask for the ``units`` of the first case first.
     """
 
-    def __init__(self, root: Path, layout: Layout, notices: Notices) -> None:
+    def __init__(self, root: Path, layout: Layout, notices: WarnOnce) -> None:
         self._layout, self._notices = layout, notices
         self._files = SideFiles(layout, notices)
         self._lookup = CaseLookup(Path(os.path.abspath(root)), self._files)

@@ -11,11 +11,11 @@ from eddyform.core.errors import ConfigError, DataError, Problem
 from eddyform.files.yaml_node import YamlNode
 from eddyform.files.yaml_reading import parse_nodes, read_text
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_rows import is_running_number, refuse_a_number_with_unit
 
 
-def read_mapping(file: Path, layout: Layout, notices: Notices) -> dict[str, np.ndarray]:
+def read_mapping(file: Path, layout: Layout, notices: WarnOnce) -> dict[str, np.ndarray]:
     """The numbers and lists of numbers in a file. A running number is left out unless the layout names it."""
     numbers, named = {}, keys_of(layout.parameters)
     for key, node in _entries(file).items():

@@ -13,7 +13,7 @@ from eddyform.sources.formats.tables.column_names import is_time
 from eddyform.sources.formats.tables.table import text_lines
 from eddyform.sources.formats.tables.table_headers import find_header
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_rows import CaseRows, read_case_rows, read_one_case
 from eddyform.sources.parameters.case_tables import is_case_table, is_name_column, name_column, number_in
 from eddyform.sources.parameters.named_tables import is_named_table, kind_by_name, table_of_one_case
@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 
 
 class SideFiles:
-    def __init__(self, layout: Layout, notices: Notices) -> None:
+    def __init__(self, layout: Layout, notices: WarnOnce) -> None:
         self._layout, self._notices = layout, notices
         self._known: dict[tuple[str, Path], tuple[tuple[int, int], Any]] = {}
 

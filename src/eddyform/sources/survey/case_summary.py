@@ -15,7 +15,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.progress import announced
 from eddyform.fields.moments import Floats, Spread
 from eddyform.geometry.search.spacing import median_spacing
-from eddyform.sources.memory import Recent
+from eddyform.sources.memory import LruCache
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_content import Content, digest_of
 from eddyform.sources.survey.fill_values import SMALLEST_FILL_VALUE, fill_value_in, fill_value_problem
@@ -23,7 +23,7 @@ from eddyform.sources.survey.fill_values import SMALLEST_FILL_VALUE, fill_value_
 T = TypeVar("T")
 
 _UNEVEN = 0.05  # of the time step; times are often written with few digits
-_spacings: Recent[float] = Recent(4)
+_spacings: LruCache[float] = LruCache(4)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,7 @@ from eddyform.sources.formats.arrays.matlab_order import is_meant_as_hdf5
 from eddyform.sources.formats.arrays.variables import Archive
 from eddyform.sources.formats.arrays.views import Contents
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.memory import LruCache, WarnOnce
 from eddyform.sources.survey.fill_values import ACCEPT_FILL_VALUES
 
 _MOST_CHUNKS_LISTED_ANEW, _SECONDS_PER_LISTING = 1000, 10
@@ -45,11 +45,11 @@ class ArrayFiles:
     is_many_cases_per_file = False
 
     def __init__(self, path: Path, layout: Layout, targets_optional: bool) -> None:
-        self.notices, self._given = Notices(), layout
+        self.notices, self._given = WarnOnce(), layout
         self._npy_is_case = LONE_KEY in keys_of(layout.fields)
         self._matlab_as_hdf5, self._pattern = False, ""
-        self._archives: Recent[dict[str, Archive]] = Recent(4)
-        self._open: Recent[Contents] = Recent(4)
+        self._archives: LruCache[dict[str, Archive]] = LruCache(4)
+        self._open: LruCache[Contents] = LruCache(4)
         self._listings: dict[Path, tuple[float, str]] = {}
         places = find_cases(path, self._cases_in)
         first = next(iter(places.values()))

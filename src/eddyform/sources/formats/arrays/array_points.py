@@ -12,7 +12,7 @@ from eddyform.sources.formats.arrays.array_layout import named_axes
 from eddyform.sources.formats.arrays.views import View
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.longitudes import is_longitude, unwrapped
-from eddyform.sources.memory import Recent
+from eddyform.sources.memory import LruCache
 from eddyform.sources.unit_agreement import in_common_unit
 
 _FRAMES_PROBED = 32
@@ -33,7 +33,7 @@ class ArrayPoints:
 
     def __init__(self, files: ArrayFiles, first: str, layout: Layout) -> None:
         self._files, self._first = files, first
-        self._starts: Recent[np.ndarray] = Recent(2)
+        self._starts: LruCache[np.ndarray] = LruCache(2)
         found = files.contents(first)
         self.dimensions = sum(view.width for view in found.positions) or len(found.space)
         self._units = [view.array.unit for view in found.positions]

@@ -13,10 +13,10 @@ from eddyform.sources.formats.arrays.array_layout import complete
 from eddyform.sources.formats.arrays.benchmarks import recognised
 from eddyform.sources.formats.arrays.variables import Archive
 from eddyform.sources.layout import Layout, entries_of, parse_axes
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 
-def is_meant_as_hdf5(file: Path, layout: Layout, targets_optional: bool, notices: Notices) -> bool:
+def is_meant_as_hdf5(file: Path, layout: Layout, targets_optional: bool, notices: WarnOnce) -> bool:
     """The order that alone fits the shapes, or else HDF5's, as for any other HDF5 file of this format."""
     as_matlab, as_hdf5 = (open_archive([file], False, matlab_as_hdf5) for matlab_as_hdf5 in (False, True))
     if group_pattern(file, as_matlab, layout):

@@ -14,7 +14,7 @@ from eddyform.sources.formats.meshes.shells import is_shell, is_structure, resul
 from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def named_blocks(data: Any) -> list[Block]:
     return blocks
 
 
-def as_regions(blocks: Sequence[Block], where: object, layout: Layout, notices: Notices) -> Regions:
+def as_regions(blocks: Sequence[Block], where: object, layout: Layout, notices: WarnOnce) -> Regions:
     """Makes the domain of the blocks of the highest dimension and their shells. The others are its boundaries."""
     pieces = defaultdict(list)
     for block in blocks:

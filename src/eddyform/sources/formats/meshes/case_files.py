@@ -14,7 +14,7 @@ from eddyform.sources.formats.meshes.sampled_surfaces import sampled_surfaces
 from eddyform.sources.formats.snapshots.frame_files import NUMBER, numbered_frames
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns, run_name
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.registry import format_of
 
 _RESULT_FOLDERS = ("vtk", "meshes", "ensight")  # where foamToVTK, PLAID and foamToEnsight put a case's files
@@ -34,7 +34,7 @@ class CaseFiles:
 class CaseFinder:
     """Finds the cases of the format ``kind``."""
 
-    def __init__(self, kind: str, layout: Layout, notices: Notices, runs: TimedRuns) -> None:
+    def __init__(self, kind: str, layout: Layout, notices: WarnOnce, runs: TimedRuns) -> None:
         self._kind, self._layout, self._notices, self._runs = kind, layout, notices, runs
 
     def __call__(self, folder: Path) -> list[Path]:

@@ -8,7 +8,7 @@ import numpy as np
 from eddyform.fields.types import PLANE_SYMMETRIC_ORDER, SYMMETRIC_ORDER, FieldType
 from eddyform.fields.units import UNITS_KEY
 from eddyform.sources.formats.snapshots.series import NamedArrays
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 _BOOKKEEPING = re.compile(
     r"vtk[A-Z].*|_?(PYVISTA|pyvista).*|TimeValue|TIME|CYCLE|CasePath|(cell|patch|point|proc)ID"
@@ -44,7 +44,7 @@ def name_tensor_components(dataset: Any) -> None:
                     array.SetComponentName(index, component)
 
 
-def arrays_of(data: Any, where: object, notices: Notices) -> NamedArrays:
+def arrays_of(data: Any, where: object, notices: WarnOnce) -> NamedArrays:
     """The numbers in pyvista's point, cell or field data. Tensors come in VTK's order."""
     found, attributes = NamedArrays(), data.VTKObject
     for name in data:

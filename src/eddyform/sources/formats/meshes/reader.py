@@ -18,7 +18,7 @@ from eddyform.sources.formats.meshes.complaints import printed_lines, vtk_compla
 from eddyform.sources.formats.meshes.ghosts import with_seams_closed
 from eddyform.sources.formats.meshes.indices import referenced_files
 from eddyform.sources.formats.meshes.named_arrays import name_tensor_components
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.reading import reading
 
 
@@ -43,7 +43,7 @@ class Reader:
     prints = False
     harmless: re.Pattern[str] | None = None
 
-    def __init__(self, file: Path, notices: Notices) -> None:
+    def __init__(self, file: Path, notices: WarnOnce) -> None:
         self.file, self._notices = file, notices
         self._pyvista = import_pyvista(f"Reading {self.what} files")
 

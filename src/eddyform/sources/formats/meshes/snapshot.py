@@ -14,7 +14,7 @@ from eddyform.sources.formats.meshes.named_arrays import arrays_of, stated_unit,
 from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
 from eddyform.sources.formats.snapshots.series import NamedArrays, Snapshot
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 Location = Literal["point", "cell"]
 
@@ -28,7 +28,7 @@ class DatasetReading:
     """
 
     layout: Layout
-    notices: Notices
+    notices: WarnOnce
     joins_vectors: bool
 
     def snapshot(self, dataset: Any, where: str) -> Snapshot:

@@ -13,7 +13,7 @@ from eddyform.sources.formats.openfoam.case import FoamSeries
 from eddyform.sources.formats.openfoam.folders import find_roots, main_region
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.source import Source
 
 
@@ -27,19 +27,19 @@ def recognises(path: Path) -> bool:
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    folder, notices = path if path.is_dir() else path.parent, Notices()
+    folder, notices = path if path.is_dir() else path.parent, WarnOnce()
     cases = foam_cases(path, notices)
     # The first case decides, since another region may have most cells in the next.
     main = main_region(find_roots(next(iter(cases.values()))))
     return open_snapshots(folder, cases, partial(FoamSeries, main=main), layout, targets_optional)
 
 
-def foam_cases(path: Path, notices: Notices) -> dict[str, Path]:
+def foam_cases(path: Path, notices: WarnOnce) -> dict[str, Path]:
     """The folder of each case, by its name."""
     return find_cases(path if path.is_dir() else path.parent, lambda each: _cases_in(each, notices))
 
 
-def _cases_in(folder: Path, notices: Notices) -> list[Path]:
+def _cases_in(folder: Path, notices: WarnOnce) -> list[Path]:
     if is_foam_case(folder):
         return [folder]
     found = {each: is_foam_case(each) for each in contents(folder)[1]}

@@ -7,7 +7,7 @@ from pathlib import Path
 from eddyform.core.errors import DataError, listed
 from eddyform.sources.formats.openfoam.folders import MeshHistory, file_names, may_be_field
 from eddyform.sources.formats.openfoam.poly_mesh import have_the_same_cells
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 BEFORE_A_RUN = ("0.orig", "0.org")
 """Where a case keeps its initial fields until it is run."""
@@ -22,7 +22,7 @@ class Frame:
 
 
 def find_frames(
-    root: Path, region: str, times: Sequence[str], mesh: MeshHistory, named: Collection[str], notices: Notices
+    root: Path, region: str, times: Sequence[str], mesh: MeshHistory, named: Collection[str], notices: WarnOnce
 ) -> list[Frame]:
     """The ``times`` that have fields, which includes any file that the layout has ``named``."""
     moved = [time for time in mesh.times_with("points") if time not in mesh.times_with("faces")]

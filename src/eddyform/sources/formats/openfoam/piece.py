@@ -20,7 +20,7 @@ from eddyform.sources.formats.openfoam.poly_mesh import (
 )
 from eddyform.sources.formats.openfoam.tokens import stored
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR, VtkReader, read_rewritten
-from eddyform.sources.memory import Recent
+from eddyform.sources.memory import LruCache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +39,9 @@ class Piece:
         self.case, self.root, self.history = case, root, history
         self._region = region
         self._reader: VtkReader | None = None
-        self._cells: Recent[Cells] = Recent(1)
-        self._patches: Recent[dict[str, Patch]] = Recent(1)
-        self._faces: Recent[dict[str, Faces]] = Recent(2)
+        self._cells: LruCache[Cells] = LruCache(1)
+        self._patches: LruCache[dict[str, Patch]] = LruCache(1)
+        self._faces: LruCache[dict[str, Faces]] = LruCache(2)
 
     def folder(self, name: str) -> Path:
         return self.root / name / self._region

@@ -14,7 +14,7 @@ from eddyform.sources.formats.openfoam.frames import Frame
 from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class Block:
 
 
 def read_blocks(
-    piece: Piece, frame: Frame, fields: Mapping[str, FieldFile], patches: Mapping[str, Patch], notices: Notices
+    piece: Piece, frame: Frame, fields: Mapping[str, FieldFile], patches: Mapping[str, Patch], notices: WarnOnce
 ) -> dict[str, Block]:
     """``INTERIOR`` and each of ``patches``."""
     interiors = {name: field.interior() for name, field in fields.items()}
@@ -62,7 +62,7 @@ def read_blocks(
     return blocks
 
 
-def _conditions(field: FieldFile, patches: Mapping[str, Patch], notices: Notices) -> dict[str, Condition]:
+def _conditions(field: FieldFile, patches: Mapping[str, Patch], notices: WarnOnce) -> dict[str, Condition]:
     """A patch whose entry cannot be expanded goes without the field, so that the others can still be read."""
     conditions = {}
     for name, patch in patches.items() if field.has_boundary else ():

@@ -32,7 +32,7 @@ from eddyform.sources.formats.openfoam.piece_values import Block, read_blocks
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Snapshot
-from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.memory import LruCache, WarnOnce
 
 _TYPES: dict[str, FieldType] = {"symmTensor": "symmetric_tensor", "tensor": "tensor"}
 
@@ -40,11 +40,11 @@ _TYPES: dict[str, FieldType] = {"symmTensor": "symmetric_tensor", "tensor": "ten
 class Volume:
     """``named`` are the fields that the layout asks for. ``start`` is the first frame that is kept."""
 
-    def __init__(self, pieces: Sequence[Piece], start: Frame, named: Collection[str], notices: Notices) -> None:
+    def __init__(self, pieces: Sequence[Piece], start: Frame, named: Collection[str], notices: WarnOnce) -> None:
         self._pieces, self._start, self._named, self._notices = pieces, start, named, notices
-        self._joined: Recent[tuple[Any, np.ndarray]] = Recent(1)
-        self._stated_axes: Recent[tuple[int, ...]] = Recent(1)
-        self._flow: Recent[list[FieldFile]] = Recent(1)
+        self._joined: LruCache[tuple[Any, np.ndarray]] = LruCache(1)
+        self._stated_axes: LruCache[tuple[int, ...]] = LruCache(1)
+        self._flow: LruCache[list[FieldFile]] = LruCache(1)
 
     def patches(self) -> dict[str, Patch]:
         """Those that are regions, in the order of the file."""

@@ -9,7 +9,7 @@ from eddyform.sources.formats.snapshots.frame_files import check_gaps
 from eddyform.sources.formats.snapshots.iterations import meaning_of_frames
 from eddyform.sources.formats.snapshots.series import OpenSeries, Series, Snapshot
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices, Recent
+from eddyform.sources.memory import LruCache, WarnOnce
 from eddyform.sources.source import MissingRegion
 
 _MOST_BYTES_OF_PARTS = 2**27
@@ -26,17 +26,17 @@ class CaseFrames:
     """
 
     def __init__(
-        self, places: Mapping[str, Path], open_series: OpenSeries, layout: Layout, notices: Notices, is_input: bool
+        self, places: Mapping[str, Path], open_series: OpenSeries, layout: Layout, notices: WarnOnce, is_input: bool
     ) -> None:
         self.places, self.notices, self._is_input = places, notices, is_input
         self.load_steps: dict[str, int] = {}
         self._are_iterations: bool | None = None
         self._open_series, self._layout = open_series, layout
-        self._open: Recent[tuple[Series, range]] = Recent(8)
+        self._open: LruCache[tuple[Series, range]] = LruCache(8)
         self._times: dict[str, Sequence[float] | None] = {}
         self._results: dict[str, dict[str, float]] = {}
         self._constants: dict[str, dict[str, float]] = {}
-        self._parts: Recent[dict[int, Mapping[str, Snapshot]]] = Recent(1)
+        self._parts: LruCache[dict[int, Mapping[str, Snapshot]]] = LruCache(1)
         if layout.first_frame is None:
             self._part_load_steps()
 

@@ -9,7 +9,7 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import chosen, contents, files_of
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+|E[-+]\d+)?)")
 _SWEPT = re.compile(
@@ -18,7 +18,7 @@ _SWEPT = re.compile(
 )
 
 
-def cases_in(folder: Path, kind: str, layout: Layout, notices: Notices) -> list[Path]:
+def cases_in(folder: Path, kind: str, layout: Layout, notices: WarnOnce) -> list[Path]:
     """The files of a folder or its subfolders, whichever are more."""
     files, folders = files_of(folder, kind, layout, notices), contents(folder)[1]
     if layout.series is True and files:

@@ -13,7 +13,7 @@ from eddyform.fields.types import FieldType, RegionRole
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.layout import Entry, Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.solver_force import SolverForce
 
 _ROLES_BY_NAME: dict[RegionRole, str] = {
@@ -158,4 +158,4 @@ class Series(ABC):
         return {}
 
 
-OpenSeries = Callable[[Path, Layout, Notices], Series]
+OpenSeries = Callable[[Path, Layout, WarnOnce], Series]

@@ -10,7 +10,7 @@ from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, type_pr
 from eddyform.sources.coordinates import channel_names, check_channels_differ, looks_like_flags, named_fields
 from eddyform.sources.formats.snapshots.series import Snapshot
 from eddyform.sources.layout import Entry, Layout, entries_of, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.unit_agreement import in_common_unit
 
 
@@ -29,7 +29,7 @@ class SnapshotFields:
         axes: tuple[int, ...],
         layout: Layout,
         targets_optional: bool,
-        notices: Notices,
+        notices: WarnOnce,
     ) -> None:
         self._first, self._axes, self._layout, self._notices = first, axes, layout, notices
         start, *later = frames

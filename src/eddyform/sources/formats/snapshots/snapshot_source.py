@@ -18,7 +18,7 @@ from eddyform.sources.formats.snapshots.mesh_motion import MeshDigest, displacem
 from eddyform.sources.formats.snapshots.series import OpenSeries, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
 from eddyform.sources.layout import Layout, entries_of, keys_of
-from eddyform.sources.memory import Notices, OnDemand, Recent
+from eddyform.sources.memory import LazyMapping, LruCache, WarnOnce
 from eddyform.sources.parameters.of_cases import ParameterFiles, picked
 from eddyform.sources.scheduled_source import ScheduledSource
 from eddyform.sources.solver_force import SolverForce
@@ -30,7 +30,7 @@ def open_snapshots(
     path: Path, places: dict[str, Path], open_series: OpenSeries, layout: Layout, targets_optional: bool
 ) -> Source:
     """The cases in ``places``, by name, each of which ``open_series`` opens."""
-    frames = CaseFrames(places, open_series, layout, Notices(), is_input=targets_optional)
+    frames = CaseFrames(places, open_series, layout, WarnOnce(), is_input=targets_optional)
     return SnapshotSource(path, frames, layout, targets_optional)
 
 
@@ -52,7 +52,7 @@ class SnapshotSource(ScheduledSource):
         self.splits = main.splits if main else find_splits(path, self.cases)
         self._path, self._frames, self._layout, self._notices = path, frames, layout, frames.notices
         self._parameter_files = ParameterFiles(path, layout, self._notices)
-        self._starts: Recent[Snapshot] = Recent(2)
+        self._starts: LruCache[Snapshot] = LruCache(2)
         self._digests: dict[str, MeshDigest] = {}
         self._stored: dict[tuple[str, int], dict[str, np.ndarray]] = {}
         self._main = main
@@ -78,7 +78,7 @@ class SnapshotSource(ScheduledSource):
             self.role, self.kind = own.role, own.kind
         if layout.part is None:
             # Most runs ask for none of them.
-            self.regions = OnDemand({name: partial(self._open_region, name) for name in series.parts()})
+            self.regions = LazyMapping({name: partial(self._open_region, name) for name in series.parts()})
 
     def num_frames(self, case: str) -> int:
         return self._frames.count(case)

@@ -11,7 +11,7 @@ from eddyform.core.errors import DataError
 from eddyform.sources.formats.snapshots.frame_files import NUMBER
 from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 _PROBED_FRAMES = 4
 
@@ -29,7 +29,7 @@ class TimedRuns:
         groups: The frames of each run that shares its folder with others, by the first of them.
     """
 
-    def __init__(self, layout: Layout, notices: Notices, stored_time: Callable[[Path], float | None]) -> None:
+    def __init__(self, layout: Layout, notices: WarnOnce, stored_time: Callable[[Path], float | None]) -> None:
         self._layout, self._notices, self._stored_time = layout, notices, stored_time
         self.groups: dict[Path, list[Path]] = {}
 

@@ -23,12 +23,12 @@ from eddyform.sources.formats.tables.table_blocks import blocks_in, has_sections
 from eddyform.sources.formats.tables.table_frames import Frames, TableFrames
 from eddyform.sources.formats.tables.table_headers import find_header
 from eddyform.sources.layout import Layout, entry_of, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.source import Source
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    notices = Notices()
+    notices = WarnOnce()
     runs = TimedRuns(layout, notices, lambda file: CsvSeries({}, file, layout, notices).only_time())
 
     def cases_of(folder: Path) -> list[Path]:
@@ -63,7 +63,7 @@ class _Contents:
 
 
 class CsvSeries(Series):
-    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: Notices) -> None:
+    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: WarnOnce) -> None:
         self._layout, self._notices = layout, notices
         files = files_of(place, "csv", layout, notices) if place.is_dir() else groups.get(place, [place])
         frames = numbered_frames(place, files)

@@ -18,7 +18,7 @@ from eddyform.sources.formats.tables.table_headers import (
     rejoined,
     split_rows,
 )
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 # A spreadsheet pads the lines that it saves with separators.
 _SECTION = re.compile(r'"?\[([A-Za-z ]+)\]"?[,;\s]*')
@@ -52,7 +52,7 @@ def has_variables(lines: Sequence[str]) -> bool:
     return any(map(_VARIABLES.match, lines[:HEADER_WITHIN]))
 
 
-def blocks_in(file: Path, lines: list[str], is_key: IsKey, wanted: str, notices: Notices) -> list[Block]:
+def blocks_in(file: Path, lines: list[str], is_key: IsKey, wanted: str, notices: WarnOnce) -> list[Block]:
     if has_sections(lines):
         return _sections(file, lines, is_key, wanted, notices)
     if has_variables(lines):
@@ -65,7 +65,7 @@ def _section(line: str) -> str | None:
     return match[1].lower() if match else None
 
 
-def _sections(file: Path, lines: list[str], is_key: IsKey, wanted: str, notices: Notices) -> list[Block]:
+def _sections(file: Path, lines: list[str], is_key: IsKey, wanted: str, notices: WarnOnce) -> list[Block]:
     blocks: list[Block] = []
     name = None
     starts = [index for index, line in enumerate(lines) if _section(line)]
@@ -96,7 +96,7 @@ def _corners(file: Path, lines: Sequence[str], offset: int) -> list[tuple[int, l
     return faces
 
 
-def _tecplot_zone(file: Path, lines: list[str], notices: Notices) -> Block:
+def _tecplot_zone(file: Path, lines: list[str], notices: WarnOnce) -> Block:
     """The one zone of points under the line of ``VARIABLES``."""
     start = next(index for index, line in enumerate(lines) if _VARIABLES.match(line))
     first = next((index for index in range(start, len(lines)) if _STARTS_WITH_NUMBER.match(lines[index])), None)

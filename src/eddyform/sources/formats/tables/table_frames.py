@@ -16,7 +16,7 @@ from eddyform.sources.formats.tables.table import Table
 from eddyform.sources.formats.tables.table_blocks import Block
 from eddyform.sources.formats.tables.table_numbers import parsed_column
 from eddyform.sources.layout import Layout, entry_of, keys_of
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 Frames = dict[float | None, Snapshot]
 """By their time in ascending order, which is None where a table states none."""
@@ -29,7 +29,7 @@ class TableFrames:
         has_time_in_headers: Each frame has columns of its own, and not rows.
     """
 
-    def __init__(self, block: Block, layout: Layout, notices: Notices) -> None:
+    def __init__(self, block: Block, layout: Layout, notices: WarnOnce) -> None:
         self._block, self._layout, self._notices = block, layout, notices
         self._table, self._file = block.table, block.table.file
         self._named = keys_of(layout.fields) | keys_of(layout.parameters) | set(layout.types or ())

@@ -14,7 +14,7 @@ from eddyform.sources.formats.tables.column_names import axis_of, is_plain_coord
 from eddyform.sources.formats.tables.table_blocks import Block
 from eddyform.sources.formats.tables.table_numbers import agree
 from eddyform.sources.longitudes import is_longitude, unwrapped
-from eddyform.sources.memory import Notices
+from eddyform.sources.memory import WarnOnce
 
 _DUPLICATE_REFINED_OR_HIDDEN = 0b101011  # the bits of vtkGhostType, for points and for cells
 
@@ -50,7 +50,7 @@ def copies_of_coordinates(axes: Mapping[int, str], numbers: Mapping[str, np.ndar
 
 
 def points_of(
-    file: Path, axes: Mapping[int, str], numbers: Mapping[str, np.ndarray], units: Mapping[str, str], notices: Notices
+    file: Path, axes: Mapping[int, str], numbers: Mapping[str, np.ndarray], units: Mapping[str, str], notices: WarnOnce
 ) -> tuple[np.ndarray, str | None]:
     """[N, 3] the points, in the unit of the first coordinate that states one, and that unit."""
     length = next((units[name] for name in axes.values() if name in units), None)
@@ -66,7 +66,7 @@ def points_of(
     return points, length
 
 
-def valid_rows(file: Path, numbers: Mapping[str, np.ndarray], notices: Notices) -> np.ndarray:
+def valid_rows(file: Path, numbers: Mapping[str, np.ndarray], notices: WarnOnce) -> np.ndarray:
     """The indices of the rows that ParaView has not marked as outside the mesh, hidden or a copy."""
     is_valid = np.ones(len(next(iter(numbers.values()))), dtype=bool)
     for name, values in numbers.items():
