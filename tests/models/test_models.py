@@ -14,6 +14,7 @@ from eddyform.geometry.grid import Grid
 from eddyform.layers.slices import SliceBlock
 from eddyform.layers.spectral import SpectralConvolution
 from eddyform.layers.spots import SpotBlock
+from eddyform.models.contract import offers_of
 from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
 from eddyform.models.unet import Unet
 from tests.support.lab import Run, assert_same
@@ -106,6 +107,11 @@ def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(name, flows, tmp_
     alone = [model(batch_of(dataset, [index])) for index in indices]
     assert len({len(rows) for rows in alone}) > 1 and all(rows.std(dim=0).min() > 1e-4 for rows in alone)
     torch.testing.assert_close(model(batch_of(dataset, indices)), torch.cat(alone), rtol=1e-4, atol=1e-5)
+    assert offers_of(model).independent_queries == ("gns" not in name)
+    if offers_of(model).independent_queries:
+        batch = batch_of(dataset, indices[:1])
+        a_few = model(batch.with_queries(batch.queries.leading((3,))))
+        torch.testing.assert_close(a_few, alone[0][:3], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("steady", [True, False], ids=["steady", "transient"])

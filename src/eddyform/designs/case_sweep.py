@@ -13,7 +13,6 @@ from eddyform.inference.answers import CaseAnswers
 from eddyform.inference.frames import Parameters
 from eddyform.inference.inputs.cases import Start
 from eddyform.inference.predictor import Predictor
-from eddyform.models.slice_model import SliceModel
 from eddyform.tasks.rollout import RolloutSettings
 from eddyform.trust.descriptions import PARAMETER, Description
 from eddyform.trust.intervals import Estimate
@@ -107,8 +106,8 @@ class CaseSweep:
     @cached_property
     def _sample(self) -> Batch:
         sample, quantities = self._predictor.prepared(self._start.state, 1, None), self.answers.quantities
-        are_independent = all(isinstance(model, SliceModel) for model in self._predictor.models)
-        if self.with_fields or not are_independent or (quantities is not None and quantities.reads_main_region):
+        needs_fields = self.with_fields or (quantities is not None and quantities.reads_main_region)
+        if needs_fields or not self._predictor.has_independent_queries:
             return sample
         return replace(sample.with_queries(sample.queries.leading((1,))), target=sample.target[:1])
 

@@ -39,10 +39,6 @@ from eddyform.inference.samples import OneSample, carried_over, field_sample, ke
 from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import offers_of, predict, provide_position_gradients
 from eddyform.models.pod import PodModel
-from eddyform.models.pointwise import PointwiseModel
-from eddyform.models.slice_model import SliceModel
-from eddyform.models.surrogate import Surrogate
-from eddyform.models.transolver import Transolver
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
 from eddyform.schema.parser import Parser
@@ -55,8 +51,6 @@ from eddyform.trust.intervals import Intervals
 from eddyform.trust.novelty import KnownCases
 
 logger = logging.getLogger(__name__)
-
-_POINT_BY_POINT = (Surrogate, SliceModel, Transolver, PointwiseModel)
 
 
 def rebuild_model(export: Export, trust_code: bool) -> nn.Module:
@@ -115,6 +109,7 @@ class Predictor:
         self.read = self.spec.parameters if has_own_steps or self.needs.parameters is None else self.needs.parameters
         self.parameters = tuple(dict.fromkeys((*self.read, *self.quantities.parameters)))
         self.optional_regions = offers_of(self.model).optional_regions
+        self.has_independent_queries = all(offers_of(model).independent_queries for model in self.models)
         self.doubts: list[str] = []
         self.intervals: Intervals | None = None
         self.known: KnownCases | None = None
@@ -250,7 +245,7 @@ class Predictor:
     def _answers_in_pieces(self, state: State) -> bool:
         """Whether the model sees only some points of ``state``, and its answer at one query depends on no other."""
         sees_a_few = self.spec.motion is None and (self.spec.num_inputs or math.inf) < len(state.positions)
-        return sees_a_few and not self.has_own_steps and all(type(model) in _POINT_BY_POINT for model in self.models)
+        return sees_a_few and not self.has_own_steps and self.has_independent_queries
 
     def _frames(
         self, batch: Batch, parameters: Parameters, steps: int, stepper: RolloutSettings, wanted: int

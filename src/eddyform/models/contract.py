@@ -1,7 +1,7 @@
 """What a model and its parts offer, in their attribute ``offers``, and what they all ask of the data."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Protocol, runtime_checkable
 
 import torch
@@ -28,12 +28,15 @@ class Offers:
         state: For a part, the layout of the latent state that it returns.
         latent_rollouts: For a ``LatentModel``, that ``process`` can take its own result again.
         optional_regions: The further regions that a prediction may do without, since nothing else depends on them.
+        independent_queries: For a model, that its answer at one query depends on no other query. A prediction may
+            then ask for the queries in pieces, or leave out those that it does not need.
         members: Its answer depends on the condition ``MEMBER``, so that it is an ensemble.
     """
 
     state: StateLayout | None = None
     latent_rollouts: bool = False
     optional_regions: tuple[str, ...] = ()
+    independent_queries: bool = False
     members: bool = False
 
 
@@ -95,6 +98,22 @@ def predict(model: nn.Module, batch: Batch) -> dict[str, Tensor]:
 def decoded(model: LatentModel, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
     """[Q, C] the frame that ``state`` holds after a step."""
     return imposed(model.decode(state, batch, condition), batch.queries, batch.regions)
+
+
+def decode_in_blocks(decode: Callable[[Batch], Tensor], batch: Batch, block_size: int) -> Tensor:
+    """Return ``decode(batch)`` [Q, C], computed for about ``block_size`` queries at a time to save memory.
+
+    Training and an export take all queries at once, because gradients keep every block, and a graph has no loop.
+    """
+    if torch.is_grad_enabled() or torch.compiler.is_exporting() or batch.count(QUERIES) <= block_size:
+        return decode(batch)
+    rows, parts = [], []
+    for number, (block_rows, queries) in enumerate(batch.queries.chunks(block_size)):
+        memo = None if batch.memo is None else batch.memo.setdefault(number, {})
+        parts.append(decode(replace(batch.with_queries(queries), memo=memo)))
+        rows.append(block_rows)
+    fields = torch.cat(parts)
+    return torch.empty_like(fields).index_copy_(0, torch.cat(rows), fields)
 
 
 def provide_position_gradients(model: nn.Module) -> None:

@@ -11,6 +11,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width
 from eddyform.core.transfer import on_device_of
+from eddyform.models.contract import Offers
 
 
 class PointwiseModel(nn.Module):
@@ -20,6 +21,7 @@ class PointwiseModel(nn.Module):
     """
 
     needs = Needs()
+    offers = Offers(independent_queries=True)
 
     def __init__(self, *, spec: DataSpec, dim: Width = 50, depth: Depth = 3) -> None:
         super().__init__()

@@ -17,7 +17,7 @@ from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import numbered, reading, standing_for, writing
 from eddyform.layers.slice_states import SliceMixing, SlicePooling, SliceReading, SliceState
 from eddyform.models.conditioner import ParameterConditioner
-from eddyform.models.contract import Offers
+from eddyform.models.contract import Offers, decode_in_blocks
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS
 
@@ -66,7 +66,8 @@ class SliceModel(nn.Module):
         else:
             shown[ANCHORS] = spec.walls.meaning.channels
             self.forming.append(ANCHORS)
-        self.offers = Offers(optional_regions=tuple(name for name in spec.regions if name not in self.forming))
+        optional_regions = tuple(name for name in spec.regions if name not in self.forming)
+        self.offers = Offers(optional_regions=optional_regions, independent_queries=True)
         self._predicted = [name for name, own in specs.items() if own.fields]
         self._embedded = list(dict.fromkeys([*self.forming, *self._predicted]))
         # In lists, since a region's name may be none that a module can have.
@@ -97,7 +98,7 @@ class SliceModel(nn.Module):
             if name in formed and (name != QUERIES or _repeats_its_inputs(batch)):  # only the last layer is left
                 predictions[name] = self._finished(name, points, formed[name], states, len(states) - 1)
             else:
-                predictions[name] = self._decoded(name, points, case, states)
+                predictions[name] = self._decoded(name, batch, case, states)
         return predictions if self.results_head is None else predictions | {RESULTS: self.results_head(summary)}
 
     def _states(self, batch: Batch, case: Tensor) -> tuple[list[SliceState], Tensor, dict[str, Tensor]]:
@@ -114,14 +115,11 @@ class SliceModel(nn.Module):
             states.append(SliceState(*parts))
         return states, case, dict(zip(sets, features, strict=True))
 
-    def _decoded(self, name: str, points: Points, case: Tensor, states: Sequence[SliceState]) -> Tensor:
-        def decoded(part: Points) -> Tensor:
-            return self._finished(name, part, self._embed(name, part, case), states, 0)
+    def _decoded(self, name: str, batch: Batch, case: Tensor, states: Sequence[SliceState]) -> Tensor:
+        def decode(block: Batch) -> Tensor:
+            return self._finished(name, block.queries, self._embed(name, block.queries, case), states, 0)
 
-        if torch.is_grad_enabled() or torch.compiler.is_exporting() or len(points.pos) <= _POINTS_AT_ONCE:
-            return decoded(points)
-        rows, values = zip(*((rows, decoded(part)) for rows, part in points.chunks(_POINTS_AT_ONCE)), strict=True)
-        return torch.cat(values)[torch.cat(rows).argsort()]
+        return decode_in_blocks(decode, batch.with_queries(batch.points(name)), _POINTS_AT_ONCE)
 
     def _finished(self, name: str, points: Points, features: Tensor, states: Sequence[SliceState], done: int) -> Tensor:
         """[N, C] from ``features`` [B, most points, dim] that have been through ``done`` layers."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Annotated
 
 import torch
@@ -14,7 +13,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import OfRole, PositiveInt
 from eddyform.models.boundaries import boundary_input
-from eddyform.models.contract import Offers, condition_at_target, offers_of
+from eddyform.models.contract import Offers, condition_at_target, decode_in_blocks, offers_of
 from eddyform.schema.recipe import Recipe
 
 Encoder = Annotated[Recipe, OfRole("encoder")]
@@ -49,7 +48,8 @@ class Surrogate(nn.Module):
         self.latent = latent
         self.decoder = decoder
         self.needs = needs_of(self.children())
-        self.offers = Offers(latent_rollouts={each.output_dim for each in encoders.values()} == {latent.output_dim})
+        keeps_width = {encoder.output_dim for encoder in encoders.values()} == {latent.output_dim}
+        self.offers = Offers(latent_rollouts=keeps_width, independent_queries=True)
         self._latent_in_fp32, self._decode_in_fp32 = latent_in_fp32, decode_in_fp32
         self._queries_at_once = queries_at_once
 
@@ -72,14 +72,7 @@ class Surrogate(nn.Module):
         """[Q, C] fields at the batch's queries."""
         at_once = min(self._queries_at_once, _MOST_QUERIES_ON_CPU) if state.is_cpu else self._queries_at_once
         with _in_fp32(self._decode_in_fp32, state, condition) as (state, condition):
-            if torch.is_grad_enabled() or torch.compiler.is_exporting() or batch.count("queries") <= at_once:
-                return self.decoder(state, batch, condition)
-            chunks, parts = batch.queries.chunks(at_once), []
-            for number, (_, queries) in enumerate(chunks):
-                memo = None if batch.memo is None else batch.memo.setdefault(number, {})
-                parts.append(self.decoder(state, replace(batch.with_queries(queries), memo=memo), condition))
-            fields = torch.cat(parts)
-            return torch.empty_like(fields).index_copy_(0, torch.cat([rows for rows, _ in chunks]), fields)
+            return decode_in_blocks(lambda block: self.decoder(state, block, condition), batch, at_once)
 
     def forward(self, batch: Batch) -> Tensor:
         """[Q, C] the target at the queries."""

@@ -19,7 +19,7 @@ from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.layers.slices import SliceBlock
 from eddyform.models.boundaries import BoundariesAtPoints
 from eddyform.models.conditioner import case_embedding, with_optional_weights
-from eddyform.models.contract import Cycles, position_embedding
+from eddyform.models.contract import Cycles, Offers, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
 
@@ -32,6 +32,7 @@ class Transolver(nn.Module):
     """
 
     needs = Needs()
+    offers = Offers(independent_queries=True)
     rules = (divides("attention_heads", "dim"),)
 
     def __init__(
