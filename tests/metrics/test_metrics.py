@@ -18,7 +18,7 @@ from eddyform.metrics.fields import (
     steps_above,
 )
 from eddyform.metrics.probe import probe_scores
-from eddyform.plots.raster import Raster
+from eddyform.plots.mesh_views import view_of
 
 
 def noise(*shape, seed=0):
@@ -120,8 +120,8 @@ def test_the_probe_against_loops():
 def test_a_raster_is_exact_for_a_plane_and_leaves_an_obstacle_empty():
     grid = np.stack(np.meshgrid(np.linspace(0, 2, 81), np.linspace(0, 1, 41)), axis=-1).reshape(-1, 2)
     grid = grid[np.hypot(grid[:, 0] - 0.5, grid[:, 1] - 0.7) > 0.15]
-    image = Raster(grid, (101, 201))(grid[:, 0] + 10 * grid[:, 1])
-    x, y = np.meshgrid(np.linspace(0, 2, 201), np.linspace(1, 0, 101))
+    image = view_of(grid, size=(100, 200))(grid[:, 0] + 10 * grid[:, 1])
+    x, y = np.meshgrid(np.linspace(0.005, 1.995, 200), np.linspace(0.995, 0.005, 100))
     to_centre = np.hypot(x - 0.5, y - 0.7)
     assert np.isnan(image[to_centre < 0.12]).all()
     np.testing.assert_allclose(image[to_centre > 0.18], (x + 10 * y)[to_centre > 0.18], atol=1e-9)

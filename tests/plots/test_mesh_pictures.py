@@ -13,9 +13,9 @@ from eddyform.core.errors import DataError
 from eddyform.fields.types import MESH_DISPLACEMENT, Field
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
+from eddyform.plots.comparison import Painter
 from eddyform.plots.fields import draw_fields
 from eddyform.plots.mesh_views import view_of
-from eddyform.plots.painter import Painter
 from eddyform.plots.scanlines import cover
 from eddyform.plots.view import Window
 from eddyform.sources.opening import open_source

@@ -124,7 +124,7 @@ class QuantityScores(OneStep):
     def _write_files(
         self, ctx: Context, columns: list[str], tables: dict[str, Doubles], cases: list[tuple[str, _Scored]]
     ) -> None:
-        from eddyform.plots.quantities import plot_parity, plot_pressure_curves  # takes a second to import
+        from eddyform.plots.charts import plot_parity, plot_pressure_curves  # takes a second to import
 
         stem = f"{self.dataset_key}{self.suffix}".replace("/", "_")
         rows = [

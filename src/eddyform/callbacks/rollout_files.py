@@ -169,7 +169,7 @@ class RolloutInspection(RolloutDelta):
         if self._pictures is not None:
             self._pictures.publish(ctx)
         if self._film.error_map and ctx.world.is_main:
-            from eddyform.plots.errors import plot_error_over_time  # matplotlib takes a second to import
+            from eddyform.plots.charts import plot_error_over_time  # matplotlib takes a second to import
 
             file = ctx.store.file("rollout", f"{self.stem}_error_over_time_{ctx.clock.tag}.png")
             model, baseline = (means[f"{who}/normalized"].numpy() for who in (MODEL, BASELINE))

@@ -84,7 +84,7 @@ class Sweep:
     def _plot(self, rows: Sequence[Row], file: Path) -> None:
         predictor = self.job.inputs.predictor
         if shown := [name for name in main_columns(list(predictor.quantities.columns)) if name in rows[0]]:
-            from eddyform.plots.sweeps import plot_sweep  # takes a second to import
+            from eddyform.plots.charts import plot_sweep  # takes a second to import
 
             swept = [*self._parameter_columns.values(), *([TIME] if predictor.spec.history else [])]
             plot_sweep(as_columns(self.header, rows), swept, shown[:_MOST_PANELS], TRUSTED_NOVELTY, file)

@@ -17,8 +17,8 @@ class Facets:
     """Triangles (K = 3) or lines (K = 2).
 
     Attributes:
-        points: [P, D] all those of the mesh's dataset, in its order.
-        corners: [T, K] indices of these.
+        points: [P, D] all points of the mesh's dataset, in its order.
+        corners: [T, K] indices of the points.
         rows: [T, K] which of the case's N values each corner shows. With values on cells, all K are the same.
         faces: [T] which facets are parts of the same face.
     """
@@ -35,14 +35,14 @@ class Facets:
         return replace(self, corners=self.corners[kept], rows=self.rows[kept], faces=self.faces[kept])
 
     def used(self) -> Indices:
-        """The points that are corners."""
+        """Return the indices of the points that are corners."""
         return np.flatnonzero(np.bincount(self.corners.ravel(), minlength=1))
 
     def used_points(self) -> Array:
         return self.points[self.used()]
 
     def normals(self) -> Array:
-        """[T, D] of lines in a plane, to their right, or of triangles in space. Their lengths go with the sizes."""
+        """Return normals [T, D] whose lengths go with the facets' sizes. A line's normal points to its right."""
         first = self.points[self.corners[:, 0]]
         side = self.points[self.corners[:, 1]] - first
         if self.corners.shape[1] == 2:
@@ -51,7 +51,7 @@ class Facets:
 
 
 def numbered(mesh: Mesh) -> Any:
-    """The mesh's dataset with the numbers of its points and cells as data, which VTK's filters hand on.
+    """Return the mesh's dataset with the numbers of its points and cells as data, which VTK's filters hand on.
 
     Faces and edges that are stored beside the cells are left out, since they would double the boundary.
     """
@@ -65,16 +65,16 @@ def numbered(mesh: Mesh) -> Any:
 
 
 def simplices_of(surface: Any, corners: int) -> tuple[Any, Indices, Indices]:
-    """The PolyData ``surface`` cut up, the points [T, ``corners``] of its lines or triangles, and their numbers [T]."""
+    """Cut up a PolyData. Return it, the points [T, ``corners``] of its lines or triangles, and their numbers [T]."""
     # Leaving the other cells out here would upset the cell data, in VTK 9.7.
     cut = surface.triangulate(pass_verts=True, pass_lines=True) if surface.n_cells else surface
     cells, first = (cut.lines, cut.n_verts) if corners == 2 else (cut.faces, cut.n_verts + cut.n_lines)
-    found = cells.reshape(-1, corners + 1)[:, 1:]
-    return cut, found, first + np.arange(len(found))
+    simplices = cells.reshape(-1, corners + 1)[:, 1:]
+    return cut, simplices, first + np.arange(len(simplices))
 
 
 def rows_of(mesh: Mesh) -> Indices:
-    """For each cell or point of the dataset, whichever has the values, its row among them. -1 where it has none."""
+    """Return the row among the values of each cell or point, whichever has the values, or -1 where it has none."""
     count = mesh.dataset.n_cells if mesh.on_cells else mesh.dataset.n_points
     if mesh.order is None:
         return np.arange(count)
@@ -84,21 +84,21 @@ def rows_of(mesh: Mesh) -> Indices:
 
 
 def skin_of(mesh: Mesh) -> Facets:
-    """The outer faces of solid cells, and flat cells whole. Lines count only where there is nothing else."""
+    """Return the outer faces of solid cells, and flat cells whole. Lines count only where there is nothing else."""
     surface = numbered(mesh).extract_surface(pass_pointid=False, pass_cellid=False, algorithm="dataset_surface")
     surface.cell_data[_FACE] = np.arange(surface.n_cells)
-    surface, own, kept = simplices_of(surface, 2 if mesh.dataset.GetMaxSpatialDimension() == 1 else 3)
+    surface, simplices, kept = simplices_of(surface, 2 if mesh.dataset.GetMaxSpatialDimension() == 1 else 3)
     points = np.asarray(mesh.dataset.points, dtype=np.float64)
-    if not len(own):
-        return Facets(points, own, own, kept)
-    corners, cells = np.asarray(surface.point_data[POINT])[own], np.asarray(surface.cell_data[CELL])[kept]
+    if not len(simplices):
+        return Facets(points, simplices, simplices, kept)
+    corners, cells = np.asarray(surface.point_data[POINT])[simplices], np.asarray(surface.cell_data[CELL])[kept]
     rows = rows_of(mesh)[np.broadcast_to(cells[:, None], corners.shape) if mesh.on_cells else corners]
     facets = Facets(points, corners, rows, np.asarray(surface.cell_data[_FACE])[kept])
     return facets if mesh.order is None else facets.where((rows >= 0).all(axis=1))
 
 
 def flattened(mesh: Mesh) -> Facets:
-    """The facets of a 2D mesh in its own two axes. A slab gives its front, and a patch at its rim gives lines."""
+    """Return the facets of a 2D mesh in its two axes. A slab gives its front, and a patch at its rim gives lines."""
     facets, axes = skin_of(mesh), list(mesh.axes)
     if facets.corners.shape[1] == 3 and len(facets):
         (depth,) = {0, 1, 2} - set(axes)
@@ -114,7 +114,7 @@ def flattened(mesh: Mesh) -> Facets:
 
 
 def free_edges(facets: Facets) -> Facets:
-    """The sides that belong to only one of the triangles in a plane, each with that triangle to its left."""
+    """Return the sides that belong to only one of the triangles in a plane, each with that triangle to its left."""
     starts, ends = facets.corners.ravel(), np.roll(facets.corners, -1, axis=1).ravel()
     keys = np.minimum(starts, ends).astype(np.int64) * len(facets.points) + np.maximum(starts, ends)
     order = np.argsort(keys)
@@ -128,9 +128,9 @@ def free_edges(facets: Facets) -> Facets:
 
 
 def _longest_sides(facets: Facets, axes: list[int]) -> Facets:
-    """Triangles that stand on the plane of ``axes``, as the lines that they are from above."""
+    """Return triangles that stand on the plane of ``axes`` as the lines that they are from above."""
     places = facets.points[:, axes][facets.corners]
     longest = np.linalg.norm(np.roll(places, -1, axis=1) - places, axis=2).argmax(axis=1)
     ends = (longest[:, None] + np.arange(2)) % 3
-    corners, rows = (np.take_along_axis(each, ends, axis=1) for each in (facets.corners, facets.rows))
+    corners, rows = (np.take_along_axis(indices, ends, axis=1) for indices in (facets.corners, facets.rows))
     return replace(facets, corners=corners, rows=rows)

@@ -6,11 +6,10 @@ import numpy as np
 from PIL import Image
 
 from eddyform.geometry.search.point_tree import PointTree
-from eddyform.plots.dots import camera, draw_dots, frame_around
+from eddyform.plots.dots import CAMERAS, camera_for, draw_dots, frame_around
 from eddyform.plots.mesh_views import SIDE, view_of
-from eddyform.plots.sheet import Scale, Sheet, fit
-from eddyform.plots.solids import CAMERAS
-from eddyform.plots.view import Array, View
+from eddyform.plots.sheet import Scale, Sheet
+from eddyform.plots.view import Array, View, Window
 
 _MOST_DOTS = 40_000  # more would be smaller than a pixel
 _OUTLIERS = 0.005  # the share of the values at each end that may lie beyond a colour scale
@@ -25,21 +24,22 @@ def draw_fields(
     caption: str,
     view: View | None = None,
 ) -> Image.Image:
-    """A panel for each title in ``panels``, whose values [N] lie at ``positions`` [N, D], with D from 1 to 3.
+    """Draw a panel for each title in ``panels``, whose values [N] lie at ``positions`` [N, D], with D from 1 to 3.
 
-    ``scales`` has the limits for each title; without an entry they are those of the values, less outliers. Values
+    ``scales`` has the limits for each title; without an entry the values set them, less outliers. Values
     that are not finite show at the top of the scale. ``view`` is what ``view_of`` gives for these positions and their
     mesh. The picture's size depends only on the geometry and the number of panels.
     """
     positions = np.asarray(positions, dtype=np.float64)
     if positions.ndim != 2 or not 1 <= positions.shape[1] <= 3:
         raise ValueError(f"positions must be [N, D] with D from 1 to 3, not {positions.shape}")
-    if not (placed := np.isfinite(positions).all(axis=1)).any() or not panels:
+    placed = np.isfinite(positions).all(axis=1)
+    if not placed.any() or not panels:
         raise ValueError("there must be a panel and a finite position to draw")
     scaled = {}
     for title, given in panels.items():
         values = np.asarray(given, dtype=np.float64)[placed]
-        scale = Scale(title, scales[title]) if title in scales else _own_scale(title, values, positions.shape[1] > 1)
+        scale = Scale(title, scales[title]) if title in scales else _scale_for(title, values, positions.shape[1] > 1)
         scaled[title] = (scale.clip(values), scale)
     if view := view or view_of(positions[placed]):
         return _pixels(view, scaled, caption).picture()
@@ -47,9 +47,10 @@ def draw_fields(
     return draw(positions[placed], scaled, caption).picture()
 
 
-def _own_scale(title: str, values: Array, may_clip: bool) -> Scale:
-    """From one extreme to the other, unless a few values would take up most of the colours."""
-    if not (finite := values[np.isfinite(values)]).size:
+def _scale_for(title: str, values: Array, may_clip: bool) -> Scale:
+    """Return a scale from the least to the largest value, unless a few would take up most of the colours."""
+    finite = values[np.isfinite(values)]
+    if not finite.size:
         return Scale(title, (0.0, 1.0))
     least, low, high, most = np.quantile(finite, [0, _OUTLIERS, 1 - _OUTLIERS, 1], method="nearest")
     # Where nearly all values are the same, as in a mask or at the start of a wave, the few others are the picture.
@@ -85,7 +86,7 @@ def _dots(positions: Array, panels: _Panels, caption: str) -> Sheet:
     diameters = _covering_diameters(points)
     seen, diameters = _two_views(points, float(diameters.max())), np.tile(diameters, 2)
     lower, upper = frame_around(seen, float(diameters.max()) / 2)
-    width, height = fit(upper - lower, 4 * SIDE)
+    height, width = Window.around(np.stack([lower, upper]), 4 * SIDE).shape
     shrink = min(SIDE / width, 1.5 * SIDE / height)
     sheet = Sheet(len(panels), (max(round(width * shrink), 2), max(round(height * shrink), 2)), caption)
     for index, (title, (values, scale)) in enumerate(panels.items()):
@@ -96,16 +97,15 @@ def _dots(positions: Array, panels: _Panels, caption: str) -> Sheet:
 
 
 def _covering_diameters(points: Array) -> Array:
-    """[N] just large enough that the far side does not show through, on a graded mesh too."""
+    """Return diameters [N] just large enough that the far side does not show through, on a graded mesh too."""
     size = float(np.ptp(points, axis=0).max()) or 1.0
     reach = PointTree(points, min(5, len(points))).closest(points)[0][:, -1]
     return (1.5 * reach).clip(1.5 * size / SIDE, size / 8)
 
 
 def _two_views(points: Array, gap: float) -> Array:
-    """[2N, 3] the second below the first. The longest axis is horizontal, and z is up unless it is that one."""
-    along = int(np.ptp(points, axis=0).argmax())
+    """Return the points as both cameras see them, [2N, 3], with the second view below the first."""
     centred = points - (points.min(axis=0) + points.max(axis=0)) / 2
-    first, second = (centred @ camera(along, 1 if along == 2 else 2, turn, tilt) for turn, tilt in CAMERAS)
+    first, second = (centred @ camera_for(points, angles) for angles in CAMERAS)
     second[:, 1] += first[:, 1].min() - second[:, 1].max() - 1.5 * gap
     return np.concatenate([first, second])

@@ -6,12 +6,11 @@ import numpy as np
 
 from eddyform.core.optional import import_pyvista
 from eddyform.geometry.mesh import Mesh
-from eddyform.plots.close_up import is_small, with_close_up
 from eddyform.plots.facets import Facets, flattened, free_edges, rows_of
-from eddyform.plots.raster import Triangulation
 from eddyform.plots.scanlines import cover
 from eddyform.plots.solids import solid_view
-from eddyform.plots.view import Array, Size, View, Window
+from eddyform.plots.triangulation import Triangulation
+from eddyform.plots.view import Array, Size, View, Window, is_small, with_close_up
 from eddyform.plots.walls import find_walls, named_points
 
 SIDE = 400  # pixels
@@ -26,7 +25,7 @@ def view_of(
     walls: Array | None = None,
     displacement: Array | None = None,
 ) -> View | None:
-    """How to draw values at ``positions`` [N, D]. None for a line, and for bare points in 3D, which are dots.
+    """Return the view of values at ``positions`` [N, D], or None for a line and for bare points in 3D.
 
     The ``mesh`` is used only if it has these positions, so not for a sample that was thinned out or turned.
     ``walls`` [W, D] are the corners of the regions that are known to be walls. ``displacement`` [N, D] moves the
@@ -56,7 +55,7 @@ def view_of(
 
 def _fits(mesh: Mesh, positions: Array) -> bool:
     dataset = mesh.dataset
-    count = (dataset.n_cells if mesh.on_cells else dataset.n_points) if mesh.order is None else len(mesh.order)
+    count = len(rows_of(mesh) if mesh.order is None else mesh.order)
     if positions.shape != (count, len(mesh.axes)) or not dataset.n_cells or not np.isfinite(dataset.points).all():
         return False
     places = np.asarray((dataset.cell_centers(vertex=False) if mesh.on_cells else dataset).points)
@@ -67,7 +66,7 @@ def _fits(mesh: Mesh, positions: Array) -> bool:
 
 
 def _displaced(mesh: Mesh, displacement: Array) -> Mesh:
-    """With values on cells, each point moves by the mean of its cells."""
+    """Move the mesh. With values on cells, each point moves by the mean of its cells."""
     dataset, rows = mesh.dataset.cast_to_unstructured_grid(), rows_of(mesh)
     moves = np.zeros((len(rows), 3))
     moves[:, list(mesh.axes)] = np.where(rows[:, None] >= 0, displacement[rows], 0.0)
@@ -78,10 +77,10 @@ def _displaced(mesh: Mesh, displacement: Array) -> Mesh:
     return replace(mesh, dataset=dataset)
 
 
-def _plane_view(facets: Facets, at_rest: Array, walls: Array | None, size: Size) -> View | None:
+def _plane_view(facets: Facets, at_rest: Array, wall_points: Array | None, size: Size) -> View | None:
     def look(window: Window) -> View:
-        found, view = cover(window, facets.points, facets.corners), View(window.shape)
-        view.show(found.pixels, facets.rows[found.facets], found.weights)
+        covered, view = cover(window, facets.points, facets.corners), View(window.shape)
+        view.show(covered.pixels, facets.rows[covered.facets], covered.weights)
         return view
 
     if not facets:
@@ -89,8 +88,9 @@ def _plane_view(facets: Facets, at_rest: Array, walls: Array | None, size: Size)
     if facets.corners.shape[1] == 2:  # a curve, whose thickness needs room
         return look(Window.around(facets.used_points(), size, margin=0.03))
     whole, boundary = Window.around(facets.used_points(), size), free_edges(facets)
-    if (found := find_walls(boundary, named_points(boundary, at_rest, walls))) is None:
+    walls = find_walls(boundary, named_points(boundary, at_rest, wall_points))
+    if walls is None:
         return look(whole)
     # Bodies that are far apart do not fit into one close-up.
-    subject = found.facets if is_small(found.facets.used_points(), whole) else found.largest()
+    subject = walls.facets if is_small(walls.facets.used_points(), whole) else walls.largest()
     return with_close_up(look, whole, subject.used_points())

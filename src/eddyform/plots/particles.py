@@ -5,12 +5,11 @@ from itertools import combinations, product
 
 import numpy as np
 from matplotlib.collections import LineCollection
-from numpy.typing import NDArray
 from PIL import Image
 
 from eddyform.plots.dots import camera, draw_dots, frame_around
-from eddyform.plots.sheet import Scale, Sheet, fit
-from eddyform.plots.view import Array
+from eddyform.plots.sheet import Scale, Sheet
+from eddyform.plots.view import Array, Mask, Window
 
 _WALL = (0.65, 0.65, 0.65, 1.0)
 _TOP_ERROR = 0.1  # of the box's longest side
@@ -30,9 +29,10 @@ class ParticleComparison:
         self._longest = float(np.ptp(box, axis=1).max())
         self._camera = np.eye(2) if len(box) == 2 else camera(0, 1, 25, 20)
         corners = np.array(list(product(*box)))
-        self._edges = [(np.stack(pair) @ self._camera)[:, :2] for pair in combinations(corners, 2) if _adjacent(*pair)]
+        edges = [np.stack([start, end]) for start, end in combinations(corners, 2) if (start != end).sum() == 1]
+        self._edges = [(edge @ self._camera)[:, :2] for edge in edges]
         self._lower, self._upper = frame_around(corners @ self._camera, 0.02 * self._longest)
-        self._size = fit(self._upper - self._lower, resolution)
+        self._size = Window.around(np.stack([self._lower, self._upper]), resolution).shape[::-1]
         self._speed, self._error = Scale("speed", (0, top_speed)), Scale("error", (0, _TOP_ERROR * self._longest))
 
     def draw(
@@ -42,10 +42,10 @@ class ParticleComparison:
         predicted_pos: Array,
         predicted_speed: Array,
         error: Array,
-        is_wall: NDArray[np.bool_],
+        is_wall: Mask,
         caption: str,
     ) -> Image.Image:
-        """Positions are [N, D] and the rest [N]. The error is drawn at the true positions.
+        """Draw one frame. Positions are [N, D] and the rest [N]. The error is drawn at the true positions.
 
         Predicted particles that are far outside the box or not finite are left out, and counted in the title.
         """
@@ -57,15 +57,11 @@ class ParticleComparison:
         )
         return self._draw(panels, np.asarray(is_wall, dtype=bool), caption)
 
-    def draw_states(
-        self, states: Mapping[str, tuple[Array, Array]], is_wall: NDArray[np.bool_], caption: str
-    ) -> Image.Image:
-        """A panel for each title in ``states``, which has positions [N, D] and speeds [N]."""
+    def draw_states(self, states: Mapping[str, tuple[Array, Array]], is_wall: Mask, caption: str) -> Image.Image:
+        """Draw a panel for each title in ``states``, which has positions [N, D] and speeds [N]."""
         return self._draw([(title, *state, self._speed) for title, state in states.items()], is_wall, caption)
 
-    def _draw(
-        self, panels: Sequence[tuple[str, Array, Array, Scale]], is_wall: NDArray[np.bool_], caption: str
-    ) -> Image.Image:
+    def _draw(self, panels: Sequence[tuple[str, Array, Array, Scale]], is_wall: Mask, caption: str) -> Image.Image:
         sheet, diameter = Sheet(len(panels), self._size, caption), self._diameter(len(is_wall))
         for index, (title, positions, values, scale) in enumerate(panels):
             axes, shown = sheet.panel(index, title, scale), self._is_near(positions)
@@ -77,16 +73,12 @@ class ParticleComparison:
             axes.set(xlim=(self._lower[0], self._upper[0]), ylim=(self._lower[1], self._upper[1]))
         return sheet.picture()
 
-    def _is_near(self, positions: Array) -> NDArray[np.bool_]:
+    def _is_near(self, positions: Array) -> Mask:
         margin = 0.02 * self._longest
         return np.asarray(((positions >= self._box[:, 0] - margin) & (positions <= self._box[:, 1] + margin)).all(1))
 
     def _diameter(self, particles: int) -> float:
-        """Somewhat less than the spacing of that many in a full box, and no less than can be seen."""
+        """Return somewhat less than the spacing of that many ``particles`` in a full box, but enough to be seen."""
         spacing = float(np.ptp(self._box, axis=1).prod() / max(particles, 1)) ** (1 / len(self._box))
         pixel = float((self._upper - self._lower).max()) / max(self._size)
         return max(min(0.75 * spacing, self._longest / 20), 2 * pixel)
-
-
-def _adjacent(a: Array, b: Array) -> bool:
-    return int((a != b).sum()) == 1

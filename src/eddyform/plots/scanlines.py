@@ -22,7 +22,7 @@ class Cover:
 
 
 def cover(window: Window, points: Array, corners: Indices, depths: Array | None = None) -> Cover:
-    """Draws ``corners`` [T, 3] as triangles, or [T, 2] as thick lines, between ``points`` [N, 2].
+    """Draw ``corners`` [T, 3] as triangles, or [T, 2] as thick lines, between ``points`` [N, 2].
 
     Where they overlap, the one with the highest ``depths`` [N] is seen.
     """
@@ -33,13 +33,13 @@ def cover(window: Window, points: Array, corners: Indices, depths: Array | None 
     ribbons = _ribbons(places[corners])
     # Each ribbon is two triangles. Its first two corners are at the line's start, and the others at its end.
     halves = (4 * np.arange(len(corners))[:, None, None] + np.array([[0, 1, 2], [1, 3, 2]])).reshape(-1, 3)
-    found = _cover_triangles(window.shape, ribbons.reshape(-1, 2), halves, depths[corners].repeat(2))
-    along = (found.weights * (halves[found.facets] % 4 >= 2)).sum(axis=1)
-    return Cover(found.pixels, found.facets // 2, np.column_stack([1 - along, along]))
+    covered = _cover_triangles(window.shape, ribbons.reshape(-1, 2), halves, depths[corners].repeat(2))
+    along = (covered.weights * (halves[covered.facets] % 4 >= 2)).sum(axis=1)
+    return Cover(covered.pixels, covered.facets // 2, np.column_stack([1 - along, along]))
 
 
 def _ribbons(ends: Array) -> Array:
-    """[L, 2, 2] -> [L, 4, 2]. They are a pixel longer than their lines, which closes the gap at a bend."""
+    """Widen lines [L, 2, 2] to rectangles [L, 4, 2]. These are a pixel longer, which closes the gap at a bend."""
     step = ends[:, 1] - ends[:, 0]
     along = step / np.maximum(np.linalg.norm(step, axis=1, keepdims=True), 1e-300)
     across = along[:, ::-1] * [-1, 1] * _LINE_WIDTH / 2
@@ -56,41 +56,42 @@ def _cover_triangles(shape: tuple[int, int], places: Array, corners: Indices, de
         row = first_row[triangle] + step
         first_column, columns = _whole_numbers(*_crossings(places[corners[triangle]], row), shape[1])
         for span, step in _enumerated(columns):
-            own, centres = triangle[span], np.column_stack([first_column[span] + step, row[span]])
-            shares = _barycentric(places[corners[own]], centres)
-            depth = np.nan_to_num((shares * depths[corners[own]]).sum(axis=1), nan=-np.inf, neginf=-np.inf)
+            drawn = triangle[span]
+            centres = np.column_stack([first_column[span] + step, row[span]])
+            shares = _barycentric(places[corners[drawn]], centres)
+            depth = np.nan_to_num((shares * depths[corners[drawn]]).sum(axis=1), nan=-np.inf, neginf=-np.inf)
             pixel = centres[:, 1] * shape[1] + centres[:, 0]
             np.maximum.at(nearest, pixel, depth)
             seen = (depth == nearest[pixel]) & np.isfinite(depth)
-            facets[pixel[seen]], weights[pixel[seen]] = own[seen], shares[seen]
+            facets[pixel[seen]], weights[pixel[seen]] = drawn[seen], shares[seen]
     pixels = np.flatnonzero(facets >= 0)
     return Cover(pixels, facets[pixels], weights[pixels])
 
 
 def _extremes(three: Array) -> tuple[Array, Array]:
-    """[T, 3] -> [T] twice. NumPy's own reduction is several times slower along so short an axis."""
+    """Return the least and the most [T] of [T, 3]. NumPy's reductions are several times slower on so short an axis."""
     a, b, c = three.T
     return np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
 
 
 def _whole_numbers(low: Array, high: Array, size: int) -> tuple[Indices, Indices]:
-    """The first of those from ``low`` to ``high`` that are in range(size), and how many there are."""
+    """Return the first integer from ``low`` to ``high`` that is in range(size), and how many there are."""
     first = np.ceil(low - _SLACK).clip(0, size).astype(np.int64)
     last = np.floor(high + _SLACK).clip(-1, size - 1).astype(np.int64)
     return first, (last - first + 1).clip(min=0)
 
 
 def _enumerated(counts: Indices) -> Iterator[tuple[Indices, Indices]]:
-    """(i, j) for each j in range(counts[i]), in portions."""
+    """Yield the pairs (i, j) for each j in range(counts[i]), in portions."""
     owners = np.flatnonzero(counts)
-    portion = np.cumsum(counts[owners]) // _MOST_AT_ONCE
-    for own in np.split(owners, np.flatnonzero(np.diff(portion)) + 1):
-        starts = np.cumsum(counts[own]) - counts[own]
-        yield own.repeat(counts[own]), np.arange(counts[own].sum()) - starts.repeat(counts[own])
+    portions = np.cumsum(counts[owners]) // _MOST_AT_ONCE
+    for portion in np.split(owners, np.flatnonzero(np.diff(portions)) + 1):
+        sizes = counts[portion]
+        yield portion.repeat(sizes), np.arange(sizes.sum()) - (np.cumsum(sizes) - sizes).repeat(sizes)
 
 
 def _crossings(triangles: Array, row: Indices) -> tuple[Array, Array]:
-    """The columns [S] at which each ``row`` [S] enters and leaves its own of the ``triangles`` [S, 3, 2]."""
+    """Return the columns [S] at which each ``row`` [S] enters and leaves its triangle [S, 3, 2]."""
     x, y = triangles[..., 0], triangles[..., 1] - row[:, None]
     y = np.where(np.abs(y) <= 2 * _SLACK, 0.0, y)
     next_x, next_y = np.roll(x, -1, axis=1), np.roll(y, -1, axis=1)
@@ -100,10 +101,10 @@ def _crossings(triangles: Array, row: Indices) -> tuple[Array, Array]:
 
 
 def _barycentric(triangles: Array, centres: Indices) -> Array:
-    """[P, 3] the weights of the corners [P, 3, 2] at ``centres`` [P, 2]. NaN for a triangle without area."""
+    """Return the weights [P, 3] of the corners [P, 3, 2] at ``centres`` [P, 2]. A triangle without area gives NaN."""
     arms = triangles - centres[:, None]
-    one, other = np.roll(arms, -1, axis=1), np.roll(arms, -2, axis=1)
-    areas = one[..., 0] * other[..., 1] - one[..., 1] * other[..., 0]
+    second, third = np.roll(arms, -1, axis=1), np.roll(arms, -2, axis=1)
+    areas = second[..., 0] * third[..., 1] - second[..., 1] * third[..., 0]
     with np.errstate(all="ignore"):
         shares = (areas / areas.sum(axis=1, keepdims=True)).clip(0, 1)
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))

@@ -28,12 +28,11 @@ class Scale:
         self.is_open = is_open
         low, high = map(float, limits if np.isfinite(limits).all() else (0, 1))
         self.low, self.high = low, high if high > low else low + (abs(low) or 1) * 1e-2
-        self.mappable = ScalarMappable(
-            Normalize(self.low, self.high), "magma" if "error" in title.lower() else "viridis"
-        )
+        colour_map = "magma" if "error" in title.lower() else "viridis"
+        self.mappable = ScalarMappable(Normalize(self.low, self.high), colour_map)
 
     def clip(self, values: Array) -> Array:
-        """What is not finite goes to the top, where a blown-up prediction would be."""
+        """Clip to the limits. What is not finite goes to the top, where a blown-up prediction would be."""
         return np.where(np.isfinite(values), values, self.high).astype(np.float64).clip(self.low, self.high)
 
     def colours(self, values: Array) -> NDArray[np.float64]:
@@ -54,9 +53,10 @@ class Sheet:
         self._write(_MARGIN, 8, caption, "bold")
 
     def panel(self, index: int, title: str, scale: Scale | None) -> Axes:
-        """With a ``scale``, the panel has a colour bar and no axes of its own."""
+        """Add a panel. With a ``scale`` it has a colour bar, and no ticks or frame."""
         row, column = divmod(index, self._columns)
-        left, top = column * self._pitch[0] + _MARGIN + self._indent, _CAPTION + row * self._pitch[1] + _TITLE
+        left = column * self._pitch[0] + _MARGIN + self._indent
+        top = _CAPTION + row * self._pitch[1] + _TITLE
         self._write(left, top - _TITLE + 4, title, "normal")
         axes = self._axes(left, top, *self._size)
         if scale is not None:
@@ -86,9 +86,3 @@ class Sheet:
     def _write(self, left: int, top: int, text: str, weight: str) -> None:
         x, y = left / self._pixels[0], 1 - top / self._pixels[1]
         self._figure.text(x, y, text, va="top", size=10, weight=weight, parse_math=False)
-
-
-def fit(extent: Array, longest: int) -> tuple[int, int]:
-    """The (width, height) in pixels of a picture of ``extent`` [2], with its true aspect."""
-    width, height = (max(round(longest * float(side) / (float(extent.max()) or 1)), 2) for side in extent)
-    return width, height

@@ -15,7 +15,7 @@ _CUT_WRONGLY = (33, 37)
 
 
 class Slice:
-    """The cut through ``mesh`` where the coordinate ``axis`` is ``level``. ``axes`` are those to the right and up.
+    """The cut through ``mesh`` where the coordinate ``axis`` is ``level``. ``axes`` point to the right and up.
 
     Attributes:
         outline: [N, 2] the corners of what was cut. There are none if the plane misses the cells.
@@ -40,16 +40,16 @@ class Slice:
         self.outline = self._points[:, list(axes)]
 
     def view(self, window: Window) -> View:
-        found, view = cover(window, self.outline, self._triangles), View(window.shape)
-        cells = self._cells[found.facets]
+        covered, view = cover(window, self.outline, self._triangles), View(window.shape)
+        cells = self._cells[covered.facets]
         weights: Array
         if self._mesh.on_cells:
             rows, weights = rows_of(self._mesh)[cells, None], np.ones((len(cells), 1))
         else:
-            places = np.einsum("pk,pkd->pd", found.weights, self._points[self._triangles[found.facets]])
+            places = np.einsum("pk,pkd->pd", covered.weights, self._points[self._triangles[covered.facets]])
             rows, weights = rows_of(self._mesh)[self._tetrahedra[cells]], self._weights(self._tetrahedra[cells], places)
         has_values = (rows >= 0).all(axis=1)
-        view.show(found.pixels[has_values], rows[has_values], weights[has_values])
+        view.show(covered.pixels[has_values], rows[has_values], weights[has_values])
         return view
 
     def _cut(self, dataset: Any) -> Any:
@@ -58,7 +58,7 @@ class Slice:
         return dataset.slice(normal=np.eye(3)[self._axis], origin=origin, generate_triangles=True)
 
     def _weights(self, corners: Indices, places: Array) -> Array:
-        """[P, 4] each corner's is the volume between the place and the opposite face."""
+        """Return the weights [P, 4] of the corners, by the volume between the place and the opposite face."""
         arms = np.asarray(self._mesh.dataset.points, dtype=np.float64)[corners] - places[:, None]
         a, b, c = (np.roll(arms, -shift, axis=1) for shift in (1, 2, 3))
         volumes = np.abs((np.cross(a, b) * c).sum(axis=2)) + 1e-300

@@ -1,6 +1,6 @@
 """Which values each pixel shows. That is worked out once for a geometry, and serves all its fields and frames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +16,8 @@ Size = int | tuple[int, int]
 
 _TERMS = 4  # the corners of a tetrahedron
 _LABEL_HEIGHT = 20  # pixels
+_SMALL = 0.2  # of the domain's longer side: a subject below this size gets a close-up
+_CLOSE_UP_MARGIN = 0.25  # of the subject's longer side, all around it
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Window:
 
     @classmethod
     def around(cls, points: Array, size: Size, margin: float = 0.0) -> Self:
-        """Around ``points`` [N, 2], with a ``margin`` that is a share of their longer side."""
+        """Return the window around ``points`` [N, 2], with a ``margin`` that is a share of their longer side."""
         lower, upper = points.min(axis=0), points.max(axis=0)
         room = margin * (upper - lower).max()
         lower, upper = lower - room, upper + room
@@ -64,18 +66,18 @@ class View:
 
     @property
     def is_empty(self) -> Mask:
-        """[height, width] the pixels that show no value."""
+        """Return a mask [height, width] of the pixels that show no value."""
         return np.isnan(self._weights[..., 0])
 
     def show(self, pixels: Indices, rows: Indices, weights: Array) -> None:
         """Let ``pixels`` [P], counted row by row, show the values ``rows`` [P, K] with ``weights`` [P, K]."""
         unused = ((0, 0), (0, _TERMS - rows.shape[1]))
-        # The unused terms repeat a row of the pixel's own, since a weight of 0 would not cancel another row's NaN.
+        # The unused terms repeat a row that the pixel shows, since a weight of 0 would not cancel another row's NaN.
         self._rows.reshape(-1, _TERMS)[pixels] = np.pad(rows, unused, mode="edge")
         self._weights.reshape(-1, _TERMS)[pixels] = np.pad(weights, unused)
 
     def above(self, below: "View", label: str) -> "View":
-        """This view, then a line of text, then the other view."""
+        """Return a view with this one at the top, then the ``label``, and then the view ``below``."""
         top = self.shape[0] + _LABEL_HEIGHT
         both = View((top + below.shape[0], max(self.shape[1], below.shape[1])))
         both.is_paper[:] = True
@@ -91,5 +93,29 @@ class View:
     def outline(self, corners: Sequence[float]) -> None:
         """Draw the rectangle (left, top, right, bottom), in pixels."""
         frame = Image.new("L", self.shape[::-1], 0)
-        ImageDraw.Draw(frame).rectangle([round(each) for each in corners], outline=255)
+        ImageDraw.Draw(frame).rectangle([round(corner) for corner in corners], outline=255)
         self.ink = np.maximum(self.ink, np.asarray(frame) / 255)
+
+
+def is_small(subject: Array, whole: Window) -> bool:
+    """Return whether the points ``subject`` [N, 2] need a close-up."""
+    return bool(0 < np.ptp(subject, axis=0).max() < _SMALL * (whole.upper - whole.lower).max())
+
+
+def with_close_up(look: Callable[[Window], View], whole: Window, subject: Array | None) -> View:
+    """Return ``look(whole)``, above a close-up of the points ``subject`` [N, 2] if they are small in the domain."""
+    overview = look(whole)
+    if subject is None or not is_small(subject, whole):
+        return overview
+    width = max(whole.shape)
+    tight = Window.around(subject, width, _CLOSE_UP_MARGIN)
+    sides = tight.upper - tight.lower
+    height = round(width * np.clip(sides[1] / sides[0], 0.55, 0.8))
+    half = np.array([width, height]) * (sides / [width, height]).max() / 2
+    # Moved into the domain, so that a body on its edge does not leave half of the picture empty.
+    centre = np.minimum(np.maximum((tight.lower + tight.upper) / 2, whole.lower + half), whole.upper - half)
+    centre = np.where(2 * half < whole.upper - whole.lower, centre, (whole.lower + whole.upper) / 2)
+    window = Window(centre - half, centre + half, (height, width))
+    (left, bottom), (right, top) = whole.pixels(np.stack([window.lower, window.upper]))
+    overview.outline((left, top, right, bottom))
+    return overview.above(look(window), f"close-up, {2 * half[0]:.3g} wide")

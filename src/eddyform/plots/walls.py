@@ -24,12 +24,12 @@ class Walls:
     pieces: Indices
 
     def largest(self) -> Facets:
-        """The piece with the most facets."""
+        """Return the piece with the most facets."""
         return self.facets.where(self.pieces == np.bincount(self.pieces).argmax())
 
 
 def find_walls(boundary: Facets, is_named: Mask | None) -> Walls | None:
-    """The bodies among the whole ``boundary`` of a domain: lines in a plane, or triangles in space.
+    """Find the bodies among the whole ``boundary`` of a domain: lines in a plane, or triangles in space.
 
     ``is_named`` [P] has the points of the regions that are known to be walls. Then only those count, and if they
     enclose the domain instead of a body, they are the result all the same.
@@ -45,11 +45,13 @@ def find_walls(boundary: Facets, is_named: Mask | None) -> Walls | None:
     candidates = named or boundary
     # Without the sides of the domain's box, a half model or a car on the ground is a piece of its own.
     inner = candidates.where(~_lies_on_box(candidates, lower, upper))
-    if apart := inner.where(~_is_seam(inner, tolerance)) if inner else None:
+    apart = inner.where(~_is_seam(inner, tolerance)) if inner else inner
+    if apart:
         pieces = _pieces(apart, tolerance)
         # The boundary of a body faces into it, so the volume that it encloses is negative.
         is_hollow = outwards * _volumes(apart, pieces) < -_LEAST_VOLUME * _cubes(apart, pieces)
-        if (is_body := (is_hollow & ~_is_flat(apart, pieces))[pieces]).any():
+        is_body = (is_hollow & ~_is_flat(apart, pieces))[pieces]
+        if is_body.any():
             return Walls(apart.where(is_body), pieces[is_body])
     if not named:
         return None
@@ -57,7 +59,7 @@ def find_walls(boundary: Facets, is_named: Mask | None) -> Walls | None:
 
 
 def named_points(boundary: Facets, at_rest: Array, walls: Array | None) -> Mask | None:
-    """[P] which points of the ``boundary``, at their places ``at_rest`` [P, D], are among ``walls`` [W, D]."""
+    """Mark [P] the points of the ``boundary`` whose places ``at_rest`` [P, D] are among ``walls`` [W, D]."""
     if walls is None or not len(boundary):
         return None
     used, is_named = boundary.used(), np.zeros(len(at_rest), dtype=bool)
@@ -73,7 +75,7 @@ def _lies_on_box(facets: Facets, lower: Array, upper: Array) -> Mask:
 
 
 def _is_seam(facets: Facets, tolerance: float) -> Mask:
-    """[T] the faces that another lies against, as between blocks or along the cut in the wake of a C-grid."""
+    """Mark [T] the faces that another lies against, as between blocks or along the cut in the wake of a C-grid."""
     faces = np.unique(facets.faces, return_inverse=True)[1]
     # The middle of a face's box does not depend on how it was cut into triangles.
     middles = np.mean(_boxes(facets, faces), axis=0)
@@ -87,7 +89,7 @@ def _is_seam(facets: Facets, tolerance: float) -> Mask:
 
 
 def _pieces(facets: Facets, tolerance: float) -> Indices:
-    """[T] numbers from 0. Facets are joined by their corners, and points by being in the same place."""
+    """Number [T] the connected pieces from 0. Facets are joined by corners that are in the same place."""
     used = facets.used()
     same = used[KDTree(facets.points[used]).query_pairs(tolerance, output_type="ndarray")]
     links = np.concatenate([same, facets.corners[:, :2], facets.corners[:, -2:]])
@@ -97,7 +99,7 @@ def _pieces(facets: Facets, tolerance: float) -> Indices:
 
 
 def _boxes(facets: Facets, groups: Indices) -> tuple[Array, Array]:
-    """The lower and upper corner, [G, D] each, around each of the ``groups`` [T], which are numbered from 0."""
+    """Return the lower and upper corners [G, D] around the ``groups`` [T], which are numbered from 0."""
     order = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[order], prepend=-1)) * facets.corners.shape[1]
     places = facets.points[facets.corners[order].ravel()]
@@ -110,14 +112,14 @@ def _cubes(facets: Facets, pieces: Indices) -> Array:
 
 
 def _is_flat(facets: Facets, pieces: Indices) -> Mask:
-    """[G] such as a stretch of the far field that is a little off the domain's box."""
+    """Mark [G] the flat pieces, such as a stretch of the far field that is a little off the domain's box."""
     normals = facets.normals()
     sums = np.column_stack([np.bincount(pieces, column) for column in normals.T])
     return np.asarray(np.linalg.norm(sums, axis=1) > _FLAT * np.bincount(pieces, np.linalg.norm(normals, axis=1)))
 
 
 def _volumes(facets: Facets, pieces: Indices) -> Array:
-    """[G] the signed volume between each piece and its own centre, up to a constant factor."""
+    """Return the signed volume [G] between each piece and its centre, up to a constant factor."""
     centres, normals = facets.points[facets.corners].mean(axis=1), facets.normals()
     means = np.column_stack([np.bincount(pieces, column) for column in centres.T]) / np.bincount(pieces)[:, None]
     return np.bincount(pieces, ((centres - means[pieces]) * normals).sum(axis=1)).astype(np.float64)

@@ -261,7 +261,7 @@ def _check_model(predictor: Predictor, runs: Sequence[TrainedRun]) -> None:
 
 
 def _add_to_report(store: RunStore, found: dict[str, Any], measured: Sequence[Measured]) -> None:
-    from eddyform.plots.quantities import plot_errors_against_novelty  # takes a second to import
+    from eddyform.plots.charts import plot_errors_against_novelty  # takes a second to import
 
     errors = mean_errors(measured)
     shown = {name: errors[name] for name in main_columns(list(errors))[:_MOST_PANELS]}

@@ -6,7 +6,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, QhullError
 
 from eddyform.geometry.search.point_tree import PointTree
-from eddyform.plots.view import Array, Mask, Size, View, Window
+from eddyform.plots.scanlines import cover
+from eddyform.plots.view import Array, Mask, View, Window
 
 # A triangle spans a hole, such as an obstacle, if the empty circle around it is this large for its neighbourhood,
 _HOLE_RADIUS = 1.15
@@ -42,23 +43,23 @@ class Triangulation:
             self._is_hole = _spans_hole(self._mesh, radii, spacing, self._smallest)
 
     def view(self, window: Window) -> View:
-        """The outermost pixels are on the edges of the ``window``."""
-        (left, bottom), (right, top) = window.lower - self._origin, window.upper - self._origin
-        across, down = np.linspace(left, right, window.shape[1]), np.linspace(top, bottom, window.shape[0])
-        pixels, view = np.stack(np.meshgrid(across, down), -1).reshape(-1, 2), View(window.shape)
-        triangle = np.full(len(pixels), -1) if self._mesh is None else self._mesh.find_simplex(pixels)
-        # Outside the triangulation, at the rim, the nearest point gives the value.
-        outside = np.flatnonzero(triangle < 0)
-        view.show(outside, self._tree.closest(pixels[outside])[1], np.ones((len(outside), 1)))
+        """Return the view of a ``window``. Outside the triangles, at the rim, the nearest point gives the value."""
+        view, is_outside = View(window.shape), np.ones(window.shape, dtype=bool)
         if self._mesh is not None:
-            inside = np.flatnonzero((triangle >= 0) & ~self._is_hole[triangle])
-            transform = self._mesh.transform[triangle[inside]]
-            two = np.einsum("pij,pj->pi", transform[:, :2], pixels[inside] - transform[:, 2])
-            view.show(inside, self._mesh.simplices[triangle[inside]], np.column_stack([two, 1 - two.sum(axis=1)]))
+            covered = cover(window, self.points, self._mesh.simplices)
+            is_outside.ravel()[covered.pixels] = False
+            shown = ~self._is_hole[covered.facets]
+            view.show(covered.pixels[shown], self._mesh.simplices[covered.facets[shown]], covered.weights[shown])
+        rows, columns = np.nonzero(is_outside)
+        pixel_size = (window.upper - window.lower) / window.shape[::-1]
+        places = (
+            window.lower - self._origin + pixel_size * np.column_stack([columns + 0.5, window.shape[0] - rows - 0.5])
+        )
+        view.show(np.flatnonzero(is_outside), self._tree.closest(places)[1], np.ones((len(places), 1)))
         return view
 
     def densest(self) -> Array | None:
-        """[K, 2] places around where the points crowd, as they do at walls. None if they do so nowhere."""
+        """Return places [K, 2] around where the points crowd, as they do at walls, or None if they crowd nowhere."""
         if self._mesh is None:
             return None
         limit = np.quantile(self._smallest[np.isfinite(self._smallest)], _DENSEST)
@@ -70,18 +71,8 @@ class Triangulation:
         return with_holes if np.ptp(with_holes, axis=0).max() < 3 * np.ptp(crowd, axis=0).max() else crowd
 
 
-class Raster:
-    """Turns values [N] at ``points`` [N, 2] into an image [height, width] of all of them, with NaN in the holes."""
-
-    def __init__(self, points: Array, size: Size) -> None:
-        self._view = Triangulation(points).view(Window.around(points.astype(np.float64), size))
-
-    def __call__(self, values: Array) -> Array:
-        return self._view(values)
-
-
 def _circle_radii(mesh: Delaunay) -> Array:
-    """[T] of the circle through the corners of each triangle."""
+    """Return the radius [T] of the circle through the corners of each triangle."""
     a, b, c = mesh.points[mesh.simplices].transpose(1, 0, 2)
     u, v = b - a, c - a
     area = np.abs(u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]) / 2
@@ -98,12 +89,9 @@ def _spans_hole(mesh: Delaunay, radius: Array, spacing: Array, smallest: Array) 
     to_rim = np.minimum(centre - mesh.min_bound, mesh.max_bound - centre).min(axis=1)
     # Slivers along the outer boundary have huge circles too, but those reach out of the domain.
     is_inner = radius < to_rim
-    return _grown(mesh, (radius > limit) & is_inner, is_inner & (radius > _GAP * smallest[mesh.simplices].max(axis=1)))
-
-
-def _grown(mesh: Delaunay, is_hole: Mask, is_large: Mask) -> Mask:
-    """The holes with the large triangles that they lead to, such as those in the thin end of an airfoil."""
-    may_be = is_hole | is_large
+    is_hole = is_inner & (radius > limit)
+    # A hole also takes the wide triangles that it leads to, such as those in the thin end of an airfoil.
+    may_be = is_hole | (is_inner & (radius > _GAP * smallest[mesh.simplices].max(axis=1)))
     triangle, side = np.nonzero(may_be[:, None] & may_be[mesh.neighbors] & (mesh.neighbors >= 0))
     links = coo_array((np.ones(len(side)), (triangle, mesh.neighbors[triangle, side])), shape=(len(may_be),) * 2)
     patches = connected_components(links, directed=False)[1]
