@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from eddyform import Draw, SettingError
-from eddyform.cases.cutting import LATER_FRAMES
+from eddyform.batch.batch import LATER_FRAMES
 from eddyform.datasets.dataset import Demand
 from tests.support.simulations import write_particles
 from tests.support.upt_files import dataset_of

@@ -15,8 +15,8 @@ from eddyform.core.schema import NonNegativeInt, PositiveInt
 from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
+from eddyform.fields.particles import TYPES, is_wall
 from eddyform.metrics.particles import kinetic_energy, position_error, sinkhorn_divergence
-from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.tasks.rollout import RolloutSettings
 

@@ -14,8 +14,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.rollout import Scene, Watcher
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context
+from eddyform.fields.particles import TYPES, is_wall
 from eddyform.geometry.mesh import Mesh, mesh_to_draw
-from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -11,25 +11,18 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from eddyform.batch.batch import INPUTS, TARGET, Edges
+from eddyform.batch.batch import AREAS, INPUTS, LATER_FEATURES, LATER_FRAMES, TARGET, Edges
 from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, listed
 from eddyform.fields.meaning import LABELS, Meaning
 from eddyform.fields.normalizer import Normalizer
+from eddyform.fields.particles import TYPES
 from eddyform.geometry.mesh import grid_edges, mesh_edges
 from eddyform.geometry.points import FEATURES, Points
 from eddyform.geometry.space import Space
-from eddyform.sources.formats.lagrangebench import TYPES
 from eddyform.sources.rows import Rows, take
 from eddyform.sources.source import Source
-
-LATER_FEATURES = "later_features"
-"""Among the fields of the queries: [Q, F, T] the input-only fields at each later frame, where they change."""
-LATER_FRAMES = "later_frames"
-"""Among the fields of the queries: [Q, C, K] the frames after the target. At the end of a case, the last repeats."""
-AREAS = "areas"
-"""Among the fields of the queries: [Q] the size of each one's cell, if the loss asks and the files have cells."""
 
 
 class Cutter:
@@ -148,6 +141,9 @@ class Cutter:
 
     def _fault(self, step: int, fault: str) -> DataError:
         return DataError(f"{self._source.origin}: frame {step} of {self._case} {fault}. Repair or remove the case.")
+
+
+__all__ = ["AREAS", "LATER_FRAMES"]
 
 
 def particle_moves(spec: DataSpec, path: Tensor) -> Tensor:

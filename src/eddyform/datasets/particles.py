@@ -15,7 +15,8 @@ from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Dataset
 from eddyform.fields.meaning import LABELS, PLACES
-from eddyform.sources.formats.lagrangebench import Trajectories, is_wall
+from eddyform.fields.particles import is_wall
+from eddyform.sources.formats.lagrangebench import Trajectories
 
 INPUT_POSITIONS = "input_positions"
 """Among the fields of queries that have moved on: [Q, D] where they are in the input."""

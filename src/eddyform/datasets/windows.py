@@ -8,13 +8,13 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import TARGET, Batch, Edges
+from eddyform.batch.batch import AREAS, LATER_FRAMES, TARGET, Batch, Edges
 from eddyform.batch.boundaries import BOUNDARY
 from eddyform.batch.coarse_graphs import coarse_edges
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.cases.case_boundary import BoundaryGeometry, CaseBoundary, with_given_values
-from eddyform.cases.cutting import AREAS, LATER_FRAMES, Cutter
+from eddyform.cases.cutting import Cutter
 from eddyform.cases.driving import driven_by
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw

@@ -11,8 +11,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width
 from eddyform.core.transfer import on_device_of
+from eddyform.fields.particles import NUM_TYPES, TYPES
 from eddyform.layers.blocks import Block, Stack
-from eddyform.sources.formats.lagrangebench import NUM_TYPES, TYPES
 
 
 def _mlp(before: int, dim: int) -> Stack:

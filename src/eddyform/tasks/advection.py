@@ -11,8 +11,8 @@ from eddyform.batch.graphs import connect
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.transfer import on_device_of
+from eddyform.fields.particles import TYPES, is_wall
 from eddyform.models.contract import LatentModel, condition_at_target, predict
-from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 
 _CORRECTIONS = 2
 

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from torch import Tensor
 
-from eddyform.batch.batch import MEMBER, Batch
-from eddyform.cases.cutting import AREAS
+from eddyform.batch.batch import AREAS, MEMBER, Batch
 from eddyform.core.errors import SettingError
 from eddyform.core.limits import MOST_MEMBERS
 from eddyform.core.schema import Bounds, OfRole

@@ -9,7 +9,7 @@ from eddyform.batch.batch import SUPERNODES, Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.datasets.particles import INPUT_POSITIONS, SUPERNODE_PRIORITY
-from eddyform.sources.formats.lagrangebench import TYPES, is_wall
+from eddyform.fields.particles import TYPES, is_wall
 from eddyform.tasks.losses import LossNode, MeshLoss
 from eddyform.tasks.objective import PARTICLE_ERROR
 from eddyform.tasks.terms import (

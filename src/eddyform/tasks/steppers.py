@@ -7,9 +7,8 @@ from typing import Protocol, TypeVar
 
 from torch import Tensor, nn
 
-from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.batch import LATER_FEATURES, QUERIES, Batch
 from eddyform.batch.boundaries import BOUNDARY, GIVEN
-from eddyform.cases.cutting import LATER_FEATURES
 from eddyform.core.cuda_graphs import Replayed
 from eddyform.models.contract import LatentModel, decoded, predict
 

@@ -7,9 +7,8 @@ from typing import Annotated, ClassVar
 import torch
 from torch import Tensor, nn
 
-from eddyform.batch.batch import Batch
+from eddyform.batch.batch import LATER_FRAMES, Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.cutting import LATER_FRAMES
 from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.limits import MOST_UNROLLED

@@ -13,13 +13,14 @@ from torch import Tensor
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.conforming import in_units_of, with_names_of
 from eddyform.core.errors import DataError
+from eddyform.fields.particles import TYPES
 from eddyform.fields.types import MESH_DISPLACEMENT, Field
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.surfaces.signed_distance import Surface
 from eddyform.inference.inputs.state import SDF, State, read_state
 from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.coordinates import spanned_axes
-from eddyform.sources.formats.lagrangebench import TYPES, Trajectories
+from eddyform.sources.formats.lagrangebench import Trajectories
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import LazyMapping
 from eddyform.sources.opening import detect_format, open_source

@@ -13,8 +13,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.cases.shapes import CaseShape
 from eddyform.core.errors import DataError, suggest
 from eddyform.core.large import is_large
+from eddyform.fields.particles import NUM_TYPES, TYPES
 from eddyform.geometry.mesh import Mesh
-from eddyform.sources.formats.lagrangebench import NUM_TYPES, TYPES
 
 SDF = "sdf"
 """The input field of models that read a signed distance on a grid."""

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from eddyform.batch.spec import DataSpec
+from eddyform.fields.particles import TYPES, is_wall
 from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.geometry.mesh import Mesh, mesh_to_draw
 from eddyform.inference.frames import ENDINGS, POSITION, VELOCITY, Frame
 from eddyform.inference.inputs.state import State
 from eddyform.sources.formats.arrays.archives import FIELD_PREFIX, PARAMETER_PREFIX
-from eddyform.sources.formats.lagrangebench import TYPES, is_wall
 from eddyform.sources.source import Source
 from eddyform.sources.writing import Annotations, write_particle_pvd, write_pvd
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError
 from eddyform.core.limits import MOST_FRAMES, MOST_POINTS
+from eddyform.fields.particles import NUM_TYPES, TYPES
 from eddyform.fields.types import Field
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
@@ -24,13 +25,7 @@ from eddyform.sources.source import Source
 if TYPE_CHECKING:
     import h5py
 
-TYPES, NUM_TYPES = "types", 9
 _PADDING = -1
-_WALLS = (1, 2)  # at rest, and moving
-
-
-def is_wall(types: Tensor) -> Tensor:
-    return (types == _WALLS[0]) | (types == _WALLS[1])
 
 
 def recognises(folder: Path) -> bool:
