@@ -297,7 +297,7 @@ def test_an_objective_gets_units_errors_and_a_baseline_without_asking(lab, page)
     persistence = np.mean([np.square(change).mean() / 2 for change in changes])
     assert run.summary["baseline/test/persistence"] == pytest.approx(persistence, rel=1e-4)
     assert run.summary["loss/test/total"] == pytest.approx(run.summary["error/test/mse/overall"] / 2, rel=1e-4)
-    (row,) = (line for line in run.output.splitlines() if line.startswith("  loss/test/total"))
+    (row,) = (line for line in run.output.splitlines() if line.startswith("  test: loss  "))
     assert f"{persistence:.4g}" in row
 
 

@@ -228,7 +228,7 @@ def test_cases_on_one_mesh_get_pod_which_exports_and_predicts(lab):
     assert "max_updates: 0" in train(lab, "polar.yaml", "trainer.max_updates=5", id="no", status=2).output
 
 
-def test_the_baselines_are_fitted_to_the_training_cases_and_said_to_win(lab):
+def test_the_baselines_are_fitted_to_the_training_cases_and_one_test_case_gets_no_verdict(lab):
     cases = write_cylinders(Path("polar"), 12, shapes=False)
     assert lab.main("init", "polar")[0] == 0
     model = put("model", {"kind": "slice_model", "dim": 8, "depth": 1, "optim": {"kind": "sgd", "lr": 1e-6}})
@@ -241,7 +241,11 @@ def test_the_baselines_are_fitted_to_the_training_cases_and_said_to_win(lab):
     nearest = given[np.linalg.norm((given - test) / given.std(axis=0), axis=1).argmin()]
     expected = abs(lift_of(1, *nearest) / lift_of(1, *test) - 1)
     assert run.summary["baseline/test/nearest_case/quantity/lift/relative_error"] == pytest.approx(expected, rel=1e-4)
-    assert "On test, a regression on the parameters beats the model in" in run.output
+    assert (
+        "test has 1 case, too few to say" in run.output and "beats the model" not in run.output.partition("test has")[2]
+    )
+    on_more_cases = verdicts(contests(run.summary | {"ds_stats/test/len": 3}))
+    assert any("On test, a regression on the parameters beats the model in" in line for line in on_more_cases)
 
 
 def test_a_run_that_scores_only_its_loss_is_told_too():

@@ -53,7 +53,7 @@ def test_every_run_writes_a_page_that_needs_nothing_else(lab):
         ("loss/test/total", "baseline/test/persistence"),
         ("loss/roll/rollout", "baseline/roll/persistence"),
     ):
-        assert [label_of(key), key, f"{summary[key]:.4g}", f"{summary[baseline]:.4g}"] in page.rows
+        assert [label_of(key), f"{summary[key]:.4g}", f"{summary[baseline]:.4g}"] in page.rows
     assert ["backward", f"{summary['profiler/backward']:.2f} s", ""] in page.rows
     assert "roll: normalised MSE" in page.text
     (address,) = (value for _, attrs in page.tags for name, value in attrs.items() if name in ("src", "href"))
@@ -91,7 +91,7 @@ def test_live_crashed_and_empty_runs(lab):
     assert child.poll() is None
     rows = Page(lab.folder / "p.html").rows
     assert [row[2] for row in rows[1:4]] == ["running, or killed", "failed", "failed"]
-    (losses,) = (row[1:] for row in rows if row[1] == "loss/online/total/E1")
+    (losses,) = (row for row in rows if row[0] == "training loss")
     assert losses[1] and (losses[3], losses[5]) == (f"{loss:.4g}", "")
     status, output = lab.main("report", "outputs")
     assert status == 1 and "Did you mean outputs/s/live?" in output

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from eddyform.fields.normalizer import Normalizer
 from eddyform.metrics.fields import centred_errors
 from eddyform.metrics.quantities import quantity_scores
 from eddyform.metrics.signals import dominant_frequency, is_oscillation
+from eddyform.quantities.force import Force
 from eddyform.report.verdict import contests, verdicts
 from tests.support.lab import TEST_CASES, callbacks, cb, put, scaling, scripted, updates
-from tests.support.shapes import write_cylinders
+from tests.support.shapes import WITH_WALL, write_cylinders
 from tests.support.simulations import OPTIM, surrogate
 from tests.support.wakes import on_wakes, write_wakes
 
@@ -23,9 +25,9 @@ SLICES = {"kind": "slice_model", "dim": 8, "depth": 1, "num_slices": 2, "optim":
 TEST_LOSS = callbacks(cb("loss", "U2", dataset_key="test"))
 
 
-def steady_run(lab, data, model=SLICES, scores=("loss", "error"), test=None):
+def steady_run(lab, data, model=SLICES, scores=("loss", "error"), test=None, terms=None):
     data = {"kind": "simulation_dataset", **data}
-    trainer = {"objective": "fields", "max_updates": 1, "effective_batch_size": 2}
+    trainer = {"objective": "fields", "max_updates": 1, "effective_batch_size": 2, "terms": terms}
     trainer |= {
         "loss_function": {"kind": "relative_l2"},
         "callbacks": [cb(kind, "U1", dataset_key="test") for kind in scores],
@@ -75,8 +77,8 @@ def test_the_ambient_pressure_changes_no_steady_score_and_no_verdict(lab):
     assert absolute["error/test/relative_l2/p"] < 1e-4 and absolute["error/test/centred_l2/p"] > 0.5
     assert [row.name for row in contests(absolute)] == ["top", "p"]
     assert verdicts(contests(absolute)) == verdicts(contests(gauge))
-    assert all(float(line.split()[2].rstrip("%")) > 50 for line in printed(runs[1], "errors, in %"))
-    assert not any("relative_l2" in line for line in printed(runs[1], "results at"))
+    assert all(float(line.split()[2].rstrip("%")) > 50 for line in printed(runs[1], "errors beside"))
+    assert not any("size of the true field" in line for line in printed(runs[1], "results at"))
 
 
 def test_the_ambient_pressure_changes_no_score_in_time(lab):
@@ -112,10 +114,10 @@ def test_the_closing_table_has_the_rollouts_relative_error_and_the_opening_one_t
         return np.sqrt(np.square(guess - truth).mean(axis=1)) / truth.std(axis=1)
 
     expected = {
-        "rollout/roll/centred_l2/overall": np.mean([error(frames[:1], frames[1:]) for frames in cases]),
-        "error/test/centred_l2/overall": np.mean([error(frames[:-1], frames[1:]) for frames in cases]),
+        "roll: relative error over whole rollouts": np.mean([error(frames[:1], frames[1:]) for frames in cases]),
+        "test: relative error": np.mean([error(frames[:-1], frames[1:]) for frames in cases]),
     }
-    shown = {line.split()[0]: line.split()[1:3] for line in printed(run, "results at")}
+    shown = {label: values for _, label, *values in (re.split(r"  +", line) for line in printed(run, "results at"))}
     for key, value in expected.items():
         assert list(map(float, shown[key])) == pytest.approx([value, value], rel=1e-3)
     scaled = lab.train("model.optim={kind: adamw, lr: 1.0e-3}", *updates(1))
@@ -170,6 +172,38 @@ def test_cases_on_two_grids_score_as_each_grid_does_alone(lab):
 def test_a_model_that_has_learnt_nothing_is_not_praised_beside_worse_baselines():
     summary = {"error/test/centred_l2/p": 1.01, "baseline/test/nearest_case/error/centred_l2/p": 1.4}
     assert verdicts(contests(summary)) == ["On test, the model is no better than a constant in p."]
+
+
+def test_fewer_than_three_cases_get_no_verdict():
+    summary = {"error/test/centred_l2/p": 0.1, "baseline/test/nearest_case/error/centred_l2/p": 0.2}
+    (sentence,) = verdicts(contests(summary | {"ds_stats/test/len": 2}))
+    assert sentence.startswith("test has 2 cases, too few")
+    assert verdicts(contests(summary | {"ds_stats/test/len": 3})) == ["On test, no baseline beats the model."]
+
+
+def test_a_moment_about_a_stated_centre_is_in_the_closing_table(lab):
+    write_cylinders(Path("flows"), 5, wall=True)
+    force = {"kind": "force", "region": "cylinder", "pressure": "p", "pressure_only": True, "flow_direction": [1, 0]}
+    data = {"path": "flows", "layout": WITH_WALL, "split_sizes": [4, 0, 1], "geometry": True, "walls": ["cylinder"]}
+    data |= {
+        "regions": {"cylinder": {"fields": ["p"]}},
+        "quantities": {"plain": force, "arm": force | {"centre": [2, 0]}},
+    }
+    run = steady_run(lab, data, scores=("quantity",), terms={"wall": {"kind": "region_error", "region": "cylinder"}})
+    shown = [line.split()[1].rstrip(",") for line in printed(run, "errors beside")]
+    assert shown == ["plain/pressure_lift", "arm/pressure_lift", "arm/pressure_moment_z"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"flow_direction": [1, 0, 0]}, ["force_y", "force_z"]),
+        ({"flow_direction": ["cos(a)", 0, "sin(a)"], "lift_direction": ["-sin(a)", 0, "cos(a)"]}, ["force_y"]),
+        ({"flow_direction": [1, 0, 0], "lift_direction": [0, 1, 0], "whole_body": [2, 0, 2]}, ["whole_force_z"]),
+    ],
+)
+def test_the_side_forces_are_those_that_drag_and_lift_leave_out(keys, expected):
+    assert Force(pressure="p", **keys).declared_parts(SimpleNamespace(ndim=3)) == expected
 
 
 def test_small_errors_are_not_shown_as_zero_and_one_case_has_absolute_ones():

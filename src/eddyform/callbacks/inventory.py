@@ -2,6 +2,8 @@
 
 import logging
 
+from torch import nn
+
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
@@ -15,9 +17,9 @@ class DatasetStats(Callback):
     takes_interval = "no"
 
     def on_start(self, ctx: Context) -> None:
-        width = max(map(len, ctx.datasets))
+        width = max(6, *map(len, ctx.datasets))
         rows = [f"  {key:<{width}}  {len(dataset):>10,}" for key, dataset in ctx.datasets.items()]
-        logger.info("\n".join(["samples", *rows]))
+        logger.info("\n".join([f"{'datasets':<{width + 2}}  {'samples':>10}", *rows]))
         for key, dataset in ctx.datasets.items():
             ctx.log.add_summary(f"ds_stats/{key}/len", len(dataset))
 
@@ -34,18 +36,28 @@ class ParamCount(Callback):
         self._verbose = verbose
 
     def on_start(self, ctx: Context) -> None:
-        modules = {part.label: part.module for part in ctx.parts} | {"total": ctx.model}
-        width, rows = max(map(len, modules)), []
-        peaks = {part.label: f"{part.optimizer.peak_lr:.3g}" for part in ctx.parts if part.optimizer is not None}
-        for label, module in modules.items():
-            trainable = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
-            frozen = sum(parameter.numel() for parameter in module.parameters()) - trainable
-            ctx.log.add_summary(f"param_count/{label}/trainable", trainable)
-            ctx.log.add_summary(f"param_count/{label}/frozen", frozen)
-            rows.append(f"  {label:<{width}}  {trainable:>13,}  {frozen:>13,}  {peaks.get(label, ''):>18}".rstrip())
+        rows = [("model parameters", "trainable", "frozen", "peak learning rate" if ctx.end.update > 0 else "")]
+        for part in ctx.parts:
+            kind = part.ctor_kwargs["kind"].rpartition(".")[2]
+            title = f"{part.path} ({kind})" if part.path else kind
+            peak = "" if part.optimizer is None else f"{part.optimizer.peak_lr:.3g}"
+            rows.append((f"  {title}", *_log_counts(ctx, part.label, part.module), peak))
+        rows.append(("  total", *_log_counts(ctx, "total", ctx.model), ""))
         if self._verbose:
-            header = f"{'parameters':<{width + 2}}  {'trainable':>13}  {'frozen':>13}  peak learning rate"
-            logger.info("\n".join([header, *rows]))
+            width = max(len(row[0]) for row in rows)
+            lines = [
+                f"{title:<{width}}{trainable:>15}{frozen:>15}{peak:>20}" for title, trainable, frozen, peak in rows
+            ]
+            logger.info("\n".join(map(str.rstrip, lines)))
+
+
+def _log_counts(ctx: Context, label: str, module: nn.Module) -> tuple[str, str]:
+    """Put the numbers of trainable and of frozen parameters in the summary, and return them as text."""
+    trainable = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
+    frozen = sum(parameter.numel() for parameter in module.parameters()) - trainable
+    ctx.log.add_summary(f"param_count/{label}/trainable", trainable)
+    ctx.log.add_summary(f"param_count/{label}/frozen", frozen)
+    return f"{trainable:,}", f"{frozen:,}"
 
 
 class LearningRate(Callback):
@@ -55,7 +67,7 @@ class LearningRate(Callback):
         return {"optim/lr/*": None, "optim/wd/*": None}
 
     def before_update(self, ctx: Context) -> None:
-        if ctx.clock.update > 0 and not self.interval.due(ctx.next_clock):
+        if not (ctx.clock.update == 0 or self.interval.due(ctx.next_clock)):
             return
         for part in ctx.parts:
             if (optimizer := part.optimizer) is None:

@@ -90,7 +90,7 @@ class DatasetLoss(OneStep):
         super().__init__(dataset_key, forward_kwargs)
         self._patterns, self._save = output_patterns_to_log or (), save_losses
         self._online, self._has_baselines = IntervalMeans(), True
-        self._of_cases: dict[str, Tensor] = {}  # the losses of the steady baselines, which never change
+        self._steady_baselines: dict[str, float] = {}  # their losses never change, so they are computed once
 
     def keys(self, outline: Outline) -> Declared:
         key, terms = self.dataset_key, ("total", *outline.terms)
@@ -113,7 +113,7 @@ class DatasetLoss(OneStep):
         rows = {f"output/{key}": torch.stack([result.info[key] for result in results]) for key in outputs}
         if self._has_baselines:
             rows |= {f"baseline/{name}": values for name, values in ctx.objective.baselines(batch).items()}
-        if ctx.baselines is not None and not self._of_cases and isinstance(ctx.objective, FieldObjective):
+        if ctx.baselines is not None and not self._steady_baselines and isinstance(ctx.objective, FieldObjective):
             for name, guess in ctx.baselines.fields(batch).items():
                 errors = ctx.objective.field_loss(guess[QUERIES], batch.target, batch)
                 rows[f"baseline/{name}"] = sample_means(errors.mean(dim=1), batch.queries)
@@ -142,7 +142,7 @@ class DatasetLoss(OneStep):
                 ctx.objective.baselines(ctx.objective.prepare(sample.to(ctx.world.device)))
         except Exception as error:
             self._has_baselines = False
-            logger.warning(f"{self.name} logs no baseline, since the objective needs more than a prediction: {error}")
+            logger.warning(f"{self.display_name} logs no baseline: the objective needs more than a prediction: {error}")
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         key, weights, online = self.dataset_key, ctx.objective.weights, self._online.take_means()
@@ -153,19 +153,22 @@ class DatasetLoss(OneStep):
             ctx.log.add(f"loss/{key}/{term}{self.suffix}", loss)
             if term in online:
                 ctx.log.add(f"lossdiff/{key}/{term}{self.suffix}", loss - online[term])
-        line = f"loss/{key}/total{self.suffix}: {losses['total']:.5g}"
-        if len(weights) > 1 and (compared := baseline_term(ctx.objective)):
-            line += f"  {compared}: {losses[compared]:.5g}"
-        self._of_cases |= {
-            row: mean for row, mean in means.items() if row.removeprefix("baseline/") in STEADY_BASELINES
-        }
-        for row, mean in {**means, **self._of_cases}.items():
+        line = f"loss on {self.dataset_title}: {losses['total']:.4g}"
+        main_term = baseline_term(ctx.objective)
+        if main_term and losses[main_term] != losses["total"]:
+            line += f", without its extra terms {losses[main_term]:.4g}"
+        baselines = {}
+        for row, mean in means.items():
             group, _, name = row.partition("/")
-            if group == "baseline":
-                ctx.log.add(f"baseline/{key}/{name}", float(mean))
-                line += f" ({name} {float(mean):.5g})"
-            elif group == "output":
+            if group == "output":
                 ctx.log.add(f"{name}/{key}{self.suffix}", float(mean))
+            elif group == "baseline":
+                (self._steady_baselines if name in STEADY_BASELINES else baselines)[name] = float(mean)
+        baselines |= self._steady_baselines
+        for name, loss in baselines.items():
+            ctx.log.add(f"baseline/{key}/{name}", loss)
+        if baselines:
+            line += f" ({', '.join(f'{name} {loss:.4g}'.replace('_', ' ') for name, loss in baselines.items())})"
         logger.info(line)
         if self._save:
             self._write(ctx, "losses", {term: torch.stack(values) for term, values in self._gather(ctx).items()})
@@ -279,9 +282,10 @@ class FieldErrors(OneStep):
             for name, value in named_errors(by_name, specs[region].fields).items():
                 score = f"{group}{_prefix(region)}{name}"
                 if who == _MODEL:
-                    ctx.log.add(key := f"error/{self.dataset_key}/{score}{self.suffix}", value)
+                    ctx.log.add(f"error/{self.dataset_key}/{score}{self.suffix}", value)
                     if name == f"{CENTRED}/overall":
-                        logger.info(f"{key}: {value:.4g}")
+                        place = f"{group}{_prefix(region)}".rstrip("/")
+                        logger.info(f"relative error on {self.dataset_title}{place and ', '}{place}: {value:.4g}")
                 elif name.startswith(("relative_l2/", f"{CENTRED}/")):
                     ctx.log.add(f"baseline/{self.dataset_key}/{who}/error/{score}", value)
         self._pictures.publish(ctx)

@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -26,18 +27,20 @@ def _unit(interval: Interval) -> str:
 
 def _position(ctx: Context) -> str:
     now, end = ctx.clock, ctx.clock.at(ctx.stop)
-    return f"epoch {now.epoch}/{end.epoch}  update {now.update}/{end.update}  sample {now.sample}/{end.sample}"
+    epoch = f"epoch {now.epoch}/{end.epoch}  " if end.epoch else ""
+    return f"{epoch}update {now.update}/{end.update}  sample {now.sample}/{end.sample}"
 
 
 def _losses(ctx: Context, tag: str) -> str:
-    """The total grows with the horizon, which would look like divergence. The term for one step does not."""
-    total, one_step = (ctx.log.fresh(f"loss/online/{term}/{tag}") for term in ("total", FIELD_ERROR))
+    """Describe the loss. The total grows with the unrolled steps, so the loss of one step is shown beside it."""
+    total = ctx.log.fresh(f"loss/online/total/{tag}")
+    one_step = ctx.log.fresh(f"loss/online/{FIELD_ERROR}/{tag}")
     horizon = horizon_of(ctx, ctx.clock.update - 1)
     if total is None:
         return ""
     if horizon is None or one_step is None:
         return f"loss {total:.5g}  "
-    return f"one-step loss {one_step:.4g}  horizon {horizon}  total {total:.4g}  "
+    return f"one-step loss {one_step:.4g}  unrolled steps {horizon}  total loss {total:.4g}  "
 
 
 class Eta(Callback):
@@ -101,27 +104,28 @@ class TrainTime(Callback):
     """Logs, for each rank, the mean seconds per update spent waiting for data and computing. Also the totals."""
 
     def __init__(self) -> None:
-        self._window = [0.0, 0.0, 0]
-        self._totals = [0.0, 0.0]
+        self._window: Counter[str] = Counter()
+        self._totals: Counter[str] = Counter(data=0, update=0)
+        self._updates = 0
 
     def keys(self, outline: Outline) -> Declared:
         return {f"profiling/train_{what}_time/*/{_unit(self.interval)}": None for what in ("data", "update")}
 
     def after_update(self, ctx: Context) -> None:
-        for place, seconds in enumerate((ctx.update.data_seconds, ctx.update.seconds)):
-            self._window[place] += seconds
-            self._totals[place] += seconds
-        self._window[2] += 1
+        seconds = {"data": ctx.update.data_seconds, "update": ctx.update.seconds}
+        self._window.update(seconds)
+        self._totals.update(seconds)
+        self._updates += 1
 
     def on_interval(self, ctx: Context) -> None:
-        for rank, (data, compute, count) in enumerate(ctx.world.gather_objects(self._window)):
-            for what, seconds in (("data", data), ("update", compute)):
-                key = f"profiling/train_{what}_time/{rank}/{_unit(self.interval)}"
-                if count and ctx.log.fresh(key) is None:
-                    ctx.log.add(key, seconds / count)
-        self._window = [0.0, 0.0, 0]
+        for rank, window in enumerate(ctx.world.gather_objects(self._window)):
+            for activity, seconds in window.items():
+                key = f"profiling/train_{activity}_time/{rank}/{_unit(self.interval)}"
+                if ctx.log.fresh(key) is None:
+                    ctx.log.add(key, seconds / self._updates)
+        self._window, self._updates = Counter(), 0
 
     def on_end(self, ctx: Context) -> None:
         for rank, totals in enumerate(ctx.world.gather_objects(self._totals)):
-            for what, seconds in zip(("data", "update"), totals, strict=True):
-                ctx.log.add_summary(f"profiling/train_{what}_time/{rank}/total", seconds)
+            for activity, seconds in totals.items():
+                ctx.log.add_summary(f"profiling/train_{activity}_time/{rank}/total", float(seconds))

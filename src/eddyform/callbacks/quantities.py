@@ -22,8 +22,8 @@ from eddyform.engine.context import Context, Outline
 from eddyform.fields.moments import Doubles
 from eddyform.files.atomic import write_table
 from eddyform.metrics.quantities import SCORES, quantity_scores
-from eddyform.quantities.declared import Quantities
-from eddyform.quantities.force import Force, main_columns
+from eddyform.quantities.declared import MAIN_COLUMNS, Quantities
+from eddyform.quantities.force import Force
 from eddyform.quantities.in_batches import ByRegion, natural_units, quantities_in, targets_of, true_quantities
 from eddyform.store.metric_log import Declared, Direction
 
@@ -118,6 +118,7 @@ class QuantityScores(OneStep):
                 for score, value in quantity_scores(predicted, true, rounding[:, number].mean()).items():
                     own = f"quantity/{key}/{column}/{score}{self.suffix}"
                     ctx.log.add(own if who == _MODEL else f"baseline/{key}/{who}/quantity/{column}/{score}", value)
+        ctx.log.add_summary(MAIN_COLUMNS, Quantities(dataset.spec).main_columns)
         named = [(case_name(dataset, index), each) for index, each in scored.items()]
         ctx.world.on_main(lambda: self._write_files(ctx, columns, tables, named))
 
@@ -139,7 +140,8 @@ class QuantityScores(OneStep):
             ctx.log.add_media(f"media/{name}", file := ctx.store.file("quantities", f"{name}_{ctx.clock.tag}.png"))
             return file
 
-        shown = [columns.index(column) for column in main_columns(columns)[:_MOST_PANELS]]
+        main_columns = Quantities(ctx.datasets[self.dataset_key].spec).main_columns
+        shown = [columns.index(column) for column in main_columns[:_MOST_PANELS]]
         predicted = {who.replace("_", " "): table[:, shown] for who, table in tables.items() if who != _TRUE}
         plot_parity([columns[at] for at in shown], tables[_TRUE][:, shown], predicted, picture("parity"))
         for name in cases[0][1].pressures:

@@ -193,7 +193,7 @@ class Rollout(Evaluation):
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         if means["diverged"] > 0:
             logger.warning(
-                f"{self.name}: {float(means['diverged']):.0%} of the rollouts diverged. From there on their "
+                f"{self.display_name}: {float(means['diverged']):.0%} of the rollouts diverged. From there on their "
                 "error counts as infinite, and any correlation as 0"
             )
 
@@ -228,7 +228,7 @@ class RolloutSpeed(Rollout):
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         ctx.log.add(f"profiling/rollout_seconds/{self.dataset_key}{self.suffix}", float(means["seconds"]))
-        logger.info(f"one rollout on {self.dataset_key}{self.suffix} takes {float(means['seconds']):.4g} s")
+        logger.info(f"one rollout on {self.dataset_title} takes {float(means['seconds']):.4g} s")
 
     def _time(self, ctx: Context, batch: Batch, steps: int) -> float:
         def now() -> float:

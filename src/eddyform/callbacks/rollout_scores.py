@@ -160,8 +160,11 @@ class RolloutScores(Rollout):
             values = (variance**0.5, spread_over_error(variance, error, members))
             for name, value in zip(_ENSEMBLE_SCORES, values, strict=True):
                 ctx.log.add(f"rollout/{key}/{name}{self.suffix}", value)
-        shown = (f"loss/{key}/rollout", f"spatial_correlation_time/thresh08/{key}")
-        logger.info("  ".join(f"{n}{self.suffix}: {model[n]:.4g} (persistence {baseline[n]:.4g})" for n in shown))
+        loss, steps = f"loss/{key}/rollout", f"spatial_correlation_time/thresh08/{key}"
+        logger.info(
+            f"rollouts on {self.dataset_title}: loss {model[loss]:.4g} (persistence {baseline[loss]:.4g}), "
+            f"{model[steps]:.4g} steps with a correlation above 0.8 (persistence {baseline[steps]:.4g})"
+        )
         if ctx.world.is_main:
             curves = {
                 title: {who: _per_step(means[f"{who}/{name}"]) for who in (MODEL, BASELINE)}

@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 _PROBES, _FEWEST_STEPS = 256, 8
 _ROUNDING = 1e-6  # of a field's deviation in training
 _FIELD_SCORES, _FORCE_SCORES = ("time_mean", "fluctuation"), ("mean", "fluctuation", "over_time")
+_PRINTED = {"time_mean/overall": "mean in time", "fluctuation/overall": "fluctuation", "frequency": "frequency"}
 
 
 def _loaded_walls(spec: DataSpec) -> list[str]:
@@ -218,8 +219,8 @@ class RolloutStatistics(Rollout):
             }
         for name, value in scores.items():
             ctx.log.add(self._key(name), value)
-        shown = [name for name in (*(f"{score}/overall" for score in _FIELD_SCORES), "frequency") if name in scores]
-        logger.info("  ".join(f"{self._key(name)}: {scores[name]:.3g}" for name in shown))
+        if shown := [f"{words} {scores[name]:.3g}" for name, words in _PRINTED.items() if name in scores]:
+            logger.info(f"relative errors of the rollouts' statistics on {self.dataset_title}: {', '.join(shown)}")
 
     def _first_scored_step(self, steps: int) -> int:
         return min(int(self._settling * steps), steps - 1)

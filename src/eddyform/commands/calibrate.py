@@ -45,10 +45,10 @@ def calibrate(arguments: Sequence[str]) -> int:
 
 
 def print_coverage(found: Mapping[str, Any]) -> None:
-    from eddyform.quantities.force import main_columns
+    from eddyform.quantities.declared import MAIN_COLUMNS
     from eddyform.report.coverage import coverage_sentences
 
-    rows = {name: found["quantities"][name] for name in main_columns(list(found["quantities"]))} | found["fields"]
+    rows = {name: found["quantities"][name] for name in found[MAIN_COLUMNS]} | found["fields"]
     width = max(map(len, rows), default=0)
     print(f"{'':<{width}}  {'holds':>6}  {'mean width':>11}  {'mean error':>11}")
     for name, own in rows.items():

@@ -17,7 +17,6 @@ from eddyform.inference.job import Job
 from eddyform.inference.outputs.case_files import CaseFiles, file_stems
 from eddyform.inference.outputs.destination import Destination
 from eddyform.inference.outputs.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
-from eddyform.quantities.force import main_columns
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.trust.novelty import TRUSTED_NOVELTY
 
@@ -83,7 +82,7 @@ class Sweep:
 
     def _plot(self, rows: Sequence[Row], file: Path) -> None:
         predictor = self.job.inputs.predictor
-        if shown := [name for name in main_columns(list(predictor.quantities.columns)) if name in rows[0]]:
+        if shown := [name for name in predictor.quantities.main_columns if name in rows[0]]:
             from eddyform.plots.charts import plot_sweep  # takes a second to import
 
             swept = [*self._parameter_columns.values(), *([TIME] if predictor.spec.history else [])]

@@ -53,6 +53,7 @@ class Callback:
 
     Attributes:
         name: Identifies the callback in checkpoints and timings. The run sets it, like ``settings``.
+        display_name: Its name in messages, with its kind as the run file spells it.
         takes_interval: Whether the YAML must, may or need not say ``every_n_*``.
         follows_weights: Its state is derived from the weights, so a rollback restores it too.
         survives_non_finite: It deals with a loss that is not finite, so the loop need not fail.
@@ -62,6 +63,7 @@ class Callback:
     follows_weights: ClassVar[bool] = False
     survives_non_finite: ClassVar[bool] = False
     name: str = ""
+    display_name: str = ""
     settings: CallbackSettings = CallbackSettings()
 
     @property
@@ -135,7 +137,14 @@ class Evaluation(Callback, ABC):
     def suffix(self) -> str:
         """What to append to metric keys, so that other weights and labelled twins have keys of their own."""
         weights = self.settings.weights
-        return "".join(f"/{part}" for part in (weights != "live" and weights, self.settings.label) if part)
+        parts = [None if weights == "live" else weights, self.settings.label]
+        return "".join(f"/{part}" for part in parts if part)
+
+    @property
+    def dataset_title(self) -> str:
+        """What is scored, for messages: the dataset, and in brackets the parts of the suffix."""
+        details = ", ".join(self.suffix.split("/")[1:])
+        return f"{self.dataset_key} ({details})" if details else self.dataset_key
 
     @property
     def shared_work(self) -> Hashable:

@@ -129,7 +129,9 @@ class Evaluator:
                 results = type(members[0]).evaluate_together(members, ctx, batch)
         except RuntimeError as error:
             if is_out_of_memory(error):
-                raise TrainingError(f"{members[0].name} ran out of memory. Give it a lower batch_size.") from error
+                raise TrainingError(
+                    f"{members[0].display_name} ran out of memory. Give it a lower batch_size."
+                ) from error
             raise
         for member, total, rows in zip(members, totals, results, strict=True):
             if wrong := [key for key, values in rows.items() if values.shape[:1] != (len(batch),)]:

@@ -12,7 +12,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import OfRole
 from eddyform.fields.formula import parameters_in
-from eddyform.quantities.force import COEFFICIENT, Force, SettledForce
+from eddyform.quantities.force import COEFFICIENT, Force, SettledForce, main_columns
 from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field
 from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean, Minimum, PointValue
 
@@ -24,6 +24,8 @@ class Result:
     column: str | None = None
 
 
+MAIN_COLUMNS = "main_columns"
+"""The key under which a run's summary and its coverage record ``Quantities.main_columns``."""
 Quantity = FieldQuantity | Result
 QuantityNode = Annotated[Quantity, OfRole("quantity")]
 
@@ -90,6 +92,16 @@ class Quantities:
         self.columns[column] = name
         if unit:
             self.units[column] = unit
+
+    @property
+    def main_columns(self) -> list[str]:
+        """The columns that tables and plots show. The files have all columns."""
+        shown = set(main_columns(list(self.columns)))
+        for name, summands in self.summands.items():
+            quantity = self.of_fields[summands[0]]
+            if isinstance(quantity, Force):
+                shown |= {f"{name}/{part}" for part in quantity.declared_parts(self.spec)}
+        return [column for column in self.columns if column in shown]
 
     @property
     def parameters(self) -> list[str]:

@@ -96,6 +96,19 @@ class Force(FieldQuantity):
         zeros = torch.zeros(1, spec.ndim)
         return list(self._named(zeros, zeros, zeros[:, : 3 if spec.ndim == 3 else 1], lambda formula: zeros[:, 0]))
 
+    def declared_parts(self, spec: DataSpec) -> list[str]:
+        """Return what a summary shows beside the drag and the lift: side forces, and moments about a stated centre."""
+        parts = []
+        if self.flow_direction is not None and spec.ndim == 3:
+            directions = [vector for vector in (self.flow_direction, self.lift_direction) if vector is not None]
+            spanned = {axis for vector in directions for axis, entry in zip("xyz", vector, strict=True) if entry}
+            covered = spanned if len(spanned) == len(directions) else set()
+            force = "force" if set(self.whole_body or [1]) == {1} else "whole_force"
+            parts += [f"{force}_{axis}" for axis in "xyz" if axis not in covered]
+        if self.centre is not None or self.reference_length is not None:
+            parts += [f"moment_{axis}" for axis in "xyz"]
+        return [f"pressure_{part}" for part in parts] if self.pressure_only else parts
+
     def __call__(self, values: RegionValues) -> dict[str, Tensor]:
         points, pressure = values.points, values.fields[self.pressure]
 

@@ -19,7 +19,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    """``lines`` holds each series with its points; the ticks are (position, text)."""
+    """A chart in the coordinates of its picture. ``lines`` has each series with its points. A tick is (place, text)."""
 
     title: str
     x_title: str
@@ -30,7 +30,7 @@ class Chart:
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """The lowest and the highest of each stretch, so that no spike is lost."""
+    """Keep the lowest and the highest point of each stretch, so that no spike is lost."""
     size = math.ceil(2 * len(points) / _MOST_POINTS)
     if len(points) <= _MOST_POINTS:
         return points
@@ -41,24 +41,24 @@ def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
 
 def _ticks(low: float, high: float, *, whole: bool = False) -> list[float]:
     rough = (high - low) / 5
-    step = next(
-        m * 10 ** math.floor(math.log10(rough))
-        for m in (1, 2, 5, 10)
-        if m * 10 ** math.floor(math.log10(rough)) >= rough
-    )
-    step = max(step, 1) if whole else step
+    magnitude = 10 ** math.floor(math.log10(rough))
+    step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= rough)
+    if whole:
+        step = max(step, 1)
     return [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
 def lay_out(title: str, x_title: str, series: Sequence[Series]) -> Chart:
-    """The vertical axis is logarithmic if the values are positive and span more than a factor of 50."""
-    finite = [[(x, y) for x, y in sorted(each.values.items()) if abs(y) < 1e300] for each in series]
-    xs, ys = ([point[axis] for points in finite for point in points] or [0] for axis in (0, 1))
+    """Lay out a chart. Its vertical axis is logarithmic if the values are positive and span over a factor of 50."""
+    finite = [[(x, y) for x, y in sorted(line.values.items()) if abs(y) < 1e300] for line in series]
+    xs = [x for points in finite for x, _ in points] or [0]
+    ys = [y for points in finite for _, y in points] or [0]
     is_log = min(ys) > 0 and max(ys) > 50 * min(ys)
     scaled = math.log10 if is_log else float
     first, last = (min(xs), max(xs)) if max(xs) > min(xs) else (0, max(xs) or 1)
     low, high = scaled(min(ys)), scaled(max(ys))
-    margin = (high - low) * 0.05 if high - low > 1e-5 * abs(high) else abs(high) * 0.1 or 1.0
+    is_flat = high - low <= 1e-5 * abs(high)
+    margin = (abs(high) * 0.1 or 1.0) if is_flat else (high - low) * 0.05
     low, high = low - margin, high + margin
 
     def across(x: float) -> float:
@@ -67,13 +67,12 @@ def lay_out(title: str, x_title: str, series: Sequence[Series]) -> Chart:
     def up(y: float) -> float:
         return round(BOTTOM - (y - low) / (high - low) * (BOTTOM - TOP), 1)
 
+    drawn = [[(across(x), up(scaled(y))) for x, y in _thinned(points)] for points in finite]
     return Chart(
         title=title,
         x_title=x_title,
-        lines=[
-            (each, [(across(x), up(scaled(y))) for x, y in _thinned(p)]) for each, p in zip(series, finite, strict=True)
-        ],
+        lines=list(zip(series, drawn, strict=True)),
         x_ticks=[(across(x), f"{x:,.0f}") for x in _ticks(first, last, whole=True)],
         y_ticks=[(up(y), f"{10.0**y if is_log else y:.5g}") for y in _ticks(low, high, whole=is_log)],
-        left_out=sum(len(each.values) for each in series) - sum(map(len, finite)),
+        left_out=sum(len(line.values) for line in series) - sum(map(len, finite)),
     )

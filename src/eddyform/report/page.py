@@ -15,9 +15,10 @@ from eddyform.files.atomic import write_text
 from eddyform.report import chart
 from eddyform.report.chart import Chart, Series, lay_out
 from eddyform.report.coverage import coverage_sentences
-from eddyform.report.headlines import baseline_key, baseline_name, headlines, label_of
+from eddyform.report.headlines import baseline_key, baseline_name, footnotes, headlines, label_of
+from eddyform.report.plain_names import section_title, with_plain_names
 from eddyform.report.run_view import RunView, read_run
-from eddyform.report.verdict import contests, verdicts
+from eddyform.report.verdict import CONTEST_NOTE, contests, verdicts
 
 _MOST_CHARTS_PER_GROUP = 48
 _MOST_PICTURES, _MOST_PICTURE_BYTES = 6, 24_000_000
@@ -31,16 +32,14 @@ def _curve(key: str, runs: Sequence[RunView]) -> Chart:
         if key in run.curves:
             series.append(Series(run.label, run.curves[key], colour))
             if baseline := baseline_key(key, run.curves):
-                series.append(
-                    Series(f"{baseline_name(run.summary)} ({run.label})", run.curves[baseline], colour, dashed=True)
-                )
+                label = f"{baseline_name(run.summary)} ({run.label})"
+                series.append(Series(label, run.curves[baseline], colour, dashed=True))
     return lay_out(key, "update", series)
 
 
 def _over_time(runs: Sequence[RunView]) -> Iterator[Chart]:
-    for rollout, score in dict.fromkeys(
-        (name, s) for run in runs for name, scores in run.over_time.items() for s in scores
-    ):
+    titles = [(rollout, score) for run in runs for rollout, scores in run.over_time.items() for score in scores]
+    for rollout, score in dict.fromkeys(titles):
         series = [
             Series(f"{who} ({run.label})", dict(enumerate(values, start=1)), colour, dashed=who != "model")
             for colour, run in enumerate(runs)
@@ -50,7 +49,7 @@ def _over_time(runs: Sequence[RunView]) -> Iterator[Chart]:
 
 
 def _balance(runs: Sequence[RunView]) -> Iterator[Chart]:
-    """One chart for each run and question, with a line for each term or pair of terms."""
+    """Yield a chart for each run and question, with a line for each term or pair of terms."""
     questions = {
         "weights": r"loss_weight/(.+)/(\w+)",
         "gradient norms": r"gradient_conflict/(?!cosine/)(.+)/(norm)",
@@ -59,15 +58,20 @@ def _balance(runs: Sequence[RunView]) -> Iterator[Chart]:
     }
     for run in runs:
         for title, pattern in questions.items():
-            if found := [match for key in run.curves if (match := re.fullmatch(pattern, key))]:
-                finest = max(found, key=lambda match: len(run.curves[match[0]]))[2]
-                found = [match for match in found if match[2] == finest]
-                series = [Series(match[1], run.curves[match[0]], n, dashed=n >= 8) for n, match in enumerate(found)]
-                yield lay_out(f"{run.label}: {title}", "update", series)
+            matches = [match for key in run.curves if (match := re.fullmatch(pattern, key))]
+            if not matches:
+                continue
+            finest_interval = max(matches, key=lambda match: len(run.curves[match[0]]))[2]
+            curves = {match[1]: run.curves[match[0]] for match in matches if match[2] == finest_interval}
+            series = [
+                Series(with_plain_names(term), curve, colour, dashed=colour >= 8)
+                for colour, (term, curve) in enumerate(curves.items())
+            ]
+            yield lay_out(f"{run.label}: {title}", "update", series)
 
 
 def _other_curves(runs: Sequence[RunView], shown: Sequence[str]) -> Iterator[tuple[str, list[Chart], int]]:
-    """(group, its charts, how many more there are)"""
+    """Yield the name of each group of keys, its charts, and the number of charts that are left out."""
     groups: dict[str, list[str]] = {}
     for key in sorted({key for run in runs for key in run.curves} - {*shown, "epoch", "sample"}):
         groups.setdefault(key.partition("/")[0], []).append(key)
@@ -85,20 +89,22 @@ def _pictures(files: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
 
 
 def _timings(run: RunView) -> list[tuple[str, float, float]]:
-    """(section, seconds, percent of all sections)"""
-    seconds = {key.removeprefix("profiler/"): v for key, v in run.summary.items() if key.startswith("profiler/")}
+    """Return the longest sections, each with its seconds and its percentage of all sections."""
+    seconds = {key.removeprefix("profiler/"): run.summary[key] for key in run.summary if key.startswith("profiler/")}
+    total = sum(seconds.values()) or 1
     longest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_MOST_TIMINGS]
-    return [(name, seconds[name], 100 * seconds[name] / (sum(seconds.values()) or 1)) for name in longest]
+    return [(section_title(name), seconds[name], 100 * seconds[name] / total) for name in longest]
 
 
 def _differences(runs: Sequence[RunView]) -> list[tuple[str, list[Any]]]:
-    """For a lone run, its whole config."""
-    rows = [(key, [run.config.get(key, "") for run in runs]) for key in sorted({k for run in runs for k in run.config})]
-    return [row for row in rows if len(runs) == 1 or len(set(map(repr, row[1]))) > 1]
+    """Return each key of the config in which the runs differ, with their values. A lone run gets its whole config."""
+    keys = sorted({key for run in runs for key in run.config})
+    rows = [(key, [run.config.get(key, "") for run in runs]) for key in keys]
+    return [(key, values) for key, values in rows if len(runs) == 1 or len(set(map(repr, values))) > 1]
 
 
 def is_report(file: Path) -> bool:
-    """Whether ``write_report`` wrote it. The policy is the mark, because every release has had it."""
+    """Return whether ``write_report`` wrote the file, which it marks with its security policy."""
     try:
         with file.open("rb") as opened:
             beginning = opened.read(_HEAD_BYTES)
@@ -113,6 +119,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         runs = [replace(run, label=str(folder)) for run, folder in zip(runs, folders, strict=True)]
     results = [{row.key: row for row in headlines(run.summary)} for run in runs]
     keys = list(dict.fromkeys(key for rows in results for key in rows))
+    notes = [note for run in runs for note in footnotes(headlines(run.summary), run.summary)]
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
@@ -121,13 +128,16 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         frame=chart,
         baseline_name=baseline_name,
         label_of=label_of,
+        with_plain_names=with_plain_names,
+        notes=dict.fromkeys(notes),
+        contest_note=CONTEST_NOTE,
         results=[(key, [rows.get(key) for rows in results]) for key in keys],
         curves=[_curve(key, runs) for key in keys if any(key in run.curves for run in runs)],
         over_time=list(_over_time(runs)),
         balance=list(_balance(runs)),
         other_curves=list(_other_curves(runs, keys)),
         pictures=[(run, list(_pictures(run.pictures))) for run in runs],
-        contests=[(run, found, verdicts(found)) for run in runs if (found := contests(run.summary))],
+        contests=[(run, rows, verdicts(rows)) for run in runs if (rows := contests(run.summary))],
         quantity_pictures=[(run, list(_pictures(run.quantity_pictures))) for run in runs if run.quantity_pictures],
         coverages=[
             (run, coverage_sentences(run.coverage), list(_pictures(run.novelty_pictures)))

@@ -15,14 +15,15 @@ _PICTURE = re.compile(r"(?P<what>.+)_E\d+_U(?P<update>\d+)_S\d+\.(gif|png)")
 
 @dataclass(frozen=True, kw_only=True)
 class RunView:
-    """
+    """One run, as the report shows it.
+
     Attributes:
         config: Flat, by dotted path.
         curves: key -> update -> value.
         summary: For a run that has written none, the last value of each curve.
         over_time: rollout -> score -> model or persistence -> one value per step.
-        pictures: The newest of each kind, of rollouts; ``quantity_pictures`` are the same of quantities.
-        coverage: How often the intervals of a calibrated model hold, and else empty.
+        pictures: The newest version of each picture of a rollout. ``quantity_pictures`` show quantities.
+        coverage: How often the intervals hold. It is empty unless the model is calibrated.
     """
 
     label: str
@@ -39,19 +40,20 @@ class RunView:
 
 
 def _flat(value: Any, path: str = "") -> dict[str, Any]:
-    if isinstance(value, dict):
-        return {
-            k: v for key, item in value.items() for k, v in _flat(item, f"{path}.{key}" if path else str(key)).items()
-        }
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        return _flat(dict(enumerate(value)), path)
-    return {path: value}
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {path: value}
+    entries = {}
+    for key, item in value.items():
+        entries |= _flat(item, f"{path}.{key}" if path else str(key))
+    return entries
 
 
 def _newest_pictures(folder: Path) -> dict[str, Path]:
-    found = [match for path in folder.glob("*") if (match := _PICTURE.fullmatch(path.name))]
-    pictures = {match["what"]: folder / match[0] for match in sorted(found, key=lambda match: int(match["update"]))}
-    return dict(sorted(pictures.items()))
+    matches = [match for path in folder.glob("*") if (match := _PICTURE.fullmatch(path.name))]
+    matches.sort(key=lambda match: (match["what"], int(match["update"])))
+    return {match["what"]: folder / match[0] for match in matches}
 
 
 def read_run(folder: Path) -> RunView:
@@ -65,18 +67,17 @@ def read_run(folder: Path) -> RunView:
     curves, stored = as_curves(store.records()), store.read_yaml("primitive/summary.yaml")
     state = store.status().get("state") or ("finished" if stored else "unknown")
     latest = {key: curve[max(curve)] for key, curve in curves.items()}
+    last_update = max((max(curve) for curve in curves.values()), default=0)
     if state == "stopped":  # the scores of its final weights are in no curve
         latest = {key: stored.get(key, value) for key, value in latest.items()}
-    latest["update"] = max((max(curve) for curve in curves.values()), default=0)
-    if state == "stopped":
-        latest["update"] = store.status().get("update", latest["update"])
+        last_update = store.status().get("update", last_update)
     return RunView(
         label=store.stage_id,
         name=str(config.get("run_name") or config.get("name") or store.stage_name),
         state="running, or killed" if state == "running" else state,
         config=_flat({key: value for key, value in config.items() if key != "env"}),
         curves=curves,
-        summary={str(key): value for key, value in stored.items()} | latest,
+        summary={str(key): value for key, value in stored.items()} | latest | {"update": last_update},
         over_time={
             path.stem: store.read_yaml(f"curves/{path.name}").get("curves", {})
             for path in sorted(root.glob("curves/*.yaml"))

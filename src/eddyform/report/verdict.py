@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from eddyform.core.errors import listed
+from eddyform.quantities.declared import MAIN_COLUMNS
 from eddyform.quantities.force import main_columns
 from eddyform.report.headlines import is_scored_by_grid
 
@@ -18,9 +19,15 @@ BASELINES = {
     "regression": "a regression on the parameters",
 }
 
+CONTEST_NOTE = (
+    "A percentage is an error over the true variation: of a field within a case, or of a quantity between the cases. "
+    "The best constant has 100%."
+)
+
 _FIELD = re.compile(r"baseline/([^/]+)/nearest_case/error/((?:.+/)?)centred_l2/(.+)")
 _QUANTITY = re.compile(r"baseline/([^/]+)/nearest_case/quantity/(.+)/mae")
 _LOSS = re.compile(r"baseline/([^/]+)/nearest_case")
+_FEWEST_CASES = 3  # on fewer, who wins is chance
 _TIE = 0.02  # a smaller share between two errors is no win
 _ROUNDING = 1e-5  # nor is a smaller difference between two relative errors
 
@@ -33,7 +40,8 @@ class Contest:
 
     Attributes:
         baselines: The error of each, or None for one that does not apply.
-        measure: A relative error is held against what varies. A quantity without a spread has an absolute one.
+        measure: A relative error is over the truth's variation. A quantity that does not vary has an absolute error.
+        cases: The number of cases in the dataset, if the run has recorded it.
     """
 
     dataset: str
@@ -41,6 +49,7 @@ class Contest:
     model: float
     baselines: dict[str, float | None]
     measure: Measure
+    cases: int | None
 
     @property
     def title(self) -> str:
@@ -57,7 +66,9 @@ class Contest:
         errors = {name: error for name, error in self.baselines.items() if error is not None and math.isfinite(error)}
         best = min(errors, key=errors.__getitem__, default=None)
         rounding = _ROUNDING if self.measure == "relative" else 0
-        return None if best is None or errors[best] >= (1 - _TIE) * self.model - rounding else best
+        if best is None or errors[best] >= (1 - _TIE) * self.model - rounding:
+            return None
+        return best
 
     @property
     def explains_nothing(self) -> bool:
@@ -73,45 +84,48 @@ def percent(share: float) -> str:
 
 
 def contests(summary: Mapping[str, Any]) -> list[Contest]:
-    """Return those of the quantities, then of the fields. A run that scores neither has its losses compared."""
+    """Return the contests of the quantities, then of the fields. A run that scores neither has its losses compared."""
     return [*_of_quantities(summary), *_of_fields(summary)] or list(_of_losses(summary))
 
 
+def _matching(pattern: re.Pattern[str], summary: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    return [match.groups() for match in map(pattern.fullmatch, summary) if match]
+
+
 def _of_quantities(summary: Mapping[str, Any]) -> Iterator[Contest]:
-    matches = [match for key in summary if (match := _QUANTITY.fullmatch(key))]
-    shown = main_columns([match[2] for match in matches])
-    for dataset, column in (match.groups() for match in matches if match[2] in shown):
-        has_spread = f"baseline/{dataset}/nearest_case/quantity/{column}/centred_error" in summary
-        score = f"{column}/centred_error" if has_spread else f"{column}/mae"
-        if (model := _of_model(summary, f"quantity/{dataset}/{score}")) is not None:
-            baselines = _of_baselines(summary, dataset, f"/quantity/{score}")
-            yield Contest(dataset, column, model, baselines, "relative" if has_spread else "absolute")
+    scored = _matching(_QUANTITY, summary)
+    shown = summary.get(MAIN_COLUMNS) or main_columns([column for _, column in scored])
+    for dataset, column in scored:
+        if column not in shown:
+            continue
+        varies = f"baseline/{dataset}/nearest_case/quantity/{column}/centred_error" in summary
+        score = f"{column}/centred_error" if varies else f"{column}/mae"
+        keys = (f"quantity/{dataset}/{score}", f"/quantity/{score}")
+        yield from _contest(summary, dataset, column, *keys, "relative" if varies else "absolute")
 
 
 def _of_fields(summary: Mapping[str, Any]) -> Iterator[Contest]:
-    for dataset, place, field in (match.groups() for key in summary if (match := _FIELD.fullmatch(key))):
+    for dataset, place, field in _matching(_FIELD, summary):
         score = f"{place}centred_l2/{field}"
-        model = _of_model(summary, f"error/{dataset}/{score}")
-        if model is not None and field != "overall" and not is_scored_by_grid(f"error/{dataset}/{score}", summary):
-            baselines = _of_baselines(summary, dataset, f"/error/{score}")
-            yield Contest(dataset, place + field.removeprefix("field:"), model, baselines, "relative")
+        key = f"error/{dataset}/{score}"
+        if field != "overall" and not is_scored_by_grid(key, summary):
+            name = place + field.removeprefix("field:")
+            yield from _contest(summary, dataset, name, key, f"/error/{score}", "relative")
 
 
 def _of_losses(summary: Mapping[str, Any]) -> Iterator[Contest]:
-    for dataset in (match[1] for key in summary if (match := _LOSS.fullmatch(key))):
-        if (model := _of_model(summary, f"loss/{dataset}/x_hat")) is not None:
-            yield Contest(dataset, "its loss", model, _of_baselines(summary, dataset, ""), "loss")
+    for (dataset,) in _matching(_LOSS, summary):
+        yield from _contest(summary, dataset, "its loss", f"loss/{dataset}/x_hat", "", "loss")
 
 
-def _of_model(summary: Mapping[str, Any], key: str) -> float | None:
-    """Return the model's score. With other weights or a label, its key has a further part."""
-    if key in summary:
-        return summary[key]
-    return next((value for longer, value in summary.items() if longer.startswith(f"{key}/")), None)
-
-
-def _of_baselines(summary: Mapping[str, Any], dataset: str, ending: str) -> dict[str, float | None]:
-    return {who: summary.get(f"baseline/{dataset}/{who}{ending}") for who in BASELINES}
+def _contest(
+    summary: Mapping[str, Any], dataset: str, name: str, model_key: str, baseline_ending: str, measure: Measure
+) -> Iterator[Contest]:
+    """Yield the contest, if the model has that score. With other weights or a label, its key has a further part."""
+    keys = [model_key] if model_key in summary else [key for key in summary if key.startswith(f"{model_key}/")]
+    if keys:
+        baselines = {baseline: summary.get(f"baseline/{dataset}/{baseline}{baseline_ending}") for baseline in BASELINES}
+        yield Contest(dataset, name, summary[keys[0]], baselines, measure, summary.get(f"ds_stats/{dataset}/len"))
 
 
 def verdicts(rows: Sequence[Contest]) -> list[str]:
@@ -119,8 +133,15 @@ def verdicts(rows: Sequence[Contest]) -> list[str]:
     sentences = []
     for dataset in dict.fromkeys(row.dataset for row in rows):
         of_dataset = [row for row in rows if row.dataset == dataset]
-        for who, words in BASELINES.items():
-            if won := [row.name for row in of_dataset if row.winner == who]:
+        cases = of_dataset[0].cases
+        if cases is not None and cases < _FEWEST_CASES:
+            sentences.append(
+                f"{dataset} has {cases} {'case' if cases == 1 else 'cases'}, too few to say whether the model or a "
+                f"baseline is better. That needs at least {_FEWEST_CASES}."
+            )
+            continue
+        for baseline, words in BASELINES.items():
+            if won := [row.name for row in of_dataset if row.winner == baseline]:
                 sentences.append(f"On {dataset}, {words} beats the model in {listed(won)}.")
         if unexplained := [row.name for row in of_dataset if row.explains_nothing]:
             sentences.append(f"On {dataset}, the model is no better than a constant in {listed(unexplained)}.")

@@ -17,7 +17,7 @@ from eddyform.inference.frames import ENDINGS, NOVELTY, predicted_fields
 from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.inputs.reading import fitting_layout
 from eddyform.inference.predictor import Predictor
-from eddyform.quantities.force import main_columns
+from eddyform.quantities.declared import MAIN_COLUMNS
 from eddyform.report.page import write_report
 from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
 from eddyform.run.recorded_cases import RecordedCases, cache_of, recorded_cases
@@ -97,9 +97,8 @@ class Calibrating:
         intervals = fit_intervals(measured, self.level, stepper)
         calibration = Calibration(intervals=asdict(intervals), known_cases=known.as_tensors(), peers=peers)
         write_calibration(runs[0].root / CALIBRATION, replace(export, calibration=calibration))
-        found = coverage(measured, intervals, were_fitted=True) | {"weights": export.origin}
-        _add_to_report(runs[0].store, found, measured)
-        return found
+        table = coverage(measured, intervals, were_fitted=True) | {"weights": export.origin}
+        return _add_to_report(runs[0].store, table, measured, predictor)
 
     def _held_out(
         self, runs: Sequence[TrainedRun], predictor: Predictor, unlike_new: Sequence[_Unusable]
@@ -196,9 +195,7 @@ def check_on(inputs: InputCases, store: RunStore) -> dict[str, Any] | None:
         logger.warning(f"{seen}, so they cannot check the intervals")
     if not new:
         return None
-    found = coverage(new, intervals, were_fitted=False)
-    _add_to_report(store, found, new)
-    return found
+    return _add_to_report(store, coverage(new, intervals, were_fitted=False), new, predictor)
 
 
 def _without_copies(
@@ -260,13 +257,18 @@ def _check_model(predictor: Predictor, runs: Sequence[TrainedRun]) -> None:
             raise UserError(f"the model predicts '{taken[0]}', which is a name that calibration adds. Rename it.")
 
 
-def _add_to_report(store: RunStore, found: dict[str, Any], measured: Sequence[Measured]) -> None:
+def _add_to_report(
+    store: RunStore, table: dict[str, Any], measured: Sequence[Measured], predictor: Predictor
+) -> dict[str, Any]:
+    """Write the ``table`` of coverage and the picture of novelty. Return the table with the columns to print."""
     from eddyform.plots.charts import plot_errors_against_novelty  # takes a second to import
 
-    errors = mean_errors(measured)
-    shown = {name: errors[name] for name in main_columns(list(errors))[:_MOST_PANELS]}
-    plot_errors_against_novelty(
-        [each.novelty for each in measured], shown, TRUSTED_NOVELTY, store.root / NOVELTY_PICTURE
-    )
-    store.write_yaml(COVERAGE, {"format_version": COVERAGE_VERSION, **found}, sort_keys=False)
+    quantities = predictor.quantities
+    hidden = set(quantities.columns) - set(quantities.main_columns)
+    errors = [(name, values) for name, values in mean_errors(measured).items() if name not in hidden]
+    novelties = [case.novelty for case in measured]
+    plot_errors_against_novelty(novelties, dict(errors[:_MOST_PANELS]), TRUSTED_NOVELTY, store.root / NOVELTY_PICTURE)
+    table = table | {MAIN_COLUMNS: [name for name in table["quantities"] if name not in hidden]}
+    store.write_yaml(COVERAGE, {"format_version": COVERAGE_VERSION, **table}, sort_keys=False)
     write_report([store.root], store.root / "report.html")
+    return table

@@ -9,9 +9,10 @@ from eddyform.core.errors import DataError, listed
 from eddyform.engine.context import Context
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
-from eddyform.report.headlines import baseline_name, headlines, label_of
+from eddyform.report.headlines import baseline_name, footnotes, headlines, label_of
 from eddyform.report.page import write_report
-from eddyform.report.verdict import BASELINES, Contest, contests, verdicts
+from eddyform.report.plain_names import section_title
+from eddyform.report.verdict import BASELINES, CONTEST_NOTE, contests, verdicts
 from eddyform.run.folder import RunFolder
 from eddyform.runfile.checking import CheckedRun
 from eddyform.store.folder_sink import as_curves
@@ -22,7 +23,7 @@ _SHOWN_SECTIONS = 8
 
 
 def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, timings: Timings, outcome: Outcome | None) -> None:
-    """On the first rank. ``outcome`` is None after an error."""
+    """Write the summary, the status and the report, on the first rank. ``outcome`` is None after an error."""
     log, store, seconds = ctx.log, ctx.store, timings.seconds()
     succeeded = outcome in (Outcome.FINISHED, Outcome.STOPPED)
     for name, total in seconds.items():
@@ -39,12 +40,14 @@ def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, timings: Timings
     folder.record("failed" if outcome is None else outcome.value, ctx.clock)
     if outcome is Outcome.INTERRUPTED:
         names = ", ".join(sorted(number.name for number in ctx.interrupt.received)) or "a signal to another rank"
-        logger.info(
-            f"interrupted by {names} at update {ctx.clock.update}"
-            + (", and saved as 'latest'" if ctx.end.update > 0 else "")
-        )
+        saved = ", and saved as 'latest'" if ctx.end.update > 0 else ""
+        logger.info(f"interrupted by {names} at update {ctx.clock.update}{saved}")
     if succeeded:
-        _print_results(ctx, seconds)
+        _print_timings(seconds)
+        _print_headlines(ctx)
+        _print_contests(log.summary())
+        for file in [file for file in log.files.values() if file.suffix == ".gif"][:2]:
+            logger.info(f"animation: {file}")
     try:
         write_report([store.root], store.root / "report.html")
         logger.info(f"report: {store.root / 'report.html'}")
@@ -61,7 +64,7 @@ def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, timings: Timings
 
 
 def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) -> None:
-    """What the scores of ``eddyform evaluate`` are of. ``origin`` also has the run's record of its ``data``."""
+    """Record which weights and data ``eddyform evaluate`` scores. ``origin`` also has the run's record of its data."""
     datasets: dict[str, dict[str, object]] = {}
     origin = dict(origin)
     recorded = origin.pop("data")
@@ -71,11 +74,11 @@ def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) 
         _check_cases(key, ctx.datasets[key].record.get("cases", ()), recorded)
         unit = "trajectories" if ctx.datasets[key].spec.trajectories else "samples"
         datasets[key] = {**named, unit: len(ctx.datasets[key])}
-    rollouts = [each for each in run.callback_list.callbacks if isinstance(each, Rollout)]
-    horizons = {each.name: each.steps(ctx.datasets[each.dataset_key].spec) for each in rollouts}
+    rollouts = [callback for callback in run.callback_list.callbacks if isinstance(callback, Rollout)]
+    horizons = {rollout.name: rollout.steps(ctx.datasets[rollout.dataset_key].spec) for rollout in rollouts}
     ctx.store.write_yaml("evaluation.yaml", {**origin, "datasets": datasets, "horizons": horizons}, sort_keys=False)
     weights = " ".join(filter(None, (origin["checkpoint"], origin["average"])))
-    logger.info(f"evaluating '{weights}' of {origin['run']}, from update {origin['update']}")
+    logger.info(f"evaluating the weights '{weights}' of the run {origin['run']}, from update {origin['update']}")
 
 
 def _check_cases(key: str, cases: Sequence[str], recorded: Mapping[str, Mapping[str, Any]]) -> None:
@@ -90,34 +93,38 @@ def _check_cases(key: str, cases: Sequence[str], recorded: Mapping[str, Mapping[
     logger.warning(f"'{key}' has other cases than it had in the run, though none that the model was trained on")
 
 
-def _contest_table(rows: Sequence[Contest]) -> list[str]:
-    title, names = "errors, in % of what varies", [f"  {row.dataset}: {row.title}" for row in rows]
-    if not any(row.measure == "relative" for row in rows):
-        title = "errors"
-    table = [[title, "model", *(who.replace("_", " ") for who in BASELINES)]]
-    table += [
-        [name, *map(row.shown, (row.model, *row.baselines.values()))] for name, row in zip(names, rows, strict=True)
+def _table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the lines of a table. The first cell of each row is its name, which is indented under the ``title``."""
+    lines = [(title, *columns), *((f"  {name}", *cells) for name, *cells in rows)]
+    name_width = max(len(line[0]) for line in lines)
+    cell_width = max(12, *map(len, columns)) + 2
+    return [
+        (name.ljust(name_width) + "".join(cell.rjust(cell_width) for cell in cells)).rstrip() for name, *cells in lines
     ]
-    width = max(len(line[0]) for line in table)
-    return [f"{name:<{width}}{''.join(f'{cell:>14}' for cell in cells)}".rstrip() for name, *cells in table]
 
 
-def _print_results(ctx: Context, seconds: dict[str, float]) -> None:
-    lines = [f"  {total:8.2f} s  {name}" for name, total in seconds.items()]
-    logger.info("\n".join(["time spent", *lines[:_SHOWN_SECTIONS]]))
-    logger.debug("\n".join(["and the rest", *lines[_SHOWN_SECTIONS:]]))
-    if rows := headlines(ctx.log.summary()):
-        title = f"results at update {ctx.clock.update}" if ctx.end.update > 0 else "results"
-        width = max(len(title), *(len(row.key) + 2 for row in rows))
-        lines = [f"{title:<{width}}  {'model':>10}  {baseline_name(ctx.log.summary()):>11}"]
-        for row in rows:
-            baseline = "" if row.baseline is None else f"{row.baseline:.4g}"
-            label = label_of(row.key)
-            if row.key.startswith("loss/online/"):
-                label += ", over its last whole interval"
-            lines.append(f"{'  ' + row.key:<{width}}  {row.value:>10.4g}  {baseline:>11}  {label}")
-        logger.info("\n".join(lines))
-    if contested := contests(ctx.log.summary()):
-        logger.info("\n".join([*_contest_table(contested), *verdicts(contested)]))
-    for file in [file for file in ctx.log.files.values() if file.suffix == ".gif"][:2]:
-        logger.info(f"animation: {file}")
+def _print_timings(seconds: Mapping[str, float]) -> None:
+    lines = [f"  {total:8.2f} s  {section_title(name)}" for name, total in seconds.items()]
+    shown = min(sum(total >= 0.01 for total in seconds.values()), _SHOWN_SECTIONS)
+    logger.info("\n".join(["time spent", *lines[:shown]]))
+    logger.debug("\n".join(["and the rest", *lines[shown:]]))
+
+
+def _print_headlines(ctx: Context) -> None:
+    summary = ctx.log.summary()
+    if not (rows := headlines(summary)):
+        return
+    title = f"results at update {ctx.clock.update}" if ctx.end.update > 0 else "results"
+    cells = [
+        (label_of(row.key), f"{row.value:.4g}", "" if row.baseline is None else f"{row.baseline:.4g}") for row in rows
+    ]
+    logger.info("\n".join([*_table(title, ("model", baseline_name(summary)), cells), *footnotes(rows, summary)]))
+
+
+def _print_contests(summary: Mapping[str, Any]) -> None:
+    if not (rows := contests(summary)):
+        return
+    columns = ["model", *(baseline.replace("_", " ") for baseline in BASELINES)]
+    cells = [(f"{row.dataset}: {row.title}", *map(row.shown, (row.model, *row.baselines.values()))) for row in rows]
+    notes = [CONTEST_NOTE] if any(row.measure == "relative" for row in rows) else []
+    logger.info("\n".join([*_table("errors beside the baselines", columns, cells), *notes, *verdicts(rows)]))

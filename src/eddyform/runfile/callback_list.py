@@ -64,14 +64,7 @@ class CallbackList:
             if entry is not None and not any(_replaces(other, entry) for other in listed):
                 defaults.append(entry)
         self.entries = [*defaults, *listed]
-        seen: Counter[str] = Counter()
-        for entry in self.entries:
-            about = entry.recipe.setting("dataset_key") or entry.recipe.setting("metric_key")
-            details = ", ".join(filter(None, (about, entry.callback.interval.tag)))
-            name = entry.recipe.stored_kind.removesuffix("_callback")
-            name = f"{name}({details})" if details else name
-            seen[name] += 1
-            entry.callback.name = name if seen[name] == 1 else f"{name} #{seen[name]}"
+        _name_callbacks(self.entries)
 
     @property
     def callbacks(self) -> list[Callback]:
@@ -171,6 +164,22 @@ class CallbackList:
         for key in idle.keys() & {key for key, value in recipe.common.written.items() if value is not None}:
             self.warnings.append(Problem(recipe.path_of(key), f"has no effect: {recipe.kind} {idle[key]}."))
         return Entry(callback, recipe, listed)
+
+
+def _name_callbacks(entries: Sequence[Entry]) -> None:
+    """Name each callback by its kind, its dataset or metric, and its interval. Equal names are numbered."""
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        recipe, callback = entry.recipe, entry.callback
+        subject = recipe.setting("dataset_key") or recipe.setting("metric_key")
+        details = ", ".join(filter(None, (subject, callback.interval.tag)))
+        ending = f"({details})" if details else ""
+        stored_kind = recipe.stored_kind.removesuffix("_callback")
+        seen[stored_kind + ending] += 1
+        if (number := seen[stored_kind + ending]) > 1:
+            ending += f" #{number}"
+        callback.name = stored_kind + ending
+        callback.display_name = recipe.kind.removesuffix("_callback") + ending
 
 
 def _replaces(listed: Entry, default: Entry) -> bool:

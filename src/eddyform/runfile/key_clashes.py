@@ -22,7 +22,7 @@ def key_clashes(callbacks: Sequence[tuple[Recipe, Callback, Declared]]) -> Itera
                 remedy = (
                     "Give one of them a label" if isinstance(later, Evaluation) else "Remove one, or change its key"
                 )
-                yield Problem(second.path, f"logs '{key}', as does {earlier.name} with {reason}. {remedy}.")
+                yield Problem(second.path, f"logs '{key}', as does {earlier.display_name} with {reason}. {remedy}.")
                 break
 
 
