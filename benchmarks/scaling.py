@@ -63,7 +63,7 @@ def _seconds_of_a_run_without_updates(folder: Path) -> float:
     run = {
         "datasets": {"train": {"kind": "simulation_dataset", "path": str(folder / "many_packed"), "split": "all"}},
         "model": {"kind": "benchmarks.rollouts.Idle"},
-        "trainer": {"kind": "field_trainer", "max_updates": 0, "effective_batch_size": 1},
+        "trainer": {"kind": "fields", "max_updates": 0, "effective_batch_size": 1},
     }
     train = eddyform.train  # which imports it
     started = time.perf_counter()

@@ -13,11 +13,11 @@ model:
     weight_decay: 1e-4
     schedule: {template: "${yaml:schedules/wupcos_epoch}", template.vars.end_epoch: 50}
 trainer:
-  kind: field_trainer
+  objective: fields
   max_epochs: 1000
   effective_batch_size: 32
   max_batch_size: auto
   callbacks:
     - {kind: offline_loss_callback, every_n_epochs: 1, dataset_key: test}
-    - {kind: offline_error_callback, every_n_epochs: 100, dataset_key: test}
+    - {kind: error_callback, every_n_epochs: 100, dataset_key: test}
     - {kind: best_checkpoint_callback, every_n_epochs: 1, metric_key: loss/test/total}

@@ -28,7 +28,7 @@ model:
     schedule: {template: "${yaml:schedules/wupcos_epoch}", template.vars.end_epoch: 10}
   conditioner: {kind: conditioners.timestep_velocity_conditioner_pdearena}
 trainer:
-  kind: field_trainer
+  objective: fields
   max_epochs: 100
   effective_batch_size: 1024
   max_batch_size: auto

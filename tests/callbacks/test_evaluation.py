@@ -212,7 +212,7 @@ def test_scoring_a_rollout_keeps_no_frames(lab, monkeypatch):
 def test_the_latent_probe_labels_cases_and_sees_resampling(lab, monkeypatch):
     given = []
     monkeypatch.setattr(latent_probe, "probe_scores", lambda *seen: given.append(seen) or probe_scores(*seen))
-    probe = cb("offline_latent_probe", "E1", dataset_key="test", k=2, num_views=3)
+    probe = cb("latent_probe", "E1", dataset_key="test", k=2, num_views=3)
     # With fixed points, all of them supernodes, there is nothing to resample.
     fixed = ["datasets.test.num_input_points=64", "datasets.test.seed=0", "datasets.test.num_supernodes=64"]
     fixed += ["datasets.test.num_input_timesteps=2", "trainer.radius_graph_max_num_neighbors=none"]

@@ -210,7 +210,7 @@ def test_observers_do_not_change_the_weights(lab):
     nodes += [cb("nan_monitor"), cb("ema", "E1", target_factors=[0.5]), cb("checkpoint", "U3")]
     nodes += [
         cb("offline_loss", "U3", dataset_key="train", weights="ema"),
-        cb("offline_latent_probe", "S12", dataset_key="test"),
+        cb("latent_probe", "S12", dataset_key="test"),
     ]
     nodes += [cb("offline_correlation_time", "U4", dataset_key="roll", rollout_kwargs={"mode": "latent"})]
     assert_same(

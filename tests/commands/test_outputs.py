@@ -137,7 +137,7 @@ def with_a_third_component(values_of):
         third = values_of(file.stem, case["U"][..., :1])
         np.savez(file, **case | {"U": np.concatenate([case["U"], third], axis=-1)})
     layout = {"keep_flat_axes": True}
-    scores = cb("offline_error", "U4", dataset_key="test"), cb("offline_correlation_time", "U4", dataset_key="roll")
+    scores = cb("error", "U4", dataset_key="test"), cb("offline_correlation_time", "U4", dataset_key="roll")
     return *on_waves("data", local_upt(), layout=layout), callbacks(
         *scores, cb("offline_pred", "U4", dataset_key="test")
     )

@@ -153,7 +153,7 @@ LOSS = cb("offline_loss", "E2", dataset_key="test")
         (ROLLOUT, ROLLOUT | {"num_rollout_timesteps": 2}),
         (ROLLOUT, ROLLOUT | {"rollout_kwargs": {"clip": 0.1}}),
         (LOSS, LOSS | {"every_n_epochs": 1}),
-        [cb("offline_latent_probe", "E2", dataset_key="test", k=k) for k in (1, 3)],
+        [cb("latent_probe", "E2", dataset_key="test", k=k) for k in (1, 3)],
     ],
     ids=["horizon", "clip", "interval", "neighbours"],
 )

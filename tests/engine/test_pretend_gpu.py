@@ -69,11 +69,9 @@ def test_every_model_trains_is_scored_and_predicts(lab, name):
     elif family == "cars":
         dataset_for("cars", None, lab.folder / "data")
         data = {"kind": "shapenet_car", "global_root": "data", "grid_resolution": 8, "concat_pos_to_sdf": True}
-        trainer = {"kind": "field_trainer", "effective_batch_size": 2, "radius_graph_r": 40}
+        trainer = {"kind": "fields", "effective_batch_size": 2, "radius_graph_r": 40}
         overrides = [put("datasets", {"train": data}), put("model", MODELS[name]), put("trainer", trainer)]
-        overrides.append(
-            callbacks(*(cb(kind, "U2", dataset_key="train") for kind in ("offline_loss", "offline_error")))
-        )
+        overrides.append(callbacks(*(cb(kind, "U2", dataset_key="train") for kind in ("offline_loss", "error"))))
         inputs = ["data/preprocessed/param0/0"]
     else:
         write_particles(lab.folder / "data")

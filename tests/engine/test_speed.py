@@ -71,7 +71,7 @@ def plain_edges(batch, pos, radius, cap):
 def test_the_plain_baseline_rolls_out_the_same_flows(flows, tmp_path):
     node = {"kind": "cfd_dataset", "version": "tiny", "global_root": str(flows), "num_input_timesteps": 2}
     node |= {"num_input_points": 60, "couple_query_with_input": True, "num_supernodes": 8}
-    search = {"radius_graph_r": 50, "radius_graph_max_num_neighbors": 4, "radius_graph_selection": "nearest"}
+    search = {"radius_graph_r": 50, "radius_graph_max_num_neighbors": 4, "neighbor_selection": "nearest"}
     ours, plain = twins("flows_upt", dataset := dataset_of(node | search, tmp_path))
     batch = batch_of(dataset, [0, 5])
     points, velocity = batch.inputs, batch.conditions["velocity"]

@@ -139,7 +139,7 @@ def test_spoilt_weights_never_replace_a_checkpoint(lab):
 
 
 @pytest.mark.parametrize(
-    "option", ["relative_positions=true", "pos_cycles=5", "point_skip=true", "residual_output=true"]
+    "option", ["relative_positions=true", "position_cycles=5", "point_skip=true", "residual_output=true"]
 )
 def test_each_option_beyond_upt_changes_the_model_and_trains(lab, option):
     part = "encoder" if option.startswith(("relative", "pos")) else "decoder"

@@ -130,7 +130,7 @@ def test_the_signed_distance_of_a_new_surface_is_computed(lab):
         torch.save(values, car / f"{name}.th")
     data = {"kind": "shapenet_car", "global_root": "cars", "grid_resolution": 6, "concat_pos_to_sdf": True}
     scores = [{"kind": "offline_pred", "dataset_key": "train", "every_n_epochs": 1}]
-    trainer = {"kind": "field_trainer", "max_epochs": 1, "effective_batch_size": 1, "callbacks": scores}
+    trainer = {"kind": "fields", "max_epochs": 1, "effective_batch_size": 1, "callbacks": scores}
     run = lab.train(
         put("datasets", {"train": data}), put("model", surrogate(None, LIBRARY_FNO, OFF_GRID)), put("trainer", trainer)
     )

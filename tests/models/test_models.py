@@ -40,7 +40,7 @@ from tests.support.upt_files import batch_of, dataset_of, recipe
 PERCEIVER = {"kind": "decoders.cfd_transformer_perceiver", "depth": 1, **BLOCK}
 TIMESTEP = {"kind": "conditioners.timestep_conditioner_pdearena", "dim": 4}
 TOKENS = {"num_latent_tokens": 3, "perc_dim": 16, "perc_num_attn_heads": 2, "enc_depth": 1}
-UNET = {"kind": "latent.unet_model", "dim": 8, "depth": 2}
+UNET = {"kind": "latent.unet", "dim": 8, "depth": 2}
 FROM_SHAPE, TO_SHAPE = (
     {"kind": "encoders.rans_perceiver", "num_output_tokens": 4, **BLOCK},
     {"kind": "decoders.rans_perceiver", **BLOCK},
@@ -59,7 +59,7 @@ MODELS = {
     ),
     "flows gino": surrogate(*GINO, conditioner=TIMESTEP),
     "flows transolver": TRANSOLVER | {"residual_output": True},
-    "cars transolver": TRANSOLVER | {"pos_cycles": 2},
+    "cars transolver": TRANSOLVER | {"position_cycles": 2},
     "cars perceiver": surrogate(FROM_SHAPE, TRANSFORMER, TO_SHAPE),
     "cars sdf": surrogate(None, TRANSFORMER, TO_SHAPE, grid_encoder=CONVNEXT, mesh_encoder=FROM_SHAPE),
     "cars fno": surrogate(None, LIBRARY_FNO, OFF_GRID),
@@ -119,7 +119,7 @@ def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(name, flows, tmp_
 @pytest.mark.parametrize("name", ["fno", "unet", "upt", "transolver"])
 def test_regular_grids(lab, name, ndim, steady):
     folder = write_waves(lab.folder / "data", frames=1 if steady else 4, ndim=ndim, side={1: 21, 2: 7, 3: 5}[ndim])
-    conditioner = {"kind": "conditioners.parameter_conditioner", "dim": 4}
+    conditioner = {"kind": "conditioners.parameters", "dim": 4}
     latent = {"fno": FNO, "unet": UNET}.get(name)
     model = surrogate(ONTO_GRID, latent, OFF_GRID, conditioner=conditioner) if latent else local_upt()
     model = TRANSOLVER if name == "transolver" else model

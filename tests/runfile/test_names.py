@@ -67,21 +67,22 @@ def test_both_names_in_one_node_are_refused(lab):
     assert "neighbor_radius" in (output := lab.refused("--check")) and "is another name for" in output
 
 
-class Older(Line):
-    """Its own keys are what the plain names of today came to be."""
+class OwnValues(Line):
+    """Its values are those for which a built-in kind has another spelling."""
 
-    def __init__(self, *, max_neighbors: int, mode: str, input_frames: float):
-        assert (max_neighbors, mode, input_frames) == (7, "image", float("inf"))
+    def __init__(self, *, mode: str, input_frames: float, max_neighbors: int = 5):
+        assert (mode, input_frames) == ("image", float("inf"))
         super().__init__(size=8)
 
 
 def test_a_users_class_keeps_its_own_keys_and_values(lab):
-    assert issubclass(Older, Dataset)
-    data = f"datasets={{train: {{kind: {__name__}.Older, max_neighbors: 7, mode: image, input_frames: .inf}}}}"
+    assert issubclass(OwnValues, Dataset)
+    data = f"datasets={{train: {{kind: {__name__}.OwnValues, mode: image, input_frames: .inf}}}}"
     assert (
         lab.train(data, put("model", {"kind": "tests.support.kinds.Mlp", "optim": OPTIM})).yaml("status.yaml")["update"]
         == 4
     )
+    assert "is a key of every dataset, so it would not reach" in lab.refused(data, "datasets.train.max_neighbors=7")
 
 
 def test_our_own_recipes_and_pages_use_the_plain_names():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 
+from eddyform.store.migrations import upgrade_names
 from tests.support.data_commands import command
 from tests.support.lab import ROOT, Run, assert_same
 
@@ -126,3 +127,33 @@ def test_the_run_is_evaluated_on_the_cases_that_it_held_out(stored):
     assert cases_of(again)["test"] == cases_of(stored.unbroken)["test"]
     if stored.key in WITHOUT_DRAWS:
         assert again.summary["loss/test/total"] == pytest.approx(stored.unbroken.summary["loss/test/total"], rel=1e-4)
+
+
+@on_runs(["f87e57d/names"])
+@pytest.mark.parametrize("flags", [(), ("--stage_id", "new", "--resume", "auto")])
+def test_a_fresh_run_is_told_todays_names(stored, flags):
+    output = stored.train(*flags, status=2)
+    for line in (
+        "trainer.kind: is now called fields.",
+        "trainer.radius_graph_selection: is now called neighbor_selection.",
+        "model.encoder.pos_cycles: is now called position_cycles.",
+        "model.conditioner.kind: is now called conditioners.parameters.",
+        "model.latent.kind: is now called latent.local_transformer.",
+        "trainer.callbacks[2].kind: is now called error_callback.",
+        "trainer.callbacks[3].kind: is now called latent_probe_callback.",
+    ):
+        assert line in output
+
+
+def test_the_keys_of_a_users_class_keep_their_names():
+    config = {
+        "model": {"kind": "mine.Model", "pos_cycles": 2, "part": {"kind": "latent.unet_model", "pos_cycles": 3}},
+        "datasets": {"train": {"kind": "mine:Data", "radius_graph_selection": "nearest"}},
+        "trainer": {"objective": "FieldTrainer", "callbacks": [{"kind": "offline_error"}]},
+    }
+    upgrade_names(config)
+    assert config == {
+        "model": {"kind": "mine.Model", "pos_cycles": 2, "part": {"kind": "latent.unet", "position_cycles": 3}},
+        "datasets": {"train": {"kind": "mine:Data", "neighbor_selection": "nearest"}},
+        "trainer": {"objective": "fields", "callbacks": [{"kind": "error_callback"}]},
+    }

@@ -12,10 +12,10 @@ BLOCK = {"dim": 16, "num_attn_heads": 2}
 POOLING = {
     "kind": "encoders.cfd_pool_transformer_perceiver",
     **{"gnn_dim": 16, "enc_dim": 16, "enc_depth": 0, "enc_num_attn_heads": 2},
-    **{"relative_positions": True, "pos_cycles": 2},
+    **{"relative_positions": True, "position_cycles": 2},
 }
 TRANSFORMER = {"kind": "latent.transformer_model", "depth": 1, **BLOCK}
-LOCAL = {"kind": "latent.local_transformer_model", "depth": 2, **BLOCK}
+LOCAL = {"kind": "latent.local_transformer", "depth": 2, **BLOCK}
 ONTO_GRID = {"kind": "encoders.cfd_interpolate", "dim": 8, "add_positions": True}
 OFF_GRID = {"kind": "decoders.cfd_interpolate"}
 FNO = {"kind": "latent.fno_cond_model", "dim": 8, "modes": 2, "depth": 1}
@@ -29,8 +29,8 @@ def surrogate(encoder, latent, decoder, **others):
 
 
 def local_upt(**decoder):
-    conditioner = {"kind": "conditioners.parameter_conditioner", "dim": 4}
-    decoder = {"kind": "decoders.local_attention", "dim": 16, "pos_cycles": 2} | decoder
+    conditioner = {"kind": "conditioners.parameters", "dim": 4}
+    decoder = {"kind": "decoders.local_attention", "dim": 16, "position_cycles": 2} | decoder
     return surrogate(POOLING, TRANSFORMER, decoder, conditioner=conditioner)
 
 
@@ -65,7 +65,7 @@ def on_waves(folder, model, *, steady=False, **keys):
         scores += [
             {"kind": kind, "dataset_key": "roll"} for kind in ("offline_correlation_time", "offline_cfd_rollout")
         ]
-    return _overrides(datasets, model, "field_trainer", scores)
+    return _overrides(datasets, model, "fields", scores)
 
 
 def write_particles(folder, *, ndim=2, periodic=True, frames=14, gravity=-2e-4):
@@ -94,7 +94,7 @@ def on_particles(folder, model, *scores, train=None, **keys):
     data = {"kind": "lagrangian_dataset", "path": str(folder), "n_input_timesteps": 3, "target": "acceleration"} | keys
     datasets = {"train": data | (train or {}), "test": data | (train or {}) | {"split": "test", "test_mode": "windows"}}
     datasets["roll"] = data | {"split": "test", "test_mode": "full_traj"}
-    return _overrides(datasets, model, "particle_trainer", [{"dataset_key": "roll"} | node for node in scores])
+    return _overrides(datasets, model, "particles", [{"dataset_key": "roll"} | node for node in scores])
 
 
 def _overrides(datasets, model, trainer, scores):

@@ -55,7 +55,7 @@ def test_a_run_weighs_by_the_cells_of_its_files(lab):
         mesh.cell_data["u"] = values
         mesh.save(folder / f"frame_{step}.vtu")
     data = {"kind": "simulation_dataset", "path": str(folder), "layout": {"series": True}, "num_input_timesteps": 1}
-    trainer = {"kind": "field_trainer", "max_epochs": 1, "effective_batch_size": 1}
+    trainer = {"kind": "fields", "max_epochs": 1, "effective_batch_size": 1}
     losses = [
         lab.train(
             scaling(1.0), put("datasets", {"train": data}), put("trainer", trainer | {"loss_function": {"kind": kind}})

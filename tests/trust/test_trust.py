@@ -190,7 +190,7 @@ def test_mistakes_in_calibrating(lab, seeds):
     (run / "calibration.safetensors").write_bytes((run / "calibration.safetensors").read_bytes()[:-9])
     assert "Run eddyform calibrate again" in command(lab, "predict", run, "unsolved", "--overwrite", status=1)
     command(lab, "export", other, "-o", "plain.safetensors")
-    assert json.loads(safe_open("plain.safetensors", "pt").metadata()["eddyform"])["format_version"] == 4
+    assert json.loads(safe_open("plain.safetensors", "pt").metadata()["eddyform"])["format_version"] == 5
 
 
 @pytest.mark.slow

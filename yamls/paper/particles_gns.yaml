@@ -19,7 +19,7 @@ model:
     lr_scaler: {kind: constant_lr_scaler}
     schedule: {template: "${yaml:schedules/wupcos_percent}", template.vars.end_percent: 0.01}
 trainer:
-  kind: particle_trainer
+  objective: particles
   max_updates: 500000
   effective_batch_size: 2
   log_every_n_updates: 1000

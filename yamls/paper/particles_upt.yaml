@@ -35,7 +35,7 @@ model:
   latent: {kind: latent.transformer_model, dim: 192, num_attn_heads: 3, depth: 4}
   decoder: {kind: decoders.lagrangian_perceiver, dim: 192, num_attn_heads: 3}
 trainer:
-  kind: particle_trainer
+  objective: particles
   forward_kwargs: {reconstruct_prev_target: true, encode_target: true}
   precision: bfloat16
   backup_precision: float16

@@ -1,4 +1,4 @@
-"""Every built-in ``kind:`` under its plain name. It holds strings only; ``upt/names.py`` has the earlier names."""
+"""Every built-in ``kind:`` under its plain name. It holds strings only; ``upt/names.py`` has UPT's names."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,9 +6,21 @@ from dataclasses import replace
 from eddyform.schema.registry import Kind, Registry, Role, with_aliases
 from eddyform.upt.names import ALIASES, SPELLINGS
 
+# What a kind is called in file names and metric keys, where that is neither its own name nor one of UPT's.
+_STORED_AS = {
+    "conditioners.parameters": "conditioners.parameter_conditioner",
+    "latent.local_transformer": "latent.local_transformer_model",
+    "latent.unet": "latent.unet_model",
+    "error_callback": "offline_error_callback",
+    "latent_probe_callback": "offline_latent_probe_callback",
+}
+
 
 def _kinds(package: str, targets: Mapping[str, str], suffix: str = "") -> dict[str, Kind]:
-    return {f"{name}{suffix}": Kind(f"eddyform.{package}.{target}") for name, target in targets.items()}
+    return {
+        name + suffix: Kind(f"eddyform.{package}.{target}", stored_as=_STORED_AS.get(name + suffix))
+        for name, target in targets.items()
+    }
 
 
 _CALLBACKS = _kinds(
@@ -84,8 +96,7 @@ _MODELS = {
 }
 
 _TIMESTEP_CONDITIONER = "eddyform.models.conditioner:Conditioner"
-_CONDITIONERS = {
-    "conditioners.parameters": Kind("eddyform.models.conditioner:ParameterConditioner"),
+_CONDITIONERS = _kinds("models", {"conditioners.parameters": "conditioner:ParameterConditioner"}) | {
     "conditioners.timestep": Kind(_TIMESTEP_CONDITIONER),
     "conditioners.timestep_and_velocity": Kind(_TIMESTEP_CONDITIONER, defaults={"parameters": ("velocity",)}),
 }
@@ -158,7 +169,6 @@ _ROLES = {
         provided=("access", "reference", "supernodes", "demand"),
         common="eddyform.datasets.pipeline:DatasetSettings",
         bases=("eddyform.datasets.dataset:Dataset", "kappadata.datasets:KDDataset"),
-        yields=("neighbor_radius", "max_neighbors", "neighbor_selection", "sample_transforms", "units_from"),
     ),
     "dataset_wrapper": Role(
         _kinds(
@@ -209,7 +219,6 @@ _ROLES = {
         common="eddyform.engine.settings:TrainerSettings",
         bases=("eddyform.tasks.objective:Objective",),
         kind_key="objective",
-        yields=("sampler",),
     ),
     "term": Role(
         _kinds(

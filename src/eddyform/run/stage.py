@@ -52,7 +52,8 @@ from eddyform.store.checkpoints import LATEST
 from eddyform.store.export_file import Export
 from eddyform.store.folder_sink import FolderSink
 from eddyform.store.metric_log import MetricLog, Sink
-from eddyform.store.run_store import DATA_RECORD, FORMAT_VERSION, Record, RunStore
+from eddyform.store.migrations import RUN_VERSION
+from eddyform.store.run_store import DATA_RECORD, Record, RunStore
 from eddyform.store.wandb_connection import WandbRun
 from eddyform.store.wandb_sink import WandbSink
 
@@ -358,7 +359,7 @@ class Stage:
             **run.file.group_tags,
             **{key: value for key, value in run.config.items() if key != "env"},  # it may hold credentials
             **machine,
-            "format_version": FORMAT_VERSION,
+            "format_version": RUN_VERSION,
             "run_name": run.name,
             "stage_name": self.store.stage_name,
             "stage_id": self.store.stage_id,

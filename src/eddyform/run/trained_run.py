@@ -19,6 +19,7 @@ from eddyform.schema.parser import Parser
 from eddyform.schema.recipe import Recipe
 from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot, listing
 from eddyform.store.export_file import Export, read_export, with_calibration
+from eddyform.store.migrations import upgrade_names
 from eddyform.store.run_store import DATA_RECORD, RunStore
 from eddyform.upt.flow_dataset import lacks_upts_statistics
 from eddyform.upt.translation import supernodes_of
@@ -49,6 +50,7 @@ class TrainedRun:
         self.store = RunStore(full.parent.parent, full.parent.name, full.name)
         self.store.status()  # refuses a newer format
         self.config = load_document(root / RESOLVED).plain()
+        upgrade_names(self.config)
         self.records: dict[str, dict[str, Any]] = self.store.read_yaml(DATA_RECORD)  # the training set's is the first
         self._registry = replace(REGISTRY, imports=trust_code)
 

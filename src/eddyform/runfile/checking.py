@@ -29,6 +29,7 @@ from eddyform.runfile.schema import RunFile
 from eddyform.runfile.tracking import choose_wandb
 from eddyform.schema.parser import Parser
 from eddyform.schema.recipe import Recipe
+from eddyform.store.migrations import upgrade_names
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.objective import Objective
 
@@ -111,8 +112,11 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
     problems += document.problems or run_processors(config)
     if isinstance(trainer := config.get("trainer"), dict) and trainer.get("max_batch_size") is None:
         trainer |= {key: config[key] for key in ("max_batch_size",) if key in config}
-    as_written = deepcopy(config)
     stage = RunStore(output_path, str(config.get("stage_name") or RunFile.stage_name), "")
+    renamed = upgrade_names(config)
+    if not _is_of_a_stored_run(flags, config, stage):
+        problems += [Problem(path, f"is now called {name}. Write that instead.") for path, name in renamed]
+    as_written = deepcopy(config)
     missing = adopt_checkpoint_arguments(config, stage)
     problems += missing if earlier_runs_exist else []
 
@@ -144,6 +148,13 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
         callback_list=found.callback_list,
         warnings=document.locate(found.warnings),
     )
+
+
+def _is_of_a_stored_run(flags: TrainFlags, config: Mapping[str, Any], stage: RunStore) -> bool:
+    """Say whether the run file is a run folder's own, or continues a run. Only then may it have earlier names."""
+    stage_id = flags.stage_id or config.get("stage_id")
+    resumes_in_place = flags.resume and stage_id and stage.sibling(str(stage_id)).root.is_dir()
+    return bool(resumes_in_place or flags.resume_stage_id or flags.hp.endswith("hp_resolved.yaml"))
 
 
 def _shrink(config: dict[str, Any], flags: TrainFlags, world_size: int) -> list[Problem]:

@@ -54,9 +54,13 @@ class Parser:
         name, kind = found
         for key in kind.ignored.keys() & entries.keys():
             self.warnings.append(Problem(entries.pop(key).path, f"has no effect: {kind.ignored[key]}"))
-        # A key that both take, such as an optimizer's lr, belongs to the common class, unless the role yields it.
+        # A key that both take, such as an optimizer's lr, belongs to the common class.
         signature, shared = self.registry.signature(role_name, kind), self._common_keys(role_name)
-        arguments = {key: each for key, each in signature.arguments.items() if key not in shared or key in role.yields}
+        arguments = {key: each for key, each in signature.arguments.items() if key not in shared}
+        if name not in role.kinds and role_name != "optim":
+            for key in sorted(signature.arguments.keys() & entries.keys() & set(shared)):
+                problem = f"is a key of every {role_name}, so it would not reach {name}. Rename the class's argument."
+                self.problems.append(Problem(entries[key].path, problem))
         own, common = self._take_common(entries, role_name, list(arguments), path)
         if not signature.open:
             self._report_unknown(own, [*arguments, *shared], f" of {name}")
@@ -80,7 +84,7 @@ class Parser:
         shared, signature = self._common_keys(role_name), self.registry.common_signature(role_name)
         own = {key: entry for key, entry in entries.items() if key in own_keys}
         rest = {key: entry for key, entry in entries.items() if key not in own_keys}
-        rest = self._respelled(rest, [*own_keys, *shared], taken=own.keys() - set(shared))
+        rest = self._respelled(rest, [*own_keys, *shared], taken=own)
         common = None if signature is None else self._bind(role_name, signature, rest, path)
         return own | {key: entry for key, entry in rest.items() if key not in shared}, common
 

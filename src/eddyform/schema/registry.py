@@ -53,7 +53,7 @@ class Alias(Kind):
 def with_aliases(kinds: Mapping[str, Kind], aliases: Mapping[str, Alias]) -> dict[str, Kind]:
     """The plain kinds, followed by a kind for each alias."""
     stored = {alias.target: name for name, alias in aliases.items() if alias.stored}
-    merged = {name: replace(kind, stored_as=stored.get(name)) for name, kind in kinds.items()}
+    merged = {name: replace(kind, stored_as=stored.get(name, kind.stored_as)) for name, kind in kinds.items()}
     for name, alias in aliases.items():
         plain = kinds[alias.target]
         defaults, fixed = {**plain.defaults, **alias.defaults}, {**plain.fixed, **alias.fixed}
@@ -73,7 +73,6 @@ class Role:
         suffix: An ending that may be left off a name.
         spread: A key whose mapping is merged under the node's own keys.
         kind_key: What the node may call its ``kind``.
-        yields: Common keys that go to a user's class instead if it names them, since it may be older than they are.
     """
 
     kinds: Mapping[str, Kind]
@@ -83,7 +82,6 @@ class Role:
     suffix: str = ""
     spread: str | None = None
     kind_key: str = "kind"
-    yields: tuple[str, ...] = ()
 
     @property
     def plain_names(self) -> list[str]:

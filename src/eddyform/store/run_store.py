@@ -16,10 +16,10 @@ from eddyform.core.names import inside
 from eddyform.files.atomic import DRAFT_SUFFIX, write_text
 from eddyform.files.locks import exclusively
 from eddyform.store.checkpoints import Checkpoints
+from eddyform.store.migrations import RUN_VERSION, upgrade_status
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 DATA_RECORD = "primitive/data.yaml"
 _LOCK_ATTEMPTS = 30
 COUNTERS = ("epoch", "update", "sample")
@@ -29,7 +29,7 @@ Record = dict[str, float]
 
 
 class RunStore:
-    """Opening a store touches nothing, so it also serves to read other runs, UPT's included."""
+    """Reads and writes one run folder. Opening it touches nothing, so it also reads other runs, UPT's included."""
 
     def __init__(self, output_path: Path, stage_name: str, stage_id: str) -> None:
         self.output_path = output_path
@@ -84,19 +84,14 @@ class RunStore:
         raise UserError(f"another job is running in {self.root}. Stop it, or choose another --stage_id.")
 
     def status(self) -> dict[str, Any]:
-        """``state``, ``purpose`` and the counters. Empty for a folder of UPT's."""
-        status = self.read_yaml("status.yaml")
-        if status.get("format_version", 0) > FORMAT_VERSION:
-            raise CheckpointError(
-                f"{self.root} has format version {status['format_version']}. Upgrade eddyform to read it"
-            )
-        return status
+        """Return the ``state``, the ``purpose`` and the counters. A UPT folder has none of them."""
+        return upgrade_status(self.read_yaml("status.yaml"), self.root)
 
     def write_status(self, status: Mapping[str, Any]) -> None:
-        self.write_yaml("status.yaml", {"format_version": FORMAT_VERSION, **status})
+        self.write_yaml("status.yaml", {"format_version": RUN_VERSION, **status})
 
     def file(self, *parts: str) -> Path:
-        """A path in the run folder, with the folders above it created."""
+        """Return a path in the run folder, and create the folders above it."""
         path = inside(self.root, *parts)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
@@ -106,7 +101,7 @@ class RunStore:
         write_text(self.root / name, yaml.dump(dict(contents), Dumper=dumper, sort_keys=sort_keys, allow_unicode=True))
 
     def read_yaml(self, name: str) -> dict[Any, Any]:
-        """The file's mapping, which is empty if there is no such file."""
+        """Return the file's mapping, which is empty if there is no such file."""
         path = self.root / name
         if not path.is_file():
             return {}
@@ -117,7 +112,7 @@ class RunStore:
         return contents if isinstance(contents, dict) else {}
 
     def records(self) -> Iterator[Record]:
-        """The logged history: from ``metrics.jsonl``, or for a run of UPT's from ``primitive/entries.yaml``."""
+        """Yield the logged history from ``metrics.jsonl``, or for a UPT run from ``primitive/entries.yaml``."""
         if not self.metrics_file.is_file():
             by_update: dict[int, Record] = {}
             for key, values in self.read_yaml("primitive/entries.yaml").items():
@@ -128,9 +123,10 @@ class RunStore:
         with self.metrics_file.open(encoding="utf-8") as file:
             for line in file:
                 if line.endswith("\n"):  # a killed or a live run may be in the middle of its last line
-                    yield {key: float(v) if isinstance(v, str) else v for key, v in json.loads(line).items()}
+                    record = json.loads(line)
+                    yield {key: float(value) if isinstance(value, str) else value for key, value in record.items()}
 
 
 def as_json_line(record: Record) -> str:
-    """JSON has no NaN or infinity, so those are written as the strings ``nan``, ``inf`` and ``-inf``."""
+    """Return a line of ``metrics.jsonl``. JSON has no NaN or infinity, so they become the text nan, inf and -inf."""
     return json.dumps({key: value if math.isfinite(value) else str(value) for key, value in record.items()}) + "\n"

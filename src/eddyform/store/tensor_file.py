@@ -12,8 +12,7 @@ import torch
 
 from eddyform.core.errors import CheckpointError
 from eddyform.files.atomic import write_files
-
-FORMAT_VERSION = 3  # checkpoints of version 1 have no preparation, which then follows from their run file
+from eddyform.store.migrations import CHECKPOINT_VERSION, upgrade_checkpoint
 
 
 class _UptCounters:
@@ -21,7 +20,7 @@ class _UptCounters:
 
 
 def _upt_allow_list() -> list[Any]:
-    """What UPT's files hold besides tensors: that object, and NumPy's random state under either module name."""
+    """Return the types that UPT's files hold besides tensors: its counters, and NumPy's random state."""
     rebuild = np.zeros(0).__reduce__()[0]
     return [
         (_UptCounters, "utils.checkpoint.Checkpoint"),
@@ -35,7 +34,7 @@ def _upt_allow_list() -> list[Any]:
 
 def write_tensors(files: Mapping[Path, dict[str, Any]]) -> None:
     """Write all of the files or, if the disk refuses, none."""
-    versioned = {path: contents | {"format_version": FORMAT_VERSION} for path, contents in files.items()}
+    versioned = {path: contents | {"format_version": CHECKPOINT_VERSION} for path, contents in files.items()}
     try:
         write_files({path: partial(torch.save, contents) for path, contents in versioned.items()})
     except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
@@ -60,6 +59,5 @@ def read_tensors(path: Path) -> dict[str, Any]:
         raise CheckpointError(f"{path} is damaged or cut short ({type(error).__name__})") from error
     if not isinstance(contents, dict):
         raise CheckpointError(f"{path} is not a checkpoint: it holds a {type(contents).__name__}")
-    if (version := contents.get("format_version", 0)) > FORMAT_VERSION:
-        raise CheckpointError(f"{path} has format version {version}. Upgrade eddyform to read it")
+    contents = upgrade_checkpoint(contents, path)
     return {key: vars(value) if isinstance(value, _UptCounters) else value for key, value in contents.items()}

@@ -1,4 +1,4 @@
-"""UPT's names for kinds, keys and values, and our own earlier ones. Each stands for a plain name of today."""
+"""UPT's names for kinds, keys and values. Each stands for one of our plain names."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,6 @@ SPELLINGS = Spellings(
         "num_points_range": "num_input_points",
         "radius_graph_max_num_neighbors": "max_neighbors",
         "radius_graph_r": "neighbor_radius",
-        "radius_graph_selection": "neighbor_selection",
         "test_mode": "sample_type",
         # Models
         "enc_depth": "transformer_depth",
@@ -35,7 +34,6 @@ SPELLINGS = Spellings(
         "num_attn_heads": "attention_heads",
         "perc_dim": "cross_attention_dim",
         "perc_num_attn_heads": "cross_attention_heads",
-        "pos_cycles": "position_cycles",
         "use_enc_norm": "norm_after_pooling",
         # The trainer and its callbacks
         "const_timestep": "constant_timestep",
@@ -64,7 +62,7 @@ _ONE_ENCODER = {"grid_encoder": None, "mesh_encoder": None}
 _ONE_BACKEND = {"visualization_backend": "all pictures are drawn the same way."}
 _NO_SUPERNODES = Alias("supernodes", fixed={"num_supernodes": None})
 
-# File names and metric keys were released under the aliases that are marked as stored, so they keep those.
+# An alias that is marked as stored is its kind's name in file names and metric keys.
 ALIASES: Mapping[str, Mapping[str, Alias]] = {
     "dataset": {
         "cfd_dataset": Alias("flow_dataset", ignored=_QUERY_SCALE),
@@ -94,7 +92,6 @@ ALIASES: Mapping[str, Mapping[str, Alias]] = {
         ),
     },
     "conditioner": {
-        "conditioners.parameter_conditioner": Alias("conditioners.parameters", stored=True),
         "conditioners.timestep_conditioner_pdearena": Alias("conditioners.timestep", stored=True),
         "conditioners.timestep_velocity_conditioner_pdearena": Alias("conditioners.timestep_and_velocity", stored=True),
     },
@@ -111,10 +108,8 @@ ALIASES: Mapping[str, Mapping[str, Alias]] = {
     },
     "latent": {
         "latent.transformer_model": Alias("latent.transformer", stored=True),
-        "latent.local_transformer_model": Alias("latent.local_transformer", stored=True),
         "latent.fno_cond_model": Alias("latent.fno", stored=True),
         "latent.fno_gino_model": Alias("latent.factorized_fno", stored=True),
-        "latent.unet_model": Alias("latent.unet", stored=True),
         "latent.unet_pdearena_model": Alias("latent.pdearena_unet", stored=True),
         "latent.unet_gino_model": Alias("latent.gino_unet", stored=True),
     },
@@ -128,21 +123,17 @@ ALIASES: Mapping[str, Mapping[str, Alias]] = {
         "decoders.rans_gino": Alias("decoders.gino", renames={"dim": "hidden_dim"}),
     },
     "trainer": {
-        "field_trainer": Alias("fields"),
         "cfd_simformer_trainer": Alias("fields"),
         "cfd_baseline_trainer": Alias("fields"),
         "rans_simformer_nognn_trainer": Alias("fields"),
         "rans_simformer_nognn_sdf_trainer": Alias("fields"),
         "rans_gino_encdec_sdf_trainer": Alias("fields"),
         "rans_interpolated_trainer": Alias("fields", ignored={"use_sdf": "the model always reads the dataset's grid."}),
-        "particle_trainer": Alias("particles"),
         "lagrangian_large_t_simformer_trainer": Alias("particles"),
     },
     "callback": {
         "offline_loss_callback": Alias("loss_callback", stored=True),
-        "offline_error_callback": Alias("error_callback", stored=True),
         "offline_pred_callback": Alias("predictions_callback", stored=True),
-        "offline_latent_probe_callback": Alias("latent_probe_callback", stored=True),
         "offline_correlation_time_callback": Alias("rollout_scores_callback", stored=True),
         "offline_correlation_time_interpolated_callback": Alias("rollout_scores_callback"),
         "offline_cfd_rollout_mesh_loss_callback": Alias("rollout_error_callback", stored=True),
