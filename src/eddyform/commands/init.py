@@ -26,6 +26,7 @@ def _parser() -> FlagParser:
     add("--fields", type=_names, metavar="A,B", help="what to predict (default: all that is not an input)")
     add("--input_fields", type=_names, metavar="A,B", help="what is only given (default: what has no time axis)")
     add("--from", dest="earlier", type=user_path, metavar="MODEL", help="fine-tune this run folder or export")
+    add("--all_new", action="store_true", help="state that no case has trained MODEL, if it does not record its cases")
     add("--output", "-o", type=user_path, metavar="FILE", help="default: <name of PATH>.yaml")
     add("--overwrite", action="store_true", help="replace that file")
     add_trust_flag(parser)
@@ -49,7 +50,7 @@ def init(arguments: Sequence[str]) -> int:
     with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claim:
         if not holds_particles(flags.path):
             cache = read_static_config(None).output_path / CACHE
-            earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code)
+            earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code, cases_are_new=flags.all_new)
             try:
                 text = starter_for_fields(flags.path, layout, flags.fields, flags.input_fields, cache, earlier)
             except SettingError as error:

@@ -1,6 +1,5 @@
 """What ``init --from`` takes from a trained model instead of choosing it."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +15,18 @@ from eddyform.run.fine_tuning import cases_that_trained
 from eddyform.run.trained_run import open_model
 from eddyform.tasks.members import has_members
 
-logger = logging.getLogger(__name__)
-
 Node = dict[str, Any]
 
 
 class EarlierModel:
-    """``path`` is a run folder or an export.
+    """``path`` is a run folder or an export. With ``cases_are_new``, the user vouches that it was trained on none.
 
     Attributes:
         predicts_regions: It is a slice model, which takes the run file for steady cases.
     """
 
-    def __init__(self, path: Path, trust_code: bool) -> None:
+    def __init__(self, path: Path, trust_code: bool, *, cases_are_new: bool) -> None:
+        self._cases_are_new = cases_are_new
         self._path, self._export = path, open_model(path, None, False, trust_code)
         self._predictor = Predictor(self._export, "cpu", trust_code)
         self.spec, model = self._predictor.spec, self._predictor.model
@@ -42,10 +40,10 @@ class EarlierModel:
     def trained_on(self, cache: Path) -> tuple[CaseDigests, ...]:
         """Return the cases that have trained it, or a model that it started from."""
         digests = cases_that_trained(self._path, self._export.spec, cache)
-        if not digests:
-            logger.warning(
-                f"{self._path} does not say which cases trained it. If any of those is among the new ones, start from "
-                "its run folder with its cases in their place, or remove that case."
+        if not digests and not self._cases_are_new:
+            raise UserError(
+                f"{self._path} does not say which cases trained it, so one of them could be held out and scored. Start "
+                "from its run folder, with its cases in their place. Or remove those cases here, and add --all_new."
             )
         return digests
 
