@@ -78,6 +78,7 @@ class DataSpec:
         heeds_manifests: The cases were split as a manifest says, if there is one. Version 1 passed over it.
         constants: What the files of all training cases state alike, such as a viscosity. The model knows no other.
         tied_constants: The parameter and the factor, for each that they state in proportion to a parameter.
+        constant_ranges: The least and the greatest value of each other constant that varies among them.
         result_units: The unit of each column of the results, where its table states one.
         shape_law: The parameters that describe the shape, if any do.
         trained_on: The cases that have trained the weights, in this run and in those that it started from. It is
@@ -138,6 +139,7 @@ class DataSpec:
     mixed_with: tuple[str, ...] = ()
     constants: dict[str, float] = field(default_factory=dict)
     tied_constants: dict[str, tuple[str, float]] = field(default_factory=dict)
+    constant_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     result_units: dict[str, str] = field(default_factory=dict)
     shape_law: ShapeLaw | None = None
     trained_on: tuple[CaseDigests, ...] = ()

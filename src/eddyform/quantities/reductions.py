@@ -102,7 +102,11 @@ class Flux(_OfOneField):
 
     def unit(self, part: str, spec: DataSpec) -> str | None:
         of_field = super().unit(part, spec)
-        return of_field and f"{of_field} times area"
+        length = spec.stated_units.length
+        if of_field is None or length is None:
+            return None
+        unit = f"{length}^3/s" if of_field == f"{length}/s" else f"({of_field})*{length}^2"
+        return unit if spec.ndim == 3 else f"{unit} on the mesh's thickness, or on 1 {length} if it has none"
 
     def parts(self, spec: DataSpec) -> list[str]:
         require_width(spec, "field", self.field, spec.ndim)

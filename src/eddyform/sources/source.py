@@ -17,6 +17,14 @@ from eddyform.sources.memory import OnDemand
 from eddyform.sources.rows import Rows
 from eddyform.sources.solver_force import SolverForce
 
+PLACE = "at the share"
+"""The end of the name of a constant that is a position, as a share of the model's extent."""
+
+
+def is_listed(constant: str) -> bool:
+    """Return whether a constant is from a complete list of settings, in which one that is absent counts as 0."""
+    return ": " in constant
+
 
 class MissingRegion(DataError):
     """A case lacks a region that the first case has. That is a fault only where the region is used."""
@@ -115,7 +123,9 @@ class Source(ABC):
         ``density`` is in kg/m^3 and ``kinematic_viscosity`` in m^2/s. ``ambient_p`` and ``ambient_p_rgh`` are the value
         at which the outlets and the free stream hold that field, in its own unit. ``reference_pressure`` is what
         the solver takes off ``p`` for its forces, in the unit of ``p``. ``axisymmetric`` is 1 for the section of a
-        body of revolution.
+        body of revolution. ``unread_walls`` is 1 if the reader has skipped a wall.
+
+        A name such as ``MRFProperties: rotor.omega`` is from a complete list of settings: see ``is_listed``.
         """
         return {}
 

@@ -7,6 +7,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import listed
 from eddyform.datasets.checks.coverage import cases_outside, has_only_two_values, values_of
 from eddyform.datasets.checks.disguised_results import Suspicion, clear_results, suspected_results
+from eddyform.datasets.checks.hidden_settings import hidden_settings
 from eddyform.datasets.checks.repeats import Group, content_of, end_alike, given_to_model, grouped, settings_of
 from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT
 from eddyform.sources.source import Source
@@ -76,7 +77,7 @@ def check_study(
         leaks=[f"{source.origin}: {message}" for message in leaks],
         notes=[f"{source.origin}: {message}" for message in notes],
         origin=source.origin,
-        problems=[f"{source.origin}: {message}" for message in study.same_values()],
+        problems=[f"{source.origin}: {message}" for message in (*study.same_values(), *study.hidden_settings())],
         results=study.results,
         suspects=suspected_results(source, cases, study.parameters),
     )
@@ -145,13 +146,20 @@ class _Study:
         sweeps = [cases for cases in alike if len(cases) > 1]
         return len(sweeps) > 1 and all(len(set(map(self._content_of, cases))) == 1 for cases in sweeps)
 
-    def missing_parameter(self) -> Iterator[str]:
-        groups = [
+    def hidden_settings(self) -> Iterator[str]:
+        has_given_fields = bool(self._given) or any(self._given_in.values())
+        return hidden_settings(self._cases, self._varying, self._unlearnable(), has_given_fields=has_given_fields)
+
+    def _unlearnable(self) -> list[Group]:
+        """Return the groups of cases with equal inputs and different results."""
+        return [
             group
             for group in self._with_equal_inputs
             if self._predicted and not all(end_alike(group[0], case, self._predicted) for case in group[1:])
         ]
-        if not groups:
+
+    def missing_parameter(self) -> Iterator[str]:
+        if not (groups := self._unlearnable()):
             return
         is_steady = self._cases[0].frames == 1
         inputs = ["geometry", *(["parameters"] if self.parameters else []), *(["given fields"] if self._given else [])]

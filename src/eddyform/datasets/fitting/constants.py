@@ -6,44 +6,73 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from eddyform.batch.spec import DataSpec
+from eddyform.sources.source import PLACE, is_listed
 from eddyform.sources.survey.case_summary import CaseSummary
 
 _ROUNDING = 1e-5  # files in text keep six digits
+_ROUNDING_OF_A_SUM = 2e-4  # a total of nodal loads may have fewer
 _CONTRADICTION = 1e-3
+_MOVED = 0.1  # of the model's extent. Another mesh moves a support or a load by less
 _FEWEST_FOR_A_TIE = 3
+
+
+def stated_values(cases: Sequence[CaseSummary]) -> dict[str, np.ndarray]:
+    """Return [N] the values of each constant in the ``cases``, with NaN where a case does not tell."""
+    names = list(dict.fromkeys(name for case in cases for name in case.constants))
+    completed = [_completed(case.constants, names) for case in cases]
+    return {name: np.array([constants.get(name, np.nan) for constants in completed]) for name in names}
 
 
 def shared_constants(cases: Sequence[CaseSummary]) -> dict[str, float]:
     """Return the constants that all of the ``cases`` state, and with one value."""
     return {
-        name: value
-        for name, value in cases[0].constants.items()
-        if all(math.isclose(value, case.constants.get(name, math.nan), rel_tol=_ROUNDING) for case in cases)
+        name: float(values[0])
+        for name, values in stated_values(cases).items()
+        if np.allclose(values, values[0], rtol=_ROUNDING, atol=0)
     }
 
 
 def tied_constants(cases: Sequence[CaseSummary]) -> dict[str, tuple[str, float]]:
     """Return the parameter and the factor for each constant that varies in proportion to one, as an inflow does."""
-    if len(cases) < _FEWEST_FOR_A_TIE:
-        return {}
-    steady = [name for name in cases[0].parameters if all(name not in case.schedules for case in cases)]
-    parameters = {name: np.array([case.parameters.get(name, np.nan) for case in cases]) for name in steady}
+    columns = {}
+    for parameter in cases[0].parameters:
+        column = np.array([case.parameters.get(parameter, np.nan) for case in cases])
+        if len(set(column)) >= _FEWEST_FOR_A_TIE and all(parameter not in case.schedules for case in cases):
+            columns[parameter] = column
+    shared = shared_constants(cases)
     ties = {}
-    for name in cases[0].constants.keys() - shared_constants(cases).keys():
-        values = np.array([case.constants.get(name, np.nan) for case in cases])
-        for parameter, column in parameters.items():
-            factor = float(values @ column / (column @ column or 1))
-            if len(set(column)) >= _FEWEST_FOR_A_TIE and np.allclose(values, factor * column, rtol=_ROUNDING, atol=0):
+    for name, values in sorted(stated_values(cases).items()):
+        if name in shared or name.endswith(PLACE):
+            continue
+        for parameter, column in columns.items():
+            factor = float(values @ column / (column @ column))
+            if np.allclose(values, factor * column, rtol=_ROUNDING_OF_A_SUM, atol=0):
                 ties[name] = (parameter, factor)
                 break
-    return dict(sorted(ties.items()))
+    return ties
+
+
+def constant_ranges(cases: Sequence[CaseSummary]) -> dict[str, tuple[float, float]]:
+    """Return the least and the greatest value of each constant that is neither shared nor tied."""
+    explained = shared_constants(cases).keys() | tied_constants(cases).keys()
+    return {
+        name: (float(np.nanmin(values)), float(np.nanmax(values)))
+        for name, values in stated_values(cases).items()
+        if name not in explained
+    }
 
 
 def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float]) -> list[str]:
     """Return a sentence for each constant that a case has ``stated`` otherwise than the training cases would."""
+    known = [*spec.constants, *spec.tied_constants, *spec.constant_ranges]
+    stated = _completed(stated, known)
+    in_training = dict(spec.constants)
+    if any(map(is_listed, known)):
+        in_training |= {name: 0.0 for name in stated if _is_zero_if_absent(name) and name not in known}
     sentences = []
-    for name, value in spec.constants.items():
-        if name in stated and not math.isclose(value, stated[name], rel_tol=_ROUNDING):
+    for name, value in in_training.items():
+        leeway = _MOVED if name.endswith(PLACE) else 0
+        if name in stated and not math.isclose(value, stated[name], rel_tol=_ROUNDING_OF_A_SUM, abs_tol=leeway):
             sentences.append(f"its files state {name} = {stated[name]:.6g}, where all training cases had {value:.6g}")
     for name, (parameter, factor) in spec.tied_constants.items():
         if name in stated and parameter in parameters:
@@ -52,3 +81,32 @@ def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Map
                 meant = f"its parameter {parameter} stands for {expected:.6g}"
                 sentences.append(f"its files state {name} = {stated[name]:.6g}, but {meant}")
     return sentences
+
+
+def unusual_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float]) -> list[str]:
+    """Return a sentence for each constant that varied in training, and is ``stated`` far outside that range.
+
+    Such a constant may follow from the parameters, so it says nothing where one of them is outside its own range.
+    """
+    for name, value in parameters.items():
+        if name in spec.ranges and not spec.ranges[name][0] <= value <= spec.ranges[name][1]:
+            return []
+    stated = _completed(stated, list(spec.constant_ranges))
+    sentences = []
+    for name, (low, high) in spec.constant_ranges.items():
+        margin = max((high - low) / 2, _MOVED if name.endswith(PLACE) else _CONTRADICTION * abs(high))
+        if name in stated and not low - margin <= stated[name] <= high + margin:
+            had = f"the training cases had {low:.6g} to {high:.6g}"
+            sentences.append(f"its files state {name} = {stated[name]:.6g}, where {had}")
+    return sentences
+
+
+def _completed(stated: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
+    """Return ``stated`` with 0 for each of the ``names`` that its files would list if the case had that setting."""
+    if not any(map(is_listed, stated)):
+        return dict(stated)
+    return {name: 0.0 for name in names if _is_zero_if_absent(name)} | dict(stated)
+
+
+def _is_zero_if_absent(name: str) -> bool:
+    return is_listed(name) and not name.endswith(PLACE)

@@ -17,7 +17,7 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.core.large import is_large, thinned_rows
 from eddyform.core.seeding import derive_seed
 from eddyform.core.shuffling import leading_rows
-from eddyform.datasets.fitting.constants import shared_constants, tied_constants
+from eddyform.datasets.fitting.constants import constant_ranges, shared_constants, tied_constants
 from eddyform.fields.normalizer import Normalizer
 from eddyform.fields.types import MOST_CATEGORIES, Field, channels_of
 from eddyform.geometry.grid import Grid
@@ -58,6 +58,7 @@ def fit_spec(
         changing_parameters=pooled.changing,
         constants=shared_constants(cases),
         tied_constants=tied_constants(cases),
+        constant_ranges=constant_ranges(cases),
         bounds=tuple((0.0, (high - low) / unit) for low, high in zip(pooled.lower, pooled.upper, strict=True)),
         history=int(cases[0].frames > 1),
         parameter_normalizer=Normalizer(tuple(each[0] for each in given), tuple(each[1] for each in given)),

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from eddyform.batch.natural_units import of_one_case
-from eddyform.cases.shapes import CaseShape, regions_of_role
+from eddyform.cases.shapes import CaseShape, regions_of_role, wall_regions
 from eddyform.core.errors import DataError, SettingError, listed
 from eddyform.datasets.forces.solved_walls import SolvedWalls
 from eddyform.datasets.forces.symmetry import Wedge, mirrored_axes, refuse_flat_revolution, wedge_of
@@ -46,6 +46,7 @@ class ForceSettings:
     def established(self, force: Force) -> Force:
         """Return ``force`` with the keys that it leaves out and that matter. Raises SettingError."""
         refuse_flat_revolution(self._source, self._case, self._shape)
+        self._check_all_walls_are_read(force)
         self._check_reference(force)
         density = force.density
         is_ambiguous = density is None and force.reference_force is not None and self.is_per_density(force)
@@ -170,6 +171,15 @@ class ForceSettings:
             return 0.0
         problem = f"the wall is open, so its force depends on the ambient {force.pressure}, which the cases do not show"
         raise SettingError("reference_pressure", f"is needed, since {problem}. Give it as a number or a parameter.")
+
+    def _check_all_walls_are_read(self, force: Force) -> None:
+        """Refuse a force on all walls if the reader has skipped some. The force on a wall that is named is whole."""
+        is_on_all = not isinstance(force.region, str) and set(force.regions) - {None} >= set(wall_regions(self._source))
+        partial = [case.name for case in self._training if case.constants.get("unread_walls")]
+        if partial and (force.region is None or is_on_all):
+            problem = f"stands for all walls, but {partial[0]} has walls of a kind that the reader skips"
+            remedy = "Name one wall, or export the walls as families, with the type FamilySpecified."
+            raise SettingError("region", f"{problem}. {remedy}")
 
     def _check_reference(self, force: Force) -> None:
         if not force.reference_pressure:

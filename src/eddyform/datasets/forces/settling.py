@@ -23,13 +23,12 @@ from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary
 
 _CASES_LOOKED_AT = 3
-_FOUND_KEYS = ("shear_factor", "reference_pressure", "density", "fluid", "whole_body")
 
 
 def with_settled_quantities(
     spec: DataSpec, source: Source, training: Sequence[CaseSummary], resumed: DataSpec | None
 ) -> DataSpec:
-    """Return ``spec`` with each force settled and checked. A resumed run keeps the forces that it has trained on."""
+    """Return ``spec`` with each force settled and checked. A resumed run keeps a force that was never settled."""
     if not Quantities(spec).of_fields:
         return spec
     few = [case.name for case in training[:: max(len(training) // _CASES_LOOKED_AT, 1)][:_CASES_LOOKED_AT]]
@@ -68,11 +67,18 @@ def with_settled_quantities(
 
 
 def _is_the_same_force(declared: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
-    """Return whether a run file still declares the ``stored`` force, as far as that keeps the run file's words."""
-    if declared["kind"] != "force" or stored.get("kind") != "force":
+    """Return whether a run has trained on the ``declared`` force as it stands, with no key settled by the cases.
+
+    A settled force has units folded into its keys, so it is settled anew, which gives the same unless a key is edited.
+    """
+    if declared["kind"] != "force" or stored.get("kind") != "force" or "force_unit" in stored:
         return False
-    keys = [key for key in declared if key in Force.__dataclass_fields__ and key not in _FOUND_KEYS]
-    return all(_as_list(declared[key]) == _as_list(stored.get(key, declared[key])) for key in keys)
+    neutral = {"reference_pressure": 0, "density": 1}
+    stored_keys = vars(quantity_of(stored))
+    for key, value in vars(quantity_of(declared)).items():
+        if _as_list(stored_keys[key]) not in (_as_list(value), neutral.get(key) if value is None else value):
+            return False
+    return True
 
 
 def _as_list(value: Any) -> Any:

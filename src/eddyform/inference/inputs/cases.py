@@ -14,7 +14,7 @@ from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.cases.shapes import CaseShape
 from eddyform.core.errors import DataError, UserError, suggest
 from eddyform.core.limits import MOST_FRAMES
-from eddyform.datasets.fitting.constants import other_constants
+from eddyform.datasets.fitting.constants import other_constants, unusual_constants
 from eddyform.inference.inputs.reading import (
     field_state,
     fitting_layout,
@@ -137,7 +137,8 @@ class InputCases:
             raise DataError(f"{source.origin}: {case} lacks the parameter '{missing[0]}'. {remedy}")
         parameters = self.predictor.completed(own | dict(self.parameters))
         state = field_state(spec, source, case, range(min(first, now), now + 1), steps, parameters)
-        unlike = other_constants(spec, source.constants(case), own) if spec.constants else []
+        stated = source.constants(case) if spec.constants or spec.tied_constants or spec.constant_ranges else {}
+        unlike = [*other_constants(spec, stated, own), *unusual_constants(spec, stated, own)]
         state = replace(state, stated_parameters=own, doubts=(*state.doubts, *unlike))
         if "mesh" in self.predictor.needs.edges:
             state = replace(state, mesh=source.mesh(case))

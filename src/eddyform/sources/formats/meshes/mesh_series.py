@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import find_cases
+from eddyform.sources.cases import case_name, find_cases
 from eddyform.sources.formats.meshes import solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
 from eddyform.sources.formats.meshes.boundary_values import has_wall_shear, is_wall, uniform_value
@@ -74,10 +74,11 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     kind, notices = str(layout.format), Notices()
     runs = TimedRuns(layout, notices, partial(_stored_time, kind, notices))
     places = runs.named(find_cases(path, CaseFinder(kind, layout, notices, runs)))
+    if kind == "calculix" and targets_optional and len(places) == 1 and path.is_dir():
+        # Each folder has its job.frd, so only the folder's name keeps the predictions of two cases apart.
+        ((name, place),) = places.items()
+        places = places if re.search(r"\d", name) or place.is_dir() else {case_name(path): place}
     return open_snapshots(path, places, partial(MeshSeries, runs.groups), layout, targets_optional)
-
-
-_AXISYMMETRIC = re.compile(rb"^\*ELEMENT\b.*TYPE *= *D?CAX", re.IGNORECASE | re.MULTILINE)
 
 
 class MeshSeries(Series):
@@ -158,12 +159,7 @@ class MeshSeries(Series):
             levels = {uniform_value(blocks[name].dataset, pressure) for name in outlets if name in blocks}
             if len(levels) == 1 and (level := levels.pop()) is not None:
                 constants[f"ambient_{pressure}"] = level
-        # A .frd file has axisymmetric elements as plane ones, and only the deck beside it tells.
-        results = self._frames[0][0].file
-        deck = results.with_suffix(".inp")
-        if results.suffix == ".frd" and deck.is_file() and _AXISYMMETRIC.search(deck.read_bytes()):
-            constants["axisymmetric"] = 1.0
-        return constants
+        return constants | self._reader(self._frames[0][0].file).constants()
 
     def read_parts(self, step: int) -> Mapping[str, Snapshot]:
         regions, where = self._regions_at(step), self._where(step)

@@ -80,6 +80,10 @@ class Reader:
         """The other files that the values come from."""
         return referenced_files(self.file)
 
+    def constants(self) -> dict[str, float]:
+        """Return the file's part of ``Source.constants``."""
+        return {}
+
     def _blocks(self, step: int) -> list[Block]:
         output = self._output(step)
         blocks = named_blocks(output)

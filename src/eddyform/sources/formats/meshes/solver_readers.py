@@ -12,6 +12,7 @@ from eddyform.core.errors import DataError, listed
 from eddyform.core.optional import import_extra
 from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, leaves, remove_arrays
+from eddyform.sources.formats.meshes.calculix_deck import deck_files, deck_settings
 from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 from eddyform.sources.reading import reading
@@ -37,6 +38,11 @@ class CgnsReader(Reader):
     holds_frames = True
     joins_vectors = True
     harmless = re.compile(r"Skipping BC_t node|No zones in base")
+    _skips_walls = False
+
+    def constants(self) -> dict[str, float]:
+        self.blocks(0)  # the reader says what it skips only while it reads
+        return {"unread_walls": float(self._skips_walls)}
 
     def _check_whole(self) -> None:
         check_hdf5(self.file)
@@ -52,6 +58,7 @@ class CgnsReader(Reader):
             problem = "has a base without zones, whose numbers can be read only from HDF5"
             raise DataError(f"{self.file} {problem}. Convert it with cgnsconvert -h.")
         kinds = dict.fromkeys(re.findall(r"BC_t type '(\w+)'", " ".join(harmless)))
+        self._skips_walls |= any(kind.startswith("BCWall") for kind in kinds)
         self._notices.skipped(self.file, kinds, "the reader gives no patches of these kinds")
 
     def _blocks(self, step: int) -> list[Block]:
@@ -193,6 +200,12 @@ class CalculixReader(Reader):
         if modes:
             self._notices.once(self.file, "skipping the modes of its frequency or buckling analysis")
         return [time for time in stored if time not in modes]
+
+    def companions(self) -> list[Path]:
+        return deck_files(self.file.with_suffix(".inp"))
+
+    def constants(self) -> dict[str, float]:
+        return deck_settings(self.file.with_suffix(".inp"))
 
     def load_steps(self) -> dict[int, int]:
         if any(analysis not in (_STATIC_ANALYSIS, *_MODAL_ANALYSES) for _, _, analysis in self._results):

@@ -1,7 +1,7 @@
-"""The numbers that a case states about its fluid, in its properties and in its function objects for forces."""
+"""What a case states about its physics: its fluid, its models and sources, and its function objects for forces."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,18 +13,27 @@ from eddyform.sources.formats.openfoam.folders import file_names
 from eddyform.sources.formats.openfoam.tokens import read_bytes, stored, tokens_of
 
 _PROPERTY_FILES = ("transportProperties", "physicalProperties", "phaseProperties")
+_PHYSICS_FILE = re.compile(r"\w+Properties(\.\w+)?|g|[hp]Ref|fvOptions|fvModels|momentumTransport|dynamicMeshDict")
+_WITHOUT_EFFECT = ("FoamFile", "dimensions", "printCoeffs", "log", "debug")
+_NAMED_CONSTANTS = {"nu": "kinematic_viscosity", "rho": "density", "DT": "DT"}
+_SWITCHES = {"true": "on", "yes": "on", "false": "off", "no": "off"}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_MOST_NUMBERED = 12
 # These lines add function objects or their defaults from OpenFOAM's installation. They replace no entry of the case.
 _FROM_THE_INSTALLATION = re.compile(rb"#includeEtc\s+\S+|#includeFunc\s+[\w.-]+(?:\s*\((?:[^()]|\([^()]*\))*\))?")
 
 
 def files_with_constants(case: Path, region: str) -> list[Path]:
     """Lists the files that ``CaseSettings`` reads."""
-    properties = [stored(case / "constant" / region / name) for name in _PROPERTY_FILES]
+    folders = [folder for folder in (case / "constant" / region, case / "system" / region) if folder.is_dir()]
+    properties = [stored(case / "constant/g")] if region else []
+    for folder in folders:
+        properties += [stored(folder / name) for name in file_names(folder) if _PHYSICS_FILE.fullmatch(name)]
     settings = [stored(case / "system" / name) for name in file_names(case / "system")]
     with_forces = [
         file for file in settings if file.name == "controlDict" or re.search(b"rhoInf|CofR", read_bytes(file, 2**16))
     ]
-    return [file for file in (*properties, *with_forces) if file.exists()]
+    return [file for file in dict.fromkeys((*properties, *with_forces)) if file.exists()]
 
 
 class CaseSettings:
@@ -38,12 +47,16 @@ class CaseSettings:
         self.case, self.region = case, region
         self.forces: dict[str, Dictionary] = {}
         self._properties: list[Dictionary] = []
+        self._physics: dict[str, Dictionary] = {}
         for file in files_with_constants(case, region):
             with suppress(DataError):  # a file that is no dictionary states nothing
                 tokens = tokens_of(_FROM_THE_INSTALLATION.sub(b"", read_bytes(file)), file)
                 dictionary = Expansion(file, case, tokens).dictionary
-                if file.name.startswith(_PROPERTY_FILES):
+                name = file.name.removesuffix(".gz")
+                if name in _PROPERTY_FILES:
                     self._properties.append(dictionary)
+                if _PHYSICS_FILE.fullmatch(name):
+                    self._physics[name] = dictionary
                 else:
                     self._find_forces(file.name, dictionary)
 
@@ -63,7 +76,12 @@ class CaseSettings:
         divisor = 1.0 if pressure_unit == "Pa" else density_of_forces
         if divisor and (reference := _agreed_number(forces, "pRef", "Pa")):
             constants["reference_pressure"] = reference / divisor
-        return {name: value for name, value in constants.items() if value is not None}
+        stated = {name: value for name, value in constants.items() if value is not None}
+        for file, dictionary in self._physics.items():
+            for path, value in _settings_in(dictionary):
+                if not (file in _PROPERTY_FILES and _NAMED_CONSTANTS.get(path) in stated):
+                    stated[f"{file}: {path}"] = value
+        return stated
 
     def _find_forces(self, name: str, dictionary: Dictionary) -> None:
         has_settings = bool({"rhoInf", "CofR"} & dictionary.entries.keys()) or dictionary.word("type") == "forces"
@@ -72,6 +90,26 @@ class CaseSettings:
         for keyword, entry in dictionary.entries.items():
             if isinstance(entry, Dictionary):
                 self._find_forces(keyword, entry)
+
+
+def _settings_in(dictionary: Dictionary) -> Iterator[tuple[str, float]]:
+    """Yield each number of a dictionary under its path. Words go into the path, and their value is 1."""
+    for keyword, entry in dictionary.entries.items():
+        if keyword in _WITHOUT_EFFECT:
+            continue
+        if isinstance(entry, Dictionary):
+            yield from ((f"{keyword}.{path}", value) for path, value in _settings_in(entry))
+            continue
+        # A dimensioned value may repeat its keyword, and state dimensions that the solver only checks.
+        words = [word for word in dictionary.words(keyword) if not re.fullmatch(r"[(){};]|\[[-\d\s.]*\]", word)]
+        numbers = [float(word) for word in words if _NUMBER.fullmatch(word)]
+        names = [_SWITCHES.get(word, word) for word in words if word != keyword and not _NUMBER.fullmatch(word)]
+        if names:
+            yield f"{keyword} is {' '.join(names)}", 1.0
+        if len(numbers) == 1 or len(numbers) > _MOST_NUMBERED:
+            yield keyword, sum(numbers)
+        else:
+            yield from ((f"{keyword} [{place}]", number) for place, number in enumerate(numbers))
 
 
 def number_in(dictionary: Dictionary, keyword: str, unit: str) -> float | None:

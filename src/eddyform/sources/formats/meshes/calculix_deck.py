@@ -1,0 +1,241 @@
+"""Reading the settings in the ``.inp`` deck of a CalculiX result: its materials, sections, supports and loads.
+
+The settings depend neither on how the mesh is numbered nor on what its sets and materials are called.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.files.text import decode_text
+from eddyform.sources.reading import reading
+from eddyform.sources.source import PLACE
+
+_KEYWORD_LINE = re.compile(r"^[ \t]*\*(?!\*)(.*)", re.MULTILINE)
+_INCLUDE = re.compile(r"^[ \t]*\*[ \t]*INCLUDE[ \t]*,[ \t]*INPUT[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
+_MOST_NUMBERED = 12  # beyond this there may be a section for each element, or a table for each node
+
+# CalculiX ignores the blanks in a keyword, so these are spelled without them.
+_OF_A_MATERIAL = re.compile(
+    r"(HYPER)?ELASTIC|HYPERFOAM|PLASTIC|DEFORMATIONPLASTICITY|CYCLICHARDENING|CREEP|DENSITY|EXPANSION|CONDUCTIVITY"
+    r"|SPECIFIC\w+|USERMATERIAL|MOHRCOULOMB\w*|ELECTRICALCONDUCTIVITY|MAGNETICPERMEABILITY|FLUIDCONSTANTS"
+)
+_SECTION = re.compile(r"(SOLID|SHELL|MEMBRANE|BEAM)SECTION")
+_PROCEDURE = re.compile(
+    r"STATIC|VISCO|DYNAMIC|MODALDYNAMIC|STEADYSTATEDYNAMICS|FREQUENCY|BUCKLE|HEATTRANSFER"
+    r"|(UN)?COUPLEDTEMPERATURE-DISPLACEMENT"
+)
+# Each line of these cards begins with a node, an element or a set.
+_ON_THE_MESH = re.compile(r"DLOAD|DSLOAD|DFLUX|FILM|RADIATE|TEMPERATURE|INITIALCONDITIONS|NODALTHICKNESS")
+_ONLY_NUMBERS = re.compile(
+    r"AMPLITUDE|FRICTION|SURFACEBEHAVIOR|GAPCONDUCTANCE|SPRING|DASHPOT|MASS|DAMPING|MODALDAMPING|PHYSICALCONSTANTS"
+    r"|ORIENTATION|TRANSFORM"
+)
+_OPTIONS = ("TYPE", "HARDENING", "LAW", "ZERO", "SECTION", "OFFSET", "PRESSURE-OVERCLOSURE", "ALPHA", "BETA")
+
+
+@dataclass
+class _Card:
+    keyword: str
+    options: dict[str, str]
+    text: str
+
+    def rows(self) -> list[list[str]]:
+        lines = self.text.upper().replace(" ", "").split()
+        return [line.rstrip(",").split(",") for line in lines if not line.startswith("**")]
+
+
+@dataclass
+class _Nodes:
+    positions: dict[str, list[float]] = field(default_factory=dict)
+    sets: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def named(self, name: str) -> list[str]:
+        """Return the nodes of a set, or else the one node that has this number."""
+        return list(dict.fromkeys(self.sets.get(name, [name.lstrip("0")])))
+
+
+def deck_files(deck: Path) -> list[Path]:
+    """Return the deck and the files that it includes."""
+    files: list[Path] = []
+    _whole_text(deck, deck.parent, files)
+    return files
+
+
+def deck_settings(deck: Path) -> dict[str, float]:
+    """Return the deck's part of ``Source.constants``."""
+    with reading(deck, "a readable CalculiX deck"):
+        cards = list(_cards(_whole_text(deck, deck.parent, [])))
+        values = _materials_and_sections(cards)
+        settings = _loads_and_supports(cards, values)
+    for name, numbers in values.items():
+        settings |= _summarised(name, numbers)
+    constants = {f"the deck: {name}": value for name, value in settings.items()}
+    # A .frd file has axisymmetric elements as plane ones, and only the deck tells.
+    if any(card.keyword == "ELEMENT" and "CAX" in card.options.get("TYPE", "") for card in cards):
+        constants["axisymmetric"] = 1.0
+    return constants
+
+
+def _whole_text(file: Path, folder: Path, files_read: list[Path]) -> str:
+    """Return the text of ``file`` with its includes, which the solver looks for from its working ``folder``."""
+    if not file.is_file() or files_read.count(file) > _MOST_NUMBERED:
+        return ""
+    files_read.append(file)
+    with reading(file, "a readable CalculiX deck"):
+        text = decode_text(file.read_bytes())
+    return _INCLUDE.sub(lambda line: _whole_text(folder / line[1].strip().strip('"'), folder, files_read), text)
+
+
+def _cards(text: str) -> Iterator[_Card]:
+    pieces = _KEYWORD_LINE.split(text)
+    for line, body in zip(pieces[1::2], pieces[2::2], strict=True):
+        keyword, *options = "".join(line.upper().split()).split(",")
+        yield _Card(keyword, dict(option.partition("=")[::2] for option in options if option), body)
+
+
+def _materials_and_sections(cards: Sequence[_Card]) -> dict[str, list[float]]:
+    """Return the values of each section and of its material. A material that no section uses has no effect."""
+    materials: dict[str, list[_Card]] = defaultdict(list)
+    material = ""
+    for card in cards:
+        if card.keyword == "MATERIAL":
+            material = card.options.get("NAME", "")
+        elif _OF_A_MATERIAL.fullmatch(card.keyword):
+            materials[material].append(card)
+
+    values: dict[str, list[float]] = defaultdict(list)
+    sections = [card for card in cards if _SECTION.fullmatch(card.keyword)]
+    for number, section in enumerate(sections, start=1):
+        prefix = f"section {number}" if len(sections) <= _MOST_NUMBERED else "sections"
+        layers = section.rows() if "COMPOSITE" in section.options else []
+        _add_card(values, prefix, section)
+        for name in [section.options.get("MATERIAL", ""), *(layer[2] for layer in layers if layer[2:])]:
+            for card in materials.get(name, ()):
+                _add_card(values, prefix, card)
+    return values
+
+
+def _add_card(values: dict[str, list[float]], prefix: str, card: _Card) -> None:
+    name = f"{prefix} *{card.keyword}".strip()
+    rows = card.rows()
+    if card.keyword == "BEAMSECTION":
+        rows = rows[:1]  # the second line is a direction, which turns with the shape
+    numbers = _numbers([word for row in rows for word in row])
+    for place, number in enumerate(numbers, start=1):
+        values[f"{name} [{place}]" if place <= _MOST_NUMBERED else f"{name} [further]"].append(number)
+    for option, word in card.options.items():
+        if option in _OPTIONS and (numbers := _numbers([word])):
+            values[f"{name} {option}"] += numbers
+        elif option in _OPTIONS and word != "ISO":
+            values[f"{name} {option} is {word}"].append(1)
+        elif not word and card.keyword == "HYPERELASTIC":
+            values[f"{name} is {option}"].append(1)
+
+
+def _loads_and_supports(cards: Sequence[_Card], values: dict[str, list[float]]) -> dict[str, float]:
+    """Add the magnitudes of each step to ``values``, and return the totals and the places of what acts on nodes."""
+    nodes = _nodes_in(cards)
+    nodal_loads: dict[str, list[float]] = defaultdict(list)
+    acted_on: dict[str, list[str]] = defaultdict(list)
+    step, prefix = 0, ""
+    for card in cards:
+        if card.keyword == "STEP":
+            step += 1
+            prefix = f"step {step}"
+            if card.options.get("NLGEOM", "NO") != "NO":
+                values[f"{prefix} is NLGEOM"].append(1)
+        elif _PROCEDURE.fullmatch(card.keyword):
+            steady = " STEADY STATE" if "STEADYSTATE" in card.options else ""
+            values[f"{prefix} is *{card.keyword}{steady}"].append(1)
+        elif _ONLY_NUMBERS.fullmatch(card.keyword):
+            _add_card(values, prefix, card)
+        elif card.keyword == "BOUNDARY":
+            for target, first, *rest in (row for row in card.rows() if row[1:]):
+                last, value = [*rest, "", ""][:2]
+                for freedom in range(int(first), int(last or first) + 1) if first.isdigit() else [first]:
+                    # A support holds from the first step on, whether it is written before that step or in it.
+                    name = f"step {max(step, 1)} *BOUNDARY {freedom}"
+                    values[f"{name} is fixed"].append(1)
+                    values[name] += _numbers([value])
+                    acted_on[name] += nodes.named(target)
+        elif card.keyword in ("CLOAD", "CFLUX"):
+            for target, freedom, value, *_ in (row for row in card.rows() if row[2:]):
+                name = f"{prefix} *{card.keyword} {freedom}"
+                nodal_loads[name] += _numbers([value]) * len(nodes.named(target))
+                acted_on[name] += nodes.named(target)
+        elif _ON_THE_MESH.fullmatch(card.keyword):
+            for _, *words in card.rows():
+                # The digit of a label such as P3 is a face, which depends on the numbering.
+                label = re.sub(r"\d", "", words[0]) if words and words[0][:1].isalpha() else ""
+                name = " ".join(filter(None, (prefix, f"*{card.keyword}", card.options.get("TYPE"), label)))
+                for place, number in enumerate(_numbers(words), start=1):
+                    values[f"{name} [{place}]"].append(number)
+    return _totals(nodal_loads) | _places(acted_on, nodes)
+
+
+def _nodes_in(cards: Sequence[_Card]) -> _Nodes:
+    nodes = _Nodes()
+    for card in cards:
+        if card.keyword == "NODE":
+            positions = {row[0].lstrip("0"): [*_numbers(row[1:]), 0, 0, 0][:3] for row in card.rows()}
+            nodes.positions |= positions
+            nodes.sets[card.options.get("NSET", "")] += positions
+        elif card.keyword == "NSET":
+            members = nodes.sets[card.options.get("NSET", "")]
+            for row in card.rows():
+                if "GENERATE" in card.options:
+                    first, last, stride = map(int, [*row, "1"][:3])
+                    members += map(str, range(first, last + 1, stride))
+                else:
+                    members += [node for word in row if word for node in nodes.named(word)]
+    return nodes
+
+
+def _totals(nodal_loads: dict[str, list[float]]) -> dict[str, float]:
+    totals = {}
+    for name, loads in nodal_loads.items():
+        total, magnitude = sum(loads), sum(map(abs, loads))
+        if abs(total) > 1e-3 * magnitude:
+            totals[f"{name} in total"] = total
+        else:
+            totals[f"{name} as a couple"] = magnitude / 2
+    return totals
+
+
+def _places(acted_on: dict[str, list[str]], nodes: _Nodes) -> dict[str, float]:
+    """Return where each support and load begins and ends along each axis, as a share of the model's extent."""
+    if not nodes.positions:
+        return {}
+    everywhere = np.array(list(nodes.positions.values()))
+    lower, extent = everywhere.min(axis=0), np.ptp(everywhere, axis=0)
+    places = {}
+    for name, members in acted_on.items():
+        positions = np.array([nodes.positions[node] for node in members if node in nodes.positions])
+        for axis in np.flatnonzero(extent) if len(positions) else ():
+            shares = (positions[:, axis] - lower[axis]) / extent[axis]
+            places[f"{name} begins along {'xyz'[axis]} {PLACE}"] = float(shares.min())
+            places[f"{name} ends along {'xyz'[axis]} {PLACE}"] = float(shares.max())
+    return places
+
+
+def _summarised(name: str, numbers: Sequence[float]) -> dict[str, float]:
+    """Describe ``numbers`` in a way that does not depend on their order, or on how often each is repeated."""
+    distinct = sorted(set(numbers) - {0})
+    if not distinct:
+        return {}
+    summary = {name: float(max(distinct, key=abs))}
+    if distinct[1:]:
+        summary[f"{name}, its spread"] = distinct[-1] - distinct[0]
+        summary[f"{name}, its mean"] = sum(distinct) / len(distinct)
+    return summary
+
+
+def _numbers(words: Sequence[str]) -> list[float]:
+    """Return the ``words`` that are numbers, in which Fortran may write D for E."""
+    pattern = r"[-+]?(\d+\.?\d*|\.\d+)([ED][-+]?\d+)?"
+    return [float(word.replace("D", "E")) for word in words if re.fullmatch(pattern, word)]
