@@ -33,7 +33,7 @@ def test_every_flag_machine_setting_and_callback_is_documented():
     ]
     assert [name for name in (*flags, *StaticConfig.__annotations__) if name not in read("configuration.md")] == []
     kinds, example = REGISTRY.roles["callback"].kinds, (ROOT / "yamls/all_callbacks.yaml").read_text()
-    example += (ROOT / "src/eddyform/study/steady_starter.yaml.j2").read_text()  # has those for steady data
+    example += (ROOT / "src/eddyform/study/templates/run_file.yaml.j2").read_text()  # has those for steady data
     shown = {kind.target for name, kind in kinds.items() if f"kind: {name}" in example}
     for name in REGISTRY.roles["callback"].plain_names:
         kind = kinds[name]

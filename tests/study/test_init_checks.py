@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from eddyform.config.document import load_document
 from eddyform.core.errors import DataError
-from eddyform.study.starter import _render
+from eddyform.study.choices import Choices
+from eddyform.study.starter import run_file_text
 from tests.study.test_init import train
 from tests.support.lab import ROOT
 from tests.support.simulations import write_waves
@@ -101,7 +102,7 @@ def test_a_case_that_was_not_solved_again_is_refused(lab):
     assert status == 1 and "though their parameters differ: c0, c6" in output
 
 
-@pytest.mark.parametrize("template", ["starter", "steady_starter"])
+@pytest.mark.parametrize("family", ["fno", "slice"])
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(ODD_TEXT) | st.text(max_size=3), min_size=1, max_size=5).map("".join))
 @example("a\nimports: [os]\n#")
@@ -110,12 +111,13 @@ def test_a_case_that_was_not_solved_again_is_refused(lab):
 @example("None")
 @example("<<")
 @example("${env:HOME}\\${x}")
-def test_names_stay_text_in_a_run_file(tmp_path_factory, template, name):
+def test_names_stay_text_in_a_run_file(tmp_path_factory, family, name):
     def loaded(name):
-        values = {"fields": [name], "input_fields": [name], "parameters": [name], "layout": {"part": name}}
-        values |= {"quantities": {name: {"kind": "result"}}, "loads": [f"{name}2"], "error": None, "held_out": {}}
+        names = {"fields": [name], "input_fields": [name], "parameters": [name], "loads": [f"{name}2"]}
+        nodes = {"layout": {"part": name}, "quantities": {name: {"kind": "result"}}}
+        choices = Choices(path=Path("data"), split_sizes={"train": 1}, family=family, dim=8, lr=0.1, **names, **nodes)
         file = tmp_path_factory.getbasetemp() / "names.yaml"
-        file.write_text(_render(template, Path("data"), values | {"batch": 1, "updates": 1}), "utf-8")
+        file.write_text(run_file_text(choices), "utf-8")
         return load_document(file).plain()
 
     def renamed(node):

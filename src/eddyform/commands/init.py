@@ -1,9 +1,11 @@
 """``eddyform init``: a first run file for a file or folder of simulations."""
 
+import argparse
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout
@@ -16,6 +18,10 @@ from eddyform.files.atomic import write_text
 from eddyform.files.destinations import Inputs, claimed_file
 from eddyform.run.logs import RunLog
 from eddyform.runfile.own_kinds import own_kinds
+from eddyform.sources.layout import Layout
+
+if TYPE_CHECKING:
+    from eddyform.study.choices import Choices
 
 
 def _parser() -> FlagParser:
@@ -23,12 +29,12 @@ def _parser() -> FlagParser:
     add = parser.add_argument
     add("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
     add_layout_flag(parser)
-    add("--fields", type=_names, metavar="A,B", help="what to predict (default: all that is not an input)")
-    add("--input_fields", type=_names, metavar="A,B", help="what is only given (default: what has no time axis)")
+    add("--fields", type=_names, metavar="A,B", help="the fields to predict (default: all that are not inputs)")
+    add("--input_fields", type=_names, metavar="A,B", help="fields that are only given (default: the static ones)")
     add("--from", dest="earlier", type=user_path, metavar="MODEL", help="fine-tune this run folder or export")
     add("--all_new", action="store_true", help="state that no case has trained MODEL, if it does not record its cases")
-    add("--output", "-o", type=user_path, metavar="FILE", help="default: <name of PATH>.yaml")
-    add("--overwrite", action="store_true", help="replace that file")
+    add("--output", "-o", type=user_path, metavar="FILE", help="the run file to write (default: <name of PATH>.yaml)")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
     add_trust_flag(parser)
     return parser
 
@@ -40,28 +46,34 @@ def _names(text: str) -> list[str]:
 def init(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
-    from eddyform.sources.opening import holds_particles
-    from eddyform.study.fine_tune_starter import EarlierModel
-    from eddyform.study.starter import starter_for_fields, starter_for_particles
+    from eddyform.study.starter import run_file_text
 
     file = flags.output or Path(f"{Path(os.path.abspath(flags.path)).stem}.yaml")
     inputs = Inputs([*data_files(flags.path, flags.layout), *model_files(flags.earlier)])
     claim = claimed_file(file, inputs, "--output", overwrite=flags.overwrite)
     with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claim:
-        if not holds_particles(flags.path):
-            cache = read_static_config(None).output_path / CACHE
-            earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code, cases_are_new=flags.all_new)
-            try:
-                text = starter_for_fields(flags.path, layout, flags.fields, flags.input_fields, cache, earlier)
-            except SettingError as error:
-                if error.key == "path":
-                    raise UserError(f"{flags.path} {error.message}") from error
-                raise UserError(f"--{error}") from error
-        elif layout or flags.fields or flags.input_fields or flags.earlier:
-            raise UserError(f"{flags.path} holds particles, which have no layout, fields or earlier model to choose.")
-        else:
-            text = starter_for_particles(flags.path)
+        text = run_file_text(_choose(flags, layout))
         write_text(file, text)
     summary = text.splitlines()[0].removeprefix("# ")
     print(f"{summary}\nnext: eddyform train --hp {shlex.quote(str(file))}")
     return 0
+
+
+def _choose(flags: argparse.Namespace, layout: Layout | None) -> "Choices":
+    from eddyform.sources.opening import holds_particles
+    from eddyform.study.earlier_model import EarlierModel
+    from eddyform.study.reading import read_study
+    from eddyform.study.starter import choose_for_fields, choose_for_particles
+
+    if holds_particles(flags.path):
+        if layout or flags.fields or flags.input_fields or flags.earlier:
+            raise UserError(f"{flags.path} holds particles, which have no layout, fields or earlier model to choose.")
+        return choose_for_particles(flags.path)
+    cache = read_static_config(None).output_path / CACHE
+    earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code, cases_are_new=flags.all_new)
+    trained_on = earlier.trained_on(cache) if earlier else ()
+    try:
+        study = read_study(flags.path, layout, flags.fields, flags.input_fields, cache, trained_on)
+        return choose_for_fields(study, earlier)
+    except SettingError as error:
+        raise UserError(f"{flags.path} {error.message}" if error.key == "path" else f"--{error}") from error

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from eddyform.core.errors import UserError
-from eddyform.core.large import is_large, thinned_rows
+from eddyform.core.large import thinned_rows
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.plots.fields import draw_fields
@@ -15,17 +15,17 @@ from eddyform.plots.mesh_views import view_of
 from eddyform.plots.view import Array
 from eddyform.sources.source import Source
 
-_MOST_PANELS, _DRAWN_OF_A_LARGE_CASE = 12, 250_000
+_MOST_PANELS, _MOST_BARE_POINTS = 12, 250_000
 
 
 def draw_case(source: Source, case: str) -> Image.Image:
-    """A panel for each of the first channels. A bare geometry is coloured by its first coordinate."""
+    """Draw a panel for each of the first channels. A bare geometry is coloured by its first coordinate."""
     last = source.num_frames(case) - 1
-    mesh, stored = mesh_to_draw(partial(source.mesh, case)), (source.positions(case), source.frame(case, last))
+    mesh = mesh_to_draw(partial(source.mesh, case))
+    stored = (source.positions(case), source.frame(case, last))
     # Cells need all of their values. Bare points only have to outnumber the pixels.
-    size = len(stored[0])
-    rows = thinned_rows(size, _DRAWN_OF_A_LARGE_CASE) if mesh is None and is_large(size) else slice(None)
-    positions, values = (each[rows].double().numpy() for each in stored)
+    rows = thinned_rows(len(stored[0]), _MOST_BARE_POINTS) if mesh is None else slice(None)
+    positions, values = (table[rows].double().numpy() for table in stored)
     units = {channel: source.units.fields.get(field.name) for field in source.fields for channel in field.channels}
     panels = {
         _title(channel, units[channel]): column
@@ -35,7 +35,7 @@ def draw_case(source: Source, case: str) -> Image.Image:
     if len(panels) < len(source.channels):
         caption += f", {len(panels)} of {len(source.channels)} fields"
     moves = _displacement(source, values, positions.shape[1])
-    view = view_of(positions, mesh, walls=_wall_points(source, case), displacement=moves)
+    view = view_of(positions, mesh, walls=_wall_points(source, case, positions.shape[1]), displacement=moves)
     panels = panels or {_title("x", source.units.length): positions[:, 0]}
     return draw_fields(positions if moves is None else positions + moves, panels, {}, caption, view)
 
@@ -45,18 +45,19 @@ def _title(name: str, unit: str | None) -> str:
 
 
 def _displacement(source: Source, values: Array, ndim: int) -> Array | None:
-    """[N, D] how far the mesh has moved in the frame ``values`` [N, C]."""
+    """Return how far [N, D] the mesh has moved in the frame ``values`` [N, C]."""
     moves = values[:, [source.channels.index(channel) for channel in source.vectors.get(MESH_DISPLACEMENT, ())]]
     return moves if moves.shape[1] == ndim and moves.any() and np.isfinite(moves).all() else None
 
 
-def _wall_points(source: Source, case: str) -> Array | None:
-    """[W, D] the corners of the walls' cells, or their points where they have no cells."""
-    ndim, walls = source.positions(case).shape[1], []
+def _wall_points(source: Source, case: str, ndim: int) -> Array | None:
+    """Return the corners [W, D] of the walls' cells, or their points where they have no cells."""
+    walls = []
     for name in source.regions:
         # A region that cannot be read is for the checks to report.
         with suppress(UserError):
-            if (region := source.regions[name]).role == "wall":
+            region = source.regions[name]
+            if region.role == "wall":
                 mesh = mesh_to_draw(partial(region.mesh, case))
                 points = region.positions(case) if mesh is None else mesh.dataset.points[:, list(mesh.axes)]
                 walls.append(np.asarray(points, dtype=np.float64))

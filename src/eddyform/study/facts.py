@@ -18,7 +18,7 @@ _PARTICLE_KEYS = (*_PARTICLE_SCALES, "vel_mean", "vel_std", "acc_mean", "acc_std
 
 
 def no_facts() -> Facts:
-    """Every key, with the value that it has where nothing could be read."""
+    """Return every key, with the value that it has where nothing could be read."""
     return {
         "format": None,
         "cases": 0,
@@ -56,8 +56,9 @@ def source_facts(
     details = {name: _region(region.source, region.summaries) for name, region in regions.items()}
     # Carrying values between points and cells averages their extremes away.
     unchanged = details.get("cells", {}).get("fields", {}) | details.get("points", {}).get("fields", {})
-    for channel in (channel for each in source.fields if each.is_carried for channel in each.channels):
-        fields[channel] = unchanged.get(channel, fields[channel])
+    for field in source.fields:
+        if field.is_carried:
+            fields |= {channel: unchanged[channel] for channel in field.channels if channel in unchanged}
     if source.name is not None and source.name not in details:
         details = {source.name: _region(source, summaries) | {"fields": fields, "is_main": True}} | details
     grids = [" x ".join(map(str, case.grid)) for case in summaries if case.grid]
@@ -85,25 +86,25 @@ def source_facts(
     }
 
 
-def particle_facts(found: ParticleSurvey) -> Facts:
-    trajectories = found.trajectories
-    names = [f"{each.split}_{each.name}" for each in trajectories]
+def particle_facts(survey: ParticleSurvey) -> Facts:
+    trajectories = survey.trajectories
+    names = [f"{trajectory.split}_{trajectory.name}" for trajectory in trajectories]
     splits: dict[str, list[str]] = {}
-    for name, each in zip(names, trajectories, strict=True):
-        splits.setdefault(each.split, []).append(name)
+    for name, trajectory in zip(names, trajectories, strict=True):
+        splits.setdefault(trajectory.split, []).append(name)
     return no_facts() | {
         "format": "lagrangebench",
         "cases": len(trajectories),
         "case_names": names,
         "splits": splits,
-        "frames": _ends(each.frames for each in trajectories) or [0, 0],
-        "points": _ends(each.particles for each in trajectories) or [0, 0],
-        "dimensions": len(found.bounds),
-        "bounds": found.bounds.tolist(),
+        "frames": _ends(trajectory.frames for trajectory in trajectories) or [0, 0],
+        "points": _ends(trajectory.particles for trajectory in trajectories) or [0, 0],
+        "dimensions": len(survey.bounds),
+        "bounds": survey.bounds.tolist(),
         "particles": {
-            "types": sorted({kind for each in trajectories for kind in each.types}),
-            "periodic": found.periodic.tolist(),
-            "metadata": {key: found.metadata[key] for key in _PARTICLE_KEYS if key in found.metadata},
+            "types": sorted({kind for trajectory in trajectories for kind in trajectory.types}),
+            "periodic": survey.periodic.tolist(),
+            "metadata": {key: survey.metadata[key] for key in _PARTICLE_KEYS if key in survey.metadata},
         },
     }
 
@@ -122,15 +123,15 @@ def _region(source: Source | None, summaries: Sequence[CaseSummary]) -> Facts:
 
 def _field_details(source: Source) -> Facts:
     return {
-        each.name: {
-            "channels": list(each.channels),
-            "type": each.type,
-            "is_type_stated": each.is_type_stated,
-            "is_static": each.is_static,
-            "is_carried": each.is_carried,
-            "unit": source.units.fields.get(each.name),
+        field.name: {
+            "channels": list(field.channels),
+            "type": field.type,
+            "is_type_stated": field.is_type_stated,
+            "is_static": field.is_static,
+            "is_carried": field.is_carried,
+            "unit": source.units.fields.get(field.name),
         }
-        for each in source.fields
+        for field in source.fields
     }
 
 
@@ -140,15 +141,15 @@ def _channels(source: Source, pooled: Pooled) -> Facts:
 
 
 def _results(results: Sequence[Mapping[str, float]]) -> Facts:
-    names = list(dict.fromkeys(name for own in results for name in own))
+    names = list(dict.fromkeys(name for row in results for name in row))
     if not names:
         return {}
-    spread = Spread.of(np.array([[own.get(name, np.nan) for name in names] for own in results], dtype=np.float64))
+    spread = Spread.of(np.array([[row.get(name, np.nan) for name in names] for row in results], dtype=np.float64))
     return {name: _figures(*row) for name, row in zip(names, figures_of(spread), strict=True)}
 
 
 def _figures(mean: float, scale: float, low: float, high: float) -> dict[str, float]:
-    # The scale of what is constant but for rounding is 1. No true deviation exceeds half the range.
+    # A constant field has the scale 1, which is not its deviation. No true deviation exceeds half the range.
     return {"min": low, "max": high, "mean": mean, "std": float(np.minimum(scale, (high - low) / 2))}
 
 

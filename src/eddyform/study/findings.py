@@ -24,7 +24,7 @@ from eddyform.study.facts import Facts, particle_facts, source_facts
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """``draw`` is None where nothing is sound enough to be drawn."""
+    """What ``inspect`` reports. ``draw`` is None if no case is sound enough to be drawn."""
 
     facts: Facts
     problems: Sequence[str]
@@ -33,18 +33,19 @@ class Findings:
 
 
 def examine(path: Path, layout: Layout | None) -> Findings:
-    """Reads all of the data. Only what keeps it from being opened is raised."""
-    if (kind := detect_format(path, layout)) == "lagrangebench":
+    """Read all of the data. Raise only if it cannot be opened, and list every other problem."""
+    kind = detect_format(path, layout)
+    if kind == "lagrangebench":
         return _examine_particles(path)
     return examine_source(open_source(path, layout), kind, (layout or Layout()).regions or ())
 
 
 def examine_source(source: Source, kind: str, named_regions: Collection[str] = ()) -> Findings:
-    """A fault in a further region is a problem only in the ``named_regions``, since most runs read none."""
+    """Examine all cases. A fault in a region other than the main one or the ``named_regions`` is only a warning."""
     summaries, regions = survey_with_regions(source)
     results, result_problems = _results(source)
-    of_regions = {name: region.summaries for name, region in regions.items() if region.summaries}
-    doubts = check_study(source, summaries, source.splits or {}, regions=of_regions)
+    region_summaries = {name: region.summaries for name, region in regions.items() if region.summaries}
+    doubts = check_study(source, summaries, source.splits or {}, regions=region_summaries)
     sound = next((case for case in summaries if not case.problems and 1 <= len(case.lower) <= 3), None)
     problems = [
         *(problem for case in summaries for problem in case.problems),
@@ -69,13 +70,13 @@ def examine_source(source: Source, kind: str, named_regions: Collection[str] = (
 
 
 def _examine_particles(folder: Path) -> Findings:
-    found = ParticleSurvey(folder)
-    draw = partial(_draw_particles, found) if found.trajectories and len(found.bounds) in (2, 3) else None
-    return Findings(facts=particle_facts(found), problems=found.problems, draw=draw)
+    survey = ParticleSurvey(folder)
+    draw = partial(_draw_particles, survey) if survey.trajectories and len(survey.bounds) in (2, 3) else None
+    return Findings(facts=particle_facts(survey), problems=survey.problems, draw=draw)
 
 
 def _results(source: Source) -> tuple[list[dict[str, float]], list[str]]:
-    """Those of each case, and why some cannot be read."""
+    """Return the results of each case, and the reasons why some cannot be read."""
     results, problems = [], []
     for case in source.cases:
         try:
@@ -106,11 +107,11 @@ def _unused_faults(regions: Mapping[str, SurveyedRegion]) -> list[str]:
     return messages
 
 
-def _draw_particles(found: ParticleSurvey) -> Image.Image:
-    trajectory = found.trajectories[0]
+def _draw_particles(survey: ParticleSurvey) -> Image.Image:
+    trajectory = survey.trajectories[0]
     steps = sorted({min(1, trajectory.frames - 1), trajectory.frames // 2, trajectory.frames - 1})
-    states = {step: found.state(trajectory, step) for step in steps}
-    top = max(float(speed.max()) for _, speed, _ in states.values())
+    states = {step: survey.state(trajectory, step) for step in steps}
+    top_speed = max(float(speed.max()) for _, speed, _ in states.values())
     panels = {f"frame {step}": (positions, speed) for step, (positions, speed, _) in states.items()}
     caption = f"{trajectory.split} {trajectory.name}: distance moved per frame"
-    return ParticleComparison(found.bounds, 400, top).draw_states(panels, states[steps[0]][2] != 0, caption)
+    return ParticleComparison(survey.bounds, 400, top_speed).draw_states(panels, states[steps[0]][2] != 0, caption)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,14 +13,13 @@ from eddyform.geometry.surfaces.boundaries import sizes_at_values
 from eddyform.geometry.surfaces.surface import is_surface, unit_length
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary
+from eddyform.study.choices import Node
 
-Keys = dict[str, Any]
-
-_OF_AN_INLET, _OF_THE_MEAN, _OF_A_TURNED_MEAN = map(math.radians, (0.02, 0.3, 1.5))
-"""How far a direction may be from that of the flow. Lift turns the mean flow, which a parameter still follows."""
+# By how much a direction may differ from the flow's. Lift turns the mean flow, so an angle gets more room there.
+_AT_INLETS, _OF_THE_MEAN, _OF_A_TURNED_MEAN = map(math.radians, (0.02, 0.3, 1.5))
 
 
-def flow_direction(walls: SolvedWalls, training: Sequence[CaseSummary], velocity: Sequence[str]) -> Keys:
+def flow_direction(walls: SolvedWalls, training: Sequence[CaseSummary], velocity: Sequence[str]) -> Node:
     """Return the keys of a force for the flow's direction, if that is the same in all cases or turns by a parameter.
 
     It is read in the cases of ``walls``, and in those at the ends of each parameter's range.
@@ -38,23 +36,25 @@ def flow_direction(walls: SolvedWalls, training: Sequence[CaseSummary], velocity
     inflows, means = zip(*(_flows_in(walls.source, case, velocity[:ndim]) for case in cases), strict=True)
     has_inlets = all(inflow is not None for inflow in inflows)
     flows = unit_length(np.array(inflows if has_inlets else means))
-    of_an_axis, of_an_angle = (_OF_AN_INLET, _OF_AN_INLET) if has_inlets else (_OF_THE_MEAN, _OF_A_TURNED_MEAN)
+    axis_tolerance = _AT_INLETS if has_inlets else _OF_THE_MEAN
+    angle_tolerance = _AT_INLETS if has_inlets else _OF_A_TURNED_MEAN
 
     axes = np.eye(ndim, dtype=int)
     for axis in (*axes, *-axes):
-        if np.linalg.norm(flows - axis, axis=1).max() < of_an_axis:
+        if np.linalg.norm(flows - axis, axis=1).max() < axis_tolerance:
             return {"flow_direction": axis.tolist()}
-    turned = _turned_directions([parameters[case] for case in cases], ndim, 2 * of_an_angle)
+    turned = _turned_directions([parameters[case] for case in cases], ndim, 2 * angle_tolerance)
     misfits = [(np.linalg.norm(flows - directions, axis=1).max(), keys) for keys, directions in turned]
-    if misfits and (best := min(misfits, key=lambda pair: pair[0]))[0] < of_an_angle:
-        return best[1]
-    if has_inlets and np.ptp(flows, axis=0).max() < _OF_AN_INLET:
+    misfit, best = min(misfits, key=lambda pair: pair[0], default=(math.inf, {}))
+    if misfit < angle_tolerance:
+        return best
+    if has_inlets and np.ptp(flows, axis=0).max() < _AT_INLETS:
         return {"flow_direction": flows[0].round(6).tolist()}
     return {}
 
 
 def _flows_in(source: Source, case: str, velocity: Sequence[str]) -> tuple[Doubles | None, Doubles]:
-    """Return [D] the velocity at the inlets, if it has one direction all over them, and [D] its integral."""
+    """Return the velocity [D] at the inlets, if it has one direction there, and its integral [D] over the volume."""
     solved = SolvedWalls(source, {case: CaseShape(source, case)}, ())
 
     def velocities(region: str | None) -> Doubles:
@@ -66,13 +66,13 @@ def _flows_in(source: Source, case: str, velocity: Sequence[str]) -> tuple[Doubl
     inlets = [name for name in regions_of_role(source, "inlet") if solved.has(name, velocity[0])]
     flow = np.concatenate([np.zeros((0, len(velocity))), *map(velocities, inlets)])
     directions = unit_length(flow[flow.any(axis=1)])
-    is_uniform = len(directions) > 0 and np.ptp(directions, axis=0).max() < _OF_AN_INLET
+    is_uniform = len(directions) > 0 and np.ptp(directions, axis=0).max() < _AT_INLETS
     return flow.mean(axis=0) if is_uniform else None, integral
 
 
 def _turned_directions(
     cases: Sequence[Mapping[str, float]], ndim: int, least_turn: float
-) -> Iterator[tuple[Keys, Doubles]]:
+) -> Iterator[tuple[Node, Doubles]]:
     """Yield the keys of a flow along x that a parameter turns, with its direction in each of the ``cases``."""
     axes = np.eye(ndim)
     for name in cases[0]:

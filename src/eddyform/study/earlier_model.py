@@ -1,0 +1,117 @@
+"""What ``init --from`` takes from a trained model instead of choosing it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from eddyform.batch.spec import CaseDigests, DataSpec
+from eddyform.core.errors import UserError, listed
+from eddyform.datasets.fitting.inheriting import in_place_of
+from eddyform.fields.formula import parameters_in
+from eddyform.inference.predictor import Predictor
+from eddyform.models.contract import FittedModel
+from eddyform.models.pod import varying_parameters
+from eddyform.models.slice_model import SliceModel
+from eddyform.run.fine_tuning import cases_that_trained
+from eddyform.run.trained_run import open_model
+from eddyform.study.choices import Choices, Node
+from eddyform.study.study import Study
+from eddyform.tasks.members import has_members
+
+
+class EarlierModel:
+    """The run folder or export at ``path``. With ``cases_are_new``, the user vouches that no new case trained it."""
+
+    def __init__(self, path: Path, trust_code: bool, *, cases_are_new: bool) -> None:
+        self._path, self._cases_are_new = path, cases_are_new
+        self._export = open_model(path, None, False, trust_code)
+        self._predictor = Predictor(self._export, "cpu", trust_code)
+        self._spec = self._predictor.spec
+        if isinstance(self._predictor.model, FittedModel):
+            raise UserError(f"{path} is a pod_model, which has no weights to go on from. Leave out --from.")
+        if self._spec.motion or self._spec.grid_channels or self._predictor.has_own_steps:
+            what = "particles, a signed distance on a grid, or a transform of your own"
+            raise UserError(f"--from cannot write a run file for {what}. Use a previous_run_initializer with {path}.")
+        self.is_slice_model = isinstance(self._predictor.model, SliceModel)
+
+    def trained_on(self, cache: Path) -> tuple[CaseDigests, ...]:
+        """Return the cases that have trained the model, or a model that it started from."""
+        digests = cases_that_trained(self._path, self._export.spec, cache)
+        if not digests and not self._cases_are_new:
+            raise UserError(
+                f"{self._path} does not say which cases trained it, so one of them could be held out and scored. Start "
+                "from its run folder, with its cases in their place. Or remove those cases here, and add --all_new."
+            )
+        return digests
+
+    def check(self, spec: DataSpec) -> None:
+        """Raise unless the model can be fine-tuned on the cases that ``spec`` is fitted to."""
+        in_place_of(spec, self._spec)
+        if not set(spec.fields) & set(self._spec.fields):
+            problem = f"{self._path} predicts {listed(self._spec.fields)}, and these cases have {listed(spec.fields)}"
+            raise UserError(f"{problem}. Fields are matched by name, so rename them with --layout.")
+
+    def adapt(self, choices: Choices, study: Study) -> Choices:
+        """Return the ``choices`` that were made for a new model, changed to suit this one."""
+        parameters = self._parameters(choices, study.spec)
+        choices = replace(
+            choices,
+            parameters=parameters,
+            scales=self._scales(choices, study.spec),
+            family="fine_tuned",
+            dim=None,
+            earlier_model=self._path,
+            architecture=self._architecture(parameters),
+        )
+        if self.is_slice_model:
+            return replace(choices, lr=5e-3)
+        needs, grid = self._predictor.needs, self._spec.grid
+        if "mesh" in needs.edges:
+            choices = replace(choices, num_input_points=None, num_query_points=None, scored_points=None)
+        if not self._spec.boundaries:
+            choices = replace(choices, geometry=False, boundaries={})
+        if not self._export.unrolled_in_latent:
+            choices = replace(choices, unrolled_steps=None, updates=Choices.updates)
+        interpolates = needs.grid and grid is not None and not (grid.is_mesh and study.grid)
+        search = self._export.preparation.settings_of("search")
+        return replace(
+            choices,
+            input_frames=self._spec.history,
+            grid_resolution=grid.shape if grid is not None and interpolates else (),
+            num_supernodes=self._export.preparation.settings_of("supernodes").get("num_supernodes"),
+            max_neighbors=search.get("max_neighbors") if search.get("selection") == "nearest" else None,
+            lr=1e-3,
+            loss="crps" if has_members(self._predictor.model) else None,
+        )
+
+    def _parameters(self, choices: Choices, spec: DataSpec) -> list[str]:
+        read = self._predictor.read
+        # A parameter that varied and was not read is a load or a result. One that was constant may matter now.
+        unread = [name for name in varying_parameters(self._spec) if name not in read]
+        kept = [name for name in read if name in spec.parameters]
+        return kept + [name for name in choices.parameters if name not in (*kept, *unread, *choices.loads)]
+
+    def _scales(self, choices: Choices, spec: DataSpec) -> dict[str, str]:
+        """Keep the earlier scales, since a few cases may not show a power law. Only new fields take what was found."""
+        predicted = [*choices.fields, *(name for region in choices.regions.values() for name in region["fields"])]
+        predicted += [name for name, node in choices.quantities.items() if node["kind"] == "result"]
+        earlier = {name: self._spec.result_scales.get(name) for name in self._spec.typical_results}
+        for region in (self._spec, *self._spec.regions.values()):
+            for name, channels in region.grouped(region.fields).items():
+                earlier[name] = region.scales.get(channels[0])
+        scales = {name: scale for name, scale in choices.scales.items() if name not in earlier}
+        for name, scale in earlier.items():
+            if name in predicted and scale and set(parameters_in(scale)) <= set(spec.parameters):
+                scales[name] = scale
+        return scales
+
+    def _architecture(self, parameters: Sequence[str]) -> Node:
+        """Return the model's node, changed so that it reads these ``parameters``."""
+        node = {"kind": self._export.architecture["kind"]} | self._export.architecture
+        node.pop("name", None)
+        if self.is_slice_model or "parameters" in node:
+            node["parameters"] = parameters
+        elif "latent" in node and (node.get("conditioner") or parameters):
+            conditioner = node.get("conditioner") or {"kind": "conditioners.parameters", "dim": 16}
+            node["conditioner"] = conditioner | {"parameters": parameters}
+        return node

@@ -1,0 +1,222 @@
+"""The cases that ``init`` writes a run file for, steady or transient, with their regions and results."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from eddyform.batch.spec import DataSpec
+from eddyform.cases.shapes import CaseShape, wall_regions
+from eddyform.core.errors import DataError
+from eddyform.core.large import is_large
+from eddyform.datasets.fitting.constants import shared_constants
+from eddyform.datasets.fitting.declaring import evenly
+from eddyform.datasets.fitting.spec import grid_for
+from eddyform.fields.moments import Doubles
+from eddyform.fields.types import CELLS, POINTS, Field
+from eddyform.geometry.grid import Grid
+from eddyform.geometry.mesh import Mesh, mesh_to_draw
+from eddyform.geometry.surfaces.surface import is_surface, missing_dimensions
+from eddyform.sources.layout import Layout
+from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import CaseSummary, pool, require_sound, sound_cases, survey_together
+from eddyform.study.forces import SHEAR
+
+logger = logging.getLogger(__name__)
+
+_EXAMPLES = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Region:
+    """One region, with the summaries of its training cases and the fields that are predicted and given on it."""
+
+    source: Source
+    cases: Sequence[CaseSummary]
+    fields: Sequence[str]
+    input_fields: Sequence[str]
+
+    @property
+    def points(self) -> int:
+        return max(case.points for case in self.cases)
+
+    def columns(self, field: str) -> list[int]:
+        return [self.source.channels.index(channel) for channel in self.source.vectors.get(field, (field,))]
+
+    def sizes(self, field: str) -> list[Doubles]:
+        """Return the root mean square [M] and the standard deviation [M] of a field in each of M cases."""
+        columns = self.columns(field)
+        squares = np.square([case.mean for case in self.cases])[:, columns].sum(axis=1)
+        variances = np.array([case.variance for case in self.cases])[:, columns].sum(axis=1)
+        return [np.sqrt(squares + variances), np.sqrt(variances)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """A set of checked cases. What takes more reading is found when it is first asked for.
+
+    Attributes:
+        splits: The summaries of the cases in each split that has any.
+        spec: Fitted to the main region of the training cases.
+        parameters: The parameters that a model may read: they vary, and are not results in disguise.
+        asked_fields: The fields to predict, if the user has named them.
+    """
+
+    path: Path
+    source: Source
+    layout: Layout
+    splits: Mapping[str, Sequence[CaseSummary]]
+    spec: DataSpec
+    parameters: Sequence[str]
+    asked_fields: Sequence[str] | None
+    cache: Path
+
+    @property
+    def training(self) -> Sequence[CaseSummary]:
+        return self.splits["train"]
+
+    @property
+    def is_steady(self) -> bool:
+        return not self.spec.history
+
+    @property
+    def has_large_cases(self) -> bool:
+        """Whether whole cases are too costly for a laptop to train on, to score or to hold in memory together."""
+        return any(is_large(case.points) for cases in self.splits.values() for case in cases)
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """The regular grid that all cases share, if there is one that a model can afford."""
+        return None if self.has_large_cases else grid_for(self.spec, self.training, None, in_order=True)
+
+    @cached_property
+    def examples(self) -> list[str]:
+        """The few training cases that are looked at closely."""
+        cases = [self.training[index] for index in evenly(len(self.training), _EXAMPLES)]
+        if not self.is_steady:
+            # A boundary value that these few share by chance must not be written down for all cases.
+            shared = set(shared_constants(cases))
+            for case in self.training:
+                if differing := shared.difference(shared_constants([cases[0], case])):
+                    cases.append(case)
+                    shared -= differing
+        return [case.name for case in cases]
+
+    @cached_property
+    def mesh(self) -> Mesh | None:
+        """The mesh of the first training case, if it has cells."""
+        return mesh_to_draw(partial(self.source.mesh, self.examples[0]))
+
+    @cached_property
+    def shapes(self) -> dict[str, CaseShape]:
+        return {case: CaseShape(self.source, case) for case in self.examples}
+
+    @cached_property
+    def parameter_values(self) -> dict[str, Doubles]:
+        """The value [M] in each training case of every readable parameter that does not change in time."""
+        constant = [name for name in self.parameters if name not in self.spec.changing_parameters]
+        return {name: np.array([case.parameters[name] for case in self.training]) for name in constant}
+
+    @cached_property
+    def results(self) -> dict[str, Doubles]:
+        """The value [M] in each training case, or NaN, of every result that varies and that half of the cases have."""
+        rows = [self.source.results(case.name) for case in self.training]
+        results = {}
+        for name in dict.fromkeys(name for row in rows for name in row):
+            values = np.array([row.get(name, np.nan) for row in rows])
+            if np.isfinite(values).mean() >= 0.5 and np.nanstd(values) > 0:
+                results[name] = values
+        return results
+
+    @cached_property
+    def main(self) -> Region:
+        fields = list(self.spec.grouped(self.spec.fields))
+        input_fields = list(self.spec.grouped(self.spec.given_channels))
+        return Region(source=self.source, cases=self.training, fields=fields, input_fields=input_fields)
+
+    @cached_property
+    def regions(self) -> dict[str, Region]:
+        """The regions that are predicted besides the main one. Transient cases are predicted in the volume alone."""
+        if not self.is_steady:
+            return {}
+        return {name: wall for name, wall in self.walls.items() if wall.fields} | self._regions_of_carried_fields()
+
+    @cached_property
+    def walls(self) -> dict[str, Region]:
+        """The surface regions that are the walls of a volume."""
+        first = self.examples[0]
+        if not self._has_cells() or is_surface(self.mesh):
+            return {}
+        sources = {name: self.source.regions[name] for name in wall_regions(self.source)}
+        sources = {name: source for name, source in sources.items() if is_surface(source.mesh(first))}
+        surveys = survey_together(list(sources.values()), [case.name for case in self.training], self.cache)
+        walls = {}
+        for (name, source), summaries in zip(sources.items(), surveys, strict=True):
+            cases = require_sound(source, summaries)
+            fields = [field.name for field in varying_fields(source, cases) if self._is_wanted_on_a_wall(field.name)]
+            walls[name] = Region(source=source, cases=cases, fields=fields, input_fields=[])
+        for shape in self.shapes.values():  # case by case, so that each case's files are read once
+            for name in walls:
+                shape.surface(name)
+        return walls
+
+    @cached_property
+    def has_geometry(self) -> bool:
+        """Whether the cases have walls, either as regions or as the boundary of their cells."""
+        if not self._has_cells():
+            return False
+        if self.walls:
+            return True
+        try:
+            return len(self.shapes[self.examples[0]].walls.cells) > 0
+        except DataError as error:
+            logger.warning(f"the model will not be shown the walls: {error}")
+            return False
+
+    def shaping_walls(self) -> list[str]:
+        """Return the walls that make a case's shape. A wall that never changes, such as a tunnel's, tells nothing."""
+        return [name for name in self.walls if self._differs_between_cases(name)] or list(self.walls)
+
+    def _has_cells(self) -> bool:
+        return self.mesh is not None and missing_dimensions(self.mesh) is not None
+
+    def _is_wanted_on_a_wall(self, field: str) -> bool:
+        if field in self.main.input_fields:
+            return False
+        return self.asked_fields is None or field in self.main.fields or bool(SHEAR.fullmatch(field))
+
+    def _regions_of_carried_fields(self) -> dict[str, Region]:
+        """Return the regions that hold the fields which the main region has only as averages, without their peaks."""
+        carried = self.spec.carried_fields
+        if not (carried and self.has_geometry):
+            return {}
+        regions = {}
+        for name in self.source.regions:
+            source = self.source.regions[name]
+            fields = [field.name for field in source.fields]
+            is_whole_volume = name in (CELLS, POINTS) and source.role == "volume" and source.kind is None
+            if is_whole_volume and set(carried) <= set(fields):
+                cases = sound_cases(source, [case.name for case in self.training], self.cache)
+                given = [field for field in fields if field in self.main.input_fields]
+                regions[name] = Region(source=source, cases=cases, fields=carried, input_fields=given)
+        return regions
+
+    def _differs_between_cases(self, wall: str) -> bool:
+        cases = self.walls[wall].cases
+        boxes = np.array([(*case.lower, *case.upper) for case in cases])
+        size = max(float(np.subtract(case.upper, case.lower).max()) for case in cases)
+        areas = [shape.surface(wall).areas.sum() for shape in self.shapes.values()]
+        # The centres of a wall's outermost cells move by a cell when the same wall is meshed again.
+        return bool(np.ptp(boxes, axis=0).max() > 0.05 * size or np.ptp(areas) > 0.002 * max(areas))
+
+
+def varying_fields(source: Source, cases: Sequence[CaseSummary]) -> list[Field]:
+    """Return the fields that could be predicted: they are not flags, and not the same everywhere."""
+    pooled = pool(cases)
+    ranges = zip(source.channels, pooled.minimum, pooled.maximum, strict=True)
+    varying = {channel for channel, low, high in ranges if low < high}
+    numbers = [field for field in source.fields if field.type not in ("category", "mask")]
+    return [field for field in numbers if varying.intersection(field.channels)]

@@ -1,0 +1,114 @@
+"""Choosing and sizing an FNO, a U-Net or a UPT for a laptop: for transient cases, and for steady cases on a grid."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from eddyform.core.large import thinned_rows
+from eddyform.core.progress import announced
+from eddyform.datasets.fitting.declaring import evenly
+from eddyform.geometry.search.point_tree import PointTree
+from eddyform.study.boundaries import find_boundaries, mirror_axes
+from eddyform.study.choices import Choices
+from eddyform.study.natural_units import find_scales
+from eddyform.study.study import Study
+
+_MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 256
+_MOST_CELLS = 64 * 64
+_MOST_INPUTS_OF_A_UNET = 8 * _MOST_CELLS  # each cell takes its three nearest points
+_POINTS_PER_UPDATE, _LARGEST_BATCH = 4096, 16
+_MOST_MODES = {1: 16, 2: 12, 3: 6}  # by dimension
+_UNROLLED_STEPS, _UPDATES_WITH_UNROLLING = 16, 1200
+_CASES_LOOKED_AT, _FRAMES_LOOKED_AT = 3, 5
+_LONG_STEP = 0.05  # the mean squared change in one step, over a frame's variance
+
+
+def surrogate_choices(study: Study, choices: Choices) -> Choices:
+    """Return ``choices`` with a ``surrogate_model`` and its training."""
+    spec, points = study.spec, study.main.points
+    if study.grid:
+        inputs = points
+        modes = max(min(min(study.grid.shape) // 2, _MOST_MODES[spec.ndim]), 1)
+        choices = replace(choices, family="fno", dim=32, fourier_modes=modes)
+    elif not study.is_steady and spec.ndim < 3:
+        # Where a grid is affordable, convolutions learn transport far sooner than attention does.
+        inputs = min(points, _MOST_INPUTS_OF_A_UNET)
+        choices = replace(choices, family="unet", dim=16, grid_resolution=_grid_resolution(study))
+    else:
+        inputs = min(points, _MOST_INPUTS)
+        fewest = min(case.points for cases in study.splits.values() for case in cases)
+        supernodes = max(min(_MOST_SUPERNODES, fewest // 4), min(fewest, 4))
+        limit = _neighbour_limit(study, inputs, supernodes)
+        choices = replace(choices, family="upt", dim=48, num_supernodes=supernodes, max_neighbors=limit)
+    steps = [case.frames - 1 for case in study.training]
+    samples = sum(max(count, 1) for count in steps)
+    choices = replace(
+        choices,
+        num_input_points=inputs if inputs < points else None,
+        num_query_points=_QUERIES if points > _QUERIES and not study.grid else None,
+        batch_size=min(max(_POINTS_PER_UPDATE // inputs, 2), _LARGEST_BATCH, samples),
+        lr=3e-3,
+    )
+    if study.is_steady:
+        return choices
+    choices = replace(choices, input_frames=2 if min(steps) > 2 else 1, predicts_change=True)
+    return choices if study.grid else _on_a_transient_mesh(study, choices, max(steps))
+
+
+def _on_a_transient_mesh(study: Study, choices: Choices, steps: int) -> Choices:
+    boundaries, patches = find_boundaries(study)
+    choices = replace(
+        choices,
+        geometry=boundaries is not None,
+        boundaries=boundaries or {},
+        scales=find_scales(study, patches=patches),
+        mirror_axes=mirror_axes(study, patches),
+        optimizer="small_muon",
+    )
+    # A latent rollout would not see input fields that change.
+    if steps < 2 or not set(study.spec.input_fields) <= set(study.source.static_channels):
+        return choices
+    choices = replace(choices, unrolled_steps=min(steps, _UNROLLED_STEPS), updates=_UPDATES_WITH_UNROLLING)
+    if choices.family == "unet" and study.spec.velocity_fields and _has_long_steps(study):
+        return replace(choices, input_frames=1, predicts_change=False, lr=8e-3)
+    return choices
+
+
+def _grid_resolution(study: Study) -> list[int]:
+    """Return a grid of square cells, about half as many as the mesh has points."""
+    sides = [high - low for low, high in study.spec.bounds]
+    sides = [max(side, max(sides) / 100) for side in sides]
+    cells_per_length = (min(study.main.points / 2, _MOST_CELLS) / math.prod(sides)) ** (1 / len(sides))
+    return [max(4 * round(side * cells_per_length / 4), 4) for side in sides]
+
+
+def _neighbour_limit(study: Study, inputs: int, supernodes: int) -> int | None:
+    """Return twice the neighbours that the default radius is made for, if the supernodes would average more.
+
+    That radius suits the median point. Where a graded mesh is finer, the radius holds a large share of all ``inputs``,
+    and each neighbour costs a pass through the encoder's MLP.
+    """
+    for case in study.training[:_CASES_LOOKED_AT]:
+        points = study.source.positions(case.name)[thinned_rows(case.points, inputs)].double().numpy()
+        intended = min(max(round(2 * len(points) / supernodes), 2 * points.shape[1] + 1), len(points))
+        centres = points[thinned_rows(len(points), supernodes)]
+        radius = np.median(PointTree(points, intended).closest(centres)[0][:, -1])
+        within = np.mean([np.count_nonzero(np.linalg.norm(points - centre, axis=1) <= radius) for centre in centres])
+        if within > 2 * intended:
+            return max(4 * inputs // supernodes, 2 * intended)
+    return None
+
+
+def _has_long_steps(study: Study) -> bool:
+    """Return whether a frame differs so much from the one before that a model should not start from that one."""
+    source = study.source
+    columns = [source.channels.index(name) for name in study.spec.fields]
+    changes = []
+    for case in announced(study.examples, "comparing frames", "cases"):
+        for step in evenly(source.num_frames(case) - 1, _FRAMES_LOOKED_AT):
+            frames = (source.frame(case, step), source.frame(case, step + 1))
+            before, after = (frame[thinned_rows(len(frame))][:, columns].double().numpy() for frame in frames)
+            varies = after.var(axis=0) > 0
+            changes += (np.square(after - before).mean(axis=0)[varies] / after.var(axis=0)[varies]).tolist()
+    return bool(changes) and bool(np.median(changes) > _LONG_STEP)
