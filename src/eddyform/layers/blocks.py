@@ -40,9 +40,9 @@ class Stack(nn.Sequential, Block):
         return rows
 
 
-def mlp(widths: Sequence[int], init_weights: InitScheme) -> Stack:
-    """Linear layers at indices 0, 2, 4, ... with GELU between them."""
-    layers = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.GELU())]
+def mlp(widths: Sequence[int], init_weights: InitScheme = "xavier_uniform") -> Stack:
+    """Return linear layers at the indices 0, 2, 4, ... with GELU between them."""
+    layers = [layer for before, after in pairwise(widths) for layer in (nn.Linear(before, after), nn.GELU())]
     stack = Stack(*layers[:-1])
     init_with_scheme(stack, init_weights)
     return stack
@@ -51,7 +51,7 @@ def mlp(widths: Sequence[int], init_weights: InitScheme) -> Stack:
 def call_block(
     block: nn.Module, inputs: Sequence[Tensor], condition: Tensor | None, mask: Tensor | None = None
 ) -> Tensor:
-    """``mask`` [B, 1, 1, T] is true for the keys that may be attended to."""
+    """Call a plain or a conditioned block. ``mask`` [B, 1, 1, T] is true for the keys that may be attended to."""
     options = {"cond": condition, "attn_mask": mask}
     return block(*inputs, **{name: value for name, value in options.items() if value is not None})
 
@@ -86,7 +86,7 @@ class SelfAttentionStack(nn.ModuleList):
 def cross_attention(
     *, dim: int, heads: int, cond_dim: int | None, init_weights: InitScheme, init_last_proj_zero: bool = False
 ) -> nn.Module:
-    """A block from queries [B, Q, dim] and tokens [B, T, dim] to [B, Q, dim]."""
+    """Return a block from queries [B, Q, dim] and tokens [B, T, dim] to [B, Q, dim]."""
     block = transformer.PerceiverBlock if cond_dim is None else transformer.DitPerceiverBlock
     return block(dim=dim, num_heads=heads, **_options(cond_dim, init_weights, init_last_proj_zero))
 
@@ -100,7 +100,7 @@ def token_pooling(
     init_weights: InitScheme,
     init_last_proj_zero: bool = False,
 ) -> nn.Module:
-    """A block from [B, T, dim] to [B, tokens, dim], by cross-attention from learned queries."""
+    """Return a block from [B, T, dim] to [B, tokens, dim], by cross-attention from learned queries."""
     block = transformer.PerceiverPoolingBlock if cond_dim is None else transformer.DitPerceiverPoolingBlock
     options = _options(cond_dim, init_weights, init_last_proj_zero)
     return block(dim=dim, num_heads=heads, num_query_tokens=tokens, perceiver_kwargs=options)

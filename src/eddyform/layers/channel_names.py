@@ -13,25 +13,25 @@ _AXES, _ROLE = "named_axes", "role_in_list"
 
 
 def reading(module: Module, names: Sequence[str]) -> Module:
-    """``module``, whose first linear layer has a column for each of the ``names``."""
+    """Name the input columns of the module's first linear layer, and return the module."""
     name_axis(_linear_layers(module)[0], "weight", 1, names)
     return module
 
 
 def writing(module: Module, names: Sequence[str]) -> Module:
-    """``module``, whose last linear layer has a row for each of the ``names``."""
+    """Name the output rows of the module's last linear layer, and return the module."""
     for key in ("weight", "bias"):
         name_axis(_linear_layers(module)[-1], key, 0, names)
     return module
 
 
 def name_axis(module: nn.Module, key: str, axis: int, names: Sequence[str]) -> None:
-    """``key`` is one of the module's own parameters or buffers."""
+    """Name the entries along one ``axis`` of the module's parameter or buffer ``key``."""
     vars(module).setdefault(_AXES, {}).setdefault(key, {})[axis] = tuple(names)
 
 
 def standing_for(module: Module, role: str) -> Module:
-    """``module``, which in its list is known by ``role`` and not by its number."""
+    """Let a module in a list be known by its ``role`` and not by its number, and return it."""
     vars(module)[_ROLE] = role
     return module
 
@@ -41,7 +41,7 @@ def numbered(what: str, count: int) -> list[str]:
 
 
 def carried_over(earlier: nn.Module, model: nn.Module) -> dict[str, Tensor]:
-    """The state of ``model`` with all that ``earlier`` has too.
+    """Return the state of ``model``, with the weights of ``earlier`` wherever both have them.
 
     A new input starts with the weight zero, so that the model at first answers as the earlier one did. A new output,
     and a layer that the earlier one lacks, keep their random start.
@@ -72,15 +72,15 @@ def _rearranged(old: Tensor, axis: int, old_names: Sequence[str], names: Sequenc
 
 
 def _named_weights(model: nn.Module) -> list[tuple[str, str, Tensor, Mapping[int, tuple[str, ...]]]]:
-    """For each entry of its state: a name that no list's order changes, its key, its value and its axes."""
-    found = []
+    """List each entry of the state as a name that no list's order changes, its key, its value and its axes."""
+    entries = []
     for key, value in model.state_dict().items():
-        *path, own = key.split(".")
+        *path, leaf = key.split(".")
         modules = [model.get_submodule(".".join(path[:end])) for end in range(len(path) + 1)]
         words = [vars(module).get(_ROLE, word) for module, word in zip(modules[1:], path, strict=True)]
-        found.append(("/".join([*words, own]), key, value, vars(modules[-1]).get(_AXES, {}).get(own, {})))
-    return found
+        entries.append(("/".join([*words, leaf]), key, value, vars(modules[-1]).get(_AXES, {}).get(leaf, {})))
+    return entries
 
 
 def _linear_layers(module: nn.Module) -> list[nn.Linear]:
-    return [each for each in module.modules() if isinstance(each, nn.Linear)]
+    return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]

@@ -10,17 +10,17 @@ from eddyform.layers.blocks import Block
 
 
 def convolution(ndim: int, before: int, after: int, size: int = 1) -> nn.Module:
-    """It keeps the shape of the grid."""
+    """Return a convolution that keeps the shape of the grid."""
     return (nn.Conv1d, nn.Conv2d, nn.Conv3d)[ndim - 1](before, after, size, padding=size // 2)
 
 
 def trustworthy_precision(grid: Tensor) -> AbstractContextManager[Any]:
-    """fp32 for 3D convolutions on the CPU, where in bf16 torch gets the weight gradient on a 2 x 2 x 2 grid wrong."""
+    """Keep 3D convolutions on the CPU in fp32. In bf16, torch gets the weight gradient on a 2 x 2 x 2 grid wrong."""
     return torch.autocast("cpu", enabled=False) if grid.is_cpu and grid.ndim == 5 else nullcontext()
 
 
 def shifted(grid: Tensor, projection: nn.Module | None, condition: Tensor | None) -> Tensor:
-    """``grid`` plus the projected condition at every point, if there is one."""
+    """Return ``grid`` plus the projected condition at every point, if there is one."""
     if projection is None or condition is None:
         return grid
     shift = projection(condition)

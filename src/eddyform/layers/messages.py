@@ -10,22 +10,16 @@ from eddyform.layers.linear import linear
 class Messages(nn.Sequential, Block):
     """The mean of an MLP over [sender's features, receiver's features]; zero where there is no edge."""
 
-    def __init__(self, dim: int, init_weights: InitScheme) -> None:
+    def __init__(self, dim: int, init_weights: InitScheme = "xavier_uniform") -> None:
         super().__init__(*mlp([2 * dim, 2 * dim, dim, dim], init_weights))
 
     def forward(  # type: ignore[override]
-        self, sent: Tensor, own: Tensor, receivers: Tensor, senders: Tensor | None, bias: Tensor | None
+        self, sent: Tensor, receiving: Tensor, receivers: Tensor, senders: Tensor | None, bias: Tensor | None
     ) -> Tensor:
-        """
-        Args:
-            sent: [N, dim]
-            own: [R, dim]
-            receivers: [E] rows of ``own``.
-            senders: [E] rows of ``sent``; None if it has a row for each edge.
-            bias: [E, 2 * dim] added before the first activation.
+        """Return [R, dim] from the features ``sent`` [N, dim] and those of the ``receiving`` points [R, dim].
 
-        Returns:
-            [R, dim]
+        ``receivers`` and ``senders`` [E] are rows of these. Without ``senders``, ``sent`` has a row for each edge.
+        ``bias`` [E, 2 * dim] is added before the first activation.
         """
         first, first_activation, second, second_activation, last = self
         assert isinstance(first, nn.Linear)
@@ -34,7 +28,8 @@ class Messages(nn.Sequential, Block):
         from_sender, from_receiver = first.weight.chunk(2, dim=1)
         hidden = linear(sent, from_sender, None)
         hidden = hidden if senders is None else hidden.index_select(0, senders)
-        hidden = hidden + linear(own, from_receiver, first.bias).index_select(0, receivers)
+        hidden = hidden + linear(receiving, from_receiver, first.bias).index_select(0, receivers)
         hidden = second_activation(second(first_activation(hidden if bias is None else hidden + bias))).float()
-        degree = scatter(hidden.new_ones(receivers.shape[0], 1), receivers, dim=0, dim_size=own.shape[0])
-        return last(scatter(hidden, receivers, dim=0, dim_size=own.shape[0]) / degree.clamp(min=1)) * (degree > 0)
+        size = receiving.shape[0]
+        degree = scatter(hidden.new_ones(receivers.shape[0], 1), receivers, dim=0, dim_size=size)
+        return last(scatter(hidden, receivers, dim=0, dim_size=size) / degree.clamp(min=1)) * (degree > 0)

@@ -5,13 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
+from eddyform.batch.graphs import edges_of
 from eddyform.layers.blocks import InitScheme, mlp
 from eddyform.layers.messages import Messages
 from eddyform.layers.positions import PositionEmbedding
 
 
 class SupernodePooling(nn.Module):
-    """Each supernode becomes the mean of an MLP over [neighbour's features, own features].
+    """Each supernode becomes the mean of an MLP over [a neighbour's features, the supernode's features].
 
     With ``relative_positions`` a message also sees where its sender lies, in radii, which is what lets the mean
     represent a gradient. With ``random_std``, random Fourier features take the place of ``pos_embed``.
@@ -39,36 +41,21 @@ class SupernodePooling(nn.Module):
         self.message = Messages(dim, init)
         self.relative_proj = nn.Linear(pos_embed.ndim, 2 * dim, bias=False) if relative_positions else None
 
-    def forward(
-        self,
-        values: Tensor | None,
-        pos: Tensor,
-        supernodes: Tensor,
-        receivers: Tensor,
-        senders: Tensor,
-        offsets: Tensor | None,
-    ) -> Tensor:
-        """
-        Args:
-            values: [N, input_dim]
-            pos: [N, D]
-            supernodes: [S] indices of points.
-            receivers: [E] indices of supernodes.
-            senders: [E] indices of points.
-            offsets: [E, D] for ``relative_positions``.
-
-        Returns:
-            [S, dim]
-        """
-        bias = None if self.relative_proj is None else self.relative_proj(offsets)
+    def forward(self, batch: Batch) -> Tensor:
+        """Return the features [B * S, dim] of the batch's supernodes."""
+        edges = edges_of(batch, "supernodes")
+        receivers, senders = edges.receivers, edges.senders
+        values, pos, supernodes = batch.inputs.channels, batch.inputs.pos, batch.supernodes
+        assert supernodes is not None
+        bias = None if self.relative_proj is None else self.relative_proj(batch.offsets(edges))
         if torch.compiler.is_exporting() or len(senders) + len(supernodes) >= len(pos):
             features = self._features(values, pos)
             return self.message(features, features.index_select(0, supernodes), receivers, senders, bias)
         # Most points are in no edge. Finding the distinct ones among the others would have to wait for the GPU.
         used = torch.cat([senders, supernodes])
         features = self._features(None if values is None else values.index_select(0, used), pos.index_select(0, used))
-        sent, own = features.split([len(senders), len(supernodes)])
-        return self.message(sent, own, receivers, None, bias)
+        sent, receiving = features.split([len(senders), len(supernodes)])
+        return self.message(sent, receiving, receivers, None, bias)
 
     def _features(self, values: Tensor | None, pos: Tensor) -> Tensor:
         features = self._embed(pos)

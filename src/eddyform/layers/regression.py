@@ -1,11 +1,13 @@
 """Regression on the parameters of a case, of one number or of a whole field by its POD modes."""
 
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_MOST_MODES, _LEFT_OUT = 100, 1e-5  # the latter is a share of the strongest mode
+_MOST_MODES = 100
+_LEFT_OUT = 1e-5  # a mode below this share of the strongest is left out
 _STEPS, _LEAST_NOISE = 25, 1e-10
 
 
@@ -16,7 +18,8 @@ class ModalRegression(nn.Module):
     under which each case is best predicted from the others. The buffers are empty until ``fit``, or until it is loaded.
 
     Attributes:
-        spread: The root mean square of the rows about their mean, and ``error`` that of the cross-validation's error.
+        spread: The root mean square of the rows about their mean.
+        error: The root mean square of the error in cross-validation.
     """
 
     cases: Tensor
@@ -34,7 +37,7 @@ class ModalRegression(nn.Module):
         self.register_load_state_dict_pre_hook(_take_shapes)
 
     def fit(self, parameters: Tensor, rows: Tensor) -> None:
-        """``parameters`` [M, P] are standardised, and ``rows`` is [M, Y]."""
+        """Fit the ``rows`` [M, Y] of M cases to their standardised ``parameters`` [M, P]."""
         self.cases, self.mean = parameters.double(), rows.double().mean(dim=0)
         centred = rows.double() - self.mean
         # By way of the M x M products, since a field has far more values than there are cases.
@@ -45,10 +48,8 @@ class ModalRegression(nn.Module):
         self.lengths, noise = _best_kernel(self.cases, coefficients)
         self.weights, residuals = _solved(self.cases, coefficients, self.lengths, noise)
         lost = (centred.square().sum() - coefficients.square().sum()).clamp(min=0)
-        self.spread, self.error = (
-            centred.square().mean().sqrt(),
-            ((residuals.square().sum() + lost) / rows.numel()).sqrt(),
-        )
+        self.spread = centred.square().mean().sqrt()
+        self.error = ((residuals.square().sum() + lost) / rows.numel()).sqrt()
 
     def forward(self, parameters: Tensor) -> Tensor:
         """[B, P] -> [B, Y] in float64."""
@@ -56,9 +57,9 @@ class ModalRegression(nn.Module):
 
 
 def _take_shapes(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    for name, own in list(module.named_buffers()):
+    for name, buffer in list(module.named_buffers()):
         if prefix + name in state:
-            setattr(module, name, torch.empty_like(state[prefix + name], device=own.device))
+            setattr(module, name, torch.empty_like(state[prefix + name], device=buffer.device))
 
 
 def _kernel(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
@@ -70,14 +71,14 @@ def _kernel(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _solved(cases: Tensor, values: Tensor, lengths: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """[M, K] each: the weights, and the error of each case when it is left out, which has a closed form."""
+    """Return the weights [M, K], and each case's error [M, K] when it is left out, which has a closed form."""
     inverse = torch.linalg.inv(_kernel(cases, cases, lengths) + noise * torch.eye(len(cases), dtype=cases.dtype))
     weights = inverse @ values
     return weights, weights / inverse.diagonal()[:, None]
 
 
 def _best_kernel(cases: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """The lengths [P] and the noise."""
+    """Return the lengths [P] and the noise under which each case is best predicted from the other cases."""
 
     def settings(raw: Tensor) -> tuple[Tensor, Tensor]:
         # Within these bounds, from a hundredth to a hundred deviations, the matrix can be inverted.
@@ -86,9 +87,8 @@ def _best_kernel(cases: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     def error(raw: Tensor) -> Tensor:
         return (_solved(cases, values, *settings(raw))[1].square().sum(dim=1) + 1e-30).sqrt().mean().log()
 
-    starts = [
-        cases.new_tensor([noise, *[length] * cases.shape[1]]) for noise in (-16, -8, -2) for length in (-1, 0.5, 2)
-    ]
+    guesses = product((-16, -8, -2), (-1, 0.5, 2))
+    starts = [cases.new_tensor([noise, *[length] * cases.shape[1]]) for noise, length in guesses]
     if len(cases) < 3 or not values.shape[1]:
         return settings(starts[1])
     best = min(starts, key=lambda raw: float(error(raw)))
@@ -98,7 +98,8 @@ def _best_kernel(cases: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
 
         def step() -> Tensor:
             search.zero_grad()
-            (loss := error(raw)).backward()
+            loss = error(raw)
+            loss.backward()
             return loss
 
         search.step(step)

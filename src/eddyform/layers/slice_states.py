@@ -1,6 +1,6 @@
 """Layers in which some points form slices, and any point reads from those (after Transolver-3, arXiv 2602.04940)."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from einops import rearrange
@@ -10,14 +10,13 @@ from torch.nn import functional
 from eddyform.layers.blocks import Block, mlp
 
 
-@dataclass(frozen=True)
-class SliceState:
+class SliceState(NamedTuple):
     """All that a point needs of the rest of its sample, in one layer.
 
     Attributes:
         keys: [B, dim, heads * T] for T slices, with the projection of the queries folded in.
         values: [B, heads * T, dim] with the projection of the output folded in.
-        scale: [B, 1, dim] of the features before their MLP, as is ``shift``.
+        scale: [B, 1, dim] multiplies a point's features before their MLP, and then ``shift`` is added.
     """
 
     keys: Tensor
@@ -53,7 +52,7 @@ class SliceMixing(Block):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self._heads = heads
-        self.among_slices, self.mlp = nn.Linear(dim, 3 * dim), mlp([dim, dim, dim], "xavier_uniform")
+        self.among_slices, self.mlp = nn.Linear(dim, 3 * dim), mlp([dim, dim, dim])
         self.to_case, self.modulation = nn.Linear(dim, dim), nn.Linear(dim, 2 * dim)
         self.for_points = nn.Linear(dim, 2 * dim)
         self.query, self.output = nn.Linear(dim, dim, bias=False), nn.Linear(dim, dim, bias=False)
@@ -63,9 +62,8 @@ class SliceMixing(Block):
         """``slices`` [B, T, dim] and ``case`` [B, dim] -> the new ``case``, and the parts of a ``SliceState``."""
         heads, width = self._heads, slices.shape[-1:]
         slices = slices + case[:, None]
-        parts = rearrange(
-            self.among_slices(functional.layer_norm(slices, width)), "b t (p h d) -> p b h t d", p=3, h=heads
-        )
+        normed = functional.layer_norm(slices, width)
+        parts = rearrange(self.among_slices(normed), "b t (p h d) -> p b h t d", p=3, h=heads)
         slices = slices + self.mlp(rearrange(functional.scaled_dot_product_attention(*parts), "b h t d -> b t (h d)"))
         slices = functional.layer_norm(slices, width)
         case = case + self.to_case(slices.mean(dim=1))
@@ -82,7 +80,7 @@ class SliceReading(Block):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self._heads = heads
-        self.mlp = mlp([dim, 2 * dim, dim], "xavier_uniform")
+        self.mlp = mlp([dim, 2 * dim, dim])
 
     def forward(self, points: Tensor, keys: Tensor, values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
         """[B, N, dim] -> [B, N, dim], given the parts of a ``SliceState``."""

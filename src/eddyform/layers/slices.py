@@ -20,10 +20,10 @@ class SliceBlock(Block):
         self.log_sharpness = nn.Parameter(torch.full((heads,), 0.7))
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.out = nn.Linear(dim, dim)
-        self.mlp = mlp([dim, dim, dim], "xavier_uniform")
+        self.mlp = mlp([dim, dim, dim])
 
     def forward(self, points: Tensor, counts: Tensor) -> Tensor:
-        """[B, N, dim] -> [B, N, dim]. The first n points form the slices, where ``counts`` [B, n] is 1 and not 0."""
+        """[B, N, dim] -> [B, N, dim]. The first n points form the slices, where ``counts`` [B, n] is 1."""
         keys, values = rearrange(self.proj(self.norm1(points)), "b n (two h d) -> two b h n d", two=2, h=self._heads)
         weights = self.to_slices(keys * self.log_sharpness.exp()[:, None, None]).softmax(dim=-1)
         given, counts = counts.shape[1], counts[:, None, :, None]

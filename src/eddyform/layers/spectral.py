@@ -20,7 +20,7 @@ class _ModeFactors(nn.Module):
 
 
 class SpectralConvolution(nn.Module):
-    """[B, dim, *shape] -> the same, mixing the channels of the lowest ``modes`` frequencies of each sign.
+    """Mixes the channels of a grid [B, dim, *shape] at the lowest ``modes`` frequencies of each sign.
 
     The weights are real pairs, one tensor for each corner of the spectrum. A grid that is too coarse for all of the
     modes uses the lower ones.
@@ -72,7 +72,6 @@ class FourierLayer(Block):
         self.cond_emb = None if cond_dim is None else nn.Linear(cond_dim, dim)
 
     def forward(self, grid: Tensor, condition: Tensor | None) -> Tensor:
-        hidden = nn.functional.gelu(
-            shifted(self.fourier1(grid, condition) + self.conv1(grid), self.cond_emb, condition)
-        )
+        hidden = self.fourier1(grid, condition) + self.conv1(grid)
+        hidden = nn.functional.gelu(shifted(hidden, self.cond_emb, condition))
         return nn.functional.gelu(self.fourier2(hidden, condition) + self.conv2(hidden))

@@ -30,27 +30,26 @@ class SpotBlock(Block):
             self.aim.bias.normal_(std=0.5).view(heads, -1)[:, -1] = torch.linspace(0.7, -0.7, heads)
 
     def look(self, tokens: Tensor, pos: Tensor) -> Tensor:
-        """[B, T, dim] what the tokens at ``pos`` [B, T, D] see.
+        """Return [B, T, dim] what the tokens at ``pos`` [B, T, D] see.
 
         -s |p - spot|^2 is s (2 spot . p - |p|^2) up to a constant. That is a dot product, which fused attention
         takes without a [T, T] bias. Its two terms nearly cancel, so it needs fp32.
         """
-        aim, values = (
-            rearrange(layer(tokens).float(), "b t (h d) -> b h t d", h=self._heads) for layer in (self.aim, self.values)
-        )
+        aim = rearrange(self.aim(tokens).float(), "b t (h d) -> b h t d", h=self._heads)
+        values = rearrange(self.values(tokens).float(), "b t (h d) -> b h t d", h=self._heads)
         with torch.autocast(tokens.device.type, enabled=False):
             pos, sharpness = pos[:, None], 2 * aim[..., -1:].clamp(*_SHARPNESS).exp()
             queries = sharpness * nn.functional.pad(2 * (pos + aim[..., :-1]), (0, 1), value=-1.0)
             keys = torch.cat([pos, pos.square().sum(dim=3, keepdim=True)], dim=3).expand_as(queries)
             # The fused kernels want all three equally wide.
             spare = max(values.shape[3] - queries.shape[3], 0)
-            queries, keys = (nn.functional.pad(each, (0, spare)) for each in (queries, keys))
+            queries, keys = nn.functional.pad(queries, (0, spare)), nn.functional.pad(keys, (0, spare))
             seen = nn.functional.scaled_dot_product_attention(queries, keys, values, scale=1.0)
         return rearrange(seen, "b h t d -> b t (h d)")
 
     def forward(self, tokens: Tensor, pos: Tensor) -> Tensor:
         """[B, T, dim] at [B, T, D] -> [B, T, dim]"""
-        own = self.norm(tokens)
-        seen = self.look(own, pos)
-        gate, value = self.up(torch.cat([own, seen], dim=2)).chunk(2, dim=2)
+        normed = self.norm(tokens)
+        seen = self.look(normed, pos)
+        gate, value = self.up(torch.cat([normed, seen], dim=2)).chunk(2, dim=2)
         return tokens + self.proj(seen) + self.down(nn.functional.silu(gate) * value)

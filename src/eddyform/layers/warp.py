@@ -28,8 +28,8 @@ class WarpBlock(Block):
         self.aim = nn.Linear(dim, self._heads * ndim)
         self.cond_emb = None if cond_dim is None else nn.Linear(cond_dim, 2 * self._heads * ndim)
         self.values, self.proj = nn.Linear(dim, dim), nn.Linear(dim, dim)
-        for layer in (self.aim, self.cond_emb):  # each point begins by reading itself
-            for parameter in () if layer is None else layer.parameters():
+        for name, parameter in self.named_parameters():
+            if name.startswith(("aim.", "cond_emb.")):  # each point begins by reading itself
                 nn.init.zeros_(parameter)
 
     def forward(self, grid: Tensor, condition: Tensor | None) -> Tensor:
@@ -45,7 +45,7 @@ class WarpBlock(Block):
 
 
 def read_at(grid: Tensor, offsets: Tensor) -> Tensor:
-    """``grid`` at each point's place plus its ``offsets`` [B, *shape, D], in units of the longest side.
+    """Read ``grid`` at each point's place plus its ``offsets`` [B, *shape, D], in units of the longest side.
 
     The offsets are along the grid's axes from the last to the first. Beyond a side its values go on.
     """

@@ -17,7 +17,7 @@ from eddyform.geometry.search.nearest import nearest
 from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import numbered, reading
 
-_FACES = {2: 3, 3: 6}  # how many of the nearest are asked, by dimension, so that both sides of a thin edge are
+_FACES = {2: 3, 3: 6}  # how many of the nearest faces are measured, by dimension, to see both sides of a thin edge
 _EQUALLY_FAR = 1e-4
 _REACH = 2.0  # lengths over which a boundary fades
 
@@ -39,11 +39,11 @@ class Nearness:
     normals: Tensor
 
     def in_walls(self, batch: Batch) -> Tensor:
-        """[N, 1] ``solid``, where the boundary is a wall."""
+        """Return ``solid`` [N, 1] where the boundary is a wall, and 0 elsewhere."""
         return self.solid * (boundary_of(batch).fields[TYPE][self.rows, None] == BOUNDARY_TYPES.index("wall"))
 
     def features(self, batch: Batch) -> Tensor:
-        """[N, ``feature_names``] with the values that are given for the frame that is predicted."""
+        """Return [N, ``feature_names``], with the values that are given for the frame that is predicted."""
         near = torch.cat([self.normals, _conditions(boundary_of(batch))[self.rows]], dim=1)
         return 2 * torch.cat([self.solid, self.closeness * near], dim=1)
 
@@ -60,7 +60,7 @@ def boundary_of(batch: Batch) -> Points:
 
 
 def nearness(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
-    """For the grid in units of its cells, for supernodes of the neighbour radius, and else of the walls' faces."""
+    """Return how a point set lies to the boundaries. A rollout measures this once."""
     return batch.remembered((BOUNDARY, point_set), lambda: _measured(spec, batch, point_set))
 
 
@@ -68,19 +68,19 @@ def nearness(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
 def _measured(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
     """Each face is taken for a disc of its size. A point is behind the boundary if it is behind all faces near it."""
     assert spec.walls is not None and spec.position_normalizer.std is not None
-    boundary, points, unit = boundary_of(batch), batch.points(point_set), spec.position_normalizer.std[0]
+    boundary, points = boundary_of(batch), batch.points(point_set)
+    unit = spec.position_normalizer.std[0]
     near = nearest(boundary, points, min(_FACES[spec.ndim], *boundary.sizes))
     offsets, normals = points.pos[:, None] - boundary.pos[near], _normals(spec, boundary)[near]
     heights = (offsets * normals).sum(dim=2)
     radii = boundary.fields[SIZES][near] ** (1 / (spec.ndim - 1)) / (2 * unit)
     beside = ((offsets - heights[..., None] * normals).norm(dim=2) - radii).clamp(min=0)
-    each = (heights.square() + beside.square()).sqrt()
+    to_faces = (heights.square() + beside.square()).sqrt()
     # Beyond a corner two faces are equally far. Rounding must not choose, so the one with the nearer centre counts.
-    distances = each.amin(dim=1, keepdim=True)
-    best = (each <= distances * (1 + _EQUALLY_FAR)).long().argmax(dim=1, keepdim=True)
-    distances = torch.where(heights.amax(dim=1, keepdim=True) < 0, -distances, distances) / _length(
-        spec, batch, point_set
-    )
+    distances = to_faces.amin(dim=1, keepdim=True)
+    best = (to_faces <= distances * (1 + _EQUALLY_FAR)).long().argmax(dim=1, keepdim=True)
+    is_behind = heights.amax(dim=1, keepdim=True) < 0
+    distances = torch.where(is_behind, -distances, distances) / _length(spec, batch, point_set)
     rows = near.gather(1, best)[:, 0]
     return Nearness(
         rows=rows,
@@ -91,7 +91,7 @@ def _measured(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
 
 
 def _length(spec: DataSpec, batch: Batch, point_set: str) -> float:
-    """In the units of the positions."""
+    """Return the unit of distance: a grid's cell, half the supernodes' neighbour radius, or else a wall's face."""
     assert spec.walls is not None and spec.position_normalizer.std is not None
     if point_set == GRID:
         grid = batch.require_grid()
@@ -106,14 +106,14 @@ def _normals(spec: DataSpec, boundary: Points) -> Tensor:
 
 
 def _conditions(boundary: Points) -> Tensor:
-    """[P, types + 2 C] the type of each point, which of its values are given, and those."""
+    """Return [P, types + 2 C]: the type of each point, which of its values are given, and those."""
     types = boundary.fields[TYPE][:, None] == torch.arange(len(BOUNDARY_TYPES), device=boundary.pos.device)
     is_given = boundary.fields[IS_GIVEN]
     return torch.cat([types, is_given, given_next(boundary) * is_given], dim=1)
 
 
 def boundary_input(spec: DataSpec, dim: int, layout: StateLayout | None) -> nn.Module:
-    """What takes a latent state of this ``layout`` to one that knows the boundaries of the next step."""
+    """Return a module that adds the boundaries of the next step to a latent state of this ``layout``."""
     if layout == "grid":
         return BoundariesAtPoints(spec, dim, GRID)
     return BoundariesAtPoints(spec, dim, SUPERNODES) if layout == "supernode_tokens" else BoundariesForTokens(spec, dim)
@@ -146,7 +146,7 @@ class BoundariesForTokens(nn.Module):
         super().__init__()
         self._spec = spec
         columns = [*numbered("place", spec.ndim), *feature_names(spec)[1:]]
-        self.embed = reading(mlp([len(columns), dim, 2 * dim], "xavier_uniform"), columns)
+        self.embed = reading(mlp([len(columns), dim, 2 * dim]), columns)
         self.norm, self.query = nn.LayerNorm(dim), nn.Linear(dim, dim)
 
     def forward(self, state: Tensor, batch: Batch) -> Tensor:

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from eddyform.batch.batch import DATASET, MEMBER, PREVIOUS
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import SettingError, suggest
+from eddyform.core.errors import SettingError
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Width
 from eddyform.layers.blocks import InitScheme, mlp
 from eddyform.layers.channel_names import name_axis, reading
 from eddyform.layers.noise import noise_of
 from eddyform.layers.positions import PositionEmbedding
-from eddyform.models.contract import Offers
+from eddyform.models.contract import Offers, parameters_to_read
 
 _SHIFTS, _FIRST_NOISE = "dataset_shifts", 0.1
 
@@ -41,13 +41,12 @@ class Conditioner(nn.Module):
     ) -> None:
         super().__init__()
         self.output_dim = cond_dim or 4 * dim
-        _require(parameters, spec)
         self._dim = dim
-        self.parameter_names = tuple(parameters)
+        self.parameter_names = parameters_to_read(spec, parameters)
         self.needs = Needs(parameters=self.parameter_names)
         # Checkpoints hold this table, but it is a formula: computing it on demand lets rollouts outlast the data.
         self.register_buffer("timestep_embed", self._timestep_features(torch.arange(spec.num_timesteps)))
-        self.register_load_state_dict_pre_hook(_keep_own_table)
+        self.register_load_state_dict_pre_hook(_keep_timestep_table)
         for name in ("timestep", *parameters):
             if name != "timestep":
                 self.add_module(f"{name}_embed", PositionEmbedding(dim, ndim=1))
@@ -85,23 +84,19 @@ class ParameterConditioner(nn.Module):
     ) -> None:
         super().__init__()
         self.output_dim = dim
-        self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        self.parameter_names = parameters_to_read(spec, parameters)
         if not (self.parameter_names or noise_dim or spec.mixed_with):
             raise SettingError("parameters", "there are none to condition on. Remove the conditioner.")
-        _require(self.parameter_names, spec)
         self.needs = Needs(parameters=self.parameter_names)
-        # Whatever their units, the training range gets the deviation 1 if it is covered evenly.
-        ends = [
-            spec.conditions({name: spec.ranges.get(name, (0, 0))[end] for name in spec.parameters}) for end in (0, 1)
-        ]
         changing = [name for name in self.parameter_names if name in spec.changing_parameters]
         self._keys = (*self.parameter_names, *(PREVIOUS + name for name in changing))
-        low, high = (torch.tensor([float(each[name]) for name in (*self.parameter_names, *changing)]) for each in ends)
+        # Whatever their units, the training range gets the deviation 1 if it is covered evenly.
+        low, high = (_end_of_ranges(spec, (*self.parameter_names, *changing), end) for end in (0, 1))
         self.register_buffer("middle", (low + high) / 2)
         self.register_buffer("spread", torch.where(high > low, (high - low) / 12**0.5, 1))
         for buffer in ("middle", "spread"):
             name_axis(self, buffer, 0, self._keys)
-        self.mlp = reading(mlp([len(self._keys), dim, dim], "xavier_uniform"), self._keys) if self._keys else None
+        self.mlp = reading(mlp([len(self._keys), dim, dim]), self._keys) if self._keys else None
         self.noise_proj = None if noise_dim is None else nn.Linear(noise_dim, dim, bias=False)
         if self.noise_proj is not None:  # so that fine-tuning begins with members that are all near the trained model
             nn.init.normal_(self.noise_proj.weight, std=_FIRST_NOISE / self.noise_proj.in_features**0.5)
@@ -128,30 +123,29 @@ class ParameterConditioner(nn.Module):
         return sum(parts[1:], start=parts[0])
 
 
+def _end_of_ranges(spec: DataSpec, names: Sequence[str], end: int) -> Tensor:
+    conditions = spec.conditions({name: spec.ranges.get(name, (0, 0))[end] for name in spec.parameters})
+    return torch.tensor([float(conditions[name]) for name in names])
+
+
 def with_optional_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """``weights`` for a ``module`` that is fine-tuned as an ensemble, or with another mixture of datasets or none."""
-    own = {name: rows for name, rows in module.state_dict().items() if name.endswith(("noise_proj.weight", _SHIFTS))}
-    fitting = {name for name in weights if name in own and weights[name].shape == own[name].shape}
-    return own | {name: rows for name, rows in weights.items() if name in fitting or not name.endswith(_SHIFTS)}
+    """Fit ``weights`` to a ``module`` that is fine-tuned as an ensemble, or on another mixture of datasets or none."""
+    fresh = {name: rows for name, rows in module.state_dict().items() if name.endswith(("noise_proj.weight", _SHIFTS))}
+    fitting = {name for name in weights if name in fresh and weights[name].shape == fresh[name].shape}
+    return fresh | {name: rows for name, rows in weights.items() if name in fitting or not name.endswith(_SHIFTS)}
 
 
 def case_embedding(
     spec: DataSpec, dim: int, parameters: Sequence[str], noise_dim: int | None
 ) -> ParameterConditioner | None:
-    """The conditioner of a model that is one piece, if there is anything to tell it."""
+    """Return the conditioner for a model that has no parts, or None if there is nothing to condition on."""
     if not (parameters or noise_dim or spec.mixed_with):
         return None
     return ParameterConditioner(spec=spec, dim=dim, parameters=parameters, noise_dim=noise_dim)
 
 
-def _require(parameters: Sequence[str], spec: DataSpec) -> None:
-    for name in parameters:
-        if name not in spec.parameters:
-            raise SettingError("parameters", f"the dataset has no parameter '{name}'. {suggest(name, spec.parameters)}")
-
-
-def _keep_own_table(module: Conditioner, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    """Weights trained on trajectories of another length are just as valid."""
+def _keep_timestep_table(module: Conditioner, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Keep the module's table, since weights trained on trajectories of another length are just as valid."""
     key = f"{prefix}timestep_embed"
     if key in state and state[key].shape[1:] == module.timestep_embed.shape[1:]:
         state[key] = module.timestep_embed

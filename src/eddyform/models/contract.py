@@ -12,7 +12,7 @@ from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.boundaries import imposed
 from eddyform.batch.needs import StateLayout, stated_needs, with_position_gradients
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import DataError, SettingError
+from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.schema import Bounds
 from eddyform.geometry.grid import Grid
 from eddyform.layers.positions import PositionEmbedding
@@ -41,25 +41,20 @@ class Offers:
 
 
 @runtime_checkable
-class HasOffers(Protocol):
-    offers: Offers
-
-
-@runtime_checkable
 class LatentModel(Protocol):
     """A model that takes its step in a latent state, which rollouts and loss terms can then work on."""
 
     def condition(self, batch: Batch) -> Tensor | None:
-        """[B, c] what the other three are given."""
+        """Return the condition [B, c] that the other three methods are given."""
 
     def encode(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """The state at the inputs."""
+        """Return the state at the inputs."""
 
     def process(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
-        """The state one step later."""
+        """Return the state one step later."""
 
     def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[Q, C] the fields at the batch's queries."""
+        """Return the fields [Q, C] at the batch's queries."""
 
 
 @runtime_checkable
@@ -72,7 +67,7 @@ class FittedModel(Protocol):
 
 
 def offers_of(module: Any) -> Offers:
-    offers = module.offers if isinstance(module, HasOffers) else None
+    offers = getattr(module, "offers", None)
     return offers if isinstance(offers, Offers) else Offers()
 
 
@@ -81,22 +76,22 @@ def rolls_out_in_latent(model: nn.Module) -> bool:
 
 
 def condition_at_target(model: LatentModel, batch: Batch, now: Tensor | None) -> Tensor | None:
-    """What a prediction is decoded with: the condition of the frame that it jumps to, or else the input's."""
+    """Return the condition to decode a prediction with: that of the frame that it jumps to, or else ``now``."""
     return now if batch.target_stride is None else model.condition(batch.later(batch.target_stride))
 
 
 def predict(model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-    """What the model returns, by point set. A model of one region returns just the tensor of the queries."""
+    """Return the model's answer by point set. A model of one region may give just the tensor of the queries."""
     output = model(batch)
     predictions = dict(output) if isinstance(output, Mapping) else {QUERIES: output}
-    if QUERIES not in predictions or not all(isinstance(each, Tensor) for each in predictions.values()):
+    if QUERIES not in predictions or not all(isinstance(rows, Tensor) for rows in predictions.values()):
         wanted = f"a tensor [Q, C], or a dict with one under '{QUERIES}' and one for each predicted region"
         raise DataError(f"{type(model).__name__} must return {wanted}.")
     return predictions | {QUERIES: imposed(predictions[QUERIES], batch.queries, batch.regions)}
 
 
 def decoded(model: LatentModel, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
-    """[Q, C] the frame that ``state`` holds after a step."""
+    """Return the frame [Q, C] that ``state`` holds after a step, with the boundaries' given values imposed."""
     return imposed(model.decode(state, batch, condition), batch.queries, batch.regions)
 
 
@@ -125,7 +120,7 @@ def provide_position_gradients(model: nn.Module) -> None:
 
 def _differentiating(forward: Any) -> Any:
     def run(*inputs: Any) -> Any:
-        place = next(place for place, each in enumerate(inputs) if isinstance(each, Batch))
+        place = next(place for place, argument in enumerate(inputs) if isinstance(argument, Batch))
         with with_position_gradients(inputs[place]) as batch:
             result = forward(*inputs[:place], batch, *inputs[place + 1 :])
         return result if torch.is_grad_enabled() else tree_map_only(Tensor, Tensor.detach, result)
@@ -133,15 +128,28 @@ def _differentiating(forward: Any) -> Any:
     return run
 
 
-def position_embedding(dim: int, spec: DataSpec, cycles: float | None, key: str) -> PositionEmbedding:
-    """``key`` is the argument to blame for too small a ``dim``."""
+def require_steady(spec: DataSpec) -> None:
+    if spec.history or spec.motion:
+        raise SettingError("kind", "is for steady data. For fields in time, use surrogate_model.")
+
+
+def parameters_to_read(spec: DataSpec, names: Sequence[str] | None) -> tuple[str, ...]:
+    """Return the ``names`` that a model's key `parameters` lists, by default all of the dataset's."""
+    for name in names or ():
+        if name not in spec.parameters:
+            raise SettingError("parameters", f"the dataset has no parameter '{name}'. {suggest(name, spec.parameters)}")
+    return spec.parameters if names is None else tuple(names)
+
+
+def position_embedding(dim: int, spec: DataSpec, cycles: float | None, key: str = "dim") -> PositionEmbedding:
+    """Return an embedding of the dataset's positions. ``key`` is the argument to blame for too small a ``dim``."""
     if dim < 2 * spec.ndim:
         raise SettingError(key, f"{dim} leaves no room for a sine and a cosine per axis. Use {2 * spec.ndim} or more.")
     return PositionEmbedding(dim, spec.ndim, spec.extent, cycles)
 
 
 def grid_of(spec: DataSpec, *, ndim: int | None = None, multiple: int = 1, filled: bool = False) -> Grid:
-    """The dataset's grid, if it has ``ndim`` axes that divide by ``multiple`` and, if asked, values."""
+    """Return the dataset's grid. It must have ``ndim`` axes that divide by ``multiple``, and values if ``filled``."""
     if spec.grid is None:
         raise SettingError("kind", "works on a grid. Set grid_resolution on the datasets.")
     if ndim not in (None, spec.ndim):

@@ -11,13 +11,7 @@ from eddyform.batch.batch import Batch
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import Problem
-from eddyform.core.schema import (
-    NonNegativeFloat,
-    OptionalDepth,
-    Rate,
-    Width,
-    divides,
-)
+from eddyform.core.schema import NonNegativeFloat, OptionalDepth, Rate, Width, divides
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, Stack, call_block, cross_attention, mlp
 from eddyform.layers.channel_names import writing
 from eddyform.models.contract import Cycles, position_embedding
@@ -76,9 +70,8 @@ class PerceiverDecoder(nn.Module):
             drop_paths=[drop_path_rate] * depth,
             init_weights=init_weights,
         )
-        self.pos_embed = position_embedding(
-            width, spec, position_cycles, "cross_attention_dim" if cross_attention_dim else "dim"
-        )
+        width_key = "cross_attention_dim" if cross_attention_dim else "dim"
+        self.pos_embed = position_embedding(width, spec, position_cycles, width_key)
         self.query_mlp = Stack(
             projection(width, 4 * width),
             nn.GELU(),
@@ -126,12 +119,12 @@ class CrossAttentionDecoder(nn.Module):
         self.shortcuts = Shortcuts(spec, point_skip, residual_output)
         self.needs = self.shortcuts.added_to(self.needs)
         self.proj = LinearProjection(input_dim, dim, init_weights=init_weights)
-        self.pos_embed = position_embedding(dim, spec, position_cycles, "dim")
-        self.query_mlp = (
-            Mlp(in_dim=dim, hidden_dim=dim, init_weights=init_weights)
-            if query_layers == 2
-            else mlp([dim, 4 * dim, 4 * dim, dim], init_weights)
-        )
+        self.pos_embed = position_embedding(dim, spec, position_cycles)
+        self.query_mlp: nn.Module
+        if query_layers == 2:
+            self.query_mlp = Mlp(in_dim=dim, hidden_dim=dim, init_weights=init_weights)
+        else:
+            self.query_mlp = mlp([dim, 4 * dim, 4 * dim, dim], init_weights)
         self.skip_proj = self.shortcuts.skip_projection(dim, init_weights)
         self.perceiver = cross_attention(
             dim=dim,

@@ -5,19 +5,9 @@ from kappamodules.layers import LinearProjection
 from torch import Tensor, nn
 
 from eddyform.batch.batch import Batch
-from eddyform.batch.graphs import edges_of
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
-from eddyform.core.schema import (
-    OptionalDepth,
-    PositiveFloat,
-    Rate,
-    Tokens,
-    Width,
-    at_most_one,
-    divides,
-    only_with,
-)
+from eddyform.core.schema import OptionalDepth, PositiveFloat, Rate, Tokens, Width, at_most_one, divides, only_with
 from eddyform.layers.blocks import InitScheme, SelfAttentionStack, call_block, token_pooling
 from eddyform.layers.channel_names import reading
 from eddyform.layers.pooling import SupernodePooling
@@ -101,10 +91,7 @@ class SupernodeEncoder(nn.Module):
 
     def pool(self, batch: Batch) -> Tensor:
         """[B, supernodes, pooling_dim]"""
-        edges, points = edges_of(batch, "supernodes"), batch.inputs
-        offsets = None if self.mesh_embed.relative_proj is None else batch.offsets(edges)
-        pooled = self.mesh_embed(points.channels, points.pos, batch.supernodes, edges.receivers, edges.senders, offsets)
-        return rearrange(pooled, "(b s) d -> b s d", b=len(batch))
+        return rearrange(self.mesh_embed(batch), "(b s) d -> b s d", b=len(batch))
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, tokens, output_dim]"""

@@ -34,7 +34,8 @@ class ConditionedFno(nn.Module):
     ) -> None:
         super().__init__()
         grid_of(spec)
-        self.output_dim, ndim = dim, spec.ndim
+        self.output_dim = dim
+        ndim = spec.ndim
         layers = nn.ModuleList(
             nn.ModuleList([FourierLayer(ndim=ndim, dim=dim, modes=modes, cond_dim=cond_dim)]) for _ in range(depth)
         )
@@ -79,7 +80,7 @@ class LibraryFno(nn.Module):
 
         class PlainFno(FNO):
             def state_dict(self, *arguments: Any, **options: Any) -> dict[str, Any]:
-                """Without the constructor's arguments, whose functions only pickle could store."""
+                """Leave out the constructor's arguments, whose functions only pickle could store."""
                 return nn.Module.state_dict(self, *arguments, **options)
 
         super().__init__()

@@ -16,11 +16,9 @@ from eddyform.layers.messages import Messages
 from eddyform.models.contract import Cycles, Offers, grid_of, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
-_INIT: Literal["xavier_uniform"] = "xavier_uniform"
-
 
 class _Operator(nn.Module):
-    """The mean message along one graph. ``others`` are its user's layers, which checkpoints file under its name."""
+    """The mean message along one graph. It also holds the ``layers`` that checkpoints file under its name."""
 
     def __init__(
         self,
@@ -29,21 +27,21 @@ class _Operator(nn.Module):
         dim: int,
         cycles: float | None,
         relative: bool,
-        others: Mapping[str, nn.Module],
+        layers: Mapping[str, nn.Module],
     ) -> None:
         super().__init__()
         grid_of(spec)
         self._graph = graph
         self.pos_embed = position_embedding(dim, spec, cycles, "dim" if graph == "to_grid" else "hidden_dim")
-        self.message = Messages(dim, _INIT)
+        self.message = Messages(dim)
         self.relative_proj = nn.Linear(spec.ndim, 2 * dim, bias=False) if relative else None
-        for name, layer in others.items():
+        for name, layer in layers.items():
             self.add_module(name, layer)
 
-    def forward(self, batch: Batch, sent: Tensor, own: Tensor) -> Tensor:
+    def forward(self, batch: Batch, sent: Tensor, receiving: Tensor) -> Tensor:
         edges = edges_of(batch, self._graph)
         bias = None if self.relative_proj is None else self.relative_proj(batch.offsets(edges))
-        return self.message(sent, own, edges.receivers, edges.senders, bias)
+        return self.message(sent, receiving, edges.receivers, edges.senders, bias)
 
 
 class GinoEncoder(nn.Module):
@@ -57,11 +55,9 @@ class GinoEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.output_dim = dim
-        inputs = (
-            {"input_proj": reading(mlp([spec.input_dim, dim, dim, dim], _INIT), spec.input_names)}
-            if spec.input_dim
-            else {}
-        )
+        inputs = {}
+        if spec.input_dim:
+            inputs["input_proj"] = reading(mlp([spec.input_dim, dim, dim, dim]), spec.input_names)
         self.embed = _Operator("to_grid", spec, dim, position_cycles, relative_positions, inputs)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
@@ -85,7 +81,7 @@ class GinoSdfEncoder(nn.Module):
         super().__init__()
         grid_of(spec, filled=True)
         self.output_dim = dim
-        distances = {"sdf_embed": mlp([spec.grid_channels, dim, dim], _INIT)}
+        distances = {"sdf_embed": mlp([spec.grid_channels, dim, dim])}
         self.mesh_to_grid = _Operator("to_grid", spec, dim, position_cycles, relative_positions, distances)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
@@ -117,7 +113,7 @@ class GinoDecoder(nn.Module):
         super().__init__()
         self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
         self.needs = self.shortcuts.added_to(self.needs)
-        pred = writing(mlp([hidden_dim, hidden_dim, spec.output_dim], _INIT), spec.output_names)
+        pred = writing(mlp([hidden_dim, hidden_dim, spec.output_dim]), spec.output_names)
         self.shortcuts.shrink_initial_output(pred[-1])
         ends = {"proj": nn.Linear(input_dim, hidden_dim), "pred": pred}
         self.grid_to_mesh = _Operator("from_grid", spec, hidden_dim, position_cycles, relative_positions, ends)
@@ -126,6 +122,6 @@ class GinoDecoder(nn.Module):
     def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [Q, C]"""
         operator, queries = self.grid_to_mesh, batch.queries
-        own = self.shortcuts.add_skip(operator.pos_embed(queries.pos), self.skip_proj, queries)
-        features = operator(batch, operator.get_submodule("proj")(state.flatten(0, -2)), own)
+        features = self.shortcuts.add_skip(operator.pos_embed(queries.pos), self.skip_proj, queries)
+        features = operator(batch, operator.get_submodule("proj")(state.flatten(0, -2)), features)
         return self.shortcuts.finish(operator.get_submodule("pred")(features), queries)

@@ -18,6 +18,7 @@ from eddyform.layers.blocks import Block, mlp
 from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.models.boundaries import BoundariesAtPoints
 from eddyform.models.conditioner import case_embedding, with_optional_weights
+from eddyform.models.contract import parameters_to_read
 from eddyform.models.shortcuts import Shortcuts
 
 
@@ -28,7 +29,7 @@ class Exchange(Block):
         super().__init__()
         self.norm = nn.LayerNorm(dim)
         self.ends, self.geometry = nn.Linear(dim, 2 * dim), nn.Linear(ndim + 1, dim)
-        self.update = mlp([2 * dim, 2 * dim, dim], "xavier_uniform")
+        self.update = mlp([2 * dim, 2 * dim, dim])
 
     def forward(self, nodes: Tensor, receivers: Tensor, senders: Tensor, terms: Tensor, totals: Tensor) -> Tensor:
         """[N, dim] -> [N, dim]
@@ -37,14 +38,14 @@ class Exchange(Block):
             terms: [E, D + 2] the shape of each edge and a 1, times its share of its receiver's messages.
             totals: [N, D + 2] their sums for each receiver.
         """
-        own = self.norm(nodes)
-        sent, kept = self.ends(own).chunk(2, dim=1)
+        normed = self.norm(nodes)
+        sent, kept = self.ends(normed).chunk(2, dim=1)
         # A message is (sent + kept) * gate, and the gate is linear in the terms. So what the receiver adds needs only
         # their totals, which spares a third of the work on edges.
         gates = torch.cat([self.geometry.weight.T, self.geometry.bias[None]])
         messages = sent.contiguous().index_select(0, senders) * (terms @ gates)
         received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes)).addcmul(kept, totals @ gates)
-        return nodes + self.update(torch.cat([own, received], dim=1))
+        return nodes + self.update(torch.cat([normed, received], dim=1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +54,8 @@ class _Level:
 
     Attributes:
         neighbours: What ``Exchange`` takes besides the nodes.
-        groups: [N of the finer level] the node that each of those belongs to.
-        to_groups: [N of the finer level, D + 1] the way from there.
+        groups: [N of the finer level] the node that each finer node belongs to.
+        to_groups: [N of the finer level, D + 1] the shape of the edge from each finer node to that node.
     """
 
     size: int
@@ -88,17 +89,17 @@ class GraphModel(nn.Module):
         if spec.motion is not None:
             raise SettingError("kind", "is for fields on a mesh. For particles, use gns_model.")
         self._spec, ndim = spec, spec.ndim
-        self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        self.parameter_names = parameters_to_read(spec, parameters)
         self.needs = replace(self.needs, parameters=self.parameter_names)
         self.shortcuts = Shortcuts(spec, False, residual=bool(spec.history))
         self.case_embed = case_embedding(spec, dim, self.parameter_names, noise_dim)
         self.boundaries = BoundariesAtPoints(spec, dim, INPUTS) if spec.boundaries else None
         columns = (*numbered("place", ndim), *spec.input_names)
-        self.embed = reading(mlp([len(columns), dim, dim], "xavier_uniform"), columns)
+        self.embed = reading(mlp([len(columns), dim, dim]), columns)
         self.down = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels))
         self.up = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels - 1))
-        self.spread = nn.ModuleList(mlp([dim + ndim + 1, dim, dim], "xavier_uniform") for _ in range(levels - 1))
-        self.pred = writing(mlp([dim, dim, spec.output_dim], "xavier_uniform"), spec.output_names)
+        self.spread = nn.ModuleList(mlp([dim + ndim + 1, dim, dim]) for _ in range(levels - 1))
+        self.pred = writing(mlp([dim, dim, spec.output_dim]), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred[-1])
         self._moves = MESH_DISPLACEMENT in spec.grouped((*spec.fields, *spec.input_fields))
 
@@ -111,8 +112,9 @@ class GraphModel(nn.Module):
         if points.sizes != batch.queries.sizes:
             raise DataError("graph_model predicts at the points that it is given. Remove num_query_points.")
         levels = self._levels(batch) if self._moves else batch.remembered(self, lambda: self._levels(batch))
-        # Where the boundaries are shown, a place would only tell the training cases apart.
-        place = (4 * points.pos / self._spec.extent - 2) * (self._spec.walls is None)
+        place = 4 * points.pos / self._spec.extent - 2
+        if self._spec.walls is not None:  # where the boundaries are shown, a place would only tell the cases apart
+            place = torch.zeros_like(place)
         nodes = self.embed(place if points.channels is None else torch.cat([place, points.channels], dim=1))
         if self.boundaries is not None:
             nodes = self.boundaries(nodes, batch)
@@ -142,18 +144,17 @@ class GraphModel(nn.Module):
             shapes = self._shapes(pos.index_select(0, senders) - pos.index_select(0, receivers))
             terms = nn.functional.pad(shapes, (0, 1), value=1.0) * (3 * shares).index_select(0, receivers)
             neighbours = (receivers, senders, terms, scatter(terms, receivers, dim=0, dim_size=size))
-            levels.append(
-                _Level(size=size, neighbours=neighbours, groups=groups, to_groups=self._shapes(pos[groups] - finer))
-            )
+            to_groups = self._shapes(pos[groups] - finer)
+            levels.append(_Level(size=size, neighbours=neighbours, groups=groups, to_groups=to_groups))
         return levels
 
     def _shapes(self, offsets: Tensor) -> Tensor:
-        """[n, D + 1] the direction, and the logarithm of the length, which a graded mesh spreads over decades."""
+        """Return [n, D + 1]: the direction, and the logarithm of the length, which may spread over decades."""
         lengths = offsets.norm(dim=1, keepdim=True) + 1e-7 * self._spec.extent
         return torch.cat([offsets / lengths, (50 * lengths / self._spec.extent).log().clamp(min=-8) / 2], dim=1)
 
     def _present_positions(self, batch: Batch) -> Tensor:
-        """[N, D] The input frame has the displacement, whether that is predicted or given."""
+        """Return the positions [N, D] plus the input frame's displacement, whether that is predicted or given."""
         spec, points = self._spec, batch.inputs
         if not self._moves:
             return points.pos

@@ -58,11 +58,12 @@ class InterpolatingEncoder(nn.Module):
         return self.proj(torch.cat([rows for rows in channels if rows is not None], dim=1))
 
     def _with_walls(self, values: Tensor, batch: Batch) -> Tensor:
-        """[grid points, input_dim] Inside a wall the frames have its given values, and not those of the flow nearby."""
-        near, fields, frames = nearness(self._spec, batch, GRID), boundary_of(batch).fields, self._spec.history
-        shares = (near.in_walls(batch) * fields[IS_GIVEN][near.rows]).repeat(1, frames)
-        own, rest = values.tensor_split([shares.shape[1]], dim=1)
-        return torch.cat([own.lerp(fields[GIVEN][near.rows, :, 0].repeat(1, frames), shares), rest], dim=1)
+        """Give the grid points inside a wall the wall's given values, in place of the values of the flow nearby."""
+        near = nearness(self._spec, batch, GRID)
+        fields, history = boundary_of(batch).fields, self._spec.history
+        shares = (near.in_walls(batch) * fields[IS_GIVEN][near.rows]).repeat(1, history)
+        frames, rest = values.tensor_split([shares.shape[1]], dim=1)
+        return torch.cat([frames.lerp(fields[GIVEN][near.rows, :, 0].repeat(1, history), shares), rest], dim=1)
 
 
 class InterpolatingDecoder(nn.Module):
@@ -88,12 +89,12 @@ class InterpolatingDecoder(nn.Module):
         self.needs = self.shortcuts.added_to(self.needs)
         self.skip_proj = self.shortcuts.skip_projection(input_dim)
         self.wall_proj = self.shortcuts.wall_projection(dim or input_dim)
-        self.pred = writing(mlp([input_dim, dim or input_dim, spec.output_dim], "xavier_uniform"), spec.output_names)
+        self.pred = writing(mlp([input_dim, dim or input_dim, spec.output_dim]), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred[-1])
         self.register_buffer("axes_reversed", torch.tensor(False))
 
     def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
-        """Weights without the marker were trained on a grid read the wrong way round, and only work that way."""
+        """Mark UPT's weights, which were trained on a grid read the wrong way round, and only work that way."""
         if "axes_reversed" in weights:
             return weights
         logger.warning(f"{origin} was trained by UPT, which reads its grid with the axes reversed. It keeps that order")

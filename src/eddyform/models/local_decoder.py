@@ -46,38 +46,41 @@ class LocalDecoder(nn.Module):
         self.needs = self.shortcuts.added_to(self.needs)
         self.proj = nn.Linear(input_dim, dim)
         self.cond_proj = None if cond_dim is None else nn.Linear(cond_dim, dim)
-        self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles, "dim")
+        self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles)
         self.pos_proj = None if position_cycles is None else nn.Linear(dim, dim)
         self.skip_proj = self.shortcuts.skip_projection(dim)
         self.wall_proj = self.shortcuts.wall_projection(dim)
         self.relative_proj = nn.Linear(spec.ndim, dim, bias=False)
         self.score = nn.Linear(dim, attention_heads, bias=False)
-        self.mlp = mlp([dim, 2 * dim, dim], "xavier_uniform")
-        self.pred = writing(mlp([dim, dim, spec.output_dim], "xavier_uniform"), spec.output_names)
+        self.mlp = mlp([dim, 2 * dim, dim])
+        self.pred = writing(mlp([dim, dim, spec.output_dim]), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred[-1])
 
     def forward(self, tokens: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, supernodes, input_dim] -> [Q, C]"""
-        queries, (near, offsets, own) = batch.queries, batch.remembered(self, lambda: self._geometry(batch))
+        queries = batch.queries
+        near, offsets, features = batch.remembered(self, lambda: self._geometry(batch))
         tokens = self.proj(tokens)
         if self.cond_proj is not None:
             tokens = tokens + self.cond_proj(condition)[:, None]
-        own = self.shortcuts.add_skip(own, self.skip_proj, queries)
+        features = self.shortcuts.add_skip(features, self.skip_proj, queries)
 
         sent = tokens.flatten(0, 1).index_select(0, near.flatten()).unflatten(0, near.shape)
-        messages = nn.functional.gelu(sent + self.relative_proj(offsets) + own[:, None])
+        messages = nn.functional.gelu(sent + self.relative_proj(offsets) + features[:, None])
         # Far supernodes start with little weight, so that the field hardly jumps where the nearest ones change.
         weights = (self.score(messages) - 2 * offsets.square().sum(dim=2, keepdim=True)).softmax(dim=1)
         heads = rearrange(messages, "q k (h d) -> q k h d", h=weights.shape[2])
-        features = own + (heads * weights[..., None]).sum(dim=1).flatten(1)
+        features = features + (heads * weights[..., None]).sum(dim=1).flatten(1)
         return self.shortcuts.finish(self.pred(features + self.mlp(features)), queries)
 
     def _geometry(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each query's nearest supernodes [Q, k], the offsets to them [Q, k, D] in radii, and its features [Q, dim]."""
+        """Return each query's nearest supernodes [Q, k], their offsets [Q, k, D] in radii, and features [Q, dim]."""
         queries, supernodes = batch.queries, batch.points("supernodes")
         near = nearest(supernodes, queries, self._neighbours, batch.space)
         offsets = batch.space.offset(queries.pos[:, None], supernodes.pos[near]) / search_of(batch).radius
-        own = offsets.new_zeros(near.shape[0], self._dim)
+        features = offsets.new_zeros(near.shape[0], self._dim)
         if self.pos_embed is not None and self.pos_proj is not None:
-            own = self.pos_proj(self.pos_embed(queries.pos))
-        return near, offsets, own if self.wall_proj is None else own + self.wall_proj(queries.fields[GEOMETRY])
+            features = self.pos_proj(self.pos_embed(queries.pos))
+        if self.wall_proj is not None:
+            features = features + self.wall_proj(queries.fields[GEOMETRY])
+        return near, offsets, features

@@ -1,7 +1,6 @@
 """One step in time, taken on tokens that sit at the supernodes."""
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from eddyform.batch.batch import Batch
@@ -47,7 +46,7 @@ class LocalTransformer(nn.Module):
         self._middle, self._extent = [(low + high) / 2 for low, high in spec.bounds], spec.extent
         self.input_proj = nn.Identity() if input_dim == dim else nn.Linear(input_dim, dim)
         self.cond_proj = None if cond_dim is None else nn.Linear(cond_dim, dim)
-        self.site_embed = mlp([2 * spec.ndim + 1, dim, dim], "xavier_uniform")
+        self.site_embed = mlp([2 * spec.ndim + 1, dim, dim])
         self.blocks = nn.ModuleList(SpotBlock(dim, attention_heads, spec.ndim) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
 
@@ -62,16 +61,13 @@ class LocalTransformer(nn.Module):
         return self.norm(tokens)
 
     def _geometry(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Positions in radii [B, S, D], and features [B, S, dim] that a long rollout would otherwise forget.
+        """Return positions in radii [B, S, D], and features [B, S, dim] that a long rollout would otherwise forget.
 
-        These are the place, the spacing, and the side on which the neighbours lie, which gives away a wall.
+        The features are the place, the spacing, and the side on which the neighbours lie, which gives away a wall.
         """
         points, radius = batch.points("supernodes"), search_of(batch).radius
         pos = points.pos - on_device_of(points.pos, self._middle)
         offsets = (pos[nearest(points, points, min(_AROUND, *points.sizes))] - pos[:, None]) / radius
         spacing = offsets.square().sum(dim=2).mean(dim=1, keepdim=True).sqrt().clamp(min=1e-3)
         known = torch.cat([3 * pos / self._extent, spacing.log(), 3 * offsets.mean(dim=1) / spacing], dim=1)
-        pos, sites = (
-            rearrange(each, "(b s) d -> b s d", b=len(batch)) for each in (pos / radius, self.site_embed(known))
-        )
-        return pos, sites
+        return points.pad(pos / radius), points.pad(self.site_embed(known))

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from eddyform.batch.batch import Batch
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width
 from eddyform.core.transfer import on_device_of
-from eddyform.models.contract import Offers
+from eddyform.models.contract import Offers, require_steady
 
 
 class PointwiseModel(nn.Module):
@@ -25,8 +24,7 @@ class PointwiseModel(nn.Module):
 
     def __init__(self, *, spec: DataSpec, dim: Width = 50, depth: Depth = 3) -> None:
         super().__init__()
-        if spec.history or spec.motion:
-            raise SettingError("kind", "is for steady data. For fields in time, use surrogate_model.")
+        require_steady(spec)
         self._spec = spec
         widths = [spec.ndim + len(spec.parameters), *[dim] * depth, spec.output_dim]
         self.layers = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(widths))

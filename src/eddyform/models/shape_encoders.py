@@ -48,7 +48,7 @@ class PointEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.output_dim = dim
-        self.pos_embed = position_embedding(dim, spec, position_cycles, "dim")
+        self.pos_embed = position_embedding(dim, spec, position_cycles)
         self.input_proj = nn.Linear(spec.input_dim, dim) if spec.input_dim else None
         self.mlp = Mlp(in_dim=dim, hidden_dim=4 * dim, init_weights=init_weights)
         self.block = token_pooling(

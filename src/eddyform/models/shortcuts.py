@@ -15,7 +15,7 @@ from eddyform.layers.channel_names import reading
 
 
 class Shortcuts:
-    """``point_skip`` shows a query its own inputs. ``residual`` predicts the change from its newest frame."""
+    """``point_skip`` shows a query the inputs at its place. ``residual`` predicts the change from its newest frame."""
 
     def __init__(self, spec: DataSpec, point_skip: bool, residual: bool, clamp: float | None = None) -> None:
         if point_skip and not spec.input_dim:
@@ -33,7 +33,7 @@ class Shortcuts:
         return reading(mlp([len(names), dim, dim], init_weights), names) if self._skip else None
 
     def wall_projection(self, dim: int) -> nn.Module | None:
-        """For what a query knows of the walls in time, which ``point_skip`` would show it among its inputs."""
+        """Return a layer for a query's wall features in time, unless ``point_skip`` shows them among its inputs."""
         walls = self._spec.walls
         if self._skip or walls is None or not self._spec.boundaries:
             return None

@@ -9,7 +9,6 @@ from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import ANCHORS, SIZES
-from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width, divides
 from eddyform.core.transfer import known_equal, on_device_of
 from eddyform.geometry.points import Points
@@ -17,7 +16,7 @@ from eddyform.layers.blocks import mlp
 from eddyform.layers.channel_names import numbered, reading, standing_for, writing
 from eddyform.layers.slice_states import SliceMixing, SlicePooling, SliceReading, SliceState
 from eddyform.models.conditioner import ParameterConditioner
-from eddyform.models.contract import Offers, decode_in_blocks
+from eddyform.models.contract import Offers, decode_in_blocks, parameters_to_read, require_steady
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS
 
@@ -47,9 +46,8 @@ class SliceModel(nn.Module):
         parameters: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        if spec.history or spec.motion:
-            raise SettingError("kind", "is for steady data. For fields in time, use surrogate_model.")
-        self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        require_steady(spec)
+        self.parameter_names = parameters_to_read(spec, parameters)
         self.needs = Needs(parameters=self.parameter_names)
         self.case_embed = None
         if self.parameter_names:
@@ -57,24 +55,18 @@ class SliceModel(nn.Module):
         self._dim, self._places = dim, _Places(spec)
 
         specs = {QUERIES: spec, **spec.regions}
-        shown = {name: own.input_names for name, own in specs.items()}
-        # A region that only repeats the main one's input fields, as its cells do, adds nothing to the slices.
-        self.forming = [QUERIES] if spec.given_channels else []
-        self.forming += [name for name, own in spec.regions.items() if {*own.given_channels} - {*spec.given_channels}]
-        if spec.walls is None:
-            self.forming = list(specs)
-        else:
+        shown = {name: region.input_names for name, region in specs.items()}
+        self.forming = _forming_sets(spec)
+        if spec.walls is not None:
             shown[ANCHORS] = spec.walls.meaning.channels
-            self.forming.append(ANCHORS)
         optional_regions = tuple(name for name in spec.regions if name not in self.forming)
         self.offers = Offers(optional_regions=optional_regions, independent_queries=True)
-        self._predicted = [name for name, own in specs.items() if own.fields]
+        self._predicted = [name for name, region in specs.items() if region.fields]
         self._embedded = list(dict.fromkeys([*self.forming, *self._predicted]))
         # In lists, since a region's name may be none that a module can have.
         columns = {name: (*numbered("place", self._places.width), *shown[name]) for name in self._embedded}
         self.embeds = nn.ModuleList(
-            standing_for(reading(mlp([len(own), dim, dim], "xavier_uniform"), own), name)
-            for name, own in columns.items()
+            standing_for(reading(mlp([len(names), dim, dim]), names), region) for region, names in columns.items()
         )
         self.poolings = nn.ModuleList(
             nn.ModuleList(standing_for(SlicePooling(dim, num_slices), name) for name in self.forming)
@@ -84,33 +76,32 @@ class SliceModel(nn.Module):
         self.readings = nn.ModuleList(SliceReading(dim, attention_heads) for _ in range(depth))
         self.heads = nn.ModuleList(standing_for(_head(dim, specs[name].fields), name) for name in self._predicted)
         results = list(Quantities(spec).results)
-        self.results_head = writing(mlp([dim, dim, len(results)], "xavier_uniform"), results) if results else None
+        self.results_head = writing(mlp([dim, dim, len(results)]), results) if results else None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """[N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
+        """Return [N, C] for the queries and each predicted region that the batch has, and [B, R] for the results."""
         case = batch.target.new_zeros(len(batch), self._dim)
         if self.case_embed is not None:
             case = self.case_embed(batch.conditions)
         states, summary, formed = self._states(batch, case)
         predictions = {}
-        for name in (name for name in self._predicted if name in batch.point_sets):
-            points = batch.points(name)
+        for name in self._predicted:
             if name in formed and (name != QUERIES or _repeats_its_inputs(batch)):  # only the last layer is left
-                predictions[name] = self._finished(name, points, formed[name], states, len(states) - 1)
-            else:
+                predictions[name] = self._finished(name, batch.points(name), formed[name], states, len(states) - 1)
+            elif name in batch.point_sets:
                 predictions[name] = self._decoded(name, batch, case, states)
         return predictions if self.results_head is None else predictions | {RESULTS: self.results_head(summary)}
 
     def _states(self, batch: Batch, case: Tensor) -> tuple[list[SliceState], Tensor, dict[str, Tensor]]:
-        """That of each layer, [B, dim] what the last knows of the whole case, and the features that formed it."""
+        """Return each layer's state, the last one's summary [B, dim] of the case, and the features that formed it."""
         sets = {name: batch.inputs if name == QUERIES else batch.points(name) for name in self.forming}
         features = [self._embed(name, points, case) for name, points in sets.items()]
         weights = [_weights(points, keep_total=name == ANCHORS) for name, points in sets.items()]
         states: list[SliceState] = []
         for layer, poolings in enumerate(self.poolings):
             if states:
-                features = [self.readings[layer - 1](each, *vars(states[-1]).values()) for each in features]
-            slices = [pooling(*each) for pooling, *each in zip(poolings.children(), features, weights, strict=True)]
+                features = [self.readings[layer - 1](rows, *states[-1]) for rows in features]
+            slices = [pool(*inputs) for pool, *inputs in zip(poolings.children(), features, weights, strict=True)]
             case, *parts = self.mixings[layer](torch.cat(slices, dim=1), case)
             states.append(SliceState(*parts))
         return states, case, dict(zip(sets, features, strict=True))
@@ -122,9 +113,9 @@ class SliceModel(nn.Module):
         return decode_in_blocks(decode, batch.with_queries(batch.points(name)), _POINTS_AT_ONCE)
 
     def _finished(self, name: str, points: Points, features: Tensor, states: Sequence[SliceState], done: int) -> Tensor:
-        """[N, C] from ``features`` [B, most points, dim] that have been through ``done`` layers."""
+        """Return [N, C] from ``features`` [B, most points, dim] that have been through ``done`` layers."""
         for layer in range(done, len(states)):
-            features = self.readings[layer](features, *vars(states[layer]).values())
+            features = self.readings[layer](features, *states[layer])
         return self.heads[self._predicted.index(name)](points.unpad(features))
 
     def _embed(self, name: str, points: Points, case: Tensor) -> Tensor:
@@ -150,16 +141,25 @@ class _Places:
         return torch.cat([1.5 * near, phases.sin(), phases.cos()], dim=1)
 
 
+def _forming_sets(spec: DataSpec) -> list[str]:
+    """Return the point sets that form slices."""
+    if spec.walls is None:
+        return [QUERIES, *spec.regions]
+    # A region that only repeats the main one's input fields, as its cells do, adds nothing to the slices.
+    regions = [name for name, region in spec.regions.items() if {*region.given_channels} - {*spec.given_channels}]
+    return [QUERIES, *regions, ANCHORS] if spec.given_channels else [*regions, ANCHORS]
+
+
 def _repeats_its_inputs(batch: Batch) -> bool:
-    """Whether the queries are the inputs over again, and no derivative is taken that would have to tell them apart."""
+    """Return whether the queries are the inputs over again, and no derivative has to tell them apart."""
     given, asked = batch.inputs.tensors, batch.queries.tensors
-    if torch.compiler.is_exporting() or any(each.requires_grad for each in (batch.queries.pos, *asked.values())):
+    if torch.compiler.is_exporting() or any(rows.requires_grad for rows in (batch.queries.pos, *asked.values())):
         return False
     return batch.asks_at_inputs and all(name in asked and known_equal(given[name], asked[name]) for name in given)
 
 
 def _head(dim: int, fields: Sequence[str]) -> nn.Linear:
-    """It begins near the mean. It has no norm before it, which would cap a peak."""
+    """Return an output layer that begins near the mean. It has no norm before it, which would cap a peak."""
     head = writing(nn.Linear(dim, len(fields)), fields)
     nn.init.normal_(head.weight, std=0.1 / dim**0.5)
     nn.init.zeros_(head.bias)
@@ -167,6 +167,6 @@ def _head(dim: int, fields: Sequence[str]) -> nn.Linear:
 
 
 def _weights(points: Points, *, keep_total: bool) -> Tensor:
-    """[B, most points] by the size that each point stands for, so that a finer mesh gives the same slices."""
+    """Weigh [B, most points] by the size that each point stands for, so that a finer mesh gives the same slices."""
     sizes = points.pad(points.fields.get(SIZES, torch.ones_like(points.pos[:, 0])))
     return sizes if keep_total else sizes / sizes.sum(dim=1, keepdim=True)

@@ -23,7 +23,7 @@ _MOST_QUERIES_ON_CPU = 2**15  # larger chunks only cost memory there
 
 
 class Surrogate(nn.Module):
-    """Parts that each have an optimizer and a checkpoint file of their own.
+    """A ``LatentModel`` made of parts, each of which has an optimizer and a checkpoint file.
 
     ``condition`` is [B, c] or None. The latent state is tokens [B, T, d] or a grid [B, *shape, d]. The tokens of
     several encoders are joined in order; with none, the state is the values on the dataset's grid.
@@ -57,25 +57,22 @@ class Surrogate(nn.Module):
         return None if self.conditioner is None else self.conditioner(batch.conditions)
 
     def encode(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """The state at the inputs."""
         states = [self.get_submodule(name)(batch, condition) for name in self._encoders] or [batch.grid_values()]
         return torch.cat(states, dim=1) if len(states) > 1 else states[0]
 
     def process(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
-        """The state one step later."""
         with _in_fp32(self._latent_in_fp32, state, condition) as (state, condition):
             if hasattr(self.latent, _BOUNDARY_INPUT):
                 state = self.latent.get_submodule(_BOUNDARY_INPUT)(state, batch)
             return self.latent(state, batch, condition)
 
     def decode(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[Q, C] fields at the batch's queries."""
         at_once = min(self._queries_at_once, _MOST_QUERIES_ON_CPU) if state.is_cpu else self._queries_at_once
         with _in_fp32(self._decode_in_fp32, state, condition) as (state, condition):
             return decode_in_blocks(lambda block: self.decoder(state, block, condition), batch, at_once)
 
     def forward(self, batch: Batch) -> Tensor:
-        """[Q, C] the target at the queries."""
+        """Return the prediction [Q, C] at the queries."""
         condition = self.condition(batch)
         later = self.process(self.encode(batch, condition), batch, condition)
         return self.decode(later, batch, condition_at_target(self, batch, condition))
@@ -111,13 +108,14 @@ def assemble_surrogate(
     built_conditioner = None if conditioner is None else conditioner.build({"spec": spec})
     shared = {"spec": spec, "cond_dim": None if built_conditioner is None else _width(built_conditioner, "conditioner")}
     recipes = {"encoder": encoder, "grid_encoder": grid_encoder, "mesh_encoder": mesh_encoder}
-    encoders = {key: each.build(shared | {"input_dim": spec.input_dim}) for key, each in recipes.items() if each}
+    encoders = {key: node.build(shared | {"input_dim": spec.input_dim}) for key, node in recipes.items() if node}
     widths = {_width(part, key) for key, part in encoders.items()} or {spec.grid_channels}
     if len(widths) > 1:
         raise SettingError(list(encoders)[-1], f"the encoders' tokens are {sorted(widths)} wide. Make them equal.")
     if widths == {0}:
         raise SettingError("encoder", "is missing, and the dataset has no values on a grid to take its place.")
-    built_latent = latent.build(shared | {"input_dim": (width := widths.pop())})
+    width = widths.pop()
+    built_latent = latent.build(shared | {"input_dim": width})
     if spec.boundaries:  # as a child of the latent, it shares that part's optimizer and checkpoint
         layout = offers_of(next(iter(encoders.values()))).state if len(encoders) == 1 else None
         built_latent.add_module(_BOUNDARY_INPUT, boundary_input(spec, width, layout))
@@ -142,7 +140,7 @@ def _width(part: nn.Module, key: str) -> int:
 
 
 def _check_states(encoders: Mapping[str, nn.Module], latent: nn.Module, decoder: nn.Module) -> None:
-    """Whether each part takes what the one before it gives."""
+    """Raise unless each part takes what the one before it gives."""
     encoded: dict[str, StateLayout | None] = {key: offers_of(part).state for key, part in encoders.items()}
     encoded = encoded or {"encoder": "grid"}
     taken = {"latent": stated_needs(latent).state, "decoder": stated_needs(decoder).state}

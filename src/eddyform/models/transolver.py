@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from eddyform.batch.batch import INPUTS, Batch
@@ -19,7 +18,7 @@ from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.layers.slices import SliceBlock
 from eddyform.models.boundaries import BoundariesAtPoints
 from eddyform.models.conditioner import case_embedding, with_optional_weights
-from eddyform.models.contract import Cycles, Offers, position_embedding
+from eddyform.models.contract import Cycles, Offers, parameters_to_read, position_embedding
 from eddyform.models.shortcuts import Shortcuts
 
 
@@ -51,15 +50,15 @@ class Transolver(nn.Module):
         super().__init__()
         if spec.motion is not None:
             raise SettingError("kind", "is for fields on a fixed mesh. For particles, use gns_model.")
-        self.parameter_names = spec.parameters if parameters is None else tuple(parameters)
+        self.parameter_names = parameters_to_read(spec, parameters)
         self.needs = Needs(parameters=self.parameter_names)
         self._middle, self._extent = [(low + high) / 2 for low, high in spec.bounds], spec.extent
         self.shortcuts = Shortcuts(spec, False, residual_output)
         self.case_embed = case_embedding(spec, dim, self.parameter_names, noise_dim)
         self.boundaries = BoundariesAtPoints(spec, dim, INPUTS) if spec.boundaries else None
-        self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles, "dim")
+        self.pos_embed = None if position_cycles is None else position_embedding(dim, spec, position_cycles)
         columns = (*numbered("place", spec.ndim), *spec.input_names, *numbered("wave", dim if position_cycles else 0))
-        self.embed = reading(mlp([len(columns), 2 * dim, dim], "xavier_uniform"), columns)
+        self.embed = reading(mlp([len(columns), 2 * dim, dim]), columns)
         self.blocks = nn.ModuleList(SliceBlock(dim, attention_heads, num_slices) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
         self.pred = writing(nn.Linear(dim, spec.output_dim), spec.output_names)
@@ -82,7 +81,7 @@ class Transolver(nn.Module):
                 asked = queries.pad(self.boundaries(queries.unpad(asked), replace(batch, inputs=queries, memo=None)))
             features = torch.cat([features, asked], dim=1)
         if self.case_embed is not None:
-            features = features + rearrange(self.case_embed(batch.conditions), "b d -> b 1 d")
+            features = features + self.case_embed(batch.conditions)[:, None]
         for block in self.blocks:
             features = block(features, counts)
         return self.shortcuts.finish(self.pred(self.norm(queries.unpad(features[:, -max(queries.sizes) :]))), queries)

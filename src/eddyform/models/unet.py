@@ -45,9 +45,8 @@ class Unet(nn.Module):
     def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:
         """[B, *shape, input_dim] -> [B, *shape, dim]"""
         with trustworthy_precision(state):
-            return self._run(state.float().movedim(-1, 1), None if condition is None else condition.float()).movedim(
-                1, -1
-            )
+            grid = self._run(state.float().movedim(-1, 1), None if condition is None else condition.float())
+        return grid.movedim(1, -1)
 
     def _run(self, grid: Tensor, condition: Tensor | None) -> Tensor:
         grid, finer = self.stem(grid), []

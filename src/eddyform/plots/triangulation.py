@@ -52,9 +52,8 @@ class Triangulation:
             view.show(covered.pixels[shown], self._mesh.simplices[covered.facets[shown]], covered.weights[shown])
         rows, columns = np.nonzero(is_outside)
         pixel_size = (window.upper - window.lower) / window.shape[::-1]
-        places = (
-            window.lower - self._origin + pixel_size * np.column_stack([columns + 0.5, window.shape[0] - rows - 0.5])
-        )
+        from_lower_left = np.column_stack([columns + 0.5, window.shape[0] - rows - 0.5])
+        places = window.lower - self._origin + pixel_size * from_lower_left
         view.show(np.flatnonzero(is_outside), self._tree.closest(places)[1], np.ones((len(places), 1)))
         return view
 
