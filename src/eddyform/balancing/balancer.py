@@ -14,7 +14,8 @@ from eddyform.core.errors import CheckpointError
 
 @dataclass(frozen=True)
 class Decision:
-    """
+    """How a balancer combines the gradients of K terms.
+
     Attributes:
         weights: [K] in float64 on the host.
         direction: [P] for a method whose result is not the weighted sum; the weights then come closest to it.
@@ -58,18 +59,18 @@ class Balancer(ABC):
 
     @property
     def method(self) -> str:
-        """Whose state this can take over."""
+        """Return the method's name. A balancer can take over only the state of the same method."""
         return type(self).__name__
 
     def setup(self, names: Sequence[str], columns: Columns) -> None:
-        """Once, before the first update. Raises SettingError if an argument does not fit the terms or the model."""
+        """Prepare for the first update. Raise SettingError if an argument does not fit the terms or the model."""
         if not self.names:  # a loaded state has them already
             self.names, self.standing = list(names), torch.ones(len(names), dtype=torch.float64)
         elif list(names) != self.names:
             raise ValueError(f"the balancer has the terms {self.names}, and is now given {list(names)}")
 
     def reuse(self) -> Decision | None:
-        """The weights, if this update needs no gradients to find them."""
+        """Return the weights, if this update needs no gradients to find them."""
         return None
 
     def decide(self, terms: Terms) -> Decision:
@@ -87,7 +88,7 @@ class Balancer(ABC):
     def backward(
         self, losses: Mapping[str, Tensor], module: nn.Module, representation: Tensor | None = None
     ) -> dict[str, float]:
-        """In place of ``loss.backward()``, on one process and without a loss scale. Returns the weights it used.
+        """Take the place of ``loss.backward()``, on one process and without a loss scale. Return the weights used.
 
         ``representation`` is the tensor that the losses share, for the balancers that work there.
         """
@@ -98,7 +99,8 @@ class Balancer(ABC):
         values = torch.stack([loss.detach().double().cpu() for loss in terms])
         decision = self.reuse()
         if decision is None and representation is None:
-            reached = columns.add_gradients(terms, rows := columns.zeros(len(terms)))
+            rows = columns.zeros(len(terms))
+            reached = columns.add_gradients(terms, rows)
             decision = self.decide(Terms(values, gramian_of(rows), rows, columns))
             columns.add_to_grads(combined(decision, rows), reached)
         else:
@@ -109,17 +111,16 @@ class Balancer(ABC):
         return dict(zip(losses, decision.weights.tolist(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy, which later updates leave as it is."""
+        """Return a copy of the state, which later updates leave as it is."""
         return {"names": list(self.names), "standing": self.standing.clone(), "steps": self.steps}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self.names and state["names"] != self.names:
-            raise CheckpointError(
-                f"the checkpoint balanced {state['names']}, and this run has {self.names}. Keep the terms."
-            )
+            problem = f"the checkpoint balanced {state['names']}, and this run has {self.names}"
+            raise CheckpointError(f"{problem}. Keep the terms.")
         self.names, self.standing, self.steps = list(state["names"]), state["standing"].clone(), state["steps"]
 
 
 def combined(decision: Decision, rows: Tensor) -> Tensor:
-    """[P] Not a matrix product, which a GPU may take in reduced precision."""
+    """Return the combined gradient [P]. It avoids a matrix product, which a GPU may take in reduced precision."""
     return (decision.weights.to(rows)[:, None] * rows).sum(dim=0) if decision.direction is None else decision.direction

@@ -1,7 +1,7 @@
 """Watching a torchjd aggregator in a loop of your own."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from eddyform.balancing.terms import gramian_of
 
 @dataclass
 class Captured:
-    """Of the latest aggregation: each term's weight, and the cosine between the result and the plain mean."""
+    """Each term's weight in the latest aggregation, and the cosine between its result and the plain mean."""
 
     weights: dict[str, float] = field(default_factory=dict)
     cosine: float | None = None
@@ -20,14 +20,14 @@ class Captured:
 
 @contextmanager
 def capture_weights(aggregator: nn.Module, names: Sequence[str], enabled: bool = True) -> Iterator[Captured]:
-    """For an aggregator without weights, such as ConFIG, they are those that come closest to its result."""
+    """Record an aggregator's weights. For one that has none, such as ConFIG, record those closest to its result."""
     from torchjd.aggregation import GramianWeightedAggregator, WeightedAggregator
 
     captured, watched = Captured(), aggregator
-    if isinstance(aggregator, WeightedAggregator):
-        watched = (
-            aggregator.gramian_weighting if isinstance(aggregator, GramianWeightedAggregator) else aggregator.weighting
-        )
+    if isinstance(aggregator, GramianWeightedAggregator):
+        watched = aggregator.gramian_weighting
+    elif isinstance(aggregator, WeightedAggregator):
+        watched = aggregator.weighting
 
     def note(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
         matrix, output = inputs[0].detach(), output.detach()
@@ -40,9 +40,5 @@ def capture_weights(aggregator: nn.Module, names: Sequence[str], enabled: bool =
             decision = decision_of(gramian, output.double().cpu())
         captured.weights, captured.cosine = dict(zip(names, decision.weights.tolist(), strict=True)), decision.cosine
 
-    handle = watched.register_forward_hook(note) if enabled else None
-    try:
+    with watched.register_forward_hook(note) if enabled else nullcontext():
         yield captured
-    finally:
-        if handle is not None:
-            handle.remove()

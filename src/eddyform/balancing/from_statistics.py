@@ -54,14 +54,15 @@ class StatisticsBalancer(Balancer):
     def _balance(self, terms: Terms) -> Decision:
         assert terms.rows is not None and terms.columns is not None
         rows = terms.columns.select(terms.rows, terms.columns.is_linear) if self._only_linear else terms.rows
-        found, place = statistics_of(rows), self.names.index(self._reference or self.names[0])
-        std, weighted_mean = found["std"], self.standing * found["absmean"]
+        statistics, place = statistics_of(rows), self.names.index(self._reference or self.names[0])
+        std, absmax, absmean = statistics["std"], statistics["absmax"], statistics["absmean"]
+        weighted_mean = self.standing * absmean
         numerator, denominator = {
-            "max_mean": (found["absmax"], weighted_mean),
+            "max_mean": (absmax, weighted_mean),
             "inverse_dirichlet": (std, std),
-            "kurtosis": (std / found["kurtosis"],) * 2,
-            "mean_plus_std": (std + found["absmax"], std + weighted_mean),
-            "mean_times_std": (std * found["absmean"], std * weighted_mean),
+            "kurtosis": (std / statistics["kurtosis"],) * 2,
+            "mean_plus_std": (std + absmax, std + weighted_mean),
+            "mean_times_std": (std * absmean, std * weighted_mean),
         }[self._rule]
         estimate = numerator[place] / denominator
         usable = estimate.isfinite() & (estimate > 0) & (torch.arange(len(estimate)) != place)

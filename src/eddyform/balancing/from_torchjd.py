@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
 
 from eddyform.balancing.balancer import Balancer, Decision, decision_along, decision_of
 from eddyform.balancing.terms import Columns, Terms
@@ -19,7 +20,7 @@ _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
 def _methods() -> dict[str, type[nn.Module]]:
-    """By name. The few names that both have mean the same in both."""
+    """Return the aggregators and scalarizers by name. The few names that both families have mean the same in both."""
     from torchjd import aggregation, scalarization
 
     families = ((scalarization, scalarization.Scalarizer), (aggregation, aggregation.Aggregator))
@@ -35,6 +36,15 @@ def _is_data(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_data, value))
     return value is None or isinstance(value, Tensor | int | float | torch.dtype | torch.device)
+
+
+def _state_of(module: nn.Module) -> dict[str, dict[str, Any]]:
+    added = {key: value for key, value in vars(module).items() if key not in _OF_EVERY_MODULE}
+    return {
+        "attributes": {key: value for key, value in (added | module._buffers).items() if _is_data(value)},
+        "parameters": {key: parameter.detach() for key, parameter in module.named_parameters(recurse=False)},
+        "optimizers": {key: value.state_dict() for key, value in added.items() if isinstance(value, Optimizer)},
+    }
 
 
 class TorchJd(Balancer):
@@ -54,7 +64,7 @@ class TorchJd(Balancer):
         period: PositiveInt = 100,
     ) -> None:
         methods = _methods()
-        known = next((each for each in methods if each.lower() == name.replace("_", "").lower()), None)
+        known = {method.lower(): method for method in methods}.get(name.replace("_", "").lower())
         if known is None:
             raise SettingError("name", f"torchjd has no aggregator or scalarizer '{name}'. {suggest(name, methods)}")
         if known == "NashMTL":
@@ -82,9 +92,7 @@ class TorchJd(Balancer):
             try:
                 self._apply(self._build(everyone), Terms(rows.sum(dim=0), rows, rows))
             except ValueError as error:
-                raise SettingError(
-                    "arguments", f"{self._type.__name__} cannot serve {len(names)} terms: {error}"
-                ) from error
+                raise SettingError("arguments", f"{self.method} cannot serve {len(names)} terms: {error}") from error
         self._method = self._build(everyone)
 
     def _build(self, active: Tensor) -> nn.Module:
@@ -97,15 +105,11 @@ class TorchJd(Balancer):
                 given[key] = torch.tensor(value, dtype=torch.float64)[active] if isinstance(value, list) else value
             return self._type(**given).double()
         except ImportError as error:
-            extra = "quadprog-projector" if "projector" in takes else self._type.__name__.lower()
-            raise SettingError(
-                "kind", f"{self._type.__name__} needs a solver: pip install 'torchjd[{extra}]'"
-            ) from error
+            extra = "quadprog-projector" if "projector" in takes else self.method.lower()
+            raise SettingError("kind", f"{self.method} needs a solver: pip install 'torchjd[{extra}]'") from error
         except (TypeError, ValueError, IndexError) as error:
             keys = ", ".join(key for key in takes if key not in ("shape", "args", "kwargs")) or "none"
-            raise SettingError(
-                "arguments", f"{self._type.__name__} refuses these: {error}. It takes: {keys}."
-            ) from error
+            raise SettingError("arguments", f"{self.method} refuses these: {error}. It takes: {keys}.") from error
 
     def _balance(self, terms: Terms) -> Decision:
         active = terms.active
@@ -142,7 +146,7 @@ class TorchJd(Balancer):
             return decision_along(terms.gramian, terms.rows, method(rows).to(terms.rows))
 
     def _differentiate(self, scalarizer: Any, losses: Tensor) -> Tensor:
-        """A scalarizer's weights are its derivatives at the losses of the whole update."""
+        """Return a scalarizer's weights, which are its derivatives at the losses of the whole update."""
         if hasattr(scalarizer, "update") and self.steps > 0 and scalarizer is self._method:
             scalarizer.update(losses)
         losses, parameters = losses.clone().requires_grad_(), list(scalarizer.parameters())
@@ -155,15 +159,10 @@ class TorchJd(Balancer):
         return weights
 
     def state_dict(self) -> dict[str, Any]:
-        """torchjd's own leaves out what several of its methods remember."""
+        """Return the state, with what several methods remember but leave out of their ``state_dict``."""
         modules = {}
-        for path, module in self._method.named_modules() if self._has_state and self._method is not None else ():
-            own = {key: value for key, value in vars(module).items() if key not in _OF_EVERY_MODULE}
-            modules[path] = {
-                "attributes": {key: v for key, v in (own | module._buffers).items() if _is_data(v)},
-                "parameters": {key: parameter.detach() for key, parameter in module._parameters.items()},
-                "optimizers": {k: v.state_dict() for k, v in own.items() if isinstance(v, torch.optim.Optimizer)},
-            }
+        if self._has_state and self._method is not None:
+            modules = {path: _state_of(module) for path, module in self._method.named_modules()}
         return super().state_dict() | {"modules": deepcopy(modules)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -177,5 +176,5 @@ class TorchJd(Balancer):
             for key, value in stored["parameters"].items():
                 module.get_parameter(key).data = value
             for key, value in stored["optimizers"].items():
-                setattr(module, key, optimizer := torch.optim.Adam(module.parameters()))  # FAMO's
-                optimizer.load_state_dict(value)
+                setattr(module, key, Adam(module.parameters()))  # FAMO's
+                getattr(module, key).load_state_dict(value)

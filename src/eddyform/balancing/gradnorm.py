@@ -52,12 +52,12 @@ class GradNorm(Balancer):
         self._first_losses = first = torch.where((first <= 0) & terms.active, terms.losses, first)
         moving = terms.active & (first > 0) & (terms.losses > 0)
         if moving.sum() >= 2:
-            own, norms = weights[moving], self._norms(terms)[moving]
+            old, norms = weights[moving], self._norms(terms)[moving]
             progress = terms.losses[moving] / first[moving]
-            excess = (own * norms - (own * norms).mean() * (progress / progress.mean()) ** self._alpha).sign()
-            moved = own - excess * (self._lr * norms if self._update == "paper" else self._fraction * own)
-            moved = moved.clamp(min=_FLOOR)
-            self.standing = weights.masked_scatter(moving, moved * own.sum() / moved.sum())
+            excess = (old * norms - (old * norms).mean() * (progress / progress.mean()) ** self._alpha).sign()
+            step = self._lr * norms if self._update == "paper" else self._fraction * old
+            moved = (old - excess * step).clamp(min=_FLOOR)
+            self.standing = weights.masked_scatter(moving, moved * old.sum() / moved.sum())
         return decision_of(terms.gramian, weights)
 
     def _norms(self, terms: Terms) -> Tensor:

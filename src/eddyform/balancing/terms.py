@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -45,39 +46,36 @@ class Columns:
                 parameter.grad = part if parameter.grad is None else parameter.grad + part
 
     def select(self, rows: Tensor, chosen: Sequence[bool]) -> Tensor:
-        """[K, P] -> the columns of the chosen parameters."""
-        return torch.cat(
-            [rows[:, :0], *(part for part, keep in zip(rows.split(self.sizes, 1), chosen, strict=True) if keep)], 1
-        )
+        """Return the columns of ``rows`` [K, P] that belong to the ``chosen`` parameters."""
+        return torch.cat([rows[:, :0], *compress(rows.split(self.sizes, dim=1), chosen)], dim=1)
 
 
 def gramian_of(rows: Tensor) -> Tensor:
     """[K, P] -> [K, K] in float64, where the squares of tiny gradients survive."""
-    return torch.stack([(part := chunk.double()) @ part.T for chunk in rows.split(_CHUNK, dim=1)]).sum(dim=0).cpu()
+    chunks = (chunk.double() for chunk in rows.split(_CHUNK, dim=1))
+    return torch.stack([chunk @ chunk.T for chunk in chunks]).sum(dim=0).cpu()
 
 
 def gramian_at(losses: Iterable[Tensor], representation: Tensor) -> Tensor:
-    """[K, K] of the gradients with respect to one tensor. Nothing before that tensor is differentiated."""
+    """Return the Gramian [K, K] of the gradients at one tensor. Nothing before that tensor is differentiated."""
     rows = []
     for loss in losses:
-        found = (
-            torch.autograd.grad(loss, representation, retain_graph=True, allow_unused=True)
-            if loss.requires_grad
-            else [None]
-        )
-        rows.append(torch.zeros_like(representation) if found[0] is None else found[0])
+        gradient = None
+        if loss.requires_grad:
+            (gradient,) = torch.autograd.grad(loss, representation, retain_graph=True, allow_unused=True)
+        rows.append(torch.zeros_like(representation) if gradient is None else gradient)
     return gramian_of(torch.stack(rows).flatten(1))
 
 
 def cosines_of(gramian: Tensor) -> Tensor:
-    """[K, K]; 0 where a gradient is zero."""
+    """Return the cosines [K, K] between the gradients, with 0 where a gradient is zero."""
     norms = gramian.diagonal().sqrt()
     products = norms[:, None] * norms
     return torch.where(products == 0, 0.0, gramian / products).clamp(-1, 1)
 
 
 def statistics_of(rows: Tensor) -> dict[str, Tensor]:
-    """[K] for each of ``STATISTICS``. std divides by n - 1; kurtosis is 3 for a Gaussian, and 0 for a constant."""
+    """Return [K] for each of ``STATISTICS``. std divides by n - 1. kurtosis is 3 for a Gaussian, 0 for a constant."""
     table = []
     for row in rows:
         row = row.double()
@@ -88,12 +86,13 @@ def statistics_of(rows: Tensor) -> dict[str, Tensor]:
 
 
 def gradient_statistics(loss: Tensor, module: nn.Module) -> dict[str, float]:
-    """``norm``, ``std``, ``kurtosis``, ``absmax`` and ``absmean`` of the gradient over all trainable parameters.
+    """Return ``norm``, ``std``, ``kurtosis``, ``absmax`` and ``absmean`` of the gradient over all trainable parameters.
 
     It takes one backward pass, and leaves the graph and every ``grad`` as they were.
     """
     columns = Columns(module)
-    columns.add_gradients([loss], rows := columns.zeros(1))
+    rows = columns.zeros(1)
+    columns.add_gradients([loss], rows)
     return {name: float(values) for name, values in statistics_of(rows).items()}
 
 
@@ -113,5 +112,5 @@ class Terms:
 
     @property
     def active(self) -> Tensor:
-        """[K] whether the term has a gradient at all."""
+        """Mark [K] the terms that have a gradient at all."""
         return self.gramian.diagonal() > 0

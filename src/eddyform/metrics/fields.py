@@ -22,7 +22,7 @@ _ROUNDING = 1e-6  # a few times that of fp32
 
 
 def _pearson(a: Tensor, b: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
-    """The correlation of two tensors that ``mean`` takes to zero, with population deviations.
+    """Return the correlation of two tensors that ``mean`` takes to zero, with population deviations.
 
     What is constant or not finite correlates with nothing.
     """
@@ -31,31 +31,31 @@ def _pearson(a: Tensor, b: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def spatial_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
-    """[B, C] over the points, for each field on its own."""
+    """Return each field's correlation [B, C] over the points."""
     lines = Lines(points)
     return _pearson(lines.centred(lines.of(prediction)), lines.centred(lines.of(truth)), lines.mean)
 
 
 def pooled_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
-    """[B] over points and fields together, as in pdearena. Offsets between the fields inflate it."""
+    """Return the correlation [B] over points and fields together, as in pdearena. Offsets between fields inflate it."""
     lines = Lines(points)
 
     def mean(values: Tensor) -> Tensor:
         return lines.mean(values).mean(dim=1, keepdim=True)
 
-    a, b = (lines.less(each, mean(each)) for each in map(lines.of, (prediction, truth)))
-    return _pearson(a, b, mean)[:, 0]
+    predicted, true = lines.of(prediction), lines.of(truth)
+    return _pearson(lines.less(predicted, mean(predicted)), lines.less(true, mean(true)), mean)[:, 0]
 
 
 def channel_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
-    """[B] over the fields at each point, then averaged over points, as in UPT. It is blind to spatial structure."""
+    """Return the correlation [B] among the fields at a point, averaged over points, as in UPT. It ignores space."""
     lines, mean = Lines(points), partial(torch.mean, dim=1, keepdim=True)
-    a, b = (each - mean(each) for each in map(lines.of, (prediction, truth)))
-    return lines.mean(_pearson(a, b, mean))[:, 0]
+    predicted, true = lines.of(prediction), lines.of(truth)
+    return lines.mean(_pearson(predicted - mean(predicted), true - mean(true), mean))[:, 0]
 
 
 def overall_correlation(by_field: Tensor, truth: Tensor, points: Points) -> Tensor:
-    """[B, C] -> [B] the mean over the fields whose truth varies in space. The others have nothing to correlate with."""
+    """Return the mean [B] of ``by_field`` [B, C] over the fields whose truth varies in space, and so can correlate."""
     lines = Lines(points)
     true = lines.of(truth)
     varies = lines.less(true, true[..., 0]).abs().amax(dim=2) > 0
@@ -65,7 +65,7 @@ def overall_correlation(by_field: Tensor, truth: Tensor, points: Points) -> Tens
 def field_errors(
     prediction: Tensor, truth: Tensor, points: Points, epsilon: float = 1e-7, offsets: Sequence[float] | None = None
 ) -> dict[str, Tensor]:
-    """[B, C] for each of ``ERRORS`` and ``NONZERO``. ``epsilon`` is added to the variance in VRMSE, as in The Well.
+    """Return [B, C] for each of ``ERRORS`` and ``NONZERO``. VRMSE adds ``epsilon`` to the variance, as in The Well.
 
     A prediction that is not finite has an infinite error, which unlike NaN compares as the worst. Where the truth is
     zero there is no relative error, and 0 stands for it. A zero that was normalised and restored is off by the
@@ -74,7 +74,7 @@ def field_errors(
     lines = Lines(points)
     true = lines.of(truth)
     error = lines.of(prediction) - true
-    mse, mae, size = lines.mean(error.square()), lines.mean(error.abs()), lines.mean(true.square()).sqrt()
+    mse, mae, size = lines.mean(error.square()), lines.mean(error.abs()), lines.rms(true)
     nonzero = size > (0 if offsets is None else _ROUNDING * on_device_of(size, offsets).abs())
     relative = torch.where(nonzero, mse.sqrt() / size, 0)
     variance = lines.centred(true).square().sum(dim=2) / (lines.counts - 1).clamp(min=1)
@@ -91,21 +91,19 @@ def centred_errors(prediction: Tensor, truth: Tensor, points: Points, normalizer
     """
     lines, only_clamp = Lines(points), replace(normalizer, mean=None, std=None)
     predicted, true = (lines.of(only_clamp.decode(values.double())) for values in (prediction, truth))
-    error, size, deviation = (
-        lines.mean(values.square()).sqrt() for values in (predicted - true, true, lines.centred(true))
-    )
+    error, size, deviation = (lines.rms(values) for values in (predicted - true, true, lines.centred(true)))
     deviation_in_training = 0 if normalizer.std is None else 1
     varies = deviation > _ROUNDING * (size + deviation_in_training)
     return {CENTRED: torch.where(varies, error / deviation, 0).nan_to_num(math.inf, math.inf), VARIES: varies.double()}
 
 
 def spread_over_error(variance: float, squared_error: float, members: int) -> float:
-    """1 if the truth is like one more member. Their mean has an error of its own, which the factor allows for."""
+    """Return an ensemble's spread over its mean's error, scaled to be 1 if the truth is like one more member."""
     return math.sqrt((members + 1) / members * variance / squared_error) if squared_error else math.inf
 
 
 def key_of(field: str) -> str:
-    """What a metric key calls a field. ``overall`` is taken, by the mean over all fields."""
+    """Return a field's name in a metric key. ``overall`` is taken by the mean over all fields."""
     return f"field:{field}" if field == "overall" else field
 
 
@@ -129,5 +127,5 @@ def named_by_field(score: str, means: Tensor, shares: Tensor, fields: Sequence[s
 
 
 def steps_above(curves: Tensor, threshold: float) -> Tensor:
-    """[B, T, ...] -> [B, ...] the number of steps before the first that is below ``threshold``."""
+    """Count [B, ...] the steps of ``curves`` [B, T, ...] before the first that is below ``threshold``."""
     return (curves >= threshold).cumprod(dim=1).sum(dim=1)

@@ -15,20 +15,21 @@ _REGULARISATION, _ITERATIONS, _TOLERANCE = 0.1, 500, 1e-5
 
 
 def position_error(predicted: Tensor, true: Tensor, points: Points, space: Space) -> Tensor:
-    """[B] the mean over particles and axes of the squared shortest offset. Walls count, with no error."""
+    """Return the mean [B] over particles and axes of the squared shortest offset. Walls count, with no error."""
     errors = space.offset(true.double(), predicted.double()).square().mean(dim=1)
     return sample_means(errors, points).nan_to_num(math.inf, math.inf)
 
 
 def kinetic_energy(velocities: Tensor, points: Points, motion: Motion) -> Tensor:
-    """[B] spacing^D times the sum of squared speeds, with no factor 1/2. ``velocities`` are physical, per frame."""
+    """Return [B] spacing^D times the sum of squared speeds, with no 1/2. ``velocities`` are physical, per frame."""
     squares = (velocities.double() / motion.frame_time).square().sum(dim=1)
     return (points.sum_per_sample(squares) * motion.spacing ** velocities.shape[1]).nan_to_num(math.inf, math.inf)
 
 
 def sinkhorn_divergence(predicted: Tensor, true: Tensor, points: Points, space: Space) -> Tensor:
-    """[B] how far apart the two clouds are, whichever particle is which, with the settings of LagrangeBench's POT
-    backend. It takes N x N memory for one sample at a time.
+    """Return [B] how far apart the two clouds are, whichever particle is which.
+
+    The settings are those of LagrangeBench's POT backend. It takes N x N memory for one sample at a time.
     """
     import ot  # takes a second to import
 
@@ -39,9 +40,8 @@ def sinkhorn_divergence(predicted: Tensor, true: Tensor, points: Points, space: 
         method = "sinkhorn" if cost.max() < 600 * _REGULARISATION else "sinkhorn_log"
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sinkhorn did not converge")  # the limit is part of the definition
-            return float(
-                ot.sinkhorn2(mass, mass, cost, _REGULARISATION, method, numItermax=_ITERATIONS, stopThr=_TOLERANCE)
-            )
+            total = ot.sinkhorn2(mass, mass, cost, _REGULARISATION, method, numItermax=_ITERATIONS, stopThr=_TOLERANCE)
+        return float(total)
 
     divergences = []
     for a, b in zip(predicted.double().split(list(points.sizes)), true.double().split(list(points.sizes)), strict=True):

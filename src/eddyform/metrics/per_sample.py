@@ -16,7 +16,7 @@ def sample_means(rows: Tensor, points: Points) -> Tensor:
 
 
 class Lines:
-    """Values at ``points`` as [B, C, n] in float64, with zeros after each sample's own.
+    """Values at ``points`` as [B, C, n] in float64, padded with zeros.
 
     For scores that reduce the same values several times. A CPU sums along the last axis far faster than across it.
 
@@ -35,8 +35,11 @@ class Lines:
         """[B, C, n] -> [B, C]"""
         return lines.sum(dim=2) / self.counts
 
+    def rms(self, lines: Tensor) -> Tensor:
+        return self.mean(lines.square()).sqrt()
+
     def less(self, lines: Tensor, values: Tensor) -> Tensor:
-        """``lines`` less ``values`` [B, C or 1] at each sample's own points."""
+        """Subtract ``values`` [B, C or 1] from ``lines``. The padding stays zero."""
         differences = lines - values[..., None]
         if self._points.is_uniform:
             return differences
@@ -44,5 +47,4 @@ class Lines:
         return differences.masked_fill_(is_padding[:, None], 0)
 
     def centred(self, lines: Tensor) -> Tensor:
-        """``lines`` less the mean of each."""
         return self.less(lines, self.mean(lines))

@@ -17,25 +17,24 @@ _FEWEST_FOR_A_SPREAD = 3
 
 
 def quantity_scores(predicted: Doubles, true: Doubles, rounding: float = 0.0) -> dict[str, float]:
-    """Return those of ``SCORES`` that exist for these [N] values. A spread within ``rounding`` counts as none.
+    """Return the ``SCORES`` that exist for these [N] values. A spread within ``rounding`` counts as none.
 
-    The centred error is the mean absolute one over the mean distance of the truth from its own mean, so it does not
+    The centred error is the mean absolute one over the mean distance of the truth from the true mean, so it does not
     depend on where the quantity has its zero. The relative and the worst error are over the mean absolute truth. The
     rank correlation is Spearman's.
     """
     from scipy.stats import rankdata  # takes a second to import
 
-    scores: dict[str, float] = {}
+    if not len(true):
+        return {}
     errors = np.nan_to_num(np.abs(predicted - true), nan=np.inf, posinf=np.inf)
-    if len(true):
-        scores["mae"] = float(errors.mean())
-    if len(true) and (size := np.abs(true).mean()) > 0:
+    scores = {"mae": float(errors.mean())}
+    if (size := np.abs(true).mean()) > 0:
         scores |= {"relative_error": float(errors.mean() / size), "worst_error": float(errors.max() / size)}
     if len(true) >= _FEWEST_FOR_A_SPREAD and np.ptp(true) > rounding:
         scores["centred_error"] = float(errors.mean() / np.abs(true - true.mean()).mean())
         scores["r2"] = float(1 - np.square(errors).mean() / true.var())
-        can_be_ranked = np.isfinite(predicted).all() and np.ptp(predicted) > 0
-        scores["rank_correlation"] = (
-            float(np.corrcoef(rankdata(predicted), rankdata(true))[0, 1]) if can_be_ranked else 0.0
-        )
+        scores["rank_correlation"] = 0.0
+        if np.isfinite(predicted).all() and np.ptp(predicted) > 0:
+            scores["rank_correlation"] = float(np.corrcoef(rankdata(predicted), rankdata(true))[0, 1])
     return scores

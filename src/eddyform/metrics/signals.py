@@ -8,7 +8,7 @@ _FEWEST_CYCLES = 2
 
 
 def dominant_frequency(signals: Tensor) -> Tensor:
-    """The frequency, in cycles a step, at which the ``signals`` [..., T] together have the most power.
+    """Return the frequency, in cycles a step, at which the ``signals`` [..., T] together have the most power.
 
     Their drift is taken out, and what has under two cycles in them is passed over. Without any power it is 0.
     """
@@ -29,5 +29,5 @@ def is_oscillation(frequency: Tensor, steps: int) -> Tensor:
 
 
 def relative(error: Tensor, size: Tensor) -> Tensor:
-    """Return |error| / size, which is infinite for an error that is not finite, and 0 where ``size`` is."""
+    """Return |error| / size, which is infinite for an error that is not finite, and 0 where ``size`` is 0."""
     return torch.where(size > 0, error.abs() / size, 0).nan_to_num(torch.inf, torch.inf)

@@ -14,7 +14,7 @@ class Totals:
     counts: dict[str, int] = field(default_factory=dict)
 
     def add(self, rows: Mapping[str, Tensor]) -> None:
-        """[B, ...] each"""
+        """Add the rows [B, ...] of a batch under each key."""
         for key, values in rows.items():
             self._add(key, values.detach().double().sum(dim=0).cpu(), len(values))
 

@@ -33,13 +33,16 @@ class Lion(UncompiledOptimizer):
         assert closure is None
         for group in self.param_groups:
             for_step, for_momentum = group["betas"]
-            if not (parameters := [each for each in group["params"] if each.grad is not None]):
+            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+            if not parameters:
                 continue
-            for parameter in (each for each in parameters if not self.state[each]):
-                self.state[parameter]["exp_avg"] = torch.zeros_like(parameter)
+            for parameter in parameters:
+                if not self.state[parameter]:
+                    self.state[parameter]["exp_avg"] = torch.zeros_like(parameter)
             gradients = as_real([parameter.grad for parameter in parameters])
             momenta = as_real([self.state[parameter]["exp_avg"] for parameter in parameters])
-            torch._foreach_sign_(signs := torch._foreach_lerp(momenta, gradients, 1 - for_step))
+            signs = torch._foreach_lerp(momenta, gradients, 1 - for_step)
+            torch._foreach_sign_(signs)
             torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
             torch._foreach_sub_(as_real(parameters), signs, alpha=group["lr"])
             torch._foreach_lerp_(momenta, gradients, 1 - for_momentum)
@@ -60,9 +63,8 @@ class Lars(UncompiledOptimizer):
         weight_decay: NonNegativeFloat = 0.0,
         trust_coefficient: PositiveFloat = 0.001,
     ) -> None:
-        super().__init__(
-            params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "trust": trust_coefficient}
-        )
+        defaults = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "trust": trust_coefficient}
+        super().__init__(params, defaults)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]

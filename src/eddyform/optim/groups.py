@@ -46,7 +46,7 @@ class Treatment:
 
     @property
     def name(self) -> str:
-        """Such as ``weight_decay=0e0``; empty for the default group. It is part of metric keys."""
+        """Return the group's name in metric keys, such as ``weight_decay=0e0``. The default group's is empty."""
         changed = {key: value for key, value in vars(self).items() if value != getattr(Treatment, key)}
         return "&".join(f"{key}={_compact(value)}" for key, value in changed.items())
 
@@ -90,7 +90,8 @@ class LayerwiseLrDecay:
         if not any(blocks):
             return treatment
         place = names.index(parameter_name)
-        ahead, is_first = len(set(filter(None, blocks[place:]))), not any(blocks[: place + 1])
+        ahead = len(set(filter(None, blocks[place:])))
+        is_first = not any(blocks[: place + 1])
         return replace(treatment, lr_scale=treatment.lr_scale * self.decay ** (ahead + is_first))
 
 

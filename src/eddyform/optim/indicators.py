@@ -19,13 +19,13 @@ STATISTICS: Mapping[str, Callable[[Tensor], Tensor]] = {
 
 
 def measure(prefix: str, values: Tensor, names: Iterable[str]) -> dict[str, Tensor]:
-    """A scalar under ``<prefix>/<name>`` for each name. An empty tensor has none."""
+    """Return a scalar under ``<prefix>/<name>`` for each name. An empty tensor has none."""
     values = values.detach().float()
     return {f"{prefix}/{name}": STATISTICS[name](values) for name in names} if values.numel() else {}
 
 
 def to_host(scalars: Mapping[str, Tensor], device: torch.device) -> dict[str, float]:
-    """All values in one transfer."""
+    """Read all scalars in one transfer."""
     if not scalars:
         return {}
     return dict(zip(scalars, torch.stack([value.to(device) for value in scalars.values()]).tolist(), strict=True))

@@ -41,7 +41,9 @@ class Muon(UncompiledOptimizer):
         assert closure is None
         for group in self.param_groups:
             by_shape: dict[torch.Size | None, list[Tensor]] = {}
-            for parameter in (each for each in group["params"] if each.grad is not None):
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
                 wide = parameter.ndim > 1 and min(parameter.flatten(1).shape) >= _NARROWEST
                 by_shape.setdefault(parameter.shape if wide else None, []).append(parameter)
                 if not (state := self.state[parameter]):
@@ -51,11 +53,13 @@ class Muon(UncompiledOptimizer):
             for shape, parameters in by_shape.items():
                 if group["weight_decay"]:
                     torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-                (self._adam if shape is None else self._muon)(parameters, group)
+                take_step = self._adam if shape is None else self._muon
+                take_step(parameters, group)
 
     def _muon(self, parameters: Sequence[Any], group: Mapping[str, Any]) -> None:
-        """Matrices of one shape go together, because most of a small one's cost is the call."""
-        gradients, momenta = [each.grad for each in parameters], [self.state[each]["exp_avg"] for each in parameters]
+        """Step matrices of one shape together, because most of a small matrix's cost is the call."""
+        gradients = [parameter.grad for parameter in parameters]
+        momenta = [self.state[parameter]["exp_avg"] for parameter in parameters]
         torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
         ahead = torch.stack(torch._foreach_lerp(gradients, momenta, group["momentum"])).flatten(2)
         size = group["lr"] * _ADAM_RMS * max(ahead.shape[1:]) ** 0.5
@@ -78,7 +82,7 @@ class Muon(UncompiledOptimizer):
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """[K, m, n] with their singular vectors kept and their singular values near 1, by Newton-Schulz iteration."""
+    """Bring the singular values of ``matrices`` [K, m, n] near 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
     linear, cubic, quintic = _QUINTIC

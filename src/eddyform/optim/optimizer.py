@@ -41,26 +41,25 @@ class OptimizerSettings:
 def build_algorithm(recipe: Recipe, params: Sequence[Any], lr: float) -> torch.optim.Optimizer:
     assert recipe.target is not None
     # `lr` belongs to the common keys, so it is passed as a provided value.
-    takes_lr = "lr" in inspect.signature(recipe.target).parameters
-    if not takes_lr:
+    if "lr" not in inspect.signature(recipe.target).parameters:
         raise ConfigError([Problem(recipe.path_of("kind"), f"{recipe.kind} must take 'params' and 'lr'.")])
     return recipe.build({"params": params, "lr": lr})
 
 
 class PartOptimizer:
-    """Holds no notion of time: ``set_clock`` derives the scheduled values from the update number."""
+    """One part's optimizer. It keeps no time: ``set_clock`` derives the scheduled values from the update number."""
 
     def __init__(self, recipe: Recipe, module: nn.Module, end: Clock) -> None:
         self._recipe = recipe
         self._settings: OptimizerSettings = recipe.build_common()
         self.peak_lr = self._settings.peak_lr(end.batch_size)
-        groups = self._group(module, recipe)
+        groups = self._group(module)
         self._treatments = list(groups)
         self.parameters = {name: parameter for group in groups.values() for name, parameter in group.items()}
-        params = [
-            {"params": list(group.values())} | ({} if t.weight_decay is None else {"weight_decay": t.weight_decay})
-            for t, group in groups.items()
-        ]
+        params: list[dict[str, Any]] = [{"params": list(group.values())} for group in groups.values()]
+        for treatment, options in zip(groups, params, strict=True):
+            if treatment.weight_decay is not None:
+                options["weight_decay"] = treatment.weight_decay
         self.algorithm = build_algorithm(_fused(recipe, self.parameters.values()), params, self.peak_lr)
         self.lr_schedule = _schedule(recipe, "schedule", end, self.peak_lr)
         self.decay_schedule = None
@@ -96,13 +95,13 @@ class PartOptimizer:
         numbers = {name: number for number, name in stored["param_idx_to_name"].items()}
         if missing := [name for name in self.parameters if name not in numbers]:
             raise CheckpointError(f"it has no optimizer state for '{missing[0]}'")
-        own_keys, stored_keys = set(self.algorithm.defaults), set(stored["param_groups"][0])
-        found = {key for state in stored["state"].values() for key in state}
+        stored_state = {key for state in stored["state"].values() for key in state}
         # Adafactor keeps other things for a vector than for a matrix, so only a part with matrices can be judged.
-        needed = self._state_keys() if any(each.ndim > 1 for each in self.parameters.values()) else set()
-        if found and not needed <= found:
-            raise CheckpointError(f"its state lacks '{min(needed - found)}', which this optimizer needs")
-        if stored["state"] and len(own_keys & stored_keys) < len(own_keys | stored_keys) * 0.6:
+        has_matrices = any(parameter.ndim > 1 for parameter in self.parameters.values())
+        if stored_state and has_matrices and (lacking := self._state_keys() - stored_state):
+            raise CheckpointError(f"its state lacks '{min(lacking)}', which this optimizer needs")
+        options, stored_options = set(self.algorithm.defaults), set(stored["param_groups"][0])
+        if stored["state"] and len(options & stored_options) < len(options | stored_options) * 0.6:
             raise CheckpointError(f"its state is from another kind of optimizer than {type(self.algorithm).__name__}")
         state = {
             position: stored["state"][numbers[name]]
@@ -112,14 +111,14 @@ class PartOptimizer:
         self.algorithm.load_state_dict({"state": state, "param_groups": self.algorithm.state_dict()["param_groups"]})
 
     def _state_keys(self) -> set[str]:
-        """What the optimizer keeps for a parameter, found by one step on a dummy."""
+        """Find out what the optimizer keeps for a parameter, by one step on a dummy."""
         dummy = next(iter(self.parameters.values())).new_ones(2, 2).requires_grad_()
         dummy.grad = torch.ones_like(dummy)
         trial = build_algorithm(self._recipe, [dummy], self.peak_lr)
         trial.step()
         return set(trial.state[dummy])
 
-    def _group(self, module: nn.Module, recipe: Recipe) -> dict[Treatment, dict[str, nn.Parameter]]:
+    def _group(self, module: nn.Module) -> dict[Treatment, dict[str, nn.Parameter]]:
         settings = self._settings
         exempt = module.no_weight_decay() if hasattr(module, "no_weight_decay") else set()  # type: ignore[operator]
         groups: dict[Treatment, dict[str, nn.Parameter]] = {Treatment(): {}}
@@ -128,10 +127,9 @@ class PartOptimizer:
         for name, parameter in module.named_parameters():
             if not parameter.requires_grad:
                 continue
-            is_bias = name.rpartition(".")[2] == "bias"
-            undecayed = (
-                settings.exclude_bias_from_wd if is_bias else settings.exclude_norm_from_wd and parameter.ndim < 2
-            )
+            undecayed = settings.exclude_norm_from_wd and parameter.ndim < 2
+            if name.rpartition(".")[2] == "bias":
+                undecayed = settings.exclude_bias_from_wd
             treatment = Treatment(weight_decay=0.0 if undecayed or name in exempt else None)
             for number, modifier in enumerate(settings.param_group_modifiers):
                 if (modified := modifier(name, treatment, names)) is not None:
@@ -140,20 +138,15 @@ class PartOptimizer:
             groups.setdefault(treatment, {})[name] = parameter
         if idle:
             message = f"matches no parameter of {type(module).__name__}, whose names look like '{names[0]}'."
-            raise ConfigError([Problem((*recipe.path, "param_group_modifiers", min(idle)), message)])
+            raise ConfigError([Problem((*self._recipe.path, "param_group_modifiers", min(idle)), message)])
         return {treatment: group for treatment, group in groups.items() if group}
 
 
 def _fused(recipe: Recipe, parameters: Iterable[nn.Parameter]) -> Recipe:
-    """Adam and AdamW step in one kernel, unless the YAML says how they should."""
-    is_open = not any(
-        recipe.written.get(key) is not None for key in ("fused", "foreach", "differentiable", "capturable")
-    )
-    if (
-        recipe.target in (torch.optim.Adam, torch.optim.AdamW)
-        and is_open
-        and all(p.is_floating_point() for p in parameters)
-    ):
+    """Let Adam and AdamW step in one kernel, unless the YAML says how they should step."""
+    is_adam = recipe.target in (torch.optim.Adam, torch.optim.AdamW)
+    is_open = all(recipe.written.get(key) is None for key in ("fused", "foreach", "differentiable", "capturable"))
+    if is_adam and is_open and all(parameter.is_floating_point() for parameter in parameters):
         return replace(recipe, arguments=recipe.arguments | {"fused": True})
     return recipe
 

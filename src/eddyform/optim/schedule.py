@@ -18,13 +18,14 @@ _DERIVED = ("self", "args", "kwargs", "delta", "schedule_configs")
 
 
 def schedule_kinds() -> dict[str, list[str]]:
-    """Each kind's keys. A sequence is written as a list, so the sequential kinds are left out."""
+    """Return each kind's keys. A sequence is written as a list, so the sequential kinds are left out."""
     kinds = {}
     for name, schedule in vars(schedules).items():
         if isinstance(schedule, type) and name.endswith("Schedule") and not name.startswith("Sequential"):
             keys = [key for base in schedule.__mro__[:-1] for key in inspect.signature(base).parameters]
             keys += [key.replace("_steps", f"_{unit}s") for key in keys if "_steps" in key for unit in _UNITS]
-            kinds[re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()] = [k for k in dict.fromkeys(keys) if k not in _DERIVED]
+            kind = re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+            kinds[kind] = [key for key in dict.fromkeys(keys) if key not in _DERIVED]
     return kinds
 
 
@@ -56,8 +57,10 @@ def _malformed(config: Any, path: KeyPath) -> Iterator[Problem]:
 
 
 def check_schedule(config: Any) -> list[Problem]:
-    if config is None or (problems := list(_malformed(config, ()))):
-        return [] if config is None else problems
+    if config is None:
+        return []
+    if problems := list(_malformed(config, ())):
+        return problems
     try:
         _instantiate(config, Clock(0, 1, 1000), peak=1e9)
     except ValueError as error:
@@ -85,7 +88,7 @@ class Schedule:
         self.is_cut_short = config is not None and _last_mark(_in_steps(config, end)) > self._total
 
     def at(self, update: int) -> float:
-        """The value for the update that starts at this reading of the clock."""
+        """Return the value for the update that starts at this reading of the clock."""
         if self._schedule is None:
             assert self._peak is not None
             return self._peak
@@ -100,10 +103,11 @@ def _instantiate(config: Any, clock: Clock, peak: float | None) -> Any:
             raise ValueError("max_value is set by lr or weight_decay. Remove it from the schedule.") from error
         raise ValueError(f"kappaschedules refuses this schedule: {str(error).rpartition('() ')[2]}.") from error
     except AssertionError as error:
+        reason = f" ({error})" if str(error) else ""
+        size = "" if peak is None or peak >= 1e9 else f" of {peak:g}"
         raise ValueError(
-            f"kappaschedules refuses this schedule{f' ({error})' if str(error) else ''}. Segments must be in order "
-            "and all in percent or none, a percent is a fraction of 1, and start_value and end_value must not "
-            f"exceed the peak{'' if peak is None or peak >= 1e9 else f' of {peak:g}'}."
+            f"kappaschedules refuses this schedule{reason}. Segments must be in order and all in percent or none, "
+            f"a percent is a fraction of 1, and start_value and end_value must not exceed the peak{size}."
         ) from error
 
 
