@@ -20,7 +20,6 @@ from benchmarks.plain import PlainFlows, PlainUpt, joined_edges
 from benchmarks.workloads import BATCH, BF16, FASTEST, INPUTS, QUERIES, SUPERNODES, Workload
 from eddyform import DataSpec, Draw
 from eddyform.batch.collating import collate
-from eddyform.layers.linear import linear
 from eddyform.optim.algorithms import Lion
 
 
@@ -95,15 +94,13 @@ def _least_seconds(workload: Workload) -> tuple[float, float]:
     """The operations of an update, and those per second of the fastest fp32 matmul."""
     ctx = workload.lent()
     batch = collate([ctx.datasets["train"].sample(index, Draw(0, "", 0, index)) for index in range(BATCH)])
-    # The counter knows neither oneDNN's convolution as a matmul nor the CPU's fused attention.
+    # The counter does not know the CPU's fused attention.
     with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        with torch.autocast("cpu"):
-            loss = ctx.model(batch).sum()
-        loss.backward()
+        ctx.model(batch).sum().backward()
     matrix, times = torch.randn(2048, 2048), []
-    for multiply in (linear, torch.nn.functional.linear) * 10:
+    for _ in range(10):
         started = time.perf_counter()
-        multiply(matrix, matrix, None)
+        torch.nn.functional.linear(matrix, matrix)
         times.append(time.perf_counter() - started)
     return counter.get_total_flops(), 2 * 2048**3 / min(times)
 

@@ -16,7 +16,6 @@ from benchmarks.plain import PlainUpt, joined_edges
 from eddyform.config.document import load_document
 from eddyform.core.seeding import seeded
 from eddyform.engine import acceleration
-from eddyform.layers import linear
 from eddyform.tasks.rollout import RolloutSettings
 from tests.models.test_models import MODELS, dataset_for
 from tests.support.lab import ROOT, assert_close, assert_same, callbacks, cb, put, updates
@@ -59,7 +58,6 @@ def twins(file, dataset):
     ours = randomised(node, spec)
     plain = PlainUpt(node, inputs=spec.input_dim, outputs=spec.output_dim, timesteps=spec.num_timesteps)
     plain.load_state_dict(ours.state_dict())
-    linear.use_fastest_linear(ours)
     return ours, plain.eval().requires_grad_(False)
 
 
@@ -91,15 +89,6 @@ def test_the_plain_baseline_predicts_the_same_particles(tmp_path):
     tokens = plain.encode(points.values, points.pos, plain_edges(batch, dataset.spec.locate(points.pos), 0.2, 30), now)
     expected = plain.decode(plain.process(tokens, now), points.pad(batch.queries.pos), then).flatten(0, 1)
     torch.testing.assert_close(ours(batch), expected, rtol=1e-4, atol=1e-4)
-
-
-def test_onednn_gives_the_values_and_gradients_of_a_linear_layer(monkeypatch):
-    monkeypatch.setattr(linear, "_ONEDNN_IS_FASTER", torch.backends.mkldnn.is_available())
-    with seeded(0):
-        inputs = [torch.randn(shape, requires_grad=True) for shape in ((3, 700, 48), (80, 96), (80,))]
-    results = [layer(inputs[0], inputs[1][:, :48], inputs[2]) for layer in (linear.linear, torch.nn.functional.linear)]
-    found, expected = ([result, *torch.autograd.grad(result.sin().mean(), inputs)] for result in results)
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5)
 
 
 @pytest.mark.parametrize("name", [n for n in MODELS if n.startswith(("flows", "cars")) and n != "cars transolver"])

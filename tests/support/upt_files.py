@@ -10,7 +10,6 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.dataset import NO_DEMAND
 from eddyform.datasets.pipeline import Pipeline
-from eddyform.layers.linear import use_fastest_linear
 from eddyform.runfile.parts import part_name
 from eddyform.runfile.preparing import Preparing
 from eddyform.schema.parser import Parser
@@ -52,7 +51,6 @@ class Golden:
         node = yaml.safe_load((self.source / "model.yaml").read_text())["model"]
         self.spec, self.model = spec, recipe("model", node).build({"spec": spec}).eval().requires_grad_(False)
         self.objective = self.trainer.build({"spec": spec})
-        use_fastest_linear(self.model)
         for path, part in self.model.named_children():
             owner = f"{node['kind']}.{part_name(node['kind'], path)}"
             part.load_state_dict(Checkpoints(self.source).read(owner, "last", "model")["state_dict"])

@@ -36,7 +36,6 @@ from eddyform.inference.inputs.state import State
 from eddyform.inference.outputs.frame_file import joined_pieces
 from eddyform.inference.pieces import PieceSamples
 from eddyform.inference.samples import OneSample, carried_over, field_sample, keeping_rows, particle_sample
-from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import offers_of, predict, provide_position_gradients
 from eddyform.models.pod import PodModel
 from eddyform.quantities.declared import Quantities
@@ -98,8 +97,6 @@ class Predictor:
         calibration, preparation = export.calibration, export.preparation
         peers = calibration.peers if calibration else ()
         self.models = [rebuild_model(each, trust_code).to(self._device) for each in (export, *peers)]
-        for model in self.models:
-            use_fastest_linear(model)
         self.model, self.needs, self.quantities = self.models[0], stated_needs(self.models[0]), Quantities(self.spec)
         self.layout = parse_layout(export.layout, f"the model of {export.origin['run']}") if export.layout else None
         self._wrappers = [_parsed(export, trust_code, "sample_wrapper", node) for node in preparation.sample_wrappers]

@@ -4,7 +4,6 @@ from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from eddyform.layers.blocks import Block, InitScheme, mlp
-from eddyform.layers.linear import linear
 
 
 class Messages(nn.Sequential, Block):
@@ -26,9 +25,9 @@ class Messages(nn.Sequential, Block):
         # The first layer is linear in both halves of its input and the last commutes with the mean, so neither has to
         # run once per edge.
         from_sender, from_receiver = first.weight.chunk(2, dim=1)
-        hidden = linear(sent, from_sender, None)
+        hidden = nn.functional.linear(sent, from_sender, None)
         hidden = hidden if senders is None else hidden.index_select(0, senders)
-        hidden = hidden + linear(receiving, from_receiver, first.bias).index_select(0, receivers)
+        hidden = hidden + nn.functional.linear(receiving, from_receiver, first.bias).index_select(0, receivers)
         hidden = second_activation(second(first_activation(hidden if bias is None else hidden + bias))).float()
         size = receiving.shape[0]
         degree = scatter(hidden.new_ones(receivers.shape[0], 1), receivers, dim=0, dim_size=size)

@@ -30,7 +30,6 @@ from eddyform.engine.initializers import PreviousRun
 from eddyform.engine.parts import Part
 from eddyform.engine.pretrained import Pretrained
 from eddyform.engine.weight_budget import within_memory
-from eddyform.layers.linear import use_fastest_linear
 from eddyform.models.contract import FittedModel, provide_position_gradients
 from eddyform.models.pod import varying_parameters
 from eddyform.optim.optimizer import PartOptimizer
@@ -253,7 +252,7 @@ def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tu
         if run.file.trainer.setting("max_batch_size") not in (None, end.batch_size):
             logger.warning("BatchNorm sees one micro-batch at a time, so max_batch_size changes the result")
     _refuse_shrinking_with_shared_norms(model, run.file.trainer, world)
-    use_fastest_linear(model.to(world.device))
+    model.to(world.device)
     provide_position_gradients(model)
     parts = [_part(plan, model.get_submodule(plan.path), end, run) for plan in plan_parts(recipe)]
     if run.file.trainer.setting("activation_checkpointing") and not sum(checkpoint_part(p.module) for p in parts):
