@@ -15,37 +15,33 @@ from eddyform.core.errors import Problem
 from eddyform.core.schema import CheckedBy
 
 Functions = Mapping[str, Callable[..., Any]]
-"""Those that a formula may call besides the usual ones."""
+"""The functions that a formula may call besides the usual ones."""
 
 _QUOTED = re.compile(r"`([^`]+)`")
 
 
 def _also_of_numbers(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
     def compute(value: Any) -> Any:
-        return (
-            function(value) if isinstance(value, Tensor) else float(function(torch.tensor(value, dtype=torch.float64)))
-        )
+        if isinstance(value, Tensor):
+            return function(value)
+        return float(function(torch.tensor(value, dtype=torch.float64)))
 
     return compute
 
 
-_FUNCTIONS = {
-    name: _also_of_numbers(function)
-    for name, function in {
-        **{"abs": torch.abs, "sqrt": torch.sqrt, "exp": torch.exp, "log": torch.log},
-        **{"sin": torch.sin, "cos": torch.cos, "tan": torch.tan, "radians": torch.deg2rad},
-    }.items()
-}
+_FUNCTIONS = {name: _also_of_numbers(getattr(torch, name)) for name in ("abs", "sqrt", "exp", "log")}
+_FUNCTIONS |= {name: _also_of_numbers(getattr(torch, name)) for name in ("sin", "cos", "tan")}
+_FUNCTIONS["radians"] = _also_of_numbers(torch.deg2rad)
 
 
 def written_name(parameter: str) -> str:
-    """How a formula spells a parameter: in backticks unless it is a plain word."""
+    """Return how a formula spells a parameter: in backticks unless it is a plain word."""
     is_plain = parameter.isidentifier() and parameter.isascii() and not keyword.iskeyword(parameter)
     return parameter if is_plain and parameter not in ("pi", *_FUNCTIONS) else f"`{parameter}`"
 
 
 def parameters_in(formula: str | float) -> list[str]:
-    """The names of the parameters that a formula reads."""
+    """Return the names of the parameters that a formula reads."""
     text, quoted = _unquoted(formula)
     nodes = list(ast.walk(ast.parse(text, mode="eval")))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
@@ -56,7 +52,7 @@ def parameters_in(formula: str | float) -> list[str]:
 def computed(
     formula: str | float, parameters: Mapping[str, Tensor], like: Tensor, functions: Functions | None = None
 ) -> Tensor:
-    """[B] the value for each case, from its ``parameters`` [B]. ``like`` [B] gives the device and the precision."""
+    """Return the value [B] for each case from its ``parameters`` [B], with the device and precision of ``like``."""
     if not isinstance(formula, str):
         return torch.full_like(like, formula)
     text, quoted = _unquoted(formula)
@@ -66,7 +62,7 @@ def computed(
 
 
 def _unquoted(formula: str | float) -> tuple[str, dict[str, str]]:
-    """The formula with plain words in place of the names in backticks, and the name that each of those stands for."""
+    """Return the formula with plain words for the names in backticks, and the name that each word stands for."""
     text = str(formula).strip()
     stand_ins = {name: f"_quoted_{number}" for number, name in enumerate(_QUOTED.findall(text))}
     return _QUOTED.sub(lambda match: stand_ins[match[1]], text), {word: name for name, word in stand_ins.items()}

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from eddyform.core.large import is_large
-
 Doubles = NDArray[np.float64]
 Floats = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
 class Spread:
-    """[C] each, of the finite values of C channels. A channel without any has the count 0, and NaN elsewhere."""
+    """Statistics [C] of the finite values of C channels. A channel without any has the count 0, and else NaN."""
 
     count: Doubles
     mean: Doubles
@@ -24,22 +22,23 @@ class Spread:
 
     @classmethod
     def of(cls, values: Floats) -> "Spread":
-        """Of ``values`` [N, C], computed in double precision."""
-        if values.size and not is_large(len(values)) and np.isfinite(values).all():
-            # NumPy sums pairwise only along the contiguous axis.
-            return cls(*_describe(np.ascontiguousarray(values.T, dtype=np.float64)))
-        # One channel at a time gives the same sums, without a copy of all.
+        """Describe ``values`` [N, C] in double precision, one channel at a time so as not to copy them all."""
         table = np.full((5, values.shape[1]), np.nan)
         table[0] = 0
         for channel, column in enumerate(values.T):
-            row = column.astype(np.float64)
-            if (finite := row if (is_finite := np.isfinite(row)).all() else row[is_finite]).size:
-                table[:, channel] = np.concatenate(_describe(finite[None]))
+            finite = column.astype(np.float64)
+            if not (is_finite := np.isfinite(finite)).all():
+                finite = finite[is_finite]
+            if finite.size:
+                minimum, maximum = finite.min(), finite.max()
+                mean = min(max(finite.mean(), minimum), maximum)  # exact for a constant channel
+                finite -= mean
+                table[:, channel] = finite.size, mean, np.square(finite, out=finite).mean(), minimum, maximum
         return cls(*table)
 
     @classmethod
     def merged(cls, parts: Sequence["Spread"]) -> "Spread":
-        """Of the values of all ``parts`` together."""
+        """Describe the values of all ``parts`` together."""
         if len(parts) == 1:
             return parts[0]
         table = np.array([(part.count, part.mean, part.variance, part.minimum, part.maximum) for part in parts])
@@ -56,14 +55,6 @@ class Spread:
 
 
 def safe_std(mean: Doubles, variance: Doubles) -> Doubles:
-    """The standard deviation, but 1 for a constant channel: dividing by its rounding noise would blow that up."""
+    """Return the standard deviation, or 1 for a constant channel, whose rounding must not be magnified."""
     std = np.sqrt(variance)
     return np.where(std > 1e-12 * np.abs(mean), std, 1.0)
-
-
-def _describe(rows: Doubles) -> tuple[Doubles, Doubles, Doubles, Doubles, Doubles]:
-    minimum, maximum = rows.min(axis=1), rows.max(axis=1)
-    mean = rows.mean(axis=1).clip(minimum, maximum)  # exact for a constant channel
-    deviations = rows - mean[:, None]
-    variance = np.square(deviations, out=deviations).mean(axis=1)
-    return np.full(len(rows), float(rows.shape[1])), mean, variance, minimum, maximum

@@ -22,7 +22,6 @@ _WIDTHS: dict[FieldType, tuple[int, ...]] = {
     "tensor": (4, 9),
     "category": (1,),
 }
-_LEAST_WIDTH_IN_3D: dict[FieldType, int] = {"vector": 3, "symmetric_tensor": 6, "tensor": 9}
 
 
 @dataclass(frozen=True)
@@ -48,18 +47,18 @@ class Field:
 
 
 def default_type(width: int, ndim: int) -> FieldType:
-    """Of a field of ``width`` components whose file states none."""
+    """Return the type of a field of ``width`` components whose file states none."""
     return "vector" if width == ndim > 1 else "scalar"
 
 
 def type_problem(type: FieldType, width: int, ndim: int) -> str | None:
-    """Why a field of ``width`` components cannot have this type in a space of ``ndim`` axes."""
-    least = ndim if type == "vector" else _LEAST_WIDTH_IN_3D.get(type, 1) if ndim == 3 else 1
-    widths = [each for each in _WIDTHS.get(type, (width,)) if each >= least]
+    """Return why a field of ``width`` components cannot have this type in ``ndim`` dimensions, or None."""
+    least = {"vector": ndim, "symmetric_tensor": ndim * (ndim + 1) // 2, "tensor": ndim**2}.get(type, 1)
+    widths = [allowed for allowed in _WIDTHS.get(type, (width,)) if allowed >= least]
     if width in widths:
         return None
     return f"has {width} components, but a {type} in {ndim}D has {' or '.join(map(str, widths))}"
 
 
 def channels_of(fields: Sequence[Field]) -> tuple[str, ...]:
-    return tuple(channel for each in fields for channel in each.channels)
+    return tuple(channel for field in fields for channel in field.channels)

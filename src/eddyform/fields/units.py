@@ -34,7 +34,7 @@ class StatedUnits:
 
 @functools.cache
 def conversion(stated: str, wanted: str) -> tuple[float, float]:
-    """(factor, offset) that take a value in ``stated`` to ``wanted``. Raises ValueError if there are none."""
+    """Return the factor and the offset that take a value in ``stated`` to ``wanted``. Raises ValueError."""
     if stated == wanted:
         return 1.0, 0.0
     registry = _registry()
@@ -55,10 +55,9 @@ def conversion(stated: str, wanted: str) -> tuple[float, float]:
 
 
 def converted(values: np.ndarray, stated: str | None, wanted: str | None) -> np.ndarray:
-    """``values`` in ``wanted``. They stay as they are if either unit is unknown. Raises ValueError."""
-    if stated is None or wanted is None or (change := conversion(stated, wanted)) == (1.0, 0.0):
-        return values
-    return np.asarray(values, dtype=np.float64) * change[0] + change[1]
+    """Return ``values`` in ``wanted``, or as they are if either unit is unknown. Raises ValueError."""
+    factor, offset = (1.0, 0.0) if stated is None or wanted is None else conversion(stated, wanted)
+    return values if (factor, offset) == (1.0, 0.0) else np.asarray(values, dtype=np.float64) * factor + offset
 
 
 @functools.cache

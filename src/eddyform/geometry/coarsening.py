@@ -24,23 +24,24 @@ class Graph:
 
 
 def coarsened(graph: Graph) -> tuple[Graph, Tensor]:
-    """The graph of small groups of neighbours, and [N] the group of each node."""
+    """Return the graph of small groups of neighbours, and [N] the group of each node."""
     groups = torch.arange(len(graph.numbers), device=graph.numbers.device)
     for _ in range(_ROUNDS):
-        leaders, own = _leaders(graph).unique(return_inverse=True)
-        edges = coalesce(remove_self_loops(own[graph.edges])[0], num_nodes=len(leaders))
+        leaders, group_of_node = _leaders(graph).unique(return_inverse=True)
+        edges = coalesce(remove_self_loops(group_of_node[graph.edges])[0], num_nodes=len(leaders))
         # Leaders all have high ranks, so new numbers give the next round another order.
-        graph, groups = Graph(edges=edges, numbers=_ranks(graph.numbers[leaders])), own[groups]
+        graph = Graph(edges=edges, numbers=_ranks(graph.numbers[leaders]))
+        groups = group_of_node[groups]
     return graph, groups
 
 
 def _leaders(graph: Graph) -> Tensor:
-    """[N] the node with the highest rank among each one and its neighbours."""
+    """Return [N] the node with the highest rank among each one and its neighbours."""
     count, (receivers, senders) = len(graph.numbers), graph.edges
     keys = _ranks(graph.numbers) * count + torch.arange(count, device=receivers.device)
     return torch.maximum(keys, scatter(keys[senders], receivers, dim_size=count, reduce="max")) % count
 
 
 def _ranks(numbers: Tensor) -> Tensor:
-    """[N] in no order that a mesher's numbering has, which would string the groups out along it."""
+    """Return ranks [N] in a scrambled order. A mesher's numbering would string the groups out along itself."""
     return ((numbers + 1) * _SCRAMBLER % _PRIME).square() % _PRIME

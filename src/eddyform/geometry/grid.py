@@ -28,7 +28,7 @@ class Grid:
 
     @classmethod
     def asked_for(cls, shape: tuple[int, ...], bounds: tuple[tuple[float, float], ...]) -> "Grid":
-        """The grid of a dataset's ``grid_resolution``."""
+        """Return the grid of a dataset's ``grid_resolution``."""
         if (size := math.prod(shape)) > MOST_GRID_POINTS:
             raise SettingError("grid_resolution", f"gives {size:,} points, and the limit is {MOST_GRID_POINTS:,}.")
         return cls(shape, bounds)
@@ -38,7 +38,7 @@ class Grid:
         return math.prod(self.shape)
 
     def positions(self, device: torch.device | None = None) -> Tensor:
-        """[size, D]"""
+        """Return the positions [size, D]."""
         spans = zip(self.bounds, self.shape, strict=True)
         axes = [torch.linspace(low, high, count, device=device) for (low, high), count in spans]
         return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)
@@ -47,13 +47,13 @@ class Grid:
         return Points(self.positions(device).repeat(samples, 1), None, (self.size,) * samples)
 
     def holding(self, distances: Tensor, *, with_positions: bool) -> "Grid":
-        """With the signed ``distances`` [*shape] of one sample as its values, and if asked its coordinates."""
+        """Return the grid with one sample's signed ``distances`` [*shape] as values, and if asked its coordinates."""
         channels = [distances.float().reshape(-1, 1)]
         if with_positions:
             channels.append(self.standardise(self.positions()))
         return replace(self, values=torch.cat(channels, dim=1).reshape(1, *self.shape, -1))
 
     def standardise(self, pos: Tensor) -> Tensor:
-        """[..., D] with the grid's first point at -1 and its last at 1."""
+        """Return ``pos`` [..., D] with the grid's first point at -1 and its last at 1."""
         low, high = on_device_of(pos, self.bounds).unbind(dim=1)
         return (pos - low) / (high - low) * 2 - 1

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
+from eddyform.fields.moments import Doubles
 from eddyform.geometry.points import Points
 from eddyform.geometry.search.nearest import nearest
 from eddyform.geometry.space import Space
@@ -36,18 +37,18 @@ class Mesh:
     faces_point_outwards: bool = False
     holds_the_medium: bool = False
 
+    def in_case_order(self, rows: Doubles) -> Doubles:
+        """Return ``rows``, which follow the dataset's numbering, in the order of the case's points."""
+        return rows if self.order is None else rows[self.order]
+
 
 def mesh_of_cells(points: np.ndarray, cells: np.ndarray, label: str) -> Mesh:
-    """The mesh of ``points`` [N, D] and ``cells`` [M, corners]. ``label`` is what a message calls the cells."""
-    pyvista, ndim = import_pyvista("Using the cells of a mesh"), points.shape[1]
+    """Return the mesh of ``points`` [N, D] and ``cells`` [M, corners], which a message calls ``label``."""
+    pyvista = import_pyvista("Using the cells of a mesh")
+    ndim = points.shape[1]
     kinds = {2: "LINE", 3: "TRIANGLE", 4: "TETRA" if ndim == 3 else "QUAD", 8: "HEXAHEDRON"}
-    if (
-        cells.ndim != 2
-        or cells.shape[1] not in kinds
-        or not cells.size
-        or cells.min() < 0
-        or cells.max() >= len(points)
-    ):
+    has_known_shape = cells.ndim == 2 and cells.shape[1] in kinds and cells.size > 0
+    if not has_known_shape or cells.min() < 0 or cells.max() >= len(points):
         raise DataError(f"{label} must be (cells, 2, 3, 4 or 8) with indices from 0 to {len(points) - 1}. Correct it.")
     padded = np.pad(points, ((0, 0), (0, 3 - ndim)))
     dataset = pyvista.UnstructuredGrid({pyvista.CellType[kinds[cells.shape[1]]]: cells.astype(np.int64)}, padded)
@@ -55,7 +56,7 @@ def mesh_of_cells(points: np.ndarray, cells: np.ndarray, label: str) -> Mesh:
 
 
 def mesh_at(positions: np.ndarray, dataset: Any) -> Mesh:
-    """A PyVista ``dataset`` as the mesh of ``positions`` [N, D], which are its points or the centres of its cells."""
+    """Return a PyVista ``dataset`` as the mesh of ``positions`` [N, D], which are its points or cell centres."""
     if not isinstance(dataset, import_pyvista("Using the cells of a mesh").DataSet):
         raise DataError(f"the mesh must be a PyVista dataset, not {type(dataset).__name__}. See pyvista.read.")
     tolerance = 1e-3 * dataset.length
@@ -67,7 +68,7 @@ def mesh_at(positions: np.ndarray, dataset: Any) -> Mesh:
 
 
 def mesh_edges(mesh: Mesh) -> Tensor:
-    """[2, E] each edge in both directions, in ascending order. Values on cells are joined across their faces."""
+    """Return [2, E] each edge in both directions, in ascending order. Values on cells are joined across their faces."""
     grid = mesh.dataset.cast_to_unstructured_grid()
     pairs = _touching_cells(grid) if mesh.on_cells else _joined_points(grid)
     if mesh.order is not None:
@@ -76,10 +77,11 @@ def mesh_edges(mesh: Mesh) -> Tensor:
 
 
 def grid_edges(shape: tuple[int, ...]) -> Tensor:
-    """[2, E] the edges, in both directions, of a grid whose last axis is fastest."""
+    """Return [2, E] the edges, in both directions, of a grid whose last axis is fastest."""
     index = torch.arange(int(np.prod(shape))).reshape(shape)
     along_axes = [index.movedim(axis, 0) for axis in range(len(shape))]
-    return _both_ways(torch.cat([torch.stack([own[:-1].flatten(), own[1:].flatten()]) for own in along_axes], dim=1))
+    pairs = [torch.stack([lines[:-1].flatten(), lines[1:].flatten()]) for lines in along_axes]
+    return _both_ways(torch.cat(pairs, dim=1))
 
 
 def _both_ways(pairs: Tensor) -> Tensor:
@@ -99,7 +101,7 @@ def _joined_points(grid: Any) -> np.ndarray:
 
 
 def mesh_to_draw(read_mesh: Callable[[], Mesh | None]) -> Mesh | None:
-    """None also where the cells cannot be had, as without the extra that they need. The points can still be drawn."""
+    """Return the mesh, or None if it cannot be read, as without its extra. The points can still be drawn."""
     try:
         return read_mesh()
     except UserError:
@@ -107,7 +109,7 @@ def mesh_to_draw(read_mesh: Callable[[], Mesh | None]) -> Mesh | None:
 
 
 def corners_of_cells(grid: Any) -> Any:
-    """[cells, points] of an unstructured grid, sparse, with 1 where a point is a corner of a cell."""
+    """Return a sparse matrix [cells, points] with 1 where a point is a corner of a cell."""
     from scipy.sparse import csr_array  # takes half a second to import
 
     corners = grid.cell_connectivity
@@ -116,7 +118,7 @@ def corners_of_cells(grid: Any) -> Any:
 
 
 def carried_between(dataset: Any, values: np.ndarray, *, to_cells: bool) -> np.ndarray:
-    """[n, k] on the points of a dataset as values on its cells, or the other way round.
+    """Carry ``values`` [n, k] from the points of a dataset to its cells, or the other way round.
 
     Each is the mean over the cell's corners, or over the cells at the point. Whole numbers label, so they take the
     highest instead. A point in no cell gets the mean of all, or the lowest label.
@@ -133,34 +135,40 @@ def carried_between(dataset: Any, values: np.ndarray, *, to_cells: bool) -> np.n
 
 
 def grid_order(shape: tuple[int, ...]) -> np.ndarray:
-    """[N] VTK's index, in which x is fastest, for each point of a grid whose last axis is fastest."""
+    """Return [N] VTK's index, in which x is fastest, for each point of a grid whose last axis is fastest."""
     return np.arange(np.prod(shape)).reshape(shape[::-1]).T.ravel()
 
 
 def _touching_cells(grid: Any) -> np.ndarray:
-    """Cells of d dimensions share a face where they share d corners or more."""
+    """Return the pairs [2, E] of cells that share a face, which in d dimensions is d corners or more."""
     incidence = corners_of_cells(grid)
     shared = (incidence @ incidence.T).tocoo()
     touching = (shared.data >= max(grid.GetMaxSpatialDimension(), 1)) & (shared.row < shared.col)
     return np.stack([shared.row[touching], shared.col[touching]])
 
 
-def mesh_areas(mesh: Mesh) -> Tensor | None:
-    """[N] the sizes up to a common factor. A cell shares its own among its corners. None if cells are only points."""
-    sized = mesh.dataset.compute_cell_sizes()
-    # Faces and edges that are stored beside the cells have no size in the highest dimension.
-    sizes = (np.abs(sized.cell_data[name]) for name in ("Volume", "Area", "Length"))
-    if (areas := next((each for each in sizes if each.any()), None)) is None:
-        return None
+def cell_sizes(mesh: Mesh) -> Doubles:
+    """Return the sizes [C] in the highest dimension. Faces and edges that are stored beside the cells have none."""
+    name = ("Length", "Length", "Area", "Volume")[mesh.dataset.GetMaxSpatialDimension()]
+    return np.abs(np.asarray(mesh.dataset.compute_cell_sizes().cell_data[name], dtype=np.float64))
+
+
+def shared_out(amounts: Doubles, mesh: Mesh) -> Doubles:
+    """Return the cells' ``amounts`` [C, k] as [N, k] at the mesh's values. A cell's corners get equal shares."""
     if not mesh.on_cells:
-        grid = mesh.dataset.cast_to_unstructured_grid()
-        corners = np.diff(grid.cell_offsets)
-        areas = np.bincount(grid.cell_connectivity, np.repeat(areas / corners.clip(min=1), corners), grid.n_points)
-    return torch.tensor((areas if mesh.order is None else areas[mesh.order]) / areas.max(), dtype=torch.float32)
+        corners = corners_of_cells(mesh.dataset.cast_to_unstructured_grid())
+        amounts = corners.T @ (amounts / corners.sum(axis=1).clip(min=1)[:, None])
+    return mesh.in_case_order(amounts)
+
+
+def mesh_areas(mesh: Mesh) -> Tensor | None:
+    """Return the size [N] of each point up to a common factor, or None if the cells are only points."""
+    sizes = shared_out(cell_sizes(mesh)[:, None], mesh)[:, 0]
+    return torch.tensor(sizes / sizes.max(), dtype=torch.float32) if sizes.any() else None
 
 
 def estimate_areas(points: Points, space: Space, dimensions: int | None) -> Tensor:
-    """[N] sizes guessed from the nearest other points: too large on a boundary, and blind to stretched cells."""
+    """Guess sizes [N] from the nearest points. They are too large on a boundary, and blind to stretching."""
     dimensions = dimensions or points.pos.shape[1]
     near = nearest(points, points, min(2 * dimensions + 1, *points.sizes), space)
     squares = space.offset(points.pos[:, None], points.pos[near]).square().sum(dim=2).mean(dim=1)

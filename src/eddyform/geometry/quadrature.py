@@ -27,11 +27,11 @@ def volumes_at_nodes(mesh: Mesh) -> Doubles:
     for _, nodes, shapes, tangents in _integrated(mesh.dataset):
         stretch = np.sqrt(np.abs(np.linalg.det(tangents @ tangents.swapaxes(2, 3))))
         np.add.at(volumes, nodes, stretch @ shapes)
-    return volumes if mesh.order is None else volumes[mesh.order]
+    return mesh.in_case_order(volumes)
 
 
 def area_vectors_at_nodes(mesh: Mesh, cell_vectors: Doubles) -> Doubles:
-    """Return [N, D] the same integral times the normal, for a surface whose cells face along ``cell_vectors``."""
+    """Return [N, D] each node's shape function integrated with the normal, which follows ``cell_vectors``."""
     vectors = np.zeros((mesh.dataset.n_points, len(mesh.axes)))
     for cells, nodes, shapes, tangents in _integrated(mesh.dataset):
         if tangents.shape[2] == 2:
@@ -40,7 +40,7 @@ def area_vectors_at_nodes(mesh: Mesh, cell_vectors: Doubles) -> Doubles:
             normals = tangents[:, :, 0][..., mesh.axes[::-1]] * [1, -1]
         sides = np.sign((normals.sum(axis=1) * cell_vectors[cells]).sum(axis=1))
         np.add.at(vectors, nodes, np.einsum("c,cqd,qn->cnd", sides, normals, shapes))
-    return vectors if mesh.order is None else vectors[mesh.order]
+    return mesh.in_case_order(vectors)
 
 
 def _integrated(dataset: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Doubles, Doubles]]:
@@ -63,7 +63,7 @@ def _integrated(dataset: Any) -> Iterator[tuple[np.ndarray, np.ndarray, Doubles,
 
 
 def _shape_functions(cell: Any) -> tuple[Doubles, Doubles]:
-    """Return VTK's own for this ``cell``: [Q, n] times the Gauss weights, and their derivatives [Q, d, n]."""
+    """Return VTK's shape functions [Q, n] times the Gauss weights, and their derivatives [Q, d, n]."""
     dimension = cell.GetCellDimension()
 
     def values_at(place: Doubles) -> Doubles:

@@ -25,7 +25,7 @@ class Space:
         return any(self.period or ())
 
     def offset(self, start: Tensor, end: Tensor) -> Tensor:
-        """[..., D] the shortest way from ``start`` to ``end``, as a length."""
+        """Return [..., D] the shortest way from ``start`` to ``end``, as a length."""
         if not self.is_periodic:
             return self.stretch(end - start)
         direct, period = end - start, on_device_of(start, self.period)
@@ -42,7 +42,7 @@ class Space:
         return torch.where(period > 0, pos.remainder(period.clamp(min=1e-30)), pos)
 
     def images(self, pos: Tensor, reach: float) -> tuple[Tensor, Tensor]:
-        """[N, D] -> the stretched points and their copies within ``reach`` of the box, and the row each came from."""
+        """Return ``pos`` [N, D] stretched, with their copies within ``reach`` of the box, and the row of each."""
         images, originals = self.stretch(self.wrap(pos)), torch.arange(len(pos), device=pos.device)
         for axis, period in enumerate(self.period or ()):
             if period > 0:

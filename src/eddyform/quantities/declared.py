@@ -36,8 +36,9 @@ _KINDS: dict[str, Any] = {
 
 
 def node_of(quantity: Quantity) -> dict[str, Any]:
-    """A quantity as it is saved with the weights."""
-    kind = ({own: kind for kind, own in _KINDS.items()} | {Force: "force"}).get(type(quantity))
+    """Return a quantity as it is saved with the weights."""
+    kind_of_class = {kind_class: kind for kind, kind_class in _KINDS.items()} | {Force: "force"}
+    kind = kind_of_class.get(type(quantity))
     if kind is None:
         raise SettingError("quantities", f"cannot save a {type(quantity).__name__}. Choose from: {', '.join(_KINDS)}.")
     return {"kind": kind, **asdict(quantity)}
@@ -49,12 +50,12 @@ def quantity_of(node: Mapping[str, Any]) -> Any:
 
 
 class Quantities:
-    """Those of ``spec``. Raises SettingError if one does not fit the fields of its region.
+    """The quantities of ``spec``. Raises SettingError if one does not fit the fields of its region.
 
     Attributes:
-        of_fields: Those that follow from fields, by name. A force on a list of walls has an entry for each wall.
+        of_fields: The quantities that follow from fields, by name. A force on a list of walls has one for each.
         summands: The names in ``of_fields`` that add up to each such quantity.
-        results: The column of the results for each of the others.
+        results: The column of the results for each quantity that does not follow from fields.
         columns: The quantity that each column of the table belongs to.
         units: The unit of each column, where the files state it.
     """
@@ -105,18 +106,18 @@ class Quantities:
 
     @property
     def parameters(self) -> list[str]:
-        """Those that the formulas of the quantities, the scales and the boundaries read."""
+        """The parameters that the formulas of the quantities, the scales and the boundaries read."""
         spec = self.spec
-        scales = [scale for own in (spec, *spec.regions.values()) for scale in own.scales.values()]
+        scales = [scale for region_spec in (spec, *spec.regions.values()) for scale in region_spec.scales.values()]
         formulas = [*scales, *spec.result_scales.values()]
-        formulas += [str(formula) for each in self.of_fields.values() for formula in each.formulas]
+        formulas += [str(formula) for quantity in self.of_fields.values() for formula in quantity.formulas]
         formulas += [str(formula) for patch in spec.boundaries.values() for formula in patch.formulas]
         return list(dict.fromkeys(name for formula in formulas for name in parameters_in(formula)))
 
     def field_region(self, quantity: FieldQuantity) -> str | None:
-        """The region whose fields it reads. A wall on which none is predicted takes the values beside it."""
-        own = self.spec.regions.get(quantity.region or "")
-        return quantity.region if own is not None and own.fields else None
+        """Return the region whose fields it reads. A wall without predicted fields takes the values beside it."""
+        region_spec = self.spec.regions.get(quantity.region or "")
+        return quantity.region if region_spec is not None and region_spec.fields else None
 
     @property
     def read_main_region(self) -> bool:
@@ -124,7 +125,8 @@ class Quantities:
         return any(self.field_region(quantity) is None for quantity in self.of_fields.values())
 
     def spec_for(self, quantity: FieldQuantity) -> DataSpec:
-        return self.spec if (region := self.field_region(quantity)) is None else self.spec.regions[region]
+        region = self.field_region(quantity)
+        return self.spec if region is None else self.spec.regions[region]
 
     def computed(self, name: str, values: RegionValues) -> dict[str, Tensor]:
         """Return [B] what one of ``of_fields`` adds to each of its columns."""
@@ -143,7 +145,7 @@ class Quantities:
         return [column for column, owner in self.columns.items() if owner == name]
 
     def scales_of(self, columns: Sequence[str]) -> Mapping[str, str]:
-        """The formula to which each column is in proportion, for those that have one."""
+        """Return the formula to which each column is in proportion, for those that have one."""
         scales = dict(self.spec.result_scales)
         for column in columns:
             if (summands := self.summands.get(self.columns[column])) and not column.endswith(COEFFICIENT):

@@ -17,7 +17,7 @@ from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_o
 
 COEFFICIENT = "_coefficient"
 PRESSURE = re.compile(r"(static[ _]?)?(p|pressure)(mean\w*)?|sv_p", re.IGNORECASE)
-"""What solvers call it."""
+"""The names that solvers give the pressure."""
 _SLANT = 0.01
 OPENFOAM_SHEAR = "wallShearStress"
 _ValueOf = Callable[[str | float], Tensor]
@@ -73,7 +73,7 @@ class Force(FieldQuantity):
     def formulas(self) -> Sequence[str | float]:
         single = (self.shear_factor, self.reference_pressure, self.density, self.reference_force, self.reference_length)
         listed = (*(self.centre or ()), *(self.flow_direction or ()), *(self.lift_direction or ()))
-        return [each for each in (*single, *listed) if each is not None]
+        return [formula for formula in (*single, *listed) if formula is not None]
 
     def parts(self, spec: DataSpec) -> list[str]:
         require_width(spec, "pressure", self.pressure, 1)
@@ -88,7 +88,7 @@ class Force(FieldQuantity):
             if vector is not None and key != "centre" and not any(vector):
                 raise SettingError(key, "is zero, which has no direction. Correct it.")
         pair = (self.flow_direction or (), self.lift_direction or ())
-        if all(pair) and not any(isinstance(each, str) for vector in pair for each in vector):
+        if all(pair) and not any(isinstance(entry, str) for vector in pair for entry in vector):
             flow, lift = torch.nn.functional.normalize(torch.tensor(pair, dtype=torch.float64), dim=1)
             if abs(flow @ lift) > _SLANT:
                 raise SettingError("lift_direction", "is not at a right angle to flow_direction. Correct one of them.")
@@ -119,29 +119,30 @@ class Force(FieldQuantity):
             return torch.stack(list(map(of_each_case, formulas)), dim=1)[points.batch_index]
 
         pressure = pressure - at_each_point(self.reference_pressure or 0)
-        pushing = (1 if self.fluid == "inside" else -1) * pressure * points.fields[WALL_VECTORS]
-        rubbing = torch.zeros_like(pushing)
+        normal_force = (1 if self.fluid == "inside" else -1) * pressure * points.fields[WALL_VECTORS]
+        friction = torch.zeros_like(normal_force)
         if self.shear is not None:
             factor = self.shear_factor
             if factor is None:
                 factor = -1 if self.shear.startswith(OPENFOAM_SHEAR) else 1
-            stress = at_each_point(factor) * values.fields[self.shear][:, : pushing.shape[1]]
-            rubbing = stress * points.fields[WALL_AREAS][:, None]
+            stress = at_each_point(factor) * values.fields[self.shear][:, : normal_force.shape[1]]
+            friction = stress * points.fields[WALL_AREAS][:, None]
         arms = points.pos if self.centre is None else points.pos - at_each_point(*self.centre)
-        sums = (pushing, rubbing, _cross(arms, pushing + rubbing))
+        sums = (normal_force, friction, _cross(arms, normal_force + friction))
         density = of_each_case(1 if self.density is None else self.density)[:, None]
-        pushing, rubbing, moment = (density * points.sum_per_sample(rows) for rows in sums)
-        return self._named(pushing, rubbing, moment, of_each_case)
+        normal_force, friction, moment = (density * points.sum_per_sample(rows) for rows in sums)
+        return self._named(normal_force, friction, moment, of_each_case)
 
-    def _named(self, pushing: Tensor, rubbing: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
-        """The parts, from the forces [B, D] of the pressure and of the friction, and the moment [B, 1 or 3].
+    def _named(self, normal_force: Tensor, friction: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
+        """Return the parts, from the pressure's force [B, D], the friction [B, D] and the moment [B, 1 or 3].
 
         The components are those of what is meshed, as a solver gives them. The rest is for the whole body.
         """
-        meshed = _by_axis("force", pushing + rubbing) | _by_axis("moment", moment)
-        shares = {} if self.shear is None else _by_axis("pressure_force", pushing) | _by_axis("friction_force", rubbing)
-        factors = self.whole_body or [1] * pushing.shape[1]
-        total = torch.stack([factor * (pushing + rubbing)[:, axis] for axis, factor in enumerate(factors)], dim=1)
+        force = normal_force + friction
+        meshed = _by_axis("force", force) | _by_axis("moment", moment)
+        shares = _by_axis("pressure_force", normal_force) | _by_axis("friction_force", friction) if self.shear else {}
+        factors = self.whole_body or [1] * normal_force.shape[1]
+        total = torch.stack([factor * force[:, axis] for axis, factor in enumerate(factors)], dim=1)
         cancelling = {axis for axis, factor in zip("xyz", factors, strict=False) if not factor}
         forces = {name: column for name, column in _by_axis("force", total).items() if name[-1] not in cancelling}
         whole = {f"whole_{name}": column for name, column in forces.items()} if set(factors) != {1} else {}
@@ -150,6 +151,7 @@ class Force(FieldQuantity):
         if self.flow_direction is not None:
             flow = _direction(self.flow_direction, value_of)
             along["drag"] = (total * flow).sum(dim=1)
+            # A lift along an axis that the symmetry cancels has no column.
             if self.lift_direction is not None and any(map(all, zip(self.lift_direction, factors, strict=True))):
                 along["lift"] = (total * _direction(self.lift_direction, value_of)).sum(dim=1)
             elif total.shape[1] == 2 and not cancelling:
@@ -157,7 +159,7 @@ class Force(FieldQuantity):
         coefficients = {}
         if self.reference_force is not None:
             unit = value_of(self.reference_force)
-            coefficients = {name + COEFFICIENT: force / unit for name, force in (along or forces).items()}
+            coefficients = {name + COEFFICIENT: column / unit for name, column in (along or forces).items()}
             if self.reference_length is not None:
                 unit = unit * value_of(self.reference_length)
                 for name, column in _by_axis("moment", moment).items():
@@ -195,12 +197,12 @@ class SettledForce(Force):
             return unit
         return f"{unit} on the mesh's thickness, or on 1 {spec.stated_units.length} if it has none"
 
-    def _named(self, pushing: Tensor, rubbing: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
-        return super()._named(pushing, rubbing, moment * self.arm_factor, value_of)
+    def _named(self, normal_force: Tensor, friction: Tensor, moment: Tensor, value_of: _ValueOf) -> dict[str, Tensor]:
+        return super()._named(normal_force, friction, moment * self.arm_factor, value_of)
 
 
 def _direction(formulas: Sequence[str | float], value_of: _ValueOf) -> Tensor:
-    """[B, D] of length 1."""
+    """Return the unit vectors [B, D] whose components the ``formulas`` give."""
     return torch.nn.functional.normalize(torch.stack(list(map(value_of, formulas)), dim=1), dim=1)
 
 
@@ -210,7 +212,7 @@ def _by_axis(name: str, vectors: Tensor) -> dict[str, Tensor]:
 
 
 def _cross(first: Tensor, second: Tensor) -> Tensor:
-    """[N, 3], or in a plane [N, 1]."""
+    """Return the cross product [N, 3], or in a plane [N, 1]."""
     if first.shape[1] == 3:
         return torch.linalg.cross(first, second.to(first.dtype)).to(second.dtype)
     return (first[:, :1] * second[:, 1:] - first[:, 1:] * second[:, :1]).to(second.dtype)
@@ -221,10 +223,11 @@ def pressure_among(fields: Sequence[str]) -> str | None:
 
 
 def main_columns(columns: Sequence[str]) -> list[str]:
-    """Those worth a line in a summary. Of a force these are its drag and its lift, or else its components."""
+    """Return the columns worth a line in a summary: of a force its drag and its lift, or else its components."""
     details = re.compile(r"/(pressure_)?moment_[xyz]$|/\w+_coefficient$")
     hidden = set()
-    for name, _, part in (column.rpartition("/") for column in columns):
+    for column in columns:
+        name, _, part = column.rpartition("/")
         prefix = "pressure_" if part.startswith("pressure_") else ""
         if part.startswith("friction_force_"):
             hidden |= {f"{name}/{part}", f"{name}/{part.replace('friction', 'pressure')}"}

@@ -50,14 +50,14 @@ class FieldQuantity(ABC):
     @property
     @abstractmethod
     def fields(self) -> tuple[str, ...]:
-        """Those that it reads. It grows in proportion to the first."""
+        """The fields that it reads. It grows in proportion to the first."""
 
     @property
     def formulas(self) -> Sequence[str | float]:
         return ()
 
     def obstacle(self, points: Points) -> str | None:
-        """Why it cannot be computed on these points of one case."""
+        """Return why it cannot be computed on these points of one case."""
         if self.needs_cells and SIZES not in points.fields:
             return "its region has no cells, and so no areas. Use files that have cells, or see layout.cells."
         if self.needs_wall and not points.fields[WALL_AREAS].any():
@@ -70,18 +70,18 @@ class FieldQuantity(ABC):
 
     @abstractmethod
     def parts(self, spec: DataSpec) -> list[str]:
-        """The names of its numbers on a region of this ``spec``. A lone number has an empty one.
+        """Return the names of its numbers on a region of this ``spec``. A lone number has an empty one.
 
         Raises SettingError for a field that the region lacks, or that has the wrong number of components.
         """
 
     @abstractmethod
     def __call__(self, values: RegionValues) -> dict[str, Tensor]:
-        """[B] each, in the order of ``parts``."""
+        """Return the value [B] of each of its ``parts``, in their order."""
 
 
 def channels_of_field(spec: DataSpec, key: str, name: str) -> tuple[str, ...]:
-    """Those of a predicted field, or one channel by its own name. ``key`` is the argument to blame."""
+    """Return the channels of a predicted field, or one channel by its own name. An error blames ``key``."""
     known = {channel: (channel,) for channel in spec.fields} | spec.grouped(spec.fields)
     if name not in known:
         raise SettingError(key, f"'{name}' is not predicted on this region. {suggest(name, known)}")
@@ -89,6 +89,6 @@ def channels_of_field(spec: DataSpec, key: str, name: str) -> tuple[str, ...]:
 
 
 def require_width(spec: DataSpec, key: str, name: str, width: int) -> None:
-    if (own := len(channels_of_field(spec, key, name))) != width:
+    if (actual := len(channels_of_field(spec, key, name))) != width:
         wanted = "one component" if width == 1 else f"a component for each of the {width} axes"
-        raise SettingError(key, f"needs a field with {wanted}, and '{name}' has {own}. Choose another.")
+        raise SettingError(key, f"needs a field with {wanted}, and '{name}' has {actual}. Choose another.")

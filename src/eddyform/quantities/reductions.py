@@ -34,7 +34,7 @@ class _OfOneField(FieldQuantity):
         return spec.stated_units.fields.get(next(iter(spec.grouped([channel]))))
 
     def _by_channel(self, rows: Tensor) -> dict[str, Tensor]:
-        """[B, k] as its parts. Only their order matters."""
+        """Return the columns of ``rows`` [B, k] as its parts. Only their order matters."""
         return {str(number): column for number, column in enumerate(rows.unbind(dim=1))}
 
 
@@ -80,7 +80,7 @@ class Maximum(_OfOneField):
     def __call__(self, values: RegionValues) -> dict[str, Tensor]:
         rows = values.fields[self.field]
         sizes = rows[:, 0] if rows.shape[1] == 1 else rows.norm(dim=1)
-        return {"": torch.stack([self._extreme(own) for own in sizes.split(list(values.points.sizes))])}
+        return {"": torch.stack([self._extreme(of_case) for of_case in sizes.split(list(values.points.sizes))])}
 
     def _extreme(self, values: Tensor) -> Tensor:
         return values.amax(dim=0)
@@ -142,7 +142,7 @@ class PointValue(_OfOneField):
 
 
 def _linear_weights(offsets: Tensor) -> Tensor:
-    """[B, k] what takes the values at ``offsets`` [B, k, D] to the origin. The nearer a point, the more it counts."""
+    """Return the weights [B, k] that take values at ``offsets`` [B, k, D] to the origin. Near points count most."""
     offsets = offsets.double()
     offsets = offsets / offsets.norm(dim=2).amax(dim=1).clamp(min=1e-300)[:, None, None]
     return linear_fit_weights(offsets, (offsets.square().sum(dim=2) + 1e-5) ** -2)

@@ -12,13 +12,13 @@ _FEWEST_FOR_A_THIRD_VALUE = 5
 
 
 def values_of(cases: Sequence[CaseSummary], parameter: str) -> Doubles:
-    """The distinct values that it has in any case at any time, ascending."""
-    own = [case.schedules.get(parameter) or (case.parameters[parameter],) for case in cases]
-    return np.unique(np.concatenate(own))
+    """Return the distinct values that the ``parameter`` has in any case at any time, ascending."""
+    by_case = [case.schedules.get(parameter) or (case.parameters[parameter],) for case in cases]
+    return np.unique(np.concatenate(by_case))
 
 
 def cases_outside(training: Sequence[CaseSummary], held_out: Sequence[CaseSummary], parameter: str) -> list[str]:
-    """The ``held_out`` cases in which the parameter clearly leaves its range in the ``training`` cases."""
+    """Return the ``held_out`` cases in which the parameter clearly leaves its range in the ``training`` cases."""
     seen = values_of(training, parameter)
     low, high, middle = seen[0], seen[-1], np.median(seen)
     lowest, highest = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
@@ -30,6 +30,6 @@ def cases_outside(training: Sequence[CaseSummary], held_out: Sequence[CaseSummar
 
 
 def has_only_two_values(cases: Sequence[CaseSummary], parameter: str) -> bool:
-    """Whether there are cases enough for more. A switch of 0 and 1 has nothing between its values to be learnt."""
+    """Return whether it has two values, though there are cases enough for more. A switch of 0 and 1 is fine."""
     values = values_of(cases, parameter).tolist()
     return len(cases) >= _FEWEST_FOR_A_THIRD_VALUE and len(values) == 2 and values != [0, 1]

@@ -23,7 +23,7 @@ _TYPED_DIGITS = 3  # people choose numbers that have no more
 
 
 def clear_results(parameters: Sequence[str]) -> list[str]:
-    """Those whose names leave little doubt."""
+    """Return the ``parameters`` whose names leave little doubt that they are results."""
     return [name for name in parameters if suggested_by_name(name) == "result"]
 
 
@@ -47,7 +47,8 @@ def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: 
 
     # Of parameters that determine each other, one is blamed for its name, then for the most digits, then the last.
     for name in sorted(fixed, key=blame, reverse=True):
-        values, others = columns[name], [other for other in parameters if other != name and other not in suspects]
+        values = columns[name]
+        others = [other for other in parameters if other != name and other not in suspects]
         if suggested_by_name(name) == "setting" or _tells_cases_apart(cases, name, others):
             continue
         explaining = {other: columns[other] for other in others if other in columns}
@@ -73,7 +74,7 @@ def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: 
 
 
 def _are_even_steps(values: Doubles) -> bool:
-    """Say whether the values are those of a sweep, which no solver finds by chance."""
+    """Return whether the values are those of a sweep, which no solver finds by chance."""
     steps = np.diff(np.unique(values))
     return len(steps) > 1 and bool(np.ptp(steps) < _SAME_NUMBER * steps.mean())
 
@@ -86,18 +87,18 @@ def _result_names(source: Source, case: str) -> set[str]:
 
 
 def _tells_cases_apart(cases: Sequence[CaseSummary], name: str, others: Sequence[str]) -> bool:
-    """Whether some cases differ in this parameter, but neither in another nor in their points. Then it was set."""
+    """Return whether some cases differ in this parameter alone, which shows that it was set."""
     groups = grouped(cases, lambda case: (case.content.positions, settings_of(case, others)))
     return any(len({case.parameters[name] for case in group}) > 1 for group in groups)
 
 
 def _digits(values: Doubles) -> float:
-    """How many significant digits the values usually have. More than six count as six, to hide binary rounding."""
+    """Return the usual number of significant digits. More than six count as six, to hide binary rounding."""
     return float(np.median([len(f"{abs(value):.5e}"[:7].replace(".", "").rstrip("0")) for value in values]))
 
 
 def _equal_figure(source: Source, cases: Sequence[CaseSummary], values: Doubles) -> str | None:
-    """The extreme or mean of a field that ``values`` [cases] repeat.
+    """Return the extreme or mean of a field that ``values`` [cases] repeat.
 
     Only equality counts, since fields follow their true parameters closely too, as a pressure does a speed squared.
     In a transient case, an extreme is often that of the initial state, which was set.
@@ -131,7 +132,7 @@ def _unexplained_share(values: Doubles, others: Mapping[str, Doubles]) -> float 
 
 
 def _errors_of_fits(table: Doubles) -> Iterator[float]:
-    """For each degree that the rows suffice for, the leave-one-out error of the first column, over its deviation."""
+    """Yield the first column's leave-one-out error over its deviation, for each degree that the rows allow."""
     deviations = table.std(axis=0)
     if not deviations[0]:
         return

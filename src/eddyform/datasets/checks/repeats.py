@@ -14,7 +14,7 @@ _ROUNDING = 1e-4  # of a channel's range in the case. A solver that is run again
 
 
 def grouped(cases: Iterable[CaseSummary], key: Callable[[CaseSummary], Hashable]) -> list[Group]:
-    """The cases with equal keys, in their order. A case that has no equal is a group too."""
+    """Return the cases with equal keys, in their order. A case that has no equal is a group too."""
     groups = defaultdict(list)
     for case in cases:
         groups[key(case)].append(case)
@@ -22,23 +22,23 @@ def grouped(cases: Iterable[CaseSummary], key: Callable[[CaseSummary], Hashable]
 
 
 def content_of(case: CaseSummary) -> Hashable:
-    """Equal for cases with the same points and the same values in all frames."""
+    """Return a key that is equal for cases with the same points and the same values in all frames."""
     return case.content.positions, case.content.all_frames
 
 
 def settings_of(case: CaseSummary, parameters: Iterable[str]) -> Hashable:
-    """Equal for cases in which these parameters are, at all times."""
+    """Return a key that is equal for cases in which the ``parameters`` are equal at all times."""
     return tuple(case.schedules.get(name, case.parameters.get(name)) for name in parameters)
 
 
 def given_to_model(case: CaseSummary, given: Sequence[int]) -> Hashable:
-    """Equal for cases with the same points, the same ``given`` channels and, if transient, the same start."""
+    """Return a key that is equal for cases with the same points, ``given`` channels and first frame."""
     start = (case.content.first_frame, case.time_step) if case.frames > 1 else None
     return case.content.positions, tuple(case.content.all_frames[channel] for channel in given), start
 
 
 def end_alike(one: CaseSummary, other: CaseSummary, channels: Sequence[int]) -> bool:
-    """Whether two cases with the same points differ in these channels by rounding or in length at most."""
+    """Return whether two cases with the same points differ in these channels by rounding or in length at most."""
     if one.frames != other.frames:
         return one.content.second_frame == other.content.second_frame
     ours, theirs = _figures(one)[:, channels], _figures(other)[:, channels]
@@ -69,6 +69,6 @@ def _set_up_of(case: CaseSummary) -> Hashable:
 
 
 def _figures(case: CaseSummary) -> np.ndarray:
-    """[K, C] numbers in the units of each channel."""
+    """Return [K, C] statistics and probed values of each channel."""
     probes = np.reshape(case.content.probes, (-1, len(case.mean)))
     return np.vstack([case.minimum, case.maximum, case.mean, np.sqrt(case.variance), probes])

@@ -59,7 +59,7 @@ def check_study(
     spec: DataSpec | None = None,
     regions: Mapping[str, Sequence[CaseSummary]] | None = None,
 ) -> Doubts:
-    """Checks the cases that have sound ``summaries``. It reads no frames.
+    """Check the cases that have sound ``summaries``, without reading their frames.
 
     Args:
         splits: The names of the cases in ``train``, ``valid`` and ``test``, unless they were drawn at random. Some
@@ -84,7 +84,7 @@ def check_study(
 
 
 def result_warnings(source: Source, results: Sequence[str], remedy: str) -> list[str]:
-    """The messages for ``Doubts.results``."""
+    """Return the messages for ``Doubts.results``."""
     return [f"{source.origin}: the parameter {name} {NAMED_LIKE_A_RESULT}. {remedy}" for name in results]
 
 
@@ -99,11 +99,11 @@ class _Study:
     ) -> None:
         self._source, self._cases, self._spec = source, cases, spec
         self._splits = {split: set(splits[split]) for split in ("train", "valid", "test") if split in splits}
-        self._regions = {name: {case.name: case for case in own if not case.problems} for name, own in regions.items()}
         self._given = _given_channels(source, spec)
-        self._given_in = {
-            name: _given_channels(source.regions[name], spec.regions.get(name) if spec else None) for name in regions
-        }
+        self._regions, self._given_in = {}, {}
+        for name, summaries in regions.items():
+            self._regions[name] = {case.name: case for case in summaries if not case.problems}
+            self._given_in[name] = _given_channels(source.regions[name], spec.regions.get(name) if spec else None)
         predicted = spec.fields if spec else [name for at, name in enumerate(source.channels) if at not in self._given]
         self._predicted = [at for at, name in enumerate(source.channels) if name in predicted]
         shared = [name for name in cases[0].parameters if all(name in case.parameters for case in cases)]
@@ -113,9 +113,9 @@ class _Study:
         self._with_equal_inputs = [group for group in grouped(cases, self._inputs_of) if group[1:]]
 
     def same_cases(self) -> tuple[list[str], list[str]]:
-        """The messages about repeated cases that are in training and held out, and those about the other ones."""
+        """Return the messages about repeated cases that leak into a held-out split, and those about other repeats."""
         groups = [same for group in self._with_equal_inputs for same in self._repeats_in(group)]
-        leaking = [group for group in groups if "train" in (own := self._splits_of(group)) and own[1:]]
+        leaking = [group for group in groups if set(self._splits_of(group)) > {"train"}]
         harmless = [group for group in groups if group not in leaking]
         leak = "the same case is in training and held out, so a run will not score it"
         repeat = "the same case is there more than once"
@@ -140,7 +140,7 @@ class _Study:
             )
 
     def _differ_idly(self, group: Group) -> bool:
-        """Say whether other cases confirm that the parameters in which these differ have no effect."""
+        """Return whether other cases confirm that the parameters in which the ``group`` differs have no effect."""
         shared = [name for name in self.parameters if len({settings_of(case, [name]) for case in group}) == 1]
         alike = grouped(self._cases, lambda case: (given_to_model(case, self._given), settings_of(case, shared)))
         sweeps = [cases for cases in alike if len(cases) > 1]
@@ -162,12 +162,12 @@ class _Study:
         if not (groups := self._unlearnable()):
             return
         is_steady = self._cases[0].frames == 1
-        inputs = ["geometry", *(["parameters"] if self.parameters else []), *(["given fields"] if self._given else [])]
-        inputs += [] if is_steady else ["first frame"]
+        is_input = {"parameters": self.parameters, "given fields": self._given, "first frame": not is_steady}
+        inputs = ["geometry", *(name for name in is_input if is_input[name])]
         remedies = ["A parameter seems to be missing: add what sets the cases apart to parameters.csv."]
         if self.results:
             remedies.append(f"What is named like a result does not count as one: {listed(self.results)}.")
-        if is_steady and len({each.name for each in self._source.fields}) > 1:
+        if is_steady and len({solved.name for solved in self._source.fields}) > 1:
             remedies.append("If it is one of the fields, such as a material, name that in input_fields.")
         if self._source.regions:
             remedies.append("If it is a value on a boundary, a model can read that region.")
@@ -187,8 +187,9 @@ class _Study:
                 )
 
     def edges(self) -> Iterator[str]:
-        members = {split: [case for case in self._cases if case.name in own] for split, own in self._splits.items()}
-        if len(training := members.pop("train", [])) < 2:  # one case spans no range, however the split is made
+        members = {split: [case for case in self._cases if case.name in names] for split, names in self._splits.items()}
+        training = members.pop("train", [])
+        if len(training) < 2:  # one case spans no range, however the split is made
             return
         if self._source.splits:
             remedy = "If that is not meant, set split_sizes and split_seed."
@@ -208,19 +209,17 @@ class _Study:
 
     def _inputs_of(self, case: CaseSummary) -> Hashable:
         further = tuple(
-            given_to_model(own[case.name], self._given_in[name]) if case.name in own else None
-            for name, own in self._regions.items()
+            given_to_model(by_case[case.name], self._given_in[name]) if case.name in by_case else None
+            for name, by_case in self._regions.items()
         )
         return given_to_model(case, self._given), settings_of(case, self.parameters), further
 
     def _content_of(self, case: CaseSummary) -> Hashable:
-        return content_of(case), self._further_content(case)
-
-    def _further_content(self, case: CaseSummary) -> Hashable:
-        return tuple(content_of(own[case.name]) if case.name in own else None for own in self._regions.values())
+        in_regions = [by_case.get(case.name) for by_case in self._regions.values()]
+        return tuple(summary and content_of(summary) for summary in (case, *in_regions))
 
     def _repeats_in(self, group: Group) -> list[Group]:
-        """Among cases with equal inputs, those that are the same. Rounding is allowed for against the first only."""
+        """Return the groups of identical cases among those with equal inputs. Rounding counts against the first."""
         first, everything = group[0], range(len(self._source.channels))
 
         def identity(case: CaseSummary) -> Hashable:
@@ -230,7 +229,7 @@ class _Study:
         return [same for same in grouped(group, identity) if same[1:]]
 
     def _splits_of(self, group: Group) -> list[str]:
-        return [split for split, own in self._splits.items() if any(case.name in own for case in group)]
+        return [split for split, names in self._splits.items() if any(case.name in names for case in group)]
 
     def _named(self, groups: Sequence[Group]) -> str:
         def label(case: CaseSummary) -> str:
@@ -243,9 +242,9 @@ def _given_channels(source: Source, spec: DataSpec | None) -> list[int]:
     if spec is not None:
         given = set(spec.given_channels)
     else:
-        flags = [each for each in source.fields if each.is_static or each.type in ("category", "mask")]
-        given = {channel for each in flags for channel in each.channels}
-    return [at for at, name in enumerate(source.channels) if name in given]
+        flags = [flag for flag in source.fields if flag.is_static or flag.type in ("category", "mask")]
+        given = {channel for flag in flags for channel in flag.channels}
+    return [column for column, name in enumerate(source.channels) if name in given]
 
 
 def _range(cases: Sequence[CaseSummary], parameter: str) -> str:

@@ -19,21 +19,21 @@ EXPORTED_SEARCH = "eddyform::Nearest"
 
 @torch.no_grad()
 def nearest(points: Points, centres: Points, k: int, space: Space = FLAT) -> Tensor:
-    """[Q, k] for each centre the rows of the closest points of its own sample, closest first."""
+    """Return [Q, k] for each centre the rows of the closest points of its own sample, closest first."""
     if torch.compiler.is_exporting():  # of one sample in a flat space
         return nearest_rows(space.stretch(points.pos.double()), space.stretch(centres.pos.double()), k)
     if min(points.sizes) < k:
         raise DataError(f"a sample has {min(points.sizes)} points, too few to take the {k} nearest. Give it more.")
     if points.pos.is_cpu:
         pairs = zip(points.pos.split(list(points.sizes)), centres.pos.split(list(centres.sizes)), strict=True)
-        found = torch.cat([_by_tree(own, wanted, k, space) for own, wanted in pairs])
+        rows = torch.cat([_by_tree(searched, wanted, k, space) for searched, wanted in pairs])
     else:
-        found = _by_measuring(points, centres, k, space)
-    return found + points.starts()[centres.batch_index, None]
+        rows = _by_measuring(points, centres, k, space)
+    return rows + points.starts()[centres.batch_index, None]
 
 
 def nearest_rows(points: Tensor, centres: Tensor, k: int) -> Tensor:
-    """[Q, k] for each of ``centres`` [Q, D] the rows of the closest ``points`` [N, D], in float64 on the CPU."""
+    """Return the rows [Q, k] of the ``points`` [N, D] closest to ``centres`` [Q, D]. Both are float64 on the CPU."""
     if torch.compiler.is_exporting():
         arguments = (points, centres, torch.tensor([k]))
         return torch.onnx.ops.symbolic(
@@ -43,14 +43,14 @@ def nearest_rows(points: Tensor, centres: Tensor, k: int) -> Tensor:
 
 
 def interpolation(points: Points, centres: Points) -> Callable[[Tensor], Tensor]:
-    """What takes [N, C] to [Q, C]. Each centre weighs its three nearest points by their inverse squared distance."""
+    """Return a function from [N, C] to [Q, C] that weighs the three nearest points by inverse squared distance."""
     near = nearest(points, centres, min(3, *points.sizes))
     weights = 1 / (points.pos[near] - centres.pos[:, None]).square().sum(dim=2, keepdim=True).clamp(min=1e-16)
     return lambda values: (values[near] * weights).sum(dim=1) / weights.sum(dim=1)
 
 
 def linear_fit_weights(offsets: Tensor, weights: Tensor) -> Tensor:
-    """[B, k] what takes values at ``offsets`` [B, k, D] of about unit size to the origin, by a fit with ``weights``."""
+    """Return the weights [B, k] that give a linear fit's value at the origin of unit-sized ``offsets`` [B, k, D]."""
     terms = torch.nn.functional.pad(offsets, (1, 0), value=1.0)
     weighted = weights[..., None] * terms
     # Points in one line, as on a wall, leave a slope open. This makes that one zero.
@@ -60,26 +60,28 @@ def linear_fit_weights(offsets: Tensor, weights: Tensor) -> Tensor:
 
 def _by_tree(points: Tensor, centres: Tensor, k: int, space: Space) -> Tensor:
     # A diverged rollout has positions that are not finite. Its values are not either, so any neighbour will do.
-    own, wanted = (space.stretch(space.wrap(pos.double().nan_to_num(0, 0, 0))) for pos in (points, centres))
+    searched, wanted = (space.stretch(space.wrap(pos.double().nan_to_num(0, 0, 0))) for pos in (points, centres))
     box = None
     if space.is_periodic:
-        box = space.stretch(own.new_tensor(space.period))
-        own = torch.where((box > 0) & (own >= box), 0, own)  # rounding can land on the far face
-    tree = PointTree(own.numpy(), k, box=None if box is None else box.numpy())
+        box = space.stretch(searched.new_tensor(space.period))
+        searched = torch.where((box > 0) & (searched >= box), 0, searched)  # rounding can land on the far face
+    tree = PointTree(searched.numpy(), k, box=None if box is None else box.numpy())
     return torch.from_numpy(tree.closest(wanted.numpy())[1])
 
 
 def _by_measuring(points: Points, centres: Points, k: int, space: Space) -> Tensor:
-    """[Q, k] rows within each sample. A GPU measures every pair sooner than the host could build a tree."""
-    own, is_point = points.pad(points.pos)[:, None], points.pad(torch.ones_like(points.pos[:, 0], dtype=torch.bool))
-    rows, found = torch.arange(own.shape[2], device=own.device), []
+    """Return [Q, k] rows within each sample. A GPU measures every pair sooner than the host could build a tree."""
+    padded = points.pad(points.pos)[:, None]
+    is_point = points.pad(torch.ones_like(points.pos[:, 0], dtype=torch.bool))
+    rows = torch.arange(padded.shape[2], device=padded.device)
+    nearest_by_chunk = []
     for chunk in centres.pad(centres.pos).split(max(_PAIRS_AT_ONCE // is_point.numel(), 1), dim=1):
-        squares = space.offset(chunk[:, :, None], own).square().sum(dim=3).float().nan_to_num(0)
+        squares = space.offset(chunk[:, :, None], padded).square().sum(dim=3).float().nan_to_num(0)
         # Among equally near points, topk would choose by how much padding there is. The bits of a positive float sort
         # as it does, so the row can follow them in one integer.
         keys = rows.add(squares.view(torch.int32), alpha=2**32).where(is_point[:, None], torch.iinfo(torch.long).max)
-        found.append(keys.topk(k, largest=False).indices)
-    return centres.unpad(torch.cat(found, dim=1))
+        nearest_by_chunk.append(keys.topk(k, largest=False).indices)
+    return centres.unpad(torch.cat(nearest_by_chunk, dim=1))
 
 
 @dataclass(frozen=True)

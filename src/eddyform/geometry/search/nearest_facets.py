@@ -34,7 +34,7 @@ def _in_space(points: Tensor) -> np.ndarray:
 
 
 def exported_nearest_facets(corners: Tensor, positions: Tensor) -> Tensor:
-    """Do the same in an exported graph, which measures every pair.
+    """Return the nearest facet [N] to each of ``positions`` in an exported graph, which measures every pair.
 
     The operator is given a point's coordinates in the frame of each facet, as affine functions of its position: the
     height over the facet, and for each side the place along it from its middle and the distance beyond it.

@@ -32,19 +32,19 @@ class PointTree:
         self._tree = KDTree(points if self._kept is None else points[self._kept], boxsize=box, **shape)
 
     def closest(self, centres: Array) -> tuple[NDArray[np.float64], Rows]:
-        """[Q, k] each: the distances from ``centres`` [Q, D] and the rows, closest first."""
-        distances, rows = (each.reshape(len(centres), self._k) for each in self._tree.query(centres, k=self._k))
+        """Return the distances [Q, k] from ``centres`` [Q, D] and the rows [Q, k] of the points, closest first."""
+        distances, rows = self._tree.query(centres, k=range(1, self._k + 1))
         return distances, rows if self._kept is None else self._kept[rows]
 
 
 def distinct(points: Array) -> Array:
-    """Each of the ``points`` [N, D] once, sorted. ``np.unique`` gives the same, with several times the time."""
+    """Return each of the ``points`` [N, D] once, sorted. ``np.unique`` takes several times as long."""
     points = points[np.lexsort(points.T[::-1])]
     return points[np.concatenate([[True], (points[1:] != points[:-1]).any(axis=1)])]
 
 
 def _without_crowds(points: Array, most: int) -> Rows | None:
-    """The rows that are left with ``most`` points at each crowded place, or None if there is no such place."""
+    """Return the rows that are left with ``most`` points at each crowded place, or None if there is no such place."""
     if len(points) <= _FEW:
         return None
     seen, counts = np.unique(_as_items(points[thinned_rows(len(points), len(points) // _ONE_IN)]), return_counts=True)
@@ -59,5 +59,5 @@ def _without_crowds(points: Array, most: int) -> Rows | None:
 
 
 def _as_items(points: Array) -> NDArray[np.void]:
-    """[N, D] -> [N] that are equal where the points are. Adding 0 turns -0 into 0."""
+    """Return items [N] that are equal where the ``points`` [N, D] are. Adding 0 turns -0 into 0."""
     return np.ascontiguousarray(points + 0.0).view(f"V{points.shape[1] * points.itemsize}")[:, 0]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.mesh import Mesh, carried_between, corners_of_cells
+from eddyform.geometry.mesh import Mesh, carried_between, cell_sizes, corners_of_cells, shared_out
 from eddyform.geometry.search.point_tree import PointTree
-from eddyform.geometry.surfaces.surface import Surface, shared_out, sums_by, surface_of
+from eddyform.geometry.surfaces.surface import Surface, sums_by, surface_of
 
 _CANDIDATES = 8
 _SAME_POINT = 1e-7  # of the largest coordinate
@@ -23,12 +23,12 @@ class Boundary:
 
 
 def cell_centres(mesh: Mesh) -> Doubles:
-    """[C, D]"""
+    """Return the centres [C, D] of the cells."""
     return np.asarray(mesh.dataset.cell_centers().points, dtype=np.float64)[:, mesh.axes]
 
 
 def is_off(mesh: Mesh | None, position: Sequence[float]) -> bool:
-    """Whether ``position`` [D] is farther from the nearest cell than that is wide. Without cells nobody can tell."""
+    """Return whether ``position`` [D] is farther from the nearest cell than that cell is wide."""
     if mesh is None or not mesh.dataset.GetMaxSpatialDimension():
         return False
     place = np.array(mesh.dataset.center)
@@ -39,19 +39,14 @@ def is_off(mesh: Mesh | None, position: Sequence[float]) -> bool:
 
 
 def sizes_at_values(mesh: Mesh) -> Doubles:
-    """[N] the volume that each value stands for, or the area or the length if the cells have no more."""
-    return shared_out(_cell_sizes(mesh)[:, None], mesh)[:, 0]
-
-
-def _cell_sizes(mesh: Mesh) -> Doubles:
-    """[C] in the highest dimension. Faces and edges that are stored beside the cells have none."""
-    name = ("Length", "Length", "Area", "Volume")[mesh.dataset.GetMaxSpatialDimension()]
-    return np.abs(np.asarray(mesh.dataset.compute_cell_sizes().cell_data[name], dtype=np.float64))
+    """Return [N] the volume that each value stands for, or the area or the length if the cells have no more."""
+    return shared_out(cell_sizes(mesh)[:, None], mesh)[:, 0]
 
 
 def boundary_of(mesh: Mesh) -> Boundary:
-    """The faces that belong to one cell alone, of a mesh that fills its space."""
-    grid, is_solid = mesh.dataset.cast_to_unstructured_grid(), _cell_sizes(mesh) > 0
+    """Return the faces that belong to one cell alone, of a mesh that fills its space."""
+    grid = mesh.dataset.cast_to_unstructured_grid()
+    is_solid = cell_sizes(mesh) > 0
     # Cells that have copies of their corners would otherwise each have a boundary of their own.
     grid = (grid if is_solid.all() else grid.extract_cells(is_solid)).clean(tolerance=1e-9, produce_merge_map=False)
     skin = grid.extract_surface(algorithm="dataset_surface", nonlinear_subdivision=0)
@@ -70,20 +65,22 @@ def boundary_of(mesh: Mesh) -> Boundary:
 
 
 def areas_beside(surface: Surface, positions: Doubles, mesh: Mesh) -> tuple[Doubles, Doubles]:
-    """The area [N] and the area vector [N, D] of ``surface`` that falls to each of the ``positions`` of a volume.
+    """Return the area [N] and area vector [N, D] of ``surface`` that falls to each of a volume's ``positions``.
 
     A facet goes to the nearest centre of a cell in front of it, or in equal shares to the points at its corners.
     Behind a thin wall there are points too, which may be as near.
     """
     places = surface.centres[:, None] if mesh.on_cells else surface.corners
-    flat, normals = places.reshape(-1, places.shape[2]), np.repeat(surface.vectors, places.shape[1], axis=0)
+    flat = places.reshape(-1, places.shape[2])
+    normals = np.repeat(surface.vectors, places.shape[1], axis=0)
     distances, near = PointTree(positions, min(_CANDIDATES, len(positions))).closest(flat)
+    is_as_near = distances <= distances[:, :1] + _SAME_POINT * np.abs(flat).max(initial=0)
     if mesh.on_cells:
         is_in_front = ((positions[near] - flat[:, None]) * normals[:, None]).sum(axis=2) > 0
         choice = is_in_front.argmax(axis=1)
-    elif (is_there := distances <= distances[:, :1] + _SAME_POINT * np.abs(flat).max(initial=0))[:, 1:].any():
+    elif is_as_near[:, 1:].any():
         heights = (_towards_cells(mesh, positions)[near] * normals[:, None]).sum(axis=2)
-        choice = np.where(is_there, heights, -np.inf).argmax(axis=1)
+        choice = np.where(is_as_near, heights, -np.inf).argmax(axis=1)
     else:
         choice = np.zeros(len(near), dtype=np.int64)
     shares = np.repeat(np.column_stack([surface.areas, surface.vectors]) / places.shape[1], places.shape[1], axis=0)
@@ -94,17 +91,18 @@ def areas_beside(surface: Surface, positions: Doubles, mesh: Mesh) -> tuple[Doub
 def _towards_cells(mesh: Mesh, positions: Doubles) -> Doubles:
     """Return [N, D] the way from each node to the mean centre of its cells."""
     centres = carried_between(mesh.dataset, cell_centres(mesh), to_cells=False)
-    return np.asarray((centres if mesh.order is None else centres[mesh.order]) - positions)
+    return mesh.in_case_order(centres) - positions
 
 
 def has_loose_shells(mesh: Mesh) -> bool:
     """Return whether some cells of a lower dimension stand away from the others, as a rib of shells on a solid does."""
-    is_solid = _cell_sizes(mesh) > 0
-    if is_solid.all():
+    is_solid = cell_sizes(mesh) > 0
+    if is_solid.all() or not is_solid.any():
         return False
     corners = corners_of_cells(mesh.dataset.cast_to_unstructured_grid())
     of_solids, of_others = (corners.T @ kind.astype(np.int32) > 0 for kind in (is_solid, ~is_solid))
     points = np.asarray(mesh.dataset.points, dtype=np.float64)
-    if not (is_solid.any() and (loose := of_others & ~of_solids).any()):
-        return False
-    return bool(PointTree(points[of_solids]).closest(points[loose])[0].max() > 1e-6 * np.abs(points).max())
+    loose = of_others & ~of_solids
+    return bool(
+        loose.any() and PointTree(points[of_solids]).closest(points[loose])[0].max() > 1e-6 * np.abs(points).max()
+    )

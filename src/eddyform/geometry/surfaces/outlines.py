@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.surfaces.surface import Surface, sums_by, unit_length
+from eddyform.geometry.surfaces.surface import Surface, in_axes, sums_by, unit_length
 
 # The radius of an empty circle, in spacings of the points on it: from which it is a hole, and is part of one beside it.
 _HOLE, _PART_OF_HOLE = 2.0, 1.2
@@ -13,20 +13,19 @@ _FEWEST_SIDES, _NEIGHBOURS = 10, 4
 
 
 def surface_along(lines: Sequence[Doubles]) -> Surface:
-    """The facets between the points [n, 2] of each line. The medium is to the right, so a body runs anticlockwise."""
+    """Return the facets between the points [n, 2] of each line. The medium is on their right."""
     corners = [np.stack([line[:-1], line[1:]], axis=1) for line in lines]
-    pieces = np.repeat(np.arange(len(lines)), [len(each) for each in corners])
+    pieces = np.repeat(np.arange(len(lines)), [len(facets) for facets in corners])
     return _between(np.concatenate([np.zeros((0, 2, 2)), *corners]), pieces)
 
 
 def _between(corners: Doubles, pieces: np.ndarray) -> Surface:
-    along = corners[:, 1] - corners[:, 0]
-    vectors = np.stack([along[:, 1], -along[:, 0]], axis=1)
+    vectors = in_axes(corners, (0, 1))[1]
     return Surface(corners=corners, vectors=vectors, cells=np.arange(len(corners)), pieces=pieces)
 
 
 def holes_among(points: Doubles, inset: float) -> Surface:
-    """The rims of the holes among ``points`` [N, 2], moved inwards by the ``inset`` that those keep from a wall.
+    """Return the rims of the holes among ``points`` [N, 2], moved inwards by the ``inset`` that those keep from a wall.
 
     It is an estimate, which misses a body that is under about four spacings thick.
     """
@@ -44,25 +43,27 @@ def holes_among(points: Doubles, inset: float) -> Surface:
     is_gap = emptiness > _PART_OF_HOLE
 
     # Side k of a triangle lies opposite its corner k, and beyond the outline the neighbour is -1.
-    own, sides = np.nonzero(np.repeat(is_gap[:, None], 3, axis=1))
-    beyond = mesh.neighbors[own, sides]
+    triangles, sides = np.nonzero(np.repeat(is_gap[:, None], 3, axis=1))
+    beyond = mesh.neighbors[triangles, sides]
     joins = (beyond >= 0) & is_gap[beyond]
-    links = coo_array((np.ones(joins.sum()), (own[joins], beyond[joins])), shape=(len(is_gap),) * 2)
+    links = coo_array((np.ones(joins.sum()), (triangles[joins], beyond[joins])), shape=(len(is_gap),) * 2)
     gaps = connected_components(links, directed=False)[1]
     is_hole = sums_by(gaps, (emptiness > _HOLE).astype(float)) > 0
-    is_hole &= np.bincount(gaps[own[~joins]], minlength=len(is_hole)) >= _FEWEST_SIDES
-    is_hole[gaps[own[beyond < 0]]] = False
+    is_hole &= np.bincount(gaps[triangles[~joins]], minlength=len(is_hole)) >= _FEWEST_SIDES
+    is_hole[gaps[triangles[beyond < 0]]] = False
 
-    is_rim = ~joins & is_hole[gaps[own]]
-    ends = mesh.simplices[own[is_rim, None], (sides[is_rim, None] + [1, 2]) % 3]  # anticlockwise, as the triangles are
-    pieces = np.unique(gaps[own[is_rim]], return_inverse=True)[1]
+    is_rim = ~joins & is_hole[gaps[triangles]]
+    ends = mesh.simplices[
+        triangles[is_rim, None], (sides[is_rim, None] + [1, 2]) % 3
+    ]  # anticlockwise, as the triangles are
+    pieces = np.unique(gaps[triangles[is_rim]], return_inverse=True)[1]
     vectors = _between(points[ends], pieces).vectors
     normals = unit_length(sums_by(ends.ravel(), np.repeat(vectors, 2, axis=0), len(points)))
     return _between((points - inset * normals)[ends], pieces)
 
 
 def _circle_radii(triangles: Doubles) -> Doubles:
-    """[T] of the circle through the corners [T, 3, 2] of each."""
+    """Return the radius [T] of the circle through the corners of each of the ``triangles`` [T, 3, 2]."""
     sides = triangles - np.roll(triangles, 1, axis=1)
     twice_areas = np.abs(sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0])
     return np.asarray(np.linalg.norm(sides, axis=2).prod(axis=1) / (2 * twice_areas).clip(min=1e-300))

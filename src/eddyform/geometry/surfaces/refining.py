@@ -8,34 +8,38 @@ from eddyform.core.optional import import_pyvista
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.surfaces.sides import facing_as
-from eddyform.geometry.surfaces.surface import Surface, depth_of, has_strips, in_axes, simplices_of, surface_of
+from eddyform.geometry.surfaces.surface import Surface, has_strips, in_axes, simplices_of, surface_of
 
 
 def mended(mesh: Mesh) -> Mesh:
-    """The surface ``mesh`` with its strips cut into triangles, and with each facet once. Most need neither."""
-    pyvista, are_lines = import_pyvista("Mending a surface"), len(mesh.axes) == 2 and not depth_of(mesh)
-    points, nodes, _ = simplices_of(mesh.dataset, are_lines=are_lines)
+    """Return the surface ``mesh`` with its strips cut into triangles, and with each facet once."""
+    points, nodes, _ = simplices_of(mesh)
     places = np.unique(points, axis=0, return_inverse=True)[1].ravel()
     kept = np.sort(np.unique(np.sort(places[nodes], axis=1), axis=0, return_index=True)[1])
     if len(kept) == len(nodes) and not has_strips(mesh):
         return mesh
-    cells = pyvista.CellArray.from_regular_cells(nodes[kept], deep=True)
-    return replace(mesh, dataset=pyvista.PolyData(points, **{"lines" if are_lines else "faces": cells}), order=None)
+    return _with_simplices(mesh, points, nodes[kept])
+
+
+def _with_simplices(mesh: Mesh, points: Doubles, nodes: np.ndarray) -> Mesh:
+    pyvista = import_pyvista("Mending a surface")
+    cells = {"lines" if nodes.shape[1] == 2 else "faces": pyvista.CellArray.from_regular_cells(nodes, deep=True)}
+    return replace(mesh, dataset=pyvista.PolyData(points, **cells), order=None)
 
 
 def refined(mesh: Mesh, longest: float, whole: Surface | None = None) -> Mesh:
-    """The surface ``mesh`` with no side longer than ``longest``, and without the lids of an extruded shape.
+    """Return the surface ``mesh`` with no side longer than ``longest``, and without the lids of an extruded shape.
 
     One that needs neither is returned as it is. If it is a part of ``whole``, it faces as that does.
     """
-    pyvista, are_lines = import_pyvista("Refining a surface"), len(mesh.axes) == 2 and not depth_of(mesh)
-    points, nodes, _ = simplices_of(mesh.dataset, are_lines=are_lines)
+    points, nodes, _ = simplices_of(mesh)
     _, vectors, has_area = in_axes(points[nodes], mesh.axes)
     surface = surface_of(mesh) if whole is None else facing_as(whole, mesh)
     if surface.lengths.max() <= longest and (has_area.all() or len(mesh.axes) == 3):
         return mesh
     # Halved facets no longer share whole sides with their neighbours, so their side is settled before.
-    corners, points_inwards = points[nodes][has_area], (vectors[has_area] * surface.vectors).sum(axis=1) > 0
+    corners = points[nodes][has_area]
+    points_inwards = (vectors[has_area] * surface.vectors).sum(axis=1) > 0
     corners = np.where(points_inwards[:, None, None], corners[:, ::-1], corners)
     done = []
     while len(corners):
@@ -45,13 +49,11 @@ def refined(mesh: Mesh, longest: float, whole: Surface | None = None) -> Mesh:
         corners = _halved(corners[~is_short], sides[~is_short].argmax(axis=1))
     corners = np.concatenate(done)
     points, nodes = np.unique(corners.reshape(-1, 3), axis=0, return_inverse=True)
-    cells = pyvista.CellArray.from_regular_cells(nodes.reshape(len(corners), -1), deep=True)
-    dataset = pyvista.PolyData(points, **{"lines" if are_lines else "faces": cells})
-    return replace(mesh, dataset=dataset, order=None, faces_point_outwards=True)
+    return replace(_with_simplices(mesh, points, nodes.reshape(len(corners), -1)), faces_point_outwards=True)
 
 
 def _halved(corners: Doubles, sides: np.ndarray) -> Doubles:
-    """[2 F, k, 3] each of ``corners`` [F, k, 3] cut through the side that begins at its corner ``sides`` [F]."""
+    """Return [2 F, k, 3] the facets ``corners`` [F, k, 3], each halved through the side numbered in ``sides``."""
     rows, following = np.arange(len(corners)), (sides + 1) % corners.shape[1]
     first, second = corners.copy(), corners.copy()
     first[rows, following] = second[rows, sides] = (corners[rows, sides] + corners[rows, following]) / 2
@@ -59,8 +61,8 @@ def _halved(corners: Doubles, sides: np.ndarray) -> Doubles:
 
 
 def is_extruded(mesh: Mesh) -> bool:
-    """Whether each facet stands upright on the plane of the mesh's two axes, or lies flat as a lid does."""
-    points, nodes, _ = simplices_of(mesh.dataset, are_lines=False)
+    """Return whether each facet stands upright on the plane of the mesh's two axes, or lies flat as a lid does."""
+    points, nodes, _ = simplices_of(replace(mesh, axes=(0, 1, 2)))
     corners = points[nodes]
     whole = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     within, across = np.linalg.norm(whole[:, mesh.axes], axis=1), np.abs(np.delete(whole, mesh.axes, axis=1)[:, 0])

@@ -22,7 +22,7 @@ class Surface:
         self.open_edges = int(rims.n_cells)
 
     def distance_grid(self, domain: Sequence[tuple[float, float]], resolution: int) -> NDArray[np.float64]:
-        """[R, R, R] indexed by x, y and z, negative inside. The grid includes both ends of each axis."""
+        """Return [R, R, R] indexed by x, y and z, negative inside. The grid includes both ends of each axis."""
         axes = [np.linspace(low, high, resolution) for low, high in domain]
         queries = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
         # VTK's own sign comes from the nearest normal, which is wrong for inward faces and at sharp corners.
@@ -31,7 +31,7 @@ class Surface:
         return np.where(self._encloses(queries), -distances, distances).reshape([resolution] * 3)
 
     def _encloses(self, queries: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Rays from each point vote, by how often they cross the surface."""
+        """Return whether each point is inside. Rays from it vote, by how often they cross the surface."""
         from vtkmodules.vtkFiltersModeling import vtkSelectEnclosedPoints
 
         selector = vtkSelectEnclosedPoints()

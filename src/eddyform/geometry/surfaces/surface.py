@@ -6,12 +6,12 @@ A normal points into the medium that is simulated, so out of a body in a flow, a
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.mesh import Mesh, corners_of_cells
+from eddyform.geometry.mesh import Mesh, shared_out
 from eddyform.geometry.quadrature import area_vectors_at_nodes, has_higher_cells, volumes_at_nodes
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.surfaces.winding import consistent_signs
@@ -51,11 +51,11 @@ class Surface:
 
     @property
     def lengths(self) -> Doubles:
-        """[F] the longest side."""
+        """The longest side [F] of each facet."""
         return np.asarray(np.linalg.norm(self.corners - np.roll(self.corners, 1, axis=1), axis=2).max(axis=1))
 
     def enclosed(self) -> Doubles:
-        """[pieces] in proportion to the volume within each, and negative where its normals point inwards."""
+        """Return a number in proportion to the volume within each piece, negative where its normals point inwards."""
         middles = sums_by(self.pieces, self.centres * self.areas[:, None]) / _nonzero(sums_by(self.pieces, self.areas))
         return sums_by(self.pieces, ((self.centres - middles[self.pieces]) * self.vectors).sum(axis=1))
 
@@ -66,7 +66,7 @@ class Surface:
 
     @property
     def middle(self) -> Doubles:
-        """[D] the centre of its area."""
+        """The centre [D] of its area."""
         return np.asarray(self.areas @ self.centres / self.areas.sum())
 
     @property
@@ -85,25 +85,19 @@ class Surface:
         return math.inf if is_flat else float(missing / abs(volume))
 
     def only(self, kept: np.ndarray) -> "Surface":
-        """The facets where ``kept`` [F] is true."""
-        return replace(
-            self,
-            corners=self.corners[kept],
-            vectors=self.vectors[kept],
-            cells=self.cells[kept],
-            pieces=self.pieces[kept],
-        )
+        """Return the facets where ``kept`` [F] is true."""
+        return replace(self, **{name: getattr(self, name)[kept] for name in ("corners", "vectors", "cells", "pieces")})
 
 
 def sums_by(groups: np.ndarray, rows: Doubles, count: int = 0) -> Doubles:
-    """[G, ...] the sums of ``rows`` [N] or [N, k] over each of at least ``count`` groups."""
+    """Return [G, ...] the sums of ``rows`` [N] or [N, k] over each of at least ``count`` groups."""
     if rows.ndim == 1:
         return np.asarray(np.bincount(groups, rows, count), dtype=np.float64)
     return np.stack([np.bincount(groups, column, count) for column in rows.T], axis=1)
 
 
 def unit_length(vectors: Doubles) -> Doubles:
-    """[N, D] of length 1, or 0 where they have no direction."""
+    """Return ``vectors`` [N, D] with length 1, or 0 where they have no direction."""
     return np.asarray(vectors / _nonzero(np.linalg.norm(vectors, axis=1)))
 
 
@@ -112,17 +106,17 @@ def _nonzero(sizes: Doubles) -> Doubles:
 
 
 def depth_of(mesh: Mesh) -> float:
-    """How far the mesh extends along the axes that its positions leave out; 0 if it is flat."""
+    """Return how far the mesh extends along the axes that its positions leave out; 0 if it is flat."""
     sides = np.ptp(np.reshape(mesh.dataset.bounds, (3, 2)), axis=1)
     across = np.delete(sides, list(mesh.axes)).max(initial=0)
     return float(across) if across > _FLAT * sides.max() else 0.0
 
 
 def missing_dimensions(mesh: Mesh) -> int | None:
-    """0 if the cells fill the space of the positions, and 1 for a surface in it. None for a line or bare points."""
-    own = mesh.dataset.GetMaxSpatialDimension() - bool(depth_of(mesh))
-    missing = len(mesh.axes) - own
-    return missing if own > 0 and len(mesh.axes) > 1 and missing in (0, 1) else None
+    """Return 0 if the cells fill the space of the positions, 1 for a surface in it, and else None."""
+    dimension = mesh.dataset.GetMaxSpatialDimension() - bool(depth_of(mesh))
+    missing = len(mesh.axes) - dimension
+    return missing if dimension > 0 and len(mesh.axes) > 1 and missing in (0, 1) else None
 
 
 def is_surface(mesh: Mesh | None) -> bool:
@@ -130,7 +124,7 @@ def is_surface(mesh: Mesh | None) -> bool:
 
 
 def has_strips(mesh: Mesh) -> bool:
-    """A strip is one cell that may wind around a whole body, so it has no one normal."""
+    """Return whether there are triangle strips. One may wind around a whole body, so it has no single normal."""
     return _TRIANGLE_STRIP in mesh.dataset.distinct_cell_types
 
 
@@ -149,7 +143,7 @@ class WoundSurface:
 
     @classmethod
     def of(cls, mesh: Mesh, *, bridges_gaps: bool = False) -> Self:
-        points, nodes, cells = simplices_of(mesh.dataset, are_lines=len(mesh.axes) == 2 and not depth_of(mesh))
+        points, nodes, cells = simplices_of(mesh)
         signs, pieces = consistent_signs(points, nodes, bridges_gaps=bridges_gaps)
         corners, vectors, kept = in_axes(points[nodes], mesh.axes)
         surface = Surface(corners=corners, vectors=vectors, cells=cells, pieces=pieces, depth=depth_of(mesh) or 1.0)
@@ -157,7 +151,7 @@ class WoundSurface:
 
 
 def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
-    """The facets of a mesh that ``is_surface``.
+    """Return the facets of a mesh that ``is_surface``.
 
     Args:
         medium: [N, D] the centres of the cells beside it. Without them the medium is outside, unless the mesh holds it.
@@ -183,22 +177,24 @@ def _outwardness(surface: Surface) -> Doubles:
     """
     rounding = _FLAT * sums_by(surface.pieces, surface.areas * surface.lengths)
     from_middle = sums_by(surface.pieces, ((surface.centres - surface.middle) * surface.vectors).sum(axis=1))
-    votes = np.where(np.abs(surface.enclosed()) < rounding, from_middle, surface.enclosed())
+    enclosed = surface.enclosed()
+    votes = np.where(np.abs(enclosed) < rounding, from_middle, enclosed)
     return np.where(np.abs(votes) < rounding, 1, votes)
 
 
-def simplices_of(dataset: Any, *, are_lines: bool) -> tuple[Doubles, np.ndarray, np.ndarray]:
-    """The points [P, 3], the numbers of each simplex's points [F, 2 or 3], and the cell [F] that it is cut from."""
-    numbered = dataset.copy(deep=False)
+def simplices_of(mesh: Mesh) -> tuple[Doubles, np.ndarray, np.ndarray]:
+    """Return the points [P, 3], the point numbers [F, 2 or 3] of each simplex, and the cell [F] it is cut from."""
+    are_lines = len(mesh.axes) == 2 and not depth_of(mesh)
+    numbered = mesh.dataset.copy(deep=False)
     numbered.clear_data()
-    numbered.cell_data["cell"] = np.arange(dataset.n_cells)
+    numbered.cell_data["cell"] = np.arange(numbered.n_cells)
     skin = numbered.extract_surface(algorithm="dataset_surface").triangulate(pass_lines=are_lines, pass_verts=False)
     nodes = skin.lines.reshape(-1, 3)[:, 1:] if are_lines else skin.faces.reshape(-1, 4)[:, 1:]
     return np.asarray(skin.points, dtype=np.float64), nodes, np.asarray(skin.cell_data["cell"])
 
 
 def in_axes(corners: Doubles, axes: Sequence[int]) -> tuple[Doubles, Doubles, np.ndarray]:
-    """The corners [F, D, D] and the area vectors [F, D] of simplices in three coordinates, and which have an area."""
+    """Return the corners [F, D, D] and area vectors [F, D] of simplices in 3D, and whether each has an area."""
     if corners.shape[1] == 2:
         ends = corners[:, :, axes]
         along = ends[:, 1] - ends[:, 0]
@@ -215,7 +211,7 @@ def in_axes(corners: Doubles, axes: Sequence[int]) -> tuple[Doubles, Doubles, np
 
 
 def areas_at_values(surface: Surface, mesh: Mesh) -> tuple[Doubles, Doubles]:
-    """The area [N] and the area vector [N, D] that each value of the surface's own ``mesh`` stands for."""
+    """Return the area [N] and the area vector [N, D] that each value of the surface's own ``mesh`` stands for."""
     vectors = sums_by(surface.cells, surface.vectors, mesh.dataset.n_cells)
     if has_higher_cells(mesh):
         return volumes_at_nodes(mesh), area_vectors_at_nodes(mesh, vectors)
@@ -223,16 +219,8 @@ def areas_at_values(surface: Surface, mesh: Mesh) -> tuple[Doubles, Doubles]:
     return both[:, 0], both[:, 1:]
 
 
-def shared_out(amounts: Doubles, mesh: Mesh) -> Doubles:
-    """[N, k] the ``amounts`` [C, k] of the cells where the mesh has its values. A cell's corners get equal shares."""
-    if not mesh.on_cells:
-        corners = corners_of_cells(mesh.dataset.cast_to_unstructured_grid())
-        amounts = corners.T @ (amounts / corners.sum(axis=1).clip(min=1)[:, None])
-    return amounts if mesh.order is None else amounts[mesh.order]
-
-
 def joined(surfaces: Sequence[Surface]) -> Surface:
-    """All facets as one surface of the first one's depth, with its cells and pieces numbered through."""
+    """Return all facets as one surface of the first one's depth, with its cells and pieces numbered through."""
 
     def numbered_through(parts: Sequence[np.ndarray]) -> np.ndarray:
         starts = np.cumsum([0, *(part.max(initial=-1) + 1 for part in parts)])
@@ -240,9 +228,9 @@ def joined(surfaces: Sequence[Surface]) -> Surface:
 
     depth = surfaces[0].depth
     return Surface(
-        corners=np.concatenate([each.corners for each in surfaces]),
-        vectors=np.concatenate([each.vectors * (depth / each.depth) for each in surfaces]),
-        cells=numbered_through([each.cells for each in surfaces]),
-        pieces=numbered_through([each.pieces for each in surfaces]),
+        corners=np.concatenate([surface.corners for surface in surfaces]),
+        vectors=np.concatenate([surface.vectors * (depth / surface.depth) for surface in surfaces]),
+        cells=numbered_through([surface.cells for surface in surfaces]),
+        pieces=numbered_through([surface.pieces for surface in surfaces]),
         depth=depth,
     )

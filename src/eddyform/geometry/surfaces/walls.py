@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eddyform.core.large import is_large
 from eddyform.core.progress import announced
 from eddyform.geometry.search.nearest import nearest_rows
 from eddyform.geometry.search.nearest_facets import FacetTree, exported_nearest_facets
@@ -25,7 +24,7 @@ _FAR_AWAY = 1e9  # spacings: where empty patches are put, so that they are nobod
 
 @dataclass(frozen=True, kw_only=True)
 class NearestWall:
-    """For each of N points.
+    """What N points know of the wall that is nearest to each.
 
     Attributes:
         distances: [N]
@@ -39,7 +38,7 @@ class NearestWall:
 
 
 class Walls:
-    """``spacing`` is the length over which curvature is measured, which keeps it finite at an edge.
+    """Measures points against walls. Curvature is taken over the length ``spacing``, so it is finite at an edge.
 
     Attributes:
         curvatures: [F] at each facet.
@@ -52,36 +51,38 @@ class Walls:
         self.curvatures = self._measure_curvatures()
 
     def nearest(self, positions: Tensor) -> NearestWall:
-        """For ``positions`` [N, D]."""
+        """Return the nearest wall of each of ``positions`` [N, D]."""
         if torch.compiler.is_exporting():
             nearest = exported_nearest_facets(self.facets.corners, positions)
-            return self._nearest(positions, torch.cat([self._around(positions), nearest[:, None]], dim=1))
-        parts = [self._nearest(own, near) for own, near in self._with_candidates(positions)]
+            centres = self.facets.centres
+            around = nearest_rows(centres, positions, min(_CANDIDATES, centres.shape[0]))
+            return self._nearest(positions, torch.cat([around, nearest[:, None]], dim=1))
+        parts = [self._nearest(block, near) for block, near in self._with_candidates(positions)]
         return NearestWall(**{name: torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
     def closest_places(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """The facet [N] that is nearest to each of ``positions`` [N, D], and the place [N, D] on it that is."""
+        """Return the facet [N] that is nearest to each of ``positions`` [N, D], and the nearest place [N, D] on it."""
         facets, places = [], []
-        for own, near in self._with_candidates(positions):
-            offsets = offsets_from(self.facets.corners[near], own[:, None])
+        for block, near in self._with_candidates(positions):
+            offsets = offsets_from(self.facets.corners[near], block[:, None])
             rows, best = torch.arange(len(near)), offsets.norm(dim=2).argmin(dim=1)
             facets.append(near[rows, best])
-            places.append(own - offsets[rows, best])
+            places.append(block - offsets[rows, best])
         return torch.cat(facets), torch.cat(places)
 
     def patches(self, side: float) -> tuple[Tensor, Tensor, NearestWall]:
-        """The walls in patches about ``side`` wide: the centre [F, D] and the area [F] of each, and what it is like."""
+        """Group the walls into patches about ``side`` wide, and return their centres [F, D], areas [F] and features."""
         facets, groups = self.facets, self._grouped(side)
         areas = sums_over(groups, facets.areas[:, None])[:, 0]
-        like = NearestWall(
+        features = NearestWall(
             distances=torch.zeros_like(areas),
             directions=directions_of(facets.means(groups, self._normals)),
             curvatures=facets.means(groups, self.curvatures[:, None])[:, 0],
         )
-        return facets.means(groups, facets.centres), areas, like
+        return facets.means(groups, facets.centres), areas, features
 
     def _grouped(self, side: float) -> Tensor:
-        """[F] the patch of each facet: its box in a lattice, and the axis that it faces, which parts a thin body."""
+        """Return each facet's patch [F]: its box in a lattice, and the axis that it faces, which parts a thin body."""
         axes = self._normals.abs().argmax(dim=1, keepdim=True)
         faces = 2 * axes + (self._normals.gather(1, axes) > 0).long()
         digits = torch.cat([(self.facets.cell_centres / side).floor().long(), faces], dim=1)
@@ -93,7 +94,7 @@ class Walls:
         return torch.zeros_like(keys).scatter(0, order, is_first.long().cumsum(dim=0))
 
     def _measure_curvatures(self) -> Tensor:
-        """[F] On a ball, two normals differ by the curvature times the offset. This fits that to the patches around."""
+        """Return [F] by a fit to the patches around. On a ball, two normals differ by curvature times offset."""
         facets, groups = self.facets, self._grouped(self._spacing / 2)
         areas, normals = sums_over(groups, facets.areas[:, None]), directions_of(facets.means(groups, self._normals))
         far_away = _FAR_AWAY * self._spacing * torch.ones_like(areas).cumsum(dim=0)
@@ -108,24 +109,13 @@ class Walls:
         return ((weights * turning).sum(dim=1) / nonzero((weights * squares).sum(dim=1)))[groups]
 
     def _with_candidates(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the ``positions`` in parts [n, D], each with the facets [n, k] around it and, last, the nearest."""
-        tree = FacetTree(self.facets.corners)
-        for part, around in self._with_facets_around(positions):
-            yield part, torch.cat([around, tree.nearest(part)[:, None]], dim=1)
-
-    def _with_facets_around(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        parts = positions.split(_POINTS_AT_ONCE)
-        if not is_large(len(positions)):
-            yield from zip(parts, self._around(positions).split(_POINTS_AT_ONCE), strict=True)
-            return
+        """Yield the ``positions`` in blocks [n, D], each with the facets [n, k] around it and, last, the nearest."""
+        facet_tree = FacetTree(self.facets.corners)
         centres = self.facets.centres.detach().numpy()
-        tree = PointTree(centres, min(_CANDIDATES, len(centres)), coarse=True)
-        for part in announced(parts, "finding the nearest walls", "pieces"):
-            yield part, torch.from_numpy(tree.closest(part.detach().numpy())[1])
-
-    def _around(self, positions: Tensor) -> Tensor:
-        centres = self.facets.centres
-        return nearest_rows(centres, positions, min(_CANDIDATES, centres.shape[0]))
+        centre_tree = PointTree(centres, min(_CANDIDATES, len(centres)), coarse=True)
+        for block in announced(positions.split(_POINTS_AT_ONCE), "finding the nearest walls", "pieces"):
+            around = torch.from_numpy(centre_tree.closest(block.detach().nan_to_num(0, 0, 0).numpy())[1])
+            yield block, torch.cat([around, facet_tree.nearest(block)[:, None]], dim=1)
 
     def _nearest(self, positions: Tensor, near: Tensor) -> NearestWall:
         offsets = offsets_from(self.facets.corners[near], positions[:, None])
@@ -136,16 +126,16 @@ class Walls:
         # A corner is as near to all the facets that meet in it.
         shares = (distances <= least[:, None] + 1e-4 * self._spacing).double()
         shares = shares / shares.sum(dim=1, keepdim=True)
-        offset, normal = ((shares[..., None] * each).sum(dim=1) for each in (offsets, self._normals[near]))
+        offset = (shares[..., None] * offsets).sum(dim=1)
+        normal = (shares[..., None] * self._normals[near]).sum(dim=1)
         # On the wall the offset is only rounding, and the normal takes over.
         directions = directions_of(offset + 0.1 * self._spacing * directions_of(normal))
-        return NearestWall(
-            distances=least, directions=directions, curvatures=(shares * self.curvatures[near]).sum(dim=1)
-        )
+        curvatures = (shares * self.curvatures[near]).sum(dim=1)
+        return NearestWall(distances=least, directions=directions, curvatures=curvatures)
 
 
 def offsets_from(corners: Tensor, points: Tensor) -> Tensor:
-    """[..., D] to ``points`` [..., D] from the nearest place on the lines or triangles ``corners`` [..., D, D]."""
+    """Return the offsets [..., D] of ``points`` from the nearest place on the facets ``corners`` [..., D, D]."""
     if corners.shape[-1] == 2:
         return _offsets_from_lines(corners[..., 0, :], corners[..., 1, :], points)
     following, points = corners.roll(-1, dims=-2), points[..., None, :]

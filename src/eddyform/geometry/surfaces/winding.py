@@ -14,7 +14,7 @@ Links = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def consistent_signs(points: Doubles, nodes: np.ndarray, *, bridges_gaps: bool = False) -> tuple[Doubles, np.ndarray]:
-    """For lines or triangles ``nodes`` [F, 2 or 3] among ``points``: -1 for each that must be turned, and its piece.
+    """Return the sign and the piece of each line or triangle in ``nodes`` [F, 2 or 3]. -1 means it must be turned.
 
     In each connected piece, most facets stay as they are. With ``bridges_gaps``, pieces whose rims run side by side
     are one, as the patches of a CAD model are even where they share no vertex.
@@ -25,7 +25,7 @@ def consistent_signs(points: Doubles, nodes: np.ndarray, *, bridges_gaps: bool =
     signs, pieces = _agreeing(len(nodes), links)
     if bridges_gaps and len(rims) and pieces.max() > 0:
         bridges = _bridges(points[nodes], rims, signs, pieces)
-        first, second, disagree = (np.concatenate(both) for both in zip(links, bridges, strict=True))
+        first, second, disagree = map(np.concatenate, zip(links, bridges, strict=True))
         return _agreeing(len(nodes), (first, second, disagree))
     return signs, pieces
 
