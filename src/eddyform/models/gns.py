@@ -28,8 +28,8 @@ class Interaction(Block):
         self.node = _mlp(2 * dim, dim)
 
     def forward(self, nodes: Tensor, edges: Tensor, receivers: Tensor, senders: Tensor) -> tuple[Tensor, Tensor]:
-        sent, own = self.from_nodes(nodes).chunk(2, dim=1)
-        messages = self.edge[1:](self.edge[0](edges) + sent.index_select(0, senders) + own.index_select(0, receivers))
+        sent, kept = self.from_nodes(nodes).chunk(2, dim=1)
+        messages = self.edge[1:](self.edge[0](edges) + sent.index_select(0, senders) + kept.index_select(0, receivers))
         received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes))
         return nodes + self.node(torch.cat([nodes, received], dim=1)), edges + messages
 
@@ -56,7 +56,7 @@ class Gns(nn.Module):
         self.pred = Stack(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, spec.output_dim))
 
     def forward(self, batch: Batch) -> Tensor:
-        """[N, D] the normalised acceleration."""
+        """Return the normalised acceleration [N, D]."""
         points, graph = batch.inputs, edges_of(batch, "among_inputs")
         assert points.channels is not None
         sides = batch.space.stretch(points.pos[:, None] - on_device_of(points.pos, self._bounds).T)

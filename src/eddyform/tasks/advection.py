@@ -19,7 +19,7 @@ _CORRECTIONS = 2
 
 @dataclass(frozen=True)
 class ParticleState:
-    """After ``steps`` frames. One call of the model on ``batch`` gives several, the ``frames`` from ``first`` on."""
+    """A rollout after ``steps`` frames. One call of the model on ``batch`` gave the ``frames`` from ``first`` on."""
 
     batch: Batch
     steps: int = 0
@@ -55,18 +55,17 @@ class ParticleStepper:
         assert motion is not None
         if first < state.first + len(state.frames):
             return replace(state, steps=first + 1)
-        batch, latent = self._moved(state.batch, state.frames) if state.frames else state.batch, None
+        batch = self._moved(state.batch, state.frames) if state.frames else state.batch
         if motion.predicts == "acceleration":
             change = motion.acceleration.decode(predict(self.model, batch)[QUERIES].float())
             velocity = spec.normalizer.encode(spec.normalizer.decode(_velocity(batch, spec.ndim)) + change)
-            frames = self._travel(batch, [velocity], first)
-        else:
-            velocities_at, latent = self._velocity_field(batch, state.latent)
-            frames = self._jump(batch, velocities_at, first, motion.stride)
+            return ParticleState(batch, first + 1, first, tuple(self._travel(batch, [velocity], first)))
+        velocities_at, latent = self._velocity_field(batch, state.latent)
+        frames = self._jump(batch, velocities_at, first, motion.stride)
         return ParticleState(batch, first + 1, first, tuple(frames), latent)
 
     def read(self, state: ParticleState) -> Tensor:
-        """[N, 2 D] the normalised velocity and the position."""
+        """Return the normalised velocity and the position, [N, 2 D]."""
         return state.frames[state.steps - 1 - state.first]
 
     def _moved(self, batch: Batch, frames: tuple[Tensor, ...]) -> Batch:
@@ -81,7 +80,7 @@ class ParticleStepper:
         return connect(moved, stated_needs(self.model).edges)
 
     def _velocity_field(self, batch: Batch, state: Tensor | None) -> tuple[Callable[[Batch], Tensor], Tensor | None]:
-        """What gives the prediction at a batch's queries, and the latent state behind it."""
+        """Return a function that predicts at a batch's queries, and the latent state behind it."""
         model = self.model
         if not isinstance(model, LatentModel):
             return model, None
@@ -103,9 +102,10 @@ class ParticleStepper:
         return frames
 
     def _travel(self, batch: Batch, velocities: list[Tensor], first: int) -> list[Tensor]:
-        """The frames from ``first`` on, for particles that move with ``velocities``."""
+        """Return the frames from ``first`` on, for particles that move with ``velocities``."""
         spec, pos, frames = self.spec, batch.queries.pos, []
-        walls, units = is_wall(batch.queries.fields[TYPES])[:, None], on_device_of(pos, spec.position_normalizer.std)
+        walls = is_wall(batch.queries.fields[TYPES])[:, None]
+        units = on_device_of(pos, spec.position_normalizer.std)
         for step, velocity in enumerate(velocities, start=first):
             truth = torch.cat([spec.normalizer.encode(torch.zeros_like(pos)), pos], dim=1)
             moved = spec.space.wrap(pos + spec.normalizer.decode(velocity) / units)

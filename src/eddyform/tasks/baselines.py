@@ -31,14 +31,14 @@ _CPU = torch.device("cpu")
 
 
 def whole_cases(training: Dataset) -> list[Batch]:
-    """As many of the cases as can be held at once."""
+    """Load as many of the cases as can be held at once."""
     return [training.sample(index, WHOLE_DRAW) for index in _affordable(training, _MOST_POINTS_HELD, "POD")]
 
 
 def _affordable(training: Dataset, most_points: int, user: str) -> list[int]:
-    """The indices of the cases to take, spread over them all. ``user`` is who takes them."""
+    """Return the indices of evenly spread cases with about ``most_points`` in all. The log names their ``user``."""
     first = training.sample(0, WHOLE_DRAW)
-    points = sum(len(each.pos) for each in (first.queries, *first.regions.values()))
+    points = sum(len(region.pos) for region in (first.queries, *first.regions.values()))
     chosen = evenly(len(training), min(_MOST_CASES, max(most_points // points, 2)))
     if len(chosen) < len(training):
         logger.info(f"{user} takes {len(chosen)} of the {len(training)} training cases")
@@ -47,11 +47,11 @@ def _affordable(training: Dataset, most_points: int, user: str) -> list[int]:
 
 @dataclass
 class _Survey:
-    """Of M training cases.
+    """What the baselines keep of M training cases.
 
     Attributes:
         traits: [1, ...] for each case: its parameters, its shape and its input fields.
-        values: [1, columns] for each: its quantities in natural units, with NaN for those that are not known.
+        values: [1, columns] for each case: its quantities in natural units, with NaN for those that are not known.
         sizes: The different numbers of points that they have on their regions.
         sums: [N, C] for each predicted region: the sum of their targets, at the points of the first case.
     """
@@ -64,42 +64,40 @@ class _Survey:
 
 
 class SteadyBaselines:
-    """All are fitted to ``training`` when first asked, on the CPU, and work in the model's natural units."""
+    """The baselines. They are fitted to ``training`` when first asked, on the CPU, in the model's natural units."""
 
     def __init__(self, training: Dataset) -> None:
         self._training, self._spec = training, training.spec
         self._declared, self._parameters = Quantities(training.spec), varying_parameters(training.spec)
 
     def fields(self, batch: Batch) -> dict[str, dict[str, Tensor]]:
-        """Each baseline's normalised prediction [N, C], by point set. A regression needs cases that share a mesh."""
+        """Return each baseline's normalised prediction [N, C], by point set. A regression needs a shared mesh."""
         device, batch = batch.target.device, batch.to(_CPU)
-        others = [
-            self._training.sample(self._survey.indices[row], WHOLE_DRAW) for row in self._distances(batch).argmin(1)
-        ]
-        cases = batch.split(1)
-        found: dict[str, dict[str, Tensor]] = {MEAN_FIELD: {}, NEAREST_CASE: {}}
+        indices, cases = self._survey.indices, batch.split(1)
+        closest = [self._training.sample(indices[row], WHOLE_DRAW) for row in self._distances(batch).argmin(1)]
+        answers: dict[str, dict[str, Tensor]] = {MEAN_FIELD: {}, NEAREST_CASE: {}}
         for region, total in self._survey.sums.items():
-            mean = (total / len(self._survey.indices)).float()
+            mean = (total / len(indices)).float()
             means, neighbours = [], []
-            for case, other in zip(cases, others, strict=True):
+            for case, known in zip(cases, closest, strict=True):
                 means.append(_carried(mean, self._first.points(region), case.points(region)))
-                neighbours.append(_carried(targets_of(other)[region], other.points(region), case.points(region)))
-            found[MEAN_FIELD][region], found[NEAREST_CASE][region] = torch.cat(means), torch.cat(neighbours)
+                neighbours.append(_carried(targets_of(known)[region], known.points(region), case.points(region)))
+            answers[MEAN_FIELD][region], answers[NEAREST_CASE][region] = torch.cat(means), torch.cat(neighbours)
         if self._modes is not None:
-            found[REGRESSION] = self._modes(batch)
-        return {name: {region: rows.to(device) for region, rows in own.items()} for name, own in found.items()}
+            answers[REGRESSION] = self._modes(batch)
+        return {name: {region: rows.to(device) for region, rows in answers[name].items()} for name in answers}
 
     def quantities(self, batch: Batch) -> dict[str, Tensor]:
-        """Each baseline's physical values [B, columns], on the CPU."""
+        """Return each baseline's physical values [B, columns], on the CPU."""
         batch, values = batch.to(_CPU), torch.cat(self._survey.values)
         # For each column, the nearest of the cases that have it.
         distances = self._distances(batch)[:, :, None].where(values.isfinite(), torch.inf)
-        found = {NEAREST_CASE: values.gather(0, distances.argmin(dim=1))}
+        answers = {NEAREST_CASE: values.gather(0, distances.argmin(dim=1))}
         if self._parameters:
             rows = parameter_rows(batch, self._parameters)
-            found[REGRESSION] = torch.cat([regression(rows) for regression in self._regressions], dim=1)
-        found[MEAN_FIELD] = values.nanmean(dim=0)
-        return {name: own * self._units(batch) for name, own in found.items()}
+            answers[REGRESSION] = torch.cat([regression(rows) for regression in self._regressions], dim=1)
+        answers[MEAN_FIELD] = values.nanmean(dim=0)
+        return {name: answer * self._units(batch) for name, answer in answers.items()}
 
     @cached_property
     def _first(self) -> Batch:
@@ -130,10 +128,10 @@ class SteadyBaselines:
 
     @cached_property
     def _regressions(self) -> list[ModalRegression]:
-        parameters, regressions = torch.cat([traits[0] for traits in self._survey.traits]), []
-        for values in torch.cat(self._survey.values).T:
-            regressions.append(ModalRegression())
-            regressions[-1].fit(parameters[values.isfinite()], values[values.isfinite(), None])
+        parameters = torch.cat([traits[0] for traits in self._survey.traits])
+        regressions = [ModalRegression() for _ in self._declared.columns]
+        for regression, values in zip(regressions, torch.cat(self._survey.values).T, strict=True):
+            regression.fit(parameters[values.isfinite()], values[values.isfinite(), None])
         return regressions
 
     @cached_property
@@ -160,7 +158,7 @@ class SteadyBaselines:
         return traits
 
     def _distances(self, batch: Batch) -> Tensor:
-        """[B, M] squared. The shape and each kind of input count as much as all parameters together."""
+        """Return squared distances [B, M]. The shape and each kind of input count as much as all parameters."""
         traits = [torch.cat(rows) for rows in zip(*map(self._traits, batch.split(1)), strict=True)]
         distances = torch.zeros(len(batch), len(self._survey.indices))
         for place, (known, variance) in self._telling_traits.items():
@@ -178,7 +176,6 @@ class SteadyBaselines:
         return telling
 
     def _units(self, batch: Batch) -> Tensor:
-        """[B, columns]"""
         return natural_units(self._declared, batch, list(self._declared.columns))
 
 

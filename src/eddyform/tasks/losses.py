@@ -39,7 +39,7 @@ class MeshLoss(ABC):
 
     @abstractmethod
     def __call__(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
-        """[Q, C] whose mean over a sample is its loss."""
+        """Return values [Q, C] whose mean over a sample is its loss."""
 
 
 LossNode = Annotated[Loss | MeshLoss, OfRole("loss")]
@@ -53,9 +53,8 @@ class RelativeL2(MeshLoss):
 
     def __call__(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
         errors, queries = (prediction - target).square(), batch.queries
-        error, size = (
-            queries.mean_per_sample(rows.mean(dim=1)).clamp(min=_TINY).sqrt() for rows in (errors, target.square())
-        )
+        error = queries.mean_per_sample(errors.mean(dim=1)).clamp(min=_TINY).sqrt()
+        size = queries.mean_per_sample(target.square().mean(dim=1)).clamp(min=_TINY).sqrt()
         return errors / (error * size)[queries.batch_index, None]
 
 

@@ -13,12 +13,12 @@ _SEEDS_APART = 2**20
 
 
 def as_member(batch: Batch, member: int) -> Batch:
-    """In training each sample has seeds of its own. Scores and predictions all have the same."""
+    """Set the member's seed. It differs between samples in training, but not in scores and predictions."""
     return replace(batch, conditions=batch.conditions | {MEMBER: batch.seeds // _SEEDS_APART + member})
 
 
 def all_members(batch: Batch, members: int) -> Batch:
-    """The whole batch once for each member, one after the other."""
+    """Repeat the whole batch once for each member, one after the other."""
     return collate([as_member(batch, member) for member in range(members)])
 
 

@@ -50,7 +50,8 @@ class ParticleObjective(TermObjective):
     ) -> None:
         if isinstance(loss_function, MeshLoss):
             raise SettingError("loss_function", "is for fields on a mesh. Particles take mse_loss or l1_loss.")
-        loss, wanted = ElementLoss(loss_function), particle_terms or ParticleTerms()
+        loss = ElementLoss(loss_function)
+        wanted = particle_terms or ParticleTerms()
         others: dict[str, tuple[LossTerm, float]] = {
             "prev_target_loss": (_InputReconstruction(loss), float(wanted.reconstruct_input)),
             "dynamics_loss": (_StateReconstruction(loss), float(wanted.reconstruct_state)),
@@ -76,7 +77,7 @@ class _MotionError(PredictionError):
 
 
 class _Reconstruction(LossTerm):
-    reads_latent = True
+    reads_latent = is_replayable = True
 
     def __init__(self, loss: ElementLoss) -> None:
         self._loss = loss
@@ -113,7 +114,7 @@ class _StateReconstruction(_Reconstruction):
 
 
 def _moves(batch: Batch) -> Tensor:
-    """[Q, 1] Walls follow a path that is given, so there is nothing to predict about them."""
+    """Mark [Q, 1] the particles that are predicted. Walls follow a given path."""
     return ~is_wall(batch.queries.fields[TYPES])[:, None]
 
 
@@ -122,13 +123,14 @@ def _num_moving(batch: Batch) -> Tensor:
 
 
 def _moved(batch: Batch, prediction: Tensor) -> Batch:
-    """The input particles at the target's frame, with the predicted velocities and supernodes drawn anew."""
-    queries, sizes, supernodes = batch.queries, batch.inputs.sizes, None
+    """Return the input particles at the target's frame, with the predicted velocities and new supernodes."""
+    queries, sizes = batch.queries, batch.inputs.sizes
+    supernodes = None
     assert batch.target_stride is not None
     if batch.supernodes is not None:
         priorities = queries.fields[SUPERNODE_PRIORITY].split(list(queries.sizes))
         count = batch.sizes(SUPERNODES)[0]
-        chosen = [own[:size].topk(count).indices.sort().values for own, size in zip(priorities, sizes, strict=True)]
+        chosen = [rows[:size].topk(count).indices.sort().values for rows, size in zip(priorities, sizes, strict=True)]
         supernodes = (torch.stack(chosen) + batch.inputs.starts()[:, None]).flatten()
     inputs = replace(queries, values=torch.where(_moves(batch), prediction, batch.target)).leading(sizes)
     return replace(batch, inputs=inputs, supernodes=supernodes, edges={}).later(batch.target_stride)

@@ -18,7 +18,7 @@ from eddyform.fields.formula import Formula, computed, formula_problems, paramet
 from eddyform.models.contract import FittedModel
 from eddyform.quantities.quantity import channels_of_field, require_width
 from eddyform.tasks.losses import LossNode
-from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm
+from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm, predicted_regions
 
 _AXES = "xyz"
 
@@ -39,6 +39,7 @@ class Residual(LossTerm):
 
     needs = Needs(position_gradients=True)
     may_score_regions = False
+    is_replayable = True
 
     def __init__(self, *, spec: DataSpec, formula: Equation, loss_function: LossNode | None = None) -> None:
         self._spec, self._formula, self._loss = spec, formula, ElementLoss(loss_function)
@@ -62,15 +63,15 @@ class Residual(LossTerm):
             raise SettingError("terms", f"{problem}. Switch off those, or the term that differentiates.")
 
     def _computed(self, names: Mapping[str, Tensor], gradient: Callable[[Tensor], Tensor]) -> Tensor:
-        axes = [names[axis] for axis in _AXES[: self._spec.ndim]]
+        letters = _AXES[: self._spec.ndim]
+        axes = [names[letter] for letter in letters]
 
         def derivative(values: Tensor, *along: Tensor) -> Tensor:
-            for axis in along:
-                if not isinstance(values, Tensor) or not any(axis is each for each in axes):
-                    raise ValueError(
-                        f"d takes a field and then axes, as in d(u, x). The data has {_AXES[: self._spec.ndim]}"
-                    )
-                values = gradient(values)[:, [axis is each for each in axes].index(True)]
+            for wanted in along:
+                matches = [wanted is axis for axis in axes]
+                if not isinstance(values, Tensor) or not any(matches):
+                    raise ValueError(f"d takes a field and then axes, as in d(u, x). The data has {letters}")
+                values = gradient(values)[:, matches.index(True)]
             return values
 
         def laplacian(values: Tensor) -> Tensor:
@@ -98,6 +99,7 @@ class BoundaryValue(LossTerm):
     """
 
     rules = (at_most_one("region", "where"),)
+    is_replayable = True
 
     def __init__(
         self,
@@ -109,7 +111,7 @@ class BoundaryValue(LossTerm):
         where: Mapping[str, int] | None = None,
         loss_function: LossNode | None = None,
     ) -> None:
-        predicted = [name for name, own in spec.regions.items() if own.fields]
+        predicted = predicted_regions(spec)
         self._wall_column = None
         if region is None and not where:
             if spec.walls is None or not spec.walls.has_points_on_walls:
@@ -118,15 +120,15 @@ class BoundaryValue(LossTerm):
         if region is not None and region not in predicted:
             hint = suggest(region, predicted) if predicted else "Leave it out for the walls, or give where."
             raise SettingError("region", f"nothing is predicted on a region '{region}'. {hint}")
-        own = spec if region is None else spec.regions[region]
+        region_spec = spec if region is None else spec.regions[region]
         self._spec, self._region, self._loss = spec, region or QUERIES, ElementLoss(loss_function)
         self.may_score_regions = region is not None
-        channels = channels_of_field(own, "field", field)
+        channels = channels_of_field(region_spec, "field", field)
         values = [value] * len(channels) if isinstance(value, str | int | float) else value
         if len(values) != len(channels):
             raise SettingError("value", f"needs one formula, or one for each of {', '.join(channels)}.")
         for formula in values:
-            _check_names("value", formula, _known_names(spec, own))
+            _check_names("value", formula, _known_names(spec, region_spec))
         self._values = dict(zip(channels, values, strict=True))
         self._flags = {name: _number_of_label(spec, name, label) for name, label in (where or {}).items()}
 
@@ -143,7 +145,7 @@ class BoundaryValue(LossTerm):
         _require_training(model)
 
     def _chosen(self, batch: Batch) -> Tensor:
-        """[N] whether each point counts."""
+        """Mark [N] the points that count."""
         points = batch.points(self._region)
         chosen = torch.ones_like(points.pos[:, 0], dtype=torch.bool)
         if self._wall_column is not None:
@@ -159,25 +161,24 @@ def _require_training(model: nn.Module) -> None:
 
 
 def _values_at(spec: DataSpec, forward: ForwardPass, region: str) -> dict[str, Tensor]:
-    """[N] in physical units, for each name that a formula may read at the points of a region."""
-    own, points = spec if region == QUERIES else spec.regions[region], forward.batch.points(region)
+    """Return the physical values [N] of each name that a formula may read at the points of a region."""
+    batch, points = forward.batch, forward.batch.points(region)
+    region_spec = spec if region == QUERIES else spec.regions[region]
     rows = forward.prediction if region == QUERIES else forward.regions[region]
-    names = {name: values.float()[points.batch_index] for name, values in parameters_of(spec, forward.batch).items()}
+    names = {name: values.float()[points.batch_index] for name, values in parameters_of(spec, batch).items()}
     if points.features is not None:
-        names |= dict(zip(own.input_fields, own.input_normalizer.decode(points.features).unbind(dim=1), strict=True))
-    names |= dict(
-        zip(own.fields, in_physical_units(spec, forward.batch, region, rows.float()).unbind(dim=1), strict=True)
-    )
+        names.update(zip(region_spec.input_fields, region_spec.input_normalizer.decode(points.features).T, strict=True))
+    names.update(zip(region_spec.fields, in_physical_units(spec, batch, region, rows.float()).T, strict=True))
     return names | dict(zip(_AXES, spec.locate(points.pos).float().unbind(dim=1), strict=False))
 
 
 def _gradient(forward: ForwardPass, values: Tensor) -> Tensor:
-    """[Q, D] A derivative that is constant, as that of a linear model is, has the derivative zero."""
+    """Return the gradient [Q, D], also of values that are constant, as a linear model's derivative is."""
     return forward.gradient(values + 0 * forward.batch.queries.pos.square().sum(dim=1))
 
 
 def _losses(loss: ElementLoss, errors: Tensor) -> Tensor:
-    """[N, k] -> [N] the sum over the components."""
+    """Return the loss [N] of ``errors`` [N, k], summed over the components."""
     return loss.on_states(errors, torch.zeros_like(errors)) * errors.shape[1]
 
 

@@ -42,23 +42,24 @@ class RolloutSettings:
     cuda_graphs: bool = False
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
-        """``spec`` is that of the model's training data."""
+        """Raise unless these settings suit the ``model``, whose training data ``spec`` describes."""
         if not spec.history:
             raise SettingError("dataset_key", "the model is for steady data, so it has nothing to roll out.")
-        if self.mode == "latent" and self.teacher_forcing and spec.motion is None:
-            raise SettingError("rollout", "a latent rollout has no frame to replace. Use mode: autoregressive.")
+        if spec.motion is None:
+            if self.mode == "latent" and self.teacher_forcing:
+                raise SettingError("rollout", "a latent rollout has no frame to replace. Use mode: autoregressive.")
+        elif self.clip is not None:
+            raise SettingError("rollout", "clip is for fields on a mesh. Remove it.")
+        elif self.cuda_graphs:
+            raise SettingError("rollout", "cuda_graphs is for fields: particles change their edges. Remove it.")
         if self.mode == "latent" and not rolls_out_in_latent(model):
             message = "a latent rollout needs a model whose encoder and latent give tokens of the same width."
             raise SettingError("rollout", message)
-        if self.clip is not None and spec.motion is not None:
-            raise SettingError("rollout", "clip is for fields on a mesh. Remove it.")
-        if self.cuda_graphs and spec.motion is not None:
-            raise SettingError("rollout", "cuda_graphs is for fields: particles change their edges. Remove it.")
         if self.members is not None:
             check_members(model, "rollout")
 
     def ensemble(self, model: nn.Module, spec: DataSpec, batch: Batch, steps: int) -> Iterator[Tensor]:
-        """[members, Q, C] at each step, of one member if there are no ``members``."""
+        """Yield [members, Q, C] at each step. Without ``members`` there is one."""
         if self.members is None:
             return (frame[None] for frame in self.frames(model, spec, batch, steps))
         batch = replace(batch, memo={})
@@ -67,9 +68,9 @@ class RolloutSettings:
         return map(torch.stack, zip(*members, strict=True))
 
     def frames(self, model: nn.Module, spec: DataSpec, batch: Batch, steps: int) -> Iterator[Tensor]:
-        """``steps`` predictions at the batch's queries, laid out like its target, from one set of supernodes.
+        """Yield ``steps`` predictions at the batch's queries, laid out like its target, from one set of supernodes.
 
-        ``spec`` is that of the model's training data. The queries begin with the inputs.
+        ``spec`` describes the model's training data. The queries begin with the inputs.
         """
         if self.members is not None:
             return (members.mean(dim=0) for members in self.ensemble(model, spec, batch, steps))
@@ -82,11 +83,9 @@ class RolloutSettings:
 
     def _stepper_from(self, batch: Batch, model: nn.Module) -> Stepper[FieldState]:
         stepper = self.field_stepper(model)
-        return (
-            ReplayedStepper(stepper, model, batch)
-            if self.cuda_graphs and Recorder.works_on(batch.target.device)
-            else stepper
-        )
+        if self.cuda_graphs and Recorder.works_on(batch.target.device):
+            return ReplayedStepper(stepper, model, batch)
+        return stepper
 
     def field_stepper(self, model: nn.Module) -> AutoregressiveStepper | LatentStepper:
         if self.mode == "autoregressive":
@@ -96,7 +95,7 @@ class RolloutSettings:
 
 
 def asked_at_inputs(batch: Batch) -> Batch:
-    """The batch with its inputs as its queries, which keep any fields that a transform has put on them alone."""
+    """Make the inputs the queries. Fields that a transform has put only on the queries are kept."""
     inputs, queries = batch.inputs, batch.queries
     if inputs.sizes != queries.sizes:
         return batch.with_queries(inputs)

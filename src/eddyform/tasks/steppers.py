@@ -18,16 +18,16 @@ Answer = tuple[Tensor, Tensor | None]
 
 
 class Stepper(Protocol[State]):
-    """One way of rolling out. What its state holds is its own affair."""
+    """One way of rolling out. Only the stepper looks inside its state."""
 
     def start(self, batch: Batch) -> State:
-        """The state at the batch's input. The queries begin with the inputs."""
+        """Return the state at the batch's input. The queries begin with the inputs."""
 
     def step(self, state: State) -> State:
-        """The state one frame later."""
+        """Return the state one frame later."""
 
     def read(self, state: State) -> Tensor:
-        """The frame of a state that has taken a step, laid out like one frame of the batch's target."""
+        """Return the frame of a state that has taken a step, laid out like one frame of the batch's target."""
 
 
 def rollout(stepper: Stepper[State], batch: Batch, steps: int) -> Iterator[Tensor]:
@@ -39,7 +39,7 @@ def rollout(stepper: Stepper[State], batch: Batch, steps: int) -> Iterator[Tenso
 
 @dataclass(frozen=True)
 class FieldState:
-    """After ``steps`` steps. ``batch`` is what the last of them was given, and ``frame`` [Q, C] what it gave."""
+    """A rollout after ``steps`` steps. The last step was given ``batch``, and predicted ``frame`` [Q, C]."""
 
     batch: Batch
     steps: int = 0
@@ -47,7 +47,7 @@ class FieldState:
     latent: Tensor | None = None
 
     def detached(self) -> "FieldState":
-        frame, latent = (None if each is None else each.detach() for each in (self.frame, self.latent))
+        frame, latent = (None if tensor is None else tensor.detach() for tensor in (self.frame, self.latent))
         return replace(self, frame=frame, latent=latent)
 
 
@@ -71,10 +71,10 @@ class _FieldStepper(ABC):
 
     @abstractmethod
     def answer(self, batch: Batch, latent: Tensor | None) -> Answer:
-        """All that the model does in a step."""
+        """Run the model for one step."""
 
     def next_batch(self, state: FieldState) -> Batch:
-        """The batch with the last frame as the newest at its queries."""
+        """Return the batch of the next step, whose queries have the last frame as their newest."""
         batch, last = state.batch, state.steps - 1
         if state.frame is None:
             return batch
@@ -136,8 +136,9 @@ class ReplayedStepper:
 
 
 def _of_one_step(batch: Batch) -> Batch:
-    """Without the frames beyond the next, of which each step has one fewer."""
-    regions, schedules = dict(batch.regions), {name: values[:, :2] for name, values in batch.schedules.items()}
+    """Drop the frames beyond the next. Each step has one fewer of them, and a replay needs fixed shapes."""
+    regions = dict(batch.regions)
+    schedules = {name: values[:, :2] for name, values in batch.schedules.items()}
     if (boundary := regions.get(BOUNDARY)) is not None:
         regions[BOUNDARY] = replace(boundary, fields={**boundary.fields, GIVEN: boundary.fields[GIVEN][..., :2]})
     target = batch.target[..., :1] if batch.target.ndim == 3 else batch.target

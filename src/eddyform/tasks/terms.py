@@ -51,8 +51,8 @@ class ForwardPass:
     Attributes:
         prediction: [Q, C] normalised, at ``batch.queries``.
         regions: [N, C] normalised, for each further region that the model predicts on.
-        latent: Its inside, if a term has asked for that.
-        shared: What one term has computed that others need too.
+        latent: The states inside the model, if a term reads them.
+        shared: What one term has computed that other terms need too.
     """
 
     def __init__(self, model: nn.Module, batch: Batch, clock: Clock, spec: DataSpec, *, keep_latent: bool) -> None:
@@ -63,7 +63,8 @@ class ForwardPass:
         if keep_latent:
             assert isinstance(model, LatentModel)
             condition = model.condition(batch)
-            at_target, before = condition_at_target(model, batch, condition), model.encode(batch, condition)
+            at_target = condition_at_target(model, batch, condition)
+            before = model.encode(batch, condition)
             self.latent = LatentStep(model, condition, at_target, before, model.process(before, batch, condition))
             self.prediction = decoded(model, self.latent.after, batch, at_target)
         else:
@@ -72,17 +73,17 @@ class ForwardPass:
 
     @cached_property
     def physical(self) -> dict[str, Tensor]:
-        """The prediction in the data's own units, by field: [Q], or [Q, k] for one of several components."""
+        """Return the prediction in physical units, by field: [Q], or [Q, k] for a field of k components."""
         spec = self._spec
         rows = self.prediction.float()[:, -len(spec.fields) :]
         if spec.motion is None:
             values = in_physical_units(spec, self.batch, QUERIES, rows)
         else:
             values = spec.meanings()[TARGET].units.decode(rows)
-        return {name: own.squeeze(1) for name, own in by_field(spec, values).items()}
+        return {name: columns.squeeze(1) for name, columns in by_field(spec, values).items()}
 
     def gradient(self, values: Tensor) -> Tensor:
-        """[Q, D] the derivatives of ``values`` [Q] along the data's own axes, per unit of its own lengths."""
+        """Return the derivatives [Q, D] of ``values`` [Q] along the data's axes, per unit of physical length."""
         pos = self.batch.queries.pos
         if not pos.requires_grad:
             raise DataError("a term differentiates by position. Give it needs = Needs(position_gradients=True).")
@@ -102,6 +103,7 @@ class LossTerm(ABC):
         reads_latent: It needs ``ForwardPass.latent``.
         may_score_regions: It may be what trains the fields of a further region, as a user's term can.
         scored_result: The result among the quantities that it trains, if any.
+        is_replayable: It keeps no state and reads the clock only as ``phase`` says, so a CUDA graph can replay it.
     """
 
     needs: Needs = Needs()
@@ -109,17 +111,18 @@ class LossTerm(ABC):
     reads_latent: bool = False
     may_score_regions: bool = True
     scored_result: str | None = None
+    is_replayable: bool = False
 
     @abstractmethod
     def __call__(self, forward: ForwardPass) -> Tensor:
-        """[B] the loss, summed over each sample's elements."""
+        """Return the loss [B], summed over each sample's elements."""
 
     def counts(self, batch: Batch) -> Tensor:
-        """[B] how many elements that is. The default is the number of queries."""
+        """Return how many elements [B] each sample's sum covers. The default is the number of queries."""
         return torch.tensor(batch.queries.sizes)
 
     def phase(self, clock: Clock) -> object:
-        """What it takes from the clock."""
+        """Return what the term takes from the clock."""
         return None
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
@@ -140,7 +143,7 @@ class ElementLoss:
         self.function = function or SquaredError()
 
     def on_points(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
-        """[Q, C] at the batch's queries."""
+        """Return the loss [Q, C] at the batch's queries."""
         if prediction.shape != target.shape:
             raise DataError(f"the model returned shape {tuple(prediction.shape)} for {tuple(target.shape)} targets.")
         if isinstance(self.function, MeshLoss):
@@ -148,7 +151,7 @@ class ElementLoss:
         return self.function(prediction.float(), target.float())
 
     def on_states(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """[B] the mean. A latent state has no place on the mesh, so a loss that needs one gives way to the square."""
+        """Return the mean loss [B] of values that lie on no mesh. The squared error replaces a ``MeshLoss``."""
         loss = SquaredError() if isinstance(self.function, MeshLoss) else self.function
         precision = torch.promote_types(prediction.dtype, torch.float32)  # doubles keep a small error of a large value
         return loss(prediction.to(precision), target.to(precision)).flatten(1).mean(dim=1).float()
@@ -156,6 +159,8 @@ class ElementLoss:
 
 class PredictionError(LossTerm):
     """The loss of the prediction against the target, which every built-in objective begins with."""
+
+    is_replayable = True
 
     def __init__(self, loss: ElementLoss) -> None:
         self._loss = loss
@@ -173,7 +178,7 @@ class PredictionError(LossTerm):
         return elements_of(batch)
 
     def mean(self, prediction: Tensor, batch: Batch) -> Tensor:
-        """[B] the loss per sample of any ``prediction``."""
+        """Return the loss per sample [B] of any ``prediction``."""
         return batch.queries.mean_per_sample(self.errors(prediction, batch).mean(dim=1))
 
 
@@ -181,6 +186,7 @@ class RegionError(LossTerm):
     """The loss of the fields that are predicted on a further ``region``; by default their squared error."""
 
     may_score_regions = False  # but the one that it names
+    is_replayable = True
 
     def __init__(self, *, region: str, loss_function: LossNode | None = None) -> None:
         self.region, self._loss = region, ElementLoss(loss_function)
@@ -188,30 +194,30 @@ class RegionError(LossTerm):
     def __call__(self, forward: ForwardPass) -> Tensor:
         if self.region not in forward.regions:
             name = type(forward.model).__name__
-            own = f"a model of your own, which returns a dict with '{QUERIES}' and '{self.region}'"
-            remedy = f"That takes slice_model, or {own}."
-            raise DataError(f"{name} predicts nothing on '{self.region}'. {remedy}")
-        points = forward.batch.regions[self.region]
-        if (shape := forward.regions[self.region].shape) != (wanted := points.fields[TARGET].shape):
-            raise DataError(f"the model returned shape {tuple(shape)} on '{self.region}', which has {tuple(wanted)}.")
-        there = replace(forward.batch.with_queries(points), target=points.fields[TARGET])
-        return points.sum_per_sample(self._loss.on_points(forward.regions[self.region], there.target, there).sum(dim=1))
+            custom = f"a model of your own, which returns a dict with '{QUERIES}' and '{self.region}'"
+            raise DataError(f"{name} predicts nothing on '{self.region}'. That takes slice_model, or {custom}.")
+        points, prediction = forward.batch.regions[self.region], forward.regions[self.region]
+        target = points.fields[TARGET]
+        if prediction.shape != target.shape:
+            problem = f"the model returned shape {tuple(prediction.shape)} on '{self.region}'"
+            raise DataError(f"{problem}, which has {tuple(target.shape)}.")
+        on_region = replace(forward.batch.with_queries(points), target=target)
+        return points.sum_per_sample(self._loss.on_points(prediction, target, on_region).sum(dim=1))
 
     def counts(self, batch: Batch) -> Tensor:
         points = batch.regions[self.region]
         return torch.tensor(points.sizes) * points.fields[TARGET].shape[1]
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
-        if self.region not in (predicted := [name for name, own in spec.regions.items() if own.fields]):
-            raise SettingError(
-                "terms", f"nothing is predicted on a region '{self.region}'. {suggest(self.region, predicted)}"
-            )
+        if self.region not in predicted_regions(spec):
+            hint = suggest(self.region, predicted_regions(spec))
+            raise SettingError("terms", f"nothing is predicted on a region '{self.region}'. {hint}")
 
 
 class TermObjective(Objective):
-    """The sum of its terms: the ``main`` one under ``main_name``, the built-in ``others``, and those of ``nodes``.
+    """The sum of the ``main`` term, called ``main_name``, the built-in ``others``, and the run file's ``nodes``.
 
-    The last are built once ``spec`` is known. Until then the objective has only their names and their needs.
+    The nodes are built once ``spec`` is known. Until then the objective has only their names and their needs.
     """
 
     def __init__(
@@ -235,33 +241,32 @@ class TermObjective(Objective):
         if spec is not None:
             self._others |= {name: recipe.build({"spec": spec}) for name, recipe in listed.items()}
             self.needs = needs_of(self._others.values())
-        self.by_field = tuple(name for name, term in {main_name: main, **self._others}.items() if term.by_field)
-        self.info_keys = (*_DEGREES, *(f"loss_stats/{main_name}/{name}" for name in _STATISTICS))
+        self._terms = {main_name: main, **self._others}
+        self.by_field = tuple(name for name, term in self._terms.items() if term.by_field)
+        self._statistics_keys = [f"loss_stats/{main_name}/{name}" for name in _STATISTICS]
+        self.info_keys = (*_DEGREES, *self._statistics_keys)
         self.demand = Demand(areas=isinstance(loss.function, AreaWeighted))
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
-        for term in self._others.values():
+        terms = self._others.values()
+        for term in terms:
             term.check(model, spec)
-        scored = {term.region for term in self._others.values() if isinstance(term, RegionError)}
-        has_own_terms = any(term.may_score_regions for term in self._others.values())
-        results = {term.scored_result for term in self._others.values()}
-        for name in (name for name in Quantities(spec).results if name not in results):
-            remedy = f"Add one with {{kind: quantity_error, quantity: {name}}}, or remove it from quantities."
-            raise SettingError("terms", f"no term scores the result '{name}'. {remedy}")
-        for name in (
-            name for name, own in spec.regions.items() if own.fields and name not in scored and not has_own_terms
-        ):
-            remedy = f"Add {name}: {{kind: region_error, region: {name}}}, or give the region fields: []."
-            raise SettingError("terms", f"no term scores what is predicted on '{name}'. {remedy}")
+        for name in Quantities(spec).results:
+            if not any(term.scored_result == name for term in terms):
+                remedy = f"Add one with {{kind: quantity_error, quantity: {name}}}, or remove it from quantities."
+                raise SettingError("terms", f"no term scores the result '{name}'. {remedy}")
+        scored = {term.region for term in terms if isinstance(term, RegionError)}
+        for name in predicted_regions(spec):
+            if name not in scored and not any(term.may_score_regions for term in terms):
+                remedy = f"Add {name}: {{kind: region_error, region: {name}}}, or give the region fields: []."
+                raise SettingError("terms", f"no term scores what is predicted on '{name}'. {remedy}")
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
-        return {name: term.counts(batch).cpu() for name, term in {self._main_name: self._main, **self._others}.items()}
+        return {name: term.counts(batch).cpu() for name, term in self._terms.items()}
 
     def phase(self, clock: Clock) -> object | None:
-        terms = (self._main, *self._others.values())
-        # Code from outside the package was written without a thought of this, and may read the clock unannounced.
-        is_known = all(type(each).__module__.startswith("eddyform.") for each in (self, *terms))
-        return [term.phase(clock) for term in terms] if is_known else None
+        terms = self._terms.values()
+        return [term.phase(clock) for term in terms] if all(term.is_replayable for term in terms) else None
 
     def field_loss(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
         return self._loss.on_points(prediction, target, batch)
@@ -285,7 +290,7 @@ class TermObjective(Objective):
 
     def _describe(self, batch: Batch, errors: Tensor) -> dict[str, Tensor]:
         values = (*errors.aminmax(), (errors > 1).float().mean(), (errors == 0).float().mean())
-        info = {f"loss_stats/{self._main_name}/{name}": v for name, v in zip(_STATISTICS, values, strict=True)}
+        info = dict(zip(self._statistics_keys, values, strict=True))
         for key, names in _DEGREES.items():
             edges = next((batch.edges[name] for name in names if name in batch.edges), None)
             info[key] = on_device_of(errors, len(edges.senders) / batch.count(edges.joins[0]) if edges else 0.0)
@@ -293,7 +298,7 @@ class TermObjective(Objective):
 
 
 def _with_walls_by_position(batch: Batch, spec: DataSpec) -> Batch:
-    """What the queries know of the walls changes with their positions too, and a derivative must follow that."""
+    """Make the queries' wall features depend on their positions, so that a derivative follows those too."""
     queries = batch.queries
     if spec.walls is None or GEOMETRY not in queries.fields:
         return batch
@@ -302,8 +307,12 @@ def _with_walls_by_position(batch: Batch, spec: DataSpec) -> Batch:
     return replace(batch, queries=replace(queries, fields={**queries.fields, GEOMETRY: geometry}))
 
 
+def predicted_regions(spec: DataSpec) -> list[str]:
+    return [name for name, region in spec.regions.items() if region.fields]
+
+
 def elements_of(batch: Batch) -> Tensor:
-    """[B] the size of each sample's target."""
+    """Return the size [B] of each sample's target."""
     return torch.tensor(batch.queries.sizes) * batch.target[0].numel()
 
 

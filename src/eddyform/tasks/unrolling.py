@@ -48,6 +48,8 @@ class Unrolling:
 class UnrolledError(LossTerm):
     """The steps after the first, which is the shared forward pass."""
 
+    is_replayable = True
+
     def __init__(self, settings: Unrolling, loss: ElementLoss) -> None:
         self._settings, self._loss = settings, loss
         self._rollout = RolloutSettings(mode=settings.mode)
@@ -84,7 +86,7 @@ class UnrolledError(LossTerm):
             raise SettingError("unroll", message)
 
     def _later_predictions(self, forward: ForwardPass, horizon: int) -> Iterator[Tensor]:
-        """The frames of steps 2 to at most ``horizon``. Those that pushforward does not score have no gradient."""
+        """Yield the frames of steps 2 to at most ``horizon``. With pushforward, only the last has a gradient."""
         stepper, pushforward = self._rollout.field_stepper(forward.model), self._settings.pushforward
         # Steps beyond the end of every case have no weight. A GPU takes them all the same, since asking would wait.
         if not pushforward and horizon > 1 and forward.prediction.is_cpu:
@@ -98,11 +100,11 @@ class UnrolledError(LossTerm):
             yield stepper.read(state)
 
     def _applies(self, batch: Batch) -> Tensor:
-        """[B] whether a case is long enough for its sample to be scored."""
+        """Mark [B] the samples whose case is long enough to score them."""
         return _steps_left(batch) >= (self._settings.steps if self._settings.pushforward else 2)
 
     def _shares(self, batch: Batch, horizon: int) -> Tensor:
-        """[B, horizon - 1] the weight of each later step. Steps beyond the end of a case have none."""
+        """Return the weight [B, horizon - 1] of each later step. Steps beyond the end of a case have none."""
         steps = torch.arange(2, horizon + 1, device=batch.target.device)
         counted = steps <= _steps_left(batch)[:, None]
         if self._settings.pushforward:
@@ -111,6 +113,6 @@ class UnrolledError(LossTerm):
 
 
 def _steps_left(batch: Batch) -> Tensor:
-    """[B] how many true frames follow the input. Only a training set has more than one."""
+    """Count [B] the true frames that follow the input. Only a training set has more than one."""
     left = batch.conditions["num_timesteps"] - batch.conditions["timestep"]
     return left if LATER_FRAMES in batch.queries.fields else left.clamp(max=1)
