@@ -21,8 +21,8 @@ logger = logging.getLogger(__name__)
 def _parts_called(name: str | None, ctx: Context) -> Sequence[Part]:
     if name in (None, ctx.model_name):
         return ctx.parts
-    if found := [part for part in ctx.parts if name in (part.owner, part.path)]:
-        return found
+    if parts := [part for part in ctx.parts if name in (part.owner, part.path)]:
+        return parts
     raise SettingError("model_name", f"the model has no part '{name}'. {suggest(name, [p.owner for p in ctx.parts])}")
 
 
@@ -42,11 +42,12 @@ class Checkpoint(Callback):
         keep_last: PositiveInt | None = None,
         model_name: str | None = None,
     ) -> None:
-        self._counted, self._latest = (save_weights, save_optim), (save_latest_weights, save_latest_optim)
+        self._weights, self._optim = save_weights, save_optim
+        self._latest_weights, self._latest_optim = save_latest_weights, save_latest_optim
         self._keep_last, self._model_name = keep_last, model_name
-        if not any(self._counted + self._latest):
+        if not (save_weights or save_optim or save_latest_weights or save_latest_optim):
             raise SettingError("save_weights", "is off, like all other save_* keys, so nothing would be saved.")
-        if keep_last and not any(self._counted):
+        if keep_last and not (save_weights or save_optim):
             raise SettingError("keep_last", "has no effect without save_weights or save_optim.")
 
     def check(self, ctx: Context) -> None:
@@ -60,19 +61,18 @@ class Checkpoint(Callback):
         size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
         count = min(self.interval.count(ctx.clock, ctx.stop), self._keep_last or math.inf)
         # An optimizer is taken to hold two values per weight, and a resumable `latest` is stored twice.
-        copies = count * (self._counted[0] + 2 * self._counted[1]) + 3
-        copies += (self._latest[0] + 2 * self._latest[1]) * (1 + all(self._latest))
+        copies = count * (self._weights + 2 * self._optim) + 3
+        copies += 6 if self._latest_weights and self._latest_optim else self._latest_weights + 2 * self._latest_optim
         needed, free = size * copies, shutil.disk_usage(ctx.store.root).free
         level = logging.WARNING if needed > free else logging.INFO
         logger.log(level, f"{self.name} will need about {needed / 1e6:,.1f} MB; {free / 1e6:,.0f} MB are free")
 
     def on_interval(self, ctx: Context) -> None:
-        if any(self._counted):
-            weights, optim = self._counted
-            ctx.saves.request(ctx.clock.tag, self._parts, weights=weights, optim=optim)
+        if self._weights or self._optim:
+            ctx.saves.request(ctx.clock.tag, self._parts, weights=self._weights, optim=self._optim)
             ctx.saves.hold(ctx.clock.tag, self.name, self._keep_last)
-        if any(self._latest):
-            ctx.saves.request(LATEST, self._parts, weights=self._latest[0], optim=self._latest[1])
+        if self._latest_weights or self._latest_optim:
+            ctx.saves.request(LATEST, self._parts, weights=self._latest_weights, optim=self._latest_optim)
 
 
 class Improvement:
@@ -84,12 +84,14 @@ class Improvement:
         self.stale = 0
 
     def observe(self, ctx: Context) -> bool | None:
-        """Whether the metric is strictly better than ever. None if it was not measured at this update."""
+        """Return whether the metric is strictly better than ever, or None if it was not measured at this update."""
         if (value := ctx.log.fresh(self.key)) is None:
             return None
         sign = 1 if (self.mode or ctx.log.direction(self.key)) == "min" else -1
         improved = math.isfinite(value) and (self.best is None or sign * value < sign * self.best)
-        self.best, self.stale = (value, 0) if improved else (self.best, self.stale + 1)
+        self.stale = 0 if improved else self.stale + 1
+        if improved:
+            self.best = value
         return improved
 
 

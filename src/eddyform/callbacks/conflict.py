@@ -1,4 +1,4 @@
-"""How the terms of the loss are weighed, and how their gradients get along."""
+"""The weights of the loss terms, and the conflict between their gradients."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -34,11 +34,12 @@ class LossWeights(IntervalMeans):
 
     def sample(self, ctx: Context) -> Mapping[str, float] | None:
         self._cosine.after_update(ctx)
-        return None if ctx.update.skipped else {f"loss_weight/{term}": w for term, w in ctx.update.weights.items()}
+        if ctx.update.skipped:
+            return None
+        return {f"loss_weight/{term}": weight for term, weight in ctx.update.weights.items()}
 
     def on_interval(self, ctx: Context) -> None:
-        for name, mean in (self.take_means() | self._cosine.take_means()).items():
-            ctx.log.add(f"{name}/{self.interval.tag}", mean)
+        self.log_values(ctx, self.take_means() | self._cosine.take_means())
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"cosine": self._cosine.state_dict()}
@@ -70,5 +71,5 @@ class GradientConflict(Callback):
             for term, value in zip(terms, values.tolist(), strict=True):
                 ctx.log.add(f"gradient_conflict/{term}/{name}", value)
         cosines = cosines_of(gramian_of(rows)).tolist()
-        for a, b in combinations(range(len(terms)), 2):
-            ctx.log.add(f"gradient_conflict/cosine/{terms[a]}/{terms[b]}", cosines[a][b])
+        for first, second in combinations(range(len(terms)), 2):
+            ctx.log.add(f"gradient_conflict/cosine/{terms[first]}/{terms[second]}", cosines[first][second])

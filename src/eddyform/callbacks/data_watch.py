@@ -6,7 +6,7 @@ from eddyform.engine.context import Context
 
 
 class WatchData(Callback):
-    """Every run has it, so it is no kind. Only the first rank looks, which spares a shared file system."""
+    """Checks that the data's files do not change. Only the first rank looks, which spares a shared file system."""
 
     takes_interval = "no"
     name = "data watch"
@@ -22,6 +22,4 @@ class WatchData(Callback):
         if ctx.world.is_main:
             self._watch.look_now_and_then()
 
-    def on_end(self, ctx: Context) -> None:
-        if ctx.world.is_main:
-            self._watch.look_at_all()
+    on_end = on_start

@@ -1,6 +1,7 @@
 """The config, summary and curves of the runs that initializers took weights from."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,24 +11,15 @@ from eddyform.store.run_store import RunStore
 
 logger = logging.getLogger(__name__)
 
-_OF_THE_MACHINE = (
-    "device",
-    "dist/",
-    "dataloader/",
-    "versions/",
-    "profiling/",
-    "profiler/",
-    "memory/",
-    "format_version",
-)
+_OF_THE_MACHINE = re.compile(r"device|format_version|(dist|dataloader|versions|profiling|profiler|memory)/")
 
 
 def _portable(entries: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(key): value for key, value in entries.items() if not str(key).startswith(_OF_THE_MACHINE)}
+    return {str(key): value for key, value in entries.items() if not _OF_THE_MACHINE.match(str(key))}
 
 
 def _named_runs(ctx: Context) -> Iterator[tuple[str, RunStore]]:
-    """Each run under its stage name, with its id added where two share a stage."""
+    """Yield each run under its stage name, with its id added where two share a stage."""
     stages = [run.stage_name for run in ctx.earlier_runs]
     for run in ctx.earlier_runs:
         yield run.stage_name if stages.count(run.stage_name) == 1 else f"{run.stage_name}.{run.stage_id}", run

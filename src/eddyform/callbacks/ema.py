@@ -10,11 +10,12 @@ from eddyform.core.errors import CheckpointError, SettingError, suggest
 from eddyform.core.schema import Rate
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context
+from eddyform.engine.parts import weights_under
 from eddyform.store.checkpoints import LAST
 
 
 def find_module(model: nn.Module, path: str) -> nn.Module:
-    """The module at one of a callback's ``model_paths``. The empty path is the model."""
+    """Return the module at one of a callback's ``model_paths``. The empty path is the model."""
     modules = dict(model.named_modules(remove_duplicate=False))
     if path not in modules:
         raise SettingError("model_paths", f"the model has no module '{path}'. {suggest(path, filter(None, modules))}")
@@ -52,7 +53,8 @@ class Ema(Callback):
         # Without updates, and unless a checkpoint brings one, there is no average: only the live weights again.
         self._is_blank = ctx.end.update == 0
         state = ctx.model.state_dict(keep_vars=True)
-        self._live = {name: value for name, value in state.items() if any(_within(name, p) for p in self._paths)}
+        prefixes = tuple(path and f"{path}." for path in self._paths)
+        self._live = {name: value for name, value in state.items() if name.startswith(prefixes)}
         self._trained = [name for name, value in self._live.items() if value.requires_grad]
         self._buffers = [name for name, value in self._live.items() if not isinstance(value, nn.Parameter)]
         for label in self._factors:
@@ -92,13 +94,11 @@ class Ema(Callback):
                 value.copy_(stored[name])
 
     def _save(self, ctx: Context, tag: str) -> None:
-        for path in () if self._is_blank else self._paths:
+        if self._is_blank:
+            return
+        for path in self._paths:
             part = next((part for part in ctx.parts if part.path == path), None)
             owner = part.owner if part else f"{ctx.model_name}.{path}".removesuffix(".")
             for label, average in self._averages.items():
-                weights = {n.removeprefix(f"{path}."): value for n, value in average.items() if _within(n, path)}
+                weights = weights_under(path, average)
                 ctx.saves.request_extra(tag, owner, f"{label} model", weights, part.ctor_kwargs if part else {})
-
-
-def _within(name: str, path: str) -> bool:
-    return not path or name.startswith(f"{path}.")

@@ -3,14 +3,12 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
 
 from eddyform.callbacks.interval_means import LossWatcher
 from eddyform.core.errors import TrainingError
 from eddyform.core.schema import NonNegativeInt, PositiveFloat, PositiveInt
-from eddyform.engine.callback import Action, Callback
+from eddyform.engine.callback import Action, Stateful
 from eddyform.engine.context import Context, Outline
 from eddyform.engine.precision import all_finite
 from eddyform.store.metric_log import Declared
@@ -18,15 +16,17 @@ from eddyform.store.metric_log import Declared
 logger = logging.getLogger(__name__)
 
 
-class _Skipper(Callback, ABC):
+class _Skipper(Stateful, ABC):
     takes_interval = "optional"
+    saved = ("_streak", "_total")
 
     def __init__(self, name: str, limit: int) -> None:
         self._key, self._limit = f"skipped_updates/{name}", limit
         self._streak = self._total = 0
 
     @abstractmethod
-    def objection(self, ctx: Context) -> str | None: ...
+    def objection(self, ctx: Context) -> str | None:
+        """Return why this update should be skipped, or None."""
 
     def keys(self, outline: Outline) -> Declared:
         return {self._key: None}
@@ -35,7 +35,8 @@ class _Skipper(Callback, ABC):
         if (reason := self.objection(ctx)) is None:
             self._streak = 0
             return None
-        self._streak, self._total = self._streak + 1, self._total + 1
+        self._streak += 1
+        self._total += 1
         if self._streak > self._limit:
             raise TrainingError(
                 f"{self.name} gives up after {self._limit} skipped updates in a row: {reason}. Lower the learning "
@@ -49,12 +50,6 @@ class _Skipper(Callback, ABC):
 
     def on_end(self, ctx: Context) -> None:
         ctx.log.add_summary(self._key, self._total)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"streak": self._streak, "total": self._total}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._streak, self._total = state["streak"], state["total"]
 
 
 class SkipNanLoss(_Skipper):
@@ -76,6 +71,8 @@ class SkipLossSpikes(_Skipper):
     That is ``tolerance_factor``. It waits until the queue is full. Counts them as `skipped_updates/loss_spike`.
     """
 
+    saved = (*_Skipper.saved, "_queue")
+
     def __init__(
         self,
         *,
@@ -90,25 +87,20 @@ class SkipLossSpikes(_Skipper):
     def objection(self, ctx: Context) -> str | None:
         if len(self._queue) < self._size:
             return None
-        loss, usual = ctx.update.losses["total"], fmean(self._queue)
+        loss, usual = ctx.update.losses["total"], fmean(self._queue[-self._size :])
         return None if loss <= usual + abs(usual) * self._tolerance else f"the loss is {loss:.4g}, usually {usual:.4g}"
 
     def after_update(self, ctx: Context) -> None:
         if not ctx.update.skipped and math.isfinite(ctx.update.losses["total"]):
             self._queue = [*self._queue, ctx.update.losses["total"]][-self._size :]
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"queue": self._queue}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._queue = list(state["queue"])[-self._size :]
-
 
 class KillOnLossSpike(LossWatcher):
     """Fails the run if an interval's loss exceeds ``tolerance_factor`` times the best, and none of the next
     ``recovery_tolerance`` intervals gets below the best again.
     """
+
+    saved = (*LossWatcher.saved, "_best", "_since_spike")
 
     def __init__(self, *, tolerance_factor: PositiveFloat = 10.0, recovery_tolerance: NonNegativeInt = 5) -> None:
         super().__init__()
@@ -132,13 +124,6 @@ class KillOnLossSpike(LossWatcher):
                 f"{self._best:.4g}. Resume from an earlier checkpoint with a lower learning rate."
             )
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"best": self._best, "since_spike": self._since_spike}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._best, self._since_spike = state["best"], state["since_spike"]
-
 
 class Recover(LossWatcher):
     """When an interval's loss is above twice the best, or not finite, returns to the end of the last good interval.
@@ -148,6 +133,7 @@ class Recover(LossWatcher):
     """
 
     survives_non_finite = True
+    saved = (*LossWatcher.saved, "_best", "_recoveries")
 
     def __init__(self, *, max_num_recoveries: NonNegativeInt = 5, save_discarded_checkpoints: bool = False) -> None:
         super().__init__()
@@ -188,10 +174,3 @@ class Recover(LossWatcher):
         if self._save_discarded:
             ctx.saves.request(f"discarded.{ctx.clock.tag}", ctx.parts, despite_rollback=True)
         return Action.ROLLBACK
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"best": self._best, "recoveries": self._recoveries}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._best, self._recoveries = state["best"], state["recoveries"]

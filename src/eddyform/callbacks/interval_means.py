@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
-from eddyform.engine.callback import Callback
+from eddyform.engine.callback import Stateful
 from eddyform.engine.context import Context
 
 
-class IntervalMeans(Callback):
+class IntervalMeans(Stateful):
     """Adds up ``sample`` after each update. The half-filled window is part of every checkpoint."""
+
+    saved = ("_sums", "_count")
 
     def __init__(self) -> None:
         self._sums: dict[str, float] = {}
         self._count = 0
 
     def sample(self, ctx: Context) -> Mapping[str, float] | None:
-        """The losses, unless a guard threw the update away for not being finite."""
+        """Return the losses, unless a guard threw the update away for not being finite."""
         update = ctx.update
         return None if update.skipped and not math.isfinite(update.losses["total"]) else update.losses
 
@@ -26,16 +27,15 @@ class IntervalMeans(Callback):
             self._count += 1
 
     def take_means(self) -> dict[str, float]:
-        """Empties the window. The result is empty if the window was."""
+        """Return the means of the window, if it has any, and empty it."""
         means = {key: total / self._count for key, total in self._sums.items()}
         self._sums, self._count = {}, 0
         return means
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"sums": dict(self._sums), "count": self._count}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._sums, self._count = dict(state["sums"]), state["count"]
+    def log_values(self, ctx: Context, values: Mapping[str, float]) -> None:
+        """Log each value as `<name>/<interval>`."""
+        for name, value in values.items():
+            ctx.log.add(f"{name}/{self.interval.tag}", value)
 
 
 class LossWatcher(IntervalMeans):

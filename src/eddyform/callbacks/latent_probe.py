@@ -52,7 +52,8 @@ class LatentProbe(Evaluation):
         dataset = ctx.datasets[self.dataset_key]
         if not isinstance(ctx.model, LatentModel):
             raise SettingError("kind", "needs a model with an encoder, such as upt_model.")
-        if self._label_key not in (labels := ("timestep", *dataset.spec.parameters)):
+        labels = ("timestep", *dataset.spec.parameters)
+        if self._label_key not in labels:
             raise SettingError("label_key", f"the dataset has no such parameter. {suggest(self._label_key, labels)}")
         if len(dataset) < 2:
             raise SettingError("dataset_key", f"'{self.dataset_key}' has one sample, which has no neighbours.")
@@ -77,14 +78,12 @@ class LatentProbe(Evaluation):
         return {}
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
-        samples = {index: kept for rank in ctx.world.gather_objects(self._kept) for index, kept in rank.items()}
-        latents = torch.stack([samples[index][0] for index in sorted(samples)])
-        labels = torch.tensor([samples[index][1] for index in sorted(samples)], dtype=torch.float64)
+        samples = ctx.merged_over_ranks(self._kept).values()
+        latents = torch.stack([latent for latent, _ in samples])
+        labels = torch.tensor([label for _, label in samples], dtype=torch.float64)
         if self._num_classes is not None:
-            labels = torch.bucketize(
-                labels, labels.quantile(torch.linspace(0, 1, self._num_classes + 1).double()[1:-1])
-            )
-        for name, value in probe_scores(
-            latents, labels.unique(return_inverse=True)[1], self._k, self._temperature
-        ).items():
+            shares = torch.linspace(0, 1, self._num_classes + 1).double()[1:-1]
+            labels = torch.bucketize(labels, labels.quantile(shares))
+        _, classes = labels.unique(return_inverse=True)
+        for name, value in probe_scores(latents, classes, self._k, self._temperature).items():
             ctx.log.add(f"probe/{self.dataset_key}/{name}{self.suffix}", value)

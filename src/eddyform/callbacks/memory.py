@@ -32,15 +32,15 @@ class MemoryMonitor(Callback):
 
     def on_interval(self, ctx: Context) -> None:
         gc.collect()
-        own = {
+        usage = {
             "process_gb": psutil.Process().memory_info().rss / 1e9,
             "live_tensors": sum(issubclass(type(value), torch.Tensor) for value in gc.get_objects()),
         }
         if (device := ctx.world.device).type == "cuda":
-            own["device_gb"] = torch.cuda.memory_allocated(device) / 1e9
-            own["device_peak_gb"] = torch.cuda.max_memory_allocated(device) / 1e9
-        ranks = ctx.world.gather_objects(own)
-        for name in own:
+            usage["device_gb"] = torch.cuda.memory_allocated(device) / 1e9
+            usage["device_peak_gb"] = torch.cuda.max_memory_allocated(device) / 1e9
+        ranks = ctx.world.gather_objects(usage)
+        for name in usage:
             value = max(rank[name] for rank in ranks)
             ctx.log.add(f"memory/{name}", value)
             recent = self._history[name] = [*self._history.get(name, []), value][-self._patience - 1 :]

@@ -14,7 +14,7 @@ from torch.utils.hooks import RemovableHandle
 from eddyform.callbacks.ema import find_module
 from eddyform.core.errors import TrainingError
 from eddyform.core.schema import Bounds, PositiveInt
-from eddyform.engine.callback import Callback
+from eddyform.engine.callback import Callback, Stateful
 from eddyform.engine.context import Context, Outline
 from eddyform.engine.precision import all_finite
 from eddyform.optim.indicators import measure, to_host
@@ -27,8 +27,10 @@ def _floats_in(value: Any) -> Iterator[Tensor]:
             yield value.detach()
     elif is_dataclass(value):
         yield from _floats_in([getattr(value, field.name) for field in fields(value)])
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, Mapping):
+        yield from _floats_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from _floats_in(item)
 
 
@@ -42,11 +44,13 @@ def _describe_parameters(module: nn.Module) -> str:
 
 
 class _Taps:
+    """Forward hooks that are attached for one update."""
+
     def __init__(self) -> None:
         self._handles: list[RemovableHandle] = []
 
     def attach(self, modules: Mapping[str, nn.Module], tap: Callable[..., None]) -> None:
-        """``tap(path, module, args, kwargs, output)``"""
+        """Have ``tap(path, module, args, kwargs, output)`` called after each of the ``modules``."""
         for path, module in modules.items():
             self._handles.append(module.register_forward_hook(partial(tap, path), with_kwargs=True))
 
@@ -122,7 +126,8 @@ class NanMonitor(Callback):
         somewhere = ctx.world.any([first is not None])[0]
         if first is not None:
             path, what, _ = seen[first]
-            module, shown = find_module(ctx.model, path), 0 if self._verbose else first
+            module = find_module(ctx.model, path)
+            shown = 0 if self._verbose else first
             while shown > 0 and seen[shown - 1][0] == path:
                 shown -= 1
             raise TrainingError(
@@ -146,12 +151,13 @@ class NanMonitor(Callback):
                 self._seen.append((path, what, torch.stack([tensor.abs().max().float(), tensor.float().mean()])))
 
 
-class GradientSpikeMonitor(Callback):
+class GradientSpikeMonitor(Stateful):
     """Fails the run when a module's mean absolute gradient exceeds ``factor`` times its mean over the last ``history``
     updates, and describes the module. ``verbose`` lists every module that spiked.
     """
 
     takes_interval = "no"
+    saved = ("_history",)
 
     def __init__(
         self, *, factor: Annotated[float, Bounds(above=1)] = 2.0, history: PositiveInt = 3, verbose: bool = False
@@ -168,18 +174,14 @@ class GradientSpikeMonitor(Callback):
                 sizes[path] = torch.stack([g.abs().sum() for g in grads]).sum() / sum(g.numel() for g in grads)
         spikes = {}
         for path, size in to_host(sizes, ctx.world.device).items():
-            earlier = self._history.get(path, [])
-            if len(earlier) == self._length and (usual := fmean(earlier)) > 0 and not size <= self._factor * usual:
+            earlier = self._history.get(path, [])[-self._length :]
+            usual = fmean(earlier) if len(earlier) == self._length else 0
+            if usual > 0 and not size <= self._factor * usual:
                 spikes[path] = f"{path or 'the model'} spiked to {size:.4g} from {usual:.4g}"
             self._history[path] = [*earlier, size][-self._length :]
         if spikes:
             *others, last = spikes
             details = _describe_parameters(find_module(ctx.model, last))
-            details += "".join(f"\n  also {spikes[path]}" for path in others) if self._verbose else ""
+            if self._verbose:
+                details += "".join(f"\n  also {spikes[path]}" for path in others)
             raise TrainingError(f"in update {ctx.next_clock.update}, the gradient of {spikes[last]}.{details}")
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"history": self._history}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._history = {path: list(sizes)[-self._length :] for path, sizes in state["history"].items()}

@@ -54,21 +54,19 @@ class OneStep(Evaluation):
         self._kept = {}
 
     def _predict(self, ctx: Context, batch: Batch) -> dict[str, Tensor]:
-        """The normalised predictions, by point set."""
+        """Return the normalised predictions, by point set."""
         output = run_objective(ctx.objective, ctx.model, batch, ctx.clock)
-        found = (
-            predict(ctx.model, batch) if output.prediction is None else {QUERIES: output.prediction, **output.regions}
-        )
-        return {name: rows.float() for name, rows in found.items()}
+        if output.prediction is None:
+            return {name: rows.float() for name, rows in predict(ctx.model, batch).items()}
+        return {name: rows.float() for name, rows in {QUERIES: output.prediction, **output.regions}.items()}
 
     def _gather(self, ctx: Context) -> dict[str, list[Tensor]]:
-        """What was kept of each sample on all ranks, in the order of the dataset."""
-        samples = {index: kept for rank in ctx.world.gather_objects(self._kept) for index, kept in rank.items()}
-        self._kept = {}
-        return {name: [samples[index][name] for index in sorted(samples)] for name in samples[0]}
+        """Return what all ranks have kept of each sample, in the order of the dataset."""
+        samples, self._kept = ctx.merged_over_ranks(self._kept), {}
+        return {name: [sample[name] for sample in samples.values()] for name in samples[0]}
 
     def _write(self, ctx: Context, folder: str, contents: dict[str, Any]) -> None:
-        name = f"{self.dataset_key}{self.suffix}_{ctx.clock.tag}.th".replace("/", "_")
+        name = f"{self.file_stem}_{ctx.clock.tag}.th"
         ctx.world.on_main(lambda: write_tensors({ctx.store.file(folder, name): contents}))
 
 
@@ -106,10 +104,8 @@ class DatasetLoss(OneStep):
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         outputs = matching_outputs("output_patterns_to_log", self._patterns, ctx.objective.info_keys)
         # An output is one number per batch, so it is independent of the batching only for batches of one.
-        results = [
-            run_objective(ctx.objective, ctx.model, part, ctx.clock)
-            for part in batch.split(1 if outputs else len(batch))
-        ]
+        pieces = batch.split(1 if outputs else len(batch))
+        results = [run_objective(ctx.objective, ctx.model, piece, ctx.clock) for piece in pieces]
         rows = {f"output/{key}": torch.stack([result.info[key] for result in results]) for key in outputs}
         if self._has_baselines:
             rows |= {f"baseline/{name}": values for name, values in ctx.objective.baselines(batch).items()}
@@ -124,9 +120,8 @@ class DatasetLoss(OneStep):
             losses[term] = sums.sum(dim=1).cpu() / counts.clamp(min=1)
             rows |= {f"loss/{term}": losses[term], f"applies/{term}": counts > 0}
         if self._save:
-            losses["total"] = torch.stack(
-                [weight * losses[term] for term, weight in ctx.objective.weights.items()]
-            ).sum(0)
+            weighted = [weight * losses[term] for term, weight in ctx.objective.weights.items()]
+            losses["total"] = torch.stack(weighted).sum(0)
             for row, index in enumerate(batch.index.tolist()):
                 self._kept[index] = {term: values[row].clone() for term, values in losses.items()}
         return rows
@@ -163,7 +158,8 @@ class DatasetLoss(OneStep):
             if group == "output":
                 ctx.log.add(f"{name}/{key}{self.suffix}", float(mean))
             elif group == "baseline":
-                (self._steady_baselines if name in STEADY_BASELINES else baselines)[name] = float(mean)
+                baselines[name] = float(mean)
+        self._steady_baselines |= {name: loss for name, loss in baselines.items() if name in STEADY_BASELINES}
         baselines |= self._steady_baselines
         for name, loss in baselines.items():
             ctx.log.add(f"baseline/{key}/{name}", loss)
@@ -196,10 +192,10 @@ class Predictions(OneStep):
                 continue
             points, spec = batch.points(region), ctx.datasets[self.dataset_key].spec
             tensors = {"prediction": prediction, "target": _target_of(batch, region), "positions": points.pos}
-            if (own := spec.regions.get(region, spec)).scales:
-                factors = scale_factors(
-                    own.scales, own.fields, parameters_of(spec, batch), points.pos.new_ones(len(batch))
-                )
+            region_spec = spec.regions.get(region, spec)
+            if region_spec.scales:
+                ones = points.pos.new_ones(len(batch))
+                factors = scale_factors(region_spec.scales, region_spec.fields, parameters_of(spec, batch), ones)
                 tensors["scales"] = factors[points.batch_index]
             for name, tensor in tensors.items():
                 for index, rows in zip(batch.index.tolist(), tensor.cpu().split(list(points.sizes)), strict=True):
@@ -227,7 +223,7 @@ class FieldErrors(OneStep):
     def keys(self, outline: Outline) -> Declared:
         fields = {QUERIES: outline.fields_of(self.dataset_key)}
         if spec := outline.specs.get(self.dataset_key):
-            fields |= {region: own.fields for region, own in _predicted_regions(spec).items()}
+            fields |= {region: region_spec.fields for region, region_spec in _predicted_regions(spec).items()}
         elif outline.has_regions:
             fields["*"] = ("*",)
         keys: dict[str, Direction | None] = {
@@ -244,7 +240,8 @@ class FieldErrors(OneStep):
             raise SettingError("kind", "is for fields on a mesh. Use particle_rollout_callback.")
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
-        predictions, rows = self._predict(ctx, batch), dict[str, Tensor]()
+        rows: Rows = {}
+        predictions = self._predict(ctx, batch)
         dataset = ctx.datasets[self.dataset_key]
         main, guesses = dataset.spec, {_MODEL: predictions, **_baseline_fields(ctx, batch)}
         groups = [""]
@@ -253,21 +250,20 @@ class FieldErrors(OneStep):
         for region, spec in _predicted_regions(main).items():
             if region not in predictions:
                 raise TrainingError(f"the model predicts nothing on '{region}'. Give that region fields: [].")
-            points = batch.points(region)
-            prediction, truth = (
-                in_physical_units(main, batch, region, each.double())
-                for each in (predictions[region], _target_of(batch, region))
-            )
-            parts = (each.split(list(points.sizes)) for each in (spec.locate(points.pos), truth, prediction))
-            stem = f"{_prefix(region)}{self.dataset_key}{self.suffix}".replace("/", "_")
-            for index, pos, true, own in zip(batch.index.tolist(), *parts, strict=True):
+            points, target = batch.points(region), _target_of(batch, region)
+            truth = in_physical_units(main, batch, region, target.double())
+            prediction = in_physical_units(main, batch, region, predictions[region].double())
+            samples = (values.split(list(points.sizes)) for values in (spec.locate(points.pos), truth, prediction))
+            stem = _prefix(region).replace("/", "_") + self.file_stem
+            for index, pos, true, predicted in zip(batch.index.tolist(), *samples, strict=True):
                 if index < self._num_pictures:
                     mesh = mesh_to_draw(partial(dataset.mesh, index)) if region == QUERIES else None
-                    draw_still(pos, mesh, true, own, spec.fields, self._pictures.namer(ctx, stem, index, "pictures"))
+                    file = self._pictures.namer(ctx, stem, index, "pictures")
+                    draw_still(pos, mesh, true, predicted, spec.fields, file)
             for who, guess in guesses.items():
                 physical = in_physical_units(main, batch, region, guess[region].double())
                 errors = field_errors(physical, truth, points, offsets=None if spec.scales else spec.normalizer.mean)
-                errors |= centred_errors(guess[region], _target_of(batch, region), points, spec.normalizer)
+                errors |= centred_errors(guess[region], target, points, spec.normalizer)
                 for group in groups:
                     rows |= {f"{who}:{group}:{name}:{region}": values for name, values in errors.items()}
         return rows
@@ -284,8 +280,8 @@ class FieldErrors(OneStep):
                 if who == _MODEL:
                     ctx.log.add(f"error/{self.dataset_key}/{score}{self.suffix}", value)
                     if name == f"{CENTRED}/overall":
-                        place = f"{group}{_prefix(region)}".rstrip("/")
-                        logger.info(f"relative error on {self.dataset_title}{place and ', '}{place}: {value:.4g}")
+                        place = ", ".join(filter(None, (self.dataset_title, *f"{group}{_prefix(region)}".split("/"))))
+                        logger.info(f"relative error on {place}: {value:.4g}")
                 elif name.startswith(("relative_l2/", f"{CENTRED}/")):
                     ctx.log.add(f"baseline/{self.dataset_key}/{who}/error/{score}", value)
         self._pictures.publish(ctx)
@@ -303,7 +299,7 @@ def _baseline_fields(ctx: Context, batch: Batch) -> dict[str, dict[str, Tensor]]
 
 
 def _predicted_regions(spec: DataSpec) -> dict[str, DataSpec]:
-    return {QUERIES: spec} | {name: own for name, own in spec.regions.items() if own.fields}
+    return {QUERIES: spec} | {name: region for name, region in spec.regions.items() if region.fields}
 
 
 def _target_of(batch: Batch, region: str) -> Tensor:

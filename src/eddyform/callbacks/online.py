@@ -1,9 +1,9 @@
-"""Numbers that fall out of the updates themselves."""
+"""Values that the updates compute anyway, as means over an interval."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 
@@ -17,15 +17,15 @@ logger = logging.getLogger(__name__)
 
 
 def matching_outputs(setting: str, patterns: Iterable[str], outputs: Sequence[str]) -> list[str]:
-    """The outputs that contain, or match as a glob, one of ``patterns``. Each pattern must find some."""
+    """Return the outputs that contain one of the ``patterns``, or match it as a glob. Each pattern must find one."""
     if tuple(outputs) == ANY:
         return list(ANY) if patterns else []
-    found = []
+    chosen = []
     for pattern in patterns:
         if not (matches := [key for key in outputs if pattern in key or fnmatchcase(key, pattern)]):
             raise SettingError(setting, f"'{pattern}' is no output of the objective. {suggest(pattern, outputs)}")
-        found += matches
-    return list(dict.fromkeys(found))
+        chosen += matches
+    return list(dict.fromkeys(chosen))
 
 
 class OnlineLoss(IntervalMeans):
@@ -51,6 +51,8 @@ class UpdateOutput(IntervalMeans):
     ``keys`` are whole names; ``patterns`` are parts of names, or globs. ``save_output`` writes the value of every
     update to `update_outputs/`.
     """
+
+    saved = (*IntervalMeans.saved, "_recent")
 
     def __init__(
         self,
@@ -87,7 +89,8 @@ class UpdateOutput(IntervalMeans):
         return values
 
     def on_interval(self, ctx: Context) -> None:
-        means, recent, self._recent = self.take_means(), self._recent, []
+        means = self.take_means()
+        recent, self._recent = self._recent, []
         for key, value in (recent[-1] if recent and self._reduce == "last" else means).items():
             if self._log:
                 ctx.log.add(f"{key}/{self.interval.tag}", value)
@@ -96,15 +99,8 @@ class UpdateOutput(IntervalMeans):
         if self._save and ctx.world.is_main:
             for key in means:
                 name = f"{key}/{self.interval.tag}_{ctx.clock.tag}.th".replace("/", ".")
-                values = torch.tensor([values[key] for values in recent])
+                values = torch.tensor([of_update[key] for of_update in recent])
                 write_tensors({ctx.store.file("update_outputs", name): {"values": values}})
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"recent": self._recent}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._recent = list(state["recent"])
 
     def _choose(self, outputs: Sequence[str]) -> list[str]:
         for key in self._keys:
@@ -124,5 +120,4 @@ class NumSupernodes(IntervalMeans):
         return {"num_nodes": ctx.update.points / size, "num_supernodes": ctx.update.supernodes / size}
 
     def on_interval(self, ctx: Context) -> None:
-        for name, mean in self.take_means().items():
-            ctx.log.add(f"{name}/{self.interval.tag}", mean)
+        self.log_values(ctx, self.take_means())

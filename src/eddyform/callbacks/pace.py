@@ -15,7 +15,7 @@ _GUESSED_COST_OF_A_STEP = 0.5
 
 
 def horizon_of(ctx: Context, update: int) -> int | None:
-    """How many steps the update after ``update`` unrolls, or None if the objective does not unroll."""
+    """Return how many steps the update after ``update`` unrolls, or None if the objective does not unroll."""
     unroll = ctx.objective.unroll if isinstance(ctx.objective, FieldObjective) else None
     return None if unroll is None else unroll.horizon(ctx.clock.at(update))
 
@@ -40,7 +40,7 @@ class Pace:
         return f"{rate:.4g} samples/s  {timedelta(seconds=round(max(seconds_left, 0)))} left"
 
     def _growth(self, ctx: Context) -> float:
-        """By how many seconds the remaining updates will on average be slower than those so far."""
+        """Return by how many seconds the remaining updates will on average be slower than those so far."""
         if not self._updates or horizon_of(ctx, 0) is None:
             return 0.0
         horizons, counts = np.array(list(self._updates.items())).T

@@ -23,7 +23,7 @@ def _gradients(ctx: Context) -> Iterator[tuple[str, Tensor]]:
 
 
 def _log_sizes(ctx: Context, prefix: str, tensors: Iterable[tuple[str, Tensor]], *, std: bool) -> dict[str, float]:
-    """``mean`` is that of the absolute values, ``std`` that of the signed ones."""
+    """Log and return the sizes of the ``tensors``: the mean of the absolute values, and the std of the signed ones."""
     scalars: dict[str, Tensor] = {}
     for name, tensor in tensors:
         scalars |= measure(f"{prefix}/{name}", tensor.abs(), ("norm", "absmax", "mean"))
@@ -111,11 +111,13 @@ class IndicatorMonitor(Callback):
     def after_update(self, ctx: Context) -> None:
         if not self.interval.due(ctx.clock):
             return
-        optimizers = [part.optimizer.algorithm for part in ctx.parts if part.optimizer is not None]
+        optimizers = []
+        if "optimizer" in self._sources:
+            optimizers = [part.optimizer.algorithm for part in ctx.parts if part.optimizer is not None]
         for name, parameter in ctx.model.named_parameters():
             if "parameter" in self._sources:
                 self._measure(name, {"parameter": parameter})
-            for optimizer in optimizers if "optimizer" in self._sources else ():
+            for optimizer in optimizers:
                 state = optimizer.state.get(parameter, {})
                 self._measure(name, {key: value for key, value in state.items() if isinstance(value, Tensor)})
         for key, value in to_host(self._scalars, ctx.world.device).items():
@@ -128,15 +130,17 @@ class IndicatorMonitor(Callback):
         self._scalars, self._histograms = {}, {}
 
     def _measure(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        included, excluded = (any(fnmatchcase(name, glob) for glob in globs) for globs in self._globs.values())
-        for what, tensor in tensors.items() if included and not excluded else ():
+        matches = {key: any(fnmatchcase(name, glob) for glob in globs) for key, globs in self._globs.items()}
+        if matches["exclude"] or not matches["include"]:
+            return
+        for what, tensor in tensors.items():
             self._scalars |= measure(f"indicator/{what}/{name}", tensor, ("mean", "absmean", "rms", "var"))
             if self._bins and tensor.numel() > 1:
                 self._histograms[f"indicator/{what}/{name}/histogram"] = _histogram(tensor, self._bins)
 
 
 def _histogram(tensor: Tensor, bins: int) -> Tensor:
-    """[2 + bins] the range, then the counts. ``torch.histc`` would wait for the device to learn the range."""
+    """Return [2 + bins] the range, then the counts. ``torch.histc`` would wait for the device to learn the range."""
     values = tensor.detach().double().flatten().nan_to_num(0.0, 0.0, 0.0)
     low, high = values.aminmax()
     high = torch.where(high > low, high, low + 1)

@@ -27,6 +27,8 @@ _HORIZONS = (1, 2, 5, 10, 20, 50, 100)
 
 
 def _scores(scene: Scene, score: Callable[[int, Tensor, Tensor], Rows]) -> Curves:
+    """Return a watcher that scores the model, and particles that keep their first velocity."""
+
     def coasted(step: int) -> Tensor:
         spec, truth = scene.spec, scene.truth(step)
         travelled = (step + 1) * spec.normalizer.decode(scene.first_frame) / on_device_of(truth, spec.space.scale)
@@ -41,19 +43,14 @@ class _ParticleRollout(Rollout):
 
     @property
     def suffix(self) -> str:
-        """The way of rolling out is elsewhere in these keys, or there is only one."""
+        """The suffix without the mode of the rollout, which these keys state elsewhere."""
         return super(Rollout, self).suffix
 
-    def _declare(self, scores: Mapping[str, Direction | None]) -> Declared:
-        own = {f"{key}{self.suffix}": direction for key, direction in scores.items()}
-        return own | dict.fromkeys(map(self.baseline_key, scores))
-
-    def _log(self, ctx: Context, scores: Mapping[str, Mapping[str, Tensor]], shown: str) -> None:
-        for key, value in scores[MODEL].items():
-            ctx.log.add(f"{key}{self.suffix}", float(value))
-            ctx.log.add(self.baseline_key(key), float(scores[BASELINE][key]))
-        model, baseline = (float(scores[who][shown]) for who in (MODEL, BASELINE))
-        logger.info(f"{shown}{self.suffix}: {model:.4g} (constant velocity {baseline:.4g})")
+    def _log(self, ctx: Context, scores: Mapping[str, Mapping[str, float]], shown: str, words: str) -> None:
+        """Log the scores of the model and the baseline, and print the score ``shown``, which ``words`` describe."""
+        self.log_with_baseline(ctx, scores[MODEL], scores[BASELINE])
+        model, baseline = scores[MODEL][shown], scores[BASELINE][shown]
+        logger.info(f"rollouts on {self.dataset_title}: {words} {model:.4g} (constant velocity {baseline:.4g})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +86,8 @@ class VelocityRollout(_ParticleRollout):
         self._save = (rollout or Saving()).save_rollout
 
     def keys(self, outline: Outline) -> Declared:
-        return self._declare({f"ekin/{self.dataset_key}/{name}": way for name, way in self._SCORES.items()})
+        scores = {f"ekin/{self.dataset_key}/{name}": direction for name, direction in self._SCORES.items()}
+        return self.declare_with_baseline(scores)
 
     def check(self, ctx: Context) -> None:
         if ctx.spec.motion and ctx.spec.motion.predicts != "velocities":
@@ -107,20 +105,29 @@ class VelocityRollout(_ParticleRollout):
         def score(step: int, frame: Tensor, truth: Tensor) -> Rows:
             if step % stride < stride - 2 or step >= scene.steps // stride * stride:
                 return {}
-            own, true = (spec.normalizer.decode(each[:, : spec.ndim].double()) for each in (frame, truth))
-            energy, true_energy = (kinetic_energy(each, points, motion) for each in (own, true))
-            error, speed = (own - true).norm(dim=1).nan_to_num(torch.inf, torch.inf), true.norm(dim=1)
-            relative, moving = torch.where(speed > 0, error / speed, 0), points.sum_per_sample(moves).clamp(min=1)
-            errors = (points.sum_per_sample(each) / moving for each in (error, relative))
-            return dict(zip(self._SCORES, (energy, true_energy, (energy - true_energy) ** 2, *errors), strict=True))
+            predicted = spec.normalizer.decode(frame[:, : spec.ndim].double())
+            true = spec.normalizer.decode(truth[:, : spec.ndim].double())
+            energy, true_energy = kinetic_energy(predicted, points, motion), kinetic_energy(true, points, motion)
+            error, speed = (predicted - true).norm(dim=1).nan_to_num(torch.inf, torch.inf), true.norm(dim=1)
+            moving = points.sum_per_sample(moves).clamp(min=1)
+            return {
+                "predicted": energy,
+                "target": true_energy,
+                "mse": (energy - true_energy) ** 2,
+                "vel_error": points.sum_per_sample(error) / moving,
+                "vel_error_relative": points.sum_per_sample(torch.where(speed > 0, error / speed, 0)) / moving,
+            }
 
-        return [_scores(scene, score), *([recording(ctx, scene, f"{self.stem}_guided")] if self._save else [])]
+        return [_scores(scene, score), *([recording(ctx, scene, f"{self.file_stem}_guided")] if self._save else [])]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
         key = f"ekin/{self.dataset_key}"
-        scores = {who: {f"{key}/{n}": means[f"{who}/{n}"].mean() for n in self._SCORES} for who in (MODEL, BASELINE)}
-        self._log(ctx, scores, f"{key}/vel_error")
+        scores = {
+            who: {f"{key}/{name}": float(means[f"{who}/{name}"].mean()) for name in self._SCORES}
+            for who in (MODEL, BASELINE)
+        }
+        self._log(ctx, scores, f"{key}/vel_error", "velocity error")
 
 
 class AdvectedRollout(_ParticleRollout):
@@ -152,14 +159,14 @@ class AdvectedRollout(_ParticleRollout):
         self._pictures = Pictures(Film(resolution, duration_per_frame), num_gifs)
 
     @property
-    def stem(self) -> str:
-        return f"{super().stem}_{self._way}"
+    def file_stem(self) -> str:
+        return f"{super().file_stem}_{self._way}"
 
     def keys(self, outline: Outline) -> Declared:
         spec = outline.specs.get(self.dataset_key)
         names = [f"0to{n}/overall/mse" for n in (horizons_within(_HORIZONS, self.steps(spec)) if spec else ["*"])]
         names += ["ekin/mse", "sinkhorn"] if self._sinkhorn_stride else ["ekin/mse"]
-        return self._declare({f"{self._prefix}/{name}": "min" for name in names})
+        return self.declare_with_baseline({f"{self._prefix}/{name}": "min" for name in names})
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         spec, points, every = scene.spec, scene.batch.inputs, min(self._sinkhorn_stride, scene.steps)
@@ -167,16 +174,15 @@ class AdvectedRollout(_ParticleRollout):
         def score(step: int, frame: Tensor, truth: Tensor) -> Rows:
             assert spec.motion is not None
             (velocity, pos), (true_velocity, true_pos) = frame.chunk(2, dim=1), truth.chunk(2, dim=1)
-            own, true = (
-                kinetic_energy(spec.normalizer.decode(v), points, spec.motion) for v in (velocity, true_velocity)
-            )
-            rows = {"mse": position_error(pos, true_pos, points, spec.space), "ekin/mse": (own - true) ** 2}
+            energy = kinetic_energy(spec.normalizer.decode(velocity), points, spec.motion)
+            true_energy = kinetic_energy(spec.normalizer.decode(true_velocity), points, spec.motion)
+            rows = {"mse": position_error(pos, true_pos, points, spec.space), "ekin/mse": (energy - true_energy) ** 2}
             if every and (step + 1) % every == 0:
                 rows["sinkhorn"] = sinkhorn_divergence(pos, true_pos, points, spec.space)
             return rows
 
-        files = [recording(ctx, scene, self.stem)] if self._save else []
-        return [_scores(scene, score), *files, *self._pictures.watchers(ctx, scene, self.stem, ())]
+        files = [recording(ctx, scene, self.file_stem)] if self._save else []
+        return [_scores(scene, score), *files, *self._pictures.watchers(ctx, scene, self.file_stem, ())]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -184,12 +190,11 @@ class AdvectedRollout(_ParticleRollout):
         for who in (MODEL, BASELINE):
             named = {f"0to{n}/overall/mse": means[f"{who}/mse"][:n].mean() for n in horizons_within(_HORIZONS, steps)}
             named |= {n: means[f"{who}/{n}"].mean() for n in ("ekin/mse", "sinkhorn") if f"{who}/{n}" in means}
-            scores[who] = {f"{self._prefix}/{name}": value for name, value in named.items()}
-        self._log(ctx, scores, f"{self._prefix}/0to{steps}/overall/mse")
+            scores[who] = {f"{self._prefix}/{name}": float(value) for name, value in named.items()}
+        words = f"squared position error over {steps} steps of a {self._way.replace('_', ' ')}"
+        self._log(ctx, scores, f"{self._prefix}/0to{steps}/overall/mse", words)
         self._pictures.publish(ctx)
-        if ctx.world.is_main:
-            curves = {"position MSE": {who: means[f"{who}/mse"].tolist() for who in (MODEL, BASELINE)}}
-            ctx.store.write_yaml(f"curves/{self.stem}.yaml", {"update": ctx.clock.update, "curves": curves})
+        self.write_curves(ctx, means, {"position MSE": "mse"})
 
 
 class VelocityRolloutSpeed(RolloutSpeed):

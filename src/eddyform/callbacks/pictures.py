@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 SPEED = "speed"
 _SAMPLES_IN_TRACKER = 8
+Namer = Callable[[str, str], Path]
 
 
 def quantities_of(spec: DataSpec, speed: bool, velocities: bool, others: bool) -> list[str]:
@@ -30,24 +31,19 @@ def quantities_of(spec: DataSpec, speed: bool, velocities: bool, others: bool) -
 
 
 def draw_still(
-    positions: Tensor,
-    mesh: Mesh | None,
-    truth: Tensor,
-    prediction: Tensor,
-    fields: Sequence[str],
-    file: Callable[[str, str], Path],
+    positions: Tensor, mesh: Mesh | None, truth: Tensor, prediction: Tensor, fields: Sequence[str], file: Namer
 ) -> None:
-    """A PNG for each of the physical fields [N, C]."""
+    """Save a PNG of the truth, the prediction and the error for each of the physical fields [N, C]."""
     from eddyform.plots.painter import Painter
 
     painter = Painter(positions.cpu().numpy(), 300, mesh)
-    for name, true, own in zip(fields, truth.T.cpu(), prediction.T.cpu(), strict=True):
+    for name, true, predicted in zip(fields, truth.T.cpu(), prediction.T.cpu(), strict=True):
         draw = painter.comparison(name, _limits(true))
-        draw(true.numpy(), own.numpy(), "predicted").save(file(name, ".png"))
+        draw(true.numpy(), predicted.numpy(), "predicted").save(file(name, ".png"))
 
 
 def _limits(values: Tensor) -> tuple[float, float]:
-    """Not the extremes, which a few cells at a wall would set."""
+    """Return the limits of a colour scale. They are not the extremes, which a few cells at a wall would set."""
     low, high = values[:: max(len(values) // 1_000_000, 1)].float().quantile(torch.tensor([0.001, 0.999])).tolist()
     return low, high
 
@@ -62,33 +58,27 @@ class Film:
 
 
 class _Camera:
-    """Films one sample, which has the rows ``own`` of the scene. ``file(what, extension)`` names and notes a file."""
+    """Films the sample that has these ``rows`` of the scene. ``file(what, extension)`` names and notes a file."""
 
     def __init__(
-        self,
-        scene: Scene,
-        own: slice,
-        mesh: Mesh | None,
-        film: Film,
-        quantities: Sequence[str],
-        file: Callable[[str, str], Path],
+        self, scene: Scene, rows: slice, mesh: Mesh | None, film: Film, quantities: Sequence[str], file: Namer
     ) -> None:
         from eddyform.plots.painter import Painter
 
-        self._scene, self._own, self._film, self._file = scene, own, film, file
-        self._units = scene.normalizer(int(scene.batch.inputs.batch_index[own.start]))
-        positions = scene.spec.locate(scene.batch.inputs.pos[own].cpu())
+        self._scene, self._rows, self._film, self._file = scene, rows, film, file
+        self._units = scene.normalizer(int(scene.batch.inputs.batch_index[rows.start]))
+        positions = scene.spec.locate(scene.batch.inputs.pos[rows].cpu())
         self._painter = Painter(positions.numpy(), film.resolution, mesh)
-        truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
+        truth = rearrange(scene.batch.target[rows, :, : scene.steps], "n c t -> (n t) c")
         self._comparisons = {}
-        for name in quantities if film.gif or film.pngs else ():
+        for name in quantities:
             low, high = _limits(self._quantity(truth, name))
             self._comparisons[name] = self._painter.comparison(name, (0.0 if name == SPEED else low, high))
         self._frames: dict[str, list[Image]] = {name: [] for name in self._comparisons}
         self._error = torch.zeros(len(positions), scene.spec.output_dim)
 
     def see(self, step: int, prediction: Tensor) -> None:
-        prediction, truth = prediction[self._own], self._scene.truth(step)[self._own]
+        prediction, truth = prediction[self._rows], self._scene.truth(step)[self._rows]
         self._error += (prediction - truth).abs().cpu() / self._scene.steps
         how = "predicted one step ahead" if self._scene.teacher_forced else "rolled out"
         for name, comparison in self._comparisons.items():
@@ -102,15 +92,16 @@ class _Camera:
     def rows(self) -> Rows:
         from eddyform.plots.comparison import save_animation
 
-        for name, frames in self._frames.items() if self._film.gif else ():
-            save_animation(frames, self._file(name, ".gif"), self._film.milliseconds)
+        if self._film.gif:
+            for name, frames in self._frames.items():
+                save_animation(frames, self._file(name, ".gif"), self._film.milliseconds)
         if self._film.error_map:
             file = self._file("error_by_place", ".png")
             self._painter.error_map(self._error.numpy(), self._scene.spec.fields, file)
         return {}
 
     def _quantity(self, frame: Tensor, name: str) -> Tensor:
-        """[N, C] normalised -> [N] physical."""
+        """Return one physical field [N], or the speed, of a normalised frame [N, C]."""
         spec = self._scene.spec
         physical = self._units.decode(frame.double()).cpu()
         if name != SPEED:
@@ -119,13 +110,13 @@ class _Camera:
 
 
 class _ParticleCamera:
-    """The same for particles, which are drawn where they are and coloured by their speed."""
+    """Films one sample of particles, which are drawn where they are and coloured by their speed."""
 
-    def __init__(self, scene: Scene, own: slice, film: Film, file: Callable[[str, str], Path]) -> None:
+    def __init__(self, scene: Scene, rows: slice, film: Film, file: Namer) -> None:
         from eddyform.plots.particles import ParticleComparison
 
-        self._scene, self._own, self._film, self._file = scene, own, film, file
-        truth = rearrange(scene.batch.target[own, :, : scene.steps], "n c t -> (n t) c")
+        self._scene, self._rows, self._film, self._file = scene, rows, film, file
+        truth = rearrange(scene.batch.target[rows, :, : scene.steps], "n c t -> (n t) c")
         top_speed = _limits(self._state(truth)[1])[1]
         box = scene.spec.physical_bounds()
         assert isinstance(film.resolution, int)
@@ -134,14 +125,11 @@ class _ParticleCamera:
 
     def see(self, step: int, prediction: Tensor) -> None:
         scene, ndim = self._scene, self._scene.spec.ndim
-        truth, prediction = scene.truth(step)[self._own].cpu(), prediction[self._own].cpu()
+        truth, prediction = scene.truth(step)[self._rows].cpu(), prediction[self._rows].cpu()
         error = scene.spec.space.offset(truth[:, ndim:], prediction[:, ndim:]).norm(dim=1)
-        walls = is_wall(scene.batch.inputs.fields[TYPES][self._own]).cpu()
-        true_pos, true_speed, pos, speed = (each.numpy() for each in (*self._state(truth), *self._state(prediction)))
-        caption = f"step {step + 1} of {scene.steps}"
-        self._frames.append(
-            self._comparison.draw(true_pos, true_speed, pos, speed, error.numpy(), walls.numpy(), caption)
-        )
+        walls = is_wall(scene.batch.inputs.fields[TYPES][self._rows]).cpu()
+        arrays = [tensor.numpy() for tensor in (*self._state(truth), *self._state(prediction), error, walls)]
+        self._frames.append(self._comparison.draw(*arrays, f"step {step + 1} of {scene.steps}"))
 
     def rows(self) -> Rows:
         from eddyform.plots.comparison import save_animation
@@ -150,7 +138,7 @@ class _ParticleCamera:
         return {}
 
     def _state(self, frame: Tensor) -> tuple[Tensor, Tensor]:
-        """[N, 2 D] -> physical positions [N, D] and speeds [N]."""
+        """Return the physical positions [N, D] and speeds [N] of a frame [N, 2 D]."""
         spec, (velocity, pos) = self._scene.spec, frame.cpu().chunk(2, dim=1)
         return spec.locate(pos), spec.normalizer.decode(velocity).norm(dim=1) / (spec.time_step or 1)
 
@@ -164,25 +152,26 @@ class Pictures:
 
     def watchers(self, ctx: Context, scene: Scene, stem: str, quantities: Sequence[str]) -> list[Watcher]:
         cameras: list[Watcher] = []
+        if not (self._film.gif or self._film.pngs):
+            quantities = ()
         first = 0
         for index, size in zip(scene.batch.index.tolist(), scene.batch.inputs.sizes, strict=True):
             if self._max_samples is None or index < self._max_samples:
-                own, file = slice(first, first + size), self.namer(ctx, stem, index)
+                rows, file = slice(first, first + size), self.namer(ctx, stem, index)
                 if scene.spec.motion is None:
                     mesh = mesh_to_draw(partial(scene.dataset.mesh, index))
-                    cameras.append(_Camera(scene, own, mesh, self._film, quantities, file))
+                    cameras.append(_Camera(scene, rows, mesh, self._film, quantities, file))
                 else:
-                    cameras.append(_ParticleCamera(scene, own, self._film, file))
+                    cameras.append(_ParticleCamera(scene, rows, self._film, file))
             first += size
         return cameras
 
     def publish(self, ctx: Context) -> None:
-        files = {key: file for rank in ctx.world.gather_objects(self._files) for key, file in rank.items()}
-        self._files = {}
-        for key in sorted(files):
-            ctx.log.add_media(key, files[key])
+        files, self._files = ctx.merged_over_ranks(self._files), {}
+        for key, file in files.items():
+            ctx.log.add_media(key, file)
 
-    def namer(self, ctx: Context, stem: str, index: int, folder: str = "rollout") -> Callable[[str, str], Path]:
+    def namer(self, ctx: Context, stem: str, index: int, folder: str = "rollout") -> Namer:
         def file(what: str, extension: str) -> Path:
             name = f"{stem}_sample{index}_{what.replace('/', '_')}"
             path = ctx.store.file(folder, f"{name}_{ctx.clock.tag}{extension}")

@@ -35,7 +35,7 @@ _MOST_PANELS, _ROUNDING = 12, 1e-5
 
 @dataclass(frozen=True)
 class _Scored:
-    """One case.
+    """The quantities of one case.
 
     Attributes:
         values: [columns] of the truth, the model and each baseline. The truth is NaN where it is not known.
@@ -84,13 +84,11 @@ class QuantityScores(OneStep):
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         spec = ctx.datasets[self.dataset_key].spec
-        truth, prediction = (
-            {name: rows.double() for name, rows in each.items()}
-            for each in (targets_of(batch), self._predict(ctx, batch))
-        )
+        truth = {region: rows.double() for region, rows in targets_of(batch).items()}
+        prediction = {region: rows.double() for region, rows in self._predict(ctx, batch).items()}
         declared = Quantities(spec)
-        own = torch.stack(list(quantities_in(declared, batch, prediction, spec.quantities).values()), dim=1)
-        tables = {_TRUE: true_quantities(declared, batch).cpu(), _MODEL: own.cpu()}
+        predicted = torch.stack(list(quantities_in(declared, batch, prediction, spec.quantities).values()), dim=1)
+        tables = {_TRUE: true_quantities(declared, batch).cpu(), _MODEL: predicted.cpu()}
         if ctx.baselines is not None:
             tables |= ctx.baselines.quantities(batch)
         columns = list(declared.columns)
@@ -98,38 +96,39 @@ class QuantityScores(OneStep):
         rounding = (_ROUNDING * reach * natural_units(declared, batch, columns).cpu().abs()).numpy()
         for row, index in enumerate(batch.index.tolist()):
             pressures = _pressures(spec, batch, row, truth, prediction) if index < self._num_pictures else {}
-            self._scored[index] = _Scored(
-                {who: table[row].numpy() for who, table in tables.items()}, rounding[row], pressures
-            )
+            values = {who: table[row].numpy() for who, table in tables.items()}
+            self._scored[index] = _Scored(values, rounding[row], pressures)
         return {}
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         key, dataset = self.dataset_key, ctx.datasets[self.dataset_key]
-        scored = {index: each for rank in ctx.world.gather_objects(self._scored) for index, each in rank.items()}
-        scored = {index: scored[index] for index in sorted(scored)}
-        self._scored, columns = {}, list(Quantities(dataset.spec).columns)
+        scored, self._scored = ctx.merged_over_ranks(self._scored), {}
+        declared = Quantities(dataset.spec)
         tables = {who: np.stack([case.values[who] for case in scored.values()]) for who in scored[0].values}
         rounding = np.stack([case.rounding for case in scored.values()])
         is_zero = np.abs(tables[_TRUE]) < rounding
-        for number, column in enumerate(columns):
+        for number, column in enumerate(declared.columns):
             known = np.isfinite(tables[_TRUE][:, number]) & ~is_zero[:, number].all()
-            for who in (who for who in tables if who != _TRUE):
-                predicted, true = tables[who][known, number], tables[_TRUE][known, number]
+            values = {who: table[known, number] for who, table in tables.items()}
+            true = values.pop(_TRUE)
+            for who, predicted in values.items():
                 for score, value in quantity_scores(predicted, true, rounding[:, number].mean()).items():
-                    own = f"quantity/{key}/{column}/{score}{self.suffix}"
-                    ctx.log.add(own if who == _MODEL else f"baseline/{key}/{who}/quantity/{column}/{score}", value)
-        ctx.log.add_summary(MAIN_COLUMNS, Quantities(dataset.spec).main_columns)
-        named = [(case_name(dataset, index), each) for index, each in scored.items()]
-        ctx.world.on_main(lambda: self._write_files(ctx, columns, tables, named))
+                    if who == _MODEL:
+                        ctx.log.add(f"quantity/{key}/{column}/{score}{self.suffix}", value)
+                    else:
+                        ctx.log.add(f"baseline/{key}/{who}/quantity/{column}/{score}", value)
+        ctx.log.add_summary(MAIN_COLUMNS, declared.main_columns)
+        cases = [(case_name(dataset, index), case) for index, case in scored.items()]
+        ctx.world.on_main(lambda: self._write_files(ctx, declared, tables, cases))
 
     def _write_files(
-        self, ctx: Context, columns: list[str], tables: dict[str, Doubles], cases: list[tuple[str, _Scored]]
+        self, ctx: Context, declared: Quantities, tables: dict[str, Doubles], cases: list[tuple[str, _Scored]]
     ) -> None:
         from eddyform.plots.charts import plot_parity, plot_pressure_curves  # takes a second to import
 
-        stem = f"{self.dataset_key}{self.suffix}".replace("/", "_")
+        stem, columns = self.file_stem, list(declared.columns)
         rows = [
-            [case, name, *(own[row, at] for own in tables.values())]
+            [case, name, *(table[row, at] for table in tables.values())]
             for row, (case, _) in enumerate(cases)
             for at, name in enumerate(columns)
         ]
@@ -137,15 +136,15 @@ class QuantityScores(OneStep):
 
         def picture(what: str) -> Path:
             name = f"{stem}_{what.replace('/', '_')}"
-            ctx.log.add_media(f"media/{name}", file := ctx.store.file("quantities", f"{name}_{ctx.clock.tag}.png"))
+            file = ctx.store.file("quantities", f"{name}_{ctx.clock.tag}.png")
+            ctx.log.add_media(f"media/{name}", file)
             return file
 
-        main_columns = Quantities(ctx.datasets[self.dataset_key].spec).main_columns
-        shown = [columns.index(column) for column in main_columns[:_MOST_PANELS]]
+        shown = [columns.index(column) for column in declared.main_columns[:_MOST_PANELS]]
         predicted = {who.replace("_", " "): table[:, shown] for who, table in tables.items() if who != _TRUE}
         plot_parity([columns[at] for at in shown], tables[_TRUE][:, shown], predicted, picture("parity"))
         for name in cases[0][1].pressures:
-            curves = {case: each.pressures[name] for case, each in cases if name in each.pressures}
+            curves = {case: scored.pressures[name] for case, scored in cases if name in scored.pressures}
             plot_pressure_curves(f"pressure on {name}", curves, picture(f"{name}_pressure"))
 
 
@@ -153,19 +152,18 @@ def _pressures(
     spec: DataSpec, batch: Batch, row: int, truth: ByRegion, prediction: ByRegion
 ) -> dict[str, tuple[Doubles, Doubles, Doubles]]:
     """Return ``_Scored.pressures`` of the sample ``row``. ``truth`` and ``prediction`` are in float64."""
-    declared, curves, drawn = Quantities(spec), {}, set()
+    declared = Quantities(spec)
+    curves, drawn_walls = {}, set()
     for name, force in declared.of_fields.items():
-        if isinstance(force, Force) and force.region not in drawn:
-            drawn.add(force.region)
-            region, column = (
-                declared.field_region(force) or QUERIES,
-                declared.spec_for(force).fields.index(force.pressure),
-            )
-            points = batch.points(region)
-            on_wall = (points.batch_index == row) & (points.fields[WALL_AREAS] > 0)
-            true, own = (
-                in_physical_units(spec, batch, region, each[region])[on_wall, column] for each in (truth, prediction)
-            )
-            if len(true):
-                curves[name] = (spec.locate(points.pos[on_wall]).cpu().numpy(), true.cpu().numpy(), own.cpu().numpy())
+        if not isinstance(force, Force) or force.region in drawn_walls:
+            continue
+        drawn_walls.add(force.region)
+        region = declared.field_region(force) or QUERIES
+        column = declared.spec_for(force).fields.index(force.pressure)
+        points = batch.points(region)
+        on_wall = (points.batch_index == row) & (points.fields[WALL_AREAS] > 0)
+        true = in_physical_units(spec, batch, region, truth[region])[on_wall, column].cpu().numpy()
+        predicted = in_physical_units(spec, batch, region, prediction[region])[on_wall, column].cpu().numpy()
+        if len(true):
+            curves[name] = (spec.locate(points.pos[on_wall]).cpu().numpy(), true, predicted)
     return curves

@@ -5,6 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import torch
@@ -19,7 +20,7 @@ from eddyform.datasets.dataset import Dataset
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.fields.normalizer import Normalizer
-from eddyform.store.metric_log import Declared
+from eddyform.store.metric_log import Declared, Direction
 from eddyform.tasks.rollout import RolloutSettings, asked_at_inputs, with_history
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class Scene:
 
     @property
     def first_frame(self) -> Tensor:
-        """[N, C] which is also the persistence baseline's prediction for every step."""
+        """The last input frame [N, C], which the persistence baseline predicts for every step."""
         assert self.batch.inputs.values is not None
         return self.batch.inputs.values[:, -len(self.spec.fields) :]
 
@@ -47,23 +48,23 @@ class Scene:
         return self.batch.target[..., step]
 
     def physical(self, frame: Tensor) -> Tensor:
-        """[N, C] in float64."""
+        """Return a frame [N, C] in physical units and in float64."""
         return in_physical_units(self.spec, self.batch, QUERIES, frame.double())
 
     def normalizer(self, sample: int) -> Normalizer:
-        """What takes one sample's values to physical ones, with its natural units in it."""
+        """Return the normalizer of one sample, which includes that sample's natural units."""
         spec, units = self.spec, self.spec.normalizer
         if not spec.scales:
             return units
         parameters = {name: float(values[sample]) for name, values in parameters_of(spec, self.batch).items()}
         factors = case_factors(spec.scales, spec.fields, parameters)[0]
-        mean, std = (tuple((factors * factors.new_tensor(each)).tolist()) for each in (units.mean or 0, units.std or 1))
-        return replace(units, mean=mean, std=std)
+        mean, std = factors * factors.new_tensor(units.mean or 0), factors * factors.new_tensor(units.std or 1)
+        return replace(units, mean=tuple(mean.tolist()), std=tuple(std.tolist()))
 
 
 class Watcher(Protocol):
     def see(self, step: int, prediction: Tensor) -> None:
-        """[N, C] in the order of the steps. Keep what you need of it; the frame itself is gone afterwards."""
+        """Take in the predicted frame [N, C] of each step in turn. The rollout does not keep it."""
 
     def rows(self) -> Rows: ...
 
@@ -71,7 +72,7 @@ class Watcher(Protocol):
 @runtime_checkable
 class WatchesMembers(Protocol):
     def see_members(self, step: int, members: Tensor) -> None:
-        """[members, N, C] after ``see`` has had their mean."""
+        """Take in the members [members, N, C] of an ensemble, after ``see`` has had their mean."""
 
 
 class Curves:
@@ -100,7 +101,7 @@ def horizons_within(marks: Sequence[int], steps: int) -> list[int]:
 
 
 class Rollout(Evaluation):
-    """Those with the same dataset, weights and settings watch one rollout together.
+    """Watches the rollouts of a dataset. Callbacks with the same dataset, weights and settings share one rollout.
 
     Attributes:
         for_particles: Whether it is for particles or for fields on a mesh; None for both.
@@ -134,17 +135,31 @@ class Rollout(Evaluation):
     def shared_work(self) -> Hashable:
         return self._rollout
 
-    @property
-    def stem(self) -> str:
-        """The dataset and the suffix, for file names."""
-        return f"{self.dataset_key}{self.suffix}".replace("/", "_")
-
     def baseline_key(self, key: str = "") -> str:
-        """Where the baseline gets the score that the model gets under ``key``, given without suffix."""
+        """Return the baseline's key for the score that the model logs under ``key``, which has no suffix."""
         parts = key.split("/")
         if self.dataset_key in parts[1:]:
             del parts[parts.index(self.dataset_key, 1)]
         return "/".join(filter(None, ("baseline", self.dataset_key, self.baseline, *parts, self.settings.label)))
+
+    def declare_with_baseline(self, scores: Mapping[str, Direction | None]) -> dict[str, Direction | None]:
+        """Declare each score for the model and for the baseline."""
+        keys = {f"{key}{self.suffix}": direction for key, direction in scores.items()}
+        return keys | dict.fromkeys(map(self.baseline_key, scores))
+
+    def log_with_baseline(self, ctx: Context, model: Mapping[str, float], baseline: Mapping[str, float]) -> None:
+        for key, value in model.items():
+            ctx.log.add(f"{key}{self.suffix}", value)
+            ctx.log.add(self.baseline_key(key), baseline[key])
+
+    def write_curves(self, ctx: Context, means: Mapping[str, Tensor], scores: Mapping[str, str]) -> None:
+        """Write the ``scores`` of each step for the report, by title. A score [T, C] is averaged over its fields."""
+        curves: dict[str, dict[str, list[float]]] = {title: {} for title in scores}
+        for (title, score), who in product(scores.items(), (MODEL, self.baseline)):
+            curve = means[f"{who}/{score}"]
+            curves[title][who] = curve.reshape(len(curve), -1).mean(dim=1).tolist()
+        if ctx.world.is_main:
+            ctx.store.write_yaml(f"curves/{self.file_stem}.yaml", {"update": ctx.clock.update, "curves": curves})
 
     def steps(self, spec: DataSpec) -> int:
         return self._horizon or spec.num_timesteps
@@ -181,14 +196,17 @@ class Rollout(Evaluation):
             finite = finite & batch.inputs.sum_per_sample(frame.sum(dim=1)).isfinite()
             diverged[step + 1] = ~finite
             for scene, watchers in zip(scenes, audience, strict=True):
-                for watcher in watchers if step < scene.steps else ():
+                if step >= scene.steps:
+                    continue
+                for watcher in watchers:
                     watcher.see(step, frame)
                     if len(members) > 1 and isinstance(watcher, WatchesMembers):
                         watcher.see_members(step, members)
-        return [
-            {"diverged": diverged[scene.steps]} | {key: rows for each in watchers for key, rows in each.rows().items()}
-            for scene, watchers in zip(scenes, audience, strict=True)
-        ]
+        results = [{"diverged": diverged[scene.steps]} for scene in scenes]
+        for rows, watchers in zip(results, audience, strict=True):
+            for watcher in watchers:
+                rows.update(watcher.rows())
+        return results
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         if means["diverged"] > 0:

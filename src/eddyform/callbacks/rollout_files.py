@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from eddyform.callbacks.pictures import SPEED, Film, Pictures, quantities_of
-from eddyform.callbacks.rollout import Rollout, Scene, Watcher
-from eddyform.callbacks.rollout_scores import BASELINE, MODEL, UNITS, RolloutDelta
+from eddyform.callbacks.rollout import Rollout, Scene, Watcher, horizons_within
+from eddyform.callbacks.rollout_scores import BASELINE, HORIZONS, MODEL, UNITS, RolloutDelta
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Bounds, PositiveInt
 from eddyform.engine.callback import Rows
@@ -58,7 +58,7 @@ class RolloutTensors(Rollout):
     """
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        return [recording(ctx, scene, self.stem)]
+        return [recording(ctx, scene, self.file_stem)]
 
 
 class RolloutGif(Rollout):
@@ -82,7 +82,7 @@ class RolloutGif(Rollout):
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         quantities = [SPEED] if scene.spec.velocity_fields else scene.spec.fields[:1]
-        return self._pictures.watchers(ctx, scene, self.stem, quantities)
+        return self._pictures.watchers(ctx, scene, self.file_stem, quantities)
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -90,14 +90,20 @@ class RolloutGif(Rollout):
 
 
 class _Movement:
+    """Gives the mean change [B, T] from each predicted frame to the next."""
+
     def __init__(self, scene: Scene) -> None:
         self._scene, self._previous = scene, scene.first_frame
         self._changes: dict[str, list[Tensor]] = {unit: [] for unit in UNITS}
 
     def see(self, step: int, prediction: Tensor) -> None:
-        pair = [prediction.double(), self._previous.double()]
-        for unit, (now, before) in zip(UNITS, (pair, map(self._scene.physical, pair)), strict=True):
-            self._changes[unit].append(sample_means((now - before).abs().mean(dim=1), self._scene.batch.inputs))
+        scene = self._scene
+        changes = {
+            "normalized": prediction.double() - self._previous.double(),
+            "physical": scene.physical(prediction) - scene.physical(self._previous),
+        }
+        for unit, change in changes.items():
+            self._changes[unit].append(sample_means(change.abs().mean(dim=1), scene.batch.inputs))
         self._previous = prediction
 
     def rows(self) -> Rows:
@@ -154,13 +160,13 @@ class RolloutInspection(RolloutDelta):
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         watchers = [*super().watchers(ctx, scene), _Movement(scene)]
         if self._pictures is not None:
-            watchers += self._pictures.watchers(ctx, scene, self.stem, quantities_of(scene.spec, *self._shown))
+            watchers += self._pictures.watchers(ctx, scene, self.file_stem, quantities_of(scene.spec, *self._shown))
         return watchers
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
         spec = ctx.datasets[self.dataset_key].spec
-        for horizon in map(int, self.horizons(Outline(specs={self.dataset_key: spec}))):
+        for horizon in horizons_within(HORIZONS, self.steps(spec)):
             for unit in UNITS:
                 delta = float(means[f"{MODEL}/{unit}"][:horizon].mean())
                 ctx.log.add(f"{self._key(horizon, 'overall', unit)}_masked{self.suffix}", delta)
@@ -171,10 +177,10 @@ class RolloutInspection(RolloutDelta):
         if self._film.error_map and ctx.world.is_main:
             from eddyform.plots.charts import plot_error_over_time  # matplotlib takes a second to import
 
-            file = ctx.store.file("rollout", f"{self.stem}_error_over_time_{ctx.clock.tag}.png")
+            file = ctx.store.file("rollout", f"{self.file_stem}_error_over_time_{ctx.clock.tag}.png")
             model, baseline = (means[f"{who}/normalized"].numpy() for who in (MODEL, BASELINE))
             plot_error_over_time(model, baseline, spec.fields, file)
-            ctx.log.add_media(f"media/{self.stem}_error_over_time", file)
+            ctx.log.add_media(f"media/{self.file_stem}_error_over_time", file)
 
     def _movement_keys(self, horizon: int | str, unit: str) -> list[str]:
         return [f"movement/{self.dataset_key}/0to{horizon}/{unit}{mask}{self.suffix}" for mask in ("", "_masked")]

@@ -1,7 +1,8 @@
 """Rollouts as numbers. Each is logged beside what holding the first frame would score."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -27,7 +28,7 @@ from eddyform.metrics.fields import (
     steps_above,
 )
 from eddyform.metrics.per_sample import sample_means
-from eddyform.store.metric_log import Declared, Direction
+from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
@@ -37,28 +38,18 @@ UNITS = ("normalized", "physical")
 _THRESHOLDS = {f"thresh0{digit}": digit / 10 for digit in range(1, 10)}
 _PDEARENA_THRESHOLDS = {"thresh08": 0.8, "thresh09": 0.9, "thresh095": 0.95}
 _ENSEMBLE_SCORES = ("spread", "spread_over_error")
-_HORIZONS = (10, 20, 50)
+HORIZONS = (10, 20, 50)
 
 
 def errors_in_both_units(scene: Scene, prediction: Tensor, truth: Tensor, epsilon: float = 1e-7) -> Rows:
-    """`<error>/<unit>`: [B, C]"""
-    points, offsets = scene.batch.inputs, None if scene.spec.scales else scene.spec.normalizer.mean
-    physical = [scene.physical(values) for values in (prediction, truth)]
+    """Return the errors [B, C] of one frame, as `<error>/<unit>`."""
+    points = scene.batch.inputs
+    offsets = None if scene.spec.scales else scene.spec.normalizer.mean
     errors = {
         "normalized": field_errors(prediction, truth, points, epsilon, offsets=[1.0] * truth.shape[1]),
-        "physical": field_errors(physical[0], physical[1], points, epsilon, offsets=offsets),
+        "physical": field_errors(scene.physical(prediction), scene.physical(truth), points, epsilon, offsets=offsets),
     }
     return {f"{name}/{unit}": values for unit in UNITS for name, values in errors[unit].items()}
-
-
-def _by_field(values: Tensor, fields: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
-    """[C] -> the mean as ``overall``, then each field."""
-    return zip(("overall", *map(key_of, fields)), (values.mean(), *values), strict=True)
-
-
-def _per_step(curve: Tensor) -> list[float]:
-    """[T] or [T, C] -> one number for each step."""
-    return curve.reshape(len(curve), -1).mean(dim=1).tolist()
 
 
 def _scores_of(who: str, means: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -78,7 +69,7 @@ class _CurvesAndTimes(Curves):
 
 
 class _Spread:
-    """[B, T] the variance among the members, as a mean over points and normalised fields."""
+    """Gives the variance [B, T] among the members, as a mean over points and normalised fields."""
 
     def __init__(self, scene: Scene) -> None:
         self._points, self._variances = scene.batch.inputs, list[Tensor]()
@@ -120,13 +111,13 @@ class RolloutScores(Rollout):
         scores |= dict.fromkeys((CENTRED, VARIES), blank + 1)
         scores |= {f"{name}_time": torch.zeros(count) for name in ("channel", "spatial")}
         named = self._named(scores | {"field_time": torch.zeros(count, len(fields))}, fields)
-        keys: dict[str, Direction | None] = {
-            f"{key}{self.suffix}": "max" if "correlation" in key.partition("/")[0] else "min" for key in named
-        }
+        keys = self.declare_with_baseline(
+            {key: "max" if "correlation" in key.split("/")[0] else "min" for key in named}
+        )
         keys[f"rollout/{self.dataset_key}/diverged{self.suffix}"] = None
         if self._rollout.members:
             keys |= dict.fromkeys(f"rollout/{self.dataset_key}/{name}{self.suffix}" for name in _ENSEMBLE_SCORES)
-        return keys | dict.fromkeys((self.baseline_key(), *map(self.baseline_key, named)))
+        return keys | {self.baseline_key(): None}
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         points = scene.batch.inputs
@@ -150,27 +141,19 @@ class RolloutScores(Rollout):
         super().report(ctx, means)
         key, fields = self.dataset_key, ctx.datasets[self.dataset_key].spec.fields
         model, baseline = (self._named(_scores_of(who, means), fields) for who in (MODEL, BASELINE))
-        for name, value in model.items():
-            ctx.log.add(f"{name}{self.suffix}", value)
-            ctx.log.add(self.baseline_key(name), baseline[name])
+        self.log_with_baseline(ctx, model, baseline)
         ctx.log.add(self.baseline_key(), baseline[f"loss/{key}/rollout"])
         ctx.log.add(f"rollout/{key}/diverged{self.suffix}", float(means["diverged"]))
         if members := self._rollout.members:
             variance, error = float(means["variance"].mean()), float(means[f"{MODEL}/mse/normalized"].mean())
-            values = (variance**0.5, spread_over_error(variance, error, members))
-            for name, value in zip(_ENSEMBLE_SCORES, values, strict=True):
-                ctx.log.add(f"rollout/{key}/{name}{self.suffix}", value)
+            ctx.log.add(f"rollout/{key}/spread{self.suffix}", variance**0.5)
+            ctx.log.add(f"rollout/{key}/spread_over_error{self.suffix}", spread_over_error(variance, error, members))
         loss, steps = f"loss/{key}/rollout", f"spatial_correlation_time/thresh08/{key}"
         logger.info(
             f"rollouts on {self.dataset_title}: loss {model[loss]:.4g} (persistence {baseline[loss]:.4g}), "
             f"{model[steps]:.4g} steps with a correlation above 0.8 (persistence {baseline[steps]:.4g})"
         )
-        if ctx.world.is_main:
-            curves = {
-                title: {who: _per_step(means[f"{who}/{name}"]) for who in (MODEL, BASELINE)}
-                for title, name in (("normalised MSE", "mse/normalized"), ("spatial correlation", "spatial"))
-            }
-            ctx.store.write_yaml(f"curves/{self.stem}.yaml", {"update": ctx.clock.update, "curves": curves})
+        self.write_curves(ctx, means, {"normalised MSE": "mse/normalized", "spatial correlation": "spatial"})
 
     def _named(self, scores: Mapping[str, Tensor], fields: Sequence[str]) -> dict[str, float]:
         key = self.dataset_key
@@ -193,9 +176,8 @@ class RolloutScores(Rollout):
         errors = {f"rollout/{key}/{name}": value for name, value in centred.items()}
         for unit in UNITS:
             over_steps = {name: scores[f"{name}/{unit}"].mean(dim=0) for name in (*ERRORS, NONZERO)}
-            errors |= {
-                f"rollout/{key}/{name}/{unit}": value for name, value in named_errors(over_steps, fields).items()
-            }
+            for name, value in named_errors(over_steps, fields).items():
+                errors[f"rollout/{key}/{name}/{unit}"] = value
         return {name: float(value) for name, value in named.items()} | errors
 
 
@@ -207,13 +189,12 @@ class RolloutDelta(Rollout):
     def horizons(self, outline: Outline) -> Sequence[int | str]:
         if self.dataset_key not in outline.specs:
             return ["*"]
-        return horizons_within(_HORIZONS, self.steps(outline.specs[self.dataset_key]))
+        return horizons_within(HORIZONS, self.steps(outline.specs[self.dataset_key]))
 
     def keys(self, outline: Outline) -> Declared:
         fields = ("overall", *map(key_of, outline.fields_of(self.dataset_key)))
         names = [self._key(n, field, unit) for n in self.horizons(outline) for field in fields for unit in UNITS]
-        keys: dict[str, Direction | None] = {f"{name}{self.suffix}": "min" for name in names}
-        return keys | dict.fromkeys(map(self.baseline_key, names))
+        return self.declare_with_baseline(dict.fromkeys(names, "min"))
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
@@ -225,12 +206,13 @@ class RolloutDelta(Rollout):
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
         spec = ctx.datasets[self.dataset_key].spec
-        for horizon in self.horizons(Outline(specs={self.dataset_key: spec})):
-            for unit in UNITS:
-                for who in (MODEL, BASELINE):
-                    for field, value in _by_field(means[f"{who}/{unit}"][: int(horizon)].mean(dim=0), spec.fields):
-                        name = self._key(horizon, field, unit)
-                        ctx.log.add(f"{name}{self.suffix}" if who == MODEL else self.baseline_key(name), float(value))
+        fields = ("overall", *map(key_of, spec.fields))
+        scores: dict[str, dict[str, float]] = {MODEL: {}, BASELINE: {}}
+        for who, horizon, unit in product(scores, horizons_within(HORIZONS, self.steps(spec)), UNITS):
+            by_field = means[f"{who}/{unit}"][:horizon].mean(dim=0)
+            for field, value in zip(fields, (by_field.mean(), *by_field), strict=True):
+                scores[who][self._key(horizon, field, unit)] = float(value)
+        self.log_with_baseline(ctx, scores[MODEL], scores[BASELINE])
 
     def _key(self, horizon: int | str, field: str, unit: str) -> str:
         return f"delta/{self.dataset_key}/0to{horizon}/{field}/{unit}"

@@ -1,8 +1,10 @@
 """Scores of a rollout that do not reward blur: what it does on average, beside what the truth does."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -32,11 +34,12 @@ logger = logging.getLogger(__name__)
 _PROBES, _FEWEST_STEPS = 256, 8
 _ROUNDING = 1e-6  # of a field's deviation in training
 _FIELD_SCORES, _FORCE_SCORES = ("time_mean", "fluctuation"), ("mean", "fluctuation", "over_time")
+_NEEDS_FEW_STEPS = re.compile(r"^time_mean/|/(mean|over_time)$")
 _PRINTED = {"time_mean/overall": "mean in time", "fluctuation/overall": "fluctuation", "frequency": "frequency"}
 
 
 def _loaded_walls(spec: DataSpec) -> list[str]:
-    """Those whose force is scored."""
+    """Return the walls whose force is scored."""
     has_pressure = pressure_among(spec.fields) is not None
     return [name for name, patch in spec.boundaries.items() if patch.role == "wall" and has_pressure]
 
@@ -45,12 +48,14 @@ class _Fields:
     """Sums the prediction and the truth from the step ``first`` on, and keeps both at a few probes."""
 
     def __init__(self, scene: Scene, first: int) -> None:
-        self._scene, self._first, points = scene, first, scene.batch.inputs
+        self._scene, self._first = scene, first
+        points = scene.batch.inputs
         self._sums = scene.first_frame.new_zeros(2, 2, *scene.first_frame.shape, dtype=torch.float64)
         spans = pairwise(accumulate(points.sizes, initial=0))
         probes = [range(start, end, max((end - start) // _PROBES, 1)) for start, end in spans]
-        self._probes = on_device_of(points.pos, [row for own in probes for row in own], torch.long)
-        self._probe_counts, self._probed = [len(own) for own in probes], list[Tensor]()
+        self._probes = on_device_of(points.pos, [row for rows in probes for row in rows], torch.long)
+        self._probe_counts = [len(rows) for rows in probes]
+        self._probed: list[Tensor] = []
 
     def see(self, step: int, prediction: Tensor) -> None:
         if step < self._first:
@@ -68,9 +73,10 @@ class _Fields:
 
         # A mean has an arbitrary zero, so its error is held against how it varies from place to place.
         pattern = size(means[1] - sample_means(means[1], points)[points.batch_index])
-        errors = [size(own - true) for own, true in (means, fluctuations)]
+        errors = [size(predicted - true) for predicted, true in (means, fluctuations)]
         series = torch.stack(self._probed, dim=-1).split(self._probe_counts, dim=1)
-        own, true = (torch.stack([dominant_frequency(each[who]) for each in series]) for who in (0, 1))
+        predicted = torch.stack([dominant_frequency(of_sample[0]) for of_sample in series])
+        true = torch.stack([dominant_frequency(of_sample[1]) for of_sample in series])
         # A sample without a score counts as 0 here, and `has/` leaves it out of the mean.
         rows: Rows = {}
         rounding = _ROUNDING * (size(means[1]) + (self._scene.spec.normalizer.std is not None))
@@ -79,17 +85,19 @@ class _Fields:
             rows |= {score: relative(error, variation * varies), f"has/{score}": varies}
         oscillates = is_oscillation(true, len(self._probed)) & rows["has/fluctuation"].any(dim=1)
         return rows | {
-            "frequency": relative(own - true, true * oscillates),
-            "frequencies": torch.stack([own, true], dim=1) * oscillates[:, None],
+            "frequency": relative(predicted - true, true * oscillates),
+            "frequencies": torch.stack([predicted, true], dim=1) * oscillates[:, None],
             "has/frequency": oscillates,
         }
 
 
 class _Forces:
-    """The force of the pressure beside each wall, at every step."""
+    """Scores the force of the pressure beside each wall, and writes each sample's forces to one of the ``files``."""
 
-    def __init__(self, scene: Scene, first: int) -> None:
-        self._scene, self._first, spec, self._boundary = scene, first, scene.spec, scene.batch.regions[BOUNDARY]
+    def __init__(self, scene: Scene, first: int, files: Sequence[Path]) -> None:
+        self._scene, self._first, self._files = scene, first, files
+        spec = scene.spec
+        self._boundary = scene.batch.regions[BOUNDARY]
         self._beside = nearest(scene.batch.inputs, self._boundary, 1)[:, 0]
         self._pressure = spec.fields.index(pressure_among(spec.fields))
         patches = [list(spec.boundaries).index(name) for name in _loaded_walls(spec)]
@@ -104,7 +112,7 @@ class _Forces:
         self._levels.append(sample_means(true_pressure, self._scene.batch.inputs))
 
     def _force(self, frame: Tensor) -> Tensor:
-        """[B, walls, D]"""
+        """Return the force [B, walls, D] of one frame."""
         pressure = self._scene.physical(frame)[self._beside, self._pressure]
         return -self._boundary.sum_per_sample(pressure[:, None, None] * self._vectors)
 
@@ -114,40 +122,28 @@ class _Forces:
         That size is without the force of the frame's mean pressure, which only an open wall feels.
         """
         forces = torch.stack(self._forces, dim=-1)
-        own, true = forces[..., self._first :].unbind(dim=1)
+        self._write_tables(forces)
+        predicted, true = forces[..., self._first :].unbind(dim=1)
         levels = torch.stack(self._levels[self._first :], dim=1)[:, None, None]
         of_levels = -self._boundary.sum_per_sample(self._vectors)[..., None] * levels
         size = (true - of_levels).square().sum(dim=2, keepdim=True).mean(dim=3).sqrt()
-        differences = (own - true).square().mean(dim=3).sqrt()
         return {
-            "force/mean": relative(own.mean(dim=3) - true.mean(dim=3), size),
-            "force/fluctuation": relative(own.std(dim=3, correction=0) - true.std(dim=3, correction=0), size),
-            "force/over_time": relative(differences, size),
-            "forces": forces,
+            "force/mean": relative(predicted.mean(dim=3) - true.mean(dim=3), size),
+            "force/fluctuation": relative(predicted.std(dim=3, correction=0) - true.std(dim=3, correction=0), size),
+            "force/over_time": relative((predicted - true).square().mean(dim=3).sqrt(), size),
         }
 
-
-class _ForceTables(_Forces):
-    """Also writes each sample's forces to a table, above the reference pressure of the force declared on each wall."""
-
-    def __init__(self, scene: Scene, first: int, ctx: Context, stem: str) -> None:
-        super().__init__(scene, first)
-        self._files = [
-            ctx.store.file("curves", f"{stem}_sample{index}_forces.csv") for index in scene.batch.index.tolist()
-        ]
-
-    def rows(self) -> Rows:
-        rows, spec = dict(super().rows()), self._scene.spec
+    def _write_tables(self, forces: Tensor) -> None:
+        """Write ``forces`` [B, 2, walls, D, T], above the reference pressure of the force declared on each wall."""
+        spec = self._scene.spec
         columns = [f"{wall}/force_{axis}" for wall in _loaded_walls(spec) for axis in "xyz"[: spec.ndim]]
         header = ["step", *columns, *(f"true/{name}" for name in columns)]
-        of_references = (
-            -self._boundary.sum_per_sample(self._vectors) * self._declared("reference_pressure", 0)[..., None]
-        )
+        references = self._declared("reference_pressure", 0)[..., None]
+        of_references = -self._boundary.sum_per_sample(self._vectors) * references
         densities = self._declared("density", 1)[:, None, :, None, None]
-        tables = (densities * (rows.pop("forces") - of_references[:, None, ..., None])).flatten(1, 3).mT
-        for file, forces in zip(self._files, tables.tolist(), strict=True):
-            write_table(file, [header, *([step, *values] for step, values in enumerate(forces, start=1))])
-        return rows
+        tables = (densities * (forces - of_references[:, None, ..., None])).flatten(1, 3).mT
+        for file, table in zip(self._files, tables.tolist(), strict=True):
+            write_table(file, [header, *([step, *values] for step, values in enumerate(table, start=1))])
 
     def _declared(self, key: str, default: float) -> Tensor:
         """Return [B, walls] one key of the force that is declared on each wall."""
@@ -155,9 +151,8 @@ class _ForceTables(_Forces):
         forces = [force for force in Quantities(spec).of_fields.values() if isinstance(force, Force)]
         stated = {force.region: getattr(force, key) for force in forces}
         parameters, like = parameters_of(spec, batch), self._vectors.new_ones(len(batch))
-        return torch.stack(
-            [computed(stated.get(wall) or default, parameters, like) for wall in _loaded_walls(spec)], dim=1
-        )
+        values = [computed(stated.get(wall) or default, parameters, like) for wall in _loaded_walls(spec)]
+        return torch.stack(values, dim=1)
 
 
 class RolloutStatistics(Rollout):
@@ -190,10 +185,10 @@ class RolloutStatistics(Rollout):
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         first = self._first_scored_step(scene.steps)
-        return [
-            _Fields(scene, first),
-            *([_ForceTables(scene, first, ctx, self.stem)] if _loaded_walls(scene.spec) else []),
-        ]
+        if not _loaded_walls(scene.spec):
+            return [_Fields(scene, first)]
+        names = [f"{self.file_stem}_sample{index}_forces.csv" for index in scene.batch.index.tolist()]
+        return [_Fields(scene, first), _Forces(scene, first, [ctx.store.file("curves", name) for name in names])]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -212,11 +207,7 @@ class RolloutStatistics(Rollout):
         steps = self.steps(spec)
         if (scored := steps - self._first_scored_step(steps)) < _FEWEST_STEPS:
             logger.info(f"{self.dataset_key}: {scored} steps are too few for a fluctuation or a frequency")
-            scores = {
-                name: value
-                for name, value in scores.items()
-                if name.startswith("time_mean/") or name.endswith(("/mean", "/over_time"))
-            }
+            scores = {name: value for name, value in scores.items() if _NEEDS_FEW_STEPS.search(name)}
         for name, value in scores.items():
             ctx.log.add(self._key(name), value)
         if shown := [f"{words} {scores[name]:.3g}" for name, words in _PRINTED.items() if name in scores]:

@@ -42,6 +42,8 @@ class LossDivergenceEarlyStopper(LossWatcher):
     the ``reference_window`` intervals before them.
     """
 
+    saved = (*LossWatcher.saved, "_losses")
+
     def __init__(
         self, *, reference_window: PositiveInt, tolerance_window: PositiveInt, tolerance_factor: PositiveFloat
     ) -> None:
@@ -60,10 +62,3 @@ class LossDivergenceEarlyStopper(LossWatcher):
                 logger.warning(f"stopping early: the loss has diverged from {before:.4g} to {now:.4g}")
                 return Action.STOP
         return None
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"losses": self._losses}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._losses = list(state["losses"])

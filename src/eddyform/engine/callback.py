@@ -3,6 +3,7 @@
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -76,11 +77,11 @@ class Callback:
         return isinstance(self, Evaluation) or bool(self.reads())
 
     def keys(self, outline: Outline) -> Declared:
-        """The metric keys it logs, with ``"min"`` or ``"max"`` where one is better. Others may then refer to them."""
+        """Declare the metric keys that it logs, with ``"min"`` or ``"max"`` where one is better, for others to read."""
         return {}
 
     def reads(self) -> Mapping[str, Direction | None]:
-        """The metric keys it optimises, each with its direction, or None for the one that was declared."""
+        """Return the metric keys that it optimises, each with its direction, or None for the declared direction."""
         return {}
 
     def check(self, ctx: Context) -> None:
@@ -116,15 +117,28 @@ class Callback:
         """Release what ``on_start`` took, however the run ended."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What a resumed run needs: tensors, numbers, text and containers of them, the same on every rank."""
+        """Return what a resume needs: tensors, numbers, text and containers of them, the same on every rank."""
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         return
 
     def weight_sets(self) -> Mapping[str, Mapping[str, Tensor] | None]:
-        """Other weights that evaluations may use, by label and by name in the model's state. None if not yet."""
+        """Offer evaluations other weights, by label and by name in the model's state. None means "not yet"."""
         return {}
+
+
+class Stateful(Callback):
+    """A callback whose state is the attributes that ``saved`` names. Their keys have no leading underscore."""
+
+    saved: ClassVar[tuple[str, ...]] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name.lstrip("_"): copy(getattr(self, name)) for name in self.saved}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name in self.saved:
+            setattr(self, name, copy(state[name.lstrip("_")]))
 
 
 class Evaluation(Callback, ABC):
@@ -145,6 +159,11 @@ class Evaluation(Callback, ABC):
         """What is scored, for messages: the dataset, and in brackets the parts of the suffix."""
         details = ", ".join(self.suffix.split("/")[1:])
         return f"{self.dataset_key} ({details})" if details else self.dataset_key
+
+    @property
+    def file_stem(self) -> str:
+        """The dataset and the suffix, for file names."""
+        return f"{self.dataset_key}{self.suffix}".replace("/", "_")
 
     @property
     def shared_work(self) -> Hashable:

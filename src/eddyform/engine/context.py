@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
@@ -18,6 +19,7 @@ from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import SteadyBaselines
 from eddyform.tasks.objective import Objective
 
+T = TypeVar("T")
 ANY = ("*",)
 
 
@@ -70,11 +72,11 @@ class Context:
         clock: Now.
         end: The clock at the end of the schedules.
         stop: The update at which this run will end, unless it stops early.
-        spec: That of the training set, which the model is built for.
-        preparation: That of the training set, as it is saved with the weights.
+        spec: The description of the training set, which the model is built for.
+        preparation: The steps that prepare a training sample, as they are saved with the weights.
         update: The latest update.
         earlier_runs: The runs that initializers took weights from.
-        baselines: What steady predictions are set beside, if the training cases are at hand.
+        baselines: The simple predictors that a steady model is compared with, if the training cases are at hand.
         is_fitted: The model was fitted before the run, which saves it although it has no updates.
     """
 
@@ -102,3 +104,8 @@ class Context:
     @property
     def next_clock(self) -> Clock:
         return self.clock.at(self.clock.update + 1)
+
+    def merged_over_ranks(self, entries: Mapping[Any, T]) -> dict[Any, T]:
+        """Return the ``entries`` of all ranks, sorted by key. Every rank must call this."""
+        merged = {key: value for of_rank in self.world.gather_objects(entries) for key, value in of_rank.items()}
+        return {key: merged[key] for key in sorted(merged)}

@@ -29,7 +29,8 @@ class PartSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
-    """
+    """A piece of a model with its own optimizer and checkpoint file.
+
     Attributes:
         path: Where the module is in the model, such as ``encoder``. Empty for a model of one part.
         owner: Its name in file names, such as ``upt_model.encoder``.
@@ -50,19 +51,28 @@ class Part:
         return self.optimizer is None or any(freezer.is_frozen(clock) for freezer in self.freezers.values())
 
 
+def weights_under(path: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights of the module at ``path``, named as in that module. The empty path is the whole model."""
+    prefix = f"{path}." if path else ""
+    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+
+
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], origin: str, *, partial: bool = False) -> None:
     """Load strictly, and explain a mismatch. With ``partial``, what ``weights`` lacks keeps its value."""
     if hasattr(module, "complete_weights"):
         weights = module.complete_weights(weights, origin)  # type: ignore[operator]
-    own = module.state_dict()
-    problems = [f"it has '{name}', which the model lacks" for name in weights if name not in own]
-    problems += [f"it lacks '{name}'" for name in own if name not in weights and not partial]
+    expected = module.state_dict()
+    problems = [f"it has '{name}', which the model lacks" for name in weights if name not in expected]
+    problems += [f"it lacks '{name}'" for name in expected if name not in weights and not partial]
     if not problems:
         try:
             module.load_state_dict(weights, strict=False)
         except RuntimeError:
-            shapes = {name: (tuple(value.shape), tuple(own[name].shape)) for name, value in weights.items()}
-            problems = [f"'{name}' is {a} there and {b} in the model" for name, (a, b) in shapes.items() if a != b]
+            problems = [
+                f"'{name}' is {tuple(value.shape)} there and {tuple(expected[name].shape)} in the model"
+                for name, value in weights.items()
+                if value.shape != expected[name].shape
+            ]
             if not problems:
                 raise
     if problems:
