@@ -28,11 +28,11 @@ class Document:
     problems: tuple[Problem, ...]
 
     def plain(self) -> dict[str, Any]:
-        """A fresh copy of the contents."""
+        """Return a fresh copy of the contents."""
         return dict(self.root.plain())
 
     def locate(self, problems: Iterable[Problem]) -> list[Problem]:
-        """The problems with file and line, in reading order. One mistake that is used in many places counts once."""
+        """Return the problems with file and line, in reading order. A mistake that is used many times counts once."""
         unique: dict[tuple[str, str, KeyPath], Problem] = {}
         for problem in map(self._located, problems):
             mistake = problem.path if problem.location == COMMAND_LINE else problem.path[-1:]
@@ -62,8 +62,8 @@ def load_document(
     if root.value is None and may_be_empty:
         root = Node({}, root.location)
     if not isinstance(root.value, dict):
-        found = "is empty" if root.value is None else "is not a mapping"
-        raise ConfigError([Problem((), f"{found}. It should hold lines such as 'key: value'.", str(file))])
+        fault = "is empty" if root.value is None else "is not a mapping"
+        raise ConfigError([Problem((), f"{fault}. It should hold lines such as 'key: value'.", str(file))])
     targets = []
     for override in overrides:
         target: KeyPath = ()
@@ -87,7 +87,7 @@ def load_document(
 
 
 def _idle_variable(target: KeyPath, written: Node, referenced: set[KeyPath]) -> Problem | None:
-    """The schema never sees ``vars``, so a misspelt variable would otherwise change nothing, silently."""
+    """Report an override of a variable that nothing reads. The schema never sees ``vars``, so it cannot."""
     if target[0] != "vars" or any(path[: len(target)] == target[: len(path)] for path in referenced):
         return None
     known = (find(written, target[:-1]) or Node(None, "")).keys()

@@ -12,7 +12,7 @@ from eddyform.core.errors import ConfigError, KeyPath, Problem, format_path
 
 
 def parse_path(text: str) -> KeyPath:
-    """``a.b[0].c`` or ``a.b.0.c`` as a path. Raises ValueError."""
+    """Read ``a.b[0].c`` or ``a.b.0.c`` as a path. Raises ValueError."""
     try:
         path = tuple(parse_accessors(re.sub(r"\.(\d+)(?=[.\[]|$)", r"[\1]", text.strip())))
     except (AccessorGrammarError, IndexError):
@@ -45,7 +45,7 @@ def is_interpolated(node: Node) -> bool:
 
 
 def assign(node: Node, path: KeyPath, value: Node) -> Node:
-    """``node`` with ``value`` at ``path``, whole: a list or mapping that was there is replaced. Raises ValueError."""
+    """Return ``node`` with ``value`` at ``path``. A list or mapping that was there is replaced. Raises ValueError."""
     if not path:
         return value
     key, rest = path[0], path[1:]
@@ -72,7 +72,7 @@ def assign(node: Node, path: KeyPath, value: Node) -> Node:
 
 
 def overlay(base: Node, top: Node) -> Node:
-    """``top`` laid over ``base``: mappings merge, anything else is replaced, and dotted keys reach inside."""
+    """Lay ``top`` over ``base``: mappings merge, anything else is replaced, and dotted keys reach inside."""
     if not (isinstance(base.value, dict) and isinstance(top.value, dict)) or is_templated(top):
         return top
     merged = replace(base, location=top.location, source="")
@@ -92,7 +92,7 @@ def find(node: Node, path: KeyPath) -> Node | None:
 
 
 def _reach(base: Node, key: str | int) -> KeyPath:
-    """A dotted key is a path when it starts at a key of ``base``; otherwise (``loss/x.y``) it is just a name."""
+    """Read a dotted key as a path if it starts at a key of ``base``. Otherwise, like ``loss/x.y``, it is a name."""
     try:
         path = parse_path(str(key))
     except ValueError:

@@ -27,7 +27,7 @@ class FlagParser(argparse.ArgumentParser):
         raise ConfigError([Problem((), f"{message}. See {self.prog} --help.", "command line")])
 
     def add_switch(self, name: str, help: str) -> None:
-        """``--name`` and ``--no_name``. Without either, the value is None."""
+        """Add ``--name`` and ``--no_name``. Without either, the value is None."""
         group = self.add_mutually_exclusive_group()
         group.add_argument(f"--{name}", action="store_true", default=None, help=help)
         group.add_argument(f"--no_{name}", action="store_false", dest=name)
@@ -35,7 +35,8 @@ class FlagParser(argparse.ArgumentParser):
     def unknown_flags(self, arguments: Sequence[str], also: "FlagParser | None" = None) -> list[Problem]:
         known = [*self._option_string_actions, *(also._option_string_actions if also else ())]
         names = [argument.partition("=")[0] for argument in arguments if re.match(r"--?[A-Za-z]\S*(=|$)", argument)]
-        return [Problem((), f"unknown flag {n}. {suggest(n, known)}", "command line") for n in names if n not in known]
+        unknown = [name for name in names if name not in known]
+        return [Problem((), f"unknown flag {name}. {suggest(name, known)}", "command line") for name in unknown]
 
     def parse_all(self, arguments: Sequence[str]) -> argparse.Namespace:
         if (problems := self.unknown_flags(arguments)) and not {"-h", "--help"} & set(arguments):
@@ -70,7 +71,8 @@ def device_list(text: str) -> tuple[int, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainFlags:
-    """
+    """The flags of ``train``, which ``train_parser`` explains.
+
     Attributes:
         arguments: The command line that these were read from.
         problems: Unknown flags. They are reported together with the problems of the file.
@@ -166,7 +168,8 @@ def with_plain_overrides(arguments: Sequence[str]) -> list[str]:
 
 
 def parse_train_flags(arguments: Sequence[str]) -> TrainFlags:
-    parser, arguments = train_parser(), with_plain_overrides(arguments)
+    parser = train_parser()
+    arguments = with_plain_overrides(arguments)
     problems = parser.unknown_flags(arguments)
     try:
         known, rest = parser.parse_known_intermixed_args(arguments)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from eddyform.schema.registry import Kind, Registry, Role, with_aliases
 from eddyform.upt.names import ALIASES, SPELLINGS
@@ -151,6 +152,44 @@ _BALANCERS = {
     "sqrt_scale": Kind("eddyform.balancing:SqrtScale"),
 }
 
+_DATASET_WRAPPERS = {
+    "subset": "wrappers:Subset",
+    "shuffle": "wrappers:Shuffle",
+    "repeat": "wrappers:Repeat",
+    "percent_filter": "wrappers:PercentFilter",
+}
+_QUANTITIES = {
+    "force": "force:Force",
+    "integral": "reductions:Integral",
+    "mean": "reductions:Mean",
+    "maximum": "reductions:Maximum",
+    "minimum": "reductions:Minimum",
+    "flux": "reductions:Flux",
+    "point_value": "reductions:PointValue",
+    "result": "declared:Result",
+}
+_TERMS = {
+    "region_error": "terms:RegionError",
+    "quantity_error": "quantity_term:QuantityError",
+    "residual": "physics_terms:Residual",
+    "divergence": "physics_terms:Divergence",
+    "boundary_value": "physics_terms:BoundaryValue",
+}
+_LOSSES = {
+    "elementwise": "losses:elementwise",
+    "mse": "losses:SquaredError",
+    "l1": "losses:AbsoluteError",
+    "relative_l2": "losses:RelativeL2",
+    "crps": "losses:Crps",
+    "area_weighted": "losses:AreaWeighted",
+}
+_LR_SCALERS = {"linear": "groups:LinearScaler", "sqrt": "groups:SqrtScaler", "constant": "groups:NoScaler"}
+_GROUP_MODIFIERS = {
+    "weight_decay_by_name": "groups:WeightDecayByName",
+    "lr_scale_by_name": "groups:LrScaleByName",
+    "layerwise_lr_decay": "groups:LayerwiseLrDecay",
+}
+_STOPPERS = {"metric": "stoppers:MetricEarlyStopper", "loss_divergence": "stoppers:LossDivergenceEarlyStopper"}
 _TORCH_OPTIMIZERS = (
     *("Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD"),
     *("NAdam", "RAdam", "RMSprop", "Rprop", "SGD"),
@@ -163,6 +202,11 @@ def _part(kinds: Mapping[str, Kind], provided: tuple[str, ...] = ("spec", "input
     return Role(kinds, provided, common="eddyform.engine.parts:PartSettings", spread="kwargs")
 
 
+def _suffixed(package: str, suffix: str, targets: Mapping[str, str], **settings: Any) -> Role:
+    """Return a role whose kinds all end in ``suffix``, which a run file may leave off."""
+    return Role(_kinds(package, targets, suffix), suffix=suffix, **settings)
+
+
 _ROLES = {
     "dataset": Role(
         _DATASETS,
@@ -170,19 +214,7 @@ _ROLES = {
         common="eddyform.datasets.pipeline:DatasetSettings",
         bases=("eddyform.datasets.dataset:Dataset", "kappadata.datasets:KDDataset"),
     ),
-    "dataset_wrapper": Role(
-        _kinds(
-            "datasets",
-            {
-                "subset": "wrappers:Subset",
-                "shuffle": "wrappers:Shuffle",
-                "repeat": "wrappers:Repeat",
-                "percent_filter": "wrappers:PercentFilter",
-            },
-            suffix="_wrapper",
-        ),
-        suffix="_wrapper",
-    ),
+    "dataset_wrapper": _suffixed("datasets", "_wrapper", _DATASET_WRAPPERS),
     "sample_wrapper": Role(
         {
             "x_transform_wrapper": Kind("kappadata.wrappers:XTransformWrapper"),
@@ -192,21 +224,7 @@ _ROLES = {
         bases=("kappadata.datasets:KDWrapper",),
         suffix="_wrapper",
     ),
-    "quantity": Role(
-        _kinds(
-            "quantities",
-            {
-                "force": "force:Force",
-                "integral": "reductions:Integral",
-                "mean": "reductions:Mean",
-                "maximum": "reductions:Maximum",
-                "minimum": "reductions:Minimum",
-                "flux": "reductions:Flux",
-                "point_value": "reductions:PointValue",
-                "result": "declared:Result",
-            },
-        )
-    ),
+    "quantity": Role(_kinds("quantities", _QUANTITIES)),
     "collator": Role(_kinds("upt", {"supernodes": "translation:SupernodeCollator"})),
     "model": _part(_MODELS, provided=("spec",)),
     "conditioner": _part(_CONDITIONERS, provided=("spec",)),
@@ -221,35 +239,12 @@ _ROLES = {
         kind_key="objective",
     ),
     "term": Role(
-        _kinds(
-            "tasks",
-            {
-                "region_error": "terms:RegionError",
-                "quantity_error": "quantity_term:QuantityError",
-                "residual": "physics_terms:Residual",
-                "divergence": "physics_terms:Divergence",
-                "boundary_value": "physics_terms:BoundaryValue",
-            },
-        ),
+        _kinds("tasks", _TERMS),
         provided=("spec",),
         common="eddyform.tasks.terms:TermSettings",
         bases=("eddyform.tasks.terms:LossTerm",),
     ),
-    "loss": Role(
-        _kinds(
-            "tasks",
-            {
-                "elementwise": "losses:elementwise",
-                "mse": "losses:SquaredError",
-                "l1": "losses:AbsoluteError",
-                "relative_l2": "losses:RelativeL2",
-                "crps": "losses:Crps",
-                "area_weighted": "losses:AreaWeighted",
-            },
-            suffix="_loss",
-        ),
-        suffix="_loss",
-    ),
+    "loss": _suffixed("tasks", "_loss", _LOSSES),
     "optim": Role(
         {name.lower(): Kind(f"torch.optim:{name}") for name in _TORCH_OPTIMIZERS}
         | _kinds("optim", {"lion": "algorithms:Lion", "lars": "algorithms:Lars", "muon": "muon:Muon"}),
@@ -257,48 +252,18 @@ _ROLES = {
         common="eddyform.optim.optimizer:OptimizerSettings",
         bases=("torch.optim:Optimizer",),
     ),
-    "lr_scaler": Role(
-        _kinds(
-            "optim",
-            {"linear": "groups:LinearScaler", "sqrt": "groups:SqrtScaler", "constant": "groups:NoScaler"},
-            suffix="_lr_scaler",
-        ),
-        suffix="_lr_scaler",
-    ),
-    "param_group_modifier": Role(
-        _kinds(
-            "optim",
-            {
-                "weight_decay_by_name": "groups:WeightDecayByName",
-                "lr_scale_by_name": "groups:LrScaleByName",
-                "layerwise_lr_decay": "groups:LayerwiseLrDecay",
-            },
-            suffix="_modifier",
-        ),
-        suffix="_modifier",
-    ),
+    "lr_scaler": _suffixed("optim", "_lr_scaler", _LR_SCALERS),
+    "param_group_modifier": _suffixed("optim", "_modifier", _GROUP_MODIFIERS),
     "loss_balancer": Role(_BALANCERS, bases=("eddyform.balancing:Balancer",)),
     "freezer": Role(_kinds("optim", {"full_freezer": "freezer:FullFreezer"}), provided=("end",)),
     "callback": Role(_CALLBACKS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,), suffix="_callback"),
-    "early_stopper": Role(
-        _kinds(
-            "callbacks",
-            {"metric": "stoppers:MetricEarlyStopper", "loss_divergence": "stoppers:LossDivergenceEarlyStopper"},
-            suffix="_early_stopper",
-        ),
-        common=_CALLBACK_SETTINGS,
-        bases=(_CALLBACK,),
-        suffix="_early_stopper",
-    ),
+    "early_stopper": _suffixed("callbacks", "_early_stopper", _STOPPERS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,)),
     "initializer": Role(
-        _kinds(
-            "engine",
-            {
-                "previous_run_initializer": "initializers:PreviousRun",
-                "pretrained_initializer": "pretrained:Pretrained",
-            },
-        )
-        | _kinds("run", {"fine_tune_initializer": "fine_tuning:FineTune"}),
+        {
+            "previous_run_initializer": Kind("eddyform.engine.initializers:PreviousRun"),
+            "pretrained_initializer": Kind("eddyform.engine.pretrained:Pretrained"),
+            "fine_tune_initializer": Kind("eddyform.run.fine_tuning:FineTune"),
+        },
         provided=("model_path",),
         bases=("eddyform.engine.initializers:PreviousRun",),
     ),
@@ -312,13 +277,10 @@ _ROLES = {
         bases=("eddyform.run.resume:ResumeFrom",),
     ),
     "stage_summarizer": Role(
-        _kinds(
-            "run",
-            {
-                "best_metric_summarizer": "summarizers:AtBest",
-                "group_best_metric_summarizer": "summarizers:GroupAtBest",
-            },
-        )
+        {
+            "best_metric_summarizer": Kind("eddyform.run.summarizers:AtBest"),
+            "group_best_metric_summarizer": Kind("eddyform.run.summarizers:GroupAtBest"),
+        }
     ),
     "summary_summarizer": Role(_kinds("run", {"best_metric_summary_summarizer": "summarizers:BestOfSummary"})),
     "command": Role(_kinds("run", {"copy_command": "on_finish:Copy", "copy_yaml_command": "on_finish:CopyYaml"})),

@@ -43,7 +43,7 @@ class WandbConfig:
 
 
 def read_settings(file: Path, target: Callable[..., T]) -> T:
-    """A YAML file in the usual dialect, checked against the arguments of ``target``. It may be empty."""
+    """Read a YAML file in the usual dialect, and check it against ``target``'s arguments. It may be empty."""
     document = load_document(file, may_be_empty=True)
     parser = Parser(Registry({}))
     recipe = parser.parse_settings(document.plain(), target)

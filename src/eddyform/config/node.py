@@ -38,7 +38,7 @@ class Node(YamlNode):
         return replace(self, value=contents, final=self.final and child.final)
 
     def _spelling_of(self, key: str | int) -> str | int:
-        """An override or a template may call a key by its other name, and still means the same key."""
+        """Return ``key`` as this node spells it, since an override or a template may use its other name."""
         if key == "kind" and key not in self.value and "objective" in self.value:
             return "objective"
         spelled: str | int = SPELLINGS.key_in(self.value, key)

@@ -124,14 +124,14 @@ class Scope:
     def _merge_template(self, node: Node, path: KeyPath) -> Node:
         if path not in self._merged:
             # The template's parameters may refer to the keys beside them, so those are visible meanwhile.
-            own = {key: child for key, child in node.value.items() if str(key).partition(".")[0] != "template"}
-            self._merged[path] = siblings = Node(own, node.location)
+            beside = {key: child for key, child in node.value.items() if str(key).partition(".")[0] != "template"}
+            self._merged[path] = siblings = Node(beside, node.location)
 
             def merge() -> Node:
                 base = self._template(node, path)
-                if own and not isinstance(base.value, dict):
+                if beside and not isinstance(base.value, dict):
                     raise ValueError("this template is not a mapping, so no keys can stand beside it.")
-                return _patched(overlay(base, siblings) if own else replace(base, location=node.location), node)
+                return _patched(overlay(base, siblings) if beside else replace(base, location=node.location), node)
 
             self._merged[path] = self._guarded(node, path, merge)
         return self._merged[path]
@@ -141,9 +141,12 @@ class Scope:
         parameters: list[tuple[KeyPath, Node]] = []
         for key, child in node.value.items():
             if str(key).startswith("template."):
-                target, value = parse_path(key)[1:], self._resolve(child, (*path, key))
-                is_group = target == ("vars",) and isinstance(value.value, dict)
-                parameters += [(("vars", k), v) for k, v in value.value.items()] if is_group else [(target, value)]
+                target = parse_path(key)[1:]
+                value = self._resolve(child, (*path, key))
+                if target == ("vars",) and isinstance(value.value, dict):
+                    parameters += [(("vars", name), variable) for name, variable in value.value.items()]
+                else:
+                    parameters.append((target, value))
         parts = _parse(template.value) if is_interpolated(template) else []
         if len(parts) == 1 and getattr(parts[0], "resolver_key", None) == "yaml":
             return self._include(_text(self._pieces(parts[0].children, template)), parameters)
@@ -188,7 +191,8 @@ class Scope:
             case "yaml":
                 return self._include(_text(pieces), [])
             case "env":
-                if (name := _text(pieces)) not in os.environ:
+                name = _text(pieces)
+                if name not in os.environ:
                     raise ValueError(f"the environment variable {name} is not set. Export it.")
                 return Node(os.environ[name], holder.location, final=True)
             case "eval":
@@ -237,7 +241,7 @@ def _patched(result: Node, holder: Node) -> Node:
 
 
 def _unwrapped(key: str | int, node: Node) -> Node:
-    """``schedule: {schedule: [...]}`` is what a template of a list yields; it means the list."""
+    """Read ``schedule: {schedule: [...]}``, which is what a template of a list yields, as the list."""
     return replace(node.value[key], location=node.location) if node.keys() == [key] and key != 0 else node
 
 
@@ -258,7 +262,7 @@ def _text(pieces: list[Piece]) -> str:
 
 
 def _joined(pieces: list[Piece], location: str) -> Node:
-    """A lone reference keeps its type; anything else is text."""
+    """Join the pieces as text. A lone reference keeps its type."""
     return pieces[0] if len(pieces) == 1 and isinstance(pieces[0], Node) else Node(_text(pieces), location, final=True)
 
 

@@ -20,12 +20,13 @@ _TRAINING_KEYS = ("optim", "freezers", "initializers")
 
 
 def _nodes(value: Any, skip: tuple[str, ...] = ()) -> Iterator[Node]:
-    """Every mapping in ``value``, outermost first."""
+    """Yield every mapping in ``value``, outermost first."""
     if isinstance(value, dict):
         yield value
         value = [item for key, item in value.items() if key not in skip]
-    for item in value if isinstance(value, list) else ():
-        yield from _nodes(item, skip)
+    if isinstance(value, list):
+        for item in value:
+            yield from _nodes(item, skip)
 
 
 def _is_count(value: Any) -> bool:
@@ -33,18 +34,20 @@ def _is_count(value: Any) -> bool:
 
 
 def _cap(node: Node, pattern: str, limit: int) -> None:
-    node |= {key: min(v, limit) for key, v in node.items() if re.fullmatch(pattern, str(key)) and _is_count(v)}
+    for key, value in node.items():
+        if re.fullmatch(pattern, str(key)) and _is_count(value):
+            node[key] = min(value, limit)
 
 
 def drop_pretrained(config: Node) -> bool:
-    """Whether there was a ``pretrained_initializer`` to remove. Its file would not fit a shrunk model."""
+    """Remove each ``pretrained_initializer``, whose file would not fit a shrunk model. Say whether there was one."""
     dropped = False
     for node in _nodes(config["model"], skip=_TRAINING_KEYS):
         listed = node.get("initializers") or []
-        if len(kept := [each for each in listed if not _is_kind(each, "initializer", "pretrained_initializer")]) < len(
-            listed
-        ):
-            node["initializers"], dropped = kept, True
+        kept = [entry for entry in listed if not _is_kind(entry, "initializer", "pretrained_initializer")]
+        if len(kept) < len(listed):
+            node["initializers"] = kept
+            dropped = True
     return dropped
 
 
@@ -57,12 +60,12 @@ def _is_kind(node: Node, role: str, *plain_names: str) -> bool:
 
 
 def _key(node: Node, plain: str) -> str:
-    """``plain`` as this node spells it."""
+    """Return the key ``plain`` as this node spells it."""
     return str(SPELLINGS.key_in(node, plain))
 
 
 def shrink_model(config: Node) -> bool:
-    """Returns False, and changes nothing, if weights are to be loaded: those have their size."""
+    """Shrink the model, and say whether that was possible. A model that loads weights must keep their size."""
     nodes = list(_nodes(config["model"], skip=_TRAINING_KEYS))
     if any(node.get("initializers") for node in nodes):
         return False
@@ -75,14 +78,14 @@ def shrink_model(config: Node) -> bool:
             node["depths"] = [1] * len(node["depths"])
         if _is_kind(node, "latent", "latent.unet", "latent.gino_unet"):
             node["depth"] = 2
-    odd = any(v % 2 for node in nodes for key, v in node.items() if str(key).endswith("dim") and _is_count(v))
+    dims = [value for node in nodes for key, value in node.items() if str(key).endswith("dim") and _is_count(value)]
     for node in nodes:
-        _cap(node, r"(.*_)?heads", 1 if odd else 2)
+        _cap(node, r"(.*_)?heads", 1 if any(dim % 2 for dim in dims) else 2)
     return True
 
 
 def shrink_data(config: Node, world_size: int) -> None:
-    """The number of samples is cut when the datasets are built."""
+    """Shrink the samples, the batches and the rollouts. The number of samples is cut when the datasets are built."""
     for dataset in config["datasets"].values():
         if isinstance(dataset, dict):
             _shrink_dataset(dataset)
@@ -119,7 +122,8 @@ def _shrink_dataset(dataset: Node) -> None:
         dataset["num_input_points"] = dataset.get("num_input_points") or _POINTS
         if whole:
             dataset[_key(dataset, "max_frames")] = min(plain.get("max_frames") or math.inf, _STEPS + 1)
-    if isinstance(counts := dataset.get(key := _key(dataset, "num_input_points")), list):
+    key = _key(dataset, "num_input_points")
+    if isinstance(counts := dataset.get(key), list):
         dataset[key] = [min(counts[0], _POINTS // 2), min(counts[1], _POINTS)]
     for node in _nodes(dataset):
         _cap(node, r"num_(.*_)?points", _POINTS)
@@ -139,7 +143,9 @@ def shrink_duration(config: Node) -> None:
     for unit, limit, interval in (("epochs", 2, 1), ("updates", 6, 1), ("samples", 6 * batch, batch)):
         _cap(trainer, f"max_{unit}", limit)
         for node in _nodes(trainer):
-            node |= {key: interval for key, v in node.items() if str(key).endswith(f"every_n_{unit}") and v is not None}
+            for key, value in node.items():
+                if str(key).endswith(f"every_n_{unit}") and value is not None:
+                    node[key] = interval
         _rewrite_metric_keys(config, rf"(?<=[/_]){unit[0].upper()}\d+(?=[/_]|$)", f"{unit[0].upper()}{interval}")
     # Evaluations cost far more than a few updates, so none runs much more often than it does in the full run.
     for node, every in evaluations:

@@ -16,7 +16,6 @@ def read_yaml(path: Path, problems: list[Problem]) -> Node:
 
 
 def parse_yaml(text: str, name: str, problems: list[Problem], *, numbered: bool = True) -> Node:
-    """Parse one document. Duplicate keys go to ``problems``; anything that prevents reading on is raised."""
     return parse_nodes(text, name, problems, Node, numbered)
 
 
@@ -40,7 +39,7 @@ _SourceDumper.add_multi_representer(object, lambda dumper, value: dumper.represe
 
 
 def _plain(value: Any) -> Any:
-    """What else a configuration that is made in Python may hold: paths, other mappings, and NumPy's numbers."""
+    """Convert what else a configuration from Python may hold: paths, other mappings, and NumPy's numbers."""
     if isinstance(value, Mapping | PurePath):
         return dict(value) if isinstance(value, Mapping) else str(value)
     if not hasattr(value, "tolist"):
@@ -49,5 +48,5 @@ def _plain(value: Any) -> Any:
 
 
 def dump_yaml(config: Any, *, references: bool = False) -> str:
-    """Text that reads and resolves to ``config`` again. With ``references``, a ``${...}`` in it is resolved too."""
+    """Return text that resolves to ``config`` again. With ``references``, a ``${...}`` in it is not escaped."""
     return yaml.dump(config, Dumper=_SourceDumper if references else _Dumper, sort_keys=False, allow_unicode=True)

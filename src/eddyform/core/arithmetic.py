@@ -57,11 +57,11 @@ class Vocabulary:
     functions: Mapping[str, Callable[..., Any]]
 
 
-_OF_EVAL = Vocabulary(owner="${eval:}", names={"pi": math.pi, "inf": math.inf}, functions=_FUNCTIONS)
+_EVAL_WORDS = Vocabulary(owner="${eval:}", names={"pi": math.pi, "inf": math.inf}, functions=_FUNCTIONS)
 
 
-def evaluate(expression: str, words: Vocabulary = _OF_EVAL) -> Any:
-    """The value of ``expression``. Raises ValueError with a message for the user."""
+def evaluate(expression: str, words: Vocabulary = _EVAL_WORDS) -> Any:
+    """Return the value of ``expression``. Raises ValueError with a message for the user."""
     if len(expression) > 1000:
         raise ValueError("the expression is longer than 1000 characters. Split it over several vars.")
     try:
@@ -89,7 +89,8 @@ def _value(node: ast.expr, words: Vocabulary) -> Any:
             return all(_OPERATORS[type(op)](values[i], values[i + 1]) for i, op in enumerate(ops))
         case ast.BoolOp(op=op, values=operands):
             for operand in operands:
-                if bool(result := _value(operand, words)) == isinstance(op, ast.Or):
+                result = _value(operand, words)
+                if bool(result) == isinstance(op, ast.Or):  # `or` ends at a true operand, `and` at a false one
                     break
             return result
         case ast.IfExp(test=test, body=body, orelse=otherwise):
@@ -98,12 +99,12 @@ def _value(node: ast.expr, words: Vocabulary) -> Any:
             if name not in words.functions:
                 hint = suggest(name, words.functions)
                 raise ValueError(f"{words.owner} does arithmetic only and has no '{name}'. {hint}")
-            return words.functions[name](*(_value(each, words) for each in arguments))
+            return words.functions[name](*(_value(argument, words) for argument in arguments))
     raise ValueError(f"{words.owner} does arithmetic only, and '{ast.unparse(node)}' is something else.")
 
 
 def _binary(op: ast.operator, left: Any, right: Any) -> Any:
-    if any(each is None or isinstance(each, str | list) for each in (left, right)):
+    if any(operand is None or isinstance(operand, str | list) for operand in (left, right)):
         raise ValueError(f"{left!r} and {right!r} are not both numbers.")
     if not (isinstance(left, int | float) and isinstance(right, int | float)):  # such as tensors
         return _OPERATORS[type(op)](left, right)

@@ -34,7 +34,7 @@ class Clock:
         return replace(self, update=update)
 
     def earliest(self, *, epoch: int | None, update: int | None, sample: int | None) -> int | None:
-        """The first update at which one of the given marks is reached, or None without any mark."""
+        """Return the first update at which one of the given marks is reached, or None without any mark."""
         marks = (
             None if epoch is None else epoch * self.updates_per_epoch,
             update,
@@ -65,17 +65,14 @@ class Interval:
         return "_".join(f"{letter}{count}" for letter, count in self.units.items())
 
     def count(self, start: Clock, end: int) -> int:
-        """How often it is due after ``start``, up to update ``end``. With several units, an upper bound."""
-        last = start.at(end)
-        passed = zip(
-            (self.epochs, self.updates, self.samples), start.counters().values(), last.counters().values(), strict=True
-        )
-        return min(
-            sum(after // every - before // every for every, before, after in passed if every), end - start.update
-        )
+        """Return how often it is due after ``start``, up to update ``end``. With several units, this is a bound."""
+        before, after = start.counters(), start.at(end).counters()
+        periods = {"epoch": self.epochs, "update": self.updates, "sample": self.samples}
+        times = sum(after[unit] // period - before[unit] // period for unit, period in periods.items() if period)
+        return min(times, end - start.update)
 
     def due(self, clock: Clock) -> bool:
-        """Whether the update that has just ended reached or passed a multiple of the interval."""
+        """Say whether the update that has just ended reached or passed a multiple of the interval."""
         if clock.update == 0:
             return False
         if self.epochs is not None and clock.update % (self.epochs * clock.updates_per_epoch) == 0:

@@ -21,7 +21,7 @@ _CALLS_REMEMBERED = 8
 
 
 class Recorder:
-    """All that is asked of CUDA. Its work goes to a stream of its own, since the default one cannot be recorded."""
+    """Records and replays one CUDA graph. It works on its own stream, since the default one cannot be recorded."""
 
     def __init__(self) -> None:
         self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -32,7 +32,7 @@ class Recorder:
 
     @contextmanager
     def rehearsing(self) -> Iterator[None]:
-        """The libraries set themselves up on a stream when they first meet it, which they cannot while recording."""
+        """Compute on the recorder's stream, so that libraries set themselves up. They cannot while it records."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             yield
@@ -40,7 +40,7 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Nothing is computed inside. Other threads may go on using the GPU, as the loader's does to pin memory."""
+        """Record kernels without running them. Other threads, such as the loader's, may go on using the GPU."""
         with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
             yield
 
@@ -59,7 +59,8 @@ class _Constants(TorchFunctionMode):
         is_move = function is Tensor.to and len(args) == 2 and isinstance(args[1], torch.device)
         if not (is_move and args[0].is_cpu and args[1] != args[0].device):
             return function(*args, **(kwargs or {}))
-        if (key := (args[0].dtype, args[0].shape, repr(args[0].tolist()))) not in self._sent:
+        key = args[0].dtype, args[0].shape, repr(args[0].tolist())
+        if key not in self._sent:
             self._sent[key] = function(*args, **(kwargs or {}))
         return self._sent[key].clone()
 
@@ -79,39 +80,38 @@ class Replayed(Generic[Result]):
     """Calls ``function``, or replays it as a CUDA graph where its arguments keep having the same shapes.
 
     The function may depend on its arguments and on ``model``, and on nothing else that changes. While a module has a
-    hook it is simply called, because a replay runs no Python.
-
-    Attributes:
-        calls: How often it was called, and ``replays`` how many of those were replayed.
+    hook it is simply called, because a replay runs no Python. ``calls`` counts all calls, and ``replays`` the replayed.
     """
 
     def __init__(self, function: Callable[..., Result], model: nn.Module, device: torch.device) -> None:
-        self._function, self._is_possible = function, Recorder.works_on(device)
-        self._modules, self._weights = list(model.modules()), [*model.parameters(), *model.buffers()]
+        self._function = function
+        self._is_possible = Recorder.works_on(device)
+        self._modules = list(model.modules())
+        self._weights = [*model.parameters(), *model.buffers()]
         self._recordings: deque[_Recording[Result]] = deque(maxlen=_MOST_GRAPHS)
         self._recent: deque[object] = deque(maxlen=_CALLS_REMEMBERED)
         self.calls = self.replays = 0
 
     def __call__(self, *arguments: object, phase: object = None) -> Result:
-        """``phase`` tells calls apart that compute in different ways."""
+        """Return the function's result. ``phase`` tells calls apart that compute in different ways."""
         self.calls += 1
         if not self._is_possible or any(map(_has_hooks, self._modules)):
             return self._function(*arguments)
         tensors, shapes = flattened(arguments)
-        modes = [each.training for each in self._modules], [(w.data_ptr(), w.requires_grad) for w in self._weights]
-        outline = phase, shapes, modes
-        if recording := next((each for each in self._recordings if each.outline == outline), None):
+        weights = [(weight.data_ptr(), weight.requires_grad) for weight in self._weights]
+        outline = phase, shapes, [module.training for module in self._modules], weights
+        if recording := next((known for known in self._recordings if known.outline == outline), None):
             torch._foreach_copy_(recording.inputs, tensors)
             recording.recorder.replay()
             self.replays += 1
-            return with_tensors(recording.result, Tensor.clone)  # the next replay writes into its own again
+            return with_tensors(recording.result, Tensor.clone)  # the next replay overwrites the result
         self._recent.append(outline)
         if self._recent.count(outline) < _RECORDED_AT:
             return self._function(*arguments)
         return self._record(outline, with_tensors(arguments, Tensor.clone))
 
     def _record(self, outline: object, arguments: tuple[object, ...]) -> Result:
-        """Returns the result of the rehearsal, which is the one time that this call is really computed."""
+        """Record the call, and return the result of its rehearsal, since recording computes nothing."""
         recorder, constants = Recorder(), _Constants()
         with _without_cached_casts(), constants:
             with recorder.rehearsing():
@@ -133,7 +133,7 @@ def _has_hooks(module: nn.Module) -> bool:
 
 @contextmanager
 def _without_cached_casts() -> Iterator[None]:
-    """Autocast would keep 16-bit copies of the weights, and free them while a recording still reads them."""
+    """Stop autocast from caching 16-bit weights, which it would free while a recording still reads them."""
     before = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:

@@ -13,7 +13,7 @@ def format_path(path: KeyPath) -> str:
 
 
 def suggest(name: object, options: Iterable[object]) -> str:
-    """A sentence that offers the nearest valid name, or lists the names when none is near."""
+    """Return a sentence that offers the nearest valid name, or lists the names when none is near."""
     names = sorted({str(option) for option in options})
     if nearest := difflib.get_close_matches(str(name), names, n=1, cutoff=0.55):
         return f"Did you mean '{nearest[0]}'?"
@@ -23,7 +23,7 @@ def suggest(name: object, options: Iterable[object]) -> str:
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:
-    """The first ``most`` of ``names``, and how many more there are."""
+    """Join the first ``most`` of ``names``, and say how many more there are."""
     names = list(names)
     return ", ".join(names) if len(names) <= most else f"{', '.join(names[:most])} and {len(names) - most} more"
 

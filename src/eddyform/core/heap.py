@@ -11,9 +11,9 @@ _MIB = 2**20
 
 @contextmanager
 def heap_kept(wanted: bool) -> Iterator[None]:
-    """glibc gives each large tensor back to the system, and the next one then faults in page by page.
+    """Keep freed memory for reuse. glibc would return each large tensor, and the next would fault in page by page.
 
-    Afterwards the limits are those that glibc's own adjustment ends at, because it cannot be switched on again.
+    glibc's own adjustment of its limits cannot be switched on again, so they end at its highest values.
     """
     if not wanted or platform.libc_ver()[0] != "glibc":
         yield
@@ -30,6 +30,6 @@ def heap_kept(wanted: bool) -> Iterator[None]:
 
 
 def release_heap() -> None:
-    """Gives the memory that has been freed back to the system, also while the heap is kept."""
+    """Give the memory that has been freed back to the system, also while the heap is kept."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

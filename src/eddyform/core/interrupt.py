@@ -16,9 +16,9 @@ Handler = Callable[[int, FrameType | None], None]
 
 @contextmanager
 def handling_stop_signals(handler: Handler, numbers: Sequence[signal.Signals] = STOP_SIGNALS) -> Iterator[None]:
-    """Inside, ``handler`` gets these signals. Under nohup, a hangup stays ignored."""
+    """Send these signals to ``handler`` inside the block. Under nohup, a hangup stays ignored."""
     heard = [number for number in numbers if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
-    if threading.current_thread() is not threading.main_thread():  # Python's rule
+    if threading.current_thread() is not threading.main_thread():  # only that thread may set handlers
         heard = []
     before = {number: signal.signal(number, handler) for number in heard}
     try:
@@ -29,7 +29,7 @@ def handling_stop_signals(handler: Handler, numbers: Sequence[signal.Signals] = 
 
 
 def ending_on_stop_signals() -> AbstractContextManager[None]:
-    """Inside, SIGTERM and SIGHUP end the program by an exception, so that its temporary files are removed."""
+    """Let SIGTERM and SIGHUP end the program by an exception, so that its temporary files are removed."""
 
     def end(number: int, frame: FrameType | None) -> None:
         raise SystemExit(128 + number)
@@ -42,7 +42,7 @@ class AbandonedError(Exception):
 
 
 class Interrupt:
-    """The handler only takes note. The loop reads the note where stopping loses nothing.
+    """Takes note of stop signals. The loop reads the note where stopping loses nothing.
 
     Attributes:
         received: The signals so far.
@@ -57,7 +57,7 @@ class Interrupt:
         return bool(self.received)
 
     def check(self) -> None:
-        """Call this between the steps of a long evaluation."""
+        """Abandon a long evaluation if a signal has come. Call this between its steps."""
         if self.received:
             raise AbandonedError
 
@@ -75,7 +75,7 @@ class Interrupt:
 
 @contextmanager
 def children_ignoring_stop_signals() -> Iterator[None]:
-    """Processes started in here never get the stop signals, which SLURM and terminals send to all processes."""
+    """Shield the processes started inside from the stop signals, which SLURM and terminals send to all processes."""
     if not hasattr(signal, "pthread_sigmask"):  # Windows
         yield
         return

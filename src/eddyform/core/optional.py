@@ -7,7 +7,7 @@ from eddyform.core.errors import UserError
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """``module``, which comes with ``extra``. ``purpose`` opens the message when it is missing: "Reading VTK files"."""
+    """Import ``module``, which comes with ``extra``. ``purpose``, such as "Reading VTK files", opens the error."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -12,10 +12,10 @@ _SECONDS_PER_LINE = 5.0
 
 
 def announced(items: Sequence[T], work: str, unit: str) -> Iterator[T]:
-    """The ``items``, with a line such as ``packing wing: 3 of 8 frames`` in the log every few seconds."""
-    said = time.monotonic()
+    """Yield the ``items``, and log a line such as ``packing wing: 3 of 8 frames`` every few seconds."""
+    last_line = time.monotonic()
     for done, item in enumerate(items, start=1):
         yield item
-        if (now := time.monotonic()) - said > _SECONDS_PER_LINE:
+        if (now := time.monotonic()) - last_line > _SECONDS_PER_LINE:
             logger.info(f"{work}: {done} of {len(items)} {unit}")
-            said = now
+            last_line = now

@@ -37,8 +37,9 @@ class Bounds:
         )
 
     def __str__(self) -> str:
-        limits = {">=": self.at_least, ">": self.above, "<=": self.at_most, "<": self.below}
-        return " and ".join(f"{sign} {v:.12g}" for sign, v in limits.items() if v is not None and math.isfinite(v))
+        ends = {">=": self.at_least, ">": self.above, "<=": self.at_most, "<": self.below}
+        parts = [f"{sign} {end:.12g}" for sign, end in ends.items() if end is not None and abs(end) < math.inf]
+        return " and ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,11 @@ def exactly_one(*keys: str) -> Rule:
     return rule
 
 
-def only_with(key: str, other: str) -> Rule:
+def only_with(key: str, needed: str) -> Rule:
     def rule(arguments: Mapping[str, Any]) -> Problem | None:
-        if arguments[key] is None or arguments[key] is False or arguments[other] is not None:
+        if arguments[key] is None or arguments[key] is False or arguments[needed] is not None:
             return None
-        return Problem((key,), f"has no effect without {other}. Set that too, or remove this.")
+        return Problem((key,), f"has no effect without {needed}. Set that too, or remove this.")
 
     return rule
 

@@ -10,7 +10,7 @@ Tree = TypeVar("Tree")
 
 
 def flattened(tree: object) -> tuple[list[Tensor], object]:
-    """The distinct tensors, and an outline of all else: two trees that differ only in values have equal outlines."""
+    """Return the distinct tensors, and an outline that is equal for trees that differ only in their values."""
     tensors: list[Tensor] = []
     places: dict[int, int] = {}
 
@@ -20,28 +20,36 @@ def flattened(tree: object) -> tuple[list[Tensor], object]:
                 places[id(node)] = len(tensors)
                 tensors.append(node)
             return places[id(node)], node.shape, node.dtype, node.device
-        if is_dataclass(node):
-            return type(node), [outline(getattr(node, each.name)) for each in fields(node)]
-        if isinstance(node, Mapping):
-            return [(key, outline(value)) for key, value in node.items()]
-        return [outline(each) for each in node] if isinstance(node, list | tuple) else node
+        if (children := _children(node)) is None:
+            return node
+        return type(node), [(key, outline(child)) for key, child in children.items()]
 
     return tensors, outline(tree)
 
 
 def with_tensors(tree: Tree, change: Callable[[Tensor], Tensor]) -> Tree:
-    """``tree`` with ``change`` applied once to each distinct tensor. A branch without any stays the same object."""
-    changed = {id(each): change(each) for each in flattened(tree)[0]}
+    """Return ``tree`` with ``change`` applied once to each distinct tensor. A branch without any stays as it is."""
+    changed: dict[int, Tensor] = {}
 
     def rebuilt(node: Any) -> Any:
         if isinstance(node, Tensor):
+            if id(node) not in changed:
+                changed[id(node)] = change(node)
             return changed[id(node)]
-        if not flattened(node)[0]:
+        before = _children(node) or {}
+        after = {key: rebuilt(child) for key, child in before.items()}
+        if all(after[key] is child for key, child in before.items()):
             return node
-        if isinstance(node, Mapping):
-            return {key: rebuilt(value) for key, value in node.items()}
         if isinstance(node, list | tuple):
-            return type(node)(map(rebuilt, node))
-        return replace(node, **{each.name: rebuilt(getattr(node, each.name)) for each in fields(node)})
+            return type(node)(after.values())
+        return after if isinstance(node, Mapping) else replace(node, **after)
 
     return cast(Tree, rebuilt(tree))
+
+
+def _children(node: Any) -> Mapping[Any, Any] | None:
+    if is_dataclass(node):
+        return {field.name: getattr(node, field.name) for field in fields(node)}
+    if isinstance(node, list | tuple):
+        return dict(enumerate(node))
+    return node if isinstance(node, Mapping) else None

@@ -39,7 +39,7 @@ class World:
         return self.rank == 0
 
     def sum(self, values: Tensor) -> Tensor:
-        """The element-wise sum over ranks. ``values`` is left as it was."""
+        """Return the element-wise sum over ranks. ``values`` is left as it was."""
         if self.size == 1:
             return values
         total = values.detach().clone()
@@ -47,13 +47,13 @@ class World:
         return total
 
     def any(self, flags: list[bool]) -> list[bool]:
-        """For each flag, whether some rank has raised it."""
+        """Say for each flag whether some rank has raised it."""
         if self.size == 1:
             return flags
         return [count > 0 for count in self.sum(torch.tensor(flags, dtype=torch.int32)).tolist()]
 
     def broadcast(self, value: T) -> T:
-        """Rank 0's ``value``, which must be picklable."""
+        """Return rank 0's ``value``, which must be picklable."""
         if self.size == 1:
             return value
         box = [value]
@@ -67,7 +67,7 @@ class World:
                 dist.broadcast(tensor, src=0)
 
     def gather_objects(self, value: T) -> list[T]:
-        """Every rank's ``value`` in rank order, on every rank."""
+        """Return every rank's ``value`` in rank order, on every rank."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size

@@ -17,7 +17,7 @@ def digest(text: str) -> str:
 
 
 def read_cache(file: Path, version: int) -> dict[str, Any]:
-    """Empty if the file is absent, damaged or of another version."""
+    """Return the cached values, which are empty if the file is absent, damaged or of another version."""
     try:
         stored = json.loads(file.read_bytes())
     except (OSError, ValueError):

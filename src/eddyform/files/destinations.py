@@ -61,13 +61,13 @@ class Inputs:
 
     @cached_property
     def _reached_through(self) -> dict[Hashable, Path]:
-        """An input or a link in one, for each folder that contains what it leads to."""
+        """Each input and each link in one, by the identities of the folders that contain what it leads to."""
         return {place: path for path in (*self._linked.values(), *self._paths) for place in _places(path)}
 
 
 @contextmanager
 def claimed_file(file: Path, inputs: Inputs, flag: str, *, overwrite: bool) -> Iterator[None]:
-    """Keep ``file`` for this command, which writes it with ``core.atomic``. Raises at once if it may not."""
+    """Keep ``file`` for this command, which writes it with ``files.atomic``. Raises at once if it may not."""
     inputs.check_apart(file, flag)
     _check_free(file, flag, overwrite)
     with _locked(file.parent / f"{_LOCK}_{digest(file.name)}", file, flag):
@@ -77,7 +77,7 @@ def claimed_file(file: Path, inputs: Inputs, flag: str, *, overwrite: bool) -> I
 
 @contextmanager
 def claimed_folder(folder: Path, inputs: Inputs, flag: str) -> Iterator[None]:
-    """Keep ``folder`` for this command, which fills it with ``core.drafts``. Raises at once if it may not."""
+    """Keep ``folder`` for this command, which fills it with ``files.drafts``. Raises at once if it may not."""
     inputs.check_outside(folder, flag)
     with _locked(folder / _LOCK, folder, flag):
         shutil.rmtree(folder / DRAFTS, ignore_errors=True)  # of a command that was killed

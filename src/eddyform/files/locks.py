@@ -14,29 +14,21 @@ def exclusively(file: Path) -> Iterator[bool]:
     It is a POSIX lock where those exist, because the flock that filelock takes holds only within one node on GPFS.
     Raises OSError on a file system without locks.
     """
-    with _posix_lock(file) if filelock.has_fcntl else _portable_lock(file) as is_ours:
-        yield is_ours
-
-
-@contextmanager
-def _posix_lock(file: Path) -> Iterator[bool]:
+    if not filelock.has_fcntl:
+        lock = filelock.FileLock(file)
+        with suppress(filelock.Timeout):
+            lock.acquire(blocking=False)
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+        return
     import fcntl  # which Windows lacks
 
     with file.open("ab") as stream:
         try:
             fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = True
+            is_locked = True
         except (BlockingIOError, PermissionError):
-            is_ours = False
-        yield is_ours
-
-
-@contextmanager
-def _portable_lock(file: Path) -> Iterator[bool]:
-    lock = filelock.FileLock(file)
-    with suppress(filelock.Timeout):
-        lock.acquire(blocking=False)
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()
+            is_locked = False
+        yield is_locked

@@ -4,7 +4,7 @@ import json
 
 
 def decode_text(raw: bytes) -> str:
-    """From UTF-8, UTF-16 or UTF-32, or else from Windows' Western code page."""
+    """Decode from UTF-8, UTF-16 or UTF-32, or else from Windows' Western code page."""
     if not raw:
         return ""
     from bs4.dammit import UnicodeDammit  # takes a tenth of a second to import

@@ -39,7 +39,7 @@ class YamlNode:
             raise beyond_limit(self.location, f"holds a text of more than {MAX_TEXT_LENGTH:,} characters")
 
     def plain(self) -> Any:
-        """The value as Python's own containers, none of them shared."""
+        """Return the value as Python's own containers, none of them shared."""
         if isinstance(self.value, dict):
             return {key: child.plain() for key, child in self.value.items()}
         return [child.plain() for child in self.value] if isinstance(self.value, list) else self.value

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -24,9 +24,9 @@ _WORDS |= dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "
 
 
 def parse_scalar(text: str) -> Any:
-    """The value of an unquoted scalar."""
+    """Return the value of an unquoted scalar."""
     if _INTEGER.fullmatch(text):
-        return int(re.sub("_", "", text))
+        return int(text.replace("_", ""))
     if _FLOAT.fullmatch(text):
         return float(text)
     if _INFINITY.fullmatch(text):
@@ -35,7 +35,7 @@ def parse_scalar(text: str) -> Any:
 
 
 def read_text(path: Path) -> str:
-    """The text of a file of settings, with Unix line ends."""
+    """Return the text of a file of settings, with Unix line ends."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -49,28 +49,27 @@ def read_text(path: Path) -> str:
 
 def parse_nodes(text: str, name: str, problems: list[Problem], node_type: type[AnyNode], numbered: bool) -> AnyNode:
     """Parse one document. Duplicate keys go to ``problems``; anything that prevents reading on is raised."""
-    known = len(problems)
+    problems_before = len(problems)
     try:
         return _Composer(yaml.parse(text, Loader=yaml.SafeLoader), name, problems, node_type, numbered).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
-        content = text.split("\n")[line : line + 1]
         # Inside [...] and {...}, YAML takes a question mark for the start of a key.
         if mark and text[mark.index : mark.index + 3] == "???" and text.count("'???'") < 100:
-            del problems[known:]
-            return parse_nodes(
-                f"{text[: mark.index]}'???'{text[mark.index + 3 :]}", name, problems, node_type, numbered
-            )
+            del problems[problems_before:]
+            quoted = f"{text[: mark.index]}'???'{text[mark.index + 3 :]}"
+            return parse_nodes(quoted, name, problems, node_type, numbered)
         message = f"not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}."
-        if content and "\t" in content[0]:
+        content = "".join(text.split("\n")[line : line + 1])
+        if "\t" in content:
             message += " Use spaces instead of tabs."
         elif "\xa0" in text:
             number = text.count("\n", 0, text.index("\xa0")) + 1
             message += f" Line {number} has a no-break space, as pasted text often does. Retype it."
-        elif content and content[0].startswith("```"):
+        elif content.startswith("```"):
             message += " Remove the lines of backticks."
-        elif content and re.search(r"[\[{,]\s*[^'\"]*\$\{", content[0]):
+        elif re.search(r"[\[{,]\s*[^'\"]*\$\{", content):
             message += " Inside [...] or {...}, put ${...} in quotes."
         raise ConfigError([Problem((), message, f"{name}:{line + 1}" if numbered else name)]) from error
     except yaml.reader.ReaderError as error:
@@ -79,19 +78,17 @@ def parse_nodes(text: str, name: str, problems: list[Problem], node_type: type[A
         raise ConfigError([Problem((), message, f"{name}:{line}")]) from error
 
 
+@dataclass
 class _Composer(Generic[AnyNode]):
     """Builds nodes from parser events, so that limits apply while the file is still being read."""
 
-    def __init__(
-        self, events: Iterator[Any], name: str, problems: list[Problem], node_type: type[AnyNode], numbered: bool
-    ) -> None:
-        self._events = events
-        self._name = name
-        self._problems = problems
-        self._node_type = node_type
-        self._numbered = numbered
-        self._anchors: dict[str, AnyNode] = {}
-        self._count = 0
+    _events: Iterator[Any]
+    _name: str
+    _problems: list[Problem]
+    _node_type: type[AnyNode]
+    _numbered: bool
+    _anchors: dict[str, AnyNode] = field(default_factory=dict)
+    _count: int = 0
 
     def document(self) -> AnyNode:
         documents = []
@@ -140,7 +137,7 @@ class _Composer(Generic[AnyNode]):
         return node
 
     def _mapping(self, path: KeyPath) -> dict[Any, AnyNode]:
-        own: dict[Any, AnyNode] = {}
+        written: dict[Any, AnyNode] = {}
         merged: dict[Any, AnyNode] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
@@ -153,8 +150,8 @@ class _Composer(Generic[AnyNode]):
                         raise self._error(event, path, "<< merges mappings only.")
                     merged = base.value | merged
                 continue
-            if key in own:
-                message = f"duplicate key, first set at {own[key].location}. Remove one."
+            if key in written:
+                message = f"duplicate key, first set at {written[key].location}. Remove one."
                 self._problems.append(Problem((*path, key), message, self._location(event)))
-            own[key] = replace(child, location=self._location(event))
-        return merged | own
+            written[key] = replace(child, location=self._location(event))
+        return merged | written

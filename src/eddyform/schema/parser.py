@@ -43,28 +43,29 @@ class Parser:
         role = self.registry.roles[role_name]
         entries, complete = self._entries(node, role.spread, path)
         named = entries.pop("kind", None) or entries.pop(role.kind_key, None)
-        found = self._find(named, role_name, path)
-        if found is None or named is None:
-            others, common = self._take_common(entries, role_name, [], path)
+        name_and_kind = self._find(named, role_name, path)
+        if name_and_kind is None or named is None:
+            remaining, common = self._take_common(entries, role_name, [], path)
             # What is written is kept for a kind that was not imported, so that it can be stored and tried again.
-            written = {entry.key: entry.value for entry in others.values()}
+            written = {entry.key: entry.value for entry in remaining.values()}
             name = named.value if named and isinstance(named.value, str) else f"unknown {role_name}"
             return Recipe(name, None, path, written=written, common=common)
 
-        name, kind = found
+        name, kind = name_and_kind
         for key in kind.ignored.keys() & entries.keys():
             self.warnings.append(Problem(entries.pop(key).path, f"has no effect: {kind.ignored[key]}"))
         # A key that both take, such as an optimizer's lr, belongs to the common class.
-        signature, shared = self.registry.signature(role_name, kind), self._common_keys(role_name)
-        arguments = {key: each for key, each in signature.arguments.items() if key not in shared}
+        signature = self.registry.signature(role_name, kind)
+        shared = self._common_keys(role_name)
+        arguments = {key: argument for key, argument in signature.arguments.items() if key not in shared}
         if name not in role.kinds and role_name != "optim":
             for key in sorted(signature.arguments.keys() & entries.keys() & set(shared)):
                 problem = f"is a key of every {role_name}, so it would not reach {name}. Rename the class's argument."
                 self.problems.append(Problem(entries[key].path, problem))
-        own, common = self._take_common(entries, role_name, list(arguments), path)
+        entries, common = self._take_common(entries, role_name, list(arguments), path)
         if not signature.open:
-            self._report_unknown(own, [*arguments, *shared], f" of {name}")
-        recipe = self._bind(name, replace(signature, arguments=arguments), own, path, complete)
+            self._report_unknown(entries, [*arguments, *shared], f" of {name}")
+        recipe = self._bind(name, replace(signature, arguments=arguments), entries, path, complete)
         return replace(
             recipe,
             arguments=recipe.arguments | dict(kind.fixed),
@@ -78,18 +79,17 @@ class Parser:
         return list(signature.arguments) if signature else []
 
     def _take_common(
-        self, entries: Mapping[Any, _Entry], role_name: str, own_keys: list[str], path: KeyPath
+        self, entries: Mapping[Any, _Entry], role_name: str, kind_keys: list[str], path: KeyPath
     ) -> tuple[dict[Any, _Entry], Recipe | None]:
-        """The entries that are left for the kind itself, and the recipe of the keys that its role has in common."""
-        shared, signature = self._common_keys(role_name), self.registry.common_signature(role_name)
-        own = {key: entry for key, entry in entries.items() if key in own_keys}
-        rest = {key: entry for key, entry in entries.items() if key not in own_keys}
-        rest = self._respelled(rest, [*own_keys, *shared], taken=own)
-        common = None if signature is None else self._bind(role_name, signature, rest, path)
-        return own | {key: entry for key, entry in rest.items() if key not in shared}, common
+        """Return the entries that are left for the kind itself, and the recipe of its role's common keys."""
+        shared = self._common_keys(role_name)
+        entries = self._respelled(entries, [*kind_keys, *shared])
+        signature = self.registry.common_signature(role_name)
+        common = None if signature is None else self._bind(role_name, signature, entries, path)
+        return {key: entry for key, entry in entries.items() if key not in shared}, common
 
     def _entries(self, node: Mapping[Any, Any], spread: str | None, path: KeyPath) -> tuple[dict[Any, _Entry], bool]:
-        """The node's keys, and whether they are all known: a mapping to spread may have failed to resolve."""
+        """Return the node's entries, and whether they are complete. A mapping to spread may have failed to resolve."""
         entries = {key: _Entry(key, value, path) for key, value in node.items()}
         if spread not in entries:
             return entries, True
@@ -100,19 +100,18 @@ class Parser:
         not_overridden = [key for key in extra if self.registry.spellings.key_in(entries, key) not in entries]
         return {key: _Entry(key, extra[key], source.path) for key in not_overridden} | entries, True
 
-    def _respelled(
-        self, entries: Mapping[Any, _Entry], known: Container[Any], taken: Container[str] = ()
-    ) -> dict[Any, _Entry]:
-        """``entries`` under the ``known`` spellings of their keys. Those that are ``taken`` have a value already."""
-        respelled: dict[Any, _Entry] = {}
+    def _respelled(self, entries: Mapping[Any, _Entry], known: Container[Any]) -> dict[Any, _Entry]:
+        """Return ``entries`` under the ``known`` spellings of their keys."""
+        respelled = {key: entry for key, entry in entries.items() if key in known}
         for written, entry in entries.items():
             plain = self.registry.spellings.keys.get(written)
-            key = plain if written not in known and plain in known else written
-            if key in respelled or key in taken:
-                other = respelled[key].key if key in respelled else key
-                self.problems.append(Problem(entry.path, f"is another name for {other}, which is set too. Remove one."))
+            if written in known or plain not in known:
+                respelled[written] = entry
+            elif plain in respelled:
+                problem = f"is another name for {respelled[plain].key}, which is set too. Remove one."
+                self.problems.append(Problem(entry.path, problem))
             else:
-                respelled[key] = entry
+                respelled[plain] = entry
         return respelled
 
     def _find(self, entry: _Entry | None, role_name: str, path: KeyPath) -> tuple[str, Kind] | None:
@@ -132,20 +131,16 @@ class Parser:
             return None
 
     def _report_unknown(self, entries: Mapping[Any, _Entry], known: list[str], owner: str) -> None:
-        earlier = [other for key in known for other in self.registry.spellings.earlier_keys(key)]
+        earlier = [spelling for key in known for spelling in self.registry.spellings.earlier_keys(key)]
         for key, entry in entries.items():
             if key not in known:
                 hint = suggest(key, [*known, *earlier])
-                hint = hint if hint.startswith("Did") else suggest(key, known)
+                if not hint.startswith("Did"):
+                    hint = suggest(key, known)
                 self.problems.append(Problem(entry.path, f"unknown key{owner}. {hint}"))
 
     def _bind(
-        self,
-        name: str,
-        signature: Signature,
-        entries: Mapping[Any, _Entry],
-        path: KeyPath,
-        complete: bool = True,
+        self, name: str, signature: Signature, entries: Mapping[Any, _Entry], path: KeyPath, complete: bool = True
     ) -> Recipe:
         arguments, written, paths = {}, {}, {}
         for key, argument in signature.arguments.items():
@@ -153,10 +148,11 @@ class Parser:
             # None means "not set" wherever it is not a value of its own.
             if entry is not None and (entry.value is not None or accepts_none(argument.annotation)):
                 plain = self.registry.spellings.plain_value(key, entry.value)
-                # A class of a user's own keeps its values, unless it lists the plain one among its choices.
+                # A user's class keeps its values, unless it lists the plain one among its choices.
                 given = plain if plain in choices_of(argument.annotation) else entry.value
                 value = convert(given, argument.annotation, entry.path, self._nested, self.problems)
-                written[entry.key], paths[argument.name] = entry.value, entry.path
+                written[entry.key] = entry.value
+                paths[argument.name] = entry.path
             elif not complete:
                 value = UNRESOLVED
             elif argument.default is not REQUIRED:
@@ -168,8 +164,9 @@ class Parser:
                 arguments[argument.name] = value
         sound = len(arguments) == len(signature.arguments) and is_buildable(arguments)
         if signature.open:
-            others = {key: entry.value for key, entry in entries.items() if key not in signature.arguments}
-            arguments, written = arguments | others, written | others
+            keywords = {key: entry.value for key, entry in entries.items() if key not in signature.arguments}
+            arguments |= keywords
+            written |= keywords
         recipe = Recipe(name, signature.target, path, arguments, written, paths)
         broken = self._broken_rules(recipe)
         self.problems += broken

@@ -38,31 +38,31 @@ class Recipe:
 
     @property
     def plain_kind(self) -> str:
-        """The same for all names of one kind."""
+        """The kind's plain name, whichever of its names the YAML used."""
         return (self.entry and self.entry.alias_of) or self.kind
 
     @property
     def stored_kind(self) -> str:
-        """Its name in file names and metric keys."""
+        """The kind's name in file names and metric keys."""
         return (self.entry and self.entry.stored_as) or self.kind
 
     def as_node(self) -> dict[str, Any]:
-        """The node that builds the same again, without the keys that are common to its role."""
+        """Return the node that builds this recipe again, without the keys that are common to its role."""
         return {"kind": self.kind, **self.written}
 
     def names(self, argument: str) -> bool:
-        """Whether the constructor asks for this argument."""
+        """Say whether the constructor asks for this argument."""
         return self.target is not None and argument in inspect.signature(self.target).parameters
 
     def path_of(self, key: str) -> KeyPath:
         return self.paths.get(key) or (self.common.path_of(key) if self.common else (*self.path, key))
 
     def setting(self, key: str) -> Any:
-        """The checked value of an own or a common argument; None when there is none."""
+        """Return the checked value of the kind's argument or of a common one, or None if there is neither."""
         return self.arguments.get(key, self.common_setting(key))
 
     def common_setting(self, key: str) -> Any:
-        """That of a common argument, whatever a user's class calls its own."""
+        """Return the checked value of a common argument, or None if the role has no such key."""
         return self.common.arguments.get(key) if self.common else None
 
     def build(self, provided: Mapping[str, Any] | None = None) -> Any:
@@ -85,7 +85,7 @@ class Recipe:
 
 
 def is_buildable(value: Any) -> bool:
-    """Whether every recipe that would be built along with ``value`` is sound."""
+    """Say whether every recipe that would be built along with ``value`` is sound."""
     if isinstance(value, Recipe):
         return value.deferred or value.sound
     if isinstance(value, list | tuple | dict):

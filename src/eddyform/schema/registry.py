@@ -30,7 +30,7 @@ class Kind:
         ignored: YAML key -> why it changes nothing here. Using one gives a warning.
         part_names: For a model, what a part is called in file names and metric keys, where not by its key.
         stored_as: Its name in file names and metric keys, where that is not the one it is asked for by.
-        alias_of: The plain name, if this is an earlier one.
+        alias_of: The plain name, if this is an alias.
     """
 
     target: str
@@ -45,18 +45,19 @@ class Kind:
 
 @dataclass(frozen=True)
 class Alias(Kind):
-    """An earlier name, whose ``target`` is a plain one. ``stored`` makes it the name in file names and metric keys."""
+    """Another name for the plain name ``target``. ``stored`` makes it the name in file names and metric keys."""
 
     stored: bool = False
 
 
 def with_aliases(kinds: Mapping[str, Kind], aliases: Mapping[str, Alias]) -> dict[str, Kind]:
-    """The plain kinds, followed by a kind for each alias."""
+    """Return the plain kinds, followed by a kind for each alias."""
     stored = {alias.target: name for name, alias in aliases.items() if alias.stored}
     merged = {name: replace(kind, stored_as=stored.get(name, kind.stored_as)) for name, kind in kinds.items()}
     for name, alias in aliases.items():
         plain = kinds[alias.target]
-        defaults, fixed = {**plain.defaults, **alias.defaults}, {**plain.fixed, **alias.fixed}
+        defaults = {**plain.defaults, **alias.defaults}
+        fixed = {**plain.fixed, **alias.fixed}
         merged[name] = replace(alias, target=plain.target, defaults=defaults, fixed=fixed, alias_of=alias.target)
     return merged
 
@@ -114,32 +115,30 @@ def read_signature(target: Callable[..., Any], kind: Kind | None = None, provide
     try:
         hints = get_type_hints(function, include_extras=True)
     except (NameError, TypeError):  # annotations that exist only for a type checker
-        hints = {p.name: p.annotation for p in parameters if not isinstance(p.annotation, str)}
+        hints = {param.name: param.annotation for param in parameters if not isinstance(param.annotation, str)}
     declared = fields(target) if is_dataclass(target) else ()
-    factories = {each.name: each.default_factory for each in declared if each.default_factory is not MISSING}
+    factories = {member.name: member.default_factory for member in declared if member.default_factory is not MISSING}
     arguments = {}
     for parameter in parameters:
         name = parameter.name
-        if name not in (*provided, *kind.fixed) and parameter.kind not in (
-            parameter.VAR_KEYWORD,
-            parameter.VAR_POSITIONAL,
-        ):
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if not is_variadic and name not in provided and name not in kind.fixed:
             annotation = Any if hints.get(name, REQUIRED) is REQUIRED else hints[name]
             default = factories[name]() if name in factories else parameter.default
             arguments[keys.get(name, name)] = Argument(name, annotation, kind.defaults.get(name, default))
-    return Signature(target, arguments, open=any(p.kind is p.VAR_KEYWORD for p in parameters))
+    return Signature(target, arguments, open=any(param.kind is param.VAR_KEYWORD for param in parameters))
 
 
 @dataclass(frozen=True)
 class Registry:
-    """Without ``imports`` a user's ``module.Class`` is refused, so that a file from elsewhere cannot run code."""
+    """Finds kinds. Without ``imports`` it refuses a user's ``module.Class``, so that a file cannot run code."""
 
     roles: Mapping[str, Role]
     imports: bool = True
     spellings: Spellings = field(default_factory=Spellings)
 
     def find(self, role_name: str, name: str) -> tuple[str, Kind]:
-        """The full name and the entry for a built-in kind or a user's ``module.Class``."""
+        """Return the full name and the entry for a built-in kind or a user's ``module.Class``."""
         role = self.roles[role_name]
         for known, kind in role.kinds.items():
             if folded(known) in (folded(name), folded(name + role.suffix)):
@@ -154,8 +153,8 @@ class Registry:
         if module_name and (kind_of_user := self._import(role_name, module_name, attribute)):
             return name.replace(":", "."), kind_of_user
         message = f"unknown {role_name} kind '{name}'."
-        if other := next((other for other, entry in self.roles.items() if name in entry.kinds), None):
-            message += f" That is a kind of {other}."
+        if roles_with_it := [key for key, entry in self.roles.items() if name in entry.kinds]:
+            message += f" That is a kind of {roles_with_it[0]}."
         elif module_name:
             message += f" No module '{module_name}' is installed, in the working directory or beside the YAML."
         spelled = name if name.endswith(role.suffix) else name + role.suffix

@@ -21,15 +21,14 @@ class Spellings:
         return [earlier for earlier, plain in self.keys.items() if plain == key]
 
     def key_in(self, present: Container[Any], key: Any) -> Any:
-        """The spelling of ``key`` that is ``present``, or else ``key`` itself."""
-        if key in present:
-            return key
-        return next((other for other in (self.keys.get(key, key), *self.earlier_keys(key)) if other in present), key)
+        """Return the spelling of ``key`` that is ``present``, or else ``key`` itself."""
+        spellings = key, self.keys.get(key, key), *self.earlier_keys(key)
+        return next((spelling for spelling in spellings if spelling in present), key)
 
     def plain_value(self, key: str, value: Any) -> Any:
         return self.values.get(key, {}).get(value, value) if isinstance(value, str | float) else value
 
     def plain_node(self, node: Mapping[str, Any]) -> dict[str, Any]:
-        """The top level of ``node`` in plain spelling."""
+        """Return the top level of ``node`` in plain spelling."""
         renamed = {self.keys.get(key, key): value for key, value in node.items()}
         return {key: self.plain_value(key, value) for key, value in renamed.items()}

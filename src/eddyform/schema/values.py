@@ -29,20 +29,20 @@ def accepts_none(annotation: Any) -> bool:
 
 
 def choices_of(annotation: Any) -> list[Any]:
-    """The values that the annotation lists one by one."""
+    """Return the values that the annotation lists one by one."""
     return [choice for option in _options(annotation) if get_origin(option) is Literal for choice in get_args(option)]
 
 
 def describe(annotation: Any) -> str:
-    """What to write in the YAML for this annotation, such as ``an integer >= 1 or none``."""
+    """Say what to write in the YAML for this annotation, such as ``an integer >= 1 or none``."""
     if len(options := _options(annotation)) > 1:
         return " or ".join(dict.fromkeys(text for option in options if (text := describe(option))))
     if role := role_of(annotation):
         return f"a mapping with a kind of {role}"
     if marks := _marks(annotation):
-        own = next((mark.description for mark in marks if isinstance(mark, CheckedBy)), None)
+        grammar = next((mark.description for mark in marks if isinstance(mark, CheckedBy)), None)
         bounds = [str(mark) for mark in marks if isinstance(mark, Bounds)]
-        return own or " ".join([describe(get_args(annotation)[0]), *bounds]).strip()
+        return grammar or " ".join([describe(get_args(annotation)[0]), *bounds]).strip()
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Literal:
         return " or ".join(map(str, inner))
@@ -56,7 +56,7 @@ def describe(annotation: Any) -> str:
 
 
 def convert(value: Any, annotation: Any, path: KeyPath, nested: Nested, problems: list[Problem]) -> Any:
-    """The value in the annotated type. What does not fit becomes ``UNRESOLVED`` and is added to ``problems``."""
+    """Return the value in the annotated type. What does not fit becomes ``UNRESOLVED`` and adds to ``problems``."""
     if value is UNRESOLVED:
         return value
     options = _options(annotation)
@@ -77,7 +77,7 @@ def _options(annotation: Any) -> tuple[Any, ...]:
 
 
 def _fits(value: Any, annotation: Any) -> bool:
-    """Whether the outer shape of the value is right. The contents of containers are checked one by one."""
+    """Say whether the outer shape of the value is right. The contents of containers are checked one by one."""
     if role_of(annotation):
         return isinstance(value, dict)
     if marks := _marks(annotation):
@@ -109,9 +109,9 @@ def _convert_fitting(value: Any, annotation: Any, path: KeyPath, nested: Nested,
     if marks := _marks(annotation):
         if _holds_unresolved(value):
             return UNRESOLVED
-        found = [problem for mark in marks if isinstance(mark, CheckedBy) for problem in mark.check(value)]
-        problems += [replace(problem, path=path + problem.path) for problem in found]
-        return UNRESOLVED if found else convert(value, get_args(annotation)[0], path, nested, problems)
+        broken = [problem for mark in marks if isinstance(mark, CheckedBy) for problem in mark.check(value)]
+        problems += [replace(problem, path=path + problem.path) for problem in broken]
+        return UNRESOLVED if broken else convert(value, get_args(annotation)[0], path, nested, problems)
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Path:
         return user_path(value)
@@ -128,12 +128,11 @@ def _convert_fitting(value: Any, annotation: Any, path: KeyPath, nested: Nested,
         return tuple(items) if origin is tuple else items
     if origin in _MAPPINGS:
         key_type, item_type = inner or (Any, Any)
-        return {
-            convert(key, key_type, (*path, key), nested, problems): convert(
-                item, item_type, (*path, key), nested, problems
-            )
-            for key, item in value.items()
-        }
+        converted = {}
+        for key, item in value.items():
+            typed_key = convert(key, key_type, (*path, key), nested, problems)
+            converted[typed_key] = convert(item, item_type, (*path, key), nested, problems)
+        return converted
     return UNRESOLVED if _holds_unresolved(value) else value
 
 
@@ -144,7 +143,9 @@ def _holds_unresolved(value: Any) -> bool:
 
 
 def _mismatch(value: Any, annotation: Any) -> str:
-    shown = "none" if value is None else "a mapping" if isinstance(value, dict) else repr(value)[:60]
+    shown = "a mapping" if isinstance(value, dict) else repr(value)[:60]
+    if value is None:
+        shown = "none"
     message = f"expected {describe(annotation) or 'a Python object, which YAML cannot give'}, got {shown}."
     options = _options(annotation)
     if (hint := suggest(value, choices_of(annotation))).startswith("Did"):

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 LATEST, LAST, BEST = "latest", "last", "best_model"
 _MOST_LISTED = 6
-_COUNTERS = ("epoch", "update", "sample")
+_COUNTERS = {"epoch", "update", "sample"}
 _COUNTED_TAG = re.compile(r"E(?P<E>\d+)_U(?P<U>\d+)_S(?P<S>\d+)")
 _FILE = re.compile(r"(?P<owner>.+?) cp=(?P<tag>\S+?)(?: (?P<rest>.*(?:model|optim)))?\.th")
 
@@ -39,7 +39,7 @@ class Snapshot:
 
 
 class Checkpoints:
-    """A set of files shares a tag. Its trainer file is written last, so it marks the set as complete."""
+    """Saves and loads sets of files that share a tag. The trainer file is written last, and marks a set complete."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -70,13 +70,13 @@ class Checkpoints:
         return sorted({match["tag"] for match in self._files()})
 
     def whole_weights(self) -> list[str]:
-        """The tags of the sets that were written to their end and have weights, the most recently written first."""
+        """Return the tags of the complete sets that have weights, the most recently written first."""
         tags = {match["tag"] for match in self._files() if match["rest"] == "model"}
         written = {tag: path.stat().st_mtime_ns for tag in tags if (path := self.path("trainer", tag)).is_file()}
         return sorted(written, key=lambda tag: (written[tag], _update_of(tag)), reverse=True)
 
     def any_weights(self) -> dict[str, Any]:
-        """One file of weights, for what all of a run's have in common. Empty if none can be read."""
+        """Return any one file of weights, for what all of a run's files share. It is empty if none can be read."""
         for match in self._files():
             if (match["rest"] or "").endswith("model"):
                 with suppress(CheckpointError):
@@ -84,18 +84,16 @@ class Checkpoints:
         return {}
 
     def resolve(self, selector: str, what: str = "model") -> str:
-        """The tag that ``E5``, ``U100`` or ``S1024`` means, the earliest with a file that matches ``what``.
-
-        A tag means itself.
-        """
+        """Return the earliest tag at ``E5``, ``U100`` or ``S1024`` with a file like ``what``. A tag means itself."""
         tags = self.tags()
         if selector in tags:
             return selector
         if counter := re.fullmatch(r"([EUS])(\d+)", selector):
             having = {file["tag"] for file in self._files() if fnmatchcase(file["rest"] or "", what)}
             counted = [match for tag in having if (match := _COUNTED_TAG.fullmatch(tag))]
-            if found := [match for match in counted if int(match[counter[1]]) == int(counter[2])]:
-                return min(found, key=lambda match: int(match["U"]))[0]
+            unit, count = counter.groups()
+            if selected := [match for match in counted if int(match[unit]) == int(count)]:
+                return min(selected, key=lambda match: int(match["U"]))[0]
         if not tags:
             remedy = "Check the stage name and id, and --output_path"
             if (self.folder.parent / "status.yaml").exists():
@@ -115,7 +113,7 @@ class Checkpoints:
         return read_tensors(path)
 
     def load(self, tag: str) -> Snapshot:
-        """One whole set. Raises CheckpointError if it is incomplete, damaged or mixed from several updates."""
+        """Return one whole set. Raises CheckpointError if it is incomplete, damaged or mixed from several updates."""
         # UPT writes no trainer file beside a best checkpoint; the counters are in the weights too.
         has_trainer = self.path("trainer", tag).is_file()
         trainer = read_tensors(self.path("trainer", tag)) if has_trainer else {}
@@ -123,14 +121,14 @@ class Checkpoints:
         files = {(owner, what): self.read(owner, tag, what) for owner, what in trainer.get("files", present)}
         if not has_trainer and any("format_version" in payload for payload in files.values()):
             raise CheckpointError(f"the checkpoint '{tag}' in {self.folder} was not written to its end")
-        moments = [payload["abs_ckpt"] for payload in files.values() if "abs_ckpt" in payload]
-        trainer = {**(moments[0] if moments else {}), **trainer}
-        if not all(key in trainer for key in _COUNTERS) or any(m["update"] != trainer["update"] for m in moments):
+        clocks = [payload["abs_ckpt"] for payload in files.values() if "abs_ckpt" in payload]
+        trainer = {**(clocks[0] if clocks else {}), **trainer}
+        if _COUNTERS - trainer.keys() or any(clock["update"] != trainer["update"] for clock in clocks):
             raise CheckpointError(f"the files of the checkpoint '{tag}' in {self.folder} are not from one update")
         return Snapshot(files, trainer)
 
     def newest_resumable(self) -> Snapshot:
-        """The most advanced set that is whole and has optimizer state. Damaged ones are passed over with a notice."""
+        """Return the newest whole set that has optimizer state. Damaged ones are passed over with a warning."""
         for tag in self._by_progress():
             try:
                 return self._load_resume_file() if tag is None else self.load(tag)
@@ -139,12 +137,12 @@ class Checkpoints:
         raise CheckpointError(f"{self.folder} holds no complete checkpoint with optimizer state")
 
     def has_been_resumable(self) -> bool:
-        """Whether a set with optimizer state was ever written to its end, even if it is damaged now."""
+        """Say whether a set with optimizer state was ever written to its end, even if it is damaged now."""
         tags = {match["tag"] for match in self._files() if match["rest"] == "optim"}
         return self._resume_file.exists() or any(self.path("trainer", tag).exists() for tag in tags)
 
-    def _by_progress(self) -> Iterator[str | None]:
-        """Tags of the sets that can be resumed, newest first. None stands for ``resume.th``."""
+    def _by_progress(self) -> list[str | None]:
+        """Return the tags of the sets that can be resumed, newest first. None stands for ``resume.th``."""
         with_optimizer = sorted({match["tag"] for match in self._files() if match["rest"] == "optim"})
         candidates: dict[str | None, Path] = {None: self._resume_file}
         candidates |= {tag: self.path("trainer", tag) for tag in with_optimizer}
@@ -160,7 +158,7 @@ class Checkpoints:
                     continue
                 if trainer.get("resumable", True):
                     updates[tag] = trainer["update"]
-        return iter(sorted(updates, key=updates.__getitem__, reverse=True))
+        return sorted(updates, key=updates.__getitem__, reverse=True)
 
     def _load_resume_file(self) -> Snapshot:
         trainer = read_tensors(self._resume_file)

@@ -42,7 +42,7 @@ class FolderSink:
 
 
 def as_curves(records: Iterable[Record]) -> dict[str, dict[int, float]]:
-    """key -> update -> value"""
+    """Return each key's values by their update."""
     curves: dict[str, dict[int, float]] = {}
     for record in records:
         for key, value in record.items():
@@ -52,7 +52,7 @@ def as_curves(records: Iterable[Record]) -> dict[str, dict[int, float]]:
 
 
 def numbered_lists(value: Any) -> Any:
-    """Lists of mappings as mappings with the keys "0", "1", ..., so that trackers can filter by their contents."""
+    """Turn lists of mappings into mappings with the keys "0", "1", ..., so that trackers can filter by them."""
     if isinstance(value, Mapping):
         return {key: numbered_lists(item) for key, item in value.items()}
     if isinstance(value, list) and any(isinstance(item, Mapping) for item in value):

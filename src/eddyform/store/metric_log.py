@@ -48,12 +48,12 @@ class _Track:
 
 
 def declaration_of(key: str, declared: Declared) -> str | None:
-    """The entry of ``declared`` that covers ``key``."""
+    """Return the entry of ``declared`` that covers ``key``."""
     return key if key in declared else next((entry for entry in declared if fnmatchcase(key, entry)), None)
 
 
 class MetricLog:
-    """Values added during an update are written together, as one record, when the loop commits."""
+    """Collects the values of an update, and writes them as one record when the loop commits."""
 
     def __init__(self, declared: Declared, sinks: Sequence[Sink] = ()) -> None:
         self._declared = declared
@@ -72,13 +72,13 @@ class MetricLog:
         self._pending[key] = value
 
     def add_media(self, key: str, media: Media) -> None:
-        """A picture or an animation in the run folder, or a histogram."""
+        """Log a picture or an animation in the run folder, or a histogram."""
         self._media[key] = media
         if isinstance(media, Path):
             self.files[key] = media
 
     def add_summary(self, key: str, value: Any) -> None:
-        """A fact about the whole run, without a curve."""
+        """Log a fact about the whole run, without a curve."""
         self._notes[key] = value
 
     def add_config(self, entries: Mapping[str, Any]) -> None:
@@ -87,12 +87,12 @@ class MetricLog:
             sink.write_config(self.config)
 
     def add_earlier(self, name: str, records: Sequence[Record]) -> None:
-        """The curves of another run, on their own axes. Call it before anything of this run is committed."""
+        """Log the curves of another run, on their own axes. Call this before anything of this run is committed."""
         for sink in self._sinks:
             sink.write_earlier(name, records)
 
     def fresh(self, key: str) -> float | None:
-        """The value logged since the last commit, which means: for the weights as they are now."""
+        """Return the value logged since the last commit, and so for the weights as they are now."""
         return self._pending.get(key)
 
     def uncommitted(self) -> Record:
@@ -116,7 +116,7 @@ class MetricLog:
             self._write(record, {})
 
     def summary(self) -> dict[str, Any]:
-        """The last value of every key. Keys with a direction add their best and their recent means."""
+        """Return the last value of every key. Keys with a direction add their best value and their recent means."""
         summary: dict[str, Any] = {}
         for key, track in self._tracks.items():
             recent = list(track.recent)

@@ -31,12 +31,12 @@ class WandbRun:
 
 
 def sweep_run_id() -> str | None:
-    """The id that a sweep agent has given to this process's run, if an agent started it."""
+    """Return the id that a sweep agent has given to this process's run, if an agent started it."""
     return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
 
 
 def refusal_of(**setting: object) -> str | None:
-    """Why the client would refuse this value of one of its settings, or None if it takes it."""
+    """Say why the client would refuse this value of one of its settings, or return None if it takes it."""
     import wandb
     from pydantic import ValidationError
 
@@ -113,19 +113,18 @@ class WandbConnection:
             self._start(run_id, resume="never")
         except wandb.errors.UsageError:
             # A new folder must not add to an old run that happens to have its id.
-            other_id = f"{run_id}-{new_stage_id()}"
-            self._start(other_id, resume="never")
-            logger.warning(f"wandb has a run '{run_id}' already, so this one is '{other_id}' there")
+            new_id = f"{run_id}-{new_stage_id()}"
+            self._start(new_id, resume="never")
+            logger.warning(f"wandb has a run '{run_id}' already, so this one is '{new_id}' there")
 
     def _start(self, run_id: str, resume: Literal["allow", "never"] | None) -> None:
         import wandb
 
         settings, session = self._settings, wandb.setup()
         project = settings.project or session.settings.project or "eddyform"
-        # An agent has put these into the environment.
-        address: dict[str, Any] = (
-            {} if sweep_run_id() else {"id": run_id, "entity": settings.entity, "project": project}
-        )
+        address: dict[str, Any] = {}
+        if not sweep_run_id():  # an agent puts these into the environment
+            address = {"id": run_id, "entity": settings.entity, "project": project}
         options: dict[str, Any] = {"base_url": settings.host} if settings.host else {}
         if settings.hides_command:
             options["x_disable_meta"] = True  # the metadata has the command line
@@ -155,7 +154,7 @@ class WandbConnection:
             raise
 
     def _end_service(self) -> None:
-        """Left to itself, wandb does this at exit, and prints a traceback if a signal has ended the service."""
+        """End wandb's service now. At exit, wandb would print a traceback if a signal had ended it already."""
         if self._owns_service:
             with suppress(Exception, SystemExit):
                 import wandb
@@ -164,7 +163,7 @@ class WandbConnection:
 
 
 def has_login(host: str) -> bool:
-    """Asked beforehand, because ``wandb.init`` would prompt for a key. ``wandb.login`` rewrites the user's settings."""
+    """Say whether a key is stored. ``wandb.init`` would prompt for one, and ``wandb.login`` rewrites settings."""
     from wandb.sdk.lib import wbauth
 
     return wbauth.authenticate_session(host=host, source="eddyform", prompt=False, update_session=False) is not None

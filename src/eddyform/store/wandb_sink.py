@@ -53,7 +53,9 @@ class WandbSink:
         if self._works:
             with self._contained("log"):
                 self._run.define_metric(f"{name}/*", step_metric=f"{name}/update")
-                for record in records if self._sent_through < 0 else ():
+                if self._sent_through >= 0:
+                    return  # they were sent when the run first started
+                for record in records:
                     self._log({f"{name}/{key}": value for key, value in record.items()}, self._shift)
                     self._shift += 1
 
@@ -74,7 +76,7 @@ class WandbSink:
     def _finish(self, summary: Mapping[str, Any], *, failed: bool) -> None:
         if self._run is None:
             return
-        own_folder = Path(self._run.settings.sync_dir)
+        sync_folder = Path(self._run.settings.sync_dir)
         try:
             self._run.summary.update(dict(summary))
             self._run.finish(exit_code=int(failed))
@@ -83,10 +85,10 @@ class WandbSink:
         except Exception as error:
             logger.warning(
                 f"wandb may lack the end of this run ({error}). metrics.jsonl has everything. To upload what wandb "
-                f"has recorded: wandb sync {shlex.quote(str(own_folder))}"
+                f"has recorded: wandb sync {shlex.quote(str(sync_folder))}"
             )
         if self._connection.offline:
-            logger.info(f"to upload this run: wandb sync {shlex.quote(str(own_folder.parent))}/offline-run-*")
+            logger.info(f"to upload this run: wandb sync {shlex.quote(str(sync_folder.parent))}/offline-run-*")
 
     def _log(self, row: Mapping[str, Any], step: int) -> None:
         step = max(step, self._next_step)
@@ -105,9 +107,11 @@ class WandbSink:
         self._run.define_metric("*", step_metric="update")
         self._note(id=self._run.id)
         if self._connection.offline:
-            self._next_step, self._sent_through = self._noted.get("next_step", 0), self._noted.get("update", -1)
+            self._next_step = self._noted.get("next_step", 0)
+            self._sent_through = self._noted.get("update", -1)
         else:
-            self._next_step, self._sent_through = self._run.step, int(self._run.summary.get("update", -1))
+            self._next_step = self._run.step
+            self._sent_through = int(self._run.summary.get("update", -1))
             logger.info(f"wandb: {self._run.url}")
 
     @contextmanager

@@ -21,7 +21,7 @@ class Cars(Source):
 
     @abstractmethod
     def distances(self, case: str, resolution: int) -> Tensor:
-        """[R, R, R] the signed distance to the surface, by x, y and z."""
+        """Return the signed distance to the surface as [R, R, R], by x, y and z."""
 
     def num_frames(self, case: str) -> int:
         return 1
@@ -31,9 +31,7 @@ class Cars(Source):
 
 
 def recognises(folder: Path) -> bool:
-    return any(
-        next(folder.glob(f"{place}mesh_points.th"), None) for place in ("", "param0/*/", "preprocessed/param0/*/")
-    )
+    return any(any(folder.glob(f"{place}mesh_points.th")) for place in ("", "param0/*/", "preprocessed/param0/*/"))
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
@@ -41,7 +39,7 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
 
 
 class CarFolder(Cars):
-    """``preprocessed``, the folder above it, or one car, which may lack its pressure."""
+    """Reads ``preprocessed``, the folder above it, or one car, which may lack its pressure."""
 
     def __init__(self, folder: Path) -> None:
         self.origin = str(folder)
@@ -56,7 +54,8 @@ class CarFolder(Cars):
             raise DataError(f"{folder} holds no param<n>/<id> folders. Make them with: eddyform preprocess RAW OUT")
 
     def positions(self, case: str) -> Tensor:
-        positions = load_tensor(file := self._folder / case / "mesh_points.th")
+        file = self._folder / case / "mesh_points.th"
+        positions = load_tensor(file)
         if positions.ndim != 2 or positions.shape[1] != 3:
             raise DataError(f"{file} has shape {tuple(positions.shape)}. It must be (points, 3).")
         return positions

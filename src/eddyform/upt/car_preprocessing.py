@@ -22,7 +22,7 @@ MESH_FILE, PRESSURE_FILE = "quadpress_smpl.vtk", "press.npy"
 
 
 def find_cars(raw: Path) -> tuple[Path, list[str]]:
-    """The folder at or below ``raw`` that holds ``param0`` and its like, and the cars in it as ``param0/<id>``."""
+    """Return the folder at or below ``raw`` that holds ``param0`` and its like, and its cars as ``param0/<id>``."""
     for folder in (raw, raw / "training_data", raw / "mlcfd_data/training_data"):
         if cars := [car for car in folder.glob("param[0-9]*/[!.]*") if car.is_dir()]:
             return folder, sorted(str(car.relative_to(folder)) for car in cars)
@@ -41,7 +41,7 @@ class CarPreprocessor:
     resolutions: Sequence[int]
 
     def lacking(self, car: str) -> list[str]:
-        """The raw files that are absent."""
+        """Return the car's raw files that are absent."""
         return [name for name in (MESH_FILE, PRESSURE_FILE) if not (self.raw / car / name).is_file()]
 
     def is_done(self, car: str) -> bool:
@@ -49,7 +49,7 @@ class CarPreprocessor:
         return wanted <= {file.name for file in self._current_files(car)}
 
     def __call__(self, car: str) -> None:
-        """Grids that exist already are kept."""
+        """Preprocess one car. Grids that exist already are kept."""
         import torch
 
         points, quads, pressure = _read_car(self.raw / car)
@@ -78,7 +78,7 @@ def _grid_file(resolution: int) -> str:
 
 
 def _read_car(folder: Path) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.float64]]:
-    """Points [N, 3], quads [Q, 4] and pressure [N], of only those vertices that the quads use."""
+    """Return the points [N, 3], quads [Q, 4] and pressure [N], without the vertices that no quad uses."""
     points, quads = _read_quads(folder / MESH_FILE)
     file = folder / PRESSURE_FILE
     try:

@@ -36,7 +36,7 @@ CHANNEL_WALLS = WallUnits(
 
 
 def channel_boundaries() -> dict[str, Patch]:
-    """Under the names that ``eddyform generate`` gives them, so that a model also takes its cases."""
+    """Return the boundaries, named as ``eddyform generate`` names them, so that a model also takes its cases."""
     corners = np.array([(_LEFT, _BOTTOM), (_LEFT, _TOP), (_RIGHT, _TOP), (_RIGHT, _BOTTOM), (_LEFT, _BOTTOM)])
     left, top, right, bottom = np.linspace(corners[:-1], corners[1:], _FACETS_ON_A_SIDE + 1, axis=1)
     at_rest = {"ux": 0.0, "uy": 0.0}
@@ -53,9 +53,9 @@ def channel_boundaries() -> dict[str, Patch]:
 
 
 def outlines_in_mask(mask: Tensor, positions: Tensor, file: Path) -> list[Doubles] | None:
-    """Of the obstacles that are 1 in ``mask`` [H, W], whose first row is the top. None if it marks none.
+    """Return the outlines of the obstacles that are 1 in ``mask`` [H, W], whose first row is the top.
 
-    UPT wants the file but never reads it, so many hold a placeholder. One that covers the ``positions`` is none either.
+    UPT never reads the file, so many are placeholders. A mask that is uniform, or covers ``positions``, gives None.
     """
     from contourpy import contour_generator
     from scipy.ndimage import gaussian_filter  # takes half a second to import
@@ -64,20 +64,19 @@ def outlines_in_mask(mask: Tensor, positions: Tensor, file: Path) -> list[Double
         return None
     solid = gaussian_filter((mask.numpy()[::-1] != 0).astype(float), sigma=1.0)  # takes out the steps of the pixels
     x, y = np.linspace(_LEFT, _RIGHT, solid.shape[1]), np.linspace(_BOTTOM, _TOP, solid.shape[0])
-    columns, rows = (
-        np.interp(own, axis, np.arange(len(axis))).round().astype(int)
-        for own, axis in zip(positions.double().numpy().T, (x, y), strict=True)
-    )
+    points = positions.double().numpy()
+    columns = np.interp(points[:, 0], x, np.arange(len(x))).round().astype(int)
+    rows = np.interp(points[:, 1], y, np.arange(len(y))).round().astype(int)
     if count := int((solid[rows, columns] > _DEEP_INSIDE).sum()):
         rule = "It must be 1 in the obstacles, with the top as its first row"
         logger.warning(f"passing over {file}, which has {count} of the case's points inside its obstacles. {rule}")
         return None
     lines = contour_generator(x, y, solid).lines(0.5)  # each has the higher values on its left
-    return [_evenly(np.asarray(line)) for line in lines]
+    return [_resampled(np.asarray(line)) for line in lines]
 
 
-def _evenly(line: Doubles) -> Doubles:
-    """[n, 2] points at equal distances along ``line``."""
+def _resampled(line: Doubles) -> Doubles:
+    """Return points [n, 2] at equal distances along ``line``."""
     travelled = np.concatenate([[0], np.linalg.norm(np.diff(line, axis=0), axis=1).cumsum()])
     places = np.linspace(0, travelled[-1], max(round(travelled[-1] / _FACET_ON_AN_OBSTACLE), 8) + 1)
     return np.stack([np.interp(places, travelled, column) for column in line.T], axis=1)

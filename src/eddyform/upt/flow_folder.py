@@ -32,7 +32,7 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
 
 
 class FlowFolder(Source):
-    """``case_<n>/`` folders with ``x.th``, ``y.th``, ``U_init.th`` and ``00000000_mesh.th`` onwards, or one of them.
+    """Reads ``case_<n>/`` folders with ``x.th``, ``y.th``, ``U_init.th`` and ``00000000_mesh.th`` onwards.
 
     UPT's own recipes condition on the inflow speed and need results. Without ``needs_inflow``, ``U_init.th`` is
     optional, and a lone case may have no frames.
@@ -85,7 +85,8 @@ class FlowFolder(Source):
         return values.T
 
     def parameters(self, case: str) -> dict[str, float]:
-        folder, stored = self._folder / case, {}
+        folder = self._folder / case
+        stored = {}
         if self._needs_inflow or (folder / "U_init.th").exists():
             inflow = self._load(case, "U_init.th")
             if inflow.numel() != 1 or not inflow.isfinite():
@@ -115,8 +116,8 @@ class FlowFolder(Source):
 
 def _case_names(folder: Path) -> list[str]:
     names = [entry.name for entry in os.scandir(folder) if entry.name.startswith("case_") and entry.is_dir()]
-    if odd := [name for name in names if not re.fullmatch(r"case_\d+", name)]:
-        raise DataError(f"{folder / odd[0]}: a case folder is called case_<number>. Rename it or move it away.")
+    if misnamed := [name for name in names if not re.fullmatch(r"case_\d+", name)]:
+        raise DataError(f"{folder / misnamed[0]}: a case folder is called case_<number>. Rename it or move it away.")
     if not names:
         raise DataError(f"{folder} holds no case_<number> folders. Check global_root and version, or the path.")
     return sorted(names, key=lambda name: (int(name.removeprefix("case_")), name))

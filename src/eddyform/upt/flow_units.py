@@ -15,17 +15,18 @@ _CHANNELS = {"U": ("ux", "uy"), "p": ("p",)}
 
 def scales_by_channel(scales: Mapping[Any, str | float]) -> dict[str, str]:
     for name, formula in scales.items():
-        if unknown := [each for each in parameters_in(formula) if each != "velocity"]:
+        if unknown := [parameter for parameter in parameters_in(formula) if parameter != "velocity"]:
             raise SettingError("scales", f"{name}: the cases have no parameter '{unknown[0]}'. Use velocity.")
     return {channel: str(formula) for name, formula in scales.items() for channel in _CHANNELS[name]}
 
 
 class InNaturalUnits(SourceView):
-    """``source`` with each channel divided by its formula in ``scales``."""
+    """A view of ``source`` with each channel divided by its formula in ``scales``."""
 
     def __init__(self, source: Source, scales: Mapping[str, str]) -> None:
         super().__init__(source)
-        self._scales, self.origin = scales, f"{source.origin}, in units of {', '.join(scales.values())}"
+        self._scales = scales
+        self.origin = f"{source.origin}, in units of {', '.join(scales.values())}"
 
     def frame(self, case: str, step: int) -> Tensor:
         return self._source.frame(case, step) / case_factors(self._scales, self.channels, self.parameters(case))

@@ -8,19 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eddyform.core.errors import DataError
-from eddyform.core.seeding import derive_generator
 from eddyform.fields.moments import Doubles
 from eddyform.sources.source import Source
 from eddyform.upt.flow_folder import FLOW_FIELDS
 
-FORMAT_VERSION = 1
 BUNDLED_FLOWS = Path(__file__).resolve().parents[1] / "samples" / "openfoam_flows.th"
 BUNDLED_OUTLINES = BUNDLED_FLOWS.with_name("openfoam_outlines.th")
 
 
 class SamplePack(Source):
-    """``outlines`` is a file with those of each case's obstacles."""
+    """Reads what ``scripts/pack_sample.py`` wrote. The file ``outlines`` has the outlines of each case's obstacles."""
 
     fields = FLOW_FIELDS
 
@@ -32,12 +29,10 @@ class SamplePack(Source):
     @cached_property
     def _contents(self) -> dict[str, Any]:
         contents: dict[str, Any] = torch.load(self._file, weights_only=True, mmap=True)
-        if contents["format_version"] > FORMAT_VERSION:
-            raise DataError(f"{self._file} was written by a newer eddyform. Upgrade to read it.")
         return contents
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned loader worker maps the file itself instead of receiving a copy."""
+        """Leave out the contents, so that a spawned loader worker maps the file itself."""
         return {key: value for key, value in vars(self).items() if key != "_contents"}
 
     def num_frames(self, case: str) -> int:
@@ -56,19 +51,3 @@ class SamplePack(Source):
         if self._outlines is None:
             return None
         return [line.double().numpy() for line in torch.load(self._outlines, weights_only=True)["cases"][case]]
-
-
-def write_outlines(source: Source, file: Path) -> None:
-    cases = {case: [torch.from_numpy(line).float() for line in source.outlines(case) or ()] for case in source.cases}
-    torch.save({"format_version": FORMAT_VERSION, "cases": cases}, file)
-
-
-def write_pack(source: Source, file: Path, max_points: int) -> None:
-    """Pack ``source`` with a seeded, uniform subset of each mesh, which keeps its grading."""
-    cases = {}
-    for case in source.cases:
-        positions = source.positions(case)
-        kept = torch.randperm(len(positions), generator=derive_generator("pack", case))[:max_points].sort().values
-        frames = torch.stack([source.frame(case, step)[kept] for step in range(source.num_frames(case))])
-        cases[case] = {"positions": positions[kept], "frames": frames, "parameters": source.parameters(case)}
-    torch.save({"format_version": FORMAT_VERSION, "fields": list(source.channels), "cases": cases}, file)

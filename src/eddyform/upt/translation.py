@@ -18,10 +18,11 @@ class SupernodeCollator:
 
 
 def transforms_of(dataset: Recipe) -> list[PickSupernodes | Recipe]:
-    """The drawing of supernodes and the user's own transforms, in their order."""
+    """Return the steps that draw supernodes and the user's transforms, in their order."""
     transforms: list[PickSupernodes | Recipe] = []
     particles = dataset.arguments if dataset.plain_kind == "particle_dataset" else {}
-    count, selection = dataset.common_setting("num_supernodes"), dataset.common_setting("supernode_selection")
+    count = dataset.common_setting("num_supernodes")
+    selection = dataset.common_setting("supernode_selection")
     all_particles_pool = particles.get("graph_mode") == "supernodes" and not particles.get("num_input_points")
     if count or all_particles_pool:
         transforms.append(PickSupernodes(num_supernodes=count, selection=selection, seed=particles.get("seed")))
@@ -35,11 +36,11 @@ def transforms_of(dataset: Recipe) -> list[PickSupernodes | Recipe]:
 
 
 def supernodes_of(dataset: Recipe) -> int | None:
-    return next((each.num_supernodes for each in transforms_of(dataset) if isinstance(each, PickSupernodes)), None)
+    return next((step.num_supernodes for step in transforms_of(dataset) if isinstance(step, PickSupernodes)), None)
 
 
 def search_of(dataset: Recipe, trainer: Recipe, default_radius: float | None) -> SetSearch | None:
-    """A radius on one of our trainers takes the place of the dataset's way of finding neighbours."""
+    """Return the step that says how neighbours are found. A built-in trainer's radius overrides the dataset's."""
     if trainer.entry is not None and trainer.setting("neighbor_radius"):
         setting = trainer.setting
     elif dataset.plain_kind == "particle_dataset" and dataset.setting("graph_mode") == "nearest":
