@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from eddyform.commands.reference import aliases_of, argument_rows, purpose
 from eddyform.config.kinds import REGISTRY
 from eddyform.optim.schedule import schedule_kinds
+from eddyform.runfile.reference import aliases_of, argument_rows, purpose
 from eddyform.runfile.schema import RunFile
 from eddyform.schema.registry import Kind, Signature, read_signature
 

@@ -10,8 +10,8 @@ import pytest
 import pyvista
 import torch
 
-from eddyform.commands.parallel import run_jobs
 from eddyform.core.errors import DataError, UserError
+from eddyform.core.parallel import run_jobs
 from eddyform.sources.formats.packed import PackedSource, case_folder
 from eddyform.sources.opening import open_source
 from tests.support.data_commands import command, listing, running, write_case

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eddyform.cluster.placement import Placement
-from eddyform.commands.train import run_stage
 from eddyform.config.flags import parse_train_flags
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import TrainingError, UserError
@@ -27,6 +26,7 @@ from eddyform.run.calibrating import Calibrating
 from eddyform.run.designing import optimum, suggestions
 from eddyform.run.logs import RunLog
 from eddyform.run.opening import ModelChoice
+from eddyform.run.training import run_stage
 from eddyform.runfile.own_kinds import trusting
 
 PathLike = str | os.PathLike[str]
@@ -44,7 +44,7 @@ def train(
     Args:
         config: A run file, the name of a shipped one, or its contents.
         overrides: Such as ``{"vars.lr": 1e-3}`` or ``["vars.lr=1e-3"]``.
-        flags: Those of ``eddyform train``, such as ``["--stage_id", "first"]``.
+        flags: The flags of ``eddyform train``, such as ``["--stage_id", "first"]``.
     """
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={dump_yaml(value, references=True)}" for key, value in overrides.items()]
@@ -54,7 +54,8 @@ def train(
             file.write_text(dump_yaml(config, references=True), "utf-8")
             config = file
         listed = [overrides] if isinstance(overrides, str) else overrides
-        parsed, placement = parse_train_flags(["--hp", os.fspath(config), *listed, *flags]), Placement.of(os.environ)
+        parsed = parse_train_flags(["--hp", os.fspath(config), *listed, *flags])
+        placement = Placement.of(os.environ)
         if parsed.check or (placement.launcher is None and len(parsed.devices or ()) > 1):
             raise UserError("--check and several --devices are for the command. Use eddyform.main(['train', ...]).")
         messages = stack.enter_context(RunLog(placement.rank, placement.size).installed())
@@ -73,13 +74,13 @@ def load(
     device: str | None = None,
     trust_code: bool = False,
 ) -> TrainedModel:
-    """A model from a file of ``eddyform export``, or from a run folder.
+    """Load a model from a file of ``eddyform export``, or from a run folder.
 
     Args:
-        checkpoint: Of a run folder: ``last`` (the default), ``best``, ``E5`` or any tag.
-        ema: Of a run folder: its moving average, or the one with this factor.
+        checkpoint: Which weights of a run folder: ``last`` (the default), ``best``, ``E5`` or any tag.
+        ema: Take a run's moving average of the weights, or the average with this factor.
         device: By default a GPU if there is one.
-        trust_code: Import the classes of a model that has its own, which runs their code.
+        trust_code: Allow a model with custom classes to run their code.
     """
     choice = ModelChoice(path=_path(path), checkpoint=checkpoint, ema=ema, device=device, trust_code=trust_code)
     with trusting(None):  # ``trust_code`` decides, also for a class that loads a model while it is being trained
@@ -89,7 +90,7 @@ def load(
 def calibrate(*runs: PathLike, level: float = 0.9, data: PathLike | None = None, **model: Any) -> dict[str, Any]:
     """Fit intervals as ``eddyform calibrate`` does, and return their coverage by ``quantities`` and ``fields``.
 
-    Here and below, ``model`` are the keywords of ``load``.
+    ``model`` takes the keywords of ``load``, here and in ``sweep``, ``suggest`` and ``optimize``.
     """
     if not runs:
         raise UserError("calibrate needs a run folder.")
@@ -97,17 +98,18 @@ def calibrate(*runs: PathLike, level: float = 0.9, data: PathLike | None = None,
 
 
 def sweep(path: PathLike, cases: PathLike, values: Mapping[str, ArrayLike], **model: Any) -> Table:
-    """The columns of ``quantities.csv`` for the ``cases`` at a path, with every combination of the ``values``."""
-    predictor, designs = ModelChoice(path=_path(path), **model).open(), combined([Design()], _numbers(values))
+    """Return the columns of ``quantities.csv`` for the ``cases``, with every combination of the ``values``."""
+    predictor = ModelChoice(path=_path(path), **model).open()
+    designs = combined([Design()], _numbers(values))
     inputs = InputCases(predictor=predictor, path=_path(cases), parameters=designs[0].parameters)
-    own = Sweep(job=Job(inputs=inputs, steps=None, queries=None, latent=None), designs=designs)
-    return as_columns(own.header, list(own.rows()))
+    table = Sweep(job=Job(inputs=inputs, steps=None, queries=None, latent=None), designs=designs)
+    return as_columns(table.header, list(table.rows()))
 
 
 def suggest(
     path: PathLike, candidates: PathLike, count: int, values: Mapping[str, ArrayLike] | None = None, **model: Any
 ) -> Table:
-    """The columns of ``eddyform suggest``, best first. ``values`` are its ``--set``."""
+    """Return the columns of ``eddyform suggest``, best first. ``values`` are its ``--set``."""
     rows = suggestions(ModelChoice(path=_path(path), **model), _path(candidates), None, _numbers(values or {}), count)
     return as_columns(list(rows[0]), rows)
 
@@ -124,7 +126,7 @@ def optimize(
     integers: Sequence[str] = (),
     **model: Any,
 ) -> dict[str, str | float]:
-    """The best design, as ``eddyform optimize`` finds it. ``parameters`` are those that stay."""
+    """Return the best design, as ``eddyform optimize`` finds it. ``parameters`` are held fixed."""
     best = optimum(
         ModelChoice(path=_path(path), **model),
         _path(cases) if cases else None,
@@ -146,7 +148,8 @@ def _path(path: PathLike) -> Path:
 
 
 def _numbers(values: Mapping[str, ArrayLike]) -> dict[str, list[float]]:
-    found = {name: as_numbers(name, own).flatten().tolist() for name, own in values.items()}
-    if empty := [name for name, own in found.items() if not own]:
-        raise UserError(f"{empty[0]} has no values. Give it at least one.")
-    return found
+    numbers = {name: as_numbers(name, given).flatten().tolist() for name, given in values.items()}
+    for name in numbers:
+        if not numbers[name]:
+            raise UserError(f"{name} has no values. Give it at least one.")
+    return numbers

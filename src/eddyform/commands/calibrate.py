@@ -11,21 +11,13 @@ from eddyform.runfile.own_kinds import own_kinds
 
 
 def _parser() -> FlagParser:
-    parser = FlagParser(
-        "eddyform calibrate", "Fit intervals on the cases that a run held out, and learn what is novel."
-    )
+    parser = FlagParser("eddyform calibrate", "Fit prediction intervals and a check for unfamiliar cases.")
     add = parser.add_argument
-    add("runs", nargs="+", type=user_path, metavar="RUN", help="a run folder; several seeds make an ensemble")
-    add("--level", type=float, default=0.9, metavar="SHARE", help="how often an interval is to hold (default: 0.9)")
-    add(
-        "--data",
-        type=user_path,
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="further solved cases that it was not trained on",
-    )
-    add("--members", type=count, metavar="N", help="of a model with noise_dim (default: 8)")
+    add("runs", nargs="+", type=user_path, metavar="RUN", help="a run folder; several runs make an ensemble")
+    add("--level", type=float, default=0.9, metavar="SHARE", help="the coverage of an interval (default: 0.9)")
+    help = "solved cases to use besides those that the run held out; may be repeated"
+    add("--data", type=user_path, action="append", default=[], metavar="PATH", help=help)
+    add("--members", type=count, metavar="N", help="ensemble members to draw from a model with noise_dim (default: 8)")
     add_model_flags(parser)
     return parser
 
@@ -44,13 +36,13 @@ def calibrate(arguments: Sequence[str]) -> int:
     return 0
 
 
-def print_coverage(found: Mapping[str, Any]) -> None:
+def print_coverage(coverage: Mapping[str, Any]) -> None:
     from eddyform.quantities.declared import MAIN_COLUMNS
     from eddyform.report.coverage import coverage_sentences
 
-    rows = {name: found["quantities"][name] for name in found[MAIN_COLUMNS]} | found["fields"]
+    rows = {name: coverage["quantities"][name] for name in coverage[MAIN_COLUMNS]} | coverage["fields"]
     width = max(map(len, rows), default=0)
     print(f"{'':<{width}}  {'holds':>6}  {'mean width':>11}  {'mean error':>11}")
-    for name, own in rows.items():
-        print(f"{name:<{width}}  {own['coverage']:>6.0%}  {own['mean_width']:>11.4g}  {own['mean_error']:>11.4g}")
-    print(*coverage_sentences(found), sep="\n")
+    for name, row in rows.items():
+        print(f"{name:<{width}}  {row['coverage']:>6.0%}  {row['mean_width']:>11.4g}  {row['mean_error']:>11.4g}")
+    print(*coverage_sentences(coverage), sep="\n")

@@ -9,41 +9,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eddyform.commands.inputs import model_files
-from eddyform.config.flags import FlagParser, parse_train_flags
+from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError, suggest
 from eddyform.core.interrupt import ending_on_stop_signals
 from eddyform.files.destinations import Inputs, claimed_file
 
 
-def _train(arguments: Sequence[str]) -> int:
-    from eddyform.cluster.launch import PROGRAM_VARIABLE, launch
-    from eddyform.cluster.placement import Placement
-    from eddyform.commands.train import train
-
-    flags, placement = parse_train_flags(arguments), Placement.of(os.environ)
-    as_script = Path(sys.argv[0]).name == "main_train.py"
-    program = os.environ.get(PROGRAM_VARIABLE) or (f"python {sys.argv[0]}" if as_script else "eddyform train")
-    if placement.launcher is None and len(flags.devices or ()) > 1 and not flags.check:
-        return launch(arguments, len(flags.devices or ()), program)
-    status = train(flags, placement, program)
-    if status != 0 and placement.size > 1:
-        # Python's own exit would wait for collectives that a dead rank will never join.
-        sys.stdout.flush()
-        os._exit(status)
-    return status
-
-
 def _report(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform report", "Write a self-contained HTML page about one or more runs.")
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run folder, finished or not")
-    parser.add_argument(
-        "--output", "-o", type=Path, metavar="FILE", help="default: report.html, in the folder of a lone run"
-    )
+    help = "the page to write (default: report.html, in the run folder if there is only one)"
+    parser.add_argument("--output", "-o", type=Path, metavar="FILE", help=help)
     flags = parser.parse_all(arguments)
     from eddyform.report.page import is_report, write_report
 
-    is_own = len(flags.runs) == 1 and os.access(flags.runs[0], os.W_OK)
-    output = flags.output or (flags.runs[0] if is_own else Path()) / "report.html"
+    goes_into_the_run = len(flags.runs) == 1 and os.access(flags.runs[0], os.W_OK)
+    output = flags.output or (flags.runs[0] if goes_into_the_run else Path()) / "report.html"
     if output.exists() and not is_report(output):
         raise UserError(f"{output} exists and is not a report, so it is left as it is. Choose another --output.")
     inputs = Inputs(file for run in flags.runs for file in model_files(run))
@@ -54,38 +35,40 @@ def _report(arguments: Sequence[str]) -> int:
 
 
 def _kinds(arguments: Sequence[str]) -> int:
-    parser = FlagParser("eddyform kinds", "List the kinds that a YAML file can name, and their arguments.")
-    parser.add_argument("name", nargs="?", metavar="NAME", help="a kind, or a role such as callback")
+    parser = FlagParser("eddyform kinds", "List the kinds that a run file can name, and their keys.")
+    parser.add_argument(
+        "name", nargs="?", metavar="NAME", help="a kind to explain, or a group to list, such as callback"
+    )
     flags = parser.parse_all(arguments)
-    from eddyform.commands.reference import describe_kinds
+    from eddyform.runfile.reference import describe_kinds
 
     print(describe_kinds(flags.name))
     return 0
 
 
-# Where each command is, and what it is for.
+# The function and the purpose of each command.
 _COMMANDS = {
-    "train": ("commands.cli:_train", "Train or evaluate as a YAML file describes (python main_train.py)"),
+    "train": ("commands.train:train", "Train or evaluate as a run file describes (python main_train.py)"),
     "submit": ("commands.submit:submit", "Submit runs, chains and sweeps to SLURM (python main_sbatch.py)"),
-    "queue": ("cluster.queue:work_queue", "Run every YAML file in a folder, once each (python main_run_folder.py)"),
+    "queue": ("cluster.queue:work_queue", "Run each run file in a folder once (python main_run_folder.py)"),
     "report": ("commands.cli:_report", "Write one HTML page about one or more runs"),
-    "kinds": ("commands.cli:_kinds", "List the kinds that a YAML file can name, and their arguments"),
-    "generate": ("commands.generate:generate", "Solve flows past obstacles with OpenFOAM, as data to learn from"),
+    "kinds": ("commands.cli:_kinds", "List the kinds that a run file can name, and their keys"),
+    "generate": ("commands.generate:generate", "Make training data: flows with OpenFOAM, or loaded plates"),
     "inspect": ("commands.inspect:inspect", "Show what a folder of simulations holds, and what is wrong with it"),
     "init": ("commands.init:init", "Write a run file for a folder of simulations"),
     "evaluate": ("commands.evaluate:evaluate", "Repeat a run's evaluations, or score it on other data"),
-    "calibrate": ("commands.calibrate:calibrate", "Fit intervals on held-out cases, and learn which cases are novel"),
+    "calibrate": ("commands.calibrate:calibrate", "Fit prediction intervals and a check for unfamiliar cases"),
     "export": ("commands.export:export", "Write a run's model to one file"),
     "predict": ("commands.predict:predict", "Predict from initial states or new geometries"),
-    "suggest": ("commands.suggest:suggest", "Rank what to simulate next"),
-    "optimize": ("commands.optimize:optimize", "Search the parameters for the best design that can be trusted"),
-    "convert": ("commands.convert:convert", "Pack simulations into one store that is quick to read"),
+    "suggest": ("commands.suggest:suggest", "Rank which cases to simulate next"),
+    "optimize": ("commands.optimize:optimize", "Find the best design among those that the model can be trusted on"),
+    "convert": ("commands.convert:convert", "Convert simulations to a pack, which is quick to read"),
     "preprocess": ("commands.preprocess:preprocess", "Prepare the raw ShapeNet-Car download"),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run ``eddyform`` with ``arguments``, by default those of this process. Returns the exit status."""
+    """Run ``eddyform`` with ``arguments``, by default those of this process, and return the exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
         commands = [f"  {known:<12}{purpose}" for known, (_, purpose) in _COMMANDS.items()]

@@ -1,4 +1,4 @@
-"""``eddyform convert``: any format that can be read, as a pack."""
+"""``eddyform convert``: writes simulations of any format as a pack."""
 
 import os
 import shlex
@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eddyform.commands.inputs import data_files
-from eddyform.commands.parallel import add_workers_flag, run_jobs
-from eddyform.commands.shared_flags import add_layout_flag, read_layout
+from eddyform.commands.shared_flags import add_layout_flag, add_workers_flag, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.core.names import user_path
+from eddyform.core.parallel import run_jobs
 from eddyform.run.logs import RunLog
 
 
 def _parser() -> FlagParser:
-    parser = FlagParser("eddyform convert", "Pack simulations for fast reading. Run it again to go on, or to update.")
+    parser = FlagParser("eddyform convert", "Pack simulations for fast reading. Run it again to resume or update.")
     parser.add_argument("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
     parser.add_argument("out", type=user_path, metavar="OUT", help="a new folder, or an earlier pack of PATH")
     add_layout_flag(parser)
@@ -38,16 +38,17 @@ def convert(arguments: Sequence[str]) -> int:
         packer = Packer(source, flags.path, flags.out, command, how_read(flags.path, layout))
         with claimed_folder(flags.out, inputs, "OUT"):
             check_target(flags.path, flags.out)  # another command may have finished meanwhile
-            owed = packer.begin()
-            run_jobs("packing", packer, owed, flags.workers)
+            missing = packer.begin()
+            run_jobs("packing", packer, missing, flags.workers)
             dropped = packer.finish()
     gone = f", {dropped} dropped because the source no longer has them" if dropped else ""
-    print(f"{flags.out}: {len(source.cases)} cases ({len(owed)} packed, {len(source.cases) - len(owed)} kept{gone})")
+    kept = len(source.cases) - len(missing)
+    print(f"{flags.out}: {len(source.cases)} cases ({len(missing)} packed, {kept} kept{gone})")
     return 0
 
 
 def _command(path: Path, out: Path, layout: str | None) -> str:
-    """This command, as it can be run from any folder."""
+    """Return this command in a form that works from any folder."""
     words = ["eddyform", "convert", str(path.absolute()), str(out.absolute())]
     if layout is not None:
         file = user_path(layout)

@@ -16,7 +16,7 @@ from eddyform.files.destinations import Inputs, claimed_file
 
 
 def values_of(text: str) -> tuple[str, list[float]]:
-    """``NAME=1``, ``NAME=20,30`` or ``NAME=FIRST:LAST:STEP``, which includes its last value."""
+    """Parse ``NAME=1``, ``NAME=20,30`` or ``NAME=FIRST:LAST:STEP``, which includes its last value."""
     name, _, listed = text.rpartition("=")
     try:
         values = [value for part in listed.split(",") for value in _values(part)]
@@ -58,11 +58,11 @@ def bounds_of(text: str) -> tuple[str, tuple[float, float]]:
 
 def add_table_flags(parser: FlagParser, what: str) -> None:
     parser.add_argument("--output", "-o", type=user_path, metavar="FILE", help=f"also write {what} as CSV")
-    parser.add_argument("--overwrite", action="store_true", help="replace that file")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
 
 
 def claimed_table(flags: argparse.Namespace, cases: Path | None) -> AbstractContextManager[None]:
-    """Keep the file of ``--output``, if there is one, for a command that reads a model and these ``cases``."""
+    """Claim the file of ``--output``, if there is one, for a command that reads a model and these ``cases``."""
     if flags.output is None:
         return nullcontext()
     inputs = Inputs([*model_files(flags.model), *training_files(flags.model), *data_files(cases, flags.layout)])

@@ -25,8 +25,8 @@ def _parser() -> FlagParser:
     parser = FlagParser("eddyform evaluate", "Repeat a run's evaluations, or score it on other data.")
     add = parser.add_argument
     add("run", type=user_path, metavar="RUN", help="a run folder")
-    add("--data", type=user_path, metavar="PATH", help="simulations to score it on, in place of its own")
-    add("--split", choices=["train", "valid", "test", "all"], help="of --data (default: all; for particles, test)")
+    add("--data", type=user_path, metavar="PATH", help="score it on these simulations instead")
+    add("--split", choices=["train", "valid", "test", "all"], help="of --data (default: all, or test for particles)")
     add_layout_flag(parser)
     add("--stage_id", type=file_name, metavar="ID", help="the results go to <output_path>/evaluation/<stage_id>")
     add("--output_path", metavar="DIR", help="default: outputs")
@@ -48,8 +48,8 @@ def evaluate(arguments: Sequence[str]) -> int:
 
 def _evaluate(flags: argparse.Namespace) -> int:
     layout = read_layout(flags.layout)
-    from eddyform.commands.evaluation_file import OtherData, evaluation_overrides
-    from eddyform.commands.train import train
+    from eddyform.commands.train import run_and_report
+    from eddyform.run.evaluation_file import OtherData, evaluation_overrides
     from eddyform.run.trained_run import RESOLVED, TrainedRun
 
     with RunLog(0, 1).installed():
@@ -58,16 +58,16 @@ def _evaluate(flags: argparse.Namespace) -> int:
         data = None if flags.data is None else OtherData(flags.data, layout, flags.split)
         # A variable such as PYTHONPATH or LD_PRELOAD would run code too.
         overrides = [*evaluation_overrides(run, export, data), "env={}"]
-    passed = [text for name in _PASSED_ON if (value := getattr(flags, name)) for text in (f"--{name}", value)]
-    own = parse_train_flags(["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed, *overrides])
+    passed_on = [f"--{name}={getattr(flags, name)}" for name in _PASSED_ON if getattr(flags, name)]
+    arguments = ["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed_on, *overrides]
     recorded = {} if data else run.records
     trained = replace(export, origin=export.origin | {"data": recorded}, calibration=None)
     check = None if data is None or export.calibration is None else partial(_check_intervals, export, flags)
-    return train(own, Placement.of({}), "eddyform train", trained, check)
+    return run_and_report(parse_train_flags(arguments), Placement.of({}), "eddyform train", trained, check)
 
 
 def _check_intervals(export: "Export", flags: argparse.Namespace, root: Path) -> None:
-    """On the cases that the evaluation in ``root`` has scored."""
+    """Print how often the intervals hold on the cases that the evaluation in ``root`` has scored."""
     from eddyform.inference.predictor import Predictor
     from eddyform.run.calibrating import check_on
     from eddyform.run.recorded_cases import cases_of
@@ -76,5 +76,6 @@ def _check_intervals(export: "Export", flags: argparse.Namespace, root: Path) ->
     evaluation = TrainedRun(root, flags.trust_code)
     predictor = Predictor(export, "cpu" if flags.accelerator == "cpu" else None, flags.trust_code)
     inputs = cases_of(evaluation, "data", is_trained_on=False).for_model(predictor)
-    if (found := check_on(inputs, evaluation.store)) is not None:
-        print_coverage(found)
+    coverage = check_on(inputs, evaluation.store)
+    if coverage is not None:
+        print_coverage(coverage)

@@ -26,10 +26,10 @@ _OTHER_FORMATS |= {".pt2", ".ts", ".pb", ".tflite", ".engine", ".gguf", ".fmu", 
 def _parser() -> FlagParser:
     parser = FlagParser("eddyform export", "Write a run's weights, architecture, units and field names to one file.")
     add = parser.add_argument
-    add("run", type=user_path, metavar="RUN", help="a run folder; for ONNX also an export")
-    add("--format", choices=_FORMATS, help="onnx runs without Python (default: as --output ends, or safetensors)")
+    add("run", type=user_path, metavar="RUN", help="a run folder. For ONNX, an earlier export works too")
+    add("--format", choices=_FORMATS, help="onnx runs without Python (default: by --output, else safetensors)")
     add("--output", "-o", type=user_path, metavar="FILE", help="default: <stage id>.<format>")
-    add("--overwrite", action="store_true", help="replace that file")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
     add_trust_flag(parser)
     add_weight_flags(parser)
     return parser
@@ -39,7 +39,7 @@ def export(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     ending = flags.output.suffix.lower() if flags.output else ""
     format = flags.format or (_ONNX if ending == f".{_ONNX}" else _FORMATS[0])
-    if ending in {*_OTHER_FORMATS, *(f".{each}" for each in _FORMATS)} - {f".{format}"}:
+    if ending in {*_OTHER_FORMATS, *(f".{name}" for name in _FORMATS)} - {f".{format}"}:
         suggested = flags.output.with_suffix(f".{format}")
         raise UserError(f"an export is a {format} file, which {flags.output} would hide. Write --output {suggested}")
     from eddyform.inference.predictor import rebuild_model

@@ -1,6 +1,7 @@
 """The facts about a source as tables for the terminal."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -12,7 +13,7 @@ _HEAD = ("minimum", "maximum", "mean", "std", "")
 
 
 def fact_sheet(facts: Facts) -> list[str]:
-    """The lines, with an empty one between tables."""
+    """Return the lines, with an empty one between tables."""
     tables = _particle_tables(facts) if facts["particles"] else _source_tables(facts)
     return [line for table in tables if table for line in ("", *table)][1:]
 
@@ -25,11 +26,11 @@ def _source_tables(facts: Facts) -> list[list[str]]:
     }
     further = {name: region for name, region in facts["region_details"].items() if not region["is_main"]}
     tables = [
-        _table(_sizes(facts)),
+        aligned(_sizes(facts)),
         _fields(facts) or ["no fields: only a geometry"],
         _statistics("parameter", facts["parameters"], notes),
         _statistics("result", facts["results"], {}),
-        _table([_region_row(name, region, facts["cases"]) for name, region in further.items()]),
+        aligned([_region_row(name, region, facts["cases"]) for name, region in further.items()]),
     ]
     if len(further) <= _MOST_DETAILED_REGIONS:
         for name, region in further.items():
@@ -38,18 +39,18 @@ def _source_tables(facts: Facts) -> list[list[str]]:
 
 
 def _particle_tables(facts: Facts) -> list[list[str]]:
-    own = facts["particles"]
+    particles = facts["particles"]
     rows = [
         ("format", facts["format"]),
         ("trajectories", _split_sizes(facts) or "none"),
         ("frames", _span(facts["frames"])),
         ("particles", f"{_span(facts['points'])} in {facts['dimensions']}D"),
-        ("types", ", ".join(map(str, own["types"]))),
+        ("types", ", ".join(map(str, particles["types"]))),
         ("bounds", _box(facts["bounds"])),
-        ("periodic", ", ".join(axis for axis, wraps in zip("xyz", own["periodic"], strict=False) if wraps) or "no"),
+        ("periodic", ", ".join(compress("xyz", particles["periodic"])) or "no"),
     ]
-    stated = [(key, ", ".join(map(_number, np.ravel(value)))) for key, value in own["metadata"].items()]
-    return [_table(rows), _table(stated)]
+    stated = [(key, ", ".join(map(_number, np.ravel(value)))) for key, value in particles["metadata"].items()]
+    return [aligned(rows), aligned(stated)]
 
 
 def _sizes(facts: Facts) -> list[tuple[str, str]]:
@@ -63,7 +64,8 @@ def _sizes(facts: Facts) -> list[tuple[str, str]]:
         rows += [("time step", _span(facts["time_step"]) + time), ("times", _span(facts["times"]) + time)]
     if any(facts["points"]):
         rows.append(("points", f"{_span(facts['points'])} in {facts['dimensions']}D"))
-        if gridded := sum(facts["grids"].values()):
+        gridded = sum(facts["grids"].values())
+        if gridded:
             share = f" (in {gridded} of the cases)" if gridded < facts["cases"] else ""
             rows.append(("grid", listed(facts["grids"], 4) + share))
         rows += [("bounds", _box(facts["bounds"]) + length), ("spacing", f"{facts['spacing']:.3g}{length}")]
@@ -86,18 +88,18 @@ def _region_row(name: str, region: Facts, cases: int) -> tuple[str, str, str]:
 def _fields(region: Facts) -> list[str]:
     notes: dict[str, list[str | None]] = {}
     for field in region["field_details"].values():
-        kind = field["type"] if field["is_type_stated"] or field["type"] != "scalar" else None
-        if kind == "category" and not field["is_type_stated"]:
-            kind = "category (recognised)"
-        own = [field["unit"], kind, "static" if field["is_static"] else None]
-        own.append("averaged between cells and points" if field["is_carried"] else None)
-        notes |= dict.fromkeys(field["channels"], own)
+        kind = field["type"]
+        if not field["is_type_stated"]:
+            kind = {"scalar": None, "category": "category (recognised)"}.get(kind, kind)
+        remarks = [field["unit"], kind, "static" if field["is_static"] else None]
+        remarks.append("averaged between cells and points" if field["is_carried"] else None)
+        notes |= dict.fromkeys(field["channels"], remarks)
     return _statistics("field", region["fields"], notes)
 
 
 def _statistics(noun: str, figures: Facts, notes: Mapping[str, Sequence[str | None]]) -> list[str]:
-    rows = [(name, *_figures(own), ", ".join(filter(None, notes.get(name, ())))) for name, own in figures.items()]
-    return _table([(noun, *_HEAD), *rows]) if rows else []
+    rows = [(name, *_figures(row), ", ".join(filter(None, notes.get(name, ())))) for name, row in figures.items()]
+    return aligned([(noun, *_HEAD), *rows]) if rows else []
 
 
 def _figures(figures: Mapping[str, float]) -> tuple[str, str, str, str]:
@@ -109,7 +111,7 @@ def _figures(figures: Mapping[str, float]) -> tuple[str, str, str, str]:
 
 
 def _shared_digits(low: float, high: float, middle: float) -> int:
-    """How many more digits it takes to show a small range around a large value."""
+    """Return how many more digits it takes to show a small range around a large value."""
     return int(np.log10(max(abs(middle) / (high - low), 1))) if high > low else 0
 
 
@@ -126,6 +128,6 @@ def _box(bounds: Sequence[Sequence[float]]) -> str:
     return " x ".join(f"[{low:.{digits}g}, {high:.{digits}g}]" for low, high, digits in sides)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

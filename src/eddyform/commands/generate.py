@@ -6,11 +6,12 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
+from eddyform.commands.shared_flags import add_workers_flag, positive
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
 from eddyform.core.limits import MOST_GENERATED
 from eddyform.core.names import user_path
+from eddyform.core.parallel import run_jobs
 from eddyform.files.destinations import Inputs, claimed_folder
 
 if TYPE_CHECKING:
@@ -31,15 +32,15 @@ def _cell_factor(text: str) -> float:
 
 
 def _parser() -> FlagParser:
-    parser = FlagParser("eddyform generate", "Solve a simulation for each of some seeds. Finished cases are kept.")
+    parser = FlagParser("eddyform generate", "Solve random cases, one per seed. Finished cases are kept.")
     add = parser.add_argument
-    add("folder", type=user_path, metavar="DIR", help="gets a folder case_<seed> for each case")
-    add("--cases", type=positive, required=True, metavar="N", help="how many seeds")
+    add("folder", type=user_path, metavar="DIR", help="where to write the cases, each as case_<seed>")
+    add("--cases", type=positive, required=True, metavar="N", help="the number of cases")
     add("--first_seed", type=count, default=0, metavar="SEED", help="default: 0")
-    add("--problem", choices=_PROBLEMS, default="flow", help="2D flow in time (default), or one of the steady ones")
-    add("--coarse", action="store_true", help="far fewer cells: quick, for trying things out")
-    add("--unsolved", action="store_true", help="steady problems: only the mesh and the parameters, to predict from")
-    add("--frames", type=positive, metavar="N", help="flow: times to write, 2.5 s apart (default: 40)")
+    add("--problem", choices=_PROBLEMS, default="flow", help="flow (the default) is transient, the others are steady")
+    add("--coarse", action="store_true", help="use far fewer cells, for a quick trial")
+    add("--unsolved", action="store_true", help="steady problems: write only meshes and parameters, for predict")
+    add("--frames", type=positive, metavar="N", help="flow: frames to write, 2.5 s apart (default: 40)")
     add("--cell_factor", type=_cell_factor, metavar="X", help="flow: a factor on the number of cells (default: 1)")
     add("--format", choices=["openfoam", "upt"], help="flow: OpenFOAM's cases (default) or UPT's layout")
     add_workers_flag(parser)
@@ -59,12 +60,12 @@ def generate(arguments: Sequence[str]) -> int:
         series.problem.check_tools()
     with claimed_folder(flags.folder, Inputs(), "DIR"):
         series.begin()
-        owed = [case for case in cases if not os.path.lexists(flags.folder / case)]
+        missing = [case for case in cases if not os.path.lexists(flags.folder / case)]
         try:
-            run_jobs("meshing" if flags.unsolved else "solving", series, owed, flags.workers, isolated=True)
+            run_jobs("meshing" if flags.unsolved else "solving", series, missing, flags.workers, isolated=True)
         finally:
             series.gather_results()
-    print(f"{flags.folder}: {len(cases)} cases ({len(owed)} new, {len(cases) - len(owed)} kept)")
+    print(f"{flags.folder}: {len(cases)} cases ({len(missing)} new, {len(cases) - len(missing)} kept)")
     return 0
 
 
@@ -75,15 +76,15 @@ def _problem(flags: argparse.Namespace) -> "Problem":
     from eddyform.generation.plate import Plate
 
     given_flags = {name: getattr(flags, name) for name in ("frames", "cell_factor", "format")}
-    of_flow = {name: value for name, value in given_flags.items() if value is not None}
+    flow_flags = {name: value for name, value in given_flags.items() if value is not None}
     if flags.problem == "flow":
         if flags.unsolved:
             raise UserError("--unsolved is for the steady problems. Add --problem airfoil, plate or body3d.")
-        if flags.coarse and "cell_factor" in of_flow:
+        if flags.coarse and "cell_factor" in flow_flags:
             raise UserError("--coarse is a --cell_factor of 0.2. Give one of the two.")
-        return Flow(coarse=flags.coarse, **of_flow)
-    if of_flow:
-        given = " and ".join(f"--{name}" for name in of_flow)
+        return Flow(coarse=flags.coarse, **flow_flags)
+    if flow_flags:
+        given = " and ".join(f"--{name}" for name in flow_flags)
         raise UserError(f"--problem {flags.problem} is steady and has one format and two meshes. Leave out {given}.")
     kinds = {kind.name: kind for kind in (Airfoil, Plate, Body)}
     return kinds[flags.problem](coarse=flags.coarse, unsolved=flags.unsolved)

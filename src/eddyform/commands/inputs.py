@@ -4,8 +4,8 @@ from pathlib import Path
 
 from eddyform.core.names import user_path
 
-_OF_THE_MACHINE = Path("static_config.yaml")
-_OF_A_RUN = ("checkpoints", "primitive", "calibration.safetensors", "status.yaml", "metrics.jsonl", "log.txt")
+_MACHINE_SETTINGS = Path("static_config.yaml")
+_RUN_FILES = ("checkpoints", "primitive", "calibration.safetensors", "status.yaml", "metrics.jsonl", "log.txt")
 
 
 def data_files(path: Path | None, layout: str | None = None) -> list[Path]:
@@ -19,14 +19,16 @@ def data_files(path: Path | None, layout: str | None = None) -> list[Path]:
     source = path.parent if path.suffix in (".foam", ".OpenFOAM") and not path.is_dir() else path
     folders = source.absolute().parents[: 1 if source.is_dir() else 2]
     tables = [folder / name for folder in folders for name in (PARAMETER_TABLE, RESULTS_TABLE)]
-    return [source, *files, *(file for file in (*tables, _OF_THE_MACHINE) if file.exists())]
+    return [source, *files, *(file for file in (*tables, _MACHINE_SETTINGS) if file.exists())]
 
 
 def model_files(path: Path | None) -> list[Path]:
     """List an export, or what a run keeps in its folder. Other files may be written beside those."""
-    if path is None or not path.is_dir():
-        return [path] if path else []
-    return [*(path / name for name in _OF_A_RUN), *path.glob("hp_*.yaml")]
+    if path is None:
+        return []
+    if not path.is_dir():
+        return [path]
+    return [*(path / name for name in _RUN_FILES), *path.glob("hp_*.yaml")]
 
 
 def training_files(model: Path) -> list[Path]:

@@ -30,11 +30,15 @@ logger = logging.getLogger(__name__)
 
 
 def _parser() -> FlagParser:
-    parser = FlagParser("eddyform inspect", "Read all of the data and describe it. Problems give the exit status 1.")
+    parser = FlagParser("eddyform inspect", "Read and describe all of the data. Exits with 1 if it has problems.")
     parser.add_argument("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
     add_layout_flag(parser)
-    parser.add_argument("--picture", type=user_path, metavar="FILE", help="a PNG file (default: inspect_<name>.png)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, and draw only for --picture")
+    parser.add_argument(
+        "--picture", type=user_path, metavar="FILE", help="the PNG to draw (default: inspect_<name>.png)"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object, and draw only if --picture is given"
+    )
     return parser
 
 
@@ -78,7 +82,7 @@ def _inspect_as_text(arguments: Sequence[str], log: _KeptWarnings) -> int:
 
 
 def _inspect_as_json(arguments: Sequence[str], log: _KeptWarnings) -> int:
-    """A program reads this, so every failure is one of the object's problems."""
+    """Print one JSON object. A program reads it, so every failure becomes one of its problems."""
     with output_diverted():
         from eddyform.study.facts import no_facts
 
@@ -86,7 +90,8 @@ def _inspect_as_json(arguments: Sequence[str], log: _KeptWarnings) -> int:
         warnings: list[str] = []
         problems: list[str] = []
         try:
-            findings = _examine(flags := _flags(arguments))
+            flags = _flags(arguments)
+            findings = _examine(flags)
             facts, warnings, problems = findings.facts, list(findings.warnings), list(findings.problems)
             if flags.picture and findings.draw is not None:
                 picture = _draw(findings.draw, flags)
@@ -121,7 +126,7 @@ def _examine(flags: argparse.Namespace) -> "Findings":
 
 
 def _draw(draw: "Callable[[], Image.Image]", flags: argparse.Namespace) -> Path | None:
-    """Where the picture has been saved, or None if it cannot be drawn."""
+    """Save the picture and return its path, or None if it cannot be drawn."""
     try:
         picture = draw()
     except Exception as error:  # the findings hold whether or not a library can draw these cells

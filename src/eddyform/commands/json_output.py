@@ -14,7 +14,7 @@ _STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
 
 @contextmanager
 def output_diverted() -> Iterator[None]:
-    """Sends all that is printed to standard error, also by the compiled code of a file's reader."""
+    """Send all that is printed to standard error, also by the compiled code of a file's reader."""
     sys.stdout.flush()
     original = os.dup(_STANDARD_OUTPUT)
     os.dup2(_STANDARD_ERROR, _STANDARD_OUTPUT)
@@ -30,7 +30,7 @@ def output_diverted() -> Iterator[None]:
 
 
 def print_json(contents: Mapping[str, Any]) -> None:
-    """JSON has no NaN and no infinity, so those become null."""
+    """Print ``contents`` with null for NaN and infinity, which JSON lacks."""
     print(json.dumps(_finite(contents), indent=2, allow_nan=False), flush=True)
 
 

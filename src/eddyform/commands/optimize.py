@@ -11,7 +11,7 @@ from eddyform.runfile.own_kinds import own_kinds
 
 
 def _parser() -> FlagParser:
-    parser = FlagParser("eddyform optimize", "Search a steady model's parameters, as far as it can be trusted.")
+    parser = FlagParser("eddyform optimize", "Find the best parameters within the range that a steady model knows.")
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a file from eddyform export, or a run folder")
     add("input", nargs="?", type=user_path, metavar="INPUT", help="a case, or several to choose among")
@@ -19,9 +19,9 @@ def _parser() -> FlagParser:
     goal("--minimize", metavar="FORMULA", help="a column of quantities.csv, or a formula of those and the parameters")
     goal("--maximize", metavar="FORMULA", help="such as 'wing/lift / wing/drag'")
     add("--constraint", action="append", default=[], metavar="TEXT", help="such as 'wing/lift >= 500'; may be repeated")
-    help = "a parameter that may vary (default: all that are not set, over their training range)"
+    help = "the range of a parameter (default: each parameter without --set varies over its training range)"
     add("--bounds", type=bounds_of, action="append", default=[], metavar="NAME=LOW:HIGH", help=help)
-    add("--set", type=value_of, action="append", default=[], metavar="NAME=VALUE", help="a parameter that stays")
+    add("--set", type=value_of, action="append", default=[], metavar="NAME=VALUE", help="hold a parameter fixed")
     add("--integer", action="append", default=[], metavar="NAME", help="a parameter that takes whole numbers only")
     add_table_flags(parser, "the design")
     add_model_flags(parser)
@@ -50,7 +50,8 @@ def optimize(arguments: Sequence[str]) -> int:
         write_rows(flags.output, [best])
     ends = {name + end for name in best for end in (LOW, HIGH)}
     asked = " ".join([flags.minimize or flags.maximize, *flags.constraint])
-    shown = [name for name in best if name not in ends and (name in main_columns(list(best)) or name in asked)]
+    main = main_columns(list(best))
+    shown = [name for name in best if name not in ends and (name in main or name in asked)]
     for name in shown:
         value = best[name] if isinstance(best[name], str) else f"{best[name]:.6g}"
         interval = f"  ({best[name + LOW]:.6g} to {best[name + HIGH]:.6g})" if name + LOW in best else ""

@@ -29,25 +29,20 @@ def _parser() -> FlagParser:
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a file from eddyform export, or a run folder")
     add("input", type=user_path, metavar="INPUT", help="one case or a folder of them, in any format")
-    add("--steps", type=count, metavar="N", help="how far to roll out (default: as far as the training cases go)")
+    add("--steps", type=count, metavar="N", help="time steps to predict (default: as many as the training cases have)")
     add("--out", type=user_path, default=Path("predictions"), metavar="DIR", help="default: predictions")
-    add("--format", type=_formats, default=[], metavar=",".join(_FORMATS), help="default: pvd; in a sweep, none")
+    add("--format", type=_formats, default=[], metavar=",".join(_FORMATS), help="default: pvd, or none in a sweep")
     add("--overwrite", action="store_true", help="replace earlier predictions")
     add("--case", action="append", metavar="NAME", help="only this case of INPUT; may be repeated")
     add("--frame", type=int, metavar="K", help="the frame to start from; -1 is the last (default: the first)")
-    help = "a case parameter. Several values make a sweep: 20,30 or FIRST:LAST:STEP"
+    help = "set a parameter. Several values, as 20,30 or FIRST:LAST:STEP, make a sweep"
     add("--set", type=values_of, action="append", default=[], metavar="NAME=VALUES", help=help)
-    add(
-        "--designs",
-        type=user_path,
-        metavar="FILE",
-        help="a sweep over this table, which has a column for each parameter",
-    )
+    add("--designs", type=user_path, metavar="FILE", help="sweep over this table, which has a column per parameter")
     help = "also write how this quantity changes when the walls move; may be repeated"
     add("--sensitivity", action="append", default=[], metavar="COLUMN", help=help)
     add("--queries", type=user_path, metavar="FILE", help="predict at these points: a mesh, a table or a .npy array")
-    parser.add_switch("latent", "encode once, and roll out in the model's state (default: if it was trained so)")
-    add("--members", type=count, metavar="N", help="of an ensemble: write their mean, and each field's spread")
+    parser.add_switch("latent", "encode once, and step in the latent state (default: as the model was trained)")
+    add("--members", type=count, metavar="N", help="ensemble members to draw; their mean and spread are written")
     add_model_flags(parser)
     return parser
 
@@ -55,15 +50,17 @@ def _parser() -> FlagParser:
 def predict(arguments: Sequence[str]) -> int:
     parser = _parser()
     flags = parser.parse_all(arguments)
-    layout, values = read_layout(flags.layout), dict(flags.set)
-    is_sweep = flags.designs is not None or any(len(own) > 1 for own in values.values())
-    of_one_design = {
+    layout = read_layout(flags.layout)
+    values = dict(flags.set)
+    is_sweep = flags.designs is not None or any(len(numbers) > 1 for numbers in values.values())
+    single_design_flags = {
         "--queries": flags.queries,
         "--sensitivity": flags.sensitivity,
         "--format openfoam": "openfoam" in flags.format,
     }
-    if is_sweep and (given := [name for name, value in of_one_design.items() if value]):
-        parser.error(f"{given[0]} is for one design, and this is a sweep")
+    for name, value in single_design_flags.items():
+        if is_sweep and value:
+            parser.error(f"{name} is for one design, and this is a sweep")
     with importing_torch():
         from eddyform.designs.sweep import Sweep
         from eddyform.designs.table import Design, combined, read_designs

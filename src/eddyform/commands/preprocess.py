@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Sequence
 
-from eddyform.commands.parallel import add_workers_flag, positive, run_jobs
+from eddyform.commands.shared_flags import add_workers_flag, positive
 from eddyform.config.flags import FlagParser
 from eddyform.core.errors import DataError
 from eddyform.core.names import user_path
 from eddyform.core.optional import import_pyvista
+from eddyform.core.parallel import run_jobs
 from eddyform.files.destinations import Inputs, claimed_folder
 from eddyform.upt.car_preprocessing import MESH_FILE, PRESSURE_FILE, RESOLUTIONS, CarPreprocessor, find_cars
 
@@ -16,8 +17,8 @@ def _parser() -> FlagParser:
     parser = FlagParser("eddyform preprocess", "Prepare the raw ShapeNet-Car download. Finished cars are kept.")
     add = parser.add_argument
     add("raw", type=user_path, metavar="RAW", help="mlcfd_data/training_data, or a folder above it")
-    add("out", type=user_path, metavar="OUT", help="gets preprocessed/param<n>/<id>/")
-    sizes = f"of the signed distance grids; none for no grids (default: {' '.join(map(str, RESOLUTIONS))})"
+    add("out", type=user_path, metavar="OUT", help="where to write preprocessed/param<n>/<id>/")
+    sizes = f"the sizes of the signed distance grids, if any (default: {' '.join(map(str, RESOLUTIONS))})"
     add("--resolutions", type=positive, nargs="*", default=RESOLUTIONS, metavar="R", help=sizes)
     add_workers_flag(parser)
     return parser
@@ -43,8 +44,8 @@ def preprocess(arguments: Sequence[str]) -> int:
     if not complete:
         raise DataError(f"no car in {raw} has both {MESH_FILE} and {PRESSURE_FILE}. Give the raw download as RAW.")
     with claimed_folder(flags.out, inputs, "OUT"):
-        owed = [car for car in complete if not work.is_done(car)]
-        run_jobs("preprocessing", work, owed, flags.workers)
-    kept, skipped = len(complete) - len(owed), len(cars) - len(complete)
-    print(f"{target}: {len(complete)} cars ({len(owed)} new, {kept} kept, {skipped} skipped)")
+        missing = [car for car in complete if not work.is_done(car)]
+        run_jobs("preprocessing", work, missing, flags.workers)
+    kept, skipped = len(complete) - len(missing), len(cars) - len(complete)
+    print(f"{target}: {len(complete)} cars ({len(missing)} new, {kept} kept, {skipped} skipped)")
     return 0

@@ -1,21 +1,33 @@
-"""The flags that several commands take: how to read data without a run file, and which weights to use."""
+"""The flags that several commands take: how to read data, which weights to use, and how many workers to start."""
 
 import argparse
 import os
 from typing import TYPE_CHECKING
 
-from eddyform.config.flags import FlagParser
+from eddyform.config.flags import FlagParser, count
 from eddyform.config.machine import read_settings
 from eddyform.config.yaml_file import parse_yaml
 from eddyform.core.errors import ConfigError, Problem
 from eddyform.core.names import user_path
-from eddyform.sources.layout import Layout
-from eddyform.sources.layout_parsing import parse_layout
 
 if TYPE_CHECKING:
     from eddyform.run.opening import ModelChoice
+    from eddyform.sources.layout import Layout
 
 _FLAG = "--layout"
+_MOST_DEFAULT_WORKERS = 8  # each may hold torch and VTK, and a login node has many cores
+
+
+def positive(text: str) -> int:
+    if count(text) == 0:
+        raise argparse.ArgumentTypeError("expected at least 1")
+    return int(text)
+
+
+def add_workers_flag(parser: FlagParser) -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    default = min(cores, _MOST_DEFAULT_WORKERS)
+    parser.add_argument("--workers", type=positive, default=default, metavar="N", help=f"default: {default} processes")
 
 
 def add_layout_flag(parser: FlagParser) -> None:
@@ -23,11 +35,15 @@ def add_layout_flag(parser: FlagParser) -> None:
     parser.add_argument(_FLAG, metavar="YAML", help=help)
 
 
-def read_layout(text: str | None) -> Layout | None:
-    """``text`` names a YAML file or is YAML itself."""
+def read_layout(text: str | None) -> "Layout | None":
+    """Return the layout in ``text``, which names a YAML file or is YAML itself."""
+    from eddyform.sources.layout import Layout
+    from eddyform.sources.layout_parsing import parse_layout
+
     if text is None:
         return None
-    if os.path.isfile(file := user_path(text)):
+    file = user_path(text)
+    if os.path.isfile(file):
         return read_settings(file, Layout)
     problems: list[Problem] = []
     settings = parse_yaml(text, _FLAG, problems, numbered=False).plain()
@@ -38,17 +54,17 @@ def read_layout(text: str | None) -> Layout | None:
 
 
 def add_weight_flags(parser: FlagParser) -> None:
-    add = parser.add_argument_group("which weights of a run").add_argument
+    add = parser.add_argument_group("which weights of a run to use").add_argument
     add("--checkpoint", metavar="TAG", help="last (the default), best, latest, E5, U100 or any tag")
-    add("--ema", nargs="?", const=True, default=False, type=float, metavar="FACTOR", help="the moving average")
+    add("--ema", nargs="?", const=True, default=False, type=float, metavar="FACTOR", help="their moving average")
 
 
 def add_trust_flag(parser: FlagParser) -> None:
-    parser.add_argument("--trust_code", action="store_true", help="import a model's own classes, which runs their code")
+    parser.add_argument("--trust_code", action="store_true", help="allow a model with custom classes to run their code")
 
 
 def add_model_flags(parser: FlagParser) -> None:
-    """Those of a command that opens a trained model and reads cases for it."""
+    """Add the flags of a command that opens a trained model and reads cases for it."""
     parser.add_argument("--device", metavar="NAME", help="cpu or cuda:0 (default: a GPU if there is one)")
     add_layout_flag(parser)
     add_trust_flag(parser)

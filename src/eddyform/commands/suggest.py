@@ -11,12 +11,12 @@ from eddyform.runfile.own_kinds import own_kinds
 
 
 def _parser() -> FlagParser:
-    parser = FlagParser("eddyform suggest", "Rank what to simulate next, by how much it would teach a model.")
+    parser = FlagParser("eddyform suggest", "Rank which cases to simulate next, by how much they would teach a model.")
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a run folder, or the export of a calibrated one")
     add("candidates", type=user_path, metavar="CANDIDATES", help="unsolved cases or surfaces, or a table of designs")
-    add("--count", type=count, required=True, metavar="N", help="how many to choose")
-    add("--set", type=values_of, action="append", default=[], metavar="NAME=VALUES", help="as for predict")
+    add("--count", type=count, required=True, metavar="N", help="how many cases to choose")
+    add("--set", type=values_of, action="append", default=[], metavar="NAME=VALUES", help="parameter values to try")
     add_table_flags(parser, "the ranking")
     add_model_flags(parser)
     return parser
@@ -25,16 +25,12 @@ def _parser() -> FlagParser:
 def suggest(arguments: Sequence[str]) -> int:
     flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
+    from eddyform.commands.fact_sheet import aligned
     from eddyform.run.designing import suggestions
 
     with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claimed_table(flags, flags.candidates):
         rows = suggestions(model_choice(flags), flags.candidates, layout, dict(flags.set), flags.count)
         write_rows(flags.output, rows)
-    cells = [
-        list(rows[0]),
-        *([each if isinstance(each, str) else f"{each:.6g}" for each in row.values()] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    cells = [[value if isinstance(value, str) else f"{value:.6g}" for value in row.values()] for row in rows]
+    print("\n".join(aligned([list(rows[0]), *cells])))
     return 0

@@ -1,24 +1,21 @@
-"""The ``train`` command in one process, which may be one rank of several."""
+"""``eddyform train``: starts the ranks, and reports how a run has ended."""
 
 import errno
 import logging
 import os
 import signal
-from collections.abc import Callable
-from dataclasses import replace
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eddyform.cluster.launch import INTERRUPTED_STATUS
+from eddyform.cluster.launch import PROGRAM_VARIABLE, launch
 from eddyform.cluster.placement import Placement
-from eddyform.cluster.slurm import requeue_this_job
-from eddyform.config.flags import TrainFlags
-from eddyform.config.yaml_file import dump_yaml
+from eddyform.config.flags import TrainFlags, parse_train_flags
 from eddyform.core.errors import ConfigError, UserError
-from eddyform.core.interrupt import TIME_LIMIT_SIGNAL, Interrupt
+from eddyform.core.interrupt import Interrupt
 from eddyform.run.logs import RunLog
-from eddyform.run.startup import importing_torch
-from eddyform.runfile.own_kinds import only_kinds_of
+from eddyform.run.training import run_stage
 
 if TYPE_CHECKING:
     from eddyform.store.export_file import Export
@@ -28,14 +25,28 @@ logger = logging.getLogger(__name__)
 _FAILED_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
-def train(
+def train(arguments: Sequence[str]) -> int:
+    flags, placement = parse_train_flags(arguments), Placement.of(os.environ)
+    as_script = Path(sys.argv[0]).name == "main_train.py"
+    program = os.environ.get(PROGRAM_VARIABLE) or (f"python {sys.argv[0]}" if as_script else "eddyform train")
+    if placement.launcher is None and len(flags.devices or ()) > 1 and not flags.check:
+        return launch(arguments, len(flags.devices or ()), program)
+    status = run_and_report(flags, placement, program)
+    if status != 0 and placement.size > 1:
+        # Python's own exit would wait for collectives that a dead rank will never join.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def run_and_report(
     flags: TrainFlags,
     placement: Placement,
     program: str,
     trained: "Export | None" = None,
     afterwards: Callable[[Path], None] | None = None,
 ) -> int:
-    """``afterwards`` is given the run folder, if all went well."""
+    """Run this rank, log any failure, and return the exit status. ``afterwards`` gets the folder of a good run."""
     with RunLog(placement.rank, placement.size).installed() as messages, Interrupt().listening() as interrupt:
         try:
             status, root = run_stage(flags, placement, program, messages, interrupt, trained)
@@ -57,50 +68,3 @@ def train(
             else:
                 logger.exception(f"{type(error).__name__}: {error}")
             return 1
-
-
-def run_stage(
-    flags: TrainFlags,
-    placement: Placement,
-    program: str,
-    messages: RunLog,
-    interrupt: Interrupt,
-    trained: "Export | None" = None,
-) -> tuple[int, Path]:
-    """The exit status and the run folder."""
-    # torch takes seconds to import, and a signal in those seconds must already find its handler.
-    with importing_torch():
-        from eddyform.runfile.checking import check_run
-        from eddyform.store.wandb_connection import sweep_run_id
-
-    flags = replace(flags, stage_id=flags.stage_id or sweep_run_id())
-    run = check_run(flags, len(flags.devices) if flags.check and flags.devices else placement.size)
-    if flags.check:
-        for warning in run.warnings:
-            logger.warning(str(warning))
-        print(dump_yaml(run.config), end="")
-        return 0, run.output_path
-    from eddyform.engine.trainer import Outcome
-    from eddyform.run.process_group import joined
-    from eddyform.run.stage import Stage
-    from eddyform.sources.keeping import remove_kept_files
-
-    os.environ.update({name: str(value) for name, value in run.file.env.items() if value is not None})
-    is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
-    try:
-        with joined(flags, run.static, placement) as world, only_kinds_of(run.as_written):
-            stage = Stage(run, world, interrupt, messages, placement.cpus, trained)
-            try:
-                outcome = stage.run(program)
-            finally:
-                remove_kept_files()  # A rank that fails or is requeued ends without Python's own clean-up.
-            near_time_limit = world.any([TIME_LIMIT_SIGNAL in interrupt.received])[0]
-            # The requeue comes first, because a slow tracker could otherwise use up the job's remaining time.
-            if outcome is Outcome.INTERRUPTED and near_time_limit and is_submitted:
-                requeue_this_job(is_main=placement.rank == 0)
-            stage.wait_for_tracker()
-    except ConfigError as error:
-        raise ConfigError(run.document.locate(error.problems)) from None
-    if outcome is Outcome.FINISHED or (outcome is Outcome.STOPPED and not is_submitted):
-        return 0, stage.store.root
-    return INTERRUPTED_STATUS, stage.store.root

@@ -1,9 +1,10 @@
-"""The ``kinds`` command: the reference of every kind, read from the constructors."""
+"""The reference of every kind, read from the constructors. ``eddyform kinds`` prints it."""
 
 import inspect
 import re
 import textwrap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import MISSING, is_dataclass
 from typing import Any
 
@@ -26,7 +27,7 @@ def _shown(default: Any) -> str:
 
 
 def purpose(target: Callable[..., Any]) -> str:
-    """The docstring as Markdown, without the sections that are for programmers."""
+    """Return the docstring as Markdown, without the sections that are for programmers."""
     if target.__module__.startswith("torch."):
         return f"torch.optim.{target.__name__}."
     text = re.split(r"\n*Attributes:", inspect.cleandoc(target.__doc__ or ""))[0].replace("``", "`")
@@ -35,15 +36,9 @@ def purpose(target: Callable[..., Any]) -> str:
 
 def argument_rows(signature: Signature) -> list[tuple[str, str, str]]:
     return [
-        (key, _shown(each.default), describe(each.annotation) or "anything")
-        for key, each in signature.arguments.items()
+        (key, _shown(argument.default), describe(argument.annotation) or "anything")
+        for key, argument in signature.arguments.items()
     ]
-
-
-def earlier_spelling(key: str) -> str:
-    """What to add to a key's description if it has other names."""
-    earlier = REGISTRY.spellings.earlier_keys(key)
-    return f"; also called {' or '.join(earlier)}" if earlier else ""
 
 
 def aliases_of(role: str, name: str) -> list[str]:
@@ -51,27 +46,28 @@ def aliases_of(role: str, name: str) -> list[str]:
 
 
 def _block(signature: Signature) -> Iterator[str]:
-    yield from (
-        textwrap.fill(text, 110, initial_indent="  ", subsequent_indent="  ")
-        for text in purpose(signature.target).split("\n\n")
-        if text
-    )
-    rows = [(key, default, accepts + earlier_spelling(key)) for key, default, accepts in argument_rows(signature)]
+    for paragraph in filter(None, purpose(signature.target).split("\n\n")):
+        yield textwrap.fill(paragraph, 110, initial_indent="  ", subsequent_indent="  ")
+    rows = argument_rows(signature)
     widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
-    yield from (f"    {key:<{widths[0]}}  {default:<{min(widths[1], 16)}}  {accepts}" for key, default, accepts in rows)
+    for key, default, accepts in rows:
+        earlier_keys = REGISTRY.spellings.earlier_keys(key)
+        also = f"; also called {' or '.join(earlier_keys)}" if earlier_keys else ""
+        yield f"    {key:<{widths[0]}}  {default:<{min(widths[1], 16)}}  {accepts}{also}"
 
 
 def _explain(role: str, name: str, kind: Kind) -> str:
     lines = [f"{name} ({role})", *_block(REGISTRY.signature(role, kind))]
-    if others := [kind.alias_of] if kind.alias_of else aliases_of(role, name):
-        lines[0] += f", also called {', '.join(others)}"
+    aliases = [kind.alias_of] if kind.alias_of else aliases_of(role, name)
+    if aliases:
+        lines[0] += f", also called {', '.join(aliases)}"
     if common := REGISTRY.common_signature(role):
         lines += ["", *_block(common)]
     return "\n".join(lines)
 
 
 def describe_kinds(name: str | None) -> str:
-    """All kinds, those of one role, or one kind in full."""
+    """Return a list of all kinds or of one role's kinds, or the explanation of one kind."""
     schedules = schedule_kinds()
     if name is None or name in REGISTRY.roles or name == "schedule":
         lines = []
@@ -88,18 +84,9 @@ def describe_kinds(name: str | None) -> str:
     if name in schedules:
         return f"{name} (schedule, from kappaschedules)\n    {', '.join(schedules[name])}"
     find_own_kinds()
-    found = []
     # A user's class may fit several roles. Those that check its base class know best.
     for role_name in sorted(REGISTRY.roles, key=lambda role: not REGISTRY.roles[role].bases):
-        try:
-            found.append(_explain(role_name, *REGISTRY.find(role_name, name)))
-        except SettingError:
-            continue
-    if not found:
-        known_names = [
-            *schedules,
-            *REGISTRY.roles,
-            *(known for role in REGISTRY.roles.values() for known in role.kinds),
-        ]
-        raise ConfigError([Problem((), f"unknown kind '{name}'. {suggest(name, known_names)}", "command line")])
-    return found[0]
+        with suppress(SettingError):
+            return _explain(role_name, *REGISTRY.find(role_name, name))
+    names = [*schedules, *REGISTRY.roles, *(known for role in REGISTRY.roles.values() for known in role.kinds)]
+    raise ConfigError([Problem((), f"unknown kind '{name}'. {suggest(name, names)}", "command line")])

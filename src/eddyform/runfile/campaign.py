@@ -3,10 +3,10 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
+from eddyform.cluster.submission import PlannedStage
 from eddyform.config.flags import TrainFlags
 from eddyform.config.templates import find_run_file
 from eddyform.config.yaml_file import read_yaml
@@ -20,31 +20,12 @@ _FROZEN = ("hp", "overrides", "name", "stage_id", "template_path", "resume", "ar
 _MOST_RUNS = 1000
 
 
-@dataclass(frozen=True)
-class Step:
-    """One stage of a chain.
-
-    Attributes:
-        configs: A resolved run file for each point of the sweep, with its name and stage id.
-        arguments: For ``eddyform train``, besides ``--hp``.
-        folders: The run folder of each.
-    """
-
-    name: str
-    configs: list[dict[str, Any]]
-    arguments: list[str]
-    folders: list[Path]
-
-
 def _sweep_points(sweeps: Sequence[str]) -> list[tuple[str, ...]]:
-    """Every combination, as overrides. Commas inside brackets or quotes belong to a value."""
+    """Return every combination of the swept values, as overrides."""
     axes: list[list[str]] = []
     for sweep in sweeps:
         key, separator, text = sweep.partition("=")
-        values, depth = [""], 0
-        for token in re.findall(r""""[^"]*"|'[^']*'|.""", text):
-            depth += (token in "[{") - (token in "]}")
-            values = [*values, ""] if token == "," and depth == 0 else [*values[:-1], values[-1] + token]
+        values = _split_values(text)
         if not separator or not all(value.strip() for value in values):
             raise ConfigError([Problem((), f"write '{sweep}' as key=value,value,...", "--sweep")])
         if any(axis[0].startswith(f"{key}=") for axis in axes):
@@ -56,21 +37,37 @@ def _sweep_points(sweeps: Sequence[str]) -> list[tuple[str, ...]]:
     return points
 
 
+def _split_values(text: str) -> list[str]:
+    """Split at the commas that are outside of brackets and quotes."""
+    values, depth = [""], 0
+    for token in re.findall(r""""[^"]*"|'[^']*'|.""", text):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and depth == 0:
+            values.append("")
+        else:
+            values[-1] += token
+    return values
+
+
 def _as_arguments(flags: TrainFlags) -> list[str]:
+    """Return the command line of those ``flags`` that a frozen run file does not hold."""
     arguments = ["--resume", "auto"]
-    for name in (field.name for field in fields(flags) if field.name not in _FROZEN):
-        value = getattr(flags, name)
-        if value is True or (value is False and TrainFlags.__annotations__[name] is not bool):
+    for field in fields(flags):
+        name, value = field.name, getattr(flags, field.name)
+        # Only a switch, which may be None, has a --no_ form.
+        if name in _FROZEN or value is None or (value is False and field.type is bool):
+            continue
+        if isinstance(value, bool):
             arguments.append(f"--{name}" if value else f"--no_{name}")
         elif isinstance(value, Path):
             arguments += [f"--{name}", str(value.resolve())]
-        elif value is not None and value is not False:
+        else:
             arguments += [f"--{name}", ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return arguments
 
 
 def _follower(first: TrainFlags, words: Sequence[str], earlier_id: str) -> TrainFlags:
-    """``words`` is a file and its overrides. The earlier stage's id is ``vars.stage_id`` and ``{{stage_id}}``."""
+    """Return the flags for a later stage's file and overrides. ``vars.stage_id`` and ``{{stage_id}}`` get the id."""
     variables = read_yaml(find_run_file(words[0]), []).child("vars")
     overrides = [f"vars.stage_id='{earlier_id}'"] if variables and variables.child("stage_id") else []
     overrides += [word.replace("{{stage_id}}", earlier_id) for word in words[1:]]
@@ -80,19 +77,20 @@ def _follower(first: TrainFlags, words: Sequence[str], earlier_id: str) -> Train
 
 def plan_campaign(
     first: TrainFlags, sweeps: Sequence[str], then: Sequence[Sequence[str]], world_size: int
-) -> list[Step]:
-    """Raises one ConfigError with the problems of all runs."""
-    points, campaign_id = _sweep_points(sweeps), new_stage_id()
-    steps: list[Step] = []
+) -> list[PlannedStage]:
+    """Check every run, and return the stages. Raises one ConfigError with the problems of all runs."""
+    points = _sweep_points(sweeps)
+    campaign_id = new_stage_id()
+    stages: list[PlannedStage] = []
     problems: dict[Problem, None] = {}
     ids: list[str] = []
     for number, words in enumerate([(), *then]):
-        stage_flags = (
-            [_follower(first, words, earlier) for earlier in ids]
-            if words
-            else [replace(first, overrides=[*first.overrides, *point]) for point in points]
-        )
-        base, ids, configs, folders = new_stage_id(), [], [], []
+        if words:
+            stage_flags = [_follower(first, words, earlier) for earlier in ids]
+        else:
+            stage_flags = [replace(first, overrides=[*first.overrides, *point]) for point in points]
+        base = new_stage_id()
+        ids, configs, folders = [], [], []
         name, arguments = "", []
         for place, (flags, point) in enumerate(zip(stage_flags, points, strict=True)):
             try:
@@ -112,7 +110,7 @@ def plan_campaign(
             folders.append(run.output_path / run.file.stage_name / ids[-1])
             module_path = flags.module_path or run.document.file.resolve().parent
             arguments = _as_arguments(replace(flags, output_path=run.output_path, module_path=module_path))
-        steps.append(Step(name, configs, arguments, folders))
+        stages.append(PlannedStage(name, configs, arguments, folders))
     if problems:
         raise ConfigError(problems)
-    return steps
+    return stages

@@ -48,10 +48,14 @@ class OtherData:
 
 
 def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None) -> list[str]:
-    datasets, callbacks = _own(run, export) if data is None else _other(run, export, data)
+    """Return the overrides that repeat a run's evaluations, or that score it on other ``data``."""
+    datasets, callbacks = _repeated(run, export) if data is None else _on_other_data(run, export, data)
     datasets = _training_set(run, export) | datasets
-    trainer = run.config["trainer"]
-    trainer = {key: v for key, v in trainer.items() if key not in _TRAINING_KEYS and not key.startswith("stop_at_")}
+    trainer = {
+        key: value
+        for key, value in run.config["trainer"].items()
+        if key not in _TRAINING_KEYS and not key.startswith("stop_at_")
+    }
     changes = {
         "name": f"evaluation of {run.store.stage_id}",
         "stage_name": "evaluation",
@@ -71,11 +75,11 @@ def _choice_of_cases(run: TrainedRun, spec: DataSpec, data: OtherData, layout: L
         if spec.trained_on or not trained_on:
             return {}
         # Weights without digests know their training cases only by name.
-        others = [name for name in open_source(data.path, layout).cases if name not in trained_on]
-        if not others:
+        unseen = [name for name in open_source(data.path, layout).cases if name not in trained_on]
+        if not unseen:
             raise UserError(f"the model was trained on all of {data.path}. To score it there anyway, add --split train")
         logger.warning(f"{data.path}: not scoring the {len(trained_on)} cases that the model was trained on")
-        return {"cases": others}
+        return {"cases": unseen}
     for cases in same_folder:
         if run.config["datasets"][cases.key].get("split", "train") == data.split:
             return {"cases": cases.names}
@@ -83,15 +87,11 @@ def _choice_of_cases(run: TrainedRun, spec: DataSpec, data: OtherData, layout: L
 
 
 def _training_set(run: TrainedRun, export: Export) -> Node:
-    """That of a steady model, for its baselines, if its cases are still there."""
-    node, spec = run.config["datasets"].get("train"), DataSpec.from_dict(export.spec)
-    if (
-        spec.history
-        or spec.motion
-        or node is None
-        or not is_simulation(node)
-        or "cases" not in run.records.get("train", {})
-    ):
+    """Return a steady model's training set, which its baselines need, if the cases are still there."""
+    node = run.config["datasets"].get("train")
+    spec = DataSpec.from_dict(export.spec)
+    is_recorded = node is not None and is_simulation(node) and "cases" in run.records.get("train", {})
+    if spec.history or spec.motion or not is_recorded:
         return {}
     cases = cases_of(run, "train", is_trained_on=True)
     with suppress(DataError):
@@ -101,8 +101,8 @@ def _training_set(run: TrainedRun, export: Export) -> Node:
     return {}
 
 
-def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
-    """The run's evaluations, each once and all with the chosen weights."""
+def _repeated(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
+    """Return the datasets and callbacks of the run's evaluations, each once and all with the chosen weights."""
     callbacks: list[Node] = []
     for node in run.config["trainer"].get("callbacks") or ():
         target = Parser(REGISTRY).parse_kind(node, "callback", ()).target
@@ -110,9 +110,10 @@ def _own(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
             continue
         if node.get("weights", "live") != "live" and not export.origin["average"]:
             logger.warning("the run also scored an average of its weights. To repeat that, add --ema")
-        own = {key: v for key, v in node.items() if key != "weights" and not key.startswith("every_n_")} | _ONCE
-        if own not in callbacks and "dataset_key" in own:
-            callbacks.append(own)
+        once = {key: value for key, value in node.items() if key != "weights" and not key.startswith("every_n_")}
+        once |= _ONCE
+        if once not in callbacks and "dataset_key" in once:
+            callbacks.append(once)
     if not callbacks:
         raise UserError(f"{run.root} evaluated nothing. Give the data to score it on as --data PATH.")
     keys = {node["dataset_key"] for node in callbacks}
@@ -148,10 +149,10 @@ def _with_trained_statistics(node: Node, export: Export) -> Node:
     return node | {"mean": list(normalizer.mean), "std": list(normalizer.std)}
 
 
-def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list[Node]]:
+def _on_other_data(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list[Node]]:
     spec, trained = DataSpec.from_dict(export.spec), run.train_node
     base = {key: trained[key] for key in _SEARCH_KEYS if key in trained}
-    base |= _own_transforms(trained, export.preparation)
+    base |= _evaluation_transforms(trained, export.preparation)
     if data.layout and (spec.motion or spec.grid_channels):
         raise UserError("this model's data has one layout only. Leave out --layout.")
     if spec.motion is not None:
@@ -184,13 +185,13 @@ def _other(run: TrainedRun, export: Export, data: OtherData) -> tuple[Node, list
     return datasets, callbacks
 
 
-def _own_transforms(trained: Node, preparation: Preparation) -> Node:
-    """The training set's transforms and wrappers, without those that only training gets."""
+def _evaluation_transforms(trained: Node, preparation: Preparation) -> Node:
+    """Return the training set's transforms and wrappers, without those that only training gets."""
     saved = {node["kind"]: node for node in preparation.steps}
-    listed = [
-        (Parser(REGISTRY).parse_kind(node, "collator", ()), node) for node in trained.get("sample_transforms") or ()
-    ]
-    kept = [node if recipe.entry else saved.get(recipe.kind) for recipe, node in listed]
+    kept = []
+    for node in trained.get("sample_transforms") or ():
+        recipe = Parser(REGISTRY).parse_kind(node, "collator", ())
+        kept.append(node if recipe.entry else saved.get(recipe.kind))
     return {"sample_transforms": list(filter(None, kept)), "sample_wrappers": list(preparation.sample_wrappers)}
 
 

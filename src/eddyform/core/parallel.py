@@ -1,6 +1,5 @@
-"""Many independent jobs in worker processes, with progress. The data commands share this."""
+"""Running many independent jobs in worker processes, with progress."""
 
-import argparse
 import multiprocessing
 import os
 import signal
@@ -16,28 +15,14 @@ from typing import Any
 
 import psutil
 
-from eddyform.config.flags import FlagParser, count
 from eddyform.core.errors import UserError
 
 Work = Callable[[str], None]
 """Does the job of that name. It is pickled once for each worker."""
 
 _Outcome = tuple[str, str | None]  # name, failure
-_MOST_DEFAULT_WORKERS = 8  # each may hold torch and VTK, and a login node has many cores
 _SECONDS_PER_LINE = 5.0
 _HAS_PROCESS_GROUPS = hasattr(os, "killpg")
-
-
-def positive(text: str) -> int:
-    if (number := count(text)) == 0:
-        raise argparse.ArgumentTypeError("expected at least 1")
-    return number
-
-
-def add_workers_flag(parser: FlagParser) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    default = min(cores, _MOST_DEFAULT_WORKERS)
-    parser.add_argument("--workers", type=positive, default=default, metavar="N", help=f"default: {default} processes")
 
 
 def run_jobs(label: str, work: Work, names: Sequence[str], workers: int, *, isolated: bool = False) -> None:
@@ -46,7 +31,8 @@ def run_jobs(label: str, work: Work, names: Sequence[str], workers: int, *, isol
     A lone worker is this process, unless ``isolated`` is set, as it must be for work that starts programs.
     """
     workers = min(workers, len(names))
-    outcomes = _in_workers(work, names, workers) if workers > 1 or isolated else _in_turn(work, names)
+    in_workers = workers > 1 or isolated
+    outcomes = _in_workers(work, names, workers) if in_workers else (_attempt(work, name) for name in names)
     failures = []
     try:
         with closing(outcomes), _progress(label, len(names)) as advance:
@@ -76,13 +62,8 @@ def _attempt(work: Work, name: str) -> _Outcome:
         return name, f"{error!r}\n{traceback.format_exc()}"
 
 
-def _in_turn(work: Work, names: Sequence[str]) -> Generator[_Outcome, None, None]:
-    for name in names:
-        yield _attempt(work, name)
-
-
 def _in_workers(work: Work, names: Sequence[str], workers: int) -> Generator[_Outcome, None, None]:
-    """The standard pools cannot tell which job crashed a worker, and leave the workers' own children running."""
+    """Yield the outcomes. A standard pool cannot tell which job crashed a worker, and leaves its programs running."""
     context = multiprocessing.get_context("spawn")  # HDF5, VTK and OpenMP do not survive a fork
     waiting = list(reversed(names))
     processes: dict[Any, BaseProcess] = {}
@@ -90,26 +71,28 @@ def _in_workers(work: Work, names: Sequence[str], workers: int) -> Generator[_Ou
     try:
         while waiting or busy:
             while waiting and len(busy) < workers:
-                if (line := next((line for line in processes if line not in busy), None)) is None:
-                    line, far_end = context.Pipe()
-                    processes[line] = context.Process(target=_serve, args=(work, far_end), daemon=True)
-                    processes[line].start()
+                pipe = next((pipe for pipe in processes if pipe not in busy), None)
+                if pipe is None:
+                    pipe, far_end = context.Pipe()
+                    processes[pipe] = context.Process(target=_serve, args=(work, far_end), daemon=True)
+                    processes[pipe].start()
                     far_end.close()
-                busy[line] = waiting.pop()
+                busy[pipe] = waiting.pop()
                 with suppress(OSError):  # a dead worker is noticed below
-                    line.send(busy[line])
-            for line in wait(list(busy)):
-                yield _collect(line, busy.pop(line), processes)
+                    pipe.send(busy[pipe])
+            for pipe in wait(list(busy)):
+                yield _collect(pipe, busy.pop(pipe), processes)
     finally:
         for process in processes.values():
             _end(process)
 
 
-def _collect(line: Any, name: str, processes: dict[Any, BaseProcess]) -> _Outcome:
+def _collect(pipe: Any, name: str, processes: dict[Any, BaseProcess]) -> _Outcome:
     try:
-        return line.recv()
+        return pipe.recv()
     except (EOFError, OSError):
-        _end(process := processes.pop(line))
+        process = processes.pop(pipe)
+        _end(process)
         cause = "A file may be damaged, or memory may have run out: try fewer --workers."
         return name, f"its process ended with the status {process.exitcode}. {cause}"
 
@@ -133,8 +116,8 @@ def _kill_with_programs(worker: int) -> None:
                 process.terminate()  # which on Windows kills
 
 
-def _serve(work: Work, line: Connection) -> None:
-    """A worker leads a process group, which ends as a whole with the command, even if that is killed."""
+def _serve(work: Work, pipe: Connection) -> None:
+    """Do jobs as the leader of a process group, which ends with the command, even if that is killed."""
 
     def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -147,12 +130,12 @@ def _serve(work: Work, line: Connection) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         while True:
-            line.send(_attempt(work, line.recv()))
+            pipe.send(_attempt(work, pipe.recv()))
 
 
 @contextmanager
 def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and a line every few seconds in a log."""
+    """Show a bar on a terminal, and a line every few seconds in a log."""
     if total and sys.stdout.isatty():
         from rich.progress import MofNCompleteColumn, Progress
 
@@ -160,13 +143,13 @@ def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
             task = bar.add_task(label, total=total)
             yield lambda: bar.advance(task)
         return
-    done, said = 0, time.monotonic()
+    done, last_line_at = 0, time.monotonic()
 
     def advance() -> None:
-        nonlocal done, said
+        nonlocal done, last_line_at
         done += 1
-        if done == total or time.monotonic() - said > _SECONDS_PER_LINE:
+        if done == total or time.monotonic() - last_line_at > _SECONDS_PER_LINE:
             print(f"{label}: {done} of {total}", flush=True)
-            said = time.monotonic()
+            last_line_at = time.monotonic()
 
     yield advance
