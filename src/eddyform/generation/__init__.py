@@ -1,1 +1,1 @@
-"""Solving flows with OpenFOAM, as data to learn from."""
+"""Making training data: flows solved with OpenFOAM, and plates in plane stress."""

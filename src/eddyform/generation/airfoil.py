@@ -20,14 +20,14 @@ _ALL_STEPS = 6.0  # 110 chords: any nearer, and the airfoil's circulation would 
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
-    """A chord from (0, 0) to (1, 0), with the largest ``camber`` at x = ``camber_position``."""
+    """An airfoil with its chord from (0, 0) to (1, 0), and its largest ``camber`` at x = ``camber_position``."""
 
     camber: float
     camber_position: float
     thickness: float
 
     def outline(self, count: int) -> np.ndarray:
-        """[count] points x + iy, anticlockwise from the sharp trailing edge, and dense at both edges."""
+        """Return [count] points x + iy, anticlockwise from the sharp trailing edge, and dense at both edges."""
         turn = 2 * np.pi * np.arange(count) / count
         turn += _NOSE_CROWDING * np.sin(turn)
         x = (1 + np.cos(turn)) / 2
@@ -38,7 +38,7 @@ class Section:
         return x + 1j * (self.camber - bend * offset**2) + np.sign(np.sin(turn)) * half * upward
 
     def rings(self, count: int, layers: int) -> np.ndarray:
-        """[layers + 1, count] points x + iy, from the outline to the far field.
+        """Return [layers + 1, count] points x + iy, from the outline to the far field.
 
         The inverse of Karman and Trefftz's map opens the airfoil into nearly a circle. Rays and rings around that are
         nearly orthogonal, and stay so when they are mapped back, because the map is conformal.
@@ -71,10 +71,13 @@ class Airfoil(Problem):
         section = Section(
             camber=rng.uniform(0, 0.05), camber_position=rng.uniform(0.3, 0.6), thickness=rng.uniform(0.1, 0.18)
         )
-        aoa, speed, half = rng.uniform(-4, 10), rng.uniform(20, 60), int(rng.integers(62, 71))
+        aoa, speed = rng.uniform(-4, 10), rng.uniform(20, 60)
+        faces_per_side = int(rng.integers(62, 71))
         write_shape(case, section)
         write_parameters(case, {"aoa": aoa, "speed": speed})
-        return self.make_flow(section, aoa, speed, 2 * (half * 5 // 9 if self.coarse else half), case)
+        return self.make_flow(
+            section, aoa, speed, 2 * (faces_per_side * 5 // 9 if self.coarse else faces_per_side), case
+        )
 
     def make_flow(self, section: Section, aoa: float, speed: float, wall_faces: int, case: Path) -> dict[str, float]:
         """Mesh and solve any section. ``aoa`` is in degrees."""
@@ -94,16 +97,17 @@ class Airfoil(Problem):
 
 
 def _centre(points: np.ndarray) -> complex:
-    """Of the circle that fits the points x + iy best."""
+    """Return the centre of the circle that fits the points x + iy best."""
     terms = np.column_stack([2 * points.real, 2 * points.imag, np.ones(len(points))])
     x, y, _ = np.linalg.lstsq(terms, np.abs(points) ** 2, rcond=None)[0]
     return complex(x, y)
 
 
 def _write_mesh(rings: np.ndarray, case: Path) -> None:
-    """One layer of cells, with a span of 1."""
+    """Write one layer of cells, with a span of 1."""
     faces = [np.stack([rings.real, rings.imag, np.full(rings.shape, z)], axis=-1) for z in (-0.5, 0.5)]
-    this = np.arange(count := rings.shape[1])
-    following = np.roll(this, -1)
-    quads = np.column_stack([this, following, following + count, this + count])
+    count = rings.shape[1]
+    current = np.arange(count)
+    following = np.roll(current, -1)
+    quads = np.column_stack([current, following, following + count, current + count])
     write_layers(case, np.concatenate(faces, axis=1), quads, _PATCHES)

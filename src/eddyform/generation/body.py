@@ -23,7 +23,7 @@ class Shape:
 
     Attributes:
         nose_squareness: The exponent of the nose's profile. 2 is an ellipse, and larger is more like a box.
-        section_squareness: The same for the cross-section.
+        section_squareness: The exponent of the cross-section's outline.
         taper: The share by which the cross-section has shrunk at the tail's end.
         tail_drop: How far the tail's end is below the axis, in half heights. Without it there would be no lift.
     """
@@ -37,7 +37,7 @@ class Shape:
     tail_drop: float
 
     def surface(self, directions: np.ndarray) -> np.ndarray:
-        """The points [P, 3] that those of the unit sphere [P, 3] are moved to."""
+        """Map points [P, 3] of the unit sphere to points [P, 3] of the body."""
         x, y, z = np.abs(directions.T)
         along = np.where(directions[:, 0] < 0, self.nose_squareness, _TAIL_SQUARENESS)
         across = (y**self.section_squareness + z**self.section_squareness) ** (1 / self.section_squareness)
@@ -65,11 +65,14 @@ class Body(Problem):
             taper=rng.uniform(0, 0.5),
             tail_drop=rng.uniform(0, 0.4),
         )
-        speed, along, across = rng.uniform(1, 2), int(rng.integers(14, 17)), int(rng.integers(11, 13))
+        speed = rng.uniform(1, 2)
+        along, across = int(rng.integers(14, 17)), int(rng.integers(11, 13))
         write_shape(case, shape)
         write_parameters(case, {"speed": speed})
         _write_stl(shape, case / "constant/triSurface/body.stl")
-        directions, quads = cubed_sphere(*((along * 5 // 8, across * 5 // 8) if self.coarse else (along, across)))
+        if self.coarse:
+            along, across = along * 5 // 8, across * 5 // 8
+        directions, quads = cubed_sphere(along, across)
         return self.make_flow(shape.surface(directions), directions, quads, speed, case)
 
     def make_flow(
@@ -94,7 +97,7 @@ class Body(Problem):
 
 
 def cubed_sphere(along: int, across: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points [P, 3] on the unit sphere, and quadrilaterals [Q, 4] that are anticlockwise from outside.
+    """Return points [P, 3] on the unit sphere, and quadrilaterals [Q, 4] that are anticlockwise from outside.
 
     They come from a cube with ``along`` divisions in x, and ``across`` in y and z.
     """
@@ -116,7 +119,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _normals(points: np.ndarray, quads: np.ndarray) -> np.ndarray:
-    """[P, 3], outward at each point."""
+    """Return the outward normal [P, 3] at each point."""
     a, b, c, d = points[quads.T]
     sums = np.zeros_like(points)
     np.add.at(sums, quads, _unit(np.cross(c - a, d - b))[:, None])
@@ -124,7 +127,7 @@ def _normals(points: np.ndarray, quads: np.ndarray) -> np.ndarray:
 
 
 def _write_stl(shape: Shape, file: Path) -> None:
-    """In binary, and finer than the wall of the mesh, as a CAD program would export it."""
+    """Write a binary STL that is finer than the wall of the mesh, as a CAD program would export it."""
     directions, quads = cubed_sphere(*_STL_DIVISIONS)
     corners = shape.surface(directions)[quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)]
     facets = np.zeros(len(corners), dtype=[("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")])

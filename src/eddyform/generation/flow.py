@@ -1,4 +1,4 @@
-"""Laminar flow in time past obstacles in a channel."""
+"""Transient laminar flow past obstacles in a channel."""
 
 import shutil
 from collections.abc import Callable
@@ -24,8 +24,10 @@ class Flow(Problem):
     format: Literal["openfoam", "upt"] = "openfoam"
 
     def flags(self) -> str:
-        cells = " --coarse" if self.coarse else "" if self.cell_factor == 1 else f" --cell_factor {self.cell_factor:g}"
-        return f"--frames {self.frames} --format {self.format}{cells}"
+        flags = f"--frames {self.frames} --format {self.format}"
+        if self.coarse:
+            return f"{flags} --coarse"
+        return flags if self.cell_factor == 1 else f"{flags} --cell_factor {self.cell_factor:g}"
 
     def check_tools(self) -> None:
         checks: list[Callable[[], object]] = [lambda: check_programs(PROGRAMS), import_gmsh]
@@ -49,7 +51,8 @@ class Flow(Problem):
             return {}
         from eddyform.generation.upt_case import write_upt_case  # only this format needs torch
 
-        (solved := case / "solved").mkdir()
+        solved = case / "solved"
+        solved.mkdir()
         solve(scene, self.frames, solved)
         write_upt_case(scene, self.frames, solved, case)
         shutil.rmtree(solved)

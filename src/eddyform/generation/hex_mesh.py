@@ -10,7 +10,7 @@ from eddyform.generation.openfoam import write_files
 
 
 def growing_steps(first: float, total: float, count: int) -> np.ndarray:
-    """[count + 1] distances from 0 to ``total``, whose steps start at ``first`` and grow by a constant factor."""
+    """Return [count + 1] distances from 0 to ``total``, in steps that grow from ``first`` by a constant factor."""
     powers = np.arange(count)
     factor = brentq(lambda factor: first * np.sum(factor**powers) - total, 1, 10)
     return np.append(0, first * np.cumsum(factor**powers))
@@ -55,7 +55,7 @@ def write_layers(case: Path, layers: np.ndarray, quads: np.ndarray, patches: Seq
 
 
 def _edges(quads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each edge [E, 2] as its first face runs along it, that face [E], and the other face [E], or -1 on the rim."""
+    """Return the edges [E, 2], the face [E] that runs along each, and the face [E] across it, or -1 on the rim."""
     directed = np.stack([quads, np.roll(quads, -1, axis=1)], axis=-1).reshape(-1, 2)
     _, first, which = np.unique(np.sort(directed, axis=1), axis=0, return_index=True, return_inverse=True)
     last = np.zeros_like(first)

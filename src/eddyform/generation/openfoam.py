@@ -65,7 +65,7 @@ def run(case: Path, program: str, *files: str, options: Sequence[str] = ()) -> N
 
 @contextmanager
 def _plain_path(case: Path) -> Iterator[tuple[Path, str]]:
-    """A folder to start in, and the way from there to ``case``. OpenFOAM refuses paths with spaces or quotes."""
+    """Yield a folder to start in, and the path from there to ``case``. OpenFOAM refuses paths with spaces or quotes."""
     case = case.resolve()
     if re.fullmatch(r"[\w./-]+", str(case), re.ASCII):
         yield case.parent, case.name

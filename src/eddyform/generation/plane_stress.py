@@ -28,14 +28,15 @@ class PlaneStress:
         self._unknowns = (2 * triangles[:, :, None] + np.arange(2)).reshape(-1, 6)
 
     def displacement(self, forces: np.ndarray, is_held: np.ndarray) -> np.ndarray:
-        """[P, 2] under the ``forces`` [P, 2] at the points. It is 0 where ``is_held`` [P, 2] is set."""
+        """Return the displacement [P, 2] under ``forces`` [P, 2] at the points. It is 0 where ``is_held`` [P, 2] is set."""
         blocks = self.areas[:, None, None] * self._strain.transpose(0, 2, 1) @ self._stress
         rows, columns = np.repeat(self._unknowns, 6, axis=1), np.tile(self._unknowns, 6)
         matrix = coo_array((blocks.ravel(), (rows.ravel(), columns.ravel())), shape=(forces.size, forces.size)).tocsr()
-        free, values = np.flatnonzero(~is_held), np.zeros(forces.size)
+        free = np.flatnonzero(~is_held)
+        values = np.zeros(forces.size)
         values[free] = spsolve(matrix[free][:, free], forces.ravel()[free])
         return values.reshape(-1, 2)
 
     def stress(self, displacement: np.ndarray) -> np.ndarray:
-        """[T, 3]: xx, yy and xy."""
+        """Return the stress [T, 3] in each triangle, as xx, yy and xy."""
         return np.einsum("tij,tj->ti", self._stress, displacement.ravel()[self._unknowns])

@@ -30,19 +30,19 @@ class Hole:
     y: float
 
     def mesh(self, per_side: int, layers: int) -> tuple[np.ndarray, np.ndarray]:
-        """Points [P, 2] in rings from the hole to the plate's rim, and triangles [T, 3]."""
+        """Return points [P, 2] in rings from the hole to the plate's rim, and triangles [T, 3]."""
         corners = np.array([[1, -1], [1, 1], [-1, 1], [-1, -1]]) * [_HALF_WIDTH, _HALF_HEIGHT]
         sides = np.linspace(corners, np.roll(corners, -1, axis=0), per_side, endpoint=False, axis=1)
-        rim, centre = sides.reshape(-1, 2), np.array([self.x, self.y])
+        rim = sides.reshape(-1, 2)
         bearing = np.arctan2(rim[:, 1] - self.y, rim[:, 0] - self.x)
         turned = bearing - self.angle
         radius = self.a * self.b / np.hypot(self.b * np.cos(turned), self.a * np.sin(turned))
-        edge = centre + radius[:, None] * np.column_stack([np.cos(bearing), np.sin(bearing)])
+        edge = np.array([self.x, self.y]) + radius[:, None] * np.column_stack([np.cos(bearing), np.sin(bearing)])
         shares = np.linspace(0, 1, layers + 1)[:, None, None] ** 1.7  # dense at the hole, where the stress peaks
         points = (edge * (1 - shares) + rim * shares).reshape(-1, 2)
-        this = np.arange(len(points)).reshape(layers + 1, -1)
-        following = np.roll(this, -1, axis=1)
-        pairs = [this[:-1], this[1:], following[1:], this[:-1], following[1:], following[:-1]]
+        current = np.arange(len(points)).reshape(layers + 1, -1)
+        following = np.roll(current, -1, axis=1)
+        pairs = [current[:-1], current[1:], following[1:], current[:-1], following[1:], following[:-1]]
         return points, np.stack(pairs, axis=-1).reshape(-1, 3)
 
 
@@ -57,7 +57,8 @@ class Plate(Problem):
         rng = np.random.default_rng(seed)
         a, b, angle = rng.uniform(0.006, 0.016), rng.uniform(0.006, 0.016), rng.uniform(0, np.pi)
         hole = Hole(a=a, b=b, angle=angle, x=rng.uniform(-0.015, 0.015), y=rng.uniform(-0.006, 0.006))
-        load, per_side = rng.uniform(20e6, 100e6), int(rng.integers(10, 14))
+        load = rng.uniform(20e6, 100e6)
+        per_side = int(rng.integers(10, 14))
         write_shape(case, hole)
         write_parameters(case, {"load": load})
         per_side, layers = (per_side // 2, 5) if self.coarse else (per_side, 9)
@@ -68,7 +69,7 @@ class Plate(Problem):
 
 
 def _grid(points: np.ndarray, triangles: np.ndarray, on_hole: int) -> Any:
-    """A pyvista grid with the conditions and the materials. The first ``on_hole`` points are the hole's edge."""
+    """Return a pyvista grid with conditions and materials. The first ``on_hole`` points are the hole's edge."""
     pyvista = import_pyvista(_PURPOSE)
     grid = pyvista.UnstructuredGrid({pyvista.CellType.TRIANGLE: triangles}, np.pad(points, ((0, 0), (0, 1))))
     x = points[:, 0]
@@ -82,12 +83,14 @@ def _grid(points: np.ndarray, triangles: np.ndarray, on_hole: int) -> Any:
 def _solve(grid: Any, load: float) -> dict[str, float]:
     """Add the fields under a pull of ``load`` pascals to ``grid``, and return the results."""
     points, triangles = np.asarray(grid.points[:, :2]), grid.cell_connectivity.reshape(-1, 3)
-    conditions, is_steel = np.asarray(grid.point_data["bc_type"]), np.asarray(grid.cell_data["material_id"]) == _STEEL
+    conditions = np.asarray(grid.point_data["bc_type"])
+    is_steel = np.asarray(grid.cell_data["material_id"]) == _STEEL
     sheet = PlaneStress(points, triangles, np.where(is_steel, *_STIFFNESS), _POISSON)
     is_held = np.column_stack([conditions == _CLAMPED] * 2)
     displacement = sheet.displacement(_pull(points, np.flatnonzero(conditions == _LOADED), load), is_held)
     xx, yy, xy = sheet.stress(displacement).T
-    von_mises, zero = np.sqrt(xx**2 - xx * yy + yy**2 + 3 * xy**2), np.zeros_like(xx)
+    von_mises = np.sqrt(xx**2 - xx * yy + yy**2 + 3 * xy**2)
+    zero = np.zeros_like(xx)
     grid.point_data["displacement"] = np.pad(displacement, ((0, 0), (0, 1)))
     grid.cell_data["stress"] = np.column_stack([xx, yy, zero, xy, zero, zero])  # VTK's order of a symmetric tensor
     grid.cell_data["von_mises"] = von_mises
@@ -96,8 +99,9 @@ def _solve(grid: Any, load: float) -> dict[str, float]:
 
 
 def _pull(points: np.ndarray, loaded: np.ndarray, load: float) -> np.ndarray:
-    """The forces [P, 2] of an even pull along x, on the points ``loaded`` of an upright edge from bottom to top."""
-    forces, halves = np.zeros_like(points), load * np.diff(points[loaded, 1]) / 2
+    """Return the forces [P, 2] of an even pull along x on an upright edge, whose points ``loaded`` go upwards."""
+    forces = np.zeros_like(points)
+    halves = load * np.diff(points[loaded, 1]) / 2
     forces[loaded[:-1], 0] += halves
     forces[loaded[1:], 0] += halves
     return forces

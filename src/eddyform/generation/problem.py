@@ -17,7 +17,7 @@ class Problem(ABC):
     unsolved: bool = False
 
     def flags(self) -> str:
-        """The flags that decide what a seed gives. All cases in a folder share them."""
+        """Return the flags that decide what a seed gives. All cases in a folder share them."""
         return f"--problem {self.name}{' --coarse' if self.coarse else ''}{' --unsolved' if self.unsolved else ''}"
 
     @abstractmethod
@@ -34,5 +34,5 @@ def write_parameters(case: Path, parameters: Mapping[str, float]) -> None:
 
 
 def write_shape(case: Path, shape: Any) -> None:
-    """Note the fields of a dataclass where no reader looks: a model has to find the shape in the mesh."""
+    """Write the fields of a dataclass where no reader looks: a model has to find the shape in the mesh."""
     (case / "shape.txt").write_text("".join(f"{name} = {value}\n" for name, value in asdict(shape).items()))

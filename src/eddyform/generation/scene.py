@@ -1,4 +1,4 @@
-"""What a seed stands for: an inflow speed and obstacles in a channel, and their mesh."""
+"""The inflow speed and the obstacles in a channel that a seed stands for, and their mesh."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +32,7 @@ class Scene:
 
     @classmethod
     def of(cls, seed: int) -> "Scene":
-        """The order of the draws must stay as it is: the bundled sample is seeds 0 to 23."""
+        """Draw a scene. The order of the draws must stay as it is: the bundled sample is seeds 0 to 23."""
         rng = np.random.default_rng(seed)
         inflow = rng.uniform(0.01, 0.06)
         obstacles: list[Obstacle] = []
@@ -40,12 +40,12 @@ class Scene:
             a, x, y = rng.uniform(0.055, 0.1), rng.uniform(-0.28, 0.2), rng.uniform(-0.28, 0.28)
             b = a if rng.random() < 0.6 else a * rng.uniform(0.55, 0.8)
             new = Obstacle(x=x, y=y, a=a, b=b, angle=rng.uniform(0, np.pi))
-            if all(np.hypot(x - other.x, y - other.y) > a + other.a + _GAP for other in obstacles):
+            if all(np.hypot(x - placed.x, y - placed.y) > a + placed.a + _GAP for placed in obstacles):
                 obstacles.append(new)
         return cls(inflow=inflow, obstacles=tuple(obstacles), cells=int(rng.integers(2000, 3600)))
 
     def cell_size(self, x: float, y: float) -> float:
-        """Small at the obstacles and in their wakes. Only the ratios matter."""
+        """Return the relative size of the cells, which is small at the obstacles and in their wakes."""
         size = 0.06
         for obstacle in self.obstacles:
             size = min(size, 0.016 + 0.2 * max(0.0, np.hypot(x - obstacle.x, y - obstacle.y) - obstacle.a))
@@ -68,7 +68,7 @@ def import_gmsh() -> Any:
 
 
 def write_mesh(scene: Scene, file: Path) -> None:
-    """About ``scene.cells`` prisms, in the format that gmshToFoam reads."""
+    """Write about ``scene.cells`` prisms, in the format that gmshToFoam reads."""
     gmsh = import_gmsh()
     gmsh.initialize(readConfigFiles=False, interruptible=False)
     options = {
@@ -81,17 +81,19 @@ def write_mesh(scene: Scene, file: Path) -> None:
     try:
         for name, value in options.items():
             gmsh.option.setNumber(name, value)
-        # A trial tells by how much the sizes must be scaled.
-        _mesh(gmsh, scene, np.sqrt(_mesh(gmsh, scene, 1.0) / scene.cells))
+        trial_cells = _mesh(gmsh, scene, 1.0)
+        _mesh(gmsh, scene, np.sqrt(trial_cells / scene.cells))
         gmsh.write(str(file))
     finally:
         gmsh.finalize()
 
 
 def _mesh(gmsh: Any, scene: Scene, scale: float) -> int:
+    """Mesh the scene with its cell sizes times ``scale``, and return the number of cells."""
     gmsh.clear()
     model, shapes = gmsh.model, gmsh.model.occ
-    channel, holes = shapes.addRectangle(LEFT, BOTTOM, 0, RIGHT - LEFT, TOP - BOTTOM), []
+    channel = shapes.addRectangle(LEFT, BOTTOM, 0, RIGHT - LEFT, TOP - BOTTOM)
+    holes = []
     for obstacle in scene.obstacles:
         holes.append((2, shapes.addDisk(obstacle.x, obstacle.y, 0, obstacle.a, obstacle.b)))
         shapes.rotate(holes[-1:], obstacle.x, obstacle.y, 0, 0, 0, 1, obstacle.angle)
@@ -109,7 +111,7 @@ def _mesh(gmsh: Any, scene: Scene, scale: float) -> int:
 
 
 def _patch(x0: float, y0: float, z0: float, x1: float, y1: float, z1: float) -> str:
-    """The boundary that a face with this bounding box belongs to."""
+    """Return the boundary that a face with this bounding box belongs to."""
     thin = 1e-3
     if z1 - z0 < thin:
         return "frontAndBack"

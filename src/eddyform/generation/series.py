@@ -28,27 +28,28 @@ class Series:
 
     def begin(self) -> None:
         """Note the settings in the folder, unless it has cases that were made in another way."""
-        flags, earlier = self.problem.flags(), self._recorded_flags()
+        flags = self.problem.flags()
+        earlier = self._recorded_flags()
         if any(self.folder.glob("case_*")) and earlier != flags:
             if earlier is None:
                 raise UserError(f"{self.folder} holds cases that eddyform generate did not make. Choose a new folder.")
             raise UserError(f"the cases in {self.folder} were made with {earlier}. Give the same, or a new folder.")
         if earlier is None and os.path.lexists(self._table):
             raise UserError(f"{self._table} is a table that eddyform generate did not make. Choose a new folder.")
-        self._read_table()
+        self._read_table()  # refuse a table that cannot take results before any case is solved
         write_text(self.folder / _RECORD, json.dumps({"format_version": FORMAT_VERSION, "flags": flags}))
 
     def __call__(self, case: str) -> None:
         with drafting(self.folder, self.folder / case) as draft:
-            # Each case keeps its own, so that workers share no file and a killed command loses nothing.
+            # Each case keeps its own results, so that workers share no file and a killed command loses nothing.
             if results := self.problem.make(int(case.removeprefix("case_")), draft):
                 (draft / _CASE_RESULTS).write_text(json.dumps(results))
 
     def gather_results(self) -> None:
-        """Add the results of all finished cases to the table. What its cells hold already stays as it is."""
+        """Add the results of all finished cases to the table. Cells that are filled already stay as they are."""
         files = sorted(self.folder.glob(f"case_*/{_CASE_RESULTS}"), key=lambda file: (len(str(file)), file))
-        header, *rows = earlier = self._read_table()
-        header, rows = list(header), [list(row) for row in rows]
+        earlier = self._read_table()
+        header, *rows = map(list, earlier)
         names = _column_names(header)
         by_case = {row[names.index(_CASE)].strip(): row for row in rows if row}
         for file in files:
@@ -72,7 +73,7 @@ class Series:
         return self.folder / RESULTS_TABLE
 
     def _read_table(self) -> list[list[str]]:
-        """Return the header and the rows, with any bytes that are not UTF-8 kept. Raises if none can be added."""
+        """Return the header and the rows, with any bytes that are not UTF-8 kept. Raise if no row can be added."""
         if not self._table.exists():
             return [[_CASE]]
         header, *rows = split_cells(self._table.read_bytes().decode(errors="surrogateescape")) or [[_CASE]]

@@ -80,8 +80,9 @@ def solve(scene: Scene, frames: int, case: Path) -> None:
     (case / "mesh.msh").unlink()
     _set_patch_types(case / "constant/polyMesh/boundary")
     run(case, "pimpleFoam")
-    # pimpleFoam can end well after a signal or with a full disk.
-    if (written := len(list(case.glob("[0-9]*/p"))) - 1) != frames:
+    # pimpleFoam can report success after a signal or with a full disk.
+    written = len(list(case.glob("[0-9]*/p"))) - 1
+    if written != frames:
         raise UserError(f"pimpleFoam wrote {written} of {frames} frames. Check that the disk has room.")
     write_parameters(case, {"velocity": scene.inflow})
 
@@ -100,7 +101,7 @@ def _write_setup(scene: Scene, frames: int, case: Path) -> None:
 
 
 def _set_patch_types(boundary: Path) -> None:
-    """gmshToFoam gives every patch the type ``patch``."""
+    """Mark the walls and the empty sides, since gmshToFoam gives every patch the type ``patch``."""
     text = re.sub(r"\s*physicalType\s+patch;", "", boundary.read_text())
     for name, kind in _PATCH_TYPES:
         text = re.sub(rf"({name}\s*\{{\s*type\s+)patch", rf"\g<1>{kind}", text)

@@ -78,8 +78,8 @@ class SteadyFlow:
         angle: Degrees by which the stream is turned from x towards y.
         is_turbulent: Spalart-Allmaras with Spalding's wall function, or else laminar.
         is_section: The mesh is one layer of a wing, with a chord and a span of 1 and the patch ``frontAndBack``.
-        relaxation: Of the momentum equation.
-        residual: Of pressure and velocity, at which the solver stops. Whether it converged is told by the forces.
+        relaxation: The relaxation factor of the momentum equation.
+        residual: The solver stops at this residual of pressure and velocity. The forces tell whether it converged.
     """
 
     wall: str
@@ -92,7 +92,7 @@ class SteadyFlow:
     residual: float
 
     def write_setup(self, case: Path) -> None:
-        """Everything but the mesh."""
+        """Write everything but the mesh."""
         model = "RAS;\nRAS { RASModel SpalartAllmaras; turbulence on; }" if self.is_turbulent else "laminar;"
         files = {
             "system/controlDict": self._control(),
@@ -130,7 +130,7 @@ class SteadyFlow:
         return np.array([np.cos(np.radians(self.angle)), np.sin(np.radians(self.angle)), 0.0])
 
     def _across(self) -> np.ndarray:
-        """Up: y beside a section, and z in three dimensions."""
+        """Return the direction of lift: across the stream for a section, and z in three dimensions."""
         return np.cross([0.0, 0.0, 1.0], self._along()) if self.is_section else np.array([0.0, 0.0, 1.0])
 
     def _control(self) -> str:
@@ -150,12 +150,12 @@ def _vector(values: Iterable[float]) -> str:
 
 
 def _table(file: Path) -> list[str]:
-    """The lines of a function object's output, without the brackets around vectors."""
+    """Return the lines of a function object's output, without the brackets around vectors."""
     return re.sub(r"[()]", " ", file.read_text()).splitlines()
 
 
 def _coefficients(case: Path) -> dict[str, float]:
-    """By the names of the columns, whose order differs between OpenFOAM's versions."""
+    """Read the last force coefficients by name, since their order differs between OpenFOAM's versions."""
     lines = (case / "postProcessing/forceCoeffs/0/coefficient.dat").read_text().splitlines()
     names = [line for line in lines if line.startswith("#")][-1].split()[1:]
     last = dict(zip(names, map(float, lines[-1].split()), strict=True))

@@ -13,11 +13,12 @@ _MASK_HEIGHT, _MASK_WIDTH = 256, 384
 
 
 def write_upt_case(scene: Scene, frames: int, solved: Path, folder: Path) -> None:
-    """The cell centres and the last ``frames`` times of the OpenFOAM case ``solved``, in half precision."""
+    """Write the cell centres and the last ``frames`` times of the OpenFOAM case ``solved``, in half precision."""
     source = open_source(solved)
     (case,) = source.cases
     channels = [source.channels.index(name) for name in (*source.vectors["U"][:2], "p")]
-    positions, first = source.positions(case).half(), source.num_frames(case) - frames
+    positions = source.positions(case).half()
+    first = source.num_frames(case) - frames
     _save(positions[:, 0], folder / "x.th")
     _save(positions[:, 1], folder / "y.th")
     _save(torch.tensor(scene.inflow), folder / "U_init.th")
@@ -28,7 +29,7 @@ def write_upt_case(scene: Scene, frames: int, solved: Path, folder: Path) -> Non
 
 
 def _object_mask(scene: Scene) -> Tensor:
-    """[256, 384] with 1 inside the obstacles. As in a picture, the first row is the top."""
+    """Return [256, 384] with 1 inside the obstacles. As in a picture, the first row is the top."""
     x, y = np.meshgrid(np.linspace(LEFT, RIGHT, _MASK_WIDTH), np.linspace(TOP, BOTTOM, _MASK_HEIGHT))
     inside = np.zeros(x.shape, dtype=bool)
     for obstacle in scene.obstacles:
