@@ -6,7 +6,7 @@ import torch
 
 from eddyform import Draw, SettingError
 from eddyform.batch.batch import LATER_FRAMES
-from eddyform.datasets.dataset import Demand
+from eddyform.batch.needs import Demand
 from tests.support.simulations import write_particles
 from tests.support.upt_files import dataset_of
 

@@ -72,7 +72,7 @@ def contents(batch):
         name: [batch.points(each.joins[0]).pos[each.receivers], batch.points(each.joins[1]).pos[each.senders]]
         for name, each in batch.edges.items()
     }
-    return [held, ends, batch.target, batch.extras, batch.conditions, batch.points("supernodes").pos]
+    return [held, ends, batch.target, batch.conditions, batch.points("supernodes").pos]
 
 
 @given(samples(), st.integers(1, 5), st.integers(1, 5))
@@ -95,35 +95,13 @@ def test_every_field_obeys_its_law_after_a_mirror_and_a_rotation(made, seed):
     channels = tuple("xyz"[:ndim])
     spec = DataSpec(fields=channels, bounds=((-1.0, 1.0),) * ndim, history=0, vectors={"U": channels})
     augment = Augment(Augmentation(reflect=channels, rotate=180), spec)
-    turned = collate([augment(sample, Draw(seed, "", 0, place)) for place, sample in enumerate(made)])
+    turned = augment(collate(made), [Draw(seed, "", 0, place) for place in range(len(made))])
     for sample, before in zip(turned.split(1), made, strict=True):
         torch.testing.assert_close(sample.target, law("vector", sample.queries.pos, sample.queries.pos[0]))
         for name, points in sample.point_sets.items():
             assert not torch.allclose(points.pos, before.points(name).pos)
             for key, rows in points.fields.items():
                 torch.testing.assert_close(rows, law(key.split()[0], points.pos, points.pos[0]))
-
-
-def with_extras(inputs, queries, **extras):
-    points = [Points(torch.rand(size, 2), None, (size,)) for size in (inputs, queries)]
-    return Batch(*points, torch.rand(1, 1), supernodes=torch.tensor([0]), extras=extras)
-
-
-def test_extras_and_targets_stay_with_their_sample_whatever_they_live_on():
-    """Both sets have 8 points in all, so the totals do not tell which is meant."""
-    made = [
-        with_extras(a, b, on_inputs=torch.rand(a), on_queries=torch.rand(b), own=torch.rand(1))
-        for a, b in ((3, 5), (5, 3))
-    ]
-    for found, sample in zip(collate(made).split(1), made, strict=True):
-        assert_same(contents(found), contents(sample))
-
-
-def test_an_extra_that_may_be_a_vector_is_not_left_unmirrored():
-    augment = Augment(Augmentation(reflect=["x"], vectors=[]), DataSpec(fields=("p",), bounds=((0.0, 1.0),) * 2))
-    assert len(augment(with_extras(3, 3, weight=torch.rand(3)), Draw(0, "", 0, 0)).extras["weight"]) == 3
-    with pytest.raises(DataError, match=r"with_field\('normal', rows, 'vector'\)"):
-        augment(with_extras(3, 3, normal=torch.rand(3, 2)), Draw(0, "", 0, 0))
 
 
 @pytest.mark.parametrize(

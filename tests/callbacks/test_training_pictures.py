@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from eddyform.datasets.dataset import Dataset, mesh_of
+from eddyform.datasets.dataset import Dataset
 from tests.support.lab import callbacks, cb, put, scaling
 
 pytest.importorskip("pyvista")
@@ -48,4 +48,4 @@ def test_a_dataset_may_keep_data_of_its_own_under_the_name_mesh():
         def sample(self, index, draw):
             pytest.fail("asking for the mesh must not draw a sample")
 
-    assert mesh_of(Own(), 0) is None
+    assert Own().case_mesh(0) is None

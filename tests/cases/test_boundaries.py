@@ -14,8 +14,8 @@ import yaml
 import eddyform
 from eddyform.batch.batch import GRID as GRID_POINTS
 from eddyform.batch.boundaries import BOUNDARY, GIVEN, IS_GIVEN, PATCH
+from eddyform.batch.needs import Demand
 from eddyform.core.seeding import seeded
-from eddyform.datasets.dataset import Demand
 from eddyform.generation.scene import Scene
 from eddyform.geometry.surfaces.outlines import holes_among, surface_along
 from eddyform.models.boundaries import nearness

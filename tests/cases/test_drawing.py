@@ -8,16 +8,15 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyform import Draw
-from eddyform.core.shuffling import leading_rows_in_turn
-from eddyform.core.twister import twister_numbers
+from eddyform.cases import cache
+from eddyform.cases.cache import SpillCache
+from eddyform.core.draws import draw_other_rows, draw_rows, draw_weighted_rows
 from eddyform.loading import parcels
-from eddyform.sources import keeping
 from eddyform.sources.formats import packed
-from eddyform.sources.keeping import Keep
 from eddyform.sources.opening import open_source
 from eddyform.sources.rows import take
 from eddyform.sources.source import SourceView
@@ -28,25 +27,43 @@ from tests.support.upt_files import dataset_of
 SEEDS = st.integers(0, 2**63 - 1)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(size=st.integers(1, 30_000), shares=st.lists(st.floats(0, 0.06), min_size=1, max_size=3), seed=SEEDS)
-def test_the_leading_rows_are_those_of_torchs_permutations(size, shares, seed):
-    counts, generator = [int(size * share) for share in shares], torch.Generator().manual_seed(seed)
-    expected = [torch.randperm(size, generator=generator)[:count] for count in counts]
-    assert_same(leading_rows_in_turn(size, counts, seed), expected)
+@given(cases=st.lists(st.tuples(st.integers(1, 3000), st.integers(1, 400)), min_size=1, max_size=4), seed=SEEDS)
+def test_drawn_rows_are_distinct_and_do_not_depend_on_the_batch(cases, seed):
+    sizes, counts = zip(*cases, strict=True)
+    draws = [Draw(seed, "train", 0, position) for position in range(len(cases))]
+    for rows, size, count, draw in zip(draw_rows(sizes, counts, draws, "x"), sizes, counts, draws, strict=True):
+        assert len(set(rows.tolist()) & set(range(size))) == len(rows) == min(size, count)
+        assert_same(rows, draw_rows([size], [count], [draw], "x")[0])
+        assert count < size or rows.tolist() == list(range(size))
+        others = draw_other_rows(size, rows, 50, draw, "y").tolist()
+        assert len(set(others) & set(range(size)) - set(rows.tolist())) == len(others) == min(50, size - len(rows))
 
 
-def test_the_second_permutation_of_a_large_mesh_is_torchs():
-    generator = torch.Generator().manual_seed(2**40 + 7)
-    expected = [torch.randperm(1_200_003, generator=generator)[:count] for count in (5000, 3000)]
-    assert_same(leading_rows_in_turn(1_200_003, (5000, 3000), 2**40 + 7), expected)
+@pytest.mark.parametrize(("size", "count"), [(10, 7), (100, 3), (64, 16), (1000, 333)])
+def test_every_row_has_the_same_chance(size, count):
+    draws = [Draw(0, "train", 0, position) for position in range(4000)]
+    hits = torch.cat(draw_rows([size] * 4000, [count] * 4000, draws, "x")).bincount(minlength=size)
+    chance = count / size
+    assert (hits - 4000 * chance).abs().max() < 4.5 * (4000 * chance * (1 - chance)) ** 0.5
 
 
-@settings(max_examples=10, deadline=None, derandomize=True)
-@given(skipped=st.integers(500_000, 5_000_000), seed=SEEDS)
-def test_a_jump_lands_where_the_steps_do(skipped, seed):
-    stepped = np.random.RandomState(seed % 2**32).randint(0, 2**32, skipped + 700, dtype=np.uint32)
-    assert (twister_numbers(seed, skipped, 700) == stepped[skipped:]).all()
+def test_drawn_rows_do_not_fall_in_step_with_a_grid():
+    """Each run is one row of a grid, so a plain stride would give one column."""
+    draws = [Draw(0, "train", 0, position) for position in range(200)]
+    columns = [len((rows % 64).unique()) for rows in draw_rows([64 * 64] * 200, [64] * 200, draws, "x")]
+    assert np.mean(columns) == pytest.approx(64 * (1 - (63 / 64) ** 64), rel=0.03) and min(columns) > 25
+
+
+def test_weighted_rows_follow_their_weights():
+    weights = torch.tensor([1.0, 0, 3, 4, 0, 2])
+    orders = torch.stack([draw_weighted_rows(weights, 6, Draw(0, "", 0, n), "x") for n in range(3000)])
+    assert orders.shape == (3000, 4)
+    np.testing.assert_allclose(orders[:, 0].bincount(minlength=6) / 3000, weights / 10, atol=0.03)
+
+
+def test_the_rows_of_a_huge_table_do_not_overflow():
+    (rows,) = draw_rows([4 * 10**9], [100_000], [Draw(0, "", 0, 0)], "x")
+    assert rows.min() >= 0 and rows.max() < 4 * 10**9 and len(rows.unique()) == 100_000
 
 
 @pytest.fixture
@@ -89,9 +106,9 @@ def test_a_view_that_changes_its_frames_changes_their_rows_too(large):
 @pytest.mark.parametrize(("share_of_disk", "made"), [(0.25, [0, 1, 2, 0]), (-1.0, [0, 1, 2, 1, 2, 0, 1, 2])])
 def test_what_memory_has_no_room_for_goes_to_files_that_workers_share(tmp_path, monkeypatch, share_of_disk, made):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(keeping, "_SLOW_SECONDS", 0)
-    monkeypatch.setattr(keeping, "_SHARE_OF_FREE_DISK", share_of_disk)
-    keep, calls = Keep(most_bytes=40), []
+    monkeypatch.setattr(cache, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(cache, "_SHARE_OF_FREE_DISK", share_of_disk)
+    keep, calls = SpillCache(most_bytes=40), []
     # A worker has a memory of its own, so it makes the first value again.
     for asking in (keep, keep, pickle.loads(pickle.dumps(keep))):
         for key in range(3):

@@ -8,12 +8,16 @@ from dataclasses import fields, is_dataclass
 import pytest
 import torch
 
-from eddyform.batch.preparation import UserTransform
+from eddyform.batch.augmentation import Augment, Augmentation
+from eddyform.batch.collating import collate
+from eddyform.batch.needs import NO_DEMAND, Demand
+from eddyform.batch.preparation import AddNoise, SetSearch, UserTransform
+from eddyform.batch.supernodes import PickSupernodes
 from eddyform.cases.shapes import CaseShape
 from eddyform.core.seeding import Draw
 from eddyform.core.trees import flattened
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import NO_DEMAND, Demand
+from eddyform.datasets.pipeline import Pipeline
 from tests.support.lab import assert_same
 from tests.support.shapes import WITH_WALL, write_cylinders
 from tests.support.simulations import write_particles
@@ -29,15 +33,17 @@ def built(node, folder, demand=NO_DEMAND):
     return recipe("dataset", node).build(provided)
 
 
-def steady(folder):
+def steady(folder, **keys):
     write_cylinders(folder / "data", 4, wall=True)
     node = {"kind": "simulation_dataset", "path": str(folder / "data"), "layout": WITH_WALL, "split": "all"}
-    return built(node | {"geometry": True}, folder, ALL_OF_THE_MESH)
+    return built(node | {"geometry": True} | keys, folder, NO_DEMAND if keys else ALL_OF_THE_MESH)
 
 
 def wakes(folder, **keys):
     write_wakes(folder / "data", frames=3, around=8)
-    return built(data_node(folder / "data", **keys), folder, ALL_OF_THE_MESH)
+    return built(
+        data_node(folder / "data", **keys), folder, NO_DEMAND if "num_input_points" in keys else ALL_OF_THE_MESH
+    )
 
 
 def wakes_at_rest(folder):
@@ -81,6 +87,25 @@ def test_an_edit_of_a_sample_does_not_change_the_next(tmp_path, make):
     assert_equal_samples(dataset.sample(0, DRAW), expected)
 
 
+@pytest.mark.parametrize(
+    ("make", "keys"),
+    [
+        (wakes, {}),
+        (wakes, {"num_input_points": [9, 30], "num_query_points": 11}),
+        (steady, {"num_input_points": 9, "num_query_points": 11, "regions": {"cylinder": {"num_points": 5}}}),
+    ],
+)
+def test_a_batch_that_is_cut_at_once_equals_its_samples(tmp_path, make, keys):
+    dataset = make(tmp_path, **keys)
+    steps = [Augment(Augmentation(reflect=["y"], rotate=20), dataset.spec), SetSearch(radius=60, max_neighbors=3)]
+    steps += [PickSupernodes(num_supernodes=4), AddNoise(0.1)]
+    pipeline = Pipeline(dataset, steps, edges=["supernodes"])
+    indices, draws = [3, 0, 3, 1], [Draw(0, "train", 0, position) for position in range(4)]
+    assert pipeline.cuts_batches
+    together, expected = pipeline.cut_batch(indices, draws), collate(list(map(pipeline.sample, indices, draws)))
+    assert_equal_samples(together.samples(0, 3), expected.samples(0, 3))
+
+
 class DoubleInPlace:
     def __call__(self, sample, draw):
         sample.target.mul_(2)
@@ -92,7 +117,7 @@ def test_a_transform_that_works_in_place_leaves_what_a_users_dataset_keeps(tmp_p
     before = kept.target.clone()
     transform = UserTransform(recipe("collator", {"kind": f"{__name__}.DoubleInPlace"}), is_saved=False)
     for _ in range(2):
-        assert_same(transform(kept, DRAW).target, 2 * before)
+        assert_same(transform(kept, [DRAW]).target, 2 * before)
 
 
 def test_a_dataset_keeps_no_meshes_for_its_boundaries(tmp_path):

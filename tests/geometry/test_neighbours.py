@@ -87,7 +87,7 @@ def test_the_nearest_are_those_of_a_stable_sort_even_where_many_tie(side, count,
 def supernodes(pos, count, selection):
     points = cloud(pos)
     return PickSupernodes(num_supernodes=count, selection=selection)(
-        Batch(points, points, pos), Draw(0, "", 0, 0)
+        Batch(points, points, pos), [Draw(0, "", 0, 0)]
     ).supernodes
 
 

@@ -10,9 +10,7 @@ import pytest
 import pyvista
 import torch
 
-from eddyform.datasets.sampling import scored_inputs
 from eddyform.layers.spectral import SpectralConvolution
-from eddyform.onnx.drawing import leading_permutation
 from eddyform.onnx.spectral import RealSpectralConvolution
 from tests.support import wakes
 from tests.support.shapes import WITH_WALL, ball, circle, ring, write_cylinders
@@ -63,11 +61,6 @@ def lines_around(points):
     """[F, 2, 2] from each of the points to the next."""
     points = np.asarray(points, dtype=float)[:, :2]
     return np.stack([points, np.roll(points, -1, axis=0)], axis=1)
-
-
-@pytest.mark.parametrize(("size", "count"), [(65, 64), (70, 64), (500, 64), (100_003, 512)])
-def test_the_graph_draws_the_points_that_a_prediction_draws(size, count):
-    assert leading_permutation(torch.tensor(size), count, "points").equal(scored_inputs(size, count))
 
 
 @pytest.mark.parametrize("shape", [(16,), (5,), (12, 9), (5, 6), (7, 8, 9)])

@@ -11,9 +11,9 @@ import yaml
 
 import eddyform
 from eddyform.batch.collating import collate
+from eddyform.batch.needs import Demand
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import Demand
 from eddyform.datasets.simulation_dataset import SimulationDataset
 from eddyform.fields.units import conversion
 from eddyform.sources.opening import open_source

@@ -6,9 +6,9 @@ import yaml
 
 from eddyform import Clock, Draw
 from eddyform.batch.collating import collate
+from eddyform.batch.needs import NO_DEMAND
 from eddyform.config.kinds import REGISTRY
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import NO_DEMAND
 from eddyform.datasets.pipeline import Pipeline
 from eddyform.runfile.parts import part_name
 from eddyform.runfile.preparing import Preparing

@@ -14,8 +14,8 @@ from scipy import ndimage, stats
 import eddyform
 from eddyform.batch.batch import DATASET, MEMBER, Batch
 from eddyform.batch.coarse_graphs import levels_of
+from eddyform.batch.needs import Demand
 from eddyform.core.seeding import Draw
-from eddyform.datasets.dataset import Demand
 from eddyform.datasets.mixture import Mixture
 from eddyform.geometry.coarsening import Graph, coarsened
 from eddyform.geometry.mesh import grid_edges

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eddyform import Clock, Draw
-from eddyform.datasets.dataset import Demand
+from eddyform.batch.needs import Demand
 from eddyform.tasks.unrolling import Unrolling
 from tests.support.lab import FRAMES, TRAIN_CASES, assert_close, put, scaling, updates
 from tests.support.upt_files import batch_of, dataset_of

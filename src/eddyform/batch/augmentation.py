@@ -13,12 +13,14 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.schema import Bounds, NonNegativeFloat
 from eddyform.core.seeding import Draw
-from eddyform.fields.meaning import Meaning
+from eddyform.fields.meaning import PLACES, Meaning
 from eddyform.fields.types import Field
-from eddyform.geometry.points import Points
+from eddyform.geometry.points import Points, joined_rows
 
 Axis = Literal["x", "y", "z"]
 _AXES: tuple[Axis, ...] = ("x", "y", "z")
+_Motion = tuple[Tensor, Tensor] | None
+"""An orthogonal matrix [D, D] and a shift [D], or None for a sample that stays as it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,7 @@ class Augment:
         if problem := next(self._problems(), None):
             raise SettingError("augmentation", problem)
         self._meanings = {name: own.meanings() for name, own in self._specs.items()}
+        self._declared: dict[Meaning, Meaning] = {}
         middle = spec.physical_bounds().mean(dim=1)
         self._centre = middle if settings.centre is None else torch.tensor(settings.centre, dtype=torch.float64)
 
@@ -104,73 +107,78 @@ class Augment:
                     "a scalar under layout.types."
                 )
 
-    def __call__(self, sample: Batch, draw: Draw) -> Batch:
-        spec, (turn, shift) = self._spec, self._draw(draw.generator("augmentation"))
-        self._refuse_untyped(sample)
+    def __call__(self, batch: Batch, draws: Sequence[Draw]) -> Batch:
+        motions = [self._draw(draw) for draw in draws]
+        sets: dict[str, Points] = {}
+        for name, points in batch.point_sets.items():
+            is_same = name == QUERIES and points is batch.inputs
+            sets[name] = sets[INPUTS] if is_same else self._move_points(name, points, motions)
+        target = self._move(batch.target, self._meanings[QUERIES][TARGET], batch.queries.sizes, motions)
+        grid = batch.grid and replace(batch.grid, is_mesh=False)  # The points are in another order now.
+        return self._turn_parameters(batch, motions).with_points(sets, target=target, grid=grid)
 
-        def moved(pos: Tensor) -> Tensor:
-            return spec.space.wrap(spec.place((spec.locate(pos) - self._centre) @ turn.T + self._centre + shift))
+    def _move_points(self, name: str, points: Points, motions: Sequence[_Motion]) -> Points:
+        meanings = self._meanings.get(name, {}) | dict(points.meanings)
+        tensors = {}
+        for key, rows in points.tensors.items():
+            if key not in meanings:
+                raise DataError(f"augmentation cannot turn the {key} of '{name}'. Describe it in spec.regions.")
+            tensors[key] = self._move(rows, meanings[key], points.sizes, motions)
+        return points.with_tensors(self._move(points.pos, PLACES, points.sizes, motions), tensors, points.sizes)
 
-        def turned(rows: Tensor, meaning: Meaning) -> Tensor:
-            return moved(rows) if meaning.is_position else self._as_declared(meaning).turned(rows, turn)
+    def _turn_parameters(self, batch: Batch, motions: Sequence[_Motion]) -> Batch:
+        names = self._spec.parameters
+        if not names:
+            return batch
+        # A component that stays the same may start to change once it is turned, so all get a schedule.
+        columns = [batch.schedules.get(name, batch.conditions[name][:, None]) for name in names]
+        parameters = torch.stack(torch.broadcast_tensors(*columns), dim=1)  # [B, P, frames]
+        meaning = Meaning(names, units=self._spec.parameter_normalizer)
+        turned = dict(zip(names, self._move(parameters, meaning, (1,) * len(batch), motions).unbind(1), strict=True))
+        if batch.schedules:
+            return batch.with_schedules(turned)
+        return replace(batch, conditions=batch.conditions | {name: values[:, 0] for name, values in turned.items()})
 
-        def points(name: str, old: Points) -> Points:
-            meanings = self._meanings.get(name, {}) | dict(old.meanings)
-            if untyped := old.tensors.keys() - meanings.keys():
-                raise DataError(
-                    f"augmentation cannot turn the {min(untyped)} of '{name}'. Describe it in spec.regions."
-                )
-            tensors = {key: turned(rows, meanings[key]) for key, rows in old.tensors.items()}
-            return old.with_tensors(moved(old.pos), tensors, old.sizes)
-
-        distinct = {name: old for name, old in sample.point_sets.items() if name != QUERIES or old is not sample.inputs}
-        sets = {name: points(name, old) for name, old in distinct.items()}
-        conditions = dict(sample.conditions)
-        if spec.parameters:
-            row = torch.stack([conditions[name] for name in spec.parameters], dim=1)
-            meaning = Meaning(spec.parameters, units=spec.parameter_normalizer)
-            conditions |= zip(spec.parameters, turned(row, meaning).unbind(dim=1), strict=True)
-            if sample.schedules:
-                # A component that stays the same may start to change once it is turned, so each is looked at.
-                columns = [sample.schedules.get(name, sample.conditions[name][:, None]) for name in spec.parameters]
-                frames = turned(torch.cat(torch.broadcast_tensors(*columns)).T, meaning)
-                schedules = dict(zip(spec.parameters, frames.T[:, None], strict=True))
-                sample = replace(sample, conditions=conditions).with_schedules(schedules)
-                conditions = sample.conditions
-        return sample.rebuilt(
-            {QUERIES: sets[INPUTS]} | sets,
-            sample.loose_tensors | {TARGET: turned(sample.target, self._meanings[QUERIES][TARGET])},
-            conditions=conditions,
-            grid=sample.grid and replace(sample.grid, is_mesh=False),  # its points are in another order now
-        )
-
-    def _refuse_untyped(self, sample: Batch) -> None:
-        for name, rows in sample.extras.items() if self._settings.reflect or self._settings.rotate else ():
-            if rows.is_floating_point() and rows.shape[1:2] == (self._spec.ndim,) and self._spec.ndim > 1:
-                raise DataError(
-                    f"extras['{name}'] may be a vector, but has no type by which augmentation could turn it. Put it "
-                    f"on its points instead: points.with_field('{name}', rows, 'vector'), or 'scalar'."
-                )
+    def _move(self, rows: Tensor, meaning: Meaning, sizes: Sequence[int], motions: Sequence[_Motion]) -> Tensor:
+        """Apply each sample's motion to its part of ``rows``."""
+        if not meaning.is_position:
+            if meaning not in self._declared:
+                self._declared[meaning] = self._as_declared(meaning)
+            meaning = self._declared[meaning]
+            if not meaning.has_direction:
+                return rows
+        parts = []
+        for part, motion in zip(rows.split(list(sizes)), motions, strict=True):
+            if motion is None:
+                parts.append(part)
+            elif meaning.is_position:
+                turn, shift = motion
+                moved = (self._spec.locate(part) - self._centre) @ turn.T + (self._centre + shift)
+                parts.append(self._spec.space.wrap(self._spec.place(moved)))
+            else:
+                parts.append(meaning.turned(part, motion[0]))
+        return joined_rows(parts)
 
     def _as_declared(self, meaning: Meaning) -> Meaning:
-        """``meaning`` with the vectors and the pseudo quantities that the settings give."""
-        ndim, present = self._spec.ndim, set(meaning.channels)
-        listed = [
-            Field("", own, "vector") for own in dict.fromkeys(self._vectors) if len(own) == ndim and set(own) <= present
-        ]
-        typed = [each for each in meaning.fields if each.channels not in (*self._untyped, *self._vectors)]
-        flipping = [Field(name, (name,), "pseudovector") for name in self._pseudo & present]
-        return replace(meaning, fields=(*typed, *listed, *flipping))
+        """Return ``meaning`` with the vectors and the pseudo quantities that the settings give."""
+        present = set(meaning.channels)
+        fields = [typed for typed in meaning.fields if typed.channels not in (*self._untyped, *self._vectors)]
+        for channels in dict.fromkeys(self._vectors):
+            if len(channels) == self._spec.ndim and set(channels) <= present:
+                fields.append(Field("", channels, "vector"))
+        fields += [Field(name, (name,), "pseudovector") for name in self._pseudo & present]
+        return replace(meaning, fields=tuple(fields))
 
-    def _draw(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """An orthogonal matrix [D, D] and a shift [D]."""
+    def _draw(self, draw: Draw) -> _Motion:
         settings, axes = self._settings, _AXES[: self._spec.ndim]
-        coins, shares, turning = 2 * torch.rand(3, len(axes), generator=generator, dtype=torch.float64) - 1
-        signs = torch.where(torch.tensor([axis in settings.reflect for axis in axes]) & (coins < 0), -1.0, 1.0)
+        signs = [-1.0 if axis in settings.reflect and draw.uniform(f"reflect {axis}") < 0.5 else 1.0 for axis in axes]
+        if min(signs) > 0 and not (settings.rotate or settings.translate):
+            return None
         rotation = torch.eye(len(axes), dtype=torch.float64)
         if settings.rotate:
-            angle = math.radians(settings.rotate) * float(turning[0])
+            angle = math.radians(settings.rotate) * (2 * draw.uniform("rotate") - 1)
             a, b = ((_AXES.index(settings.about) + step) % 3 for step in (1, 2))
             rotation[a, a] = rotation[b, b] = math.cos(angle)
             rotation[b, a], rotation[a, b] = math.sin(angle), -math.sin(angle)
-        return rotation * signs, shares * torch.tensor([settings.translate.get(axis, 0.0) for axis in axes])
+        shift = [settings.translate.get(axis, 0.0) * (2 * draw.uniform(f"translate {axis}") - 1) for axis in axes]
+        return rotation * rotation.new_tensor(signs), rotation.new_tensor(shift)

@@ -63,7 +63,6 @@ class Batch:
         conditions: [B] each: the normalised parameters of the case, its ``num_timesteps``, and the ``timestep``.
         supernodes: [B * S] ascending indices into ``inputs``.
         edges: The sets of edges that are built already. Others are built by ``search`` when a model asks for them.
-        extras: For datasets that were written before ``Points.with_field``. The package puts nothing here.
         index: [B] the index of each sample in its dataset. The loader fills this in.
         seeds: [B] for random choices made after loading, such as capping neighbours. The loader fills this in.
         memo: What ``remembered`` keeps. Rollouts set it, because in one no point moves and no weight changes.
@@ -81,7 +80,6 @@ class Batch:
     supernodes: Tensor | None = None
     edges: dict[str, Edges] = field(default_factory=dict)
     grid: Grid | None = None
-    extras: dict[str, Tensor] = field(default_factory=dict)
     search: RadiusSearch | NearestSearch | None = None
     space: Space = FLAT
     index: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.long))
@@ -90,7 +88,6 @@ class Batch:
     regions: dict[str, Points] = field(default_factory=dict)
     target_stride: int | None = None
     holds_timestep: bool = False
-    rows_per_sample: dict[str, tuple[int, ...]] = field(default_factory=dict)
     schedules: dict[str, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -106,22 +103,10 @@ class Batch:
         """Whether the queries are known to lie at the inputs. Positions on a GPU are not compared, which would wait."""
         return self.inputs.sizes == self.queries.sizes and known_equal(self.inputs.pos, self.queries.pos)
 
-    @property
-    def loose_tensors(self) -> dict[str, Tensor]:
-        """The target and the extras. Datasets may give them any number of rows, so ``rows_per_sample`` notes it."""
-        return {TARGET: self.target} | {f"extras.{name}": rows for name, rows in self.extras.items()}
-
-    def rebuilt(self, sets: Mapping[str, Points], loose: Mapping[str, Tensor], **changes: Any) -> "Batch":
-        """This batch with other ``point_sets`` and ``loose_tensors``."""
-        return replace(
-            self,
-            inputs=sets[INPUTS],
-            queries=sets[QUERIES],
-            regions={name: sets[name] for name in self.regions},
-            target=loose[TARGET],
-            extras={name: loose[f"extras.{name}"] for name in self.extras},
-            **changes,
-        )
+    def with_points(self, sets: Mapping[str, Points], **changes: Any) -> "Batch":
+        """Return this batch with other ``point_sets``, and any other ``changes``."""
+        regions = {name: sets[name] for name in self.regions}
+        return replace(self, inputs=sets[INPUTS], queries=sets[QUERIES], regions=regions, **changes)
 
     def points(self, point_set: str) -> Points:
         """The ``inputs``, the ``queries``, the ``supernodes``, the ``grid`` or a region."""
@@ -145,14 +130,6 @@ class Batch:
 
     def count(self, point_set: str) -> int:
         return sum(self.sizes(point_set))
-
-    def loose_sizes(self, name: str) -> tuple[int, ...]:
-        """How many rows of one of the ``loose_tensors`` each sample has."""
-        total = len(self.loose_tensors[name])
-        for sizes in (self.rows_per_sample.get(name, ()), (total,), self.queries.sizes):
-            if len(sizes) == len(self) and sum(sizes) == total:
-                return sizes
-        raise DataError(f"nothing says which sample each of the {total} rows of {name} is of. Use Points.with_field.")
 
     def offsets(self, edges: Edges) -> Tensor:
         """[E, D] from each receiver to its sender, in units of the edges' radius."""
@@ -199,7 +176,7 @@ class Batch:
 
     def with_queries(self, queries: Points) -> "Batch":
         """This batch, asked at other positions. ``target`` still describes the old ones."""
-        edges = {name: each for name, each in self.edges.items() if QUERIES not in each.joins}
+        edges = {name: edges for name, edges in self.edges.items() if QUERIES not in edges.joins}
         return replace(self, queries=queries, edges=edges, memo=None)
 
     def split(self, size: int) -> list["Batch"]:
@@ -221,19 +198,17 @@ class Batch:
         def edges(old: Edges) -> Edges:
             receivers, senders = (rows_of(self.sizes(name)) for name in old.joins)
             limits = on_device_of(old.receivers, [receivers.start, receivers.stop])
-            own = slice(*torch.searchsorted(old.receivers, limits).tolist())
+            kept = slice(*torch.searchsorted(old.receivers, limits).tolist())
             return replace(
-                old, receivers=old.receivers[own] - receivers.start, senders=old.senders[own] - senders.start
+                old, receivers=old.receivers[kept] - receivers.start, senders=old.senders[kept] - senders.start
             )
 
         supernodes = self.supernodes
         if supernodes is not None:
             supernodes = supernodes[rows_of(self.sizes(SUPERNODES))] - rows_of(self.inputs.sizes).start
-        sizes = {name: self.loose_sizes(name) for name in self.loose_tensors}
-        part = self.rebuilt(
+        part = self.with_points(
             {name: points(old) for name, old in self.point_sets.items()},
-            {name: rows[rows_of(sizes[name])] for name, rows in self.loose_tensors.items()},
-            rows_per_sample={name: own[first:end] for name, own in sizes.items()},
+            target=self.target[rows_of(self.queries.sizes)],
             supernodes=supernodes,
             edges={name: edges(old) for name, old in self.edges.items()},
             **self._by_sample(lambda tensor: tensor[first:end]),
@@ -245,12 +220,11 @@ class Batch:
         """Return an equal batch that shares nothing with this one, so that either can be edited in place."""
         inputs = self.inputs.copy()
         queries = inputs if self.queries is self.inputs else self.queries.copy()
-        return self.rebuilt(
+        return self.with_points(
             {INPUTS: inputs, QUERIES: queries} | {name: points.copy() for name, points in self.regions.items()},
-            {name: rows.clone() for name, rows in self.loose_tensors.items()},
+            target=self.target.clone(),
             supernodes=None if self.supernodes is None else self.supernodes.clone(),
             edges={name: edges.copy() for name, edges in self.edges.items()},
-            rows_per_sample=dict(self.rows_per_sample),
             **self._by_sample(Tensor.clone),
         )
 
@@ -272,9 +246,9 @@ class Batch:
             common = [name for name in (asked.keys() & given) - {VALUES} if known_equal(given[name], asked[name])]
             tensors = sets[QUERIES].tensors | {name: moved[name] for name in common}
             sets[QUERIES] = sets[QUERIES].with_tensors(sets[INPUTS].pos, tensors, self.queries.sizes)
-        return self.rebuilt(
+        return self.with_points(
             sets,
-            {name: move(rows) for name, rows in self.loose_tensors.items()},
+            target=move(self.target),
             supernodes=None if self.supernodes is None else move(self.supernodes),
             edges={
                 name: replace(edges, receivers=move(edges.receivers), senders=move(edges.senders))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, Batch, Edges
+from eddyform.geometry.grid import Grid
 from eddyform.geometry.points import concatenate, joined_rows
 
 
@@ -15,34 +16,47 @@ def collate(samples: Sequence[Batch]) -> Batch:
     """Concatenate samples of one dataset, shifting every index past the points of the samples before it."""
     first = samples[0]
 
-    def shifted(indices: Sequence[Tensor], point_set: str) -> Tensor:
-        starts = accumulate((sample.count(point_set) for sample in samples), initial=0)
-        return torch.cat([part + start for part, start in zip(indices, starts, strict=False)])
+    def counts(point_set: str) -> list[int]:
+        return [sample.count(point_set) for sample in samples]
 
-    def joined(edges: Sequence[Edges]) -> Edges:
-        receivers = shifted([each.receivers for each in edges], edges[0].joins[0])
-        return replace(
-            edges[0], receivers=receivers, senders=shifted([each.senders for each in edges], edges[0].joins[1])
-        )
-
-    sets, loose = [sample.point_sets for sample in samples], [sample.loose_tensors for sample in samples]
+    edges = {}
+    for name, first_edges in first.edges.items():
+        receivers, senders = first_edges.joins
+        edges[name] = join_edges([sample.edges[name] for sample in samples], counts(receivers), counts(senders))
     supernodes = [sample.supernodes for sample in samples if sample.supernodes is not None]
-    on_grid = [sample.grid.values for sample in samples if sample.grid and sample.grid.values is not None]
-    grid = replace(first.grid, values=torch.cat(on_grid)) if first.grid and on_grid else first.grid
-    if len({(sample.grid.shape, sample.grid.bounds) for sample in samples if sample.grid}) > 1:
-        grid = None  # a model that needs one then asks for grid_resolution
-    return first.rebuilt(
-        {name: concatenate([each[name] for each in sets]) for name in sets[0]},
-        {name: joined_rows([each[name] for each in loose]) for name in loose[0]},
-        rows_per_sample={name: sum((sample.loose_sizes(name) for sample in samples), ()) for name in loose[0]},
-        supernodes=shifted(supernodes, INPUTS) if supernodes else None,
-        edges={name: joined([sample.edges[name] for sample in samples]) for name in first.edges},
+    return first.with_points(
+        {name: concatenate([sample.points(name) for sample in samples]) for name in first.point_sets},
+        target=joined_rows([sample.target for sample in samples]),
+        supernodes=join_indices(supernodes, counts(INPUTS)) if supernodes else None,
+        edges=edges,
         conditions={name: torch.cat([sample.conditions[name] for sample in samples]) for name in first.conditions},
         schedules={name: torch.cat([sample.schedules[name] for sample in samples]) for name in first.schedules},
-        grid=grid,
+        grid=_common_grid(samples),
         index=torch.cat([sample.index for sample in samples]),
         seeds=torch.cat([sample.seeds for sample in samples]),
     )
+
+
+def join_indices(indices: Sequence[Tensor], counts: Sequence[int]) -> Tensor:
+    """Concatenate the ``indices`` into several sets of ``counts`` points, so that they point into the joined set."""
+    return torch.cat([part + start for part, start in zip(indices, accumulate(counts, initial=0), strict=False)])
+
+
+def join_edges(edges: Sequence[Edges], receiver_counts: Sequence[int], sender_counts: Sequence[int]) -> Edges:
+    return replace(
+        edges[0],
+        receivers=join_indices([part.receivers for part in edges], receiver_counts),
+        senders=join_indices([part.senders for part in edges], sender_counts),
+    )
+
+
+def _common_grid(samples: Sequence[Batch]) -> Grid | None:
+    """Return the samples' grid with all their values, or None if their grids differ."""
+    grids = [sample.grid for sample in samples if sample.grid]
+    if len({(grid.shape, grid.bounds) for grid in grids}) != 1:
+        return None  # A model that needs a grid then asks for grid_resolution.
+    values = [grid.values for grid in grids if grid.values is not None]
+    return replace(grids[0], values=torch.cat(values)) if values else grids[0]
 
 
 def regrouped(batches: Sequence[Batch], size: int) -> list[list[Batch]]:

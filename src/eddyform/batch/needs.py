@@ -17,6 +17,28 @@ StateLayout = Literal["tokens", "supernode_tokens", "grid"]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Demand:
+    """What the model and the objective need of a dataset's samples, beyond their inputs and their target.
+
+    Attributes:
+        lookahead: How many frames after the input.
+        from_start: The share of samples that begin with the first frame of their case instead of their own.
+        areas: The size of the cell at each query.
+        mesh_edges: The edges of the mesh, among the inputs.
+        coarse_graphs: Those of its coarser graphs too.
+    """
+
+    lookahead: int = 1
+    from_start: float = 0.0
+    areas: bool = False
+    mesh_edges: bool = False
+    coarse_graphs: bool = False
+
+
+NO_DEMAND = Demand()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Needs:
     """Set it on the class, so that a run file can be checked against it before any data is read.
 

@@ -16,7 +16,8 @@ from eddyform.geometry.search.nearest import NearestSearch
 from eddyform.geometry.search.neighbours import RadiusSearch, Selection
 from eddyform.schema.recipe import Recipe
 
-Step = Callable[[Batch, Draw], Batch]
+Step = Callable[[Batch, Sequence[Draw]], Batch]
+"""It takes a batch, and the draw of each of its samples."""
 Node = Mapping[str, Any]
 
 
@@ -29,18 +30,18 @@ class SetSearch:
     selection: Selection = "uniform"
     num_nearest: int | None = None
 
-    def __call__(self, sample: Batch, draw: Draw) -> Batch:
+    def __call__(self, batch: Batch, draws: Sequence[Draw]) -> Batch:
         if self.num_nearest is not None:
-            return replace(sample, search=NearestSearch(self.radius, self.num_nearest))
-        return replace(sample, search=RadiusSearch(self.radius, self.max_neighbors, self.selection))
+            return replace(batch, search=NearestSearch(self.radius, self.num_nearest))
+        return replace(batch, search=RadiusSearch(self.radius, self.max_neighbors, self.selection))
 
 
 @dataclass(frozen=True)
 class HoldTimestep:
     """Tells the model that it is always timestep 0."""
 
-    def __call__(self, sample: Batch, draw: Draw) -> Batch:
-        return replace(sample.at_timestep(torch.tensor([0])), holds_timestep=True)
+    def __call__(self, batch: Batch, draws: Sequence[Draw]) -> Batch:
+        return replace(batch.at_timestep(torch.zeros(len(batch), dtype=torch.long)), holds_timestep=True)
 
 
 @dataclass(frozen=True)
@@ -49,27 +50,31 @@ class AddNoise:
 
     size: float
 
-    def __call__(self, sample: Batch, draw: Draw) -> Batch:
-        generator = draw.generator("input noise")
+    def __call__(self, batch: Batch, draws: Sequence[Draw]) -> Batch:
+        generators = [draw.generator("input noise") for draw in draws]
 
         def disturbed(points: Points) -> Points:
             if points.values is None:
                 return points
-            noise = self.size * torch.randn(points.values.shape, generator=generator)
-            return replace(points, values=points.values + noise)
+            width = points.values.shape[1]
+            noise = [
+                torch.randn(n, width, generator=source) for n, source in zip(points.sizes, generators, strict=True)
+            ]
+            return replace(points, values=points.values + self.size * torch.cat(noise))
 
-        inputs = disturbed(sample.inputs)
-        queries = inputs if sample.queries is sample.inputs else disturbed(sample.queries)
-        return replace(sample, inputs=inputs, queries=queries)
+        inputs = disturbed(batch.inputs)
+        queries = inputs if batch.queries is batch.inputs else disturbed(batch.queries)
+        return replace(batch, inputs=inputs, queries=queries)
 
 
 class UserTransform:
-    """One of a dataset's ``sample_transforms``. ``is_saved`` says that predictions run it too."""
+    """One of a dataset's ``sample_transforms``, for a batch of one. ``is_saved`` says that predictions run it too."""
 
     def __init__(self, recipe: Recipe, *, is_saved: bool) -> None:
         self.kind, self._transform, self._is_saved = recipe.kind, recipe.build(), is_saved
 
-    def __call__(self, sample: Batch, draw: Draw) -> Batch:
+    def __call__(self, sample: Batch, draws: Sequence[Draw]) -> Batch:
+        (draw,) = draws
         sample = sample.copy()  # A transform may work in place, and a user's dataset may hand out what it keeps.
         result = self._transform(sample, draw.for_preparation() if self._is_saved else draw)
         if not isinstance(result, Batch):
@@ -84,7 +89,7 @@ class UserTransform:
         for name, old in sample.point_sets.items():
             if old.fields and name in sets and not sets[name].meanings and sets[name].sizes == old.sizes:
                 sets[name] = replace(sets[name], fields=old.fields, meanings=old.meanings)
-        return result.rebuilt(sets, result.loose_tensors)
+        return result.with_points(sets)
 
 
 def are_rearranged(before: Points, after: Points) -> bool:
@@ -113,12 +118,10 @@ class Preparation:
     Attributes:
         sample_wrappers: The nodes of those that the model was both trained and scored with.
         steps: A node for each step, in their order. Augmentation and noise are for training, and not among them.
-        scores_by_index: Evaluations draw supernodes anew for each sample, as in runs of format version 1.
     """
 
     sample_wrappers: Sequence[Node] = ()
     steps: Sequence[Node] = ()
-    scores_by_index: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

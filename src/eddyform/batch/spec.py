@@ -11,7 +11,7 @@ from eddyform.batch.batch import TARGET
 from eddyform.batch.boundaries import Patch
 from eddyform.batch.shape_law import ShapeLaw
 from eddyform.batch.wall_units import WallUnits
-from eddyform.core.large import blocks, is_large
+from eddyform.core.large import in_blocks
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.meaning import Meaning
 from eddyform.fields.normalizer import Normalizer
@@ -168,6 +168,11 @@ class DataSpec:
         return (*frames, *self.input_fields, *flags, *of_walls)
 
     @property
+    def uses_geometry(self) -> bool:
+        """Whether samples carry what follows from the cells: the walls, and for steady data each point's size."""
+        return self.walls is not None or (not self.history and bool(self.quantities or self.scales))
+
+    @property
     def given_channels(self) -> tuple[str, ...]:
         """All that a case must have besides the predicted fields."""
         return (*self.input_fields, *self.categories)
@@ -214,15 +219,7 @@ class DataSpec:
 
     def place(self, physical: Tensor) -> Tensor:
         """The positions that models see, for ``physical`` ones [N, D] as files have them."""
-        if torch.compiler.is_exporting() or physical.requires_grad or not is_large(len(physical)):
-            return self._placed(physical)
-        placed = torch.empty_like(physical, dtype=torch.float32, memory_format=torch.contiguous_format)
-        for rows in blocks(len(physical)):
-            placed[rows] = self._placed(physical[rows])
-        return placed
-
-    def _placed(self, physical: Tensor) -> Tensor:
-        return self.position_normalizer.encode(self._in_axis_order(physical.double()))
+        return in_blocks(lambda rows: self.position_normalizer.encode(self._in_axis_order(rows.double())), physical)
 
     def locate(self, pos: Tensor) -> Tensor:
         """The physical positions, in float64, of ``pos`` [N, D] from a batch."""

@@ -1,13 +1,15 @@
 """Choosing the points that pool their surroundings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from eddyform.batch.batch import INPUTS, Batch
+from eddyform.batch.batch import Batch
+from eddyform.batch.collating import join_indices
+from eddyform.core.draws import draw_rows
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 
@@ -29,21 +31,27 @@ class PickSupernodes:
     seed: int | None = None
     allows_fewer: bool = False
 
-    def __call__(self, sample: Batch, draw: Draw) -> Batch:
-        available = sample.count(INPUTS)
-        count = self.num_supernodes or available
-        if available < count and not self.allows_fewer:
-            raise DataError(
-                f"sample {int(sample.index)} has {available} input points, too few for {count} "
-                "supernodes. Lower num_supernodes, or raise num_input_points."
-            )
-        count = min(count, available)
-        draw = draw.for_preparation() if self.seed is None else Draw(self.seed, "fixed", 0, int(sample.index))
-        chosen = torch.randperm(available, generator=draw.generator("supernodes")).numpy()
-        if self.selection == "spread":
-            chosen = chosen[: CANDIDATES_EACH * count]
-            chosen = chosen[_spread(sample.inputs.pos.numpy()[chosen].astype(np.float64), count)]
-        return replace(sample, supernodes=torch.from_numpy(np.sort(chosen[:count])))
+    def __call__(self, batch: Batch, draws: Sequence[Draw]) -> Batch:
+        sizes = batch.inputs.sizes
+        counts = [self.num_supernodes or size for size in sizes]
+        for sample, (size, count) in enumerate(zip(sizes, counts, strict=True)):
+            if not self.allows_fewer and size < count:
+                raise DataError(
+                    f"sample {int(batch.index[sample])} has {size} input points, too few for {count} "
+                    "supernodes. Lower num_supernodes, or raise num_input_points."
+                )
+        if self.seed is None:
+            draws = [draw.for_preparation() for draw in draws]
+        else:
+            draws = [Draw.fixed(self.seed, index) for index in batch.index.tolist()]
+        if self.selection == "uniform":
+            chosen = draw_rows(sizes, counts, draws, "supernodes")
+        else:
+            candidates = draw_rows(sizes, [CANDIDATES_EACH * count for count in counts], draws, "supernodes")
+            chosen = []
+            for pos, rows, count in zip(batch.inputs.pos.split(list(sizes)), candidates, counts, strict=True):
+                chosen.append(rows[_spread(pos[rows].double().numpy(), min(count, len(rows)))])
+        return replace(batch, supernodes=join_indices(chosen, sizes).sort().values)
 
 
 def _spread(pos: NDArray[np.float64], count: int) -> NDArray[np.int64]:

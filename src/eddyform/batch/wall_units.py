@@ -1,20 +1,23 @@
 """The lengths in which a model sees the walls, and where a batch keeps what is derived from the geometry."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from eddyform.fields.meaning import Meaning
-from eddyform.fields.types import Field, RegionRole
+from eddyform.batch.point_features import INTERIOR, Surroundings, compute_features, meaning_of_features
+from eddyform.core.transfer import on_device_of
+from eddyform.fields.meaning import LABELS, Meaning
+from eddyform.geometry.points import Points
 from eddyform.geometry.surfaces.walls import NearestWall
 
 ANCHORS = "(walls)"
 """Among ``Batch.regions``: a few hundred patches that stand for all walls, whatever their mesh."""
 GEOMETRY = "(geometry)"
-"""Among the fields of points: [N, G] what ``WallUnits.features`` gives. It is part of ``Points.channels``."""
+"""Among the fields of points: [N, G] the input features of ``point_features``. It is part of ``Points.channels``."""
 WALL_AREAS, WALL_VECTORS = "(wall areas)", "(wall vectors)"
 """Among the fields of points: [N] the physical area of wall that each stands for, and [N, D] that times its normal."""
 SIZES = "(sizes)"
@@ -22,12 +25,25 @@ SIZES = "(sizes)"
 QUADRATURE = "(quadrature)"
 """Among the fields of points: [N] the weight of each in an integral, over its size. It is 1 on linear cells."""
 
-BOUNDARY_TYPES: tuple[RegionRole, ...] = ("wall", "inlet", "outlet", "symmetry", "boundary")
+SUMMED_MEASURES = (SIZES, WALL_AREAS, WALL_VECTORS)
+
+ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it may be
+
+
+def measure_meaning(name: str, ndim: int) -> Meaning:
+    return Meaning.of_one_field(name, ndim, "vector") if name == WALL_VECTORS else LABELS
+
+
+def with_measures(points: Points, measures: Mapping[str, Tensor]) -> Points:
+    """Return ``points`` with the sizes, weights and wall areas that each stands for."""
+    for name, values in measures.items():
+        points = points.with_field(name, values, measure_meaning(name, points.pos.shape[1]))
+    return points
 
 
 @dataclass(frozen=True, kw_only=True)
 class WallUnits:
-    """Taken from the training cases, in their physical units.
+    """The lengths of the walls in the training cases, in physical units.
 
     Attributes:
         regions: Those that are the walls. Without any, the main region is the wall or has them as its boundary.
@@ -43,6 +59,7 @@ class WallUnits:
         are_closed: Whether the walls of all cases enclose a body, if that is known.
         medium: On which side of the walls the medium is, which a surface alone does not show. It is ``mixed`` for a
             body within a duct, or a wall without thickness.
+        features: The entries of ``point_features.FEATURES`` that the model is shown.
     """
 
     regions: tuple[str, ...]
@@ -59,6 +76,7 @@ class WallUnits:
     openness: float = 1.0
     are_closed: bool | None = None
     medium: Literal["outside", "inside", "mixed"] = "outside"
+    features: tuple[str, ...] = ("log_distance", "proximity", "direction", "curvature", "boundary_type")
 
     @property
     def centre(self) -> tuple[float, ...]:
@@ -75,26 +93,35 @@ class WallUnits:
 
     @property
     def meaning(self) -> Meaning:
-        """What the columns of ``features`` are."""
-        direction = tuple(f"direction_{axis}" for axis in "xyz"[: len(self.centre)])
-        channels = ("log_distance", "proximity", *direction, "curvature", *BOUNDARY_TYPES)
-        return Meaning(channels, (Field("direction", direction, "vector"),), is_shown=True)
+        """What the columns of ``features_at`` are."""
+        return meaning_of_features(self.features, len(self.box))
 
-    def moved_by(self, features: Tensor, shifts: Tensor) -> Tensor:
-        """``features`` [N, G] as functions of small physical ``shifts`` [N, D] of their points.
+    def features_at(self, positions: Tensor, wall: NearestWall, boundary_types: Tensor) -> Tensor:
+        """Return the input features [N, G] of points at physical ``positions`` [N, D]."""
+        surroundings = Surroundings(
+            positions=positions,
+            wall=wall,
+            boundary_types=boundary_types,
+            centre=on_device_of(positions, self.centre),
+            size=self.size,
+            nearest=self.nearest,
+            farthest=self.farthest,
+        )
+        return compute_features(self.features, surroundings)
 
-        The nearest wall is taken for a ball of its curvature, which stays the same.
+    def differentiable(self, features: Tensor, positions: Tensor) -> Tensor:
+        """Return the ``features`` [N, G] as functions of their points' physical ``positions`` [N, D].
+
+        Their values stay. The nearest wall is read back from them, and taken for a ball of its curvature.
         """
-        distances = (
-            self.nearest * ((features[:, 0].double() + 1) / 3 * math.log1p(self.farthest / self.nearest)).expm1()
-        )
-        directions, curvatures = (
-            features[:, 2 : 2 + shifts.shape[1]].double(),
-            features[:, 2 + shifts.shape[1]].double(),
-        )
-        curvatures = curvatures.sinh() / self.size
+        columns = dict(zip(self.meaning.channels, features.double().unbind(dim=1), strict=True))
+        growth = (columns["log_distance"] + 1) / 3 * math.log1p(self.farthest / self.nearest)
+        distances = self.nearest * growth.expm1()
+        directions = torch.stack([columns[f"direction_{axis}"] for axis in "xyz"[: len(self.box)]], dim=1)
+        curvatures = columns["curvature"].sinh() / self.size
         # Near the centre of a hollow the direction turns without limit.
         turning = (curvatures / (1 + curvatures * distances).clamp(min=0.1))[:, None]
+        shifts = positions - positions.detach()
         along = (shifts * directions).sum(dim=1, keepdim=True)
         across = shifts - along * directions
         wall = NearestWall(
@@ -102,15 +129,5 @@ class WallUnits:
             directions=torch.nn.functional.normalize(directions + turning * shifts, dim=1),
             curvatures=curvatures,
         )
-        moved = self.features(wall, torch.full_like(distances, -1, dtype=torch.long))
+        moved = self.features_at(positions, wall, torch.full_like(distances, INTERIOR, dtype=torch.long))
         return features + (moved - moved.detach())
-
-    def features(self, wall: NearestWall, types: Tensor) -> Tensor:
-        """[N, G] each of about unit size. ``types`` [N] index ``BOUNDARY_TYPES``, and are -1 in the interior."""
-        # A boundary layer needs the logarithm, and the flow around a body the scale of that body.
-        log_distance = 3 * (wall.distances / self.nearest).log1p() / math.log1p(self.farthest / self.nearest) - 1
-        proximity = 2 / (1 + 2 * wall.distances / self.size) - 1
-        curvature = (wall.curvatures * self.size).float().asinh()
-        one_hot = types[:, None] == torch.arange(len(BOUNDARY_TYPES), device=types.device)
-        columns = (log_distance[:, None], proximity[:, None], wall.directions, curvature[:, None], one_hot)
-        return torch.cat([each.float() for each in columns], dim=1)

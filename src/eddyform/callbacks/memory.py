@@ -7,6 +7,7 @@ from itertools import pairwise
 import psutil
 import torch
 
+from eddyform.cases.cache import count_cached_tensors
 from eddyform.core.schema import PositiveInt
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
@@ -34,7 +35,8 @@ class MemoryMonitor(Callback):
         gc.collect()
         usage = {
             "process_gb": psutil.Process().memory_info().rss / 1e9,
-            "live_tensors": sum(issubclass(type(value), torch.Tensor) for value in gc.get_objects()),
+            "live_tensors": sum(issubclass(type(value), torch.Tensor) for value in gc.get_objects())
+            - count_cached_tensors(),
         }
         if (device := ctx.world.device).type == "cuda":
             usage["device_gb"] = torch.cuda.memory_allocated(device) / 1e9

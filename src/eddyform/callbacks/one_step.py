@@ -257,7 +257,7 @@ class FieldErrors(OneStep):
             stem = _prefix(region).replace("/", "_") + self.file_stem
             for index, pos, true, predicted in zip(batch.index.tolist(), *samples, strict=True):
                 if index < self._num_pictures:
-                    mesh = mesh_to_draw(partial(dataset.mesh, index)) if region == QUERIES else None
+                    mesh = mesh_to_draw(partial(dataset.case_mesh, index)) if region == QUERIES else None
                     file = self._pictures.namer(ctx, stem, index, "pictures")
                     draw_still(pos, mesh, true, predicted, spec.fields, file)
             for who, guess in guesses.items():

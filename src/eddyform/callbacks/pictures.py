@@ -159,7 +159,7 @@ class Pictures:
             if self._max_samples is None or index < self._max_samples:
                 rows, file = slice(first, first + size), self.namer(ctx, stem, index)
                 if scene.spec.motion is None:
-                    mesh = mesh_to_draw(partial(scene.dataset.mesh, index))
+                    mesh = mesh_to_draw(partial(scene.dataset.case_mesh, index))
                     cameras.append(_Camera(scene, rows, mesh, self._film, quantities, file))
                 else:
                     cameras.append(_ParticleCamera(scene, rows, self._film, file))

@@ -31,7 +31,6 @@ class BoundedShape(CaseShape):
         assert spec.walls is not None
         super().__init__(source, case, spec.walls.regions, is_in_medium=True)
         self._spec, self._patches, self.doubts = spec, spec.boundaries, list[str]()
-        self.case = case
         self._named = [name for name in spec.boundaries if self._is_named(name)]
         for name, patch in spec.boundaries.items():
             if name not in self._named and FROM_FILES in patch.given.values():
@@ -41,10 +40,10 @@ class BoundedShape(CaseShape):
 
     def _check_names(self) -> None:
         """A case may name its boundaries otherwise than the training cases did."""
-        unknown = [name for name in wall_regions(self._source) if name not in self._patches]
+        unknown = [name for name in wall_regions(self.source) if name not in self._patches]
         if unknown and HOLES not in self._patches:
             self.doubts.append(f"the model knows the boundaries {listed(self._patches)}, and not {listed(unknown)}")
-        has_others = any(name not in self._patches for name in self._source.regions)
+        has_others = any(name not in self._patches for name in self.source.regions)
         for name, patch in self._patches.items():
             if name in self._named or name in (HOLES, OUTLINE):
                 continue
@@ -54,9 +53,9 @@ class BoundedShape(CaseShape):
                 instead = "its holes are taken for that" if name == self._in_holes else "the model goes without it"
                 self.doubts.append(f"it has no boundary '{name}', so {instead}")
 
-    def region(self, name: str) -> Source | None:
-        """None for a boundary that something stands in for."""
-        return self._source.regions[name] if name in self._named else None
+    def is_in_files(self, name: str) -> bool:
+        """Return whether the case has this boundary itself, so that nothing stands in for it."""
+        return name in self._named
 
     def surface(self, region: str | None) -> Surface:
         if region is None or region in self._named or region not in self._patches:
@@ -91,7 +90,7 @@ class BoundedShape(CaseShape):
 
     @cached_property
     def _holes(self) -> Surface:
-        source, case, walls = self._source, self._case, self._spec.walls
+        source, case, walls = self.source, self.case, self._spec.walls
         assert walls is not None
         if (outlines := source.outlines(case)) is not None:
             return surface_along(outlines)

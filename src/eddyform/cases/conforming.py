@@ -15,7 +15,7 @@ from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.fields.types import Field
 from eddyform.fields.units import conversion
 from eddyform.geometry.mesh import Mesh
-from eddyform.sources.memory import OnDemand
+from eddyform.sources.memory import LazyMapping
 from eddyform.sources.source import Source, SourceView
 
 logger = logging.getLogger(__name__)
@@ -101,9 +101,9 @@ def in_units_of(source: Source, spec: DataSpec) -> Source:
 
 def _with_the_rest(
     source: Source, regions: Mapping[str, Source], change: Callable[[Source], Source]
-) -> OnDemand[Source]:
+) -> LazyMapping[Source]:
     """``regions``, and the others of ``source`` after ``change``: a wall need not be predicted to be seen."""
-    return OnDemand({name: partial(_region, source, regions, change, name) for name in source.regions})
+    return LazyMapping({name: partial(_region, source, regions, change, name) for name in source.regions})
 
 
 def _region(source: Source, regions: Mapping[str, Source], change: Callable[[Source], Source], name: str) -> Source:

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 import torch
 
-from eddyform.batch.wall_units import QUADRATURE, SIZES, WALL_AREAS, WALL_VECTORS, WallUnits
+from eddyform.batch.point_features import FEATURES
+from eddyform.batch.wall_units import QUADRATURE, ROUNDING, SIZES, WALL_AREAS, WALL_VECTORS, WallUnits, with_measures
 from eddyform.core.errors import DataError
-from eddyform.fields.meaning import LABELS
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import RegionRole
 from eddyform.geometry.mesh import Mesh
@@ -42,7 +42,6 @@ _USE_CELLS = "Use files that have cells, or give their array as layout.cells, or
 _POINTS_FOR_DISTANCES = 2000
 _AGREED = 0.98  # of the walls' area
 _OPPOSED = 1e-3  # of their area: what may be left when the two sides of a wall are added up
-ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it may be
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +60,19 @@ class Measures:
     wall_areas: Doubles
     wall_vectors: Doubles
 
-    def attached_to(self, points: Points) -> Points:
-        points = points.with_field(SIZES, torch.from_numpy(self.sizes).float(), LABELS)
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """Return the measures as the fields of a batch's points."""
         quadrature = np.divide(self.weights, self.sizes, out=np.ones(len(self.sizes)), where=self.sizes > 0)
-        points = points.with_field(QUADRATURE, torch.from_numpy(quadrature).float(), LABELS)
-        points = points.with_field(WALL_AREAS, torch.from_numpy(self.wall_areas).float(), LABELS)
-        return points.with_field(WALL_VECTORS, torch.from_numpy(self.wall_vectors).float(), "vector")
+        arrays = {
+            SIZES: self.sizes,
+            QUADRATURE: quadrature,
+            WALL_AREAS: self.wall_areas,
+            WALL_VECTORS: self.wall_vectors,
+        }
+        return {name: torch.from_numpy(values).float() for name, values in arrays.items()}
+
+    def attached_to(self, points: Points) -> Points:
+        return with_measures(points, self.tensors())
 
 
 class CaseShape:
@@ -79,7 +85,7 @@ class CaseShape:
     def __init__(
         self, source: Source, case: str, wall_regions: Sequence[str] = (), *, is_in_medium: bool = False
     ) -> None:
-        self._source, self._case, self._wall_regions = source, case, wall_regions
+        self.source, self.case, self._wall_regions = source, case, wall_regions
         self._is_in_medium = is_in_medium
         self._meshes: dict[str | None, Mesh | None] = {}
         self._surfaces: dict[str | None, Surface] = {}
@@ -88,17 +94,17 @@ class CaseShape:
 
     def mesh(self, region: str | None) -> Mesh | None:
         if region not in self._meshes:
-            self._meshes[region] = self._region(region).mesh(self._case)
+            self._meshes[region] = self._region(region).mesh(self.case)
         return self._meshes[region]
 
     def has(self, region: str) -> bool:
-        return region in self._source.regions
+        return region in self.source.regions
 
     def positions(self, region: str | None) -> Doubles:
         if region is None:
-            return self._source.positions(self._case).double().numpy()
+            return self.source.positions(self.case).double().numpy()
         if region not in self._positions:
-            self._positions[region] = self._region(region).positions(self._case).double().numpy()
+            self._positions[region] = self._region(region).positions(self.case).double().numpy()
         return self._positions[region]
 
     @cached_property
@@ -193,7 +199,7 @@ class CaseShape:
 
         A wall without thickness has cells on both sides, so only this tells which of them ``region`` belongs to.
         """
-        surfaces = [self._sides_of(name) for name in self._source.regions if is_surface(self.mesh(name))]
+        surfaces = [self._sides_of(name) for name in self.source.regions if is_surface(self.mesh(name))]
         windings = set(np.concatenate([sides.windings for sides in surfaces]).tolist()) - {0}
         two_sided = joined([sides.surface.only(sides.is_two_sided) for sides in surfaces])
         is_wall = self._region(region).role == "wall"
@@ -240,16 +246,16 @@ class CaseShape:
         if name is not None and not self.has(name):
             remedy = "Give a case that has it, or that surface alone."
             raise DataError(
-                f"{self._source.origin}: {self._case} lacks the wall '{name}' of the training cases. {remedy}"
+                f"{self.source.origin}: {self.case} lacks the wall '{name}' of the training cases. {remedy}"
             )
-        return self._source if name is None else self._source.regions[name]
+        return self.source if name is None else self.source.regions[name]
 
     def require_surface(self) -> None:
         if not is_surface(self.mesh(None)):
             raise self._fault("it is no surface, and the model knows only surfaces", "Give the body's surface alone.")
 
     def _fault(self, fault: str, remedy: str = _USE_CELLS) -> DataError:
-        return DataError(f"{self._source.origin}: {self._case}: {fault}. {remedy}")
+        return DataError(f"{self.source.origin}: {self.case}: {fault}. {remedy}")
 
 
 def wall_regions(source: Source) -> list[str]:
@@ -310,4 +316,5 @@ def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[
         openness=max(openings),
         are_closed=max(leaks) < LEAKY / 2,
         medium=media.pop() if len(media) == 1 else "mixed",
+        features=tuple(FEATURES),
     )

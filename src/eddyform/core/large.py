@@ -1,7 +1,11 @@
 """When a case counts as large, and the blocks in which such a case is worked through."""
 
+from collections.abc import Callable
+
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 _MOST_POINTS_OF_A_SMALL_CASE = 1_000_000
 _ROWS_AT_ONCE = 2**18
@@ -15,6 +19,18 @@ def is_large(points: int) -> bool:
 def blocks(rows: int) -> list[slice]:
     """Consecutive slices that cover so many ``rows``, each a few megabytes of a table."""
     return [slice(first, min(first + _ROWS_AT_ONCE, rows)) for first in range(0, rows, _ROWS_AT_ONCE)]
+
+
+def in_blocks(change: Callable[[Tensor], Tensor], table: Tensor) -> Tensor:
+    """Return ``change(table)``, where ``change`` treats each row on its own. Its temporary copies stay small."""
+    if torch.compiler.is_exporting() or len(table) <= _ROWS_AT_ONCE:
+        return change(table)
+    first = change(table[:_ROWS_AT_ONCE])
+    result = first.new_empty(len(table), *first.shape[1:])
+    result[:_ROWS_AT_ONCE] = first
+    for rows in blocks(len(table))[1:]:
+        result[rows] = change(table[rows])
+    return result
 
 
 def thinned_rows(rows: int, most: int | None = None) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import torch
 
 
 def derive_seed(*parts: int | str) -> int:
-    """A 63-bit seed that depends on ``parts`` alone: the same in every process and on every machine."""
+    """Return a 63-bit seed that depends on ``parts`` alone: the same in every process and on every machine."""
     digest = hashlib.blake2b("\x1f".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
@@ -60,19 +61,33 @@ class Draw:
     is_scored: bool = False
     is_whole: bool = False
 
+    @classmethod
+    def fixed(cls, seed: int, index: int) -> "Draw":
+        """Return the draw of a sample that is to be the same in every epoch and every run."""
+        return cls(seed, "fixed", 0, index)
+
     def seed(self, purpose: str) -> int:
         return derive_seed(self.run_seed, self.stream, self.epoch, self.position, purpose)
 
+    def uniform(self, purpose: str) -> float:
+        """Return a random number from 0 up to 1."""
+        return (self.seed(purpose) >> 10) / 2**53
+
+    def keys(self, purpose: str) -> list[int]:
+        """Return four independent numbers of 31 bits, from which ``core.draws`` computes rows."""
+        text = f"{self.run_seed} {self.stream} {self.epoch} {self.position} {purpose}"
+        return [key >> 1 for key in struct.unpack("<4I", hashlib.blake2b(text.encode(), digest_size=16).digest())]
+
     def generator(self, purpose: str) -> torch.Generator:
-        """A generator that is independent of the one for any other purpose or sample."""
+        """Return a generator that is independent of the one for any other purpose or sample."""
         return torch.Generator().manual_seed(self.seed(purpose))
 
     def paired(self) -> "Draw":
-        """The draw that positions 2i and 2i + 1 have in common."""
+        """Return the draw that positions 2i and 2i + 1 have in common."""
         return replace(self, stream=f"{self.stream}/pair", position=self.position // 2)
 
     def for_preparation(self) -> "Draw":
-        """What chooses the points that a model sees, its supernodes and its neighbours.
+        """Return the draw that chooses the points that a model sees, its supernodes and its neighbours.
 
         It is one and the same for all scored samples, so that predicting a case gives what its evaluation gave.
         """

@@ -10,6 +10,7 @@ from typing import Literal
 from filelock import FileLock
 
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.cache import SpillCache
 from eddyform.core.errors import DataError
 from eddyform.core.world import World
 from eddyform.datasets.splits import NO_PAST, Past
@@ -41,6 +42,7 @@ class DataAccess:
         past: What the split must respect of the weights that the run starts from.
         purpose: The run trains on this dataset, or scores it as held out, or only watches it.
         watch: Datasets add their cases to it, so that the run can tell when their files change.
+        case_cache: Keeps the prepared cases of all datasets.
     """
 
     cache: Path
@@ -57,6 +59,7 @@ class DataAccess:
     past: Past = NO_PAST
     purpose: Literal["training", "held_out", "watched"] = "watched"
     watch: DataWatch = field(default_factory=DataWatch)
+    case_cache: SpillCache = field(default_factory=SpillCache)
     _moments: dict[tuple[str, tuple[str, ...], bool], MeanAndStd] = field(default_factory=dict)
 
     def locate(

@@ -11,7 +11,7 @@ from eddyform.batch.batch import DATASET, Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError, listed, suggest
 from eddyform.core.seeding import Draw
-from eddyform.datasets.dataset import Dataset, mesh_of
+from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.digests import joined
 from eddyform.geometry.mesh import Mesh
 
@@ -54,8 +54,8 @@ class Mixture(Dataset):
         conditions = sample.conditions | {DATASET: torch.tensor([number])}
         return replace(sample, conditions=conditions, index=torch.tensor([index]))
 
-    def mesh(self, index: int) -> Mesh | None:
-        return mesh_of(self._parts[0], index) if index < self._ends[0] else None
+    def case_mesh(self, index: int) -> Mesh | None:
+        return self._parts[0].case_mesh(index) if index < self._ends[0] else None
 
 
 def refuse_leaks(mixed: Mapping[str, Dataset], held_out: Mapping[str, Dataset]) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import TARGET, Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.cutting import particle_moves, particle_points
+from eddyform.cases.particles import particle_moves, particle_points
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Dataset

@@ -12,12 +12,12 @@ from eddyform.batch.augmentation import Augmentation
 from eddyform.batch.batch import Batch
 from eddyform.batch.graphs import connect
 from eddyform.batch.needs import EdgeSet
-from eddyform.batch.preparation import Step
+from eddyform.batch.preparation import Step, UserTransform
 from eddyform.batch.supernodes import Placement
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import Bounds, NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
 from eddyform.core.seeding import Draw, derive_generator
-from eddyform.datasets.dataset import Dataset, mesh_of
+from eddyform.datasets.dataset import Dataset
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.search.neighbours import Selection
 from eddyform.schema.recipe import Recipe
@@ -53,7 +53,6 @@ class Pipeline(Dataset):
     """Each sample of ``dataset`` goes through the ``steps``, and then gets its ``edges``.
 
     ``size_range`` is for smoke tests: samples are repeated up to its first number, or drawn down to its second.
-    ``scores_by_index`` prepares scored samples like all others, as ``Preparation`` explains.
     """
 
     def __init__(
@@ -64,10 +63,11 @@ class Pipeline(Dataset):
         edges: Sequence[EdgeSet] = (),
         wrappers: Sequence[IndexWrapper] = (),
         size_range: tuple[int, int] | None = None,
-        scores_by_index: bool = False,
     ) -> None:
         self.spec, self.record = dataset.spec, dict(dataset.record)
-        self._dataset, self._steps, self._edges, self._scores_by_index = dataset, steps, edges, scores_by_index
+        self._dataset, self._steps, self._edges = dataset, steps, edges
+        takes_single_samples = bool(dataset.sample_grids) or any(isinstance(step, UserTransform) for step in steps)
+        self.cuts_batches = dataset.cuts_batches and not takes_single_samples
         self._indices: Sequence[int] = range(len(dataset))
         for wrapper in wrappers:
             try:
@@ -87,27 +87,49 @@ class Pipeline(Dataset):
         return len(self._indices)
 
     def sample(self, index: int, draw: Draw) -> Batch:
-        draw = replace(draw, is_scored=False) if self._scores_by_index and not draw.is_whole else draw
         sample = self._dataset.sample(self._indices[index], draw)
+        owner = type(self._dataset).__name__
         if not isinstance(sample, Batch) or len(sample) != 1:
-            raise DataError(f"{type(self._dataset).__name__}.sample must return a Batch of one sample.")
-        clock = {"timestep": torch.tensor([0]), "num_timesteps": torch.tensor([self.spec.num_timesteps])}
-        sample = replace(
-            sample,
-            conditions=clock | sample.conditions,
-            grid=self.sample_grids[index] if self.sample_grids else sample.grid or self.spec.grid,
-            space=self.spec.search_space,
-            index=torch.tensor([self._indices[index]]),
-            seeds=torch.tensor([0 if draw.is_scored else draw.seed("batch")]),
-        )
-        if draw.is_whole:
-            return sample
-        for step in self._steps:
-            sample = step(sample, draw)
-        return connect(replace(sample, index=torch.tensor([index])), self._edges)
+            raise DataError(f"{owner}.sample must return a Batch of one sample.")
+        sample = self._prepare(sample, [index], [draw])
+        if len(sample.target) != len(sample.queries.pos):
+            raise DataError(
+                f"a sample of {owner} has {len(sample.queries.pos)} queries, but a target of {len(sample.target)} "
+                "rows. Give the target one row for each query."
+            )
+        return sample
 
-    def mesh(self, index: int) -> Mesh | None:
-        return mesh_of(self._dataset, self._indices[index])
+    def cut_batch(self, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
+        if not self.cuts_batches:
+            return super().cut_batch(indices, draws)
+        batch = self._dataset.cut_batch([self._indices[index] for index in indices], draws)
+        batch = self._prepare(batch, indices, draws)
+        if batch.queries is batch.inputs and batch.inputs.values is not None:
+            # An objective may add noise to the frames of the inputs in place.
+            batch = replace(batch, queries=replace(batch.queries, values=batch.inputs.values.clone()))
+        return batch
+
+    def _prepare(self, batch: Batch, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
+        conditions = dict(batch.conditions)
+        for name, default in (("timestep", 0), ("num_timesteps", self.spec.num_timesteps)):
+            if name not in conditions:
+                conditions[name] = torch.full((len(batch),), default)
+        batch = replace(
+            batch,
+            conditions=conditions,
+            grid=self.sample_grids[indices[0]] if self.sample_grids else batch.grid or self.spec.grid,
+            space=self.spec.search_space,
+            index=torch.tensor([self._indices[index] for index in indices]),
+            seeds=torch.tensor([0 if draw.is_scored else draw.seed("batch") for draw in draws]),
+        )
+        if draws[0].is_whole:
+            return batch
+        for step in self._steps:
+            batch = step(batch, draws)
+        return connect(replace(batch, index=torch.tensor(indices)), self._edges)
+
+    def case_mesh(self, index: int) -> Mesh | None:
+        return self._dataset.case_mesh(self._indices[index])
 
     def inner_index(self, index: int) -> int:
         return self._indices[index]

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from eddyform.batch.spec import DataSpec
+from eddyform.cases.cut import RowChoice
+from eddyform.core.draws import draw_other_rows, draw_rows, draw_weighted_rows
 from eddyform.core.errors import Problem, SettingError
 from eddyform.core.schema import Bounds
 from eddyform.core.seeding import PREDICTION_DRAW, Draw
-from eddyform.core.shuffling import leading_rows, leading_rows_in_turn
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
 
 Ratio = Annotated[float, Bounds(above=0, at_most=1)]
@@ -38,12 +38,12 @@ def checked_start(start_frame: int, steps: int, *, is_smoke_test: bool) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class PointSampling:
-    """Counts that exceed a mesh take all of it.
+    """How many points a sample is given, and at how many it is asked. Counts that exceed a mesh take all of it.
 
     Attributes:
         inputs: A count, or a range of counts.
         input_ratio: Their number as a fraction of the mesh.
-        queries: A count. They are the leading points of the input permutation unless ``independent_queries``.
+        queries: A count. Unless ``independent_queries``, the smaller of the two sets is a part of the larger.
         query_ratio: Their number as a fraction of the mesh.
         coupled: The queries are exactly the inputs.
         seed: Makes the choice of points a fixed function of the sample index, the same in every epoch.
@@ -65,60 +65,64 @@ class PointSampling:
             return True
         return self.queries is not None and self.inputs == self.queries and not self.independent_queries
 
-    def choose(self, size: int, index: int, draw: Draw, weights: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-        """Indices of the inputs and of the queries among ``size`` points. None means all, in order."""
-        count = self._input_count(size, draw)
-        queries = self.queries if self.query_ratio is None else max(int(size * self.query_ratio), 1)
-        if draw.is_whole or (count is None and queries is None):
-            return None, None
-        seed = self.seed if self.seed is not None or draw.is_scored else self.unscored_seed
-        own_seed = draw.seed("points") if seed is None else index + seed
-        if draw.is_scored and seed is None and count is not None and weights is None:
-            inputs = scored_inputs(size, count)
-            if self.queries_are_inputs or queries is None:
-                return inputs, inputs if self.queries_are_inputs else None
-            if self.independent_queries or inputs is None:
-                return inputs, leading_rows(size, queries, own_seed)
-            own_seed = PREDICTION_DRAW.seed("points")
-        if self.independent_queries and not self.coupled and queries is not None:
-            first, second = _orders(size, [count or 0, queries], own_seed, weights)
-            return None if count is None else first[:count], second
-        (order,) = _orders(size, [max(count or 0, queries or 0)], own_seed, weights)
-        inputs = None if count is None else order[:count]
-        if self.coupled or queries is None:
-            return inputs, inputs if self.coupled else None
-        return inputs, order[:queries]
+    def choose(
+        self, sizes: Sequence[int], indices: Sequence[int], draws: Sequence[Draw], weights: Sequence[Tensor] | None
+    ) -> tuple[RowChoice | None, RowChoice | None]:
+        """Return the inputs and the queries of each sample, among ``sizes`` points. None means all, in order."""
+        input_draws: Sequence[Draw] = [draw.for_preparation() for draw in draws]
+        query_draws = draws
+        seed = self.seed if self.seed is not None or draws[0].is_scored else self.unscored_seed
+        if seed is not None:
+            input_draws = query_draws = [Draw.fixed(seed, index) for index in indices]
+        inputs = None
+        if self.inputs is not None or self.input_ratio is not None:
+            counts = [self._input_count(size, draw) for size, draw in zip(sizes, draws, strict=True)]
+            inputs = _draw_inputs(sizes, counts, input_draws, weights)
+        if self.queries_are_inputs:
+            return inputs, inputs
+        if self.queries is None and self.query_ratio is None:
+            return inputs, None
+        counts = [self.queries or _share_of(size, self.query_ratio or 1) for size in sizes]
+        if weights is not None and not self.independent_queries:  # Both sets are beginnings of one weighted order.
+            return inputs, _draw_inputs(sizes, counts, input_draws, weights)
+        if inputs is None or self.independent_queries:
+            return inputs, draw_rows(sizes, counts, query_draws, "queries")
+        return inputs, list(map(_nested_queries, sizes, inputs, counts, query_draws))
 
-    def _input_count(self, size: int, draw: Draw) -> int | None:
+    def _input_count(self, size: int, draw: Draw) -> int:
         if isinstance(self.input_ratio, tuple):
-            low, high = (max(int(size * ratio), 1) for ratio in self.input_ratio)
+            low, high = (_share_of(size, ratio) for ratio in self.input_ratio)
         elif isinstance(self.inputs, tuple):
             low, high = self.inputs
         else:
-            return self.inputs if self.input_ratio is None else max(int(size * self.input_ratio), 1)
+            return self.inputs or _share_of(size, self.input_ratio or 1)
         # Neighbouring samples take mirrored counts, so every even batch has the same total and memory stays level.
-        offset = int(torch.randint(max(high - low, 1), (), generator=draw.paired().generator("count")))
+        offset = draw.paired().seed("count") % max(high - low, 1)
         return low + offset if draw.position % 2 else high - offset
 
 
-def _orders(size: int, counts: Sequence[int], seed: int, weights: Tensor | None) -> list[Tensor]:
-    """The first rows of one random order for each of ``counts``. Only the first order follows the ``weights``."""
-    if weights is None:
-        return leading_rows_in_turn(size, counts, seed)
-    generator = torch.Generator().manual_seed(seed)
-    weighted = torch.multinomial(weights, int(weights.count_nonzero()), generator=generator)
-    return [weighted[: counts[0]], *(torch.randperm(size, generator=generator)[:count] for count in counts[1:])]
+EVERY_POINT = PointSampling()
 
 
 def scored_inputs(size: int, count: int | None) -> Tensor | None:
-    """The ``count`` of ``size`` points that a model is given in evaluations and predictions alike. None means all."""
-    if count is None or count >= size:
-        return None
-    return leading_rows(size, count, PREDICTION_DRAW.seed("points"))
+    """Return the ``count`` of ``size`` points that a model is given in evaluations and predictions. None means all."""
+    return None if count is None else _draw_inputs([size], [count], [PREDICTION_DRAW], None)[0]
 
 
-def region_rows(spec: DataSpec, name: str, size: int, draw: Draw) -> Tensor | None:
-    """Those points of a further region that training draws. Scores and predictions are on all of them."""
-    if draw.is_scored or spec.num_inputs is None:
-        return None
-    return leading_rows(size, spec.num_inputs, draw.seed(f"points of {name}"))
+def _share_of(size: int, ratio: float) -> int:
+    return max(int(size * ratio), 1)
+
+
+def _draw_inputs(
+    sizes: Sequence[int], counts: Sequence[int], draws: Sequence[Draw], weights: Sequence[Tensor] | None
+) -> list[Tensor]:
+    if weights is None:
+        return draw_rows(sizes, counts, draws, "inputs")
+    return [draw_weighted_rows(*sample, "inputs") for sample in zip(weights, counts, draws, strict=True)]
+
+
+def _nested_queries(size: int, inputs: Tensor, count: int, draw: Draw) -> Tensor:
+    """Return ``count`` queries: some of the ``inputs``, or all of them and some other points."""
+    if count <= len(inputs):
+        return inputs[draw_rows([len(inputs)], [count], [draw], "queries")[0]]
+    return torch.cat([inputs, draw_other_rows(size, inputs, count - len(inputs), draw, "queries")])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES, Batch
+from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.conforming import conform, in_units_of, with_names_of
 from eddyform.core.errors import Problem, SettingError, suggest
@@ -23,7 +24,7 @@ from eddyform.core.schema import (
 )
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
+from eddyform.datasets.dataset import WHOLE_TRAJECTORY, Dataset, InputFrames
 from eddyform.datasets.digests import case_digests, dataset_digest, joined
 from eddyform.datasets.fitting.boundaries import GivenValues
 from eddyform.datasets.fitting.constants import other_constants
@@ -40,7 +41,6 @@ from eddyform.datasets.sampling import (
 )
 from eddyform.datasets.splits import Splits, SplitSizes
 from eddyform.datasets.staging import staged
-from eddyform.datasets.steady_cases import SteadyCases
 from eddyform.datasets.training_cases import (
     all_usable_cases,
     check_training_cases,
@@ -55,7 +55,6 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.quantities.declared import QuantityNode
 from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.cases import fingerprint_of
-from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles, how_read, open_source
 from eddyform.sources.source import Source
@@ -272,12 +271,9 @@ class SimulationDataset(Dataset):
         }
         if doubtful:
             self.record["doubtful_parameters"] = doubtful
-        if not (steady and (spec.walls or spec.quantities or spec.scales)):
-            self._windows = Windows(KeptFrames(source), steps, spec, sampling, demand, start_frame=start_frame)
-            self.spec = spec
-            return
-        self._windows = SteadyCases(source, list(steps), spec, sampling, demand)
-        self.spec = with_sensitivities(spec, self._windows) if reference is None else spec
+        self._windows = Windows(source, steps, spec, sampling, demand, cache=access.case_cache, start_frame=start_frame)
+        self.cuts_batches = True
+        self.spec = with_sensitivities(spec, self._windows) if steady and reference is None else spec
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -285,8 +281,11 @@ class SimulationDataset(Dataset):
     def sample(self, index: int, draw: Draw) -> Batch:
         return self._windows.sample(index, draw)
 
-    def mesh(self, index: int) -> Mesh | None:
-        return self._windows.mesh(index)
+    def cut_batch(self, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
+        return self._windows.cut_batch(indices, draws)
+
+    def case_mesh(self, index: int) -> Mesh | None:
+        return self._windows.case_mesh(index)
 
 
 def _splits(

@@ -6,12 +6,10 @@ from dataclasses import replace
 import torch
 
 from eddyform.batch.batch import Batch
-from eddyform.core.large import is_large, thinned_rows
+from eddyform.core.large import thinned_rows
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Dataset
-from eddyform.datasets.steady_cases import some_of
 from eddyform.quantities.declared import Quantities
-from eddyform.sources.rows import take
 
 logger = logging.getLogger(__name__)
 
@@ -31,11 +29,12 @@ class ThinnedCases(Dataset):
 
     def sample(self, index: int, draw: Draw) -> Batch:
         whole = self._dataset.sample(index, draw)
-        if self._needs_all or not is_large(size := len(whole.queries.pos)):
-            return whole
+        size = len(whole.queries.pos)
         rows = torch.from_numpy(thinned_rows(size))
+        if self._needs_all or len(rows) == size:
+            return whole
         if not self._has_said:
             logger.info(f"the baselines take {len(rows):,} of the {size:,} points of a training case")
             self._has_said = True
-        points = some_of(whole.queries, rows)
-        return replace(whole, inputs=points, queries=points, target=take(whole.target, rows), edges={})
+        points = whole.queries.map(lambda values: values[rows], (len(rows),))
+        return replace(whole, inputs=points, queries=points, target=whole.target[rows], edges={})

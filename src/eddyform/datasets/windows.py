@@ -1,168 +1,152 @@
-"""Samples cut from the cases of any source."""
+"""The dataset behind every kind that has fields on points: which windows there are, and which points each takes."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
+from uuid import uuid4
 
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import AREAS, LATER_FRAMES, TARGET, Batch, Edges
-from eddyform.batch.boundaries import BOUNDARY
-from eddyform.batch.coarse_graphs import coarse_edges
+from eddyform.batch.batch import AREAS, Batch
+from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import with_measures
 from eddyform.cases.bounded_shape import BoundedShape
-from eddyform.cases.case_boundary import BoundaryGeometry, CaseBoundary, with_given_values
-from eddyform.cases.cutting import Cutter
-from eddyform.cases.driving import driven_by
+from eddyform.cases.cache import SpillCache
+from eddyform.cases.case import MAIN, Geometry
+from eddyform.cases.cut import ALL_POINTS, Selection, Window, cut
+from eddyform.cases.prepare import Prepared, prepare
+from eddyform.cases.reading import geometry_of, read_case, shape_of
+from eddyform.cases.shapes import CaseShape
+from eddyform.core.draws import draw_rows
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
-from eddyform.datasets.dataset import Dataset, Demand
-from eddyform.datasets.sampling import PointSampling, region_rows
-from eddyform.fields.meaning import LABELS
-from eddyform.geometry.mesh import Mesh, mesh_areas
+from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.forces.settings import obstacle_in
+from eddyform.datasets.sampling import EVERY_POINT, PointSampling
+from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points
-from eddyform.sources.keeping import Keep
-from eddyform.sources.memory import Notices
-from eddyform.sources.rows import take
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.force import SettledForce
+from eddyform.sources.memory import WarnOnce
 from eddyform.sources.source import Source
-
-_MOST_BYTES_OF_GEOMETRY = 2**28
 
 
 class Windows(Dataset):
-    """``history`` frames in, the next frame out, for each step of each case.
+    """A sample has ``history`` frames as its input and the next frame as its target, for each step of each case.
 
     With ``spec.trajectories`` a sample is a whole case instead, and so it is for steady data, which has no history.
-    ``steps`` has the cases, with the number of steps to take from each. A trajectory begins at ``start_frame``.
+
+    Args:
+        steps: The cases, with the number of steps to take from each.
+        weights: The name of the source's sampling weights, if points are drawn by those.
+        start_frame: The frame at which a trajectory begins.
     """
+
+    cuts_batches = True
 
     def __init__(
         self,
         source: Source,
         steps: Mapping[str, int],
         spec: DataSpec,
-        sampling: PointSampling,
-        demand: Demand,
+        sampling: PointSampling = EVERY_POINT,
+        demand: Demand = NO_DEMAND,
+        *,
+        cache: SpillCache | None = None,
         weights: str | None = None,
         start_frame: int = 0,
     ) -> None:
         self.spec, self.cases = spec, list(steps)
-        self._source, self._steps, self._sampling, self._weights = source, steps, sampling, weights
+        self._source, self._steps, self._start_frame = source, steps, start_frame
+        self._sampling, self._weights, self._demand = sampling, weights, demand
         self._starts = list(accumulate((1 if spec.trajectories else count for count in steps.values()), initial=0))
-        self._geometry = Keep(_MOST_BYTES_OF_GEOMETRY)  # Samples get copies of it, since a user may edit them.
-        self._demand, self._start_frame, self._notices = demand, start_frame, Notices()
-        self._with_areas = demand.areas and self._areas_of(self.cases[0]) is not None
-        if demand.mesh_edges:  # so that files without cells are refused before training starts
-            self._edges_of(self.cases[0], Cutter(spec, source, self.cases[0], 0))
+        self._cache = cache or SpillCache()
+        self._cache_key = uuid4().hex  # Other datasets in the cache may have cases of the same names.
+        self._prepared: dict[str, Prepared] = {}
+        self._warnings = WarnOnce()
+        # Files without cells are refused before training starts, if the model needs their edges.
+        first = self._prepare(self.cases[0]).derived if demand.areas or demand.mesh_edges else None
+        self._has_areas = first is not None and AREAS in first.columns[MAIN]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def sample(self, index: int, draw: Draw) -> Batch:
-        spec, from_start = self.spec, self._demand.from_start
-        number = bisect_right(self._starts, index) - 1
-        case, timestep = self.cases[number], index - self._starts[number] + self._start_frame
-        if from_start and torch.rand((), generator=draw.generator("start")) < from_start:
-            timestep = 0
-        parameters = self._source.parameters(case) if spec.parameters else {}
-        cutter = Cutter(spec, self._source, case, timestep, parameters)
-        inputs, queries = self._sampling.choose(cutter.size, index, draw, self._point_weights(case, cutter.size))
-        boundary = self._boundary_of(case) if spec.boundaries else None
+        return self.cut_batch([index], [draw])
 
-        def points(rows: Tensor | None) -> Points:
-            return cutter.points(rows) if boundary is None else boundary.shown_to(cutter.points(rows), rows)
+    def cut_batch(self, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
+        windows = [self._window(index, draw) for index, draw in zip(indices, draws, strict=True)]
+        selection = ALL_POINTS if draws[0].is_whole else self._select_points(windows, indices, draws)
+        return cut(windows, selection)
 
-        asked = points(queries)
-        if spec.history:
-            asked, target = self._with_future(asked, cutter, queries, case, timestep)
-        else:
-            target = cutter.present_target(queries)
-        if self._with_areas:
-            if (areas := self._areas_of(case)) is None:
-                origin = self._source.origin
-                raise DataError(f"{origin}: {case} has no cells to weigh by, unlike {self.cases[0]}. Remove it.")
-            asked = asked.with_field(AREAS, take(areas, queries).clone(), LABELS)
-        clock = {"timestep": torch.tensor([timestep]), "num_timesteps": torch.tensor([self._steps[case]])}
-        sample = Batch(
-            inputs=asked if inputs is queries else points(inputs),
-            queries=asked,
-            target=target,
-            conditions=spec.conditions(parameters) | clock,
-            edges=self._edges_of(case, cutter) if self._demand.mesh_edges else {},
-            regions={name: self._region(cutter.region(name), name, draw) for name in spec.regions},
-        )
-        if not (spec.changing_parameters or boundary):
-            return sample
-        steps = (timestep, *self._later_steps(case, timestep))
-        at_steps = [
-            self._source.parameters_at(case, step) if spec.changing_parameters else parameters for step in steps
-        ]
-        if boundary is not None:
-            sites = with_given_values(spec, boundary.sites, self._source.regions.get, case, steps, at_steps)
-            sample = replace(sample, regions=sample.regions | {BOUNDARY: sites})
-        return driven_by(sample, spec, at_steps)
-
-    def mesh(self, index: int) -> Mesh | None:
+    def case_mesh(self, index: int) -> Mesh | None:
         return self._source.mesh(self.cases[bisect_right(self._starts, index) - 1])
 
-    def _edges_of(self, case: str, cutter: Cutter) -> dict[str, Edges]:
-        def found() -> dict[str, Edges]:
-            mesh = cutter.edges()
-            return {"mesh": mesh} | (coarse_edges(mesh, cutter.size) if self._demand.coarse_graphs else {})
+    def _window(self, index: int, draw: Draw) -> Window:
+        number = bisect_right(self._starts, index) - 1
+        name = self.cases[number]
+        prepared, last = self._prepare(name), self._steps[name]
+        if self._demand.areas and self._has_areas != (AREAS in prepared.derived.columns[MAIN]):
+            raise DataError(
+                f"{self._source.origin}: only one of {name} and {self.cases[0]} has cells to weigh by. Remove one."
+            )
+        if not self.spec.history:
+            return Window(case=prepared)
+        step = index - self._starts[number] + self._start_frame
+        if self._demand.from_start and draw.uniform("start") < self._demand.from_start:
+            step = 0
+        count = last - step if self.spec.trajectories else self.spec.lookahead
+        later_steps = [min(step + ahead, last) for ahead in range(1, count + 1)]
+        return Window(case=prepared, step=step, later_steps=later_steps, num_timesteps=last)
 
-        return {name: edges.copy() for name, edges in self._geometry.get(("edges", case), found).items()}
+    def _select_points(self, windows: Sequence[Window], indices: Sequence[int], draws: Sequence[Draw]) -> Selection:
+        sizes = [window.case.size() for window in windows]
+        weights = None if self._weights is None else [self._point_weights(window.case) for window in windows]
+        inputs, queries = self._sampling.choose(sizes, indices, draws, weights)
+        regions = {}
+        for name, region in self.spec.regions.items():
+            if region.num_inputs is not None and not draws[0].is_scored:  # Scores are on all points of a region.
+                sizes = [window.case.size(name) for window in windows]
+                regions[name] = draw_rows(sizes, [region.num_inputs] * len(windows), draws, f"points of {name}")
+        return Selection(inputs=inputs, queries=queries, regions=regions)
 
-    def _boundary_of(self, case: str) -> BoundaryGeometry:
-        def derived() -> BoundaryGeometry:
-            shape = BoundedShape(self.spec, self._source, case)
-            geometry = CaseBoundary(self.spec, shape).geometry
+    def _prepare(self, name: str) -> Prepared:
+        if name not in self._prepared:
+            case = replace(read_case(self.spec, self._source, name), geometry=partial(self._checked_geometry, name))
+            self._prepared[name] = prepare(self.spec, case, self._demand, self._cache, (self._cache_key, name))
+        return self._prepared[name]
+
+    def _checked_geometry(self, name: str) -> Geometry:
+        shape = shape_of(self.spec, self._source, name)
+        geometry = geometry_of(self.spec, shape, self.spec.regions)
+        if isinstance(shape, BoundedShape):
             for doubt in shape.doubts:
-                self._notices.once(f"{self._source.origin}: {case}", doubt)
-            return geometry
+                self._warnings.once(f"{self._source.origin}: {name}", doubt)
+        else:
+            self._check_quantities(name, shape, geometry)
+        return geometry
 
-        return self._geometry.get(("boundary", case), derived)
+    def _check_quantities(self, case: str, shape: CaseShape, geometry: Geometry) -> None:
+        declared = Quantities(self.spec)
+        for name, quantity in declared.of_fields.items():
+            region = declared.field_region(quantity)
+            positions = torch.from_numpy(shape.positions(region))
+            points = with_measures(Points(positions, None, (len(positions),)), geometry.measures.get(region, {}))
+            misfit = obstacle_in(shape, quantity, None) if isinstance(quantity, SettledForce) else None
+            if problem := misfit or quantity.obstacle(points):
+                raise DataError(f"{self._source.origin}: the quantity {name} cannot be computed for {case}: {problem}")
 
-    def _later_steps(self, case: str, timestep: int) -> list[int]:
-        """The frames of a sample that follow its input. At the end of a case, the last repeats."""
-        last = self._steps[case]
-        count = last - timestep if self.spec.trajectories else self.spec.lookahead
-        return [min(timestep + step, last) for step in range(1, count + 1)]
-
-    def _with_future(
-        self, points: Points, cutter: Cutter, rows: Tensor | None, case: str, timestep: int
-    ) -> tuple[Points, Tensor]:
-        """``points`` with what lies beyond the target, and that target."""
-        spec, steps = self.spec, self._later_steps(case, timestep)
-        features_change = not set(spec.input_fields) <= set(self._source.static_channels)
-        needs_features = features_change and (spec.trajectories or len(steps) > 1)
-        frames, features = cutter.later(rows, steps, features=needs_features)
-        if needs_features:
-            points = cutter.with_later_features(points, features)
-        if spec.trajectories:
-            return points, frames
-        if len(steps) > 1:
-            points = points.with_field(LATER_FRAMES, frames[..., 1:], spec.meanings()[TARGET])
-        return points, frames[..., 0]
-
-    def _region(self, cutter: Cutter, name: str, draw: Draw) -> Points:
-        return cutter.points_with_target(region_rows(self.spec.regions[name], name, cutter.size, draw))
-
-    def _areas_of(self, case: str) -> Tensor | None:
-        def measured() -> Tensor | None:
-            mesh = self._source.mesh(case)
-            return None if mesh is None else mesh_areas(mesh)
-
-        return self._geometry.get(("areas", case), measured)
-
-    def _point_weights(self, case: str, size: int) -> Tensor | None:
-        if self._weights is None:
-            return None
-        weights = self._source.sampling_weights(case, self._weights)
+    def _point_weights(self, prepared: Prepared) -> Tensor:
+        assert self._weights is not None
+        name, size = prepared.case.name, prepared.size()
+        weights = self._source.sampling_weights(name, self._weights)
         if weights.shape != (size,) or not (weights.isfinite().all() and weights.min() >= 0 and weights.max() > 0):
             raise DataError(
-                f"{self._source.origin}: the sampling weights '{self._weights}' of {case} must be {size} finite "
+                f"{self._source.origin}: the sampling weights '{self._weights}' of {name} must be {size} finite "
                 "numbers, none negative and not all zero."
             )
         return weights

@@ -1,6 +1,7 @@
 """What the columns of a tensor in a batch are, and so what a mirror or a rotation does to them."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -68,19 +69,28 @@ class Meaning:
         channels = (name,) if width == 1 else tuple(f"{name}_{number}" for number in range(width))
         return cls(channels, (Field(name, channels, type),))
 
+    @property
+    def has_direction(self) -> bool:
+        return any(typed.type not in _WITHOUT_DIRECTION for typed in self.fields)
+
     def turned(self, rows: Tensor, turn: Tensor) -> Tensor:
-        """``rows`` after ``turn``. Components have their own means and deviations, so they turn in physical units."""
-        matrix = unchanged = torch.eye(len(self.channels), dtype=turn.dtype)
-        for each in (each for each in self.fields if each.type not in _WITHOUT_DIRECTION):
-            own, change = torch.tensor([self.channels.index(name) for name in each.channels]), unchanged.clone()
-            change[own[:, None], own] = turned_components(each.type, len(own), turn)
-            matrix = change @ matrix
-        if matrix.equal(unchanged):
-            return rows
+        """Return ``rows`` after ``turn``. Components have their own means, so they turn in physical units."""
+        matrix = _turning_matrix(self, tuple(map(tuple, turn.tolist())))
         by_frame = rows.reshape(len(rows), -1) if rows.ndim < 3 else rows.movedim(1, -1)
         physical = self.units.decode(by_frame.reshape(-1, len(matrix)).double())
         turned = self.units.encode(physical @ matrix.T).reshape(by_frame.shape)
         return turned.reshape(rows.shape) if rows.ndim < 3 else turned.movedim(-1, 1)
+
+
+@lru_cache(maxsize=256)  # There are only a few mirrors, and they come again and again.
+def _turning_matrix(meaning: Meaning, turn: tuple[tuple[float, ...], ...]) -> Tensor:
+    """Return [C, C] what the orthogonal matrix ``turn`` does to the channels of a frame."""
+    matrix = torch.eye(len(meaning.channels), dtype=torch.float64)
+    for typed in meaning.fields:
+        if typed.type not in _WITHOUT_DIRECTION:
+            rows = [meaning.channels.index(name) for name in typed.channels]
+            matrix[rows] = turned_components(typed.type, len(rows), matrix.new_tensor(turn)) @ matrix[rows]
+    return matrix
 
 
 LABELS = Meaning()

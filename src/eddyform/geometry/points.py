@@ -70,7 +70,7 @@ class Points:
     def with_tensors(self, pos: Tensor, tensors: Mapping[str, Tensor], sizes: tuple[int, ...]) -> "Points":
         """Other points, whose ``tensors`` mean what these ones' do."""
         others = {name: rows for name, rows in tensors.items() if name not in (VALUES, FEATURES)}
-        return Points(pos, tensors.get(VALUES), sizes, tensors.get(FEATURES), others, self.meanings)
+        return Points(pos, tensors.get(VALUES), sizes, tensors.get(FEATURES), others, dict(self.meanings))
 
     @property
     def channels(self) -> Tensor | None:
@@ -118,8 +118,6 @@ class Points:
         """[N, ...] -> [B, ...]."""
         if self.is_uniform:
             return self.pad(rows).mean(dim=1)
-        if rows.is_cpu:  # Padding changes the rounding, and there a stored run resumes bit for bit.
-            return torch.stack([part.mean(dim=0) for part in rows.split(list(self.sizes))])
         return self.sum_per_sample(rows) / on_device_of(rows, self.sizes).reshape(-1, *[1] * (rows.ndim - 1))
 
     def advanced(self, frame: Tensor) -> "Points":
@@ -155,7 +153,7 @@ class Points:
 
     def copy(self) -> "Points":
         """Return equal points that share nothing with these, so that either can be edited in place."""
-        return replace(self.map(Tensor.clone), meanings=dict(self.meanings))
+        return self.map(Tensor.clone)
 
 
 def concatenate(clouds: Sequence[Points]) -> Points:

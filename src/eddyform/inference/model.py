@@ -167,7 +167,7 @@ class TrainedModel:
             check_surface(own, spec.walls, "the mesh")
         source = GivenMeshes(state.positions, own, meshes)
         shape = BoundedShape(spec, source, CASE) if spec.boundaries else CaseShape(source, CASE, walls)
-        return replace(state, regions=regions, mesh=own, shape=shape if spec.walls or spec.quantities else None)
+        return replace(state, regions=regions, mesh=own, shape=shape if spec.uses_geometry or spec.quantities else None)
 
     def _give_values(self, name: str, boundary: GivenMeshes, fields: Mapping[str, ArrayLike]) -> None:
         spec = self._predictor.spec

@@ -299,7 +299,7 @@ class Predictor:
             )
         if self.needs.supernodes and batch.supernodes is None:  # a user's dataset drew them, or version 1 lost how
             self._doubt("nothing says how this model's supernodes are drawn, so every point is one")
-            batch = PickSupernodes()(batch, PREDICTION_DRAW)
+            batch = PickSupernodes()(batch, [PREDICTION_DRAW])
         # Edges from the grid are left to the decoder, which takes the queries in chunks.
         return connect(batch, [name for name in self.needs.edges if name != "from_grid"])
 

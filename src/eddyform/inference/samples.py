@@ -1,26 +1,26 @@
 """From a state to a sample, by the same cutting that a dataset uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, QUERIES, TARGET, Batch
-from eddyform.batch.boundaries import BOUNDARY
-from eddyform.batch.needs import Needs
+from eddyform.batch.natural_units import of_one_case
+from eddyform.batch.needs import Demand, Needs
 from eddyform.batch.preparation import Step, UserTransform, are_rearranged
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.bounded_shape import BoundedShape
-from eddyform.cases.case_boundary import CaseBoundary
-from eddyform.cases.cutting import Cutter, particle_points
-from eddyform.cases.driving import driven_by
-from eddyform.cases.wall_inputs import wall_inputs_of
+from eddyform.cases.case import MAIN, Case, Geometry, Region, RegionName
+from eddyform.cases.cut import Selection, Window, cut
+from eddyform.cases.particles import particle_points
+from eddyform.cases.prepare import columns_anywhere, prepare
+from eddyform.cases.reading import boundary_values, geometry_of, read_edges
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.fitting.spec import mesh_grid
 from eddyform.datasets.sampling import scored_inputs
-from eddyform.datasets.steady_cases import some_of, with_shape
 from eddyform.fields.types import Field
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.mesh import Mesh
@@ -38,8 +38,12 @@ class OneSample(Dataset):
     def __init__(self, spec: DataSpec, sample: Batch, state: State) -> None:
         clock = {"timestep": torch.tensor([state.timestep]), "num_timesteps": torch.tensor([spec.num_timesteps])}
         sample = replace(sample, conditions=spec.conditions(state.parameters) | clock)
-        frames = max(map(len, state.schedules.values()), default=1)
-        self.spec, self._sample = spec, driven_by(sample, spec, [state.parameters_at(step) for step in range(frames)])
+        frames = [
+            spec.conditions(state.parameters_at(step))
+            for step in range(max(map(len, state.schedules.values()), default=1))
+        ]
+        schedules = {name: torch.stack([frame[name] for frame in frames], dim=1) for name in spec.changing_parameters}
+        self.spec, self._sample = spec, sample.with_schedules(schedules)
 
     def __len__(self) -> int:
         return 1
@@ -53,8 +57,8 @@ def keeping_rows(step: Step, doubt: Callable[[str], None], *, is_rollout: bool) 
     if not isinstance(step, UserTransform):
         return step
 
-    def run(sample: Batch, draw: Draw) -> Batch:
-        result = step(replace(sample, edges={}), draw)
+    def run(sample: Batch, draws: Sequence[Draw]) -> Batch:
+        result = step(replace(sample, edges={}), draws)
         changed = {name for name, old in sample.point_sets.items() if are_rearranged(old, result.points(name))}
         # A rollout feeds the first rows of the queries back as the inputs.
         if INPUTS in changed and (QUERIES in changed or is_rollout or sample.edges):
@@ -70,34 +74,66 @@ def keeping_rows(step: Step, doubt: Callable[[str], None], *, is_rollout: bool) 
     return run
 
 
+def case_of(spec: DataSpec, state: State, needs: Needs) -> Case:
+    """Return the case whose frame ``state.frame`` is the newest of ``state``."""
+    source, shape = _Given(spec, state), state.shape
+    regions: dict[RegionName, Region] = {MAIN: _region_of(spec, state, state.frame)}
+    regions |= {name: _region_of(spec.regions[name], part, 0) for name, part in state.regions.items()}
+    return Case(
+        name=CASE,
+        origin=source.origin,
+        regions=regions,
+        parameters=lambda step: of_one_case(state.parameters_at(max(step - state.frame, 0))),
+        geometry=lambda: Geometry() if shape is None else geometry_of(spec, shape, state.regions),
+        boundary_values=lambda name: shape and boundary_values(spec, shape.source, shape.case, name),
+        edges=partial(read_edges, spec, source, CASE),
+    )
+
+
+def _region_of(spec: DataSpec, state: State, now: int) -> Region:
+    known = 1 if state.given is None else state.given.shape[2]
+
+    def frame(step: int) -> Tensor:
+        parts = [state.positions[:, :0].float()]
+        if state.frames is not None:
+            parts.append(state.frames[:, min(spec.history - 1 + step - now, spec.history - 1)].double())
+        if state.given is not None:
+            parts.append(state.given[..., max(step - now, 0)])
+        return torch.cat(parts, dim=1)
+
+    channels = (*(spec.fields if state.frames is not None else ()), *spec.given_channels)
+    static = channels if known == 1 else ()
+    return Region(
+        channels=channels,
+        static_channels=static,
+        num_frames=now + known,
+        positions=lambda: state.positions,
+        frame=frame,
+    )
+
+
 def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: int, needs: Needs) -> Batch:
     """Its queries begin with the inputs, which a rollout feeds back, and end with ``queries`` or the whole mesh."""
-    now = max(spec.history - 1, 0)
-    cutter = Cutter(spec, _Given(spec, state), CASE, now, state.parameters if spec.history else None)
-    mesh = cutter.points(None)
-    regions = {name: cutter.region(name).points_with_target(None) for name in state.regions}
-    walls = None
-    if state.shape is not None and not spec.history:
-        walls = None if spec.walls is None else wall_inputs_of(spec, state.shape)
-        mesh, regions = with_shape(mesh, regions, state.shape, walls)
-    boundary = None
-    if isinstance(state.shape, BoundedShape):
-        boundary, ahead = CaseBoundary(spec, state.shape), range(steps + 1)
-        regions[BOUNDARY] = boundary.points(
-            [state.frame + step for step in ahead], list(map(state.parameters_at, ahead))
-        )
-        mesh = boundary.shown_to(mesh, None)
-    inputs = mesh
-    if spec.history and spec.input_fields and state.given is not None and state.given.shape[2] > 1:
-        later = cutter.later(None, range(now + 1, now + steps + 1), features=True)[1]
-        mesh = inputs = cutter.with_later_features(mesh, later)
-    if (chosen := scored_inputs(cutter.size, spec.num_inputs)) is not None:
-        inputs = some_of(mesh, chosen)
-    wanted = mesh if queries is None else carried_over(mesh, spec.place(queries))
-    if queries is not None and walls is not None:
-        wanted = walls.anywhere(wanted, queries)
-    if queries is not None and boundary is not None:
-        wanted = boundary.shown_at(wanted, queries.numpy())
+    first = max(spec.history - 1 - state.frame, 0)
+    case = case_of(spec, state, needs)
+    case = replace(
+        case,
+        regions=case.regions | {MAIN: _region_of(spec, state, state.frame + first)},
+        boundary_values=lambda name, read=case.boundary_values: _delayed(read(name), first),
+        parameters=lambda step, read=case.parameters: read(step - first),
+    )
+    prepared, now = prepare(spec, case, Demand(mesh_edges="mesh" in needs.edges)), state.frame + first
+    window = Window(case=prepared, step=now, later_steps=range(now + 1, now + steps + 1) if spec.history else ())
+    whole = cut([window], with_truth=False)
+    mesh = inputs = whole.queries
+    if spec.num_inputs is not None and spec.num_inputs < prepared.size():
+        rows = [scored_inputs(prepared.size(), spec.num_inputs)]
+        inputs = cut([window], Selection(inputs=rows, queries=rows), with_truth=False).inputs
+    wanted = mesh
+    if queries is not None:
+        wanted = carried_over(mesh, spec.place(queries))
+        for name, column in columns_anywhere(spec, case.geometry(), queries).items():
+            wanted = wanted.with_field(name, column.values, column.meaning)
     asked = inputs if wanted is inputs else concatenate([inputs, wanted])
     asked = asked if asked is inputs else replace(asked, sizes=(len(asked.pos),))
     return Batch(
@@ -105,9 +141,13 @@ def field_sample(spec: DataSpec, state: State, queries: Tensor | None, steps: in
         asked,
         torch.ones(len(asked.pos), len(spec.fields)),
         grid=_grid(spec, state, any_resolution=not needs.training_resolution, whole=inputs is mesh),
-        edges={"mesh": cutter.edges()} if "mesh" in needs.edges else {},
-        regions=regions,
+        edges=whole.edges,
+        regions=whole.regions,
     )
+
+
+def _delayed(region: Region, steps: int) -> Region:
+    return replace(region, num_frames=region.num_frames + steps, frame=lambda step: region.frame(max(step - steps, 0)))
 
 
 def particle_sample(spec: DataSpec, state: State) -> Batch:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, QUERIES, Batch
-from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
-from eddyform.cases.wall_inputs import wall_inputs_of
+from eddyform.batch.wall_units import ANCHORS, GEOMETRY, SIZES, WALL_AREAS, WALL_VECTORS
+from eddyform.cases.case import Boundary
+from eddyform.cases.reading import geometry_of
+from eddyform.cases.walls import WallFeatures
 from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.geometry.points import Points
@@ -117,7 +119,9 @@ class _Morph:
         factors = (self.at_rest.vectors * wound).sum(dim=1, keepdim=True) / wound.square().sum(dim=1, keepdim=True)
         moved = corners + self.shifts[self._numbers]
         self._moved = replace(self.at_rest, corners=moved, vectors=factors * area_vectors(moved))
-        self._inputs = wall_inputs_of(self._spec, self._shape, self._moved)
+        geometry = geometry_of(self._spec, self._shape, state.regions)
+        moved_walls = {"moved": Boundary(facets=self._moved, is_wall=True)}
+        self._inputs = WallFeatures(self._spec, replace(geometry, boundaries=moved_walls))
 
     def moved(self, batch: Batch, quantities: Sequence[str]) -> Batch:
         """The prepared ``batch``, asked on its main region only if one of the ``quantities`` reads that."""
@@ -131,7 +135,7 @@ class _Morph:
             sets[INPUTS] = self._points(batch.inputs, None, scored_inputs(size, self._spec.num_inputs))
         for name, points in batch.regions.items():
             sets[name] = self._inputs.anchors() if name == ANCHORS else self._points(points, name, None)
-        return batch.rebuilt(sets, batch.loose_tensors)
+        return batch.with_points(sets)
 
     def smoothed(self, pulls: Tensor) -> Tensor:
         """[F, D] the derivatives ``pulls`` [P, D] by the nodes, shared among the facets around each.
@@ -176,7 +180,7 @@ class _Morph:
                 name: fields[name] + (shape.walls.depth * (own - own.detach())).float() for name, own in changes.items()
             }
         points = replace(points, pos=self._spec.place(positions), fields=fields)
-        return self._inputs.of_region(points, positions, region, is_surface=on_a_surface)
+        return points.with_field(GEOMETRY, self._inputs.on_region(region, positions), units.meaning)
 
     def _facets_of(self, region: str | None) -> Facets:
         """Those of one wall, or all. The walls are joined in the order of their regions."""

@@ -8,7 +8,6 @@ import torch
 from torch.utils import data
 
 from eddyform.batch.batch import Batch
-from eddyform.batch.collating import collate
 from eddyform.core.errors import UserError
 from eddyform.core.interrupt import children_ignoring_stop_signals
 from eddyform.datasets.dataset import Dataset
@@ -47,14 +46,16 @@ def _delivered(small: bytes, large: list[torch.Tensor]) -> Delivery:
     return Delivery(*unpacked(small, large))
 
 
-class _Shelf(data.Dataset[Delivery]):
+class TicketDataset(data.Dataset[Delivery]):
+    """Turns a ticket into its batch, in whichever process loads it."""
+
     def __init__(self, datasets: Mapping[str, Dataset]) -> None:
         self._datasets = datasets
 
     def __getitem__(self, ticket: Ticket) -> Delivery:
         dataset = self._datasets[ticket.dataset]
         try:
-            return Delivery(ticket, collate(list(map(dataset.sample, ticket.indices, ticket.draws))))
+            return Delivery(ticket, dataset.cut_batch(ticket.indices, ticket.draws))
         except UserError as error:
             return Delivery(ticket, error)
 
@@ -63,7 +64,7 @@ class Feed:
     """Hands out batches in the order of their tickets, and only to the stream they were ordered for."""
 
     def __init__(self, datasets: Mapping[str, Dataset], tickets: Iterable[Ticket], settings: LoaderSettings) -> None:
-        self._shelf = _Shelf(datasets)
+        self._dataset = TicketDataset(datasets)
         self._deliveries = self._deliver(tickets, settings)
 
     def take(self, stream: str, update: int) -> Delivery:
@@ -78,7 +79,7 @@ class Feed:
 
     def _deliver(self, tickets: Iterable[Ticket], settings: LoaderSettings) -> Generator[Delivery, None, None]:
         loader = data.DataLoader(
-            self._shelf,
+            self._dataset,
             sampler=tickets,
             batch_size=None,
             collate_fn=_unchanged,

@@ -9,8 +9,9 @@ from eddyform.batch.batch import GRID, SUPERNODES, Batch
 from eddyform.batch.boundaries import BOUNDARY, IS_GIVEN, TYPE, given_next
 from eddyform.batch.graphs import search_of
 from eddyform.batch.needs import StateLayout
+from eddyform.batch.point_features import BOUNDARY_TYPES
 from eddyform.batch.spec import DataSpec
-from eddyform.batch.wall_units import BOUNDARY_TYPES, SIZES, WALL_VECTORS
+from eddyform.batch.wall_units import SIZES, WALL_VECTORS
 from eddyform.core.errors import DataError
 from eddyform.geometry.points import Points
 from eddyform.geometry.search.nearest import nearest

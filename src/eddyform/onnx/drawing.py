@@ -7,15 +7,14 @@ from torch import Tensor
 
 from eddyform.batch.batch import INPUTS, SUPERNODES, Batch, Edges
 from eddyform.batch.supernodes import CANDIDATES_EACH, PickSupernodes
+from eddyform.core.draws import draw_rows
 from eddyform.core.seeding import PREDICTION_DRAW
-from eddyform.core.twister import twister_numbers
 from eddyform.geometry.points import Points
 
 
 def drawn_inputs(points: Points, count: int) -> Points:
     """As ``scored_inputs`` chooses them: ``count``, or all if there are no more."""
-    size, shuffled = _size_of(points.pos), _shuffled(points.pos, count, "points")
-    rows = torch.where(size > count, shuffled, torch.arange(shuffled.shape[0]))
+    rows = _shuffled(points.pos, count, "inputs")
     return points.map(lambda values: values[rows], (rows.shape[0],))
 
 
@@ -24,7 +23,7 @@ def drawn_supernodes(pos: Tensor, step: PickSupernodes) -> Tensor:
     count = step.num_supernodes
     assert count is not None
     if step.selection == "uniform":
-        return leading_permutation(_size_of(pos), count, "supernodes").sort().values
+        return _shuffled(pos, count, "supernodes").sort().values
     candidates = _shuffled(pos, CANDIDATES_EACH * count, "supernodes")
     return candidates[_spread(pos[candidates].double(), count)].sort().values
 
@@ -42,35 +41,13 @@ def edges_within(batch: Batch, radius: float, most: int | None) -> Edges:
     return Edges(receivers, senders, radius, (SUPERNODES, INPUTS))
 
 
-def leading_permutation(size: Tensor, count: int, purpose: str) -> Tensor:
-    """[count] the beginning of the permutation of ``size`` [] that a prediction draws for ``purpose``.
-
-    torch shuffles by swapping each place with a later one, which the next number of a Mersenne twister picks. Those
-    numbers do not depend on the size. So all that is left to find is which earlier swap has put what at a place.
-    """
-    numbers = torch.tensor(twister_numbers(PREDICTION_DRAW.seed(purpose), 0, count).tolist())
-    places = torch.arange(count)
-    partners = places + numbers % (size - places).clamp(min=1)
-
-    def last_swap_with(wanted: Tensor) -> Tensor:
-        """[count] the last earlier step whose partner was the ``wanted`` place, or -1."""
-        return torch.where((partners == wanted[:, None]) & (places < places[:, None]), places, -1).amax(dim=1)
-
-    # What a place holds at its own step came from a chain of earlier ones. Each round follows twice as much of that.
-    held = torch.where((earlier := last_swap_with(places)) >= 0, earlier, places)
-    for _ in range(count.bit_length()):
-        held = held[held]
-    return torch.where((earlier := last_swap_with(partners)) >= 0, held[earlier.clamp(min=0)], partners)
-
-
 def _size_of(rows: Tensor) -> Tensor:
     """[] their number, as a value of the graph."""
     return torch.ones_like(rows[:, 0], dtype=torch.long).sum()
 
 
 def _shuffled(rows: Tensor, most: int, purpose: str) -> Tensor:
-    """The first ``most`` numbers of the ``rows`` in the order that is drawn, or all."""
-    return leading_permutation(_size_of(rows), most, purpose)[torch.arange(torch.sym_min(rows.shape[0], most))]
+    return draw_rows([rows.shape[0]], [most], [PREDICTION_DRAW], purpose)[0]
 
 
 def _spread(pos: Tensor, count: int) -> Tensor:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import QUERIES, Batch
-from eddyform.batch.wall_units import ANCHORS, SIZES, WALL_AREAS, WALL_VECTORS
-from eddyform.cases.wall_inputs import WallInputs
+from eddyform.batch.wall_units import ANCHORS, GEOMETRY, SIZES, WALL_AREAS, WALL_VECTORS
+from eddyform.cases.case import Boundary, Geometry
+from eddyform.cases.walls import WallFeatures
 from eddyform.core.errors import listed
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.points import Points
@@ -103,7 +104,7 @@ class SteadyGraph(Graph):
         facets = self.facets(given, [quantity.region] if quantity.region else self._walls)
         areas, vectors = areas_at(facets, given[_prefix(region) + POSITIONS])
         points = batch.points(region).with_field(WALL_AREAS, areas, LABELS).with_field(WALL_VECTORS, vectors, "vector")
-        return batch.rebuilt(batch.point_sets | {region: points}, batch.loose_tensors)
+        return batch.with_points(batch.point_sets | {region: points})
 
 
 class SliceGraph(SteadyGraph):
@@ -129,10 +130,12 @@ class SliceGraph(SteadyGraph):
             sets[name] = sets[name].with_field(SIZES, given[f"{_prefix(name)}sizes"].float(), LABELS)
         if self.spec.walls is not None:
             others = [self.facets(given, [OUTLINE])] if self._has_outline else []
-            walls = WallInputs(self.spec, self.facets(given, self._walls), lambda: others)
+            surfaces = frozenset(name for name, spec in self.spec.regions.items() if spec.role != "volume")
+            boundaries = {WALLS: Boundary(facets=self.facets(given, self._walls), is_wall=True)}
+            walls = WallFeatures(self.spec, Geometry(boundaries=boundaries, outlines=others, surfaces=surfaces))
             for name, points in sets.items():
                 region, positions = None if name == QUERIES else name, given[_prefix(name) + POSITIONS]
-                sets[name] = walls.of_region(points, positions, region, is_surface=self._specs[name].role != "volume")
+                sets[name] = points.with_field(GEOMETRY, walls.on_region(region, positions), self.spec.walls.meaning)
             sets[ANCHORS] = walls.anchors()
         batch = super().batch(sets, given)
         return (

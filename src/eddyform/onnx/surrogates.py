@@ -12,10 +12,10 @@ from eddyform.batch.boundaries import BOUNDARY, FROM_FILES, GIVEN, IMPOSED_BY, I
 from eddyform.batch.natural_units import scale_factors
 from eddyform.batch.preparation import SetSearch
 from eddyform.batch.supernodes import PickSupernodes
-from eddyform.batch.wall_units import SIZES, WALL_VECTORS
+from eddyform.batch.wall_units import GEOMETRY, SIZES, WALL_VECTORS
 from eddyform.cases import bounded_shape
-from eddyform.cases.case_boundary import ON_A_NODE
-from eddyform.cases.wall_inputs import WallInputs, boundary_type
+from eddyform.cases.case import Boundary, Geometry
+from eddyform.cases.walls import WallFeatures, boundary_type
 from eddyform.fields.meaning import LABELS
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.points import Points
@@ -151,11 +151,15 @@ class MeshGraph(_SurrogateGraph):
         spec, units, positions = self.spec, self.spec.walls, given[POSITIONS]
         assert units is not None
         others = [name for name in self._patches if name not in self._walls and self._on_nodes]
-        walls = WallInputs(
-            spec, self.facets(given, self._walls), lambda: [self.facets(given, others)] if others else []
+        walls = WallFeatures(
+            spec,
+            Geometry(
+                boundaries={WALLS: Boundary(facets=self.facets(given, self._walls), is_wall=True)},
+                outlines=[self.facets(given, others)] if others else [],
+            ),
         )
         points, patches = (
-            walls.anywhere(points, positions),
+            points.with_field(GEOMETRY, walls.anywhere(positions), units.meaning),
             {name: self._patch(name, given) for name in self._patches},
         )
         places, tensors = zip(*patches.values(), strict=True)
@@ -168,7 +172,7 @@ class MeshGraph(_SurrogateGraph):
         starts = {name: sum(each.shape[0] for each in places[:number]) for number, name in enumerate(patches)}
         for name in sorted(patches, key=lambda name: self._patches[name].role == "wall"):  # a wall has the last word
             own, rows = patches[name][0], nearest_rows(patches[name][0], positions, 1)
-            is_on_it = (own[rows[:, 0]] - positions).norm(dim=1, keepdim=True) <= ON_A_NODE * units.spacing
+            is_on_it = (own[rows[:, 0]] - positions).norm(dim=1, keepdim=True) <= 1e-3 * units.spacing
             imposing = torch.where(is_on_it & patches[name][1][IS_GIVEN][:1], rows + starts[name], imposing)
         return points.with_field(IMPOSED_BY, imposing, LABELS), boundary
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from torch import nn
 
-from eddyform.batch.needs import needs_of, stated_needs
+from eddyform.batch.needs import NO_DEMAND, needs_of, stated_needs
 from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.config import shrink
 from eddyform.core.clock import Clock
@@ -17,7 +17,7 @@ from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.datasets.checks.disguised_results import clear_results
-from eddyform.datasets.dataset import NO_DEMAND, Dataset
+from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.digests import joined
 from eddyform.datasets.mixture import Mixture, refuse_leaks
 from eddyform.datasets.pipeline import DatasetSettings, Pipeline
@@ -55,7 +55,6 @@ def build_datasets(
     reference: DataSpec | None,
     watch: DataWatch,
     *,
-    scores_by_index: bool,
     resumed: DataSpec | None = None,
     trained_on: Sequence[CaseDigests] = (),
     earlier_records: Mapping[str, Mapping[str, Any]] | None = None,
@@ -133,7 +132,6 @@ def build_datasets(
                 edges=edges,
                 wrappers=settings.dataset_wrappers,
                 size_range=size_range,
-                scores_by_index=scores_by_index,
             )
         except SettingError as error:
             raise ConfigError([Problem(recipes[key].path_of(error.key), error.message)]) from error

@@ -163,14 +163,12 @@ class Stage:
     def _assemble(self, resumption: Resumption | None) -> Context:
         run, settings, world = self._run, self._settings, self._world
         reference = None if self._trained is None else DataSpec.from_dict(self._trained.spec)
-        scores_by_index = self._scores_by_index(resumption)
         resumed = resumption.spec if resumption else None
         datasets = build_datasets(
             run,
             world,
             reference,
             self._watch,
-            scores_by_index=scores_by_index,
             resumed=resumed,
             trained_on=resumed.trained_on if resumed else world.on_main(lambda: inherited_cases(run, self.store)),
             earlier_records=resumption.source.read_yaml(DATA_RECORD) if resumption else None,
@@ -226,7 +224,7 @@ class Stage:
             datasets=datasets,
             train_key=train_key,
             spec=reference or train.spec,
-            preparation=run.preparing.saved(train.spec, scores_by_index=scores_by_index),
+            preparation=run.preparing.saved(train.spec),
             log=MetricLog({}),
             store=self.store,
             world=world,
@@ -240,13 +238,6 @@ class Stage:
         with explaining_missing_names(train.spec):
             try_own_code(run, ctx)
         return ctx
-
-    def _scores_by_index(self, resumption: Resumption | None) -> bool:
-        """A run keeps the way in which it was first scored, so that its curves go on without a jump."""
-        if self._trained is not None:
-            return self._trained.preparation.scores_by_index
-        stamped = [each for each in resumption.snapshot.files.values() if "spec" in each] if resumption else []
-        return any(each.get("preparation", {"scores_by_index": True})["scores_by_index"] for each in stamped)
 
     def _clocks(self, key: str, train: Dataset) -> tuple[Clock, Clock]:
         batch = self._settings.effective_batch_size

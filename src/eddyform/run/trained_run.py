@@ -92,7 +92,7 @@ class TrainedRun:
         if "preparation" in stamp:
             preparation = Preparation.from_dict(stamp["preparation"])
         else:  # the checkpoints of UPT and of version 1 have none, so it follows from the run file as it did then
-            preparation = preparing.saved(DataSpec.from_dict(spec), scores_by_index=bool(stamp))
+            preparation = preparing.saved(DataSpec.from_dict(spec))
         particle_terms, unroll = (
             trainer.setting(key) if trainer.entry else None for key in ("particle_terms", "unroll")
         )

@@ -44,10 +44,10 @@ def run_stage(
             logger.warning(str(warning))
         print(dump_yaml(run.config), end="")
         return 0, run.output_path
+    from eddyform.cases.cache import remove_spilled_files
     from eddyform.engine.trainer import Outcome
     from eddyform.run.process_group import joined
     from eddyform.run.stage import Stage
-    from eddyform.sources.keeping import remove_kept_files
 
     os.environ.update({name: str(value) for name, value in run.file.env.items() if value is not None})
     is_submitted = flags.resume is not None and "SLURM_JOB_ID" in os.environ
@@ -57,7 +57,7 @@ def run_stage(
             try:
                 outcome = stage.run(program)
             finally:
-                remove_kept_files()  # A rank that fails or is requeued ends without Python's own clean-up.
+                remove_spilled_files()  # A rank that fails or is requeued ends without Python's own clean-up.
             near_time_limit = world.any([TIME_LIMIT_SIGNAL in interrupt.received])[0]
             # The requeue comes first, because a slow tracker could otherwise use up the job's remaining time.
             if outcome is Outcome.INTERRUPTED and near_time_limit and is_submitted:

@@ -49,7 +49,7 @@ class Preparing:
             steps.append(step)
         return [*steps, AddNoise(settings.input_noise)] if settings.input_noise else steps
 
-    def saved(self, spec: DataSpec, *, scores_by_index: bool = False) -> Preparation:
+    def saved(self, spec: DataSpec) -> Preparation:
         """That of the training set, without what only training gets."""
         key, train = next(iter(self.datasets.items()))
         choices = self._choices(key, spec)
@@ -58,7 +58,6 @@ class Preparing:
         return Preparation(
             sample_wrappers=[node_of(each) for each in wrappers if each is not None],
             steps=[node_of(each) for each in steps if each is not None],
-            scores_by_index=scores_by_index,
         )
 
     def _choices(self, key: str, spec: DataSpec) -> list[Step | Recipe]:

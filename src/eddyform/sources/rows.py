@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
+
+from eddyform.core.large import in_blocks
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,20 @@ class RowReader:
 Rows = Tensor | RowReader
 
 
+def count_rows(values: Rows) -> int:
+    """Return the number of rows. Unlike ``len``, this leaves it free in an exported graph."""
+    return values.size if isinstance(values, RowReader) else values.shape[0]
+
+
 def take(values: Rows, rows: Tensor | None) -> Tensor:
-    """``values[rows]``, or all for None. NumPy copies short rows several times faster than torch does."""
+    """Return ``values[rows]``, or all rows for None."""
     if isinstance(values, RowReader):
         return values.read(rows)
-    if rows is None or values.dtype == torch.bfloat16:
-        return values if rows is None else values[rows]
-    return torch.from_numpy(values.numpy().take(rows.numpy(), axis=0))
+    return values if rows is None else values.index_select(0, rows)
+
+
+def map_rows(values: Rows, change: Callable[[Tensor], Tensor]) -> Rows:
+    """Apply ``change``, which treats each row on its own. Rows that are in a file are changed when they are read."""
+    if isinstance(values, RowReader):
+        return RowReader(values.size, lambda rows: in_blocks(change, values.read(rows)))
+    return in_blocks(change, values)

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from eddyform.batch.spec import DataSpec
-from eddyform.datasets.dataset import NO_DEMAND
 from eddyform.datasets.fitting.declaring import with_scales
 from eddyform.datasets.fitting.spec import fit_region
-from eddyform.datasets.sampling import PointSampling
 from eddyform.datasets.windows import Windows
 from eddyform.models.pod import PodModel
 from eddyform.quantities.declared import Quantities
@@ -109,7 +107,7 @@ def _fitted_pod(study: Study, spec: DataSpec, scales: Mapping[str, str]) -> PodM
     spec = with_scales(replace(spec, quantities={}), surveyed, field_scales)
     model = PodModel(spec=spec, parameters=study.parameters)
     steps = {case.name: 1 for case in study.training}
-    model.fit(whole_cases(Windows(study.source, steps, spec, PointSampling(), NO_DEMAND)))
+    model.fit(whole_cases(Windows(study.source, steps, spec)))
     return model
 
 

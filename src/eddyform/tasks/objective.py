@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.graphs import connect
-from eddyform.batch.needs import Needs, stated_needs, with_position_gradients
+from eddyform.batch.needs import NO_DEMAND, Demand, Needs, stated_needs, with_position_gradients
 from eddyform.batch.spec import DataSpec
 from eddyform.core.clock import Clock
-from eddyform.datasets.dataset import NO_DEMAND, Demand
 from eddyform.datasets.particles import CONSTANT_VELOCITY
 
 FIELD_ERROR, PARTICLE_ERROR = "x_hat", "target"

@@ -11,14 +11,13 @@ from torch import Tensor, nn
 
 from eddyform.batch.batch import QUERIES, TARGET, Batch
 from eddyform.batch.natural_units import by_field, in_physical_units
-from eddyform.batch.needs import EdgeSet, Needs, needs_of, stated_needs
+from eddyform.batch.needs import Demand, EdgeSet, Needs, needs_of, stated_needs
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import GEOMETRY
 from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.schema import FileName, OfRole, PositiveFloat
 from eddyform.core.transfer import on_device_of
-from eddyform.datasets.dataset import Demand
 from eddyform.models.contract import LatentModel, condition_at_target, decoded, predict, rolls_out_in_latent
 from eddyform.quantities.declared import Quantities
 from eddyform.schema.recipe import Recipe
@@ -302,8 +301,7 @@ def _with_walls_by_position(batch: Batch, spec: DataSpec) -> Batch:
     queries = batch.queries
     if spec.walls is None or GEOMETRY not in queries.fields:
         return batch
-    places = spec.locate(queries.pos)
-    geometry = spec.walls.moved_by(queries.fields[GEOMETRY], places - places.detach())
+    geometry = spec.walls.differentiable(queries.fields[GEOMETRY], spec.locate(queries.pos))
     return replace(batch, queries=replace(queries, fields={**queries.fields, GEOMETRY: geometry}))
 
 

@@ -14,7 +14,7 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import GridSize, NonNegativeInt, ascending, only_with
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import NO_DEMAND, Dataset
+from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.sampling import PointSampling, Ratio
 from eddyform.datasets.windows import Windows
 from eddyform.fields.normalizer import Normalizer
@@ -75,7 +75,7 @@ class CarDataset(Dataset):
             grid_channels=0 if size is None else 1 + 3 * add_grid_positions,
         )
         cases = _split(self._cars, split, is_smoke_test=access.smoke_test)
-        self._windows = Windows(self._cars, dict.fromkeys(cases, 1), self.spec, sampling, NO_DEMAND)
+        self._windows = Windows(self._cars, dict.fromkeys(cases, 1), self.spec, sampling, cache=access.case_cache)
         self.record = {"cases": self._windows.cases}
         access.watch.add(self._cars.origin, self._windows.cases, self._cars.fingerprint)
         if grid_resolution is not None:  # before training starts

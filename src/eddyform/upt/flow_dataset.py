@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import Batch
+from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, Problem, SettingError
 from eddyform.core.schema import (
@@ -24,7 +25,7 @@ from eddyform.core.schema import (
 )
 from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import NO_DEMAND, WHOLE_TRAJECTORY, Dataset, Demand, InputFrames
+from eddyform.datasets.dataset import WHOLE_TRAJECTORY, Dataset, InputFrames
 from eddyform.datasets.sampling import (
     PointSampling,
     Ratio,
@@ -40,7 +41,6 @@ from eddyform.fields.types import channels_of
 from eddyform.geometry.grid import Grid
 from eddyform.schema.recipe import Recipe
 from eddyform.sources.formats.packed import INDEX, PackedSource
-from eddyform.sources.kept_frames import KeptFrames
 from eddyform.sources.source import Source, SourceView
 from eddyform.upt.channel import CHANNEL_WALLS, channel_boundaries
 from eddyform.upt.flow_folder import FLOW_FIELDS, FlowFolder
@@ -94,6 +94,7 @@ class FlowDataset(Dataset):
     ``scales`` divides ``U`` or ``p`` by a formula of the inflow ``velocity``.
     """
 
+    cuts_batches = True
     rules = (
         at_most_one("num_input_points", "num_input_points_ratio"),
         at_most_one("queries_are_inputs", "num_query_points"),
@@ -207,14 +208,25 @@ class FlowDataset(Dataset):
         )
         weights = None if num_input_points_mode == "uniform" else num_input_points_mode
         steps, self.record = dict.fromkeys(cases, frames - 1), {"cases": list(cases)}
-        kept = KeptFrames(_UptCases(source, toy))
-        self._windows = Windows(kept, steps, self.spec, sampling, demand, weights, start_frame)
+        self._windows = Windows(
+            _UptCases(source, toy),
+            steps,
+            self.spec,
+            sampling,
+            demand,
+            cache=access.case_cache,
+            weights=weights,
+            start_frame=start_frame,
+        )
 
     def __len__(self) -> int:
         return len(self._windows)
 
     def sample(self, index: int, draw: Draw) -> Batch:
         return self._windows.sample(index, draw)
+
+    def cut_batch(self, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
+        return self._windows.cut_batch(indices, draws)
 
 
 class _UptCases(SourceView):
@@ -239,6 +251,9 @@ class _UptCases(SourceView):
         if self._number_as_velocity:
             return {"velocity": float(min(self.cases.index(case), 1))}
         return self._source.parameters(case)
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        return self.parameters(case)
 
 
 def _packed(folder: Path) -> Source:

@@ -11,7 +11,7 @@ from torch import Tensor
 from eddyform.batch.batch import Batch
 from eddyform.core.errors import ConfigError, DataError, Problem
 from eddyform.core.seeding import Draw
-from eddyform.datasets.dataset import Dataset, mesh_of
+from eddyform.datasets.dataset import Dataset
 from eddyform.geometry.mesh import Mesh
 from eddyform.schema.recipe import Recipe
 from eddyform.upt.kd_adapter import KdAdapter, drawing
@@ -98,5 +98,5 @@ class _Wrapped(Dataset):
                 queries = replace(sample.queries, pos=item("query_pos", sample.queries.pos))
             return replace(sample, inputs=inputs, queries=queries, target=item("target", sample.target))
 
-    def mesh(self, index: int) -> Mesh | None:
-        return mesh_of(self._dataset, index)
+    def case_mesh(self, index: int) -> Mesh | None:
+        return self._dataset.case_mesh(index)

@@ -10,8 +10,8 @@ import torch
 
 from eddyform.batch.boundaries import FROM_FILES, Patch
 from eddyform.batch.natural_units import case_factors
+from eddyform.batch.point_features import BOUNDARY_TYPES
 from eddyform.batch.spec import DataSpec
-from eddyform.batch.wall_units import BOUNDARY_TYPES
 from eddyform.cases.bounded_shape import HOLES, OUTLINE
 from eddyform.cases.shapes import CaseShape, fit_wall_units
 from eddyform.core.errors import DataError, SettingError, suggest

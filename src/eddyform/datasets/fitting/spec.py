@@ -9,14 +9,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import TARGET
+from eddyform.batch.batch import AREAS, LATER_FEATURES, LATER_FRAMES, TARGET
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.cases.conforming import as_named, spelled_out
-from eddyform.cases.cutting import AREAS, LATER_FEATURES, LATER_FRAMES
+from eddyform.core.draws import draw_rows
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.large import is_large, thinned_rows
-from eddyform.core.seeding import derive_seed
-from eddyform.core.shuffling import leading_rows
+from eddyform.core.seeding import PREDICTION_DRAW
 from eddyform.datasets.fitting.constants import constant_ranges, shared_constants, tied_constants
 from eddyform.fields.normalizer import Normalizer
 from eddyform.fields.types import MOST_CATEGORIES, Field, channels_of
@@ -249,7 +248,7 @@ def choose_radius(source: Source, cases: Sequence[CaseSummary], spec: DataSpec, 
             pos = pos[thinned_rows(len(pos), len(pos) * _ENOUGH_NEIGHBOURS // count)]
             count = round(count * len(pos) / case.points)
         pos = pos.double()
-        probes = pos[leading_rows(len(pos), _PROBES, derive_seed("radius"))]
+        probes = pos[draw_rows([len(pos)], [_PROBES], [PREDICTION_DRAW], "radius")[0]]
         farthest = nearest(Points(pos, None, (len(pos),)), Points(probes, None, (len(probes),)), count)[:, -1]
         reaches.append(float((pos[farthest] - probes).norm(dim=1).median()))
     radius = 1.01 * statistics.median(reaches)  # not exactly at a grid's spacing, where rounding would decide

@@ -1,5 +1,6 @@
 """A surface as tensors, so that what follows from it can be differentiated and exported."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,6 +36,16 @@ class Facets:
             corners, vectors, cells = corners[firsts], sums_by(same.ravel(), vectors), cells[firsts]
         numbers = np.unique(cells, return_inverse=True)[1]
         return cls(corners=torch.tensor(corners), vectors=torch.tensor(vectors), cells=torch.tensor(numbers))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Return the facets of all ``parts`` as one surface."""
+        cells, first = [], 0
+        for part in parts:
+            cells.append(part.cells + first)
+            first += part.cells.shape[0]
+        corners = torch.cat([part.corners for part in parts])
+        return cls(corners=corners, vectors=torch.cat([part.vectors for part in parts]), cells=torch.cat(cells))
 
     @property
     def centres(self) -> Tensor:

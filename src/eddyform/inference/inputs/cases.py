@@ -147,7 +147,7 @@ class InputCases:
             changed = [name for name, value in self.parameters.items() if not math.isclose(own.get(name, value), value)]
             doubts = _doubts_of_stored_values(spec, source.num_frames(case) - 1 - now, steps, changed)
             state = replace(state, doubts=(*state.doubts, *doubts))
-        elif spec.walls or spec.quantities:
+        elif spec.uses_geometry or spec.quantities:
             state = replace(state, shape=CaseShape(source, case, spec.walls.regions if spec.walls else ()))
         times = source.times(case) if spec.history else None
         own_step = times[-1] - times[-2] if times and len(times) > 1 else None
