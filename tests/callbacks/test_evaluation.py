@@ -156,7 +156,7 @@ def test_the_gif_has_one_colour_scale_for_both_panels_and_all_frames(lab, kind):
     with Image.open(run.root / "rollout/roll_teacher_forced_sample1_speed_E0_U0_S0.gif") as gif:
         for frame in range(gif.n_frames):
             gif.seek(frame)
-            panels.append([np.asarray(gif.convert("RGB"))[24:124, left : left + 200] for left in (8, 216)])
+            panels.append([np.asarray(gif.convert("RGB"))[54:154, left : left + 200] for left in (16, 248)])
     assert len(panels) == 5
     for (truth, _), (next_truth, next_prediction) in zip(panels, panels[1:], strict=False):  # noqa: RUF007
         assert np.array_equal(next_prediction, truth) and not np.array_equal(next_truth, truth)

@@ -33,7 +33,7 @@ def test_stills_and_films_have_the_hole_of_their_own_case(lab):
     for pattern in ("pictures/*.png", "rollout/*.gif"):
         (file,) = run.root.glob(pattern)
         with Image.open(file) as picture:
-            is_hole = (np.asarray(picture.convert("RGB"))[24:174, 8:308] == HOLE).all(axis=2)
+            is_hole = (np.asarray(picture.convert("RGB"))[54:204, 16:316] == HOLE).all(axis=2)
         assert is_hole[60:90, 210:240].all() and is_hole.sum() == 30 * 30
 
 

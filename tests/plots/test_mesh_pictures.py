@@ -318,7 +318,7 @@ def test_the_pictures_of_training_have_the_cells_and_the_close_up(tmp_path):
     mesh = Mesh(dataset=c_grid(), axes=XY, on_cells=True)
     positions = positions_of(mesh)
     painter, values = Painter(positions, 300, mesh), np.ones(len(positions))
-    panel = np.asarray(painter.comparison("p", (0, 1))(values, values, "").convert("RGB"))[24:-36, 8:308]
+    panel = np.asarray(painter.comparison("p", (0, 1))(values, values, "").convert("RGB"))[54:-42, 16:316]
     is_hole = (panel == 187).all(axis=2)
     assert max(width for _, width in holes_of(np.where(is_hole, np.nan, 0))) > 150
     painter.error_map(values[:, None], ["p"], tmp_path / "error.png")

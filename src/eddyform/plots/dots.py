@@ -1,15 +1,15 @@
 """Points as discs, and 3D points as a camera sees them. There is no OpenGL here: the nearest is drawn last."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 
-from eddyform.plots.view import Array
+from eddyform.geometry.search.point_tree import PointTree
+from eddyform.plots.view import Array, View, Window
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
+_MOST_DOTS = 40_000  # more would be smaller than a pixel
 # The turn and the tilt of two views: from above, and from below at the opposite corner.
 CAMERAS = ((-35.0, 22.0), (145.0, -18.0))
 
@@ -32,17 +32,34 @@ def camera_for(points: Array, angles: tuple[float, float]) -> Array:
     return camera(along, 1 if along == 2 else 2, *angles)
 
 
-def draw_dots(axes: "Axes", seen: Array, diameters: Array, colours: Array) -> None:
-    """Draw discs at ``seen`` [N, 2], or [N, 3] from a camera, with ``diameters`` [N] and ``colours`` [N, 4]."""
-    from matplotlib.collections import EllipseCollection  # slow to import, and a camera is also used without it
-
+def draw_dots(pen: ImageDraw.ImageDraw, window: Window, seen: Array, diameters: Array, fills: Sequence[Any]) -> None:
+    """Draw discs at ``seen`` [N, 2], or [N, 3] from a camera. The ``diameters`` [N] are in the same units."""
     order = np.argsort(seen[:, 2], kind="stable") if seen.shape[1] == 3 else np.arange(len(seen))
-    sizes = diameters[order]
-    discs = EllipseCollection(sizes, sizes, 0, units="xy", offsets=seen[order, :2], offset_transform=axes.transData)
-    discs.set(facecolor=colours[order], linewidth=0)
-    axes.add_collection(discs, autolim=False)
+    centres = window.pixels(seen[:, :2])
+    # Pillow's box includes its last pixels, so it is one pixel smaller than the disc.
+    radii = (diameters[:, None] * window.shape[1] / (window.upper[0] - window.lower[0]) - 1).clip(min=0) / 2
+    boxes = np.hstack([centres - radii, centres + radii]).round().tolist()
+    for dot in order:
+        pen.ellipse(boxes[dot], fills[dot])
 
 
-def frame_around(seen: Array, margin: float) -> tuple[Array, Array]:
-    """Return the lower and upper corner, [2] each, of a picture of ``seen`` [N, 2 or 3]."""
-    return seen[:, :2].min(axis=0) - margin, seen[:, :2].max(axis=0) + margin
+def dots_view(positions: Array, width: int) -> View:
+    """Show bare ``positions`` [N, 3] as the two ``CAMERAS`` see them, the second view below the first."""
+    kept = np.random.default_rng(0).permutation(len(positions))[:_MOST_DOTS]
+    points = positions[kept] - positions.min(axis=0)
+    size = float(points.max()) or 1.0
+    # The dots are just large enough that the far side does not show through, on a graded mesh too.
+    reach = PointTree(points, min(5, len(points))).closest(points)[0][:, -1]
+    diameters = (1.5 * reach).clip(2 * size / width, size / 8)
+    first, second = (points @ camera_for(points, angles) for angles in CAMERAS)
+    second[:, 0] += first[:, 0].min() - second[:, 0].min()
+    second[:, 1] += first[:, 1].min() - second[:, 1].max() - 1.5 * diameters.max()
+    seen = np.concatenate([first, second])
+    corners = np.stack([seen[:, :2].min(axis=0) - diameters.max() / 2, seen[:, :2].max(axis=0) + diameters.max() / 2])
+    window = Window.fitting(corners, width, tallest=1.5)
+    canvas = Image.new("I", window.shape[::-1], -1)
+    draw_dots(ImageDraw.Draw(canvas), window, seen, np.tile(diameters, 2), np.tile(kept, 2).tolist())
+    rows, view = np.asarray(canvas).ravel(), View(window.shape)
+    pixels = np.flatnonzero(rows >= 0)
+    view.show(pixels, rows[pixels, None], np.ones((len(pixels), 1)))
+    return view

@@ -6,6 +6,7 @@ import numpy as np
 
 from eddyform.core.optional import import_pyvista
 from eddyform.geometry.mesh import Mesh
+from eddyform.plots.dots import dots_view
 from eddyform.plots.facets import Facets, flattened, free_edges, rows_of
 from eddyform.plots.scanlines import cover
 from eddyform.plots.solids import solid_view
@@ -25,7 +26,7 @@ def view_of(
     walls: Array | None = None,
     displacement: Array | None = None,
 ) -> View | None:
-    """Return the view of values at ``positions`` [N, D], or None for a line and for bare points in 3D.
+    """Return the view of values at ``positions`` [N, D], or None for a line or for positions that are not finite.
 
     The ``mesh`` is used only if it has these positions, so not for a sample that was thinned out or turned.
     ``walls`` [W, D] are the corners of the regions that are known to be walls. ``displacement`` [N, D] moves the
@@ -34,6 +35,7 @@ def view_of(
     positions = np.asarray(positions, dtype=np.float64)
     if positions.shape[1] not in (2, 3) or not np.isfinite(positions).all():
         return None
+    width = size if isinstance(size, int) else size[1]
     if mesh is not None and _fits(mesh, positions):
         at_rest = np.asarray(mesh.dataset.points, dtype=np.float64)[:, list(mesh.axes)]
         # VTK warns on the terminal of each polyhedron that it finds hard to cut, which is no news about the data.
@@ -42,12 +44,13 @@ def view_of(
             if positions.shape[1] == 2:
                 view = _plane_view(flattened(mesh), at_rest, walls, size)
             else:
-                view = solid_view(mesh, at_rest, walls, size if isinstance(size, int) else size[1])
+                view = solid_view(mesh, at_rest, walls, width)
         if view is not None and not view.is_empty.all():
             return view
+    positions = positions if displacement is None else positions + displacement
     if positions.shape[1] == 3:
-        return None
-    triangulation = Triangulation(positions if displacement is None else positions + displacement)
+        return dots_view(positions, width)
+    triangulation = Triangulation(positions)
     whole = Window.around(triangulation.points, size)
     subject = walls if walls is not None and is_small(walls, whole) else triangulation.densest()
     return with_close_up(triangulation.view, whole, subject)

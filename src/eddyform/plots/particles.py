@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 
 import numpy as np
-from matplotlib.collections import LineCollection
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from eddyform.plots.dots import camera, draw_dots, frame_around
-from eddyform.plots.sheet import Scale, Sheet
+from eddyform.plots.dots import camera, draw_dots
+from eddyform.plots.sheet import Scale, draw_sheet
 from eddyform.plots.view import Array, Mask, Window
 
-_WALL = (0.65, 0.65, 0.65, 1.0)
+_WALL, _BOX = 166, "#cccccc"  # a grey level, and a colour
+_FINER = 3  # a panel is drawn this many times as large and then reduced, which smooths the dots
 _TOP_ERROR = 0.1  # of the box's longest side
 
 
@@ -30,9 +30,10 @@ class ParticleComparison:
         self._camera = np.eye(2) if len(box) == 2 else camera(0, 1, 25, 20)
         corners = np.array(list(product(*box)))
         edges = [np.stack([start, end]) for start, end in combinations(corners, 2) if (start != end).sum() == 1]
-        self._edges = [(edge @ self._camera)[:, :2] for edge in edges]
-        self._lower, self._upper = frame_around(corners @ self._camera, 0.02 * self._longest)
-        self._size = Window.around(np.stack([self._lower, self._upper]), resolution).shape[::-1]
+        seen = (corners @ self._camera)[:, :2]
+        panel = Window.around(seen, resolution, margin=0.02)
+        self._window = Window(panel.lower, panel.upper, (_FINER * panel.shape[0], _FINER * panel.shape[1]))
+        self._edges = [self._window.pixels((edge @ self._camera)[:, :2]).ravel().tolist() for edge in edges]
         self._speed, self._error = Scale("speed", (0, top_speed)), Scale("error", (0, _TOP_ERROR * self._longest))
 
     def draw(
@@ -50,28 +51,30 @@ class ParticleComparison:
         Predicted particles that are far outside the box or not finite are left out, and counted in the title.
         """
         lost = int((~self._is_near(predicted_pos)).sum())
-        panels = (
-            ("true speed", truth_pos, truth_speed, self._speed),
-            (f"predicted speed{f' ({lost} lost)' if lost else ''}", predicted_pos, predicted_speed, self._speed),
-            ("position error", truth_pos, error, self._error),
-        )
-        return self._draw(panels, np.asarray(is_wall, dtype=bool), caption)
+        predicted_title = f"predicted speed ({lost} lost)" if lost else "predicted speed"
+        panels = [
+            ("true speed", self._panel(truth_pos, truth_speed, self._speed, is_wall), self._speed),
+            (predicted_title, self._panel(predicted_pos, predicted_speed, self._speed, is_wall), self._speed),
+            ("position error", self._panel(truth_pos, error, self._error, is_wall), self._error),
+        ]
+        return draw_sheet(panels, caption)
 
     def draw_states(self, states: Mapping[str, tuple[Array, Array]], is_wall: Mask, caption: str) -> Image.Image:
         """Draw a panel for each title in ``states``, which has positions [N, D] and speeds [N]."""
-        return self._draw([(title, *state, self._speed) for title, state in states.items()], is_wall, caption)
+        panels = [(title, self._panel(*state, self._speed, is_wall), self._speed) for title, state in states.items()]
+        return draw_sheet(panels, caption)
 
-    def _draw(self, panels: Sequence[tuple[str, Array, Array, Scale]], is_wall: Mask, caption: str) -> Image.Image:
-        sheet, diameter = Sheet(len(panels), self._size, caption), self._diameter(len(is_wall))
-        for index, (title, positions, values, scale) in enumerate(panels):
-            axes, shown = sheet.panel(index, title, scale), self._is_near(positions)
-            colours = np.where(is_wall[:, None], _WALL, scale.colours(scale.clip(values)))
-            if len(self._box) == 3:
-                colours[is_wall, 3] = 0.12  # the walls would hide the fluid
-            axes.add_collection(LineCollection(self._edges, colors="0.8", linewidths=0.8, zorder=0))
-            draw_dots(axes, positions[shown] @ self._camera, np.full(shown.sum(), diameter), colours[shown])
-            axes.set(xlim=(self._lower[0], self._upper[0]), ylim=(self._lower[1], self._upper[1]))
-        return sheet.picture()
+    def _panel(self, positions: Array, values: Array, scale: Scale, is_wall: Mask) -> Image.Image:
+        panel = Image.new("RGB", self._window.shape[::-1], "white")
+        pen = ImageDraw.Draw(panel, "RGBA")
+        for edge in self._edges:
+            pen.line(edge, _BOX, _FINER)
+        wall = (_WALL, _WALL, _WALL, 255 if len(self._box) == 2 else 31)  # in 3D the walls would hide the fluid
+        colours = np.where(is_wall[:, None], wall, scale.colours(scale.clip(values)))
+        shown = self._is_near(positions)
+        diameters = np.full(shown.sum(), self._diameter(len(positions)))
+        draw_dots(pen, self._window, positions[shown] @ self._camera, diameters, [*map(tuple, colours[shown].tolist())])
+        return panel.reduce(_FINER)
 
     def _is_near(self, positions: Array) -> Mask:
         margin = 0.02 * self._longest
@@ -80,5 +83,5 @@ class ParticleComparison:
     def _diameter(self, particles: int) -> float:
         """Return somewhat less than the spacing of that many ``particles`` in a full box, but enough to be seen."""
         spacing = float(np.ptp(self._box, axis=1).prod() / max(particles, 1)) ** (1 / len(self._box))
-        pixel = float((self._upper - self._lower).max()) / max(self._size)
+        pixel = _FINER * float((self._window.upper - self._window.lower).max()) / max(self._window.shape)
         return max(min(0.75 * spacing, self._longest / 20), 2 * pixel)

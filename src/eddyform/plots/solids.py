@@ -39,7 +39,7 @@ def solid_view(mesh: Mesh, at_rest: Array, wall_points: Array | None, width: int
         return surface
     subject = None if walls is None else body[:, [right, up]]
     label = f"slice at {'xyz'[axis]} = {level:.10g}, {'xyz'[right]} to the right"
-    return surface.above(with_close_up(cut.view, _window(cut.outline, width), subject), label)
+    return surface.above(with_close_up(cut.view, Window.fitting(cut.outline, width, _TALLEST), subject), label)
 
 
 def _plane_through(body: Array, domain: Array) -> tuple[int, float]:
@@ -66,7 +66,7 @@ def _seen(facets: Facets, angles: tuple[float, float], width: int) -> View:
     used = facets.used()
     rotation = camera_for(facets.points[used], angles)
     seen = (facets.points - facets.points[used].mean(axis=0)) @ rotation
-    window = _window(seen[used, :2], width, margin=0.01)
+    window = Window.fitting(seen[used, :2], width, _TALLEST, margin=0.01)
     covered, view = cover(window, seen[:, :2], facets.corners, seen[:, 2]), View(window.shape)
     view.show(covered.pixels, facets.rows[covered.facets], covered.weights)
     if facets.corners.shape[1] == 3:
@@ -74,10 +74,3 @@ def _seen(facets: Facets, angles: tuple[float, float], width: int) -> View:
         facing = np.abs(normals @ _LAMP) / np.maximum(np.linalg.norm(normals, axis=1), 1e-300)
         view.light.ravel()[covered.pixels] = _DARKEST + (1 - _DARKEST) * facing.clip(max=1)
     return view
-
-
-def _window(points: Array, width: int, margin: float = 0.0) -> Window:
-    window = Window.around(points, width, margin)
-    if window.shape[0] <= _TALLEST * width:
-        return window
-    return Window.around(points, round(max(window.shape) * _TALLEST * width / window.shape[0]), margin)

@@ -39,6 +39,12 @@ class Window:
             size = (height, width)
         return cls(lower, upper, size)
 
+    @classmethod
+    def fitting(cls, points: Array, width: int, tallest: float, margin: float = 0.0) -> Self:
+        """Return the largest window around ``points`` within ``width``, and ``tallest`` times that in height."""
+        across, up = np.maximum(np.ptp(points, axis=0) + 2 * margin * np.ptp(points, axis=0).max(), 1e-30)
+        return cls.around(points, round(max(across, up) * min(width / across, tallest * width / up)), margin)
+
     def pixels(self, points: Array) -> Array:
         """[..., 2] -> [..., 2] (column, row). The centres of pixels are at whole numbers, and row 0 is at the top."""
         per_length = np.array(self.shape[::-1]) / np.maximum(self.upper - self.lower, 1e-300)
