@@ -4,6 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from statistics import fmean
+from typing import ClassVar
 
 from eddyform.callbacks.interval_means import LossWatcher
 from eddyform.core.errors import TrainingError
@@ -18,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 class _Skipper(Stateful, ABC):
     takes_interval = "optional"
-    saved = ("_streak", "_total")
+    saved: ClassVar[tuple[str, ...]] = ("_streak", "_total")
 
     def __init__(self, name: str, limit: int) -> None:
         self._key, self._limit = f"skipped_updates/{name}", limit

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import ClassVar
 
 from eddyform.engine.callback import Stateful
 from eddyform.engine.context import Context
@@ -10,7 +11,7 @@ from eddyform.engine.context import Context
 class IntervalMeans(Stateful):
     """Adds up ``sample`` after each update. The half-filled window is part of every checkpoint."""
 
-    saved = ("_sums", "_count")
+    saved: ClassVar[tuple[str, ...]] = ("_sums", "_count")
 
     def __init__(self) -> None:
         self._sums: dict[str, float] = {}

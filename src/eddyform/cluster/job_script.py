@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ KNOWN_KEYS = (*_COUNTS, "default_account", "default_qos", "default_partition", "
 
 
 def seconds_of(time: str) -> int | None:
-    """SLURM's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Return the seconds of a time in one of SLURM's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     if not (match := _TIME.fullmatch(time)):
         return None
     days, *rest = (int(part) if part else None for part in match.groups())
@@ -29,27 +29,30 @@ def seconds_of(time: str) -> int | None:
 
 
 def read_site() -> dict[str, Any]:
-    """``sbatch_config.yaml``. Keys that we do not know are for the user's template."""
+    """Read ``sbatch_config.yaml``. Keys that we do not know are for the user's template."""
     if (file := find_yaml(Path("sbatch_config.yaml"))) is None:
         return {}
     document = load_document(file, may_be_empty=True)
     site = {key: value for key, value in document.plain().items() if value is not None}
-    problems = list(document.problems)
-    for key, value in {} if problems else site.items():
-        if key in _COUNTS and not (isinstance(value, int) and value >= 0):
-            problems.append(Problem((key,), f"expected a whole number, got {value!r}."))
-        elif key in ("setup", "options") and not (isinstance(value, list) and all(isinstance(v, str) for v in value)):
-            problems.append(Problem((key,), "expected a list of lines."))
-        elif key == "chdir" and not user_path(value).is_dir():
-            problems.append(Problem((key,), f"'{value}' is not a folder. Create it, or remove this."))
-    if problems:
+    if problems := list(document.problems or _site_problems(site)):
         raise ConfigError(document.locate(problems))
     return site
 
 
+def _site_problems(site: Mapping[str, Any]) -> Iterator[Problem]:
+    for key, value in site.items():
+        if key in _COUNTS and not (isinstance(value, int) and value >= 0):
+            yield Problem((key,), f"expected a whole number, got {value!r}.")
+        elif key in ("setup", "options") and not (isinstance(value, list) and all(isinstance(v, str) for v in value)):
+            yield Problem((key,), "expected a list of lines.")
+        elif key == "chdir" and not user_path(value).is_dir():
+            yield Problem((key,), f"'{value}' is not a folder. Create it, or remove this.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """
+    """One SLURM job.
+
     Attributes:
         script: ``train`` or ``run_folder``.
         arguments: For that command, quoted for the shell.
@@ -81,8 +84,9 @@ class Job:
 
     def _for_requeueing(self) -> list[str]:
         lead = self.site.get("signal_seconds") or max(min((seconds_of(self.time) or 0) // 4, 300), 30)
-        lines = _directives({"signal": f"USR1@{lead}", "open-mode": "append", "requeue": True})
-        return lines + _directives({"array": self.array and f"0-{self.array - 1}"}) + list(map(_option, self.options))
+        array = self.array and f"0-{self.array - 1}"
+        options = {"signal": f"USR1@{lead}", "open-mode": "append", "requeue": True, "array": array}
+        return [*_directives(options), *map(_option, self.options)]
 
     def _own_script(self) -> str:
         resources = {
@@ -103,11 +107,11 @@ class Job:
         srun = "srun --kill-on-bad-exit=1"
         if self.cpus_per_task:
             srun += f" --cpus-per-task={self.cpus_per_task}"
-        port = [f"export MASTER_PORT={self.site['master_port']}"] if "master_port" in self.site else []
         lines = ["#!/bin/bash", *_directives(resources), *self._for_requeueing(), "set -e", *self.site.get("setup", ())]
-        return "\n".join(
-            [*lines, *port, f"{srun} {shlex.quote(sys.executable)} -P -m eddyform {command} {self.arguments}\n"]
-        )
+        if "master_port" in self.site:
+            lines.append(f"export MASTER_PORT={self.site['master_port']}")
+        lines.append(f"{srun} {shlex.quote(sys.executable)} -P -m eddyform {command} {self.arguments}\n")
+        return "\n".join(lines)
 
     def _from_template(self, template: Path) -> str:
         values = {
@@ -124,13 +128,14 @@ class Job:
             "cli_args": self.arguments,
             "preload": str(self.preload is not None).lower(),
             "preload_yaml": shlex.quote(self.preload or "none"),
-        } | ({"cpus_per_task": self.cpus_per_task} if self.cpus_per_task else {})
+        }
+        if self.cpus_per_task:
+            values["cpus_per_task"] = self.cpus_per_task
         source = read_text(template)
         # A directive for something that was not given would ask for an account called None.
         unset = [f"{{{key}}}" for key, value in values.items() if value is None]
-        kept = [
-            line for line in source.split("\n") if not (line.startswith("#SBATCH") and any(u in line for u in unset))
-        ]
+        lines = source.split("\n")
+        kept = [line for line in lines if not (line.startswith("#SBATCH") and any(name in line for name in unset))]
         try:
             first, _, rest = "\n".join(kept).format_map(values).partition("\n")
         except KeyError as error:

@@ -44,7 +44,7 @@ def forwarding_signals(children: Sequence["subprocess.Popen[bytes]"]) -> Iterato
 
 @contextmanager
 def lifeline() -> Iterator[tuple[dict[str, str], int]]:
-    """The variables and the file descriptor with which a child notices that this process is gone."""
+    """Yield the variables and the file descriptor with which a child notices that this process is gone."""
     if sys.platform == "win32":
         raise UserError("Windows cannot run a queue or several --devices. Train on one device, or use WSL.")
     watched, held = os.pipe()
@@ -56,7 +56,7 @@ def lifeline() -> Iterator[tuple[dict[str, str], int]]:
 
 
 def launch(arguments: Sequence[str], size: int, program: str) -> int:
-    """The ranks meet in a file, so no port is opened for that. Returns the status of the first to fail."""
+    """Run ``size`` ranks, and return the status of the first to fail. They meet in a file, which needs no port."""
     ranks: list[subprocess.Popen[bytes]] = []
     with (
         tempfile.TemporaryDirectory(prefix="eddyform-") as folder,
@@ -89,7 +89,9 @@ def _wait(ranks: Sequence["subprocess.Popen[bytes]"]) -> int:
         statuses = [process.poll() for process in ranks]
         if not failure and any(statuses):
             # A rank that was killed could not say so itself, and is the cause rather than a consequence.
-            rank, failure = min(((rank, s) for rank, s in enumerate(statuses) if s), key=lambda pair: pair[1] > 0)
+            failed = {rank: status for rank, status in enumerate(statuses) if status}
+            rank = next((rank for rank, status in failed.items() if status < 0), min(failed))
+            failure = failed[rank]
             if failure < 0:
                 print(f"[rank {rank}] error: killed by {signal.Signals(-failure).name}", file=sys.stderr, flush=True)
             # The others get a moment to report and to close the logs.

@@ -18,7 +18,7 @@ def _available_cpus() -> int:
 
 @dataclass(frozen=True)
 class Placement:
-    """``cpus`` is this rank's fair share of the cores."""
+    """This process's place among the ranks. ``cpus`` is its fair share of the cores."""
 
     launcher: Literal["devices", "torchrun", "srun"] | None = None
     rank: int = 0
@@ -45,14 +45,14 @@ class Placement:
 
 
 def _tasks_per_node(text: str) -> list[int]:
-    """``4(x2),3`` is [4, 4, 3]."""
+    """Expand SLURM's notation: ``4(x2),3`` is [4, 4, 3]."""
     return [int(tasks) for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", text) for _ in range(int(nodes or 1))]
 
 
 def slurm_meeting_point(
     env: Mapping[str, str], port: int | None, usual: int | tuple[int, int] | None
 ) -> tuple[str, int]:
-    """The address of the first node, and a port that another job on it is unlikely to choose."""
+    """Return the address of the first node, and a port that another job on it is unlikely to choose."""
     if port is None and "MASTER_PORT" in env:
         port = int(env["MASTER_PORT"])
     low, high = (usual, usual) if isinstance(usual, int) else usual or (20000, 29999)

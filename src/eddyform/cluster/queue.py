@@ -42,13 +42,13 @@ def _lock(slot: Path) -> Iterator[bool]:
 
 @contextmanager
 def _claimed(folder: Path) -> Iterator[Path | None]:
-    """The next file, in a slot that is ours while this lasts."""
-    for file in (file for slot in sorted(folder.glob("running/*")) for file in _run_files(slot)):
-        if file.exists():
-            with _lock(file.parent) as is_ours:
-                if is_ours and file.exists():
-                    yield file
-                    return
+    """Yield the next file, in a slot that is locked meanwhile. Interrupted runs come first."""
+    interrupted = [file for slot in sorted(folder.glob("running/*")) for file in _run_files(slot)]
+    for file in filter(Path.exists, interrupted):
+        with _lock(file.parent) as is_ours:
+            if is_ours and file.exists():
+                yield file
+                return
     for file in _run_files(folder):
         slot = folder / "running" / new_stage_id()
         slot.mkdir(parents=True)
@@ -89,15 +89,15 @@ def _set_aside(file: Path, target: Path) -> Path:
 def _run(
     file: Path, folder: Path, passed: Sequence[str], flags: TrainFlags, children: list["subprocess.Popen[bytes]"]
 ) -> int:
-    own = ["--hp", str(file), "--module_path", str(folder), "--resume", "auto"]
-    own += [] if _names_its_run(file, flags) else ["--stage_id", file.parent.name]
+    arguments = ["--hp", str(file), "--module_path", str(folder), "--resume", "auto"]
+    if not _names_its_run(file, flags):
+        arguments += ["--stage_id", file.parent.name]
     # A worker may be one task of a SLURM job, but its runs are neither ranks of that nor may they requeue it.
     env = {name: value for name, value in os.environ.items() if name not in ("SLURM_JOB_ID", "SLURM_STEP_ID")}
     print(f"running {file.name}", flush=True)
     with lifeline() as (variables, descriptor), (file.parent / "errors.txt").open("wb") as errors:
-        child = subprocess.Popen(
-            train_command([*own, *passed]), env=env | variables, pass_fds=[descriptor], stderr=subprocess.PIPE
-        )
+        command = train_command([*arguments, *passed])
+        child = subprocess.Popen(command, env=env | variables, pass_fds=[descriptor], stderr=subprocess.PIPE)
         children[:] = [child]
         assert child.stderr is not None
         for line in child.stderr:
@@ -107,34 +107,32 @@ def _run(
 
 
 def work_queue(arguments: Sequence[str]) -> int:
-    parser = FlagParser(
-        "eddyform queue", "Run every YAML file in a folder, once each. Other flags go to eddyform train."
-    )
+    purpose = "Run every YAML file in a folder, once each. Other flags go to eddyform train."
+    parser = FlagParser("eddyform queue", purpose)
     parser.add_argument("--folder", type=Path, default=Path("yamls_run"), help="default: yamls_run")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--forever", action="store_true", help="wait for more files when the folder is empty")
     length.add_argument("--single", action="store_true", help="run one file only")
     parser.add_argument("--start_on_idle", action="store_true", help="first wait until nothing runs on --devices")
-    own, passed = parser.parse_known_args(arguments)
-    flags, folder = parse_train_flags(["--hp", "", *passed]), own.folder
-    problems = [*flags.problems]
-    problems += [
-        Problem((), f"--{name} is for one run, not a queue.", "command line")
-        for name in _PER_RUN
-        if getattr(flags, name)
-    ]
-    problems += [] if folder.is_dir() else [Problem((), f"'{folder}' is not a folder. Create it.", "--folder")]
+    queue, passed = parser.parse_known_args(arguments)
+    flags, folder = parse_train_flags(["--hp", "", *passed]), queue.folder
+    problems = list(flags.problems)
+    for name in _PER_RUN:
+        if getattr(flags, name):
+            problems.append(Problem((), f"--{name} is for one run, not a queue.", "command line"))
+    if not folder.is_dir():
+        problems.append(Problem((), f"'{folder}' is not a folder. Create it.", "--folder"))
     if problems:
         raise ConfigError(problems)
 
     children: list[subprocess.Popen[bytes]] = []
     failures = 0
     with forwarding_signals(children) as signals:
-        while own.start_on_idle and not signals and not _gpus_are_idle(flags.devices or (0,)):
+        while queue.start_on_idle and not signals and not _gpus_are_idle(flags.devices or (0,)):
             time.sleep(_POLL_SECONDS)
         while not signals:
             with _claimed(folder) as file:
-                if file is None and not own.forever:
+                if file is None and not queue.forever:
                     break
                 if file is None or signals:
                     time.sleep(_POLL_SECONDS)
@@ -147,8 +145,9 @@ def work_queue(arguments: Sequence[str]) -> int:
                 if status:
                     failures += 1
                     (file.parent / "errors.txt").rename(place.with_name(f"{place.name}.errors.txt"))
-                print(f"{file.name} {f'failed with status {status}' if status else 'is finished'}: {place}", flush=True)
+                ending = f"failed with status {status}" if status else "is finished"
+                print(f"{file.name} {ending}: {place}", flush=True)
                 shutil.rmtree(file.parent, ignore_errors=True)
-            if own.single:
+            if queue.single:
                 break
     return int(failures > 0)

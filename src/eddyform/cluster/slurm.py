@@ -17,12 +17,11 @@ _REQUEUE_SECONDS = 30
 
 
 def sbatch(script: Path, options: Sequence[str]) -> str:
-    """Returns the job id."""
+    """Submit a script, and return the job's id."""
     env = {"SLURM_KILL_BAD_EXIT": "1", **os.environ}  # for the srun of a template of the user's
+    command = ["sbatch", "--parsable", *options, str(script)]
     try:
-        result = subprocess.run(
-            ["sbatch", "--parsable", *options, str(script)], capture_output=True, text=True, env=env
-        )
+        result = subprocess.run(command, capture_output=True, text=True, env=env)
     except FileNotFoundError:
         raise UserError("there is no sbatch on this machine. Use --local to run here, or --dry_run.") from None
     if result.returncode != 0:
@@ -50,13 +49,15 @@ def requeue_this_job(*, is_main: bool) -> None:
 
 
 def gpus_per_node(partition: str | None) -> int | None:
-    """The fewest GPUs that a GPU node of the partition has, by default of the default one. None without SLURM."""
+    """Return the fewest GPUs of any GPU node in the partition, or in the default partition. None without SLURM."""
     try:
         listing = subprocess.run(["sinfo", "-h", "-o", "%P %G"], capture_output=True, text=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):
         return None
     counts = []
-    for name, _, resources in (line.partition(" ") for line in listing.stdout.splitlines()):
-        if name.rstrip("*") in partition.split(",") if partition else name.endswith("*"):
+    for line in listing.stdout.splitlines():
+        name, _, resources = line.partition(" ")
+        is_chosen = name.rstrip("*") in partition.split(",") if partition else name.endswith("*")
+        if is_chosen:
             counts.append(sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)", resources))))
     return min(filter(None, counts), default=0)

@@ -27,7 +27,7 @@ _PROCESSORS = Path("/proc/cpuinfo")
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The outermost blocks. What lies between them depends on the data."""
+    """Yield the outermost blocks. What lies between them depends on the data."""
     if isinstance(module, (Block, *LIBRARY_BLOCKS)):
         yield module
     else:
@@ -93,7 +93,7 @@ def _kernels_kept_by_processor() -> Iterator[None]:
 
 @contextmanager
 def tuned(settings: TrainerSettings, device: torch.device) -> Iterator[None]:
-    """What a run sets for the whole process, and puts back afterwards."""
+    """Apply the settings that hold for the whole process, and put back the earlier ones afterwards."""
     on_cpu = device.type == "cpu"
     with ExitStack() as undo:
         undo.enter_context(heap_kept(on_cpu))

@@ -17,7 +17,7 @@ _INTERVAL = re.compile(r"(, |\()[EUS]\d+(_[EUS]\d+)*\)")
 
 
 def _loadable(value: Any) -> Any:
-    """``value`` in the types that load without running code. Raises TypeError with the type that does not."""
+    """Return ``value`` in the types that load without running code. Raises TypeError with the type that does not."""
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) in _PLAIN or isinstance(value, torch.Tensor):
@@ -30,7 +30,7 @@ def _loadable(value: Any) -> Any:
 
 
 def collect_states(callbacks: Sequence[Callback]) -> dict[str, Any]:
-    """A state that could not be loaded again is left out, because it would take the whole checkpoint with it."""
+    """Return each callback's state. One that could not be loaded is left out, or it would spoil the checkpoint."""
     states = {}
     for callback in callbacks:
         state = callback.state_dict()
@@ -49,13 +49,14 @@ def _without_interval(name: str) -> str:
 
 
 def match_states(callbacks: Sequence[Callback], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """By name. A callback whose interval has changed finds its state too, if only one can be meant."""
+    """Return each callback's stored state. A callback whose interval has changed gets it too, if only one fits."""
     names = [callback.name for callback in callbacks]
     matched = {name: stored[name] for name in names if name in stored}
-    for name in (name for name in names if name not in stored):
+    unmatched = [name for name in names if name not in stored]
+    for name in unmatched:
         kind = _without_interval(name)
-        rivals = [other for other in names if other not in stored and _without_interval(other) == kind]
-        orphans = [other for other in stored if other not in names and _without_interval(other) == kind]
+        rivals = [rival for rival in unmatched if _without_interval(rival) == kind]
+        orphans = [orphan for orphan in stored if orphan not in names and _without_interval(orphan) == kind]
         if len(rivals) == len(orphans) == 1:
             matched[name] = stored[orphans[0]]
     return matched

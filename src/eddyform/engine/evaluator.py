@@ -31,7 +31,7 @@ class _Pass:
 
 
 def weight_labels(wanted: str, callbacks: Sequence[Callback]) -> list[str]:
-    """The offered weights that ``wanted`` can mean: ``ema`` stands for any ``ema=<factor>``."""
+    """Return the offered weights that ``wanted`` can mean: ``ema`` stands for any ``ema=<factor>``."""
     offered = {label for callback in callbacks for label in callback.weight_sets()}
     return sorted(label for label in offered if wanted in (label, label.partition("=")[0]))
 
@@ -47,6 +47,8 @@ def _on_the_grid_of_predictions(ctx: Context, batch: Batch) -> Batch:
 
 
 class Evaluator:
+    """Runs the evaluations. Those that share a dataset, weights and work take one pass together."""
+
     def __init__(
         self, callbacks: Sequence[Callback], ctx: Context, batch_size: int, precision: Precision, timings: Timings
     ) -> None:
@@ -54,15 +56,14 @@ class Evaluator:
         groups: dict[Hashable, list[Evaluation]] = {}
         for callback in callbacks:
             if isinstance(callback, Evaluation):
-                groups.setdefault((callback.dataset_key, callback.settings.weights, callback.shared_work), []).append(
-                    callback
-                )
+                work = (callback.dataset_key, callback.settings.weights, callback.shared_work)
+                groups.setdefault(work, []).append(callback)
         self._passes = []
         for members in groups.values():
             key, name = members[0].dataset_key, members[0].name
             if len(members) > 1:
                 name += f" and {len(members) - 1} more"
-            size = min((m.settings.batch_size for m in members if m.settings.batch_size), default=batch_size)
+            size = min(filter(None, (member.settings.batch_size for member in members)), default=batch_size)
             if ctx.datasets[key].sample_grids:  # a batch has one grid
                 size = 1
             intervals = tuple(member.interval for member in members)
@@ -71,26 +72,29 @@ class Evaluator:
 
     @property
     def streams(self) -> list[Stream]:
-        return [each.stream for each in self._passes]
+        return [one_pass.stream for one_pass in self._passes]
 
     def streams_of(self, callbacks: Sequence[Callback]) -> list[Stream]:
         """Return the streams that ``run`` takes for these callbacks, in its order."""
         return [one_pass.stream for one_pass in self._passes if any(member in callbacks for member in one_pass.members)]
 
     def run(self, ctx: Context, due: Sequence[Callback], feed: Feed, limit: int) -> dict[str, dict[str, Tensor]]:
-        """The means of each evaluation that is due, by its name. Raises AbandonedError on all ranks or on none.
+        """Return the means of each evaluation that is due, by its name. Raises AbandonedError on all ranks or on none.
 
         ``limit`` is the most samples to hold on the device, for evaluations without a batch size of their own.
         """
         means = {}
-        for each in self._passes:
-            if members := [member for member in each.members if member in due]:
-                own_size = any(member.settings.batch_size for member in each.members)
-                ctx.model.eval()
-                with self._timings.section(each.stream.name), self._weights(ctx, members[0].settings.weights):
-                    totals = self._pass(ctx, each.stream, members, feed, each.stream.batch_size if own_size else limit)
-                for member, of_ranks in zip(members, zip(*ctx.world.gather_objects(totals), strict=True), strict=True):
-                    means[member.name] = Totals.merged(of_ranks).means()
+        for one_pass in self._passes:
+            stream, members = one_pass.stream, [member for member in one_pass.members if member in due]
+            if not members:
+                continue
+            has_batch_size = any(member.settings.batch_size for member in one_pass.members)
+            ctx.model.eval()
+            with self._timings.section(stream.name), self._weights(ctx, members[0].settings.weights):
+                totals = self._pass(ctx, stream, members, feed, stream.batch_size if has_batch_size else limit)
+            ranks = ctx.world.gather_objects(totals)
+            for number, member in enumerate(members):
+                means[member.name] = Totals.merged([of_rank[number] for of_rank in ranks]).means()
         return means
 
     def _pass(
@@ -99,12 +103,12 @@ class Evaluator:
         totals = [Totals() for _ in members]
         for member in members:
             member.begin(ctx)
-        own = stream.batches_of(ctx.world.rank, ctx.world.size)
+        batches_of_rank = stream.batches_of(ctx.world.rank, ctx.world.size)
         # Rank 0 has the most batches. All ranks meet as often, so that a signal to one of them stops all soon.
         for number in range(stream.batches_of(0, ctx.world.size)):
             batches, failure = [], None
             try:
-                if number < own:
+                if number < batches_of_rank:
                     batches = feed.take(stream.name, ctx.clock.update).batch.split(limit)
             except Exception as error:
                 failure = error
@@ -129,9 +133,8 @@ class Evaluator:
                 results = type(members[0]).evaluate_together(members, ctx, batch)
         except RuntimeError as error:
             if is_out_of_memory(error):
-                raise TrainingError(
-                    f"{members[0].display_name} ran out of memory. Give it a lower batch_size."
-                ) from error
+                message = f"{members[0].display_name} ran out of memory. Give it a lower batch_size."
+                raise TrainingError(message) from error
             raise
         for member, total, rows in zip(members, totals, results, strict=True):
             if wrong := [key for key, values in rows.items() if values.shape[:1] != (len(batch),)]:

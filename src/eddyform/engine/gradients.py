@@ -16,6 +16,7 @@ from eddyform.engine.context import Context, Update
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.passes import Passes
 from eddyform.engine.precision import Precision
+from eddyform.engine.replayed_passes import flat_gradient
 from eddyform.engine.timing import Timings
 
 
@@ -31,7 +32,7 @@ class _Work:
 
 @dataclass(frozen=True)
 class _Rows:
-    """[K, P] the unweighted gradients of the whole update, and what else came of computing them."""
+    """The unweighted gradient of each term [K, P], which parameters have one, and this rank's values to log."""
 
     rows: Tensor
     reached: list[bool]
@@ -39,6 +40,8 @@ class _Rows:
 
 
 class Gradients:
+    """Computes the gradient of an update, with fixed weights for the terms or with a balancer."""
+
     def __init__(
         self,
         ctx: Context,
@@ -55,7 +58,7 @@ class Gradients:
         self._balancer_before: dict[str, Any] = {}
 
     def counts(self, batches: Sequence[Batch]) -> list[int]:
-        """How many elements each term has in ``batches``, followed by the numbers of input points and supernodes."""
+        """Count the elements of each term in ``batches``, and then the input points and the supernodes."""
         per_batch = [self._objective.counts(batch) for batch in batches]
         elements = [sum(int(counts[term].sum()) for counts in per_batch) for term in self._terms.parents.values()]
         return elements + [sum(batch.count(points) for batch in batches) for points in ("inputs", "supernodes")]
@@ -113,13 +116,14 @@ class Gradients:
             return self._backward(work, _products(work.weights, decision)), decision
         if balancer.at_representation:
             return self._balance_at_representation(work, balancer)
-        found = separate or self._rows(work)
+        separate = separate or self._rows(work)
         with self._timings.section("balance"):
-            rows = found.rows * on_device_of(found.rows, work.weights)[:, None]
-            decision = balancer.decide(Terms(self._losses(work, found.values), gramian_of(rows), rows, self._columns))
+            rows = separate.rows * on_device_of(separate.rows, work.weights)[:, None]
+            losses = self._losses(work, separate.values)
+            decision = balancer.decide(Terms(losses, gramian_of(rows), rows, self._columns))
             self._passes.clear_gradients()
-            self._columns.add_to_grads(self._precision.scale(combined(decision, rows)), found.reached)
-        return found.values, decision
+            self._columns.add_to_grads(self._precision.scale(combined(decision, rows)), separate.reached)
+        return separate.values, decision
 
     def _balance_at_representation(self, work: _Work, balancer: Balancer) -> tuple[Tensor, Decision]:
         """Samples have representations of their own, so it is the Gramians that add up over ranks and micro-batches."""
@@ -156,7 +160,7 @@ class Gradients:
         return values, decision
 
     def _backward(self, work: _Work, weights: Sequence[float]) -> Tensor:
-        """One ordinary backward pass per micro-batch."""
+        """Run one ordinary backward pass per micro-batch."""
         ddp = self._passes.uses_ddp
         weights = [weight * self._world.size for weight in weights] if ddp else weights  # DDP takes the mean
 
@@ -174,12 +178,12 @@ class Gradients:
         return values
 
     def _rows(self, work: _Work) -> _Rows:
-        """K backward passes per micro-batch. Rows are summed over ranks before anything that is not linear."""
+        """Run a backward pass per term and micro-batch, and sum the rows over ranks before anything non-linear."""
         rows, reached = self._columns.zeros(len(work.weights)), [False] * len(self._columns.sizes)
 
         def visit(sums: Sequence[Tensor]) -> None:
-            found = self._columns.add_gradients(self._scaled_losses(sums, work, [1.0] * len(sums)), rows)
-            reached[:] = map(max, reached, found)
+            newly_reached = self._columns.add_gradients(self._scaled_losses(sums, work, [1.0] * len(sums)), rows)
+            reached[:] = map(max, reached, newly_reached)
 
         values = self._passes.run(work.batches, work.clock, visit, rows.zero_)
         with self._timings.section("reduce"):
@@ -190,7 +194,7 @@ class Gradients:
         return [self._precision.scale(value * (weight / count)) for value, weight, count in shares]
 
     def _losses(self, work: _Work, values: Tensor) -> Tensor:
-        """[K] weighted, over all ranks."""
+        """Return the weighted loss of each term [K], over all ranks."""
         factors = [weight / count for weight, count in zip(work.weights, work.counts, strict=True)]
         return self._world.sum(values[: len(factors)]).double().cpu() * torch.tensor(factors, dtype=torch.float64)
 
@@ -198,9 +202,10 @@ class Gradients:
         if self._world.size == 1:
             return
         with self._timings.section("reduce"):
-            parameters = self._columns.parameters
-            reached = self._world.any([parameter.grad is not None for parameter in parameters])
-            flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+            grads = [parameter.grad for parameter in self._columns.parameters]
+            reached = self._world.any([grad is not None for grad in grads])
+            flat = flat_gradient(grads, self._columns.parameters)
+            del grads  # so that clearing frees them
             self._passes.clear_gradients()
             self._columns.add_to_grads(self._world.sum(flat), reached)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import product
 
 from torch import Tensor
 
@@ -19,15 +20,13 @@ _Call = tuple[str, Callable[[Context], Action | None]]
 class Hooks:
     def __init__(self, callbacks: Sequence[Callback], timings: Timings) -> None:
         self._timings = timings
-        self._calls = {
-            hook: [
-                (c.name, getattr(c, hook)) for c in callbacks if getattr(type(c), hook) is not getattr(Callback, hook)
-            ]
-            for hook in _HOOKS
-        }
+        self._calls: dict[str, list[_Call]] = {hook: [] for hook in _HOOKS}
+        for hook, callback in product(_HOOKS, callbacks):
+            if getattr(type(callback), hook) is not getattr(Callback, hook):
+                self._calls[hook].append((callback.name, getattr(callback, hook)))
 
     def notify(self, hook: str, ctx: Context) -> None:
-        """For the hooks that cannot ask for anything, and so cost no collective."""
+        """Call a hook that cannot ask for anything, and so costs no collective."""
         for name, call in self._calls[hook]:
             with self._timings.section(name):
                 call(ctx)
@@ -36,10 +35,12 @@ class Hooks:
         return self._agree(self._calls[hook], ctx)
 
     def on_interval(self, due: Sequence[Callback], means: Mapping[str, Mapping[str, Tensor]], ctx: Context) -> Action:
-        calls: list[_Call] = [
-            (c.name, partial(c.report, means=means[c.name]) if isinstance(c, Evaluation) else c.on_interval)
-            for c in due
-        ]
+        calls: list[_Call] = []
+        for callback in due:
+            if isinstance(callback, Evaluation):
+                calls.append((callback.name, partial(callback.report, means=means[callback.name])))
+            else:
+                calls.append((callback.name, callback.on_interval))
         return self._agree(calls, ctx)
 
     def _agree(self, calls: Sequence[_Call], ctx: Context) -> Action:

@@ -12,7 +12,7 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.core.clock import TrainingPoint
 from eddyform.core.errors import CheckpointError, suggest
 from eddyform.core.schema import FileName
-from eddyform.engine.parts import Part, load_weights
+from eddyform.engine.parts import Part, load_weights, weights_under
 from eddyform.store.checkpoints import LAST
 from eddyform.store.run_store import RunStore
 
@@ -20,16 +20,16 @@ logger = logging.getLogger(__name__)
 
 
 def as_selector(checkpoint: str | TrainingPoint) -> str:
-    """``{epoch: 5}`` is ``E5``."""
+    """Write a point of the training as part of a tag: ``{epoch: 5}`` is ``E5``."""
     if isinstance(checkpoint, str):
         return checkpoint
     return next(f"{unit[0].upper()}{count}" for unit, count in vars(checkpoint).items() if count is not None)
 
 
 def _path_of_part(name: str) -> str:
-    """Where in a model the part is that has this name in file names."""
+    """Return the path of the part that has this ``name`` in file names."""
     kinds = REGISTRY.roles["model"].kinds.values()
-    return next((path for kind in kinds for path, own in kind.part_names.items() if own == name), name)
+    return next((path for kind in kinds for path, stored in kind.part_names.items() if stored == name), name)
 
 
 def existing_run(here: RunStore, stage_id: str, stage_name: str | None) -> RunStore:
@@ -71,41 +71,37 @@ class PreviousRun:
         return existing_run(here, self.stage_id, self.stage_name)
 
     def read(self, here: RunStore, owner: str, what: str = "model") -> dict[str, Any]:
-        """The file of ``owner``. An average of a whole model also serves each of its parts."""
+        """Read the file of ``owner``. An average of a whole model also serves each of its parts."""
         checkpoints = self.run(here).checkpoints
         what = f"{self.model_info} {what}" if self.model_info and what == "model" else what
         tag = checkpoints.resolve(as_selector(self.checkpoint), f"{self.model_info or ''} model".strip())
         whole, _, name = owner.rpartition(".")
-        path = _path_of_part(name)
         if not checkpoints.path(owner, tag, what).is_file() and checkpoints.path(whole, tag, what).is_file():
-            weights = checkpoints.read(whole, tag, what)["state_dict"]
-            own = {key.removeprefix(f"{path}."): v for key, v in weights.items() if key.startswith(f"{path}.")}
-            plain = checkpoints.path(owner, LAST, "model").is_file()
-            return (checkpoints.read(owner, LAST, "model") if plain else {}) | {"state_dict": own}
+            weights = weights_under(_path_of_part(name), checkpoints.read(whole, tag, what)["state_dict"])
+            has_final_weights = checkpoints.path(owner, LAST, "model").is_file()
+            payload = checkpoints.read(owner, LAST, "model") if has_final_weights else {}
+            return payload | {"state_dict": weights}
         return checkpoints.read(owner, tag, what)
 
     def apply(self, here: RunStore, parts: Sequence[Part], spec: DataSpec, *, whole_model: bool) -> None:
-        owners = {
-            part.path: self.owner(part.owner, part.owner.partition(".")[2] if whole_model else "") for part in parts
-        }
-        prefixes = {part.path: f"{part.path}." if whole_model and part.path else "" for part in parts}
+        """Load the ``parts``. For the ``whole_model``, the names that are removed or renamed begin with the part."""
+        owners = [self.owner(part.owner, part.owner.partition(".")[2] if whole_model else "") for part in parts]
         stored: dict[str, Tensor] = {}
-        for path, owner in owners.items():
-            payload = self.read(here, owner)
-            stored |= {prefixes[path] + name: value for name, value in payload["state_dict"].items()}
+        for part, owner in zip(parts, owners, strict=True):
+            prefix = f"{part.path}." if whole_model and part.path else ""
+            stored |= {prefix + name: value for name, value in self.read(here, owner)["state_dict"].items()}
         weights = self._edited(stored)
-        for part in parts:
-            prefix, origin = prefixes[part.path], f"{owners[part.path]} of {self.stage_id}"
-            own = {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
-            load_weights(part.module, own, origin, partial=len(weights) < len(stored))
+        for part, owner in zip(parts, owners, strict=True):
+            origin = f"{owner} of {self.stage_id}"
+            of_part = weights_under(part.path if whole_model else "", weights)
+            load_weights(part.module, of_part, origin, partial=len(weights) < len(stored))
             if self.load_optim and part.optimizer is not None:
-                state = self.read(here, owners[part.path], "optim")
+                state = self.read(here, owner, "optim")
                 try:
                     part.optimizer.load_state_dict(state)
                 except CheckpointError as error:
-                    raise CheckpointError(
-                        f"cannot use the optimizer of {origin}: {error}. Remove load_optim."
-                    ) from error
+                    message = f"cannot use the optimizer of {origin}: {error}. Remove load_optim."
+                    raise CheckpointError(message) from error
             logger.info(f"{part.owner} starts from {origin} at {as_selector(self.checkpoint)}")
 
     def owner(self, default: str, path_in_named_model: str) -> str:
@@ -115,12 +111,11 @@ class PreviousRun:
         edited = dict(weights)
 
         def matching(setting: str, text: str) -> list[str]:
-            found = [name for name in edited if (name == text if setting == "keys_to_remove" else text in name)]
-            if not found:
-                raise CheckpointError(
-                    f"{setting}: '{text}' matches no weight of {self.stage_id}. {suggest(text, edited)}"
-                )
-            return found
+            names = [name for name in edited if (name == text if setting == "keys_to_remove" else text in name)]
+            if not names:
+                hint = suggest(text, edited)
+                raise CheckpointError(f"{setting}: '{text}' matches no weight of {self.stage_id}. {hint}")
+            return names
 
         for setting in ("keys_to_remove", "patterns_to_remove"):
             for text in getattr(self, setting) or ():

@@ -11,28 +11,26 @@ from eddyform.optim.schedule import Schedule
 from eddyform.tasks.objective import Objective, Output
 
 
-def term_names(objective: Objective, fields: Sequence[str], *, split: bool) -> dict[str, str]:
-    """Each name, with the objective's term that it is, or is a field of."""
-    names: dict[str, str] = {}
-    for term in objective.weights:
-        names |= dict.fromkeys(
-            [f"{term}.{field}" for field in fields] if split and term in objective.by_field else [term], term
-        )
-    return names
-
-
 class LossTerms:
-    """The fields of a term share its count, so they add up to it. Raises SettingError for a key of the trainer."""
+    """The terms that training weighs. The fields of a split term share its count, so they add up to that term.
+
+    Attributes:
+        parents: For each name, the objective's term that it is, or that it is a field of.
+    """
 
     def __init__(
         self, objective: Objective, fields: Sequence[str], factors: Mapping[str, Any], end: Clock, *, split: bool
     ) -> None:
         self._objective, self._split = objective, split
-        self.parents = term_names(objective, fields, split=split)
+        self.parents: dict[str, str] = {}
+        for term in objective.weights:
+            names = [f"{term}.{field}" for field in fields] if split and term in objective.by_field else [term]
+            self.parents |= dict.fromkeys(names, term)
         self.names = list(self.parents)
         self._schedules = {}
+        known = [*self.names, *objective.weights]
         for name, config in factors.items():
-            if name not in (known := [*self.names, *objective.weights]):
+            if name not in known:
                 raise SettingError("loss_weights", f"there is no term '{name}'. {suggest(name, known)}")
             try:
                 self._schedules[name] = Schedule(config, end, peak=1.0)
@@ -44,12 +42,13 @@ class LossTerms:
         for name, term in self.parents.items():
             weight = self._objective.weights[term]
             for key in dict.fromkeys((term, name)):
-                weight *= self._schedules[key].at(clock.update) if key in self._schedules else 1
+                if key in self._schedules:
+                    weight *= self._schedules[key].at(clock.update)
             weights.append(weight)
         return weights
 
     def sums(self, output: Output) -> list[Tensor]:
-        """A scalar for each name. They are not stacked, or each one's backward pass would run through all."""
+        """Return a scalar for each name. They are not stacked, or each one's backward pass would run through all."""
         objective = self._objective
         if output.sums.keys() != objective.weights.keys():
             name = type(objective).__name__
@@ -61,7 +60,7 @@ class LossTerms:
         return sums
 
     def merged(self, values: Sequence[float]) -> dict[str, float]:
-        """Per term of the objective."""
+        """Add up a value for each name to a value for each term of the objective."""
         merged = dict.fromkeys(self._objective.weights, 0.0)
         for term, value in zip(self.parents.values(), values, strict=True):
             merged[term] += value

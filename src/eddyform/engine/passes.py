@@ -17,7 +17,7 @@ from eddyform.core.clock import Clock
 from eddyform.core.cuda_graphs import Recorder
 from eddyform.core.errors import TrainingError
 from eddyform.core.seeding import derive_seed, seed_torch
-from eddyform.core.world import World
+from eddyform.engine.context import Context
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.precision import Precision
 from eddyform.engine.replayed_passes import ReplayedPasses
@@ -47,7 +47,7 @@ class _Sums(nn.Module):
         self._objective, self._terms = objective, terms
 
     def forward(self, batch: Batch, clock: Clock) -> tuple[list[Tensor], Tensor]:
-        """The sum of each term, and [terms + info] the values to log."""
+        """Return the sum of each term, and the values to log [terms + info]."""
         output = run_objective(self._objective, self.model, batch, clock)
         sums = self._terms.sums(output)
         info = [output.info[key].float() * len(batch) for key in self._objective.info_keys]
@@ -55,7 +55,8 @@ class _Sums(nn.Module):
 
 
 class Passes:
-    """
+    """Runs the forward and backward passes of this rank's micro-batches.
+
     Attributes:
         micro_batch_size: Per rank. With ``max_batch_size: auto`` it halves whenever memory runs out.
         uses_ddp: Whether an ordinary backward pass averages the gradients over the ranks by itself.
@@ -64,16 +65,14 @@ class Passes:
 
     def __init__(
         self,
-        model: nn.Module,
-        objective: Objective,
+        ctx: Context,
         terms: LossTerms,
         settings: TrainerSettings,
-        *,
         precision: Precision,
-        world: World,
         timings: Timings,
         seed: int,
     ) -> None:
+        model, objective, world = ctx.model, ctx.objective, ctx.world
         self._model, self._objective, self._settings = model, objective, settings
         self._precision, self._world, self._timings, self._seed = precision, world, timings, seed
         self._plain = _Sums(model, objective, terms)
@@ -116,7 +115,7 @@ class Passes:
     def run(
         self, batches: Sequence[Batch], clock: Clock, visit: Visit, reset: Callable[[], object], *, ddp: bool = False
     ) -> Tensor:
-        """This rank's [terms + info] sums. ``reset`` undoes the visits before each attempt. Every run draws alike."""
+        """Return this rank's sums [terms + info]. ``reset`` undoes the visits before each attempt, which draw alike."""
         with self.explaining():
             while True:
                 reset()
@@ -134,7 +133,7 @@ class Passes:
                 torch.cuda.empty_cache()
 
     def replay(self, batches: Sequence[Batch], clock: Clock, factors: Tensor) -> Tensor:
-        """As ``run``, with CUDA graphs. It leaves the gradient of the sums times ``factors`` [terms]."""
+        """Do what ``run`` does with CUDA graphs. Leave the gradient of the sums times ``factors`` [terms]."""
         assert self._replayed is not None
         self.clear_gradients()
         self.undo_statistics()
@@ -159,7 +158,7 @@ class Passes:
         return torch.stack(values).sum(dim=0)
 
     def _seeded_pieces(self, batches: Sequence[Batch], clock: Clock) -> Iterator[tuple[list[Batch], bool]]:
-        """The parts of each micro-batch, with torch seeded for it, and whether it is the last."""
+        """Yield the batches of each micro-batch, with torch seeded for it, and whether it is the last."""
         pieces = regrouped(batches, self.micro_batch_size)
         position = self._world.rank * clock.batch_size // self._world.size
         for piece in pieces:
@@ -190,7 +189,8 @@ class Passes:
         except RuntimeError as error:
             if is_out_of_memory(error):
                 remedy = "Lower trainer.max_batch_size, or set it to auto"
-                remedy = remedy if self.micro_batch_size > 1 else "Use fewer points, a coarser grid or a smaller model"
+                if self.micro_batch_size == 1:
+                    remedy = "Use fewer points, a coarser grid or a smaller model"
                 raise TrainingError(f"out of memory with {self.micro_batch_size} samples at once. {remedy}.") from error
             if "Expected to have finished reduction" in str(error):
                 raise TrainingError("a parameter got no gradient. Set trainer.find_unused_params: true.") from error

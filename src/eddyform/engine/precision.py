@@ -26,7 +26,7 @@ def _supported(dtype: torch.dtype, device: torch.device) -> bool:
 
 
 def all_finite(tensors: Iterable[Tensor]) -> bool:
-    """One transfer from the device, however many tensors there are."""
+    """Return whether all values are finite, with one transfer from the device however many tensors there are."""
     floats = [tensor for tensor in tensors if tensor.is_floating_point() and tensor.numel()]
     return not floats or bool(torch.nn.utils.get_total_norm(floats, norm_type=float("inf")).isfinite())
 
@@ -51,7 +51,7 @@ class Precision:
         return self._scaler.scale(loss)
 
     def factor(self) -> float:
-        """What ``scale`` multiplies by."""
+        """Return what ``scale`` multiplies by."""
         return self._scaler.get_scale()
 
     def unscale(self, optimizers: Sequence[torch.optim.Optimizer]) -> bool:

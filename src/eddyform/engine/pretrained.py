@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from eddyform.core.errors import CheckpointError, suggest
-from eddyform.engine.parts import Part, load_weights
+from eddyform.engine.parts import Part, load_weights, weights_under
 from eddyform.store.tensor_file import read_tensors
 
 logger = logging.getLogger(__name__)
@@ -27,9 +27,13 @@ class Pretrained:
     root_key: str | None = None
     key_mapping: Mapping[str, str | None] | None = None
 
+    @property
+    def file(self) -> Path:
+        return (self.model_path or Path()) / self.weights_file
+
     def apply(self, parts: Sequence[Part], *, whole_model: bool, skipped: Sequence[Part] = ()) -> None:
-        """``skipped`` are the parts of the model that have their weights from elsewhere."""
-        file = (self.model_path or Path()) / self.weights_file
+        """Load the ``parts``. ``skipped`` are the parts of the model that have their weights from elsewhere."""
+        file = self.file
         stored = self._read(file)
         weights = self._mapped(stored, file)
         prefixes = {part.path: f"{part.path}." if whole_model and part.path else "" for part in (*parts, *skipped)}
@@ -37,9 +41,8 @@ class Pretrained:
             names = ", ".join(prefixes)
             raise CheckpointError(f"{file} has '{strays[0]}', which is in none of the parts {names}. Set key_mapping.")
         for part in parts:
-            prefix = prefixes[part.path]
-            own = {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
-            load_weights(part.module, own, str(file), partial=len(weights) < len(stored))
+            of_part = weights_under(part.path if whole_model else "", weights)
+            load_weights(part.module, of_part, str(file), partial=len(weights) < len(stored))
             logger.info(f"{part.owner} starts from {file}")
 
     def _read(self, file: Path) -> dict[str, Tensor]:
@@ -56,7 +59,8 @@ class Pretrained:
         left = dict(weights)
         mapped: dict[str, Tensor] = {}
         for old, new in (self.key_mapping or {}).items():
-            if not (matches := {name: left.pop(name) for name in list(left) if name.startswith(old)}):
+            matches = {name: left.pop(name) for name in list(left) if name.startswith(old)}
+            if not matches:
                 raise CheckpointError(f"key_mapping: no weight of {file} begins with '{old}'. {suggest(old, weights)}")
             mapped |= {new + name.removeprefix(old): value for name, value in matches.items() if new is not None}
         return left | mapped

@@ -1,6 +1,7 @@
 """The forward and the backward pass of a micro-batch as one CUDA graph."""
 
 import logging
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,12 @@ from eddyform.tasks.objective import Objective
 logger = logging.getLogger(__name__)
 
 _CALLS_BEFORE_JUDGING = 100
+
+
+def flat_gradient(grads: Sequence[Tensor | None], parameters: Sequence[Tensor]) -> Tensor:
+    """Join the gradients to one vector, with zeros for a parameter that has none."""
+    pairs = zip(grads, parameters, strict=True)
+    return torch.cat([(torch.zeros_like(parameter) if grad is None else grad).flatten() for grad, parameter in pairs])
 
 
 class ReplayedPasses:
@@ -42,6 +49,5 @@ class ReplayedPasses:
         with self._precision.autocast():
             sums, values = self._sums(batch, self._clock)
         parameters = self._columns.parameters
-        found = torch.autograd.grad((torch.stack(sums) * factors).sum(), parameters, allow_unused=True)
-        parts = [torch.zeros_like(own) if each is None else each for each, own in zip(found, parameters, strict=True)]
-        return values, torch.cat([each.flatten() for each in parts]), [each is not None for each in found]
+        grads = torch.autograd.grad((torch.stack(sums) * factors).sum(), parameters, allow_unused=True)
+        return values, flat_gradient(grads, parameters), [grad is not None for grad in grads]

@@ -14,7 +14,7 @@ class Wanted:
     """Everything asked for under one tag.
 
     Attributes:
-        weights: The owners whose weights are saved, like ``optimizers``.
+        weights: The owners of the parts whose weights are saved. ``optimizers`` has those whose optimizer is saved.
         extras: (owner, what) -> further weights, such as averages.
         holders: Who wants this set kept, and how many of its sets each keeps at most.
         despite_rollback: Save the state that a rollback is about to discard.

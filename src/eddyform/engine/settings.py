@@ -45,10 +45,11 @@ def _micro_batches_divide(arguments: Mapping[str, Any]) -> Problem | None:
 
 
 def _graphs_can_be_recorded(arguments: Mapping[str, Any]) -> Problem | None:
-    others = [key for key in _NOT_WITH_CUDA_GRAPHS if arguments[key]]
-    others += ["max_batch_size: auto"] if arguments["max_batch_size"] == "auto" else []
-    if arguments["cuda_graphs"] and others:
-        return Problem(("cuda_graphs",), f"cannot be combined with {others[0]}. Remove one.")
+    conflicts = [key for key in _NOT_WITH_CUDA_GRAPHS if arguments[key]]
+    if arguments["max_batch_size"] == "auto":
+        conflicts.append("max_batch_size: auto")
+    if arguments["cuda_graphs"] and conflicts:
+        return Problem(("cuda_graphs",), f"cannot be combined with {conflicts[0]}. Remove one.")
     return None
 
 
@@ -112,17 +113,17 @@ class TrainerSettings:
         return clock.earliest(epoch=self.stop_at_epoch, update=self.stop_at_update, sample=self.stop_at_sample)
 
     def micro_batch_size(self, world_size: int) -> int:
-        """Per rank. With ``auto`` it is the size that the search starts from."""
+        """Return the size of one rank's micro-batch. With ``auto`` it is the size that the search starts from."""
         limit = self.max_batch_size if isinstance(self.max_batch_size, int) else self.effective_batch_size
         return min(limit, self.effective_batch_size) // world_size
 
     def loaded_at_once(self, world_size: int) -> int:
-        """How many samples a loader's worker puts into one batch."""
+        """Return how many samples a loader's worker puts into one batch."""
         size = self.micro_batch_size(world_size)
         return min(size, _MOST_LOADED_AT_ONCE) if self.max_batch_size == "auto" else size
 
 
 def intervals_of(settings: Mapping[str, Any], prefix: str) -> list[Interval]:
-    """One interval for each ``<prefix>_every_n_*`` that is set."""
+    """Return an interval for each ``<prefix>_every_n_*`` that is set."""
     counts = {unit: settings.get(f"{prefix}_every_n_{unit}") for unit in ("epochs", "updates", "samples")}
     return [Interval(**{unit: count}) for unit, count in counts.items() if count is not None]

@@ -40,8 +40,8 @@ def restore_parts(parts: Sequence[Part], snapshot: Snapshot, origin: str, *, opt
         if (weights := snapshot.files.get((part.owner, "model"))) is not None:
             load_weights(part.module, weights["state_dict"], f"{part.owner} in {origin}")
         elif part.optimizer is not None:
-            found = ", ".join(sorted({owner for owner, _ in snapshot.files}))
-            raise CheckpointError(f"{origin} has no weights for {part.owner}, only for: {found}.")
+            owners = ", ".join(sorted({owner for owner, _ in snapshot.files}))
+            raise CheckpointError(f"{origin} has no weights for {part.owner}, only for: {owners}.")
         if part.optimizer is not None and optimizers:
             try:
                 if (state := snapshot.files.get((part.owner, "optim"))) is None:
@@ -53,7 +53,7 @@ def restore_parts(parts: Sequence[Part], snapshot: Snapshot, origin: str, *, opt
 
 
 class TrainingState:
-    """What a rollback returns to is held in memory and saved with every resumable set, so it resumes exactly."""
+    """Saves, resumes and rolls back a run. What a rollback returns to is saved too, so that a resume is exact."""
 
     def __init__(
         self,
@@ -70,14 +70,13 @@ class TrainingState:
 
     def keep(self) -> None:
         trained = [(part, part.optimizer) for part in self._parts if part.optimizer is not None]
-        self._kept = _copy_on_cpu(
-            {
-                "weights": {part.owner: dict(part.module.state_dict()) for part, _ in trained},
-                "optimizers": {part.owner: optimizer.state_dict() for part, optimizer in trained},
-                **self._of_the_loss(),
-                "callbacks": collect_states([each for each in self._callbacks if each.follows_weights]),
-            }
-        )
+        state = {
+            "weights": {part.owner: dict(part.module.state_dict()) for part, _ in trained},
+            "optimizers": {part.owner: optimizer.state_dict() for part, optimizer in trained},
+            **self._of_the_loss(),
+            "callbacks": collect_states([callback for callback in self._callbacks if callback.follows_weights]),
+        }
+        self._kept = _copy_on_cpu(state)
 
     def roll_back(self) -> None:
         if self._kept is None:
@@ -95,14 +94,15 @@ class TrainingState:
         self._kept = trainer.get("kept") or self._kept
         self._held = dict(trainer.get("held", {}))
         stored = match_states(self._callbacks, trainer.get("callbacks", {}))
-        if fresh := [each.name for each in self._callbacks if each.name not in stored and each.state_dict()]:
+        unmatched = [callback for callback in self._callbacks if callback.name not in stored]
+        if fresh := [callback.display_name for callback in unmatched if callback.state_dict()]:
             logger.warning(f"the checkpoint has no state for these callbacks, which start afresh: {', '.join(fresh)}")
 
     def write(self, ctx: Context, wanted: Mapping[str, Wanted], loop: Mapping[str, Any]) -> None:
         """Write the sets. Those that can be resumed go last, because a resume does not return for the others."""
         before = {tag for tags in self._held.values() for tag in tags}
-        for tag, each in wanted.items():
-            for holder, keep_last in each.holders.items():
+        for tag, request in wanted.items():
+            for holder, keep_last in request.holders.items():
                 self._held[holder] = [*self._held.get(holder, []), tag][-(keep_last or 0) :]
         released = before - {tag for tags in self._held.values() for tag in tags}
         order = sorted(wanted, key=lambda tag: (wanted[tag].can_resume(self._parts), tag == LATEST))
@@ -125,17 +125,16 @@ class TrainingState:
         return all_finite(parameter.detach() for part in self._parts for parameter in part.module.parameters())
 
     def _of_the_loss(self) -> dict[str, Any]:
-        balancer = self._balancer and {self._balancer.method: self._balancer.state_dict()}
-        return {"grad_scaler": self._precision.state_dict(), "balancer": balancer or {}}
+        balancer = {} if self._balancer is None else {self._balancer.method: self._balancer.state_dict()}
+        return {"grad_scaler": self._precision.state_dict(), "balancer": balancer}
 
     def _load(self, state: Mapping[str, Any]) -> None:
         if self._balancer is not None:
-            if (own := state.get("balancer", {}).get(self._balancer.method)) is not None:
-                self._balancer.load_state_dict(own)
+            method = self._balancer.method
+            if method in state.get("balancer", {}):
+                self._balancer.load_state_dict(state["balancer"][method])
             else:
-                logger.warning(
-                    f"the checkpoint has no state for the balancer {self._balancer.method}, which starts afresh"
-                )
+                logger.warning(f"the checkpoint has no state for the balancer {method}, which starts afresh")
         self._precision.load_state_dict(state.get("grad_scaler", {}))
         stored = match_states(self._callbacks, state.get("callbacks", {}))
         for callback in self._callbacks:
@@ -161,7 +160,7 @@ class TrainingState:
                 files[part.owner, "optim"] = part.optimizer.state_dict() | {"abs_ckpt": counters}
         resumable = wanted.can_resume(self._parts)
         # State as large as the weights is left out where there is no optimizer state to go on with anyway.
-        callbacks = [each for each in self._callbacks if resumable or not each.follows_weights]
+        callbacks = [callback for callback in self._callbacks if resumable or not callback.follows_weights]
         trainer = {
             "resumable": resumable,
             **self._of_the_loss(),

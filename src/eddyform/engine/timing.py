@@ -27,6 +27,6 @@ class Timings:
         return self._profiler.profile(name)
 
     def seconds(self) -> dict[str, float]:
-        """The total of each section, longest first."""
+        """Return the total of each section, longest first."""
         totals = {name: node.total_time for name, node in self._profiler.root_node.children.items()}
         return dict(sorted(totals.items(), key=lambda item: -item[1]))

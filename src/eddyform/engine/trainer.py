@@ -49,10 +49,7 @@ class Outcome(enum.Enum):
 
 
 class Trainer:
-    """
-    Attributes:
-        ctx: The context as of the latest update.
-    """
+    """Runs the updates, evaluations and saves of one run. ``ctx`` is the context as of the latest update."""
 
     def __init__(
         self,
@@ -70,16 +67,7 @@ class Trainer:
         self._settings, self._callbacks, self._loader, self._timings = settings, callbacks, loader, timings
         world, ticket_size = ctx.world, settings.loaded_at_once(ctx.world.size)
         self._precision = Precision(settings.precision, settings.backup_precision, world.device)
-        self._passes = Passes(
-            ctx.model,
-            ctx.objective,
-            terms,
-            settings,
-            precision=self._precision,
-            world=world,
-            timings=timings,
-            seed=seed,
-        )
+        self._passes = Passes(ctx, terms, settings, self._precision, timings, seed)
         self._gradients = Gradients(ctx, self._passes, terms, balancer, self._precision, timings)
         self._evaluator = Evaluator(callbacks, ctx, ticket_size, self._precision, timings)
         self._hooks = Hooks(callbacks, timings)
@@ -98,7 +86,8 @@ class Trainer:
             world_size=world.size,
         )
         self._intervals = [(callback, callback.interval) for callback in callbacks if callback.interval]
-        self._must_be_finite = settings.exit_on_nan_loss and not any(each.survives_non_finite for each in callbacks)
+        has_guard = any(callback.survives_non_finite for callback in callbacks)
+        self._must_be_finite = settings.exit_on_nan_loss and not has_guard
         self._frozen: list[bool] | None = None
         self._saved_at = time.monotonic()
         # Set from the end of an update until its interval hooks have run.
@@ -107,7 +96,7 @@ class Trainer:
         self._rolled_back_at: int | None = None
 
     def run(self, resumed: Mapping[str, Any] | None = None, history: Iterable[Record] = ()) -> Outcome:
-        """``resumed`` is the trainer file that the clock was restored from, and ``history`` the log up to there."""
+        """Train. ``resumed`` is the trainer file that the clock was restored from, and ``history`` the log up to it."""
         with ExitStack() as cleanup:
             cleanup.callback(self._writer.close)
             for callback in self._callbacks:
@@ -160,7 +149,7 @@ class Trainer:
                 raise AbandonedError
 
     def _update(self, feed: Feed) -> tuple[Action, bool, bool]:
-        """One update. Returns what the guards asked for, whether a signal came, and whether it is time to save."""
+        """Do one update. Return what the guards asked for, whether a signal came, and whether it is time to save."""
         ctx, started = self.ctx, time.perf_counter()
         clock = ctx.clock
         with self._rescuing(resumable=True):
@@ -171,6 +160,7 @@ class Trainer:
         self._hooks.notify("before_update", ctx)
         per_term = any(callback.wants_term_gradients(ctx) for callback in self._callbacks)
         update, events = self._gradients.compute(batches, counts, clock, self._local_events, per_term=per_term)
+        interrupted, save_latest = events
 
         optimizers = [part.optimizer for part in ctx.parts if part.optimizer is not None]
         overflowed = self._precision.unscale([optimizer.algorithm for optimizer in optimizers])
@@ -191,10 +181,10 @@ class Trainer:
         self.ctx = replace(ctx, clock=ctx.next_clock, update=replace(update, term_gradients=None))
         self._hooks.notify("after_update", self.ctx)
         self._intervals_owed = True
-        return action & ~Action.SKIP, events[0], events[1]
+        return action & ~Action.SKIP, interrupted, save_latest
 
     def _take_batches(self, feed: Feed) -> tuple[list[Batch], list[int]]:
-        """This rank's batches, and the counts of all ranks. If one rank cannot load its share, all raise."""
+        """Return this rank's batches, and the counts of all ranks. If one rank cannot load its share, all raise."""
         clock, world = self.ctx.clock, self.ctx.world
         batches: list[Batch] = []
         failure = None
@@ -309,8 +299,9 @@ class Trainer:
             if self._must_be_finite:
                 remedy = "Lower the learning rate, or add skip_nan_loss_callback."
                 raise TrainingError(f"{message}, so they do not replace any checkpoint. {remedy}")
-            wanted = {tag: each for tag, each in wanted.items() if tag == even_if_not_finite}
-            logger.warning(f"{message}, so {f'only {even_if_not_finite!r}' if wanted else 'nothing'} is saved")
+            wanted = {tag: request for tag, request in wanted.items() if tag == even_if_not_finite}
+            saved = f"only {even_if_not_finite!r}" if wanted else "nothing"
+            logger.warning(f"{message}, so {saved} is saved")
             self._saved_at = time.monotonic()
         self._write(wanted)
 
@@ -319,7 +310,7 @@ class Trainer:
         loop = self._loop_state(ctx.world.gather_objects(self._passes.micro_batch_size))
         with self._timings.section("checkpoints"):
             ctx.world.on_main(lambda: self._state.write(ctx, wanted, loop))
-        if any(each.can_resume(ctx.parts) for each in wanted.values()):
+        if any(request.can_resume(ctx.parts) for request in wanted.values()):
             self._saved_at = time.monotonic()
 
     def _loop_state(self, micro_batch_sizes: list[int]) -> dict[str, Any]:
@@ -356,7 +347,8 @@ class Trainer:
         ctx = self.ctx
         if ctx.clock.update == 0 or not self._state.weights_are_finite():
             return
-        tag, rescue = LATEST if resumable else "rescued", SaveRequests()
+        tag = LATEST if resumable else "rescued"
+        rescue = SaveRequests()
         rescue.request(tag, ctx.parts, optim=resumable)
         self._state.write(ctx, rescue.take(), self._loop_state([self._passes.micro_batch_size] * ctx.world.size))
         self._writer.wait()

@@ -137,7 +137,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         balance=list(_balance(runs)),
         other_curves=list(_other_curves(runs, keys)),
         pictures=[(run, list(_pictures(run.pictures))) for run in runs],
-        contests=[(run, rows, verdicts(rows)) for run in runs if (rows := contests(run.summary))],
+        contests=[(run, table, verdicts(table)) for run in runs if (table := contests(run.summary))],
         quantity_pictures=[(run, list(_pictures(run.quantity_pictures))) for run in runs if run.quantity_pictures],
         coverages=[
             (run, coverage_sentences(run.coverage), list(_pictures(run.novelty_pictures)))

@@ -44,7 +44,7 @@ def _flat(value: Any, path: str = "") -> dict[str, Any]:
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {path: value}
-    entries = {}
+    entries: dict[str, Any] = {}
     for key, item in value.items():
         entries |= _flat(item, f"{path}.{key}" if path else str(key))
     return entries

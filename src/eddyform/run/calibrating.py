@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import CheckpointError, DataError, UserError, listed
@@ -63,7 +65,7 @@ class Calibrating:
     trust_code: bool = False
 
     def run(self) -> dict[str, Any]:
-        """Writes the calibration to the first run's folder, and returns its coverage."""
+        """Write the calibration to the first run's folder, and return its coverage."""
         if not 0.5 <= self.level < 1:
             raise UserError(f"the level is a share from 0.5 to under 1, not {self.level:g}. For 90%, write 0.9.")
         runs = [TrainedRun(root, self.trust_code) for root in self.runs]
@@ -86,7 +88,8 @@ class Calibrating:
         held_out = self._held_out(runs, predictor, unlike_new)
         self._require_enough(len(held_out), unlike_new)
         logger.info(f"predicting {len(held_out)} cases")
-        if not (knows_training := known is not None):
+        knows_training = known is not None
+        if not knows_training:
             logger.warning("the training cases cannot be read, so novelty is measured against the held-out ones")
         known = known or known_cases(predictor, held_out)
         measured = [measure(inputs, case, known, stepper, self.level) for inputs, case in held_out]
@@ -109,9 +112,9 @@ class Calibrating:
         taken = {(cases.path.resolve(), name) for cases in used for name in cases.names}
         for unusable in unlike_new:
             logger.info(unusable.reason)
-        sets = [each.for_model(predictor) for each in recorded_cases(runs[0]) if not each.is_trained_on]
+        sets = [cases.for_model(predictor) for cases in recorded_cases(runs[0]) if not cases.is_trained_on]
         if self.data:
-            sets = [each for each in sets if each.path.exists()]
+            sets = [inputs for inputs in sets if inputs.path.exists()]
             sets += [InputCases(predictor=predictor, path=path, layout=self.layout) for path in self.data]
         cases = []
         for inputs in sets:
@@ -153,7 +156,7 @@ def training_cases(run: TrainedRun, predictor: Predictor) -> KnownCases | None:
 def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spec: DataSpec) -> list[_Unusable]:
     """Return the held-out cases that chose the weights, and those that were themselves chosen to be easy."""
     parameters_vary = any(len(set(spec.ranges.get(name, ()))) > 1 for name in spec.parameters)
-    found = []
+    unusable = []
     for run, export in zip(runs, exports, strict=True):
         metrics = [str((run.config["trainer"].get("early_stopper") or {}).get("metric_key"))]
         if export.origin["checkpoint"].startswith(BEST):
@@ -165,14 +168,15 @@ def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spe
             # Without digests, a run is from before this key drew at random.
             if node.get("hold_out") == "interior" and parameters_vary and not spec.trained_on:
                 reason = "The run held out its easiest cases, with hold_out: interior, so those cannot calibrate it."
-                found.append(_Unusable(cases, reason))
+                unusable.append(_Unusable(cases, reason))
             elif any(f".{cases.key}." in metric.replace("/", ".") + "." for metric in metrics):
-                found.append(_Unusable(cases, f"The cases of '{cases.key}' chose the weights, so they do not count."))
-    return found
+                reason = f"The cases of '{cases.key}' chose the weights, so they do not count."
+                unusable.append(_Unusable(cases, reason))
+    return unusable
 
 
 def _were_trained_on(cases: Sequence[Case], cache: Path | None) -> list[bool]:
-    """Say for each case whether the weights carry its digests, which those of earlier models in a chain are among."""
+    """Say for each case whether it has trained these weights, or an earlier model that they started from."""
     seen: dict[int, set[str]] = {}
     for inputs in {id(inputs): inputs for inputs, _ in cases}.values():
         spec = inputs.predictor.spec
@@ -184,12 +188,12 @@ def _were_trained_on(cases: Sequence[Case], cache: Path | None) -> list[bool]:
 
 
 def check_on(inputs: InputCases, store: RunStore) -> dict[str, Any] | None:
-    """The coverage of a calibrated model on the cases that are new to it, if any. The report in ``store`` gets it."""
+    """Return a calibrated model's coverage on the cases that are new to it, and add it to the report in ``store``."""
     predictor, intervals = inputs.predictor, inputs.predictor.intervals
     assert intervals is not None and predictor.known is not None
     stepper = predictor.rollout_settings(None, None)
     measured = [measure(inputs, case, predictor.known, stepper, intervals.level) for case in inputs.names]
-    new = [each for each in measured if not each.is_known and each.digest not in intervals.fitted_on]
+    new = [case for case in measured if not case.is_known and case.digest not in intervals.fitted_on]
     if len(new) < len(measured):
         seen = f"{len(measured) - len(new)} of the {len(measured)} cases were trained or calibrated on"
         logger.warning(f"{seen}, so they cannot check the intervals")
@@ -233,15 +237,16 @@ def _check_ensemble(runs: Sequence[TrainedRun], exports: Sequence[Export]) -> No
                 f"{run.root} has other data, splits or preparation than {runs[0].root}, so they are no ensemble. "
                 "Give runs of one run file that differ in their seed."
             )
-        for earlier, other in zip(runs[:number], exports, strict=False):
-            if _have_the_same_weights(export, other):
+        for earlier, earlier_export in zip(runs[:number], exports, strict=False):
+            if _have_the_same_weights(export, earlier_export):
                 remedy = "Give it once, or train it with another seed."
                 raise UserError(f"{run.root} has the same weights as {earlier.root}, so it adds nothing. {remedy}")
 
 
 def _have_the_same_weights(first: Export, second: Export) -> bool:
-    own, other = ([value for part in each.weights.values() for value in part.values()] for each in (first, second))
-    return len(own) == len(other) and all(a.shape == b.shape and a.equal(b) for a, b in zip(own, other, strict=True))
+    left = [value for part in first.weights.values() for value in part.values()]
+    right = [value for part in second.weights.values() for value in part.values()]
+    return len(left) == len(right) and all(map(torch.equal, left, right))
 
 
 def _check_model(predictor: Predictor, runs: Sequence[TrainedRun]) -> None:

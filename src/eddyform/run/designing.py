@@ -17,7 +17,7 @@ from eddyform.sources.layout import Layout
 def suggestions(
     model: ModelChoice, candidates: Path, layout: Layout | None, values: Mapping[str, Sequence[float]], count: int
 ) -> list[Row]:
-    """Each of the ``candidates`` is one with every combination of the ``values``."""
+    """Rank the ``candidates``, each with every combination of the ``values``, and return the best ``count``."""
     if not candidates.exists():
         raise DataError(f"{candidates} does not exist. Give a folder of unsolved cases, or a table of designs.")
     predictor = model.open_knowing_its_cases(required=True)

@@ -13,7 +13,7 @@ from eddyform.core.errors import CheckpointError, listed
 from eddyform.datasets.access import CACHE
 from eddyform.datasets.digests import joined
 from eddyform.engine.initializers import PreviousRun
-from eddyform.engine.parts import Part, load_weights
+from eddyform.engine.parts import Part, load_weights, weights_under
 from eddyform.engine.pretrained import Pretrained
 from eddyform.inference.frames import predicted_fields
 from eddyform.inference.predictor import rebuild_model
@@ -44,7 +44,7 @@ class FineTune:
         return open_model(self.model, None, False, trust_code=True)  # the run file may name code anyway
 
     def apply(self, model: nn.Module, parts: Sequence[Part], spec: DataSpec) -> None:
-        """To those ``parts`` of the ``model``."""
+        """Load these ``parts`` of the ``model``."""
         export = self.open()
         try:
             state = carried_over(rebuild_model(export, trust_code=True), model)
@@ -52,10 +52,8 @@ class FineTune:
             remedy = "Keep the sizes that it was trained with. A model of your own must keep its fields too."
             raise CheckpointError(f"{self.model} does not fit the model: {error}. {remedy}") from error
         for part in parts:
-            prefix = f"{part.path}." if part.path else ""
-            own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-            load_weights(part.module, own, str(self.model))
-        before, now = (_names(each) for each in (DataSpec.from_dict(export.spec), spec))
+            load_weights(part.module, weights_under(part.path, state), str(self.model))
+        before, now = _names(DataSpec.from_dict(export.spec)), _names(spec)
         new = [name for name in now if name not in before]
         logger.info(f"fine-tuning {self.model}" + (f", with the new {listed(new, 12)}" if new else ""))
         if lost := [name for name in before if name not in now]:
@@ -63,7 +61,7 @@ class FineTune:
 
 
 def inherited_spec(model: Recipe, resumed: DataSpec | None) -> DataSpec | None:
-    """The units of the model that this one starts from. A run that goes on has them in its own checkpoint."""
+    """Return the spec of the model that this one is fine-tuned from. A resumed run has it in its own checkpoint."""
     for node in model.setting("initializers"):
         if node.target is FineTune:
             return resumed or DataSpec.from_dict(node.build({"model_path": None}).open().spec)
@@ -72,20 +70,19 @@ def inherited_spec(model: Recipe, resumed: DataSpec | None) -> DataSpec | None:
 
 def inherited_cases(run: CheckedRun, store: RunStore) -> tuple[CaseDigests, ...]:
     """Return the cases that have trained any of the weights which the run's initializers load."""
-    cache, found = run.output_path / CACHE, []
-    model = run.file.model
+    model, cache = run.file.model, run.output_path / CACHE
+    sources: list[tuple[Path, Mapping[str, Any] | None]] = []
     for recipe in (model, *(plan.recipe for plan in plan_parts(model) if plan.path)):
         for node in recipe.setting("initializers"):
             initializer = node.build({"model_path": run.static.model_path})
             if isinstance(initializer, FineTune):
-                found.append(cases_that_trained(initializer.model, initializer.open().spec, cache))
+                sources.append((initializer.model, initializer.open().spec))
             elif isinstance(initializer, PreviousRun):
                 earlier = initializer.run(store)
-                found.append(cases_that_trained(earlier.root, earlier.checkpoints.any_weights().get("spec"), cache))
+                sources.append((earlier.root, earlier.checkpoints.any_weights().get("spec")))
             elif isinstance(initializer, Pretrained):
-                file = (initializer.model_path or Path()) / initializer.weights_file
-                found.append(cases_that_trained(file, read_tensors(file).get("spec"), cache))
-    return joined(*found)
+                sources.append((initializer.file, read_tensors(initializer.file).get("spec")))
+    return joined(*(cases_that_trained(path, spec, cache) for path, spec in sources))
 
 
 def cases_that_trained(model: Path, stored_spec: Mapping[str, Any] | None, cache: Path) -> tuple[CaseDigests, ...]:

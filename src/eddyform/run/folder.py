@@ -26,7 +26,7 @@ def purpose_of(store: RunStore) -> str:
 
 
 class RunFolder:
-    """For the first rank alone. ``held`` keeps the lock. ``has_weights`` says that a trained model is evaluated."""
+    """The first rank's hold on the folder. ``held`` keeps the lock. ``has_weights`` means a trained model is scored."""
 
     def __init__(
         self, store: RunStore, run: CheckedRun, settings: TrainerSettings, held: ExitStack, *, has_weights: bool
@@ -35,10 +35,12 @@ class RunFolder:
         self._existed = False
         trains = 0 not in (settings.max_epochs, settings.max_updates, settings.max_samples)
         trains = trains or (is_fitted_directly(run.file.model) and not has_weights)
-        self.purpose = SMOKE_TEST if run.flags.is_smoke_test else TRAINING if trains else EVALUATION
+        self.purpose = TRAINING if trains else EVALUATION
+        if run.flags.is_smoke_test:
+            self.purpose = SMOKE_TEST
 
     def claim_existing(self) -> bool:
-        """Whether the folder exists, and is now this run's to continue."""
+        """Return whether the folder exists, and is now this run's to continue."""
         store = self._store
         if not store.root.exists():
             return False
@@ -46,8 +48,8 @@ class RunFolder:
             raise store.taken()
         self._held.enter_context(store.locked())
         # A short run would mark a long one as finished, or be taken for it.
-        if (found := purpose_of(store)) != self.purpose and any(store.root.glob("[!.]*")):
-            raise UserError(f"{store.root} belongs to a {found}, so this {self.purpose} needs another --stage_id.")
+        if (earlier := purpose_of(store)) != self.purpose and any(store.root.glob("[!.]*")):
+            raise UserError(f"{store.root} belongs to a {earlier}, so this {self.purpose} needs another --stage_id.")
         self._existed = True
         return True
 
@@ -89,11 +91,14 @@ class RunFolder:
         self._store.write_status({"state": state, "purpose": self.purpose, **(clock.counters() if clock else {})})
 
     def continuation(self, outcome: Outcome) -> list[str]:
-        """The arguments that go on from here."""
+        """Return the arguments with which the run goes on from here."""
         flags = self._run.flags
         arguments = hidden_in_arguments(flags.arguments, self._run.file.env)
         if not any(word.partition("=")[0] == "--stage_id" for word in arguments):
             arguments += ["--stage_id", self._store.stage_id]
-        arguments += [] if flags.resume else ["--resume", "auto"]
-        marks = [key for key, value in vars(self._settings).items() if key.startswith("stop_at_") and value is not None]
-        return arguments + [f"trainer.{key}=none" for key in marks if outcome is Outcome.STOPPED]
+        if not flags.resume:
+            arguments += ["--resume", "auto"]
+        for key in ("stop_at_epoch", "stop_at_update", "stop_at_sample"):
+            if outcome is Outcome.STOPPED and getattr(self._settings, key) is not None:
+                arguments.append(f"trainer.{key}=none")
+        return arguments

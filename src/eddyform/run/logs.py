@@ -19,15 +19,15 @@ class RunLog(logging.Handler):
 
     @contextmanager
     def installed(self) -> Iterator["RunLog"]:
-        own = logging.getLogger("eddyform")
-        before = own.level
-        own.setLevel(logging.DEBUG)
-        own.addHandler(self)
+        logger = logging.getLogger("eddyform")
+        level_before = logger.level
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(self)
         try:
             yield self
         finally:
-            own.removeHandler(self)
-            own.setLevel(before)
+            logger.removeHandler(self)
+            logger.setLevel(level_before)
 
     def write_to(self, file: Path) -> None:
         """Append to ``file`` from now on, beginning with what was said so far."""

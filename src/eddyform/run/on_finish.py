@@ -41,9 +41,8 @@ class Copy:
         return text
 
     def _fill(self, text: str, stage_id: str) -> str:
-        values = {"stage_id": stage_id} | {
-            name: str(value).replace("{{stage_id}}", stage_id) for name, value in self.variables.items()
-        }
+        variables = {name: str(value).replace("{{stage_id}}", stage_id) for name, value in self.variables.items()}
+        values = {"stage_id": stage_id} | variables
         if unknown := [name for name in _PLACEHOLDER.findall(text) if name not in values]:
             raise UserError(f"there is no variable '{unknown[0]}'. {suggest(unknown[0], values)}")
         return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
@@ -51,14 +50,14 @@ class Copy:
 
 @dataclass(frozen=True, kw_only=True)
 class CopyYaml(Copy):
-    """The same for a YAML file, with the keys of ``prepend`` put in front. They win over the file's own."""
+    """Copies a YAML file and fills in its variables, with the keys of ``prepend`` in front. They win over its own."""
 
     prepend: Mapping[str, Any] = field(default_factory=dict)
 
     def _contents(self, text: str, stage_id: str) -> str:
-        front, own = self._filled(self.prepend, stage_id), yaml.safe_load(text) or {}
-        if front.keys() & own.keys():
-            return yaml.safe_dump(_merged(front, own), sort_keys=False, allow_unicode=True)
+        front, back = self._filled(self.prepend, stage_id), yaml.safe_load(text) or {}
+        if front.keys() & back.keys():
+            return yaml.safe_dump(_merged(front, back), sort_keys=False, allow_unicode=True)
         # As text, which keeps the comments.
         head = yaml.safe_dump(front, sort_keys=False, allow_unicode=True) if front else ""
         return head + text.removeprefix("---\n")

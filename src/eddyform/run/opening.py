@@ -25,12 +25,11 @@ class ModelChoice:
     trust_code: bool = False
 
     def open(self) -> Predictor:
-        return Predictor(
-            open_model(self.path, self.checkpoint, self.ema, self.trust_code), self.device, self.trust_code
-        )
+        export = open_model(self.path, self.checkpoint, self.ema, self.trust_code)
+        return Predictor(export, self.device, self.trust_code)
 
     def open_knowing_its_cases(self, *, required: bool) -> Predictor:
-        """A run that is not calibrated reads them now."""
+        """Open the model with a description of its training cases, which are read now unless it is calibrated."""
         predictor = self.open()
         if predictor.known is None and self.path.is_dir() and predictor.spec.motion is None:
             predictor.known = training_cases(TrainedRun(self.path, self.trust_code), predictor)
@@ -40,7 +39,7 @@ class ModelChoice:
         return predictor
 
     def any_training_case(self, predictor: Predictor) -> InputCases:
-        """For a model to which the choice makes no difference, since it reads nothing but parameters."""
+        """Return a training case to predict on, for a model that reads nothing of a case but its parameters."""
         spec = predictor.spec
         first = next(recorded_cases(TrainedRun(self.path, self.trust_code)), None) if self.path.is_dir() else None
         if first is None or spec.walls or spec.given_channels or not first.path.exists():

@@ -63,9 +63,8 @@ def _store(flags: TrainFlags, static: StaticConfig, placement: Placement) -> dis
         )
     except (OSError, dist.DistError) as error:
         cause = str(error).partition("\n")[0]
-        raise UserError(
-            f"the tasks cannot meet at {address}:{port}: {cause}. Set MASTER_ADDR or --master_port."
-        ) from error
+        remedy = "Set MASTER_ADDR or --master_port."
+        raise UserError(f"the tasks cannot meet at {address}:{port}: {cause}. {remedy}") from error
 
 
 def _connect(world: World, store: dist.Store | None) -> None:

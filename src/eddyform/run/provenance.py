@@ -30,7 +30,7 @@ def _commit(folder: Path) -> str:
 
 
 def describe_machine(world: World) -> dict[str, Any]:
-    """Entries for the logged config. ``code/commit`` is that of the working directory."""
+    """Return entries for the logged config. ``code/commit`` is the commit of the working directory."""
     on_gpu = world.device.type == "cuda"
     return {
         **{f"versions/{package}": _version(package) for package in _PACKAGES},

@@ -62,7 +62,7 @@ class RecordedCases:
 
 
 def recorded_cases(run: TrainedRun) -> Iterator[RecordedCases]:
-    """The training set is the first. Only a ``simulation_dataset`` says where its cases are."""
+    """Yield the cases of each ``simulation_dataset``, the training set first. Other kinds do not record theirs."""
     nodes = {key: node for key, node in run.config["datasets"].items() if node is not None}
     trained_on = trained_keys(run)
     if not is_simulation(nodes[trained_on[0]]):
@@ -79,7 +79,7 @@ def trained_keys(run: TrainedRun) -> list[str]:
 
 
 def cases_of(run: TrainedRun, key: str, *, is_trained_on: bool) -> RecordedCases:
-    """Those of the ``simulation_dataset`` called ``key``."""
+    """Return the cases of the ``simulation_dataset`` called ``key``."""
     node = relocated(run.config["datasets"][key], run.started_in)
     layout = parse_layout(node["layout"], str(run.root)) if node.get("layout") else None
     is_main = key == next(iter(run.records)) and node.get("split", "train") == "train"
@@ -103,11 +103,11 @@ def cache_of(run: TrainedRun) -> Path | None:
 def _leave_the_ranges(source: Source, cases: Sequence[CaseSummary], spec: DataSpec) -> bool:
     """Say whether a parameter or a field of the ``cases`` has a value that none had in training."""
     pooled = pool(cases)
-    found = {name: figures[2:] for name, figures in pooled.parameters.items()}
+    extremes = {name: figures[2:] for name, figures in pooled.parameters.items()}
     for name, least, most in zip(source.channels, pooled.minimum, pooled.maximum, strict=True):
-        found[field_range_key(name, spec.parameters)] = (least, most)
+        extremes[field_range_key(name, spec.parameters)] = (least, most)
     for name, (low, high) in spec.ranges.items():
-        least, most = found.get(name, (low, high))
+        least, most = extremes.get(name, (low, high))
         rounding = 1e-5 * max(abs(low), abs(high))
         if least < low - rounding or most > high + rounding:
             return True
@@ -119,6 +119,6 @@ def is_simulation(node: Node) -> bool:
 
 
 def relocated(node: Node, started_in: str | None) -> Node:
-    """Relative paths start where the run did. If that is gone, as on another machine, they start here."""
+    """Make a dataset's relative paths start where the run did. If that folder is gone, they stay as they are."""
     paths = {key: Path(started_in, node[key]) for key in _PATH_KEYS if started_in and node.get(key)}
     return node | {key: str(path) for key, path in paths.items() if path.exists()}

@@ -46,6 +46,8 @@ class ResumeFrom:
 
 @dataclass(frozen=True)
 class Resumption:
+    """The checkpoint that a run continues, and the run ``source`` that wrote it."""
+
     source: RunStore
     snapshot: Snapshot
     load_optim: bool = True
@@ -66,24 +68,23 @@ class Resumption:
         trained_on = {case for record in list(earlier.values())[:1] for case in record.get("cases", ())}
         for key, record in held_out.items():
             known = earlier.get(key, {}).get("cases", ())
+            seen = [case for case in record.get("cases", ()) if case in trained_on and case not in known]
             # A dataset at another path may have the same names for other cases, and then it always had.
-            if known and (
-                seen := [case for case in record.get("cases", ()) if case in trained_on and case not in known]
-            ):
+            if known and seen:
                 raise CheckpointError(
                     f"'{key}' now has {listed(seen)}, which {self.source.root} was trained on, so its scores would be "
                     f"too good. Give it the cases that it had, which are in {DATA_RECORD} of that run."
                 )
 
     def clock(self, start: Clock, *, seed: int, dataset_size: int, in_place: bool) -> Clock:
-        """The clock to go on from. Batches can only be cut differently from the start of an epoch."""
+        """Return the clock to go on from. Batches can only be cut differently from the start of an epoch."""
         stored = self.snapshot.trainer
         update, epoch = stored["update"], stored["epoch"]
         then = {
             "seed": stored.get("seed", seed),
             "number of training samples": stored.get("dataset_size", dataset_size),
+            "effective_batch_size": stored["sample"] // update if update else start.batch_size,
         }
-        then["effective_batch_size"] = stored["sample"] // update if update else start.batch_size
         now = dict(zip(then, (seed, dataset_size, start.batch_size), strict=True))
         changes = [f"the {name} was {then[name]} and is {now[name]}" for name in then if then[name] != now[name]]
         if not changes and start.at(update).epoch == epoch:
@@ -100,21 +101,28 @@ class Resumption:
         return start.at(epoch * start.updates_per_epoch)
 
     def records(self, clock: Clock) -> list[Record]:
-        """The curves up to the checkpoint, unless the updates are counted differently now."""
+        """Return the curves up to the checkpoint, unless the updates are counted differently now."""
+        if clock.update != self.snapshot.update:
+            return []
         last = self.snapshot.update - bool(self.snapshot.trainer.get("intervals_owed"))
-        return [r for r in self.source.records() if r["update"] <= last] if clock.update == self.snapshot.update else []
+        return [record for record in self.source.records() if record["update"] <= last]
 
     def trainer_state(self, listed: Sequence[Callback]) -> Mapping[str, Any]:
         """UPT pairs state with the listed callbacks by position, and the best value is all that it stores."""
         stored = self.snapshot.trainer
         pairs = zip(listed, stored.get("callback_state_dicts") or (), strict=False)
-        best = {c.name: {"best": s["best_metric_value"]} for c, s in pairs if isinstance(c, BestCheckpoint) and s}
+        best = {
+            callback.name: {"best": state["best_metric_value"]}
+            for callback, state in pairs
+            if isinstance(callback, BestCheckpoint) and state
+        }
         return {"callbacks": best} | stored
 
     def copy_best_checkpoints(self, target: RunStore) -> None:
         """The new run inherits the best value, so it may never write such a checkpoint of its own."""
         checkpoints = self.source.checkpoints
-        for tag in (tag for tag in checkpoints.tags() if tag.startswith(BEST)):
+        best_tags = [tag for tag in checkpoints.tags() if tag.startswith(BEST)]
+        for tag in best_tags:
             try:
                 if checkpoints.load(tag).update > self.snapshot.update:
                     raise CheckpointError("it is from a later update")
@@ -125,7 +133,7 @@ class Resumption:
 
 
 def weights_on_offer(run: RunStore) -> str:
-    """How to go on from a run that has saved no optimizer."""
+    """Say how to go on from a run that has saved no optimizer."""
     if not (tags := run.checkpoints.whole_weights()):
         return "It has saved no weights either, so start a new run. For a run folder of UPT's, add --resume_checkpoint."
     node = f"kind: resume_initializer, stage_id: {run.stage_id}, checkpoint: {tags[0]}, load_optim: false"
@@ -136,8 +144,9 @@ def weights_on_offer(run: RunStore) -> str:
 
 
 def set_aside(run: RunStore) -> RunStore:
-    """A copy of a run that is about to start again over its weights, under the first free stage id."""
-    copy = next(each for n in count(1) if not (each := run.sibling(f"{run.stage_id}.earlier{n}")).root.exists())
+    """Copy a run that is about to start again over its weights, to the first free stage id."""
+    candidates = (run.sibling(f"{run.stage_id}.earlier{number}") for number in count(1))
+    copy = next(candidate for candidate in candidates if not candidate.root.exists())
     try:
         shutil.copytree(run.root, copy.root, ignore=shutil.ignore_patterns(".*", "wandb"))
     except OSError as error:
@@ -147,7 +156,7 @@ def set_aside(run: RunStore) -> RunStore:
 
 
 def own_resumption(store: RunStore) -> Resumption | None:
-    """None if the folder holds no progress that starting again would destroy."""
+    """Return where a run goes on in its own folder. None means no progress that starting again would destroy."""
     try:
         return Resumption(store, store.checkpoints.newest_resumable())
     except CheckpointError as error:

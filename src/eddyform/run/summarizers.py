@@ -17,7 +17,7 @@ Curves = Mapping[str, Mapping[int, float]]
 
 
 def _best(values: Mapping[Any, float], direction: Direction) -> Any:
-    """The first key with the best finite value, or None."""
+    """Return the first key with the best finite value, or None."""
     finite = {key: value for key, value in values.items() if math.isfinite(value)}
     return (min if direction == "min" else max)(finite, key=finite.__getitem__, default=None)
 
@@ -67,7 +67,10 @@ class AtBest:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupAtBest:
-    """The same for each key that starts with ``source_group``, and its twin that starts with ``target_group``."""
+    """Adds `<target>/atbest/<source>` for each key that starts with ``source_group``, and its twin in ``target_group``.
+
+    The target's value is that of the update at which the source was best.
+    """
 
     source_group: str
     target_group: str
@@ -106,6 +109,6 @@ class BestOfSummary:
 
 def _inherited_direction(key: str, log: MetricLog) -> Direction | None:
     """``loss/test/total/min`` has the direction of ``loss/test/total``."""
-    while key and (direction := log.direction(key)) is None:
+    while key and log.direction(key) is None:
         key = key.rpartition("/")[0]
-    return direction if key else None
+    return log.direction(key) if key else None

@@ -32,7 +32,7 @@ def explaining_missing_names(spec: DataSpec) -> Iterator[None]:
             "categories (input fields with that type in layout.types)": spec.categories,
             "regions (those under the dataset's key regions)": spec.regions,
         }
-        names = "".join(f"\n  {what}: {listed(own, 12) or 'none'}" for what, own in given.items())
+        names = "".join(f"\n  {what}: {listed(known, 12) or 'none'}" for what, known in given.items())
         error.add_note(f"The data has these:{names}\n  edges: those that the class asks for with Needs(edges=...)")
         raise
 
@@ -41,11 +41,12 @@ def try_own_code(run: CheckedRun, ctx: Context) -> None:
     """Compute the loss as each evaluation will. Evaluations come late, and run without gradients."""
     trainer = run.file.trainer
     recipes = [trainer, *(plan.recipe for plan in plan_parts(run.file.model))]
-    if all(recipe.entry is not None for recipe in recipes) and not trainer.setting("terms"):
+    is_built_in = all(recipe.entry is not None for recipe in recipes) and not trainer.setting("terms")
+    if is_built_in or ctx.end.update == 0:
         return
     scored = {entry.callback.dataset_key for entry in run.callback_list.entries if isinstance(entry.callback, OneStep)}
     ctx.model.eval()
-    for key in sorted(scored) if ctx.end.update > 0 else ():
+    for key in sorted(scored):
         batch = collate([ctx.datasets[key].sample(0, Draw(0, "evaluation", 0, 0, is_scored=True))]).to(ctx.world.device)
         try:
             with seeded(0), torch.no_grad(), torch.compiler.set_stance("force_eager"):

@@ -17,12 +17,12 @@ WITH_UPTS_STATISTICS = "was trained with statistics of UPT's that are not built 
 
 
 def takes_units(dataset: Recipe) -> bool:
-    """Whether this kind of dataset can be told its units, as opposed to having them fixed or in keys of its own."""
+    """Return whether this kind of dataset can be told its units. Other kinds fix them, or have keys for them."""
     return dataset.names("reference")
 
 
 def stored_spec(path: Path) -> DataSpec:
-    """The description of the data that a run folder or an export was trained on."""
+    """Return the description of the data that a run folder or an export was trained on."""
     if not path.is_dir():
         return DataSpec.from_dict(read_export(path).spec)
     if (stored := Checkpoints(path / "checkpoints").any_weights().get("spec")) is None:
@@ -38,7 +38,7 @@ class TrainingSet:
     spec: DataSpec
 
     def difference_from(self, payload: Mapping[str, Any], run: Path) -> str | None:
-        """How to get the units of the weights in ``payload``, of ``run``, if they differ. UPT's files have none."""
+        """If the weights in ``payload`` have other units, say so and how to get those of ``run``. UPT's state none."""
         then, now = payload.get("spec"), asdict(self.spec)
         if payload and then is None and lacks_upts_statistics(self.recipe):
             return WITH_UPTS_STATISTICS
@@ -56,11 +56,12 @@ class TrainingSet:
 def differences_between(specs: Mapping[str, DataSpec], recipes: Mapping[str, Recipe]) -> list[Problem]:
     """Return what would make a dataset show the model other numbers than the first of ``specs``, its training set."""
     (first_key, first), *others = specs.items()
+    expected = asdict(first.normalizer)
     problems = []
     for key, spec in others:
         if spec.periodic_search != first.periodic_search:
             problems.append(Problem(("datasets", key), f"differs from '{first_key}' in periodic_search. Match that."))
-        if not _same(expected := asdict(first.normalizer), asdict(spec.normalizer)):
+        if not _same(expected, asdict(spec.normalizer)):
             remedy = f"Give it {_as_keys(expected)}." if "mean" in recipes[key].arguments else "Give it the same units."
             message = f"is normalised differently from '{first_key}', so its scores would be wrong. {remedy}"
             problems.append(Problem(("datasets", key), message))
@@ -68,10 +69,11 @@ def differences_between(specs: Mapping[str, DataSpec], recipes: Mapping[str, Rec
 
 
 def _same(then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    clamps = [(each["clamp"], None if each["clamp"] is None else each["clamp_mode"]) for each in (then, now)]
-    if clamps[0] != clamps[1] or len(then["std"] or ()) != len(now["std"] or ()):
+    if then["clamp"] != now["clamp"] or (then["clamp"] is not None and then["clamp_mode"] != now["clamp_mode"]):
         return False
-    channels = zip(*(each[key] or () for each in (then, now) for key in ("mean", "std")), strict=True)
+    if len(then["std"] or ()) != len(now["std"] or ()):
+        return False
+    channels = zip(then["mean"] or (), then["std"] or (), now["mean"] or (), now["std"] or (), strict=True)
     return all(
         math.isclose(mean, new_mean, rel_tol=1e-6, abs_tol=1e-6 * std) and math.isclose(std, new_std, rel_tol=1e-6)
         for mean, std, new_mean, new_std in channels

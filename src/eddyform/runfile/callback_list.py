@@ -3,7 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from eddyform.config.kinds import REGISTRY
@@ -24,6 +24,8 @@ _MOST_UPDATES_TRIED = 10**6  # to see whether two intervals ever meet
 
 @dataclass(frozen=True)
 class Entry:
+    """A callback with its node. ``listed`` says that the run file has it, so that it is no default."""
+
     callback: Callback
     recipe: Recipe
     listed: bool
@@ -31,7 +33,7 @@ class Entry:
 
 def _default_nodes(settings: Mapping[str, Any], outline: Outline, trains: bool) -> Iterator[dict[str, Any]]:
     def every(kind: str, intervals: Sequence[Interval]) -> list[dict[str, Any]]:
-        return [{"kind": kind} | dict(zip(_INTERVAL_KEYS, vars(each).values(), strict=True)) for each in intervals]
+        return [{"kind": kind} | dict(zip(_INTERVAL_KEYS, astuple(interval), strict=True)) for interval in intervals]
 
     logged = intervals_of(settings, "log") or [Interval(epochs=1)]
     tracked = [interval for interval in intervals_of(settings, "track") if interval not in logged]
@@ -61,21 +63,21 @@ class CallbackList:
         defaults = []
         for node in _default_nodes(settings, outline, trains):
             entry = self._build(Parser(REGISTRY).parse_kind(node, "callback", ("trainer",)), listed=False)
-            if entry is not None and not any(_replaces(other, entry) for other in listed):
+            if entry is not None and not any(_replaces(chosen, entry) for chosen in listed):
                 defaults.append(entry)
         self.entries = [*defaults, *listed]
         _name_callbacks(self.entries)
 
     @property
     def callbacks(self) -> list[Callback]:
-        """Those that read a metric follow all that may log it, wherever the YAML lists them."""
+        """The callbacks in the order in which they run. Those that read a metric follow all that may log it."""
         return sorted((entry.callback for entry in self.entries), key=lambda callback: bool(callback.reads()))
 
     def declared(self, outline: Outline) -> Declared:
         return {key: direction for _, keys in self._declarations(outline) for key, direction in keys.items()}
 
     def check_references(self, outline: Outline, dataset_keys: Sequence[str] | None) -> list[Problem]:
-        """Whether every dataset, metric and set of weights that a callback names exists, and no keys clash."""
+        """Check that every dataset, metric and set of weights that a callback names exists, and that no keys clash."""
         problems: list[Problem] = []
         declarations = self._declarations(outline, problems)
         declared = {key: direction for _, keys in declarations for key, direction in keys.items()}
@@ -83,9 +85,10 @@ class CallbackList:
         for entry in self.entries:
             callback, where = entry.callback, entry.recipe.path_of
             if isinstance(callback, Evaluation):
-                if dataset_keys is not None and (key := callback.dataset_key) not in dataset_keys:
+                if dataset_keys is not None and callback.dataset_key not in dataset_keys:
+                    hint = suggest(callback.dataset_key, dataset_keys)
                     problems.append(
-                        Problem(where("dataset_key"), f"no dataset is called '{key}'. {suggest(key, dataset_keys)}")
+                        Problem(where("dataset_key"), f"no dataset is called '{callback.dataset_key}'. {hint}")
                     )
                 if message := self._weights_problem(callback.settings.weights):
                     problems.append(Problem(where("weights"), message))
@@ -96,47 +99,52 @@ class CallbackList:
 
     def metric_problem(self, key: str, mode: Direction | None, declared: Declared) -> str | None:
         named = {name: direction for name, direction in declared.items() if not name.startswith("*")}
-        if (entry := declaration_of(key, named)) is None:
+        if (declaration := declaration_of(key, named)) is None:
             if declaration_of(key, declared) and not difflib.get_close_matches(key, named, cutoff=0.9):
                 return None  # it may be an output of an objective that has a problem of its own
             if any(recipe.setting("dataset_key") in key.split("/") for recipe in self._unbuilt):
                 return None  # the callback that would log it has a problem of its own
             message = f"no callback logs '{key}'. {suggest(key, declared)}"
-            if any(each.recipe.entry is None for each in self.entries):
+            if any(entry.recipe.entry is None for entry in self.entries):
                 message += " A callback of your own declares its keys in keys()."
             return message
-        if mode is None and declared[entry] is None:
+        if mode is None and declared[declaration] is None:
             return f"nothing says whether a lower or a higher '{key}' is better. Add mode: min, or mode: max."
         return None
 
     def check_timing(self, outline: Outline, start: Clock, end: int) -> tuple[list[Problem], list[Problem]]:
-        """(problems, warnings): readers that never meet their metric, and callbacks that are never due."""
-        problems, warnings = [], []
+        """Return as problems the readers that never meet their metric, and as warnings the callbacks never due."""
+        problems: list[Problem] = []
+        warnings: list[Problem] = []
+        if end == 0:
+            return problems, warnings
         declarations = self._declarations(outline)
-        for entry in self.entries if end > 0 else ():
+        for entry in self.entries:
             interval = entry.callback.interval
             if entry.listed and interval and not interval.count(start.at(0), end):
-                if isinstance(entry.callback, Evaluation):  # it scores the final weights
-                    continue
-                warnings.append(Problem(entry.recipe.path, f"is never due, because the run ends after {end} updates."))
-                continue
-            for key in entry.callback.reads() if end <= _MOST_UPDATES_TRIED else ():
-                sources = [other.callback.interval for other, keys in declarations if declaration_of(key, keys)]
-                clocks = filter(interval.due, map(start.at, range(1, end + 1)))
-                if sources and not any(not each or each.due(clock) for clock in clocks for each in sources):
-                    message = f"'{key}' is never logged at an update where this is due. Give both the same interval."
-                    problems.append(Problem(entry.recipe.path_of("metric_key"), message))
+                if not isinstance(entry.callback, Evaluation):  # which scores the final weights
+                    message = f"is never due, because the run ends after {end} updates."
+                    warnings.append(Problem(entry.recipe.path, message))
+            elif end <= _MOST_UPDATES_TRIED:
+                for key in entry.callback.reads():
+                    sources = [source.callback.interval for source, keys in declarations if declaration_of(key, keys)]
+                    clocks = filter(interval.due, map(start.at, range(1, end + 1)))
+                    if sources and not any(not source or source.due(clock) for clock in clocks for source in sources):
+                        message = (
+                            f"'{key}' is never logged at an update where this is due. Give both the same interval."
+                        )
+                        problems.append(Problem(entry.recipe.path_of("metric_key"), message))
         return problems, warnings
 
     def _declarations(self, outline: Outline, problems: list[Problem] | None = None) -> list[tuple[Entry, Declared]]:
-        found = []
+        declarations = []
         for entry in self.entries:
             try:
-                found.append((entry, entry.callback.keys(outline)))
+                declarations.append((entry, entry.callback.keys(outline)))
             except SettingError as error:
                 if problems is not None:
                     problems.append(Problem(entry.recipe.path_of(error.key), error.message))
-        return found
+        return declarations
 
     def _weights_problem(self, wanted: str) -> str | None:
         labels = weight_labels(wanted, self.callbacks)

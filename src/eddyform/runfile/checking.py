@@ -40,8 +40,8 @@ class CheckedRun:
 
     Attributes:
         config: What will run: resolved, processed and, for a smoke test, shrunk.
-        as_written: The same before shrinking, and before parts took their arguments from checkpoints.
-        wandb: With its mode decided.
+        as_written: The config before shrinking, and before parts took their arguments from checkpoints.
+        wandb: The wandb settings, with the mode decided.
         objective: None until ``knowing`` the data, if it cannot be built without that.
     """
 
@@ -66,18 +66,16 @@ class CheckedRun:
         return Preparing.of(self.file.datasets, self.file.model, self.file.trainer)
 
     def knowing(self, spec: DataSpec, world_size: int) -> "CheckedRun":
-        """This run with its objective built for the training set's ``spec``, and all that waited for it checked."""
-        if self.objective is not None:
-            return (
-                replace(self, objective=self.file.trainer.build({"spec": spec}))
-                if self.file.trainer.names("spec")
-                else self
-            )
-        found = _examine(self.config, world_size, spec)
-        if found.problems:
-            raise ConfigError(found.problems)
-        assert found.callback_list is not None
-        return replace(self, objective=found.objective, callback_list=found.callback_list)
+        """Return this run with its objective built for the training set's ``spec``, after the checks that need it."""
+        if self.objective is None:
+            findings = _examine(self.config, world_size, spec)
+            if findings.problems:
+                raise ConfigError(findings.problems)
+            assert findings.callback_list is not None
+            return replace(self, objective=findings.objective, callback_list=findings.callback_list)
+        if self.file.trainer.names("spec"):
+            return replace(self, objective=self.file.trainer.build({"spec": spec}))
+        return self
 
 
 @dataclass
@@ -96,7 +94,7 @@ def outline_of(objective: Objective | None) -> Outline:
 
 
 def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = True) -> CheckedRun:
-    """Raises one ConfigError with every problem. A later stage of a chain is checked before its input exists."""
+    """Check a run, and raise one ConfigError with every problem. A later stage is checked before its input exists."""
     problems, static = list(flags.problems), StaticConfig()
     try:
         static = read_static_config(flags.static_config)
@@ -110,29 +108,31 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
     output_path = flags.output_path or static.output_path
     config = document.plain()
     problems += document.problems or run_processors(config)
-    if isinstance(trainer := config.get("trainer"), dict) and trainer.get("max_batch_size") is None:
-        trainer |= {key: config[key] for key in ("max_batch_size",) if key in config}
+    trainer = config.get("trainer")
+    if "max_batch_size" in config and isinstance(trainer, dict) and trainer.get("max_batch_size") is None:
+        trainer["max_batch_size"] = config["max_batch_size"]
     stage = RunStore(output_path, str(config.get("stage_name") or RunFile.stage_name), "")
     renamed = upgrade_names(config)
     if not _is_of_a_stored_run(flags, config, stage):
         problems += [Problem(path, f"is now called {name}. Write that instead.") for path, name in renamed]
     as_written = deepcopy(config)
     missing = adopt_checkpoint_arguments(config, stage)
-    problems += missing if earlier_runs_exist else []
+    if earlier_runs_exist:
+        problems += missing
 
     with only_kinds_of(as_written):
-        found = _examine(config, 1 if flags.small_data else world_size)
-    problems += [*found.problems, *_flag_problems(flags, found.recipe)]
+        findings = _examine(config, 1 if flags.small_data else world_size)
+    problems += [*findings.problems, *_flag_problems(flags, findings.recipe)]
     if flags.is_smoke_test and not problems and not missing:
         notes = _shrink(config, flags, world_size)
-        found = _examine(config, world_size)
-        problems, found.warnings = found.problems, found.warnings + notes
-    wandb = choose_wandb(flags, found.recipe, static, problems, found.warnings)
+        findings = _examine(config, world_size)
+        problems, findings.warnings = findings.problems, findings.warnings + notes
+    wandb = choose_wandb(flags, findings.recipe, static, problems, findings.warnings)
     if problems:
         raise ConfigError(document.locate(problems))
-    assert found.callback_list is not None
+    assert findings.callback_list is not None
     try:
-        file = found.recipe.build()
+        file = findings.recipe.build()
     except ConfigError as error:
         raise ConfigError(document.locate(error.problems)) from None
     return CheckedRun(
@@ -144,9 +144,9 @@ def check_run(flags: TrainFlags, world_size: int, *, earlier_runs_exist: bool = 
         static=static,
         wandb=wandb,
         output_path=output_path,
-        objective=found.objective,
-        callback_list=found.callback_list,
-        warnings=document.locate(found.warnings),
+        objective=findings.objective,
+        callback_list=findings.callback_list,
+        warnings=document.locate(findings.warnings),
     )
 
 
@@ -175,40 +175,39 @@ def _shrink(config: dict[str, Any], flags: TrainFlags, world_size: int) -> list[
 def _examine(config: Mapping[str, Any], world_size: int, spec: DataSpec | None = None) -> _Findings:
     parser = Parser(REGISTRY)
     recipe = parser.parse_settings(config, RunFile)
-    found = _Findings(recipe, parser.problems, parser.warnings)
+    findings = _Findings(recipe, parser.problems, parser.warnings)
     trainer, model, datasets = (recipe.arguments.get(key) for key in ("trainer", "model", "datasets"))
     dataset_keys = None if datasets is None else [key for key, node in datasets.items() if node is not None]
     if dataset_keys == []:
-        found.problems.append(Problem(("datasets",), "needs at least one dataset, usually called train."))
+        findings.problems.append(Problem(("datasets",), "needs at least one dataset, usually called train."))
     if trainer is None:
-        return found
+        return findings
     settings = trainer.common.arguments
     trains = 0 not in (settings.get(f"max_{unit}") for unit in ("epochs", "updates", "samples"))
     # Ours can do without the data for now, and so be checked at once.
     waits_for_data = spec is None and trainer.entry is None and trainer.names("spec")
     if trainer.sound and not waits_for_data and all(term.sound for term in _terms_of(trainer)):
         try:
-            found.objective = trainer.build({"spec": spec})
+            findings.objective = trainer.build({"spec": spec})
         except ConfigError as error:
-            found.problems += error.problems
-    has_regions = any(isinstance(each, Recipe) and each.setting("regions") for each in (datasets or {}).values())
-    outline = replace(outline_of(found.objective), has_regions=has_regions)
-    found.callback_list = callback_list = CallbackList(settings, outline, trains=trains)
-    found.problems += [*callback_list.problems, *callback_list.check_references(outline, dataset_keys)]
-    found.problems += loss_weight_problems(trainer, found.objective)
-    found.problems += _batch_problems(trainer, world_size)
-    found.problems += _summarizer_problems(recipe, callback_list, outline)
-    found.warnings += callback_list.warnings
+            findings.problems += error.problems
+    has_regions = any(isinstance(node, Recipe) and node.setting("regions") for node in (datasets or {}).values())
+    outline = replace(outline_of(findings.objective), has_regions=has_regions)
+    findings.callback_list = callback_list = CallbackList(settings, outline, trains=trains)
+    findings.problems += [*callback_list.problems, *callback_list.check_references(outline, dataset_keys)]
+    findings.problems += loss_weight_problems(trainer, findings.objective)
+    findings.problems += _batch_problems(trainer, world_size)
+    findings.problems += _summarizer_problems(recipe, callback_list, outline)
+    findings.warnings += callback_list.warnings
     if trains and dataset_keys and "train" not in dataset_keys:
-        found.warnings.append(
-            Problem(("datasets",), f"none is called train, so the model trains on '{dataset_keys[0]}'.")
-        )
+        message = f"none is called train, so the model trains on '{dataset_keys[0]}'."
+        findings.warnings.append(Problem(("datasets",), message))
     if model is not None:
-        found.problems += [*part_problems(model, trains=trains), *_optimizer_problems(model)]
+        findings.problems += [*part_problems(model, trains=trains), *_optimizer_problems(model)]
         problems, warnings = unmet_needs(model, datasets or {}, trainer)
-        found.problems += problems
-        found.warnings += warnings
-    return found
+        findings.problems += problems
+        findings.warnings += warnings
+    return findings
 
 
 def _terms_of(trainer: Recipe) -> list[Recipe]:

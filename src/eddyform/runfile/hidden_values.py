@@ -24,13 +24,13 @@ def hidden_in_text(text: str, env: Mapping[str, object]) -> str:
         return text
     # Inside brackets, PyYAML takes a question mark for the start of a key.
     documents = yaml.compose_all(text.replace(_MISSING, "_" * len(_MISSING)), yaml.SafeLoader)
-    found = {node: stand_in for document in documents for node, stand_in in _secrets(document, [], env)}
-    for node in sorted(found, key=lambda node: -node.start_mark.index):
+    stand_ins = {node: stand_in for document in documents for node, stand_in in _secrets(document, [], env)}
+    for node in sorted(stand_ins, key=lambda node: -node.start_mark.index):
         start, end = node.start_mark.index, node.end_mark.index
         if anchor := _ANCHOR.match(text, start, end):
             start = anchor.end()
         end = start + len(text[start:end].rstrip())  # a block of text includes its last line break
-        text = text[:start] + found[node] + text[end:]
+        text = text[:start] + stand_ins[node] + text[end:]
     return text
 
 

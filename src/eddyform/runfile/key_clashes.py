@@ -15,13 +15,12 @@ _DECISIVE |= {"label_key", "num_classes", "num_views", "k", "temperature"}
 
 
 def key_clashes(callbacks: Sequence[tuple[Recipe, Callback, Declared]]) -> Iterator[Problem]:
-    """Two that would log the same value may share its key, as one evaluation at two intervals does."""
-    for (first, earlier, its_keys), (second, later, keys) in combinations(callbacks, 2):
-        for key in (key for key in keys if key in its_keys and "*" not in key):
+    """Yield a problem for each pair that clashes. Callbacks that log the same value may share its key."""
+    for (first, earlier, earlier_keys), (second, later, later_keys) in combinations(callbacks, 2):
+        remedy = "Give one of them a label" if isinstance(later, Evaluation) else "Remove one, or change its key"
+        shared_keys = [key for key in later_keys if key in earlier_keys and "*" not in key]
+        for key in shared_keys:
             if reason := _difference(key, first, second, earlier.interval != later.interval):
-                remedy = (
-                    "Give one of them a label" if isinstance(later, Evaluation) else "Remove one, or change its key"
-                )
                 yield Problem(second.path, f"logs '{key}', as does {earlier.display_name} with {reason}. {remedy}.")
                 break
 

@@ -43,11 +43,11 @@ def build_loss_weights(trainer: Recipe, settings: TrainerSettings, ctx: Context)
     if recipe is None or ctx.end.update == 0:
         return terms, None
     balancer: Balancer = recipe.build()
+    trains_encoder = any(part.path == "encoder" and part.optimizer for part in ctx.parts)
+    if balancer.at_representation and not trains_encoder:
+        message = "works at the encoder's output, so it needs a model with an encoder that trains."
+        raise ConfigError([Problem(recipe.path_of("kind"), message)])
     try:
-        if balancer.at_representation and not any(p.path == "encoder" and p.optimizer for p in ctx.parts):
-            raise SettingError(
-                "kind", "works at the encoder's output, so it needs a model with an encoder that trains."
-            )
         balancer.setup(terms.names, Columns(ctx.model))
     except SettingError as error:
         raise ConfigError([Problem(recipe.path_of(error.key), error.message)]) from error

@@ -13,34 +13,31 @@ _CHOOSE_THEIR_RADIUS = ("simulation_dataset", "particle_dataset")
 
 
 def needs_of_model(model: Recipe) -> Needs:
-    """What the classes of its parts state."""
+    """Return the needs that the classes of its parts state."""
     return needs_of(plan.recipe.target for plan in plan_parts(model))
 
 
 def borrowed_supernodes(dataset: Recipe, others: Iterable[Recipe], model: Recipe) -> int | None:
-    """Another dataset's number, for one that has none although the model pools."""
+    """Return another dataset's number of supernodes, if the model pools and this ``dataset`` states none."""
     if not needs_of_model(model).supernodes or not _lacks_supernodes(dataset):
         return None
     return next(filter(None, map(supernodes_of, others)), None)
 
 
 def unmet_needs(model: Recipe, datasets: Mapping[str, Any], trainer: Recipe) -> tuple[list[Problem], list[Problem]]:
-    """(problems, warnings). Users' datasets, and parts that state no needs, may provide or read anything."""
-    problems, warnings, needs = [], [], needs_of_model(model)
-    recipes = [each for each in datasets.values() if isinstance(each, Recipe) and _is_builtin(each)]
+    """Return problems and warnings. Users' datasets, and parts that state no needs, may provide or read anything."""
+    problems, warnings = [], []
+    needs = needs_of_model(model)
+    recipes = [node for node in datasets.values() if isinstance(node, Recipe) and _is_builtin(node)]
+    trainer_lacks_radius = trainer.sound and not trainer.arguments.get("neighbor_radius", True)
     for recipe in recipes:
         if lent := borrowed_supernodes(recipe, recipes, model):
             warnings.append(Problem(recipe.path, f"has no num_supernodes, so it takes {lent} like another dataset."))
         elif needs.supernodes and _lacks_supernodes(recipe):
-            problems.append(
-                Problem(recipe.path, "the encoder pools into supernodes. Set num_supernodes on this dataset.")
-            )
+            message = "the encoder pools into supernodes. Set num_supernodes on this dataset."
+            problems.append(Problem(recipe.path, message))
         has_radius = recipe.setting("neighbor_radius") or recipe.plain_kind in _CHOOSE_THEIR_RADIUS
-        if (
-            needs.searched_edges
-            and trainer.sound
-            and not (has_radius or trainer.arguments.get("neighbor_radius", True))
-        ):
+        if needs.searched_edges and trainer_lacks_radius and not has_radius:
             problems.append(Problem(trainer.path, "needs neighbor_radius, within which the model finds neighbours."))
         if recipe.setting("max_neighbors") and not has_radius:
             message = "has no effect without neighbor_radius. Set that too, or remove this."
@@ -53,9 +50,10 @@ def unmet_needs(model: Recipe, datasets: Mapping[str, Any], trainer: Recipe) -> 
                 problems.append(Problem(recipe.path, message))
     used = {"neighbor_radius": needs.edges, "grid_resolution": needs.grid, "num_supernodes": needs.supernodes}
     if all(states_needs(plan.recipe.target) for plan in plan_parts(model)):
-        for key in (key for key, is_used in used.items() if not is_used):
-            for recipe in [each for each in (trainer, *recipes) if each.setting(key)][:1]:
-                warnings.append(Problem(recipe.path_of(key), "has no effect: no part of this model uses it."))
+        for key, is_used in used.items():
+            setters = [recipe for recipe in (trainer, *recipes) if recipe.setting(key)]
+            if setters and not is_used:
+                warnings.append(Problem(setters[0].path_of(key), "has no effect: no part of this model uses it."))
     return list(dict.fromkeys(problems)), warnings
 
 

@@ -10,7 +10,7 @@ from eddyform.schema.registry import TRUSTED_KINDS
 
 
 def find_own_kinds(*folders: Path) -> None:
-    """In these folders, and before them in the working directory, which only `python -m` puts on the path."""
+    """Put the working directory, which only `python -m` has there, and then the ``folders`` on the import path."""
     if TRUSTED_KINDS.get() == frozenset():
         return  # a library that tries to import an optional package would find a file of that name there
     for folder in map(str, (Path.cwd(), *folders)):
@@ -45,6 +45,8 @@ def trusting(kinds: frozenset[str] | None) -> Iterator[None]:
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value.replace(":", ".")
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, Mapping):
+        yield from _texts(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from _texts(item)

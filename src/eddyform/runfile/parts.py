@@ -44,24 +44,23 @@ def plan_parts(model: Recipe) -> list[PartPlan]:
         if frozen is None:
             frozen = optim is None and bool(model.setting("is_frozen"))
         name = recipe.common_setting("name") or part_name(model.kind, path)
-        plans.append(
-            PartPlan(
-                path=path,
-                recipe=recipe,
-                owner=f"{model_name(model)}.{name}" if path else model_name(model),
-                label=f"{name}.{_snake(recipe.stored_kind)}" if path else model_name(model),
-                is_frozen=frozen,
-                optim=None if frozen else optim or model.setting("optim"),
-                freezers=recipe.setting("freezers") or (() if frozen else model.setting("freezers")) or (),
-            )
+        plan = PartPlan(
+            path=path,
+            recipe=recipe,
+            owner=f"{model_name(model)}.{name}" if path else model_name(model),
+            label=f"{name}.{_snake(recipe.stored_kind)}" if path else model_name(model),
+            is_frozen=frozen,
+            optim=None if frozen else optim or model.setting("optim"),
+            freezers=recipe.setting("freezers") or (() if frozen else model.setting("freezers")) or (),
         )
+        plans.append(plan)
     return plans
 
 
 def is_fitted_directly(model: Recipe) -> bool:
-    """Whether it is fitted before the run. With initializers it takes the weights of an earlier fit instead."""
-    is_such = isinstance(model.target, type) and issubclass(model.target, FittedModel)
-    return is_such and not model.setting("initializers")
+    """Return whether the model is fitted before the run. With initializers it takes an earlier fit instead."""
+    can_be_fitted = isinstance(model.target, type) and issubclass(model.target, FittedModel)
+    return can_be_fitted and not model.setting("initializers")
 
 
 def part_problems(model: Recipe, *, trains: bool) -> Iterator[Problem]:
@@ -69,9 +68,8 @@ def part_problems(model: Recipe, *, trains: bool) -> Iterator[Problem]:
         yield Problem(model.path, f"{model.kind} is fitted in one go, not trained. Give the trainer max_updates: 0.")
         return
     plans = plan_parts(model)
-    if not all(
-        recipe.common and recipe.common.sound and recipe.target for recipe in (model, *(p.recipe for p in plans))
-    ):
+    recipes = [model, *(plan.recipe for plan in plans)]
+    if not all(recipe.common and recipe.common.sound and recipe.target for recipe in recipes):
         return
     if len({plan.owner for plan in plans}) < len(plans):
         yield Problem(model.path, "two parts have the same name, so one's checkpoints would overwrite the other's.")

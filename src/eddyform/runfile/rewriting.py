@@ -23,7 +23,9 @@ def run_processors(config: Config) -> list[Problem]:
     del config["processors"]  # or running the resolved file would apply them twice
     parser = Parser(REGISTRY)
     recipes = [parser.parse_kind(node, "processor", ("processors", number)) for number, node in enumerate(nodes)]
-    for recipe in [] if parser.problems else recipes:
+    if parser.problems:
+        return parser.problems
+    for recipe in recipes:
         try:
             result = recipe.build({"config": config})
             result = result(config) if callable(result) else result
@@ -33,11 +35,11 @@ def run_processors(config: Config) -> list[Problem]:
             return [Problem(recipe.path, f"{recipe.kind} failed: {type(error).__name__}: {error}")]
         if result is not None and result is not config:
             return [Problem(recipe.path, f"{recipe.kind} returned a value. It must edit the config in place.")]
-    return parser.problems
+    return []
 
 
 def _rebuilt_parts(model: Config) -> Iterator[tuple[Config, Config, KeyPath, str]]:
-    """(part, its initializer, the path of that, the part's name) for each that asks for the checkpoint's arguments."""
+    """Yield each part that takes its arguments from a checkpoint, its initializer, the path of that, and its key."""
 
     def asking(node: Config) -> Config | None:
         first = node["initializers"][0] if isinstance(node.get("initializers"), list) and node["initializers"] else None
@@ -69,8 +71,9 @@ def adopt_checkpoint_arguments(config: Config, here: RunStore) -> list[Problem]:
                 stored = initializer.read(here, owner).get("ctor_kwargs", {})
             except CheckpointError as error:
                 problems.append(Problem(path, str(error)))
-        own = part.get("kwargs")
-        written = {*part, *(own if isinstance(own, dict) else ())}
+        written = set(part)
+        if isinstance(part.get("kwargs"), dict):
+            written |= set(part["kwargs"])
         part |= {key: v for key, v in stored.items() if REGISTRY.spellings.key_in(written, key) not in written}
     return problems
 

@@ -16,7 +16,7 @@ from eddyform.store.wandb_connection import refusal_of, sweep_run_id
 def choose_wandb(
     flags: TrainFlags, run: Recipe, static: StaticConfig, problems: list[Problem], warnings: list[Problem]
 ) -> WandbConfig:
-    """The run's wandb settings, with the mode decided. What is wrong is added to ``problems`` and ``warnings``."""
+    """Return the wandb settings, with the mode decided. What is wrong is added to ``problems`` and ``warnings``."""
     given = flags.wandb_config or run.setting("wandb")
     config = WandbConfig()
     if isinstance(given, Recipe):
