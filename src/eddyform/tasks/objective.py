@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.graphs import connect
@@ -61,7 +62,7 @@ class Objective(ABC):
     def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output: ...
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
-        """[B] for each term: how many elements its sum covers. The default is the size of the target."""
+        """Count [B] for each term the elements that its sum covers. The default is the size of the target."""
         return dict.fromkeys(self.weights, torch.tensor(batch.queries.sizes) * batch.target[0].numel())
 
     def prepare(self, batch: Batch) -> Batch:
@@ -69,27 +70,23 @@ class Objective(ABC):
         return batch
 
     def phase(self, clock: Clock) -> object | None:
-        """Equal for any two clocks at which ``forward`` computes alike. None if that is not known."""
+        """Return a value that is equal for any two clocks at which ``forward`` computes alike, or None if unknown."""
         return None
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:
-        """[B] for each trivial prediction: its loss per sample, in ``baseline_term`` or else in total."""
+        """Return each trivial prediction's loss per sample [B], in ``baseline_term`` or else in total."""
         if (trivial := trivial_prediction(batch)) is None:
             return {}
         name, guess = trivial
-        sums, counts = (
-            run_objective(self, _Fixed(guess).eval(), batch, Clock(0, len(batch), 1)).sums,
-            self.counts(batch),
-        )
-        means = {
-            term: sums[term].reshape(len(batch), -1).sum(dim=1).cpu() / counts[term].cpu().clamp(min=1) for term in sums
-        }
+        sums = run_objective(self, _Fixed(guess).eval(), batch, Clock(0, len(batch), 1)).sums
+        counts = {term: count.cpu().clamp(min=1) for term, count in self.counts(batch).items()}
+        means = {term: sums[term].reshape(len(batch), -1).sum(dim=1).cpu() / counts[term] for term in sums}
         if term := baseline_term(self):
             return {name: means[term]}
         return {name: torch.stack([weight * means[term] for term, weight in self.weights.items()]).sum(dim=0)}
 
     def field_loss(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
-        """[Q, C] the loss at the batch's queries, by which rollouts are scored."""
+        """Return the loss [Q, C] at the batch's queries, by which rollouts are scored."""
         return (prediction - target).square()
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
@@ -98,12 +95,12 @@ class Objective(ABC):
 
 
 def baseline_term(objective: Objective) -> str | None:
-    """The one term that baselines are scored on, where the others are only aids to training."""
+    """Return the one term that baselines are scored on, where the others are only aids to training."""
     return next((term for term in (FIELD_ERROR, PARTICLE_ERROR) if term in objective.weights), None)
 
 
 def run_objective(objective: Objective, model: nn.Module, batch: Batch, clock: Clock) -> Output:
-    """``objective.forward`` with the edges that are needed, and gradients by position even where others are off."""
+    """Call ``objective.forward`` with the edges that it needs, and with gradients by position if it needs those."""
     needs = stated_needs(objective)
     batch = connect(batch, (*stated_needs(model).edges, *needs.edges))
     if not needs.position_gradients:
@@ -112,15 +109,11 @@ def run_objective(objective: Objective, model: nn.Module, batch: Batch, clock: C
         output = objective.forward(model, differentiable, clock)
     if torch.is_grad_enabled():
         return output
-    sums, info, regions = (
-        {k: v.detach() for k, v in each.items()} for each in (output.sums, output.info, output.regions)
-    )
-    prediction = None if output.prediction is None else output.prediction.detach()
-    return replace(output, sums=sums, info=info, prediction=prediction, regions=regions)
+    return replace(output, **tree_map_only(Tensor, Tensor.detach, vars(output)))
 
 
 def trivial_prediction(batch: Batch) -> tuple[str, Tensor] | None:
-    """The name and the values [Q, C] of the guess that a model has to beat, if the batch allows one."""
+    """Return the name and the values [Q, C] of the guess that a model has to beat, if the batch allows one."""
     if CONSTANT_VELOCITY in batch.queries.fields:
         return "constant_velocity", batch.queries.fields[CONSTANT_VELOCITY]
     if batch.inputs.values is None:
