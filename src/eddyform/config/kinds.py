@@ -84,7 +84,7 @@ _DATASETS = {
     "car_dataset": Kind("eddyform.upt.car_dataset:CarDataset"),
 }
 
-_SURROGATE = "eddyform.models.surrogate:assemble_surrogate"
+_SURROGATE = "eddyform.models.surrogate:Surrogate"
 _MODELS = {
     "surrogate_model": Kind(_SURROGATE),
     "upt_model": Kind(_SURROGATE, {"decode_in_fp32": True}, fixed={"grid_encoder": None, "mesh_encoder": None}),

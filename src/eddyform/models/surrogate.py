@@ -1,4 +1,4 @@
-"""The encode, process, decode model that all families share."""
+"""The encode, process, decode model that all families share. Each part has an optimizer and a checkpoint file."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,40 +18,52 @@ from eddyform.schema.recipe import Recipe
 
 Encoder = Annotated[Recipe, OfRole("encoder")]
 _BOUNDARY_INPUT = "boundary_input"
-_QUERIES_AT_ONCE = 2**17
 _MOST_QUERIES_ON_CPU = 2**15  # larger chunks only cost memory there
 
 
 class Surrogate(nn.Module):
-    """A ``LatentModel`` made of parts, each of which has an optimizer and a checkpoint file.
+    """Encodes, takes a step and decodes. Widths flow from the data through the encoders and the latent to the decoder.
 
-    ``condition`` is [B, c] or None. The latent state is tokens [B, T, d] or a grid [B, *shape, d]. The tokens of
-    several encoders are joined in order; with none, the state is the values on the dataset's grid.
+    ``grid_encoder`` and ``mesh_encoder`` are for two views of a geometry, whose tokens are joined. Without any encoder,
+    the latent reads the values on the dataset's grid. Outside training, more than ``queries_at_once`` points are
+    decoded in chunks.
     """
 
     def __init__(
         self,
         *,
-        conditioner: nn.Module | None,
-        encoders: Mapping[str, nn.Module],
-        latent: nn.Module,
-        decoder: nn.Module,
+        spec: DataSpec,
+        conditioner: Annotated[Recipe, OfRole("conditioner")] | None = None,
+        encoder: Encoder | None = None,
+        grid_encoder: Encoder | None = None,
+        mesh_encoder: Encoder | None = None,
+        latent: Annotated[Recipe, OfRole("latent")],
+        decoder: Annotated[Recipe, OfRole("decoder")],
         latent_in_fp32: bool = False,
         decode_in_fp32: bool = False,
-        queries_at_once: int = _QUERIES_AT_ONCE,
+        queries_at_once: PositiveInt = 2**17,
     ) -> None:
         super().__init__()
-        self.conditioner = conditioner
-        self._encoders = tuple(encoders)
-        for name, encoder in encoders.items():
-            self.add_module(name, encoder)
-        self.latent = latent
-        self.decoder = decoder
+        self.conditioner: nn.Module | None = None if conditioner is None else conditioner.build({"spec": spec})
+        cond_dim = None if self.conditioner is None else _width(self.conditioner, "conditioner")
+        shared = {"spec": spec, "cond_dim": cond_dim}
+        nodes = {"encoder": encoder, "grid_encoder": grid_encoder, "mesh_encoder": mesh_encoder}
+        encoders = {key: node.build(shared | {"input_dim": spec.input_dim}) for key, node in nodes.items() if node}
+        for key, part in encoders.items():
+            self.add_module(key, part)
+        width = _encoded_width(encoders, spec)
+        self.latent: nn.Module = latent.build(shared | {"input_dim": width})
+        if spec.boundaries:  # as a child of the latent, it shares that part's optimizer and checkpoint
+            layout = offers_of(next(iter(encoders.values()))).state if len(encoders) == 1 else None
+            self.latent.add_module(_BOUNDARY_INPUT, boundary_input(spec, width, layout))
+        latent_width = _width(self.latent, "latent")
+        self.decoder: nn.Module = decoder.build(shared | {"input_dim": latent_width})
+        _check_states(encoders, self.latent, self.decoder)
+
         self.needs = needs_of(self.children())
-        keeps_width = {encoder.output_dim for encoder in encoders.values()} == {latent.output_dim}
-        self.offers = Offers(latent_rollouts=keeps_width, independent_queries=True)
+        self.offers = Offers(latent_rollouts=bool(encoders) and latent_width == width, independent_queries=True)
+        self._encoders, self._queries_at_once = tuple(encoders), queries_at_once
         self._latent_in_fp32, self._decode_in_fp32 = latent_in_fp32, decode_in_fp32
-        self._queries_at_once = queries_at_once
 
     def condition(self, batch: Batch) -> Tensor | None:
         return None if self.conditioner is None else self.conditioner(batch.conditions)
@@ -87,49 +99,13 @@ def _in_fp32(wanted: bool, state: Tensor, condition: Tensor | None) -> Iterator[
         yield state.float(), None if condition is None else condition.float()
 
 
-def assemble_surrogate(
-    *,
-    spec: DataSpec,
-    conditioner: Annotated[Recipe, OfRole("conditioner")] | None = None,
-    encoder: Encoder | None = None,
-    grid_encoder: Encoder | None = None,
-    mesh_encoder: Encoder | None = None,
-    latent: Annotated[Recipe, OfRole("latent")],
-    decoder: Annotated[Recipe, OfRole("decoder")],
-    latent_in_fp32: bool = False,
-    decode_in_fp32: bool = False,
-    queries_at_once: PositiveInt = _QUERIES_AT_ONCE,
-) -> Surrogate:
-    """Encodes, takes a step and decodes. Widths flow from the data through the encoders and the latent to the decoder.
-
-    ``grid_encoder`` and ``mesh_encoder`` are for two views of a geometry. Without any encoder, the latent reads the
-    values on the dataset's grid. Outside training, more than ``queries_at_once`` points are decoded in chunks.
-    """
-    built_conditioner = None if conditioner is None else conditioner.build({"spec": spec})
-    shared = {"spec": spec, "cond_dim": None if built_conditioner is None else _width(built_conditioner, "conditioner")}
-    recipes = {"encoder": encoder, "grid_encoder": grid_encoder, "mesh_encoder": mesh_encoder}
-    encoders = {key: node.build(shared | {"input_dim": spec.input_dim}) for key, node in recipes.items() if node}
+def _encoded_width(encoders: Mapping[str, nn.Module], spec: DataSpec) -> int:
     widths = {_width(part, key) for key, part in encoders.items()} or {spec.grid_channels}
     if len(widths) > 1:
         raise SettingError(list(encoders)[-1], f"the encoders' tokens are {sorted(widths)} wide. Make them equal.")
     if widths == {0}:
         raise SettingError("encoder", "is missing, and the dataset has no values on a grid to take its place.")
-    width = widths.pop()
-    built_latent = latent.build(shared | {"input_dim": width})
-    if spec.boundaries:  # as a child of the latent, it shares that part's optimizer and checkpoint
-        layout = offers_of(next(iter(encoders.values()))).state if len(encoders) == 1 else None
-        built_latent.add_module(_BOUNDARY_INPUT, boundary_input(spec, width, layout))
-    built_decoder = decoder.build(shared | {"input_dim": _width(built_latent, "latent")})
-    _check_states(encoders, built_latent, built_decoder)
-    return Surrogate(
-        conditioner=built_conditioner,
-        encoders=encoders,
-        latent=built_latent,
-        decoder=built_decoder,
-        latent_in_fp32=latent_in_fp32,
-        decode_in_fp32=decode_in_fp32,
-        queries_at_once=queries_at_once,
-    )
+    return widths.pop()
 
 
 def _width(part: nn.Module, key: str) -> int:
