@@ -22,7 +22,6 @@ from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.metrics.fields import CENTRED, ERRORS, centred_errors, field_errors, key_of, named_errors
-from eddyform.metrics.per_sample import sample_means
 from eddyform.models.contract import predict
 from eddyform.quantities.in_batches import RESULTS, targets_of
 from eddyform.store.metric_log import Declared, Direction
@@ -112,7 +111,7 @@ class DatasetLoss(OneStep):
         if ctx.baselines is not None and not self._steady_baselines and isinstance(ctx.objective, FieldObjective):
             for name, guess in ctx.baselines.fields(batch).items():
                 errors = ctx.objective.field_loss(guess[QUERIES], batch.target, batch)
-                rows[f"baseline/{name}"] = sample_means(errors.mean(dim=1), batch.queries)
+                rows[f"baseline/{name}"] = batch.queries.mean_per_sample(errors.mean(dim=1))
         losses = {}
         for term, counts in ctx.objective.counts(batch).items():
             counts = counts.cpu()

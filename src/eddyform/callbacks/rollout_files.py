@@ -15,7 +15,6 @@ from eddyform.core.errors import SettingError
 from eddyform.core.schema import Bounds, PositiveInt
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
-from eddyform.metrics.per_sample import sample_means
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
 from eddyform.tasks.rollout import RolloutSettings
@@ -103,7 +102,7 @@ class _Movement:
             "physical": scene.physical(prediction) - scene.physical(self._previous),
         }
         for unit, change in changes.items():
-            self._changes[unit].append(sample_means(change.abs().mean(dim=1), scene.batch.inputs))
+            self._changes[unit].append(scene.batch.inputs.mean_per_sample(change.abs().mean(dim=1)))
         self._previous = prediction
 
     def rows(self) -> Rows:

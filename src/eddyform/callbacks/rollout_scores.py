@@ -27,7 +27,6 @@ from eddyform.metrics.fields import (
     spread_over_error,
     steps_above,
 )
-from eddyform.metrics.per_sample import sample_means
 from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import RolloutSettings
 
@@ -78,7 +77,7 @@ class _Spread:
         """The mean has no spread."""
 
     def see_members(self, step: int, members: Tensor) -> None:
-        self._variances.append(sample_means(members.double().var(dim=0).mean(dim=1), self._points))
+        self._variances.append(self._points.mean_per_sample(members.double().var(dim=0).mean(dim=1)))
 
     def rows(self) -> Rows:
         return {"variance": torch.stack(self._variances, dim=1)}
@@ -123,7 +122,7 @@ class RolloutScores(Rollout):
         points = scene.batch.inputs
 
         def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
-            loss = sample_means(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1), points)
+            loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1))
             by_field = spatial_correlation(prediction, truth, points)
             return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
                 **centred_errors(prediction, truth, points, scene.spec.normalizer),

@@ -22,7 +22,6 @@ from eddyform.fields.formula import computed
 from eddyform.files.atomic import write_table
 from eddyform.geometry.search.nearest import nearest
 from eddyform.metrics.fields import key_of, named_by_field
-from eddyform.metrics.per_sample import sample_means
 from eddyform.metrics.signals import dominant_frequency, is_oscillation, relative
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, pressure_among
@@ -69,10 +68,10 @@ class _Fields:
         fluctuations = (squares - means.square()).clamp(min=0).sqrt()
 
         def size(rows: Tensor) -> Tensor:
-            return sample_means(rows.square(), points).sqrt()
+            return points.mean_per_sample(rows.square()).sqrt()
 
         # A mean has an arbitrary zero, so its error is held against how it varies from place to place.
-        pattern = size(means[1] - sample_means(means[1], points)[points.batch_index])
+        pattern = size(means[1] - points.mean_per_sample(means[1])[points.batch_index])
         errors = [size(predicted - true) for predicted, true in (means, fluctuations)]
         series = torch.stack(self._probed, dim=-1).split(self._probe_counts, dim=1)
         predicted = torch.stack([dominant_frequency(of_sample[0]) for of_sample in series])
@@ -109,7 +108,7 @@ class _Forces:
     def see(self, step: int, prediction: Tensor) -> None:
         self._forces.append(torch.stack([self._force(frame) for frame in (prediction, self._scene.truth(step))], dim=1))
         true_pressure = self._scene.physical(self._scene.truth(step))[:, self._pressure]
-        self._levels.append(sample_means(true_pressure, self._scene.batch.inputs))
+        self._levels.append(self._scene.batch.inputs.mean_per_sample(true_pressure))
 
     def _force(self, frame: Tensor) -> Tensor:
         """Return the force [B, walls, D] of one frame."""

@@ -9,7 +9,6 @@ from torch import Tensor
 from eddyform.batch.spec import Motion
 from eddyform.geometry.points import Points
 from eddyform.geometry.space import Space
-from eddyform.metrics.per_sample import sample_means
 
 _REGULARISATION, _ITERATIONS, _TOLERANCE = 0.1, 500, 1e-5
 
@@ -17,7 +16,7 @@ _REGULARISATION, _ITERATIONS, _TOLERANCE = 0.1, 500, 1e-5
 def position_error(predicted: Tensor, true: Tensor, points: Points, space: Space) -> Tensor:
     """Return the mean [B] over particles and axes of the squared shortest offset. Walls count, with no error."""
     errors = space.offset(true.double(), predicted.double()).square().mean(dim=1)
-    return sample_means(errors, points).nan_to_num(math.inf, math.inf)
+    return points.mean_per_sample(errors).nan_to_num(math.inf, math.inf)
 
 
 def kinetic_energy(velocities: Tensor, points: Points, motion: Motion) -> Tensor:

@@ -10,11 +10,6 @@ from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
 
 
-def sample_means(rows: Tensor, points: Points) -> Tensor:
-    """[N, ...] -> [B, ...]. ``Points.mean_per_sample`` loops on the CPU, for the sake of training's rounding."""
-    return points.sum_per_sample(rows) / on_device_of(rows, points.sizes).reshape(-1, *[1] * (rows.ndim - 1))
-
-
 class Lines:
     """Values at ``points`` as [B, C, n] in float64, padded with zeros.
 
