@@ -22,7 +22,7 @@ class Columns:
         self.is_linear = [id(parameter) in linear for parameter in self.parameters]
 
     def zeros(self, count: int) -> Tensor:
-        """[count, P]"""
+        """Return zeros [count, P]."""
         first = self.parameters[0]
         return first.new_zeros(count, sum(self.sizes), dtype=torch.promote_types(first.dtype, torch.float32))
 
@@ -39,7 +39,7 @@ class Columns:
         return reached
 
     def add_to_grads(self, direction: Tensor, reached: Sequence[bool]) -> None:
-        """A parameter that no loss reached keeps a ``grad`` of None, so its optimizer leaves it alone."""
+        """Add ``direction`` [P] to the gradients. A parameter that no loss reached keeps None, and is not stepped."""
         for parameter, part, is_reached in zip(self.parameters, direction.split(self.sizes), reached, strict=True):
             if is_reached:
                 part = part.view_as(parameter).to(parameter.dtype)

@@ -67,7 +67,7 @@ def nearness(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
 
 @torch.no_grad()
 def _measured(spec: DataSpec, batch: Batch, point_set: str) -> Nearness:
-    """Each face is taken for a disc of its size. A point is behind the boundary if it is behind all faces near it."""
+    """Take each face for a disc of its size. A point is behind the boundary if it is behind all faces near it."""
     assert spec.walls is not None and spec.position_normalizer.std is not None
     boundary, points = boundary_of(batch), batch.points(point_set)
     unit = spec.position_normalizer.std[0]

@@ -90,10 +90,10 @@ class SupernodeEncoder(nn.Module):
         return {"perceiver.query"}
 
     def pool(self, batch: Batch) -> Tensor:
-        """[B, supernodes, pooling_dim]"""
+        """Return the features [B, supernodes, pooling_dim]."""
         return rearrange(self.mesh_embed(batch), "(b s) d -> b s d", b=len(batch))
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[B, tokens, output_dim]"""
+        """Return the features [B, tokens, output_dim]."""
         tokens = self.blocks(self.enc_proj(self.enc_norm(self.pool(batch))), condition)
         return tokens if self.perceiver is None else call_block(self.perceiver, [self.perc_proj(tokens)], condition)

@@ -61,7 +61,7 @@ class GinoEncoder(nn.Module):
         self.embed = _Operator("to_grid", spec, dim, position_cycles, relative_positions, inputs)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[B, *shape, dim]"""
+        """Return the features [B, *shape, dim]."""
         sent, grid = self.embed.pos_embed(batch.inputs.pos), batch.require_grid()
         if (values := batch.inputs.channels) is not None:
             sent = sent + self.embed.get_submodule("input_proj")(values)
@@ -85,7 +85,7 @@ class GinoSdfEncoder(nn.Module):
         self.mesh_to_grid = _Operator("to_grid", spec, dim, position_cycles, relative_positions, distances)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[B, *shape, dim]"""
+        """Return the features [B, *shape, dim]."""
         operator, grid = self.mesh_to_grid, batch.require_grid()
         cells = operator.get_submodule("sdf_embed")(batch.grid_values().flatten(1, -2))
         cells = (cells + operator.pos_embed(grid.positions(cells.device))).flatten(0, 1)

@@ -107,7 +107,7 @@ class GraphModel(nn.Module):
         return with_optional_weights(self, weights)
 
     def forward(self, batch: Batch) -> Tensor:
-        """[N, C]"""
+        """Return the prediction [N, C]."""
         points = batch.inputs
         if points.sizes != batch.queries.sizes:
             raise DataError("graph_model predicts at the points that it is given. Remove num_query_points.")

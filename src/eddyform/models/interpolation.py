@@ -44,7 +44,7 @@ class InterpolatingEncoder(nn.Module):
         self.proj = reading(nn.Linear(len(columns), dim), columns)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[B, *shape, dim]"""
+        """Return the features [B, *shape, dim]."""
         grid, cells, values = batch.require_grid(), batch.points("grid"), batch.inputs.channels
         if values is not None and not grid.is_mesh:
             values = batch.remembered(self, lambda: interpolation(batch.inputs, cells))(values)

@@ -33,7 +33,7 @@ class PointwiseModel(nn.Module):
             nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, batch: Batch) -> Tensor:
-        """[Q, C]"""
+        """Return the prediction [Q, C]."""
         points = batch.queries
         low, high = on_device_of(points.pos, self._spec.bounds).unbind(dim=1)
         parameters = [batch.conditions[name][points.batch_index, None] for name in self._spec.parameters]

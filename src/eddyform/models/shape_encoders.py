@@ -65,7 +65,7 @@ class PointEncoder(nn.Module):
         return {"block.query", "type_token"}
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[B, num_output_tokens, dim]"""
+        """Return the features [B, num_output_tokens, dim]."""
         points, mask = batch.inputs, None
         features = self.pos_embed(points.pos)
         if self.input_proj is not None:
@@ -136,7 +136,7 @@ class ConvNextEncoder(nn.Module):
         return {"type_token", "pos_tokens"}
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
-        """[B, cells, dims[-1]]"""
+        """Return the features [B, cells, dims[-1]]."""
         grid = batch.grid_values().movedim(-1, 1)
         if self._size is not None:
             corners = None if self._mode == "nearest" else True

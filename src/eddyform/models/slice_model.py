@@ -119,7 +119,7 @@ class SliceModel(nn.Module):
         return self.heads[self._predicted.index(name)](points.unpad(features))
 
     def _embed(self, name: str, points: Points, case: Tensor) -> Tensor:
-        """[B, most points, dim]"""
+        """Return the features [B, most points, dim]."""
         known = [rows for rows in (self._places(points.pos), points.channels) if rows is not None]
         return points.pad(self.embeds[self._embedded.index(name)](torch.cat(known, dim=1))) + case[:, None]
 

@@ -68,7 +68,7 @@ class Transolver(nn.Module):
         return with_optional_weights(self, weights)
 
     def forward(self, batch: Batch) -> Tensor:
-        """[Q, C]"""
+        """Return the prediction [Q, C]."""
         inputs, queries = batch.inputs, batch.queries
         features = self._embed(inputs)
         if self.boundaries is not None:
@@ -87,7 +87,7 @@ class Transolver(nn.Module):
         return self.shortcuts.finish(self.pred(self.norm(queries.unpad(features[:, -max(queries.sizes) :]))), queries)
 
     def _embed(self, points: Points) -> Tensor:
-        """[B, most points, dim]"""
+        """Return the features [B, most points, dim]."""
         place = (points.pos - on_device_of(points.pos, self._middle)) * (4 / self._extent)
         known = (place, points.channels, None if self.pos_embed is None else self.pos_embed(points.pos))
         return points.pad(self.embed(torch.cat([rows for rows in known if rows is not None], dim=1)))
