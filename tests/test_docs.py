@@ -42,11 +42,10 @@ def test_every_flag_machine_setting_and_callback_is_documented():
 
 
 def test_every_callback_of_upt_exists(shared):
-    rows = [
-        line.split("|")[1] for line in (shared / "upt/callbacks.md").read_text().splitlines() if line.startswith("| `")
-    ]
+    of_upt = (shared / "upt/callbacks.md").read_text().partition("## Ours")[0]
+    rows = [line.split("|")[1] for line in of_upt.splitlines() if line.startswith("| `")]
     names = {name for row in rows for name in re.findall(r"`(\w+)", re.sub(r"\(.*?\)", "", row))}
-    assert len(names) == 44
+    assert len(names) == 41
     assert {f"{name}_callback" for name in names} <= set(REGISTRY.roles["callback"].kinds)
 
 
