@@ -55,8 +55,8 @@ class SpillCache:
             return cast(Value, self._values[key])
         if self._most_bytes is None:
             return cast(Value, self._values.setdefault(key, make(*arguments)))
-        file = self._folder / digest(repr(key))
-        if file.exists():
+        file = os.path.join(self._folder, digest(repr(key)))  # pathlib would take longer than a small frame does
+        if os.path.exists(file):
             # Only this cache writes to the folder, so its files may hold any class.
             return cast(Value, torch.load(file, mmap=True, weights_only=False))
         started = time.perf_counter()
@@ -71,7 +71,7 @@ class SpillCache:
             self.num_tensors += len(tensors)
         elif time.perf_counter() - started > _SLOW_SECONDS:
             with suppress(OSError, RuntimeError):  # torch's word for a full disk. The value is then made again.
-                self._write(file, value, size)
+                self._write(Path(file), value, size)
         return value
 
     def _write(self, file: Path, value: object, size: int) -> None:
