@@ -14,15 +14,17 @@ from eddyform.core.errors import UserError
 _DEBIAN_HOME = Path("/usr/share/openfoam")
 _CLASSES = {
     "U": "volVectorField",
-    "p": "volScalarField",
-    "nut": "volScalarField",
-    "nuTilda": "volScalarField",
+    **dict.fromkeys(("p", "nut", "nuTilda"), "volScalarField"),
     "points": "vectorField",
     "faces": "faceList",
-    "owner": "labelList",
-    "neighbour": "labelList",
+    **dict.fromkeys(("owner", "neighbour"), "labelList"),
     "boundary": "polyBoundaryMesh",
 }
+_CONTROL = "startFrom startTime;\nstartTime 0;\nstopAt endTime;\nwriteFormat binary;\nrunTimeModifiable false;"
+_SCHEMES = """gradSchemes { default Gauss linear; }
+laplacianSchemes { default Gauss linear corrected; }
+interpolationSchemes { default linear; }
+snGradSchemes { default corrected; }"""
 
 
 def check_programs(programs: Sequence[str]) -> None:
@@ -42,6 +44,25 @@ def write_files(case: Path, bodies: Mapping[str, str]) -> None:
         head = f"FoamFile\n{{\n    version 2.0;\n    format ascii;\n    class {kind};\n    object {file.name};\n}}"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"{head}\n{body}\n")
+
+
+def write_settings(case: Path, control: str, schemes: str, solution: str, *, viscosity: float, model: str) -> None:
+    """Write the dictionaries of an incompressible flow. ``control`` and ``schemes`` add to what all flows share."""
+    files = {
+        "system/controlDict": f"{_CONTROL}\n{control}",
+        "system/fvSchemes": f"{_SCHEMES}\n{schemes}",
+        "system/fvSolution": solution,
+        "constant/transportProperties": f"transportModel Newtonian;\nnu [0 2 -1 0 0 0 0] {viscosity};",
+        "constant/turbulenceProperties": f"simulationType {model}",
+    }
+    write_files(case, files)
+
+
+def write_field(case: Path, name: str, dimensions: str, value: str | float, **conditions: str) -> None:
+    """Write a uniform initial field. ``dimensions`` are the powers of kg, m and s, and each condition is a patch's."""
+    patches = "".join(f"    {patch} {{ type {condition}; }}\n" for patch, condition in conditions.items())
+    text = f"dimensions [{dimensions} 0 0 0 0];\ninternalField uniform {value};\nboundaryField\n{{\n{patches}}}"
+    write_files(case, {f"0/{name}": text})
 
 
 def run(case: Path, program: str, *files: str, options: Sequence[str] = ()) -> None:

@@ -28,7 +28,7 @@ class PlaneStress:
         self._unknowns = (2 * triangles[:, :, None] + np.arange(2)).reshape(-1, 6)
 
     def displacement(self, forces: np.ndarray, is_held: np.ndarray) -> np.ndarray:
-        """Return the displacement [P, 2] under ``forces`` [P, 2] at the points. It is 0 where ``is_held`` [P, 2] is set."""
+        """Return the displacement [P, 2] under ``forces`` [P, 2]. It is 0 where ``is_held`` [P, 2] is set."""
         blocks = self.areas[:, None, None] * self._strain.transpose(0, 2, 1) @ self._stress
         rows, columns = np.repeat(self._unknowns, 6, axis=1), np.tile(self._unknowns, 6)
         matrix = coo_array((blocks.ravel(), (rows.ravel(), columns.ravel())), shape=(forces.size, forces.size)).tocsr()

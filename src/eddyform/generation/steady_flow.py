@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from eddyform.core.errors import UserError
-from eddyform.generation.openfoam import run, write_files
+from eddyform.generation.openfoam import run, write_field, write_settings
 
 PROGRAM = "simpleFoam"
 FAR_FIELD = ("farfield", "patch")
@@ -17,16 +17,11 @@ _SETTLED_ITERATIONS = 20
 _SETTLED_SPREAD = 2e-3
 
 _CONTROL = """application simpleFoam;
-startFrom startTime;
-startTime 0;
-stopAt endTime;
 endTime {end};
 deltaT 1;
 writeControl timeStep;
 writeInterval {end};
-writeFormat binary;
 writePrecision 10;
-runTimeModifiable false;
 functions
 {{
     wallShearStress
@@ -38,7 +33,6 @@ functions
 }}"""
 
 _SCHEMES = """ddtSchemes { default steadyState; }
-gradSchemes { default Gauss linear; }
 divSchemes
 {
     default none;
@@ -46,9 +40,6 @@ divSchemes
     div(phi,nuTilda) bounded Gauss upwind;
     div((nuEff*dev2(T(grad(U))))) Gauss linear;
 }
-laplacianSchemes { default Gauss linear corrected; }
-interpolationSchemes { default linear; }
-snGradSchemes { default corrected; }
 wallDist { method meshWave; }"""
 
 # With less damping, nuTilda swings from one iteration to the next at a sharp trailing edge.
@@ -59,14 +50,6 @@ _SOLUTION = """solvers
 }}
 SIMPLE {{ consistent yes; residualControl {{ "(p|U)" {residual}; }} }}
 relaxationFactors {{ equations {{ U {relaxation}; nuTilda 0.6; }} }}"""
-
-_FIELD = """dimensions [{dimensions} 0 0 0 0];
-internalField uniform {value};
-boundaryField
-{{
-    {wall} {{ {at_wall} }}
-    farfield {{ type {far}; freestreamValue uniform {value}; value uniform {value}; }}{empty}
-}}"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,20 +77,19 @@ class SteadyFlow:
     def write_setup(self, case: Path) -> None:
         """Write everything but the mesh."""
         model = "RAS;\nRAS { RASModel SpalartAllmaras; turbulence on; }" if self.is_turbulent else "laminar;"
-        files = {
-            "system/controlDict": self._control(),
-            "system/fvSchemes": _SCHEMES,
-            "system/fvSolution": _SOLUTION.format(residual=self.residual, relaxation=self.relaxation),
-            "constant/transportProperties": f"transportModel Newtonian;\nnu [0 2 -1 0 0 0 0] {self.viscosity};",
-            "constant/turbulenceProperties": f"simulationType {model}",
-            "0/U": self._field("0 1 -1", _vector(self.speed * self._along()), "type noSlip;", "freestreamVelocity"),
-            "0/p": self._field("0 2 -2", 0, "type zeroGradient;", "freestreamPressure"),
-        }
+        solution = _SOLUTION.format(residual=self.residual, relaxation=self.relaxation)
+        write_settings(case, self._control(), _SCHEMES, solution, viscosity=self.viscosity, model=model)
+        sides = {"frontAndBack": "empty"} if self.is_section else {}
+
+        def write(name: str, dimensions: str, value: str | float, at_wall: str, far: str) -> None:
+            patches = {self.wall: at_wall, "farfield": f"{far}; freestreamValue uniform {value}; value uniform {value}"}
+            write_field(case, name, dimensions, value, **patches, **sides)
+
+        write("U", "0 1 -1", _vector(self.speed * self._along()), "noSlip", "freestreamVelocity")
+        write("p", "0 2 -2", 0, "zeroGradient", "freestreamPressure")
         if self.is_turbulent:
-            at_wall = "type {}; value uniform 0;".format
-            files["0/nuTilda"] = self._field("0 2 -1", 4 * self.viscosity, at_wall("fixedValue"), "freestream")
-            files["0/nut"] = self._field("0 2 -1", self.viscosity, at_wall("nutUSpaldingWallFunction"), "calculated")
-        write_files(case, files)
+            write("nuTilda", "0 2 -1", 4 * self.viscosity, "fixedValue; value uniform 0", "freestream")
+            write("nut", "0 2 -1", self.viscosity, "nutUSpaldingWallFunction; value uniform 0", "calculated")
 
     def solve(self, case: Path) -> dict[str, float]:
         """Solve a case that is set up and meshed, and return the loads at the one iteration that is written."""
@@ -139,10 +121,6 @@ class SteadyFlow:
         axes = f"dragDir {_vector(self._along())}; liftDir {_vector(self._across())}; pitchAxis (0 0 -1);"
         coefficients = f"forceCoeffs {{ type forceCoeffs; {loads} {axes} magUInf {self.speed}; lRef 1; Aref 1; }}"
         return _CONTROL.format(end=_MOST_ITERATIONS, loads=loads, more=coefficients if self.is_section else "")
-
-    def _field(self, dimensions: str, value: str | float, at_wall: str, far: str) -> str:
-        empty = "\n    frontAndBack { type empty; }" if self.is_section else ""
-        return _FIELD.format(dimensions=dimensions, value=value, wall=self.wall, at_wall=at_wall, far=far, empty=empty)
 
 
 def _vector(values: Iterable[float]) -> str:
