@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from eddyform.commands.shared_flags import add_model_flags, read_layout
+from eddyform.commands.shared_flags import add_model_flags, read_layout, using_a_model
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.names import user_path
-from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import own_kinds
 
 
-def _parser() -> FlagParser:
+def calibrate(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform calibrate", "Fit prediction intervals and a check for unfamiliar cases.")
     add = parser.add_argument
     add("runs", nargs="+", type=user_path, metavar="RUN", help="a run folder; several runs make an ensemble")
@@ -19,18 +17,14 @@ def _parser() -> FlagParser:
     add("--data", type=user_path, action="append", default=[], metavar="PATH", help=help)
     add("--members", type=count, metavar="N", help="ensemble members to draw from a model with noise_dim (default: 8)")
     add_model_flags(parser)
-    return parser
-
-
-def calibrate(arguments: Sequence[str]) -> int:
-    parser = _parser()
     flags = parser.parse_all(arguments)
+
     if flags.layout and not flags.data:
         parser.error("--layout describes --data, which is not given")
     flags.layout = read_layout(flags.layout)
     from eddyform.run.calibrating import Calibrating
 
-    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code):
+    with using_a_model(flags):
         print_coverage(Calibrating(**vars(flags)).run())
     print(f"predict and export now give intervals for {flags.runs[0]}. See {flags.runs[0] / 'report.html'}")
     return 0

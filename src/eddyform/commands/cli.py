@@ -36,9 +36,7 @@ def _report(arguments: Sequence[str]) -> int:
 
 def _kinds(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform kinds", "List the kinds that a run file can name, and their keys.")
-    parser.add_argument(
-        "name", nargs="?", metavar="NAME", help="a kind to explain, or a group to list, such as callback"
-    )
+    parser.add_argument("name", nargs="?", metavar="NAME", help="a kind to explain, or a group such as callback")
     flags = parser.parse_all(arguments)
     from eddyform.runfile.reference import describe_kinds
 

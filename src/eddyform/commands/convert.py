@@ -13,17 +13,14 @@ from eddyform.core.parallel import run_jobs
 from eddyform.run.logs import RunLog
 
 
-def _parser() -> FlagParser:
+def convert(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform convert", "Pack simulations for fast reading. Run it again to resume or update.")
     parser.add_argument("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
     parser.add_argument("out", type=user_path, metavar="OUT", help="a new folder, or an earlier pack of PATH")
     add_layout_flag(parser)
     add_workers_flag(parser)
-    return parser
+    flags = parser.parse_all(arguments)
 
-
-def convert(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
     from eddyform.files.destinations import Inputs, claimed_folder
     from eddyform.sources.opening import how_read, open_source

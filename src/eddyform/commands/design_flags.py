@@ -3,7 +3,7 @@
 import argparse
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -47,12 +47,10 @@ def value_of(text: str) -> tuple[str, float]:
 
 def bounds_of(text: str) -> tuple[str, tuple[float, float]]:
     name, _, ends = text.rpartition("=")
-    try:
+    with suppress(ValueError):
         low, high = map(float, ends.split(":"))
         if name and low < high:
             return name, (low, high)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"expected NAME=LOW:HIGH, got '{text}'")
 
 

@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eddyform.commands.inputs import model_files
-from eddyform.commands.shared_flags import add_trust_flag, add_weight_flags
+from eddyform.commands.shared_flags import add_trust_flag, add_weight_flags, using_a_model
 from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
 from eddyform.core.names import as_file_name, user_path
 from eddyform.files.destinations import Inputs, claimed_file
-from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import own_kinds
 
 if TYPE_CHECKING:
     from eddyform.store.export_file import Export
@@ -23,7 +21,7 @@ _OTHER_FORMATS = {".pt", ".pth", ".th", ".ckpt", ".pkl", ".h5", ".hdf5", ".keras
 _OTHER_FORMATS |= {".pt2", ".ts", ".pb", ".tflite", ".engine", ".gguf", ".fmu", ".json", ".yaml", ".yml"}
 
 
-def _parser() -> FlagParser:
+def export(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform export", "Write a run's weights, architecture, units and field names to one file.")
     add = parser.add_argument
     add("run", type=user_path, metavar="RUN", help="a run folder. For ONNX, an earlier export works too")
@@ -32,11 +30,8 @@ def _parser() -> FlagParser:
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add_trust_flag(parser)
     add_weight_flags(parser)
-    return parser
+    flags = parser.parse_all(arguments)
 
-
-def export(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_all(arguments)
     ending = flags.output.suffix.lower() if flags.output else ""
     format = flags.format or (_ONNX if ending == f".{_ONNX}" else _FORMATS[0])
     if ending in {*_OTHER_FORMATS, *(f".{name}" for name in _FORMATS)} - {f".{format}"}:
@@ -46,7 +41,7 @@ def export(arguments: Sequence[str]) -> int:
     from eddyform.run.trained_run import TrainedRun, open_model
     from eddyform.store.export_file import write_export
 
-    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code):
+    with using_a_model(flags):
         if format == _ONNX:
             model = open_model(flags.run, flags.checkpoint, flags.ema, flags.trust_code)
         else:

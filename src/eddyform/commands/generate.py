@@ -1,9 +1,9 @@
 """``eddyform generate``: solved simulations to learn from."""
 
 import argparse
-import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from eddyform.commands.shared_flags import add_workers_flag, positive
@@ -22,13 +22,10 @@ _CELL_FACTORS = (0.1, 100)  # below that an obstacle has too few faces to be one
 
 
 def _cell_factor(text: str) -> float:
-    try:
-        factor = float(text)
-    except ValueError:
-        factor = math.nan
-    if not _CELL_FACTORS[0] <= factor <= _CELL_FACTORS[1]:
-        raise argparse.ArgumentTypeError(f"expected a number from {_CELL_FACTORS[0]} to {_CELL_FACTORS[1]}")
-    return factor
+    with suppress(ValueError):
+        if _CELL_FACTORS[0] <= float(text) <= _CELL_FACTORS[1]:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number from {_CELL_FACTORS[0]} to {_CELL_FACTORS[1]}")
 
 
 def _parser() -> FlagParser:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eddyform.commands.inputs import data_files, model_files
-from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout
+from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout, using_a_model
 from eddyform.config.flags import FlagParser
 from eddyform.config.machine import read_static_config
 from eddyform.core.errors import SettingError, UserError
@@ -16,8 +16,6 @@ from eddyform.core.names import user_path
 from eddyform.datasets.access import CACHE
 from eddyform.files.atomic import write_text
 from eddyform.files.destinations import Inputs, claimed_file
-from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import own_kinds
 from eddyform.sources.layout import Layout
 
 if TYPE_CHECKING:
@@ -51,7 +49,7 @@ def init(arguments: Sequence[str]) -> int:
     file = flags.output or Path(f"{Path(os.path.abspath(flags.path)).stem}.yaml")
     inputs = Inputs([*data_files(flags.path, flags.layout), *model_files(flags.earlier)])
     claim = claimed_file(file, inputs, "--output", overwrite=flags.overwrite)
-    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claim:
+    with using_a_model(flags), claim:
         text = run_file_text(_choose(flags, layout))
         write_text(file, text)
     summary = text.splitlines()[0].removeprefix("# ")

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,24 +22,22 @@ from eddyform.run.logs import RunLog
 from eddyform.run.startup import importing_torch
 
 if TYPE_CHECKING:
-    from PIL import Image
-
     from eddyform.study.findings import Findings
 
 logger = logging.getLogger(__name__)
 
 
-def _parser() -> FlagParser:
+def _flags(arguments: Sequence[str]) -> argparse.Namespace:
     parser = FlagParser("eddyform inspect", "Read and describe all of the data. Exits with 1 if it has problems.")
-    parser.add_argument("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
+    add = parser.add_argument
+    add("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
     add_layout_flag(parser)
-    parser.add_argument(
-        "--picture", type=user_path, metavar="FILE", help="the PNG to draw (default: inspect_<name>.png)"
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="print one JSON object, and draw only if --picture is given"
-    )
-    return parser
+    add("--picture", type=user_path, metavar="FILE", help="the PNG to draw (default: inspect_<name>.png)")
+    add("--json", action="store_true", help="print one JSON object, and draw only if --picture is given")
+    flags = parser.parse_all(arguments)
+    if flags.picture and flags.picture.suffix.lower() != ".png":
+        parser.error(f"argument --picture: '{flags.picture}' must end in .png")
+    return flags
 
 
 class _KeptWarnings(RunLog):
@@ -76,7 +74,7 @@ def _inspect_as_text(arguments: Sequence[str], log: _KeptWarnings) -> int:
     print("\n".join([*fact_sheet(findings.facts), *_listed("warning", [*log.warnings, *findings.warnings])]))
     log.warnings.clear()
     print("\n".join(_listed("problem", findings.problems) or ["", "no problems"]), flush=True)
-    if findings.draw is not None and (file := _draw(findings.draw, flags)):
+    if file := _draw(findings, flags):
         print(f"picture: {file}")
     return 1 if findings.problems else 0
 
@@ -93,8 +91,7 @@ def _inspect_as_json(arguments: Sequence[str], log: _KeptWarnings) -> int:
             flags = _flags(arguments)
             findings = _examine(flags)
             facts, warnings, problems = findings.facts, list(findings.warnings), list(findings.problems)
-            if flags.picture and findings.draw is not None:
-                picture = _draw(findings.draw, flags)
+            picture = _draw(findings, flags) if flags.picture else None
         except UserError as error:
             problems.append(str(error))
         except MemoryError as error:
@@ -107,14 +104,6 @@ def _inspect_as_json(arguments: Sequence[str], log: _KeptWarnings) -> int:
     return 1 if problems else 0
 
 
-def _flags(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = _parser()
-    flags = parser.parse_all(arguments)
-    if flags.picture and flags.picture.suffix.lower() != ".png":
-        parser.error(f"argument --picture: '{flags.picture}' must end in .png")
-    return flags
-
-
 def _examine(flags: argparse.Namespace) -> "Findings":
     layout = read_layout(flags.layout)
     with importing_torch():
@@ -125,10 +114,12 @@ def _examine(flags: argparse.Namespace) -> "Findings":
     return examine(flags.path, layout)
 
 
-def _draw(draw: "Callable[[], Image.Image]", flags: argparse.Namespace) -> Path | None:
+def _draw(findings: "Findings", flags: argparse.Namespace) -> Path | None:
     """Save the picture and return its path, or None if it cannot be drawn."""
+    if findings.draw is None:
+        return None
     try:
-        picture = draw()
+        picture = findings.draw()
     except Exception as error:  # the findings hold whether or not a library can draw these cells
         logger.warning(f"cannot draw {flags.path}: {str(error) or type(error).__name__}")
         return None

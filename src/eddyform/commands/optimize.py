@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 from eddyform.commands.design_flags import add_table_flags, bounds_of, claimed_table, value_of, write_rows
-from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
+from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout, using_a_model
 from eddyform.config.flags import FlagParser
 from eddyform.core.names import user_path
-from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import own_kinds
 
 
-def _parser() -> FlagParser:
+def optimize(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform optimize", "Find the best parameters within the range that a steady model knows.")
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a file from eddyform export, or a run folder")
@@ -25,17 +23,14 @@ def _parser() -> FlagParser:
     add("--integer", action="append", default=[], metavar="NAME", help="a parameter that takes whole numbers only")
     add_table_flags(parser, "the design")
     add_model_flags(parser)
-    return parser
+    flags = parser.parse_all(arguments)
 
-
-def optimize(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
     from eddyform.inference.frames import HIGH, LOW
     from eddyform.quantities.force import main_columns
     from eddyform.run.designing import optimum
 
-    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claimed_table(flags, flags.input):
+    with using_a_model(flags), claimed_table(flags, flags.input):
         best = optimum(
             model_choice(flags),
             flags.input,

@@ -6,14 +6,12 @@ from pathlib import Path
 
 from eddyform.commands.design_flags import values_of
 from eddyform.commands.inputs import data_files, model_files
-from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
+from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout, using_a_model
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.heap import heap_kept
 from eddyform.core.names import user_path
 from eddyform.files.destinations import Inputs
-from eddyform.run.logs import RunLog
 from eddyform.run.startup import importing_torch
-from eddyform.runfile.own_kinds import own_kinds
 
 _FORMATS = ("pvd", "npz", "gif", "openfoam")
 
@@ -70,7 +68,7 @@ def predict(arguments: Sequence[str]) -> int:
 
     read = [*model_files(flags.model), *data_files(flags.input, flags.layout), flags.designs, flags.queries]
     destination = Destination(flags.out, Inputs(filter(None, read)), overwrite=flags.overwrite)
-    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), heap_kept(True):
+    with using_a_model(flags), heap_kept(True):
         predictor = model_choice(flags).open()
         designs = combined(read_designs(flags.designs, predictor) if flags.designs else [Design()], values)
         inputs = InputCases(

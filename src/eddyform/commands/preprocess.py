@@ -13,7 +13,7 @@ from eddyform.files.destinations import Inputs, claimed_folder
 from eddyform.upt.car_preprocessing import MESH_FILE, PRESSURE_FILE, RESOLUTIONS, CarPreprocessor, find_cars
 
 
-def _parser() -> FlagParser:
+def preprocess(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform preprocess", "Prepare the raw ShapeNet-Car download. Finished cars are kept.")
     add = parser.add_argument
     add("raw", type=user_path, metavar="RAW", help="mlcfd_data/training_data, or a folder above it")
@@ -21,12 +21,8 @@ def _parser() -> FlagParser:
     sizes = f"the sizes of the signed distance grids, if any (default: {' '.join(map(str, RESOLUTIONS))})"
     add("--resolutions", type=positive, nargs="*", default=RESOLUTIONS, metavar="R", help=sizes)
     add_workers_flag(parser)
-    return parser
-
-
-def preprocess(arguments: Sequence[str]) -> int:
-    parser = _parser()
     flags = parser.parse_all(arguments)
+
     if 1 in flags.resolutions:
         parser.error("argument --resolutions: a grid needs at least 2 points along each axis")
     raw, cars = find_cars(flags.raw)

@@ -2,6 +2,8 @@
 
 import argparse
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from eddyform.config.flags import FlagParser, count
@@ -9,6 +11,8 @@ from eddyform.config.machine import read_settings
 from eddyform.config.yaml_file import parse_yaml
 from eddyform.core.errors import ConfigError, Problem
 from eddyform.core.names import user_path
+from eddyform.run.logs import RunLog
+from eddyform.runfile.own_kinds import own_kinds
 
 if TYPE_CHECKING:
     from eddyform.run.opening import ModelChoice
@@ -61,6 +65,13 @@ def add_weight_flags(parser: FlagParser) -> None:
 
 def add_trust_flag(parser: FlagParser) -> None:
     parser.add_argument("--trust_code", action="store_true", help="allow a model with custom classes to run their code")
+
+
+@contextmanager
+def using_a_model(flags: argparse.Namespace) -> Iterator[None]:
+    """Print the log inside, and allow a model's custom classes only with ``--trust_code``."""
+    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code):
+        yield
 
 
 def add_model_flags(parser: FlagParser) -> None:

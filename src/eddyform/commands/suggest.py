@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 from eddyform.commands.design_flags import add_table_flags, claimed_table, values_of, write_rows
-from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout
+from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout, using_a_model
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.names import user_path
-from eddyform.run.logs import RunLog
-from eddyform.runfile.own_kinds import own_kinds
 
 
-def _parser() -> FlagParser:
+def suggest(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform suggest", "Rank which cases to simulate next, by how much they would teach a model.")
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a run folder, or the export of a calibrated one")
@@ -19,16 +17,13 @@ def _parser() -> FlagParser:
     add("--set", type=values_of, action="append", default=[], metavar="NAME=VALUES", help="parameter values to try")
     add_table_flags(parser, "the ranking")
     add_model_flags(parser)
-    return parser
+    flags = parser.parse_all(arguments)
 
-
-def suggest(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
     from eddyform.commands.fact_sheet import aligned
     from eddyform.run.designing import suggestions
 
-    with RunLog(0, 1).installed(), own_kinds(trusted=flags.trust_code), claimed_table(flags, flags.candidates):
+    with using_a_model(flags), claimed_table(flags, flags.candidates):
         rows = suggestions(model_choice(flags), flags.candidates, layout, dict(flags.set), flags.count)
         write_rows(flags.output, rows)
     cells = [[value if isinstance(value, str) else f"{value:.6g}" for value in row.values()] for row in rows]

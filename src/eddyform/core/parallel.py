@@ -7,8 +7,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -35,12 +35,11 @@ def run_jobs(label: str, work: Work, names: Sequence[str], workers: int, *, isol
     outcomes = _in_workers(work, names, workers) if in_workers else (_attempt(work, name) for name in names)
     failures = []
     try:
-        with closing(outcomes), _progress(label, len(names)) as advance:
-            for name, failure in outcomes:
+        with closing(outcomes), closing(_with_progress(outcomes, label, len(names))) as shown:
+            for name, failure in shown:
                 if failure:
                     failures.append(f"  {name}: {failure}")
                     print(f"{name} failed: {failure.splitlines()[0]}", file=sys.stderr, flush=True)
-                advance()
     except KeyboardInterrupt:
         raise _InterruptedError("interrupted. What is finished is kept, and the same command goes on.") from None
     if failures:
@@ -133,23 +132,17 @@ def _serve(work: Work, pipe: Connection) -> None:
             pipe.send(_attempt(work, pipe.recv()))
 
 
-@contextmanager
-def _progress(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Show a bar on a terminal, and a line every few seconds in a log."""
+def _with_progress(outcomes: Iterable[_Outcome], label: str, total: int) -> Generator[_Outcome, None, None]:
+    """Yield the ``outcomes``, with a bar on a terminal, and a line every few seconds in a log."""
     if total and sys.stdout.isatty():
         from rich.progress import MofNCompleteColumn, Progress
 
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as bar:
-            task = bar.add_task(label, total=total)
-            yield lambda: bar.advance(task)
+            yield from bar.track(outcomes, total, description=label)
         return
-    done, last_line_at = 0, time.monotonic()
-
-    def advance() -> None:
-        nonlocal done, last_line_at
-        done += 1
+    last_line_at = time.monotonic()
+    for done, outcome in enumerate(outcomes, start=1):
+        yield outcome
         if done == total or time.monotonic() - last_line_at > _SECONDS_PER_LINE:
             print(f"{label}: {done} of {total}", flush=True)
             last_line_at = time.monotonic()
-
-    yield advance
