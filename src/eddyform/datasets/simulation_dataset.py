@@ -13,7 +13,6 @@ from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.conforming import conform, in_units_of, with_names_of
 from eddyform.core.errors import Problem, SettingError, suggest
-from eddyform.core.large import is_large
 from eddyform.core.schema import (
     Bounds,
     GridSize,
@@ -251,9 +250,8 @@ class SimulationDataset(Dataset):
             num_inputs=most_inputs,
         )
         if reference is None:
-            earlier_radius = access.inherited and access.inherited.radius
-            if access.resumed and any(is_large(case.points) for case in training):
-                earlier_radius = access.resumed.radius  # it is an estimate, which another version may make otherwise
+            earlier = access.resumed or access.inherited
+            earlier_radius = earlier and earlier.radius
             spec = replace(spec, radius=earlier_radius or choose_radius(source, training, spec, supernodes))
             if demand.mesh_edges:
                 mesh = source.mesh(own[0].name)

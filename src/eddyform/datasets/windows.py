@@ -25,7 +25,7 @@ from eddyform.core.draws import draw_rows
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw
 from eddyform.datasets.dataset import Dataset
-from eddyform.datasets.forces.settings import obstacle_in
+from eddyform.datasets.forces.symmetry import obstacle_in
 from eddyform.datasets.sampling import EVERY_POINT, PointSampling
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.points import Points

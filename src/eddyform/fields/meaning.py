@@ -15,7 +15,7 @@ _SYMMETRIC_ORDER = {3: ((0, 1, 0), (0, 1, 1)), 6: ((0, 1, 2, 0, 1, 0), (0, 1, 2,
 
 
 def turned_components(type: FieldType, width: int, turn: Tensor) -> Tensor:
-    """[width, width] what the orthogonal matrix ``turn`` [D, D] does to the components of one field.
+    """Return [width, width] what the orthogonal matrix ``turn`` [D, D] does to the components of one field.
 
     A pseudovector of one component is a pseudoscalar, such as the vorticity of a plane flow.
     """
@@ -30,17 +30,15 @@ def turned_components(type: FieldType, width: int, turn: Tensor) -> Tensor:
     if type == "symmetric_tensor":
         rows, columns = map(list, _SYMMETRIC_ORDER[width])
         whole = _padded(turn, max(rows) + 1)
-        direct, mirrored = (
-            whole[rows][:, rows] * whole[columns][:, columns],
-            whole[rows][:, columns] * whole[columns][:, rows],
-        )
+        direct = whole[rows][:, rows] * whole[columns][:, columns]
+        mirrored = whole[rows][:, columns] * whole[columns][:, rows]
         # A component off the diagonal stands for two entries of the tensor.
         return direct + mirrored * torch.tensor([row != column for row, column in zip(rows, columns, strict=True)])
     return torch.eye(width, dtype=turn.dtype)
 
 
 def _padded(turn: Tensor, size: int) -> Tensor:
-    """A plane mesh may carry components across its plane, which stay as they are."""
+    """Extend ``turn`` to the components across the plane of a plane mesh, which stay as they are."""
     return torch.block_diag(turn, torch.eye(size - len(turn), dtype=turn.dtype))
 
 
@@ -50,7 +48,7 @@ class Meaning:
 
     Attributes:
         channels: The names of the C columns of a frame.
-        fields: Those among them that belong together or have a direction. The others are scalars.
+        fields: The groups of channels that belong together or have a direction. The others are scalars.
         units: What has been done to their physical values.
         is_position: They are places instead, in the units of ``Points.pos``.
         num_categories: They are one category with this many values, which models are shown one-hot.
@@ -94,5 +92,5 @@ def _turning_matrix(meaning: Meaning, turn: tuple[tuple[float, ...], ...]) -> Te
 
 
 LABELS = Meaning()
-"""Of values that no mirror changes and no model is shown."""
+"""The meaning of values that no mirror changes and no model is shown."""
 PLACES = Meaning(is_position=True)

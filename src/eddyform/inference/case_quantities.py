@@ -9,7 +9,7 @@ from eddyform.batch.natural_units import of_one_case
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.shapes import CaseShape
 from eddyform.core.errors import UserError
-from eddyform.datasets.forces.settings import obstacle_in
+from eddyform.datasets.forces.symmetry import obstacle_in
 from eddyform.geometry.points import Points
 from eddyform.geometry.surfaces.boundaries import is_off
 from eddyform.inference.frames import Frame

@@ -26,19 +26,19 @@ ByRegion = Mapping[str, Tensor]
 
 
 def targets_of(batch: Batch) -> dict[str, Tensor]:
-    """The truth, laid out as a model predicts it."""
+    """Return the truth, laid out as a model predicts it."""
     others = {name: points.fields[TARGET] for name, points in batch.regions.items() if TARGET in points.fields}
     return {QUERIES: batch.target, **others}
 
 
 def region_values(spec: DataSpec, points: Points, values: Tensor, parameters: Parameters) -> RegionValues:
-    """``points`` have physical positions, and ``values`` [N, C] are the physical channels of the region's ``spec``."""
+    """Group the physical channels ``values`` [N, C] of a region by field. ``points`` have physical positions."""
     channels = {name: values[:, column : column + 1] for column, name in enumerate(spec.fields)}
     return RegionValues(points=points, fields=channels | by_field(spec, values), parameters=parameters)
 
 
 def quantities_in(declared: Quantities, batch: Batch, rows: ByRegion, names: Iterable[str]) -> dict[str, Tensor]:
-    """[B] for each column of the quantities ``names``, in physical units."""
+    """Return [B] for each column of the quantities ``names``, in physical units."""
     spec, columns = declared.spec, dict[str, Tensor]()
     parameters = parameters_of(spec, batch)
 
@@ -48,7 +48,8 @@ def quantities_in(declared: Quantities, batch: Batch, rows: ByRegion, names: Ite
 
     def values_for(summand: str) -> RegionValues:
         quantity = declared.of_fields[summand]
-        require(region := declared.field_region(quantity) or QUERIES, summand)
+        region = declared.field_region(quantity) or QUERIES
+        require(region, summand)
         points = batch.points(region)
         # Single precision would round an absolute pressure to bands.
         physical = in_physical_units(spec, batch, region, rows[region].double())
@@ -65,33 +66,32 @@ def quantities_in(declared: Quantities, batch: Batch, rows: ByRegion, names: Ite
 
 
 def true_quantities(declared: Quantities, batch: Batch) -> Tensor:
-    """[B, columns] in float64, with NaN for a result that a case lacks."""
+    """Return [B, columns] in float64, with NaN for a result that a case lacks."""
     truth = {region: rows.double() for region, rows in targets_of(batch).items()}
     columns = quantities_in(declared, batch, truth, declared.spec.quantities)
-    return torch.stack([own.where(are_known(declared, batch, name), torch.nan) for name, own in columns.items()], dim=1)
+    known = [values.where(are_known(declared, batch, name), torch.nan) for name, values in columns.items()]
+    return torch.stack(known, dim=1)
 
 
 @torch.enable_grad()
 def sensitivities(declared: Quantities, case: Batch) -> dict[str, float]:
-    """For each column that follows from fields: the most that it changes if each normalised value changes by 1."""
+    """Return the most that each column which follows from fields changes if each normalised value changes by 1."""
     truth = {region: rows.double().requires_grad_() for region, rows in targets_of(case).items()}
-    columns, found = quantities_in(declared, case, truth, declared.summands), {}
+    columns, changes = quantities_in(declared, case, truth, declared.summands), {}
     for column, unit in zip(columns, natural_units(declared, case, list(columns))[0], strict=True):
-        gradients = torch.autograd.grad(
-            columns[column], list(truth.values()), retain_graph=True, materialize_grads=True
-        )
-        found[column] = float(sum(each.abs().sum() for each in gradients) / unit.abs())
-    return found
+        gradients = torch.autograd.grad(columns[column], [*truth.values()], retain_graph=True, materialize_grads=True)
+        changes[column] = float(sum(gradient.abs().sum() for gradient in gradients) / unit.abs())
+    return changes
 
 
 def natural_units(declared: Quantities, batch: Batch, columns: list[str]) -> Tensor:
-    """[B, len(columns)] the unit of each in each sample, in float64."""
+    """Return the unit [B, len(columns)] of each column in each sample, in float64."""
     ones = torch.ones(len(batch), dtype=torch.float64, device=batch.target.device)
     return scale_factors(declared.scales_of(columns), columns, parameters_of(declared.spec, batch), ones)
 
 
 def results_in_physical_units(declared: Quantities, rows: Tensor, parameters: Parameters) -> dict[str, Tensor]:
-    """[B] for each result, from the normalised ``rows`` [B, R]."""
+    """Return [B] for each result, from the normalised ``rows`` [B, R]."""
     spec, names = declared.spec, list(declared.results)
     means, deviations = on_device_of(rows, [spec.typical_results[name] for name in names]).T
     factors = scale_factors(spec.result_scales, names, parameters, rows[:, 0]).to(rows.dtype)
@@ -99,7 +99,7 @@ def results_in_physical_units(declared: Quantities, rows: Tensor, parameters: Pa
 
 
 def results_point(declared: Quantities, results: Mapping[str, float], parameters: Parameters) -> Points:
-    """What a sample has under ``RESULTS``. ``results`` are those of its case, by column."""
+    """Return what a sample has under ``RESULTS``. ``results`` has its case's results by column."""
     spec, columns = declared.spec, declared.results
     physical = torch.tensor([[results.get(column, torch.nan) for column in columns.values()]], dtype=torch.float64)
     means, deviations = physical.new_tensor([spec.typical_results[name] for name in columns]).T
@@ -110,7 +110,7 @@ def results_point(declared: Quantities, results: Mapping[str, float], parameters
 
 
 def are_known(declared: Quantities, batch: Batch, column: str) -> Tensor:
-    """[B] whether the truth of a column is known, which only that of a result may not be."""
+    """Return [B] whether the truth of a column is known, which only that of a result may not be."""
     if column in declared.results:
         return batch.regions[RESULTS].fields[KNOWN][:, list(declared.results).index(column)]
     return torch.ones(len(batch), dtype=torch.bool, device=batch.target.device)

@@ -9,8 +9,8 @@ import numpy as np
 
 from eddyform.batch.boundaries import FROM_FILES, Patch
 from eddyform.core.errors import UserError
+from eddyform.core.picking import spaced_indices
 from eddyform.datasets.fitting.boundaries import are_alike, boundary_regions, with_boundaries
-from eddyform.datasets.fitting.declaring import evenly
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import MESH_DISPLACEMENT
@@ -79,7 +79,7 @@ def _sampled_frames(study: Study, region: Source, channels: Sequence[str]) -> tu
     for case in study.examples:
         try:
             # A first frame may hold the initial values that the user wrote, and not the solver's.
-            steps = [step + 1 for step in evenly(region.num_frames(case) - 1, _FRAMES_LOOKED_AT)] or [0]
+            steps = [step + 1 for step in spaced_indices(region.num_frames(case) - 1, _FRAMES_LOOKED_AT)] or [0]
             cases.append(np.stack([region.frame(case, step)[:, columns].double().numpy() for step in steps]))
         except MissingRegion:
             continue

@@ -12,8 +12,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.cases.shapes import CaseShape, wall_regions
 from eddyform.core.errors import DataError
 from eddyform.core.large import is_large
+from eddyform.core.picking import spaced_indices
 from eddyform.datasets.fitting.constants import shared_constants
-from eddyform.datasets.fitting.declaring import evenly
 from eddyform.datasets.fitting.spec import grid_for
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import CELLS, POINTS, Field
@@ -95,7 +95,7 @@ class Study:
     @cached_property
     def examples(self) -> list[str]:
         """The few training cases that are looked at closely."""
-        cases = [self.training[index] for index in evenly(len(self.training), _EXAMPLES)]
+        cases = [self.training[index] for index in spaced_indices(len(self.training), _EXAMPLES)]
         if not self.is_steady:
             # A boundary value that these few share by chance must not be written down for all cases.
             shared = set(shared_constants(cases))

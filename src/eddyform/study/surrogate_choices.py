@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from eddyform.core.large import thinned_rows
+from eddyform.core.picking import spaced_indices
 from eddyform.core.progress import announced
-from eddyform.datasets.fitting.declaring import evenly
+from eddyform.datasets.fitting.spec import neighbours_per_supernode
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.study.boundaries import find_boundaries, mirror_axes
 from eddyform.study.choices import Choices
@@ -91,7 +92,7 @@ def _neighbour_limit(study: Study, inputs: int, supernodes: int) -> int | None:
     """
     for case in study.training[:_CASES_LOOKED_AT]:
         points = study.source.positions(case.name)[thinned_rows(case.points, inputs)].double().numpy()
-        intended = min(max(round(2 * len(points) / supernodes), 2 * points.shape[1] + 1), len(points))
+        intended = neighbours_per_supernode(len(points), supernodes, points.shape[1])
         centres = points[thinned_rows(len(points), supernodes)]
         radius = np.median(PointTree(points, intended).closest(centres)[0][:, -1])
         within = np.mean([np.count_nonzero(np.linalg.norm(points - centre, axis=1) <= radius) for centre in centres])
@@ -106,7 +107,7 @@ def _has_long_steps(study: Study) -> bool:
     columns = [source.channels.index(name) for name in study.spec.fields]
     changes = []
     for case in announced(study.examples, "comparing frames", "cases"):
-        for step in evenly(source.num_frames(case) - 1, _FRAMES_LOOKED_AT):
+        for step in spaced_indices(source.num_frames(case) - 1, _FRAMES_LOOKED_AT):
             frames = (source.frame(case, step), source.frame(case, step + 1))
             before, after = (frame[thinned_rows(len(frame))][:, columns].double().numpy() for frame in frames)
             varies = after.var(axis=0) > 0

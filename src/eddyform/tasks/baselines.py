@@ -10,9 +10,9 @@ from torch import Tensor
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS
+from eddyform.core.picking import spaced_indices
 from eddyform.core.seeding import WHOLE_DRAW, derive_generator
 from eddyform.datasets.dataset import Dataset
-from eddyform.datasets.fitting.declaring import evenly
 from eddyform.geometry.points import Points
 from eddyform.geometry.search.nearest import nearest
 from eddyform.layers.regression import ModalRegression
@@ -39,7 +39,7 @@ def _affordable(training: Dataset, most_points: int, user: str) -> list[int]:
     """Return the indices of evenly spread cases with about ``most_points`` in all. The log names their ``user``."""
     first = training.sample(0, WHOLE_DRAW)
     points = sum(len(region.pos) for region in (first.queries, *first.regions.values()))
-    chosen = evenly(len(training), min(_MOST_CASES, max(most_points // points, 2)))
+    chosen = spaced_indices(len(training), min(_MOST_CASES, max(most_points // points, 2)))
     if len(chosen) < len(training):
         logger.info(f"{user} takes {len(chosen)} of the {len(training)} training cases")
     return chosen
@@ -137,7 +137,7 @@ class SteadyBaselines:
     @cached_property
     def _shape_probes(self) -> Points:
         """Return where the shapes are compared: some points on the outlines of a few training cases."""
-        cases = [self._training.sample(index, WHOLE_DRAW) for index in evenly(len(self._training), 4)]
+        cases = [self._training.sample(index, WHOLE_DRAW) for index in spaced_indices(len(self._training), 4)]
         return _some_points(torch.cat([_outline(case).pos for case in cases]), _SHAPE_PROBES)
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
-from eddyform.datasets.fitting.declaring import evenly
+from eddyform.core.picking import spaced_indices
 from eddyform.inference.answers import CaseAnswers
 from eddyform.inference.frames import Frame, predicted_fields
 from eddyform.inference.inputs.cases import InputCases, Start
@@ -46,8 +46,8 @@ class Measured:
 
 def known_cases(predictor: Predictor, cases: Sequence[Case]) -> KnownCases:
     """What novelty is measured against. It leaves out the parameters that vary and that a prediction does without."""
-    spec, cases = predictor.spec, [cases[index] for index in evenly(len(cases), _MOST_KNOWN)]
-    few = [cases[index] for index in evenly(len(cases), _CASES_FOR_PROBES)]
+    spec, cases = predictor.spec, [cases[index] for index in spaced_indices(len(cases), _MOST_KNOWN)]
+    few = [cases[index] for index in spaced_indices(len(cases), _CASES_FOR_PROBES)]
     probes = probes_in(spec, [inputs.start(case).state for inputs, case in few])
     names = [
         name for name in spec.parameters if name in predictor.parameters or len(set(spec.ranges.get(name, ()))) == 1

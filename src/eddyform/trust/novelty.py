@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
-from eddyform.datasets.fitting.declaring import evenly
+from eddyform.core.picking import spaced_indices
 from eddyform.inference.inputs.ranges import contradictions
 from eddyform.inference.inputs.state import State
 from eddyform.trust.descriptions import (
@@ -137,7 +137,7 @@ class KnownCases:
 
     @cached_property
     def _some(self) -> dict[str, Tensor]:
-        return {aspect: own[evenly(self.count, _MOST_COMPARED)] for aspect, own in self.rows.items()}
+        return {aspect: own[spaced_indices(self.count, _MOST_COMPARED)] for aspect, own in self.rows.items()}
 
     @cached_property
     def _scales(self) -> dict[str, float]:

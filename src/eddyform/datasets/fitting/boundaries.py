@@ -35,14 +35,14 @@ _SAME_PLACE = 0.05  # of a facet's length, which allows for another mesh of a cu
 def with_boundaries(
     spec: DataSpec, source: Source, cases: Sequence[str], declared: Mapping[str, GivenValues | None] | None
 ) -> DataSpec:
-    """``cases`` are a few training cases. Without any ``declared``, all that the files name are the boundaries."""
+    """Return ``spec`` with the boundaries of a few training ``cases``: those ``declared``, or all in the files."""
     if declared is None:
         declared = dict.fromkeys(boundary_regions(source, cases[0]))
     for name in declared:
         if name not in source.regions:
             hint = suggest(name, source.regions) if source.regions else "Leave this out, and its cells are asked."
             raise SettingError("boundaries", f"{source.origin} has no region '{name}'. {hint}")
-    if any(each.name == MESH_DISPLACEMENT for each in source.fields):
+    if any(field.name == MESH_DISPLACEMENT for field in source.fields):
         logger.warning(f"the mesh in {source.origin} moves, and geometry shows its walls only where they are at first")
     shapes = [CaseShape(source, case, is_in_medium=True) for case in cases]
     patches = {name: _patch(spec, source, cases, shapes, name, given or {}) for name, given in declared.items()}
@@ -57,7 +57,7 @@ def with_boundaries(
 
 
 def boundary_regions(source: Source, case: str) -> list[str]:
-    """The regions that are surfaces with the role of a boundary."""
+    """Return the regions that are surfaces with the role of a boundary."""
     return [
         name
         for name in source.regions
@@ -68,18 +68,19 @@ def boundary_regions(source: Source, case: str) -> list[str]:
 def _patch(
     spec: DataSpec, source: Source, cases: Sequence[str], shapes: Sequence[CaseShape], name: str, declared: GivenValues
 ) -> Patch:
-    region, given = source.regions[name], _by_channel(spec, name, declared)
+    region = source.regions[name]
+    given = _by_channel(spec, name, declared)
     stored = [channel for channel, value in given.items() if value == FROM_FILES]
     if missing := [channel for channel in stored if channel not in region.channels]:
         raise SettingError("boundaries", f"{name}: the files have no '{missing[0]}' there. Give it as a formula.")
-    read = {each for value in given.values() if value != FROM_FILES for each in parameters_in(value)}
+    read = {parameter for value in given.values() if value != FROM_FILES for parameter in parameters_in(value)}
     if unknown := sorted(read - set(spec.parameters)):
         hint = suggest(unknown[0], [*spec.parameters, FROM_FILES])
         raise SettingError("boundaries", f"{name}: the cases have no parameter '{unknown[0]}'. {hint}")
     changes = bool(read & set(spec.changing_parameters)) or any(_changes(region, case, stored) for case in cases)
     role = region.role if region.role in BOUNDARY_TYPES else "boundary"
     # Whatever its name, a boundary on which the flow is at rest is a wall.
-    if role == "boundary" and spec.velocity_fields and all(given.get(each) == 0 for each in spec.velocity_fields):
+    if role == "boundary" and {given.get(channel) for channel in spec.velocity_fields} == {0}:
         role = "wall"
     patch = Patch(role=role, given=given, changes=changes)
     _refuse_if_contradicted(spec, source, cases[0], name, given)
@@ -92,9 +93,9 @@ def _patch(
 def _refuse_if_contradicted(
     spec: DataSpec, source: Source, case: str, name: str, given: Mapping[str, str | float]
 ) -> None:
-    """Holds the formulas against the boundary's own values in the last frame, where the files have those."""
+    """Refuse formulas that contradict the boundary's values in the last frame, where the files have those."""
     region = source.regions[name]
-    formulas = {each: str(value) for each, value in given.items() if value != FROM_FILES and each in region.channels}
+    formulas = {key: str(value) for key, value in given.items() if value != FROM_FILES and key in region.channels}
     if not formulas:
         return
     try:
@@ -105,14 +106,16 @@ def _refuse_if_contradicted(
     values = case_factors(formulas, list(formulas), source.parameters_at(case, last))[0].tolist()
     frame = source.frame(case, last)
     for channel, value in zip(formulas, values, strict=True):
-        own, inside = stored[:, region.channels.index(channel)], frame[:, source.channels.index(channel)]
-        if (own - value).abs().mean() > _CONTRADICTION * float(inside.abs().max()):
-            found = f"{channel} on {name} is given as {value:.4g}, and {case} has {float(own.mean()):.4g} on average"
-            raise SettingError("boundaries", f"{found} in {source.origin}. Correct it, or use {FROM_FILES}.")
+        solved = stored[:, region.channels.index(channel)]
+        largest_inside = float(frame[:, source.channels.index(channel)].abs().max())
+        if (solved - value).abs().mean() > _CONTRADICTION * largest_inside:
+            problem = f"{channel} on {name} is given as {value:.4g}, and {case} has {float(solved.mean()):.4g}"
+            remedy = f"Correct it, or use {FROM_FILES}."
+            raise SettingError("boundaries", f"{problem} on average in {source.origin}. {remedy}")
 
 
 def with_facets(patch: Patch, surface: Surface) -> Patch:
-    """``patch`` with this ``surface``, per unit of its depth. The halves of a face on a plane mesh become one."""
+    """Return ``patch`` with this ``surface`` per unit of depth. The halves of a face on a plane mesh become one."""
     _, rows, same = np.unique(surface.centres, axis=0, return_index=True, return_inverse=True)
     vectors = sums_by(same.ravel(), surface.vectors) / surface.depth
     return replace(patch, facets=_as_tuples(surface.corners[rows].tolist()), vectors=_as_tuples(vectors.tolist()))
@@ -123,7 +126,7 @@ def _as_tuples(rows: Any) -> Any:
 
 
 def are_alike(surfaces: Sequence[Surface | None]) -> bool:
-    """Whether they are one shape in one place, however each is meshed."""
+    """Return whether they are one shape in one place, however each is meshed."""
     if (first := surfaces[0]) is None or len(surfaces) < 2:
         return False
     length, area = float(np.median(first.lengths)), first.areas.sum()
@@ -159,7 +162,9 @@ def _by_channel(spec: DataSpec, name: str, declared: GivenValues) -> dict[str, s
         if field not in fields:
             raise SettingError("boundaries", f"{name}: '{field}' is no predicted field. {suggest(field, fields)}")
         count = len(fields[field])
-        values = [value] * (count if value in (0, FROM_FILES) else 1) if isinstance(value, str | float | int) else value
+        values = [value] if isinstance(value, str | float | int) else list(value)
+        if value in (0, FROM_FILES):
+            values *= count
         if len(values) != count:
             raise SettingError("boundaries", f"{name}.{field} has {count} components. Give a list of as many values.")
         given |= zip(fields[field], values, strict=True)

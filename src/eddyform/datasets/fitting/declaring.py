@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.cases.shapes import fit_wall_units, wall_regions
 from eddyform.core.errors import SettingError, suggest
+from eddyform.core.picking import spaced_indices
 from eddyform.core.seeding import WHOLE_DRAW
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.dataset import Dataset
@@ -47,14 +48,13 @@ class Declared:
         if not spec.history and self.boundaries is not None:
             raise SettingError("boundaries", f"is for data in time, and {source.origin} is steady. Use walls.")
         names = [case.name for case in training]
+        few = [names[index] for index in spaced_indices(len(names), _CASES_FOR_WALLS)]
         if self.geometry and spec.history:
-            few = [names[index] for index in evenly(len(names), _CASES_FOR_WALLS)]
             spec = access.world.on_main(partial(with_boundaries, spec, source, few, self.boundaries))
         elif self.geometry:
-            spec = access.world.on_main(partial(_with_walls, spec, source, names, self.walls))
-        spec = _with_quantities(
-            spec, source, {name: each for name, each in self.quantities.items() if each is not None}
-        )
+            spec = access.world.on_main(partial(_with_walls, spec, source, few, self.walls))
+        quantities = {name: quantity for name, quantity in self.quantities.items() if quantity is not None}
+        spec = _with_quantities(spec, source, quantities)
         spec = access.world.on_main(partial(with_settled_quantities, spec, source, training, access.resumed))
         if self.scales:
             surveyed: Surveyed = {None: (source, training)}
@@ -65,22 +65,16 @@ class Declared:
         return _with_typical_results(spec, source, training)
 
 
-def evenly(count: int, most: int) -> list[int]:
-    """At most ``most`` of the numbers below ``count``, spread over them all."""
-    return sorted(set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()))
-
-
 def _with_walls(spec: DataSpec, source: Source, cases: Sequence[str], regions: Sequence[str] | None) -> DataSpec:
-    """Without ``regions``, all that have that role are the walls."""
+    """Return ``spec`` with the units of its walls, which by default are all regions of that role."""
     if regions is None:
         regions = wall_regions(source)
     if unknown := [name for name in regions if name not in source.regions]:
-        raise SettingError(
-            "walls", f"{source.origin} has no region '{unknown[0]}'. {suggest(unknown[0], source.regions)}"
-        )
-    chosen = [cases[index] for index in evenly(len(cases), _CASES_FOR_WALLS)]
-    walls = fit_wall_units(source, chosen, regions)
-    return replace(spec, walls=walls, regions={name: replace(own, walls=walls) for name, own in spec.regions.items()})
+        hint = suggest(unknown[0], source.regions)
+        raise SettingError("walls", f"{source.origin} has no region '{unknown[0]}'. {hint}")
+    walls = fit_wall_units(source, cases, regions)
+    further = {name: replace(region, walls=walls) for name, region in spec.regions.items()}
+    return replace(spec, walls=walls, regions=further)
 
 
 def _with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Quantity]) -> DataSpec:
@@ -100,33 +94,38 @@ def _with_quantities(spec: DataSpec, source: Source, quantities: Mapping[str, Qu
                 raise SettingError("quantities", f"{name}.region: {source.origin} has no '{region}'. {hint}")
             is_predicted = region in spec.regions and spec.regions[region].fields
             if not is_predicted and not (spec.history and quantity.needs_wall):
-                remedy = (
-                    "Leave it out for the main region." if spec.history else "List it under regions, with its fields."
-                )
+                remedy = "List it under regions, with its fields."
+                if spec.history:
+                    remedy = "Leave it out for the main region."
                 raise SettingError("quantities", f"{name}.region: nothing is predicted on '{region}'. {remedy}")
     Quantities(spec)  # checks each against the fields of its region
     return spec
 
 
 def with_scales(spec: DataSpec, surveyed: Surveyed, scales: Mapping[str, str | float]) -> DataSpec:
-    """The statistics become those of the scaled fields. A scale holds on each region that has its field."""
+    """Return ``spec`` with the statistics of the scaled fields. A scale holds on each region that has its field."""
     specs: dict[str | None, DataSpec] = dict([(None, spec), *spec.regions.items()])
     results = Quantities(spec).results
-    known = [*results, *(name for own in specs.values() for name in (*own.grouped(own.fields), *own.fields))]
+    known = list(results)
+    for region in specs.values():
+        known += [*region.grouped(region.fields), *region.fields]
     for name, formula in scales.items():
         if name not in known:
             raise SettingError("scales", f"'{name}' is no predicted field or result. {suggest(name, known)}")
-        check_scale_parameters(spec, name, formula)
-    check_scales(scales, surveyed[None][0].origin, surveyed[None][1])
-    parameters = [case.parameters for case in surveyed[None][1]]
-    scaled = {name: _scaled(own, *surveyed[name], parameters, scales) for name, own in specs.items()}
+        _check_parameters(spec, "scales", name, formula)
+        if changing := [parameter for parameter in parameters_in(formula) if parameter in spec.changing_parameters]:
+            raise SettingError("scales", f"{name}: {changing[0]} changes in time, and a unit cannot. Use another.")
+    source, cases = surveyed[None]
+    check_scales(scales, source.origin, cases)
+    parameters = [case.parameters for case in cases]
+    scaled = {name: _scaled(region, *surveyed[name], parameters, scales) for name, region in specs.items()}
     regions = {name: scaled[name] for name in spec.regions}
     result_scales = {name: str(formula) for name, formula in scales.items() if name in results}
     return replace(scaled[None], regions=regions, result_scales=result_scales)
 
 
 def check_scales(scales: Mapping[str, str | float], origin: str, cases: Sequence[CaseSummary]) -> None:
-    """Each of the ``cases`` must have a unit that its fields can be divided by."""
+    """Refuse a scale that is zero or not finite in one of the ``cases``."""
     for name, formula in scales.items():
         for case in cases:
             unit = float(case_factors({name: str(formula)}, [name], case.parameters))
@@ -135,17 +134,11 @@ def check_scales(scales: Mapping[str, str | float], origin: str, cases: Sequence
                 raise SettingError("scales", f"{problem}. Change the formula, or leave out the case.")
 
 
-def check_scale_parameters(spec: DataSpec, name: str, formula: str | float) -> None:
-    _check_parameters(spec, "scales", name, formula)
-    if changing := [each for each in parameters_in(formula) if each in spec.changing_parameters]:
-        raise SettingError("scales", f"{name}: {changing[0]} changes in time, and a unit cannot. Use another.")
-
-
 def _check_parameters(spec: DataSpec, key: str, name: str, formula: str | float) -> None:
-    if unknown := [each for each in parameters_in(formula) if each not in spec.parameters]:
-        raise SettingError(
-            key, f"{name}: the cases have no parameter '{unknown[0]}'. {suggest(unknown[0], spec.parameters)}"
-        )
+    for parameter in parameters_in(formula):
+        if parameter not in spec.parameters:
+            hint = suggest(parameter, spec.parameters)
+            raise SettingError(key, f"{name}: the cases have no parameter '{parameter}'. {hint}")
 
 
 def _scaled(
@@ -155,39 +148,34 @@ def _scaled(
     parameters: Sequence[Mapping[str, float]],
     scales: Mapping[str, str | float],
 ) -> DataSpec:
-    """One region's ``spec``. A case is divided by one number, so its statistics follow without reading it again."""
-    named = {channel: name for name, own in spec.grouped(spec.fields).items() for channel in own}
-    own = {each: str(scales.get(each, scales.get(name))) for each, name in named.items() if {each, name} & set(scales)}
-    if not own:
+    """Return one region's ``spec`` with the ``scales``. Dividing a case by a number needs only its summary."""
+    formulas = {}
+    for field, channels in spec.grouped(spec.fields).items():
+        for channel in channels:
+            if channel in scales or field in scales:
+                formulas[channel] = str(scales.get(channel, scales.get(field)))
+    if not formulas:
         return spec
-    pooled = pool(list(_divided(cases, parameters, own, source.channels)))
+    units = [case_factors(formulas, source.channels, of_case)[0].numpy() for of_case in parameters]
+    pooled = pool([_divided(case, unit) for case, unit in zip(cases, units, strict=True)])
+    columns = {channel: source.channels.index(channel) for channel in formulas}
+    varying = [pooled.std[column] for column in columns.values() if pooled.minimum[column] < pooled.maximum[column]]
     assert spec.normalizer.mean is not None and spec.normalizer.std is not None
     means, deviations, ranges = list(spec.normalizer.mean), list(spec.normalizer.std), dict(spec.ranges)
-    for channel in own:
-        column, place = source.channels.index(channel), spec.fields.index(channel)
-        ends = pooled.minimum[column], pooled.maximum[column]
-        ranges[field_range_key(channel, spec.parameters)], means[place] = ends, pooled.mean[column]
-        if ends[0] < ends[1]:
-            deviations[place] = pooled.std[column]
-        else:  # as for any constant, the model's error must be small beside the other channels
-            others = [
-                pooled.std[at] for at in map(source.channels.index, own) if pooled.minimum[at] < pooled.maximum[at]
-            ]
-            deviations[place] = 1e-3 * (abs(ends[0]) or min(others, default=1.0))
-    return replace(spec, scales=own, normalizer=Normalizer(tuple(means), tuple(deviations)), ranges=ranges)
+    for channel, column in columns.items():
+        low, high = pooled.minimum[column], pooled.maximum[column]
+        ranges[field_range_key(channel, spec.parameters)] = low, high
+        place = spec.fields.index(channel)
+        means[place] = pooled.mean[column]
+        # As for any constant, the model's error must be small beside the other channels.
+        deviations[place] = pooled.std[column] if low < high else 1e-3 * (abs(low) or min(varying, default=1.0))
+    return replace(spec, scales=formulas, normalizer=Normalizer(tuple(means), tuple(deviations)), ranges=ranges)
 
 
-def _divided(
-    cases: Sequence[CaseSummary],
-    parameters: Sequence[Mapping[str, float]],
-    scales: Mapping[str, str],
-    channels: Sequence[str],
-) -> Iterator[CaseSummary]:
-    for case, own in zip(cases, parameters, strict=True):
-        units = case_factors(scales, channels, own)[0].numpy()
-        lowest, highest = np.sort(np.array([case.minimum, case.maximum]) / units, axis=0)
-        mean, variance = np.array(case.mean) / units, np.array(case.variance) / units**2
-        yield replace(case, mean=tuple(mean), variance=tuple(variance), minimum=tuple(lowest), maximum=tuple(highest))
+def _divided(case: CaseSummary, units: Doubles) -> CaseSummary:
+    lowest, highest = np.sort(np.array([case.minimum, case.maximum]) / units, axis=0)
+    mean, variance = np.array(case.mean) / units, np.array(case.variance) / units**2
+    return replace(case, mean=tuple(mean), variance=tuple(variance), minimum=tuple(lowest), maximum=tuple(highest))
 
 
 def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:
@@ -196,7 +184,7 @@ def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSu
     typical, results = {}, {case.name: source.results(case.name) for case in cases}
     for name, column in columns.items():
         if not (known := [case for case in cases if column in results[case.name]]):
-            stored = {each for own in results.values() for each in own}
+            stored = {stored_column for row in results.values() for stored_column in row}
             hint = suggest(column, stored) if stored else "Put a results.csv with a column case beside the cases."
             raise SettingError("quantities", f"{name}: no training case has the result '{column}'. {hint}")
         units = [float(case_factors(spec.result_scales, [name], case.parameters)) for case in known]
@@ -206,17 +194,17 @@ def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSu
 
 
 def with_sensitivities(spec: DataSpec, training: Dataset) -> DataSpec:
-    """Of the quantities that follow from fields, as the mean over a few of the ``training`` cases."""
+    """Return ``spec`` with the sensitivity of each quantity to its fields, as the mean over a few cases."""
     declared = Quantities(spec)
     if not declared.of_fields:
         return spec
-    chosen = evenly(len(training), _CASES_FOR_QUANTITIES)
-    found = [sensitivities(declared, training.sample(index, WHOLE_DRAW)) for index in chosen]
-    means = {column: statistics.fmean(each[column] for each in found) for column in found[0]}
+    chosen = spaced_indices(len(training), _CASES_FOR_QUANTITIES)
+    by_case = [sensitivities(declared, training.sample(index, WHOLE_DRAW)) for index in chosen]
+    means = {column: statistics.fmean(of_case[column] for of_case in by_case) for column in by_case[0]}
     return replace(spec, sensitivities={column: mean or 1.0 for column, mean in means.items()})
 
 
 def _typical(values: Doubles) -> tuple[float, float]:
-    """The mean and the deviation. A result that hardly varies is not held to more than a share of its size."""
+    """Return the mean and the deviation, which is at least a hundredth of the mean."""
     spread = Spread.of(values[:, None])
     return float(spread.mean[0]), max(float(spread.variance[0]) ** 0.5, 0.01 * abs(float(spread.mean[0]))) or 1.0

@@ -21,21 +21,20 @@ _MARGIN = 0.1  # of the longest side: how far the cases may reach beyond the ear
 
 
 def in_place_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
-    """``spec``, which was just fitted to new cases, with the positions and the parameters in the ``earlier`` units."""
+    """Return ``spec``, which was fitted to new cases, with positions and parameters in the ``earlier`` units."""
     if spec.ndim != earlier.ndim or bool(spec.history) != bool(earlier.history) or earlier.motion:
         problem = f"holds {_called(spec)}, and the model to fine-tune is for {_called(earlier)}"
         raise SettingError("path", f"{problem}. Start from another model, or from none.")
     _require_same_unit("its lengths", spec.stated_units.length, earlier.stated_units.length)
     for name, unit in spec.stated_units.parameters.items():
         _require_same_unit(name, unit, earlier.stated_units.parameters.get(name))
-    corners, old = earlier.place(spec.physical_bounds().T).double().T, torch.tensor(earlier.bounds, dtype=torch.float64)
+    corners = earlier.place(spec.physical_bounds().T).double().T
+    old = torch.tensor(earlier.bounds, dtype=torch.float64)
     both = torch.stack([old[:, 0].minimum(corners[:, 0]), old[:, 1].maximum(corners[:, 1])], dim=1)
     has_grown = (both - old).abs().max() > _MARGIN * earlier.extent
     if has_grown:
-        own, before = (float(each.physical_bounds().diff(dim=1).max()) for each in (spec, earlier))
-        logger.warning(
-            f"the cases reach beyond those of the earlier model: they span {own:.4g}, and those {before:.4g}"
-        )
+        now, then = (float(data.physical_bounds().diff(dim=1).max()) for data in (spec, earlier))
+        logger.warning(f"the cases reach beyond those of the earlier model: they span {now:.4g}, and those {then:.4g}")
     warn_of_another_step(earlier, "the new data", spec.time_step)
     of_parameters = _moments(earlier.parameter_normalizer, earlier.parameters)
     return replace(
@@ -49,22 +48,21 @@ def in_place_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
 
 
 def with_units_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
-    """The finished ``spec`` with the normalisation of each field and result that ``earlier`` has, and its walls'."""
+    """Return the finished ``spec`` with the normalisation that ``earlier`` has for its fields, results and walls."""
     walls = spec.walls
     if walls is not None and earlier.walls is not None:
         of_the_files = ("regions", "axes", "is_surface", "has_points_on_walls", "openness", "are_closed", "medium")
         walls = replace(earlier.walls, **{name: getattr(walls, name) for name in of_the_files})
     regions = {}
-    for name, own in spec.regions.items():
-        own = _with_fields_of(own, earlier.regions[name]) if name in earlier.regions else own
-        regions[name] = own if own.walls is None else replace(own, walls=walls)
+    for name, region in spec.regions.items():
+        region = _with_fields_of(region, earlier.regions[name]) if name in earlier.regions else region
+        regions[name] = region if region.walls is None else replace(region, walls=walls)
     shared = [name for name in spec.typical_results if name in earlier.typical_results]
     alike = _with_the_same_scale(shared, spec.result_scales, earlier.result_scales)
     results = spec.typical_results | {name: earlier.typical_results[name] for name in alike}
     shape_law = spec.shape_law or earlier.shape_law  # few new cases may not show it
-    return replace(
-        _with_fields_of(spec, earlier), walls=walls, regions=regions, typical_results=results, shape_law=shape_law
-    )
+    spec = _with_fields_of(spec, earlier)
+    return replace(spec, walls=walls, regions=regions, typical_results=results, shape_law=shape_law)
 
 
 def with_stored_rounding(spec: DataSpec, resumed: DataSpec) -> DataSpec:
@@ -92,7 +90,9 @@ def _with_fields_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     for name, unit in spec.stated_units.fields.items():
         _require_same_unit(name, unit, earlier.stated_units.fields.get(name))
     alike = _with_the_same_scale([name for name in spec.fields if name in earlier.fields], spec.scales, earlier.scales)
-    of_fields = {name: own for name, own in _moments(earlier.normalizer, earlier.fields).items() if name in alike}
+    of_fields = {
+        name: moments for name, moments in _moments(earlier.normalizer, earlier.fields).items() if name in alike
+    }
     of_inputs = _moments(earlier.input_normalizer, earlier.input_fields)
     normalizer = _keeping(of_fields, spec.normalizer, spec.fields)
     return replace(
@@ -103,9 +103,10 @@ def _with_fields_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
 
 
 def _with_the_same_scale(names: Sequence[str], scales: Mapping[str, str], earlier: Mapping[str, str]) -> list[str]:
-    for name in (name for name in names if scales.get(name) != earlier.get(name)):
-        had = earlier.get(name, "none")
-        logger.warning(f"{name} had the scale {had} in the model to fine-tune, so it is normalised anew")
+    for name in names:
+        if scales.get(name) != earlier.get(name):
+            had = earlier.get(name, "none")
+            logger.warning(f"{name} had the scale {had} in the model to fine-tune, so it is normalised anew")
     return [name for name in names if scales.get(name) == earlier.get(name)]
 
 
@@ -115,16 +116,20 @@ def _moments(normalizer: Normalizer, names: Sequence[str]) -> Moments:
     return {name: (normalizer.mean[place], normalizer.std[place]) for place, name in enumerate(names)}
 
 
-def _keeping(earlier: Moments, own: Normalizer, names: Sequence[str]) -> Normalizer:
-    moments = _moments(own, names) | earlier
-    return replace(own, mean=tuple(moments[name][0] for name in names), std=tuple(moments[name][1] for name in names))
+def _keeping(earlier: Moments, fitted: Normalizer, names: Sequence[str]) -> Normalizer:
+    moments = _moments(fitted, names) | earlier
+    return replace(
+        fitted, mean=tuple(moments[name][0] for name in names), std=tuple(moments[name][1] for name in names)
+    )
 
 
-def _require_same_unit(what: str, own: str | None, earlier: str | None) -> None:
-    if own and earlier and own != earlier:
-        problem = f"has {what} in {own}, and the model to fine-tune in {earlier}"
+def _require_same_unit(what: str, unit: str | None, earlier: str | None) -> None:
+    if unit and earlier and unit != earlier:
+        problem = f"has {what} in {unit}, and the model to fine-tune in {earlier}"
         raise SettingError("path", f"{problem}. Export it in the same units.")
 
 
 def _called(spec: DataSpec) -> str:
-    return f"{'particles' if spec.motion else 'fields in time' if spec.history else 'steady fields'} in {spec.ndim}D"
+    if spec.motion:
+        return f"particles in {spec.ndim}D"
+    return f"{'fields in time' if spec.history else 'steady fields'} in {spec.ndim}D"

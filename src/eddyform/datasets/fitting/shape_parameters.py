@@ -59,10 +59,12 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
     """
     first = _places(outline_of(0))
     places = first.reshape(-1, first.shape[-1])
-    centre, size = (places.min(axis=0) + places.max(axis=0)) / 2, float(np.ptp(places, axis=0).max()) / 2 or 1.0
+    centre = (places.min(axis=0) + places.max(axis=0)) / 2
+    size = float(np.ptp(places, axis=0).max()) / 2 or 1.0
     probes, noise = _probes(first)
     described = []
-    for outline in map(outline_of, range(len(next(iter(parameters.values()))))):
+    case_count = len(next(iter(parameters.values())))
+    for outline in map(outline_of, range(case_count)):
         described.append((shape_moments(outline, centre, size), _distances(_places(outline), probes)))
     moments, distances = map(np.stack, zip(*described, strict=True))
 
@@ -113,7 +115,8 @@ def _ridge_fit(features: Doubles, values: Doubles) -> tuple[Doubles, Doubles]:
     fits = []
     for ridge in _RIDGES:
         regression = np.linalg.solve(features @ features.T + ridge * features.shape[1] * np.eye(len(values)), features)
-        leverages, slopes = 1 / len(values) + (regression * features).sum(axis=1), values @ regression
+        leverages = 1 / len(values) + (regression * features).sum(axis=1)
+        slopes = values @ regression
         fits.append((slopes, (values - features @ slopes) / (1 - leverages)))
     return min(fits, key=lambda fit: float(fit[1] @ fit[1]))
 

@@ -1,7 +1,6 @@
 """Taking a ``DataSpec`` from training cases."""
 
 import logging
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.cases.conforming import as_named, spelled_out
 from eddyform.core.draws import draw_rows
 from eddyform.core.errors import DataError, SettingError
-from eddyform.core.large import is_large, thinned_rows
+from eddyform.core.large import thinned_rows
 from eddyform.core.seeding import PREDICTION_DRAW
 from eddyform.datasets.fitting.constants import constant_ranges, shared_constants, tied_constants
 from eddyform.fields.normalizer import Normalizer
@@ -37,7 +36,7 @@ _TAKEN_NAMES = (VALUES, FEATURES, TARGET, AREAS, LATER_FEATURES, LATER_FRAMES)
 def fit_spec(
     source: Source, cases: Sequence[CaseSummary], fields: Sequence[str] | None, input_fields: Sequence[str] | None
 ) -> DataSpec:
-    """Positions keep their proportions. Fields and parameters get mean 0 and deviation 1."""
+    """Fit a spec in which positions keep their proportions, and fields and parameters are standardised."""
     pooled = pool(cases)
     spec = _fit_fields(source, cases, fields, input_fields)
     if not spec.fields:
@@ -46,10 +45,10 @@ def fit_spec(
         raise DataError(f"all points of {source.origin} are in one place. Check the positions.")
     if clash := {"timestep", "num_timesteps"} & pooled.parameters.keys():
         raise SettingError("layout", f"a parameter cannot be called '{min(clash)}'. Rename it under parameters.")
-    ndim, unit, given = len(pooled.lower), extent / _SIDE, pooled.parameters.values()
-    velocities = [
-        own for name, own in spec.vectors.items() if name.lower() in _VELOCITY_NAMES and own[0] in spec.fields
-    ]
+    ndim, unit = len(pooled.lower), extent / _SIDE
+    velocities = [channels for name, channels in spec.vectors.items() if name.lower() in _VELOCITY_NAMES]
+    means = tuple(figures[0] for figures in pooled.parameters.values())
+    deviations = tuple(figures[1] for figures in pooled.parameters.values())
     time_steps = [case.time_step for case in cases if case.time_step]
     return replace(
         spec,
@@ -60,10 +59,10 @@ def fit_spec(
         constant_ranges=constant_ranges(cases),
         bounds=tuple((0.0, (high - low) / unit) for low, high in zip(pooled.lower, pooled.upper, strict=True)),
         history=int(cases[0].frames > 1),
-        parameter_normalizer=Normalizer(tuple(each[0] for each in given), tuple(each[1] for each in given)),
+        parameter_normalizer=Normalizer(means, deviations),
         position_normalizer=Normalizer(pooled.lower, (unit,) * ndim),
         axes=("x", "y", "z")[:ndim],
-        velocity_fields=velocities[0] if velocities else (),
+        velocity_fields=next((channels for channels in velocities if channels[0] in spec.fields), ()),
         ranges={field_range_key(name, pooled.parameters): ends for name, ends in spec.ranges.items()}
         | {name: moments[2:] for name, moments in pooled.parameters.items()},
         space=Space((unit,) * ndim),
@@ -78,7 +77,7 @@ def fit_region(
     fields: Sequence[str] | None,
     input_fields: Sequence[str] | None,
 ) -> DataSpec:
-    """A further region has fields of its own, in the place and the units of the ``main`` one."""
+    """Fit the spec of a further region, which has its own fields and the ``main`` region's coordinates."""
     if main.history and fields:
         raise SettingError("fields", "a further region of transient data is only given. List these as input_fields.")
     spec = _fit_fields(source, cases, () if main.history else fields, input_fields)
@@ -90,16 +89,16 @@ def fit_region(
 def _fit_fields(
     source: Source, cases: Sequence[CaseSummary], fields: Sequence[str] | None, input_fields: Sequence[str] | None
 ) -> DataSpec:
-    """What is predicted and what is given, with its types and units. It says nothing of time or place yet."""
+    """Return a spec of what is predicted and what is given. It says nothing of time or place yet."""
     pooled = pool(cases)
     source = as_named(source, (*(fields or ()), *(input_fields or ())))
     ranges = dict(zip(source.channels, zip(pooled.minimum, pooled.maximum, strict=True), strict=True))
     constant = {name for name, (low, high) in ranges.items() if low == high}
     source = as_named(source, _unlikely_flags(source, ranges, constant))
     outputs, inputs = _choose_channels(source, constant, fields, input_fields)
-    types = {channel: each.type for each in source.fields for channel in each.channels}
+    types = {channel: field.type for field in source.fields for channel in field.channels}
     labels = {name: _labels(source, cases, name, ranges[name]) for name in inputs if types[name] == "category"}
-    categories = {name: len(own) for name, own in labels.items()}
+    categories = {name: len(numbers) for name, numbers in labels.items()}
     inputs = tuple(name for name in inputs if name not in categories)
 
     means = dict(zip(source.channels, pooled.mean, strict=True))
@@ -107,46 +106,47 @@ def _fit_fields(
     # The model's error in a constant is a share of this, so it must be small in the constant's own units.
     smallest = min((std for name, std in stds.items() if name not in constant), default=1.0)
     stds |= {name: 1e-3 * (abs(ranges[name][0]) or smallest) for name in constant.intersection(outputs)}
-    for name in (name for name in source.channels if types[name] == "mask"):
-        means[name], stds[name] = 0.0, 1.0
+    for name in source.channels:
+        if types[name] == "mask":
+            means[name], stds[name] = 0.0, 1.0
 
     def normalizer(names: Sequence[str]) -> Normalizer:
         return Normalizer(tuple(means[name] for name in names), tuple(stds[name] for name in names))
 
-    whole = [each for each in source.fields if set(each.channels) <= set(outputs) or set(each.channels) <= set(inputs)]
+    whole = [field for field in source.fields if {*field.channels} <= {*outputs} or {*field.channels} <= {*inputs}]
     return DataSpec(
         fields=outputs,
         input_fields=inputs,
         categories=categories,
-        category_labels={name: own for name, own in labels.items() if own != tuple(range(len(own)))},
+        category_labels={name: numbers for name, numbers in labels.items() if numbers != tuple(range(len(numbers)))},
         bounds=(),
         history=0,
         normalizer=normalizer(outputs),
         input_normalizer=normalizer(inputs),
-        vectors={each.name: each.channels for each in whole if each.name in source.vectors},
-        types={each.name: each.type for each in whole if each.is_type_stated},
+        vectors={field.name: field.channels for field in whole if field.name in source.vectors},
+        types={field.name: field.type for field in whole if field.is_type_stated},
         ranges={name: ranges[name] for name in (*outputs, *inputs)},
         role=source.role,
         stated_units=replace(source.units, fields=_units_by_name(source, whole, (*outputs, *inputs))),
-        carried_fields=tuple(each.name for each in whole if each.is_carried and each.channels[0] in outputs),
+        carried_fields=tuple(field.name for field in whole if field.is_carried and field.channels[0] in outputs),
     )
 
 
 def _unlikely_flags(source: Source, ranges: Mapping[str, tuple[float, float]], constant: set[str]) -> list[str]:
-    """The fields that look like flags in the first case, but not over all cases or beside the other fields."""
-    flags = [each.name for each in source.fields if each.type == "category" and not each.is_type_stated]
-    if all(each.type == "category" for each in source.fields):  # something must be left to predict
+    """Return the fields that look like flags in the first case, but not over all cases or beside the other fields."""
+    flags = [field.name for field in source.fields if field.type == "category" and not field.is_type_stated]
+    if all(field.type == "category" for field in source.fields):  # something must be left to predict
         return flags
     usable = [name for name in flags if all(end.is_integer() for end in ranges[name])]
     return [name for name in flags if name in constant or name not in usable or name in _TAKEN_NAMES]
 
 
 def _units_by_name(source: Source, whole: Sequence[Field], channels: Sequence[str]) -> dict[str, str]:
-    """The stated unit of each field that a model has whole, and of each channel that it has without the rest."""
+    """Return the stated unit of each field that a model has whole, and of each channel that it has without the rest."""
     units: dict[str, str] = {}
-    for each in source.fields:
-        if unit := source.units.fields.get(each.name):
-            names = [each.name] if each in whole else [name for name in each.channels if name in channels]
+    for field in source.fields:
+        if unit := source.units.fields.get(field.name):
+            names = [field.name] if field in whole else [name for name in field.channels if name in channels]
             units |= dict.fromkeys(names, unit)
     return units
 
@@ -154,53 +154,52 @@ def _units_by_name(source: Source, whole: Sequence[Field], channels: Sequence[st
 def _choose_channels(
     source: Source, constant: set[str], fields: Sequence[str] | None, input_fields: Sequence[str] | None
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The channels that are predicted, and those that are only given."""
-    flags = channels_of([each for each in source.fields if each.type in ("category", "mask")])
+    """Return the channels that are predicted, and those that are only given."""
+    flags = channels_of([field for field in source.fields if field.type in ("category", "mask")])
     given_by_default = [name for name in source.channels if name in (*source.static_channels, *flags)]
     outputs = None if fields is None else spelled_out(source, fields, "fields")
     inputs = tuple(name for name in given_by_default if name not in (outputs or ()))
     if input_fields is not None:
         inputs = spelled_out(source, input_fields, "input_fields")
+    # A component that a plane leaves at zero is no mistake beside the others of its field.
+    moving = {name for channels in source.vectors.values() if not constant.issuperset(channels) for name in channels}
     if outputs is None:
         outputs = tuple(name for name in source.channels if name not in (*inputs, *given_by_default))
-        moving = {name for own in source.vectors.values() if not constant.issuperset(own) for name in own}
         if left_out := [name for name in outputs if name in constant - moving]:
             logger.warning(f"{source.origin}: not predicting {', '.join(left_out)}, which never changes")
             outputs = tuple(name for name in outputs if name not in left_out)
     for key, listed, names in (("fields", fields, outputs), ("input_fields", input_fields, inputs)):
-        # A component that a plane leaves at zero is no mistake beside the others of its field.
-        named = {name for own in source.vectors.values() if not constant.issuperset(own) for name in own} - {
-            *(listed or ())
-        }
-        if idle := [name for name in names if name in constant - named and listed is not None]:
+        if listed is None:
+            continue
+        if idle := [name for name in names if name in constant and (name in listed or name not in moving)]:
             logger.warning(f"{source.origin}: {key} has {', '.join(idle)}, which never changes in the training cases")
     if both := set(inputs) & set(outputs):
         raise SettingError("input_fields", f"'{min(both)}' is also in fields, so it would give away the answer.")
-    if predicted := [each.name for each in source.fields if each.type == "category" and each.channels[0] in outputs]:
-        raise SettingError(
-            "fields", f"'{predicted[0]}' is a category, which can only be given. Move it to input_fields."
-        )
+    for field in source.fields:
+        if field.type == "category" and field.channels[0] in outputs:
+            problem = f"'{field.name}' is a category, which can only be given"
+            raise SettingError("fields", f"{problem}. Move it to input_fields.")
     return outputs, inputs
 
 
 def _labels(source: Source, cases: Sequence[CaseSummary], name: str, ends: tuple[float, float]) -> tuple[int, ...]:
-    """The number in the files for each value of a category: all from 0 if they are small, else those that occur."""
+    """Return the files' number for each value of a category: all from 0 if they are small, else those that occur."""
     if name in _TAKEN_NAMES:
         raise SettingError("layout", f"a category cannot be called '{name}'. Rename it under fields.")
     if all(float(end).is_integer() and 0 <= end < MOST_CATEGORIES for end in ends):
         return tuple(range(int(ends[1]) + 1))
     column = source.channels.index(name)
-    found = torch.cat([source.frame(case.name, 0)[:, column].double().unique() for case in cases]).unique()
-    if len(found) > MOST_CATEGORIES or (found != found.round()).any():
-        problem = f"{source.origin}: the category {name} has {len(found)} values from {ends[0]:g} to {ends[1]:g}"
+    values = torch.cat([source.frame(case.name, 0)[:, column].double().unique() for case in cases]).unique()
+    if len(values) > MOST_CATEGORIES or (values != values.round()).any():
+        problem = f"{source.origin}: the category {name} has {len(values)} values from {ends[0]:g} to {ends[1]:g}"
         raise SettingError("layout", f"{problem}. It may have {MOST_CATEGORIES} whole numbers; else make it a scalar.")
-    return tuple(found.long().tolist())
+    return tuple(values.long().tolist())
 
 
 def grid_for(
     spec: DataSpec, cases: Sequence[CaseSummary], resolution: int | tuple[int, ...] | None, *, in_order: bool
 ) -> Grid | None:
-    """The grid asked for; else the one that all cases lie on; else that of ``spec``, to be interpolated onto."""
+    """Return the grid asked for; else the one that all cases lie on; else that of ``spec``, to be interpolated onto."""
     if resolution is not None:
         shape = (resolution,) * spec.ndim if isinstance(resolution, int) else resolution
         if len(shape) != spec.ndim:
@@ -229,21 +228,27 @@ def _grid_of_case(spec: DataSpec, case: CaseSummary, in_order: bool) -> Grid:
 
 
 def mesh_grid(spec: DataSpec, shape: tuple[int, ...], physical: Tensor, in_order: bool) -> Grid:
-    """The grid of ``shape`` that the ``physical`` positions [N, D] span."""
+    """Return the grid of ``shape`` that the ``physical`` positions [N, D] span."""
     lower, upper = (ends.tolist() for ends in spec.place(physical).aminmax(dim=0))
     return Grid(shape, tuple(zip(lower, upper, strict=True)), is_mesh=in_order)
 
 
+def neighbours_per_supernode(points: int, supernodes: int, ndim: int) -> int:
+    """Return how many of the ``points`` the default radius around a supernode is meant to hold."""
+    return min(max(round(2 * points / supernodes), 2 * ndim + 1), points)
+
+
 def choose_radius(source: Source, cases: Sequence[CaseSummary], spec: DataSpec, supernodes: int | None) -> float:
-    """In physical units: wide enough that about two supernodes see each point, or that a grid has no gaps."""
+    """Return a physical radius at which about two supernodes see each point, or a grid has no gaps."""
     reaches = []
     for case in cases[:3]:
         pos = source.positions(case.name)
-        share = (
-            2 * case.points / supernodes if supernodes else _NEIGHBOURS * case.points / (spec.num_inputs or math.inf)
-        )
-        count = min(max(round(share), 2 * spec.ndim + 1 if supernodes else _NEIGHBOURS), case.points)
-        if is_large(len(pos)) and count > _ENOUGH_NEIGHBOURS:
+        if supernodes:
+            count = neighbours_per_supernode(case.points, supernodes, spec.ndim)
+        else:
+            points_per_input = max(case.points / (spec.num_inputs or case.points), 1)
+            count = min(round(_NEIGHBOURS * points_per_input), case.points)
+        if count > _ENOUGH_NEIGHBOURS:
             # A share of the points has that share of the neighbours within the same reach.
             pos = pos[thinned_rows(len(pos), len(pos) * _ENOUGH_NEIGHBOURS // count)]
             count = round(count * len(pos) / case.points)

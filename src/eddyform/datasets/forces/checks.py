@@ -18,7 +18,8 @@ class ForceChecks:
     """Compares the forces from the true fields of some cases with the solver's. Raises SettingError if they differ."""
 
     def __init__(self, walls: SolvedWalls) -> None:
-        self._walls, self._checked = walls, set[tuple[object, ...]]()
+        self._walls = walls
+        self._checked: set[tuple[object, ...]] = set()
 
     def check(self, force: SettledForce) -> None:
         if force.pressure != "p" or force.shear not in (None, OPENFOAM_SHEAR):  # all that a table is computed from
@@ -35,10 +36,13 @@ class ForceChecks:
 
         The result may be in any unit, or be that of some of the walls, so its size says nothing.
         """
-        walls, products = self._walls, []
+        walls = self._walls
+        if force.flow_direction is None or force.pressure_only or not walls.covers_all_walls(force):
+            return
+        products = []
         for case in walls.shapes:
             results = {name.lower(): value for name, value in walls.source.results(case).items()}
-            if "drag" not in results or force.flow_direction is None or force.pressure_only:
+            if "drag" not in results:
                 return
             drag = sum(walls.force(case, force, wall, walls.holder(wall))["drag"] for wall in force.regions)
             products.append(drag * results["drag"] if results["drag"] > 0 else 0)
@@ -48,13 +52,10 @@ class ForceChecks:
 
     def _can_compare(self, force: SettledForce, stated: SolverForce) -> bool:
         walls = self._walls
-        are_read = all(name in walls.source.regions for name in stated.patches)
-        concerns_it = bool(set(stated.patches) & set(force.regions)) or force.regions == [None]
-        return (
-            concerns_it
-            and are_read
-            and all(walls.has(name, field) for name in stated.patches for field in force.fields)
-        )
+        patches = set(stated.patches)
+        if not (patches & set(force.regions) or force.region is None) or not patches <= set(walls.source.regions):
+            return False
+        return all(walls.has(patch, field) for patch in patches for field in force.fields)
 
     def _compare(self, case: str, force: SettledForce, stated: SolverForce) -> None:
         walls, shape = self._walls, self._walls.shapes[case]
@@ -66,18 +67,19 @@ class ForceChecks:
         parts = [walls.force(case, as_the_solver, patch, patch) for patch in stated.patches]
         mesh = shape.mesh(None)
         assert mesh is not None
-        theirs = {"pressure": np.take(stated.pressure, mesh.axes), "friction": np.take(stated.viscous, mesh.axes)}
+        expected = {"pressure": np.take(stated.pressure, mesh.axes), "friction": np.take(stated.viscous, mesh.axes)}
         area = walls.surface(case, stated.patches).areas.sum()
-        allowed = _TOLERANCE * sum(map(np.linalg.norm, theirs.values()))
+        allowed = _TOLERANCE * sum(map(np.linalg.norm, expected.values()))
         for share in ("pressure", "friction") if force.shear else ("pressure",):
             # Where the stresses nearly cancel, as on a rotor, their rounding is all that is left.
             field = "p" if share == "pressure" else OPENFOAM_SHEAR
             largest = max(float(np.abs(walls.values(case, patch, field)).max()) for patch in stated.patches)
             rounding = _DIGITS * largest * density * area
             column = f"{share}_force" if force.shear else "force"
-            ours = np.array([sum(part[f"{column}_{axis}"] for part in parts) for axis in "xyz"[: len(mesh.axes)]])
-            if np.linalg.norm(ours - theirs[share]) > allowed + rounding:
-                both = f"{_shown(ours)} on {', '.join(stated.patches)}, and {stated.file} has {_shown(theirs[share])}"
+            computed = np.array([sum(part[f"{column}_{axis}"] for part in parts) for axis in "xyz"[: len(mesh.axes)]])
+            if np.linalg.norm(computed - expected[share]) > allowed + rounding:
+                patches = ", ".join(stated.patches)
+                both = f"{_shown(computed)} on {patches}, and {stated.file} has {_shown(expected[share])}"
                 key, keys = ("pressure", "it") if share == "pressure" else ("shear_factor", "it or density")
                 remedy = f"Correct {keys}, or move that table away if it is of another run."
                 raise SettingError(key, f"the {share} force of {case} comes out as {both}. {remedy}")

@@ -1,4 +1,4 @@
-"""Settling what a force depends on: the shear's sign, the ambient pressure, the fluid's side, units and symmetry.
+"""Settling what a force depends on: the shear's sign, the ambient pressure, the fluid's side and the units.
 
 What a run file or the cases' files state comes first. What cannot be established is refused, with the key to give.
 """
@@ -6,22 +6,22 @@ What a run file or the cases' files state comes first. What cannot be establishe
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import torch
 
 from eddyform.batch.natural_units import of_one_case
-from eddyform.cases.shapes import CaseShape, regions_of_role, wall_regions
-from eddyform.core.errors import DataError, SettingError, listed
+from eddyform.cases.shapes import regions_of_role
+from eddyform.core.errors import SettingError
 from eddyform.datasets.forces.solved_walls import SolvedWalls
-from eddyform.datasets.forces.symmetry import Wedge, mirrored_axes, refuse_flat_revolution, wedge_of
+from eddyform.datasets.forces.symmetry import Symmetry, refuse_flat_revolution
 from eddyform.datasets.forces.units import PER_DENSITY, are_mixed, in_si, with_units
 from eddyform.fields.formula import Formula, computed, written_name
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.surfaces.boundaries import cell_centres
-from eddyform.geometry.surfaces.surface import LEAKY, Surface, is_surface
+from eddyform.geometry.surfaces.surface import LEAKY
 from eddyform.quantities.force import OPENFOAM_SHEAR, Force, SettledForce
 from eddyform.sources.survey.cases import CaseSummary
 
@@ -29,24 +29,28 @@ from eddyform.sources.survey.cases import CaseSummary
 _STRESS_ON_THE_WALL = re.compile(r"wall-shear|SV_WALL_SHEAR|Wall[ _]?Shear([ _]?Stress)?|Skin_Friction_Coefficient")
 _COEFFICIENT = re.compile(r"coeff|^c[pf](\b|_|mean)", re.IGNORECASE)
 _CLEARLY = 0.6  # the mean cosine between the shear and the flow that shows a sign
-_SAME_ANGLE = 2e-3
-_CUT = 0.02  # of their area: the least opening that a plane of symmetry leaves in walls
 _OTHER_UNIT = 500  # by this factor, a reference below the ambient pressure is in kPa, bar or psi
 _CLOSED = 1e-4  # the ``Surface.openness`` below which the pressure's level does not count
 
 
 class ForceSettings:
-    """``walls`` has a few of the ``training`` cases. ``velocity`` are the main region's channels of that field."""
+    """Settles forces on ``walls``, which has a few of the ``training`` cases. ``velocity`` names channels."""
 
     def __init__(self, walls: SolvedWalls, training: Sequence[CaseSummary], velocity: Sequence[str]) -> None:
         self._walls, self._source, self._training, self._velocity = walls, walls.source, training, velocity
-        self._case, self._shape = next(iter(walls.shapes.items()))
+        self._case, self._shape = walls.case, walls.shape
+        self._symmetry = Symmetry(walls, training, velocity)
+        self._has_phases = any(field.name.startswith("alpha.") for field in self._source.fields)
         self._ambients: dict[str, Formula | None] = {}
 
     def established(self, force: Force) -> Force:
-        """Return ``force`` with the keys that it leaves out and that matter. Raises SettingError."""
-        refuse_flat_revolution(self._source, self._case, self._shape)
-        self._check_all_walls_are_read(force)
+        """Return ``force`` with the keys filled in that it leaves out and that matter. Raises SettingError."""
+        refuse_flat_revolution(self._walls)
+        incomplete = [case.name for case in self._training if case.constants.get("unread_walls")]
+        if incomplete and not isinstance(force.region, str) and self._walls.covers_all_walls(force):
+            problem = f"stands for all walls, but {incomplete[0]} has walls of a kind that the reader skips"
+            remedy = "Name one wall, or export the walls as families, with the type FamilySpecified."
+            raise SettingError("region", f"{problem}. {remedy}")
         self._check_reference(force)
         density = force.density
         is_ambiguous = density is None and force.reference_force is not None and self.is_per_density(force)
@@ -62,41 +66,23 @@ class ForceSettings:
             shear_factor=None if force.shear is None else self._shear_factor(force, force.shear),
             reference_pressure=self._ambient(force) if force.reference_pressure is None else force.reference_pressure,
             density=density,
-            whole_body=self._whole_body(force) if force.whole_body is None else force.whole_body,
+            whole_body=self._symmetry.whole_body(force) if force.whole_body is None else force.whole_body,
         )
 
     def settled(self, force: Force) -> SettledForce:
-        """Return ``force`` as it is computed and saved. Raises SettingError."""
-        force = self.established(force)
+        """Return an ``established`` force as it is computed and saved. Raises SettingError."""
         if force.reference_pressure is None:
             # Any level will do on a closed wall, but one far from its pressure loses the force in rounding.
-            is_gauge = self._is_gauge(force)
-            level = 0.0 if is_gauge else float(np.mean(self._pressures(self._case, force)))
+            level = 0.0 if self._is_gauge(force) else float(np.mean(self._pressures(self._case, force)))
             force = replace(force, reference_pressure=level)
-        settled = SettledForce(**asdict(force))
-        if self._wedge is not None:
-            settled = replace(settled, sector=self._wedge.degrees)
-        elif 0 in (factors := force.whole_body or ()):
-            gaps = _gaps_in(self._shape.walls)
-            settled = replace(
-                settled, cut_axes=[axis for axis, gap in enumerate(gaps) if gap > _CUT and not factors[axis]]
-            )
-        return with_units(settled, self._units(force))
+        return with_units(self._symmetry.recorded_in(SettledForce(**asdict(force))), self._units(force))
 
     def is_per_density(self, force: Force) -> bool:
         return in_si(self._units(force).fields.get(force.pressure))[0] == PER_DENSITY
 
     def stated_density(self) -> Formula | None:
         """Return the density that all training cases state, if they have one fluid."""
-        return None if self._has_phases else self._density
-
-    @cached_property
-    def _density(self) -> Formula | None:
-        return self._common(lambda case: self._source.constants(case).get("density"))
-
-    @cached_property
-    def _has_phases(self) -> bool:
-        return any(field.name.startswith("alpha.") for field in self._source.fields)
+        return None if self._has_phases else _as_formula(lambda case: case.constants.get("density"), self._training)
 
     def _units(self, force: Force) -> StatedUnits:
         stated = self._walls.region(self._walls.holder(force.regions[0])).units
@@ -129,7 +115,8 @@ class ForceSettings:
             return force.shear_factor
         if force.shear_factor is None:
             self._check_alike(force, shear)
-        stated, by_flow = force.shear_factor or _sign_by_name(shear), self._sign_by_flow(force)
+        stated = force.shear_factor or _sign_by_name(shear)
+        by_flow = self._sign_by_flow(force)
         holder = self._walls.holder(force.regions[0])
         knows_wall_speed = all(self._walls.has(holder, channel) for channel in self._velocity)
         if stated and by_flow and stated != by_flow and knows_wall_speed:
@@ -164,22 +151,13 @@ class ForceSettings:
         if all(self._walls.surface(case, force.regions).openness < _CLOSED for case in self._walls.shapes):
             return None
         if force.pressure not in self._ambients:
-            self._ambients[force.pressure] = self._common(lambda case: self._stated_ambient(case, force.pressure))
+            self._ambients[force.pressure] = _as_formula(partial(self._stated_ambient, force.pressure), self._training)
         if (stated := self._ambients[force.pressure]) is not None:
             return stated
         if self._is_gauge(force):
             return 0.0
         problem = f"the wall is open, so its force depends on the ambient {force.pressure}, which the cases do not show"
         raise SettingError("reference_pressure", f"is needed, since {problem}. Give it as a number or a parameter.")
-
-    def _check_all_walls_are_read(self, force: Force) -> None:
-        """Refuse a force on all walls if the reader has skipped some. The force on a wall that is named is whole."""
-        is_on_all = not isinstance(force.region, str) and set(force.regions) - {None} >= set(wall_regions(self._source))
-        partial = [case.name for case in self._training if case.constants.get("unread_walls")]
-        if partial and (force.region is None or is_on_all):
-            problem = f"stands for all walls, but {partial[0]} has walls of a kind that the reader skips"
-            remedy = "Name one wall, or export the walls as families, with the type FamilySpecified."
-            raise SettingError("region", f"{problem}. {remedy}")
 
     def _check_reference(self, force: Force) -> None:
         if not force.reference_pressure:
@@ -189,21 +167,20 @@ class ForceSettings:
         pressures = self._pressures(self._case, force)
         if given > 0 and pressures.min() > _OTHER_UNIT * given and not self._is_gauge(force):
             problem = f"is {given:.6g} in {self._case}, where {force.pressure} is about {pressures.mean():.6g}"
-            raise SettingError(
-                "reference_pressure", f"{problem}. Give it in the same unit, or 0 for the absolute load."
-            )
+            remedy = "Give it in the same unit, or 0 for the absolute load."
+            raise SettingError("reference_pressure", f"{problem}. {remedy}")
 
-    def _stated_ambient(self, case: str, pressure: str) -> float | None:
+    def _stated_ambient(self, pressure: str, case: CaseSummary) -> float | None:
         """Return the reference of the solver's own forces, or else the value at which the outlets are held."""
-        constants, name = self._source.constants(case), re.sub(r"Mean\w*$", "", pressure)
-        if name == "p" and "reference_pressure" in constants:
-            return constants["reference_pressure"]
-        if f"ambient_{name}" in constants:
-            return constants[f"ambient_{name}"]
+        name = re.sub(r"Mean\w*$", "", pressure)
+        if name == "p" and "reference_pressure" in case.constants:
+            return case.constants["reference_pressure"]
+        if f"ambient_{name}" in case.constants:
+            return case.constants[f"ambient_{name}"]
         held = set()
         for outlet in map(self._walls.region, regions_of_role(self._source, "outlet")):
             if pressure in outlet.channels:
-                frame = outlet.frame(case, outlet.num_frames(case) - 1)
+                frame = outlet.frame(case.name, outlet.num_frames(case.name) - 1)
                 held |= set(frame[:, outlet.channels.index(pressure)].tolist())
         return held.pop() if len(held) == 1 else None
 
@@ -221,101 +198,26 @@ class ForceSettings:
         holders = dict.fromkeys(map(self._walls.holder, force.regions))
         return np.concatenate([self._walls.values(case, holder, force.pressure) for holder in holders])
 
-    def _common(self, value_of: Callable[[str], float | None]) -> Formula | None:
-        """Return the number that all training cases have, or the parameter that equals it, or else None."""
-        values = []
-        for case in self._training:
-            if (value := value_of(case.name)) is None:
-                return None
-            values.append(value)
-        if np.allclose(values, values[0], rtol=1e-9, atol=0):
-            return values[0]
-        for name in self._training[0].parameters:
-            column = np.array([case.parameters[name] for case in self._training])
-            for factor in (1, 1e3, 1e5, 1e6):  # the parameter may be in kPa, bar or MPa
-                if np.allclose(values, factor * column, rtol=1e-6, atol=0):
-                    return written_name(name) if factor == 1 else f"{factor:.0f} * {written_name(name)}"
-        return None
 
-    @cached_property
-    def _wedge(self) -> Wedge | None:
-        first = wedge_of(self._shape.mesh(None))
-        if first is None:
+def _as_formula(value_of: Callable[[CaseSummary], float | None], cases: Sequence[CaseSummary]) -> Formula | None:
+    """Return the number that all ``cases`` have, or the parameter that equals it, or else None.
+
+    This is stricter than ``tied_constants``, since a small error in an absolute pressure is a large one in the force.
+    """
+    values = []
+    for case in cases:
+        if (value := value_of(case)) is None:
             return None
-        for case in self._training:  # a wedge is one cell thick, so this is quick
-            wedge = wedge_of(self._source.mesh(case.name))
-            if wedge is None or abs(wedge.degrees / first.degrees - 1) > _SAME_ANGLE:
-                problem = f"{self._case} is a wedge of {first.degrees:g} degrees, and {case.name} is not"
-                raise DataError(f"{self._source.origin}: {problem}. Mesh all cases with one angle, or leave some out.")
-        return first
-
-    def _whole_body(self, force: Force) -> list[float] | None:
-        if (mesh := self._shape.mesh(None)) is None:
-            return None
-        if self._wedge is not None:
-            factors = [360 / self._wedge.degrees if axis == self._wedge.axis else 0 for axis in mesh.axes]
-            part = f"a wedge of {self._wedge.degrees:g} degrees"
-        else:
-            planes = regions_of_role(self._source, "symmetry")
-            factors, part = self._mirrored_by(planes, force), "cut by a plane of symmetry"
-            is_for_the_whole = force.flow_direction is not None or force.reference_force is not None
-            if is_for_the_whole and (perhaps := self._mirrored_by([*planes, *self._slip_boundaries], force)) != factors:
-                problem = (
-                    f"the flow slides along {listed(self._slip_boundaries)}, as along a plane of symmetry or a floor"
-                )
-                remedy = f"Give {perhaps} if the body is mirrored where it is cut, and else {factors}."
-                raise SettingError("whole_body", f"is needed, since {problem}. {remedy}")
-            if set(factors) == {1}:
-                return None
-        if force.reference_force is not None:
-            remedy = f"Give {factors} if reference_force is the whole body's, and {[1] * len(factors)} if the part's."
-            raise SettingError("whole_body", f"is needed, since the cases are {part}. {remedy}")
-        return factors
-
-    def _mirrored_by(self, planes: Sequence[str], force: Force) -> list[float]:
-        """Return the factors for the whole body, if the regions ``planes`` are mirrors."""
-        mesh, axes = self._shape.mesh(None), set()
-        assert mesh is not None
-        if planes and not is_surface(mesh):
-            corners = self._walls.surface(self._case, force.regions).corners.reshape(-1, len(mesh.axes))
-            axes = mirrored_axes(self._shape, planes, [corners], regions_of_role(self._source, "wall"))
-        return [0 if axis in axes else 2 ** len(axes) for axis in range(len(mesh.axes))]
-
-    @cached_property
-    def _slip_boundaries(self) -> list[str]:
-        """The boundaries of no stated type along which the fluid moves, and through which none flows."""
-        found, mesh = [], self._shape.mesh(None)
-        assert mesh is not None
-        velocity = self._velocity[: len(mesh.axes)]
-        for name in regions_of_role(self._source, "boundary") if len(velocity) == len(mesh.axes) else ():
-            is_unknown = self._source.regions[name].kind is None and is_surface(self._shape.mesh(name))
-            if not (is_unknown and self._walls.has(name, velocity[0]) and (measures := self._shape.measures(name))):
-                continue
-            flow = np.hstack([self._walls.values(self._case, name, channel) for channel in velocity])
-            through = np.abs((flow * measures.wall_vectors).sum(axis=1)).sum()
-            if through < 1e-4 * np.linalg.norm(flow, axis=1) @ measures.wall_areas:
-                found.append(name)
-        return found
+        values.append(value)
+    if np.allclose(values, values[0], rtol=1e-9, atol=0):
+        return values[0]
+    for name in cases[0].parameters:
+        column = np.array([case.parameters[name] for case in cases])
+        for factor in (1, 1e3, 1e5, 1e6):  # the parameter may be in kPa, bar or MPa
+            if np.allclose(values, factor * column, rtol=1e-6, atol=0):
+                return written_name(name) if factor == 1 else f"{factor:.0f} * {written_name(name)}"
+    return None
 
 
 def _sign_by_name(shear: str) -> int | None:
     return -1 if shear.startswith(OPENFOAM_SHEAR) else 1 if _STRESS_ON_THE_WALL.fullmatch(shear) else None
-
-
-def _gaps_in(walls: Surface) -> np.ndarray:
-    """Return [D] the area that would close the ``walls``, seen along each axis, as a share of their own."""
-    return np.asarray(np.abs(walls.vectors.sum(axis=0)) / walls.areas.sum())
-
-
-def obstacle_in(shape: CaseShape, force: SettledForce, has_closed_walls: bool | None) -> str | None:
-    """Return why ``force`` has no meaning on a new case. ``has_closed_walls`` is how the training cases were."""
-    if force.sector is not None:
-        wedge = wedge_of(shape.mesh(None)) or wedge_of(shape.mesh(force.regions[0]))
-        if wedge is None or abs(wedge.degrees / force.sector - 1) > _SAME_ANGLE:
-            instead = f"one of {wedge.degrees:g}" if wedge else "none"
-            return f"the force is for wedges of {force.sector:g} degrees, and this is {instead}. Mesh all cases alike."
-    if has_closed_walls and shape.walls.leakiness > LEAKY:
-        return "the walls have holes, unlike those of the training cases. Close the surface."
-    if force.cut_axes and _gaps_in(shape.walls)[list(force.cut_axes)].min() < _CUT / 10:
-        return "this is a whole body, and the training cases were parts of one. Cut it as they were."
-    return None

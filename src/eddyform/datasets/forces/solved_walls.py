@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from eddyform.batch.natural_units import of_one_case
-from eddyform.cases.shapes import CaseShape, Measures
+from eddyform.cases.shapes import CaseShape, Measures, wall_regions
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.points import Points
 from eddyform.geometry.search.point_tree import PointTree
@@ -20,13 +20,14 @@ _POINTS_BESIDE = 8
 
 
 class SolvedWalls:
-    """The last frame of each case that has one of the ``shapes``.
+    """Holds the last frame of each case in ``shapes``. ``case`` and ``shape`` are the first of them.
 
-    The regions ``with_fields`` have values of their own. Any other wall takes those of the main region beside it.
+    The regions ``with_fields`` have values of their own. Any other wall takes the values of the main region beside it.
     """
 
     def __init__(self, source: Source, shapes: Mapping[str, CaseShape], with_fields: Collection[str]) -> None:
         self.source, self.shapes, self._with_fields = source, shapes, with_fields
+        self.case, self.shape = next(iter(shapes.items()))
         self._frames: dict[tuple[str, str | None], Doubles] = {}
         self._trees: dict[str, PointTree] = {}
         for case, shape in shapes.items():  # case by case, since a reader keeps the regions of one case only
@@ -38,6 +39,9 @@ class SolvedWalls:
     def holder(self, region: str | None) -> str | None:
         """Return the region whose fields are summed over the wall ``region``."""
         return region if region in self._with_fields else None
+
+    def covers_all_walls(self, force: Force) -> bool:
+        return force.region is None or set(force.regions) >= set(wall_regions(self.source))
 
     def region(self, name: str | None) -> Source:
         return self.source if name is None else self.source.regions[name]
@@ -60,9 +64,8 @@ class SolvedWalls:
     def surface(self, case: str, regions: Sequence[str | None]) -> Surface:
         """Return the facets over which a force on ``regions`` is summed."""
         shape = self.shapes[case]
-        return joined(
-            [shape.surface(name) if name or is_surface(shape.mesh(None)) else shape.walls for name in regions]
-        )
+        is_volume = not is_surface(shape.mesh(None))
+        return joined([shape.walls if name is None and is_volume else shape.surface(name) for name in regions])
 
     def force(self, case: str, force: Force, wall: str | None, holder: str | None) -> dict[str, float]:
         """Return the parts of ``force`` on one ``wall``, from the fields of the region ``holder``."""

@@ -65,9 +65,8 @@ def _shear_in_units_of_pressure(force: SettledForce, units: StatedUnits) -> Form
         return shear_to_si / pressure_to_si
     if force.density is None:
         raise SettingError("density", f"is needed, since {stated}. Give that of the fluid at the wall, in kg/m^3.")
-    return _product(
-        force.density if pressure_kind == STRESS else f"1 / ({force.density})", shear_to_si / pressure_to_si
-    )
+    density = force.density if pressure_kind == STRESS else f"1 / ({force.density})"
+    return _product(density, shear_to_si / pressure_to_si)
 
 
 def _product(first: Formula, second: Formula) -> Formula:

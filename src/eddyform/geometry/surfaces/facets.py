@@ -28,7 +28,7 @@ class Facets:
 
     @classmethod
     def of(cls, surface: Surface) -> Self:
-        """The two halves of a face on a plane mesh are the same line, and become one."""
+        """Convert a ``surface``. The two halves of a face on a plane mesh are the same line, and become one."""
         corners, vectors, cells = surface.corners, surface.vectors / surface.depth, surface.cells
         if corners.shape[1] == 2:
             keys = np.column_stack([cells, surface.centres])
@@ -56,17 +56,17 @@ class Facets:
         return self.vectors.norm(dim=1)
 
     def means(self, groups: Tensor, rows: Tensor) -> Tensor:
-        """[F, k] the means of ``rows`` [F, k] by area, over each of the ``groups`` [F]. An empty one has zeros."""
+        """Return the area-weighted means [F, k] of ``rows`` [F, k] over the ``groups`` [F]. An empty one has zeros."""
         areas = self.areas[:, None]
         return sums_over(groups, rows * areas) / nonzero(sums_over(groups, areas))
 
     @property
     def cell_centres(self) -> Tensor:
-        """[F, D] that of each facet's cell."""
+        """The centre [F, D] of each facet's cell."""
         return self.means(self.cells, self.centres)[self.cells]
 
     def areas_at(self, positions: Tensor, *, on_nodes: bool) -> tuple[Tensor, Tensor]:
-        """The area [N] and the area vector [N, D] that falls to each of ``positions`` [N, D].
+        """Return the area [N] and the area vector [N, D] that falls to each of ``positions`` [N, D].
 
         A cell goes to the position that is nearest to its centre, or a facet in equal shares to those at its corners.
         """
@@ -78,7 +78,7 @@ class Facets:
 
 
 def area_vectors(corners: Tensor) -> Tensor:
-    """[F, D] of the facets ``corners`` [F, D, D]. They point to the right of a line, and as an STL's normals do."""
+    """Return the area vectors [F, D] of ``corners`` [F, D, D]. They point right of a line, and as in an STL."""
     along = corners[:, 1] - corners[:, 0]
     if corners.shape[1] == 2:
         return torch.stack([along[:, 1], -along[:, 0]], dim=1)
@@ -86,16 +86,16 @@ def area_vectors(corners: Tensor) -> Tensor:
 
 
 def sums_over(groups: Tensor, rows: Tensor, count: int | None = None) -> Tensor:
-    """[count, k] the sums of ``rows`` [N, k] over the ``groups`` [N]. ``count`` defaults to N."""
+    """Return the sums [count, k] of ``rows`` [N, k] over the ``groups`` [N]. ``count`` defaults to N."""
     sums = rows.new_zeros(rows.shape[0] if count is None else count, rows.shape[1])
     return sums.scatter_add(0, groups[:, None].expand_as(rows), rows)
 
 
 def nonzero(sizes: Tensor) -> Tensor:
-    """``sizes`` to divide by, where whatever has the size zero is zero itself."""
+    """Return ``sizes`` with 1 for 0, to divide by. What has the size zero is zero itself."""
     return torch.where(sizes > 0, sizes, 1)
 
 
 def directions_of(vectors: Tensor) -> Tensor:
-    """[..., D] of length 1, or 0 where they have no direction."""
+    """Return ``vectors`` [..., D] with length 1, or 0 where they have no direction."""
     return vectors / nonzero(vectors.norm(dim=-1, keepdim=True))
