@@ -118,14 +118,14 @@ class TrainFlags:
 
 
 def train_parser() -> FlagParser:
-    parser = FlagParser("eddyform train", "Train or evaluate a model as one YAML file describes it.")
+    parser = FlagParser("eddyform train", "Train or evaluate a model as a run file describes it.")
     add = parser.add_argument
     add("--hp", required=True, metavar="FILE", help="the run file, or the name of a shipped one such as quickstart")
     add("overrides", nargs="*", metavar="a.b.c=value", help="replace values of the run file")
     add("--check", action="store_true", help="validate and print the resolved file; touch no data, write nothing")
 
     add = parser.add_argument_group("smoke tests").add_argument
-    add("--testrun", action="store_true", help="all three below, on stand-in data if the real data is absent")
+    add("--testrun", action="store_true", help="all three flags below, with stand-in data if the real data is absent")
     add("--minmodelrun", action="store_true", help="shrink the model")
     add("--mindatarun", action="store_true", help="use few samples, few points and short rollouts")
     add("--mindurationrun", action="store_true", help="train for at most 2 epochs or 6 updates")
@@ -134,15 +134,13 @@ def train_parser() -> FlagParser:
     add("--name", help="the name of the run in wandb and in reports")
     add("--stage_id", type=file_name, metavar="ID", help="the name of the run folder (default: random)")
     add("--output_path", type=user_path, metavar="DIR", help="where run folders go (default: outputs)")
-    add(
-        "--static_config", type=user_path, metavar="FILE", help="settings of this machine (default: static_config.yaml)"
-    )
+    add("--static_config", type=user_path, metavar="FILE", help="this machine's settings (default: static_config.yaml)")
     add("--template_path", type=user_path, metavar="DIR", help="look for templates here first")
     add("--module_path", type=user_path, metavar="DIR", help="where your own kinds are (default: beside the run file)")
     add("--datasets_were_preloaded", action="store_true", help="the data is in local_dataset_path already")
 
     add = parser.add_argument_group("continuing a run").add_argument
-    add("--resume", choices=["auto"], help="with --stage_id: start, continue or do nothing, as the folder calls for")
+    add("--resume", choices=["auto"], help="with --stage_id: start the run, or resume it unless it is finished")
     add("--resume_stage_id", type=file_name, metavar="ID", help="continue that run under a new stage id")
     add("--resume_checkpoint", metavar="TAG", help="E5, U100, S1024, a tag, or latest (the default)")
 
@@ -152,9 +150,9 @@ def train_parser() -> FlagParser:
 
     add = parser.add_argument_group("hardware").add_argument
     add("--accelerator", choices=["gpu", "cpu"], help="default: gpu if there is one")
-    add("--devices", type=device_list, metavar="0,1", help="start one process for each")
-    add("--master_port", type=count, metavar="PORT", help="where the tasks of an srun meet")
-    add("--num_workers", type=_workers, metavar="N", help="loader processes per rank (default: a fair share, 0 on CPU)")
+    add("--devices", type=device_list, metavar="0,1", help="start one process on each of these devices")
+    add("--master_port", type=count, metavar="PORT", help="the port on which the tasks of an srun connect")
+    add("--num_workers", type=_workers, metavar="N", help="loader processes per rank (default: by cores; 0 on a CPU)")
     parser.add_switch("pin_memory", "page-lock batches for the GPU (default: on)")
     parser.add_switch("cudnn_benchmark", "let cuDNN time its kernels (default: on)")
     parser.add_switch("cuda_profiling", "wait for the GPU around each timed section (default: off)")
