@@ -74,6 +74,8 @@ class DataSpec:
         edges_join: Whether the mesh's edges join its ``points`` or its ``cells``, if the model follows them.
         changing_parameters: Those of ``parameters`` that change in time.
         stated_units: Those that the files state.
+        has_cells: Whether the training cases have cells here, and so a size for each point. It is None unless steady
+            data ``uses_geometry``, and in models that were stored before this was recorded.
         carried_fields: Those that the files have on cells and the model on points, or the other way round.
         heeds_manifests: The cases were split as a manifest says, if there is one. Version 1 passed over it.
         constants: What the files of all training cases state alike, such as a viscosity. The model knows no other.
@@ -142,6 +144,7 @@ class DataSpec:
     constant_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     result_units: dict[str, str] = field(default_factory=dict)
     shape_law: ShapeLaw | None = None
+    has_cells: bool | None = None
     trained_on: tuple[CaseDigests, ...] = ()
 
     @property

@@ -62,7 +62,15 @@ class Declared:
                 region = source.regions[name]
                 surveyed[name] = region, access.world.on_main(partial(sound_cases, region, names, access.cache))
             spec = with_scales(spec, surveyed, self.scales)
+        if spec.uses_geometry and not spec.history:
+            spec = access.world.on_main(partial(_noting_cells, spec, source, names[0]))
         return _with_typical_results(spec, source, training)
+
+
+def _noting_cells(spec: DataSpec, source: Source, case: str) -> DataSpec:
+    mesh = source.mesh(case)
+    regions = {name: _noting_cells(region, source.regions[name], case) for name, region in spec.regions.items()}
+    return replace(spec, has_cells=mesh is not None and mesh.dataset.GetMaxSpatialDimension() > 0, regions=regions)
 
 
 def _with_walls(spec: DataSpec, source: Source, cases: Sequence[str], regions: Sequence[str] | None) -> DataSpec:
