@@ -1,6 +1,7 @@
 """Looking into the encoder's tokens."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated
 
 import torch
@@ -22,6 +23,7 @@ from eddyform.tasks.rollout import with_history
 AtLeastTwo = Annotated[int, Bounds(at_least=2, at_most=MOST_WIDTH)]
 
 
+@dataclass(kw_only=True, eq=False)
 class LatentProbe(Evaluation):
     """Logs `probe/<dataset>/` `knn_accuracy`, `invariance`, `relative_invariance` and `agreement` of pooled tokens.
 
@@ -29,20 +31,12 @@ class LatentProbe(Evaluation):
     nearest other samples vote. The ``num_views`` views of a sample are fresh draws of its points and supernodes.
     """
 
-    def __init__(
-        self,
-        *,
-        dataset_key: str,
-        label_key: str = "velocity",
-        num_classes: AtLeastTwo | None = None,
-        num_views: AtLeastTwo = 2,
-        k: PositiveInt = 10,
-        temperature: PositiveFloat = 0.07,
-    ) -> None:
-        super().__init__(dataset_key=dataset_key)
-        self._label_key, self._num_classes, self._views = label_key, num_classes, num_views
-        self._k, self._temperature = k, temperature
-        self._kept: dict[int, tuple[Tensor, float]] = {}
+    dataset_key: str
+    label_key: str = "velocity"
+    num_classes: AtLeastTwo | None = None
+    num_views: AtLeastTwo = 2
+    k: PositiveInt = 10
+    temperature: PositiveFloat = 0.07
 
     def keys(self, outline: Outline) -> Declared:
         names = ("knn_accuracy", "invariance", "relative_invariance", "agreement")
@@ -53,19 +47,19 @@ class LatentProbe(Evaluation):
         if not isinstance(ctx.model, LatentModel):
             raise SettingError("kind", "needs a model with an encoder, such as upt_model.")
         labels = ("timestep", *dataset.spec.parameters)
-        if self._label_key not in labels:
-            raise SettingError("label_key", f"the dataset has no such parameter. {suggest(self._label_key, labels)}")
+        if self.label_key not in labels:
+            raise SettingError("label_key", f"the dataset has no such parameter. {suggest(self.label_key, labels)}")
         if len(dataset) < 2:
             raise SettingError("dataset_key", f"'{self.dataset_key}' has one sample, which has no neighbours.")
 
     def begin(self, ctx: Context) -> None:
-        self._kept = {}
+        self._kept: dict[int, tuple[Tensor, float]] = {}
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         model, dataset, indices = ctx.model, ctx.datasets[self.dataset_key], batch.index.tolist()
         assert isinstance(model, LatentModel)
         pooled = []
-        for number in range(self._views):
+        for number in range(self.num_views):
             view = batch
             if number > 0:
                 view = collate([dataset.sample(index, Draw(0, "view", number, index)) for index in indices])
@@ -73,7 +67,7 @@ class LatentProbe(Evaluation):
             if dataset.spec.trajectories:
                 view = with_history(view, ctx.spec)
             pooled.append(model.encode(view, model.condition(view)).float().flatten(1, -2).mean(dim=1))
-        latents, labels = torch.stack(pooled, dim=1).cpu(), batch.conditions[self._label_key].tolist()
+        latents, labels = torch.stack(pooled, dim=1).cpu(), batch.conditions[self.label_key].tolist()
         self._kept |= {index: (latents[row].clone(), labels[row]) for row, index in enumerate(indices)}
         return {}
 
@@ -81,9 +75,9 @@ class LatentProbe(Evaluation):
         samples = ctx.merged_over_ranks(self._kept).values()
         latents = torch.stack([latent for latent, _ in samples])
         labels = torch.tensor([label for _, label in samples], dtype=torch.float64)
-        if self._num_classes is not None:
-            shares = torch.linspace(0, 1, self._num_classes + 1).double()[1:-1]
+        if self.num_classes is not None:
+            shares = torch.linspace(0, 1, self.num_classes + 1).double()[1:-1]
             labels = torch.bucketize(labels, labels.quantile(shares))
         _, classes = labels.unique(return_inverse=True)
-        for name, value in probe_scores(latents, classes, self._k, self._temperature).items():
+        for name, value in probe_scores(latents, classes, self.k, self.temperature).items():
             ctx.log.add(f"probe/{self.dataset_key}/{name}{self.suffix}", value)

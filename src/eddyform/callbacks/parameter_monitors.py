@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -71,6 +72,7 @@ class DebugMonitor(Callback):
                 logger.info("\n".join(f"{key}: {value:.6g}" for key, value in values.items()))
 
 
+@dataclass(kw_only=True, eq=False)
 class IndicatorMonitor(Callback):
     """Logs `indicator/<what>/<parameter>/` `mean`, `absmean`, `rms` and `var`.
 
@@ -78,19 +80,16 @@ class IndicatorMonitor(Callback):
     and ``exclude`` are globs over parameter names. ``histograms`` adds `.../histogram`, for wandb.
     """
 
-    def __init__(
-        self,
-        *,
-        sources: Sequence[Literal["parameter", "gradient", "optimizer"]] = ("parameter", "gradient", "optimizer"),
-        include: Sequence[str] = ("*",),
-        exclude: Sequence[str] = (),
-        histograms: bool = False,
-        bins: Width = 64,
-    ) -> None:
-        if bins > 512:
+    sources: Sequence[Literal["parameter", "gradient", "optimizer"]] = ("parameter", "gradient", "optimizer")
+    include: Sequence[str] = ("*",)
+    exclude: Sequence[str] = ()
+    histograms: bool = False
+    bins: Width = 64
+
+    def __post_init__(self) -> None:
+        if self.bins > 512:
             raise SettingError("bins", "wandb takes at most 512. Use fewer.")
-        self._sources, self._globs = sources, {"include": include, "exclude": exclude}
-        self._bins = bins if histograms else None
+        self._globs = {"include": self.include, "exclude": self.exclude}
         self._scalars: dict[str, Tensor] = {}
         self._histograms: dict[str, Tensor] = {}
 
@@ -104,7 +103,7 @@ class IndicatorMonitor(Callback):
                 raise SettingError(key, f"'{idle[0]}' matches no parameter. Their names look like '{names[-1]}'.")
 
     def before_step(self, ctx: Context) -> None:
-        if "gradient" in self._sources and self.interval.due(ctx.next_clock):
+        if "gradient" in self.sources and self.interval.due(ctx.next_clock):
             for name, gradient in _gradients(ctx):
                 self._measure(name, {"gradient": gradient})
 
@@ -112,10 +111,10 @@ class IndicatorMonitor(Callback):
         if not self.interval.due(ctx.clock):
             return
         optimizers = []
-        if "optimizer" in self._sources:
+        if "optimizer" in self.sources:
             optimizers = [part.optimizer.algorithm for part in ctx.parts if part.optimizer is not None]
         for name, parameter in ctx.model.named_parameters():
-            if "parameter" in self._sources:
+            if "parameter" in self.sources:
                 self._measure(name, {"parameter": parameter})
             for optimizer in optimizers:
                 state = optimizer.state.get(parameter, {})
@@ -135,8 +134,8 @@ class IndicatorMonitor(Callback):
             return
         for what, tensor in tensors.items():
             self._scalars |= measure(f"indicator/{what}/{name}", tensor, ("mean", "absmean", "rms", "var"))
-            if self._bins and tensor.numel() > 1:
-                self._histograms[f"indicator/{what}/{name}/histogram"] = _histogram(tensor, self._bins)
+            if self.histograms and tensor.numel() > 1:
+                self._histograms[f"indicator/{what}/{name}/histogram"] = _histogram(tensor, self.bins)
 
 
 def _histogram(tensor: Tensor, bins: int) -> Tensor:

@@ -34,7 +34,7 @@ def draw_still(
     positions: Tensor, mesh: Mesh | None, truth: Tensor, prediction: Tensor, fields: Sequence[str], file: Namer
 ) -> None:
     """Save a PNG of the truth, the prediction and the error for each of the physical fields [N, C]."""
-    from eddyform.plots.painter import Painter
+    from eddyform.plots.comparison import Painter
 
     painter = Painter(positions.cpu().numpy(), 300, mesh)
     for name, true, predicted in zip(fields, truth.T.cpu(), prediction.T.cpu(), strict=True):
@@ -63,7 +63,7 @@ class _Camera:
     def __init__(
         self, scene: Scene, rows: slice, mesh: Mesh | None, film: Film, quantities: Sequence[str], file: Namer
     ) -> None:
-        from eddyform.plots.painter import Painter
+        from eddyform.plots.comparison import Painter
 
         self._scene, self._rows, self._film, self._file = scene, rows, film, file
         self._units = scene.normalizer(int(scene.batch.inputs.batch_index[rows.start]))
@@ -128,8 +128,11 @@ class _ParticleCamera:
         truth, prediction = scene.truth(step)[self._rows].cpu(), prediction[self._rows].cpu()
         error = scene.spec.space.offset(truth[:, ndim:], prediction[:, ndim:]).norm(dim=1)
         walls = is_wall(scene.batch.inputs.fields[TYPES][self._rows]).cpu()
-        arrays = [tensor.numpy() for tensor in (*self._state(truth), *self._state(prediction), error, walls)]
-        self._frames.append(self._comparison.draw(*arrays, f"step {step + 1} of {scene.steps}"))
+        true_pos, true_speed = map(Tensor.numpy, self._state(truth))
+        pos, speed = map(Tensor.numpy, self._state(prediction))
+        caption = f"step {step + 1} of {scene.steps}"
+        frame = self._comparison.draw(true_pos, true_speed, pos, speed, error.numpy(), walls.numpy(), caption)
+        self._frames.append(frame)
 
     def rows(self) -> Rows:
         from eddyform.plots.comparison import save_animation

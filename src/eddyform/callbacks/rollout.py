@@ -100,6 +100,7 @@ def horizons_within(marks: Sequence[int], steps: int) -> list[int]:
     return [*(mark for mark in marks if mark < steps), steps]
 
 
+@dataclass(kw_only=True, eq=False)
 class Rollout(Evaluation):
     """Watches the rollouts of a dataset. Callbacks with the same dataset, weights and settings share one rollout.
 
@@ -111,15 +112,12 @@ class Rollout(Evaluation):
     for_particles: ClassVar[bool | None] = False
     baseline: ClassVar[str] = "persistence"
 
-    def __init__(
-        self,
-        *,
-        dataset_key: str,
-        rollout_steps: PositiveInt | None = None,
-        rollout: RolloutSettings | None = None,
-    ) -> None:
-        super().__init__(dataset_key=dataset_key)
-        self._horizon, self._rollout = rollout_steps, rollout or RolloutSettings()
+    dataset_key: str
+    rollout_steps: PositiveInt | None = None
+    rollout: RolloutSettings | None = None
+
+    def __post_init__(self) -> None:
+        self._rollout = self.rollout or RolloutSettings()
 
     @abstractmethod
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]: ...
@@ -162,7 +160,7 @@ class Rollout(Evaluation):
             ctx.store.write_yaml(f"curves/{self.file_stem}.yaml", {"update": ctx.clock.update, "curves": curves})
 
     def steps(self, spec: DataSpec) -> int:
-        return self._horizon or spec.num_timesteps
+        return self.rollout_steps or spec.num_timesteps
 
     def check(self, ctx: Context) -> None:
         spec = ctx.datasets[self.dataset_key].spec

@@ -1,7 +1,7 @@
 """Rollouts as tensors and as pictures. Files are named by sample and update, so no rank overwrites another's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +17,6 @@ from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.store.tensor_file import write_tensors
-from eddyform.tasks.rollout import RolloutSettings
 
 Pixels = Annotated[int, Bounds(at_least=8, at_most=4096)]
 Resolution = Pixels | tuple[Pixels, Pixels]
@@ -60,24 +59,20 @@ class RolloutTensors(Rollout):
         return [recording(ctx, scene, self.file_stem)]
 
 
+@dataclass(kw_only=True, eq=False)
 class RolloutGif(Rollout):
     """Writes a GIF of the speed to `rollout/`: truth, prediction and error, on colour scales that are fixed over time.
 
     ``resolution`` is a panel's longer side in pixels, or its [height, width]. ``max_samples`` films only the first few.
     """
 
-    def __init__(
-        self,
-        *,
-        dataset_key: str,
-        rollout_steps: PositiveInt | None = None,
-        rollout: RolloutSettings | None = None,
-        resolution: Resolution = 300,
-        duration_per_frame: PositiveInt = 120,
-        max_samples: PositiveInt | None = None,
-    ) -> None:
-        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=rollout)
-        self._pictures = Pictures(Film(resolution=resolution, milliseconds=duration_per_frame), max_samples)
+    resolution: Resolution = 300
+    duration_per_frame: PositiveInt = 120
+    max_samples: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._pictures = Pictures(Film(self.resolution, self.duration_per_frame), self.max_samples)
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         quantities = [SPEED] if scene.spec.velocity_fields else scene.spec.fields[:1]
@@ -109,6 +104,7 @@ class _Movement:
         return {f"movement/{unit}": torch.stack(steps, dim=1) for unit, steps in self._changes.items()}
 
 
+@dataclass(kw_only=True, eq=False)
 class RolloutInspection(RolloutDelta):
     """Logs the `delta/...` keys and `movement/<dataset>/0to<n>/<unit>`, the mean change between predicted frames.
 
@@ -116,31 +112,27 @@ class RolloutInspection(RolloutDelta):
     and single frames of the chosen quantities, and plots of the error per field, step and place, to `rollout/`.
     """
 
-    def __init__(
-        self,
-        *,
-        dataset_key: str,
-        rollout_steps: PositiveInt | None = None,
-        rollout: RolloutSettings | None = None,
-        use_teacher_forcing: bool = False,
-        save_gif: bool = False,
-        save_pngs: bool = False,
-        save_plots: bool = False,
-        visualize_pressure: bool = False,
-        visualize_velocities: bool = False,
-        visualize_velocity_magnitude: bool = True,
-        resolution: Resolution = 300,
-        duration_per_frame: PositiveInt = 120,
-        max_samples: PositiveInt | None = None,
-    ) -> None:
-        settings = rollout or RolloutSettings()
-        settings = replace(settings, teacher_forcing=settings.teacher_forcing or use_teacher_forcing)
-        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=settings)
-        self._shown = (visualize_velocity_magnitude, visualize_velocities, visualize_pressure)
-        if (save_gif or save_pngs) and not any(self._shown):
+    use_teacher_forcing: bool = False
+    save_gif: bool = False
+    save_pngs: bool = False
+    save_plots: bool = False
+    visualize_pressure: bool = False
+    visualize_velocities: bool = False
+    visualize_velocity_magnitude: bool = True
+    resolution: Resolution = 300
+    duration_per_frame: PositiveInt = 120
+    max_samples: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.use_teacher_forcing:
+            self._rollout = replace(self._rollout, teacher_forcing=True)
+        self._shown = (self.visualize_velocity_magnitude, self.visualize_velocities, self.visualize_pressure)
+        if (self.save_gif or self.save_pngs) and not any(self._shown):
             raise SettingError("visualize_velocity_magnitude", "is off, like the other visualize_* keys. Turn one on.")
-        self._film = Film(resolution, duration_per_frame, gif=save_gif, pngs=save_pngs, error_map=save_plots)
-        self._pictures = Pictures(self._film, max_samples) if save_gif or save_pngs or save_plots else None
+        film = Film(self.resolution, self.duration_per_frame, self.save_gif, self.save_pngs, self.save_plots)
+        saves_any = self.save_gif or self.save_pngs or self.save_plots
+        self._pictures = Pictures(film, self.max_samples if saves_any else 0)
 
     def keys(self, outline: Outline) -> Declared:
         keys: dict[str, Direction | None] = dict(super().keys(outline))
@@ -153,14 +145,12 @@ class RolloutInspection(RolloutDelta):
     def check(self, ctx: Context) -> None:
         super().check(ctx)
         spec = ctx.datasets[self.dataset_key].spec
-        if (self._film.gif or self._film.pngs) and not quantities_of(spec, *self._shown):
+        if (self.save_gif or self.save_pngs) and not quantities_of(spec, *self._shown):
             raise SettingError("visualize_pressure", "shows the fields that are no velocity, as all are here. Set it.")
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        watchers = [*super().watchers(ctx, scene), _Movement(scene)]
-        if self._pictures is not None:
-            watchers += self._pictures.watchers(ctx, scene, self.file_stem, quantities_of(scene.spec, *self._shown))
-        return watchers
+        cameras = self._pictures.watchers(ctx, scene, self.file_stem, quantities_of(scene.spec, *self._shown))
+        return [*super().watchers(ctx, scene), _Movement(scene), *cameras]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -171,9 +161,8 @@ class RolloutInspection(RolloutDelta):
                 ctx.log.add(f"{self._key(horizon, 'overall', unit)}_masked{self.suffix}", delta)
                 for key in self._movement_keys(horizon, unit):
                     ctx.log.add(key, float(means[f"movement/{unit}"][:horizon].mean()))
-        if self._pictures is not None:
-            self._pictures.publish(ctx)
-        if self._film.error_map and ctx.world.is_main:
+        self._pictures.publish(ctx)
+        if self.save_plots and ctx.world.is_main:
             from eddyform.plots.charts import plot_error_over_time  # matplotlib takes a second to import
 
             file = ctx.store.file("rollout", f"{self.file_stem}_error_over_time_{ctx.clock.tag}.png")

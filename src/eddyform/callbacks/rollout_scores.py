@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 
 import torch
 from torch import Tensor
 
 from eddyform.callbacks.rollout import MODEL, Curves, Rollout, Scene, Watcher, horizons_within
-from eddyform.core.schema import NonNegativeFloat, PositiveInt
+from eddyform.core.schema import NonNegativeFloat
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.metrics.fields import (
@@ -28,7 +29,6 @@ from eddyform.metrics.fields import (
     steps_above,
 )
 from eddyform.store.metric_log import Declared
-from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +83,7 @@ class _Spread:
         return {"variance": torch.stack(self._variances, dim=1)}
 
 
+@dataclass(kw_only=True, eq=False)
 class RolloutScores(Rollout):
     """Logs correlations, correlation times and errors of rollouts, and writes their curves over time to `curves/`.
 
@@ -90,16 +91,7 @@ class RolloutScores(Rollout):
     ``vrmse_epsilon`` is added to the variance of the truth.
     """
 
-    def __init__(
-        self,
-        *,
-        dataset_key: str,
-        rollout_steps: PositiveInt | None = None,
-        rollout: RolloutSettings | None = None,
-        vrmse_epsilon: NonNegativeFloat = 1e-7,
-    ) -> None:
-        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=rollout)
-        self._epsilon = vrmse_epsilon
+    vrmse_epsilon: NonNegativeFloat = 1e-7
 
     def keys(self, outline: Outline) -> Declared:
         # Naming the scores of a blank result keeps the declared keys and the logged ones the same.
@@ -124,7 +116,7 @@ class RolloutScores(Rollout):
         def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
             loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1))
             by_field = spatial_correlation(prediction, truth, points)
-            return errors_in_both_units(scene, prediction, truth, self._epsilon) | {
+            return errors_in_both_units(scene, prediction, truth, self.vrmse_epsilon) | {
                 **centred_errors(prediction, truth, points, scene.spec.normalizer),
                 "loss": loss.nan_to_num(torch.inf, torch.inf),
                 "field": by_field,

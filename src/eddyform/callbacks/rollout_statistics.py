@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from eddyform.batch.natural_units import parameters_of
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import WALL_VECTORS
 from eddyform.callbacks.rollout import Rollout, Scene, Watcher
-from eddyform.core.schema import PositiveInt, Rate
+from eddyform.core.schema import Rate
 from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
@@ -26,7 +27,6 @@ from eddyform.metrics.signals import dominant_frequency, is_oscillation, relativ
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, pressure_among
 from eddyform.store.metric_log import Declared, Direction
-from eddyform.tasks.rollout import RolloutSettings
 
 logger = logging.getLogger(__name__)
 
@@ -154,6 +154,7 @@ class _Forces:
         return torch.stack(values, dim=1)
 
 
+@dataclass(kw_only=True, eq=False)
 class RolloutStatistics(Rollout):
     """Logs `statistics/<dataset>/...`: relative errors of each field's mean and fluctuation in time, of the dominant
     frequency, and with `geometry` of the pressure's force on each wall, which it also writes to `curves/`.
@@ -161,16 +162,7 @@ class RolloutStatistics(Rollout):
     The share ``settling`` of the steps, at their beginning, is left out.
     """
 
-    def __init__(
-        self,
-        *,
-        dataset_key: str,
-        rollout_steps: PositiveInt | None = None,
-        rollout: RolloutSettings | None = None,
-        settling: Rate = 0.5,
-    ) -> None:
-        super().__init__(dataset_key=dataset_key, rollout_steps=rollout_steps, rollout=rollout)
-        self._settling = settling
+    settling: Rate = 0.5
 
     def keys(self, outline: Outline) -> Declared:
         spec = outline.specs.get(self.dataset_key)
@@ -213,7 +205,7 @@ class RolloutStatistics(Rollout):
             logger.info(f"relative errors of the rollouts' statistics on {self.dataset_title}: {', '.join(shown)}")
 
     def _first_scored_step(self, steps: int) -> int:
-        return min(int(self._settling * steps), steps - 1)
+        return min(int(self.settling * steps), steps - 1)
 
     def _key(self, name: str) -> str:
         return f"statistics/{self.dataset_key}/{name}{self.suffix}"

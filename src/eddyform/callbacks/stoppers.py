@@ -1,40 +1,29 @@
 """Ending a run that has nothing more to gain."""
 
 import logging
-from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
 
-from eddyform.callbacks.checkpoints import Improvement
+from eddyform.callbacks.checkpoints import MetricWatcher
 from eddyform.callbacks.interval_means import LossWatcher
 from eddyform.core.schema import PositiveFloat, PositiveInt
-from eddyform.engine.callback import Action, Callback
+from eddyform.engine.callback import Action
 from eddyform.engine.context import Context
 from eddyform.store.metric_log import Direction
 
 logger = logging.getLogger(__name__)
 
 
-class MetricEarlyStopper(Callback):
+class MetricEarlyStopper(MetricWatcher):
     """Stops after ``tolerance`` checks in a row without a strict improvement of the metric."""
 
     def __init__(self, *, metric_key: str, tolerance: PositiveInt, mode: Direction | None = None) -> None:
-        self._metric, self._tolerance = Improvement(metric_key, mode), tolerance
-
-    def reads(self) -> Mapping[str, Direction | None]:
-        return {self._metric.key: self._metric.mode}
+        self.metric_key, self.mode, self._tolerance = metric_key, mode, tolerance
 
     def on_interval(self, ctx: Context) -> Action | None:
-        if self._metric.observe(ctx) is False and self._metric.stale >= self._tolerance:
-            logger.info(f"stopping early: {self._metric.key} has not improved for {self._metric.stale} checks")
+        if self.has_improved(ctx) is False and self._stale >= self._tolerance:
+            logger.info(f"stopping early: {self.metric_key} has not improved for {self._stale} checks")
             return Action.STOP
         return None
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"best": self._metric.best, "stale": self._metric.stale}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._metric.best, self._metric.stale = state["best"], state["stale"]
 
 
 class LossDivergenceEarlyStopper(LossWatcher):

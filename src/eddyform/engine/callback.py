@@ -138,7 +138,7 @@ class Stateful(Callback):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name in self.saved:
-            setattr(self, name, copy(state[name.lstrip("_")]))
+            setattr(self, name, copy(state.get(name.lstrip("_"), getattr(self, name))))
 
 
 class Evaluation(Callback, ABC):

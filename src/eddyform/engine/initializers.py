@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from eddyform.batch.spec import DataSpec
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.clock import TrainingPoint
 from eddyform.core.errors import CheckpointError, suggest
@@ -83,7 +82,7 @@ class PreviousRun:
             return payload | {"state_dict": weights}
         return checkpoints.read(owner, tag, what)
 
-    def apply(self, here: RunStore, parts: Sequence[Part], spec: DataSpec, *, whole_model: bool) -> None:
+    def apply(self, here: RunStore, parts: Sequence[Part], *, whole_model: bool) -> None:
         """Load the ``parts``. For the ``whole_model``, the names that are removed or renamed begin with the part."""
         owners = [self.owner(part.owner, part.owner.partition(".")[2] if whole_model else "") for part in parts]
         stored: dict[str, Tensor] = {}

@@ -27,19 +27,12 @@ from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
 from eddyform.loading.feed import LoaderSettings
 from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
-from eddyform.run.assembly import (
-    baselines_of,
-    build_datasets,
-    build_model,
-    fit_directly,
-    held_out_keys,
-    initialize,
-    refuse_results_as_inputs,
-)
 from eddyform.run.closing import close_run, record_evaluation
+from eddyform.run.datasets import baselines_of, build_datasets, held_out_keys
 from eddyform.run.fine_tuning import inherited_cases
 from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.run.logs import RunLog
+from eddyform.run.model import build_model, fit_directly, initialize, refuse_results_as_inputs
 from eddyform.run.provenance import describe_machine
 from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, set_aside, weights_on_offer
 from eddyform.run.trial import explaining_missing_names, try_own_code
@@ -63,7 +56,7 @@ _MOST_WORKERS = 12
 
 
 class Stage:
-    """No folder is created until the data, the model and the checkpoints to load have all proved usable.
+    """Runs one run file. It creates no folder until the data, the model and any checkpoints have proved usable.
 
     ``trained`` has the weights and the units of an evaluation, in place of initializers and a training set.
     """
@@ -86,12 +79,11 @@ class Stage:
         self.store = RunStore(run.output_path, run.file.stage_name, stage_id)
 
     def run(self, program: str) -> Outcome:
-        """``program`` is how the user starts the train command."""
+        """Assemble, train and close the run. ``program`` is how the user starts the train command."""
         store, world = self.store, self._world
         with ExitStack() as held:
-            self._folder = folder = RunFolder(
-                store, self._run, self._settings, held, has_weights=self._trained is not None
-            )
+            folder = RunFolder(store, self._run, self._settings, held, has_weights=self._trained is not None)
+            self._folder = folder
             in_place = world.on_main(folder.claim_existing)
             if in_place and (outcome := world.on_main(folder.nothing_to_do)):
                 return outcome
@@ -103,9 +95,8 @@ class Stage:
             history = resumption.records(ctx.clock) if resumption and world.is_main else []
             world.on_main(folder.open)
             if world.is_main:
-                store.write_yaml(
-                    DATA_RECORD, {key: dict(each.record) for key, each in ctx.datasets.items()}, sort_keys=False
-                )
+                records = {key: dict(dataset.record) for key, dataset in ctx.datasets.items()}
+                store.write_yaml(DATA_RECORD, records, sort_keys=False)
             if world.is_main and resumption is not None and resumption.source.root != store.root:
                 resumption.copy_best_checkpoints(store)
             world.on_main(self._forget_coverage)
@@ -129,10 +120,9 @@ class Stage:
 
     def _introduce(self, machine: Mapping[str, Any]) -> None:
         if self._world.is_main:
-            logger.info(
-                f"eddyform {machine['versions/eddyform']}, torch {machine['versions/torch']}, "
-                f"{self._world.size} x {machine['device']}, commit {machine['code/commit']}"
-            )
+            versions = f"eddyform {machine['versions/eddyform']}, torch {machine['versions/torch']}"
+            commit = "" if machine["code/commit"] in ("none", "unknown") else f", commit {machine['code/commit']}"
+            logger.info(f"{versions}, on {self._world.size} x {machine['device']}{commit}")
             logger.debug("\n".join(["machine:", *(f"  {key}: {value}" for key, value in machine.items())]))
             logger.debug(f"arguments: {shlex.join(hidden_in_arguments(self._run.flags.arguments, self._run.file.env))}")
             logger.debug(f"resolved config:\n{dump_yaml(hidden_in_config(self._run.config))}")
@@ -143,8 +133,8 @@ class Stage:
                 logger.warning(f"{key} has no effect on the CPU")
 
     def _find_resumption(self, in_place: bool) -> Resumption | None:
-        if in_place and (own := own_resumption(self.store)):
-            return own
+        if in_place and (resumption := own_resumption(self.store)):
+            return resumption
         if in_place:
             logger.info(f"{self.store.root} holds no checkpoint to continue from, so the run starts again")
             if self.store.checkpoints.whole_weights():
@@ -174,25 +164,23 @@ class Stage:
             earlier_records=resumption.source.read_yaml(DATA_RECORD) if resumption else None,
         )
         train_key, train = next(iter(datasets.items()))
-        self._run = run = run.knowing(reference or train.spec, world.size)
+        spec = reference or train.spec
+        self._run = run = run.knowing(spec, world.size)
         assert run.objective is not None
         start, end = self._clocks(train_key, train)
         with explaining_missing_names(train.spec):
-            model, parts = build_model(run, reference or train.spec, world, end)
-        if self._trained is None and resumption is None:
-            refuse_results_as_inputs(model, train_key, train)
-        is_fitted = self._trained is None and resumption is None and fit_directly(model, run, train)
+            model, parts = build_model(run, spec, world, end)
+        is_fitted = False
         if self._trained is not None:
             for part in parts:
                 load_weights(part.module, self._trained.weights[part.path], self._trained.origin["run"])
+        elif resumption is None:
+            refuse_results_as_inputs(model, train_key, train)
+            is_fitted = fit_directly(model, run, train)
         in_place = resumption is not None and resumption.source.root == self.store.root
         restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
-        train_recipe = run.file.datasets[train_key]
-        assert train_recipe is not None
-        training_set = TrainingSet(train_recipe, train.spec)
-        earlier_runs = initialize(
-            run.file.model, model, parts, self.store, restored, training_set, run.static.model_path
-        )
+        training_set = TrainingSet(run.preparing.datasets[train_key], train.spec)
+        earlier_runs = initialize(run, model, parts, self.store, restored, training_set)
         if resumption is not None:
             restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
             for payload in resumption.snapshot.files.values():
@@ -202,28 +190,17 @@ class Stage:
             resumption.refuse_seen_cases({key: datasets[key].record for key in held_out_keys(run, is_training=True)})
             if end.update > 0:
                 start = resumption.clock(start, seed=run.file.seed, dataset_size=len(train), in_place=in_place)
-        if start.update > end.update:
-            raise CheckpointError(
-                f"the run would begin at update {start.update}, but ends at {end.update}. Make it longer."
-            )
-        stop = settings.stop(start)
-        if stop is not None and not start.update <= stop <= end.update:
-            logger.warning(f"stop_at_* has no effect: it means update {stop}, outside {start.update} to {end.update}")
-            stop = None
-        elif stop == start.update and not in_place:
-            logger.info("the checkpoint is at stop_at_*, so the run goes on to the end")
-            stop = None
         ctx = Context(
             clock=start,
             end=end,
-            stop=end.update if stop is None else stop,
+            stop=self._last_update(start, end, in_place=in_place),
             model=model,
             model_name=model_name(run.file.model),
             parts=parts,
             objective=run.objective,
             datasets=datasets,
             train_key=train_key,
-            spec=reference or train.spec,
+            spec=spec,
             preparation=run.preparing.saved(train.spec),
             log=MetricLog({}),
             store=self.store,
@@ -252,6 +229,22 @@ class Stage:
             message = f"holds whole trajectories, which are for rollouts. Give it {train.spec.single_steps}."
             raise ConfigError([Problem(("datasets", key), message)])
         return zero.at((self._settings.start_at_epoch or 0) * zero.updates_per_epoch), end
+
+    def _last_update(self, start: Clock, end: Clock, *, in_place: bool) -> int:
+        """Return the update after which this run ends: the one of ``stop_at_*`` if that applies, or else ``end``."""
+        if start.update > end.update:
+            message = f"the run would begin at update {start.update}, but ends at {end.update}. Make it longer."
+            raise CheckpointError(message)
+        stop = self._settings.stop(start)
+        if stop is None:
+            return end.update
+        if not start.update <= stop <= end.update:
+            logger.warning(f"stop_at_* has no effect: it means update {stop}, outside {start.update} to {end.update}")
+            return end.update
+        if stop == start.update and not in_place:
+            logger.info("the checkpoint is at stop_at_*, so the run goes on to the end")
+            return end.update
+        return stop
 
     def _outline(self, ctx: Context) -> Outline:
         specs = {key: dataset.spec for key, dataset in ctx.datasets.items()}
@@ -286,7 +279,8 @@ class Stage:
     def _train(
         self, ctx: Context, machine: Mapping[str, Any], resumption: Resumption | None, history: list[Record]
     ) -> Outcome:
-        run, world, loader = self._run, self._world, self._loader()
+        run, world = self._run, self._world
+        loader = self._loader()
         log = MetricLog(run.callback_list.declared(self._outline(ctx)), self._sinks(history) if world.is_main else ())
         profiling = run.static.default_cuda_profiling if run.flags.cuda_profiling is None else run.flags.cuda_profiling
         timings = Timings(world.device, synchronize=profiling)
@@ -316,7 +310,8 @@ class Stage:
         return outcome
 
     def _loader(self) -> LoaderSettings:
-        flags, file, on_gpu = self._run.flags, self._run.file, self._world.device.type == "cuda"
+        flags, file = self._run.flags, self._run.file
+        on_gpu = self._world.device.type == "cuda"
         # On the CPU, a worker would only take a core from the model.
         limit = _MOST_WORKERS if file.max_num_workers is None else file.max_num_workers
         workers = flags.num_workers

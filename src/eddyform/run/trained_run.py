@@ -30,7 +30,7 @@ RESOLVED, CALIBRATION = "hp_resolved.yaml", "calibration.safetensors"
 
 
 def open_model(path: Path, checkpoint: str | None, ema: bool | float, trust_code: bool) -> Export:
-    """``path`` is a run folder or an exported file."""
+    """Read a trained model from a run folder or an exported file."""
     if path.is_dir():
         return TrainedRun(path, trust_code).calibrated(checkpoint, ema)
     if path.exists() and (checkpoint or ema):
@@ -39,7 +39,7 @@ def open_model(path: Path, checkpoint: str | None, ema: bool | float, trust_code
 
 
 class TrainedRun:
-    """Without ``trust_code`` no kind of the user's own is imported, so that reading a folder runs no code from it."""
+    """A run folder with weights. Without ``trust_code`` no user's kind is imported, so reading it runs no code."""
 
     def __init__(self, root: Path, trust_code: bool) -> None:
         if not (root / RESOLVED).is_file():
@@ -65,7 +65,7 @@ class TrainedRun:
         return self.store.read_yaml("primitive/config.yaml").get("code/directory")
 
     def calibrated(self, checkpoint: str | None, ema: bool | float) -> Export:
-        """``export`` with the run's calibration, if it has one for these weights."""
+        """Return ``export`` with the run's calibration, if it has one for these weights."""
         export, file = self.export(checkpoint, ema), self.root / CALIBRATION
         return with_calibration(export, file) if file.exists() else export
 
@@ -82,28 +82,24 @@ class TrainedRun:
             average = self._average(snapshot, tag, ema)
             _overlay(weights, plans, model_name(model), snapshot, f"{average} model")
         parser = Parser(self._registry)
-        datasets = {
-            key: node and parser.parse_kind(node, "dataset", ()) for key, node in self.config["datasets"].items()
-        }
+        nodes = self.config["datasets"]
+        datasets = {key: node and parser.parse_kind(node, "dataset", ()) for key, node in nodes.items()}
         trainer = parser.parse_kind(self.config["trainer"], "trainer", ())
         preparing = Preparing.of(datasets, model, trainer)
         stamp: dict[str, Any] = next((payload for payload in snapshot.files.values() if "spec" in payload), {})
         spec = stamp.get("spec") or self._spec_from_data(next(iter(preparing.datasets.values())))
         if "preparation" in stamp:
             preparation = Preparation.from_dict(stamp["preparation"])
-        else:  # the checkpoints of UPT and of version 1 have none, so it follows from the run file as it did then
+        else:  # UPT's checkpoints have none, for one, so it follows from the run file
             preparation = preparing.saved(DataSpec.from_dict(spec))
-        particle_terms, unroll = (
-            trainer.setting(key) if trainer.entry else None for key in ("particle_terms", "unroll")
-        )
-        reconstructs = trainer.setting("state_reconstruction_weight") or (
-            particle_terms and particle_terms.setting("reconstruct_state")
-        )
+        arguments = trainer.arguments if trainer.entry else {}  # a user's objective may mean other things by them
+        particle_terms, unroll = arguments.get("particle_terms"), arguments.get("unroll")
+        reconstructs = particle_terms and particle_terms.setting("reconstruct_state")
         return Export(
             architecture=model.as_node() | {plan.path: plan.recipe.as_node() for plan in plans if plan.path},
             spec=spec,
             preparation=preparation,
-            latent_rollouts=bool(reconstructs),
+            latent_rollouts=bool(reconstructs or trainer.setting("state_reconstruction_weight")),
             unrolled_in_latent=bool(unroll and unroll.setting("mode") == "latent"),
             layout=next(iter(self.records.values()), {}).get("layout"),
             origin={"run": self.store.stage_id, "checkpoint": tag, "average": average, "update": snapshot.update},
@@ -115,18 +111,20 @@ class TrainedRun:
             return dict(snapshot.files[plan.owner, "model"]["state_dict"])
         # A frozen part is the same in every checkpoint, and UPT saves an average apart from the other weights.
         checkpoints = self.store.checkpoints
-        for other in (other for other in (LAST, LATEST) if checkpoints.path(plan.owner, other, "model").is_file()):
-            payload = checkpoints.read(plan.owner, other, "model")
-            if plan.is_frozen or payload["abs_ckpt"]["update"] == snapshot.update:
-                return dict(payload["state_dict"])
+        for final_tag in (LAST, LATEST):
+            if checkpoints.path(plan.owner, final_tag, "model").is_file():
+                payload = checkpoints.read(plan.owner, final_tag, "model")
+                if plan.is_frozen or payload["abs_ckpt"]["update"] == snapshot.update:
+                    return dict(payload["state_dict"])
         return {} if optional else dict(checkpoints.read(plan.owner, tag, "model")["state_dict"])
 
     def _average(self, snapshot: Snapshot, tag: str, ema: bool | float) -> str:
         stored = sorted({what.removesuffix(" model") for _, what in snapshot.files if what.startswith("ema=")})
-        if len(found := [label for label in stored if ema is True or float(label[4:]) == ema]) == 1:
-            return found[0]
+        matching = [label for label in stored if ema is True or float(label.removeprefix("ema=")) == ema]
+        if len(matching) == 1:
+            return matching[0]
         remedy = f"Choose the factor of {' or '.join(stored)}." if stored else "An ema_callback saves one with 'last'."
-        raise CheckpointError(f"the checkpoint '{tag}' of {self.root} has {len(found)} such averages. {remedy}")
+        raise CheckpointError(f"the checkpoint '{tag}' of {self.root} has {len(matching)} such averages. {remedy}")
 
     def _spec_from_data(self, dataset: Recipe) -> dict[str, Any]:
         """UPT's checkpoints say nothing about their data."""
@@ -155,7 +153,8 @@ def _tag(checkpoints: Checkpoints, wanted: str | None, averaged: bool) -> str:
         )
     if wanted != "best":
         return checkpoints.resolve(wanted or LAST, "*model" if averaged else "model")
-    if len(best := [tag for tag in tags if tag.startswith(BEST) and ".tolerance" not in tag]) != 1:
+    best = [tag for tag in tags if tag.startswith(BEST) and ".tolerance" not in tag]
+    if len(best) != 1:
         remedy = suggest("", best) if best else "A best_checkpoint_callback saves one."
         raise CheckpointError(f"{checkpoints.folder} has {len(best)} best checkpoints. {remedy}")
     return best[0]
@@ -164,11 +163,12 @@ def _tag(checkpoints: Checkpoints, wanted: str | None, averaged: bool) -> str:
 def _overlay(
     weights: dict[str, dict[str, Any]], plans: list[PartPlan], whole: str, snapshot: Snapshot, what: str
 ) -> None:
-    """An average may be of the model, of a part, or of a module inside one."""
+    """Put an average in the place of the ``weights``. It may be of the model, of a part, or of a module inside one."""
     paths = {plan.owner: plan.path for plan in plans}
-    for owner in (owner for owner, kind in snapshot.files if kind == what):
+    averages = {owner: payload for (owner, kind), payload in snapshot.files.items() if kind == what}
+    for owner, payload in averages.items():
         prefix = paths.get(owner, owner.removeprefix(whole))
-        for name, value in snapshot.files[owner, what]["state_dict"].items():
+        for name, value in payload["state_dict"].items():
             full = f"{prefix}.{name}".lstrip(".")
             part = "" if "" in weights else full.partition(".")[0]
             weights[part][full.removeprefix(f"{part}.")] = value

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Preparing:
-    """The nodes of a run file that have a say in it. The first of the ``datasets`` is the training set."""
+    """Works out the steps that prepare samples, from these nodes. The first of the ``datasets`` is the training set."""
 
     datasets: Mapping[str, Recipe]
     model: Recipe
@@ -32,7 +32,7 @@ class Preparing:
         return cls({key: recipe for key, recipe in train_first if recipe is not None}, model, trainer)
 
     def steps(self, key: str, settings: DatasetSettings, spec: DataSpec) -> list[Step]:
-        """Those of one dataset. Raises SettingError for one of its keys."""
+        """Return the steps of one dataset. Raises SettingError for one of its keys."""
         if settings.supernode_selection != "uniform" and settings.num_supernodes is None and not self._borrowed(key):
             raise SettingError("supernode_selection", "has no effect without num_supernodes. Set that, or remove this.")
         if settings.max_neighbors is not None and not (settings.neighbor_radius or spec.radius):
@@ -50,14 +50,14 @@ class Preparing:
         return [*steps, AddNoise(settings.input_noise)] if settings.input_noise else steps
 
     def saved(self, spec: DataSpec) -> Preparation:
-        """That of the training set, without what only training gets."""
+        """Return the preparation that is saved with the weights: the training set's, without what only it gets."""
         key, train = next(iter(self.datasets.items()))
         choices = self._choices(key, spec)
-        steps = [self._as_scored(each, "sample_transforms") if isinstance(each, Recipe) else each for each in choices]
-        wrappers = [self._as_scored(each, "sample_wrappers") for each in train.common_setting("sample_wrappers") or ()]
+        steps = [self._as_scored(step, "sample_transforms") if isinstance(step, Recipe) else step for step in choices]
+        wrappers = [self._as_scored(node, "sample_wrappers") for node in train.common_setting("sample_wrappers") or ()]
         return Preparation(
-            sample_wrappers=[node_of(each) for each in wrappers if each is not None],
-            steps=[node_of(each) for each in steps if each is not None],
+            sample_wrappers=[node_of(wrapper) for wrapper in wrappers if wrapper is not None],
+            steps=[node_of(step) for step in steps if step is not None],
         )
 
     def _choices(self, key: str, spec: DataSpec) -> list[Step | Recipe]:
@@ -93,15 +93,13 @@ class Preparing:
         return borrowed_supernodes(self.datasets[key], self.datasets.values(), self.model)
 
     def _as_scored(self, recipe: Recipe, setting: str) -> Recipe | None:
-        """A user's transform as the held-out datasets have it. One that some dataset lacks is not part of the model."""
-        twins = [
-            next((each for each in dataset.common_setting(setting) or () if each.kind == recipe.kind), None)
-            for dataset in self.datasets.values()
-        ]
-        if any(twin is None for twin in twins):
-            return None
+        """Return a user's transform as the held-out datasets have it, or None if some dataset lacks it."""
+        for dataset in self.datasets.values():
+            same_kind = [node for node in dataset.common_setting(setting) or () if node.kind == recipe.kind]
+            if not same_kind:
+                return None
         scored = list(self.datasets.values())[-1].common_setting(setting)
-        return recipe if any(each.written == recipe.written for each in scored) else twins[-1]
+        return recipe if any(node.written == recipe.written for node in scored) else same_kind[0]
 
 
 def _check_results_are_invariant(augmentation: Augmentation, spec: DataSpec) -> None:

@@ -1,0 +1,151 @@
+"""Building the model of a checked run, and giving it its first weights."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torch import nn
+
+from eddyform.batch.needs import stated_needs
+from eddyform.batch.spec import DataSpec
+from eddyform.core.clock import Clock
+from eddyform.core.errors import CheckpointError, ConfigError, Problem
+from eddyform.core.seeding import derive_seed, seeded
+from eddyform.core.world import World
+from eddyform.datasets.checks.disguised_results import clear_results
+from eddyform.datasets.dataset import Dataset
+from eddyform.engine.acceleration import checkpoint_part, compile_part
+from eddyform.engine.initializers import PreviousRun
+from eddyform.engine.parts import Part
+from eddyform.engine.pretrained import Pretrained
+from eddyform.engine.weight_budget import within_memory
+from eddyform.models.contract import FittedModel, provide_position_gradients
+from eddyform.models.pod import varying_parameters
+from eddyform.optim.optimizer import PartOptimizer
+from eddyform.run.fine_tuning import FineTune
+from eddyform.run.units import TrainingSet
+from eddyform.runfile.checking import CheckedRun
+from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
+from eddyform.schema.recipe import Recipe
+from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT, how_to_keep
+from eddyform.store.run_store import RunStore
+from eddyform.tasks.baselines import whole_cases
+
+logger = logging.getLogger(__name__)
+
+
+def refuse_results_as_inputs(model: nn.Module, key: str, training: Dataset) -> None:
+    """A model that reads a result scores well, and is of no use for a case that has not been solved."""
+    spec, read = training.spec, stated_needs(model).parameters
+    stating = "If it is set beforehand, name it with the other parameters under layout.parameters."
+    doubts = {name: (reason, stating) for name, reason in training.record.get("doubtful_parameters", {}).items()}
+    doubts |= {name: (NAMED_LIKE_A_RESULT, how_to_keep(name)) for name in clear_results(varying_parameters(spec))}
+    for name, (reason, remedy) in doubts.items():
+        if read is None or name in read:
+            problem = f"the model reads the parameter {name}, which {reason}. If it is one, move it to results.csv."
+            raise ConfigError([Problem(("datasets", key), f"{problem} {remedy}")])
+
+
+def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tuple[nn.Module, list[Part]]:
+    """Build the model and its parts. Every rank starts from the same weights, whatever the number of ranks."""
+    recipe, flags = run.file.model, run.flags
+    with seeded(derive_seed(run.file.seed, "weights")), within_memory(recipe.path):
+        model = recipe.build({"spec": spec})
+    if not isinstance(model, nn.Module):
+        raise ConfigError([Problem(recipe.path_of("kind"), f"{recipe.kind} must give a torch.nn.Module.")])
+    if any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules()):
+        share = run.static.default_sync_batchnorm if flags.sync_batchnorm is None else flags.sync_batchnorm
+        if share and world.size > 1 and world.device.type == "cuda":
+            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        elif world.size > 1:
+            reason = ": torch shares them on GPUs only" if share else ""
+            logger.warning(f"BatchNorm sees only its own rank's samples{reason}")
+        if run.file.trainer.setting("max_batch_size") not in (None, end.batch_size):
+            logger.warning("BatchNorm sees one micro-batch at a time, so max_batch_size changes the result")
+    _refuse_shrinking_with_shared_norms(model, run.file.trainer, world)
+    model.to(world.device)
+    provide_position_gradients(model)
+    parts = [_part(plan, model.get_submodule(plan.path), end, run) for plan in plan_parts(recipe)]
+    if run.file.trainer.setting("activation_checkpointing") and not sum(checkpoint_part(p.module) for p in parts):
+        logger.warning("activation_checkpointing has no effect: the model has no eddyform.Block")
+    if run.file.trainer.setting("use_torch_compile") and not sum(compile_part(part.module) for part in parts):
+        logger.warning("use_torch_compile has no effect: the model has no eddyform.Block")
+    return model, parts
+
+
+def fit_directly(model: nn.Module, run: CheckedRun, training: Dataset) -> bool:
+    """Fit a model that is not trained by updates, and return whether it is one. Every rank gets the same fit."""
+    if not (is_fitted_directly(run.file.model) and isinstance(model, FittedModel)):
+        return False
+    device = next(model.buffers()).device
+    model.cpu()
+    model.fit(whole_cases(training))
+    model.to(device)
+    logger.info(f"fitted, with an error of {model.cross_validation_error():.2%} of the deviation in cross-validation")
+    return True
+
+
+def _refuse_shrinking_with_shared_norms(model: nn.Module, trainer: Recipe, world: World) -> None:
+    """Each rank would find its own number of micro-batches, and each of those is a collective of the norms."""
+    shares_norms = world.size > 1 and any(isinstance(module, nn.SyncBatchNorm) for module in model.modules())
+    if shares_norms and trainer.setting("max_batch_size") == "auto":
+        message = "auto can hang with synchronised BatchNorm. Give a number, or add --no_sync_batchnorm."
+        raise ConfigError([Problem(trainer.path_of("max_batch_size"), message)])
+
+
+def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Part:
+    optimizer = None
+    if plan.is_frozen:
+        module.requires_grad_(False)
+    elif plan.optim is not None and end.update > 0 and any(weight.requires_grad for weight in module.parameters()):
+        optimizer = PartOptimizer(plan.optim, module, end)
+        if optimizer.lr_schedule.is_cut_short and not run.flags.is_smoke_test:
+            logger.warning(f"the learning-rate schedule of {plan.owner} is longer than the run, which cuts it short")
+    names = [f"{recipe.kind}_{number}" if number else recipe.kind for number, recipe in enumerate(plan.freezers)]
+    return Part(
+        path=plan.path,
+        owner=plan.owner,
+        label=plan.label,
+        module=module,
+        ctor_kwargs=plan.recipe.as_node(),
+        optimizer=optimizer,
+        freezers={name: recipe.build({"end": end}) for name, recipe in zip(names, plan.freezers, strict=True)},
+    )
+
+
+def initialize(
+    run: CheckedRun, model: nn.Module, parts: Sequence[Part], store: RunStore, restored: set[str], data: TrainingSet
+) -> list[RunStore]:
+    """Apply the initializers, the model's first, except to the ``restored`` owners. Return the runs they name."""
+    scopes = [(run.file.model, parts)]
+    scopes += [(plan.recipe, [part]) for plan, part in zip(plan_parts(run.file.model), parts, strict=True) if plan.path]
+    runs: dict[Path, RunStore] = {}
+    for recipe, scope in scopes:
+        is_whole_model = recipe is run.file.model
+        open_parts = [part for part in scope if part.owner not in restored]
+        skipped = [part for part in scope if part.owner in restored]
+        for node in recipe.setting("initializers"):
+            initializer: PreviousRun | Pretrained | FineTune = node.build({"model_path": run.static.model_path})
+            if isinstance(initializer, FineTune) and not is_whole_model:
+                raise ConfigError([Problem(node.path, "starts the whole model. Move it to the model's initializers.")])
+            if isinstance(initializer, FineTune) and open_parts:
+                initializer.apply(model, open_parts, data.spec)
+            elif isinstance(initializer, Pretrained) and open_parts:
+                initializer.apply(open_parts, whole_model=is_whole_model, skipped=skipped)
+            elif isinstance(initializer, PreviousRun):
+                earlier = store.sibling(initializer.stage_id, initializer.stage_name)
+                if open_parts:
+                    initializer = replace(initializer, load_optim=initializer.load_optim and not skipped)
+                    initializer.apply(store, open_parts, whole_model=is_whole_model)
+                if open_parts and earlier.root not in runs:
+                    _check_units(earlier, data, parts)
+                runs[earlier.root] = earlier
+    return list(runs.values())
+
+
+def _check_units(earlier: RunStore, data: TrainingSet, parts: Sequence[Part]) -> None:
+    if difference := data.difference_from(earlier.checkpoints.any_weights(), earlier.root):
+        if all(part.optimizer is None for part in parts):  # so the weights cannot adapt
+            raise CheckpointError(f"the run {earlier.stage_id} {difference}")
+        logger.warning(f"the run {earlier.stage_id} {difference}")
