@@ -1,6 +1,8 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
 
 from tests.support.lab import Run
 from tests.support.simulations import write_particles, write_waves
@@ -37,6 +39,17 @@ def test_particles(lab):
     write_particles(Path("drops"), frames=6)
     assert lab.main("init", "drops")[0] == 0
     assert "delta/test_rollout/full_rollout/0to3/overall/mse" in train(lab, "drops.yaml", "vars.updates=2").summary
+
+
+def test_a_transient_equivalent_stress_is_scaled_by_the_size_of_its_load(lab):
+    Path("bars").mkdir()
+    pos, times = np.random.default_rng(0).random((40, 2)), np.arange(1, 4)[:, None]
+    for number, load in enumerate(np.linspace(1, 5, 8)):
+        stress = load * times * pos[:, 0]
+        np.savez(f"bars/case_{number}.npz", pos=pos, load=load, stress=stress, von_mises=np.abs(stress))
+    assert lab.main("init", "bars")[0] == 0
+    scales = yaml.safe_load(Path("bars.yaml").read_text())["vars"]["data"]["scales"]
+    assert scales == {"stress": "load", "von_mises": "abs(load)"}
 
 
 def test_one_case_is_for_training_only(lab):

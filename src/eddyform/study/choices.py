@@ -8,7 +8,7 @@ from typing import Any, Literal
 Node = dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Choices:
     """Most attributes are the run file's keys of the same name. A key whose value is None or empty is left out."""
 
@@ -19,7 +19,7 @@ class Choices:
     fields: Sequence[str] = ()
     input_fields: Sequence[str] = ()
     parameters: Sequence[str] = ()
-    regions: Mapping[str, Node] = field(default_factory=dict)
+    regions: dict[str, Node] = field(default_factory=dict)
     geometry: bool = False
     walls: Sequence[str] = ()
     boundaries: Mapping[str, Node] = field(default_factory=dict)
@@ -49,12 +49,8 @@ class Choices:
     updates: int = 2000
     batch_size: int = 1
     optimizer: Literal["small_run", "small_muon"] = "small_run"
-    lr: float | None = None
+    lr: float = 3e-3
     loss: Literal["relative_l2", "crps"] | None = None
     terms: Mapping[str, Node] = field(default_factory=dict)
     unrolled_steps: int | None = None  # in training
     scored_steps: int | None = None  # of a rollout of particles
-
-    @property
-    def held_out(self) -> list[str]:
-        return [split for split in self.split_sizes if split != "train"]

@@ -1,7 +1,6 @@
 """What ``init --from`` takes from a trained model instead of choosing it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from eddyform.batch.spec import CaseDigests, DataSpec
@@ -51,38 +50,28 @@ class EarlierModel:
             problem = f"{self._path} predicts {listed(self._spec.fields)}, and these cases have {listed(spec.fields)}"
             raise UserError(f"{problem}. Fields are matched by name, so rename them with --layout.")
 
-    def adapt(self, choices: Choices, study: Study) -> Choices:
-        """Return the ``choices`` that were made for a new model, changed to suit this one."""
-        parameters = self._parameters(choices, study.spec)
-        choices = replace(
-            choices,
-            parameters=parameters,
-            scales=self._scales(choices, study.spec),
-            family="fine_tuned",
-            dim=None,
-            earlier_model=self._path,
-            architecture=self._architecture(parameters),
-        )
+    def adapt(self, choices: Choices, study: Study) -> None:
+        """Change the ``choices`` that were made for a new model to suit this one."""
+        choices.family, choices.dim, choices.earlier_model = "fine_tuned", None, self._path
+        choices.parameters = self._parameters(choices, study.spec)
+        choices.scales = self._scales(choices, study.spec)
+        choices.architecture = self._architecture(choices.parameters)
+        choices.lr = 5e-3 if self.is_slice_model else 1e-3
         if self.is_slice_model:
-            return replace(choices, lr=5e-3)
+            return
         needs, grid = self._predictor.needs, self._spec.grid
         if "mesh" in needs.edges:
-            choices = replace(choices, num_input_points=None, num_query_points=None, scored_points=None)
+            choices.num_input_points = choices.num_query_points = choices.scored_points = None
         if not self._spec.boundaries:
-            choices = replace(choices, geometry=False, boundaries={})
+            choices.geometry, choices.boundaries = False, {}
         if not self._export.unrolled_in_latent:
-            choices = replace(choices, unrolled_steps=None, updates=Choices.updates)
-        interpolates = needs.grid and grid is not None and not (grid.is_mesh and study.grid)
+            choices.unrolled_steps, choices.updates = None, Choices.updates
+        choices.input_frames = self._spec.history
+        choices.grid_resolution = grid.shape if needs.grid and grid and not (grid.is_mesh and study.grid) else ()
+        choices.num_supernodes = self._export.preparation.settings_of("supernodes").get("num_supernodes")
         search = self._export.preparation.settings_of("search")
-        return replace(
-            choices,
-            input_frames=self._spec.history,
-            grid_resolution=grid.shape if grid is not None and interpolates else (),
-            num_supernodes=self._export.preparation.settings_of("supernodes").get("num_supernodes"),
-            max_neighbors=search.get("max_neighbors") if search.get("selection") == "nearest" else None,
-            lr=1e-3,
-            loss="crps" if has_members(self._predictor.model) else None,
-        )
+        choices.max_neighbors = search.get("max_neighbors") if search.get("selection") == "nearest" else None
+        choices.loss = "crps" if has_members(self._predictor.model) else None
 
     def _parameters(self, choices: Choices, spec: DataSpec) -> list[str]:
         read = self._predictor.read

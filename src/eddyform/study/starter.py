@@ -5,7 +5,6 @@ import logging
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,9 @@ from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.study.choices import Choices
 from eddyform.study.earlier_model import EarlierModel
 from eddyform.study.quantities import transient_quantities
-from eddyform.study.steady_choices import steady_choices
+from eddyform.study.steady_choices import choose_steady_model
 from eddyform.study.study import Study
-from eddyform.study.surrogate_choices import surrogate_choices
+from eddyform.study.surrogate_choices import choose_surrogate
 
 logger = logging.getLogger(__name__)
 
@@ -42,15 +41,15 @@ def choose_for_fields(study: Study, earlier: EarlierModel | None) -> Choices:
         scored_points=_SCORED_POINTS_OF_A_LARGE_CASE if study.has_large_cases else None,
     )
     if not study.is_steady:
-        choices = surrogate_choices(study, replace(choices, quantities=transient_quantities(study)))
+        choices.quantities = transient_quantities(study)
         if choices.split_sizes.get("valid", 0) > _MOST_VALID_TRAJECTORIES:
-            choices = replace(choices, max_valid_cases=_MOST_VALID_TRAJECTORIES)
-    elif earlier is None or earlier.is_slice_model:
-        choices = steady_choices(study, choices, is_fine_tuned=earlier is not None)
+            choices.max_valid_cases = _MOST_VALID_TRAJECTORIES
+    if study.is_steady and (earlier is None or earlier.is_slice_model):
+        choose_steady_model(study, choices, is_fine_tuned=earlier is not None)
     else:
-        choices = surrogate_choices(study, choices)
+        choose_surrogate(study, choices)
     if earlier is not None:
-        choices = earlier.adapt(choices, study)
+        earlier.adapt(choices, study)
     unread = [name for name in study.layout.regions or () if name not in (*choices.regions, *choices.boundaries)]
     if unread:
         logger.warning(f"this model will not read {', '.join(unread)}. See Regions in docs/datasets.md")
@@ -58,8 +57,7 @@ def choose_for_fields(study: Study, earlier: EarlierModel | None) -> Choices:
 
 
 def choose_for_particles(path: Path) -> Choices:
-    held_out = [name for name in ("valid", "test") if (path / f"{name}.h5").exists()]
-    splits = {name: LagrangeBench(path, name) for name in ("train", *held_out)}
+    splits = {name: LagrangeBench(path, name) for name in ("train", "valid", "test") if (path / f"{name}.h5").exists()}
     fewest_frames = min(frames for split in splits.values() for frames in split.frames.values())
     _, deviations = splits["train"].metadata.acceleration
     typical_acceleration = math.prod(deviations) ** (1 / len(deviations))
@@ -69,7 +67,6 @@ def choose_for_particles(path: Path) -> Choices:
         noise_std=float(f"{0.1 * typical_acceleration:.1e}"),
         family="gns",
         dim=32,
-        lr=3e-3,
         scored_steps=min(_SCORED_STEPS_OF_PARTICLES, fewest_frames - 3),
     )
 
@@ -85,8 +82,7 @@ def run_file_text(choices: Choices) -> str:
     )
     environment.filters |= {"yaml": _inline, "key": _key, "names": _names_in_a_comment}
     stage_name = re.sub(r"[^\w.-]+", "_", choices.path.resolve().stem).strip(".") or "simulations"
-    template = environment.get_template(f"{choices.family}.yaml.j2")
-    return template.render(vars(choices), held_out=choices.held_out, stage_name=stage_name)
+    return environment.get_template(f"{choices.family}.yaml.j2").render(vars(choices), stage_name=stage_name)
 
 
 def _inline(value: Any) -> str:

@@ -14,7 +14,7 @@ from eddyform.study.choices import Choices, Node
 from eddyform.study.natural_units import find_loads, find_scales
 from eddyform.study.quantities import steady_quantities
 from eddyform.study.study import Region, Study
-from eddyform.study.surrogate_choices import surrogate_choices
+from eddyform.study.surrogate_choices import choose_surrogate
 from eddyform.tasks.baselines import whole_cases
 
 _QUERIES, _WALL_POINTS, _BATCH, _INPUTS = 128, 384, 4, 512
@@ -27,8 +27,8 @@ _QUANTITY_WEIGHTS = {"force": 0.3, "maximum": 0.05, "result": 0.02}
 _REGION_WEIGHT = 3  # forces and peaks come from the regions, not from the volume
 
 
-def steady_choices(study: Study, choices: Choices, *, is_fine_tuned: bool) -> Choices:
-    """Return ``choices`` with a model and its training. A model that ``is_fine_tuned`` stays a slice model."""
+def choose_steady_model(study: Study, choices: Choices, *, is_fine_tuned: bool) -> None:
+    """Fill in ``choices`` for a model and its training. A model that ``is_fine_tuned`` stays a slice model."""
     quantities = steady_quantities(study)
     scales = find_scales(study, results=[name for name, node in quantities.items() if node["kind"] == "result"])
     regions = {
@@ -41,57 +41,45 @@ def steady_choices(study: Study, choices: Choices, *, is_fine_tuned: bool) -> Ch
     pod_is_good = pod is not None and pod_error is not None and pod_error < _GOOD_POD_ERROR and pod.explains_the_cases()
     if study.grid and not (pod_is_good or is_fine_tuned):
         # An FNO predicts the main region alone, and has no head for results.
-        scales = {name: scales[name] for name in study.main.fields if name in scales}
-        return surrogate_choices(study, replace(choices, scales=scales))
-    choices = replace(
-        choices,
-        regions={
-            name: {"fields": list(region.fields), "input_fields": list(region.input_fields)}
-            for name, region in study.regions.items()
-        },
-        scales=scales,
-        quantities=quantities,
-        # A peak or a force is right only on all points.
-        scored_points=None if Quantities(spec).read_main_region else choices.scored_points,
-        pod_error=pod_error,
-        loss="relative_l2",
-        terms=_loss_terms(spec, quantities),
-    )
-    return replace(choices, family="pod", updates=1) if pod_is_good else _slice_model(study, choices)
+        choices.scales = {name: scales[name] for name in study.main.fields if name in scales}
+        choose_surrogate(study, choices)
+        return
+    for name, region in study.regions.items():
+        choices.regions[name] = {"fields": region.fields, "input_fields": region.input_fields}
+    choices.scales, choices.quantities, choices.pod_error = scales, quantities, pod_error
+    choices.loss, choices.terms = "relative_l2", _loss_terms(spec, quantities)
+    if Quantities(spec).read_main_region:
+        choices.scored_points = None  # a peak or a force is right only on all points
+    if pod_is_good:
+        choices.family = "pod"
+    else:
+        _choose_slice_model(study, choices)
 
 
-def _slice_model(study: Study, choices: Choices) -> Choices:
-    regions = {name: dict(node) for name, node in choices.regions.items()}
+def _choose_slice_model(study: Study, choices: Choices) -> None:
+    choices.family, choices.dim = "slice", 48
+    choices.optimizer, choices.lr = "small_muon", 2e-2
+    choices.geometry, choices.walls = study.has_geometry, study.shaping_walls()
+    choices.loads = find_loads(study)
     region_points = sum(region.points for region in study.regions.values())
     if region_points > _WALL_POINTS:
         # The walls share their points by size, so that a hundred patches cost little more than one.
         for name, region in study.regions.items():
-            regions[name]["num_points"] = max(_WALL_POINTS * region.points // region_points, 16)
+            choices.regions[name]["num_points"] = max(_WALL_POINTS * region.points // region_points, 16)
     points = study.main.points
-    queries = min(points, _QUERIES if regions else _QUERIES + _WALL_POINTS)
+    queries = min(points, _QUERIES if study.regions else _QUERIES + _WALL_POINTS)
     if study.spec.input_fields or not study.has_geometry:
         inputs = min(points, _INPUTS)
     else:
         inputs = min(points, _INPUTS_OF_FLAGS) if study.spec.categories else 0
-    batch_size = min(_BATCH, len(study.training))
+    choices.num_input_points = inputs if 0 < inputs < points else None
+    choices.num_query_points = queries if queries < points else None
+    choices.batch_size = min(_BATCH, len(study.training))
+    points_in_an_update = choices.batch_size * (queries + inputs + min(region_points, _WALL_POINTS))
     # About half of an update's time on a CPU does not depend on its points.
-    cost = 0.5 + 0.5 * batch_size * (queries + inputs + min(region_points, _WALL_POINTS)) / _POINTS_IN_AN_UPDATE
-    updates = min(_UPDATES / max(cost, 1), _MOST_EPOCHS * len(study.training) / batch_size)
-    return replace(
-        choices,
-        regions=regions,
-        geometry=study.has_geometry,
-        walls=study.shaping_walls(),
-        num_input_points=inputs if 0 < inputs < points else None,
-        num_query_points=queries if queries < points else None,
-        family="slice",
-        dim=48,
-        loads=find_loads(study),
-        updates=max(int(round(updates, -2)), _FEWEST_UPDATES),
-        batch_size=batch_size,
-        optimizer="small_muon",
-        lr=2e-2,
-    )
+    cost = 0.5 + 0.5 * points_in_an_update / _POINTS_IN_AN_UPDATE
+    updates = min(_UPDATES / max(cost, 1), _MOST_EPOCHS * len(study.training) / choices.batch_size)
+    choices.updates = max(int(round(updates, -2)), _FEWEST_UPDATES)
 
 
 def _fitted_pod(study: Study, spec: DataSpec, scales: Mapping[str, str]) -> PodModel | None:

@@ -1,7 +1,6 @@
 """Choosing and sizing an FNO, a U-Net or a UPT for a laptop: for transient cases, and for steady cases on a grid."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -25,55 +24,49 @@ _CASES_LOOKED_AT, _FRAMES_LOOKED_AT = 3, 5
 _LONG_STEP = 0.05  # the mean squared change in one step, over a frame's variance
 
 
-def surrogate_choices(study: Study, choices: Choices) -> Choices:
-    """Return ``choices`` with a ``surrogate_model`` and its training."""
-    spec, points = study.spec, study.main.points
+def choose_surrogate(study: Study, choices: Choices) -> None:
+    """Fill in ``choices`` for a ``surrogate_model`` and its training."""
+    points = study.main.points
     if study.grid:
+        choices.family, choices.dim = "fno", 32
+        choices.fourier_modes = max(min(min(study.grid.shape) // 2, _MOST_MODES[study.spec.ndim]), 1)
         inputs = points
-        modes = max(min(min(study.grid.shape) // 2, _MOST_MODES[spec.ndim]), 1)
-        choices = replace(choices, family="fno", dim=32, fourier_modes=modes)
-    elif not study.is_steady and spec.ndim < 3:
+    elif not study.is_steady and study.spec.ndim < 3:
         # Where a grid is affordable, convolutions learn transport far sooner than attention does.
+        choices.family, choices.dim = "unet", 16
+        choices.grid_resolution = _grid_resolution(study)
         inputs = min(points, _MOST_INPUTS_OF_A_UNET)
-        choices = replace(choices, family="unet", dim=16, grid_resolution=_grid_resolution(study))
     else:
+        choices.family, choices.dim = "upt", 48
         inputs = min(points, _MOST_INPUTS)
         fewest = min(case.points for cases in study.splits.values() for case in cases)
-        supernodes = max(min(_MOST_SUPERNODES, fewest // 4), min(fewest, 4))
-        limit = _neighbour_limit(study, inputs, supernodes)
-        choices = replace(choices, family="upt", dim=48, num_supernodes=supernodes, max_neighbors=limit)
+        choices.num_supernodes = max(min(_MOST_SUPERNODES, fewest // 4), min(fewest, 4))
+        choices.max_neighbors = _neighbour_limit(study, inputs, choices.num_supernodes)
+    choices.num_input_points = inputs if inputs < points else None
+    choices.num_query_points = _QUERIES if points > _QUERIES and not study.grid else None
     steps = [case.frames - 1 for case in study.training]
     samples = sum(max(count, 1) for count in steps)
-    choices = replace(
-        choices,
-        num_input_points=inputs if inputs < points else None,
-        num_query_points=_QUERIES if points > _QUERIES and not study.grid else None,
-        batch_size=min(max(_POINTS_PER_UPDATE // inputs, 2), _LARGEST_BATCH, samples),
-        lr=3e-3,
-    )
-    if study.is_steady:
-        return choices
-    choices = replace(choices, input_frames=2 if min(steps) > 2 else 1, predicts_change=True)
-    return choices if study.grid else _on_a_transient_mesh(study, choices, max(steps))
+    choices.batch_size = min(max(_POINTS_PER_UPDATE // inputs, 2), _LARGEST_BATCH, samples)
+    if not study.is_steady:
+        choices.input_frames = 2 if min(steps) > 2 else 1
+        choices.predicts_change = True
+        if not study.grid:
+            _choose_for_a_transient_mesh(study, choices, max(steps))
 
 
-def _on_a_transient_mesh(study: Study, choices: Choices, steps: int) -> Choices:
+def _choose_for_a_transient_mesh(study: Study, choices: Choices, steps: int) -> None:
     boundaries, patches = find_boundaries(study)
-    choices = replace(
-        choices,
-        geometry=boundaries is not None,
-        boundaries=boundaries or {},
-        scales=find_scales(study, patches=patches),
-        mirror_axes=mirror_axes(study, patches),
-        optimizer="small_muon",
-    )
+    choices.geometry = boundaries is not None
+    choices.boundaries = boundaries or {}
+    choices.scales = find_scales(study, patches=patches)
+    choices.mirror_axes = mirror_axes(study, patches)
+    choices.optimizer = "small_muon"
     # A latent rollout would not see input fields that change.
-    if steps < 2 or not set(study.spec.input_fields) <= set(study.source.static_channels):
-        return choices
-    choices = replace(choices, unrolled_steps=min(steps, _UNROLLED_STEPS), updates=_UPDATES_WITH_UNROLLING)
-    if choices.family == "unet" and study.spec.velocity_fields and _has_long_steps(study):
-        return replace(choices, input_frames=1, predicts_change=False, lr=8e-3)
-    return choices
+    if steps > 1 and set(study.spec.input_fields) <= set(study.source.static_channels):
+        choices.unrolled_steps = min(steps, _UNROLLED_STEPS)
+        choices.updates = _UPDATES_WITH_UNROLLING
+        if choices.family == "unet" and study.spec.velocity_fields and _has_long_steps(study):
+            choices.input_frames, choices.predicts_change, choices.lr = 1, False, 8e-3
 
 
 def _grid_resolution(study: Study) -> list[int]:
