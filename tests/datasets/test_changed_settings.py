@@ -15,7 +15,9 @@ from eddyform.datasets.access import DataAccess
 from eddyform.datasets.fitting.constants import other_constants, unusual_constants
 from eddyform.datasets.fitting.spec import fit_spec
 from eddyform.datasets.simulation_dataset import RegionChoice, SimulationDataset
+from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force
+from eddyform.quantities.reductions import Flux
 from eddyform.run.units import stored_spec
 from eddyform.sources.opening import open_source
 from eddyform.sources.survey.cases import survey
@@ -166,6 +168,12 @@ def test_another_diffusivity_is_noticed_and_one_deviating_boundary_value_is_not_
     shutil.rmtree("rods/rod_1")
     solve_rod("rods/rod_1", 1.25, cold=3)
     assert given_on_the_right() == {"T": "from_files"}
+
+
+def test_a_flux_has_the_unit_of_a_flow_rate(lab):
+    unpack("shear_sign_in_diffuser", ".")
+    spec = dataset("cases", quantities={"out": Flux(field="U")}).spec
+    assert Quantities(spec).units["out"].startswith("m^3/s on the mesh's thickness")
 
 
 def test_a_resumed_run_takes_an_edited_key_of_a_force(lab):
