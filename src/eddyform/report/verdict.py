@@ -20,8 +20,8 @@ BASELINES = {
 }
 
 CONTEST_NOTE = (
-    "A percentage is an error over the true variation: of a field within a case, or of a quantity between the cases. "
-    "The best constant has 100%."
+    "A percentage is an error over the true variation: of a field within a case, or of a quantity between the cases."
+    "\nAt 100% or more, a constant would do as well."
 )
 
 _FIELD = re.compile(r"baseline/([^/]+)/nearest_case/error/((?:.+/)?)centred_l2/(.+)")
