@@ -14,6 +14,10 @@ import eddyform
 from benchmarks import workloads
 from benchmarks.harness import Gate, Row, alone, alternate
 from eddyform.run.startup import importing_torch
+from eddyform.sources.coordinates import grid_points
+from eddyform.sources.layout import Entry, Layout
+from eddyform.sources.opening import open_source
+from eddyform.sources.survey.cases import survey
 
 _MANY_CASES = 10_000
 
@@ -79,6 +83,28 @@ def opening(folder: Path) -> Iterator[Row]:
     alone(partial(eddyform.main, ["convert", str(folder / "many"), str(folder / "many_packed")]))
     first, second = (alone(partial(_seconds_of_a_run_without_updates, folder))[0] for _ in range(2))
     yield "A run without updates on a pack of 10,000 cases", f"**{second:.1f} s**", f"{first:.0f} s the first time"
+
+
+def _seconds_of_a_survey(path: Path, layout: Layout | None) -> float:
+    started = time.process_time()
+    source = open_source(path, layout)
+    survey(source, source.cases, cache=path.with_name(f"{path.stem}_cache"))
+    return time.process_time() - started
+
+
+def surveying(folder: Path) -> Iterator[Row]:
+    """Cases of the size of the Darcy benchmark, with a cold cache, in processor time."""
+    (folder := folder / "surveying" / "files").mkdir(parents=True)
+    coeff, sol = np.random.default_rng(0).random((2, 1000, 85, 85), dtype=np.float32)
+    np.savez(stacked := folder.with_name("stacked.npz"), coeff=coeff, sol=sol)
+    positions = grid_points([np.linspace(0, 1, 85)] * 2)
+    for number in range(len(sol)):
+        np.savez(folder / f"case_{number}.npz", pos=positions, coeff=coeff[number].ravel(), sol=sol[number].ravel())
+    layout = Layout(fields={name: Entry(axes="case x y") for name in ("coeff", "sol")})
+    in_one_file, _ = alone(partial(_seconds_of_a_survey, stacked, layout))
+    in_files, _ = alone(partial(_seconds_of_a_survey, folder, None))
+    behind = f"in one file; {in_files:.1f} s with a file for each case"
+    yield "The first survey of 1,000 cases on one 85² grid", f"**{in_one_file:.1f} s**", behind
 
 
 def _quickstart_seconds(folder: Path) -> float:

@@ -151,20 +151,17 @@ def test_walls_regions_and_forces_are_the_same_in_pieces(lab, pv, large_from, mo
             assert np.allclose(np.load(f"pieces/{file.name}")[name], values, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("limit", [1, 1000])
-def test_a_vtk_file_has_any_names_and_leaves_the_dataset_as_it_was(tmp_path, pv, large_from, limit):
+def test_a_vtk_file_has_any_names_and_leaves_the_dataset_as_it_was(tmp_path, pv):
     mesh, names = pv.ImageData(dimensions=(3, 3, 3)).cast_to_unstructured_grid(), ["p", 'a "long" <náme> & more']
     for number, name in enumerate(names):
         mesh.cell_data[name] = np.arange(8.0) + number
     mesh.field_data["units"] = ["p: Pa"]
-    large_from(limit, 100)
     found = pv.read(write_vtk(mesh, tmp_path, "mesh"))
     assert list(found.cell_data) == list(mesh.cell_data) == names and list(found.field_data["units"]) == ["p: Pa"]
     assert np.array_equal(found[names[1]], np.arange(1, 9)) and np.array_equal(found.cells, mesh.cells)
 
 
-def test_a_large_vtk_file_is_not_begun_on_a_full_disk(tmp_path, pv, large_from, monkeypatch):
-    large_from(1, 100)
+def test_a_vtk_file_is_not_begun_on_a_full_disk(tmp_path, pv, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=10))
     with pytest.raises(OSError, match="No space"):
         write_vtk(pv.PolyData(cloud(50)), tmp_path, "mesh")

@@ -2,8 +2,10 @@
 
 import resource
 import shlex
+import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,14 +55,10 @@ def test_a_full_disk_leaves_the_earlier_prediction_as_it_was(lab, suffix):
 
 
 def test_a_series_that_fails_half_way_leaves_nothing(lab, monkeypatch):
-    write = Path.write_text
+    def full_after_two_frames(folder):
+        return SimpleNamespace(free=0 if any(Path(folder).glob("*_0001.vt?")) else 2**40)
 
-    def until_full(file, *arguments, **options):
-        if "0002" in file.name:
-            raise OSError(28, "No space left on device")
-        return write(file, *arguments, **options)
-
-    monkeypatch.setattr(Path, "write_text", until_full)
+    monkeypatch.setattr(shutil, "disk_usage", full_after_two_frames)
     assert "No space left" in predict(lab, MODEL, write_waves(Path("data"), cases=1), "--steps", 4, status=1)
     assert not Path("predictions").exists()
 
@@ -93,6 +91,18 @@ def test_vtk_reads_any_name_back(tmp_path_factory, names):
     found = pyvista.read(write_vtk(cloud, tmp_path_factory.getbasetemp(), "names"))
     assert {name: found[name][0] for name in found.point_data} == dict(zip(names, range(3), strict=False))
     assert cloud.point_data.keys() == names
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.5, 0.999])
+def test_a_vtk_file_that_is_cut_short_raises(tmp_path, share):
+    size = write_vtk(pyvista.Sphere(), tmp_path, "whole").stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * size), limits[1]))
+    try:
+        with pytest.raises(OSError, match="No space"):
+            write_vtk(pyvista.Sphere(), tmp_path, "cut")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def write_tables(fields, parameters):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import ManifestSplits, chosen, contents, find_cases, find_splits
+from eddyform.sources.cases import ManifestSplits, files_in_format, find_cases, find_splits, list_folder
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.opening import open_source
@@ -166,13 +166,13 @@ def test_manifests(tmp_path, caplog):
 
 def test_what_a_folder_holds(tmp_path):
     write(tmp_path, dict.fromkeys(["a.zarr/zarr.json", "b.dat", "~$b.dat", "Thumbs.db", "Parameters.YML", "c/d"], ""))
-    files, folders = contents(tmp_path)
+    files, folders = list_folder(tmp_path)
     assert ([each.name for each in files], [each.name for each in folders]) == (["a.zarr", "b.dat"], ["c"])
-    assert chosen(files, "csv", Layout(files="*")) == [tmp_path / "b.dat"]
+    assert files_in_format(files, "csv", Layout(files="*")) == [tmp_path / "b.dat"]
 
 
 @pytest.mark.parametrize("splits", [["train"], ["test", "train", "valid"]])
 @pytest.mark.parametrize("start", [".", "datasets", "datasets/shear"])
 def test_the_wells_download(tmp_path, splits, start):
     write(tmp_path / "datasets/shear", {f"data/{split}/a.hdf5": "" for split in splits} | {"stats.yaml": ""})
-    assert list(find_cases(tmp_path / start, lambda folder: contents(folder)[0])) == [f"{each}_a" for each in splits]
+    assert list(find_cases(tmp_path / start, lambda folder: list_folder(folder)[0])) == [f"{each}_a" for each in splits]

@@ -13,10 +13,11 @@ from eddyform.sources.source import Source
 def open_with_fields(
     path: Path, layout: Layout | None, names: Iterable[str], *, targets_optional: bool = False
 ) -> Source:
-    """Opens a path as ``open_source`` does, but also reads the bookkeeping among ``names``, such as ``ERROR``."""
-    source, layout = open_source(path, layout, targets_optional=targets_optional), layout or Layout()
-    found = [field.name for field in source.fields]
-    unread = [name for name in dict.fromkeys(names) if name not in found and may_be_bookkeeping(name)]
+    """Open a path as ``open_source`` does, but also read the bookkeeping among ``names``, such as ``ERROR``."""
+    layout = layout or Layout()
+    source = open_source(path, layout, targets_optional=targets_optional)
+    present = [field.name for field in source.fields]
+    unread = [name for name in dict.fromkeys(names) if name not in present and may_be_bookkeeping(name)]
     if not unread or layout.fields is not None:
         return source
-    return open_source(path, replace(layout, fields=[*found, *unread]), targets_optional=targets_optional)
+    return open_source(path, replace(layout, fields=[*present, *unread]), targets_optional=targets_optional)

@@ -37,21 +37,25 @@ _TEXT_ENDINGS = (".dat", ".tec", ".tp", ".txt", ".asc", ".out", ".raw", ".xy", "
 
 
 class ManifestSplits(dict[str, list[str]]):
-    """Splits that a manifest lists. Unlike those in the names of cases, they give way to a ``split_seed``."""
+    """Splits that a manifest lists. Unlike splits in the names of cases, they give way to a ``split_seed``."""
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts case_2 before case_10."""
+    """Return a key that sorts case_2 before case_10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))], name
 
 
 def is_folder(path: Path) -> bool:
-    """A Zarr store is a folder on the disk, but stands for one file."""
+    """Tell whether a path is a folder. A Zarr store is one on the disk, but counts as a file."""
     return path.suffix.lower() != ".zarr" and path.is_dir()
 
 
-def contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The files and the subfolders in natural order, without hidden ones, litter, parameters and results tables."""
+def may_read(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK)
+
+
+def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """List the files and the subfolders in natural order, without hidden files, litter, parameters and results."""
     with reading(folder, "a readable folder"):
         entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
     files, folders = [], []
@@ -78,7 +82,7 @@ def _goes_with_cases(file: Path, neighbours: Sequence[str]) -> bool:
 
 
 def side_files_in(folder: Path) -> list[Path]:
-    """The files that may hold the parameters, results or splits of cases in or below a folder."""
+    """Return the files that may hold the parameters, results or splits of cases in or below a folder."""
     names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
     wanted = (*PARAMETER_FILES, *SPLIT_TABLES, *MANIFESTS)
     files = [folder / name for name in names if name.lower().endswith((*wanted, *LIST_ENDINGS))]
@@ -87,62 +91,64 @@ def side_files_in(folder: Path) -> list[Path]:
     ]
 
 
-def chosen(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:
-    """The files of one format. Text tables have all sorts of endings, so a pattern may name any for them."""
+def files_in_format(files: Iterable[Path], kind: str, layout: Layout) -> list[Path]:
+    """Return the files of one format. Text tables have all sorts of endings, so a pattern may name any for them."""
     if layout.files is None:
-        own = [file for file in files if format_of(file) == kind]
+        in_format = [file for file in files if format_of(file) == kind]
         # Beside .csv files, a table in a .txt file is rather an outline or a list of probes than one more case.
-        return [file for file in own if kind != "csv" or file.suffix.lower() not in _TEXT_ENDINGS] or own
+        preferred = [file for file in in_format if kind != "csv" or file.suffix.lower() not in _TEXT_ENDINGS]
+        return preferred or in_format
     matching = [file for file in files if fnmatchcase(file.name, layout.files)]
     if kind == "csv":
         return [file for file in matching if format_of(file) in (kind, None) or file.suffix.lower() in _TEXT_ENDINGS]
     return [file for file in matching if format_of(file) == kind]
 
 
-def files_of(folder: Path, kind: str, layout: Layout, notices: WarnOnce) -> list[Path]:
-    """The files of one format in a folder, with a warning about data in other formats."""
-    files, folders = contents(folder)
-    own = chosen(files, kind, layout)
+def files_of(folder: Path, kind: str, layout: Layout, warn: WarnOnce) -> list[Path]:
+    """Return the files of one format in a folder, and warn of data in other formats."""
+    files, folders = list_folder(folder)
+    selected = files_in_format(files, kind, layout)
     if layout.files is None:
-        warn_of_other_formats(folder, kind, notices)
-        passed_over = [file.name for file in set(files) - set(own) if format_of(file) == kind]
-        notices.skipped(folder, sorted(passed_over), "the other tables have another ending; layout.files chooses")
+        warn_of_other_formats(folder, kind, warn)
+        passed_over = [file.name for file in set(files) - set(selected) if format_of(file) == kind]
+        warn.skipped(folder, sorted(passed_over), "the other tables have another ending; layout.files chooses")
     if kind != "csv":
-        return own
+        return selected
     # Looking into every file would be slow, and many files that differ only in a number are cases or frames.
-    patterns = {file: re.sub(r"\d+", "", file.name) for file in own}
-    counts, names = Counter(patterns.values()), [each.name for each in (*files, *folders)]
-    tables = [file for file in own if counts[patterns[file]] <= 3 and is_case_table(file, names, layout)]
-    notices.skipped(folder, [file.name for file in tables], _UNREAD_TABLE)
-    return [file for file in own if file not in tables]
+    patterns = {file: re.sub(r"\d+", "", file.name) for file in selected}
+    counts = Counter(patterns.values())
+    names = [path.name for path in (*files, *folders)]
+    tables = [file for file in selected if counts[patterns[file]] <= 3 and is_case_table(file, names, layout)]
+    warn.skipped(folder, [file.name for file in tables], _UNREAD_TABLE)
+    return [file for file in selected if file not in tables]
 
 
-def warn_of_other_formats(folder: Path, kind: str, notices: WarnOnce) -> None:
-    files, folders = contents(folder)
-    others = [file for file in files if format_of(file) not in (kind, None, FORMATS[kind].stores_values_in)]
-    names = [each.name for each in (*files, *folders)]
-    few_tables = [file for file in others if format_of(file) == "csv"][:3]
+def warn_of_other_formats(folder: Path, kind: str, warn: WarnOnce) -> None:
+    files, folders = list_folder(folder)
+    foreign = [file for file in files if format_of(file) not in (kind, None, FORMATS[kind].stores_values_in)]
+    names = [path.name for path in (*files, *folders)]
+    few_tables = [file for file in foreign if format_of(file) == "csv"][:3]
     tables = [file for file in few_tables if is_case_table(file, names, Layout())]
-    notices.skipped(folder, [file.name for file in tables], _UNREAD_TABLE)
+    warn.skipped(folder, [file.name for file in tables], _UNREAD_TABLE)
     why = f"the format is {kind}; layout.format chooses another"
-    notices.skipped(folder, [file.name for file in others if file not in tables], why)
+    warn.skipped(folder, [file.name for file in foreign if file not in tables], why)
 
 
 def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[str, Path]:
-    """Name -> file or folder. ``cases_in`` lists the cases of a folder, which may be that folder itself."""
+    """Map the name of each case to its file or folder. ``cases_in`` lists the cases of a folder, maybe itself."""
     if not is_folder(path):
         return {case_name(path): path}
     download = _downloaded_data(path)
-    parts = _split_folders(download or path)
-    if len(parts) < 2 and not download:
-        found = [(_name_within(path, case), case) for case in cases_in(path)]
+    split_folders = _split_folders(download or path)
+    if len(split_folders) < 2 and not download:
+        named = [(_name_within(path, case), case) for case in cases_in(path)]
     else:
-        found = [(f"{part.name}_{_name_within(part, case)}", case) for part in parts for case in cases_in(part)]
-        files, folders = contents(download or path)
-        others = [file for file in files if format_of(file)] + [folder for folder in folders if folder not in parts]
-        WarnOnce().skipped(download or path, [other.name for other in others], "outside the folders of the splits")
+        named = [(f"{part.name}_{_name_within(part, case)}", case) for part in split_folders for case in cases_in(part)]
+        files, folders = list_folder(download or path)
+        outside = [*filter(format_of, files), *(folder for folder in folders if folder not in split_folders)]
+        WarnOnce().skipped(download or path, [entry.name for entry in outside], "outside the folders of the splits")
     cases: dict[str, Path] = {}
-    for name, case in sorted(found, key=lambda pair: natural_key(pair[0])):
+    for name, case in sorted(named, key=lambda pair: natural_key(pair[0])):
         if cases.setdefault(name, case) != case:
             raise DataError(f"{cases[name]} and {case} would both be the case {name}. Move one away.")
     if not cases:
@@ -154,12 +160,12 @@ def find_cases(path: Path, cases_in: Callable[[Path], Sequence[Path]]) -> dict[s
 
 
 def _name_within(folder: Path, place: Path) -> str:
-    """A file in a subfolder has that before its own name."""
+    """Name a case. A file in a subfolder has the name of the subfolder before its own."""
     return case_name(place) if folder in (place, place.parent) else f"{place.parent.name}_{case_name(place)}"
 
 
 def case_name(place: Path) -> str:
-    """The name of a folder, or that of a file without its ending, which may have two parts as ``.cas.h5`` has."""
+    """Return the name of a folder, or of a file without its ending, which may have two parts as ``.cas.h5`` has."""
     if is_folder(place):
         return Path(os.path.abspath(place)).name
     name = without_ending(place.name)
@@ -167,36 +173,33 @@ def case_name(place: Path) -> str:
 
 
 def _split_folders(folder: Path) -> list[Path]:
-    return [each for each in contents(folder)[1] if each.name.lower() in SPLIT_WORDS]
+    return [subfolder for subfolder in list_folder(folder)[1] if subfolder.name.lower() in SPLIT_WORDS]
 
 
 def _downloaded_data(path: Path, levels: int = 2) -> Path | None:
-    """The folder ``data`` with the splits, as The Well's download has it in ``datasets/<name>``, at or below a path."""
-    files, folders = contents(path)
-    if any(map(format_of, files)) or not all(os.access(each, os.R_OK | os.X_OK) for each in folders):
+    """Find the folder ``data`` with the splits at or below a path. The Well downloads it to ``datasets/<name>``."""
+    files, folders = list_folder(path)
+    if any(map(format_of, files)) or not all(map(may_read, folders)):
         return None
     if (data := path / "data") not in folders:
         return _downloaded_data(folders[0], levels - 1) if levels and len(folders) == 1 else None
-    others = (contents(each) for each in folders if each != data)
-    has_other_cases = any(inner or any(map(format_of, own)) for own, inner in others)
+    beside = (list_folder(folder) for folder in folders if folder != data)
+    has_other_cases = any(subfolders or any(map(format_of, inner_files)) for inner_files, subfolders in beside)
     return data if _split_folders(data) and not has_other_cases else None
 
 
 def find_splits(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | None:
-    """The splits that the names of the cases give, or else those that a manifest beside them lists."""
+    """Return the splits that the names of the cases give, or else the splits that a manifest beside them lists."""
     cases = list(cases)
     if splits := _splits_in_names(origin, cases):
         return splits
     if not is_folder(origin):
         return None
-    for folder in (origin, *filter(_holds_split_lists, contents(origin)[1])):
+    subfolders = [folder for folder in list_folder(origin)[1] if re.search(r"(?<![a-z])splits?$", folder.name.lower())]
+    for folder in (origin, *subfolders):
         if splits := _listed_in(folder, cases):
             return ManifestSplits(splits)
     return None
-
-
-def _holds_split_lists(folder: Path) -> bool:
-    return bool(re.search(r"(?<![a-z])splits?$", folder.name.lower()))
 
 
 def _listed_in(folder: Path, cases: Sequence[str]) -> dict[str, list[str]] | None:
@@ -214,7 +217,7 @@ def _listed_in(folder: Path, cases: Sequence[str]) -> dict[str, list[str]] | Non
 
 
 def _splits_in_names(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | None:
-    """The splits, if the names of the cases give a training split and another. test_1, test_2, ... give none."""
+    """Return the splits if the names of the cases give a training split and another. test_1, test_2, ... do not."""
     groups: dict[str | None, list[str]] = {}
     for case in cases:
         groups.setdefault(SPLIT_WORDS.get(case.partition("_")[0].lower()) or split_of(case), []).append(case)
@@ -227,9 +230,10 @@ def _splits_in_names(origin: Path, cases: Iterable[str]) -> dict[str, list[str]]
 
 
 def fingerprint_of(files: Iterable[Path], layout: object) -> str:
-    """A digest of the layout and of the name, size and modification time of those files that exist."""
-    stats = [(file.parts[-2:], (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files if file.exists()]
-    return hashlib.sha256(repr((sorted(stats), layout)).encode()).hexdigest()
+    """Return a digest of the layout, and of the name, size and modification time of the files that exist."""
+    stats = {file: file.stat() for file in files if file.exists()}
+    stamps = [(file.parts[-2:], stat.st_size, stat.st_mtime_ns) for file, stat in stats.items()]
+    return hashlib.sha256(repr((sorted(stamps), layout)).encode()).hexdigest()
 
 
 def kept_frames(where: object, count: int, first_frame: int | None) -> range:

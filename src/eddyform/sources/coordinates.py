@@ -1,26 +1,28 @@
-"""What follows from the coordinates: regular grids, flat axes and the names of components."""
+"""What follows from the coordinates: regular grids, flat axes, longitudes and the names of components."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
-from eddyform.fields.types import Field, default_type
 from eddyform.sources.formats.tables.column_names import is_flag
 
 _MOST_FLAGS = 64  # more whole numbers than these are rather a picture or a count
 _FEWEST_FOR_A_SWITCH = 4  # points
+_LONGITUDE = re.compile(r"(?:.*[/_ ])?(?:[rx]?lon|x?long|longitude)(?:_\w+)?", re.IGNORECASE)
+_CLEARLY_WIDER = 20  # degrees. A grid around the whole globe stays as it is
 
 
 def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
-    """[N, D] points of the grid with these coordinates along each axis, the last axis fastest."""
+    """Return the points [N, D] of the grid with these coordinates along each axis, the last axis fastest."""
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
 def grid_shape(points: np.ndarray) -> tuple[int, ...] | None:
-    """The shape of the evenly spaced, ascending grid that [N, D] points form with the last axis fastest."""
+    """Return the shape of the evenly spaced, ascending grid that points [N, D] form with the last axis fastest."""
     if (points[1:, :1] < points[:-1, :1]).any():  # which spares most meshes the sorting
         return None
     axes = [np.unique(column) for column in points.T]
@@ -28,14 +30,14 @@ def grid_shape(points: np.ndarray) -> tuple[int, ...] | None:
         return None
     for axis in axes:
         even = np.linspace(float(axis[0]), float(axis[-1]), len(axis))
-        # Coordinates are rounded, in text to a few digits, so a hundredth of a cell is let pass.
+        # Coordinates are rounded, in text to a few digits, so a hundredth of a cell is tolerated.
         if len(axis) < 2 or np.abs(axis - even).max() > 0.01 * (even[1] - even[0]):
             return None
     return tuple(len(axis) for axis in axes)
 
 
 def spanned_axes(points: np.ndarray) -> tuple[int, ...]:
-    """The axes along which [N, 3] points differ by more than rounding, however far from the origin they are."""
+    """Return the axes along which points [N, 3] differ by more than rounding, however far from the origin they are."""
     points = np.where(np.isfinite(points), points, 0).astype(np.float64)
     extent, reach = np.ptp(points, axis=0), np.abs(points).max(axis=0)
     noise = np.maximum(1e-6 * extent.max(), 8 * np.spacing(reach))
@@ -48,20 +50,22 @@ def spanned_axes(points: np.ndarray) -> tuple[int, ...]:
 
 
 def channel_names(field: str, width: int, axes: Sequence[int]) -> tuple[str, ...]:
-    """``p``; ``U_x``, ``U_y`` for a vector in the space of ``axes`` or in 3D; else ``stress_0``, ``stress_1``, ..."""
+    """Return ``p`` for a scalar, ``U_x``, ``U_y`` for a vector along ``axes`` or in 3D, and else ``stress_0``, ..."""
     if width == 1:
         return (field,)
-    letters = "xyz" if width == 3 else ["xyz"[axis] for axis in axes] if width == len(axes) else range(width)
-    return tuple(f"{field}_{letter}" for letter in letters)
+    if width not in (3, len(axes)):
+        return tuple(f"{field}_{number}" for number in range(width))
+    return tuple(f"{field}_{'xyz'[axis]}" for axis in (range(3) if width == 3 else axes))
 
 
 def looks_like_flags(samples: Iterable[np.ndarray], name: str = "") -> bool:
-    """Whether an array that is [N, k] in each of these frames labels its points, as a material number does.
+    """Tell whether an array that is [N, k] in each of these frames labels its points, as a material number does.
 
     It must stay the same, and have few whole values that many points share. Stored as floats, those must be 0 and 1,
     unless its ``name`` is that of a flag.
     """
-    first = next(frames := iter(samples))
+    frames = iter(samples)
+    first = next(frames)
     if first.shape[1] != 1 or not len(first):
         return False
     if first.dtype.kind == "f":
@@ -76,9 +80,9 @@ def looks_like_flags(samples: Iterable[np.ndarray], name: str = "") -> bool:
 
 
 def as_tensor(columns: Sequence[np.ndarray], num_points: int) -> Tensor:
-    """[N, k] arrays side by side, copied, in their widest floating type. Integers and flags count as float32."""
+    """Copy [N, k] arrays side by side, in their widest floating type. Integers and flags count as float32."""
     types = [column.dtype if column.dtype.kind == "f" else np.dtype(np.float32) for column in columns]
-    size = min(max((each.itemsize for each in types), default=4), 8)
+    size = min(max((dtype.itemsize for dtype in types), default=4), 8)
     empty = np.empty((num_points, 0), dtype=f"f{size}")
     return torch.from_numpy(np.ascontiguousarray(np.concatenate([empty, *columns], axis=1, dtype=empty.dtype)))
 
@@ -88,11 +92,19 @@ def check_channels_differ(where: object, names: Sequence[str]) -> None:
         raise DataError(f"{where} has two channels called {twice[0]}. Leave one out or rename it in layout.fields.")
 
 
-def named_fields(
-    where: object, channels: Mapping[str, Sequence[str]], ndim: int, static: Container[str]
-) -> tuple[Field, ...]:
-    """The fields that have these ``channels``, with the types that their widths suggest."""
-    check_channels_differ(where, [name for each in channels.values() for name in each])
-    return tuple(
-        Field(name, tuple(own), default_type(len(own), ndim), name in static) for name, own in channels.items()
-    )
+def is_longitude(name: str) -> bool:
+    return bool(_LONGITUDE.fullmatch(name))
+
+
+def unwrap_longitudes(degrees: np.ndarray) -> np.ndarray:
+    """Return longitudes without a jump within their region: 350 to 10 become -10 to 10, and 170 to -170 170 to 190."""
+    ordered = np.unique(degrees)
+    if len(ordered) < 2 or not -360 <= ordered[0] < ordered[-1] <= 360 or ordered[-1] - ordered[0] > 360:
+        return degrees
+    gaps = np.diff(ordered)
+    if gaps.max() < 360 - (ordered[-1] - ordered[0]) + _CLEARLY_WIDER:
+        return degrees
+    is_beyond = degrees > ordered[gaps.argmax()]
+    if ordered[0] >= 0:
+        return np.where(is_beyond, degrees - 360, degrees)
+    return np.where(is_beyond, degrees, degrees + 360)

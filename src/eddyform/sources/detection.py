@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from eddyform.core.errors import DataError, listed, suggest
-from eddyform.sources.cases import chosen, contents, is_folder
+from eddyform.sources.cases import files_in_format, is_folder, list_folder, may_read
 from eddyform.sources.layout import Layout, entries_of
 from eddyform.sources.registry import FORMATS, SUFFIXES, format_of
 
@@ -25,28 +25,24 @@ _SU2_RESTART = (535532).to_bytes(4, "little")
 
 
 def detect_format(path: Path, layout: Layout | None = None) -> str:
-    """The name of the format that ``path`` is read in."""
+    """Return the name of the format that ``path`` is read in."""
     layout = layout or Layout()
-    _check_exists(path)
+    if not os.path.exists(path):
+        hint = suggest(path.name, os.listdir(path.parent)) if may_read(path.parent) else ""
+        raise DataError(f"{path} does not exist. {hint if hint.startswith('Did') else 'Check the path.'}")
     if (marked := _marked_format(path)) and FORMATS[marked].describes_itself:
         return marked
     return layout.format or _detect(path, layout)
 
 
-def _check_exists(path: Path) -> None:
-    if not os.path.exists(path):
-        hint = suggest(path.name, os.listdir(path.parent)) if os.access(path.parent, os.R_OK | os.X_OK) else ""
-        raise DataError(f"{path} does not exist. {hint if hint.startswith('Did') else 'Check the path.'}")
-
-
 def _detect(path: Path, layout: Layout) -> str:
-    if found := _probe(path, layout, _DEPTH, 0):
-        kind, example = found
-        return next(
-            (name for name, each in FORMATS.items() if each.variant_of == kind and each.recognises(example)), kind
-        )
-    files, folders = contents(path) if is_folder(path) else ([path], [])
-    for file in (*files, *(file for folder in folders[:1] if _may_read(folder) for file in contents(folder)[0])):
+    if recognised := _probe(path, layout, _DEPTH, 0):
+        kind, example = recognised
+        variants = (name for name, entry in FORMATS.items() if entry.variant_of == kind and entry.recognises(example))
+        return next(variants, kind)
+    files, folders = list_folder(path) if is_folder(path) else ([path], [])
+    inner_files = list_folder(folders[0])[0] if folders and may_read(folders[0]) else []
+    for file in files + inner_files:
         if reason := _why_unread(file):
             raise DataError(f"{file} cannot be read: {reason}.")
     has = f" It has {listed(file.name for file in files)}." if files and is_folder(path) else ""
@@ -68,32 +64,29 @@ def _why_unread(file: Path) -> str | None:
 
 
 def _marked_format(path: Path) -> str | None:
-    """The format of a path that is known by the names in it, and not by its files' endings."""
-    marked = (name for name, each in FORMATS.items() if not (each.suffixes or each.variant_of))
+    """Return the format of a path that is known by the names in it, and not by the endings of its files."""
+    marked = (name for name, entry in FORMATS.items() if not (entry.suffixes or entry.variant_of))
     return next((name for name in marked if FORMATS[name].recognises(path)), None)
 
 
-def _may_read(folder: Path) -> bool:
-    return os.access(folder, os.R_OK | os.X_OK)
-
-
 def _probe(path: Path, layout: Layout, depth: int, level: int) -> tuple[str, Path] | None:
-    """The format that most entries of a folder have, and one such entry. ``depth`` more forks are followed."""
+    """Return the format that most entries of a folder have, and one such entry. ``depth`` more forks are followed."""
     if kind := _marked_format(path):
         return kind, path
     if not is_folder(path):
         if path.name.lower().endswith(".dat.h5"):
             raise DataError(f"{path} holds only Fluent's results. Give the .cas.h5 file of the same name.")
         return (kind, path) if (kind := format_of(path)) else None
-    files, folders = contents(path)
-    groups = _without_side_files({kind: found for kind in SUFFIXES if (found := chosen(files, kind, layout))}, layout)
-    votes = Counter({kind: len(found) for kind, found in groups.items()})
-    examples = {kind: found[0] for kind, found in groups.items()}
+    files, folders = list_folder(path)
+    groups = {kind: files_in_format(files, kind, layout) for kind in SUFFIXES}
+    groups = _without_side_files({kind: group for kind, group in groups.items() if group}, layout)
+    votes = Counter({kind: len(group) for kind, group in groups.items()})
+    examples = {kind: group[0] for kind, group in groups.items()}
     if len(folders) > 1:  # a folder that only wraps another is no fork
         depth -= 1
     probed = folders[:: max(len(folders) // _PROBED_FOLDERS, 1)] if depth >= 0 and level < _MOST_LEVELS else []
     for folder in probed:
-        inner = _probe(folder, layout, depth, level + 1) if _may_read(folder) else None
+        inner = _probe(folder, layout, depth, level + 1) if may_read(folder) else None
         if inner and not FORMATS[inner[0]].describes_itself:
             votes[inner[0]] += len(folders) // len(probed)
             examples.setdefault(*inner)
@@ -108,17 +101,17 @@ def _probe(path: Path, layout: Layout, depth: int, level: int) -> tuple[str, Pat
 
 
 def _without_side_files(groups: dict[str, list[Path]], layout: Layout) -> dict[str, list[Path]]:
-    """The files of one folder by format, without those that only go with the others."""
+    """Return the files of one folder by format, without the files that only accompany others."""
     is_array_layout = layout.positions or any(entry.axes for entry in entries_of(layout.fields or []).values())
     has_owner = any(FORMATS[kind].stores_values_in == "arrays" for kind in groups)
     if has_owner and not is_array_layout and all(".h" in file.suffix.lower() for file in groups.get("arrays", ())):
         groups.pop("arrays", None)
     # Someone who keeps an export beside a solver's own file has made it to be read.
-    if exports := {kind: own for kind, own in groups.items() if kind in ("vtk", "arrays")}:
+    if exports := {kind: files for kind, files in groups.items() if kind in ("vtk", "arrays")}:
         return exports
     if len(groups) > 1:
         groups.pop("surface", None)
     if len(groups) > 1 and "csv" in groups:
         has_points = layout.positions or FORMATS["csv"].recognises(groups["csv"][0])
-        return {kind: own for kind, own in groups.items() if (kind == "csv") == bool(has_points)}
+        return {kind: files for kind, files in groups.items() if (kind == "csv") == bool(has_points)}
     return groups

@@ -15,7 +15,7 @@ AXES = ("case", "time", "point", *GRID_AXES, "component")
 
 
 def parse_axes(pattern: str) -> list[list[str]]:
-    """The names in each stored axis: ``case (component point)`` gives ``[[case], [component, point]]``."""
+    """Return the names in each stored axis: ``case (component point)`` gives ``[[case], [component, point]]``."""
     return [group.strip("()").split() for group in re.findall(r"\([^()]*\)|[^\s()]+", pattern.replace(",", " "))]
 
 
@@ -106,17 +106,17 @@ class Layout:
     role: RegionRole | None = field(default=None, repr=False)
 
     def as_node(self) -> dict[str, Any]:
-        """As a YAML file has it: without the keys that have their default."""
+        """Return the layout as a YAML file has it, without the keys that have their default."""
         return _set_keys(asdict(self))
 
 
 def _set_keys(settings: dict[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in settings.items() if value is not None and value is not False}
-    return {key: _set_keys(value) if isinstance(value, dict) else value for key, value in own.items()}
+    given = {key: value for key, value in settings.items() if value is not None and value is not False}
+    return {key: _set_keys(value) if isinstance(value, dict) else value for key, value in given.items()}
 
 
 def entry_of(place: Place | Mapping[str, Any]) -> Entry:
-    """A mapping is what ``dataclasses.asdict`` makes of an entry, so a layout survives being stored as JSON."""
+    """Return a place as an entry. A mapping is an entry that has been stored as JSON."""
     if isinstance(place, Mapping):
         return Entry(**place)
     return place if isinstance(place, Entry) else Entry(key=place)
@@ -129,6 +129,6 @@ def entries_of(places: list[str] | dict[str, Place]) -> dict[str, Entry]:
 
 
 def keys_of(places: list[str] | Mapping[str, Place] | None) -> set[str]:
-    """The stored names that ``fields`` or ``parameters`` of a layout ask for."""
+    """Return the stored names that the ``fields`` or ``parameters`` of a layout ask for."""
     entries = entries_of(dict(places) if isinstance(places, Mapping) else places or [])
     return {key for name, entry in entries.items() for key in entry.keys_or(name)}

@@ -14,11 +14,11 @@ from eddyform.sources.formats.tables.table_headers import SEPARATORS, split_rows
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_tables import (
-    comparable,
     is_case_table,
     is_name_column,
     listed_name,
     name_column,
+    normal_name,
     number_in,
     whole_number,
 )
@@ -38,9 +38,9 @@ Lists = Sequence[tuple[str, Sequence[Any]]]
 
 
 def split_of(name: str) -> str | None:
-    """Return the one split that the words of a name speak of."""
-    found = {SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_WORDS}
-    return found.pop() if len(found) == 1 else None
+    """Return the split that the words of a name mention, if they mention exactly one."""
+    splits = {SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def may_list_a_split(file: Path) -> bool:
@@ -74,7 +74,7 @@ def list_entries(file: Path) -> list[str]:
     head = _rows(text_lines(file, only_head=True))
     if len(head) < 2 or all(len(row) == 1 for row in head):
         return [cell for row in _rows(text_lines(file)) for cell in row]
-    neighbours = (other.name for other in file.parent.iterdir())
+    neighbours = (path.name for path in file.parent.iterdir())
     if file.stem[-1].isdigit() or not is_case_table(file, neighbours, Layout()):
         return []
     table = read_table(file, is_name_column, "the cases.")
@@ -104,27 +104,27 @@ def splits_in_column(file: Path, cases: Sequence[str]) -> Splits | None:
 
 def _case_finder(cases: Sequence[str], where: Path) -> Callable[[str], str | None]:
     """Return a function that finds the case which an entry means by its name, its path or its number."""
-    by_name = {comparable(case): case for case in cases}
+    by_name = {normal_name(case): case for case in cases}
     by_number = defaultdict(list)
     for case in cases:
         by_number[number_in(case)].append(case)
 
     def find_case(entry: str) -> str | None:
-        for name in (listed_name(entry), *map(comparable, reversed(re.split(r"[/\\]", entry)))):
+        for name in (listed_name(entry), *map(normal_name, reversed(re.split(r"[/\\]", entry)))):
             if name in by_name:
                 return by_name[name]
-        numbered = by_number.get(number, []) if (number := whole_number(entry)) is not None else []
+        number = whole_number(entry)
+        numbered = [] if number is None else by_number[number]
         if len(numbered) > 1:
-            raise DataError(
-                f"{where}: the splits list {entry}, which may mean {listed(numbered, 2)}. List their names."
-            )
+            problem = f"the splits list {entry}, which may mean {listed(numbered, 2)}"
+            raise DataError(f"{where}: {problem}. List their names.")
         return numbered[0] if numbered else None
 
     return find_case
 
 
 def _splits(file: Path, lists: Lists, cases: Sequence[str]) -> Splits | None:
-    find_case, notices = _case_finder(cases, file), WarnOnce()
+    find_case, warn = _case_finder(cases, file), WarnOnce()
     split_by_case: dict[str, str] = {}
     absent = []
     for split, entries in lists:
@@ -138,17 +138,17 @@ def _splits(file: Path, lists: Lists, cases: Sequence[str]) -> Splits | None:
         problem = f"lists the number {absent[0]}, which no case has, and leaves out {omitted[0]}"
         raise DataError(f"{file} {problem}, so it may count otherwise than their names. List the names of the cases.")
     if absent:
-        notices.once(file, f"it lists cases that are not there: {listed(absent, 3)}")
+        warn.once(file, f"it lists cases that are not there: {listed(absent, 3)}")
     # One list alone divides the cases too.
     named = {split for split, _ in lists}
     if split_by_case and ("train" not in named or named == {"train"}):
         split_by_case |= dict.fromkeys(omitted, "test" if "train" in named else "train")
     elif split_by_case and omitted:
-        notices.once(file, f"it puts these cases in no split: {listed(omitted, 3)}")
+        warn.once(file, f"it puts these cases in no split: {listed(omitted, 3)}")
     splits = {
-        split: members
+        split: [case for case in cases if split_by_case.get(case) == split]
         for split in ("train", "valid", "test")
-        if (members := [case for case in cases if split_by_case.get(case) == split])
+        if split in split_by_case.values()
     }
     return splits if "train" in splits and len(splits) > 1 else None
 
@@ -182,8 +182,8 @@ def _split_lists(manifest: Any) -> Lists:
     if "scarce_train" in lists and "full_test" in lists:  # the task with few cases has no test of its own
         lists.setdefault("scarce_test", lists["full_test"])
     for task in _TASKS:
-        found = [(split, lists[task + word]) for word, split in SPLIT_WORDS.items() if task + word in lists]
-        if "train" in dict(found):
-            return found
+        of_task = [(split, lists[task + word]) for word, split in SPLIT_WORDS.items() if task + word in lists]
+        if "train" in dict(of_task):
+            return of_task
     held_out = [(split, lists[word]) for word, split in SPLIT_WORDS.items() if word in lists]
     return _split_lists(manifest.get("splits")) or held_out

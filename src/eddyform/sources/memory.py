@@ -1,4 +1,4 @@
-"""What a source remembers between calls: a few open files, what it has opened on demand, and its warnings."""
+"""Caches of open files and of lazily opened regions, and warnings that are given once."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 
 class LruCache(Generic[Value]):
-    """The most recently used values. It is empty after a fork or pickling, since open files cannot be shared."""
+    """A cache of the most recently used values. A fork or pickling empties it, since open files cannot be shared."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -36,7 +36,7 @@ class LruCache(Generic[Value]):
 
 
 class LazyMapping(Mapping[str, Value]):
-    """Values by name, each of which is made when it is first asked for. Listing the names makes none."""
+    """A mapping that makes each value when it is first asked for. Listing the names makes none."""
 
     def __init__(self, makers: Mapping[str, Callable[[], Value]]) -> None:
         self._makers = makers
@@ -58,13 +58,13 @@ class LazyMapping(Mapping[str, Value]):
 
 
 class WarnOnce:
-    """Warns of each thing that is left out once, however many files have it."""
+    """Logs each warning once, however many files give cause for it."""
 
     def __init__(self) -> None:
         self._given: set[tuple[str, str]] = set()
 
     def once(self, where: object, message: str) -> None:
-        """Warns with the first ``where`` that ``message`` is true of."""
+        """Log ``message``, naming the first place that it is true of."""
         if (message, "") not in self._given:
             self._given.add((message, ""))
             logger.warning(f"{where}: {message}")

@@ -8,11 +8,11 @@ from typing import Any
 
 from eddyform.core.errors import DataError, suggest
 from eddyform.fields.types import type_problem
-from eddyform.sources.cases import chosen, contents
+from eddyform.sources.cases import files_in_format, list_folder
 from eddyform.sources.detection import detect_format
 from eddyform.sources.formats.packed import read_index
 from eddyform.sources.layout import Layout
-from eddyform.sources.memory import Notices, OnDemand
+from eddyform.sources.memory import LazyMapping, WarnOnce
 from eddyform.sources.registry import FORMATS
 from eddyform.sources.resampling import Resampled
 from eddyform.sources.source import Source, SourceView
@@ -28,7 +28,7 @@ def holds_particles(path: Path) -> bool:
 
 
 def how_read(path: Path, layout: Layout | None) -> dict[str, Any] | None:
-    """The layout node of the original files, with their format. For a pack it is that of its source."""
+    """Return the layout node of the original files, with their format. A pack gives the layout of its source."""
     if (name := detect_format(path, layout)) == "packed":
         return read_index(path).get("layout")
     return None if FORMATS[name].describes_itself else (layout or Layout()).as_node() | {"format": name}
@@ -37,7 +37,7 @@ def how_read(path: Path, layout: Layout | None) -> dict[str, Any] | None:
 def open_source(
     path: Path, layout: Layout | None = None, *, targets_optional: bool = False, may_move: bool = False
 ) -> Source:
-    """The simulations in a file or folder. Points that move are refused unless they ``may_move``.
+    """Open the simulations in a file or folder. Particles are refused unless ``may_move`` is set.
 
     With ``targets_optional``, fields that the layout names and the first case lacks are left out instead of
     refused. That lets the layout of a training set read the inputs of a prediction.
@@ -53,7 +53,7 @@ def _adjusted(source: Source, time_step: float | None, accepts_fill_values: bool
     """Apply the keys of a layout that hold for every format, and for all regions alike."""
     view = Resampled(source, time_step) if time_step else SourceView(source)
     view.accepts_fill_values = accepts_fill_values
-    view.regions = OnDemand(
+    view.regions = LazyMapping(
         {name: partial(_adjusted_region, source, name, time_step, accepts_fill_values) for name in source.regions}
     )
     return view
@@ -64,14 +64,17 @@ def _adjusted_region(source: Source, name: str, time_step: float | None, accepts
 
 
 def _open_as_stored(path: Path, layout: Layout, targets_optional: bool, may_move: bool) -> Source:
-    entry = FORMATS[name := detect_format(path, layout)]
+    name = detect_format(path, layout)
+    entry = FORMATS[name]
     may_be_one_case = layout.regions and "series" in entry.layout_keys and path.is_dir()
-    if may_be_one_case and len(chosen(contents(path)[0], name, layout)) == 1:  # it has a file for each region
+    if (
+        may_be_one_case and len(files_in_format(list_folder(path)[0], name, layout)) == 1
+    ):  # it has a file for each region
         layout = replace(layout, series=True)
     if name != "packed":  # whose layout was that of its source
         given = [key for key, value in vars(layout).items() if value != getattr(Layout, key)]
         idle = [f"layout.{key}" for key in given if key not in (*entry.layout_keys, *_KEYS_OF_ANY_FORMAT)]
-        Notices().skipped(path, idle, f"no meaning for {name}")
+        WarnOnce().skipped(path, idle, f"no meaning for {name}")
     open_cases = pkgutil.resolve_name(f"eddyform.{entry.module}:open_cases")
     source: Source = open_cases(path, replace(layout, format=name), targets_optional)
     if name == "packed":
@@ -81,16 +84,24 @@ def _open_as_stored(path: Path, layout: Layout, targets_optional: bool, may_move
     if not (layout.types or layout.regions or layout.role):
         return source
     regions = {}
-    for region, own in (layout.regions or {}).items() if not entry.describes_itself else ():
-        if own.regions:
-            raise DataError(f"the region '{region}' has regions of its own. List them all under layout.regions.")
-        first_frame = layout.first_frame if own.first_frame is None else own.first_frame
-        series = own.series or layout.series
-        own = replace(own, accept_fill_values=own.accept_fill_values or layout.accept_fill_values)
-        # A part has the role that its file gives it.
-        own = replace(own, role=own.role or (None if own.part else "boundary"), first_frame=first_frame, series=series)
-        regions[region] = open_source(path, own, targets_optional=targets_optional)
+    if layout.regions and not entry.describes_itself:
+        for region in layout.regions:
+            regions[region] = open_source(path, _region_layout(layout, region), targets_optional=targets_optional)
     return _Described(source, layout, regions, targets_optional)
+
+
+def _region_layout(layout: Layout, name: str) -> Layout:
+    """Return the layout of a further region, with what it inherits from the main layout."""
+    region = (layout.regions or {})[name]
+    if region.regions:
+        raise DataError(f"the region '{name}' has regions of its own. List them all under layout.regions.")
+    return replace(
+        region,
+        role=region.role or (None if region.part else "boundary"),  # a part has the role that its file gives it
+        first_frame=layout.first_frame if region.first_frame is None else region.first_frame,
+        series=region.series or layout.series,
+        accept_fill_values=region.accept_fill_values or layout.accept_fill_values,
+    )
 
 
 class _Described(SourceView):
@@ -100,24 +111,23 @@ class _Described(SourceView):
         super().__init__(source)
         self.role, self._named_regions = layout.role or source.role, regions
         self.regions = regions or source.regions
-        types, fields = layout.types or {}, {each.name: each for each in source.fields}
+        fields = {field.name: field for field in source.fields}
         ndim = source.positions(source.cases[0]).shape[1]
-        for name, type in types.items():
-            if name not in fields and not targets_optional:
+        for name, type in (layout.types or {}).items():
+            if name in fields:
+                if problem := type_problem(type, len(fields[name].channels), ndim):
+                    raise DataError(f"{self.origin}: {name} {problem}. Correct layout.types.")
+                fields[name] = replace(fields[name], type=type, is_type_stated=True)
+            elif not targets_optional:
                 raise DataError(f"{self.origin} has no field '{name}' for layout.types. {suggest(name, fields)}")
-            if name in fields and (problem := type_problem(type, len(fields[name].channels), ndim)):
-                raise DataError(f"{self.origin}: {name} {problem}. Correct layout.types.")
-        self.fields = tuple(
-            replace(each, type=types[each.name], is_type_stated=True) if each.name in types else each
-            for each in source.fields
-        )
+        self.fields = tuple(fields.values())
         for name, region in regions.items():
             if missing := sorted(set(self.cases) - set(region.cases)):
                 remedy = "Keep the files of a case in one folder, and choose among them with files in each layout."
                 raise DataError(f"{self.origin}: the case {missing[0]} has no region '{name}'. {remedy}")
-            if (own := region.positions(self.cases[0]).shape[1]) != ndim:
+            if (dims := region.positions(self.cases[0]).shape[1]) != ndim:
                 remedy = "If it is flat, write keep_flat_axes: true in both layouts."
-                raise DataError(f"{self.origin}: the region '{name}' is in {own}D, and the rest in {ndim}D. {remedy}")
+                raise DataError(f"{self.origin}: the region '{name}' is in {dims}D, and the rest in {ndim}D. {remedy}")
 
     def fingerprint(self, case: str) -> str | None:
         parts = [source.fingerprint(case) for source in (self._source, *self._named_regions.values())]

@@ -1,4 +1,4 @@
-"""Writing the store that ``formats/packed.py`` reads."""
+"""Writing the packs that ``formats/packed.py`` reads."""
 
 import json
 import logging
@@ -32,52 +32,43 @@ _CASE_VERSION = 2  # of the files in a case's folder, so that a newer index alon
 def check_target(path: Path, out: Path) -> None:
     """Raise unless ``out`` is new, empty or a pack of ``path``."""
     if os.path.exists(out / INDEX):
-        if (other := read_index(out)["source"]) != str(path.resolve()):
-            raise UserError(f"{out} is a pack of {other}, not of {path}. Remove it, or choose another OUT.")
-    elif os.path.lexists(out) and not (os.access(out, os.R_OK) and out.is_dir() and _holds_only_drafts(out)):
-        raise UserError(f"{out} exists, and is neither a pack nor an empty folder. Choose another OUT.")
-
-
-def _holds_only_drafts(folder: Path) -> bool:
-    return all(name.startswith(OWN_PREFIX) for name in os.listdir(folder))
+        if (packed := read_index(out)["source"]) != str(path.resolve()):
+            raise UserError(f"{out} is a pack of {packed}, not of {path}. Remove it, or choose another OUT.")
+    elif os.path.lexists(out):
+        is_readable = os.access(out, os.R_OK) and out.is_dir()
+        if not is_readable or not all(name.startswith(OWN_PREFIX) for name in os.listdir(out)):  # drafts do not count
+            raise UserError(f"{out} exists, and is neither a pack nor an empty folder. Choose another OUT.")
 
 
 class Packer:
     """Packs ``source``, which was opened from ``path``, into the claimed folder ``out``.
 
-    Call ``begin``, then this with each case that is owed, in any process, and then ``finish``. ``command`` is what
-    a reader of the unfinished pack is told to run.
+    Call ``begin``, then the packer itself with each case that ``begin`` returns, in any process, and then ``finish``.
+    ``command`` is what a reader of the unfinished pack is told to run.
     """
 
     def __init__(
         self, source: Source, path: Path, out: Path, command: str, layout: dict[str, Any] | None, region: str = ""
     ) -> None:
-        self._source, self._claimed, self._out = source, out, region_folder(out, region) if region else out
-        self._regions = {} if region else self._packers_of_regions(path, command, layout)
+        self._source, self._claimed, self._layout = source, out, layout
+        self._out = region_folder(out, region) if region else out
         self._head = {"format_version": FORMAT_VERSION, "source": str(path.resolve()), "command": command}
-        self._layout = layout
-
-    def _packers_of_regions(self, path: Path, command: str, layout: dict[str, Any] | None) -> dict[str, "Packer"]:
-        """A region that the files offer unasked must not stop the rest from being packed."""
         self._required_regions = set((layout or {}).get("regions", ()))
-        packers = {}
-        for name in self._source.regions:
-            try:
-                packers[name] = Packer(self._source.regions[name], path, self._claimed, command, None, name)
-            except DataError as error:
-                logger.warning(f"not packing the region {name}: {error}")
-        return packers
+        self._regions: dict[str, Packer] = {}
+        if not region:
+            for name in source.regions:
+                try:
+                    self._regions[name] = Packer(source.regions[name], path, out, command, None, name)
+                except DataError as error:  # a region that nobody asked for must not stop the rest
+                    logger.warning(f"not packing the region {name}: {error}")
 
     def begin(self) -> list[str]:
-        """The cases that are owed: those not yet packed, changed since, or damaged in the pack."""
-        owed = [
-            case
-            for case in self._source.cases
-            if not all(each._is_current(case) for each in (self, *self._regions.values()))
-        ]
-        if owed:
+        """Return the cases to pack: those that are new, have changed, or are damaged in the pack."""
+        packers = [self, *self._regions.values()]
+        pending = [case for case in self._source.cases if not all(packer._is_current(case) for packer in packers)]
+        if pending:
             self._write_index({"finished": False})
-        return owed
+        return pending
 
     def __call__(self, case: str) -> None:
         """Pack one case, a frame at a time."""
@@ -103,7 +94,8 @@ class Packer:
                 np.save(draft / f"sampling_weights_{name}.npy", _as_array(source.sampling_weights(case, name)))
             grid, mesh = source.grid(case), source.mesh(case)
             record["parameters"] = {name: float(value) for name, value in source.parameters(case).items()}
-            record["schedules"], record["results"] = _schedules(source, case), source.results(case)
+            record["schedules"] = _schedules(source, case)
+            record["results"] = source.results(case)
             record["result_units"] = source.result_units(case)
             record["constants"] = source.constants(case)
             record["solver_forces"] = [asdict(force) for force in source.solver_forces(case)]
@@ -113,12 +105,12 @@ class Packer:
             (draft / _RECORD).write_text(json.dumps(record))
 
     def _note_absence(self, case: str, cause: DataError) -> None:
-        """Whoever reads this case of the region later is told why it is not there."""
+        """Record why this region lacks the case, for whoever reads it later."""
         with drafting(self._claimed, case_folder(self._out, case)) as draft:
             (draft / _RECORD).write_text(json.dumps({"stamp": self._stamp(case), "absent": str(cause), "files": {}}))
 
     def finish(self) -> int:
-        """Make the pack readable. Returns how many cases were dropped because the source no longer has them."""
+        """Make the pack readable, and return how many cases were dropped because the source no longer has them."""
         return self._finish(self._source.cases)
 
     def _finish(self, cases: Sequence[str]) -> int:
@@ -132,15 +124,15 @@ class Packer:
             "fields": list(source.channels),
             "vectors": dict(source.vectors),
             "static_fields": list(source.static_channels),
-            "types": {each.name: each.type for each in source.fields if each.is_type_stated},
+            "types": {field.name: field.type for field in source.fields if field.is_type_stated},
             "ndim": source.positions(cases[0]).shape[1],
             "role": source.role,
             "name": source.name,
             "kind": source.kind,
             "units": asdict(source.units),
-            "flags": [each.name for each in source.fields if each.type == "category" and not each.is_type_stated],
-            "stored_as": {each.name: each.stored_as for each in source.fields if each.stored_as},
-            "carried": [each.name for each in source.fields if each.is_carried],
+            "flags": [field.name for field in source.fields if field.type == "category" and not field.is_type_stated],
+            "stored_as": {field.name: field.stored_as for field in source.fields if field.stored_as},
+            "carried": [field.name for field in source.fields if field.is_carried],
             "regions": list(self._regions),
             "splits_from_manifest": isinstance(source.splits, ManifestSplits),
             "splits": source.splits and {split: list(cases) for split, cases in source.splits.items()},
@@ -161,7 +153,7 @@ class Packer:
         return digest(repr((_CASE_VERSION, fingerprint, self._source.channels, self._weight_names(case))))
 
     def _weight_names(self, case: str) -> list[str]:
-        """A source cannot list its sampling weights. Only UPT's layout has any, as files in the case's folder."""
+        """Find the names of the sampling weights. Only UPT's layout has any, as files in the folder of a case."""
         files = Path(self._source.origin, case).glob("sampling_weights_*.th")
         return sorted(file.stem.removeprefix("sampling_weights_") for file in files)
 
@@ -192,11 +184,11 @@ class Packer:
         self._write_frames(case, shape, file, np.promote_types(dtype, values.dtype))
 
     def _checked_frame(self, case: str, step: int, points: int) -> np.ndarray:
-        values, fields = _as_array(self._source.frame(case, step)), self._source.channels
-        if values.shape != (points, len(fields)):
-            raise self._fault(f"frame {step} of {case} has the shape {values.shape}, not {(points, len(fields))}")
+        values, channels = _as_array(self._source.frame(case, step)), self._source.channels
+        if values.shape != (points, len(channels)):
+            raise self._fault(f"frame {step} of {case} has the shape {values.shape}, not {(points, len(channels))}")
         if not (is_finite := np.isfinite(values)).all():
-            bad = [name for name, sound in zip(fields, is_finite.all(axis=0), strict=True) if not sound]
+            bad = [name for name, finite in zip(channels, is_finite.all(axis=0), strict=True) if not finite]
             raise self._fault(f"frame {step} of {case} holds NaN or infinity in {', '.join(bad)}")
         return values
 
@@ -205,14 +197,14 @@ class Packer:
 
 
 def _schedules(source: Source, case: str) -> dict[str, list[float]]:
-    """The value at each frame, of the parameters that change."""
+    """Return the parameters that change, with their value at each frame."""
     frames = [source.parameters_at(case, step) for step in range(source.num_frames(case))]
     series = {name: [float(frame[name]) for frame in frames] for name in frames[0]}
     return {name: values for name, values in series.items() if len(set(values)) > 1}
 
 
 def _as_array(values: Tensor) -> np.ndarray:
-    """NumPy has no bfloat16, and float32 holds it exactly."""
+    """Convert a tensor. NumPy has no bfloat16, and float32 holds it exactly."""
     return (values.float() if values.dtype == torch.bfloat16 else values).detach().contiguous().numpy()
 
 

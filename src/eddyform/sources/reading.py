@@ -17,7 +17,7 @@ _ENDS_EARLY = re.compile(
 
 
 def remedy_for(path: Path, cause: str) -> str:
-    """What to do about an unreadable file. It speaks of a file that was cut short only where there is a sign of it."""
+    """Return the remedy for an unreadable file. It speaks of a truncated file only where there is a sign of one."""
     if path.is_file() and path.stat().st_size == 0:
         return "The file is empty. Write or copy it again."
     if _ENDS_EARLY.search(cause) or _is_zip_without_its_end(path):
@@ -34,7 +34,7 @@ def _is_zip_without_its_end(path: Path) -> bool:
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
-    """Turns whatever a library raises for a damaged file into a message that names the file."""
+    """Turn whatever a library raises for a damaged file into a message that names the file."""
     try:
         yield
     except (UserError, MemoryError):

@@ -13,13 +13,13 @@ class Format:
     """Where a format is implemented, and how it is recognised.
 
     Attributes:
-        module: Has ``open_cases(path, layout, targets_optional)``, which returns a ``Source``.
-        layout_keys: Those that mean something for it, besides the ones that every format takes.
+        module: It has ``open_cases(path, layout, targets_optional)``, which returns a ``Source``.
+        layout_keys: The keys of a layout that apply to this format, besides those that apply to every format.
         suffixes: The endings of its files. Without any, the module has ``recognises(path)``.
         shared_suffixes: Endings that other programs use too. ``recognises`` tells its files from theirs.
-        stores_values_in: The format that the files with its values seem to have, as XDMF's HDF5 files do.
-        variant_of: It has that format's endings, and ``recognises`` tells one of its files from the others.
-        describes_itself: A layout cannot choose it, nor choose another where it is recognised.
+        stores_values_in: The format that its data files seem to have, as XDMF's HDF5 files seem to be ``arrays``.
+        variant_of: The format whose endings it shares. ``recognises`` tells the files of the two apart.
+        describes_itself: A layout cannot choose this format, nor choose another one where this one is recognised.
     """
 
     module: str
@@ -41,13 +41,13 @@ def _mesh_format(*suffixes: str, shared: tuple[str, ...] = (), stores_values_in:
 
 _VTK_DATASETS = (".vtu", ".vtp", ".vtk", ".vti", ".vtr", ".vts", ".vtm", ".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts")
 
-# The first that recognises a folder has it.
+# A folder has the first format that recognises it.
 FORMATS = {
     "packed": Format("sources.formats.packed", describes_itself=True),
     "lagrangebench": Format("sources.formats.lagrangebench", describes_itself=True),
     "cars": Format("upt.car_folder", describes_itself=True),
     "openfoam": Format("sources.formats.openfoam", (*_NAMED_CONTENTS, "part", "keep_flat_axes")),
-    "vtk": _mesh_format(".pvd", *_VTK_DATASETS, ".vtmb", ".series", *(f"{each}.series" for each in _VTK_DATASETS)),
+    "vtk": _mesh_format(".pvd", *_VTK_DATASETS, ".vtmb", ".series", *(f"{suffix}.series" for suffix in _VTK_DATASETS)),
     "arrays": Format(
         "sources.formats.arrays.array_source",
         _KEYS_OF_ARRAYS,
@@ -70,22 +70,22 @@ FORMATS = {
     "tecplot": _mesh_format(".tec", ".tp", shared=(".dat",)),
     "surface": _mesh_format(".stl", ".obj", ".ply"),
     "tfrecord": Format("sources.formats.arrays.tfrecords", _KEYS_OF_ARRAYS, suffixes=(".tfrecord", ".tfrecords")),
-    "matlab": Format("sources.formats.arrays.matlab", _KEYS_OF_ARRAYS, variant_of="arrays"),
+    "matlab": Format("sources.formats.arrays.array_source", _KEYS_OF_ARRAYS, variant_of="arrays"),
     "well": Format("sources.formats.arrays.well", (*_NAMED_CONTENTS, "files"), variant_of="arrays"),
     "upt": Format("upt.flow_folder", ("parameters", "first_frame")),
 }
 
-SUFFIXES = {name: each.suffixes for name, each in FORMATS.items() if each.suffixes}
-MAY_BE_FLAT = tuple(name for name, each in FORMATS.items() if "keep_flat_axes" in each.layout_keys)
-CHOOSABLE = tuple(name for name, each in FORMATS.items() if not each.describes_itself)
+SUFFIXES = {name: entry.suffixes for name, entry in FORMATS.items() if entry.suffixes}
+MAY_BE_FLAT = tuple(name for name, entry in FORMATS.items() if "keep_flat_axes" in entry.layout_keys)
+CHOOSABLE = tuple(name for name, entry in FORMATS.items() if not entry.describes_itself)
 
 
 def format_of(file: Path) -> str | None:
-    """The format that has the longest ending of the file's name, so that ``.cas.h5`` is not taken for ``.h5``."""
+    """Return the format with the longest matching ending, so that ``.cas.h5`` is not taken for ``.h5``."""
     name = file.name.lower()
     # Backwards, so that a Tecplot file with cells is not taken for a table.
-    for kind, each in reversed(FORMATS.items()):
-        if name.endswith(each.shared_suffixes) and each.recognises(file):
+    for kind, entry in reversed(FORMATS.items()):
+        if name.endswith(entry.shared_suffixes) and entry.recognises(file):
             return kind
-    fitting = [(len(suffix), kind) for kind, own in SUFFIXES.items() for suffix in own if name.endswith(suffix)]
-    return max(fitting)[1] if fitting else None
+    matches = [(len(ending), kind) for kind in SUFFIXES for ending in SUFFIXES[kind] if name.endswith(ending)]
+    return max(matches)[1] if matches else None

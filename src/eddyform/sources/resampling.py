@@ -11,11 +11,11 @@ from eddyform.core.errors import DataError
 from eddyform.sources.source import Source, SourceView
 
 _SAME_TIME = 1e-3  # of a step; times are often written with few digits
-_FINEST = 0.75  # of the usual stored step. Frames in between would be mere blends, and flatter a model
+_FINEST = 0.75  # of the usual stored step. Frames in between would only be blends, and flatter a model
 
 
 class Resampled(SourceView):
-    """Shows a frame every ``time_step`` from the first of each case, interpolated linearly between the stored ones."""
+    """A source with a frame every ``time_step``, interpolated linearly between the stored frames."""
 
     def __init__(self, source: Source, time_step: float) -> None:
         super().__init__(source)
@@ -67,13 +67,14 @@ class Resampled(SourceView):
         times = self._source.times(case)
         if times is None or not (np.diff(times) > 0).all():
             raise DataError(f"{self.origin}: layout.time_step needs times that rise, and {case} has none. Remove it.")
-        if self._time_step < _FINEST * (usual := float(np.median(np.diff(times)))):
+        usual_step, duration = float(np.median(np.diff(times))), times[-1] - times[0]
+        if self._time_step < _FINEST * usual_step:
             problem = (
-                f"{case} has a frame only every {usual:g}, so layout.time_step {self._time_step:g} would invent some"
+                f"has a frame only every {usual_step:g}, so layout.time_step {self._time_step:g} would invent some"
             )
-            raise DataError(f"{self.origin}: {problem}. Make it at least {usual:g}, or move the case away.")
-        if not (steps := math.floor((times[-1] - times[0]) / self._time_step + _SAME_TIME)):
-            problem = f"{case} lasts {times[-1] - times[0]:g}, less than layout.time_step"
+            raise DataError(f"{self.origin}: {case} {problem}. Make it at least {usual_step:g}, or move the case away.")
+        if not (steps := math.floor(duration / self._time_step + _SAME_TIME)):
+            problem = f"{case} lasts {duration:g}, less than layout.time_step"
             raise DataError(f"{self.origin}: {problem}. Lower that, or move the case away.")
         places = np.interp(times[0] + self._time_step * np.arange(steps + 1), times, np.arange(len(times)))
         return np.where(np.abs(places - places.round()) < _SAME_TIME, places.round(), places)

@@ -12,7 +12,7 @@ class SolverForce:
     Attributes:
         file: The table, for messages.
         patches: The names of the regions.
-        pressure: Its x, y and z. So has ``viscous``.
+        pressure: The x, y and z of the pressure force. ``viscous`` is the viscous force.
         density: What the solver has multiplied kinematic fields by.
         reference_pressure: What the solver has taken off the pressure, as its settings state it.
     """
@@ -27,5 +27,5 @@ class SolverForce:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "SolverForce":
-        """Undoes ``dataclasses.asdict``, also by way of JSON."""
+        """Undo ``dataclasses.asdict``, also after a round trip through JSON."""
         return cls(**{**stored, **{key: tuple(stored[key]) for key in ("patches", "pressure", "viscous")}})

@@ -1,7 +1,7 @@
-"""The face that every file format shows to the datasets above it."""
+"""The interface that every file format offers to the datasets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -13,7 +13,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.fields.types import Field, RegionRole, channels_of
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
-from eddyform.sources.memory import OnDemand
+from eddyform.sources.memory import LazyMapping
 from eddyform.sources.rows import Rows
 from eddyform.sources.solver_force import SolverForce
 
@@ -31,7 +31,7 @@ class MissingRegion(DataError):
 
 
 class Source(ABC):
-    """One region of some simulations, called cases. The main region lists the others, which have the same face.
+    """One region of a set of simulations, called cases. The main region lists the others, which are sources too.
 
     A source never writes to its files, and can be pickled for the loader's workers.
 
@@ -39,9 +39,9 @@ class Source(ABC):
         origin: Where the data is, for messages.
         cases: The names of the cases, in their natural order.
         fields: The typed fields. Their components are the C channels of a frame. A bare geometry has none.
-        name: What the files call this region.
-        kind: The solver's own word for what it is, such as the type of a patch.
-        units: Those of the first case, to which the others are converted.
+        name: The name of this region in the files.
+        kind: The solver's own word for the region, such as the type of a patch.
+        units: The units of the first case, to which the other cases are converted.
         moves: Whether the points are particles. A mesh that moves has the field ``mesh_displacement`` instead.
         accepts_fill_values: Whether the layout says that numbers such as -9999 are true values.
         regions: The further regions of the same cases, by name.
@@ -57,7 +57,7 @@ class Source(ABC):
     units: StatedUnits = StatedUnits()
     moves: bool = False
     accepts_fill_values: bool = False
-    regions: Mapping[str, "Source"] = OnDemand({})  # which, unlike a mapping proxy, can be pickled with a view
+    regions: Mapping[str, "Source"] = LazyMapping({})  # which, unlike a mapping proxy, can be pickled with a view
     splits: Mapping[str, Sequence[str]] | None = None
 
     @cached_property
@@ -66,51 +66,51 @@ class Source(ABC):
 
     @cached_property
     def static_channels(self) -> tuple[str, ...]:
-        return channels_of([each for each in self.fields if each.is_static])
+        return channels_of([field for field in self.fields if field.is_static])
 
     @cached_property
     def vectors(self) -> dict[str, tuple[str, ...]]:
-        """The channels of each field that is not just one channel of its own name, such as ``U_x`` and ``U_y``."""
-        return {each.name: each.channels for each in self.fields if each.channels != (each.name,)}
+        """Map each field to its channels, such as ``U_x`` and ``U_y``, unless its one channel has the field's name."""
+        return {field.name: field.channels for field in self.fields if field.channels != (field.name,)}
 
     @abstractmethod
     def num_frames(self, case: str) -> int:
-        """1 for a steady case."""
+        """Return the number of frames, which is 1 for a steady case."""
 
     @abstractmethod
     def positions(self, case: str) -> Tensor:
-        """[N, D] in physical units, at the first frame."""
+        """Return the positions [N, D] at the first frame, in physical units."""
 
     def path(self, case: str, first: int, end: int) -> Tensor:
-        """[end - first, N, D] the positions at these frames."""
+        """Return the positions [end - first, N, D] at these frames."""
         return self.positions(case).expand(end - first, -1, -1)
 
     @abstractmethod
     def frame(self, case: str, step: int) -> Tensor:
-        """[N, C] in physical units, in the precision of the file."""
+        """Return the values [N, C] of a frame, in physical units and in the precision of the file."""
 
     def position_rows(self, case: str) -> Rows:
-        """The ``positions``, for one who may want only some. A format that can read single rows leaves them unread."""
+        """Return the positions, to be read row by row where the format allows it."""
         return self.positions(case)
 
     def frame_rows(self, case: str, step: int) -> Rows:
-        """The same for a ``frame``."""
+        """Return the values of a frame, to be read row by row where the format allows it."""
         return self.frame(case, step)
 
     @abstractmethod
     def parameters(self, case: str) -> dict[str, float]:
-        """At the first frame."""
+        """Return the parameters at the first frame."""
 
     def parameters_at(self, case: str, step: int) -> dict[str, float]:
-        """The same parameters at any frame. Ask after ``frame``, which may have to be read for it."""
+        """Return the parameters at any frame. Call it after ``frame``, because it may have to read that frame."""
         return self.parameters(case)
 
     def parameters_after(self, case: str, time: float) -> dict[str, float]:
-        """The same parameters at a time after the last frame. They stay as they last were, unless a table goes on."""
+        """Return the parameters after the last frame. They keep their last values, unless a table goes on."""
         return self.parameters_at(case, self.num_frames(case) - 1)
 
     def results(self, case: str) -> dict[str, float]:
-        """Numbers that the solver found for the whole case, such as a drag. They are never inputs."""
+        """Return the numbers that the solver found for the whole case, such as a drag. They are never inputs."""
         return {}
 
     def result_units(self, case: str) -> dict[str, str]:
@@ -118,7 +118,7 @@ class Source(ABC):
         return {}
 
     def constants(self, case: str) -> dict[str, float]:
-        """Gives what the files of a case state beside its fields. These numbers are never inputs, and may be missing.
+        """Return the settings that the files of a case state. These numbers are never inputs, and may be missing.
 
         ``density`` is in kg/m^3 and ``kinematic_viscosity`` in m^2/s. ``ambient_p`` and ``ambient_p_rgh`` are the value
         at which the outlets and the free stream hold that field, in its own unit. ``reference_pressure`` is what
@@ -130,36 +130,36 @@ class Source(ABC):
         return {}
 
     def solver_forces(self, case: str) -> list[SolverForce]:
-        """Gives the forces in the last frame that the solver has left beside the case."""
+        """Return the forces in the last frame that the solver has written beside the case."""
         return []
 
     def grid(self, case: str) -> tuple[int, ...] | None:
-        """The shape of the evenly spaced grid that the points form, ascending and with the last axis fastest."""
+        """Return the shape of the regular grid that the points form, ascending and with the last axis fastest."""
         return None
 
     def times(self, case: str) -> Sequence[float] | None:
-        """The physical time of each frame, if the files have it."""
+        """Return the physical time of each frame, if the files have it."""
         return None
 
     def fingerprint(self, case: str) -> str | None:
-        """Text that changes when the case's files do. None means that nothing derived from it is worth caching."""
+        """Return text that changes when the files of a case do. None means that nothing derived is worth caching."""
         return None
 
     def mesh(self, case: str) -> Mesh | None:
-        """None where the files have no cells, only points or a grid."""
+        """Return the mesh, or None if the files have no cells, only points or a grid."""
         return None
 
     def outlines(self, case: str) -> Sequence[Doubles] | None:
-        """[n, 2] for each body in a plane, closed and anticlockwise, where files without cells say where they are."""
+        """Return a closed, anticlockwise outline [n, 2] for each body in a plane, if files without cells give one."""
         return None
 
     def sampling_weights(self, case: str, name: str) -> Tensor:
-        """[N] relative chances of each point being drawn."""
+        """Return the relative chance [N] of each point being drawn."""
         raise DataError(f"{self.origin} has no sampling weights '{name}'. Use num_input_points_mode: uniform.")
 
 
 class SourceView(Source):
-    """Another source, with the channels in ``names`` renamed. A subclass changes what else it needs to."""
+    """A source that forwards to another one and renames the channels in ``names``. Subclasses change more."""
 
     def __init__(self, source: Source, names: Mapping[str, str] = MappingProxyType({})) -> None:
         self._source, self.origin, self.cases, self.splits = source, source.origin, source.cases, source.splits
@@ -167,8 +167,8 @@ class SourceView(Source):
         self.name, self.kind, self.units = source.name, source.kind, source.units
         self.accepts_fill_values = source.accepts_fill_values
         self.fields = tuple(
-            replace(each, channels=tuple(names.get(channel, channel) for channel in each.channels))
-            for each in source.fields
+            replace(field, channels=tuple(names.get(channel, channel) for channel in field.channels))
+            for field in source.fields
         )
 
     def num_frames(self, case: str) -> int:
@@ -229,3 +229,24 @@ class SourceView(Source):
 
     def sampling_weights(self, case: str, name: str) -> Tensor:
         return self._source.sampling_weights(case, name)
+
+
+class ScheduledSource(Source):
+    """A source with parameters that are stored with its frames, or that a table gives for any time."""
+
+    def parameters(self, case: str) -> dict[str, float]:
+        return self.parameters_at(case, 0)
+
+    def parameters_at(self, case: str, step: int) -> dict[str, float]:
+        def time() -> float:
+            times = self.times(case)
+            return step if times is None else times[step]
+
+        return self._parameters(case, step, time)
+
+    def parameters_after(self, case: str, time: float) -> dict[str, float]:
+        return self._parameters(case, self.num_frames(case) - 1, lambda: time)
+
+    @abstractmethod
+    def _parameters(self, case: str, step: int, time: Callable[[], float]) -> dict[str, float]:
+        """Return the parameters of frame ``step``. Tables are read at ``time()``, which may open all of a case."""

@@ -1,4 +1,4 @@
-"""Holding all cases of a source to the units of its first."""
+"""Converting all cases of a source to the units of its first case."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from eddyform.sources.memory import WarnOnce
 
 
 def in_common_unit(
-    values: np.ndarray, stated: str | None, common: str | None, *, what: str, where: object, notices: WarnOnce
+    values: np.ndarray, stated: str | None, common: str | None, *, what: str, where: object, warn: WarnOnce
 ) -> np.ndarray:
-    """``values`` of the quantity ``what``, which the file ``where`` has in ``stated``, in the unit ``common``."""
+    """Convert ``values`` of the quantity ``what`` from the unit ``stated`` in the file ``where`` to ``common``."""
     if stated == common:
         return values
     if stated is None or common is None:
@@ -25,5 +25,5 @@ def in_common_unit(
         problem = f"{what} is in {stated}, which cannot be converted to the {common} of the first case"
         raise DataError(f"{where}: {problem}. Export all cases in the same units.") from None
     if result is not values:
-        notices.once(where, f"{what} is in {stated}, and is converted to the {common} of the first case")
+        warn.once(where, f"{what} is in {stated}, and is converted to the {common} of the first case")
     return result

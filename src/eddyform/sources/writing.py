@@ -8,15 +8,14 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import torch
 
 from eddyform.core.errors import DataError
-from eddyform.core.large import is_large
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.types import PLANE_SYMMETRIC_ORDER, SYMMETRIC_ORDER, FieldType
 from eddyform.fields.units import UNITS_KEY, StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, grid_order
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
+from eddyform.sources.formats.meshes.named_arrays import set_unit
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.source import Source
 
@@ -26,10 +25,10 @@ class Annotations:
     """What is written beside the fields.
 
     Attributes:
-        carried: The fields that belong on the cells if the others are on the points, or the other way round. They
-            are written on both.
-        exact: The values there of those among them that were predicted there too. The others are means.
-        parameters: Gives those of a frame, by its number.
+        carried: The fields that belong on the cells while the other fields are on the points, or the other way
+            round. They are written on both.
+        exact: The values of the carried fields that were predicted in both places. The rest are averaged.
+        parameters: Returns the parameters of a frame, given its number.
     """
 
     units: StatedUnits = field(default_factory=StatedUnits)
@@ -52,7 +51,8 @@ def write_pvd(
     A frame is its time and its fields, each [N] or [N, k] at the positions of the case.
     """
     pyvista = import_pyvista("Writing VTK files")
-    points, mesh = len(source.positions(case)), source.mesh(case) or _mesh_of_points(pyvista, source, case)
+    mesh = source.mesh(case) or _bare_mesh(pyvista, source.positions(case).numpy(), source.grid(case))
+    points = len(source.positions(case))
 
     def datasets() -> Iterator[tuple[float, Any]]:
         for step, (time, fields) in enumerate(frames):
@@ -71,7 +71,7 @@ def write_pvd(
 def write_particle_pvd(
     folder: Path, name: str, frames: Iterable[tuple[float, np.ndarray, Mapping[str, np.ndarray]]]
 ) -> Path:
-    """The same for points that move: a frame is its time, its positions [N, D] and its fields."""
+    """Write a series of moving points, as ``write_pvd`` does. A frame is its time, positions [N, D] and fields."""
     pyvista = import_pyvista("Writing VTK files")
 
     def datasets() -> Iterator[tuple[float, Any]]:
@@ -84,35 +84,36 @@ def write_particle_pvd(
 
 
 def _annotate(dataset: Any, mesh: Mesh, annotations: Annotations, step: int) -> None:
-    own, other = (dataset.cell_data, dataset.point_data) if mesh.on_cells else (dataset.point_data, dataset.cell_data)
-    for name in [name for name in annotations.carried if name in own and dataset.GetMaxSpatialDimension()]:
-        if name in annotations.exact:
-            other[name] = _for_vtk(annotations.exact[name], mesh)
+    main, opposite = dataset.point_data, dataset.cell_data
+    if mesh.on_cells:
+        main, opposite = opposite, main
+    for name in annotations.carried:
+        if name not in main or not dataset.GetMaxSpatialDimension():
             continue
-        values = np.asarray(own[name])
-        carried = carried_between(dataset, values.reshape(len(values), -1), to_cells=not mesh.on_cells)
-        other[name] = carried.reshape(-1, *values.shape[1:])
-    for name in (name for name, type in annotations.types.items() if type == "symmetric_tensor"):
-        for array in filter(None, (own.VTKObject.GetArray(name), other.VTKObject.GetArray(name))):
-            components = PLANE_SYMMETRIC_ORDER if array.GetNumberOfComponents() == 3 else SYMMETRIC_ORDER
-            for index, component in enumerate(components):
-                array.SetComponentName(index, component.upper())
-    for name, value in annotations.parameters(step).items() if annotations.parameters else ():
-        is_taken = name in own or name == UNITS_KEY
-        dataset.field_data[PARAMETER_PREFIX + name if is_taken else name] = [value]
-
+        if name in annotations.exact:
+            opposite[name] = _for_vtk(annotations.exact[name], mesh)
+        else:
+            values = np.asarray(main[name])
+            carried = carried_between(dataset, values.reshape(len(values), -1), to_cells=not mesh.on_cells)
+            opposite[name] = carried.reshape(-1, *values.shape[1:])
     units = annotations.units
-    arrays = [
-        (data.GetArray(name), unit) for data in (own.VTKObject, other.VTKObject) for name, unit in units.fields.items()
-    ]
-    arrays += [(dataset.GetFieldData().GetArray(name), unit) for name, unit in units.parameters.items()]
-    if units.length and dataset.IsA("vtkPointSet"):
-        arrays.append((dataset.GetPoints().GetData(), units.length))
-    for array, unit in arrays:
-        if array is not None:
-            array.GetInformation().Set(array.UNITS_LABEL(), unit)
+    for data in (main, opposite):
+        for name in data:
+            array = data.VTKObject.GetArray(name)
+            set_unit(array, units.fields.get(name))
+            if annotations.types.get(name) == "symmetric_tensor":
+                components = PLANE_SYMMETRIC_ORDER if array.GetNumberOfComponents() == 3 else SYMMETRIC_ORDER
+                for index, component in enumerate(components):
+                    array.SetComponentName(index, component.upper())
+    if annotations.parameters:
+        for name, value in annotations.parameters(step).items():
+            key = PARAMETER_PREFIX + name if name in main or name == UNITS_KEY else name
+            dataset.field_data[key] = [value]
+            set_unit(dataset.GetFieldData().GetArray(key), units.parameters.get(name))
+    if dataset.IsA("vtkPointSet"):
+        set_unit(dataset.GetPoints().GetData(), units.length)
     # ParaView shows field data, but not the metadata of an array.
-    named = {"length": units.length, "time": units.time} | {name: units.fields.get(name) for name in own}
+    named = {"length": units.length, "time": units.time} | {name: units.fields.get(name) for name in main}
     if lines := [f"{name}: {unit}" for name, unit in named.items() if unit]:
         dataset.field_data[UNITS_KEY] = [line.encode("ascii", "backslashreplace").decode() for line in lines]
 
@@ -129,23 +130,16 @@ def _write_series(folder: Path, name: str, datasets: Iterable[tuple[float, Any]]
     return folder / f"{name}.pvd"
 
 
-def _mesh_of_points(pyvista: Any, source: Source, case: str) -> Mesh:
-    grid, positions = source.grid(case), source.positions(case)
-    stays_single = is_large(len(positions)) and grid is None and positions.dtype == torch.float32
-    return _bare_mesh(pyvista, (positions if stays_single else positions.double()).numpy(), grid)
-
-
 def _cloud(pyvista: Any, points: np.ndarray) -> Any:
-    """``points`` [N, 3] with a vertex each. pyvista's own vertices take four times the memory, and more to build."""
-    if not is_large(len(points)):
-        return pyvista.PolyData(points)
+    """Return ``points`` [N, 3] with a vertex each. pyvista's own vertices take four times the memory."""
     from vtkmodules.util.numpy_support import numpy_to_vtk
     from vtkmodules.vtkCommonCore import VTK_TYPE_INT32
     from vtkmodules.vtkCommonDataModel import vtkCellArray
 
-    numbers, vertices, cloud = np.arange(len(points) + 1, dtype=np.int32), vtkCellArray(), pyvista.PolyData()
-    offsets, corners = (numpy_to_vtk(own, deep=True, array_type=VTK_TYPE_INT32) for own in (numbers, numbers[:-1]))
-    vertices.SetData(offsets, corners)
+    offsets = np.arange(len(points) + 1, dtype=np.int32)
+    vertices = vtkCellArray()
+    vertices.SetData(*(numpy_to_vtk(array, deep=True, array_type=VTK_TYPE_INT32) for array in (offsets, offsets[:-1])))
+    cloud = pyvista.PolyData()
     cloud.points = points
     cloud.SetVerts(vertices)
     return cloud
@@ -153,11 +147,12 @@ def _cloud(pyvista: Any, points: np.ndarray) -> Any:
 
 def _bare_mesh(pyvista: Any, positions: np.ndarray, grid: tuple[int, ...] | None) -> Mesh:
     axes = tuple(range(positions.shape[1]))
-    points = np.pad(positions, ((0, 0), (0, 3 - len(axes))))
+    points = np.pad(positions.astype(np.promote_types(positions.dtype, np.float32)), ((0, 0), (0, 3 - len(axes))))
     if grid is None or math.prod(grid) != len(points):
         return Mesh(dataset=_cloud(pyvista, points), axes=axes)
     shape = (*grid, 1, 1)[:3]
-    spacing = [extent / (size - 1) if size > 1 else 1.0 for extent, size in zip(np.ptp(points, 0), shape, strict=True)]
+    extents = np.ptp(points.astype(np.float64), axis=0)
+    spacing = [extent / (size - 1) if size > 1 else 1.0 for extent, size in zip(extents, shape, strict=True)]
     image = pyvista.ImageData(dimensions=shape, spacing=spacing, origin=points[0])
     return Mesh(dataset=image, axes=axes, order=grid_order(shape))
 

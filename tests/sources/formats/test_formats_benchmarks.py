@@ -11,7 +11,6 @@ import scipy.io
 import yaml
 
 from eddyform.core.errors import DataError
-from eddyform.sources.formats.arrays import matlab
 from eddyform.sources.layout import Entry, Layout
 from eddyform.sources.opening import open_source
 from tests.conftest import lacking
@@ -118,7 +117,7 @@ def test_a_matlab_file_that_is_cut_short(tmp_path):
 
 def test_where_the_shapes_allow_both_orders_the_format_decides(tmp_path, caplog):
     file, expected = save_matlab(tmp_path / "a.mat", 73, w=FLOW), FLOW.transpose(0, 3, 1, 2).reshape(4, 3, 36)
-    as_shown = matlab.open_cases(file, Layout(fields={"w": Entry(axes="case x y time")}), False)
+    as_shown = open_source(file, Layout(format="matlab", fields={"w": Entry(axes="case x y time")}))
     assert np.array_equal(all_values(as_shown, "w"), expected) and not caplog.messages
     as_stored = open_source(file, Layout(format="arrays", fields={"w": Entry(axes="time y x case")}))
     assert np.array_equal(all_values(as_stored, "w"), expected) and "format: matlab" in caplog.text

@@ -5,12 +5,14 @@ import os
 import pickle
 import re
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 
 from eddyform.core.errors import DataError
+from eddyform.sources.formats.openfoam import volume
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.writing import write_pvd
@@ -49,6 +51,20 @@ def test_openfoam_equals_the_preprocessed_frames(foam, shared, capfd, caplog):
             assert np.allclose(source.frame(case, step), expected.double(), rtol=2**-10, atol=2**-24)
         assert np.allclose(source.frame(case, 0), [float(torch.load(folder / "U_init.th")), 0, 0], rtol=2**-10)
     assert state(foam) == before and capfd.readouterr() == ("", "") and not caplog.records
+
+
+def test_the_settings_need_no_second_parse_of_the_first_frame(foam, monkeypatch):
+    parsed, read_field = Counter(), volume.read_field
+
+    def counted(path, case, *, whole):
+        parsed[path] += 1
+        return read_field(path, case, whole=whole)
+
+    source = open_source(foam)
+    monkeypatch.setattr(volume, "read_field", counted)
+    source.frame("binary", 0)
+    assert any("is fixed" in name for name in source.constants("binary"))
+    assert {path.name for path in parsed} >= {"U", "p"} and set(parsed.values()) == {1}
 
 
 def test_a_case_is_read_after_a_fork(foam):

@@ -6,8 +6,8 @@ import xarray
 import zarr
 
 from eddyform.core.errors import DataError
+from eddyform.sources.coordinates import unwrap_longitudes
 from eddyform.sources.layout import Entry, Layout
-from eddyform.sources.longitudes import unwrapped
 from eddyform.sources.opening import open_source
 from tests.sources.test_side_files import STEADY, parameters_of, write
 from tests.support.data_commands import command, write_case
@@ -46,8 +46,8 @@ def test_a_region_keeps_its_width_wherever_the_longitudes_jump(tmp_path):
     rng = np.random.default_rng(0)
     for west, width, jump in zip(rng.uniform(0, 360, 50), rng.uniform(1, 300, 50), [0, 180] * 25, strict=True):
         stored = (np.linspace(west, west + width, 40) + jump) % 360 - jump
-        assert np.ptp(unwrapped(stored)) == pytest.approx(width)
-    assert unwrapped(np.arange(0, 360, 2.5)).tolist() == np.arange(0, 360, 2.5).tolist()
+        assert np.ptp(unwrap_longitudes(stored)) == pytest.approx(width)
+    assert unwrap_longitudes(np.arange(0, 360, 2.5)).tolist() == np.arange(0, 360, 2.5).tolist()
     write(tmp_path, {"a.csv": "lon,lat,h\n350,1,1\n10,2,2\n"})
     assert open_source(tmp_path, Layout(positions=["lon", "lat"])).positions("a")[:, 0].tolist() == [-10, 10]
 

@@ -38,7 +38,7 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
 
 @dataclass(frozen=True, kw_only=True)
 class Metadata:
-    """Velocities and accelerations are differences between frames, not divided by the time between them."""
+    """The contents of ``metadata.json``. Velocities and accelerations are differences between frames, not rates."""
 
     bounds: tuple[tuple[float, float], ...]
     periodic: tuple[bool, ...]
@@ -51,11 +51,7 @@ class Metadata:
 
 
 class Trajectories(Source):
-    """The particles of one split. A case is a trajectory, and the one field is each particle's type.
-
-    Attributes:
-        frames: The length of each trajectory, by its name.
-    """
+    """The particles of one split. A case is a trajectory of ``frames[case]`` frames. The one field is the type."""
 
     role, moves = "particles", True
     fields = (Field(TYPES, (TYPES,), "category", is_static=True),)
@@ -64,7 +60,7 @@ class Trajectories(Source):
 
     @abstractmethod
     def read(self, name: str, first: int, end: int) -> tuple[Tensor, Tensor]:
-        """The positions [end - first, N, D] and the types [N]."""
+        """Return the positions [end - first, N, D] and the types [N]."""
 
     def num_frames(self, case: str) -> int:
         return self.frames[case]
@@ -86,7 +82,7 @@ class Trajectories(Source):
 
 
 class LagrangeBench(Trajectories):
-    """A file is opened for each read, because an open one does not survive the fork of a loader's worker."""
+    """One split's file. It is opened for each read, because an open file does not survive the fork of a worker."""
 
     def __init__(self, folder: Path, split: str) -> None:
         self._file = folder / f"{split}.h5"
@@ -151,7 +147,8 @@ def _read_metadata(file: Path) -> Metadata:
             return tuple(stored[key][: len(bounds)])  # 2D files list three periodic flags
 
         def moments(name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
-            return tuple(map(float, per_axis(f"{name}_mean"))), tuple(float(v) or 1.0 for v in per_axis(f"{name}_std"))
+            mean = tuple(map(float, per_axis(f"{name}_mean")))
+            return mean, tuple(float(std) or 1.0 for std in per_axis(f"{name}_std"))
 
         if len(bounds) not in (2, 3) or not all(low < high for low, high in bounds):
             raise ValueError("bounds needs a [low, high] for each of 2 or 3 axes")

@@ -32,12 +32,12 @@ _MOST_ROWS_READ_WHOLE = 2**16  # So few are read as quickly as some of them.
 
 
 def case_folder(pack: Path, case: str) -> Path:
-    """Named by a digest, because the name of a case need not be fit for a file."""
+    """Return the folder of a case. It is named by a digest, because the name of a case need not suit a file."""
     return pack / "cases" / digest(case)
 
 
 def region_folder(pack: Path, region: str) -> Path:
-    """A further region is a pack of its own."""
+    """Return the folder of a further region, which is a pack of its own."""
     return pack / "regions" / digest(region)
 
 
@@ -50,7 +50,7 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
 
 
 def read_index(pack: Path) -> dict[str, Any]:
-    """Of a finished or an unfinished pack."""
+    """Read the index of a finished or an unfinished pack."""
     file = pack / INDEX
     try:
         index: dict[str, Any] = json.loads(file.read_bytes())
@@ -67,7 +67,7 @@ def read_index(pack: Path) -> dict[str, Any]:
 
 
 class PackedSource(Source):
-    """Opening reads only the index. It needs neither the original files nor, but for ``mesh``, pyvista."""
+    """A pack. Opening it reads only the index. It needs neither the original files nor, but for ``mesh``, pyvista."""
 
     def __init__(self, path: Path) -> None:
         self._path, self.origin = path.absolute(), str(path)

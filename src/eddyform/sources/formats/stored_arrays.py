@@ -15,7 +15,7 @@ _ALL = slice(None)
 
 
 def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the type of the .npy array that ``stream`` is at."""
+    """Read the shape, whether the order is Fortran's, and the type of the .npy array that ``stream`` is at."""
     major, _ = np.lib.format.read_magic(stream)
     return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(stream)
 

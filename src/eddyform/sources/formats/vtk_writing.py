@@ -4,14 +4,13 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
-from eddyform.core.large import is_large
 from eddyform.sources.formats.meshes.complaints import vtk_complaints
 
 _PLACEHOLDER = re.compile(r'"(array \d+_*)"')
@@ -25,27 +24,47 @@ _SUFFIXES = {
 
 
 def write_vtk(dataset: Any, folder: Path, stem: str) -> Path:
-    """Write a pyvista dataset to ``<stem>.vt?``, with the suffix of its kind. Raises OSError if that fails."""
+    """Write a pyvista dataset to ``<stem>.vt?``, with the suffix of its kind. Raise OSError if that fails.
+
+    The values are appended as raw bytes. Compressing them takes a minute for a large mesh, and in its inline mode
+    VTK crashes the process when the disk is full.
+    """
     from vtkmodules import vtkIOXML
+    from vtkmodules.vtkCommonMisc import vtkErrorCode
 
     kind = next((kind for kind in _SUFFIXES if dataset.IsA(f"vtk{kind}")), None)
     if kind is None:
         return write_vtk(dataset.cast_to_unstructured_grid(), folder, stem)
-    file, writer = folder / f"{stem}{_SUFFIXES[kind]}", getattr(vtkIOXML, f"vtkXML{kind}Writer")()
+    file = folder / f"{stem}{_SUFFIXES[kind]}"
+    disk_is_full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(file))
+    if shutil.disk_usage(folder).free < 1.1 * 1024 * dataset.actual_memory_size:
+        raise disk_is_full
+    writer = getattr(vtkIOXML, f"vtkXML{kind}Writer")()
     writer.SetInputData(dataset)
-    with _harmless_names(dataset) as names:
-        if is_large(max(dataset.n_points, dataset.n_cells)):
-            _write_directly(writer, file, names, 1024 * dataset.actual_memory_size)
-        else:
-            _write_through_text(writer, file, names)
+    writer.SetFileName(str(file))
+    writer.SetDataModeToAppended()
+    writer.EncodeAppendedDataOff()
+    writer.SetCompressorTypeToNone()
+    writer.SetHeaderTypeToUInt64()
+    with _harmless_names(dataset) as names, vtk_complaints() as complaints:
+        writer.Write()
+    if writer.GetErrorCode() in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, vtkErrorCode.OutOfDiskSpaceError):
+        raise disk_is_full
+    if complaints:
+        raise OSError(None, complaints[0])
+    with file.open("r+b") as stream:
+        lines = takewhile(lambda line: b"<AppendedData" not in line, stream)
+        head = b"".join(lines).decode()
+        stream.seek(0)
+        stream.write(_PLACEHOLDER.sub(lambda match: names[match[1]], head).encode())
     return file
 
 
 @contextmanager
 def _harmless_names(dataset: Any) -> Iterator[dict[str, str]]:
-    """VTK puts names into its XML as they are, so the arrays have placeholders meanwhile.
+    """Give the arrays placeholders for names meanwhile, because VTK puts names into its XML unescaped.
 
-    Gives what is to replace each placeholder, in quotes. The two are of equal length in UTF-8.
+    Yields the quoted name that is to replace each placeholder. The two are of equal length in UTF-8.
     """
     groups = (dataset.GetPointData(), dataset.GetCellData(), dataset.GetFieldData())
     arrays = [data.GetAbstractArray(index) for data in groups for index in range(data.GetNumberOfArrays())]
@@ -60,35 +79,3 @@ def _harmless_names(dataset: Any) -> Iterator[dict[str, str]]:
     finally:
         for array, name in zip(arrays, originals, strict=True):
             array.SetName(name)
-
-
-def _write_through_text(writer: Any, file: Path, names: Mapping[str, str]) -> None:
-    writer.SetDataModeToBinary()
-    writer.WriteToOutputStringOn()  # writing to a full disk itself, VTK crashes the process
-    _run(writer)
-    text = _PLACEHOLDER.sub(lambda found: names[found[1]].rstrip(), writer.GetOutputString())
-    file.write_text(text, encoding="utf-8")
-
-
-def _write_directly(writer: Any, file: Path, names: Mapping[str, str], size: int) -> None:
-    """Writes about ``size`` raw bytes. As text they would be in memory three times, and take a minute to compress."""
-    if shutil.disk_usage(file.parent).free < 1.1 * size:  # on a full disk, VTK crashes the process
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    writer.SetFileName(str(file))
-    writer.SetDataModeToAppended()
-    writer.EncodeAppendedDataOff()
-    writer.SetCompressorTypeToNone()
-    writer.SetHeaderTypeToUInt64()
-    _run(writer)
-    with file.open("r+b") as stream:
-        lines = takewhile(lambda line: b"<AppendedData" not in line, stream)
-        head = b"".join(lines).decode()
-        stream.seek(0)
-        stream.write(_PLACEHOLDER.sub(lambda found: names[found[1]], head).encode())
-
-
-def _run(writer: Any) -> None:
-    with vtk_complaints() as complaints:
-        writer.Write()
-    if complaints:
-        raise OSError(None, complaints[0])

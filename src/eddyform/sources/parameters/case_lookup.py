@@ -1,11 +1,12 @@
-"""Which files in and above the folder of a case speak of it, and under which name."""
+"""Which files in and above the folder of a case describe it, and under which name."""
 
 from pathlib import Path
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import PARAMETER_FILES, PARAMETER_TABLE, case_name, is_folder
+from eddyform.sources.memory import LruCache
 from eddyform.sources.parameters.case_rows import CaseRows
-from eddyform.sources.parameters.case_tables import comparable, number_in
+from eddyform.sources.parameters.case_tables import normal_name, number_in
 from eddyform.sources.parameters.named_tables import family_of
 from eddyform.sources.parameters.side_files import SideFiles
 
@@ -16,38 +17,44 @@ class CaseLookup:
     def __init__(self, root: Path, files: SideFiles) -> None:
         self._root, self._files = root, files
         self._places_by_row: dict[tuple[Path, str], Path] = {}
+        self._last_folders: LruCache[list[Path]] = LruCache(1)  # one file may hold thousands of cases
 
     def mappings(self, place: Path) -> list[Path]:
         folders = dict.fromkeys([*self._folders_within(place), place if is_folder(place) else place.parent])
         return [path for folder in folders for name in PARAMETER_FILES for path in self._files.called(folder, name)]
 
     def _folders_within(self, place: Path) -> list[Path]:
-        """Return the folders between the root and a case, from the outside in."""
-        return [folder for folder in reversed(place.parents) if self._root in folder.parents]
+        """Return the folders strictly between the root and a case, from the outside in."""
+        depth = len(place.parts) - len(self._root.parts)
+        return list(place.parents[: depth - 1])[::-1] if depth > 1 and place.is_relative_to(self._root) else []
 
     def _folders(self, place: Path) -> list[Path]:
-        """Return the folders whose tables may have the case. The further from the case, the earlier."""
-        folder = place if is_folder(place) else place.parent
-        root = self._root if is_folder(self._root) else folder
-        return sorted({folder.parent, root, *self._folders_within(place), folder}, key=lambda path: len(path.parts))
+        """Return the folders whose tables may have the case, the furthest first."""
+
+        def find() -> list[Path]:
+            folder = place if is_folder(place) else place.parent
+            root = self._root if is_folder(self._root) else folder
+            return sorted({folder.parent, root, *self._folders_within(place), folder}, key=lambda path: len(path.parts))
+
+        return self._last_folders.get(place, find)
 
     def tables(self, place: Path, name: str) -> list[Path]:
         paths = [path for folder in self._folders(place) for path in self._files.called(folder, name)]
         if name == PARAMETER_TABLE:
             return paths
-        return [path for path in paths if self._files.lists_cases(path) or self._is_own(path, place)]
+        return [path for path in paths if self._files.lists_cases(path) or self._belongs_to(path, place)]
 
     def named_tables(self, place: Path) -> list[Path]:
         """Return the tables of other names, by family. Above the root, only a case that is opened alone has any."""
-        folders = [
-            folder for folder in self._folders(place) if place == self._root or folder.is_relative_to(self._root)
-        ]
+        folders = self._folders(place)
+        if place != self._root:
+            folders = [folder for folder in folders if folder.is_relative_to(self._root)]
         paths = [path for folder in folders for path in self._files.named_tables(folder)]
-        paths = [path for path in paths if not self._files.is_of_one_case(path) or self._is_own(path, place)]
+        paths = [path for path in paths if not self._files.is_of_one_case(path) or self._belongs_to(path, place)]
         return sorted(paths, key=lambda path: (len(family_of(path)), family_of(path)))
 
-    def _is_own(self, path: Path, place: Path) -> bool:
-        """Tell whether a table that names no case is that of this one, by its folder or by its number."""
+    def _belongs_to(self, path: Path, place: Path) -> bool:
+        """Tell whether a table that names no case belongs to this case, by its folder or by its number."""
         if not self._files.is_of_one_case(path):
             return False
         number = number_in(path.stem)
@@ -59,28 +66,27 @@ class CaseLookup:
 
     def names_in(self, tables: list[CaseRows], case: str, place: Path, required: bool) -> dict[Path, str | None]:
         """Return what each of the ``tables`` that has the case calls it. If it is ``required``, one must have it."""
-        found: dict[Path, str | None] = {}
+        row_names: dict[Path, str | None] = {}
         lacking = []
         for table in tables:
             folder = table.file.parent
-            is_near, is_inside = folder in (place, place.parent, self._root), folder.is_relative_to(self._root)
+            is_near = folder in (place, place.parent, self._root)
+            is_inside = folder.is_relative_to(self._root)
             # From further up, a table can only mean the folder that the case's file is in.
             names = (case, place.name, case_name(place), place.stem) if is_near else (place.parent.name,)
-            name = next((name for name in map(comparable, names) if name in table.rows), None)
+            name = next((name for name in map(normal_name, names) if name in table.rows), None)
             if name := name or self._name_by_number(table, case, place):
-                found[table.file] = name
+                row_names[table.file] = name
             elif None in table.rows and (is_near or is_inside):
-                found[table.file] = None
+                row_names[table.file] = None
             # A case that is opened alone may be a new one, which has merely been put beside the others.
             elif is_near and is_inside:
                 lacking.append(table)
-        if required and lacking and not found:
+        if required and lacking and not row_names:
+            problem = f"{lacking[0].file} has no row for the case {case}. Add one, or move the case away."
             is_accented = not (case + "".join(map(str, lacking[0].rows))).isascii()
-            advice = " If it is there, save the table in the encoding UTF-8." if is_accented else ""
-            raise DataError(
-                f"{lacking[0].file} has no row for the case {case}. Add one, or move the case away.{advice}"
-            )
-        return found
+            raise DataError(problem + (" If it is there, save the table in the encoding UTF-8." if is_accented else ""))
+        return row_names
 
     def _name_by_number(self, table: CaseRows, case: str, place: Path) -> str | None:
         """Return the row 7 for ``run_7``, in a table that has only numbers for names."""
@@ -98,9 +104,10 @@ class CaseLookup:
         number, present = number_in(case_name(owner)), self._files.numbers_like(owner)
         if not is_inside and present[number or 0] > 1:  # a new case, which has been put beside the others
             return None
-        name, remedy = rows.get(number), "Write the names of the cases in its first column."
-        if any({other + shift for other in present} == rows.keys() for shift in (-1, 1)):
+        name = rows.get(number)
+        remedy = "Write the names of the cases in its first column."
+        if any({number + shift for number in present} == rows.keys() for shift in (-1, 1)):
             raise DataError(f"{table.file} counts the cases from another number than their names do. {remedy}")
-        if name and (other := self._places_by_row.setdefault((table.file, name), owner)) != owner:
-            raise DataError(f"{table.file}: the row {name} may mean both {other} and {owner}. {remedy}")
+        if name and (earlier := self._places_by_row.setdefault((table.file, name), owner)) != owner:
+            raise DataError(f"{table.file}: the row {name} may mean both {earlier} and {owner}. {remedy}")
         return name

@@ -55,7 +55,7 @@ class CaseRows:
         return {column: float(values[self.rows[name][0]]) for column, values in self.values.items()}
 
     def at(self, name: str | None, time: float, unit: str | None) -> dict[str, float]:
-        """Interpolated linearly between the rows of a case, at a time in ``unit``."""
+        """Interpolate linearly between the rows of a case, at a time in ``unit``."""
         assert self.times is not None
         rows = self.rows[name]
         try:
@@ -82,23 +82,23 @@ def refuse_a_number_with_unit(file: Path, name: str, text: object, layout: Layou
         raise DataError(f"{file}: {name} is '{text}', and not a plain number. {remedy}")
 
 
-def _skip_texts(table: Table, names: list[str], layout: Layout, notices: WarnOnce, are_results: bool) -> None:
+def _skip_texts(table: Table, names: list[str], layout: Layout, warn: WarnOnce, are_results: bool) -> None:
     if not are_results:
         for name in names:
             refuse_a_number_with_unit(table.file, name, table.columns[name][0], layout)
-    notices.skipped(table.file, [name for name in names if name.lower() != "split"], "not numbers")
+    warn.skipped(table.file, [name for name in names if name.lower() != "split"], "not numbers")
 
 
-def read_one_case(table: Table, layout: Layout, notices: WarnOnce, *, are_results: bool) -> CaseRows:
+def read_one_case(table: Table, layout: Layout, warn: WarnOnce, *, are_results: bool) -> CaseRows:
     """Take the numbers of a table with one row, which holds for the case in whose folder it is."""
     values = table.numbers(layout.decimal, gaps=are_results)
-    _skip_texts(table, [name for name in table.columns if name not in values], layout, notices, are_results)
-    _drop_running_numbers(table.file, values, keys_of(layout.parameters), notices)
+    _skip_texts(table, [name for name in table.columns if name not in values], layout, warn, are_results)
+    _drop_running_numbers(table.file, values, keys_of(layout.parameters), warn)
     return CaseRows(table.file, values, table.described, {None: np.array([0])})
 
 
-def read_case_rows(file: Path, layout: Layout, notices: WarnOnce, *, are_results: bool = False) -> CaseRows:
-    """Results may have empty cells, which become NaN. Parameters may have a row for each time."""
+def read_case_rows(file: Path, layout: Layout, warn: WarnOnce, *, are_results: bool = False) -> CaseRows:
+    """Read a table of cases. Empty results become NaN. Parameters may have a row for each time."""
     if (size := file.stat().st_size) > _MOST_BYTES:
         problem = f"has {size // 2**20:,} MiB, and the limit for a table of cases is {_MOST_BYTES // 2**20} MiB"
         raise DataError(f"{file} {problem}. Remove rows or columns.")
@@ -106,42 +106,45 @@ def read_case_rows(file: Path, layout: Layout, notices: WarnOnce, *, are_results
     table = read_table(file, lambda name: is_name_column(name) or is_time(name), wanted)
     key = name_column(table)
     values = table.numbers(layout.decimal, without=key, gaps=are_results)
-    _skip_texts(table, [name for name in table.columns if name not in (key, *values)], layout, notices, are_results)
-    for name in values if are_results else ():
-        cells = zip(table.columns[name], values[name], strict=True)
-        words = [f"'{cell.strip()}'" for cell, value in cells if np.isnan(value) and cell.strip()]
-        notices.skipped(file, words, "no number, so those cases lack the result")
-    if are_results and key and (first := table.described[key].unit):
-        notices.once(file, f"the row '{first}' has no number, so it is read as the units, and not as a case")
+    _skip_texts(table, [name for name in table.columns if name not in (key, *values)], layout, warn, are_results)
+    if are_results:
+        for name, numbers in values.items():
+            cells = zip(table.columns[name], numbers, strict=True)
+            words = [f"'{cell.strip()}'" for cell, value in cells if np.isnan(value) and cell.strip()]
+            warn.skipped(file, words, "no number, so those cases lack the result")
+        if key and (first := table.described[key].unit):
+            warn.once(file, f"the row '{first}' has no number, so it is read as the units, and not as a case")
     time = None if are_results else next(filter(is_time, values), None)
     if key is None and time is None:
         raise DataError(f"{file} has no column that names {wanted}")
-    _drop_running_numbers(file, values, keys_of(layout.parameters), notices)
+    _drop_running_numbers(file, values, keys_of(layout.parameters), warn)
 
     names: list[str | None] = [listed_name(cell) for cell in table.columns[key]] if key else [None] * len(table.lines)
     rows = _rows_by_name(table, names, values[time] if time else None)
-    if time is None or (key and all(len(own) == 1 for own in rows.values())):
+    if time is None or (key and all(len(case_rows) == 1 for case_rows in rows.values())):
         return CaseRows(file, values, table.described, rows)
     times = values.pop(time)
     return CaseRows(file, values, table.described, rows, times, table.described[time].unit)
 
 
-def _drop_running_numbers(file: Path, values: dict[str, np.ndarray], named: set[str], notices: WarnOnce) -> None:
-    for name in [name for name in values if name not in named and is_running_number(name, values[name])]:
-        # ID may also be an inner diameter, which would not count up in steps of one.
-        if (np.diff(np.unique(values.pop(name))) != 1).any():
-            notices.skipped(file, [name], "taken for a running number; layout.parameters can name it")
+def _drop_running_numbers(file: Path, values: dict[str, np.ndarray], named: set[str], warn: WarnOnce) -> None:
+    for name in list(values):
+        if name not in named and is_running_number(name, values[name]):
+            # ID may also be an inner diameter, which would not count up in steps of one.
+            if (np.diff(np.unique(values[name])) != 1).any():
+                warn.skipped(file, [name], "taken for a running number; layout.parameters can name it")
+            del values[name]
 
 
 def _rows_by_name(table: Table, names: list[str | None], times: np.ndarray | None) -> dict[str | None, np.ndarray]:
-    found: dict[str | None, dict[float, int]] = {}
+    rows: dict[str | None, dict[float, int]] = {}
     for row, name in enumerate(names):
         if name == "":
             continue  # a row of sums, or a case that is only planned
-        own, time = found.setdefault(name, {}), 0.0 if times is None else float(times[row])
+        time = 0.0 if times is None else float(times[row])
         if not np.isfinite(time):
             raise DataError(f"{table.file}, line {table.lines[row]}: the time is {time}. Correct or remove the line.")
-        if own.setdefault(time, row) != row:
+        if rows.setdefault(name, {}).setdefault(time, row) != row:
             problem = f"{name or 'the table'} has a row{'' if times is None else f' for the time {time:g}'} already"
             raise DataError(f"{table.file}, line {table.lines[row]}: {problem}. Remove one of the two.")
-    return {name: np.array([own[time] for time in sorted(own)]) for name, own in found.items()}
+    return {name: np.array([by_time[time] for time in sorted(by_time)]) for name, by_time in rows.items()}

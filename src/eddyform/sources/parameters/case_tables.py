@@ -23,27 +23,27 @@ def is_name_column(name: str) -> bool:
 
 
 def name_column(table: Table) -> str | None:
-    """The column that names the cases."""
+    """Return the column that names the cases."""
     return next((name for wanted in _NAME_COLUMNS for name in table.columns if _letters(name) == wanted), None)
 
 
-def comparable(name: str) -> str:
-    """The name of a case as it is compared: the same however a system stores its accents and spaces."""
+def normal_name(name: str) -> str:
+    """Return the name of a case in a form that is the same however a system stores its accents and spaces."""
     # Python keeps the bytes of a file's name that are not UTF-8 as surrogates.
     text = decode_text(os.fsencode(name)) if re.search("[\udc80-\udcff]", name) else name
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def without_ending(name: str) -> str:
-    """A file's name without the ending of its format, which may have two parts as ``.cas.h5`` has."""
-    endings = [ending for own in SUFFIXES.values() for ending in own if name.lower().endswith(ending)]
+    """Return a file's name without the ending of its format, which may have two parts as ``.cas.h5`` has."""
+    endings = [ending for suffixes in SUFFIXES.values() for ending in suffixes if name.lower().endswith(ending)]
     return name[: -max(map(len, endings))] if endings else name
 
 
 def listed_name(entry: str) -> str:
-    """The case that an entry of a table or a manifest means, which may be the path of its file."""
+    """Return the case that an entry of a table or a manifest means. The entry may be the path of its file."""
     plain = without_ending(entry)
-    return comparable(entry if plain == entry else re.split(r"[/\\]", plain)[-1])
+    return normal_name(entry if plain == entry else re.split(r"[/\\]", plain)[-1])
 
 
 def number_in(name: str) -> int | None:
@@ -59,7 +59,7 @@ def whole_number(entry: str) -> int | None:
 
 
 def is_case_table(file: Path, neighbours: Iterable[str], layout: Layout) -> bool:
-    """Whether a table lists cases, and not points. ``neighbours`` are the names in its folder."""
+    """Tell whether a table lists cases, and not points. ``neighbours`` are the names in its folder."""
     if not (table := peek_table(file, is_name_column)) or not (key := name_column(table)):
         return False
     names = [listed_name(cell) for cell in table.columns[key]]
@@ -68,9 +68,11 @@ def is_case_table(file: Path, neighbours: Iterable[str], layout: Layout) -> bool
         return True
     if len(set(names)) < len(names) or (has_coordinates and all(map(is_number, names))):
         return False
-    others = {listed_name(name) for name in neighbours if name != file.name}
+    case_names = {listed_name(name) for name in neighbours if name != file.name}
     numbers = set(map(whole_number, names))
-    return not others.isdisjoint(names) or (None not in numbers and not numbers.isdisjoint(map(number_in, others)))
+    return not case_names.isdisjoint(names) or (
+        None not in numbers and not numbers.isdisjoint(map(number_in, case_names))
+    )
 
 
 def _letters(name: str) -> str:

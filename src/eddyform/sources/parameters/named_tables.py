@@ -44,7 +44,7 @@ def kind_by_name(file: Path) -> Kind | None:
 
 
 def is_named_table(file: Path, neighbours: Iterable[str]) -> bool:
-    """Tell whether such a file has one row for each case, or the numbers of one case. It may have points instead."""
+    """Tell whether a file is named like such a table, and has a row for each case or the numbers of one case."""
     if kind_by_name(file) is None or not file.is_file():
         return False
     if re.search(r"\d$", file.stem) and file.stat().st_size > _MOST_BYTES_FOR_ONE_CASE:
@@ -78,11 +78,9 @@ def _names_and_values(file: Path, lines: list[str]) -> Table | None:
         rows = rows if is_number(rows[0][1]) else rows[1:]
         if rows and all(len(row) == 2 + has_units and _is_one_name(row[0]) for row in rows):
             columns = columns_of([row[0] for row in rows], [row[2] for row in rows] if has_units else [])
-            cells: dict[str, tuple[str, ...]] = {
-                column.name: (row[1],) for column, row in zip(columns, rows, strict=True)
-            }
-            repeats = [(column.name, (row[1],)) for column, row in zip(columns, rows, strict=True)]
-            return Table(file, cells, {column.name: column for column in columns}, [1], repeats)
+            cells: list[tuple[str, tuple[str, ...]]]
+            cells = [(column.name, (row[1],)) for column, row in zip(columns, rows, strict=True)]
+            return Table(file, dict(cells), {column.name: column for column in columns}, [1], cells)
     return None
 
 

@@ -16,7 +16,7 @@ from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_lookup import CaseLookup
 from eddyform.sources.parameters.case_rows import CaseRows
-from eddyform.sources.parameters.case_tables import comparable
+from eddyform.sources.parameters.case_tables import normal_name
 from eddyform.sources.parameters.named_tables import family_of, kind_by_name
 from eddyform.sources.parameters.side_files import SideFiles
 from eddyform.sources.survey.fill_values import fill_value_problem, stands_for_nothing
@@ -28,7 +28,7 @@ _AIRFRANS_UNITS = {"inflow": "m/s", "angle": "deg"}
 
 
 class _Row(NamedTuple):
-    """What a table has for one case: ``name`` is what it calls the case, and ``keys`` the key of each column read."""
+    """The row of one case. ``name`` is what the table calls the case, and ``keys`` maps each column read to its key."""
 
     table: CaseRows
     name: str | None
@@ -41,25 +41,21 @@ class ParameterFiles:
     The first table to be read decides the unit of each column, so ask for the ``units`` of the first case first.
     """
 
-    def __init__(self, root: Path, layout: Layout, notices: WarnOnce) -> None:
-        self._layout, self._notices = layout, notices
-        self._files = SideFiles(layout, notices)
+    def __init__(self, root: Path, layout: Layout, warn: WarnOnce) -> None:
+        self._layout, self._warn = layout, warn
+        self._files = SideFiles(layout, warn)
         self._lookup = CaseLookup(Path(os.path.abspath(root)), self._files)
         self._named = keys_of(layout.parameters)
         self._common_units: dict[tuple[str, str], str | None] = {}
 
     def paths(self, place: Path) -> list[Path]:
-        """The files that may have parameters or results for the case in this file or folder."""
+        """Return the files that may have parameters or results for the case in this file or folder."""
         place = Path(os.path.abspath(place))
-        plain = [
-            *self._lookup.tables(place, PARAMETER_TABLE),
-            *self._lookup.mappings(place),
-            *self._lookup.tables(place, RESULTS_TABLE),
-        ]
-        return [*plain, *self._lookup.named_tables(place)]
+        parameters, results = (self._lookup.tables(place, name) for name in (PARAMETER_TABLE, RESULTS_TABLE))
+        return [*parameters, *self._lookup.mappings(place), *results, *self._lookup.named_tables(place)]
 
     def units(self, case: str, place: Path) -> dict[str, str]:
-        """The unit of each parameter for which the files of this case state one."""
+        """Return the unit of each parameter for which the files of this case state one."""
         place = Path(os.path.abspath(place))
         stated: dict[str, str | None] = {}
         for table, _, keys in self._parameter_rows(case, place, required=False):
@@ -74,12 +70,12 @@ class ParameterFiles:
         return {name: unit for name, unit in stated.items() if unit}
 
     def results(self, case: str, place: Path) -> dict[str, float]:
-        """The rows of the case in the tables of results, without their empty cells."""
-        found: dict[str, float] = {}
+        """Return the results of the case from all tables, without their empty cells."""
+        results: dict[str, float] = {}
         for row in self._result_rows(case, Path(os.path.abspath(place))):
-            found |= self._under_keys(row, row.table.first(row.name))
-        self._check_for_fill_values(place, "result", found)
-        return {name: value for name, value in found.items() if math.isfinite(value)}
+            results |= self._under_keys(row, row.table.first(row.name))
+        self._check_for_fill_values(place, "result", results)
+        return {name: value for name, value in results.items() if math.isfinite(value)}
 
     def result_units(self, case: str, place: Path) -> dict[str, str]:
         """Return the unit in which ``results`` gives each column, where its table states one."""
@@ -95,30 +91,33 @@ class ParameterFiles:
         time: Callable[[], float] | None = None,
         time_unit: str | None = None,
     ) -> dict[str, float]:
-        """The parameters that the layout asks for. Those in the files win over those ``stored`` with the results.
+        """Return the parameters that the layout asks for. The files win over the values ``stored`` with the fields.
 
-        ``time`` gives that of the frame, in ``time_unit``. It is called only for a table with a row for each time.
+        ``time`` returns the time of the frame in ``time_unit``. It is called only for a table with a row for each time.
         """
         written = self._written(case, Path(os.path.abspath(place)), time, time_unit)
         if (match := _AIRFRANS.search(case)) and (self._named or not written):
             written = {name: float(text) for name, text in match.groupdict().items() if name not in stored} | written
-        found = {**stored, **written}
+        parameters = {**stored, **written}
         if self._layout.parameters is not None:
             selected = {}
             for name, entry in entries_of(self._layout.parameters).items():
-                keys = [key if key in written else comparable(key) for key in entry.keys_or(name)]
+                keys = [key if key in written else normal_name(key) for key in entry.keys_or(name)]
                 if set(keys) <= set(written):
-                    selected[name] = picked([written[key] for key in keys], entry.components)
-                elif name in found:
-                    selected[name] = found[name]
+                    selected[name] = pick_components([written[key] for key in keys], entry.components)
+                elif name in parameters:
+                    selected[name] = parameters[name]
                 else:
                     remedy = "Add it to the case or to a parameters.json, or correct layout.parameters."
-                    raise DataError(f"{place} has no parameter '{keys[0]}'. It has {listed(found) or 'none'}. {remedy}")
-            found = selected
+                    raise DataError(
+                        f"{place} has no parameter '{keys[0]}'. It has {listed(parameters) or 'none'}. {remedy}"
+                    )
+            parameters = selected
         flat: dict[str, float] = {}
-        for name, value in found.items():
+        for name, value in parameters.items():
             values = np.ravel(value)
-            flat |= {name if len(values) == 1 else f"{name}_{i}": float(each) for i, each in enumerate(values)}
+            keys = [name] if len(values) == 1 else [f"{name}_{index}" for index in range(len(values))]
+            flat |= dict(zip(keys, map(float, values), strict=True))
         if bad := [name for name, value in flat.items() if not math.isfinite(value)]:
             raise DataError(f"{place}: the parameter {bad[0]} of {case} is {flat[bad[0]]}. Give it a finite value.")
         self._check_for_fill_values(place, "parameter", flat)
@@ -154,11 +153,10 @@ class ParameterFiles:
         for table, name, keys in self._named_rows(case, place, paths, required):
             keys = {column: key for column, key in keys.items() if self._is_parameter(table, column)}
             for key in keys.values():
-                other = tables_by_key.setdefault(key, table).file
-                if other != table.file and (
-                    other.parent == table.file.parent or family_of(other) != family_of(table.file)
-                ):
-                    raise DataError(f"{other} and {table.file} both give {key} for {case}. Move one of them away.")
+                earlier, file = tables_by_key.setdefault(key, table).file, table.file
+                may_override = earlier.parent != file.parent and family_of(earlier) == family_of(file)
+                if earlier != file and not may_override:
+                    raise DataError(f"{earlier} and {file} both give {key} for {case}. Move one of them away.")
             yield _Row(table, name, keys)
         for path in self._lookup.tables(place, PARAMETER_TABLE):
             if path.parent == place and not (self._files.has_cases_or_times(path) or self._files.is_of_one_case(path)):
@@ -169,7 +167,7 @@ class ParameterFiles:
                 yield _Row(table, name, {column: self._key(table, column) for column in table.values})
 
     def _result_rows(self, case: str, place: Path) -> Iterator[_Row]:
-        """Yield the rows with results of a case. A name that two kinds of table use is told apart by the later's."""
+        """Yield the rows with results of a case. If two families use one name, the later puts its own before it."""
         families_by_key: dict[str, str] = {}
         paths = [path for path in self._lookup.named_tables(place) if kind_by_name(path) != "parameters"]
         for table, name, keys in self._named_rows(case, place, paths, required=False):
@@ -185,7 +183,7 @@ class ParameterFiles:
                 yield _Row(table, name, {column: column for column in table.values})
 
     def _named_rows(self, case: str, place: Path, paths: list[Path], required: bool) -> Iterator[_Row]:
-        """Yield the rows of a case in tables of other names. Those of one family agree on how a column is spelled."""
+        """Yield the rows of a case in tables of other names. A family's first table decides how a column is spelled."""
         for _, family in groupby(paths, family_of):
             tables = {path: self._files.rows(path, are_results=kind_by_name(path) != "parameters") for path in family}
             is_needed = required and self._layout.parameters is None
@@ -202,7 +200,7 @@ class ParameterFiles:
         return kind == "parameters" or (kind == "mixed" and column in self._files.inputs_of(table))
 
     def _key(self, table: CaseRows, name: str) -> str:
-        """The name of a column, or the earlier one if the layout asks for that."""
+        """Return the name of a column, or its earlier name if the layout asks for that."""
         earlier = table.columns[name].earlier_name
         return earlier if earlier in self._named else name
 
@@ -215,12 +213,12 @@ class ParameterFiles:
         for column, key in row.keys.items():
             units = row.table.columns[column].unit, self._common_unit(row.table, column)
             value = np.array(values[column])
-            agreed[key] = float(in_common_unit(value, *units, what=column, where=row.table.file, notices=self._notices))
+            agreed[key] = float(in_common_unit(value, *units, what=column, where=row.table.file, warn=self._warn))
         return agreed
 
 
-def picked(values: list[Any], components: list[int] | None) -> np.ndarray:
-    """Numbers and lists of them in a row, or the chosen ones among them."""
+def pick_components(values: list[Any], components: list[int] | None) -> np.ndarray:
+    """Join numbers and lists of numbers in one row, and take the ``components`` if any are given."""
     row = np.concatenate([np.ravel(value) for value in values])
     if components and max(components) >= len(row):
         raise DataError(f"layout.parameters asks for component {max(components)} of {len(row)}. They count from 0.")

@@ -18,19 +18,19 @@ from eddyform.sources.parameters.case_rows import CaseRows, read_case_rows, read
 from eddyform.sources.parameters.case_tables import is_case_table, is_name_column, name_column, number_in
 from eddyform.sources.parameters.named_tables import is_named_table, kind_by_name, table_of_one_case
 from eddyform.sources.parameters.parameter_mapping import read_mapping
-from eddyform.sources.parameters.table_roles import parameters_among
+from eddyform.sources.parameters.result_names import parameters_among
 from eddyform.sources.reading import reading
 
 Value = TypeVar("Value")
 
 
 class SideFiles:
-    def __init__(self, layout: Layout, notices: WarnOnce) -> None:
-        self._layout, self._notices = layout, notices
+    def __init__(self, layout: Layout, warn: WarnOnce) -> None:
+        self._layout, self._warn = layout, warn
         self._known: dict[tuple[str, Path], tuple[tuple[int, int], Any]] = {}
 
     def called(self, folder: Path, name: str) -> list[Path]:
-        """The file of a folder that has this name in any letter case, or none. The name in lower case wins."""
+        """Return the file of a folder that has this name in any letter case, if any. The name in lower case wins."""
         if os.path.isfile(folder / name):
             return [folder / name]
         return [file for file in self._listing(folder) if file.name.lower() == name and file.is_file()][:1]
@@ -44,7 +44,7 @@ class SideFiles:
             for name in (PARAMETER_TABLE, RESULTS_TABLE):
                 for plain in self.called(folder, name):  # beside it, a parameters_old.csv is not meant
                     alike = [file for file in tables if kind_by_name(file) == kind_by_name(plain)]
-                    self._notices.skipped(folder, [file.name for file in alike if file != plain], f"{name} is read")
+                    self._warn.skipped(folder, [file.name for file in alike if file != plain], f"{name} is read")
                     tables = [file for file in tables if file not in alike]
             return tables
 
@@ -54,25 +54,25 @@ class SideFiles:
         """Count the numbers in the names of the folders, or of the files of one ending, beside a case."""
 
         def count() -> Counter[int]:
-            alike = [path for path in place.parent.iterdir() if (path.is_dir() if is_folder else path.suffix == ending)]
-            numbers = [number_in(case_name(path)) for path in set(alike) - set(self._listing(place.parent))]
-            return Counter(number for number in numbers if number is not None)
+            paths = set(place.parent.iterdir()) - set(self._listing(place.parent))
+            alike = [path for path in paths if (path.is_dir() if is_folder else path.suffix == place.suffix)]
+            return Counter(number for path in alike if (number := number_in(case_name(path))) is not None)
 
-        is_folder, ending = place.is_dir(), place.suffix
-        return self._cached("numbers" if is_folder else f"numbers in {ending}", place.parent, count)
+        is_folder = place.is_dir()
+        return self._cached("numbers" if is_folder else f"numbers in {place.suffix}", place.parent, count)
 
     def inputs_of(self, table: CaseRows) -> list[str]:
         """Return the columns that are parameters, of a table that may hold results too."""
         return self._cached("inputs", table.file, lambda: parameters_among(list(table.values), table.file))
 
     def mapping(self, file: Path) -> dict[str, np.ndarray]:
-        return self._cached("mapping", file, lambda: read_mapping(file, self._layout, self._notices))
+        return self._cached("mapping", file, lambda: read_mapping(file, self._layout, self._warn))
 
     def rows(self, file: Path, are_results: bool) -> CaseRows:
         def read() -> CaseRows:
             if self.is_of_one_case(file) and (table := table_of_one_case(file)):
-                return read_one_case(table, self._layout, self._notices, are_results=are_results)
-            return read_case_rows(file, self._layout, self._notices, are_results=are_results)
+                return read_one_case(table, self._layout, self._warn, are_results=are_results)
+            return read_case_rows(file, self._layout, self._warn, are_results=are_results)
 
         return self._cached("rows", file, read)
 
@@ -89,13 +89,10 @@ class SideFiles:
         return self._cached("cases", file, lambda: is_case_table(file, os.listdir(file.parent), Layout()))
 
     def has_cases_or_times(self, file: Path) -> bool:
-        def look() -> bool:
-            return find_header(text_lines(file, only_head=True), 0, is_key) is not None
-
         def is_key(name: str) -> bool:
             return is_time(name) or (is_name_column(name) and name.lower() != "name")  # not a list of names and values
 
-        return self._cached("keys", file, look)
+        return self._cached("keys", file, lambda: find_header(text_lines(file, only_head=True), 0, is_key) is not None)
 
     def _listing(self, folder: Path) -> list[Path]:
         return self._cached("listing", folder, lambda: side_files_in(folder))

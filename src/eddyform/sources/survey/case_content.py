@@ -1,4 +1,4 @@
-"""Enough of the content of a case to tell, without reading it again, whether another case has the same."""
+"""Digests of the content of a case, which tell whether another case is a copy without reading either again."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from eddyform.core.large import blocks
 from eddyform.fields.moments import Floats
 
-# Shares of the points. Multiples of the golden ratio fall in step with the rows of no grid.
+# Where the probes lie, as shares of the points. Multiples of the golden ratio fall in step with no grid's rows.
 _PROBES = np.arange(1, 9) * (np.sqrt(5) - 1) / 2 % 1
 
 
@@ -30,22 +30,22 @@ class Content:
     probes: tuple[float, ...] = ()
 
     def with_frame(self, values: Floats) -> "Content":
-        """The content after one more frame, ``values`` [N, C]."""
-        own = tuple(digest_of(channel) for channel in values.T)
+        """Return the content after one more frame, ``values`` [N, C]."""
+        digests = tuple(digest_of(channel) for channel in values.T)
         is_second = bool(self.first_frame) and not self.second_frame
-        so_far = zip(self.all_frames or [""] * len(own), own, strict=True)
+        so_far = zip(self.all_frames or [""] * len(digests), digests, strict=True)
         places = (_PROBES * len(values)).astype(int) if len(values) else []
         return Content(
             positions=self.positions,
-            first_frame=self.first_frame or own,
-            second_frame=_digest("".join(own).encode()) if is_second else self.second_frame,
+            first_frame=self.first_frame or digests,
+            second_frame=_digest("".join(digests).encode()) if is_second else self.second_frame,
             all_frames=tuple(_digest((before + now).encode()) for before, now in so_far),
             probes=tuple(values[places].ravel().tolist()),
         )
 
 
 def digest_of(values: Floats) -> str:
-    """A digest of the numbers in double precision, row by row."""
+    """Return a digest of the numbers in double precision, row by row."""
     digest = hashlib.sha256()
     for rows in blocks(len(values)):
         # Adding 0 turns -0 into 0, which is the same number in other bytes.

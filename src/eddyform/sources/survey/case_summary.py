@@ -28,13 +28,13 @@ _spacings: LruCache[float] = LruCache(4)
 
 @dataclass(frozen=True, kw_only=True)
 class CaseSummary:
-    """In physical units. A case with problems describes what could be read, and has NaN or nothing for the rest.
+    """One case in physical units. A case with problems has NaN or nothing for what could not be read.
 
     Attributes:
         lower: [D] the least coordinate along each axis, and ``upper`` the greatest.
         mean: [C] over all points and frames, as are ``variance``, ``minimum`` and ``maximum``.
-        parameters: At the first frame.
-        constants: What its files state besides, such as a density.
+        parameters: Their values at the first frame.
+        constants: The settings that its files state, such as a density.
         schedules: The value at each frame, of the parameters that change within the case.
         time_step: The median time between frames, if the case is transient and its files have times.
         time_range: The times of the first and the last frame, where there is a ``time_step``.
@@ -65,16 +65,18 @@ class CaseSummary:
 
 
 def summarize(source: Source, case: str) -> CaseSummary:
-    """Holds one frame at a time. Bad data does not raise: it is listed in ``problems``."""
-    reading = _Reading(source, case)
-    frames = reading.attempt(source.num_frames, "the frames")
-    positions = reading.positions()
-    box, values = Spread.of(positions), reading.values(frames, len(positions))
-    parameters, time_step = reading.parameters(), reading.time_step(frames or 0)
-    grid = reading.attempt(source.grid, "the grid")
-    only_times = reading.attempt(source.times, "the times") if frames == 1 else None
+    """Summarize a case, holding one frame at a time. Bad data does not raise, but is listed in ``problems``."""
+    reader = _CaseReader(source, case)
+    frames = reader.attempt(source.num_frames, "the frames")
+    positions = reader.positions()
+    box = Spread.of(positions)
+    values = reader.values(frames, len(positions))
+    parameters = reader.parameters()
+    time_step = reader.time_step(frames or 0)
+    grid = reader.attempt(source.grid, "the grid")
+    only_times = reader.attempt(source.times, "the times") if frames == 1 else None
     # Cases on one mesh share its spacing, which takes longer to find than all the rest.
-    mesh = positions.shape, reading.content.positions
+    mesh_key = positions.shape, reader.content.positions
     return CaseSummary(
         name=case,
         points=len(positions),
@@ -86,19 +88,19 @@ def summarize(source: Source, case: str) -> CaseSummary:
         minimum=tuple(values.minimum.tolist()),
         maximum=tuple(values.maximum.tolist()),
         parameters=parameters,
-        constants=reading.attempt(source.constants, "the settings") or {},
-        schedules=reading.schedules(parameters),
+        constants=reader.attempt(source.constants, "the settings") or {},
+        schedules=reader.schedules(parameters),
         grid=None if grid is None else tuple(map(int, grid)),
         time_step=time_step,
-        time_range=reading.time_range,
+        time_range=reader.time_range,
         steady_time=float(only_times[0]) if only_times else None,
-        content=reading.content,
-        spacing=_spacings.get(mesh, lambda: median_spacing(_finite_rows(positions))),
-        problems=tuple(reading.problems),
+        content=reader.content,
+        spacing=_spacings.get(mesh_key, lambda: median_spacing(_finite_rows(positions))),
+        problems=tuple(reader.problems),
     )
 
 
-class _Reading:
+class _CaseReader:
     """Reads the parts of a case, and goes on after a fault so that all faults are found at once."""
 
     def __init__(self, source: Source, case: str) -> None:
@@ -120,43 +122,45 @@ class _Reading:
             return None
 
     def positions(self) -> Floats:
-        """[N, D], or [0, 0] if they cannot be read."""
+        """Return the positions [N, D], or [0, 0] if they cannot be read."""
         if (stored := self.attempt(self._source.positions, "the positions")) is None:
             return np.empty((0, 0))
         positions = _as_floats(stored)
         self.content = Content(positions=digest_of(positions))
         if not len(positions):
-            self._blame(f"{self._case} has no points")
+            self._report(f"{self._case} has no points")
         if bad := len(positions) - len(_finite_rows(positions)):
-            self._blame(f"the positions of {self._case} hold NaN or infinity at {bad} of {len(positions)} points")
+            self._report(f"the positions of {self._case} hold NaN or infinity at {bad} of {len(positions)} points")
         return positions
 
     def values(self, frames: int | None, points: int) -> Spread:
-        fields = self._source.channels
-        whole = Spread.of(np.empty((0, len(fields))))
+        channels = self._source.channels
+        whole = Spread.of(np.empty((0, len(channels))))
         faults: dict[str, list[int]] = defaultdict(list)
         not_finite: dict[str, Counter[str]] = defaultdict(Counter)
         if frames == 0:
-            self._blame(f"{self._case} has no frames")
+            self._report(f"{self._case} has no frames")
         for step in announced(range(frames or 0), f"surveying {self._case}", "frames"):
             if (values := self._frame(step)) is None:
                 continue
             self._note_parameters(step)
-            if values.shape[1:] != (len(fields),):
-                faults[f"has the shape {values.shape}, but the fields are {', '.join(fields)}"].append(step)
+            if values.shape[1:] != (len(channels),):
+                faults[f"has the shape {values.shape}, but the fields are {', '.join(channels)}"].append(step)
                 continue
             if points and len(values) != points:
                 faults[f"has {len(values)} points, but the mesh has {points}"].append(step)
-            spread, self.content = Spread.of(values), self.content.with_frame(values)
-            lacking = zip(fields, len(values) - spread.count, strict=True)
+            spread = Spread.of(values)
+            self.content = self.content.with_frame(values)
+            lacking = zip(channels, len(values) - spread.count, strict=True)
             if bad := {name: int(count) for name, count in lacking if count}:
-                faults[fault := f"holds NaN or infinity in {', '.join(bad)}"].append(step)
+                fault = f"holds NaN or infinity in {', '.join(bad)}"
+                faults[fault].append(step)
                 not_finite[fault].update(bad)
             self._note_fill_values(values, spread)
             whole = Spread.merged([whole, spread]) if step else spread
         for fault, steps in faults.items():
-            where = f"{'each of the frames' if steps[1:] else 'frame'} {_runs(steps)} of {self._case}"
-            self._blame(f"{where} {fault}{_how_many(not_finite[fault])}")
+            where = f"{'each of the frames' if steps[1:] else 'frame'} {_as_ranges(steps)} of {self._case}"
+            self._report(f"{where} {fault}{_how_many(not_finite[fault])}")
         for name, value in self._fill_values.items():
             self.problems.append(f"{self._source.origin}: {fill_value_problem(f'{name} of {self._case}', value)}")
         return whole
@@ -165,32 +169,37 @@ class _Reading:
         stored = self.attempt(self._source.parameters, "the parameters") or {}
         for name, value in stored.items():
             if not math.isfinite(value):
-                self._blame(f"the parameter {name} of {self._case} is {value}")
+                self._report(f"the parameter {name} of {self._case} is {value}")
         return {name: float(value) for name, value in stored.items()}
 
     def schedules(self, first: Mapping[str, float]) -> dict[str, tuple[float, ...]]:
-        """Ask after ``values``. What is not finite in the ``first`` frame has been blamed already."""
-        found = {}
-        for name in (name for name, value in first.items() if math.isfinite(value)):
+        """Return the parameters that change, with their value at each frame. Call it after ``values``."""
+        schedules = {}
+        for name, start in first.items():
+            if not math.isfinite(start):  # which has been reported already
+                continue
             values = {step: float(given.get(name, math.nan)) for step, given in self._parameters_by_frame.items()}
             if bad := [step for step, value in values.items() if not math.isfinite(value)]:
-                self._blame(f"the parameter {name} of {self._case} is missing or not finite at frame {_runs(bad)}")
-            if any(value != first[name] for value in values.values()):
-                found[name] = tuple(values.values())
-        return found
+                self._report(
+                    f"the parameter {name} of {self._case} is missing or not finite at frame {_as_ranges(bad)}"
+                )
+            if any(value != start for value in values.values()):
+                schedules[name] = tuple(values.values())
+        return schedules
 
     def time_step(self, frames: int) -> float | None:
         if frames < 2 or (times := self.attempt(self._source.times, "the times")) is None:
             return None
         if len(times) != frames:
-            self._blame(f"{self._case} has {len(times)} times for {frames} frames")
+            self._report(f"{self._case} has {len(times)} times for {frames} frames")
             return None
         steps = np.diff(np.asarray(times, dtype=np.float64))
         if (wrong := np.flatnonzero(~(np.isfinite(steps) & (steps > 0)))).size:
             at = int(wrong[0])
-            self._blame(f"frame {at + 1} of {self._case} has the time {times[at + 1]:g}, not later than {times[at]:g}")
+            self._report(f"frame {at + 1} of {self._case} has the time {times[at + 1]:g}, not later than {times[at]:g}")
             return None
-        usual, self.time_range = float(np.median(steps)), (float(times[0]), float(times[-1]))
+        self.time_range = float(times[0]), float(times[-1])
+        usual = float(np.median(steps))
         if not _are_even(steps):
             at = int(np.abs(steps - usual).argmax())
             problem = f"the time steps of {self._case} are unequal: {steps[at]:g} from frame {at} to {at + 1}"
@@ -217,12 +226,12 @@ class _Reading:
         if given is not None:
             self._parameters_by_frame[step] = dict(given)
 
-    def _blame(self, fault: str) -> None:
+    def _report(self, fault: str) -> None:
         self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")
 
 
 def how_to_equal_steps(step: float, are_times_whole: bool) -> str:
-    """Say how cases come to have one time step, since a model learns a single one."""
+    """Return the remedy for unequal time steps."""
     remedy = f"A model learns one step. To interpolate the frames to it, write layout: {{time_step: {step:g}}}."
     if are_times_whole:
         remedy += " If these are the iterations of a steady solver, write layout: {first_frame: -1}."
@@ -230,23 +239,23 @@ def how_to_equal_steps(step: float, are_times_whole: bool) -> str:
 
 
 def _are_even(steps: Floats) -> bool:
-    """Tell whether neither a step nor a time is further from an even series than rounding explains."""
+    """Tell whether all steps and times are as close to an even series as rounding explains."""
     offsets = steps - steps.mean()
     return bool(max(np.abs(offsets).max(), np.abs(offsets.cumsum()).max()) <= _UNEVEN * steps.mean())
 
 
 def _how_many(counts: Mapping[str, int]) -> str:
-    """{"p": 3, "T": 1} -> `` (3 and 1 values)``."""
+    """Turn {"p": 3, "T": 1} into `` (3 and 1 values)``."""
     if not counts:
         return ""
-    *others, last = counts.values()
-    if others:
-        return f" ({', '.join(map(str, others))} and {last} values)"
+    *first, last = counts.values()
+    if first:
+        return f" ({', '.join(map(str, first))} and {last} values)"
     return f" ({last} value{'s' if last > 1 else ''})"
 
 
-def _runs(steps: Sequence[int]) -> str:
-    """[1, 2, 3, 7] -> ``1-3, 7``."""
+def _as_ranges(steps: Sequence[int]) -> str:
+    """Turn [1, 2, 3, 7] into ``1-3, 7``."""
     runs = [[step for _, step in run] for _, run in groupby(enumerate(steps), lambda pair: pair[1] - pair[0])]
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
@@ -256,5 +265,5 @@ def _finite_rows(positions: Floats) -> Floats:
 
 
 def _as_floats(stored: Tensor) -> Floats:
-    """Single precision stays as it is, since a copy of a large case in double precision would take gigabytes."""
+    """Keep single precision, since a copy of a large case in double precision would take gigabytes."""
     return (stored if stored.dtype == torch.float32 else stored.double()).detach().numpy()

@@ -1,8 +1,8 @@
-"""Sizes, ranges, statistics and faults of a whole source, read once and remembered case by case."""
+"""The sizes, ranges, statistics and faults of a whole source, cached case by case."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from eddyform.sources.source import Source
 from eddyform.sources.survey.case_content import Content
 from eddyform.sources.survey.case_summary import CaseSummary, how_to_equal_steps, summarize
 
-__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey", "with_progress"]
+__all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey"]
 
 FORMAT_VERSION = 6
 _SECONDS_PER_SAVE = 60.0
@@ -50,42 +50,39 @@ class Pooled:
 
 
 def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
-    """A summary of each case. Those in the folder ``cache`` are used for as long as their files stay as they are."""
+    """Return a summary of each case. Summaries in the folder ``cache`` serve until the files of their case change."""
     return survey_together([source], cases, cache)[0]
 
 
 def survey_together(regions: Sequence[Source], cases: Sequence[str], cache: Path | None) -> list[list[CaseSummary]]:
     """Survey several ``regions`` case by case, since a reader keeps the regions of one case only."""
-    memories = [_Memory(region, cache) for region in regions]
-    summaries: list[list[CaseSummary]] = [[] for _ in regions]
-    saved = time.monotonic()
+    if not regions:
+        return []
+    caches = [_SummaryCache(region, cache) for region in regions]
+    by_case = []
+    last_save = time.monotonic()
     try:
-        for case in with_progress(regions[0], cases) if regions else ():
-            for memory, of_region in zip(memories, summaries, strict=True):
-                of_region.append(memory.summary(case))
-            if (now := time.monotonic()) - saved > _SECONDS_PER_SAVE:
-                for memory in memories:
-                    memory.save()
-                saved = now
+        for case in announced(cases, f"surveying {regions[0].origin}", "cases"):
+            by_case.append([region_cache.summary(case) for region_cache in caches])
+            if time.monotonic() - last_save > _SECONDS_PER_SAVE:
+                for region_cache in caches:
+                    region_cache.save()
+                last_save = time.monotonic()
     finally:
-        for memory in memories:
-            memory.save()
-    return summaries
-
-
-def with_progress(source: Source, cases: Sequence[str]) -> Iterator[str]:
-    """The ``cases``, with a line in the log every few seconds."""
-    return announced(cases, f"surveying {source.origin}", "cases")
+        for region_cache in caches:
+            region_cache.save()
+    return [[summaries[number] for summaries in by_case] for number in range(len(regions))]
 
 
 def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
-    """The summaries of ``cases``, unless something is wrong with any of them."""
+    """Return the summaries of ``cases``, or raise DataError if something is wrong with any of them."""
     return require_sound(source, survey(source, cases, cache))
 
 
 def require_sound(source: Source, summaries: list[CaseSummary]) -> list[CaseSummary]:
     """Return the ``summaries`` of ``source``, or raise DataError with what is wrong with them."""
-    if problems := [*(each for case in summaries for each in case.problems), *disagreements(source, summaries)]:
+    problems = [problem for summary in summaries for problem in summary.problems] + disagreements(source, summaries)
+    if problems:
         if (unshown := len(problems) - _PROBLEMS_SHOWN) > 0:
             problems = [*problems[:_PROBLEMS_SHOWN], f"and {unshown} more, which eddyform inspect lists"]
         raise DataError("\n  ".join(problems))
@@ -93,7 +90,7 @@ def require_sound(source: Source, summaries: list[CaseSummary]) -> list[CaseSumm
 
 
 def pool(summaries: Sequence[CaseSummary]) -> Pooled:
-    """What could not be read is left out, and so are the bounds of cases of an unusual dimension."""
+    """Combine the summaries, without what could not be read and without the bounds of cases of another dimension."""
     if not summaries:
         raise DataError("there are no cases to take statistics from. Check the splits.")
     values = Spread.merged([_spread(summary) for summary in summaries])
@@ -122,7 +119,7 @@ def pool(summaries: Sequence[CaseSummary]) -> Pooled:
 
 
 def disagreements(source: Source, summaries: Sequence[CaseSummary]) -> list[str]:
-    """Why the cases cannot be learnt by one model, though each may be sound. What is unreadable has no say."""
+    """Return why one model cannot learn these cases, though each may be sound. Unreadable parts are ignored."""
     traits: dict[str, Callable[[CaseSummary], str | None]] = {
         "differ in dimension": lambda case: f"{len(case.lower)}D" if case.points else None,
         "differ in their parameters": lambda case: (
@@ -158,7 +155,7 @@ def _unequal_steps(source: Source, summaries: Sequence[CaseSummary]) -> list[str
 
 
 def figures_of(spread: Spread) -> list[tuple[float, float, float, float]]:
-    """The mean, the scale, the minimum and the maximum of each column."""
+    """Return the mean, the scale, the minimum and the maximum of each column."""
     return [tuple(row) for row in np.column_stack([spread.mean, spread.scale, spread.minimum, spread.maximum]).tolist()]
 
 
@@ -172,14 +169,14 @@ def _spread(case: CaseSummary) -> Spread:
 
 
 def _with_tuples(stored: Any) -> Any:
-    """What JSON gave back, with the tuples that it turned into lists."""
+    """Restore the tuples that JSON has turned into lists."""
     if isinstance(stored, dict):
         return {key: _with_tuples(value) for key, value in stored.items()}
     return tuple(stored) if isinstance(stored, list) else stored
 
 
-class _Memory:
-    """One file for all cases of a source, because opening thousands would take longer than all the rest."""
+class _SummaryCache:
+    """The summaries of a source in one file, because opening thousands would take longer than all the rest."""
 
     def __init__(self, source: Source, cache: Path | None) -> None:
         self._source = source

@@ -42,7 +42,7 @@ def diverged_cases(source: Source, summaries: Sequence[CaseSummary]) -> dict[str
         usual = np.delete(ranges[name], rows).max()
         for row in rows:
             # A fraction or a strain may rise from rounding noise to a true value, while the other fields stay calm.
-            if ranges[name][row] <= 1 and not all(row in others for others in outliers.values()):
+            if ranges[name][row] <= 1 and not all(row in outlier_rows for outlier_rows in outliers.values()):
                 continue
             messages.setdefault(
                 cases[row].name,
@@ -101,9 +101,9 @@ def _scatter(values: Doubles) -> float:
 def _beyond(settings: Doubles, sound: Doubles) -> float:
     """Return the logarithm of the largest factor by which one of the ``settings`` leaves its range in ``sound``."""
     factors = [0.0]
-    for value, others in zip(settings, sound.T, strict=True):
-        least, most = np.abs(others).min(), np.abs(others).max()
-        if np.ptp(others) == 0 and not math.isclose(value, others[0], rel_tol=1e-3):
+    for value, sound_values in zip(settings, sound.T, strict=True):
+        least, most = np.abs(sound_values).min(), np.abs(sound_values).max()
+        if np.ptp(sound_values) == 0 and not math.isclose(value, sound_values[0], rel_tol=1e-3):
             factors.append(_UNTRIED_SETTING)
         if value != 0 and most > 0:
             factors.append(math.log(max(abs(value) / most, least / abs(value))))

@@ -31,7 +31,7 @@ class ParticleSurvey:
     Attributes:
         bounds: [D, 2] the box.
         periodic: [D] whether the box wraps around along each axis.
-        trajectories: Those without problems.
+        trajectories: The trajectories without problems.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -53,12 +53,13 @@ class ParticleSurvey:
             self._read_split(split)
 
     def state(self, trajectory: Trajectory, step: int) -> tuple[Doubles, Doubles, np.ndarray]:
-        """Positions [N, D], the distances [N] moved since the frame before, and the types [N]."""
+        """Return the positions [N, D], the distances [N] moved since the previous frame, and the types [N]."""
         with h5py.File(self._folder / f"{trajectory.split}.h5", "r") as file:
             group = file[trajectory.name]
             now, before = (group["position"][at].astype(np.float64) for at in (step, max(step - 1, 0)))
             types = group["particle_type"][:]
-        sides, moved = np.ptp(self.bounds, axis=1), now - before
+        sides = np.ptp(self.bounds, axis=1)
+        moved = now - before
         return now, np.linalg.norm(moved - self.periodic * sides * np.round(moved / sides), axis=1), types
 
     def _read_split(self, split: str) -> None:
@@ -73,8 +74,8 @@ class ParticleSurvey:
                         continue
                     frames, particles, _ = group["position"].shape
                     types = tuple(np.unique(group["particle_type"]).tolist())
-                    found = Trajectory(split=split, name=name, frames=frames, particles=particles, types=types)
-                    self.trajectories.append(found)
+                    trajectory = Trajectory(split=split, name=name, frames=frames, particles=particles, types=types)
+                    self.trajectories.append(trajectory)
         except FileNotFoundError:
             self.problems.append(f"{path} is missing. Restore it.")
         except (OSError, RuntimeError) as error:

@@ -29,7 +29,7 @@ _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
 
 
 def open_archive(files: list[Path], by_stem: bool, matlab_as_hdf5: bool = False) -> Archive:
-    """One file, or with ``by_stem`` several .npy files, each under its own name.
+    """Open one file, or with ``by_stem`` several .npy files, each under its own name.
 
     With ``matlab_as_hdf5``, a file of MATLAB 7.3 has its axes as HDF5 shows them, which is the reverse of MATLAB.
     """
@@ -39,7 +39,9 @@ def open_archive(files: list[Path], by_stem: bool, matlab_as_hdf5: bool = False)
     suffix = file.suffix.lower()
     with reading(file, f"a readable {suffix} file"):
         if suffix == ".npy":
-            return {LONE_KEY: Variable(_npy(file))}
+            if (array := StoredArray(file)).dtype.hasobject:
+                raise _pickled(file)
+            return {LONE_KEY: Variable(array)}
         if suffix == ".npz":
             return _npz(file)
         if suffix in (".pt", ".pth"):
@@ -53,12 +55,6 @@ def open_archive(files: list[Path], by_stem: bool, matlab_as_hdf5: bool = False)
         if matlab_files.is_version_73(file) and not matlab_as_hdf5:
             return matlab_files.open_version_73(file)
         return _hdf5(file)
-
-
-def _npy(file: Path) -> StoredArray:
-    if (array := StoredArray(file)).dtype.hasobject:
-        raise _pickled(file)
-    return array
 
 
 def _pickled(where: object) -> DataError:
@@ -99,7 +95,7 @@ def _npz(file: Path) -> Archive:
 
 
 def _units_by_key(arrays: dict[str, _Member]) -> dict[str, str | None]:
-    """The units that a prediction was written with. Another program's array of that name gives none."""
+    """Return the units that a prediction was written with. Another program's array of that name gives none."""
     if UNITS_KEY not in arrays or arrays[UNITS_KEY].shape or arrays[UNITS_KEY].dtype.kind != "U":
         return {}
     try:
@@ -122,21 +118,21 @@ def _netcdf(file: Path) -> Archive:
 
 def _hdf5(file: Path) -> Archive:
     root = h5py.File(file, "r")
-    found = numeric_attributes(root.attrs, "")
+    archive = numeric_attributes(root.attrs, "")
     names: list[str] = []
     root.visit(names.append)
     for name in names:
         if isinstance(item := root[name], h5py.Group):
-            found |= numeric_attributes(item.attrs, name)
+            archive |= numeric_attributes(item.attrs, name)
         elif isinstance(item, h5py.Dataset):
             variable = Variable(item, item.attrs, _dimensions(item))
             if not variable.text("NAME").startswith("This is a netCDF dimension but not a netCDF variable"):
-                found[name] = variable
-    return found
+                archive[name] = variable
+    return archive
 
 
 def _dimensions(dataset: Any) -> tuple[str, ...] | None:
-    """The names of the dimension scales, if each axis has one."""
+    """Return the names of the dimension scales, if each axis has one."""
     if "DIMENSION_LIST" in dataset.attrs and all(len(scales) for scales in dataset.dims):
         return tuple(scales[0].name.rpartition("/")[2] for scales in dataset.dims)
     return (dataset.name.rpartition("/")[2],) if dataset.is_scale and dataset.ndim == 1 else None

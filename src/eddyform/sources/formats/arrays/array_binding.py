@@ -1,4 +1,4 @@
-"""The arrays of one file under the plan for all, checked against each other."""
+"""Applying the plan to the arrays of one file, and checking them against each other."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,25 +10,25 @@ from eddyform.sources.formats.arrays.array_plan import CELL_KEYS, Plan
 from eddyform.sources.formats.arrays.benchmarks import PDEBENCH_TIMES
 from eddyform.sources.formats.arrays.dimension_roles import labels_of
 from eddyform.sources.formats.arrays.variables import Archive, Variable
-from eddyform.sources.formats.arrays.views import Axes, Contents, View
+from eddyform.sources.formats.arrays.views import Axes, Contents, View, all_views
 from eddyform.sources.layout import GRID_AXES, Entry, Place, entries_of, entry_of, parse_axes
 
 
 def bind(file: Path, archive: Archive, plan: Plan) -> Contents:
     layout = plan.layout
 
-    def views_of(name: str, entry: Entry, known: dict[str, int], otherwise: Iterable[str] = ()) -> list[View]:
-        found, defaults = [], iter(otherwise)
+    def views_of(name: str, entry: Entry, known: dict[str, int], default_axes: Iterable[str] = ()) -> list[View]:
+        views, defaults = [], iter(default_axes)
         for key in entry.keys_or(name):
             variable = array_of(file, archive, key)
             axes = _axes(plan, key, variable, entry.axes, next(defaults, "point"))
-            found.append(View(file, key, variable, axes, known, entry.components))
-        return found
+            views.append(View(file, key, variable, axes, known, entry.components))
+        return views
 
-    positions = views_of("pos", _own_positions(archive, layout.positions), {}, GRID_AXES) if layout.positions else []
+    positions = views_of("pos", _positions_entry(archive, layout.positions), {}, GRID_AXES) if layout.positions else []
     known = _sizes(positions)
     fields = {name: views_of(name, entry, known) for name, entry in entries_of(layout.fields or []).items()}
-    views = [*positions, *(view for each in fields.values() for view in each)]
+    views = positions + all_views(fields)
     sizes = _sizes(views)
     parameters = {}
     for name, entry in entries_of(layout.parameters or []).items():
@@ -36,7 +36,7 @@ def bind(file: Path, archive: Archive, plan: Plan) -> Contents:
         if all(key in archive for key in entry.keys_or(name)):
             axes = [_parameter_axes(archive[key], "case" in sizes) for key in entry.keys_or(name)]
             parameters[name] = views_of(name, entry, sizes, axes)
-    scalars = [view for each in parameters.values() for view in each]
+    scalars = all_views(parameters)
     times = _times(file, archive, plan, sizes)
     contents = Contents(
         where=file,
@@ -46,7 +46,7 @@ def bind(file: Path, archive: Archive, plan: Plan) -> Contents:
         parameters=parameters,
         times=times,
         cells=_cells(file, archive, plan, positions, sizes),
-        types={name: "scalar" for name, own in fields.items() if own[0].key in plan.convention.scalars},
+        types={name: "scalar" for name in fields if fields[name][0].key in plan.convention.scalars},
         sorts_axes=plan.convention.sorts_axes,
     )
     _check_space(contents, scalars)
@@ -58,14 +58,15 @@ def bind(file: Path, archive: Archive, plan: Plan) -> Contents:
     rest = [key for key in archive if key not in used and layout.role is None]
     rest = [key for key in rest if not (archive[key].is_attribute and "/" in key)]
     for why, keys in plan.convention.skipped.items():
-        contents.unused[why], rest = [key for key in rest if key in keys], [key for key in rest if key not in keys]
+        contents.unused[why] = [key for key in rest if key in keys]
+        rest = [key for key in rest if key not in keys]
     contents.unused["not plain numbers"] = [key for key in rest if not archive[key].is_numeric]
     contents.unused["not among the fields or parameters"] = [key for key in rest if archive[key].is_numeric]
     return contents
 
 
-def _own_positions(archive: Archive, place: Place) -> Entry:
-    """A mesh at rest may be stored once, although the first file has it for each frame."""
+def _positions_entry(archive: Archive, place: Place) -> Entry:
+    """Adapt the entry to this file, which may store a mesh at rest once although the first file has it per frame."""
     entry = entry_of(place)
     variable = archive.get(entry.keys_or("pos")[0])
     if entry.axes == "time point component" and variable is not None and len(variable.shape) == 2:
@@ -73,18 +74,17 @@ def _own_positions(archive: Archive, place: Place) -> Entry:
     return entry
 
 
-def _axes(plan: Plan, key: str, variable: Variable, given: str | None, otherwise: str) -> Axes:
-    """The axes of a key, in the order in which this file has its dimensions."""
-    axes = parse_axes(given) if given is not None else plan.convention.axes.get(key, parse_axes(otherwise))
-    first, own = plan.dimensions.get(key), variable.dimensions
-    if first is None or own is None or first == own:
+def _axes(plan: Plan, key: str, variable: Variable, given: str | None, default: str) -> Axes:
+    """Return the axes of a key, in the order in which this file has its dimensions."""
+    axes = parse_axes(given) if given is not None else plan.convention.axes.get(key, parse_axes(default))
+    planned, stored = plan.dimensions.get(key), variable.dimensions
+    if planned is None or stored is None:
         return axes
-    by_name = dict(zip(first, axes, strict=False))
-    if len(own) == len(first) and all(
-        name == other or name not in first for name, other in zip(own, first, strict=True)
-    ):
-        return axes  # some have merely been renamed
-    return [by_name.get(name, []) for name in own]
+    is_reordered = any(name in planned and planned[index : index + 1] != (name,) for index, name in enumerate(stored))
+    if len(stored) == len(planned) and not is_reordered:  # though some may have been renamed
+        return axes
+    by_name = dict(zip(planned, axes, strict=False))
+    return [by_name.get(name, []) for name in stored]
 
 
 def _parameter_axes(variable: Variable, many_cases: bool) -> str:
@@ -101,19 +101,21 @@ def _times(file: Path, archive: Archive, plan: Plan, sizes: dict[str, int]) -> V
         return None
     variable = array_of(file, archive, key)
     if key.endswith(PDEBENCH_TIMES) and variable.shape == (sizes.get("time", 0) + 1,):
-        return View(file, key, Variable(View(file, key, variable, "time", {}).read(0, slice(-1))[:, 0]), "time", {})
-    otherwise = "case time" if variable.size > max(variable.shape, default=1) else "time"
-    return View(file, key, variable, _axes(plan, key, variable, None, otherwise), {})
+        all_but_last = View(file, key, variable, "time", {}).read(0, slice(-1))[:, 0]
+        return View(file, key, Variable(all_but_last), "time", {})
+    default = "case time" if variable.size > max(variable.shape, default=1) else "time"
+    return View(file, key, variable, _axes(plan, key, variable, None, default), {})
 
 
 def _cells(file: Path, archive: Archive, plan: Plan, positions: list[View], sizes: dict[str, int]) -> View | None:
-    """Those that the layout names, or else triangles under one of the usual keys."""
+    """Return the cells that the layout names, or else triangles under one of the usual keys."""
     if (key := plan.layout.cells) is not None:
         return _cell_view(file, key, archive[key], sizes) if key in archive else None
     if plan.layout.role is not None or "point" not in sizes or sum(view.width for view in positions) < 2:
         return None
-    for key in (key for key in archive if key.rpartition("*/")[2] in CELL_KEYS):
-        variable = archive[key]
+    for key, variable in archive.items():
+        if key.rpartition("*/")[2] not in CELL_KEYS:
+            continue
         # Four corners may be a quadrilateral or a tetrahedron, and a surface has about two triangles for each point.
         is_triangles = variable.dtype.kind in "iu" and len(variable.shape) in (2, 3) and variable.shape[-1] == 3
         is_repeated = len(variable.shape) == 3 and variable.shape[0] == sizes.get("time")
@@ -138,15 +140,15 @@ def _cell_view(file: Path, key: str, variable: Variable, sizes: dict[str, int]) 
 
 
 def _sizes(views: Iterable[View]) -> dict[str, int]:
-    """The length of each axis but the components, on which all arrays must agree."""
+    """Return the length of each axis but the components. All arrays must agree on them."""
     first: dict[str, View] = {}
     for view in views:
         for axis, size in view.sizes.items():
-            other = first.setdefault(axis, view)
+            earlier = first.setdefault(axis, view)
             if size == 0:
                 raise DataError(f"{view.label} is empty. Write the file again, or move it away.")
-            if axis != "component" and size != other.sizes[axis]:
-                lengths = f"has length {size} along {axis}, but '{other.key}' has {other.sizes[axis]}"
+            if axis != "component" and size != earlier.sizes[axis]:
+                lengths = f"has length {size} along {axis}, but '{earlier.key}' has {earlier.sizes[axis]}"
                 raise DataError(f"{view.label} {lengths}. Correct the file, or axes in the layout.")
     return {axis: view.sizes[axis] for axis, view in first.items() if axis != "component"}
 
@@ -154,7 +156,7 @@ def _sizes(views: Iterable[View]) -> dict[str, int]:
 def _check_space(contents: Contents, scalars: list[View]) -> None:
     if (dimensions := sum(view.width for view in contents.positions)) > 3:
         raise DataError(f"{contents.positions[0].label} gives {dimensions} coordinates, not 1 to 3. Check its axes.")
-    for view in (view for views in contents.fields.values() for view in views):
+    for view in all_views(contents.fields):
         if not view.space or view.space != contents.space:
             raise DataError(f"{view.label} needs the axes {' '.join(contents.space) or 'point'}. Correct the layout.")
     for view in scalars:
@@ -163,9 +165,8 @@ def _check_space(contents: Contents, scalars: list[View]) -> None:
 
 
 def _check_cases(contents: Contents) -> None:
-    """Refuses a layout under which each frame of the positions would be a case, with all frames of the fields."""
-    fields = [view for views in contents.fields.values() for view in views]
-    if contents.sizes.get("case", 1) == 1 or any("case" in view.sizes for view in fields):
+    """Refuse a layout under which each frame of the positions would be a case, with all frames of the fields."""
+    if contents.sizes.get("case", 1) == 1 or any("case" in view.sizes for view in all_views(contents.fields)):
         return
     in_cases = [view for view in contents.positions if "case" in view.sizes]
     if in_cases and contents.sizes["case"] == contents.sizes.get("time"):
@@ -176,6 +177,6 @@ def _check_cases(contents: Contents) -> None:
 
 def _check_labels(file: Path, archive: Archive, plan: Plan) -> None:
     for key, labels in plan.convention.labels.items():
-        if key in archive and (own := labels_of(archive[key])) != labels:
-            problem = f"'{key}' names the components {listed(own)}, but in the first case {listed(labels)}"
+        if key in archive and (stored := labels_of(archive[key])) != labels:
+            problem = f"'{key}' names the components {listed(stored)}, but in the first case {listed(labels)}"
             raise DataError(f"{file}: {problem}. Write them in one order.")

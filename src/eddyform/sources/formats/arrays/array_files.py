@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import contents, files_of, find_cases, fingerprint_of, is_folder, kept_frames
+from eddyform.sources.cases import files_of, find_cases, fingerprint_of, is_folder, kept_frames, list_folder
 from eddyform.sources.formats.arrays.archives import LONE_KEY, open_archive
 from eddyform.sources.formats.arrays.array_binding import bind
 from eddyform.sources.formats.arrays.array_groups import group_pattern, split_into_groups
-from eddyform.sources.formats.arrays.array_layout import complete, named_axes
+from eddyform.sources.formats.arrays.array_layout import make_plan, named_axes
 from eddyform.sources.formats.arrays.array_plan import Plan
 from eddyform.sources.formats.arrays.frames_as_cases import check_single_times, refuse_frames_as_cases
 from eddyform.sources.formats.arrays.matlab_files import is_version_73
 from eddyform.sources.formats.arrays.matlab_order import is_meant_as_hdf5
 from eddyform.sources.formats.arrays.variables import Archive
-from eddyform.sources.formats.arrays.views import Contents
+from eddyform.sources.formats.arrays.views import Contents, all_views
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import LruCache, WarnOnce
 from eddyform.sources.survey.fill_values import ACCEPT_FILL_VALUES
@@ -38,14 +38,14 @@ class ArrayFiles:
     """The files under ``path``. A subclass may give their arrays their meaning in another way.
 
     Attributes:
-        plan: What the first file has settled.
-        addresses: Of each case, by its name.
+        plan: How all files are read, as the first file has settled it.
+        addresses: Where each case is, by its name.
     """
 
     is_many_cases_per_file = False
 
     def __init__(self, path: Path, layout: Layout, targets_optional: bool) -> None:
-        self.notices, self._given = WarnOnce(), layout
+        self.warn, self._layout = WarnOnce(), layout
         self._npy_is_case = LONE_KEY in keys_of(layout.fields)
         self._matlab_as_hdf5, self._pattern = False, ""
         self._archives: LruCache[dict[str, Archive]] = LruCache(4)
@@ -53,7 +53,7 @@ class ArrayFiles:
         self._listings: dict[Path, tuple[float, str]] = {}
         places = find_cases(path, self._cases_in)
         first = next(iter(places.values()))
-        self.plan = self._planned(first, layout, targets_optional)
+        self.plan = self._make_plan(first, layout, targets_optional)
 
         self.addresses = {name: Address(place) for name, place in places.items()}
         if self._pattern:
@@ -62,15 +62,15 @@ class ArrayFiles:
                 f"{name}_{group.replace('/', '_')}": Address(place, group) for name, place, group in groups
             }
         start, *later = self.addresses.values()
-        found = self._contents(start)
-        if self.is_many_cases_per_file or "case" in {*named_axes(self.plan.layout), *found.sizes}:
+        first_contents = self._contents(start)
+        if self.is_many_cases_per_file or "case" in {*named_axes(self.plan.layout), *first_contents.sizes}:
             self.addresses = {
                 f"{name}_{number}": address._replace(number=number)
                 for name, address in self.addresses.items()
                 for number in range(self._contents(address).sizes.get("case", 1))
             }
         elif layout.first_frame is None and later:
-            check_single_times(found, lambda: self._contents(later[0]))
+            check_single_times(first_contents, lambda: self._contents(later[0]))
 
     def check_cases(self, has_parameters: Callable[[], bool]) -> None:
         """Refuse cases that are the frames of one simulation."""
@@ -82,9 +82,9 @@ class ArrayFiles:
         return self._contents(self.addresses[case])
 
     def steps(self, case: str) -> range:
-        """The stored number of each frame that is read."""
+        """Return the stored number of each frame that is read."""
         place, sizes = self.addresses[case].place, self.contents(case).sizes
-        return kept_frames(place, sizes["time"], self._given.first_frame) if "time" in sizes else range(1)
+        return kept_frames(place, sizes["time"], self._layout.first_frame) if "time" in sizes else range(1)
 
     def fingerprint(self, case: str) -> str:
         place = self.addresses[case].place
@@ -94,7 +94,7 @@ class ArrayFiles:
         return fingerprint_of(files, (self.plan.layout, self.plan.convention.axes, self._matlab_as_hdf5))
 
     def _fingerprint_of_store(self, store: Path) -> str:
-        """A store may have a file for each frame of thousands of cases, so a long listing serves for a while."""
+        """Reuse a long listing for a while, since a store may have a file for each frame of thousands of cases."""
         listed_at, fingerprint = self._listings.get(store, (-float("inf"), ""))
         if time.time() - listed_at > _SECONDS_PER_LISTING:
             chunks = [Path(folder, name) for folder, _, names in os.walk(store) for name in names]
@@ -103,27 +103,26 @@ class ArrayFiles:
                 self._listings[store] = time.time(), fingerprint
         return fingerprint
 
-    def _planned(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
+    def _make_plan(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
         file = self._files(place)[0]
         if layout.format == "arrays" and is_version_73(file):
-            self._matlab_as_hdf5 = is_meant_as_hdf5(file, layout, targets_optional, self.notices)
-        whole = self._whole(place)
+            self._matlab_as_hdf5 = is_meant_as_hdf5(file, layout, targets_optional, self.warn)
+        whole = self._open_archive(place)
         self._pattern = group_pattern(place, whole, layout) or ""
         archive = next(iter(self._archives.get(place, lambda: self._split(place, whole)).values()))
-        return complete(place, archive, replace(layout, format="arrays"), targets_optional)
+        return make_plan(place, archive, replace(layout, format="arrays"), targets_optional)
 
-    def _bound(self, address: Address) -> Contents:
-        found = bind(address.place, self._archive(address), self.plan)
-        return replace(found, where=address.place / address.group)
+    def _bind(self, address: Address) -> Contents:
+        return replace(bind(address.place, self._archive(address), self.plan), where=address.place / address.group)
 
     def _contents(self, address: Address) -> Contents:
         def load() -> Contents:
-            found = self._bound(address)
-            if not self._given.accept_fill_values:
-                _check_chunks(found)
-            for why, keys in found.unused.items():
-                self.notices.skipped(address.place, keys, why)
-            return found
+            bound = self._bind(address)
+            if not self._layout.accept_fill_values:
+                _check_chunks(bound)
+            for why, keys in bound.unused.items():
+                self.warn.skipped(address.place, keys, why)
+            return bound
 
         return self._open.get(address[:2], load)
 
@@ -133,47 +132,46 @@ class ArrayFiles:
         return groups[address.group]
 
     def _groups(self, place: Path) -> Mapping[str, Archive]:
-        return self._archives.get(place, lambda: self._split(place, self._whole(place)))
+        return self._archives.get(place, lambda: self._split(place, self._open_archive(place)))
 
     def _split(self, place: Path, whole: Archive) -> dict[str, Archive]:
         return split_into_groups(place, whole, self._pattern) if self._pattern else {"": whole}
 
-    def _whole(self, place: Path) -> Archive:
+    def _open_archive(self, place: Path) -> Archive:
         files = self._files(place)
         by_stem = is_folder(place) and files[0].suffix.lower() == ".npy" and not self._npy_is_case
         return open_archive(files, by_stem, self._matlab_as_hdf5)
 
     def _cases_in(self, folder: Path) -> list[Path]:
-        files, folders = files_of(folder, "arrays", self._given, self.notices), contents(folder)[1]
-        filled = [each for each in folders if files_of(each, "arrays", self._given, self.notices)]
-        alike = _of_one_kind(files)
-        loose = [] if self._npy_is_case else [file for file in alike if file.suffix.lower() == ".npy"]
-        whole = [file for file in alike if self._npy_is_case or file.suffix.lower() != ".npy"]
-        cases = max(whole, filled, [folder] if loose else [], key=len)
-        kept = {*cases, *(loose if cases == [folder] else [])}
-        self.notices.skipped(folder, [each.name for each in (*files, *folders) if each not in kept], "not a case")
+        files, folders = files_of(folder, "arrays", self._layout, self.warn), list_folder(folder)[1]
+        case_folders = [path for path in folders if files_of(path, "arrays", self._layout, self.warn)]
+        candidates = _of_one_kind(files)
+        loose_arrays = [] if self._npy_is_case else [file for file in candidates if file.suffix.lower() == ".npy"]
+        case_files = [file for file in candidates if self._npy_is_case or file.suffix.lower() != ".npy"]
+        cases = max(case_files, case_folders, [folder] if loose_arrays else [], key=len)
+        kept = {*cases, *(loose_arrays if cases == [folder] else [])}
+        self.warn.skipped(folder, [path.name for path in (*files, *folders) if path not in kept], "not a case")
         return cases
 
     def _files(self, place: Path) -> list[Path]:
         if not is_folder(place):
             return [place]
-        files = _of_one_kind(files_of(place, "arrays", self._given, self.notices))
+        files = _of_one_kind(files_of(place, "arrays", self._layout, self.warn))
         if len(files) != 1 and not (files and all(file.suffix.lower() == ".npy" for file in files)):
             remedy = "Stack frames into one (T, N, C) array per field, or choose a file with layout.files."
             raise DataError(f"{place} holds {len(files)} array files. A case is one file, or .npy files. {remedy}")
         return files
 
 
-def _check_chunks(found: Contents) -> None:
-    """Refuse an array of which a Zarr store lacks chunks, since those are read as a number."""
-    named = [*found.fields.values(), *found.parameters.values()]
-    for view in (*found.positions, *(view for views in named for view in views), found.times, found.cells):
+def _check_chunks(bound: Contents) -> None:
+    """Refuse an array of which a Zarr store lacks chunks, since those would be read as a number."""
+    for view in (*bound.positions, *all_views(bound.fields), *all_views(bound.parameters), bound.times, bound.cells):
         if view is not None and (lack := view.array.lacking_chunks()):
             remedy = "Copy the store again. Zarr also leaves out chunks that have only this value; if that is the cause"
             raise DataError(f"{view.label} {lack}. {remedy}, write {ACCEPT_FILL_VALUES}.")
 
 
 def _of_one_kind(files: list[Path]) -> list[Path]:
-    """Files of NumPy, HDF5 and PyTorch are often made from those of MATLAB or NetCDF, which then stay beside them."""
+    """Prefer NumPy, HDF5 and PyTorch files to the MATLAB or NetCDF files beside them, which are often their origin."""
     made = [file for file in files if file.suffix.lower() not in (".mat", ".nc", ".nc4", ".cdf", ".zarr")]
     return made if len(made) > 1 or 2 * len(made) >= len(files) else files

@@ -10,7 +10,7 @@ from eddyform.sources.layout import Layout, entry_of, keys_of
 
 
 def group_pattern(file: Path, archive: Archive, layout: Layout) -> str | None:
-    """The pattern for the groups that are cases: that of the layout, or ``*`` for a file of PDEBench."""
+    """Return the pattern of the groups that are cases: the layout's, or ``*`` for a file of PDEBench."""
     keys = keys_of(layout.fields) | keys_of(layout.parameters) | {layout.times or "", layout.cells or ""}
     keys |= set(entry_of(layout.positions).keys_or("pos") if layout.positions else ())
     # A star in the name of the array itself is a part of that name, as in u*.
@@ -25,7 +25,7 @@ def group_pattern(file: Path, archive: Archive, layout: Layout) -> str | None:
 
 
 def split_into_groups(file: Path, archive: Archive, pattern: str) -> dict[str, Archive]:
-    """The arrays of each matching group, with the pattern in place of its name, beside those outside of all."""
+    """Return the arrays of each matching group, with the pattern in place of its name, and the arrays outside all."""
     depth = pattern.count("/") + 1
     common: Archive = {}
     groups: dict[str, Archive] = {}

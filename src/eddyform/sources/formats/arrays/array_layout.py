@@ -7,11 +7,11 @@ from eddyform.core.errors import DataError, listed, suggest
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.sources.formats.arrays.archives import FIELD_PREFIX, HDF5_SUFFIXES, LONE_KEY, PARAMETER_PREFIX
 from eddyform.sources.formats.arrays.array_plan import CELL_KEYS, POSITION_KEYS, TIME_KEYS, Convention, Plan
-from eddyform.sources.formats.arrays.benchmarks import PDEBENCH_TIMES, recognised
+from eddyform.sources.formats.arrays.benchmarks import PDEBENCH_TIMES, benchmark_convention
 from eddyform.sources.formats.arrays.named_dimensions import named_convention
 from eddyform.sources.formats.arrays.variables import Archive, Variable
-from eddyform.sources.formats.arrays.views import spelled
-from eddyform.sources.layout import GRID_AXES, Entry, Layout, Place, entries_of, entry_of, keys_of, parse_axes
+from eddyform.sources.formats.arrays.views import format_axes
+from eddyform.sources.layout import GRID_AXES, Entry, Layout, entries_of, entry_of, keys_of, parse_axes
 
 _PARAMETERS = ("params", "parameters")
 _CONNECTIVITY = (*CELL_KEYS, "edges", "edge_index")
@@ -19,36 +19,36 @@ _MOST_COMPONENTS_BY_CHANCE = 9  # a parameter with more entries, and one for eac
 
 
 def named_axes(layout: Layout) -> set[str]:
-    """Every axis that the layout mentions."""
+    """Return every axis that the layout mentions."""
     entries = [*entries_of(layout.fields or []).values(), *entries_of(layout.parameters or []).values()]
     entries.append(entry_of(layout.positions or "pos"))
     return {name for entry in entries for group in parse_axes(entry.axes or "") for name in group}
 
 
-def complete(file: Path, archive: Archive, layout: Layout, targets_optional: bool) -> Plan:
-    convention = _convention(file, archive, layout)
-    own = convention or Convention()
-    numeric = {key: each for key, each in archive.items() if each.is_numeric and _is_offered(key, each)}
-    times = layout.times or own.times
-    if times is None and own.parameters is None:
+def make_plan(file: Path, archive: Archive, layout: Layout, targets_optional: bool) -> Plan:
+    """Return the plan for all files, with everything spelled out that the layout leaves open."""
+    recognised_convention = _convention(file, archive, layout)
+    convention = recognised_convention or Convention()
+    numeric = {key: variable for key, variable in archive.items() if variable.is_numeric and _is_offered(key, variable)}
+    times = layout.times or convention.times
+    if times is None and convention.parameters is None:
         times = next((key for key in (*TIME_KEYS, PDEBENCH_TIMES) if key in numeric and numeric[key].size > 1), None)
     layout = replace(layout, times=times)
-    positions = _positions(file, archive, layout, convention)
+    positions = _positions(file, archive, layout, recognised_convention)
     position_keys = positions.keys_or("pos") if positions else []
 
-    taken = {times, layout.cells, *position_keys, *keys_of_regions(layout), *own.silent}
+    taken = {times, layout.cells, *position_keys, *keys_of_regions(layout), *convention.silent}
     free = {key: variable for key, variable in numeric.items() if key not in taken}
-    scalars = [key for key, variable in free.items() if variable.size == 1 or key in _PARAMETERS]
-    offered = (
-        scalars if own.parameters is None else [key for key in own.parameters if key not in keys_of(layout.fields)]
-    )
+    offered = scalars = [key for key, variable in free.items() if variable.size == 1 or key in _PARAMETERS]
+    if convention.parameters is not None:
+        offered = [key for key in convention.parameters if key not in keys_of(layout.fields)]
     parameters = _by_name(offered, PARAMETER_PREFIX) if layout.parameters is None else entries_of(layout.parameters)
     taken |= {*scalars, *keys_of(parameters)}
     candidates = {key: free[key] for key in free if key not in taken and key not in _CONNECTIVITY}
 
     points = _count_points(archive, positions)
     if layout.fields is None:
-        fields = _by_name(_spatial(candidates, points), FIELD_PREFIX) if convention is None else dict(own.fields)
+        fields = convention.fields if recognised_convention else _by_name(_spatial(candidates, points), FIELD_PREFIX)
         fields = {name: entry for name, entry in fields.items() if not set(entry.keys_or(name)) & taken}
     else:
         fields = entries_of(layout.fields)
@@ -59,35 +59,33 @@ def complete(file: Path, archive: Archive, layout: Layout, targets_optional: boo
         elif targets_optional:
             fields = {name: entry for name, entry in fields.items() if set(entry.keys_or(name)) <= set(archive)}
     frames = archive[times].size if times in archive and _has_only_times(archive, candidates, times) else None
-    whole: dict[str, Place] = {}
     for name, entry in fields.items():
         key = entry.keys_or(name)[0]
-        if not entry.axes and key not in own.axes:
-            entry = replace(entry, axes=_field_axes(file, key, array_of(file, archive, key), points, frames))
-        whole[name] = entry
-    layout = replace(layout, positions=positions, fields=whole)
+        if not entry.axes and key not in convention.axes:
+            fields[name] = replace(entry, axes=_field_axes(file, key, array_of(file, archive, key), points, frames))
+    layout = replace(layout, positions=positions, fields=dict(fields))
 
-    frames = _count_along("time", archive, layout, own)
+    frames = _count_along("time", archive, layout, convention)
     if layout.parameters is not None and frames:
-        cases = _count_along("case", archive, layout, own)
+        cases = _count_along("case", archive, layout, convention)
         for name, entry in parameters.items():
-            if not entry.axes and (key := entry.keys_or(name)[0]) in archive and key not in own.axes:
-                parameters[name] = _over_time(file, key, archive[key], entry, (cases, frames))
+            key = entry.keys_or(name)[0]
+            if not entry.axes and key in archive and key not in convention.axes:
+                parameters[name] = _over_time(file, key, archive[key], entry, cases, frames)
     dimensions = {key: variable.dimensions for key, variable in archive.items() if variable.dimensions}
-    layout = replace(layout, parameters=dict(parameters))
-    return Plan(layout=layout, convention=own, dimensions=dimensions)
+    return Plan(layout=replace(layout, parameters=dict(parameters)), convention=convention, dimensions=dimensions)
 
 
 def keys_of_regions(layout: Layout) -> set[str | None]:
     keys: set[str | None] = set()
-    for own in (layout.regions or {}).values():
-        entries = entries_of(own.fields or []) | ({"": entry_of(own.positions)} if own.positions else {})
-        keys |= {own.cells, *keys_of(entries)}
+    for region in (layout.regions or {}).values():
+        entries = entries_of(region.fields or []) | ({"": entry_of(region.positions)} if region.positions else {})
+        keys |= {region.cells, *keys_of(entries)}
     return keys
 
 
 def array_of(file: Path, archive: Archive, key: str) -> Variable:
-    """The array of numbers that has this key."""
+    """Return the array of numbers that has this key."""
     if key not in archive:
         remedy = "Add it, or say under layout which arrays to read."
         raise DataError(f"{file} has no array '{key}'. It has {listed(archive) or 'none'}. {remedy}")
@@ -100,7 +98,7 @@ def _convention(file: Path, archive: Archive, layout: Layout) -> Convention | No
     has_positions = bool(layout.positions) or any(key in archive for key in POSITION_KEYS)
     is_hdf5 = file.suffix.lower() in HDF5_SUFFIXES
     # Any vector of HDF5 may be marked as a scale, without an array that uses it.
-    has_names = any(len(each.dimensions or ()) >= (2 if is_hdf5 else 1) for each in archive.values())
+    has_names = any(len(variable.dimensions or ()) >= (2 if is_hdf5 else 1) for variable in archive.values())
     # In a plain HDF5 file, the layout or the default keys say all that there is to say, as they do in a .npz.
     is_described = has_positions or bool(named_axes(layout))
     if has_names and not (is_described and is_hdf5):
@@ -108,13 +106,13 @@ def _convention(file: Path, archive: Archive, layout: Layout) -> Convention | No
     is_group = any("*/" in key for key in archive)
     if not is_group and (named_axes(layout) or (has_positions and not layout.positions)):
         return None
-    convention = recognised(file, archive)
+    convention = benchmark_convention(file, archive)
     given = entry_of(layout.positions).keys_or("pos") if layout.positions else None
     return convention if convention and given in (None, convention.positions) else None
 
 
 def _is_offered(key: str, variable: Variable) -> bool:
-    """The attributes of a group are read unasked only where the group is the case."""
+    """Tell whether a variable is read unasked. The attributes of a group are only where the group is the case."""
     group = key.rpartition("/")[0]
     return not (variable.is_attribute and group and "*" not in group.rpartition("/")[2])
 
@@ -144,23 +142,21 @@ def _positions(file: Path, archive: Archive, layout: Layout, convention: Convent
     if entry.axes or (convention and keys[0] in convention.axes):
         return entry
     if variable.is_vector:
-        # Several arrays without axes stay so on a grid, where each runs along an axis of its own.
-        return replace(entry, axes=("x" if len(keys) == 1 else None) if on_grid else "point")
+        if not on_grid:
+            return replace(entry, axes="point")
+        # Several arrays without axes stay so, since each runs along an axis of its own.
+        return replace(entry, axes="x" if len(keys) == 1 else None)
     if len(shape) == 2 and (shape[1] <= 3 or entry.components):
         return replace(entry, axes="point component")
     if len(shape) in (3, 4) and shape[-1] <= 3 and not on_grid:
-        leading = "case time" if len(shape) == 4 else _leading_axis(archive, layout, shape[0])
-        return replace(entry, axes=f"{leading} point component")
+        # The first of three axes is time, as for a field, unless the fields have as many cases.
+        leading = "case" if _count_along("case", archive, layout, Convention()) == shape[0] else "time"
+        return replace(entry, axes="case time point component" if len(shape) == 4 else f"{leading} point component")
     if len(shape) == 2 and shape[0] <= 3:
         remedy = f"For another order, write layout: {{positions: {{key: {keys[0]}, axes: component point}}}}."
     else:
         remedy = "Say in layout.positions what its axes are: case, time, component, and point or x, y, z."
     raise DataError(f"{file}: '{keys[0]}' has shape {shape}, not (points, 1 to 3). {remedy}")
-
-
-def _leading_axis(archive: Archive, layout: Layout, length: int) -> str:
-    """What the first of the three axes of the positions is. As for a field it is time, unless the fields have cases."""
-    return "case" if _count_along("case", archive, layout, Convention()) == length else "time"
 
 
 def _without_positions(file: Path, archive: Archive, layout: Layout) -> DataError:
@@ -182,7 +178,7 @@ def _count_points(archive: Archive, positions: Entry | None) -> int | None:
 
 
 def _count_along(axis: str, archive: Archive, layout: Layout, convention: Convention) -> int | None:
-    """The length of an axis, in the first field that has it."""
+    """Return the length of an axis in the first field that has it."""
     for name, entry in entries_of(layout.fields or []).items():
         key = entry.keys_or(name)[0]
         axes = parse_axes(entry.axes) if entry.axes else convention.axes.get(key, [])
@@ -192,9 +188,10 @@ def _count_along(axis: str, archive: Archive, layout: Layout, convention: Conven
 
 
 def _spatial(candidates: Archive, points: int | None) -> list[str]:
-    """The keys without those of quantities over time alone, such as a drag or a force."""
-    frames = {each.shape[0] for each in candidates.values() if each.shape[1:2] == (points,)} - {points}
-    frames |= {each.shape[1] for each in candidates.values() if each.is_matrix and each.shape[0] == points} - {points}
+    """Return the keys, without those of quantities that only vary over time, such as a drag."""
+    frames = {array.shape[0] for array in candidates.values() if array.shape[1:2] == (points,)}
+    frames |= {array.shape[1] for array in candidates.values() if array.is_matrix and array.shape[0] == points}
+    frames -= {points}
 
     def is_over_time(variable: Variable) -> bool:
         if variable.is_vector:
@@ -206,9 +203,9 @@ def _spatial(candidates: Archive, points: int | None) -> list[str]:
 
 
 def _has_only_times(archive: Archive, candidates: Archive, times: str) -> bool:
-    """Whether nothing but the times themselves begins with an axis of their length."""
+    """Tell whether only the times themselves begin with an axis of their length."""
     frames = archive[times].size
-    return all(each.is_vector or each.shape[:1] != (frames,) for each in candidates.values())
+    return all(variable.is_vector or variable.shape[:1] != (frames,) for variable in candidates.values())
 
 
 def _field_axes(file: Path, key: str, variable: Variable, points: int | None, unexplained_times: int | None) -> str:
@@ -229,9 +226,8 @@ def _field_axes(file: Path, key: str, variable: Variable, points: int | None, un
     raise DataError(f"{file}: '{key}' has shape {shape}, {shapes}. {remedy}")
 
 
-def _over_time(file: Path, key: str, variable: Variable, entry: Entry, sizes: tuple[int | None, int]) -> Entry:
-    """A parameter that the layout names, with a time axis if its shape has one. ``sizes`` are the cases and frames."""
-    cases, frames = sizes
+def _over_time(file: Path, key: str, variable: Variable, entry: Entry, cases: int | None, frames: int) -> Entry:
+    """Give a parameter that the layout names a time axis, if its shape has one."""
     shape = (variable.size,) if variable.is_vector else variable.shape
     if cases is not None and shape[:2] == (cases, frames):
         axes = [["case"], ["time"], ["component"]][: len(shape)]
@@ -242,7 +238,7 @@ def _over_time(file: Path, key: str, variable: Variable, entry: Entry, sizes: tu
     if frames == 1 or key in _PARAMETERS or (entry.components and ["component"] not in axes):
         return entry
     if ["component"] in axes or frames > _MOST_COMPONENTS_BY_CHANCE:
-        return replace(entry, axes=spelled(axes))
-    over_time, constant = spelled(axes), spelled(axes).replace("time", "component")
+        return replace(entry, axes=format_axes(axes))
+    over_time, constant = format_axes(axes), format_axes(axes).replace("time", "component")
     problem = f"the parameter '{key}' has as many entries as there are frames, so it may change in time or not"
     raise DataError(f"{file}: {problem}. Give it the axes '{over_time}' or '{constant}' in layout.parameters.")

@@ -16,9 +16,9 @@ class Convention:
 
     Attributes:
         positions: The keys of the coordinates. A bare grid has none.
-        fields: Those that are read where the layout lists none.
-        parameters: Their keys. None stands for all single numbers.
-        axes: Of each key that the convention understands.
+        fields: The fields that are read if the layout lists none.
+        parameters: The keys of the parameters. None stands for all single numbers.
+        axes: The axes of each key that the convention understands.
         scalars: The keys whose components are unrelated to the axes of space.
         labels: The names that an array of text gives to components, by its key.
         silent: The keys that only describe others, and are left out without a warning.
@@ -42,8 +42,8 @@ class Convention:
 class Plan:
     """How every file is read.
 
-    So a field that one of them lacks is noticed, and a later case that happens to have as many frames as points is
-    not ambiguous.
+    One plan for all files shows up a field that one file lacks, and settles a later case that happens to have as many
+    frames as points.
 
     Attributes:
         layout: With every key spelled out, and all axes that the ``convention`` does not have.
@@ -55,6 +55,6 @@ class Plan:
     dimensions: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def one_each(names: str) -> Axes:
-    """The axes that have one of these names each. A dash stands for an axis of length 1."""
+def simple_axes(names: str) -> Axes:
+    """Return one axis for each of these names. A dash stands for an axis of length 1."""
     return [[] if name == "-" else [name] for name in names.split()]

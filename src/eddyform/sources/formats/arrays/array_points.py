@@ -6,20 +6,19 @@ import numpy as np
 
 from eddyform.core.errors import DataError, listed
 from eddyform.fields.types import MESH_DISPLACEMENT
-from eddyform.sources.coordinates import grid_points
+from eddyform.sources.coordinates import grid_points, is_longitude, unwrap_longitudes
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
 from eddyform.sources.formats.arrays.array_layout import named_axes
-from eddyform.sources.formats.arrays.views import View
+from eddyform.sources.formats.arrays.views import Contents, View
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.longitudes import is_longitude, unwrapped
 from eddyform.sources.memory import LruCache
 from eddyform.sources.unit_agreement import in_common_unit
 
 _FRAMES_PROBED = 32
 
 
-def spread_over(steps: range, most: int) -> list[int]:
-    """The first two of ``steps``, the last, and others evenly in between."""
+def spaced_indices(steps: range, most: int) -> list[int]:
+    """Return the first two of ``steps``, the last, and others evenly spaced in between."""
     return sorted({*steps[1:2], *(steps[round(at)] for at in np.linspace(0, len(steps) - 1, min(most, len(steps))))})
 
 
@@ -27,93 +26,91 @@ class ArrayPoints:
     """All stored points, in the stored order and in the units of the case ``first``.
 
     Attributes:
-        length_unit: That which all coordinates share.
+        length_unit: The unit that all coordinates share.
         has_motion: Whether the mesh gains the field ``mesh_displacement``.
     """
 
     def __init__(self, files: ArrayFiles, first: str, layout: Layout) -> None:
         self._files, self._first = files, first
         self._starts: LruCache[np.ndarray] = LruCache(2)
-        found = files.contents(first)
-        self.dimensions = sum(view.width for view in found.positions) or len(found.space)
-        self._units = [view.array.unit for view in found.positions]
+        contents = files.contents(first)
+        self.dimensions = sum(view.width for view in contents.positions) or len(contents.space)
+        self._units = [view.array.unit for view in contents.positions]
         stated = list(dict.fromkeys(unit for unit in self._units if unit))
         self.length_unit = stated[0] if len(stated) == 1 else None
         if len(stated) > 1:
-            if found.cells:
+            if contents.cells:
                 problem = f"the coordinates are in {listed(stated)}, so its cells have no true size"
-                raise DataError(f"{found.where}: {problem}. Write all in one unit.")
-            files.notices.once(found.where, f"the coordinates are in {listed(stated)}, which distances will mix")
+                raise DataError(f"{contents.where}: {problem}. Write all in one unit.")
+            files.warn.once(contents.where, f"the coordinates are in {listed(stated)}, which distances will mix")
 
-        longitudes = filter(_is_longitude, found.positions)
+        longitudes = filter(_is_longitude, contents.positions)
         self._middles = {view.key: _middle(_coordinates(view, 0, files.steps(first)[0])) for view in longitudes}
-        self._is_stored = MESH_DISPLACEMENT in found.fields
-        is_asked = MESH_DISPLACEMENT in keys_of(layout.fields) and bool(found.positions)
-        probed = spread_over(files.steps(first), _FRAMES_PROBED)[1:] if _have_frames(found.positions) else []
+        self._is_stored = MESH_DISPLACEMENT in contents.fields
+        is_asked = MESH_DISPLACEMENT in keys_of(layout.fields) and bool(contents.positions)
+        probed = spaced_indices(files.steps(first), _FRAMES_PROBED)[1:] if _have_frames(contents.positions) else []
         moves = any(self._moves(first, step) is not None for step in probed)
         self.has_motion = not self._is_stored and (is_asked or moves)
-        is_unclear = moves and found.times is None and not (is_asked or named_axes(layout))
-        if is_unclear and (key := found.positions[0].key).rpartition("/")[2] != "mesh_pos":
-            problem = f"the first axis of '{key}' may count cases, or the frames of a mesh that moves"
-            frames = f"For frames, write layout: {{positions: {{key: {key}, axes: time point component}}}}"
-            raise DataError(f"{found.where}: {problem}. {frames}. For cases, give positions and fields the axis case.")
+        if moves and contents.times is None and not (is_asked or named_axes(layout)):
+            _check_is_a_moving_mesh(contents)
 
     def at_start(self, case: str) -> np.ndarray:
-        """[N, D] at the first frame."""
+        """Return the positions [N, D] at the first frame."""
         return self._starts.get(case, lambda: self._read(case, self._files.steps(case)[0]))
 
     def displacement(self, case: str, step: int) -> np.ndarray | None:
-        """[N, D] at the stored frame ``step``, or None if the mesh has no such field."""
-        found = self._files.contents(case)
-        if found.cells and "time" in found.cells.sizes:
-            self._check_cells(case, found.cells, step)
-        moves = self._moves(case, step) if _have_frames(found.positions) else None
+        """Return the displacement [N, D] at the stored frame ``step``, or None if the mesh has no such field."""
+        contents = self._files.contents(case)
+        if contents.cells and "time" in contents.cells.sizes:
+            self._check_cells(case, contents.cells, step)
+        moves = self._moves(case, step) if _have_frames(contents.positions) else None
         if self.has_motion:
             return np.zeros_like(self.at_start(case)) if moves is None else moves
         if moves is not None and not self._is_stored:
             problem = f"has other positions in frame {step}, but the mesh of {self._first} seems to be at rest"
             remedy = f"To read the motion, list the fields in layout.fields, with {MESH_DISPLACEMENT} among them."
-            raise DataError(f"{found.where} {problem}. {remedy}")
+            raise DataError(f"{contents.where} {problem}. {remedy}")
         return None
 
     def cells(self, case: str, view: View) -> np.ndarray:
-        """[M, corners] counted from 0."""
+        """Return the corners [M, corners] of the cells, counted from 0."""
         cells = view.read(self._files.addresses[case].number, self._files.steps(case)[0])
         if not (cells == np.round(cells)).all():
             raise DataError(f"{view.label} must hold the index of a point at every corner. Correct layout.cells.")
-        cells, points = cells.astype(np.int64), len(self.at_start(case))
+        cells = cells.astype(np.int64)
+        points = len(self.at_start(case))
         counts_from_1 = cells.size and cells.min() >= 1 and (view.array.is_matrix or cells.max() == points)
         return cells - 1 if counts_from_1 else cells
 
     def ascending_order(self, case: str) -> np.ndarray | None:
-        """[N] the points of a grid with each axis ascending, or None if they are so already or are no such grid."""
-        found, number = self._files.contents(case), self._files.addresses[case].number
-        along = {axis: view for view in found.positions for axis in view.space if len(view.space) == 1}
-        if not found.sorts_axes or not len(along) == len(found.space) == len(found.positions):
+        """Return the order [N] in which each axis of a grid ascends, or None if that is the stored order or no grid."""
+        contents, number = self._files.contents(case), self._files.addresses[case].number
+        along = {axis: view for view in contents.positions for axis in view.space if len(view.space) == 1}
+        if not contents.sorts_axes or not len(along) == len(contents.space) == len(contents.positions):
             return None
-        orders = [np.argsort(_coordinates(along[axis], number, 0)[:, 0], kind="stable") for axis in found.space]
+        orders = [np.argsort(_coordinates(along[axis], number, 0)[:, 0], kind="stable") for axis in contents.space]
         if all((np.diff(order) == 1).all() for order in orders):
             return None
-        return np.ravel_multi_index(np.ix_(*orders), tuple(found.space.values())).ravel()
+        return np.ravel_multi_index(np.ix_(*orders), tuple(contents.space.values())).ravel()
 
     def _read(self, case: str, step: int) -> np.ndarray:
-        found, number = self._files.contents(case), self._files.addresses[case].number
-        if not found.positions:
+        contents, number = self._files.contents(case), self._files.addresses[case].number
+        if not contents.positions:
             # i / n puts the points of a coarse grid among those of one that is twice as fine.
-            return grid_points([np.arange(size) / size for size in found.space.values()]).astype(np.float32)
+            return grid_points([np.arange(size) / size for size in contents.space.values()]).astype(np.float32)
         columns = []
-        for view, unit in zip(found.positions, self._units, strict=True):
-            values = _coordinates(view, number, step).reshape(*(view.sizes.get(each, 1) for each in found.space), -1)
+        for view, unit in zip(contents.positions, self._units, strict=True):
+            values = _coordinates(view, number, step).reshape(*(view.sizes.get(axis, 1) for axis in contents.space), -1)
             if view.key in self._middles:  # one case may lie on both sides of the jump, and the next on one
                 values = values + 360 * round((self._middles[view.key] - _middle(values)) / 360)
             agreed = in_common_unit(
-                values, view.array.unit, unit, what=view.key, where=found.where, notices=self._files.notices
+                values, view.array.unit, unit, what=view.key, where=contents.where, warn=self._files.warn
             )
-            columns.append(found.per_point(agreed))
+            columns.append(contents.per_point(agreed))
         positions = np.concatenate(columns, axis=1)
         if positions.shape[1] != self.dimensions:
             problem = f"gives {positions.shape[1]} coordinates, but {self._first} has {self.dimensions}"
-            raise DataError(f"{found.positions[0].label} {problem}. Correct the file, or move it away.")
+            raise DataError(f"{contents.positions[0].label} {problem}. Correct the file, or move it away.")
         return positions
 
     def _moves(self, case: str, step: int) -> np.ndarray | None:
@@ -128,9 +125,17 @@ class ArrayPoints:
             raise DataError(f"{view.label} has other cells in frame {step} than in frame {start}. {cause}")
 
 
+def _check_is_a_moving_mesh(contents: Contents) -> None:
+    """Refuse positions that differ along their first axis, unless their key is that of MeshGraphNets."""
+    if (key := contents.positions[0].key).rpartition("/")[2] != "mesh_pos":
+        problem = f"the first axis of '{key}' may count cases, or the frames of a mesh that moves"
+        frames = f"For frames, write layout: {{positions: {{key: {key}, axes: time point component}}}}"
+        raise DataError(f"{contents.where}: {problem}. {frames}. For cases, give positions and fields the axis case.")
+
+
 def _coordinates(view: View, number: int, step: int) -> np.ndarray:
     values = _as_floats(view.read(number, step))
-    return unwrapped(values) if _is_longitude(view) else values
+    return unwrap_longitudes(values) if _is_longitude(view) else values
 
 
 def _is_longitude(view: View) -> bool:
@@ -148,7 +153,7 @@ def _have_frames(positions: list[View]) -> bool:
 
 
 def _as_floats(values: np.ndarray) -> np.ndarray:
-    """Whole numbers in single precision where that holds them, as it does not a northing in centimetres."""
+    """Convert whole numbers to single precision if that holds them. It does not hold a northing in centimetres."""
     if values.dtype.kind == "f":
         return values
     double = values.astype(np.float64)

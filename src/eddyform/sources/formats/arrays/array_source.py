@@ -10,74 +10,66 @@ import numpy as np
 from torch import Tensor
 
 from eddyform.core.errors import DataError
-from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, type_problem
+from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, default_type, type_problem
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh, mesh_of_cells
 from eddyform.sources.cases import find_splits, fingerprint_of
-from eddyform.sources.coordinates import (
-    as_tensor,
-    channel_names,
-    check_channels_differ,
-    grid_shape,
-    looks_like_flags,
-    named_fields,
-)
+from eddyform.sources.coordinates import as_tensor, channel_names, check_channels_differ, grid_shape, looks_like_flags
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
-from eddyform.sources.formats.arrays.array_points import ArrayPoints, spread_over
+from eddyform.sources.formats.arrays.array_points import ArrayPoints, spaced_indices
 from eddyform.sources.formats.arrays.missing_values import MissingValues
 from eddyform.sources.formats.arrays.views import View
 from eddyform.sources.layout import Layout
 from eddyform.sources.parameters.of_cases import ParameterFiles
-from eddyform.sources.scheduled_source import ScheduledSource
-from eddyform.sources.source import Source
+from eddyform.sources.source import ScheduledSource, Source
 from eddyform.sources.unit_agreement import in_common_unit
 
 _FRAMES_PROBED_FOR_FLAGS = 4
 _CASES_PROBED_FOR_PARAMETERS = 8
 
 
+def recognises(file: Path) -> bool:
+    """Tell whether a file has the format ``matlab``: arrays with the axes of every version in MATLAB's order."""
+    return file.suffix.lower() == ".mat"
+
+
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    return open_arrays(path, layout, targets_optional, "arrays")
-
-
-def open_arrays(path: Path, layout: Layout, targets_optional: bool, format_name: str) -> Source:
-    files = ArrayFiles(path, replace(layout, format=format_name), targets_optional)
-    source = ArraySource(path, files, layout)
+    source = ArraySource(path, ArrayFiles(path, layout, targets_optional), layout)
     if not targets_optional:  # the inputs of a prediction are not split
         source.check_cases()
     return source
 
 
 class ArraySource(ScheduledSource):
-    """The first case decides the fields, the units and the dimension, and the others are held to it."""
+    """Cases in files of arrays. The first case decides the fields, the units and the dimension of all."""
 
     def __init__(self, path: Path, files: ArrayFiles, layout: Layout) -> None:
         self.origin, self.cases = str(path), list(files.addresses)
         self.splits = find_splits(path, self.cases)
         self._files, self._layout = files, layout
-        self._parameter_files = ParameterFiles(path, layout, files.notices)
+        self._parameter_files = ParameterFiles(path, layout, files.warn)
         self._points, self._missing = ArrayPoints(files, self.cases[0], layout), MissingValues(files)
 
-        found, length = files.contents(self.cases[0]), self._points.length_unit
-        self._widths = {name: sum(view.width for view in views) for name, views in found.fields.items()}
-        self.fields = tuple(self._describe(name) for name in found.fields)
-        field_units, self._stored_units = _units(found.fields), _units(found.parameters)
+        contents, length = files.contents(self.cases[0]), self._points.length_unit
+        self._widths = {name: sum(view.width for view in views) for name, views in contents.fields.items()}
+        self.fields = tuple(self._describe(name) for name in contents.fields)
+        field_units, self._stored_units = _units(contents.fields), _units(contents.parameters)
         if self._points.has_motion:
             channels = channel_names(MESH_DISPLACEMENT, self._points.dimensions, range(self._points.dimensions))
             self.fields += (Field(MESH_DISPLACEMENT, channels, "vector", is_type_stated=True),)
             field_units |= {MESH_DISPLACEMENT: length} if length else {}
-        check_channels_differ(found.where, channels_of(self.fields))
+        check_channels_differ(contents.where, channels_of(self.fields))
         written_units = self._parameter_files.units(self.cases[0], files.addresses[self.cases[0]].place)
         self.units = StatedUnits(
             length=length,
-            time=found.times.array.unit if found.times else None,
+            time=contents.times.array.unit if contents.times else None,
             fields=field_units,
             parameters=self._stored_units | written_units,
         )
 
     def check_cases(self) -> None:
         """Refuse cases that are the frames of one simulation."""
-        probed = [self.cases[index] for index in spread_over(range(len(self.cases)), _CASES_PROBED_FOR_PARAMETERS)]
+        probed = [self.cases[index] for index in spaced_indices(range(len(self.cases)), _CASES_PROBED_FOR_PARAMETERS)]
         self._files.check_cases(lambda: len({tuple(self.parameters(case).values()) for case in probed}) > 1)
 
     def num_frames(self, case: str) -> int:
@@ -87,17 +79,19 @@ class ArraySource(ScheduledSource):
         return self._selected(case, [self._points.at_start(case)])
 
     def frame(self, case: str, step: int) -> Tensor:
-        found, stored = self._files.contents(case), self._files.steps(case)[step]
+        contents, stored = self._files.contents(case), self._files.steps(case)[step]
         read = []
         for name, expected in self._widths.items():
-            views, unit = found.fields[name], self.units.fields.get(name)
+            views, unit = contents.fields[name], self.units.fields.get(name)
             if (width := sum(view.width for view in views)) != expected:
                 problem = f"has {width} components, but {expected} in {self.cases[0]}"
                 raise DataError(f"{views[0].label} {problem}. Correct the file, or move it away.")
-            read += [(view, found.per_point(self._read(case, view, stored, unit))) for view in views]
+            read += [(view, contents.per_point(self._read(case, view, stored, unit))) for view in views]
         self._missing.check(case, stored, read)
-        moves = self._points.displacement(case, stored)
-        return self._selected(case, [*(values for _, values in read), *([] if moves is None else [moves])])
+        columns = [values for _, values in read]
+        if (displacement := self._points.displacement(case, stored)) is not None:
+            columns.append(displacement)
+        return self._selected(case, columns)
 
     def results(self, case: str) -> dict[str, float]:
         return self._parameter_files.results(case, self._files.addresses[case].place)
@@ -123,10 +117,11 @@ class ArraySource(ScheduledSource):
             return None
         # Cells that nobody has asked for must not make an extra necessary.
         if self._layout.cells is None and importlib.util.find_spec("pyvista") is None:
-            self._files.notices.skipped(view.file, [view.key], "cells need the extra vtk")
+            self._files.warn.skipped(view.file, [view.key], "cells need the extra vtk")
             return None
         cells, rows = self._points.cells(case, view), self._rows(case)
-        if rows is not None and 0 <= cells.min() <= cells.max() < (count := len(self._points.at_start(case))):
+        count = len(self._points.at_start(case))
+        if rows is not None and 0 <= cells.min() <= cells.max() < count:
             numbers = np.full(count, -1)
             numbers[rows] = np.arange(len(rows))
             cells = numbers[cells][(numbers[cells] >= 0).all(axis=1)]
@@ -134,36 +129,35 @@ class ArraySource(ScheduledSource):
 
     def _describe(self, name: str) -> Field:
         first, ndim, width = self.cases[0], self._points.dimensions, self._widths[name]
-        found = self._files.contents(first)
-        view, stated = found.fields[name][0], found.types.get(name)
+        contents = self._files.contents(first)
+        view, stated = contents.fields[name][0], contents.types.get(name)
         channels = channel_names(name, width, range(ndim))
         if stated in ("scalar", "tensor") and width > 1:
             channels = tuple(f"{name}_{number}" for number in range(width))
-        is_static = "time" in found.sizes and "time" not in view.sizes
-        (field,) = named_fields(found.where, {name: channels}, ndim, [name] if is_static else [])
+        is_static = "time" in contents.sizes and "time" not in view.sizes
+        field = Field(name, channels, default_type(width, ndim), is_static)
         if stated and not type_problem(stated, width, ndim):
             return replace(field, type=stated, is_type_stated=True)
         if width == 1 and not view.array.is_packed:
             number, steps = self._files.addresses[first].number, self._files.steps(first)
-            frames = (view.read(number, step) for step in spread_over(steps, _FRAMES_PROBED_FOR_FLAGS))
-            if looks_like_flags((found.per_point(_without_gaps(view, frame)) for frame in frames), name):
+            frames = (view.read(number, step) for step in spaced_indices(steps, _FRAMES_PROBED_FOR_FLAGS))
+            if looks_like_flags((contents.per_point(_without_gaps(view, frame)) for frame in frames), name):
                 return replace(field, type="category")
         return field
 
     def _parameters(self, case: str, step: int, time: Callable[[], float]) -> dict[str, float]:
-        at, stored = self._files.steps(case)[step], {}
+        stored_step, stored = self._files.steps(case)[step], {}
         for name, views in self._files.contents(case).parameters.items():
-            stored[name] = np.concatenate([self._read(case, view, at, self._stored_units.get(name)) for view in views])
+            unit = self._stored_units.get(name)
+            stored[name] = np.concatenate([self._read(case, view, stored_step, unit) for view in views])
         return self._parameter_files.merged(case, self._files.addresses[case].place, stored, time, self.units.time)
 
     def _read(self, case: str, view: View, step: int | slice, unit: str | None) -> np.ndarray:
         values = view.read(self._files.addresses[case].number, step)
-        return in_common_unit(
-            values, view.array.unit, unit, what=view.key, where=view.file, notices=self._files.notices
-        )
+        return in_common_unit(values, view.array.unit, unit, what=view.key, where=view.file, warn=self._files.warn)
 
     def _rows(self, case: str) -> np.ndarray | None:
-        """The stored number of each point that is read, or None if all are read as they are stored."""
+        """Return the stored number of each point that is read, or None if all are read in their stored order."""
         order, left_out = self._points.ascending_order(case), self._missing.left_out(case)
         if left_out is None:
             return order

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from eddyform.sources.formats.arrays.array_plan import TIME_KEYS, Convention, one_each
+from eddyform.sources.formats.arrays.array_plan import TIME_KEYS, Convention, simple_axes
 from eddyform.sources.formats.arrays.variables import Archive
 from eddyform.sources.layout import GRID_AXES, Entry
 
@@ -10,28 +10,28 @@ PDEBENCH_TIMES = "t-coordinate"
 """PDEBench's solvers write one time more than they write frames."""
 
 
-def recognised(file: Path, archive: Archive) -> Convention | None:
-    numeric = {key: each for key, each in archive.items() if each.is_numeric and not each.is_attribute}
+def benchmark_convention(file: Path, archive: Archive) -> Convention | None:
+    numeric = {key: array for key, array in archive.items() if array.is_numeric and not array.is_attribute}
     return _pdebench(numeric) or _pdebench_group(numeric) or _fno(file, numeric) or _coordinate_vectors(numeric)
 
 
 def _pdebench(archive: Archive) -> Convention | None:
-    """Takamoto et al., 2022: ``tensor``, or ``Vx``, ``density`` and ``pressure``, as (case, time, x, y, z)."""
+    """Recognise PDEBench (Takamoto et al., 2022): ``tensor``, or ``Vx`` and others, as (case, time, x, y, z)."""
     keys = [f"{axis}-coordinate" for axis in GRID_AXES]
     positions = [key for key in keys if key in archive and archive[key].size > 1]
     if not positions:
         return None
     grid, space = tuple(archive[key].size for key in positions), " ".join(GRID_AXES[: len(positions)])
     times = archive[PDEBENCH_TIMES].size if PDEBENCH_TIMES in archive else None
-    axes = {key: one_each(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
+    axes = {key: simple_axes(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
     for key, variable in archive.items():
         leading = variable.shape[: -len(grid)]
         if key.endswith("-coordinate") or variable.shape[-len(grid) :] != grid or not 1 <= len(leading) <= 2:
             continue
         if times is not None and leading[-1] in (times, times - 1):
-            axes[key] = one_each(f"case time {space}" if len(leading) == 2 else f"time {space}")
+            axes[key] = simple_axes(f"case time {space}" if len(leading) == 2 else f"time {space}")
         elif times is None and leading[1:] in ((), (1,)):  # Darcy flow
-            axes[key] = one_each(f"case - {space}" if len(leading) == 2 else f"case {space}")
+            axes[key] = simple_axes(f"case - {space}" if len(leading) == 2 else f"case {space}")
         else:
             return None
     fields = {key: Entry() for key in axes if key not in positions}
@@ -45,14 +45,14 @@ def _pdebench(archive: Archive) -> Convention | None:
 
 
 def _pdebench_group(archive: Archive) -> Convention | None:
-    """One of PDEBench's groups: ``data`` (time, x, y, quantity) beside ``grid/x``, ``grid/y`` and ``grid/t``."""
+    """Recognise a group of PDEBench: ``data`` (time, x, y, quantity) beside ``grid/x``, ``grid/y`` and ``grid/t``."""
     group = next((key.removesuffix("/grid/x") for key in archive if key.endswith("/grid/x") and "*" in key), None)
     if group is None:
         return None
     positions = [key for axis in GRID_AXES if (key := f"{group}/grid/{axis}") in archive]
     data, times = f"{group}/data", f"{group}/grid/t"
-    axes = {key: one_each(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
-    axes[data] = one_each(" ".join(["time", *GRID_AXES[: len(positions)], "component"]))
+    axes = {key: simple_axes(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
+    axes[data] = simple_axes(" ".join(["time", *GRID_AXES[: len(positions)], "component"]))
     return Convention(
         positions=positions,
         times=times if times in archive else None,
@@ -63,7 +63,7 @@ def _pdebench_group(archive: Archive) -> Convention | None:
 
 
 def _fno(file: Path, archive: Archive) -> Convention | None:
-    """Li et al., 2021: an input ``a`` and a solution ``u``, or ``coeff`` and ``sol``, with the case first."""
+    """Recognise FNO's files (Li et al., 2021): ``a`` and ``u``, or ``coeff`` and ``sol``, with the case first."""
     shapes = {key: variable.shape for key, variable in archive.items()}
     start, is_matlab = shapes.get("a", ()), file.suffix.lower() == ".mat"
     if len(start) == 3 and "t" in archive and shapes.get("u") == (*start, archive["t"].size):
@@ -76,20 +76,20 @@ def _fno(file: Path, archive: Archive) -> Convention | None:
         axes = {"coeff": "case x y", "sol": "case x y"}
     else:
         return None
-    return Convention(fields={key: Entry() for key in axes}, axes={key: one_each(own) for key, own in axes.items()})
+    return Convention(fields={key: Entry() for key in axes}, axes={key: simple_axes(axes[key]) for key in axes})
 
 
 def _coordinate_vectors(archive: Archive) -> Convention | None:
-    """Vectors such as ``x``, ``y`` and ``t``, whose lengths all differ, and so tell the axes of the other arrays."""
+    """Recognise vectors such as ``x``, ``y`` and ``t`` whose lengths all differ, and so tell the other arrays' axes."""
     spellings = (("x", "lon", "longitude"), ("y", "lat", "latitude"), ("z",), TIME_KEYS)
     vectors = [key for key, variable in archive.items() if variable.is_vector and variable.size > 1]
-    *space, times = (next((key for key in vectors if key.lower() in own), None) for own in spellings)
+    *space, times = (next((key for key in vectors if key.lower() in names), None) for names in spellings)
     positions = [key for key in space if key]
     axis_of = {archive[key].size: axis for key, axis in zip(positions, GRID_AXES, strict=False)}
     axis_of |= {archive[times].size: "time"} if times else {}
     if not positions or len(axis_of) != len(positions) + bool(times):
         return None
-    axes = {key: one_each(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
+    axes = {key: simple_axes(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
     for key, variable in archive.items():
         if key in (*positions, times) or variable.size == 1:
             continue

@@ -18,12 +18,12 @@ _DEGREES = {"east": "x", "e": "x", "north": "y", "n": "y"}
 
 
 def role_of_name(name: str) -> str | None:
-    """``x``, ``y``, ``z``, ``time``, ``case``, ``point`` or ``component``."""
+    """Return ``x``, ``y``, ``z``, ``time``, ``case``, ``point`` or ``component``, if the name is a usual one."""
     return _ROLES.get(name.rpartition("/")[2].lower())
 
 
 def stated_role(coordinate: Variable) -> str | None:
-    """What the attributes of a coordinate say."""
+    """Return the role that the attributes of a coordinate state."""
     units = coordinate.text("units").lower()
     if (axis := coordinate.text("axis").lower()) in ("x", "y", "z", "t"):
         return _ROLES[axis]
@@ -35,13 +35,13 @@ def stated_role(coordinate: Variable) -> str | None:
 
 
 def describing_keys(archive: Archive) -> set[str]:
-    """The variables that describe others: bounds of cells, map projections and the topology of a mesh."""
+    """Return the variables that describe others: bounds of cells, map projections and the topology of a mesh."""
     references = ("bounds", "climatology", "grid_mapping")
-    named = {each.text(attribute) for each in archive.values() for attribute in references}
+    named = {array.text(attribute) for array in archive.values() for attribute in references}
     keys = {key for key in archive if key.rpartition("/")[2] in named or key.endswith(("_bnds", "_bounds"))}
-    return keys | {key for key, each in archive.items() if each.text("cf_role") or each.text("grid_mapping_name")}
+    return keys | {key for key, array in archive.items() if array.text("cf_role") or array.text("grid_mapping_name")}
 
 
 def labels_of(variable: Variable) -> list[str]:
-    """The entries of a coordinate that is text."""
-    return [decode_text(each) if isinstance(each, bytes) else str(each) for each in variable[:].tolist()]
+    """Return the entries of a coordinate that is text."""
+    return [decode_text(label) if isinstance(label, bytes) else str(label) for label in variable[:].tolist()]

@@ -8,41 +8,41 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.arrays.array_plan import TIME_KEYS
 from eddyform.sources.formats.arrays.variables import Archive
-from eddyform.sources.formats.arrays.views import Contents
+from eddyform.sources.formats.arrays.views import Contents, all_views
 
 
-def refuse_frames_as_cases(found: Contents, archive: Archive, has_parameters: Callable[[], bool]) -> None:
+def refuse_frames_as_cases(contents: Contents, archive: Archive, has_parameters: Callable[[], bool]) -> None:
     """Refuse a file with the axis ``case`` where that counts frames. ``has_parameters`` tells if any set them apart."""
-    cases = found.sizes.get("case", 1)
-    if "time" in found.sizes or cases == 1:
+    cases = contents.sizes.get("case", 1)
+    if "time" in contents.sizes or cases == 1:
         return
-    if key := _rising_times(found, archive):
+    if key := _rising_times(contents, archive):
         sign, otherwise = f"'{key}' has a later time for each", f"name {key} in layout.parameters"
-    elif (sign := _sign_in_arrays(found)) and not has_parameters():
+    elif (sign := _sign_in_arrays(contents)) and not has_parameters():
         otherwise = "give them the parameters that set them apart"
     else:
         return
     problem = f"its {cases} cases look like the frames of one simulation, which would be both trained and tested on"
     remedy = f"Write time for case in the axes of the layout. If they are separate steady cases, {otherwise}."
-    raise DataError(f"{found.where}: {problem}: {sign}. {remedy}")
+    raise DataError(f"{contents.where}: {problem}: {sign}. {remedy}")
 
 
-def _rising_times(found: Contents, archive: Archive) -> str | None:
-    parameters = {view.key for views in found.parameters.values() for view in views}
+def _rising_times(contents: Contents, archive: Archive) -> str | None:
+    parameters = {view.key for view in all_views(contents.parameters)}
     for key in TIME_KEYS:
         is_free = key in archive and key not in parameters and archive[key].is_numeric
-        if is_free and archive[key].size == found.sizes["case"] and (np.diff(archive[key][...].ravel()) > 0).all():
+        if is_free and archive[key].size == contents.sizes["case"] and (np.diff(archive[key][...].ravel()) > 0).all():
             return key
     return None
 
 
-def _sign_in_arrays(found: Contents) -> str:
+def _sign_in_arrays(contents: Contents) -> str:
     """Return what shows that the cases are frames, or nothing."""
-    last = found.sizes["case"] - 1
-    fields = [view for views in found.fields.values() for view in views if "case" in view.sizes]
-    for view in found.positions:
+    last = contents.sizes["case"] - 1
+    fields = [view for view in all_views(contents.fields) if "case" in view.sizes]
+    for view in contents.positions:
         # With several fields on one mesh, one may be the input that sets the cases apart, unless this is MeshGraphNets.
-        is_unexplained = "case" in view.sizes and (len(found.fields) == 1 or view.key == "mesh_pos")
+        is_unexplained = "case" in view.sizes and (len(contents.fields) == 1 or view.key == "mesh_pos")
         if is_unexplained and np.array_equal(view.read(0), view.read(last)):
             return f"'{view.key}' repeats the same positions for each"
     starts = {view.key: (view.read(0), view.read(1)) for view in fields}
@@ -53,13 +53,13 @@ def _sign_in_arrays(found: Contents) -> str:
 
 
 def check_single_times(first: Contents, open_second: Callable[[], Contents]) -> None:
-    """Refuses files with one frame each at different times, as a model of the weather writes them."""
+    """Refuse files with one frame each at different times, as a weather model writes them."""
     if first.times is None or first.times.array.size != 1 or first.times.array.dimensions is None:
         return
     second = open_second()
     if second.times is None or second.times.array.size != 1:
         return
-    stamps = [(each.read(0).item(), each.array.text("units")) for each in (first.times, second.times)]
+    stamps = [(view.read(0).item(), view.array.text("units")) for view in (first.times, second.times)]
     if stamps[0] != stamps[1]:
         problem = f"{first.where} and {second.where} hold one time each, and these differ"
         frames = "If they are frames of one simulation, join them along the time, as xarray.concat or ncrcat does"

@@ -17,7 +17,7 @@ _TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {name: 
 
 
 def is_version_73(file: Path) -> bool:
-    """Whether MATLAB has written this HDF5 file. Its header stands before that of HDF5."""
+    """Tell whether MATLAB has written this HDF5 file. MATLAB's header stands before the header of HDF5."""
     if file.suffix.lower() != ".mat" or not h5py.is_hdf5(file):
         return False
     with file.open("rb") as stream:
@@ -28,7 +28,7 @@ def open_version_73(file: Path) -> Archive:
     root = h5py.File(file, "r")
     names: list[str] = []
     root.visit(names.append)
-    found = {}
+    archive = {}
     for name in names:
         # What cell arrays and objects refer to is kept under names such as #refs#.
         if name.startswith("#") or not isinstance(dataset := root[name], h5py.Dataset):
@@ -36,30 +36,30 @@ def open_version_73(file: Path) -> Archive:
         # Text and sparse matrices are stored as numbers, and an empty array as its shape.
         is_plain = Variable(dataset, dataset.attrs).text("MATLAB_class") in ("", *_TYPES)
         if is_plain and "MATLAB_empty" not in dataset.attrs and "MATLAB_sparse" not in dataset.parent.attrs:
-            found[name] = Variable(_Reversed(dataset), is_matrix=True)
+            archive[name] = Variable(_Reversed(dataset), is_matrix=True)
         else:
-            found[name] = _no_numbers()
-    return found
+            archive[name] = _no_numbers()
+    return archive
 
 
 def open_version_5(file: Path) -> Archive:
-    """Versions 4 to 7. An array is read whole when it is first used."""
+    """Open a file of the versions 4 to 7. An array is read whole when it is first used."""
     with _scipy_io() as io:
         listing = io.whosmat(file)
-    found: Archive = {}
+    archive: Archive = {}
     for name, shape, kind in listing:
         if kind == "struct":
-            found |= _members(name, _load(file, name))
+            archive |= _members(name, _load(file, name))
         elif kind in _TYPES and 0 not in shape:
-            found[name] = Variable(_Matrix(file, name, shape, np.dtype(_TYPES[kind])), is_matrix=True)
+            archive[name] = Variable(_Matrix(file, name, shape, np.dtype(_TYPES[kind])), is_matrix=True)
         elif not name.startswith("__"):
-            found[name] = _no_numbers()
-    return found
+            archive[name] = _no_numbers()
+    return archive
 
 
 @contextmanager
 def _scipy_io() -> Iterator[Any]:
-    """``scipy.io``, whose way of saying that a file ends early becomes the usual one."""
+    """Yield ``scipy.io``, and turn its error for a truncated file into EOFError."""
     import scipy.io  # takes half a second
 
     try:
@@ -80,16 +80,16 @@ def _no_numbers() -> Variable:
 
 
 def _members(key: str, value: Any) -> Archive:
-    """The arrays in a struct. Those in an array of structs are numbered from 1, as in ``runs/1/u``."""
+    """Return the arrays in a struct. The structs of an array are numbered from 1, as in ``runs/1/u``."""
     if not isinstance(value, np.ndarray) or not value.size:
         return {key: _no_numbers()}
     if value.dtype.names is None:
         return {key: Variable(value, is_matrix=True)}
-    found: Archive = {}
+    archive: Archive = {}
     for number, struct in enumerate(value.ravel(order="F"), 1):
         for name in value.dtype.names:
-            found |= _members(f"{key}/{name}" if value.size == 1 else f"{key}/{number}/{name}", struct[name])
-    return found
+            archive |= _members(f"{key}/{name}" if value.size == 1 else f"{key}/{number}/{name}", struct[name])
+    return archive
 
 
 class _Reversed:

@@ -19,27 +19,28 @@ def named_convention(file: Path, archive: Archive, layout: Layout) -> Convention
 
 
 class _NamedFile:
-    """The largest variable decides the space. Axes in the layout say what its dimensions are, for all variables."""
+    """Works out the axes. The largest variable decides the space, and the layout's axes hold for all variables."""
 
     def __init__(self, file: Path, archive: Archive, layout: Layout) -> None:
         self._file, self._archive, self._layout = file, archive, layout
-        self._dimensions = {key: each.dimensions for key, each in archive.items() if each.dimensions is not None}
+        self._dimensions = {key: array.dimensions for key, array in archive.items() if array.dimensions is not None}
         self._lengths = {
             name: length
             for key, names in self._dimensions.items()
             for name, length in zip(names, archive[key].shape, strict=True)
         }
-        self._own_coordinates = {names[0]: key for key, names in self._dimensions.items() if names == (_leaf(key),)}
-        self._listed = {name for each in archive.values() for name in each.text("coordinates").split()}
+        # The coordinate variable of each dimension has the dimension's name. Other variables list the auxiliary ones.
+        self._index_keys = {names[0]: key for key, names in self._dimensions.items() if names == (_leaf(key),)}
+        self._auxiliary = {name for array in archive.values() for name in array.text("coordinates").split()}
         self._describing = describing_keys(archive)
         self._given = self._given_roles()
         self._coordinates = self._coordinate_roles()
 
     def convention(self) -> Convention:
-        taken = {*self._describing, *self._coordinates, *self._own_coordinates.values()}
+        taken = {*self._describing, *self._coordinates, *self._index_keys.values()}
         taken |= {*keys_of(self._layout.parameters), self._layout.times or "", self._layout.cells or ""}
         numeric = [key for key in self._dimensions if self._archive[key].is_numeric]
-        free = [key for key in numeric if key not in taken and _leaf(key) not in (*CELL_KEYS, *self._listed)]
+        free = [key for key in numeric if key not in taken and _leaf(key) not in (*CELL_KEYS, *self._auxiliary)]
         wanted = [key for key in numeric if key in keys_of(self._layout.fields)]
         roles = self._roles()
         # Scalars, and series over the time or the cases, have no say in what the space is.
@@ -47,12 +48,14 @@ class _NamedFile:
         space = self._space(spread, roles)
         axis_of = self._axis_names(space, roles)
 
-        axes = {key: own for key in numeric if (own := self._axes(key, axis_of)) is not None}
-        whole = {axis_of[name] for name in space}
-        fields = [key for key in free if key in axes and _names(axes[key]) & set(_SPACE) == whole and whole]
+        axes = {key: key_axes for key in numeric if (key_axes := self._axes(key, axis_of)) is not None}
+        space_axes = {axis_of[name] for name in space}
+        fields = [key for key in free if space_axes and _names(axes.get(key, [])) & set(_SPACE) == space_axes]
         if strays := [key for key in wanted if key not in axes and not self._has_given_axes(key)]:
-            other = f"the dimensions {self._spelled(strays[0])}, but the other fields lie on {listed(space)}"
-            raise DataError(f"{self._file}: '{strays[0]}' has {other}. Take it out of layout.fields, or give its axes.")
+            problem = (
+                f"has the dimensions {self._dimension_list(strays[0])}, but the other fields lie on {listed(space)}"
+            )
+            raise DataError(f"{self._file}: '{strays[0]}' {problem}. Take it out of layout.fields, or give its axes.")
         positions = self._positions(space, axis_of, axes)
         used = {name for key in wanted or fields for name in self._dimensions[key]}
         entries, labels = self._entries(fields, axes, axis_of)
@@ -64,9 +67,9 @@ class _NamedFile:
             parameters=self._parameters(axes, used),
             axes=axes,
             labels=labels,
-            silent=tuple(sorted({*self._describing, *self._coordinates, *self._own_coordinates.values()})),
+            silent=tuple(sorted({*self._describing, *self._coordinates, *self._index_keys.values()})),
             skipped={f"not on the dimensions {listed(space)}; layout.fields chooses others": elsewhere},
-            sorts_axes="point" not in whole,
+            sorts_axes="point" not in space_axes,
         )
 
     def _given_roles(self) -> dict[str, str]:
@@ -86,17 +89,17 @@ class _NamedFile:
         return any(entry.axes and key in entry.keys_or(name) for name, entry in entries.items())
 
     def _coordinate_roles(self) -> dict[str, str]:
-        """The variables that hold positions or times, with the axis of each. ``point`` is one that has all axes."""
+        """Return the variables that hold positions or times, with the axis of each. ``point`` stands for all axes."""
         roles = {}
         for key, names in self._dimensions.items():
-            variable, is_own = self._archive[key], names == (_leaf(key),)
+            variable = self._archive[key]
             if key in self._describing or key in keys_of(self._layout.fields) or not variable.is_numeric:
                 continue
             # A variable called depth or z is a field, unless something marks it as a coordinate.
-            is_marked = is_own or _leaf(key) in self._listed
+            is_marked = names == (_leaf(key),) or _leaf(key) in self._auxiliary
             stated, named = stated_role(variable), role_of_name(key)
             spatial = [name for name in names if role_of_name(name) not in ("case", "time")]
-            is_placed = all(name in self._own_coordinates and role_of_name(name) in GRID_AXES for name in spatial)
+            is_placed = all(name in self._index_keys and role_of_name(name) in GRID_AXES for name in spatial)
             if _leaf(key) in ("x", "y") and is_placed and not (is_marked or stated):
                 continue  # the input or the target of a dataset for learning
             if is_marked and (role := stated or named or role_of_name(key.rpartition("_")[2])) in (*GRID_AXES, "time"):
@@ -107,32 +110,30 @@ class _NamedFile:
                 roles[key] = "point"
         flat = {self._dimensions[key] for key, role in roles.items() if role == "x"}
         roles |= {key: "z" for key, names in self._dimensions.items() if _leaf(key) == "z" and names in flat}
-        if self._layout.positions and set(keys := entry_of(self._layout.positions).keys_or("pos")) <= set(
-            self._dimensions
-        ):
+        keys = entry_of(self._layout.positions).keys_or("pos") if self._layout.positions else []
+        if keys and set(keys) <= set(self._dimensions):
             is_joint = len(keys) == 1 and len(self._dimensions[keys[0]]) >= 2
-            roles = {
-                key: role for key, role in roles.items() if role == "time" or key in self._own_coordinates.values()
-            }
+            roles = {key: role for key, role in roles.items() if role == "time" or key in self._index_keys.values()}
             roles |= dict(zip(keys, ["point"] if is_joint else GRID_AXES, strict=False))
         return roles
 
     def _roles(self) -> dict[str, str]:
-        """What each dimension is, as far as that is known."""
+        """Return the role of each dimension, as far as it is known."""
         roles = {name: role for name in self._lengths if (role := role_of_name(name))}
-        for name, key in self._own_coordinates.items():
-            roles |= {name: role} if (role := stated_role(self._archive[key])) else {}
+        for name, key in self._index_keys.items():
+            if role := stated_role(self._archive[key]):
+                roles[name] = role
         along: dict[tuple[str, ...], set[str]] = {}
         for key, role in self._coordinates.items():
             if role == "time" and len(self._dimensions[key]) == 1:
                 roles.setdefault(self._dimensions[key][0], "time")
         for key, role in self._coordinates.items():
-            own = tuple(name for name in self._dimensions[key] if roles.get(name) not in ("time", "case"))
-            if role == "point" and len(own) >= 2:
-                *_, points, components = own if self._lengths[own[-1]] <= 3 else own[::-1]
+            spatial = tuple(name for name in self._dimensions[key] if roles.get(name) not in ("time", "case"))
+            if role == "point" and len(spatial) >= 2:
+                *_, points, components = spatial if self._lengths[spatial[-1]] <= 3 else spatial[::-1]
                 roles |= {points: "point", components: "component"}
             elif role in GRID_AXES:
-                along.setdefault(own, set()).add(role)
+                along.setdefault(spatial, set()).add(role)
         for names, axes in along.items():
             if len(names) == 1 and (len(axes) > 1 or roles.get(names[0]) in (None, *GRID_AXES)):
                 roles[names[0]] = "point" if len(axes) > 1 else min(axes)
@@ -141,42 +142,39 @@ class _NamedFile:
         return roles | self._given
 
     def _extent(self, key: str, roles: dict[str, str]) -> tuple[str, ...]:
-        """The dimensions of a variable that may be those of space."""
+        """Return the dimensions of a variable that may be spatial."""
         names = [name for name in self._dimensions[key] if self._lengths[name] != 1 or self._given.get(name) in _SPACE]
         return tuple(sorted(name for name in names if roles.get(name) not in ("time", "case", "component")))
 
     def _space(self, keys: list[str], roles: dict[str, str]) -> list[str]:
-        """The spatial dimensions of the largest of these variables, or of the coordinates in a file without fields."""
+        """Return the spatial dimensions of the largest variable, or of the coordinates in a file without fields."""
         if not keys:
             spanned = {name for key in self._coordinates for name in self._extent(key, roles)}
             return sorted((name for name in spanned if roles.get(name) in _SPACE), key=roles.__getitem__)
-        counts = Counter(self._extent(key, roles) for key in keys)
-        main = max(
-            keys,
-            key=lambda key: (len(self._extent(key, roles)), counts[self._extent(key, roles)], self._archive[key].size),
-        )
+        extents = {key: self._extent(key, roles) for key in keys}
+        counts = Counter(extents[key] for key in keys)
+        main = max(keys, key=lambda key: (len(extents[key]), counts[extents[key]], self._archive[key].size))
         names = self._dimensions[main]
-        space = [name for name in self._extent(main, roles) if roles.get(name) in _SPACE]
-        if names[-1] not in (*roles, *self._own_coordinates) and space and self._lengths[names[-1]] <= 3:
+        space = [name for name in extents[main] if roles.get(name) in _SPACE]
+        if names[-1] not in (*roles, *self._index_keys) and space and self._lengths[names[-1]] <= 3:
             roles[names[-1]] = "component"
         long = [name for name in names if self._lengths[name] != 1]
         known = [roles[name] for name in long if name in roles]
         is_clear = len(set(known)) == len(long) and not ("point" in known and len(space) > 1)
         if not is_clear and not self._has_given_axes(main):
             axes = " ".join(roles.get(name, f"<{name}>") for name in names)
-            problem = f"has the dimensions {self._spelled(main)}, and it is not clear what each of them is"
+            problem = f"has the dimensions {self._dimension_list(main)}, and it is not clear what each of them is"
             choices = "case, time, component, and point or x, y, z may stand once each"
             remedy = f"Complete layout: {{fields: {{{main}: {{axes: {axes}}}}}}}, where {choices}."
             raise DataError(f"{self._file}: '{main}' {problem}. {remedy}")
-        # The frames and the cases are those of this variable, where the file has several kinds of them.
-        for role in ("time", "case"):
-            if own := [name for name in long if roles.get(name) == role]:
-                for name in [name for name in roles if roles[name] == role and name not in own]:
-                    del roles[name]
+        # If the file has several kinds of frames or cases, those of this variable count.
+        for name, role in list(roles.items()):
+            if role in ("time", "case") and role in known and name not in long:
+                del roles[name]
         return sorted(space, key=roles.__getitem__)
 
     def _axis_names(self, space: list[str], roles: dict[str, str]) -> dict[str, str]:
-        """The axis for each dimension that is read. A section in y and z has the axes x and y."""
+        """Return the axis of each dimension that is read. A section in y and z has the axes x and y."""
         axis_of = {name: role for name, role in roles.items() if role not in _SPACE}
         is_settled = any(name in self._given or roles[name] == "point" for name in space)
         return axis_of | dict(zip(space, [roles[name] for name in space] if is_settled else GRID_AXES, strict=False))
@@ -198,28 +196,25 @@ class _NamedFile:
         if joint := [key for key, role in placed.items() if role == "point"]:
             return joint[:1]
         # The coordinates of the dimensions themselves win over longitudes and latitudes beside a map projection.
-        own = [self._own_coordinates.get(name) for name in space]
+        index_keys = [self._index_keys[name] for name in space if name in self._index_keys]
         is_grid = all(axis_of[name] != "point" for name in space)
-        if is_grid and all(key in axes and self._archive[key].is_numeric for key in own if key) and None not in own:
-            is_index = all(self._archive[str(key)].dtype.kind in "iu" and key not in placed for key in own)
-            if not (is_index and placed):
-                return [str(key) for key in own]
-        chosen = [next((key for key in placed if placed[key] == axis), None) for axis in GRID_AXES]
-        keys = [key for key in chosen if key]
+        if is_grid and len(index_keys) == len(space) and all(key in axes for key in index_keys):
+            only_count = all(self._archive[key].dtype.kind in "iu" and key not in placed for key in index_keys)
+            if not (only_count and placed):
+                return index_keys
+        by_axis = [next((key for key in placed if placed[key] == axis), None) for axis in GRID_AXES]
+        keys = [key for key in by_axis if key]
         spanned = {name for key in keys for name in self._dimensions[key]}
-        if (
-            (keys or not is_grid)
-            and not self._layout.positions
-            and (bare := [each for each in space if each not in spanned])
-        ):
+        bare = [name for name in space if name not in spanned]
+        if bare and (keys or not is_grid) and not self._layout.positions:
             remedy = "Add them to the file, or name the variables that have them in layout.positions."
             raise DataError(f"{self._file} has no coordinates along the dimension {bare[0]}. {remedy}")
         return keys
 
     def _times(self, used: set[str], axis_of: dict[str, str], axes: dict[str, Axes]) -> str | None:
-        """A variable that is called a time wins over a coordinate that numbers the steps."""
-        own = [key for name, key in self._own_coordinates.items() if axis_of.get(name) == "time"]
-        keys = [*(key for key, role in self._coordinates.items() if role == "time"), *own]
+        """Return the key of the times. A variable called a time wins over a coordinate that numbers the steps."""
+        keys = [key for key, role in self._coordinates.items() if role == "time"]
+        keys += [key for name, key in self._index_keys.items() if axis_of.get(name) == "time"]
         keys = [key for key in keys if key in axes and _names(axes[key]) <= {"case", "time"}]
         keys = [key for key in keys if set(self._dimensions[key]) <= used]
         if any(axis_of.get(name) == "time" and self._lengths[name] > 1 for name in used):
@@ -227,9 +222,9 @@ class _NamedFile:
         return max(keys, key=lambda key: (self._archive[key].size, _leaf(key) in TIME_KEYS), default=None)
 
     def _parameters(self, axes: dict[str, Axes], used: set[str]) -> list[str]:
-        """Single numbers, and those for each case. The coordinate of a dimension such as ``member`` only counts."""
-        counting = {key for name, key in self._own_coordinates.items() if role_of_name(name) or name not in used}
-        keys = [key for key, each in self._archive.items() if each.is_attribute and "/" not in key]
+        """Return the keys with one number per file or per case. A coordinate such as ``member`` only counts cases."""
+        counting = {key for name, key in self._index_keys.items() if role_of_name(name) or name not in used}
+        keys = [key for key, array in self._archive.items() if array.is_attribute and "/" not in key]
         keys += [key for key in axes if _names(axes[key]) <= {"case", "component"} and key not in counting]
         keys = [key for key in keys if key not in self._describing and key not in self._coordinates]
         return [key for key in keys if self._archive[key].is_attribute or role_of_name(key) != "case"]
@@ -237,11 +232,11 @@ class _NamedFile:
     def _entries(
         self, keys: list[str], axes: dict[str, Axes], axis_of: dict[str, str]
     ) -> tuple[dict[str, Entry], dict[str, list[str]]]:
-        """The fields, of which one with components such as p and T is split, and the labels that they rest on."""
+        """Return the fields and the labels of their components. Components such as p and T become separate fields."""
         entries, labels = {}, {}
         for key in keys:
             stacked = next((name for name in self._dimensions[key] if axis_of.get(name) == "component"), "")
-            coordinate, names = self._own_coordinates.get(stacked), []
+            coordinate, names = self._index_keys.get(stacked), []
             if coordinate and not self._archive[coordinate].is_numeric:
                 names = labels[coordinate] = labels_of(self._archive[coordinate])
             if any(vector.startswith("".join(names).lower()) for vector in _VECTOR_LABELS):
@@ -251,7 +246,7 @@ class _NamedFile:
                 entries |= {prefix + name: Entry(key=key, components=[index]) for index, name in enumerate(names)}
         return entries, labels
 
-    def _spelled(self, key: str) -> str:
+    def _dimension_list(self, key: str) -> str:
         return f"({', '.join(self._dimensions[key])})"
 
 

@@ -13,10 +13,14 @@ from eddyform.core.optional import import_extra
 from eddyform.sources.formats.arrays.variables import Archive, Variable, numeric_attributes
 from eddyform.sources.formats.stored_arrays import MappedArray
 
+_UNDECODED = dict.fromkeys(  # xarray ignores valid_range, makes dates of times, and reads whole arrays for indexes
+    ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "cache", "create_default_indexes"), False
+)
+
 
 def open_netcdf4(file: Path) -> Archive:
     import_extra("h5netcdf", "netcdf", "Reading NetCDF-4 files")
-    return _archive(_xarray().open_groups(file, engine="h5netcdf", phony_dims="sort", **_undecoded()), is_netcdf=True)
+    return _archive(_xarray().open_groups(file, engine="h5netcdf", phony_dims="sort", **_UNDECODED), is_netcdf=True)
 
 
 def open_classic_netcdf(file: Path) -> Archive:
@@ -27,7 +31,7 @@ def open_classic_netcdf(file: Path) -> Archive:
     if signature and not signature.startswith(b"CDF"):
         raise DataError(f"{file} does not begin as a NetCDF file does. Check what wrote it, and its ending.")
     try:
-        dataset = _xarray().open_dataset(file, engine="scipy", **_undecoded())
+        dataset = _xarray().open_dataset(file, engine="scipy", **_UNDECODED)
     except (ValueError, IndexError) as error:
         # That is how SciPy fails when the bytes that the header promises are not there.
         if isinstance(error, IndexError) or re.search("cannot reshape array|larger dtype", str(error)):
@@ -37,24 +41,24 @@ def open_classic_netcdf(file: Path) -> Archive:
 
 
 def open_zarr(store: Path) -> Archive:
-    """A group of arrays. Only those that xarray has written, or the like of it, have named dimensions."""
+    """Open a group of arrays. They have named dimensions only if xarray or a similar program wrote them."""
     zarr = import_extra("zarr", "netcdf", "Reading Zarr stores")
     if not any((store / name).exists() for name in ("zarr.json", ".zgroup")):
         raise DataError(f"{store} has neither zarr.json nor .zgroup. Copy the whole store, with its hidden files.")
     root = zarr.open_group(store, mode="r", use_consolidated=False)
     members = dict(sorted(root.members(max_depth=None)))
-    arrays = {key: each for key, each in members.items() if isinstance(each, zarr.Array)}
-    if all(_names_its_dimensions(each) for each in arrays.values()):
+    arrays = {key: member for key, member in members.items() if isinstance(member, zarr.Array)}
+    if all(_names_its_dimensions(member) for member in arrays.values()):
         # A store lists its arrays in no particular order.
-        groups = _xarray().open_groups(store, engine="zarr", consolidated=False, **_undecoded())
-        found = dict(sorted(_archive(groups, is_netcdf=False).items()))
+        groups = _xarray().open_groups(store, engine="zarr", consolidated=False, **_UNDECODED)
+        archive = dict(sorted(_archive(groups, is_netcdf=False).items()))
     else:
-        found = numeric_attributes(root.attrs, "")
-        for key, each in members.items():
-            found |= {key: Variable(each, each.attrs)} if key in arrays else numeric_attributes(each.attrs, key)
-    for key in arrays.keys() & found.keys():
-        found[key].lacking_chunks = cache(partial(_lacking_chunks, arrays[key], found[key]))
-    return found
+        archive = numeric_attributes(root.attrs, "")
+        for key, member in members.items():
+            archive |= {key: Variable(member, member.attrs)} if key in arrays else numeric_attributes(member.attrs, key)
+    for key in arrays.keys() & archive.keys():
+        archive[key].lacking_chunks = cache(partial(_lacking_chunks, arrays[key], archive[key]))
+    return archive
 
 
 def _lacking_chunks(array: Any, variable: Variable) -> str | None:
@@ -78,25 +82,19 @@ def _xarray() -> Any:
     return import_extra("xarray", "netcdf", "Reading NetCDF and Zarr")
 
 
-def _undecoded() -> dict[str, bool]:
-    """xarray's own decoding ignores valid_range and makes dates of the times. Its indexes would read whole arrays."""
-    off = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "cache", "create_default_indexes")
-    return dict.fromkeys(off, False)
-
-
 def _archive(groups: dict[str, Any], is_netcdf: bool, mapped_from: Path | None = None) -> Archive:
-    found: Archive = {}
+    archive: Archive = {}
     for group, dataset in groups.items():
-        found |= numeric_attributes(dataset.attrs, group.strip("/"))
+        archive |= numeric_attributes(dataset.attrs, group.strip("/"))
         for name, variable in dataset.variables.items():
             values = _Lazy(variable) if mapped_from is None else MappedArray(mapped_from, _Lazy(variable))
             key = f"{group}/{name}".lstrip("/")
-            found[key] = Variable(values, variable.attrs, tuple(variable.dims), is_netcdf=is_netcdf)
-    return found
+            archive[key] = Variable(values, variable.attrs, tuple(variable.dims), is_netcdf=is_netcdf)
+    return archive
 
 
 class _Lazy:
-    """A variable of xarray, whose parts are NumPy's arrays."""
+    """A variable of xarray that gives NumPy arrays when it is indexed."""
 
     def __init__(self, variable: Any) -> None:
         self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype

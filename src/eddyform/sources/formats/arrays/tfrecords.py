@@ -13,7 +13,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.optional import import_extra
 from eddyform.sources.cases import files_of, fingerprint_of
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
-from eddyform.sources.formats.arrays.array_layout import complete
+from eddyform.sources.formats.arrays.array_layout import make_plan
 from eddyform.sources.formats.arrays.array_plan import Plan
 from eddyform.sources.formats.arrays.array_source import ArraySource
 from eddyform.sources.formats.arrays.variables import Archive, Variable
@@ -44,11 +44,11 @@ class _RecordFiles(ArrayFiles):
         return fingerprint_of([file, file.with_name(_META)], self.plan.layout)
 
     def _cases_in(self, folder: Path) -> list[Path]:
-        return files_of(folder, "tfrecord", self._given, self.notices)
+        return files_of(folder, "tfrecord", self._layout, self.warn)
 
-    def _planned(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
+    def _make_plan(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
         self._pattern = "*"
-        return complete(place, self._groups(place)["0"], replace(layout, format="arrays"), targets_optional)
+        return make_plan(place, self._groups(place)["0"], replace(layout, format="arrays"), targets_optional)
 
     def _groups(self, place: Path) -> Mapping[str, Archive]:
         if place not in self._records:
@@ -94,9 +94,8 @@ def _read_meta(file: Path) -> dict[str, Any]:
         raise DataError(f"{file} is a TFRecord file, whose arrays need a {_META} beside it for their shapes. {_AS_NPZ}")
     with reading(path, "a description of TFRecord files with features"):
         meta: dict[str, Any] = json.loads(path.read_bytes())
-        if varying := [
-            name for name, stated in meta["features"].items() if stated["type"] not in ("static", "dynamic")
-        ]:
+        varying = [name for name, stated in meta["features"].items() if stated["type"] not in ("static", "dynamic")]
+        if varying:
             problem = f"{varying[0]} changes its length from frame to frame, and these TFRecord files cannot be read"
             raise DataError(f"{path}: {problem}. Resample the frames onto one mesh. {_AS_NPZ}")
     return meta

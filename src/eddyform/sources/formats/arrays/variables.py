@@ -21,11 +21,11 @@ class Variable:
     ``values`` has ``shape``, ``dtype`` and NumPy's basic indexing.
 
     Attributes:
-        dtype: As it is stored.
+        dtype: The stored type.
         dimensions: The name of each axis, where the file has them.
         is_attribute: It is a number that describes a group of the file.
         is_matrix: It comes from MATLAB, where a vector has the shape (1, n) or (n, 1).
-        lacking_chunks: Says which part of it is not stored, and would be read as a number, if any.
+        lacking_chunks: Returns which part of the array is not stored, and would be read as a number, if any.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Variable:
         return len(self.shape) == 1 or (self.is_matrix and len(self.shape) == 2 and 1 in self.shape)
 
     def text(self, name: str) -> str:
-        """The attribute ``name``, or nothing if it is absent or no text."""
+        """Return the attribute ``name``, or an empty string if it is absent or no text."""
         values = np.ravel(self._attributes.get(name, ""))
         if len(values) != 1 or not isinstance(values[0], str | bytes):
             return ""
@@ -71,7 +71,7 @@ class Variable:
 
     @cached_property
     def unit(self) -> str | None:
-        """Without the date that a time counts from, and the direction that a longitude or a latitude counts in."""
+        """Return the unit, without the date that a time counts from or the direction of a longitude or latitude."""
         unit = (self.text("units") or self.text("unit") or self.text("Units")).partition(" since ")[0].strip()
         if unit.lower().removeprefix("degrees").removeprefix("degree") in ("_east", "_north", "_e", "_n"):
             return "degrees"
@@ -91,9 +91,9 @@ class Variable:
 
     @property
     def marked_by(self) -> str:
-        """What makes a value a missing one, for messages."""
+        """Say what marks a value as missing, for messages."""
         stated = [name for name in (*_MARKS, *_RANGES) if name in self._attributes]
-        rules = [f"{name} {' '.join(f'{each:g}' for each in self._numbers(name))}" for name in stated]
+        rules = [f"{name} {' '.join(f'{number:g}' for number in self._numbers(name))}" for name in stated]
         return ", ".join(rules) or "NaN, or never written"
 
     def _numbers(self, name: str) -> np.ndarray:
@@ -101,17 +101,15 @@ class Variable:
         return numbers if numbers.dtype.kind in "biuf" else numbers.astype(np.float64)  # some are written as text
 
     def _with_sign(self, stored: np.ndarray) -> np.ndarray:
-        """Classic NetCDF has only signed integers, and marks those that are meant as unsigned."""
-        if stored.dtype.kind != "i" or not self._is_unsigned:
-            return stored
-        return stored.astype(f"u{self.dtype.itemsize}")
+        """Restore unsigned integers, which classic NetCDF stores as signed ones with a mark."""
+        return stored.astype(f"u{self.dtype.itemsize}") if stored.dtype.kind == "i" and self._is_unsigned else stored
 
     @cached_property
     def _is_unsigned(self) -> bool:
         return self.dtype.kind == "i" and self.text("_Unsigned").lower() == "true"
 
     def _as_stored(self, name: str) -> np.ndarray:
-        """An attribute that is compared with the values. 1e20 is another number in single precision than in double."""
+        """Return an attribute in the type of the values, since 1e20 differs between single and double precision."""
         numbers = self._numbers(name)
         with np.errstate(over="ignore"):
             return numbers.astype(self.dtype) if self.dtype.kind == "f" else self._with_sign(numbers)
@@ -139,11 +137,11 @@ Archive = dict[str, Variable]
 
 
 def numeric_attributes(attributes: Mapping[str, Any], group: str) -> Archive:
-    """The attributes of ``group`` that are one number each. The group of the whole file has no name."""
-    found = {}
+    """Return the attributes of ``group`` that are one number each. The group of the whole file has no name."""
+    archive = {}
     for name, value in attributes.items():
         is_number = isinstance(value, int | float | np.generic | np.ndarray) and np.size(value) == 1
         is_bookkeeping = name.startswith(("_Netcdf4", "_nc3_", "geospatial_"))
         if is_number and not is_bookkeeping and np.asarray(value).dtype.kind in "biuf":
-            found[f"{group}/{name}".lstrip("/")] = Variable(np.asarray(value), is_attribute=True)
-    return found
+            archive[f"{group}/{name}".lstrip("/")] = Variable(np.asarray(value), is_attribute=True)
+    return archive

@@ -18,8 +18,8 @@ Axes = list[list[str]]
 """The names in each stored axis. One of length 1 may have none."""
 
 
-def spelled(axes: Axes) -> str:
-    """As a layout has them."""
+def format_axes(axes: Axes) -> str:
+    """Return the axes as a layout writes them."""
     return " ".join(names[0] if len(names) == 1 else f"({' '.join(names)})" for names in axes if names)
 
 
@@ -40,7 +40,7 @@ class View:
     ) -> None:
         self.file, self.array, self._components = file, array, components
         self.key, self.label = key, f"{file}: '{key}' of shape {array.shape}"
-        self._groups, text = (parse_axes(axes), axes) if isinstance(axes, str) else (list(axes), spelled(axes))
+        self._groups, text = (parse_axes(axes), axes) if isinstance(axes, str) else (list(axes), format_axes(axes))
         if problem := next(iter(check_axes(text)), None):
             raise DataError(f"{self.label}: {problem}")
         # An axis of length 1 needs no name at the end, as in (cases, 1), or before the values of a row vector.
@@ -90,7 +90,7 @@ class View:
         return {name: self.sizes[name] for name in ("point", *GRID_AXES) if name in self.sizes}
 
     def read(self, case: int, step: int | slice = 0) -> np.ndarray:
-        """[*space, width], after a time axis if ``step`` is a slice."""
+        """Return the values [*space, width], with a time axis first if ``step`` is a slice."""
         picks: dict[str, int | slice] = {"case": case, "time": step}
         # Whole axes are picked in the file, so that only this frame is read. Those in brackets follow in memory.
         direct = {group[0]: picks[group[0]] for group in self._groups if len(group) == 1 and group[0] in picks}
@@ -107,6 +107,10 @@ class View:
         return values if self._components is None else values[..., list(self._components)]
 
 
+def all_views(quantities: Mapping[str, list[View]]) -> list[View]:
+    return [view for views in quantities.values() for view in views]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Contents:
     """What the arrays of one file mean.
@@ -116,7 +120,7 @@ class Contents:
         sizes: The length of ``case``, ``time`` and the spatial axes, where some array has them.
         positions: Views whose components are the coordinates, or one per axis of a grid, or none for a bare grid.
         fields: The views whose components make up each field.
-        types: Those of the fields for which the file states one.
+        types: The type of each field for which the file states one.
         sorts_axes: Whether each axis of the grid is to be read with its coordinates ascending.
         unused: The keys that nothing reads, by the reason.
     """
@@ -137,5 +141,5 @@ class Contents:
         return {name: self.sizes[name] for name in ("point", *GRID_AXES) if name in self.sizes}
 
     def per_point(self, values: np.ndarray) -> np.ndarray:
-        """[*space, k] as [N, k]. An axis of length 1 stands for values that do not vary along it."""
+        """Reshape [*space, k] to [N, k]. An axis of length 1 stands for values that do not vary along it."""
         return np.broadcast_to(values, (*self.space.values(), values.shape[-1])).reshape(-1, values.shape[-1])

@@ -10,6 +10,7 @@ import numpy as np
 from eddyform.core.errors import DataError, suggest
 from eddyform.fields.types import FieldType
 from eddyform.files.text import decode_text
+from eddyform.sources.formats.arrays.archives import HDF5_SUFFIXES
 from eddyform.sources.formats.arrays.array_files import Address, ArrayFiles
 from eddyform.sources.formats.arrays.array_plan import Plan
 from eddyform.sources.formats.arrays.array_source import ArraySource
@@ -24,7 +25,7 @@ _TYPES_BY_ORDER: tuple[FieldType, ...] = ("scalar", "vector", "tensor")
 
 
 def recognises(file: Path) -> bool:
-    if file.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+    if file.suffix.lower() not in HDF5_SUFFIXES:
         return False
     with reading(file, "a readable HDF5 file"), h5py.File(file, "r") as root:
         return "n_spatial_dims" in root.attrs and "dimensions" in root
@@ -37,24 +38,20 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
 class _WellFiles(ArrayFiles):
     is_many_cases_per_file = True
 
-    def _planned(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
-        return Plan(layout=_complete(self._files(place)[0], layout, targets_optional))
+    def _make_plan(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
+        file = self._files(place)[0]
+        with reading(file, _WHAT), h5py.File(file, "r") as root:
+            stored = list(_fields(root))
+        entries = entries_of(stored if layout.fields is None else layout.fields)
+        if targets_optional:
+            entries = {name: entry for name, entry in entries.items() if set(entry.keys_or(name)) <= set(stored)}
+        return Plan(layout=replace(layout, fields=dict(entries)))
 
-    def _bound(self, address: Address) -> Contents:
-        return _bind(self._files(address.place)[0], self.plan.layout)
-
-
-def _complete(file: Path, layout: Layout, targets_optional: bool) -> Layout:
-    """The layout with the fields of this file, to which the other files are held."""
-    with reading(file, _WHAT), h5py.File(file, "r") as root:
-        stored = list(_fields(root))
-    entries = entries_of(stored if layout.fields is None else layout.fields)
-    if targets_optional:
-        entries = {name: entry for name, entry in entries.items() if set(entry.keys_or(name)) <= set(stored)}
-    return replace(layout, fields=dict(entries))
+    def _bind(self, address: Address) -> Contents:
+        return _bind_file(self._files(address.place)[0], self.plan.layout)
 
 
-def _bind(file: Path, layout: Layout) -> Contents:
+def _bind_file(file: Path, layout: Layout) -> Contents:
     with reading(file, _WHAT):
         root = h5py.File(file, "r")
         dimensions = root["dimensions"]
@@ -86,10 +83,9 @@ def _bind(file: Path, layout: Layout) -> Contents:
             if set(entry.keys_or(name)) <= set(available)
         }
         walls = [name for name, group in root.get("boundary_conditions", {}).items() if group["mask"].ndim > 1]
+    unread = [name for name in varying if name not in keys_of(layout.parameters)]
     unused = {
-        "it varies in time, and is read if layout.parameters names it": [
-            name for name in varying if name not in keys_of(layout.parameters)
-        ],
+        "it varies in time, and is read if layout.parameters names it": unread,
         "not among the fields": [key for key in stored if key not in keys_of(layout.fields)],
         "the masks of boundary conditions are not read": walls,
     }
@@ -106,9 +102,12 @@ def _bind(file: Path, layout: Layout) -> Contents:
 
 
 def _scalars(file: Path, root: Any, sizes: dict[str, int]) -> dict[str, View]:
-    """The parameters among the attributes of the file, and its scalars."""
-    constants = {name: Variable(np.asarray(root.attrs.get(name, ""))) for name in _names(root, "simulation_parameters")}
-    views = {name: View(file, name, own, "", {}) for name, own in constants.items() if own.is_numeric and own.size == 1}
+    """Return the parameters among the attributes of the file, and its scalars."""
+    views = {}
+    for name in _names(root, "simulation_parameters"):
+        constant = Variable(np.asarray(root.attrs.get(name, "")))
+        if constant.is_numeric and constant.size == 1:
+            views[name] = View(file, name, constant, "", {})
     for name in _names(root.get("scalars"), "field_names"):
         array = root["scalars"][name]
         views[name] = view = _view(file, array, "time" if array.attrs["time_varying"] else "")
@@ -123,7 +122,7 @@ def _names(group: Any, attribute: str) -> list[str]:
 
 
 def _fields(root: Any) -> dict[str, tuple[Any, int]]:
-    """Name -> the array and its tensor order, scalars first."""
+    """Return the array and the tensor order of each field, scalars first."""
     groups = [root.get(f"t{order}_fields") for order in range(3)]
     return {name: (group[name], order) for order, group in enumerate(groups) for name in _names(group, "field_names")}
 

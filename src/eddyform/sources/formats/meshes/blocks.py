@@ -17,13 +17,13 @@ from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import WarnOnce
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """One pyvista dataset of a file.
 
     Attributes:
-        part: Is set where the file states that it is a boundary, and which.
-        faces_point_outwards: It is a patch of OpenFOAM, whose faces wind about the way out of the volume.
+        part: Its role, if the file states that it is a boundary.
+        faces_point_outwards: It is a patch of OpenFOAM, whose faces are wound so that they point out of the volume.
     """
 
     name: str | None
@@ -45,14 +45,14 @@ class Block:
 
 @dataclass(frozen=True)
 class Regions:
-    """``main`` is the whole domain. Where that has several blocks, each is also among the ``further`` regions."""
+    """``main`` is the whole domain. If that has several blocks, each is also among the ``further`` regions."""
 
     main: Block
     further: dict[str, Block]
 
 
 def leaves(data: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each dataset with points in a VTK object, after the names of the blocks that lead to it."""
+    """Yield each dataset with points in a VTK object, after the names of the blocks that lead to it."""
     if data is None:
         return
     if data.IsA("vtkDataSet"):
@@ -72,37 +72,37 @@ def leaves(data: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, .
 
 
 def named_blocks(data: Any) -> list[Block]:
-    """The datasets of a VTK object, each under its own name, or under its whole path where two would share that."""
-    found = list(leaves(data))
+    """Return the datasets of a VTK object, each under its name, or under its whole path if two share a name."""
+    datasets = list(leaves(data))
     paths = defaultdict(set)
-    for path, _ in found:
+    for path, _ in datasets:
         paths[path[-1:]].add(path)
     # foamToVTK and ParaView keep the patches of OpenFOAM in a block beside that of the cells.
-    patch_groups = {(*path[:-1], "boundary") for path, _ in found if path[-1:] in (("internal",), ("internalMesh",))}
+    patch_groups = {(*path[:-1], "boundary") for path, _ in datasets if path[-1:] in (("internal",), ("internalMesh",))}
     blocks = []
-    for path, dataset in found:
+    for path, dataset in datasets:
         block = Block("/".join(path[-1:] if len(paths[path[-1:]]) == 1 else path) or None, dataset)
         blocks.append(block.as_foam_patch() if path[:-1] in patch_groups else block)
     return blocks
 
 
-def as_regions(blocks: Sequence[Block], where: object, layout: Layout, notices: WarnOnce) -> Regions:
-    """Makes the domain of the blocks of the highest dimension and their shells. The others are its boundaries."""
+def as_regions(blocks: Sequence[Block], where: object, layout: Layout, warn: WarnOnce) -> Regions:
+    """Make the domain of the blocks of the highest dimension and their shells. The other blocks are its boundaries."""
     pieces = defaultdict(list)
     for block in blocks:
         pieces[block.name, block.part].append(block)
-    blocks = [replace(own[0], dataset=joined([piece.dataset for piece in own])) for own in pieces.values()]
+    blocks = [replace(group[0], dataset=join_datasets([piece.dataset for piece in group])) for group in pieces.values()]
     inner = [block for block in blocks if block.part is None] or blocks
     dimension = max(block.dimension for block in inner)
     volumes = _with_shared_meshes_united([block for block in inner if block.dimension == dimension])
     solids = [block.dataset for block in volumes]
     shells = [block for block in inner if block.dimension < dimension and is_shell(block.dataset, solids)]
     volumes += shells
+    boundaries = [
+        block for block in blocks if block not in inner or (block.dimension < dimension and block not in shells)
+    ]
     further = {
-        str(block.name): replace(block, part=block.part or Part(role_by_name(str(block.name))))
-        for block in blocks
-        if not any(block is each for each in inner)
-        or (block.dimension < dimension and not any(block is shell for shell in shells))
+        str(block.name): replace(block, part=block.part or Part(role_by_name(str(block.name)))) for block in boundaries
     }
     if len(volumes) == 1:
         return Regions(volumes[0], further)
@@ -116,12 +116,12 @@ def as_regions(blocks: Sequence[Block], where: object, layout: Layout, notices: 
         if is_one_body and results_of(block.dataset) and not layout.part:
             _check_has_fields(block, wanted, largest, where)
         if not block.arrays >= wanted:
-            notices.once(where, f"{block.name} lacks fields of {largest.name}, and is only a region of its own")
-        elif twin := next((each for each in domain if _have_the_same_points(each, block)), None):
-            notices.once(where, f"{block.name} has the same points as {twin.name}, and is only a region of its own")
+            warn.once(where, f"{block.name} lacks fields of {largest.name}, and is only a region of its own")
+        elif twin := next((earlier for earlier in domain if _have_the_same_points(earlier, block)), None):
+            warn.once(where, f"{block.name} has the same points as {twin.name}, and is only a region of its own")
         else:
             domain.append(block)
-    main = domain[0] if len(domain) == 1 else Block(None, joined([block.dataset for block in domain]))
+    main = domain[0] if len(domain) == 1 else Block(None, join_datasets([block.dataset for block in domain]))
     for block in volumes:
         if block is not main:
             # The blocks of a surface in space may be walls, inlets and the like.
@@ -131,19 +131,16 @@ def as_regions(blocks: Sequence[Block], where: object, layout: Layout, notices: 
 
 
 def _fields_of(block: Block, layout: Layout) -> set[str]:
-    """Gives the results of a block that are to be read. A layout may name a vector whose components it has apart."""
+    """Return the results of a block that are to be read. A layout may name a vector whose components it has apart."""
     named = tuple(keys_of(layout.fields))
-    results = {name for name in results_of(block.dataset) if not is_bookkeeping(name, _columns(block.dataset[name]))}
+    arrays = {name: np.asarray(block.dataset[name]) for name in results_of(block.dataset)}
+    results = {name for name, values in arrays.items() if not is_bookkeeping(name, values.reshape(len(values), -1))}
     spelled_alike = {name for name in results if name.startswith(named)}
     return (results.intersection(named) or spelled_alike) if named else results
 
 
-def _columns(values: np.ndarray) -> np.ndarray:
-    return np.asarray(values).reshape(len(values), -1)
-
-
 def _check_has_fields(block: Block, wanted: set[str], largest: Block, where: object) -> None:
-    """Refuses to leave a part out of a body, whose peaks and means would then be wrong."""
+    """Refuse to leave a part out of a body, whose peaks and means would then be wrong."""
     on_points = set(block.dataset.point_data) & set(largest.dataset.point_data)
     on_cells = set(block.dataset.cell_data) & set(largest.dataset.cell_data)
     shared = sorted(wanted & (on_points | on_cells))
@@ -156,23 +153,24 @@ def _check_has_fields(block: Block, wanted: set[str], largest: Block, where: obj
 
 
 def remove_arrays(blocks: list[Block], names: str) -> list[Block]:
-    """Takes the arrays whose names match a pattern out of ``blocks``, which it returns."""
+    """Remove the arrays whose names match a pattern from ``blocks``, and return the blocks."""
     for block in blocks:
         for data in (block.dataset.point_data, block.dataset.cell_data, block.dataset.field_data):
-            for name in [name for name in data if re.fullmatch(names, name)]:
+            for name in filter(re.compile(names).fullmatch, list(data)):
                 data.VTKObject.RemoveArray(name)
     return blocks
 
 
-def joined(datasets: Sequence[Any]) -> Any:
-    """One dataset with the arrays that all of these have. Points become one where their global numbers agree."""
+def join_datasets(datasets: Sequence[Any]) -> Any:
+    """Join datasets, with the arrays that all of them have. Points merge where their global numbers agree."""
     if len(datasets) == 1:
         return datasets[0]
     from vtkmodules.vtkFiltersCore import vtkAppendFilter
 
     append = vtkAppendFilter()
-    append.SetMergePoints(all(each.GetPointData().GetGlobalIds() is not None for each in datasets))
-    append.SetOutputPointsPrecision(append.DOUBLE_PRECISION if _has_doubles(datasets) else append.DEFAULT_PRECISION)
+    append.SetMergePoints(all(dataset.GetPointData().GetGlobalIds() is not None for dataset in datasets))
+    has_doubles = any(dataset.points.dtype == np.float64 for dataset in datasets)
+    append.SetOutputPointsPrecision(append.DOUBLE_PRECISION if has_doubles else append.DEFAULT_PRECISION)
     for dataset in _with_arrays_alike(datasets):
         append.AddInputData(dataset)
     append.Update()
@@ -182,26 +180,24 @@ def joined(datasets: Sequence[Any]) -> Any:
 
 
 def _with_arrays_alike(datasets: Sequence[Any]) -> list[Any]:
-    """Gives each result one precision in all datasets, since VTK would drop it otherwise."""
-    alike = [dataset.copy(deep=False) for dataset in datasets]
+    """Give each result one precision in all datasets, since VTK would drop it otherwise."""
+    copies = [dataset.copy(deep=False) for dataset in datasets]
+    all_data = [data for dataset in copies for data in (dataset.point_data, dataset.cell_data)]
     for name in set.intersection(*map(results_of, datasets)):
-        if len({dataset[name].dtype for dataset in alike}) > 1:
-            for data in (data for each in alike for data in (each.point_data, each.cell_data) if name in data):
-                data[name] = np.array(data[name], dtype=np.float64)
-    return alike
-
-
-def _has_doubles(datasets: Sequence[Any]) -> bool:
-    return any(each.points.dtype == np.float64 for each in datasets)
+        if len({dataset[name].dtype for dataset in copies}) > 1:
+            for data in all_data:
+                if name in data:
+                    data[name] = np.array(data[name], dtype=np.float64)
+    return copies
 
 
 def _with_shared_meshes_united(blocks: Sequence[Block]) -> list[Block]:
-    """FEniCS and others write the mesh again for each field. Such blocks are one, with all of the fields."""
+    """Unite the blocks that share a mesh, as FEniCS and others write the mesh again for each field."""
     united: list[Block] = []
     for block in blocks:
-        for index, other in enumerate(united):
-            if block.arrays != other.arrays and _have_the_same_points(block, other) and _agree(block, other):
-                dataset = other.dataset.copy(deep=False)
+        for index, earlier in enumerate(united):
+            if block.arrays != earlier.arrays and _have_the_same_points(block, earlier) and _agree(block, earlier):
+                dataset = earlier.dataset.copy(deep=False)
                 dataset.point_data.update(block.dataset.point_data)
                 dataset.cell_data.update(block.dataset.cell_data)
                 united[index] = Block(None, dataset)
@@ -216,6 +212,5 @@ def _agree(first: Block, second: Block) -> bool:
 
 
 def _have_the_same_points(first: Block, second: Block) -> bool:
-    return first.dataset.n_cells == second.dataset.n_cells and np.array_equal(
-        first.dataset.points, second.dataset.points
-    )
+    is_same_size = first.dataset.n_cells == second.dataset.n_cells
+    return is_same_size and np.array_equal(first.dataset.points, second.dataset.points)

@@ -44,9 +44,10 @@ class _Card:
     options: dict[str, str]
     text: str
 
-    def rows(self) -> list[list[str]]:
+    def rows(self, least_words: int = 1) -> list[list[str]]:
         lines = self.text.upper().replace(" ", "").split()
-        return [line.rstrip(",").split(",") for line in lines if not line.startswith("**")]
+        rows = [line.rstrip(",").split(",") for line in lines if not line.startswith("**")]
+        return [row for row in rows if len(row) >= least_words]
 
 
 @dataclass
@@ -155,7 +156,7 @@ def _loads_and_supports(cards: Sequence[_Card], values: dict[str, list[float]]) 
         elif _ONLY_NUMBERS.fullmatch(card.keyword):
             _add_card(values, prefix, card)
         elif card.keyword == "BOUNDARY":
-            for target, first, *rest in (row for row in card.rows() if row[1:]):
+            for target, first, *rest in card.rows(least_words=2):
                 last, value = [*rest, "", ""][:2]
                 for freedom in range(int(first), int(last or first) + 1) if first.isdigit() else [first]:
                     # A support holds from the first step on, whether it is written before that step or in it.
@@ -164,7 +165,7 @@ def _loads_and_supports(cards: Sequence[_Card], values: dict[str, list[float]]) 
                     values[name] += _numbers([value])
                     acted_on[name] += nodes.named(target)
         elif card.keyword in ("CLOAD", "CFLUX"):
-            for target, freedom, value, *_ in (row for row in card.rows() if row[2:]):
+            for target, freedom, value, *_ in card.rows(least_words=3):
                 name = f"{prefix} *{card.keyword} {freedom}"
                 nodal_loads[name] += _numbers([value]) * len(nodes.named(target))
                 acted_on[name] += nodes.named(target)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def vtk_complaints() -> Iterator[list[str]]:
-    """Collects, once the block has ended, VTK's messages. Each begins with ``error`` or ``warning``."""
+    """Yield a list that gets VTK's messages when the block ends. Each begins with ``error`` or ``warning``."""
     from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
 
     window, previous = vtkStringOutputWindow(), vtkOutputWindow.GetInstance()
@@ -31,7 +31,7 @@ def vtk_complaints() -> Iterator[list[str]]:
 
 @contextmanager
 def printed_lines() -> Iterator[list[str]]:
-    """Collects, once the block has ended, what compiled code has written to standard output and standard error."""
+    """Yield a list that gets, when the block ends, what compiled code has written to standard output and error."""
     lines: list[str] = []
     sys.stdout.flush()
     sys.stderr.flush()

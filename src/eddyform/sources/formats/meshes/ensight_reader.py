@@ -26,7 +26,7 @@ class EnSightReader(Reader):
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
-        """Those of the geometry and of each variable, in the order of their steps."""
+        """Return the files of the geometry and of each variable, in the order of their steps."""
         with reading(self.file, "a readable EnSight case file"):
             text = decode_text(self.file.read_bytes())
         if not re.search(r"type:\s*ensight\s+gold", text, re.IGNORECASE):
@@ -35,8 +35,8 @@ class EnSightReader(Reader):
         for kind, line in re.findall(r"^\s*(model|\w+(?: a?symm)? per (?:node|element)):(.*)$", text, re.MULTILINE):
             words = [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line.partition("change_coords_only")[0])]
             # Each star stands for a digit of the step.
-            found = sorted(self.file.parent.glob(words[-1].replace("*", "?"))) if "*" in words[-1] else []
-            files[_GEOMETRY if kind == "model" else words[-2]] = found or [self.file.parent / words[-1]]
+            steps = sorted(self.file.parent.glob(words[-1].replace("*", "?"))) if "*" in words[-1] else []
+            files[_GEOMETRY if kind == "model" else words[-2]] = steps or [self.file.parent / words[-1]]
         return files
 
     def _open(self) -> Any:
@@ -55,7 +55,7 @@ class EnSightReader(Reader):
         return blocks
 
     def _check_text(self, file: Path, name: str, blocks: list[Block]) -> None:
-        """The reader notices where a binary file is cut short, but makes up the rest of a text file."""
+        """Refuse a truncated text file, whose rest the reader would make up. It notices only in binary files."""
         with file.open("rb") as stream:
             if b"\n" not in (start := stream.read(82)) or b"\0" in start:
                 return
@@ -65,13 +65,12 @@ class EnSightReader(Reader):
         datasets = [block.dataset for block in blocks]
         if name == _GEOMETRY:
             # Numbers of nodes and elements may come on top of these.
-            meshes = [each for each in datasets if each.IsA("vtkUnstructuredGrid")]
-            needed = sum(3 * each.n_points + each.n_cells for each in meshes)
+            meshes = [dataset for dataset in datasets if dataset.IsA("vtkUnstructuredGrid")]
+            needed = sum(3 * dataset.n_points + dataset.n_cells for dataset in meshes)
         else:
-            needed = sum(
-                data[name].size for each in datasets for data in (each.point_data, each.cell_data) if name in data
-            )
-        found = len(re.findall(rb"(?im)^ *[-+]?(?:[.\d]|nan|inf)", text)) - len(re.findall(rb"(?m)^part", text))
-        if found < needed:
-            counts = f"it has {found} lines of values, and the mesh calls for {needed}"
+            all_data = [data for dataset in datasets for data in (dataset.point_data, dataset.cell_data)]
+            needed = sum(data[name].size for data in all_data if name in data)
+        present = len(re.findall(rb"(?im)^ *[-+]?(?:[.\d]|nan|inf)", text)) - len(re.findall(rb"(?m)^part", text))
+        if present < needed:
+            counts = f"it has {present} lines of values, and the mesh calls for {needed}"
             raise DataError(f"{file} is cut short: {counts}. Write or copy it again.")

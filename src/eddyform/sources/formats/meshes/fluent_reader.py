@@ -10,6 +10,7 @@ import h5py
 from eddyform.fields.types import RegionRole
 from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, remove_arrays
+from eddyform.sources.formats.meshes.named_arrays import set_unit
 from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 
@@ -43,7 +44,7 @@ class FluentReader(Reader):
         for file in (self.file, *self.companions()):
             check_hdf5(file)
         if not self.companions():
-            self._notices.once(self.file, "there is no .dat.h5 file of the same name, so it is a mesh without results")
+            self._warn.once(self.file, "there is no .dat.h5 file of the same name, so it is a mesh without results")
 
     def _open(self) -> Any:
         reader = self._pyvista.FLUENTCFFReader(self.file).reader
@@ -63,15 +64,14 @@ class FluentReader(Reader):
                 part = Part(*_FLUENT_ZONES.get(face_types[name], (role_by_name(name), None)))
                 blocks.append(Block(name, self._with_true_lines(block.dataset), part))
         for block in blocks:
-            arrays = [(block.dataset.GetCellData().GetArray(name), unit) for name, unit in _FLUENT_UNITS.items()]
-            for array, unit in (*arrays, (block.dataset.GetPoints().GetData(), "m")):
-                if array is not None:
-                    array.GetInformation().Set(array.UNITS_LABEL(), unit)
+            set_unit(block.dataset.GetPoints().GetData(), "m")
+            for name, unit in _FLUENT_UNITS.items():
+                set_unit(block.dataset.GetCellData().GetArray(name), unit)
         # These are the solver's copies of earlier time steps, and its partition.
         return remove_arrays(blocks, r"SV_\w+_M[12]|SV_\w*PARTITION")
 
     def _with_true_lines(self, faces: Any) -> Any:
-        """The reader calls the faces of a plane mesh polygons, though they have two corners."""
+        """Return the faces of a plane mesh as lines. The reader calls them polygons, though they have two corners."""
         if len(faces.cell_connectivity) != 2 * faces.n_cells:
             return faces
         corners = faces.cell_connectivity.reshape(-1, 2)

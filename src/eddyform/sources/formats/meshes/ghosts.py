@@ -13,7 +13,7 @@ _COPIED_CELL, _REFINED_CELL, _HIDDEN_CELL = 1, 8, 32
 
 
 def without_ghosts(dataset: Any) -> Any:
-    """A pyvista dataset with only the points and cells whose values count. It is the same one if all of them do."""
+    """Return a dataset with only the points and cells whose values count, or the same dataset if all of them do."""
     hidden = _marked(dataset.point_data, dataset.n_points, _HIDDEN_POINT)
     copied = _bits(dataset.point_data, dataset.n_points, _COPIED_POINT) & ~hidden
     dropped = _marked(dataset.cell_data, dataset.n_cells, _COPIED_CELL | _REFINED_CELL | _HIDDEN_CELL)
@@ -43,7 +43,7 @@ def without_ghosts(dataset: Any) -> Any:
 
 
 def with_seams_closed(dataset: Any) -> Any:
-    """The pieces of a parallel file, with each point between two of them once, though nothing marks it as a copy."""
+    """Merge the points that the pieces of a parallel file share, where nothing marks them as copies."""
     dataset = without_ghosts(dataset)
     _, first, place = np.unique(dataset.points, axis=0, return_index=True, return_inverse=True)
     owners = first[place.ravel()]
@@ -66,7 +66,7 @@ def _marked(data: Any, count: int, bits: int) -> np.ndarray:
 
 
 def _owners(points: np.ndarray, copied: np.ndarray) -> np.ndarray:
-    """[N] for a copied point the row of the original at the same place, and for any other its own."""
+    """Return for each point [N] the row of its original if it is a copy, and else its own row."""
     rows = np.arange(len(points))
     if not copied.any():
         return rows
@@ -77,7 +77,7 @@ def _owners(points: np.ndarray, copied: np.ndarray) -> np.ndarray:
 
 
 def _cells(grid: Any, kept: np.ndarray, owners: np.ndarray) -> Any:
-    """The ``kept`` cells of ``grid``, with each corner replaced by its owner, whose row is in the array ``_ROW``."""
+    """Return the ``kept`` cells, with each corner replaced by its owner, whose row is in the array ``_ROW``."""
     from vtkmodules.vtkFiltersCore import vtkStaticCleanUnstructuredGrid
 
     grid = grid.copy(deep=False)

@@ -28,7 +28,7 @@ def is_series(file: Path) -> bool:
 
 
 def listed_frames(index: Path) -> list[Listed]:
-    """What a .pvd or .series file lists, in the order of time."""
+    """Return what a .pvd or .series file lists, in the order of time."""
     with reading(index, f"a readable {index.suffix} file"):
         entries = _pvd_entries(index) if index.suffix.lower() == ".pvd" else _series_entries(index)
     if not entries:
@@ -45,33 +45,33 @@ def listed_frames(index: Path) -> list[Listed]:
 
 
 def referenced_files(file: Path, depth: int = 4) -> list[Path]:
-    """The files that hold the blocks or pieces of a container, and theirs in turn. Other files have none."""
+    """Return the files that hold the blocks or pieces of a container, and theirs in turn. Other files have none."""
     if file.suffix.lower() not in _CONTAINER_SUFFIXES or not depth:
         return []
     with reading(file, f"a readable {file.suffix} file"):
-        names = [each.get("file") or each.get("Source") for each in ElementTree.parse(file).iter()]
-    own = [_beside(file, name) for name in names if name]
-    return [*own, *(inner for each in own if each.exists() for inner in referenced_files(each, depth - 1))]
+        names = [element.get("file") or element.get("Source") for element in ElementTree.parse(file).iter()]
+    pieces = [_beside(file, name) for name in names if name]
+    return [*pieces, *(inner for piece in pieces if piece.exists() for inner in referenced_files(piece, depth - 1))]
 
 
 def _pvd_entries(index: Path) -> list[Listed]:
     elements = list(ElementTree.parse(index).getroot().iter("DataSet"))
-    has_parts = len({(each.get("group", ""), each.get("part", "0")) for each in elements}) > 1
+    has_parts = len({(element.get("group", ""), element.get("part", "0")) for element in elements}) > 1
     entries = []
-    for each in elements:
-        name = each.get("name") or f"{each.get('group') or 'part'}_{each.get('part', '0')}"
-        time, file = float(each.get("timestep") or 0), _beside(index, each.attrib["file"])
+    for element in elements:
+        name = element.get("name") or f"{element.get('group') or 'part'}_{element.get('part', '0')}"
+        time, file = float(element.get("timestep") or 0), _beside(index, element.attrib["file"])
         entries.append(Listed(time, file, name if has_parts else None))
     return entries
 
 
 def _series_entries(index: Path) -> list[Listed]:
     entries = []
-    for each in json.loads(decode_text(index.read_bytes()))["files"]:
-        file, frames = _beside(index, each["name"]), Path(index.stem)
+    for item in json.loads(decode_text(index.read_bytes()))["files"]:
+        file, frames = _beside(index, item["name"]), Path(index.stem)
         # foamToVTK -legacy lists "_0" in cav.vtk.series for the file cav_0.vtk.
-        completed = _beside(index, f"{frames.stem}{each['name']}{frames.suffix}")
-        entries.append(Listed(float(each["time"]), completed if not file.suffix and not file.exists() else file))
+        completed = _beside(index, f"{frames.stem}{item['name']}{frames.suffix}")
+        entries.append(Listed(float(item["time"]), completed if not file.suffix and not file.exists() else file))
     return entries
 
 

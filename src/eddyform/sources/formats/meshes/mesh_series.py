@@ -16,17 +16,16 @@ from eddyform.sources.formats.meshes import solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
 from eddyform.sources.formats.meshes.boundary_values import has_wall_shear, is_wall, uniform_value
 from eddyform.sources.formats.meshes.case_files import (
-    CaseFiles,
     CaseFinder,
     files_of_case,
-    own_files,
     results_folder,
+    sampled_surfaces,
+    top_files,
 )
 from eddyform.sources.formats.meshes.ensight_reader import EnSightReader
 from eddyform.sources.formats.meshes.fluent_reader import FluentReader
 from eddyform.sources.formats.meshes.indices import Listed
 from eddyform.sources.formats.meshes.reader import Reader, as_written
-from eddyform.sources.formats.meshes.sampled_surfaces import sampled_surfaces
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
 from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
@@ -36,8 +35,8 @@ from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices, OnDemand, Recent
-from eddyform.sources.parameters.table_roles import parameters_among
+from eddyform.sources.memory import LazyMapping, LruCache, WarnOnce
+from eddyform.sources.parameters.result_names import parameters_among
 from eddyform.sources.registry import format_of
 from eddyform.sources.source import Source
 
@@ -57,7 +56,7 @@ _READERS: dict[str, type[Reader]] = {
 
 
 def recognises(file: Path) -> bool:
-    """Whether a .hdf file is VTKHDF, or a .dat file is Tecplot's text. Other programs use these endings too."""
+    """Tell whether a .hdf file is VTKHDF, or a .dat file is Tecplot's text. Other programs use these endings too."""
     try:
         if file.suffix.lower() == ".hdf":
             with h5py.File(file, "r") as root:
@@ -71,9 +70,9 @@ def recognises(file: Path) -> bool:
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    kind, notices = str(layout.format), Notices()
-    runs = TimedRuns(layout, notices, partial(_stored_time, kind, notices))
-    places = runs.named(find_cases(path, CaseFinder(kind, layout, notices, runs)))
+    kind, warn = str(layout.format), WarnOnce()
+    runs = TimedRuns(layout, warn, partial(_stored_time, kind, warn))
+    places = runs.named(find_cases(path, CaseFinder(kind, layout, warn, runs)))
     if kind == "calculix" and targets_optional and len(places) == 1 and path.is_dir():
         # Each folder has its job.frd, so only the folder's name keeps the predictions of two cases apart.
         ((name, place),) = places.items()
@@ -84,30 +83,27 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
 class MeshSeries(Series):
     """The frames of one case: the times within one file, the entries of an index, or numbered files."""
 
-    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: Notices) -> None:
-        self._kind, self._place, self._notices = str(layout.format), place, notices
-        files = own_files(results_folder(place), self._kind, layout) if place.is_dir() else groups.get(place, [place])
+    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, warn: WarnOnce) -> None:
+        self._kind, self._place, self._warn = str(layout.format), place, warn
+        files = top_files(results_folder(place), self._kind, layout) if place.is_dir() else groups.get(place, [place])
         sampled = [] if files else sampled_surfaces(place, self._kind, layout)
-        stored_time = partial(_stored_time, self._kind, notices)
-        found = CaseFiles(sampled, []) if sampled else files_of_case(place, files, stored_time)
-        if not layout.series and not found.indices and len(files) > 1 and stored_time(files[0]) is None:
+        stored_time = partial(_stored_time, self._kind, warn)
+        entries, self._indices = (sampled, []) if sampled else files_of_case(place, files, stored_time)
+        if not layout.series and not self._indices and len(files) > 1 and stored_time(files[0]) is None:
             refuse_a_sweep(place, files)
         self._layout, self._is_sampled = layout, bool(sampled)
         self.may_count_iterations = not _READERS[self._kind].tells_time
-        self.names_iterations = bool(files and ITERATION_IN_NAME.search(found.entries[0].file.stem))
-        self._indices, self._reading = (
-            found.indices,
-            DatasetReading(layout, notices, _READERS[self._kind].joins_vectors),
-        )
+        self.names_iterations = bool(files and ITERATION_IN_NAME.search(entries[0].file.stem))
+        self._reading = DatasetReading(layout, warn, _READERS[self._kind].joins_vectors)
         frames = defaultdict(list)
-        for entry in sorted(found.entries, key=lambda entry: entry.time):
+        for entry in sorted(entries, key=lambda entry: entry.time):
             frames[entry.time].append(entry)
         self._frames: list[list[Listed]] = list(frames.values())
         if odd := next((frame for frame in self._frames if len(frame) != len(self._frames[0])), None):
             counts = f"{len(odd)} files for {odd[0].file.name}, but {len(self._frames[0])} for its first frame"
             raise DataError(f"{place} has {counts}. Restore the others, or choose the files with layout.files.")
-        self._readers: Recent[Reader] = Recent(len(self._frames[0]))
-        self._regions: Recent[Regions] = Recent(1)
+        self._readers: LruCache[Reader] = LruCache(len(self._frames[0]))
+        self._regions: LruCache[Regions] = LruCache(1)
         # Only an index may skip a time on purpose; a file that it lists and that is missing has been reported.
         self.are_stamps_stated = bool(self._indices) or len(self._frames) == 1
 
@@ -122,9 +118,11 @@ class MeshSeries(Series):
     def times(self) -> Sequence[float] | None:
         if self.timed:
             return self.stamps
+        if len(self._frames) < 2:
+            return None
         times: list[float] = []
-        for frame in self._frames if len(self._frames) > 1 else ():
-            if (time := _stored_time(self._kind, self._notices, frame[0].file)) is None:
+        for frame in self._frames:
+            if (time := _stored_time(self._kind, self._warn, frame[0].file)) is None:
                 return None
             times.append(time)
         # An exporter that knows no time stores the same one in every frame.
@@ -132,7 +130,11 @@ class MeshSeries(Series):
 
     def files(self) -> list[Path]:
         listed = [entry.file for frame in self._frames for entry in frame]
-        return [*self._indices, *listed, *(other for file in listed for other in self._reader(file).companions())]
+        return [
+            *self._indices,
+            *listed,
+            *(companion for file in listed for companion in self._reader(file).companions()),
+        ]
 
     def read(self, step: int) -> Snapshot:
         snapshot = self._snapshot(self._regions_at(step).main, self._where(step))
@@ -149,7 +151,7 @@ class MeshSeries(Series):
         return self._outline[0]
 
     def parts(self) -> Mapping[str, Part]:
-        return OnDemand({name: partial(self._part, name) for name in self._outline[1]})
+        return LazyMapping({name: partial(self._part, name) for name in self._outline[1]})
 
     def constants(self) -> dict[str, float]:
         outlets = [name for name, part in self._outline[1].items() if part.role == "outlet"]
@@ -167,7 +169,7 @@ class MeshSeries(Series):
         return parts | dict(filter(None, [self._reading.other_location(regions.main.dataset, where)]))
 
     def _scalars(self, step: int) -> tuple[dict[str, float], dict[str, float]]:
-        """Parts the scalars of a frame's file into parameters and results."""
+        """Split the scalars of a frame's file into parameters and results."""
         reader = self._reader(self._frames[0 if self._inner_times else step][0].file)
         inputs = keys_of(self._layout.parameters)
         if reader.scalars and self._layout.parameters is None:
@@ -185,12 +187,12 @@ class MeshSeries(Series):
 
     @cached_property
     def _outline(self) -> tuple[str | None, dict[str, Part]]:
-        """The name of the main region, and the further ones. Any frame tells them, so the one at hand is taken."""
+        """Return the main region's name and the further regions. Any frame tells, so the one at hand is taken."""
         step = self._regions.newest_key(default=0)
         regions = self._regions_at(step)
         parts = {name: block.part or Part("boundary") for name, block in regions.further.items()}
-        if other := self._reading.other_location(regions.main.dataset, self._where(step)):
-            parts[other[0]] = Part("volume")
+        if location := self._reading.other_location(regions.main.dataset, self._where(step)):
+            parts[location[0]] = Part("volume")
         return regions.main.name, parts
 
     def _part(self, name: str) -> Part:
@@ -200,17 +202,17 @@ class MeshSeries(Series):
 
     @cached_property
     def _walls(self) -> set[str]:
-        """The regions whose values are those of a wall. The last frame tells, since a flow may start from rest."""
+        """Return the regions with the values of a wall in the last frame, since a flow may start from rest."""
         regions = self._regions_at(len(self.stamps) - 1)
         return {name for name, block in regions.further.items() if is_wall(block.dataset, regions.main.dataset)}
 
     @cached_property
     def _inner_times(self) -> list[float]:
-        """The times of a case whose frames are all within the same files."""
+        """Return the times of a case whose frames are all within the same files."""
         if len(self._frames) > 1 or self._indices:
             return []
-        first, *others = (self._reader(entry.file) for entry in self._frames[0])
-        if odd := next((reader for reader in others if reader.times != first.times), None):
+        first, *further = (self._reader(entry.file) for entry in self._frames[0])
+        if odd := next((reader for reader in further if reader.times != first.times), None):
             raise DataError(f"{first.file} and {odd.file.name} have different times. Choose one with layout.files.")
         return first.times
 
@@ -224,22 +226,21 @@ class MeshSeries(Series):
             reader = self._reader(entry.file)
             if len(reader.times) > 1 and not self._inner_times:
                 raise DataError(f"{entry.file} has several times, but is one frame of {self._place}. Make it a case.")
-            own = reader.blocks(step if self._inner_times else 0)
-            if entry.name is not None:
-                own = [replace(each, name=f"{entry.name}/{each.name}" if own[1:] else entry.name) for each in own]
-            blocks += [block.as_foam_patch() for block in own] if entry.is_foam_patch else own
-        regions = as_regions(blocks, self._where(step), self._layout, self._notices)
+            in_file = reader.blocks(step if self._inner_times else 0)
+            for block in in_file:
+                if entry.name is not None:
+                    block = replace(block, name=f"{entry.name}/{block.name}" if len(in_file) > 1 else entry.name)
+                blocks.append(block.as_foam_patch() if entry.is_foam_patch else block)
+        regions = as_regions(blocks, self._where(step), self._layout, self._warn)
         volumes = [block.dimension for block in regions.further.values() if block.part == Part("volume")]
         if len(frame) > 1 and not self._indices and not self._is_sampled and len(set(volumes)) == 1:
-            names = f"{frame[0].file.name} and {frame[1].file.name}"
+            problem = f"{frame[0].file.name} and {frame[1].file.name} are not frames of one series"
             remedy = "Choose the frames with a pattern in layout.files, and any further regions with layout.regions."
-            raise DataError(
-                f"{self._place}: {names} are not frames of one series, nor a volume and its surface. {remedy}"
-            )
+            raise DataError(f"{self._place}: {problem}, nor a volume and its surface. {remedy}")
         return regions
 
     def _reader(self, file: Path) -> Reader:
-        return self._readers.get(file, lambda: _reader_for(file, self._kind, self._notices))
+        return self._readers.get(file, lambda: _reader_for(file, self._kind, self._warn))
 
     def _where(self, step: int) -> str:
         if len(self._inner_times) > 1:
@@ -248,14 +249,14 @@ class MeshSeries(Series):
         return str(max(frame, key=lambda entry: entry.file.stat().st_size).file if frame[1:] else frame[0].file)
 
 
-def _reader_for(file: Path, kind: str, notices: Notices) -> Reader:
-    """An index may list files of any format."""
-    return _READERS.get(format_of(file) or kind, _READERS[kind])(file, notices)
+def _reader_for(file: Path, kind: str, warn: WarnOnce) -> Reader:
+    """Return the reader for a file's own format, since an index may list files of any."""
+    return _READERS.get(format_of(file) or kind, _READERS[kind])(file, warn)
 
 
-def _stored_time(kind: str, notices: Notices, file: Path) -> float | None:
-    """The time of a file that has just one."""
-    reader = _reader_for(file, kind, notices)
+def _stored_time(kind: str, warn: WarnOnce, file: Path) -> float | None:
+    """Return the time of a file that has exactly one."""
+    reader = _reader_for(file, kind, warn)
     if reader.times or kind != "vtk":
         return reader.times[0] if len(reader.times) == 1 else None
     with file.open("rb") as stream:  # writers put field data first, so most files need not be parsed to know

@@ -16,10 +16,8 @@ _BOOKKEEPING = re.compile(
 )
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*\[\s*([^\]]+?)\s*\]")
 # How solvers spell the components of a vector as separate arrays: Momentum_x, VelocityX, X Velocity.
-_AXIS_LAST, _AXIS_FIRST = (
-    re.compile(r"(.+?)(?:[-_ ]([xyzXYZ])|(?<=[^XYZ\W])([XYZ]))"),
-    re.compile(r"([xyzXYZ])[-_ ](.+)"),
-)
+_AXIS_LAST = re.compile(r"(.+?)(?:[-_ ]([xyzXYZ])|(?<=[^XYZ\W])([XYZ]))")
+_AXIS_FIRST = re.compile(r"([xyzXYZ])[-_ ](.+)")
 _TENSOR_COMPONENT = re.compile(r"(.+?)(?:[-_ ]([xyzXYZ]{2})|(?<=[^XYZ\W])([XYZ]{2}))")
 _VELOCITIES = (("SV_U", "SV_V", "SV_W"), ("U", "V", "W"), ("u", "v", "w"))
 _TENSOR_ORDERS: dict[FieldType, tuple[str, ...]] = {
@@ -31,12 +29,17 @@ _INDICES = str.maketrans("123", "xyz")
 
 
 def stated_unit(array: Any) -> str | None:
-    """The unit in the metadata of a VTK array."""
+    """Return the unit in the metadata of a VTK array."""
     return (array.GetInformation().Get(array.UNITS_LABEL()) or None) if array.HasInformation() else None
 
 
+def set_unit(array: Any, unit: str | None) -> None:
+    if array is not None and unit:
+        array.GetInformation().Set(array.UNITS_LABEL(), unit)
+
+
 def name_tensor_components(dataset: Any) -> None:
-    """Marks each array of six components as a symmetric tensor in VTK's order."""
+    """Mark each array of six components as a symmetric tensor in VTK's order."""
     for data in (dataset.GetPointData(), dataset.GetCellData()):
         for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
             if array.GetNumberOfComponents() == 6:
@@ -44,31 +47,31 @@ def name_tensor_components(dataset: Any) -> None:
                     array.SetComponentName(index, component)
 
 
-def arrays_of(data: Any, where: object, notices: WarnOnce) -> NamedArrays:
-    """The numbers in pyvista's point, cell or field data. Tensors come in VTK's order."""
-    found, attributes = NamedArrays(), data.VTKObject
+def arrays_of(data: Any, where: object, warn: WarnOnce) -> NamedArrays:
+    """Return the numeric arrays in pyvista's point, cell or field data. Tensors come in VTK's order."""
+    arrays, attributes = NamedArrays(), data.VTKObject
     for name in data:
         if _BOOKKEEPING.fullmatch(name):
             continue
         values = np.asarray(data[name])
         if values.dtype.kind not in "biuf" or not values.size:
             if name != UNITS_KEY:  # which repeats the metadata of the arrays for people
-                notices.skipped(where, [name], "not numbers")
+                warn.skipped(where, [name], "not numbers")
             continue
         values, array = values.reshape(len(np.atleast_1d(values)), -1), attributes.GetArray(name)
         if attributes.IsA("vtkDataSetAttributes"):
             if array is attributes.GetGlobalIds() or array is attributes.GetPedigreeIds():
                 continue
             if tensor := _tensor_layout(array, is_tensor=array is attributes.GetTensors()):
-                found.types[name], values = tensor[0], values[:, tensor[1]]
-        found.values[name] = values
+                arrays.types[name], values = tensor[0], values[:, tensor[1]]
+        arrays.values[name] = values
         if unit := stated_unit(array):
-            found.units[name] = unit
-    return found
+            arrays.units[name] = unit
+    return arrays
 
 
 def with_vectors_joined(arrays: NamedArrays, kept_apart: set[str]) -> NamedArrays:
-    """Takes units out of names such as ``p [Pa]``, and joins the components of vectors and tensors."""
+    """Take units out of names such as ``p [Pa]``, and join the components of vectors and tensors."""
     result = NamedArrays(types=dict(arrays.types), units=dict(arrays.units))
     for name, values in arrays.values.items():
         if name not in kept_apart and (match := _UNIT_IN_NAME.fullmatch(name)) and match[1] not in arrays.values:
@@ -90,18 +93,18 @@ def with_vectors_joined(arrays: NamedArrays, kept_apart: set[str]) -> NamedArray
 
 
 def _tensors_among(names: list[str]) -> dict[str, tuple[str, ...]]:
-    """The components of each tensor in VTK's order. A plane one leaves its zz a scalar."""
+    """Return the components of each tensor in VTK's order. The zz of a plane tensor stays a scalar."""
     groups: dict[str, dict[str, str]] = {}
     for match in filter(None, map(_TENSOR_COMPONENT.fullmatch, names)):
         groups.setdefault(match[1], {})[(match[2] or match[3]).lower()] = match[0]
     tensors = {}
-    for tensor, own in groups.items():
-        symmetric = {"".join(sorted(indices)): name for indices, name in own.items()}
-        if len(own) == 9:
-            tensors[tensor] = tuple(own[indices] for indices in _TENSOR_ORDERS["tensor"])
-        elif len(symmetric) == len(own) == 6:
+    for tensor, components in groups.items():
+        symmetric = {"".join(sorted(indices)): name for indices, name in components.items()}
+        if len(components) == 9:
+            tensors[tensor] = tuple(components[indices] for indices in _TENSOR_ORDERS["tensor"])
+        elif len(symmetric) == len(components) == 6:
             tensors[tensor] = tuple(symmetric[indices] for indices in SYMMETRIC_ORDER)
-        elif len(symmetric) == len(own) and symmetric.keys() - {"zz"} == {"xx", "yy", "xy"}:
+        elif len(symmetric) == len(components) and symmetric.keys() - {"zz"} == {"xx", "yy", "xy"}:
             tensors[tensor] = (symmetric["xx"], symmetric["yy"], symmetric["xy"])
     return tensors
 
@@ -114,14 +117,14 @@ def _vectors_among(names: list[str]) -> dict[str, tuple[str, ...]]:
         elif match := _AXIS_LAST.fullmatch(name):
             groups.setdefault(match[1], {})[(match[2] or match[3]).lower()] = name
     for spelling in _VELOCITIES:
-        if own := {axis: name for axis, name in zip("xyz", spelling, strict=True) if name in names}:
-            groups.setdefault("velocity", own)
-    whole = {vector: own for vector, own in groups.items() if "".join(sorted(own)) in ("xy", "xyz")}
-    return {vector: tuple(own[axis] for axis in sorted(own)) for vector, own in whole.items()}
+        if components := {axis: name for axis, name in zip("xyz", spelling, strict=True) if name in names}:
+            groups.setdefault("velocity", components)
+    complete = {vector: by_axis for vector, by_axis in groups.items() if "".join(sorted(by_axis)) in ("xy", "xyz")}
+    return {vector: tuple(by_axis[axis] for axis in sorted(by_axis)) for vector, by_axis in complete.items()}
 
 
 def _tensor_layout(array: Any, *, is_tensor: bool) -> tuple[FieldType, list[int]] | None:
-    """The type of a tensor, and the stored place of each component. Names such as S12 or XY tell the order."""
+    """Return the type of a tensor and the stored place of each component. Names such as S12 or XY tell the order."""
     width = array.GetNumberOfComponents()
     names = [(array.GetComponentName(index) or "").lower()[-2:].translate(_INDICES) for index in range(width)]
     for type, order in (*_TENSOR_ORDERS.items(), _PLANE_TENSOR):

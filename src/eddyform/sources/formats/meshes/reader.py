@@ -23,13 +23,13 @@ from eddyform.sources.reading import reading
 
 
 class Reader:
-    """A file in one of VTK's own formats. A subclass reads another, and makes up for what its reader gets wrong.
+    """Reads a file in one of VTK's own formats. A subclass reads another, and corrects what its reader gets wrong.
 
     Attributes:
         what: The format, for messages.
         holds_frames: One file may have several times.
         joins_vectors: The format stores each component of a vector as an array of its own.
-        has_symmetric_tensors: An array of six components is one, in VTK's order.
+        has_symmetric_tensors: Every array of six components is a symmetric tensor, in VTK's order.
         tells_time: The format says whether its frames are in time.
         prints: The library behind its reader writes to the terminal.
         harmless: Matches the reader's warnings after which the values are still right.
@@ -43,13 +43,13 @@ class Reader:
     prints = False
     harmless: re.Pattern[str] | None = None
 
-    def __init__(self, file: Path, notices: WarnOnce) -> None:
-        self.file, self._notices = file, notices
+    def __init__(self, file: Path, warn: WarnOnce) -> None:
+        self.file, self._warn = file, warn
         self._pyvista = import_pyvista(f"Reading {self.what} files")
 
     @cached_property
     def times(self) -> list[float]:
-        """Those that the file lists, which may be none."""
+        """Return the times that the file lists, which may be none."""
         if not self.holds_frames:
             return []
         with self._watching():
@@ -58,26 +58,27 @@ class Reader:
         return [as_written(time) for time in information.Get(key) or ()]
 
     def blocks(self, step: int) -> list[Block]:
-        """The datasets at one of the ``times``, or at step 0 if there are none."""
+        """Return the datasets at one of the ``times``, or at step 0 if there are none."""
         with reading(self.file, f"a readable {self.what} file"):
             blocks = self._blocks(step)
         if not blocks:
             raise DataError(f"{self.file} has no points that {self.what}'s reader can find. Export it again.")
-        for block in blocks if self.has_symmetric_tensors else ():
-            name_tensor_components(block.dataset)
+        if self.has_symmetric_tensors:
+            for block in blocks:
+                name_tensor_components(block.dataset)
         return blocks
 
     def load_steps(self) -> dict[int, int]:
-        """Gives the last frame of each step by its number, if all steps are static."""
+        """Return the last frame of each step by its number, if all steps are static."""
         return {}
 
     @cached_property
     def scalars(self) -> dict[str, float]:
-        """Numbers of the whole case, among which its parameters and its results are mixed."""
+        """Return the numbers of the whole case, in which its parameters and its results are mixed."""
         return {}
 
     def companions(self) -> list[Path]:
-        """The other files that the values come from."""
+        """Return the other files that the values come from."""
         return referenced_files(self.file)
 
     def constants(self) -> dict[str, float]:
@@ -89,14 +90,14 @@ class Reader:
         blocks = named_blocks(output)
         if self.file.suffix.lower() in (".pvtu", ".pvtp"):
             blocks = [replace(block, dataset=with_seams_closed(block.dataset)) for block in blocks]
-        for block in blocks if not output.IsA("vtkDataSet") else ():
-            # What a file says of all of its blocks, such as the time, holds for each.
-            for index in range(output.GetFieldData().GetNumberOfArrays()):
-                block.dataset.GetFieldData().AddArray(output.GetFieldData().GetAbstractArray(index))
+        if not output.IsA("vtkDataSet"):  # what a file says of all of its blocks, such as the time, holds for each
+            for block in blocks:
+                for index in range(output.GetFieldData().GetNumberOfArrays()):
+                    block.dataset.GetFieldData().AddArray(output.GetFieldData().GetAbstractArray(index))
         return blocks
 
     def _output(self, step: int) -> Any:
-        """A VTK object that later reads leave as it is."""
+        """Return a VTK object that later reads do not change."""
         has_times = len(self.times) > 1
         with self._watching():
             if has_times:
@@ -117,9 +118,8 @@ class Reader:
     def _algorithm(self) -> Any:
         self.file.open("rb").close()
         if missing := next((file for file in self.companions() if not file.exists()), None):
-            raise DataError(
-                f"{missing} is missing, though {self.file.name} lists it. Restore it, or move the case away."
-            )
+            problem = f"is missing, though {self.file.name} lists it"
+            raise DataError(f"{missing} {problem}. Restore it, or move the case away.")
         self._check_whole()
         return self._open()
 
@@ -132,7 +132,7 @@ class Reader:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        """Makes an error of each complaint that is not known to be harmless."""
+        """Raise for each complaint that is not known to be harmless."""
         with reading(self.file, f"a readable {self.what} file"):
             with ExitStack() as stack:
                 complaints = stack.enter_context(vtk_complaints())
@@ -146,7 +146,7 @@ class Reader:
         self._note(complaints)
 
     def _faults_among(self, printed: list[str]) -> list[str]:
-        """The lines on the terminal that mean that the values are wrong."""
+        """Return the printed lines that mean that the values are wrong."""
         return []
 
     def _note(self, harmless: list[str]) -> None:
@@ -154,7 +154,7 @@ class Reader:
 
 
 def check_hdf5(file: Path) -> None:
-    """HDF5 notes its own length, so opening it shows whether it is whole."""
+    """Raise if an HDF5 file is truncated. It records its own length, so opening it is enough."""
     with reading(file, "a readable HDF5 file"):
         with file.open("rb") as stream:
             is_hdf5 = stream.read(4) == b"\x89HDF"
@@ -163,6 +163,6 @@ def check_hdf5(file: Path) -> None:
 
 
 def as_written(time: float) -> float:
-    """0.01 for the 0.009999999776 that single precision makes of it."""
+    """Return 0.01 for the 0.009999999776 that single precision makes of it."""
     with np.errstate(over="ignore"):
         return float(str(np.float32(time))) if float(np.float32(time)) == time else float(time)

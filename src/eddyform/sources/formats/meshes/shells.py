@@ -13,7 +13,7 @@ _PROBED_CELLS = 256
 
 
 def is_structure(arrays: Iterable[str]) -> bool:
-    """Tells whether fields of these names are the stresses or the displacements of a body."""
+    """Tell whether fields of these names are the stresses or the displacements of a body."""
     names = list(arrays)
     if any(map(_ONLY_OF_A_STRUCTURE.fullmatch, names)):
         return True
@@ -21,7 +21,7 @@ def is_structure(arrays: Iterable[str]) -> bool:
 
 
 def is_shell(dataset: Any, solids: Sequence[Any]) -> bool:
-    """Tells whether cells of a lower dimension than the ``solids`` have results of their own."""
+    """Tell whether cells of a lower dimension than the ``solids`` have results of their own."""
     names = {name for solid in solids for name in results_of(solid)}
     shared = names & results_of(dataset)
     if not dataset.n_cells or not dataset.GetMaxSpatialDimension():
@@ -33,12 +33,12 @@ def is_shell(dataset: Any, solids: Sequence[Any]) -> bool:
 
 
 def results_of(dataset: Any) -> set[str]:
-    """Gives the names of the arrays that are no labels."""
+    """Return the names of the arrays that are not labels."""
     return {name for data in (dataset.point_data, dataset.cell_data) for name in data if data[name].dtype.kind == "f"}
 
 
 def _repeats_values(dataset: Any, solids: Sequence[Any], name: str) -> bool:
-    """Tells whether a field has only values of the solids, as on a surface that was extracted from them."""
+    """Tell whether a field has only values of the solids, as on a surface that was extracted from them."""
     of_solids = [np.ravel(solid[name]) for solid in solids if name in solid.array_names]
     return bool(np.isin(dataset[name], np.concatenate(of_solids)).all()) and not _sticks_out(dataset, solids)
 

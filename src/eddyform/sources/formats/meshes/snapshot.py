@@ -17,49 +17,44 @@ from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import WarnOnce
 
 Location = Literal["point", "cell"]
+_OPPOSITE: dict[Location, Location] = {"point": "cell", "cell": "point"}
 
 
 @dataclass(frozen=True)
 class DatasetReading:
-    """How the datasets of one case become snapshots.
-
-    Attributes:
-        joins_vectors: The format stores each component of a vector as an array of its own.
-    """
+    """Turns the datasets of a case into snapshots. With ``joins_vectors``, separate components are joined."""
 
     layout: Layout
-    notices: WarnOnce
+    warn: WarnOnce
     joins_vectors: bool
 
     def snapshot(self, dataset: Any, where: str) -> Snapshot:
-        """The fields of both the points and the cells, at whichever of the two the main fields are."""
+        """Return the fields of both the points and the cells, at whichever of the two the main fields are."""
         dataset = self._checked(dataset, where)
         arrays = self._arrays(dataset, where)
         location = self.layout.location or self._location(arrays)
-        own, other = arrays[location], arrays[_other(location)]
-        carried = [name for name in other.values if name not in own.values]
+        main, opposite = arrays[location], arrays[_OPPOSITE[location]]
+        carried = [name for name in opposite.values if name not in main.values]
         if self.layout.location:
-            self.notices.skipped(where, carried, f"{_other(location)} data; layout.location chooses it")
+            self.warn.skipped(where, carried, f"{_OPPOSITE[location]} data; layout.location chooses it")
             carried = []
         for name in carried:
-            own.values[name] = carried_between(dataset, other.values[name], to_cells=location == "cell")
-        own.types, own.units, own.channels = (
-            other.types | own.types,
-            other.units | own.units,
-            other.channels | own.channels,
-        )
-        return self._at(dataset, location, own, where, tuple(carried))
+            main.values[name] = carried_between(dataset, opposite.values[name], to_cells=location == "cell")
+        main.types = opposite.types | main.types
+        main.units = opposite.units | main.units
+        main.channels = opposite.channels | main.channels
+        return self._at(dataset, location, main, where, tuple(carried))
 
     def other_location(self, dataset: Any, where: str) -> tuple[str, Snapshot] | None:
-        """The fields that ``snapshot`` carries over, unchanged and in their own place, after a name for that place."""
+        """Return the name of a region, and in it the fields that ``snapshot`` carries over, as they are stored."""
         if self.layout.location:
             return None
         dataset = self._checked(dataset, where)
         arrays = self._arrays(dataset, where)
-        location = _other(self._location(arrays))
-        own, main = arrays[location], arrays[_other(location)]
-        own.values = {name: values for name, values in own.values.items() if name not in main.values}
-        return (f"{location}s", self._at(dataset, location, own, where, ())) if own.values else None
+        location = _OPPOSITE[self._location(arrays)]
+        carried, main = arrays[location], arrays[_OPPOSITE[location]]
+        carried.values = {name: values for name, values in carried.values.items() if name not in main.values}
+        return (f"{location}s", self._at(dataset, location, carried, where, ())) if carried.values else None
 
     def _checked(self, dataset: Any, where: str) -> Any:
         for data, count in ((dataset.GetPointData(), dataset.n_points), (dataset.GetCellData(), dataset.n_cells)):
@@ -72,17 +67,16 @@ class DatasetReading:
         return dataset
 
     def _arrays(self, dataset: Any, where: str) -> dict[Location, NamedArrays]:
-        arrays: dict[Location, NamedArrays] = {
-            "point": arrays_of(dataset.point_data, where, self.notices),
-            "cell": arrays_of(dataset.cell_data, where, self.notices),
-        }
         named = keys_of(self.layout.fields) | keys_of(self.layout.parameters)
-        for values in (found.values for found in arrays.values()):
-            for name in [name for name in values if name not in named and is_bookkeeping(name, values[name])]:
-                del values[name]
-        if not self.joins_vectors:
-            return arrays
-        return {location: with_vectors_joined(own, named) for location, own in arrays.items()}
+
+        def read(data: Any) -> NamedArrays:
+            arrays = arrays_of(data, where, self.warn)
+            for name, values in list(arrays.values.items()):
+                if name not in named and is_bookkeeping(name, values):
+                    del arrays.values[name]
+            return with_vectors_joined(arrays, named) if self.joins_vectors else arrays
+
+        return {"point": read(dataset.point_data), "cell": read(dataset.cell_data)}
 
     def _location(self, arrays: dict[Location, NamedArrays]) -> Location:
         wanted = keys_of(self.layout.fields)
@@ -96,21 +90,23 @@ class DatasetReading:
         # Where a field is in both, a finite-volume solver's exporter has interpolated it from the cells.
         return "cell" if cells and points.keys() <= cells.keys() else "point"
 
-    def _at(self, dataset: Any, location: Location, own: NamedArrays, where: str, carried: tuple[str, ...]) -> Snapshot:
+    def _at(
+        self, dataset: Any, location: Location, data: NamedArrays, where: str, carried: tuple[str, ...]
+    ) -> Snapshot:
         on_cells = location == "cell"
         if on_cells and not dataset.n_cells:
             raise DataError(f"{where} has no cells. Write layout: {{location: point}}.")
         self._check_precision(dataset, where)
-        points, values = np.asarray((dataset.cell_centers() if on_cells else dataset).points), own.values
+        points, values = np.asarray((dataset.cell_centers() if on_cells else dataset).points), data.values
         order = None
         if dataset.IsA("vtkImageData") or dataset.IsA("vtkRectilinearGrid"):
             order = grid_order(tuple(max(size - on_cells, 1) for size in dataset.dimensions))
-            points, values = points[order], {name: each[order] for name, each in values.items()}
-        constants = arrays_of(dataset.field_data, where, self.notices)
+            points, values = points[order], {name: array[order] for name, array in values.items()}
+        constants = arrays_of(dataset.field_data, where, self.warn)
         named = keys_of(self.layout.parameters)
-        parameters = {name: each for name, each in constants.values.items() if each.size == 1 or name in named}
-        others = [name for name in constants.values if name not in parameters]
-        self.notices.skipped(where, others, "field data, but no scalar")
+        parameters = {name: array for name, array in constants.values.items() if array.size == 1 or name in named}
+        unread = [name for name in constants.values if name not in parameters]
+        self.warn.skipped(where, unread, "field data, but no scalar")
         length = stated_unit(dataset.GetPoints().GetData()) if dataset.IsA("vtkPointSet") else None
         return Snapshot(
             where=where,
@@ -118,9 +114,9 @@ class DatasetReading:
             arrays=values,
             parameters={name.removeprefix(PARAMETER_PREFIX): value for name, value in parameters.items()},
             mesh=Mesh(dataset=dataset, axes=(0, 1, 2), on_cells=on_cells, order=order),
-            types=own.types,
-            units=StatedUnits(length=length, fields=own.units, parameters=constants.units),
-            channels=own.channels,
+            types=data.types,
+            units=StatedUnits(length=length, fields=data.units, parameters=constants.units),
+            channels=data.channels,
             carried=carried,
         )
 
@@ -134,8 +130,4 @@ class DatasetReading:
             problem = f"positions are rounded to steps of {step:.2g}: {cause}. {remedy}"
             if step > 1e-3 * dataset.length:
                 raise DataError(f"{where}: {problem}.")
-            self.notices.once(where, problem)
-
-
-def _other(location: Location) -> Location:
-    return "cell" if location == "point" else "point"
+            self.warn.once(where, problem)

@@ -59,33 +59,32 @@ class CgnsReader(Reader):
             raise DataError(f"{self.file} {problem}. Convert it with cgnsconvert -h.")
         kinds = dict.fromkeys(re.findall(r"BC_t type '(\w+)'", " ".join(harmless)))
         self._skips_walls |= any(kind.startswith("BCWall") for kind in kinds)
-        self._notices.skipped(self.file, kinds, "the reader gives no patches of these kinds")
+        self._warn.skipped(self.file, kinds, "the reader gives no patches of these kinds")
 
     def _blocks(self, step: int) -> list[Block]:
         blocks = []
         for path, dataset in leaves(self._output(step)):
-            # A patch that runs over several zones comes in pieces of one name.
-            is_patch = "Patches" in path[2:3]
-            blocks.append(
-                Block(path[-1], dataset, Part(role_by_name(path[-1]))) if is_patch else Block(path[1], dataset)
-            )
+            if "Patches" in path[2:3]:  # a patch that runs over several zones comes in pieces of one name
+                blocks.append(Block(path[-1], dataset, Part(role_by_name(path[-1]))))
+            else:
+                blocks.append(Block(path[1], dataset))
         return remove_arrays(blocks, r"Base/Zone|ispatch|issurface")
 
     @cached_property
     def scalars(self) -> dict[str, float]:
-        """Those of the bases without zones, where PLAID keeps a sample's scalars. VTK passes over them."""
+        """Return the scalars in the bases without zones, where PLAID keeps them. VTK passes over them."""
         if not h5py.is_hdf5(self.file):
             return {}
         with reading(self.file, "a readable CGNS file"), h5py.File(self.file, "r") as root:
             bases = [base for base in _nodes(root, "CGNSBase_t").values() if not _nodes(base, "Zone_t")]
             arrays = {name: node for base in bases for name, node in _nodes(base, "DataArray_t").items()}
             numbers = {name: node[" data"][()] for name, node in arrays.items() if node.attrs["type"] != b"C1"}
-        self._notices.skipped(self.file, [name for name in numbers if numbers[name].size != 1], "no scalar")
+        self._warn.skipped(self.file, [name for name in numbers if numbers[name].size != 1], "no scalar")
         return {name: float(values.item()) for name, values in numbers.items() if values.size == 1}
 
 
 def _nodes(parent: Any, label: str) -> dict[str, Any]:
-    """Gives the children of a node of CGNS that are of one kind."""
+    """Return the children of a CGNS node that are of one kind."""
     return {name: node for name, node in parent.items() if node and node.attrs.get("label") == label.encode()}
 
 
@@ -125,14 +124,12 @@ class ExodusReader(Reader):
         return reader
 
     def _blocks(self, step: int) -> list[Block]:
-        blocks = [
-            replace(block, part=Part(role_by_name(str(block.name)), "side set"))
-            if "element_side" in block.dataset.cell_data
-            else block
-            for block in super()._blocks(step)
-        ]
-        for block in blocks:
+        blocks = []
+        for block in super()._blocks(step):
+            if "element_side" in block.dataset.cell_data:
+                block = replace(block, part=Part(role_by_name(str(block.name)), "side set"))
             block.dataset.field_data.clear()  # global variables are results, and would pass for parameters
+            blocks.append(block)
         return remove_arrays(blocks, r"object_id|element_side|file_id")
 
 
@@ -161,11 +158,9 @@ class XdmfReader(Reader):
         from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
 
         if unread := re.findall(r'<Attribute(?=[^>]*"FiniteElementFunction")[^>]*\bName="([^"]*)"', self._text):
+            problem = f"the reader cannot give its fields {listed(dict.fromkeys(unread))}"
             cause = "they are finite element functions, as FEniCS's write_checkpoint stores them"
-            remedy = "Write them with XDMFFile.write, or as VTK."
-            raise DataError(
-                f"{self.file}: the reader cannot give its fields {listed(dict.fromkeys(unread))}: {cause}. {remedy}"
-            )
+            raise DataError(f"{self.file}: {problem}: {cause}. Write them with XDMFFile.write, or as VTK.")
         reader = vtkXdmfReader()
         reader.SetFileName(str(self.file))
         return reader
@@ -180,7 +175,7 @@ class XdmfReader(Reader):
 
     def _note(self, harmless: list[str]) -> None:
         names = re.findall(r"Skipping attribute (\S+)", " ".join(harmless))
-        self._notices.skipped(self.file, names, "the reader cannot give it")
+        self._warn.skipped(self.file, names, "the reader cannot give it")
 
 
 class CalculixReader(Reader):
@@ -198,7 +193,7 @@ class CalculixReader(Reader):
             problem = "holds the modes of a frequency or buckling analysis, which are neither frames nor one result"
             raise DataError(f"{self.file} {problem}. Export the mode that you want as VTK.")
         if modes:
-            self._notices.once(self.file, "skipping the modes of its frequency or buckling analysis")
+            self._warn.once(self.file, "skipping the modes of its frequency or buckling analysis")
         return [time for time in stored if time not in modes]
 
     def companions(self) -> list[Path]:
@@ -215,7 +210,7 @@ class CalculixReader(Reader):
 
     @cached_property
     def _results(self) -> list[tuple[int, float, int]]:
-        """For each result: its step, its time or frequency or buckling factor, and the kind of its analysis."""
+        """Return the step, the time or frequency or buckling factor, and the kind of analysis of each result."""
         with reading(self.file, "a readable CalculiX file"):
             step, results = 1, []
             for number, value, analysis in _CALCULIX_HEADS.findall(self.file.read_bytes()):

@@ -50,4 +50,4 @@ class SurfaceReader(Reader):
             header = stream.read(2**14).partition(b"end_header")[0].decode(errors="ignore")
         names = [line.split()[-1] for line in header.splitlines() if line.startswith("property")]
         unread = [name for name in names if not _PLY_GEOMETRY.fullmatch(name)]
-        self._notices.skipped(self.file, unread, "the reader of PLY gives only the geometry; export fields as .vtp")
+        self._warn.skipped(self.file, unread, "the reader of PLY gives only the geometry; export fields as .vtp")

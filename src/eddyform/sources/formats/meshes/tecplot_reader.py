@@ -12,6 +12,7 @@ from eddyform.core.errors import DataError
 from eddyform.fields.units import converted
 from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, leaves
+from eddyform.sources.formats.meshes.named_arrays import set_unit
 from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.reading import reading
 
@@ -25,8 +26,8 @@ class _Zone:
     """What VTK's reader passes over. It would make one frame of all times, and fill a short zone with zeros.
 
     Attributes:
-        numbers: Those that the file has for the zone, as doubles. The reader rounds them to single precision.
-        cells: How many its header announces, if it lists them.
+        numbers: All numbers of the zone, as doubles. The reader rounds them to single precision.
+        cells: How many cells its header announces, if it lists them.
         axes: How many of its variables are certain to be coordinates, and ``fields`` how many are certain not to be.
     """
 
@@ -41,15 +42,15 @@ class _Zone:
         needed = dataset.n_points * (self.axes + len(dataset.point_data)) + dataset.n_cells * len(dataset.cell_data)
         if dataset.IsA("vtkUnstructuredGrid"):
             needed += len(dataset.cell_connectivity)
-        if (found := len(dataset.point_data) + len(dataset.cell_data)) < self.fields:
-            raise EOFError(f"the zone {name} has values for {found} of its {self.fields} fields")
+        if (present := len(dataset.point_data) + len(dataset.cell_data)) < self.fields:
+            raise EOFError(f"the zone {name} has values for {present} of its {self.fields} fields")
         if dataset.n_cells < self.cells:
             raise EOFError(f"the zone {name} has {dataset.n_cells} of its {self.cells} elements")
         if len(self.numbers) < needed:
             raise EOFError(f"the zone {name} has {len(self.numbers)} numbers, and its header calls for {needed}")
 
     def in_double_precision(self, name: str, dataset: Any) -> Any:
-        """Gives a copy of what the reader has made of the zone, with the file's own numbers in place of its arrays."""
+        """Return a copy of the reader's dataset for the zone, with the file's own numbers in place of its arrays."""
         dataset = dataset.copy()
         arrays = {key.lower().strip(): (data, key) for data in (dataset.point_data, dataset.cell_data) for key in data}
         on_cells = {key.lower().strip() for key in dataset.cell_data}
@@ -59,9 +60,10 @@ class _Zone:
         if not on_cells and len(numbers) == sum(sizes):
             packings.append(list(numbers.reshape(dataset.n_points, -1).T))
         rounded = {variable: np.ravel(data[key]) for variable, (data, key) in arrays.items()}
-        axes = {each: "xyz".index(each[-1]) for each in self.variables if _COORDINATE.fullmatch(each.encode())}
+        axes = {name: "xyz".index(name[-1]) for name in self.variables if _COORDINATE.fullmatch(name.encode())}
         rounded |= {variable: np.array(dataset.points[:, axis]) for variable, axis in axes.items()}
-        for columns in (dict(zip(self.variables, packing, strict=True)) for packing in packings):
+        for packing in packings:
+            columns = dict(zip(self.variables, packing, strict=True))
             if all(_rounds_to(columns.get(variable), values) for variable, values in rounded.items()):
                 break
         else:
@@ -85,12 +87,13 @@ class TecplotReader(Reader):
         return sorted({zone.time for zone in self._zones if zone.time is not None})
 
     def _plain_text(self) -> tuple[bytes, bool]:
-        """The file without Fortran's ``1.5D+05`` and ``3*0.5``, which the reader misreads, and whether it had any."""
+        """Return the file without Fortran's ``1.5D+05`` and ``3*0.5``, which VTK misreads, and whether it had any."""
         with reading(self.file, "a readable Tecplot file"):
             text = self.file.read_bytes()
-        text, exponents = re.subn(rb"(?<=[\d.])[dD](?=[-+]?\d)", b"e", text) if _D_EXPONENT.search(text) else (text, 0)
-        text, repeats = re.subn(rb'(?<![\w.*"])(\d{1,8})\*([-+.\deE]+)', _repeated, text) if b"*" in text else (text, 0)
-        return text, bool(exponents or repeats)
+        plain = re.sub(rb"(?<=[\d.])[dD](?=[-+]?\d)", b"e", text) if _D_EXPONENT.search(text) else text
+        if b"*" in plain:
+            plain = re.sub(rb'(?<![\w.*"])(\d{1,8})\*([-+.\deE]+)', _repeated, plain)
+        return plain, plain != text
 
     @cached_property
     def _zones(self) -> list[_Zone]:
@@ -99,22 +102,22 @@ class TecplotReader(Reader):
             remedy = "Write it again without sharing between zones, or as VTK or CGNS."
             raise DataError(f"{self.file}: the reader cannot give zones with {shared[0].decode().upper()}. {remedy}")
         head, *zones = re.split(rb"(?im)^\s*ZONE\b", text)
-        listing = re.split(
-            rb"(?m)^\s*(?:#|title|filetype|datasetaux|varaux|text|geometry)", head.lower().partition(b"variables")[2]
-        )[0]
+        listing = head.lower().partition(b"variables")[2]
+        listing = re.split(rb"(?m)^\s*(?:#|title|filetype|datasetaux|varaux|text|geometry)", listing)[0]
         variables = [quoted or bare for quoted, bare in re.findall(rb'"([^"]*)"|([^\s,="]+)', listing)]
         axes = sum(bool(_COORDINATE.fullmatch(name)) for name in variables)
         fields = len(set(variables) - {b"i", b"j", b"k"}) - axes
-        found, names = [], tuple(decode_text(name).lower().strip() for name in variables)
+        names = tuple(decode_text(name).lower().strip() for name in variables)
+        parsed = []
         for zone in zones:
             time = re.search(rb"(?i)SOLUTIONTIME\s*=\s*([-+.\de]+)", zone[:4096])
             lines = re.findall(rb"(?m)^[ \t]*[-+.\d].*", zone)
             with reading(self.file, "a readable Tecplot file"):
                 numbers = np.fromstring(re.sub(rb"#.*|,", b" ", b"\n".join(lines)), sep=" ")
             cells = re.search(rb"(?i)\b(?:E|ELEMENTS)\s*=\s*(\d+)", re.sub(rb'"[^"]*"', b"", zone[:4096]))
-            when, num_cells = float(time[1]) if time else None, int(cells[1]) if cells else 0
-            found.append(_Zone(when, numbers, names, num_cells, axes, fields))
-        return found
+            when = float(time[1]) if time else None
+            parsed.append(_Zone(when, numbers, names, int(cells[1]) if cells else 0, axes, fields))
+        return parsed
 
     def _open(self) -> Any:
         text, is_rewritten = self._plain_text()
@@ -143,15 +146,14 @@ class TecplotReader(Reader):
         return blocks
 
     def _placed(self, zone: Any) -> Any:
-        """The zone with its coordinates. The reader takes those with a unit, as in ``X [m]``, for fields."""
+        """Return the zone with its coordinates. The reader takes those with a unit, as in ``X [m]``, for fields."""
         named = [match for name in zone.point_data if (match := _COORDINATE_WITH_UNIT.fullmatch(name))]
         if named:
             points, unit = np.array(zone.points), named[0][2]
             for match in named:
                 points[:, "xyz".index(match[1].lower())] = converted(zone.point_data.pop(match[0]), match[2], unit)
             zone.points = points
-            array = zone.GetPoints().GetData()
-            array.GetInformation().Set(array.UNITS_LABEL(), unit)
+            set_unit(zone.GetPoints().GetData(), unit)
         if np.count_nonzero(np.ptp(zone.points, axis=0)) < zone.GetMaxSpatialDimension():
             raise DataError(f"{self.file}: the reader does not find its coordinates. Call those variables X, Y and Z.")
         return zone

@@ -8,7 +8,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from eddyform.sources.cases import contents, find_cases
+from eddyform.sources.cases import find_cases, list_folder
 from eddyform.sources.formats.openfoam.case import FoamSeries
 from eddyform.sources.formats.openfoam.folders import find_roots, main_region
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
@@ -22,26 +22,26 @@ def is_foam_case(folder: Path) -> bool:
 
 
 def recognises(path: Path) -> bool:
-    """A case, or the stub that ParaView users keep in one."""
+    """Tell whether a path is a case, or the stub that ParaView users keep in one."""
     return is_foam_case(path) if path.is_dir() else path.suffix in (".foam", ".OpenFOAM")
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    folder, notices = path if path.is_dir() else path.parent, WarnOnce()
-    cases = foam_cases(path, notices)
+    cases = foam_cases(path, WarnOnce())
     # The first case decides, since another region may have most cells in the next.
     main = main_region(find_roots(next(iter(cases.values()))))
+    folder = path if path.is_dir() else path.parent
     return open_snapshots(folder, cases, partial(FoamSeries, main=main), layout, targets_optional)
 
 
-def foam_cases(path: Path, notices: WarnOnce) -> dict[str, Path]:
-    """The folder of each case, by its name."""
-    return find_cases(path if path.is_dir() else path.parent, lambda each: _cases_in(each, notices))
+def foam_cases(path: Path, warn: WarnOnce) -> dict[str, Path]:
+    """Return the folder of each case, by its name."""
+    return find_cases(path if path.is_dir() else path.parent, partial(_cases_in, warn=warn))
 
 
-def _cases_in(folder: Path, notices: WarnOnce) -> list[Path]:
+def _cases_in(folder: Path, warn: WarnOnce) -> list[Path]:
     if is_foam_case(folder):
         return [folder]
-    found = {each: is_foam_case(each) for each in contents(folder)[1]}
-    notices.skipped(folder, [each.name for each, is_case in found.items() if not is_case], "not an OpenFOAM case")
-    return [each for each, is_case in found.items() if is_case]
+    is_case = {subfolder: is_foam_case(subfolder) for subfolder in list_folder(folder)[1]}
+    warn.skipped(folder, [path.name for path in is_case if not is_case[path]], "not an OpenFOAM case")
+    return [path for path in is_case if is_case[path]]

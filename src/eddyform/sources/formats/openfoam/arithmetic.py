@@ -46,7 +46,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 def evaluate(expression: str, *, is_cpp: bool) -> list[float]:
-    """The number, or the three of a vector, that ``expression`` gives. Raises ValueError with the cause.
+    """Return the number, or the three of a vector, that ``expression`` gives. Raise ValueError with the cause.
 
     ``#calc`` is compiled as C++, in which one whole number divided by another is a whole number.
     """
@@ -56,7 +56,7 @@ def evaluate(expression: str, *, is_cpp: bool) -> list[float]:
     try:
         with np.errstate(all="raise"):
             value = _compute(ast.parse(" ".join(text.split()), mode="eval").body, is_cpp)
-        return [float(each) for each in np.atleast_1d(value)]
+        return [float(component) for component in np.atleast_1d(value)]
     except (SyntaxError, TypeError, RecursionError, IndexError):
         raise ValueError("it is not plain arithmetic") from None
     except ArithmeticError as error:
@@ -74,7 +74,7 @@ def _compute(node: ast.expr, is_cpp: bool) -> Any:
         case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if type(sign) in _OPERATORS:
             return _combine(sign, _compute(left, is_cpp), _compute(right, is_cpp))
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in _FUNCTIONS:
-            return _FUNCTIONS[name](*(_compute(each, is_cpp) for each in arguments))
+            return _FUNCTIONS[name](*(_compute(argument, is_cpp) for argument in arguments))
         case ast.Call(func=ast.Attribute(value=vector, attr="x" | "y" | "z" as axis), args=[]):
             return _compute(vector, is_cpp)["xyz".index(axis)]
     raise ValueError(f"{ast.unparse(node)[:60]} is not among the arithmetic that can be read")
@@ -84,5 +84,5 @@ def _combine(sign: ast.AST, left: Any, right: Any) -> Any:
     if np.ndim(left) and np.ndim(right) and not isinstance(sign, ast.Add | ast.Sub):
         raise ValueError("vectors can only be added and subtracted")
     value = _OPERATORS[type(sign)](left, right)
-    are_whole = all(isinstance(each, int | np.integer) for each in (left, right))
+    are_whole = all(isinstance(operand, int | np.integer) for operand in (left, right))
     return math.trunc(value) if are_whole and isinstance(sign, ast.Div) else value

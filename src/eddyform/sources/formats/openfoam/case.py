@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import contents
+from eddyform.sources.cases import list_folder
 from eddyform.sources.formats.openfoam.constants import CaseSettings, files_with_constants
 from eddyform.sources.formats.openfoam.field_file import read_field
 from eddyform.sources.formats.openfoam.folders import (
@@ -25,34 +25,34 @@ from eddyform.sources.formats.openfoam.volume import Volume
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.layout import Layout, keys_of
-from eddyform.sources.memory import Notices, OnDemand
+from eddyform.sources.memory import LazyMapping, WarnOnce
 from eddyform.sources.solver_force import SolverForce
 
 
 class FoamSeries(Series):
-    """``main`` is the name of the main region, which is empty for OpenFOAM's default one."""
+    """The frames of a case. ``main`` is the name of the main region, which is empty for OpenFOAM's default one."""
 
     has_assumed_time_unit = True
 
-    def __init__(self, case: Path, layout: Layout, notices: Notices, main: str) -> None:
-        self._case, self._layout, self._notices, self._main = case, layout, notices, main
+    def __init__(self, case: Path, layout: Layout, warn: WarnOnce, main: str) -> None:
+        self._case, self._layout, self._warn, self._main = case, layout, warn, main
         self._named = keys_of(layout.fields) | keys_of(layout.parameters)
         self._roots = find_roots(case)
         self._times = sorted({name for root in self._roots if root.exists() for name in time_names(root)}, key=float)
         pieces = self._pieces_of(main)
         history = pieces[0].history
         self._check_processors()
-        self._frames = find_frames(self._roots[0], main, self._times, history, self._named, notices)
+        self._frames = find_frames(self._roots[0], main, self._times, history, self._named, warn)
         steady = is_steady(case, main) if layout.first_frame is None and len(self._frames) > 1 else False
         self.may_count_iterations = steady is None
         if steady:
             self.first_frame = -1
             why = "the solver is steady; layout.first_frame keeps them"
-            notices.skipped(case, ["the iterations before the last"], why)
+            warn.skipped(case, ["the iterations before the last"], why)
         first = self.first_frame if layout.first_frame is None else layout.first_frame
         self._start = (self._frames[first:] or self._frames)[0]
         check_one_mesh(self._frames, first, history)
-        self._volumes = {main: Volume(pieces, self._start, self._named, notices)}
+        self._volumes = {main: Volume(pieces, self._start, self._named, warn)}
 
     @property
     def stamps(self) -> list[float]:
@@ -66,12 +66,14 @@ class FoamSeries(Series):
         pieces = [piece for region in self._regions for piece in self._pieces_of(region)]
         folders = [piece.folder(frame.folder) for piece in pieces for frame in self._frames if frame.folder]
         folders += [folder for piece in pieces for folder in piece.history.folders()]
-        files = [file for folder in folders if folder.is_dir() for file in contents(folder)[0]]
+        files = [file for folder in folders if folder.is_dir() for file in list_folder(folder)[0]]
         # Only the initial fields are written by hand, and so only they include other files.
         initial = {piece.folder(self._frames[0].folder or "0") for piece in pieces}
-        for file in [file for file in files if file.parent in initial and may_be_field(file.name)]:
-            with suppress(DataError):  # reading the frame will tell of it
-                files += field.contents.included if (field := read_field(file, self._case, whole=False)) else []
+        for file in list(files):
+            if file.parent in initial and may_be_field(file.name):
+                with suppress(DataError):  # reading the frame will report it
+                    field = read_field(file, self._case, whole=False)
+                    files += field.contents.included if field else []
         settings = [self._case / "system" / self._main / "fvSchemes", *files_with_constants(self._case, self._main)]
         return [*settings, *dict.fromkeys(files)]
 
@@ -89,7 +91,7 @@ class FoamSeries(Series):
         names = volume.field_names(frame)
         if self._layout.fields is not None:
             unnamed = [name for name in names if name not in self._named]
-            self._notices.skipped(self._roots[0] / (frame.folder or ""), unnamed, "not in layout.fields")
+            self._warn.skipped(self._roots[0] / (frame.folder or ""), unnamed, "not in layout.fields")
             names = [name for name in names if name in self._named]
         return volume.read(frame, names, with_patches=False)[INTERIOR]
 
@@ -121,14 +123,14 @@ class FoamSeries(Series):
 
     @cached_property
     def _parts(self) -> Mapping[str, Part]:
-        """The names need only the file ``boundary``. A role may need the fields, and is found when it is asked for."""
+        """List the parts from the file ``boundary``. A role may need the fields, and is found when it is asked for."""
         describe: dict[str, Callable[[], Part]] = {}
         for region in self._regions:
             volume = self._volume(region)
             if region != self._main:
                 describe[self._part_name(region, INTERIOR)] = partial(Part, "volume")
             describe |= {self._part_name(region, name): partial(volume.part, name) for name in volume.patches()}
-        return OnDemand(describe)
+        return LazyMapping(describe)
 
     def _part_name(self, region: str, block: str) -> str:
         if block == INTERIOR:
@@ -139,7 +141,7 @@ class FoamSeries(Series):
 
     def _volume(self, region: str) -> Volume:
         if region not in self._volumes:
-            self._volumes[region] = Volume(self._pieces_of(region), self._start, self._named, self._notices)
+            self._volumes[region] = Volume(self._pieces_of(region), self._start, self._named, self._warn)
         return self._volumes[region]
 
     def _pieces_of(self, region: str) -> list[Piece]:
@@ -153,7 +155,7 @@ class FoamSeries(Series):
         if later and has_fields(self._case / later[-1] / self._main):
             problem = f"has the time {later[-1]}, and its processor folders earlier ones that were not reconstructed"
             raise DataError(f"{self._case} {problem}. Run reconstructPar, or move the processor folders away.")
-        self._notices.skipped(self._case, only_whole, "times that the processor folders lack; run reconstructPar")
+        self._warn.skipped(self._case, only_whole, "times that the processor folders lack; run reconstructPar")
         # A run that was stopped while it wrote leaves a time that only some of the processors have.
         for time in self._times:
             folders = [root / time / self._main for root in self._roots]

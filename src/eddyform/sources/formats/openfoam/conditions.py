@@ -15,7 +15,7 @@ from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.snapshots.series import role_by_name
 
 _MIRRORING = ("slip", "symmetry", "symmetryPlane", "cyclicSlip")
-# OpenFOAM computes these from the cells, and pays no heed to a value that their entry has.
+# OpenFOAM computes these from the cells, and ignores a value in their entry.
 _COMPUTED = ("noSlip", "zeroGradient", "wedge", "cyclic", *_MIRRORING)
 _IN_PLACE_OF_VALUE = {
     "inletOutlet": "inletValue",
@@ -68,7 +68,7 @@ class Side:
 
 
 def condition_of(field: FieldFile, patch: Patch) -> Condition:
-    """Raises Unexpandable."""
+    """Return the condition of a field on a patch. Raise Unexpandable if it cannot be read."""
     entry = field.condition(patch)
     if entry.get("type") is None:
         raise Unexpandable("its entry has no type")
@@ -84,7 +84,7 @@ def condition_of(field: FieldFile, patch: Patch) -> Condition:
 
 
 def held_pressure(field: FieldFile, patch: Patch) -> float | None:
-    """Gives the one value at which the condition of a pressure holds it on a patch, if it does."""
+    """Return the one value at which the condition of a pressure holds it on a patch, if it does."""
     try:
         entry = field.condition(patch)
         setting = entry.get(_HELD_PRESSURES.get(entry.word("type"), ""))
@@ -128,7 +128,7 @@ def _from_settings(field: FieldFile, entry: Dictionary, kind: str) -> Condition 
 def face_values(
     condition: Condition, given: np.ndarray | None, interior: np.ndarray, patch: Patch, sides: Mapping[str, Side]
 ) -> np.ndarray | None:
-    """[F, k] from the [F, k] ``given`` values and the [N, k] ``interior``. None if only a solver could tell."""
+    """Return the values [F, k] on a patch from those ``given`` and the ``interior``, or None if it takes a solver."""
     side = sides[patch.name]
     inner = interior[side.cells]
     if given is not None:
@@ -145,14 +145,13 @@ def face_values(
         # The cells' centres lie in the nearest coordinate plane. Two mirrors make the rotation from there to the face.
         middle = np.where(np.abs(side.normals) > 0.5, np.sign(side.normals), 0)
         return _transformed(inner, _mirrors(unit_vectors(middle + side.normals)) @ _mirrors(middle))
-    other = sides.get(patch.settings.word("neighbourPatch"))
-    if condition.kind == "cyclic" and other and len(other.cells) == len(side.cells):
-        is_turned = (
-            patch.settings.word("transform") == "rotational" or np.abs(side.normals + other.normals).max() > 1e-3
-        )
+    opposite = sides.get(patch.settings.word("neighbourPatch"))
+    if condition.kind == "cyclic" and opposite and len(opposite.cells) == len(side.cells):
+        is_rotational = patch.settings.word("transform") == "rotational"
+        is_turned = is_rotational or np.abs(side.normals + opposite.normals).max() > 1e-3
         if inner.shape[1] == 1 or not is_turned:
-            weights = other.distances / (side.distances + other.distances)
-            return np.asarray(weights * inner + (1 - weights) * interior[other.cells])
+            weights = opposite.distances / (side.distances + opposite.distances)
+            return np.asarray(weights * inner + (1 - weights) * interior[opposite.cells])
     return None
 
 
@@ -161,7 +160,7 @@ def _mirrors(normals: np.ndarray) -> np.ndarray:
 
 
 def _transformed(values: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """[F, k] scalars, vectors or tensors, each mirrored or turned by its own of the [F, 3, 3] ``matrices``."""
+    """Mirror or turn each of the scalars, vectors or tensors [F, k] by its matrix in ``matrices`` [F, 3, 3]."""
     width = values.shape[1]
     if width == 1:
         return values
@@ -181,7 +180,7 @@ def role_by_type(patch: Patch) -> RegionRole | None:
 
 
 def role_by_conditions(name: str, velocity: Condition, pressure: Condition) -> RegionRole:
-    """Conditions that several roles share, as a moving lid and an inlet do, leave the last word to a telling name."""
+    """Return the role of a patch. Its name decides between roles with one condition, as a moving lid and an inlet."""
     if velocity.kind == "noSlip" or velocity.kind.endswith("WallVelocity"):
         return "wall"
     if re.search(r"[iI]nletVelocity$|^turbulentInlet$", velocity.kind):

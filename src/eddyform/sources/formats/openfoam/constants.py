@@ -10,7 +10,7 @@ from eddyform.sources.formats.openfoam.dictionary import Dictionary
 from eddyform.sources.formats.openfoam.dimensions import factor_to_si, without_unit
 from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.folders import file_names
-from eddyform.sources.formats.openfoam.tokens import read_bytes, stored, tokens_of
+from eddyform.sources.formats.openfoam.tokens import on_disk, read_bytes, tokens_of
 
 _PROPERTY_FILES = ("transportProperties", "physicalProperties", "phaseProperties")
 _PHYSICS_FILE = re.compile(r"\w+Properties(\.\w+)?|g|[hp]Ref|fvOptions|fvModels|momentumTransport|dynamicMeshDict")
@@ -24,12 +24,12 @@ _FROM_THE_INSTALLATION = re.compile(rb"#includeEtc\s+\S+|#includeFunc\s+[\w.-]+(
 
 
 def files_with_constants(case: Path, region: str) -> list[Path]:
-    """Lists the files that ``CaseSettings`` reads."""
+    """List the files that ``CaseSettings`` reads."""
     folders = [folder for folder in (case / "constant" / region, case / "system" / region) if folder.is_dir()]
-    properties = [stored(case / "constant/g")] if region else []
+    properties = [on_disk(case / "constant/g")] if region else []
     for folder in folders:
-        properties += [stored(folder / name) for name in file_names(folder) if _PHYSICS_FILE.fullmatch(name)]
-    settings = [stored(case / "system" / name) for name in file_names(case / "system")]
+        properties += [on_disk(folder / name) for name in file_names(folder) if _PHYSICS_FILE.fullmatch(name)]
+    settings = [on_disk(case / "system" / name) for name in file_names(case / "system")]
     with_forces = [
         file for file in settings if file.name == "controlDict" or re.search(b"rhoInf|CofR", read_bytes(file, 2**16))
     ]
@@ -37,7 +37,7 @@ def files_with_constants(case: Path, region: str) -> list[Path]:
 
 
 class CaseSettings:
-    """Holds the dictionaries of a case that describe the fluid in one ``region``.
+    """The dictionaries of a case that describe the fluid in one ``region``.
 
     Attributes:
         forces: The function objects for forces and their coefficients, by name.
@@ -61,7 +61,7 @@ class CaseSettings:
                     self._find_forces(file.name, dictionary)
 
     def constants(self, pressure_unit: str | None) -> dict[str, float]:
-        """Gives those of ``Source.constants`` that are stated here, for a field ``p`` in ``pressure_unit``."""
+        """Return the ``Source.constants`` that are stated here, for a field ``p`` in ``pressure_unit``."""
         properties, forces = self._properties, list(self.forces.values())
         # Where the density is a field, rhoInf only scales the coefficients.
         at_one_density = [force for force in forces if (force.word("rho") or force.word("rhoName")) in ("rhoInf", "")]
@@ -113,7 +113,7 @@ def _settings_in(dictionary: Dictionary) -> Iterator[tuple[str, float]]:
 
 
 def number_in(dictionary: Dictionary, keyword: str, unit: str) -> float | None:
-    """Gives the value of an entry such as ``nu 1e-5 [m^2/s]`` in ``unit``."""
+    """Return the value of an entry such as ``nu 1e-5 [m^2/s]`` in ``unit``."""
     words, stated = without_unit([*dictionary.words(keyword)])
     try:
         return float(str(words[-1])) * (factor_to_si(stated, unit) if stated else 1)

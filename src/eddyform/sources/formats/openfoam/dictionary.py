@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from eddyform.sources.formats.openfoam.tokens import Token
 
+_POSIX_CLASSES = {"digit": "0-9", "alpha": "A-Za-z", "alnum": "A-Za-z0-9", "upper": "A-Z", "lower": "a-z"}
+
 
 class Unexpandable(Exception):
     """Why an entry has no value here. It stands in for the entry, and is raised only if that is asked for."""
@@ -23,28 +25,28 @@ class Dictionary:
     doubt: Unexpandable | None = None
 
     def get(self, keyword: str) -> "list[Token] | Dictionary | None":
-        """Raises Unexpandable."""
+        """Return an entry, or None if there is none. Raise Unexpandable if it could not be expanded."""
         entry = self.entries.get(keyword, self.doubt)
         if isinstance(entry, Unexpandable):
             raise entry
         return entry
 
     def words(self, keyword: str) -> list[str]:
-        """Those of an entry, and none if it is missing or unexpandable."""
+        """Return the words of an entry, and none if it is missing or unexpandable."""
         entry = self.entries.get(keyword)
-        return [each for each in entry if isinstance(each, str)] if isinstance(entry, list) else []
+        return [token for token in entry if isinstance(token, str)] if isinstance(entry, list) else []
 
     def word(self, keyword: str) -> str:
         return next(iter(self.words(keyword)), "").strip('"')
 
     def keyword_for(self, name: str) -> str | None:
-        """The name itself, or else the last pattern that matches it."""
+        """Return the name itself if it is a keyword, or else the last pattern that matches it."""
         if name in self.entries:
             return name
         return next((key for key in reversed(self.entries) if matches(key, name)), None)
 
     def merge(self, other: "Dictionary") -> None:
-        """Takes copies of the entries of ``other``, which win over those that are here."""
+        """Copy in the entries of ``other``, which win over the present ones."""
         self.doubt = self.doubt or other.doubt
         for keyword, entry in list(other.entries.items()):
             if isinstance(entry, Dictionary):
@@ -53,17 +55,17 @@ class Dictionary:
                 self.entries[keyword] = entry
 
     def child(self, keyword: str) -> "Dictionary":
-        """The dictionary under ``keyword``, which is made if there is none."""
+        """Return the dictionary under ``keyword``, and create it if there is none."""
         if not isinstance(entry := self.entries.get(keyword), Dictionary):
             entry = self.entries[keyword] = Dictionary(self)
         return entry
 
     def outwards(self) -> list["Dictionary"]:
-        """This dictionary and those around it."""
+        """Return this dictionary and those around it, from the inside out."""
         return [self, *(self.parent.outwards() if self.parent else [])]
 
     def look_up(self, macro: str) -> "list[Token] | Dictionary":
-        """What ``$macro`` stands for here. Scopes are spelled ``:a.b``, ``..a``, ``!a/b``, ``/a/b`` or ``../a``."""
+        """Return what ``$macro`` stands for. Scopes are spelled ``:a.b``, ``..a``, ``!a/b``, ``/a/b`` or ``../a``."""
         scopes, name = self.outwards(), macro
         if macro.startswith((":", "^", "!", "/")):
             scopes, name = scopes[-1:], macro[1:]
@@ -89,18 +91,12 @@ class Dictionary:
 
 
 def matches(keyword: str, name: str) -> bool:
-    """Whether ``keyword`` is ``name``, or a pattern for it."""
+    """Tell whether ``keyword`` is ``name``, or a pattern for it."""
     if not keyword.startswith('"'):
         return keyword == name
     pattern = keyword[1:-1]
-    for posix, own in (
-        ("digit", "0-9"),
-        ("alpha", "A-Za-z"),
-        ("alnum", "A-Za-z0-9"),
-        ("upper", "A-Z"),
-        ("lower", "a-z"),
-    ):
-        pattern = pattern.replace(f"[:{posix}:]", own)
+    for name_of_class, characters in _POSIX_CLASSES.items():
+        pattern = pattern.replace(f"[:{name_of_class}:]", characters)
     try:
         return bool(re.fullmatch(pattern, name))
     except re.error as error:

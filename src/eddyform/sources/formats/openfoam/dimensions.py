@@ -52,7 +52,7 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)"
 
 
 def unit_of(dimensions: str) -> str | None:
-    """``m/s`` for ``[0 1 -1 0 0 0 0]`` or ``[m s^-1]``, and None for a pure number. Raises ValueError."""
+    """Return ``m/s`` for ``[0 1 -1 0 0 0 0]`` or ``[m s^-1]``, and None for a pure number. Raise ValueError."""
     words = dimensions.strip("[]").split()
     if len(words) in (5, 7) and all(re.fullmatch(_NUMBER, word) for word in words):
         powers = _padded(tuple(map(float, words)))
@@ -60,27 +60,26 @@ def unit_of(dimensions: str) -> str | None:
         powers = _product(re.findall(rf"\^\s*{_NUMBER}|\w+|\S", " ".join(words))[::-1])
     if np.array_equal(powers, _padded(_DERIVED["Pa"])):
         return "Pa"
-    above, below = (
-        [
-            name if power == 1 else f"{name}^{power:g}"
-            for name, power in zip(_BASE_UNITS, side, strict=True)
-            if power > 0
-        ]
-        for side in (powers, -powers)
-    )
+    above, below = [], []
+    for name, power in zip(_BASE_UNITS, powers, strict=True):
+        factor = name if abs(power) == 1 else f"{name}^{abs(power):g}"
+        if power > 0:
+            above.append(factor)
+        elif power < 0:
+            below.append(factor)
     if not below:
         return "*".join(above) or None
     return f"{'*'.join(above) or 1}/" + (below[0] if len(below) == 1 else f"({'*'.join(below)})")
 
 
 def without_unit(entry: list[Token]) -> tuple[list[Token], str | None]:
-    """Parts an entry from its unit, which may stand before or after the value, as in ``uniform 1 [bar]``."""
+    """Split an entry from its unit, which may stand before or after the value, as in ``uniform 1 [bar]``."""
     units = [token for token in entry if isinstance(token, str) and token.startswith("[")]
     return [token for token in entry if not isinstance(token, str) or token not in units], next(iter(units), None)
 
 
 def factor_to_si(stated: str, unit: str | None, *, per_length: bool = False) -> float:
-    """Gives what takes a value in ``stated``, such as ``[bar]``, to the SI ``unit`` of its field. Raises ValueError."""
+    """Return the factor from ``stated``, such as ``[bar]``, to the SI ``unit`` of a field. Raise ValueError."""
     wanted = f"({unit or 1})/m" if per_length else unit or ""
     try:
         spelled = unit_of(stated) or ""
@@ -93,7 +92,7 @@ def factor_to_si(stated: str, unit: str | None, *, per_length: bool = False) -> 
 
 
 def _product(symbols: list[str]) -> np.ndarray:
-    """[7] the powers of the factors up to a closing bracket. It takes ``symbols`` from their end."""
+    """Return the powers [7] of the factors up to a closing bracket, popping ``symbols`` from their end."""
     powers, sign = _padded(()), 1
     while symbols and (symbol := symbols.pop()) != ")":
         if symbol in ("*", "/"):

@@ -8,7 +8,7 @@ from pathlib import Path
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable, matches
 from eddyform.sources.formats.openfoam.macros import expanded, in_text, referred_to
-from eddyform.sources.formats.openfoam.tokens import Token, cut_short, read_bytes, stored, tokens_of
+from eddyform.sources.formats.openfoam.tokens import Token, cut_short, on_disk, read_bytes, tokens_of
 
 _MOST_INCLUDES = 1000
 _MOST_DEPTH = 50
@@ -21,7 +21,7 @@ class Expansion:
     """The dictionary in the file ``path`` of ``case``, or in ``tokens`` where only a part of the file is one.
 
     Attributes:
-        included: The other files that it draws on.
+        included: The other files that it reads.
         is_literal: It has no macro, directive, pattern or repeated keyword, so that any reader sees the same in it.
     """
 
@@ -30,7 +30,7 @@ class Expansion:
         self.dictionary = Dictionary()
         self.included: list[Path] = []
         tokens = tokens_of(read_bytes(path), path) if tokens is None else tokens
-        self.is_literal = not any(isinstance(each, str) and each.startswith(("$", "-$", "#")) for each in tokens)
+        self.is_literal = not any(isinstance(token, str) and token.startswith(("$", "-$", "#")) for token in tokens)
         self._read_entries(deque(tokens), self.dictionary, is_nested=False)
 
     def _read_entries(self, tokens: deque[Token], scope: Dictionary, *, is_nested: bool) -> None:
@@ -96,9 +96,9 @@ class Expansion:
                     if isinstance(entry := referred_to(macro, scope), Dictionary):
                         (copy := Dictionary(scope)).merge(entry)
                         return copy
-                case [*before, "#include", str(name)] if stored(file := self._path_of(name, scope)).is_file():
-                    self.included.append(stored(file))
-                    value = [*before, *(each for each in tokens_of(read_bytes(file), file) if each != ";")]
+                case [*before, "#include", str(name)] if on_disk(file := self._path_of(name, scope)).is_file():
+                    self.included.append(on_disk(file))
+                    value = [*before, *(token for token in tokens_of(read_bytes(file), file) if token != ";")]
             return expanded(value, scope)
         except Unexpandable as cause:
             return cause
@@ -126,7 +126,8 @@ class Expansion:
             names = [self._argument(directive, tokens)]
             while names[0] == "(" and names[-1] != ")":
                 names.append(self._argument(directive, tokens))
-            scope.entries = {k: entry for k, entry in scope.entries.items() if not any(matches(n, k) for n in names)}
+            kept = [keyword for keyword in scope.entries if not any(matches(name, keyword) for name in names)]
+            scope.entries = {keyword: scope.entries[keyword] for keyword in kept}
         elif directive in ("#if", "#ifeq"):
             self._choose_branch(directive, tokens, scope)
         elif directive in ("#else", "#elif"):
@@ -143,8 +144,8 @@ class Expansion:
                 raise Unexpandable(f"{directive} {name} is a file of OpenFOAM's installation")
             return
         file = self._path_of(name, scope)
-        self.included.append(stored(file))
-        if not stored(file).is_file():
+        self.included.append(on_disk(file))
+        if not on_disk(file).is_file():
             if directive == "#include":
                 raise Unexpandable(f"it includes {file}, which is missing")
             return
@@ -160,7 +161,7 @@ class Expansion:
         return self._files[-1].parent / in_text(name, scope, {"FOAM_CASE": case, "FOAM_CASENAME": Path(case).name})
 
     def _choose_branch(self, directive: str, tokens: deque[Token], scope: Dictionary) -> None:
-        """Leaves the tokens at the start of the branch that holds."""
+        """Leave the tokens at the start of the branch whose condition holds."""
         try:
             while not self._holds(directive, tokens, scope) and _skip_branch(tokens) == "#elif":
                 directive = "#if"
@@ -188,11 +189,11 @@ class Expansion:
         return str(tokens.popleft())
 
     def _malformed(self, problem: str) -> DataError:
-        return DataError(f"{stored(self._files[-1])} is not an OpenFOAM dictionary: {problem}. Correct the file.")
+        return DataError(f"{on_disk(self._files[-1])} is not an OpenFOAM dictionary: {problem}. Correct the file.")
 
 
 def _skip_branch(tokens: deque[Token], ends: tuple[str, ...] = ("#else", "#elif", "#endif")) -> Token | None:
-    """Drops the tokens up to one of ``ends`` that belongs to the same ``#if``, and returns that."""
+    """Drop the tokens up to one of ``ends`` that belongs to the same ``#if``, and return that one."""
     depth = 0
     while tokens:
         token = tokens.popleft()

@@ -32,13 +32,13 @@ class Faces:
     cells: np.ndarray
 
     def surface(self, mesh_points: np.ndarray) -> Any:
-        """As pyvista's PolyData."""
+        """Return the faces as pyvista's PolyData."""
         pyvista = import_pyvista("Reading OpenFOAM cases")
         faces = pyvista.CellArray.from_arrays(np.cumsum([0, *self.sizes]), self.corners, deep=True)
         return pyvista.PolyData(mesh_points[self.points], faces=faces)
 
     def centres_and_areas(self, mesh_points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[F, 3] each: the centroids, and the areas as vectors that point out of the mesh."""
+        """Return the centroids [F, 3], and the areas [F, 3] as vectors that point out of the mesh."""
         starts = np.cumsum(self.sizes) - self.sizes
         corners = mesh_points[self.points[self.corners]]
         middles = np.add.reduceat(corners, starts) / self.sizes[:, None]
@@ -56,7 +56,7 @@ class Faces:
 def read_faces(
     mesh: Mapping[str, Path], num_points: int, num_cells: int, patches: Collection[str], all_patches: Collection[str]
 ) -> dict[str, Faces]:
-    """VTK does not tell which points and cells a patch has, so it is given their numbers as positions and a field."""
+    """Read the faces. VTK hides a patch's points and cells, so it is given their numbers as positions and a field."""
     encoding = Encoding(is_binary=True)
     # VTK gives up at the first patch without an entry, whether that is wanted or not.
     conditions = "".join(f"{name} {{ type zeroGradient; }}\n" for name in all_patches).encode()
@@ -67,19 +67,19 @@ def read_faces(
         + b"boundaryField\n{\n%s}\n" % conditions,
     }
     blocks = read_rewritten(mesh, files, ["cell"], patches)
-    found = {}
+    faces = {}
     for name in patches:
         if (surface := blocks.datasets.get(name)) is None or "cell" not in surface.cell_data:
             remedy = "Check the mesh with checkMesh."
             raise DataError(f"{mesh['boundary']}: the patch {name} is unreadable ({blocks.cause}). {remedy}")
         polygons = surface.GetPolys()
-        found[name] = Faces(
+        faces[name] = Faces(
             points=_numbers(surface.points),
             corners=np.array(polygons.GetConnectivityArray(), dtype=np.int64),
             sizes=np.diff(np.array(polygons.GetOffsetsArray(), dtype=np.int64)),
             cells=_numbers(surface.cell_data["cell"]),
         )
-    return found
+    return faces
 
 
 def unit_vectors(vectors: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def unit_vectors(vectors: np.ndarray) -> np.ndarray:
 
 
 def _numbered(count: int) -> bytes:
-    """A binary list of vectors, each of which spells its own number."""
+    """Return a binary list of vectors, each of which encodes its own index."""
     vectors = np.stack([*np.divmod(np.arange(count), _BASE), np.zeros(count)], axis=1)
     return b"%d\n(%s)\n" % (count, vectors.astype("<f8").tobytes())
 

@@ -11,7 +11,7 @@ from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandabl
 from eddyform.sources.formats.openfoam.dimensions import factor_to_si, unit_of, without_unit
 from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
-from eddyform.sources.formats.openfoam.tokens import WIDTHS, Token, ValueList, cut_short, read_bytes, stored, tokens_of
+from eddyform.sources.formats.openfoam.tokens import WIDTHS, Token, ValueList, cut_short, on_disk, read_bytes, tokens_of
 
 _HEAD_BYTES = 4096
 _CLASS = re.compile(r"vol(Scalar|Vector|SphericalTensor|SymmTensor|Tensor)Field(::Internal)?")
@@ -20,7 +20,7 @@ _VTK_ORDER = [0, 3, 5, 1, 4, 2]  # xx yy zz xy yz xz, of OpenFOAM's xx xy xz yy 
 LATER_START = "To start at the solver's first result, write layout: {first_frame: 1}."
 
 Values = np.ndarray | ValueList
-"""[k] a uniform value, or a list that is yet to be read."""
+"""A uniform value [k], or a list that is yet to be read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +48,12 @@ class FieldFile:
             raise DataError(f"{self.path}: its {keyword} cannot be expanded: {cause}. {remedy}") from None
 
     def condition(self, patch: Patch) -> Dictionary:
-        """The entry for the patch's name, or else for one of its groups, or else a pattern. Raises Unexpandable."""
+        """Return the entry for a patch's name, or else for one of its groups, or else a pattern. Raise Unexpandable."""
         if not isinstance(boundary := self.contents.dictionary.get("boundaryField"), Dictionary):
             raise Unexpandable("there is no boundaryField")
         keyword: str | None = patch.name
         if keyword not in boundary.entries:
-            keyword = next((each for each in reversed(boundary.entries) if each in patch.groups), None)
+            keyword = next((key for key in reversed(boundary.entries) if key in patch.groups), None)
         if keyword is None and patch.is_constraint:
             return Dictionary(entries={"type": [patch.kind]})
         if keyword is None and boundary.doubt:
@@ -63,7 +63,7 @@ class FieldFile:
         return entry
 
     def values_of(self, entry: list[Token], *, is_gradient: bool = False) -> Values:
-        """Gives what an entry such as ``uniform 1 [bar]`` stands for. Raises Unexpandable."""
+        """Return the values that an entry such as ``uniform 1 [bar]`` stands for. Raise Unexpandable."""
         entry, stated = without_unit(entry)
         try:
             factor = 1.0 if stated is None else factor_to_si(stated, self.unit(), per_length=is_gradient)
@@ -73,9 +73,9 @@ class FieldFile:
             if len(entry) == 2 and isinstance(entry[1], ValueList):
                 return replace(entry[1], factor=factor)
             if "{" not in entry:
-                return replace(self._list_of([each for each in entry[1:] if isinstance(each, str)]), factor=factor)
+                return replace(self._list_of([token for token in entry[1:] if isinstance(token, str)]), factor=factor)
             entry = entry[entry.index("{") + 1 : -1]  # 100{0.5} is a hundred times the same
-        words = [each if isinstance(each, str) else "a list" for each in entry]
+        words = [token if isinstance(token, str) else "a list" for token in entry]
         numbers = [word for word in words if word not in ("uniform", "constant", "(", ")")]
         try:
             return factor * np.array(numbers, dtype=np.float64).reshape(WIDTHS[self.kind])
@@ -83,7 +83,7 @@ class FieldFile:
             raise Unexpandable(f"'{' '.join(words)[:60]}' is no {self.kind}") from None
 
     def rows(self, values: Values, count: int, place: str) -> np.ndarray:
-        """Gives the [count, k] doubles on the cells or faces that ``place`` names. Tensors come in VTK's order."""
+        """Return the doubles [count, k] on the cells or faces that ``place`` names. Tensors come in VTK's order."""
         if isinstance(values, ValueList):
             try:
                 rows = values.numbers(WIDTHS[self.kind])
@@ -98,22 +98,22 @@ class FieldFile:
         return rows[:, _VTK_ORDER] if self.kind == "symmTensor" else rows
 
     def unit(self) -> str | None:
-        """Gives the unit that its ``dimensions`` state. Raises ValueError or Unexpandable."""
+        """Return the unit that the ``dimensions`` state. Raise ValueError or Unexpandable."""
         stated = self.contents.dictionary.get("dimensions")
         return unit_of(" ".join(map(str, stated))) if isinstance(stated, list) else None
 
     def _list_of(self, words: list[str]) -> ValueList:
-        """With the kind and the length in front, which a list that was written by hand may lack."""
+        """Return the words as a list with its kind and length in front, which a list written by hand may lack."""
         values = words[words.index("(") :] if "(" in words else ["(", ")"]
         count = sum(word not in ("(", ")") for word in values) // WIDTHS[self.kind]
         return ValueList(f"List<{self.kind}> {count} {' '.join(values)}".encode())
 
 
 def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
-    """None if the file is no field on the cells. Unless ``whole``, it may be read only up to its values."""
+    """Read a field on the cells, or return None for another file. Unless ``whole``, it may stop before the values."""
     raw = read_bytes(path, _HEAD_BYTES)
     if not raw:
-        raise DataError(f"{stored(path)} is empty. Write or copy it again.")
+        raise DataError(f"{on_disk(path)} is empty. Write or copy it again.")
     if re.search(rb"\bclass\s+(?!vol)[\w:<>]+\s*;", raw):
         return None
     contents = None if whole else _before_the_values(raw, path, case)
@@ -123,12 +123,12 @@ def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
         if not entries:
             raise cut_short(path, "it ends before its header")
         if {"internalField", "boundaryField"} <= set(entries):
-            raise DataError(f"{stored(path)} has no FoamFile header. Add one. If it is no field, set layout.fields.")
+            raise DataError(f"{on_disk(path)} has no FoamFile header. Add one. If it is no field, set layout.fields.")
         return None  # entries for the fields to include
     if not (named := _CLASS.fullmatch(header.word("class"))):
         return None
     kind = named[1][0].lower() + named[1][1:]
-    return FieldFile(path=stored(path), contents=contents, kind=kind, has_boundary=not named[2])
+    return FieldFile(path=on_disk(path), contents=contents, kind=kind, has_boundary=not named[2])
 
 
 def _before_the_values(head: bytes, path: Path, case: Path) -> Expansion | None:
@@ -149,4 +149,4 @@ def _whole_file(path: Path, case: Path) -> Expansion:
         if b"FoamFile" in raw or raw.lstrip().startswith(b"/*"):
             raise
         remedy = "Write it again. If it is no field, move it away or set layout.fields."
-        raise DataError(f"{stored(path)} has no FoamFile header. {remedy}") from None
+        raise DataError(f"{on_disk(path)} has no FoamFile header. {remedy}") from None

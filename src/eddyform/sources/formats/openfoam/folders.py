@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import contents
+from eddyform.sources.cases import list_folder
 from eddyform.sources.formats.openfoam.dictionary import Dictionary
 from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.poly_mesh import MESH_FILES, count_cells
-from eddyform.sources.formats.openfoam.tokens import read_bytes, stored
+from eddyform.sources.formats.openfoam.tokens import on_disk, read_bytes
 
 DEFAULT_REGION = ""
 _TIME = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
@@ -27,12 +27,12 @@ _OF_MESH_MOTION = re.compile(r"cell(Displacement|MotionU)[xyz]?|V0+|(rho)?Uf")
 
 
 def time_names(root: Path) -> list[str]:
-    return sorted((folder.name for folder in contents(root)[1] if _TIME.fullmatch(folder.name)), key=float)
+    return sorted((folder.name for folder in list_folder(root)[1] if _TIME.fullmatch(folder.name)), key=float)
 
 
 def file_names(folder: Path) -> list[str]:
-    """Without the ending of compressed files. There are none in a folder that does not exist."""
-    return sorted({file.name.removesuffix(".gz") for file in contents(folder)[0]}) if folder.is_dir() else []
+    """List the files without the ending ``.gz``. A folder that does not exist has none."""
+    return sorted({file.name.removesuffix(".gz") for file in list_folder(folder)[0]}) if folder.is_dir() else []
 
 
 def may_be_field(name: str, *, mesh_moves: bool = False) -> bool:
@@ -44,11 +44,12 @@ def has_fields(folder: Path) -> bool:
 
 
 def find_roots(case: Path) -> list[Path]:
-    """The case itself, or its processor folders where they have results that were not reconstructed."""
-    folders = contents(case)[1]
+    """Return the case itself, or its processor folders if they have results that were not reconstructed."""
+    folders = list_folder(case)[1]
     parts = [folder for folder in folders if re.fullmatch(r"processor\d+", folder.name)]
-    for collated in (folder for folder in folders if re.match(r"processors\d+", folder.name)):
-        _check_reconstructed(case, collated)
+    for folder in folders:
+        if re.match(r"processors\d+", folder.name):
+            _check_reconstructed(case, folder)
     if not parts:
         return [case]
     regions, times = regions_of(parts[0]), time_names(parts[0])
@@ -56,7 +57,7 @@ def find_roots(case: Path) -> list[Path]:
     results = [Path(time, region) for time in times for region in regions if has_fields(parts[0] / time / region)]
     if regions and is_steady(case, regions[0]) and _last_result(case) > _last_result(parts[0]):
         results = []  # the solver went on in the whole case
-    is_reconstructed = all(has_fields(case / each) for each in results)
+    is_reconstructed = all(has_fields(case / result) for result in results)
     if is_reconstructed and regions_of(case) and not _is_meshed_in_parallel(case, parts, regions):
         return [case]
     # Each part names its neighbours, which shows a missing part even if it is the last.
@@ -67,7 +68,7 @@ def find_roots(case: Path) -> list[Path]:
 
 
 def _check_reconstructed(case: Path, collated: Path) -> None:
-    """Refuses a case that lacks results which its collated folder has. Of a steady one, only the last counts."""
+    """Refuse a case that lacks results which its collated folder has. Of a steady case, only the last result counts."""
     missing = [time for time in time_names(collated) if _has_results(collated / time) and not _has_results(case / time)]
     if missing and is_steady(case, next(iter(regions_of(case)), DEFAULT_REGION)):
         missing = [time for time in missing if float(time) > _last_result(case)]
@@ -78,8 +79,8 @@ def _check_reconstructed(case: Path, collated: Path) -> None:
 
 
 def _has_results(time: Path) -> bool:
-    """Tells whether a time folder has the fields of any region."""
-    regions = [folder for folder in contents(time)[1] if folder.name not in _NO_REGIONS] if time.is_dir() else []
+    """Tell whether a time folder has the fields of any region."""
+    regions = [folder for folder in list_folder(time)[1] if folder.name not in _NO_REGIONS] if time.is_dir() else []
     return any(has_fields(folder) for folder in (time, *regions))
 
 
@@ -88,15 +89,15 @@ def _last_result(root: Path) -> float:
 
 
 def regions_of(root: Path) -> list[str]:
-    """The regions that have a mesh."""
+    """Return the regions that have a mesh."""
     if not (constant := root / "constant").is_dir():
         return []
-    named = [folder.name for folder in contents(constant)[1] if (folder / "polyMesh").is_dir()]
+    named = [folder.name for folder in list_folder(constant)[1] if (folder / "polyMesh").is_dir()]
     return [DEFAULT_REGION, *named] if (constant / "polyMesh").is_dir() else named
 
 
 def solved_regions(roots: Sequence[Path]) -> list[str]:
-    """Those with a mesh, except a default one that the others were only cut from."""
+    """Return the regions with a mesh, except a default region that the others were only cut from."""
     regions = regions_of(roots[0])
     if len(regions) < 2 or DEFAULT_REGION not in regions:
         return regions
@@ -105,12 +106,12 @@ def solved_regions(roots: Sequence[Path]) -> list[str]:
     if any(has_fields(root / time) for time in later):
         return regions
     have_results = any(has_fields(root / time / region) for time in later for region in named)
-    is_split = all(stored(root / "constant" / region / "polyMesh/cellRegionAddressing").exists() for region in named)
+    is_split = all(on_disk(root / "constant" / region / "polyMesh/cellRegionAddressing").exists() for region in named)
     return named if have_results or is_split else regions
 
 
 def main_region(roots: Sequence[Path]) -> str:
-    """The default region, or else that with most cells."""
+    """Return the default region, or else the region with most cells."""
     regions = solved_regions(roots)
     if DEFAULT_REGION in regions or not regions:
         return DEFAULT_REGION
@@ -118,7 +119,7 @@ def main_region(roots: Sequence[Path]) -> str:
 
 
 def is_steady(case: Path, region: str) -> bool | None:
-    """Tells whether the solver's times count iterations, as its schemes say or else its name. None if neither does."""
+    """Tell from its schemes, or else its name, whether the solver counts iterations. None if neither says."""
     schemes = _settings(case / "system" / region / "fvSchemes", case).entries.get("ddtSchemes")
     entries = [schemes.words(keyword) for keyword in schemes.entries] if isinstance(schemes, Dictionary) else []
     if entries := [words for words in entries if words and words != ["none"]]:
@@ -128,7 +129,7 @@ def is_steady(case: Path, region: str) -> bool | None:
 
 
 def _settings(file: Path, case: Path) -> Dictionary:
-    return Expansion(file, case).dictionary if stored(file).exists() else Dictionary()
+    return Expansion(file, case).dictionary if on_disk(file).exists() else Dictionary()
 
 
 class MeshHistory:
@@ -140,21 +141,21 @@ class MeshHistory:
         self._later = {time: folder for time, folder in folders.items() if os.path.isdir(folder)}
         if not self._constant.is_dir():
             raise DataError(f"{self._constant} is missing. Mesh the case, or restore the folder.")
-        for path in (self._constant / name for name in MESH_FILES):
-            if not stored(path).exists():
-                raise DataError(f"{path} is missing. Restore it, or move the case away.")
+        for name in MESH_FILES:
+            if not on_disk(self._constant / name).exists():
+                raise DataError(f"{self._constant / name} is missing. Restore it, or move the case away.")
         self._times_with = {
-            name: [time for time, folder in self._later.items() if stored(folder / name).exists()]
+            name: [time for time, folder in self._later.items() if on_disk(folder / name).exists()]
             for name in MESH_FILES
         }
 
     def times_with(self, name: str) -> list[str]:
-        """The time folders that have the mesh file ``name``."""
+        """Return the time folders that have the mesh file ``name``."""
         return self._times_with[name]
 
     def folder(self, name: str, time: float) -> Path:
-        """That which has the mesh file ``name`` for ``time``."""
-        earlier = (self._later[each] for each in reversed(self._times_with[name]) if float(each) <= time)
+        """Return the folder that has the mesh file ``name`` for ``time``."""
+        earlier = (self._later[written] for written in reversed(self._times_with[name]) if float(written) <= time)
         return next(earlier, self._constant)
 
     def files(self, time: float) -> dict[str, Path]:
@@ -165,8 +166,8 @@ class MeshHistory:
 
 
 def _is_meshed_in_parallel(case: Path, parts: Sequence[Path], regions: Sequence[str]) -> bool:
-    """Whether the case itself has only the background mesh that snappyHexMesh then refined in its parts."""
-    if DEFAULT_REGION not in regions or not stored(parts[0] / "constant/polyMesh/cellLevel").exists():
+    """Tell whether the case itself has only the background mesh that snappyHexMesh then refined in its parts."""
+    if DEFAULT_REGION not in regions or not on_disk(parts[0] / "constant/polyMesh/cellLevel").exists():
         return False
     whole = case / "constant/polyMesh"
     return not whole.is_dir() or count_cells(whole) != sum(count_cells(part / "constant/polyMesh") for part in parts)

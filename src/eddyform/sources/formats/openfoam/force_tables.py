@@ -19,16 +19,16 @@ _OTHER_AXES = {"coordinateSystem", "coordinateRotation", "rotation", "e1", "e3"}
 
 
 def solver_forces(settings: CaseSettings, patches: Mapping[str, Patch], time: float) -> list[SolverForce]:
-    """Gives the force at ``time`` of each function object that sums ``p`` and the friction along the mesh's axes."""
+    """Return the force at ``time`` of each function object that sums ``p`` and the friction along the mesh's axes."""
     forces = []
     for name, function in settings.forces.items():
         if not _is_plain(function):
             continue
         with suppress(DataError, Unexpandable, ValueError):  # our forces do not depend on these tables
             tables = _tables(settings.case / "postProcessing" / settings.region / name)
-            found = next(((table, row) for table in tables if (row := _row_at(table, time))), None)
-            if found and (named := _named_patches(function, patches)):
-                table, row = found
+            latest = next(((table, row) for table in tables if (row := _row_at(table, time))), None)
+            if latest and (named := _named_patches(function, patches)):
+                table, row = latest
                 is_kinematic = (function.word("rho") or function.word("rhoName")) in ("rhoInf", "")
                 force = SolverForce(
                     name=name,
@@ -44,10 +44,10 @@ def solver_forces(settings: CaseSettings, patches: Mapping[str, Patch], time: fl
 
 
 def _is_plain(function: Dictionary) -> bool:
-    has_own_fields = any((function.word(name) or function.word(f"{name}Name") or name) != name for name in ("p", "U"))
+    has_other_fields = any((function.word(name) or function.word(f"{name}Name") or name) != name for name in ("p", "U"))
     is_direct = function.word("directForceDensity") in ("yes", "true", "on")
     has_other_axes = bool(_OTHER_AXES & function.entries.keys())
-    return function.word("type") in ("forces", "") and not (has_own_fields or is_direct or has_other_axes)
+    return function.word("type") in ("forces", "") and not (has_other_fields or is_direct or has_other_axes)
 
 
 def _named_patches(function: Dictionary, patches: Mapping[str, Patch]) -> tuple[str, ...]:
@@ -60,14 +60,14 @@ def _named_patches(function: Dictionary, patches: Mapping[str, Patch]) -> tuple[
 
 
 def _tables(folder: Path) -> Iterator[Path]:
-    """Yields those of the latest start first. A solver that starts again from the same time numbers its new table."""
+    """Yield the tables, the latest start first. A solver that starts again from one time numbers its new table."""
     for start in reversed(time_names(folder) if folder.is_dir() else []):
         tables = [file for file in (folder / start).iterdir() if _TABLE.fullmatch(file.name)]
         yield from sorted(tables, key=lambda file: len(file.name), reverse=True)
 
 
 def _row_at(table: Path, time: float) -> tuple[float, ...] | None:
-    """Gives the three components of the pressure's part, and then those of the friction."""
+    """Return the three components of the pressure force, and then the three of the friction."""
     # openfoam.com's force.dat has the total first. openfoam.org's forces.dat has none.
     first = 1 if table.name.startswith("forces") else 4
     for line in reversed(read_bytes(table).splitlines()):

@@ -22,9 +22,9 @@ class Frame:
 
 
 def find_frames(
-    root: Path, region: str, times: Sequence[str], mesh: MeshHistory, named: Collection[str], notices: WarnOnce
+    root: Path, region: str, times: Sequence[str], mesh: MeshHistory, named: Collection[str], warn: WarnOnce
 ) -> list[Frame]:
-    """The ``times`` that have fields, which includes any file that the layout has ``named``."""
+    """Return the ``times`` that have fields. Any file that the layout has ``named`` counts as a field."""
     moved = [time for time in mesh.times_with("points") if time not in mesh.times_with("faces")]
 
     def has_fields(folder: str) -> bool:
@@ -37,20 +37,19 @@ def find_frames(
         kept = sorted({*kept, *moved, times[0]}, key=float)
     if empty := [time for time in times if time not in kept and time not in mesh.times_with("faces")]:
         counted = f"{len(empty)} time {'folders' if len(empty) > 1 else 'folder'} without fields"
-        notices.once(root, f"skipping {counted} ({listed(empty)})")
+        warn.once(root, f"skipping {counted} ({listed(empty)})")
     if kept and not mesh.times_with("points") and "meshPhi" in file_names(root / kept[-1] / region):
         problem = "meshPhi says that the mesh moved, but no time folder has polyMesh/points"
         raise DataError(f"{root}: {problem}. Restore those, or remove meshPhi to read the mesh as at rest.")
     if kept:
         return [Frame(float(time), time) for time in kept]
-    if template := next((name for name in BEFORE_A_RUN if has_fields(name)), None):
-        return [Frame(float(mesh.times_with("faces")[-1]) if mesh.times_with("faces") else 0.0, template)]
-    # A mesh without any fields is a new geometry. Of a mesher's stages, the last is the finished one.
-    return [Frame(max(map(float, mesh.times_with("faces")), default=0.0), None)]
+    # Of a mesher's stages, the last is the finished one. A mesh without any fields is a new geometry.
+    meshed_at = max(map(float, mesh.times_with("faces")), default=0.0)
+    return [Frame(meshed_at, next(filter(has_fields, BEFORE_A_RUN), None))]
 
 
 def check_one_mesh(frames: Sequence[Frame], first_frame: int, mesh: MeshHistory) -> None:
-    """Refuses frames, from ``first_frame`` on, that are not all on the last cells that the case has."""
+    """Refuse frames, from ``first_frame`` on, that are not all on the last cells that the case has."""
     if not mesh.times_with("faces"):
         return
     last = mesh.folder("faces", float("inf"))

@@ -16,7 +16,7 @@ _MACRO_IN_EXPRESSION = re.compile(
 
 
 def expanded(tokens: list[Token], scope: Dictionary) -> list[Token]:
-    """The value of an entry of ``scope``, without macros. Raises Unexpandable."""
+    """Return the value of an entry of ``scope`` with its macros expanded. Raise Unexpandable."""
     waiting = deque(tokens)
     result: list[Token] = []
     while waiting:
@@ -27,13 +27,13 @@ def expanded(tokens: list[Token], scope: Dictionary) -> list[Token]:
 
 
 def referred_to(macro: str, scope: Dictionary) -> list[Token] | Dictionary:
-    """The entry that ``$name`` or ``${name}`` refers to. Within braces, the name may hold macros itself."""
+    """Return the entry that ``$name`` or ``${name}`` refers to. Within braces, the name may hold macros itself."""
     name = macro[2:-1].strip() if macro.startswith("${") else macro[1:]
     return scope.look_up(in_text(name, scope, {}))
 
 
 def in_text(text: str, scope: Dictionary, variables: dict[str, str]) -> str:
-    """A name or a path, with its macros replaced by entries, or else by ``variables``."""
+    """Replace the macros in a name or a path by ``variables``, or else by entries."""
 
     def replacement(match: re.Match[str]) -> str:
         name = match[1] or match[2]
@@ -88,6 +88,6 @@ def _operand(match: re.Match[str], scope: Dictionary) -> str:
 
 
 def _words(entry: list[Token] | Dictionary, name: str) -> list[str]:
-    if isinstance(entry, Dictionary) or not all(isinstance(each, str) for each in entry):
+    if isinstance(entry, Dictionary) or not all(isinstance(token, str) for token in entry):
         raise Unexpandable(f"${name} is no single value")
-    return [str(each) for each in entry]
+    return [str(token) for token in entry]

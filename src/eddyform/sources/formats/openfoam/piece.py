@@ -18,14 +18,14 @@ from eddyform.sources.formats.openfoam.poly_mesh import (
     precise_points,
     read_patches,
 )
-from eddyform.sources.formats.openfoam.tokens import stored
+from eddyform.sources.formats.openfoam.tokens import on_disk
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR, VtkReader, read_rewritten
 from eddyform.sources.memory import LruCache
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cells:
-    """A pyvista grid without data, its [P, 3] points and the [N, 3] centres of its cells, as float64."""
+    """A pyvista grid without data, its points [P, 3] and the centres [N, 3] of its cells, as float64."""
 
     grid: Any
     points: np.ndarray
@@ -55,10 +55,8 @@ class Piece:
 
     def faces(self, time: float, patches: Collection[str]) -> dict[str, Faces]:
         def read() -> dict[str, Faces]:
-            cells = self.cells(time)
-            return read_faces(
-                self.history.files(time), len(cells.points), len(cells.centres), patches, self.patches(time)
-            )
+            cells, files = self.cells(time), self.history.files(time)
+            return read_faces(files, len(cells.points), len(cells.centres), patches, self.patches(time))
 
         return self._faces.get((self.history.folder("faces", time), *patches), read) if patches else {}
 
@@ -74,7 +72,7 @@ class Piece:
             for path in files.values():
                 check_complete(path)
             named = re.search(rf"polyMesh/({'|'.join(files)})", blocks.cause)
-            blamed = stored(files[named[1]]) if named else files["faces"].parent
+            blamed = on_disk(files[named[1]]) if named else files["faces"].parent
             cause = re.sub(r" of \S+/polyMesh/\S+:", ":", blocks.cause)
             raise DataError(f"{blamed} is unreadable ({cause}). Check the mesh with checkMesh, or write it again.")
         return blocks.datasets[INTERIOR]
@@ -91,9 +89,9 @@ class Piece:
             points = rounded.astype(np.float64)
         if points.shape != rounded.shape:
             raise DataError(f"{folder / 'points'} does not fit the other files of the mesh. Check it with checkMesh.")
-        grid, own_points = type(dataset)(), vtkPoints()
+        grid, new_points = type(dataset)(), vtkPoints()
         grid.CopyStructure(dataset)
-        # In an object of their own, since the reader goes on using its points.
-        own_points.SetData(numpy_to_vtk(points, deep=True))
-        grid.SetPoints(own_points)
+        # The points need a new object, since the reader goes on using its own.
+        new_points.SetData(numpy_to_vtk(points, deep=True))
+        grid.SetPoints(new_points)
         return Cells(grid=grid, points=points, centres=np.array(grid.cell_centers(vertex=False).points))

@@ -9,7 +9,7 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.openfoam.dictionary import Dictionary
 from eddyform.sources.formats.openfoam.expansion import Expansion
-from eddyform.sources.formats.openfoam.tokens import BLANK, Encoding, cut_short, read_bytes, stored, tokens_of
+from eddyform.sources.formats.openfoam.tokens import BLANK, Encoding, cut_short, on_disk, read_bytes, tokens_of
 from eddyform.sources.reading import reading
 
 MESH_FILES = ("points", "faces", "owner", "neighbour", "boundary")
@@ -29,7 +29,7 @@ class Patch:
 
     @property
     def is_constraint(self) -> bool:
-        """Whether its type dictates the condition of every field."""
+        """Tell whether its type dictates the condition of every field."""
         return bool(_CONSTRAINTS.fullmatch(self.kind))
 
     @property
@@ -46,26 +46,29 @@ def read_patches(folder: Path, case: Path) -> dict[str, Patch]:
     patches = {}
     for name, entry in Expansion(path, case, tokens[tokens.index("(") + 1 : end]).dictionary.entries.items():
         if not isinstance(entry, Dictionary) or not entry.word("nFaces").isdecimal():
-            raise DataError(f"{stored(path)} does not give nFaces for the patch {name}. Correct it, or mesh again.")
+            raise DataError(f"{on_disk(path)} does not give nFaces for the patch {name}. Correct it, or mesh again.")
         kind, listed = entry.word("type"), entry.words("inGroups")
         groups = listed[listed.index("(") + 1 : -1] if "(" in listed else []
         # OpenFOAM puts such a patch into the group of its type, whatever the file says.
-        groups += ["wall"] if kind in ("wall", "mappedWall") else [kind] if _CONSTRAINTS.fullmatch(kind) else []
+        if kind in ("wall", "mappedWall"):
+            groups.append("wall")
+        elif _CONSTRAINTS.fullmatch(kind):
+            groups.append(kind)
         name, num_faces = name.strip('"'), int(entry.word("nFaces"))
         patches[name] = Patch(name=name, kind=kind, num_faces=num_faces, groups=tuple(groups), settings=entry)
     return patches
 
 
 def is_single_precision_enough(rounded: np.ndarray) -> bool:
-    """Whether [P, 3] points lie around the origin, with gaps between successive ones that dwarf their rounding."""
+    """Tell whether points [P, 3] lie around the origin, with gaps between successive ones that dwarf their rounding."""
     x, y, z = np.ascontiguousarray(rounded.T)
-    reach, extent = np.abs(rounded).max(), max(np.ptp(each) for each in (x, y, z))
+    reach, extent = np.abs(rounded).max(), max(np.ptp(coordinates) for coordinates in (x, y, z))
     gaps = np.abs(np.diff(x)) + np.abs(np.diff(y)) + np.abs(np.diff(z))
     return bool(reach <= 2 * extent and gaps.min() >= 1000 * np.spacing(reach))
 
 
 def precise_points(folder: Path) -> np.ndarray:
-    """[P, 3] in double precision."""
+    """Return the points [P, 3] in double precision."""
     return _numbers(folder / "points", width=3).astype(np.float64)
 
 
@@ -76,15 +79,15 @@ def count_cells(folder: Path) -> int:
 
 
 def have_the_same_cells(first: Path, second: Path) -> bool:
-    """Whether two ``polyMesh`` folders differ in nothing but their points."""
+    """Tell whether two ``polyMesh`` folders differ in nothing but their points."""
     return first == second or all(_body(first / name) == _body(second / name) for name in ("faces", "owner"))
 
 
 def check_complete(path: Path) -> None:
-    """Raises if a file of the mesh ends before its list does."""
+    """Raise if a file of the mesh ends before its list does."""
     raw = read_bytes(path)
     if not raw:
-        raise DataError(f"{stored(path)} is empty. Write or copy it again.")
+        raise DataError(f"{on_disk(path)} is empty. Write or copy it again.")
     is_unbalanced = not Encoding.of(raw).is_binary and raw.count(b"(") > raw.count(b")")
     if is_unbalanced or not re.search(rb"[)}0];?" + BLANK + rb"\Z", raw[-512:], re.DOTALL):
         raise cut_short(path, "it ends before its list does")
@@ -96,10 +99,10 @@ def _body(path: Path) -> bytes:
 
 
 def _numbers(path: Path, width: int) -> np.ndarray:
-    """[N, width] the points or labels that are all that a file holds."""
+    """Return the points or labels [N, width] that are all that a file holds."""
     raw = read_bytes(path)
     encoding = Encoding.of(raw)
-    with reading(stored(path), "a readable list of OpenFOAM"):
+    with reading(on_disk(path), "a readable list of OpenFOAM"):
         if not (start := _LIST_START.search(raw, encoding.body_start)):
             raise ValueError("it has no list")
         count = int(start[1]) * width

@@ -17,7 +17,7 @@ from eddyform.sources.formats.openfoam.folders import (
     time_names,
 )
 from eddyform.sources.formats.openfoam.frames import BEFORE_A_RUN
-from eddyform.sources.formats.openfoam.tokens import Encoding, read_bytes, stored
+from eddyform.sources.formats.openfoam.tokens import Encoding, on_disk, read_bytes
 
 _OF_EARLIER_RUNS = ("processor*", "postProcessing", "VTK", "dynamicCode", "log", "log.*", "*.log")
 # The solver would take these up, and they belong to the values that are replaced.
@@ -28,10 +28,10 @@ _TIME_DIGITS = 13  # fewer than a double has, so that a sum of steps is named wi
 
 
 class StartingCase:
-    """Refuses a ``case`` whose copy could not be started.
+    """A case that is to be copied. One whose copy could not be started is refused.
 
     Attributes:
-        fields: Those of its first time, which has the boundary conditions as they were written.
+        fields: The fields of its first time, which has the boundary conditions as they were written.
     """
 
     def __init__(self, case: Path) -> None:
@@ -47,11 +47,11 @@ class StartingCase:
             remedy = "Run the mesher with -overwrite, or give the case before it has moved."
             raise DataError(f"{case} has a mesh in a time folder, which the copy would lose. {remedy}")
         self._first, folder = first, case / first / self._region
-        found = {name: read_field(folder / name, case, whole=True) for name in file_names(folder) if may_be_field(name)}
-        self.fields: dict[str, FieldFile] = {name: field for name, field in found.items() if field}
+        files = {name: read_field(folder / name, case, whole=True) for name in file_names(folder) if may_be_field(name)}
+        self.fields: dict[str, FieldFile] = {name: field for name, field in files.items() if field}
 
     def write(self, copy: Path, time: float, values: Mapping[str, np.ndarray]) -> None:
-        """``values`` are [cells, 1] or [cells, 3] for some of the ``fields``. The folder ``copy`` must not exist."""
+        """Write the new folder ``copy``, with ``values`` [cells, 1] or [cells, 3] for some of the ``fields``."""
         left_out = shutil.ignore_patterns(*_OF_EARLIER_RUNS, *self._times, *BEFORE_A_RUN)
         _copy(self._case, copy, lambda folder, names: left_out(folder, names) if Path(folder) == self._case else ())
         start = copy / f"{time:.{_TIME_DIGITS}g}"
@@ -59,14 +59,14 @@ class StartingCase:
         for name, rows in values.items():
             file = start / self._region / name
             raw = read_bytes(file)
-            stored(file).unlink()
+            on_disk(file).unlink()
             file.write_bytes(raw + _EXPLANATION + _entry(self.fields[name], rows, Encoding.of(raw)))
         with (copy / "system/controlDict").open("ab") as control:
             control.write(b"\n// From the prediction.\nstartFrom latestTime;\n")
 
 
 def _copy(source: Path, target: Path, ignore: Callable[[str, list[str]], Iterable[str]]) -> None:
-    """Links are followed, and what was read-only can be written to, since the solver is to run there."""
+    """Copy a folder, following links and making everything writable, since the solver is to run there."""
 
     def left_out(folder: str, names: list[str]) -> list[str]:
         # ignore_dangling_symlinks would look for the end of a relative link from the working directory.

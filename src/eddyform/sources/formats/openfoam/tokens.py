@@ -49,12 +49,11 @@ class Encoding:
         return cls(is_binary, int(label[1]) if label else 32, int(scalar[1]) if scalar else 64, header.end())
 
     def header(self, kind: str, name: str) -> bytes:
-        """That of a file in this encoding, whose class is ``kind``."""
+        """Return the header of a file of the class ``kind`` in this encoding."""
         form = "binary" if self.is_binary else "ascii"
         arch = f"LSB;label={self.label_bits};scalar={self.scalar_bits}"
-        return (
-            f'FoamFile\n{{\nversion 2.0;\nformat {form};\narch "{arch}";\nclass {kind};\nobject {name};\n}}\n'.encode()
-        )
+        entries = f'version 2.0;\nformat {form};\narch "{arch}";\nclass {kind};\nobject {name};\n'
+        return f"FoamFile\n{{\n{entries}}}\n".encode()
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class ValueList:
     factor: float = 1.0
 
     def numbers(self, width: int) -> np.ndarray:
-        """Gives the [N, width] values in double precision, which VTK's reader would round. Raises ValueError."""
+        """Return the values [N, width] in double precision, which VTK's reader would round. Raise ValueError."""
         opening = _TOKEN.match(self.text)
         assert opening is not None
         count, body = int(opening["count"]), self.text[opening.end() : -1]
@@ -82,46 +81,45 @@ class ValueList:
 Token = str | ValueList
 
 
-def stored(path: Path) -> Path:
-    """The file, or its compressed twin."""
-    return path if path.exists() or not (packed := path.with_name(f"{path.name}.gz")).exists() else packed
+def on_disk(path: Path) -> Path:
+    """Return the path, or the path with ``.gz`` if only that exists."""
+    compressed = path.with_name(f"{path.name}.gz")
+    return compressed if not path.exists() and compressed.exists() else path
 
 
 def read_bytes(path: Path, size: int = -1) -> bytes:
-    path = stored(path)
-    with (
-        reading(path, "a readable OpenFOAM file"),
-        gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
-    ):
-        return file.read(size)
+    path = on_disk(path)
+    opener = gzip.open if path.suffix == ".gz" else open
+    with reading(path, "a readable OpenFOAM file"), opener(path, "rb") as file:
+        return bytes(file.read(size))
 
 
 def cut_short(path: Path, sign: str) -> DataError:
-    return DataError(f"{stored(path)} is cut short: {sign}. Write or copy it again.")
+    return DataError(f"{on_disk(path)} is cut short: {sign}. Write or copy it again.")
 
 
 def tokens_of(raw: bytes, path: Path) -> list[Token]:
-    """The tokens in ``raw``, the contents of ``path``, without comments."""
+    """Return the tokens in ``raw``, the contents of ``path``, without comments."""
     encoding, position = Encoding.of(raw), 0
-    found: list[bytes | ValueList] = []
+    tokens: list[bytes | ValueList] = []
     while (match := _TOKEN.match(raw, position)) and match.lastgroup != "end":
         position = match.end()
         if match["word"]:
-            found.append(match["word"])
+            tokens.append(match["word"])
         elif match["unclosed"]:
             raise cut_short(path, "it ends within a comment, a string or a bracket")
         elif end := _end_of_list(raw, match, encoding, path):
-            found.append(ValueList(memoryview(raw)[match.start("list") : end], encoding))
+            tokens.append(ValueList(memoryview(raw)[match.start("list") : end], encoding))
             position = end
         else:
-            found += [b"List<%s>" % match["kind"], match["count"], b"("]
+            tokens += [b"List<%s>" % match["kind"], match["count"], b"("]
     # Decoding has a cost for each call.
-    words = iter(decode_text(_SEPARATOR.join(each for each in found if isinstance(each, bytes))).split("\x1f"))
-    return [next(words) if isinstance(each, bytes) else each for each in found]
+    words = iter(decode_text(_SEPARATOR.join(token for token in tokens if isinstance(token, bytes))).split("\x1f"))
+    return [next(words) if isinstance(token, bytes) else token for token in tokens]
 
 
 def _end_of_list(raw: bytes, opening: re.Match[bytes], encoding: Encoding, path: Path) -> int | None:
-    """None if the list holds more than numbers, so that it has to be taken word by word."""
+    """Return where a list ends, or None if it holds more than numbers and so has to be taken word by word."""
     start, count = opening.end(), int(opening["count"])
     if encoding.is_binary:
         kind = decode_text(opening["kind"])
@@ -131,7 +129,7 @@ def _end_of_list(raw: bytes, opening: re.Match[bytes], encoding: Encoding, path:
             raise cut_short(path, f"it ends within a list of {count} values")
         if raw[end - 1 : end] != b")":
             problem = f"has a list that does not hold the {count} binary values that it announces"
-            raise DataError(f"{stored(path)} {problem}. Check format and arch in its header, or write it again.")
+            raise DataError(f"{on_disk(path)} {problem}. Check format and arch in its header, or write it again.")
         return end
     if (semicolon := raw.find(b";", start)) < 0:
         raise cut_short(path, f"it ends within a list of {count} values")

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,26 +37,27 @@ from eddyform.sources.formats.snapshots.series import Part, Snapshot
 from eddyform.sources.memory import LruCache, WarnOnce
 
 _TYPES: dict[str, FieldType] = {"symmTensor": "symmetric_tensor", "tensor": "tensor"}
+_FLOW_FIELDS = ("U", "p", "p_rgh")
 
 
 class Volume:
-    """``named`` are the fields that the layout asks for. ``start`` is the first frame that is kept."""
+    """One region of a case. The layout asks for the fields ``named``, and ``start`` is the first frame that is kept."""
 
-    def __init__(self, pieces: Sequence[Piece], start: Frame, named: Collection[str], notices: WarnOnce) -> None:
-        self._pieces, self._start, self._named, self._notices = pieces, start, named, notices
+    def __init__(self, pieces: Sequence[Piece], start: Frame, named: Collection[str], warn: WarnOnce) -> None:
+        self._pieces, self._start, self._named, self._warn = pieces, start, named, warn
         self._joined: LruCache[tuple[Any, np.ndarray]] = LruCache(1)
         self._stated_axes: LruCache[tuple[int, ...]] = LruCache(1)
-        self._flow: LruCache[list[FieldFile]] = LruCache(1)
+        self._included: set[Path] = set()
+        self._flow_files: LruCache[FieldFile | None] = LruCache(len(_FLOW_FIELDS))
+        self._settings_by_field: dict[str, dict[str, float]] = {}
 
     def patches(self) -> dict[str, Patch]:
-        """Those that are regions, in the order of the file."""
-        each_piece = [piece.patches(self._start.time) for piece in self._pieces]
-        with_faces = {name: patch for own in each_piece for name, patch in own.items() if patch.is_region}
-        patches = [patch for own in each_piece for patch in own.values()]
+        """Return the patches that are regions, in the order of the file."""
+        patches = [patch for piece in self._pieces for patch in piece.patches(self._start.time).values()]
         cut = [patch.settings.word("referPatch") for patch in patches if patch.kind == "processorCyclic"]
-        self._notices.skipped(self._pieces[0].case, cut, "it lacks the faces that join processors; run reconstructPar")
-        with_faces = {name: patch for name, patch in with_faces.items() if name not in cut}
-        return {name: with_faces[name] for name in (*each_piece[0], *with_faces) if name in with_faces}
+        self._warn.skipped(self._pieces[0].case, cut, "it lacks the faces that join processors; run reconstructPar")
+        with_faces = {patch.name: patch for patch in patches if patch.is_region and patch.name not in cut}
+        return {patch.name: with_faces[patch.name] for patch in patches if patch.name in with_faces}
 
     def part(self, name: str) -> Part:
         patch = self.patches()[name]
@@ -69,7 +72,7 @@ class Volume:
         return Part(role_by_conditions(name, conditions.get("U", unknown), pressure), patch.kind)
 
     def ambient_pressures(self) -> dict[str, float]:
-        """Gives ``ambient_p`` and ``ambient_p_rgh``, where all open boundaries but the inlets hold one value."""
+        """Return ``ambient_p`` and ``ambient_p_rgh``, where all open boundaries but the inlets hold one value."""
         levels = defaultdict(set)
         for name, patch in self.patches().items():
             if role_by_type(patch) is None and self.part(name).role in ("outlet", "boundary"):
@@ -80,17 +83,10 @@ class Volume:
 
     def boundary_settings(self) -> dict[str, float]:
         """Return whether each field is fixed on each patch, and the value where that is one for the whole patch."""
-        settings: dict[str, float] = {}
-        names = self.field_names(self._start)
-        for name, shares in self._field_files(self._start, names, optional=names).items():
-            for patch_name, patch in self.patches().items():
-                # Of a decomposed case, only a processor with faces of the patch has its values.
-                for piece, field in zip(self._pieces, shares, strict=True):
-                    own_patch = piece.patches(self._start.time).get(patch_name)
-                    if field.has_boundary and own_patch is not None and own_patch.is_region:
-                        settings |= stated_on(field, patch, f"{name} on {patch_name}")
-                        break
-        return settings
+        unread = [name for name in self._start_names if name not in self._settings_by_field]
+        self._note_settings(self._field_files(self._start, unread, optional=unread))
+        by_field = [self._settings_by_field.get(name, {}) for name in self._start_names]
+        return {key: value for settings in by_field for key, value in settings.items()}
 
     def pressure_unit(self) -> str | None:
         patch = next(iter(self.patches().values()), None)
@@ -98,7 +94,7 @@ class Volume:
         return self._unit(pressure) if pressure else None
 
     def field_names(self, frame: Frame) -> list[str]:
-        """The files that may be fields."""
+        """Return the names of the files that may be fields."""
         mesh_moves = bool(self._pieces[0].history.times_with("points"))
         names = file_names(self._pieces[0].folder(frame.folder)) if frame.folder else []
         return [name for name in names if name in self._named or may_be_field(name, mesh_moves=mesh_moves)]
@@ -106,79 +102,104 @@ class Volume:
     def read(
         self, frame: Frame, names: Sequence[str], *, with_patches: bool, optional: Collection[str] = ()
     ) -> dict[str, Snapshot]:
-        """``INTERIOR``, and each patch. A field among ``optional`` whose file is faulty is left out with a warning."""
+        """Read ``INTERIOR`` and the patches. A faulty field among ``optional`` is left out with a warning."""
         files = self._field_files(frame, names, optional)
         blocks = []
         for number, piece in enumerate(self._pieces):
             patches = piece.patches(frame.time) if with_patches else {}
             regions = {name: patch for name, patch in patches.items() if patch.is_region}
-            fields = {name: each[number] for name, each in files.items()}
-            blocks.append(read_blocks(piece, frame, fields, regions, self._notices))
+            fields = {name: shares[number] for name, shares in files.items()}
+            blocks.append(read_blocks(piece, frame, fields, regions, self._warn))
+        if frame == self._start:
+            self._note_settings(files)
 
         first = self._pieces[0]
         where = str(first.folder(frame.folder) if frame.folder else first.case)
-        interiors = [each[INTERIOR] for each in blocks]
+        interiors = [piece_blocks[INTERIOR] for piece_blocks in blocks]
         grid, centres = self._joined.get(first.history.folder("points", frame.time), lambda: _join(interiors))
         axes = self._stated_axes.get("", lambda: axes_across_empty_patches(self._pieces, frame.time, centres))
-        units = {name: unit for name, each in files.items() if (unit := self._unit(each[0]))}
+        units = {name: unit for name, shares in files.items() if (unit := self._unit(shares[0]))}
         interior = Snapshot(
             where=where,
             points=centres,
             arrays=_common_arrays(interiors),
             mesh=Mesh(dataset=grid, axes=(0, 1, 2), on_cells=True),
             axes=axes or None,
-            types={name: _TYPES[each[0].kind] for name, each in files.items() if each[0].kind in _TYPES},
+            types={name: _TYPES[shares[0].kind] for name, shares in files.items() if shares[0].kind in _TYPES},
             units=StatedUnits(length="m", time="s", fields=units),
         )
-        if not with_patches:
-            return {INTERIOR: interior}
-        # A flat patch has the dimension of its volume, also where the layout makes it the main region.
-        like = replace(interior, axes=axes or spanned_axes(centres))
-        shares = {name: [each[name] for each in blocks if name in each] for name in self.patches()}
-        return {INTERIOR: interior} | {name: _patch_snapshot(name, own, like) for name, own in shares.items() if own}
+        snapshots = {INTERIOR: interior}
+        if with_patches:
+            # A flat patch has the dimension of its volume, also where the layout makes it the main region.
+            like = replace(interior, axes=axes or spanned_axes(centres))
+            for name in self.patches():
+                if patch_blocks := [piece_blocks[name] for piece_blocks in blocks if name in piece_blocks]:
+                    snapshots[name] = _patch_snapshot(name, patch_blocks, like)
+        return snapshots
+
+    @cached_property
+    def _start_names(self) -> list[str]:
+        return self.field_names(self._start)
+
+    def _note_settings(self, files: dict[str, list[FieldFile]]) -> None:
+        """Keep what the files of the first frame state on the patches, so that they need not be parsed again."""
+        holders = [(patch, self._pieces.index(self._piece_with(patch))) for patch in self.patches().values()]
+        for name, shares in files.items():
+            settings = self._settings_by_field[name] = {}
+            for patch, number in holders:
+                if shares[number].has_boundary:
+                    settings |= stated_on(shares[number], patch, f"{name} on {patch.name}")
 
     def _field_files(self, frame: Frame, names: Sequence[str], optional: Collection[str]) -> dict[str, list[FieldFile]]:
-        """The file of each field in each piece."""
-        files, others = {}, []
+        """Return the file of each field in each piece."""
+        files, not_fields = {}, []
+        folder = self._pieces[0].folder(frame.folder or "")
         for name in names:
-            paths = [piece.folder(frame.folder or "") / name for piece in self._pieces]
             try:
-                found = [read_field(path, self._pieces[0].case, whole=True) for path in paths]
+                shares = [self._read_field(piece, frame, name) for piece in self._pieces]
                 if name in optional:
-                    for field in filter(None, found):
+                    for field in filter(None, shares):
                         field.interior()  # raises here, where the field can still be left out
             except DataError as error:
                 if name not in optional:
                     raise
-                self._notices.skipped(paths[0].parent, [name], f"not in layout.fields, and {error}")
+                self._warn.skipped(folder, [name], f"not in layout.fields, and {error}")
                 continue
-            if all(found):
-                files[name] = [field for field in found if field]
+            if all(shares):
+                files[name] = [field for field in shares if field]
+                self._included.update(files[name][0].contents.included)
             else:
-                others.append(paths[0])
-        included = {path for each in files.values() for path in each[0].contents.included}
-        for path in (path for path in others if path not in included):
-            self._notices.skipped(path.parent, [path.name], "not a field on the cells")
+                not_fields.append(name)
+        for name in not_fields:
+            if folder / name not in self._included:
+                self._warn.skipped(folder, [name], "not a field on the cells")
         return files
 
-    def _flow_on(self, patch: Patch) -> dict[str, FieldFile]:
-        """Gives the files of the velocity and the pressures, in a piece that has faces of the patch."""
-        piece = next(each for each in self._pieces if each.patches(self._start.time).get(patch.name) is patch)
-        fields = self._flow.get(piece.root, lambda: self._flow_fields(piece))
-        return {field.path.name.removesuffix(".gz"): field for field in fields}
+    def _read_field(self, piece: Piece, frame: Frame, name: str) -> FieldFile | None:
+        path = piece.folder(frame.folder or "") / name
+        if frame == self._start and name in _FLOW_FIELDS:  # which the role of each patch needs again
+            return self._flow_files.get(path, lambda: read_field(path, piece.case, whole=True))
+        return read_field(path, piece.case, whole=True)
 
-    def _flow_fields(self, piece: Piece) -> list[FieldFile]:
-        fields = []
-        for name in (name for name in self.field_names(self._start) if name in ("U", "p", "p_rgh")):
-            with suppress(DataError):  # reading the values will tell of it
-                fields.append(read_field(piece.folder(self._start.folder or "") / name, piece.case, whole=True))
-        return [field for field in fields if field]
+    def _piece_with(self, patch: Patch) -> Piece:
+        """Return the first piece that has faces of the patch. Of a decomposed case, only those have its values."""
+        shares = {piece: piece.patches(self._start.time).get(patch.name) for piece in self._pieces}
+        return next(piece for piece, share in shares.items() if share and share.is_region)
+
+    def _flow_on(self, patch: Patch) -> dict[str, FieldFile]:
+        """Return the files of the velocity and the pressures, in a piece that has faces of the patch."""
+        piece, fields = self._piece_with(patch), {}
+        for name in _FLOW_FIELDS:
+            with suppress(DataError):  # reading the values will report it
+                if name in self._start_names and (field := self._read_field(piece, self._start, name)):
+                    fields[name] = field
+        return fields
 
     def _unit(self, field: FieldFile) -> str | None:
         try:
             return field.unit()
         except (ValueError, Unexpandable) as cause:
-            self._notices.once(field.path, f"{field.path.name} is read without a unit: {cause}")
+            self._warn.once(field.path, f"{field.path.name} is read without a unit: {cause}")
             return None
 
 
@@ -189,7 +210,7 @@ def _patch_snapshot(name: str, blocks: Sequence[Block], like: Snapshot) -> Snaps
 
 
 def _join(blocks: Sequence[Block]) -> tuple[Any, np.ndarray]:
-    """One dataset with the cells of all, in their order, and its [N, 3] centres."""
+    """Return one dataset with the cells of all blocks, in their order, and its centres [N, 3]."""
     if len(blocks) == 1:
         return blocks[0].dataset, blocks[0].centres
     from vtkmodules.vtkFiltersCore import vtkAppendFilter, vtkAppendPolyData
@@ -205,5 +226,5 @@ def _join(blocks: Sequence[Block]) -> tuple[Any, np.ndarray]:
 def _common_arrays(blocks: Sequence[Block]) -> dict[str, np.ndarray]:
     if len(blocks) == 1:
         return blocks[0].arrays
-    names = [name for name in blocks[0].arrays if all(name in each.arrays for each in blocks)]
-    return {name: np.concatenate([each.arrays[name] for each in blocks]) for name in names}
+    names = [name for name in blocks[0].arrays if all(name in block.arrays for block in blocks)]
+    return {name: np.concatenate([block.arrays[name] for block in blocks]) for name in names}

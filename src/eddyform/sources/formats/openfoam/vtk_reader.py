@@ -11,7 +11,7 @@ from eddyform.core.errors import UserError
 from eddyform.core.optional import import_pyvista
 from eddyform.sources.formats.meshes.complaints import vtk_complaints
 from eddyform.sources.formats.openfoam.poly_mesh import MESH_FILES
-from eddyform.sources.formats.openfoam.tokens import stored
+from eddyform.sources.formats.openfoam.tokens import on_disk
 
 INTERIOR = "internalMesh"
 
@@ -47,33 +47,34 @@ class VtkReader:
         self._blocks: list[str] = []
 
     def read(self, time: float, fields: Collection[str], blocks: Collection[str]) -> Blocks:
-        """A block that was once asked for stays, since each change of the blocks makes VTK parse the mesh again."""
+        """Read some blocks. They stay selected, since each change of the blocks makes VTK parse the mesh again."""
         reader = self._reader
         with vtk_complaints() as complaints:
             if not self._blocks:
                 reader.UpdateInformation()
                 reader.DisableAllPatchArrays()
                 reader.DisableAllPointArrays()
-            for name in (name for name in blocks if name not in self._blocks):
-                label = name if name == INTERIOR else f"patch/{name}"
-                reader.SetPatchArrayStatus(f"/{self._region}/{label}" if self._region else label, 1)
-                self._blocks.append(name)
+            for name in blocks:
+                if name not in self._blocks:
+                    label = name if name == INTERIOR else f"patch/{name}"
+                    reader.SetPatchArrayStatus(f"/{self._region}/{label}" if self._region else label, 1)
+                    self._blocks.append(name)
             reader.DisableAllCellArrays()
             for name in fields:
                 reader.SetCellArrayStatus(name, 1)
             reader.UpdateTimeStep(time)
         output = _children(reader.GetOutput())
-        if (own := output.get(self._region or "defaultRegion")) is not None:
-            output = _children(own)
-        found = _children(output["boundary"]) if "boundary" in output else {}
-        found |= {INTERIOR: output[INTERIOR]} if INTERIOR in output else {}
-        return Blocks({name: self._pyvista.wrap(found[name]) for name in blocks if name in found}, complaints)
+        if (region := output.get(self._region or "defaultRegion")) is not None:
+            output = _children(region)
+        datasets = _children(output["boundary"]) if "boundary" in output else {}
+        datasets |= {INTERIOR: output[INTERIOR]} if INTERIOR in output else {}
+        return Blocks({name: self._pyvista.wrap(datasets[name]) for name in blocks if name in datasets}, complaints)
 
 
 def read_rewritten(
     mesh: Mapping[str, Path], files: Mapping[str, bytes], fields: Collection[str], blocks: Collection[str]
 ) -> Blocks:
-    """Reads a case that exists only during this call: ``files`` by their path in it, and links to the ``mesh``."""
+    """Read a case that exists only during this call: ``files`` by their path in it, and links to the ``mesh``."""
     try:
         with tempfile.TemporaryDirectory(prefix="eddyform-") as name:
             case = Path(name)
@@ -81,8 +82,10 @@ def read_rewritten(
                 (case / folder).mkdir(parents=True)
             for path, contents in files.items():
                 (case / path).write_bytes(contents)
-            for source in (stored(mesh[each]) for each in MESH_FILES if f"constant/polyMesh/{each}" not in files):
-                (case / "constant/polyMesh" / source.name).symlink_to(os.path.abspath(source))
+            for file in MESH_FILES:
+                if f"constant/polyMesh/{file}" not in files:
+                    source = on_disk(mesh[file])
+                    (case / "constant/polyMesh" / source.name).symlink_to(os.path.abspath(source))
             return VtkReader(case).read(0, fields, blocks)
     except OSError as error:
         raise UserError(f"A temporary folder cannot be written ({error}). Set TMPDIR to a folder with room.") from None

@@ -14,12 +14,12 @@ _MOST_ZONES = 64
 
 
 def may_be_bookkeeping(name: str) -> bool:
-    """Tells whether an array of this name is bookkeeping for some values."""
+    """Tell whether an array of this name may be bookkeeping, depending on its values."""
     return any(names.fullmatch(name) for names in (_OF_THE_SOLVER, _PROCESSORS, _NUMBERING))
 
 
 def is_bookkeeping(name: str, values: np.ndarray) -> bool:
-    """Tells whether [N, k] values number the points or the processors, or estimate the solver's own error."""
+    """Tell whether values [N, k] number the points or the processors, or estimate the solver's own error."""
     if _OF_THE_SOLVER.fullmatch(name):
         return True
     is_processor = bool(_PROCESSORS.fullmatch(name))

@@ -18,17 +18,17 @@ _MOST_BYTES_OF_PARTS = 2**27
 class CaseFrames:
     """Reads any region of any case. Steps count from the first frame that the layout keeps.
 
-    The first case decides whether frames are the iterations of a steady solver. Where it cannot tell, it is refused,
-    unless it ``is_input`` of a model, which knows what it takes.
+    The first case decides whether frames are the iterations of a steady solver. If that is unclear the case is
+    refused, unless it ``is_input`` of a model, which knows what it takes.
 
     Attributes:
         load_steps: The number of each case that is one of several static steps of a run.
     """
 
     def __init__(
-        self, places: Mapping[str, Path], open_series: OpenSeries, layout: Layout, notices: WarnOnce, is_input: bool
+        self, places: Mapping[str, Path], open_series: OpenSeries, layout: Layout, warn: WarnOnce, is_input: bool
     ) -> None:
-        self.places, self.notices, self._is_input = places, notices, is_input
+        self.places, self.warn, self._is_input = places, warn, is_input
         self.load_steps: dict[str, int] = {}
         self._are_iterations: bool | None = None
         self._open_series, self._layout = open_series, layout
@@ -38,7 +38,7 @@ class CaseFrames:
         self._constants: dict[str, dict[str, float]] = {}
         self._parts: LruCache[dict[int, Mapping[str, Snapshot]]] = LruCache(1)
         if layout.first_frame is None:
-            self._part_load_steps()
+            self._split_load_steps()
 
     def series(self, case: str) -> Series:
         return self._opened(case)[0]
@@ -66,8 +66,8 @@ class CaseFrames:
         return self._results[case]
 
     def files(self, case: str) -> list[Path]:
-        # Not of the open series, which would miss frames that have been added since.
-        return self._open_series(self.places[case], self._layout, self.notices).files()
+        # The open series would miss frames that have been added since.
+        return self._open_series(self.places[case], self._layout, self.warn).files()
 
     def read(self, case: str, step: int, part: str | None) -> Snapshot:
         series, steps = self._opened(case)
@@ -80,11 +80,11 @@ class CaseFrames:
         return parts[part]
 
     def _parts_at(self, case: str, step: int) -> Mapping[str, Snapshot]:
-        """Boundaries are small, so those of a whole case are kept while one after the other is asked for."""
+        """Keep the boundaries of a whole case, which are small, while one after the other is asked for."""
         known = self._parts.get(case, dict)
         if step not in known:
             parts = self.series(case).read_parts(step)
-            size = sum(values.nbytes for each in parts.values() for values in (each.points, *each.arrays.values()))
+            size = sum(values.nbytes for part in parts.values() for values in (part.points, *part.arrays.values()))
             if size * len(known) > _MOST_BYTES_OF_PARTS:
                 known.clear()
             known[step] = parts
@@ -92,7 +92,7 @@ class CaseFrames:
 
     def _opened(self, case: str) -> tuple[Series, range]:
         def load() -> tuple[Series, range]:
-            return self._with_frames(case, self._open_series(self.places[case], self._layout, self.notices))
+            return self._with_frames(case, self._open_series(self.places[case], self._layout, self.warn))
 
         return self._open.get(case, load)
 
@@ -110,17 +110,22 @@ class CaseFrames:
                 raise DataError(f"{place} {problem}. Move it away, or read the last with layout: {{first_frame: -1}}.")
             if len(series.stamps) > len(last_frames):
                 why = "the steps are static; layout.first_frame keeps them"
-                self.notices.skipped(place, ["the increments before the last of each step"], why)
+                self.warn.skipped(place, ["the increments before the last of each step"], why)
             frame = last_frames[self.load_steps[case]] if case in self.load_steps else max(last_frames.values())
             return range(frame, frame + 1)
-        if first is None and len(series.stamps) > 1 and series.may_count_iterations and self._iterate(place, series):
+        if (
+            first is None
+            and len(series.stamps) > 1
+            and series.may_count_iterations
+            and self._has_iterations(place, series)
+        ):
             why = "they are those of a steady solver; layout.first_frame keeps them"
-            self.notices.skipped(place, ["the iterations before the last"], why)
+            self.warn.skipped(place, ["the iterations before the last"], why)
             first = -1
         return kept_frames(place, len(series.stamps), series.first_frame if first is None else first)
 
-    def _iterate(self, place: Path, series: Series) -> bool:
-        """Tells whether the frames are iterations. The first case that has several is asked."""
+    def _has_iterations(self, place: Path, series: Series) -> bool:
+        """Tell whether the frames are iterations. The first case that has several frames decides."""
         if self._are_iterations is None:
             meaning = "time" if self._layout.series is True else meaning_of_frames(series)
             if meaning == "unknown" and not self._is_input:
@@ -131,16 +136,16 @@ class CaseFrames:
             self._are_iterations = meaning == "iterations"
         return self._are_iterations
 
-    def _part_load_steps(self) -> None:
-        """Makes a case of each static step, if the first run has several."""
+    def _split_load_steps(self) -> None:
+        """Make a case of each static step, if the first run has several."""
         first_run, first_place = next(iter(self.places.items()))
-        first_series = self._open_series(first_place, self._layout, self.notices)
+        first_series = self._open_series(first_place, self._layout, self.warn)
         if len(first_series.load_steps()) < 2:
             self._open.get(first_run, lambda: self._with_frames(first_run, first_series))
             return
         places = {}
         for run, place in self.places.items():
-            if not (numbers := self._open_series(place, self._layout, self.notices).load_steps()):
+            if not (numbers := self._open_series(place, self._layout, self.warn).load_steps()):
                 problem = f"has no finished static step, unlike {first_place}"
                 remedy = "If it failed, solve it again or move it away. Else write layout: {first_frame: -1}."
                 raise DataError(f"{place} {problem}. {remedy}")

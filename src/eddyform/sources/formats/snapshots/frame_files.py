@@ -1,13 +1,13 @@
 """Cases that are one file, or a folder with a numbered file for each frame."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import chosen, contents, files_of
+from eddyform.sources.cases import files_in_format, files_of, list_folder
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import WarnOnce
 
@@ -18,22 +18,33 @@ _SWEPT = re.compile(
 )
 
 
-def cases_in(folder: Path, kind: str, layout: Layout, notices: WarnOnce) -> list[Path]:
-    """The files of a folder or its subfolders, whichever are more."""
-    files, folders = files_of(folder, kind, layout, notices), contents(folder)[1]
+def cases_in(folder: Path, kind: str, layout: Layout, warn: WarnOnce) -> list[Path]:
+    """Return the files of a folder or its subfolders, whichever are more."""
+    files = files_of(folder, kind, layout, warn)
     if layout.series is True and files:
         return [folder]
-    filled = [each for each in folders if chosen(contents(each)[0], kind, layout)]
-    cases = max(files, filled, key=len)
+
+    def files_in(subfolder: Path) -> list[Path]:
+        return files_in_format(list_folder(subfolder)[0], kind, layout)
+
+    cases = files_or_folders(folder, files, list_folder(folder)[1], files_in, warn)
+    if layout.series == "never" and cases is not files:
+        return [file for case in cases for file in files_in(case)]
+    return cases
+
+
+def files_or_folders(
+    parent: Path, files: list[Path], folders: list[Path], has_data: Callable[[Path], object], warn: WarnOnce
+) -> list[Path]:
+    """Return ``files`` itself, or the ``folders`` with data if those are more, and warn of what is left over."""
+    cases = max(files, list(filter(has_data, folders)), key=len)
     kept = set(cases)
-    notices.skipped(folder, [each.name for each in (*files, *folders) if each not in kept], "not a case")
-    if layout.series == "never" and cases is filled:
-        return [file for each in filled for file in chosen(contents(each)[0], kind, layout)]
+    warn.skipped(parent, [path.name for path in (*files, *folders) if path not in kept], "not a case")
     return cases
 
 
 def refuse_a_sweep(folder: Path, files: Sequence[Path]) -> None:
-    """Refuses to read the numbered files in a case's folder as its frames if they have names such as Re_100."""
+    """Refuse to read the numbered files in a case's folder as its frames if they have names such as Re_100."""
     words = [_SWEPT.search(file.stem) for file in files[:2]]
     if len(words) == 2 and words[0] and words[1] and words[0][0] != words[1][0]:
         problem = f"has files that are numbered by '{words[0][1]}', which may be cases or frames in time"
@@ -42,13 +53,13 @@ def refuse_a_sweep(folder: Path, files: Sequence[Path]) -> None:
 
 
 def numbered_frames(folder: Path, files: Sequence[Path]) -> list[tuple[float, Path]]:
-    """The files in the order of the one number in which their names differ."""
+    """Return the files with, and in the order of, the one number in which their names differ."""
     if len(files) < 2:
         return [(0.0, file) for file in files]
-    parts = [NUMBER.split(file.name) for file in files]
-    odd = next((file for file, each in zip(files, parts, strict=True) if each[::2] != parts[0][::2]), None)
-    varying = [] if odd else [i for i in range(1, len(parts[0]), 2) if len({each[i] for each in parts}) > 1]
-    numbers = [float(each[varying[-1]]) for each in parts] if varying else []
+    names = [NUMBER.split(file.name) for file in files]  # text and numbers in turns
+    odd = next((file for file, name in zip(files, names, strict=True) if name[::2] != names[0][::2]), None)
+    varying = [] if odd else [place for place in range(1, len(names[0]), 2) if len({name[place] for name in names}) > 1]
+    numbers = [float(name[varying[-1]]) for name in names] if varying else []
     if len(set(numbers)) != len(files):
         problem = f"{files[0].name} and {(odd or files[1]).name} are not frames of one series, as flow_0 and flow_1 are"
         remedy = "Choose the frames with a pattern in layout.files, and any further regions with layout.regions."
@@ -57,7 +68,7 @@ def numbered_frames(folder: Path, files: Sequence[Path]) -> list[tuple[float, Pa
 
 
 def check_gaps(where: Path, stamps: Sequence[float], timed: bool) -> None:
-    """Refuse evenly spaced frames of which some are missing. Steps that are uneven throughout are let pass."""
+    """Refuse evenly spaced frames of which some are missing. Steps that are uneven throughout are accepted."""
     # Solvers keep the initial state when they purge old results, so the first step in time may be long.
     stamps = stamps[1:] if timed else stamps
     if len(steps := np.diff(stamps)) < 2 or steps.min() <= 0:

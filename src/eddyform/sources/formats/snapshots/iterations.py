@@ -17,7 +17,7 @@ _DYING_OUT = 0.2
 
 
 def meaning_of_frames(series: Series) -> Literal["iterations", "time", "unknown"]:
-    """Says what the frames of a case are. Iterations are far apart, have whole numbers, and end without a change."""
+    """Say what the frames of a case are. Iterations are far apart, have whole numbers, and end without a change."""
     stamps = series.stamps
     if len(stamps) < 2 or not series.may_count_iterations:
         return "time"
@@ -48,7 +48,7 @@ def _is_uniform(arrays: Mapping[str, np.ndarray]) -> bool:
 
 
 def _change(earlier: Mapping[str, np.ndarray], later: Mapping[str, np.ndarray]) -> float:
-    """Gives the most that a field has changed, relative to how it varies in space."""
+    """Return the most that a field has changed, relative to how it varies in space."""
     changes = []
     for name in earlier.keys() & later.keys():
         before, after = earlier[name].astype(np.float64), later[name].astype(np.float64)

@@ -1,4 +1,4 @@
-"""What a format with a mesh and named arrays for each frame hands over: the frames of one case."""
+"""The interface of formats that store a mesh and named arrays for each frame: the frames of one case."""
 
 import re
 from abc import ABC, abstractmethod
@@ -35,7 +35,7 @@ class Snapshot:
         parameters: Numbers that belong to the whole frame.
         axes: Which of the three coordinates count, where the file states its dimension.
         types: The type of an array, where the file states it. Symmetric tensors are in VTK's order.
-        units: ``fields`` is by the name of the array.
+        units: Its ``fields`` are keyed by the name of the array.
         stored_as: The file's own name for each component of an array that has another name here.
         channels: The name of each component of an array, where the file has a name for each.
         carried: The arrays that the file has on cells while ``points`` are the mesh's points, or the other way round.
@@ -54,12 +54,11 @@ class Snapshot:
     carried: tuple[str, ...] = ()
 
     def gathered(self, name: str, entry: Entry) -> np.ndarray:
-        """[N, k] the components that an entry asks for."""
+        """Return the components [N, k] that an entry asks for."""
         if missing := [key for key in entry.keys_or(name) if key not in self.arrays]:
+            problem = f"has no field '{missing[0]}'. It has {listed(self.arrays) or 'none'}"
             remedy = "Restore it, or choose what to read with layout.fields or layout.first_frame."
-            raise DataError(
-                f"{self.where} has no field '{missing[0]}'. It has {listed(self.arrays) or 'none'}. {remedy}"
-            )
+            raise DataError(f"{self.where} {problem}. {remedy}")
         values = np.concatenate([self.arrays[key] for key in entry.keys_or(name)], axis=1)
         if entry.components and max(entry.components) >= values.shape[1]:
             problem = f"{name} has components 0 to {values.shape[1] - 1}, not {entry.components}"
@@ -69,7 +68,7 @@ class Snapshot:
 
 @dataclass
 class NamedArrays:
-    """[N, k] ``values`` by name, on their way into a ``Snapshot``, which explains the other attributes."""
+    """Arrays [N, k] by name, on their way into a ``Snapshot``, which explains the other attributes."""
 
     values: dict[str, np.ndarray] = field(default_factory=dict)
     types: dict[str, FieldType] = field(default_factory=dict)
@@ -80,14 +79,14 @@ class NamedArrays:
 
 @dataclass(frozen=True)
 class Part:
-    """What a further region is. ``kind`` is the solver's own word for it, such as the type of a patch."""
+    """The role of a further region. ``kind`` is the solver's own word for it, such as the type of a patch."""
 
     role: RegionRole
     kind: str | None = None
 
 
 def role_by_name(name: str) -> RegionRole:
-    """The role of a boundary whose file states none."""
+    """Guess the role of a boundary whose file states none."""
     return next((role for role, words in _ROLES_BY_NAME.items() if re.search(words, name.lower())), "boundary")
 
 
@@ -98,7 +97,7 @@ class Series(ABC):
         first_frame: Where the case starts, unless the layout says otherwise.
         are_stamps_stated: An index lists the frames, so that uneven stamps are no sign of a missing file.
         may_count_iterations: The files do not say whether their frames are in time or those of a steady solver.
-        names_iterations: The names of the files say that they are the latter.
+        names_iterations: The names of the files say that the frames are iterations.
         has_assumed_time_unit: The format has one unit of time, which it also gives to iterations.
     """
 
@@ -111,50 +110,50 @@ class Series(ABC):
     @property
     @abstractmethod
     def stamps(self) -> list[float]:
-        """The time of each frame, or the number in its file's name."""
+        """Return the time of each frame, or the number in its file's name."""
 
     @property
     @abstractmethod
     def timed(self) -> bool:
-        """Whether the stamps are times."""
+        """Tell whether the stamps are times."""
 
     @abstractmethod
     def read(self, step: int) -> Snapshot:
-        """The main region."""
+        """Read a frame of the main region."""
 
     @abstractmethod
     def files(self) -> list[Path]: ...
 
     def times(self) -> Sequence[float] | None:
-        """The time of each frame. Unlike ``stamps``, this may open every file."""
+        """Return the time of each frame. Unlike ``stamps``, this may open every file."""
         return self.stamps if self.timed else None
 
     def load_steps(self) -> Mapping[int, int]:
-        """Gives the last frame of each step by its number, if the frames are the increments of static steps."""
+        """Return the last frame of each step by its number, if the frames are the increments of static steps."""
         return {}
 
     def results(self) -> dict[str, float]:
-        """Gives those of ``Source.results`` that are stored with the fields."""
+        """Return the results that are stored with the fields."""
         return {}
 
     def constants(self) -> dict[str, float]:
-        """Gives those of ``Source.constants`` that the files state."""
+        """Return the ``Source.constants`` that the files state."""
         return {}
 
     def solver_forces(self) -> list[SolverForce]:
-        """Gives those of the last frame."""
+        """Return the solver's own forces in the last frame."""
         return []
 
     def main_name(self) -> str | None:
-        """What the files call the main region."""
+        """Return the name of the main region in the files."""
         return None
 
     def parts(self) -> Mapping[str, Part]:
-        """The further regions, by name."""
+        """Return the further regions by name."""
         return {}
 
     def read_parts(self, step: int) -> Mapping[str, Snapshot]:
-        """Every further region, since a file is parsed whole whichever of them is wanted."""
+        """Read a frame of every further region, since a file is parsed whole whichever region is wanted."""
         return {}
 
 

@@ -1,4 +1,4 @@
-"""The fields that the first case of a format with snapshots has, and holding every other frame to them."""
+"""The fields of the first case of a format with snapshots, against which every other frame is checked."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, type_problem
-from eddyform.sources.coordinates import channel_names, check_channels_differ, looks_like_flags, named_fields
+from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, default_type, type_problem
+from eddyform.sources.coordinates import channel_names, check_channels_differ, looks_like_flags
 from eddyform.sources.formats.snapshots.series import Snapshot
 from eddyform.sources.layout import Entry, Layout, entries_of, keys_of
 from eddyform.sources.memory import WarnOnce
@@ -15,7 +15,7 @@ from eddyform.sources.unit_agreement import in_common_unit
 
 
 class SnapshotFields:
-    """``frames`` are the first frame of the case ``first`` and a few later ones. ``axes`` are those that it spans.
+    """The fields in ``frames``, the first and a few later frames of the case ``first``, which spans ``axes``.
 
     Attributes:
         entries: Where each field is stored.
@@ -29,9 +29,9 @@ class SnapshotFields:
         axes: tuple[int, ...],
         layout: Layout,
         targets_optional: bool,
-        notices: WarnOnce,
+        warn: WarnOnce,
     ) -> None:
-        self._first, self._axes, self._layout, self._notices = first, axes, layout, notices
+        self._first, self._axes, self._layout, self._warn = first, axes, layout, warn
         start, *later = frames
         self._known_to_be_unread: set[str] = set()
         self.entries = self._choose(start, later, targets_optional)
@@ -42,7 +42,7 @@ class SnapshotFields:
         check_channels_differ(start.where, channels_of(self.fields))
 
     def values(self, snapshot: Snapshot, name: str) -> np.ndarray:
-        """[N, k] of one field, in the unit of the first case."""
+        """Return the values [N, k] of one field, in the unit of the first case."""
         entry = self.entries[name]
         values = snapshot.gathered(name, entry)
         if values.shape[1] != self._widths[name]:
@@ -61,36 +61,35 @@ class SnapshotFields:
     def warn_of_unread(self, snapshot: Snapshot) -> None:
         used = keys_of(self.entries) | keys_of(self._layout.parameters) | self._known_to_be_unread
         why = "not in layout.fields" if self._layout.fields is not None else f"not throughout {self._first}"
-        self._notices.skipped(snapshot.where, [key for key in snapshot.arrays if key not in used], why)
+        self._warn.skipped(snapshot.where, [key for key in snapshot.arrays if key not in used], why)
 
     def _in_unit(self, snapshot: Snapshot, name: str) -> np.ndarray:
-        """Each array on its own, because the columns that a layout joins may differ in their units."""
+        """Convert each array on its own, because the columns that a layout joins may differ in their units."""
         entry, arrays = self.entries[name], {}
         for key in entry.keys_or(name):
             stated, common = snapshot.units.fields.get(key), self.units.get(name)
             arrays[key] = in_common_unit(
-                snapshot.arrays[key], stated, common, what=key, where=snapshot.where, notices=self._notices
+                snapshot.arrays[key], stated, common, what=key, where=snapshot.where, warn=self._warn
             )
         return replace(snapshot, arrays=arrays).gathered(name, entry)
 
     def _choose(self, start: Snapshot, later: Sequence[Snapshot], targets_optional: bool) -> dict[str, Entry]:
         if self._layout.fields is None:
             taken = keys_of(self._layout.parameters)
-            names = [name for each in later or [start] for name in each.arrays if name not in taken]
+            names = [name for frame in later or [start] for name in frame.arrays if name not in taken]
             once = [name for name in start.arrays if name not in (*names, *taken)]
             why = "only in the first frame; layout.fields can make it a static field"
-            self._notices.skipped(start.where, once, why)
+            self._warn.skipped(start.where, once, why)
             self._known_to_be_unread.update(once)
             # Solvers write what they derive, such as the density, only once they have taken a step.
             if any(name in start.arrays for name in names):
                 derived = [name for name in names if name not in start.arrays]
-                self._notices.skipped(
-                    start.where, derived, "not in the first frame; layout.first_frame can start later"
-                )
+                why = "not in the first frame; layout.first_frame can start later"
+                self._warn.skipped(start.where, derived, why)
                 self._known_to_be_unread.update(derived)
                 names = [name for name in names if name in start.arrays]
             return entries_of(list(dict.fromkeys(names)))
-        stored = {name for each in (start, *later) for name in each.arrays}
+        stored = {name for frame in (start, *later) for name in frame.arrays}
         entries = entries_of(self._layout.fields)
         if targets_optional or not stored:
             return {name: entry for name, entry in entries.items() if set(entry.keys_or(name)) <= stored}
@@ -99,8 +98,8 @@ class SnapshotFields:
     def _describe(self, name: str, frames: Sequence[Snapshot]) -> Field:
         entry, start = self.entries[name], frames[0]
         keys = entry.keys_or(name)
-        having = [each for each in frames if set(keys) <= set(each.arrays)] or [start]
-        samples = [each.gathered(name, entry) for each in having]
+        having = [frame for frame in frames if set(keys) <= set(frame.arrays)] or [start]
+        samples = [frame.gathered(name, entry) for frame in having]
         holder, width = having[0], samples[0].shape[1]
         self._widths[name] = width
         if unit := holder.units.fields.get(keys[0]):
@@ -121,7 +120,7 @@ class SnapshotFields:
             stored_as = tuple(stored_as[axis] for axis in self._axes) if stored_as else ()
 
         is_static = len(frames) > 1 and len(having) == 1 and holder is start
-        (field,) = named_fields(start.where, {name: channels}, len(self._axes), [name] if is_static else [])
+        field = Field(name, channels, default_type(len(channels), len(self._axes)), is_static)
         if stated and not type_problem(stated, len(channels), len(self._axes)):
             field = replace(field, type=stated, is_type_stated=True)
         elif looks_like_flags(samples):
@@ -129,6 +128,6 @@ class SnapshotFields:
         return replace(field, stored_as=stored_as, is_carried=keys[0] in holder.carried)
 
     def _lies_in_the_mesh(self, vectors: np.ndarray) -> bool:
-        """Whether [N, 3] vectors have only a solver's noise across a flat mesh. NaN is left to be found by others."""
+        """Tell whether vectors [N, 3] have only a solver's noise across a flat mesh. NaN is reported elsewhere."""
         size = np.abs(vectors.astype(np.float64))
         return not (np.delete(size, self._axes, axis=1) > 1e-5 * size.max()).any()

@@ -14,28 +14,27 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, grid_shape, spanned_axes
 from eddyform.sources.formats.snapshots.case_frames import CaseFrames
-from eddyform.sources.formats.snapshots.mesh_motion import MeshDigest, displacement
+from eddyform.sources.formats.snapshots.mesh_motion import displacement, points_digest
 from eddyform.sources.formats.snapshots.series import OpenSeries, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
 from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import LazyMapping, LruCache, WarnOnce
-from eddyform.sources.parameters.of_cases import ParameterFiles, picked
-from eddyform.sources.scheduled_source import ScheduledSource
+from eddyform.sources.parameters.of_cases import ParameterFiles, pick_components
 from eddyform.sources.solver_force import SolverForce
-from eddyform.sources.source import Source
+from eddyform.sources.source import ScheduledSource, Source
 from eddyform.sources.unit_agreement import in_common_unit
 
 
 def open_snapshots(
     path: Path, places: dict[str, Path], open_series: OpenSeries, layout: Layout, targets_optional: bool
 ) -> Source:
-    """The cases in ``places``, by name, each of which ``open_series`` opens."""
+    """Open the cases in ``places``, each with ``open_series``."""
     frames = CaseFrames(places, open_series, layout, WarnOnce(), is_input=targets_optional)
     return SnapshotSource(path, frames, layout, targets_optional)
 
 
 class SnapshotSource(ScheduledSource):
-    """The first case decides the fields, the units and the dimension, and the others are held to it as they are read.
+    """Cases of snapshots. The first case decides the fields, the units and the dimension of all.
 
     A further region has the axes and the unit of length of its ``main`` one.
     """
@@ -50,35 +49,37 @@ class SnapshotSource(ScheduledSource):
     ) -> None:
         self.origin, self.cases = str(path), list(frames.places)
         self.splits = main.splits if main else find_splits(path, self.cases)
-        self._path, self._frames, self._layout, self._notices = path, frames, layout, frames.notices
-        self._parameter_files = ParameterFiles(path, layout, self._notices)
+        self._path, self._frames, self._layout, self._warn = path, frames, layout, frames.warn
+        self._parameter_files = ParameterFiles(path, layout, self._warn)
         self._starts: LruCache[Snapshot] = LruCache(2)
-        self._digests: dict[str, MeshDigest] = {}
+        self._digests: dict[str, tuple[int, int]] = {}
         self._stored: dict[tuple[str, int], dict[str, np.ndarray]] = {}
         self._main = main
 
         first, series = self.cases[0], frames.series(self.cases[0])
         start = frames.read(first, 0, layout.part)
-        self._axes: tuple[int, ...] = main._axes if main else self._own_axes(start)
+        self._axes: tuple[int, ...] = main._axes if main else (0, 1, 2)
+        if not main and not layout.keep_flat_axes:
+            self._axes = start.axes or spanned_axes(start.points)
         length: str | None = main.units.length if main else start.units.length
         self.units = replace(start.units, length=length)
         self._starts.get(first, lambda: self._in_length_unit(start))
-        steps = range(frames.count(first))
-        samples = [self._start(first), *(self._read(first, step) for step in sorted({*steps[1:2], *steps[1:][-1:]}))]
+        later_steps = range(1, frames.count(first))
+        samples = [self._read(first, step) for step in sorted({0, *later_steps[:1], *later_steps[-1:]})]
         self._has_motion = MESH_DISPLACEMENT not in start.arrays and (
-            MESH_DISPLACEMENT in keys_of(layout.fields) or any(self._moves(first, each) is not None for each in samples)
+            MESH_DISPLACEMENT in keys_of(layout.fields)
+            or any(self._moves(first, sample) is not None for sample in samples)
         )
-        samples = [self._with_motion(first, each) for each in samples]
-        self._fields = SnapshotFields(first, samples, self._axes, layout, targets_optional, self._notices)
+        samples = [self._with_motion(first, sample) for sample in samples]
+        self._fields = SnapshotFields(first, samples, self._axes, layout, targets_optional, self._warn)
         self.fields = self._fields.fields
         self.units = replace(self.units, fields=self._fields.units, parameters=self._parameter_units(start))
 
         self.name = layout.part or series.main_name()
-        if layout.part is not None and (own := series.parts().get(layout.part)):
-            self.role, self.kind = own.role, own.kind
-        if layout.part is None:
-            # Most runs ask for none of them.
+        if layout.part is None:  # the regions are opened lazily, since most runs ask for none
             self.regions = LazyMapping({name: partial(self._open_region, name) for name in series.parts()})
+        elif part := series.parts().get(layout.part):
+            self.role, self.kind = part.role, part.kind
 
     def num_frames(self, case: str) -> int:
         return self._frames.count(case)
@@ -88,8 +89,8 @@ class SnapshotSource(ScheduledSource):
         if self._main is None:
             self._check_axes(start)
             if self._layout.part is None:
-                others = [name for name in self._frames.series(case).parts() if name not in self.regions]
-                self._notices.skipped(start.where, others, f"a region that {self.cases[0]} lacks")
+                extra = [name for name in self._frames.series(case).parts() if name not in self.regions]
+                self._warn.skipped(start.where, extra, f"a region that {self.cases[0]} lacks")
         elif self.role == "wall":
             self._check_walls(case, self._main)
         return as_tensor([start.points[:, self._axes]], len(start.points))
@@ -97,7 +98,7 @@ class SnapshotSource(ScheduledSource):
     def frame(self, case: str, step: int) -> Tensor:
         snapshot = self._with_motion(case, self._read(case, step))
         columns = [
-            self._fields.values(self._start(case) if each.is_static else snapshot, each.name) for each in self.fields
+            self._fields.values(self._start(case) if field.is_static else snapshot, field.name) for field in self.fields
         ]
         self._fields.warn_of_unread(snapshot)
         if self._main is None and (step == 0 or self._stored.get((case, 0))) and (case, step) not in self._stored:
@@ -138,7 +139,7 @@ class SnapshotSource(ScheduledSource):
         if (times := self._frames.times(case)) is None:
             return None
         start = self._start(case)
-        return list(self._agreed(np.array(times), start.units.time, self.units.time, "the time", start).tolist())
+        return list(self._convert(np.array(times), start.units.time, self.units.time, "the time", start).tolist())
 
     def fingerprint(self, case: str) -> str:
         files = [*self._frames.files(case), *self._parameter_files.paths(self._frames.places[case])]
@@ -157,14 +158,11 @@ class SnapshotSource(ScheduledSource):
         return SnapshotSource(self._path, self._frames, layout, True, self)
 
     def _check_walls(self, case: str, main: Source) -> None:
-        """Refuses the walls of a case that has more of them than the first, since a force would leave those out."""
+        """Refuse a case that has more walls than the first, since a force would leave those out."""
         parts = self._frames.series(case).parts()
         if wall := next((name for name in parts if name not in main.regions and parts[name].role == "wall"), None):
             problem = f"has the wall '{wall}', which {self.cases[0]} lacks"
             raise DataError(f"{self._frames.places[case]} {problem}. Give the walls the same names in all cases.")
-
-    def _own_axes(self, start: Snapshot) -> tuple[int, ...]:
-        return (0, 1, 2) if self._layout.keep_flat_axes else start.axes or spanned_axes(start.points)
 
     def _check_axes(self, start: Snapshot) -> None:
         if not set(spanned := start.axes or spanned_axes(start.points)) <= set(self._axes):
@@ -179,23 +177,23 @@ class SnapshotSource(ScheduledSource):
 
     def _in_length_unit(self, snapshot: Snapshot) -> Snapshot:
         stated, mesh = snapshot.units.length, snapshot.mesh
-        points = self._agreed(snapshot.points, stated, self.units.length, "the position", snapshot)
+        points = self._convert(snapshot.points, stated, self.units.length, "the position", snapshot)
         if points is not snapshot.points and mesh is not None:
-            factor = self._agreed(np.ones(1), stated, self.units.length, "the position", snapshot).item()
+            factor = self._convert(np.ones(1), stated, self.units.length, "the position", snapshot).item()
             mesh = replace(mesh, dataset=mesh.dataset.scale(factor, inplace=False))
         return replace(snapshot, points=points, mesh=mesh)
 
-    def _agreed(
+    def _convert(
         self, values: np.ndarray, stated: str | None, common: str | None, what: str, of: Snapshot
     ) -> np.ndarray:
-        return in_common_unit(values, stated, common, what=what, where=of.where, notices=self._notices)
+        return in_common_unit(values, stated, common, what=what, where=of.where, warn=self._warn)
 
     def _moves(self, case: str, snapshot: Snapshot) -> np.ndarray | None:
-        """[N, 3] how far the points are from those of the first frame, or None if they are not."""
+        """Return the displacement [N, 3] from the first frame, or None if the points have not moved."""
         # A digest for each case spares reading its first frame again for every other.
         if case not in self._digests:
-            self._digests[case] = MeshDigest.of(self._start(case))
-        if MeshDigest.of(snapshot) == self._digests[case]:
+            self._digests[case] = points_digest(self._start(case))
+        if points_digest(snapshot) == self._digests[case]:
             return None
         moves = displacement(self._start(case), snapshot)
         return moves if moves.any() else None
@@ -226,21 +224,20 @@ class SnapshotSource(ScheduledSource):
         return {} if self._main else units | self._parameter_files.units(first, self._frames.places[first])
 
     def _remember_parameters(self, case: str, step: int, snapshot: Snapshot) -> None:
-        """Those that are stored with a frame, so that asking for them does not read it again."""
+        """Keep the parameters that are stored with a frame, so that asking for them does not read it again."""
         stored, units = dict(snapshot.parameters), dict(snapshot.units.parameters)
         for name, entry in entries_of(self._layout.parameters or []).items():
             keys = entry.keys_or(name)
             if all(key in snapshot.parameters or key in snapshot.arrays for key in keys):
                 values = [_one_value(snapshot, key) for key in keys]
-                stored[name] = picked(values, entry.components)
+                stored[name] = pick_components(values, entry.components)
                 if unit := snapshot.units.parameters.get(keys[0]) or snapshot.units.fields.get(keys[0]):
                     units[name] = unit
-        self._stored[case, step] = {
-            name: self._agreed(np.array(value), units[name], self.units.parameters.get(name), name, snapshot)
-            if name in units
-            else np.array(value)
-            for name, value in stored.items()
-        }
+        for name, value in stored.items():
+            stored[name] = np.array(value)
+            if name in units:
+                stored[name] = self._convert(stored[name], units[name], self.units.parameters.get(name), name, snapshot)
+        self._stored[case, step] = stored
 
 
 def _letters(axes: Sequence[int]) -> str:
@@ -248,7 +245,7 @@ def _letters(axes: Sequence[int]) -> str:
 
 
 def _one_value(snapshot: Snapshot, key: str) -> np.ndarray:
-    """A parameter of the frame, or an array that is the same at all points."""
+    """Return a parameter of the frame, or the value of an array that is the same at all points."""
     if key in snapshot.parameters:
         return snapshot.parameters[key]
     if np.ptp(snapshot.arrays[key].astype(np.float64), axis=0).any():

@@ -17,24 +17,24 @@ _PROBED_FRAMES = 4
 
 
 def run_name(frame: Path) -> str:
-    """The name of a frame's file without its last number."""
+    """Return the name of a frame's file without its last number."""
     pieces = NUMBER.split(frame.stem)
     return "".join([*pieces[:-2], pieces[-1]]).strip("_-. ")
 
 
 class TimedRuns:
-    """``stored_time`` gives the time of a file that holds exactly one.
+    """Finds runs among loose files. ``stored_time`` returns the time of a file that holds exactly one.
 
     Attributes:
         groups: The frames of each run that shares its folder with others, by the first of them.
     """
 
-    def __init__(self, layout: Layout, notices: WarnOnce, stored_time: Callable[[Path], float | None]) -> None:
-        self._layout, self._notices, self._stored_time = layout, notices, stored_time
+    def __init__(self, layout: Layout, warn: WarnOnce, stored_time: Callable[[Path], float | None]) -> None:
+        self._layout, self._warn, self._stored_time = layout, warn, stored_time
         self.groups: dict[Path, list[Path]] = {}
 
     def among(self, folder: Path, files: Sequence[Path]) -> list[Path]:
-        """The place of each run: the folder if there is one, else their first frames. None if the files are cases."""
+        """Return the folder if it has one run, their first frames if several, and nothing if the files are cases."""
         runs = defaultdict(list)
         for file in files:
             runs[run_name(file), file.suffix].append(file)
@@ -49,12 +49,13 @@ class TimedRuns:
         return [frames[0] for frames in runs.values()]
 
     def named(self, cases: dict[str, Path]) -> dict[str, Path]:
-        """``cases``, with each run under the name that its frames share."""
+        """Return ``cases``, with each run under the name that its frames share."""
         places: dict[str, Path] = {}
         for name, place in cases.items():
-            own = name.removesuffix(place.stem) + run_name(place) if place in self.groups else name
-            if places.setdefault(own, place) != place:
-                raise DataError(f"{places[own]} and {place} would both be the case {own}. Move one away.")
+            if place in self.groups:
+                name = name.removesuffix(place.stem) + run_name(place)
+            if places.setdefault(name, place) != place:
+                raise DataError(f"{places[name]} and {place} would both be the case {name}. Move one away.")
         return places
 
     def _are_frames(self, files: Sequence[Path]) -> bool:
@@ -73,10 +74,10 @@ class TimedRuns:
         return is_even or is_named_by_time or times[0] == 0 or not all(time.is_integer() for time in times)
 
     def _warn_of_times(self, folder: Path, files: Sequence[Path]) -> None:
-        """Of files that are taken for steady cases, though they store different times."""
+        """Warn of files that are taken for steady cases, though they store different times."""
         if len(files) < 2 or (first := self._stored_time(files[0])) is None:
             return
         if (second := self._stored_time(files[1])) not in (None, first):
             stored = f"{files[0].name} and {files[1].name} store the times {first:g} and {second:g}"
             remedy = "If they are frames, write layout: {series: true}, and otherwise {series: never}"
-            self._notices.once(folder, f"{stored}, but are read as steady cases that ended there. {remedy}")
+            self._warn.once(folder, f"{stored}, but are read as steady cases that ended there. {remedy}")

@@ -35,16 +35,16 @@ _SPELLINGS = [
 ]
 
 
-def joined(
+def join_columns(
     columns: Mapping[str, np.ndarray],
     units: Mapping[str, str],
     earlier_names: Mapping[str, str],
     named: set[str],
     axes: Sequence[int],
 ) -> NamedArrays:
-    """Arrays of the [N] ``columns``. Those that a layout has ``named`` stay single. ``axes`` are the spanned ones."""
+    """Join the ``columns`` [N] to arrays. Those that a layout has ``named`` stay single. The points span ``axes``."""
     groups = _plain_groups([name for name in columns if name not in named], columns, axes)
-    groups |= _other_groups(columns, groups, named, axes)
+    groups |= _solver_groups(columns, groups, named, axes)
     stems = {name: stem for stem, names in groups.items() for name in names}
     arrays = NamedArrays()
     for column in columns:
@@ -59,25 +59,25 @@ def joined(
 
 
 def _plain_groups(names: list[str], columns: Mapping[str, np.ndarray], axes: Sequence[int]) -> dict[str, list[str]]:
-    """``U:0`` and ``U:1``, or ``U_x`` and ``U_y``, as ``U``."""
-    found: dict[str, dict[str, str]] = {}
+    """Group ``U:0`` and ``U:1``, or ``U_x`` and ``U_y``, as ``U``."""
+    components: dict[str, dict[str, str]] = {}
     for name in names:
         if (match := _PLAIN_COMPONENT.fullmatch(name)) and match[1] not in columns:
-            found.setdefault(match[1], {})[match[2].lower()] = name
+            components.setdefault(match[1], {})[match[2].lower()] = name
     # In another plane, two components would be taken for those along its axes.
     letters = ("xyz",) if len(axes) == 2 and tuple(axes) != (0, 1) else ("xy", "xyz")
     groups = {}
-    for stem, parts in found.items():
+    for stem, parts in components.items():
         suffixes = "".join(sorted(parts))
         if len(parts) > 1 and (suffixes in letters or "0123456789".startswith(suffixes)):
             groups[stem] = [parts[part] for part in suffixes]
     return groups
 
 
-def _other_groups(
+def _solver_groups(
     columns: Mapping[str, np.ndarray], plain: Mapping[str, list[str]], named: set[str], axes: Sequence[int]
 ) -> dict[str, list[str]]:
-    """The solvers' own spellings. They are joined only where all components are there."""
+    """Group the solvers' own spellings, but only where all components are there."""
     groups: dict[str, list[str]] = {}
     taken = {name for names in plain.values() for name in names}
     complete = [("x", "y", "z"), SYMMETRIC_ORDER, tuple("xyz"[axis] for axis in axes)]
@@ -88,8 +88,8 @@ def _other_groups(
             names = next(([parts[part] for part in order] for order in complete if set(order) == set(parts)), [])
             if stem in columns and not any(map(_PLAIN_COMPONENT.fullmatch, names)):
                 stem += "_tensor" if len(names) > 3 else "_vector"  # the name itself is that of its magnitude
-            others = [name for name in (*columns, *plain, *groups) if name not in names]
-            is_free = not {stem, *(f"{stem}_{part}" for part in "xyz012345")} & set(others)
+            other_names = [name for name in (*columns, *plain, *groups) if name not in names]
+            is_free = not {stem, *(f"{stem}_{part}" for part in "xyz012345")} & set(other_names)
             if len(names) > 1 and is_free and (stem in named or not named & set(names)):
                 groups[stem] = names
                 taken.update(names)
@@ -97,13 +97,13 @@ def _other_groups(
 
 
 def _components(names: list[str], pattern: re.Pattern[str], letters: str) -> dict[str, dict[str, str]]:
-    """By the name of a quantity, the column of each component, such as ``x`` or ``xy``."""
-    found: dict[str, dict[str, str]] = {}
+    """Map each quantity to the column of each of its components, such as ``x`` or ``xy``."""
+    components: dict[str, dict[str, str]] = {}
     for name in names:
         if match := pattern.fullmatch(name):
             stem = (match["stem"] or "") + match.groupdict().get("rest", "")
-            found.setdefault(stem, {})[match["part"].lower().translate(str.maketrans(letters, "xyz"))] = name
-    return found
+            components.setdefault(stem, {})[match["part"].lower().translate(str.maketrans(letters, "xyz"))] = name
+    return components
 
 
 def _add(

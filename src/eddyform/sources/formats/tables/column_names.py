@@ -30,7 +30,7 @@ _FLAG_WORDS |= {"marker", "label", "tag", "mask", "group", "class", "category"}
 
 
 def axis_of(name: str) -> int | None:
-    """The axis whose coordinate a column holds, if its name is that of a coordinate."""
+    """Return the axis whose coordinate a column holds, if it is named like a coordinate."""
     if match := _COORDINATE.fullmatch(name):
         return "xyz012".index((match[1] or match[2]).lower()) % 3
     match = _OTHER_COORDINATE.fullmatch(name)
@@ -38,7 +38,7 @@ def axis_of(name: str) -> int | None:
 
 
 def coordinate_test(layout: Layout) -> Callable[[str], bool]:
-    """Tells the name of a coordinate, which is one that the layout lists if it lists any."""
+    """Return a test for the name of a coordinate. If the layout lists the coordinates, only those pass."""
     if not layout.positions:
         return lambda name: axis_of(name) is not None
     keys = entry_of(layout.positions).keys_or("pos")
@@ -46,7 +46,7 @@ def coordinate_test(layout: Layout) -> Callable[[str], bool]:
 
 
 def is_plain_coordinate(name: str) -> bool:
-    """Whether a name can be nothing else. ``Centroid[X]`` is a coordinate only in a table without ``X``."""
+    """Tell whether a name can only be a coordinate. ``Centroid[X]`` is one only in a table without ``X``."""
     return bool(_COORDINATE.fullmatch(name))
 
 
@@ -55,7 +55,7 @@ def is_time(name: str) -> bool:
 
 
 def tells_frames_apart(name: str, values: np.ndarray) -> bool:
-    """Whether a column stands in for the time, as ``Physical Time`` or ParaView's ``TimeStep`` do where they vary."""
+    """Tell whether a column stands in for the time, as ``Physical Time`` or ParaView's ``TimeStep`` do."""
     if not _OTHER_TIME.fullmatch(name):
         return False
     _, counts = np.unique(values, return_counts=True)
@@ -63,12 +63,12 @@ def tells_frames_apart(name: str, values: np.ndarray) -> bool:
 
 
 def is_bookkeeping(name: str, values: np.ndarray) -> bool:
-    """Whether a column only numbers the rows, or is a program's note to itself."""
+    """Tell whether a column only numbers the rows, or is a program's note to itself."""
     return bool(_BOOKKEEPING.fullmatch(name) or (_RUNNING_NUMBER.fullmatch(name) and are_whole(values)))
 
 
 def is_flag(name: str, values: np.ndarray) -> bool:
-    """Whether a column labels its points, as ``zone``, ``node_type``, ``MaterialID`` or ``is_wall`` do."""
+    """Tell whether a column labels its points, as ``zone``, ``node_type``, ``MaterialID`` or ``is_wall`` do."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     words = [word for word in words if word not in ("id", "ids", "index", "number", "no")]
     return bool(words) and (words[-1] in _FLAG_WORDS or words[0] == "is") and are_whole(values)

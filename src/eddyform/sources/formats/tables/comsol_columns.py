@@ -24,7 +24,7 @@ class Solution:
     Attributes:
         quantity: The name of the column without its unit and the solution.
         settings: The values of the parameters of a sweep.
-        units: Those of the settings, and that of the time under ``t``.
+        units: The units of the settings, and the unit of the time under ``t``.
     """
 
     quantity: str
@@ -35,12 +35,12 @@ class Solution:
 
 
 def statements_in(titles: Sequence[str]) -> dict[str, str]:
-    """``dimension``, ``nodes`` and ``length unit``, as far as the lines above a table state them."""
+    """Return ``dimension``, ``nodes`` and ``length unit``, as far as the lines above a table state them."""
     return {match[1].lower(): match[2] for match in map(_STATEMENT.match, titles) if match}
 
 
 def solutions_of(file: Path, names: Iterable[str]) -> dict[str, Solution]:
-    """By column, for those that name a solution. All must be of one point of a sweep, as a case is."""
+    """Return the solution of each column that names one. All must be of one point of a sweep, as a case is."""
     solutions = {name: solution for name in names if (solution := _solution(file, name))}
     first = next(iter(solutions), "")
     for name, solution in solutions.items():
@@ -48,7 +48,7 @@ def solutions_of(file: Path, names: Iterable[str]) -> dict[str, Solution]:
             problem = f"'{first}' and '{name}' are of different solutions of a sweep, and so of different cases"
             raise DataError(f"{file}: {problem}. Export a file for each, or name one's columns in layout.fields.")
     # COMSOL writes each time in the unit that suits it, as in t=500 ms beside t=1 s.
-    common = next((each.units["t"] for each in solutions.values() if "t" in each.units), None)
+    common = next((solution.units["t"] for solution in solutions.values() if "t" in solution.units), None)
     for name, solution in solutions.items():
         if solution.time is not None and common is not None:
             try:
@@ -63,12 +63,11 @@ def _solution(file: Path, name: str) -> Solution | None:
     quantity, _, label = name.partition("@")
     if not quantity or "=" not in label:
         return None
-    found = [("t" if key.lower() == "time" else key, number, unit) for key, number, unit in _SETTING.findall(label)]
-    units = {key: unit.strip(" []()") for key, _, unit in found if unit.strip()}
-    if len(found) != label.count("=") or not all(re.match(r"[^\W\d]|[°%]|1/", unit) for unit in units.values()):
-        raise DataError(
-            f"{file}: '{name}' does not give a real number after each =. Name the columns in layout.fields."
-        )
-    settings = {key: float(number.replace(",", ".")) for key, number, _ in found}
+    stated = [("t" if key.lower() == "time" else key, number, unit) for key, number, unit in _SETTING.findall(label)]
+    units = {key: unit.strip(" []()") for key, _, unit in stated if unit.strip()}
+    if len(stated) != label.count("=") or not all(re.match(r"[^\W\d]|[°%]|1/", unit) for unit in units.values()):
+        problem = f"'{name}' does not give a real number after each ="
+        raise DataError(f"{file}: {problem}. Name the columns in layout.fields.")
+    settings = {key: float(number.replace(",", ".")) for key, number, _ in stated}
     time = settings.pop("t", None)
     return Solution(*name_and_unit(quantity.strip()), time, settings, units)

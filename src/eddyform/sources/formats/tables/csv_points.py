@@ -28,18 +28,18 @@ from eddyform.sources.source import Source
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    notices = WarnOnce()
-    runs = TimedRuns(layout, notices, lambda file: CsvSeries({}, file, layout, notices).only_time())
+    warn = WarnOnce()
+    runs = TimedRuns(layout, warn, lambda file: CsvSeries({}, file, layout, warn).only_time())
 
     def cases_of(folder: Path) -> list[Path]:
-        return runs.among(folder, files_of(folder, "csv", layout, notices)) or cases_in(folder, "csv", layout, notices)
+        return runs.among(folder, files_of(folder, "csv", layout, warn)) or cases_in(folder, "csv", layout, warn)
 
     places = runs.named(find_cases(path, cases_of))
     return open_snapshots(path, places, partial(CsvSeries, runs.groups), layout, targets_optional)
 
 
 def recognises(file: Path) -> bool:
-    """Whether a text file with an ending such as ``.txt`` is a table of points."""
+    """Tell whether a text file with an ending such as ``.txt`` is a table of points."""
     if not (os.path.isfile(file) and os.access(file, os.R_OK)):
         return False
     if has_variables(lines := text_lines(file, only_head=True)):
@@ -63,9 +63,9 @@ class _Contents:
 
 
 class CsvSeries(Series):
-    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, notices: WarnOnce) -> None:
-        self._layout, self._notices = layout, notices
-        files = files_of(place, "csv", layout, notices) if place.is_dir() else groups.get(place, [place])
+    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, warn: WarnOnce) -> None:
+        self._layout, self._warn = layout, warn
+        files = files_of(place, "csv", layout, warn) if place.is_dir() else groups.get(place, [place])
         frames = numbered_frames(place, files)
         if not layout.series:
             refuse_a_sweep(place, files)
@@ -107,7 +107,7 @@ class CsvSeries(Series):
         return times
 
     def only_time(self) -> float | None:
-        """The time of a file that states exactly one."""
+        """Return the time of a file that states exactly one."""
         time = self._stated_time(self._files[0])
         return time if time is not None and len(self.stamps) == 1 else None
 
@@ -148,19 +148,21 @@ class CsvSeries(Series):
         wanted = "x, y or z. List the coordinates in layout.positions."
         if self._layout.positions:
             wanted = f"{entry_of(self._layout.positions).keys_or('pos')[0]}. Correct layout.positions."
-        blocks = blocks_in(file, text_lines(file), coordinate_test(self._layout), wanted, self._notices)
-        main, *others = (TableFrames(block, self._layout, self._notices) for block in blocks)
+        blocks = blocks_in(file, text_lines(file), coordinate_test(self._layout), wanted, self._warn)
+        main, *further = (TableFrames(block, self._layout, self._warn) for block in blocks)
         frames = main.frames()
-        parts = {str(block.name): table.frames() for block, table in zip(blocks[1:], others, strict=True)}
-        if other := next((name for name, own in parts.items() if own.keys() != frames.keys()), None):
-            raise DataError(f"{file}: {other} has other times than {blocks[0].name}. Export them to a file each.")
+        parts = {str(block.name): table.frames() for block, table in zip(blocks[1:], further, strict=True)}
+        for name, part_frames in parts.items():
+            if part_frames.keys() != frames.keys():
+                raise DataError(f"{file}: {name} has other times than {blocks[0].name}. Export them to a file each.")
         if parts:  # they take the axes of the main region, which may be a plane that they stand out of
-            axes = spanned_axes(np.concatenate([next(iter(own.values())).points for own in (frames, *parts.values())]))
+            starts = [next(iter(region.values())) for region in (frames, *parts.values())]
+            axes = spanned_axes(np.concatenate([start.points for start in starts]))
             frames = {time: replace(frame, axes=axes) for time, frame in frames.items()}
         return _Contents(blocks[0].name, frames, parts, main.has_time_in_headers)
 
     def _stated_time(self, file: Path) -> float | None:
-        """The time of a file that is one frame. Its first rows tell, unless the time is stated above them."""
+        """Return the time of a file that is one frame. Its first rows tell, unless the time is stated above them."""
         head = text_lines(file, only_head=True)
         if any("@" in line or "SOLUTIONTIME" in line.upper() for line in head):
             return next(iter(self._contents(file).frames))
@@ -175,7 +177,7 @@ class CsvSeries(Series):
             return next(iter(self._contents(file).frames))
 
     def _warn_of_driving_values(self, frames: Iterable[Snapshot]) -> None:
-        """Of a column that has been the same at all points in each frame so far, but not the same in all frames."""
+        """Warn of a column that has been uniform in each frame so far, but differs between frames."""
         for frame in frames:
             for name, values in frame.arrays.items():
                 if len(values) > 1 and (values == values[0]).all():
@@ -187,4 +189,4 @@ class CsvSeries(Series):
         for name, seen in self._uniform_values.items():
             if len(seen) > 1 and name not in self._fields and name not in self._named:
                 problem = f"{name} is the same at all points of a frame and changes in time, but is read as a field"
-                self._notices.once(self._files[0], f"{problem}. If it drives the case, name it in layout.parameters")
+                self._warn.once(self._files[0], f"{problem}. If it drives the case, name it in layout.parameters")

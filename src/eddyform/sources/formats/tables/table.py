@@ -35,8 +35,8 @@ class Table:
     Attributes:
         columns: The cells under each name.
         described: What the header says of each column.
-        lines: The number in the file of each row.
-        repeats: The name and the cells of each column that comes once more.
+        lines: The line number of each row in the file.
+        repeats: The name and the cells of each column whose name has come before.
         titles: The lines above the header.
         restart: The line at which the header first comes again, as where tables are appended to each other.
     """
@@ -50,7 +50,7 @@ class Table:
     restart: int | None = None
 
     def numbers(self, decimal: str | None, without: str | None = None, gaps: bool = False) -> dict[str, np.ndarray]:
-        """Each column as [rows] float64, except ``without`` and those that hold no number at all.
+        """Return each column as float64 [rows], except ``without`` and the columns that hold no number at all.
 
         With ``gaps``, a cell that is empty or holds a word such as n/a is NaN instead of an error.
         """
@@ -70,7 +70,7 @@ class Table:
 
 
 def text_lines(file: Path, only_head: bool = False) -> list[str]:
-    """The lines of a file. The last is empty if the file ends with a line break."""
+    """Return the lines of a file. The last is empty if the file ends with a line break."""
     with reading(file, "a readable text table"), file.open("rb") as stream:
         raw = stream.read(_HEAD_BYTES if only_head else -1)
         # A DOS end-of-file mark is the one control character that editors add unasked.
@@ -87,12 +87,12 @@ def text_lines(file: Path, only_head: bool = False) -> list[str]:
 
 
 def read_table(file: Path, is_key: IsKey, wanted: str) -> Table:
-    """The table under the first line that has a column ``is_key`` and numbers below it. ``wanted`` describes that."""
+    """Read the table under the first line with numbers below it and a column ``is_key``, which ``wanted`` names."""
     return table_in(file, text_lines(file), 0, is_key, wanted)
 
 
 def peek_table(file: Path, is_key: IsKey) -> Table | None:
-    """The first rows of what ``read_table`` would find. What is wrong with a file is left for that to say."""
+    """Read only the first rows of a table, or return None and leave it to ``read_table`` to say what is wrong."""
     try:
         return table_in(file, text_lines(file, only_head=True), 0, is_key, "")
     except DataError:
@@ -100,7 +100,7 @@ def peek_table(file: Path, is_key: IsKey) -> Table | None:
 
 
 def table_in(file: Path, lines: Sequence[str], offset: int, is_key: IsKey, wanted: str) -> Table:
-    """As ``read_table``, for the ``lines`` that follow the first ``offset`` lines of a file."""
+    """Find a table as ``read_table`` does, in the ``lines`` that follow the first ``offset`` lines of a file."""
     with reading(file, "a readable text table"):
         if not (header := find_header(lines, offset, is_key)):
             if not offset and not any(lines):
@@ -115,7 +115,8 @@ def table_under(file: Path, header: Header, lines: Sequence[str], offset: int) -
         described.pop()
     if len(described) > _MOST_COLUMNS:
         raise DataError(f"{file} has {len(described):,} columns, and the limit is {_MOST_COLUMNS:,}. Export fewer.")
-    body, header_text = lines[header.start - offset - 1 :], lines[header.line - offset - 1]
+    body = lines[header.start - offset - 1 :]
+    header_text = lines[header.line - offset - 1]
     restart = header.start + body.index(header_text) if header_text in body else None
     rows = list(split_rows(["" if line == header_text else line for line in body], header.separator, header.start - 1))
     rows = [row for row in rows if not row[1][0].startswith(("#", "%", "```")) or len(row[1]) == len(described)]
@@ -139,6 +140,5 @@ def _check_lengths(file: Path, rows: Sequence[Row], count: int, unfinished_line:
         if len(cells) < count or any(cells[count:]):
             is_cut = len(cells) < count and number == unfinished_line and any(map(is_number, cells))
             remedy = "The file seems to be cut short. Copy it again." if is_cut else "Correct or remove the line."
-            raise DataError(
-                f"{file}, line {number} has {len(cells)} values, but the header has {count} columns. {remedy}"
-            )
+            problem = f"has {len(cells)} values, but the header has {count} columns"
+            raise DataError(f"{file}, line {number} {problem}. {remedy}")

@@ -33,8 +33,8 @@ class Block:
     """A table of points.
 
     Attributes:
-        faces: The numbers of the corners of each face or line, with the number of the line in the file.
-        time: That of all its rows, where the lines above the table state it.
+        faces: The line number in the file and the corners of each face or line.
+        time: The time of all its rows, if the lines above the table state it.
     """
 
     table: Table
@@ -48,15 +48,15 @@ def has_sections(lines: Sequence[str]) -> bool:
 
 
 def has_variables(lines: Sequence[str]) -> bool:
-    """Whether the columns are named as Tecplot names them."""
+    """Tell whether the columns are named as Tecplot names them."""
     return any(map(_VARIABLES.match, lines[:HEADER_WITHIN]))
 
 
-def blocks_in(file: Path, lines: list[str], is_key: IsKey, wanted: str, notices: WarnOnce) -> list[Block]:
+def blocks_in(file: Path, lines: list[str], is_key: IsKey, wanted: str, warn: WarnOnce) -> list[Block]:
     if has_sections(lines):
-        return _sections(file, lines, is_key, wanted, notices)
+        return _sections(file, lines, is_key, wanted, warn)
     if has_variables(lines):
-        return [_tecplot_zone(file, lines, notices)]
+        return [_tecplot_zone(file, lines, warn)]
     return [Block(table_in(file, lines, 0, is_key, wanted))]
 
 
@@ -65,12 +65,13 @@ def _section(line: str) -> str | None:
     return match[1].lower() if match else None
 
 
-def _sections(file: Path, lines: list[str], is_key: IsKey, wanted: str, notices: WarnOnce) -> list[Block]:
+def _sections(file: Path, lines: list[str], is_key: IsKey, wanted: str, warn: WarnOnce) -> list[Block]:
     blocks: list[Block] = []
     name = None
     starts = [index for index, line in enumerate(lines) if _section(line)]
     for start, end in pairwise([*starts, len(lines)]):
-        kind, body = _section(lines[start]), lines[start + 1 : end] + ([""] if end < len(lines) else [])
+        kind = _section(lines[start])
+        body = lines[start + 1 : end] + ([""] if end < len(lines) else [])
         if kind == "name":
             name = next(filter(None, (line.strip('",; \t') for line in body)), None)
         elif kind == "data":
@@ -82,7 +83,7 @@ def _sections(file: Path, lines: list[str], is_key: IsKey, wanted: str, notices:
         elif kind in ("faces", "lines") and blocks:
             blocks[-1].faces += _corners(file, body, start + 1)
         elif kind != "spatial fields":
-            notices.skipped(file, [lines[start].strip(",; \t")], "neither points nor faces")
+            warn.skipped(file, [lines[start].strip(",; \t")], "neither points nor faces")
     return blocks
 
 
@@ -96,8 +97,8 @@ def _corners(file: Path, lines: Sequence[str], offset: int) -> list[tuple[int, l
     return faces
 
 
-def _tecplot_zone(file: Path, lines: list[str], notices: WarnOnce) -> Block:
-    """The one zone of points under the line of ``VARIABLES``."""
+def _tecplot_zone(file: Path, lines: list[str], warn: WarnOnce) -> Block:
+    """Read the one zone of points under the line of ``VARIABLES``."""
     start = next(index for index, line in enumerate(lines) if _VARIABLES.match(line))
     first = next((index for index in range(start, len(lines)) if _STARTS_WITH_NUMBER.match(lines[index])), None)
     if first is None:
@@ -118,7 +119,7 @@ def _tecplot_zone(file: Path, lines: list[str], notices: WarnOnce) -> Block:
     header = Header(columns_of(names), next(filter(fits, SEPARATORS), " "), start + 1, first + 1)
     nodes = zone.get("NODES", zone.get("N", ""))
     if nodes.isdecimal():
-        notices.once(file, f"the cells of its zone are left out. {_AS_TECPLOT[:-1]}")
+        warn.once(file, f"the cells of its zone are left out. {_AS_TECPLOT[:-1]}")
         filled = [index for index in range(first, len(lines)) if lines[index].strip()]
         lines = lines[: filled[: max(int(nodes), 1)][-1] + 1]
     table = table_under(file, header, lines, 0)

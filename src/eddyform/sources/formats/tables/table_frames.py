@@ -10,7 +10,7 @@ from eddyform.fields.units import StatedUnits
 from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.snapshots.series import Snapshot
 from eddyform.sources.formats.tables import column_names, table_geometry
-from eddyform.sources.formats.tables.column_groups import joined
+from eddyform.sources.formats.tables.column_groups import join_columns
 from eddyform.sources.formats.tables.comsol_columns import Solution, solutions_of, statements_in
 from eddyform.sources.formats.tables.table import Table
 from eddyform.sources.formats.tables.table_blocks import Block
@@ -19,18 +19,18 @@ from eddyform.sources.layout import Layout, entry_of, keys_of
 from eddyform.sources.memory import WarnOnce
 
 Frames = dict[float | None, Snapshot]
-"""By their time in ascending order, which is None where a table states none."""
+"""The frames by their time, in ascending order. The time is None if a table states none."""
 
 
 class TableFrames:
     """Sorts the columns of a table into coordinates, time and fields, and its rows or columns into frames.
 
     Attributes:
-        has_time_in_headers: Each frame has columns of its own, and not rows.
+        has_time_in_headers: Whether each frame has columns of its own, and not rows.
     """
 
-    def __init__(self, block: Block, layout: Layout, notices: WarnOnce) -> None:
-        self._block, self._layout, self._notices = block, layout, notices
+    def __init__(self, block: Block, layout: Layout, warn: WarnOnce) -> None:
+        self._block, self._layout, self._warn = block, layout, warn
         self._table, self._file = block.table, block.table.file
         self._named = keys_of(layout.fields) | keys_of(layout.parameters) | set(layout.types or ())
         self._numbers = self._table.numbers(layout.decimal)
@@ -40,12 +40,12 @@ class TableFrames:
         # A layout that names a column of one solution asks for the columns as they stand.
         names_one = any("@" in key and self._column(key) in self._numbers for key in self._named)
         self._solutions = {} if names_one else solutions_of(self._file, self._numbers)
-        self.has_time_in_headers = any(each.time is not None for each in self._solutions.values())
+        self.has_time_in_headers = any(solution.time is not None for solution in self._solutions.values())
 
     def frames(self) -> Frames:
         axes, time = self._coordinates(), self._time_column()
         base = self._geometry(axes)
-        rows = table_geometry.valid_rows(self._file, self._numbers, self._notices)
+        rows = table_geometry.valid_rows(self._file, self._numbers, self._warn)
         spanned = (0, 1, 2) if self._layout.keep_flat_axes else base.axes or spanned_axes(base.points[rows])
         names = self._field_columns(axes, time)
         if self.has_time_in_headers:
@@ -54,10 +54,10 @@ class TableFrames:
                 by_time.setdefault(self._solutions[name].time if name in self._solutions else None, []).append(name)
             lasting = by_time.pop(None, [])
             return {
-                stamp: _rows_of(self._filled(base, by_time[stamp] + lasting, spanned), rows, f" at t = {stamp:g}")
-                for stamp in sorted(each for each in by_time if each is not None)
+                stamp: _rows_of(self._with_fields(base, by_time[stamp] + lasting, spanned), rows, f" at t = {stamp:g}")
+                for stamp in sorted(stamp for stamp in by_time if stamp is not None)
             }
-        whole = self._filled(base, names, spanned)
+        whole = self._with_fields(base, names, spanned)
         if time is None:
             if self._table.restart and 2 * len(np.unique(base.points, axis=0)) <= len(base.points):
                 problem = f"line {self._table.restart}: a second table of the same points starts here"
@@ -65,7 +65,8 @@ class TableFrames:
             self._refuse_repeated_points(base.points, names)
             return {self._block.time: _rows_of(whole, rows, "")}
         whole = replace(whole, units=replace(whole.units, time=self._units.get(time)))
-        return {stamp: _rows_of(whole, own, f" at {time} = {stamp:g}") for stamp, own in self._by_time(time, rows)}
+        by_stamp = self._by_time(time, rows)
+        return {stamp: _rows_of(whole, frame_rows, f" at {time} = {stamp:g}") for stamp, frame_rows in by_stamp}
 
     def _refuse_repeated_points(self, points: np.ndarray, names: list[str]) -> None:
         """Refuse a column that has the same points again for each of its values, as one of steps or of cases has."""
@@ -76,14 +77,14 @@ class TableFrames:
             if name in named or not 1 < len(first) < len(points) or values[0] == values[-1]:
                 continue
             if np.array_equal(first, points[values == values[-1]]):
-                problem = f"has the same points again for each value of {name}"
-                remedy = (
-                    f"If that is the time, write layout: {{times: {name}}}. If it tells cases apart, give each a file"
+                raise DataError(
+                    f"{self._file} has the same points again for each value of {name}. If that is the time, write "
+                    f"layout: {{times: {name}}}. If it tells cases apart, give each a file. If it is a field, name it "
+                    "in layout.fields."
                 )
-                raise DataError(f"{self._file} {problem}. {remedy}. If it is a field, name it in layout.fields.")
 
     def _column(self, key: str) -> str:
-        """The column that a layout means by a name."""
+        """Return the column that a layout means by a name."""
         if key in self._table.columns:
             return key
         return next((name for name, column in self._table.described.items() if column.is_called(key)), key)
@@ -120,9 +121,9 @@ class TableFrames:
         return next(iter([*filter(column_names.is_time, free), *stand_ins]), None)
 
     def _geometry(self, axes: dict[int, str]) -> Snapshot:
-        """All rows, without fields."""
+        """Return a snapshot of all rows, without fields."""
         units = dict.fromkeys(axes.values(), self._stated["length unit"]) if "length unit" in self._stated else {}
-        points, length = table_geometry.points_of(self._file, axes, self._numbers, units | self._units, self._notices)
+        points, length = table_geometry.points_of(self._file, axes, self._numbers, units | self._units, self._warn)
         nodes = self._stated.get("nodes", "")
         if nodes.isdecimal() and int(nodes) > len(points):
             problem = f"states {nodes} nodes but has {len(points)} rows, so it seems to be cut short"
@@ -141,29 +142,29 @@ class TableFrames:
 
     def _field_columns(self, axes: dict[int, str], time: str | None) -> list[str]:
         texts = [name for name in self._table.columns if name not in self._numbers]
-        self._notices.skipped(self._file, texts, "not numbers")
+        self._warn.skipped(self._file, texts, "not numbers")
         idle = set(table_geometry.copies_of_coordinates(axes, self._numbers))
         idle.update(name for name, values in self._numbers.items() if column_names.is_bookkeeping(name, values))
-        idle.update(name for name, each in self._solutions.items() if each.time is not None and each.quantity == "t")
+        timed = {name: solution for name, solution in self._solutions.items() if solution.time is not None}
+        idle.update(name for name in timed if timed[name].quantity == "t")
         idle -= set(map(self._column, self._named))
         return [name for name in self._numbers if name not in idle and name not in (*axes.values(), time)]
 
-    def _filled(self, base: Snapshot, names: list[str], axes: tuple[int, ...]) -> Snapshot:
-        """With the arrays that these columns give, under the names by which the layout asks for them."""
+    def _with_fields(self, base: Snapshot, names: list[str], axes: tuple[int, ...]) -> Snapshot:
+        """Add the arrays of these columns to a snapshot, under the names by which the layout asks for them."""
         keys = {self._column(key): key for key in sorted(self._named)}
         columns, units, earlier_names = {}, {}, {}
         for name in names:
-            solution = self._solutions.get(name)
-            own, unit = (
-                (solution.quantity, solution.unit) if solution else (keys.get(name, name), self._units.get(name))
-            )
-            if own in columns:
-                raise DataError(f"{self._file} has {own} twice, once as '{name}'. Name the columns in layout.fields.")
-            columns[own] = self._numbers[name]
+            key, unit = keys.get(name, name), self._units.get(name)
+            if solution := self._solutions.get(name):
+                key, unit = solution.quantity, solution.unit
+            if key in columns:
+                raise DataError(f"{self._file} has {key} twice, once as '{name}'. Name the columns in layout.fields.")
+            columns[key] = self._numbers[name]
             if unit:
-                units[own] = unit
-            earlier_names[own] = self._table.described[name].earlier_name
-        arrays = joined(columns, units, earlier_names, self._named, axes)
+                units[key] = unit
+            earlier_names[key] = self._table.described[name].earlier_name
+        arrays = join_columns(columns, units, earlier_names, self._named, axes)
         stated = replace(base.units, fields=arrays.units)
         return replace(base, arrays=arrays.values, types=arrays.types, stored_as=arrays.stored_as, units=stated)
 
@@ -178,7 +179,7 @@ class TableFrames:
 
 
 def _step_times(table: Table) -> dict[str, np.ndarray]:
-    """A column ``time`` for Abaqus' reports of several frames, with ``Increment 3: Step Time = 0.5`` in each row."""
+    """Return a column ``time`` for Abaqus' reports that have ``Increment 3: Step Time = 0.5`` in each row."""
     frames = table.columns.get("Frame", ())
     if len(set(frames)) < 2 or not frames[0].startswith(("Increment", "Mode")):
         return {}

@@ -35,8 +35,8 @@ class Column:
     """What a header says of a column.
 
     Attributes:
-        name: Without the unit, unless that alone tells it from another.
-        earlier_name: What run files may call it, from when fewer ways to write a unit were known.
+        name: It has no unit in it, unless only the unit tells it from another column.
+        earlier_name: The name with only a simple unit taken off, by which stored run files may call the column.
     """
 
     name: str
@@ -49,7 +49,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Header:
-    """``line`` is the number of the header's own line, and ``start`` that of the first line of values."""
+    """``line`` is the line number of the header, and ``start`` the number of the first line of values."""
 
     columns: list[Column]
     separator: str
@@ -80,7 +80,7 @@ def _quoted_row(line: str, lines: Sequence[str], index: int, separator: str) -> 
 
 
 def find_header(lines: Sequence[str], offset: int, is_key: IsKey) -> Header | None:
-    """The first line that has a column ``is_key``, and numbers below it."""
+    """Return the first line that has a column ``is_key`` and numbers below it."""
 
     @cache
     def rows_with(separator: str) -> tuple[list[Row], list[int]]:
@@ -101,29 +101,30 @@ def find_header(lines: Sequence[str], offset: int, is_key: IsKey) -> Header | No
 
 def _as_header(row: Row, text: str, below: list[Row], separator: str, is_key: IsKey) -> Header | None:
     """Read a row as the header of the rows ``below``, of which the last is the first with numbers."""
-    (number, cells), position = row, len(below) - 1
+    number, cells = row
     if is_number(cells[0]):
         return None
-    between, values = below[:position], below[position][1]
+    between, values = [row_cells for _, row_cells in below[:-1]], below[-1][1]
     cells = cells[1:] if cells[0] in ("#", "%") and len(cells) != len(values) else cells
     # The mark of a comment moves with the first column when a spreadsheet reorders them.
     bare = [cell.lstrip("#% ") for cell in cells]
-    cells = [own if not index or is_key(own) else cells[index] for index, own in enumerate(bare)]
+    cells = [name if not index or is_key(name) else cells[index] for index, name in enumerate(bare)]
     if len(cells) > len(values):
         spaced = re.split(r"\s{2,}", text.lstrip("#% ").rstrip()) if separator == " " else []
         cells = spaced if len(spaced) == len(values) else rejoined(cells, separator)
-    has_units = len(between) == 1 and len(between[0][1]) == len(values) and not _is_remark(between[0][1])
-    columns = columns_of(cells, between[0][1] if has_units else [])
+    has_units = len(between) == 1 and len(between[0]) == len(values) and not _is_remark(between[0])
+    columns = columns_of(cells, between[0] if has_units else [])
     names = [column.name for column in columns]
     if not any(is_key(column.name) or is_key(column.earlier_name) for column in columns) or any(map(is_number, names)):
         return None
     if len(names) == 1 and any(values[1:]):
         return None  # one column name, as a wrong separator gives
-    if any(is_key(cell) for _, own in between for cell in own):
+    if any(map(is_key, chain(*between))):
         return None  # a title, since the true header follows
-    if len(between) > 1 and any(len(own) != len(values) for _, own in [(number, cells), *between]):
-        return None
-    return Header(columns, separator, number, below[position if position < 2 else 0][0])
+    if len(between) <= 1:
+        return Header(columns, separator, number, start=below[-1][0])
+    is_regular = all(len(row_cells) == len(values) for row_cells in (cells, *between))
+    return Header(columns, separator, number, start=below[0][0]) if is_regular else None
 
 
 def _is_remark(cells: list[str]) -> bool:
@@ -131,7 +132,7 @@ def _is_remark(cells: list[str]) -> bool:
 
 
 def rejoined(cells: list[str], separator: str) -> list[str]:
-    """Puts together what a separator has cut apart in a name such as ``d(T,x) (K/m) @ t=0, p=1``."""
+    """Rejoin what a separator has cut apart in a name such as ``d(T,x) (K/m) @ t=0, p=1``."""
     names: list[str] = []
     for cell in cells:
         last = names[-1] if names else ""
@@ -146,7 +147,7 @@ def rejoined(cells: list[str], separator: str) -> list[str]:
 
 
 def columns_of(cells: Sequence[str], units: Sequence[str] = ()) -> list[Column]:
-    """``units`` is the row of units under the header, if there is one."""
+    """Describe the columns of a header. ``units`` is the row of units under it, if there is one."""
     cells = [cell.replace("\n", " ") for cell in cells]  # a spreadsheet's header may have its unit on a second line
     parts = {cell: name_and_unit(cell) for cell in cells}
     earlier = {cell: _UNIT.sub("", cell) or cell for cell in cells}
@@ -154,18 +155,15 @@ def columns_of(cells: Sequence[str], units: Sequence[str] = ()) -> list[Column]:
     columns = []
     for position, cell in enumerate(cells):
         name, unit = parts[cell]
-        columns.append(
-            Column(
-                name=unicodedata.normalize("NFC", name if counts[name] == 1 else cell),
-                unit=unit or (_plain_unit(units[position]) if position < len(units) else None),
-                earlier_name=earlier[cell] if earlier_counts[earlier[cell]] == 1 else cell,
-            )
-        )
+        name = unicodedata.normalize("NFC", name if counts[name] == 1 else cell)
+        if not unit and position < len(units):
+            unit = _plain_unit(units[position])
+        columns.append(Column(name, unit, earlier[cell] if earlier_counts[earlier[cell]] == 1 else cell))
     return columns
 
 
 def name_and_unit(cell: str) -> tuple[str, str | None]:
-    """``p`` and ``Pa`` of ``p [Pa]``, ``p (Pa)`` or ``p(Pa)``."""
+    """Split ``p [Pa]``, ``p (Pa)`` or ``p(Pa)`` into ``p`` and ``Pa``."""
     if "@" in cell or _COMPONENT_INDEX.search(cell):
         return cell, None
     plain = cell.translate(_WIDE_BRACKETS)
@@ -179,6 +177,7 @@ def name_and_unit(cell: str) -> tuple[str, str | None]:
 
 def _plain_unit(text: str) -> str | None:
     text = text.lstrip("#% ") or text.strip()
-    enclosed = re.fullmatch(r"\[(.*)\]|\(([^()]*)\)", text)
-    unit = " ".join((enclosed[1] or enclosed[2] or "" if enclosed else text).split())
+    if enclosed := re.fullmatch(r"\[(.*)\]|\(([^()]*)\)", text):
+        text = enclosed[1] or enclosed[2] or ""
+    unit = " ".join(text.split())
     return None if unit in ("", "-") else unit
