@@ -3,9 +3,12 @@ import re
 import shlex
 import signal
 
+import numpy as np
 import pytest
 
+from eddyform.batch.spec import NORMALIZERS
 from tests.support.lab import assert_same, callbacks, cb, faulty, put, scaling, updates, wait_for
+from tests.support.simulations import OPTIM, on_waves, write_waves
 
 SCHEDULE = {"template": "${yaml:schedules/wupcos_percent}", "template.vars.end_percent": 0.3}
 STATEFUL = [
@@ -232,3 +235,23 @@ def test_another_optimizer_cannot_take_over_the_state(lab, change):
     lab.train("trainer.stop_at_update=1", id="first")
     output = lab.train(f"model.optim.{change}", "--resume_stage_id", "first", status=1).output
     assert "load_optim: false" in output and "Traceback" not in output
+
+
+def test_a_resumed_run_keeps_its_stored_units_and_refuses_changed_cases(lab):
+    folder = write_waves(lab.folder / "waves", frames=1)
+    model = {"kind": "mlp_model", "dim": 4, "optim": OPTIM}
+    arguments = [*on_waves(folder, model, steady=True, split_sizes=None), callbacks()]
+    first = lab.train(*arguments, "trainer.stop_at_update=2", id="first")
+    arguments += ["--resume_stage_id", "first"]
+
+    assert "under datasets.train.scales" in lab.train(*arguments, "datasets.train.scales={U: speed}", status=1).output
+    arrays = dict(np.load(folder / "case_1.npz"))
+    for name in ("p", "speed"):
+        np.savez(folder / "case_1.npz", **arrays | {name: arrays[name] / 1000})
+        assert "hold other numbers than it was trained on" in lab.train(*arguments, status=1).output
+
+    write_waves(folder, frames=1, cases=8)
+    grown = lab.train(*arguments, "trainer.max_updates=7")
+    assert len(grown.yaml("primitive/data.yaml")["train"]["cases"]) == 6
+    before, after = (run.load("checkpoints/* cp=last model.th")["spec"] for run in (first, grown))
+    assert all(after[key] == before[key] for key in (*NORMALIZERS, "bounds", "ranges", "radius"))

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -195,9 +194,9 @@ def test_a_run_goes_on_with_its_own_fields_where_more_are_read_now(lab):
     shutil.rmtree("data")
     write_fem("data", range(1, 6))
     Path("data/parameters.csv").write_text("case,angle\n" + "".join(f"load_{n},{n % 3}\n" for n in range(1, 6)))
-    output = run(lab, *train, "--stage_id", "second", "--resume_stage_id", "first", "--resume_checkpoint", "latest")
+    run(lab, *train, "--stage_id", "second", "--resume_stage_id", "first", "--resume_checkpoint", "latest")
     model = eddyform.load(next(lab.folder.glob("outputs/*/second")))
-    assert (model.fields, model.input_fields) == (("T",), ()) and "this run began before angle" in output
+    assert (model.fields, model.input_fields) == (("T",), ()) and "angle" not in model.parameters
 
 
 def test_a_model_that_reads_a_result_is_refused(lab):
@@ -209,17 +208,3 @@ def test_a_model_that_reads_a_result_is_refused(lab):
     assert "drag" not in run(lab, *train)
     status, output = lab.main(*train, "model.parameters=[load, drag]")
     assert status == 2 and "the model reads the parameter drag" in output
-
-
-def test_weights_from_before_manifests_were_read_keep_their_split(lab):
-    tables("data", range(1, 6))
-    Path("data/splits.json").write_text(
-        json.dumps({"train": ["load_2", "load_3", "load_4", "load_5"], "test": ["load_1"]})
-    )
-
-    def held_out(**keys):
-        common = {"access": DataAccess(cache=Path("cache")), "supernodes": None, "path": Path("data")}
-        spec = replace(SimulationDataset(reference=None, **common).spec, **keys)
-        return SimulationDataset(reference=spec, split="test", **common).record["cases"]
-
-    assert (held_out(), held_out(heeds_manifests=False)) == (["load_1"], ["load_5"])

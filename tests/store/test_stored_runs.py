@@ -157,3 +157,10 @@ def test_the_keys_of_a_users_class_keep_their_names():
         "datasets": {"train": {"kind": "mine:Data", "neighbor_selection": "nearest"}},
         "trainer": {"objective": "fields", "callbacks": [{"kind": "error_callback"}]},
     }
+
+
+@on_runs(["303c0a7/manifest"])
+def test_a_split_that_the_run_did_not_record_has_none_of_its_training_cases(stored):
+    Path("data/manifest/splits.json").write_text('{"train": ["case_1", "case_2", "case_3"], "valid": ["case_0"]}')
+    stored.command("evaluate", stored.unbroken.root, "--data", "data/manifest", "--split", "valid", "--stage_id", "a")
+    assert cases_of(Run(Path("outputs/evaluation/a")))["data"] == ["case_3"]

@@ -77,7 +77,6 @@ class DataSpec:
         has_cells: Whether the training cases have cells here, and so a size for each point. It is None unless steady
             data ``uses_geometry``, and in models that were stored before this was recorded.
         carried_fields: Those that the files have on cells and the model on points, or the other way round.
-        heeds_manifests: The cases were split as a manifest says, if there is one. Version 1 passed over it.
         constants: What the files of all training cases state alike, such as a viscosity. The model knows no other.
         tied_constants: The parameter and the factor, for each that they state in proportion to a parameter.
         constant_ranges: The least and the greatest value of each other constant that varies among them.
@@ -130,7 +129,6 @@ class DataSpec:
     stated_units: StatedUnits = field(default_factory=StatedUnits)
     carried_fields: tuple[str, ...] = ()
     category_labels: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    heeds_manifests: bool = False
     scales: dict[str, str] = field(default_factory=dict)
     result_scales: dict[str, str] = field(default_factory=dict)
     walls: WallUnits | None = None

@@ -28,9 +28,9 @@ from eddyform.datasets.digests import case_digests, dataset_digest, joined
 from eddyform.datasets.fitting.boundaries import GivenValues
 from eddyform.datasets.fitting.constants import other_constants
 from eddyform.datasets.fitting.declaring import Declared, check_scales, with_sensitivities
-from eddyform.datasets.fitting.inheriting import in_place_of, with_stored_rounding, with_units_of
+from eddyform.datasets.fitting.inheriting import in_place_of, with_units_of
 from eddyform.datasets.fitting.shape_parameters import with_shape_law
-from eddyform.datasets.fitting.spec import choose_radius, fit_region, grid_for, grids_of_samples
+from eddyform.datasets.fitting.spec import choose_radius, fit_region, fit_spec, grid_for, grids_of_samples
 from eddyform.datasets.particle_dataset import ParticleDataset
 from eddyform.datasets.sampling import (
     PointSampling,
@@ -43,7 +43,6 @@ from eddyform.datasets.staging import staged
 from eddyform.datasets.training_cases import (
     all_usable_cases,
     check_training_cases,
-    fit_for_run,
     names_parameters,
     splits_of_run,
     unseen_cases,
@@ -183,17 +182,24 @@ class SimulationDataset(Dataset):
         splits = _splits(access, source, reference, split, split_sizes, split_seed, cases)
         limit = _SMOKE_TEST_CASES if access.smoke_test else None
         chosen = splits[split][:max_cases][:limit]
-        if reference is not None:
-            source = in_units_of(conform(source, reference, fields, input_fields), reference)
-            if access.purpose == "held_out":
-                chosen = unseen_cases(access, files, chosen, reference)
+        if earlier is not None:
+            source = in_units_of(conform(source, earlier, fields, input_fields), earlier)
+        if reference is not None and access.purpose == "held_out":
+            chosen = unseen_cases(access, files, chosen, reference)
         own = _sound(access, source, chosen)
         access.watch.add(source.origin, chosen, source.fingerprint)
         most_inputs = max(num_input_points) if isinstance(num_input_points, tuple) else num_input_points
         doubtful: dict[str, str] = {}
-        if reference is None:
-            training = _sound(access, source, splits["train"][:limit]) if splits.get("train") else own
-            spec = fit_for_run(source, training, fields, input_fields, access.resumed)
+        training = own
+        if reference is None and splits.get("train"):
+            training = _sound(access, source, splits["train"][:limit])
+        if reference is not None:
+            spec = reference
+            _check_against(spec, source, own)
+        elif access.resumed is not None:
+            spec = _resumed_spec(access, access.resumed, source, training, regions or {}, quantities or {})
+        else:
+            spec = fit_spec(source, training, fields, input_fields)
             spec = in_place_of(spec, access.inherited) if access.inherited else spec
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
@@ -203,15 +209,11 @@ class SimulationDataset(Dataset):
             spec = declared.added_to(spec, with_names_of(source, spec), training, access)
             spec = access.world.on_main(partial(with_shape_law, spec, with_names_of(source, spec), training))
             spec = with_units_of(spec, access.inherited) if access.inherited else spec
-            spec = with_stored_rounding(spec, access.resumed) if access.resumed else spec
-            if not access.smoke_test and access.resumed is None:
+            if not access.smoke_test:
                 check = partial(check_training_cases, access, source, splits, spec, is_random=split_seed is not None)
                 suspects = access.world.on_main(check)
                 doubtful = {} if names_parameters(path, layout) else suspects
             source = with_names_of(source, spec)
-        else:
-            spec = reference
-            _check_against(spec, source, own)
         for region in (spec, *spec.regions.values()):
             check_scales(region.scales, source.origin, own)
         for name, region in spec.regions.items():
@@ -250,8 +252,8 @@ class SimulationDataset(Dataset):
             num_inputs=most_inputs,
         )
         if reference is None:
-            earlier = access.resumed or access.inherited
-            earlier_radius = earlier and earlier.radius
+            before = access.resumed or access.inherited
+            earlier_radius = before and before.radius
             spec = replace(spec, radius=earlier_radius or choose_radius(source, training, spec, supernodes))
             if demand.mesh_edges:
                 mesh = source.mesh(own[0].name)
@@ -315,6 +317,33 @@ def _splits(
         f"{source.origin} has no case for '{split}'. Choose another, or set split_sizes. Cases that have trained the "
         "model, and their copies, are never held out.",
     )
+
+
+def _resumed_spec(
+    access: DataAccess,
+    stored: DataSpec,
+    source: Source,
+    training: Sequence[CaseSummary],
+    regions: Mapping[str, RegionChoice],
+    quantities: Mapping[str, QuantityNode | None],
+) -> DataSpec:
+    """Return a resumed run's ``stored`` spec, with the quantities and the numbers of points that are asked for now."""
+    if regions.keys() != stored.regions.keys():
+        raise SettingError("regions", f"must be those that the run began with: {', '.join(stored.regions) or 'none'}.")
+    # A case that lacks a parameter is refused, even if the run had it.
+    lacking = [case for case in training if set(stored.parameters) - case.parameters.keys()]
+    if unchecked := lacking or [case for case in training if case.name not in access.past.splits]:
+        _check_against(stored, source, unchecked)
+    region_specs = {}
+    for name, choice in regions.items():
+        conform(_region_of(source, name), stored.regions[name], choice.fields, choice.input_fields)
+        region_specs[name] = replace(stored.regions[name], num_inputs=choice.num_points)
+    spec = replace(stored, regions=region_specs, mixed_with=(), sensitivities={})
+    spec = Declared(geometry=False, walls=None, scales={}, quantities=quantities).added_to(
+        spec, source, training, access
+    )
+    typical = {name: stored.typical_results.get(name, moments) for name, moments in spec.typical_results.items()}
+    return replace(spec, typical_results=typical)
 
 
 def _with_training_cases(access: DataAccess, spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:

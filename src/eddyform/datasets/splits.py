@@ -111,7 +111,7 @@ def _stated_splits(
     members = {split: set(cases) for split, cases in stated.items()}
     present = set(source.cases)
     if any(name in present and name not in members.get(split, ()) for name, split in past.splits.items()):
-        return None  # the run began before the files stated these
+        return None  # a resumed run keeps the splits that it recorded
     if seed is None:
         return stated
     if not isinstance(source.splits, ManifestSplits):

@@ -1,25 +1,21 @@
-"""What a run takes from the cases of a source: its splits, its fields, and its doubts about them."""
+"""What a run takes from the cases of a source: its splits, and its doubts about them."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.conforming import with_names_of
 from eddyform.core.errors import DataError, SettingError, listed
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.digests import cases_among
-from eddyform.datasets.fitting.spec import fit_spec
 from eddyform.datasets.splits import Splits, SplitSizes, split_cases, without_trained
-from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import how_read
-from eddyform.sources.source import Source, SourceView
-from eddyform.sources.survey.cases import CaseSummary, survey
+from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import survey
 from eddyform.sources.survey.divergence import diverged_cases
 
 logger = logging.getLogger(__name__)
@@ -29,10 +25,6 @@ def splits_of_run(
     access: DataAccess, source: Source, reference: DataSpec | None, sizes: SplitSizes | None, seed: int | None
 ) -> Splits:
     """Return the cases of each split. ``reference`` is the training set's description, if this is another."""
-    earlier = reference or access.resumed
-    if earlier and not earlier.heeds_manifests and isinstance(source.splits, ManifestSplits):
-        source = SourceView(source)  # or cases that the weights were trained on would be held out
-        source.splits = None
     draw = partial(
         split_cases,
         past=access.past,
@@ -44,7 +36,7 @@ def splits_of_run(
 
 
 def all_usable_cases(access: DataAccess, source: Source) -> list[str]:
-    """Return the cases that have not diverged. A run from before those were left out goes on with them."""
+    """Return the cases that have not diverged. A resumed run without digests goes on with all of them."""
     if access.smoke_test or (access.resumed is not None and not access.resumed.trained_on):
         return list(source.cases)
     diverged = access.world.on_main(lambda: diverged_cases(source, survey(source, source.cases, access.cache)))
@@ -70,34 +62,6 @@ def is_held_out(node: Mapping[str, Any], training: Mapping[str, Any]) -> bool:
         return False
     includes_training = node.get("split") in (None, "all") and node.get("cases") is None
     return not (includes_training and node.get("path") == training.get("path"))
-
-
-def fit_for_run(
-    source: Source,
-    training: Sequence[CaseSummary],
-    fields: Sequence[str] | None,
-    input_fields: Sequence[str] | None,
-    resumed: DataSpec | None,
-) -> DataSpec:
-    """A run that goes on keeps the fields and parameters that it began with, though more may be read now."""
-    spec = replace(fit_spec(source, training, fields, input_fields), heeds_manifests=True)
-    if resumed is None:
-        return spec
-    is_still_there = {*resumed.fields, *resumed.given_channels} <= set(with_names_of(source, resumed).channels)
-    if is_still_there and (spec.fields, spec.given_channels) != (resumed.fields, resumed.given_channels):
-        fields = resumed.fields if fields is None else fields
-        spec = fit_spec(source, training, fields, resumed.given_channels if input_fields is None else input_fields)
-    new = {*spec.parameters} - {*resumed.parameters} | {*spec.changing_parameters} - {*resumed.changing_parameters}
-    if new and {*resumed.parameters} <= {*spec.parameters}:
-        logger.warning(f"this run began before {listed(sorted(new))} was read in full, and goes on as it began")
-        spec = replace(
-            spec,
-            parameters=resumed.parameters,
-            changing_parameters=resumed.changing_parameters,
-            parameter_normalizer=resumed.parameter_normalizer,
-            ranges=resumed.ranges,
-        )
-    return replace(spec, heeds_manifests=resumed.heeds_manifests)
 
 
 def check_training_cases(

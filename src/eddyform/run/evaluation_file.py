@@ -12,6 +12,7 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import DataError, UserError
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY
+from eddyform.datasets.splits import SPLITS, Past, split_cases
 from eddyform.datasets.training_cases import is_held_out
 from eddyform.engine.callback import Evaluation
 from eddyform.inference.inputs.reading import fitting_layout
@@ -70,8 +71,8 @@ def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None
 def _choice_of_cases(run: TrainedRun, spec: DataSpec, data: OtherData, layout: Layout | None) -> Node:
     """Return the keys that choose the cases of ``data``. The run's own folder keeps the splits that the run had."""
     same_folder = [cases for cases in recorded_cases(run) if cases.path.resolve() == data.path.resolve()]
-    if data.split in (None, "all"):
-        trained_on = {name for cases in same_folder if cases.is_trained_on for name in cases.names}
+    trained_on = {name for cases in same_folder if cases.is_trained_on for name in cases.names}
+    if data.split is None or data.split == "all":
         if spec.trained_on or not trained_on:
             return {}
         # Weights without digests know their training cases only by name.
@@ -83,7 +84,16 @@ def _choice_of_cases(run: TrainedRun, spec: DataSpec, data: OtherData, layout: L
     for cases in same_folder:
         if run.config["datasets"][cases.key].get("split", "train") == data.split:
             return {"cases": cases.names}
-    return {key: run.train_node[key] for key in ("split_sizes", "split_seed", "hold_out") if key in run.train_node}
+    node = run.train_node
+    if spec.trained_on or not same_folder:
+        return {key: node[key] for key in ("split_sizes", "split_seed", "hold_out") if key in node}
+    # Without digests, only the recorded splits keep the training cases out, whatever the files state today.
+    splits = {name: run.config["datasets"][cases.key].get("split") for cases in same_folder for name in cases.names}
+    splits |= dict.fromkeys(trained_on, "train")
+    past = Past(splits={name: split for name, split in splits.items() if split in SPLITS})
+    source = open_source(data.path, layout)
+    drawn = split_cases(source, node.get("split_sizes"), node.get("split_seed"), past=past, reads_cases=False)
+    return {"cases": list(drawn.get(data.split, ()))}
 
 
 def _training_set(run: TrainedRun, export: Export) -> Node:

@@ -14,6 +14,7 @@ from eddyform.core.errors import CheckpointError, listed
 from eddyform.core.schema import FileName
 from eddyform.engine.callback import Callback
 from eddyform.engine.initializers import as_selector, existing_run
+from eddyform.schema.recipe import Recipe
 from eddyform.store.checkpoints import BEST, LATEST, Snapshot, listing
 from eddyform.store.run_store import DATA_RECORD, Record, RunStore
 
@@ -62,8 +63,26 @@ class Resumption:
         stored = next((payload["spec"] for payload in self.snapshot.files.values() if "spec" in payload), None)
         return None if stored is None else DataSpec.from_dict(stored)
 
+    def refuse_changed_data(self, key: str, training: Recipe, record: Mapping[str, Any]) -> None:
+        """Refuse a training set that the stored ``spec``, which a ``simulation_dataset`` keeps, no longer describes."""
+        if training.plain_kind != "simulation_dataset" or training.setting("units_from"):
+            return
+        earlier_node = self.source.read_yaml("hp_resolved.yaml").get("datasets", {}).get(key, training.written)
+        for name in ("geometry", "walls", "boundaries", "scales"):
+            if (earlier_node.get(name) or None) != (training.written.get(name) or None):
+                raise CheckpointError(
+                    f"cannot continue {self.origin}, which was trained with other values under datasets.{key}.{name}. "
+                    "Undo that change, or start a new run from its weights with eddyform init --from."
+                )
+        earlier = self.source.read_yaml(DATA_RECORD).get(key, {})
+        if earlier.get("cases") == record.get("cases") and earlier.get("digest") not in (None, record.get("digest")):
+            raise CheckpointError(
+                f"cannot continue {self.origin}: the cases of '{key}' hold other numbers than it was trained on. Put "
+                f"those back, or give the training set units_from: {self.source.root.resolve()}"
+            )
+
     def refuse_seen_cases(self, held_out: Mapping[str, Mapping[str, Any]]) -> None:
-        """Some kinds split cases by their number, so adding or removing one can move others out of the training set."""
+        """Refuse held-out cases that the run was trained on, as where a kind splits a grown folder by number."""
         earlier = self.source.read_yaml(DATA_RECORD)  # the training set's is the first
         trained_on = {case for record in list(earlier.values())[:1] for case in record.get("cases", ())}
         for key, record in held_out.items():

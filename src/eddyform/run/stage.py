@@ -186,6 +186,7 @@ class Stage:
             for payload in resumption.snapshot.files.values():
                 if change := training_set.difference_from(payload, resumption.source.root):
                     raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
+            resumption.refuse_changed_data(train_key, training_set.recipe, train.record)
             logger.info(f"continuing {resumption.origin}")
             resumption.refuse_seen_cases({key: datasets[key].record for key in held_out_keys(run, is_training=True)})
             if end.update > 0:

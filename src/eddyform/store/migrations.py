@@ -82,7 +82,10 @@ def _refuse_newer(version: int, newest: int, path: Path) -> None:
 
 def _upgrade_model(stored: Stored, architecture_key: str) -> None:
     upgrade_names(stored.get(architecture_key))
-    (stored.get("preparation") or {}).pop("scores_by_index", None)
+    stored.get("preparation", {}).pop("scores_by_index", None)
+    if spec := stored.get("spec"):
+        for region in (spec, *spec.get("regions", {}).values()):
+            region.pop("heeds_manifests", None)
 
 
 def _steps_of_version_1(regime: Mapping[str, Any], spec: Mapping[str, Any]) -> list[Stored]:

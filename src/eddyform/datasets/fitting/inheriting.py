@@ -4,10 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
-from eddyform.batch.spec import NORMALIZERS, DataSpec
+from eddyform.batch.spec import DataSpec
 from eddyform.cases.conforming import warn_of_another_step
 from eddyform.core.errors import SettingError
 from eddyform.fields.normalizer import Normalizer
@@ -63,27 +62,6 @@ def with_units_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     shape_law = spec.shape_law or earlier.shape_law  # few new cases may not show it
     spec = _with_fields_of(spec, earlier)
     return replace(spec, walls=walls, regions=regions, typical_results=results, shape_law=shape_law)
-
-
-def with_stored_rounding(spec: DataSpec, resumed: DataSpec) -> DataSpec:
-    """Return ``spec`` with the normalisers of the ``resumed`` run, where single precision explains the difference.
-
-    The statistics of a field with a large offset depend on the precision in which its files were read.
-    """
-    stored = {key: getattr(resumed, key) for key in NORMALIZERS}
-    stored = {key: value for key, value in stored.items() if _differ_by_rounding(getattr(spec, key), value)}
-    regions = {
-        name: with_stored_rounding(region, resumed.regions[name]) if name in resumed.regions else region
-        for name, region in spec.regions.items()
-    }
-    return replace(spec, regions=regions, **stored)
-
-
-def _differ_by_rounding(now: Normalizer, then: Normalizer) -> bool:
-    if not (now.mean and now.std and then.mean and then.std) or len(now.mean) != len(then.mean):
-        return False
-    rounding = np.finfo(np.float32).eps * (np.abs(then.mean) + then.std)
-    return bool((np.abs(np.subtract((now.mean, now.std), (then.mean, then.std))) <= rounding).all())
 
 
 def _with_fields_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
