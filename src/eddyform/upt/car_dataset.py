@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import torch
+from torch.nn.functional import interpolate
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
@@ -55,10 +55,10 @@ class CarDataset(Dataset):
     ) -> None:
         folder = access.locate("shapenet_car", "preprocessed", global_root, local_root, _SOURCE)
         self._cars: Cars = CarFolder(folder) if folder else StandInCars(CAR_DOMAIN)
-        self._resolution, self._with_positions = grid_resolution, add_grid_positions
-        size = (
-            min(grid_resolution, _SMOKE_TEST_RESOLUTION) if grid_resolution and access.smoke_test else grid_resolution
-        )
+        self._with_positions = add_grid_positions
+        self._resolution = size = grid_resolution
+        if size and access.smoke_test:
+            size = min(size, _SMOKE_TEST_RESOLUTION)
         sampling = PointSampling(
             input_ratio=num_input_points_ratio, query_ratio=num_query_points_ratio, independent_queries=True, seed=seed
         )
@@ -85,18 +85,17 @@ class CarDataset(Dataset):
         return len(self._windows)
 
     def sample(self, index: int, draw: Draw) -> Batch:
-        sample, case, grid = self._windows.sample(index, draw), self._windows.cases[index], self.spec.grid
+        sample = self._windows.sample(index, draw)
+        case = self._windows.cases[index]
         if not all(((points.pos > 0) & (points.pos < 200)).all() for points in (sample.inputs, sample.queries)):
             raise DataError(f"{self._cars.origin}: {case} leaves the domain {CAR_DOMAIN}. Move and scale it into that.")
-        return sample if grid is None else replace(sample, grid=self._filled(grid, case))
+        return sample if self.spec.grid is None else replace(sample, grid=self._filled(self.spec.grid, case))
 
     def _filled(self, grid: Grid, case: str) -> Grid:
         assert self._resolution is not None
         values = self._cars.distances(case, self._resolution)
         if values.shape != grid.shape:
-            values = torch.nn.functional.interpolate(
-                values[None, None], grid.shape, mode="trilinear", align_corners=True
-            )
+            values = interpolate(values[None, None], grid.shape, mode="trilinear", align_corners=True)
         return grid.holding(values, with_positions=self._with_positions)
 
 
@@ -110,9 +109,8 @@ def _split(cars: Cars, split: str, *, is_smoke_test: bool) -> Sequence[str]:
         return cars.cases
     held_out = set(_OFFICIAL_TEST if count == _OFFICIAL_COUNT else range(4, count, 5) or [count - 1])
     if count != _OFFICIAL_COUNT and split == "test":
-        logger.warning(
-            f"{cars.origin} has {count} cars and not {_OFFICIAL_COUNT}, so the split is not the official one"
-        )
+        mismatch = f"{cars.origin} has {count} cars and not {_OFFICIAL_COUNT}"
+        logger.warning(f"{mismatch}, so the split is not the official one")
     return [case for place, case in enumerate(cars.cases) if (place in held_out) == (split == "test")]
 
 

@@ -50,7 +50,6 @@ from eddyform.upt.stand_in import StandInFlows
 
 logger = logging.getLogger(__name__)
 
-
 SAMPLE_VERSION = "openfoam_sample"
 _SAMPLES = {SAMPLE_VERSION: None, "openfoam_sample_with_walls": BUNDLED_OUTLINES}
 _SPLITS = ("train", "valid", "test")
@@ -78,7 +77,8 @@ def _clamp_keeps_something(arguments: Mapping[str, Any]) -> Problem | None:
 
 
 def _sample_has_no_folder(arguments: Mapping[str, Any]) -> Problem | None:
-    if (version := arguments["version"]) in _SAMPLES and (arguments["global_root"] or arguments["local_root"]):
+    version = arguments["version"]
+    if version in _SAMPLES and (arguments["global_root"] or arguments["local_root"]):
         return Problem(("version",), f"{version} is the bundled data. Name your own folder under global_root.")
     return None
 
@@ -148,9 +148,8 @@ class FlowDataset(Dataset):
             source = StandInFlows(max_frames or 100)
         splits = _split(source, version, split_sizes, lenient=access.smoke_test)
         if split_sizes is None and not splits[split]:
-            raise SettingError(
-                "split", f"{source.origin} has too few cases to hold any out. Add cases, or give split_sizes."
-            )
+            problem = f"{source.origin} has too few cases to hold any out."
+            raise SettingError("split", f"{problem} Add cases, or give split_sizes.")
         cases = splits[split][:max_cases]
         if not cases:
             raise SettingError("split", f"split_sizes leaves no case for '{split}'. Change one of the two.")
@@ -162,14 +161,16 @@ class FlowDataset(Dataset):
             logger.warning(f"{version} has no inflow speed, so it is read without geometry and scales")
             geometry, scales = False, None
         units = scales_by_channel({**scales} if scales else {})
-        moments = (mean, std) if mean and std else None if units else _known_moments(version, norm)
-        from_upt = moments is not None and mean is None
-        if moments is None and norm is not None:
-            moments = access.moments(
-                InNaturalUnits(source, units) if units else source, splits["train"], central=norm == "central"
-            )
-        mean_of, std_of = moments or (None, None)
-        normalizer = Normalizer(mean_of, std_of, clamp, clamp_mode, half_precision=from_upt)
+        if mean and std:
+            normalizer = Normalizer(mean, std, clamp, clamp_mode)
+        elif norm is None:
+            normalizer = Normalizer(None, None, clamp, clamp_mode)
+        elif not units and (upts_moments := _known_moments(version, norm)):
+            normalizer = Normalizer(*upts_moments, clamp, clamp_mode, half_precision=True)
+        else:
+            scaled = InNaturalUnits(source, units) if units else source
+            moments = access.moments(scaled, splits["train"], central=norm == "central")
+            normalizer = Normalizer(*moments, clamp, clamp_mode)
 
         whole = input_frames == WHOLE_TRAJECTORY
         sampling = PointSampling(
@@ -206,16 +207,15 @@ class FlowDataset(Dataset):
             walls=CHANNEL_WALLS if geometry else None,
             boundaries=channel_boundaries() if geometry else {},
         )
-        weights = None if num_input_points_mode == "uniform" else num_input_points_mode
-        steps, self.record = dict.fromkeys(cases, frames - 1), {"cases": list(cases)}
+        self.record = {"cases": list(cases)}
         self._windows = Windows(
             _UptCases(source, toy),
-            steps,
+            dict.fromkeys(cases, frames - 1),
             self.spec,
             sampling,
             demand,
             cache=access.case_cache,
-            weights=weights,
+            weights=None if num_input_points_mode == "uniform" else num_input_points_mode,
             start_frame=start_frame,
         )
 
@@ -230,7 +230,7 @@ class FlowDataset(Dataset):
 
 
 class _UptCases(SourceView):
-    """Holds the cases to UPT's domain."""
+    """A view of the cases that refuses points outside UPT's domain."""
 
     def __init__(self, source: Source, number_as_velocity: bool) -> None:
         super().__init__(source)
@@ -282,7 +282,8 @@ def _split(source: Source, version: str, sizes: tuple[int, int, int] | None, len
 
 def _count_frames(source: Source, cases: Sequence[str], limit: int | None, lenient: bool) -> int:
     counts = {case: source.num_frames(case) for case in cases}
-    shortest, wanted = min(counts, key=counts.__getitem__), limit or max(counts.values())
+    shortest = min(counts, key=counts.__getitem__)
+    wanted = limit or max(counts.values())
     if counts[shortest] < (2 if lenient else max(wanted, 2)):
         remedy = f"Set max_frames: {counts[shortest]}, or complete" if counts[shortest] > 1 else "Complete"
         raise DataError(
@@ -292,9 +293,7 @@ def _count_frames(source: Source, cases: Sequence[str], limit: int | None, lenie
     return min(wanted, counts[shortest])
 
 
-def _known_moments(version: str, norm: str | None) -> MeanAndStd | None:
-    if norm is None:
-        return None
+def _known_moments(version: str, norm: str) -> MeanAndStd | None:
     if version in _TOY_VERSIONS:
         return _TOY_MOMENTS
     if (version, norm) == ("v3-10000sims", "central"):
@@ -303,7 +302,7 @@ def _known_moments(version: str, norm: str | None) -> MeanAndStd | None:
 
 
 def lacks_upts_statistics(dataset: Recipe) -> bool:
-    """Whether this dataset computes its statistics, where UPT trained its weights with fixed ones of its own."""
+    """Say whether this dataset computes its statistics, where UPT trained its weights with fixed ones of its own."""
     if dataset.target is not FlowDataset or dataset.setting("mean") is not None:
         return False
     version, norm = dataset.setting("version"), dataset.setting("norm")

@@ -19,10 +19,11 @@ _REQUIRED = ("x", "mesh_pos", "target")
 
 @contextmanager
 def drawing(dataset: Any, draw: Draw) -> Iterator[None]:
-    """Inside, a ``KDDataset`` and the transforms of its wrappers make the random choices of this one sample."""
+    """Seed a ``KDDataset`` and the transforms of its wrappers for the random choices of one sample."""
     for number, wrapper in enumerate(reversed(dataset.all_wrappers)):
         # A transform keeps a generator of its own, whose state would depend on all samples before.
-        if hasattr(transform := vars(wrapper).get("transform"), "set_rng"):
+        transform: Any = vars(wrapper).get("transform")
+        if hasattr(transform, "set_rng"):
             transform.set_rng(np.random.default_rng(draw.seed(f"transform {number}")))
     with seeded(draw.seed("kappadata")):
         yield
@@ -44,7 +45,8 @@ class KdAdapter(Dataset):
             raise DataError(f"{name} has no samples.")
         first = self.sample(0, Draw(0, "spec", 0, 0))
         assert first.inputs.values is not None
-        channels, width = first.target.shape[1], first.inputs.values.shape[1]
+        channels = first.target.shape[1]
+        width = first.inputs.values.shape[1]
         if width % channels:
             raise DataError(f"{name}: x has {width} channels, which is no whole number of frames of {channels}.")
         steps = dataset.getshape_timestep()[0] if hasattr(dataset, "getshape_timestep") else 1

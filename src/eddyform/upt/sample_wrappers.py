@@ -18,7 +18,7 @@ from eddyform.upt.kd_adapter import KdAdapter, drawing
 
 
 def with_sample_wrappers(dataset: Any, wrappers: Sequence[Recipe]) -> Dataset:
-    """The first wrapper is the innermost."""
+    """Return ``dataset`` inside the ``wrappers``, of which the first is the innermost."""
     return _Wrapped(dataset, wrappers) if isinstance(dataset, Dataset) else KdAdapter(_stacked(dataset, wrappers))
 
 
@@ -44,7 +44,8 @@ class _Items(KDDataset):
         return len(self._dataset)
 
     def begin(self, draw: Draw) -> None:
-        self._draw, self._samples = draw, dict[int, Batch]()
+        self._draw = draw
+        self._samples: dict[int, Batch] = {}
 
     def sample(self, index: int) -> Batch:
         if index not in self._samples:
@@ -71,7 +72,8 @@ class _Wrapped(Dataset):
         self.spec, self.record = dataset.spec, dataset.record
         self._dataset, self._items = dataset, _Items(dataset)
         self._outermost = _stacked(self._items, wrappers)
-        if not self.spec.history and any(hasattr(type(each), "getitem_x") for each in self._outermost.all_wrappers):
+        changes_x = any(hasattr(type(wrapper), "getitem_x") for wrapper in self._outermost.all_wrappers)
+        if changes_x and not self.spec.history:
             message = "steady data has no input frames, so there is no x to change. Remove this wrapper."
             raise ConfigError([Problem(wrappers[0].path[:-1], message)])
 
