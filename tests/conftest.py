@@ -119,3 +119,19 @@ def openfoam(monkeypatch):
         lacking("OpenFOAM")
     if shutil.which("pimpleFoam") == "/usr/bin/pimpleFoam":
         monkeypatch.delenv("WM_PROJECT_DIR", raising=False)
+
+
+@pytest.fixture
+def released_draws(monkeypatch):
+    """Draws points and supernodes as 303c0a7 and f87e57d did, so that what they computed can be compared exactly."""
+
+    def draw_rows(sizes, counts, draws, purpose):
+        chosen = []
+        for size, count, draw in zip(sizes, counts, draws, strict=True):
+            generator = draw.generator("points" if purpose in ("inputs", "queries") else purpose)
+            orders = [torch.randperm(size, generator=generator) for _ in range(2 if purpose == "queries" else 1)]
+            chosen.append(orders[-1][:count])
+        return chosen
+
+    for module in ("batch.supernodes", "datasets.sampling", "datasets.windows"):
+        monkeypatch.setattr(f"eddyform.{module}.draw_rows", draw_rows)

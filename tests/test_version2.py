@@ -49,6 +49,7 @@ def test_the_pack_has_its_types_and_regions():
     assert_close(wall.frame("b", 0)[:, 0], 2 * wall.positions("b")[:, 0])
 
 
+@pytest.mark.usefixtures("released_draws")
 def test_the_stopped_run_ends_as_the_unbroken_one_did(lab):
     shutil.copytree(STORED, lab.folder, dirs_exist_ok=True)
     shutil.copytree(STORED / "stopped", lab.run("old").root)
@@ -59,6 +60,7 @@ def test_the_stopped_run_ends_as_the_unbroken_one_did(lab):
     assert run.curve("loss/test/total") == pytest.approx(expected["curve"], rel=1e-4)
 
 
+@pytest.mark.usefixtures("released_draws")
 def test_the_export_predicts_what_it_did():
     model = eddyform.load(STORED / "model.safetensors", trust_code=True)
     stored = dict(np.load(STORED / "prediction.npz"))

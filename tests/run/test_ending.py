@@ -13,10 +13,9 @@ from tests.support.lab import callbacks, cb, updates, wait_for
 # Every frame goes to a file, as those of large data do.
 WITHOUT_MEMORY = """
 import fcntl, sys, termios, eddyform
-from eddyform.sources import keeping
-from eddyform.sources import kept_frames
+from eddyform.cases import cache
 fcntl.ioctl(0, termios.TIOCSCTTY)
-kept_frames._MOST_BYTES, keeping._SLOW_SECONDS = 0, 0
+cache.SpillCache.__init__.__defaults__, cache._SLOW_SECONDS = (0,), 0
 sys.exit(eddyform.main())
 """
 

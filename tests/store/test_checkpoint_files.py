@@ -110,6 +110,7 @@ def test_a_foreign_checkpoint_is_refused_and_runs_no_code(lab, contents, expecte
     assert not (lab.folder / "sprung").exists()
 
 
+@pytest.mark.usefixtures("released_draws")
 def test_a_run_folder_of_format_1_resumes(lab):
     """Never regenerate this fixture: it stands for what users have on their disks."""
     stored = ROOT / "tests/fixtures/format1"

@@ -172,6 +172,7 @@ def test_a_damaged_export(tmp_path, damage, message):
         eddyform.load(file)
 
 
+@pytest.mark.usefixtures("released_draws")
 def test_an_export_of_format_1_predicts_what_it_did(tmp_path):
     folder = ROOT / "tests/fixtures/export1"
     start = start_of(np.load(write_waves(tmp_path) / "case_4.npz"))

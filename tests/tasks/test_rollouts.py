@@ -24,9 +24,6 @@ from eddyform.layers.noise import noise_of
 from eddyform.layers.warp import read_at
 from eddyform.metrics.signals import dominant_frequency
 from eddyform.models.graph_model import Exchange
-from eddyform.sources import keeping, kept_frames
-from eddyform.sources.layout import Layout
-from eddyform.sources.opening import open_source
 from eddyform.tasks.losses import Crps
 from tests.commands.test_steady import predict
 from tests.support.lab import assert_close, assert_same, put
@@ -54,21 +51,6 @@ def test_a_warp_reads_what_scipy_interpolates_and_holds_the_values_beyond_a_side
     read = read_at(torch.from_numpy(grid).float()[None, None], offsets[None])[0, 0]
     expected = ndimage.map_coordinates(grid, np.indices(shape) + cells, order=1, mode="nearest")
     assert read.numpy() == pytest.approx(expected, abs=1e-4)
-
-
-def test_frames_are_kept_up_to_the_limit_and_cannot_be_written_into(tmp_path, monkeypatch):
-    write_wakes(tmp_path, 1, 3)
-    source = open_source(tmp_path, Layout(files="volume_*.vtu"))
-    true = [source.frame("case_0", step).clone() for step in range(3)]
-    monkeypatch.setattr(kept_frames, "_MOST_BYTES", 2 * true[0].nbytes)
-    monkeypatch.setattr(keeping, "_SLOW_SECONDS", float("inf"))
-    kept, read = kept_frames.KeptFrames(source), []
-    monkeypatch.setattr(source, "frame", lambda case, step: read.append(step) or true[step].clone())
-    for step in (0, 1, 2) * 2:
-        frame = kept.frame("case_0", step)
-        assert frame.equal(true[step])
-        frame.zero_()
-    assert read == [0, 1, 2, 2]
 
 
 def test_noise_is_gaussian_and_independent_between_members_steps_and_channels():

@@ -20,8 +20,8 @@ HOLES, OUTLINE = "(holes)", "(outline)"
 class BoundedShape(CaseShape):
     """A case with the ``boundaries`` of ``spec``.
 
-    Where it lacks one that was the same in all training cases, that stands in. If it names none of the walls that
-    differ between cases, its holes are those.
+    Where the case lacks a boundary that was the same in all training cases, the training cases' boundary stands in.
+    If it names none of the walls that differ between cases, the holes in its mesh are taken for those walls.
 
     Attributes:
         doubts: What the user should know of what stands in. It grows as the boundaries are asked for.
@@ -68,7 +68,7 @@ class BoundedShape(CaseShape):
         return self._holes if region == self._in_holes else self._nothing()
 
     def other_boundaries(self) -> list[Surface]:
-        """Without cells to ask, they are the boundaries that are no walls."""
+        """Return the boundaries that are no walls, if there are no cells to find them from."""
         walls = self._spec.walls
         assert walls is not None
         if self.mesh(None) is not None or not walls.has_points_on_walls:
@@ -79,7 +79,7 @@ class BoundedShape(CaseShape):
     @property
     def _in_holes(self) -> str | None:
         """The wall that the holes stand for, if the case names none of those that differ between cases."""
-        shaping = [name for name, own in self._patches.items() if own.role == "wall" and not own.facets]
+        shaping = [name for name, patch in self._patches.items() if patch.role == "wall" and not patch.facets]
         return None if set(shaping) & set(self._named) else next(iter(shaping), None)
 
     @cached_property

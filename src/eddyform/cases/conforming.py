@@ -1,4 +1,4 @@
-"""Showing a source under the names and in the units that a run or a model has for its data."""
+"""Giving a source the channel names and the units that a run or a model has for its data."""
 
 import logging
 import math
@@ -24,7 +24,7 @@ _UNCHANGED = (1.0, 0.0)
 
 
 def spelled_out(source: Source, names: Sequence[str], key: str) -> tuple[str, ...]:
-    """``names`` with each vector spelled out."""
+    """Return ``names`` with each vector replaced by its components."""
     for name in names:
         if name not in source.channels and name not in source.vectors:
             hint = suggest(name, [*source.vectors, *source.channels])
@@ -33,21 +33,21 @@ def spelled_out(source: Source, names: Sequence[str], key: str) -> tuple[str, ..
 
 
 def as_named(source: Source, names: Collection[str]) -> Source:
-    """``source`` for someone who asks for ``names``.
+    """Return ``source`` with its fields in the form in which ``names`` asks for them.
 
     A vector falls apart into its stored columns if one of those is asked for. A flag that nothing states to be a
     category is a plain number if it is asked for.
     """
     fields: list[Field] = []
     units = dict(source.units.fields)
-    for each in source.fields:
-        if any(name in names and name not in source.channels for name in each.stored_as):
-            fields += [Field(name, (name,), is_static=each.is_static) for name in each.stored_as]
-            units |= dict.fromkeys(each.stored_as, units.pop(each.name)) if each.name in units else {}
-        elif each.type == "category" and not each.is_type_stated and each.name in names:
-            fields.append(replace(each, type="scalar"))
+    for field in source.fields:
+        if any(name in names and name not in source.channels for name in field.stored_as):
+            fields += [Field(name, (name,), is_static=field.is_static) for name in field.stored_as]
+            units |= dict.fromkeys(field.stored_as, units.pop(field.name)) if field.name in units else {}
+        elif field.type == "category" and not field.is_type_stated and field.name in names:
+            fields.append(replace(field, type="scalar"))
         else:
-            fields.append(each)
+            fields.append(field)
     if tuple(fields) == source.fields:
         return source
     view = SourceView(source)
@@ -58,7 +58,7 @@ def as_named(source: Source, names: Collection[str]) -> Source:
 def conform(
     source: Source, spec: DataSpec, fields: Sequence[str] | None = None, input_fields: Sequence[str] | None = None
 ) -> Source:
-    """``source`` under the names of ``spec``, which ``fields`` and ``input_fields`` may repeat but not change."""
+    """Return ``source`` under the names of ``spec``, which ``fields`` and ``input_fields`` may repeat but not change."""
     renamed = with_names_of(source, spec)
     for key, given, wanted in (("fields", fields, spec.fields), ("input_fields", input_fields, spec.given_channels)):
         if missing := [name for name in wanted if name not in renamed.channels]:
@@ -70,16 +70,15 @@ def conform(
 
 
 def with_names_of(source: Source, spec: DataSpec) -> Source:
-    """``source`` with the channels of ``spec``. Formats spell components differently, so they are matched by order."""
+    """Return ``source`` with the channel names of ``spec``. The components of a vector are matched by their order."""
     source = as_named(source, (*spec.fields, *spec.input_fields))
-    theirs = {name.lower(): own for name, own in source.vectors.items()}
+    stored = {name.lower(): channels for name, channels in source.vectors.items()}
     names: dict[str, str] = {}
     for name, wanted in spec.vectors.items():
-        if len(own := theirs.get(name.lower(), ())) == len(wanted) and not set(wanted) & set(source.channels):
-            names |= dict(zip(own, wanted, strict=True))
-    regions = {
-        name: with_names_of(source.regions[name], own) for name, own in spec.regions.items() if name in source.regions
-    }
+        channels = stored.get(name.lower(), ())
+        if len(channels) == len(wanted) and not set(wanted) & set(source.channels):
+            names |= dict(zip(channels, wanted, strict=True))
+    regions = _changed_regions(source, spec, with_names_of)
     if not (names or regions):
         return source
     view = SourceView(source, names)
@@ -88,21 +87,23 @@ def with_names_of(source: Source, spec: DataSpec) -> Source:
 
 
 def in_units_of(source: Source, spec: DataSpec) -> Source:
-    """``source``, which has the names of ``spec``, converted wherever both state a unit."""
-    regions = {
-        name: in_units_of(source.regions[name], own) for name, own in spec.regions.items() if name in source.regions
-    }
+    """Convert ``source``, which has the names of ``spec``, wherever both state a unit."""
+    regions = _changed_regions(source, spec, in_units_of)
     view = _Converted(source, spec)
-    if view.changes_nothing and all(own is source.regions[name] for name, own in regions.items()):
+    if view.changes_nothing and all(region is source.regions[name] for name, region in regions.items()):
         return source
     view.regions = _with_the_rest(source, regions, partial(_Converted, spec=spec))
     return view
 
 
+def _changed_regions(source: Source, spec: DataSpec, change: Callable[[Source, DataSpec], Source]) -> dict[str, Source]:
+    return {name: change(source.regions[name], spec.regions[name]) for name in spec.regions if name in source.regions}
+
+
 def _with_the_rest(
     source: Source, regions: Mapping[str, Source], change: Callable[[Source], Source]
 ) -> LazyMapping[Source]:
-    """``regions``, and the others of ``source`` after ``change``: a wall need not be predicted to be seen."""
+    """Return ``regions``, and the other regions of ``source`` after ``change``: a wall need not be predicted to be seen."""
     return LazyMapping({name: partial(_region, source, regions, change, name) for name in source.regions})
 
 
@@ -110,9 +111,16 @@ def _region(source: Source, regions: Mapping[str, Source], change: Callable[[Sou
     return regions[name] if name in regions else change(source.regions[name])
 
 
-def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -> None:
+def other_step(spec: DataSpec, time_step: float | None) -> str | None:
+    """Return how ``time_step`` differs from the model's, as a sentence without its subject, or None."""
     if spec.time_step and time_step and not math.isclose(spec.time_step, time_step, rel_tol=0.01):
-        logger.warning(f"{origin} has a frame every {time_step:g}, but the model's step is {spec.time_step:g}")
+        return f"has a frame every {time_step:g}, but the model's step is {spec.time_step:g}"
+    return None
+
+
+def warn_of_another_step(spec: DataSpec, origin: str, time_step: float | None) -> None:
+    if difference := other_step(spec, time_step):
+        logger.warning(f"{origin} {difference}")
 
 
 def _result_units(source: Source, wanted: Collection[str]) -> dict[str, str]:
@@ -139,12 +147,12 @@ class _Converted(SourceView):
         super().__init__(source)
         stated, wanted = source.units, spec.stated_units
         grouped = spec.grouped((*spec.fields, *spec.input_fields))
-        by_channel = {channel: wanted.fields.get(name) for name, own in grouped.items() for channel in own}
+        by_channel = {channel: wanted.fields.get(name) for name in grouped for channel in grouped[name]}
         changes, units = [], dict(stated.fields)
-        for each in source.fields:
-            unit = by_channel.get(each.channels[0])
-            changes += [self._change(each.name, stated.fields.get(each.name), unit)] * len(each.channels)
-            units |= {each.name: unit} if unit else {}
+        for field in source.fields:
+            unit = by_channel.get(field.channels[0])
+            changes += [self._change(field.name, stated.fields.get(field.name), unit)] * len(field.channels)
+            units |= {field.name: unit} if unit else {}
         self._length = self._change("the position", stated.length, wanted.length)
         self._time = self._change("the time", stated.time, wanted.time)
         self._parameters = {
@@ -166,14 +174,14 @@ class _Converted(SourceView):
         return self._source.frame(case, step).double() * self._factors + self._offsets
 
     def parameters(self, case: str) -> dict[str, float]:
-        return self._converted(self._source.parameters(case))
+        return _changed(self._source.parameters(case), self._parameters)
 
     def parameters_at(self, case: str, step: int) -> dict[str, float]:
-        return self._converted(self._source.parameters_at(case, step))
+        return _changed(self._source.parameters_at(case, step), self._parameters)
 
     def parameters_after(self, case: str, time: float) -> dict[str, float]:
         factor, offset = self._time
-        return self._converted(self._source.parameters_after(case, (time - offset) / factor))
+        return _changed(self._source.parameters_after(case, (time - offset) / factor), self._parameters)
 
     def results(self, case: str) -> dict[str, float]:
         return _changed(self._source.results(case), self._results)
@@ -189,9 +197,6 @@ class _Converted(SourceView):
     def mesh(self, case: str) -> Mesh | None:
         mesh = self._source.mesh(case)
         return mesh and replace(mesh, dataset=mesh.dataset.scale(self._length[0], inplace=False))
-
-    def _converted(self, parameters: Mapping[str, float]) -> dict[str, float]:
-        return _changed(parameters, self._parameters)
 
     def _change(self, what: str, stated: str | None, wanted: str | None) -> tuple[float, float]:
         if stated is None or wanted is None:

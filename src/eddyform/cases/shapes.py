@@ -76,8 +76,9 @@ class Measures:
 
 
 class CaseShape:
-    """``wall_regions`` name the walls. Without any they are the main region, if it is a surface, or else its boundary.
+    """The meshes of one case, from which it derives surfaces and measures on demand.
 
+    ``wall_regions`` name the walls. Without any they are the main region, if it is a surface, or else its boundary.
     A region is given by its name, and the main one as None. ``is_in_medium`` promises that the main region's points are
     all in the medium, so that they show which way a boundary faces even where they have no cells.
     """
@@ -114,7 +115,7 @@ class CaseShape:
         return self.surface(None) if is_surface(self.mesh(None)) else self._boundary.walls
 
     def surface(self, region: str | None) -> Surface:
-        """That of a region which is one."""
+        """Return the facets of a surface region."""
         if region not in self._surfaces:
             if (mesh := self.mesh(region)) is None or not is_surface(mesh):
                 raise self._fault(f"{_called(region)} is no surface with cells, so it has no normals")
@@ -126,7 +127,7 @@ class CaseShape:
         return self._surfaces[region]
 
     def measures(self, region: str | None, *, beside: str | None = None) -> Measures | None:
-        """None for a region without cells. A volume takes the areas of the walls, or of the region ``beside`` it."""
+        """Return None for a region without cells. A volume takes the areas of the walls, or of ``beside``."""
         if (mesh := self.mesh(region)) is None or not mesh.dataset.GetMaxSpatialDimension():
             return None
         if is_surface(mesh):
@@ -153,17 +154,17 @@ class CaseShape:
         return self._is_volume(None) and self._boundary.outline is not None
 
     def outline(self) -> Surface | None:
-        """The outer boundary of a main region that is a volume. Without holes that is its wall too."""
+        """Return the outer boundary of a main region that is a volume. Without holes it is the wall too."""
         return (self._boundary.outline or self._boundary.walls) if self._is_volume(None) else None
 
     def other_boundaries(self) -> list[Surface]:
-        """The surfaces besides the walls on which points of the main region may lie."""
+        """Return the surfaces besides the walls on which points of the main region may lie."""
         mesh = self.mesh(None)
         if mesh is None or mesh.on_cells or not self._is_volume(None):
             return []
         # The regions of a solved case may be missing in a new one, so only the cells are asked.
         rest = [self._boundary.walls] if self._wall_regions else []
-        return [each for each in (*rest, self._boundary.outline) if each is not None]
+        return [surface for surface in (*rest, self._boundary.outline) if surface is not None]
 
     @cached_property
     def _boundary(self) -> Boundary:
@@ -280,7 +281,7 @@ def _called(region: str | None) -> str:
 
 
 def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[str]) -> WallUnits:
-    """The lengths of the walls in ``cases``, of which a few are enough."""
+    """Measure the walls of ``cases``, of which a few are enough."""
     corners, widths, sides, areas, distances, openings = [], [], [], [], [], []
     leaks, media = [], set()
     for case in cases:
@@ -294,8 +295,8 @@ def fit_wall_units(source: Source, cases: Sequence[str], wall_regions: Sequence[
         openings.append(surface.openness)
         leaks.append(surface.leakiness)
         media.add(shape.side_of_the_medium())
-        some = np.random.default_rng(0).permutation(len(positions))[:_POINTS_FOR_DISTANCES]
-        wall = Walls(Facets.of(surface), widths[-1]).nearest(torch.from_numpy(positions[some]))
+        probes = np.random.default_rng(0).permutation(len(positions))[:_POINTS_FOR_DISTANCES]
+        wall = Walls(Facets.of(surface), widths[-1]).nearest(torch.from_numpy(positions[probes]))
         distances.append(wall.distances.numpy())
     lower, upper = np.concatenate(corners).min(axis=0), np.concatenate(corners).max(axis=0)
     spacing, area, every = statistics.median(widths), statistics.median(areas), np.concatenate(distances)

@@ -116,7 +116,10 @@ class Windows(Dataset):
 
     def _prepare(self, name: str) -> Prepared:
         if name not in self._prepared:
-            case = replace(read_case(self.spec, self._source, name), geometry=partial(self._checked_geometry, name))
+            case = read_case(self.spec, self._source, name)
+            # The frames are counted as they were when the run began. One that has vanished since must be missed.
+            main = replace(case.regions[MAIN], num_frames=self._steps[name] + 1 if self.spec.history else 1)
+            case = replace(case, regions={**case.regions, MAIN: main}, geometry=partial(self._checked_geometry, name))
             self._prepared[name] = prepare(self.spec, case, self._demand, self._cache, (self._cache_key, name))
         return self._prepared[name]
 
