@@ -133,5 +133,18 @@ def released_draws(monkeypatch):
             chosen.append(orders[-1][:count])
         return chosen
 
+    def uniform(draw, purpose):
+        coins = torch.rand(3, 2, generator=draw.generator("augmentation"), dtype=torch.float64)[0]
+        return float(coins[["reflect x", "reflect y"].index(purpose)])
+
+    def input_count(sampling, size, draw):
+        if not isinstance(sampling.inputs, tuple):
+            return sampling.inputs
+        low, high = sampling.inputs
+        offset = int(torch.randint(high - low, (), generator=draw.paired().generator("count")))
+        return low + offset if draw.position % 2 else high - offset
+
+    monkeypatch.setattr("eddyform.core.seeding.Draw.uniform", uniform)
+    monkeypatch.setattr("eddyform.datasets.sampling.PointSampling._input_count", input_count)
     for module in ("batch.supernodes", "datasets.sampling", "datasets.windows"):
         monkeypatch.setattr(f"eddyform.{module}.draw_rows", draw_rows)

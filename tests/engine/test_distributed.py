@@ -57,7 +57,8 @@ def test_ranks_agree_with_one_process_and_count_each_sample_once(lab, on):
         cb("offline_correlation_time", "S24", dataset_key="roll"),
         cb("tests.support.kinds.Spy"),
     ]
-    arguments = [*on, SGD, "datasets.roll.max_num_sequences=1", callbacks(*nodes)]  # fewer samples than ranks
+    # There are fewer rollouts than ranks. With the seed 0, a correlation is too near zero to be compared relatively.
+    arguments = [*on, SGD, "seed=1", "datasets.roll.max_num_sequences=1", callbacks(*nodes)]
     two = lab.launch(*arguments, "trainer.max_batch_size=2", "trainer.static_graph=true", "--num_workers", 1)
     assert sorted((lab.folder / "seen").read_text().splitlines()) == sorted(
         f"{u} {i} 2" for u in (5, 10) for i in range(15)

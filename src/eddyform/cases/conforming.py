@@ -58,7 +58,7 @@ def as_named(source: Source, names: Collection[str]) -> Source:
 def conform(
     source: Source, spec: DataSpec, fields: Sequence[str] | None = None, input_fields: Sequence[str] | None = None
 ) -> Source:
-    """Return ``source`` under the names of ``spec``, which ``fields`` and ``input_fields`` may repeat but not change."""
+    """Return ``source`` under the names of ``spec``. ``fields`` and ``input_fields`` may only repeat those."""
     renamed = with_names_of(source, spec)
     for key, given, wanted in (("fields", fields, spec.fields), ("input_fields", input_fields, spec.given_channels)):
         if missing := [name for name in wanted if name not in renamed.channels]:
@@ -103,7 +103,7 @@ def _changed_regions(source: Source, spec: DataSpec, change: Callable[[Source, D
 def _with_the_rest(
     source: Source, regions: Mapping[str, Source], change: Callable[[Source], Source]
 ) -> LazyMapping[Source]:
-    """Return ``regions``, and the other regions of ``source`` after ``change``: a wall need not be predicted to be seen."""
+    """Return ``regions``, and all other regions after ``change``: a wall need not be predicted to be seen."""
     return LazyMapping({name: partial(_region, source, regions, change, name) for name in source.regions})
 
 
