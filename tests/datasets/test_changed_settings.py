@@ -42,7 +42,7 @@ def solve_strip(folder, seed, *, load=10.0, modulus=2e5, edit=("", ""), paramete
     mesh = ["*NODE,NSET=ALL", *nodes, "*ELEMENT,TYPE=S4,ELSET=STRIP", *elements]
     for name, row in ((f"ROOT{seed}", 0), ("MIDDLE", along // 2)):
         mesh += [f"*NSET,NSET={name}", ",".join(map(str, numbers[row]))]
-    pulls = "\n".join(f"{node}, 1, {load / (across + 1):.6e}" for node in numbers[-1])
+    pulls = "\n".join(f"{node},\t1, {load / (across + 1):.6e}" for node in numbers[-1])
     material = f"*Material, name=M{seed}\n*Elastic\n** steel\n{modulus}, 0.3\n"
     deck = f"""*INCLUDE, INPUT=mesh.msh\n*INCLUDE, INPUT=material.txt\n*SHELL SECTION,ELSET=STRIP,MATERIAL=M{seed}\n0.2
 *BOUNDARY\nROOT{seed},1,6\n*STEP\n*STATIC\n*CLOAD\n{pulls}\n*DLOAD\nSTRIP,P,0.01\n*NODE FILE\nU\n*END STEP\n"""

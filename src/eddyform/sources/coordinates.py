@@ -23,15 +23,21 @@ def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
 
 def grid_shape(points: np.ndarray) -> tuple[int, ...] | None:
     """Return the shape of the evenly spaced, ascending grid that points [N, D] form with the last axis fastest."""
-    if (points[1:, :1] < points[:-1, :1]).any():  # which spares most meshes the sorting
+    if not len(points):
         return None
-    axes = [np.unique(column) for column in points.T]
-    if np.prod([float(len(axis)) for axis in axes]) != len(points) or not np.array_equal(grid_points(axes), points):
+    axes, block = [], len(points)
+    for column in points.T:
+        stride = int((column[:block] != column[0]).argmax())  # the rows until this coordinate first changes
+        if not stride or block % stride:
+            return None
+        axes.append(column[:block:stride])
+        block = stride
+    if block != 1 or not np.array_equal(grid_points(axes), points):
         return None
     for axis in axes:
         even = np.linspace(float(axis[0]), float(axis[-1]), len(axis))
         # Coordinates are rounded, in text to a few digits, so a hundredth of a cell is tolerated.
-        if len(axis) < 2 or np.abs(axis - even).max() > 0.01 * (even[1] - even[0]):
+        if not np.abs(axis - even).max() < 0.01 * (even[1] - even[0]):
             return None
     return tuple(len(axis) for axis in axes)
 

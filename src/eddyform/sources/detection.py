@@ -78,7 +78,8 @@ def _probe(path: Path, layout: Layout, depth: int, level: int) -> tuple[str, Pat
             raise DataError(f"{path} holds only Fluent's results. Give the .cas.h5 file of the same name.")
         return (kind, path) if (kind := format_of(path)) else None
     files, folders = list_folder(path)
-    groups = {kind: files_in_format(files, kind, layout) for kind in SUFFIXES}
+    kinds = {"csv", *map(format_of, files)}  # a pattern may make a table of any file
+    groups = {kind: files_in_format(files, kind, layout) for kind in SUFFIXES if kind in kinds}
     groups = _without_side_files({kind: group for kind, group in groups.items() if group}, layout)
     votes = Counter({kind: len(group) for kind, group in groups.items()})
     examples = {kind: group[0] for kind, group in groups.items()}

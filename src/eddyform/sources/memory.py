@@ -73,6 +73,3 @@ class WarnOnce:
         if new := [name for name in dict.fromkeys(names) if (name, why) not in self._given]:
             self._given.update((name, why) for name in new)
             logger.warning(f"{where}: skipping {listed(new)} ({why})")
-
-
-Recent, Notices, OnDemand = LruCache, WarnOnce, LazyMapping

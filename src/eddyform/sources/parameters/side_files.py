@@ -31,7 +31,7 @@ class SideFiles:
 
     def called(self, folder: Path, name: str) -> list[Path]:
         """Return the file of a folder that has this name in any letter case, if any. The name in lower case wins."""
-        if os.path.isfile(folder / name):
+        if os.path.isfile(os.path.join(folder, name)):  # pathlib would triple the time
             return [folder / name]
         return [file for file in self._listing(folder) if file.name.lower() == name and file.is_file()][:1]
 

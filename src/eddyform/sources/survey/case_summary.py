@@ -166,7 +166,9 @@ class _CaseReader:
         return whole
 
     def parameters(self) -> dict[str, float]:
-        stored = self.attempt(self._source.parameters, "the parameters") or {}
+        stored = self._parameters_by_frame.get(0)
+        if stored is None:
+            stored = self.attempt(self._source.parameters, "the parameters") or {}
         for name, value in stored.items():
             if not math.isfinite(value):
                 self._report(f"the parameter {name} of {self._case} is {value}")

@@ -45,7 +45,7 @@ class _Card:
     text: str
 
     def rows(self, least_words: int = 1) -> list[list[str]]:
-        lines = self.text.upper().replace(" ", "").split()
+        lines = re.sub(r"[ \t]", "", self.text.upper()).split()
         rows = [line.rstrip(",").split(",") for line in lines if not line.startswith("**")]
         return [row for row in rows if len(row) >= least_words]
 
