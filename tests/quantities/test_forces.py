@@ -23,7 +23,7 @@ from eddyform.datasets.access import DataAccess
 from eddyform.datasets.simulation_dataset import RegionChoice, SimulationDataset
 from eddyform.geometry.surfaces.boundaries import cell_centres
 from eddyform.inference.case_quantities import CaseQuantities
-from eddyform.inference.inputs.given_meshes import CASE, GivenMeshes
+from eddyform.inference.inputs.arrays import CASE, GivenArrays
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, main_columns
 from eddyform.quantities.reductions import Flux, Integral, Maximum, Mean
@@ -352,8 +352,10 @@ def test_a_model_of_wedges_or_of_halves_gives_no_force_on_a_whole_outline(lab):
         cases = unpack(folder, folder) / "cases"
         spec = dataset_of(cases, {"on": force}, geometry=True, regions={"body": ON_A_WALL}).spec
         mesh = mesh_of(circle(0.5), 2, on_cells=True)
-        wall = GivenMeshes(torch.from_numpy(cell_centres(mesh)), mesh)
-        shape = CaseShape(GivenMeshes(wall.positions(CASE), None, {"body": wall}), CASE, ["body"])
+        wall = GivenArrays(torch.from_numpy(cell_centres(mesh)), mesh)
+        source = GivenArrays(wall.positions(CASE))
+        source.regions = {"body": wall}
+        shape = CaseShape(source, CASE, ["body"])
         assert reason in CaseQuantities(spec, shape, is_bare=True).lacking["on"]
 
 

@@ -38,17 +38,27 @@ def case_factors(scales: Mapping[str, str], names: Sequence[str], parameters: Ma
     return scale_factors(scales, names, of_one_case(parameters), torch.ones(1, dtype=torch.float64))
 
 
-def in_physical_units(spec: DataSpec, batch: Batch, region: str, rows: Tensor) -> Tensor:
-    """[N, C] a prediction or a target on the ``queries`` or a further region. ``spec`` is the main region's."""
-    own = spec if region == QUERIES else spec.regions[region]
-    values = own.normalizer.decode(rows)
-    if not own.scales:
+def to_physical(spec: DataSpec, rows: Tensor, parameters: Parameters) -> Tensor:
+    """Return the physical values [B, N, C] of normalised ``rows`` on the region that ``spec`` describes."""
+    values = spec.normalizer.decode(rows)
+    if not spec.scales:
         return values
-    factors = scale_factors(own.scales, own.fields, parameters_of(spec, batch), rows.new_ones(len(batch)))
-    return values * factors.to(rows.dtype)[batch.points(region).batch_index]
+    factors = scale_factors(spec.scales, spec.fields, parameters, rows.new_ones(rows.shape[0]))
+    return values * factors.to(rows.dtype)[:, None]
+
+
+def in_physical_units(spec: DataSpec, batch: Batch, region: str, rows: Tensor) -> Tensor:
+    """Return [N, C] a prediction or a target on the ``queries`` or a further region. ``spec`` is the main region's."""
+    region_spec = spec if region == QUERIES else spec.regions[region]
+    if not region_spec.scales:  # Then it does not matter which case a row belongs to.
+        return to_physical(region_spec, rows, {})
+    points = batch.points(region)
+    return points.unpad(to_physical(region_spec, points.pad(rows), parameters_of(spec, batch)))
 
 
 def by_field(spec: DataSpec, values: Tensor) -> dict[str, Tensor]:
-    """The predicted channels [N, C] of one region as its fields, [N, k] each."""
-    columns = {name: [spec.fields.index(channel) for channel in own] for name, own in spec.grouped(spec.fields).items()}
-    return {name: torch.stack([values[:, column] for column in own], dim=1) for name, own in columns.items()}
+    """Return the predicted channels [..., C] of one region as its fields, [..., k] each."""
+    return {
+        name: torch.stack([values[..., spec.fields.index(channel)] for channel in channels], dim=-1)
+        for name, channels in spec.grouped(spec.fields).items()
+    }

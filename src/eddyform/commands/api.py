@@ -19,7 +19,7 @@ from eddyform.core.names import user_path
 from eddyform.designs.sweep import Sweep, as_columns
 from eddyform.designs.table import Design, combined
 from eddyform.inference.inputs.cases import InputCases
-from eddyform.inference.inputs.state import as_numbers
+from eddyform.inference.inputs.starts import as_numbers
 from eddyform.inference.job import Job
 from eddyform.inference.model import TrainedModel
 from eddyform.run.calibrating import Calibrating

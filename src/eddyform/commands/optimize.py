@@ -26,7 +26,7 @@ def optimize(arguments: Sequence[str]) -> int:
     flags = parser.parse_all(arguments)
 
     layout = read_layout(flags.layout)
-    from eddyform.inference.frames import HIGH, LOW
+    from eddyform.cases.frames import HIGH, LOW
     from eddyform.quantities.force import main_columns
     from eddyform.run.designing import optimum
 

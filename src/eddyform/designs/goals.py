@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 import torch
 
+from eddyform.cases.frames import HIGH, LOW
 from eddyform.core.errors import UserError, suggest
 from eddyform.fields.formula import computed, formula_problems, parameters_in, written_name
-from eddyform.inference.frames import HIGH, LOW
 
 Table = Mapping[str, np.ndarray]
 """[designs] for each column and parameter."""
@@ -22,7 +22,7 @@ _COMPARISON = re.compile(r"(<=?|>=?)(?=(?:[^`]*`[^`]*`)*[^`]*$)")  # outside bac
 
 @dataclass(frozen=True)
 class Goal:
-    """``text`` is what the user wrote. A constraint's ``formula`` is its margin, which must not be negative."""
+    """An objective, or a constraint whose ``formula`` must not be negative. ``text`` is what the user wrote."""
 
     text: str
     formula: str
@@ -35,7 +35,8 @@ class Goal:
 
     @classmethod
     def constraint(cls, text: str, names: Collection[str]) -> Self:
-        if len(parts := _COMPARISON.split(text)) != 3:
+        parts = _COMPARISON.split(text)
+        if len(parts) != 3:
             raise UserError(f"the constraint '{text}' needs one >= or <=, as in 'lift >= 500'. Write two for a range.")
         left, right = _formula(parts[0], names), _formula(parts[2], names)
         return cls(text, f"({left}) - ({right})" if parts[1].startswith(">") else f"({right}) - ({left})")
@@ -49,15 +50,15 @@ class Goal:
         return computed(self.formula, columns, torch.from_numpy(next(iter(table.values())))).numpy()
 
     def least(self, table: Table) -> np.ndarray:
-        """[designs] the lowest value that it has with each column at either end of its interval."""
+        """Return [designs] the lowest value that it has with each column at either end of its interval."""
         uncertain = [name for name in self.names if name + LOW in table]
         corners = product((LOW, HIGH), repeat=len(uncertain))
         ends = ({name: table[name + end] for name, end in zip(uncertain, corner, strict=True)} for corner in corners)
-        return np.asarray(np.min([self.values({**table, **each}) for each in ends], axis=0))
+        return np.asarray(np.min([self.values({**table, **columns}) for columns in ends], axis=0))
 
 
 def _formula(text: str, names: Collection[str]) -> str:
-    """Names with a slash or a space need no backticks here. The longest that fits is taken."""
+    """Return ``text`` as a formula. A name with a slash or a space needs no backticks: the longest that fits counts."""
     options = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     formula = re.sub(
         rf"`[^`]*`|(?<![\w.])({options})(?![\w(])",

@@ -9,14 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
+from eddyform.cases.frames import NOVELTY
 from eddyform.core.errors import UserError, listed, suggest
-from eddyform.designs.case_sweep import CaseSweep
 from eddyform.designs.goals import Goal, Table
 from eddyform.designs.table import OBJECTIVE
-from eddyform.inference.frames import NOVELTY
+from eddyform.inference.answers import CaseSweep
 from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.inputs.parameter_checks import shape_parameters
 from eddyform.inference.outputs.quantity_table import CASE, Row
+from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
 from eddyform.trust.novelty import TRUSTED_NOVELTY
 
@@ -32,12 +33,12 @@ _TRUST = Goal(f"{NOVELTY} <= {TRUSTED_NOVELTY:g}", f"{TRUSTED_NOVELTY} - {NOVELT
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
-    """Each of the cases is searched, and the best design of all is taken.
+    """Searches each of the cases, and takes the best design of all.
 
     Attributes:
-        bounds: Of the parameters that may vary. Without any, all do that varied in training and are not set.
-            Those that describe the shape stay, unless the model moves the mesh with them.
-        integers: Those among them that are whole numbers.
+        bounds: The limits of the parameters that may vary. Without any, all vary that did in training and are not set.
+            The parameters that describe the shape stay, unless the model moves the mesh with them.
+        integers: The parameters that are whole numbers.
     """
 
     inputs: InputCases
@@ -48,7 +49,7 @@ class Search:
     integers: Sequence[str]
 
     def run(self) -> Row:
-        """The case, its parameters, the objective, and all columns there."""
+        """Return the best case, its parameters, the objective, and all columns there."""
         predictor = self.inputs.predictor
         if predictor.spec.history or not predictor.quantities.columns:
             raise UserError("optimize needs a steady model with quantities. Declare them in the run file.")
@@ -65,8 +66,8 @@ class Search:
                 raise UserError(f"'{name}' is to be whole, but does not vary over a whole number. {hint}")
         lowest = {name: low for name, (low, _) in self._bounds.items()}  # so that a case need not have them
         inputs = replace(self.inputs, parameters={**self.inputs.parameters, **lowest})
-        found = [self._search(inputs, case) for case in inputs.names]
-        unmet, _, best = min(found, key=lambda each: (len(each[0]), each[1]))
+        optima = [self._search(inputs, case) for case in inputs.names]
+        unmet, _, best = min(optima, key=lambda optimum: (len(optimum[0]), optimum[1]))
         if unmet:
             shown = dict.fromkeys([*self._bounds, *(name for goal in unmet for name in goal.names)])
             nearest = ", ".join(f"{name} = {best[name]:.6g}" for name in shown)
@@ -119,18 +120,20 @@ class Search:
         return bounds
 
     def _search(self, inputs: InputCases, case: str) -> tuple[list[Goal], float, Row]:
-        """The constraints that the best design of one case does not meet, its cost, and its row."""
+        """Return the constraints that the best design of one case does not meet, its cost, and its row."""
         from scipy.optimize import NonlinearConstraint, differential_evolution  # takes half a second to import
 
-        (objective, constraints), sign = self._goals, -1 if self.is_maximum else 1
+        objective, constraints = self._goals
+        sign = -1 if self.is_maximum else 1
         designs = _Designs(inputs, case, list(self._bounds))
-        for name in {name for goal in (objective, *constraints) for name in goal.names} & set(designs.lacking):
-            raise UserError(f"{case}: {name} cannot be computed, since {designs.lacking[name]}")
+        for name in (name for goal in (objective, *constraints) for name in goal.names):
+            if reason := designs.sweep.quantities.lacking.get(inputs.predictor.quantities.columns.get(name, "")):
+                raise UserError(f"{case}: {name} cannot be computed, since {reason}")
 
         def cost(places: np.ndarray) -> np.ndarray:
-            return (
-                np.nan_to_num(sign * objective.values(designs.at(places)), nan=math.inf) if places.size else np.zeros(0)
-            )
+            if not places.size:
+                return np.zeros(0)
+            return np.nan_to_num(sign * objective.values(designs.at(places)), nan=math.inf)
 
         def margins(places: np.ndarray) -> np.ndarray:
             return np.nan_to_num([goal.least(designs.at(places)) for goal in constraints], nan=-1e300)
@@ -146,7 +149,8 @@ class Search:
         # SciPy's relative tolerance is a share of the cost itself, which ends too soon for a temperature in kelvin.
         lows, highs = np.array(list(self._bounds.values())).T
         costs = cost(np.random.default_rng(0).uniform(lows, highs, (_FIRST_LOOK, len(lows))).T)
-        if not len(costs := costs[np.isfinite(costs)]):
+        costs = costs[np.isfinite(costs)]
+        if not len(costs):
             raise UserError(f"{case}: {objective.text} is no finite number within the bounds. Correct it.")
         result = differential_evolution(
             cost,
@@ -171,7 +175,7 @@ class Search:
                 "or narrow their bounds."
             )
         designs.sweep.warn_of([dict(zip(self._bounds, best, strict=True))])
-        row: Row = {CASE: case} | {name: float(own[0]) for name, own in table.items()}
+        row: Row = {CASE: case} | {name: float(values[0]) for name, values in table.items()}
         return unmet, float(cost(best)[0]), {**row, OBJECTIVE: float(objective.values(table)[0])}
 
 
@@ -181,27 +185,16 @@ class _Designs:
     def __init__(self, inputs: InputCases, case: str, names: Sequence[str]) -> None:
         predictor = inputs.predictor
         self._predictor, self._names = predictor, names
-        self.sweep = CaseSweep(
-            predictor, inputs.start(case), 1, predictor.rollout_settings(None, None), with_fields=False
-        )
+        question = Question(stepper=predictor.rollout_settings(None, None), with_fields=False)
+        self.sweep = CaseSweep(predictor, inputs.start(case), question, may_move=True)
         self._rows: dict[tuple[float, ...], dict[str, float]] = {}
 
-        quantities = self.sweep.answers_of(self.sweep.start_of({})).quantities
-        reasons = quantities.lacking if quantities else {}
-        self.lacking = {
-            column: reasons[name] for column, name in predictor.quantities.columns.items() if name in reasons
-        }
-
     def at(self, places: np.ndarray) -> Table:
-        """``places`` is [names] or [names, designs]."""
+        """Return the parameters and the columns at ``places``, which is [names] or [names, designs]."""
         keys = list(map(tuple, places.reshape(len(self._names), -1).T.tolist()))
         if new := [key for key in dict.fromkeys(keys) if key not in self._rows]:
             designs = [dict(zip(self._names, key, strict=True)) for key in new]
-            for key, (estimate,), novelty in zip(
-                new, self.sweep.estimates(designs), self.sweep.novelties(designs), strict=True
-            ):
-                answer = self.sweep.answers.answer(estimate, 1, self._predictor.intervals, novelty, with_fields=False)
-                self._rows[key] = {
-                    name: estimate.parameters[name] for name in self._predictor.parameters
-                } | answer.columns
+            for key, (answer,) in zip(new, self.sweep.answers(designs, warns=False), strict=True):
+                parameters = {name: answer.parameters[name] for name in self._predictor.parameters}
+                self._rows[key] = parameters | answer.columns
         return {name: np.array([self._rows[key][name] for key in keys]) for name in self._rows[keys[0]]}

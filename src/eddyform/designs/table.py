@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from eddyform.cases.frames import DOUBTFUL, ENDINGS, NOVELTY
 from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.core.limits import MOST_DESIGNS
 from eddyform.fields.units import converted
 from eddyform.inference.answers import table_columns
-from eddyform.inference.frames import DOUBTFUL, ENDINGS, NOVELTY
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.tables.column_names import coordinate_test
 from eddyform.sources.formats.tables.table import Table, peek_table, read_table
@@ -33,7 +33,7 @@ _CASE_COLUMN = re.compile("case|file|folder", re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """``name`` is what a table calls it, and ``case`` the one that it is for, if not all."""
+    """Values for some parameters. ``name`` is what a table calls them, and ``case`` what they are for, if not all."""
 
     parameters: Mapping[str, float] = field(default_factory=dict)
     name: str | None = None
@@ -41,37 +41,39 @@ class Design:
 
 
 def combined(rows: Sequence[Design], values: Mapping[str, Sequence[float]]) -> list[Design]:
-    """Each of the ``rows`` with every combination of the ``values``, of which the last changes fastest."""
+    """Return each of the ``rows`` with every combination of the ``values``, of which the last changes fastest."""
     if twice := [name for name in values if name in rows[0].parameters]:
         raise UserError(f"{twice[0]} is both a column of the designs and set beside them. Leave out one.")
-    if (count := len(rows) * math.prod(map(len, values.values()))) > MOST_DESIGNS:
+    count = len(rows) * math.prod(map(len, values.values()))
+    if count > MOST_DESIGNS:
         raise UserError(f"that makes {count:,} designs, and the limit is {MOST_DESIGNS:,}. Take larger steps.")
-    combinations = [dict(zip(values, own, strict=True)) for own in product(*values.values())]
-    return [replace(row, parameters={**row.parameters, **own}) for row in rows for own in combinations]
+    combinations = [dict(zip(values, numbers, strict=True)) for numbers in product(*values.values())]
+    return [replace(row, parameters={**row.parameters, **added}) for row in rows for added in combinations]
 
 
 def by_case(designs: Sequence[Design], cases: Sequence[str], origin: Path) -> dict[str, list[Design]]:
-    """Designs that name no case are for each."""
-    others = [each.case for each in designs if each.case and listed_name(each.case) != listed_name(cases[0])]
+    """Return the designs of each case. Designs that name no case are for all."""
+    others = [design.case for design in designs if design.case and listed_name(design.case) != listed_name(cases[0])]
     if len(cases) == 1 and others:
         logger.warning(f"the designs name other cases, such as {others[0]}, but all are predicted on {cases[0]}")
-        designs = [replace(each, name=each.name or each.case) for each in designs]
+        designs = [replace(design, name=design.name or design.case) for design in designs]
     if len(cases) == 1 or designs[0].case is None:
         if len(cases) * len(designs) > MOST_DESIGNS:
             count = f"{len(designs):,} designs for each of {len(cases):,} cases"
             raise UserError(f"that makes {count}, and the limit is {MOST_DESIGNS:,} in all. Choose some with --case.")
         return {case: list(designs) for case in cases}
-    known, found = {listed_name(case): case for case in cases}, dict[str, list[Design]]()
+    known = {listed_name(case): case for case in cases}
+    grouped: dict[str, list[Design]] = {}
     for design in designs:
         if (case := known.get(listed_name(design.case or ""))) is None:
             remedy = f"{suggest(design.case, cases)} Without that column, each design is for all cases."
             raise DataError(f"the designs name the case '{design.case}', which {origin} lacks. {remedy}")
-        found.setdefault(case, []).append(design)
-    return found
+        grouped.setdefault(case, []).append(design)
+    return grouped
 
 
 def is_design_table(path: Path, predictor: Predictor) -> bool:
-    """Whether ``path`` has a row for each design, and not for each point of a case."""
+    """Return whether ``path`` has a row for each design, and not for each point of a case."""
     parameters = predictor.spec.parameters
     if not path.is_file() or path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return False
@@ -80,7 +82,7 @@ def is_design_table(path: Path, predictor: Predictor) -> bool:
 
 
 def read_designs(file: Path, predictor: Predictor) -> list[Design]:
-    """A column for each parameter. Others name the rows or their cases. Those that a command added are passed over."""
+    """Read a column for each parameter. Others name the rows or their cases, or were added by a command."""
     spec = predictor.spec
     with reading(file, "a readable table"):
         if (size := file.stat().st_size) > _MOST_BYTES:
@@ -97,7 +99,7 @@ def read_designs(file: Path, predictor: Predictor) -> list[Design]:
     numbers = Table(file, kept, table.described, table.lines, table.repeats).numbers(None)
     columns = {}
     for name in kept:
-        parameter = next((each for each in spec.parameters if table.described[name].is_called(each)), None)
+        parameter = next(filter(table.described[name].is_called, spec.parameters), None)
         if parameter is not None:
             columns[parameter] = _values(table, name, numbers.get(name), spec.stated_units.parameters.get(parameter))
         elif name in numbers and not is_running_number(name, numbers[name]):
@@ -107,7 +109,7 @@ def read_designs(file: Path, predictor: Predictor) -> list[Design]:
     designs = []
     for row in range(len(table.lines)):
         label, case = (table.columns[key][row] if key else None for key in (of_designs, of_cases))
-        parameters = {name: float(own[row]) for name, own in columns.items()}
+        parameters = {name: float(values[row]) for name, values in columns.items()}
         designs.append(Design(parameters=parameters, name=label, case=case))
     return designs
 

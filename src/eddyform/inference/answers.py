@@ -1,188 +1,211 @@
-"""What is told of one case: its fields and quantities, and of a calibrated model their intervals and its novelty."""
+"""The answers for the designs of one case: fields and quantities, with their intervals, novelty and doubts.
+
+``predict``, ``eddyform.load``, sweeps, searches, suggestions and calibration all come through ``CaseSweep``.
+"""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from torch import Tensor
 
+from eddyform.batch.batch import QUERIES
 from eddyform.cases.bounded_shape import BoundedShape
+from eddyform.cases.frames import DOUBTFUL, HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters
+from eddyform.cases.start import Start
 from eddyform.inference.case_quantities import CaseQuantities
-from eddyform.inference.frames import DOUBTFUL, HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters, mean_and_spread
-from eddyform.inference.inputs.ranges import contradictions, unfamiliar, unfamiliar_parameters, unfamiliar_queries
-from eddyform.inference.inputs.state import State
+from eddyform.inference.estimates import Estimator
+from eddyform.inference.inputs.moved_meshes import moved, moves_with_parameters
+from eddyform.inference.inputs.parameter_checks import check_designs
 from eddyform.inference.predictor import Predictor
+from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
-from eddyform.tasks.rollout import RolloutSettings
+from eddyform.models.slice_model import SliceModel
+from eddyform.trust.descriptions import Description, parameter_rows
 from eddyform.trust.intervals import Estimate, Intervals
 from eddyform.trust.novelty import TRUSTED_NOVELTY, stacked_rows
+from eddyform.trust.ranges import contradictions, unfamiliar, unfamiliar_parameters, unfamiliar_queries
 
 logger = logging.getLogger(__name__)
+
+AS_IT_IS: Sequence[Parameters] = ({},)
+"""The designs of a plain prediction: one, which changes no parameter."""
+_NOVELTIES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
 class Answer:
-    """One step. ``columns`` are those of ``quantities.csv`` that the input allows."""
+    """One step of one design. ``columns`` are those of ``quantities.csv`` that the input allows."""
 
     fields: Frame
     columns: dict[str, float]
+    parameters: Parameters
 
 
 def table_columns(predictor: Predictor) -> list[str]:
-    """All that an answer may have, in their order."""
+    """Return all columns that an answer may have, in their order."""
     if predictor.intervals is None:
         return [*predictor.quantities.columns, DOUBTFUL] if predictor.quantities.columns else []
     return [*(name + ending for name in predictor.quantities.columns for ending in ("", LOW, HIGH)), NOVELTY, DOUBTFUL]
 
 
-class CaseAnswers:
-    """``name`` is what warnings call the case. ``is_bare`` says that it is a surface without its volume."""
+class CaseSweep:
+    """One ``question`` about one case. Each design gives some parameters, and has the others from the ``start``.
 
-    def __init__(self, predictor: Predictor, state: State, name: str, *, is_bare: bool) -> None:
-        self._predictor, self._state, self._name, self._is_bare = predictor, state, name, is_bare
-        self._is_asked_doubtfully = False
+    With ``may_move``, the mesh follows the parameters where the model has learnt how.
+    """
+
+    def __init__(self, predictor: Predictor, start: Start, question: Question, *, may_move: bool = False) -> None:
+        predictor.check(question.steps, question.queries, question.stepper)
+        self._predictor, self._start, self._question = predictor, start, question
+        self._moves = may_move and moves_with_parameters(predictor, start)
+
+    @property
+    def quantities(self) -> CaseQuantities:
+        return self._estimator.quantities
 
     @cached_property
-    def quantities(self) -> CaseQuantities | None:
-        spec, shape = self._predictor.spec, self._state.shape
-        return CaseQuantities(spec, shape, is_bare=self._is_bare) if spec.quantities and shape is not None else None
+    def description(self) -> Description:
+        """What the case is like, for a model that knows its training cases."""
+        assert self._predictor.known is not None
+        return self._predictor.known.describe(self._start)
 
-    def answers(
-        self, steps: int, queries: Tensor | None, stepper: RolloutSettings, *, with_present: bool = False
-    ) -> Iterator[Answer]:
-        """Mistakes raise at once, not at the first step. ``with_present`` begins a rollout with its given state."""
-        self._predictor.check(steps, queries, stepper)
-        self._predictor.check_scales(self._state.parameters, self._name)
-        self._predictor.check_designs(self._state, [self._state.parameters], self._name)
-        self.warn_of_the_input([self._state.parameters])
-        for sentence in () if queries is None else unfamiliar_queries(self._predictor.spec, self._state, queries):
-            self._doubt_the_question(sentence)
-        novelty, intervals = self._novelty(), self.intervals_for(steps, stepper)
-        estimates = self.estimates(steps, queries, stepper, with_present=with_present)
-        return (
-            self.answer(estimate, step, intervals, novelty)
-            for step, estimate in enumerate(estimates, start=0 if with_present else 1)
-        )
+    def start_of(self, design: Parameters) -> Start:
+        return moved(self._predictor, self._start, design) if self._moves else self._start.under(design)
 
-    def estimates(
-        self, steps: int, queries: Tensor | None, stepper: RolloutSettings, *, with_present: bool = False
-    ) -> Iterator[Estimate]:
-        predictor, state = self._predictor, self._state
+    def check(self, designs: Sequence[Parameters]) -> None:
+        """Raise if one of the ``designs`` would get a wrong answer."""
+        complete = [{**self._start.parameters, **design} for design in designs]
+        check_designs(self._predictor, self._start, complete, moves=self._moves)
 
-        def members_at(points: Tensor | None) -> Iterator[list[Frame]]:
-            later = predictor.members(state, steps, points, stepper, self._name)
-            count = min(len(predictor.models) * (stepper.members or 1), 2)  # two that agree have the spread 0
-            if with_present:
-                yield from (alone * count for alone in predictor.present(state, points, self._name))
-            yield from later
+    def answers(self, designs: Sequence[Parameters], *, warns: bool = True) -> Iterator[Iterator[Answer]]:
+        """Return the answers of each design, by step. Mistakes raise at once, and not at the first step."""
+        self.check(designs)
+        novelties = self._novelties(designs)
+        if warns:
+            self.warn_of(designs)
+            self._warn_of_novelty(designs, novelties)
+        return map(self._answers_of_design, self.estimates(designs), novelties)
 
-        # Quantities are never taken from other queries.
-        is_elsewhere = queries is not None and self.quantities is not None and self.quantities.reads_main_region
-        on_own_points = members_at(None) if is_elsewhere else None
-        for step, members in enumerate(members_at(queries), start=0 if with_present else 1):
-            yield self.estimate(members, state.parameters_at(step), next(on_own_points) if on_own_points else None)
+    def estimates(self, designs: Sequence[Parameters]) -> Iterator[Iterable[Estimate]]:
+        """Yield the estimates of each design, by step. The designs are not checked."""
+        if self._predictor.spec.history or self._predictor.has_own_steps or self._moves:
+            for design in designs:  # Each has a sample of its own.
+                yield (self._estimator_of(design) if design else self._estimator).rollout()
+        else:
+            yield from ([estimate] for estimate in self._estimator.steady(designs))
 
-    def estimate(
-        self, members: Sequence[Frame], parameters: Parameters, on_own_points: Sequence[Frame] | None = None
-    ) -> Estimate:
-        fields, spreads = mean_and_spread(members)
-        columns, column_spreads = {}, {}
-        if self.quantities is not None:
-            columns = self.quantities(mean_and_spread(on_own_points)[0] if on_own_points else fields, parameters)
-            if spreads:
-                rows = [self.quantities(member, parameters) for member in on_own_points or members]
-                column_spreads = {name: float(np.std([row[name] for row in rows], ddof=1)) for name in columns}
-        return Estimate(
-            fields=fields, columns=columns, parameters=parameters, field_spreads=spreads, column_spreads=column_spreads
-        )
+    def rows(self, designs: Sequence[Parameters]) -> dict[str, Tensor]:
+        """Return what the designs are like, as ``KnownCases`` takes it. An aspect that they share has one row."""
+        assert self._predictor.known is not None
+        if self._moves:
+            return stacked_rows([self._predictor.known.describe(self.start_of(design)) for design in designs])
+        return stacked_rows([self.description]) | parameter_rows(designs)
 
-    def answer(
-        self,
-        estimate: Estimate,
-        step: int,
-        intervals: Intervals | None,
-        novelty: float | None,
-        *,
-        with_fields: bool = True,
-    ) -> Answer:
+    def warn_of(self, designs: Sequence[Parameters]) -> None:
+        """Say why answers are marked as doubtful, once for all ``designs``."""
+        values = {**self._start.schedules, **{name: [design[name] for design in designs] for name in designs[0]}}
+        outside = [f"{sentence}. Check the units" for sentence in unfamiliar_parameters(self._predictor.spec, values)]
+        for doubt in (*outside, *self._doubts):
+            logger.warning(f"{self._start.name}: {doubt}. What this bears on is marked as {DOUBTFUL}")
+
+    def is_doubtful(self, parameters: Parameters) -> bool:
+        """Return whether something besides the novelty speaks against an answer under these ``parameters``."""
+        if self._doubts or self._predictor.doubts or self._is_driven_too_far:
+            return True
+        return any(unfamiliar_parameters(self._predictor.spec, {name: [value] for name, value in parameters.items()}))
+
+    @cached_property
+    def _estimator(self) -> Estimator:
+        return self._estimator_of({})
+
+    def _estimator_of(self, design: Parameters) -> Estimator:
+        return Estimator(self._predictor, self.start_of(design), self._question)
+
+    def _answers_of_design(self, estimates: Iterable[Estimate], novelty: float | None) -> Iterator[Answer]:
+        spec, quantities, intervals = self._predictor.spec, self._predictor.quantities, self._intervals
         # Beyond the trusted novelty nothing is promised, but a narrow interval would suggest that it is.
-        fields, columns, widening = {}, dict(estimate.columns), max((novelty or 0) / TRUSTED_NOVELTY, 1)
-        if with_fields:
-            fields = estimate.fields | {name + SPREAD: own for name, own in estimate.field_spreads.items()}
-            fields |= intervals.of_fields(self._predictor.spec, estimate, step, widening) if intervals else {}
-        columns |= intervals.of_columns(self._predictor.quantities, estimate, step, widening) if intervals else {}
-        if novelty is not None:
-            columns[NOVELTY] = novelty
-        is_doubtful = widening > 1 or self.is_doubtful(estimate.parameters)
-        if is_doubtful or self._predictor.quantities.columns or novelty is not None:
-            columns[DOUBTFUL] = float(is_doubtful)
-        return Answer(fields, columns)
+        widening = max((novelty or 0) / TRUSTED_NOVELTY, 1)
+        for step, estimate in enumerate(estimates, start=0 if self._question.with_present else 1):
+            fields = estimate.fields | {name + SPREAD: spread for name, spread in estimate.field_spreads.items()}
+            columns = dict(estimate.columns)
+            if intervals is not None:
+                fields |= intervals.of_fields(spec, estimate, step, widening) if fields else {}
+                columns |= intervals.of_columns(quantities, estimate, step, widening)
+            if novelty is not None:
+                columns[NOVELTY] = novelty
+            is_doubtful = widening > 1 or self.is_doubtful(estimate.parameters)
+            if is_doubtful or quantities.columns or novelty is not None:
+                columns[DOUBTFUL] = float(is_doubtful)
+            yield Answer(fields, columns, estimate.parameters)
 
-    def intervals_for(self, steps: int, stepper: RolloutSettings) -> Intervals | None:
-        """Return the model's, unless they were fitted to another kind of rollout. One that drifts is marked here."""
-        if self._predictor.drifts(stepper):
-            self._doubt_the_question("the model was not trained for latent rollouts, so this one will drift")
-        if (intervals := self._predictor.intervals) is None:
+    @cached_property
+    def _intervals(self) -> Intervals | None:
+        """The model's intervals, unless they were fitted to another kind of rollout."""
+        intervals, steps, stepper = self._predictor.intervals, self._question.steps, self._question.stepper
+        if intervals is None:
             return None
         if stepper.members != intervals.members or (steps > 1 and (stepper.mode == "latent") != intervals.latent):
             how = f"{'' if intervals.latent else 'no '}latent rollouts and {intervals.members or 'no'} members"
             logger.warning(f"the model was calibrated with {how}, so this prediction has no intervals")
             return None
-        if self._state.timestep:
+        if self._start.timestep:
             logger.warning("the model was calibrated on rollouts from the first frame, so this one has no intervals")
             return None
         if steps > intervals.steps:
             logger.warning(f"the intervals were calibrated for {intervals.steps} steps, and are empty after those")
         return intervals
 
-    def warn_of_the_input(self, designs: Sequence[Parameters]) -> None:
-        """Say why answers are marked as doubtful, once for all ``designs``."""
-        values = {name: [value] for name, value in self._state.parameters.items()}
-        values |= {name: [design[name] for design in designs] for name in designs[0]}
-        constant = {name: column for name, column in values.items() if name not in self._state.schedules}
-        for sentence in unfamiliar_parameters(self._predictor.spec, constant):
-            self._warn(f"{sentence}. Check the units")
-        for sentence in self._doubts_of_the_case():
-            self._warn(sentence)
-
-    def _warn(self, doubt: str) -> None:
-        logger.warning(f"{self._name}: {doubt}. What this bears on is marked as {DOUBTFUL}")
-
-    def _doubt_the_question(self, doubt: str) -> None:
-        self._is_asked_doubtfully = True
-        self._warn(doubt)
-
-    def is_doubtful(self, parameters: Parameters) -> bool:
-        """Return whether something besides the novelty speaks against an answer under these ``parameters``."""
-        if self._is_asked_doubtfully or self._predictor.doubts or self._doubts_of_the_case():
-            return True
-        return any(unfamiliar_parameters(self._predictor.spec, {name: [value] for name, value in parameters.items()}))
-
-    def _doubts_of_the_case(self) -> list[str]:
-        shape = self._state.shape
-        return [*self._unfamiliar, *self._state.doubts, *(shape.doubts if isinstance(shape, BoundedShape) else ())]
+    @cached_property
+    def _is_driven_too_far(self) -> bool:
+        """Whether a parameter leaves its training range at some step, which spoils the later steps too."""
+        changing = {name: values for name, values in self._start.schedules.items() if len(values) > 1}
+        return any(unfamiliar_parameters(self._predictor.spec, changing))
 
     @cached_property
-    def _unfamiliar(self) -> list[str]:
-        predictor, state = self._predictor, self._state
-        found = unfamiliar(predictor.spec, state, has_novelty=predictor.known is not None)
-        sentences = [f"{sentence}. Check the units" for sentence in found]
-        if isinstance(predictor.model, PodModel):  # it has checked every point
-            return sentences
-        for name, (value, excess) in contradictions(predictor.spec, state, predictor.parameters).items():
-            if excess > 1:
-                sentences.append(f"{name} is {state.parameters[name]:g}, but its shape is like one with {value:.2g}")
-        return sentences
+    def _doubts(self) -> list[str]:
+        """What speaks against the answers of all designs."""
+        predictor, spec, start = self._predictor, self._predictor.spec, self._start
+        strange = unfamiliar(spec, start, has_novelty=predictor.known is not None)
+        doubts = [*(f"{sentence}. Check the units" for sentence in strange), *start.doubts]
+        if not isinstance(predictor.model, PodModel):  # That model checks every point.
+            for name, (value, excess) in contradictions(spec, start, predictor.parameters).items():
+                if excess > 1:
+                    doubts.append(f"{name} is {start.parameters[name]:g}, but its shape is like one with {value:.2g}")
+        if isinstance(predictor.model, SliceModel):
+            doubts += self._doubts_of_sizes(predictor.model.forming)
+        if isinstance(start.shape, BoundedShape):  # ``unfamiliar`` has asked for its walls, so these are complete.
+            doubts += start.shape.doubts
+        if self._question.queries is not None:
+            doubts += unfamiliar_queries(spec, start, self._question.queries)
+        if predictor.drifts(self._question.stepper):
+            doubts.append("the model was not trained for latent rollouts, so this one will drift")
+        return doubts
 
-    def _novelty(self) -> float | None:
+    def _doubts_of_sizes(self, weighed: Sequence[str]) -> Iterator[str]:
+        """Tell of the sets of points that have no cells, although the model has ``weighed`` them by their sizes."""
+        spec, case = self._predictor.spec, self._start.case
+        for region in case.regions:
+            had_cells = (spec if region is None else spec.regions[region]).has_cells
+            if had_cells and (region or QUERIES) in weighed and region not in case.geometry().measures:
+                what = "it" if region is None else f"its region '{region}'"
+                yield f"{what} has no cells, so its points count alike, where in training they counted by their sizes"
+
+    def _novelties(self, designs: Sequence[Parameters]) -> list[float | None]:
         if (known := self._predictor.known) is None:
-            return None
-        description = known.describe(self._state)
-        if (novelty := float(known.novelty(stacked_rows([description])))) > TRUSTED_NOVELTY:
-            logger.warning(
-                f"{self._name}: its novelty is {novelty:.3g}, and the model can be trusted up to {TRUSTED_NOVELTY:g}. "
-                f"It is unlike the training cases in {known.strangest_aspect(description)}"
-            )
-        return novelty
+            return [None] * len(designs)
+        parts = (designs[first : first + _NOVELTIES_AT_ONCE] for first in range(0, len(designs), _NOVELTIES_AT_ONCE))
+        return [novelty for part in parts for novelty in known.novelty(self.rows(part)).expand(len(part)).tolist()]
+
+    def _warn_of_novelty(self, designs: Sequence[Parameters], novelties: Sequence[float | None]) -> None:
+        beyond = [novelty for novelty in novelties if novelty is not None and novelty > TRUSTED_NOVELTY]
+        if not beyond or self._predictor.known is None:
+            return
+        name, limit = self._start.name, f"{max(beyond):.3g}, and the model can be trusted up to {TRUSTED_NOVELTY:g}"
+        if designs[0]:
+            count = f"{len(beyond)} of {len(designs)} designs"
+            logger.warning(f"{name}: {count} have a novelty of up to {limit}. Their intervals may not hold")
+        else:
+            aspect = self._predictor.known.strangest_aspect(self.description)
+            logger.warning(f"{name}: its novelty is {limit}. It is unlike the training cases in {aspect}")

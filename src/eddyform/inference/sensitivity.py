@@ -4,32 +4,31 @@ The corners of the walls are the variables. All that the model is shown follows 
 force is summed over. The points on and near the walls move along, as those of a mesh would that is morphed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import INPUTS, QUERIES, Batch
-from eddyform.batch.wall_units import ANCHORS, GEOMETRY, SIZES, WALL_AREAS, WALL_VECTORS
-from eddyform.cases.case import Boundary
-from eddyform.cases.reading import geometry_of
-from eddyform.cases.walls import WallFeatures
+from eddyform.batch.spec import DataSpec
+from eddyform.batch.wall_units import SIZES, WALL_AREAS, WALL_VECTORS
+from eddyform.cases.case import MAIN, Region, RegionName
+from eddyform.cases.start import Start
 from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.datasets.sampling import scored_inputs
-from eddyform.geometry.points import Points
 from eddyform.geometry.search.nearest import linear_fit_weights, nearest_rows
 from eddyform.geometry.surfaces.facets import Facets, area_vectors, directions_of, nonzero, sums_over
 from eddyform.geometry.surfaces.surface import is_surface
 from eddyform.geometry.surfaces.walls import Walls
-from eddyform.inference.case_quantities import CaseQuantities
 from eddyform.inference.inputs.parameter_checks import shape_parameters
-from eddyform.inference.inputs.state import State
 from eddyform.inference.predictor import Predictor
+from eddyform.inference.samples import FieldSamples, Question
 from eddyform.models.contract import predict
 from eddyform.models.slice_model import SliceModel
 from eddyform.quantities.in_batches import quantities_in
 from eddyform.quantities.reductions import Integral, Mean
+from eddyform.sources.rows import take
+from eddyform.tasks.rollout import RolloutSettings
 
 _REACH = 0.5  # of the walls' size: the distance over which points cease to move with them
 _WIDTH = 0.25  # of a patch's side: how far a derivative is smoothed, unless the facets are larger
@@ -42,7 +41,7 @@ class WallSensitivities:
     """For the C cells of the walls. Moving each by d into the medium changes a column by the sum of value * area * d.
 
     Attributes:
-        facets: Those that the cells are cut into.
+        facets: The facets that the cells are cut into.
         centres: [C, D], and ``normals`` [C, D] into the medium.
         areas: [C] with the depth of a plane mesh that has one, and ``values`` [C] by column.
     """
@@ -55,11 +54,13 @@ class WallSensitivities:
 
 
 def check_sensitivities(predictor: Predictor, columns: Sequence[str]) -> None:
+    """Raise unless the model can give the sensitivity of each of the ``columns``."""
     spec, declared = predictor.spec, predictor.quantities
-    is_supported = spec.walls is not None and all(isinstance(model, SliceModel) for model in predictor.models)
-    if columns and (not is_supported or predictor.has_own_steps):
+    if not columns:
+        return
+    if spec.walls is None or predictor.has_own_steps or not all(isinstance(m, SliceModel) for m in predictor.models):
         raise UserError("a sensitivity needs a slice_model that was trained with geometry: true, and no own transform.")
-    if columns and (told := [name for name in shape_parameters(spec) if name in predictor.parameters]):
+    if told := [name for name in shape_parameters(spec) if name in predictor.parameters]:
         raise UserError(
             f"the model is told the shape by {listed(told)}, which would not follow the walls, so a sensitivity would "
             "miss their effect. Take them out of model.parameters and the scales, and train again."
@@ -67,135 +68,149 @@ def check_sensitivities(predictor: Predictor, columns: Sequence[str]) -> None:
     for column in columns:
         if column not in declared.columns:
             raise UserError(f"the model has no quantity '{column}'. {suggest(column, declared.columns)}")
-        summands = declared.summands.get(declared.columns[column])
-        quantity = declared.of_fields[summands[0]] if summands else None
-        assert spec.walls is not None
-        on_a_wall = quantity is not None and (quantity.region in spec.walls.regions or spec.walls.is_surface)
-        if isinstance(quantity, Integral | Mean) and not on_a_wall:
-            raise UserError(f"{column} sums over cells whose new sizes are unknown, so it has no sensitivity.")
+        for summand in declared.summands.get(declared.columns[column], ())[:1]:
+            quantity = declared.of_fields[summand]
+            is_on_a_wall = quantity.region in spec.walls.regions or spec.walls.is_surface
+            if isinstance(quantity, Integral | Mean) and not is_on_a_wall:
+                raise UserError(f"{column} sums over cells whose new sizes are unknown, so it has no sensitivity.")
 
 
 @torch.enable_grad()
 def wall_sensitivities(
-    predictor: Predictor, state: State, columns: Sequence[str], *, is_bare: bool
+    predictor: Predictor, start: Start, columns: Sequence[str], lacking: Mapping[str, str]
 ) -> WallSensitivities:
-    """Those of an ensemble are the mean of its members'."""
+    """Return the mean of the members' sensitivities. ``lacking`` says why some quantities cannot be computed."""
     spec, declared = predictor.spec, predictor.quantities
-    assert state.shape is not None and spec.walls is not None
     names = list(dict.fromkeys(declared.columns[column] for column in columns))
-    lacking = CaseQuantities(spec, state.shape, is_bare=is_bare).lacking
-    for name in (name for name in names if name in lacking):
-        raise DataError(f"the quantity {name} has no sensitivity, since {lacking[name]}")
-    morph = _Morph(predictor, state)
-    batch = morph.moved(predictor.prepared(state, 1, None), names).to(next(predictor.model.parameters()).device)
-    found = [quantities_in(declared, batch, predict(model, batch), names) for model in predictor.models]
-    facets, depth = morph.at_rest, state.shape.walls.depth
-    count = int(facets.cells.max()) + 1
-    vectors = sums_over(facets.cells, facets.vectors, count)
-    areas, normals = depth * vectors.norm(dim=1), directions_of(vectors)
+    if missing := [name for name in names if name in lacking]:
+        raise DataError(f"the quantity {missing[0]} has no sensitivity, since {lacking[missing[0]]}")
+    summed = [declared.of_fields[summand] for name in names for summand in declared.summands.get(name, ())]
+    rows = _needed_rows(spec, len(start.positions()), is_read=None in map(declared.field_region, summed))
+    morph = _Morph(spec, start)
+    moved, question = morph.moved(rows), Question(stepper=RolloutSettings())
+    batch = (
+        FieldSamples(predictor, moved, question, [slice(0, len(moved.positions()))]).prepared(0).to(predictor.device)
+    )
+    by_member = [quantities_in(declared, batch, predict(model, batch), names) for model in predictor.models]
+
+    facets = morph.at_rest
+    numbers, cells = facets.cells.unique(return_inverse=True)
+    facets, count = replace(facets, cells=cells), len(numbers)
+    vectors = sums_over(cells, facets.vectors, count)
+    areas, normals = start.shape.walls.depth * vectors.norm(dim=1), directions_of(vectors)
     values = {}
     for column in columns:
-        mean = torch.cat([each[column] for each in found]).mean()
+        mean = torch.cat([quantities[column] for quantities in by_member]).mean()
         (pulls,) = torch.autograd.grad(mean, morph.shifts, retain_graph=True)
-        on_cells = sums_over(facets.cells, morph.smoothed(pulls), count)
-        values[column] = (on_cells * normals).sum(dim=1) / nonzero(areas)
-    centres = facets.means(facets.cells, facets.centres)[:count]
+        values[column] = (sums_over(cells, morph.smoothed(pulls), count) * normals).sum(dim=1) / nonzero(areas)
+    centres = facets.means(cells, facets.centres)[:count]
     return WallSensitivities(facets=facets, centres=centres, normals=normals, areas=areas, values=values)
+
+
+def _needed_rows(spec: DataSpec, size: int, *, is_read: bool) -> Tensor | None:
+    """Return the points of the main region that a quantity depends on, or None for all."""
+    if is_read:
+        return None
+    # Without input fields no slice is formed of them.
+    return scored_inputs(size, spec.num_inputs) if spec.given_channels else torch.arange(1)
 
 
 class _Morph:
     """A case as a function of the ``shifts`` [P, D] of the nodes of its walls, at the place where they are zero."""
 
-    def __init__(self, predictor: Predictor, state: State) -> None:
-        assert state.shape is not None and predictor.spec.walls is not None
-        self._spec, self._declared, self._units = predictor.spec, predictor.quantities, predictor.spec.walls
-        self._shape, self.at_rest = state.shape, Facets.of(state.shape.walls)
-        self._walls, corners = Walls(self.at_rest, self._units.spacing), self.at_rest.corners
-        self._nodes, numbers = corners.flatten(0, 1).unique(dim=0, return_inverse=True)
-        self._numbers = numbers.reshape(corners.shape[:2])
+    def __init__(self, spec: DataSpec, start: Start) -> None:
+        assert spec.walls is not None
+        self._ndim, self._units, self._start = spec.ndim, spec.walls, start
+        self.at_rest = start.case.geometry().walls
+        self._nodes, numbers = self.at_rest.corners.flatten(0, 1).unique(dim=0, return_inverse=True)
+        self._node_numbers = numbers.reshape(self.at_rest.corners.shape[:2])
+        self._walls = Walls(self.at_rest, self._units.spacing)
         self.shifts = torch.zeros_like(self._nodes, requires_grad=True)
-        # A facet may be wound either way, and in a plane stand for a share of a face.
-        wound = area_vectors(corners)
-        factors = (self.at_rest.vectors * wound).sum(dim=1, keepdim=True) / wound.square().sum(dim=1, keepdim=True)
-        moved = corners + self.shifts[self._numbers]
-        self._moved = replace(self.at_rest, corners=moved, vectors=factors * area_vectors(moved))
-        geometry = geometry_of(self._spec, self._shape, state.regions)
-        moved_walls = {"moved": Boundary(facets=self._moved, is_wall=True)}
-        self._inputs = WallFeatures(self._spec, replace(geometry, boundaries=moved_walls))
 
-    def moved(self, batch: Batch, quantities: Sequence[str]) -> Batch:
-        """The prepared ``batch``, asked on its main region only if one of the ``quantities`` reads that."""
-        declared, size = self._declared, len(self._shape.positions(None))
-        summands = [summand for name in quantities for summand in declared.summands.get(name, ())]
-        reads_main = any(declared.field_region(declared.of_fields[summand]) is None for summand in summands)
-        rows = torch.arange(size if reads_main else 1)
-        sets = {QUERIES: self._points(batch.queries.map(lambda own: own[-size:][rows], (len(rows),)), None, rows)}
-        sets[INPUTS] = batch.inputs
-        if self._spec.given_channels:  # or else no slice is formed of them
-            sets[INPUTS] = self._points(batch.inputs, None, scored_inputs(size, self._spec.num_inputs))
-        for name, points in batch.regions.items():
-            sets[name] = self._inputs.anchors() if name == ANCHORS else self._points(points, name, None)
-        return batch.with_points(sets)
+    def moved(self, main_rows: Tensor | None) -> Start:
+        """Return the start with its walls and its points moved, and with only ``main_rows`` of its main region."""
+        start, geometry = self._start, self._start.case.geometry()
+        counts = [len(wall.facets.cells) for wall in geometry.boundaries.values()]
+        shifts = self.shifts[self._node_numbers].split(counts)
+        boundaries = {
+            name: replace(wall, facets=_shifted(wall.facets, shift))
+            for (name, wall), shift in zip(geometry.boundaries.items(), shifts, strict=True)
+        }
+        geometry = replace(geometry, boundaries=boundaries)
+        regions, measures = {}, {}
+        for name, region in start.case.regions.items():
+            rows, on_a_surface = main_rows if name is MAIN else None, is_surface(start.shape.mesh(name))
+            is_wall = name in self._units.regions or (name is MAIN and not self._units.regions and on_a_surface)
+            positions = take(region.positions(), rows)
+            if is_wall or not on_a_surface or name is MAIN:  # Any other surface stays, as a floor does.
+                positions = positions + self._carried(positions)
+            regions[name] = _region_at(region, positions, rows)
+            if name in geometry.measures:
+                sizes = dict(geometry.measures[name])
+                if is_wall or not on_a_surface:
+                    facets = boundaries[name].facets if name in boundaries else geometry.walls
+                    sizes |= self._moving_areas(name, facets, sizes, is_wall=is_wall)
+                measures[name] = {key: take(values, rows) for key, values in sizes.items()}
+        case = replace(start.case, regions=regions, geometry=lambda: replace(geometry, measures=measures))
+        return replace(start, case=case)
 
     def smoothed(self, pulls: Tensor) -> Tensor:
-        """[F, D] the derivatives ``pulls`` [P, D] by the nodes, shared among the facets around each.
+        """Return [F, D] the derivatives ``pulls`` [P, D] by the nodes, shared among the facets around each.
 
         One node alone makes a kink, so they swing from node to node, on a scale that no design can use. So each
         node is taken to move as a linear fit to the facets around it does.
         """
-        facets, ndim = self.at_rest, self._spec.ndim
+        facets, ndim = self.at_rest, self._ndim
         near = nearest_rows(facets.centres, self._nodes, min(_SMOOTHED_OVER[ndim], len(facets.cells)))
-        offsets = facets.centres[near] - self._nodes[:, None]
+        offsets, normals = facets.centres[near] - self._nodes[:, None], directions_of(facets.vectors)[near]
         squares = offsets.square().sum(dim=2)
-        at_nodes = sums_over(self._numbers.flatten(), facets.vectors.repeat_interleave(ndim, dim=0), len(self._nodes))
+        corner_vectors = facets.vectors.repeat_interleave(ndim, dim=0)
+        node_normals = directions_of(sums_over(self._node_numbers.flatten(), corner_vectors, len(self._nodes)))
         # The other side of a thin body is near too, but faces away.
-        facing = (1 + (directions_of(facets.vectors)[near] * directions_of(at_nodes)[:, None]).sum(dim=2)) ** 2
+        facing = (1 + (normals * node_normals[:, None]).sum(dim=2)) ** 2
         of_the_mesh = squares[:, : 2 * (ndim - 1)].mean(dim=1, keepdim=True)  # to the facets that meet in the node
         variance = (squares[:, -1:] / 9).clamp(max=(_WIDTH * self._units.anchor_side) ** 2).maximum(of_the_mesh)
         weights = facets.areas[near] * facing * (-squares / (2 * variance)).exp()
-        shares = linear_fit_weights(
-            offsets / variance.sqrt()[..., None], weights / nonzero(weights.sum(dim=1, keepdim=True))
-        )
+        weights = weights / nonzero(weights.sum(dim=1, keepdim=True))
+        shares = linear_fit_weights(offsets / variance.sqrt()[..., None], weights)
         # At an edge the node must follow each face in full, where a mean would take it halfway with both.
-        normals = directions_of(facets.vectors)[near]
         strengths, directions = torch.linalg.eigh(normals.mT @ (shares[..., None] * normals))
         gains = torch.where(strengths > _AT_AN_EDGE, 1 / strengths, 1)
         pulls = ((directions * gains[:, None]) @ directions.mT @ pulls[..., None])[..., 0]
         return sums_over(near.flatten(), (shares[..., None] * pulls[:, None]).flatten(0, 1), len(facets.cells))
 
-    def _points(self, points: Points, region: str | None, rows: Tensor | None) -> Points:
-        """``points`` are the ``rows`` of a region, or all."""
-        shape, units = self._shape, self._units
-        every = torch.from_numpy(shape.positions(region))
-        positions = every if rows is None else every[rows]
-        on_a_surface = is_surface(mesh := shape.mesh(region))
-        is_wall = region in units.regions or (region is None and not units.regions and on_a_surface)
-        if is_wall or not on_a_surface or region is None:  # any other surface stays, as a floor does
-            positions = positions + self._carried(positions)
-        fields = dict(points.fields)
-        if mesh is not None and WALL_AREAS in fields and (is_wall or not on_a_surface) and len(positions) == len(every):
-            areas, vectors = self._facets_of(region if is_wall else None).areas_at(every, on_nodes=not mesh.on_cells)
-            changes = {WALL_AREAS: areas, WALL_VECTORS: vectors} | ({SIZES: areas} if is_wall else {})
-            fields |= {
-                name: fields[name] + (shape.walls.depth * (own - own.detach())).float() for name, own in changes.items()
-            }
-        points = replace(points, pos=self._spec.place(positions), fields=fields)
-        return points.with_field(GEOMETRY, self._inputs.on_region(region, positions), units.meaning)
-
-    def _facets_of(self, region: str | None) -> Facets:
-        """Those of one wall, or all. The walls are joined in the order of their regions."""
-        if region is None:
-            return self._moved
-        counts = [len(Facets.of(self._shape.surface(name)).cells) for name in self._units.regions]
-        own = {name: rows.split(counts)[self._units.regions.index(region)] for name, rows in vars(self._moved).items()}
-        return Facets(**own | {"cells": own["cells"] - own["cells"].min()})
+    def _moving_areas(
+        self, region: RegionName, facets: Facets, measures: Mapping[str, Tensor], *, is_wall: bool
+    ) -> dict[str, Tensor]:
+        """Return the ``measures`` that depend on the ``facets``, with the same values but with their derivatives."""
+        shape = self._start.shape
+        mesh = shape.mesh(region)
+        assert mesh is not None
+        areas, vectors = facets.areas_at(self._start.positions(region), on_nodes=not mesh.on_cells)
+        moving = {WALL_AREAS: areas, WALL_VECTORS: vectors} | ({SIZES: areas} if is_wall else {})
+        return {
+            key: measures[key] + (shape.walls.depth * (rows - rows.detach())).float() for key, rows in moving.items()
+        }
 
     def _carried(self, positions: Tensor) -> Tensor:
-        """[N, D] the shift of the nearest place on the walls, fading with the distance."""
+        """Return [N, D] the shift of the nearest place on the walls, fading with the distance."""
         facets, places = self._walls.closest_places(positions)
         corners = self.at_rest.corners[facets]
         sides = (corners[:, 1:] - corners[:, :1]).mT
         later = (torch.linalg.pinv(sides) @ (places - corners[:, 0])[..., None])[..., 0]
         weights = torch.cat([1 - later.sum(dim=1, keepdim=True), later], dim=1)
         fading = (-((positions - places).norm(dim=1) / (_REACH * self._units.size)).square()).exp()
-        return fading[:, None] * (weights[..., None] * self.shifts[self._numbers[facets]]).sum(dim=1)
+        return fading[:, None] * (weights[..., None] * self.shifts[self._node_numbers[facets]]).sum(dim=1)
+
+
+def _shifted(facets: Facets, shifts: Tensor) -> Facets:
+    """Return the ``facets`` with their corners moved by ``shifts`` [F, D, D]."""
+    # A facet may be wound either way, and in a plane stand for a share of a face.
+    wound = area_vectors(facets.corners)
+    factors = (facets.vectors * wound).sum(dim=1, keepdim=True) / wound.square().sum(dim=1, keepdim=True)
+    corners = facets.corners + shifts
+    return replace(facets, corners=corners, vectors=factors * area_vectors(corners))
+
+
+def _region_at(region: Region, positions: Tensor, rows: Tensor | None) -> Region:
+    return replace(region, positions=lambda: positions, frame=lambda step: take(region.frame(step), rows))

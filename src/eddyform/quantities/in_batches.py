@@ -31,10 +31,12 @@ def targets_of(batch: Batch) -> dict[str, Tensor]:
     return {QUERIES: batch.target, **others}
 
 
-def region_values(spec: DataSpec, points: Points, values: Tensor, parameters: Parameters) -> RegionValues:
-    """Group the physical channels ``values`` [N, C] of a region by field. ``points`` have physical positions."""
-    channels = {name: values[:, column : column + 1] for column, name in enumerate(spec.fields)}
-    return RegionValues(points=points, fields=channels | by_field(spec, values), parameters=parameters)
+def region_values(spec: DataSpec, points: Points, fields: Mapping[str, Tensor], parameters: Parameters) -> RegionValues:
+    """Return what a quantity reads of a region. Its ``fields`` [N, k] and the positions of ``points`` are physical."""
+    channels: dict[str, Tensor] = {}
+    for name, components in spec.grouped(spec.fields).items():
+        channels.update(zip(components, fields[name].split(1, dim=1), strict=True))
+    return RegionValues(points=points, fields={**channels, **fields}, parameters=parameters)
 
 
 def quantities_in(declared: Quantities, batch: Batch, rows: ByRegion, names: Iterable[str]) -> dict[str, Tensor]:
@@ -54,7 +56,8 @@ def quantities_in(declared: Quantities, batch: Batch, rows: ByRegion, names: Ite
         # Single precision would round an absolute pressure to bands.
         physical = in_physical_units(spec, batch, region, rows[region].double())
         located = replace(points, pos=spec.locate(points.pos))
-        return region_values(declared.spec_for(quantity), located, physical, parameters)
+        region_spec = declared.spec_for(quantity)
+        return region_values(region_spec, located, by_field(region_spec, physical), parameters)
 
     for name in names:
         if name in declared.results:

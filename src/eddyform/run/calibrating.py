@@ -12,12 +12,13 @@ import torch
 
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.frames import ENDINGS, NOVELTY, predicted_fields
 from eddyform.core.errors import CheckpointError, DataError, UserError, listed
 from eddyform.datasets.digests import cases_among
 from eddyform.files.destinations import Inputs, claimed_file
-from eddyform.inference.frames import ENDINGS, NOVELTY, predicted_fields
 from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.inputs.reading import fitting_layout
+from eddyform.inference.measuring import InputCase, known_cases, measure
 from eddyform.inference.predictor import Predictor
 from eddyform.quantities.declared import MAIN_COLUMNS
 from eddyform.report.page import write_report
@@ -31,9 +32,8 @@ from eddyform.store.checkpoints import BEST
 from eddyform.store.export_file import Calibration, Export, peers_in, write_calibration
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.members import has_members
-from eddyform.trust.fitting import coverage, fit_intervals, mean_errors
+from eddyform.trust.fitting import Measured, coverage, fit_intervals, mean_errors
 from eddyform.trust.intervals import fewest_cases
-from eddyform.trust.measuring import Case, Measured, known_cases, measure
 from eddyform.trust.novelty import TRUSTED_NOVELTY, KnownCases
 
 logger = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ class Calibrating:
 
     def _held_out(
         self, runs: Sequence[TrainedRun], predictor: Predictor, unlike_new: Sequence[_Unusable]
-    ) -> list[Case]:
+    ) -> list[InputCase]:
         """Return the first run's cases that have shaped no model, and the further ones of ``data``."""
         used = [cases for run in runs for cases in recorded_cases(run) if cases.is_trained_on]
         used += [unusable.cases for unusable in unlike_new]
@@ -175,7 +175,7 @@ def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spe
     return unusable
 
 
-def _were_trained_on(cases: Sequence[Case], cache: Path | None) -> list[bool]:
+def _were_trained_on(cases: Sequence[InputCase], cache: Path | None) -> list[bool]:
     """Say for each case whether it has trained these weights, or an earlier model that they started from."""
     seen: dict[int, set[str]] = {}
     for inputs in {id(inputs): inputs for inputs, _ in cases}.values():

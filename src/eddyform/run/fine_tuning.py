@@ -9,13 +9,13 @@ from typing import Any
 from torch import nn
 
 from eddyform.batch.spec import CaseDigests, DataSpec
+from eddyform.cases.frames import predicted_fields
 from eddyform.core.errors import CheckpointError, listed
 from eddyform.datasets.access import CACHE
 from eddyform.datasets.digests import joined
 from eddyform.engine.initializers import PreviousRun
 from eddyform.engine.parts import Part, load_weights, weights_under
 from eddyform.engine.pretrained import Pretrained
-from eddyform.inference.frames import predicted_fields
 from eddyform.inference.predictor import rebuild_model
 from eddyform.layers.channel_names import carried_over
 from eddyform.run.recorded_cases import recorded_cases

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec
-from eddyform.inference.frames import HIGH, LOW, Frame, Parameters, predicted_fields
+from eddyform.cases.frames import HIGH, LOW, Frame, Parameters, predicted_fields
 from eddyform.quantities.declared import Quantities
 
 Array = NDArray[np.float64]
@@ -33,7 +33,7 @@ class Estimate:
 
 @dataclass(frozen=True, kw_only=True)
 class Intervals:
-    """Each list has a number for each step of a rollout, as far as enough cases went.
+    """What calibration has fitted. Each list has a number for each step of a rollout, as far as enough cases went.
 
     Attributes:
         fields: The factors of each field, and ``columns`` those of each column of the quantities.
@@ -56,7 +56,7 @@ class Intervals:
         return max(map(len, self.fields.values()))
 
     def of_fields(self, spec: DataSpec, estimate: Estimate, step: int, widening: float) -> Frame:
-        """Their two ends. The step 0 is what was given, and beyond the calibrated ones they are NaN."""
+        """Return the ends of each field's interval. Step 0 is given, and after the calibrated steps they are NaN."""
         ends: Frame = {}
         for name, size in field_sizes(spec, estimate).items():
             half = _at(self.fields.get(name, ()), step) * size * widening
@@ -67,25 +67,26 @@ class Intervals:
         ends: dict[str, float] = {}
         for name, unit in column_units(declared, estimate).items():
             size = estimate.column_spreads.get(name, 0.0) + _at(self.floors.get(name, ()), step) * unit
-            if not math.isnan(half := _at(self.columns.get(name, ()), step) * size * widening):
+            half = _at(self.columns.get(name, ()), step) * size * widening
+            if not math.isnan(half):
                 ends |= {name + LOW: estimate.columns[name] - half, name + HIGH: estimate.columns[name] + half}
         return ends
 
 
 def field_sizes(spec: DataSpec, estimate: Estimate) -> Frame:
-    """In proportion to the error that is expected of each value.
+    """Return sizes that are in proportion to the error that is expected of each value.
 
-    That of an ensemble is its spread there plus that over the case. A single model errs most where a field is far
-    from its mean, as at a peak or in a boundary layer, so it takes that distance plus the field's deviation.
+    An ensemble takes its spread there plus its mean spread over the case. A single model errs most where a field is
+    far from its mean, as at a peak or in a boundary layer, so it takes that distance plus the field's deviation.
     """
     sizes: Frame = {}
     for name, region, channels in predicted_fields(spec):
         if name in estimate.field_spreads:
             sizes[name] = estimate.field_spreads[name] + estimate.field_spreads[name].mean(axis=0)
         elif name in estimate.fields:
-            own = spec if region is None else spec.regions[region]
-            units = case_factors(own.scales, channels, estimate.parameters)[0].numpy()
-            places, normalizer = list(map(own.fields.index, channels)), own.normalizer
+            region_spec = spec if region is None else spec.regions[region]
+            units = case_factors(region_spec.scales, channels, estimate.parameters)[0].numpy()
+            places, normalizer = list(map(region_spec.fields.index, channels)), region_spec.normalizer
             mean = units * (np.take(normalizer.mean, places) if normalizer.mean else 0)
             deviation = np.abs(units) * (np.take(normalizer.std, places) if normalizer.std else 1)
             sizes[name] = deviation + np.abs(estimate.fields[name] - mean)
@@ -93,7 +94,7 @@ def field_sizes(spec: DataSpec, estimate: Estimate) -> Frame:
 
 
 def column_units(declared: Quantities, estimate: Estimate) -> dict[str, float]:
-    """The natural unit of each column in this case."""
+    """Return the natural unit of each column in this case."""
     if not (names := list(estimate.columns)):
         return {}
     units = case_factors(declared.scales_of(names), names, estimate.parameters)[0].abs()
@@ -101,16 +102,18 @@ def column_units(declared: Quantities, estimate: Estimate) -> dict[str, float]:
 
 
 def fewest_cases(level: float) -> int:
-    """With fewer, even the largest score would hold less often than ``level``."""
+    """Return how many cases are needed. With fewer, even the largest score would hold less often than ``level``."""
     exact = Fraction(str(level))
     return math.ceil(exact / (1 - exact))
 
 
 def conformal_factor(scores: Array, level: float) -> float:
-    """Of the ``scores`` [n] of at least ``fewest_cases``. With fewer it is the largest."""
+    """Return the factor for the ``scores`` [n]. With fewer than ``fewest_cases`` it is the largest score."""
     rank = math.ceil((len(scores) + 1) * Fraction(str(level)))
     return float(np.sort(scores)[min(rank, len(scores)) - 1])
 
 
 def _at(by_step: Sequence[float], step: int) -> float:
-    return 0.0 if step == 0 else by_step[step - 1] if step <= len(by_step) else math.nan
+    if step == 0:
+        return 0.0
+    return by_step[step - 1] if step <= len(by_step) else math.nan

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.start import Start
 from eddyform.core.picking import spaced_indices
-from eddyform.inference.inputs.ranges import contradictions
-from eddyform.inference.inputs.state import State
 from eddyform.trust.descriptions import (
     OUTLINE,
     PARAMETER,
@@ -22,6 +21,7 @@ from eddyform.trust.descriptions import (
     differences,
     tolerance,
 )
+from eddyform.trust.ranges import contradictions
 
 TRUSTED_NOVELTY = 1.0
 """It is a tenth more than 99% of the training cases have among each other."""
@@ -36,7 +36,7 @@ _PROBES, _CASES = "probes/", "cases/"
 
 
 class KnownCases:
-    """``rows`` has [n, k] for each aspect. Each counts alike, in units of how much the cases differ in it."""
+    """The training cases, as ``rows`` [n, k] by aspect. Each aspect counts in units of how much they differ in it."""
 
     def __init__(self, spec: DataSpec, probes: Probes, rows: Mapping[str, Tensor]) -> None:
         self._spec, self._probes, self.rows = spec, probes, dict(rows)
@@ -47,24 +47,24 @@ class KnownCases:
     @classmethod
     def from_tensors(cls, spec: DataSpec, tensors: Mapping[str, Tensor]) -> Self:
         probes, rows = (
-            {name.removeprefix(prefix): own for name, own in tensors.items() if name.startswith(prefix)}
+            {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
             for prefix in (_PROBES, _CASES)
         )
         return cls(spec, Probes(**probes), rows)
 
     def as_tensors(self) -> dict[str, Tensor]:
-        probes = {_PROBES + name: own for name, own in vars(self._probes).items()}
-        return probes | {_CASES + aspect: own for aspect, own in self.rows.items()}
+        probes = {_PROBES + name: places for name, places in vars(self._probes).items()}
+        return probes | {_CASES + aspect: rows for aspect, rows in self.rows.items()}
 
-    def describe(self, state: State) -> Description:
-        description = describe_shape(self._spec, self._probes, state) | describe_parameters(state.parameters)
-        known = [name for name in state.parameters if PARAMETER + name in self.rows]
-        if excesses := [excess for _, excess in contradictions(self._spec, state, known).values()]:
+    def describe(self, start: Start) -> Description:
+        description = describe_shape(self._spec, self._probes, start) | describe_parameters(start.parameters)
+        known = [name for name in start.parameters if PARAMETER + name in self.rows]
+        if excesses := [excess for _, excess in contradictions(self._spec, start, known).values()]:
             description[_AGREEMENT] = torch.tensor([max(excesses)], dtype=torch.float64)
         return description
 
     def novelty(self, rows: Mapping[str, Tensor]) -> Tensor:
-        """[A] of the cases with the ``rows`` [A, k]. An aspect that they all share may have one row."""
+        """Return the novelty [A] of cases with the ``rows`` [A, k]. An aspect that all share may have one row."""
         novelty = self._mean_of_nearest(self.distances(rows, self.rows)) / self._unit(rows.keys() & self.rows.keys())
         return reduce(torch.maximum, self._beyond_ranges(rows).values(), novelty)
 
@@ -78,17 +78,13 @@ class KnownCases:
         return max(shares, key=lambda aspect: float(shares[aspect]))
 
     def has(self, description: Description) -> bool:
-        """Whether it is one of the known cases, if those can be told apart at all."""
-        rows = stacked_rows([description])
-        gaps = [
-            differences(name, own, self.rows[name])[0] / self._scales[name]
-            for name, own in rows.items()
-            if name in self.rows
-        ]
+        """Return whether a case is one of the known cases, if those can be told apart at all."""
+        shared = [aspect for aspect in description if aspect in self.rows]
+        gaps = [differences(name, description[name][None], self.rows[name])[0] / self._scales[name] for name in shared]
         return int((torch.stack(gaps).sum(dim=0) < 1e-6).sum()) == 1 < self.count
 
     def distances(self, first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> Tensor:
-        """[A, B] over the aspects that both have."""
+        """Return the distances [A, B] over the aspects that both have."""
         squares = torch.zeros(1, 1, dtype=torch.float64)
         for aspect in sorted(first.keys() & second.keys() & self.rows.keys()):
             squares = squares + self._scaled(aspect, first, second).square()
@@ -99,16 +95,17 @@ class KnownCases:
 
         Among many aspects and places, one alone would hardly show. A shape within its margins adds nothing.
         """
-        found = {_AGREEMENT: rows[_AGREEMENT][:, 0]} if _AGREEMENT in rows else {}
+        excesses = {_AGREEMENT: rows[_AGREEMENT][:, 0]} if _AGREEMENT in rows else {}
         for aspect, (lowest, highest, margins) in self._envelopes.items():
             if aspect in rows:
-                found[aspect] = ((lowest - rows[aspect]).maximum(rows[aspect] - highest) / margins).amax(dim=1)
-        found = {aspect: excess.where(excess > TRUSTED_NOVELTY, 0) for aspect, excess in found.items()}
+                excesses[aspect] = ((lowest - rows[aspect]).maximum(rows[aspect] - highest) / margins).amax(dim=1)
+        excesses = {aspect: excess.where(excess > TRUSTED_NOVELTY, 0) for aspect, excess in excesses.items()}
         for name, (low, high) in self._spec.ranges.items():
-            if (aspect := PARAMETER + name) in rows and aspect in self.rows:
+            aspect = PARAMETER + name
+            if aspect in rows and aspect in self.rows:
                 margin = _BEYOND_A_RANGE * (high - low) or _BEYOND_A_CONSTANT * abs(high) or _BEYOND_A_CONSTANT
-                found[aspect] = (low - rows[aspect][:, 0]).maximum(rows[aspect][:, 0] - high) / margin
-        return found
+                excesses[aspect] = (low - rows[aspect][:, 0]).maximum(rows[aspect][:, 0] - high) / margin
+        return excesses
 
     @cached_property
     def _envelopes(self) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
@@ -136,24 +133,26 @@ class KnownCases:
         return beyond.clamp(min=0) / self._scales[aspect]
 
     @cached_property
-    def _some(self) -> dict[str, Tensor]:
-        return {aspect: own[spaced_indices(self.count, _MOST_COMPARED)] for aspect, own in self.rows.items()}
+    def _compared(self) -> dict[str, Tensor]:
+        return {aspect: rows[spaced_indices(self.count, _MOST_COMPARED)] for aspect, rows in self.rows.items()}
 
     @cached_property
     def _scales(self) -> dict[str, float]:
         scales = {}
-        for aspect, own in self._some.items():
-            typical = float(differences(aspect, own, own).square().mean().sqrt())
-            constant = float(own.abs().max()) if aspect.startswith(PARAMETER) and not typical else 0.0
+        for aspect, rows in self._compared.items():
+            typical = float(differences(aspect, rows, rows).square().mean().sqrt())
+            constant = float(rows.abs().max()) if aspect.startswith(PARAMETER) and not typical else 0.0
             scales[aspect] = max(typical, constant, tolerance(aspect, self._spec, self._probes)) or 1.0
         return scales
 
     def _unit(self, aspects: Collection[str]) -> float:
-        if (key := frozenset(aspects)) not in self._units:
-            distances = self.distances({aspect: self._some[aspect] for aspect in aspects}, self.rows)
+        """Return the distance that has the novelty 1, where only these ``aspects`` are compared."""
+        key = frozenset(aspects)
+        if key not in self._units:
+            distances = self.distances({aspect: self._compared[aspect] for aspect in aspects}, self.rows)
             others = distances.sort(dim=1).values[:, 1:]  # the first is the case itself
-            own = float(self._mean_of_nearest(others).quantile(_QUANTILE)) if others.numel() else 0.0
-            self._units[key] = max(_MARGIN * own, _LEAST_UNIT)
+            usual = float(self._mean_of_nearest(others).quantile(_QUANTILE)) if others.numel() else 0.0
+            self._units[key] = max(_MARGIN * usual, _LEAST_UNIT)
         return self._units[key]
 
     def _mean_of_nearest(self, distances: Tensor) -> Tensor:
@@ -161,6 +160,6 @@ class KnownCases:
 
 
 def stacked_rows(descriptions: Sequence[Description]) -> dict[str, Tensor]:
-    """[n, k] for each aspect that all of them have."""
-    shared = [aspect for aspect in descriptions[0] if all(aspect in each for each in descriptions)]
-    return {aspect: torch.stack([each[aspect] for each in descriptions]) for aspect in shared}
+    """Return [n, k] for each aspect that all ``descriptions`` have."""
+    shared = [aspect for aspect in descriptions[0] if all(aspect in description for description in descriptions)]
+    return {aspect: torch.stack([description[aspect] for description in descriptions]) for aspect in shared}

@@ -3,14 +3,47 @@
 import math
 from collections.abc import Collection, Sequence
 
+import torch
+
+from eddyform.batch.batch import QUERIES
 from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.frames import Parameters, parameter_columns
+from eddyform.cases.start import Start
 from eddyform.core.errors import DataError, UserError
-from eddyform.fields.formula import parameters_in
-from eddyform.inference.frames import Parameters
-from eddyform.inference.inputs.state import State
+from eddyform.fields.formula import computed, parameters_in
+from eddyform.inference.predictor import Predictor
+from eddyform.models.pod import PodModel
 
 _ROUNDING = 1e-6
+
+
+def check_designs(predictor: Predictor, start: Start, designs: Sequence[Parameters], *, moves: bool) -> None:
+    """Refuse the ``designs``, which have all parameters, if one is wrong. ``moves`` says that the mesh follows them."""
+    spec, model = predictor.spec, predictor.model
+    _check_scales(spec, designs, start.name)
+    check_signs(spec, predictor.read, designs, start.name)
+    if not moves:
+        remedy = "Give a case that is meshed with that value"
+        remedy += ", or give the values as --designs." if isinstance(model, PodModel) else "."
+        why = f"it describes the shape, and the mesh would stay as it is. {remedy}"
+        _check_unchanged(start, shape_parameters(spec), designs, why)
+    why = "the model is not conditioned on it. Leave it out, or train a model that is."
+    _check_unchanged(start, predictor.unread, designs, why)
+    if isinstance(model, PodModel) and not moves:
+        given = {name: pos.to(predictor.device) for name, pos in placed_points(spec, start).items()}
+        for design in designs if model.has_moving_points else designs[:1]:
+            if not model.was_fitted_on(given, spec.conditions(design)):
+                raise DataError(
+                    f"{start.name}: pod_model knows only the mesh of its training cases, and with these parameters "
+                    "this is another. For other points of the same shape, give that mesh and ask for them as queries. "
+                    "For other shapes, train a slice_model."
+                )
+
+
+def placed_points(spec: DataSpec, start: Start) -> dict[str, torch.Tensor]:
+    """Return the positions [N, D] of each set of points, as a model sees them."""
+    return {region or QUERIES: spec.place(start.positions(region)) for region in start.case.regions}
 
 
 def shape_parameters(spec: DataSpec) -> list[str]:
@@ -24,9 +57,9 @@ def signs_in_scales(spec: DataSpec) -> dict[str, int]:
     Data of one sign does not tell what the other does: a displacement turns round with its load, its length stays,
     and a contact opens.
     """
-    formulas = {scale for region in (spec, *spec.regions.values()) for scale in region.scales.values()}
-    typical, signs = {name: spec.ranges.get(name, (1.0,))[0] for name in spec.parameters}, {}
-    for formula in sorted(formulas | set(spec.result_scales.values())):
+    typical = {name: spec.ranges.get(name, (1.0,))[0] for name in spec.parameters}
+    signs = {}
+    for formula in sorted({*_field_scales(spec), *spec.result_scales.values()}):
         for name in parameters_in(formula):
             low, high = spec.ranges.get(name, (0, 0))
             at_zero = float(case_factors({"": formula}, [""], typical | {name: 0.0}))
@@ -38,22 +71,33 @@ def signs_in_scales(spec: DataSpec) -> dict[str, int]:
 def check_signs(spec: DataSpec, read: Collection[str], designs: Sequence[Parameters], case: str) -> None:
     """Refuse the other sign in a scale. Zero is right only for a load that the model does not ``read``."""
     for name, sign in signs_in_scales(spec).items():
-        for value in (design[name] for design in designs if name in design):
-            if value * sign < 0 or (value == 0 and name in read):
+        for design in designs:
+            if design[name] * sign < 0 or (design[name] == 0 and name in read):
                 side = "positive" if sign > 0 else "negative"
                 raise DataError(
-                    f"{case}: {name} is {value:g}, but the model is scaled by it, and has seen it only {side}. "
+                    f"{case}: {name} is {design[name]:g}, but the model is scaled by it, and has seen it only {side}. "
                     f"Keep it {side}, or train on cases like this one too."
                 )
 
 
-def check_unchanged(state: State, names: Collection[str], designs: Sequence[Parameters], case: str, why: str) -> None:
+def _field_scales(spec: DataSpec) -> list[str]:
+    return sorted({scale for region in (spec, *spec.regions.values()) for scale in region.scales.values()})
+
+
+def _check_scales(spec: DataSpec, designs: Sequence[Parameters], case: str) -> None:
+    parameters, ones = parameter_columns(designs), torch.ones(len(designs), dtype=torch.float64)
+    for scale in _field_scales(spec):
+        units = computed(scale, parameters, ones)
+        if spec.history and not units.all():
+            raise DataError(f"{case}: the scale {scale} is 0, and the frames are divided by it. Correct it.")
+        if not units.isfinite().all():
+            raise DataError(f"{case}: the scale {scale} is not a finite number. Correct the parameters in it.")
+
+
+def _check_unchanged(start: Start, names: Collection[str], designs: Sequence[Parameters], why: str) -> None:
     """Refuse designs that give one of ``names`` another value than the case states, or several if it states none."""
     for name in names:
-        values = [design[name] for design in designs if name in design]
-        if not values:
-            continue
-        fixed = state.stated_parameters.get(name, values[0])
-        for value in values:
-            if not math.isclose(value, fixed, rel_tol=_ROUNDING):
-                raise UserError(f"{case}: {name} cannot be {value:g} in place of {fixed:g}, since {why}")
+        fixed = start.stated_parameters.get(name, designs[0][name])
+        for design in designs:
+            if not math.isclose(design[name], fixed, rel_tol=_ROUNDING):
+                raise UserError(f"{start.name}: {name} cannot be {design[name]:g} in place of {fixed:g}, since {why}")

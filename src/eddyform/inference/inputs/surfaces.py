@@ -27,7 +27,7 @@ _COARSER = 1.5  # times the longest side in training, before a surface is refine
 
 
 def open_surfaces(path: Path, spec: DataSpec, layout: Layout | None) -> "BareSurfaces | None":
-    """The cases at ``path``, if they are surfaces and the model needs no more than that."""
+    """Open the cases at ``path``, if they are surfaces and the model needs no more than that."""
     if spec.walls is None or spec.history or spec.given_channels:
         return None
     if (source := _opened(path, layout or Layout())) is None:
@@ -52,7 +52,7 @@ def open_surfaces(path: Path, spec: DataSpec, layout: Layout | None) -> "BareSur
 
 
 def _opened(path: Path, layout: Layout) -> Source | None:
-    """In three coordinates, if it may be a surface."""
+    """Open ``path`` in three coordinates, if it may be a surface."""
     try:
         format = detect_format(path, layout)
         if format not in MAY_BE_FLAT or (format == "openfoam" and not layout.part):  # a case is slow to open twice
@@ -90,20 +90,20 @@ class BareSurfaces(SourceView):
 
     def _prepared(self, case: str) -> Mesh:
         where, mesh = f"{self.origin}: {case}", self._source.mesh(case)
-        if mesh is None or not is_surface(mesh := replace(mesh, axes=self._walls.axes)):
+        mesh = mesh and replace(mesh, axes=self._walls.axes)
+        if mesh is None or not is_surface(mesh):
             raise DataError(f"{where} is no surface, unlike {self.cases[0]}. Predict it on its own.")
         if self._length and (stated := self._source.units.length):
             mesh = replace(mesh, dataset=mesh.dataset.scale(conversion(stated, self._length)[0], inplace=False))
         check_surface(mesh, self._walls, where, is_part=self._whole is not None)
         whole = self._whole and self._whole.mesh(case)
-        mesh = mended(
-            replace(mesh, on_cells=self._on_cells, order=None, holds_the_medium=self._walls.medium == "inside")
-        )
+        is_inside = self._walls.medium == "inside"
+        mesh = mended(replace(mesh, on_cells=self._on_cells, order=None, holds_the_medium=is_inside))
         return refined(mesh, _COARSER * self._walls.coarsest, surface_of(whole) if whole else None)
 
 
 def check_surface(mesh: Mesh, walls: WallUnits, where: str, *, is_part: bool = False) -> None:
-    """Raise if it cannot be a wall like those of the training cases."""
+    """Raise if ``mesh`` cannot be a wall like those of the training cases."""
     if walls.medium == "mixed":
         problem = "the training cases have the medium inside some walls and outside others, or on both sides"
         raise DataError(f"{where} is a surface alone, whose sides cannot be told: {problem}. Give a meshed case.")
@@ -112,10 +112,8 @@ def check_surface(mesh: Mesh, walls: WallUnits, where: str, *, is_part: bool = F
         raise DataError(
             f"{where} is a body in space, and the model is plane. Give an outline, or one extruded along {across}."
         )
-    span, trained = (
-        float(np.ptp(np.reshape(mesh.dataset.bounds, (3, 2)), axis=1)[list(mesh.axes)].max()),
-        2 * walls.size,
-    )
+    span = float(np.ptp(np.reshape(mesh.dataset.bounds, (3, 2)), axis=1)[list(mesh.axes)].max())
+    trained = 2 * walls.size
     if span > _MOST_SIZE_RATIO * trained or (span < trained / _MOST_SIZE_RATIO**2 and not is_part):
         problem = f"spans {span:.4g}, and the walls of the training cases {trained:.4g}"
         raise DataError(f"{where} {problem}. Export it in the same unit of length.")

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from torch import Tensor
 
+from eddyform.cases.frames import Frame, on_region
+from eddyform.cases.start import Start
 from eddyform.core.errors import DataError
 from eddyform.core.names import as_file_name
 from eddyform.fields.types import CELLS, POINTS
-from eddyform.inference.frames import Frame, on_region
-from eddyform.inference.inputs.cases import InputCases, Start
+from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.inputs.reading import open_points
-from eddyform.inference.inputs.state import as_positions
-from eddyform.inference.outputs.files import Prediction, Timed
+from eddyform.inference.inputs.starts import as_positions
+from eddyform.inference.outputs.files import FieldWriter, ParticleWriter, Timed
 
 
 class CaseFiles:
@@ -44,29 +45,30 @@ class CaseFiles:
         return [name + ending for name in stems for ending in endings]
 
     def write(self, folder: Path, start: Start, stem: str, frames: Iterable[Timed]) -> None:
-        geometry = self._elsewhere or (None if start.source.moves else (start.source, start.case))
-        main = Prediction(name=stem, spec=self._spec, state=start.state, geometry=geometry)
+        if start.source.moves:
+            ParticleWriter(name=stem, spec=self._spec, start=start).write(folder, self._formats, frames)
+            return
+        source, case = self._elsewhere or (start.source, start.name)
+        main = FieldWriter(name=stem, spec=self._spec, start=start, source=source, case=case)
         if self._spec.history:
             main.write(folder, self._formats, frames)
         else:
-            self._write_steady(folder, main, start, *next(iter(frames)))
+            self._write_steady(folder, main, *next(iter(frames)))
 
-    def _write_steady(self, folder: Path, main: Prediction, start: Start, time: float, frame: Frame) -> None:
-        """Each predicted region, and then the ``main`` one."""
-        spec = self._spec
+    def _write_steady(self, folder: Path, main: FieldWriter, time: float, frame: Frame) -> None:
+        """Write each predicted region, and then the ``main`` one."""
+        spec, start = self._spec, main.start
         exact: Frame = {}
-        for region, own in ((region, own) for region, own in spec.regions.items() if region in start.state.regions):
+        for region in self._regions:
             if fields := on_region(spec, frame, region):
-                geometry = start.source.regions[region], start.case
-                name = _stem_of_region(main.name, region)
-                there = Prediction(name=name, spec=own, state=start.state, geometry=geometry)
-                there.write(folder, self._formats, [(time, fields)])
+                name, source = _stem_of_region(main.name, region), start.source.regions[region]
+                writer = FieldWriter(name=name, spec=spec.regions[region], start=start, source=source, case=start.name)
+                writer.write(folder, self._formats, [(time, fields)])
             if region in (CELLS, POINTS) and self.queries is None:
                 exact |= fields
         # A model of the centres of cells has nothing to say of the volume on the wall itself.
         if self.queries is not None or not (start.is_bare and spec.walls and spec.walls.regions):
-            fields = on_region(spec, frame, None)
-            replace(main, exact=exact).write(folder, self._formats, [(time, fields)])
+            replace(main, exact=exact).write(folder, self._formats, [(time, on_region(spec, frame, None))])
 
 
 def _stem_of_region(stem: str, region: str) -> str:
@@ -74,9 +76,10 @@ def _stem_of_region(stem: str, region: str) -> str:
 
 
 def file_stems(names: Iterable[str]) -> dict[str, str]:
-    """What the files of each case are called."""
-    stems, owners = {name: as_file_name(name) for name in names}, dict[str, str]()
+    """Return what the files of each case are called."""
+    stems = {name: as_file_name(name) for name in names}
+    owners: dict[str, str] = {}
     for name, stem in stems.items():
-        if (other := owners.setdefault(stem, name)) != name:
-            raise DataError(f"the cases {other} and {name} would both be written as {stem}. Rename one of them.")
+        if (owner := owners.setdefault(stem, name)) != name:
+            raise DataError(f"the cases {owner} and {name} would both be written as {stem}. Rename one of them.")
     return stems

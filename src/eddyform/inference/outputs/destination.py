@@ -29,7 +29,7 @@ class Draft:
 
 
 class Destination:
-    """Only what is still as an earlier prediction wrote it is ever replaced, and only with ``overwrite``."""
+    """The output folder. It replaces only what is still as a prediction wrote it, and only with ``overwrite``."""
 
     def __init__(self, folder: Path, inputs: Inputs, *, overwrite: bool) -> None:
         inputs.check_outside(folder, _FLAG)
@@ -46,7 +46,8 @@ class Destination:
 
         What is in the way is refused at once. The drafts that are finished are kept even if the block fails.
         """
-        self._columns, names = columns, [*names, *([] if columns.is_optional else [TABLE])]
+        self._columns = columns
+        names = names if columns.is_optional else [*names, TABLE]
         if shared := [name for name, count in Counter(names).items() if count > 1]:
             raise DataError(f"two predictions would be written as {shared[0]}. Rename the case or the region.")
         self._look_around(names)
@@ -69,7 +70,7 @@ class Destination:
         return self.publish() if time.monotonic() - self._published_at > _SECONDS_BETWEEN_TABLES else []
 
     def publish(self) -> list[Path]:
-        """Let the finished drafts and their rows take their place together. Returns the paths of those files."""
+        """Let the finished drafts and their rows take their place together. Return the paths of those files."""
         drafts, self._finished = self._finished, []
         if not drafts:
             return []

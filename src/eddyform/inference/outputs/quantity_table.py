@@ -23,7 +23,7 @@ _ROUNDING = 1e-5  # between two runs of one prediction, as a share of a value
 
 
 def as_cells(header: Sequence[str], row: Row) -> list[str]:
-    """A column that the row lacks is empty."""
+    """Return a row as text. A column that it lacks is empty."""
     cells = {name: value if isinstance(value, str) else f"{value:.12g}" for name, value in row.items()}
     if isinstance(time := row.get(TIME), float | int):
         cells[TIME] = repr(float(time))
@@ -38,7 +38,7 @@ def warn_of_lacking(case: str, lacking: Mapping[str, str]) -> None:
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns of one command's rows, and the ``units`` that are known. Those fill one more column.
+    """The columns of one command's rows, and the ``units`` that are known. The units fill one more column.
 
     Attributes:
         is_optional: Most cases will have no row, so that there may be no table.
@@ -100,7 +100,7 @@ class QuantityTable:
 
 
 def _as_written(case: str) -> str:
-    """Return the name as the table has it. That of a file may hold bytes that are not UTF-8."""
+    """Return the name as the table has it. A file's name may hold bytes that are not UTF-8."""
     return case.encode(errors="backslashreplace").decode()
 
 

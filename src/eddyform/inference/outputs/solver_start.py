@@ -8,12 +8,13 @@ import numpy as np
 
 from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import field_range_key
+from eddyform.cases.frames import Frame
+from eddyform.cases.start import Start
 from eddyform.core.errors import DataError, UserError, listed
 from eddyform.fields.units import conversion
 from eddyform.geometry.surfaces.facets import Facets
 from eddyform.geometry.surfaces.walls import Walls
-from eddyform.inference.frames import Frame
-from eddyform.inference.inputs.cases import InputCases, Start
+from eddyform.inference.inputs.cases import InputCases
 from eddyform.quantities.force import PRESSURE
 from eddyform.sources.formats.openfoam import foam_cases
 from eddyform.sources.formats.openfoam.dimensions import unit_of
@@ -32,7 +33,7 @@ _FREE_STREAM, _PRESSURE_REACH, _VELOCITY_REACH = 20, 3, 40
 
 
 class SolverStarts:
-    """Refuses at once what it cannot write."""
+    """Writes copies of OpenFOAM cases that start from a prediction. It refuses at once what it cannot write."""
 
     def __init__(self, inputs: InputCases, queries: Path | None) -> None:
         if queries is not None:
@@ -54,8 +55,8 @@ class SolverStarts:
         self._file_names = {name: entry.keys_or(name)[0] for name, entry in renamed.items()}
 
     def write(self, copy: Path, start: Start, time: float, frame: Frame) -> None:
-        """A steady case starts at 0, and one in time at the ``time`` of its last predicted ``frame``."""
-        case = StartingCase(self._folders[start.case])
+        """Write the ``copy``. A steady case starts at 0, and one in time at the ``time`` of its last ``frame``."""
+        case = StartingCase(self._folders[start.name])
         values = {}
         for name in self._spec.grouped(self._spec.fields):
             file = self._file_names.get(name, name)
@@ -63,30 +64,30 @@ class SolverStarts:
                 values[file] = rows
         if not values:
             remedy = f"The model predicts {listed(self._spec.grouped(self._spec.fields))}."
-            raise DataError(f"{start.case} starts from {listed(case.fields)}, none of which is predicted. {remedy}")
+            raise DataError(f"{start.name} starts from {listed(case.fields)}, none of which is predicted. {remedy}")
         given = self._spec.grouped(self._spec.given_channels)
         if cold := [name for name in case.fields if name not in (*values, *given)]:
             logger.warning(f"{listed(cold)} will start as in the case, which leaves the solver more to do")
         case.write(copy, time if self._spec.history else 0, values)
 
     def _rows(self, start: Start, name: str, values: np.ndarray, file: FieldFile) -> np.ndarray | None:
-        """[cells, 1 or 3] in the file's unit, or None for a tensor or a part of a vector."""
-        spec, mesh, rows = self._spec, start.source.mesh(start.case), values.reshape(len(values), -1)
+        """Return [cells, 1 or 3] in the file's unit, or None for a tensor or a part of a vector."""
+        spec, mesh, rows = self._spec, start.source.mesh(start.name), values.reshape(len(values), -1)
         assert mesh is not None
         if not np.isfinite(rows).all():
-            raise DataError(f"{start.case}: the predicted {name} is not finite, so no solver can start from it.")
+            raise DataError(f"{start.name}: the predicted {name} is not finite, so no solver can start from it.")
         if file.kind == "scalar" and rows.shape[1] == 1:
             # A turbulence model fails on a negative k or omega, which a network may give where they are near zero.
             lowest = spec.ranges.get(field_range_key(name, spec.parameters), (-1.0,))[0]
-            unit = float(case_factors(spec.scales, [name], start.state.parameters))
+            unit = float(case_factors(spec.scales, [name], start.parameters))
             rows = rows.clip(min=lowest * unit) if lowest >= 0 and unit > 0 else rows
         elif file.kind == "vector" and rows.shape[1] in (len(mesh.axes), 3):
             rows = rows if rows.shape[1] == 3 else rows @ np.eye(3)[list(mesh.axes)]
         else:
             return None
-        own = spec.stated_units.fields.get(name)
+        predicted = spec.stated_units.fields.get(name)
         wanted = unit_of(" ".join(file.contents.dictionary.words("dimensions")))
-        factor, offset = conversion(own, wanted) if own and wanted else (1, 0)
+        factor, offset = conversion(predicted, wanted) if predicted and wanted else (1, 0)
         rows = rows * factor + offset
         if PRESSURE.fullmatch(name):
             return self._calm_far_away(start, rows, file, _PRESSURE_REACH)
@@ -94,17 +95,12 @@ class SolverStarts:
         return self._calm_far_away(start, rows, file, _VELOCITY_REACH) if is_velocity else rows
 
     def _calm_far_away(self, start: Start, rows: np.ndarray, file: FieldFile, reach: float) -> np.ndarray:
-        """Around a body in a free stream, ``rows`` [cells, k] fade into the case's own uniform value over ``reach``.
+        """Around a body in a free stream, fade ``rows`` [cells, k] into the case's own uniform value over ``reach``.
 
         Far from it a network's error exceeds the true disturbance, and is what the solver takes longest to remove.
         """
-        units, shape, own = self._spec.walls, start.state.shape, file.interior()
-        if (
-            units is None
-            or shape is None
-            or units.farthest < _FREE_STREAM * units.size
-            or not isinstance(own, np.ndarray)
-        ):
+        units, uniform = self._spec.walls, file.interior()
+        if units is None or units.farthest < _FREE_STREAM * units.size or not isinstance(uniform, np.ndarray):
             return rows
-        distances = Walls(Facets.of(shape.walls), units.spacing).nearest(start.state.positions).distances.numpy()
-        return np.asarray(own + (rows - own) * np.exp(-((distances[:, None] / (reach * units.size)) ** 2)))
+        distances = Walls(Facets.of(start.shape.walls), units.spacing).nearest(start.positions()).distances.numpy()
+        return np.asarray(uniform + (rows - uniform) * np.exp(-((distances[:, None] / (reach * units.size)) ** 2)))

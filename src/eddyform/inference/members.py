@@ -1,0 +1,142 @@
+"""Running the members of an ensemble on one case, block by block. A single model is an ensemble of one."""
+
+import logging
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.collating import collate
+from eddyform.batch.natural_units import to_physical
+from eddyform.cases.frames import Frames, Parameters, field_key, named_fields, parameter_columns
+from eddyform.cases.start import Start
+from eddyform.core.errors import UserError
+from eddyform.core.large import blocks
+from eddyform.inference.outputs.frame_file import Steps, joined_blocks
+from eddyform.inference.particles import ParticleSamples
+from eddyform.inference.predictor import Predictor
+from eddyform.inference.samples import FieldSamples, Question
+from eddyform.models.contract import predict
+from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
+
+logger = logging.getLogger(__name__)
+
+_POINTS_IN_A_MODEL, _POINTS_IN_FRAMES = 2**14, 2**18  # of all designs together
+
+
+class Members:
+    """The frames that the members give for one ``question``.
+
+    Attributes:
+        point_sets: The sets of points on which a steady model's fields are wanted, or None for all.
+    """
+
+    def __init__(
+        self, predictor: Predictor, start: Start, question: Question, point_sets: Collection[str] | None
+    ) -> None:
+        self._predictor, self._spec, self._start, self._question = predictor, predictor.spec, start, question
+        self.point_sets = None if self._spec.history else point_sets
+        size = len(start.positions())
+        wanted = size if question.queries is None else len(question.queries)
+        if predictor.has_independent_queries and not self._is_wanted(QUERIES):
+            wanted = 1
+        # A model that is given all points has to hold them all anyway.
+        is_divisible = predictor.has_independent_queries and (self._spec.num_inputs or math.inf) < size
+        self._blocks = blocks(wanted) if is_divisible and not self._spec.motion else [slice(0, wanted)]
+        samples = ParticleSamples if self._spec.motion else FieldSamples
+        self._samples = samples(predictor, start, question, self._blocks)
+
+    @property
+    def designs_at_once(self) -> int:
+        """How many designs of a steady case ``steps`` may be given."""
+        return 1 if len(self._blocks) > 1 else _copies_within(_POINTS_IN_FRAMES, self._first_sample)
+
+    @torch.no_grad()  # Only without gradients do models decode in chunks, and let go of what they have computed.
+    def steps(self, designs: Sequence[Parameters]) -> Steps:
+        """Yield each member's frames at each step. A rollout takes the one design that changes no parameter."""
+        if self._question.with_present:
+            count = min(len(self._predictor.models) * (self._question.stepper.members or 1), 2)
+            for alone in self._joined(lambda block: iter([[self._samples.present(block)]])):
+                yield alone * count  # Two members that agree have the spread 0.
+        predicted = partial(self._rollout if self._spec.history else self._steady, designs)
+        is_watched = self.point_sets is None
+        for step, members in enumerate(self._joined(predicted), start=1):
+            if is_watched and not all(np.isfinite(values).all() for frames in members for values in frames.values()):
+                logger.warning(
+                    f"{self._start.name}: the prediction has diverged, and is not finite from step {step} on"
+                )
+                is_watched = False
+            yield members
+
+    def _joined(self, predicted: Callable[[int], Steps]) -> Steps:
+        return joined_blocks(predicted, self._blocks, self._spec.grouped(self._spec.fields), self._start.name)
+
+    @cached_property
+    def _first_sample(self) -> Batch:
+        return self._samples.prepared(0)
+
+    def _sample(self, block: int) -> Batch:
+        return self._samples.prepared(block) if block else self._first_sample
+
+    def _is_wanted(self, point_set: str) -> bool:
+        return self.point_sets is None or point_set in (*self.point_sets, RESULTS)
+
+    def _rollout(self, designs: Sequence[Parameters], block: int) -> Steps:
+        predictor, question = self._predictor, self._question
+        batch, parameters = self._sample(block).to(predictor.device), parameter_columns([self._start.parameters])
+        rollouts = [question.stepper.ensemble(model, self._spec, batch, question.steps) for model in predictor.models]
+        for by_model in zip(*rollouts, strict=True):
+            yield [self._physical({QUERIES: rows[None]}, parameters, block) for rows in torch.cat(by_model).cpu()]
+
+    def _steady(self, designs: Sequence[Parameters], block: int) -> Steps:
+        """Run the models once for all designs that agree in what they read, such as loads that only scale a field."""
+        readings = [tuple(map(design.get, self._predictor.read)) for design in designs]
+        distinct = dict(zip(readings, designs, strict=True))
+        numbers = {reading: number for number, reading in enumerate(distinct)}
+        parts: list[dict[str, list[Tensor]]] = [{} for _ in self._predictor.models]
+        for batch in self._batches(self._sample(block), list(distinct.values())):
+            for model, by_point_set in zip(self._predictor.models, parts, strict=True):
+                for name, rows in predict(model, batch).items():
+                    if self._is_wanted(name):
+                        by_point_set.setdefault(name, []).append(rows.cpu().unflatten(0, (len(batch), -1)))
+        order = [numbers[reading] for reading in readings]
+        parameters = parameter_columns([{**self._start.parameters, **design} for design in designs])
+        predictions = ({name: torch.cat(rows)[order] for name, rows in by_point_set.items()} for by_point_set in parts)
+        yield [self._physical(prediction, parameters, block) for prediction in predictions]
+
+    def _batches(self, sample: Batch, designs: Sequence[Parameters]) -> Iterator[Batch]:
+        """Yield copies of the ``sample`` under the parameters of the ``designs``, some designs at a time."""
+        size = _copies_within(_POINTS_IN_A_MODEL, sample)
+        for first in range(0, len(designs), size):
+            part = designs[first : first + size]
+            batch = sample if len(part) == 1 else collate([sample] * len(part))
+            conditions = [self._spec.conditions({**self._start.parameters, **design}) for design in part]
+            changed = {name: torch.cat([row[name] for row in conditions]) for name in part[0]}
+            yield replace(batch, conditions=batch.conditions | changed).to(self._predictor.device)
+
+    def _physical(self, prediction: Mapping[str, Tensor], parameters: Mapping[str, Tensor], block: int) -> Frames:
+        """Return the frames of a normalised ``prediction``, which has [B, N, C] on each set of points."""
+        frames: Frames = {}
+        wanted = self._blocks[block].stop - self._blocks[block].start
+        for name, rows in prediction.items():
+            if name == QUERIES:
+                if rows.shape[1] < wanted:
+                    gave = f"the model gave {rows.shape[1]} values for {wanted} points"
+                    raise UserError(f"{gave}. It must answer at batch.queries.")
+                frames |= self._samples.to_physical(rows[:, -wanted:].double(), parameters)
+            elif name == RESULTS:
+                results = results_in_physical_units(self._predictor.quantities, rows[:, 0].double(), parameters)
+                frames |= {field_key(RESULTS, result): values[:, None].numpy() for result, values in results.items()}
+            else:
+                region_spec = self._spec.regions[name]
+                frames |= named_fields(region_spec, to_physical(region_spec, rows.double(), parameters), name)
+        return frames
+
+
+def _copies_within(most_points: int, sample: Batch) -> int:
+    return max(most_points // sum(len(points.pos) for points in (sample.queries, *sample.regions.values())), 1)

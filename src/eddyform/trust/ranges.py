@@ -1,0 +1,134 @@
+"""Whether an input is like those that a model was trained on. Each check yields a sentence for what is not."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from eddyform.batch.natural_units import case_factors
+from eddyform.batch.spec import DataSpec, field_range_key
+from eddyform.batch.wall_units import WallUnits
+from eddyform.cases.case import MAIN
+from eddyform.cases.start import Schedules, Start
+from eddyform.core.large import blocks, thinned_rows
+from eddyform.fields.normalizer import Normalizer
+from eddyform.geometry.surfaces.facets import Facets, directions_of
+from eddyform.geometry.surfaces.surface import Surface
+from eddyform.geometry.surfaces.walls import Walls
+
+# As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
+_FIELD_MARGIN, _MARGIN = 0.5, 0.1
+_DEVIATIONS, _PINHOLE = 5, 1e-3
+
+
+def unfamiliar(spec: DataSpec, start: Start, *, has_novelty: bool) -> Iterator[str]:
+    """Check the points, the walls and the fields of a case.
+
+    The box of the walls is that of a few training cases, so a model that ``has_novelty`` judges them by that instead.
+    """
+    pos = start.positions()
+    yield from _outside_the_domain(spec, "the coordinate", pos)
+    if spec.walls is not None:
+        walls = start.shape.walls
+        if not has_novelty:
+            yield from _unfamiliar_walls(spec.walls, walls)
+        if walls.openness > 2 * spec.walls.openness + _PINHOLE:
+            holes = f"the walls have holes of {walls.openness:.1%} of their area"
+            yield f"{holes}, and had {spec.walls.openness:.1%} in training"
+    is_anywhere = spec.walls is not None and not spec.history  # around the walls, which are all that the model reads
+    span = float((pos.amax(dim=0) - pos.amin(dim=0)).max())
+    if not is_anywhere and span < _MARGIN * longest_side(spec):
+        yield f"the points span {span:.4g}, and the training data {longest_side(spec):.4g}"
+    main = start.case.regions[MAIN]
+    past, later = range(max(1 - spec.history, -start.frame), 1), range(main.num_frames - start.frame)
+    if spec.history and set(spec.fields) <= set(main.channels):
+        yield from _unfamiliar_fields(spec, start, spec.fields, spec.normalizer, past)
+    if spec.input_fields:
+        yield from _unfamiliar_fields(spec, start, spec.input_fields, spec.input_normalizer, later)
+
+
+def unfamiliar_parameters(spec: DataSpec, parameters: Schedules) -> Iterator[str]:
+    """Check all values of each parameter against its range in training."""
+    for name, values in parameters.items():
+        if name in spec.ranges:
+            low, high = spec.ranges[name]
+            yield from _outside(name, (min(values), max(values)), low, high, _MARGIN * (high - low) + 1e-6 * abs(high))
+
+
+def unfamiliar_queries(spec: DataSpec, start: Start, queries: Tensor) -> Iterator[str]:
+    """Check the points [Q, D] at which the model is asked."""
+    yield from _outside_the_domain(spec, "the queries' coordinate", queries)
+    if spec.walls is None or spec.walls.is_surface:
+        return
+    walls = Walls(Facets.of(start.shape.walls), spec.walls.spacing)
+    facets, places = walls.closest_places(queries)
+    depths = ((places - queries) * directions_of(walls.facets.vectors)[facets]).sum(dim=1)
+    # Beyond a sharp edge a point is about level with the nearest facet, and on either side of it.
+    is_behind = depths > ((queries - places).norm(dim=1) / 2).clamp(min=spec.walls.spacing)
+    if count := int(is_behind.sum()):
+        yield f"{count} of the {len(queries)} queries lie behind a wall, where no training case has values"
+
+
+def contradictions(spec: DataSpec, start: Start, names: Collection[str]) -> dict[str, tuple[float, float]]:
+    """Return for each of ``names`` that describes the shape the value that the shape has, and how far off it is.
+
+    Beyond 1, the shape contradicts the parameter.
+    """
+    law = spec.shape_law
+    if law is None or not law.weights.keys() & set(names):
+        return {}
+    outline = start.positions().numpy() if spec.walls is None else start.shape.walls
+    return {
+        name: (value, abs(value - start.parameters[name]) / law.tolerances[name])
+        for name, value in law.read_off(outline).items()
+        if name in names
+    }
+
+
+def longest_side(spec: DataSpec) -> float:
+    """Return the physical length of the domain's longest side."""
+    return float(spec.physical_bounds().diff(dim=1).max())
+
+
+def _outside_the_domain(spec: DataSpec, subject: str, pos: Tensor) -> Iterator[str]:
+    for axis, column, (low, high) in zip("xyz", pos.T, spec.physical_bounds().tolist(), strict=False):
+        yield from _outside(f"{subject} {axis}", column.aminmax(), low, high, _MARGIN * longest_side(spec))
+
+
+def _unfamiliar_walls(trained: WallUnits, walls: Surface) -> Iterator[str]:
+    corners = torch.from_numpy(walls.corners).flatten(0, 1)
+    for axis, column, (low, high) in zip("xyz", corners.T, trained.box, strict=False):
+        yield from _outside(f"the walls' coordinate {axis}", column.aminmax(), low, high, _MARGIN * 2 * trained.size)
+    area = float(walls.areas.sum()) / walls.depth
+    least, most = trained.areas
+    if not least / 2 <= area <= 2 * most:
+        yield f"the walls measure {area:.4g}, and did {least:.4g} to {most:.4g} in training"
+
+
+def _unfamiliar_fields(
+    spec: DataSpec, start: Start, channels: Sequence[str], normalizer: Normalizer, steps: range
+) -> Iterator[str]:
+    """Check the extremes of the ``channels`` over some ``steps``, or their medians where training kept no ranges."""
+    size, units = len(start.positions()), case_factors(spec.scales, channels, start.parameters)
+    extremes: list[Tensor] = []
+    for step in steps:
+        for block in blocks(size):
+            extremes += (start.values(channels, torch.arange(block.start, block.stop), step) / units).aminmax(dim=0)
+    for number, (name, ends) in enumerate(zip(channels, torch.stack(extremes).T, strict=True)):
+        subject = f"in units of {spec.scales[name]}, {name}" if name in spec.scales else name
+        if (key := field_range_key(name, spec.parameters)) in spec.ranges:
+            low, high = spec.ranges[key]
+            yield from _outside(subject, ends.aminmax(), low, high, _FIELD_MARGIN * (high - low) + 1e-7 * abs(high))
+        elif normalizer.mean and normalizer.std:
+            mean, std = normalizer.mean[number], normalizer.std[number]
+            values = start.values([name], torch.from_numpy(thinned_rows(size))) / units[0, number]
+            if (values - mean).abs().median() > _DEVIATIONS * std:
+                typical = float(values.median())
+                yield f"{subject} is typically {typical:.6g}, and was {mean:.6g} +- {std:.4g} in training"
+
+
+def _outside(name: str, ends: Sequence[float | Tensor], low: float, high: float, margin: float) -> Iterator[str]:
+    least, most = map(float, ends)
+    if least < low - margin or most > high + margin:
+        span = f"{least:.6g} to {most:.6g}" if most > least else f"{least:.6g}"
+        yield f"{name} is {span}, and was {low:.6g} to {high:.6g} in training"
