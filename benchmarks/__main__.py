@@ -25,7 +25,7 @@ def main(chosen: str | None) -> None:
         sys.exit(f"choose from: {','.join(groups)}")
     os.environ["PYTHONWARNINGS"] = "ignore"
     table = sys.stdout
-    print("| Work | Figure | Behind it |\n|---|---|---|", flush=True)
+    print("| Measurement | Figure | Details |\n|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         for name in names:
             for row in groups[name](Path(folder)):

@@ -71,7 +71,7 @@ def _write_small_folder(folder: Path) -> None:
 def starting(folder: Path) -> Iterator[Row]:
     (folder := folder / "starting").mkdir()
     if (release := _released(folder)) is None:
-        yield "The time of short commands over the release's", "not measured", f"this checkout lacks commit {RELEASE}"
+        yield "The time of short commands against the release", "not measured", f"this checkout lacks commit {RELEASE}"
         return
     for checkout in (ROOT, release):
         compileall.compile_dir(checkout / "src", quiet=2)
@@ -90,7 +90,7 @@ def starting(folder: Path) -> Iterator[Row]:
         own, released = times[name], times[f"released {name}"]
         floor = f"importing torch alone is {(times['torch'] / released).median:.2f}x"
         behind = f"{own.seconds()} against {released.seconds()}; {floor}"
-        yield f"The time of {name} over the release's", (own / released).times(), behind
+        yield f"The time of {name} against the release", (own / released).times(), behind
 
 
 def _sweep(run: str, designs: int) -> Command:

@@ -83,7 +83,7 @@ def _accuracy(groups: Groups, solvers: Solvers, variances: Sequence[float]) -> s
     run, held = next(iter(groups.values()))[0], [f"baseline/{cases}_cases/persistence" for cases in SETS]
     errors = [f"{run.error('', variances, f'{prefix}/rollout'):.2f}" for prefix in held]
     rows.append(
-        ["Holding the first frame", "", "", *(f"{run[f'{prefix}/{_TIME}']:.1f}" for prefix in held), *errors, ""]
+        ["Persistence (the first frame)", "", "", *(f"{run[f'{prefix}/{_TIME}']:.1f}" for prefix in held), *errors, ""]
     )
     header = ["", "Updates", "Training", *(f"{score}: {cases}" for score in ("Steps", "Error") for cases in SETS)]
     return _table([*header, "A rollout"], rows)
@@ -99,11 +99,11 @@ def _rollout_seconds(runs: Sequence[Result]) -> float:
 def _statistics(groups: Groups) -> str:
     """Of the runs that were also rolled out for long."""
     scores = {
-        "Mean in time": "time_mean/overall",
+        "Time average": "time_mean/overall",
         "Fluctuation": "fluctuation/overall",
         "Frequency": "frequency",
         "Mean drag": "obstacles/force_x/mean",
-        "Lift's fluctuation": "obstacles/force_y/fluctuation",
+        "Lift fluctuation": "obstacles/force_y/fluctuation",
     }
     rows = [
         [title, cases, *(_cell(runs, f"statistics/{cases}_cases/{key}", ".1%") for key in scores.values())]

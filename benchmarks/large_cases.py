@@ -71,7 +71,7 @@ def _growth(folder: Path, kind: str, frames: int) -> Iterator[Row]:
     yield f"Peak memory of a command on {kind} cases of 20 million points", f"**{highest:.1f} GB**", peaks
     times = ", ".join(f"{name} {many[name][0]:.0f} s against {few[name][0]:.0f} s" for name in many)
     steepest = max(many[name][0] / few[name][0] for name in many)
-    yield "Its time over that at 2 million, at most", f"**{steepest:.1f}x**", times
+    yield "Time at 20 million points against 2 million, worst command", f"**{steepest:.1f}x**", times
 
 
 def large_steady(folder: Path) -> Iterator[Row]:
@@ -92,12 +92,16 @@ def graded(folder: Path) -> Iterator[Row]:
         _write_cases(place, _SMALL, 4, grading)
         alone(partial(_command, place, ["init", "cases", "--output", "run.yaml"]))
     times = alternate({name: partial(_training, place) for name, place in places.items()}, rounds=5, steps=4)
-    work, behind = "what `init` writes, on a mesh graded 1000:1 over a uniform one", "{} against {}"
+    work, behind = "what `init` writes, on a mesh graded 1000:1 against a uniform mesh", "{} against {}"
     ratio = times["graded"] / times["uniform"]
     yield f"The time of an update of {work}", ratio.times(), behind.format(*(own.seconds() for own in times.values()))
     briefly = [*_TRAIN, "vars.updates=4", "trainer.callbacks=[]"]
     peaks = [alone(partial(_command, place, briefly))[1] for place in places.values()]
-    yield "Its peak memory", f"**{peaks[0] / peaks[1]:.2f}x**", behind.format(*(f"{peak:.2f} GB" for peak in peaks))
+    yield (
+        "Peak memory, graded against uniform",
+        f"**{peaks[0] / peaks[1]:.2f}x**",
+        behind.format(*(f"{peak:.2f} GB" for peak in peaks)),
+    )
 
 
 def _survey_seconds(places: Sequence[Path]) -> list[Spread]:
@@ -112,4 +116,8 @@ def coincident(folder: Path) -> Iterator[Row]:
         _write_cases(place, _SMALL, 1, coincident=count)
     (half, tenth, none), _ = alone(partial(_survey_seconds, list(places.values())))
     behind = f"{half.seconds()} against {tenth.seconds()}, and {none.seconds()} with none"
-    yield "The time of a survey with 50,000 of 100,000 points coincident, over 10,000", (half / tenth).times(), behind
+    yield (
+        "The time of a survey with 50,000 of 100,000 points coincident, against 10,000",
+        (half / tenth).times(),
+        behind,
+    )

@@ -86,7 +86,7 @@ def loops(folder: Path) -> Iterator[Row]:
     bare, lightning, own = alternate(contenders | {"ours": workload.contend}, rounds=41, steps=10).values()
     for peer, times in (("a bare loop", bare), ("Lightning", lightning)):
         behind = f"{own.seconds()} against {times.seconds()} per update"
-        yield f"The time of a small UPT's loop over that of {peer}", (own / times).times(), behind
+        yield f"The time of a small UPT's loop against {peer}", (own / times).times(), behind
 
 
 def _their_model(name: str) -> nn.Module:

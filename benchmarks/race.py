@@ -96,4 +96,4 @@ def errors(folder: Path) -> Iterator[Row]:
         results = [result for result, _ in pool.map(alone, runs)]
     for (ours, _, name), (peer, peer_took), (own, took) in zip(_PAIRS, results[:2], results[2:], strict=True):
         behind = f"{own:.2%} after {took:.0f} s against {peer:.2%} after {peer_took:.0f} s"
-        yield f"The {ours} model's error in a third of the time, over {name}'s", f"**{own / peer:.2f}x**", behind
+        yield f"The {ours} model's error in a third of the time, against {name}'s", f"**{own / peer:.2f}x**", behind

@@ -86,7 +86,11 @@ def loading(folder: Path) -> Iterator[Row]:
     idle = ("model={kind: benchmarks.rollouts.Idle, optim: {kind: sgd, lr: 0}}", "trainer.effective_batch_size=1")
     no_search = ("trainer.neighbor_radius=none", "trainer.max_neighbors=none")
     workload = workloads.flows(folder).changed(*idle, *no_search)
-    for name, whole, steps in (("a training sample", False, 100), ("that and a trajectory", True, 5)):
+    for name, whole, steps in (("a training sample", False, 100), ("a training sample and a trajectory", True, 5)):
         contenders = {"plain": partial(_plain_loading, workload, whole), "ours": partial(_our_loading, workload, whole)}
         plain, own = alternate(contenders, rounds=7, steps=steps).values()
-        yield f"Loading {name}", (plain / own).times(), f"{own.seconds()} against {plain.seconds()}"
+        yield (
+            f"Loading {name}, against the baseline",
+            (plain / own).times(),
+            f"{own.seconds()} against {plain.seconds()}",
+        )
