@@ -7,7 +7,7 @@ import pyvista
 from eddyform.core.errors import UserError
 from eddyform.generation import steady_flow
 from eddyform.generation.airfoil import Airfoil, Section
-from eddyform.generation.body import VISCOSITY, Body, cubed_sphere
+from eddyform.generation.body import Body, cubed_sphere
 from eddyform.generation.openfoam import run
 from eddyform.generation.plane_stress import PlaneStress
 from eddyform.sources.opening import open_source
@@ -169,7 +169,7 @@ def test_an_airfoil_follows_thin_airfoil_theory(openfoam, tmp_path):
 @pytest.mark.slow
 def test_a_sphere_has_its_known_drag(openfoam, tmp_path):
     directions, quads = cubed_sphere(15, 11)
-    results = Body().make_flow(directions / 2, directions, quads, 100 * VISCOSITY, tmp_path)
+    results = Body().make_flow(directions / 2, directions, quads, 100 * Body.viscosity, tmp_path)
     schiller_naumann = 24 / 100 * (1 + 0.15 * 100**0.687)
-    assert results["drag"] / ((100 * VISCOSITY) ** 2 * np.pi / 8) == pytest.approx(schiller_naumann, rel=0.04)
+    assert results["drag"] / ((100 * Body.viscosity) ** 2 * np.pi / 8) == pytest.approx(schiller_naumann, rel=0.04)
     assert abs(results["lift"]) < 1e-5

@@ -5,13 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from eddyform.generation.hex_mesh import growing_steps, write_layers
-from eddyform.generation.openfoam import check_programs
-from eddyform.generation.problem import Problem, write_parameters, write_shape
-from eddyform.generation.steady_flow import FAR_FIELD, PROGRAM, SteadyFlow
+from eddyform.generation.hex_mesh import growing_steps
+from eddyform.generation.problem import write_parameters, write_shape
+from eddyform.generation.steady_flow import SteadyFlow
 
-_PATCHES = (("airfoil", "wall"), FAR_FIELD, ("frontAndBack", "empty"))
-_VISCOSITY = 1.5e-5  # m^2/s
 _NOSE_CROWDING = 0.3
 # Steps in the logarithm of the radius around the circle that the airfoil is mapped to.
 _FIRST_STEP = 0.0035  # the first cells are about 2 mm high at half chord, as wall functions need
@@ -58,12 +55,12 @@ class Section:
         return np.vstack([outline, (1 - ratios * focus) / (1 - ratios)])
 
 
-@dataclass(frozen=True, kw_only=True)
-class Airfoil(Problem):
-    name = "airfoil"
-
-    def check_tools(self) -> None:
-        check_programs([] if self.unsolved else [PROGRAM])
+class Airfoil(SteadyFlow):
+    name = wall = "airfoil"
+    viscosity = 1.5e-5  # m^2/s
+    is_wing = True
+    relaxation = 0.88  # with less damping, the start can stall a thin section for good
+    residual = 1e-7
 
     def make(self, seed: int, case: Path) -> dict[str, float]:
         rng = np.random.default_rng(seed)
@@ -75,25 +72,18 @@ class Airfoil(Problem):
         faces_per_side = int(rng.integers(62, 71))
         write_shape(case, section)
         write_parameters(case, {"aoa": aoa, "speed": speed})
-        return self.make_flow(
-            section, aoa, speed, 2 * (faces_per_side * 5 // 9 if self.coarse else faces_per_side), case
-        )
+        if self.coarse:
+            faces_per_side = faces_per_side * 5 // 9
+        return self.make_flow(section, aoa, speed, 2 * faces_per_side, case)
 
     def make_flow(self, section: Section, aoa: float, speed: float, wall_faces: int, case: Path) -> dict[str, float]:
-        """Mesh and solve any section. ``aoa`` is in degrees."""
-        _write_mesh(section.rings(wall_faces, 24 if self.coarse else 40), case)
-        flow = SteadyFlow(
-            wall="airfoil",
-            speed=speed,
-            angle=aoa,
-            viscosity=_VISCOSITY,
-            is_turbulent=True,
-            is_section=True,
-            relaxation=0.88,  # with less damping, the start can stall a thin section for good
-            residual=1e-7,
-        )
-        flow.write_setup(case)
-        return {} if self.unsolved else flow.solve(case)
+        """Mesh any section with one layer of cells across a span of 1, and solve it. ``aoa`` is in degrees."""
+        rings = section.rings(wall_faces, 24 if self.coarse else 40)
+        sides = [np.stack([rings.real, rings.imag, np.full(rings.shape, z)], axis=-1) for z in (-0.5, 0.5)]
+        current = np.arange(wall_faces)
+        following = np.roll(current, -1)
+        quads = np.column_stack([current, following, following + wall_faces, current + wall_faces])
+        return self.flow_past(np.concatenate(sides, axis=1), quads, speed, aoa, case)
 
 
 def _centre(points: np.ndarray) -> complex:
@@ -101,13 +91,3 @@ def _centre(points: np.ndarray) -> complex:
     terms = np.column_stack([2 * points.real, 2 * points.imag, np.ones(len(points))])
     x, y, _ = np.linalg.lstsq(terms, np.abs(points) ** 2, rcond=None)[0]
     return complex(x, y)
-
-
-def _write_mesh(rings: np.ndarray, case: Path) -> None:
-    """Write one layer of cells, with a span of 1."""
-    faces = [np.stack([rings.real, rings.imag, np.full(rings.shape, z)], axis=-1) for z in (-0.5, 0.5)]
-    count = rings.shape[1]
-    current = np.arange(count)
-    following = np.roll(current, -1)
-    quads = np.column_stack([current, following, following + count, current + count])
-    write_layers(case, np.concatenate(faces, axis=1), quads, _PATCHES)

@@ -5,13 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from eddyform.generation.hex_mesh import growing_steps, write_layers
-from eddyform.generation.openfoam import check_programs
-from eddyform.generation.problem import Problem, write_parameters, write_shape
-from eddyform.generation.steady_flow import FAR_FIELD, PROGRAM, SteadyFlow
+from eddyform.generation.hex_mesh import growing_steps
+from eddyform.generation.problem import write_parameters, write_shape
+from eddyform.generation.steady_flow import SteadyFlow
 
-VISCOSITY = 0.01  # m^2/s: Reynolds numbers of at most 240 across the body, at which its wake is steady
-_PATCHES = (("body", "wall"), FAR_FIELD)
 _TAIL_SQUARENESS = 2.5
 _FIRST_LAYER, _ALL_LAYERS = 0.02, 10.0  # metres
 _STL_DIVISIONS = (32, 26)
@@ -47,12 +44,13 @@ class Shape:
         return np.column_stack([self.length * x, self.width * y, self.height * z]) / 2
 
 
-@dataclass(frozen=True, kw_only=True)
-class Body(Problem):
+class Body(SteadyFlow):
     name = "body3d"
-
-    def check_tools(self) -> None:
-        check_programs([] if self.unsolved else [PROGRAM])
+    wall = "body"
+    viscosity = 0.01  # m^2/s: Reynolds numbers of at most 240 across the body, at which its wake is steady
+    is_wing = False
+    relaxation = 0.9
+    residual = 1e-5
 
     def make(self, seed: int, case: Path) -> dict[str, float]:
         rng = np.random.default_rng(seed)
@@ -82,18 +80,7 @@ class Body(Problem):
         distances = growing_steps(_FIRST_LAYER, _ALL_LAYERS, 10 if self.coarse else 14)[:, None, None]
         # The lines leave the wall at right angles, and turn so as to spread evenly over the far field.
         headings = _unit(_normals(wall, quads) + distances * directions)
-        write_layers(case, wall + distances * headings, quads, _PATCHES)
-        flow = SteadyFlow(
-            wall="body",
-            speed=speed,
-            viscosity=VISCOSITY,
-            is_turbulent=False,
-            is_section=False,
-            relaxation=0.9,
-            residual=1e-5,
-        )
-        flow.write_setup(case)
-        return {} if self.unsolved else flow.solve(case)
+        return self.flow_past(wall + distances * headings, quads, speed, 0.0, case)
 
 
 def cubed_sphere(along: int, across: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,14 +6,7 @@ from scipy.sparse.linalg import spsolve
 
 
 class PlaneStress:
-    """A sheet of unit thickness.
-
-    Args:
-        points: [P, 2].
-        triangles: [T, 3], in either sense.
-        stiffness: [T], Young's modulus.
-        poisson: Poisson's ratio.
-    """
+    """A sheet of unit thickness on ``points`` [P, 2] and ``triangles`` [T, 3], each with its Young's modulus."""
 
     def __init__(self, points: np.ndarray, triangles: np.ndarray, stiffness: np.ndarray, poisson: float) -> None:
         corners = np.concatenate([np.ones((len(triangles), 3, 1)), points[triangles]], axis=2)

@@ -46,7 +46,6 @@ class Hole:
         return points, np.stack(pairs, axis=-1).reshape(-1, 3)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Plate(Problem):
     name = "plate"
 

@@ -1,17 +1,18 @@
-"""Setting up and running one simpleFoam case of a body in a free stream."""
+"""What the problems of a body in a free stream share: setting up and running simpleFoam."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from eddyform.core.errors import UserError
-from eddyform.generation.openfoam import run, write_field, write_settings
+from eddyform.generation.hex_mesh import write_layers
+from eddyform.generation.openfoam import check_programs, run, write_field, write_settings
+from eddyform.generation.problem import Problem
 
-PROGRAM = "simpleFoam"
-FAR_FIELD = ("farfield", "patch")
+_PROGRAM = "simpleFoam"
 _MOST_ITERATIONS = 800
 _SETTLED_ITERATIONS = 20
 _SETTLED_SPREAD = 2e-3
@@ -52,84 +53,77 @@ SIMPLE {{ consistent yes; residualControl {{ "(p|U)" {residual}; }} }}
 relaxationFactors {{ equations {{ U {relaxation}; nuTilda 0.6; }} }}"""
 
 
-@dataclass(frozen=True, kw_only=True)
-class SteadyFlow:
+class SteadyFlow(Problem):
     """A stream of density 1, so that forces are the integrals of OpenFOAM's kinematic pressure and shear stress.
 
     Attributes:
-        wall: The name of the body's patch.
-        angle: Degrees by which the stream is turned from x towards y.
-        is_turbulent: Spalart-Allmaras with Spalding's wall function, or else laminar.
-        is_section: The mesh is one layer of a wing, with a chord and a span of 1 and the patch ``frontAndBack``.
+        is_wing: The mesh is one layer of a wing with a chord and a span of 1, and the flow is turbulent, by
+            Spalart-Allmaras with Spalding's wall function. Otherwise it is laminar, and lift is along z.
         relaxation: The relaxation factor of the momentum equation.
         residual: The solver stops at this residual of pressure and velocity. The forces tell whether it converged.
     """
 
-    wall: str
-    speed: float
-    angle: float = 0.0
-    viscosity: float
-    is_turbulent: bool
-    is_section: bool
-    relaxation: float
-    residual: float
+    wall: ClassVar[str]
+    viscosity: ClassVar[float]
+    is_wing: ClassVar[bool]
+    relaxation: ClassVar[float]
+    residual: ClassVar[float]
 
-    def write_setup(self, case: Path) -> None:
-        """Write everything but the mesh."""
-        model = "RAS;\nRAS { RASModel SpalartAllmaras; turbulence on; }" if self.is_turbulent else "laminar;"
+    def check_tools(self) -> None:
+        check_programs([] if self.unsolved else [_PROGRAM])
+
+    def flow_past(
+        self, layers: np.ndarray, quads: np.ndarray, speed: float, angle: float, case: Path
+    ) -> dict[str, float]:
+        """Set up a case on the mesh of ``write_layers``, and solve it. The stream is ``angle`` degrees off x."""
+        sides = {"frontAndBack": "empty"} if self.is_wing else {}
+        write_layers(case, layers, quads, [(self.wall, "wall"), ("farfield", "patch"), *sides.items()])
+        along = np.array([np.cos(np.radians(angle)), np.sin(np.radians(angle)), 0.0])
+        across = np.cross([0.0, 0.0, 1.0], along) if self.is_wing else np.array([0.0, 0.0, 1.0])
+        model = "RAS;\nRAS { RASModel SpalartAllmaras; turbulence on; }" if self.is_wing else "laminar;"
+        control = self._control(speed, along, across)
         solution = _SOLUTION.format(residual=self.residual, relaxation=self.relaxation)
-        write_settings(case, self._control(), _SCHEMES, solution, viscosity=self.viscosity, model=model)
-        sides = {"frontAndBack": "empty"} if self.is_section else {}
+        write_settings(case, control, _SCHEMES, solution, viscosity=self.viscosity, model=model)
 
         def write(name: str, dimensions: str, value: str | float, at_wall: str, far: str) -> None:
-            patches = {self.wall: at_wall, "farfield": f"{far}; freestreamValue uniform {value}; value uniform {value}"}
-            write_field(case, name, dimensions, value, **patches, **sides)
+            far = f"{far}; freestreamValue uniform {value}; value uniform {value}"
+            write_field(case, name, dimensions, value, **{self.wall: at_wall}, farfield=far, **sides)
 
-        write("U", "0 1 -1", _vector(self.speed * self._along()), "noSlip", "freestreamVelocity")
+        write("U", "0 1 -1", _vector(speed * along), "noSlip", "freestreamVelocity")
         write("p", "0 2 -2", 0, "zeroGradient", "freestreamPressure")
-        if self.is_turbulent:
+        if self.is_wing:
             write("nuTilda", "0 2 -1", 4 * self.viscosity, "fixedValue; value uniform 0", "freestream")
             write("nut", "0 2 -1", self.viscosity, "nutUSpaldingWallFunction; value uniform 0", "calculated")
+        return {} if self.unsolved else self._solve(case, along, across)
 
-    def solve(self, case: Path) -> dict[str, float]:
-        """Solve a case that is set up and meshed, and return the loads at the one iteration that is written."""
-        run(case, PROGRAM)
-        history = np.loadtxt(_table(case / "postProcessing/forces/0/force.dat"), usecols=range(4), ndmin=2)
+    def _solve(self, case: Path, along: np.ndarray, across: np.ndarray) -> dict[str, float]:
+        """Return the loads at the one iteration that is written."""
+        run(case, _PROGRAM)
+        table = re.sub(r"[()]", " ", (case / "postProcessing/forces/0/force.dat").read_text())  # vectors have brackets
+        history = np.loadtxt(table.splitlines(), usecols=range(4), ndmin=2)
         if not (case / f"{history[-1, 0]:.0f}" / "wallShearStress").is_file():
-            raise UserError(f"{PROGRAM} did not write its last iteration. Check that the disk has room.")
+            raise UserError(f"{_PROGRAM} did not write its last iteration. Check that the disk has room.")
         forces = history[-_SETTLED_ITERATIONS:, 1:]
-        drag, lift = forces @ self._along(), forces @ self._across()
+        drag, lift = forces @ along, forces @ across
         # Lift may be zero, so it is measured against the whole force.
         spread = max(np.ptp(drag) / abs(drag[-1]), np.ptp(lift) / np.linalg.norm(forces[-1]))
         if not spread < _SETTLED_SPREAD:
             raise UserError(
-                f"{PROGRAM} did not converge: the force changed by {spread:.2%} in the last {len(forces)} of "
+                f"{_PROGRAM} did not converge: the force changed by {spread:.2%} in the last {len(forces)} of "
                 f"{len(history)} iterations. The flow may not be steady. Use another seed in its place."
             )
-        return {"drag": float(drag[-1]), "lift": float(lift[-1])} | (_coefficients(case) if self.is_section else {})
+        return {"drag": float(drag[-1]), "lift": float(lift[-1])} | (_coefficients(case) if self.is_wing else {})
 
-    def _along(self) -> np.ndarray:
-        return np.array([np.cos(np.radians(self.angle)), np.sin(np.radians(self.angle)), 0.0])
-
-    def _across(self) -> np.ndarray:
-        """Return the direction of lift: across the stream for a section, and z in three dimensions."""
-        return np.cross([0.0, 0.0, 1.0], self._along()) if self.is_section else np.array([0.0, 0.0, 1.0])
-
-    def _control(self) -> str:
-        centre = "(0.25 0 0)" if self.is_section else "(0 0 0)"
+    def _control(self, speed: float, along: np.ndarray, across: np.ndarray) -> str:
+        centre = "(0.25 0 0)" if self.is_wing else "(0 0 0)"
         loads = f'libs ("libforces.so"); patches ({self.wall}); rho rhoInf; rhoInf 1; CofR {centre}; log false;'
-        axes = f"dragDir {_vector(self._along())}; liftDir {_vector(self._across())}; pitchAxis (0 0 -1);"
-        coefficients = f"forceCoeffs {{ type forceCoeffs; {loads} {axes} magUInf {self.speed}; lRef 1; Aref 1; }}"
-        return _CONTROL.format(end=_MOST_ITERATIONS, loads=loads, more=coefficients if self.is_section else "")
+        axes = f"dragDir {_vector(along)}; liftDir {_vector(across)}; pitchAxis (0 0 -1);"
+        coefficients = f"forceCoeffs {{ type forceCoeffs; {loads} {axes} magUInf {speed}; lRef 1; Aref 1; }}"
+        return _CONTROL.format(end=_MOST_ITERATIONS, loads=loads, more=coefficients if self.is_wing else "")
 
 
 def _vector(values: Iterable[float]) -> str:
     return f"({' '.join(str(float(value)) for value in values)})"
-
-
-def _table(file: Path) -> list[str]:
-    """Return the lines of a function object's output, without the brackets around vectors."""
-    return re.sub(r"[()]", " ", file.read_text()).splitlines()
 
 
 def _coefficients(case: Path) -> dict[str, float]:
