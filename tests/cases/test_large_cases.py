@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from eddyform.core import large, progress
 from eddyform.datasets.fitting.spec import choose_radius, fit_spec
-from eddyform.geometry.search.point_tree import PointTree, distinct
+from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.search.spacing import median_spacing
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.opening import open_source
@@ -60,7 +60,6 @@ def test_a_tree_keeps_as_many_points_of_a_crowd_as_can_be_an_answer():
     assert np.allclose(distances, np.sort(cdist(centres, points), axis=1)[:, :3])
     assert np.allclose(distances, np.linalg.norm(points[rows] - centres[:, None], axis=2))
     assert all(len(set(own)) == 3 for own in rows) and tree._tree.n == 4000 + 2 * 3
-    assert np.array_equal(distinct(points), np.unique(points, axis=0))
 
 
 @pytest.mark.parametrize("copies", [1, 3])

@@ -17,7 +17,7 @@ from eddyform.batch.coarse_graphs import levels_of
 from eddyform.batch.needs import Demand
 from eddyform.core.seeding import Draw
 from eddyform.datasets.mixture import Mixture
-from eddyform.geometry.coarsening import Graph, coarsened
+from eddyform.geometry.coarsening import coarsened
 from eddyform.geometry.mesh import grid_edges
 from eddyform.geometry.points import Points
 from eddyform.layers.noise import noise_of
@@ -192,11 +192,11 @@ def test_a_mixed_ensemble_trains_on_two_ranks_as_on_one(lab, wakes):
 @given(rows=st.integers(8, 30), columns=st.integers(8, 30))
 def test_coarsening_joins_only_what_edges_join(rows, columns):
     one, count = grid_edges((rows, columns)), rows * columns
-    graph, groups = coarsened(Graph(edges=torch.cat([one, one + count], dim=1), numbers=torch.arange(count).repeat(2)))
-    size = len(graph.numbers) // 2
+    edges, numbers, groups = coarsened(torch.cat([one, one + count], dim=1), torch.arange(count).repeat(2))
+    size = len(numbers) // 2
     assert count / 25 < size < count / 2.5 and groups[count:].equal(groups[:count] + size)
     fine = {(int(a), int(b)) for a, b in groups[one].T if a != b}
-    assert {(a, b) for a, b in graph.edges.T.tolist() if a < size} == fine
+    assert {(a, b) for a, b in edges.T.tolist() if a < size} == fine
 
 
 def test_the_coarse_graphs_that_samples_carry_are_those_of_their_batch(wakes, tmp_path):

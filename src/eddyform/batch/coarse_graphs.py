@@ -47,13 +47,12 @@ def levels_of(batch: Batch, count: int) -> list[Level]:
 
 def _worked_out(edges: Tensor, numbers: Tensor, count: int) -> list[Level]:
     """``numbers`` [N] are the rows of the points within their own sample."""
-    from eddyform.geometry.coarsening import Graph, coarsened  # torch_geometric takes seconds to import
+    from eddyform.geometry.coarsening import coarsened  # torch_geometric takes seconds to import
 
-    graph = Graph(edges=edges, numbers=numbers)
     levels = [(edges, torch.arange(len(numbers), device=edges.device), len(numbers))]
     while len(levels) < count:
-        graph, groups = coarsened(graph)
-        levels.append((graph.edges, groups, len(graph.numbers)))
+        edges, numbers, groups = coarsened(edges, numbers)
+        levels.append((edges, groups, len(numbers)))
     return levels
 
 

@@ -204,7 +204,7 @@ class SimulationDataset(Dataset):
             names = [case.name for case in training]
             spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions or {}))
             declared = Declared(
-                geometry=geometry, walls=walls, boundaries=boundaries, scales=scales or {}, quantities=quantities or {}
+                geometry=geometry, walls=walls, boundaries=boundaries, scales=scales, quantities=quantities or {}
             )
             spec = declared.added_to(spec, with_names_of(source, spec), training, access)
             spec = access.world.on_main(partial(with_shape_law, spec, with_names_of(source, spec), training))
@@ -339,9 +339,7 @@ def _resumed_spec(
         conform(_region_of(source, name), stored.regions[name], choice.fields, choice.input_fields)
         region_specs[name] = replace(stored.regions[name], num_inputs=choice.num_points)
     spec = replace(stored, regions=region_specs, mixed_with=(), sensitivities={})
-    spec = Declared(geometry=False, walls=None, scales={}, quantities=quantities).added_to(
-        spec, source, training, access
-    )
+    spec = Declared(quantities=quantities).added_to(spec, source, training, access)
     typical = {name: stored.typical_results.get(name, moments) for name, moments in spec.typical_results.items()}
     return replace(spec, typical_results=typical)
 

@@ -70,7 +70,7 @@ def mesh_at(positions: np.ndarray, dataset: Any) -> Mesh:
 def mesh_edges(mesh: Mesh) -> Tensor:
     """Return [2, E] each edge in both directions, in ascending order. Values on cells are joined across their faces."""
     grid = mesh.dataset.cast_to_unstructured_grid()
-    pairs = _touching_cells(grid) if mesh.on_cells else _joined_points(grid)
+    pairs = _touching_cells(grid) if mesh.on_cells else grid.extract_all_edges().lines.reshape(-1, 3)[:, 1:].T
     if mesh.order is not None:
         pairs = np.argsort(mesh.order)[pairs]
     return _both_ways(torch.from_numpy(pairs.astype(np.int64)))
@@ -88,16 +88,6 @@ def _both_ways(pairs: Tensor) -> Tensor:
     size = int(pairs.max()) + 1 if pairs.numel() else 1
     keys = torch.cat([pairs[0] * size + pairs[1], pairs[1] * size + pairs[0]]).unique()
     return torch.stack([keys // size, keys % size])
-
-
-def _joined_points(grid: Any) -> np.ndarray:
-    from vtkmodules.vtkFiltersCore import vtkExtractEdges
-
-    extraction = vtkExtractEdges()
-    extraction.SetInputData(grid)
-    extraction.SetUseAllPoints(True)  # keeps their numbers
-    extraction.Update()
-    return import_pyvista("Using the cells of a mesh").wrap(extraction.GetOutput()).lines.reshape(-1, 3)[:, 1:].T
 
 
 def mesh_to_draw(read_mesh: Callable[[], Mesh | None]) -> Mesh | None:

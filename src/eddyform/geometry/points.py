@@ -47,14 +47,13 @@ class Points:
                 raise DataError(f"the field '{name}' has the shape {tuple(rows.shape)}, but {len(self.pos)} points.")
 
     def with_field(self, name: str, rows: Tensor, type: FieldType | Meaning) -> "Points":
-        """These points with ``rows``, [N] or [N, k], under ``name``. They are batched and mirrored with them."""
+        """Return these points with a field of ``rows``, [N] or [N, k], which is batched and mirrored with them."""
         if name in (VALUES, FEATURES):
             raise DataError(f"a field cannot be called '{name}', since the points have that already. Rename it.")
         if not isinstance(type, Meaning):
             if type not in get_args(FieldType):
-                raise DataError(
-                    f"the field '{name}' has the unknown type '{type}'. {suggest(type, get_args(FieldType))}"
-                )
+                hint = suggest(type, get_args(FieldType))
+                raise DataError(f"the field '{name}' has the unknown type '{type}'. {hint}")
             width = rows.shape[1] if rows.ndim > 1 else 1
             if problem := type_problem(type, width, self.pos.shape[1]):
                 raise DataError(f"the field '{name}' {problem}. Give it another type.")
@@ -68,7 +67,7 @@ class Points:
         return {name: rows for name, rows in named.items() if rows is not None}
 
     def with_tensors(self, pos: Tensor, tensors: Mapping[str, Tensor], sizes: tuple[int, ...]) -> "Points":
-        """Other points, whose ``tensors`` mean what these ones' do."""
+        """Return new points whose ``tensors`` have the same meanings as these."""
         others = {name: rows for name, rows in tensors.items() if name not in (VALUES, FEATURES)}
         return Points(pos, tensors.get(VALUES), sizes, tensors.get(FEATURES), others, dict(self.meanings))
 
@@ -101,7 +100,7 @@ class Points:
         return dense.index_copy(0, self._padded_rows(), rows).unflatten(0, (len(self.sizes), -1))
 
     def unpad(self, dense: Tensor) -> Tensor:
-        """The inverse of ``pad``."""
+        """[B, max(sizes), ...] -> [N, ...]."""
         if self.is_uniform:
             return rearrange(dense, "b n ... -> (b n) ...")
         return dense.flatten(0, 1).index_select(0, self._padded_rows())
@@ -121,33 +120,36 @@ class Points:
         return self.sum_per_sample(rows) / on_device_of(rows, self.sizes).reshape(-1, *[1] * (rows.ndim - 1))
 
     def advanced(self, frame: Tensor) -> "Points":
-        """These points with the oldest frame dropped and ``frame`` [N, C] as the newest."""
+        """Return these points with the oldest frame dropped and ``frame`` [N, C] as the newest."""
         assert self.values is not None
         return replace(self, values=torch.cat([self.values[:, frame.shape[1] :], frame], dim=1))
 
     def starts(self) -> Tensor:
-        """[B] the first row of each sample."""
+        """Return [B] the first row of each sample."""
         return on_device_of(self.pos, list(accumulate(self.sizes[:-1], initial=0)), torch.long)
 
     def leading(self, sizes: tuple[int, ...]) -> "Points":
-        """The first ``sizes`` points of each sample."""
+        """Return the first ``sizes`` points of each sample."""
         if sizes == self.sizes:
             return self
-        own = list(self.sizes)
-        return self.map(lambda rows: torch.cat([r[:n] for r, n in zip(rows.split(own), sizes, strict=True)]), sizes)
+
+        def first_rows(rows: Tensor) -> Tensor:
+            return torch.cat([sample[:size] for sample, size in zip(rows.split(list(self.sizes)), sizes, strict=True)])
+
+        return self.map(first_rows, sizes)
 
     def chunks(self, size: int) -> list[tuple[Tensor, "Points"]]:
-        """Parts of about ``size`` points, each with its share of every sample, and the rows that they came from."""
+        """Return parts of about ``size`` points, each with a share of every sample, and the rows they came from."""
         count, parts = min(math.ceil(len(self.pos) / size), *self.sizes), []
         for number in range(count):
             spans = zip(accumulate(self.sizes, initial=0), self.sizes, strict=False)
-            own = [torch.arange(first + n * number // count, first + n * (number + 1) // count) for first, n in spans]
-            rows = torch.cat(own).to(self.pos.device, non_blocking=True)
-            parts.append((rows, self.map(partial(torch.index_select, dim=0, index=rows), tuple(map(len, own)))))
+            runs = [torch.arange(first + n * number // count, first + n * (number + 1) // count) for first, n in spans]
+            rows = torch.cat(runs).to(self.pos.device, non_blocking=True)
+            parts.append((rows, self.map(partial(torch.index_select, dim=0, index=rows), tuple(map(len, runs)))))
         return parts
 
     def map(self, change: Callable[[Tensor], Tensor], sizes: tuple[int, ...] | None = None) -> "Points":
-        """``change`` applied to every tensor. Give ``sizes`` if it picks rows."""
+        """Apply ``change`` to every tensor. Give ``sizes`` if it picks rows."""
         tensors = {name: change(rows) for name, rows in self.tensors.items()}
         return self.with_tensors(change(self.pos), tensors, sizes or self.sizes)
 
@@ -157,7 +159,7 @@ class Points:
 
 
 def concatenate(clouds: Sequence[Points]) -> Points:
-    """The samples of all ``clouds``, which must have the same tensors."""
+    """Join the samples of all ``clouds``, which must have the same tensors."""
     parts = [cloud.tensors for cloud in clouds]
     if odd := [name for part in parts for name in part.keys() ^ parts[0].keys()]:
         raise DataError(f"some samples have '{odd[0]}' and others do not. Give all samples the same fields.")

@@ -128,21 +128,15 @@ class Quantities:
         region = self.field_region(quantity)
         return self.spec if region is None else self.spec.regions[region]
 
-    def computed(self, name: str, values: RegionValues) -> dict[str, Tensor]:
-        """Return [B] what one of ``of_fields`` adds to each of its columns."""
-        return dict(zip(self._columns_of[name], self.of_fields[name](values).values(), strict=True))
-
     def summed(self, values: Mapping[str, RegionValues]) -> dict[str, Tensor]:
         """Return [B] for each column of the quantities whose summands all have ``values``."""
         columns: dict[str, Tensor] = {}
         for summands in self.summands.values():
             if all(name in values for name in summands):
-                parts = [self.computed(name, values[name]) for name in summands]
-                columns |= {column: reduce(add, (part[column] for part in parts)) for column in parts[0]}
+                by_summand = [self.of_fields[name](values[name]).values() for name in summands]
+                for column, *parts in zip(self._columns_of[summands[0]], *by_summand, strict=True):
+                    columns[column] = reduce(add, parts)
         return columns
-
-    def columns_of(self, name: str) -> list[str]:
-        return [column for column, owner in self.columns.items() if owner == name]
 
     def scales_of(self, columns: Sequence[str]) -> Mapping[str, str]:
         """Return the formula to which each column is in proportion, for those that have one."""

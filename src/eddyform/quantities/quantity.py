@@ -30,15 +30,10 @@ class RegionValues:
 
 @dataclass(frozen=True, kw_only=True)
 class FieldQuantity(ABC):
-    """Numbers that follow from the fields on ``region``, which by default is the main one.
+    """Numbers that follow from the fields on ``region``, which by default is the main one."""
 
-    Attributes:
-        needs_cells: It sums over areas or volumes.
-        needs_wall: It sums over a surface.
-    """
-
-    needs_cells: ClassVar[bool] = False
-    needs_wall: ClassVar[bool] = False
+    needs_cells: ClassVar[bool] = False  # it sums over areas or volumes
+    needs_wall: ClassVar[bool] = False  # it sums over a surface
 
     region: str | None = None
 

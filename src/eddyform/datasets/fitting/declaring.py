@@ -36,10 +36,10 @@ Surveyed = dict[str | None, tuple[Source, Sequence[CaseSummary]]]
 class Declared:
     """The keys of a ``simulation_dataset`` that have these names."""
 
-    geometry: bool
-    walls: Sequence[str] | None
+    geometry: bool = False
+    walls: Sequence[str] | None = None
     boundaries: Mapping[str, GivenValues | None] | None = None
-    scales: Mapping[str, str | float]
+    scales: Mapping[str, str | float] | None = None
     quantities: Mapping[str, Quantity | None]
 
     def added_to(self, spec: DataSpec, source: Source, training: Sequence[CaseSummary], access: DataAccess) -> DataSpec:

@@ -68,11 +68,9 @@ def _with_fields_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     for name, unit in spec.stated_units.fields.items():
         _require_same_unit(name, unit, earlier.stated_units.fields.get(name))
     alike = _with_the_same_scale([name for name in spec.fields if name in earlier.fields], spec.scales, earlier.scales)
-    of_fields = {
-        name: moments for name, moments in _moments(earlier.normalizer, earlier.fields).items() if name in alike
-    }
+    moments = _moments(earlier.normalizer, earlier.fields)
     of_inputs = _moments(earlier.input_normalizer, earlier.input_fields)
-    normalizer = _keeping(of_fields, spec.normalizer, spec.fields)
+    normalizer = _keeping({name: moments[name] for name in alike}, spec.normalizer, spec.fields)
     return replace(
         spec,
         normalizer=replace(earlier.normalizer, mean=normalizer.mean, std=normalizer.std),  # with the earlier clamp
@@ -96,9 +94,8 @@ def _moments(normalizer: Normalizer, names: Sequence[str]) -> Moments:
 
 def _keeping(earlier: Moments, fitted: Normalizer, names: Sequence[str]) -> Normalizer:
     moments = _moments(fitted, names) | earlier
-    return replace(
-        fitted, mean=tuple(moments[name][0] for name in names), std=tuple(moments[name][1] for name in names)
-    )
+    kept = [moments[name] for name in names]
+    return replace(fitted, mean=tuple(mean for mean, _ in kept), std=tuple(std for _, std in kept))
 
 
 def _require_same_unit(what: str, unit: str | None, earlier: str | None) -> None:

@@ -19,8 +19,8 @@ from eddyform.datasets.fitting.constants import constant_ranges, shared_constant
 from eddyform.fields.normalizer import Normalizer
 from eddyform.fields.types import MOST_CATEGORIES, Field, channels_of
 from eddyform.geometry.grid import Grid
-from eddyform.geometry.points import FEATURES, VALUES, Points
-from eddyform.geometry.search.nearest import nearest
+from eddyform.geometry.points import FEATURES, VALUES
+from eddyform.geometry.search.nearest import nearest_rows
 from eddyform.geometry.space import Space
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, pool
@@ -254,7 +254,7 @@ def choose_radius(source: Source, cases: Sequence[CaseSummary], spec: DataSpec, 
             count = round(count * len(pos) / case.points)
         pos = pos.double()
         probes = pos[draw_rows([len(pos)], [_PROBES], [PREDICTION_DRAW], "radius")[0]]
-        farthest = nearest(Points(pos, None, (len(pos),)), Points(probes, None, (len(probes),)), count)[:, -1]
+        farthest = nearest_rows(pos, probes, count)[:, -1]
         reaches.append(float((pos[farthest] - probes).norm(dim=1).median()))
     radius = 1.01 * statistics.median(reaches)  # not exactly at a grid's spacing, where rounding would decide
     if spec.grid is not None and not supernodes:

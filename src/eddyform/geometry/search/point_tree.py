@@ -37,12 +37,6 @@ class PointTree:
         return distances, rows if self._kept is None else self._kept[rows]
 
 
-def distinct(points: Array) -> Array:
-    """Return each of the ``points`` [N, D] once, sorted. ``np.unique`` takes several times as long."""
-    points = points[np.lexsort(points.T[::-1])]
-    return points[np.concatenate([[True], (points[1:] != points[:-1]).any(axis=1)])]
-
-
 def _without_crowds(points: Array, most: int) -> Rows | None:
     """Return the rows that are left with ``most`` points at each crowded place, or None if there is no such place."""
     if len(points) <= _FEW:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddyform.core.large import blocks
-from eddyform.geometry.search.point_tree import Array, PointTree, distinct
+from eddyform.geometry.search.point_tree import Array, PointTree
 
 _FEWEST_PROBES, _MOST_PROBES = 4096, 50_000  # enough for a median
 _MOST_SEARCHES = 200_000  # each probe is searched for in each block
@@ -14,7 +14,7 @@ def median_spacing(positions: Array) -> float:
     if len(positions) < 2:
         return 0.0
     median = float(np.median(_gaps(positions)))
-    if median == 0 and len(places := distinct(positions)) < len(positions):
+    if median == 0 and len(places := np.unique(positions, axis=0)) < len(positions):
         return median_spacing(places)  # exports often repeat each vertex for every cell that uses it
     return median
 

@@ -103,6 +103,5 @@ def has_loose_shells(mesh: Mesh) -> bool:
     of_solids, of_others = (corners.T @ kind.astype(np.int32) > 0 for kind in (is_solid, ~is_solid))
     points = np.asarray(mesh.dataset.points, dtype=np.float64)
     loose = of_others & ~of_solids
-    return bool(
-        loose.any() and PointTree(points[of_solids]).closest(points[loose])[0].max() > 1e-6 * np.abs(points).max()
-    )
+    tolerance = 1e-6 * np.abs(points).max()
+    return bool(loose.any() and PointTree(points[of_solids]).closest(points[loose])[0].max() > tolerance)

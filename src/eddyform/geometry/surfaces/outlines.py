@@ -53,9 +53,7 @@ def holes_among(points: Doubles, inset: float) -> Surface:
     is_hole[gaps[triangles[beyond < 0]]] = False
 
     is_rim = ~joins & is_hole[gaps[triangles]]
-    ends = mesh.simplices[
-        triangles[is_rim, None], (sides[is_rim, None] + [1, 2]) % 3
-    ]  # anticlockwise, as the triangles are
+    ends = mesh.simplices[triangles[is_rim, None], (sides[is_rim, None] + [1, 2]) % 3]  # anticlockwise
     pieces = np.unique(gaps[triangles[is_rim]], return_inverse=True)[1]
     vectors = _between(points[ends], pieces).vectors
     normals = unit_length(sums_by(ends.ravel(), np.repeat(vectors, 2, axis=0), len(points)))

@@ -24,19 +24,9 @@ class Surface:
     def distance_grid(self, domain: Sequence[tuple[float, float]], resolution: int) -> NDArray[np.float64]:
         """Return [R, R, R] indexed by x, y and z, negative inside. The grid includes both ends of each axis."""
         axes = [np.linspace(low, high, resolution) for low, high in domain]
-        queries = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
-        # VTK's own sign comes from the nearest normal, which is wrong for inward faces and at sharp corners.
-        signed = self._pyvista.PolyData(queries).compute_implicit_distance(self._mesh)["implicit_distance"]
-        distances = np.abs(np.asarray(signed))
-        return np.where(self._encloses(queries), -distances, distances).reshape([resolution] * 3)
-
-    def _encloses(self, queries: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Return whether each point is inside. Rays from it vote, by how often they cross the surface."""
-        from vtkmodules.vtkFiltersModeling import vtkSelectEnclosedPoints
-
-        selector = vtkSelectEnclosedPoints()
-        selector.SetInputData(self._pyvista.PolyData(queries))
-        selector.SetSurfaceData(self._mesh)
-        selector.SetTolerance(1e-9)
-        selector.Update()
-        return np.asarray(self._pyvista.wrap(selector.GetOutput())["SelectedPoints"]) > 0
+        queries = self._pyvista.PolyData(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3))
+        distances = np.abs(np.asarray(queries.compute_implicit_distance(self._mesh)["implicit_distance"]))
+        # VTK's own sign comes from the nearest normal, which is wrong for inward faces and at sharp corners. Rays vote.
+        by_rays = {"method": "cell_locator", "locator_tolerance": 1e-9, "check_surface": False}
+        is_inside = queries.select_interior_points(self._mesh, **by_rays)["selected_points"]
+        return np.where(is_inside, -distances, distances).reshape([resolution] * 3)
