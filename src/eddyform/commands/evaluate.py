@@ -1,27 +1,21 @@
 """``eddyform evaluate``: its flags."""
 
-import argparse
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from eddyform.cluster.placement import Placement
 from eddyform.commands.calibrate import print_coverage
-from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, add_weight_flags, read_layout
+from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, add_weight_flags, read_layout, using_a_model
+from eddyform.commands.train import run_and_report
 from eddyform.config.flags import FlagParser, file_name, parse_train_flags
 from eddyform.core.names import user_path
-from eddyform.run.logs import RunLog
 from eddyform.runfile.own_kinds import own_kinds
-
-if TYPE_CHECKING:
-    from eddyform.store.export_file import Export
 
 _PASSED_ON = ("stage_id", "output_path", "static_config", "accelerator")
 
 
-def _parser() -> FlagParser:
+def evaluate(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform evaluate", "Repeat a run's evaluations, or score it on other data.")
     add = parser.add_argument
     add("run", type=user_path, metavar="RUN", help="a run folder")
@@ -34,48 +28,36 @@ def _parser() -> FlagParser:
     add("--accelerator", choices=["gpu", "cpu"], help="default: gpu if there is one")
     add_trust_flag(parser)
     add_weight_flags(parser)
-    return parser
-
-
-def evaluate(arguments: Sequence[str]) -> int:
-    parser = _parser()
     flags = parser.parse_all(arguments)
+
     if flags.data is None and (flags.split or flags.layout):
         parser.error("--split and --layout describe --data, which is not given")
-    with own_kinds(trusted=flags.trust_code):
-        return _evaluate(flags)
-
-
-def _evaluate(flags: argparse.Namespace) -> int:
     layout = read_layout(flags.layout)
-    from eddyform.commands.train import run_and_report
     from eddyform.run.evaluation_file import OtherData, evaluation_overrides
     from eddyform.run.trained_run import RESOLVED, TrainedRun
 
-    with RunLog(0, 1).installed():
+    with using_a_model(flags):
         run = TrainedRun(flags.run, flags.trust_code)
         export = run.calibrated(flags.checkpoint, flags.ema)
         data = None if flags.data is None else OtherData(flags.data, layout, flags.split)
         # A variable such as PYTHONPATH or LD_PRELOAD would run code too.
         overrides = [*evaluation_overrides(run, export, data), "env={}"]
+
+    def check_intervals(root: Path) -> None:
+        """Print how often the intervals hold on the cases that the evaluation in ``root`` has scored."""
+        from eddyform.inference.predictor import Predictor
+        from eddyform.run.calibrating import check_on
+        from eddyform.run.recorded_cases import cases_of
+
+        evaluation = TrainedRun(root, flags.trust_code)
+        predictor = Predictor(export, "cpu" if flags.accelerator == "cpu" else None, flags.trust_code)
+        coverage = check_on(cases_of(evaluation, "data", is_trained_on=False).for_model(predictor), evaluation.store)
+        if coverage is not None:
+            print_coverage(coverage)
+
     passed_on = [f"--{name}={getattr(flags, name)}" for name in _PASSED_ON if getattr(flags, name)]
     arguments = ["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed_on, *overrides]
-    recorded = {} if data else run.records
-    trained = replace(export, origin=export.origin | {"data": recorded}, calibration=None)
-    check = None if data is None or export.calibration is None else partial(_check_intervals, export, flags)
-    return run_and_report(parse_train_flags(arguments), Placement.of({}), "eddyform train", trained, check)
-
-
-def _check_intervals(export: "Export", flags: argparse.Namespace, root: Path) -> None:
-    """Print how often the intervals hold on the cases that the evaluation in ``root`` has scored."""
-    from eddyform.inference.predictor import Predictor
-    from eddyform.run.calibrating import check_on
-    from eddyform.run.recorded_cases import cases_of
-    from eddyform.run.trained_run import TrainedRun
-
-    evaluation = TrainedRun(root, flags.trust_code)
-    predictor = Predictor(export, "cpu" if flags.accelerator == "cpu" else None, flags.trust_code)
-    inputs = cases_of(evaluation, "data", is_trained_on=False).for_model(predictor)
-    coverage = check_on(inputs, evaluation.store)
-    if coverage is not None:
-        print_coverage(coverage)
+    trained = replace(export, origin=export.origin | {"data": {} if data else run.records}, calibration=None)
+    check = None if data is None or export.calibration is None else check_intervals
+    with own_kinds(trusted=flags.trust_code):
+        return run_and_report(parse_train_flags(arguments), Placement.of({}), "eddyform train", trained, check)

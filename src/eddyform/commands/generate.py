@@ -4,7 +4,6 @@ import argparse
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from eddyform.commands.shared_flags import add_workers_flag, positive
 from eddyform.config.flags import FlagParser, count
@@ -13,9 +12,7 @@ from eddyform.core.limits import MOST_GENERATED
 from eddyform.core.names import user_path
 from eddyform.core.parallel import run_jobs
 from eddyform.files.destinations import Inputs, claimed_folder
-
-if TYPE_CHECKING:
-    from eddyform.generation.problem import Problem
+from eddyform.generation.problem import Problem
 
 _PROBLEMS = ("flow", "airfoil", "plate", "body3d")
 _CELL_FACTORS = (0.1, 100)  # below that an obstacle has too few faces to be one
@@ -28,7 +25,7 @@ def _cell_factor(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number from {_CELL_FACTORS[0]} to {_CELL_FACTORS[1]}")
 
 
-def _parser() -> FlagParser:
+def generate(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform generate", "Solve random cases, one per seed. Finished cases are kept.")
     add = parser.add_argument
     add("folder", type=user_path, metavar="DIR", help="where to write the cases, each as case_<seed>")
@@ -41,12 +38,8 @@ def _parser() -> FlagParser:
     add("--cell_factor", type=_cell_factor, metavar="X", help="flow: a factor on the number of cells (default: 1)")
     add("--format", choices=["openfoam", "upt"], help="flow: OpenFOAM's cases (default) or UPT's layout")
     add_workers_flag(parser)
-    return parser
-
-
-def generate(arguments: Sequence[str]) -> int:
-    parser = _parser()
     flags = parser.parse_all(arguments)
+
     if flags.cases > MOST_GENERATED:
         parser.error(f"argument --cases: the limit is {MOST_GENERATED:,} for one command. Ask for fewer")
     from eddyform.generation.series import Series
@@ -66,7 +59,7 @@ def generate(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _problem(flags: argparse.Namespace) -> "Problem":
+def _problem(flags: argparse.Namespace) -> Problem:
     from eddyform.generation.airfoil import Airfoil
     from eddyform.generation.body import Body
     from eddyform.generation.flow import Flow

@@ -1,28 +1,23 @@
 """``eddyform init``: a first run file for a file or folder of simulations."""
 
-import argparse
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout, using_a_model
 from eddyform.config.flags import FlagParser
-from eddyform.config.machine import read_static_config
-from eddyform.core.errors import SettingError, UserError
 from eddyform.core.names import user_path
-from eddyform.datasets.access import CACHE
 from eddyform.files.atomic import write_text
 from eddyform.files.destinations import Inputs, claimed_file
-from eddyform.sources.layout import Layout
-
-if TYPE_CHECKING:
-    from eddyform.study.choices import Choices
 
 
-def _parser() -> FlagParser:
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def init(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform init", "Read the simulations, and write a run file that suits them.")
     add = parser.add_argument
     add("path", type=user_path, metavar="PATH", help="a file or folder of simulations")
@@ -34,44 +29,18 @@ def _parser() -> FlagParser:
     add("--output", "-o", type=user_path, metavar="FILE", help="the run file to write (default: <name of PATH>.yaml)")
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add_trust_flag(parser)
-    return parser
+    flags = parser.parse_all(arguments)
 
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
-
-
-def init(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_all(arguments)
     layout = read_layout(flags.layout)
-    from eddyform.study.starter import run_file_text
+    from eddyform.study.earlier_model import EarlierModel
+    from eddyform.study.starter import choose, run_file_text
 
     file = flags.output or Path(f"{Path(os.path.abspath(flags.path)).stem}.yaml")
     inputs = Inputs([*data_files(flags.path, flags.layout), *model_files(flags.earlier)])
-    claim = claimed_file(file, inputs, "--output", overwrite=flags.overwrite)
-    with using_a_model(flags), claim:
-        text = run_file_text(_choose(flags, layout))
+    with using_a_model(flags), claimed_file(file, inputs, "--output", overwrite=flags.overwrite):
+        earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code, cases_are_new=flags.all_new)
+        text = run_file_text(choose(flags.path, layout, flags.fields, flags.input_fields, earlier))
         write_text(file, text)
     summary = text.splitlines()[0].removeprefix("# ")
     print(f"{summary}\nnext: eddyform train --hp {shlex.quote(str(file))}")
     return 0
-
-
-def _choose(flags: argparse.Namespace, layout: Layout | None) -> "Choices":
-    from eddyform.sources.opening import holds_particles
-    from eddyform.study.earlier_model import EarlierModel
-    from eddyform.study.reading import read_study
-    from eddyform.study.starter import choose_for_fields, choose_for_particles
-
-    if holds_particles(flags.path):
-        if layout or flags.fields or flags.input_fields or flags.earlier:
-            raise UserError(f"{flags.path} holds particles, which have no layout, fields or earlier model to choose.")
-        return choose_for_particles(flags.path)
-    cache = read_static_config(None).output_path / CACHE
-    earlier = flags.earlier and EarlierModel(flags.earlier, flags.trust_code, cases_are_new=flags.all_new)
-    trained_on = earlier.trained_on(cache) if earlier else ()
-    try:
-        study = read_study(flags.path, layout, flags.fields, flags.input_fields, cache, trained_on)
-        return choose_for_fields(study, earlier)
-    except SettingError as error:
-        raise UserError(f"{flags.path} {error.message}" if error.key == "path" else f"--{error}") from error

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -31,12 +30,5 @@ def output_diverted() -> Iterator[None]:
 
 def print_json(contents: Mapping[str, Any]) -> None:
     """Print ``contents`` with null for NaN and infinity, which JSON lacks."""
-    print(json.dumps(_finite(contents), indent=2, allow_nan=False), flush=True)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    finite = json.loads(json.dumps(contents), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2), flush=True)

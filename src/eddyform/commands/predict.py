@@ -22,7 +22,7 @@ def _formats(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _parser() -> FlagParser:
+def predict(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform predict", "Predict from initial states or new geometries, in physical units.")
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a file from eddyform export, or a run folder")
@@ -42,12 +42,8 @@ def _parser() -> FlagParser:
     parser.add_switch("latent", "encode once, and step in the latent state (default: as the model was trained)")
     add("--members", type=count, metavar="N", help="ensemble members to draw; their mean and spread are written")
     add_model_flags(parser)
-    return parser
-
-
-def predict(arguments: Sequence[str]) -> int:
-    parser = _parser()
     flags = parser.parse_all(arguments)
+
     layout = read_layout(flags.layout)
     values = dict(flags.set)
     is_sweep = flags.designs is not None or any(len(numbers) > 1 for numbers in values.values())

@@ -34,21 +34,14 @@ def run_jobs(label: str, work: Work, names: Sequence[str], workers: int, *, isol
     in_workers = workers > 1 or isolated
     outcomes = _in_workers(work, names, workers) if in_workers else (_attempt(work, name) for name in names)
     failures = []
-    try:
-        with closing(outcomes), closing(_with_progress(outcomes, label, len(names))) as shown:
-            for name, failure in shown:
-                if failure:
-                    failures.append(f"  {name}: {failure}")
-                    print(f"{name} failed: {failure.splitlines()[0]}", file=sys.stderr, flush=True)
-    except KeyboardInterrupt:
-        raise _InterruptedError("interrupted. What is finished is kept, and the same command goes on.") from None
+    with closing(outcomes), closing(_with_progress(outcomes, label, len(names))) as shown:
+        for name, failure in shown:
+            if failure:
+                failures.append(f"  {name}: {failure}")
+                print(f"{name} failed: {failure.splitlines()[0]}", file=sys.stderr, flush=True)
     if failures:
         head = f"{len(failures)} of {len(names)} failed. The others are kept, and the same command tries these again:"
         raise UserError("\n".join([head, *sorted(failures)]))
-
-
-class _InterruptedError(UserError):
-    exit_status = 128 + signal.SIGINT
 
 
 def _attempt(work: Work, name: str) -> _Outcome:

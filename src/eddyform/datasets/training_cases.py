@@ -78,8 +78,7 @@ def check_training_cases(
         raise DataError(doubts.problems[0])
     for message in doubts.notes:
         logger.info(f"note: {message}")
-    reasons = doubts.reasons()
-    return {name: reasons[name] for name in doubts.suspects if name not in doubts.needless()}
+    return {name: reason for name, reason in doubts.suspects.items() if name not in doubts.needless}
 
 
 def names_parameters(path: Path, layout: Layout | None) -> bool:

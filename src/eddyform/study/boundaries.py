@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from eddyform.datasets.fitting.boundaries import are_alike, boundary_regions, wi
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import MESH_DISPLACEMENT
-from eddyform.geometry.surfaces.surface import Surface, missing_dimensions
+from eddyform.geometry.surfaces.surface import Surface
 from eddyform.quantities.force import pressure_among
 from eddyform.sources.source import MissingRegion, Source
 from eddyform.sources.survey.cases import pool
+from eddyform.study.choices import Node
 from eddyform.study.study import Study
 
 logger = logging.getLogger(__name__)
@@ -26,14 +26,12 @@ _FRAMES_LOOKED_AT = 5
 _ROUNDING = 1e-5  # relative to a field's size: text files keep six digits
 _LOPSIDED = 0.1  # a mean cross-flow of this many standard deviations breaks the symmetry
 
-GivenValues = dict[str, Any]
 
-
-def find_boundaries(study: Study) -> tuple[dict[str, GivenValues] | None, Sequence[Patch]]:
+def find_boundaries(study: Study) -> tuple[dict[str, Node] | None, Sequence[Patch]]:
     """Return the run file's ``boundaries`` and their patches, or None and no patches if a model cannot be shown any."""
     source = study.source
     is_moving = any(field.name == MESH_DISPLACEMENT for field in source.fields)
-    if is_moving or study.mesh is None or missing_dimensions(study.mesh) != 0:
+    if is_moving or not study.is_volume:
         return None, []
     pooled = pool(study.training)
     sizes = dict(zip(source.channels, np.maximum(np.abs(pooled.minimum), np.abs(pooled.maximum)), strict=True))
@@ -46,9 +44,9 @@ def find_boundaries(study: Study) -> tuple[dict[str, GivenValues] | None, Sequen
         return None, []
 
 
-def _given_values(study: Study, region: Source, sizes: Mapping[str, float]) -> GivenValues:
+def _given_values(study: Study, region: Source, sizes: Mapping[str, float]) -> Node:
     """Return the values that the solver was given. One that it computed would tell the model its own future."""
-    given: GivenValues = {}
+    given: Node = {}
     for field, channels in study.spec.grouped(study.spec.fields).items():
         if not set(channels) <= set(region.channels):
             continue

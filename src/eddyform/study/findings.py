@@ -9,10 +9,11 @@ from pathlib import Path
 from PIL import Image
 
 from eddyform.core.errors import DataError, listed
-from eddyform.datasets.checks.study import check_study, result_warnings
+from eddyform.datasets.checks.study import check_study
 from eddyform.plots.particles import ParticleComparison
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import detect_format, open_source
+from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import disagreements
 from eddyform.sources.survey.divergence import diverged_cases
@@ -35,9 +36,11 @@ class Findings:
 def examine(path: Path, layout: Layout | None) -> Findings:
     """Read all of the data. Raise only if it cannot be opened, and list every other problem."""
     kind = detect_format(path, layout)
-    if kind == "lagrangebench":
-        return _examine_particles(path)
-    return examine_source(open_source(path, layout), kind, (layout or Layout()).regions or ())
+    if kind != "lagrangebench":
+        return examine_source(open_source(path, layout), kind, (layout or Layout()).regions or ())
+    survey = ParticleSurvey(path)
+    draw = partial(_draw_particles, survey) if survey.trajectories and len(survey.bounds) in (2, 3) else None
+    return Findings(facts=particle_facts(survey), problems=survey.problems, draw=draw)
 
 
 def examine_source(source: Source, kind: str, named_regions: Collection[str] = ()) -> Findings:
@@ -55,24 +58,20 @@ def examine_source(source: Source, kind: str, named_regions: Collection[str] = (
         *result_problems,
         *doubts.leaks,
     ]
-    warnings = [
-        *_lacking_regions(source, regions),
-        *_unused_faults({name: region for name, region in regions.items() if name not in named_regions}),
-        *result_warnings(source, doubts.results, "If it is one, move it to results.csv."),
-        *doubts.warnings,
-    ]
+    warnings = _lacking_regions(source, regions)
+    for name, region in regions.items():
+        if region.problems and name not in named_regions:
+            fault = region.problems[0] + (f" (and {len(region.problems) - 1} more)" if region.problems[1:] else "")
+            warnings.append(f"the region {name} has a fault, which matters only if a model reads it: {fault}")
+    for name in doubts.results:
+        remedy = "If it is one, move it to results.csv."
+        warnings.append(f"{source.origin}: the parameter {name} {NAMED_LIKE_A_RESULT}. {remedy}")
     return Findings(
         facts=source_facts(source, kind, summaries, regions, results),
         problems=problems,
-        warnings=warnings,
+        warnings=[*warnings, *doubts.warnings],
         draw=None if sound is None else partial(draw_case, source, sound.name),
     )
-
-
-def _examine_particles(folder: Path) -> Findings:
-    survey = ParticleSurvey(folder)
-    draw = partial(_draw_particles, survey) if survey.trajectories and len(survey.bounds) in (2, 3) else None
-    return Findings(facts=particle_facts(survey), problems=survey.problems, draw=draw)
 
 
 def _results(source: Source) -> tuple[list[dict[str, float]], list[str]]:
@@ -95,16 +94,6 @@ def _lacking_regions(source: Source, regions: Mapping[str, SurveyedRegion]) -> l
         return []
     gaps = "; ".join(f"no {listed(names, 4)} in {listed(cases, 4)}" for cases, names in by_cases.items())
     return [f"{source.origin}: some cases lack a region, so a model cannot read it: {gaps}."]
-
-
-def _unused_faults(regions: Mapping[str, SurveyedRegion]) -> list[str]:
-    messages = []
-    for name, region in regions.items():
-        if region.problems:
-            more = f" (and {len(region.problems) - 1} more)" if region.problems[1:] else ""
-            fault = region.problems[0] + more
-            messages.append(f"the region {name} has a fault, which matters only if a model reads it: {fault}")
-    return messages
 
 
 def _draw_particles(survey: ParticleSurvey) -> Image.Image:

@@ -56,15 +56,11 @@ def flow_direction(walls: SolvedWalls, training: Sequence[CaseSummary], velocity
 def _flows_in(source: Source, case: str, velocity: Sequence[str]) -> tuple[Doubles | None, Doubles]:
     """Return the velocity [D] at the inlets, if it has one direction there, and its integral [D] over the volume."""
     solved = SolvedWalls(source, {case: CaseShape(source, case)}, ())
-
-    def velocities(region: str | None) -> Doubles:
-        return np.hstack([solved.values(case, region, channel) for channel in velocity])
-
     mesh = solved.shapes[case].mesh(None)
     assert mesh is not None
-    integral = sizes_at_values(mesh) @ velocities(None)
+    integral = sizes_at_values(mesh) @ solved.values(case, None, *velocity)
     inlets = [name for name in regions_of_role(source, "inlet") if solved.has(name, velocity[0])]
-    flow = np.concatenate([np.zeros((0, len(velocity))), *map(velocities, inlets)])
+    flow = np.concatenate([np.zeros((0, len(velocity))), *(solved.values(case, name, *velocity) for name in inlets)])
     directions = unit_length(flow[flow.any(axis=1)])
     is_uniform = len(directions) > 0 and np.ptp(directions, axis=0).max() < _AT_INLETS
     return flow.mean(axis=0) if is_uniform else None, integral

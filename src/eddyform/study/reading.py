@@ -14,7 +14,7 @@ from eddyform.datasets.training_cases import names_parameters
 from eddyform.fields.types import FieldType
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
-from eddyform.sources.parameters.result_names import how_to_keep
+from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT, how_to_keep
 from eddyform.sources.source import Source, SourceView
 from eddyform.sources.survey.cases import CaseSummary, sound_cases
 from eddyform.study.forces import SHEAR
@@ -33,7 +33,11 @@ def read_study(
 ) -> Study:
     """Read all cases at ``path``, and raise at a problem. Cases that a model was ``trained_on`` are not held out."""
     source = open_source(path, layout)
-    splits = _splits(source, trained_on, cache)
+    drawn = split_cases(source, None, None if source.splits else 0, past=Past(trained_on=trained_on), cache=cache)
+    splits = {split: names for split, names in drawn.items() if names and split in SPLITS}
+    if len(splits) == 1 and len(source.cases) > 1 and not source.splits:
+        reason = "its cases are copies of each other, or have trained the earlier model"
+        logger.warning(f"{source.origin}: nothing will be scored, because {reason}")
     in_a_split = {name for names in splits.values() for name in names}
     summaries = sound_cases(source, [name for name in source.cases if name in in_a_split], cache)
     by_name = {case.name: case for case in summaries}
@@ -52,16 +56,6 @@ def read_study(
         asked_fields=fields,
         cache=cache,
     )
-
-
-def _splits(source: Source, trained_on: Sequence[CaseDigests], cache: Path) -> dict[str, Sequence[str]]:
-    """Return the splits that the run file will give, without the empty ones."""
-    splits = split_cases(source, None, None if source.splits else 0, past=Past(trained_on=trained_on), cache=cache)
-    filled = {name: cases for name, cases in splits.items() if cases and name in SPLITS}
-    if len(filled) == 1 and len(source.cases) > 1 and not source.splits:
-        reason = "its cases are copies of each other, or have trained the earlier model"
-        logger.warning(f"{source.origin}: nothing will be scored, because {reason}")
-    return filled
 
 
 def _with_stated_flags(
@@ -92,12 +86,13 @@ def _disguised_results(source: Source, doubts: Doubts, *, parameters_are_stated:
     """Return the parameters that look like results, which the model must not read. Raise if the data cannot tell."""
     if doubts.problems:
         raise DataError(doubts.problems[0])
-    findings = {name: f"{source.origin}: the parameter {name} {reason}." for name, reason in doubts.reasons().items()}
+    reasons = dict.fromkeys(doubts.results, NAMED_LIKE_A_RESULT) | dict(doubts.suspects)
+    findings = {name: f"{source.origin}: the parameter {name} {reason}." for name, reason in reasons.items()}
     suspects = [] if parameters_are_stated else list(doubts.suspects)
     if_an_input = "If it is set beforehand, name it with the other parameters in --layout '{parameters: [...]}'."
     if_a_result = "If it is a result, name only the others, or move it to results.csv."
     for name in suspects:
-        if name not in doubts.needless():
+        if name not in doubts.needless:
             raise DataError(f"{findings[name]} {if_an_input} {if_a_result}")
         logger.warning(f"{findings[name]} It is left out of the model. {if_an_input}")
     for name in doubts.results:

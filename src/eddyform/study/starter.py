@@ -4,18 +4,22 @@ import json
 import logging
 import math
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from eddyform.config.machine import read_static_config
 from eddyform.config.yaml_file import dump_yaml
-from eddyform.core.errors import DataError
+from eddyform.core.errors import DataError, SettingError, UserError
+from eddyform.datasets.access import CACHE
 from eddyform.sources.formats.lagrangebench import LagrangeBench
+from eddyform.sources.layout import Layout
+from eddyform.sources.opening import holds_particles
 from eddyform.study.choices import Choices
 from eddyform.study.earlier_model import EarlierModel
 from eddyform.study.quantities import transient_quantities
+from eddyform.study.reading import read_study
 from eddyform.study.steady_choices import choose_steady_model
 from eddyform.study.study import Study
 from eddyform.study.surrogate_choices import choose_surrogate
@@ -27,7 +31,23 @@ _MOST_VALID_TRAJECTORIES = 16
 _SCORED_STEPS_OF_PARTICLES = 20
 
 
-def choose_for_fields(study: Study, earlier: EarlierModel | None) -> Choices:
+def choose(
+    path: Path, layout: Layout | None, fields: list[str] | None, inputs: list[str] | None, earlier: EarlierModel | None
+) -> Choices:
+    """Read the simulations at ``path``, and decide on a run file for them."""
+    if holds_particles(path):
+        if layout or fields or inputs or earlier:
+            raise UserError(f"{path} holds particles, which have no layout, fields or earlier model to choose.")
+        return _choose_for_particles(path)
+    cache = read_static_config(None).output_path / CACHE
+    trained_on = earlier.trained_on(cache) if earlier else ()
+    try:
+        return _choose_for_fields(read_study(path, layout, fields, inputs, cache, trained_on), earlier)
+    except SettingError as error:
+        raise UserError(f"{path} {error.message}" if error.key == "path" else f"--{error}") from error
+
+
+def _choose_for_fields(study: Study, earlier: EarlierModel | None) -> Choices:
     if earlier is not None:
         earlier.check(study.spec)
     choices = Choices(
@@ -56,7 +76,7 @@ def choose_for_fields(study: Study, earlier: EarlierModel | None) -> Choices:
     return choices
 
 
-def choose_for_particles(path: Path) -> Choices:
+def _choose_for_particles(path: Path) -> Choices:
     splits = {name: LagrangeBench(path, name) for name in ("train", "valid", "test") if (path / f"{name}.h5").exists()}
     fewest_frames = min(frames for split in splits.values() for frames in split.frames.values())
     _, deviations = splits["train"].metadata.acceleration
@@ -80,7 +100,7 @@ def run_file_text(choices: Choices) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"yaml": _inline, "key": _key, "names": _names_in_a_comment}
+    environment.filters |= {"yaml": _inline, "key": _key, "names": lambda names: _printable(", ".join(names))}
     stage_name = re.sub(r"[^\w.-]+", "_", choices.path.resolve().stem).strip(".") or "simulations"
     return environment.get_template(f"{choices.family}.yaml.j2").render(vars(choices), stage_name=stage_name)
 
@@ -114,10 +134,6 @@ def _scalar(value: Any) -> str:
 def _unusable_name(name: str) -> DataError:
     remedy = "Rename it, in the files or by --layout."
     return DataError(f"the name '{name}' has a meaning of its own in a run file. {remedy}")
-
-
-def _names_in_a_comment(names: Iterable[str]) -> str:
-    return _printable(", ".join(names))
 
 
 def _printable(text: str) -> str:

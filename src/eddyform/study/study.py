@@ -110,6 +110,10 @@ class Study:
         """The mesh of the first training case, if it has cells."""
         return mesh_to_draw(partial(self.source.mesh, self.examples[0]))
 
+    @property
+    def is_volume(self) -> bool:
+        return self.mesh is not None and missing_dimensions(self.mesh) == 0
+
     @cached_property
     def shapes(self) -> dict[str, CaseShape]:
         return {case: CaseShape(self.source, case) for case in self.examples}
@@ -148,7 +152,7 @@ class Study:
     def walls(self) -> dict[str, Region]:
         """The surface regions that are the walls of a volume."""
         first = self.examples[0]
-        if not self._has_cells() or is_surface(self.mesh):
+        if not self.is_volume:
             return {}
         sources = {name: self.source.regions[name] for name in wall_regions(self.source)}
         sources = {name: source for name, source in sources.items() if is_surface(source.mesh(first))}
@@ -166,7 +170,7 @@ class Study:
     @cached_property
     def has_geometry(self) -> bool:
         """Whether the cases have walls, either as regions or as the boundary of their cells."""
-        if not self._has_cells():
+        if not (self.is_volume or is_surface(self.mesh)):
             return False
         if self.walls:
             return True
@@ -179,9 +183,6 @@ class Study:
     def shaping_walls(self) -> list[str]:
         """Return the walls that make a case's shape. A wall that never changes, such as a tunnel's, tells nothing."""
         return [name for name in self.walls if self._differs_between_cases(name)] or list(self.walls)
-
-    def _has_cells(self) -> bool:
-        return self.mesh is not None and missing_dimensions(self.mesh) is not None
 
     def _is_wanted_on_a_wall(self, field: str) -> bool:
         if field in self.main.input_fields:

@@ -1,14 +1,13 @@
 """Parameters that look like results. A model that is given one scores well, and is of no use for a new case."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb
 
 import numpy as np
 
 from eddyform.core.errors import DataError, listed
-from eddyform.datasets.checks.repeats import grouped, settings_of
+from eddyform.datasets.checks.repeats import Group, grouped, settings_of
 from eddyform.fields.moments import Doubles
 from eddyform.sources.parameters.result_names import is_named_like_a_load, suggested_by_name
 from eddyform.sources.source import Source
@@ -27,20 +26,13 @@ def clear_results(parameters: Sequence[str]) -> list[str]:
     return [name for name in parameters if suggested_by_name(name) == "result"]
 
 
-@dataclass(frozen=True)
-class Suspicion:
-    """Why a parameter may be a result. If ``is_needless``, a model loses nothing by going without it either way."""
-
-    reason: str
-    is_needless: bool
-
-
-def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: Sequence[str]) -> dict[str, Suspicion]:
-    """Return those of the ``parameters`` that may be results. They all vary, and none is among ``clear_results``."""
+def suspected_results(source: Source, cases: Group, parameters: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Return why each suspect among the varying ``parameters`` may be a result, and the suspects that are needless."""
     fixed = [name for name in parameters if not any(name in case.schedules for case in cases)]
     columns = {name: np.array([case.parameters[name] for case in cases]) for name in fixed}
     known_results = _result_names(source, cases[0].name)
-    suspects: dict[str, Suspicion] = {}
+    suspects: dict[str, str] = {}
+    needless = []
 
     def blame(name: str) -> tuple[bool, float, int]:
         return suggested_by_name(name) == "perhaps a result", _digits(columns[name]), fixed.index(name)
@@ -59,18 +51,19 @@ def suspected_results(source: Source, cases: Sequence[CaseSummary], parameters: 
         if name in known_results:
             # A table of results often repeats all the settings beside them.
             if not (known_results >= set(fixed) and (is_independent or _are_even_steps(values))):
-                suspects[name] = Suspicion("it is among the results too", is_needless=False)
+                suspects[name] = "it is among the results too"
         elif _are_even_steps(values):
             continue
         elif unexplained is not None and unexplained < _UNEXPLAINED:
-            suspects[name] = Suspicion(f"it is almost exactly a function of {listed(explaining)}", is_needless=True)
+            suspects[name] = f"it is almost exactly a function of {listed(explaining)}"
+            needless.append(name)
         elif suggested_by_name(name) == "perhaps a result":
             has_repeats = len(np.unique(values)) < _REPEATED * len(values)
             if not (is_named_like_a_load(name) and (is_independent or has_repeats)):
-                suspects[name] = Suspicion("its name says so", is_needless=False)
+                suspects[name] = "its name says so"
         elif figure:
-            suspects[name] = Suspicion(f"in every case it is the {figure}", is_needless=False)
-    return suspects
+            suspects[name] = f"in every case it is the {figure}"
+    return {name: f"looks like a result: {reason}" for name, reason in suspects.items()}, needless
 
 
 def _are_even_steps(values: Doubles) -> bool:

@@ -3,17 +3,23 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import listed
-from eddyform.datasets.checks.coverage import cases_outside, has_only_two_values, values_of
-from eddyform.datasets.checks.disguised_results import Suspicion, clear_results, suspected_results
+from eddyform.datasets.checks.disguised_results import clear_results, suspected_results
 from eddyform.datasets.checks.hidden_settings import hidden_settings
 from eddyform.datasets.checks.repeats import Group, content_of, end_alike, given_to_model, grouped, settings_of
-from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT
+from eddyform.fields.moments import Doubles
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import CaseSummary
 
+Members = Mapping[str, Sequence[str]]
+Surveys = Mapping[str, Sequence[CaseSummary]]
+
 _GROUPS_SHOWN = 4
+_MARGIN = 0.02  # of the training range. Of many random cases, some held-out ones lie that far outside by chance
+_FEWEST_FOR_A_THIRD_VALUE = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +31,8 @@ class Doubts:
         problems: Messages about cases whose values are wrong, so that no model may learn them.
         notes: Messages about what is odd, but leaves the scores true.
         results: The parameters that clearly are results. The messages leave it to the caller to say so.
-        suspects: The further parameters that may be results.
+        suspects: The further parameters that may be results, each with what follows its name in a message.
+        needless: The suspects that tell a model nothing which the other parameters do not.
     """
 
     leaks: Sequence[str] = ()
@@ -33,31 +40,23 @@ class Doubts:
     notes: Sequence[str] = ()
     origin: str = ""
     results: Sequence[str] = ()
-    suspects: Mapping[str, Suspicion] = field(default_factory=dict)
+    suspects: Mapping[str, str] = field(default_factory=dict)
+    needless: Sequence[str] = ()
 
     @property
     def warnings(self) -> list[str]:
         """Return the messages for someone who only looks at the cases, but for the ``leaks`` and the ``results``."""
-        reasons, remedy = self.reasons(), "If it is one, move it to results.csv."
-        suspects = [f"{self.origin}: the parameter {name} {reasons[name]}. {remedy}" for name in self.suspects]
+        remedy = "If it is one, move it to results.csv."
+        suspects = [f"{self.origin}: the parameter {name} {reason}. {remedy}" for name, reason in self.suspects.items()]
         return [*self.problems, *suspects, *self.notes]
-
-    def needless(self) -> list[str]:
-        """Return the ``suspects`` that tell a model nothing which the other parameters do not."""
-        return [name for name, suspicion in self.suspects.items() if suspicion.is_needless]
-
-    def reasons(self) -> dict[str, str]:
-        """Return, for each of the ``results`` and ``suspects``, what follows its name in a message."""
-        suspects = {name: f"looks like a result: {suspicion.reason}" for name, suspicion in self.suspects.items()}
-        return dict.fromkeys(self.results, NAMED_LIKE_A_RESULT) | suspects
 
 
 def check_study(
     source: Source,
     summaries: Sequence[CaseSummary],
-    splits: Mapping[str, Sequence[str]],
+    splits: Members,
     spec: DataSpec | None = None,
-    regions: Mapping[str, Sequence[CaseSummary]] | None = None,
+    regions: Surveys | None = None,
 ) -> Doubts:
     """Check the cases that have sound ``summaries``, without reading their frames.
 
@@ -73,31 +72,21 @@ def check_study(
     study = _Study(source, cases, splits, spec, regions or {})
     leaks, repeats = study.same_cases()
     notes = [*repeats, *study.missing_parameter(), *study.odd_parameters(), *study.edges()]
+    suspects, needless = suspected_results(source, cases, study.parameters)
     return Doubts(
         leaks=[f"{source.origin}: {message}" for message in leaks],
         notes=[f"{source.origin}: {message}" for message in notes],
         origin=source.origin,
         problems=[f"{source.origin}: {message}" for message in (*study.same_values(), *study.hidden_settings())],
         results=study.results,
-        suspects=suspected_results(source, cases, study.parameters),
+        suspects=suspects,
+        needless=needless,
     )
 
 
-def result_warnings(source: Source, results: Sequence[str], remedy: str) -> list[str]:
-    """Return the messages for ``Doubts.results``."""
-    return [f"{source.origin}: the parameter {name} {NAMED_LIKE_A_RESULT}. {remedy}" for name in results]
-
-
 class _Study:
-    def __init__(
-        self,
-        source: Source,
-        cases: Sequence[CaseSummary],
-        splits: Mapping[str, Sequence[str]],
-        spec: DataSpec | None,
-        regions: Mapping[str, Sequence[CaseSummary]],
-    ) -> None:
-        self._source, self._cases, self._spec = source, cases, spec
+    def __init__(self, source: Source, cases: Group, splits: Members, spec: DataSpec | None, regions: Surveys) -> None:
+        self._source, self._cases = source, cases
         self._splits = {split: set(splits[split]) for split in ("train", "valid", "test") if split in splits}
         self._given = _given_channels(source, spec)
         self._regions, self._given_in = {}, {}
@@ -107,7 +96,7 @@ class _Study:
         predicted = spec.fields if spec else [name for at, name in enumerate(source.channels) if at not in self._given]
         self._predicted = [at for at, name in enumerate(source.channels) if name in predicted]
         shared = [name for name in cases[0].parameters if all(name in case.parameters for case in cases)]
-        self._varying = [name for name in shared if len(values_of(cases, name)) > 1]
+        self._varying = [name for name in shared if len(_values_of(cases, name)) > 1]
         self.results = clear_results(self._varying)
         self.parameters = [name for name in self._varying if name not in self.results]
         self._with_equal_inputs = [group for group in grouped(cases, self._inputs_of) if group[1:]]
@@ -179,8 +168,9 @@ class _Study:
 
     def odd_parameters(self) -> Iterator[str]:
         for name in self.parameters:
-            if has_only_two_values(self._cases, name):
-                low, high = values_of(self._cases, name)
+            values = _values_of(self._cases, name).tolist()
+            if len(self._cases) >= _FEWEST_FOR_A_THIRD_VALUE and len(values) == 2 and values != [0, 1]:  # not a switch
+                low, high = values
                 yield (
                     f"the parameter {name} has only two values, {low:g} and {high:g}, in {len(self._cases)} cases. "
                     "A model cannot learn what happens between them. Add cases there, if you will ask for it."
@@ -198,7 +188,7 @@ class _Study:
         for split, held_out in members.items():
             faults = []
             for name in self.parameters:
-                if outside := cases_outside(training, held_out, name):
+                if outside := _cases_outside(training, held_out, name):
                     ours, theirs = _range(training, name), _range(held_out, name)
                     faults.append(f"{name} is {ours} in training, but {theirs} in {split} ({listed(outside, 3)})")
             if faults:
@@ -247,8 +237,26 @@ def _given_channels(source: Source, spec: DataSpec | None) -> list[int]:
     return [column for column, name in enumerate(source.channels) if name in given]
 
 
+def _values_of(cases: Sequence[CaseSummary], parameter: str) -> Doubles:
+    """Return the distinct values that the ``parameter`` has in any case at any time, ascending."""
+    by_case = [case.schedules.get(parameter) or (case.parameters[parameter],) for case in cases]
+    return np.unique(np.concatenate(by_case))
+
+
+def _cases_outside(training: Sequence[CaseSummary], held_out: Sequence[CaseSummary], parameter: str) -> list[str]:
+    """Return the ``held_out`` cases in which the parameter clearly leaves its range in the ``training`` cases."""
+    seen = _values_of(training, parameter)
+    low, high, middle = seen[0], seen[-1], np.median(seen)
+    lowest, highest = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+    # In a sweep over decades, a whole decade at the low end is a sliver of the range.
+    if low > 0 and abs(middle - np.sqrt(low * high)) < abs(middle - (low + high) / 2):
+        lowest = max(lowest, low * (low / high) ** _MARGIN)
+    ends = {case.name: _values_of([case], parameter)[[0, -1]] for case in held_out}
+    return [name for name, (least, most) in ends.items() if least < lowest or most > highest]
+
+
 def _range(cases: Sequence[CaseSummary], parameter: str) -> str:
-    return " to ".join(dict.fromkeys(f"{value:g}" for value in values_of(cases, parameter)[[0, -1]]))
+    return " to ".join(dict.fromkeys(f"{value:g}" for value in _values_of(cases, parameter)[[0, -1]]))
 
 
 def _more(groups: Sequence[object]) -> str:

@@ -220,4 +220,6 @@ def _as_formula(value_of: Callable[[CaseSummary], float | None], cases: Sequence
 
 
 def _sign_by_name(shear: str) -> int | None:
-    return -1 if shear.startswith(OPENFOAM_SHEAR) else 1 if _STRESS_ON_THE_WALL.fullmatch(shear) else None
+    if shear.startswith(OPENFOAM_SHEAR):
+        return -1
+    return 1 if _STRESS_ON_THE_WALL.fullmatch(shear) else None

@@ -49,11 +49,11 @@ class SolvedWalls:
     def has(self, region: str | None, field: str) -> bool:
         return field in (*self.region(region).channels, *self.region(region).vectors)
 
-    def values(self, case: str, region: str | None, field: str) -> Doubles:
-        """Return [N, k] one field, or one channel."""
+    def values(self, case: str, region: str | None, *fields: str) -> Doubles:
+        """Return [N, k] some fields or channels, side by side."""
         source = self.region(region)
-        columns = [source.channels.index(channel) for channel in source.vectors.get(field, (field,))]
-        return self._frame(case, region)[:, columns]
+        channels = [channel for field in fields for channel in source.vectors.get(field, (field,))]
+        return self._frame(case, region)[:, list(map(source.channels.index, channels))]
 
     def _frame(self, case: str, region: str | None) -> Doubles:
         if (case, region) not in self._frames:
@@ -103,9 +103,9 @@ class SolvedWalls:
             places = shape.positions(None)
             self._trees[case] = PointTree(places, min(_POINTS_BESIDE, len(places)))
         near = self._trees[case].closest(shape.positions(holder)[rows])[1]
-        flow = np.hstack([self.values(case, None, channel) for channel in velocity])[near]
+        flow = self.values(case, None, *velocity)[near]
         if all(self.has(holder, channel) for channel in velocity):
-            flow = flow - np.hstack([self.values(case, holder, channel) for channel in velocity])[rows, None]
+            flow = flow - self.values(case, holder, *velocity)[rows, None]
         return np.asarray(flow[np.arange(len(flow)), flow.any(axis=2).argmax(axis=1)])
 
     def _measures(self, case: str, wall: str | None, holder: str | None) -> Measures:

@@ -152,7 +152,7 @@ class Symmetry:
         for name in regions_of_role(self._source, "boundary"):
             is_unknown = self._source.regions[name].kind is None and is_surface(self._shape.mesh(name))
             if is_unknown and self._walls.has(name, velocity[0]) and (measures := self._shape.measures(name)):
-                flow = np.hstack([self._walls.values(self._walls.case, name, channel) for channel in velocity])
+                flow = self._walls.values(self._walls.case, name, *velocity)
                 through = np.abs((flow * measures.wall_vectors).sum(axis=1)).sum()
                 if through < 1e-4 * np.linalg.norm(flow, axis=1) @ measures.wall_areas:
                     slips.append(name)
