@@ -159,6 +159,9 @@ def test_given_values_are_imposed_at_every_step_and_predict_gives_what_was_score
     assert true[4, :, 2] == pytest.approx(pulsing(np.pad(arrays["pos"], ((0, 0), (0, 1))), step=5, **own)[1], abs=1e-4)
     warned = predict(lab, run.root, folder, "--case", "case_4", "--steps", 7, "--out", "longer")
     assert "values on far for 5 steps" in warned
+    unsolved = shutil.copytree(folder / "case_4", "unsolved", ignore=shutil.ignore_patterns("[vw]*_[1-9].vt?"))
+    assert "warning" not in predict(lab, run.root, unsolved, "--format", "npz", "--out", "driven")
+    assert np.load("driven/unsolved.npz")["U"] == pytest.approx(arrays["U"], abs=1e-5)
 
     model, mesh = eddyform.load(run.root), ring(own["radius"], 24, 4)
     fields = {"U": arrays["U"][0], "p": arrays["p"][0], "far/U": arrays["U"][:, -24:]}

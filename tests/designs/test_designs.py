@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from eddyform.core.errors import UserError
 from eddyform.designs.goals import Goal
 from eddyform.models.slice_model import SliceModel
 from tests.support import wakes
-from tests.support.shapes import WITH_WALL, circle, lift_of, past_a_cylinder, ring, write_cylinders
-from tests.support.surrogates import column, command, from_init, table
+from tests.support.shapes import WITH_WALL, circle, lift_of, past_a_cylinder, ring
+from tests.support.surrogates import column, command, from_init, table, trained_on_cylinders
 
 group = pytest.mark.xdist_group("designs")
 LAYOUT = ("--layout", json.dumps(WITH_WALL))
@@ -25,14 +26,9 @@ LAYOUT = ("--layout", json.dumps(WITH_WALL))
 def runs(tmp_path_factory):
     """A folder with the runs `modes` and its `calibrated` copy on one mesh, and `slices` on many."""
     folder = tmp_path_factory.mktemp("designs")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        write_cylinders(Path("modes"), 50, shapes=False, wall=True)
-        write_cylinders(Path("slices"), 10, wall=True)
-        for name, overrides in (("modes", []), ("slices", ["vars.updates=10", "vars.dim=16", "model.depth=1"])):
-            assert eddyform.main(["init", name, *LAYOUT]) == 0
-            flags = ["--stage_id", "x", "--accelerator", "cpu"]
-            eddyform.train(f"{name}.yaml", [*overrides, "trainer.callbacks=[]"], flags=flags)
+    with chdir(folder):
+        trained_on_cylinders("modes", 50)
+        trained_on_cylinders("slices", 10, shapes=True, overrides=["vars.updates=10", "vars.dim=16", "model.depth=1"])
         eddyform.calibrate(shutil.copytree("outputs/modes/x", "outputs/modes/calibrated"))
     return folder
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from tests.support import foam_cases
 from tests.support.data_commands import running
 from tests.support.shapes import WITH_WALL, circle, ring, write_cylinders
 from tests.support.simulations import write_waves
-from tests.support.surrogates import column, command, table
+from tests.support.surrogates import column, command, table, trained_on_cylinders
 
 pytestmark = pytest.mark.xdist_group("destinations")
 LAYOUT = ("--layout", json.dumps(WITH_WALL))
@@ -32,12 +33,9 @@ PREDICT = ("predict", "model.safetensors", "new", "--format", "npz")
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("destinations")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        write_cylinders(Path("data"), 14, shapes=False, wall=True)
+    with chdir(folder):
+        run = trained_on_cylinders("data", 14)
         write_cylinders(Path("new"), 3, first=100, shapes=False, wall=True)
-        assert eddyform.main(["init", "data", *LAYOUT]) == 0
-        run = eddyform.train("data.yaml", ["trainer.callbacks=[]"], flags=["--accelerator", "cpu"])
         assert eddyform.main(["export", str(run), "-o", "model.safetensors"]) == 0
         shutil.move(run, "run")
     return folder

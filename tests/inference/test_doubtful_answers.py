@@ -1,6 +1,7 @@
 """What a model cannot vouch for is refused, or marked where its numbers are read."""
 
-import json
+import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,9 @@ from eddyform.designs import optimum
 from eddyform.inference.inputs.parameter_checks import check_signs
 from eddyform.trust.descriptions import WALLS, Probes
 from eddyform.trust.novelty import KnownCases
-from tests.support.shapes import WITH_WALL, circle, lift_of, ring, write_cylinders
-from tests.support.surrogates import column, command
+from tests.support.lab import put
+from tests.support.shapes import circle, lift_of, past_a_cylinder, ring, write_cylinders
+from tests.support.surrogates import column, command, trained_on_cylinders
 
 group = pytest.mark.xdist_group("doubtful_answers")
 FLOW = {"speed": 2.0, "spin": 0.6}
@@ -26,11 +28,8 @@ FLOW = {"speed": 2.0, "spin": 0.6}
 def modes(tmp_path_factory):
     """The run of a pod_model and one of its cases, as predict takes them."""
     folder = tmp_path_factory.mktemp("doubtful_answers")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        write_cylinders(Path("flows"), 16, shapes=False, wall=True)
-        assert eddyform.main(["init", "flows", "--layout", json.dumps(WITH_WALL)]) == 0
-        eddyform.train("flows.yaml", ["trainer.callbacks=[]"], flags=["--stage_id", "x", "--accelerator", "cpu"])
+    with chdir(folder):
+        trained_on_cylinders("flows", 16)
     return folder / "outputs/flows/x", folder / "flows/case_0"
 
 
@@ -90,6 +89,33 @@ def test_a_search_that_has_not_converged_fails(modes, monkeypatch):
     monkeypatch.setattr(optimum, "_GENERATIONS", 2)
     with pytest.raises(UserError, match="has not converged after 2 generations"):
         eddyform.optimize(*modes, minimize="(lift - 15)**2 + (speed - 2)**2")
+
+
+@pytest.mark.parametrize("with_cells", [True, False])
+def test_points_are_weighed_by_their_cells_if_they_were_in_training(lab, with_cells):
+    """The model has scales, but neither walls nor quantities. The ring's outer cells are 10 times its inner ones."""
+    mesh, flows = ring(1, 32), write_cylinders(Path("flows"), 3, shapes=False)
+    points = np.array(mesh.points[:, :2])
+    Path("flows/results.csv").unlink()
+    for name, flow in flows.items():
+        if not with_cells:
+            shutil.rmtree(Path("flows", name))
+            pressure = past_a_cylinder(mesh.points, 1, flow["speed"], flow["spin"])[1]
+            np.savez(f"flows/{name}.npz", pos=points, p=pressure, speed=flow["speed"], spin=flow["spin"])
+    data = {"kind": "simulation_dataset", "path": "flows", "fields": ["p"], "scales": {"p": "speed**2"}}
+    model = {"kind": "slice_model", "dim": 8, "depth": 1, "optim": {"kind": "adamw", "lr": 0.05}}
+    scores = [{"kind": "offline_pred", "dataset_key": "train", "every_n_updates": 6}]
+    trainer = {"objective": "fields", "max_updates": 6, "effective_batch_size": 1, "callbacks": scores}
+    datasets = {"train": data | {"split_sizes": [3, 0, 0]}}
+    run = lab.train(put("datasets", datasets), put("model", model), put("trainer", trainer))
+    flow, saved = {name: flows["case_0"][name] for name in FLOW}, run.load("pred/*")
+    mean, std = (saved["normalizer"][name][0] for name in ("mean", "std"))
+    evaluated = (saved["prediction"][0][:, 0].numpy() * std + mean) * flow["speed"] ** 2
+    assert "warning" not in command(lab, "predict", run.root, "flows", "--case", "case_0", "--format", "npz")
+    assert np.load("predictions/case_0.npz")["p"] == pytest.approx(evaluated, abs=1e-5)
+    meshed, bare = (eddyform.load(run.root).predict(points, {}, flow, mesh=cells) for cells in (mesh, None))
+    assert meshed["p"] == pytest.approx(evaluated, abs=1e-5) and "doubtful" not in meshed
+    assert ("doubtful" in bare) == (np.abs(bare["p"] - evaluated).max() > 1e-4) == with_cells
 
 
 def test_a_wall_that_has_moved_where_none_did_in_training_is_novel():

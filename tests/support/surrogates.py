@@ -1,9 +1,13 @@
 """The commands around a trained model, as a user gives them."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
+
+import eddyform
+from tests.support.shapes import WITH_WALL, write_cylinders
 
 
 def command(lab, *arguments, status=0):
@@ -19,6 +23,17 @@ def from_init(lab, data, *flags, updates=None, id="x", overrides=()):
     own = ["--stage_id", id, "--accelerator", "cpu", "trainer.callbacks=[]", *shortened, *overrides]
     command(lab, "train", "--hp", f"{id}.yaml", *own)
     return next(Path("outputs").glob(f"*/{id}"))
+
+
+def trained_on_cylinders(name, cases, *, shapes=False, overrides=()):
+    """Write flows to the folder ``name``, and train what init writes for them as ``outputs/<name>/x``.
+
+    Without ``shapes`` they share a mesh, so the model is a pod_model.
+    """
+    write_cylinders(Path(name), cases, shapes=shapes, wall=True)
+    assert eddyform.main(["init", name, "--layout", json.dumps(WITH_WALL)]) == 0
+    flags = ["--stage_id", "x", "--accelerator", "cpu"]
+    return eddyform.train(f"{name}.yaml", [*overrides, "trainer.callbacks=[]"], flags=flags)
 
 
 def table(file="predictions/quantities.csv"):

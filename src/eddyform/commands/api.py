@@ -127,7 +127,7 @@ def optimize(
     **model: Any,
 ) -> dict[str, str | float]:
     """Return the best design, as ``eddyform optimize`` finds it. ``parameters`` are held fixed."""
-    best = optimum(
+    best, _ = optimum(
         ModelChoice(path=_path(path), **model),
         _path(cases) if cases else None,
         None,

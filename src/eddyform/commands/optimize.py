@@ -27,11 +27,10 @@ def optimize(arguments: Sequence[str]) -> int:
 
     layout = read_layout(flags.layout)
     from eddyform.cases.frames import HIGH, LOW
-    from eddyform.quantities.force import main_columns
     from eddyform.run.designing import optimum
 
     with using_a_model(flags), claimed_table(flags, flags.input):
-        best = optimum(
+        best, hidden = optimum(
             model_choice(flags),
             flags.input,
             layout,
@@ -45,8 +44,7 @@ def optimize(arguments: Sequence[str]) -> int:
         write_rows(flags.output, [best])
     ends = {name + end for name in best for end in (LOW, HIGH)}
     asked = " ".join([flags.minimize or flags.maximize, *flags.constraint])
-    main = main_columns(list(best))
-    shown = [name for name in best if name not in ends and (name in main or name in asked)]
+    shown = [name for name in best if name not in ends and (name not in hidden or name in asked)]
     for name in shown:
         value = best[name] if isinstance(best[name], str) else f"{best[name]:.6g}"
         interval = f"  ({best[name + LOW]:.6g} to {best[name + HIGH]:.6g})" if name + LOW in best else ""

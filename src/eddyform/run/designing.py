@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from eddyform.core.errors import DataError, UserError, suggest
+from eddyform.core.errors import DataError, UserError
 from eddyform.designs.optimum import Bounds, Search
 from eddyform.designs.suggestion import suggest_cases, suggest_designs
 from eddyform.designs.table import Design, combined, is_design_table, read_designs
+from eddyform.inference.inputs.arrays import check_names
 from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.outputs.quantity_table import Row
 from eddyform.run.opening import ModelChoice
@@ -21,8 +22,7 @@ def suggestions(
     if not candidates.exists():
         raise DataError(f"{candidates} does not exist. Give a folder of unsolved cases, or a table of designs.")
     predictor = model.open_knowing_its_cases(required=True)
-    if unknown := [name for name in values if name not in predictor.spec.parameters]:
-        raise DataError(f"the model has no parameter '{unknown[0]}'. {suggest(unknown[0], predictor.spec.parameters)}")
+    check_names("parameter", values, predictor.spec.parameters)
     if layout is None and is_design_table(candidates, predictor):
         return suggest_designs(predictor, combined(read_designs(candidates, predictor), values), count)
     inputs = InputCases(predictor=predictor, path=candidates, layout=layout)
@@ -40,7 +40,8 @@ def optimum(
     bounds: Bounds,
     parameters: Mapping[str, float],
     integers: Sequence[str],
-) -> Row:
+) -> tuple[Row, set[str]]:
+    """Return the best design, and the columns of its quantities that a table leaves out."""
     if (minimize is None) == (maximize is None):
         raise UserError("give one formula, either to minimize or to maximize.")
     predictor = model.open_knowing_its_cases(required=False)
@@ -53,4 +54,4 @@ def optimum(
         constraints=constraints,
         integers=integers,
     )
-    return search.run()
+    return search.run(), predictor.quantities.columns.keys() - predictor.quantities.main_columns
