@@ -19,17 +19,11 @@ from eddyform.files.atomic import write_text
 
 @dataclass(frozen=True)
 class PlannedStage:
-    """One stage of a chain, with a run for each point of the sweep.
-
-    Attributes:
-        configs: The resolved run file of each run, with its name and stage id.
-        arguments: For ``eddyform train``, besides ``--hp``.
-        folders: The run folder of each run.
-    """
+    """One stage of a chain, with a resolved run file and a run folder for each point of the sweep."""
 
     name: str
     configs: list[dict[str, Any]]
-    arguments: list[str]
+    arguments: list[str]  # of eddyform train, besides --hp
     folders: list[Path]
 
 

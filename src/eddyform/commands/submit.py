@@ -29,7 +29,7 @@ def _word(text: str) -> str:
     return text
 
 
-def _parser() -> FlagParser:
+def submit(arguments: Sequence[str]) -> int:
     parser = FlagParser("eddyform submit", "Check a run and submit it to SLURM. Other flags go to eddyform train.")
     add = parser.add_argument
     add("--time", help="the time limit of one job, such as 24:00:00. The run requeues itself until it is done")
@@ -47,12 +47,8 @@ def _parser() -> FlagParser:
     add("--then", action="append", nargs="+", default=[], metavar=("FILE", "a.b=c"), help="a stage to run afterwards")
     add("--local", action="store_true", help="run on this machine, in turn (default for sweeps without SLURM)")
     add("--dry_run", action="store_true", help="check and print the jobs, but write and submit nothing")
-    return parser
-
-
-def submit(arguments: Sequence[str]) -> int:
-    parser = _parser()
     flags, passed_on = parser.parse_known_args(with_plain_overrides(arguments))
+
     trains = flags.script == "train"
     for_slurm = [name for name in _FOR_SLURM if getattr(flags, name)]
     flags.local |= not for_slurm and bool(flags.sweep or flags.then) and shutil.which("sbatch") is None
@@ -115,7 +111,6 @@ def _to_slurm(flags: argparse.Namespace, passed_on: Sequence[str], folder: Path)
 
 
 def _job(flags: argparse.Namespace, passed_on: Sequence[str], site: dict[str, Any], folder: Path) -> Job:
-    """Return the job that the flags ask for, with the defaults of the ``site``."""
     named = {key: getattr(flags, key) or site.get(f"default_{key}") for key in ("account", "qos", "partition")}
     tasks = flags.gpus or flags.gpus_per_node
     if re.search(r"--accelerator[= ]cpu\b", " ".join(passed_on)):

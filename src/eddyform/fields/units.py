@@ -19,12 +19,7 @@ _TEMPERATURES = {"C": "degC", "F": "degF", "R": "degR", "deg C": "degC", "deg F"
 
 @dataclass(frozen=True, kw_only=True)
 class StatedUnits:
-    """Units as the files spell them. What has none stated is None, or has no entry.
-
-    Attributes:
-        length: Of the positions.
-        fields: By the name of the field, which all of its components share.
-    """
+    """Units as the files spell them, where they state any. A field's unit holds for all of its components."""
 
     length: str | None = None
     time: str | None = None

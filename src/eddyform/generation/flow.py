@@ -86,7 +86,16 @@ class Flow(Problem):
 
 def _solve(scene: Scene, frames: int, case: Path) -> None:
     """Make the empty folder ``case`` a solved case, with ``frames`` times after the uniform start."""
-    _write_setup(scene, frames, case)
+    control = _CONTROL.format(end=frames * _SECONDS_PER_FRAME, interval=_SECONDS_PER_FRAME)
+    write_settings(case, control, _SCHEMES, _SOLUTION, viscosity=_VISCOSITY, model="laminar;")
+    inflow = f"({scene.inflow} 0 0)"
+    inlet = f"fixedValue; value uniform {inflow}"
+    outlet = f"inletOutlet; inletValue uniform (0 0 0); value uniform {inflow}"
+    walls = {"sides": "noSlip", "obstacles": "noSlip"}
+    write_field(case, "U", "0 1 -1", inflow, inlet=inlet, outlet=outlet, **walls, frontAndBack="empty")
+    free = dict.fromkeys(("inlet", *walls), "zeroGradient")
+    write_field(case, "p", "0 2 -2", 0, outlet="fixedValue; value uniform 0", **free, frontAndBack="empty")
+
     write_mesh(scene, case / "mesh.msh")
     run(case, "gmshToFoam", "mesh.msh")
     (case / "mesh.msh").unlink()
@@ -97,18 +106,6 @@ def _solve(scene: Scene, frames: int, case: Path) -> None:
     if written != frames:
         raise UserError(f"pimpleFoam wrote {written} of {frames} frames. Check that the disk has room.")
     write_parameters(case, {"velocity": scene.inflow})
-
-
-def _write_setup(scene: Scene, frames: int, case: Path) -> None:
-    control = _CONTROL.format(end=frames * _SECONDS_PER_FRAME, interval=_SECONDS_PER_FRAME)
-    write_settings(case, control, _SCHEMES, _SOLUTION, viscosity=_VISCOSITY, model="laminar;")
-    inflow = f"({scene.inflow} 0 0)"
-    inlet = f"fixedValue; value uniform {inflow}"
-    outlet = f"inletOutlet; inletValue uniform (0 0 0); value uniform {inflow}"
-    walls = {"sides": "noSlip", "obstacles": "noSlip"}
-    write_field(case, "U", "0 1 -1", inflow, inlet=inlet, outlet=outlet, **walls, frontAndBack="empty")
-    free = dict.fromkeys(("inlet", *walls), "zeroGradient")
-    write_field(case, "p", "0 2 -2", 0, outlet="fixedValue; value uniform 0", **free, frontAndBack="empty")
 
 
 def _set_patch_types(boundary: Path) -> None:

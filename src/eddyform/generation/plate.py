@@ -85,8 +85,11 @@ def _solve(grid: Any, load: float) -> dict[str, float]:
     conditions = np.asarray(grid.point_data["bc_type"])
     is_steel = np.asarray(grid.cell_data["material_id"]) == _STEEL
     sheet = PlaneStress(points, triangles, np.where(is_steel, *_STIFFNESS), _POISSON)
-    is_held = np.column_stack([conditions == _CLAMPED] * 2)
-    displacement = sheet.displacement(_pull(points, np.flatnonzero(conditions == _LOADED), load), is_held)
+    loaded = np.flatnonzero(conditions == _LOADED)  # from the bottom of that edge to its top
+    halves = load * np.diff(points[loaded, 1]) / 2
+    forces = np.zeros_like(points)
+    forces[loaded, 0] = np.append(halves, 0) + np.append(0, halves)
+    displacement = sheet.displacement(forces, is_held=np.column_stack([conditions == _CLAMPED] * 2))
     xx, yy, xy = sheet.stress(displacement).T
     von_mises = np.sqrt(xx**2 - xx * yy + yy**2 + 3 * xy**2)
     zero = np.zeros_like(xx)
@@ -95,12 +98,3 @@ def _solve(grid: Any, load: float) -> dict[str, float]:
     grid.cell_data["von_mises"] = von_mises
     mass = _THICKNESS * sheet.areas @ np.where(is_steel, *_DENSITY)
     return {"peak_stress": float(von_mises.max()), "mass": float(mass)}
-
-
-def _pull(points: np.ndarray, loaded: np.ndarray, load: float) -> np.ndarray:
-    """Return the forces [P, 2] of an even pull along x on an upright edge, whose points ``loaded`` go upwards."""
-    forces = np.zeros_like(points)
-    halves = load * np.diff(points[loaded, 1]) / 2
-    forces[loaded[:-1], 0] += halves
-    forces[loaded[1:], 0] += halves
-    return forces

@@ -16,15 +16,10 @@ from eddyform.geometry.points import Points
 
 @dataclass(frozen=True, kw_only=True)
 class RegionValues:
-    """One region of B cases, in physical units.
+    """One region of B cases, in physical units."""
 
-    Attributes:
-        points: With their sizes and their areas of wall, if the region has cells.
-        fields: [N, k] each: the predicted fields, and each of their channels.
-    """
-
-    points: Points
-    fields: Mapping[str, Tensor]
+    points: Points  # with their sizes and their areas of wall, if the region has cells
+    fields: Mapping[str, Tensor]  # [N, k] each predicted field, and each of its channels
     parameters: Parameters
 
 

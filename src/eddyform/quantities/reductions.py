@@ -137,12 +137,8 @@ class PointValue(_OfOneField):
         points, rows = values.points, values.fields[self.field]
         places = on_device_of(points.pos, self.position).expand(len(points.sizes), -1)
         near = nearest(points, Points(places, None, (1,) * len(places)), min(_FITTED_POINTS, *points.sizes))
-        weights = _linear_weights(points.pos[near] - places[:, None]).to(rows.dtype)
+        offsets = (points.pos[near] - places[:, None]).double()
+        offsets = offsets / offsets.norm(dim=2).amax(dim=1).clamp(min=1e-300)[:, None, None]
+        closeness = (offsets.square().sum(dim=2) + 1e-5) ** -2
+        weights = linear_fit_weights(offsets, closeness).to(rows.dtype)
         return self._by_channel((weights[..., None] * rows[near]).sum(dim=1))
-
-
-def _linear_weights(offsets: Tensor) -> Tensor:
-    """Return the weights [B, k] that take values at ``offsets`` [B, k, D] to the origin. Near points count most."""
-    offsets = offsets.double()
-    offsets = offsets / offsets.norm(dim=2).amax(dim=1).clamp(min=1e-300)[:, None, None]
-    return linear_fit_weights(offsets, (offsets.square().sum(dim=2) + 1e-5) ** -2)

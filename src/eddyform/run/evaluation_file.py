@@ -34,10 +34,7 @@ _TRAINING_KEYS = (
     *("max_epochs", "max_updates", "max_samples", "start_at_epoch", "early_stopper", "initializer"),
     *("loss_balancer", "loss_weights", "split_losses_by_field", "use_torch_compile"),
 )
-_SEARCH_KEYS = (
-    *("num_supernodes", "supernode_selection"),
-    *("neighbor_radius", "max_neighbors", "neighbor_selection"),
-)
+_SEARCH_KEYS = ("num_supernodes", "supernode_selection", "neighbor_radius", "max_neighbors", "neighbor_selection")
 _PARTICLE_STEPS = 20
 
 
@@ -210,7 +207,7 @@ def _particles(trained: Node, spec: DataSpec, data: OtherData) -> tuple[Node, li
         raise UserError("particles are scored one split at a time. Choose --split train, valid or test.")
     dropped = ("name", "global_root", "local_root", "noise_std", "num_input_points", "dataset_wrappers")
     node = {key: value for key, value in trained.items() if key not in dropped}
-    node |= {"kind": trained["kind"], "path": str(data.path), "split": data.split or "test"}
+    node |= {"path": str(data.path), "split": data.split or "test"}
     if is_simulation(trained):
         steps, whole = node, node | {"input_frames": WHOLE_TRAJECTORY}
     else:

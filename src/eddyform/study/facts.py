@@ -122,17 +122,11 @@ def _region(source: Source | None, summaries: Sequence[CaseSummary]) -> Facts:
 
 
 def _field_details(source: Source) -> Facts:
-    return {
-        field.name: {
-            "channels": list(field.channels),
-            "type": field.type,
-            "is_type_stated": field.is_type_stated,
-            "is_static": field.is_static,
-            "is_carried": field.is_carried,
-            "unit": source.units.fields.get(field.name),
-        }
-        for field in source.fields
-    }
+    details = {}
+    for field in source.fields:
+        stated = {key: getattr(field, key) for key in ("type", "is_type_stated", "is_static", "is_carried")}
+        details[field.name] = {"channels": list(field.channels), **stated, "unit": source.units.fields.get(field.name)}
+    return details
 
 
 def _channels(source: Source, pooled: Pooled) -> Facts:

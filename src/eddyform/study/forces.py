@@ -98,6 +98,5 @@ def _with_lift(force: Force) -> Force:
 
 
 def _as_node(force: Force) -> Node:
-    """Return the keys of ``force`` that differ from the defaults."""
     keys = {key: value for key, value in vars(force).items() if value is not None and value is not False}
     return {"kind": "force", **keys}

@@ -92,7 +92,7 @@ def _has_facets(walls: SolvedWalls, quantity: FieldQuantity) -> bool:
 
 def _check_reduction(spec: DataSpec, walls: SolvedWalls, quantity: Quantity) -> None:
     """Refuse an integral, a mean, a flux or an extreme that the cases' files cannot give."""
-    source, shape = walls.source, walls.shape
+    shape = walls.shape
     if isinstance(quantity, Integral | Mean | Flux):
         refuse_flat_revolution(walls)
     if isinstance(quantity, Integral | Mean):
@@ -108,6 +108,6 @@ def _check_reduction(spec: DataSpec, walls: SolvedWalls, quantity: Quantity) -> 
     if isinstance(quantity, Maximum) and quantity.region is None:
         field = quantity.field
         if {field, *spec.vectors.get(field, ())} & set(spec.carried_fields):
-            region = CELLS if CELLS in source.regions else POINTS
+            region = CELLS if CELLS in walls.source.regions else POINTS
             problem = f"is needed, since the main region has only means of {field}, which lose its extremes"
             raise SettingError("region", f"{problem}. Give {region}, and list that under regions with this field.")

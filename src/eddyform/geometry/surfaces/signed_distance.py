@@ -9,11 +9,7 @@ from eddyform.core.optional import import_pyvista
 
 
 class Surface:
-    """``points`` [N, 3] joined by ``faces`` [F, 3 or 4], which may face either way.
-
-    Attributes:
-        open_edges: How many edges belong to only one face. Inside and outside are certain only if there are none.
-    """
+    """``points`` [N, 3] joined by ``faces`` [F, 3 or 4] that face either way. With ``open_edges`` it has no inside."""
 
     def __init__(self, points: NDArray[np.float64], faces: NDArray[np.int64]) -> None:
         self._pyvista = import_pyvista("Computing signed distances")

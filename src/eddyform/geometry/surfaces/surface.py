@@ -153,8 +153,7 @@ class WoundSurface:
 def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
     """Return the facets of a mesh that ``is_surface``.
 
-    Args:
-        medium: [N, D] the centres of the cells beside it. Without them the medium is outside, unless the mesh holds it.
+    ``medium`` [N, D] are the centres of the cells beside it. By default the medium is outside, or as the mesh says.
     """
     wound = WoundSurface.of(mesh, bridges_gaps=medium is None and not mesh.faces_point_outwards)
     if mesh.faces_point_outwards:

@@ -38,11 +38,7 @@ class NearestWall:
 
 
 class Walls:
-    """Measures points against walls. Curvature is taken over the length ``spacing``, so it is finite at an edge.
-
-    Attributes:
-        curvatures: [F] at each facet.
-    """
+    """Measures points against walls. Curvature is taken over the length ``spacing``, so it is finite at an edge."""
 
     def __init__(self, facets: Facets, spacing: float) -> None:
         self.facets, self._spacing = facets, spacing
