@@ -135,7 +135,7 @@ def released_draws(monkeypatch):
 
     def uniform(draw, purpose):
         coins = torch.rand(3, 2, generator=draw.generator("augmentation"), dtype=torch.float64)[0]
-        return float(coins[["reflect x", "reflect y"].index(purpose)])
+        return float(coins["xy".index(purpose[-1])])
 
     def input_count(sampling, size, draw):
         if not isinstance(sampling.inputs, tuple):

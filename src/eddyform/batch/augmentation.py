@@ -45,20 +45,26 @@ class Augment:
         self._specs = {INPUTS: spec, QUERIES: spec, **spec.regions}
         # A field of several components whose type is not stated is taken for a vector, unless vectors are listed.
         self._untyped = [
-            own for each in self._specs.values() for name, own in each.vectors.items() if name not in each.types
+            channels
+            for region in self._specs.values()
+            for name, channels in region.vectors.items()
+            if name not in region.types
         ]
-        self._vectors = [tuple(each) for each in (self._untyped if settings.vectors is None else settings.vectors)]
+        self._vectors = list(map(tuple, self._untyped if settings.vectors is None else settings.vectors))
         self._pseudo = {channel for name in settings.pseudo for channel in spec.vectors.get(name, (name,))}
         if problem := next(self._problems(), None):
             raise SettingError("augmentation", problem)
-        self._meanings = {name: own.meanings() for name, own in self._specs.items()}
+        self._meanings = {name: region.meanings() for name, region in self._specs.items()}
         self._declared: dict[Meaning, Meaning] = {}
         middle = spec.physical_bounds().mean(dim=1)
         self._centre = middle if settings.centre is None else torch.tensor(settings.centre, dtype=torch.float64)
 
     def _problems(self) -> Iterator[str]:
         settings, spec = self._settings, self._spec
-        groups = [spec.parameters, *(names for own in self._specs.values() for names in (own.fields, own.input_fields))]
+        groups = [
+            spec.parameters,
+            *(names for region in self._specs.values() for names in (region.fields, region.input_fields)),
+        ]
         known = [name for group in groups for name in group]
         for axis in (*settings.reflect, *settings.translate):
             if axis not in _AXES[: spec.ndim]:
@@ -77,9 +83,9 @@ class Augment:
             if name not in known:
                 yield f"the dataset has no field or parameter '{name}'. {suggest(name, known)}"
         listed = self._pseudo.union(*self._vectors)
-        for own in self._specs.values():
-            for name, type in own.types.items():
-                if listed.intersection(own.vectors.get(name, (name,))):
+        for region in self._specs.values():
+            for name, type in region.types.items():
+                if listed.intersection(region.vectors.get(name, (name,))):
                     yield f"{name} turns as the {type} that layout.types calls it. Remove it from vectors and pseudo."
         for vector in self._vectors if settings.reflect or settings.rotate else ():
             if len(vector) != spec.ndim or not any(set(vector) <= set(group) for group in groups):

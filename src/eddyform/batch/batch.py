@@ -109,7 +109,7 @@ class Batch:
         return replace(self, inputs=sets[INPUTS], queries=sets[QUERIES], regions=regions, **changes)
 
     def points(self, point_set: str) -> Points:
-        """The ``inputs``, the ``queries``, the ``supernodes``, the ``grid`` or a region."""
+        """Return the ``inputs``, the ``queries``, the ``supernodes``, the ``grid`` or a region."""
         if point_set == SUPERNODES:
             if self.supernodes is None:
                 raise DataError("the model needs supernodes. Set num_supernodes on the dataset.")
@@ -121,7 +121,7 @@ class Batch:
         return stored[point_set]
 
     def sizes(self, point_set: str) -> tuple[int, ...]:
-        """How many of these points each sample has."""
+        """Return how many of these points each sample has."""
         if point_set == SUPERNODES:
             return (0 if self.supernodes is None else len(self.supernodes) // len(self),) * len(self)
         if point_set == GRID:
@@ -147,7 +147,7 @@ class Batch:
         return values
 
     def remembered(self, key: object, make: Callable[[], T]) -> T:
-        """``make()``, which may depend on nothing but positions and weights. A rollout computes it once per key."""
+        """Return ``make()``, which may depend only on positions and weights. A rollout computes it once per key."""
         if self.memo is None:
             return make()
         if key not in self.memo:
@@ -158,14 +158,14 @@ class Batch:
         return replace(self, conditions=self.conditions | {"timestep": timestep})
 
     def with_schedules(self, schedules: dict[str, Tensor]) -> "Batch":
-        """This batch with the conditions of the first step of ``schedules``."""
+        """Return this batch with the conditions of the first step of ``schedules``."""
         conditions = dict(self.conditions)
         for name, values in schedules.items():
             conditions |= {PREVIOUS + name: values[:, 0], name: values[:, min(1, values.shape[1] - 1)]}
         return replace(self, conditions=conditions, schedules=schedules)
 
     def later(self, steps: int) -> "Batch":
-        """This batch with its timestep advanced, unless that is held. At its end, a schedule stays as it is."""
+        """Return this batch with its timestep advanced, unless that is held. At its end, a schedule stays as it is."""
         batch = self if self.holds_timestep else self.at_timestep(self.conditions["timestep"] + steps)
         if BOUNDARY in self.regions:
             batch = replace(batch, regions=self.regions | {BOUNDARY: advanced_by(self.regions[BOUNDARY], steps)})
@@ -175,7 +175,7 @@ class Batch:
         return batch.with_schedules(rest)
 
     def with_queries(self, queries: Points) -> "Batch":
-        """This batch, asked at other positions. ``target`` still describes the old ones."""
+        """Return this batch, asked at other positions. ``target`` still describes the old ones."""
         edges = {name: edges for name, edges in self.edges.items() if QUERIES not in edges.joins}
         return replace(self, queries=queries, edges=edges, memo=None)
 
@@ -184,7 +184,7 @@ class Batch:
         return [self.samples(first, min(first + size, len(self))) for first in range(0, len(self), size)]
 
     def samples(self, first: int, end: int) -> "Batch":
-        """The batch of the samples from ``first`` up to ``end``."""
+        """Return the batch of the samples from ``first`` up to ``end``."""
         if (first, end) == (0, len(self)):
             return self
 
@@ -258,7 +258,7 @@ class Batch:
         )
 
     def _by_sample(self, change: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-        """The attributes that have a row for each sample, after ``change``."""
+        """Return the attributes that have a row for each sample, after ``change``."""
         grid = self.grid
         return {
             "conditions": {name: change(value) for name, value in self.conditions.items()},

@@ -17,7 +17,7 @@ Level = tuple[Tensor, Tensor, int]
 
 
 def coarse_edges(mesh: Edges, size: int) -> dict[str, Edges]:
-    """What a sample of ``size`` points carries besides its ``mesh``."""
+    """Return the coarser graphs that a sample of ``size`` points carries besides its ``mesh``."""
     levels = _worked_out(torch.stack([mesh.receivers, mesh.senders]), torch.arange(size), _LEVELS_CARRIED + 1)
     carried = {}
     for number, (edges, groups, _) in enumerate(levels[1:], start=1):
@@ -28,20 +28,22 @@ def coarse_edges(mesh: Edges, size: int) -> dict[str, Edges]:
 
 
 def without_coarse_edges(edges: dict[str, Edges]) -> dict[str, Edges]:
-    return {name: each for name, each in edges.items() if not name.startswith("(coarse ")}
+    return {name: pairs for name, pairs in edges.items() if not name.startswith("(coarse ")}
 
 
 def levels_of(batch: Batch, count: int) -> list[Level]:
-    """The mesh's own graph and the next ``count - 1``. Working out those that are not carried waits for a GPU."""
+    """Return the mesh's graph and the next ``count - 1``. A graph that is not carried makes a GPU wait."""
     mesh, points = edges_of(batch, "mesh"), batch.inputs
     edges, rows = torch.stack([mesh.receivers, mesh.senders]), torch.arange(len(points.pos), device=points.pos.device)
     if _groups(count) not in batch.edges:
         return _worked_out(edges, rows - points.starts()[points.batch_index], count)
     levels = [(edges, rows, len(rows))]
     for number in range(1, count):
-        names, own = batch.edges[_groups(number + 1)].senders, batch.edges[_edges(number)]
+        names, carried = batch.edges[_groups(number + 1)].senders, batch.edges[_edges(number)]
         groups = torch.searchsorted(names, batch.edges[_groups(number)].receivers)
-        levels.append((torch.searchsorted(names, torch.stack([own.receivers, own.senders])), groups, len(names)))
+        levels.append(
+            (torch.searchsorted(names, torch.stack([carried.receivers, carried.senders])), groups, len(names))
+        )
     return levels
 
 

@@ -81,29 +81,29 @@ class HasNeeds(Protocol):
 
 
 def states_needs(owner: object) -> bool:
-    """Whatever does not may read anything of a batch."""
+    """Return whether ``owner`` states its needs. If it does not, it may read anything of a batch."""
     return isinstance(owner, HasNeeds) and isinstance(owner.needs, Needs)
 
 
 def stated_needs(owner: object) -> Needs:
-    """The needs of one class or object, or the default ones if it states none."""
+    """Return the needs of one class or object, or the default ones if it states none."""
     return owner.needs if isinstance(owner, HasNeeds) and states_needs(owner) else Needs()
 
 
 def needs_of(owners: Iterable[object]) -> Needs:
-    """What these classes or objects need together."""
-    needs = [stated_needs(each) for each in owners]
-    edges = tuple(dict.fromkeys(name for each in needs for name in each.edges))
-    read = tuple(dict.fromkeys(name for each in needs for name in each.parameters or ()))
+    """Return what these classes or objects need together."""
+    needs = [stated_needs(owner) for owner in owners]
+    edges = tuple(dict.fromkeys(name for stated in needs for name in stated.edges))
+    read = tuple(dict.fromkeys(name for stated in needs for name in stated.parameters or ()))
     return Needs(
         edges=edges,
-        supernodes="supernodes" in edges or any(each.supernodes for each in needs),
-        grid=any(each.grid or each.state == "grid" for each in needs),
-        training_resolution=any(each.training_resolution for each in needs),
-        position_gradients=any(each.position_gradients for each in needs),
-        parameters=None if any(each.parameters is None for each in needs) else read,
-        frame_at_queries=any(each.frame_at_queries for each in needs),
-        coarse_graphs=any(each.coarse_graphs for each in needs),
+        supernodes="supernodes" in edges or any(stated.supernodes for stated in needs),
+        grid=any(stated.grid or stated.state == "grid" for stated in needs),
+        training_resolution=any(stated.training_resolution for stated in needs),
+        position_gradients=any(stated.position_gradients for stated in needs),
+        parameters=None if any(stated.parameters is None for stated in needs) else read,
+        frame_at_queries=any(stated.frame_at_queries for stated in needs),
+        coarse_graphs=any(stated.coarse_graphs for stated in needs),
     )
 
 

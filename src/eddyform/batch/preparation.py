@@ -93,7 +93,7 @@ class UserTransform:
 
 
 def are_rearranged(before: Points, after: Points) -> bool:
-    """Whether points were dropped, added or put in another order. Moving them is none of these."""
+    """Return whether points were dropped, added or put in another order. Moving them is none of these."""
     if before.pos.shape != after.pos.shape:
         return True
     if before.pos is after.pos or before.pos.equal(after.pos):
@@ -105,10 +105,10 @@ _SAVED_STEPS: dict[str, Any] = {"search": SetSearch, "supernodes": PickSupernode
 
 
 def node_of(step: Step | Recipe) -> dict[str, Any]:
-    """A built-in step or a user's transform, as it is saved."""
+    """Return the node that is saved for a built-in step or a user's transform."""
     if isinstance(step, Recipe):
         return step.as_node()
-    return next({"kind": kind, **asdict(step)} for kind, own in _SAVED_STEPS.items() if isinstance(step, own))
+    return next({"kind": kind, **asdict(step)} for kind, cls in _SAVED_STEPS.items() if isinstance(step, cls))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +116,7 @@ class Preparation:
     """What is saved with the weights, beside the ``DataSpec`` by which a case is cut, placed and normalised.
 
     Attributes:
-        sample_wrappers: The nodes of those that the model was both trained and scored with.
+        sample_wrappers: The nodes of the wrappers that the model was both trained and scored with.
         steps: A node for each step, in their order. Augmentation and noise are for training, and not among them.
     """
 
@@ -131,11 +131,11 @@ class Preparation:
         return cls(**stored)
 
     def settings_of(self, kind: str) -> Node:
-        """Those of the last step of this kind, which is the one that counts. Empty without one."""
+        """Return the settings of the last step of this kind, which is the one that counts, or none."""
         return next((node for node in reversed(self.steps) if node["kind"] == kind), {})
 
     def prediction_steps(self, parse: Callable[[Node], Recipe]) -> list[Step]:
-        """The steps again. ``parse`` checks the node of a user's transform, and refuses code that is not trusted."""
+        """Rebuild the steps. ``parse`` checks the node of a user's transform, and refuses code that is not trusted."""
         steps: list[Step] = []
         for node in self.steps:
             if node["kind"] not in _SAVED_STEPS:

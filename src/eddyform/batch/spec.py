@@ -72,11 +72,11 @@ class DataSpec:
         categories: The number of values of each category. It is in ``Points.fields``, and not among the features.
         category_labels: The numbers in the files for the values of a category, where they do not count from 0.
         edges_join: Whether the mesh's edges join its ``points`` or its ``cells``, if the model follows them.
-        changing_parameters: Those of ``parameters`` that change in time.
-        stated_units: Those that the files state.
+        changing_parameters: The parameters that change in time.
+        stated_units: The units that the files state.
         has_cells: Whether the training cases have cells here, and so a size for each point. It is None unless steady
             data ``uses_geometry``, and in models that were stored before this was recorded.
-        carried_fields: Those that the files have on cells and the model on points, or the other way round.
+        carried_fields: The fields that the files have on cells and the model on points, or the other way round.
         constants: What the files of all training cases state alike, such as a viscosity. The model knows no other.
         tied_constants: The parameter and the factor, for each that they state in proportion to a parameter.
         constant_ranges: The least and the greatest value of each other constant that varies among them.
@@ -84,11 +84,11 @@ class DataSpec:
         shape_law: The parameters that describe the shape, if any do.
         trained_on: The cases that have trained the weights, in this run and in those that it started from. It is
             empty for weights that began before these were recorded, and for other kinds than ``simulation_dataset``.
-        regions: The same description for each of ``Batch.regions``. Their positions are in this one's units.
+        regions: The description of each of ``Batch.regions``. Their positions are in this one's units.
         scales: The formula of the parameters by which a predicted channel is divided, before its ``normalizer``.
-        result_scales: The same for the results among the ``quantities``.
+        result_scales: The formula by which each result among the ``quantities`` is divided.
         walls: How the points see the walls, if they do.
-        boundaries: Those that a model of data in time is shown at every step, by the name of their region.
+        boundaries: The boundaries that a model of data in time is shown at every step, by the name of their region.
         mixed_with: The further datasets that training draws from. ``Batch.conditions`` counts them from 1.
         quantities: The node of each, by its name.
         typical_results: The mean and the deviation of each of the results in training, once scaled.
@@ -164,7 +164,7 @@ class DataSpec:
         """What each column of ``Points.channels`` is."""
         frames = [f"{name} ({ago} frames ago)" for ago in reversed(range(self.history)) for name in self.fields]
         labels = {name: self.category_labels.get(name, range(count)) for name, count in self.categories.items()}
-        flags = [f"{name} (is {label})" for name, own in labels.items() for label in own]
+        flags = [f"{name} (is {label})" for name in labels for label in labels[name]]
         of_walls = [f"({name})" for name in self.walls.meaning.channels] if self.walls else []
         return (*frames, *self.input_fields, *flags, *of_walls)
 
@@ -201,13 +201,13 @@ class DataSpec:
 
     def grouped(self, channels: Sequence[str]) -> dict[str, tuple[str, ...]]:
         """The channels of each field: the components of one go together under its name."""
-        vector_of = {channel: name for name, own in self.vectors.items() for channel in own}
+        vector_of = {channel: name for name in self.vectors for channel in self.vectors[name]}
         return {(name := vector_of.get(channel, channel)): self.vectors.get(name, (channel,)) for channel in channels}
 
     def meaning(self, channels: tuple[str, ...], units: Normalizer) -> Meaning:
         fields = [
-            Field(name, own, self.types.get(name) or default_type(len(own), self.ndim))
-            for name, own in self.grouped(channels).items()
+            Field(name, components, self.types.get(name) or default_type(len(components), self.ndim))
+            for name, components in self.grouped(channels).items()
         ]
         return Meaning(channels, tuple(fields), units)
 
@@ -219,11 +219,11 @@ class DataSpec:
         return {VALUES: values, FEATURES: self.meaning(self.input_fields, self.input_normalizer), TARGET: target}
 
     def place(self, physical: Tensor) -> Tensor:
-        """The positions that models see, for ``physical`` ones [N, D] as files have them."""
+        """Return the positions that models see, for ``physical`` ones [N, D] as files have them."""
         return in_blocks(lambda rows: self.position_normalizer.encode(self._in_axis_order(rows.double())), physical)
 
     def locate(self, pos: Tensor) -> Tensor:
-        """The physical positions, in float64, of ``pos`` [N, D] from a batch."""
+        """Return the physical positions, in float64, of ``pos`` [N, D] from a batch."""
         return self._in_axis_order(self.position_normalizer.decode(pos.double()))
 
     def physical_gradient(self, gradient: Tensor) -> Tensor:
@@ -254,12 +254,12 @@ class DataSpec:
         """The inverse of ``dataclasses.asdict``, also by way of JSON."""
         stored = _with_tuples(stored)
         nested: dict[str, Any] = {key: Normalizer(**stored[key]) for key in NORMALIZERS}
-        nested["regions"] = {name: cls.from_dict(own) for name, own in stored.get("regions", {}).items()}
+        nested["regions"] = {name: cls.from_dict(region) for name, region in stored.get("regions", {}).items()}
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
         nested["stated_units"] = StatedUnits(**stored.get("stated_units", {}))
         nested["walls"] = WallUnits(**stored["walls"]) if stored.get("walls") else None
         nested["shape_law"] = ShapeLaw(**stored["shape_law"]) if stored.get("shape_law") else None
-        nested["boundaries"] = {name: Patch(**own) for name, own in stored.get("boundaries", {}).items()}
+        nested["boundaries"] = {name: Patch(**patch) for name, patch in stored.get("boundaries", {}).items()}
         if motion := stored["motion"]:
             nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})
         return cls(**{**stored, **nested})

@@ -17,6 +17,7 @@ from eddyform.datasets.splits import NO_PAST, Past
 from eddyform.datasets.statistics import MeanAndStd, cached_moments, compute_moments
 from eddyform.datasets.watch import DataWatch
 from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import CaseSummary, sound_cases
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class DataAccess:
         smoke_test: Accept fewer cases and frames than asked for, and do no long preparation.
         stand_in: Use made-up data where the real data is absent.
         resumed: The description of the data in the checkpoint that the run goes on from.
-        inherited: That of a model which the run fine-tunes, whose units the training set keeps.
+        inherited: The description in a model which the run fine-tunes, whose units the training set keeps.
         past: What the split must respect of the weights that the run starts from.
         purpose: The run trains on this dataset, or scores it as held out, or only watches it.
         watch: Datasets add their cases to it, so that the run can tell when their files change.
@@ -65,7 +66,7 @@ class DataAccess:
     def locate(
         self, key: str, name: str, global_root: Path | None, local_root: Path | None, source: str = ""
     ) -> Path | None:
-        """The folder ``name`` under the root for ``key``, staged if asked. None calls for stand-in data.
+        """Return the folder ``name`` under the root for ``key``, staged if asked. None calls for stand-in data.
 
         ``source`` tells someone who does not have the data how to get it.
         """
@@ -86,8 +87,12 @@ class DataAccess:
             f"static_config.yaml, to the folder that holds '{name}'. --testrun works without the data."
         )
 
+    def sound_cases(self, source: Source, cases: Sequence[str]) -> list[CaseSummary]:
+        """Survey ``cases`` on one rank, and refuse any that has a problem."""
+        return self.world.on_main(lambda: sound_cases(source, cases, self.cache))
+
     def moments(self, source: Source, cases: Sequence[str], *, central: bool) -> MeanAndStd:
-        """The statistics of ``cases``, computed by one rank and shared by all datasets of the run."""
+        """Return the statistics of ``cases``, computed by one rank and shared by all datasets of the run."""
         key = (source.origin, tuple(cases), central)
         if key not in self._moments:
             self._moments[key] = self.world.on_main(

@@ -45,3 +45,21 @@ class Dataset(ABC):
     def case_mesh(self, index: int) -> Mesh | None:
         """Return the cells of a sample's case, for pictures. The sample may have only some of their points."""
         return None
+
+
+class DatasetKind(Dataset):
+    """A kind whose constructor turns its keys into ``_windows``, which make its samples."""
+
+    _windows: Dataset
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        return self._windows.sample(index, draw)
+
+    def cut_batch(self, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
+        return self._windows.cut_batch(indices, draws)
+
+    def case_mesh(self, index: int) -> Mesh | None:
+        return self._windows.case_mesh(index)

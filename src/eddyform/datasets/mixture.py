@@ -33,7 +33,7 @@ class Mixture(Dataset):
     def __init__(self, main: Dataset, datasets: Mapping[str, Dataset], shares: Mapping[str, float]) -> None:
         for key in shares:
             if datasets.get(key, main) is main:
-                others = [name for name, own in datasets.items() if own is not main]
+                others = [name for name, dataset in datasets.items() if dataset is not main]
                 raise SettingError("mixed_with", f"there is no other dataset '{key}'. {suggest(key, others)}")
             _check_alike(main.spec, datasets[key].spec, key)
         if (rest := 1 - sum(shares.values())) < 0.01:
@@ -49,8 +49,8 @@ class Mixture(Dataset):
     def sample(self, index: int, draw: Draw) -> Batch:
         number = bisect_right(self._ends, index)
         part = self._parts[number]
-        own = int(torch.randint(len(part), (), generator=draw.generator("mixture"))) if number else index
-        sample = part.sample(own, draw)
+        inner_index = int(torch.randint(len(part), (), generator=draw.generator("mixture"))) if number else index
+        sample = part.sample(inner_index, draw)
         conditions = sample.conditions | {DATASET: torch.tensor([number])}
         return replace(sample, conditions=conditions, index=torch.tensor([index]))
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec, Motion
 from eddyform.core.errors import DataError, Problem, SettingError, suggest
 from eddyform.core.limits import MOST_DEPTH
@@ -20,9 +19,8 @@ from eddyform.core.schema import (
     ascending,
     exactly_one,
 )
-from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.dataset import DatasetKind
 from eddyform.datasets.particles import Cut, ParticleWindows
 from eddyform.datasets.stand_in import StandInParticles
 from eddyform.fields.normalizer import Normalizer
@@ -76,7 +74,7 @@ def _mode(split: str, sample_type: str | None) -> str:
     return sample_type or ("single_steps" if split == "train" else "trajectory_pieces")
 
 
-class ParticleDataset(Dataset):
+class ParticleDataset(DatasetKind):
     """Particles in LagrangeBench's layout: one of its datasets by ``name``, under ``global_root``, or any ``path``.
 
     The input is the velocities between ``position_frames`` frames. The ``target`` is the last two velocities
@@ -140,12 +138,6 @@ class ParticleDataset(Dataset):
             periodic_search=not pools if periodic_search is None else periodic_search,
         )
         self._windows = ParticleWindows(data, self.spec, cut)
-
-    def __len__(self) -> int:
-        return len(self._windows)
-
-    def sample(self, index: int, draw: Draw) -> Batch:
-        return self._windows.sample(index, draw)
 
 
 def _open(

@@ -25,7 +25,7 @@ _ENDINGS_OF_INDICES = (
 
 
 def staged(path: Path, access: DataAccess, fingerprint: Callable[[Path], str]) -> Path:
-    """Where to read ``path`` from. ``fingerprint`` of a place changes with any file that is read there.
+    """Return where to read ``path`` from. ``fingerprint`` of a place changes with any file that is read there.
 
     A copy is named by the fingerprint, so data that has changed is copied again, and never under a running job.
     """
@@ -73,11 +73,12 @@ def _copy(path: Path, root: Path, group: str | int | None) -> None:
     try:
         _inside(draft, whole).parent.mkdir(parents=True)
         (shutil.copytree if whole.is_dir() else shutil.copy2)(whole, _inside(draft, whole))
-        for file in (each for folder in whole.parents[:2] for each in side_files_in(folder)):
-            shutil.copy2(file, _inside(draft, file))
+        for folder in whole.parents[:2]:
+            for file in side_files_in(folder):
+                shutil.copy2(file, _inside(draft, file))
         if group is not None:
-            for each in (draft, *draft.rglob("*")):
-                shutil.chown(each, group=group)
+            for copied in (draft, *draft.rglob("*")):
+                shutil.chown(copied, group=group)
         draft.rename(root)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

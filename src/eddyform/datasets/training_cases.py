@@ -2,40 +2,68 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.core.errors import DataError, SettingError, listed
+from eddyform.core.errors import DataError, SettingError, listed, suggest
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
-from eddyform.datasets.digests import cases_among
+from eddyform.datasets.digests import case_digests, cases_among, joined
 from eddyform.datasets.splits import Splits, SplitSizes, split_cases, without_trained
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import how_read
 from eddyform.sources.source import Source
+from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.cases import survey
 from eddyform.sources.survey.divergence import diverged_cases
 
 logger = logging.getLogger(__name__)
 
 
-def splits_of_run(
-    access: DataAccess, source: Source, reference: DataSpec | None, sizes: SplitSizes | None, seed: int | None
+def choose_splits(
+    access: DataAccess,
+    source: Source,
+    reference: DataSpec | None,
+    split: str,
+    sizes: SplitSizes | None,
+    seed: int | None,
+    cases: Sequence[str] | None,
 ) -> Splits:
-    """Return the cases of each split. ``reference`` is the training set's description, if this is another."""
-    draw = partial(
-        split_cases,
-        past=access.past,
-        reads_cases=not access.smoke_test,
-        cache=access.cache,
-        notify=reference is None,
+    """Return the cases of ``split``, and those of the other splits if the statistics may come from there."""
+    splits: Splits = {}
+    if cases is not None:
+        if unknown := sorted(set(cases) - set(source.cases)):
+            hint = suggest(unknown[0], source.cases)
+            raise SettingError("cases", f"{source.origin} has no case '{unknown[0]}'. {hint}")
+        splits[split] = cases
+    elif split != "all" or reference is None:
+        options = {"reads_cases": not access.smoke_test, "notify": reference is None}
+        splits = access.world.on_main(
+            lambda: split_cases(source, sizes, seed, past=access.past, cache=access.cache, **options)
+        )
+    if split == "all" and cases is None:
+        splits[split] = _all_usable_cases(access, source)
+    if splits.get(split):
+        return splits
+    if len(source.cases) == 1:
+        raise SettingError("split", f"{source.origin} has no case for '{split}'. One case cannot be split.")
+    raise SettingError(
+        "split",
+        f"{source.origin} has no case for '{split}'. Choose another, or set split_sizes. Cases that have trained the "
+        "model, and their copies, are never held out.",
     )
-    return access.world.on_main(lambda: draw(source, sizes, seed))
 
 
-def all_usable_cases(access: DataAccess, source: Source) -> list[str]:
+def with_training_cases(access: DataAccess, spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> DataSpec:
+    """Add the digests of the ``cases`` to those of the weights that the run starts from."""
+    if access.resumed is not None and not access.resumed.trained_on:
+        return replace(spec, trained_on=())  # a list of only the later cases would pass for a whole one
+    return replace(spec, trained_on=joined(access.past.trained_on, [case_digests(source, cases, spec)]))
+
+
+def _all_usable_cases(access: DataAccess, source: Source) -> list[str]:
     """Return the cases that have not diverged. A resumed run without digests goes on with all of them."""
     if access.smoke_test or (access.resumed is not None and not access.resumed.trained_on):
         return list(source.cases)

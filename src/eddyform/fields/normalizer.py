@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
 import torch
@@ -16,13 +15,6 @@ ClampMode = Literal["hard", "log"]
 def log_compress(values: Tensor, knee: float) -> Tensor:
     """sign(v) * (knee + ln(1 + |v|) - ln(1 + knee)), which meets the identity at |v| = knee."""
     return values.sign() * (values.abs().log1p() + (knee - math.log1p(knee)))
-
-
-@lru_cache(maxsize=256)
-def _side_by_side(
-    mean: tuple[float, ...], std: tuple[float, ...], rows: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, ...]:
-    return torch.tensor((mean * rows, std * rows), dtype=dtype).to(device).unbind()
 
 
 @dataclass(frozen=True)
@@ -44,13 +36,9 @@ class Normalizer:
         """[..., C] -> [..., C] in fp32."""
         # Small differences on a large mean would not survive fp32, so doubles stay doubles until it is subtracted.
         values = physical if physical.dtype == torch.float64 else physical.float()
-        if self.mean and self.std and torch.compiler.is_exporting():
-            values = (values - on_device_of(values, self.mean)) / on_device_of(values, self.std)
-        elif self.mean and self.std:
-            # torch works through rows of a few channels one by one, so many of them are laid side by side.
-            rows = math.gcd(values.numel() // len(self.mean), 128)
-            mean, std = _side_by_side(tuple(self.mean), tuple(self.std), rows, values.dtype, values.device)
-            values = self._rounded(self._rounded(values.reshape(-1, len(mean)) - mean).div_(std)).reshape(values.shape)
+        if self.mean and self.std:
+            centred = self._rounded(values - on_device_of(values, self.mean))
+            values = self._rounded(centred / on_device_of(centred, self.std))
         values = values.float()
         if self.clamp is None:
             return values

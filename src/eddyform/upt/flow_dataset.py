@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import Batch
 from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, Problem, SettingError
@@ -23,9 +22,8 @@ from eddyform.core.schema import (
     at_most_one,
     only_with,
 )
-from eddyform.core.seeding import Draw
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import WHOLE_TRAJECTORY, Dataset, InputFrames
+from eddyform.datasets.dataset import WHOLE_TRAJECTORY, DatasetKind, InputFrames
 from eddyform.datasets.sampling import (
     PointSampling,
     Ratio,
@@ -83,7 +81,7 @@ def _sample_has_no_folder(arguments: Mapping[str, Any]) -> Problem | None:
     return None
 
 
-class FlowDataset(Dataset):
+class FlowDataset(DatasetKind):
     """Transient 2D flows in UPT's layout, ``<global_root>/<version>/case_<n>/``, or a pack of that.
 
     ``version: openfoam_sample`` is the bundled data, and ``openfoam_sample_with_walls`` the same with the outlines of
@@ -218,15 +216,6 @@ class FlowDataset(Dataset):
             weights=None if num_input_points_mode == "uniform" else num_input_points_mode,
             start_frame=start_frame,
         )
-
-    def __len__(self) -> int:
-        return len(self._windows)
-
-    def sample(self, index: int, draw: Draw) -> Batch:
-        return self._windows.sample(index, draw)
-
-    def cut_batch(self, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
-        return self._windows.cut_batch(indices, draws)
 
 
 class _UptCases(SourceView):
