@@ -14,6 +14,7 @@ from benchmarks import workloads
 from benchmarks.harness import Row, alone, alternate
 from benchmarks.workloads import Workload, command
 from eddyform import Callback, Context
+from eddyform.core.seeding import WHOLE_DRAW
 
 _SMALL, _LARGE = 100_000, 4_000_000
 _FLOW_MODELS = ("upt", "published_upt", "transolver", "fno", "unet", "gino")
@@ -105,3 +106,43 @@ def waiting(folder: Path) -> Iterator[Row]:
         shares = {name: alone(partial(_share_of_waiting, *run))[0] for name, *run in runs}
         behind = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
         yield f"Waiting for data with one worker, the most in {work}", f"**{max(shares.values()):.1%}**", behind
+
+
+class Cutting(Waiting):
+    """Reads every case before training starts, so that the waiting is for cutting and preparing batches alone."""
+
+    def on_start(self, ctx: Context) -> None:
+        dataset = ctx.datasets["train"]
+        for index in range(len(dataset)):
+            dataset.sample(index, WHOLE_DRAW)
+
+
+def _share_of_cutting(workload: Workload, updates: int) -> float:
+    run = workload.changed(f"vars.updates={updates}").train({"kind": f"{__name__}.Cutting"})
+    return float(yaml.safe_load((run / "waiting.yaml").read_text())["share"])
+
+
+def _grids(folder: Path) -> dict[str, Path]:
+    """Noise with the shapes of the public data of Darcy flow and Burgers' equation, which costs the same."""
+    rng, studies = np.random.default_rng(0), {}
+    for name, side in (("Darcy at 16²", 16), ("Darcy at 85²", 85)):
+        studies[name] = folder / f"darcy{side}.npz"
+        np.savez(studies[name], **{key: rng.random((200, side, side), np.float32) for key in ("a", "u")})
+    for name, side, frames in (("Burgers at 16", 16, 17), ("Burgers at 160", 160, 51)):
+        studies[name] = folder / f"burgers{side}.npz"
+        np.savez(studies[name], u=rng.random((50, frames, side), np.float32))
+    return studies
+
+
+def cutting(folder: Path) -> Iterator[Row]:
+    runs = {"the quickstart": Workload(folder, "quickstart", ())}
+    runs["the plates"] = alone(partial(workloads.of_init, folder, workloads.plates(folder)))[0]
+    for name, file in _grids(folder).items():
+        flags = ["--layout", "{fields: {u: {key: u, axes: case time x}}}"]
+        if name.startswith("Darcy"):
+            layout = "{fields: {a: {key: a, axes: case x y}, u: {key: u, axes: case x y}}}"
+            flags = ["--layout", layout, "--input_fields", "a"]
+        runs[name] = alone(partial(workloads.of_init, folder, file, *flags))[0]
+    shares = {name: alone(partial(_share_of_cutting, run, 120))[0] for name, run in runs.items()}
+    behind = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
+    yield "Cutting batches with no worker, the largest share of an update", f"**{max(shares.values()):.1%}**", behind

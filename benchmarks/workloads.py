@@ -104,9 +104,9 @@ def plates(folder: Path) -> Path:
     return folder / "plates"
 
 
-def of_init(folder: Path, data: Path) -> Workload:
+def of_init(folder: Path, data: Path, *flags: str) -> Workload:
     """The run file that ``init`` writes for ``data``."""
-    command("init", data, "--output", file := folder / f"{data.name}.yaml", "--overwrite")
+    command("init", data, "--output", file := folder / f"{data.name}.yaml", "--overwrite", *flags)
     return Workload(folder, str(file), ())
 
 
