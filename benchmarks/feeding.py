@@ -43,7 +43,7 @@ def _on_a_pack(folder: Path, size: int, frames: int) -> Workload:
 
 
 def drawing(folder: Path) -> Iterator[Row]:
-    for name, frames in (("in time", 3), ("steady", 1)):
+    for name, frames in (("transient", 3), ("steady", 1)):
         few, many = (_on_a_pack(folder, size, frames) for size in (_SMALL, _LARGE))
         # The first run on any data surveys it. Those rows are among the large cases'.
         peaks = [[alone(each.changed("trainer.max_updates=20").train)[1] for _ in range(2)][1] for each in (few, many)]
