@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from eddyform import Clock
-from eddyform.callbacks import pace
+from eddyform.callbacks import progress
 from eddyform.report.headlines import headlines, label_of
 from eddyform.tasks.fields import FieldObjective
 from eddyform.tasks.unrolling import Unrolling
@@ -51,10 +51,11 @@ def test_the_time_left_knows_that_later_updates_unroll_further(monkeypatch, step
     unroll, start = Unrolling(steps=16, ramp_updates=(250, 1000)), Clock(0, 2, 100)
     seconds = [1 + step_cost * (unroll.horizon(start.at(update)) - 1) for update in range(1000)]
     ctx = SimpleNamespace(clock=start, stop=1000, objective=FieldObjective(unroll=unroll))
-    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: sum(seconds[: ctx.clock.update])))
-    forecast = pace.Pace(ctx)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: sum(seconds[: ctx.clock.update])))
+    forecast = progress.Paced()
+    forecast.on_start(ctx)
     for update in range(now):
         ctx.clock, ctx.update = start.at(update + 1), SimpleNamespace(data_seconds=0, seconds=seconds[update])
-        forecast.note_update(ctx)
-    hours, minutes, rest = map(int, re.search(r"(\d+):(\d+):(\d+) left", forecast.describe(ctx)).groups())
+        forecast.after_update(ctx)
+    hours, minutes, rest = map(int, re.search(r"(\d+):(\d+):(\d+) left", forecast.pace(ctx)).groups())
     assert 3600 * hours + 60 * minutes + rest == pytest.approx(sum(seconds[now:]), rel=tolerance)

@@ -48,10 +48,9 @@ class Checkpoint(Callback):
             raise SettingError("keep_last", "has no effect without save_weights or save_optim.")
 
     def check(self, ctx: Context) -> None:
-        _parts_called(self.model_name, ctx)
+        self._parts = _parts_called(self.model_name, ctx)
 
     def on_start(self, ctx: Context) -> None:
-        self._parts = _parts_called(self.model_name, ctx)
         if not ctx.world.is_main:
             return
         tensors = [tensor for part in self._parts for tensor in part.module.state_dict().values()]
@@ -67,10 +66,10 @@ class Checkpoint(Callback):
 
     def on_interval(self, ctx: Context) -> None:
         if self.save_weights or self.save_optim:
-            ctx.saves.request(ctx.clock.tag, self._parts, weights=self.save_weights, optim=self.save_optim)
-            ctx.saves.hold(ctx.clock.tag, self.name, self.keep_last)
+            ctx.saves[ctx.clock.tag].add(self._parts, weights=self.save_weights, optim=self.save_optim)
+            ctx.saves[ctx.clock.tag].holders[self.name] = self.keep_last
         if self.save_latest_weights or self.save_latest_optim:
-            ctx.saves.request(LATEST, self._parts, weights=self.save_latest_weights, optim=self.save_latest_optim)
+            ctx.saves[LATEST].add(self._parts, weights=self.save_latest_weights, optim=self.save_latest_optim)
 
 
 class MetricWatcher(Stateful):
@@ -127,4 +126,4 @@ class BestCheckpoint(MetricWatcher):
             parts = [part for part in _parts_called(self.model_name, ctx) if self.save_frozen_weights or part.optimizer]
             best = f"{BEST}.{re.sub(r'[/ ]', '.', self.metric_key)}"
             for tag in (best, *(f"{best}.tolerance{tolerance}" for tolerance in self._patient)):
-                ctx.saves.request(tag, parts, optim=self.save_optim, despite_rollback=True)
+                ctx.saves[tag].add(parts, optim=self.save_optim, despite_rollback=True)

@@ -25,7 +25,6 @@ class LossWeights(IntervalMeans):
     """
 
     def __init__(self) -> None:
-        super().__init__()
         self._cosine = _Cosine()
 
     def keys(self, outline: Outline) -> Declared:

@@ -100,5 +100,5 @@ class Ema(Callback):
             part = next((part for part in ctx.parts if part.path == path), None)
             owner = part.owner if part else f"{ctx.model_name}.{path}".removesuffix(".")
             for label, average in self._averages.items():
-                weights = weights_under(path, average)
-                ctx.saves.request_extra(tag, owner, f"{label} model", weights, part.ctor_kwargs if part else {})
+                payload = {"state_dict": weights_under(path, average), "ctor_kwargs": part.ctor_kwargs if part else {}}
+                ctx.saves[tag].extras[owner, f"{label} model"] = payload

@@ -3,6 +3,7 @@
 import logging
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar
 
@@ -10,9 +11,8 @@ from eddyform.callbacks.interval_means import LossWatcher
 from eddyform.core.errors import TrainingError
 from eddyform.core.schema import NonNegativeInt, PositiveFloat, PositiveInt
 from eddyform.engine.callback import Action, Stateful
-from eddyform.engine.context import Context, Outline
+from eddyform.engine.context import Context
 from eddyform.engine.precision import all_finite
-from eddyform.store.metric_log import Declared
 
 logger = logging.getLogger(__name__)
 
@@ -20,17 +20,12 @@ logger = logging.getLogger(__name__)
 class _Skipper(Stateful, ABC):
     takes_interval = "optional"
     saved: ClassVar[tuple[str, ...]] = ("_streak", "_total")
-
-    def __init__(self, name: str, limit: int) -> None:
-        self._key, self._limit = f"skipped_updates/{name}", limit
-        self._streak = self._total = 0
+    max_skipped_updates_in_a_row: int
+    _streak = _total = 0
 
     @abstractmethod
     def objection(self, ctx: Context) -> str | None:
         """Return why this update should be skipped, or None."""
-
-    def keys(self, outline: Outline) -> Declared:
-        return {self._key: None}
 
     def before_step(self, ctx: Context) -> Action | None:
         if (reason := self.objection(ctx)) is None:
@@ -38,26 +33,27 @@ class _Skipper(Stateful, ABC):
             return None
         self._streak += 1
         self._total += 1
-        if self._streak > self._limit:
+        if self._streak > (limit := self.max_skipped_updates_in_a_row):
             raise TrainingError(
-                f"{self.name} gives up after {self._limit} skipped updates in a row: {reason}. Lower the learning "
+                f"{self.name} gives up after {limit} skipped updates in a row: {reason}. Lower the learning "
                 "rate, or raise max_skipped_updates_in_a_row."
             )
         logger.warning(f"skipping update {ctx.next_clock.update}: {reason}")
         return Action.SKIP
 
     def on_interval(self, ctx: Context) -> None:
-        ctx.log.add(self._key, self._total)
+        ctx.log.add(self.fixed_keys[0], self._total)
 
     def on_end(self, ctx: Context) -> None:
-        ctx.log.add_summary(self._key, self._total)
+        ctx.log.add_summary(self.fixed_keys[0], self._total)
 
 
+@dataclass(kw_only=True, eq=False)
 class SkipNanLoss(_Skipper):
     """Skips an update whose loss or gradient is not finite. Counts them as `skipped_updates/not_finite`."""
 
-    def __init__(self, *, max_skipped_updates_in_a_row: NonNegativeInt = 50) -> None:
-        super().__init__("not_finite", max_skipped_updates_in_a_row)
+    fixed_keys = ("skipped_updates/not_finite",)
+    max_skipped_updates_in_a_row: NonNegativeInt = 50
 
     def objection(self, ctx: Context) -> str | None:
         if not math.isfinite(loss := ctx.update.losses["total"]):
@@ -66,34 +62,32 @@ class SkipNanLoss(_Skipper):
         return None if all_finite(gradients) else "the gradient is not finite"
 
 
+@dataclass(kw_only=True, eq=False)
 class SkipLossSpikes(_Skipper):
     """Skips an update whose loss exceeds the mean of the last ``queue_size`` applied ones by a fraction.
 
     That is ``tolerance_factor``. It waits until the queue is full. Counts them as `skipped_updates/loss_spike`.
     """
 
+    fixed_keys = ("skipped_updates/loss_spike",)
     saved = (*_Skipper.saved, "_queue")
+    max_skipped_updates_in_a_row: NonNegativeInt = 100
+    queue_size: PositiveInt = 50
+    tolerance_factor: PositiveFloat = 0.2
 
-    def __init__(
-        self,
-        *,
-        max_skipped_updates_in_a_row: NonNegativeInt = 100,
-        queue_size: PositiveInt = 50,
-        tolerance_factor: PositiveFloat = 0.2,
-    ) -> None:
-        super().__init__("loss_spike", max_skipped_updates_in_a_row)
-        self._size, self._tolerance = queue_size, tolerance_factor
+    def __post_init__(self) -> None:
         self._queue: list[float] = []
 
     def objection(self, ctx: Context) -> str | None:
-        if len(self._queue) < self._size:
+        if len(self._queue) < self.queue_size:
             return None
-        loss, usual = ctx.update.losses["total"], fmean(self._queue[-self._size :])
-        return None if loss <= usual + abs(usual) * self._tolerance else f"the loss is {loss:.4g}, usually {usual:.4g}"
+        loss, usual = ctx.update.losses["total"], fmean(self._queue[-self.queue_size :])
+        limit = usual + abs(usual) * self.tolerance_factor
+        return None if loss <= limit else f"the loss is {loss:.4g}, usually {usual:.4g}"
 
     def after_update(self, ctx: Context) -> None:
         if not ctx.update.skipped and math.isfinite(ctx.update.losses["total"]):
-            self._queue = [*self._queue, ctx.update.losses["total"]][-self._size :]
+            self._queue = [*self._queue, ctx.update.losses["total"]][-self.queue_size :]
 
 
 class KillOnLossSpike(LossWatcher):
@@ -104,7 +98,6 @@ class KillOnLossSpike(LossWatcher):
     saved = (*LossWatcher.saved, "_best", "_since_spike")
 
     def __init__(self, *, tolerance_factor: PositiveFloat = 10.0, recovery_tolerance: NonNegativeInt = 5) -> None:
-        super().__init__()
         self._factor, self._patience = tolerance_factor, recovery_tolerance
         self._best = math.inf
         self._since_spike: int | None = None
@@ -134,16 +127,13 @@ class Recover(LossWatcher):
     """
 
     survives_non_finite = True
+    fixed_keys = ("recoveries",)
     saved = (*LossWatcher.saved, "_best", "_recoveries")
 
     def __init__(self, *, max_num_recoveries: NonNegativeInt = 5, save_discarded_checkpoints: bool = False) -> None:
-        super().__init__()
         self._limit, self._save_discarded = max_num_recoveries, save_discarded_checkpoints
         self._best = math.inf
         self._recoveries = 0
-
-    def keys(self, outline: Outline) -> Declared:
-        return {"recoveries": None}
 
     def on_start(self, ctx: Context) -> Action:
         return Action.KEEP
@@ -173,5 +163,5 @@ class Recover(LossWatcher):
         self._recoveries += 1
         logger.warning(f"{trouble}: returning to the last good state (recovery {self._recoveries} of {self._limit})")
         if self._save_discarded:
-            ctx.saves.request(f"discarded.{ctx.clock.tag}", ctx.parts, despite_rollback=True)
+            ctx.saves[f"discarded.{ctx.clock.tag}"].add(ctx.parts, despite_rollback=True)
         return Action.ROLLBACK

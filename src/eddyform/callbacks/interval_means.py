@@ -1,5 +1,6 @@
 """Means over the updates of an interval."""
 
+import logging
 import math
 from collections.abc import Mapping
 from typing import ClassVar
@@ -7,15 +8,15 @@ from typing import ClassVar
 from eddyform.engine.callback import Stateful
 from eddyform.engine.context import Context
 
+logger = logging.getLogger(__name__)
+
 
 class IntervalMeans(Stateful):
     """Adds up ``sample`` after each update. The half-filled window is part of every checkpoint."""
 
     saved: ClassVar[tuple[str, ...]] = ("_sums", "_count")
-
-    def __init__(self) -> None:
-        self._sums: dict[str, float] = {}
-        self._count = 0
+    _sums: Mapping[str, float] = {}
+    _count = 0
 
     def sample(self, ctx: Context) -> Mapping[str, float] | None:
         """Return the losses, unless a guard threw the update away for not being finite."""
@@ -33,10 +34,13 @@ class IntervalMeans(Stateful):
         self._sums, self._count = {}, 0
         return means
 
-    def log_values(self, ctx: Context, values: Mapping[str, float]) -> None:
-        """Log each value as `<name>/<interval>`."""
+    def log_values(self, ctx: Context, values: Mapping[str, float], *, log: bool = True, verbose: bool = False) -> None:
+        """Log each value as `<name>/<interval>`, print it, or both."""
         for name, value in values.items():
-            ctx.log.add(f"{name}/{self.interval.tag}", value)
+            if log:
+                ctx.log.add(f"{name}/{self.interval.tag}", value)
+            if verbose:
+                logger.info(f"{name}/{self.interval.tag}: {value:.6g}")
 
 
 class LossWatcher(IntervalMeans):

@@ -5,8 +5,7 @@ import logging
 from torch import nn
 
 from eddyform.engine.callback import Callback
-from eddyform.engine.context import Context, Outline
-from eddyform.store.metric_log import Declared
+from eddyform.engine.context import Context
 
 logger = logging.getLogger(__name__)
 
@@ -63,8 +62,7 @@ def _log_counts(ctx: Context, label: str, module: nn.Module) -> tuple[str, str]:
 class LearningRate(Callback):
     """Logs `optim/lr/<part>[/<group>]`, and `optim/wd/...` where weight decay has a schedule. Also at update 1."""
 
-    def keys(self, outline: Outline) -> Declared:
-        return {"optim/lr/*": None, "optim/wd/*": None}
+    fixed_keys = ("optim/lr/*", "optim/wd/*")
 
     def before_update(self, ctx: Context) -> None:
         if not (ctx.clock.update == 0 or self.interval.due(ctx.next_clock)):
@@ -82,8 +80,7 @@ class LearningRate(Callback):
 class FreezerState(Callback):
     """Logs `freezers/<part>/<freezer>/is_frozen`. Also at update 1."""
 
-    def keys(self, outline: Outline) -> Declared:
-        return {"freezers/*/is_frozen": None}
+    fixed_keys = ("freezers/*/is_frozen",)
 
     def before_update(self, ctx: Context) -> None:
         if ctx.clock.update == 0 or self.interval.due(ctx.next_clock):

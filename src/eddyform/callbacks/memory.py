@@ -10,8 +10,7 @@ import torch
 from eddyform.cases.cache import count_cached_tensors
 from eddyform.core.schema import PositiveInt
 from eddyform.engine.callback import Callback
-from eddyform.engine.context import Context, Outline
-from eddyform.store.metric_log import Declared
+from eddyform.engine.context import Context
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +23,11 @@ class MemoryMonitor(Callback):
     Warns when one of them has grown ``patience`` times in a row, by more than 1 % in all.
     """
 
+    fixed_keys = ("memory/process_gb", "memory/live_tensors", "memory/device_gb", "memory/device_peak_gb")
+
     def __init__(self, *, patience: PositiveInt = 5) -> None:
         self._patience = patience
         self._history: dict[str, list[float]] = {}
-
-    def keys(self, outline: Outline) -> Declared:
-        return {f"memory/{name}": None for name in ("process_gb", "live_tensors", "device_gb", "device_peak_gb")}
 
     def on_interval(self, ctx: Context) -> None:
         gc.collect()

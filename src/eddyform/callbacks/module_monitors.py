@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import fields, is_dataclass
 from functools import partial
 from statistics import fmean
@@ -9,16 +10,14 @@ from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 
 from eddyform.callbacks.ema import find_module
 from eddyform.core.errors import TrainingError
 from eddyform.core.schema import Bounds, PositiveInt
 from eddyform.engine.callback import Callback, Stateful
-from eddyform.engine.context import Context, Outline
+from eddyform.engine.context import Context
 from eddyform.engine.precision import all_finite
 from eddyform.optim.indicators import measure, to_host
-from eddyform.store.metric_log import Declared
 
 
 def _floats_in(value: Any) -> Iterator[Tensor]:
@@ -43,20 +42,12 @@ def _describe_parameters(module: nn.Module) -> str:
     return "".join(lines)
 
 
-class _Taps:
-    """Forward hooks that are attached for one update."""
-
-    def __init__(self) -> None:
-        self._handles: list[RemovableHandle] = []
-
-    def attach(self, modules: Mapping[str, nn.Module], tap: Callable[..., None]) -> None:
-        """Have ``tap(path, module, args, kwargs, output)`` called after each of the ``modules``."""
-        for path, module in modules.items():
-            self._handles.append(module.register_forward_hook(partial(tap, path), with_kwargs=True))
-
-    def detach(self) -> None:
-        while self._handles:
-            self._handles.pop().remove()
+def _tapping(modules: Mapping[str, nn.Module], tap: Callable[..., None]) -> ExitStack:
+    """Call ``tap(path, module, args, kwargs, output)`` after each of the ``modules``, until the result is closed."""
+    hooks = ExitStack()
+    for path, module in modules.items():
+        hooks.enter_context(module.register_forward_hook(partial(tap, path), with_kwargs=True))
+    return hooks
 
 
 class ActivationMonitor(Callback):
@@ -65,31 +56,27 @@ class ActivationMonitor(Callback):
     They are means over the module's calls on the first rank. Without ``model_paths`` it watches every module.
     """
 
+    fixed_keys = ("act/*",)
+
     def __init__(self, *, model_paths: Sequence[str] | None = None) -> None:
-        self._paths, self._taps = model_paths, _Taps()
+        self._paths, self._taps = model_paths, ExitStack()
         self._calls: dict[str, list[Tensor]] = {}
 
-    def keys(self, outline: Outline) -> Declared:
-        return {"act/*": None}
-
     def check(self, ctx: Context) -> None:
-        self._modules(ctx)
+        paths = self._paths or [path for path, _ in ctx.model.named_modules() if path]
+        self._modules = {path: find_module(ctx.model, path) for path in paths}
 
     def before_update(self, ctx: Context) -> None:
         if self.interval.due(ctx.next_clock) and ctx.world.is_main:
-            self._taps.attach(self._modules(ctx), self._tap)
+            self._taps = _tapping(self._modules, self._tap)
 
     def before_step(self, ctx: Context) -> None:
         if self.interval.due(ctx.next_clock):
-            self._taps.detach()
+            self._taps.close()
             means = {key: torch.stack(calls).mean() for key, calls in self._calls.items()}
             for key, value in ctx.world.broadcast(to_host(means, ctx.world.device)).items():
                 ctx.log.add(key, value)
             self._calls = {}
-
-    def _modules(self, ctx: Context) -> dict[str, nn.Module]:
-        paths = self._paths or [path for path, _ in ctx.model.named_modules() if path]
-        return {path: find_module(ctx.model, path) for path in paths}
 
     def _tap(self, path: str, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         if (first := next(_floats_in(output), None)) is not None:
@@ -107,14 +94,14 @@ class NanMonitor(Callback):
     takes_interval = "no"
 
     def __init__(self, *, verbose: bool = False) -> None:
-        self._verbose, self._taps = verbose, _Taps()
+        self._verbose = verbose
         self._seen: list[tuple[str, str, Tensor]] = []
 
     def before_update(self, ctx: Context) -> None:
-        self._taps.attach(dict(ctx.model.named_modules()), self._tap)
+        self._taps = _tapping(dict(ctx.model.named_modules()), self._tap)
 
     def before_step(self, ctx: Context) -> None:
-        self._taps.detach()
+        self._taps.close()
         seen, self._seen = self._seen, []
         rows = torch.stack([row.to(ctx.world.device) for *_, row in seen]).tolist() if seen else []
         lines = [

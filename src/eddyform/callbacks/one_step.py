@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from eddyform.batch.natural_units import in_physical_units, parameters_of, scale
 from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.callbacks.online import matching_outputs
-from eddyform.callbacks.pictures import Film, Pictures, draw_still
+from eddyform.callbacks.pictures import Pictures, draw_still
 from eddyform.core.errors import SettingError, TrainingError
 from eddyform.core.schema import NonNegativeInt
 from eddyform.core.seeding import Draw, seeded
@@ -35,14 +36,16 @@ logger = logging.getLogger(__name__)
 _MODEL = "model"
 
 
-class OneStep(Evaluation):
-    """An evaluation that computes the objective on single samples."""
+def _refuse_forward_kwargs(forward_kwargs: Mapping[str, Any] | None) -> None:
+    if forward_kwargs:
+        raise SettingError("forward_kwargs", "no objective takes any. Set its options on the trainer instead.")
 
-    def __init__(self, dataset_key: str, forward_kwargs: Mapping[str, Any] | None) -> None:
-        super().__init__(dataset_key=dataset_key)
-        if forward_kwargs:
-            raise SettingError("forward_kwargs", "no objective takes any. Set its options on the trainer instead.")
-        self._kept: dict[int, dict[str, Tensor]] = {}
+
+@dataclass(kw_only=True, eq=False)
+class OneStep(Evaluation):
+    """An evaluation that computes the objective on single samples. It may keep something of each, by its index."""
+
+    dataset_key: str
 
     def check(self, ctx: Context) -> None:
         if (spec := ctx.datasets[self.dataset_key].spec).trajectories:
@@ -50,7 +53,11 @@ class OneStep(Evaluation):
             raise SettingError("dataset_key", message)
 
     def begin(self, ctx: Context) -> None:
-        self._kept = {}
+        self._kept: dict[int, Any] = {}
+
+    def first_sample(self, ctx: Context) -> Batch:
+        sample = ctx.datasets[self.dataset_key].sample(0, Draw(0, "evaluation", 0, 0, is_scored=True))
+        return collate([sample]).to(ctx.world.device)
 
     def _predict(self, ctx: Context, batch: Batch) -> dict[str, Tensor]:
         """Return the normalised predictions, by point set."""
@@ -69,24 +76,22 @@ class OneStep(Evaluation):
         ctx.world.on_main(lambda: write_tensors({ctx.store.file(folder, name): contents}))
 
 
-class DatasetLoss(OneStep):
+@dataclass(kw_only=True, eq=False)
+class DatasetLoss(OneStep, IntervalMeans):
     """Logs `loss/<dataset>/<term>`, the mean of the samples' means, beside `baseline/<dataset>/<name>`.
 
     `lossdiff/<dataset>/<term>` is that minus the training loss of the same interval. ``output_patterns_to_log`` adds
     further outputs of the objective as `<key>/<dataset>`. ``save_losses`` writes each sample's losses to `losses/`.
     """
 
-    def __init__(
-        self,
-        *,
-        dataset_key: str,
-        output_patterns_to_log: Sequence[str] | None = None,
-        forward_kwargs: Mapping[str, Any] | None = None,
-        save_losses: bool = False,
-    ) -> None:
-        super().__init__(dataset_key, forward_kwargs)
-        self._patterns, self._save = output_patterns_to_log or (), save_losses
-        self._online, self._has_baselines = IntervalMeans(), True
+    output_patterns_to_log: Sequence[str] | None = None
+    forward_kwargs: Mapping[str, Any] | None = None
+    save_losses: bool = False
+
+    def __post_init__(self) -> None:
+        _refuse_forward_kwargs(self.forward_kwargs)
+        self._patterns = self.output_patterns_to_log or ()
+        self._has_baselines = True
         self._steady_baselines: dict[str, float] = {}  # their losses never change, so they are computed once
 
     def keys(self, outline: Outline) -> Declared:
@@ -96,9 +101,6 @@ class DatasetLoss(OneStep):
         keys |= {f"lossdiff/{key}/{term}{self.suffix}": None for term in terms}
         keys |= {f"baseline/{key}/{name}": None for name in (*outline.baselines, *STEADY_BASELINES)}
         return keys | {f"{output}/{key}{self.suffix}": None for output in outputs}
-
-    def after_update(self, ctx: Context) -> None:
-        self._online.after_update(ctx)
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         outputs = matching_outputs("output_patterns_to_log", self._patterns, ctx.objective.info_keys)
@@ -118,7 +120,7 @@ class DatasetLoss(OneStep):
             sums = torch.cat([result.sums[term] for result in results]).float().reshape(len(batch), -1)
             losses[term] = sums.sum(dim=1).cpu() / counts.clamp(min=1)
             rows |= {f"loss/{term}": losses[term], f"applies/{term}": counts > 0}
-        if self._save:
+        if self.save_losses:
             weighted = [weight * losses[term] for term, weight in ctx.objective.weights.items()]
             losses["total"] = torch.stack(weighted).sum(0)
             for row, index in enumerate(batch.index.tolist()):
@@ -130,16 +132,16 @@ class DatasetLoss(OneStep):
         if type(ctx.objective).baselines is not Objective.baselines:
             return
         # That method gives the objective a stand-in for the model, of which a user's code may ask anything.
-        sample = collate([ctx.datasets[self.dataset_key].sample(0, Draw(0, "evaluation", 0, 0, is_scored=True))])
+        sample = self.first_sample(ctx)
         try:
             with seeded(0), torch.no_grad():
-                ctx.objective.baselines(ctx.objective.prepare(sample.to(ctx.world.device)))
+                ctx.objective.baselines(ctx.objective.prepare(sample))
         except Exception as error:
             self._has_baselines = False
             logger.warning(f"{self.display_name} logs no baseline: the objective needs more than a prediction: {error}")
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
-        key, weights, online = self.dataset_key, ctx.objective.weights, self._online.take_means()
+        key, weights, online = self.dataset_key, ctx.objective.weights, self.take_means()
         # A sample for which a term is masked does not count towards that term.
         losses = {term: float(means[f"loss/{term}"] / means[f"applies/{term}"].clamp(min=1e-300)) for term in weights}
         losses["total"] = sum(weight * losses[term] for term, weight in weights.items())
@@ -165,14 +167,8 @@ class DatasetLoss(OneStep):
         if baselines:
             line += f" ({', '.join(f'{name} {loss:.4g}'.replace('_', ' ') for name, loss in baselines.items())})"
         logger.info(line)
-        if self._save:
+        if self.save_losses:
             self._write(ctx, "losses", {term: torch.stack(values) for term, values in self._gather(ctx).items()})
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._online.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._online.load_state_dict(state)
 
 
 class Predictions(OneStep):
@@ -183,7 +179,8 @@ class Predictions(OneStep):
     """
 
     def __init__(self, *, dataset_key: str, forward_kwargs: Mapping[str, Any] | None = None) -> None:
-        super().__init__(dataset_key, forward_kwargs)
+        super().__init__(dataset_key=dataset_key)
+        _refuse_forward_kwargs(forward_kwargs)
 
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         for region, prediction in self._predict(ctx, batch).items():
@@ -205,6 +202,7 @@ class Predictions(OneStep):
         self._write(ctx, "pred", self._gather(ctx) | ctx.datasets[self.dataset_key].spec.units())
 
 
+@dataclass(kw_only=True, eq=False)
 class FieldErrors(OneStep):
     """Logs `error/<dataset>/<centred_l2|relative_l2|mse|mae|vrmse>/<field or overall>` in physical units, each per
     sample and then averaged. The first is relative to how the truth varies in space, and the second to its size.
@@ -215,9 +213,10 @@ class FieldErrors(OneStep):
     `pictures/`.
     """
 
-    def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 1) -> None:
-        super().__init__(dataset_key, None)
-        self._num_pictures, self._pictures = num_pictures, Pictures(Film(resolution=300, milliseconds=0), num_pictures)
+    num_pictures: NonNegativeInt = 1
+
+    def __post_init__(self) -> None:
+        self._pictures = Pictures(self.num_pictures)
 
     def keys(self, outline: Outline) -> Declared:
         fields = {QUERIES: outline.fields_of(self.dataset_key)}
@@ -255,7 +254,7 @@ class FieldErrors(OneStep):
             samples = (values.split(list(points.sizes)) for values in (spec.locate(points.pos), truth, prediction))
             stem = _prefix(region).replace("/", "_") + self.file_stem
             for index, pos, true, predicted in zip(batch.index.tolist(), *samples, strict=True):
-                if index < self._num_pictures:
+                if index < self.num_pictures:
                     mesh = mesh_to_draw(partial(dataset.case_mesh, index)) if region == QUERIES else None
                     file = self._pictures.namer(ctx, stem, index, "pictures")
                     draw_still(pos, mesh, true, predicted, spec.fields, file)

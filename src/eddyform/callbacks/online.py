@@ -1,6 +1,5 @@
 """Values that the updates compute anyway, as means over an interval."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -12,8 +11,6 @@ from eddyform.core.errors import SettingError, suggest
 from eddyform.engine.context import ANY, Context, Outline
 from eddyform.store.metric_log import Declared
 from eddyform.store.tensor_file import write_tensors
-
-logger = logging.getLogger(__name__)
 
 
 def matching_outputs(setting: str, patterns: Iterable[str], outputs: Sequence[str]) -> list[str]:
@@ -32,17 +29,14 @@ class OnlineLoss(IntervalMeans):
     """Logs `loss/online/<term>/<interval>`, the mean over the interval and all ranks. ``verbose`` also prints it."""
 
     def __init__(self, *, verbose: bool = False) -> None:
-        super().__init__()
         self._verbose = verbose
 
     def keys(self, outline: Outline) -> Declared:
         return {f"loss/online/{term}/{self.interval.tag}": "min" for term in ("total", *outline.terms)}
 
     def on_interval(self, ctx: Context) -> None:
-        for term, mean in self.take_means().items():
-            ctx.log.add(f"loss/online/{term}/{self.interval.tag}", mean)
-            if self._verbose:
-                logger.info(f"loss/online/{term}/{self.interval.tag}: {mean:.6g}")
+        means = {f"loss/online/{term}": mean for term, mean in self.take_means().items()}
+        self.log_values(ctx, means, verbose=self._verbose)
 
 
 class UpdateOutput(IntervalMeans):
@@ -64,14 +58,12 @@ class UpdateOutput(IntervalMeans):
         log_output: bool = True,
         save_output: bool = False,
     ) -> None:
-        super().__init__()
         if not (keys or patterns):
             raise SettingError("keys", "name the outputs with keys or patterns.")
         if not (log_output or save_output or verbose):
             raise SettingError("log_output", "is off, as are save_output and verbose, so nothing would happen.")
         self._keys, self._patterns, self._reduce = keys, patterns, reduce
         self._verbose, self._log, self._save = verbose, log_output, save_output
-        self._chosen: list[str] = []
         self._recent: list[dict[str, float]] = []
 
     def keys(self, outline: Outline) -> Declared:
@@ -91,11 +83,8 @@ class UpdateOutput(IntervalMeans):
     def on_interval(self, ctx: Context) -> None:
         means = self.take_means()
         recent, self._recent = self._recent, []
-        for key, value in (recent[-1] if recent and self._reduce == "last" else means).items():
-            if self._log:
-                ctx.log.add(f"{key}/{self.interval.tag}", value)
-            if self._verbose:
-                logger.info(f"{key}/{self.interval.tag}: {value:.6g}")
+        reduced = recent[-1] if recent and self._reduce == "last" else means
+        self.log_values(ctx, reduced, log=self._log, verbose=self._verbose)
         if self._save and ctx.world.is_main:
             for key in means:
                 name = f"{key}/{self.interval.tag}_{ctx.clock.tag}.th".replace("/", ".")

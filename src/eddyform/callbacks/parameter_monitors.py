@@ -12,9 +12,9 @@ from torch import Tensor
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Width
 from eddyform.engine.callback import Callback
-from eddyform.engine.context import Context, Outline
+from eddyform.engine.context import Context
 from eddyform.optim.indicators import measure, to_host
-from eddyform.store.metric_log import Declared, Histogram
+from eddyform.store.metric_log import Histogram
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +38,7 @@ def _log_sizes(ctx: Context, prefix: str, tensors: Iterable[tuple[str, Tensor]],
 class GradientMonitor(Callback):
     """Logs `gradient/<parameter>/` `norm`, `absmax`, `mean` (of absolute values) and `std`: unscaled, unclipped."""
 
-    def keys(self, outline: Outline) -> Declared:
-        return {"gradient/*": None}
+    fixed_keys = ("gradient/*",)
 
     def before_step(self, ctx: Context) -> None:
         if self.interval.due(ctx.next_clock):
@@ -49,8 +48,7 @@ class GradientMonitor(Callback):
 class WeightMonitor(Callback):
     """Logs `weight/<parameter>/` `norm`, `absmax`, `mean` (of absolute values) and `std`, after the update."""
 
-    def keys(self, outline: Outline) -> Declared:
-        return {"weight/*": None}
+    fixed_keys = ("weight/*",)
 
     def on_interval(self, ctx: Context) -> None:
         _log_sizes(ctx, "weight", ctx.model.named_parameters(), std=True)
@@ -59,11 +57,10 @@ class WeightMonitor(Callback):
 class DebugMonitor(Callback):
     """Logs `param/<parameter>/` `norm`, `absmax` and `mean` (of absolute values), before the update."""
 
+    fixed_keys = ("param/*",)
+
     def __init__(self, *, verbose: bool = False) -> None:
         self._verbose = verbose
-
-    def keys(self, outline: Outline) -> Declared:
-        return {"param/*": None}
 
     def before_update(self, ctx: Context) -> None:
         if self.interval.due(ctx.next_clock):
@@ -80,6 +77,7 @@ class IndicatorMonitor(Callback):
     and ``exclude`` are globs over parameter names. ``histograms`` adds `.../histogram`, for wandb.
     """
 
+    fixed_keys = ("indicator/*",)
     sources: Sequence[Literal["parameter", "gradient", "optimizer"]] = ("parameter", "gradient", "optimizer")
     include: Sequence[str] = ("*",)
     exclude: Sequence[str] = ()
@@ -92,9 +90,6 @@ class IndicatorMonitor(Callback):
         self._globs = {"include": self.include, "exclude": self.exclude}
         self._scalars: dict[str, Tensor] = {}
         self._histograms: dict[str, Tensor] = {}
-
-    def keys(self, outline: Outline) -> Declared:
-        return {"indicator/*": None}
 
     def check(self, ctx: Context) -> None:
         names = [name for name, _ in ctx.model.named_parameters()]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from eddyform.callbacks.pictures import Film, Pictures
+from eddyform.callbacks.pictures import Pictures
 from eddyform.callbacks.rollout import MODEL, Curves, Rollout, RolloutSpeed, Scene, Watcher, horizons_within
-from eddyform.callbacks.rollout_files import Pixels, recording
+from eddyform.callbacks.rollout_files import Pixels, Recording
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import NonNegativeInt, PositiveInt
 from eddyform.core.transfer import on_device_of
@@ -118,7 +118,7 @@ class VelocityRollout(_ParticleRollout):
                 "vel_error_relative": points.sum_per_sample(torch.where(speed > 0, error / speed, 0)) / moving,
             }
 
-        return [_scores(scene, score), *([recording(ctx, scene, f"{self.file_stem}_guided")] if self._save else [])]
+        return [_scores(scene, score), *([Recording(ctx, scene, f"{self.file_stem}_guided")] if self._save else [])]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -156,7 +156,7 @@ class AdvectedRollout(_ParticleRollout):
         self._way = "full_rollout" if options.full_rollout else "latent_rollout"
         self._prefix = f"delta/{dataset_key}/{self._way}"
         self._save, self._sinkhorn_stride = options.save_rollout, sinkhorn_stride
-        self._pictures = Pictures(Film(resolution, duration_per_frame), num_gifs)
+        self._pictures = Pictures(num_gifs, resolution, duration_per_frame)
 
     @property
     def file_stem(self) -> str:
@@ -181,7 +181,7 @@ class AdvectedRollout(_ParticleRollout):
                 rows["sinkhorn"] = sinkhorn_divergence(pos, true_pos, points, spec.space)
             return rows
 
-        files = [recording(ctx, scene, self.file_stem)] if self._save else []
+        files = [Recording(ctx, scene, self.file_stem)] if self._save else []
         return [_scores(scene, score), *files, *self._pictures.watchers(ctx, scene, self.file_stem, ())]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:

@@ -1,7 +1,7 @@
 """Filming rollouts. The plotting modules are imported on first use, because they take a second to load."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +26,7 @@ Namer = Callable[[str, str], Path]
 
 
 def quantities_of(spec: DataSpec, speed: bool, velocities: bool, others: bool) -> list[str]:
-    fields = [field for field in spec.fields if (velocities if field in spec.velocity_fields else others)]
+    fields = [name for name in spec.fields if (velocities if name in spec.velocity_fields else others)]
     return [SPEED, *fields] if speed and spec.velocity_fields else fields
 
 
@@ -48,20 +48,11 @@ def _limits(values: Tensor) -> tuple[float, float]:
     return low, high
 
 
-@dataclass(frozen=True)
-class Film:
-    resolution: int | tuple[int, int]
-    milliseconds: int
-    gif: bool = True
-    pngs: bool = False
-    error_map: bool = False
-
-
 class _Camera:
     """Films the sample that has these ``rows`` of the scene. ``file(what, extension)`` names and notes a file."""
 
     def __init__(
-        self, scene: Scene, rows: slice, mesh: Mesh | None, film: Film, quantities: Sequence[str], file: Namer
+        self, scene: Scene, rows: slice, mesh: Mesh | None, film: "Pictures", quantities: Sequence[str], file: Namer
     ) -> None:
         from eddyform.plots.comparison import Painter
 
@@ -106,13 +97,13 @@ class _Camera:
         physical = self._units.decode(frame.double()).cpu()
         if name != SPEED:
             return physical[:, spec.fields.index(name)]
-        return physical[:, [spec.fields.index(field) for field in spec.velocity_fields]].norm(dim=1)
+        return physical[:, [spec.fields.index(component) for component in spec.velocity_fields]].norm(dim=1)
 
 
 class _ParticleCamera:
     """Films one sample of particles, which are drawn where they are and coloured by their speed."""
 
-    def __init__(self, scene: Scene, rows: slice, film: Film, file: Namer) -> None:
+    def __init__(self, scene: Scene, rows: slice, film: "Pictures", file: Namer) -> None:
         from eddyform.plots.particles import ParticleComparison
 
         self._scene, self._rows, self._film, self._file = scene, rows, film, file
@@ -146,26 +137,31 @@ class _ParticleCamera:
         return spec.locate(pos), spec.normalizer.decode(velocity).norm(dim=1) / (spec.time_step or 1)
 
 
+@dataclass
 class Pictures:
     """Sets up a camera for each sample, and afterwards hands the files of all ranks to the log."""
 
-    def __init__(self, film: Film, max_samples: int | None) -> None:
-        self._film, self._max_samples = film, max_samples
-        self._files: dict[str, Path] = {}
+    max_samples: int | None
+    resolution: int | tuple[int, int] = 300
+    milliseconds: int = 0
+    gif: bool = True
+    pngs: bool = False
+    error_map: bool = False
+    _files: dict[str, Path] = field(default_factory=dict)
 
     def watchers(self, ctx: Context, scene: Scene, stem: str, quantities: Sequence[str]) -> list[Watcher]:
         cameras: list[Watcher] = []
-        if not (self._film.gif or self._film.pngs):
+        if not (self.gif or self.pngs):
             quantities = ()
         first = 0
         for index, size in zip(scene.batch.index.tolist(), scene.batch.inputs.sizes, strict=True):
-            if self._max_samples is None or index < self._max_samples:
+            if self.max_samples is None or index < self.max_samples:
                 rows, file = slice(first, first + size), self.namer(ctx, stem, index)
                 if scene.spec.motion is None:
                     mesh = mesh_to_draw(partial(scene.dataset.case_mesh, index))
-                    cameras.append(_Camera(scene, rows, mesh, self._film, quantities, file))
+                    cameras.append(_Camera(scene, rows, mesh, self, quantities, file))
                 else:
-                    cameras.append(_ParticleCamera(scene, rows, self._film, file))
+                    cameras.append(_ParticleCamera(scene, rows, self, file))
             first += size
         return cameras
 

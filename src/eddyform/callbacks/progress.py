@@ -3,15 +3,18 @@
 import logging
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from eddyform.callbacks.pace import Pace, horizon_of
+import numpy as np
+
 from eddyform.core.clock import Interval
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared
+from eddyform.tasks.fields import FieldObjective
 from eddyform.tasks.objective import FIELD_ERROR
 from eddyform.tasks.unrolling import UNROLLED
 
@@ -19,6 +22,50 @@ if TYPE_CHECKING:
     from rich import progress
 
 logger = logging.getLogger(__name__)
+
+_FORECAST_POINTS = 64
+# Until updates of two lengths have been timed: what one more step adds, as a share of an update of one step.
+_GUESSED_COST_OF_A_STEP = 0.5
+
+
+def _horizon_of(ctx: Context, update: int) -> int | None:
+    """Return how many steps the update after ``update`` unrolls, or None if the objective does not unroll."""
+    unroll = ctx.objective.unroll if isinstance(ctx.objective, FieldObjective) else None
+    return None if unroll is None else unroll.horizon(ctx.clock.at(update))
+
+
+class Paced(Callback):
+    """Measures the speed since this process began training, evaluations included. Longer horizons take longer."""
+
+    def on_start(self, ctx: Context) -> None:
+        self._started, self._first = time.monotonic(), ctx.clock.update
+        self._seconds: dict[int, float] = defaultdict(float)
+        self._updates: dict[int, int] = defaultdict(int)
+
+    def after_update(self, ctx: Context) -> None:
+        horizon = _horizon_of(ctx, ctx.clock.update - 1) or 1
+        self._seconds[horizon] += ctx.update.data_seconds + ctx.update.seconds
+        self._updates[horizon] += 1
+
+    def pace(self, ctx: Context) -> str:
+        per_update = (time.monotonic() - self._started) / max(ctx.clock.update - self._first, 1)
+        seconds_left = (per_update + self._growth(ctx)) * (ctx.stop - ctx.clock.update)
+        rate = ctx.clock.batch_size / max(per_update, 1e-9)
+        return f"{rate:.4g} samples/s  {timedelta(seconds=round(max(seconds_left, 0)))} left"
+
+    def _growth(self, ctx: Context) -> float:
+        """Return by how many seconds the remaining updates will on average be slower than those so far."""
+        if not self._updates or _horizon_of(ctx, 0) is None:
+            return 0.0
+        horizons, counts = np.array(list(self._updates.items())).T
+        means = np.array(list(self._seconds.values())) / counts
+        if len(horizons) > 1:
+            per_step = max(np.polyfit(horizons, means, 1, w=np.sqrt(counts))[0], 0)
+        else:
+            per_step = means[0] * _GUESSED_COST_OF_A_STEP / (1 + _GUESSED_COST_OF_A_STEP * (horizons[0] - 1))
+        ahead = np.linspace(ctx.clock.update, ctx.stop, _FORECAST_POINTS, endpoint=False)
+        coming = np.mean([_horizon_of(ctx, int(update)) or 1 for update in ahead])
+        return float(per_step * (coming - np.average(horizons, weights=counts)))
 
 
 def _unit(interval: Interval) -> str:
@@ -35,7 +82,7 @@ def _losses(ctx: Context, tag: str) -> str:
     """Describe the loss. The total grows with the unrolled steps, so the loss of one step is shown beside it."""
     total = ctx.log.fresh(f"loss/online/total/{tag}")
     one_step = ctx.log.fresh(f"loss/online/{FIELD_ERROR}/{tag}")
-    horizon = horizon_of(ctx, ctx.clock.update - 1)
+    horizon = _horizon_of(ctx, ctx.clock.update - 1)
     if total is None:
         return ""
     if horizon is None or one_step is None:
@@ -43,14 +90,14 @@ def _losses(ctx: Context, tag: str) -> str:
     return f"one-step loss {one_step:.4g}  unrolled steps {horizon}  total loss {total:.4g}  "
 
 
-class Eta(Callback):
+class Eta(Paced):
     """On a terminal, a live bar with epoch, update, sample, rate and time left. Elsewhere, a line per interval."""
 
     takes_interval = "optional"
     _bar: "progress.Progress | None" = None
 
     def on_start(self, ctx: Context) -> None:
-        self._pace = Pace(ctx)
+        super().on_start(ctx)
         if ctx.world.is_main and sys.stdout.isatty():
             from rich import progress  # only a terminal needs it
 
@@ -59,14 +106,13 @@ class Eta(Callback):
             self._bar.start()
 
     def after_update(self, ctx: Context) -> None:
-        self._pace.note_update(ctx)
+        super().after_update(ctx)
         if self._bar is not None:
-            text = f"{_position(ctx)}  {self._pace.describe(ctx)}"
-            self._bar.update(self._task, completed=ctx.clock.update, description=text)
+            self._bar.update(self._task, completed=ctx.clock.update, description=f"{_position(ctx)}  {self.pace(ctx)}")
 
     def on_interval(self, ctx: Context) -> None:
         if self._bar is None:
-            logger.info(f"update {ctx.clock.update}/{ctx.stop}  {self._pace.describe(ctx)}")
+            logger.info(f"update {ctx.clock.update}/{ctx.stop}  {self.pace(ctx)}")
 
     def close(self) -> None:
         if self._bar is not None:
@@ -74,7 +120,7 @@ class Eta(Callback):
                 self._bar.stop()
 
 
-class Progress(Callback):
+class Progress(Paced):
     """Prints a line with the position, the loss, the rate and the time left, and logs the time since the last.
 
     With ``unroll`` it also shows the loss of one step, and logs `unroll/horizon`.
@@ -85,19 +131,17 @@ class Progress(Callback):
         return dict.fromkeys([f"profiling/time_since_last_log/{_unit(self.interval)}", *horizon])
 
     def on_start(self, ctx: Context) -> None:
-        self._pace, self._last = Pace(ctx), time.monotonic()
-
-    def after_update(self, ctx: Context) -> None:
-        self._pace.note_update(ctx)
+        super().on_start(ctx)
+        self._last = self._started
 
     def on_interval(self, ctx: Context) -> None:
         key, now = f"profiling/time_since_last_log/{_unit(self.interval)}", time.monotonic()
         if ctx.log.fresh(key) is None:
             ctx.log.add(key, now - self._last)
         self._last = now
-        if (horizon := horizon_of(ctx, ctx.clock.update - 1)) is not None:
+        if (horizon := _horizon_of(ctx, ctx.clock.update - 1)) is not None:
             ctx.log.add("unroll/horizon", horizon)
-        logger.info(f"{_position(ctx)}  {_losses(ctx, self.interval.tag)}{self._pace.describe(ctx)}")
+        logger.info(f"{_position(ctx)}  {_losses(ctx, self.interval.tag)}{self.pace(ctx)}")
 
 
 class TrainTime(Callback):

@@ -48,6 +48,7 @@ class _Scored:
     pressures: dict[str, tuple[Doubles, Doubles, Doubles]]
 
 
+@dataclass(kw_only=True, eq=False)
 class QuantityScores(OneStep):
     """Logs `quantity/<dataset>/<column>/<centred_error|mae|relative_error|worst_error|r2|rank_correlation>` for the
     dataset's quantities.
@@ -56,10 +57,7 @@ class QuantityScores(OneStep):
     values to `quantities/`, with a parity plot and the pressure along the walls of the first ``num_pictures`` cases.
     """
 
-    def __init__(self, *, dataset_key: str, num_pictures: NonNegativeInt = 4) -> None:
-        super().__init__(dataset_key, None)
-        self._num_pictures = num_pictures
-        self._scored: dict[int, _Scored] = {}
+    num_pictures: NonNegativeInt = 4
 
     def keys(self, outline: Outline) -> Declared:
         spec, key = outline.specs.get(self.dataset_key), self.dataset_key
@@ -79,9 +77,6 @@ class QuantityScores(OneStep):
         if not spec.quantities:
             raise SettingError("kind", "has nothing to score. Declare quantities on the training set, or remove this.")
 
-    def begin(self, ctx: Context) -> None:
-        self._scored = {}
-
     def evaluate(self, ctx: Context, batch: Batch) -> Rows:
         spec = ctx.datasets[self.dataset_key].spec
         truth = {region: rows.double() for region, rows in targets_of(batch).items()}
@@ -95,14 +90,14 @@ class QuantityScores(OneStep):
         reach = torch.tensor([spec.sensitivities.get(column, 0.0) for column in columns])
         rounding = (_ROUNDING * reach * natural_units(declared, batch, columns).cpu().abs()).numpy()
         for row, index in enumerate(batch.index.tolist()):
-            pressures = _pressures(spec, batch, row, truth, prediction) if index < self._num_pictures else {}
+            pressures = _pressures(spec, batch, row, truth, prediction) if index < self.num_pictures else {}
             values = {who: table[row].numpy() for who, table in tables.items()}
-            self._scored[index] = _Scored(values, rounding[row], pressures)
+            self._kept[index] = _Scored(values, rounding[row], pressures)
         return {}
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         key, dataset = self.dataset_key, ctx.datasets[self.dataset_key]
-        scored, self._scored = ctx.merged_over_ranks(self._scored), {}
+        scored, self._kept = ctx.merged_over_ranks(self._kept), {}
         declared = Quantities(dataset.spec)
         tables = {who: np.stack([case.values[who] for case in scored.values()]) for who in scored[0].values}
         rounding = np.stack([case.rounding for case in scored.values()])

@@ -4,9 +4,9 @@ import logging
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import ClassVar, Protocol, Self, runtime_checkable
+from typing import ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -28,15 +28,19 @@ logger = logging.getLogger(__name__)
 MODEL = "model"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scene:
-    """A batch of trajectories that is about to be rolled out for ``steps`` steps."""
+    """A batch of trajectories that is rolled out for ``steps`` steps.
+
+    ``members`` [members, N, C] are the predictions of the current step, whose mean the watchers see.
+    """
 
     dataset: Dataset
     batch: Batch
     spec: DataSpec
     steps: int
     teacher_forced: bool
+    members: Tensor = field(init=False)
 
     @property
     def first_frame(self) -> Tensor:
@@ -67,12 +71,6 @@ class Watcher(Protocol):
         """Take in the predicted frame [N, C] of each step in turn. The rollout does not keep it."""
 
     def rows(self) -> Rows: ...
-
-
-@runtime_checkable
-class WatchesMembers(Protocol):
-    def see_members(self, step: int, members: Tensor) -> None:
-        """Take in the members [members, N, C] of an ensemble, after ``see`` has had their mean."""
 
 
 class Curves:
@@ -194,12 +192,10 @@ class Rollout(Evaluation):
             finite = finite & batch.inputs.sum_per_sample(frame.sum(dim=1)).isfinite()
             diverged[step + 1] = ~finite
             for scene, watchers in zip(scenes, audience, strict=True):
-                if step >= scene.steps:
-                    continue
-                for watcher in watchers:
-                    watcher.see(step, frame)
-                    if len(members) > 1 and isinstance(watcher, WatchesMembers):
-                        watcher.see_members(step, members)
+                if step < scene.steps:
+                    scene.members = members
+                    for watcher in watchers:
+                        watcher.see(step, frame)
         results = [{"diverged": diverged[scene.steps]} for scene in scenes]
         for rows, watchers in zip(results, audience, strict=True):
             for watcher in watchers:

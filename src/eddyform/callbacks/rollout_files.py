@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated
 
 import torch
 from torch import Tensor
 
-from eddyform.callbacks.pictures import SPEED, Film, Pictures, quantities_of
+from eddyform.callbacks.pictures import SPEED, Pictures, quantities_of
 from eddyform.callbacks.rollout import Rollout, Scene, Watcher, horizons_within
 from eddyform.callbacks.rollout_scores import BASELINE, HORIZONS, MODEL, UNITS, RolloutDelta
 from eddyform.core.errors import SettingError
@@ -22,9 +21,12 @@ Pixels = Annotated[int, Bounds(at_least=8, at_most=4096)]
 Resolution = Pixels | tuple[Pixels, Pixels]
 
 
-class _Recording:
-    def __init__(self, scene: Scene, files: Sequence[Path]) -> None:
-        self._scene, self._files = scene, files
+class Recording:
+    """Writes each sample's rollout to `rollout/`, in a file whose name begins with ``stem``."""
+
+    def __init__(self, ctx: Context, scene: Scene, stem: str) -> None:
+        names = [f"{stem}_sample{index}_{ctx.clock.tag}.th" for index in scene.batch.index.tolist()]
+        self._scene, self._files = scene, [ctx.store.file("rollout", name) for name in names]
         self._frames: list[Tensor] = []
 
     def see(self, step: int, prediction: Tensor) -> None:
@@ -45,18 +47,13 @@ class _Recording:
         return {}
 
 
-def recording(ctx: Context, scene: Scene, stem: str) -> Watcher:
-    names = [f"{stem}_sample{index}_{ctx.clock.tag}.th" for index in scene.batch.index.tolist()]
-    return _Recording(scene, [ctx.store.file("rollout", name) for name in names])
-
-
 class RolloutTensors(Rollout):
     """Writes `rollout/<dataset>_sample<i>_<tag>.th` with `prediction` and `target` [N, C, T], `positions` and
     `first_frame`. The values are normalised, and `normalizer` says how.
     """
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        return [recording(ctx, scene, self.file_stem)]
+        return [Recording(ctx, scene, self.file_stem)]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -72,7 +69,7 @@ class RolloutGif(Rollout):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._pictures = Pictures(Film(self.resolution, self.duration_per_frame), self.max_samples)
+        self._pictures = Pictures(self.max_samples, self.resolution, self.duration_per_frame)
 
     def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
         quantities = [SPEED] if scene.spec.velocity_fields else scene.spec.fields[:1]
@@ -130,9 +127,9 @@ class RolloutInspection(RolloutDelta):
         self._shown = (self.visualize_velocity_magnitude, self.visualize_velocities, self.visualize_pressure)
         if (self.save_gif or self.save_pngs) and not any(self._shown):
             raise SettingError("visualize_velocity_magnitude", "is off, like the other visualize_* keys. Turn one on.")
-        film = Film(self.resolution, self.duration_per_frame, self.save_gif, self.save_pngs, self.save_plots)
-        saves_any = self.save_gif or self.save_pngs or self.save_plots
-        self._pictures = Pictures(film, self.max_samples if saves_any else 0)
+        saves = (self.save_gif, self.save_pngs, self.save_plots)
+        max_samples = self.max_samples if any(saves) else 0
+        self._pictures = Pictures(max_samples, self.resolution, self.duration_per_frame, *saves)
 
     def keys(self, outline: Outline) -> Declared:
         keys: dict[str, Direction | None] = dict(super().keys(outline))

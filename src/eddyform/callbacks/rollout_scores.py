@@ -67,22 +67,6 @@ class _CurvesAndTimes(Curves):
         return rows
 
 
-class _Spread:
-    """Gives the variance [B, T] among the members, as a mean over points and normalised fields."""
-
-    def __init__(self, scene: Scene) -> None:
-        self._points, self._variances = scene.batch.inputs, list[Tensor]()
-
-    def see(self, step: int, prediction: Tensor) -> None:
-        """The mean has no spread."""
-
-    def see_members(self, step: int, members: Tensor) -> None:
-        self._variances.append(self._points.mean_per_sample(members.double().var(dim=0).mean(dim=1)))
-
-    def rows(self) -> Rows:
-        return {"variance": torch.stack(self._variances, dim=1)}
-
-
 @dataclass(kw_only=True, eq=False)
 class RolloutScores(Rollout):
     """Logs correlations, correlation times and errors of rollouts, and writes their curves over time to `curves/`.
@@ -116,7 +100,10 @@ class RolloutScores(Rollout):
         def score(step: int, prediction: Tensor, truth: Tensor) -> Rows:
             loss = points.mean_per_sample(ctx.objective.field_loss(prediction, truth, scene.batch).double().mean(dim=1))
             by_field = spatial_correlation(prediction, truth, points)
-            return errors_in_both_units(scene, prediction, truth, self.vrmse_epsilon) | {
+            rows = errors_in_both_units(scene, prediction, truth, self.vrmse_epsilon)
+            if self._rollout.members:
+                rows["variance"] = points.mean_per_sample(scene.members.double().var(dim=0).mean(dim=1))
+            return rows | {
                 **centred_errors(prediction, truth, points, scene.spec.normalizer),
                 "loss": loss.nan_to_num(torch.inf, torch.inf),
                 "field": by_field,
@@ -125,8 +112,7 @@ class RolloutScores(Rollout):
                 "channel": channel_correlation(prediction, truth, points),
             }
 
-        spread = [_Spread(scene)] if self._rollout.members else []
-        return [_CurvesAndTimes(scene, score, BASELINE, lambda _: scene.first_frame), *spread]
+        return [_CurvesAndTimes(scene, score, BASELINE, lambda _: scene.first_frame)]
 
     def report(self, ctx: Context, means: Mapping[str, Tensor]) -> None:
         super().report(ctx, means)
@@ -136,7 +122,7 @@ class RolloutScores(Rollout):
         ctx.log.add(self.baseline_key(), baseline[f"loss/{key}/rollout"])
         ctx.log.add(f"rollout/{key}/diverged{self.suffix}", float(means["diverged"]))
         if members := self._rollout.members:
-            variance, error = float(means["variance"].mean()), float(means[f"{MODEL}/mse/normalized"].mean())
+            variance, error = float(means[f"{MODEL}/variance"].mean()), float(means[f"{MODEL}/mse/normalized"].mean())
             ctx.log.add(f"rollout/{key}/spread{self.suffix}", variance**0.5)
             ctx.log.add(f"rollout/{key}/spread_over_error{self.suffix}", spread_over_error(variance, error, members))
         loss, steps = f"loss/{key}/rollout", f"spatial_correlation_time/thresh08/{key}"

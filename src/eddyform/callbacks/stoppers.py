@@ -36,7 +36,6 @@ class LossDivergenceEarlyStopper(LossWatcher):
     def __init__(
         self, *, reference_window: PositiveInt, tolerance_window: PositiveInt, tolerance_factor: PositiveFloat
     ) -> None:
-        super().__init__()
         self._reference, self._length = reference_window, reference_window + tolerance_window
         self._factor = tolerance_factor
         self._losses: list[float] = []

@@ -56,11 +56,13 @@ class Callback:
         name: Identifies the callback in checkpoints and timings. The run sets it, like ``settings``.
         display_name: Its name in messages, with its kind as the run file spells it.
         takes_interval: Whether the YAML must, may or need not say ``every_n_*``.
+        fixed_keys: The metric keys that it logs, if they never vary and have no direction. Otherwise see ``keys``.
         follows_weights: Its state is derived from the weights, so a rollback restores it too.
         survives_non_finite: It deals with a loss that is not finite, so the loop need not fail.
     """
 
     takes_interval: ClassVar[Literal["required", "optional", "no"]] = "required"
+    fixed_keys: ClassVar[Sequence[str]] = ()
     follows_weights: ClassVar[bool] = False
     survives_non_finite: ClassVar[bool] = False
     name: str = ""
@@ -71,14 +73,9 @@ class Callback:
     def interval(self) -> Interval:
         return Interval(self.settings.every_n_epochs, self.settings.every_n_updates, self.settings.every_n_samples)
 
-    @property
-    def is_due_at_end(self) -> bool:
-        """Whether it runs after the last update, whatever its interval: it scores the weights, or reads a score."""
-        return isinstance(self, Evaluation) or bool(self.reads())
-
     def keys(self, outline: Outline) -> Declared:
         """Declare the metric keys that it logs, with ``"min"`` or ``"max"`` where one is better, for others to read."""
-        return {}
+        return dict.fromkeys(self.fixed_keys)
 
     def reads(self) -> Mapping[str, Direction | None]:
         """Return the metric keys that it optimises, each with its direction, or None for the declared direction."""

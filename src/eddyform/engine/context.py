@@ -13,7 +13,10 @@ from eddyform.core.interrupt import Interrupt
 from eddyform.core.world import World
 from eddyform.datasets.dataset import Dataset
 from eddyform.engine.parts import Part
-from eddyform.engine.saves import SaveRequests
+from eddyform.engine.precision import Precision
+from eddyform.engine.saves import SaveRequests, Wanted
+from eddyform.engine.settings import TrainerSettings
+from eddyform.engine.timing import Timings
 from eddyform.store.metric_log import MetricLog
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import SteadyBaselines
@@ -78,6 +81,7 @@ class Context:
         earlier_runs: The runs that initializers took weights from.
         baselines: The simple predictors that a steady model is compared with, if the training cases are at hand.
         is_fitted: The model was fitted before the run, which saves it although it has no updates.
+        settings: The keys of ``trainer:`` that belong to the loop.
     """
 
     clock: Clock
@@ -95,10 +99,14 @@ class Context:
     store: RunStore
     world: World
     interrupt: Interrupt
+    settings: TrainerSettings
+    seed: int
+    precision: Precision
+    timings: Timings
     earlier_runs: Sequence[RunStore] = ()
     baselines: SteadyBaselines | None = None
     is_fitted: bool = False
-    saves: SaveRequests = field(default_factory=SaveRequests)
+    saves: SaveRequests = field(default_factory=lambda: SaveRequests(Wanted))
     update: Update = field(default_factory=Update)
 
     @property

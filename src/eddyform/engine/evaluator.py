@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,18 +16,10 @@ from eddyform.core.seeding import derive_seed, seed_torch
 from eddyform.engine.callback import Callback, Evaluation
 from eddyform.engine.context import Context
 from eddyform.engine.passes import is_out_of_memory
-from eddyform.engine.precision import Precision
-from eddyform.engine.timing import Timings
 from eddyform.geometry.grid import Grid
 from eddyform.loading.feed import Feed
 from eddyform.loading.plan import Stream
 from eddyform.metrics.totals import Totals
-
-
-@dataclass(frozen=True)
-class _Pass:
-    stream: Stream
-    members: Sequence[Evaluation]
 
 
 def weight_labels(wanted: str, callbacks: Sequence[Callback]) -> list[str]:
@@ -49,16 +41,14 @@ def _on_the_grid_of_predictions(ctx: Context, batch: Batch) -> Batch:
 class Evaluator:
     """Runs the evaluations. Those that share a dataset, weights and work take one pass together."""
 
-    def __init__(
-        self, callbacks: Sequence[Callback], ctx: Context, batch_size: int, precision: Precision, timings: Timings
-    ) -> None:
-        self._callbacks, self._precision, self._timings = callbacks, precision, timings
+    def __init__(self, callbacks: Sequence[Callback], ctx: Context, batch_size: int) -> None:
+        self._callbacks = callbacks
         groups: dict[Hashable, list[Evaluation]] = {}
         for callback in callbacks:
             if isinstance(callback, Evaluation):
                 work = (callback.dataset_key, callback.settings.weights, callback.shared_work)
                 groups.setdefault(work, []).append(callback)
-        self._passes = []
+        self._passes: dict[Stream, list[Evaluation]] = {}
         for members in groups.values():
             key, name = members[0].dataset_key, members[0].name
             if len(members) > 1:
@@ -67,16 +57,11 @@ class Evaluator:
             if ctx.datasets[key].sample_grids:  # a batch has one grid
                 size = 1
             intervals = tuple(member.interval for member in members)
-            stream = Stream(name, key, len(ctx.datasets[key]), size, intervals, ctx.end.update)
-            self._passes.append(_Pass(stream, members))
-
-    @property
-    def streams(self) -> list[Stream]:
-        return [one_pass.stream for one_pass in self._passes]
+            self._passes[Stream(name, key, len(ctx.datasets[key]), size, intervals, ctx.end.update)] = members
 
     def streams_of(self, callbacks: Sequence[Callback]) -> list[Stream]:
         """Return the streams that ``run`` takes for these callbacks, in its order."""
-        return [one_pass.stream for one_pass in self._passes if any(member in callbacks for member in one_pass.members)]
+        return [stream for stream, members in self._passes.items() if any(member in callbacks for member in members)]
 
     def run(self, ctx: Context, due: Sequence[Callback], feed: Feed, limit: int) -> dict[str, dict[str, Tensor]]:
         """Return the means of each evaluation that is due, by its name. Raises AbandonedError on all ranks or on none.
@@ -84,13 +69,11 @@ class Evaluator:
         ``limit`` is the most samples to hold on the device, for evaluations without a batch size of their own.
         """
         means = {}
-        for one_pass in self._passes:
-            stream, members = one_pass.stream, [member for member in one_pass.members if member in due]
-            if not members:
-                continue
-            has_batch_size = any(member.settings.batch_size for member in one_pass.members)
+        for stream in self.streams_of(due):
+            members = [member for member in self._passes[stream] if member in due]
+            has_batch_size = any(member.settings.batch_size for member in self._passes[stream])
             ctx.model.eval()
-            with self._timings.section(stream.name), self._weights(ctx, members[0].settings.weights):
+            with ctx.timings.section(stream.name), self._weights(ctx, members[0].settings.weights):
                 totals = self._pass(ctx, stream, members, feed, stream.batch_size if has_batch_size else limit)
             ranks = ctx.world.gather_objects(totals)
             for number, member in enumerate(members):
@@ -129,7 +112,7 @@ class Evaluator:
         batch = _on_the_grid_of_predictions(ctx, batch)
         try:
             batch = ctx.objective.prepare(connect(batch.to(ctx.world.device), stated_needs(ctx.model).edges))
-            with torch.no_grad(), self._precision.autocast():
+            with torch.no_grad(), ctx.precision.autocast():
                 results = type(members[0]).evaluate_together(members, ctx, batch)
         except RuntimeError as error:
             if is_out_of_memory(error):

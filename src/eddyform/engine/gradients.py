@@ -14,10 +14,7 @@ from eddyform.core.clock import Clock
 from eddyform.core.transfer import on_device_of
 from eddyform.engine.context import Context, Update
 from eddyform.engine.loss_terms import LossTerms
-from eddyform.engine.passes import Passes
-from eddyform.engine.precision import Precision
-from eddyform.engine.replayed_passes import flat_gradient
-from eddyform.engine.timing import Timings
+from eddyform.engine.passes import Passes, flat_gradient
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,9 @@ class _Work:
     clock: Clock
     weights: Sequence[float]
     counts: Sequence[int]
+
+    def per_element(self, weights: Sequence[float]) -> list[float]:
+        return [weight / count for weight, count in zip(weights, self.counts, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,10 @@ class _Rows:
 class Gradients:
     """Computes the gradient of an update, with fixed weights for the terms or with a balancer."""
 
-    def __init__(
-        self,
-        ctx: Context,
-        passes: Passes,
-        terms: LossTerms,
-        balancer: Balancer | None,
-        precision: Precision,
-        timings: Timings,
-    ) -> None:
+    def __init__(self, ctx: Context, passes: Passes, terms: LossTerms, balancer: Balancer | None) -> None:
         self._model, self._objective, self._world = ctx.model, ctx.objective, ctx.world
         self._passes, self._terms, self._balancer = passes, terms, balancer
-        self._precision, self._timings = precision, timings
+        self._precision, self._timings = ctx.precision, ctx.timings
         self._columns = Columns(ctx.model)
         self._balancer_before: dict[str, Any] = {}
 
@@ -168,9 +160,8 @@ class Gradients:
             torch.stack(self._scaled_losses(sums, work, weights)).sum().backward()
 
         if self._passes.replays:  # the factors change from update to update, so a graph reads them from a tensor
-            shares = [weight / count for weight, count in zip(weights, work.counts, strict=True)]
-            factors = self._precision.scale(on_device_of(self._columns.parameters[0], shares, torch.float32))
-            values = self._passes.replay(work.batches, work.clock, factors)
+            factors = on_device_of(self._columns.parameters[0], work.per_element(weights), torch.float32)
+            values = self._passes.replay(work.batches, work.clock, self._precision.scale(factors))
         else:
             values = self._passes.run(work.batches, work.clock, visit, self._passes.clear_gradients, ddp=ddp)
         if not ddp:
@@ -190,12 +181,12 @@ class Gradients:
             return _Rows(self._world.sum(rows).div_(self._precision.factor()), self._world.any(reached), values)
 
     def _scaled_losses(self, sums: Sequence[Tensor], work: _Work, weights: Sequence[float]) -> list[Tensor]:
-        shares = zip(sums, weights, work.counts, strict=True)
-        return [self._precision.scale(value * (weight / count)) for value, weight, count in shares]
+        factors = work.per_element(weights)
+        return [self._precision.scale(value * factor) for value, factor in zip(sums, factors, strict=True)]
 
     def _losses(self, work: _Work, values: Tensor) -> Tensor:
         """Return the weighted loss of each term [K], over all ranks."""
-        factors = [weight / count for weight, count in zip(work.weights, work.counts, strict=True)]
+        factors = work.per_element(work.weights)
         return self._world.sum(values[: len(factors)]).double().cpu() * torch.tensor(factors, dtype=torch.float64)
 
     def _sum_over_ranks(self) -> None:

@@ -9,7 +9,6 @@ from torch import Tensor
 from eddyform.core.errors import TrainingError
 from eddyform.engine.callback import Action, Callback, Evaluation
 from eddyform.engine.context import Context
-from eddyform.engine.timing import Timings
 
 _HOOKS = ("on_start", "before_update", "before_step", "after_update", "on_end")
 _ACTIONS = (Action.SKIP, Action.KEEP, Action.ROLLBACK, Action.STOP)
@@ -18,8 +17,7 @@ _Call = tuple[str, Callable[[Context], Action | None]]
 
 
 class Hooks:
-    def __init__(self, callbacks: Sequence[Callback], timings: Timings) -> None:
-        self._timings = timings
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
         self._calls: dict[str, list[_Call]] = {hook: [] for hook in _HOOKS}
         for hook, callback in product(_HOOKS, callbacks):
             if getattr(type(callback), hook) is not getattr(Callback, hook):
@@ -28,7 +26,7 @@ class Hooks:
     def notify(self, hook: str, ctx: Context) -> None:
         """Call a hook that cannot ask for anything, and so costs no collective."""
         for name, call in self._calls[hook]:
-            with self._timings.section(name):
+            with ctx.timings.section(name):
                 call(ctx)
 
     def ask(self, hook: str, ctx: Context) -> Action:
@@ -49,7 +47,7 @@ class Hooks:
             return Action.NONE
         asked, failure = Action.NONE, None
         for name, call in calls:
-            with self._timings.section(name):
+            with ctx.timings.section(name):
                 try:
                     asked |= call(ctx) or Action.NONE
                 except TrainingError as error:

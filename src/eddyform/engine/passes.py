@@ -1,4 +1,4 @@
-"""Running a rank's micro-batches through the objective: seeding, DDP, and running out of memory."""
+"""Running a rank's micro-batches through the objective: seeding, DDP, CUDA graphs, and running out of memory."""
 
 import gc
 import logging
@@ -11,18 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from eddyform.balancing.terms import Columns
 from eddyform.batch.batch import Batch
 from eddyform.batch.collating import joined_on, regrouped
 from eddyform.core.clock import Clock
-from eddyform.core.cuda_graphs import Recorder
+from eddyform.core.cuda_graphs import Recorder, Replayed
 from eddyform.core.errors import TrainingError
 from eddyform.core.seeding import derive_seed, seed_torch
 from eddyform.engine.context import Context
 from eddyform.engine.loss_terms import LossTerms
-from eddyform.engine.precision import Precision
-from eddyform.engine.replayed_passes import ReplayedPasses
-from eddyform.engine.settings import TrainerSettings
-from eddyform.engine.timing import Timings
 from eddyform.tasks.objective import Objective, run_objective
 
 logger = logging.getLogger(__name__)
@@ -30,12 +27,20 @@ logger = logging.getLogger(__name__)
 # Only torch's own allocator raises OutOfMemoryError. CUDA, cuBLAS, cuDNN, cuFFT and the host each have their words.
 _NO_MEMORY = re.compile(r"out of memory|ALLOC(ATION)?_FAILED|can't allocate memory")
 
+_REPLAYS_BEFORE_JUDGING = 100
+
 Visit = Callable[[Sequence[Tensor]], None]
 """Differentiates the term sums of one micro-batch."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)) is not None
+
+
+def flat_gradient(grads: Sequence[Tensor | None], parameters: Sequence[Tensor]) -> Tensor:
+    """Join the gradients to one vector, with zeros for a parameter that has none."""
+    pairs = zip(grads, parameters, strict=True)
+    return torch.cat([(torch.zeros_like(parameter) if grad is None else grad).flatten() for grad, parameter in pairs])
 
 
 class _Sums(nn.Module):
@@ -63,27 +68,19 @@ class Passes:
         replays: Whether ``replay`` is to take the place of such a pass.
     """
 
-    def __init__(
-        self,
-        ctx: Context,
-        terms: LossTerms,
-        settings: TrainerSettings,
-        precision: Precision,
-        timings: Timings,
-        seed: int,
-    ) -> None:
-        model, objective, world = ctx.model, ctx.objective, ctx.world
+    def __init__(self, ctx: Context, terms: LossTerms) -> None:
+        model, objective, world, settings = ctx.model, ctx.objective, ctx.world, ctx.settings
         self._model, self._objective, self._settings = model, objective, settings
-        self._precision, self._world, self._timings, self._seed = precision, world, timings, seed
+        self._precision, self._world, self._timings, self._seed = ctx.precision, world, ctx.timings, ctx.seed
         self._plain = _Sums(model, objective, terms)
         self._ddp: DistributedDataParallel | None = None
-        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._columns = Columns(model)
         norms = [module for module in model.modules() if getattr(module, "track_running_stats", False)]
         self._running_stats = [buffer for module in norms for buffer in module.buffers(recurse=False)]
         self.micro_batch_size = settings.micro_batch_size(world.size)
         self.shrinks = settings.max_batch_size == "auto"
         self.replays = settings.cuda_graphs and Recorder.works_on(world.device)
-        self._replayed = ReplayedPasses(self._plain, objective, precision, world.device) if self.replays else None
+        self._replayed = Replayed(self._differentiated, self._plain, world.device) if self.replays else None
         # DDP reduces during backward, where a rank that ran out of memory would leave the others waiting. And it
         # knows nothing of a balancer's separate gradients, or of a replay's.
         self.uses_ddp = world.size > 1 and not (self.shrinks or self.replays) and settings.loss_balancer is None
@@ -134,12 +131,31 @@ class Passes:
 
     def replay(self, batches: Sequence[Batch], clock: Clock, factors: Tensor) -> Tensor:
         """Do what ``run`` does with CUDA graphs. Leave the gradient of the sums times ``factors`` [terms]."""
-        assert self._replayed is not None
+        graphs = self._replayed
+        assert graphs is not None
         self.clear_gradients()
         self.undo_statistics()
+        self._replay_clock = clock  # not an argument of the graph, which would then be recorded at every update
+        values = []
         with self.explaining(), self._timings.section("forward"):
-            prepared = (self._prepared(piece) for piece, _ in self._seeded_pieces(batches, clock))
-            return torch.stack([self._replayed.backward(batch, clock, factors) for batch in prepared]).sum(dim=0)
+            for piece, _ in self._seeded_pieces(batches, clock):
+                sums, gradient, reached = graphs(self._prepared(piece), factors, phase=self._objective.phase(clock))
+                self._columns.add_to_grads(gradient, reached)
+                values.append(sums)
+                if graphs.calls == _REPLAYS_BEFORE_JUDGING and 2 * graphs.replays < graphs.calls:
+                    logger.warning(
+                        f"cuda_graphs replayed only {graphs.replays} of the first {graphs.calls} micro-batches. It "
+                        "needs the same numbers of points and edges in each, and no callback that watches modules"
+                    )
+            return torch.stack(values).sum(dim=0)
+
+    def _differentiated(self, batch: Batch, factors: Tensor) -> tuple[Tensor, Tensor, list[bool]]:
+        """Run what a CUDA graph records. The gradients come as one vector, which a single kernel copies out."""
+        with self._precision.autocast():
+            sums, values = self._plain(batch, self._replay_clock)
+        parameters = self._columns.parameters
+        grads = torch.autograd.grad((torch.stack(sums) * factors).sum(), parameters, allow_unused=True)
+        return values, flat_gradient(grads, parameters), [grad is not None for grad in grads]
 
     def _attempt(
         self, batches: Sequence[Batch], clock: Clock, visit: Visit, ddp: DistributedDataParallel | None
@@ -170,7 +186,7 @@ class Passes:
         return self._objective.prepare(joined_on(self._world.device, piece))
 
     def clear_gradients(self) -> None:
-        for parameter in self._parameters:
+        for parameter in self._columns.parameters:
             parameter.grad = None
 
     def share_statistics(self) -> None:

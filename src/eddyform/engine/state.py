@@ -1,25 +1,75 @@
 """Everything that a run must carry over an interruption or a rollback, and the files it goes into."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from eddyform.balancing.balancer import Balancer
 from eddyform.core.errors import CheckpointError, TrainingError
 from eddyform.engine.callback import Callback
-from eddyform.engine.callback_state import collect_states, match_states
 from eddyform.engine.context import Context
 from eddyform.engine.parts import Part, load_weights
-from eddyform.engine.precision import Precision, all_finite
+from eddyform.engine.precision import all_finite
 from eddyform.engine.saves import Wanted
-from eddyform.engine.writer import Writer
 from eddyform.store.checkpoints import LATEST, Snapshot
 
 logger = logging.getLogger(__name__)
+
+_PLAIN = (type(None), bool, int, float, str, bytes)
+_INTERVAL = re.compile(r"(, |\()[EUS]\d+(_[EUS]\d+)*\)")
+
+
+def _loadable(value: Any) -> Any:
+    """Return ``value`` in the types that load without running code. Raises TypeError with the type that does not."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) in _PLAIN or isinstance(value, Tensor):
+        return value
+    if isinstance(value, dict):
+        return {_loadable(key): _loadable(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_loadable, value))
+    raise TypeError(type(value).__name__)
+
+
+def _collect_states(callbacks: Sequence[Callback]) -> dict[str, Any]:
+    """Return each callback's state. One that could not be loaded is left out, or it would spoil the checkpoint."""
+    states = {}
+    for callback in callbacks:
+        state = callback.state_dict()
+        try:
+            states[callback.name] = _loadable(state)
+        except TypeError as error:
+            logger.warning(
+                f"the state of {callback.name} holds a {error}, so it is not saved and a resume will lack it. "
+                "Return tensors, numbers, text, lists and dicts from state_dict"
+            )
+    return states
+
+
+def _without_interval(name: str) -> str:
+    return _INTERVAL.sub(lambda match: ")" if match[1] == ", " else "", name.partition(" #")[0])
+
+
+def _match_states(callbacks: Sequence[Callback], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return each callback's stored state. A callback whose interval has changed gets it too, if only one fits."""
+    names = [callback.name for callback in callbacks]
+    matched = {name: stored[name] for name in names if name in stored}
+    unmatched = [name for name in names if name not in stored]
+    for name in unmatched:
+        kind = _without_interval(name)
+        rivals = [rival for rival in unmatched if _without_interval(rival) == kind]
+        orphans = [orphan for orphan in stored if orphan not in names and _without_interval(orphan) == kind]
+        if len(rivals) == len(orphans) == 1:
+            matched[name] = stored[orphans[0]]
+    return matched
 
 
 def _copy_on_cpu(state: Any) -> Any:
@@ -53,18 +103,17 @@ def restore_parts(parts: Sequence[Part], snapshot: Snapshot, origin: str, *, opt
 
 
 class TrainingState:
-    """Saves, resumes and rolls back a run. What a rollback returns to is saved too, so that a resume is exact."""
+    """Saves, resumes and rolls back a run. What a rollback returns to is saved too, so that a resume is exact.
 
-    def __init__(
-        self,
-        parts: Sequence[Part],
-        precision: Precision,
-        callbacks: Sequence[Callback],
-        balancer: Balancer | None,
-        writer: Writer,
-    ) -> None:
-        self._parts, self._precision, self._callbacks = parts, precision, callbacks
-        self._balancer, self._writer = balancer, writer
+    A save in the background that fails raises from the next ``write`` or ``wait``.
+    """
+
+    def __init__(self, ctx: Context, callbacks: Sequence[Callback], balancer: Balancer | None) -> None:
+        self._parts, self._precision, self._callbacks, self._balancer = ctx.parts, ctx.precision, callbacks, balancer
+        background = ctx.settings.background_checkpoints
+        self._in_background = ctx.world.device.type == "cuda" if background is None else background
+        self.writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
+        self._writing: Future[None] | None = None
         self._kept: dict[str, Any] | None = None
         self._held: dict[str, list[str]] = {}
 
@@ -74,7 +123,7 @@ class TrainingState:
             "weights": {part.owner: dict(part.module.state_dict()) for part, _ in trained},
             "optimizers": {part.owner: optimizer.state_dict() for part, optimizer in trained},
             **self._of_the_loss(),
-            "callbacks": collect_states([callback for callback in self._callbacks if callback.follows_weights]),
+            "callbacks": _collect_states([callback for callback in self._callbacks if callback.follows_weights]),
         }
         self._kept = _copy_on_cpu(state)
 
@@ -93,7 +142,7 @@ class TrainingState:
         self._load(trainer)
         self._kept = trainer.get("kept") or self._kept
         self._held = dict(trainer.get("held", {}))
-        stored = match_states(self._callbacks, trainer.get("callbacks", {}))
+        stored = _match_states(self._callbacks, trainer.get("callbacks", {}))
         unmatched = [callback for callback in self._callbacks if callback.name not in stored]
         if fresh := [callback.display_name for callback in unmatched if callback.state_dict()]:
             logger.warning(f"the checkpoint has no state for these callbacks, which start afresh: {', '.join(fresh)}")
@@ -107,11 +156,8 @@ class TrainingState:
         released = before - {tag for tags in self._held.values() for tag in tags}
         order = sorted(wanted, key=lambda tag: (wanted[tag].can_resume(self._parts), tag == LATEST))
         contents = {tag: vars(self._snapshot(ctx, tag, wanted[tag], loop)) for tag in order}
-        if self._writer.in_background:
-            self._writer.wait()  # so that the host holds one copy at most
-            contents = _copy_on_cpu(contents)
 
-        def job() -> None:
+        def save(contents: Mapping[str, Any]) -> None:
             for tag in order:
                 ctx.store.checkpoints.save(tag, Snapshot(**contents[tag]))
                 if wanted[tag].weights:
@@ -119,7 +165,19 @@ class TrainingState:
             for tag in released:
                 ctx.store.checkpoints.remove(tag)
 
-        self._writer.submit(job)
+        if self._in_background:
+            self.wait()  # so that the host holds one copy at most
+            self._writing = self.writer.submit(save, _copy_on_cpu(contents))
+        else:
+            save(contents)
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
+
+    def has_failed_to_write(self) -> bool:
+        return self._writing is not None and self._writing.done() and self._writing.exception() is not None
 
     def weights_are_finite(self) -> bool:
         return all_finite(parameter.detach() for part in self._parts for parameter in part.module.parameters())
@@ -136,7 +194,7 @@ class TrainingState:
             else:
                 logger.warning(f"the checkpoint has no state for the balancer {method}, which starts afresh")
         self._precision.load_state_dict(state.get("grad_scaler", {}))
-        stored = match_states(self._callbacks, state.get("callbacks", {}))
+        stored = _match_states(self._callbacks, state.get("callbacks", {}))
         for callback in self._callbacks:
             if callback.name in stored:
                 callback.load_state_dict(stored[callback.name])
@@ -164,7 +222,7 @@ class TrainingState:
         trainer = {
             "resumable": resumable,
             **self._of_the_loss(),
-            "callbacks": collect_states(callbacks),
+            "callbacks": _collect_states(callbacks),
             "held": self._held,
             "kept": self._kept if resumable else None,
         }

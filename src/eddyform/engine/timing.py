@@ -7,21 +7,17 @@ import torch
 from kappaprofiler import Profiler
 
 
-class _DeviceClock:
-    """A GPU works in the background, so a section owns its time only if the clock waits for it."""
+class Timings:
+    """A GPU works in the background, so a section owns its time only if the clock waits for it: ``synchronize``."""
 
-    def __init__(self, device: torch.device | None) -> None:
-        self._device = device
+    def __init__(self, device: torch.device, *, synchronize: bool) -> None:
+        self._device, self._synchronize = device, synchronize and device.type == "cuda"
+        self._profiler = Profiler(time_provider=self)
 
     def time(self) -> float:
-        if self._device is not None:
+        if self._synchronize:
             torch.cuda.synchronize(self._device)
         return time.perf_counter()
-
-
-class Timings:
-    def __init__(self, device: torch.device, *, synchronize: bool) -> None:
-        self._profiler = Profiler(_DeviceClock(device if synchronize and device.type == "cuda" else None))
 
     def section(self, name: str) -> AbstractContextManager[None]:
         return self._profiler.profile(name)

@@ -24,12 +24,8 @@ from eddyform.engine.gradients import Gradients
 from eddyform.engine.hooks import Hooks
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.passes import Passes
-from eddyform.engine.precision import Precision
-from eddyform.engine.saves import SaveRequests, Wanted
-from eddyform.engine.settings import TrainerSettings
+from eddyform.engine.saves import Wanted
 from eddyform.engine.state import TrainingState
-from eddyform.engine.timing import Timings
-from eddyform.engine.writer import Writer
 from eddyform.loading.feed import Feed, LoaderSettings
 from eddyform.loading.plan import TRAINING, Plan
 from eddyform.store.checkpoints import LAST, LATEST
@@ -52,34 +48,22 @@ class Trainer:
     """Runs the updates, evaluations and saves of one run. ``ctx`` is the context as of the latest update."""
 
     def __init__(
-        self,
-        ctx: Context,
-        settings: TrainerSettings,
-        callbacks: Sequence[Callback],
-        *,
-        terms: LossTerms,
-        balancer: Balancer | None,
-        seed: int,
-        loader: LoaderSettings,
-        timings: Timings,
+        self, ctx: Context, callbacks: Sequence[Callback], terms: LossTerms, balancer: Balancer | None
     ) -> None:
-        self.ctx = ctx
-        self._settings, self._callbacks, self._loader, self._timings = settings, callbacks, loader, timings
-        world, ticket_size = ctx.world, settings.loaded_at_once(ctx.world.size)
-        self._precision = Precision(settings.precision, settings.backup_precision, world.device)
-        self._passes = Passes(ctx, terms, settings, self._precision, timings, seed)
-        self._gradients = Gradients(ctx, self._passes, terms, balancer, self._precision, timings)
-        self._evaluator = Evaluator(callbacks, ctx, ticket_size, self._precision, timings)
-        self._hooks = Hooks(callbacks, timings)
-        background = settings.background_checkpoints
-        self._writer = Writer(in_background=world.device.type == "cuda" if background is None else background)
-        self._state = TrainingState(ctx.parts, self._precision, callbacks, balancer, self._writer)
+        self.ctx, self._callbacks = ctx, callbacks
+        world, settings = ctx.world, ctx.settings
+        ticket_size = settings.loaded_at_once(world.size)
+        self._passes = Passes(ctx, terms)
+        self._gradients = Gradients(ctx, self._passes, terms, balancer)
+        self._evaluator = Evaluator(callbacks, ctx, ticket_size)
+        self._hooks = Hooks(callbacks)
+        self._state = TrainingState(ctx, callbacks, balancer)
         self._plan = Plan(
-            seed=seed,
+            seed=ctx.seed,
             dataset=ctx.train_key,
             size=len(ctx.datasets[ctx.train_key]),
             ticket_size=ticket_size,
-            streams=self._evaluator.streams,
+            streams=self._evaluator.streams_of(callbacks),
             shuffle=settings.sampler.shuffle,
             repeats=settings.sampler.num_repeats,
             rank=world.rank,
@@ -95,34 +79,33 @@ class Trainer:
         self._stopped_early = False
         self._rolled_back_at: int | None = None
 
-    def run(self, resumed: Mapping[str, Any] | None = None, history: Iterable[Record] = ()) -> Outcome:
+    def run(self, loader: LoaderSettings, resumed: Mapping[str, Any] | None, history: Iterable[Record]) -> Outcome:
         """Train. ``resumed`` is the trainer file that the clock was restored from, and ``history`` the log up to it."""
-        with ExitStack() as cleanup:
-            cleanup.callback(self._writer.close)
+        with self._state.writer, ExitStack() as cleanup:
             for callback in self._callbacks:
                 cleanup.callback(callback.close)
             self._start(resumed)
             self.ctx.log.replay(history)
             ctx = self.ctx
             tickets = self._plan.tickets(ctx.clock, ctx.stop, evaluate_first=self._intervals_owed)
-            feed = cleanup.enter_context(closing(Feed(ctx.datasets, tickets, self._loader)))
+            feed = cleanup.enter_context(closing(Feed(ctx.datasets, tickets, loader)))
             ctx.interrupt.training = True
             try:
                 self._train(feed)
             except AbandonedError:
                 if ctx.end.update > 0:
-                    self.ctx.saves.request(LATEST, ctx.parts, optim=True)
+                    ctx.saves[LATEST].add(ctx.parts, optim=True)
                     self._save(even_if_not_finite=LATEST)
                 outcome = Outcome.INTERRUPTED
             else:
                 outcome = self._finish()
                 feed.close()
                 try:
-                    self._score_final_weights(is_complete=outcome is Outcome.FINISHED)
+                    self._score_final_weights(loader, is_complete=outcome is Outcome.FINISHED)
                 except AbandonedError:
                     outcome = Outcome.INTERRUPTED
-            with self._timings.section("checkpoints"):
-                ctx.world.on_main(self._writer.wait)
+            with ctx.timings.section("checkpoints"):
+                ctx.world.on_main(self._state.wait)
             return outcome
 
     def _start(self, resumed: Mapping[str, Any] | None) -> None:
@@ -134,7 +117,7 @@ class Trainer:
             self._stopped_early = resumed.get("stopped_early", False)
             for key, value in resumed.get("unlogged", {}).items():
                 self.ctx.log.add(key, value)
-            if self._settings.max_batch_size == "auto" and resumed.get("world_size") == self.ctx.world.size:
+            if self.ctx.settings.max_batch_size == "auto" and resumed.get("world_size") == self.ctx.world.size:
                 self._passes.micro_batch_size = resumed["micro_batch_sizes"][self.ctx.world.rank]
 
     def _train(self, feed: Feed) -> None:
@@ -163,7 +146,7 @@ class Trainer:
         interrupted, save_latest = events
 
         optimizers = [part.optimizer for part in ctx.parts if part.optimizer is not None]
-        overflowed = self._precision.unscale([optimizer.algorithm for optimizer in optimizers])
+        overflowed = ctx.precision.unscale([optimizer.algorithm for optimizer in optimizers])
         action = self._hooks.ask("before_step", replace(ctx, update=replace(update, skipped=overflowed)))
         if self._must_be_finite and Action.SKIP not in action and not math.isfinite(update.losses["total"]):
             raise TrainingError(
@@ -173,7 +156,7 @@ class Trainer:
         skipped = overflowed or Action.SKIP in action
         if skipped:
             self._gradients.undo()
-        with self._timings.section("optimizer"):
+        with ctx.timings.section("optimizer"):
             for part, is_frozen in zip(ctx.parts, frozen, strict=True):
                 if part.optimizer is not None and not (skipped or is_frozen):
                     part.optimizer.step()
@@ -189,7 +172,7 @@ class Trainer:
         batches: list[Batch] = []
         failure = None
         try:
-            with self._timings.section("data"):
+            with self.ctx.timings.section("data"):
                 batches = [feed.take(TRAINING, clock.update).batch for _ in range(self._plan.tickets_per_update(clock))]
         except Exception as error:
             failure = error
@@ -200,9 +183,10 @@ class Trainer:
         return batches, counts
 
     def _local_events(self) -> list[bool]:
-        minutes = self._settings.checkpoint_every_n_minutes or math.inf
+        minutes = self.ctx.settings.checkpoint_every_n_minutes or math.inf
+        is_time_to_save = time.monotonic() - self._saved_at > 60 * minutes
         # Saving again is what raises the failure of a save in the background, on all ranks.
-        return [bool(self.ctx.interrupt), time.monotonic() - self._saved_at > 60 * minutes or self._writer.has_failed]
+        return [bool(self.ctx.interrupt), is_time_to_save or self._state.has_failed_to_write()]
 
     def _follow_clock(self) -> list[bool]:
         """Set the learning rates and the modes. Returns which parts are frozen for this update."""
@@ -221,11 +205,12 @@ class Trainer:
     def _due(self) -> list[Callback]:
         """Return the callbacks whose interval is due. At the end, so are all that score the weights or read a score."""
         clock, end = self.ctx.clock, self.ctx.end.update
-        return [
-            callback
-            for callback, interval in self._intervals
-            if end == 0 or interval.due(clock) or (clock.update == end and callback.is_due_at_end)
-        ]
+        due = []
+        for callback, interval in self._intervals:
+            is_final_score = clock.update == end and (isinstance(callback, Evaluation) or callback.reads())
+            if end == 0 or interval.due(clock) or is_final_score:
+                due.append(callback)
+        return due
 
     def _conclude(self, feed: Feed, action: Action, *, save_latest: bool) -> None:
         """Evaluate, run the interval hooks, roll back, log and save. Saving comes last, so it misses nothing."""
@@ -238,7 +223,7 @@ class Trainer:
             self._frozen = None  # a hook may have changed modes
         self._intervals_owed = False
         self._stopped_early = Action.STOP in action
-        with self._timings.section("log"):
+        with ctx.timings.section("log"):
             ctx.log.commit(ctx.clock)
         if Action.ROLLBACK in action:
             self._write({tag: wanted for tag, wanted in ctx.saves.take().items() if wanted.despite_rollback})
@@ -246,7 +231,7 @@ class Trainer:
         elif Action.KEEP in action:
             self._state.keep()
         if save_latest:
-            ctx.saves.request(LATEST, ctx.parts, optim=True)
+            ctx.saves[LATEST].add(ctx.parts, optim=True)
         if save_latest or (due and ctx.world.any([bool(ctx.saves)])[0]):
             self._save()
 
@@ -254,7 +239,7 @@ class Trainer:
         self._state.roll_back()
         self._rolled_back_at = self.ctx.clock.update
 
-    def _score_final_weights(self, *, is_complete: bool) -> None:
+    def _score_final_weights(self, loader: LoaderSettings, *, is_complete: bool) -> None:
         """Run the evaluations that have not seen the saved weights, after an early stop or a rollback at the end.
 
         A run that is to go on has these scores in its summary only, so that its curves are those of an unbroken run.
@@ -266,7 +251,7 @@ class Trainer:
             return
         scoring = ctx if is_complete else replace(ctx, log=MetricLog({}))
         passes = [self._plan.evaluation(stream, ctx.clock.update) for stream in self._evaluator.streams_of(owed)]
-        with closing(Feed(ctx.datasets, itertools.chain(*passes), self._loader)) as feed:
+        with closing(Feed(ctx.datasets, itertools.chain(*passes), loader)) as feed:
             means = self._evaluator.run(scoring, owed, feed, self._passes.micro_batch_size)
         self._hooks.on_interval(owed, means, scoring)
         ctx.log.commit(ctx.clock)
@@ -282,12 +267,12 @@ class Trainer:
             self._roll_back()
         ctx.log.commit(ctx.clock)
         if ctx.end.update == 0:
-            ctx.saves.take()
+            ctx.saves.clear()
             if not ctx.is_fitted:
                 return Outcome.FINISHED
-        ctx.saves.request(LAST, ctx.parts, optim=True)
+        ctx.saves[LAST].add(ctx.parts, optim=True)
         if not complete:
-            ctx.saves.request(LATEST, ctx.parts, optim=True)
+            ctx.saves[LATEST].add(ctx.parts, optim=True)
         self._save(even_if_not_finite=LAST if complete else LATEST)
         return Outcome.FINISHED if complete else Outcome.STOPPED
 
@@ -308,7 +293,7 @@ class Trainer:
     def _write(self, wanted: Mapping[str, Wanted]) -> None:
         ctx = self.ctx
         loop = self._loop_state(ctx.world.gather_objects(self._passes.micro_batch_size))
-        with self._timings.section("checkpoints"):
+        with ctx.timings.section("checkpoints"):
             ctx.world.on_main(lambda: self._state.write(ctx, wanted, loop))
         if any(request.can_resume(ctx.parts) for request in wanted.values()):
             self._saved_at = time.monotonic()
@@ -348,8 +333,8 @@ class Trainer:
         if ctx.clock.update == 0 or not self._state.weights_are_finite():
             return
         tag = LATEST if resumable else "rescued"
-        rescue = SaveRequests()
-        rescue.request(tag, ctx.parts, optim=resumable)
-        self._state.write(ctx, rescue.take(), self._loop_state([self._passes.micro_batch_size] * ctx.world.size))
-        self._writer.wait()
+        rescue = Wanted()
+        rescue.add(ctx.parts, optim=resumable)
+        self._state.write(ctx, {tag: rescue}, self._loop_state([self._passes.micro_batch_size] * ctx.world.size))
+        self._state.wait()
         logger.info(f"update {ctx.clock.update} is saved as '{tag}'")

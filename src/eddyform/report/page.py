@@ -2,8 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from eddyform.report.chart import Chart, Series, lay_out
 from eddyform.report.coverage import coverage_sentences
 from eddyform.report.headlines import baseline_key, baseline_name, footnotes, headlines, label_of
 from eddyform.report.plain_names import section_title, with_plain_names
-from eddyform.report.run_view import RunView, read_run
+from eddyform.report.run_view import RunView
 from eddyform.report.verdict import CONTEST_NOTE, contests, verdicts
 
 _MOST_CHARTS_PER_GROUP = 48
@@ -80,9 +79,9 @@ def _other_curves(runs: Sequence[RunView], shown: Sequence[str]) -> Iterator[tup
         yield group, [_curve(key, runs) for key in keys[:_MOST_CHARTS_PER_GROUP]], len(keys[_MOST_CHARTS_PER_GROUP:])
 
 
-def _pictures(files: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+def _embedded(files: Sequence[Path]) -> Iterator[tuple[str, str]]:
     budget = _MOST_PICTURE_BYTES
-    for path in list(files.values())[:_MOST_PICTURES]:
+    for path in files[:_MOST_PICTURES]:
         if (size := path.stat().st_size) <= budget:
             budget -= size
             yield path.name, f"data:image/{path.suffix[1:]};base64,{base64.b64encode(path.read_bytes()).decode()}"
@@ -114,9 +113,10 @@ def is_report(file: Path) -> bool:
 
 
 def write_report(folders: Sequence[Path], output: Path) -> None:
-    runs = [read_run(folder) for folder in folders]
+    runs = [RunView(folder) for folder in folders]
     if len({run.label for run in runs}) < len(runs):
-        runs = [replace(run, label=str(folder)) for run, folder in zip(runs, folders, strict=True)]
+        for run, folder in zip(runs, folders, strict=True):
+            run.label = str(folder)
     results = [{row.key: row for row in headlines(run.summary)} for run in runs]
     keys = list(dict.fromkeys(key for rows in results for key in rows))
     notes = [note for run in runs for note in footnotes(headlines(run.summary), run.summary)]
@@ -136,14 +136,9 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         over_time=list(_over_time(runs)),
         balance=list(_balance(runs)),
         other_curves=list(_other_curves(runs, keys)),
-        pictures=[(run, list(_pictures(run.pictures))) for run in runs],
+        embedded=_embedded,
+        coverage_sentences=coverage_sentences,
         contests=[(run, table, verdicts(table)) for run in runs if (table := contests(run.summary))],
-        quantity_pictures=[(run, list(_pictures(run.quantity_pictures))) for run in runs if run.quantity_pictures],
-        coverages=[
-            (run, coverage_sentences(run.coverage), list(_pictures(run.novelty_pictures)))
-            for run in runs
-            if run.coverage
-        ],
         timings=[(run, rows) for run in runs if (rows := _timings(run))],
         differences=_differences(runs),
     )

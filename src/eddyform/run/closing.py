@@ -7,7 +7,6 @@ from typing import Any
 from eddyform.callbacks.rollout import Rollout
 from eddyform.core.errors import DataError, listed
 from eddyform.engine.context import Context
-from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome
 from eddyform.report.headlines import baseline_name, footnotes, headlines, label_of
 from eddyform.report.page import write_report
@@ -22,9 +21,9 @@ logger = logging.getLogger(__name__)
 _SHOWN_SECTIONS = 8
 
 
-def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, timings: Timings, outcome: Outcome | None) -> None:
+def close_run(run: CheckedRun, folder: RunFolder, ctx: Context, outcome: Outcome | None) -> None:
     """Write the summary, the status and the report, on the first rank. ``outcome`` is None after an error."""
-    log, store, seconds = ctx.log, ctx.store, timings.seconds()
+    log, store, seconds = ctx.log, ctx.store, ctx.timings.seconds()
     succeeded = outcome in (Outcome.FINISHED, Outcome.STOPPED)
     for name, total in seconds.items():
         log.add_summary(f"profiler/{name}", total)

@@ -11,6 +11,7 @@ from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.trainer import Outcome
 from eddyform.files.atomic import write_text
 from eddyform.files.yaml_reading import read_text
+from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.hidden_values import hidden_in_arguments, hidden_in_config, hidden_in_text
 from eddyform.runfile.parts import is_fitted_directly
@@ -88,6 +89,9 @@ class RunFolder:
         logger.info(f"run folder: {store.root}")
 
     def record(self, state: str, clock: Clock | None = None) -> None:
+        """Write the status. What calibrating has added to the report is removed, since it was of earlier weights."""
+        for name in (COVERAGE, NOVELTY_PICTURE):
+            (self._store.root / name).unlink(missing_ok=True)
         self._store.write_status({"state": state, "purpose": self.purpose, **(clock.counters() if clock else {})})
 
     def continuation(self, outcome: Outcome) -> list[str]:

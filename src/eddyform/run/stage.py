@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.callbacks.data_watch import WatchData
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError, ConfigError, Problem, SettingError
@@ -19,14 +18,15 @@ from eddyform.core.world import World
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.watch import DataWatch
 from eddyform.engine.acceleration import tuned
+from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline
 from eddyform.engine.parts import load_weights
+from eddyform.engine.precision import Precision
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import restore_parts
 from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
 from eddyform.loading.feed import LoaderSettings
-from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
 from eddyform.run.closing import close_run, record_evaluation
 from eddyform.run.datasets import baselines_of, build_datasets, held_out_keys
 from eddyform.run.fine_tuning import inherited_cases
@@ -53,6 +53,25 @@ from eddyform.store.wandb_sink import WandbSink
 logger = logging.getLogger(__name__)
 
 _MOST_WORKERS = 12
+
+
+class _WatchData(Callback):
+    """Checks that the data's files do not change. Only the first rank looks, which spares a shared file system."""
+
+    name = "data watch"
+
+    def __init__(self, watch: DataWatch) -> None:
+        self._watch = watch
+
+    def on_start(self, ctx: Context) -> None:
+        if ctx.world.is_main:
+            self._watch.look_at_all()
+
+    def after_update(self, ctx: Context) -> None:
+        if ctx.world.is_main:
+            self._watch.look_now_and_then()
+
+    on_end = on_start
 
 
 class Stage:
@@ -99,7 +118,6 @@ class Stage:
                 store.write_yaml(DATA_RECORD, records, sort_keys=False)
             if world.is_main and resumption is not None and resumption.source.root != store.root:
                 resumption.copy_best_checkpoints(store)
-            world.on_main(self._forget_coverage)
             self._messages.write_to(store.root / "log.txt")
             if self._trained is not None:
                 record_evaluation(self._run, ctx, self._trained.origin)
@@ -112,11 +130,6 @@ class Stage:
         """Give wandb a limited time for its last upload, which has run in the background since the run was closed."""
         if self._tracker is not None:
             self._tracker.wait()
-
-    def _forget_coverage(self) -> None:
-        """Remove what calibrating has added to the report, since that was of the weights before these updates."""
-        for name in (COVERAGE, NOVELTY_PICTURE):
-            (self.store.root / name).unlink(missing_ok=True)
 
     def _introduce(self, machine: Mapping[str, Any]) -> None:
         if self._world.is_main:
@@ -191,6 +204,7 @@ class Stage:
             resumption.refuse_seen_cases({key: datasets[key].record for key in held_out_keys(run, is_training=True)})
             if end.update > 0:
                 start = resumption.clock(start, seed=run.file.seed, dataset_size=len(train), in_place=in_place)
+        profiling = run.static.default_cuda_profiling if run.flags.cuda_profiling is None else run.flags.cuda_profiling
         ctx = Context(
             clock=start,
             end=end,
@@ -207,11 +221,15 @@ class Stage:
             store=self.store,
             world=world,
             interrupt=self._interrupt,
+            settings=settings,
+            seed=run.file.seed,
+            precision=Precision(settings.precision, settings.backup_precision, world.device),
+            timings=Timings(world.device, synchronize=profiling),
             earlier_runs=earlier_runs,
             baselines=baselines_of(run, train_key, train, is_evaluation=end.update == 0 and not is_fitted),
             is_fitted=is_fitted,
         )
-        self._terms, self._balancer = build_loss_weights(run.file.trainer, settings, ctx)
+        self._terms, self._balancer = build_loss_weights(run.file.trainer, ctx)
         self._check_against_data(ctx)
         with explaining_missing_names(train.spec):
             try_own_code(run, ctx)
@@ -283,31 +301,19 @@ class Stage:
         run, world = self._run, self._world
         loader = self._loader()
         log = MetricLog(run.callback_list.declared(self._outline(ctx)), self._sinks(history) if world.is_main else ())
-        profiling = run.static.default_cuda_profiling if run.flags.cuda_profiling is None else run.flags.cuda_profiling
-        timings = Timings(world.device, synchronize=profiling)
         listed = [entry.callback for entry in run.callback_list.entries if entry.listed]
         ctx, trainer = replace(ctx, log=log), None
         try:
             log.add_config(self._logged_config(machine, loader))
-            trainer = Trainer(
-                ctx,
-                self._settings,
-                [*run.callback_list.callbacks, WatchData(self._watch)],
-                terms=self._terms,
-                balancer=self._balancer,
-                seed=run.file.seed,
-                loader=loader,
-                timings=timings,
-            )
-            outcome = trainer.run(resumption.trainer_state(listed) if resumption else None, history)
+            trainer = Trainer(ctx, [*run.callback_list.callbacks, _WatchData(self._watch)], self._terms, self._balancer)
+            outcome = trainer.run(loader, resumption.trainer_state(listed) if resumption else None, history)
         except BaseException:
             if world.is_main:
                 with suppress(Exception):  # whatever fails here, the first error is the one to report
-                    close_run(run, self._folder, trainer.ctx if trainer else ctx, timings, None)
+                    close_run(run, self._folder, trainer.ctx if trainer else ctx, None)
                 self.wait_for_tracker()
             raise
-        world.on_main(self._forget_coverage)  # the run may have been calibrated while it trained
-        world.on_main(lambda: close_run(run, self._folder, trainer.ctx, timings, outcome))
+        world.on_main(lambda: close_run(run, self._folder, trainer.ctx, outcome))
         return outcome
 
     def _loader(self) -> LoaderSettings:

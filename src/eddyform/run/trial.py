@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import Batch
-from eddyform.batch.collating import collate
 from eddyform.batch.spec import DataSpec
 from eddyform.callbacks.one_step import OneStep
 from eddyform.core.errors import TrainingError, listed
-from eddyform.core.seeding import Draw, seeded
+from eddyform.core.seeding import seeded
 from eddyform.engine.context import Context
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import plan_parts
@@ -44,10 +43,11 @@ def try_own_code(run: CheckedRun, ctx: Context) -> None:
     is_built_in = all(recipe.entry is not None for recipe in recipes) and not trainer.setting("terms")
     if is_built_in or ctx.end.update == 0:
         return
-    scored = {entry.callback.dataset_key for entry in run.callback_list.entries if isinstance(entry.callback, OneStep)}
+    evaluations = [callback for callback in run.callback_list.callbacks if isinstance(callback, OneStep)]
+    scored = {evaluation.dataset_key: evaluation for evaluation in evaluations}
     ctx.model.eval()
     for key in sorted(scored):
-        batch = collate([ctx.datasets[key].sample(0, Draw(0, "evaluation", 0, 0, is_scored=True))]).to(ctx.world.device)
+        batch = scored[key].first_sample(ctx)
         try:
             with seeded(0), torch.no_grad(), torch.compiler.set_stance("force_eager"):
                 output = run_objective(ctx.objective, ctx.model, ctx.objective.prepare(batch), ctx.clock)

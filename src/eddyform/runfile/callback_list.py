@@ -1,9 +1,11 @@
 """The callbacks of a run: built from the YAML and the defaults, named, checked against each other, and ordered."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
+from itertools import combinations
 from typing import Any
 
 from eddyform.config.kinds import REGISTRY
@@ -13,16 +15,18 @@ from eddyform.engine.callback import Callback, Evaluation
 from eddyform.engine.context import ANY, Outline
 from eddyform.engine.evaluator import weight_labels
 from eddyform.engine.settings import intervals_of
-from eddyform.runfile.key_clashes import key_clashes
 from eddyform.schema.parser import Parser
 from eddyform.schema.recipe import Recipe
 from eddyform.store.metric_log import Declared, Direction, declaration_of
 
 _INTERVAL_KEYS = ("every_n_epochs", "every_n_updates", "every_n_samples")
 _MOST_UPDATES_TRIED = 10**6  # to see whether two intervals ever meet
+# The arguments of the built-in callbacks that change a value without showing in its key.
+_DECISIVE = {"rollout_steps", "rollout", "vrmse_epsilon", "sinkhorn_stride", "reduce"}
+_DECISIVE |= {"label_key", "num_classes", "num_views", "k", "temperature"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     """A callback with its node. ``listed`` says that the run file has it, so that it is no default."""
 
@@ -74,22 +78,20 @@ class CallbackList:
         return sorted((entry.callback for entry in self.entries), key=lambda callback: bool(callback.reads()))
 
     def declared(self, outline: Outline) -> Declared:
-        return {key: direction for _, keys in self._declarations(outline) for key, direction in keys.items()}
+        declarations, _ = self._declarations(outline)
+        return {key: direction for keys in declarations.values() for key, direction in keys.items()}
 
     def check_references(self, outline: Outline, dataset_keys: Sequence[str] | None) -> list[Problem]:
         """Check that every dataset, metric and set of weights that a callback names exists, and that no keys clash."""
-        problems: list[Problem] = []
-        declarations = self._declarations(outline, problems)
-        declared = {key: direction for _, keys in declarations for key, direction in keys.items()}
-        problems += key_clashes([(entry.recipe, entry.callback, keys) for entry, keys in declarations])
+        declarations, problems = self._declarations(outline)
+        declared = self.declared(outline)
+        problems += _key_clashes(declarations)
         for entry in self.entries:
             callback, where = entry.callback, entry.recipe.path_of
             if isinstance(callback, Evaluation):
                 if dataset_keys is not None and callback.dataset_key not in dataset_keys:
-                    hint = suggest(callback.dataset_key, dataset_keys)
-                    problems.append(
-                        Problem(where("dataset_key"), f"no dataset is called '{callback.dataset_key}'. {hint}")
-                    )
+                    unknown, hint = callback.dataset_key, suggest(callback.dataset_key, dataset_keys)
+                    problems.append(Problem(where("dataset_key"), f"no dataset is called '{unknown}'. {hint}"))
                 if message := self._weights_problem(callback.settings.weights):
                     problems.append(Problem(where("weights"), message))
             for key, mode in callback.reads().items():
@@ -114,37 +116,30 @@ class CallbackList:
 
     def check_timing(self, outline: Outline, start: Clock, end: int) -> tuple[list[Problem], list[Problem]]:
         """Return as problems the readers that never meet their metric, and as warnings the callbacks never due."""
-        problems: list[Problem] = []
-        warnings: list[Problem] = []
-        if end == 0:
-            return problems, warnings
-        declarations = self._declarations(outline)
+        problems, warnings = [], []
+        declarations, _ = self._declarations(outline)
         for entry in self.entries:
             interval = entry.callback.interval
             if entry.listed and interval and not interval.count(start.at(0), end):
-                if not isinstance(entry.callback, Evaluation):  # which scores the final weights
+                if end > 0 and not isinstance(entry.callback, Evaluation):  # which scores the final weights
                     message = f"is never due, because the run ends after {end} updates."
                     warnings.append(Problem(entry.recipe.path, message))
-            elif end <= _MOST_UPDATES_TRIED:
-                for key in entry.callback.reads():
-                    sources = [source.callback.interval for source, keys in declarations if declaration_of(key, keys)]
-                    clocks = filter(interval.due, map(start.at, range(1, end + 1)))
-                    if sources and not any(not source or source.due(clock) for clock in clocks for source in sources):
-                        message = (
-                            f"'{key}' is never logged at an update where this is due. Give both the same interval."
-                        )
-                        problems.append(Problem(entry.recipe.path_of("metric_key"), message))
+                continue
+            for key in entry.callback.reads():
+                sources = [source.callback for source, keys in declarations.items() if declaration_of(key, keys)]
+                if sources and 0 < end <= _MOST_UPDATES_TRIED and not _ever_meet(interval, sources, start, end):
+                    message = f"'{key}' is never logged at an update where this is due. Give both the same interval."
+                    problems.append(Problem(entry.recipe.path_of("metric_key"), message))
         return problems, warnings
 
-    def _declarations(self, outline: Outline, problems: list[Problem] | None = None) -> list[tuple[Entry, Declared]]:
-        declarations = []
+    def _declarations(self, outline: Outline) -> tuple[dict[Entry, Declared], list[Problem]]:
+        declarations, problems = {}, []
         for entry in self.entries:
             try:
-                declarations.append((entry, entry.callback.keys(outline)))
+                declarations[entry] = entry.callback.keys(outline)
             except SettingError as error:
-                if problems is not None:
-                    problems.append(Problem(entry.recipe.path_of(error.key), error.message))
-        return declarations
+                problems.append(Problem(entry.recipe.path_of(error.key), error.message))
+        return declarations, problems
 
     def _weights_problem(self, wanted: str) -> str | None:
         labels = weight_labels(wanted, self.callbacks)
@@ -174,6 +169,12 @@ class CallbackList:
         return Entry(callback, recipe, listed)
 
 
+def _ever_meet(reader: Interval, sources: Sequence[Callback], start: Clock, end: int) -> bool:
+    intervals = [source.interval for source in sources]
+    clocks = filter(reader.due, map(start.at, range(1, end + 1)))
+    return any(not interval or interval.due(clock) for clock in clocks for interval in intervals)
+
+
 def _name_callbacks(entries: Sequence[Entry]) -> None:
     """Name each callback by its kind, its dataset or metric, and its interval. Equal names are numbered."""
     seen: Counter[str] = Counter()
@@ -194,3 +195,42 @@ def _replaces(listed: Entry, default: Entry) -> bool:
     if listed.recipe.plain_kind != default.recipe.plain_kind or default.recipe.setting("patterns"):
         return False
     return not default.callback.interval or default.callback.interval == listed.callback.interval
+
+
+def _key_clashes(declarations: Mapping[Entry, Declared]) -> Iterator[Problem]:
+    """Yield a problem for each pair of callbacks that would log different values under one key."""
+    for first, second in combinations(declarations, 2):
+        earlier, later = first.callback, second.callback
+        remedy = "Give one of them a label" if isinstance(later, Evaluation) else "Remove one, or change its key"
+        shared_keys = [key for key in declarations[second] if key in declarations[first] and "*" not in key]
+        for key in shared_keys:
+            if reason := _difference(key, first.recipe, second.recipe, earlier.interval != later.interval):
+                message = f"logs '{key}', as does {earlier.display_name} with {reason}. {remedy}."
+                yield Problem(second.recipe.path, message)
+                break
+
+
+def _difference(key: str, first: Recipe, second: Recipe, intervals_differ: bool) -> str | None:
+    if first.entry is None or second.entry is None:
+        if first.target is not second.target:
+            return "another kind"
+        return "other arguments" if first.written != second.written else None
+    if key.startswith("lossdiff/") and intervals_differ:
+        return "another interval"
+    decisive = set(_DECISIVE)
+    if re.search(r"/0to\d+/", key):
+        decisive.remove("rollout_steps")
+    if key.startswith("baseline/"):
+        decisive.remove("rollout")
+    shared = sorted(decisive & first.arguments.keys() & second.arguments.keys())
+    return next((f"another {name}" for name in shared if _value(first, name) != _value(second, name)), None)
+
+
+def _value(recipe: Recipe, name: str) -> object:
+    """A mapping counts by what it sets beyond the defaults, so that leaving it out equals spelling them out."""
+    value = recipe.arguments[name]
+    if not isinstance(value, Recipe):
+        return value
+    assert value.target is not None
+    built = value.build()
+    return None if built == value.target() else built

@@ -8,7 +8,6 @@ from eddyform.balancing.terms import Columns
 from eddyform.core.errors import ConfigError, Problem, SettingError, suggest
 from eddyform.engine.context import Context
 from eddyform.engine.loss_terms import LossTerms
-from eddyform.engine.settings import TrainerSettings
 from eddyform.schema.recipe import Recipe
 from eddyform.tasks.objective import Objective
 
@@ -34,8 +33,8 @@ def loss_weight_problems(trainer: Recipe, objective: Objective | None) -> Iterat
             yield Problem((*trainer.path_of("loss_weights"), name), f"there is no such term. {hint}")
 
 
-def build_loss_weights(trainer: Recipe, settings: TrainerSettings, ctx: Context) -> tuple[LossTerms, Balancer | None]:
-    fields, recipe = ctx.spec.fields, settings.loss_balancer
+def build_loss_weights(trainer: Recipe, ctx: Context) -> tuple[LossTerms, Balancer | None]:
+    settings, fields, recipe = ctx.settings, ctx.spec.fields, ctx.settings.loss_balancer
     try:
         terms = LossTerms(ctx.objective, fields, settings.loss_weights, ctx.end, split=settings.split_losses_by_field)
     except SettingError as error:
