@@ -1,6 +1,7 @@
 """ONNX Runtime, in a process without torch, against predict on a mesh of another size."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,17 @@ import numpy as np
 import pytest
 import pyvista
 import torch
+import yaml
 
+from eddyform.batch.point_features import FEATURES, Feature
+from eddyform.core.seeding import WHOLE_DRAW
+from eddyform.datasets.access import DataAccess
+from eddyform.datasets.simulation_dataset import SimulationDataset
+from eddyform.inference.predictor import Predictor
 from eddyform.layers.spectral import SpectralConvolution
+from eddyform.onnx.choosing import graph_of
 from eddyform.onnx.spectral import RealSpectralConvolution
+from eddyform.store.export_file import read_export
 from tests.support import wakes
 from tests.support.shapes import WITH_WALL, ball, circle, ring, write_cylinders
 from tests.support.simulations import wave, write_waves
@@ -110,6 +119,79 @@ def test_plates_with_flags_cells_and_a_hole_that_has_no_name(lab):
     turned = run_onnx(feeds | {name: feeds[name][:, ::-1] for name in ("walls/facets", "outline/facets")})
     assert_matches(turned["von_mises"][0], found["von_mises"][0])
     assert np.isnan(run_onnx(feeds | {"bc_type": feeds["bc_type"] + 7})["displacement"]).all()
+
+
+def train_slices(lab, folder, updates=20, id="x", **data):
+    """Train a small slice model on the cases in ``folder``, with these keys of the dataset."""
+    run_file = {
+        "stage_name": "slices",
+        "datasets": {"train": {"kind": "simulation_dataset", "path": folder, "split": "all", **data}},
+        "model": {"kind": "slice_model", "dim": 16, "depth": 1, "optim": {"kind": "adamw", "lr": 0.01}},
+        "trainer": {"objective": "fields", "max_updates": updates, "effective_batch_size": 2, "log_every_n_updates": 1},
+    }
+    Path("slices.yaml").write_text(yaml.safe_dump(run_file))
+    command(lab, "train", "--hp", "slices.yaml", "--stage_id", id, "--accelerator", "cpu")
+    return Path("outputs/slices", id)
+
+
+def new_cylinder():
+    """Write an unsolved case, and return its inputs and its points."""
+    case = write_cylinders(Path("new"), 1, first=12, solved=False)["case_12"]
+    points = ring(case["radius"], 32).points[:, :2]
+    return {"speed": np.array(case["speed"]), "spin": np.array(case["spin"]), "positions": points}, points
+
+
+@pytest.mark.slow
+def test_a_new_feature_reaches_training_predict_and_onnx(lab, monkeypatch):
+    monkeypatch.setitem(FEATURES, "bearing", Feature(lambda at: at.positions[:, 1] / at.positions.norm(dim=1)))
+    write_cylinders(Path("flows"), 4)
+    keys = {"access": DataAccess(cache=Path("cache")), "reference": None, "supernodes": None, "split": "all"}
+    shown = SimulationDataset(path=Path("flows"), geometry=True, **keys).sample(0, WHOLE_DRAW).inputs.channels
+    assert shown[:, -1].numpy() == pytest.approx(np.sin(2 * np.pi * np.arange(len(shown)) / 32), abs=1e-6)
+
+    run = train_slices(lab, "flows", geometry=True)
+    feeds, points = new_cylinder()
+    export_and_predict(lab, run, "new")
+    predicted = np.load("predictions/case_12.npz")["U"]
+    facets = {"walls/facets": lines_around(points[:32]), "outline/facets": lines_around(points[-32:][::-1])}
+    assert_matches(run_onnx(feeds | facets)["U"][0], predicted)
+
+    monkeypatch.setitem(FEATURES, "bearing", Feature(lambda at: 0 * at.positions[:, 1]))
+    command(lab, "predict", run, "new", "--format", "npz", "--overwrite")
+    assert np.abs(np.load("predictions/case_12.npz")["U"] - predicted).max() > 1e-3 * np.ptp(predicted)
+
+
+@pytest.mark.slow
+def test_cell_sizes_weigh_the_drawn_points_of_a_model_with_scales_alone(lab):
+    write_cylinders(Path("flows"), 4)
+    run = train_slices(lab, "flows", scales={"U": "speed"}, num_input_points=200)
+    feeds, _ = new_cylinder()
+    Path("new/case_13").mkdir()
+    ring(0.9, 20).save("new/case_13/volume.vtu")
+    Path("new/case_13/parameters.json").write_text(Path("new/case_12/parameters.json").read_text())
+    export_and_predict(lab, run, "new")
+    for case in ("case_12", "case_13"):  # with more points than are drawn, and with fewer
+        mesh = pyvista.read(f"new/{case}/volume.vtu")
+        sizes = np.bincount(mesh.cell_connectivity, np.repeat(mesh.compute_cell_sizes()["Area"], 4))
+        feeds |= {"positions": mesh.points[:, :2]}
+        weighed, unweighed = run_onnx(feeds | {"sizes": sizes}, {"sizes": np.ones_like(sizes)})["U"]
+        predicted = np.load(f"predictions/{case}.npz")["U"]
+        assert_matches(weighed, predicted)
+        assert np.abs(weighed - predicted).max() < 0.02 * np.abs(unweighed - predicted).max()
+
+
+def test_sizes_are_asked_for_only_if_the_training_cases_had_cells(lab):
+    write_cylinders(Path("cells"), 2)
+    for file in Path("cells").glob("*/volume.vtu"):
+        mesh, case = pyvista.read(file), Path("points", file.parent.name)
+        case.mkdir(parents=True)
+        shutil.copy(file.parent / "parameters.json", case)
+        np.savez(case / "volume.npz", pos=mesh.points[:, :2], U=mesh["U"][:, :2])
+    for folder in ("cells", "points"):
+        run = train_slices(lab, folder, updates=1, id=folder, scales={"U": "speed"})
+        command(lab, "export", run, "--output", "model.safetensors", "--overwrite")
+        graph = graph_of(Predictor(read_export(Path("model.safetensors")), "cpu", False))
+        assert ("sizes" in graph.inputs) == (folder == "cells")
 
 
 @pytest.mark.slow

@@ -23,6 +23,7 @@ class FacetGraph(torch.nn.Module):
     """The distances, and the sides for a flow around bodies in a plane or for one within walls in space."""
 
     spec = SimpleNamespace(time_step=None, stated_units=StatedUnits())
+    fewest_points = 0
 
     def __init__(self, ndim):
         super().__init__()

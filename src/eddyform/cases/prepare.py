@@ -56,12 +56,16 @@ class Prepared:
     """A case in the units of ``spec``. Each part is made when it is first needed, and then kept in the cache.
 
     What it returns is shared, and must not be written to.
+
+    Attributes:
+        unchecked: While a graph is exported, which cannot raise: whether [] each condition for sound values holds.
     """
 
     def __init__(self, spec: DataSpec, case: Case, demand: Demand, cache: SpillCache, key: Hashable) -> None:
         self.spec, self.case = spec, case
         self._demand, self._cache, self._key = demand, cache, key
         self._sizes: dict[RegionName, int] = {}
+        self.unchecked: list[Tensor] = []
 
     def size(self, region: RegionName = MAIN) -> int:
         if region not in self._sizes:
@@ -96,12 +100,18 @@ class Prepared:
     def _cached(self, make: Callable[..., Value], *arguments: Hashable) -> Value:
         return self._cache.get((self._key, make.__name__, *arguments), make, *arguments)
 
+    def _fails(self, condition: Tensor) -> bool:
+        if torch.compiler.is_exporting():
+            self.unchecked.append(condition)
+            return False
+        return not condition
+
     def _place(self, region: RegionName) -> Rows:
         return map_rows(self.case.regions[region].positions(), self.spec.place)
 
     def _read_frame(self, region: RegionName, step: int) -> Rows:
         values = self.case.regions[region].frame(step)
-        if not torch.compiler.is_exporting() and len(values) != self.size(region):
+        if count_rows(values) != self.size(region):
             raise self._fault(step, f"has {len(values)} points, but its mesh has {self.size(region)}")
         return map_rows(values, partial(self._normalise_frame, region, step))
 
@@ -121,22 +131,22 @@ class Prepared:
         for name in spec.categories:
             parts.append(self._category_numbers(spec, name, step, select((name,))))
         frame = torch.cat(parts, dim=1)
-        if not torch.compiler.is_exporting() and not frame.sum().isfinite():
+        if self._fails(frame.sum().isfinite()):
             raise self._fault(step, "holds NaN or infinity, as stored or once normalised")
         return frame
 
     def _category_numbers(self, spec: DataSpec, name: str, step: int, values: Tensor) -> Tensor:
-        """Return [N, 1] the place of each of ``values`` [N, 1] among the labels. An export gives NaN for a new one."""
+        """Return [N, 1] the place of each of ``values`` [N, 1] among the labels."""
         labels = spec.category_labels.get(name, range(spec.categories[name]))
         matches = (values.double() == torch.tensor(labels, dtype=torch.float64)).float()
         is_known = matches.sum(dim=1, keepdim=True) > 0
-        if not torch.compiler.is_exporting() and not is_known.all():
+        if self._fails(is_known.all()):
             known = (
                 listed(map(str, labels)) if name in spec.category_labels else f"whole numbers from 0 to {labels[-1]}"
             )
             fault = f"has the value {float(values[~is_known][0]):g} in the category {name}"
             raise self._fault(step, f"{fault}. The training cases have {known}")
-        return matches.argmax(dim=1, keepdim=True).float().where(is_known, torch.nan)
+        return matches.argmax(dim=1, keepdim=True).float()
 
     def _in_natural_units(self, spec: DataSpec, physical: Tensor) -> Tensor:
         """Divide the predicted channels [N, C] of a region by its scales, whose parameters never change in time."""
@@ -153,7 +163,7 @@ class Prepared:
     def _normalise_given(self, step: int) -> Tensor:
         physical = given_values(self.spec, self.case, self.derived.point_sets[BOUNDARY].sizes, step)
         given = self.spec.normalizer.encode(self._in_natural_units(self.spec, physical))
-        if not torch.compiler.is_exporting() and not given.isfinite().all():
+        if self._fails(given.isfinite().all()):
             raise DataError(
                 f"a value on the boundaries of {self.case.name} is not finite. Check boundaries and its files."
             )

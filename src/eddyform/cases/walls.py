@@ -55,8 +55,8 @@ class WallFeatures:
         points = Points(self._spec.place(centres), None, (centres.shape[0],))
         points = points.with_field(SIZES, (areas / self._units.area).float(), LABELS)
         points = points.with_field(GEOMETRY, self._on_boundary(centres, wall, "wall"), self._units.meaning)
-        # A patch without an area weighs nothing, so an exported graph can keep it.
-        return points if torch.compiler.is_exporting() else points.leading((int(areas.count_nonzero()),))
+        kept = (areas > 0).nonzero()[:, 0]
+        return points.map(lambda rows: rows[kept], (kept.shape[0],))
 
     def _on_the_wall(self, positions: Tensor) -> Tensor:
         wall = self._walls.nearest(positions)

@@ -5,6 +5,7 @@ cost does not grow with the table.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ def draw_rows(sizes: Sequence[int], counts: Sequence[int], draws: Sequence[Draw]
     The rows are divided into ``count`` runs of nearly equal length, and one row is taken from each run. A random
     cyclic shift then gives every row the same chance.
     """
-    counts = [torch.sym_min(size, count) for size, count in zip(sizes, counts, strict=True)]
+    counts = [cast(int, torch.sym_min(size, count)) for size, count in zip(sizes, counts, strict=True)]
     settings = [[size, count, *draw.keys(purpose)] for size, count, draw in zip(sizes, counts, draws, strict=True)]
     size, count, shift, *coefficients = torch.tensor(settings).unsqueeze(2).unbind(dim=1)
     runs = torch.arange(max(counts) + 1)

@@ -117,9 +117,13 @@ class PodModel(nn.Module):
             meshes = batch.inputs if name == QUERIES else asked
             cases = zip(parameters, meshes.pos.split(meshes.sizes), asked.pos.split(asked.sizes), strict=True)
             predictions[name] = torch.cat([modes(*case) for case in cases])
-        if self.results:
-            predictions[RESULTS] = torch.cat([regression(parameters) for regression in self.results], dim=1).float()
-        return predictions
+        return predictions | self.results_at(parameters)
+
+    def results_at(self, parameters: Tensor) -> dict[str, Tensor]:
+        """Return the results [B, R] for ``parameters`` [B, P] under ``RESULTS``, or nothing if there are none."""
+        if not self.results:
+            return {}
+        return {RESULTS: torch.cat([regression(parameters) for regression in self.results], dim=1).float()}
 
 
 class _RegionModes(nn.Module):
@@ -143,11 +147,6 @@ class _RegionModes(nn.Module):
     def moves(self) -> bool:
         return bool(self.places.spread > self.rounding)
 
-    @property
-    def tolerance(self) -> Tensor:
-        """Return how far a case's points may be from where they are expected, as a root mean square."""
-        return self.rounding + (5 * self.places.error).maximum(self.places.spread / 10)
-
     def has_points(self, pos: Tensor) -> bool:
         """Return whether ``pos`` [N, D] are the region's points in their order, for any parameters."""
         mean = self.places.mean.cpu()
@@ -169,17 +168,20 @@ class _RegionModes(nn.Module):
     def is_own_mesh(self, parameters: Tensor, pos: Tensor) -> bool:
         """Return whether ``pos`` [N, D] are all its points under these ``parameters``, in any order."""
         places = self.places_at(parameters)
-        if places.shape != pos.shape:
-            return False
-        if _rms(places - pos) <= self.tolerance:
-            return True
-        rows = nearest(_as_points(places), _as_points(pos), 1)[:, 0]
-        return bool(_rms(places[rows] - pos) <= self.rounding)
+        return places.shape == pos.shape and bool(self.are_in_order(places, pos) or self.are_among(places, pos))
+
+    def are_in_order(self, places: Tensor, pos: Tensor) -> Tensor:
+        """Return whether [] the points ``pos`` [N, D] are near their expected ``places`` [N, D], row by row."""
+        return _rms(places - pos) <= self.rounding + (5 * self.places.error).maximum(self.places.spread / 10)
+
+    def are_among(self, places: Tensor, pos: Tensor) -> Tensor:
+        """Return whether [] each of the points ``pos`` [N, D] is one of the ``places`` [M, D], up to rounding."""
+        return _rms(places[nearest(_as_points(places), _as_points(pos), 1)[:, 0]] - pos) <= self.rounding
 
     def forward(self, parameters: Tensor, mesh: Tensor, wanted: Tensor) -> Tensor:
         """Return the fields [Q, C] at ``wanted`` [Q, D], for one case whose points are ``mesh`` [N, D]."""
         places, values = self.places_at(parameters), self.values_at(parameters)
-        if places.shape == mesh.shape and _rms(places - mesh) <= self.tolerance:
+        if places.shape == mesh.shape and self.are_in_order(places, mesh):
             places = mesh
         if places.shape == wanted.shape and places.equal(wanted):
             return values
@@ -187,7 +189,7 @@ class _RegionModes(nn.Module):
 
 
 def _as_points(pos: Tensor) -> Points:
-    return Points(pos, None, (len(pos),))
+    return Points(pos, None, (pos.shape[0],))
 
 
 def _rms(offsets: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Which graph a model has, or by name what keeps it from having one."""
+"""Choosing the graph for a model, or naming what keeps the model from having one."""
 
 import logging
 
@@ -21,7 +21,7 @@ from eddyform.models.surrogate import Surrogate
 from eddyform.models.unet import Unet
 from eddyform.onnx.graph import Graph
 from eddyform.onnx.steady import PodGraph, SliceGraph
-from eddyform.onnx.surrogates import MeshGraph, OwnGridGraph, last_step
+from eddyform.onnx.surrogates import MeshGraph, OwnGridGraph
 from eddyform.tasks.members import has_members
 
 logger = logging.getLogger(__name__)
@@ -46,40 +46,39 @@ def graph_of(predictor: Predictor) -> Graph:
 
 
 def _obstacles(predictor: Predictor) -> list[str]:
-    spec, model = predictor.spec, predictor.model
-    found = {
+    spec, model, walls = predictor.spec, predictor.model, predictor.spec.walls
+    obstacles: dict[str, object] = {
         "a sample transform or wrapper": predictor.has_own_steps,
         "a normalisation in half precision": spec.normalizer.half_precision,
-        "a model of a surface with the medium on both sides": spec.walls is not None
-        and spec.walls.is_surface
-        and spec.walls.medium == "mixed",
+        "a model of a surface with the medium on both sides": walls and walls.is_surface and walls.medium == "mixed",
     }
     if not isinstance(model, Surrogate):
-        own = [_kind_of(each) for each in predictor.models if type(each) not in (SliceModel, PodModel)]
-        return own + [name for name, is_there in found.items() if is_there]
-    search, supernodes = (last_step(predictor, kind) for kind in (SetSearch, PickSupernodes))
-    on_supernodes = predictor.needs.supernodes
-    found |= {
+        kinds = [_kind_of(member) for member in predictor.models if type(member) not in (SliceModel, PodModel)]
+        return kinds + [name for name, is_there in obstacles.items() if is_there]
+    searches = [step for step in predictor.steps if isinstance(step, SetSearch)]
+    counts = [step.num_supernodes for step in predictor.steps if isinstance(step, PickSupernodes)]
+    on_supernodes, on_own_grid = predictor.needs.supernodes, _computes_on_own_grid(predictor)
+    can_search = searches and _can_export(searches[-1])
+    is_latent = predictor.rollout_settings(None, None).mode == "latent"
+    obstacles |= {
         "noise_dim": has_members(model),
         "an ensemble of surrogate_model runs": len(predictor.models) > 1,
-        "num_input_points on the data's own grid": spec.num_inputs is not None and _computes_on_own_grid(predictor),
-        "max_neighbors without neighbor_selection: nearest": on_supernodes and not _has_a_graph(search),
-        "a run without num_supernodes": on_supernodes and (supernodes is None or not supernodes.num_supernodes),
+        "num_input_points on the data's own grid": spec.num_inputs is not None and on_own_grid,
+        "max_neighbors without neighbor_selection: nearest": on_supernodes and not can_search,
+        "a run without num_supernodes": on_supernodes and not (counts and counts[-1]),
         "a periodic domain": on_supernodes and spec.space.is_periodic,
         "num_latent_tokens": any(isinstance(part, SupernodeEncoder) and part.perceiver for part in model.children()),
         "a signed distance on the grid": bool(spec.grid_channels),
-        "geometry for a steady surrogate_model": spec.walls is not None and not spec.history,
+        "geometry for a steady surrogate_model": walls is not None and not spec.history,
         "a model of particles": spec.motion is not None,
-        "an FNO on its own grid with boundaries or latent rollouts": _computes_on_own_grid(predictor)
-        and (bool(spec.boundaries) or predictor.rollout_settings(None, None).mode == "latent"),
+        "an FNO on its own grid with boundaries or latent rollouts": on_own_grid and (spec.boundaries or is_latent),
     }
-    parts = [_kind_of(part) for part in model.children() if type(part) not in (*_PARTS, *_PARTS_ON_SUPERNODES)]
-    return parts or [name for name, is_there in found.items() if is_there]
+    kinds = [_kind_of(part) for part in model.children() if type(part) not in (*_PARTS, *_PARTS_ON_SUPERNODES)]
+    return kinds or [name for name, is_there in obstacles.items() if is_there]
 
 
-def _has_a_graph(search: SetSearch | None) -> bool:
-    """Whether ``edges_within`` finds the same neighbours."""
-    return search is not None and not search.num_nearest and (not search.max_neighbors or search.selection == "nearest")
+def _can_export(search: SetSearch) -> bool:
+    return not search.num_nearest and (not search.max_neighbors or search.selection == "nearest")
 
 
 def _computes_on_own_grid(predictor: Predictor) -> bool:
@@ -88,7 +87,7 @@ def _computes_on_own_grid(predictor: Predictor) -> bool:
 
 
 def _kind_of(module: nn.Module) -> str:
-    """What a run file calls it."""
+    """Return what a run file calls the ``module``."""
     target = f"{type(module).__module__}:{type(module).__name__}"
     names = (name for role in REGISTRY.roles.values() for name, kind in role.kinds.items() if kind.target == target)
     return next(names, target.replace(":", "."))

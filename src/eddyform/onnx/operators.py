@@ -12,8 +12,6 @@ def _function(operator: str, inputs: str, output: str, body: str) -> str:
     return f"""
     <domain: "{domain}", opset_import: ["": {OPSET}]>
     {name} ({inputs}) => ({output}) {{
-        zero = Constant <value_ints = [0]> ()
-        one = Constant <value_ints = [1]> ()
         {body}
     }}"""
 
@@ -24,6 +22,8 @@ def _search(measuring: str, pairs: int) -> str:
     ``measuring`` computes the ``squares`` of the distances from ``some`` centres, about ``pairs`` at a time.
     """
     return f"""
+        zero = Constant <value_ints = [0]> ()
+        one = Constant <value_ints = [1]> ()
         pairs = Constant <value_ints = [{pairs}]> ()
         count = Shape <end = 1> (centres)
         fitting = Div (pairs, size)
@@ -85,7 +85,7 @@ _TO_FACETS = """
 _NEAREST_FACET = f"""
     nothing = Constant <value = double {{0}}> ()
     size = Shape (penalties)
-    found = Identity (one)
+    found = Constant <value_ints = [1]> ()
     {_search(_TO_FACETS, 2**16)}
     rows = Identity (joined)"""
 

@@ -1,10 +1,11 @@
-"""Turning the facets that a graph is given towards the medium, with no tensor whose size depends on values."""
+"""Telling from bare facets what files would state: on which side the medium is, and which points share them."""
 
 import torch
 from torch import Tensor
 
+from eddyform.batch.spec import DataSpec
 from eddyform.geometry.search.nearest import nearest_rows
-from eddyform.geometry.surfaces.facets import area_vectors, nonzero, sums_over
+from eddyform.geometry.surfaces.facets import Facets, area_vectors, nonzero, sums_over
 
 EXPORTED_COMPONENTS = "eddyform::Components"
 """The operator that labels each vertex of a graph with the lowest one that it is joined to."""
@@ -13,6 +14,26 @@ _SKEW = (1.0, 0.7548776662466927, 0.5698402909980532)  # along this direction, n
 _ON_THE_SURFACE, _FLAT = 1e-3, 1e-6  # of a facet's width
 _MAJORITY, _BESIDE = 0.5, 2.0  # of a piece's area, and in widths of a facet
 _FAR_AWAY = 1e9  # widths of a facet
+_AROUND_THE_MEDIUM = 0.8  # of the domain's sides: what walls span that enclose it
+
+
+def encloses_the_medium(spec: DataSpec) -> bool:
+    """Return whether the medium is within the outermost of the walls."""
+    if (walls := spec.walls) is None:
+        return False
+    is_known = walls.medium == "inside" or (walls.medium == "outside" and walls.are_closed is not None)
+    if is_known or walls.is_surface:
+        return walls.medium == "inside"
+    return bool((torch.tensor(walls.box).diff(dim=1) > _AROUND_THE_MEDIUM * spec.physical_bounds().diff(dim=1)).all())
+
+
+def areas_at(facets: Facets, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """Return ``Facets.areas_at``. The ``positions`` count as nodes if each corner is one of them."""
+    corners = facets.corners.flatten(0, 1)
+    gaps = (positions[nearest_rows(positions, corners, 1)[:, 0]] - corners).norm(dim=1)
+    on_nodes = gaps.amax(dim=0) < _ON_THE_SURFACE * (facets.corners[:, 1] - facets.corners[:, 0]).norm(dim=1).mean()
+    at_nodes, at_centres = facets.areas_at(positions, on_nodes=True), facets.areas_at(positions, on_nodes=False)
+    return torch.where(on_nodes, at_nodes[0], at_centres[0]), torch.where(on_nodes, at_nodes[1], at_centres[1])
 
 
 def sides_of(corners: Tensor, medium: Tensor | None, *, is_mesh: bool, encloses: bool) -> Tensor:
@@ -95,7 +116,7 @@ def _levels(places: Tensor) -> Tensor:
 
 
 def _partners(keys: Tensor) -> Tensor:
-    """Return for each of ``keys`` [N] the row of the only other that equals it, or else its own."""
+    """Return for each of ``keys`` [N] the row of the only other key that equals it, or else its own row."""
     ordered, order = keys.sort()
     places, beyond = torch.arange(keys.shape[0]), keys.new_full((2,), torch.nan)
     padded = torch.cat([beyond, ordered, beyond])

@@ -11,14 +11,14 @@ Complex = tuple[Tensor, Tensor]
 
 
 class RealSpectralConvolution(nn.Module):
-    """The same as ``layer`` on a grid of any size. It transforms only the modes that are kept, so that is cheap."""
+    """Computes what ``layer`` does, on a grid of any size. That is cheap, as it transforms only the kept modes."""
 
     def __init__(self, layer: SpectralConvolution) -> None:
         super().__init__()
         self.layer, self._modes, self._ndim = layer, layer.modes[0], len(layer.modes)
 
     def forward(self, grid: Tensor, condition: Tensor | None) -> Tensor:
-        """[B, dim, *shape] -> the same"""
+        """[B, dim, *shape] -> [B, dim, *shape]"""
         layer, corners = self.layer, range(2 ** (self._ndim - 1))
         waves = [self._waves(size, is_last=axis == self._ndim - 1) for axis, size in enumerate(grid.shape[2:])]
         spectrum = grid, torch.zeros_like(grid)
@@ -35,7 +35,7 @@ class RealSpectralConvolution(nn.Module):
         return spectrum[0]
 
     def _waves(self, size: int, *, is_last: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """The cosines and the sines [size, modes], and what each mode [modes] adds to the inverse transform."""
+        """Return the cosines and the sines [size, modes], and each mode's weight [modes] in the inverse transform."""
         places, modes = torch.arange(size), torch.arange(self._modes)
         count = places.amax(dim=0) + 1
         if is_last:  # each of its modes also stands for the negative one, unless it is that itself
@@ -47,7 +47,7 @@ class RealSpectralConvolution(nn.Module):
         return phases.cos(), phases.sin(), shares / count.float()
 
     def _joined(self, corners: list[Tensor]) -> Complex:
-        """[a, b, *modes, 2] for each corner of the spectrum, as one with the negative modes after the positive."""
+        """Join the spectrum's ``corners`` [a, b, *modes, 2], with the negative modes after the positive ones."""
         for axis in reversed(range(2, self._ndim + 1)):
             corners = [torch.cat(corners[first : first + 2], dim=axis) for first in range(0, len(corners), 2)]
         return corners[0][..., 0], corners[0][..., 1]
@@ -58,6 +58,6 @@ def _product(first: Complex, second: Complex) -> Complex:
 
 
 def _along(values: Complex, axis: int, matrix: Complex) -> Complex:
-    real, imaginary = (each.movedim(axis, -1) for each in values)
+    real, imaginary = (part.movedim(axis, -1) for part in values)
     products = real @ matrix[0] - imaginary @ matrix[1], real @ matrix[1] + imaginary @ matrix[0]
     return products[0].movedim(-1, axis), products[1].movedim(-1, axis)

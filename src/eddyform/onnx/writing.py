@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from eddyform.core.errors import UserError
 from eddyform.core.optional import import_extra
@@ -24,7 +23,7 @@ _EXAMPLE_SIZE = 53
 
 
 def write_onnx(graph: Graph, file: Path, origin: dict[str, Any]) -> list[str]:
-    """Returns the names of its outputs."""
+    """Write the ``graph`` to ``file``, and return the names of its outputs."""
     onnx = import_extra("onnx", "onnx", "Exporting to ONNX")
     import_extra("onnxscript", "onnx", "Exporting to ONNX")
     model = _traced(graph)
@@ -41,22 +40,17 @@ def write_onnx(graph: Graph, file: Path, origin: dict[str, Any]) -> list[str]:
 
 
 def _traced(graph: Graph) -> Any:
-    sizes: dict[str, int] = {}
-
-    def example(axes: tuple[str | int, ...], dtype: torch.dtype) -> Tensor:
-        """Its values do not count. Free sizes differ from each other, or the trace would take them to be equal."""
-        shape = [
-            sizes.setdefault(each, _EXAMPLE_SIZE + 2 * len(sizes)) if isinstance(each, str) else each for each in axes
-        ]
-        return torch.zeros(shape, dtype=dtype)
-
-    examples = tuple(example(own.axes, own.dtype) for own in graph.inputs.values())
-    free = tuple(
-        {place: torch.export.Dim.DYNAMIC for place, axis in enumerate(own.axes) if isinstance(axis, str)}
-        for own in graph.inputs.values()
-    )
+    sizes: dict[str, int] = {}  # They differ from each other, or the trace would take them to be equal.
+    examples, free_axes = [], []
+    for described in graph.inputs.values():
+        names = {place: axis for place, axis in enumerate(described.axes) if isinstance(axis, str)}
+        for name in names.values():
+            sizes.setdefault(name, _EXAMPLE_SIZE + graph.fewest_points + 2 * len(sizes))
+        shape = [sizes[axis] if isinstance(axis, str) else axis for axis in described.axes]
+        examples.append(torch.zeros(shape, dtype=described.dtype))
+        free_axes.append(dict.fromkeys(names, torch.export.Dim.DYNAMIC))
     with torch.no_grad(), _quietly():
-        program = torch.export.export(graph.eval(), examples, dynamic_shapes=(free,), strict=False)
+        program = torch.export.export(graph.eval(), tuple(examples), dynamic_shapes=(tuple(free_axes),), strict=False)
         outputs = list(program.call_spec.out_spec.context)  # the keys of what it returns
         exported = torch.onnx.export(
             program, input_names=list(graph.inputs), output_names=outputs, opset_version=OPSET, verbose=False
@@ -66,7 +60,7 @@ def _traced(graph: Graph) -> Any:
 
 
 def _describe(model: Any, graph: Graph) -> None:
-    """Names the free sizes, says what each input is, and drops the trace's notes, which hold this machine's paths."""
+    """Name the free sizes, say what each input is, and drop the trace's notes, which hold this machine's paths."""
     names = {}
     for value in model.graph.input:
         described = graph.inputs[value.name]
@@ -75,24 +69,21 @@ def _describe(model: Any, graph: Graph) -> None:
             if isinstance(axis, str):
                 names[size.dim_param] = axis
                 size.dim_param = axis
-    for size in (size for value in model.graph.output for size in value.type.tensor_type.shape.dim if size.dim_param):
-        size.dim_param = names.get(size.dim_param, size.dim_param)
+    for value in model.graph.output:
+        for size in value.type.tensor_type.shape.dim:
+            if size.dim_param in names:
+                size.dim_param = names[size.dim_param]
     model.graph.ClearField("value_info")
-    for each in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
-        each.ClearField("metadata_props")
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
+        part.ClearField("metadata_props")
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter tells of its own affairs."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [each.level for each in loggers]
+    """Hide the exporter's warnings, which are about its own internals."""
+    logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for each in loggers:
-                each.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        for each, level in zip(loggers, levels, strict=True):
-            each.setLevel(level)
+        logging.disable(logging.NOTSET)

@@ -49,6 +49,8 @@ class RadiusSearch:
             own: [Q] the index in ``points`` of each centre, if the centres are among the points.
             seeds: [B] one per sample.
         """
+        if torch.compiler.is_exporting():
+            return self._among_all_pairs(points, centres, own, space)
         device = points.pos.device
         if len(points.pos) == 0 or len(centres.pos) == 0:
             return torch.zeros(0, dtype=torch.long, device=device), torch.zeros(0, dtype=torch.long, device=device)
@@ -63,6 +65,19 @@ class RadiusSearch:
             receivers, slots = _expand(starts[first:end], counts[first:end])
             found.append(self._select(points, centres, (receivers + first, order[slots]), own, seeds, space))
         return torch.cat([pair[0] for pair in found]), torch.cat([pair[1] for pair in found])
+
+    def _among_all_pairs(
+        self, points: Points, centres: Points, own: Tensor | None, space: Space
+    ) -> tuple[Tensor, Tensor]:
+        """Search one sample without a loop, for an exported graph. It can keep only the ``nearest`` neighbours."""
+        squares = space.offset(centres.pos[:, None], points.pos).square().sum(dim=2)
+        is_edge = squares < self.radius * self.radius
+        if self.max_neighbours is not None:
+            if own is not None:
+                squares = torch.where(own[:, None] == torch.arange(squares.shape[1]), -1.0, squares)
+            is_edge = is_edge & (squares.argsort(dim=1).argsort(dim=1) < self.max_neighbours)
+        receivers, senders = is_edge.nonzero().unbind(dim=1)
+        return receivers, senders
 
     def _shortlist(self, points: Points, centres: Points, space: Space) -> tuple[Tensor, Tensor] | None:
         """Far fewer candidates than the radius holds, from a tree, if they are sure to contain the nearest."""
