@@ -176,10 +176,10 @@ class SettledForce(Force):
     ``shear_factor`` takes the shear to the unit of the pressure, and ``density`` the integral to ``force_unit``.
 
     Attributes:
-        force_unit: Where the files state the units that it follows from.
+        force_unit: The unit of the force, if the files state those of the pressure and of length.
         arm_factor: What takes a length to metres, if there is a ``force_unit``.
         sector: The angle in degrees of the wedge that the cases are.
-        cut_axes: Those across which the training walls are open, since a plane of symmetry cuts them.
+        cut_axes: The axes across which the training walls are open, since a plane of symmetry cuts them.
     """
 
     force_unit: str | None = None

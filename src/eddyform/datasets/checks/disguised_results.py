@@ -40,10 +40,10 @@ def suspected_results(source: Source, cases: Group, parameters: Sequence[str]) -
     # Of parameters that determine each other, one is blamed for its name, then for the most digits, then the last.
     for name in sorted(fixed, key=blame, reverse=True):
         values = columns[name]
-        others = [other for other in parameters if other != name and other not in suspects]
-        if suggested_by_name(name) == "setting" or _tells_cases_apart(cases, name, others):
+        causes = [cause for cause in parameters if cause != name and cause not in suspects]
+        if suggested_by_name(name) == "setting" or _tells_cases_apart(cases, name, causes):
             continue
-        explaining = {other: columns[other] for other in others if other in columns}
+        explaining = {cause: columns[cause] for cause in causes if cause in columns}
         has_many_values = len(np.unique(values)) >= _FEWEST_CASES
         unexplained = _unexplained_share(values, explaining) if has_many_values else None
         is_independent = unexplained is not None and unexplained > _INDEPENDENT

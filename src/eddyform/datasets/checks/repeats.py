@@ -37,13 +37,13 @@ def given_to_model(case: CaseSummary, given: Sequence[int]) -> Hashable:
     return case.content.positions, tuple(case.content.all_frames[channel] for channel in given), start
 
 
-def end_alike(one: CaseSummary, other: CaseSummary, channels: Sequence[int]) -> bool:
+def end_alike(first: CaseSummary, second: CaseSummary, channels: Sequence[int]) -> bool:
     """Return whether two cases with the same points differ in these channels by rounding or in length at most."""
-    if one.frames != other.frames:
-        return one.content.second_frame == other.content.second_frame
-    ours, theirs = _figures(one)[:, channels], _figures(other)[:, channels]
-    allowed = _ROUNDING * np.subtract(one.maximum, one.minimum)[list(channels)]
-    return bool((np.abs(ours - theirs) <= allowed).all())
+    if first.frames != second.frames:
+        return first.content.second_frame == second.content.second_frame
+    differences = np.abs(_figures(first) - _figures(second))[:, channels]
+    allowed = _ROUNDING * np.subtract(first.maximum, first.minimum)[list(channels)]
+    return bool((differences <= allowed).all())
 
 
 def with_their_copies(cases: Sequence[CaseSummary]) -> dict[str, list[str]]:

@@ -189,8 +189,8 @@ class _Study:
             faults = []
             for name in self.parameters:
                 if outside := _cases_outside(training, held_out, name):
-                    ours, theirs = _range(training, name), _range(held_out, name)
-                    faults.append(f"{name} is {ours} in training, but {theirs} in {split} ({listed(outside, 3)})")
+                    seen, asked = _range(training, name), _range(held_out, name)
+                    faults.append(f"{name} is {seen} in training, but {asked} in {split} ({listed(outside, 3)})")
             if faults:
                 yield (
                     f"the {split} set lies outside the training range, so its scores measure extrapolation: "

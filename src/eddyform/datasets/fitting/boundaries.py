@@ -132,10 +132,10 @@ def are_alike(surfaces: Sequence[Surface | None]) -> bool:
     length, area = float(np.median(first.lengths)), first.areas.sum()
     walls = Walls(Facets.of(first), length)
     return all(
-        other is not None
-        and abs(other.areas.sum() / area - 1) < 0.01
-        and walls.nearest(torch.from_numpy(other.centres)).distances.max() < _SAME_PLACE * length
-        for other in surfaces[1:]
+        surface is not None
+        and abs(surface.areas.sum() / area - 1) < 0.01
+        and walls.nearest(torch.from_numpy(surface.centres)).distances.max() < _SAME_PLACE * length
+        for surface in surfaces[1:]
     )
 
 

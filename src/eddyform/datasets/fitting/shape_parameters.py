@@ -75,7 +75,7 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
         slopes, errors = _ridge_fit((moments - means) / units, values - values.mean())
         explained = 1 - np.square(errors).mean() / values.var()
         is_foretold = explained > max(_EXPLAINED, _share_by_chance(len(values) - 2, 1))
-        others = [column for other, column in parameters.items() if other != name]
+        others = [column for second, column in parameters.items() if second != name]
         changes_the_moments = _effects(values, others, moments)[0].max() > _LEAST_CHANGE * largest
         moves, is_significant = _effects(values, others, distances)
         if (is_foretold and changes_the_moments) or (is_significant & (moves > noise)).any():

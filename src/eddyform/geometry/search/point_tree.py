@@ -38,20 +38,16 @@ class PointTree:
 
 
 def _without_crowds(points: Array, most: int) -> Rows | None:
-    """Return the rows that are left with ``most`` points at each crowded place, or None if there is no such place."""
+    """Return the rows that are left with ``most`` points at each place, or None if a sample shows no crowded place."""
     if len(points) <= _FEW:
         return None
-    seen, counts = np.unique(_as_items(points[thinned_rows(len(points), len(points) // _ONE_IN)]), return_counts=True)
-    if not len(crowded := seen[counts >= _SEEN_IN_A_CROWD]):
-        return None
-    items = _as_items(points)
-    place = np.searchsorted(crowded, items).clip(max=len(crowded) - 1)
-    members = np.flatnonzero(crowded[place] == items)
-    members = members[np.argsort(place[members], kind="stable")]
-    number_in_crowd = np.arange(len(members)) - np.searchsorted(place[members], place[members])
-    return np.delete(np.arange(len(points)), members[number_in_crowd >= most])
+    sample = points[thinned_rows(len(points), len(points) // _ONE_IN)]
+    has_crowds = len(_surplus(sample, _SEEN_IN_A_CROWD - 1)) > 0
+    return np.delete(np.arange(len(points)), _surplus(points, most)) if has_crowds else None
 
 
-def _as_items(points: Array) -> NDArray[np.void]:
-    """Return items [N] that are equal where the ``points`` [N, D] are. Adding 0 turns -0 into 0."""
-    return np.ascontiguousarray(points + 0.0).view(f"V{points.shape[1] * points.itemsize}")[:, 0]
+def _surplus(points: Array, most: int) -> Rows:
+    """Return the rows of the ``points`` [N, D] that come after the first ``most`` at their place."""
+    order = np.lexsort(points.T)
+    ordered = points[order]
+    return order[most:][(ordered[most:] == ordered[:-most]).all(axis=1)]
