@@ -1,6 +1,6 @@
 """Moving particles by a model's own predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,17 +15,6 @@ from eddyform.fields.particles import TYPES, is_wall
 from eddyform.models.contract import LatentModel, condition_at_target, predict
 
 _CORRECTIONS = 2
-
-
-@dataclass(frozen=True)
-class ParticleState:
-    """A rollout after ``steps`` frames. One call of the model on ``batch`` gave the ``frames`` from ``first`` on."""
-
-    batch: Batch
-    steps: int = 0
-    first: int = 0
-    frames: tuple[Tensor, ...] = ()
-    latent: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -45,30 +34,26 @@ class ParticleStepper:
     latent: bool = False
     guided: bool = False
 
-    def start(self, batch: Batch) -> ParticleState:
-        motion = self.spec.motion
+    def frames(self, batch: Batch, steps: int) -> Iterator[Tensor]:
+        """Yield the normalised velocity and the position, [N, 2 D]. One call of the model may give several frames."""
+        spec, motion = self.spec, self.spec.motion
         assert motion is not None
-        return ParticleState(replace(batch, target_stride=motion.stride if motion.predicts == "velocities" else None))
+        batch = replace(batch, target_stride=motion.stride if motion.predicts == "velocities" else None)
+        done, state = 0, None
+        while done < steps:
+            if motion.predicts == "acceleration":
+                change = motion.acceleration.decode(predict(self.model, batch)[QUERIES].float())
+                velocity = spec.normalizer.encode(spec.normalizer.decode(_velocity(batch, spec.ndim)) + change)
+                frames = self._travel(batch, [velocity], done)
+            else:
+                velocities_at, state = self._velocity_field(batch, state)
+                frames = self._jump(batch, velocities_at, done, motion.stride)
+            yield from frames[: steps - done]
+            done += len(frames)
+            if done < steps:
+                batch = self._moved(batch, frames)
 
-    def step(self, state: ParticleState) -> ParticleState:
-        spec, motion, first = self.spec, self.spec.motion, state.steps
-        assert motion is not None
-        if first < state.first + len(state.frames):
-            return replace(state, steps=first + 1)
-        batch = self._moved(state.batch, state.frames) if state.frames else state.batch
-        if motion.predicts == "acceleration":
-            change = motion.acceleration.decode(predict(self.model, batch)[QUERIES].float())
-            velocity = spec.normalizer.encode(spec.normalizer.decode(_velocity(batch, spec.ndim)) + change)
-            return ParticleState(batch, first + 1, first, tuple(self._travel(batch, [velocity], first)))
-        velocities_at, latent = self._velocity_field(batch, state.latent)
-        frames = self._jump(batch, velocities_at, first, motion.stride)
-        return ParticleState(batch, first + 1, first, tuple(frames), latent)
-
-    def read(self, state: ParticleState) -> Tensor:
-        """Return the normalised velocity and the position, [N, 2 D]."""
-        return state.frames[state.steps - 1 - state.first]
-
-    def _moved(self, batch: Batch, frames: tuple[Tensor, ...]) -> Batch:
+    def _moved(self, batch: Batch, frames: list[Tensor]) -> Batch:
         points, ndim = batch.queries, self.spec.ndim
         for frame in frames:
             points = replace(points.advanced(frame[:, :ndim]), pos=frame[:, ndim:])

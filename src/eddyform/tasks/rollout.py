@@ -13,11 +13,11 @@ from eddyform.core.cuda_graphs import Recorder
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveFloat
 from eddyform.geometry.points import Points
-from eddyform.models.contract import LatentModel, rolls_out_in_latent
+from eddyform.models.contract import rolls_out_in_latent
 from eddyform.tasks.advection import ParticleStepper
 from eddyform.tasks.losses import Members
 from eddyform.tasks.members import as_member, check_members
-from eddyform.tasks.steppers import AutoregressiveStepper, FieldState, LatentStepper, ReplayedStepper, Stepper, rollout
+from eddyform.tasks.steppers import FieldStepper
 
 RolloutMode = Literal["autoregressive", "latent"]
 
@@ -64,7 +64,7 @@ class RolloutSettings:
             return (frame[None] for frame in self.frames(model, spec, batch, steps))
         batch = replace(batch, memo={})
         stepper = self._stepper_from(batch, model)
-        members = [rollout(stepper, as_member(batch, member), steps) for member in range(self.members)]
+        members = [stepper.frames(as_member(batch, member), steps) for member in range(self.members)]
         return map(torch.stack, zip(*members, strict=True))
 
     def frames(self, model: nn.Module, spec: DataSpec, batch: Batch, steps: int) -> Iterator[Tensor]:
@@ -76,22 +76,16 @@ class RolloutSettings:
             return (members.mean(dim=0) for members in self.ensemble(model, spec, batch, steps))
         if spec.motion is not None:
             stepper = ParticleStepper(model, spec, latent=self.mode == "latent", guided=self.teacher_forcing)
-            return rollout(stepper, batch, steps)
+            return stepper.frames(batch, steps)
         # What is remembered takes memory for every query, which a single step would never get back in time.
         batch = replace(batch, memo={} if steps > 1 else None)
-        return rollout(self._stepper_from(batch, model), batch, steps)
+        return self._stepper_from(batch, model).frames(batch, steps)
 
-    def _stepper_from(self, batch: Batch, model: nn.Module) -> Stepper[FieldState]:
-        stepper = self.field_stepper(model)
+    def _stepper_from(self, batch: Batch, model: nn.Module) -> FieldStepper:
+        stepper = FieldStepper(model, self.mode == "latent", self.clip, self.teacher_forcing)
         if self.cuda_graphs and Recorder.works_on(batch.target.device):
-            return ReplayedStepper(stepper, model, batch)
+            stepper.replay_from(batch)
         return stepper
-
-    def field_stepper(self, model: nn.Module) -> AutoregressiveStepper | LatentStepper:
-        if self.mode == "autoregressive":
-            return AutoregressiveStepper(model, clip=self.clip, teacher_forcing=self.teacher_forcing)
-        assert isinstance(model, LatentModel)
-        return LatentStepper(model, clip=self.clip)
 
 
 def asked_at_inputs(batch: Batch) -> Batch:

@@ -1,9 +1,8 @@
-"""Advancing in time, one frame after the other, so that nothing grows with the length of a rollout."""
+"""Advancing fields in time, one frame after the other, so that nothing grows with the length of a rollout."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -12,29 +11,8 @@ from eddyform.batch.boundaries import BOUNDARY, GIVEN
 from eddyform.core.cuda_graphs import Replayed
 from eddyform.models.contract import LatentModel, decoded, predict
 
-State = TypeVar("State")
 Answer = tuple[Tensor, Tensor | None]
 """The next frame [Q, C], and the latent state if the rollout stays in that."""
-
-
-class Stepper(Protocol[State]):
-    """One way of rolling out. Only the stepper looks inside its state."""
-
-    def start(self, batch: Batch) -> State:
-        """Return the state at the batch's input. The queries begin with the inputs."""
-
-    def step(self, state: State) -> State:
-        """Return the state one frame later."""
-
-    def read(self, state: State) -> Tensor:
-        """Return the frame of a state that has taken a step, laid out like one frame of the batch's target."""
-
-
-def rollout(stepper: Stepper[State], batch: Batch, steps: int) -> Iterator[Tensor]:
-    state = stepper.start(batch)
-    for _ in range(steps):
-        state = stepper.step(state)
-        yield stepper.read(state)
 
 
 @dataclass(frozen=True)
@@ -42,97 +20,69 @@ class FieldState:
     """A rollout after ``steps`` steps. The last step was given ``batch``, and predicted ``frame`` [Q, C]."""
 
     batch: Batch
-    steps: int = 0
-    frame: Tensor | None = None
-    latent: Tensor | None = None
+    steps: int
+    frame: Tensor
+    latent: Tensor | None
 
     def detached(self) -> "FieldState":
-        frame, latent = (None if tensor is None else tensor.detach() for tensor in (self.frame, self.latent))
-        return replace(self, frame=frame, latent=latent)
+        return replace(self, frame=self.frame.detach(), latent=None if self.latent is None else self.latent.detach())
 
 
-@dataclass(frozen=True, kw_only=True)
-class _FieldStepper(ABC):
-    """From the second step on, predictions are cut off at ``clip``. ``teacher_forcing`` feeds true frames back."""
+class FieldStepper:
+    """Gives each prediction to the model as its next input, or with ``in_latent`` encodes only once.
 
-    clip: float | None = None
-    teacher_forcing: bool = False
+    From the second step on, predictions are cut off at ``clip``. ``teacher_forcing`` feeds true frames back.
+    """
 
-    def start(self, batch: Batch) -> FieldState:
-        return FieldState(batch)
+    def __init__(
+        self, model: nn.Module, in_latent: bool, clip: float | None = None, teacher_forcing: bool = False
+    ) -> None:
+        self._model, self._in_latent, self._clip, self._teacher_forcing = model, in_latent, clip, teacher_forcing
+        self._answer: Callable[[Batch, Tensor | None], Answer] = partial(_run_model, model, in_latent)
 
-    def read(self, state: FieldState) -> Tensor:
-        assert state.frame is not None
-        return state.frame
+    def replay_from(self, first: Batch) -> None:
+        """Replay the model's work as a CUDA graph. The stepper then serves only rollouts from the batch ``first``."""
+        answer, device = self._answer, first.target.device
+        replayed = Replayed(lambda batch, latent: answer(replace(batch, memo=first.memo), latent), self._model, device)
+        self._answer = lambda batch, latent: replayed(_of_one_step(batch), latent)
+
+    def frames(self, batch: Batch, steps: int) -> Iterator[Tensor]:
+        """Yield the predictions [Q, C]. The queries begin with the inputs."""
+        state = None
+        for _ in range(steps):
+            state = self._first_step(batch) if state is None else self.step(state)
+            yield state.frame
+
+    def _first_step(self, batch: Batch) -> FieldState:
+        frame, latent = self._answer(batch, None)
+        return FieldState(batch, 1, frame.float(), latent)
 
     def step(self, state: FieldState) -> FieldState:
-        batch = self.next_batch(state)
-        return self.after(state, batch, self.answer(batch, state.latent))
-
-    @abstractmethod
-    def answer(self, batch: Batch, latent: Tensor | None) -> Answer:
-        """Run the model for one step."""
-
-    def next_batch(self, state: FieldState) -> Batch:
-        """Return the batch of the next step, whose queries have the last frame as their newest."""
-        batch, last = state.batch, state.steps - 1
-        if state.frame is None:
-            return batch
-        queries = batch.queries.advanced(batch.target[..., last] if self.teacher_forcing else state.frame)
-        if LATER_FEATURES in queries.fields:
-            queries = replace(queries, features=queries.fields[LATER_FEATURES][..., last])
-        return replace(batch, queries=queries).later(1)
-
-    def after(self, state: FieldState, batch: Batch, answer: Answer) -> FieldState:
-        frame, latent = answer[0].float(), answer[1]
-        if self.clip is not None and state.steps > 0:
-            frame = frame.clamp(-self.clip, self.clip)
+        batch = self._next_batch(state)
+        frame, latent = self._answer(batch, state.latent)
+        frame = frame.float() if self._clip is None else frame.float().clamp(-self._clip, self._clip)
         return FieldState(batch, state.steps + 1, frame, latent)
 
-
-@dataclass(frozen=True)
-class AutoregressiveStepper(_FieldStepper):
-    """Gives each prediction to the model as its next input."""
-
-    model: nn.Module
-
-    def next_batch(self, state: FieldState) -> Batch:
-        batch = super().next_batch(state)
-        if state.steps == 0:
+    def _next_batch(self, state: FieldState) -> Batch:
+        """Return the batch that has the last frame as its newest. In a latent rollout only the queries get it."""
+        batch, last = state.batch, state.steps - 1
+        queries = batch.queries.advanced(batch.target[..., last] if self._teacher_forcing else state.frame)
+        if LATER_FEATURES in queries.fields:
+            queries = replace(queries, features=queries.fields[LATER_FEATURES][..., last])
+        batch = replace(batch, queries=queries).later(1)
+        if self._in_latent:
             return batch
         fed_back = replace(batch.queries, fields={}).leading(batch.inputs.sizes)
         return replace(batch, inputs=replace(batch.inputs, values=fed_back.values, features=fed_back.features))
 
-    def answer(self, batch: Batch, latent: Tensor | None) -> Answer:
-        return predict(self.model, batch)[QUERIES], None
 
-
-@dataclass(frozen=True)
-class LatentStepper(_FieldStepper):
-    """Encodes once, and stays in the model's state. Only the decoder may read the frames, at its queries."""
-
-    model: LatentModel
-
-    def answer(self, batch: Batch, latent: Tensor | None) -> Answer:
-        model = self.model
-        condition = model.condition(batch)
-        latent = model.process(model.encode(batch, condition) if latent is None else latent, batch, condition)
-        return decoded(model, latent, batch, condition), latent
-
-
-class ReplayedStepper:
-    """``stepper`` with the model's work as a CUDA graph. It serves only rollouts from ``batch``."""
-
-    def __init__(self, stepper: AutoregressiveStepper | LatentStepper, model: nn.Module, batch: Batch) -> None:
-        def answer(given: Batch, latent: Tensor | None) -> Answer:
-            return stepper.answer(replace(given, memo=batch.memo), latent)
-
-        self.start, self.read = stepper.start, stepper.read
-        self._stepper, self._answer = stepper, Replayed(answer, model, batch.target.device)
-
-    def step(self, state: FieldState) -> FieldState:
-        batch = self._stepper.next_batch(state)
-        return self._stepper.after(state, batch, self._answer(_of_one_step(batch), state.latent))
+def _run_model(model: nn.Module, in_latent: bool, batch: Batch, latent: Tensor | None) -> Answer:
+    if not in_latent:
+        return predict(model, batch)[QUERIES], None
+    assert isinstance(model, LatentModel)
+    condition = model.condition(batch)
+    latent = model.process(model.encode(batch, condition) if latent is None else latent, batch, condition)
+    return decoded(model, latent, batch, condition), latent
 
 
 def _of_one_step(batch: Batch) -> Batch:

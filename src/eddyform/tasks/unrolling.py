@@ -14,7 +14,7 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.core.limits import MOST_UNROLLED
 from eddyform.core.schema import Bounds, Fraction, NonNegativeInt, ascending
 from eddyform.tasks.rollout import RolloutMode, RolloutSettings
-from eddyform.tasks.steppers import FieldState
+from eddyform.tasks.steppers import FieldState, FieldStepper
 from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm, elements_of
 
 UNROLLED = "unrolled"
@@ -52,7 +52,6 @@ class UnrolledError(LossTerm):
 
     def __init__(self, settings: Unrolling, loss: ElementLoss) -> None:
         self._settings, self._loss = settings, loss
-        self._rollout = RolloutSettings(mode=settings.mode)
         self.reads_latent = settings.mode == "latent"
 
     def __call__(self, forward: ForwardPass) -> Tensor:
@@ -78,7 +77,7 @@ class UnrolledError(LossTerm):
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         try:
-            self._rollout.check(model, spec)
+            RolloutSettings(mode=self._settings.mode).check(model, spec)
         except SettingError as error:
             raise SettingError("unroll", error.message) from error
         if self._settings.mode == "autoregressive" and spec.lookahead > 1 and not spec.queries_are_inputs:
@@ -87,7 +86,7 @@ class UnrolledError(LossTerm):
 
     def _later_predictions(self, forward: ForwardPass, horizon: int) -> Iterator[Tensor]:
         """Yield the frames of steps 2 to at most ``horizon``. With pushforward, only the last has a gradient."""
-        stepper, pushforward = self._rollout.field_stepper(forward.model), self._settings.pushforward
+        stepper, pushforward = FieldStepper(forward.model, self.reads_latent), self._settings.pushforward
         # Steps beyond the end of every case have no weight. A GPU takes them all the same, since asking would wait.
         if not pushforward and horizon > 1 and forward.prediction.is_cpu:
             horizon = min(horizon, int(_steps_left(forward.batch).max()))
@@ -97,7 +96,7 @@ class UnrolledError(LossTerm):
             is_scored = not pushforward or step == horizon
             with torch.set_grad_enabled(is_scored and torch.is_grad_enabled()):
                 state = stepper.step(state.detached() if pushforward else state)
-            yield stepper.read(state)
+            yield state.frame
 
     def _applies(self, batch: Batch) -> Tensor:
         """Mark [B] the samples whose case is long enough to score them."""
