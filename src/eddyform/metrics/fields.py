@@ -11,7 +11,6 @@ from torch import Tensor
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.normalizer import Normalizer
 from eddyform.geometry.points import Points
-from eddyform.metrics.per_sample import Lines
 
 ERRORS = ("mse", "mae", "relative_l2", "vrmse")
 NONZERO = "nonzero"
@@ -19,6 +18,11 @@ CENTRED, VARIES = "centred_l2", "varies"
 _SHARE_SCORED = {"relative_l2": NONZERO, CENTRED: VARIES}
 _FLOOR = 1e-12
 _ROUNDING = 1e-6  # a few times that of fp32
+
+
+def _centred(rows: Tensor, points: Points) -> Tensor:
+    """Subtract each sample's mean from ``rows`` [N, C]."""
+    return rows - points.mean_per_sample(rows).index_select(0, points.batch_index)
 
 
 def _pearson(a: Tensor, b: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
@@ -32,33 +36,29 @@ def _pearson(a: Tensor, b: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
 
 def spatial_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """Return each field's correlation [B, C] over the points."""
-    lines = Lines(points)
-    return _pearson(lines.centred(lines.of(prediction)), lines.centred(lines.of(truth)), lines.mean)
+    return _pearson(_centred(prediction.double(), points), _centred(truth.double(), points), points.mean_per_sample)
 
 
 def pooled_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """Return the correlation [B] over points and fields together, as in pdearena. Offsets between fields inflate it."""
-    lines = Lines(points)
 
-    def mean(values: Tensor) -> Tensor:
-        return lines.mean(values).mean(dim=1, keepdim=True)
+    def mean(rows: Tensor) -> Tensor:
+        return points.mean_per_sample(rows).mean(dim=1)
 
-    predicted, true = lines.of(prediction), lines.of(truth)
-    return _pearson(lines.less(predicted, mean(predicted)), lines.less(true, mean(true)), mean)[:, 0]
+    predicted, true, samples = prediction.double(), truth.double(), points.batch_index
+    return _pearson(predicted - mean(predicted)[samples, None], true - mean(true)[samples, None], mean)
 
 
 def channel_correlation(prediction: Tensor, truth: Tensor, points: Points) -> Tensor:
     """Return the correlation [B] among the fields at a point, averaged over points, as in UPT. It ignores space."""
-    lines, mean = Lines(points), partial(torch.mean, dim=1, keepdim=True)
-    predicted, true = lines.of(prediction), lines.of(truth)
-    return lines.mean(_pearson(predicted - mean(predicted), true - mean(true), mean))[:, 0]
+    predicted, true, mean = prediction.double(), truth.double(), partial(torch.mean, dim=1, keepdim=True)
+    return points.mean_per_sample(_pearson(predicted - mean(predicted), true - mean(true), mean))[:, 0]
 
 
 def overall_correlation(by_field: Tensor, truth: Tensor, points: Points) -> Tensor:
     """Return the mean [B] of ``by_field`` [B, C] over the fields whose truth varies in space, and so can correlate."""
-    lines = Lines(points)
-    true = lines.of(truth)
-    varies = lines.less(true, true[..., 0]).abs().amax(dim=2) > 0
+    first_of_sample = truth.index_select(0, points.starts()[points.batch_index])
+    varies = points.pad(truth - first_of_sample).abs().amax(dim=1) > 0
     return (by_field * varies).sum(dim=1) / varies.sum(dim=1).clamp(min=1)
 
 
@@ -71,13 +71,13 @@ def field_errors(
     zero there is no relative error, and 0 stands for it. A zero that was normalised and restored is off by the
     rounding of the ``offsets`` that were taken from it.
     """
-    lines = Lines(points)
-    true = lines.of(truth)
-    error = lines.of(prediction) - true
-    mse, mae, size = lines.mean(error.square()), lines.mean(error.abs()), lines.rms(true)
+    true, mean = truth.double(), points.mean_per_sample
+    error = prediction.double() - true
+    mse, mae, size = mean(error.square()), mean(error.abs()), mean(true.square()).sqrt()
     nonzero = size > (0 if offsets is None else _ROUNDING * on_device_of(size, offsets).abs())
     relative = torch.where(nonzero, mse.sqrt() / size, 0)
-    variance = lines.centred(true).square().sum(dim=2) / (lines.counts - 1).clamp(min=1)
+    freedom = on_device_of(true, [max(count - 1, 1) for count in points.sizes])[:, None]
+    variance = points.sum_per_sample(_centred(true, points).square()) / freedom
     vrmse = (mse / (variance + epsilon)).sqrt()
     scores = torch.stack([mse, mae, relative, vrmse, nonzero.double()]).nan_to_num(math.inf, math.inf)
     return dict(zip((*ERRORS, NONZERO), scores, strict=True))
@@ -89,9 +89,9 @@ def centred_errors(prediction: Tensor, truth: Tensor, points: Points, normalizer
     The values are normalised. They are not restored, since neither a field's zero nor its unit changes this score.
     ``VARIES`` is 0, and so is the score, where the truth is uniform up to rounding.
     """
-    lines, only_clamp = Lines(points), replace(normalizer, mean=None, std=None)
-    predicted, true = (lines.of(only_clamp.decode(values.double())) for values in (prediction, truth))
-    error, size, deviation = (lines.rms(values) for values in (predicted - true, true, lines.centred(true)))
+    only_clamp, mean = replace(normalizer, mean=None, std=None), points.mean_per_sample
+    predicted, true = only_clamp.decode(prediction.double()), only_clamp.decode(truth.double())
+    error, size, deviation = (mean(rows.square()).sqrt() for rows in (predicted - true, true, _centred(true, points)))
     deviation_in_training = 0 if normalizer.std is None else 1
     varies = deviation > _ROUNDING * (size + deviation_in_training)
     return {CENTRED: torch.where(varies, error / deviation, 0).nan_to_num(math.inf, math.inf), VARIES: varies.double()}
