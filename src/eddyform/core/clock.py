@@ -73,13 +73,7 @@ class Interval:
 
     def due(self, clock: Clock) -> bool:
         """Say whether the update that has just ended reached or passed a multiple of the interval."""
-        if clock.update == 0:
-            return False
-        if self.epochs is not None and clock.update % (self.epochs * clock.updates_per_epoch) == 0:
-            return True
-        if self.updates is not None and clock.update % self.updates == 0:
-            return True
-        return self.samples is not None and clock.sample % self.samples < clock.batch_size
+        return clock.update > 0 and self.count(clock.at(clock.update - 1), clock.update) > 0
 
 
 @dataclass(frozen=True, kw_only=True)

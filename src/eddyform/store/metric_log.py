@@ -98,9 +98,6 @@ class MetricLog:
     def uncommitted(self) -> Record:
         return dict(self._pending)
 
-    def latest(self, key: str) -> float | None:
-        return self._pending.get(key, self._tracks[key].recent[-1] if key in self._tracks else None)
-
     def direction(self, key: str) -> Direction | None:
         entry = declaration_of(key, self._declared)
         return None if entry is None else self._declared[entry]

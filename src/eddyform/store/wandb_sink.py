@@ -1,21 +1,24 @@
 """The metric log in Weights & Biases."""
 
 import logging
+import os
 import re
 import shlex
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from eddyform.store.folder_sink import numbered_lists
 from eddyform.store.metric_log import Histogram, Media
 from eddyform.store.run_store import COUNTERS, Record, RunStore
-from eddyform.store.wandb_connection import WandbConnection, WandbRun
+from eddyform.store.wandb_connection import UPLOAD_SECONDS, WandbRun, open_run
 
 logger = logging.getLogger(__name__)
 
 _NOTE = "wandb/progress.yaml"
+_CLEANUP_SECONDS = 10.0
 
 
 class WandbSink:
@@ -27,19 +30,19 @@ class WandbSink:
     """
 
     def __init__(self, settings: WandbRun, store: RunStore, history: Sequence[Record]) -> None:
-        self._connection = WandbConnection(settings, store)
-        self._works = True
+        self._run: Any = None
+        self._works, self._is_offline = True, True
+        # wandb announces its background service in this variable. One that was there before is someone else's.
+        self._owns_service = "WANDB_SERVICE" not in os.environ
+        self._upload_seconds = UPLOAD_SECONDS
+        self._finishing: threading.Thread | None = None
         self._store = store
         self._noted = store.read_yaml(_NOTE)
         self._next_step = self._shift = 0
         self._sent_through = -1
         self._resumed_at = int(history[-1]["update"]) if history else -1
         with self._contained("start"):
-            self._start()
-
-    @property
-    def _run(self) -> Any:
-        return self._connection.run
+            self._start(settings)
 
     def write(self, record: Record, media: Mapping[str, Media]) -> None:
         update = int(record["update"])
@@ -66,28 +69,41 @@ class WandbSink:
 
     def close(self, summary: Mapping[str, Any], *, failed: bool) -> None:
         """Begin the last upload, without waiting for the server. ``wait`` does that."""
-        self._connection.finish(lambda: self._finish(summary, failed=failed))
-        if self._connection.offline:
+        self._finishing = threading.Thread(target=self._finish, args=(summary, failed), name="wandb", daemon=True)
+        self._finishing.start()
+        if self._is_offline:
             self.wait()
 
     def wait(self) -> None:
-        self._connection.wait()
+        """Wait for the last upload. The client gives that up by itself; this limit is for when it hangs too."""
+        finishing, self._finishing = self._finishing, None
+        if finishing is not None:
+            finishing.join(self._upload_seconds + _CLEANUP_SECONDS)
+            if finishing.is_alive():
+                logger.warning("wandb does not answer, so the run ends without it. metrics.jsonl has everything")
 
-    def _finish(self, summary: Mapping[str, Any], *, failed: bool) -> None:
-        if self._run is None:
-            return
+    def _finish(self, summary: Mapping[str, Any], failed: bool) -> None:
+        if self._run is not None:
+            self._upload(summary, failed)
+        if self._owns_service:  # at exit, wandb would print a traceback if a signal had ended its service already
+            with suppress(Exception, SystemExit):
+                import wandb
+
+                wandb.teardown()
+
+    def _upload(self, summary: Mapping[str, Any], failed: bool) -> None:
         sync_folder = Path(self._run.settings.sync_dir)
         try:
             self._run.summary.update(dict(summary))
             self._run.finish(exit_code=int(failed))
-            if self._connection.offline:
+            if self._is_offline:
                 self._note(next_step=self._next_step, update=self._sent_through)
         except Exception as error:
             logger.warning(
                 f"wandb may lack the end of this run ({error}). metrics.jsonl has everything. To upload what wandb "
                 f"has recorded: wandb sync {shlex.quote(str(sync_folder))}"
             )
-        if self._connection.offline:
+        if self._is_offline:
             logger.info(f"to upload this run: wandb sync {shlex.quote(str(sync_folder.parent))}/offline-run-*")
 
     def _log(self, row: Mapping[str, Any], step: int) -> None:
@@ -99,14 +115,15 @@ class WandbSink:
         self._noted |= entries
         self._store.write_yaml(_NOTE, self._noted)
 
-    def _start(self) -> None:
+    def _start(self, settings: WandbRun) -> None:
         run_id = self._noted.get("id") or re.sub(r"[^\w.-]", "-", self._store.stage_id)
-        self._connection.open(run_id, continues="id" in self._noted)
+        self._run = open_run(settings, self._store, run_id, continues="id" in self._noted)
+        self._is_offline, self._upload_seconds = self._run.offline, self._run.settings.finish_timeout
         for counter in COUNTERS:
             self._run.define_metric(counter)
         self._run.define_metric("*", step_metric="update")
         self._note(id=self._run.id)
-        if self._connection.offline:
+        if self._is_offline:
             self._next_step = self._noted.get("next_step", 0)
             self._sent_through = self._noted.get("update", -1)
         else:
