@@ -3,8 +3,7 @@ import math
 import pytest
 import torch
 
-from eddyform.optim.algorithms import Lars, Lion
-from eddyform.optim.muon import Muon
+from eddyform.optim.algorithms import Lars, Lion, Muon
 from tests.support.lab import assert_close, assert_same, callbacks, cb, put, updates
 
 SPY = callbacks(cb("tests.support.kinds.Spy"))

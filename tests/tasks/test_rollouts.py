@@ -20,10 +20,10 @@ from eddyform.datasets.mixture import Mixture
 from eddyform.geometry.coarsening import coarsened
 from eddyform.geometry.mesh import grid_edges
 from eddyform.geometry.points import Points
-from eddyform.layers.noise import noise_of
-from eddyform.layers.warp import read_at
 from eddyform.metrics.signals import dominant_frequency
+from eddyform.models.conditioner import noise_of
 from eddyform.models.graph_model import Exchange
+from eddyform.models.unet import read_at
 from eddyform.tasks.losses import Crps
 from tests.commands.test_steady import predict
 from tests.support.lab import assert_close, assert_same, put

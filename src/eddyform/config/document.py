@@ -8,10 +8,10 @@ from typing import Any
 from eddyform.config.edits import assign, find, parse_override
 from eddyform.config.node import Node
 from eddyform.config.resolver import Resolution, Scope, without_vars
-from eddyform.config.templates import TemplatePath
+from eddyform.config.templates import template_folders
 from eddyform.config.yaml_file import read_yaml
 from eddyform.core.errors import ConfigError, KeyPath, Problem, suggest
-from eddyform.files.yaml_node import beyond_limit
+from eddyform.files.yaml_reading import beyond_limit
 
 COMMAND_LINE = "command line"
 
@@ -56,7 +56,7 @@ def load_document(
     file: Path, overrides: Sequence[str] = (), template_path: Path | None = None, *, may_be_empty: bool = False
 ) -> Document:
     """Read and resolve ``file``. Raises ConfigError only for what makes it unreadable as a whole."""
-    resolution = Resolution(TemplatePath.around(file, template_path))
+    resolution = Resolution(template_folders(file, template_path))
     problems = resolution.problems
     written = root = read_yaml(file, problems)
     if root.value is None and may_be_empty:

@@ -247,7 +247,7 @@ _ROLES = {
     "loss": _suffixed("tasks", "_loss", _LOSSES),
     "optim": Role(
         {name.lower(): Kind(f"torch.optim:{name}") for name in _TORCH_OPTIMIZERS}
-        | _kinds("optim", {"lion": "algorithms:Lion", "lars": "algorithms:Lars", "muon": "muon:Muon"}),
+        | _kinds("optim", {"lion": "algorithms:Lion", "lars": "algorithms:Lars", "muon": "algorithms:Muon"}),
         provided=("params",),
         common="eddyform.optim.optimizer:OptimizerSettings",
         bases=("torch.optim:Optimizer",),
@@ -255,7 +255,7 @@ _ROLES = {
     "lr_scaler": _suffixed("optim", "_lr_scaler", _LR_SCALERS),
     "param_group_modifier": _suffixed("optim", "_modifier", _GROUP_MODIFIERS),
     "loss_balancer": Role(_BALANCERS, bases=("eddyform.balancing:Balancer",)),
-    "freezer": Role(_kinds("optim", {"full_freezer": "freezer:FullFreezer"}), provided=("end",)),
+    "freezer": Role(_kinds("optim", {"full_freezer": "schedule:FullFreezer"}), provided=("end",)),
     "callback": Role(_CALLBACKS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,), suffix="_callback"),
     "early_stopper": _suffixed("callbacks", "_early_stopper", _STOPPERS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,)),
     "initializer": Role(

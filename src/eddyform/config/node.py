@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eddyform.core.errors import KeyPath
-from eddyform.files.yaml_node import YamlNode
+from eddyform.files.yaml_reading import YamlNode
 from eddyform.upt.names import SPELLINGS
 
 

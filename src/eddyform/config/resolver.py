@@ -15,12 +15,12 @@ from kappaconfig.grammar.scalar_grammar import parse_scalar
 
 from eddyform.config.edits import assign, find, is_interpolated, is_templated, overlay, parse_override, parse_path
 from eddyform.config.node import Node
-from eddyform.config.templates import TemplatePath
+from eddyform.config.templates import find_template
 from eddyform.config.yaml_file import read_yaml
 from eddyform.core.arithmetic import evaluate
 from eddyform.core.errors import KeyPath, Problem, format_path, suggest
 from eddyform.core.schema import UNRESOLVED
-from eddyform.files.yaml_node import MAX_TEXT_LENGTH, beyond_limit
+from eddyform.files.yaml_reading import MAX_TEXT_LENGTH, beyond_limit
 
 MAX_INCLUDES = 1000
 MAX_STEPS = 200_000
@@ -33,7 +33,7 @@ Piece = str | Node
 class Resolution:
     """What all files of one configuration share while it is resolved."""
 
-    templates: TemplatePath
+    template_folders: list[Path]
     problems: list[Problem] = field(default_factory=list)
     files: dict[Path, Node] = field(default_factory=dict)
     includes: int = 0
@@ -165,7 +165,7 @@ class Scope:
 
     def _include(self, name: str, parameters: list[tuple[KeyPath, Node]]) -> Node:
         resolution = self._resolution
-        file = resolution.templates.find(name.strip())
+        file = find_template(name.strip(), resolution.template_folders)
         if file.resolve() in self._files:
             chain = " -> ".join(path.name for path in (*self._files, file))
             raise ValueError(f"a cycle of includes: {chain}. Remove one of them.")

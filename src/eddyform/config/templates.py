@@ -1,6 +1,6 @@
 """Where run files and templates are looked for."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from eddyform.core.errors import ConfigError, Problem, suggest
@@ -32,33 +32,27 @@ def find_run_file(name: str) -> Path:
     raise ConfigError([Problem((), f"no such run file. {suggest(name, [*nearby, *_names(recipes)])}", name)])
 
 
-@dataclass(frozen=True)
-class TemplatePath:
-    """The folders that ``${yaml:}`` searches. The first that has the file wins."""
+def template_folders(run_file: Path, explicit: Path | None) -> list[Path]:
+    """List ``--template_path``, then the templates of the working directory, the run file's project and the package."""
+    if explicit is not None and not explicit.is_dir():
+        raise ConfigError([Problem((), f"'{explicit}' is not a folder.", "--template_path")])
+    above = run_file.resolve().parents
+    project = next((folder.parent for folder in above if folder.name == "yamls"), above[0])
+    of_user = [root / name for root in (Path(), project) for name in _FOLDER_NAMES]
+    folders: dict[Path, Path] = {}
+    for folder in (explicit, *of_user, shipped("templates")):
+        if folder is not None and folder.is_dir():
+            folders.setdefault(folder.resolve(), folder)
+    return list(folders.values())
 
-    folders: tuple[Path, ...]
 
-    @classmethod
-    def around(cls, run_file: Path, explicit: Path | None = None) -> "TemplatePath":
-        """Search ``--template_path``, the working directory, the run file's project, then the shipped templates."""
-        if explicit is not None and not explicit.is_dir():
-            raise ConfigError([Problem((), f"'{explicit}' is not a folder.", "--template_path")])
-        above = run_file.resolve().parents
-        project = next((folder.parent for folder in above if folder.name == "yamls"), above[0])
-        of_user = [root / name for root in (Path(), project) for name in _FOLDER_NAMES]
-        folders: dict[Path, Path] = {}
-        for folder in (explicit, *of_user, shipped("templates")):
-            if folder is not None and folder.is_dir():
-                folders.setdefault(folder.resolve(), folder)
-        return cls(tuple(folders.values()))
-
-    def find(self, name: str) -> Path:
-        """Return the template's file. Raises ValueError when no folder has it."""
-        for folder in self.folders:
-            if file := find_yaml(folder / name):
-                return file
-        known = [template for folder in self.folders for template in _names(folder)]
-        raise ValueError(f"no template '{name}' in {', '.join(map(str, self.folders))}. {suggest(name, known)}")
+def find_template(name: str, folders: Sequence[Path]) -> Path:
+    """Return the template's file in the first of the ``folders`` that has it. Raises ValueError if none has."""
+    for folder in folders:
+        if file := find_yaml(folder / name):
+            return file
+    known = [template for folder in folders for template in _names(folder)]
+    raise ValueError(f"no template '{name}' in {', '.join(map(str, folders))}. {suggest(name, known)}")
 
 
 def _names(folder: Path) -> list[str]:

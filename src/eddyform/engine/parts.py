@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from eddyform.core.clock import Clock
 from eddyform.core.errors import CheckpointError
 from eddyform.core.schema import FileName, OfRole, at_most_one
-from eddyform.optim.freezer import FullFreezer
 from eddyform.optim.optimizer import PartOptimizer
+from eddyform.optim.schedule import FullFreezer
 from eddyform.schema.recipe import Recipe
 
 

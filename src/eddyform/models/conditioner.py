@@ -14,11 +14,11 @@ from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Width
 from eddyform.layers.blocks import InitScheme, mlp
 from eddyform.layers.channel_names import name_axis, reading
-from eddyform.layers.noise import noise_of
 from eddyform.layers.positions import PositionEmbedding
 from eddyform.models.contract import Offers, parameters_to_read
 
 _SHIFTS, _FIRST_NOISE = "dataset_shifts", 0.1
+_MASK, _MIXERS = 2**32 - 1, (0x21F0AAAD, 0x735A2D97)  # both are under 2**31, so no product leaves 63 bits
 
 
 class Conditioner(nn.Module):
@@ -67,7 +67,17 @@ class Conditioner(nn.Module):
         return nn.functional.pad(torch.cat([phases.sin(), phases.cos()], dim=1).float(), (0, self._dim % 2))
 
 
-class ParameterConditioner(nn.Module):
+class Conditioned(nn.Module):
+    """The base of a module that is a ``ParameterConditioner``, or may hold one."""
+
+    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
+        """Fit ``weights`` for fine-tuning as an ensemble, or on another mixture of datasets or none."""
+        fresh = {key: rows for key, rows in self.state_dict().items() if key.endswith(("noise_proj.weight", _SHIFTS))}
+        fitting = {key for key in weights if key in fresh and weights[key].shape == fresh[key].shape}
+        return fresh | {key: rows for key, rows in weights.items() if key in fitting or not key.endswith(_SHIFTS)}
+
+
+class ParameterConditioner(Conditioned):
     """An MLP of the case's ``parameters``, by default all of them, without the timestep.
 
     It is smooth in them, so it carries over to new values from far fewer cases than sinusoidal features do. Of a
@@ -104,9 +114,6 @@ class ParameterConditioner(nn.Module):
         name_axis(self, _SHIFTS, 0, spec.mixed_with)
         self.offers = Offers(members=noise_dim is not None)
 
-    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
-        return with_optional_weights(self, weights)
-
     def forward(self, conditions: Mapping[str, Tensor]) -> Tensor:
         """[B] each -> [B, dim]"""
         parts = []
@@ -128,13 +135,6 @@ def _end_of_ranges(spec: DataSpec, names: Sequence[str], end: int) -> Tensor:
     return torch.tensor([float(conditions[name]) for name in names])
 
 
-def with_optional_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Fit ``weights`` to a ``module`` that is fine-tuned as an ensemble, or on another mixture of datasets or none."""
-    fresh = {name: rows for name, rows in module.state_dict().items() if name.endswith(("noise_proj.weight", _SHIFTS))}
-    fitting = {name for name in weights if name in fresh and weights[name].shape == fresh[name].shape}
-    return fresh | {name: rows for name, rows in weights.items() if name in fitting or not name.endswith(_SHIFTS)}
-
-
 def case_embedding(
     spec: DataSpec, dim: int, parameters: Sequence[str], noise_dim: int | None
 ) -> ParameterConditioner | None:
@@ -149,3 +149,18 @@ def _keep_timestep_table(module: Conditioner, state: dict[str, Any], prefix: str
     key = f"{prefix}timestep_embed"
     if key in state and state[key].shape[1:] == module.timestep_embed.shape[1:]:
         state[key] = module.timestep_embed
+
+
+def noise_of(seeds: Tensor, steps: Tensor, size: int) -> Tensor:
+    """Return Gaussian noise [B, size] for each pair of ``seeds`` [B] and ``steps`` [B], the same on any device."""
+    stream = _scrambled(_scrambled(_scrambled(seeds) + (seeds >> 32)) + steps)
+    bits = _scrambled(stream[:, None] + _scrambled(torch.arange(1, size + 1, device=seeds.device)))
+    return torch.special.ndtri(((bits >> 9) + 0.5) / 2**23)
+
+
+def _scrambled(numbers: Tensor) -> Tensor:
+    """Hash the lowest 32 bits of each number."""
+    numbers = numbers & _MASK
+    for mixer in _MIXERS:
+        numbers = ((numbers ^ (numbers >> 15)) * mixer) & _MASK
+    return numbers ^ (numbers >> 15)

@@ -1,6 +1,6 @@
 """Message passing on a mesh's own edges (Pfaff et al. 2021), and on coarser graphs made from them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,7 +17,7 @@ from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.layers.blocks import Block, mlp
 from eddyform.layers.channel_names import numbered, reading, writing
 from eddyform.models.boundaries import BoundariesAtPoints
-from eddyform.models.conditioner import case_embedding, with_optional_weights
+from eddyform.models.conditioner import Conditioned, case_embedding
 from eddyform.models.contract import parameters_to_read
 from eddyform.models.shortcuts import Shortcuts
 
@@ -64,7 +64,7 @@ class _Level:
     to_groups: Tensor
 
 
-class GraphModel(nn.Module):
+class GraphModel(Conditioned):
     """For meshes that no grid resolves, and meshes that move. It predicts at the points that it is given.
 
     Each of ``levels`` graphs has about a sixth of the nodes of the one before, and passes ``depth`` rounds of messages
@@ -102,9 +102,6 @@ class GraphModel(nn.Module):
         self.pred = writing(mlp([dim, dim, spec.output_dim]), spec.output_names)
         self.shortcuts.shrink_initial_output(self.pred[-1])
         self._moves = MESH_DISPLACEMENT in spec.grouped((*spec.fields, *spec.input_fields))
-
-    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:
-        return with_optional_weights(self, weights)
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the prediction [N, C]."""

@@ -20,11 +20,8 @@ class LinearScaler:
         return lr * batch_size / self.divisor
 
 
-@dataclass(frozen=True, kw_only=True)
-class SqrtScaler:
+class SqrtScaler(LinearScaler):
     """Peak learning rate = lr * sqrt(effective_batch_size / divisor)."""
-
-    divisor: PositiveFloat = 256
 
     def __call__(self, lr: float, batch_size: int) -> float:
         return lr * math.sqrt(batch_size / self.divisor)

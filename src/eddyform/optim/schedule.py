@@ -1,4 +1,4 @@
-"""kappaschedules' schedules, checked beforehand and read by the clock."""
+"""kappaschedules' schedules, checked beforehand and read by the clock, and the freezer that follows one."""
 
 import inspect
 import math
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from kappaschedules import object_to_schedule, schedules
 
 from eddyform.core.clock import Clock
-from eddyform.core.errors import KeyPath, Problem, suggest
+from eddyform.core.errors import KeyPath, Problem, SettingError, suggest
 from eddyform.core.schema import CheckedBy
 
 _UNITS = ("epoch", "update", "sample")
@@ -135,3 +135,16 @@ def _last_mark(config: Any) -> int:
     if not isinstance(config, dict):
         return 0
     return max(config.get(key, 0) for key in ("start_step", "end_step", "warmup_steps"))
+
+
+class FullFreezer:
+    """Freezes the whole part while ``schedule`` is 1 and trains it while that is 0. Without one, always frozen."""
+
+    def __init__(self, *, end: Clock, schedule: ScheduleConfig = None) -> None:
+        try:
+            self._schedule = Schedule(1 if schedule is None else schedule, end)
+        except ValueError as error:
+            raise SettingError("schedule", str(error)) from error
+
+    def is_frozen(self, clock: Clock) -> bool:
+        return self._schedule.at(clock.update) >= 0.5

@@ -50,8 +50,9 @@ def _ribbons(ends: Array) -> Array:
 def _cover_triangles(shape: tuple[int, int], places: Array, corners: Indices, depths: Array) -> Cover:
     size = shape[0] * shape[1]
     nearest, facets, weights = np.full(size, -np.inf), np.full(size, -1), np.zeros((size, 3))
-    first_column, columns = _whole_numbers(*_extremes(places[:, 0][corners]), shape[1])
-    first_row, rows = _whole_numbers(*_extremes(places[:, 1][corners]), shape[0])
+    x, y = places[:, 0][corners.T], places[:, 1][corners.T]
+    _, columns = _whole_numbers(x.min(axis=0), x.max(axis=0), shape[1])
+    first_row, rows = _whole_numbers(y.min(axis=0), y.max(axis=0), shape[0])
     for triangle, step in _enumerated(np.where(columns > 0, rows, 0)):
         row = first_row[triangle] + step
         first_column, columns = _whole_numbers(*_crossings(places[corners[triangle]], row), shape[1])
@@ -66,12 +67,6 @@ def _cover_triangles(shape: tuple[int, int], places: Array, corners: Indices, de
             facets[pixel[seen]], weights[pixel[seen]] = drawn[seen], shares[seen]
     pixels = np.flatnonzero(facets >= 0)
     return Cover(pixels, facets[pixels], weights[pixels])
-
-
-def _extremes(three: Array) -> tuple[Array, Array]:
-    """Return the least and the most [T] of [T, 3]. NumPy's reductions are several times slower on so short an axis."""
-    a, b, c = three.T
-    return np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
 
 
 def _whole_numbers(low: Array, high: Array, size: int) -> tuple[Indices, Indices]:
@@ -97,7 +92,7 @@ def _crossings(triangles: Array, row: Indices) -> tuple[Array, Array]:
     next_x, next_y = np.roll(x, -1, axis=1), np.roll(y, -1, axis=1)
     crosses = (y * next_y <= 0) & (y != next_y)
     column = x + (next_x - x) * y / np.where(crosses, y - next_y, 1.0)
-    return _extremes(np.where(crosses, column, np.inf))[0], _extremes(np.where(crosses, column, -np.inf))[1]
+    return np.where(crosses, column, np.inf).min(axis=1), np.where(crosses, column, -np.inf).max(axis=1)
 
 
 def _barycentric(triangles: Array, centres: Indices) -> Array:

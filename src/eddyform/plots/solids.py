@@ -1,19 +1,23 @@
 """Meshes in 3D: a surface as a camera sees it, and a slice through a volume."""
 
+from typing import Any
+
 import numpy as np
 
 from eddyform.geometry.mesh import Mesh
 from eddyform.plots.dots import CAMERAS, camera_for
-from eddyform.plots.facets import Facets, skin_of
+from eddyform.plots.facets import CELL, POINT, Facets, numbered, rows_of, simplices_of, skin_of
 from eddyform.plots.scanlines import cover
-from eddyform.plots.slices import Slice
-from eddyform.plots.view import Array, View, Window, with_close_up
+from eddyform.plots.view import Array, Indices, View, Window, with_close_up
 from eddyform.plots.walls import find_walls, named_points
 
 _LAMP = np.array([-0.28, 0.48, 0.83])  # over the viewer's left shoulder
 _DARKEST = 0.6
 _TALLEST = 0.75  # of a view's width
 _OFF_FACES = 1e-4  # of the subject's size: a plane that lies in a layer of faces may cut neither side
+_TETRAHEDRON = 10  # VTK's number
+# VTK 9.7 gives the cut through these the data of other cells: a hexahedron of 24 nodes and a pyramid of 19.
+_CUT_WRONGLY = (33, 37)
 
 
 def solid_view(mesh: Mesh, at_rest: Array, wall_points: Array | None, width: int) -> View | None:
@@ -74,3 +78,54 @@ def _seen(facets: Facets, angles: tuple[float, float], width: int) -> View:
         facing = np.abs(normals @ _LAMP) / np.maximum(np.linalg.norm(normals, axis=1), 1e-300)
         view.light.ravel()[covered.pixels] = _DARKEST + (1 - _DARKEST) * facing.clip(max=1)
     return view
+
+
+class Slice:
+    """The cut through ``mesh`` where the coordinate ``axis`` is ``level``. ``axes`` point to the right and up.
+
+    Attributes:
+        outline: [N, 2] the corners of what was cut. There are none if the plane misses the cells.
+    """
+
+    def __init__(self, mesh: Mesh, axis: int, level: float, axes: tuple[int, int]) -> None:
+        self._mesh, self._axis, self._level = mesh, axis, level
+        dataset = numbered(mesh)
+        if dataset.IsA("vtkUnstructuredGrid") and np.isin(dataset.celltypes, _CUT_WRONGLY).any():
+            dataset = dataset.triangulate()
+        cut = self._cut(dataset)
+        if cut.n_cells and not mesh.on_cells:
+            # Within a tetrahedron, the weights of the corners follow from the place alone.
+            solids = dataset.extract_cells(np.isin(dataset.cell_data[CELL], cut.cell_data[CELL])).triangulate()
+            solids = solids.extract_cells(solids.celltypes == _TETRAHEDRON)
+            self._tetrahedra = np.asarray(solids.point_data[POINT])[solids.cell_connectivity.reshape(-1, 4)]
+            solids.cell_data[CELL] = np.arange(solids.n_cells)
+            cut = self._cut(solids)
+        cut, self._triangles, kept = simplices_of(cut, 3)
+        self._cells = np.asarray(cut.cell_data[CELL])[kept] if len(kept) else kept
+        self._points = np.asarray(cut.points, dtype=np.float64)
+        self.outline = self._points[:, list(axes)]
+
+    def view(self, window: Window) -> View:
+        covered, view = cover(window, self.outline, self._triangles), View(window.shape)
+        cells = self._cells[covered.facets]
+        weights: Array
+        if self._mesh.on_cells:
+            rows, weights = rows_of(self._mesh)[cells, None], np.ones((len(cells), 1))
+        else:
+            places = np.einsum("pk,pkd->pd", covered.weights, self._points[self._triangles[covered.facets]])
+            rows, weights = rows_of(self._mesh)[self._tetrahedra[cells]], self._weights(self._tetrahedra[cells], places)
+        has_values = (rows >= 0).all(axis=1)
+        view.show(covered.pixels[has_values], rows[has_values], weights[has_values])
+        return view
+
+    def _cut(self, dataset: Any) -> Any:
+        origin = np.array(dataset.center)
+        origin[self._axis] = self._level
+        return dataset.slice(normal=np.eye(3)[self._axis], origin=origin, generate_triangles=True)
+
+    def _weights(self, corners: Indices, places: Array) -> Array:
+        """Return the weights [P, 4] of the corners, by the volume between the place and the opposite face."""
+        arms = np.asarray(self._mesh.dataset.points, dtype=np.float64)[corners] - places[:, None]
+        a, b, c = (np.roll(arms, -shift, axis=1) for shift in (1, 2, 3))
+        volumes = np.abs((np.cross(a, b) * c).sum(axis=2)) + 1e-300
+        return np.asarray(volumes / volumes.sum(axis=1, keepdims=True))

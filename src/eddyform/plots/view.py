@@ -1,6 +1,6 @@
 """Which values each pixel shows. That is worked out once for a geometry, and serves all its fields and frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -96,12 +96,6 @@ class View:
         both.ink[self.shape[0] : top] = np.asarray(text) / 255
         return both
 
-    def outline(self, corners: Sequence[float]) -> None:
-        """Draw the rectangle (left, top, right, bottom), in pixels."""
-        frame = Image.new("L", self.shape[::-1], 0)
-        ImageDraw.Draw(frame).rectangle([round(corner) for corner in corners], outline=255)
-        self.ink = np.maximum(self.ink, np.asarray(frame) / 255)
-
 
 def is_small(subject: Array, whole: Window) -> bool:
     """Return whether the points ``subject`` [N, 2] need a close-up."""
@@ -123,5 +117,7 @@ def with_close_up(look: Callable[[Window], View], whole: Window, subject: Array 
     centre = np.where(2 * half < whole.upper - whole.lower, centre, (whole.lower + whole.upper) / 2)
     window = Window(centre - half, centre + half, (height, width))
     (left, bottom), (right, top) = whole.pixels(np.stack([window.lower, window.upper]))
-    overview.outline((left, top, right, bottom))
+    frame = Image.new("L", whole.shape[::-1], 0)
+    ImageDraw.Draw(frame).rectangle([round(side) for side in (left, top, right, bottom)], outline=255)
+    overview.ink = np.asarray(frame) / 255
     return overview.above(look(window), f"close-up, {2 * half[0]:.3g} wide")

@@ -4,18 +4,46 @@ import importlib
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from typing import Any, get_type_hints
 
 from eddyform.core.errors import SettingError, UserError, suggest
-from eddyform.schema.spelling import Spellings
 
 REQUIRED = inspect.Parameter.empty
 
 TRUSTED_KINDS: ContextVar[frozenset[str] | None] = ContextVar("trusted_kinds", default=None)
 """The only kinds that any registry imports for now, or None for all. Another one ends the command."""
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """A table of earlier spellings. A key means the same wherever it stands.
+
+    Attributes:
+        keys: The plain key for each earlier one.
+        values: By plain key, the plain value for each earlier one.
+    """
+
+    keys: Mapping[str, str] = field(default_factory=dict)
+    values: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
+
+    def earlier_keys(self, key: str) -> list[str]:
+        return [earlier for earlier, plain in self.keys.items() if plain == key]
+
+    def key_in(self, present: Container[Any], key: Any) -> Any:
+        """Return the spelling of ``key`` that is ``present``, or else ``key`` itself."""
+        spellings = key, self.keys.get(key, key), *self.earlier_keys(key)
+        return next((spelling for spelling in spellings if spelling in present), key)
+
+    def plain_value(self, key: str, value: Any) -> Any:
+        return self.values.get(key, {}).get(value, value) if isinstance(value, str | float) else value
+
+    def plain_node(self, node: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the top level of ``node`` in plain spelling."""
+        renamed = {self.keys.get(key, key): value for key, value in node.items()}
+        return {key: self.plain_value(key, value) for key, value in renamed.items()}
 
 
 @dataclass(frozen=True)

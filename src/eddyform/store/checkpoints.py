@@ -66,13 +66,14 @@ class Checkpoints:
     def files_of(self, tag: str) -> list[Path]:
         return [self.folder / match[0] for match in self._files() if match["tag"] == tag]
 
-    def tags(self) -> list[str]:
-        return sorted({match["tag"] for match in self._files()})
+    def tags(self, what: str = "*") -> list[str]:
+        """Return the tags that have a file like ``what``, such as ``optim``."""
+        return sorted({match["tag"] for match in self._files() if fnmatchcase(match["rest"] or "", what)})
 
     def whole_weights(self) -> list[str]:
         """Return the tags of the complete sets that have weights, the most recently written first."""
-        tags = {match["tag"] for match in self._files() if match["rest"] == "model"}
-        written = {tag: path.stat().st_mtime_ns for tag in tags if (path := self.path("trainer", tag)).is_file()}
+        trainers = {tag: self.path("trainer", tag) for tag in self.tags("model")}
+        written = {tag: path.stat().st_mtime_ns for tag, path in trainers.items() if path.is_file()}
         return sorted(written, key=lambda tag: (written[tag], _update_of(tag)), reverse=True)
 
     def any_weights(self) -> dict[str, Any]:
@@ -89,8 +90,7 @@ class Checkpoints:
         if selector in tags:
             return selector
         if counter := re.fullmatch(r"([EUS])(\d+)", selector):
-            having = {file["tag"] for file in self._files() if fnmatchcase(file["rest"] or "", what)}
-            counted = [match for tag in having if (match := _COUNTED_TAG.fullmatch(tag))]
+            counted = [match for tag in self.tags(what) if (match := _COUNTED_TAG.fullmatch(tag))]
             unit, count = counter.groups()
             if selected := [match for match in counted if int(match[unit]) == int(count)]:
                 return min(selected, key=lambda match: int(match["U"]))[0]
@@ -101,7 +101,7 @@ class Checkpoints:
             raise CheckpointError(f"{self.folder} holds no checkpoints. {remedy}")
         if selector in (LAST, LATEST) and (whole := self.whole_weights()):
             raise CheckpointError(
-                f"{self.folder} has no checkpoint '{selector}'. Name one that it has: {listing(whole)}"
+                f"{self.folder} has no checkpoint '{selector}'. Name one that it has: {listed(whole)}"
             )
         raise CheckpointError(f"{self.folder} has no checkpoint '{selector}'. {suggest(selector, tags)}")
 
@@ -138,14 +138,12 @@ class Checkpoints:
 
     def has_been_resumable(self) -> bool:
         """Say whether a set with optimizer state was ever written to its end, even if it is damaged now."""
-        tags = {match["tag"] for match in self._files() if match["rest"] == "optim"}
-        return self._resume_file.exists() or any(self.path("trainer", tag).exists() for tag in tags)
+        return self._resume_file.exists() or any(self.path("trainer", tag).exists() for tag in self.tags("optim"))
 
     def _by_progress(self) -> list[str | None]:
         """Return the tags of the sets that can be resumed, newest first. None stands for ``resume.th``."""
-        with_optimizer = sorted({match["tag"] for match in self._files() if match["rest"] == "optim"})
         candidates: dict[str | None, Path] = {None: self._resume_file}
-        candidates |= {tag: self.path("trainer", tag) for tag in with_optimizer}
+        candidates |= {tag: self.path("trainer", tag) for tag in self.tags("optim")}
         updates = {}
         for tag, path in candidates.items():
             if counted := _COUNTED_TAG.fullmatch(tag or ""):

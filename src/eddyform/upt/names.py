@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from eddyform.schema.registry import Alias
-from eddyform.schema.spelling import Spellings
+from eddyform.schema.registry import Alias, Spellings
 
 SPELLINGS = Spellings(
     keys={

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from eddyform.core.errors import ConfigError, DataError, Problem
-from eddyform.files.yaml_node import YamlNode
-from eddyform.files.yaml_reading import parse_nodes, read_text
+from eddyform.files.yaml_reading import YamlNode, parse_nodes, read_text
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_rows import is_running_number, refuse_a_number_with_unit
