@@ -10,7 +10,7 @@ from typing import Any
 from eddyform.core.errors import suggest
 
 _LARGEST = 10**100
-_OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -80,13 +80,13 @@ def _value(node: ast.expr, words: Vocabulary) -> Any:
             return [_value(item, words) for item in items]
         case ast.Name(id=name) if name in words.names:
             return words.names[name]
-        case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_value(operand, words))
-        case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
+            return OPERATORS[type(op)](_value(operand, words))
+        case ast.BinOp(op=op, left=left, right=right) if type(op) in OPERATORS:
             return _binary(op, _value(left, words), _value(right, words))
-        case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _OPERATORS for op in ops):
+        case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in OPERATORS for op in ops):
             values = [_value(item, words) for item in (left, *rest)]
-            return all(_OPERATORS[type(op)](values[i], values[i + 1]) for i, op in enumerate(ops))
+            return all(OPERATORS[type(op)](values[i], values[i + 1]) for i, op in enumerate(ops))
         case ast.BoolOp(op=op, values=operands):
             for operand in operands:
                 result = _value(operand, words)
@@ -107,11 +107,11 @@ def _binary(op: ast.operator, left: Any, right: Any) -> Any:
     if any(operand is None or isinstance(operand, str | list) for operand in (left, right)):
         raise ValueError(f"{left!r} and {right!r} are not both numbers.")
     if not (isinstance(left, int | float) and isinstance(right, int | float)):  # such as tensors
-        return _OPERATORS[type(op)](left, right)
+        return OPERATORS[type(op)](left, right)
     # An integer power is computed exactly, however long that takes, so its size is judged beforehand.
     if isinstance(op, ast.Pow) and abs(left) > 1 and right * math.log10(abs(left)) > 100:
         raise ValueError("the result is too large.")
-    result = _OPERATORS[type(op)](left, right)
+    result = OPERATORS[type(op)](left, right)
     if isinstance(result, complex) or (isinstance(result, int) and abs(result) > _LARGEST):
         raise ValueError("the result is not a real number of a usable size.")
     return result

@@ -11,7 +11,7 @@ from eddyform.core.errors import DataError, UserError
 # How the libraries say that a file ends before its contents do.
 _ENDS_EARLY = re.compile(
     r"EOFError|\bEOF\b|truncated|premature|unexpected end|end of file|too short|no element found|unclosed token"
-    r"|ended before|central directory|not enough",
+    r"|ended before|central directory|not enough|could not read bytes",
     re.IGNORECASE,
 )
 

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from inspect import isfunction
 from types import MappingProxyType
+from typing import Any
 
 from torch import Tensor
 
@@ -177,9 +179,6 @@ class SourceView(Source):
     def positions(self, case: str) -> Tensor:
         return self._source.positions(case)
 
-    def path(self, case: str, first: int, end: int) -> Tensor:
-        return self._source.path(case, first, end)
-
     def frame(self, case: str, step: int) -> Tensor:
         return self._source.frame(case, step)
 
@@ -194,41 +193,15 @@ class SourceView(Source):
     def parameters(self, case: str) -> dict[str, float]:
         return self._source.parameters(case)
 
-    def parameters_at(self, case: str, step: int) -> dict[str, float]:
-        return self._source.parameters_at(case, step)
 
-    def parameters_after(self, case: str, time: float) -> dict[str, float]:
-        return self._source.parameters_after(case, time)
+def _forwarding(name: str) -> Callable[..., Any]:
+    return lambda view, *arguments, **keywords: getattr(view._source, name)(*arguments, **keywords)
 
-    def results(self, case: str) -> dict[str, float]:
-        return self._source.results(case)
 
-    def result_units(self, case: str) -> dict[str, str]:
-        return self._source.result_units(case)
-
-    def constants(self, case: str) -> dict[str, float]:
-        return self._source.constants(case)
-
-    def solver_forces(self, case: str) -> list[SolverForce]:
-        return self._source.solver_forces(case)
-
-    def grid(self, case: str) -> tuple[int, ...] | None:
-        return self._source.grid(case)
-
-    def times(self, case: str) -> Sequence[float] | None:
-        return self._source.times(case)
-
-    def fingerprint(self, case: str) -> str | None:
-        return self._source.fingerprint(case)
-
-    def mesh(self, case: str) -> Mesh | None:
-        return self._source.mesh(case)
-
-    def outlines(self, case: str) -> Sequence[Doubles] | None:
-        return self._source.outlines(case)
-
-    def sampling_weights(self, case: str, name: str) -> Tensor:
-        return self._source.sampling_weights(case, name)
+# A view forwards all other methods as well, so that none that a source gains can be forgotten.
+for _name, _member in vars(Source).items():
+    if isfunction(_member) and not _name.startswith("_") and _name not in vars(SourceView):
+        setattr(SourceView, _name, _forwarding(_name))
 
 
 class ScheduledSource(Source):

@@ -56,9 +56,9 @@ def test_openfoam_equals_the_preprocessed_frames(foam, shared, capfd, caplog):
 def test_the_settings_need_no_second_parse_of_the_first_frame(foam, monkeypatch):
     parsed, read_field = Counter(), volume.read_field
 
-    def counted(path, case, *, whole):
+    def counted(path, case):
         parsed[path] += 1
-        return read_field(path, case, whole=whole)
+        return read_field(path, case)
 
     source = open_source(foam)
     monkeypatch.setattr(volume, "read_field", counted)

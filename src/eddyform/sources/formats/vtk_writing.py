@@ -2,18 +2,17 @@
 
 import errno
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import quoteattr
+from xml.sax.saxutils import escape
 
+from eddyform.core.large import is_large
 from eddyform.sources.formats.meshes.complaints import vtk_complaints
 
-_PLACEHOLDER = re.compile(r'"(array \d+_*)"')
+_ENTITIES = {'"': "&quot;", "\n": "&#10;", "\r": "&#13;", "\t": "&#9;"}
 _SUFFIXES = {
     "ImageData": ".vti",
     "RectilinearGrid": ".vtr",
@@ -26,8 +25,8 @@ _SUFFIXES = {
 def write_vtk(dataset: Any, folder: Path, stem: str) -> Path:
     """Write a pyvista dataset to ``<stem>.vt?``, with the suffix of its kind. Raise OSError if that fails.
 
-    The values are appended as raw bytes. Compressing them takes a minute for a large mesh, and in its inline mode
-    VTK crashes the process when the disk is full.
+    The values are appended to the XML, because in its inline mode VTK crashes the process when the disk is full.
+    A large mesh is not compressed, which would take a minute.
     """
     from vtkmodules import vtkIOXML
     from vtkmodules.vtkCommonMisc import vtkErrorCode
@@ -44,38 +43,28 @@ def write_vtk(dataset: Any, folder: Path, stem: str) -> Path:
     writer.SetFileName(str(file))
     writer.SetDataModeToAppended()
     writer.EncodeAppendedDataOff()
-    writer.SetCompressorTypeToNone()
+    if is_large(max(dataset.n_points, dataset.n_cells)):
+        writer.SetCompressorTypeToNone()
     writer.SetHeaderTypeToUInt64()
-    with _harmless_names(dataset) as names, vtk_complaints() as complaints:
+    with _escaped_names(dataset), vtk_complaints() as complaints:
         writer.Write()
     if writer.GetErrorCode() in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, vtkErrorCode.OutOfDiskSpaceError):
         raise disk_is_full
     if complaints:
         raise OSError(None, complaints[0])
-    with file.open("r+b") as stream:
-        lines = takewhile(lambda line: b"<AppendedData" not in line, stream)
-        head = b"".join(lines).decode()
-        stream.seek(0)
-        stream.write(_PLACEHOLDER.sub(lambda match: names[match[1]], head).encode())
     return file
 
 
 @contextmanager
-def _harmless_names(dataset: Any) -> Iterator[dict[str, str]]:
-    """Give the arrays placeholders for names meanwhile, because VTK puts names into its XML unescaped.
-
-    Yields the quoted name that is to replace each placeholder. The two are of equal length in UTF-8.
-    """
+def _escaped_names(dataset: Any) -> Iterator[None]:
+    """Escape the names of the arrays meanwhile, because VTK puts them into its XML as they are."""
     groups = (dataset.GetPointData(), dataset.GetCellData(), dataset.GetFieldData())
     arrays = [data.GetAbstractArray(index) for data in groups for index in range(data.GetNumberOfArrays())]
-    originals, names = [array.GetName() for array in arrays], {}
-    for number, (array, name) in enumerate(zip(arrays, originals, strict=True)):
-        quoted = quoteattr(name or f"array {number}")
-        placeholder = f"array {number}".ljust(len(quoted.encode()) - 2, "_")
-        names[placeholder] = quoted + " " * (len(placeholder) + 2 - len(quoted.encode()))
-        array.SetName(placeholder)
+    originals = [array.GetName() for array in arrays]
+    for number, array in enumerate(arrays):
+        array.SetName(escape(array.GetName() or f"array {number}", _ENTITIES))
     try:
-        yield names
+        yield
     finally:
         for array, name in zip(arrays, originals, strict=True):
             array.SetName(name)

@@ -28,14 +28,8 @@ HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
 
 
-def open_archive(files: list[Path], by_stem: bool, matlab_as_hdf5: bool = False) -> Archive:
-    """Open one file, or with ``by_stem`` several .npy files, each under its own name.
-
-    With ``matlab_as_hdf5``, a file of MATLAB 7.3 has its axes as HDF5 shows them, which is the reverse of MATLAB.
-    """
-    if by_stem:
-        return {file.stem: open_archive([file], by_stem=False)[LONE_KEY] for file in files}
-    (file,) = files
+def open_archive(file: Path, matlab_as_hdf5: bool = False) -> Archive:
+    """Open a file. With ``matlab_as_hdf5``, one of MATLAB 7.3 has its axes as HDF5 shows them, in reverse."""
     suffix = file.suffix.lower()
     with reading(file, f"a readable {suffix} file"):
         if suffix == ".npy":

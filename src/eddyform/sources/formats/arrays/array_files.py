@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from eddyform.sources.formats.arrays.array_binding import bind
 from eddyform.sources.formats.arrays.array_groups import group_pattern, split_into_groups
 from eddyform.sources.formats.arrays.array_layout import make_plan, named_axes
 from eddyform.sources.formats.arrays.array_plan import Plan
-from eddyform.sources.formats.arrays.frames_as_cases import check_single_times, refuse_frames_as_cases
+from eddyform.sources.formats.arrays.frames_as_cases import check_single_times
 from eddyform.sources.formats.arrays.matlab_files import is_version_73
 from eddyform.sources.formats.arrays.matlab_order import is_meant_as_hdf5
 from eddyform.sources.formats.arrays.variables import Archive
@@ -42,8 +42,6 @@ class ArrayFiles:
         addresses: Where each case is, by its name.
     """
 
-    is_many_cases_per_file = False
-
     def __init__(self, path: Path, layout: Layout, targets_optional: bool) -> None:
         self.warn, self._layout = WarnOnce(), layout
         self._npy_is_case = LONE_KEY in keys_of(layout.fields)
@@ -63,7 +61,7 @@ class ArrayFiles:
             }
         start, *later = self.addresses.values()
         first_contents = self._contents(start)
-        if self.is_many_cases_per_file or "case" in {*named_axes(self.plan.layout), *first_contents.sizes}:
+        if "case" in {*named_axes(self.plan.layout), *first_contents.sizes}:
             self.addresses = {
                 f"{name}_{number}": address._replace(number=number)
                 for name, address in self.addresses.items()
@@ -72,11 +70,8 @@ class ArrayFiles:
         elif layout.first_frame is None and later:
             check_single_times(first_contents, lambda: self._contents(later[0]))
 
-    def check_cases(self, has_parameters: Callable[[], bool]) -> None:
-        """Refuse cases that are the frames of one simulation."""
-        if not self.is_many_cases_per_file:
-            first = next(iter(self.addresses.values()))
-            refuse_frames_as_cases(self._contents(first), self._archive(first), has_parameters)
+    def archive(self, case: str) -> Archive:
+        return self._archive(self.addresses[case])
 
     def contents(self, case: str) -> Contents:
         return self._contents(self.addresses[case])
@@ -139,8 +134,10 @@ class ArrayFiles:
 
     def _open_archive(self, place: Path) -> Archive:
         files = self._files(place)
-        by_stem = is_folder(place) and files[0].suffix.lower() == ".npy" and not self._npy_is_case
-        return open_archive(files, by_stem, self._matlab_as_hdf5)
+        if is_folder(place) and files[0].suffix.lower() == ".npy" and not self._npy_is_case:
+            return {file.stem: open_archive(file)[LONE_KEY] for file in files}
+        (file,) = files
+        return open_archive(file, self._matlab_as_hdf5)
 
     def _cases_in(self, folder: Path) -> list[Path]:
         files, folders = files_of(folder, "arrays", self._layout, self.warn), list_folder(folder)[1]

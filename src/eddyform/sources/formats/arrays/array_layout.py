@@ -8,7 +8,7 @@ from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.sources.formats.arrays.archives import FIELD_PREFIX, HDF5_SUFFIXES, LONE_KEY, PARAMETER_PREFIX
 from eddyform.sources.formats.arrays.array_plan import CELL_KEYS, POSITION_KEYS, TIME_KEYS, Convention, Plan
 from eddyform.sources.formats.arrays.benchmarks import PDEBENCH_TIMES, benchmark_convention
-from eddyform.sources.formats.arrays.named_dimensions import named_convention
+from eddyform.sources.formats.arrays.named_dimensions import NamedFile
 from eddyform.sources.formats.arrays.variables import Archive, Variable
 from eddyform.sources.formats.arrays.views import format_axes
 from eddyform.sources.layout import GRID_AXES, Entry, Layout, entries_of, entry_of, keys_of, parse_axes
@@ -102,7 +102,7 @@ def _convention(file: Path, archive: Archive, layout: Layout) -> Convention | No
     # In a plain HDF5 file, the layout or the default keys say all that there is to say, as they do in a .npz.
     is_described = has_positions or bool(named_axes(layout))
     if has_names and not (is_described and is_hdf5):
-        return named_convention(file, archive, layout)
+        return NamedFile(file, archive, layout).convention()
     is_group = any("*/" in key for key in archive)
     if not is_group and (named_axes(layout) or (has_positions and not layout.positions)):
         return None

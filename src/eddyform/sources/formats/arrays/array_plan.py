@@ -53,8 +53,3 @@ class Plan:
     layout: Layout
     convention: Convention = field(default_factory=Convention)
     dimensions: dict[str, tuple[str, ...]] = field(default_factory=dict)
-
-
-def simple_axes(names: str) -> Axes:
-    """Return one axis for each of these names. A dash stands for an axis of length 1."""
-    return [[] if name == "-" else [name] for name in names.split()]

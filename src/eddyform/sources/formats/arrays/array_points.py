@@ -9,17 +9,12 @@ from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.sources.coordinates import grid_points, is_longitude, unwrap_longitudes
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
 from eddyform.sources.formats.arrays.array_layout import named_axes
-from eddyform.sources.formats.arrays.views import Contents, View
+from eddyform.sources.formats.arrays.views import Contents, View, probed_steps
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import LruCache
 from eddyform.sources.unit_agreement import in_common_unit
 
 _FRAMES_PROBED = 32
-
-
-def spaced_indices(steps: range, most: int) -> list[int]:
-    """Return the first two of ``steps``, the last, and others evenly spaced in between."""
-    return sorted({*steps[1:2], *(steps[round(at)] for at in np.linspace(0, len(steps) - 1, min(most, len(steps))))})
 
 
 class ArrayPoints:
@@ -48,7 +43,7 @@ class ArrayPoints:
         self._middles = {view.key: _middle(_coordinates(view, 0, files.steps(first)[0])) for view in longitudes}
         self._is_stored = MESH_DISPLACEMENT in contents.fields
         is_asked = MESH_DISPLACEMENT in keys_of(layout.fields) and bool(contents.positions)
-        probed = spaced_indices(files.steps(first), _FRAMES_PROBED)[1:] if _have_frames(contents.positions) else []
+        probed = probed_steps(files.steps(first), _FRAMES_PROBED)[1:] if _have_frames(contents.positions) else []
         moves = any(self._moves(first, step) is not None for step in probed)
         self.has_motion = not self._is_stored and (is_asked or moves)
         if moves and contents.times is None and not (is_asked or named_axes(layout)):

@@ -16,16 +16,16 @@ from eddyform.geometry.mesh import Mesh, mesh_of_cells
 from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, channel_names, check_channels_differ, grid_shape, looks_like_flags
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
-from eddyform.sources.formats.arrays.array_points import ArrayPoints, spaced_indices
+from eddyform.sources.formats.arrays.array_points import ArrayPoints
+from eddyform.sources.formats.arrays.frames_as_cases import refuse_frames_as_cases
 from eddyform.sources.formats.arrays.missing_values import MissingValues
-from eddyform.sources.formats.arrays.views import View
+from eddyform.sources.formats.arrays.views import View, probed_steps
 from eddyform.sources.layout import Layout
 from eddyform.sources.parameters.of_cases import ParameterFiles
 from eddyform.sources.source import ScheduledSource, Source
 from eddyform.sources.unit_agreement import in_common_unit
 
 _FRAMES_PROBED_FOR_FLAGS = 4
-_CASES_PROBED_FOR_PARAMETERS = 8
 
 
 def recognises(file: Path) -> bool:
@@ -34,9 +34,10 @@ def recognises(file: Path) -> bool:
 
 
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
-    source = ArraySource(path, ArrayFiles(path, layout, targets_optional), layout)
+    files = ArrayFiles(path, layout, targets_optional)
+    source = ArraySource(path, files, layout)
     if not targets_optional:  # the inputs of a prediction are not split
-        source.check_cases()
+        refuse_frames_as_cases(source, files.contents(source.cases[0]), files.archive(source.cases[0]))
     return source
 
 
@@ -66,11 +67,6 @@ class ArraySource(ScheduledSource):
             fields=field_units,
             parameters=self._stored_units | written_units,
         )
-
-    def check_cases(self) -> None:
-        """Refuse cases that are the frames of one simulation."""
-        probed = [self.cases[index] for index in spaced_indices(range(len(self.cases)), _CASES_PROBED_FOR_PARAMETERS)]
-        self._files.check_cases(lambda: len({tuple(self.parameters(case).values()) for case in probed}) > 1)
 
     def num_frames(self, case: str) -> int:
         return len(self._files.steps(case))
@@ -140,7 +136,7 @@ class ArraySource(ScheduledSource):
             return replace(field, type=stated, is_type_stated=True)
         if width == 1 and not view.array.is_packed:
             number, steps = self._files.addresses[first].number, self._files.steps(first)
-            frames = (view.read(number, step) for step in spaced_indices(steps, _FRAMES_PROBED_FOR_FLAGS))
+            frames = (view.read(number, step) for step in probed_steps(steps, _FRAMES_PROBED_FOR_FLAGS))
             if looks_like_flags((contents.per_point(_without_gaps(view, frame)) for frame in frames), name):
                 return replace(field, type="category")
         return field

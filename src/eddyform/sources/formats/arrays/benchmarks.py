@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from eddyform.sources.formats.arrays.array_plan import TIME_KEYS, Convention, simple_axes
+from eddyform.sources.formats.arrays.array_plan import TIME_KEYS, Convention
 from eddyform.sources.formats.arrays.variables import Archive
-from eddyform.sources.layout import GRID_AXES, Entry
+from eddyform.sources.layout import GRID_AXES, Entry, parse_axes
 
 PDEBENCH_TIMES = "t-coordinate"
 """PDEBench's solvers write one time more than they write frames."""
@@ -23,15 +23,15 @@ def _pdebench(archive: Archive) -> Convention | None:
         return None
     grid, space = tuple(archive[key].size for key in positions), " ".join(GRID_AXES[: len(positions)])
     times = archive[PDEBENCH_TIMES].size if PDEBENCH_TIMES in archive else None
-    axes = {key: simple_axes(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
+    axes = {key: [[axis]] for key, axis in zip(positions, GRID_AXES, strict=False)}
     for key, variable in archive.items():
         leading = variable.shape[: -len(grid)]
         if key.endswith("-coordinate") or variable.shape[-len(grid) :] != grid or not 1 <= len(leading) <= 2:
             continue
         if times is not None and leading[-1] in (times, times - 1):
-            axes[key] = simple_axes(f"case time {space}" if len(leading) == 2 else f"time {space}")
+            axes[key] = parse_axes(f"case time {space}" if len(leading) == 2 else f"time {space}")
         elif times is None and leading[1:] in ((), (1,)):  # Darcy flow
-            axes[key] = simple_axes(f"case - {space}" if len(leading) == 2 else f"case {space}")
+            axes[key] = parse_axes(f"case () {space}" if len(leading) == 2 else f"case {space}")
         else:
             return None
     fields = {key: Entry() for key in axes if key not in positions}
@@ -39,9 +39,8 @@ def _pdebench(archive: Archive) -> Convention | None:
     if len(velocity) > 1 and set(velocity) <= set(fields):
         fields = {"V": Entry(key=velocity)} | {key: entry for key, entry in fields.items() if key not in velocity}
     flat = tuple(key for key in keys if key not in positions)
-    return Convention(
-        positions=positions, times=PDEBENCH_TIMES if times else None, fields=fields, axes=axes, silent=flat
-    )
+    time_key = PDEBENCH_TIMES if times else None
+    return Convention(positions=positions, times=time_key, fields=fields, axes=axes, silent=flat)
 
 
 def _pdebench_group(archive: Archive) -> Convention | None:
@@ -51,8 +50,8 @@ def _pdebench_group(archive: Archive) -> Convention | None:
         return None
     positions = [key for axis in GRID_AXES if (key := f"{group}/grid/{axis}") in archive]
     data, times = f"{group}/data", f"{group}/grid/t"
-    axes = {key: simple_axes(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
-    axes[data] = simple_axes(" ".join(["time", *GRID_AXES[: len(positions)], "component"]))
+    axes = {key: [[axis]] for key, axis in zip(positions, GRID_AXES, strict=False)}
+    axes[data] = parse_axes(" ".join(["time", *GRID_AXES[: len(positions)], "component"]))
     return Convention(
         positions=positions,
         times=times if times in archive else None,
@@ -76,7 +75,7 @@ def _fno(file: Path, archive: Archive) -> Convention | None:
         axes = {"coeff": "case x y", "sol": "case x y"}
     else:
         return None
-    return Convention(fields={key: Entry() for key in axes}, axes={key: simple_axes(axes[key]) for key in axes})
+    return Convention(fields={key: Entry() for key in axes}, axes={key: parse_axes(axes[key]) for key in axes})
 
 
 def _coordinate_vectors(archive: Archive) -> Convention | None:
@@ -89,7 +88,7 @@ def _coordinate_vectors(archive: Archive) -> Convention | None:
     axis_of |= {archive[times].size: "time"} if times else {}
     if not positions or len(axis_of) != len(positions) + bool(times):
         return None
-    axes = {key: simple_axes(axis) for key, axis in zip(positions, GRID_AXES, strict=False)}
+    axes = {key: [[axis]] for key, axis in zip(positions, GRID_AXES, strict=False)}
     for key, variable in archive.items():
         if key in (*positions, times) or variable.size == 1:
             continue

@@ -8,23 +8,31 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.arrays.array_plan import TIME_KEYS
 from eddyform.sources.formats.arrays.variables import Archive
-from eddyform.sources.formats.arrays.views import Contents, all_views
+from eddyform.sources.formats.arrays.views import Contents, all_views, probed_steps
+from eddyform.sources.source import Source
+
+_CASES_PROBED = 8
 
 
-def refuse_frames_as_cases(contents: Contents, archive: Archive, has_parameters: Callable[[], bool]) -> None:
-    """Refuse a file with the axis ``case`` where that counts frames. ``has_parameters`` tells if any set them apart."""
+def refuse_frames_as_cases(source: Source, contents: Contents, archive: Archive) -> None:
+    """Refuse a source whose first file has the axis ``case`` where that counts frames."""
     cases = contents.sizes.get("case", 1)
     if "time" in contents.sizes or cases == 1:
         return
     if key := _rising_times(contents, archive):
         sign, otherwise = f"'{key}' has a later time for each", f"name {key} in layout.parameters"
-    elif (sign := _sign_in_arrays(contents)) and not has_parameters():
+    elif (sign := _sign_in_arrays(contents)) and not _parameters_differ(source):
         otherwise = "give them the parameters that set them apart"
     else:
         return
     problem = f"its {cases} cases look like the frames of one simulation, which would be both trained and tested on"
     remedy = f"Write time for case in the axes of the layout. If they are separate steady cases, {otherwise}."
     raise DataError(f"{contents.where}: {problem}: {sign}. {remedy}")
+
+
+def _parameters_differ(source: Source) -> bool:
+    probed = [source.cases[index] for index in probed_steps(range(len(source.cases)), _CASES_PROBED)]
+    return len({tuple(source.parameters(case).values()) for case in probed}) > 1
 
 
 def _rising_times(contents: Contents, archive: Archive) -> str | None:

@@ -1,7 +1,5 @@
 """MATLAB's files as archives, with the axes in the order in which MATLAB shows them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,10 +42,10 @@ def open_version_73(file: Path) -> Archive:
 
 def open_version_5(file: Path) -> Archive:
     """Open a file of the versions 4 to 7. An array is read whole when it is first used."""
-    with _scipy_io() as io:
-        listing = io.whosmat(file)
+    from scipy.io import whosmat  # takes half a second
+
     archive: Archive = {}
-    for name, shape, kind in listing:
+    for name, shape, kind in whosmat(file):
         if kind == "struct":
             archive |= _members(name, _load(file, name))
         elif kind in _TYPES and 0 not in shape:
@@ -57,22 +55,10 @@ def open_version_5(file: Path) -> Archive:
     return archive
 
 
-@contextmanager
-def _scipy_io() -> Iterator[Any]:
-    """Yield ``scipy.io``, and turn its error for a truncated file into EOFError."""
-    import scipy.io  # takes half a second
-
-    try:
-        yield scipy.io
-    except OSError as error:
-        if "could not read bytes" in str(error):
-            raise EOFError("the file ends before its values do") from error
-        raise
-
-
 def _load(file: Path, name: str) -> Any:
-    with _scipy_io() as io:
-        return io.loadmat(file, variable_names=[name])[name]
+    from scipy.io import loadmat
+
+    return loadmat(file, variable_names=[name])[name]
 
 
 def _no_numbers() -> Variable:

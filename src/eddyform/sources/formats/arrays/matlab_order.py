@@ -18,7 +18,7 @@ from eddyform.sources.memory import WarnOnce
 
 def is_meant_as_hdf5(file: Path, layout: Layout, targets_optional: bool, warn: WarnOnce) -> bool:
     """Tell which order is meant: the only one that fits the shapes, or else HDF5's, as for any other HDF5 file."""
-    as_matlab, as_hdf5 = (open_archive([file], False, matlab_as_hdf5) for matlab_as_hdf5 in (False, True))
+    as_matlab, as_hdf5 = open_archive(file), open_archive(file, matlab_as_hdf5=True)
     if group_pattern(file, as_matlab, layout):
         return False
     in_matlab, in_hdf5 = (_sizes(file, archive, layout, targets_optional) for archive in (as_matlab, as_hdf5))

@@ -7,8 +7,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError, listed
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
-from eddyform.sources.formats.arrays.array_points import spaced_indices
-from eddyform.sources.formats.arrays.views import View, all_views
+from eddyform.sources.formats.arrays.views import View, all_views, probed_steps
 
 _FRAMES_PROBED = 8
 _MOST_WARNINGS = 5
@@ -61,7 +60,7 @@ class MissingValues:
             if not view.array.may_be_missing:
                 continue
             always = np.ones((len(left_out), view.width), bool)
-            for step in spaced_indices(steps, _FRAMES_PROBED) if "time" in view.sizes else [0]:
+            for step in probed_steps(steps, _FRAMES_PROBED) if "time" in view.sizes else [0]:
                 always &= self._gaps(case, view, step)
                 if not always.any():
                     break

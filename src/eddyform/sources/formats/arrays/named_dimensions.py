@@ -14,11 +14,7 @@ _SPACE = ("point", *GRID_AXES)
 _VECTOR_LABELS = ("xyz", "uvw")
 
 
-def named_convention(file: Path, archive: Archive, layout: Layout) -> Convention:
-    return _NamedFile(file, archive, layout).convention()
-
-
-class _NamedFile:
+class NamedFile:
     """Works out the axes. The largest variable decides the space, and the layout's axes hold for all variables."""
 
     def __init__(self, file: Path, archive: Archive, layout: Layout) -> None:
@@ -52,9 +48,7 @@ class _NamedFile:
         space_axes = {axis_of[name] for name in space}
         fields = [key for key in free if space_axes and _names(axes.get(key, [])) & set(_SPACE) == space_axes]
         if strays := [key for key in wanted if key not in axes and not self._has_given_axes(key)]:
-            problem = (
-                f"has the dimensions {self._dimension_list(strays[0])}, but the other fields lie on {listed(space)}"
-            )
+            problem = f"{self._describe(strays[0])}, but the other fields lie on {listed(space)}"
             raise DataError(f"{self._file}: '{strays[0]}' {problem}. Take it out of layout.fields, or give its axes.")
         positions = self._positions(space, axis_of, axes)
         used = {name for key in wanted or fields for name in self._dimensions[key]}
@@ -163,7 +157,7 @@ class _NamedFile:
         is_clear = len(set(known)) == len(long) and not ("point" in known and len(space) > 1)
         if not is_clear and not self._has_given_axes(main):
             axes = " ".join(roles.get(name, f"<{name}>") for name in names)
-            problem = f"has the dimensions {self._dimension_list(main)}, and it is not clear what each of them is"
+            problem = f"{self._describe(main)}, and it is not clear what each of them is"
             choices = "case, time, component, and point or x, y, z may stand once each"
             remedy = f"Complete layout: {{fields: {{{main}: {{axes: {axes}}}}}}}, where {choices}."
             raise DataError(f"{self._file}: '{main}' {problem}. {remedy}")
@@ -246,8 +240,8 @@ class _NamedFile:
                 entries |= {prefix + name: Entry(key=key, components=[index]) for index, name in enumerate(names)}
         return entries, labels
 
-    def _dimension_list(self, key: str) -> str:
-        return f"({', '.join(self._dimensions[key])})"
+    def _describe(self, key: str) -> str:
+        return f"has the dimensions ({', '.join(self._dimensions[key])})"
 
 
 def _leaf(key: str) -> str:

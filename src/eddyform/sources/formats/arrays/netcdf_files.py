@@ -87,17 +87,7 @@ def _archive(groups: dict[str, Any], is_netcdf: bool, mapped_from: Path | None =
     for group, dataset in groups.items():
         archive |= numeric_attributes(dataset.attrs, group.strip("/"))
         for name, variable in dataset.variables.items():
-            values = _Lazy(variable) if mapped_from is None else MappedArray(mapped_from, _Lazy(variable))
+            values = variable if mapped_from is None else MappedArray(mapped_from, variable)
             key = f"{group}/{name}".lstrip("/")
             archive[key] = Variable(values, variable.attrs, tuple(variable.dims), is_netcdf=is_netcdf)
     return archive
-
-
-class _Lazy:
-    """A variable of xarray that gives NumPy arrays when it is indexed."""
-
-    def __init__(self, variable: Any) -> None:
-        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        return np.asarray(self._variable[index].values)

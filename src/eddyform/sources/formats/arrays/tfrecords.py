@@ -2,8 +2,9 @@
 
 import json
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from eddyform.sources.formats.arrays.array_plan import Plan
 from eddyform.sources.formats.arrays.array_source import ArraySource
 from eddyform.sources.formats.arrays.variables import Archive, Variable
 from eddyform.sources.layout import Layout
+from eddyform.sources.memory import LazyMapping
 from eddyform.sources.reading import reading
 from eddyform.sources.source import Source
 
@@ -36,7 +38,7 @@ class _RecordFiles(ArrayFiles):
     """Each record is a group of its file, and so a case."""
 
     def __init__(self, path: Path, layout: Layout, targets_optional: bool) -> None:
-        self._records: dict[Path, _Records] = {}
+        self._readers: dict[Path, dict[str, Callable[[], Archive]]] = {}
         super().__init__(path, layout, targets_optional)
 
     def fingerprint(self, case: str) -> str:
@@ -51,42 +53,27 @@ class _RecordFiles(ArrayFiles):
         return make_plan(place, self._groups(place)["0"], replace(layout, format="arrays"), targets_optional)
 
     def _groups(self, place: Path) -> Mapping[str, Archive]:
-        if place not in self._records:
-            self._records[place] = _Records(place)
-        return self._records[place]
+        if place not in self._readers:
+            meta, spans = _read_meta(place), enumerate(_spans_of_records(place))
+            self._readers[place] = {str(number): partial(_record, place, meta, number, *span) for number, span in spans}
+        return LazyMapping(self._readers[place])  # a new one each time, so that no record stays in memory
 
 
-class _Records(Mapping[str, Archive]):
-    """The arrays of each record of a file by its number. A record is read whole whenever it is asked for."""
-
-    def __init__(self, file: Path) -> None:
-        self._file, self._meta, self._spans = file, _read_meta(file), _spans_of_records(file)
-
-    def __contains__(self, number: object) -> bool:
-        return number in self._spans
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._spans)
-
-    def __len__(self) -> int:
-        return len(self._spans)
-
-    def __getitem__(self, number: str) -> Archive:
-        tfrecord = import_extra("tfrecord", "tfrecord", "Reading TFRecord files")
-        start, length = self._spans[number]
-        with reading(self._file, f"a TFRecord file that fits its {_META}"), self._file.open("rb") as stream:
-            stream.seek(start)
-            record = stream.read(length)
-            if stream.read(_CHECKSUM_BYTES) != tfrecord.TFRecordWriter.masked_crc(record):
-                raise DataError(f"{self._file}: record {number} does not match its checksum. Copy the file again.")
-            features = tfrecord.example_pb2.Example.FromString(record).features.feature
-            arrays = {}
-            for name, stated in self._meta["features"].items():
-                values = np.frombuffer(b"".join(features[name].bytes_list.value), stated["dtype"])
-                arrays[name] = values.reshape(stated["shape"][1:] if stated["type"] == "static" else stated["shape"])
-            if self._meta.get("dt"):
-                arrays.setdefault("time", self._meta["dt"] * np.arange(self._meta["trajectory_length"]))
-        return {name: Variable(values) for name, values in arrays.items()}
+def _record(file: Path, meta: dict[str, Any], number: int, start: int, length: int) -> Archive:
+    tfrecord = import_extra("tfrecord", "tfrecord", "Reading TFRecord files")
+    with reading(file, f"a TFRecord file that fits its {_META}"), file.open("rb") as stream:
+        stream.seek(start)
+        record = stream.read(length)
+        if stream.read(_CHECKSUM_BYTES) != tfrecord.TFRecordWriter.masked_crc(record):
+            raise DataError(f"{file}: record {number} does not match its checksum. Copy the file again.")
+        features = tfrecord.example_pb2.Example.FromString(record).features.feature
+        arrays = {}
+        for name, stated in meta["features"].items():
+            values = np.frombuffer(b"".join(features[name].bytes_list.value), stated["dtype"])
+            arrays[name] = values.reshape(stated["shape"][1:] if stated["type"] == "static" else stated["shape"])
+        if meta.get("dt"):
+            arrays.setdefault("time", meta["dt"] * np.arange(meta["trajectory_length"]))
+    return {name: Variable(values) for name, values in arrays.items()}
 
 
 def _read_meta(file: Path) -> dict[str, Any]:
@@ -101,15 +88,15 @@ def _read_meta(file: Path) -> dict[str, Any]:
     return meta
 
 
-def _spans_of_records(file: Path) -> dict[str, tuple[int, int]]:
+def _spans_of_records(file: Path) -> list[tuple[int, int]]:
     """Return where each record starts and how long it is. The library finds that only by reading them all."""
-    spans: dict[str, tuple[int, int]] = {}
+    spans: list[tuple[int, int]] = []
     with reading(file, _WHAT), file.open("rb") as stream:
         size, start = file.stat().st_size, 0
         while start < size or not spans:
             stream.seek(start)
             (length,) = _HEAD.unpack(stream.read(_HEAD.size))
-            spans[str(len(spans))] = start + _HEAD.size, length
+            spans.append((start + _HEAD.size, length))
             start += _HEAD.size + length + _CHECKSUM_BYTES
         if start > size:
             raise EOFError("it ends within a record")

@@ -143,3 +143,8 @@ class Contents:
     def per_point(self, values: np.ndarray) -> np.ndarray:
         """Reshape [*space, k] to [N, k]. An axis of length 1 stands for values that do not vary along it."""
         return np.broadcast_to(values, (*self.space.values(), values.shape[-1])).reshape(-1, values.shape[-1])
+
+
+def probed_steps(steps: range, most: int) -> list[int]:
+    """Return the first two of ``steps``, the last, and others evenly spaced in between."""
+    return sorted({*steps[1:2], *(steps[round(at)] for at in np.linspace(0, len(steps) - 1, min(most, len(steps))))})

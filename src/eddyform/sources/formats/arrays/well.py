@@ -36,8 +36,6 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
 
 
 class _WellFiles(ArrayFiles):
-    is_many_cases_per_file = True
-
     def _make_plan(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
         file = self._files(place)[0]
         with reading(file, _WHAT), h5py.File(file, "r") as root:

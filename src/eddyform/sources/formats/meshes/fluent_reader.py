@@ -11,7 +11,7 @@ from eddyform.fields.types import RegionRole
 from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, remove_arrays
 from eddyform.sources.formats.meshes.named_arrays import set_unit
-from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
+from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 
 # Fluent's numbers for the types of face zones.
@@ -40,13 +40,9 @@ class FluentReader(Reader):
         data = self.file.with_name(f"{self.file.name[: -len('.cas.h5')]}.dat.h5")
         return [data] if data.exists() else []
 
-    def _check_whole(self) -> None:
-        for file in (self.file, *self.companions()):
-            check_hdf5(file)
+    def _open(self) -> Any:
         if not self.companions():
             self._warn.once(self.file, "there is no .dat.h5 file of the same name, so it is a mesh without results")
-
-    def _open(self) -> Any:
         reader = self._pyvista.FLUENTCFFReader(self.file).reader
         reader.SetReadFaces(True)
         return reader

@@ -27,7 +27,7 @@ class Reader:
 
     Attributes:
         what: The format, for messages.
-        holds_frames: One file may have several times.
+        holds_frames: VTK's reader gives the times of a file, and one frame at a time.
         joins_vectors: The format stores each component of a vector as an array of its own.
         has_symmetric_tensors: Every array of six components is a symmetric tensor, in VTK's order.
         tells_time: The format says whether its frames are in time.
@@ -98,7 +98,7 @@ class Reader:
 
     def _output(self, step: int) -> Any:
         """Return a VTK object that later reads do not change."""
-        has_times = len(self.times) > 1
+        has_times = self.holds_frames and len(self.times) > 1
         with self._watching():
             if has_times:
                 self._algorithm.UpdateInformation()
@@ -120,6 +120,8 @@ class Reader:
         if missing := next((file for file in self.companions() if not file.exists()), None):
             problem = f"is missing, though {self.file.name} lists it"
             raise DataError(f"{missing} {problem}. Restore it, or move the case away.")
+        for file in (self.file, *self.companions()):
+            _check_hdf5(file)
         self._check_whole()
         return self._open()
 
@@ -153,8 +155,8 @@ class Reader:
         """Warn of what the reader has passed over."""
 
 
-def check_hdf5(file: Path) -> None:
-    """Raise if an HDF5 file is truncated. It records its own length, so opening it is enough."""
+def _check_hdf5(file: Path) -> None:
+    """Raise if a file is HDF5 and truncated. HDF5 records its own length, so opening it is enough."""
     with reading(file, "a readable HDF5 file"):
         with file.open("rb") as stream:
             is_hdf5 = stream.read(4) == b"\x89HDF"

@@ -13,7 +13,7 @@ from eddyform.core.optional import import_extra
 from eddyform.files.text import decode_text
 from eddyform.sources.formats.meshes.blocks import Block, leaves, remove_arrays
 from eddyform.sources.formats.meshes.calculix_deck import deck_files, deck_settings
-from eddyform.sources.formats.meshes.reader import Reader, check_hdf5
+from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 from eddyform.sources.reading import reading
 
@@ -24,9 +24,6 @@ _CALCULIX_HEADS = re.compile(rb"\n    1PSTEP +\d+ +\d+ +(\d+)|\n  100C.{6}(.{12}
 class VtkHdfReader(Reader):
     what = "VTKHDF"
     holds_frames = True
-
-    def _check_whole(self) -> None:
-        check_hdf5(self.file)
 
     def _open(self) -> Any:
         return self._pyvista.HDFReader(self.file).reader
@@ -43,9 +40,6 @@ class CgnsReader(Reader):
     def constants(self) -> dict[str, float]:
         self.blocks(0)  # the reader says what it skips only while it reads
         return {"unread_walls": float(self._skips_walls)}
-
-    def _check_whole(self) -> None:
-        check_hdf5(self.file)
 
     def _open(self) -> Any:
         reader = self._pyvista.CGNSReader(self.file).reader
@@ -99,7 +93,6 @@ class ExodusReader(Reader):
     def _check_whole(self) -> None:
         from scipy.io import netcdf_file
 
-        check_hdf5(self.file)
         with self.file.open("rb") as stream:
             # NetCDF's own library reads zeros beyond the end of a classic file.
             if stream.read(4) in (b"CDF\x01", b"CDF\x02"):
@@ -151,8 +144,6 @@ class XdmfReader(Reader):
     def _check_whole(self) -> None:
         if not re.search(r"</Xdmf>", self._text[-1000:]):
             raise EOFError("it does not end with </Xdmf>")
-        for file in self.companions():
-            check_hdf5(file)
 
     def _open(self) -> Any:
         from vtkmodules.vtkIOXdmf2 import vtkXdmfReader

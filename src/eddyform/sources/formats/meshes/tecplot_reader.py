@@ -92,7 +92,9 @@ class TecplotReader(Reader):
             text = self.file.read_bytes()
         plain = re.sub(rb"(?<=[\d.])[dD](?=[-+]?\d)", b"e", text) if _D_EXPONENT.search(text) else text
         if b"*" in plain:
-            plain = re.sub(rb'(?<![\w.*"])(\d{1,8})\*([-+.\deE]+)', _repeated, plain)
+            plain = re.sub(
+                rb'(?<![\w.*"])(\d{1,8})\*([-+.\deE]+)', lambda run: b" ".join([run[2]] * int(run[1])), plain
+            )
         return plain, plain != text
 
     @cached_property
@@ -158,18 +160,9 @@ class TecplotReader(Reader):
             raise DataError(f"{self.file}: the reader does not find its coordinates. Call those variables X, Y and Z.")
         return zone
 
-    def _output(self, step: int) -> Any:
-        with self._watching():
-            self._algorithm.Update()
-        return self._algorithm.GetOutputDataObject(0)
-
 
 def _rounds_to(precise: np.ndarray | None, rounded: np.ndarray) -> bool:
     if precise is None or precise.shape != rounded.shape:
         return False
     is_in_range = np.abs(precise) < np.finfo(np.float32).max
     return np.allclose(precise[is_in_range], rounded[is_in_range], rtol=1e-6, atol=1e-37)
-
-
-def _repeated(match: re.Match[bytes]) -> bytes:
-    return b" ".join([match[2]] * int(match[1]))

@@ -2,12 +2,13 @@
 
 import ast
 import math
-import operator
 import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from eddyform.core.arithmetic import OPERATORS
 
 _MOST_CHARACTERS = 10_000
 _CONSTANTS = {"pi": math.pi, "M_PI": math.pi, "twoPi": math.tau, "piByTwo": math.pi / 2, "true": 1, "false": 0}
@@ -29,20 +30,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "scalar": float,
     "vector": lambda x, y, z: np.array([float(x), float(y), float(z)]),
 }
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-}
+# OpenFOAM has no **, and its % is not Python's.
+_SIGNS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.USub, ast.UAdd, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 
 
 def evaluate(expression: str, *, is_cpp: bool) -> list[float]:
@@ -69,9 +58,9 @@ def _compute(node: ast.expr, is_cpp: bool) -> Any:
             return number if is_cpp else float(number)
         case ast.Name(id=name) if name in _CONSTANTS:
             return _CONSTANTS[name]
-        case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
-            return _OPERATORS[type(sign)](_compute(operand, is_cpp))
-        case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if type(sign) in _OPERATORS:
+        case ast.UnaryOp(op=sign, operand=operand) if isinstance(sign, _SIGNS):
+            return OPERATORS[type(sign)](_compute(operand, is_cpp))
+        case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if isinstance(sign, _SIGNS):
             return _combine(sign, _compute(left, is_cpp), _compute(right, is_cpp))
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in _FUNCTIONS:
             return _FUNCTIONS[name](*(_compute(argument, is_cpp) for argument in arguments))
@@ -83,6 +72,6 @@ def _compute(node: ast.expr, is_cpp: bool) -> Any:
 def _combine(sign: ast.AST, left: Any, right: Any) -> Any:
     if np.ndim(left) and np.ndim(right) and not isinstance(sign, ast.Add | ast.Sub):
         raise ValueError("vectors can only be added and subtracted")
-    value = _OPERATORS[type(sign)](left, right)
+    value = OPERATORS[type(sign)](left, right)
     are_whole = all(isinstance(operand, int | np.integer) for operand in (left, right))
     return math.trunc(value) if are_whole and isinstance(sign, ast.Div) else value

@@ -8,7 +8,7 @@ from pathlib import Path
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import list_folder
 from eddyform.sources.formats.openfoam.constants import CaseSettings, files_with_constants
-from eddyform.sources.formats.openfoam.field_file import read_field
+from eddyform.sources.formats.openfoam.field_file import included_files
 from eddyform.sources.formats.openfoam.folders import (
     MeshHistory,
     find_roots,
@@ -72,16 +72,14 @@ class FoamSeries(Series):
         for file in list(files):
             if file.parent in initial and may_be_field(file.name):
                 with suppress(DataError):  # reading the frame will report it
-                    field = read_field(file, self._case, whole=False)
-                    files += field.contents.included if field else []
+                    files += included_files(file, self._case)
         settings = [self._case / "system" / self._main / "fvSchemes", *files_with_constants(self._case, self._main)]
         return [*settings, *dict.fromkeys(files)]
 
     def constants(self) -> dict[str, float]:
         volume = self._volumes[self._main]
-        return (
-            self._settings.constants(volume.pressure_unit()) | volume.ambient_pressures() | volume.boundary_settings()
-        )
+        stated = self._settings.constants(volume.pressure_unit())
+        return stated | volume.ambient_pressures() | volume.boundary_settings()
 
     def solver_forces(self) -> list[SolverForce]:
         return solver_forces(self._settings, self._volumes[self._main].patches(), self._frames[-1].time)

@@ -22,7 +22,6 @@ class Expansion:
 
     Attributes:
         included: The other files that it reads.
-        is_literal: It has no macro, directive, pattern or repeated keyword, so that any reader sees the same in it.
     """
 
     def __init__(self, path: Path, case: Path, tokens: list[Token] | None = None) -> None:
@@ -30,7 +29,6 @@ class Expansion:
         self.dictionary = Dictionary()
         self.included: list[Path] = []
         tokens = tokens_of(read_bytes(path), path) if tokens is None else tokens
-        self.is_literal = not any(isinstance(token, str) and token.startswith(("$", "-$", "#")) for token in tokens)
         self._read_entries(deque(tokens), self.dictionary, is_nested=False)
 
     def _read_entries(self, tokens: deque[Token], scope: Dictionary, *, is_nested: bool) -> None:
@@ -61,7 +59,6 @@ class Expansion:
                 return self._merge_macro(keyword, scope)
             keyword = self._as_keyword(keyword, scope)
         is_repeated = keyword in scope.entries
-        self.is_literal &= not is_repeated and not keyword.startswith('"')
         is_ignored = is_repeated and mode in ("protect", "warn", "error")
         if opens_dictionary:
             tokens.popleft()

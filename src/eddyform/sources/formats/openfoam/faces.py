@@ -10,7 +10,7 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.sources.formats.openfoam.tokens import Encoding
-from eddyform.sources.formats.openfoam.vtk_reader import read_rewritten
+from eddyform.sources.formats.openfoam.vtk_reader import read_with_vtk
 
 _BASE = 4096  # single precision holds two such digits of any number that a mesh can have
 
@@ -66,12 +66,12 @@ def read_faces(
         + b"dimensions [0 0 0 0 0 0 0];\ninternalField nonuniform List<vector> %s;\n" % _numbered(num_cells)
         + b"boundaryField\n{\n%s}\n" % conditions,
     }
-    blocks = read_rewritten(mesh, files, ["cell"], patches)
+    surfaces, cause = read_with_vtk(mesh, patches, files)
     faces = {}
     for name in patches:
-        if (surface := blocks.datasets.get(name)) is None or "cell" not in surface.cell_data:
+        if (surface := surfaces.get(name)) is None or "cell" not in surface.cell_data:
             remedy = "Check the mesh with checkMesh."
-            raise DataError(f"{mesh['boundary']}: the patch {name} is unreadable ({blocks.cause}). {remedy}")
+            raise DataError(f"{mesh['boundary']}: the patch {name} is unreadable ({cause}). {remedy}")
         polygons = surface.GetPolys()
         faces[name] = Faces(
             points=_numbers(surface.points),

@@ -109,15 +109,29 @@ class FieldFile:
         return ValueList(f"List<{self.kind}> {count} {' '.join(values)}".encode())
 
 
-def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
-    """Read a field on the cells, or return None for another file. Unless ``whole``, it may stop before the values."""
-    raw = read_bytes(path, _HEAD_BYTES)
-    if not raw:
+def included_files(path: Path, case: Path) -> list[Path]:
+    """Return the files that a field includes. A solver's file, with its values under a plain header, has none."""
+    head = read_bytes(path, _HEAD_BYTES)
+    if _START_OF_VALUES.search(head) and not re.search(rb"[#$]", head):
+        return []
+    field = read_field(path, case)
+    return field.contents.included if field else []
+
+
+def read_field(path: Path, case: Path) -> FieldFile | None:
+    """Read a field on the cells, or return None for another file."""
+    if not (head := read_bytes(path, _HEAD_BYTES)):
         raise DataError(f"{on_disk(path)} is empty. Write or copy it again.")
-    if re.search(rb"\bclass\s+(?!vol)[\w:<>]+\s*;", raw):
+    if re.search(rb"\bclass\s+(?!vol)[\w:<>]+\s*;", head):
         return None
-    contents = None if whole else _before_the_values(raw, path, case)
-    contents = contents or _whole_file(path, case)
+    raw = read_bytes(path)
+    try:
+        contents = Expansion(path, case, tokens_of(raw, path))
+    except DataError:
+        if b"FoamFile" in raw or raw.lstrip().startswith(b"/*"):
+            raise
+        remedy = "Write it again. If it is no field, move it away or set layout.fields."
+        raise DataError(f"{on_disk(path)} has no FoamFile header. {remedy}") from None
     entries = contents.dictionary.entries
     if not isinstance(header := entries.get("FoamFile"), Dictionary):
         if not entries:
@@ -129,24 +143,3 @@ def read_field(path: Path, case: Path, *, whole: bool) -> FieldFile | None:
         return None
     kind = named[1][0].lower() + named[1][1:]
     return FieldFile(path=on_disk(path), contents=contents, kind=kind, has_boundary=not named[2])
-
-
-def _before_the_values(head: bytes, path: Path, case: Path) -> Expansion | None:
-    if not (start := _START_OF_VALUES.search(head)):
-        return None
-    try:
-        contents = Expansion(path, case, tokens_of(head[: start.start()], path))
-    except DataError:
-        return None  # the match is within a comment or a patch
-    return contents if contents.is_literal and "dimensions" in contents.dictionary.entries else None
-
-
-def _whole_file(path: Path, case: Path) -> Expansion:
-    raw = read_bytes(path)
-    try:
-        return Expansion(path, case, tokens_of(raw, path))
-    except DataError:
-        if b"FoamFile" in raw or raw.lstrip().startswith(b"/*"):
-            raise
-        remedy = "Write it again. If it is no field, move it away or set layout.fields."
-        raise DataError(f"{on_disk(path)} has no FoamFile header. {remedy}") from None

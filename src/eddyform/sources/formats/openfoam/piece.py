@@ -1,7 +1,7 @@
 """One mesh: a region of a whole case, or one processor's share of it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from eddyform.core.errors import DataError
+from eddyform.core.optional import import_pyvista
+from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.openfoam.faces import Faces, read_faces
 from eddyform.sources.formats.openfoam.folders import MeshHistory
 from eddyform.sources.formats.openfoam.poly_mesh import (
@@ -19,8 +21,10 @@ from eddyform.sources.formats.openfoam.poly_mesh import (
     read_patches,
 )
 from eddyform.sources.formats.openfoam.tokens import on_disk
-from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR, VtkReader, read_rewritten
+from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR, read_with_vtk
 from eddyform.sources.memory import LruCache
+
+_MOST_TILT = np.radians(1)  # of empty patches against a coordinate plane
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +42,7 @@ class Piece:
     def __init__(self, case: Path, root: Path, region: str, history: MeshHistory) -> None:
         self.case, self.root, self.history = case, root, history
         self._region = region
-        self._reader: VtkReader | None = None
+        self._grids: LruCache[Any] = LruCache(1)
         self._cells: LruCache[Cells] = LruCache(1)
         self._patches: LruCache[dict[str, Patch]] = LruCache(1)
         self._faces: LruCache[dict[str, Faces]] = LruCache(2)
@@ -51,7 +55,7 @@ class Piece:
         return self._patches.get(folder, lambda: read_patches(folder, self.case))
 
     def cells(self, time: float) -> Cells:
-        return self._cells.get(self.history.folder("points", time), lambda: self._cells_of(self._mesh(time), time))
+        return self._cells.get(self.history.folder("points", time), lambda: self._read_cells(time))
 
     def faces(self, time: float, patches: Collection[str]) -> dict[str, Faces]:
         def read() -> dict[str, Faces]:
@@ -60,27 +64,21 @@ class Piece:
 
         return self._faces.get((self.history.folder("faces", time), *patches), read) if patches else {}
 
-    def _mesh(self, time: float) -> Any:
-        self._reader = self._reader or VtkReader(self.root, self._region)
-        blocks = self._reader.read(time, (), [INTERIOR])
-        if blocks.has_errors or INTERIOR not in blocks.datasets:
-            self._reader = None  # or it would hand back the same empty data next time, without complaining
-            # The fault may lie in another region or another time folder, which are not in this copy.
-            blocks = read_rewritten(self.history.files(time), {}, (), [INTERIOR])
-        if blocks.has_errors or not getattr(blocks.datasets.get(INTERIOR), "n_cells", 0):
-            files = self.history.files(time)
+    def _read_grid(self, time: float) -> Any:
+        files = self.history.files(time)
+        datasets, cause = read_with_vtk(files, [INTERIOR], {})
+        if cause.startswith("error") or INTERIOR not in datasets or not datasets[INTERIOR].n_cells:
             for path in files.values():
                 check_complete(path)
-            named = re.search(rf"polyMesh/({'|'.join(files)})", blocks.cause)
+            named = re.search(rf"polyMesh/({'|'.join(files)})", cause)
             blamed = on_disk(files[named[1]]) if named else files["faces"].parent
-            cause = re.sub(r" of \S+/polyMesh/\S+:", ":", blocks.cause)
+            cause = re.sub(r" of \S+/polyMesh/\S+:", ":", cause)
             raise DataError(f"{blamed} is unreadable ({cause}). Check the mesh with checkMesh, or write it again.")
-        return blocks.datasets[INTERIOR]
+        return datasets[INTERIOR]
 
-    def _cells_of(self, dataset: Any, time: float) -> Cells:
-        from vtkmodules.util.numpy_support import numpy_to_vtk
-        from vtkmodules.vtkCommonCore import vtkPoints
-
+    def _read_cells(self, time: float) -> Cells:
+        # A mesh that moves keeps its cells, so VTK reads them once.
+        dataset = self._grids.get(self.history.folder("faces", time), lambda: self._read_grid(time))
         folder, rounded = self.history.folder("points", time), np.asarray(dataset.points)
         # Parsing the points again takes as long as VTK takes for the whole mesh. A motion may be arbitrarily small.
         if self.history.times_with("points") or not is_single_precision_enough(rounded):
@@ -89,9 +87,33 @@ class Piece:
             points = rounded.astype(np.float64)
         if points.shape != rounded.shape:
             raise DataError(f"{folder / 'points'} does not fit the other files of the mesh. Check it with checkMesh.")
-        grid, new_points = type(dataset)(), vtkPoints()
+        grid = type(dataset)()
         grid.CopyStructure(dataset)
-        # The points need a new object, since the reader goes on using its own.
-        new_points.SetData(numpy_to_vtk(points, deep=True))
-        grid.SetPoints(new_points)
+        # The points need a new object, since the other frames share the old one.
+        grid.SetPoints(import_pyvista("Reading OpenFOAM cases").vtk_points(points))
         return Cells(grid=grid, points=points, centres=np.array(grid.cell_centers(vertex=False).points))
+
+
+def axes_across_empty_patches(pieces: Sequence[Piece], time: float, centres: np.ndarray) -> tuple[int, ...]:
+    """Return the axes that are solved for, or none if no patch has the type ``empty``, or those are tilted."""
+    empty = {
+        piece: [patch for patch in piece.patches(time).values() if patch.kind == "empty" and patch.num_faces]
+        for piece in pieces
+    }
+    # Each cell has two empty faces for each direction that is not solved for.
+    num_empty_faces = sum(patch.num_faces for patches in empty.values() for patch in patches)
+    num_flat, rest = divmod(num_empty_faces, 2 * len(centres))
+    if rest or num_flat not in (1, 2):
+        return ()
+    # This settles nearly every case without a look at the faces, for which VTK reads the mesh again.
+    if len(spanned := spanned_axes(centres)) == 3 - num_flat:
+        return spanned
+    areas_by_patch = [
+        faces.centres_and_areas(piece.cells(time).points)[1]
+        for piece, patches in empty.items()
+        for faces in piece.faces(time, [patch.name for patch in patches]).values()
+    ]
+    areas = np.abs(np.concatenate(areas_by_patch))
+    flat = set(areas.argmax(axis=1).tolist())
+    is_upright = areas.max(axis=1).sum() >= np.cos(_MOST_TILT) * np.linalg.norm(areas, axis=1).sum()
+    return tuple(axis for axis in range(3) if axis not in flat) if is_upright and len(flat) == num_flat else ()

@@ -69,7 +69,11 @@ def is_single_precision_enough(rounded: np.ndarray) -> bool:
 
 def precise_points(folder: Path) -> np.ndarray:
     """Return the points [P, 3] in double precision."""
-    return _numbers(folder / "points", width=3).astype(np.float64)
+    try:
+        return _numbers(folder / "points", width=3).astype(np.float64)
+    except DataError:
+        check_complete(folder / "points")
+        raise
 
 
 def count_cells(folder: Path) -> int:

@@ -47,7 +47,7 @@ class StartingCase:
             remedy = "Run the mesher with -overwrite, or give the case before it has moved."
             raise DataError(f"{case} has a mesh in a time folder, which the copy would lose. {remedy}")
         self._first, folder = first, case / first / self._region
-        files = {name: read_field(folder / name, case, whole=True) for name in file_names(folder) if may_be_field(name)}
+        files = {name: read_field(folder / name, case) for name in file_names(folder) if may_be_field(name)}
         self.fields: dict[str, FieldFile] = {name: field for name, field in files.items() if field}
 
     def write(self, copy: Path, time: float, values: Mapping[str, np.ndarray]) -> None:

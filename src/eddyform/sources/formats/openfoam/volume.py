@@ -25,11 +25,10 @@ from eddyform.sources.formats.openfoam.conditions import (
     stated_on,
 )
 from eddyform.sources.formats.openfoam.dictionary import Unexpandable
-from eddyform.sources.formats.openfoam.empty_patches import axes_across_empty_patches
 from eddyform.sources.formats.openfoam.field_file import FieldFile, read_field
 from eddyform.sources.formats.openfoam.folders import file_names, may_be_field
 from eddyform.sources.formats.openfoam.frames import Frame
-from eddyform.sources.formats.openfoam.piece import Piece
+from eddyform.sources.formats.openfoam.piece import Piece, axes_across_empty_patches
 from eddyform.sources.formats.openfoam.piece_values import Block, read_blocks
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
@@ -178,8 +177,8 @@ class Volume:
     def _read_field(self, piece: Piece, frame: Frame, name: str) -> FieldFile | None:
         path = piece.folder(frame.folder or "") / name
         if frame == self._start and name in _FLOW_FIELDS:  # which the role of each patch needs again
-            return self._flow_files.get(path, lambda: read_field(path, piece.case, whole=True))
-        return read_field(path, piece.case, whole=True)
+            return self._flow_files.get(path, lambda: read_field(path, piece.case))
+        return read_field(path, piece.case)
 
     def _piece_with(self, patch: Patch) -> Piece:
         """Return the first piece that has faces of the patch. Of a decomposed case, only those have its values."""

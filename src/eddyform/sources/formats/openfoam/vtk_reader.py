@@ -1,96 +1,57 @@
-"""VTK's reader for one mesh of a case, and for files that it can read only after they have been rewritten."""
+"""VTK's reader for one mesh. It sees only links to that mesh's files, so that no other region or time disturbs it."""
 
 import os
 import tempfile
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from eddyform.core.errors import UserError
 from eddyform.core.optional import import_pyvista
+from eddyform.sources.formats.meshes.blocks import leaves
 from eddyform.sources.formats.meshes.complaints import vtk_complaints
-from eddyform.sources.formats.openfoam.poly_mesh import MESH_FILES
 from eddyform.sources.formats.openfoam.tokens import on_disk
 
 INTERIOR = "internalMesh"
 
 
-@dataclass(frozen=True)
-class Blocks:
-    """What one reading gave: a pyvista dataset for ``INTERIOR`` and for each patch, and VTK's errors and warnings."""
+def read_with_vtk(
+    mesh: Mapping[str, Path], blocks: Collection[str], stand_ins: Mapping[str, bytes]
+) -> tuple[dict[str, Any], str]:
+    """Return a pyvista dataset for ``INTERIOR`` or each patch in ``blocks``, and VTK's gravest complaint.
 
-    datasets: dict[str, Any]
-    complaints: list[str]
+    ``stand_ins`` are further files of the case, by their path in it. They win over the files of the ``mesh``.
+    """
+    import_pyvista("Reading OpenFOAM cases")
+    from vtkmodules.vtkIOGeometry import vtkOpenFOAMReader
 
-    @property
-    def has_errors(self) -> bool:
-        return any(text.startswith("error") for text in self.complaints)
-
-    @property
-    def cause(self) -> str:
-        return min(self.complaints, key=lambda text: not text.startswith("error"), default="VTK's reader gave nothing")
-
-
-class VtkReader:
-    """Reads ``region`` of the case or processor folder ``root``. It keeps the mesh between frames."""
-
-    def __init__(self, root: Path, region: str = "") -> None:
-        self._pyvista, self._region = import_pyvista("Reading OpenFOAM cases"), region
-        from vtkmodules.vtkIOGeometry import vtkOpenFOAMReader
-
-        self._reader = vtkOpenFOAMReader()
-        # The reader takes the case's folder from this name. The file need not exist, so no stub is written.
-        self._reader.SetFileName(os.path.abspath(root / "case.foam"))
-        self._reader.SetCreateCellToPoint(False)
-        self._reader.SetSkipZeroTime(False)
-        self._blocks: list[str] = []
-
-    def read(self, time: float, fields: Collection[str], blocks: Collection[str]) -> Blocks:
-        """Read some blocks. They stay selected, since each change of the blocks makes VTK parse the mesh again."""
-        reader = self._reader
-        with vtk_complaints() as complaints:
-            if not self._blocks:
-                reader.UpdateInformation()
-                reader.DisableAllPatchArrays()
-                reader.DisableAllPointArrays()
-            for name in blocks:
-                if name not in self._blocks:
-                    label = name if name == INTERIOR else f"patch/{name}"
-                    reader.SetPatchArrayStatus(f"/{self._region}/{label}" if self._region else label, 1)
-                    self._blocks.append(name)
-            reader.DisableAllCellArrays()
-            for name in fields:
-                reader.SetCellArrayStatus(name, 1)
-            reader.UpdateTimeStep(time)
-        output = _children(reader.GetOutput())
-        if (region := output.get(self._region or "defaultRegion")) is not None:
-            output = _children(region)
-        datasets = _children(output["boundary"]) if "boundary" in output else {}
-        datasets |= {INTERIOR: output[INTERIOR]} if INTERIOR in output else {}
-        return Blocks({name: self._pyvista.wrap(datasets[name]) for name in blocks if name in datasets}, complaints)
+    reader = vtkOpenFOAMReader()
+    reader.SetCreateCellToPoint(False)
+    reader.SetSkipZeroTime(False)
+    with _temporary_case(mesh, stand_ins) as case, vtk_complaints() as complaints:
+        reader.SetFileName(str(case / "case.foam"))  # which need not exist
+        reader.UpdateInformation()
+        reader.DisableAllPatchArrays()
+        for name in blocks:
+            reader.SetPatchArrayStatus(name if name == INTERIOR else f"patch/{name}", 1)
+        reader.UpdateTimeStep(0)
+    cause = min(complaints, key=lambda text: not text.startswith("error"), default="VTK's reader gave nothing")
+    return {path[-1]: dataset for path, dataset in leaves(reader.GetOutput())}, cause
 
 
-def read_rewritten(
-    mesh: Mapping[str, Path], files: Mapping[str, bytes], fields: Collection[str], blocks: Collection[str]
-) -> Blocks:
-    """Read a case that exists only during this call: ``files`` by their path in it, and links to the ``mesh``."""
+@contextmanager
+def _temporary_case(mesh: Mapping[str, Path], stand_ins: Mapping[str, bytes]) -> Iterator[Path]:
     try:
-        with tempfile.TemporaryDirectory(prefix="eddyform-") as name:
-            case = Path(name)
-            for folder in ("constant/polyMesh", "0"):
-                (case / folder).mkdir(parents=True)
-            for path, contents in files.items():
+        with tempfile.TemporaryDirectory(prefix="eddyform-") as folder:
+            case = Path(folder)
+            (case / "constant/polyMesh").mkdir(parents=True)
+            (case / "0").mkdir()
+            for path, contents in stand_ins.items():
                 (case / path).write_bytes(contents)
-            for file in MESH_FILES:
-                if f"constant/polyMesh/{file}" not in files:
-                    source = on_disk(mesh[file])
-                    (case / "constant/polyMesh" / source.name).symlink_to(os.path.abspath(source))
-            return VtkReader(case).read(0, fields, blocks)
+            for name, file in mesh.items():
+                if f"constant/polyMesh/{name}" not in stand_ins:
+                    (case / "constant/polyMesh" / on_disk(file).name).symlink_to(os.path.abspath(on_disk(file)))
+            yield case
     except OSError as error:
         raise UserError(f"A temporary folder cannot be written ({error}). Set TMPDIR to a folder with room.") from None
-
-
-def _children(blocks: Any) -> dict[str, Any]:
-    numbers = (number for number in range(blocks.GetNumberOfBlocks()) if blocks.GetBlock(number) is not None)
-    return {blocks.GetMetaData(number).Get(blocks.NAME()): blocks.GetBlock(number) for number in numbers}
