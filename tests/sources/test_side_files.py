@@ -103,11 +103,11 @@ def test_parameters_in_time_are_interpolated(tmp_path, files):
 
 def test_the_range_and_the_unit_of_a_table_in_time(tmp_path):
     write(tmp_path, {"a/r.csv": UNSTEADY, "a/parameters.csv": "time [ms],wind\n0,0\n2000,6\n"})
-    files = ParameterFiles(tmp_path, Layout(), WarnOnce())
+    files = ParameterFiles(tmp_path, {"a": tmp_path / "a"}, Layout(), WarnOnce())
     for time in np.random.default_rng(0).uniform(0, 2, 20):
-        assert files.merged("a", tmp_path / "a", {}, time.item, "s") == {"wind": pytest.approx(3 * time)}
+        assert files.merged("a", {}, time.item, "s") == {"wind": pytest.approx(3 * time)}
     with pytest.raises(DataError, match=r"covers the times 0 to 2, but a frame has the time 2\.5"):
-        files.merged("a", tmp_path / "a", {}, lambda: 2.5, "s")
+        files.merged("a", {}, lambda: 2.5, "s")
     write(tmp_path, {"a/parameters.csv": "time,wind\n0,0\n0,6\n"})
     with pytest.raises(DataError, match="line 3: the table has a row for the time 0 already"):
         parameters_of(tmp_path)

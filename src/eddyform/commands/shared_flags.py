@@ -41,8 +41,7 @@ def add_layout_flag(parser: FlagParser) -> None:
 
 def read_layout(text: str | None) -> "Layout | None":
     """Return the layout in ``text``, which names a YAML file or is YAML itself."""
-    from eddyform.sources.layout import Layout
-    from eddyform.sources.layout_parsing import parse_layout
+    from eddyform.sources.layout import Layout, parse_layout
 
     if text is None:
         return None

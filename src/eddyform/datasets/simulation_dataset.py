@@ -45,10 +45,9 @@ from eddyform.datasets.training_cases import (
 from eddyform.datasets.windows import Windows
 from eddyform.fields.formula import Formula
 from eddyform.quantities.declared import QuantityNode
-from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.cases import fingerprint_of
 from eddyform.sources.layout import Layout
-from eddyform.sources.opening import holds_particles, how_read, open_source
+from eddyform.sources.opening import holds_particles, how_read, open_source, open_with_fields
 from eddyform.sources.survey.cases import survey
 
 logger = logging.getLogger(__name__)

@@ -24,7 +24,7 @@ from eddyform.models.contract import offers_of, provide_position_gradients
 from eddyform.quantities.declared import Quantities
 from eddyform.schema.parser import Parser
 from eddyform.schema.recipe import Recipe
-from eddyform.sources.layout_parsing import parse_layout
+from eddyform.sources.layout import parse_layout
 from eddyform.store.export_file import Export, explaining_damage
 from eddyform.tasks.members import has_members
 from eddyform.tasks.rollout import RolloutSettings

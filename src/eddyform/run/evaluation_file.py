@@ -19,8 +19,7 @@ from eddyform.inference.inputs.reading import fitting_layout
 from eddyform.run.recorded_cases import cache_of, cases_of, is_simulation, recorded_cases, relocated, trained_keys
 from eddyform.run.trained_run import TrainedRun
 from eddyform.schema.parser import Parser
-from eddyform.sources.layout import Layout
-from eddyform.sources.layout_parsing import parse_layout
+from eddyform.sources.layout import Layout, parse_layout
 from eddyform.sources.opening import open_source
 from eddyform.store.export_file import Export
 from eddyform.upt.flow_dataset import FlowDataset

@@ -15,9 +15,8 @@ from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.predictor import Predictor
 from eddyform.run.trained_run import TrainedRun
 from eddyform.schema.parser import Parser
-from eddyform.sources.asked_fields import open_with_fields
-from eddyform.sources.layout import Layout
-from eddyform.sources.layout_parsing import parse_layout
+from eddyform.sources.layout import Layout, parse_layout
+from eddyform.sources.opening import open_with_fields
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, pool, survey
 

@@ -1,13 +1,15 @@
 """The ``layout:`` key of a dataset: what a user says where the files do not speak for themselves."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from eddyform.core.errors import Problem, suggest
+from eddyform.core.errors import ConfigError, Problem, suggest
 from eddyform.core.schema import CheckedBy, FileName, NonNegativeInt, PositiveFloat
 from eddyform.fields.types import FieldType, RegionRole
+from eddyform.schema.parser import Parser
+from eddyform.schema.registry import Registry
 from eddyform.sources.registry import CHOOSABLE
 
 GRID_AXES = ("x", "y", "z")
@@ -132,3 +134,13 @@ def keys_of(places: list[str] | Mapping[str, Place] | None) -> set[str]:
     """Return the stored names that the ``fields`` or ``parameters`` of a layout ask for."""
     entries = entries_of(dict(places) if isinstance(places, Mapping) else places or [])
     return {key for name, entry in entries.items() for key in entry.keys_or(name)}
+
+
+def parse_layout(settings: Mapping[str, Any], location: str, earlier: Sequence[Problem] = ()) -> Layout:
+    """Return the layout in the settings of a flag, a run file or an export."""
+    parser = Parser(Registry({}))
+    recipe = parser.parse_settings(settings, Layout)
+    if problems := [*earlier, *(replace(problem, location=location) for problem in parser.problems)]:
+        raise ConfigError(problems)
+    layout: Layout = recipe.build()
+    return layout

@@ -1,6 +1,7 @@
 """Open a path in the format that it has."""
 
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,14 @@ from eddyform.fields.types import type_problem
 from eddyform.sources.cases import files_in_format, list_folder
 from eddyform.sources.detection import detect_format
 from eddyform.sources.formats.packed import read_index
+from eddyform.sources.formats.snapshots.bookkeeping import may_be_bookkeeping
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import LazyMapping, WarnOnce
 from eddyform.sources.registry import FORMATS
 from eddyform.sources.resampling import Resampled
 from eddyform.sources.source import Source, SourceView
 
-__all__ = ["detect_format", "holds_particles", "how_read", "open_source"]
+__all__ = ["detect_format", "holds_particles", "how_read", "open_source", "open_with_fields"]
 
 # decimal also serves parameters.csv, which any format may have.
 _KEYS_OF_ANY_FORMAT = ("format", "decimal", "time_step", "accept_fill_values", "types", "regions", "role")
@@ -49,6 +51,19 @@ def open_source(
     return _adjusted(source, layout.time_step, is_accepted) if layout.time_step or is_accepted else source
 
 
+def open_with_fields(
+    path: Path, layout: Layout | None, names: Iterable[str], *, targets_optional: bool = False
+) -> Source:
+    """Open a path as ``open_source`` does, but also read the bookkeeping among ``names``, such as ``ERROR``."""
+    layout = layout or Layout()
+    source = open_source(path, layout, targets_optional=targets_optional)
+    present = [field.name for field in source.fields]
+    unread = [name for name in dict.fromkeys(names) if name not in present and may_be_bookkeeping(name)]
+    if not unread or layout.fields is not None:
+        return source
+    return open_source(path, replace(layout, fields=[*present, *unread]), targets_optional=targets_optional)
+
+
 def _adjusted(source: Source, time_step: float | None, accepts_fill_values: bool) -> Source:
     """Apply the keys of a layout that hold for every format, and for all regions alike."""
     view = Resampled(source, time_step) if time_step else SourceView(source)
@@ -67,18 +82,14 @@ def _open_as_stored(path: Path, layout: Layout, targets_optional: bool, may_move
     name = detect_format(path, layout)
     entry = FORMATS[name]
     may_be_one_case = layout.regions and "series" in entry.layout_keys and path.is_dir()
-    if (
-        may_be_one_case and len(files_in_format(list_folder(path)[0], name, layout)) == 1
-    ):  # it has a file for each region
-        layout = replace(layout, series=True)
+    if may_be_one_case and len(files_in_format(list_folder(path)[0], name, layout)) == 1:
+        layout = replace(layout, series=True)  # it has a file for each region
     if name != "packed":  # whose layout was that of its source
         given = [key for key, value in vars(layout).items() if value != getattr(Layout, key)]
         idle = [f"layout.{key}" for key in given if key not in (*entry.layout_keys, *_KEYS_OF_ANY_FORMAT)]
         WarnOnce().skipped(path, idle, f"no meaning for {name}")
     open_cases = pkgutil.resolve_name(f"eddyform.{entry.module}:open_cases")
     source: Source = open_cases(path, replace(layout, format=name), targets_optional)
-    if name == "packed":
-        source.accepts_fill_values = bool((read_index(path).get("layout") or {}).get("accept_fill_values"))
     if source.moves and not may_move:
         raise DataError(f"{path} holds particles in LagrangeBench's layout. This needs fields on a fixed mesh.")
     if not (layout.types or layout.regions or layout.role):

@@ -109,14 +109,12 @@ class Packer:
         with drafting(self._claimed, case_folder(self._out, case)) as draft:
             (draft / _RECORD).write_text(json.dumps({"stamp": self._stamp(case), "absent": str(cause), "files": {}}))
 
-    def finish(self) -> int:
+    def finish(self, cases: Sequence[str] = ()) -> int:
         """Make the pack readable, and return how many cases were dropped because the source no longer has them."""
-        return self._finish(self._source.cases)
-
-    def _finish(self, cases: Sequence[str]) -> int:
         source = self._source
+        cases = cases or source.cases  # a region is given those of the main one
         for region in self._regions.values():
-            region._finish(cases)
+            region.finish(cases)
         folders = {case: case_folder(self._out, case) for case in cases}
         contents = {
             "finished": True,

@@ -30,9 +30,6 @@ class Resampled(SourceView):
         stored = self._source.times(case)
         return None if stored is None else [stored[0] + step * self._time_step for step in range(self.num_frames(case))]
 
-    def path(self, case: str, first: int, end: int) -> Tensor:
-        return self.positions(case).expand(end - first, -1, -1)
-
     def frame(self, case: str, step: int) -> Tensor:
         earlier, share = self._between(case, step)
         before = self._source.frame(case, earlier)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import isfunction
 from types import MappingProxyType
@@ -17,7 +17,6 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.memory import LazyMapping
 from eddyform.sources.rows import Rows
-from eddyform.sources.solver_force import SolverForce
 
 PLACE = "at the share"
 """The end of the name of a constant that is a position, as a share of the model's extent."""
@@ -30,6 +29,32 @@ def is_listed(constant: str) -> bool:
 
 class MissingRegion(DataError):
     """A case lacks a region that the first case has. That is a fault only where the region is used."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolverForce:
+    """The force on some patches in the last frame of a case, as the solver's table has it.
+
+    Attributes:
+        file: The table, for messages.
+        patches: The names of the regions.
+        pressure: The x, y and z of the pressure force. ``viscous`` is the viscous force.
+        density: What the solver has multiplied kinematic fields by.
+        reference_pressure: What the solver has taken off the pressure, as its settings state it.
+    """
+
+    name: str
+    file: str
+    patches: tuple[str, ...]
+    pressure: tuple[float, ...]
+    viscous: tuple[float, ...]
+    density: float
+    reference_pressure: float
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "SolverForce":
+        """Undo ``dataclasses.asdict``, also after a round trip through JSON."""
+        return cls(**{**stored, **{key: tuple(stored[key]) for key in ("patches", "pressure", "viscous")}})
 
 
 class Source(ABC):
@@ -82,10 +107,6 @@ class Source(ABC):
     @abstractmethod
     def positions(self, case: str) -> Tensor:
         """Return the positions [N, D] at the first frame, in physical units."""
-
-    def path(self, case: str, first: int, end: int) -> Tensor:
-        """Return the positions [end - first, N, D] at these frames."""
-        return self.positions(case).expand(end - first, -1, -1)
 
     @abstractmethod
     def frame(self, case: str, step: int) -> Tensor:

@@ -7,9 +7,8 @@ import numpy as np
 
 from eddyform.fields.moments import Spread
 from eddyform.sources.source import Source
-from eddyform.sources.survey.cases import CaseSummary, Pooled, figures_of, pool
+from eddyform.sources.survey.cases import CaseSummary, Pooled, SurveyedRegion, figures_of, pool
 from eddyform.sources.survey.particles import ParticleSurvey
-from eddyform.sources.survey.regions import SurveyedRegion
 
 Facts = dict[str, Any]
 

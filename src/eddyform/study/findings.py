@@ -15,10 +15,9 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT
 from eddyform.sources.source import Source
-from eddyform.sources.survey.cases import disagreements
+from eddyform.sources.survey.cases import SurveyedRegion, disagreements, survey_with_regions
 from eddyform.sources.survey.divergence import diverged_cases
 from eddyform.sources.survey.particles import ParticleSurvey
-from eddyform.sources.survey.regions import SurveyedRegion, survey_with_regions
 from eddyform.study.case_picture import draw_case
 from eddyform.study.facts import Facts, particle_facts, source_facts
 

@@ -43,7 +43,6 @@ class FlowFolder(Source):
     def __init__(self, folder: Path, layout: Layout | None = None, *, needs_inflow: bool = True) -> None:
         self.origin = str(folder)
         self._layout, self._needs_inflow = layout or Layout(), needs_inflow
-        self._parameter_files = ParameterFiles(folder, self._layout, WarnOnce())
         self._steps: dict[str, range] = {}
         if not needs_inflow and recognises(folder):
             folder = Path(os.path.abspath(folder))
@@ -51,6 +50,8 @@ class FlowFolder(Source):
             self.fields = FLOW_FIELDS if any(map(_FRAME.fullmatch, os.listdir(folder))) else ()
         else:
             self._folder, self.cases = folder, _case_names(folder)
+        places = {case: self._folder / case for case in self.cases}
+        self._parameter_files = ParameterFiles(folder, places, self._layout, WarnOnce())
 
     def num_frames(self, case: str) -> int:
         names = os.listdir(self._folder / case)
@@ -92,16 +93,16 @@ class FlowFolder(Source):
             if inflow.numel() != 1 or not inflow.isfinite():
                 raise DataError(f"{folder / 'U_init.th'} must hold one finite number, the inflow speed.")
             stored["velocity"] = float(inflow)
-        return stored if self._needs_inflow else self._parameter_files.merged(case, folder, stored)
+        return stored if self._needs_inflow else self._parameter_files.merged(case, stored, None, None)
 
     def results(self, case: str) -> dict[str, float]:
-        return self._parameter_files.results(case, self._folder / case)
+        return self._parameter_files.results(case)
 
     def fingerprint(self, case: str) -> str:
         folder = self._folder / case
         names = [name for name in os.listdir(folder) if _FRAME.fullmatch(name)]
         files = [folder / name for name in (*names, "x.th", "y.th", "U_init.th")]
-        return fingerprint_of([*files, *self._parameter_files.paths(folder)], self._layout)
+        return fingerprint_of([*files, *self._parameter_files.paths(case)], self._layout)
 
     def outlines(self, case: str) -> Sequence[Doubles] | None:
         file = self._folder / case / "object_mask.th"

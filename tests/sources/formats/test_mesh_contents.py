@@ -6,9 +6,8 @@ import pytest
 import pyvista
 
 from eddyform.core.errors import DataError
-from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.layout import Layout
-from eddyform.sources.opening import open_source
+from eddyform.sources.opening import open_source, open_with_fields
 from tests.support.known_inputs import unpack
 from tests.support.mesh_files import dataset
 

@@ -8,7 +8,7 @@ from eddyform.core.errors import SettingError
 from eddyform.datasets.forces.solved_walls import SolvedWalls
 from eddyform.datasets.forces.units import PER_DENSITY, in_si
 from eddyform.quantities.force import OPENFOAM_SHEAR, SettledForce
-from eddyform.sources.solver_force import SolverForce
+from eddyform.sources.source import SolverForce
 
 _TOLERANCE = 0.01  # of the size of the solver's force
 _DIGITS = 1e-5  # of a field: what files in text keep by default

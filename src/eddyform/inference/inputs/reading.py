@@ -15,11 +15,10 @@ from eddyform.core.errors import DataError
 from eddyform.fields.types import MESH_DISPLACEMENT, Field
 from eddyform.geometry.mesh import Mesh
 from eddyform.inference.inputs.starts import needed_channels
-from eddyform.sources.asked_fields import open_with_fields
 from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import LazyMapping
-from eddyform.sources.opening import detect_format, open_source
+from eddyform.sources.opening import detect_format, open_source, open_with_fields
 from eddyform.sources.registry import FORMATS, MAY_BE_FLAT
 from eddyform.sources.source import Source, SourceView
 

@@ -66,10 +66,7 @@ class Trajectories(Source):
         return self.frames[case]
 
     def positions(self, case: str) -> Tensor:
-        return self.path(case, 0, 1)[0]
-
-    def path(self, case: str, first: int, end: int) -> Tensor:
-        return self.read(case, first, end)[0]
+        return self.read(case, 0, 1)[0][0]
 
     def frame(self, case: str, step: int) -> Tensor:
         return self.read(case, step, step + 1)[1][:, None].float()
@@ -88,22 +85,12 @@ class LagrangeBench(Trajectories):
         self._file = folder / f"{split}.h5"
         self.origin, self.metadata = str(self._file), _read_metadata(folder / "metadata.json")
         with self._opened() as file:
-            shapes = {name: (group["position"].shape, group["particle_type"].shape) for name, group in file.items()}
-        ndim = len(self.metadata.bounds)
-        for name, (positions, types) in shapes.items():
-            if len(positions) != 3 or positions[2] != ndim or types != positions[1:2]:
-                raise DataError(
-                    f"{self._file}: trajectory {name} has position {positions} and particle_type {types}. "
-                    f"They must be (frames, particles, {ndim}) and (particles,)."
-                )
-            if positions[0] > MOST_FRAMES or positions[1] > MOST_POINTS:
-                raise DataError(
-                    f"{self._file}: trajectory {name} has {positions[0]:,} frames of {positions[1]:,} particles, and "
-                    f"the limits are {MOST_FRAMES:,} and {MOST_POINTS:,}. Check the file."
-                )
-        if not shapes:
+            for name, group in file.items():
+                if fault := fault_of_shapes(group, len(self.metadata.bounds)):
+                    raise DataError(f"{self._file}: the trajectory {name} {fault}. Repair or remove it.")
+            self.frames = {name: len(group["position"]) for name, group in file.items()}
+        if not self.frames:
             raise DataError(f"{self._file} holds no trajectories. Choose another split.")
-        self.frames = {name: positions[0] for name, (positions, _) in shapes.items()}
         self.cases = list(self.frames)
 
     def fingerprint(self, case: str) -> str:
@@ -130,10 +117,22 @@ class LagrangeBench(Trajectories):
             with h5py.File(self._file, "r") as file:
                 yield file
         except (OSError, KeyError, ValueError, TypeError) as error:
-            raise DataError(
-                f"{self._file} is damaged, or lacks a group with position and particle_type for each trajectory "
-                f"({str(error)[:100]}). Copy it again."
-            ) from error
+            raise DataError(f"{self._file} is damaged ({str(error)[:100]}). Copy it again.") from error
+
+
+def fault_of_shapes(group: Any, ndim: int) -> str | None:
+    """Return why an entry of a split's file is no trajectory, if it is none."""
+    if not isinstance(group, Mapping) or not {"position", "particle_type"} <= set(group):
+        return "is not a group with position and particle_type"
+    positions, types = group["position"], group["particle_type"]
+    if positions.shape[2:] != (ndim,) or not positions.size:
+        return f"has positions of the shape {positions.shape}, not (frames, particles, {ndim})"
+    if len(positions) > MOST_FRAMES or positions.shape[1] > MOST_POINTS:
+        sizes = f"{len(positions):,} frames of {positions.shape[1]:,} particles"
+        return f"has {sizes}, and the limits are {MOST_FRAMES:,} and {MOST_POINTS:,}"
+    if types.shape != positions.shape[1:2]:
+        return f"has {positions.shape[1]} particles, but particle_type has the shape {types.shape}"
+    return None
 
 
 def _read_metadata(file: Path) -> Metadata:

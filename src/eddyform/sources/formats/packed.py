@@ -22,8 +22,7 @@ from eddyform.sources.formats.stored_arrays import StoredArray
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import LruCache
 from eddyform.sources.rows import RowReader, Rows
-from eddyform.sources.solver_force import SolverForce
-from eddyform.sources.source import MissingRegion, Source
+from eddyform.sources.source import MissingRegion, SolverForce, Source
 
 FORMAT_VERSION = 2
 INDEX = "eddyform_pack.json"
@@ -85,6 +84,7 @@ class PackedSource(Source):
         self.regions = {name: PackedSource(region_folder(path, name)) for name in index.get("regions", ())}
         self.name, self.kind = index.get("name"), index.get("kind")
         self.units = StatedUnits(**index.get("units", {}))
+        self.accepts_fill_values = bool((index.get("layout") or {}).get("accept_fill_values"))
         self.fields = self._fields(index)
 
     def num_frames(self, case: str) -> int:

@@ -41,26 +41,25 @@ class ParameterFiles:
     The first table to be read decides the unit of each column, so ask for the ``units`` of the first case first.
     """
 
-    def __init__(self, root: Path, layout: Layout, warn: WarnOnce) -> None:
-        self._layout, self._warn = layout, warn
+    def __init__(self, root: Path, places: Mapping[str, Path], layout: Layout, warn: WarnOnce) -> None:
+        self._places, self._layout, self._warn = places, layout, warn
         self._files = SideFiles(layout, warn)
         self._lookup = CaseLookup(Path(os.path.abspath(root)), self._files)
         self._named = keys_of(layout.parameters)
         self._common_units: dict[tuple[str, str], str | None] = {}
 
-    def paths(self, place: Path) -> list[Path]:
-        """Return the files that may have parameters or results for the case in this file or folder."""
-        place = Path(os.path.abspath(place))
+    def paths(self, case: str) -> list[Path]:
+        """Return the files that may have parameters or results for the case."""
+        place = self._absolute(case)
         parameters, results = (self._lookup.tables(place, name) for name in (PARAMETER_TABLE, RESULTS_TABLE))
         return [*parameters, *self._lookup.mappings(place), *results, *self._lookup.named_tables(place)]
 
-    def units(self, case: str, place: Path) -> dict[str, str]:
+    def units(self, case: str) -> dict[str, str]:
         """Return the unit of each parameter for which the files of this case state one."""
-        place = Path(os.path.abspath(place))
         stated: dict[str, str | None] = {}
-        for table, _, keys in self._parameter_rows(case, place, required=False):
+        for table, _, keys in self._parameter_rows(case, required=False):
             stated |= {key: self._common_unit(table, column) for column, key in keys.items()}
-        for path in self._lookup.mappings(place):
+        for path in self._lookup.mappings(self._absolute(case)):
             stated |= dict.fromkeys(self._files.mapping(path))
         if _AIRFRANS.search(case) and (not stated or self._named):
             stated = _AIRFRANS_UNITS | stated
@@ -69,33 +68,28 @@ class ParameterFiles:
             stated = {name: stated.get(entry.keys_or(name)[0]) for name, entry in entries}
         return {name: unit for name, unit in stated.items() if unit}
 
-    def results(self, case: str, place: Path) -> dict[str, float]:
+    def results(self, case: str) -> dict[str, float]:
         """Return the results of the case from all tables, without their empty cells."""
         results: dict[str, float] = {}
-        for row in self._result_rows(case, Path(os.path.abspath(place))):
+        for row in self._result_rows(case):
             results |= self._under_keys(row, row.table.first(row.name))
-        self._check_for_fill_values(place, "result", results)
+        self._check_for_fill_values(self._places[case], "result", results)
         return {name: value for name, value in results.items() if math.isfinite(value)}
 
-    def result_units(self, case: str, place: Path) -> dict[str, str]:
+    def result_units(self, case: str) -> dict[str, str]:
         """Return the unit in which ``results`` gives each column, where its table states one."""
-        rows = self._result_rows(case, Path(os.path.abspath(place)))
+        rows = self._result_rows(case)
         units = {key: self._common_unit(row.table, column) for row in rows for column, key in row.keys.items()}
         return {key: unit for key, unit in units.items() if unit}
 
     def merged(
-        self,
-        case: str,
-        place: Path,
-        stored: Mapping[str, Any],
-        time: Callable[[], float] | None = None,
-        time_unit: str | None = None,
+        self, case: str, stored: Mapping[str, Any], time: Callable[[], float] | None, time_unit: str | None
     ) -> dict[str, float]:
         """Return the parameters that the layout asks for. The files win over the values ``stored`` with the fields.
 
         ``time`` returns the time of the frame in ``time_unit``. It is called only for a table with a row for each time.
         """
-        written = self._written(case, Path(os.path.abspath(place)), time, time_unit)
+        place, written = self._places[case], self._written(case, time, time_unit)
         if (match := _AIRFRANS.search(case)) and (self._named or not written):
             written = {name: float(text) for name, text in match.groupdict().items() if name not in stored} | written
         parameters = {**stored, **written}
@@ -109,9 +103,8 @@ class ParameterFiles:
                     selected[name] = parameters[name]
                 else:
                     remedy = "Add it to the case or to a parameters.json, or correct layout.parameters."
-                    raise DataError(
-                        f"{place} has no parameter '{keys[0]}'. It has {listed(parameters) or 'none'}. {remedy}"
-                    )
+                    problem = f"has no parameter '{keys[0]}'. It has {listed(parameters) or 'none'}"
+                    raise DataError(f"{place} {problem}. {remedy}")
             parameters = selected
         flat: dict[str, float] = {}
         for name, value in parameters.items():
@@ -123,14 +116,17 @@ class ParameterFiles:
         self._check_for_fill_values(place, "parameter", flat)
         return flat
 
+    def _absolute(self, case: str) -> Path:
+        return Path(os.path.abspath(self._places[case]))
+
     def _check_for_fill_values(self, place: Path, kind: str, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             if stands_for_nothing(value) and not self._layout.accept_fill_values:
                 raise DataError(f"{place}: {fill_value_problem(f'the {kind} {name}', value)}")
 
-    def _written(self, case: str, place: Path, time: Callable[[], float] | None, unit: str | None) -> dict[str, Any]:
+    def _written(self, case: str, time: Callable[[], float] | None, unit: str | None) -> dict[str, Any]:
         written: dict[str, Any] = {}
-        for row in self._parameter_rows(case, place, required=True):
+        for row in self._parameter_rows(case, required=True):
             table, name = row.table, row.name
             if not table.varies(name):
                 values = table.first(name)
@@ -142,12 +138,13 @@ class ParameterFiles:
                     raise DataError(f"{table.file} {problem}. Write the times as the frames have them, without a unit.")
                 values = table.at(name, time(), unit)
             written |= self._under_keys(row, values)
-        for path in self._lookup.mappings(place):
+        for path in self._lookup.mappings(self._absolute(case)):
             written |= self._files.mapping(path)
         return written
 
-    def _parameter_rows(self, case: str, place: Path, required: bool) -> Iterator[_Row]:
+    def _parameter_rows(self, case: str, required: bool) -> Iterator[_Row]:
         """Yield the rows with parameters of a case. A later one wins."""
+        place = self._absolute(case)
         tables_by_key: dict[str, CaseRows] = {}
         paths = [path for path in self._lookup.named_tables(place) if self._named or kind_by_name(path) != "results"]
         for table, name, keys in self._named_rows(case, place, paths, required):
@@ -166,8 +163,9 @@ class ParameterFiles:
             for name in self._lookup.names_in([table], case, place, required).values():
                 yield _Row(table, name, {column: self._key(table, column) for column in table.values})
 
-    def _result_rows(self, case: str, place: Path) -> Iterator[_Row]:
+    def _result_rows(self, case: str) -> Iterator[_Row]:
         """Yield the rows with results of a case. If two families use one name, the later puts its own before it."""
+        place = self._absolute(case)
         families_by_key: dict[str, str] = {}
         paths = [path for path in self._lookup.named_tables(place) if kind_by_name(path) != "parameters"]
         for table, name, keys in self._named_rows(case, place, paths, required=False):

@@ -182,9 +182,8 @@ class _CaseReader:
                 continue
             values = {step: float(given.get(name, math.nan)) for step, given in self._parameters_by_frame.items()}
             if bad := [step for step, value in values.items() if not math.isfinite(value)]:
-                self._report(
-                    f"the parameter {name} of {self._case} is missing or not finite at frame {_as_ranges(bad)}"
-                )
+                fault = f"is missing or not finite at frame {_as_ranges(bad)}"
+                self._report(f"the parameter {name} of {self._case} {fault}")
             if any(value != start for value in values.values()):
                 schedules[name] = tuple(values.values())
         return schedules

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from eddyform.core.errors import DataError, listed
 from eddyform.core.progress import announced
 from eddyform.fields.moments import Spread
 from eddyform.files.cache_file import digest, read_cache, write_cache
-from eddyform.sources.source import Source
+from eddyform.sources.source import MissingRegion, Source
 from eddyform.sources.survey.case_content import Content
 from eddyform.sources.survey.case_summary import CaseSummary, how_to_equal_steps, summarize
 
@@ -49,6 +49,16 @@ class Pooled:
     points: int
 
 
+@dataclass(kw_only=True)
+class SurveyedRegion:
+    """One further region, whose ``source`` is None if it cannot be opened. The cases ``lacking`` it have no summary."""
+
+    source: Source | None
+    summaries: list[CaseSummary] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
 def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
     """Return a summary of each case. Summaries in the folder ``cache`` serve until the files of their case change."""
     return survey_together([source], cases, cache)[0]
@@ -59,19 +69,44 @@ def survey_together(regions: Sequence[Source], cases: Sequence[str], cache: Path
     if not regions:
         return []
     caches = [_SummaryCache(region, cache) for region in regions]
-    by_case = []
-    last_save = time.monotonic()
     try:
-        for case in announced(cases, f"surveying {regions[0].origin}", "cases"):
-            by_case.append([region_cache.summary(case) for region_cache in caches])
-            if time.monotonic() - last_save > _SECONDS_PER_SAVE:
-                for region_cache in caches:
-                    region_cache.save()
-                last_save = time.monotonic()
+        surveyed = announced(cases, f"surveying {regions[0].origin}", "cases")
+        by_case = [[region_cache.summary(case) for region_cache in caches] for case in surveyed]
     finally:
         for region_cache in caches:
             region_cache.save()
     return [[summaries[number] for summaries in by_case] for number in range(len(regions))]
+
+
+def survey_with_regions(source: Source) -> tuple[list[CaseSummary], dict[str, SurveyedRegion]]:
+    """Return the summaries of the main region, and the further regions by name."""
+    summaries, regions = [], {}
+    for name in source.regions:
+        try:
+            regions[name] = SurveyedRegion(source=source.regions[name])
+        except DataError as error:
+            regions[name] = SurveyedRegion(source=None, problems=[str(error)])
+    # Case by case, because a reader keeps the regions of one case only.
+    for case in announced(source.cases, f"surveying {source.origin}", "cases"):
+        summaries.append(summarize(source, case))
+        if summaries[-1].points:  # or else each region would repeat why the case cannot be read
+            for region in regions.values():
+                _add_case(region, case)
+    return summaries, regions
+
+
+def _add_case(region: SurveyedRegion, case: str) -> None:
+    if region.source is None:
+        return
+    try:
+        region.source.positions(case)
+    except MissingRegion:
+        region.lacking.append(case)
+    except DataError as error:
+        region.problems.append(f"cannot read the positions of {case}: {error}")
+    else:
+        region.summaries.append(summarize(region.source, case))
+        region.problems += region.summaries[-1].problems
 
 
 def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
@@ -185,6 +220,7 @@ class _SummaryCache:
         self._file = None if cache is None else cache / f"survey_{key}.json"
         self._known = self._read()
         self._new: dict[str, Any] = {}
+        self._saved_at = time.monotonic()
 
     def summary(self, case: str) -> CaseSummary:
         # Taken before the reading, so that a change during it is noticed next time.
@@ -195,13 +231,15 @@ class _SummaryCache:
         # A problem may lie outside the files, as a lost mount or a missing permission does.
         if stamp is not None and not summary.problems:
             self._new[case] = {"fingerprint": stamp, "summary": asdict(summary)}
+            if time.monotonic() - self._saved_at > _SECONDS_PER_SAVE:
+                self.save()
         return summary
 
     def save(self) -> None:
         if self._file is not None and self._new:
             # Read again, because another run may have added other cases meanwhile.
             write_cache(self._file, FORMAT_VERSION, {"of": self._source.origin, "cases": self._read() | self._new})
-            self._new = {}
+            self._new, self._saved_at = {}, time.monotonic()
 
     def _read(self) -> dict[str, Any]:
         cases = None if self._file is None else read_cache(self._file, FORMAT_VERSION).get("cases")

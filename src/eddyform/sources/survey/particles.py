@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.core.limits import MOST_FRAMES, MOST_POINTS
 from eddyform.fields.moments import Doubles
+from eddyform.sources.formats.lagrangebench import fault_of_shapes
 
 _SPLITS = ("train", "valid", "test")
 _STATISTICS = ("vel_mean", "vel_std", "acc_mean", "acc_std")
@@ -82,16 +82,9 @@ class ParticleSurvey:
             self.problems.append(f"{path} is not a readable HDF5 file ({error}). Copy it again.")
 
     def _fault(self, group: Any) -> str | None:
-        if not isinstance(group, h5py.Group) or not {"position", "particle_type"} <= set(group):
-            return "is not a group with position and particle_type"
-        positions, types = group["position"], group["particle_type"]
-        if positions.shape[2:] != (len(self.bounds),) or not positions.size:
-            return f"has positions of the shape {positions.shape}, not (frames, particles, {len(self.bounds)})"
-        if len(positions) > MOST_FRAMES or positions.shape[1] > MOST_POINTS:
-            sizes = f"{len(positions):,} frames of {positions.shape[1]:,} particles"
-            return f"has {sizes}, and the limits are {MOST_FRAMES:,} and {MOST_POINTS:,}"
-        if types.shape != positions.shape[1:2]:
-            return f"has {positions.shape[1]} particles, but particle_type has the shape {types.shape}"
+        if fault := fault_of_shapes(group, len(self.bounds)):
+            return fault
+        positions = group["position"]
         if bad := [step for step in range(len(positions)) if not np.isfinite(positions[step]).all()]:
             return f"holds NaN or infinity in {len(bad)} of its frames, first in frame {bad[0]}"
         return None

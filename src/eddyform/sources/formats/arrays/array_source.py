@@ -48,7 +48,8 @@ class ArraySource(ScheduledSource):
         self.origin, self.cases = str(path), list(files.addresses)
         self.splits = find_splits(path, self.cases)
         self._files, self._layout = files, layout
-        self._parameter_files = ParameterFiles(path, layout, files.warn)
+        places = {case: address.place for case, address in files.addresses.items()}
+        self._parameter_files = ParameterFiles(path, places, layout, files.warn)
         self._points, self._missing = ArrayPoints(files, self.cases[0], layout), MissingValues(files)
 
         contents, length = files.contents(self.cases[0]), self._points.length_unit
@@ -60,12 +61,11 @@ class ArraySource(ScheduledSource):
             self.fields += (Field(MESH_DISPLACEMENT, channels, "vector", is_type_stated=True),)
             field_units |= {MESH_DISPLACEMENT: length} if length else {}
         check_channels_differ(contents.where, channels_of(self.fields))
-        written_units = self._parameter_files.units(self.cases[0], files.addresses[self.cases[0]].place)
         self.units = StatedUnits(
             length=length,
             time=contents.times.array.unit if contents.times else None,
             fields=field_units,
-            parameters=self._stored_units | written_units,
+            parameters=self._stored_units | self._parameter_files.units(self.cases[0]),
         )
 
     def num_frames(self, case: str) -> int:
@@ -90,10 +90,10 @@ class ArraySource(ScheduledSource):
         return self._selected(case, columns)
 
     def results(self, case: str) -> dict[str, float]:
-        return self._parameter_files.results(case, self._files.addresses[case].place)
+        return self._parameter_files.results(case)
 
     def result_units(self, case: str) -> dict[str, str]:
-        return self._parameter_files.result_units(case, self._files.addresses[case].place)
+        return self._parameter_files.result_units(case)
 
     def grid(self, case: str) -> tuple[int, ...] | None:
         return grid_shape(self.positions(case).numpy())
@@ -106,7 +106,7 @@ class ArraySource(ScheduledSource):
 
     def fingerprint(self, case: str) -> str:
         read_as = (self._files.fingerprint(case), self.channels, self.units)
-        return fingerprint_of(self._parameter_files.paths(self._files.addresses[case].place), read_as)
+        return fingerprint_of(self._parameter_files.paths(case), read_as)
 
     def mesh(self, case: str) -> Mesh | None:
         if (view := self._files.contents(case).cells) is None:
@@ -146,7 +146,7 @@ class ArraySource(ScheduledSource):
         for name, views in self._files.contents(case).parameters.items():
             unit = self._stored_units.get(name)
             stored[name] = np.concatenate([self._read(case, view, stored_step, unit) for view in views])
-        return self._parameter_files.merged(case, self._files.addresses[case].place, stored, time, self.units.time)
+        return self._parameter_files.merged(case, stored, time, self.units.time)
 
     def _read(self, case: str, view: View, step: int | slice, unit: str | None) -> np.ndarray:
         values = view.read(self._files.addresses[case].number, step)

@@ -9,6 +9,7 @@ import numpy as np
 
 from eddyform.core import limits
 from eddyform.core.errors import DataError
+from eddyform.core.picking import spaced_indices
 from eddyform.fields.types import FieldType
 from eddyform.sources.formats.arrays.variables import Variable
 from eddyform.sources.layout import GRID_AXES, check_axes, parse_axes
@@ -147,4 +148,4 @@ class Contents:
 
 def probed_steps(steps: range, most: int) -> list[int]:
     """Return the first two of ``steps``, the last, and others evenly spaced in between."""
-    return sorted({*steps[1:2], *(steps[round(at)] for at in np.linspace(0, len(steps) - 1, min(most, len(steps))))})
+    return sorted({*steps[1:2], *(steps[index] for index in spaced_indices(len(steps), most))})

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +10,15 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
-from eddyform.sources.formats.meshes.shells import is_shell, is_structure, results_of
 from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import WarnOnce
+
+_OF_A_STRUCTURE = re.compile(r"(?i:.*(mises|stress|strain(?![ _]?rate)).*|disp(lacement)?s?([ _]?[xyz])?)|S(\d\d)?")
+_OF_A_FLOW = re.compile(r"(?i:.*(velocity|momentum|wall[ _]?shear|reynolds|mach).*|pressure)|p|p_rgh|U")
+_ONLY_OF_A_STRUCTURE = re.compile(r"(?i:.*mises.*|disp)|S(\d\d)?")
+_PROBED_CELLS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +100,7 @@ def as_regions(blocks: Sequence[Block], where: object, layout: Layout, warn: War
     dimension = max(block.dimension for block in inner)
     volumes = _with_shared_meshes_united([block for block in inner if block.dimension == dimension])
     solids = [block.dataset for block in volumes]
-    shells = [block for block in inner if block.dimension < dimension and is_shell(block.dataset, solids)]
+    shells = [block for block in inner if block.dimension < dimension and _is_shell(block.dataset, solids)]
     volumes += shells
     boundaries = [
         block for block in blocks if block not in inner or (block.dimension < dimension and block not in shells)
@@ -109,11 +113,11 @@ def as_regions(blocks: Sequence[Block], where: object, layout: Layout, warn: War
 
     # A block without results, such as the surface that the mesh was made from, cannot stand for the domain.
     largest = max(volumes, key=lambda block: (bool(block.arrays), block.dataset.n_points))
-    is_one_body = bool(shells) or is_structure(largest.arrays)
+    is_one_body = bool(shells) or _is_structure(largest.arrays)
     wanted = _fields_of(largest, layout) if is_one_body else largest.arrays
     domain: list[Block] = []
     for block in volumes:
-        if is_one_body and results_of(block.dataset) and not layout.part:
+        if is_one_body and _results_of(block.dataset) and not layout.part:
             _check_has_fields(block, wanted, largest, where)
         if not block.arrays >= wanted:
             warn.once(where, f"{block.name} lacks fields of {largest.name}, and is only a region of its own")
@@ -133,7 +137,7 @@ def as_regions(blocks: Sequence[Block], where: object, layout: Layout, warn: War
 def _fields_of(block: Block, layout: Layout) -> set[str]:
     """Return the results of a block that are to be read. A layout may name a vector whose components it has apart."""
     named = tuple(keys_of(layout.fields))
-    arrays = {name: np.asarray(block.dataset[name]) for name in results_of(block.dataset)}
+    arrays = {name: np.asarray(block.dataset[name]) for name in _results_of(block.dataset)}
     results = {name for name, values in arrays.items() if not is_bookkeeping(name, values.reshape(len(values), -1))}
     spelled_alike = {name for name in results if name.startswith(named)}
     return (results.intersection(named) or spelled_alike) if named else results
@@ -183,7 +187,7 @@ def _with_arrays_alike(datasets: Sequence[Any]) -> list[Any]:
     """Give each result one precision in all datasets, since VTK would drop it otherwise."""
     copies = [dataset.copy(deep=False) for dataset in datasets]
     all_data = [data for dataset in copies for data in (dataset.point_data, dataset.cell_data)]
-    for name in set.intersection(*map(results_of, datasets)):
+    for name in set.intersection(*map(_results_of, datasets)):
         if len({dataset[name].dtype for dataset in copies}) > 1:
             for data in all_data:
                 if name in data:
@@ -214,3 +218,43 @@ def _agree(first: Block, second: Block) -> bool:
 def _have_the_same_points(first: Block, second: Block) -> bool:
     is_same_size = first.dataset.n_cells == second.dataset.n_cells
     return is_same_size and np.array_equal(first.dataset.points, second.dataset.points)
+
+
+def _is_structure(arrays: Iterable[str]) -> bool:
+    """Tell whether fields of these names are the stresses or the displacements of a body."""
+    names = list(arrays)
+    if any(map(_ONLY_OF_A_STRUCTURE.fullmatch, names)):
+        return True
+    return any(map(_OF_A_STRUCTURE.fullmatch, names)) and not any(map(_OF_A_FLOW.fullmatch, names))
+
+
+def _is_shell(dataset: Any, solids: Sequence[Any]) -> bool:
+    """Tell whether cells of a lower dimension than the ``solids`` are a shell or a beam, with results of their own."""
+    names = {name for solid in solids for name in _results_of(solid)}
+    shared = names & _results_of(dataset)
+    if not dataset.n_cells or not dataset.GetMaxSpatialDimension():
+        return False
+    if _is_structure(names):
+        has_results = bool(shared) or _is_structure(_results_of(dataset))
+        return has_results and not (shared and all(_repeats_values(dataset, solids, name) for name in shared))
+    return bool(shared) and not any(map(_OF_A_FLOW.fullmatch, names)) and _sticks_out(dataset, solids)
+
+
+def _results_of(dataset: Any) -> set[str]:
+    """Return the names of the arrays that are not labels."""
+    return {name for data in (dataset.point_data, dataset.cell_data) for name in data if data[name].dtype.kind == "f"}
+
+
+def _repeats_values(dataset: Any, solids: Sequence[Any], name: str) -> bool:
+    """Tell whether a field has only values of the solids, as on a surface that was extracted from them."""
+    of_solids = [np.ravel(solid[name]) for solid in solids if name in solid.array_names]
+    return bool(np.isin(dataset[name], np.concatenate(of_solids)).all()) and not _sticks_out(dataset, solids)
+
+
+def _sticks_out(dataset: Any, solids: Sequence[Any]) -> bool:
+    probed = dataset.extract_cells(np.unique(np.linspace(0, dataset.n_cells - 1, _PROBED_CELLS).astype(int)))
+    centres = np.asarray(probed.cell_centers().points)
+    widths = np.array([np.ptp(cell.points, axis=0).max() for cell in probed.cell])
+    nearest = [solid.find_closest_cell(centres, return_closest_point=True)[1] for solid in solids]
+    distances = np.min([np.linalg.norm(np.atleast_2d(points) - centres, axis=1) for points in nearest], axis=0)
+    return bool((distances > 0.25 * widths).any())

@@ -52,14 +52,16 @@ class CaseFinder:
         if kind == "ensight" and files:
             holding_pieces |= {"data", "constant"}  # as foamToEnsight calls them
         folders = [subfolder for subfolder in folders if subfolder.name not in holding_pieces]
-        cases = files_or_folders(folder, files, folders, self._has_results, self._warn)
-        if layout.series == "never" and cases is not files:
-            return [file for case in cases for file in top_files(case, kind, layout) or [case]]
-        return cases
+        return files_or_folders(folder, files, folders, self._results_in, layout, self._warn)
 
-    def _has_results(self, case: Path) -> bool:
+    def _results_in(self, folder: Path) -> list[Path]:
+        """Return the files of a folder, or the folder itself if its results lie deeper."""
         kind, layout = self._kind, self._layout
-        return bool(top_files(results_folder(case), kind, layout) or sampled_surfaces(case, kind, layout))
+        results = results_folder(folder)
+        files = top_files(results, kind, layout)
+        if files and results == folder:
+            return files
+        return [folder] if files or sampled_surfaces(folder, kind, layout) else []
 
     def _warn_of_other_formats(self, folder: Path) -> None:
         if self._layout.files is not None:

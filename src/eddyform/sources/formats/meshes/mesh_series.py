@@ -12,16 +12,9 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import case_name, find_cases
-from eddyform.sources.formats.meshes import solver_readers
+from eddyform.sources.formats.meshes import case_files, solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
 from eddyform.sources.formats.meshes.boundary_values import has_wall_shear, is_wall, uniform_value
-from eddyform.sources.formats.meshes.case_files import (
-    CaseFinder,
-    files_of_case,
-    results_folder,
-    sampled_surfaces,
-    top_files,
-)
 from eddyform.sources.formats.meshes.ensight_reader import EnSightReader
 from eddyform.sources.formats.meshes.fluent_reader import FluentReader
 from eddyform.sources.formats.meshes.indices import Listed
@@ -29,7 +22,7 @@ from eddyform.sources.formats.meshes.reader import Reader, as_written
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
 from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
-from eddyform.sources.formats.snapshots.frame_files import refuse_a_sweep
+from eddyform.sources.formats.snapshots.frame_files import refuse_a_sweep, stored_times
 from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
@@ -72,7 +65,7 @@ def recognises(file: Path) -> bool:
 def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     kind, warn = str(layout.format), WarnOnce()
     runs = TimedRuns(layout, warn, partial(_stored_time, kind, warn))
-    places = runs.named(find_cases(path, CaseFinder(kind, layout, warn, runs)))
+    places = runs.named(find_cases(path, case_files.CaseFinder(kind, layout, warn, runs)))
     if kind == "calculix" and targets_optional and len(places) == 1 and path.is_dir():
         # Each folder has its job.frd, so only the folder's name keeps the predictions of two cases apart.
         ((name, place),) = places.items()
@@ -85,10 +78,12 @@ class MeshSeries(Series):
 
     def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, warn: WarnOnce) -> None:
         self._kind, self._place, self._warn = str(layout.format), place, warn
-        files = top_files(results_folder(place), self._kind, layout) if place.is_dir() else groups.get(place, [place])
-        sampled = [] if files else sampled_surfaces(place, self._kind, layout)
+        files = groups.get(place, [place])
+        if place.is_dir():
+            files = case_files.top_files(case_files.results_folder(place), self._kind, layout)
+        sampled = [] if files else case_files.sampled_surfaces(place, self._kind, layout)
         stored_time = partial(_stored_time, self._kind, warn)
-        entries, self._indices = (sampled, []) if sampled else files_of_case(place, files, stored_time)
+        entries, self._indices = (sampled, []) if sampled else case_files.files_of_case(place, files, stored_time)
         if not layout.series and not self._indices and len(files) > 1 and stored_time(files[0]) is None:
             refuse_a_sweep(place, files)
         self._layout, self._is_sampled = layout, bool(sampled)
@@ -118,23 +113,13 @@ class MeshSeries(Series):
     def times(self) -> Sequence[float] | None:
         if self.timed:
             return self.stamps
-        if len(self._frames) < 2:
-            return None
-        times: list[float] = []
-        for frame in self._frames:
-            if (time := _stored_time(self._kind, self._warn, frame[0].file)) is None:
-                return None
-            times.append(time)
-        # An exporter that knows no time stores the same one in every frame.
-        return times if len(set(times)) > 1 else None
+        files = [frame[0].file for frame in self._frames]
+        return stored_times(files, partial(_stored_time, self._kind, self._warn)) if len(files) > 1 else None
 
     def files(self) -> list[Path]:
         listed = [entry.file for frame in self._frames for entry in frame]
-        return [
-            *self._indices,
-            *listed,
-            *(companion for file in listed for companion in self._reader(file).companions()),
-        ]
+        companions = [companion for file in listed for companion in self._reader(file).companions()]
+        return [*self._indices, *listed, *companions]
 
     def read(self, step: int) -> Snapshot:
         snapshot = self._snapshot(self._regions_at(step).main, self._where(step))

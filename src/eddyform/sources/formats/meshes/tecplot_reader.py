@@ -17,7 +17,8 @@ from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.reading import reading
 
 _COORDINATE = re.compile(rb"(coordinate)?[xyz]")
-_D_EXPONENT = re.compile(rb"(?m)^[-+.\d\s,*]*\d[dD][-+]?\d")
+# Within one line, since a search across lines takes quadratic time on the list of cells.
+_D_EXPONENT = re.compile(rb"(?m)^[-+.\d \t\r,*]*\d[dD][-+]?\d")
 _COORDINATE_WITH_UNIT = re.compile(r"([xyz])\s*[\[(]\s*(.+?)\s*[\])]", re.IGNORECASE)
 
 

@@ -26,7 +26,7 @@ from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import LazyMapping, WarnOnce
-from eddyform.sources.solver_force import SolverForce
+from eddyform.sources.source import SolverForce
 
 
 class FoamSeries(Series):

@@ -12,7 +12,7 @@ from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandabl
 from eddyform.sources.formats.openfoam.folders import time_names
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.tokens import read_bytes
-from eddyform.sources.solver_force import SolverForce
+from eddyform.sources.source import SolverForce
 
 _TABLE = re.compile(r"force(s?)(_[-+.\de]+)?\.dat")
 _OTHER_AXES = {"coordinateSystem", "coordinateRotation", "rotation", "e1", "e3"}

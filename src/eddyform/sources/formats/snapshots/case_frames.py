@@ -113,12 +113,8 @@ class CaseFrames:
                 self.warn.skipped(place, ["the increments before the last of each step"], why)
             frame = last_frames[self.load_steps[case]] if case in self.load_steps else max(last_frames.values())
             return range(frame, frame + 1)
-        if (
-            first is None
-            and len(series.stamps) > 1
-            and series.may_count_iterations
-            and self._has_iterations(place, series)
-        ):
+        may_be_iterations = first is None and len(series.stamps) > 1 and series.may_count_iterations
+        if may_be_iterations and self._has_iterations(place, series):
             why = "they are those of a steady solver; layout.first_frame keeps them"
             self.warn.skipped(place, ["the iterations before the last"], why)
             first = -1

@@ -1,46 +1,43 @@
 """Cases that are one file, or a folder with a numbered file for each frame."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import files_in_format, files_of, list_folder
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import WarnOnce
 
 NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+|E[-+]\d+)?)")
+FilesIn = Callable[[Path], list[Path]]
 _SWEPT = re.compile(
     r"(?<![a-z])(re|ma|mach|aoa|alpha|angle|speed|velocity|load|rpm|design|dp|case|variant)[-_= ]?[\d.]+$",
     re.IGNORECASE,
 )
 
 
-def cases_in(folder: Path, kind: str, layout: Layout, warn: WarnOnce) -> list[Path]:
-    """Return the files of a folder or its subfolders, whichever are more."""
-    files = files_of(folder, kind, layout, warn)
-    if layout.series is True and files:
-        return [folder]
-
-    def files_in(subfolder: Path) -> list[Path]:
-        return files_in_format(list_folder(subfolder)[0], kind, layout)
-
-    cases = files_or_folders(folder, files, list_folder(folder)[1], files_in, warn)
+def files_or_folders(
+    parent: Path, files: list[Path], folders: list[Path], files_in: FilesIn, layout: Layout, warn: WarnOnce
+) -> list[Path]:
+    """Return the ``files`` as cases, or the ``folders`` with data if those are more, and warn of what is left over."""
+    cases = max(files, list(filter(files_in, folders)), key=len)
+    kept = set(cases)
+    warn.skipped(parent, [path.name for path in (*files, *folders) if path not in kept], "not a case")
     if layout.series == "never" and cases is not files:
         return [file for case in cases for file in files_in(case)]
     return cases
 
 
-def files_or_folders(
-    parent: Path, files: list[Path], folders: list[Path], has_data: Callable[[Path], object], warn: WarnOnce
-) -> list[Path]:
-    """Return ``files`` itself, or the ``folders`` with data if those are more, and warn of what is left over."""
-    cases = max(files, list(filter(has_data, folders)), key=len)
-    kept = set(cases)
-    warn.skipped(parent, [path.name for path in (*files, *folders) if path not in kept], "not a case")
-    return cases
+def stored_times(files: Iterable[Path], stored_time: Callable[[Path], float | None]) -> list[float] | None:
+    """Return the times of frames, if each file states one. An exporter that knows no time writes the same in all."""
+    times = []
+    for file in files:
+        if (time := stored_time(file)) is None:
+            return None
+        times.append(time)
+    return times if len(set(times)) > 1 else None
 
 
 def refuse_a_sweep(folder: Path, files: Sequence[Path]) -> None:

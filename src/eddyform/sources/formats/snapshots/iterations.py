@@ -17,10 +17,8 @@ _DYING_OUT = 0.2
 
 
 def meaning_of_frames(series: Series) -> Literal["iterations", "time", "unknown"]:
-    """Say what the frames of a case are. Iterations are far apart, have whole numbers, and end without a change."""
+    """Say what two or more frames are. Iterations are far apart, have whole numbers, and end without a change."""
     stamps = series.stamps
-    if len(stamps) < 2 or not series.may_count_iterations:
-        return "time"
     if series.names_iterations:
         return "iterations"
     times = stamps if series.timed else series.times() or stamps

@@ -14,7 +14,7 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.layout import Entry, Layout
 from eddyform.sources.memory import WarnOnce
-from eddyform.sources.solver_force import SolverForce
+from eddyform.sources.source import SolverForce
 
 _ROLES_BY_NAME: dict[RegionRole, str] = {
     "inlet": r"inlet|inflow",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from torch import Tensor
@@ -20,8 +21,7 @@ from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
 from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import LazyMapping, LruCache, WarnOnce
 from eddyform.sources.parameters.of_cases import ParameterFiles, pick_components
-from eddyform.sources.solver_force import SolverForce
-from eddyform.sources.source import ScheduledSource, Source
+from eddyform.sources.source import ScheduledSource, SolverForce, Source
 from eddyform.sources.unit_agreement import in_common_unit
 
 
@@ -40,17 +40,12 @@ class SnapshotSource(ScheduledSource):
     """
 
     def __init__(
-        self,
-        path: Path,
-        frames: CaseFrames,
-        layout: Layout,
-        targets_optional: bool,
-        main: "SnapshotSource | None" = None,
+        self, path: Path, frames: CaseFrames, layout: Layout, targets_optional: bool, main: Self | None = None
     ) -> None:
         self.origin, self.cases = str(path), list(frames.places)
         self.splits = main.splits if main else find_splits(path, self.cases)
         self._path, self._frames, self._layout, self._warn = path, frames, layout, frames.warn
-        self._parameter_files = ParameterFiles(path, layout, self._warn)
+        self._parameter_files = ParameterFiles(path, frames.places, layout, self._warn)
         self._starts: LruCache[Snapshot] = LruCache(2)
         self._digests: dict[str, tuple[int, int]] = {}
         self._stored: dict[tuple[str, int], dict[str, np.ndarray]] = {}
@@ -73,7 +68,8 @@ class SnapshotSource(ScheduledSource):
         samples = [self._with_motion(first, sample) for sample in samples]
         self._fields = SnapshotFields(first, samples, self._axes, layout, targets_optional, self._warn)
         self.fields = self._fields.fields
-        self.units = replace(self.units, fields=self._fields.units, parameters=self._parameter_units(start))
+        parameter_units = {} if main else self._stored_units(start) | self._parameter_files.units(first)
+        self.units = replace(self.units, fields=self._fields.units, parameters=parameter_units)
 
         self.name = layout.part or series.main_name()
         if layout.part is None:  # the regions are opened lazily, since most runs ask for none
@@ -116,15 +112,15 @@ class SnapshotSource(ScheduledSource):
         stored = {name: self._stored[case, step].get(name, value) for name, value in stored.items()}
         if case in self._frames.load_steps:  # nothing else may tell the loads of one run apart
             stored["step"] = np.array(self._frames.load_steps[case])
-        return self._parameter_files.merged(case, self._frames.places[case], stored, time, self.units.time)
+        return self._parameter_files.merged(case, stored, time, self.units.time)
 
     def results(self, case: str) -> dict[str, float]:
         if self._main is not None:
             return {}
-        return self._frames.results(case) | self._parameter_files.results(case, self._frames.places[case])
+        return self._frames.results(case) | self._parameter_files.results(case)
 
     def result_units(self, case: str) -> dict[str, str]:
-        return {} if self._main else self._parameter_files.result_units(case, self._frames.places[case])
+        return {} if self._main else self._parameter_files.result_units(case)
 
     def constants(self, case: str) -> dict[str, float]:
         return self._frames.constants(case)
@@ -142,7 +138,7 @@ class SnapshotSource(ScheduledSource):
         return list(self._convert(np.array(times), start.units.time, self.units.time, "the time", start).tolist())
 
     def fingerprint(self, case: str) -> str:
-        files = [*self._frames.files(case), *self._parameter_files.paths(self._frames.places[case])]
+        files = [*self._frames.files(case), *self._parameter_files.paths(case)]
         read_as = replace(self._layout, fields=dict(self._fields.entries))
         return fingerprint_of(files, (read_as, self.channels, self._axes, self.units))
 
@@ -214,25 +210,22 @@ class SnapshotSource(ScheduledSource):
             raise DataError(f"{snapshot.where} {problem}. {remedy}")
         return snapshot
 
-    def _parameter_units(self, start: Snapshot) -> dict[str, str]:
-        units = dict(start.units.parameters)
+    def _stored_units(self, snapshot: Snapshot) -> dict[str, str]:
+        """Return the unit of each parameter that is stored with a frame, under the name that the layout gives it."""
+        units = dict(snapshot.units.parameters)
         for name, entry in entries_of(self._layout.parameters or []).items():
             key = entry.keys_or(name)[0]
-            if unit := start.units.parameters.get(key) or start.units.fields.get(key):
+            if unit := snapshot.units.parameters.get(key) or snapshot.units.fields.get(key):
                 units[name] = unit
-        first = self.cases[0]
-        return {} if self._main else units | self._parameter_files.units(first, self._frames.places[first])
+        return units
 
     def _remember_parameters(self, case: str, step: int, snapshot: Snapshot) -> None:
         """Keep the parameters that are stored with a frame, so that asking for them does not read it again."""
-        stored, units = dict(snapshot.parameters), dict(snapshot.units.parameters)
+        stored, units = dict(snapshot.parameters), self._stored_units(snapshot)
         for name, entry in entries_of(self._layout.parameters or []).items():
             keys = entry.keys_or(name)
             if all(key in snapshot.parameters or key in snapshot.arrays for key in keys):
-                values = [_one_value(snapshot, key) for key in keys]
-                stored[name] = pick_components(values, entry.components)
-                if unit := snapshot.units.parameters.get(keys[0]) or snapshot.units.fields.get(keys[0]):
-                    units[name] = unit
+                stored[name] = pick_components([_one_value(snapshot, key) for key in keys], entry.components)
         for name, value in stored.items():
             stored[name] = np.array(value)
             if name in units:

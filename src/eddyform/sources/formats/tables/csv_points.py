@@ -9,9 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import files_of, find_cases
+from eddyform.sources.cases import files_in_format, files_of, find_cases, list_folder
 from eddyform.sources.coordinates import spanned_axes
-from eddyform.sources.formats.snapshots.frame_files import cases_in, numbered_frames, refuse_a_sweep
+from eddyform.sources.formats.snapshots.frame_files import (
+    files_or_folders,
+    numbered_frames,
+    refuse_a_sweep,
+    stored_times,
+)
 from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot, role_by_name
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
@@ -31,8 +36,15 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     warn = WarnOnce()
     runs = TimedRuns(layout, warn, lambda file: CsvSeries({}, file, layout, warn).only_time())
 
+    def files_in(folder: Path) -> list[Path]:
+        return files_in_format(list_folder(folder)[0], "csv", layout)
+
     def cases_of(folder: Path) -> list[Path]:
-        return runs.among(folder, files_of(folder, "csv", layout, warn)) or cases_in(folder, "csv", layout, warn)
+        files = files_of(folder, "csv", layout, warn)
+        if layout.series is True and files:
+            return [folder]
+        subfolders = list_folder(folder)[1]
+        return runs.among(folder, files) or files_or_folders(folder, files, subfolders, files_in, layout, warn)
 
     places = runs.named(find_cases(path, cases_of))
     return open_snapshots(path, places, partial(CsvSeries, runs.groups), layout, targets_optional)
@@ -93,12 +105,7 @@ class CsvSeries(Series):
     def times(self) -> Sequence[float] | None:
         if len(self._files) == 1:
             return super().times()
-        times: list[float] = []
-        for file in self._files:
-            if (time := self._stated_time(file)) is None:
-                return None
-            times.append(time)
-        if len(set(times)) == 1:  # an exporter that knows no time writes 0
+        if (times := stored_times(self._files, self._stated_time)) is None:
             return None
         for file, time, before in zip(self._files[1:], times[1:], times, strict=False):
             if not time > before:
