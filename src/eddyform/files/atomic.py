@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from eddyform.files.csv_text import table_text
+from eddyform.files.csv_text import guarded_cell, joined_rows
 
 OWN_PREFIX = ".eddyform_"
 DRAFT_SUFFIX = ".partial"
@@ -44,4 +44,5 @@ def write_text(path: Path, text: str) -> None:
 
 def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """Write the rows as CSV, in which text stays text and numbers stay numbers."""
-    write_text(path, table_text(rows))
+    guarded = ([guarded_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    write_text(path, joined_rows(guarded))

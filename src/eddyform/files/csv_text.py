@@ -34,8 +34,3 @@ def joined_rows(rows: Iterable[Iterable[object]]) -> str:
 def split_cells(text: str) -> list[list[str]]:
     """Return the rows that ``joined_rows`` joined."""
     return list(csv.reader(io.StringIO(text, newline="")))
-
-
-def table_text(rows: Iterable[Iterable[object]]) -> str:
-    """Return the rows as CSV, with each cell of text guarded."""
-    return joined_rows([guarded_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

@@ -79,9 +79,9 @@ class Recipe:
         except ValueError as error:
             raise ConfigError([Problem(self.path, f"{self.kind} refuses its arguments: {error}")]) from error
 
-    def build_common(self, provided: Mapping[str, Any] | None = None) -> Any:
+    def build_common(self) -> Any:
         assert self.common is not None, f"the role of {self.kind} has no common keys"
-        return self.common.build(provided)
+        return self.common.build()
 
 
 def is_buildable(value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import torch
 from torch import Tensor
 
+from eddyform.batch.natural_units import case_factors
 from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, Problem, SettingError
@@ -33,7 +34,7 @@ from eddyform.datasets.sampling import (
 )
 from eddyform.datasets.statistics import MeanAndStd
 from eddyform.datasets.windows import Windows
-from eddyform.fields.formula import Formula
+from eddyform.fields.formula import Formula, parameters_in
 from eddyform.fields.normalizer import ClampMode, Normalizer
 from eddyform.fields.types import channels_of
 from eddyform.geometry.grid import Grid
@@ -42,7 +43,6 @@ from eddyform.sources.formats.packed import INDEX, PackedSource
 from eddyform.sources.source import Source, SourceView
 from eddyform.upt.channel import CHANNEL_WALLS, channel_boundaries
 from eddyform.upt.flow_folder import FLOW_FIELDS, FlowFolder
-from eddyform.upt.flow_units import InNaturalUnits, scales_by_channel
 from eddyform.upt.sample_pack import BUNDLED_FLOWS, BUNDLED_OUTLINES, SamplePack
 from eddyform.upt.stand_in import StandInFlows
 
@@ -66,6 +66,7 @@ _OTHER_UPT_VERSIONS = (
     *("v1-1000sims", "v1-10000sims", "v1-686sims-1object", "v1-1900sims"),
     *("v2-2500sims", "v2-5000sims", "v2-6000sims", "v3-10000sims"),
 )
+_CHANNELS = {"U": ("ux", "uy"), "p": ("p",)}
 
 
 def _clamp_keeps_something(arguments: Mapping[str, Any]) -> Problem | None:
@@ -158,7 +159,7 @@ class FlowDataset(DatasetKind):
         if toy and (geometry or scales):
             logger.warning(f"{version} has no inflow speed, so it is read without geometry and scales")
             geometry, scales = False, None
-        units = scales_by_channel({**scales} if scales else {})
+        units = _scales_by_channel({**scales} if scales else {})
         if mean and std:
             normalizer = Normalizer(mean, std, clamp, clamp_mode)
         elif norm is None:
@@ -166,7 +167,7 @@ class FlowDataset(DatasetKind):
         elif not units and (upts_moments := _known_moments(version, norm)):
             normalizer = Normalizer(*upts_moments, clamp, clamp_mode, half_precision=True)
         else:
-            scaled = InNaturalUnits(source, units) if units else source
+            scaled = _InNaturalUnits(source, units) if units else source
             moments = access.moments(scaled, splits["train"], central=norm == "central")
             normalizer = Normalizer(*moments, clamp, clamp_mode)
 
@@ -296,3 +297,26 @@ def lacks_upts_statistics(dataset: Recipe) -> bool:
         return False
     version, norm = dataset.setting("version"), dataset.setting("norm")
     return version in _OTHER_UPT_VERSIONS and norm is not None and _known_moments(version, norm) is None
+
+
+def _scales_by_channel(scales: Mapping[Any, str | float]) -> dict[str, str]:
+    for name, formula in scales.items():
+        if unknown := [parameter for parameter in parameters_in(formula) if parameter != "velocity"]:
+            raise SettingError("scales", f"{name}: the cases have no parameter '{unknown[0]}'. Use velocity.")
+    return {channel: str(formula) for name, formula in scales.items() for channel in _CHANNELS[name]}
+
+
+class _InNaturalUnits(SourceView):
+    """A view of ``source`` with each channel divided by its formula in ``scales``."""
+
+    def __init__(self, source: Source, scales: Mapping[str, str]) -> None:
+        super().__init__(source)
+        self._scales = scales
+        self.origin = f"{source.origin}, in units of {', '.join(scales.values())}"
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return self._source.frame(case, step) / case_factors(self._scales, self.channels, self.parameters(case))
+
+    def fingerprint(self, case: str) -> str | None:
+        stored = self._source.fingerprint(case)
+        return stored and f"{stored} {self._scales}"
