@@ -63,7 +63,7 @@ class LatentProbe(Evaluation):
             view = batch
             if number > 0:
                 view = collate([dataset.sample(index, Draw(0, "view", number, index)) for index in indices])
-                view = ctx.objective.prepare(view.to(ctx.world.device))
+                view = view.to(ctx.world.device)
             if dataset.spec.trajectories:
                 view = with_history(view, ctx.spec)
             pooled.append(model.encode(view, model.condition(view)).float().flatten(1, -2).mean(dim=1))

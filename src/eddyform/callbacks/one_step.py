@@ -135,7 +135,7 @@ class DatasetLoss(OneStep, IntervalMeans):
         sample = self.first_sample(ctx)
         try:
             with seeded(0), torch.no_grad():
-                ctx.objective.baselines(ctx.objective.prepare(sample))
+                ctx.objective.baselines(sample)
         except Exception as error:
             self._has_baselines = False
             logger.warning(f"{self.display_name} logs no baseline: the objective needs more than a prediction: {error}")

@@ -1,5 +1,6 @@
 """What a callback is shown."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from eddyform.core.world import World
 from eddyform.datasets.dataset import Dataset
 from eddyform.engine.parts import Part
 from eddyform.engine.precision import Precision
-from eddyform.engine.saves import SaveRequests, Wanted
+from eddyform.engine.saves import Wanted
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.timing import Timings
 from eddyform.store.metric_log import MetricLog
@@ -82,6 +83,7 @@ class Context:
         baselines: The simple predictors that a steady model is compared with, if the training cases are at hand.
         is_fitted: The model was fitted before the run, which saves it although it has no updates.
         settings: The keys of ``trainer:`` that belong to the loop.
+        saves: The files to save, by tag. Add to them from ``on_interval`` or ``on_end``.
     """
 
     clock: Clock
@@ -106,7 +108,7 @@ class Context:
     earlier_runs: Sequence[RunStore] = ()
     baselines: SteadyBaselines | None = None
     is_fitted: bool = False
-    saves: SaveRequests = field(default_factory=lambda: SaveRequests(Wanted))
+    saves: dict[str, Wanted] = field(default_factory=lambda: defaultdict(Wanted))
     update: Update = field(default_factory=Update)
 
     @property

@@ -111,7 +111,7 @@ class Evaluator:
         seed_torch(derive_seed("evaluation", int(batch.index[0])), ctx.world.device)
         batch = _on_the_grid_of_predictions(ctx, batch)
         try:
-            batch = ctx.objective.prepare(connect(batch.to(ctx.world.device), stated_needs(ctx.model).edges))
+            batch = connect(batch.to(ctx.world.device), stated_needs(ctx.model).edges)
             with torch.no_grad(), ctx.precision.autocast():
                 results = type(members[0]).evaluate_together(members, ctx, batch)
         except RuntimeError as error:

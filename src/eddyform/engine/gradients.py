@@ -45,7 +45,7 @@ class Gradients:
     def __init__(self, ctx: Context, passes: Passes, terms: LossTerms, balancer: Balancer | None) -> None:
         self._model, self._objective, self._world = ctx.model, ctx.objective, ctx.world
         self._passes, self._terms, self._balancer = passes, terms, balancer
-        self._precision, self._timings = ctx.precision, ctx.timings
+        self._scaler, self._timings = ctx.precision.scaler, ctx.timings
         self._columns = Columns(ctx.model)
         self._balancer_before: dict[str, Any] = {}
 
@@ -114,7 +114,7 @@ class Gradients:
             losses = self._losses(work, separate.values)
             decision = balancer.decide(Terms(losses, gramian_of(rows), rows, self._columns))
             self._passes.clear_gradients()
-            self._columns.add_to_grads(self._precision.scale(combined(decision, rows)), separate.reached)
+            self._columns.add_to_grads(self._scaler.scale(combined(decision, rows)), separate.reached)
         return separate.values, decision
 
     def _balance_at_representation(self, work: _Work, balancer: Balancer) -> tuple[Tensor, Decision]:
@@ -140,7 +140,7 @@ class Gradients:
         with encoder.register_forward_hook(lambda module, inputs, output: outputs.append(output)):
             values = self._passes.run(work.batches, work.clock, visit, reset)
         with self._timings.section("balance"):
-            whole = self._world.sum(gramian) / self._precision.factor() ** 2
+            whole = self._world.sum(gramian) / self._scaler.get_scale() ** 2
             decision = balancer.decide(Terms(self._losses(work, values), whole))
         weights = _products(work.weights, decision)
         if not keeps_graph:
@@ -161,7 +161,7 @@ class Gradients:
 
         if self._passes.replays:  # the factors change from update to update, so a graph reads them from a tensor
             factors = on_device_of(self._columns.parameters[0], work.per_element(weights), torch.float32)
-            values = self._passes.replay(work.batches, work.clock, self._precision.scale(factors))
+            values = self._passes.replay(work.batches, work.clock, self._scaler.scale(factors))
         else:
             values = self._passes.run(work.batches, work.clock, visit, self._passes.clear_gradients, ddp=ddp)
         if not ddp:
@@ -178,11 +178,11 @@ class Gradients:
 
         values = self._passes.run(work.batches, work.clock, visit, rows.zero_)
         with self._timings.section("reduce"):
-            return _Rows(self._world.sum(rows).div_(self._precision.factor()), self._world.any(reached), values)
+            return _Rows(self._world.sum(rows).div_(self._scaler.get_scale()), self._world.any(reached), values)
 
     def _scaled_losses(self, sums: Sequence[Tensor], work: _Work, weights: Sequence[float]) -> list[Tensor]:
         factors = work.per_element(weights)
-        return [self._precision.scale(value * factor) for value, factor in zip(sums, factors, strict=True)]
+        return [self._scaler.scale(value * factor) for value, factor in zip(sums, factors, strict=True)]
 
     def _losses(self, work: _Work, values: Tensor) -> Tensor:
         """Return the weighted loss of each term [K], over all ranks."""

@@ -139,7 +139,8 @@ class Passes:
         values = []
         with self.explaining(), self._timings.section("forward"):
             for piece, _ in self._seeded_pieces(batches, clock):
-                sums, gradient, reached = graphs(self._prepared(piece), factors, phase=self._objective.phase(clock))
+                batch = joined_on(self._world.device, piece)
+                sums, gradient, reached = graphs(batch, factors, phase=self._objective.phase(clock))
                 self._columns.add_to_grads(gradient, reached)
                 values.append(sums)
                 if graphs.calls == _REPLAYS_BEFORE_JUDGING and 2 * graphs.replays < graphs.calls:
@@ -164,7 +165,7 @@ class Passes:
         for piece, is_last in self._seeded_pieces(batches, clock):
             with ddp.no_sync() if ddp is not None and not is_last else nullcontext():
                 with self._timings.section("forward"):
-                    batch = self._prepared(piece)
+                    batch = joined_on(self._world.device, piece)
                     with self._precision.autocast():
                         sums, piece_values = (self._plain if ddp is None else ddp)(batch, clock)
                 with self._timings.section("backward"):
@@ -181,9 +182,6 @@ class Passes:
             seed_torch(derive_seed(self._seed, "update", clock.update, position), self._world.device)
             position += sum(map(len, piece))
             yield piece, piece is pieces[-1]
-
-    def _prepared(self, piece: Sequence[Batch]) -> Batch:
-        return self._objective.prepare(joined_on(self._world.device, piece))
 
     def clear_gradients(self) -> None:
         for parameter in self._columns.parameters:

@@ -41,32 +41,18 @@ class Precision:
                 raise ConfigError([Problem(("trainer", "precision"), message)])
             logger.warning(f"this GPU cannot compute in {name}, so the run uses its backup_precision, {backup}")
             self.dtype = dtype_of(backup)
-        self._scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
 
     def autocast(self) -> AbstractContextManager[Any]:
         enabled = self.dtype != torch.float32
         return torch.autocast(self._device.type, dtype=self.dtype if enabled else None, enabled=enabled)
 
-    def scale(self, loss: Tensor) -> Tensor:
-        return self._scaler.scale(loss)
-
-    def factor(self) -> float:
-        """Return what ``scale`` multiplies by."""
-        return self._scaler.get_scale()
-
     def unscale(self, optimizers: Sequence[torch.optim.Optimizer]) -> bool:
         """Restore the true gradients of all parts and move the scale, once. Returns whether fp16 overflowed."""
-        if not self._scaler.is_enabled():
+        if not self.scaler.is_enabled():
             return False
-        before = self._scaler.get_scale()
+        before = self.scaler.get_scale()
         for optimizer in optimizers:
-            self._scaler.unscale_(optimizer)
-        self._scaler.update()
-        return self._scaler.get_scale() < before
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._scaler.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state:
-            self._scaler.load_state_dict(state)
+            self.scaler.unscale_(optimizer)
+        self.scaler.update()
+        return self.scaler.get_scale() < before

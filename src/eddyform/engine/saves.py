@@ -1,6 +1,5 @@
 """Checkpoints that were asked for. The loop writes them once everything else of an update is done."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,12 +37,3 @@ class Wanted:
     def can_resume(self, parts: Iterable[Part]) -> bool:
         trained = {part.owner for part in parts if part.optimizer is not None}
         return bool(trained) and trained <= self.weights & self.optimizers
-
-
-class SaveRequests(defaultdict[str, Wanted]):
-    """The wanted set of files under each tag. Add to them from ``on_interval`` or ``on_end``."""
-
-    def take(self) -> dict[str, Wanted]:
-        wanted = dict(self)
-        self.clear()
-        return wanted

@@ -109,7 +109,8 @@ class TrainingState:
     """
 
     def __init__(self, ctx: Context, callbacks: Sequence[Callback], balancer: Balancer | None) -> None:
-        self._parts, self._precision, self._callbacks, self._balancer = ctx.parts, ctx.precision, callbacks, balancer
+        self._parts, self._scaler = ctx.parts, ctx.precision.scaler
+        self._callbacks, self._balancer = callbacks, balancer
         background = ctx.settings.background_checkpoints
         self._in_background = ctx.world.device.type == "cuda" if background is None else background
         self.writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoints")
@@ -184,7 +185,7 @@ class TrainingState:
 
     def _of_the_loss(self) -> dict[str, Any]:
         balancer = {} if self._balancer is None else {self._balancer.method: self._balancer.state_dict()}
-        return {"grad_scaler": self._precision.state_dict(), "balancer": balancer}
+        return {"grad_scaler": self._scaler.state_dict(), "balancer": balancer}
 
     def _load(self, state: Mapping[str, Any]) -> None:
         if self._balancer is not None:
@@ -193,7 +194,8 @@ class TrainingState:
                 self._balancer.load_state_dict(state["balancer"][method])
             else:
                 logger.warning(f"the checkpoint has no state for the balancer {method}, which starts afresh")
-        self._precision.load_state_dict(state.get("grad_scaler", {}))
+        if state.get("grad_scaler"):
+            self._scaler.load_state_dict(state["grad_scaler"])
         stored = _match_states(self._callbacks, state.get("callbacks", {}))
         for callback in self._callbacks:
             if callback.name in stored:

@@ -226,7 +226,7 @@ class Trainer:
         with ctx.timings.section("log"):
             ctx.log.commit(ctx.clock)
         if Action.ROLLBACK in action:
-            self._write({tag: wanted for tag, wanted in ctx.saves.take().items() if wanted.despite_rollback})
+            self._write({tag: wanted for tag, wanted in ctx.saves.items() if wanted.despite_rollback})
             self._roll_back()
         elif Action.KEEP in action:
             self._state.keep()
@@ -278,7 +278,7 @@ class Trainer:
 
     def _save(self, even_if_not_finite: str | None = None) -> None:
         """A run that goes on with weights that are not finite saves them only where it has to end."""
-        ctx, wanted = self.ctx, self.ctx.saves.take()
+        ctx, wanted = self.ctx, dict(self.ctx.saves)
         if not self._state.weights_are_finite():
             message = f"the weights are not finite after update {ctx.clock.update}"
             if self._must_be_finite:
@@ -291,7 +291,9 @@ class Trainer:
         self._write(wanted)
 
     def _write(self, wanted: Mapping[str, Wanted]) -> None:
+        """Write the ``wanted`` sets, and drop all other requests."""
         ctx = self.ctx
+        ctx.saves.clear()
         loop = self._loop_state(ctx.world.gather_objects(self._passes.micro_batch_size))
         with ctx.timings.section("checkpoints"):
             ctx.world.on_main(lambda: self._state.write(ctx, wanted, loop))

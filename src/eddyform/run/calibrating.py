@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -41,13 +41,8 @@ logger = logging.getLogger(__name__)
 COVERAGE_VERSION = 1
 _MEMBERS, _MOST_PANELS = 8, 12
 
-
-@dataclass(frozen=True)
-class _Unusable:
-    """Held-out cases on which a model does better than on new ones, so that its intervals would be too narrow."""
-
-    cases: RecordedCases
-    reason: str
+_Unusable = Mapping[str, list[RecordedCases]]
+"""Held-out cases on which a model does better than on new ones, which would narrow its intervals, by the reason."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,15 +98,13 @@ class Calibrating:
         table = coverage(measured, intervals, were_fitted=True) | {"weights": export.origin}
         return _add_to_report(runs[0].store, table, measured, predictor)
 
-    def _held_out(
-        self, runs: Sequence[TrainedRun], predictor: Predictor, unlike_new: Sequence[_Unusable]
-    ) -> list[InputCase]:
+    def _held_out(self, runs: Sequence[TrainedRun], predictor: Predictor, unlike_new: _Unusable) -> list[InputCase]:
         """Return the first run's cases that have shaped no model, and the further ones of ``data``."""
         used = [cases for run in runs for cases in recorded_cases(run) if cases.is_trained_on]
-        used += [unusable.cases for unusable in unlike_new]
+        for reason, unusable in unlike_new.items():
+            logger.info(reason)
+            used += unusable
         taken = {(cases.path.resolve(), name) for cases in used for name in cases.names}
-        for unusable in unlike_new:
-            logger.info(unusable.reason)
         sets = [cases.for_model(predictor) for cases in recorded_cases(runs[0]) if not cases.is_trained_on]
         if self.data:
             sets = [inputs for inputs in sets if inputs.path.exists()]
@@ -127,13 +120,12 @@ class Calibrating:
             cases += [(inputs, case) for case in new]
         return cases
 
-    def _require_enough(self, count: int, unlike_new: Sequence[_Unusable]) -> None:
+    def _require_enough(self, count: int, unlike_new: _Unusable) -> None:
         if count < (needed := fewest_cases(self.level)):
             raise UserError(
                 f"{100 * self.level:g}% intervals need {needed} cases that the model was not trained on, and "
                 f"{self.runs[0]} has {count}. Give {needed - count} or more further solved cases as --data PATH, hold "
-                "out more with split_sizes, or choose a lower --level."
-                + "".join(dict.fromkeys(f" {unusable.reason}" for unusable in unlike_new))
+                "out more with split_sizes, or choose a lower --level." + "".join(f" {reason}" for reason in unlike_new)
             )
 
 
@@ -153,10 +145,10 @@ def training_cases(run: TrainedRun, predictor: Predictor) -> KnownCases | None:
     return known_cases(predictor, [(inputs, case) for inputs in sets for case in inputs.names])
 
 
-def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spec: DataSpec) -> list[_Unusable]:
+def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spec: DataSpec) -> _Unusable:
     """Return the held-out cases that chose the weights, and those that were themselves chosen to be easy."""
     parameters_vary = any(len(set(spec.ranges.get(name, ()))) > 1 for name in spec.parameters)
-    unusable = []
+    unusable: dict[str, list[RecordedCases]] = {}
     for run, export in zip(runs, exports, strict=True):
         metrics = [str((run.config["trainer"].get("early_stopper") or {}).get("metric_key"))]
         if export.origin["checkpoint"].startswith(BEST):
@@ -168,10 +160,10 @@ def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spe
             # Without digests, a run is from before this key drew at random.
             if node.get("hold_out") == "interior" and parameters_vary and not spec.trained_on:
                 reason = "The run held out its easiest cases, with hold_out: interior, so those cannot calibrate it."
-                unusable.append(_Unusable(cases, reason))
+                unusable.setdefault(reason, []).append(cases)
             elif any(f".{cases.key}." in metric.replace("/", ".") + "." for metric in metrics):
                 reason = f"The cases of '{cases.key}' chose the weights, so they do not count."
-                unusable.append(_Unusable(cases, reason))
+                unusable.setdefault(reason, []).append(cases)
     return unusable
 
 

@@ -13,6 +13,7 @@ from eddyform.report.page import write_report
 from eddyform.report.plain_names import section_title
 from eddyform.report.verdict import BASELINES, CONTEST_NOTE, contests, verdicts
 from eddyform.run.folder import RunFolder
+from eddyform.run.resume import moved_from_training
 from eddyform.runfile.checking import CheckedRun
 from eddyform.store.folder_sink import as_curves
 
@@ -81,15 +82,11 @@ def record_evaluation(run: CheckedRun, ctx: Context, origin: Mapping[str, Any]) 
 
 
 def _check_cases(key: str, cases: Sequence[str], recorded: Mapping[str, Mapping[str, Any]]) -> None:
-    """Refuse a dataset into which training cases have moved since the run. The training set is recorded first."""
-    in_the_run = recorded.get(key, {}).get("cases")
-    if not in_the_run or list(in_the_run) == list(cases):
-        return
-    trained_on = set(next(iter(recorded.values())).get("cases", ())) - set(in_the_run)
-    if seen := [case for case in cases if case in trained_on]:
+    if seen := moved_from_training(recorded, key, cases):
         remedy = "Restore the folder as it was in the run, or give new cases as --data PATH."
         raise DataError(f"'{key}' now has {listed(seen)}, which the model was trained on. {remedy}")
-    logger.warning(f"'{key}' has other cases than it had in the run, though none that the model was trained on")
+    if list(recorded.get(key, {}).get("cases") or cases) != list(cases):
+        logger.warning(f"'{key}' has other cases than it had in the run, though none that the model was trained on")
 
 
 def _table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

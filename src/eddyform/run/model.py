@@ -1,7 +1,7 @@
 """Building the model of a checked run, and giving it its first weights."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,10 +24,9 @@ from eddyform.models.contract import FittedModel, provide_position_gradients
 from eddyform.models.pod import varying_parameters
 from eddyform.optim.optimizer import PartOptimizer
 from eddyform.run.fine_tuning import FineTune
-from eddyform.run.units import TrainingSet
+from eddyform.run.units import difference_in_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
-from eddyform.schema.recipe import Recipe
 from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT, how_to_keep
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import whole_cases
@@ -63,7 +62,11 @@ def build_model(run: CheckedRun, spec: DataSpec, world: World, end: Clock) -> tu
             logger.warning(f"BatchNorm sees only its own rank's samples{reason}")
         if run.file.trainer.setting("max_batch_size") not in (None, end.batch_size):
             logger.warning("BatchNorm sees one micro-batch at a time, so max_batch_size changes the result")
-    _refuse_shrinking_with_shared_norms(model, run.file.trainer, world)
+    # Each rank would find its own number of micro-batches, and each of those is a collective of the norms.
+    shares_norms = world.size > 1 and any(isinstance(module, nn.SyncBatchNorm) for module in model.modules())
+    if shares_norms and run.file.trainer.setting("max_batch_size") == "auto":
+        message = "auto can hang with synchronised BatchNorm. Give a number, or add --no_sync_batchnorm."
+        raise ConfigError([Problem(run.file.trainer.path_of("max_batch_size"), message)])
     model.to(world.device)
     provide_position_gradients(model)
     parts = [_part(plan, model.get_submodule(plan.path), end, run) for plan in plan_parts(recipe)]
@@ -86,14 +89,6 @@ def fit_directly(model: nn.Module, run: CheckedRun, training: Dataset) -> bool:
     return True
 
 
-def _refuse_shrinking_with_shared_norms(model: nn.Module, trainer: Recipe, world: World) -> None:
-    """Each rank would find its own number of micro-batches, and each of those is a collective of the norms."""
-    shares_norms = world.size > 1 and any(isinstance(module, nn.SyncBatchNorm) for module in model.modules())
-    if shares_norms and trainer.setting("max_batch_size") == "auto":
-        message = "auto can hang with synchronised BatchNorm. Give a number, or add --no_sync_batchnorm."
-        raise ConfigError([Problem(trainer.path_of("max_batch_size"), message)])
-
-
 def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Part:
     optimizer = None
     if plan.is_frozen:
@@ -114,38 +109,42 @@ def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Par
     )
 
 
+def _initializers(run: CheckedRun) -> Iterator[tuple[str, PreviousRun | Pretrained | FineTune]]:
+    """Yield each initializer with the path of its part. The whole model's come first, with the empty path."""
+    model = run.file.model
+    for path, recipe in ({"": model} | {plan.path: plan.recipe for plan in plan_parts(model)}).items():
+        for node in recipe.setting("initializers"):
+            if path and node.target is FineTune:
+                raise ConfigError([Problem(node.path, "starts the whole model. Move it to the model's initializers.")])
+            yield path, node.build({"model_path": run.static.model_path})
+
+
 def initialize(
-    run: CheckedRun, model: nn.Module, parts: Sequence[Part], store: RunStore, restored: set[str], data: TrainingSet
+    run: CheckedRun, model: nn.Module, parts: Sequence[Part], store: RunStore, restored: set[str], spec: DataSpec
 ) -> list[RunStore]:
     """Apply the initializers, the model's first, except to the ``restored`` owners. Return the runs they name."""
-    scopes = [(run.file.model, parts)]
-    scopes += [(plan.recipe, [part]) for plan, part in zip(plan_parts(run.file.model), parts, strict=True) if plan.path]
     runs: dict[Path, RunStore] = {}
-    for recipe, scope in scopes:
-        is_whole_model = recipe is run.file.model
+    for path, initializer in _initializers(run):
+        scope = [part for part in parts if path in ("", part.path)]
         open_parts = [part for part in scope if part.owner not in restored]
         skipped = [part for part in scope if part.owner in restored]
-        for node in recipe.setting("initializers"):
-            initializer: PreviousRun | Pretrained | FineTune = node.build({"model_path": run.static.model_path})
-            if isinstance(initializer, FineTune) and not is_whole_model:
-                raise ConfigError([Problem(node.path, "starts the whole model. Move it to the model's initializers.")])
-            if isinstance(initializer, FineTune) and open_parts:
-                initializer.apply(model, open_parts, data.spec)
-            elif isinstance(initializer, Pretrained) and open_parts:
-                initializer.apply(open_parts, whole_model=is_whole_model, skipped=skipped)
-            elif isinstance(initializer, PreviousRun):
-                earlier = store.sibling(initializer.stage_id, initializer.stage_name)
-                if open_parts:
-                    initializer = replace(initializer, load_optim=initializer.load_optim and not skipped)
-                    initializer.apply(store, open_parts, whole_model=is_whole_model)
-                if open_parts and earlier.root not in runs:
-                    _check_units(earlier, data, parts)
-                runs[earlier.root] = earlier
+        if isinstance(initializer, FineTune) and open_parts:
+            initializer.apply(model, open_parts, spec)
+        elif isinstance(initializer, Pretrained) and open_parts:
+            initializer.apply(open_parts, whole_model=not path, skipped=skipped)
+        elif isinstance(initializer, PreviousRun):
+            earlier = store.sibling(initializer.stage_id, initializer.stage_name)
+            if open_parts:
+                initializer = replace(initializer, load_optim=initializer.load_optim and not skipped)
+                initializer.apply(store, open_parts, whole_model=not path)
+            if open_parts and earlier.root not in runs:
+                _check_units(earlier, run, spec, parts)
+            runs[earlier.root] = earlier
     return list(runs.values())
 
 
-def _check_units(earlier: RunStore, data: TrainingSet, parts: Sequence[Part]) -> None:
-    if difference := data.difference_from(earlier.checkpoints.any_weights(), earlier.root):
+def _check_units(earlier: RunStore, run: CheckedRun, spec: DataSpec, parts: Sequence[Part]) -> None:
+    if difference := difference_in_units(run.preparing.training, spec, earlier.checkpoints.any_weights(), earlier.root):
         if all(part.optimizer is None for part in parts):  # so the weights cannot adapt
             raise CheckpointError(f"the run {earlier.stage_id} {difference}")
         logger.warning(f"the run {earlier.stage_id} {difference}")

@@ -15,7 +15,7 @@ from eddyform.core.schema import FileName
 from eddyform.engine.callback import Callback
 from eddyform.engine.initializers import as_selector, existing_run
 from eddyform.schema.recipe import Recipe
-from eddyform.store.checkpoints import BEST, LATEST, Snapshot, listing
+from eddyform.store.checkpoints import BEST, LATEST, Snapshot
 from eddyform.store.run_store import DATA_RECORD, Record, RunStore
 
 logger = logging.getLogger(__name__)
@@ -83,13 +83,9 @@ class Resumption:
 
     def refuse_seen_cases(self, held_out: Mapping[str, Mapping[str, Any]]) -> None:
         """Refuse held-out cases that the run was trained on, as where a kind splits a grown folder by number."""
-        earlier = self.source.read_yaml(DATA_RECORD)  # the training set's is the first
-        trained_on = {case for record in list(earlier.values())[:1] for case in record.get("cases", ())}
+        earlier = self.source.read_yaml(DATA_RECORD)
         for key, record in held_out.items():
-            known = earlier.get(key, {}).get("cases", ())
-            seen = [case for case in record.get("cases", ()) if case in trained_on and case not in known]
-            # A dataset at another path may have the same names for other cases, and then it always had.
-            if known and seen:
+            if seen := moved_from_training(earlier, key, record.get("cases", ())):
                 raise CheckpointError(
                     f"'{key}' now has {listed(seen)}, which {self.source.root} was trained on, so its scores would be "
                     f"too good. Give it the cases that it had, which are in {DATA_RECORD} of that run."
@@ -151,13 +147,22 @@ class Resumption:
                 logger.warning(f"the checkpoint '{tag}' of {self.source.stage_id} is not copied: {error}")
 
 
+def moved_from_training(records: Mapping[str, Mapping[str, Any]], key: str, cases: Sequence[str]) -> list[str]:
+    """Return the ``cases`` of the dataset ``key`` that an earlier run had in its training set, the first record."""
+    # A dataset at another path may have the same names for other cases, and then it always had.
+    if not (known := records.get(key, {}).get("cases")):
+        return []
+    trained_on = set(next(iter(records.values())).get("cases", ())) - set(known)
+    return [case for case in cases if case in trained_on]
+
+
 def weights_on_offer(run: RunStore) -> str:
     """Say how to go on from a run that has saved no optimizer."""
     if not (tags := run.checkpoints.whole_weights()):
         return "It has saved no weights either, so start a new run. For a run folder of UPT's, add --resume_checkpoint."
     node = f"kind: resume_initializer, stage_id: {run.stage_id}, checkpoint: {tags[0]}, load_optim: false"
     return (
-        f"It has the weights {listing(tags)}. To go on from those with a fresh optimizer, start a new run with "
+        f"It has the weights {listed(tags)}. To go on from those with a fresh optimizer, start a new run with "
         f"'trainer.initializer={{{node}}}'."
     )
 

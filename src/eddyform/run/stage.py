@@ -36,7 +36,7 @@ from eddyform.run.model import build_model, fit_directly, initialize, refuse_res
 from eddyform.run.provenance import describe_machine
 from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, set_aside, weights_on_offer
 from eddyform.run.trial import explaining_missing_names, try_own_code
-from eddyform.run.units import TrainingSet
+from eddyform.run.units import difference_in_units
 from eddyform.runfile.checking import CheckedRun, outline_of
 from eddyform.runfile.hidden_values import hidden_in_arguments, hidden_in_config
 from eddyform.runfile.loss_weights import build_loss_weights
@@ -192,14 +192,13 @@ class Stage:
             is_fitted = fit_directly(model, run, train)
         in_place = resumption is not None and resumption.source.root == self.store.root
         restored = {owner for owner, what in resumption.snapshot.files if what == "model"} if resumption else set()
-        training_set = TrainingSet(run.preparing.datasets[train_key], train.spec)
-        earlier_runs = initialize(run, model, parts, self.store, restored, training_set)
+        earlier_runs = initialize(run, model, parts, self.store, restored, train.spec)
         if resumption is not None:
             restore_parts(parts, resumption.snapshot, resumption.origin, optimizers=resumption.load_optim)
             for payload in resumption.snapshot.files.values():
-                if change := training_set.difference_from(payload, resumption.source.root):
+                if change := difference_in_units(run.preparing.training, train.spec, payload, resumption.source.root):
                     raise CheckpointError(f"cannot continue {resumption.origin}, which {change}")
-            resumption.refuse_changed_data(train_key, training_set.recipe, train.record)
+            resumption.refuse_changed_data(train_key, run.preparing.training, train.record)
             logger.info(f"continuing {resumption.origin}")
             resumption.refuse_seen_cases({key: datasets[key].record for key in held_out_keys(run, is_training=True)})
             if end.update > 0:

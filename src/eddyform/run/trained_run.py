@@ -10,14 +10,14 @@ from eddyform.batch.spec import DataSpec
 from eddyform.config.document import load_document
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import read_static_config
-from eddyform.core.errors import CheckpointError, DataError, suggest
+from eddyform.core.errors import CheckpointError, DataError, listed, suggest
 from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.run.units import WITH_UPTS_STATISTICS
 from eddyform.runfile.parts import PartPlan, model_name, plan_parts
 from eddyform.runfile.preparing import Preparing
 from eddyform.schema.parser import Parser
 from eddyform.schema.recipe import Recipe
-from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot, listing
+from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot
 from eddyform.store.export_file import Export, read_export, with_calibration
 from eddyform.store.migrations import upgrade_names
 from eddyform.store.run_store import DATA_RECORD, RunStore
@@ -87,7 +87,7 @@ class TrainedRun:
         trainer = parser.parse_kind(self.config["trainer"], "trainer", ())
         preparing = Preparing.of(datasets, model, trainer)
         stamp: dict[str, Any] = next((payload for payload in snapshot.files.values() if "spec" in payload), {})
-        spec = stamp.get("spec") or self._spec_from_data(next(iter(preparing.datasets.values())))
+        spec = stamp.get("spec") or self._spec_from_data(preparing.training)
         if "preparation" in stamp:
             preparation = Preparation.from_dict(stamp["preparation"])
         else:  # UPT's checkpoints have none, for one, so it follows from the run file
@@ -149,7 +149,7 @@ def _tag(checkpoints: Checkpoints, wanted: str | None, averaged: bool) -> str:
         return LATEST
     if wanted is None and not final and (whole := checkpoints.whole_weights()):
         raise CheckpointError(
-            f"{checkpoints.folder} has no final weights, but it has {listing(whole)}. Add --checkpoint {whole[0]}"
+            f"{checkpoints.folder} has no final weights, but it has {listed(whole)}. Add --checkpoint {whole[0]}"
         )
     if wanted != "best":
         return checkpoints.resolve(wanted or LAST, "*model" if averaged else "model")

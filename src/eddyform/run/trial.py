@@ -50,7 +50,7 @@ def try_own_code(run: CheckedRun, ctx: Context) -> None:
         batch = scored[key].first_sample(ctx)
         try:
             with seeded(0), torch.no_grad(), torch.compiler.set_stance("force_eager"):
-                output = run_objective(ctx.objective, ctx.model, ctx.objective.prepare(batch), ctx.clock)
+                output = run_objective(ctx.objective, ctx.model, batch, ctx.clock)
         except RuntimeError as error:
             if any(sign in str(error) for sign in _NO_GRAPH):
                 raise TrainingError(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -30,27 +30,20 @@ def stored_spec(path: Path) -> DataSpec:
     return DataSpec.from_dict(stored)
 
 
-@dataclass(frozen=True)
-class TrainingSet:
-    """A run's training set, as it was asked for and as it came out."""
-
-    recipe: Recipe
-    spec: DataSpec
-
-    def difference_from(self, payload: Mapping[str, Any], run: Path) -> str | None:
-        """If the weights in ``payload`` have other units, say so and how to get those of ``run``. UPT's state none."""
-        then, now = payload.get("spec"), asdict(self.spec)
-        if payload and then is None and lacks_upts_statistics(self.recipe):
-            return WITH_UPTS_STATISTICS
-        if then is None or not (changed := [key for key in NORMALIZERS if not _same(then[key], now[key])]):
-            return None
-        if takes_units(self.recipe):
-            remedy = f"To match it, give the training set units_from: {run.resolve()}"
-        elif changed == ["normalizer"] and "mean" in self.recipe.arguments:
-            remedy = f"To match it, give the datasets {_as_keys(then['normalizer'])}."
-        else:
-            remedy = "Use the data that it was trained on."
-        return f"was trained on data normalised differently. {remedy}"
+def difference_in_units(training: Recipe, spec: DataSpec, payload: Mapping[str, Any], run: Path) -> str | None:
+    """If the weights in ``payload`` have other units than ``spec``, say so and how to get those of their ``run``."""
+    then, now = payload.get("spec"), asdict(spec)
+    if payload and then is None and lacks_upts_statistics(training):  # UPT's files state no units
+        return WITH_UPTS_STATISTICS
+    if then is None or not (changed := [key for key in NORMALIZERS if not _same(then[key], now[key])]):
+        return None
+    if takes_units(training):
+        remedy = f"To match it, give the training set units_from: {run.resolve()}"
+    elif changed == ["normalizer"] and "mean" in training.arguments:
+        remedy = f"To match it, give the datasets {_as_keys(then['normalizer'])}."
+    else:
+        remedy = "Use the data that it was trained on."
+    return f"was trained on data normalised differently. {remedy}"
 
 
 def differences_between(specs: Mapping[str, DataSpec], recipes: Mapping[str, Recipe]) -> list[Problem]:

@@ -31,6 +31,10 @@ class Preparing:
         train_first = sorted(datasets.items(), key=lambda pair: pair[0] != "train")
         return cls({key: recipe for key, recipe in train_first if recipe is not None}, model, trainer)
 
+    @property
+    def training(self) -> Recipe:
+        return next(iter(self.datasets.values()))
+
     def steps(self, key: str, settings: DatasetSettings, spec: DataSpec) -> list[Step]:
         """Return the steps of one dataset. Raises SettingError for one of its keys."""
         if settings.supernode_selection != "uniform" and settings.num_supernodes is None and not self._borrowed(key):
