@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,7 +14,6 @@ from eddyform.store.tensor_file import read_tensors, write_tensors
 logger = logging.getLogger(__name__)
 
 LATEST, LAST, BEST = "latest", "last", "best_model"
-_MOST_LISTED = 6
 _COUNTERS = {"epoch", "update", "sample"}
 _COUNTED_TAG = re.compile(r"E(?P<E>\d+)_U(?P<U>\d+)_S(?P<S>\d+)")
 _FILE = re.compile(r"(?P<owner>.+?) cp=(?P<tag>\S+?)(?: (?P<rest>.*(?:model|optim)))?\.th")
@@ -165,10 +163,6 @@ class Checkpoints:
     def _files(self) -> list[re.Match[str]]:
         names = sorted(path.name for path in self.folder.iterdir()) if self.folder.is_dir() else []
         return [match for name in names if (match := _FILE.fullmatch(name))]
-
-
-def listing(tags: Sequence[str]) -> str:
-    return listed(tags, _MOST_LISTED)
 
 
 def _update_of(tag: str) -> int:

@@ -65,10 +65,6 @@ class Objective(ABC):
         """Count [B] for each term the elements that its sum covers. The default is the size of the target."""
         return dict.fromkeys(self.weights, torch.tensor(batch.queries.sizes) * batch.target[0].numel())
 
-    def prepare(self, batch: Batch) -> Batch:
-        """Change a batch once it is on the device. Predictions outside a run do not come through here."""
-        return batch
-
     def phase(self, clock: Clock) -> object | None:
         """Return a value that is equal for any two clocks at which ``forward`` computes alike, or None if unknown."""
         return None
