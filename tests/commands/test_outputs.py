@@ -93,6 +93,13 @@ def test_vtk_reads_any_name_back(tmp_path_factory, names):
     assert cloud.point_data.keys() == names
 
 
+def test_a_small_vtk_file_is_compressed(tmp_path):
+    image = pyvista.ImageData(dimensions=(40, 40, 40))
+    image["p"] = np.ones(image.n_points)
+    file = write_vtk(image, tmp_path, "ones")
+    assert file.stat().st_size < image["p"].nbytes / 10 and (pyvista.read(file)["p"] == 1).all()
+
+
 @pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.5, 0.999])
 def test_a_vtk_file_that_is_cut_short_raises(tmp_path, share):
     size = write_vtk(pyvista.Sphere(), tmp_path, "whole").stat().st_size
