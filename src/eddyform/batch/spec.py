@@ -80,6 +80,8 @@ class DataSpec:
         constants: What the files of all training cases state alike, such as a viscosity. The model knows no other.
         tied_constants: The parameter and the factor, for each that they state in proportion to a parameter.
         constant_ranges: The least and the greatest value of each other constant that varies among them.
+        domain_ranges: [D, 3, 2] where their points begin, end and how far they extend: the least and the greatest.
+        spacing: The typical distance between their points.
         result_units: The unit of each column of the results, where its table states one.
         shape_law: The parameters that describe the shape, if any do.
         trained_on: The cases that have trained the weights, in this run and in those that it started from. It is
@@ -144,6 +146,8 @@ class DataSpec:
     shape_law: ShapeLaw | None = None
     has_cells: bool | None = None
     trained_on: tuple[CaseDigests, ...] = ()
+    domain_ranges: tuple[tuple[tuple[float, ...], ...], ...] = ()
+    spacing: float = 0.0
 
     @property
     def ndim(self) -> int:

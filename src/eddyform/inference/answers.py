@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from torch import Tensor
 
 from eddyform.batch.batch import QUERIES
@@ -135,7 +136,8 @@ class CaseSweep:
                 columns |= intervals.of_columns(quantities, estimate, step, widening)
             if novelty is not None:
                 columns[NOVELTY] = novelty
-            is_doubtful = widening > 1 or self.is_doubtful(estimate.parameters)
+            has_diverged = not all(np.isfinite(values).all() for values in estimate.fields.values())
+            is_doubtful = widening > 1 or has_diverged or self.is_doubtful(estimate.parameters)
             if is_doubtful or quantities.columns or novelty is not None:
                 columns[DOUBTFUL] = float(is_doubtful)
             yield Answer(fields, columns, estimate.parameters)

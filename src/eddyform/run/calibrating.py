@@ -174,7 +174,7 @@ def _were_trained_on(cases: Sequence[InputCase], cache: Path | None) -> list[boo
         spec = inputs.predictor.spec
         channels = (*spec.fields, *spec.given_channels)
         layout = inputs.layout or fitting_layout(inputs.path, inputs.predictor.layout, spec, channels)
-        source = open_source(inputs.path, layout)
+        source = open_source(inputs.path, layout, targets_optional=True)
         seen[id(inputs)] = cases_among(source, survey(source, inputs.names, cache), spec.trained_on)
     return [case in seen[id(inputs)] for inputs, case in cases]
 

@@ -1,6 +1,7 @@
 """Whether an input is like those that a model was trained on. Each check yields a sentence for what is not."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from eddyform.cases.case import MAIN
 from eddyform.cases.start import Schedules, Start
 from eddyform.core.large import blocks, thinned_rows
 from eddyform.fields.normalizer import Normalizer
+from eddyform.geometry.search.spacing import median_spacing
 from eddyform.geometry.surfaces.facets import Facets, directions_of
 from eddyform.geometry.surfaces.surface import Surface
 from eddyform.geometry.surfaces.walls import Walls
@@ -27,7 +29,7 @@ def unfamiliar(spec: DataSpec, start: Start, *, has_novelty: bool) -> Iterator[s
     The box of the walls is that of a few training cases, so a model that ``has_novelty`` judges them by that instead.
     """
     pos = start.positions()
-    yield from _outside_the_domain(spec, "the coordinate", pos)
+    yield from (beyond := list(_outside_the_domain(spec, "the coordinate", pos)))
     if spec.walls is not None:
         walls = start.shape.walls
         if not has_novelty:
@@ -39,6 +41,8 @@ def unfamiliar(spec: DataSpec, start: Start, *, has_novelty: bool) -> Iterator[s
     span = float((pos.amax(dim=0) - pos.amin(dim=0)).max())
     if not is_anywhere and span < _MARGIN * longest_side(spec):
         yield f"the points span {span:.4g}, and the training data {longest_side(spec):.4g}"
+    elif not beyond and not start.is_bare and not (is_anywhere and start.source.mesh(start.name) is None):
+        yield from _unfamiliar_domain(spec, pos)
     main = start.case.regions[MAIN]
     past, later = range(max(1 - spec.history, -start.frame), 1), range(main.num_frames - start.frame)
     if spec.history and set(spec.fields) <= set(main.channels):
@@ -93,6 +97,22 @@ def longest_side(spec: DataSpec) -> float:
 def _outside_the_domain(spec: DataSpec, subject: str, pos: Tensor) -> Iterator[str]:
     for axis, column, (low, high) in zip("xyz", pos.T, spec.physical_bounds().tolist(), strict=False):
         yield from _outside(f"{subject} {axis}", column.aminmax(), low, high, _MARGIN * longest_side(spec))
+
+
+def _unfamiliar_domain(spec: DataSpec, pos: Tensor) -> Iterator[str]:
+    """Check where the points [N, D] begin and end along each axis, and how far they extend."""
+    ranges = spec.domain_ranges
+    if not ranges and spec.grid and spec.grid.is_mesh:  # All training cases had this grid.
+        ranges = tuple(((low,) * 2, (high,) * 2, (high - low,) * 2) for low, high in spec.physical_bounds().tolist())
+    # The centres of larger cells keep farther from the boundary.
+    spacing = cache(lambda: max(spec.spacing, median_spacing(pos.numpy())))
+    for axis, column, trained in zip("xyz", pos.T, ranges, strict=False):
+        measures = {"start": float(column.min()), "end": float(column.max())}
+        measures["extent"] = measures["end"] - measures["start"]
+        for (name, value), (low, high) in zip(measures.items(), trained, strict=True):
+            excess = max(low - value, value - high) - (high - low) / 2 - _MARGIN * trained[2][0]
+            if excess > 0 and excess > spacing():
+                yield from _outside(f"the {name} of its domain along {axis}", (value, value), low, high, 0)
 
 
 def _unfamiliar_walls(trained: WallUnits, walls: Surface) -> Iterator[str]:

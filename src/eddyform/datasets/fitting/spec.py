@@ -50,8 +50,12 @@ def fit_spec(
     means = tuple(figures[0] for figures in pooled.parameters.values())
     deviations = tuple(figures[1] for figures in pooled.parameters.values())
     time_steps = [case.time_step for case in cases if case.time_step]
+    lower, upper = torch.tensor([(case.lower, case.upper) for case in cases], dtype=torch.float64).unbind(dim=1)
+    domains = torch.stack(torch.stack([lower, upper, upper - lower], dim=2).aminmax(dim=0), dim=2)
     return replace(
         spec,
+        domain_ranges=tuple(tuple(map(tuple, axis)) for axis in domains.tolist()),
+        spacing=pooled.spacing,
         parameters=tuple(pooled.parameters),
         changing_parameters=pooled.changing,
         constants=shared_constants(cases),

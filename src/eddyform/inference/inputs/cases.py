@@ -32,7 +32,9 @@ from eddyform.inference.particles import particle_start
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
+from eddyform.sources.opening import open_source
 from eddyform.sources.source import Source
+from eddyform.sources.survey.thickness import DEPTH, WEDGE_ANGLE, settings_of_case
 from eddyform.upt.car_folder import Cars
 
 logger = logging.getLogger(__name__)
@@ -63,6 +65,8 @@ class InputCases:
     def names(self) -> Sequence[str]:
         cases = self.source.cases
         if unknown := sorted(set(self.chosen or ()) - set(cases)):
+            if len(cases) == 1 and self.chosen == list(open_source(self.path, self.layout).cases):
+                return cases  # A run calls the one result of a CalculiX folder by its file, and not by the folder.
             raise DataError(f"{self.path} has no case '{unknown[0]}'. {suggest(unknown[0], cases)}")
         return self.chosen or cases
 
@@ -77,7 +81,9 @@ class InputCases:
         parameters = self._checked_parameters(case, stated)
         start = read_start(spec, shape_of(spec, source, case), frames, steps)
 
-        constants = source.constants(case) if spec.constants or spec.tied_constants or spec.constant_ranges else {}
+        known = {*spec.constants, *spec.tied_constants, *spec.constant_ranges}
+        has_totals = bool(known & {DEPTH, WEDGE_ANGLE}) and not isinstance(source, BareSurfaces)
+        constants = settings_of_case(source, case, has_totals=has_totals) if known else {}
         doubts = [*other_constants(spec, constants, stated), *unusual_constants(spec, constants, stated)]
         doubts += self._doubts_of_later_values(start, stated, steps)
         times = source.times(case) if spec.history else None
@@ -95,7 +101,7 @@ class InputCases:
             stated_parameters=stated,
             doubts=doubts,
         )
-        return start.with_schedules({**parameters, **self._changing_parameters(start, steps)})
+        return start.with_schedules({**parameters, **self._changing_parameters(start, steps, doubts)})
 
     def warn_of_idle_parameters(self) -> None:
         for name in self.parameters.keys() & self.predictor.unread:
@@ -158,7 +164,7 @@ class InputCases:
         except DataError as error:
             raise DataError(f"{self.source.origin}: {case}: {error}") from error
 
-    def _changing_parameters(self, start: Start, steps: int) -> Schedules:
+    def _changing_parameters(self, start: Start, steps: int, doubts: list[str]) -> Schedules:
         """Return the parameters that drive a rollout of ``steps`` steps."""
         spec, source, case = self.predictor.spec, self.source, start.name
         names = [name for name in self.predictor.parameters if name not in self.parameters]
@@ -172,7 +178,7 @@ class InputCases:
                     f"--set {shlex.quote(f'{name}={present[name]:g}')}."
                 )
         changing = [name for name in names if name in spec.changing_parameters]
-        return _read_schedules(start, changing, min(steps, MOST_FRAMES)) if changing else {}
+        return _read_schedules(start, changing, min(steps, MOST_FRAMES), doubts) if changing else {}
 
     def _doubts_of_later_values(self, start: Start, stated: Parameters, steps: int) -> Iterator[str]:
         """Tell of the values in the files that end too soon, or were made for other parameters."""
@@ -190,7 +196,7 @@ class InputCases:
                 yield f"it has the values on {name} for {known} steps. After those they stay as they are"
 
 
-def _read_schedules(start: Start, names: Sequence[str], steps: int) -> Schedules:
+def _read_schedules(start: Start, names: Sequence[str], steps: int, doubts: list[str]) -> Schedules:
     """Return the parameters ``names`` at the present frame and the next ``steps``, as far as the files have them."""
     source, case = start.source, start.name
     frames = [source.parameters_at(case, step) for step in range(start.frame, source.num_frames(case))[: steps + 1]]
@@ -201,8 +207,8 @@ def _read_schedules(start: Start, names: Sequence[str], steps: int) -> Schedules
     schedules = {name: [frame[name] for frame in frames] for name in names}
     held = [name for name in names if len(frames) <= steps or len(set(schedules[name][stored - 1 :])) == 1]
     if held and stored <= steps:
-        remedy = "To drive the rollout, give its values in a parameters.csv with a column time"
-        logger.warning(f"{case}: where its files end, {', '.join(held)} stays as it last was. {remedy}")
+        remedy = "Give its values in a parameters.csv with a column time, or hold it with --set"
+        doubts.append(f"where its files end, {', '.join(held)} stays as it last was. {remedy}")
     return schedules
 
 

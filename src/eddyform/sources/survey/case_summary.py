@@ -19,6 +19,7 @@ from eddyform.sources.memory import LruCache
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_content import Content, digest_of
 from eddyform.sources.survey.fill_values import SMALLEST_FILL_VALUE, fill_value_in, fill_value_problem
+from eddyform.sources.survey.thickness import settings_of_case
 
 T = TypeVar("T")
 
@@ -88,7 +89,7 @@ def summarize(source: Source, case: str) -> CaseSummary:
         minimum=tuple(values.minimum.tolist()),
         maximum=tuple(values.maximum.tolist()),
         parameters=parameters,
-        constants=reader.attempt(source.constants, "the settings") or {},
+        constants=reader.attempt(lambda name: settings_of_case(source, name), "the settings") or {},
         schedules=reader.schedules(parameters),
         grid=None if grid is None else tuple(map(int, grid)),
         time_step=time_step,

@@ -1,25 +1,28 @@
-"""Cases whose solver has blown up, as a comparison with the other cases of a study shows."""
+"""Cases whose solver has blown up or stopped early, or whose totals are on another scale, as the other cases show."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import CaseSummary
+from eddyform.sources.survey.thickness import DEPTH, WEDGE_ANGLE
 
 _FEWEST_SOUND = 3
 _GAP = math.log(100)  # between a field's range in a diverged case and in every sound one
 _HIGHEST_POWER = 4  # of a setting in a field, as of a beam's length in its deflection
 _UNTRIED_SETTING = math.log(10)  # what a setting counts as that has one value in all sound cases, and another here
 _MOST_CASES_FITTED = 300
+_EARLY = math.log(3)  # between the iterations of a case that stopped early and the lower quartile of all
+_FEWEST_ITERATIONS = 30  # smaller numbers may count load steps
 
 
 def diverged_cases(source: Source, summaries: Sequence[CaseSummary]) -> dict[str, str]:
     """Return a message for each case in which a field is far larger than its settings and the other cases allow.
 
-    ``summaries`` are those of all cases of the study. No file is read.
+    So does one that stopped early or has an odd thickness. ``summaries`` are of the whole study. No file is read.
     """
     cases = [case for case in summaries if not case.problems]
     if len(cases) <= _FEWEST_SOUND:
@@ -46,11 +49,30 @@ def diverged_cases(source: Source, summaries: Sequence[CaseSummary]) -> dict[str
                 continue
             messages.setdefault(
                 cases[row].name,
-                f"{source.origin}: {cases[row].name} seems to have diverged: {name} spans {ranges[name][row]:.2g} in "
-                f"it and at most {usual:.2g} in the other cases, which no parameter explains. Solve it again or move "
-                "it away. A run uses it only if the dataset names it under cases.",
+                f"seems to have diverged: {name} spans {ranges[name][row]:.2g} in it and at most {usual:.2g} in the "
+                "other cases",
             )
-    return {case.name: messages[case.name] for case in cases if case.name in messages}
+    messages = dict(_unlike_the_rest(cases, np.hstack(settings))) | messages
+    remedy = "Solve it again or move it away. A run uses it only if the dataset names it under cases."
+    names = [case.name for case in cases if case.name in messages]
+    return {name: f"{source.origin}: {name} {messages[name]}, which no parameter explains. {remedy}" for name in names}
+
+
+def _unlike_the_rest(cases: Sequence[CaseSummary], settings: Doubles) -> Iterator[tuple[str, str]]:
+    """Yield the name and the fault of each case that has far fewer iterations than most, or another thickness."""
+    ends = np.array([case.steady_time or 0 for case in cases])
+    if ends.min() > 0 and not (ends % 1).any() and np.median(ends) >= _FEWEST_ITERATIONS:
+        levels = _without_power_laws(np.log(ends), settings)
+        low, high = np.quantile(levels, [0.25, 0.75])
+        for row in np.flatnonzero(levels < low - max(_EARLY, 2 * (high - low))).tolist():
+            yield cases[row].name, f"seems to have stopped early, at {ends[row]:g} where {np.median(ends):g} is usual"
+    for name in (DEPTH, WEDGE_ANGLE):
+        values = np.array([case.constants.get(name, np.nan) for case in cases])
+        is_odd = ~np.isclose(values, usual := np.median(values), rtol=0.01, atol=0)
+        ratios = [values / column for column in settings.T if column.all()]
+        if is_odd.mean() < 0.5 and not any(np.allclose(ratio, ratio[0], rtol=0.01, atol=0) for ratio in ratios):
+            for row in np.flatnonzero(is_odd).tolist():
+                yield cases[row].name, f"has {name} = {values[row]:g} where {usual:g} is usual"
 
 
 def _parameter_table(cases: Sequence[CaseSummary]) -> Doubles:

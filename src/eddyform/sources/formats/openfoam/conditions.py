@@ -101,6 +101,11 @@ def stated_on(field: FieldFile, patch: Patch, name: str) -> dict[str, float]:
             return {}
         is_fixed = kind == "noSlip" or bool(re.search(r"[fF]ixedValue$|WallVelocity$", kind))
         stated = {f"'{name} is fixed'": float(is_fixed)}
+        for keyword in ("volumetricFlowRate", "massFlowRate"):
+            if re.fullmatch(
+                r"(constant )?-?\d*\.?\d+([eE][-+]?\d+)?", rate := " ".join(field.condition(patch).words(keyword))
+            ):
+                stated[f"{name} has the {keyword}"] = float(rate.split()[-1])
         if kind in ("fixedValue", "uniformFixedValue", "fixedGradient"):
             condition = condition_of(field, patch)
             is_a_setting = condition.keyword != "value" or kind == "fixedValue"
