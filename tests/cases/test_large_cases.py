@@ -140,14 +140,19 @@ def test_a_prediction_in_pieces_is_that_of_the_whole(lab, pv, large_from, monkey
 def test_walls_regions_and_forces_are_the_same_in_pieces(lab, pv, large_from, monkeypatch):
 
     write_cylinders(Path("flows"), 3, wall=True)
-    run = from_init(lab, "flows", "--layout", yaml.safe_dump(WITH_WALL), updates=1)
+    run = from_init(
+        lab, "flows", "--layout", yaml.safe_dump(WITH_WALL), updates=1, overrides=["model.parameters=[speed]"]
+    )
     command(lab, "predict", run, "flows", "--format", "npz", "--out", "whole")
+    sweep = ("predict", run, "flows/case_1", "--set", "speed=1.5,2", "--format", "npz", "--out")
+    command(lab, *sweep, "whole_sweep")
     large_from(100, 70)
     monkeypatch.setattr(progress, "_SECONDS_PER_LINE", -1)
     assert "pieces" in command(lab, "predict", run, "flows", "--format", "npz", "--out", "pieces")
-    for file in Path("whole").glob("*.npz"):
+    assert "pieces" in command(lab, *sweep, "pieces_sweep")
+    for file in (*Path("whole").glob("*.npz"), *Path("whole_sweep").glob("*.npz")):
         for name, values in np.load(file).items():
-            assert np.allclose(np.load(f"pieces/{file.name}")[name], values, rtol=0, atol=1e-5)
+            assert np.allclose(np.load(str(file).replace("whole", "pieces"))[name], values, rtol=0, atol=1e-5)
 
 
 def test_a_vtk_file_has_any_names_and_leaves_the_dataset_as_it_was(tmp_path, pv):

@@ -166,7 +166,7 @@ def test_the_table_agrees_with_the_fields_after_a_failure(desk, monkeypatch, fai
 
     def until_the_last_case(files, folder, start, *arguments):
         write(files, folder, start, *arguments)
-        if start.case == "case_102":
+        if start.name == "case_102":
             raise failure
 
     monkeypatch.setattr(CaseFiles, "write", until_the_last_case)

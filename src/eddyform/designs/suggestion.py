@@ -11,10 +11,10 @@ from torch import Tensor
 
 from eddyform.cases.frames import NOVELTY, predicted_fields
 from eddyform.core.errors import UserError
-from eddyform.designs.table import DESIGN, RANK, Design, by_case
+from eddyform.designs.table import RANK, Design, by_case
 from eddyform.inference.answers import CaseSweep
 from eddyform.inference.inputs.cases import InputCases
-from eddyform.inference.outputs.quantity_table import CASE, Row
+from eddyform.inference.outputs.quantity_table import CASE, DESIGN, Row
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.trust.descriptions import PARAMETER, parameter_rows

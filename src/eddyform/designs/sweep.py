@@ -10,13 +10,13 @@ import numpy as np
 from eddyform.cases.frames import DOUBTFUL, NOVELTY
 from eddyform.cases.start import Start
 from eddyform.core.errors import UserError
-from eddyform.designs.table import DESIGN, Design, by_case
+from eddyform.designs.table import Design, by_case
 from eddyform.inference.answers import CaseSweep, table_columns
 from eddyform.inference.job import Job
 from eddyform.inference.outputs.case_files import CaseFiles, file_stems
 from eddyform.inference.outputs.destination import Destination
 from eddyform.inference.outputs.files import Timed
-from eddyform.inference.outputs.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
+from eddyform.inference.outputs.quantity_table import CASE, DESIGN, TABLE, TIME, Columns, Row, warn_of_lacking
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.trust.novelty import TRUSTED_NOVELTY
 

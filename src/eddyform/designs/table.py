@@ -15,6 +15,7 @@ from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.core.limits import MOST_DESIGNS
 from eddyform.fields.units import converted
 from eddyform.inference.answers import table_columns
+from eddyform.inference.outputs.quantity_table import DESIGN
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.tables.column_names import coordinate_test
 from eddyform.sources.formats.tables.table import Table, peek_table, read_table
@@ -25,7 +26,7 @@ from eddyform.sources.reading import reading
 
 logger = logging.getLogger(__name__)
 
-DESIGN, RANK, OBJECTIVE = "design", "rank", "objective"
+RANK, OBJECTIVE = "rank", "objective"
 
 _MOST_BYTES = 2**27
 _CASE_COLUMN = re.compile("case|file|folder", re.IGNORECASE)

@@ -88,7 +88,7 @@ class Members:
 
     def _rollout(self, designs: Sequence[Parameters], block: int) -> Steps:
         predictor, question = self._predictor, self._question
-        batch, parameters = self._sample(block).to(predictor.device), parameter_columns([self._start.parameters])
+        batch, parameters = self._sample(block).to(predictor.device), self._parameters(designs)
         rollouts = [question.stepper.ensemble(model, self._spec, batch, question.steps) for model in predictor.models]
         for by_model in zip(*rollouts, strict=True):
             yield [self._physical({QUERIES: rows[None]}, parameters, block) for rows in torch.cat(by_model).cpu()]
@@ -104,20 +104,26 @@ class Members:
                 for name, rows in predict(model, batch).items():
                     if self._is_wanted(name):
                         by_point_set.setdefault(name, []).append(rows.cpu().unflatten(0, (len(batch), -1)))
-        order = [numbers[reading] for reading in readings]
-        parameters = parameter_columns([{**self._start.parameters, **design} for design in designs])
+        order, parameters = [numbers[reading] for reading in readings], self._parameters(designs)
         predictions = ({name: torch.cat(rows)[order] for name, rows in by_point_set.items()} for by_point_set in parts)
         yield [self._physical(prediction, parameters, block) for prediction in predictions]
 
+    def _parameters(self, designs: Sequence[Parameters]) -> dict[str, Tensor]:
+        return parameter_columns([{**self._start.parameters, **design} for design in designs])
+
     def _batches(self, sample: Batch, designs: Sequence[Parameters]) -> Iterator[Batch]:
         """Yield copies of the ``sample`` under the parameters of the ``designs``, some designs at a time."""
-        size = _copies_within(_POINTS_IN_A_MODEL, sample)
+        spec, size = self._spec, _copies_within(_POINTS_IN_A_MODEL, sample)
+        changed = {}
+        if designs[0]:  # Otherwise the sample keeps its conditions, which a user's transform may have changed.
+            physical = self._parameters(designs)
+            encoded = spec.parameter_normalizer.encode(torch.stack([physical[name] for name in spec.parameters], dim=1))
+            changed = dict(zip(spec.parameters, encoded.T.contiguous(), strict=True))
         for first in range(0, len(designs), size):
-            part = designs[first : first + size]
-            batch = sample if len(part) == 1 else collate([sample] * len(part))
-            conditions = [self._spec.conditions({**self._start.parameters, **design}) for design in part]
-            changed = {name: torch.cat([row[name] for row in conditions]) for name in part[0]}
-            yield replace(batch, conditions=batch.conditions | changed).to(self._predictor.device)
+            count = min(size, len(designs) - first)
+            batch = sample if count == 1 else collate([sample] * count)
+            conditions = {name: values[first : first + count] for name, values in changed.items()}
+            yield replace(batch, conditions=batch.conditions | conditions).to(self._predictor.device)
 
     def _physical(self, prediction: Mapping[str, Tensor], parameters: Mapping[str, Tensor], block: int) -> Frames:
         """Return the frames of a normalised ``prediction``, which has [B, N, C] on each set of points."""
