@@ -78,9 +78,8 @@ def test_the_gradient_the_logged_weights_and_the_conflicts_agree_with_separate_r
     for name, value in (expected | {"kurtosis": np.mean(((row - row.mean()) / row.std(ddof=1)) ** 4)}).items():
         assert summary[f"gradient_conflict/prev_x_hat/{name}"] == pytest.approx(value, rel=1e-3)
     text = Page(run.root / "report.html").text
-    assert (
-        all(f": {title}" in text for title in ("weights", "cosines between gradients")) and "x_hat/dynamics_hat" in text
-    )
+    assert all(f": {title}" in text for title in ("weights", "cosines between gradients"))
+    assert "prediction/state_reconstruction" in text
 
 
 def test_persistence_stands_beside_the_prediction_loss_and_not_the_total(lab):

@@ -261,7 +261,7 @@ _ROLES = {
     "initializer": Role(
         {
             "previous_run_initializer": Kind("eddyform.engine.initializers:PreviousRun"),
-            "pretrained_initializer": Kind("eddyform.engine.pretrained:Pretrained"),
+            "pretrained_initializer": Kind("eddyform.engine.initializers:Pretrained"),
             "fine_tune_initializer": Kind("eddyform.run.fine_tuning:FineTune"),
         },
         provided=("model_path",),

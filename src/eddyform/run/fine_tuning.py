@@ -1,7 +1,7 @@
 """Starting from a trained model whose fields need not be those of this run."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,11 @@ from torch import nn
 
 from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.cases.frames import predicted_fields
-from eddyform.core.errors import CheckpointError, listed
+from eddyform.core.errors import CheckpointError, ConfigError, Problem, listed
 from eddyform.datasets.access import CACHE
 from eddyform.datasets.digests import joined
-from eddyform.engine.initializers import PreviousRun
+from eddyform.engine.initializers import Pretrained, PreviousRun
 from eddyform.engine.parts import Part, load_weights, weights_under
-from eddyform.engine.pretrained import Pretrained
 from eddyform.inference.predictor import rebuild_model
 from eddyform.layers.channel_names import carried_over
 from eddyform.run.recorded_cases import recorded_cases
@@ -68,21 +67,28 @@ def inherited_spec(model: Recipe, resumed: DataSpec | None) -> DataSpec | None:
     return None
 
 
+def initializers_of(run: CheckedRun) -> Iterator[tuple[str, PreviousRun | Pretrained | FineTune]]:
+    """Yield each initializer with the path of its part. The whole model's come first, with the empty path."""
+    model = run.file.model
+    for path, recipe in ({"": model} | {plan.path: plan.recipe for plan in plan_parts(model)}).items():
+        for node in recipe.setting("initializers"):
+            if path and node.target is FineTune:
+                raise ConfigError([Problem(node.path, "starts the whole model. Move it to the model's initializers.")])
+            yield path, node.build({"model_path": run.static.model_path})
+
+
 def inherited_cases(run: CheckedRun, store: RunStore) -> tuple[CaseDigests, ...]:
     """Return the cases that have trained any of the weights which the run's initializers load."""
-    model, cache = run.file.model, run.output_path / CACHE
     sources: list[tuple[Path, Mapping[str, Any] | None]] = []
-    for recipe in (model, *(plan.recipe for plan in plan_parts(model) if plan.path)):
-        for node in recipe.setting("initializers"):
-            initializer = node.build({"model_path": run.static.model_path})
-            if isinstance(initializer, FineTune):
-                sources.append((initializer.model, initializer.open().spec))
-            elif isinstance(initializer, PreviousRun):
-                earlier = initializer.run(store)
-                sources.append((earlier.root, earlier.checkpoints.any_weights().get("spec")))
-            elif isinstance(initializer, Pretrained):
-                sources.append((initializer.file, read_tensors(initializer.file).get("spec")))
-    return joined(*(cases_that_trained(path, spec, cache) for path, spec in sources))
+    for _, initializer in initializers_of(run):
+        if isinstance(initializer, FineTune):
+            sources.append((initializer.model, initializer.open().spec))
+        elif isinstance(initializer, PreviousRun):
+            earlier = initializer.run(store)
+            sources.append((earlier.root, earlier.checkpoints.any_weights().get("spec")))
+        elif isinstance(initializer, Pretrained):
+            sources.append((initializer.file, read_tensors(initializer.file).get("spec")))
+    return joined(*(cases_that_trained(path, spec, run.output_path / CACHE) for path, spec in sources))
 
 
 def cases_that_trained(model: Path, stored_spec: Mapping[str, Any] | None, cache: Path) -> tuple[CaseDigests, ...]:

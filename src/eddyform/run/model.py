@@ -1,7 +1,7 @@
 """Building the model of a checked run, and giving it its first weights."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,14 +16,13 @@ from eddyform.core.world import World
 from eddyform.datasets.checks.disguised_results import clear_results
 from eddyform.datasets.dataset import Dataset
 from eddyform.engine.acceleration import checkpoint_part, compile_part
-from eddyform.engine.initializers import PreviousRun
+from eddyform.engine.initializers import Pretrained, PreviousRun
 from eddyform.engine.parts import Part
-from eddyform.engine.pretrained import Pretrained
 from eddyform.engine.weight_budget import within_memory
 from eddyform.models.contract import FittedModel, provide_position_gradients
 from eddyform.models.pod import varying_parameters
 from eddyform.optim.optimizer import PartOptimizer
-from eddyform.run.fine_tuning import FineTune
+from eddyform.run.fine_tuning import FineTune, initializers_of
 from eddyform.run.units import difference_in_units
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
@@ -109,22 +108,12 @@ def _part(plan: PartPlan, module: nn.Module, end: Clock, run: CheckedRun) -> Par
     )
 
 
-def _initializers(run: CheckedRun) -> Iterator[tuple[str, PreviousRun | Pretrained | FineTune]]:
-    """Yield each initializer with the path of its part. The whole model's come first, with the empty path."""
-    model = run.file.model
-    for path, recipe in ({"": model} | {plan.path: plan.recipe for plan in plan_parts(model)}).items():
-        for node in recipe.setting("initializers"):
-            if path and node.target is FineTune:
-                raise ConfigError([Problem(node.path, "starts the whole model. Move it to the model's initializers.")])
-            yield path, node.build({"model_path": run.static.model_path})
-
-
 def initialize(
     run: CheckedRun, model: nn.Module, parts: Sequence[Part], store: RunStore, restored: set[str], spec: DataSpec
 ) -> list[RunStore]:
     """Apply the initializers, the model's first, except to the ``restored`` owners. Return the runs they name."""
     runs: dict[Path, RunStore] = {}
-    for path, initializer in _initializers(run):
+    for path, initializer in initializers_of(run):
         scope = [part for part in parts if path in ("", part.path)]
         open_parts = [part for part in scope if part.owner not in restored]
         skipped = [part for part in scope if part.owner in restored]
