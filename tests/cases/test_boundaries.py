@@ -160,7 +160,8 @@ def test_given_values_are_imposed_at_every_step_and_predict_gives_what_was_score
     warned = predict(lab, run.root, folder, "--case", "case_4", "--steps", 7, "--out", "longer")
     assert "values on far for 5 steps" in warned
     unsolved = shutil.copytree(folder / "case_4", "unsolved", ignore=shutil.ignore_patterns("[vw]*_[1-9].vt?"))
-    assert "warning" not in predict(lab, run.root, unsolved, "--format", "npz", "--out", "driven")
+    with pretending():  # The CPU's search chooses otherwise among equally near points, of which a ring has many.
+        assert "warning" not in predict(lab, run.root, unsolved, "--format", "npz", "--out", "driven")
     assert np.load("driven/unsolved.npz")["U"] == pytest.approx(arrays["U"], abs=1e-5)
 
     model, mesh = eddyform.load(run.root), ring(own["radius"], 24, 4)
