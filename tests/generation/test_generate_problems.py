@@ -9,7 +9,7 @@ from eddyform.generation import steady_flow
 from eddyform.generation.airfoil import Airfoil, Section
 from eddyform.generation.body import Body, cubed_sphere
 from eddyform.generation.openfoam import run
-from eddyform.generation.plane_stress import PlaneStress
+from eddyform.generation.plate import PlaneStress
 from eddyform.sources.opening import open_source
 from tests.support.data_commands import command, listing
 

@@ -20,7 +20,7 @@ from eddyform.plots.scanlines import cover
 from eddyform.plots.view import Window
 from eddyform.sources.opening import open_source
 from eddyform.sources.source import Source
-from eddyform.study import case_picture
+from eddyform.study import findings
 
 pv = pytest.importorskip("pyvista")
 XY, XYZ = (0, 1), (0, 1, 2)
@@ -108,8 +108,8 @@ def drawn(monkeypatch):
 
     def draw(source):
         seen = []
-        monkeypatch.setattr(case_picture, "draw_fields", lambda *given: seen.extend(given) or draw_fields(*given))
-        assert case_picture.draw_case(source, source.cases[0]).mode == "RGB"
+        monkeypatch.setattr(findings, "draw_fields", lambda *given: seen.extend(given) or draw_fields(*given))
+        assert findings.draw_case(source, source.cases[0]).mode == "RGB"
         return seen[1], seen[4]
 
     return draw

@@ -69,7 +69,7 @@ def test_particles(inspect):
 def test_what_compiled_code_prints_stays_out_of_the_object():
     script = """
 import ctypes
-from eddyform.commands.json_output import output_diverted, print_json
+from eddyform.commands.inspect import output_diverted, print_json
 with output_diverted():
     ctypes.CDLL(None).puts(b"from C")
     print("from Python")

@@ -55,13 +55,13 @@ _COMMANDS = {
     "inspect": ("commands.inspect:inspect", "Show what a folder of simulations holds, and what is wrong with it"),
     "init": ("commands.init:init", "Write a run file for a folder of simulations"),
     "evaluate": ("commands.evaluate:evaluate", "Repeat a run's evaluations, or score it on other data"),
-    "calibrate": ("commands.calibrate:calibrate", "Fit prediction intervals and a check for unfamiliar cases"),
+    "calibrate": ("commands.evaluate:calibrate", "Fit prediction intervals and a check for unfamiliar cases"),
     "export": ("commands.export:export", "Write a run's model to one file"),
     "predict": ("commands.predict:predict", "Predict from initial states or new geometries"),
-    "suggest": ("commands.suggest:suggest", "Rank which cases to simulate next"),
-    "optimize": ("commands.optimize:optimize", "Find the best design among those that the model can be trusted on"),
+    "suggest": ("commands.designs:suggest", "Rank which cases to simulate next"),
+    "optimize": ("commands.designs:optimize", "Find the best design among those that the model can be trusted on"),
     "convert": ("commands.convert:convert", "Convert simulations to a pack, which is quick to read"),
-    "preprocess": ("commands.preprocess:preprocess", "Prepare the raw ShapeNet-Car download"),
+    "preprocess": ("commands.convert:preprocess", "Prepare the raw ShapeNet-Car download"),
 }
 
 

@@ -1,14 +1,20 @@
-"""``eddyform evaluate``: its flags."""
+"""``eddyform evaluate`` and ``eddyform calibrate``, which measure a trained model on solved cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from eddyform.cluster.placement import Placement
-from eddyform.commands.calibrate import print_coverage
-from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, add_weight_flags, read_layout, using_a_model
+from eddyform.commands.shared_flags import (
+    add_layout_flag,
+    add_model_flags,
+    add_weight_flags,
+    read_layout,
+    using_a_model,
+)
 from eddyform.commands.train import run_and_report
-from eddyform.config.flags import FlagParser, file_name, parse_train_flags
+from eddyform.config.flags import FlagParser, count, file_name, parse_train_flags
 from eddyform.core.names import user_path
 from eddyform.runfile.own_kinds import own_kinds
 
@@ -26,7 +32,6 @@ def evaluate(arguments: Sequence[str]) -> int:
     add("--output_path", metavar="DIR", help="default: outputs")
     add("--static_config", metavar="FILE", help="settings of this machine (default: static_config.yaml)")
     add("--accelerator", choices=["gpu", "cpu"], help="default: gpu if there is one")
-    add_trust_flag(parser)
     add_weight_flags(parser)
     flags = parser.parse_all(arguments)
 
@@ -53,7 +58,7 @@ def evaluate(arguments: Sequence[str]) -> int:
         predictor = Predictor(export, "cpu" if flags.accelerator == "cpu" else None, flags.trust_code)
         coverage = check_on(cases_of(evaluation, "data", is_trained_on=False).for_model(predictor), evaluation.store)
         if coverage is not None:
-            print_coverage(coverage)
+            _print_coverage(coverage)
 
     passed_on = [f"--{name}={getattr(flags, name)}" for name in _PASSED_ON if getattr(flags, name)]
     arguments = ["--hp", str(flags.run / RESOLVED), "--wandb_mode", "disabled", *passed_on, *overrides]
@@ -61,3 +66,37 @@ def evaluate(arguments: Sequence[str]) -> int:
     check = None if data is None or export.calibration is None else check_intervals
     with own_kinds(trusted=flags.trust_code):
         return run_and_report(parse_train_flags(arguments), Placement.of({}), "eddyform train", trained, check)
+
+
+def calibrate(arguments: Sequence[str]) -> int:
+    parser = FlagParser("eddyform calibrate", "Fit prediction intervals and a check for unfamiliar cases.")
+    add = parser.add_argument
+    add("runs", nargs="+", type=user_path, metavar="RUN", help="a run folder; several runs make an ensemble")
+    add("--level", type=float, default=0.9, metavar="SHARE", help="the coverage of an interval (default: 0.9)")
+    help = "solved cases to use besides those that the run held out; may be repeated"
+    add("--data", type=user_path, action="append", default=[], metavar="PATH", help=help)
+    add("--members", type=count, metavar="N", help="ensemble members to draw from a model with noise_dim (default: 8)")
+    add_model_flags(parser)
+    flags = parser.parse_all(arguments)
+
+    if flags.layout and not flags.data:
+        parser.error("--layout describes --data, which is not given")
+    flags.layout = read_layout(flags.layout)
+    from eddyform.run.calibrating import Calibrating
+
+    with using_a_model(flags):
+        _print_coverage(Calibrating(**vars(flags)).run())
+    print(f"predict and export now give intervals for {flags.runs[0]}. See {flags.runs[0] / 'report.html'}")
+    return 0
+
+
+def _print_coverage(coverage: Mapping[str, Any]) -> None:
+    from eddyform.quantities.declared import MAIN_COLUMNS
+    from eddyform.report.coverage import coverage_sentences
+
+    rows = {name: coverage["quantities"][name] for name in coverage[MAIN_COLUMNS]} | coverage["fields"]
+    width = max(map(len, rows), default=0)
+    print(f"{'':<{width}}  {'holds':>6}  {'mean width':>11}  {'mean error':>11}")
+    for name, row in rows.items():
+        print(f"{name:<{width}}  {row['coverage']:>6.0%}  {row['mean_width']:>11.4g}  {row['mean_error']:>11.4g}")
+    print(*coverage_sentences(coverage), sep="\n")

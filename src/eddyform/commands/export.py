@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eddyform.commands.inputs import model_files
-from eddyform.commands.shared_flags import add_trust_flag, add_weight_flags, using_a_model
+from eddyform.commands.shared_flags import add_output_flags, add_weight_flags, using_a_model
 from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
 from eddyform.core.names import as_file_name, user_path
@@ -26,9 +26,7 @@ def export(arguments: Sequence[str]) -> int:
     add = parser.add_argument
     add("run", type=user_path, metavar="RUN", help="a run folder. For ONNX, an earlier export works too")
     add("--format", choices=_FORMATS, help="onnx runs without Python (default: by --output, else safetensors)")
-    add("--output", "-o", type=user_path, metavar="FILE", help="default: <stage id>.<format>")
-    add("--overwrite", action="store_true", help="replace that file if it exists")
-    add_trust_flag(parser)
+    add_output_flags(parser, "default: <stage id>.<format>")
     add_weight_flags(parser)
     flags = parser.parse_all(arguments)
 

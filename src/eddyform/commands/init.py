@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eddyform.commands.inputs import data_files, model_files
-from eddyform.commands.shared_flags import add_layout_flag, add_trust_flag, read_layout, using_a_model
+from eddyform.commands.shared_flags import add_layout_flag, add_output_flags, add_trust_flag, read_layout, using_a_model
 from eddyform.config.flags import FlagParser
 from eddyform.core.names import user_path
 from eddyform.files.atomic import write_text
@@ -26,8 +26,7 @@ def init(arguments: Sequence[str]) -> int:
     add("--input_fields", type=_names, metavar="A,B", help="fields that are only given (default: the static ones)")
     add("--from", dest="earlier", type=user_path, metavar="MODEL", help="fine-tune this run folder or export")
     add("--all_new", action="store_true", help="state that no case has trained MODEL, if it does not record its cases")
-    add("--output", "-o", type=user_path, metavar="FILE", help="the run file to write (default: <name of PATH>.yaml)")
-    add("--overwrite", action="store_true", help="replace that file if it exists")
+    add_output_flags(parser, "the run file to write (default: <name of PATH>.yaml)")
     add_trust_flag(parser)
     flags = parser.parse_all(arguments)
 

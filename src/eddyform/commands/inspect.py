@@ -1,17 +1,19 @@
 """``eddyform inspect``: what a file or folder of simulations holds, and what is wrong with it."""
 
 import argparse
+import ctypes
+import json
 import logging
 import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eddyform.commands.inputs import data_files
-from eddyform.commands.json_output import output_diverted, print_json
 from eddyform.commands.shared_flags import add_layout_flag, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from eddyform.study.findings import Findings
 
 logger = logging.getLogger(__name__)
+_STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
 
 
 def _flags(arguments: Sequence[str]) -> argparse.Namespace:
@@ -135,3 +138,26 @@ def _draw(findings: "Findings", flags: argparse.Namespace) -> Path | None:
 def _listed(noun: str, messages: Sequence[str]) -> list[str]:
     head = f"{len(messages)} {noun if len(messages) == 1 else noun + 's'}"
     return ["", head, *(f"  {message}" for message in messages)] if messages else []
+
+
+@contextmanager
+def output_diverted() -> Iterator[None]:
+    """Send all that is printed to standard error, also by the compiled code of a file's reader."""
+    sys.stdout.flush()
+    original = os.dup(_STANDARD_OUTPUT)
+    os.dup2(_STANDARD_ERROR, _STANDARD_OUTPUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        # C keeps what it prints to a pipe until the process ends.
+        ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)
+        os.dup2(original, _STANDARD_OUTPUT)
+        os.close(original)
+
+
+def print_json(contents: Mapping[str, Any]) -> None:
+    """Print ``contents`` with null for NaN and infinity, which JSON lacks."""
+    finite = json.loads(json.dumps(contents), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2), flush=True)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from eddyform.commands.design_flags import values_of
+from eddyform.commands.designs import values_of
 from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout, using_a_model
 from eddyform.config.flags import FlagParser, count

@@ -1,4 +1,4 @@
-"""The flags that several commands take: how to read data, which weights to use, and how many workers to start."""
+"""The flags that several commands take: how to read data, which weights to use, and where to write."""
 
 import argparse
 import os
@@ -34,6 +34,11 @@ def add_workers_flag(parser: FlagParser) -> None:
     parser.add_argument("--workers", type=positive, default=default, metavar="N", help=f"default: {default} processes")
 
 
+def add_output_flags(parser: FlagParser, help: str) -> None:
+    parser.add_argument("--output", "-o", type=user_path, metavar="FILE", help=help)
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
+
+
 def add_layout_flag(parser: FlagParser) -> None:
     help = "how to read the files: a YAML file, or text such as '{positions: xy, fields: [u, p]}'"
     parser.add_argument(_FLAG, metavar="YAML", help=help)
@@ -57,6 +62,7 @@ def read_layout(text: str | None) -> "Layout | None":
 
 
 def add_weight_flags(parser: FlagParser) -> None:
+    add_trust_flag(parser)
     add = parser.add_argument_group("which weights of a run to use").add_argument
     add("--checkpoint", metavar="TAG", help="last (the default), best, latest, E5, U100 or any tag")
     add("--ema", nargs="?", const=True, default=False, type=float, metavar="FACTOR", help="their moving average")
@@ -77,7 +83,6 @@ def add_model_flags(parser: FlagParser) -> None:
     """Add the flags of a command that opens a trained model and reads cases for it."""
     parser.add_argument("--device", metavar="NAME", help="cpu or cuda:0 (default: a GPU if there is one)")
     add_layout_flag(parser)
-    add_trust_flag(parser)
     add_weight_flags(parser)
 
 

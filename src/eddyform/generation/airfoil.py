@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from eddyform.generation.hex_mesh import growing_steps
 from eddyform.generation.problem import write_parameters, write_shape
-from eddyform.generation.steady_flow import SteadyFlow
+from eddyform.generation.steady_flow import SteadyFlow, growing_steps
 
 _NOSE_CROWDING = 0.3
 # Steps in the logarithm of the radius around the circle that the airfoil is mapped to.

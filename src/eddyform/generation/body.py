@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from eddyform.generation.hex_mesh import growing_steps
 from eddyform.generation.problem import write_parameters, write_shape
-from eddyform.generation.steady_flow import SteadyFlow
+from eddyform.generation.steady_flow import SteadyFlow, growing_steps
 
 _TAIL_SQUARENESS = 2.5
 _FIRST_LAYER, _ALL_LAYERS = 0.02, 10.0  # metres

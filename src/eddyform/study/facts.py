@@ -45,7 +45,6 @@ def no_facts() -> Facts:
 
 def source_facts(
     source: Source,
-    kind: str,
     summaries: Sequence[CaseSummary],
     regions: Mapping[str, SurveyedRegion],
     results: Sequence[Mapping[str, float]],
@@ -62,7 +61,6 @@ def source_facts(
         details = {source.name: _region(source, summaries) | {"fields": fields, "is_main": True}} | details
     grids = [" x ".join(map(str, case.grid)) for case in summaries if case.grid]
     return no_facts() | {
-        "format": kind,
         "cases": len(summaries),
         "case_names": list(source.cases),
         "splits": {split: list(cases) for split, cases in source.splits.items()} if source.splits else None,

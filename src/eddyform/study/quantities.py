@@ -1,20 +1,30 @@
 """The quantities that ``init`` declares: forces, peaks and the solver's results."""
 
+import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from eddyform.cases.shapes import CaseShape, wall_regions
+from eddyform.core.errors import DataError, SettingError
+from eddyform.datasets.forces.checks import ForceChecks
+from eddyform.datasets.forces.settings import ForceSettings
 from eddyform.datasets.forces.solved_walls import SolvedWalls
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.surfaces.surface import is_surface
+from eddyform.quantities.force import PRESSURE, Force
 from eddyform.study.choices import Node
-from eddyform.study.forces import ForceFinder
-from eddyform.study.study import Region, Study
+from eddyform.study.flow_direction import flow_direction
+from eddyform.study.study import SHEAR, Region, Study
+
+logger = logging.getLogger(__name__)
 
 EQUIVALENT_STRESS = re.compile(r"(?!.*(sg|signed)[ _]?(von[ _]?)?mises).*mises.*|seqv", re.IGNORECASE)
 """A signed stress is left out: its maximum would miss compression, and its scale must keep a load's sign."""
+_ALL_WALLS = "all_walls"
 
 
 def transient_quantities(study: Study) -> dict[str, Node]:
@@ -24,7 +34,7 @@ def transient_quantities(study: Study) -> dict[str, Node]:
         return {}
     case = study.examples[0]
     walls = SolvedWalls(study.source, {case: CaseShape(study.source, case, is_in_medium=True)}, ())
-    return ForceFinder(walls, study.training, (), is_steady=False).forces(dict.fromkeys(names, study.spec.fields))
+    return _ForceFinder(study, walls).forces(dict.fromkeys(names, study.spec.fields))
 
 
 def steady_quantities(study: Study) -> dict[str, Node]:
@@ -58,14 +68,91 @@ def _results_that_are_its_peak(region: Region, field: str, results: Mapping[str,
 
 def _steady_forces(study: Study) -> dict[str, Node]:
     fields: dict[str | None, Sequence[str]] = {name: wall.fields for name, wall in study.walls.items()}
-    if not fields and study.has_geometry and _is_a_body(study.shapes[study.examples[0]]):
-        fields = {None: study.main.fields}
+    if not fields and study.has_geometry:
+        shape = study.shapes[study.examples[0]]
+        if is_surface(shape.mesh(None)) or (shape.walls.enclosed() > 0).any():  # a body, or a volume with holes
+            fields = {None: study.main.fields}
     if not fields:
         return {}
     walls = SolvedWalls(study.source, study.shapes, list(study.walls))
-    return ForceFinder(walls, study.training, study.spec.velocity_fields, is_steady=True).forces(fields)
+    return _ForceFinder(study, walls).forces(fields)
 
 
-def _is_a_body(shape: CaseShape) -> bool:
-    """Return whether the main region is a surface, or a volume with holes in it."""
-    return is_surface(shape.mesh(None)) or bool((shape.walls.enclosed() > 0).any())
+class _ForceFinder:
+    """Finds the forces on the ``walls`` of a study's example cases."""
+
+    def __init__(self, study: Study, walls: SolvedWalls) -> None:
+        self._walls, self._is_steady = walls, study.is_steady
+        velocity = study.spec.velocity_fields if study.is_steady else ()
+        self._settings = ForceSettings(walls, study.training, velocity)
+        self._checks = ForceChecks(walls)
+        self._direction = flow_direction(walls, study.training, velocity) if study.is_steady else {}
+        self._ndim = len(study.training[0].lower)
+
+    def forces(self, fields: Mapping[str | None, Sequence[str]]) -> dict[str, Node]:
+        """Return the node of each force, given the predicted ``fields`` on each wall. None is the main region."""
+        forces = {}
+        for wall, names in fields.items():
+            pressure = self._find_field(wall, names, PRESSURE, (1,))
+            if pressure is not None:
+                shear = self._find_field(wall, names, SHEAR, (self._ndim, 3)) if self._is_steady else None
+                force = Force(region=wall, pressure=pressure, shear=shear, pressure_only=not shear, **self._direction)
+                forces[wall or self._walls.source.name or "body"] = force
+        share_their_fields = len({force.fields for force in forces.values()}) == 1
+        if len(forces) > 1 and share_their_fields and _ALL_WALLS not in forces:
+            forces[_ALL_WALLS] = replace(next(iter(forces.values())), region=list(forces))
+        nodes = {name: self._node(name, force) for name, force in forces.items()}
+        return {name: node for name, node in nodes.items() if node}
+
+    def _find_field(
+        self, wall: str | None, names: Sequence[str], pattern: re.Pattern[str], widths: Sequence[int]
+    ) -> str | None:
+        """Return the first field with such a name and number of components. A time average comes before an instant."""
+        vectors = self._walls.region(self._walls.holder(wall)).vectors
+        matches = [name for name in names if pattern.fullmatch(name) and len(vectors.get(name, [name])) in widths]
+        return max(matches, key=lambda name: "mean" in name.lower(), default=None)
+
+    def _node(self, name: str, force: Force) -> Node | None:
+        """Return ``force`` with all keys that the cases establish, or None if they leave one open."""
+        settings = self._settings
+        try:
+            settings.require_shear_sign(force)
+            if settings.is_per_density(force) and settings.stated_density() != 1:
+                force = replace(force, density=settings.stated_density())
+            force = self._established(name, force)
+            settled = settings.settled(force)
+            if self._is_steady:
+                self._checks.check(settled)
+        except (SettingError, DataError) as error:
+            node = json.dumps(_as_node(force), ensure_ascii=False)
+            logger.warning(f"no force is declared on {name}: {error} Then add it under quantities: {node}")
+            return None
+        if force.whole_body is not None:
+            part = f"a wedge of {settled.sector:g} degrees" if settled.sector else "cut by a plane of symmetry"
+            columns = "Its drag and whole_force columns are for the whole body, and the others for the meshed part"
+            logger.info(f"{name} is {part}. {columns}")
+        return _as_node(_with_lift(force))
+
+    def _established(self, name: str, force: Force) -> Force:
+        """Fill in the keys of ``force``. It loses its drag if the cases do not show whether the body is whole."""
+        try:
+            return self._settings.established(force)
+        except SettingError as error:
+            if error.key != "whole_body":
+                raise
+            logger.warning(f"{name} gets the force on the meshed part, and no drag. For a drag, {error}")
+        return self._settings.established(replace(force, flow_direction=None, lift_direction=None))
+
+
+def _with_lift(force: Force) -> Force:
+    """Give a half model in 3D its lift, which lies in the plane of symmetry and across the flow."""
+    flow, factors = force.flow_direction, force.whole_body
+    if flow is None or factors is None or force.lift_direction is not None or len(flow) < 3:
+        return force
+    lift = [int(bool(factor) and not along) for along, factor in zip(flow, factors, strict=True)]
+    return replace(force, lift_direction=lift) if sum(lift) == 1 else force
+
+
+def _as_node(force: Force) -> Node:
+    keys = {key: value for key, value in vars(force).items() if value is not None and value is not False}
+    return {"kind": "force", **keys}

@@ -11,7 +11,7 @@ from eddyform.models.pod import PodModel
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import main_columns
 from eddyform.study.choices import Choices, Node
-from eddyform.study.natural_units import find_loads, find_scales
+from eddyform.study.power_laws import find_loads, find_scales
 from eddyform.study.quantities import steady_quantities
 from eddyform.study.study import Region, Study
 from eddyform.study.surrogate_choices import choose_surrogate

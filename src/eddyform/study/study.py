@@ -1,6 +1,7 @@
 """The cases that ``init`` writes a run file for, steady or transient, with their regions and results."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -23,10 +24,10 @@ from eddyform.geometry.surfaces.surface import is_surface, missing_dimensions
 from eddyform.sources.layout import Layout
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, pool, require_sound, sound_cases, survey_together
-from eddyform.study.forces import SHEAR
 
 logger = logging.getLogger(__name__)
 
+SHEAR = re.compile(r"(sv_)?wall[ _-]?shear([ _-]?stress)?(mean\w*)?", re.IGNORECASE)
 _EXAMPLES = 6
 
 

@@ -11,7 +11,7 @@ from eddyform.datasets.fitting.spec import neighbours_per_supernode
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.study.boundaries import find_boundaries, mirror_axes
 from eddyform.study.choices import Choices
-from eddyform.study.natural_units import find_scales
+from eddyform.study.power_laws import find_scales
 from eddyform.study.study import Study
 
 _MOST_INPUTS, _QUERIES, _MOST_SUPERNODES = 4096, 512, 256
