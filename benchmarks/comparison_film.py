@@ -14,7 +14,7 @@ from scipy.spatial import Delaunay
 
 from benchmarks.solved_flows import FRAMES, TEST, Flows, correlations, read_case, run_eddyform, solved_at
 from eddyform.generation.scene import Scene
-from eddyform.plots.comparison import save_animation
+from eddyform.plots.fields import save_animation
 
 _MILLISECONDS, _X, _Y = 200, (-0.47, 0.97), (-0.47, 0.47)
 _LEVELS, _COLOURS = 16, 32  # flat areas keep the file small

@@ -13,8 +13,7 @@ from scipy.spatial.distance import cdist
 
 from eddyform.core import large, progress
 from eddyform.datasets.fitting.spec import choose_radius, fit_spec
-from eddyform.geometry.search.point_tree import PointTree
-from eddyform.geometry.search.spacing import median_spacing
+from eddyform.geometry.search.point_tree import PointTree, median_spacing
 from eddyform.sources.formats.vtk_writing import write_vtk
 from eddyform.sources.opening import open_source
 from eddyform.sources.survey.case_summary import summarize

@@ -9,8 +9,7 @@ import pyvista
 import torch
 
 from eddyform.fields.units import StatedUnits
-from eddyform.geometry.search.nearest_facets import exported_nearest_facets
-from eddyform.geometry.surfaces.walls import offsets_from
+from eddyform.geometry.surfaces.walls import exported_nearest_facets, offsets_from
 from eddyform.onnx.graph import Input
 from eddyform.onnx.orienting import sides_of
 from eddyform.onnx.writing import write_onnx

@@ -13,8 +13,7 @@ from eddyform.core.errors import DataError
 from eddyform.fields.types import MESH_DISPLACEMENT, Field
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
-from eddyform.plots.comparison import Painter
-from eddyform.plots.fields import draw_fields
+from eddyform.plots.fields import Painter, draw_fields
 from eddyform.plots.mesh_views import view_of
 from eddyform.plots.scanlines import cover
 from eddyform.plots.view import Window
@@ -119,13 +118,13 @@ def drawn(monkeypatch):
 def test_each_pixel_shows_the_nearest_triangle_over_its_centre(seed):
     rng = np.random.default_rng(seed)
     points, depths, corners = rng.uniform(-0.3, 1.3, (36, 2)), rng.random(36), np.arange(36).reshape(12, 3)
-    found = cover(Window(np.zeros(2), np.ones(2), (30, 50)), points, corners, depths)
+    shown, facets, shares = cover(Window(np.zeros(2), np.ones(2), (30, 50)), points, corners, depths)
     pixels = np.stack([*centres((0, 0), (1, 1), (30, 50)), np.ones((30, 50))]).reshape(3, -1)
     weights = np.stack([np.linalg.solve(np.vstack([points[own].T, np.ones(3)]), pixels) for own in corners])
     depth = np.where((weights >= 0).all(axis=1), np.einsum("tkp,tk->tp", weights, depths[corners]), -1)
-    assert found.pixels.tolist() == np.flatnonzero(depth.max(axis=0) >= 0).tolist()
-    assert found.facets.tolist() == depth.argmax(axis=0)[found.pixels].tolist()
-    np.testing.assert_allclose(found.weights, weights[found.facets, :, found.pixels], atol=1e-9)
+    assert shown.tolist() == np.flatnonzero(depth.max(axis=0) >= 0).tolist()
+    assert facets.tolist() == depth.argmax(axis=0)[shown].tolist()
+    np.testing.assert_allclose(shares, weights[facets, :, shown], atol=1e-9)
 
 
 def as_polyhedra(grid):

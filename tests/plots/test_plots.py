@@ -4,9 +4,8 @@ import torch
 from matplotlib import colormaps
 from PIL import Image
 
-from eddyform.plots.comparison import save_animation
 from eddyform.plots.dots import camera
-from eddyform.plots.fields import draw_fields
+from eddyform.plots.fields import draw_fields, save_animation
 from eddyform.plots.particles import ParticleComparison
 
 
@@ -82,7 +81,7 @@ def test_particles_are_where_they_belong():
     comparison = ParticleComparison([(0, 4), (0, 2)], 300, top_speed=2)
     truth, wall = np.array([[1.0, 1.5], [3.0, 0.5], [2.0, 1.0]]), np.array([False, False, True])
     predicted = truth + np.array([[0, -1.0], [np.nan, 0], [0, 0]])
-    picture = comparison.draw(truth, np.array([2.0, 0, 0]), predicted, np.ones(3), np.array([9.0, 0, 0]), wall, "")
+    picture = comparison.draw((truth, np.array([2.0, 0, 0])), (predicted, np.ones(3)), np.array([9.0, 0, 0]), wall, "")
     fast, slow, guess, wrong = (
         np.argwhere(where(picture, *colour)).mean(axis=0)
         for colour in (("viridis", 1), ("viridis", 0), ("viridis", 0.5), ("magma", 1))
@@ -102,7 +101,7 @@ def test_a_rollout_that_blows_up_is_still_an_animation(tmp_path, dimension):
     )
     speed, wall = truth[:, 0], truth[:, 1] < 0.1
     frames = [
-        comparison.draw(truth, speed, truth * factor, speed * factor, speed * factor, wall, str(factor))
+        comparison.draw((truth, speed), (truth * factor, speed * factor), speed * factor, wall, str(factor))
         for factor in (1, 1e300, np.inf, np.nan)
     ]
     save_animation(frames, tmp_path / "rollout.gif", 100)

@@ -34,7 +34,7 @@ def draw_still(
     positions: Tensor, mesh: Mesh | None, truth: Tensor, prediction: Tensor, fields: Sequence[str], file: Namer
 ) -> None:
     """Save a PNG of the truth, the prediction and the error for each of the physical fields [N, C]."""
-    from eddyform.plots.comparison import Painter
+    from eddyform.plots.fields import Painter
 
     painter = Painter(positions.cpu().numpy(), 300, mesh)
     for name, true, predicted in zip(fields, truth.T.cpu(), prediction.T.cpu(), strict=True):
@@ -54,7 +54,7 @@ class _Camera:
     def __init__(
         self, scene: Scene, rows: slice, mesh: Mesh | None, film: "Pictures", quantities: Sequence[str], file: Namer
     ) -> None:
-        from eddyform.plots.comparison import Painter
+        from eddyform.plots.fields import Painter
 
         self._scene, self._rows, self._film, self._file = scene, rows, film, file
         self._units = scene.normalizer(int(scene.batch.inputs.batch_index[rows.start]))
@@ -81,7 +81,7 @@ class _Camera:
                 self._frames[name].append(picture)
 
     def rows(self) -> Rows:
-        from eddyform.plots.comparison import save_animation
+        from eddyform.plots.fields import save_animation
 
         if self._film.gif:
             for name, frames in self._frames.items():
@@ -122,11 +122,11 @@ class _ParticleCamera:
         true_pos, true_speed = map(Tensor.numpy, self._state(truth))
         pos, speed = map(Tensor.numpy, self._state(prediction))
         caption = f"step {step + 1} of {scene.steps}"
-        frame = self._comparison.draw(true_pos, true_speed, pos, speed, error.numpy(), walls.numpy(), caption)
+        frame = self._comparison.draw((true_pos, true_speed), (pos, speed), error.numpy(), walls.numpy(), caption)
         self._frames.append(frame)
 
     def rows(self) -> Rows:
-        from eddyform.plots.comparison import save_animation
+        from eddyform.plots.fields import save_animation
 
         save_animation(self._frames, self._file("particles", ".gif"), self._film.milliseconds)
         return {}

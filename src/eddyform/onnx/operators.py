@@ -1,7 +1,7 @@
 """The operators that need a loop, which a trace cannot record, in ONNX's own text."""
 
 from eddyform.geometry.search.nearest import EXPORTED_SEARCH
-from eddyform.geometry.search.nearest_facets import EXPORTED_FACET_SEARCH
+from eddyform.geometry.surfaces.walls import EXPORTED_FACET_SEARCH
 from eddyform.onnx.orienting import EXPORTED_COMPONENTS
 
 OPSET = 20

@@ -59,7 +59,6 @@ def dots_view(positions: Array, width: int) -> View:
     window = Window.fitting(corners, width, tallest=1.5)
     canvas = Image.new("I", window.shape[::-1], -1)
     draw_dots(ImageDraw.Draw(canvas), window, seen, np.tile(diameters, 2), np.tile(kept, 2).tolist())
-    rows, view = np.asarray(canvas).ravel(), View(window.shape)
+    rows = np.asarray(canvas).ravel()
     pixels = np.flatnonzero(rows >= 0)
-    view.show(pixels, rows[pixels, None], np.ones((len(pixels), 1)))
-    return view
+    return View(window.shape).show(pixels, rows[pixels, None], np.ones((len(pixels), 1)))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.mesh import Mesh, cell_sizes
 from eddyform.plots.view import Array, Indices, Mask
 
 POINT, CELL = "point", "cell"
@@ -58,10 +58,9 @@ def numbered(mesh: Mesh) -> Any:
     dataset = mesh.dataset.copy(deep=False)
     dataset.clear_data()
     dataset.point_data[POINT], dataset.cell_data[CELL] = np.arange(dataset.n_points), np.arange(dataset.n_cells)
-    if dataset.GetMinSpatialDimension() == (highest := dataset.GetMaxSpatialDimension()):
+    if dataset.GetMinSpatialDimension() == dataset.GetMaxSpatialDimension():
         return dataset
-    sizes = dataset.compute_cell_sizes().cell_data[("Length", "Area", "Volume")[highest - 1]]
-    return dataset.extract_cells(sizes != 0)
+    return dataset.extract_cells(cell_sizes(mesh) != 0)
 
 
 def simplices_of(surface: Any, corners: int) -> tuple[Any, Indices, Indices]:

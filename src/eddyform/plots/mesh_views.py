@@ -82,9 +82,8 @@ def _displaced(mesh: Mesh, displacement: Array) -> Mesh:
 
 def _plane_view(facets: Facets, at_rest: Array, wall_points: Array | None, size: Size) -> View | None:
     def look(window: Window) -> View:
-        covered, view = cover(window, facets.points, facets.corners), View(window.shape)
-        view.show(covered.pixels, facets.rows[covered.facets], covered.weights)
-        return view
+        pixels, drawn, weights = cover(window, facets.points, facets.corners)
+        return View(window.shape).show(pixels, facets.rows[drawn], weights)
 
     if not facets:
         return None
@@ -95,5 +94,5 @@ def _plane_view(facets: Facets, at_rest: Array, wall_points: Array | None, size:
     if walls is None:
         return look(whole)
     # Bodies that are far apart do not fit into one close-up.
-    subject = walls.facets if is_small(walls.facets.used_points(), whole) else walls.largest()
-    return with_close_up(look, whole, subject.used_points())
+    bodies, largest = map(Facets.used_points, walls)
+    return with_close_up(look, whole, bodies if is_small(bodies, whole) else largest)

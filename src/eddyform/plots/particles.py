@@ -14,6 +14,9 @@ _WALL, _BOX = 166, "#cccccc"  # a grey level, and a colour
 _FINER = 3  # a panel is drawn this many times as large and then reduced, which smooths the dots
 _TOP_ERROR = 0.1  # of the box's longest side
 
+State = tuple[Array, Array]
+"""The positions [N, D] and the speeds [N] of particles."""
+
 
 class ParticleComparison:
     """Truth, prediction and position error, on scales that are the same in every frame.
@@ -36,31 +39,22 @@ class ParticleComparison:
         self._edges = [self._window.pixels((edge @ self._camera)[:, :2]).ravel().tolist() for edge in edges]
         self._speed, self._error = Scale("speed", (0, top_speed)), Scale("error", (0, _TOP_ERROR * self._longest))
 
-    def draw(
-        self,
-        truth_pos: Array,
-        truth_speed: Array,
-        predicted_pos: Array,
-        predicted_speed: Array,
-        error: Array,
-        is_wall: Mask,
-        caption: str,
-    ) -> Image.Image:
-        """Draw one frame. Positions are [N, D] and the rest [N]. The error is drawn at the true positions.
+    def draw(self, truth: State, predicted: State, error: Array, is_wall: Mask, caption: str) -> Image.Image:
+        """Draw one frame. The ``error`` [N] is drawn at the true positions.
 
         Predicted particles that are far outside the box or not finite are left out, and counted in the title.
         """
-        lost = int((~self._is_near(predicted_pos)).sum())
+        lost = int((~self._is_near(predicted[0])).sum())
         predicted_title = f"predicted speed ({lost} lost)" if lost else "predicted speed"
         panels = [
-            ("true speed", self._panel(truth_pos, truth_speed, self._speed, is_wall), self._speed),
-            (predicted_title, self._panel(predicted_pos, predicted_speed, self._speed, is_wall), self._speed),
-            ("position error", self._panel(truth_pos, error, self._error, is_wall), self._error),
+            ("true speed", self._panel(*truth, self._speed, is_wall), self._speed),
+            (predicted_title, self._panel(*predicted, self._speed, is_wall), self._speed),
+            ("position error", self._panel(truth[0], error, self._error, is_wall), self._error),
         ]
         return draw_sheet(panels, caption)
 
-    def draw_states(self, states: Mapping[str, tuple[Array, Array]], is_wall: Mask, caption: str) -> Image.Image:
-        """Draw a panel for each title in ``states``, which has positions [N, D] and speeds [N]."""
+    def draw_states(self, states: Mapping[str, State], is_wall: Mask, caption: str) -> Image.Image:
+        """Draw a panel for each title in ``states``."""
         panels = [(title, self._panel(*state, self._speed, is_wall), self._speed) for title, state in states.items()]
         return draw_sheet(panels, caption)
 

@@ -1,7 +1,6 @@
 """Which triangle or line each pixel shows. The cost follows the pixels covered, so tiny or long cells are cheap."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,14 +10,8 @@ _LINE_WIDTH = 5  # pixels
 _SLACK = 1e-7  # of a pixel, so that a centre on the edge between two triangles is not left to neither
 _MOST_AT_ONCE = 1_000_000  # pixels, which bounds the memory however many faces lie behind each other
 
-
-@dataclass(frozen=True)
-class Cover:
-    """``pixels`` [P], counted row by row, show the ``facets`` [P], whose K corners have the ``weights`` [P, K]."""
-
-    pixels: Indices
-    facets: Indices
-    weights: Array
+Cover = tuple[Indices, Indices, Array]
+"""The pixels [P], counted row by row, the facet [P] that each shows, and the weights [P, K] of its K corners."""
 
 
 def cover(window: Window, points: Array, corners: Indices, depths: Array | None = None) -> Cover:
@@ -33,9 +26,9 @@ def cover(window: Window, points: Array, corners: Indices, depths: Array | None 
     ribbons = _ribbons(places[corners])
     # Each ribbon is two triangles. Its first two corners are at the line's start, and the others at its end.
     halves = (4 * np.arange(len(corners))[:, None, None] + np.array([[0, 1, 2], [1, 3, 2]])).reshape(-1, 3)
-    covered = _cover_triangles(window.shape, ribbons.reshape(-1, 2), halves, depths[corners].repeat(2))
-    along = (covered.weights * (halves[covered.facets] % 4 >= 2)).sum(axis=1)
-    return Cover(covered.pixels, covered.facets // 2, np.column_stack([1 - along, along]))
+    pixels, drawn, weights = _cover_triangles(window.shape, ribbons.reshape(-1, 2), halves, depths[corners].repeat(2))
+    along = (weights * (halves[drawn] % 4 >= 2)).sum(axis=1)
+    return pixels, drawn // 2, np.column_stack([1 - along, along])
 
 
 def _ribbons(ends: Array) -> Array:
@@ -66,7 +59,7 @@ def _cover_triangles(shape: tuple[int, int], places: Array, corners: Indices, de
             seen = (depth == nearest[pixel]) & np.isfinite(depth)
             facets[pixel[seen]], weights[pixel[seen]] = drawn[seen], shares[seen]
     pixels = np.flatnonzero(facets >= 0)
-    return Cover(pixels, facets[pixels], weights[pixels])
+    return pixels, facets[pixels], weights[pixels]
 
 
 def _whole_numbers(low: Array, high: Array, size: int) -> tuple[Indices, Indices]:

@@ -28,11 +28,12 @@ def solid_view(mesh: Mesh, at_rest: Array, wall_points: Array | None, width: int
         return _seen(skin, CAMERAS[0], width).above(_seen(skin, CAMERAS[1], width), "from the opposite side")
     is_named = named_points(skin, at_rest, wall_points)
     walls = find_walls(skin, is_named)
-    surface = _seen(skin if walls is None else walls.facets, CAMERAS[0], width)
+    shown, largest = walls or (skin, skin)
+    surface = _seen(shown, CAMERAS[0], width)
     if walls is not None and (is_named is None or not is_named.any()):
         # These walls may be a body in a flow, or only a bore in a solid part, whose outside matters more.
         surface = _seen(skin, CAMERAS[0], round(0.6 * width)).above(surface, "the boundary inside")
-    body = (skin if walls is None else walls.largest()).used_points()
+    body = largest.used_points()
     axis, level = _plane_through(body, skin.used_points())
     right, up = sorted({0, 1, 2} - {axis})
     cut = Slice(mesh, axis, level + _OFF_FACES * float(np.ptp(body[:, axis])), (right, up))
@@ -71,12 +72,12 @@ def _seen(facets: Facets, angles: tuple[float, float], width: int) -> View:
     rotation = camera_for(facets.points[used], angles)
     seen = (facets.points - facets.points[used].mean(axis=0)) @ rotation
     window = Window.fitting(seen[used, :2], width, _TALLEST, margin=0.01)
-    covered, view = cover(window, seen[:, :2], facets.corners, seen[:, 2]), View(window.shape)
-    view.show(covered.pixels, facets.rows[covered.facets], covered.weights)
+    pixels, drawn, weights = cover(window, seen[:, :2], facets.corners, seen[:, 2])
+    view = View(window.shape).show(pixels, facets.rows[drawn], weights)
     if facets.corners.shape[1] == 3:
-        normals = facets.where(covered.facets).normals() @ rotation
+        normals = facets.where(drawn).normals() @ rotation
         facing = np.abs(normals @ _LAMP) / np.maximum(np.linalg.norm(normals, axis=1), 1e-300)
-        view.light.ravel()[covered.pixels] = _DARKEST + (1 - _DARKEST) * facing.clip(max=1)
+        view.light.ravel()[pixels] = _DARKEST + (1 - _DARKEST) * facing.clip(max=1)
     return view
 
 
@@ -106,17 +107,15 @@ class Slice:
         self.outline = self._points[:, list(axes)]
 
     def view(self, window: Window) -> View:
-        covered, view = cover(window, self.outline, self._triangles), View(window.shape)
-        cells = self._cells[covered.facets]
-        weights: Array
+        pixels, drawn, weights = cover(window, self.outline, self._triangles)
+        cells = self._cells[drawn]
         if self._mesh.on_cells:
             rows, weights = rows_of(self._mesh)[cells, None], np.ones((len(cells), 1))
         else:
-            places = np.einsum("pk,pkd->pd", covered.weights, self._points[self._triangles[covered.facets]])
+            places = np.einsum("pk,pkd->pd", weights, self._points[self._triangles[drawn]])
             rows, weights = rows_of(self._mesh)[self._tetrahedra[cells]], self._weights(self._tetrahedra[cells], places)
         has_values = (rows >= 0).all(axis=1)
-        view.show(covered.pixels[has_values], rows[has_values], weights[has_values])
-        return view
+        return View(window.shape).show(pixels[has_values], rows[has_values], weights[has_values])
 
     def _cut(self, dataset: Any) -> Any:
         origin = np.array(dataset.center)

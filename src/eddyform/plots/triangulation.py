@@ -1,11 +1,11 @@
 """Values at scattered 2D points as pixels, for data that comes without cells."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, QhullError
 
 from eddyform.geometry.search.point_tree import PointTree
+from eddyform.geometry.surfaces.outlines import circle_radii
+from eddyform.geometry.surfaces.winding import connected_groups
 from eddyform.plots.scanlines import cover
 from eddyform.plots.view import Array, Mask, View, Window
 
@@ -35,7 +35,7 @@ class Triangulation:
         except QhullError:  # fewer than three points, or all on a line
             self._mesh = None
         else:
-            radii = _circle_radii(self._mesh)
+            radii = circle_radii(shifted[self._mesh.simplices])
             # At each point, the smallest circle through it. That tells the longer side of a stretched cell.
             self._smallest = np.full(len(points), np.inf)
             np.minimum.at(self._smallest, self._mesh.simplices.ravel(), radii.repeat(3))
@@ -46,16 +46,15 @@ class Triangulation:
         """Return the view of a ``window``. Outside the triangles, at the rim, the nearest point gives the value."""
         view, is_outside = View(window.shape), np.ones(window.shape, dtype=bool)
         if self._mesh is not None:
-            covered = cover(window, self.points, self._mesh.simplices)
-            is_outside.ravel()[covered.pixels] = False
-            shown = ~self._is_hole[covered.facets]
-            view.show(covered.pixels[shown], self._mesh.simplices[covered.facets[shown]], covered.weights[shown])
+            pixels, triangles, weights = cover(window, self.points, self._mesh.simplices)
+            is_outside.ravel()[pixels] = False
+            shown = ~self._is_hole[triangles]
+            view.show(pixels[shown], self._mesh.simplices[triangles[shown]], weights[shown])
         rows, columns = np.nonzero(is_outside)
         pixel_size = (window.upper - window.lower) / window.shape[::-1]
         from_lower_left = np.column_stack([columns + 0.5, window.shape[0] - rows - 0.5])
         places = window.lower - self._origin + pixel_size * from_lower_left
-        view.show(np.flatnonzero(is_outside), self._tree.closest(places)[1], np.ones((len(places), 1)))
-        return view
+        return view.show(np.flatnonzero(is_outside), self._tree.closest(places)[1], np.ones((len(places), 1)))
 
     def densest(self) -> Array | None:
         """Return places [K, 2] around where the points crowd, as they do at walls, or None if they crowd nowhere."""
@@ -70,16 +69,6 @@ class Triangulation:
         return with_holes if np.ptp(with_holes, axis=0).max() < 3 * np.ptp(crowd, axis=0).max() else crowd
 
 
-def _circle_radii(mesh: Delaunay) -> Array:
-    """Return the radius [T] of the circle through the corners of each triangle."""
-    a, b, c = mesh.points[mesh.simplices].transpose(1, 0, 2)
-    u, v = b - a, c - a
-    area = np.abs(u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]) / 2
-    sides = np.linalg.norm(u, axis=1) * np.linalg.norm(v, axis=1) * np.linalg.norm(c - b, axis=1)
-    with np.errstate(over="ignore"):
-        return np.asarray(sides / (4 * area + 1e-300))
-
-
 def _spans_hole(mesh: Delaunay, radius: Array, spacing: Array, smallest: Array) -> Mask:
     """Meshes are fine along walls, so a triangle across an obstacle is large beside the spacing at all its corners."""
     # A stretched cell is large beside the spacing too, but so are the cells on the other side of its corners.
@@ -92,6 +81,5 @@ def _spans_hole(mesh: Delaunay, radius: Array, spacing: Array, smallest: Array) 
     # A hole also takes the wide triangles that it leads to, such as those in the thin end of an airfoil.
     may_be = is_hole | (is_inner & (radius > _GAP * smallest[mesh.simplices].max(axis=1)))
     triangle, side = np.nonzero(may_be[:, None] & may_be[mesh.neighbors] & (mesh.neighbors >= 0))
-    links = coo_array((np.ones(len(side)), (triangle, mesh.neighbors[triangle, side])), shape=(len(may_be),) * 2)
-    patches = connected_components(links, directed=False)[1]
+    patches = connected_groups(triangle, mesh.neighbors[triangle, side], len(may_be))
     return np.isin(patches, patches[is_hole]) & (np.bincount(patches)[patches] >= _FEWEST_TRIANGLES)

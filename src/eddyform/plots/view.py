@@ -75,12 +75,13 @@ class View:
         """Return a mask [height, width] of the pixels that show no value."""
         return np.isnan(self._weights[..., 0])
 
-    def show(self, pixels: Indices, rows: Indices, weights: Array) -> None:
+    def show(self, pixels: Indices, rows: Indices, weights: Array) -> Self:
         """Let ``pixels`` [P], counted row by row, show the values ``rows`` [P, K] with ``weights`` [P, K]."""
         unused = ((0, 0), (0, _TERMS - rows.shape[1]))
         # The unused terms repeat a row that the pixel shows, since a weight of 0 would not cancel another row's NaN.
         self._rows.reshape(-1, _TERMS)[pixels] = np.pad(rows, unused, mode="edge")
         self._weights.reshape(-1, _TERMS)[pixels] = np.pad(weights, unused)
+        return self
 
     def above(self, below: "View", label: str) -> "View":
         """Return a view with this one at the top, then the ``label``, and then the view ``below``."""

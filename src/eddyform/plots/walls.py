@@ -1,12 +1,10 @@
 """Which parts of a mesh's boundary are worth a closer look: the bodies in the flow."""
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from eddyform.geometry.surfaces.surface import sums_by
+from eddyform.geometry.surfaces.winding import connected_groups
 from eddyform.plots.facets import Facets
 from eddyform.plots.view import Array, Indices, Mask
 
@@ -16,20 +14,8 @@ _LEAST_VOLUME = 1e-6  # of the cube around a body
 _FLAT = 0.9999  # the mean cosine between the normals of a piece and their mean
 
 
-@dataclass(frozen=True)
-class Walls:
-    """``facets`` of a boundary, and the number of the connected piece [T] that each belongs to."""
-
-    facets: Facets
-    pieces: Indices
-
-    def largest(self) -> Facets:
-        """Return the piece with the most facets."""
-        return self.facets.where(self.pieces == np.bincount(self.pieces).argmax())
-
-
-def find_walls(boundary: Facets, is_named: Mask | None) -> Walls | None:
-    """Find the bodies among the whole ``boundary`` of a domain: lines in a plane, or triangles in space.
+def find_walls(boundary: Facets, is_named: Mask | None) -> tuple[Facets, Facets] | None:
+    """Return the bodies among the whole ``boundary`` of a domain, and the one that has the most facets.
 
     ``is_named`` [P] has the points of the regions that are known to be walls. Then only those count, and if they
     enclose the domain instead of a body, they are the result all the same.
@@ -48,14 +34,19 @@ def find_walls(boundary: Facets, is_named: Mask | None) -> Walls | None:
     apart = inner.where(~_is_seam(inner, tolerance)) if inner else inner
     if apart:
         pieces = _pieces(apart, tolerance)
+        lows, highs = _boxes(apart, pieces)
         # The boundary of a body faces into it, so the volume that it encloses is negative.
-        is_hollow = outwards * _volumes(apart, pieces) < -_LEAST_VOLUME * _cubes(apart, pieces)
+        is_hollow = outwards * _volumes(apart, pieces) < -_LEAST_VOLUME * (highs - lows).max(axis=1) ** len(lower)
         is_body = (is_hollow & ~_is_flat(apart, pieces))[pieces]
         if is_body.any():
-            return Walls(apart.where(is_body), pieces[is_body])
+            return _with_largest(apart.where(is_body), pieces[is_body])
     if not named:
         return None
-    return Walls(inner or named, _pieces(inner or named, tolerance))
+    return _with_largest(inner or named, _pieces(inner or named, tolerance))
+
+
+def _with_largest(walls: Facets, pieces: Indices) -> tuple[Facets, Facets]:
+    return walls, walls.where(pieces == np.bincount(pieces).argmax())
 
 
 def named_points(boundary: Facets, at_rest: Array, walls: Array | None) -> Mask | None:
@@ -93,8 +84,7 @@ def _pieces(facets: Facets, tolerance: float) -> Indices:
     used = facets.used()
     same = used[KDTree(facets.points[used]).query_pairs(tolerance, output_type="ndarray")]
     links = np.concatenate([same, facets.corners[:, :2], facets.corners[:, -2:]])
-    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(facets.points),) * 2)
-    labels = connected_components(graph, directed=False)[1]
+    labels = connected_groups(links[:, 0], links[:, 1], len(facets.points))
     return np.unique(labels[facets.corners[:, 0]], return_inverse=True)[1]
 
 
@@ -106,20 +96,15 @@ def _boxes(facets: Facets, groups: Indices) -> tuple[Array, Array]:
     return np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts)
 
 
-def _cubes(facets: Facets, pieces: Indices) -> Array:
-    lower, upper = _boxes(facets, pieces)
-    return (upper - lower).max(axis=1) ** lower.shape[1]
-
-
 def _is_flat(facets: Facets, pieces: Indices) -> Mask:
     """Mark [G] the flat pieces, such as a stretch of the far field that is a little off the domain's box."""
     normals = facets.normals()
-    sums = np.column_stack([np.bincount(pieces, column) for column in normals.T])
-    return np.asarray(np.linalg.norm(sums, axis=1) > _FLAT * np.bincount(pieces, np.linalg.norm(normals, axis=1)))
+    areas = sums_by(pieces, np.linalg.norm(normals, axis=1))
+    return np.asarray(np.linalg.norm(sums_by(pieces, normals), axis=1) > _FLAT * areas)
 
 
 def _volumes(facets: Facets, pieces: Indices) -> Array:
     """Return the signed volume [G] between each piece and its centre, up to a constant factor."""
     centres, normals = facets.points[facets.corners].mean(axis=1), facets.normals()
-    means = np.column_stack([np.bincount(pieces, column) for column in centres.T]) / np.bincount(pieces)[:, None]
-    return np.bincount(pieces, ((centres - means[pieces]) * normals).sum(axis=1)).astype(np.float64)
+    means = sums_by(pieces, centres) / np.bincount(pieces)[:, None]
+    return sums_by(pieces, ((centres - means[pieces]) * normals).sum(axis=1))

@@ -13,7 +13,7 @@ from eddyform.cases.case import MAIN
 from eddyform.cases.start import Schedules, Start
 from eddyform.core.large import blocks, thinned_rows
 from eddyform.fields.normalizer import Normalizer
-from eddyform.geometry.search.spacing import median_spacing
+from eddyform.geometry.search.point_tree import median_spacing
 from eddyform.geometry.surfaces.facets import Facets, directions_of
 from eddyform.geometry.surfaces.surface import Surface
 from eddyform.geometry.surfaces.walls import Walls

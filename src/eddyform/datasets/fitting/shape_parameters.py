@@ -11,10 +11,9 @@ from eddyform.batch.spec import DataSpec
 from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.cases.shapes import CaseShape
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.search.nearest_facets import FacetTree
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.surfaces.surface import Surface
-from eddyform.geometry.surfaces.walls import offsets_from
+from eddyform.geometry.surfaces.walls import FacetTree, offsets_from
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary
 

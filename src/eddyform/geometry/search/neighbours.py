@@ -12,6 +12,8 @@ from eddyform.geometry.search.nearest import nearest
 from eddyform.geometry.space import FLAT, Space
 
 Selection = Literal["uniform", "nearest"]
+Pairs = tuple[Tensor, Tensor]
+"""[E] indices into the centres, and [E] into the points."""
 _SPARE = 5
 
 
@@ -42,8 +44,8 @@ class RadiusSearch:
         own: Tensor | None = None,
         seeds: Tensor | None = None,
         space: Space = FLAT,
-    ) -> tuple[Tensor, Tensor]:
-        """[E] indices into ``centres`` and [E] into ``points``, ascending by centre and then by point.
+    ) -> Pairs:
+        """Return the pairs, ascending by centre and then by point.
 
         Args:
             own: [Q] the index in ``points`` of each centre, if the centres are among the points.
@@ -60,15 +62,13 @@ class RadiusSearch:
         order, starts, counts = _candidate_runs(points, centres, self.radius, space)
         chunk_of_centre = counts.sum(dim=1).cumsum(dim=0) // self.max_candidates
         chunk_sizes = torch.unique_consecutive(chunk_of_centre, return_counts=True)[1].tolist()
-        found = []
+        chunks = []
         for first, end in itertools.pairwise(itertools.accumulate(chunk_sizes, initial=0)):
             receivers, slots = _expand(starts[first:end], counts[first:end])
-            found.append(self._select(points, centres, (receivers + first, order[slots]), own, seeds, space))
-        return torch.cat([pair[0] for pair in found]), torch.cat([pair[1] for pair in found])
+            chunks.append(self._select(points, centres, (receivers + first, order[slots]), own, seeds, space))
+        return torch.cat([pairs[0] for pairs in chunks]), torch.cat([pairs[1] for pairs in chunks])
 
-    def _among_all_pairs(
-        self, points: Points, centres: Points, own: Tensor | None, space: Space
-    ) -> tuple[Tensor, Tensor]:
+    def _among_all_pairs(self, points: Points, centres: Points, own: Tensor | None, space: Space) -> Pairs:
         """Search one sample without a loop, for an exported graph. It can keep only the ``nearest`` neighbours."""
         squares = space.offset(centres.pos[:, None], points.pos).square().sum(dim=2)
         is_edge = squares < self.radius * self.radius
@@ -79,8 +79,8 @@ class RadiusSearch:
         receivers, senders = is_edge.nonzero().unbind(dim=1)
         return receivers, senders
 
-    def _shortlist(self, points: Points, centres: Points, space: Space) -> tuple[Tensor, Tensor] | None:
-        """Far fewer candidates than the radius holds, from a tree, if they are sure to contain the nearest."""
+    def _shortlist(self, points: Points, centres: Points, space: Space) -> Pairs | None:
+        """Return far fewer candidates than the radius holds, from a tree, if they are sure to contain the nearest."""
         if self.selection != "nearest" or self.max_neighbours is None or not points.pos.is_cpu:
             return None
         if (count := self.max_neighbours + _SPARE) > min(points.sizes):
@@ -92,14 +92,8 @@ class RadiusSearch:
         return torch.arange(len(near)).repeat_interleave(count), near.flatten()
 
     def _select(
-        self,
-        points: Points,
-        centres: Points,
-        candidates: tuple[Tensor, Tensor],
-        own: Tensor | None,
-        seeds: Tensor,
-        space: Space,
-    ) -> tuple[Tensor, Tensor]:
+        self, points: Points, centres: Points, candidates: Pairs, own: Tensor | None, seeds: Tensor, space: Space
+    ) -> Pairs:
         receivers, senders = candidates
         offsets = space.offset(centres.pos.index_select(0, receivers), points.pos.index_select(0, senders))
         distances = offsets.square().sum(dim=1)
@@ -157,7 +151,7 @@ def _candidate_runs(points: Points, centres: Points, radius: float, space: Space
 
 
 def _expand(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Runs [Q, R] -> the centre and the sorted slot of every member."""
+    """Return the centre and the sorted slot of every member of the runs [Q, R]."""
     lengths = counts.flatten()
     run = torch.repeat_interleave(lengths)
     shift = starts.flatten() - (lengths.cumsum(dim=0) - lengths)
@@ -165,7 +159,7 @@ def _expand(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _hash(seeds: Tensor, centres: Tensor, points: Tensor) -> Tensor:
-    """31 well-mixed bits per edge: SplitMix64's finaliser, in signed integers that wrap around."""
+    """Return 31 well-mixed bits per edge: SplitMix64's finaliser, in signed integers that wrap around."""
     bits = seeds + (centres * 2**32 + points) * (0x9E3779B97F4A7C15 - 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * (factor - 2**64)

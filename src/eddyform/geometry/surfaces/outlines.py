@@ -6,6 +6,7 @@ import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.surfaces.surface import Surface, in_axes, sums_by, unit_length
+from eddyform.geometry.surfaces.winding import connected_groups
 
 # The radius of an empty circle, in spacings of the points on it: from which it is a hole, and is part of one beside it.
 _HOLE, _PART_OF_HOLE = 2.0, 1.2
@@ -29,9 +30,7 @@ def holes_among(points: Doubles, inset: float) -> Surface:
 
     It is an estimate, which misses a body that is under about four spacings thick.
     """
-    from scipy.sparse import coo_array  # takes half a second to import
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import Delaunay, KDTree, QhullError
+    from scipy.spatial import Delaunay, KDTree, QhullError  # takes half a second to import
 
     points = np.unique(points, axis=0)
     try:
@@ -39,15 +38,14 @@ def holes_among(points: Doubles, inset: float) -> Surface:
     except QhullError:  # too few, or all on a line
         return surface_along([])
     spacings = KDTree(points).query(points, k=[_NEIGHBOURS])[0][:, 0]
-    emptiness = _circle_radii(points[mesh.simplices]) / spacings[mesh.simplices].mean(axis=1)
+    emptiness = circle_radii(points[mesh.simplices]) / spacings[mesh.simplices].mean(axis=1)
     is_gap = emptiness > _PART_OF_HOLE
 
     # Side k of a triangle lies opposite its corner k, and beyond the outline the neighbour is -1.
     triangles, sides = np.nonzero(np.repeat(is_gap[:, None], 3, axis=1))
     beyond = mesh.neighbors[triangles, sides]
     joins = (beyond >= 0) & is_gap[beyond]
-    links = coo_array((np.ones(joins.sum()), (triangles[joins], beyond[joins])), shape=(len(is_gap),) * 2)
-    gaps = connected_components(links, directed=False)[1]
+    gaps = connected_groups(triangles[joins], beyond[joins], len(is_gap))
     is_hole = sums_by(gaps, (emptiness > _HOLE).astype(float)) > 0
     is_hole &= np.bincount(gaps[triangles[~joins]], minlength=len(is_hole)) >= _FEWEST_SIDES
     is_hole[gaps[triangles[beyond < 0]]] = False
@@ -60,8 +58,9 @@ def holes_among(points: Doubles, inset: float) -> Surface:
     return _between((points - inset * normals)[ends], pieces)
 
 
-def _circle_radii(triangles: Doubles) -> Doubles:
+def circle_radii(triangles: Doubles) -> Doubles:
     """Return the radius [T] of the circle through the corners of each of the ``triangles`` [T, 3, 2]."""
     sides = triangles - np.roll(triangles, 1, axis=1)
     twice_areas = np.abs(sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0])
-    return np.asarray(np.linalg.norm(sides, axis=2).prod(axis=1) / (2 * twice_areas).clip(min=1e-300))
+    with np.errstate(over="ignore"):
+        return np.asarray(np.linalg.norm(sides, axis=2).prod(axis=1) / (2 * twice_areas).clip(min=1e-300))

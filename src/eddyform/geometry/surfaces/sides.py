@@ -7,7 +7,7 @@ import numpy as np
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.mesh import Mesh, corners_of_cells
 from eddyform.geometry.search.point_tree import PointTree
-from eddyform.geometry.surfaces.surface import Surface, WoundSurface, sums_by, surface_of, unit_length
+from eddyform.geometry.surfaces.surface import Surface, sums_by, surface_of, unit_length, wound_surface
 
 _SAME_POINT = 1e-6  # of the largest coordinate, which single precision keeps
 
@@ -36,9 +36,8 @@ class Cells:
 
     def sides_of(self, mesh: Mesh) -> Sides:
         """Orient the surface ``mesh`` by the cells that have its facets as faces, or else by the nearest cells."""
-        wound = WoundSurface.of(mesh)
-        surface = wound.surface
-        facets, cells = self._owners(wound.corners)
+        surface, agreeing, corners = wound_surface(mesh)
+        facets, cells = self._owners(corners)
         # The halves of a warped face are judged as the whole face is, since its cell may be thinner than the warp.
         areas = sums_by(surface.cells, surface.areas).clip(min=np.finfo(float).tiny)
         centres = (sums_by(surface.cells, surface.centres * surface.areas[:, None]) / areas[:, None])[surface.cells]
@@ -47,11 +46,11 @@ class Cells:
         in_front, behind = (np.isin(np.arange(len(normals)), facets[side]) for side in (heights > 0, heights < 0))
         windings, is_two_sided = in_front.astype(float) - behind, in_front & behind
 
-        votes = sums_by(surface.pieces, windings * wound.signs * surface.areas)[surface.pieces]
+        votes = sums_by(surface.pieces, windings * agreeing * surface.areas)[surface.pieces]
         if not ((votes != 0) | is_two_sided).all():  # a surface that was cut or thinned has no cell's faces
             nearest = surface_of(mesh, self._centres)
-            votes = np.where(votes == 0, (nearest.vectors * surface.vectors).sum(axis=1) * wound.signs, votes)
-        signs = np.where(is_two_sided, 1, np.sign(votes) * wound.signs)
+            votes = np.where(votes == 0, (nearest.vectors * surface.vectors).sum(axis=1) * agreeing, votes)
+        signs = np.where(is_two_sided, 1, np.sign(votes) * agreeing)
         oriented = replace(surface, vectors=surface.vectors * signs[:, None])
         return Sides(surface=oriented, is_two_sided=is_two_sided, windings=windings)
 

@@ -6,7 +6,6 @@ A normal points into the medium that is simulated, so out of a body in a flow, a
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -128,26 +127,16 @@ def has_strips(mesh: Mesh) -> bool:
     return _TRIANGLE_STRIP in mesh.dataset.distinct_cell_types
 
 
-@dataclass(frozen=True, kw_only=True)
-class WoundSurface:
-    """A ``surface`` of F facets as its file winds them.
+def wound_surface(mesh: Mesh, *, bridges_gaps: bool = False) -> tuple[Surface, Doubles, Doubles]:
+    """Return the F facets as the file winds them, their signs [F], and their corners [F, 2 or 3, 3] in space.
 
-    Attributes:
-        corners: [F, 2 or 3, 3] their corners in all three coordinates.
-        signs: [F] -1 for each facet that must be turned to agree with the rest of its piece.
+    A facet with the sign -1 must be turned to agree with the rest of its piece.
     """
-
-    surface: Surface
-    corners: Doubles
-    signs: Doubles
-
-    @classmethod
-    def of(cls, mesh: Mesh, *, bridges_gaps: bool = False) -> Self:
-        points, nodes, cells = simplices_of(mesh)
-        signs, pieces = consistent_signs(points, nodes, bridges_gaps=bridges_gaps)
-        corners, vectors, kept = in_axes(points[nodes], mesh.axes)
-        surface = Surface(corners=corners, vectors=vectors, cells=cells, pieces=pieces, depth=depth_of(mesh) or 1.0)
-        return cls(surface=surface.only(kept), corners=points[nodes[kept]], signs=signs[kept])
+    points, nodes, cells = simplices_of(mesh)
+    signs, pieces = consistent_signs(points, nodes, bridges_gaps=bridges_gaps)
+    corners, vectors, kept = in_axes(points[nodes], mesh.axes)
+    surface = Surface(corners=corners, vectors=vectors, cells=cells, pieces=pieces, depth=depth_of(mesh) or 1.0)
+    return surface.only(kept), signs[kept], points[nodes[kept]]
 
 
 def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
@@ -155,10 +144,10 @@ def surface_of(mesh: Mesh, medium: Doubles | None = None) -> Surface:
 
     ``medium`` [N, D] are the centres of the cells beside it. By default the medium is outside, or as the mesh says.
     """
-    wound = WoundSurface.of(mesh, bridges_gaps=medium is None and not mesh.faces_point_outwards)
+    wound, signs, _ = wound_surface(mesh, bridges_gaps=medium is None and not mesh.faces_point_outwards)
     if mesh.faces_point_outwards:
-        return replace(wound.surface, vectors=-wound.surface.vectors)
-    surface = replace(wound.surface, vectors=wound.surface.vectors * wound.signs[:, None])
+        return replace(wound, vectors=-wound.vectors)
+    surface = replace(wound, vectors=wound.vectors * signs[:, None])
     if not len(surface.cells):
         return surface
     if medium is None:

@@ -30,17 +30,22 @@ def consistent_signs(points: Doubles, nodes: np.ndarray, *, bridges_gaps: bool =
     return signs, pieces
 
 
-def _agreeing(count: int, links: Links) -> tuple[Doubles, np.ndarray]:
-    """Return the sign and the piece of each of ``count`` facets."""
+def connected_groups(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    """Return [count] the connected group of each vertex of a graph, whose edges join ``starts`` and ``ends``."""
     from scipy.sparse import coo_array  # takes half a second to import
     from scipy.sparse.csgraph import connected_components
 
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _agreeing(count: int, links: Links) -> tuple[Doubles, np.ndarray]:
+    """Return the sign and the piece of each of ``count`` facets."""
     first, second, disagree = links
     # Each facet is two vertices of a graph, as it is and turned. Those that fit together are joined.
     starts = np.concatenate([first, first + count])
     ends = np.concatenate([second + count * disagree, second + count * ~disagree])
-    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(2 * count, 2 * count))
-    labels = connected_components(graph, directed=False)[1]
+    labels = connected_groups(starts, ends, 2 * count)
     as_it_is, turned = labels[:count], labels[count:]
     pieces = np.unique(np.minimum(as_it_is, turned), return_inverse=True)[1]
     signs = np.where(as_it_is <= turned, 1.0, -1.0)

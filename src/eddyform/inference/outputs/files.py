@@ -73,7 +73,7 @@ class Writer(ABC):
         write_arrays(file, arrays)
 
     def _gif(self, file: Path, timed: Iterable[Timed]) -> None:
-        from eddyform.plots.comparison import save_animation
+        from eddyform.plots.fields import save_animation
 
         times, frames = zip(*timed, strict=True)
         captions = [f"{self.name}, time {time:.5g}" if self.spec.history else self.name for time in times]

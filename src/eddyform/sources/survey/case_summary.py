@@ -14,7 +14,7 @@ from torch import Tensor
 from eddyform.core.errors import DataError
 from eddyform.core.progress import announced
 from eddyform.fields.moments import Floats, Spread
-from eddyform.geometry.search.spacing import median_spacing
+from eddyform.geometry.search.point_tree import median_spacing
 from eddyform.sources.memory import LruCache
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_content import Content, digest_of
