@@ -20,7 +20,7 @@ from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.tables.column_names import coordinate_test
 from eddyform.sources.formats.tables.table import Table, peek_table, read_table
 from eddyform.sources.layout import Layout
-from eddyform.sources.parameters.case_rows import is_running_number
+from eddyform.sources.parameters.case_numbers import is_running_number
 from eddyform.sources.parameters.case_tables import is_name_column, listed_name
 from eddyform.sources.reading import reading
 

@@ -14,8 +14,7 @@ from eddyform.core.errors import DataError, listed
 from eddyform.sources.cases import PARAMETER_TABLE, RESULTS_TABLE
 from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import WarnOnce
-from eddyform.sources.parameters.case_lookup import CaseLookup
-from eddyform.sources.parameters.case_rows import CaseRows
+from eddyform.sources.parameters.case_numbers import CaseRows
 from eddyform.sources.parameters.case_tables import normal_name
 from eddyform.sources.parameters.named_tables import family_of, kind_by_name
 from eddyform.sources.parameters.side_files import SideFiles
@@ -43,23 +42,22 @@ class ParameterFiles:
 
     def __init__(self, root: Path, places: Mapping[str, Path], layout: Layout, warn: WarnOnce) -> None:
         self._places, self._layout, self._warn = places, layout, warn
-        self._files = SideFiles(layout, warn)
-        self._lookup = CaseLookup(Path(os.path.abspath(root)), self._files)
+        self._files = SideFiles(Path(os.path.abspath(root)), layout, warn)
         self._named = keys_of(layout.parameters)
         self._common_units: dict[tuple[str, str], str | None] = {}
 
     def paths(self, case: str) -> list[Path]:
         """Return the files that may have parameters or results for the case."""
         place = self._absolute(case)
-        parameters, results = (self._lookup.tables(place, name) for name in (PARAMETER_TABLE, RESULTS_TABLE))
-        return [*parameters, *self._lookup.mappings(place), *results, *self._lookup.named_tables(place)]
+        parameters, results = (self._files.tables(place, name) for name in (PARAMETER_TABLE, RESULTS_TABLE))
+        return [*parameters, *self._files.mappings(place), *results, *self._files.named_tables(place)]
 
     def units(self, case: str) -> dict[str, str]:
         """Return the unit of each parameter for which the files of this case state one."""
         stated: dict[str, str | None] = {}
         for table, _, keys in self._parameter_rows(case, required=False):
             stated |= {key: self._common_unit(table, column) for column, key in keys.items()}
-        for path in self._lookup.mappings(self._absolute(case)):
+        for path in self._files.mappings(self._absolute(case)):
             stated |= dict.fromkeys(self._files.mapping(path))
         if _AIRFRANS.search(case) and (not stated or self._named):
             stated = _AIRFRANS_UNITS | stated
@@ -138,7 +136,7 @@ class ParameterFiles:
                     raise DataError(f"{table.file} {problem}. Write the times as the frames have them, without a unit.")
                 values = table.at(name, time(), unit)
             written |= self._under_keys(row, values)
-        for path in self._lookup.mappings(self._absolute(case)):
+        for path in self._files.mappings(self._absolute(case)):
             written |= self._files.mapping(path)
         return written
 
@@ -146,7 +144,7 @@ class ParameterFiles:
         """Yield the rows with parameters of a case. A later one wins."""
         place = self._absolute(case)
         tables_by_key: dict[str, CaseRows] = {}
-        paths = [path for path in self._lookup.named_tables(place) if self._named or kind_by_name(path) != "results"]
+        paths = [path for path in self._files.named_tables(place) if self._named or kind_by_name(path) != "results"]
         for table, name, keys in self._named_rows(case, place, paths, required):
             keys = {column: key for column, key in keys.items() if self._is_parameter(table, column)}
             for key in keys.values():
@@ -155,19 +153,19 @@ class ParameterFiles:
                 if earlier != file and not may_override:
                     raise DataError(f"{earlier} and {file} both give {key} for {case}. Move one of them away.")
             yield _Row(table, name, keys)
-        for path in self._lookup.tables(place, PARAMETER_TABLE):
+        for path in self._files.tables(place, PARAMETER_TABLE):
             if path.parent == place and not (self._files.has_cases_or_times(path) or self._files.is_of_one_case(path)):
                 forms = "one row under its header, a name and a number on each line, or a column 'time'"
                 raise DataError(f"{path} does not give the parameters of one case. It needs {forms}.")
             table = self._files.rows(path, are_results=False)
-            for name in self._lookup.names_in([table], case, place, required).values():
+            for name in self._files.names_in([table], case, place, required).values():
                 yield _Row(table, name, {column: self._key(table, column) for column in table.values})
 
     def _result_rows(self, case: str) -> Iterator[_Row]:
         """Yield the rows with results of a case. If two families use one name, the later puts its own before it."""
         place = self._absolute(case)
         families_by_key: dict[str, str] = {}
-        paths = [path for path in self._lookup.named_tables(place) if kind_by_name(path) != "parameters"]
+        paths = [path for path in self._files.named_tables(place) if kind_by_name(path) != "parameters"]
         for table, name, keys in self._named_rows(case, place, paths, required=False):
             family, results = family_of(table.file), {}
             for column, key in keys.items():
@@ -175,9 +173,9 @@ class ParameterFiles:
                     is_first = families_by_key.setdefault(key.lower(), family) == family
                     results[column] = key if is_first else f"{family}_{key}"
             yield _Row(table, name, results)
-        for path in self._lookup.tables(place, RESULTS_TABLE):
+        for path in self._files.tables(place, RESULTS_TABLE):
             table = self._files.rows(path, are_results=True)
-            for name in self._lookup.names_in([table], case, place, required=False).values():
+            for name in self._files.names_in([table], case, place, required=False).values():
                 yield _Row(table, name, {column: column for column in table.values})
 
     def _named_rows(self, case: str, place: Path, paths: list[Path], required: bool) -> Iterator[_Row]:
@@ -186,7 +184,7 @@ class ParameterFiles:
             tables = {path: self._files.rows(path, are_results=kind_by_name(path) != "parameters") for path in family}
             is_needed = required and self._layout.parameters is None
             spellings: dict[str, str] = {}
-            for path, name in self._lookup.names_in(list(tables.values()), case, place, is_needed).items():
+            for path, name in self._files.names_in(list(tables.values()), case, place, is_needed).items():
                 keys = {column: spellings.get(column.lower(), column) for column in tables[path].values}
                 spellings = {column.lower(): column for column in keys} | spellings
                 yield _Row(tables[path], name, keys)

@@ -42,8 +42,10 @@ def open_archive(file: Path, matlab_as_hdf5: bool = False) -> Archive:
             return _torch(file)
         if suffix == ".zarr":
             return netcdf_files.open_zarr(file)
-        if suffix in _NETCDF_SUFFIXES:
-            return _netcdf(file)
+        if suffix in _NETCDF_SUFFIXES and not h5py.is_hdf5(file):
+            return netcdf_files.open_classic_netcdf(file)
+        if suffix in _NETCDF_SUFFIXES and _has_dimension_scales(file):
+            return netcdf_files.open_netcdf4(file)
         if suffix == ".mat" and not h5py.is_hdf5(file):
             return matlab_files.open_version_5(file)
         if matlab_files.is_version_73(file) and not matlab_as_hdf5:
@@ -102,12 +104,9 @@ def _units_by_key(arrays: dict[str, _Member]) -> dict[str, str | None]:
     return units
 
 
-def _netcdf(file: Path) -> Archive:
-    if not h5py.is_hdf5(file):
-        return netcdf_files.open_classic_netcdf(file)
+def _has_dimension_scales(file: Path) -> bool:
     with h5py.File(file, "r") as root:
-        is_plain_hdf5 = not root.visititems(lambda _, item: "DIMENSION_LIST" in item.attrs or None)
-    return _hdf5(file) if is_plain_hdf5 else netcdf_files.open_netcdf4(file)
+        return bool(root.visititems(lambda _, item: "DIMENSION_LIST" in item.attrs or None))
 
 
 def _hdf5(file: Path) -> Archive:

@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from eddyform.core.errors import DataError, listed
-from eddyform.sources.formats.arrays.array_layout import array_of, keys_of_regions
-from eddyform.sources.formats.arrays.array_plan import CELL_KEYS, Plan
-from eddyform.sources.formats.arrays.benchmarks import PDEBENCH_TIMES
-from eddyform.sources.formats.arrays.dimension_roles import labels_of
+from eddyform.sources.formats.arrays.array_layout import Plan, array_of, keys_of_regions
+from eddyform.sources.formats.arrays.conventions import CELL_KEYS, PDEBENCH_TIMES
+from eddyform.sources.formats.arrays.named_dimensions import labels_of
 from eddyform.sources.formats.arrays.variables import Archive, Variable
 from eddyform.sources.formats.arrays.views import Axes, Contents, View, all_views
 from eddyform.sources.layout import GRID_AXES, Entry, Place, entries_of, entry_of, parse_axes

@@ -4,22 +4,28 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from eddyform.core.errors import DataError
-from eddyform.sources.cases import files_of, find_cases, fingerprint_of, is_folder, kept_frames, list_folder
+from eddyform.core.errors import DataError, listed
+from eddyform.sources.cases import (
+    files_of,
+    find_cases,
+    fingerprint_of,
+    is_folder,
+    kept_frames,
+    list_folder,
+    natural_key,
+)
 from eddyform.sources.formats.arrays.archives import LONE_KEY, open_archive
 from eddyform.sources.formats.arrays.array_binding import bind
-from eddyform.sources.formats.arrays.array_groups import group_pattern, split_into_groups
-from eddyform.sources.formats.arrays.array_layout import make_plan, named_axes
-from eddyform.sources.formats.arrays.array_plan import Plan
-from eddyform.sources.formats.arrays.frames_as_cases import check_single_times
+from eddyform.sources.formats.arrays.array_layout import Plan, make_plan, named_axes
+from eddyform.sources.formats.arrays.conventions import benchmark_convention
 from eddyform.sources.formats.arrays.matlab_files import is_version_73
-from eddyform.sources.formats.arrays.matlab_order import is_meant_as_hdf5
 from eddyform.sources.formats.arrays.variables import Archive
 from eddyform.sources.formats.arrays.views import Contents, all_views
-from eddyform.sources.layout import Layout, keys_of
+from eddyform.sources.layout import Layout, entries_of, entry_of, keys_of, parse_axes
 from eddyform.sources.memory import LruCache, WarnOnce
 from eddyform.sources.survey.fill_values import ACCEPT_FILL_VALUES
 
@@ -68,10 +74,12 @@ class ArrayFiles:
                 for number in range(self._contents(address).sizes.get("case", 1))
             }
         elif layout.first_frame is None and later:
-            check_single_times(first_contents, lambda: self._contents(later[0]))
+            self._check_single_times(first_contents, later[0])
 
-    def archive(self, case: str) -> Archive:
-        return self._archive(self.addresses[case])
+    def archive(self, address: Address) -> Archive:
+        if address.group not in (groups := self._groups(address.place)):
+            raise DataError(f"{address.place} no longer has the group {address.group}. Start again.")
+        return groups[address.group]
 
     def contents(self, case: str) -> Contents:
         return self._contents(self.addresses[case])
@@ -88,6 +96,19 @@ class ArrayFiles:
             return self._fingerprint_of_store(files[0])
         return fingerprint_of(files, (self.plan.layout, self.plan.convention.axes, self._matlab_as_hdf5))
 
+    def _check_single_times(self, first: Contents, next_case: Address) -> None:
+        """Refuse files with one frame each at different times, as a weather model writes them."""
+        if first.times is None or first.times.array.size != 1 or first.times.array.dimensions is None:
+            return
+        second = self._contents(next_case)
+        if second.times is None or second.times.array.size != 1:
+            return
+        stamps = [(view.read(0).item(), view.array.text("units")) for view in (first.times, second.times)]
+        if stamps[0] != stamps[1]:
+            problem = f"{first.where} and {second.where} hold one time each, and these differ"
+            frames = "If they are frames of one simulation, join them along the time, as xarray.concat or ncrcat does"
+            raise DataError(f"{problem}. {frames}. If each is a steady case, write layout: {{first_frame: -1}}.")
+
     def _fingerprint_of_store(self, store: Path) -> str:
         """Reuse a long listing for a while, since a store may have a file for each frame of thousands of cases."""
         listed_at, fingerprint = self._listings.get(store, (-float("inf"), ""))
@@ -101,14 +122,14 @@ class ArrayFiles:
     def _make_plan(self, place: Path, layout: Layout, targets_optional: bool) -> Plan:
         file = self._files(place)[0]
         if layout.format == "arrays" and is_version_73(file):
-            self._matlab_as_hdf5 = is_meant_as_hdf5(file, layout, targets_optional, self.warn)
+            self._matlab_as_hdf5 = _is_meant_as_hdf5(file, layout, targets_optional, self.warn)
         whole = self._open_archive(place)
-        self._pattern = group_pattern(place, whole, layout) or ""
-        archive = next(iter(self._archives.get(place, lambda: self._split(place, whole)).values()))
+        self._pattern = _group_pattern(place, whole, layout)
+        archive = next(iter(self._archives.get(place, lambda: _in_groups(place, whole, self._pattern)).values()))
         return make_plan(place, archive, replace(layout, format="arrays"), targets_optional)
 
     def _bind(self, address: Address) -> Contents:
-        return replace(bind(address.place, self._archive(address), self.plan), where=address.place / address.group)
+        return replace(bind(address.place, self.archive(address), self.plan), where=address.place / address.group)
 
     def _contents(self, address: Address) -> Contents:
         def load() -> Contents:
@@ -121,16 +142,8 @@ class ArrayFiles:
 
         return self._open.get(address[:2], load)
 
-    def _archive(self, address: Address) -> Archive:
-        if address.group not in (groups := self._groups(address.place)):
-            raise DataError(f"{address.place} no longer has the group {address.group}. Start again.")
-        return groups[address.group]
-
     def _groups(self, place: Path) -> Mapping[str, Archive]:
-        return self._archives.get(place, lambda: self._split(place, self._open_archive(place)))
-
-    def _split(self, place: Path, whole: Archive) -> dict[str, Archive]:
-        return split_into_groups(place, whole, self._pattern) if self._pattern else {"": whole}
+        return self._archives.get(place, lambda: _in_groups(place, self._open_archive(place), self._pattern))
 
     def _open_archive(self, place: Path) -> Archive:
         files = self._files(place)
@@ -172,3 +185,70 @@ def _of_one_kind(files: list[Path]) -> list[Path]:
     """Prefer NumPy, HDF5 and PyTorch files to the MATLAB or NetCDF files beside them, which are often their origin."""
     made = [file for file in files if file.suffix.lower() not in (".mat", ".nc", ".nc4", ".cdf", ".zarr")]
     return made if len(made) > 1 or 2 * len(made) >= len(files) else files
+
+
+def _group_pattern(file: Path, archive: Archive, layout: Layout) -> str:
+    """Return the pattern of the groups that are cases: the layout's, as in ``*/data``, PDEBench's ``*``, or none."""
+    keys = keys_of(layout.fields) | keys_of(layout.parameters) | {layout.times or "", layout.cells or ""}
+    keys |= set(entry_of(layout.positions).keys_or("pos") if layout.positions else ())
+    # A star in the name of the array itself is a part of that name, as in u*.
+    patterns = {key[: key.index("/", key.index("*"))] for key in keys if "*" in key.rpartition("/")[0]}
+    if len(patterns) > 1:
+        raise DataError(f"{file}: the layout takes the groups {listed(sorted(patterns))} for the cases. Choose one.")
+    if patterns or keys & set(archive):
+        return next(iter(patterns), "")
+    groups = {key.partition("/")[0] for key in archive if "/" in key}
+    is_pdebench = groups and all(f"{group}/data" in archive and f"{group}/grid/x" in archive for group in groups)
+    return "*" if is_pdebench else ""
+
+
+def _in_groups(file: Path, archive: Archive, pattern: str) -> dict[str, Archive]:
+    """Return the arrays of each matching group, with the pattern in place of its name, and the arrays outside all."""
+    if not pattern:
+        return {"": archive}
+    depth = pattern.count("/") + 1
+    common: Archive = {}
+    groups: dict[str, Archive] = {}
+    for key, variable in archive.items():
+        *path, inner = key.split("/", depth)
+        if len(path) == depth and fnmatchcase(group := "/".join(path), pattern):
+            groups.setdefault(group, {})[f"{pattern}/{inner}"] = variable
+        else:
+            common[key] = variable
+    if not groups:
+        raise DataError(f"{file} has no group that matches '{pattern}'. It has {listed(archive)}. Correct the layout.")
+    return {group: common | groups[group] for group in sorted(groups, key=natural_key)}
+
+
+def _is_meant_as_hdf5(file: Path, layout: Layout, targets_optional: bool, warn: WarnOnce) -> bool:
+    """Tell whether a layout names the axes of a MATLAB 7.3 file as HDF5 shows them, in the reverse of MATLAB's order.
+
+    It means the only order that fits the shapes, or else HDF5's, as for any other HDF5 file.
+    """
+    as_matlab, as_hdf5 = open_archive(file), open_archive(file, matlab_as_hdf5=True)
+    if _group_pattern(file, as_matlab, layout):
+        return False
+    in_matlab = _fitting_sizes(file, as_matlab, layout, targets_optional)
+    in_hdf5 = _fitting_sizes(file, as_hdf5, layout, targets_optional)
+    if in_matlab is None or in_hdf5 is None:
+        return in_hdf5 is not None
+    if benchmark := benchmark_convention(file, as_matlab):
+        for name, entry in entries_of(layout.fields or list(benchmark.fields)).items():
+            known = benchmark.axes.get(entry.keys_or(name)[0], [])
+            given = parse_axes(entry.axes) if entry.axes else known
+            known_order, given_order = (["case" in names for names in axes] for axes in (known, given))
+            if known_order != known_order[::-1] and given_order in (known_order, known_order[::-1]):
+                return given_order != known_order
+    hdf5_sizes, matlab_sizes = (
+        ", ".join(f"{axis} {size}" for axis, size in sizes.items()) for sizes in (in_hdf5, in_matlab)
+    )
+    remedy = f"For the order that MATLAB shows ({matlab_sizes}), write format: matlab in the layout"
+    warn.once(file, f"its axes are taken in the order of HDF5, the reverse of MATLAB's ({hdf5_sizes}). {remedy}")
+    return True
+
+
+def _fitting_sizes(file: Path, archive: Archive, layout: Layout, targets_optional: bool) -> dict[str, int] | None:
+    try:
+        return bind(file, archive, make_plan(file, archive, layout, targets_optional)).sizes
+    except DataError:
+        return None

@@ -1,13 +1,19 @@
 """Completing a layout from the first file: by its convention if it has one, and otherwise by the shapes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from eddyform.core.errors import DataError, listed, suggest
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.sources.formats.arrays.archives import FIELD_PREFIX, HDF5_SUFFIXES, LONE_KEY, PARAMETER_PREFIX
-from eddyform.sources.formats.arrays.array_plan import CELL_KEYS, POSITION_KEYS, TIME_KEYS, Convention, Plan
-from eddyform.sources.formats.arrays.benchmarks import PDEBENCH_TIMES, benchmark_convention
+from eddyform.sources.formats.arrays.conventions import (
+    CELL_KEYS,
+    PDEBENCH_TIMES,
+    POSITION_KEYS,
+    TIME_KEYS,
+    Convention,
+    benchmark_convention,
+)
 from eddyform.sources.formats.arrays.named_dimensions import NamedFile
 from eddyform.sources.formats.arrays.variables import Archive, Variable
 from eddyform.sources.formats.arrays.views import format_axes
@@ -16,6 +22,23 @@ from eddyform.sources.layout import GRID_AXES, Entry, Layout, entries_of, entry_
 _PARAMETERS = ("params", "parameters")
 _CONNECTIVITY = (*CELL_KEYS, "edges", "edge_index")
 _MOST_COMPONENTS_BY_CHANCE = 9  # a parameter with more entries, and one for each frame, leaves no doubt
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How every file is read.
+
+    One plan for all files shows up a field that one file lacks, and settles a later case that happens to have as many
+    frames as points.
+
+    Attributes:
+        layout: With every key spelled out, and all axes that the ``convention`` does not have.
+        dimensions: The names of the axes of each key in the first file, since another may store them in another order.
+    """
+
+    layout: Layout
+    convention: Convention = field(default_factory=Convention)
+    dimensions: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 def named_axes(layout: Layout) -> set[str]:

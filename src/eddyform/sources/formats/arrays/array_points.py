@@ -26,7 +26,7 @@ class ArrayPoints:
     """
 
     def __init__(self, files: ArrayFiles, first: str, layout: Layout) -> None:
-        self._files, self._first = files, first
+        self._files, self._first, self._warn = files, first, files.warn
         self._starts: LruCache[np.ndarray] = LruCache(2)
         contents = files.contents(first)
         self.dimensions = sum(view.width for view in contents.positions) or len(contents.space)
@@ -98,9 +98,7 @@ class ArrayPoints:
             values = _coordinates(view, number, step).reshape(*(view.sizes.get(axis, 1) for axis in contents.space), -1)
             if view.key in self._middles:  # one case may lie on both sides of the jump, and the next on one
                 values = values + 360 * round((self._middles[view.key] - _middle(values)) / 360)
-            agreed = in_common_unit(
-                values, view.array.unit, unit, what=view.key, where=contents.where, warn=self._files.warn
-            )
+            agreed = in_common_unit(values, view.array.unit, unit, what=view.key, where=contents.where, warn=self._warn)
             columns.append(contents.per_point(agreed))
         positions = np.concatenate(columns, axis=1)
         if positions.shape[1] != self.dimensions:
@@ -129,7 +127,9 @@ def _check_is_a_moving_mesh(contents: Contents) -> None:
 
 
 def _coordinates(view: View, number: int, step: int) -> np.ndarray:
-    values = _as_floats(view.read(number, step))
+    values = view.read(number, step)
+    if values.dtype.kind != "f":  # single precision does not hold a northing in centimetres
+        values = values.astype(np.float64 if np.abs(values.astype(np.float64)).max() > 2**24 else np.float32)
     return unwrap_longitudes(values) if _is_longitude(view) else values
 
 
@@ -145,11 +145,3 @@ def _middle(values: np.ndarray) -> float:
 
 def _have_frames(positions: list[View]) -> bool:
     return any("time" in view.sizes for view in positions)
-
-
-def _as_floats(values: np.ndarray) -> np.ndarray:
-    """Convert whole numbers to single precision if that holds them. It does not hold a northing in centimetres."""
-    if values.dtype.kind == "f":
-        return values
-    double = values.astype(np.float64)
-    return double if np.abs(double).max() > 2**24 else values.astype(np.float32)

@@ -4,6 +4,7 @@ import importlib.util
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +18,17 @@ from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, channel_names, check_channels_differ, grid_shape, looks_like_flags
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
 from eddyform.sources.formats.arrays.array_points import ArrayPoints
-from eddyform.sources.formats.arrays.frames_as_cases import refuse_frames_as_cases
+from eddyform.sources.formats.arrays.conventions import TIME_KEYS
 from eddyform.sources.formats.arrays.missing_values import MissingValues
-from eddyform.sources.formats.arrays.views import View, probed_steps
+from eddyform.sources.formats.arrays.variables import Archive
+from eddyform.sources.formats.arrays.views import Contents, View, all_views, probed_steps
 from eddyform.sources.layout import Layout
 from eddyform.sources.parameters.of_cases import ParameterFiles
 from eddyform.sources.source import ScheduledSource, Source
 from eddyform.sources.unit_agreement import in_common_unit
 
 _FRAMES_PROBED_FOR_FLAGS = 4
+_CASES_PROBED = 8
 
 
 def recognises(file: Path) -> bool:
@@ -37,7 +40,7 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     files = ArrayFiles(path, layout, targets_optional)
     source = ArraySource(path, files, layout)
     if not targets_optional:  # the inputs of a prediction are not split
-        refuse_frames_as_cases(source, files.contents(source.cases[0]), files.archive(source.cases[0]))
+        _refuse_frames_as_cases(source, files)
     return source
 
 
@@ -176,3 +179,50 @@ def _without_gaps(view: View, values: np.ndarray) -> np.ndarray:
     if view.array.dtype.kind == "f":
         return np.nan_to_num(values) if (values == 0).any() else values  # a field of ones beside land is no flag
     return np.nan_to_num(values).astype(np.int64)
+
+
+def _refuse_frames_as_cases(source: Source, files: ArrayFiles) -> None:
+    """Refuse a first file whose axis ``case`` counts frames, which would put one simulation into every split."""
+    contents, archive = files.contents(source.cases[0]), files.archive(files.addresses[source.cases[0]])
+    cases = contents.sizes.get("case", 1)
+    if "time" in contents.sizes or cases == 1:
+        return
+    if key := _rising_times(contents, archive):
+        sign, otherwise = f"'{key}' has a later time for each", f"name {key} in layout.parameters"
+    elif (sign := _sign_in_arrays(contents)) and not _parameters_differ(source):
+        otherwise = "give them the parameters that set them apart"
+    else:
+        return
+    problem = f"its {cases} cases look like the frames of one simulation, which would be both trained and tested on"
+    remedy = f"Write time for case in the axes of the layout. If they are separate steady cases, {otherwise}."
+    raise DataError(f"{contents.where}: {problem}: {sign}. {remedy}")
+
+
+def _parameters_differ(source: Source) -> bool:
+    probed = [source.cases[index] for index in probed_steps(range(len(source.cases)), _CASES_PROBED)]
+    return len({tuple(source.parameters(case).values()) for case in probed}) > 1
+
+
+def _rising_times(contents: Contents, archive: Archive) -> str | None:
+    parameters = {view.key for view in all_views(contents.parameters)}
+    for key in TIME_KEYS:
+        is_free = key in archive and key not in parameters and archive[key].is_numeric
+        if is_free and archive[key].size == contents.sizes["case"] and (np.diff(archive[key][...].ravel()) > 0).all():
+            return key
+    return None
+
+
+def _sign_in_arrays(contents: Contents) -> str:
+    """Return what shows that the cases are frames, or nothing."""
+    last = contents.sizes["case"] - 1
+    fields = [view for view in all_views(contents.fields) if "case" in view.sizes]
+    for view in contents.positions:
+        # With several fields on one mesh, one may be the input that sets the cases apart, unless this is MeshGraphNets.
+        is_unexplained = "case" in view.sizes and (len(contents.fields) == 1 or view.key == "mesh_pos")
+        if is_unexplained and np.array_equal(view.read(0), view.read(last)):
+            return f"'{view.key}' repeats the same positions for each"
+    starts = {view.key: (view.read(0), view.read(1)) for view in fields}
+    for earlier, later in permutations(starts, 2):
+        if np.array_equal(starts[later][0], starts[earlier][1]) and not np.array_equal(*starts[earlier]):
+            return f"'{later}' of the first is '{earlier}' of the second"
+    return ""

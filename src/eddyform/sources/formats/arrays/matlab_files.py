@@ -12,6 +12,7 @@ from eddyform.sources.formats.arrays.variables import Archive, Variable
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {name: name for name in _INTEGERS}
+_NO_NUMBERS = Variable(np.array(None))
 
 
 def is_version_73(file: Path) -> bool:
@@ -36,7 +37,7 @@ def open_version_73(file: Path) -> Archive:
         if is_plain and "MATLAB_empty" not in dataset.attrs and "MATLAB_sparse" not in dataset.parent.attrs:
             archive[name] = Variable(_Reversed(dataset), is_matrix=True)
         else:
-            archive[name] = _no_numbers()
+            archive[name] = _NO_NUMBERS
     return archive
 
 
@@ -51,7 +52,7 @@ def open_version_5(file: Path) -> Archive:
         elif kind in _TYPES and 0 not in shape:
             archive[name] = Variable(_Matrix(file, name, shape, np.dtype(_TYPES[kind])), is_matrix=True)
         elif not name.startswith("__"):
-            archive[name] = _no_numbers()
+            archive[name] = _NO_NUMBERS
     return archive
 
 
@@ -61,14 +62,10 @@ def _load(file: Path, name: str) -> Any:
     return loadmat(file, variable_names=[name])[name]
 
 
-def _no_numbers() -> Variable:
-    return Variable(np.array(None))
-
-
 def _members(key: str, value: Any) -> Archive:
     """Return the arrays in a struct. The structs of an array are numbered from 1, as in ``runs/1/u``."""
     if not isinstance(value, np.ndarray) or not value.size:
-        return {key: _no_numbers()}
+        return {key: _NO_NUMBERS}
     if value.dtype.names is None:
         return {key: Variable(value, is_matrix=True)}
     archive: Archive = {}

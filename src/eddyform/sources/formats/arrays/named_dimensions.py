@@ -1,17 +1,29 @@
-"""The meaning of variables with named dimensions, as NetCDF and Zarr have them."""
+"""The meaning of variables with named dimensions, as in NetCDF and Zarr, by the CF conventions and by usual names."""
 
 from collections import Counter
 from pathlib import Path
 
 from eddyform.core.errors import DataError, listed
-from eddyform.sources.formats.arrays.array_plan import CELL_KEYS, POSITION_KEYS, TIME_KEYS, Convention
-from eddyform.sources.formats.arrays.dimension_roles import describing_keys, labels_of, role_of_name, stated_role
-from eddyform.sources.formats.arrays.variables import Archive
+from eddyform.files.text import decode_text
+from eddyform.sources.formats.arrays.conventions import CELL_KEYS, POSITION_KEYS, TIME_KEYS, Convention
+from eddyform.sources.formats.arrays.variables import Archive, Variable
 from eddyform.sources.formats.arrays.views import Axes
 from eddyform.sources.layout import GRID_AXES, Entry, Layout, entries_of, entry_of, keys_of, parse_axes
 
 _SPACE = ("point", *GRID_AXES)
 _VECTOR_LABELS = ("xyz", "uvw")
+_SPELLINGS = {
+    "x": "x nx xc xt lon longitude rlon nlon nav_lon xlong west_east grid_longitude projection_x_coordinate",
+    "y": "y ny yc yt lat latitude rlat nlat nav_lat xlat south_north grid_latitude projection_y_coordinate",
+    "z": "z nz zc zt lev level plev pressure_level depth height altitude bottom_top",
+    "time": "t nt time times step steps timestep time_step frame frames valid_time time_counter ocean_time",
+    "case": "case cases sample samples member members ens ensemble ensemble_member member_id realization number "
+    "run runs sim simulation trajectory experiment scenario batch",
+    "point": "point points npoints node nodes nnodes n_node cell cells ncells vertex vertices station stations",
+    "component": "component components comp channel channels variable dim ndim xyz vector direction",
+}
+_ROLES = {name: role for role, names in _SPELLINGS.items() for name in names.split()}
+_DEGREES = {"east": "x", "e": "x", "north": "y", "n": "y"}
 
 
 class NamedFile:
@@ -28,7 +40,7 @@ class NamedFile:
         # The coordinate variable of each dimension has the dimension's name. Other variables list the auxiliary ones.
         self._index_keys = {names[0]: key for key, names in self._dimensions.items() if names == (_leaf(key),)}
         self._auxiliary = {name for array in archive.values() for name in array.text("coordinates").split()}
-        self._describing = describing_keys(archive)
+        self._describing = _describing_keys(archive)
         self._given = self._given_roles()
         self._coordinates = self._coordinate_roles()
 
@@ -91,12 +103,12 @@ class NamedFile:
                 continue
             # A variable called depth or z is a field, unless something marks it as a coordinate.
             is_marked = names == (_leaf(key),) or _leaf(key) in self._auxiliary
-            stated, named = stated_role(variable), role_of_name(key)
-            spatial = [name for name in names if role_of_name(name) not in ("case", "time")]
-            is_placed = all(name in self._index_keys and role_of_name(name) in GRID_AXES for name in spatial)
+            stated, named = _stated_role(variable), _role_of_name(key)
+            spatial = [name for name in names if _role_of_name(name) not in ("case", "time")]
+            is_placed = all(name in self._index_keys and _role_of_name(name) in GRID_AXES for name in spatial)
             if _leaf(key) in ("x", "y") and is_placed and not (is_marked or stated):
                 continue  # the input or the target of a dataset for learning
-            if is_marked and (role := stated or named or role_of_name(key.rpartition("_")[2])) in (*GRID_AXES, "time"):
+            if is_marked and (role := stated or named or _role_of_name(key.rpartition("_")[2])) in (*GRID_AXES, "time"):
                 roles[key] = str(role)
             elif (stated or named) in ("x", "y") or (_leaf(key) in TIME_KEYS and len(names) <= 1):
                 roles[key] = str(stated or named)
@@ -113,9 +125,9 @@ class NamedFile:
 
     def _roles(self) -> dict[str, str]:
         """Return the role of each dimension, as far as it is known."""
-        roles = {name: role for name in self._lengths if (role := role_of_name(name))}
+        roles = {name: role for name in self._lengths if (role := _role_of_name(name))}
         for name, key in self._index_keys.items():
-            if role := stated_role(self._archive[key]):
+            if role := _stated_role(self._archive[key]):
                 roles[name] = role
         along: dict[tuple[str, ...], set[str]] = {}
         for key, role in self._coordinates.items():
@@ -217,11 +229,11 @@ class NamedFile:
 
     def _parameters(self, axes: dict[str, Axes], used: set[str]) -> list[str]:
         """Return the keys with one number per file or per case. A coordinate such as ``member`` only counts cases."""
-        counting = {key for name, key in self._index_keys.items() if role_of_name(name) or name not in used}
+        counting = {key for name, key in self._index_keys.items() if _role_of_name(name) or name not in used}
         keys = [key for key, array in self._archive.items() if array.is_attribute and "/" not in key]
         keys += [key for key in axes if _names(axes[key]) <= {"case", "component"} and key not in counting]
         keys = [key for key in keys if key not in self._describing and key not in self._coordinates]
-        return [key for key in keys if self._archive[key].is_attribute or role_of_name(key) != "case"]
+        return [key for key in keys if self._archive[key].is_attribute or _role_of_name(key) != "case"]
 
     def _entries(
         self, keys: list[str], axes: dict[str, Axes], axis_of: dict[str, str]
@@ -250,3 +262,33 @@ def _leaf(key: str) -> str:
 
 def _names(axes: Axes) -> set[str]:
     return {name for group in axes for name in group}
+
+
+def _role_of_name(name: str) -> str | None:
+    """Return ``x``, ``y``, ``z``, ``time``, ``case``, ``point`` or ``component``, if the name is a usual one."""
+    return _ROLES.get(name.rpartition("/")[2].lower())
+
+
+def _stated_role(coordinate: Variable) -> str | None:
+    """Return the role that the attributes of a coordinate state."""
+    units = coordinate.text("units").lower()
+    if (axis := coordinate.text("axis").lower()) in ("x", "y", "z", "t"):
+        return _ROLES[axis]
+    if " since " in units:
+        return "time"
+    if units.startswith("degree") and (role := _DEGREES.get(units.partition("_")[2])):
+        return role
+    return _role_of_name(coordinate.text("standard_name")) or ("z" if coordinate.text("positive") else None)
+
+
+def _describing_keys(archive: Archive) -> set[str]:
+    """Return the variables that describe others: bounds of cells, map projections and the topology of a mesh."""
+    references = ("bounds", "climatology", "grid_mapping")
+    named = {array.text(attribute) for array in archive.values() for attribute in references}
+    keys = {key for key in archive if key.rpartition("/")[2] in named or key.endswith(("_bnds", "_bounds"))}
+    return keys | {key for key, array in archive.items() if array.text("cf_role") or array.text("grid_mapping_name")}
+
+
+def labels_of(variable: Variable) -> list[str]:
+    """Return the entries of a coordinate that is text."""
+    return [decode_text(label) if isinstance(label, bytes) else str(label) for label in variable[:].tolist()]

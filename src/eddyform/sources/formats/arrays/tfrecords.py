@@ -14,8 +14,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.optional import import_extra
 from eddyform.sources.cases import files_of, fingerprint_of
 from eddyform.sources.formats.arrays.array_files import ArrayFiles
-from eddyform.sources.formats.arrays.array_layout import make_plan
-from eddyform.sources.formats.arrays.array_plan import Plan
+from eddyform.sources.formats.arrays.array_layout import Plan, make_plan
 from eddyform.sources.formats.arrays.array_source import ArraySource
 from eddyform.sources.formats.arrays.variables import Archive, Variable
 from eddyform.sources.layout import Layout
@@ -26,7 +25,6 @@ from eddyform.sources.source import Source
 _META = "meta.json"
 _HEAD = struct.Struct("<Q4x")  # the length of a record and its checksum. The record's own checksum follows the record
 _CHECKSUM_BYTES = 4
-_WHAT = "a readable, uncompressed TFRecord file"
 _AS_NPZ = "Save each trajectory as a .npz file instead, with pos (N, d), cells (M, 3), and each field as (T, N, C)."
 
 
@@ -91,7 +89,7 @@ def _read_meta(file: Path) -> dict[str, Any]:
 def _spans_of_records(file: Path) -> list[tuple[int, int]]:
     """Return where each record starts and how long it is. The library finds that only by reading them all."""
     spans: list[tuple[int, int]] = []
-    with reading(file, _WHAT), file.open("rb") as stream:
+    with reading(file, "a readable, uncompressed TFRecord file"), file.open("rb") as stream:
         size, start = file.stat().st_size, 0
         while start < size or not spans:
             stream.seek(start)

@@ -102,11 +102,8 @@ class Variable:
 
     def _with_sign(self, stored: np.ndarray) -> np.ndarray:
         """Restore unsigned integers, which classic NetCDF stores as signed ones with a mark."""
-        return stored.astype(f"u{self.dtype.itemsize}") if stored.dtype.kind == "i" and self._is_unsigned else stored
-
-    @cached_property
-    def _is_unsigned(self) -> bool:
-        return self.dtype.kind == "i" and self.text("_Unsigned").lower() == "true"
+        is_unsigned = stored.dtype.kind == self.dtype.kind == "i" and self.text("_Unsigned").lower() == "true"
+        return stored.astype(f"u{self.dtype.itemsize}") if is_unsigned else stored
 
     def _as_stored(self, name: str) -> np.ndarray:
         """Return an attribute in the type of the values, since 1e20 differs between single and double precision."""

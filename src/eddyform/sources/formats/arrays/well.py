@@ -12,7 +12,7 @@ from eddyform.fields.types import FieldType
 from eddyform.files.text import decode_text
 from eddyform.sources.formats.arrays.archives import HDF5_SUFFIXES
 from eddyform.sources.formats.arrays.array_files import Address, ArrayFiles
-from eddyform.sources.formats.arrays.array_plan import Plan
+from eddyform.sources.formats.arrays.array_layout import Plan
 from eddyform.sources.formats.arrays.array_source import ArraySource
 from eddyform.sources.formats.arrays.variables import Variable
 from eddyform.sources.formats.arrays.views import Contents, View

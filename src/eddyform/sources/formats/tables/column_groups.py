@@ -9,6 +9,7 @@ from eddyform.fields.types import SYMMETRIC_ORDER
 from eddyform.fields.units import converted
 from eddyform.sources.formats.snapshots.series import NamedArrays
 from eddyform.sources.formats.tables.column_names import is_flag
+from eddyform.sources.formats.tables.table_headers import Column
 
 _PLAIN_COMPONENT = re.compile(r"(.+)[:_ ]([xyz]|\d)", re.IGNORECASE)
 # Without a mark between name and component, only these are vectors: Ex and Ey may be moduli, and T1 and T2 probes.
@@ -36,11 +37,7 @@ _SPELLINGS = [
 
 
 def join_columns(
-    columns: Mapping[str, np.ndarray],
-    units: Mapping[str, str],
-    earlier_names: Mapping[str, str],
-    named: set[str],
-    axes: Sequence[int],
+    columns: Mapping[str, np.ndarray], described: Mapping[str, Column], named: set[str], axes: Sequence[int]
 ) -> NamedArrays:
     """Join the ``columns`` [N] to arrays. Those that a layout has ``named`` stay single. The points span ``axes``."""
     groups = _plain_groups([name for name in columns if name not in named], columns, axes)
@@ -49,9 +46,9 @@ def join_columns(
     arrays = NamedArrays()
     for column in columns:
         if (stem := stems.get(column)) and stem not in arrays.values:
-            _add(arrays, stem, groups[stem], columns, units, earlier_names)
+            _add(arrays, stem, [described[name] for name in groups[stem]], columns)
         if column not in stems or column in named:
-            _add(arrays, column, [column], columns, units, earlier_names)
+            _add(arrays, column, [described[column]], columns)
     for stem, names in groups.items():
         if len(names) == len(SYMMETRIC_ORDER) and not _PLAIN_COMPONENT.fullmatch(names[0]):
             arrays.types[stem] = "symmetric_tensor"
@@ -106,24 +103,17 @@ def _components(names: list[str], pattern: re.Pattern[str], letters: str) -> dic
     return components
 
 
-def _add(
-    arrays: NamedArrays,
-    name: str,
-    parts: list[str],
-    columns: Mapping[str, np.ndarray],
-    units: Mapping[str, str],
-    earlier_names: Mapping[str, str],
-) -> None:
-    unit = next((units[part] for part in parts if part in units), None)
+def _add(arrays: NamedArrays, name: str, parts: list[Column], columns: Mapping[str, np.ndarray]) -> None:
+    unit = next((part.unit for part in parts if part.unit), None)
     try:
-        values = np.stack([converted(columns[part], units.get(part), unit) for part in parts], axis=1)
+        values = np.stack([converted(columns[part.name], part.unit, unit) for part in parts], axis=1)
     except ValueError:  # quantities of different kinds are no vector
         for part in parts:
-            _add(arrays, part, [part], columns, units, earlier_names)
+            _add(arrays, part.name, [part], columns)
         return
     arrays.values[name] = values.astype(np.int64) if len(parts) == 1 and is_flag(name, values) else values
     if unit:
         arrays.units[name] = unit
-    earlier = tuple(earlier_names.get(part, part) for part in parts)
+    earlier = tuple(part.earlier_name for part in parts)
     if earlier != (name,) and name not in _plain_groups(list(earlier), {}, ()):
         arrays.stored_as[name] = earlier

@@ -2,12 +2,16 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from eddyform.core.errors import DataError
+from eddyform.core.optional import import_pyvista
+from eddyform.geometry.mesh import Mesh
 from eddyform.sources.formats.tables.table import Table, table_in, table_under
 from eddyform.sources.formats.tables.table_headers import (
     HEADER_WITHIN,
@@ -130,3 +134,21 @@ def _tecplot_zone(file: Path, lines: list[str], warn: WarnOnce) -> Block:
         raise DataError(f"{file} {problem}. Correct that line, or export the file again.")
     time = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(E[-+]?\d+)?", zone.get("SOLUTIONTIME", ""))
     return Block(table, time=float(time[0]) if time else None)
+
+
+def mesh_of_faces(block: Block, points: np.ndarray, numbers: Mapping[str, np.ndarray]) -> Mesh:
+    """Build the mesh. The corners of faces are values of a column ``Node Number``, or else count the rows from 0."""
+    pyvista = import_pyvista("Reading the faces in a table")
+    used = {corner for _, corners in block.faces for corner in corners}
+    labels = next((values for name, values in numbers.items() if re.fullmatch(r"(?i)node ?number", name)), np.empty(0))
+    rows = {label: row for row, label in enumerate(labels.tolist())}
+    if not used <= rows.keys():
+        rows = {row: row for row in range(len(points))}
+    cells: list[int] = []
+    for line, corners in block.faces:
+        if missing := [corner for corner in corners if corner not in rows]:
+            raise DataError(f"{block.table.file}, line {line}: there is no node {missing[0]}. Export the file again.")
+        cells += [len(corners), *(rows[corner] for corner in corners)]
+    shapes = {2: "LINE", 3: "TRIANGLE", 4: "QUAD"}
+    kinds = [pyvista.CellType[shapes.get(len(corners), "POLYGON")] for _, corners in block.faces]
+    return Mesh(dataset=pyvista.UnstructuredGrid(cells, kinds, points, deep=True), axes=(0, 1, 2))

@@ -1,13 +1,48 @@
-"""Files without named dimensions whose keys and shapes leave no doubt: PDEBench's, the FNO paper's, and plain grids."""
+"""What a file of arrays says of itself by the usual keys, or by shapes that leave no doubt.
 
+Those are PDEBench's files, the FNO paper's, and plain grids.
+"""
+
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from eddyform.sources.formats.arrays.array_plan import TIME_KEYS, Convention
 from eddyform.sources.formats.arrays.variables import Archive
+from eddyform.sources.formats.arrays.views import Axes
 from eddyform.sources.layout import GRID_AXES, Entry, parse_axes
 
+POSITION_KEYS = ("pos", "positions", "points", "coords", "coordinates", "array", "mesh_pos")
+TIME_KEYS = ("time", "times", "t")
+CELL_KEYS = ("cells", "triangles", "faces", "elements", "connectivity")
 PDEBENCH_TIMES = "t-coordinate"
 """PDEBench's solvers write one time more than they write frames."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convention:
+    """What a file says of itself, by named dimensions or by being a known benchmark. The layout wins over it.
+
+    Attributes:
+        positions: The keys of the coordinates. A bare grid has none.
+        fields: The fields that are read if the layout lists none.
+        parameters: The keys of the parameters. None stands for all single numbers.
+        axes: The axes of each key that the convention understands.
+        scalars: The keys whose components are unrelated to the axes of space.
+        labels: The names that an array of text gives to components, by its key.
+        silent: The keys that only describe others, and are left out without a warning.
+        skipped: The keys that could be fields, by the reason why they are not.
+        sorts_axes: Whether the coordinates of a grid are put in ascending order.
+    """
+
+    positions: list[str] = field(default_factory=list)
+    times: str | None = None
+    fields: dict[str, Entry] = field(default_factory=dict)
+    parameters: list[str] | None = None
+    axes: dict[str, Axes] = field(default_factory=dict)
+    scalars: tuple[str, ...] = ()
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    silent: tuple[str, ...] = ()
+    skipped: dict[str, list[str]] = field(default_factory=dict)
+    sorts_axes: bool = False
 
 
 def benchmark_convention(file: Path, archive: Archive) -> Convention | None:

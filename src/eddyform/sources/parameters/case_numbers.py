@@ -1,14 +1,18 @@
-"""Reading ``parameters.csv`` and ``results.csv``."""
+"""Reading the numbers in a table of parameters or results, and in ``parameters.json`` or ``parameters.yaml``."""
 
+import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from eddyform.core.errors import DataError
+from eddyform.core.errors import ConfigError, DataError, Problem
 from eddyform.fields.units import converted
+from eddyform.files.yaml_reading import YamlNode, parse_nodes, read_text
 from eddyform.sources.formats.tables.column_names import are_whole, is_time
 from eddyform.sources.formats.tables.table import Table, read_table
 from eddyform.sources.formats.tables.table_headers import COMMON_UNIT, Column
@@ -74,7 +78,7 @@ def is_running_number(name: str, values: np.ndarray) -> bool:
     return bool(_RUNNING_NUMBER.fullmatch(name)) and are_whole(values)
 
 
-def refuse_a_number_with_unit(file: Path, name: str, text: object, layout: Layout) -> None:
+def _refuse_a_number_with_unit(file: Path, name: str, text: object, layout: Layout) -> None:
     """Refuse a parameter such as ``5 m/s``. Were it skipped as text, the model would lack an input."""
     match = _WITH_UNIT.fullmatch(text) if isinstance(text, str) else None
     if match and (layout.parameters is None or name in keys_of(layout.parameters)):
@@ -85,7 +89,7 @@ def refuse_a_number_with_unit(file: Path, name: str, text: object, layout: Layou
 def _skip_texts(table: Table, names: list[str], layout: Layout, warn: WarnOnce, are_results: bool) -> None:
     if not are_results:
         for name in names:
-            refuse_a_number_with_unit(table.file, name, table.columns[name][0], layout)
+            _refuse_a_number_with_unit(table.file, name, table.columns[name][0], layout)
     warn.skipped(table.file, [name for name in names if name.lower() != "split"], "not numbers")
 
 
@@ -148,3 +152,50 @@ def _rows_by_name(table: Table, names: list[str | None], times: np.ndarray | Non
             problem = f"{name or 'the table'} has a row{'' if times is None else f' for the time {time:g}'} already"
             raise DataError(f"{table.file}, line {table.lines[row]}: {problem}. Remove one of the two.")
     return {name: np.array([by_time[time] for time in sorted(by_time)]) for name, by_time in rows.items()}
+
+
+def read_mapping(file: Path, layout: Layout, warn: WarnOnce) -> dict[str, np.ndarray]:
+    """Read the numbers and lists of numbers in a file. A running number is left out unless the layout names it."""
+    numbers, named = {}, keys_of(layout.parameters)
+    for key, node in _entries(file).items():
+        name, value = unicodedata.normalize("NFC", str(key)), node.plain()
+        if value is None and name[:1].isdigit():
+            raise DataError(f"{node.location}: {name} stands alone, as after a decimal comma. Write a decimal point.")
+        try:
+            values = np.array([_number(file, name, item) for item in (value if isinstance(value, list) else [value])])
+        except (TypeError, ValueError):
+            _refuse_a_number_with_unit(file, name, value, layout)
+            warn.skipped(file, [name], f"'{value[:40]}' is not a number" if _has_digit(value) else "not a number")
+            continue
+        if name not in named and is_running_number(name, values):
+            warn.skipped(file, [name], "taken for a running number; layout.parameters can name it")
+        else:
+            numbers[name] = values
+    return numbers
+
+
+def _entries(file: Path) -> dict[Any, YamlNode]:
+    """Parse a mapping by the rules of a run file."""
+    problems: list[Problem] = []
+    try:
+        # JSON is YAML, but for the tabs that may indent it.
+        root = parse_nodes(read_text(file).expandtabs(2), str(file), problems, YamlNode, numbered=True)
+    except ConfigError as error:
+        problems += error.problems
+    if problems:
+        raise DataError(str(problems[0]).replace("the configuration file", "it").replace("the configuration", "it"))
+    if not isinstance(root.value, dict):
+        raise DataError(f'{file} must map names to numbers, as in {{"velocity": 0.5}}.')
+    return root.value
+
+
+def _number(file: Path, name: str, value: Any) -> float:
+    """Convert a value. What YAML leaves as text is decimal here, so that 010 is 10."""
+    number = float(value.lower().replace(".nan", "nan").replace("\u2212", "-") if isinstance(value, str) else value)
+    if math.isinf(number) and _has_digit(value):
+        raise DataError(f"{file}: {name} is beyond 1.8e308, the largest number. Correct it.")
+    return number
+
+
+def _has_digit(value: Any) -> bool:
+    return isinstance(value, str) and any(map(str.isdigit, value))
