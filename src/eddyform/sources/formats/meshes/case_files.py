@@ -1,25 +1,40 @@
-"""Which files are a case, and which of them are its frames and its parts."""
+"""Which files are a case, and which are its frames, parts and pieces, as their names or other files say."""
 
+import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from xml.etree import ElementTree
 
 from eddyform.core.errors import DataError
+from eddyform.files.text import decode_text
 from eddyform.sources.cases import case_name, files_in_format, list_folder, warn_of_other_formats
-from eddyform.sources.formats.meshes.indices import Listed, is_series, listed_frames, referenced_files
 from eddyform.sources.formats.snapshots.frame_files import NUMBER, files_or_folders, numbered_frames
 from eddyform.sources.formats.snapshots.timed_runs import TimedRuns, run_name
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import WarnOnce
+from eddyform.sources.reading import reading
 from eddyform.sources.registry import format_of
 
+_CONTAINER_SUFFIXES = (".vtm", ".vtmb", ".vtpc", ".vtpd", ".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts")
 _RESULT_FOLDERS = ("vtk", "meshes", "ensight")  # where foamToVTK, PLAID and foamToEnsight put a case's files
 # SU2 and AirfRANS keep the volume and the surfaces of one case side by side.
 _VOLUME_OF_A_CASE = re.compile(r"(flow|vol_solution)(_\d+)?|.+_internal")
 _SURFACE_OF_A_CASE = re.compile(r"surface(_flow)?(_\d+)?|.+_(aerofoil|freestream)")
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One file of a series. ``name`` is that of its part, where a time has several."""
+
+    time: float
+    file: Path
+    name: str | None = None
+    is_foam_patch: bool = False
 
 
 class CaseFinder:
@@ -33,12 +48,13 @@ class CaseFinder:
         kind, layout = self._kind, self._layout
         files = top_files(folder, kind, layout)
         folders = [subfolder for subfolder in list_folder(folder)[1] if not _patch_files(subfolder, files)]
-        self._warn_of_other_formats(folder)
-        if series := [file for file in files if is_series(file)]:
+        if layout.files is None:
+            self._warn_of_other_formats(folder)
+        if series := [file for file in files if _is_series(file)]:
             # Frames are named after their series. Opening every index to make sure would be slow.
             stems = tuple(case_name(file) for file in series)
             if strays := [path.name for path in (*files, *folders) if not path.name.startswith(stems)]:
-                listed = _entries_with(folder, [entry.file for index in series for entry in listed_frames(index)])
+                listed = _entries_with(folder, [entry.file for index in series for entry in _listed_frames(index)])
                 why = f"not a case, though a {series[0].suffix} file may take frames from it"
                 self._warn.skipped(folder, [name for name in strays if name not in listed], why)
             return series
@@ -64,8 +80,6 @@ class CaseFinder:
         return [folder] if files or sampled_surfaces(folder, kind, layout) else []
 
     def _warn_of_other_formats(self, folder: Path) -> None:
-        if self._layout.files is not None:
-            return
         warn_of_other_formats(folder, self._kind, self._warn)
         if self._kind == "fluent":
             results = [file.name for file in list_folder(folder)[0] if file.name.endswith(".dat.h5")]
@@ -81,7 +95,7 @@ def _entries_with(folder: Path, files: Sequence[Path]) -> set[str]:
 def top_files(folder: Path, kind: str, layout: Layout) -> list[Path]:
     """Return the files of one format in a folder, without those that are blocks or pieces of others among them."""
     files = files_in_format(list_folder(folder)[0], kind, layout)
-    if any(map(is_series, files)):
+    if any(map(_is_series, files)):
         return files
     pieces = {os.path.normpath(piece) for file in files for piece in referenced_files(file)}
     return [file for file in files if os.path.normpath(file) not in pieces]
@@ -101,10 +115,10 @@ def files_of_case(
 
     ``files`` are the files of the format in the case's folder, or the one file that is the case.
     """
-    indices = [file for file in files if is_series(file)]
+    indices = [file for file in files if _is_series(file)]
     entries = [] if indices else _timed_entries(files, stored_time) or _numbered_entries(place, files)
     for index in indices:
-        for entry in listed_frames(index):
+        for entry in _listed_frames(index):
             name = "/".join(filter(None, (case_name(index), entry.name))) if len(indices) > 1 else entry.name
             entries.append(Listed(entry.time, entry.file, name))
     main = [entry for entry in entries if entry.name is None]
@@ -175,3 +189,59 @@ def _are_parts_of_one_case(files: Sequence[Path]) -> bool:
     rest = [file.stem for file in files if not _VOLUME_OF_A_CASE.fullmatch(file.stem)]
     is_one_airfoil = sum(file.stem.endswith("_internal") for file in files) < 2
     return len(volumes) == 1 and is_one_airfoil and bool(rest) and all(map(_SURFACE_OF_A_CASE.fullmatch, rest))
+
+
+def _is_series(file: Path) -> bool:
+    return file.suffix.lower() in (".pvd", ".series")
+
+
+def _listed_frames(index: Path) -> list[Listed]:
+    """Return what a .pvd or .series file lists, in the order of time."""
+    with reading(index, f"a readable {index.suffix} file"):
+        entries = _pvd_entries(index) if index.suffix.lower() == ".pvd" else _series_entries(index)
+    if not entries:
+        raise DataError(f"{index} lists no files. Write it again, or move it away.")
+    if missing := next((entry.file for entry in entries if not entry.file.exists()), None):
+        raise DataError(f"{missing} is missing, though {index.name} lists it. Restore it, or move the case away.")
+    seen: dict[tuple[float, str | None], Path] = {}
+    for entry in entries:
+        if seen.setdefault((entry.time, entry.name), entry.file) != entry.file:
+            both = f"{seen[entry.time, entry.name].name} and {entry.file.name}"
+            remedy = "If a restart wrote that time again, remove the earlier entry. Parts need different part numbers."
+            raise DataError(f"{index} lists both {both} for the time {entry.time:g}. {remedy}")
+    return sorted(dict.fromkeys(entries), key=lambda entry: entry.time)
+
+
+def referenced_files(file: Path, depth: int = 4) -> list[Path]:
+    """Return the files that hold the blocks or pieces of a container, and theirs in turn. Other files have none."""
+    if file.suffix.lower() not in _CONTAINER_SUFFIXES or not depth:
+        return []
+    with reading(file, f"a readable {file.suffix} file"):
+        names = [element.get("file") or element.get("Source") for element in ElementTree.parse(file).iter()]
+    pieces = [_beside(file, name) for name in names if name]
+    return [*pieces, *(inner for piece in pieces if piece.exists() for inner in referenced_files(piece, depth - 1))]
+
+
+def _pvd_entries(index: Path) -> list[Listed]:
+    elements = list(ElementTree.parse(index).getroot().iter("DataSet"))
+    has_parts = len({(element.get("group", ""), element.get("part", "0")) for element in elements}) > 1
+    entries = []
+    for element in elements:
+        name = element.get("name") or f"{element.get('group') or 'part'}_{element.get('part', '0')}"
+        time, file = float(element.get("timestep") or 0), _beside(index, element.attrib["file"])
+        entries.append(Listed(time, file, name if has_parts else None))
+    return entries
+
+
+def _series_entries(index: Path) -> list[Listed]:
+    entries = []
+    for item in json.loads(decode_text(index.read_bytes()))["files"]:
+        file, frames = _beside(index, item["name"]), Path(index.stem)
+        # foamToVTK -legacy lists "_0" in cav.vtk.series for the file cav_0.vtk.
+        completed = _beside(index, f"{frames.stem}{item['name']}{frames.suffix}")
+        entries.append(Listed(float(item["time"]), completed if not file.suffix and not file.exists() else file))
+    return entries
+
+
+def _beside(index: Path, name: str) -> Path:
+    return index.parent / name.replace("\\", "/")

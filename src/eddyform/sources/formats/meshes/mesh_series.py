@@ -12,15 +12,12 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import case_name, find_cases
-from eddyform.sources.formats.meshes import case_files, solver_readers
+from eddyform.sources.formats.meshes import case_files, flow_readers, solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
-from eddyform.sources.formats.meshes.boundary_values import has_wall_shear, is_wall, uniform_value
-from eddyform.sources.formats.meshes.ensight_reader import EnSightReader
-from eddyform.sources.formats.meshes.fluent_reader import FluentReader
-from eddyform.sources.formats.meshes.indices import Listed
-from eddyform.sources.formats.meshes.reader import Reader, as_written
+from eddyform.sources.formats.meshes.case_files import Listed
+from eddyform.sources.formats.meshes.named_arrays import has_wall_shear, is_wall, uniform_value
+from eddyform.sources.formats.meshes.reader import Reader, SurfaceReader, VtkHdfReader, as_written
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
-from eddyform.sources.formats.meshes.surface_reader import SurfaceReader
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
 from eddyform.sources.formats.snapshots.frame_files import refuse_a_sweep, stored_times
 from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
@@ -35,14 +32,14 @@ from eddyform.sources.source import Source
 
 _READERS: dict[str, type[Reader]] = {
     "vtk": Reader,
-    "vtkhdf": solver_readers.VtkHdfReader,
-    "ensight": EnSightReader,
-    "cgns": solver_readers.CgnsReader,
-    "fluent": FluentReader,
+    "vtkhdf": VtkHdfReader,
+    "ensight": flow_readers.EnSightReader,
+    "cgns": flow_readers.CgnsReader,
+    "fluent": flow_readers.FluentReader,
     "exodus": solver_readers.ExodusReader,
     "xdmf": solver_readers.XdmfReader,
     "calculix": solver_readers.CalculixReader,
-    "nek5000": solver_readers.Nek5000Reader,
+    "nek5000": flow_readers.Nek5000Reader,
     "tecplot": TecplotReader,
     "surface": SurfaceReader,
 }
@@ -82,7 +79,7 @@ class MeshSeries(Series):
         if place.is_dir():
             files = case_files.top_files(case_files.results_folder(place), self._kind, layout)
         sampled = [] if files else case_files.sampled_surfaces(place, self._kind, layout)
-        stored_time = partial(_stored_time, self._kind, warn)
+        self._stored_time = stored_time = partial(_stored_time, self._kind, warn)
         entries, self._indices = (sampled, []) if sampled else case_files.files_of_case(place, files, stored_time)
         if not layout.series and not self._indices and len(files) > 1 and stored_time(files[0]) is None:
             refuse_a_sweep(place, files)
@@ -114,7 +111,7 @@ class MeshSeries(Series):
         if self.timed:
             return self.stamps
         files = [frame[0].file for frame in self._frames]
-        return stored_times(files, partial(_stored_time, self._kind, self._warn)) if len(files) > 1 else None
+        return stored_times(files, self._stored_time) if len(files) > 1 else None
 
     def files(self) -> list[Path]:
         listed = [entry.file for frame in self._frames for entry in frame]

@@ -1,4 +1,4 @@
-"""The arrays on the points or the cells of a dataset, with what their names and metadata say of them."""
+"""The arrays on the points or the cells of a dataset, and what their names, metadata and values say."""
 
 import re
 from typing import Any
@@ -25,6 +25,8 @@ _TENSOR_ORDERS: dict[FieldType, tuple[str, ...]] = {
     "tensor": ("xx", "xy", "xz", "yx", "yy", "yz", "zx", "zy", "zz"),
 }
 _PLANE_TENSOR: tuple[FieldType, tuple[str, ...]] = ("symmetric_tensor", PLANE_SYMMETRIC_ORDER)
+_VELOCITY = re.compile(r"U(Mean\w*)?|[vV]elocity")
+_WALL_SHEAR = re.compile(r"wall[ _]?shear.*|skin[ _]?friction.*", re.IGNORECASE)
 _INDICES = str.maketrans("123", "xyz")
 
 
@@ -134,3 +136,31 @@ def _tensor_layout(array: Any, *, is_tensor: bool) -> tuple[FieldType, list[int]
         if is_tensor and width == len(order):
             return type, list(range(width))
     return None
+
+
+def is_wall(boundary: Any, volume: Any) -> bool:
+    """Tell whether the fluid rubs on a boundary, or sticks to it while it moves in the volume."""
+    if has_wall_shear(boundary):
+        return True
+    velocities = _matching(boundary, _VELOCITY)
+    is_at_rest = bool(velocities) and not any(velocity.any() for velocity in velocities)
+    return is_at_rest and any(velocity.any() for velocity in _matching(volume, _VELOCITY))
+
+
+def has_wall_shear(surface: Any) -> bool:
+    """Tell whether nearly all of a surface has a shear. The rim of an inlet has the shear of the wall beside it."""
+    return any(shear.any(axis=1).mean() > 0.9 for shear in _matching(surface, _WALL_SHEAR))
+
+
+def uniform_value(boundary: Any, name: str) -> float | None:
+    """Return the value of a scalar that is the same all over a boundary."""
+    arrays = _matching(boundary, re.compile(re.escape(name)))
+    return float(arrays[0].flat[0]) if arrays and np.ptp(arrays[0]) == 0 else None
+
+
+def _matching(dataset: Any, names: re.Pattern[str]) -> list[np.ndarray]:
+    """Return the arrays [N, k] of such names. Those on the cells come first, since point data is interpolated."""
+    for data in (dataset.cell_data, dataset.point_data):
+        if arrays := [np.asarray(data[name]) for name in data if names.fullmatch(name)]:
+            return [values.reshape(len(values), -1) for values in arrays]
+    return []

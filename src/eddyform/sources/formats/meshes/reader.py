@@ -1,8 +1,8 @@
-"""Running one of VTK's readers on one file."""
+"""Running one of VTK's readers on one file, and the readers of VTK's own formats and of bare surfaces."""
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +13,15 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
-from eddyform.sources.formats.meshes.blocks import Block, named_blocks
+from eddyform.sources.formats.meshes.blocks import Block, named_blocks, remove_arrays
+from eddyform.sources.formats.meshes.case_files import referenced_files
 from eddyform.sources.formats.meshes.complaints import printed_lines, vtk_complaints
 from eddyform.sources.formats.meshes.ghosts import with_seams_closed
-from eddyform.sources.formats.meshes.indices import referenced_files
 from eddyform.sources.formats.meshes.named_arrays import name_tensor_components
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.reading import reading
+
+_PLY_GEOMETRY = re.compile(r"n?[xyz]|vertex_ind\w+|(diffuse_)?(red|green|blue)|alpha|[st]|texture_[uv]|texcoord")
 
 
 class Reader:
@@ -122,23 +124,18 @@ class Reader:
             raise DataError(f"{missing} {problem}. Restore it, or move the case away.")
         for file in (self.file, *self.companions()):
             _check_hdf5(file)
-        self._check_whole()
         return self._open()
 
     def _open(self) -> Any:
+        """Return the reader. Raise if the file is cut short, where the reader would fill in zeros or crash."""
         # pyvista's own reading would repeat VTK's complaints as warnings.
         return self._pyvista.get_reader(self.file, force_ext=self.file.suffix.lower()).reader
-
-    def _check_whole(self) -> None:
-        """Raise if the file is cut short, where its reader would fill in zeros or crash."""
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
         """Raise for each complaint that is not known to be harmless."""
         with reading(self.file, f"a readable {self.what} file"):
-            with ExitStack() as stack:
-                complaints = stack.enter_context(vtk_complaints())
-                lines = stack.enter_context(printed_lines()) if self.prints else []
+            with vtk_complaints() as complaints, printed_lines() if self.prints else nullcontext([]) as lines:
                 yield
             complaints += self._faults_among(lines)
             faults = [text for text in complaints if not (self.harmless and self.harmless.search(text))]
@@ -153,6 +150,56 @@ class Reader:
 
     def _note(self, harmless: list[str]) -> None:
         """Warn of what the reader has passed over."""
+
+
+class VtkHdfReader(Reader):
+    what = "VTKHDF"
+    holds_frames = True
+
+    def _open(self) -> Any:
+        return self._pyvista.HDFReader(self.file).reader
+
+
+class SurfaceReader(Reader):
+    """STL, OBJ and PLY, which give a geometry without fields."""
+
+    what = "surface"
+
+    def _open(self) -> Any:
+        reader = super()._open()
+        if self.file.suffix.lower() == ".stl":
+            reader.SetScalarTags(True)
+        return reader
+
+    def _blocks(self, step: int) -> list[Block]:
+        if not (blocks := super()._blocks(step)):
+            return []
+        (block,) = blocks
+        if self.file.suffix.lower() == ".ply":
+            self._warn_of_properties()
+        solids = np.array(block.dataset.cell_data.get("STLSolidLabeling", [0]), dtype=int)
+        remove_arrays([block], r".*")
+        if self.file.suffix.lower() == ".obj":  # whose reader repeats a vertex for each of its normals
+            return [Block(None, block.dataset.clean())]
+        return [block] if solids.max() == 0 else self._solids(block.dataset, solids)
+
+    def _solids(self, surface: Any, solids: np.ndarray) -> list[Block]:
+        from vtkmodules.util.numpy_support import numpy_to_vtkIdTypeArray
+
+        names, blocks = self._algorithm.GetHeader().split("\n"), []
+        for number in np.unique(solids).tolist():
+            solid = surface.extract_cells(np.flatnonzero(solids == number))
+            numbers = np.array(solid.point_data["vtkOriginalPointIds"], dtype=np.int64)
+            solid.GetPointData().SetGlobalIds(numpy_to_vtkIdTypeArray(numbers, deep=True))
+            blocks.append(Block("".join(names[number : number + 1]).strip() or f"solid_{number}", solid))
+        return blocks
+
+    def _warn_of_properties(self) -> None:
+        with self.file.open("rb") as stream:
+            header = stream.read(2**14).partition(b"end_header")[0].decode(errors="ignore")
+        names = [line.split()[-1] for line in header.splitlines() if line.startswith("property")]
+        unread = [name for name in names if not _PLY_GEOMETRY.fullmatch(name)]
+        self._warn.skipped(self.file, unread, "the reader of PLY gives only the geometry; export fields as .vtp")
 
 
 def _check_hdf5(file: Path) -> None:

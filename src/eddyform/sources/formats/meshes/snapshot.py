@@ -1,6 +1,6 @@
 """From a dataset to a snapshot: which of its points and cells carry the fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -30,8 +30,7 @@ class DatasetReading:
 
     def snapshot(self, dataset: Any, where: str) -> Snapshot:
         """Return the fields of both the points and the cells, at whichever of the two the main fields are."""
-        dataset = self._checked(dataset, where)
-        arrays = self._arrays(dataset, where)
+        dataset, arrays = self._contents(dataset, where)
         location = self.layout.location or self._location(arrays)
         main, opposite = arrays[location], arrays[_OPPOSITE[location]]
         carried = [name for name in opposite.values if name not in main.values]
@@ -43,20 +42,20 @@ class DatasetReading:
         main.types = opposite.types | main.types
         main.units = opposite.units | main.units
         main.channels = opposite.channels | main.channels
-        return self._at(dataset, location, main, where, tuple(carried))
+        return replace(self._at(dataset, location, main, where), carried=tuple(carried))
 
     def other_location(self, dataset: Any, where: str) -> tuple[str, Snapshot] | None:
         """Return the name of a region, and in it the fields that ``snapshot`` carries over, as they are stored."""
         if self.layout.location:
             return None
-        dataset = self._checked(dataset, where)
-        arrays = self._arrays(dataset, where)
+        dataset, arrays = self._contents(dataset, where)
         location = _OPPOSITE[self._location(arrays)]
         carried, main = arrays[location], arrays[_OPPOSITE[location]]
         carried.values = {name: values for name, values in carried.values.items() if name not in main.values}
-        return (f"{location}s", self._at(dataset, location, carried, where, ())) if carried.values else None
+        return (f"{location}s", self._at(dataset, location, carried, where)) if carried.values else None
 
-    def _checked(self, dataset: Any, where: str) -> Any:
+    def _contents(self, dataset: Any, where: str) -> tuple[Any, dict[Location, NamedArrays]]:
+        """Return the dataset without its ghosts, and the arrays on its points and on its cells."""
         for data, count in ((dataset.GetPointData(), dataset.n_points), (dataset.GetCellData(), dataset.n_cells)):
             for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
                 if array.GetNumberOfTuples() not in (0, count):
@@ -64,9 +63,6 @@ class DatasetReading:
                     raise DataError(f"{where}: {problem}. Write the file again.")
         if not (dataset := without_ghosts(dataset)).n_points:
             raise DataError(f"{where}: all of its points are marked as hidden or invalid. Export it again.")
-        return dataset
-
-    def _arrays(self, dataset: Any, where: str) -> dict[Location, NamedArrays]:
         named = keys_of(self.layout.fields) | keys_of(self.layout.parameters)
 
         def read(data: Any) -> NamedArrays:
@@ -76,7 +72,7 @@ class DatasetReading:
                     del arrays.values[name]
             return with_vectors_joined(arrays, named) if self.joins_vectors else arrays
 
-        return {"point": read(dataset.point_data), "cell": read(dataset.cell_data)}
+        return dataset, {"point": read(dataset.point_data), "cell": read(dataset.cell_data)}
 
     def _location(self, arrays: dict[Location, NamedArrays]) -> Location:
         wanted = keys_of(self.layout.fields)
@@ -90,9 +86,7 @@ class DatasetReading:
         # Where a field is in both, a finite-volume solver's exporter has interpolated it from the cells.
         return "cell" if cells and points.keys() <= cells.keys() else "point"
 
-    def _at(
-        self, dataset: Any, location: Location, data: NamedArrays, where: str, carried: tuple[str, ...]
-    ) -> Snapshot:
+    def _at(self, dataset: Any, location: Location, data: NamedArrays, where: str) -> Snapshot:
         on_cells = location == "cell"
         if on_cells and not dataset.n_cells:
             raise DataError(f"{where} has no cells. Write layout: {{location: point}}.")
@@ -117,7 +111,6 @@ class DatasetReading:
             types=data.types,
             units=StatedUnits(length=length, fields=data.units, parameters=constants.units),
             channels=data.channels,
-            carried=carried,
         )
 
     def _check_precision(self, dataset: Any, where: str) -> None:

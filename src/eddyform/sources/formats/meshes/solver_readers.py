@@ -1,4 +1,4 @@
-"""The readers for the formats of solvers, each with what VTK's reader needs to be told or checked for."""
+"""The readers for the formats of finite element solvers, with what VTK needs to be told or checked for."""
 
 import re
 from dataclasses import replace
@@ -6,12 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from eddyform.core.errors import DataError, listed
 from eddyform.core.optional import import_extra
 from eddyform.files.text import decode_text
-from eddyform.sources.formats.meshes.blocks import Block, leaves, remove_arrays
+from eddyform.sources.formats.meshes.blocks import Block, remove_arrays
 from eddyform.sources.formats.meshes.calculix_deck import deck_files, deck_settings
 from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
@@ -19,67 +17,6 @@ from eddyform.sources.reading import reading
 
 _STATIC_ANALYSIS, _MODAL_ANALYSES = 0, (2, 4)
 _CALCULIX_HEADS = re.compile(rb"\n    1PSTEP +\d+ +\d+ +(\d+)|\n  100C.{6}(.{12}).{32}(..)")
-
-
-class VtkHdfReader(Reader):
-    what = "VTKHDF"
-    holds_frames = True
-
-    def _open(self) -> Any:
-        return self._pyvista.HDFReader(self.file).reader
-
-
-class CgnsReader(Reader):
-    what = "CGNS"
-    prints = True
-    holds_frames = True
-    joins_vectors = True
-    harmless = re.compile(r"Skipping BC_t node|No zones in base")
-    _skips_walls = False
-
-    def constants(self) -> dict[str, float]:
-        self.blocks(0)  # the reader says what it skips only while it reads
-        return {"unread_walls": float(self._skips_walls)}
-
-    def _open(self) -> Any:
-        reader = self._pyvista.CGNSReader(self.file).reader
-        reader.EnableAllBases()
-        reader.SetDoublePrecisionMesh(True)
-        return reader
-
-    def _note(self, harmless: list[str]) -> None:
-        if "No zones in base" in " ".join(harmless) and not h5py.is_hdf5(self.file):
-            problem = "has a base without zones, whose numbers can be read only from HDF5"
-            raise DataError(f"{self.file} {problem}. Convert it with cgnsconvert -h.")
-        kinds = dict.fromkeys(re.findall(r"BC_t type '(\w+)'", " ".join(harmless)))
-        self._skips_walls |= any(kind.startswith("BCWall") for kind in kinds)
-        self._warn.skipped(self.file, kinds, "the reader gives no patches of these kinds")
-
-    def _blocks(self, step: int) -> list[Block]:
-        blocks = []
-        for path, dataset in leaves(self._output(step)):
-            if "Patches" in path[2:3]:  # a patch that runs over several zones comes in pieces of one name
-                blocks.append(Block(path[-1], dataset, Part(role_by_name(path[-1]))))
-            else:
-                blocks.append(Block(path[1], dataset))
-        return remove_arrays(blocks, r"Base/Zone|ispatch|issurface")
-
-    @cached_property
-    def scalars(self) -> dict[str, float]:
-        """Return the scalars in the bases without zones, where PLAID keeps them. VTK passes over them."""
-        if not h5py.is_hdf5(self.file):
-            return {}
-        with reading(self.file, "a readable CGNS file"), h5py.File(self.file, "r") as root:
-            bases = [base for base in _nodes(root, "CGNSBase_t").values() if not _nodes(base, "Zone_t")]
-            arrays = {name: node for base in bases for name, node in _nodes(base, "DataArray_t").items()}
-            numbers = {name: node[" data"][()] for name, node in arrays.items() if node.attrs["type"] != b"C1"}
-        self._warn.skipped(self.file, [name for name in numbers if numbers[name].size != 1], "no scalar")
-        return {name: float(values.item()) for name, values in numbers.items() if values.size == 1}
-
-
-def _nodes(parent: Any, label: str) -> dict[str, Any]:
-    """Return the children of a CGNS node that are of one kind."""
-    return {name: node for name, node in parent.items() if node and node.attrs.get("label") == label.encode()}
 
 
 class ExodusReader(Reader):
@@ -90,8 +27,9 @@ class ExodusReader(Reader):
     holds_frames = True
     joins_vectors = True
 
-    def _check_whole(self) -> None:
+    def _open(self) -> Any:
         from scipy.io import netcdf_file
+        from vtkmodules.vtkIOIOSS import vtkIOSSReader
 
         with self.file.open("rb") as stream:
             # NetCDF's own library reads zeros beyond the end of a classic file.
@@ -100,12 +38,7 @@ class ExodusReader(Reader):
                     netcdf_file(self.file, mmap=True).close()
                 except (ValueError, IndexError) as error:
                     raise EOFError("it ends before its values do") from error
-
-    def _open(self) -> Any:
-        # The older reader, which pyvista takes, rounds the points to single precision.
-        from vtkmodules.vtkIOIOSS import vtkIOSSReader
-
-        reader = vtkIOSSReader()
+        reader = vtkIOSSReader()  # the older reader, which pyvista takes, rounds the points to single precision
         reader.SetFileName(str(self.file))
         reader.SetDatabaseTypeOverride("exodus")
         reader.SetScanForRelatedFiles(False)
@@ -141,13 +74,11 @@ class XdmfReader(Reader):
         with reading(self.file, "a readable XDMF file"):
             return decode_text(self.file.read_bytes())
 
-    def _check_whole(self) -> None:
-        if not re.search(r"</Xdmf>", self._text[-1000:]):
-            raise EOFError("it does not end with </Xdmf>")
-
     def _open(self) -> Any:
         from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
 
+        if "</Xdmf>" not in self._text[-1000:]:
+            raise EOFError("it does not end with </Xdmf>")
         if unread := re.findall(r'<Attribute(?=[^>]*"FiniteElementFunction")[^>]*\bName="([^"]*)"', self._text):
             problem = f"the reader cannot give its fields {listed(dict.fromkeys(unread))}"
             cause = "they are finite element functions, as FEniCS's write_checkpoint stores them"
@@ -211,13 +142,11 @@ class CalculixReader(Reader):
                     results.append((step, float(value), int(analysis)))
         return results
 
-    def _check_whole(self) -> None:
+    def _open(self) -> Any:
         with self.file.open("rb") as stream:
             stream.seek(max(self.file.stat().st_size - 64, 0))
             if not stream.read().rstrip().endswith(b"9999"):
                 raise EOFError("its last line is not 9999, so the solver has not finished it")
-
-    def _open(self) -> Any:
         return import_extra("pyvista_frd", "vtk", "Reading CalculiX files").FRDReader(self.file)
 
     def _blocks(self, step: int) -> list[Block]:
@@ -225,19 +154,3 @@ class CalculixReader(Reader):
             self._algorithm.set_active_time_value(self.times[step])
         dataset = self._algorithm.read()
         return [Block(None, dataset)] if dataset.n_points else []
-
-
-class Nek5000Reader(Reader):
-    what = "Nek5000"
-    tells_time = True
-    prints = True
-    holds_frames = True
-
-    def companions(self) -> list[Path]:
-        return sorted(self.file.parent.glob(f"{self.file.stem}*.f[0-9]*"))
-
-    def _blocks(self, step: int) -> list[Block]:
-        return remove_arrays(super()._blocks(step), "Velocity Magnitude")
-
-    def _faults_among(self, printed: list[str]) -> list[str]:
-        return ["the file of a step is too short for its values" for line in printed if "read error" in line]

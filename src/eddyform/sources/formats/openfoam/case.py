@@ -10,7 +10,6 @@ from eddyform.sources.cases import list_folder
 from eddyform.sources.formats.openfoam.constants import CaseSettings, files_with_constants
 from eddyform.sources.formats.openfoam.field_file import included_files
 from eddyform.sources.formats.openfoam.folders import (
-    MeshHistory,
     find_roots,
     has_fields,
     is_steady,
@@ -19,7 +18,6 @@ from eddyform.sources.formats.openfoam.folders import (
     time_names,
 )
 from eddyform.sources.formats.openfoam.force_tables import solver_forces
-from eddyform.sources.formats.openfoam.frames import check_one_mesh, find_frames
 from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.volume import Volume
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
@@ -42,7 +40,7 @@ class FoamSeries(Series):
         pieces = self._pieces_of(main)
         history = pieces[0].history
         self._check_processors()
-        self._frames = find_frames(self._roots[0], main, self._times, history, self._named, warn)
+        self._frames = history.frames(self._named, warn)
         steady = is_steady(case, main) if layout.first_frame is None and len(self._frames) > 1 else False
         self.may_count_iterations = steady is None
         if steady:
@@ -51,7 +49,7 @@ class FoamSeries(Series):
             warn.skipped(case, ["the iterations before the last"], why)
         first = self.first_frame if layout.first_frame is None else layout.first_frame
         self._start = (self._frames[first:] or self._frames)[0]
-        check_one_mesh(self._frames, first, history)
+        history.check_one_mesh(self._frames, first)
         self._volumes = {main: Volume(pieces, self._start, self._named, warn)}
 
     @property
@@ -143,7 +141,7 @@ class FoamSeries(Series):
         return self._volumes[region]
 
     def _pieces_of(self, region: str) -> list[Piece]:
-        return [Piece(self._case, root, region, MeshHistory(root, region, self._times)) for root in self._roots]
+        return [Piece(self._case, root, region, self._times) for root in self._roots]
 
     def _check_processors(self) -> None:
         if self._roots == [self._case]:

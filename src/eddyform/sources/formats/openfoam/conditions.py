@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.fields.types import RegionRole
 from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable
-from eddyform.sources.formats.openfoam.faces import unit_vectors
 from eddyform.sources.formats.openfoam.field_file import FieldFile, Values
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
+from eddyform.sources.formats.openfoam.vtk_reader import unit_vectors
 from eddyform.sources.formats.snapshots.series import role_by_name
 
 _MIRRORING = ("slip", "symmetry", "symmetryPlane", "cyclicSlip")
@@ -102,9 +103,8 @@ def stated_on(field: FieldFile, patch: Patch, name: str) -> dict[str, float]:
         is_fixed = kind == "noSlip" or bool(re.search(r"[fF]ixedValue$|WallVelocity$", kind))
         stated = {f"'{name} is fixed'": float(is_fixed)}
         for keyword in ("volumetricFlowRate", "massFlowRate"):
-            if re.fullmatch(
-                r"(constant )?-?\d*\.?\d+([eE][-+]?\d+)?", rate := " ".join(field.condition(patch).words(keyword))
-            ):
+            rate = " ".join(field.condition(patch).words(keyword))
+            if re.fullmatch(r"(constant )?-?\d*\.?\d+([eE][-+]?\d+)?", rate):
                 stated[f"{name} has the {keyword}"] = float(rate.split()[-1])
         if kind in ("fixedValue", "uniformFixedValue", "fixedGradient"):
             condition = condition_of(field, patch)
@@ -184,15 +184,21 @@ def role_by_type(patch: Patch) -> RegionRole | None:
     return "boundary" if patch.is_constraint else None
 
 
-def role_by_conditions(name: str, velocity: Condition, pressure: Condition) -> RegionRole:
+def role_by_conditions(patch: Patch, flow: Mapping[str, FieldFile]) -> RegionRole:
     """Return the role of a patch. Its name decides between roles with one condition, as a moving lid and an inlet."""
+    conditions = {}
+    for name, field in flow.items():
+        with suppress(Unexpandable):
+            conditions[name] = condition_of(field, patch)
+    velocity = conditions.get("U", Condition(""))
+    pressure = conditions.get("p_rgh") or conditions.get("p", Condition(""))
     if velocity.kind == "noSlip" or velocity.kind.endswith("WallVelocity"):
         return "wall"
     if re.search(r"[iI]nletVelocity$|^turbulentInlet$", velocity.kind):
         return "inlet"
     if velocity.kind.endswith("OutletVelocity") and "Inlet" not in velocity.kind:
         return "outlet"
-    if (named := role_by_name(name)) != "boundary":
+    if (named := role_by_name(patch.name)) != "boundary":
         return named
     if velocity.kind == "fixedValue" and isinstance(velocity.given, np.ndarray) and not velocity.given.any():
         return "wall"

@@ -6,15 +6,21 @@ from collections import deque
 from pathlib import Path
 
 from eddyform.core.errors import DataError
+from eddyform.sources.formats.openfoam.arithmetic import evaluate
 from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable, matches
-from eddyform.sources.formats.openfoam.macros import expanded, in_text, referred_to
 from eddyform.sources.formats.openfoam.tokens import Token, cut_short, on_disk, read_bytes, tokens_of
 
+_MOST_TOKENS = 10**7
 _MOST_INCLUDES = 1000
 _MOST_DEPTH = 50
 _INCLUDES = ("#include", "#includeIfPresent", "#sinclude", "#includeEtc", "#sincludeEtc")
 _MODES = {"#default": "protect", "#overwrite": "overwrite", "#merge": "merge", "#warn": "warn", "#error": "error"}
 _TRUTHS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False, "none": False}
+# Within an expression, a slash before a number or another macro divides.
+_MACRO_IN_EXPRESSION = re.compile(
+    r"\$(?:<\w+>)?(?:\{((?:[^{}]|\{[^{}]*\})*)\}|\[(?:\(\w+\))?\s*([^\]]*)\]"
+    r"|([:^!]?(?:\.\./)*[\w.]+(?:/[A-Za-z_][\w.]*+(?!\(|::))*))"
+)
 
 
 class Expansion:
@@ -54,10 +60,15 @@ class Expansion:
 
     def _read_entry(self, keyword: str, tokens: deque[Token], scope: Dictionary, mode: str) -> None:
         opens_dictionary = bool(tokens) and tokens[0] == "{"
+        if keyword.startswith("$") and not opens_dictionary:
+            if not isinstance(entry := _referred_to(keyword, scope), Dictionary) or entry in scope.outwards():
+                raise Unexpandable(f"{keyword} stands for entries, but is no finished dictionary")
+            return scope.merge(entry)
         if keyword.startswith("$"):
-            if not opens_dictionary:
-                return self._merge_macro(keyword, scope)
-            keyword = self._as_keyword(keyword, scope)
+            try:
+                keyword = " ".join(map(str, _expanded([keyword], scope)))
+            except Unexpandable as cause:
+                scope.doubt = cause
         is_repeated = keyword in scope.entries
         is_ignored = is_repeated and mode in ("protect", "warn", "error")
         if opens_dictionary:
@@ -90,27 +101,15 @@ class Expansion:
         try:
             match value:
                 case [str(macro)] if re.match(r"\$(?!\{\{)", macro):
-                    if isinstance(entry := referred_to(macro, scope), Dictionary):
+                    if isinstance(entry := _referred_to(macro, scope), Dictionary):
                         (copy := Dictionary(scope)).merge(entry)
                         return copy
                 case [*before, "#include", str(name)] if on_disk(file := self._path_of(name, scope)).is_file():
                     self.included.append(on_disk(file))
                     value = [*before, *(token for token in tokens_of(read_bytes(file), file) if token != ";")]
-            return expanded(value, scope)
+            return _expanded(value, scope)
         except Unexpandable as cause:
             return cause
-
-    def _merge_macro(self, macro: str, scope: Dictionary) -> None:
-        if not isinstance(entry := referred_to(macro, scope), Dictionary) or entry in scope.outwards():
-            raise Unexpandable(f"{macro} stands for entries, but is no finished dictionary")
-        scope.merge(entry)
-
-    def _as_keyword(self, macro: str, scope: Dictionary) -> str:
-        try:
-            return " ".join(map(str, expanded([macro], scope)))
-        except Unexpandable as cause:
-            scope.doubt = cause
-            return macro
 
     def _follow(self, directive: str, tokens: deque[Token], scope: Dictionary) -> None:
         if directive in _INCLUDES:
@@ -155,7 +154,7 @@ class Expansion:
     def _path_of(self, name: str, scope: Dictionary) -> Path:
         case = os.path.abspath(self._case)
         name = re.sub(r"^<(constant|system)>", r"<case>/\1", name.strip('"')).replace("<case>", "${FOAM_CASE}")
-        return self._files[-1].parent / in_text(name, scope, {"FOAM_CASE": case, "FOAM_CASENAME": Path(case).name})
+        return self._files[-1].parent / _in_text(name, scope, {"FOAM_CASE": case, "FOAM_CASENAME": Path(case).name})
 
     def _choose_branch(self, directive: str, tokens: deque[Token], scope: Dictionary) -> None:
         """Leave the tokens at the start of the branch whose condition holds."""
@@ -172,7 +171,7 @@ class Expansion:
             operand: list[Token] = [self._argument(directive, tokens)]
             if operand[0] in ("#eval", "#calc"):
                 operand.append(self._argument(directive, tokens))
-            word = str(next(iter(expanded(operand, scope)), "")).strip('"')
+            word = str(next(iter(_expanded(operand, scope)), "")).strip('"')
             values.append(float(word) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", word) else word)
         if directive == "#ifeq":
             return values[0] == values[1]
@@ -198,3 +197,81 @@ def _skip_branch(tokens: deque[Token], ends: tuple[str, ...] = ("#else", "#elif"
             return token
         depth += (token in ("#if", "#ifeq")) - (token == "#endif")
     return None
+
+
+def _expanded(tokens: list[Token], scope: Dictionary) -> list[Token]:
+    """Return the value of an entry of ``scope`` with its macros expanded. Raise Unexpandable."""
+    waiting = deque(tokens)
+    result: list[Token] = []
+    while waiting:
+        result += _next_value(waiting, scope)
+        if len(result) > _MOST_TOKENS:
+            raise Unexpandable(f"an entry grows to more than {_MOST_TOKENS} words")
+    return result
+
+
+def _referred_to(macro: str, scope: Dictionary) -> list[Token] | Dictionary:
+    """Return the entry that ``$name`` or ``${name}`` refers to. Within braces, the name may hold macros itself."""
+    name = macro[2:-1].strip() if macro.startswith("${") else macro[1:]
+    return scope.look_up(_in_text(name, scope, {}))
+
+
+def _in_text(text: str, scope: Dictionary, variables: dict[str, str]) -> str:
+    """Replace the macros in a name or a path by ``variables``, or else by entries."""
+
+    def replacement(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return variables.get(name) or " ".join(_words(scope.look_up(name), name)).strip('"')
+
+    return re.sub(r"\$\{([^{}]*)\}|\$(\w+)", replacement, text)
+
+
+def _next_value(waiting: deque[Token], scope: Dictionary) -> list[Token]:
+    token = waiting.popleft()
+    if not isinstance(token, str) or not token.startswith(("$", "-$", "#")) or token.startswith("#{"):
+        return [token]
+    if token.startswith("${{"):
+        return _calculated("#eval", token[3:-2], scope)
+    if token.startswith("$"):
+        if isinstance(entry := _referred_to(token, scope), Dictionary):
+            raise Unexpandable(f"{token} is a dictionary, where a value is needed")
+        return entry
+    if token.startswith("-$"):
+        return _calculated("#eval", token, scope)
+    if token.startswith("#eval") and token.endswith("}"):
+        return _calculated("#eval", token[token.index("{") + 1 : -1], scope)
+    if token in ("#eval", "#calc", "#neg") and waiting and isinstance(argument := waiting.popleft(), str):
+        expression = argument[2:-2] if argument.startswith("#{") else argument.strip('"')
+        return _calculated(token, f"-({expression})" if token == "#neg" else expression, scope)
+    raise Unexpandable(f"{token} needs OpenFOAM to run it")
+
+
+def _calculated(directive: str, expression: str, scope: Dictionary) -> list[Token]:
+    is_cpp = directive == "#calc"
+    try:
+        text = _MACRO_IN_EXPRESSION.sub(lambda match: _operand(match, scope), expression)
+        numbers = evaluate(text, is_cpp=is_cpp)
+        # Some versions hand a macro of 5.0 to the compiler as 5, which then divides without a remainder.
+        shortened = _MACRO_IN_EXPRESSION.sub(lambda match: re.sub(r"\.0*\)", ")", _operand(match, scope)), expression)
+        if is_cpp and evaluate(shortened, is_cpp=True) != numbers:
+            raise ValueError("it divides whole numbers, which versions of OpenFOAM do in different ways")
+    except ValueError as error:
+        raise Unexpandable(f'{directive} "{expression.strip()[:80]}" cannot be computed: {error}') from None
+    words: list[Token] = [repr(number).removesuffix(".0") for number in numbers]
+    return words if len(words) == 1 else ["(", *words, ")"]
+
+
+def _operand(match: re.Match[str], scope: Dictionary) -> str:
+    name, component = match[1] or match[2] or match[3], ""
+    if name.endswith((".x", ".y", ".z")) and match.string.startswith("(", match.end()):
+        name, component = name[:-2], name[-2:]
+    words = _words(scope.look_up(_in_text(name, scope, {})), name)
+    if words[:1] == ["("]:
+        return f"vector({', '.join(words[1:-1])}){component}"
+    return f"({' '.join(words)})"
+
+
+def _words(entry: list[Token] | Dictionary, name: str) -> list[str]:
+    if isinstance(entry, Dictionary) or not all(isinstance(token, str) for token in entry):
+        raise Unexpandable(f"${name} is no single value")
+    return [str(token) for token in entry]

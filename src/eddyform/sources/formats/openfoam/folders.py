@@ -1,19 +1,22 @@
-"""Which folders of a case hold what: its processors, its times, and the mesh of each region."""
+"""Which folders of a case hold what: its processors, its frames, and the mesh of each region."""
 
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from eddyform.core.errors import DataError
+from eddyform.core.errors import DataError, listed
 from eddyform.sources.cases import list_folder
 from eddyform.sources.formats.openfoam.dictionary import Dictionary
 from eddyform.sources.formats.openfoam.expansion import Expansion
-from eddyform.sources.formats.openfoam.poly_mesh import MESH_FILES, count_cells
+from eddyform.sources.formats.openfoam.poly_mesh import MESH_FILES, count_cells, have_the_same_cells
 from eddyform.sources.formats.openfoam.tokens import on_disk, read_bytes
+from eddyform.sources.memory import WarnOnce
 
 DEFAULT_REGION = ""
+BEFORE_A_RUN = ("0.orig", "0.org")  # where a case keeps its initial fields until it is run
 _TIME = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
 _NOT_FIELDS = re.compile(
     r"phi|uniform|.*_0|C[xyz]?|cc[xyz]|(cell|point)Level|.*(\.orig|\.org|\.bak|~)"
@@ -24,6 +27,14 @@ _NO_REGIONS = ("uniform", "polyMesh")
 _WITHOUT_TIME = {"steadyState", "localEuler", "CoEuler", "SLTS"}
 # What a motion solver keeps. Where the mesh rests, a field may well have such a name.
 _OF_MESH_MOTION = re.compile(r"cell(Displacement|MotionU)[xyz]?|V0+|(rho)?Uf")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """``folder`` is the name of the folder with the fields. A bare mesh has none."""
+
+    time: float
+    folder: str | None
 
 
 def time_names(root: Path) -> list[str]:
@@ -65,6 +76,14 @@ def find_roots(case: Path) -> list[Path]:
     boundaries = b"".join(read_bytes(file) for file in files)
     count = max([len(parts), *(int(number) + 1 for number in re.findall(rb"neighbProcNo\s+(\d+)", boundaries))])
     return [case / f"processor{number}" for number in range(count)]
+
+
+def _is_meshed_in_parallel(case: Path, parts: Sequence[Path], regions: Sequence[str]) -> bool:
+    """Tell whether the case itself has only the background mesh that snappyHexMesh then refined in its parts."""
+    if DEFAULT_REGION not in regions or not on_disk(parts[0] / "constant/polyMesh/cellLevel").exists():
+        return False
+    whole = case / "constant/polyMesh"
+    return not whole.is_dir() or count_cells(whole) != sum(count_cells(part / "constant/polyMesh") for part in parts)
 
 
 def _check_reconstructed(case: Path, collated: Path) -> None:
@@ -133,9 +152,13 @@ def _settings(file: Path, case: Path) -> Dictionary:
 
 
 class MeshHistory:
-    """Where the mesh files of a region are at each time: in the last time folder that has them, or in ``constant``."""
+    """The frames of a region, and where its mesh is at each: in the last time folder with it, or in ``constant``.
+
+    ``times_with`` maps the name of each mesh file to the time folders that have it.
+    """
 
     def __init__(self, root: Path, region: str, times: Sequence[str]) -> None:
+        self._root, self._region, self._times = root, region, times
         self._constant = root / "constant" / region / "polyMesh"
         folders = {time: root / time / region / "polyMesh" for time in times}
         self._later = {time: folder for time, folder in folders.items() if os.path.isdir(folder)}
@@ -144,18 +167,14 @@ class MeshHistory:
         for name in MESH_FILES:
             if not on_disk(self._constant / name).exists():
                 raise DataError(f"{self._constant / name} is missing. Restore it, or move the case away.")
-        self._times_with = {
+        self.times_with = {
             name: [time for time, folder in self._later.items() if on_disk(folder / name).exists()]
             for name in MESH_FILES
         }
 
-    def times_with(self, name: str) -> list[str]:
-        """Return the time folders that have the mesh file ``name``."""
-        return self._times_with[name]
-
     def folder(self, name: str, time: float) -> Path:
         """Return the folder that has the mesh file ``name`` for ``time``."""
-        earlier = (self._later[written] for written in reversed(self._times_with[name]) if float(written) <= time)
+        earlier = (self._later[written] for written in reversed(self.times_with[name]) if float(written) <= time)
         return next(earlier, self._constant)
 
     def files(self, time: float) -> dict[str, Path]:
@@ -164,10 +183,44 @@ class MeshHistory:
     def folders(self) -> list[Path]:
         return [self._constant, *self._later.values()]
 
+    def frames(self, named: Collection[str], warn: WarnOnce) -> list[Frame]:
+        """Return the times that have fields. Any file that the layout has ``named`` counts as a field."""
+        moved = [time for time in self.times_with["points"] if time not in self.times_with["faces"]]
 
-def _is_meshed_in_parallel(case: Path, parts: Sequence[Path], regions: Sequence[str]) -> bool:
-    """Tell whether the case itself has only the background mesh that snappyHexMesh then refined in its parts."""
-    if DEFAULT_REGION not in regions or not on_disk(parts[0] / "constant/polyMesh/cellLevel").exists():
-        return False
-    whole = case / "constant/polyMesh"
-    return not whole.is_dir() or count_cells(whole) != sum(count_cells(part / "constant/polyMesh") for part in parts)
+        def is_frame(folder: str) -> bool:
+            names = file_names(self._root / folder / self._region)
+            return any(name in named or may_be_field(name, mesh_moves=bool(moved)) for name in names)
+
+        kept = [time for time in self._times if is_frame(time)]
+        if moved and not set(kept[1:]) & set(moved):
+            # Only the mesh was moved, as by moveDynamicMesh.
+            kept = sorted({*kept, *moved, self._times[0]}, key=float)
+        if empty := [time for time in self._times if time not in kept and time not in self.times_with["faces"]]:
+            counted = f"{len(empty)} time {'folders' if len(empty) > 1 else 'folder'} without fields"
+            warn.once(self._root, f"skipping {counted} ({listed(empty)})")
+        if kept and not self.times_with["points"] and "meshPhi" in file_names(self._root / kept[-1] / self._region):
+            problem = "meshPhi says that the mesh moved, but no time folder has polyMesh/points"
+            raise DataError(f"{self._root}: {problem}. Restore those, or remove meshPhi to read the mesh as at rest.")
+        if kept:
+            return [Frame(float(time), time) for time in kept]
+        # Of a mesher's stages, the last is the finished one. A mesh without any fields is a new geometry.
+        meshed_at = max(map(float, self.times_with["faces"]), default=0.0)
+        return [Frame(meshed_at, next(filter(is_frame, BEFORE_A_RUN), None))]
+
+    def check_one_mesh(self, frames: Sequence[Frame], first_frame: int) -> None:
+        """Refuse frames, from ``first_frame`` on, that are not all on the last cells that the case has."""
+        if not self.times_with["faces"]:
+            return
+        last = self.folder("faces", float("inf"))
+        start = len(frames)
+        while start and have_the_same_cells(self.folder("faces", frames[start - 1].time), last):
+            start -= 1
+        if start <= min(range(len(frames))[first_frame:], default=start):
+            return
+        overwrite = "If snappyHexMesh or another mesher left it there, run that with -overwrite"
+        if start == len(frames):
+            problem = f"is a newer mesh than that of the last fields, which are in {frames[-1].folder}"
+            raise DataError(f"{last} {problem}. {overwrite}. Otherwise move it away.")
+        problem = f"has other cells than the mesh at time {frames[start - 1].time:g}"
+        remedy = f"{overwrite}, or write layout: {{first_frame: {start}}}. Otherwise resample the frames onto one mesh."
+        raise DataError(f"{last} {problem}. A mesh may move, but its topology must not change. {remedy}")

@@ -59,21 +59,27 @@ def read_patches(folder: Path, case: Path) -> dict[str, Patch]:
     return patches
 
 
-def is_single_precision_enough(rounded: np.ndarray) -> bool:
+def points_in(folder: Path, rounded: np.ndarray, *, has_motion: bool) -> np.ndarray:
+    """Return the points [P, 3] as doubles, given those that VTK has ``rounded`` to single precision."""
+    # Parsing the points again takes as long as VTK takes for the whole mesh. A motion may be arbitrarily small.
+    if not has_motion and _is_single_precision_enough(rounded):
+        return rounded.astype(np.float64)
+    try:
+        points = _numbers(folder / "points", width=3).astype(np.float64)
+    except DataError:
+        check_complete(folder / "points")
+        raise
+    if points.shape != rounded.shape:
+        raise DataError(f"{folder / 'points'} does not fit the other files of the mesh. Check it with checkMesh.")
+    return points
+
+
+def _is_single_precision_enough(rounded: np.ndarray) -> bool:
     """Tell whether points [P, 3] lie around the origin, with gaps between successive ones that dwarf their rounding."""
     x, y, z = np.ascontiguousarray(rounded.T)
     reach, extent = np.abs(rounded).max(), max(np.ptp(coordinates) for coordinates in (x, y, z))
     gaps = np.abs(np.diff(x)) + np.abs(np.diff(y)) + np.abs(np.diff(z))
     return bool(reach <= 2 * extent and gaps.min() >= 1000 * np.spacing(reach))
-
-
-def precise_points(folder: Path) -> np.ndarray:
-    """Return the points [P, 3] in double precision."""
-    try:
-        return _numbers(folder / "points", width=3).astype(np.float64)
-    except DataError:
-        check_complete(folder / "points")
-        raise
 
 
 def count_cells(folder: Path) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.sources.formats.openfoam.field_file import FieldFile, read_field
 from eddyform.sources.formats.openfoam.folders import (
+    BEFORE_A_RUN,
     file_names,
     find_roots,
     has_fields,
@@ -16,7 +17,6 @@ from eddyform.sources.formats.openfoam.folders import (
     may_be_field,
     time_names,
 )
-from eddyform.sources.formats.openfoam.frames import BEFORE_A_RUN
 from eddyform.sources.formats.openfoam.tokens import Encoding, on_disk, read_bytes
 
 _OF_EARLIER_RUNS = ("processor*", "postProcessing", "VTK", "dynamicCode", "log", "log.*", "*.log")

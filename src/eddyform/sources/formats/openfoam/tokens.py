@@ -48,13 +48,6 @@ class Encoding:
         is_binary = bool(re.search(rb"\bformat\s+binary", header[1]))
         return cls(is_binary, int(label[1]) if label else 32, int(scalar[1]) if scalar else 64, header.end())
 
-    def header(self, kind: str, name: str) -> bytes:
-        """Return the header of a file of the class ``kind`` in this encoding."""
-        form = "binary" if self.is_binary else "ascii"
-        arch = f"LSB;label={self.label_bits};scalar={self.scalar_bits}"
-        entries = f'version 2.0;\nformat {form};\narch "{arch}";\nclass {kind};\nobject {name};\n'
-        return f"FoamFile\n{{\n{entries}}}\n".encode()
-
 
 @dataclass(frozen=True)
 class ValueList:

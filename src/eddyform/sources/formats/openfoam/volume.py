@@ -16,20 +16,11 @@ from eddyform.fields.types import FieldType
 from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.coordinates import spanned_axes
-from eddyform.sources.formats.openfoam.conditions import (
-    Condition,
-    condition_of,
-    held_pressure,
-    role_by_conditions,
-    role_by_type,
-    stated_on,
-)
+from eddyform.sources.formats.openfoam.conditions import held_pressure, role_by_conditions, role_by_type, stated_on
 from eddyform.sources.formats.openfoam.dictionary import Unexpandable
 from eddyform.sources.formats.openfoam.field_file import FieldFile, read_field
-from eddyform.sources.formats.openfoam.folders import file_names, may_be_field
-from eddyform.sources.formats.openfoam.frames import Frame
-from eddyform.sources.formats.openfoam.piece import Piece, axes_across_empty_patches
-from eddyform.sources.formats.openfoam.piece_values import Block, read_blocks
+from eddyform.sources.formats.openfoam.folders import Frame, file_names, may_be_field
+from eddyform.sources.formats.openfoam.piece import Block, Piece, axes_across_empty_patches
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Snapshot
@@ -60,15 +51,7 @@ class Volume:
 
     def part(self, name: str) -> Part:
         patch = self.patches()[name]
-        if role := role_by_type(patch):
-            return Part(role, patch.kind)
-        conditions = {}
-        for field_name, field in self._flow_on(patch).items():
-            with suppress(Unexpandable):
-                conditions[field_name] = condition_of(field, patch)
-        unknown = Condition("")
-        pressure = conditions.get("p_rgh") or conditions.get("p", unknown)
-        return Part(role_by_conditions(name, conditions.get("U", unknown), pressure), patch.kind)
+        return Part(role_by_type(patch) or role_by_conditions(patch, self._flow_on(patch)), patch.kind)
 
     def ambient_pressures(self) -> dict[str, float]:
         """Return ``ambient_p`` and ``ambient_p_rgh``, where all open boundaries but the inlets hold one value."""
@@ -94,7 +77,7 @@ class Volume:
 
     def field_names(self, frame: Frame) -> list[str]:
         """Return the names of the files that may be fields."""
-        mesh_moves = bool(self._pieces[0].history.times_with("points"))
+        mesh_moves = bool(self._pieces[0].history.times_with["points"])
         names = file_names(self._pieces[0].folder(frame.folder)) if frame.folder else []
         return [name for name in names if name in self._named or may_be_field(name, mesh_moves=mesh_moves)]
 
@@ -108,7 +91,7 @@ class Volume:
             patches = piece.patches(frame.time) if with_patches else {}
             regions = {name: patch for name, patch in patches.items() if patch.is_region}
             fields = {name: shares[number] for name, shares in files.items()}
-            blocks.append(read_blocks(piece, frame, fields, regions, self._warn))
+            blocks.append(piece.read_blocks(frame, fields, regions, self._warn))
         if frame == self._start:
             self._note_settings(files)
 
@@ -133,7 +116,10 @@ class Volume:
             like = replace(interior, axes=axes or spanned_axes(centres))
             for name in self.patches():
                 if patch_blocks := [piece_blocks[name] for piece_blocks in blocks if name in piece_blocks]:
-                    snapshots[name] = _patch_snapshot(name, patch_blocks, like)
+                    surface, centres = _join(patch_blocks)
+                    mesh = Mesh(dataset=surface, axes=(0, 1, 2), on_cells=True, faces_point_outwards=True)
+                    arrays, place = _common_arrays(patch_blocks), f"{where} (patch {name})"
+                    snapshots[name] = replace(like, where=place, points=centres, arrays=arrays, mesh=mesh)
         return snapshots
 
     @cached_property
@@ -200,12 +186,6 @@ class Volume:
         except (ValueError, Unexpandable) as cause:
             self._warn.once(field.path, f"{field.path.name} is read without a unit: {cause}")
             return None
-
-
-def _patch_snapshot(name: str, blocks: Sequence[Block], like: Snapshot) -> Snapshot:
-    surface, centres = _join(blocks)
-    mesh = Mesh(dataset=surface, axes=(0, 1, 2), on_cells=True, faces_point_outwards=True)
-    return replace(like, where=f"{like.where} (patch {name})", points=centres, arrays=_common_arrays(blocks), mesh=mesh)
 
 
 def _join(blocks: Sequence[Block]) -> tuple[Any, np.ndarray]:
