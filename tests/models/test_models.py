@@ -11,10 +11,10 @@ from eddyform import Batch, DataSpec, Points
 from eddyform.core.seeding import seeded
 from eddyform.engine.parts import load_weights
 from eddyform.geometry.grid import Grid
-from eddyform.layers.spectral import SpectralConvolution
+from eddyform.layers.convolutions import SpectralConvolution
 from eddyform.models.contract import offers_of
 from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
-from eddyform.models.local_latent import SpotBlock
+from eddyform.models.latent import SpotBlock
 from eddyform.models.transolver import SliceBlock
 from eddyform.models.unet import Unet
 from tests.support.lab import Run, assert_same

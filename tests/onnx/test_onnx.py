@@ -17,7 +17,7 @@ from eddyform.core.seeding import WHOLE_DRAW
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.simulation_dataset import SimulationDataset
 from eddyform.inference.predictor import Predictor
-from eddyform.layers.spectral import SpectralConvolution
+from eddyform.layers.convolutions import SpectralConvolution
 from eddyform.onnx.choosing import graph_of
 from eddyform.onnx.spectral import RealSpectralConvolution
 from eddyform.store.export_file import read_export

@@ -24,57 +24,53 @@ def _kinds(package: str, targets: Mapping[str, str], suffix: str = "") -> dict[s
     }
 
 
-_CALLBACKS = _kinds(
-    "callbacks",
-    {
-        "eta": "progress:Eta",
-        "progress": "progress:Progress",
-        "train_time": "progress:TrainTime",
-        "online_loss": "online:OnlineLoss",
-        "update_output": "online:UpdateOutput",
-        "num_supernodes": "online:NumSupernodes",
-        "lr": "inventory:LearningRate",
-        "freezer": "inventory:FreezerState",
-        "dataset_stats": "inventory:DatasetStats",
-        "param_count": "inventory:ParamCount",
-        "copy_previous_config": "earlier_runs:CopyPreviousConfig",
-        "copy_previous_summary": "earlier_runs:CopyPreviousSummary",
-        "copy_previous_entries": "earlier_runs:CopyPreviousEntries",
-        "checkpoint": "checkpoints:Checkpoint",
-        "best_checkpoint": "checkpoints:BestCheckpoint",
-        "ema": "ema:Ema",
-        "recover_from_latest_checkpoint": "guards:Recover",
-        "skip_nan_loss": "guards:SkipNanLoss",
-        "skip_loss_spikes": "guards:SkipLossSpikes",
-        "kill_on_loss_spike": "guards:KillOnLossSpike",
-        "gradient_monitor": "parameter_monitors:GradientMonitor",
-        "weight_monitor": "parameter_monitors:WeightMonitor",
-        "debug_monitor": "parameter_monitors:DebugMonitor",
-        "indicator_monitor": "parameter_monitors:IndicatorMonitor",
-        "activation_monitor": "module_monitors:ActivationMonitor",
-        "nan_monitor": "module_monitors:NanMonitor",
-        "gradient_spike_monitor": "module_monitors:GradientSpikeMonitor",
-        "loss_weight": "conflict:LossWeights",
-        "gradient_conflict": "conflict:GradientConflict",
-        "memory_monitor": "memory:MemoryMonitor",
-        "loss": "one_step:DatasetLoss",
-        "error": "one_step:FieldErrors",
-        "quantity": "quantities:QuantityScores",
-        "predictions": "one_step:Predictions",
-        "latent_probe": "latent_probe:LatentProbe",
-        "rollout_scores": "rollout_scores:RolloutScores",
-        "rollout_statistics": "rollout_statistics:RolloutStatistics",
-        "rollout_error": "rollout_scores:RolloutDelta",
-        "rollout_tensors": "rollout_files:RolloutTensors",
-        "rollout_gif": "rollout_files:RolloutGif",
-        "rollout_inspection": "rollout_files:RolloutInspection",
-        "rollout_speed": "rollout:RolloutSpeed",
-        "particle_rollout": "particle_rollouts:AdvectedRollout",
-        "velocity_rollout": "particle_rollouts:VelocityRollout",
-        "velocity_rollout_speed": "particle_rollouts:VelocityRolloutSpeed",
-    },
-    suffix="_callback",
-)
+_CALLBACKS = {
+    "eta": "progress:Eta",
+    "progress": "progress:Progress",
+    "train_time": "progress:TrainTime",
+    "online_loss": "online:OnlineLoss",
+    "update_output": "online:UpdateOutput",
+    "num_supernodes": "online:NumSupernodes",
+    "lr": "inventory:LearningRate",
+    "freezer": "inventory:FreezerState",
+    "dataset_stats": "inventory:DatasetStats",
+    "param_count": "inventory:ParamCount",
+    "copy_previous_config": "earlier_runs:CopyPreviousConfig",
+    "copy_previous_summary": "earlier_runs:CopyPreviousSummary",
+    "copy_previous_entries": "earlier_runs:CopyPreviousEntries",
+    "checkpoint": "checkpoints:Checkpoint",
+    "best_checkpoint": "checkpoints:BestCheckpoint",
+    "ema": "ema:Ema",
+    "recover_from_latest_checkpoint": "guards:Recover",
+    "skip_nan_loss": "guards:SkipNanLoss",
+    "skip_loss_spikes": "guards:SkipLossSpikes",
+    "kill_on_loss_spike": "guards:KillOnLossSpike",
+    "gradient_monitor": "parameter_monitors:GradientMonitor",
+    "weight_monitor": "parameter_monitors:WeightMonitor",
+    "debug_monitor": "parameter_monitors:DebugMonitor",
+    "indicator_monitor": "parameter_monitors:IndicatorMonitor",
+    "activation_monitor": "module_monitors:ActivationMonitor",
+    "nan_monitor": "module_monitors:NanMonitor",
+    "gradient_spike_monitor": "module_monitors:GradientSpikeMonitor",
+    "loss_weight": "conflict:LossWeights",
+    "gradient_conflict": "conflict:GradientConflict",
+    "memory_monitor": "memory:MemoryMonitor",
+    "loss": "one_step:DatasetLoss",
+    "error": "one_step:FieldErrors",
+    "quantity": "quantities:QuantityScores",
+    "predictions": "one_step:Predictions",
+    "latent_probe": "latent_probe:LatentProbe",
+    "rollout_scores": "rollout_scores:RolloutScores",
+    "rollout_statistics": "rollout_statistics:RolloutStatistics",
+    "rollout_error": "rollout_scores:RolloutDelta",
+    "rollout_tensors": "rollout_files:RolloutTensors",
+    "rollout_gif": "rollout_files:RolloutGif",
+    "rollout_inspection": "rollout_files:RolloutInspection",
+    "rollout_speed": "rollout:RolloutSpeed",
+    "particle_rollout": "particle_rollouts:AdvectedRollout",
+    "velocity_rollout": "particle_rollouts:VelocityRollout",
+    "velocity_rollout_speed": "particle_rollouts:VelocityRolloutSpeed",
+}
 
 _DATASETS = {
     "simulation_dataset": Kind("eddyform.datasets.simulation_dataset:SimulationDataset"),
@@ -102,42 +98,32 @@ _CONDITIONERS = _kinds("models", {"conditioners.parameters": "conditioner:Parame
     "conditioners.timestep_and_velocity": Kind(_TIMESTEP_CONDITIONER, defaults={"parameters": ("velocity",)}),
 }
 
-_ENCODERS = _kinds(
-    "models",
-    {
-        "encoders.supernode_pooling": "encoder:SupernodeEncoder",
-        "encoders.particle_pooling": "encoder:SupernodeEncoder",
-        "encoders.point_attention": "shape_encoders:PointEncoder",
-        "encoders.grid_interpolation": "interpolation:InterpolatingEncoder",
-        "encoders.gino": "gino:GinoEncoder",
-        "encoders.gino_distance": "gino:GinoSdfEncoder",
-        "encoders.convnext": "shape_encoders:ConvNextEncoder",
-    },
-)
+_ENCODERS = {
+    "encoders.supernode_pooling": "encoder:SupernodeEncoder",
+    "encoders.particle_pooling": "encoder:SupernodeEncoder",
+    "encoders.point_attention": "encoder:PointEncoder",
+    "encoders.grid_interpolation": "interpolation:InterpolatingEncoder",
+    "encoders.gino": "gino:GinoEncoder",
+    "encoders.gino_distance": "gino:GinoSdfEncoder",
+    "encoders.convnext": "encoder:ConvNextEncoder",
+}
 
-_LATENTS = _kinds(
-    "models",
-    {
-        "latent.transformer": "latent:LatentTransformer",
-        "latent.local_transformer": "local_latent:LocalTransformer",
-        "latent.fno": "fno:ConditionedFno",
-        "latent.factorized_fno": "fno:LibraryFno",
-        "latent.unet": "unet:Unet",
-        "latent.pdearena_unet": "unet:PdearenaUnet",
-        "latent.gino_unet": "unet:GinoUnet",
-    },
-)
+_LATENTS = {
+    "latent.transformer": "latent:LatentTransformer",
+    "latent.local_transformer": "latent:LocalTransformer",
+    "latent.fno": "fno:ConditionedFno",
+    "latent.factorized_fno": "fno:LibraryFno",
+    "latent.unet": "unet:Unet",
+    "latent.pdearena_unet": "unet:PdearenaUnet",
+    "latent.gino_unet": "unet:GinoUnet",
+}
 
 _CROSS_ATTENTION = "eddyform.models.decoder:CrossAttentionDecoder"
-_DECODERS = _kinds(
-    "models",
-    {
-        "decoders.transformer_attention": "decoder:PerceiverDecoder",
-        "decoders.local_attention": "local_decoder:LocalDecoder",
-        "decoders.grid_interpolation": "interpolation:InterpolatingDecoder",
-        "decoders.gino": "gino:GinoDecoder",
-    },
-) | {
+_DECODERS = {
+    "decoders.transformer_attention": Kind("eddyform.models.decoder:PerceiverDecoder"),
+    "decoders.local_attention": Kind("eddyform.models.decoder:LocalDecoder"),
+    "decoders.grid_interpolation": Kind("eddyform.models.interpolation:InterpolatingDecoder"),
+    "decoders.gino": Kind("eddyform.models.gino:GinoDecoder"),
     "decoders.cross_attention": Kind(_CROSS_ATTENTION, fixed={"query_layers": 2}),
     "decoders.deep_cross_attention": Kind(_CROSS_ATTENTION, fixed={"query_layers": 3}),
 }
@@ -190,6 +176,7 @@ _GROUP_MODIFIERS = {
     "layerwise_lr_decay": "groups:LayerwiseLrDecay",
 }
 _STOPPERS = {"metric": "stoppers:MetricEarlyStopper", "loss_divergence": "stoppers:LossDivergenceEarlyStopper"}
+_SUMMARIZERS = {"best_metric": "summarizers:AtBest", "group_best_metric": "summarizers:GroupAtBest"}
 _TORCH_OPTIMIZERS = (
     *("Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD"),
     *("NAdam", "RAdam", "RMSprop", "Rprop", "SGD"),
@@ -228,8 +215,8 @@ _ROLES = {
     "collator": Role(_kinds("upt", {"supernodes": "translation:SupernodeCollator"})),
     "model": _part(_MODELS, provided=("spec",)),
     "conditioner": _part(_CONDITIONERS, provided=("spec",)),
-    "encoder": _part(_ENCODERS),
-    "latent": _part(_LATENTS),
+    "encoder": _part(_kinds("models", _ENCODERS)),
+    "latent": _part(_kinds("models", _LATENTS)),
     "decoder": _part(_DECODERS),
     "trainer": Role(
         _kinds("tasks", {"fields": "fields:FieldObjective", "particles": "particles:ParticleObjective"}),
@@ -256,7 +243,7 @@ _ROLES = {
     "param_group_modifier": _suffixed("optim", "_modifier", _GROUP_MODIFIERS),
     "loss_balancer": Role(_BALANCERS, bases=("eddyform.balancing:Balancer",)),
     "freezer": Role(_kinds("optim", {"full_freezer": "schedule:FullFreezer"}), provided=("end",)),
-    "callback": Role(_CALLBACKS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,), suffix="_callback"),
+    "callback": _suffixed("callbacks", "_callback", _CALLBACKS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,)),
     "early_stopper": _suffixed("callbacks", "_early_stopper", _STOPPERS, common=_CALLBACK_SETTINGS, bases=(_CALLBACK,)),
     "initializer": Role(
         {
@@ -276,12 +263,7 @@ _ROLES = {
         },
         bases=("eddyform.run.resume:ResumeFrom",),
     ),
-    "stage_summarizer": Role(
-        {
-            "best_metric_summarizer": Kind("eddyform.run.summarizers:AtBest"),
-            "group_best_metric_summarizer": Kind("eddyform.run.summarizers:GroupAtBest"),
-        }
-    ),
+    "stage_summarizer": Role(_kinds("run", _SUMMARIZERS, suffix="_summarizer")),
     "summary_summarizer": Role(_kinds("run", {"best_metric_summary_summarizer": "summarizers:BestOfSummary"})),
     "command": Role(_kinds("run", {"copy_command": "on_finish:Copy", "copy_yaml_command": "on_finish:CopyYaml"})),
     "processor": Role({}, provided=("config",)),

@@ -57,25 +57,7 @@ def call_block(
 
 
 class SelfAttentionStack(nn.ModuleList):
-    """[B, T, dim] -> [B, T, dim] through one pre-norm block per entry of ``drop_paths``."""
-
-    def __init__(
-        self,
-        *,
-        dim: int,
-        heads: int,
-        cond_dim: int | None,
-        drop_paths: Sequence[float],
-        init_weights: InitScheme,
-        init_last_proj_zero: bool = False,
-    ) -> None:
-        shared = {"num_heads": heads, "init_weights": init_weights, "init_last_proj_zero": init_last_proj_zero}
-        super().__init__(
-            transformer.PrenormBlock(dim=dim, drop_path=rate, **shared)
-            if cond_dim is None
-            else transformer.DitBlock(dim=dim, cond_dim=cond_dim, drop_path=rate, **shared)
-            for rate in drop_paths
-        )
+    """[B, T, dim] -> [B, T, dim] through each of its blocks."""
 
     def forward(self, tokens: Tensor, condition: Tensor | None) -> Tensor:
         for block in self:
@@ -83,29 +65,27 @@ class SelfAttentionStack(nn.ModuleList):
         return tokens
 
 
-def cross_attention(
-    *, dim: int, heads: int, cond_dim: int | None, init_weights: InitScheme, init_last_proj_zero: bool = False
-) -> nn.Module:
-    """Return a block from queries [B, Q, dim] and tokens [B, T, dim] to [B, Q, dim]."""
-    block = transformer.PerceiverBlock if cond_dim is None else transformer.DitPerceiverBlock
-    return block(dim=dim, num_heads=heads, **_options(cond_dim, init_weights, init_last_proj_zero))
+class Attention:
+    """Builds the attention blocks of one part. They are conditioned if there is a ``cond_dim``."""
 
+    def __init__(self, cond_dim: int | None, init_weights: InitScheme, init_last_proj_zero: bool = False) -> None:
+        self._is_plain = cond_dim is None
+        self._options: dict[str, object] = {"init_weights": init_weights, "init_last_proj_zero": init_last_proj_zero}
+        if cond_dim is not None:
+            self._options["cond_dim"] = cond_dim
 
-def token_pooling(
-    *,
-    dim: int,
-    heads: int,
-    tokens: int,
-    cond_dim: int | None,
-    init_weights: InitScheme,
-    init_last_proj_zero: bool = False,
-) -> nn.Module:
-    """Return a block from [B, T, dim] to [B, tokens, dim], by cross-attention from learned queries."""
-    block = transformer.PerceiverPoolingBlock if cond_dim is None else transformer.DitPerceiverPoolingBlock
-    options = _options(cond_dim, init_weights, init_last_proj_zero)
-    return block(dim=dim, num_heads=heads, num_query_tokens=tokens, perceiver_kwargs=options)
+    def stack(self, dim: int, heads: int, drop_paths: Sequence[float]) -> SelfAttentionStack:
+        """Return one pre-norm block for each entry of ``drop_paths``."""
+        block = transformer.PrenormBlock if self._is_plain else transformer.DitBlock
+        blocks = [block(dim=dim, num_heads=heads, drop_path=rate, **self._options) for rate in drop_paths]
+        return SelfAttentionStack(blocks)
 
+    def cross(self, dim: int, heads: int) -> nn.Module:
+        """Return a block from queries [B, Q, dim] and tokens [B, T, dim] to [B, Q, dim]."""
+        block = transformer.PerceiverBlock if self._is_plain else transformer.DitPerceiverBlock
+        return block(dim=dim, num_heads=heads, **self._options)
 
-def _options(cond_dim: int | None, init_weights: InitScheme, init_last_proj_zero: bool) -> dict[str, object]:
-    options = {"init_weights": init_weights, "init_last_proj_zero": init_last_proj_zero, "cond_dim": cond_dim}
-    return {name: value for name, value in options.items() if value is not None}
+    def pooling(self, dim: int, heads: int, tokens: int) -> nn.Module:
+        """Return a block from [B, T, dim] to [B, tokens, dim], by cross-attention from learned queries."""
+        block = transformer.PerceiverPoolingBlock if self._is_plain else transformer.DitPerceiverPoolingBlock
+        return block(dim=dim, num_heads=heads, num_query_tokens=tokens, perceiver_kwargs=self._options)

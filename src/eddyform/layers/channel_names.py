@@ -14,14 +14,14 @@ _AXES, _ROLE = "named_axes", "role_in_list"
 
 def reading(module: Module, names: Sequence[str]) -> Module:
     """Name the input columns of the module's first linear layer, and return the module."""
-    name_axis(_linear_layers(module)[0], "weight", 1, names)
+    name_axis(linear_layers(module)[0], "weight", 1, names)
     return module
 
 
 def writing(module: Module, names: Sequence[str]) -> Module:
     """Name the output rows of the module's last linear layer, and return the module."""
     for key in ("weight", "bias"):
-        name_axis(_linear_layers(module)[-1], key, 0, names)
+        name_axis(linear_layers(module)[-1], key, 0, names)
     return module
 
 
@@ -82,5 +82,5 @@ def _named_weights(model: nn.Module) -> list[tuple[str, str, Tensor, Mapping[int
     return entries
 
 
-def _linear_layers(module: nn.Module) -> list[nn.Linear]:
+def linear_layers(module: nn.Module) -> list[nn.Linear]:
     return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]

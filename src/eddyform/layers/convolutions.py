@@ -1,5 +1,6 @@
-"""Convolutions on 1 to 3 axes. Grids are [B, channels, *shape] here."""
+"""Convolutions on 1 to 3 axes, in space and in its spectrum. Grids are [B, channels, *shape] here."""
 
+import itertools
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -42,3 +43,74 @@ class ResidualBlock(Block):
     def forward(self, grid: Tensor, condition: Tensor | None) -> Tensor:
         hidden = shifted(self.first(nn.functional.gelu(grid)), self.cond_emb, condition)
         return self.shortcut(grid) + self.second(nn.functional.gelu(hidden))
+
+
+class _ModeFactors(nn.Module):
+    def __init__(self, cond_dim: int, size: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.randn(cond_dim, size) / (cond_dim + size))
+        self.bias = nn.Parameter(torch.zeros(1, size))
+
+    def forward(self, condition: Tensor) -> Tensor:
+        return condition @ self.weights + self.bias
+
+
+class SpectralConvolution(nn.Module):
+    """Mixes the channels of a grid [B, dim, *shape] at the lowest ``modes`` frequencies of each sign.
+
+    The weights are real pairs, one tensor for each corner of the spectrum. A grid that is too coarse for all of the
+    modes uses the lower ones.
+    """
+
+    def __init__(self, *, ndim: int, dim: int, modes: int, cond_dim: int | None) -> None:
+        super().__init__()
+        self.modes = (modes,) * ndim
+        # The last axis of a real transform has no negative frequencies.
+        self._corners = [(*signs, 1) for signs in itertools.product((1, -1), repeat=ndim - 1)]
+        for number in range(len(self._corners)):
+            weights = torch.rand(dim, dim, *self.modes, 2) / dim**2
+            self.register_parameter(f"weights{number + 1}", nn.Parameter(weights))
+        self.cond_emb = None if cond_dim is None else _ModeFactors(cond_dim, modes**ndim * len(self._corners) * 2)
+
+    def forward(self, grid: Tensor, condition: Tensor | None) -> Tensor:
+        shape, axes = grid.shape[2:], tuple(range(2, grid.ndim - 1))
+        with torch.autocast(grid.device.type, enabled=False):  # there are no complex numbers in bf16
+            # The last axis first, so that the others are transformed only for the modes that are kept.
+            spectrum = torch.fft.rfft(grid.float())[..., : self.modes[-1]]
+            spectrum = torch.fft.fftn(spectrum, dim=axes) if axes else spectrum
+            factors = None
+            if self.cond_emb is not None and condition is not None:
+                pairs = self.cond_emb(condition.float()).reshape(len(grid), 1, *self.modes, len(self._corners), 2)
+                factors = torch.view_as_complex(pairs)
+            available = [*(max(size // 2, 1) for size in shape[:-1]), spectrum.shape[-1]]
+            counts = list(map(min, self.modes, available))
+            mixed = torch.zeros_like(spectrum)
+            for number, signs in enumerate(self._corners):
+                spans = (slice(n) if sign > 0 else slice(-n, None) for n, sign in zip(counts, signs, strict=True))
+                corner = (slice(None), slice(None), *spans)
+                kept = spectrum[corner] if factors is None else spectrum[corner] * factors[..., number][corner]
+                weights = torch.view_as_complex(getattr(self, f"weights{number + 1}"))[corner]
+                mixed[corner] = torch.einsum("bi...,io...->bo...", kept, weights)
+            return torch.fft.irfft(torch.fft.ifftn(mixed, dim=axes) if axes else mixed, n=shape[-1])
+
+
+class FourierLayer(Block):
+    """Twice the GELU of a spectral plus a pointwise convolution. The condition also shifts the first.
+
+    The layer is PDEArena's (Gupta and Brandstetter 2022).
+    """
+
+    compiles = False  # the compiler has no complex numbers
+
+    def __init__(self, *, ndim: int, dim: int, modes: int, cond_dim: int | None) -> None:
+        super().__init__()
+        self.fourier1 = SpectralConvolution(ndim=ndim, dim=dim, modes=modes, cond_dim=cond_dim)
+        self.conv1 = convolution(ndim, dim, dim)
+        self.fourier2 = SpectralConvolution(ndim=ndim, dim=dim, modes=modes, cond_dim=cond_dim)
+        self.conv2 = convolution(ndim, dim, dim)
+        self.cond_emb = None if cond_dim is None else nn.Linear(cond_dim, dim)
+
+    def forward(self, grid: Tensor, condition: Tensor | None) -> Tensor:
+        hidden = self.fourier1(grid, condition) + self.conv1(grid)
+        hidden = nn.functional.gelu(shifted(hidden, self.cond_emb, condition))
+        return nn.functional.gelu(self.fourier2(hidden, condition) + self.conv2(hidden))

@@ -11,8 +11,7 @@ from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Depth, NonNegativeFloat, Width
-from eddyform.layers.convolutions import convolution, shifted
-from eddyform.layers.spectral import FourierLayer
+from eddyform.layers.convolutions import FourierLayer, convolution, shifted
 from eddyform.models.contract import Offers, grid_of
 
 

@@ -1,6 +1,5 @@
 """Onto a grid and off it again, by graph neural operators (Li et al. 2023, GINO)."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 from torch import Tensor, nn
@@ -11,7 +10,7 @@ from eddyform.batch.needs import EdgeSet, Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.layers.blocks import mlp
-from eddyform.layers.channel_names import reading, writing
+from eddyform.layers.channel_names import reading
 from eddyform.layers.messages import Messages
 from eddyform.models.contract import Cycles, Offers, grid_of, position_embedding
 from eddyform.models.shortcuts import Shortcuts
@@ -21,13 +20,7 @@ class _Operator(nn.Module):
     """The mean message along one graph. It also holds the ``layers`` that checkpoints file under its name."""
 
     def __init__(
-        self,
-        graph: EdgeSet,
-        spec: DataSpec,
-        dim: int,
-        cycles: float | None,
-        relative: bool,
-        layers: Mapping[str, nn.Module],
+        self, graph: EdgeSet, spec: DataSpec, dim: int, cycles: float | None, relative: bool, **layers: nn.Module
     ) -> None:
         super().__init__()
         grid_of(spec)
@@ -58,7 +51,7 @@ class GinoEncoder(nn.Module):
         inputs = {}
         if spec.input_dim:
             inputs["input_proj"] = reading(mlp([spec.input_dim, dim, dim, dim]), spec.input_names)
-        self.embed = _Operator("to_grid", spec, dim, position_cycles, relative_positions, inputs)
+        self.embed = _Operator("to_grid", spec, dim, position_cycles, relative_positions, **inputs)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
         """Return the features [B, *shape, dim]."""
@@ -81,8 +74,8 @@ class GinoSdfEncoder(nn.Module):
         super().__init__()
         grid_of(spec, filled=True)
         self.output_dim = dim
-        distances = {"sdf_embed": mlp([spec.grid_channels, dim, dim])}
-        self.mesh_to_grid = _Operator("to_grid", spec, dim, position_cycles, relative_positions, distances)
+        distances = mlp([spec.grid_channels, dim, dim])
+        self.mesh_to_grid = _Operator("to_grid", spec, dim, position_cycles, relative_positions, sdf_embed=distances)
 
     def forward(self, batch: Batch, condition: Tensor | None) -> Tensor:
         """Return the features [B, *shape, dim]."""
@@ -113,10 +106,9 @@ class GinoDecoder(nn.Module):
         super().__init__()
         self.shortcuts = Shortcuts(spec, point_skip, residual_output, clamp)
         self.needs = self.shortcuts.added_to(self.needs)
-        pred = writing(mlp([hidden_dim, hidden_dim, spec.output_dim]), spec.output_names)
-        self.shortcuts.shrink_initial_output(pred[-1])
+        pred = self.shortcuts.as_output(mlp([hidden_dim, hidden_dim, spec.output_dim]))
         ends = {"proj": nn.Linear(input_dim, hidden_dim), "pred": pred}
-        self.grid_to_mesh = _Operator("from_grid", spec, hidden_dim, position_cycles, relative_positions, ends)
+        self.grid_to_mesh = _Operator("from_grid", spec, hidden_dim, position_cycles, relative_positions, **ends)
         self.skip_proj = self.shortcuts.skip_projection(hidden_dim)
 
     def forward(self, state: Tensor, batch: Batch, condition: Tensor | None) -> Tensor:

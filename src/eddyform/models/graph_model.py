@@ -15,7 +15,7 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import Depth, Width
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.layers.blocks import Block, mlp
-from eddyform.layers.channel_names import numbered, reading, writing
+from eddyform.layers.channel_names import numbered, reading
 from eddyform.models.boundaries import BoundariesAtPoints
 from eddyform.models.conditioner import Conditioned, case_embedding
 from eddyform.models.contract import parameters_to_read
@@ -99,8 +99,7 @@ class GraphModel(Conditioned):
         self.down = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels))
         self.up = nn.ModuleList(nn.ModuleList(Exchange(dim, ndim) for _ in range(depth)) for _ in range(levels - 1))
         self.spread = nn.ModuleList(mlp([dim + ndim + 1, dim, dim]) for _ in range(levels - 1))
-        self.pred = writing(mlp([dim, dim, spec.output_dim]), spec.output_names)
-        self.shortcuts.shrink_initial_output(self.pred[-1])
+        self.pred = self.shortcuts.as_output(mlp([dim, dim, spec.output_dim]))
         self._moves = MESH_DISPLACEMENT in spec.grouped((*spec.fields, *spec.input_fields))
 
     def forward(self, batch: Batch) -> Tensor:

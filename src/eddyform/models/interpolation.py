@@ -17,7 +17,7 @@ from eddyform.core.schema import NonNegativeFloat, Width
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.search.nearest import interpolation
 from eddyform.layers.blocks import mlp
-from eddyform.layers.channel_names import numbered, reading, writing
+from eddyform.layers.channel_names import numbered, reading
 from eddyform.models.boundaries import boundary_of, nearness
 from eddyform.models.contract import Offers, grid_of
 from eddyform.models.shortcuts import Shortcuts
@@ -89,8 +89,7 @@ class InterpolatingDecoder(nn.Module):
         self.needs = self.shortcuts.added_to(self.needs)
         self.skip_proj = self.shortcuts.skip_projection(input_dim)
         self.wall_proj = self.shortcuts.wall_projection(dim or input_dim)
-        self.pred = writing(mlp([input_dim, dim or input_dim, spec.output_dim]), spec.output_names)
-        self.shortcuts.shrink_initial_output(self.pred[-1])
+        self.pred = self.shortcuts.as_output(mlp([input_dim, dim or input_dim, spec.output_dim]))
         self.register_buffer("axes_reversed", torch.tensor(False))
 
     def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> Mapping[str, Tensor]:

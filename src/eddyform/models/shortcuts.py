@@ -11,7 +11,7 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.fields.normalizer import log_compress
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import InitScheme, mlp
-from eddyform.layers.channel_names import reading
+from eddyform.layers.channel_names import Module, linear_layers, reading, writing
 
 
 class Shortcuts:
@@ -39,11 +39,12 @@ class Shortcuts:
             return None
         return nn.Linear(len(walls.meaning.channels), dim, bias=False)
 
-    def shrink_initial_output(self, last: nn.Module) -> None:
-        """Start close to "nothing changes". Not at zero, where the output clamp has no gradient."""
+    def as_output(self, layers: Module) -> Module:
+        """Return ``layers`` with their output named. A residual starts small, as at zero the clamp has no gradient."""
         if self._residual:
             with torch.no_grad():
-                last.get_parameter("weight").mul_(0.05)
+                linear_layers(layers)[-1].weight.mul_(0.05)
+        return writing(layers, self._spec.output_names)
 
     def add_skip(self, features: Tensor, projection: nn.Module | None, queries: Points) -> Tensor:
         return features if projection is None else features + projection(_known(queries.channels))

@@ -15,7 +15,7 @@ from eddyform.core.schema import Depth, Width, divides
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import Points
 from eddyform.layers.blocks import Block, mlp
-from eddyform.layers.channel_names import numbered, reading, writing
+from eddyform.layers.channel_names import numbered, reading
 from eddyform.models.boundaries import BoundariesAtPoints
 from eddyform.models.conditioner import Conditioned, case_embedding
 from eddyform.models.contract import Cycles, Offers, parameters_to_read, position_embedding
@@ -90,8 +90,7 @@ class Transolver(Conditioned):
         self.embed = reading(mlp([len(columns), 2 * dim, dim]), columns)
         self.blocks = nn.ModuleList(SliceBlock(dim, attention_heads, num_slices) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
-        self.pred = writing(nn.Linear(dim, spec.output_dim), spec.output_names)
-        self.shortcuts.shrink_initial_output(self.pred)
+        self.pred = self.shortcuts.as_output(nn.Linear(dim, spec.output_dim))
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the prediction [Q, C]."""

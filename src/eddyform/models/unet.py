@@ -26,14 +26,16 @@ _HEADS = 4
 _REACH = 1 / 6  # of the grid's longest side
 
 
-class Unet(nn.Module):
+class _OnTrainingGrid(nn.Module):
+    needs = Needs(state="grid", training_resolution=True, parameters=())
+    offers = Offers(state="grid")
+
+
+class Unet(_OnTrainingGrid):
     """A residual U-Net of ``depth`` levels for any grid of 1 to 3 axes. Each level is twice as wide as the last.
 
     With ``warp``, the points of the two finest levels also read places that they choose, such as the one upstream.
     """
-
-    needs = Needs(state="grid", training_resolution=True, parameters=())
-    offers = Offers(state="grid")
 
     def __init__(
         self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 3, warp: bool = False
@@ -68,11 +70,8 @@ class Unet(nn.Module):
         return grid
 
 
-class PdearenaUnet(nn.Module):
+class PdearenaUnet(_OnTrainingGrid):
     """PDEArena's conditioned 2D U-Net of four levels."""
-
-    needs = Needs(state="grid", training_resolution=True, parameters=())
-    offers = Offers(state="grid")
 
     def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width) -> None:
         super().__init__()
@@ -87,11 +86,8 @@ class PdearenaUnet(nn.Module):
         return self.model(state.movedim(-1, 1), emb=condition).movedim(1, -1)
 
 
-class GinoUnet(nn.Module):
+class GinoUnet(_OnTrainingGrid):
     """The 3D U-Net that the GINO paper compares with. A condition is added to its input."""
-
-    needs = Needs(state="grid", training_resolution=True, parameters=())
-    offers = Offers(state="grid")
 
     def __init__(self, *, spec: DataSpec, input_dim: int, cond_dim: int | None, dim: Width, depth: Levels = 4) -> None:
         super().__init__()

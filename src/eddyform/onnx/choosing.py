@@ -10,11 +10,11 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import UserError, listed
 from eddyform.inference.predictor import Predictor
 from eddyform.models.conditioner import ParameterConditioner
+from eddyform.models.decoder import LocalDecoder
 from eddyform.models.encoder import SupernodeEncoder
 from eddyform.models.fno import ConditionedFno
 from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
-from eddyform.models.local_decoder import LocalDecoder
-from eddyform.models.local_latent import LocalTransformer
+from eddyform.models.latent import LocalTransformer
 from eddyform.models.pod import PodModel
 from eddyform.models.slice_model import SliceModel
 from eddyform.models.surrogate import Surrogate

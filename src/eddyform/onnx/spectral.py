@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from eddyform.layers.spectral import SpectralConvolution
+from eddyform.layers.convolutions import SpectralConvolution
 
 Complex = tuple[Tensor, Tensor]
 

@@ -14,7 +14,7 @@ from eddyform.cases.case import MAIN, Boundary, Geometry, Region, Sites
 from eddyform.core.seeding import PREDICTION_DRAW
 from eddyform.geometry.grid import Grid
 from eddyform.inference.predictor import Predictor
-from eddyform.layers.spectral import SpectralConvolution
+from eddyform.layers.convolutions import SpectralConvolution
 from eddyform.models.contract import decoded
 from eddyform.models.interpolation import InterpolatingDecoder, InterpolatingEncoder
 from eddyform.models.surrogate import Surrogate
