@@ -14,7 +14,6 @@ from eddyform.sources.manifests import (
     LIST_ENDINGS,
     MANIFESTS,
     SPLIT_TABLES,
-    SPLIT_WORDS,
     list_entries,
     listed_splits,
     may_list_a_split,
@@ -23,8 +22,7 @@ from eddyform.sources.manifests import (
     splits_in_lists,
 )
 from eddyform.sources.memory import WarnOnce
-from eddyform.sources.parameters.case_tables import is_case_table, without_ending
-from eddyform.sources.parameters.named_tables import is_named_table
+from eddyform.sources.parameters.case_tables import SPLIT_WORDS, is_case_table, is_named_table, without_ending
 from eddyform.sources.reading import reading
 from eddyform.sources.registry import FORMATS, format_of
 

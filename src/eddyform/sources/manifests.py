@@ -14,6 +14,7 @@ from eddyform.sources.formats.tables.table_headers import SEPARATORS, split_rows
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_tables import (
+    SPLIT_WORDS,
     is_case_table,
     is_name_column,
     listed_name,
@@ -26,8 +27,6 @@ from eddyform.sources.reading import reading
 
 MANIFESTS = ("splits.json", "split.json", "manifest.json")
 SPLIT_TABLES = ("splits.csv", "split.csv", "parameters.csv", "results.csv")
-SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLIT_WORDS |= {"val": "valid", "valid": "valid", "validation": "valid"}
 LIST_ENDINGS = (".txt", ".csv", ".lst", ".list", ".json")
 _MOST_BYTES_OF_A_LIST = 2**24
 # AirfRANS lists the splits of four tasks. The first that a manifest has counts.

@@ -52,9 +52,6 @@ class CaseRows:
         names = {whole_number(name or ""): name for name in self.rows}
         return {} if None in names else names
 
-    def varies(self, name: str | None) -> bool:
-        return len(self.rows[name]) > 1
-
     def first(self, name: str | None) -> dict[str, float]:
         return {column: float(values[self.rows[name][0]]) for column, values in self.values.items()}
 

@@ -15,8 +15,7 @@ from eddyform.sources.cases import PARAMETER_TABLE, RESULTS_TABLE
 from eddyform.sources.layout import Layout, entries_of, keys_of
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_numbers import CaseRows
-from eddyform.sources.parameters.case_tables import normal_name
-from eddyform.sources.parameters.named_tables import family_of, kind_by_name
+from eddyform.sources.parameters.case_tables import family_of, kind_by_name, normal_name
 from eddyform.sources.parameters.side_files import SideFiles
 from eddyform.sources.survey.fill_values import fill_value_problem, stands_for_nothing
 from eddyform.sources.unit_agreement import in_common_unit
@@ -126,7 +125,7 @@ class ParameterFiles:
         written: dict[str, Any] = {}
         for row in self._parameter_rows(case, required=True):
             table, name = row.table, row.name
-            if not table.varies(name):
+            if len(table.rows[name]) == 1:
                 values = table.first(name)
             elif time is None:
                 raise DataError(f"{table.file} has rows for several times, but {case} has no times. Keep one row.")

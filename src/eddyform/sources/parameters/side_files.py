@@ -16,8 +16,17 @@ from eddyform.sources.formats.tables.table_headers import find_header
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import LruCache, WarnOnce
 from eddyform.sources.parameters.case_numbers import CaseRows, read_case_rows, read_mapping, read_one_case
-from eddyform.sources.parameters.case_tables import is_case_table, is_name_column, name_column, normal_name, number_in
-from eddyform.sources.parameters.named_tables import family_of, is_named_table, kind_by_name, table_of_one_case
+from eddyform.sources.parameters.case_tables import (
+    family_of,
+    is_case_table,
+    is_name_column,
+    is_named_table,
+    kind_by_name,
+    name_column,
+    normal_name,
+    number_in,
+    table_of_one_case,
+)
 from eddyform.sources.parameters.result_names import parameters_among
 from eddyform.sources.reading import reading
 

@@ -46,7 +46,6 @@ def bind(file: Path, archive: Archive, plan: Plan) -> Contents:
         times=times,
         cells=_cells(file, archive, plan, positions, sizes),
         types={name: "scalar" for name in fields if fields[name][0].key in plan.convention.scalars},
-        sorts_axes=plan.convention.sorts_axes,
     )
     _check_space(contents, scalars)
     _check_cases(contents)

@@ -41,12 +41,7 @@ class Address(NamedTuple):
 
 
 class ArrayFiles:
-    """The files under ``path``. A subclass may give their arrays their meaning in another way.
-
-    Attributes:
-        plan: How all files are read, as the first file has settled it.
-        addresses: Where each case is, by its name.
-    """
+    """The files under ``path``, with the address of each case. A subclass may interpret their arrays otherwise."""
 
     def __init__(self, path: Path, layout: Layout, targets_optional: bool) -> None:
         self.warn, self._layout = WarnOnce(), layout

@@ -153,7 +153,7 @@ def _positions(file: Path, archive: Archive, layout: Layout, convention: Convent
         return None
     key = next((key for name in POSITION_KEYS for key in archive if name in (key, key.partition("*/")[2])), None)
     if layout.positions is None and key is None:
-        raise _without_positions(file, archive, layout)
+        raise _without_positions(file, archive)
     entry = entry_of(layout.positions or str(key))
     if list(archive) == [LONE_KEY]:
         entry = replace(entry, key=LONE_KEY)
@@ -182,7 +182,7 @@ def _positions(file: Path, archive: Archive, layout: Layout, convention: Convent
     raise DataError(f"{file}: '{keys[0]}' has shape {shape}, not (points, 1 to 3). {remedy}")
 
 
-def _without_positions(file: Path, archive: Archive, layout: Layout) -> DataError:
+def _without_positions(file: Path, archive: Archive) -> DataError:
     shapes = listed(f"{key} {variable.shape}" for key, variable in archive.items()) or "no arrays"
     remedy = "Name the coordinates in layout.positions, or give layout.fields the axes of a grid (docs/formats.md)."
     if "u" in archive and len(archive["u"].shape) == 4 and archive["u"].is_matrix:

@@ -18,12 +18,7 @@ _FRAMES_PROBED = 32
 
 
 class ArrayPoints:
-    """All stored points, in the stored order and in the units of the case ``first``.
-
-    Attributes:
-        length_unit: The unit that all coordinates share.
-        has_motion: Whether the mesh gains the field ``mesh_displacement``.
-    """
+    """All stored points, in the stored order and in the units of the case ``first``."""
 
     def __init__(self, files: ArrayFiles, first: str, layout: Layout) -> None:
         self._files, self._first, self._warn = files, first, files.warn
@@ -45,7 +40,7 @@ class ArrayPoints:
         is_asked = MESH_DISPLACEMENT in keys_of(layout.fields) and bool(contents.positions)
         probed = probed_steps(files.steps(first), _FRAMES_PROBED)[1:] if _have_frames(contents.positions) else []
         moves = any(self._moves(first, step) is not None for step in probed)
-        self.has_motion = not self._is_stored and (is_asked or moves)
+        self.has_motion = not self._is_stored and (is_asked or moves)  # the mesh gains the field mesh_displacement
         if moves and contents.times is None and not (is_asked or named_axes(layout)):
             _check_is_a_moving_mesh(contents)
 
@@ -81,7 +76,9 @@ class ArrayPoints:
         """Return the order [N] in which each axis of a grid ascends, or None if that is the stored order or no grid."""
         contents, number = self._files.contents(case), self._files.addresses[case].number
         along = {axis: view for view in contents.positions for axis in view.space if len(view.space) == 1}
-        if not contents.sorts_axes or not len(along) == len(contents.space) == len(contents.positions):
+        if not self._files.plan.convention.sorts_axes or not len(along) == len(contents.space) == len(
+            contents.positions
+        ):
             return None
         orders = [np.argsort(_coordinates(along[axis], number, 0)[:, 0], kind="stable") for axis in contents.space]
         if all((np.diff(order) == 1).all() for order in orders):

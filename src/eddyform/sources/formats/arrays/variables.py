@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ _MARKS = ("_FillValue", "missing_value")
 _RANGES = ("valid_range", "valid_min", "valid_max")
 
 
+@dataclass(eq=False)
 class Variable:
     """An array that is read only where it is indexed, and decoded as the CF conventions say. What is missing is NaN.
 
-    ``values`` has ``shape``, ``dtype`` and NumPy's basic indexing.
-
     Attributes:
+        values: The stored ones, with ``shape``, ``dtype`` and NumPy's basic indexing.
         dtype: The stored type.
         dimensions: The name of each axis, where the file has them.
         is_attribute: It is a number that describes a group of the file.
@@ -28,27 +28,23 @@ class Variable:
         lacking_chunks: Returns which part of the array is not stored, and would be read as a number, if any.
     """
 
-    def __init__(
-        self,
-        values: Any,
-        attributes: Mapping[str, Any] = MappingProxyType({}),
-        dimensions: tuple[str, ...] | None = None,
-        *,
-        is_attribute: bool = False,
-        is_matrix: bool = False,
-        is_netcdf: bool = False,
-    ) -> None:
-        self._values, self._attributes, self._is_netcdf = values, attributes, is_netcdf
-        self.dimensions, self.is_attribute, self.is_matrix = dimensions, is_attribute, is_matrix
-        self.shape: tuple[int, ...] = tuple(values.shape or ())
-        self.dtype: np.dtype[Any] = values.dtype
+    values: Any
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    dimensions: tuple[str, ...] | None = None
+    is_attribute: bool = False
+    is_matrix: bool = False
+    is_netcdf: bool = False
+
+    def __post_init__(self) -> None:
+        self.shape: tuple[int, ...] = tuple(self.values.shape or ())
+        self.dtype: np.dtype[Any] = self.values.dtype
         self.lacking_chunks: Callable[[], str | None] = lambda: None
         self.size = math.prod(self.shape)
         # An HDF5 dataset without a shape holds nothing.
-        self.is_numeric = self.dtype.kind in "biuf" and values.shape is not None
+        self.is_numeric = self.dtype.kind in "biuf" and self.values.shape is not None
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        stored = self._with_sign(np.asarray(self._values[index]))
+        stored = self._with_sign(np.asarray(self.values[index]))
         if not (self.is_packed or self.may_be_missing):
             return stored
         values = stored
@@ -64,7 +60,7 @@ class Variable:
 
     def text(self, name: str) -> str:
         """Return the attribute ``name``, or an empty string if it is absent or no text."""
-        values = np.ravel(self._attributes.get(name, ""))
+        values = np.ravel(self.attributes.get(name, ""))
         if len(values) != 1 or not isinstance(values[0], str | bytes):
             return ""
         return (decode_text(values[0]) if isinstance(values[0], bytes) else str(values[0])).strip()
@@ -79,12 +75,12 @@ class Variable:
 
     @cached_property
     def is_packed(self) -> bool:
-        return self.is_numeric and ("scale_factor" in self._attributes or "add_offset" in self._attributes)
+        return self.is_numeric and ("scale_factor" in self.attributes or "add_offset" in self.attributes)
 
     @cached_property
     def may_be_missing(self) -> bool:
-        is_marked = any(name in self._attributes for name in (*_MARKS, *_RANGES))
-        return self.is_numeric and (is_marked or (self._is_netcdf and self.dtype.kind == "f"))
+        is_marked = any(name in self.attributes for name in (*_MARKS, *_RANGES))
+        return self.is_numeric and (is_marked or (self.is_netcdf and self.dtype.kind == "f"))
 
     def is_marked_missing(self, value: float) -> bool:
         return any(value in self._as_stored(name) for name in _MARKS)
@@ -92,12 +88,12 @@ class Variable:
     @property
     def marked_by(self) -> str:
         """Say what marks a value as missing, for messages."""
-        stated = [name for name in (*_MARKS, *_RANGES) if name in self._attributes]
+        stated = [name for name in (*_MARKS, *_RANGES) if name in self.attributes]
         rules = [f"{name} {' '.join(f'{number:g}' for number in self._numbers(name))}" for name in stated]
         return ", ".join(rules) or "NaN, or never written"
 
     def _numbers(self, name: str) -> np.ndarray:
-        numbers = np.ravel(self._attributes.get(name, ()))
+        numbers = np.ravel(self.attributes.get(name, ()))
         return numbers if numbers.dtype.kind in "biuf" else numbers.astype(np.float64)  # some are written as text
 
     def _with_sign(self, stored: np.ndarray) -> np.ndarray:
@@ -115,7 +111,7 @@ class Variable:
         missing = np.zeros(stored.shape, bool)
         for name in _MARKS:
             missing |= np.isin(stored, self._as_stored(name))
-        if self._is_netcdf and self.dtype.kind == "f" and self.dtype.itemsize >= 4:
+        if self.is_netcdf and self.dtype.kind == "f" and self.dtype.itemsize >= 4:
             missing |= stored == self.dtype.type(_NETCDF_UNWRITTEN)
         for name in _RANGES:
             if not (bounds := self._as_stored(name)).size:

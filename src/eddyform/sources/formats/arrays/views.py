@@ -122,7 +122,6 @@ class Contents:
         positions: Views whose components are the coordinates, or one per axis of a grid, or none for a bare grid.
         fields: The views whose components make up each field.
         types: The type of each field for which the file states one.
-        sorts_axes: Whether each axis of the grid is to be read with its coordinates ascending.
         unused: The keys that nothing reads, by the reason.
     """
 
@@ -134,7 +133,6 @@ class Contents:
     times: View | None = None
     cells: View | None = None
     types: dict[str, FieldType] = field(default_factory=dict)
-    sorts_axes: bool = False
     unused: dict[str, list[str]] = field(default_factory=dict)
 
     @property

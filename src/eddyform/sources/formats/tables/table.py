@@ -1,7 +1,7 @@
 """Text tables as solvers and spreadsheets write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
@@ -18,14 +18,19 @@ from eddyform.sources.formats.tables.table_headers import (
     IsKey,
     Row,
     find_header,
+    is_number,
     split_rows,
 )
-from eddyform.sources.formats.tables.table_numbers import agree, decimal_mark, is_number, parsed_column
 from eddyform.sources.reading import reading
 
 _HAS_VALUE = re.compile(r"[^#]*\d")  # a spreadsheet's errors, such as #DIV/0!, have none
 _HEAD_BYTES = 2**16
 _MOST_COLUMNS = MOST_FRAMES  # a table may have a column for each time
+_PLAIN = str.maketrans({"\u2212": "-", "d": "e", "D": "e"})
+_OTHER_MARK = {".": ",", ",": "."}
+# Numbers whose thousands are set off by this mark.
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{_OTHER_MARK[mark]}\d*)?") for mark in ".,"}
+_SPACED = re.compile(r"(?<=\d)['\u2019\s](?=\d{3}(\D|$))")
 
 
 @dataclass(frozen=True)
@@ -56,17 +61,53 @@ class Table:
         """
         columns = {name: cells for name, cells in self.columns.items() if name != without}
         columns = {name: cells for name, cells in columns.items() if any(map(is_number, cells))}
-        mark = {"point": ".", "comma": ","}[decimal] if decimal else decimal_mark(self.file, columns, self.lines)
-
-        def parsed(name: str, cells: Sequence[str]) -> np.ndarray:
-            cells = [cell if _HAS_VALUE.match(cell) else "nan" for cell in cells] if gaps else cells
-            return parsed_column(self.file, name, cells, self.lines, mark)
-
-        numbers = {name: parsed(name, cells) for name, cells in columns.items()}
+        mark = {"point": ".", "comma": ","}[decimal] if decimal else self._decimal_mark(columns)
+        numbers = {name: self.parsed(name, cells, mark, gaps) for name, cells in columns.items()}
         for name, cells in self.repeats:
-            if cells != self.columns[name] and not (name in numbers and agree(numbers[name], parsed(name, cells))):
+            if cells == self.columns[name]:
+                continue
+            if name not in numbers or not agree(numbers[name], self.parsed(name, cells, mark, gaps)):
                 raise DataError(f"{self.file} has two columns called {name} that differ. Rename or remove one.")
         return numbers
+
+    def _decimal_mark(self, columns: Mapping[str, Sequence[str]]) -> str:
+        """Return the decimal mark of the first cell that can be read in only one way."""
+        if not any("," in "".join(cells) for cells in columns.values()):
+            return "."
+        doubtful = None
+        for name, cells in columns.items():
+            for line, cell in zip(self.lines, cells, strict=True):
+                marks = re.findall(r"[.,]", cell) if is_number(cell) else []
+                if len(marks) == 1 and _GROUPED[marks[0]].fullmatch(cell.translate(_PLAIN)):
+                    doubtful = doubtful or f"line {line}: {name} is '{cell}'"
+                elif marks:
+                    return marks[-1] if marks.count(marks[-1]) == 1 else _OTHER_MARK[marks[-1]]
+        if doubtful:
+            remedy = "Write layout: {decimal: comma} or {decimal: point}."
+            raise DataError(f"{self.file}, {doubtful}, where the mark may set off decimals or thousands. {remedy}")
+        return "."
+
+    def parsed(self, name: str, cells: Sequence[str], mark: str, gaps: bool = False) -> np.ndarray:
+        """Return the cells of the column ``name`` as float64 [rows], with the decimal ``mark``."""
+        if gaps:
+            cells = [cell if _HAS_VALUE.match(cell) else "nan" for cell in cells]
+        thousands = _OTHER_MARK[mark]
+        if thousands not in "".join(cells):
+            try:
+                return np.array(cells if mark == "." else [cell.replace(",", ".") for cell in cells], dtype=np.float64)
+            except ValueError:
+                pass  # The slow way below knows more spellings, and names the line.
+        values = np.empty(len(cells))
+        for row, cell in enumerate(cells):
+            text = _SPACED.sub("", cell.translate(_PLAIN))
+            text = text.replace(thousands, "" if _GROUPED[thousands].fullmatch(text) else "?")
+            try:
+                values[row] = float(text.replace(mark, "."))
+            except ValueError:
+                content = f"'{cell}', not a number like 1{mark}5" if cell else "empty"
+                problem = f"line {self.lines[row]}: {name} is {content}"
+                raise DataError(f"{self.file}, {problem}. Correct or remove the line.") from None
+        return values
 
 
 def text_lines(file: Path, only_head: bool = False) -> list[str]:
@@ -142,3 +183,10 @@ def _check_lengths(file: Path, rows: Sequence[Row], count: int, unfinished_line:
             remedy = "The file seems to be cut short. Copy it again." if is_cut else "Correct or remove the line."
             problem = f"has {len(cells)} values, but the header has {count} columns"
             raise DataError(f"{file}, line {number} {problem}. {remedy}")
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Tell whether two columns hold the same values, but for the rounding of single precision."""
+    finite = first[np.isfinite(first)]
+    tolerance = 1e-6 * np.ptp(finite) if len(finite) else 0.0
+    return bool(np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True))

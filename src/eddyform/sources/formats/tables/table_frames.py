@@ -18,10 +18,9 @@ from eddyform.sources.formats.tables.column_names import (
     tells_frames_apart,
 )
 from eddyform.sources.formats.tables.comsol_columns import Solution, solutions_of, statements_in
-from eddyform.sources.formats.tables.table import Table
+from eddyform.sources.formats.tables.table import Table, agree
 from eddyform.sources.formats.tables.table_blocks import Block, mesh_of_faces
 from eddyform.sources.formats.tables.table_headers import Column
-from eddyform.sources.formats.tables.table_numbers import agree, parsed_column
 from eddyform.sources.layout import Layout, entry_of, keys_of
 from eddyform.sources.memory import WarnOnce
 
@@ -31,11 +30,7 @@ _DUPLICATE_REFINED_OR_HIDDEN = 0b101011  # the bits of vtkGhostType, for points 
 
 
 class TableFrames:
-    """Sorts the columns of a table into coordinates, time and fields, and its rows or columns into frames.
-
-    Attributes:
-        has_time_in_headers: Whether each frame has columns of its own, and not rows.
-    """
+    """Sorts the columns of a table into coordinates, time and fields, and its rows or columns into frames."""
 
     def __init__(self, block: Block, layout: Layout, warn: WarnOnce) -> None:
         self._block, self._layout, self._warn = block, layout, warn
@@ -249,7 +244,7 @@ def _step_times(table: Table) -> dict[str, np.ndarray]:
     times = [frame.partition("Step Time =")[2].strip() for frame in frames]
     if not all(times) or len(set(table.columns.get("Step", ()))) > 1:
         raise DataError(f"{table.file} has the frames of several steps or modes. Write a report for each.")
-    return {"time": parsed_column(table.file, "Step Time", times, table.lines, ".")}
+    return {"time": table.parsed("Step Time", times, ".")}
 
 
 def _rows_of(whole: Snapshot, rows: np.ndarray, when: str) -> Snapshot:

@@ -10,7 +10,6 @@ from functools import cache
 from itertools import chain, pairwise
 
 from eddyform.files.csv_text import plain_cell
-from eddyform.sources.formats.tables.table_numbers import is_number
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 HEADER_WITHIN = 200
@@ -18,6 +17,7 @@ Row = tuple[int, list[str]]
 """The number of a line, and its cells."""
 IsKey = Callable[[str], bool]
 
+_NUMBER = re.compile(r"[-+\u2212]?([.,]?\d[\d.,'\u2019\s]*([ed][-+\u2212]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _UNIT = re.compile(r"\s*\[([^\]]*)\]$|\s+\(([^)]*)\)$")
 _NESTED_UNIT = re.compile(r"\s+\(((?:[^()]|\([^()]*\))*)\)$")  # k (W/(m*K))
 # Without a space, brackets more often hold an argument, as in grad(T), so only well-known units count.
@@ -55,6 +55,10 @@ class Header:
     separator: str
     line: int
     start: int
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def split_rows(lines: Sequence[str], separator: str, offset: int) -> Iterator[Row]:
