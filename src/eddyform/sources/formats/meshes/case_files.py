@@ -13,8 +13,13 @@ from xml.etree import ElementTree
 from eddyform.core.errors import DataError
 from eddyform.files.text import decode_text
 from eddyform.sources.cases import case_name, files_in_format, list_folder, warn_of_other_formats
-from eddyform.sources.formats.snapshots.frame_files import NUMBER, files_or_folders, numbered_frames
-from eddyform.sources.formats.snapshots.timed_runs import TimedRuns, run_name
+from eddyform.sources.formats.snapshots.frame_files import (
+    NUMBER,
+    TimedRuns,
+    files_or_folders,
+    numbered_frames,
+    run_name,
+)
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.reading import reading

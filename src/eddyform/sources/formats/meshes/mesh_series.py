@@ -19,11 +19,9 @@ from eddyform.sources.formats.meshes.named_arrays import has_wall_shear, is_wall
 from eddyform.sources.formats.meshes.reader import Reader, SurfaceReader, VtkHdfReader, as_written
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
 from eddyform.sources.formats.meshes.tecplot_reader import TecplotReader
-from eddyform.sources.formats.snapshots.frame_files import refuse_a_sweep, stored_times
-from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
+from eddyform.sources.formats.snapshots.frame_files import ITERATION_IN_NAME, TimedRuns, refuse_a_sweep, stored_times
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
-from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import LazyMapping, LruCache, WarnOnce
 from eddyform.sources.parameters.result_names import parameters_among

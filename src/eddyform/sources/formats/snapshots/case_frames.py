@@ -1,18 +1,25 @@
-"""The opened cases of a format with snapshots. A source and its further regions share them."""
+"""The opened cases of a format with snapshots, and which of their frames count. All regions of a source share them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Literal
+
+import numpy as np
 
 from eddyform.core.errors import DataError, listed, suggest
 from eddyform.sources.cases import kept_frames
 from eddyform.sources.formats.snapshots.frame_files import check_gaps
-from eddyform.sources.formats.snapshots.iterations import meaning_of_frames
 from eddyform.sources.formats.snapshots.series import OpenSeries, Series, Snapshot
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import LruCache, WarnOnce
 from eddyform.sources.source import MissingRegion
 
 _MOST_BYTES_OF_PARTS = 2**27
+_LEAST_INTERVAL = 10  # No solver is asked for its results more often, and frames that are only numbered are closer.
+_MOST_RESULTS_KEPT = 5  # More than these may be a course in time that comes to rest.
+_SETTLED, _UNCHANGED = 1e-2, 1e-4
+_DYING_OUT = 0.2
 
 
 class CaseFrames:
@@ -28,7 +35,7 @@ class CaseFrames:
     def __init__(
         self, places: Mapping[str, Path], open_series: OpenSeries, layout: Layout, warn: WarnOnce, is_input: bool
     ) -> None:
-        self.places, self.warn, self._is_input = places, warn, is_input
+        self.places, self.warn, self.is_input = places, warn, is_input
         self.load_steps: dict[str, int] = {}
         self._are_iterations: bool | None = None
         self._open_series, self._layout = open_series, layout
@@ -90,17 +97,15 @@ class CaseFrames:
             known[step] = parts
         return known[step]
 
-    def _opened(self, case: str) -> tuple[Series, range]:
+    def _opened(self, case: str, open_already: Series | None = None) -> tuple[Series, range]:
         def load() -> tuple[Series, range]:
-            return self._with_frames(case, self._open_series(self.places[case], self._layout, self.warn))
+            series = open_already or self._open_series(self.places[case], self._layout, self.warn)
+            steps = self._kept_frames(case, series)
+            if not series.are_stamps_stated:
+                check_gaps(self.places[case], series.stamps[steps.start : steps.stop], series.timed)
+            return series, steps
 
         return self._open.get(case, load)
-
-    def _with_frames(self, case: str, series: Series) -> tuple[Series, range]:
-        steps = self._kept_frames(case, series)
-        if not series.are_stamps_stated:
-            check_gaps(self.places[case], series.stamps[steps.start : steps.stop], series.timed)
-        return series, steps
 
     def _kept_frames(self, case: str, series: Series) -> range:
         place, first = self.places[case], self._layout.first_frame
@@ -123,8 +128,8 @@ class CaseFrames:
     def _has_iterations(self, place: Path, series: Series) -> bool:
         """Tell whether the frames are iterations. The first case that has several frames decides."""
         if self._are_iterations is None:
-            meaning = "time" if self._layout.series is True else meaning_of_frames(series)
-            if meaning == "unknown" and not self._is_input:
+            meaning = "time" if self._layout.series is True else _meaning_of_frames(series)
+            if meaning == "unknown" and not self.is_input:
                 numbers = listed([f"{stamp:.10g}" for stamp in series.stamps])
                 problem = f"has the frames {numbers}, and nothing says whether those are times or a solver's iterations"
                 remedy = "Write layout: {first_frame: -1} for the last iteration, or {first_frame: 0} for all times."
@@ -137,7 +142,7 @@ class CaseFrames:
         first_run, first_place = next(iter(self.places.items()))
         first_series = self._open_series(first_place, self._layout, self.warn)
         if len(first_series.load_steps()) < 2:
-            self._open.get(first_run, lambda: self._with_frames(first_run, first_series))
+            self._opened(first_run, first_series)
             return
         places = {}
         for run, place in self.places.items():
@@ -149,3 +154,45 @@ class CaseFrames:
                 places[f"{run}_step{number}"] = place
                 self.load_steps[f"{run}_step{number}"] = number
         self.places = places
+
+
+def _meaning_of_frames(series: Series) -> Literal["iterations", "time", "unknown"]:
+    """Say what two or more frames are. Iterations are far apart, have whole numbers, and end without a change."""
+    stamps = series.stamps
+    if series.names_iterations:
+        return "iterations"
+    times = stamps if series.timed else series.times() or stamps
+    if not all(float(time).is_integer() for time in times) or np.diff(times).max() < _LEAST_INTERVAL:
+        return "time"
+    last_steps = range(len(stamps))[-3:]
+    snapshots = [series.read(step) for step in last_steps]
+    if snapshots[-1].units.time and not series.has_assumed_time_unit:
+        return "time"
+    frames = [snapshot.arrays for snapshot in snapshots]
+    if times[last_steps[0]] == 0 and _is_uniform(frames[0]):
+        frames = frames[1:]  # the values that the solver started from
+    changes = [_change(earlier, later) for earlier, later in pairwise(frames)]
+    if changes and changes[-1] > _SETTLED:
+        return "unknown" if np.count_nonzero(times) <= _MOST_RESULTS_KEPT else "time"
+    # A steady solver that meets its tolerance writes once more, ahead of its interval.
+    if len(times) > 2 and times[-1] - times[-2] < times[-2] - times[-3]:
+        return "iterations"
+    has_died_out = not changes or changes[-1] <= max(_UNCHANGED, _DYING_OUT * changes[0])
+    return "iterations" if has_died_out and np.count_nonzero(times) <= _MOST_RESULTS_KEPT else "unknown"
+
+
+def _is_uniform(arrays: Mapping[str, np.ndarray]) -> bool:
+    return all((values == values[0]).all() for values in arrays.values() if values.dtype.kind == "f")
+
+
+def _change(earlier: Mapping[str, np.ndarray], later: Mapping[str, np.ndarray]) -> float:
+    """Return the most that a field has changed, relative to how it varies in space."""
+    changes = []
+    for name in earlier.keys() & later.keys():
+        before, after = earlier[name].astype(np.float64), later[name].astype(np.float64)
+        if before.shape != after.shape:
+            return np.inf
+        if difference := np.linalg.norm(after - before):
+            spread = np.linalg.norm(after - after.mean(axis=0))
+            changes.append(float(difference / spread) if spread else np.inf)
+    return max(changes, default=0.0)

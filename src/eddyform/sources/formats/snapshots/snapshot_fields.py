@@ -8,33 +8,21 @@ import numpy as np
 from eddyform.core.errors import DataError
 from eddyform.fields.types import MESH_DISPLACEMENT, Field, channels_of, default_type, type_problem
 from eddyform.sources.coordinates import channel_names, check_channels_differ, looks_like_flags
+from eddyform.sources.formats.snapshots.case_frames import CaseFrames
 from eddyform.sources.formats.snapshots.series import Snapshot
 from eddyform.sources.layout import Entry, Layout, entries_of, keys_of
-from eddyform.sources.memory import WarnOnce
 from eddyform.sources.unit_agreement import in_common_unit
 
 
 class SnapshotFields:
-    """The fields in ``frames``, the first and a few later frames of the case ``first``, which spans ``axes``.
+    """The fields in ``frames``, which are the first and a few later frames of the first case. It spans ``axes``."""
 
-    Attributes:
-        entries: Where each field is stored.
-        units: The unit of each field that states one.
-    """
-
-    def __init__(
-        self,
-        first: str,
-        frames: Sequence[Snapshot],
-        axes: tuple[int, ...],
-        layout: Layout,
-        targets_optional: bool,
-        warn: WarnOnce,
-    ) -> None:
-        self._first, self._axes, self._layout, self._warn = first, axes, layout, warn
+    def __init__(self, cases: CaseFrames, frames: Sequence[Snapshot], axes: tuple[int, ...], layout: Layout) -> None:
+        self._first, self._warn = next(iter(cases.places)), cases.warn
+        self._axes, self._layout = axes, layout
         start, *later = frames
         self._known_to_be_unread: set[str] = set()
-        self.entries = self._choose(start, later, targets_optional)
+        self.entries = self._choose(start, later, targets_optional=cases.is_input)
         self.units: dict[str, str] = {}
         self._widths: dict[str, int] = {}
         self._planar: set[str] = set()
@@ -67,10 +55,8 @@ class SnapshotFields:
         """Convert each array on its own, because the columns that a layout joins may differ in their units."""
         entry, arrays = self.entries[name], {}
         for key in entry.keys_or(name):
-            stated, common = snapshot.units.fields.get(key), self.units.get(name)
-            arrays[key] = in_common_unit(
-                snapshot.arrays[key], stated, common, what=key, where=snapshot.where, warn=self._warn
-            )
+            units = snapshot.units.fields.get(key), self.units.get(name)
+            arrays[key] = in_common_unit(snapshot.arrays[key], *units, what=key, where=snapshot.where, warn=self._warn)
         return replace(snapshot, arrays=arrays).gathered(name, entry)
 
     def _choose(self, start: Snapshot, later: Sequence[Snapshot], targets_optional: bool) -> dict[str, Entry]:

@@ -1,5 +1,6 @@
 """The source for formats that store a mesh and named arrays for each frame, such as OpenFOAM, VTK and CSV."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,6 @@ from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, grid_shape, spanned_axes
 from eddyform.sources.formats.snapshots.case_frames import CaseFrames
-from eddyform.sources.formats.snapshots.mesh_motion import displacement, points_digest
 from eddyform.sources.formats.snapshots.series import OpenSeries, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
 from eddyform.sources.layout import Layout, entries_of, keys_of
@@ -30,7 +30,7 @@ def open_snapshots(
 ) -> Source:
     """Open the cases in ``places``, each with ``open_series``."""
     frames = CaseFrames(places, open_series, layout, WarnOnce(), is_input=targets_optional)
-    return SnapshotSource(path, frames, layout, targets_optional)
+    return SnapshotSource(path, frames, layout)
 
 
 class SnapshotSource(ScheduledSource):
@@ -39,9 +39,7 @@ class SnapshotSource(ScheduledSource):
     A further region has the axes and the unit of length of its ``main`` one.
     """
 
-    def __init__(
-        self, path: Path, frames: CaseFrames, layout: Layout, targets_optional: bool, main: Self | None = None
-    ) -> None:
+    def __init__(self, path: Path, frames: CaseFrames, layout: Layout, main: Self | None = None) -> None:
         self.origin, self.cases = str(path), list(frames.places)
         self.splits = main.splits if main else find_splits(path, self.cases)
         self._path, self._frames, self._layout, self._warn = path, frames, layout, frames.warn
@@ -66,7 +64,7 @@ class SnapshotSource(ScheduledSource):
             or any(self._moves(first, sample) is not None for sample in samples)
         )
         samples = [self._with_motion(first, sample) for sample in samples]
-        self._fields = SnapshotFields(first, samples, self._axes, layout, targets_optional, self._warn)
+        self._fields = SnapshotFields(frames, samples, self._axes, layout)
         self.fields = self._fields.fields
         parameter_units = {} if main else self._stored_units(start) | self._parameter_files.units(first)
         self.units = replace(self.units, fields=self._fields.units, parameters=parameter_units)
@@ -151,7 +149,7 @@ class SnapshotSource(ScheduledSource):
 
     def _open_region(self, name: str) -> Source:
         layout = Layout(part=name, decimal=self._layout.decimal)
-        return SnapshotSource(self._path, self._frames, layout, True, self)
+        return SnapshotSource(self._path, self._frames, layout, main=self)
 
     def _check_walls(self, case: str, main: Source) -> None:
         """Refuse a case that has more walls than the first, since a force would leave those out."""
@@ -188,11 +186,10 @@ class SnapshotSource(ScheduledSource):
         """Return the displacement [N, 3] from the first frame, or None if the points have not moved."""
         # A digest for each case spares reading its first frame again for every other.
         if case not in self._digests:
-            self._digests[case] = points_digest(self._start(case))
-        if points_digest(snapshot) == self._digests[case]:
+            self._digests[case] = _points_digest(self._start(case))
+        if _points_digest(snapshot) == self._digests[case]:
             return None
-        moves = displacement(self._start(case), snapshot)
-        return moves if moves.any() else None
+        return _displacement(self._start(case), snapshot)
 
     def _with_motion(self, case: str, snapshot: Snapshot) -> Snapshot:
         moves = self._moves(case, snapshot)
@@ -244,3 +241,36 @@ def _one_value(snapshot: Snapshot, key: str) -> np.ndarray:
     if np.ptp(snapshot.arrays[key].astype(np.float64), axis=0).any():
         raise DataError(f"{snapshot.where}: {key} differs between points. Take it out of layout.parameters.")
     return snapshot.arrays[key][0]
+
+
+def _points_digest(snapshot: Snapshot) -> tuple[int, int]:
+    """Return enough of a frame's points to tell whether another frame has the same ones."""
+    points = snapshot.points.astype(np.float64) + 0.0  # adding 0 turns -0 into 0
+    return len(points), zlib.crc32(points.tobytes())
+
+
+def _displacement(start: Snapshot, later: Snapshot) -> np.ndarray | None:
+    """Return the displacement [N, 3] from ``start`` to ``later``, or None if only the rounding differs."""
+    remedy = "Resample the frames onto one mesh."
+    if len(later.points) != len(start.points):
+        counts = f"{len(later.points)} points, but the first frame has {len(start.points)}"
+        raise DataError(f"{later.where} has {counts}. A mesh may move, but must keep its points and cells. {remedy}")
+    moves = later.points.astype(np.float64) - start.points
+    if np.abs(moves).max() <= 1e-7 * np.ptp(start.points, axis=0).max():
+        return None
+    is_narrowed = start.points.dtype != later.points.dtype  # one frame may be the other in single precision
+    if is_narrowed and np.array_equal(start.points.astype(np.float32), later.points.astype(np.float32)):
+        return None
+    if not _have_the_same_cells(start, later):
+        cause = "A mesh that moves can be read only with its cells, which must stay the same."
+        raise DataError(f"{later.where} has other positions than the first frame, or another order. {cause} {remedy}")
+    return moves
+
+
+def _have_the_same_cells(start: Snapshot, later: Snapshot) -> bool:
+    if start.mesh is None or later.mesh is None:
+        return False
+    first, second = (mesh.dataset.cast_to_unstructured_grid() for mesh in (start.mesh, later.mesh))
+    # A cloud of single vertices has the same cells in whatever order its points are.
+    joins_points = len(first.cell_connectivity) > first.n_cells
+    return joins_points and np.array_equal(first.cell_connectivity, second.cell_connectivity)

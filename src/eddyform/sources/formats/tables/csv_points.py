@@ -12,15 +12,15 @@ from eddyform.core.errors import DataError
 from eddyform.sources.cases import files_in_format, files_of, find_cases, list_folder
 from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.snapshots.frame_files import (
+    ITERATION_IN_NAME,
+    TimedRuns,
     files_or_folders,
     numbered_frames,
     refuse_a_sweep,
     stored_times,
 )
-from eddyform.sources.formats.snapshots.iterations import ITERATION_IN_NAME
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot, role_by_name
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
-from eddyform.sources.formats.snapshots.timed_runs import TimedRuns
 from eddyform.sources.formats.tables.column_names import axis_of, coordinate_test, is_time
 from eddyform.sources.formats.tables.comsol_columns import statements_in
 from eddyform.sources.formats.tables.table import peek_table, text_lines
