@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.config.edits import assign, find, parse_override
-from eddyform.config.node import Node
 from eddyform.config.resolver import Resolution, Scope, without_vars
 from eddyform.config.templates import template_folders
-from eddyform.config.yaml_file import read_yaml
+from eddyform.config.yaml_file import Node, read_yaml
 from eddyform.core.errors import ConfigError, KeyPath, Problem, suggest
 from eddyform.files.yaml_reading import beyond_limit
 

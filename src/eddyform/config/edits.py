@@ -6,8 +6,7 @@ from dataclasses import replace
 from kappaconfig.errors import AccessorGrammarError
 from kappaconfig.grammar.accessor_grammar import parse_accessors
 
-from eddyform.config.node import Node
-from eddyform.config.yaml_file import parse_yaml
+from eddyform.config.yaml_file import Node, parse_yaml
 from eddyform.core.errors import ConfigError, KeyPath, Problem, format_path
 
 

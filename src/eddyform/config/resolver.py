@@ -14,9 +14,8 @@ from kappaconfig.entities.grammar_tree_nodes import FixedNode
 from kappaconfig.grammar.scalar_grammar import parse_scalar
 
 from eddyform.config.edits import assign, find, is_interpolated, is_templated, overlay, parse_override, parse_path
-from eddyform.config.node import Node
 from eddyform.config.templates import find_template
-from eddyform.config.yaml_file import read_yaml
+from eddyform.config.yaml_file import Node, read_yaml
 from eddyform.core.arithmetic import evaluate
 from eddyform.core.errors import KeyPath, Problem, format_path, suggest
 from eddyform.core.schema import UNRESOLVED

@@ -1,6 +1,7 @@
 """Passes over evaluation data: who shares one, and the means that come out of it."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -19,7 +20,27 @@ from eddyform.engine.passes import is_out_of_memory
 from eddyform.geometry.grid import Grid
 from eddyform.loading.feed import Feed
 from eddyform.loading.plan import Stream
-from eddyform.metrics.totals import Totals
+
+
+class _Totals:
+    """Sums over a dataset. In float64, the order of samples matters no more than rounding at the sixteenth digit."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Tensor] = {}
+        self.counts: Counter[str] = Counter()
+
+    def add(self, rows: Mapping[str, Tensor]) -> None:
+        """Add the rows [B, ...] of a batch under each key."""
+        for key, values in rows.items():
+            self.sums[key] = values.detach().double().sum(dim=0).cpu() + self.sums.get(key, 0)
+            self.counts[key] += len(values)
+
+
+def _means(ranks: Sequence[_Totals]) -> dict[str, Tensor]:
+    sums: dict[str, Tensor] = {}
+    for totals in ranks:
+        sums |= {key: total + sums.get(key, 0) for key, total in totals.sums.items()}
+    return {key: total / sum(totals.counts[key] for totals in ranks) for key, total in sums.items()}
 
 
 def weight_labels(wanted: str, callbacks: Sequence[Callback]) -> list[str]:
@@ -77,13 +98,13 @@ class Evaluator:
                 totals = self._pass(ctx, stream, members, feed, stream.batch_size if has_batch_size else limit)
             ranks = ctx.world.gather_objects(totals)
             for number, member in enumerate(members):
-                means[member.name] = Totals.merged([of_rank[number] for of_rank in ranks]).means()
+                means[member.name] = _means([of_rank[number] for of_rank in ranks])
         return means
 
     def _pass(
         self, ctx: Context, stream: Stream, members: Sequence[Evaluation], feed: Feed, limit: int
-    ) -> list[Totals]:
-        totals = [Totals() for _ in members]
+    ) -> list[_Totals]:
+        totals = [_Totals() for _ in members]
         for member in members:
             member.begin(ctx)
         batches_of_rank = stream.batches_of(ctx.world.rank, ctx.world.size)
@@ -107,7 +128,7 @@ class Evaluator:
                 raise AbandonedError
         return totals
 
-    def _score(self, ctx: Context, members: Sequence[Evaluation], batch: Batch, totals: Sequence[Totals]) -> None:
+    def _score(self, ctx: Context, members: Sequence[Evaluation], batch: Batch, totals: Sequence[_Totals]) -> None:
         seed_torch(derive_seed("evaluation", int(batch.index[0])), ctx.world.device)
         batch = _on_the_grid_of_predictions(ctx, batch)
         try:

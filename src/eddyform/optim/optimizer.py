@@ -1,6 +1,5 @@
 """The optimizer of one part of a model, with its schedules, groups and clipping."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -39,9 +38,8 @@ class OptimizerSettings:
 
 
 def build_algorithm(recipe: Recipe, params: Sequence[Any], lr: float) -> torch.optim.Optimizer:
-    assert recipe.target is not None
     # `lr` belongs to the common keys, so it is passed as a provided value.
-    if "lr" not in inspect.signature(recipe.target).parameters:
+    if not recipe.names("lr"):
         raise ConfigError([Problem(recipe.path_of("kind"), f"{recipe.kind} must take 'params' and 'lr'.")])
     return recipe.build({"params": params, "lr": lr})
 

@@ -10,19 +10,10 @@ from eddyform.core.clock import Clock, TrainingPoint
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, PositiveInt, only_with
 from eddyform.geometry.search.neighbours import Selection
-from eddyform.tasks.losses import Crps, LossNode
+from eddyform.tasks.losses import Crps, ElementLoss, LossNode
 from eddyform.tasks.members import all_members, check_members, has_members, mean_over_members
-from eddyform.tasks.objective import FIELD_ERROR, Output
-from eddyform.tasks.terms import (
-    ElementLoss,
-    ForwardPass,
-    LossTerm,
-    PredictionError,
-    TermNodes,
-    TermObjective,
-    check_reconstruction,
-    elements_of,
-)
+from eddyform.tasks.objective import FIELD_ERROR, Output, elements_of
+from eddyform.tasks.terms import ForwardPass, LossTerm, PredictionError, Reconstruction, TermNodes, TermObjective
 from eddyform.tasks.unrolling import UNROLLED, UnrolledError, Unrolling
 
 
@@ -108,13 +99,11 @@ class FieldError(PredictionError):
         return super().sums(errors, forward)
 
 
-class InputReconstruction(LossTerm):
+class InputReconstruction(Reconstruction):
     """Decodes the encoder's state back to the newest input frame."""
 
-    by_field = reads_latent = is_replayable = True
-
-    def __init__(self, loss: ElementLoss, detach: bool) -> None:
-        self._loss, self._detach = loss, detach
+    key = "input_reconstruction_weight"
+    by_field = decodes_input = True
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         batch, step = forward.batch, forward.latent
@@ -130,18 +119,15 @@ class InputReconstruction(LossTerm):
     def counts(self, batch: Batch) -> Tensor:
         return elements_of(batch) * _has_previous(batch).cpu()
 
-    def check(self, model: nn.Module, spec: DataSpec) -> None:
-        _require_time(spec, "input_reconstruction_weight")
-        check_reconstruction(model, "input_reconstruction_weight", decodes_input=True)
 
-
-class StateReconstruction(LossTerm):
+class StateReconstruction(Reconstruction):
     """Encodes the prediction, or the target, and compares that with the state that it was decoded from."""
 
-    reads_latent = is_replayable = True
+    key = "state_reconstruction_weight"
 
     def __init__(self, loss: ElementLoss, detach: bool, from_target: bool) -> None:
-        self._loss, self._detach, self._from_target = loss, detach, from_target
+        super().__init__(loss, detach)
+        self._from_target = from_target
 
     def __call__(self, forward: ForwardPass) -> Tensor:
         batch, step = forward.batch, forward.latent
@@ -156,16 +142,9 @@ class StateReconstruction(LossTerm):
         return _has_next(batch).long()
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
-        key = "state_reconstruction_weight"
-        _require_time(spec, key)
-        check_reconstruction(model, key, decodes_input=False)
+        super().check(model, spec)
         if not spec.queries_are_inputs:
-            raise SettingError(key, "needs queries_are_inputs: true on the dataset.")
-
-
-def _require_time(spec: DataSpec, key: str) -> None:
-    if not spec.history:
-        raise SettingError(key, "is for data that changes in time. Remove it.")
+            raise SettingError(self.key, "needs queries_are_inputs: true on the dataset.")
 
 
 def _has_previous(batch: Batch) -> Tensor:

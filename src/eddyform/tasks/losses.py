@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Annotated, Literal
 
+import torch
 from torch import Tensor
 
 from eddyform.batch.batch import AREAS, MEMBER, Batch
-from eddyform.core.errors import SettingError
+from eddyform.core.errors import DataError, SettingError
 from eddyform.core.limits import MOST_MEMBERS
 from eddyform.core.schema import Bounds, OfRole
 from eddyform.geometry.mesh import estimate_areas
@@ -102,3 +103,24 @@ class AreaWeighted(MeshLoss):
 def elementwise(*, loss_function: LossNode) -> Loss | MeshLoss:
     """The inner loss, which may also be given directly."""
     return loss_function
+
+
+class ElementLoss:
+    """A trainer's ``loss_function``, which its built-in terms share."""
+
+    def __init__(self, function: LossNode | None) -> None:
+        self.function = function or SquaredError()
+
+    def on_points(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
+        """Return the loss [Q, C] at the batch's queries."""
+        if prediction.shape != target.shape:
+            raise DataError(f"the model returned shape {tuple(prediction.shape)} for {tuple(target.shape)} targets.")
+        if isinstance(self.function, MeshLoss):
+            return self.function(prediction.float(), target.float(), batch)
+        return self.function(prediction.float(), target.float())
+
+    def on_states(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """Return the mean loss [B] of values that lie on no mesh. The squared error replaces a ``MeshLoss``."""
+        loss = SquaredError() if isinstance(self.function, MeshLoss) else self.function
+        precision = torch.promote_types(prediction.dtype, torch.float32)  # doubles keep a small error of a large value
+        return loss(prediction.to(precision), target.to(precision)).flatten(1).mean(dim=1).float()

@@ -63,7 +63,7 @@ class Objective(ABC):
 
     def counts(self, batch: Batch) -> dict[str, Tensor]:
         """Count [B] for each term the elements that its sum covers. The default is the size of the target."""
-        return dict.fromkeys(self.weights, torch.tensor(batch.queries.sizes) * batch.target[0].numel())
+        return dict.fromkeys(self.weights, elements_of(batch))
 
     def phase(self, clock: Clock) -> object | None:
         """Return a value that is equal for any two clocks at which ``forward`` computes alike, or None if unknown."""
@@ -128,3 +128,8 @@ class _Fixed(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         return self._answer + 0 * batch.queries.pos.sin().sum(dim=1, keepdim=True)
+
+
+def elements_of(batch: Batch) -> Tensor:
+    """Return the size [B] of each sample's target."""
+    return torch.tensor(batch.queries.sizes) * batch.target[0].numel()

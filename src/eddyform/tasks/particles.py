@@ -10,17 +10,9 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.datasets.particles import INPUT_POSITIONS, SUPERNODE_PRIORITY
 from eddyform.fields.particles import TYPES, is_wall
-from eddyform.tasks.losses import LossNode, MeshLoss
+from eddyform.tasks.losses import ElementLoss, LossNode, MeshLoss
 from eddyform.tasks.objective import PARTICLE_ERROR
-from eddyform.tasks.terms import (
-    ElementLoss,
-    ForwardPass,
-    LossTerm,
-    PredictionError,
-    TermNodes,
-    TermObjective,
-    check_reconstruction,
-)
+from eddyform.tasks.terms import ForwardPass, LossTerm, PredictionError, Reconstruction, TermNodes, TermObjective
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,21 +68,20 @@ class _MotionError(PredictionError):
         return batch.queries.sum_per_sample(errors) / _num_moving(batch).clamp(min=1)
 
 
-class _Reconstruction(LossTerm):
-    reads_latent = is_replayable = True
-
-    def __init__(self, loss: ElementLoss) -> None:
-        self._loss = loss
+class _Reconstruction(Reconstruction):
+    key = "particle_terms"
 
     def check(self, model: nn.Module, spec: DataSpec) -> None:
         assert spec.motion is not None
         if spec.motion.predicts != "velocities" or spec.history != 2:
             message = "reconstructing needs target: velocities and position_frames: 3 on the dataset."
-            raise SettingError("particle_terms", message)
-        check_reconstruction(model, "particle_terms", decodes_input=isinstance(self, _InputReconstruction))
+            raise SettingError(self.key, message)
+        super().check(model, spec)
 
 
 class _InputReconstruction(_Reconstruction):
+    decodes_input = True
+
     def __call__(self, forward: ForwardPass) -> Tensor:
         batch, queries, step = forward.batch, forward.batch.queries, forward.latent
         assert step is not None and queries.values is not None

@@ -17,8 +17,8 @@ from eddyform.core.schema import CheckedBy, at_most_one
 from eddyform.fields.formula import Formula, computed, formula_problems, parameters_in, written_name
 from eddyform.models.contract import FittedModel
 from eddyform.quantities.quantity import channels_of_field, require_width
-from eddyform.tasks.losses import LossNode
-from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm, predicted_regions
+from eddyform.tasks.losses import ElementLoss, LossNode
+from eddyform.tasks.terms import ForwardPass, LossTerm, predicted_regions
 
 _AXES = "xyz"
 

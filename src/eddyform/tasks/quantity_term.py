@@ -7,8 +7,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError, suggest
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import RESULTS, are_known, natural_units, quantities_in, targets_of
-from eddyform.tasks.losses import AbsoluteError, LossNode
-from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm
+from eddyform.tasks.losses import AbsoluteError, ElementLoss, LossNode
+from eddyform.tasks.terms import ForwardPass, LossTerm
 
 
 class QuantityError(LossTerm):

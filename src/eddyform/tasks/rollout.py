@@ -14,10 +14,9 @@ from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveFloat
 from eddyform.geometry.points import Points
 from eddyform.models.contract import rolls_out_in_latent
-from eddyform.tasks.advection import ParticleStepper
 from eddyform.tasks.losses import Members
 from eddyform.tasks.members import as_member, check_members
-from eddyform.tasks.steppers import FieldStepper
+from eddyform.tasks.steppers import FieldStepper, ParticleStepper
 
 RolloutMode = Literal["autoregressive", "latent"]
 

@@ -21,8 +21,8 @@ from eddyform.core.transfer import on_device_of
 from eddyform.models.contract import LatentModel, condition_at_target, decoded, predict, rolls_out_in_latent
 from eddyform.quantities.declared import Quantities
 from eddyform.schema.recipe import Recipe
-from eddyform.tasks.losses import AreaWeighted, LossNode, MeshLoss, SquaredError
-from eddyform.tasks.objective import Objective, Output, trivial_prediction
+from eddyform.tasks.losses import AreaWeighted, ElementLoss, LossNode
+from eddyform.tasks.objective import Objective, Output, elements_of, trivial_prediction
 
 TermNodes = Mapping[FileName, Annotated[Recipe, OfRole("term")] | None]
 
@@ -135,27 +135,6 @@ class TermSettings:
     weight: PositiveFloat = 1.0
 
 
-class ElementLoss:
-    """A trainer's ``loss_function``, which its built-in terms share."""
-
-    def __init__(self, function: LossNode | None) -> None:
-        self.function = function or SquaredError()
-
-    def on_points(self, prediction: Tensor, target: Tensor, batch: Batch) -> Tensor:
-        """Return the loss [Q, C] at the batch's queries."""
-        if prediction.shape != target.shape:
-            raise DataError(f"the model returned shape {tuple(prediction.shape)} for {tuple(target.shape)} targets.")
-        if isinstance(self.function, MeshLoss):
-            return self.function(prediction.float(), target.float(), batch)
-        return self.function(prediction.float(), target.float())
-
-    def on_states(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """Return the mean loss [B] of values that lie on no mesh. The squared error replaces a ``MeshLoss``."""
-        loss = SquaredError() if isinstance(self.function, MeshLoss) else self.function
-        precision = torch.promote_types(prediction.dtype, torch.float32)  # doubles keep a small error of a large value
-        return loss(prediction.to(precision), target.to(precision)).flatten(1).mean(dim=1).float()
-
-
 class PredictionError(LossTerm):
     """The loss of the prediction against the target, which every built-in objective begins with."""
 
@@ -179,6 +158,26 @@ class PredictionError(LossTerm):
     def mean(self, prediction: Tensor, batch: Batch) -> Tensor:
         """Return the loss per sample [B] of any ``prediction``."""
         return batch.queries.mean_per_sample(self.errors(prediction, batch).mean(dim=1))
+
+
+class Reconstruction(LossTerm):
+    """A term for which the encoder's state and the latent's stand in for each other. ``key`` switches it on."""
+
+    reads_latent = is_replayable = True
+    decodes_input = False
+    key: str
+
+    def __init__(self, loss: ElementLoss, detach: bool = False) -> None:
+        self._loss, self._detach = loss, detach
+
+    def check(self, model: nn.Module, spec: DataSpec) -> None:
+        if not spec.history:
+            raise SettingError(self.key, "is for data that changes in time. Remove it.")
+        if not rolls_out_in_latent(model):
+            raise SettingError(self.key, "needs a model whose encoder and latent give tokens of the same width.")
+        if self.decodes_input and stated_needs(model).frame_at_queries:
+            message = "a decoder with point_skip or residual_output is given the frame it should reconstruct."
+            raise SettingError(self.key, f"{message} Switch off this term, or those.")
 
 
 class RegionError(LossTerm):
@@ -307,17 +306,3 @@ def _with_walls_by_position(batch: Batch, spec: DataSpec) -> Batch:
 
 def predicted_regions(spec: DataSpec) -> list[str]:
     return [name for name, region in spec.regions.items() if region.fields]
-
-
-def elements_of(batch: Batch) -> Tensor:
-    """Return the size [B] of each sample's target."""
-    return torch.tensor(batch.queries.sizes) * batch.target[0].numel()
-
-
-def check_reconstruction(model: nn.Module, key: str, *, decodes_input: bool) -> None:
-    """Raise, blaming ``key``, unless the encoder's state and the latent's can stand in for each other."""
-    if not rolls_out_in_latent(model):
-        raise SettingError(key, "needs a model whose encoder and latent give tokens of the same width.")
-    if decodes_input and stated_needs(model).frame_at_queries:
-        message = "a decoder with point_skip or residual_output is given the frame it should reconstruct."
-        raise SettingError(key, f"{message} Switch off this term, or those.")

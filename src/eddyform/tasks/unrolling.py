@@ -13,9 +13,11 @@ from eddyform.core.clock import Clock
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.limits import MOST_UNROLLED
 from eddyform.core.schema import Bounds, Fraction, NonNegativeInt, ascending
+from eddyform.tasks.losses import ElementLoss
+from eddyform.tasks.objective import elements_of
 from eddyform.tasks.rollout import RolloutMode, RolloutSettings
 from eddyform.tasks.steppers import FieldState, FieldStepper
-from eddyform.tasks.terms import ElementLoss, ForwardPass, LossTerm, elements_of
+from eddyform.tasks.terms import ForwardPass, LossTerm
 
 UNROLLED = "unrolled"
 

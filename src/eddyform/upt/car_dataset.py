@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import torch
+from torch import Tensor
 from torch.nn.functional import interpolate
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import GridSize, NonNegativeInt, ascending, only_with
-from eddyform.core.seeding import Draw
+from eddyform.core.seeding import Draw, derive_generator
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.sampling import PointSampling, Ratio
@@ -21,7 +23,6 @@ from eddyform.fields.normalizer import Normalizer
 from eddyform.geometry.grid import Grid
 from eddyform.upt.car_folder import CarFolder, Cars
 from eddyform.upt.car_preprocessing import CAR_DOMAIN
-from eddyform.upt.stand_in import StandInCars
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class CarDataset(Dataset):
         local_root: Path | None = None,
     ) -> None:
         folder = access.locate("shapenet_car", "preprocessed", global_root, local_root, _SOURCE)
-        self._cars: Cars = CarFolder(folder) if folder else StandInCars(CAR_DOMAIN)
+        self._cars: Cars = CarFolder(folder) if folder else _StandInCars()
         self._with_positions = add_grid_positions
         self._resolution = size = grid_resolution
         if size and access.smoke_test:
@@ -97,6 +98,32 @@ class CarDataset(Dataset):
         if values.shape != grid.shape:
             values = interpolate(values[None, None], grid.shape, mode="trilinear", align_corners=True)
         return grid.holding(values, with_positions=self._with_positions)
+
+
+class _StandInCars(Cars):
+    """Made-up cars for smoke tests: spheres in the middle of the domain, with the pressure of a potential flow."""
+
+    origin = "stand-in data"
+
+    def __init__(self) -> None:
+        self._centre = torch.tensor(CAR_DOMAIN).mean(dim=1)
+        self.cases = [f"param0/{number}" for number in range(10)]
+
+    def positions(self, case: str) -> Tensor:
+        return self._centre + self._radius(case) * self._normals(case)
+
+    def frame(self, case: str, step: int) -> Tensor:
+        return 60 * (1 - 2.25 * (1 - self._normals(case)[:, 2:].square()))
+
+    def distances(self, case: str, resolution: int) -> Tensor:
+        grid = Grid((resolution,) * 3, CAR_DOMAIN)
+        return ((grid.positions() - self._centre).norm(dim=1) - self._radius(case)).reshape(grid.shape)
+
+    def _radius(self, case: str) -> float:
+        return 1 + 0.05 * self.cases.index(case)
+
+    def _normals(self, case: str) -> Tensor:
+        return torch.nn.functional.normalize(torch.randn(500, 3, generator=derive_generator("stand-in", case)), dim=1)
 
 
 def _split(cars: Cars, split: str, *, is_smoke_test: bool) -> Sequence[str]:

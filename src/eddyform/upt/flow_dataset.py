@@ -43,8 +43,7 @@ from eddyform.sources.formats.packed import INDEX, PackedSource
 from eddyform.sources.source import Source, SourceView
 from eddyform.upt.channel import CHANNEL_WALLS, channel_boundaries
 from eddyform.upt.flow_folder import FLOW_FIELDS, FlowFolder
-from eddyform.upt.sample_pack import BUNDLED_FLOWS, BUNDLED_OUTLINES, SamplePack
-from eddyform.upt.stand_in import StandInFlows
+from eddyform.upt.sample_pack import BUNDLED_FLOWS, BUNDLED_OUTLINES, SamplePack, StandInFlows
 
 logger = logging.getLogger(__name__)
 
