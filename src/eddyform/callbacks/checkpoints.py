@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from eddyform.core.errors import SettingError, suggest
 from eddyform.core.schema import PositiveInt
-from eddyform.engine.callback import Callback, Stateful
+from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context
 from eddyform.engine.parts import Part
 from eddyform.store.checkpoints import BEST, LATEST
@@ -72,10 +72,10 @@ class Checkpoint(Callback):
             ctx.saves[LATEST].add(self._parts, weights=self.save_latest_weights, optim=self.save_latest_optim)
 
 
-class MetricWatcher(Stateful):
+class MetricWatcher(Callback):
     """Remembers the best value of a metric so far, and how many checks ago it was reached."""
 
-    saved: ClassVar[tuple[str, ...]] = ("_best", "_stale")
+    state_attributes: ClassVar[Sequence[str]] = ("_best", "_stale")
     metric_key: str
     mode: Direction | None
     _best: float | None = None
@@ -104,7 +104,7 @@ class BestCheckpoint(MetricWatcher):
     `best_model.<metric key>.tolerance<n>`, the model that early stopping with that patience would have chosen.
     """
 
-    saved = (*MetricWatcher.saved, "_patient")
+    state_attributes = (*MetricWatcher.state_attributes, "_patient")
 
     metric_key: str
     mode: Direction | None = None

@@ -1,25 +1,28 @@
-"""Surviving, or at least reporting, a loss that goes wrong. They see only reduced values, so all ranks agree."""
+"""Skipping, undoing or stopping a training that goes wrong. These see only reduced values, so all ranks agree."""
 
 import logging
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar
 
-from eddyform.callbacks.interval_means import LossWatcher
+from eddyform.callbacks.checkpoints import MetricWatcher
+from eddyform.callbacks.online import IntervalMeans
 from eddyform.core.errors import TrainingError
 from eddyform.core.schema import NonNegativeInt, PositiveFloat, PositiveInt
-from eddyform.engine.callback import Action, Stateful
+from eddyform.engine.callback import Action, Callback
 from eddyform.engine.context import Context
 from eddyform.engine.precision import all_finite
+from eddyform.store.metric_log import Direction
 
 logger = logging.getLogger(__name__)
 
 
-class _Skipper(Stateful, ABC):
+class _Skipper(Callback, ABC):
     takes_interval = "optional"
-    saved: ClassVar[tuple[str, ...]] = ("_streak", "_total")
+    state_attributes: ClassVar[Sequence[str]] = ("_streak", "_total")
     max_skipped_updates_in_a_row: int
     _streak = _total = 0
 
@@ -70,7 +73,7 @@ class SkipLossSpikes(_Skipper):
     """
 
     fixed_keys = ("skipped_updates/loss_spike",)
-    saved = (*_Skipper.saved, "_queue")
+    state_attributes = (*_Skipper.state_attributes, "_queue")
     max_skipped_updates_in_a_row: NonNegativeInt = 100
     queue_size: PositiveInt = 50
     tolerance_factor: PositiveFloat = 0.2
@@ -90,12 +93,22 @@ class SkipLossSpikes(_Skipper):
             self._queue = [*self._queue, ctx.update.losses["total"]][-self.queue_size :]
 
 
+class LossWatcher(IntervalMeans):
+    """A window over the total loss of the updates that were applied."""
+
+    def sample(self, ctx: Context) -> Mapping[str, float] | None:
+        return None if ctx.update.skipped else {"total": ctx.update.losses["total"]}
+
+    def take_loss(self) -> float | None:
+        return self.take_means().get("total")
+
+
 class KillOnLossSpike(LossWatcher):
     """Fails the run if an interval's loss exceeds ``tolerance_factor`` times the best, and none of the next
     ``recovery_tolerance`` intervals gets below the best again.
     """
 
-    saved = (*LossWatcher.saved, "_best", "_since_spike")
+    state_attributes = (*LossWatcher.state_attributes, "_best", "_since_spike")
 
     def __init__(self, *, tolerance_factor: PositiveFloat = 10.0, recovery_tolerance: NonNegativeInt = 5) -> None:
         self._factor, self._patience = tolerance_factor, recovery_tolerance
@@ -128,7 +141,7 @@ class Recover(LossWatcher):
 
     survives_non_finite = True
     fixed_keys = ("recoveries",)
-    saved = (*LossWatcher.saved, "_best", "_recoveries")
+    state_attributes = (*LossWatcher.state_attributes, "_best", "_recoveries")
 
     def __init__(self, *, max_num_recoveries: NonNegativeInt = 5, save_discarded_checkpoints: bool = False) -> None:
         self._limit, self._save_discarded = max_num_recoveries, save_discarded_checkpoints
@@ -165,3 +178,42 @@ class Recover(LossWatcher):
         if self._save_discarded:
             ctx.saves[f"discarded.{ctx.clock.tag}"].add(ctx.parts, despite_rollback=True)
         return Action.ROLLBACK
+
+
+class MetricEarlyStopper(MetricWatcher):
+    """Stops after ``tolerance`` checks in a row without a strict improvement of the metric."""
+
+    def __init__(self, *, metric_key: str, tolerance: PositiveInt, mode: Direction | None = None) -> None:
+        self.metric_key, self.mode, self._tolerance = metric_key, mode, tolerance
+
+    def on_interval(self, ctx: Context) -> Action | None:
+        if self.has_improved(ctx) is False and self._stale >= self._tolerance:
+            logger.info(f"stopping early: {self.metric_key} has not improved for {self._stale} checks")
+            return Action.STOP
+        return None
+
+
+class LossDivergenceEarlyStopper(LossWatcher):
+    """Stops when the mean loss of the last ``tolerance_window`` intervals reaches ``tolerance_factor`` times that of
+    the ``reference_window`` intervals before them.
+    """
+
+    state_attributes = (*LossWatcher.state_attributes, "_losses")
+
+    def __init__(
+        self, *, reference_window: PositiveInt, tolerance_window: PositiveInt, tolerance_factor: PositiveFloat
+    ) -> None:
+        self._reference, self._length = reference_window, reference_window + tolerance_window
+        self._factor = tolerance_factor
+        self._losses: list[float] = []
+
+    def on_interval(self, ctx: Context) -> Action | None:
+        if (loss := self.take_loss()) is None:
+            return None
+        self._losses = [*self._losses, loss][-self._length :]
+        if len(self._losses) == self._length:
+            before, now = fmean(self._losses[: self._reference]), fmean(self._losses[self._reference :])
+            if not now < self._factor * before:
+                logger.warning(f"stopping early: the loss has diverged from {before:.4g} to {now:.4g}")
+                return Action.STOP
+        return None

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from eddyform.callbacks.ema import find_module
 from eddyform.core.errors import TrainingError
 from eddyform.core.schema import Bounds, PositiveInt
-from eddyform.engine.callback import Callback, Stateful
+from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context
 from eddyform.engine.precision import all_finite
 from eddyform.optim.indicators import measure, to_host
@@ -138,13 +138,13 @@ class NanMonitor(Callback):
                 self._seen.append((path, what, torch.stack([tensor.abs().max().float(), tensor.float().mean()])))
 
 
-class GradientSpikeMonitor(Stateful):
+class GradientSpikeMonitor(Callback):
     """Fails the run when a module's mean absolute gradient exceeds ``factor`` times its mean over the last ``history``
     updates, and describes the module. ``verbose`` lists every module that spiked.
     """
 
     takes_interval = "no"
-    saved = ("_history",)
+    state_attributes = ("_history",)
 
     def __init__(
         self, *, factor: Annotated[float, Bounds(above=1)] = 2.0, history: PositiveInt = 3, verbose: bool = False

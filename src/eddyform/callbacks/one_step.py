@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eddyform.batch.batch import QUERIES, TARGET, Batch
+from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.collating import collate
 from eddyform.batch.natural_units import in_physical_units, parameters_of, scale_factors
 from eddyform.batch.spec import DataSpec
-from eddyform.callbacks.interval_means import IntervalMeans
-from eddyform.callbacks.online import matching_outputs
+from eddyform.callbacks.online import IntervalMeans, matching_outputs
 from eddyform.callbacks.pictures import Pictures, draw_still
 from eddyform.core.errors import SettingError, TrainingError
 from eddyform.core.schema import NonNegativeInt
@@ -187,7 +186,7 @@ class Predictions(OneStep):
             if region == RESULTS:
                 continue
             points, spec = batch.points(region), ctx.datasets[self.dataset_key].spec
-            tensors = {"prediction": prediction, "target": _target_of(batch, region), "positions": points.pos}
+            tensors = {"prediction": prediction, "target": targets_of(batch)[region], "positions": points.pos}
             region_spec = spec.regions.get(region, spec)
             if region_spec.scales:
                 ones = points.pos.new_ones(len(batch))
@@ -248,7 +247,7 @@ class FieldErrors(OneStep):
         for region, spec in _predicted_regions(main).items():
             if region not in predictions:
                 raise TrainingError(f"the model predicts nothing on '{region}'. Give that region fields: [].")
-            points, target = batch.points(region), _target_of(batch, region)
+            points, target = batch.points(region), targets_of(batch)[region]
             truth = in_physical_units(main, batch, region, target.double())
             prediction = in_physical_units(main, batch, region, predictions[region].double())
             samples = (values.split(list(points.sizes)) for values in (spec.locate(points.pos), truth, prediction))
@@ -298,10 +297,6 @@ def _baseline_fields(ctx: Context, batch: Batch) -> dict[str, dict[str, Tensor]]
 
 def _predicted_regions(spec: DataSpec) -> dict[str, DataSpec]:
     return {QUERIES: spec} | {name: region for name, region in spec.regions.items() if region.fields}
-
-
-def _target_of(batch: Batch, region: str) -> Tensor:
-    return batch.target if region == QUERIES else batch.points(region).fields[TARGET]
 
 
 def _prefix(region: str) -> str:

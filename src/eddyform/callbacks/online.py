@@ -1,16 +1,52 @@
 """Values that the updates compute anyway, as means over an interval."""
 
+import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 
-from eddyform.callbacks.interval_means import IntervalMeans
 from eddyform.core.errors import SettingError, suggest
+from eddyform.engine.callback import Callback
 from eddyform.engine.context import ANY, Context, Outline
 from eddyform.store.metric_log import Declared
 from eddyform.store.tensor_file import write_tensors
+
+logger = logging.getLogger(__name__)
+
+
+class IntervalMeans(Callback):
+    """Adds up ``sample`` after each update. The half-filled window is part of every checkpoint."""
+
+    state_attributes: ClassVar[Sequence[str]] = ("_sums", "_count")
+    _sums: Mapping[str, float] = {}
+    _count = 0
+
+    def sample(self, ctx: Context) -> Mapping[str, float] | None:
+        """Return the losses, unless a guard threw the update away for not being finite."""
+        update = ctx.update
+        return None if update.skipped and not math.isfinite(update.losses["total"]) else update.losses
+
+    def after_update(self, ctx: Context) -> None:
+        if (values := self.sample(ctx)) is not None:
+            self._sums = {key: self._sums.get(key, 0.0) + value for key, value in values.items()}
+            self._count += 1
+
+    def take_means(self) -> dict[str, float]:
+        """Return the means of the window, if it has any, and empty it."""
+        means = {key: total / self._count for key, total in self._sums.items()}
+        self._sums, self._count = {}, 0
+        return means
+
+    def log_values(self, ctx: Context, values: Mapping[str, float], *, log: bool = True, verbose: bool = False) -> None:
+        """Log each value as `<name>/<interval>`, print it, or both."""
+        for name, value in values.items():
+            if log:
+                ctx.log.add(f"{name}/{self.interval.tag}", value)
+            if verbose:
+                logger.info(f"{name}/{self.interval.tag}: {value:.6g}")
 
 
 def matching_outputs(setting: str, patterns: Iterable[str], outputs: Sequence[str]) -> list[str]:
@@ -46,7 +82,7 @@ class UpdateOutput(IntervalMeans):
     update to `update_outputs/`.
     """
 
-    saved = (*IntervalMeans.saved, "_recent")
+    state_attributes = (*IntervalMeans.state_attributes, "_recent")
 
     def __init__(
         self,
@@ -110,3 +146,40 @@ class NumSupernodes(IntervalMeans):
 
     def on_interval(self, ctx: Context) -> None:
         self.log_values(ctx, self.take_means())
+
+
+class _Cosine(IntervalMeans):
+    def sample(self, ctx: Context) -> Mapping[str, float] | None:
+        cosine = ctx.update.cosine_to_mean
+        return None if ctx.update.skipped or cosine is None else {"loss_balancer/cosine_to_mean": cosine}
+
+
+class LossWeights(IntervalMeans):
+    """Logs `loss_weight/<term>/<interval>`: the objective's weight, times `loss_weights`, times the balancer's.
+
+    `loss_balancer/cosine_to_mean/<interval>` compares the balanced gradient with the plain mean, in the updates where
+    the balancer looked at gradients. It is on whenever there is a balancer or `loss_weights`.
+    """
+
+    def __init__(self) -> None:
+        self._cosine = _Cosine()
+
+    def keys(self, outline: Outline) -> Declared:
+        names = [*(f"loss_weight/{term}" for term in outline.weighed_terms), "loss_balancer/cosine_to_mean"]
+        return {f"{name}/{self.interval.tag}": None for name in names}
+
+    def sample(self, ctx: Context) -> Mapping[str, float] | None:
+        self._cosine.after_update(ctx)
+        if ctx.update.skipped:
+            return None
+        return {f"loss_weight/{term}": weight for term, weight in ctx.update.weights.items()}
+
+    def on_interval(self, ctx: Context) -> None:
+        self.log_values(ctx, self.take_means() | self._cosine.take_means())
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"cosine": self._cosine.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._cosine.load_state_dict(state["cosine"])

@@ -4,17 +4,19 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import combinations
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from eddyform.balancing.terms import STATISTICS, cosines_of, gramian_of, statistics_of
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import Width
 from eddyform.engine.callback import Callback
-from eddyform.engine.context import Context
+from eddyform.engine.context import Context, Outline
 from eddyform.optim.indicators import measure, to_host
-from eddyform.store.metric_log import Histogram
+from eddyform.store.metric_log import Declared, Histogram
 
 logger = logging.getLogger(__name__)
 
@@ -140,3 +142,29 @@ def _histogram(tensor: Tensor, bins: int) -> Tensor:
     high = torch.where(high > low, high, low + 1)
     places = ((values - low) / (high - low) * bins).long().clamp(max=bins - 1)
     return torch.cat([low[None], high[None], values.new_zeros(bins).index_add_(0, places, torch.ones_like(values))])
+
+
+class GradientConflict(Callback):
+    """Logs `gradient_conflict/<term>/` `norm`, `std`, `kurtosis`, `absmax` and `absmean` of each unweighted term's
+    gradient, and `gradient_conflict/cosine/<term>/<other term>`.
+
+    It needs no balancer. When it is due, it costs a forward pass and one backward pass per term.
+    """
+
+    def keys(self, outline: Outline) -> Declared:
+        names = [f"{term}/{name}" for term in outline.weighed_terms for name in STATISTICS]
+        return {f"gradient_conflict/{name}": None for name in (*names, "cosine/*")}
+
+    def wants_term_gradients(self, ctx: Context) -> bool:
+        return self.interval.due(ctx.next_clock)
+
+    def before_step(self, ctx: Context) -> None:
+        rows, terms = ctx.update.term_gradients, list(ctx.update.weights)
+        if rows is None or not self.wants_term_gradients(ctx):
+            return
+        for name, values in statistics_of(rows).items():
+            for term, value in zip(terms, values.tolist(), strict=True):
+                ctx.log.add(f"gradient_conflict/{term}/{name}", value)
+        cosines = cosines_of(gramian_of(rows)).tolist()
+        for first, second in combinations(range(len(terms)), 2):
+            ctx.log.add(f"gradient_conflict/cosine/{terms[first]}/{terms[second]}", cosines[first][second])

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -117,8 +116,8 @@ class Rollout(Evaluation):
     def __post_init__(self) -> None:
         self._rollout = self.rollout or RolloutSettings()
 
-    @abstractmethod
-    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]: ...
+    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
+        return ()
 
     @property
     def suffix(self) -> str:
@@ -221,9 +220,6 @@ class RolloutSpeed(Rollout):
 
     def keys(self, outline: Outline) -> Declared:
         return {f"profiling/rollout_seconds/{self.dataset_key}{self.suffix}": None}
-
-    def watchers(self, ctx: Context, scene: Scene) -> Sequence[Watcher]:
-        return ()
 
     def begin(self, ctx: Context) -> None:
         self._warm = False

@@ -2,21 +2,27 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any, ClassVar, Literal, Self
 
 from torch import Tensor
 
 from eddyform.batch.batch import Batch
 from eddyform.core.clock import Interval
+from eddyform.core.errors import TrainingError
 from eddyform.core.schema import FileName, PositiveInt
 from eddyform.engine.context import Context, Outline
 from eddyform.store.metric_log import Declared, Direction
 
 Rows = dict[str, Tensor]
 """Scores by name, each with one row per sample: [B, ...]."""
+
+_HOOKS = ("on_start", "before_update", "before_step", "after_update", "on_end")
+_Call = tuple[str, Callable[[Context], "Action | None"]]
 
 
 class Action(enum.Flag):
@@ -57,12 +63,14 @@ class Callback:
         display_name: Its name in messages, with its kind as the run file spells it.
         takes_interval: Whether the YAML must, may or need not say ``every_n_*``.
         fixed_keys: The metric keys that it logs, if they never vary and have no direction. Otherwise see ``keys``.
+        state_attributes: The attributes that ``state_dict`` holds, under keys without the leading underscore.
         follows_weights: Its state is derived from the weights, so a rollback restores it too.
         survives_non_finite: It deals with a loss that is not finite, so the loop need not fail.
     """
 
     takes_interval: ClassVar[Literal["required", "optional", "no"]] = "required"
     fixed_keys: ClassVar[Sequence[str]] = ()
+    state_attributes: ClassVar[Sequence[str]] = ()
     follows_weights: ClassVar[bool] = False
     survives_non_finite: ClassVar[bool] = False
     name: str = ""
@@ -115,27 +123,15 @@ class Callback:
 
     def state_dict(self) -> dict[str, Any]:
         """Return what a resume needs: tensors, numbers, text and containers of them, the same on every rank."""
-        return {}
+        return {name.lstrip("_"): copy(getattr(self, name)) for name in self.state_attributes}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        return
+        for name in self.state_attributes:
+            setattr(self, name, copy(state.get(name.lstrip("_"), getattr(self, name))))
 
     def weight_sets(self) -> Mapping[str, Mapping[str, Tensor] | None]:
         """Offer evaluations other weights, by label and by name in the model's state. None means "not yet"."""
         return {}
-
-
-class Stateful(Callback):
-    """A callback whose state is the attributes that ``saved`` names. Their keys have no leading underscore."""
-
-    saved: ClassVar[tuple[str, ...]] = ()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name.lstrip("_"): copy(getattr(self, name)) for name in self.saved}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name in self.saved:
-            setattr(self, name, copy(state.get(name.lstrip("_"), getattr(self, name))))
 
 
 class Evaluation(Callback, ABC):
@@ -183,3 +179,48 @@ class Evaluation(Callback, ABC):
         for key, mean in means.items():
             ctx.log.add(f"{key}{self.suffix}", float(mean.mean()))
         return None
+
+
+class Hooks:
+    """Calls the callbacks, and agrees across ranks on what they asked for."""
+
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
+        self._calls: dict[str, list[_Call]] = {hook: [] for hook in _HOOKS}
+        for hook, callback in product(_HOOKS, callbacks):
+            if getattr(type(callback), hook) is not getattr(Callback, hook):
+                self._calls[hook].append((callback.name, getattr(callback, hook)))
+
+    def notify(self, hook: str, ctx: Context) -> None:
+        """Call a hook that cannot ask for anything, and so costs no collective."""
+        for name, call in self._calls[hook]:
+            with ctx.timings.section(name):
+                call(ctx)
+
+    def ask(self, hook: str, ctx: Context) -> Action:
+        return self._agree(self._calls[hook], ctx)
+
+    def on_interval(self, due: Sequence[Callback], means: Mapping[str, Mapping[str, Tensor]], ctx: Context) -> Action:
+        calls: list[_Call] = []
+        for callback in due:
+            if isinstance(callback, Evaluation):
+                calls.append((callback.name, partial(callback.report, means=means[callback.name])))
+            else:
+                calls.append((callback.name, callback.on_interval))
+        return self._agree(calls, ctx)
+
+    def _agree(self, calls: Sequence[_Call], ctx: Context) -> Action:
+        """A failure waits for the remaining hooks, whose collectives the other ranks are about to enter."""
+        if not calls:
+            return Action.NONE
+        asked, failure = Action.NONE, None
+        for name, call in calls:
+            with ctx.timings.section(name):
+                try:
+                    asked |= call(ctx) or Action.NONE
+                except TrainingError as error:
+                    failure = failure or str(error)
+        failed, *agreed = ctx.world.any([failure is not None, *(action in asked for action in Action)])
+        if failed:
+            rank, message = next((rank, text) for rank, text in enumerate(ctx.world.gather_objects(failure)) if text)
+            raise TrainingError(f"on rank {rank}: {message}" if rank else message)
+        return Action(sum(action.value for action, wanted in zip(Action, agreed, strict=True) if wanted))

@@ -1,10 +1,14 @@
 """What a callback is shown."""
 
+import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import torch
+from kappaprofiler import Profiler
 from torch import Tensor, nn
 
 from eddyform.batch.preparation import Preparation
@@ -15,9 +19,7 @@ from eddyform.core.world import World
 from eddyform.datasets.dataset import Dataset
 from eddyform.engine.parts import Part
 from eddyform.engine.precision import Precision
-from eddyform.engine.saves import Wanted
 from eddyform.engine.settings import TrainerSettings
-from eddyform.engine.timing import Timings
 from eddyform.store.metric_log import MetricLog
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import SteadyBaselines
@@ -66,6 +68,59 @@ class Update:
     skipped: bool = False
     data_seconds: float = 0.0
     seconds: float = 0.0
+
+
+@dataclass
+class Wanted:
+    """The files that were asked for under one tag. The loop writes them once all else of an update is done.
+
+    Attributes:
+        weights: The owners of the parts whose weights are saved. ``optimizers`` has those whose optimizer is saved.
+        extras: (owner, what) -> further weights, such as averages.
+        holders: Who wants this set kept, and how many sets each keeps at most. A set that none holds is deleted.
+        despite_rollback: Save the state that a rollback is about to discard.
+    """
+
+    weights: set[str] = field(default_factory=set)
+    optimizers: set[str] = field(default_factory=set)
+    extras: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+    holders: dict[str, int | None] = field(default_factory=dict)
+    despite_rollback: bool = False
+
+    def add(
+        self, parts: Iterable[Part], *, weights: bool = True, optim: bool = False, despite_rollback: bool = False
+    ) -> None:
+        for part in parts:
+            if weights:
+                self.weights.add(part.owner)
+            if optim and part.optimizer is not None:
+                self.optimizers.add(part.owner)
+        self.despite_rollback |= despite_rollback
+
+    def can_resume(self, parts: Iterable[Part]) -> bool:
+        trained = {part.owner for part in parts if part.optimizer is not None}
+        return bool(trained) and trained <= self.weights & self.optimizers
+
+
+class Timings:
+    """A GPU works in the background, so a section owns its time only if the clock waits for it: ``synchronize``."""
+
+    def __init__(self, device: torch.device, *, synchronize: bool) -> None:
+        self._device, self._synchronize = device, synchronize and device.type == "cuda"
+        self._profiler = Profiler(time_provider=self)
+
+    def time(self) -> float:
+        if self._synchronize:
+            torch.cuda.synchronize(self._device)
+        return time.perf_counter()
+
+    def section(self, name: str) -> AbstractContextManager[None]:
+        return self._profiler.profile(name)
+
+    def seconds(self) -> dict[str, float]:
+        """Return the total of each section, longest first."""
+        totals = {name: node.total_time for name, node in self._profiler.root_node.children.items()}
+        return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,10 +14,9 @@ from torch.utils._pytree import tree_map_only
 from eddyform.balancing.balancer import Balancer
 from eddyform.core.errors import CheckpointError, TrainingError
 from eddyform.engine.callback import Callback
-from eddyform.engine.context import Context
+from eddyform.engine.context import Context, Wanted
 from eddyform.engine.parts import Part, load_weights
 from eddyform.engine.precision import all_finite
-from eddyform.engine.saves import Wanted
 from eddyform.store.checkpoints import LATEST, Snapshot
 
 logger = logging.getLogger(__name__)

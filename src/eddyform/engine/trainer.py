@@ -17,14 +17,12 @@ from eddyform.batch.batch import Batch
 from eddyform.core.errors import TrainingError
 from eddyform.core.interrupt import AbandonedError
 from eddyform.core.world import SharedError
-from eddyform.engine.callback import Action, Callback, Evaluation
-from eddyform.engine.context import Context
+from eddyform.engine.callback import Action, Callback, Evaluation, Hooks
+from eddyform.engine.context import Context, Wanted
 from eddyform.engine.evaluator import Evaluator
 from eddyform.engine.gradients import Gradients
-from eddyform.engine.hooks import Hooks
 from eddyform.engine.loss_terms import LossTerms
 from eddyform.engine.passes import Passes
-from eddyform.engine.saves import Wanted
 from eddyform.engine.state import TrainingState
 from eddyform.loading.feed import Feed, LoaderSettings
 from eddyform.loading.plan import TRAINING, Plan

@@ -19,12 +19,11 @@ from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.watch import DataWatch
 from eddyform.engine.acceleration import tuned
 from eddyform.engine.callback import Callback
-from eddyform.engine.context import Context, Outline
+from eddyform.engine.context import Context, Outline, Timings
 from eddyform.engine.parts import load_weights
 from eddyform.engine.precision import Precision
 from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.state import restore_parts
-from eddyform.engine.timing import Timings
 from eddyform.engine.trainer import Outcome, Trainer
 from eddyform.loading.feed import LoaderSettings
 from eddyform.run.closing import close_run, record_evaluation
