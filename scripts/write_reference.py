@@ -5,8 +5,8 @@ from pathlib import Path
 
 from eddyform.config.kinds import REGISTRY
 from eddyform.optim.schedule import schedule_kinds
+from eddyform.runfile.checking import RunFile
 from eddyform.runfile.reference import aliases_of, argument_rows, purpose
-from eddyform.runfile.schema import RunFile
 from eddyform.schema.registry import Kind, Signature, read_signature
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "kinds.md"

@@ -15,7 +15,7 @@ from eddyform.batch.augmentation import Augmentation
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import StaticConfig
 from eddyform.engine.settings import SamplerSettings
-from eddyform.runfile.schema import RunFile
+from eddyform.runfile.checking import RunFile
 from eddyform.sources.layout import Entry, Layout
 from tests.support.lab import ROOT, assert_same, callbacks, cb, faulty, put, updates
 from tests.support.simulations import local_upt, on_waves, write_waves

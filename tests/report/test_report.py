@@ -99,7 +99,7 @@ def test_live_crashed_and_empty_runs(lab):
 
 def test_a_chart_keeps_spikes_and_counts_what_it_cannot_draw():
     values = dict.fromkeys(range(10_000), 1.0) | {4321: 1000.0, 17: math.nan, 18: math.inf}
-    laid_out = chart.lay_out("loss", "update", [chart.Series("a", values, 0)])
+    laid_out = chart.Chart("loss", "update", [chart.Series("a", values, 0)])
     ((_, points),), ticks = laid_out.lines, {text: y for y, text in laid_out.y_ticks}
     assert laid_out.left_out == 2 and len(points) <= 402 and list(ticks) == ["1", "10", "100", "1000"]
     top = min(points, key=lambda point: point[1])

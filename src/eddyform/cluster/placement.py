@@ -1,15 +1,21 @@
-"""Which rank this process is, as told by whoever started it."""
+"""This process within its job: which rank it is, where it meets the others, and how it asks for more time."""
 
+import logging
 import os
 import re
+import signal
 import subprocess
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from eddyform.core.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 STORE_VARIABLE = "EDDYFORM_RENDEZVOUS_FILE"
+_REQUEUE_SECONDS = 30
 
 
 def _available_cpus() -> int:
@@ -66,6 +72,25 @@ def slurm_meeting_point(
     except (OSError, subprocess.CalledProcessError) as error:
         raise UserError(f"cannot ask scontrol for the first node ({error}). Export MASTER_ADDR.") from error
     return address[1] if address else first, port
+
+
+def requeue_this_job(*, is_main: bool) -> None:
+    """Call this on every rank, once the run is saved.
+
+    It waits for SLURM to end the process: a rank that exited first would fail the job before it is requeued.
+    """
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if is_main:
+        job = os.environ["SLURM_JOB_ID"]
+        if "SLURM_ARRAY_TASK_ID" in os.environ:  # the last task of an array has the id of the whole array
+            job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+        logger.info(f"requeueing job {job}")
+        try:
+            subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            logger.error(f"cannot requeue job {job}: {getattr(error, 'stderr', error)}. Submit it again to continue.")
+            return
+    time.sleep(_REQUEUE_SECONDS)
 
 
 def _scontrol(what: str, name: str) -> str:

@@ -1,6 +1,7 @@
 """Starting the runs of a sweep or a chain: as SLURM jobs, or on this machine one after another."""
 
 import contextlib
+import os
 import re
 import shlex
 import subprocess
@@ -9,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from eddyform.cluster import slurm
 from eddyform.cluster.job_script import Job
 from eddyform.cluster.launch import INTERRUPTED_STATUS, forwarding_signals, train_command
 from eddyform.config.yaml_file import dump_yaml
@@ -111,7 +111,7 @@ def send(jobs: Sequence[Job], template: Path | None, stages: Sequence[PlannedSta
         if "%" not in str(log.parent):  # SLURM silently fails a job whose log has no folder
             log.parent.mkdir(parents=True, exist_ok=True)
         waiting = [f"--dependency={'aftercorr' if job.array else 'afterok'}:{earlier}", "--kill-on-invalid-dep=yes"]
-        job_id = slurm.sbatch(file, waiting if earlier else [])
+        job_id = _sbatch(file, waiting if earlier else [])
         print(f"submitted job {job_id}, to start after {earlier}" if earlier else f"submitted job {job_id}")
         print(f"  log: {re.sub('%[jA]', job_id, str(log)).replace('%a', '*').replace('%%', '%')}")
         if stages:
@@ -128,3 +128,31 @@ def world_size_of(job: Job, template: Path | None) -> int:
 def _directive(script: str, names: str, default: str) -> str:
     values = re.findall(rf"^#SBATCH\s+--?(?:{names})[= ]\s*(.+)$", script, flags=re.MULTILINE)
     return shlex.split(values[-1])[0] if values else default
+
+
+def _sbatch(script: Path, options: Sequence[str]) -> str:
+    """Submit a script, and return the job's id."""
+    env = {"SLURM_KILL_BAD_EXIT": "1", **os.environ}  # for the srun of a template of the user's
+    command = ["sbatch", "--parsable", *options, str(script)]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, env=env)
+    except FileNotFoundError:
+        raise UserError("there is no sbatch on this machine. Use --local to run here, or --dry_run.") from None
+    if result.returncode != 0:
+        raise UserError(f"sbatch refused {script}: {result.stderr.strip()}")
+    return result.stdout.split()[-1].partition(";")[0]
+
+
+def gpus_per_node(partition: str | None) -> int | None:
+    """Return the fewest GPUs of any GPU node in the partition, or in the default partition. None without SLURM."""
+    try:
+        listing = subprocess.run(["sinfo", "-h", "-o", "%P %G"], capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    counts = []
+    for line in listing.stdout.splitlines():
+        name, _, resources = line.partition(" ")
+        is_chosen = name.rstrip("*") in partition.split(",") if partition else name.endswith("*")
+        if is_chosen:
+            counts.append(sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)", resources))))
+    return min(filter(None, counts), default=0)

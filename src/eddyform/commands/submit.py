@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from eddyform.cluster import slurm
 from eddyform.cluster.job_script import KNOWN_KEYS, Job, read_site, seconds_of
-from eddyform.cluster.submission import PlannedStage, freeze, jobs_of, run_here, send, world_size_of
+from eddyform.cluster.submission import PlannedStage, freeze, gpus_per_node, jobs_of, run_here, send, world_size_of
 from eddyform.commands.shared_flags import positive
 from eddyform.config.flags import FlagParser, parse_train_flags, train_parser, with_plain_overrides
 from eddyform.config.templates import find_yaml
@@ -116,7 +115,7 @@ def _job(flags: argparse.Namespace, passed_on: Sequence[str], site: dict[str, An
     if re.search(r"--accelerator[= ]cpu\b", " ".join(passed_on)):
         gpus: int | None = 0
     else:
-        gpus = tasks or site.get("gpus_per_node") or slurm.gpus_per_node(named["partition"])
+        gpus = tasks or site.get("gpus_per_node") or gpus_per_node(named["partition"])
     log = str(folder).replace("%", "%%") + ("/%A_%a.log" if flags.sweep else "/%j.log")
     if "output" in site:
         log = str(user_path(site["output"]).resolve())

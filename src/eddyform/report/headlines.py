@@ -1,9 +1,12 @@
-"""The few numbers that say how a run went, each with a label and beside its baseline."""
+"""The few numbers that say how a run went, each beside its baseline, and plain words for the names in keys."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
+
+from eddyform.config.kinds import REGISTRY
 
 _VARIANT = r"latent|teacher_forced|members=\d+|ema(=[\d.e-]+)?"
 _MAIN_TERMS = ("x_hat", "target")
@@ -32,6 +35,9 @@ _LABELS = {
     rf"ekin/{_DATASET}/vel_error": "velocity error",
     rf"probe/{_DATASET}/knn_accuracy{_DETAILS}": "accuracy of the latent probe",
 }
+_LOSS_TERMS = {"x_hat": "prediction", "prev_x_hat": "input_reconstruction", "dynamics_hat": "state_reconstruction"}
+_CALLBACK_SECTION = re.compile(r"(?P<kind>[\w.]+)\((?P<arguments>.*)\)( #\d+)?(?P<others> and \d+ more)?")
+_INTERVAL = re.compile(r"[EUS]\d+(_[EUS]\d+)*")
 
 
 @dataclass(frozen=True)
@@ -116,3 +122,33 @@ def footnotes(rows: Sequence[Headline], summary: Mapping[str, Any]) -> list[str]
     if any(row.baseline is not None for row in rows):
         notes.append(_BASELINES[_baseline_of(summary)])
     return notes
+
+
+@cache
+def _plain_by_stored() -> dict[str, str]:
+    """Return the replacement of each stored name. A part's kind is dropped, since `encoder` alone names the part."""
+    names = dict(_LOSS_TERMS)
+    for role in REGISTRY.roles.values():
+        for name, kind in role.kinds.items():
+            if kind.stored_as is None or kind.alias_of is not None:
+                continue
+            if "." in name:
+                names["." + kind.stored_as.rpartition(".")[2]] = ""
+            else:
+                names[kind.stored_as.removesuffix("_callback")] = name.removesuffix("_callback")
+    return names
+
+
+def with_plain_names(text: str) -> str:
+    """Replace each stored name of a loss term or a kind by a plain one."""
+    return re.sub(r"\.?\w+", lambda word: _plain_by_stored().get(word[0], word[0]), text)
+
+
+def section_title(section: str) -> str:
+    """Describe a timed section: `offline_loss(test, U3)` is `loss on test`."""
+    match = _CALLBACK_SECTION.fullmatch(section)
+    if match is None:
+        return section
+    subjects = [argument for argument in match["arguments"].split(", ") if not _INTERVAL.fullmatch(argument)]
+    title = " on ".join([with_plain_names(match["kind"]), *subjects])
+    return f"{title},{match['others']} on the same predictions" if match["others"] else title

@@ -12,10 +12,17 @@ import jinja2
 from eddyform.core.errors import UserError
 from eddyform.files.atomic import write_text
 from eddyform.report import chart
-from eddyform.report.chart import Chart, Series, lay_out
+from eddyform.report.chart import Chart, Series
 from eddyform.report.coverage import coverage_sentences
-from eddyform.report.headlines import baseline_key, baseline_name, footnotes, headlines, label_of
-from eddyform.report.plain_names import section_title, with_plain_names
+from eddyform.report.headlines import (
+    baseline_key,
+    baseline_name,
+    footnotes,
+    headlines,
+    label_of,
+    section_title,
+    with_plain_names,
+)
 from eddyform.report.run_view import RunView
 from eddyform.report.verdict import CONTEST_NOTE, contests, verdicts
 
@@ -33,7 +40,7 @@ def _curve(key: str, runs: Sequence[RunView]) -> Chart:
             if baseline := baseline_key(key, run.curves):
                 label = f"{baseline_name(run.summary)} ({run.label})"
                 series.append(Series(label, run.curves[baseline], colour, dashed=True))
-    return lay_out(key, "update", series)
+    return Chart(key, "update", series)
 
 
 def _over_time(runs: Sequence[RunView]) -> Iterator[Chart]:
@@ -44,7 +51,7 @@ def _over_time(runs: Sequence[RunView]) -> Iterator[Chart]:
             for colour, run in enumerate(runs)
             for who, values in run.over_time.get(rollout, {}).get(score, {}).items()
         ]
-        yield lay_out(f"{rollout}: {score}", "step of the rollout", series)
+        yield Chart(f"{rollout}: {score}", "step of the rollout", series)
 
 
 def _balance(runs: Sequence[RunView]) -> Iterator[Chart]:
@@ -66,7 +73,7 @@ def _balance(runs: Sequence[RunView]) -> Iterator[Chart]:
                 Series(with_plain_names(term), curve, colour, dashed=colour >= 8)
                 for colour, (term, curve) in enumerate(curves.items())
             ]
-            yield lay_out(f"{run.label}: {title}", "update", series)
+            yield Chart(f"{run.label}: {title}", "update", series)
 
 
 def _other_curves(runs: Sequence[RunView], shown: Sequence[str]) -> Iterator[tuple[str, list[Chart], int]]:

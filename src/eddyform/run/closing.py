@@ -8,9 +8,8 @@ from eddyform.callbacks.rollout import Rollout
 from eddyform.core.errors import DataError, listed
 from eddyform.engine.context import Context
 from eddyform.engine.trainer import Outcome
-from eddyform.report.headlines import baseline_name, footnotes, headlines, label_of
+from eddyform.report.headlines import baseline_name, footnotes, headlines, label_of, section_title
 from eddyform.report.page import write_report
-from eddyform.report.plain_names import section_title
 from eddyform.report.verdict import BASELINES, CONTEST_NOTE, contests, verdicts
 from eddyform.run.folder import RunFolder
 from eddyform.run.resume import moved_from_training

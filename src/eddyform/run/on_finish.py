@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from torch.utils._pytree import tree_map_only
 
 from eddyform.core.errors import SettingError, UserError, suggest
 from eddyform.core.names import user_path
@@ -55,19 +56,13 @@ class CopyYaml(Copy):
     prepend: Mapping[str, Any] = field(default_factory=dict)
 
     def _contents(self, text: str, stage_id: str) -> str:
-        front, back = self._filled(self.prepend, stage_id), yaml.safe_load(text) or {}
+        front = tree_map_only(str, lambda value: self._fill(value, stage_id), dict(self.prepend))
+        back = yaml.safe_load(text) or {}
         if front.keys() & back.keys():
             return yaml.safe_dump(_merged(front, back), sort_keys=False, allow_unicode=True)
         # As text, which keeps the comments.
         head = yaml.safe_dump(front, sort_keys=False, allow_unicode=True) if front else ""
         return head + text.removeprefix("---\n")
-
-    def _filled(self, value: Any, stage_id: str) -> Any:
-        if isinstance(value, Mapping):
-            return {key: self._filled(item, stage_id) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._filled(item, stage_id) for item in value]
-        return self._fill(value, stage_id) if isinstance(value, str) else value
 
 
 def _merged(front: Any, back: Any) -> Any:

@@ -32,7 +32,7 @@ from eddyform.run.fine_tuning import inherited_cases
 from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.run.logs import RunLog
 from eddyform.run.model import build_model, fit_directly, initialize, refuse_results_as_inputs
-from eddyform.run.provenance import describe_machine
+from eddyform.run.process_group import describe_machine
 from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, set_aside, weights_on_offer
 from eddyform.run.trial import explaining_missing_names, try_own_code
 from eddyform.run.units import difference_in_units
@@ -177,7 +177,7 @@ class Stage:
         )
         train_key, train = next(iter(datasets.items()))
         spec = reference or train.spec
-        self._run = run = run.knowing(spec, world.size)
+        run.fit_to(spec, world.size)
         assert run.objective is not None
         start, end = self._clocks(train_key, train)
         with explaining_missing_names(train.spec):

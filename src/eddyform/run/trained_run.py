@@ -85,7 +85,7 @@ class TrainedRun:
         nodes = self.config["datasets"]
         datasets = {key: node and parser.parse_kind(node, "dataset", ()) for key, node in nodes.items()}
         trainer = parser.parse_kind(self.config["trainer"], "trainer", ())
-        preparing = Preparing.of(datasets, model, trainer)
+        preparing = Preparing(datasets, model, trainer)
         stamp: dict[str, Any] = next((payload for payload in snapshot.files.values() if "spec" in payload), {})
         spec = stamp.get("spec") or self._spec_from_data(preparing.training)
         if "preparation" in stamp:

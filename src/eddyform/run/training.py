@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eddyform.cluster.launch import INTERRUPTED_STATUS
-from eddyform.cluster.placement import Placement
-from eddyform.cluster.slurm import requeue_this_job
+from eddyform.cluster.placement import Placement, requeue_this_job
 from eddyform.config.flags import TrainFlags
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import ConfigError
@@ -34,11 +33,11 @@ def run_stage(
     """Return the exit status and the run folder."""
     # torch takes seconds to import, and a signal in those seconds must already find its handler.
     with importing_torch():
-        from eddyform.runfile.checking import check_run
+        from eddyform.runfile.checking import CheckedRun
         from eddyform.store.wandb_connection import sweep_run_id
 
     flags = replace(flags, stage_id=flags.stage_id or sweep_run_id())
-    run = check_run(flags, len(flags.devices) if flags.check and flags.devices else placement.size)
+    run = CheckedRun(flags, len(flags.devices) if flags.check and flags.devices else placement.size)
     if flags.check:
         for warning in run.warnings:
             logger.warning(str(warning))

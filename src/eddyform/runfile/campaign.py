@@ -13,7 +13,7 @@ from eddyform.config.yaml_file import read_yaml
 from eddyform.core.errors import ConfigError, Problem
 from eddyform.core.names import new_stage_id
 from eddyform.engine.initializers import existing_run
-from eddyform.runfile.checking import check_run
+from eddyform.runfile.checking import CheckedRun
 from eddyform.store.run_store import RunStore
 
 _FROZEN = ("hp", "overrides", "name", "stage_id", "template_path", "resume", "arguments", "problems")
@@ -94,7 +94,7 @@ def plan_campaign(
         name, arguments = "", []
         for place, (flags, point) in enumerate(zip(stage_flags, points, strict=True)):
             try:
-                run = check_run(replace(flags, resume=None), world_size, earlier_runs_exist=number == 0)
+                run = CheckedRun(replace(flags, resume=None), world_size, earlier_runs_exist=number == 0)
             except ConfigError as error:
                 problems |= dict.fromkeys(error.problems)
                 ids.append(base)

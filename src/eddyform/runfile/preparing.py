@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from eddyform.batch.augmentation import Augment, Augmentation
 from eddyform.batch.preparation import AddNoise, HoldTimestep, Preparation, Step, UserTransform, node_of
@@ -11,29 +10,21 @@ from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.errors import SettingError
 from eddyform.datasets.pipeline import DatasetSettings
 from eddyform.quantities.declared import Quantities
-from eddyform.runfile.needs import borrowed_supernodes
+from eddyform.runfile.parts import borrowed_supernodes
 from eddyform.schema.recipe import Recipe
 from eddyform.upt.translation import search_of, transforms_of
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Preparing:
-    """Works out the steps that prepare samples, from these nodes. The first of the ``datasets`` is the training set."""
+    """Works out the steps that prepare samples, from these nodes. The first of its ``datasets`` is ``training``."""
 
-    datasets: Mapping[str, Recipe]
-    model: Recipe
-    trainer: Recipe
-
-    @classmethod
-    def of(cls, datasets: Mapping[str, Recipe | None], model: Recipe, trainer: Recipe) -> "Preparing":
+    def __init__(self, datasets: Mapping[str, Recipe | None], model: Recipe, trainer: Recipe) -> None:
         train_first = sorted(datasets.items(), key=lambda pair: pair[0] != "train")
-        return cls({key: recipe for key, recipe in train_first if recipe is not None}, model, trainer)
-
-    @property
-    def training(self) -> Recipe:
-        return next(iter(self.datasets.values()))
+        self.datasets = {key: recipe for key, recipe in train_first if recipe is not None}
+        self.training = next(iter(self.datasets.values()))
+        self.model, self.trainer = model, trainer
 
     def steps(self, key: str, settings: DatasetSettings, spec: DataSpec) -> list[Step]:
         """Return the steps of one dataset. Raises SettingError for one of its keys."""
