@@ -35,9 +35,9 @@ _CALLBACKS = {
     "freezer": "inventory:FreezerState",
     "dataset_stats": "inventory:DatasetStats",
     "param_count": "inventory:ParamCount",
-    "copy_previous_config": "earlier_runs:CopyPreviousConfig",
-    "copy_previous_summary": "earlier_runs:CopyPreviousSummary",
-    "copy_previous_entries": "earlier_runs:CopyPreviousEntries",
+    "copy_previous_config": "inventory:CopyPreviousConfig",
+    "copy_previous_summary": "inventory:CopyPreviousSummary",
+    "copy_previous_entries": "inventory:CopyPreviousEntries",
     "checkpoint": "checkpoints:Checkpoint",
     "best_checkpoint": "checkpoints:BestCheckpoint",
     "ema": "ema:Ema",
@@ -52,9 +52,9 @@ _CALLBACKS = {
     "activation_monitor": "module_monitors:ActivationMonitor",
     "nan_monitor": "module_monitors:NanMonitor",
     "gradient_spike_monitor": "module_monitors:GradientSpikeMonitor",
-    "loss_weight": "conflict:LossWeights",
-    "gradient_conflict": "conflict:GradientConflict",
-    "memory_monitor": "memory:MemoryMonitor",
+    "loss_weight": "online:LossWeights",
+    "gradient_conflict": "parameter_monitors:GradientConflict",
+    "memory_monitor": "progress:MemoryMonitor",
     "loss": "one_step:DatasetLoss",
     "error": "one_step:FieldErrors",
     "quantity": "quantities:QuantityScores",
@@ -175,7 +175,7 @@ _GROUP_MODIFIERS = {
     "lr_scale_by_name": "groups:LrScaleByName",
     "layerwise_lr_decay": "groups:LayerwiseLrDecay",
 }
-_STOPPERS = {"metric": "stoppers:MetricEarlyStopper", "loss_divergence": "stoppers:LossDivergenceEarlyStopper"}
+_STOPPERS = {"metric": "guards:MetricEarlyStopper", "loss_divergence": "guards:LossDivergenceEarlyStopper"}
 _SUMMARIZERS = {"best_metric": "summarizers:AtBest", "group_best_metric": "summarizers:GroupAtBest"}
 _TORCH_OPTIMIZERS = (
     *("Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "ASGD"),
