@@ -32,10 +32,8 @@ def detect_format(path: Path, layout: Layout | None = None) -> str:
         raise DataError(f"{path} does not exist. {hint if hint.startswith('Did') else 'Check the path.'}")
     if (marked := _marked_format(path)) and FORMATS[marked].describes_itself:
         return marked
-    return layout.format or _detect(path, layout)
-
-
-def _detect(path: Path, layout: Layout) -> str:
+    if layout.format:
+        return layout.format
     if recognised := _probe(path, layout, _DEPTH, 0):
         kind, example = recognised
         variants = (name for name, entry in FORMATS.items() if entry.variant_of == kind and entry.recognises(example))

@@ -124,7 +124,7 @@ def entry_of(place: Place | Mapping[str, Any]) -> Entry:
     return place if isinstance(place, Entry) else Entry(key=place)
 
 
-def entries_of(places: list[str] | dict[str, Place]) -> dict[str, Entry]:
+def entries_of(places: list[str] | Mapping[str, Place]) -> dict[str, Entry]:
     if isinstance(places, Mapping):
         return {name: entry_of(place) for name, place in places.items()}
     return {name: Entry() for name in places}
@@ -132,8 +132,7 @@ def entries_of(places: list[str] | dict[str, Place]) -> dict[str, Entry]:
 
 def keys_of(places: list[str] | Mapping[str, Place] | None) -> set[str]:
     """Return the stored names that the ``fields`` or ``parameters`` of a layout ask for."""
-    entries = entries_of(dict(places) if isinstance(places, Mapping) else places or [])
-    return {key for name, entry in entries.items() for key in entry.keys_or(name)}
+    return {key for name, entry in entries_of(places or []).items() for key in entry.keys_or(name)}
 
 
 def parse_layout(settings: Mapping[str, Any], location: str, earlier: Sequence[Problem] = ()) -> Layout:

@@ -68,13 +68,12 @@ def _adjusted(source: Source, time_step: float | None, accepts_fill_values: bool
     """Apply the keys of a layout that hold for every format, and for all regions alike."""
     view = Resampled(source, time_step) if time_step else SourceView(source)
     view.accepts_fill_values = accepts_fill_values
-    view.regions = LazyMapping(
-        {name: partial(_adjusted_region, source, name, time_step, accepts_fill_values) for name in source.regions}
-    )
+    adjust = partial(_adjusted_region, source, time_step, accepts_fill_values)
+    view.regions = LazyMapping({name: partial(adjust, name) for name in source.regions})
     return view
 
 
-def _adjusted_region(source: Source, name: str, time_step: float | None, accepts_fill_values: bool) -> Source:
+def _adjusted_region(source: Source, time_step: float | None, accepts_fill_values: bool, name: str) -> Source:
     return _adjusted(source.regions[name], time_step, accepts_fill_values)
 
 
@@ -96,16 +95,17 @@ def _open_as_stored(path: Path, layout: Layout, targets_optional: bool, may_move
         return source
     regions = {}
     if layout.regions and not entry.describes_itself:
-        for region in layout.regions:
-            regions[region] = open_source(path, _region_layout(layout, region), targets_optional=targets_optional)
+        for region_name, region in layout.regions.items():
+            if region.regions:
+                raise DataError(
+                    f"the region '{region_name}' has regions of its own. List them all under layout.regions."
+                )
+            regions[region_name] = open_source(path, _region_layout(layout, region), targets_optional=targets_optional)
     return _Described(source, layout, regions, targets_optional)
 
 
-def _region_layout(layout: Layout, name: str) -> Layout:
+def _region_layout(layout: Layout, region: Layout) -> Layout:
     """Return the layout of a further region, with what it inherits from the main layout."""
-    region = (layout.regions or {})[name]
-    if region.regions:
-        raise DataError(f"the region '{name}' has regions of its own. List them all under layout.regions.")
     return replace(
         region,
         role=region.role or (None if region.part else "boundary"),  # a part has the role that its file gives it

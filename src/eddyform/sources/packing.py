@@ -79,7 +79,9 @@ class Packer:
             except DataError as error:
                 if name in self._required_regions:
                     raise
-                region._note_absence(case, error)
+                absence = {"stamp": region._stamp(case), "absent": str(error), "files": {}}  # for later readers
+                with drafting(self._claimed, case_folder(region._out, case)) as draft:
+                    (draft / _RECORD).write_text(json.dumps(absence))
         # Taken before the reading, so that a change during it is noticed next time.
         record: dict[str, Any] = {"stamp": self._stamp(case), "frames": source.num_frames(case)}
         with drafting(self._claimed, case_folder(self._out, case)) as draft:
@@ -103,11 +105,6 @@ class Packer:
             record["mesh"] = None if mesh is None else _write_mesh(mesh, draft)
             record["files"] = {file.name: file.stat().st_size for file in sorted(draft.iterdir())}
             (draft / _RECORD).write_text(json.dumps(record))
-
-    def _note_absence(self, case: str, cause: DataError) -> None:
-        """Record why this region lacks the case, for whoever reads it later."""
-        with drafting(self._claimed, case_folder(self._out, case)) as draft:
-            (draft / _RECORD).write_text(json.dumps({"stamp": self._stamp(case), "absent": str(cause), "files": {}}))
 
     def finish(self, cases: Sequence[str] = ()) -> int:
         """Make the pack readable, and return how many cases were dropped because the source no longer has them."""

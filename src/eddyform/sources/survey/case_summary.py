@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import TypeVar
 
@@ -68,14 +69,14 @@ class CaseSummary:
 def summarize(source: Source, case: str) -> CaseSummary:
     """Summarize a case, holding one frame at a time. Bad data does not raise, but is listed in ``problems``."""
     reader = _CaseReader(source, case)
-    frames = reader.attempt(source.num_frames, "the frames")
+    frames = reader.attempt("the frames", source.num_frames)
     positions = reader.positions()
     box = Spread.of(positions)
     values = reader.values(frames, len(positions))
     parameters = reader.parameters()
     time_step = reader.time_step(frames or 0)
-    grid = reader.attempt(source.grid, "the grid")
-    only_times = reader.attempt(source.times, "the times") if frames == 1 else None
+    grid = reader.attempt("the grid", source.grid)
+    only_times = reader.attempt("the times", source.times) if frames == 1 else None
     # Cases on one mesh share its spacing, which takes longer to find than all the rest.
     mesh_key = positions.shape, reader.content.positions
     return CaseSummary(
@@ -89,7 +90,7 @@ def summarize(source: Source, case: str) -> CaseSummary:
         minimum=tuple(values.minimum.tolist()),
         maximum=tuple(values.maximum.tolist()),
         parameters=parameters,
-        constants=reader.attempt(lambda name: settings_of_case(source, name), "the settings") or {},
+        constants=reader.attempt("the settings", partial(settings_of_case, source)) or {},
         schedules=reader.schedules(parameters),
         grid=None if grid is None else tuple(map(int, grid)),
         time_step=time_step,
@@ -111,11 +112,10 @@ class _CaseReader:
         self.content = Content()
         self.time_range: tuple[float, float] | None = None
         self.problems: list[str] = []
-        self._fill_values: dict[str, float] = {}
 
-    def attempt(self, read: Callable[[str], T], what: str) -> T | None:
+    def attempt(self, what: str, read: Callable[..., T], *arguments: int) -> T | None:
         try:
-            return read(self._case)
+            return read(self._case, *arguments)
         except DataError as error:
             if str(error) not in self._raised:  # one damaged file fails every read
                 self._raised.add(str(error))
@@ -124,7 +124,7 @@ class _CaseReader:
 
     def positions(self) -> Floats:
         """Return the positions [N, D], or [0, 0] if they cannot be read."""
-        if (stored := self.attempt(self._source.positions, "the positions")) is None:
+        if (stored := self.attempt("the positions", self._source.positions)) is None:
             return np.empty((0, 0))
         positions = _as_floats(stored)
         self.content = Content(positions=digest_of(positions))
@@ -139,12 +139,17 @@ class _CaseReader:
         whole = Spread.of(np.empty((0, len(channels))))
         faults: dict[str, list[int]] = defaultdict(list)
         not_finite: dict[str, Counter[str]] = defaultdict(Counter)
+        fill_values: dict[str, float] = {}
+        labels = [field.channels[0] for field in self._source.fields if field.type == "category"]
+        accepted = channels if self._source.accepts_fill_values else labels
         if frames == 0:
             self._report(f"{self._case} has no frames")
         for step in announced(range(frames or 0), f"surveying {self._case}", "frames"):
-            if (values := self._frame(step)) is None:
+            if (stored := self.attempt(f"frame {step}", self._source.frame, step)) is None:
                 continue
-            self._note_parameters(step)
+            if (given := self.attempt("the parameters", self._source.parameters_at, step)) is not None:
+                self._parameters_by_frame[step] = dict(given)
+            values = _as_floats(stored)
             if values.shape[1:] != (len(channels),):
                 faults[f"has the shape {values.shape}, but the fields are {', '.join(channels)}"].append(step)
                 continue
@@ -157,19 +162,21 @@ class _CaseReader:
                 fault = f"holds NaN or infinity in {', '.join(bad)}"
                 faults[fault].append(step)
                 not_finite[fault].update(bad)
-            self._note_fill_values(values, spread)
+            for column in np.flatnonzero(np.maximum(-spread.minimum, spread.maximum) >= SMALLEST_FILL_VALUE):
+                if channels[column] not in (*accepted, *fill_values) and (value := fill_value_in(values[:, column])):
+                    fill_values[channels[column]] = value
             whole = Spread.merged([whole, spread]) if step else spread
         for fault, steps in faults.items():
             where = f"{'each of the frames' if steps[1:] else 'frame'} {_as_ranges(steps)} of {self._case}"
             self._report(f"{where} {fault}{_how_many(not_finite[fault])}")
-        for name, value in self._fill_values.items():
+        for name, value in fill_values.items():
             self.problems.append(f"{self._source.origin}: {fill_value_problem(f'{name} of {self._case}', value)}")
         return whole
 
     def parameters(self) -> dict[str, float]:
         stored = self._parameters_by_frame.get(0)
         if stored is None:
-            stored = self.attempt(self._source.parameters, "the parameters") or {}
+            stored = self.attempt("the parameters", self._source.parameters) or {}
         for name, value in stored.items():
             if not math.isfinite(value):
                 self._report(f"the parameter {name} of {self._case} is {value}")
@@ -190,7 +197,7 @@ class _CaseReader:
         return schedules
 
     def time_step(self, frames: int) -> float | None:
-        if frames < 2 or (times := self.attempt(self._source.times, "the times")) is None:
+        if frames < 2 or (times := self.attempt("the times", self._source.times)) is None:
             return None
         if len(times) != frames:
             self._report(f"{self._case} has {len(times)} times for {frames} frames")
@@ -210,23 +217,6 @@ class _CaseReader:
                 remedy = f"Leave out the first frame with layout.first_frame. {remedy}"
             self.problems.append(f"{self._source.origin}: {problem}, but {usual:g} in the median. {remedy}")
         return usual
-
-    def _note_fill_values(self, values: Floats, spread: Spread) -> None:
-        if self._source.accepts_fill_values:
-            return
-        labels = [field.channels[0] for field in self._source.fields if field.type == "category"]
-        for column in np.flatnonzero(np.maximum(-spread.minimum, spread.maximum) >= SMALLEST_FILL_VALUE):
-            name = self._source.channels[column]
-            if name not in (*labels, *self._fill_values) and (value := fill_value_in(values[:, column])):
-                self._fill_values[name] = value
-
-    def _frame(self, step: int) -> Floats | None:
-        return self.attempt(lambda case: _as_floats(self._source.frame(case, step)), f"frame {step}")
-
-    def _note_parameters(self, step: int) -> None:
-        given = self.attempt(lambda case: self._source.parameters_at(case, step), "the parameters")
-        if given is not None:
-            self._parameters_by_frame[step] = dict(given)
 
     def _report(self, fault: str) -> None:
         self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")

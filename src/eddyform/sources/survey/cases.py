@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,19 @@ class SurveyedRegion:
     lacking: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
+    def add(self, case: str) -> None:
+        if self.source is None:
+            return
+        try:
+            self.source.positions(case)
+        except MissingRegion:
+            self.lacking.append(case)
+        except DataError as error:
+            self.problems.append(f"cannot read the positions of {case}: {error}")
+        else:
+            self.summaries.append(summarize(self.source, case))
+            self.problems += self.summaries[-1].problems
+
 
 def survey(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
     """Return a summary of each case. Summaries in the folder ``cache`` serve until the files of their case change."""
@@ -91,22 +105,8 @@ def survey_with_regions(source: Source) -> tuple[list[CaseSummary], dict[str, Su
         summaries.append(summarize(source, case))
         if summaries[-1].points:  # or else each region would repeat why the case cannot be read
             for region in regions.values():
-                _add_case(region, case)
+                region.add(case)
     return summaries, regions
-
-
-def _add_case(region: SurveyedRegion, case: str) -> None:
-    if region.source is None:
-        return
-    try:
-        region.source.positions(case)
-    except MissingRegion:
-        region.lacking.append(case)
-    except DataError as error:
-        region.problems.append(f"cannot read the positions of {case}: {error}")
-    else:
-        region.summaries.append(summarize(region.source, case))
-        region.problems += region.summaries[-1].problems
 
 
 def sound_cases(source: Source, cases: Sequence[str], cache: Path | None) -> list[CaseSummary]:
@@ -137,8 +137,8 @@ def pool(summaries: Sequence[CaseSummary]) -> Pooled:
     parameters = dict(zip(names, figures_of(given), strict=True))
     changing = tuple(name for name in names if any(name in summary.schedules for summary in summaries))
     for name in changing:
-        at_frames = np.concatenate([_at_each_frame(summary, name) for summary in summaries])
-        (parameters[name],) = figures_of(Spread.of(at_frames[:, None]))
+        series = [case.schedules.get(name) or [case.parameters.get(name, np.nan)] * case.frames for case in summaries]
+        (parameters[name],) = figures_of(Spread.of(np.concatenate(series)[:, None]))
     return Pooled(
         lower=tuple(np.fmin.reduce([summary.lower for summary in placed]).tolist()),
         upper=tuple(np.fmax.reduce([summary.upper for summary in placed]).tolist()),
@@ -194,10 +194,6 @@ def figures_of(spread: Spread) -> list[tuple[float, float, float, float]]:
     return [tuple(row) for row in np.column_stack([spread.mean, spread.scale, spread.minimum, spread.maximum]).tolist()]
 
 
-def _at_each_frame(case: CaseSummary, parameter: str) -> Sequence[float]:
-    return case.schedules.get(parameter) or [case.parameters.get(parameter, np.nan)] * case.frames
-
-
 def _spread(case: CaseSummary) -> Spread:
     mean, variance, minimum, maximum = np.array([case.mean, case.variance, case.minimum, case.maximum])
     return Spread(np.isfinite(mean) * float(max(case.points, 1) * case.frames), mean, variance, minimum, maximum)
@@ -225,8 +221,10 @@ class _SummaryCache:
     def summary(self, case: str) -> CaseSummary:
         # Taken before the reading, so that a change during it is noticed next time.
         stamp = self._stamp(case)
-        if stamp is not None and (known := self._recall(case, stamp)) is not None:
-            return known
+        with suppress(KeyError, TypeError, AttributeError):  # the entry is absent or damaged
+            if stamp is not None and self._known[case]["fingerprint"] == stamp:
+                stored = _with_tuples(self._known[case]["summary"])
+                return CaseSummary(**stored | {"content": Content(**stored["content"])})
         summary = summarize(self._source, case)
         # A problem may lie outside the files, as a lost mount or a missing permission does.
         if stamp is not None and not summary.problems:
@@ -251,12 +249,3 @@ class _SummaryCache:
         except (DataError, OSError):  # reading the case will name the cause
             return None
         return None if fingerprint is None else digest(fingerprint)
-
-    def _recall(self, case: str, stamp: str) -> CaseSummary | None:
-        try:
-            if (entry := self._known[case])["fingerprint"] != stamp:
-                return None
-            stored = _with_tuples(entry["summary"])
-            return CaseSummary(**stored | {"content": Content(**stored["content"])})
-        except (KeyError, TypeError, AttributeError):
-            return None

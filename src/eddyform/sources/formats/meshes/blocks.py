@@ -175,16 +175,7 @@ def join_datasets(datasets: Sequence[Any]) -> Any:
     append.SetMergePoints(all(dataset.GetPointData().GetGlobalIds() is not None for dataset in datasets))
     has_doubles = any(dataset.points.dtype == np.float64 for dataset in datasets)
     append.SetOutputPointsPrecision(append.DOUBLE_PRECISION if has_doubles else append.DEFAULT_PRECISION)
-    for dataset in _with_arrays_alike(datasets):
-        append.AddInputData(dataset)
-    append.Update()
-    whole = import_pyvista("Reading meshes").wrap(append.GetOutput())
-    whole.GetFieldData().ShallowCopy(datasets[0].GetFieldData())
-    return whole
-
-
-def _with_arrays_alike(datasets: Sequence[Any]) -> list[Any]:
-    """Give each result one precision in all datasets, since VTK would drop it otherwise."""
+    # Each result needs one precision in all datasets, since VTK would drop it otherwise.
     copies = [dataset.copy(deep=False) for dataset in datasets]
     all_data = [data for dataset in copies for data in (dataset.point_data, dataset.cell_data)]
     for name in set.intersection(*map(_results_of, datasets)):
@@ -192,7 +183,12 @@ def _with_arrays_alike(datasets: Sequence[Any]) -> list[Any]:
             for data in all_data:
                 if name in data:
                     data[name] = np.array(data[name], dtype=np.float64)
-    return copies
+    for dataset in copies:
+        append.AddInputData(dataset)
+    append.Update()
+    whole = import_pyvista("Reading meshes").wrap(append.GetOutput())
+    whole.GetFieldData().ShallowCopy(datasets[0].GetFieldData())
+    return whole
 
 
 def _with_shared_meshes_united(blocks: Sequence[Block]) -> list[Block]:

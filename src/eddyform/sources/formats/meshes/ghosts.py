@@ -14,6 +14,8 @@ _COPIED_CELL, _REFINED_CELL, _HIDDEN_CELL = 1, 8, 32
 
 def without_ghosts(dataset: Any) -> Any:
     """Return a dataset with only the points and cells whose values count, or the same dataset if all of them do."""
+    from vtkmodules.vtkCommonCore import vtkIdList
+
     hidden = _marked(dataset.point_data, dataset.n_points, _HIDDEN_POINT)
     copied = _bits(dataset.point_data, dataset.n_points, _COPIED_POINT) & ~hidden
     dropped = _marked(dataset.cell_data, dataset.n_cells, _COPIED_CELL | _REFINED_CELL | _HIDDEN_CELL)
@@ -34,10 +36,13 @@ def without_ghosts(dataset: Any) -> Any:
     loose = np.setdiff1d(np.flatnonzero(wanted), kept.point_data.get(_ROW, []))
     rows = np.concatenate([np.asarray(kept.point_data.get(_ROW, []), dtype=int), loose])
 
+    ids = vtkIdList()
+    for row in rows.tolist():
+        ids.InsertNextId(row)
     kept.point_data.clear()
     kept.points = plain.points[rows]
     kept.GetPointData().CopyAllocate(plain.GetPointData(), len(rows))
-    kept.GetPointData().CopyData(plain.GetPointData(), _id_list(rows))
+    kept.GetPointData().CopyData(plain.GetPointData(), ids)
     kept.GetFieldData().ShallowCopy(dataset.GetFieldData())
     return kept
 
@@ -91,13 +96,3 @@ def _cells(grid: Any, kept: np.ndarray, owners: np.ndarray) -> Any:
     merging.SetMergingArray(_ROW)  # other points in one place may be the two sides of a crack
     merging.Update()
     return type(part)(merging.GetOutput())
-
-
-def _id_list(rows: np.ndarray) -> Any:
-    from vtkmodules.vtkCommonCore import vtkIdList
-
-    ids = vtkIdList()
-    ids.SetNumberOfIds(len(rows))
-    for place, row in enumerate(rows.tolist()):
-        ids.SetId(place, row)
-    return ids

@@ -17,7 +17,6 @@ from eddyform.sources.formats.openfoam.folders import (
     solved_regions,
     time_names,
 )
-from eddyform.sources.formats.openfoam.force_tables import solver_forces
 from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.volume import Volume
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
@@ -80,7 +79,7 @@ class FoamSeries(Series):
         return stated | volume.ambient_pressures() | volume.boundary_settings()
 
     def solver_forces(self) -> list[SolverForce]:
-        return solver_forces(self._settings, self._volumes[self._main].patches(), self._frames[-1].time)
+        return self._settings.solver_forces(self._volumes[self._main].patches(), self._frames[-1].time)
 
     def read(self, step: int) -> Snapshot:
         frame, volume = self._frames[step], self._volumes[self._main]

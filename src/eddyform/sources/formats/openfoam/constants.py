@@ -1,16 +1,19 @@
-"""What a case states about its physics: its fluid, its models and sources, and its function objects for forces."""
+"""What a case states about its physics: its fluid, its models and sources, and the forces that its solver sums."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from eddyform.core.errors import DataError
-from eddyform.sources.formats.openfoam.dictionary import Dictionary
+from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable, matches
 from eddyform.sources.formats.openfoam.dimensions import factor_to_si, without_unit
 from eddyform.sources.formats.openfoam.expansion import Expansion
-from eddyform.sources.formats.openfoam.folders import file_names
+from eddyform.sources.formats.openfoam.folders import file_names, time_names
+from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.tokens import on_disk, read_bytes, tokens_of
+from eddyform.sources.source import SolverForce
 
 _PROPERTY_FILES = ("transportProperties", "physicalProperties", "phaseProperties")
 _PHYSICS_FILE = re.compile(r"\w+Properties(\.\w+)?|g|[hp]Ref|fvOptions|fvModels|momentumTransport|dynamicMeshDict")
@@ -19,6 +22,8 @@ _NAMED_CONSTANTS = {"nu": "kinematic_viscosity", "rho": "density", "DT": "DT"}
 _SWITCHES = {"true": "on", "yes": "on", "false": "off", "no": "off"}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _MOST_NUMBERED = 12
+_TABLE = re.compile(r"force(s?)(_[-+.\de]+)?\.dat")
+_OTHER_AXES = {"coordinateSystem", "coordinateRotation", "rotation", "e1", "e3"}
 # These lines add function objects or their defaults from OpenFOAM's installation. They replace no entry of the case.
 _FROM_THE_INSTALLATION = re.compile(rb"#includeEtc\s+\S+|#includeFunc\s+[\w.-]+(?:\s*\((?:[^()]|\([^()]*\))*\))?")
 
@@ -37,15 +42,11 @@ def files_with_constants(case: Path, region: str) -> list[Path]:
 
 
 class CaseSettings:
-    """The dictionaries of a case that describe the fluid in one ``region``.
-
-    Attributes:
-        forces: The function objects for forces and their coefficients, by name.
-    """
+    """The dictionaries of a case that describe the fluid in one ``region``."""
 
     def __init__(self, case: Path, region: str) -> None:
-        self.case, self.region = case, region
-        self.forces: dict[str, Dictionary] = {}
+        self._case, self._region = case, region
+        self._forces: dict[str, Dictionary] = {}  # the function objects for forces and their coefficients
         self._properties: list[Dictionary] = []
         self._physics: dict[str, Dictionary] = {}
         for file in files_with_constants(case, region):
@@ -62,10 +63,8 @@ class CaseSettings:
 
     def constants(self, pressure_unit: str | None) -> dict[str, float]:
         """Return the ``Source.constants`` that are stated here, for a field ``p`` in ``pressure_unit``."""
-        properties, forces = self._properties, list(self.forces.values())
-        # Where the density is a field, rhoInf only scales the coefficients.
-        at_one_density = [force for force in forces if (force.word("rho") or force.word("rhoName")) in ("rhoInf", "")]
-        density_of_forces = _agreed_number(at_one_density, "rhoInf", "kg/m^3")
+        properties, forces = self._properties, list(self._forces.values())
+        density_of_forces = _agreed_number(filter(_has_one_density, forces), "rhoInf", "kg/m^3")
         models = {fluid.word(keyword) for fluid in properties for keyword in ("transportModel", "viscosityModel")}
         constants: dict[str, float | None] = {}
         if not any("phases" in fluid.entries for fluid in properties):
@@ -83,10 +82,33 @@ class CaseSettings:
                     stated[f"{file}: {path}"] = value
         return stated
 
+    def solver_forces(self, patches: Mapping[str, Patch], time: float) -> list[SolverForce]:
+        """Return the force at ``time`` of each function object that sums ``p`` and the friction in the mesh's axes."""
+        forces = []
+        for name, function in self._forces.items():
+            if not _is_plain(function):
+                continue
+            with suppress(DataError, Unexpandable, ValueError):  # our forces do not depend on these tables
+                tables = _tables(self._case / "postProcessing" / self._region / name)
+                latest = next(((table, row) for table in tables if (row := _row_at(table, time))), None)
+                if latest and (named := _named_patches(function, patches)):
+                    table, row = latest
+                    force = SolverForce(
+                        name=name,
+                        file=str(table),
+                        patches=named,
+                        pressure=row[:3],
+                        viscous=row[3:],
+                        density=(_has_one_density(function) and _number_in(function, "rhoInf", "kg/m^3")) or 1.0,
+                        reference_pressure=_number_in(function, "pRef", "Pa") or 0.0,
+                    )
+                    forces.append(force)
+        return forces
+
     def _find_forces(self, name: str, dictionary: Dictionary) -> None:
         has_settings = bool({"rhoInf", "CofR"} & dictionary.entries.keys()) or dictionary.word("type") == "forces"
-        if has_settings and dictionary.word("region") in ("", "region0", self.region):
-            self.forces.setdefault(name, dictionary)
+        if has_settings and dictionary.word("region") in ("", "region0", self._region):
+            self._forces.setdefault(name, dictionary)
         for keyword, entry in dictionary.entries.items():
             if isinstance(entry, Dictionary):
                 self._find_forces(keyword, entry)
@@ -112,7 +134,7 @@ def _settings_in(dictionary: Dictionary) -> Iterator[tuple[str, float]]:
             yield from ((f"{keyword} [{place}]", number) for place, number in enumerate(numbers))
 
 
-def number_in(dictionary: Dictionary, keyword: str, unit: str) -> float | None:
+def _number_in(dictionary: Dictionary, keyword: str, unit: str) -> float | None:
     """Return the value of an entry such as ``nu 1e-5 [m^2/s]`` in ``unit``."""
     words, stated = without_unit([*dictionary.words(keyword)])
     try:
@@ -122,5 +144,44 @@ def number_in(dictionary: Dictionary, keyword: str, unit: str) -> float | None:
 
 
 def _agreed_number(dictionaries: Iterable[Dictionary], keyword: str, unit: str) -> float | None:
-    numbers = {number_in(dictionary, keyword, unit) for dictionary in dictionaries} - {None}
+    numbers = {_number_in(dictionary, keyword, unit) for dictionary in dictionaries} - {None}
     return numbers.pop() if len(numbers) == 1 else None
+
+
+def _has_one_density(function: Dictionary) -> bool:
+    """Tell whether the forces use rhoInf. Where the density is a field, rhoInf only scales the coefficients."""
+    return (function.word("rho") or function.word("rhoName")) in ("rhoInf", "")
+
+
+def _is_plain(function: Dictionary) -> bool:
+    has_other_fields = any((function.word(name) or function.word(f"{name}Name") or name) != name for name in ("p", "U"))
+    is_direct = function.word("directForceDensity") in ("yes", "true", "on")
+    has_other_axes = bool(_OTHER_AXES & function.entries.keys())
+    return function.word("type") in ("forces", "") and not (has_other_fields or is_direct or has_other_axes)
+
+
+def _named_patches(function: Dictionary, patches: Mapping[str, Patch]) -> tuple[str, ...]:
+    wanted = [word for word in function.words("patches") if word not in ("(", ")")]
+    return tuple(
+        name
+        for name, patch in patches.items()
+        if any(matches(word, known_as) for word in wanted for known_as in (name, *patch.groups))
+    )
+
+
+def _tables(folder: Path) -> Iterator[Path]:
+    """Yield the tables, the latest start first. A solver that starts again from one time numbers its new table."""
+    for start in reversed(time_names(folder) if folder.is_dir() else []):
+        tables = [file for file in (folder / start).iterdir() if _TABLE.fullmatch(file.name)]
+        yield from sorted(tables, key=lambda file: len(file.name), reverse=True)
+
+
+def _row_at(table: Path, time: float) -> tuple[float, ...] | None:
+    """Return the three components of the pressure force, and then the three of the friction."""
+    # openfoam.com's force.dat has the total first. openfoam.org's forces.dat has none.
+    first = 1 if table.name.startswith("forces") else 4
+    for line in reversed(read_bytes(table).splitlines()):
+        words = line.replace(b"(", b" ").replace(b")", b" ").split()
+        if len(words) >= first + 6 and not line.startswith(b"#") and math.isclose(float(words[0]), time, rel_tol=1e-9):
+            return tuple(map(float, words[first : first + 6]))
+    return None
