@@ -37,21 +37,15 @@ def bind(file: Path, archive: Archive, plan: Plan) -> Contents:
             parameters[name] = views_of(name, entry, sizes, axes)
     scalars = all_views(parameters)
     times = _times(file, archive, plan, sizes)
-    contents = Contents(
-        where=file,
-        sizes=_sizes([*views, *scalars, *filter(None, [times])]),
-        positions=positions,
-        fields=fields,
-        parameters=parameters,
-        times=times,
-        cells=_cells(file, archive, plan, positions, sizes),
-        types={name: "scalar" for name in fields if fields[name][0].key in plan.convention.scalars},
-    )
+    all_sizes = _sizes([*views, *scalars, *filter(None, [times])])
+    cells = _cells(file, archive, plan, positions, sizes)
+    contents = Contents(file, all_sizes, positions, fields, parameters, times, cells)
+    contents.types.update({name: "scalar" for name in fields if fields[name][0].key in plan.convention.scalars})
     _check_space(contents, scalars)
     _check_cases(contents)
     _check_labels(file, archive, plan)
     used = {layout.times, layout.cells, *(view.key for view in (*views, *scalars)), *keys_of_regions(layout)}
-    used |= {*plan.convention.silent, contents.cells.key if contents.cells else None}
+    used |= {*plan.convention.silent, cells.key if cells else None}
     # What a further region does not read is the main one's to report.
     rest = [key for key in archive if key not in used and layout.role is None]
     rest = [key for key in rest if not (archive[key].is_attribute and "/" in key)]

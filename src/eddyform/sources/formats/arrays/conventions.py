@@ -84,16 +84,12 @@ def _pdebench_group(archive: Archive) -> Convention | None:
     if group is None:
         return None
     positions = [key for axis in GRID_AXES if (key := f"{group}/grid/{axis}") in archive]
-    data, times = f"{group}/data", f"{group}/grid/t"
+    data = f"{group}/data"
+    fields = {"data": Entry(key=data)} if data in archive else {}
+    times = f"{group}/grid/t" if f"{group}/grid/t" in archive else None
     axes = {key: [[axis]] for key, axis in zip(positions, GRID_AXES, strict=False)}
     axes[data] = parse_axes(" ".join(["time", *GRID_AXES[: len(positions)], "component"]))
-    return Convention(
-        positions=positions,
-        times=times if times in archive else None,
-        fields={"data": Entry(key=data)} if data in archive else {},
-        axes=axes,
-        scalars=(data,),
-    )
+    return Convention(positions=positions, times=times, fields=fields, axes=axes, scalars=(data,))
 
 
 def _fno(file: Path, archive: Archive) -> Convention | None:

@@ -112,7 +112,7 @@ def all_views(quantities: Mapping[str, list[View]]) -> list[View]:
     return [view for views in quantities.values() for view in views]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Contents:
     """What the arrays of one file mean.
 

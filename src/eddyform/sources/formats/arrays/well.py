@@ -87,16 +87,7 @@ def _bind_file(file: Path, layout: Layout) -> Contents:
         "not among the fields": [key for key in stored if key not in keys_of(layout.fields)],
         "the masks of boundary conditions are not read": walls,
     }
-    return Contents(
-        where=file,
-        sizes=sizes,
-        positions=positions,
-        fields=fields,
-        parameters=parameters,
-        times=times,
-        types=types,
-        unused=unused,
-    )
+    return Contents(file, sizes, positions, fields, parameters, times, types=types, unused=unused)
 
 
 def _scalars(file: Path, root: Any, sizes: dict[str, int]) -> dict[str, View]:
