@@ -92,7 +92,7 @@ def calibrate(arguments: Sequence[str]) -> int:
 
 def _print_coverage(coverage: Mapping[str, Any]) -> None:
     from eddyform.quantities.declared import MAIN_COLUMNS
-    from eddyform.report.coverage import coverage_sentences
+    from eddyform.report.verdict import coverage_sentences
 
     rows = {name: coverage["quantities"][name] for name in coverage[MAIN_COLUMNS]} | coverage["fields"]
     width = max(map(len, rows), default=0)

@@ -13,7 +13,6 @@ from eddyform.core.errors import UserError
 from eddyform.files.atomic import write_text
 from eddyform.report import chart
 from eddyform.report.chart import Chart, Series
-from eddyform.report.coverage import coverage_sentences
 from eddyform.report.headlines import (
     baseline_key,
     baseline_name,
@@ -24,7 +23,7 @@ from eddyform.report.headlines import (
     with_plain_names,
 )
 from eddyform.report.run_view import RunView
-from eddyform.report.verdict import CONTEST_NOTE, contests, verdicts
+from eddyform.report.verdict import CONTEST_NOTE, contests, coverage_sentences, verdicts
 
 _MOST_CHARTS_PER_GROUP = 48
 _MOST_PICTURES, _MOST_PICTURE_BYTES = 6, 24_000_000

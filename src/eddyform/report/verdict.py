@@ -1,4 +1,4 @@
-"""A steady model's errors beside those of its baselines, and in words who wins."""
+"""A model's results in words: whether a baseline beats it, and how often its intervals hold."""
 
 import math
 import re
@@ -148,3 +148,20 @@ def verdicts(rows: Sequence[Contest]) -> list[str]:
         elif not any(row.winner for row in of_dataset):
             sentences.append(f"On {dataset}, no baseline beats the model.")
     return sentences
+
+
+def coverage_sentences(coverage: Mapping[str, Any]) -> list[str]:
+    """Explain which cases and weights a table of ``coverage`` is of, and how to read it."""
+    level, count = f"{100 * coverage['level']:g}%", coverage["cases"]
+    if coverage["were_fitted"]:
+        origin = (
+            f"The {level} intervals were fitted on {count} cases. Each case is checked here against intervals from "
+            f"the others, so the coverage is near {level} by design. eddyform evaluate --data checks them on new cases."
+        )
+    else:
+        origin = f"This is how often the {level} intervals hold on {count} other cases."
+    if weights := coverage.get("weights"):
+        name = " ".join(filter(None, (weights["checkpoint"], weights["average"])))
+        origin += f" They are for the weights '{name}' of update {weights['update']}."
+    novel = f"Beyond the trusted novelty: {listed(coverage['novel'])}." if coverage["novel"] else "None is too novel."
+    return [origin, f"A field's interval holds in a case if it covers {level} of the values. {novel}"]
