@@ -15,7 +15,7 @@ from eddyform import Draw
 from eddyform.cases import cache
 from eddyform.cases.cache import SpillCache
 from eddyform.core.draws import draw_other_rows, draw_rows, draw_weighted_rows
-from eddyform.loading import parcels
+from eddyform.loading.feed import Delivery
 from eddyform.sources.formats import packed
 from eddyform.sources.opening import open_source
 from eddyform.sources.rows import take
@@ -130,7 +130,7 @@ def test_a_dataset_can_be_sent_to_a_spawned_worker(lab):
 def test_a_parcel_holds_all_but_the_large_and_the_odd_tensors():
     small, large, turned = torch.arange(5), torch.rand(100_000), torch.rand(3, 4).T
     content = {"twice": [small, small], "large": large, "turned": turned, "half": torch.ones(2, dtype=torch.bfloat16)}
-    inline, apart = parcels.packed(content)
-    found = parcels.unpacked(inline, apart)
+    rebuild, (inline, apart) = Delivery(None, content).__reduce__()
+    found = rebuild(inline, apart).content
     assert_same(found, content)
     assert len(apart) == 3 and found["twice"][0] is found["twice"][1] and found["turned"].stride() == turned.stride()

@@ -44,12 +44,9 @@ class Augment:
         self._settings, self._spec = settings, spec
         self._specs = {INPUTS: spec, QUERIES: spec, **spec.regions}
         # A field of several components whose type is not stated is taken for a vector, unless vectors are listed.
-        self._untyped = [
-            channels
-            for region in self._specs.values()
-            for name, channels in region.vectors.items()
-            if name not in region.types
-        ]
+        self._untyped: list[tuple[str, ...]] = []
+        for region in self._specs.values():
+            self._untyped += [channels for name, channels in region.vectors.items() if name not in region.types]
         self._vectors = list(map(tuple, self._untyped if settings.vectors is None else settings.vectors))
         self._pseudo = {channel for name in settings.pseudo for channel in spec.vectors.get(name, (name,))}
         if problem := next(self._problems(), None):
@@ -61,10 +58,9 @@ class Augment:
 
     def _problems(self) -> Iterator[str]:
         settings, spec = self._settings, self._spec
-        groups = [
-            spec.parameters,
-            *(names for region in self._specs.values() for names in (region.fields, region.input_fields)),
-        ]
+        groups = [spec.parameters]
+        for region in self._specs.values():
+            groups += [region.fields, region.input_fields]
         known = [name for group in groups for name in group]
         for axis in (*settings.reflect, *settings.translate):
             if axis not in _AXES[: spec.ndim]:

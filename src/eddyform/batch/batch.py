@@ -48,8 +48,8 @@ class Edges:
     radius: float
     joins: tuple[str, str]
 
-    def copy(self) -> "Edges":
-        return replace(self, receivers=self.receivers.clone(), senders=self.senders.clone())
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Edges":
+        return replace(self, receivers=change(self.receivers), senders=change(self.senders))
 
 
 @dataclass(frozen=True)
@@ -218,15 +218,10 @@ class Batch:
 
     def copy(self) -> "Batch":
         """Return an equal batch that shares nothing with this one, so that either can be edited in place."""
-        inputs = self.inputs.copy()
-        queries = inputs if self.queries is self.inputs else self.queries.copy()
-        return self.with_points(
-            {INPUTS: inputs, QUERIES: queries} | {name: points.copy() for name, points in self.regions.items()},
-            target=self.target.clone(),
-            supernodes=None if self.supernodes is None else self.supernodes.clone(),
-            edges={name: edges.copy() for name, edges in self.edges.items()},
-            **self._by_sample(Tensor.clone),
-        )
+        sets = {name: points.copy() for name, points in self.point_sets.items()}
+        if self.queries is self.inputs:
+            sets[QUERIES] = sets[INPUTS]
+        return self._with_the_rest(sets, Tensor.clone)
 
     def to(self, device: torch.device) -> "Batch":
         if device == self.target.device:
@@ -246,15 +241,14 @@ class Batch:
             common = [name for name in (asked.keys() & given) - {VALUES} if known_equal(given[name], asked[name])]
             tensors = sets[QUERIES].tensors | {name: moved[name] for name in common}
             sets[QUERIES] = sets[QUERIES].with_tensors(sets[INPUTS].pos, tensors, self.queries.sizes)
+        return self._with_the_rest(sets, move)
+
+    def _with_the_rest(self, sets: Mapping[str, Points], change: Callable[[Tensor], Tensor]) -> "Batch":
+        """Return the batch of these ``point_sets``, with all other tensors after ``change``."""
+        supernodes = None if self.supernodes is None else change(self.supernodes)
+        edges = {name: edges.map(change) for name, edges in self.edges.items()}
         return self.with_points(
-            sets,
-            target=move(self.target),
-            supernodes=None if self.supernodes is None else move(self.supernodes),
-            edges={
-                name: replace(edges, receivers=move(edges.receivers), senders=move(edges.senders))
-                for name, edges in self.edges.items()
-            },
-            **self._by_sample(move),
+            sets, target=change(self.target), supernodes=supernodes, edges=edges, **self._by_sample(change)
         )
 
     def _by_sample(self, change: Callable[[Tensor], Tensor]) -> dict[str, Any]:

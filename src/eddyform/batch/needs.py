@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol, get_args, runtime_checkable
+from typing import Any, Literal, cast, get_args
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -75,19 +75,14 @@ class Needs:
         return [name for name in self.edges if name != "mesh"]
 
 
-@runtime_checkable
-class HasNeeds(Protocol):
-    needs: Needs
-
-
 def states_needs(owner: object) -> bool:
     """Return whether ``owner`` states its needs. If it does not, it may read anything of a batch."""
-    return isinstance(owner, HasNeeds) and isinstance(owner.needs, Needs)
+    return isinstance(getattr(owner, "needs", None), Needs)
 
 
-def stated_needs(owner: object) -> Needs:
+def stated_needs(owner: Any) -> Needs:
     """Return the needs of one class or object, or the default ones if it states none."""
-    return owner.needs if isinstance(owner, HasNeeds) and states_needs(owner) else Needs()
+    return cast(Needs, owner.needs) if states_needs(owner) else Needs()
 
 
 def needs_of(owners: Iterable[object]) -> Needs:

@@ -224,20 +224,20 @@ class DataSpec:
 
     def place(self, physical: Tensor) -> Tensor:
         """Return the positions that models see, for ``physical`` ones [N, D] as files have them."""
-        return in_blocks(lambda rows: self.position_normalizer.encode(self._in_axis_order(rows.double())), physical)
+        return in_blocks(lambda rows: self.position_normalizer.encode(self.along_positions(rows.double())), physical)
 
     def locate(self, pos: Tensor) -> Tensor:
         """Return the physical positions, in float64, of ``pos`` [N, D] from a batch."""
-        return self._in_axis_order(self.position_normalizer.decode(pos.double()))
+        return self.along_positions(self.position_normalizer.decode(pos.double()))
 
     def physical_gradient(self, gradient: Tensor) -> Tensor:
         """[N, D] derivatives by the positions of a batch, as derivatives by the physical ones."""
         units = self.position_normalizer.std
-        return self._in_axis_order(gradient if units is None else gradient / on_device_of(gradient, units))
+        return self.along_positions(gradient if units is None else gradient / on_device_of(gradient, units))
 
     def along_positions(self, vectors: Tensor) -> Tensor:
-        """Physical ``vectors`` [N, D], with their components in the order of the positions' axes."""
-        return self._in_axis_order(vectors)
+        """Return physical ``vectors`` [N, D] with their components in the order of the positions' axes, or back."""
+        return torch.stack([vectors[..., 1], vectors[..., 0]], dim=-1) if self.axes == ("y", "x") else vectors
 
     def physical_bounds(self) -> Tensor:
         """[D, 2] the ``bounds`` in the data's own units and order of axes."""
@@ -267,9 +267,6 @@ class DataSpec:
         if motion := stored["motion"]:
             nested["motion"] = Motion(**motion | {"acceleration": Normalizer(**motion["acceleration"])})
         return cls(**{**stored, **nested})
-
-    def _in_axis_order(self, pos: Tensor) -> Tensor:
-        return torch.stack([pos[..., 1], pos[..., 0]], dim=-1) if self.axes == ("y", "x") else pos
 
 
 def _with_tuples(value: Any) -> Any:

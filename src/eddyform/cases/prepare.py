@@ -17,10 +17,9 @@ from eddyform.batch.natural_units import scale_factors
 from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import ANCHORS, GEOMETRY, measure_meaning
-from eddyform.cases.boundaries import boundary_points, given_values, imposing_points
+from eddyform.cases.boundaries import WallFeatures, boundary_points, given_values, imposing_points
 from eddyform.cases.cache import SpillCache, Value
 from eddyform.cases.case import MAIN, Case, Geometry, RegionName
-from eddyform.cases.walls import WallFeatures
 from eddyform.core.errors import DataError, listed
 from eddyform.fields.meaning import LABELS, Meaning
 from eddyform.geometry.points import Points

@@ -127,7 +127,7 @@ def _sites(spec: DataSpec, shape: BoundedShape, name: str) -> Sites:
     """Return the points of a boundary: those of its own values, or else its nodes or the centres of its facets."""
     assert spec.walls is not None
     surface = shape.surface(name)
-    if shape.is_in_files(name) and (mesh := shape.mesh(name)) is not None:
+    if name in shape.in_files and (mesh := shape.mesh(name)) is not None:
         positions, vectors = shape.positions(name), areas_at_values(surface, mesh)[1]
     elif spec.walls.has_points_on_walls:
         positions, node_of_corner = np.unique(surface.corners.reshape(-1, spec.ndim), axis=0, return_inverse=True)

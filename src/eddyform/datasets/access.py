@@ -1,8 +1,10 @@
-"""Where datasets are on this machine, and how strict to be with them."""
+"""Where datasets are on this machine, how they are copied to a node's own disk, and how strict to be with them."""
 
 import logging
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -16,15 +18,22 @@ from eddyform.core.world import World
 from eddyform.datasets.splits import NO_PAST, Past
 from eddyform.datasets.statistics import MeanAndStd, cached_moments, compute_moments
 from eddyform.datasets.watch import DataWatch
+from eddyform.files.cache_file import digest
+from eddyform.sources.cases import side_files_in
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, sound_cases
 
 logger = logging.getLogger(__name__)
 
 _SMOKE_TEST_CASES = 4
-
-
 CACHE = ".cache"  # below the output path, where every command finds it
+_SIMULATIONS = "simulation_dataset"
+
+# Such a file stands for the files around it.
+_ENDINGS_OF_INDICES = (
+    *(".foam", ".openfoam", ".pvd", ".series", ".vtm", ".vtmb", ".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts"),
+    *(".case", ".encas", ".cas.h5", ".xdmf", ".xmf", ".nek5000"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,14 +118,77 @@ class DataAccess:
 
         # Logged outside the lock, because any rank may make the copy, but only the main rank's log is shown.
         logger.info(f"staging {source} at {copy}")
-        try:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            # The ranks and the jobs of one node queue here; the first copies and the others find the copy.
-            with FileLock(copy.with_name(f"{copy.name}.lock")):
-                result = copy_folder_from_global_to_local(source, copy, log_fn=logger.info)
-                if result.was_copied and self.local_group is not None:
-                    for path in (copy, *copy.rglob("*")):
-                        shutil.chown(path, group=self.local_group)
-        except (OSError, LookupError) as error:
-            raise DataError(f"cannot copy {source} to {copy}: {error}. Check local_dataset_path.") from error
+        with _copying(source, copy, "Check local_dataset_path."):
+            if copy_folder_from_global_to_local(source, copy, log_fn=logger.info).was_copied:
+                _give_to_group(copy, self.local_group)
         return copy
+
+
+@contextmanager
+def _copying(source: Path, copy: Path, remedy: str) -> Iterator[None]:
+    """The ranks and the jobs of one node queue here. The first copies, and the others find the copy."""
+    try:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(copy.with_name(f"{copy.name}.lock")):
+            yield
+    except (OSError, LookupError) as error:
+        raise DataError(f"cannot copy {source} to {copy}: {str(error)[:300]}. {remedy}") from error
+
+
+def _give_to_group(folder: Path, group: str | int | None) -> None:
+    if group is not None:
+        for path in (folder, *folder.rglob("*")):
+            shutil.chown(path, group=group)
+
+
+def staged(path: Path, access: DataAccess, fingerprint: Callable[[Path], str]) -> Path:
+    """Return where a ``simulation_dataset`` reads ``path``. A place's ``fingerprint`` changes with any of its files.
+
+    A copy is named by the fingerprint, so data that has changed is copied again, and never under a running job.
+    """
+    if access.local_root is None or _SIMULATIONS in access.never_staged or access.smoke_test:
+        return path
+    path, expected = Path(os.path.abspath(path)), access.world.on_main(lambda: fingerprint(path))
+    root = access.local_root / _SIMULATIONS / digest(f"{path} {expected}")
+    if not access.preloaded:
+        # Any rank may make the copy, but only the main rank's log is shown. The others wait here until it has looked.
+        access.world.on_main(lambda: _announce_copy_if_missing(path, root))
+        remedy = (
+            f"Check local_dataset_path, or set data_source_modes: {{{_SIMULATIONS}: global}} in static_config.yaml."
+        )
+        with _copying(path, root, remedy):
+            if not root.exists():
+                _copy(path, root, access.local_group)
+    with suppress(DataError):  # no copy was made beforehand, or an index file points out of the folder
+        if fingerprint(_inside(root, path)) == expected:
+            return _inside(root, path)
+    logger.warning(f"{root} does not have all the files of {path}, so they are read where they are")
+    return path
+
+
+def _announce_copy_if_missing(path: Path, root: Path) -> None:
+    if not os.path.exists(root):
+        logger.info(f"copying {path} to {root}")
+
+
+def _inside(root: Path, path: Path) -> Path:
+    """The whole path is mirrored, because cases take their names and their parameters from the folders above them."""
+    return root / path.relative_to(path.anchor)
+
+
+def _copy(path: Path, root: Path, group: str | int | None) -> None:
+    whole = path.parent if path.name.lower().endswith(_ENDINGS_OF_INDICES) and path.is_file() else path
+    if root.resolve().is_relative_to(whole.resolve()):
+        raise OSError("the copy would be inside the data")
+    draft = root.with_suffix(".partial")
+    shutil.rmtree(draft, ignore_errors=True)  # of a job that was killed
+    try:
+        _inside(draft, whole).parent.mkdir(parents=True)
+        (shutil.copytree if whole.is_dir() else shutil.copy2)(whole, _inside(draft, whole))
+        for folder in whole.parents[:2]:
+            for file in side_files_in(folder):
+                shutil.copy2(file, _inside(draft, file))
+        _give_to_group(draft, group)
+        draft.rename(root)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

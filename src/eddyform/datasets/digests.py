@@ -1,6 +1,6 @@
 """Digests by which a case is known again, under any name and in any folder or format."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from eddyform.batch.spec import CaseDigests, DataSpec
 from eddyform.cases.conforming import with_names_of
@@ -33,14 +33,14 @@ def cases_among(source: Source, cases: Sequence[CaseSummary], known: Iterable[Ca
     """
     columns = {key: column for column, key in enumerate(_channel_keys(source))}
     readable = [case for case in cases if not case.problems]
-    found = set()
+    names = set()
     for digests in known:
         shared = [key for key in digests if key in columns]
         rows = set(zip(*(digests[key] for key in shared), strict=True))
         for case in readable:
             if tuple(_digest_of_channel(case, columns[key]) for key in shared) in rows:
-                found.add(case.name)
-    return found
+                names.add(case.name)
+    return names
 
 
 def joined(*groups: Iterable[CaseDigests]) -> tuple[CaseDigests, ...]:
@@ -55,16 +55,13 @@ def joined(*groups: Iterable[CaseDigests]) -> tuple[CaseDigests, ...]:
 
 def dataset_digest(source: Source, cases: Sequence[CaseSummary], spec: DataSpec) -> str:
     """Return one digest of the points, fields and parameters that a model with this ``spec`` has of the ``cases``."""
-    columns = _columns_of(with_names_of(source, spec), {*spec.fields, *spec.given_channels})
+    used = {*spec.fields, *spec.given_channels}
+    columns = [column for column, name in enumerate(with_names_of(source, spec).channels) if name in used]
     described = [
         (sorted(_digest_of_channel(case, column) for column in columns), settings_of(case, spec.parameters))
         for case in cases
     ]
     return digest(repr(described))
-
-
-def _columns_of(source: Source, names: Collection[str]) -> list[int]:
-    return [column for column, name in enumerate(source.channels) if name in names]
 
 
 def _channel_keys(source: Source) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import torch
-from torch import Tensor
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec
@@ -42,7 +41,7 @@ class FormulaDataset(Dataset):
             raise SettingError("fields", "is empty. Name what is to be predicted, such as {u: 0}.")
         axes = tuple("xyz"[: len(bounds)])
         for name, formula in fields.items():
-            if unknown := [each for each in parameters_in(formula) if each not in axes]:
+            if unknown := [variable for variable in parameters_in(formula) if variable not in axes]:
                 raise SettingError("fields", f"{name}: '{unknown[0]}' is no axis. {suggest('', axes)}")
         self.spec = DataSpec(
             fields=tuple(fields),
@@ -68,8 +67,6 @@ class FormulaDataset(Dataset):
         flags = (torch.arange(len(points.pos)) >= len(inside)).long()
         points = points.with_field(_BOUNDARY, flags, Meaning(num_categories=2))
         clock = {"timestep": torch.tensor([0]), "num_timesteps": torch.tensor([1])}
-        return Batch(points, points, self._values(points), conditions=clock)
-
-    def _values(self, points: Points) -> Tensor:
-        axes = dict(zip(self.spec.axes, points.pos.unbind(dim=1), strict=True))
-        return torch.stack([computed(formula, axes, points.pos[:, 0]) for formula in self._formulas.values()], dim=1)
+        coordinates = dict(zip(self.spec.axes, points.pos.unbind(dim=1), strict=True))
+        fields = [computed(formula, coordinates, points.pos[:, 0]) for formula in self._formulas.values()]
+        return Batch(points, points, torch.stack(fields, dim=1), conditions=clock)

@@ -1,11 +1,18 @@
-"""``particle_dataset``: its keys and LagrangeBench's names, mapped onto ``ParticleWindows``."""
+"""``particle_dataset``: samples from trajectories in LagrangeBench's layout."""
 
 import logging
+import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import torch
+from torch import Tensor
+
+from eddyform.batch.batch import Batch
 from eddyform.batch.spec import DataSpec, Motion
 from eddyform.core.errors import DataError, Problem, SettingError, suggest
 from eddyform.core.limits import MOST_DEPTH
@@ -19,11 +26,12 @@ from eddyform.core.schema import (
     ascending,
     exactly_one,
 )
+from eddyform.core.seeding import Draw, derive_generator
 from eddyform.datasets.access import DataAccess
-from eddyform.datasets.dataset import DatasetKind
-from eddyform.datasets.particles import Cut, ParticleWindows
-from eddyform.datasets.stand_in import StandInParticles
+from eddyform.datasets.dataset import Dataset
+from eddyform.datasets.particles import particle_sample, random_walk
 from eddyform.fields.normalizer import Normalizer
+from eddyform.fields.particles import is_wall
 from eddyform.geometry.space import Space
 from eddyform.sources.formats.lagrangebench import LagrangeBench, Metadata, Trajectories
 
@@ -40,6 +48,7 @@ _FOLDERS = {
     "ldc3d": "3D_LDC_8160_10kevery100",
 }
 _SMOKE_TEST_STEPS = 24
+_STAND_IN_PARTICLES = 400
 
 
 def _name_is_known(arguments: Mapping[str, Any]) -> Problem | None:
@@ -74,7 +83,7 @@ def _mode(split: str, sample_type: str | None) -> str:
     return sample_type or ("single_steps" if split == "train" else "trajectory_pieces")
 
 
-class ParticleDataset(DatasetKind):
+class ParticleDataset(Dataset):
     """Particles in LagrangeBench's layout: one of its datasets by ``name``, under ``global_root``, or any ``path``.
 
     The input is the velocities between ``position_frames`` frames. The ``target`` is the last two velocities
@@ -113,18 +122,18 @@ class ParticleDataset(DatasetKind):
         data = _open(access, name, path, split, global_root, local_root)
         access.watch.add(data.origin, list(data.frames)[:1], data.fingerprint)  # they share one file
         mode, length = _mode(split, sample_type), position_frames + extra_frames
-        steps = data.metadata.longest
-        cut = Cut(length=length + 1, inputs=num_input_points, noise=noise_std)
-        if mode == "trajectory_pieces":
-            steps, cut = extra_frames, Cut(length=length, every=length)
-        elif mode == "whole_trajectory":
-            steps, cut = min(data.frames.values()) - position_frames, Cut(length=None)
+        if mode == "single_steps":
+            steps, length = data.metadata.longest, length + 1
+        elif mode == "trajectory_pieces":
+            steps = extra_frames
+        else:
+            steps = min(data.frames.values()) - position_frames
             if len(set(data.frames.values())) > 1:
                 logger.warning(f"the trajectories in {data.origin} differ in length. All end after {steps} steps")
             steps = min(steps, _SMOKE_TEST_STEPS) if access.smoke_test else steps
+            length = position_frames + steps
         if periodic_search and not any(data.metadata.periodic):
             raise SettingError("periodic_search", f"{data.origin} has no periodic side. Remove this.")
-        pools = graph_mode == "supernodes"
         spec = _spec(data.metadata, pos_scale, target, stride=extra_frames + 1 if mode == "single_steps" else 1)
         if reference and reference.motion and spec.motion and reference.ndim == spec.ndim:  # the model's units
             motion = replace(spec.motion, acceleration=reference.motion.acceleration)
@@ -135,9 +144,63 @@ class ParticleDataset(DatasetKind):
             num_timesteps=steps,
             trajectories=mode != "single_steps",
             queries_are_inputs=mode != "single_steps" or target == "acceleration",
-            periodic_search=not pools if periodic_search is None else periodic_search,
+            periodic_search=graph_mode != "supernodes" if periodic_search is None else periodic_search,
         )
-        self._windows = ParticleWindows(data, self.spec, cut)
+        needed = max(length, position_frames + 1)
+        if short := [name for name, frames in data.frames.items() if frames < needed]:
+            raise DataError(
+                f"{data.origin}: {short[0]} has {data.frames[short[0]]} frames, but a sample takes {needed}. "
+                "Lower position_frames or extra_frames."
+            )
+        self._data, self._names, self._length = data, list(data.frames), length
+        self._input_counts, self._noise_std = num_input_points, noise_std
+        self._frames_apart = length if mode == "trajectory_pieces" else 1
+        counts = [(frames - length) // self._frames_apart + 1 for frames in data.frames.values()]
+        self._starts = list(accumulate([1] * len(counts) if mode == "whole_trajectory" else counts, initial=0))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        number, now = bisect_right(self._starts, index) - 1, self.spec.history
+        first = (index - self._starts[number]) * self._frames_apart
+        path, types = self._data.read(self._names[number], first, first + self._length)
+        path, num_inputs = path.double(), len(types)
+        if self._input_counts is not None:
+            generator = draw.generator("points")
+            low, high = self._input_counts
+            num_inputs = min(int(torch.randint(low, max(high, low + 1), (), generator=generator)), num_inputs)
+            order = torch.randperm(len(types), generator=generator)
+            path, types = path[:, order], types[order]
+        if self._noise_std:
+            path = path + random_walk(path.shape, now, self._noise_std, draw) * ~is_wall(types)[:, None]
+        return particle_sample(self.spec, path, types, num_inputs, draw).at_timestep(torch.tensor([first + now]))
+
+
+class _StandInParticles(Trajectories):
+    """Particles that drift along wavy lanes through a periodic unit box, for smoke tests without the data."""
+
+    origin = "stand-in data"
+
+    def __init__(self, ndim: int) -> None:
+        self.frames = {f"{number:05d}": 40 for number in range(4)}
+        self.cases = list(self.frames)
+        self.metadata = Metadata(
+            bounds=((0.0, 1.0),) * ndim,
+            periodic=(True,) * ndim,
+            spacing=_STAND_IN_PARTICLES ** (-1 / ndim),
+            frame_time=0.04,
+            longest=40,
+            radius=1.5 * _STAND_IN_PARTICLES ** (-1 / ndim),
+            velocity=((0.0,) * ndim, (0.007,) * ndim),
+            acceleration=((0.0,) * ndim, (3e-4,) * ndim),
+        )
+
+    def read(self, name: str, first: int, end: int) -> tuple[Tensor, Tensor]:
+        start = torch.rand(_STAND_IN_PARTICLES, len(self.metadata.bounds), generator=derive_generator("stand-in", name))
+        travelled = 0.2 * (1 - (-0.05 * torch.arange(first, end)).exp())
+        path = start + travelled[:, None, None] * (2 * math.pi * start.roll(1, dims=1)).sin()
+        return path % 1, torch.zeros(_STAND_IN_PARTICLES, dtype=torch.long)
 
 
 def _open(
@@ -150,7 +213,7 @@ def _open(
     assert name is not None
     source = f"Download {_DOWNLOADS}/{_FOLDERS[name]}.zip and unpack it."
     folder = access.locate("lagrangian_dataset", _FOLDERS[name], root, local_root, source)
-    return LagrangeBench(folder, split) if folder else StandInParticles(ndim=int(name[-2]))
+    return LagrangeBench(folder, split) if folder else _StandInParticles(ndim=int(name[-2]))
 
 
 def _spec(metadata: Metadata, pos_scale: float, target: Literal["velocities", "acceleration"], stride: int) -> DataSpec:

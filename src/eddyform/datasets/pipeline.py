@@ -1,5 +1,6 @@
-"""A dataset as a run uses it: wrapped, labelled and prepared."""
+"""A dataset as a run uses it: wrapped, labelled and prepared for the model, or thinned out for the baselines."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,14 +16,17 @@ from eddyform.batch.needs import EdgeSet
 from eddyform.batch.preparation import Step, UserTransform
 from eddyform.batch.supernodes import Placement
 from eddyform.core.errors import DataError, SettingError
+from eddyform.core.large import thinned_rows
 from eddyform.core.schema import Bounds, NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.datasets.dataset import Dataset
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.search.neighbours import Selection
+from eddyform.quantities.declared import Quantities
 from eddyform.schema.recipe import Recipe
 
 IndexWrapper = Callable[[Sequence[int]], list[int]]
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +57,7 @@ class Pipeline(Dataset):
     """Each sample of ``dataset`` goes through the ``steps``, and then gets its ``edges``.
 
     ``size_range`` is for smoke tests: samples are repeated up to its first number, or drawn down to its second.
+    ``indices`` has the index in ``dataset`` of each sample.
     """
 
     def __init__(
@@ -68,26 +73,26 @@ class Pipeline(Dataset):
         self._dataset, self._steps, self._edges = dataset, steps, edges
         takes_single_samples = bool(dataset.sample_grids) or any(isinstance(step, UserTransform) for step in steps)
         self.cuts_batches = dataset.cuts_batches and not takes_single_samples
-        self._indices: Sequence[int] = range(len(dataset))
+        self.indices: Sequence[int] = range(len(dataset))
         for wrapper in wrappers:
             try:
-                self._indices = wrapper(self._indices)
+                self.indices = wrapper(self.indices)
             except ValueError as error:
                 raise SettingError("dataset_wrappers", str(error)) from error
-            if not self._indices:
+            if not self.indices:
                 raise SettingError("dataset_wrappers", f"leave none of the {len(dataset)} samples. Widen the range.")
         if size_range is not None:
-            kept = torch.randperm(len(self._indices), generator=derive_generator("smoke test"))[: size_range[1]]
+            kept = torch.randperm(len(self.indices), generator=derive_generator("smoke test"))[: size_range[1]]
             positions = sorted(kept.tolist()) * math.ceil(size_range[0] / len(kept))
-            self._indices = [self._indices[position] for position in positions]
+            self.indices = [self.indices[position] for position in positions]
         if dataset.sample_grids:
-            self.sample_grids = [dataset.sample_grids[index] for index in self._indices]
+            self.sample_grids = [dataset.sample_grids[index] for index in self.indices]
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.indices)
 
     def sample(self, index: int, draw: Draw) -> Batch:
-        sample = self._dataset.sample(self._indices[index], draw)
+        sample = self._dataset.sample(self.indices[index], draw)
         owner = type(self._dataset).__name__
         if not isinstance(sample, Batch) or len(sample) != 1:
             raise DataError(f"{owner}.sample must return a Batch of one sample.")
@@ -102,7 +107,7 @@ class Pipeline(Dataset):
     def cut_batch(self, indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
         if not self.cuts_batches:
             return super().cut_batch(indices, draws)
-        batch = self._dataset.cut_batch([self._indices[index] for index in indices], draws)
+        batch = self._dataset.cut_batch([self.indices[index] for index in indices], draws)
         batch = self._prepare(batch, indices, draws)
         if batch.queries is batch.inputs and batch.inputs.values is not None:
             # An objective may add noise to the frames of the inputs in place.
@@ -119,7 +124,7 @@ class Pipeline(Dataset):
             conditions=conditions,
             grid=self.sample_grids[indices[0]] if self.sample_grids else batch.grid or self.spec.grid,
             space=self.spec.search_space,
-            index=torch.tensor([self._indices[index] for index in indices]),
+            index=torch.tensor([self.indices[index] for index in indices]),
             seeds=torch.tensor([0 if draw.is_scored else draw.seed("batch") for draw in draws]),
         )
         if draws[0].is_whole:
@@ -129,14 +134,37 @@ class Pipeline(Dataset):
         return connect(replace(batch, index=torch.tensor(indices)), self._edges)
 
     def case_mesh(self, index: int) -> Mesh | None:
-        return self._dataset.case_mesh(self._indices[index])
+        return self._dataset.case_mesh(self.indices[index])
 
-    def inner_index(self, index: int) -> int:
-        return self._indices[index]
+
+class ThinnedCases(Dataset):
+    """The whole samples of a steady ``dataset``, with the main region of a large case thinned out, for the baselines.
+
+    Cases that share a mesh keep the same points. Nothing is thinned if a quantity, such as a peak, is taken from them.
+    """
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.spec, self._dataset = dataset.spec, dataset
+        self._needs_all, self._has_said = Quantities(dataset.spec).read_main_region, False
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        whole = self._dataset.sample(index, draw)
+        size = len(whole.queries.pos)
+        rows = torch.from_numpy(thinned_rows(size))
+        if self._needs_all or len(rows) == size:
+            return whole
+        if not self._has_said:
+            logger.info(f"the baselines take {len(rows):,} of the {size:,} points of a training case")
+            self._has_said = True
+        points = whole.queries.map(lambda values: values[rows], (len(rows),))
+        return replace(whole, inputs=points, queries=points, target=whole.target[rows], edges={})
 
 
 def case_name(dataset: Dataset, index: int) -> str:
     """What a steady dataset's files call one of its samples, or else its number."""
-    inner = dataset.inner_index(index) if isinstance(dataset, Pipeline) else index
+    inner = dataset.indices[index] if isinstance(dataset, Pipeline) else index
     cases = dataset.record.get("cases", ())
     return str(cases[inner] if inner < len(cases) else inner)

@@ -11,15 +11,8 @@ from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.conforming import conform, in_units_of, with_names_of
 from eddyform.core.errors import Problem, SettingError
-from eddyform.core.schema import (
-    Bounds,
-    GridSize,
-    NonNegativeInt,
-    PositiveInt,
-    ascending,
-    at_most_one,
-)
-from eddyform.datasets.access import DataAccess
+from eddyform.core.schema import Bounds, GridSize, NonNegativeInt, PositiveInt, ascending, at_most_one
+from eddyform.datasets.access import DataAccess, staged
 from eddyform.datasets.dataset import WHOLE_TRAJECTORY, Dataset, DatasetKind, InputFrames
 from eddyform.datasets.digests import dataset_digest
 from eddyform.datasets.fitting.boundaries import GivenValues
@@ -34,7 +27,6 @@ from eddyform.datasets.sampling import (
 )
 from eddyform.datasets.simulation_spec import RegionChoice, check_against, fitted_spec, region_of, resumed_spec
 from eddyform.datasets.splits import SplitSizes
-from eddyform.datasets.staging import staged
 from eddyform.datasets.training_cases import (
     check_training_cases,
     choose_splits,
@@ -150,9 +142,8 @@ class SimulationDataset(DatasetKind):
             for key, value in not_for_particles.items():
                 if value is not None:
                     raise SettingError(key, f"{path} {_PARTICLES} Remove this, or use kind: particle_dataset.")
-            self._windows = _particles(
-                access, reference, staged(path, access, _particle_files), split, input_frames, seed
-            )
+            folder = staged(path, access, _particle_files)
+            self._windows = _particles(access, reference, folder, split, input_frames, seed)
             self.spec = self._windows.spec
             return
         named = [*(fields or ()), *(input_fields or ())]

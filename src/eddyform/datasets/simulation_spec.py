@@ -8,9 +8,7 @@ from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.conforming import conform, other_step, with_names_of
 from eddyform.core.errors import SettingError, suggest
-from eddyform.core.schema import (
-    PositiveInt,
-)
+from eddyform.core.schema import PositiveInt
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.fitting.constants import other_constants
 from eddyform.datasets.fitting.declaring import Declared

@@ -4,7 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
 
 from eddyform.core.errors import DataError
 
@@ -16,35 +16,19 @@ _SECONDS_AT_ONCE = 2.0
 Fingerprint = Callable[[str], str | None]
 
 
-@dataclass
-class _Watched:
-    origin: str
-    case: str
-    fingerprint: Fingerprint
-    first_seen: str | None = None
-
-    def has_changed(self) -> bool:
-        try:
-            now = self.fingerprint(self.case)
-        except (DataError, OSError):
-            return True
-        self.first_seen = self.first_seen or now
-        return now != self.first_seen
-
-
 class DataWatch:
     """Looks at the files of one case after the other, and warns once for each place where some have changed."""
 
     def __init__(self) -> None:
-        self._known: set[tuple[str, str]] = set()
-        self._in_turn: deque[_Watched] = deque()
+        self._first_seen: dict[tuple[str, str], str | None] = {}  # the fingerprint, by origin and case
+        self._in_turn: deque[tuple[str, str, Fingerprint]] = deque()
         self._next_look = 0.0
 
     def add(self, origin: str, cases: Iterable[str], fingerprint: Fingerprint) -> None:
         for case in cases:
-            if (origin, case) not in self._known:
-                self._known.add((origin, case))
-                self._in_turn.append(_Watched(origin, case, fingerprint))
+            if (origin, case) not in self._first_seen:
+                self._first_seen[origin, case] = None
+                self._in_turn.append((origin, case, fingerprint))
 
     def look_now_and_then(self) -> None:
         """Call this as often as you like."""
@@ -59,11 +43,15 @@ class DataWatch:
                 self._look_at_next()
 
     def _look_at_next(self) -> None:
-        watched = self._in_turn[0]
+        origin, case, fingerprint = self._in_turn[0]
         self._in_turn.rotate(-1)
-        if watched.has_changed():
-            logger.warning(
-                f"{watched.origin} has changed since the run began, first noticed in {watched.case}. The run may now "
-                "mix old data with new, under the statistics of the old. To train on one version, start it again"
-            )
-            self._in_turn = deque(other for other in self._in_turn if other.origin != watched.origin)
+        with suppress(DataError, OSError):  # Files that can no longer be read have changed too.
+            now = fingerprint(case)
+            self._first_seen[origin, case] = self._first_seen[origin, case] or now
+            if now == self._first_seen[origin, case]:
+                return
+        logger.warning(
+            f"{origin} has changed since the run began, first noticed in {case}. The run may now mix old data with "
+            "new, under the statistics of the old. To train on one version, start it again"
+        )
+        self._in_turn = deque(watched for watched in self._in_turn if watched[0] != origin)

@@ -94,9 +94,9 @@ class Plan:
 
         The draws depend on the sample alone: one checkpoint gives one score, in any run.
         """
-        own = range(self.rank, stream.size, self.world_size)
-        for offset in range(0, len(own), stream.batch_size):
-            indices = tuple(own[offset : offset + stream.batch_size])
+        share = range(self.rank, stream.size, self.world_size)
+        for offset in range(0, len(share), stream.batch_size):
+            indices = tuple(share[offset : offset + stream.batch_size])
             draws = tuple(Draw(0, "evaluation", 0, index, is_scored=True) for index in indices)
             yield Ticket(stream.name, stream.dataset, update, indices, draws)
 

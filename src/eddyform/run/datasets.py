@@ -14,9 +14,8 @@ from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.digests import joined
 from eddyform.datasets.mixture import Mixture, refuse_leaks
-from eddyform.datasets.pipeline import DatasetSettings, Pipeline
+from eddyform.datasets.pipeline import DatasetSettings, Pipeline, ThinnedCases
 from eddyform.datasets.splits import SPLITS, Past
-from eddyform.datasets.thinned_cases import ThinnedCases
 from eddyform.datasets.training_cases import is_held_out
 from eddyform.datasets.watch import DataWatch
 from eddyform.run.fine_tuning import inherited_spec

@@ -8,8 +8,15 @@ import numpy as np
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import listed
 from eddyform.datasets.checks.disguised_results import clear_results, suspected_results
-from eddyform.datasets.checks.hidden_settings import hidden_settings
-from eddyform.datasets.checks.repeats import Group, content_of, end_alike, given_to_model, grouped, settings_of
+from eddyform.datasets.checks.repeats import (
+    Group,
+    content_of,
+    end_alike,
+    given_to_model,
+    grouped,
+    hidden_settings,
+    settings_of,
+)
 from eddyform.fields.moments import Doubles
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import CaseSummary

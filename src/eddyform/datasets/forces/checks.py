@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from eddyform.core.errors import SettingError
+from eddyform.datasets.forces.settings import PER_DENSITY, in_si
 from eddyform.datasets.forces.solved_walls import SolvedWalls
-from eddyform.datasets.forces.units import PER_DENSITY, in_si
 from eddyform.quantities.force import OPENFOAM_SHEAR, SettledForce
 from eddyform.sources.source import SolverForce
 

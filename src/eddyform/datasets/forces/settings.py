@@ -17,9 +17,8 @@ from eddyform.cases.shapes import regions_of_role
 from eddyform.core.errors import SettingError
 from eddyform.datasets.forces.solved_walls import SolvedWalls
 from eddyform.datasets.forces.symmetry import Symmetry, refuse_flat_revolution
-from eddyform.datasets.forces.units import PER_DENSITY, are_mixed, in_si, with_units
 from eddyform.fields.formula import Formula, computed, written_name
-from eddyform.fields.units import StatedUnits
+from eddyform.fields.units import StatedUnits, conversion
 from eddyform.geometry.surfaces.boundaries import cell_centres
 from eddyform.geometry.surfaces.surface import LEAKY
 from eddyform.quantities.force import OPENFOAM_SHEAR, Force, SettledForce
@@ -31,6 +30,7 @@ _COEFFICIENT = re.compile(r"coeff|^c[pf](\b|_|mean)", re.IGNORECASE)
 _CLEARLY = 0.6  # the mean cosine between the shear and the flow that shows a sign
 _OTHER_UNIT = 500  # by this factor, a reference below the ambient pressure is in kPa, bar or psi
 _CLOSED = 1e-4  # the ``Surface.openness`` below which the pressure's level does not count
+STRESS, PER_DENSITY = "Pa", "m^2/s^2"
 
 
 class ForceSettings:
@@ -59,7 +59,7 @@ class ForceSettings:
             remedy = f"Give {stated} if reference_force includes it, and else 1."
             raise SettingError("density", f"is needed, since {problem}. {remedy}")
         if density is None and force.shear_factor in (None, 1, -1):
-            density = self.stated_density() if are_mixed(force.pressure, force.shear, self._units(force)) else None
+            density = self.stated_density() if _are_mixed(force.pressure, force.shear, self._units(force)) else None
         return replace(
             force,
             fluid=self._fluid(force),
@@ -75,7 +75,7 @@ class ForceSettings:
             # Any level will do on a closed wall, but one far from its pressure loses the force in rounding.
             level = 0.0 if self._is_gauge(force) else float(np.mean(self._pressures(self._case, force)))
             force = replace(force, reference_pressure=level)
-        return with_units(self._symmetry.recorded_in(SettledForce(**asdict(force))), self._units(force))
+        return _with_units(self._symmetry.recorded_in(SettledForce(**asdict(force))), self._units(force))
 
     def is_per_density(self, force: Force) -> bool:
         return in_si(self._units(force).fields.get(force.pressure))[0] == PER_DENSITY
@@ -223,3 +223,68 @@ def _sign_by_name(shear: str) -> int | None:
     if shear.startswith(OPENFOAM_SHEAR):
         return -1
     return 1 if _STRESS_ON_THE_WALL.fullmatch(shear) else None
+
+
+def in_si(unit: str | None) -> tuple[str | None, float]:
+    """Return ``STRESS`` or ``PER_DENSITY`` with the factor that takes ``unit`` there, or None if it is neither."""
+    if unit in (None, STRESS, PER_DENSITY):
+        return unit, 1.0
+    for wanted in (STRESS, PER_DENSITY):
+        try:
+            return wanted, conversion(unit, wanted)[0]
+        except ValueError:
+            continue
+    return None, 1.0
+
+
+def _are_mixed(pressure: str, shear: str | None, units: StatedUnits) -> bool:
+    """Return whether one of the two fields is per unit of density, and the other is not."""
+    return {in_si(units.fields.get(name or ""))[0] for name in (pressure, shear)} == {STRESS, PER_DENSITY}
+
+
+def _with_units(force: SettledForce, units: StatedUnits) -> SettledForce:
+    """Return ``force``, whose ``shear_factor`` and ``density`` are a run file's, with the factors that it applies.
+
+    A ``shear_factor`` that is more than a sign is taken for the whole conversion.
+    """
+    kind, to_si = in_si(units.fields.get(force.pressure))
+    factor, density = force.shear_factor, force.density
+    if force.shear is not None and factor in (1, -1):
+        factor = _product(factor, _shear_in_units_of_pressure(force, units))
+        if kind == STRESS and _are_mixed(force.pressure, force.shear, units):
+            density = None  # it has gone into the shear
+    if kind == STRESS and density not in (None, 1):
+        stated = f"{force.pressure} is in {units.fields[force.pressure]}"
+        raise SettingError("density", f"is for fields per unit of density, and {stated}. Remove it.")
+    force = replace(force, shear_factor=factor, density=density)
+    if kind is None or units.length is None:
+        return force
+    try:
+        metres = conversion(units.length, "m")[0]
+    except ValueError:
+        return force
+    force_unit = "N" if kind == STRESS or density is not None else "m^4/s^2"
+    return replace(force, density=_product(density or 1, to_si * metres**2), force_unit=force_unit, arm_factor=metres)
+
+
+def _shear_in_units_of_pressure(force: SettledForce, units: StatedUnits) -> Formula:
+    assert force.shear is not None
+    of_pressure, of_shear = (units.fields.get(name) for name in (force.pressure, force.shear))
+    if of_pressure is None or of_shear is None or of_pressure == of_shear:
+        return 1
+    (pressure_kind, pressure_to_si), (shear_kind, shear_to_si) = in_si(of_pressure), in_si(of_shear)
+    stated = f"{force.pressure} is in {of_pressure} and {force.shear} in {of_shear}"
+    if pressure_kind is None or shear_kind is None:
+        raise SettingError("shear_factor", f"is needed, since {stated}. Give what takes the shear to the former.")
+    if pressure_kind == shear_kind:
+        return shear_to_si / pressure_to_si
+    if force.density is None:
+        raise SettingError("density", f"is needed, since {stated}. Give that of the fluid at the wall, in kg/m^3.")
+    density = force.density if pressure_kind == STRESS else f"1 / ({force.density})"
+    return _product(density, shear_to_si / pressure_to_si)
+
+
+def _product(first: Formula, second: Formula) -> Formula:
+    if isinstance(first, str) or isinstance(second, str):
+        return f"({first}) * ({second})"
+    return first * second

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.bounded_shape import BoundedShape
-from eddyform.cases.shapes import CaseShape
+from eddyform.cases.reading import shape_of
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.picking import spaced_indices
 from eddyform.datasets.forces.checks import ForceChecks
@@ -33,11 +32,7 @@ def with_settled_quantities(
     if not Quantities(spec).of_fields:
         return spec
     cases = [training[index].name for index in spaced_indices(len(training), _CASES_LOOKED_AT)]
-    regions = spec.walls.regions if spec.walls else ()
-    shapes = {
-        case: BoundedShape(spec, source, case) if spec.boundaries else CaseShape(source, case, regions)
-        for case in cases
-    }
+    shapes = {case: shape_of(spec, source, case) for case in cases}
     walls = SolvedWalls(source, shapes, [name for name, region in spec.regions.items() if region.fields])
     settings, checks = ForceSettings(walls, training, spec.velocity_fields), ForceChecks(walls)
     nodes = dict(spec.quantities)
