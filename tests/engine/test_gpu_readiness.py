@@ -14,7 +14,7 @@ from benchmarks.gpu_check import gpu_test_files
 from eddyform import Batch, Callback, Points
 from eddyform.batch.batch import Edges
 from eddyform.batch.collating import collate, joined_on, regrouped
-from eddyform.loading import feed
+from eddyform.datasets.pipeline import Pipeline
 from eddyform.run import process_group
 from tests.engine.test_speed import RECONSTRUCTING
 from tests.support.lab import ROOT, SGD, assert_close, assert_same, callbacks, cb, put, updates
@@ -76,9 +76,9 @@ def test_the_pieces_of_a_pinned_batch_are_pinned(monkeypatch):
 
 
 def test_auto_loads_small_tickets_and_trains_as_one_batch_does(lab):
-    with mock.patch.object(feed, "collate", wraps=collate) as loading:
+    with mock.patch.object(Pipeline, "cut_batch", autospec=True, side_effect=Pipeline.cut_batch) as loading:
         run = lab.train(*LARGE, "trainer.max_batch_size=auto")
-    assert [len(call.args[0]) for call in loading.call_args_list] == [32, 32, 16] * 2
+    assert [len(call.args[1]) for call in loading.call_args_list] == [32, 32, 16] * 2
     assert_same(run.weights(), lab.train(*LARGE).weights())
 
 

@@ -216,7 +216,11 @@ class SourceView(Source):
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
-    return lambda view, *arguments, **keywords: getattr(view._source, name)(*arguments, **keywords)
+    def method(view: SourceView, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(view._source, name)(*arguments, **keywords)
+
+    method.__name__ = name  # A bound method travels to a spawned worker by its name.
+    return method
 
 
 # A view forwards all other methods as well, so that none that a source gains can be forgotten.
