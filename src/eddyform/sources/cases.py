@@ -9,18 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from eddyform.core.errors import DataError
+from eddyform.sources import manifests
 from eddyform.sources.layout import Layout
-from eddyform.sources.manifests import (
-    LIST_ENDINGS,
-    MANIFESTS,
-    SPLIT_TABLES,
-    list_entries,
-    listed_splits,
-    may_list_a_split,
-    split_of,
-    splits_in_column,
-    splits_in_lists,
-)
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.parameters.case_tables import SPLIT_WORDS, is_case_table, is_named_table, without_ending
 from eddyform.sources.reading import reading
@@ -74,7 +64,7 @@ def _goes_with_cases(file: Path, neighbours: Sequence[str]) -> bool:
     name = file.name.lower()
     if name == RESULTS_TABLE and is_case_table(file, neighbours, Layout()):
         return True
-    if name.endswith(".csv") and may_list_a_split(file) and list_entries(file):
+    if name.endswith(".csv") and manifests.may_list_a_split(file) and manifests.list_entries(file):
         return True
     return name in ("splits.csv", "split.csv") or is_named_table(file, neighbours)
 
@@ -82,10 +72,12 @@ def _goes_with_cases(file: Path, neighbours: Sequence[str]) -> bool:
 def side_files_in(folder: Path) -> list[Path]:
     """Return the files that may hold the parameters, results or splits of cases in or below a folder."""
     names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
-    wanted = (*PARAMETER_FILES, *SPLIT_TABLES, *MANIFESTS)
-    files = [folder / name for name in names if name.lower().endswith((*wanted, *LIST_ENDINGS))]
+    wanted = (*PARAMETER_FILES, *manifests.SPLIT_TABLES, *manifests.MANIFESTS)
+    files = [folder / name for name in names if name.lower().endswith((*wanted, *manifests.LIST_ENDINGS))]
     return [
-        file for file in files if file.name.lower() in wanted or may_list_a_split(file) or is_named_table(file, names)
+        file
+        for file in files
+        if file.name.lower() in wanted or manifests.may_list_a_split(file) or is_named_table(file, names)
     ]
 
 
@@ -195,22 +187,8 @@ def find_splits(origin: Path, cases: Iterable[str]) -> dict[str, list[str]] | No
         return None
     subfolders = [folder for folder in list_folder(origin)[1] if re.search(r"(?<![a-z])splits?$", folder.name.lower())]
     for folder in (origin, *subfolders):
-        if splits := _listed_in(folder, cases):
+        if splits := manifests.listed_splits(side_files_in(folder), cases):
             return ManifestSplits(splits)
-    return None
-
-
-def _listed_in(folder: Path, cases: Sequence[str]) -> dict[str, list[str]] | None:
-    files = {file.name.lower(): file for file in side_files_in(folder) if file.is_file()}
-    for name in MANIFESTS:
-        if name in files and (splits := listed_splits(files[name], cases)):
-            return splits
-    lists = [file for file in files.values() if may_list_a_split(file)]
-    if lists and (splits := splits_in_lists(lists, cases)):
-        return splits
-    for name in SPLIT_TABLES:
-        if name in files and (splits := splits_in_column(files[name], cases)):
-            return splits
     return None
 
 
@@ -218,7 +196,7 @@ def _splits_in_names(origin: Path, cases: Iterable[str]) -> dict[str, list[str]]
     """Return the splits if the names of the cases give a training split and another. test_1, test_2, ... do not."""
     groups: dict[str | None, list[str]] = {}
     for case in cases:
-        groups.setdefault(SPLIT_WORDS.get(case.partition("_")[0].lower()) or split_of(case), []).append(case)
+        groups.setdefault(SPLIT_WORDS.get(case.partition("_")[0].lower()) or manifests.split_of(case), []).append(case)
     if "train" not in groups or not groups.keys() & {"valid", "test"}:
         return None
     if None in groups:

@@ -48,12 +48,22 @@ def may_list_a_split(file: Path) -> bool:
     return is_named_so and file.is_file() and file.stat().st_size <= _MOST_BYTES_OF_A_LIST
 
 
-def listed_splits(file: Path, cases: Sequence[str]) -> Splits | None:
-    """Return the cases of each split in a JSON file, in their own order, or None if it does not divide them."""
-    return _splits(file, _split_lists(_read(file)), cases)
+def listed_splits(side_files: Sequence[Path], cases: Sequence[str]) -> Splits | None:
+    """Return the cases of each split in their own order, or None if the files of a folder do not divide them."""
+    files = {file.name.lower(): file for file in side_files if file.is_file()}
+    for name in MANIFESTS:
+        if name in files and (splits := _splits(files[name], _split_lists(_read(files[name])), cases)):
+            return splits
+    lists = [file for file in files.values() if may_list_a_split(file)]
+    if lists and (splits := _splits_in_lists(lists, cases)):
+        return splits
+    for name in SPLIT_TABLES:
+        if name in files and (splits := _splits_in_column(files[name], cases)):
+            return splits
+    return None
 
 
-def splits_in_lists(files: Sequence[Path], cases: Sequence[str]) -> Splits | None:
+def _splits_in_lists(files: Sequence[Path], cases: Sequence[str]) -> Splits | None:
     """Return the splits in files such as ``train.txt`` and ``test_ids.txt``, which have a case on each line."""
     find_case, lists = _case_finder(cases, files[0].parent), []
     for file in files:
@@ -86,7 +96,7 @@ def _rows(lines: Sequence[str]) -> list[list[str]]:
     return [list(filter(None, cells)) for _, cells in split_rows(lines, separator, 0)]
 
 
-def splits_in_column(file: Path, cases: Sequence[str]) -> Splits | None:
+def _splits_in_column(file: Path, cases: Sequence[str]) -> Splits | None:
     """Return the splits in a table of cases that has a column ``split``."""
     head = text_lines(file, only_head=True)[:1]
     for separator in SEPARATORS:

@@ -95,12 +95,10 @@ def _open_as_stored(path: Path, layout: Layout, targets_optional: bool, may_move
         return source
     regions = {}
     if layout.regions and not entry.describes_itself:
-        for region_name, region in layout.regions.items():
+        for key, region in layout.regions.items():
             if region.regions:
-                raise DataError(
-                    f"the region '{region_name}' has regions of its own. List them all under layout.regions."
-                )
-            regions[region_name] = open_source(path, _region_layout(layout, region), targets_optional=targets_optional)
+                raise DataError(f"the region '{key}' has regions of its own. List them all under layout.regions.")
+            regions[key] = open_source(path, _region_layout(layout, region), targets_optional=targets_optional)
     return _Described(source, layout, regions, targets_optional)
 
 

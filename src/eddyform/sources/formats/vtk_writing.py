@@ -10,7 +10,7 @@ from typing import Any
 from xml.sax.saxutils import escape
 
 from eddyform.core.large import is_large
-from eddyform.sources.formats.meshes.complaints import vtk_complaints
+from eddyform.sources.formats.meshes.reader import vtk_complaints
 
 _ENTITIES = {'"': "&quot;", "\n": "&#10;", "\r": "&#13;", "\t": "&#9;"}
 _SUFFIXES = {

@@ -1,8 +1,11 @@
 """Running one of VTK's readers on one file, and the readers of VTK's own formats and of bare surfaces."""
 
+import os
 import re
+import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +18,8 @@ from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.sources.formats.meshes.blocks import Block, named_blocks, remove_arrays
 from eddyform.sources.formats.meshes.case_files import referenced_files
-from eddyform.sources.formats.meshes.complaints import printed_lines, vtk_complaints
-from eddyform.sources.formats.meshes.ghosts import with_seams_closed
 from eddyform.sources.formats.meshes.named_arrays import name_tensor_components
+from eddyform.sources.formats.meshes.snapshot import with_seams_closed
 from eddyform.sources.memory import WarnOnce
 from eddyform.sources.reading import reading
 
@@ -135,7 +137,9 @@ class Reader:
     def _watching(self) -> Iterator[None]:
         """Raise for each complaint that is not known to be harmless."""
         with reading(self.file, f"a readable {self.what} file"):
-            with vtk_complaints() as complaints, printed_lines() if self.prints else nullcontext([]) as lines:
+            with ExitStack() as stack:
+                complaints = stack.enter_context(vtk_complaints())
+                lines = stack.enter_context(_printed_lines()) if self.prints else []
                 yield
             complaints += self._faults_among(lines)
             faults = [text for text in complaints if not (self.harmless and self.harmless.search(text))]
@@ -200,6 +204,47 @@ class SurfaceReader(Reader):
         names = [line.split()[-1] for line in header.splitlines() if line.startswith("property")]
         unread = [name for name in names if not _PLY_GEOMETRY.fullmatch(name)]
         self._warn.skipped(self.file, unread, "the reader of PLY gives only the geometry; export fields as .vtp")
+
+
+@contextmanager
+def vtk_complaints() -> Iterator[list[str]]:
+    """Yield a list that gets VTK's messages when the block ends. Each begins with ``error`` or ``warning``."""
+    from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
+
+    window, previous = vtkStringOutputWindow(), vtkOutputWindow.GetInstance()
+    verbosity = vtkLogger.GetCurrentVerbosityCutoff()
+    vtkOutputWindow.SetInstance(window)
+    vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
+    complaints: list[str] = []
+    try:
+        yield complaints
+    finally:
+        vtkOutputWindow.SetInstance(previous)
+        vtkLogger.SetStderrVerbosity(verbosity)
+        output = window.GetOutput()  # bytes, if a message quotes a damaged file
+        output = output.decode(errors="ignore") if isinstance(output, bytes) else output
+        for kind, text in re.findall(r"(ERROR|Warning): In [^\n]*\n(.*?)(?:\n\n|\Z)", output, re.DOTALL):
+            complaints.append(f"{kind.lower()}: {' '.join(re.sub(r'^vtk.*?[)]: ', '', text).split())[:400]}")
+
+
+@contextmanager
+def _printed_lines() -> Iterator[list[str]]:
+    """Yield a list that gets, when the block ends, what compiled code has written to standard output and error."""
+    lines: list[str] = []
+    sys.stdout.flush()
+    sys.stderr.flush()
+    originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with tempfile.TemporaryFile() as file:
+        try:
+            for descriptor in originals:
+                os.dup2(file.fileno(), descriptor)
+            yield lines
+        finally:
+            for descriptor, original in originals.items():
+                os.dup2(original, descriptor)
+                os.close(original)
+            file.seek(0)
+            lines += file.read(2**16).decode(errors="ignore").splitlines()
 
 
 def _check_hdf5(file: Path) -> None:

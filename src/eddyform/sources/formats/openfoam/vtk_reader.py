@@ -16,7 +16,7 @@ import numpy as np
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.optional import import_pyvista
 from eddyform.sources.formats.meshes.blocks import leaves
-from eddyform.sources.formats.meshes.complaints import vtk_complaints
+from eddyform.sources.formats.meshes.reader import vtk_complaints
 from eddyform.sources.formats.openfoam.tokens import on_disk
 
 INTERIOR = "internalMesh"
