@@ -53,7 +53,7 @@ def test_a_login_is_found_under_the_host_that_the_client_takes_by_default(lab, s
     script = f"""
 import wandb
 from wandb.sdk.lib import wbauth
-from eddyform.store.wandb_connection import has_login
+from eddyform.store.wandb_sink import has_login
 host = wandb.Settings().base_url
 assert not has_login(host)
 wbauth.write_netrc_auth(host=host, api_key="{KEY}")

@@ -12,7 +12,7 @@ import eddyform
 from eddyform import Batch, Clock, DataSpec, ForwardPass, Normalizer, Points, SettingError
 from eddyform.batch.needs import with_position_gradients
 from eddyform.fields.meaning import Meaning
-from eddyform.tasks.physics_terms import BoundaryValue, Divergence, Residual
+from eddyform.tasks.listed_terms import BoundaryValue, Divergence, Residual
 from tests.support import wakes
 from tests.support.lab import Run, put
 from tests.support.pretend_gpu import pretending

@@ -156,10 +156,10 @@ _QUANTITIES = {
 }
 _TERMS = {
     "region_error": "terms:RegionError",
-    "quantity_error": "quantity_term:QuantityError",
-    "residual": "physics_terms:Residual",
-    "divergence": "physics_terms:Divergence",
-    "boundary_value": "physics_terms:BoundaryValue",
+    "quantity_error": "listed_terms:QuantityError",
+    "residual": "listed_terms:Residual",
+    "divergence": "listed_terms:Divergence",
+    "boundary_value": "listed_terms:BoundaryValue",
 }
 _LOSSES = {
     "elementwise": "losses:elementwise",

@@ -82,14 +82,12 @@ class SupernodePooling(nn.Module):
         return self.message(sent, receiving, receivers, None, bias)
 
     def _features(self, values: Tensor | None, pos: Tensor) -> Tensor:
-        features = self._embed(pos)
-        return features if self.input_proj is None else features + self.input_proj(values)
-
-    def _embed(self, pos: Tensor) -> Tensor:
         if self.pos_embed is not None:
-            return self.pos_embed(pos)
-        phases = 2 * math.pi * (pos[:, None] * self.b).sum(dim=2)  # not a matmul, which autocast would round
-        return nn.functional.pad(torch.cat([phases.cos(), phases.sin()], dim=1), (0, self._dim % 2))
+            features = self.pos_embed(pos)
+        else:
+            phases = 2 * math.pi * (pos[:, None] * self.b).sum(dim=2)  # not a matmul, which autocast would round
+            features = nn.functional.pad(torch.cat([phases.cos(), phases.sin()], dim=1), (0, self._dim % 2))
+        return features if self.input_proj is None else features + self.input_proj(values)
 
 
 class SupernodeEncoder(nn.Module):

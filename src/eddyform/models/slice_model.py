@@ -4,7 +4,6 @@ Some points form slices, and any point reads from those (after Transolver-3, arX
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from einops import rearrange
@@ -28,20 +27,8 @@ from eddyform.quantities.in_batches import RESULTS
 _POINTS_AT_ONCE = 16_384
 _WAVES = 3
 
-
-class SliceState(NamedTuple):
-    """All that a point needs of the rest of its sample, in one layer.
-
-    Attributes:
-        keys: [B, dim, heads * T] for T slices, with the projection of the queries folded in.
-        values: [B, heads * T, dim] with the projection of the output folded in.
-        scale: [B, 1, dim] multiplies a point's features before their MLP, and then ``shift`` is added.
-    """
-
-    keys: Tensor
-    values: Tensor
-    scale: Tensor
-    shift: Tensor
+SliceState = Sequence[Tensor]
+"""All that a point needs of the rest of its sample in one layer: what ``SliceReading`` takes besides the points."""
 
 
 class SlicePooling(Block):
@@ -78,7 +65,7 @@ class SliceMixing(Block):
         nn.init.zeros_(self.modulation.weight)
 
     def forward(self, slices: Tensor, case: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """``slices`` [B, T, dim] and ``case`` [B, dim] -> the new ``case``, and the parts of a ``SliceState``."""
+        """``slices`` [B, T, dim] and ``case`` [B, dim] -> the new ``case``, and a ``SliceState``."""
         heads, width = self._heads, slices.shape[-1:]
         slices = slices + case[:, None]
         normed = functional.layer_norm(slices, width)
@@ -102,7 +89,13 @@ class SliceReading(Block):
         self.mlp = mlp([dim, 2 * dim, dim])
 
     def forward(self, points: Tensor, keys: Tensor, values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        """[B, N, dim] -> [B, N, dim], given the parts of a ``SliceState``."""
+        """[B, N, dim] -> [B, N, dim]
+
+        Args:
+            keys: [B, dim, heads * T] for T slices, with the projection of the queries folded in.
+            values: [B, heads * T, dim] with the projection of the output folded in.
+            scale: [B, 1, dim] multiplies a point's features before their MLP, and then ``shift`` is added.
+        """
         scores = functional.layer_norm(points, points.shape[-1:]) @ keys
         points = points.baddbmm(scores.unflatten(2, (self._heads, -1)).softmax(dim=3).flatten(2), values)
         return points + self.mlp(shift.addcmul(functional.layer_norm(points, points.shape[-1:]), scale))
@@ -187,7 +180,7 @@ class SliceModel(nn.Module):
                 features = [self.readings[layer - 1](rows, *states[-1]) for rows in features]
             slices = [pool(*inputs) for pool, *inputs in zip(poolings.children(), features, weights, strict=True)]
             case, *parts = self.mixings[layer](torch.cat(slices, dim=1), case)
-            states.append(SliceState(*parts))
+            states.append(parts)
         return states, case, dict(zip(sets, features, strict=True))
 
     def _decoded(self, name: str, batch: Batch, case: Tensor, states: Sequence[SliceState]) -> Tensor:

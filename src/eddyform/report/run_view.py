@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.core.errors import UserError
-from eddyform.store.folder_sink import as_curves
+from eddyform.store.metric_log import as_curves
 from eddyform.store.run_store import RunStore
 
 COVERAGE, NOVELTY_PICTURE = "coverage.yaml", "novelty.png"

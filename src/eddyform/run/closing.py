@@ -14,7 +14,7 @@ from eddyform.report.verdict import BASELINES, CONTEST_NOTE, contests, verdicts
 from eddyform.run.folder import RunFolder
 from eddyform.run.resume import moved_from_training
 from eddyform.runfile.checking import CheckedRun
-from eddyform.store.folder_sink import as_curves
+from eddyform.store.metric_log import as_curves
 
 logger = logging.getLogger(__name__)
 

@@ -42,12 +42,10 @@ from eddyform.runfile.loss_weights import build_loss_weights
 from eddyform.runfile.parts import model_name
 from eddyform.store.checkpoints import LATEST
 from eddyform.store.export_file import Export
-from eddyform.store.folder_sink import FolderSink
-from eddyform.store.metric_log import MetricLog, Sink
+from eddyform.store.metric_log import FolderSink, MetricLog, Sink
 from eddyform.store.migrations import RUN_VERSION
 from eddyform.store.run_store import DATA_RECORD, Record, RunStore
-from eddyform.store.wandb_connection import WandbRun
-from eddyform.store.wandb_sink import WandbSink
+from eddyform.store.wandb_sink import WandbRun, WandbSink
 
 logger = logging.getLogger(__name__)
 

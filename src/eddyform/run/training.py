@@ -34,7 +34,7 @@ def run_stage(
     # torch takes seconds to import, and a signal in those seconds must already find its handler.
     with importing_torch():
         from eddyform.runfile.checking import CheckedRun
-        from eddyform.store.wandb_connection import sweep_run_id
+        from eddyform.store.wandb_sink import sweep_run_id
 
     flags = replace(flags, stage_id=flags.stage_id or sweep_run_id())
     run = CheckedRun(flags, len(flags.devices) if flags.check and flags.devices else placement.size)

@@ -10,7 +10,7 @@ from eddyform.config.flags import WANDB_MODES, TrainFlags
 from eddyform.config.machine import StaticConfig, WandbConfig, read_wandb_config
 from eddyform.core.errors import ConfigError, KeyPath, Problem, suggest
 from eddyform.schema.recipe import Recipe
-from eddyform.store.wandb_connection import refusal_of, sweep_run_id
+from eddyform.store.wandb_sink import refusal_of, sweep_run_id
 
 
 def choose_wandb(

@@ -129,7 +129,10 @@ class Checkpoints:
         """Return the newest whole set that has optimizer state. Damaged ones are passed over with a warning."""
         for tag in self._by_progress():
             try:
-                return self._load_resume_file() if tag is None else self.load(tag)
+                if tag is not None:
+                    return self.load(tag)
+                trainer = read_tensors(self._resume_file)
+                return Snapshot(dict(zip(trainer["files"], trainer.pop("payloads"), strict=True)), trainer)
             except CheckpointError as error:
                 logger.warning(f"passing over a checkpoint: {error}")
         raise CheckpointError(f"{self.folder} holds no complete checkpoint with optimizer state")
@@ -155,10 +158,6 @@ class Checkpoints:
                 if trainer.get("resumable", True):
                     updates[tag] = trainer["update"]
         return sorted(updates, key=updates.__getitem__, reverse=True)
-
-    def _load_resume_file(self) -> Snapshot:
-        trainer = read_tensors(self._resume_file)
-        return Snapshot(dict(zip(trainer["files"], trainer.pop("payloads"), strict=True)), trainer)
 
     def _files(self) -> list[re.Match[str]]:
         names = sorted(path.name for path in self.folder.iterdir()) if self.folder.is_dir() else []

@@ -32,7 +32,6 @@ from eddyform.datasets.sampling import (
     only_trajectories_start_late,
     trajectories_have_no_queries,
 )
-from eddyform.datasets.statistics import MeanAndStd
 from eddyform.datasets.windows import Windows
 from eddyform.fields.formula import Formula, parameters_in
 from eddyform.fields.normalizer import ClampMode, Normalizer
@@ -61,6 +60,8 @@ _V3_CENTRAL_MOMENTS = (
     (0.03648518770933151, 1.927249059008318e-06, 0.000112384237581864),
     (0.005249467678368092, 0.003499444341287017, 0.0002817418717313558),
 )
+_KNOWN_MOMENTS = {(version, norm): _TOY_MOMENTS for version in _TOY_VERSIONS for norm in ("standard", "central")}
+_KNOWN_MOMENTS["v3-10000sims", "central"] = _V3_CENTRAL_MOMENTS
 _OTHER_UPT_VERSIONS = (
     *("v1-1000sims", "v1-10000sims", "v1-686sims-1object", "v1-1900sims"),
     *("v2-2500sims", "v2-5000sims", "v2-6000sims", "v3-10000sims"),
@@ -163,7 +164,7 @@ class FlowDataset(DatasetKind):
             normalizer = Normalizer(mean, std, clamp, clamp_mode)
         elif norm is None:
             normalizer = Normalizer(None, None, clamp, clamp_mode)
-        elif not units and (upts_moments := _known_moments(version, norm)):
+        elif not units and (upts_moments := _KNOWN_MOMENTS.get((version, norm))):
             normalizer = Normalizer(*upts_moments, clamp, clamp_mode, half_precision=True)
         else:
             scaled = _InNaturalUnits(source, units) if units else source
@@ -282,20 +283,12 @@ def _count_frames(source: Source, cases: Sequence[str], limit: int | None, lenie
     return min(wanted, counts[shortest])
 
 
-def _known_moments(version: str, norm: str) -> MeanAndStd | None:
-    if version in _TOY_VERSIONS:
-        return _TOY_MOMENTS
-    if (version, norm) == ("v3-10000sims", "central"):
-        return _V3_CENTRAL_MOMENTS
-    return None
-
-
 def lacks_upts_statistics(dataset: Recipe) -> bool:
     """Say whether this dataset computes its statistics, where UPT trained its weights with fixed ones of its own."""
     if dataset.target is not FlowDataset or dataset.setting("mean") is not None:
         return False
     version, norm = dataset.setting("version"), dataset.setting("norm")
-    return version in _OTHER_UPT_VERSIONS and norm is not None and _known_moments(version, norm) is None
+    return version in _OTHER_UPT_VERSIONS and norm is not None and (version, norm) not in _KNOWN_MOMENTS
 
 
 def _scales_by_channel(scales: Mapping[Any, str | float]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Loss terms that need no data: they say what the predicted fields must satisfy, in physical units."""
+"""Loss terms that a run file can add: what the fields must satisfy in physical units, and the error of a quantity."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -16,8 +16,10 @@ from eddyform.core.errors import Problem, SettingError, suggest
 from eddyform.core.schema import CheckedBy, at_most_one
 from eddyform.fields.formula import Formula, computed, formula_problems, parameters_in, written_name
 from eddyform.models.contract import FittedModel
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.in_batches import RESULTS, are_known, natural_units, quantities_in, targets_of
 from eddyform.quantities.quantity import channels_of_field, require_width
-from eddyform.tasks.losses import ElementLoss, LossNode
+from eddyform.tasks.losses import AbsoluteError, ElementLoss, LossNode
 from eddyform.tasks.terms import ForwardPass, LossTerm, predicted_regions
 
 _AXES = "xyz"
@@ -203,3 +205,50 @@ def _number_of_label(spec: DataSpec, name: str, label: int) -> int:
     if label not in labels:
         raise SettingError("where", f"{name} is never {label} in training. {suggest('', labels)}")
     return labels.index(label)
+
+
+class QuantityError(LossTerm):
+    """The loss of one column of the dataset's ``quantities``, such as `body/drag`; by default its absolute error.
+
+    The error of a result is in its deviation among the training cases. The error of any other quantity is in the
+    change that an error of one deviation in its fields can cause, so a weight of 1 pulls as hard as the fields do,
+    even on a force that is zero by symmetry. Where a sample has only some points of a region, the truth is computed
+    from those too.
+    """
+
+    may_score_regions = False
+    is_replayable = True
+
+    def __init__(self, *, spec: DataSpec, quantity: str, loss_function: LossNode | None = None) -> None:
+        self._declared, self._column = Quantities(spec), quantity
+        self._loss = ElementLoss(loss_function or AbsoluteError())
+        columns = self._declared.columns
+        if spec.history:
+            raise SettingError("quantity", "a quantity is a loss term for steady data only. Remove this term.")
+        if quantity not in columns:
+            hint = suggest(quantity, columns) if columns else "Declare it under quantities."
+            raise SettingError("quantity", f"the dataset has no quantity with the column '{quantity}'. {hint}")
+        self.scored_result = quantity if quantity in self._declared.results else None
+
+    def __call__(self, forward: ForwardPass) -> Tensor:
+        declared, batch, column = self._declared, forward.batch, self._column
+        if self.scored_result is not None and RESULTS in forward.regions:  # which is normalised already
+            place = list(declared.results).index(column)
+            predicted, true = forward.regions[RESULTS][:, place], targets_of(batch)[RESULTS][:, place]
+        else:
+            unit = natural_units(declared, batch, [column])[:, 0] * declared.spec.sensitivities.get(column, 1.0)
+            predicted, true = (columns[column] / unit for columns in self._predicted_and_true(forward))
+        return self._loss.on_states(predicted[:, None], true[:, None]) * are_known(declared, batch, column)
+
+    def counts(self, batch: Batch) -> Tensor:
+        return are_known(self._declared, batch, self._column).long()
+
+    def _predicted_and_true(self, forward: ForwardPass) -> list[dict[str, Tensor]]:
+        """Compute all columns of the quantity once, since the terms for its other columns need them too."""
+        name, batch = self._declared.columns[self._column], forward.batch
+        key = (QuantityError, name)
+        if key not in forward.shared:
+            predicted = {QUERIES: forward.prediction, **forward.regions}
+            both = ({region: rows.float() for region, rows in predicted.items()}, targets_of(batch))
+            forward.shared[key] = [quantities_in(self._declared, batch, fields, [name]) for fields in both]
+        return forward.shared[key]
