@@ -1,21 +1,26 @@
-"""Building the model of a checked run, and giving it its first weights."""
+"""Making the model of a checked run ready: building it, giving it its first weights, and trying it on a sample."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from eddyform.batch.batch import Batch
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.spec import DataSpec
+from eddyform.callbacks.one_step import OneStep
 from eddyform.core.clock import Clock
-from eddyform.core.errors import CheckpointError, ConfigError, Problem
+from eddyform.core.errors import CheckpointError, ConfigError, Problem, TrainingError, listed
 from eddyform.core.seeding import derive_seed, seeded
 from eddyform.core.world import World
 from eddyform.datasets.checks.disguised_results import clear_results
 from eddyform.datasets.dataset import Dataset
 from eddyform.engine.acceleration import checkpoint_part, compile_part
+from eddyform.engine.context import Context
 from eddyform.engine.initializers import Pretrained, PreviousRun
 from eddyform.engine.parts import Part
 from eddyform.engine.weight_budget import within_memory
@@ -29,8 +34,10 @@ from eddyform.runfile.parts import PartPlan, is_fitted_directly, plan_parts
 from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT, how_to_keep
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.baselines import whole_cases
+from eddyform.tasks.objective import Output, run_objective
 
 logger = logging.getLogger(__name__)
+_NO_GRAPH = ("does not require grad", "doesn't require grad", "does not have a grad_fn")
 
 
 def refuse_results_as_inputs(model: nn.Module, key: str, training: Dataset) -> None:
@@ -137,3 +144,57 @@ def _check_units(earlier: RunStore, run: CheckedRun, spec: DataSpec, parts: Sequ
         if all(part.optimizer is None for part in parts):  # so the weights cannot adapt
             raise CheckpointError(f"the run {earlier.stage_id} {difference}")
         logger.warning(f"the run {earlier.stage_id} {difference}")
+
+
+@contextmanager
+def explaining_missing_names(spec: DataSpec) -> Iterator[None]:
+    """A KeyError in a user's code keeps its traceback, and gains a list of the names that the data has."""
+    try:
+        yield
+    except KeyError as error:
+        given = {
+            "predicted fields": spec.grouped(spec.fields),
+            "parameters": spec.parameters,
+            "categories (input fields with that type in layout.types)": spec.categories,
+            "regions (those under the dataset's key regions)": spec.regions,
+        }
+        names = "".join(f"\n  {what}: {listed(known, 12) or 'none'}" for what, known in given.items())
+        error.add_note(f"The data has these:{names}\n  edges: those that the class asks for with Needs(edges=...)")
+        raise
+
+
+def try_own_code(run: CheckedRun, ctx: Context) -> None:
+    """Compute the loss as each evaluation will. Evaluations come late, and run without gradients."""
+    trainer = run.file.trainer
+    recipes = [trainer, *(plan.recipe for plan in plan_parts(run.file.model))]
+    is_built_in = all(recipe.entry is not None for recipe in recipes) and not trainer.setting("terms")
+    if is_built_in or ctx.end.update == 0:
+        return
+    evaluations = [callback for callback in run.callback_list.callbacks if isinstance(callback, OneStep)]
+    scored = {evaluation.dataset_key: evaluation for evaluation in evaluations}
+    ctx.model.eval()
+    for key in sorted(scored):
+        batch = scored[key].first_sample(ctx)
+        try:
+            with seeded(0), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+                output = run_objective(ctx.objective, ctx.model, batch, ctx.clock)
+        except RuntimeError as error:
+            if any(sign in str(error) for sign in _NO_GRAPH):
+                raise TrainingError(
+                    f"the loss cannot be evaluated on '{key}', where gradients are off: {error}. Whatever "
+                    "differentiates by batch.queries.pos says so in its class: needs = Needs(position_gradients=True)."
+                ) from error
+            raise
+        _check_output(ctx, output, batch)
+
+
+def _check_output(ctx: Context, output: Output, batch: Batch) -> None:
+    name, weights = type(ctx.objective).__name__, ctx.objective.weights
+    if not isinstance(output, Output):
+        raise TrainingError(f"{name}.forward returned {type(output).__name__}. It must return an Output.")
+    if output.sums.keys() != weights.keys():
+        raise TrainingError(f"{name} has weights for {list(weights)} but returns {list(output.sums)}.")
+    for term, sums in output.sums.items():
+        if not isinstance(sums, Tensor) or sums.shape[:1] != (len(batch),):
+            remedy = "batch.queries.sum_per_sample makes that of a value for each point."
+            raise TrainingError(f"the term '{term}' must be a tensor with one sum for each sample. {remedy}")

@@ -20,6 +20,7 @@ from eddyform.datasets.watch import DataWatch
 from eddyform.engine.acceleration import tuned
 from eddyform.engine.callback import Callback
 from eddyform.engine.context import Context, Outline, Timings
+from eddyform.engine.loss_terms import build_loss_weights
 from eddyform.engine.parts import load_weights
 from eddyform.engine.precision import Precision
 from eddyform.engine.settings import TrainerSettings
@@ -31,14 +32,19 @@ from eddyform.run.datasets import baselines_of, build_datasets, held_out_keys
 from eddyform.run.fine_tuning import inherited_cases
 from eddyform.run.folder import SMOKE_TEST, RunFolder, purpose_of
 from eddyform.run.logs import RunLog
-from eddyform.run.model import build_model, fit_directly, initialize, refuse_results_as_inputs
+from eddyform.run.model import (
+    build_model,
+    explaining_missing_names,
+    fit_directly,
+    initialize,
+    refuse_results_as_inputs,
+    try_own_code,
+)
 from eddyform.run.process_group import describe_machine
 from eddyform.run.resume import ResumeFrom, Resumption, own_resumption, set_aside, weights_on_offer
-from eddyform.run.trial import explaining_missing_names, try_own_code
 from eddyform.run.units import difference_in_units
 from eddyform.runfile.checking import CheckedRun, outline_of
 from eddyform.runfile.hidden_values import hidden_in_arguments, hidden_in_config
-from eddyform.runfile.loss_weights import build_loss_weights
 from eddyform.runfile.parts import model_name
 from eddyform.store.checkpoints import LATEST
 from eddyform.store.export_file import Export

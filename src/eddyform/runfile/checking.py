@@ -17,9 +17,9 @@ from eddyform.config.templates import find_run_file
 from eddyform.core.errors import ConfigError, Problem
 from eddyform.core.schema import Depth, FileName, NonNegativeInt, OfRole, PositiveInt
 from eddyform.engine.context import Outline
+from eddyform.engine.loss_terms import loss_weight_problems
 from eddyform.optim.optimizer import build_algorithm
 from eddyform.runfile.callback_list import CallbackList
-from eddyform.runfile.loss_weights import loss_weight_problems
 from eddyform.runfile.own_kinds import find_own_kinds, only_kinds_of
 from eddyform.runfile.parts import part_problems, plan_parts, unmet_needs
 from eddyform.runfile.preparing import Preparing
