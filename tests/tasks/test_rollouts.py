@@ -13,7 +13,7 @@ from scipy import ndimage, stats
 
 import eddyform
 from eddyform.batch.batch import DATASET, MEMBER, Batch
-from eddyform.batch.coarse_graphs import levels_of
+from eddyform.batch.graphs import levels_of
 from eddyform.batch.needs import Demand
 from eddyform.core.seeding import Draw
 from eddyform.datasets.mixture import Mixture

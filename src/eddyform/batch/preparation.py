@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from eddyform.batch.batch import Batch
-from eddyform.batch.coarse_graphs import without_coarse_edges
+from eddyform.batch.graphs import without_coarse_edges
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.core.errors import DataError
 from eddyform.core.seeding import Draw

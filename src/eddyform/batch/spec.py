@@ -256,7 +256,7 @@ class DataSpec:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "DataSpec":
         """The inverse of ``dataclasses.asdict``, also by way of JSON."""
-        stored = _with_tuples(stored)
+        stored = with_tuples(stored)
         nested: dict[str, Any] = {key: Normalizer(**stored[key]) for key in NORMALIZERS}
         nested["regions"] = {name: cls.from_dict(region) for name, region in stored.get("regions", {}).items()}
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
@@ -269,10 +269,11 @@ class DataSpec:
         return cls(**{**stored, **nested})
 
 
-def _with_tuples(value: Any) -> Any:
+def with_tuples(value: Any) -> Any:
+    """Return ``value`` with all lists in it as tuples, which is how a spec holds them."""
     if isinstance(value, Mapping):
-        return {key: _with_tuples(item) for key, item in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
+        return {key: with_tuples(item) for key, item in value.items()}
+    return tuple(map(with_tuples, value)) if isinstance(value, list | tuple) else value
 
 
 def field_range_key(field: str, parameters: Iterable[str]) -> str:

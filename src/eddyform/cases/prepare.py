@@ -12,7 +12,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import AREAS, INPUTS, Edges
 from eddyform.batch.boundaries import BOUNDARY, FROM_FILES, IMPOSED_BY
-from eddyform.batch.coarse_graphs import coarse_edges
+from eddyform.batch.graphs import coarse_edges
 from eddyform.batch.natural_units import scale_factors
 from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from eddyform.batch.batch import INPUTS, Batch
-from eddyform.batch.coarse_graphs import levels_of
+from eddyform.batch.graphs import levels_of
 from eddyform.batch.needs import Needs
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError

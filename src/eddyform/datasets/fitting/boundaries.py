@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ import torch
 from eddyform.batch.boundaries import FROM_FILES, Patch
 from eddyform.batch.natural_units import case_factors
 from eddyform.batch.point_features import BOUNDARY_TYPES
-from eddyform.batch.spec import DataSpec
+from eddyform.batch.spec import DataSpec, with_tuples
 from eddyform.cases.bounded_shape import HOLES, OUTLINE
 from eddyform.cases.shapes import CaseShape, fit_wall_units
 from eddyform.core.errors import DataError, SettingError, suggest
@@ -118,11 +117,7 @@ def with_facets(patch: Patch, surface: Surface) -> Patch:
     """Return ``patch`` with this ``surface`` per unit of depth. The halves of a face on a plane mesh become one."""
     _, rows, same = np.unique(surface.centres, axis=0, return_index=True, return_inverse=True)
     vectors = sums_by(same.ravel(), surface.vectors) / surface.depth
-    return replace(patch, facets=_as_tuples(surface.corners[rows].tolist()), vectors=_as_tuples(vectors.tolist()))
-
-
-def _as_tuples(rows: Any) -> Any:
-    return tuple(map(_as_tuples, rows)) if isinstance(rows, list) else rows
+    return replace(patch, facets=with_tuples(surface.corners[rows].tolist()), vectors=with_tuples(vectors.tolist()))
 
 
 def are_alike(surfaces: Sequence[Surface | None]) -> bool:

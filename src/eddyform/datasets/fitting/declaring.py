@@ -196,7 +196,9 @@ def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSu
             hint = suggest(column, stored) if stored else "Put a results.csv with a column case beside the cases."
             raise SettingError("quantities", f"{name}: no training case has the result '{column}'. {hint}")
         units = [float(case_factors(spec.result_scales, [name], case.parameters)) for case in known]
-        typical[name] = _typical(np.array([results[case.name][column] for case in known]) / units)
+        spread = Spread.of((np.array([results[case.name][column] for case in known]) / units)[:, None])
+        mean, deviation = float(spread.mean[0]), float(spread.variance[0]) ** 0.5
+        typical[name] = mean, max(deviation, 0.01 * abs(mean)) or 1.0
     stated = {column: unit for case in cases for column, unit in source.result_units(case.name).items()}
     return replace(spec, typical_results=typical, result_units=stated)
 
@@ -210,9 +212,3 @@ def with_sensitivities(spec: DataSpec, training: Dataset) -> DataSpec:
     by_case = [sensitivities(declared, training.sample(index, WHOLE_DRAW)) for index in chosen]
     means = {column: statistics.fmean(of_case[column] for of_case in by_case) for column in by_case[0]}
     return replace(spec, sensitivities={column: mean or 1.0 for column, mean in means.items()})
-
-
-def _typical(values: Doubles) -> tuple[float, float]:
-    """Return the mean and the deviation, which is at least a hundredth of the mean."""
-    spread = Spread.of(values[:, None])
-    return float(spread.mean[0]), max(float(spread.variance[0]) ** 0.5, 0.01 * abs(float(spread.mean[0]))) or 1.0

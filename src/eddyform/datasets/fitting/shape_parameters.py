@@ -8,8 +8,7 @@ import torch
 
 from eddyform.batch.shape_law import Outline, ShapeLaw, shape_moments
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.bounded_shape import BoundedShape
-from eddyform.cases.shapes import CaseShape
+from eddyform.cases.reading import shape_of
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.surfaces.surface import Surface
@@ -40,8 +39,7 @@ def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummar
         case = cases[number].name
         if spec.walls is None:
             return source.positions(case).double().numpy()
-        shape = BoundedShape(spec, source, case) if spec.boundaries else CaseShape(source, case, spec.walls.regions)
-        return shape.walls
+        return shape_of(spec, source, case).walls
 
     if len({(case.points, case.lower, case.upper, case.spacing) for case in cases}) == 1:
         first = _places(outline_of(0))

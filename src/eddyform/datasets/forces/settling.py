@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eddyform.batch.spec import DataSpec
+from eddyform.batch.spec import DataSpec, with_tuples
 from eddyform.cases.reading import shape_of
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.picking import spaced_indices
@@ -64,15 +64,11 @@ def _has_trained_unsettled(force: Force, stored: Mapping[str, Any]) -> bool:
     if stored.get("kind") != "force" or "force_unit" in stored:
         return False
     neutral = {"reference_pressure": 0, "density": 1}
-    stored_keys = vars(quantity_of(stored))
-    for key, value in vars(force).items():
-        if _as_list(stored_keys[key]) not in (_as_list(value), neutral.get(key) if value is None else value):
+    stored_keys = with_tuples(vars(quantity_of(stored)))
+    for key, value in with_tuples(vars(force)).items():
+        if stored_keys[key] not in (value, neutral.get(key) if value is None else value):
             return False
     return True
-
-
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
 
 
 def _has_facets(walls: SolvedWalls, quantity: FieldQuantity) -> bool:
