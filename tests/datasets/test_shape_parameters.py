@@ -11,8 +11,7 @@ import eddyform
 from eddyform.batch.spec import DataSpec
 from eddyform.datasets.fitting.shape_parameters import fit_shape_law
 from eddyform.geometry.surfaces.surface import surface_of
-from eddyform.trust.descriptions import WALLS, Probes
-from eddyform.trust.novelty import KnownCases
+from eddyform.trust.novelty import WALLS, KnownCases, Probes
 from tests.support.shapes import WITH_WALL, circle, mesh_of, write_cylinders
 from tests.support.surrogates import column, command, table
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 import eddyform
 from eddyform.core.errors import UserError
-from eddyform.designs.goals import Goal
+from eddyform.designs.optimum import Goal
 from eddyform.models.slice_model import SliceModel
 from tests.support import wakes
 from tests.support.shapes import WITH_WALL, circle, lift_of, past_a_cylinder, ring

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import eddyform
 from eddyform.core.names import as_file_name
 from eddyform.files.destinations import Inputs, claimed_file, claimed_folder
-from eddyform.inference.outputs.case_files import CaseFiles
+from eddyform.inference.outputs.files import CaseFiles
 from eddyform.inference.outputs.quantity_table import Columns
 from eddyform.sources.formats.openfoam.starting_case import StartingCase
 from tests.inference.test_predict import MODEL

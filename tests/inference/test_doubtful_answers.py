@@ -13,9 +13,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.batch.wall_units import WallUnits
 from eddyform.core.errors import DataError, UserError
 from eddyform.designs import optimum
-from eddyform.inference.inputs.parameter_checks import check_signs
-from eddyform.trust.descriptions import WALLS, Probes
-from eddyform.trust.novelty import KnownCases
+from eddyform.inference.inputs.parameters import check_signs
+from eddyform.trust.novelty import WALLS, KnownCases, Probes
 from tests.support.lab import put
 from tests.support.shapes import circle, lift_of, past_a_cylinder, ring, write_cylinders
 from tests.support.surrogates import column, command, trained_on_cylinders

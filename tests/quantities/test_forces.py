@@ -22,7 +22,7 @@ from eddyform.core.errors import DataError, SettingError
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.simulation_dataset import RegionChoice, SimulationDataset
 from eddyform.geometry.surfaces.boundaries import cell_centres
-from eddyform.inference.case_quantities import CaseQuantities
+from eddyform.inference.estimates import CaseQuantities
 from eddyform.inference.inputs.arrays import CASE, GivenArrays
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, main_columns

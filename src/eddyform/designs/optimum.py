@@ -3,19 +3,23 @@
 import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
+from typing import Self
 
 import numpy as np
+import torch
 
-from eddyform.cases.frames import NOVELTY
+from eddyform.cases.frames import HIGH, LOW, NOVELTY
 from eddyform.core.errors import UserError, listed, suggest
-from eddyform.designs.goals import Goal, Table
 from eddyform.designs.table import OBJECTIVE
+from eddyform.fields.formula import computed, formula_problems, parameters_in, written_name
 from eddyform.inference.answers import CaseSweep
 from eddyform.inference.inputs.cases import InputCases
-from eddyform.inference.inputs.parameter_checks import shape_parameters
+from eddyform.inference.inputs.parameters import shape_parameters
 from eddyform.inference.outputs.quantity_table import CASE, Row
 from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
@@ -23,12 +27,72 @@ from eddyform.trust.novelty import TRUSTED_NOVELTY
 
 logger = logging.getLogger(__name__)
 
+Table = Mapping[str, np.ndarray]
+"""[designs] for each column and parameter."""
+
+_MOST_NAMES = 10
+_COMPARISON = re.compile(r"(<=?|>=?)(?=(?:[^`]*`[^`]*`)*[^`]*$)")  # outside backticks
+
 Bounds = Mapping[str, tuple[float, float]]
 
 _GENERATIONS, _GENERATIONS_IN_VAIN = 2000, 100
 _FIRST_LOOK, _TOLERANCE = 32, 1e-4  # designs, and the share of their costs' spread to which a search converges
 _ROUNDING, _ON_THE_EDGE = 1e-12, 1e-3
-_TRUST = Goal(f"{NOVELTY} <= {TRUSTED_NOVELTY:g}", f"{TRUSTED_NOVELTY} - {NOVELTY}")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """An objective, or a constraint whose ``formula`` must not be negative. ``text`` is what the user wrote."""
+
+    text: str
+    formula: str
+
+    @classmethod
+    def objective(cls, text: str, names: Collection[str]) -> Self:
+        if _COMPARISON.search(text):
+            raise UserError(f"'{text}' compares, so it is no objective. Give it as a constraint.")
+        return cls(text, _formula(text, names))
+
+    @classmethod
+    def constraint(cls, text: str, names: Collection[str]) -> Self:
+        parts = _COMPARISON.split(text)
+        if len(parts) != 3:
+            raise UserError(f"the constraint '{text}' needs one >= or <=, as in 'lift >= 500'. Write two for a range.")
+        left, right = _formula(parts[0], names), _formula(parts[2], names)
+        return cls(text, f"({left}) - ({right})" if parts[1].startswith(">") else f"({right}) - ({left})")
+
+    @property
+    def names(self) -> list[str]:
+        return parameters_in(self.formula)
+
+    def values(self, table: Table) -> np.ndarray:
+        columns = {name: torch.from_numpy(table[name]) for name in self.names}
+        return computed(self.formula, columns, torch.from_numpy(next(iter(table.values())))).numpy()
+
+    def least(self, table: Table) -> np.ndarray:
+        """Return [designs] the lowest value that it has with each column at either end of its interval."""
+        uncertain = [name for name in self.names if name + LOW in table]
+        corners = product((LOW, HIGH), repeat=len(uncertain))
+        ends = ({name: table[name + end] for name, end in zip(uncertain, corner, strict=True)} for corner in corners)
+        return np.asarray(np.min([self.values({**table, **columns}) for columns in ends], axis=0))
+
+
+def _formula(text: str, names: Collection[str]) -> str:
+    """Return ``text`` as a formula. A name with a slash or a space needs no backticks: the longest that fits counts."""
+    options = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    formula = re.sub(
+        rf"`[^`]*`|(?<![\w.])({options})(?![\w(])",
+        lambda match: written_name(match[1]) if match[1] else match[0],
+        text.strip(),
+    )
+    if problem := next(iter(formula_problems(formula)), None):
+        raise UserError(f"'{text.strip()}': {problem.message}")
+    if unknown := [name for name in parameters_in(formula) if name not in names]:
+        word = next(iter(re.findall(rf"[\w/]*\b{re.escape(unknown[0])}\b[\w/]*", text)), unknown[0])
+        raise UserError(f"'{text.strip()}': the model has no quantity or parameter '{word}'. {suggest(word, names)}")
+    if len(parameters_in(formula)) > _MOST_NAMES:
+        raise UserError(f"'{text.strip()}' reads more than {_MOST_NAMES} names. Simplify it.")
+    return formula
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +123,7 @@ class Search:
             )
         elif predictor.intervals is None and self.constraints:
             logger.warning("the model is not calibrated, so the constraints have no margin for its error")
-        self.inputs.warn_of_idle_parameters()
+        self.inputs.warn_of_flags()
         for name in self.integers:
             if name not in self._bounds or math.ceil(self._bounds[name][0]) > self._bounds[name][1]:
                 hint = suggest(name, self._bounds.keys() - {name})
@@ -84,7 +148,9 @@ class Search:
         predictor = self.inputs.predictor
         names = [*predictor.quantities.columns, *predictor.parameters]
         constraints = [Goal.constraint(text, names) for text in self.constraints]
-        return Goal.objective(self.objective, names), constraints + ([] if predictor.known is None else [_TRUST])
+        if predictor.known is not None:
+            constraints.append(Goal(f"{NOVELTY} <= {TRUSTED_NOVELTY:g}", f"{TRUSTED_NOVELTY} - {NOVELTY}"))
+        return Goal.objective(self.objective, names), constraints
 
     @cached_property
     def _bounds(self) -> dict[str, tuple[float, float]]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,14 +17,12 @@ from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.outputs.quantity_table import CASE, DESIGN, Row
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
-from eddyform.trust.descriptions import PARAMETER, parameter_rows
 from eddyform.trust.intervals import Estimate
+from eddyform.trust.novelty import PARAMETER, Description, describe_parameters, joined
 
 logger = logging.getLogger(__name__)
 
 _AT_ONCE = 1024
-
-Rows = Mapping[str, Tensor]
 
 
 def suggest_designs(predictor: Predictor, designs: Sequence[Design], count: int) -> list[Row]:
@@ -33,7 +31,7 @@ def suggest_designs(predictor: Predictor, designs: Sequence[Design], count: int)
         {DESIGN: design.name or design.case or str(number), **design.parameters}
         for number, design in enumerate(designs)
     ]
-    return _ranked(predictor, candidates, parameter_rows([design.parameters for design in designs]), None, count)
+    return _ranked(predictor, candidates, describe_parameters([design.parameters for design in designs]), None, count)
 
 
 def suggest_cases(inputs: InputCases, designs: Sequence[Design], count: int) -> list[Row]:
@@ -49,18 +47,14 @@ def suggest_cases(inputs: InputCases, designs: Sequence[Design], count: int) -> 
         parameters = [design.parameters for design in of_case]
         sweep.check(parameters)
         candidates += [{CASE: case, **design} for design in parameters]
-        parts.append({aspect: rows.expand(len(of_case), -1) for aspect, rows in sweep.rows(parameters).items()})
+        parts.append({aspect: rows.expand(len(of_case), -1) for aspect, rows in sweep.describe(parameters).items()})
         if is_ensemble:
-            spreads += [
-                _disagreement(predictor, deque(rollout, maxlen=1)[0]) for rollout in sweep.estimates(parameters)
-            ]
-    shared = [aspect for aspect in parts[0] if all(aspect in part for part in parts)]
-    rows = {aspect: torch.cat([part[aspect] for part in parts]) for aspect in shared}
-    return _ranked(predictor, candidates, rows, torch.tensor(spreads) if is_ensemble else None, count)
+            spreads += [_disagreement(predictor, rollout) for rollout in sweep.estimates(parameters)]
+    return _ranked(predictor, candidates, joined(parts), torch.tensor(spreads) if is_ensemble else None, count)
 
 
 def _ranked(
-    predictor: Predictor, candidates: Sequence[Row], rows: Rows, spreads: Tensor | None, count: int
+    predictor: Predictor, candidates: Sequence[Row], rows: Description, spreads: Tensor | None, count: int
 ) -> list[Row]:
     known = predictor.known
     assert known is not None
@@ -87,11 +81,12 @@ def _ranked(
     return [{RANK: rank + 1, **candidates[best], NOVELTY: novelties[rank]} for rank, best in enumerate(chosen)]
 
 
-def _selected(rows: Rows, chosen: Tensor) -> dict[str, Tensor]:
+def _selected(rows: Description, chosen: Tensor) -> dict[str, Tensor]:
     return {aspect: values[chosen] for aspect, values in rows.items()}
 
 
-def _disagreement(predictor: Predictor, estimate: Estimate) -> float:
-    """Return the members' spread as a share of how much a field varies over the case, as the mean over the fields."""
+def _disagreement(predictor: Predictor, rollout: Iterable[Estimate]) -> float:
+    """Return the members' last spread as a share of how much a field varies, as the mean over the fields."""
+    (estimate,) = deque(rollout, maxlen=1)
     names = [name for name, _, _ in predicted_fields(predictor.spec) if name in estimate.field_spreads]
     return float(np.mean([estimate.field_spreads[name].mean() / (estimate.fields[name].std() or 1) for name in names]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +10,13 @@ import numpy as np
 from eddyform.cases.frames import DOUBTFUL, NOVELTY
 from eddyform.cases.start import Start
 from eddyform.core.errors import UserError
+from eddyform.core.names import as_file_name
 from eddyform.designs.table import Design, by_case
-from eddyform.inference.answers import CaseSweep, table_columns
+from eddyform.inference.answers import CaseSweep
 from eddyform.inference.job import Job
-from eddyform.inference.outputs.case_files import CaseFiles, file_stems
 from eddyform.inference.outputs.destination import Destination
-from eddyform.inference.outputs.files import Timed
-from eddyform.inference.outputs.quantity_table import CASE, DESIGN, TABLE, TIME, Columns, Row, warn_of_lacking
+from eddyform.inference.outputs.files import CaseFiles, Timed, file_stems
+from eddyform.inference.outputs.quantity_table import CASE, DESIGN, TABLE, TIME, Columns, Row
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.trust.novelty import TRUSTED_NOVELTY
 
@@ -33,7 +33,7 @@ class Sweep:
 
     @property
     def header(self) -> list[str]:
-        return [CASE, DESIGN, *self._swept_columns, *(table_columns(self.job.inputs.predictor) or [DOUBTFUL])]
+        return [CASE, DESIGN, *self._swept_columns, *(self.job.inputs.predictor.columns or [DOUBTFUL])]
 
     def run(self, destination: Destination, formats: Sequence[str]) -> Iterator[Path]:
         """Yield the files, which appear together at the end. Fields are written only in the ``formats`` given."""
@@ -48,13 +48,9 @@ class Sweep:
         units = {column: stated[name] for name, column in self._parameter_columns.items() if name in stated}
         with destination.claimed([*names, PLOT], Columns(self.header, units | self.job.units, is_sweep=True)):
             drafts = {case: destination.new_draft(case) for case in self._by_case}
-
-            def write(number: int, start: Start, frames: Sequence[Timed]) -> None:
-                files.write(drafts[start.name].folder, start, f"{stems[start.name]}.{number}", frames)
-
-            self.job.warn_of_flags()
+            self.job.inputs.warn_of_flags()
             for case, draft in drafts.items():
-                draft.rows.extend(self._rows_of(case, write if formats else None))
+                draft.rows.extend(self._rows_of(case, partial(files.write, draft.folder) if formats else None))
             plot = destination.new_draft(None)
             self._plot([row for draft in drafts.values() for row in draft.rows], plot.folder / PLOT)
             written = destination.finish(*drafts.values(), plot)
@@ -69,18 +65,18 @@ class Sweep:
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows of the table."""
-        self.job.warn_of_flags()
+        self.job.inputs.warn_of_flags()
         for case in self._by_case:
             yield from self._rows_of(case, None)
 
-    def _rows_of(self, case: str, write: Callable[[int, Start, Sequence[Timed]], None] | None) -> Iterator[Row]:
-        """Yield a row for each design and time. ``write`` gets each design's number, start and fields."""
+    def _rows_of(self, case: str, write: Callable[[Start, str, Sequence[Timed]], None] | None) -> Iterator[Row]:
+        """Yield a row for each design and time. ``write`` gets each design's start, file stem and fields."""
         inputs, designs = self.job.inputs, self._by_case[case]
         question = replace(self.job.question, with_fields=write is not None)
         start = inputs.start(case, question.steps)
         sweep = CaseSweep(inputs.predictor, start, question, may_move=True)
         by_design = sweep.answers([design.parameters for design in designs])
-        warn_of_lacking(case, sweep.quantities.lacking)
+        sweep.warn_of_lacking()
         for number, (design, answers) in enumerate(zip(designs, by_design, strict=True)):
             parameters = {self._parameter_columns[name]: value for name, value in design.parameters.items()}
             frames = []
@@ -90,7 +86,7 @@ class Sweep:
                 label: Row = {CASE: case, DESIGN: design.name or str(number), **parameters, DOUBTFUL: 0.0, TIME: time}
                 yield {**label, **answer.columns}
             if write is not None:
-                write(number, sweep.start_of(design.parameters), frames)
+                write(sweep.start_of(design.parameters), f"{as_file_name(case)}.{number}", frames)
 
     @property
     def _swept_columns(self) -> list[str]:
@@ -102,7 +98,7 @@ class Sweep:
 
     @cached_property
     def _parameter_columns(self) -> dict[str, str]:
-        taken = (CASE, DESIGN, TIME, NOVELTY, DOUBTFUL, *table_columns(self.job.inputs.predictor))
+        taken = (CASE, DESIGN, TIME, NOVELTY, DOUBTFUL, *self.job.inputs.predictor.columns)
         return {name: PARAMETER_PREFIX + name if name in taken else name for name in self.designs[0].parameters}
 
 

@@ -14,7 +14,6 @@ from eddyform.cases.frames import DOUBTFUL, ENDINGS, NOVELTY
 from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.core.limits import MOST_DESIGNS
 from eddyform.fields.units import converted
-from eddyform.inference.answers import table_columns
 from eddyform.inference.outputs.quantity_table import DESIGN
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.tables.column_names import coordinate_test
@@ -94,7 +93,7 @@ def read_designs(file: Path, predictor: Predictor) -> list[Design]:
     naming = [name for name in naming if name not in spec.parameters]
     of_cases = next((name for name in naming if _CASE_COLUMN.match(name)), None)
     of_designs = next((name for name in naming if name != of_cases), None)
-    answered = {name + ending for name in table_columns(predictor) for ending in ENDINGS}
+    answered = {name + ending for name in predictor.columns for ending in ENDINGS}
     passed_over = {*naming, NOVELTY, DOUBTFUL, RANK, OBJECTIVE, DESIGN, *answered} - set(spec.parameters)
     kept = {name: cells for name, cells in table.columns.items() if name not in passed_over}
     numbers = Table(file, kept, table.described, table.lines, table.repeats).numbers(None)

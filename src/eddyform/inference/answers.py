@@ -4,8 +4,8 @@
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,19 +13,16 @@ from torch import Tensor
 
 from eddyform.batch.batch import QUERIES
 from eddyform.cases.bounded_shape import BoundedShape
-from eddyform.cases.frames import DOUBTFUL, HIGH, LOW, NOVELTY, SPREAD, Frame, Parameters
+from eddyform.cases.frames import DOUBTFUL, NOVELTY, SPREAD, Parameters
 from eddyform.cases.start import Start
-from eddyform.inference.case_quantities import CaseQuantities
-from eddyform.inference.estimates import Estimator
-from eddyform.inference.inputs.moved_meshes import moved, moves_with_parameters
-from eddyform.inference.inputs.parameter_checks import check_designs
+from eddyform.inference.estimates import CaseQuantities, Estimator
+from eddyform.inference.inputs.parameters import check_designs, moved, placed_points
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
 from eddyform.models.slice_model import SliceModel
-from eddyform.trust.descriptions import Description, parameter_rows
 from eddyform.trust.intervals import Estimate, Intervals
-from eddyform.trust.novelty import TRUSTED_NOVELTY, stacked_rows
+from eddyform.trust.novelty import TRUSTED_NOVELTY, Description, describe_parameters, joined
 from eddyform.trust.ranges import contradictions, unfamiliar, unfamiliar_parameters, unfamiliar_queries
 
 logger = logging.getLogger(__name__)
@@ -33,22 +30,6 @@ logger = logging.getLogger(__name__)
 AS_IT_IS: Sequence[Parameters] = ({},)
 """The designs of a plain prediction: one, which changes no parameter."""
 _NOVELTIES_AT_ONCE = 1024
-
-
-@dataclass(frozen=True)
-class Answer:
-    """One step of one design. ``columns`` are those of ``quantities.csv`` that the input allows."""
-
-    fields: Frame
-    columns: dict[str, float]
-    parameters: Parameters
-
-
-def table_columns(predictor: Predictor) -> list[str]:
-    """Return all columns that an answer may have, in their order."""
-    if predictor.intervals is None:
-        return [*predictor.quantities.columns, DOUBTFUL] if predictor.quantities.columns else []
-    return [*(name + ending for name in predictor.quantities.columns for ending in ("", LOW, HIGH)), NOVELTY, DOUBTFUL]
 
 
 class CaseSweep:
@@ -60,17 +41,12 @@ class CaseSweep:
     def __init__(self, predictor: Predictor, start: Start, question: Question, *, may_move: bool = False) -> None:
         predictor.check(question.steps, question.queries, question.stepper)
         self._predictor, self._start, self._question = predictor, start, question
-        self._moves = may_move and moves_with_parameters(predictor, start)
+        model = predictor.model
+        self._moves = may_move and isinstance(model, PodModel) and model.moves(placed_points(predictor.spec, start))
 
     @property
     def quantities(self) -> CaseQuantities:
         return self._estimator.quantities
-
-    @cached_property
-    def description(self) -> Description:
-        """What the case is like, for a model that knows its training cases."""
-        assert self._predictor.known is not None
-        return self._predictor.known.describe(self._start)
 
     def start_of(self, design: Parameters) -> Start:
         return moved(self._predictor, self._start, design) if self._moves else self._start.under(design)
@@ -80,8 +56,11 @@ class CaseSweep:
         complete = [{**self._start.parameters, **design} for design in designs]
         check_designs(self._predictor, self._start, complete, moves=self._moves)
 
-    def answers(self, designs: Sequence[Parameters], *, warns: bool = True) -> Iterator[Iterator[Answer]]:
-        """Return the answers of each design, by step. Mistakes raise at once, and not at the first step."""
+    def answers(self, designs: Sequence[Parameters], *, warns: bool = True) -> Iterator[Iterator[Estimate]]:
+        """Return each design's answers by step. Mistakes raise at once, and not at the first step.
+
+        Their fields include spreads and intervals. Their columns are those of ``quantities.csv`` that the input allows.
+        """
         self.check(designs)
         novelties = self._novelties(designs)
         if warns:
@@ -97,12 +76,12 @@ class CaseSweep:
         else:
             yield from ([estimate] for estimate in self._estimator.steady(designs))
 
-    def rows(self, designs: Sequence[Parameters]) -> dict[str, Tensor]:
-        """Return what the designs are like, as ``KnownCases`` takes it. An aspect that they share has one row."""
+    def describe(self, designs: Sequence[Parameters]) -> Description:
+        """Return what the designs are like, if the model knows its cases. An aspect that they share has one row."""
         assert self._predictor.known is not None
         if self._moves:
-            return stacked_rows([self._predictor.known.describe(self.start_of(design)) for design in designs])
-        return stacked_rows([self.description]) | parameter_rows(designs)
+            return joined([self._predictor.known.describe(self.start_of(design)) for design in designs])
+        return self._description | describe_parameters(designs)
 
     def warn_of(self, designs: Sequence[Parameters]) -> None:
         """Say why answers are marked as doubtful, once for all ``designs``."""
@@ -111,11 +90,21 @@ class CaseSweep:
         for doubt in (*outside, *self._doubts):
             logger.warning(f"{self._start.name}: {doubt}. What this bears on is marked as {DOUBTFUL}")
 
+    def warn_of_lacking(self, explained: Collection[str] = ()) -> None:
+        for name, reason in self.quantities.lacking.items():
+            if name not in explained:
+                logger.warning(f"{self._start.name}: the quantity {name} is left empty, since {reason.rstrip('.')}")
+
     def is_doubtful(self, parameters: Parameters) -> bool:
         """Return whether something besides the novelty speaks against an answer under these ``parameters``."""
         if self._doubts or self._predictor.doubts or self._is_driven_too_far:
             return True
         return any(unfamiliar_parameters(self._predictor.spec, {name: [value] for name, value in parameters.items()}))
+
+    @cached_property
+    def _description(self) -> dict[str, Tensor]:
+        assert self._predictor.known is not None
+        return self._predictor.known.describe(self._start)
 
     @cached_property
     def _estimator(self) -> Estimator:
@@ -124,7 +113,7 @@ class CaseSweep:
     def _estimator_of(self, design: Parameters) -> Estimator:
         return Estimator(self._predictor, self.start_of(design), self._question)
 
-    def _answers_of_design(self, estimates: Iterable[Estimate], novelty: float | None) -> Iterator[Answer]:
+    def _answers_of_design(self, estimates: Iterable[Estimate], novelty: float | None) -> Iterator[Estimate]:
         spec, quantities, intervals = self._predictor.spec, self._predictor.quantities, self._intervals
         # Beyond the trusted novelty nothing is promised, but a narrow interval would suggest that it is.
         widening = max((novelty or 0) / TRUSTED_NOVELTY, 1)
@@ -140,7 +129,7 @@ class CaseSweep:
             is_doubtful = widening > 1 or has_diverged or self.is_doubtful(estimate.parameters)
             if is_doubtful or quantities.columns or novelty is not None:
                 columns[DOUBTFUL] = float(is_doubtful)
-            yield Answer(fields, columns, estimate.parameters)
+            yield replace(estimate, fields=fields, columns=columns)
 
     @cached_property
     def _intervals(self) -> Intervals | None:
@@ -181,7 +170,7 @@ class CaseSweep:
             doubts += start.shape.doubts
         if self._question.queries is not None:
             doubts += unfamiliar_queries(spec, start, self._question.queries)
-        if predictor.drifts(self._question.stepper):
+        if self._question.stepper.mode == "latent" and not predictor.trained_in_latent:
             doubts.append("the model was not trained for latent rollouts, so this one will drift")
         return doubts
 
@@ -198,7 +187,7 @@ class CaseSweep:
         if (known := self._predictor.known) is None:
             return [None] * len(designs)
         parts = (designs[first : first + _NOVELTIES_AT_ONCE] for first in range(0, len(designs), _NOVELTIES_AT_ONCE))
-        return [novelty for part in parts for novelty in known.novelty(self.rows(part)).expand(len(part)).tolist()]
+        return [novelty for part in parts for novelty in known.novelty(self.describe(part)).expand(len(part)).tolist()]
 
     def _warn_of_novelty(self, designs: Sequence[Parameters], novelties: Sequence[float | None]) -> None:
         beyond = [novelty for novelty in novelties if novelty is not None and novelty > TRUSTED_NOVELTY]
@@ -209,5 +198,5 @@ class CaseSweep:
             count = f"{len(beyond)} of {len(designs)} designs"
             logger.warning(f"{name}: {count} have a novelty of up to {limit}. Their intervals may not hold")
         else:
-            aspect = self._predictor.known.strangest_aspect(self.description)
+            aspect = self._predictor.known.strangest_aspect(self._description)
             logger.warning(f"{name}: its novelty is {limit}. It is unlike the training cases in {aspect}")

@@ -1,19 +1,30 @@
 """From the frames of an ensemble's members to their mean, their spread and their quantities."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from eddyform.batch.batch import QUERIES
-from eddyform.cases.frames import Frames, Parameters, parameter_columns
+from eddyform.batch.spec import DataSpec
+from eddyform.cases.frames import Frames, Parameters, field_key, parameter_columns
+from eddyform.cases.shapes import CaseShape
 from eddyform.cases.start import Start
-from eddyform.inference.case_quantities import CaseQuantities
+from eddyform.core.errors import UserError
+from eddyform.datasets.forces.symmetry import obstacle_in
+from eddyform.geometry.points import Points, concatenate
+from eddyform.geometry.surfaces.boundaries import is_off
 from eddyform.inference.members import Members
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
+from eddyform.quantities.declared import Quantities
+from eddyform.quantities.force import SettledForce
+from eddyform.quantities.in_batches import RESULTS, region_values
+from eddyform.quantities.quantity import FieldQuantity
+from eddyform.quantities.reductions import PointValue
 from eddyform.trust.intervals import Estimate
 
 
@@ -42,26 +53,25 @@ class Estimator:
 
     def _steps(self, designs: Sequence[Parameters]) -> Iterator[list[Estimate]]:
         """Yield the estimates of all ``designs`` at each step."""
-        on_own_points: Iterable[list[Frames]] = (
-            self._on_own_points.steps(designs) if self._on_own_points else repeat([])
-        )
+        on_own_points = self._on_own_points.steps(designs) if self._on_own_points else repeat(None)
         steps = zip(self._members.steps(designs), on_own_points, strict=False)
         for step, (members, for_quantities) in enumerate(steps, start=0 if self._question.with_present else 1):
             of_the_case = self._start.parameters_at(step)
             yield self._estimates(members, for_quantities or members, [{**of_the_case, **design} for design in designs])
 
+    @np.errstate(invalid="ignore", over="ignore")  # A rollout that has diverged gets its own warning.
     def _estimates(
         self, members: Sequence[Frames], on_own_points: Sequence[Frames], parameters: Sequence[Parameters]
     ) -> list[Estimate]:
         """The quantities are those of the mean fields, and their spreads those among each member's own."""
         values = parameter_columns(parameters)
         columns = {name: column.tolist() for name, column in self.quantities(_mean(on_own_points), values).items()}
-        column_spreads, fields, field_spreads = {}, {}, {}
+        fields = _mean(members) if self._question.with_fields else {}
+        column_spreads, field_spreads = {}, {}
         if len(members) > 1:
             by_member = [self.quantities(frames, values) for frames in on_own_points]
             column_spreads = {name: torch.stack([row[name] for row in by_member]).std(0).tolist() for name in columns}
-        if self._question.with_fields:
-            fields, field_spreads = _mean(members), _spread(members)
+            field_spreads = {name: np.std([frames[name] for frames in members], axis=0, ddof=1) for name in fields}
         return [
             Estimate(
                 fields={name: field[number] for name, field in fields.items()},
@@ -74,15 +84,62 @@ class Estimator:
         ]
 
 
-@np.errstate(invalid="ignore", over="ignore")  # A rollout that has diverged gets its own warning.
 def _mean(members: Sequence[Frames]) -> Frames:
     if len(members) == 1:
         return members[0]
     return {name: np.mean([frames[name] for frames in members], axis=0) for name in members[0]}
 
 
-@np.errstate(invalid="ignore", over="ignore")
-def _spread(members: Sequence[Frames]) -> Frames:
-    if len(members) == 1:
-        return {}
-    return {name: np.std([frames[name] for frames in members], axis=0, ddof=1) for name in members[0]}
+class CaseQuantities:
+    """The quantities that a case's ``shape`` allows. ``is_bare`` says that it is a surface without its volume.
+
+    Attributes:
+        lacking: Why each of the others cannot be computed, by its name.
+        point_sets: The sets of points whose fields they read.
+    """
+
+    def __init__(self, spec: DataSpec, shape: CaseShape, *, is_bare: bool) -> None:
+        self._declared = declared = Quantities(spec)
+        self._points: dict[str, Points] = {}
+        self.lacking: dict[str, str] = {}
+        for name, quantity in declared.of_fields.items():
+            try:
+                self._points[name] = self._measured_points(quantity, shape, is_bare=is_bare)
+            except UserError as error:  # The fields are worth having without it.
+                self.lacking[name] = str(error)
+        for name, summands in declared.summands.items():
+            if reasons := [self.lacking.pop(summand) for summand in summands if summand in self.lacking]:
+                self.lacking[name] = reasons[0]
+        self.point_sets = {declared.field_region(declared.of_fields[name]) or QUERIES for name in self._points}
+
+    def __call__(self, frames: Frames, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return [B] for each column, from the ``frames`` of B designs at the case's own points."""
+        declared, summands = self._declared, {}
+        for name, points in self._points.items():
+            spec, region = declared.spec_for(declared.of_fields[name]), declared.field_region(declared.of_fields[name])
+            fields = {field: torch.from_numpy(frames[field_key(region, field)]) for field in spec.grouped(spec.fields)}
+            count = len(next(iter(fields.values())))
+            rows = {field: values.reshape(count * len(points.pos), -1) for field, values in fields.items()}
+            summands[name] = region_values(spec, concatenate([points] * count), rows, parameters)
+        keys = {name: field_key(RESULTS, name) for name in declared.results}
+        results = {name: torch.from_numpy(frames[key][:, 0]) for name, key in keys.items() if key in frames}
+        return results | declared.summed(summands)
+
+    def _measured_points(self, quantity: FieldQuantity, shape: CaseShape, *, is_bare: bool) -> Points:
+        """Return the physical points of a quantity with what each stands for, or raise why it cannot be computed."""
+        region, walls = self._declared.field_region(quantity), self._declared.spec.walls
+        if quantity.region is not None and not shape.has(quantity.region):
+            raise UserError(f"the input has no region '{quantity.region}'.")
+        if region is None and is_bare and not quantity.needs_wall:
+            raise UserError("the input is a surface alone.")
+        positions = torch.from_numpy(shape.positions(region))
+        points = Points(positions, None, (len(positions),))
+        if (measures := shape.measures(region, beside=quantity.region if region is None else None)) is not None:
+            points = measures.attached_to(points)
+        if isinstance(quantity, PointValue) and is_off(shape.mesh(region), quantity.position):
+            raise UserError("its position is not on this case's mesh.")
+        were_closed = walls.are_closed if walls else None
+        misfit = obstacle_in(shape, quantity, were_closed) if isinstance(quantity, SettledForce) else None
+        if obstacle := misfit or quantity.obstacle(points):
+            raise UserError(obstacle)
+        return points

@@ -1,26 +1,26 @@
 """Predicting for the cases in a file or folder."""
 
 import logging
-import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from eddyform.cases.frames import DOUBTFUL
+import numpy as np
+
+from eddyform.batch.spec import DataSpec
+from eddyform.cases.frames import DOUBTFUL, SPREAD
 from eddyform.cases.start import Start
-from eddyform.inference.answers import AS_IT_IS, Answer, CaseSweep, table_columns
+from eddyform.inference.answers import AS_IT_IS, CaseSweep
 from eddyform.inference.inputs.cases import InputCases
-from eddyform.inference.outputs.case_files import CaseFiles, file_stems
 from eddyform.inference.outputs.destination import Destination
-from eddyform.inference.outputs.files import Timed
-from eddyform.inference.outputs.quantity_table import CASE, TABLE, TIME, Columns, Row, warn_of_lacking
-from eddyform.inference.outputs.sensitivity_files import sensitivity_names, write_sensitivities
+from eddyform.inference.outputs.files import CaseFiles, Timed, file_stems, sensitivity_names, write_sensitivities
+from eddyform.inference.outputs.quantity_table import CASE, TABLE, TIME, Columns, Row
 from eddyform.inference.outputs.solver_start import OPENFOAM, SolverStarts
-from eddyform.inference.outputs.spread import with_spread_checked
 from eddyform.inference.samples import Question
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
-from eddyform.sources.source import Source
+from eddyform.metrics.fields import spread_over_error
+from eddyform.trust.intervals import Estimate
 
 logger = logging.getLogger(__name__)
 
@@ -41,36 +41,34 @@ class Job:
         inputs, predictor, spec = self.inputs, self.inputs.predictor, self.inputs.predictor.spec
         check_sensitivities(predictor, self.sensitivities)
         stems = file_stems(inputs.names)
-        self.warn_of_flags()
+        inputs.warn_of_flags()
         files = CaseFiles(inputs, [name for name in formats if name != OPENFOAM], self.queries)
         solver_starts = SolverStarts(inputs, self.queries) if OPENFOAM in formats else None
         names = [f"{stem}.{OPENFOAM}" for stem in stems.values() if solver_starts is not None]
         for stem in stems.values():
             names += [*files.names(stem), *sensitivity_names(stem, formats if self.sensitivities else ())]
-        answered = table_columns(predictor)
-        header = [CASE, *([TIME] if spec.history else []), *(answered or [DOUBTFUL])]
+        header = [CASE, *([TIME] if spec.history else []), *(predictor.columns or [DOUBTFUL])]
         question = replace(self.question, queries=files.queries)
         explained: set[str] = set()
-        with destination.claimed(names, Columns(header, self.units, is_optional=not answered)):
+        with destination.claimed(names, Columns(header, self.units, is_optional=not predictor.columns)):
             for case, stem in stems.items():
                 start, draft = inputs.start(case, question.steps), destination.new_draft(case)
                 sweep = CaseSweep(predictor, start, question)
                 (answers,) = sweep.answers(AS_IT_IS)
-                lacking = sweep.quantities.lacking
-                warn_of_lacking(case, {name: reason for name, reason in lacking.items() if name not in explained})
-                explained |= lacking.keys()
+                sweep.warn_of_lacking(explained)
+                explained |= sweep.quantities.lacking.keys()
                 last: deque[Timed] = deque(maxlen=1)
                 frames = _timed(start, answers, draft.rows, last)
                 if question.stepper.members and question.queries is None:
-                    frames = with_spread_checked(frames, spec, start, question.stepper.members * len(predictor.models))
+                    frames = _with_spread_checked(frames, spec, start, question.stepper.members * len(predictor.models))
                 files.write(draft.folder, start, stem, frames)
                 if solver_starts is not None:
                     solver_starts.write(draft.folder / f"{stem}.{OPENFOAM}", start, *last[0])
                 if self.sensitivities:
-                    sensitivities = wall_sensitivities(predictor, start, self.sensitivities, lacking)
+                    facets, by_cell = wall_sensitivities(predictor, start, self.sensitivities, sweep.quantities.lacking)
                     for name in sensitivity_names(stem, formats):
-                        write_sensitivities(draft.folder / name, spec, sensitivities)
-                if not answered and not any(row.get(DOUBTFUL) for row in draft.rows):
+                        write_sensitivities(draft.folder / name, spec, facets, by_cell)
+                if not predictor.columns and not any(row.get(DOUBTFUL) for row in draft.rows):
                     draft.rows.clear()  # The table of a model without quantities only marks the doubtful cases.
                 yield from destination.finish(draft)
             yield from destination.publish()
@@ -95,14 +93,8 @@ class Job:
         time_unit = predictor.spec.stated_units.time
         return predictor.quantities.units | ({TIME: time_unit} if time_unit else {})
 
-    def warn_of_flags(self) -> None:
-        inputs = self.inputs
-        if inputs.predictor.spec.history and inputs.layout is None and _look_like_frames(inputs.source):
-            logger.warning(f"each file in {inputs.path} is a case. If they are frames, add --layout '{{series: true}}'")
-        inputs.warn_of_idle_parameters()
 
-
-def _timed(start: Start, answers: Iterator[Answer], rows: list[Row], last: deque[Timed]) -> Iterator[Timed]:
+def _timed(start: Start, answers: Iterator[Estimate], rows: list[Row], last: deque[Timed]) -> Iterator[Timed]:
     """Yield the fields of each answer, once its columns are among the ``rows``. ``last`` keeps the newest."""
     for step, answer in enumerate(answers):
         time = start.time + step * start.time_step
@@ -111,7 +103,19 @@ def _timed(start: Start, answers: Iterator[Answer], rows: list[Row], last: deque
         yield last[0]
 
 
-def _look_like_frames(data: Source) -> bool:
-    """Return whether the cases have one frame each, and names that differ in nothing but a number."""
-    is_numbered = len(data.cases) > 1 and len({re.sub(r"\d+", "", case) for case in data.cases}) == 1
-    return is_numbered and data.num_frames(data.cases[0]) == 1
+def _with_spread_checked(frames: Iterator[Timed], spec: DataSpec, start: Start, members: int) -> Iterator[Timed]:
+    """Yield ``frames`` from the present one on. If the input has later ones, log each field's spread over its error."""
+    source, case, now = start.source, start.name, start.frame
+    fields, compared = spec.grouped(spec.fields), 0
+    sums = {name: np.zeros(2) for name in fields}
+    for step, (time, frame) in enumerate(frames, start=now):
+        if now < step < source.num_frames(case):
+            truth = source.frame(case, step).double().numpy()
+            compared += 1
+            for name, channels in fields.items():
+                error = frame[name].reshape(len(truth), -1) - truth[:, list(map(source.channels.index, channels))]
+                sums[name] += np.square(frame[name + SPREAD]).sum(), np.square(error).sum()
+        yield time, frame
+    if compared:
+        ratios = ", ".join(f"{name} {spread_over_error(pair[0], pair[1], members):.2f}" for name, pair in sums.items())
+        logger.info(f"{case}: spread over error, which should be 1, against its {compared} later frames: {ratios}")

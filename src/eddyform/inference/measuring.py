@@ -16,10 +16,8 @@ from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.quantities.in_batches import RESULTS
 from eddyform.tasks.rollout import RolloutSettings
-from eddyform.trust.descriptions import describe_parameters, describe_shape, probes_in
-from eddyform.trust.fitting import Measured, ratios
-from eddyform.trust.intervals import column_units, field_sizes
-from eddyform.trust.novelty import KnownCases, stacked_rows
+from eddyform.trust.intervals import Measured, column_units, field_sizes, ratios
+from eddyform.trust.novelty import KnownCases, describe_parameters, describe_shape, joined, probes_in
 
 _MOST_KNOWN, _CASES_FOR_PROBES = 1000, 16
 
@@ -37,8 +35,8 @@ def known_cases(predictor: Predictor, cases: Sequence[InputCase]) -> KnownCases:
     for inputs, case in cases:
         start = inputs.start(case)
         parameters = {name: value for name, value in start.parameters.items() if name not in ignored}
-        descriptions.append(describe_shape(spec, probes, start) | describe_parameters(parameters))
-    return KnownCases(spec, probes, stacked_rows(descriptions))
+        descriptions.append(describe_shape(spec, probes, start) | describe_parameters([parameters]))
+    return KnownCases(spec, probes, joined(descriptions))
 
 
 def measure(inputs: InputCases, case: str, known: KnownCases, stepper: RolloutSettings, level: float) -> Measured:
@@ -72,7 +70,7 @@ def measure(inputs: InputCases, case: str, known: KnownCases, stepper: RolloutSe
     description = known.describe(start)
     return Measured(
         case=case,
-        novelty=float(known.novelty(stacked_rows([description]))),
+        novelty=float(known.novelty(description)),
         digest=hashlib.sha256(source.frame(case, last_step).float().numpy().tobytes()).hexdigest()[:16],
         is_known=known.has(description),
         fields={name: np.array(rows) for name, rows in fields.items()},

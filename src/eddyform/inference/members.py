@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -18,9 +18,8 @@ from eddyform.cases.start import Start
 from eddyform.core.errors import UserError
 from eddyform.core.large import blocks
 from eddyform.inference.outputs.frame_file import Steps, joined_blocks
-from eddyform.inference.particles import ParticleSamples
 from eddyform.inference.predictor import Predictor
-from eddyform.inference.samples import FieldSamples, Question
+from eddyform.inference.samples import FieldSamples, ParticleSamples, Question
 from eddyform.models.contract import predict
 from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
 
@@ -30,11 +29,7 @@ _POINTS_IN_A_MODEL, _POINTS_IN_FRAMES = 2**14, 2**18  # of all designs together
 
 
 class Members:
-    """The frames that the members give for one ``question``.
-
-    Attributes:
-        point_sets: The sets of points on which a steady model's fields are wanted, or None for all.
-    """
+    """The frames that the members give for one ``question``. A steady model gives ``point_sets``, or with None all."""
 
     def __init__(
         self, predictor: Predictor, start: Start, question: Question, point_sets: Collection[str] | None
@@ -50,11 +45,12 @@ class Members:
         self._blocks = blocks(wanted) if is_divisible and not self._spec.motion else [slice(0, wanted)]
         samples = ParticleSamples if self._spec.motion else FieldSamples
         self._samples = samples(predictor, start, question, self._blocks)
+        self._sample = lru_cache(1)(self._samples.prepared)
 
     @property
     def designs_at_once(self) -> int:
         """How many designs of a steady case ``steps`` may be given."""
-        return 1 if len(self._blocks) > 1 else _copies_within(_POINTS_IN_FRAMES, self._first_sample)
+        return 1 if len(self._blocks) > 1 else _copies_within(_POINTS_IN_FRAMES, self._sample(0))
 
     @torch.no_grad()  # Only without gradients do models decode in chunks, and let go of what they have computed.
     def steps(self, designs: Sequence[Parameters]) -> Steps:
@@ -75,13 +71,6 @@ class Members:
 
     def _joined(self, predicted: Callable[[int], Steps]) -> Steps:
         return joined_blocks(predicted, self._blocks, self._spec.grouped(self._spec.fields), self._start.name)
-
-    @cached_property
-    def _first_sample(self) -> Batch:
-        return self._samples.prepared(0)
-
-    def _sample(self, block: int) -> Batch:
-        return self._samples.prepared(block) if block else self._first_sample
 
     def _is_wanted(self, point_set: str) -> bool:
         return self.point_sets is None or point_set in (*self.point_sets, RESULTS)

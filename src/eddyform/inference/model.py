@@ -11,10 +11,8 @@ from eddyform.cases.start import Start
 from eddyform.core.errors import UserError
 from eddyform.fields.particles import TYPES
 from eddyform.inference.answers import AS_IT_IS, CaseSweep
-from eddyform.inference.inputs.arrays import Arrays, input_names, schedules_from, start_from_arrays
+from eddyform.inference.inputs.arrays import Arrays, input_names, particle_start, schedules_from, start_from_arrays
 from eddyform.inference.inputs.starts import as_positions
-from eddyform.inference.outputs.sensitivity_files import sensitivity_arrays
-from eddyform.inference.particles import particle_start
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
@@ -118,7 +116,7 @@ class TrainedModel:
         sweep = CaseSweep(self._predictor, start, Question(stepper=self._predictor.rollout_settings(None, None)))
         sweep.check(AS_IT_IS)
         sweep.warn_of(AS_IT_IS)
-        arrays = sensitivity_arrays(wall_sensitivities(self._predictor, start, [column], sweep.quantities.lacking))
+        _, arrays = wall_sensitivities(self._predictor, start, [column], sweep.quantities.lacking)
         return arrays | ({DOUBTFUL: np.array(1.0)} if sweep.is_doubtful(start.parameters) else {})
 
     def _start(

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from eddyform.batch.needs import stated_needs
 from eddyform.batch.preparation import UserTransform
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.frames import DOUBTFUL, SPREAD
+from eddyform.cases.frames import DOUBTFUL, HIGH, LOW, NOVELTY, SPREAD
 from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import CheckpointError, SettingError, UserError
 from eddyform.core.limits import MOST_FRAMES, MOST_MEMBERS
@@ -78,7 +78,7 @@ class Predictor:
         self.spec = DataSpec.from_dict(export.spec)
         self.device = _device(device)
         self._latent_by_default = export.unrolled_in_latent
-        self._trained_in_latent = export.latent_rollouts or export.unrolled_in_latent
+        self.trained_in_latent = export.latent_rollouts or export.unrolled_in_latent
         exports = (export, *(calibration.peers if calibration else ()))
         self.models = [rebuild_model(member, trust_code).to(self.device) for member in exports]
         self.model = self.models[0]
@@ -105,6 +105,13 @@ class Predictor:
     def unread(self) -> list[str]:
         """The parameters of the training data that make no difference to a prediction."""
         return [name for name in self.spec.parameters if name not in self.parameters]
+
+    @property
+    def columns(self) -> list[str]:
+        """All columns that an answer may have, in their order."""
+        if self.intervals is None:
+            return [*self.quantities.columns, DOUBTFUL] if self.quantities.columns else []
+        return [*(name + ending for name in self.quantities.columns for ending in ("", LOW, HIGH)), NOVELTY, DOUBTFUL]
 
     def completed(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Return the ``parameters`` with a value from the training range for each unread one that is missing."""
@@ -149,10 +156,6 @@ class Predictor:
             raise UserError(
                 f"the model predicts a field '{taken[0]}', which is the name of a spread. Leave out members."
             )
-
-    def drifts(self, stepper: RolloutSettings) -> bool:
-        """Return whether this is a latent rollout of a model that was not trained for one."""
-        return stepper.mode == "latent" and not self._trained_in_latent
 
     def doubt(self, sentence: str) -> None:
         """Mark all answers as doubtful, and say once why."""

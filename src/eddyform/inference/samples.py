@@ -15,7 +15,8 @@ from eddyform.batch.needs import Demand
 from eddyform.batch.preparation import UserTransform, are_rearranged
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.cases.cut import Selection, Window, cut
-from eddyform.cases.frames import Frames, named_fields
+from eddyform.cases.frames import POSITION, VELOCITY, Frames, named_fields
+from eddyform.cases.particles import particle_points
 from eddyform.cases.prepare import columns_anywhere, prepare
 from eddyform.cases.start import Start
 from eddyform.core.errors import UserError
@@ -26,6 +27,7 @@ from eddyform.datasets.sampling import scored_inputs
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.points import Points, concatenate
 from eddyform.geometry.search.nearest import interpolation, nearest
+from eddyform.inference.inputs.arrays import particle_coordinates, particle_types
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.coordinates import grid_shape
 from eddyform.tasks.rollout import RolloutSettings
@@ -194,3 +196,25 @@ class FieldSamples(Samples):
         if shape is not None and (shape == trained.shape or not self._predictor.needs.training_resolution):
             return mesh_grid(spec, shape, start.positions(), in_order=True)
         return Grid(trained.shape, trained.bounds)
+
+
+class ParticleSamples(Samples):
+    """The one sample of a case of particles. It has no later frames, so the walls rest."""
+
+    def sample(self, index: int, draw: Draw) -> Batch:
+        spec, start = self.spec, self._start
+        path = torch.stack([start.values(particle_coordinates(spec), steps=step) for step in range(-spec.history, 1)])
+        points = particle_points(spec, path, particle_types(start))
+        clock = {"timestep": torch.tensor([start.timestep]), "num_timesteps": torch.tensor([spec.num_timesteps])}
+        return Batch(points, points, torch.zeros(len(points.pos), 2 * spec.ndim, 0), conditions=clock)
+
+    def present(self, index: int) -> Frames:
+        points = self.sample(index, PREDICTION_DRAW).queries
+        assert points.values is not None
+        return self.to_physical(torch.cat([points.values[:, -self.spec.ndim :], points.pos], dim=1).double()[None], {})
+
+    def to_physical(self, rows: Tensor, parameters: Mapping[str, Tensor]) -> Frames:
+        assert self.spec.motion is not None
+        velocities, pos = rows.chunk(2, dim=2)
+        velocities = self.spec.normalizer.decode(velocities) / self.spec.motion.frame_time
+        return {POSITION: self.spec.locate(pos).numpy(), VELOCITY: velocities.numpy()}

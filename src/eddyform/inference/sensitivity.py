@@ -5,8 +5,9 @@ force is summed over. The points on and near the walls move along, as those of a
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,7 +21,7 @@ from eddyform.geometry.search.nearest import linear_fit_weights, nearest_rows
 from eddyform.geometry.surfaces.facets import Facets, area_vectors, directions_of, nonzero, sums_over
 from eddyform.geometry.surfaces.surface import is_surface
 from eddyform.geometry.surfaces.walls import Walls
-from eddyform.inference.inputs.parameter_checks import shape_parameters
+from eddyform.inference.inputs.parameters import shape_parameters
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import FieldSamples, Question
 from eddyform.models.contract import predict
@@ -34,23 +35,6 @@ _REACH = 0.5  # of the walls' size: the distance over which points cease to move
 _WIDTH = 0.25  # of a patch's side: how far a derivative is smoothed, unless the facets are larger
 _AT_AN_EDGE = 0.15  # the share of the facets around a node that must face another way
 _SMOOTHED_OVER = {2: 32, 3: 96}  # facets
-
-
-@dataclass(frozen=True, kw_only=True)
-class WallSensitivities:
-    """For the C cells of the walls. Moving each by d into the medium changes a column by the sum of value * area * d.
-
-    Attributes:
-        facets: The facets that the cells are cut into.
-        centres: [C, D], and ``normals`` [C, D] into the medium.
-        areas: [C] with the depth of a plane mesh that has one, and ``values`` [C] by column.
-    """
-
-    facets: Facets
-    centres: Tensor
-    normals: Tensor
-    areas: Tensor
-    values: dict[str, Tensor]
 
 
 def check_sensitivities(predictor: Predictor, columns: Sequence[str]) -> None:
@@ -78,19 +62,23 @@ def check_sensitivities(predictor: Predictor, columns: Sequence[str]) -> None:
 @torch.enable_grad()
 def wall_sensitivities(
     predictor: Predictor, start: Start, columns: Sequence[str], lacking: Mapping[str, str]
-) -> WallSensitivities:
-    """Return the mean of the members' sensitivities. ``lacking`` says why some quantities cannot be computed."""
+) -> tuple[Facets, dict[str, np.ndarray]]:
+    """Return the facets of the walls' cells, and the arrays of ``TrainedModel.sensitivity`` as the members' mean.
+
+    An area includes the depth of a plane mesh. ``lacking`` says why some quantities cannot be computed.
+    """
     spec, declared = predictor.spec, predictor.quantities
     names = list(dict.fromkeys(declared.columns[column] for column in columns))
     if missing := [name for name in names if name in lacking]:
         raise DataError(f"the quantity {missing[0]} has no sensitivity, since {lacking[missing[0]]}")
     summed = [declared.of_fields[summand] for name in names for summand in declared.summands.get(name, ())]
-    rows = _needed_rows(spec, len(start.positions()), is_read=None in map(declared.field_region, summed))
+    rows = None  # of the main region. Unless a quantity reads it, only those count that form slices of input fields.
+    if MAIN not in map(declared.field_region, summed):
+        rows = scored_inputs(len(start.positions()), spec.num_inputs) if spec.given_channels else torch.arange(1)
     morph = _Morph(spec, start)
     moved, question = morph.moved(rows), Question(stepper=RolloutSettings())
-    batch = (
-        FieldSamples(predictor, moved, question, [slice(0, len(moved.positions()))]).prepared(0).to(predictor.device)
-    )
+    samples = FieldSamples(predictor, moved, question, [slice(0, len(moved.positions()))])
+    batch = samples.prepared(0).to(predictor.device)
     by_member = [quantities_in(declared, batch, predict(model, batch), names) for model in predictor.models]
 
     facets = morph.at_rest
@@ -98,21 +86,13 @@ def wall_sensitivities(
     facets, count = replace(facets, cells=cells), len(numbers)
     vectors = sums_over(cells, facets.vectors, count)
     areas, normals = start.shape.walls.depth * vectors.norm(dim=1), directions_of(vectors)
-    values = {}
+    arrays = {"pos": facets.means(cells, facets.centres)[:count], "normal": normals, "area": areas}
     for column in columns:
         mean = torch.cat([quantities[column] for quantities in by_member]).mean()
         (pulls,) = torch.autograd.grad(mean, morph.shifts, retain_graph=True)
-        values[column] = (sums_over(cells, morph.smoothed(pulls), count) * normals).sum(dim=1) / nonzero(areas)
-    centres = facets.means(cells, facets.centres)[:count]
-    return WallSensitivities(facets=facets, centres=centres, normals=normals, areas=areas, values=values)
-
-
-def _needed_rows(spec: DataSpec, size: int, *, is_read: bool) -> Tensor | None:
-    """Return the points of the main region that a quantity depends on, or None for all."""
-    if is_read:
-        return None
-    # Without input fields no slice is formed of them.
-    return scored_inputs(size, spec.num_inputs) if spec.given_channels else torch.arange(1)
+        key = f"sensitivity:{column}" if column in ("pos", "normal", "area") else column
+        arrays[key] = (sums_over(cells, morph.smoothed(pulls), count) * normals).sum(dim=1) / nonzero(areas)
+    return facets, {name: values.numpy() for name, values in arrays.items()}
 
 
 class _Morph:

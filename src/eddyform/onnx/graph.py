@@ -17,7 +17,7 @@ from eddyform.cases.prepare import prepare
 from eddyform.core.errors import UserError
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.geometry.surfaces.facets import Facets, area_vectors
-from eddyform.inference.inputs.parameter_checks import signs_in_scales
+from eddyform.inference.inputs.parameters import signs_in_scales
 from eddyform.inference.predictor import Predictor
 from eddyform.onnx.orienting import encloses_the_medium, sides_of
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX

@@ -3,8 +3,6 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -49,12 +47,17 @@ def _traced(graph: Graph) -> Any:
         shape = [sizes[axis] if isinstance(axis, str) else axis for axis in described.axes]
         examples.append(torch.zeros(shape, dtype=described.dtype))
         free_axes.append(dict.fromkeys(names, torch.export.Dim.DYNAMIC))
-    with torch.no_grad(), _quietly():
-        program = torch.export.export(graph.eval(), tuple(examples), dynamic_shapes=(tuple(free_axes),), strict=False)
-        outputs = list(program.call_spec.out_spec.context)  # the keys of what it returns
-        exported = torch.onnx.export(
-            program, input_names=list(graph.inputs), output_names=outputs, opset_version=OPSET, verbose=False
-        )
+    shapes = (tuple(free_axes),)
+    logging.disable(logging.WARNING)  # The exporter's warnings are about its own internals.
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            program = torch.export.export(graph.eval(), tuple(examples), dynamic_shapes=shapes, strict=False)
+            outputs = list(program.call_spec.out_spec.context)  # the keys of what it returns
+            exported = torch.onnx.export(
+                program, input_names=list(graph.inputs), output_names=outputs, opset_version=OPSET, verbose=False
+            )
+    finally:
+        logging.disable(logging.NOTSET)
     assert exported is not None
     return exported.model_proto
 
@@ -76,14 +79,3 @@ def _describe(model: Any, graph: Graph) -> None:
     model.graph.ClearField("value_info")
     for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
         part.ClearField("metadata_props")
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide the exporter's warnings, which are about its own internals."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

@@ -32,8 +32,7 @@ from eddyform.store.checkpoints import BEST
 from eddyform.store.export_file import Calibration, Export, peers_in, write_calibration
 from eddyform.store.run_store import RunStore
 from eddyform.tasks.members import has_members
-from eddyform.trust.fitting import Measured, coverage, fit_intervals, mean_errors
-from eddyform.trust.intervals import fewest_cases
+from eddyform.trust.intervals import Measured, coverage, fewest_cases, fit_intervals, mean_errors
 from eddyform.trust.novelty import TRUSTED_NOVELTY, KnownCases
 
 logger = logging.getLogger(__name__)

@@ -4,10 +4,12 @@ A case gives one score for each field, column and step, which is its error over 
 ceil((n + 1) * level)-th smallest of n scores. A new case like those then has a smaller one with the chance ``level``.
 """
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +17,19 @@ from numpy.typing import NDArray
 from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import HIGH, LOW, Frame, Parameters, predicted_fields
+from eddyform.core.errors import listed
 from eddyform.quantities.declared import Quantities
+from eddyform.tasks.rollout import RolloutSettings
+from eddyform.trust.novelty import TRUSTED_NOVELTY
+
+logger = logging.getLogger(__name__)
 
 Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """One step of one case: the means of the fields and of the quantities' columns, and an ensemble's spreads."""
+    """One step of one design: the means of the fields and of the quantities' columns, and an ensemble's spreads."""
 
     fields: Frame
     columns: dict[str, float]
@@ -117,3 +124,127 @@ def _at(by_step: Sequence[float], step: int) -> float:
     if step == 0:
         return 0.0
     return by_step[step - 1] if step <= len(by_step) else math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """The errors on one solved case.
+
+    Attributes:
+        fields: [steps, 3] each: the score, the mean absolute error and the mean expected size.
+        columns: [steps, 3] each: the absolute error, the spread and the natural unit.
+        digest: A hash of its true values, by which it is known again.
+        is_known: Whether it is a copy of a training case.
+    """
+
+    case: str
+    novelty: float
+    digest: str
+    is_known: bool
+    fields: dict[str, Array]
+    columns: dict[str, Array]
+
+
+def ratios(errors: Array, sizes: Array) -> Array:
+    """Return the errors over their sizes. An error of 0 is within any interval, and one that is not finite in none."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(errors == 0, 0, np.nan_to_num(errors / sizes, nan=np.inf, posinf=np.inf))
+
+
+def fit_intervals(cases: Sequence[Measured], level: float, stepper: RolloutSettings) -> Intervals:
+    """Fit the intervals of each step on its own."""
+    floors = {}
+    for name, (_, spreads, units) in _tables([case.columns for case in cases]).items():
+        mean_spreads = np.ma.masked_invalid(ratios(spreads, units)).mean(axis=0).filled(0)
+        floors[name] = np.where(mean_spreads > 0, mean_spreads, 1).tolist()
+    fields = {name: _factors(scores, level) for name, (scores, *_) in _tables([case.fields for case in cases]).items()}
+    columns = {name: _factors(scores, level) for name, (scores, *_) in _column_scores(cases, floors).items()}
+    if lacking := [name for name, factors in (fields | columns).items() if not factors]:
+        logger.warning(f"{listed(lacking)} will have no intervals: fewer than {fewest_cases(level)} cases have them")
+    return Intervals(
+        level=level,
+        fields=fields,
+        columns=columns,
+        floors=floors,
+        latent=stepper.mode == "latent",
+        members=stepper.members,
+        fitted_on=[case.digest for case in cases],
+    )
+
+
+def coverage(cases: Sequence[Measured], intervals: Intervals, *, were_fitted: bool) -> dict[str, Any]:
+    """Return what the report shows. If the intervals ``were_fitted`` to these cases, each is held against the rest."""
+
+    def rows_of(tables: Mapping[str, Array], factors: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
+        rows = {}
+        for name, table in tables.items():
+            if steps := min(len(factors.get(name, ())), table.shape[2]):
+                scores, errors, sizes = table[..., :steps]
+                limits, is_known = np.array(factors[name][:steps]), ~np.isnan(scores)
+                holds = scores <= (_factors_of_the_others(scores, intervals.level) if were_fitted else limits)
+                rows[name] = {
+                    "coverage": float(holds[is_known].mean()),
+                    "mean_error": float(errors[is_known].mean()),
+                    "mean_width": float(2 * (limits * sizes)[is_known].mean()),
+                }
+        return rows
+
+    return {
+        "level": intervals.level,
+        "cases": len(cases),
+        "were_fitted": were_fitted,
+        "novel": [case.case for case in cases if case.novelty > TRUSTED_NOVELTY],
+        "quantities": rows_of(_column_scores(cases, intervals.floors), intervals.columns),
+        "fields": rows_of(_tables([case.fields for case in cases]), intervals.fields),
+    }
+
+
+def mean_errors(cases: Sequence[Measured]) -> dict[str, Array]:
+    """Return [cases] the absolute error of each column and field, as the mean over the steps."""
+    columns = {name: errors for name, (errors, _, _) in _tables([case.columns for case in cases]).items()}
+    fields = {name: errors for name, (_, errors, _) in _tables([case.fields for case in cases]).items()}
+    return {name: np.ma.masked_invalid(rows).mean(axis=1).filled(np.nan) for name, rows in (columns | fields).items()}
+
+
+def _factors(scores: Array, level: float) -> list[float]:
+    """Return the factor of each step, up to one that too few cases reach or at which too many have diverged."""
+    factors = []
+    for at_step in scores.T:
+        known = at_step[~np.isnan(at_step)]
+        factor = conformal_factor(known, level) if len(known) >= fewest_cases(level) else np.inf
+        if np.isinf(factor):
+            break
+        factors.append(factor)
+    return factors
+
+
+def _factors_of_the_others(scores: Array, level: float) -> Array:
+    factors = np.full_like(scores, np.nan)
+    for case, step in np.ndindex(scores.shape):
+        others = np.delete(scores[:, step], case)
+        others = others[~np.isnan(others)]
+        if len(others):
+            factors[case, step] = conformal_factor(others, level)
+    return factors
+
+
+def _column_scores(cases: Sequence[Measured], floors: Mapping[str, Sequence[float]]) -> dict[str, Array]:
+    """Return the table of each column like that of a field: the scores, the errors and their expected sizes."""
+    tables = {}
+    for name, table in _tables([case.columns for case in cases]).items():
+        steps = min(len(floors.get(name, ())), table.shape[2])
+        errors, spreads, units = table[..., :steps]
+        sizes = spreads + np.array(floors.get(name, ()))[:steps] * units
+        tables[name] = np.stack([np.where(np.isnan(units), np.nan, ratios(errors, sizes)), errors, sizes])
+    return tables
+
+
+def _tables(cases: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """Return [3, cases, steps] by name, with NaN where a case has ended or lacks it."""
+    tables = {}
+    for name in dict.fromkeys(name for case in cases for name in case):
+        tables[name] = np.full((3, len(cases), max(len(case.get(name, ())) for case in cases)), np.nan)
+        for number, case in enumerate(cases):
+            if name in case:
+                tables[name][:, number, : len(case[name])] = case[name].T
+    return tables

@@ -11,17 +11,20 @@ from torch import Tensor
 
 from eddyform.batch.boundaries import FROM_FILES
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.case import MAIN, Case, Region
+from eddyform.cases.frames import POSITION
 from eddyform.cases.reading import shape_of
 from eddyform.cases.shapes import CaseShape
 from eddyform.cases.start import Schedules, Start
 from eddyform.core.errors import DataError, listed, suggest
 from eddyform.core.optional import import_pyvista
+from eddyform.fields.particles import NUM_TYPES, TYPES
 from eddyform.fields.types import Field
 from eddyform.geometry.mesh import Mesh, mesh_at
 from eddyform.geometry.surfaces.boundaries import cell_centres
 from eddyform.geometry.surfaces.surface import is_surface
+from eddyform.inference.inputs.reading import check_surface
 from eddyform.inference.inputs.starts import as_numbers, as_positions, read_start
-from eddyform.inference.inputs.surfaces import check_surface
 from eddyform.sources.coordinates import grid_shape
 from eddyform.sources.source import Source
 
@@ -123,11 +126,41 @@ def start_from_arrays(
     source = GivenArrays(pos, mesh, columns)
     source.regions = {name: _further_region(spec, name, *meshes[name], by_region[name], now) for name in meshes}
     shape = shape_of(spec, source, CASE) if spec.boundaries else CaseShape(source, CASE, walls)
-    return replace(
-        read_start(spec, shape, range(now + 1), source.num_frames(CASE)),
-        is_bare=spec.walls is not None and not spec.history and mesh is None,
-        distances=_distances(spec, main_fields) if spec.grid_channels else None,
+    start = read_start(spec, shape, range(now + 1), source.num_frames(CASE))
+    if spec.grid and spec.grid_channels:
+        if SDF not in fields or np.shape(fields[SDF]) != spec.grid.shape:
+            raise DataError(f"the model needs the field '{SDF}': the signed distance on its grid of {spec.grid.shape}.")
+        start = replace(start, distances=as_numbers(SDF, fields[SDF]))
+    return replace(start, is_bare=spec.walls is not None and not spec.history and mesh is None)
+
+
+def particle_start(spec: DataSpec, positions: ArrayLike, fields: Arrays) -> Start:
+    """Return the case whose frames are the latest ``positions`` [T, N, D], with the particles' types beside them."""
+    check_names("field", fields, [TYPES])
+    path, needed = as_numbers("positions", positions), spec.history + 1
+    if path.ndim != 3 or len(path) < needed or path.shape[2] != spec.ndim:
+        wanted = f"({needed} or more frames, particles, {spec.ndim})"
+        raise DataError(f"positions has shape {tuple(path.shape)}. The model needs {wanted}.")
+    types = as_numbers(TYPES, fields.get(TYPES, np.zeros(path.shape[1]))).trunc()
+    if types.shape != path.shape[1:2] or not 0 <= types.min() <= types.max() < NUM_TYPES:
+        raise DataError(f"{TYPES} must be {path.shape[1]} numbers from 0 to {NUM_TYPES - 1}.")
+    region = Region(
+        channels=(*particle_coordinates(spec), TYPES),
+        num_frames=len(path),
+        positions=lambda: path[-1],
+        frame=lambda step: torch.column_stack([path[step], types]),
     )
+    source, now = GivenArrays(path[-1]), len(path) - 1
+    case = Case(name=CASE, origin=source.origin, regions={MAIN: region}, parameters=lambda step: {})
+    return Start(case=case, shape=CaseShape(source, CASE), frame=now, timestep=now)
+
+
+def particle_types(start: Start) -> Tensor:
+    return start.values([TYPES])[:, 0].long()
+
+
+def particle_coordinates(spec: DataSpec) -> list[str]:
+    return [f"{POSITION} {axis}" for axis in range(spec.ndim)]
 
 
 def _walls_to_give(spec: DataSpec) -> tuple[str, ...]:
@@ -208,10 +241,3 @@ def _columns(spec: DataSpec, channels: Sequence[str], fields: Arrays, size: int)
 
 def _beginning_at(now: int, columns: Columns) -> Columns:
     return {name: frames[:1] * now + frames for name, frames in columns.items()}
-
-
-def _distances(spec: DataSpec, fields: Arrays) -> Tensor:
-    assert spec.grid is not None
-    if SDF not in fields or np.shape(fields[SDF]) != spec.grid.shape:
-        raise DataError(f"the model needs the field '{SDF}': the signed distance on its grid of {spec.grid.shape}.")
-    return as_numbers(SDF, fields[SDF])

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,11 +25,9 @@ from eddyform.core.limits import MOST_FRAMES
 from eddyform.datasets.fitting.constants import other_constants, unusual_constants
 from eddyform.fields.particles import TYPES
 from eddyform.geometry.surfaces.signed_distance import Surface
-from eddyform.inference.inputs.arrays import check_names, schedules_from
-from eddyform.inference.inputs.reading import fitting_layout, open_inputs
+from eddyform.inference.inputs.arrays import check_names, particle_start, schedules_from
+from eddyform.inference.inputs.reading import BareSurfaces, fitting_layout, open_inputs, open_surfaces
 from eddyform.inference.inputs.starts import needed_channels, read_start
-from eddyform.inference.inputs.surfaces import BareSurfaces, open_surfaces
-from eddyform.inference.particles import particle_start
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
@@ -103,7 +102,14 @@ class InputCases:
         )
         return start.with_schedules({**parameters, **self._changing_parameters(start, steps, doubts)})
 
-    def warn_of_idle_parameters(self) -> None:
+    def warn_of_flags(self) -> None:
+        """Tell of a ``--layout`` that seems to be missing, and of a ``--set`` that changes nothing."""
+        if self.predictor.spec.history and self.layout is None:
+            cases = self.source.cases
+            are_numbered = len(cases) > 1 and len({re.sub(r"\d+", "", case) for case in cases}) == 1
+            if are_numbered and self.source.num_frames(cases[0]) == 1:
+                remedy = "If they are frames, add --layout '{series: true}'"
+                logger.warning(f"each file in {self.path} is a case. {remedy}")
         for name in self.parameters.keys() & self.predictor.unread:
             logger.warning(f"--set {name} has no effect: the model is not conditioned on it")
 

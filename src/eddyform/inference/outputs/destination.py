@@ -1,22 +1,28 @@
 """The folder that predictions go to, in which the table always agrees with the fields beside it."""
 
+import json
 import math
 import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from eddyform.core.errors import DataError, UserError
+from eddyform.files.atomic import OWN_PREFIX
+from eddyform.files.cache_file import digest, read_cache
 from eddyform.files.destinations import Inputs, claimed_folder, exists_already
 from eddyform.files.drafts import new_draft, publish
 from eddyform.inference.outputs.quantity_table import DESIGN, TABLE, Columns, QuantityTable, Row
-from eddyform.inference.outputs.written_files import LIST, Written, read_list, stamp_of, write_list
 
 _FLAG = "--out"
 _SECONDS_BETWEEN_TABLES = 2.0
+
+LIST = f"{OWN_PREFIX}predictions"
+"""The list of what ``predict`` has written to a folder, which tells its files from someone's data."""
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -88,14 +94,16 @@ class Destination:
             table.write(scratch / TABLE)
             cases_of_files[scratch / TABLE] = None
 
-        new = {file.name: Written(case, stamp_of(file)) for file, case in cases_of_files.items()}
+        new = {file.name: Written(case, _stamp_of(file)) for file, case in cases_of_files.items()}
         replaced = list(dict.fromkeys([*filter(self._is_as_written, outdated), *new]))
         for name in replaced:
             self._check_replaceable(name)
         written = {name: entry for name, entry in self._written.items() if name not in replaced} | new
+        listed = {name: asdict(entry) for name, entry in written.items()}
+        (scratch / LIST).write_text(json.dumps({"format_version": FORMAT_VERSION, "files": listed}))
         # The table goes first and comes last, so that it never stands beside the fields of another prediction.
         replaced.sort(key=lambda name: name != TABLE)
-        moves = [(file, self.folder / file.name) for file in (write_list(scratch, written), *cases_of_files)]
+        moves = [(file, self.folder / file.name) for file in (scratch / LIST, *cases_of_files)]
         publish(self.folder, moves, [self.folder / name for name in (*replaced, LIST)])
         self._written, self._table, self._published_at = written, table, time.monotonic()
         self.has_new_rows |= any(rows.values())
@@ -106,7 +114,7 @@ class Destination:
         return self._columns.is_sweep or self._table.header[1:2] == [DESIGN]
 
     def _look_around(self, names: Sequence[str]) -> None:
-        self._written = read_list(self.folder)
+        self._written = _read_list(self.folder)
         for name in names:
             self._check_replaceable(name)
         if self._is_as_written(TABLE):
@@ -121,7 +129,8 @@ class Destination:
             raise exists_already(self.folder / TABLE, _FLAG)
 
     def _is_as_written(self, name: str) -> bool:
-        return name in self._written and self._written[name].is_at(self.folder / name)
+        path = self.folder / name
+        return name in self._written and os.path.lexists(path) and _stamp_of(path) == self._written[name].stamp
 
     def _check_replaceable(self, name: str) -> None:
         path = self.folder / name
@@ -134,3 +143,31 @@ class Destination:
             raise UserError(f"{path} {problem}is data, not an earlier prediction that may be replaced. {remedy}")
         if name != TABLE and not self._overwrite:
             raise exists_already(path, _FLAG)
+
+
+@dataclass(frozen=True)
+class Written:
+    """One file or folder of a ``case``, or with None one that is about all cases."""
+
+    case: str | None
+    stamp: str
+
+
+def _stamp_of(path: Path) -> str:
+    """Return text that changes when a file is edited, replaced or added, but not when ``path`` is moved."""
+    states = []
+    for entry in sorted((path, *path.rglob("*"))):
+        status = entry.lstat()
+        state = (entry.is_symlink(),) if entry.is_dir() else (status.st_size, status.st_mtime_ns)
+        states.append((entry.relative_to(path).as_posix(), *state))
+    return digest(repr(states))
+
+
+def _read_list(folder: Path) -> dict[str, Written]:
+    """Return the entries of ``folder`` by name. A damaged list has none, so that nothing is replaced on its word."""
+    present = set(os.listdir(folder)) if os.path.isdir(folder) else set()
+    try:
+        listed = read_cache(folder / LIST, FORMAT_VERSION)["files"]
+        return {name: Written(**entry) for name, entry in listed.items() if name in present}
+    except (KeyError, TypeError, AttributeError):
+        return {}

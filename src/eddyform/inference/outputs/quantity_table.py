@@ -1,6 +1,5 @@
 """The table that the quantities of predictions are written to."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +8,6 @@ from pathlib import Path
 
 from eddyform.files.atomic import write_table
 from eddyform.files.csv_text import plain_cell, split_cells
-
-logger = logging.getLogger(__name__)
 
 TABLE = "quantities.csv"
 CASE, DESIGN, TIME = "case", "design", "time"
@@ -28,12 +25,6 @@ def as_cells(header: Sequence[str], row: Row) -> list[str]:
     if isinstance(time := row.get(TIME), float | int):
         cells[TIME] = repr(float(time))
     return [cells.get(name, "") for name in header]
-
-
-def warn_of_lacking(case: str, lacking: Mapping[str, str]) -> None:
-    """Say which quantities of a case are left empty. ``lacking`` has the reason for each."""
-    for name, reason in lacking.items():
-        logger.warning(f"{case}: the quantity {name} is left empty, since {reason.removesuffix('.')}")
 
 
 @dataclass(frozen=True)
