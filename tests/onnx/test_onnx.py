@@ -19,7 +19,7 @@ from eddyform.datasets.simulation_dataset import SimulationDataset
 from eddyform.inference.predictor import Predictor
 from eddyform.layers.convolutions import SpectralConvolution
 from eddyform.onnx.choosing import graph_of
-from eddyform.onnx.spectral import RealSpectralConvolution
+from eddyform.onnx.surrogates import RealSpectralConvolution
 from eddyform.store.export_file import read_export
 from tests.support import wakes
 from tests.support.shapes import WITH_WALL, ball, circle, ring, write_cylinders

@@ -55,10 +55,10 @@ def _obstacles(predictor: Predictor) -> list[str]:
     if not isinstance(model, Surrogate):
         kinds = [_kind_of(member) for member in predictor.models if type(member) not in (SliceModel, PodModel)]
         return kinds + [name for name, is_there in obstacles.items() if is_there]
-    searches = [step for step in predictor.steps if isinstance(step, SetSearch)]
+    search = next((step for step in reversed(predictor.steps) if isinstance(step, SetSearch)), None)
     counts = [step.num_supernodes for step in predictor.steps if isinstance(step, PickSupernodes)]
     on_supernodes, on_own_grid = predictor.needs.supernodes, _computes_on_own_grid(predictor)
-    can_search = searches and _can_export(searches[-1])
+    can_search = search and not search.num_nearest and (not search.max_neighbors or search.selection == "nearest")
     is_latent = predictor.rollout_settings(None, None).mode == "latent"
     obstacles |= {
         "noise_dim": has_members(model),
@@ -75,10 +75,6 @@ def _obstacles(predictor: Predictor) -> list[str]:
     }
     kinds = [_kind_of(part) for part in model.children() if type(part) not in (*_PARTS, *_PARTS_ON_SUPERNODES)]
     return kinds or [name for name, is_there in obstacles.items() if is_there]
-
-
-def _can_export(search: SetSearch) -> bool:
-    return not search.num_nearest and (not search.max_neighbors or search.selection == "nearest")
 
 
 def _computes_on_own_grid(predictor: Predictor) -> bool:
