@@ -9,14 +9,13 @@ torch operations alone, and no ``len`` or ``if`` on a tensor, so that it can be 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from eddyform.fields.meaning import Meaning
-from eddyform.fields.types import Field, FieldType, RegionRole
+from eddyform.fields.types import FieldType, RegionRole
 from eddyform.geometry.surfaces.walls import NearestWall
 
 BOUNDARY_TYPES: tuple[RegionRole, ...] = ("wall", "inlet", "outlet", "symmetry", "boundary")
@@ -87,22 +86,3 @@ FEATURES: dict[str, Feature] = {
     "curvature": Feature(_curvature),
     "boundary_type": Feature(_boundary_type, columns=BOUNDARY_TYPES),
 }
-
-
-def compute_features(names: Sequence[str], at: Surroundings) -> Tensor:
-    """Return the features side by side, as [N, G]."""
-    features = [FEATURES[name].compute(at).float() for name in names]
-    return torch.cat([values[:, None] if values.ndim == 1 else values for values in features], dim=1)
-
-
-def meaning_of_features(names: Sequence[str], ndim: int) -> Meaning:
-    """Describe the columns that ``compute_features`` returns."""
-    fields = []
-    for name in names:
-        feature = FEATURES[name]
-        if feature.type == "vector":
-            fields.append(Field(name, tuple(f"{name}_{axis}" for axis in "xyz"[:ndim]), "vector"))
-        else:
-            fields.append(Field(name, feature.columns or (name,), feature.type))
-    channels = tuple(channel for field in fields for channel in field.channels)
-    return Meaning(channels, tuple(field for field in fields if field.type != "scalar"), is_shown=True)

@@ -8,9 +8,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from eddyform.batch.point_features import INTERIOR, Surroundings, compute_features, meaning_of_features
+from eddyform.batch.point_features import FEATURES, INTERIOR, Surroundings
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.meaning import LABELS, Meaning
+from eddyform.fields.types import Field, channels_of
 from eddyform.geometry.points import Points
 from eddyform.geometry.surfaces.walls import NearestWall
 
@@ -94,7 +95,14 @@ class WallUnits:
     @property
     def meaning(self) -> Meaning:
         """What the columns of ``features_at`` are."""
-        return meaning_of_features(self.features, len(self.box))
+        fields = []
+        for name in self.features:
+            feature = FEATURES[name]
+            if feature.type == "vector":
+                fields.append(Field(name, tuple(f"{name}_{axis}" for axis in "xyz"[: len(self.box)]), "vector"))
+            else:
+                fields.append(Field(name, feature.columns or (name,), feature.type))
+        return Meaning(channels_of(fields), tuple(field for field in fields if field.type != "scalar"), is_shown=True)
 
     def features_at(self, positions: Tensor, wall: NearestWall, boundary_types: Tensor) -> Tensor:
         """Return the input features [N, G] of points at physical ``positions`` [N, D]."""
@@ -107,7 +115,8 @@ class WallUnits:
             nearest=self.nearest,
             farthest=self.farthest,
         )
-        return compute_features(self.features, surroundings)
+        features = [FEATURES[name].compute(surroundings).float() for name in self.features]
+        return torch.cat([values[:, None] if values.ndim == 1 else values for values in features], dim=1)
 
     def differentiable(self, features: Tensor, positions: Tensor) -> Tensor:
         """Return the ``features`` [N, G] as functions of their points' physical ``positions`` [N, D].

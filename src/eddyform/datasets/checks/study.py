@@ -107,6 +107,10 @@ class _Study:
         self.results = clear_results(self._varying)
         self.parameters = [name for name in self._varying if name not in self.results]
         self._with_equal_inputs = [group for group in grouped(cases, self._inputs_of) if group[1:]]
+        self._unlearnable = []  # the groups with equal inputs and different results
+        for group in self._with_equal_inputs:
+            if self._predicted and not all(end_alike(group[0], case, self._predicted) for case in group[1:]):
+                self._unlearnable.append(group)
 
     def same_cases(self) -> tuple[list[str], list[str]]:
         """Return the messages about repeated cases that leak into a held-out split, and those about other repeats."""
@@ -144,18 +148,10 @@ class _Study:
 
     def hidden_settings(self) -> Iterator[str]:
         has_given_fields = bool(self._given) or any(self._given_in.values())
-        return hidden_settings(self._cases, self._varying, self._unlearnable(), has_given_fields=has_given_fields)
-
-    def _unlearnable(self) -> list[Group]:
-        """Return the groups of cases with equal inputs and different results."""
-        return [
-            group
-            for group in self._with_equal_inputs
-            if self._predicted and not all(end_alike(group[0], case, self._predicted) for case in group[1:])
-        ]
+        return hidden_settings(self._cases, self._varying, self._unlearnable, has_given_fields=has_given_fields)
 
     def missing_parameter(self) -> Iterator[str]:
-        if not (groups := self._unlearnable()):
+        if not (groups := self._unlearnable):
             return
         is_steady = self._cases[0].frames == 1
         is_input = {"parameters": self.parameters, "given fields": self._given, "first frame": not is_steady}

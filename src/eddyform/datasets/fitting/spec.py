@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.batch import AREAS, LATER_FEATURES, LATER_FRAMES, TARGET
-from eddyform.batch.spec import DataSpec, field_range_key
+from eddyform.batch.spec import DataSpec, field_range_key, with_tuples
 from eddyform.cases.conforming import as_named, spelled_out
 from eddyform.core.draws import draw_rows
 from eddyform.core.errors import DataError, SettingError
@@ -54,7 +54,7 @@ def fit_spec(
     domains = torch.stack(torch.stack([lower, upper, upper - lower], dim=2).aminmax(dim=0), dim=2)
     return replace(
         spec,
-        domain_ranges=tuple(tuple(map(tuple, axis)) for axis in domains.tolist()),
+        domain_ranges=with_tuples(domains.tolist()),
         spacing=pooled.spacing,
         parameters=tuple(pooled.parameters),
         changing_parameters=pooled.changing,
