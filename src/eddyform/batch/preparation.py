@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -122,13 +122,6 @@ class Preparation:
 
     sample_wrappers: Sequence[Node] = ()
     steps: Sequence[Node] = ()
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**stored)
 
     def settings_of(self, kind: str) -> Node:
         """Return the settings of the last step of this kind, which is the one that counts, or none."""

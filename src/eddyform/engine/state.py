@@ -208,7 +208,7 @@ class TrainingState:
             "stage_id": ctx.store.stage_id,
             **ctx.spec.units(),
             "spec": asdict(ctx.spec),
-            "preparation": ctx.preparation.as_dict(),
+            "preparation": asdict(ctx.preparation),
         }
         files = {key: payload | stamp for key, payload in wanted.extras.items()}
         for part in self._parts:

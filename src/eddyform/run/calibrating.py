@@ -220,7 +220,7 @@ def _check_lost_members(run: TrainedRun, peers: Sequence[Export]) -> None:
 
 def _check_ensemble(runs: Sequence[TrainedRun], exports: Sequence[Export]) -> None:
     def settings(export: Export) -> str:
-        return json.dumps([export.spec, export.preparation.as_dict(), export.unrolled_in_latent], sort_keys=True)
+        return json.dumps([export.spec, asdict(export.preparation), export.unrolled_in_latent], sort_keys=True)
 
     for number, (run, export) in enumerate(zip(runs, exports, strict=True)):
         if settings(export) != settings(exports[0]):

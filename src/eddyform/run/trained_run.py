@@ -89,7 +89,7 @@ class TrainedRun:
         stamp: dict[str, Any] = next((payload for payload in snapshot.files.values() if "spec" in payload), {})
         spec = stamp.get("spec") or self._spec_from_data(preparing.training)
         if "preparation" in stamp:
-            preparation = Preparation.from_dict(stamp["preparation"])
+            preparation = Preparation(**stamp["preparation"])
         else:  # UPT's checkpoints have none, for one, so it follows from the run file
             preparation = preparing.saved(DataSpec.from_dict(spec))
         arguments = trainer.arguments if trainer.entry else {}  # a user's objective may mean other things by them

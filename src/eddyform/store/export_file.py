@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ class Export:
 def write_export(path: Path, export: Export) -> None:
     header = {key: getattr(export, key) for key in _PLAIN_KEYS}
     header["weights"] = list(export.weights)
-    header["preparation"] = export.preparation.as_dict()
+    header["preparation"] = asdict(export.preparation)
     header["regime"] = {key: getattr(export, key) for key in _REGIME_KEYS}
     tensors = _flat_weights(export)
     if export.calibration is not None:
@@ -89,7 +89,7 @@ def read_export(path: Path) -> Export:
         export = Export(
             **{key: header[key] for key in _PLAIN_KEYS},
             **{key: header["regime"][key] for key in _REGIME_KEYS},
-            preparation=Preparation.from_dict(header["preparation"]),
+            preparation=Preparation(**header["preparation"]),
             weights={part: _with_prefix(f"{part}/", tensors) for part in header["weights"]},
         )
         with explaining_damage(str(path)):
