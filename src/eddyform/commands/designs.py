@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from decimal import Decimal
 from pathlib import Path
 
-from eddyform.commands.inputs import data_files, model_files, training_files
+from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_model_flags, add_output_flags, model_choice, read_layout, using_a_model
 from eddyform.config.flags import FlagParser, count
 from eddyform.core.limits import MOST_DESIGNS
@@ -124,10 +124,16 @@ def _bounds_of(text: str) -> tuple[str, tuple[float, float]]:
 
 def _claimed_table(flags: argparse.Namespace, cases: Path | None) -> AbstractContextManager[None]:
     """Claim the file of ``--output``, if there is one, for a command that reads a model and these ``cases``."""
+    from eddyform.run.recorded_cases import recorded_cases
+    from eddyform.run.trained_run import TrainedRun
+
     if flags.output is None:
         return nullcontext()
-    inputs = Inputs([*model_files(flags.model), *training_files(flags.model), *data_files(cases, flags.layout)])
-    return claimed_file(flags.output, inputs, "--output", overwrite=flags.overwrite)
+    read = [*model_files(flags.model), *data_files(cases, flags.layout)]
+    if flags.model.is_dir():  # an export reads no training cases
+        for dataset in recorded_cases(TrainedRun(flags.model, trust_code=False)):
+            read += data_files(dataset.path)
+    return claimed_file(flags.output, Inputs(read), "--output", overwrite=flags.overwrite)
 
 
 def _write_rows(file: Path | None, rows: Sequence[Mapping[str, str | float]]) -> None:

@@ -29,12 +29,3 @@ def model_files(path: Path | None) -> list[Path]:
     if not path.is_dir():
         return [path]
     return [*(path / name for name in _RUN_FILES), *path.glob("hp_*.yaml")]
-
-
-def training_files(model: Path) -> list[Path]:
-    """List the simulations of a run's datasets. An export reads none."""
-    from eddyform.run.recorded_cases import recorded_cases
-    from eddyform.run.trained_run import TrainedRun
-
-    datasets = recorded_cases(TrainedRun(model, trust_code=False)) if model.is_dir() else ()
-    return [file for dataset in datasets for file in data_files(dataset.path)]

@@ -59,27 +59,26 @@ class _KeptWarnings(RunLog):
 
 def inspect(arguments: Sequence[str]) -> int:
     log = _KeptWarnings()
+    as_json = "--json" in arguments and not {"-h", "--help"} & set(arguments)
     with log.installed():
-        if "--json" in arguments and not {"-h", "--help"} & set(arguments):
-            return _inspect_as_json(arguments, log)
-        try:
-            return _inspect_as_text(arguments, log)
-        finally:
-            for warning in log.warnings:  # what was said before a failure, or while drawing
-                print(f"warning: {warning}", file=sys.stderr)
+        return _inspect_as_json(arguments, log) if as_json else _inspect_as_text(arguments, log)
 
 
 def _inspect_as_text(arguments: Sequence[str], log: _KeptWarnings) -> int:
     flags = _flags(arguments)
-    findings = _examine(flags)
-    from eddyform.commands.fact_sheet import fact_sheet
+    try:
+        findings = _examine(flags)
+        from eddyform.commands.fact_sheet import fact_sheet
 
-    print("\n".join([*fact_sheet(findings.facts), *_listed("warning", [*log.warnings, *findings.warnings])]))
-    log.warnings.clear()
-    print("\n".join(_listed("problem", findings.problems) or ["", "no problems"]), flush=True)
-    if file := _draw(findings, flags):
-        print(f"picture: {file}")
-    return 1 if findings.problems else 0
+        print("\n".join([*fact_sheet(findings.facts), *_listed("warning", [*log.warnings, *findings.warnings])]))
+        log.warnings.clear()
+        print("\n".join(_listed("problem", findings.problems) or ["", "no problems"]), flush=True)
+        if file := _draw(findings, flags):
+            print(f"picture: {file}")
+        return 1 if findings.problems else 0
+    finally:
+        for warning in log.warnings:  # what was said before a failure, or while drawing
+            print(f"warning: {warning}", file=sys.stderr)
 
 
 def _inspect_as_json(arguments: Sequence[str], log: _KeptWarnings) -> int:

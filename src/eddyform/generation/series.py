@@ -29,7 +29,10 @@ class Series:
     def begin(self) -> None:
         """Note the settings in the folder, unless it has cases that were made in another way."""
         flags = self.problem.flags()
-        earlier = self._recorded_flags()
+        try:
+            earlier = str(json.loads((self.folder / _RECORD).read_bytes())["flags"])
+        except (OSError, ValueError, KeyError, TypeError):
+            earlier = None
         if any(self.folder.glob("case_*")) and earlier != flags:
             if earlier is None:
                 raise UserError(f"{self.folder} holds cases that eddyform generate did not make. Choose a new folder.")
@@ -81,12 +84,6 @@ class Series:
             wanted = f"commas, a column '{_CASE}' and as many cells in each row as in the first"
             raise UserError(f"results cannot be added to {self._table}. Save it with {wanted}, or move it away.")
         return [header, *rows]
-
-    def _recorded_flags(self) -> str | None:
-        try:
-            return str(json.loads((self.folder / _RECORD).read_bytes())["flags"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
 
 
 def _column_names(header: list[str]) -> list[str]:

@@ -98,10 +98,8 @@ def _lacking_regions(source: Source, regions: Mapping[str, SurveyedRegion]) -> l
     for name, region in regions.items():
         if region.lacking:
             by_cases[tuple(region.lacking)].append(name)
-    if not by_cases:
-        return []
     gaps = "; ".join(f"no {listed(names, 4)} in {listed(cases, 4)}" for cases, names in by_cases.items())
-    return [f"{source.origin}: some cases lack a region, so a model cannot read it: {gaps}."]
+    return [f"{source.origin}: some cases lack a region, so a model cannot read it: {gaps}."] if gaps else []
 
 
 def _draw_particles(survey: ParticleSurvey) -> Image.Image:

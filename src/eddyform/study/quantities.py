@@ -1,23 +1,26 @@
-"""The quantities that ``init`` declares: forces, peaks and the solver's results."""
+"""The quantities that ``init`` declares: forces with the direction of their drag, peaks, and the solver's results."""
 
 import json
 import logging
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from eddyform.cases.shapes import CaseShape, wall_regions
+from eddyform.cases.shapes import CaseShape, regions_of_role, wall_regions
 from eddyform.core.errors import DataError, SettingError
 from eddyform.datasets.forces.checks import ForceChecks
 from eddyform.datasets.forces.settings import ForceSettings
 from eddyform.datasets.forces.solved_walls import SolvedWalls
+from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.surfaces.surface import is_surface
+from eddyform.geometry.surfaces.boundaries import sizes_at_values
+from eddyform.geometry.surfaces.surface import is_surface, unit_length
 from eddyform.quantities.force import PRESSURE, Force
+from eddyform.sources.source import Source
 from eddyform.study.choices import Node
-from eddyform.study.flow_direction import flow_direction
 from eddyform.study.study import SHEAR, Region, Study
 
 logger = logging.getLogger(__name__)
@@ -25,6 +28,8 @@ logger = logging.getLogger(__name__)
 EQUIVALENT_STRESS = re.compile(r"(?!.*(sg|signed)[ _]?(von[ _]?)?mises).*mises.*|seqv", re.IGNORECASE)
 """A signed stress is left out: its maximum would miss compression, and its scale must keep a load's sign."""
 _ALL_WALLS = "all_walls"
+# By how much a direction may differ from the flow's. Lift turns the mean flow, so an angle gets more room there.
+_AT_INLETS, _OF_THE_MEAN, _OF_A_TURNED_MEAN = map(math.radians, (0.02, 0.3, 1.5))
 
 
 def transient_quantities(study: Study) -> dict[str, Node]:
@@ -86,7 +91,7 @@ class _ForceFinder:
         velocity = study.spec.velocity_fields if study.is_steady else ()
         self._settings = ForceSettings(walls, study.training, velocity)
         self._checks = ForceChecks(walls)
-        self._direction = flow_direction(walls, study.training, velocity) if study.is_steady else {}
+        self._direction = _flow_direction(study, walls) if study.is_steady else {}
         self._ndim = len(study.training[0].lower)
 
     def forces(self, fields: Mapping[str | None, Sequence[str]]) -> dict[str, Node]:
@@ -156,3 +161,68 @@ def _with_lift(force: Force) -> Force:
 def _as_node(force: Force) -> Node:
     keys = {key: value for key, value in vars(force).items() if value is not None and value is not False}
     return {"kind": "force", **keys}
+
+
+def _flow_direction(study: Study, walls: SolvedWalls) -> Node:
+    """Return the keys of a force for the flow's direction, if that is the same in all cases or turns by a parameter.
+
+    It is read in the cases of ``walls``, and in those at the ends of each parameter's range.
+    """
+    training, velocity = study.training, study.spec.velocity_fields
+    ndim = len(training[0].lower)
+    if len(velocity) < ndim or is_surface(next(iter(walls.shapes.values())).mesh(None)):
+        return {}
+    parameters = {case.name: case.parameters for case in training}
+    cases = list(walls.shapes)
+    for name in training[0].parameters:
+        ordered = sorted(parameters, key=lambda case: parameters[case][name])
+        cases += [case for case in (ordered[0], ordered[-1]) if case not in cases]
+
+    inflows, means = zip(*(_flows_in(walls.source, case, velocity[:ndim]) for case in cases), strict=True)
+    has_inlets = all(inflow is not None for inflow in inflows)
+    flows = unit_length(np.array(inflows if has_inlets else means))
+    axis_tolerance = _AT_INLETS if has_inlets else _OF_THE_MEAN
+    angle_tolerance = _AT_INLETS if has_inlets else _OF_A_TURNED_MEAN
+
+    axes = np.eye(ndim, dtype=int)
+    for axis in (*axes, *-axes):
+        if np.linalg.norm(flows - axis, axis=1).max() < axis_tolerance:
+            return {"flow_direction": axis.tolist()}
+    turned = _turned_directions([parameters[case] for case in cases], ndim, 2 * angle_tolerance)
+    misfits = [(np.linalg.norm(flows - directions, axis=1).max(), keys) for keys, directions in turned]
+    misfit, best = min(misfits, key=lambda pair: pair[0], default=(math.inf, {}))
+    if misfit < angle_tolerance:
+        return best
+    if has_inlets and np.ptp(flows, axis=0).max() < _AT_INLETS:
+        return {"flow_direction": flows[0].round(6).tolist()}
+    return {}
+
+
+def _flows_in(source: Source, case: str, velocity: Sequence[str]) -> tuple[Doubles | None, Doubles]:
+    """Return the velocity [D] at the inlets, if it has one direction there, and its integral [D] over the volume."""
+    solved = SolvedWalls(source, {case: CaseShape(source, case)}, ())
+    mesh = solved.shapes[case].mesh(None)
+    assert mesh is not None
+    integral = sizes_at_values(mesh) @ solved.values(case, None, *velocity)
+    inlets = [name for name in regions_of_role(source, "inlet") if solved.has(name, velocity[0])]
+    flow = np.concatenate([np.zeros((0, len(velocity))), *(solved.values(case, name, *velocity) for name in inlets)])
+    directions = unit_length(flow[flow.any(axis=1)])
+    is_uniform = len(directions) > 0 and np.ptp(directions, axis=0).max() < _AT_INLETS
+    return flow.mean(axis=0) if is_uniform else None, integral
+
+
+def _turned_directions(
+    cases: Sequence[Mapping[str, float]], ndim: int, least_turn: float
+) -> Iterator[tuple[Node, Doubles]]:
+    """Yield the keys of a flow along x that a parameter turns, with its direction in each of the ``cases``."""
+    axes = np.eye(ndim)
+    for name in cases[0]:
+        values = np.array([case[name] for case in cases])
+        for angle, angles in ((f"radians({written_name(name)})", np.radians(values)), (written_name(name), values)):
+            if np.ptp(angles) <= least_turn:
+                continue  # any small number would fit
+            for up in range(1, ndim):
+                flow = [{0: f"cos({angle})", up: f"sin({angle})"}.get(axis, 0) for axis in range(ndim)]
+                lift = [{0: f"-sin({angle})", up: f"cos({angle})"}.get(axis, 0) for axis in range(ndim)]
+                keys = {"flow_direction": flow} | ({"lift_direction": lift} if ndim == 3 else {})
+                yield keys, np.outer(np.cos(angles), axes[0]) + np.outer(np.sin(angles), axes[up])

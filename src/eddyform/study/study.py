@@ -161,7 +161,9 @@ class Study:
         walls = {}
         for (name, source), summaries in zip(sources.items(), surveys, strict=True):
             cases = require_sound(source, summaries)
-            fields = [field.name for field in varying_fields(source, cases) if self._is_wanted_on_a_wall(field.name)]
+            fields = [field.name for field in varying_fields(source, cases) if field.name not in self.main.input_fields]
+            if self.asked_fields is not None:
+                fields = [field for field in fields if field in self.main.fields or SHEAR.fullmatch(field)]
             walls[name] = Region(source=source, cases=cases, fields=fields, input_fields=[])
         for shape in self.shapes.values():  # case by case, so that each case's files are read once
             for name in walls:
@@ -184,11 +186,6 @@ class Study:
     def shaping_walls(self) -> list[str]:
         """Return the walls that make a case's shape. A wall that never changes, such as a tunnel's, tells nothing."""
         return [name for name in self.walls if self._differs_between_cases(name)] or list(self.walls)
-
-    def _is_wanted_on_a_wall(self, field: str) -> bool:
-        if field in self.main.input_fields:
-            return False
-        return self.asked_fields is None or field in self.main.fields or bool(SHEAR.fullmatch(field))
 
     def _regions_of_carried_fields(self) -> dict[str, Region]:
         """Return the regions that hold the fields which the main region has only as averages, without their peaks."""

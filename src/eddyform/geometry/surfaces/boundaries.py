@@ -79,19 +79,15 @@ def areas_beside(surface: Surface, positions: Doubles, mesh: Mesh) -> tuple[Doub
         is_in_front = ((positions[near] - flat[:, None]) * normals[:, None]).sum(axis=2) > 0
         choice = is_in_front.argmax(axis=1)
     elif is_as_near[:, 1:].any():
-        heights = (_towards_cells(mesh, positions)[near] * normals[:, None]).sum(axis=2)
+        middles = carried_between(mesh.dataset, cell_centres(mesh), to_cells=False)  # of the cells at each node
+        towards_cells = mesh.in_case_order(middles) - positions
+        heights = (towards_cells[near] * normals[:, None]).sum(axis=2)
         choice = np.where(is_as_near, heights, -np.inf).argmax(axis=1)
     else:
         choice = np.zeros(len(near), dtype=np.int64)
     shares = np.repeat(np.column_stack([surface.areas, surface.vectors]) / places.shape[1], places.shape[1], axis=0)
     both = sums_by(near[np.arange(len(near)), choice], shares, len(positions))
     return both[:, 0], both[:, 1:]
-
-
-def _towards_cells(mesh: Mesh, positions: Doubles) -> Doubles:
-    """Return [N, D] the way from each node to the mean centre of its cells."""
-    centres = carried_between(mesh.dataset, cell_centres(mesh), to_cells=False)
-    return mesh.in_case_order(centres) - positions
 
 
 def has_loose_shells(mesh: Mesh) -> bool:

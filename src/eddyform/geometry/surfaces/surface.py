@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eddyform.fields.moments import Doubles
+from eddyform.fields.moments import Doubles, Floats
 from eddyform.geometry.mesh import Mesh, shared_out
 from eddyform.geometry.quadrature import area_vectors_at_nodes, has_higher_cells, volumes_at_nodes
 from eddyform.geometry.search.point_tree import PointTree
@@ -88,7 +88,7 @@ class Surface:
         return replace(self, **{name: getattr(self, name)[kept] for name in ("corners", "vectors", "cells", "pieces")})
 
 
-def sums_by(groups: np.ndarray, rows: Doubles, count: int = 0) -> Doubles:
+def sums_by(groups: np.ndarray, rows: Floats, count: int = 0) -> Doubles:
     """Return [G, ...] the sums of ``rows`` [N] or [N, k] over each of at least ``count`` groups."""
     if rows.ndim == 1:
         return np.asarray(np.bincount(groups, rows, count), dtype=np.float64)
