@@ -20,13 +20,12 @@ from eddyform.core.errors import CheckpointError, SettingError, UserError
 from eddyform.core.limits import MOST_FRAMES, MOST_MEMBERS
 from eddyform.engine.parts import load_weights
 from eddyform.engine.weight_budget import within_memory
-from eddyform.models.contract import offers_of, provide_position_gradients
+from eddyform.models.contract import has_members, offers_of, provide_position_gradients
 from eddyform.quantities.declared import Quantities
 from eddyform.schema.parser import Parser
 from eddyform.schema.recipe import Recipe
 from eddyform.sources.layout import parse_layout
 from eddyform.store.export_file import Export, explaining_damage
-from eddyform.tasks.members import has_members
 from eddyform.tasks.rollout import RolloutSettings
 from eddyform.trust.intervals import Intervals
 from eddyform.trust.novelty import KnownCases

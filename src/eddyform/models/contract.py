@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from eddyform.batch.batch import QUERIES, Batch
+from eddyform.batch.batch import MEMBER, QUERIES, Batch
 from eddyform.batch.boundaries import imposed
 from eddyform.batch.needs import StateLayout, stated_needs, with_position_gradients
 from eddyform.batch.spec import DataSpec
@@ -18,6 +18,7 @@ from eddyform.geometry.grid import Grid
 from eddyform.layers.positions import PositionEmbedding
 
 Cycles = Annotated[float, Bounds(at_least=1, at_most=1e6)]
+_SEEDS_APART = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,20 @@ class FittedModel(Protocol):
 def offers_of(module: Any) -> Offers:
     offers = getattr(module, "offers", None)
     return offers if isinstance(offers, Offers) else Offers()
+
+
+def has_members(model: nn.Module) -> bool:
+    return any(offers_of(module).members for module in model.modules())
+
+
+def check_members(model: nn.Module, key: str) -> None:
+    if not has_members(model):
+        raise SettingError(key, "needs a model with noise_dim, without which all its members are the same.")
+
+
+def as_member(batch: Batch, member: int) -> Batch:
+    """Set an ensemble member's seed. It differs between samples in training, but not in scores or predictions."""
+    return replace(batch, conditions=batch.conditions | {MEMBER: batch.seeds // _SEEDS_APART + member})
 
 
 def rolls_out_in_latent(model: nn.Module) -> bool:

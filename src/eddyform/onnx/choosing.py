@@ -10,6 +10,7 @@ from eddyform.config.kinds import REGISTRY
 from eddyform.core.errors import UserError, listed
 from eddyform.inference.predictor import Predictor
 from eddyform.models.conditioner import ParameterConditioner
+from eddyform.models.contract import has_members
 from eddyform.models.decoder import LocalDecoder
 from eddyform.models.encoder import SupernodeEncoder
 from eddyform.models.fno import ConditionedFno
@@ -22,7 +23,6 @@ from eddyform.models.unet import Unet
 from eddyform.onnx.graph import Graph
 from eddyform.onnx.steady import PodGraph, SliceGraph
 from eddyform.onnx.surrogates import MeshGraph, OwnGridGraph
-from eddyform.tasks.members import has_members
 
 logger = logging.getLogger(__name__)
 

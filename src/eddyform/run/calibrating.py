@@ -20,6 +20,7 @@ from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.inputs.reading import fitting_layout
 from eddyform.inference.measuring import InputCase, known_cases, measure
 from eddyform.inference.predictor import Predictor
+from eddyform.models.contract import has_members
 from eddyform.quantities.declared import MAIN_COLUMNS
 from eddyform.report.page import write_report
 from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
@@ -31,7 +32,6 @@ from eddyform.sources.survey.cases import survey
 from eddyform.store.checkpoints import BEST
 from eddyform.store.export_file import Calibration, Export, peers_in, write_calibration
 from eddyform.store.run_store import RunStore
-from eddyform.tasks.members import has_members
 from eddyform.trust.intervals import Measured, coverage, fewest_cases, fit_intervals, mean_errors
 from eddyform.trust.novelty import TRUSTED_NOVELTY, KnownCases
 

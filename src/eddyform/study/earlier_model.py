@@ -8,14 +8,13 @@ from eddyform.core.errors import UserError, listed
 from eddyform.datasets.fitting.inheriting import in_place_of
 from eddyform.fields.formula import parameters_in
 from eddyform.inference.predictor import Predictor
-from eddyform.models.contract import FittedModel
+from eddyform.models.contract import FittedModel, has_members
 from eddyform.models.pod import varying_parameters
 from eddyform.models.slice_model import SliceModel
 from eddyform.run.fine_tuning import cases_that_trained
 from eddyform.run.trained_run import open_model
 from eddyform.study.choices import Choices, Node
 from eddyform.study.study import Study
-from eddyform.tasks.members import has_members
 
 
 class EarlierModel:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from eddyform.batch.batch import Batch
+from eddyform.batch.collating import collate
 from eddyform.batch.spec import DataSpec
 from eddyform.core.clock import Clock, TrainingPoint
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import NonNegativeFloat, PositiveFloat, PositiveInt, only_with
 from eddyform.geometry.search.neighbours import Selection
+from eddyform.models.contract import as_member, check_members, has_members
 from eddyform.tasks.losses import Crps, ElementLoss, LossNode
-from eddyform.tasks.members import all_members, check_members, has_members, mean_over_members
 from eddyform.tasks.objective import FIELD_ERROR, Output, elements_of
 from eddyform.tasks.terms import ForwardPass, LossTerm, PredictionError, Reconstruction, TermNodes, TermObjective
 from eddyform.tasks.unrolling import UNROLLED, UnrolledError, Unrolling
@@ -73,11 +74,15 @@ class FieldObjective(TermObjective):
     def forward(self, model: nn.Module, batch: Batch, clock: Clock) -> Output:
         if self._members == 1:
             return super().forward(model, batch, clock)
-        output = super().forward(model, all_members(batch, self._members), clock)
-        sums = {name: mean_over_members(rows, self._members) for name, rows in output.sums.items()}
-        regions = {name: mean_over_members(rows, self._members) for name, rows in output.regions.items()}
+        output = super().forward(model, collate([as_member(batch, member) for member in range(self._members)]), clock)
+        sums = {name: self._mean_over_members(rows) for name, rows in output.sums.items()}
+        regions = {name: self._mean_over_members(rows) for name, rows in output.regions.items()}
         assert output.prediction is not None
-        return Output(sums, output.info, mean_over_members(output.prediction, self._members), regions)
+        return Output(sums, output.info, self._mean_over_members(output.prediction), regions)
+
+    def _mean_over_members(self, rows: Tensor) -> Tensor:
+        """[members * N, ...] -> [N, ...]"""
+        return rows.unflatten(0, (self._members, -1)).mean(dim=0)
 
 
 class FieldError(PredictionError):

@@ -13,9 +13,8 @@ from eddyform.core.cuda_graphs import Recorder
 from eddyform.core.errors import SettingError
 from eddyform.core.schema import PositiveFloat
 from eddyform.geometry.points import Points
-from eddyform.models.contract import rolls_out_in_latent
+from eddyform.models.contract import as_member, check_members, rolls_out_in_latent
 from eddyform.tasks.losses import Members
-from eddyform.tasks.members import as_member, check_members
 from eddyform.tasks.steppers import FieldStepper, ParticleStepper
 
 RolloutMode = Literal["autoregressive", "latent"]
