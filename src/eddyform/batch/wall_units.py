@@ -1,7 +1,6 @@
 """The lengths in which a model sees the walls, and where a batch keeps what is derived from the geometry."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +11,6 @@ from eddyform.batch.point_features import FEATURES, INTERIOR, Surroundings
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.meaning import LABELS, Meaning
 from eddyform.fields.types import Field, channels_of
-from eddyform.geometry.points import Points
 from eddyform.geometry.surfaces.walls import NearestWall
 
 ANCHORS = "(walls)"
@@ -33,13 +31,6 @@ ROUNDING = 1e-4  # of the walls' spacing: how far from a boundary a point on it 
 
 def measure_meaning(name: str, ndim: int) -> Meaning:
     return Meaning.of_one_field(name, ndim, "vector") if name == WALL_VECTORS else LABELS
-
-
-def with_measures(points: Points, measures: Mapping[str, Tensor]) -> Points:
-    """Return ``points`` with the sizes, weights and wall areas that each stands for."""
-    for name, values in measures.items():
-        points = points.with_field(name, values, measure_meaning(name, points.pos.shape[1]))
-    return points
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -64,8 +64,7 @@ class Geometry:
 
     Attributes:
         outlines: Surfaces besides the walls on which points of the main region may lie.
-        measures: For each region with cells, what its points stand for, under the names ``SIZES``, ``QUADRATURE``,
-            ``WALL_AREAS`` and ``WALL_VECTORS``.
+        measures: By region, what its points stand for, as ``CaseShape.measures`` names it. That takes cells.
         surfaces: The further regions that are surfaces.
     """
 

@@ -63,8 +63,7 @@ def geometry_of(spec: DataSpec, shape: CaseShape, regions: Iterable[str]) -> Geo
     surfaces = set()
     if not spec.history:
         for region in (MAIN, *regions):
-            if (region_measures := shape.measures(region)) is not None:
-                measures[region] = region_measures.tensors()
+            measures[region] = shape.measures(region)
             if region is not MAIN and is_surface(shape.mesh(region)):
                 surfaces.add(region)
     geometry = Geometry(measures=measures, surfaces=frozenset(surfaces))

@@ -2,16 +2,25 @@
 
 import logging
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from eddyform.batch.point_features import FEATURES
-from eddyform.batch.wall_units import QUADRATURE, ROUNDING, SIZES, WALL_AREAS, WALL_VECTORS, WallUnits, with_measures
+from eddyform.batch.wall_units import (
+    QUADRATURE,
+    ROUNDING,
+    SIZES,
+    WALL_AREAS,
+    WALL_VECTORS,
+    WallUnits,
+    measure_meaning,
+)
 from eddyform.core.errors import DataError
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import RegionRole
@@ -42,37 +51,6 @@ _USE_CELLS = "Use files that have cells, or give their array as layout.cells, or
 _POINTS_FOR_DISTANCES = 2000
 _AGREED = 0.98  # of the walls' area
 _OPPOSED = 1e-3  # of their area: what may be left when the two sides of a wall are added up
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measures:
-    """What each of N points stands for, in physical units.
-
-    Attributes:
-        sizes: [N] the volume, or on a surface the area.
-        weights: [N] its weight in an integral. On quadratic cells that is not its size, and may be negative.
-        wall_areas: [N] the area of wall.
-        wall_vectors: [N, D] that times the normal, which points into the medium.
-    """
-
-    sizes: Doubles
-    weights: Doubles
-    wall_areas: Doubles
-    wall_vectors: Doubles
-
-    def tensors(self) -> dict[str, torch.Tensor]:
-        """Return the measures as the fields of a batch's points."""
-        quadrature = np.divide(self.weights, self.sizes, out=np.ones(len(self.sizes)), where=self.sizes > 0)
-        arrays = {
-            SIZES: self.sizes,
-            QUADRATURE: quadrature,
-            WALL_AREAS: self.wall_areas,
-            WALL_VECTORS: self.wall_vectors,
-        }
-        return {name: torch.from_numpy(values).float() for name, values in arrays.items()}
-
-    def attached_to(self, points: Points) -> Points:
-        return with_measures(points, self.tensors())
 
 
 class CaseShape:
@@ -126,22 +104,34 @@ class CaseShape:
                 raise self._fault(f"the cells of {_called(region)} have no area")
         return self._surfaces[region]
 
-    def measures(self, region: str | None, *, beside: str | None = None) -> Measures | None:
-        """Return None for a region without cells. A volume takes the areas of the walls, or of ``beside``."""
+    def measures(self, region: str | None, *, beside: str | None = None) -> dict[str, Tensor]:
+        """Return what each point stands for, as fields of a batch's points. A region without cells has none.
+
+        A volume takes the areas of the walls, or of ``beside``. Their normals point into the medium.
+        """
         if (mesh := self.mesh(region)) is None or not mesh.dataset.GetMaxSpatialDimension():
-            return None
+            return {}
+        # On quadratic cells, a point's weight in an integral is not its size, and may be negative.
         if is_surface(mesh):
             areas, vectors = areas_at_values(self.surface(region), mesh)
             sizes = sizes_at_values(mesh) if has_higher_cells(mesh) else areas
-            return Measures(sizes=sizes, weights=areas, wall_areas=areas, wall_vectors=vectors)
-        positions = self.positions(region)
-        areas, vectors = np.zeros(len(positions)), np.zeros(positions.shape)
-        if self._is_volume(region):
-            wall = self.walls if beside is None else self.surface(beside)
-            areas, vectors = areas_beside(wall, positions, mesh)
-        sizes = sizes_at_values(mesh)
-        weights = volumes_at_nodes(mesh) if has_higher_cells(mesh) else sizes
-        return Measures(sizes=sizes, weights=weights, wall_areas=areas, wall_vectors=vectors)
+            weights = areas
+        else:
+            positions = self.positions(region)
+            areas, vectors = np.zeros(len(positions)), np.zeros(positions.shape)
+            if self._is_volume(region):
+                areas, vectors = areas_beside(self.walls if beside is None else self.surface(beside), positions, mesh)
+            sizes = sizes_at_values(mesh)
+            weights = volumes_at_nodes(mesh) if has_higher_cells(mesh) else sizes
+        quadrature = np.divide(weights, sizes, out=np.ones(len(sizes)), where=sizes > 0)
+        arrays = {SIZES: sizes, QUADRATURE: quadrature, WALL_AREAS: areas, WALL_VECTORS: vectors}
+        return {name: torch.from_numpy(values).float() for name, values in arrays.items()}
+
+    def points(self, region: str | None, measures: Mapping[str, Tensor]) -> Points:
+        """Return the physical points of a region with their ``measures``, as a quantity reads them."""
+        positions = torch.from_numpy(self.positions(region))
+        meanings = {name: measure_meaning(name, positions.shape[1]) for name in measures}
+        return Points(positions, None, (len(positions),), None, measures, meanings)
 
     def knows_the_medium(self, region: str | None) -> bool:
         """Return whether cells, points or the file show on which side of a surface the medium is."""
@@ -266,14 +256,14 @@ def wall_regions(source: Source) -> list[str]:
 
 def regions_of_role(source: Source, role: RegionRole) -> list[str]:
     """Return the names of the regions that have a ``role``. One that the first case cannot open has none."""
-    found = []
+    names = []
     for name in source.regions:
         try:
             if source.regions[name].role == role:
-                found.append(name)
+                names.append(name)
         except DataError as error:
             logger.warning(f"passing over the region {name}: {error}")
-    return found
+    return names
 
 
 def _called(region: str | None) -> str:

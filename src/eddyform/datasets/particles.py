@@ -1,4 +1,4 @@
-"""Samples cut from the trajectories of particles."""
+"""Particles as a model sees them: where each one is, and the velocities that took it there."""
 
 from dataclasses import replace
 
@@ -8,9 +8,11 @@ from torch import Tensor
 
 from eddyform.batch.batch import TARGET, Batch
 from eddyform.batch.spec import DataSpec
-from eddyform.cases.particles import particle_moves, particle_points
 from eddyform.core.seeding import Draw
 from eddyform.fields.meaning import LABELS, PLACES
+from eddyform.fields.particles import TYPES
+from eddyform.geometry.points import Points
+from eddyform.geometry.space import Space
 
 INPUT_POSITIONS = "input_positions"
 """Among the fields of queries that have moved on: [Q, D] where they are in the input."""
@@ -18,6 +20,19 @@ CONSTANT_VELOCITY = "constant_velocity"
 """Among the fields of the queries: what their target would be if they kept their velocity."""
 SUPERNODE_PRIORITY = "supernode_priority"
 """Among the fields of queries that have moved on: [Q] random numbers, by which supernodes are drawn a second time."""
+
+
+def particle_moves(spec: DataSpec, path: Tensor) -> Tensor:
+    """Return [T - 1, N, D] the shortest way from each frame of the physical ``path`` [T, N, D] to the next."""
+    assert spec.space.period and spec.space.scale
+    box = Space(period=tuple(period * unit for period, unit in zip(spec.space.period, spec.space.scale, strict=True)))
+    return box.offset(path[:-1], path[1:])
+
+
+def particle_points(spec: DataSpec, path: Tensor, types: Tensor) -> Points:
+    """Return the particles at the last frame of ``path`` [history + 1, N, D], with their velocities as values."""
+    velocities = rearrange(spec.normalizer.encode(particle_moves(spec, path)), "k n d -> n (k d)")
+    return Points(spec.space.wrap(spec.place(path[-1])), velocities, (len(types),)).with_field(TYPES, types, LABELS)
 
 
 def particle_sample(spec: DataSpec, path: Tensor, types: Tensor, num_inputs: int, draw: Draw) -> Batch:

@@ -7,13 +7,11 @@ from functools import partial
 from itertools import accumulate
 from uuid import uuid4
 
-import torch
 from torch import Tensor
 
 from eddyform.batch.batch import AREAS, Batch
 from eddyform.batch.needs import NO_DEMAND, Demand
 from eddyform.batch.spec import DataSpec
-from eddyform.batch.wall_units import with_measures
 from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.cases.cache import SpillCache
 from eddyform.cases.case import MAIN, Geometry
@@ -28,7 +26,6 @@ from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.forces.symmetry import obstacle_in
 from eddyform.datasets.sampling import EVERY_POINT, PointSampling
 from eddyform.geometry.mesh import Mesh
-from eddyform.geometry.points import Points
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import SettledForce
 from eddyform.sources.memory import WarnOnce
@@ -137,8 +134,7 @@ class Windows(Dataset):
         declared = Quantities(self.spec)
         for name, quantity in declared.of_fields.items():
             region = declared.field_region(quantity)
-            positions = torch.from_numpy(shape.positions(region))
-            points = with_measures(Points(positions, None, (len(positions),)), geometry.measures.get(region, {}))
+            points = shape.points(region, geometry.measures.get(region, {}))
             misfit = obstacle_in(shape, quantity, None) if isinstance(quantity, SettledForce) else None
             if problem := misfit or quantity.obstacle(points):
                 raise DataError(f"{self._source.origin}: the quantity {name} cannot be computed for {case}: {problem}")

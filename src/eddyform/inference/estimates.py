@@ -132,10 +132,7 @@ class CaseQuantities:
             raise UserError(f"the input has no region '{quantity.region}'.")
         if region is None and is_bare and not quantity.needs_wall:
             raise UserError("the input is a surface alone.")
-        positions = torch.from_numpy(shape.positions(region))
-        points = Points(positions, None, (len(positions),))
-        if (measures := shape.measures(region, beside=quantity.region if region is None else None)) is not None:
-            points = measures.attached_to(points)
+        points = shape.points(region, shape.measures(region, beside=quantity.region if region is None else None))
         if isinstance(quantity, PointValue) and is_off(shape.mesh(region), quantity.position):
             raise UserError("its position is not on this case's mesh.")
         were_closed = walls.are_closed if walls else None

@@ -16,13 +16,13 @@ from eddyform.batch.preparation import UserTransform, are_rearranged
 from eddyform.batch.supernodes import PickSupernodes
 from eddyform.cases.cut import Selection, Window, cut
 from eddyform.cases.frames import POSITION, VELOCITY, Frames, named_fields
-from eddyform.cases.particles import particle_points
 from eddyform.cases.prepare import columns_anywhere, prepare
 from eddyform.cases.start import Start
 from eddyform.core.errors import UserError
 from eddyform.core.seeding import PREDICTION_DRAW, Draw
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.fitting.spec import mesh_grid
+from eddyform.datasets.particles import particle_points
 from eddyform.datasets.sampling import scored_inputs
 from eddyform.geometry.grid import Grid
 from eddyform.geometry.points import Points, concatenate

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from eddyform.batch.natural_units import of_one_case
-from eddyform.cases.shapes import CaseShape, Measures, wall_regions
+from eddyform.batch.wall_units import WALL_AREAS
+from eddyform.cases.shapes import CaseShape, wall_regions
 from eddyform.fields.moments import Doubles
-from eddyform.geometry.points import Points
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.surfaces.surface import Surface, is_surface, joined
 from eddyform.quantities.force import Force
@@ -69,8 +69,8 @@ class SolvedWalls:
 
     def force(self, case: str, force: Force, wall: str | None, holder: str | None) -> dict[str, float]:
         """Return the parts of ``force`` on one ``wall``, from the fields of the region ``holder``."""
-        positions = torch.from_numpy(self.shapes[case].positions(holder))
-        points = self._measures(case, wall, holder).attached_to(Points(positions, None, (len(positions),)))
+        shape = self.shapes[case]
+        points = shape.points(holder, shape.measures(holder, beside=None if holder else wall))
         fields = {name: torch.from_numpy(self.values(case, holder, name)) for name in force.fields}
         values = RegionValues(points=points, fields=fields, parameters=of_one_case(self.source.parameters(case)))
         return {name: float(part) for name, part in replace(force, region=wall)(values).items()}
@@ -88,7 +88,7 @@ class SolvedWalls:
                 continue
             for wall in force.regions:
                 holder = self.holder(wall)
-                areas = self._measures(case, wall, holder).wall_areas
+                areas = shape.measures(holder, beside=None if holder else wall)[WALL_AREAS].numpy()
                 on_wall = np.flatnonzero(areas > 0)
                 shear = self.values(case, holder, force.shear)[on_wall, : len(velocity)] * areas[on_wall, None]
                 flow = self._flow_beside(case, holder, on_wall, velocity)[:, : shear.shape[1]]
@@ -107,8 +107,3 @@ class SolvedWalls:
         if all(self.has(holder, channel) for channel in velocity):
             flow = flow - self.values(case, holder, *velocity)[rows, None]
         return np.asarray(flow[np.arange(len(flow)), flow.any(axis=2).argmax(axis=1)])
-
-    def _measures(self, case: str, wall: str | None, holder: str | None) -> Measures:
-        measures = self.shapes[case].measures(holder, beside=None if holder else wall)
-        assert measures is not None
-        return measures

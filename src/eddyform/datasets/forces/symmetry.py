@@ -8,6 +8,7 @@ from itertools import permutations
 
 import numpy as np
 
+from eddyform.batch.wall_units import WALL_AREAS, WALL_VECTORS
 from eddyform.cases.shapes import CaseShape, regions_of_role
 from eddyform.core.errors import DataError, SettingError, listed
 from eddyform.datasets.forces.solved_walls import SolvedWalls
@@ -153,8 +154,8 @@ class Symmetry:
             is_unknown = self._source.regions[name].kind is None and is_surface(self._shape.mesh(name))
             if is_unknown and self._walls.has(name, velocity[0]) and (measures := self._shape.measures(name)):
                 flow = self._walls.values(self._walls.case, name, *velocity)
-                through = np.abs((flow * measures.wall_vectors).sum(axis=1)).sum()
-                if through < 1e-4 * np.linalg.norm(flow, axis=1) @ measures.wall_areas:
+                through = np.abs((flow * measures[WALL_VECTORS].numpy()).sum(axis=1)).sum()
+                if through < 1e-4 * np.linalg.norm(flow, axis=1) @ measures[WALL_AREAS].numpy():
                     slips.append(name)
         return slips
 
