@@ -11,8 +11,8 @@ import numpy as np
 
 from eddyform.cases.shapes import CaseShape, regions_of_role, wall_regions
 from eddyform.core.errors import DataError, SettingError
-from eddyform.datasets.forces.checks import ForceChecks
 from eddyform.datasets.forces.settings import ForceSettings
+from eddyform.datasets.forces.settling import ForceChecks
 from eddyform.datasets.forces.solved_walls import SolvedWalls
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
