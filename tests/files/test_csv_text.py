@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eddyform.files.atomic import write_table
-from eddyform.files.csv_text import plain_cell
+from eddyform.files.text import plain_cell
 from eddyform.sources.formats.tables.table import read_table
 
 

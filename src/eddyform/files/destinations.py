@@ -9,9 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from eddyform.core.errors import UserError
-from eddyform.files.atomic import OWN_PREFIX
+from eddyform.files.atomic import DRAFTS, OWN_PREFIX
 from eddyform.files.cache_file import digest
-from eddyform.files.drafts import DRAFTS
 
 _LOCK = f"{OWN_PREFIX}lock"
 
@@ -77,7 +76,7 @@ def claimed_file(file: Path, inputs: Inputs, flag: str, *, overwrite: bool) -> I
 
 @contextmanager
 def claimed_folder(folder: Path, inputs: Inputs, flag: str) -> Iterator[None]:
-    """Keep ``folder`` for this command, which fills it with ``files.drafts``. Raises at once if it may not."""
+    """Keep ``folder`` for this command, which fills it with ``files.atomic``. Raises at once if it may not."""
     inputs.check_outside(folder, flag)
     with _locked(folder / _LOCK, folder, flag):
         shutil.rmtree(folder / DRAFTS, ignore_errors=True)  # of a command that was killed

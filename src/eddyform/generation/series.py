@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eddyform.core.errors import UserError
-from eddyform.files.atomic import write_files, write_text
-from eddyform.files.csv_text import joined_rows, split_cells
-from eddyform.files.drafts import drafting
+from eddyform.files.atomic import drafting, write_files, write_text
+from eddyform.files.text import joined_rows, split_cells
 from eddyform.generation.problem import Problem
 from eddyform.sources.cases import RESULTS_TABLE
 from eddyform.sources.formats.tables.table_headers import name_and_unit

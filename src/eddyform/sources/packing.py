@@ -14,9 +14,8 @@ from torch import Tensor
 
 from eddyform.core.errors import DataError, UserError
 from eddyform.core.progress import announced
-from eddyform.files.atomic import OWN_PREFIX, write_text
+from eddyform.files.atomic import OWN_PREFIX, discard, drafting, write_text
 from eddyform.files.cache_file import digest
-from eddyform.files.drafts import discard, drafting
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.formats.packed import FORMAT_VERSION, INDEX, case_folder, read_index, region_folder

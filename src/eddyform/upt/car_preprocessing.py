@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
-from eddyform.files.drafts import drafting
+from eddyform.files.atomic import drafting
 from eddyform.geometry.surfaces.signed_distance import Surface
 
 CAR_DOMAIN = ((-2.0, 2.0), (-1.0, 4.5), (-4.5, 6.0))

@@ -11,10 +11,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from eddyform.core.errors import DataError, UserError
-from eddyform.files.atomic import OWN_PREFIX
+from eddyform.files.atomic import OWN_PREFIX, new_draft, publish
 from eddyform.files.cache_file import digest, read_cache
 from eddyform.files.destinations import Inputs, claimed_folder, exists_already
-from eddyform.files.drafts import new_draft, publish
 from eddyform.inference.outputs.quantity_table import DESIGN, TABLE, Columns, QuantityTable, Row
 
 _FLAG = "--out"

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from eddyform.files.atomic import write_table
-from eddyform.files.csv_text import plain_cell, split_cells
+from eddyform.files.text import plain_cell, split_cells
 
 TABLE = "quantities.csv"
 CASE, DESIGN, TIME = "case", "design", "time"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
 
-from eddyform.files.csv_text import plain_cell
+from eddyform.files.text import plain_cell
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 HEADER_WITHIN = 200
