@@ -1,4 +1,4 @@
-"""When a case counts as large, and the blocks in which such a case is worked through."""
+"""Data too large to take whole: when a case counts as large, its blocks, and picking a few of many."""
 
 from collections.abc import Callable
 
@@ -40,3 +40,8 @@ def thinned_rows(rows: int, most: int | None = None) -> NDArray[np.int64]:
     """
     run = max(-(-rows // (most or _MOST_POINTS_OF_A_SMALL_CASE)), 1)
     return np.arange(rows // run) * run + np.random.default_rng(0).integers(run, size=rows // run)
+
+
+def spaced_indices(count: int, most: int) -> list[int]:
+    """Return at most ``most`` of the numbers below ``count``, spread evenly from the first to the last."""
+    return sorted(set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()))

@@ -9,7 +9,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import Frame, field_key, parameter_columns, predicted_fields
 from eddyform.cases.start import Start
 from eddyform.core.errors import DataError
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices
 from eddyform.inference.answers import AS_IT_IS, CaseSweep
 from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.predictor import Predictor

@@ -8,7 +8,7 @@ import numpy as np
 
 from eddyform.batch.boundaries import FROM_FILES, Patch
 from eddyform.core.errors import UserError
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices
 from eddyform.datasets.fitting.boundaries import are_alike, boundary_regions, with_boundaries
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles

@@ -12,8 +12,7 @@ import numpy as np
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.shapes import CaseShape, wall_regions
 from eddyform.core.errors import DataError
-from eddyform.core.large import is_large
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import is_large, spaced_indices
 from eddyform.datasets.fitting.constants import shared_constants
 from eddyform.datasets.fitting.spec import grid_for
 from eddyform.fields.moments import Doubles

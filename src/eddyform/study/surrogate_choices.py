@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from eddyform.core.large import thinned_rows
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices, thinned_rows
 from eddyform.core.progress import announced
 from eddyform.datasets.fitting.spec import neighbours_per_supernode
 from eddyform.geometry.search.point_tree import PointTree

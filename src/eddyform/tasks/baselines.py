@@ -10,7 +10,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices
 from eddyform.core.seeding import WHOLE_DRAW, derive_generator
 from eddyform.datasets.dataset import Dataset
 from eddyform.geometry.points import Points

@@ -13,7 +13,7 @@ from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import Parameters, parameter_columns
 from eddyform.cases.start import Start
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices
 from eddyform.geometry.search.nearest import nearest_rows
 from eddyform.geometry.surfaces.facets import Facets
 from eddyform.geometry.surfaces.surface import Surface

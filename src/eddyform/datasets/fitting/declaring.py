@@ -12,7 +12,7 @@ from eddyform.batch.natural_units import case_factors
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.cases.shapes import fit_wall_units, wall_regions
 from eddyform.core.errors import SettingError, suggest
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices
 from eddyform.core.seeding import WHOLE_DRAW
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.dataset import Dataset

@@ -9,7 +9,7 @@ import numpy as np
 from eddyform.batch.spec import DataSpec, with_tuples
 from eddyform.cases.reading import shape_of
 from eddyform.core.errors import DataError, SettingError
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices
 from eddyform.datasets.forces.settings import PER_DENSITY, ForceSettings, in_si
 from eddyform.datasets.forces.solved_walls import SolvedWalls
 from eddyform.datasets.forces.symmetry import refuse_flat_revolution

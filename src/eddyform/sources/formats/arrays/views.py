@@ -9,7 +9,7 @@ import numpy as np
 
 from eddyform.core import limits
 from eddyform.core.errors import DataError
-from eddyform.core.picking import spaced_indices
+from eddyform.core.large import spaced_indices
 from eddyform.fields.types import FieldType
 from eddyform.sources.formats.arrays.variables import Variable
 from eddyform.sources.layout import GRID_AXES, check_axes, parse_axes
