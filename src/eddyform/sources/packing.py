@@ -78,7 +78,7 @@ class Packer:
             except DataError as error:
                 if name in self._required_regions:
                     raise
-                absence = {"stamp": region._stamp(case), "absent": str(error), "files": {}}  # for later readers
+                absence: dict[str, Any] = {"stamp": region._stamp(case), "absent": str(error), "files": {}}
                 with drafting(self._claimed, case_folder(region._out, case)) as draft:
                     (draft / _RECORD).write_text(json.dumps(absence))
         # Taken before the reading, so that a change during it is noticed next time.

@@ -46,7 +46,7 @@ FORMATS = {
     "packed": Format("sources.formats.packed", describes_itself=True),
     "lagrangebench": Format("sources.formats.lagrangebench", describes_itself=True),
     "cars": Format("upt.car_folder", describes_itself=True),
-    "openfoam": Format("sources.formats.openfoam", (*_NAMED_CONTENTS, "part", "keep_flat_axes")),
+    "openfoam": Format("sources.formats.openfoam.case", (*_NAMED_CONTENTS, "part", "keep_flat_axes")),
     "vtk": _mesh_format(".pvd", *_VTK_DATASETS, ".vtmb", ".series", *(f"{suffix}.series" for suffix in _VTK_DATASETS)),
     "arrays": Format(
         "sources.formats.arrays.array_source",

@@ -33,7 +33,7 @@ from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from eddyform.sources.source import Source
-from eddyform.sources.survey.thickness import DEPTH, WEDGE_ANGLE, settings_of_case
+from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, settings_of_case
 from eddyform.upt.car_folder import Cars
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from eddyform.geometry.surfaces.facets import Facets
 from eddyform.geometry.surfaces.walls import Walls
 from eddyform.inference.inputs.cases import InputCases
 from eddyform.quantities.force import PRESSURE
-from eddyform.sources.formats.openfoam import foam_cases
+from eddyform.sources.formats.openfoam.case import foam_cases
 from eddyform.sources.formats.openfoam.dimensions import unit_of
 from eddyform.sources.formats.openfoam.field_file import FieldFile
 from eddyform.sources.formats.openfoam.starting_case import StartingCase

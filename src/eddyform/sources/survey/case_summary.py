@@ -16,14 +16,16 @@ from eddyform.core.errors import DataError
 from eddyform.core.progress import announced
 from eddyform.fields.moments import Floats, Spread
 from eddyform.geometry.search.point_tree import median_spacing
+from eddyform.geometry.surfaces.surface import depth_of
 from eddyform.sources.memory import LruCache
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_content import Content, digest_of
 from eddyform.sources.survey.fill_values import SMALLEST_FILL_VALUE, fill_value_in, fill_value_problem
-from eddyform.sources.survey.thickness import settings_of_case
 
 T = TypeVar("T")
 
+DEPTH, WEDGE_ANGLE = "the mesh's depth", "the wedge's angle"
+_TOTALS = ("FlowRate", "is absolute")
 _UNEVEN = 0.05  # of the time step; times are often written with few digits
 _spacings: LruCache[float] = LruCache(4)
 
@@ -220,6 +222,25 @@ class _CaseReader:
 
     def _report(self, fault: str) -> None:
         self.problems.append(f"{self._source.origin}: {fault}. Repair or remove the case.")
+
+
+def settings_of_case(source: Source, case: str, *, has_totals: bool | None = None) -> dict[str, float]:
+    """Return the constants of a case, and its thickness if it ``has_totals``: by default, results or a total source.
+
+    A model does not see the thickness of a plane mesh or a wedge, but a total such as a flow rate grows with it.
+    """
+    constants = source.constants(case)
+    if has_totals is None:
+        has_totals = bool(source.results(case)) or any(name.endswith(_TOTALS) for name in constants)
+    if not has_totals or source.positions(case).shape[1] > 2 or not (mesh := source.mesh(case)) or not depth_of(mesh):
+        return constants
+    points = np.array(mesh.dataset.points, dtype=np.float64)
+    across = np.delete(points, list(mesh.axes), axis=1)
+    from_middle = np.abs(across - (across.min(axis=0) + across.max(axis=0)) / 2)
+    if np.ptp(from_middle, axis=0).max() < 0.01 * from_middle.max():
+        return constants | {DEPTH: float(f"{np.ptp(across, axis=0).prod():.4g}")}
+    slopes = np.linalg.lstsq((points - points.mean(axis=0))[:, list(mesh.axes)], from_middle, rcond=None)[0]
+    return constants | {WEDGE_ANGLE: float(f"{2 * np.degrees(np.arctan(np.linalg.norm(slopes))):.4g}")}
 
 
 def how_to_equal_steps(step: float, are_times_whole: bool) -> str:

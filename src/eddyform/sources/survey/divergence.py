@@ -7,8 +7,7 @@ import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.sources.source import Source
-from eddyform.sources.survey.case_summary import CaseSummary
-from eddyform.sources.survey.thickness import DEPTH, WEDGE_ANGLE
+from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, CaseSummary
 
 _FEWEST_SOUND = 3
 _GAP = math.log(100)  # between a field's range in a diverged case and in every sound one

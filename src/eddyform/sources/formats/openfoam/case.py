@@ -1,18 +1,20 @@
-"""The frames of one OpenFOAM case, with its patches and further regions as parts."""
+"""Finding OpenFOAM cases, and the frames of one, with its patches and further regions as parts."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
 from eddyform.core.errors import DataError
-from eddyform.sources.cases import list_folder
+from eddyform.sources.cases import find_cases, list_folder
 from eddyform.sources.formats.openfoam.constants import CaseSettings, files_with_constants
 from eddyform.sources.formats.openfoam.field_file import included_files
 from eddyform.sources.formats.openfoam.folders import (
     find_roots,
     has_fields,
     is_steady,
+    main_region,
     may_be_field,
     solved_regions,
     time_names,
@@ -21,9 +23,40 @@ from eddyform.sources.formats.openfoam.piece import Piece
 from eddyform.sources.formats.openfoam.volume import Volume
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
+from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import LazyMapping, WarnOnce
-from eddyform.sources.source import SolverForce
+from eddyform.sources.source import SolverForce, Source
+
+
+def _is_foam_case(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in ("system/controlDict", "constant/polyMesh"))
+
+
+def recognises(path: Path) -> bool:
+    """Tell whether a path is a case, or the stub that ParaView users keep in one."""
+    return _is_foam_case(path) if path.is_dir() else path.suffix in (".foam", ".OpenFOAM")
+
+
+def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
+    cases = foam_cases(path, WarnOnce())
+    # The first case decides, since another region may have most cells in the next.
+    main = main_region(find_roots(next(iter(cases.values()))))
+    folder = path if path.is_dir() else path.parent
+    return open_snapshots(folder, cases, partial(FoamSeries, main=main), layout, targets_optional)
+
+
+def foam_cases(path: Path, warn: WarnOnce) -> dict[str, Path]:
+    """Return the folder of each case, by its name."""
+    return find_cases(path if path.is_dir() else path.parent, partial(_cases_in, warn=warn))
+
+
+def _cases_in(folder: Path, warn: WarnOnce) -> list[Path]:
+    if _is_foam_case(folder):
+        return [folder]
+    is_case = {subfolder: _is_foam_case(subfolder) for subfolder in list_folder(folder)[1]}
+    warn.skipped(folder, [path.name for path in is_case if not is_case[path]], "not an OpenFOAM case")
+    return [path for path in is_case if is_case[path]]
 
 
 class FoamSeries(Series):
