@@ -23,9 +23,8 @@ from eddyform.inference.inputs.starts import as_numbers
 from eddyform.inference.job import Job
 from eddyform.inference.model import TrainedModel
 from eddyform.run.calibrating import Calibrating
-from eddyform.run.designing import optimum, suggestions
 from eddyform.run.logs import RunLog
-from eddyform.run.opening import ModelChoice
+from eddyform.run.opening import ModelChoice, optimum, suggestions
 from eddyform.run.training import run_stage
 from eddyform.runfile.own_kinds import trusting
 

@@ -29,7 +29,7 @@ def suggest(arguments: Sequence[str]) -> int:
 
     layout = read_layout(flags.layout)
     from eddyform.commands.fact_sheet import aligned
-    from eddyform.run.designing import suggestions
+    from eddyform.run.opening import suggestions
 
     with using_a_model(flags), _claimed_table(flags, flags.candidates):
         rows = suggestions(model_choice(flags), flags.candidates, layout, dict(flags.set), flags.count)
@@ -58,7 +58,7 @@ def optimize(arguments: Sequence[str]) -> int:
 
     layout = read_layout(flags.layout)
     from eddyform.cases.frames import HIGH, LOW
-    from eddyform.run.designing import optimum
+    from eddyform.run.opening import optimum
 
     with using_a_model(flags), _claimed_table(flags, flags.input):
         best, hidden = optimum(
@@ -124,14 +124,13 @@ def _bounds_of(text: str) -> tuple[str, tuple[float, float]]:
 
 def _claimed_table(flags: argparse.Namespace, cases: Path | None) -> AbstractContextManager[None]:
     """Claim the file of ``--output``, if there is one, for a command that reads a model and these ``cases``."""
-    from eddyform.run.recorded_cases import recorded_cases
     from eddyform.run.trained_run import TrainedRun
 
     if flags.output is None:
         return nullcontext()
     read = [*model_files(flags.model), *data_files(cases, flags.layout)]
     if flags.model.is_dir():  # an export reads no training cases
-        for dataset in recorded_cases(TrainedRun(flags.model, trust_code=False)):
+        for dataset in TrainedRun(flags.model, trust_code=False).recorded_cases():
             read += data_files(dataset.path)
     return claimed_file(flags.output, Inputs(read), "--output", overwrite=flags.overwrite)
 

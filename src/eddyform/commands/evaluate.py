@@ -52,11 +52,11 @@ def evaluate(arguments: Sequence[str]) -> int:
         """Print how often the intervals hold on the cases that the evaluation in ``root`` has scored."""
         from eddyform.inference.predictor import Predictor
         from eddyform.run.calibrating import check_on
-        from eddyform.run.recorded_cases import cases_of
+        from eddyform.run.trained_run import RecordedCases
 
         evaluation = TrainedRun(root, flags.trust_code)
         predictor = Predictor(export, "cpu" if flags.accelerator == "cpu" else None, flags.trust_code)
-        coverage = check_on(cases_of(evaluation, "data", is_trained_on=False).for_model(predictor), evaluation.store)
+        coverage = check_on(RecordedCases(evaluation, "data").for_model(predictor), evaluation.store)
         if coverage is not None:
             _print_coverage(coverage)
 

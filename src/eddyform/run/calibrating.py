@@ -22,10 +22,8 @@ from eddyform.inference.measuring import InputCase, known_cases, measure
 from eddyform.inference.predictor import Predictor
 from eddyform.models.contract import has_members
 from eddyform.quantities.declared import MAIN_COLUMNS
-from eddyform.report.page import write_report
-from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
-from eddyform.run.recorded_cases import RecordedCases, cache_of, recorded_cases
-from eddyform.run.trained_run import CALIBRATION, TrainedRun
+from eddyform.report.page import COVERAGE, NOVELTY_PICTURE, write_report
+from eddyform.run.trained_run import CALIBRATION, RecordedCases, TrainedRun
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from eddyform.sources.survey.cases import survey
@@ -87,7 +85,7 @@ class Calibrating:
             logger.warning("the training cases cannot be read, so novelty is measured against the held-out ones")
         known = known or known_cases(predictor, held_out)
         measured = [measure(inputs, case, known, stepper, self.level) for inputs, case in held_out]
-        was_trained_on = _were_trained_on(held_out, cache_of(runs[0]))
+        was_trained_on = _were_trained_on(held_out, runs[0].cache)
         measured = _without_copies(measured, was_trained_on, knows_training=knows_training)
         self._require_enough(len(measured), unlike_new)
 
@@ -99,12 +97,12 @@ class Calibrating:
 
     def _held_out(self, runs: Sequence[TrainedRun], predictor: Predictor, unlike_new: _Unusable) -> list[InputCase]:
         """Return the first run's cases that have shaped no model, and the further ones of ``data``."""
-        used = [cases for run in runs for cases in recorded_cases(run) if cases.is_trained_on]
+        used = [cases for run in runs for cases in run.recorded_cases() if cases.is_trained_on]
         for reason, unusable in unlike_new.items():
             logger.info(reason)
             used += unusable
         taken = {(cases.path.resolve(), name) for cases in used for name in cases.names}
-        sets = [cases.for_model(predictor) for cases in recorded_cases(runs[0]) if not cases.is_trained_on]
+        sets = [cases.for_model(predictor) for cases in runs[0].recorded_cases() if not cases.is_trained_on]
         if self.data:
             sets = [inputs for inputs in sets if inputs.path.exists()]
             sets += [InputCases(predictor=predictor, path=path, layout=self.layout) for path in self.data]
@@ -130,11 +128,11 @@ class Calibrating:
 
 def training_cases(run: TrainedRun, predictor: Predictor) -> KnownCases | None:
     """Describe the cases that the run was trained on. None if it does not say where they are, or they are gone."""
-    recorded = [cases for cases in recorded_cases(run) if cases.is_trained_on]
+    recorded = [cases for cases in run.recorded_cases() if cases.is_trained_on]
     if not recorded or not all(cases.path.exists() for cases in recorded):
         return None
     for cases in recorded:
-        if cases.have_changed(predictor.spec, cache_of(run)):
+        if cases.have_changed(predictor.spec):
             raise DataError(
                 f"the cases in {cases.path} have changed since {run.root} was trained on them, so they cannot say "
                 "what is novel to it. Put the earlier ones back, or train again."
@@ -152,7 +150,7 @@ def _unlike_new_cases(runs: Sequence[TrainedRun], exports: Sequence[Export], spe
         metrics = [str((run.config["trainer"].get("early_stopper") or {}).get("metric_key"))]
         if export.origin["checkpoint"].startswith(BEST):
             metrics.append(export.origin["checkpoint"])
-        for cases in recorded_cases(run):
+        for cases in run.recorded_cases():
             node = run.config["datasets"][cases.key]
             if cases.is_trained_on or node.get("split") == "train":
                 continue

@@ -16,8 +16,11 @@ from eddyform.datasets.splits import SPLITS, Past, split_cases
 from eddyform.datasets.training_cases import is_held_out
 from eddyform.engine.callback import Evaluation
 from eddyform.inference.inputs.reading import fitting_layout
-from eddyform.run.recorded_cases import cache_of, cases_of, is_simulation, recorded_cases, relocated, trained_keys
-from eddyform.run.trained_run import TrainedRun
+from eddyform.run.trained_run import (
+    RecordedCases,
+    TrainedRun,
+    is_simulation,
+)
 from eddyform.schema.parser import Parser
 from eddyform.sources.layout import Layout, parse_layout
 from eddyform.sources.opening import open_source
@@ -66,7 +69,7 @@ def evaluation_overrides(run: TrainedRun, export: Export, data: OtherData | None
 
 def _choice_of_cases(run: TrainedRun, spec: DataSpec, data: OtherData, layout: Layout | None) -> Node:
     """Return the keys that choose the cases of ``data``. The run's own folder keeps the splits that the run had."""
-    same_folder = [cases for cases in recorded_cases(run) if cases.path.resolve() == data.path.resolve()]
+    same_folder = [cases for cases in run.recorded_cases() if cases.path.resolve() == data.path.resolve()]
     trained_on = {name for cases in same_folder if cases.is_trained_on for name in cases.names}
     if data.split is None or data.split == "all":
         if spec.trained_on or not trained_on:
@@ -99,10 +102,10 @@ def _training_set(run: TrainedRun, export: Export) -> Node:
     is_recorded = node is not None and is_simulation(node) and "cases" in run.records.get("train", {})
     if spec.history or spec.motion or not is_recorded:
         return {}
-    cases = cases_of(run, "train", is_trained_on=True)
+    cases = RecordedCases(run, "train")
     with suppress(DataError):
-        if not cases.have_changed(spec, cache_of(run)):
-            return {"train": relocated(_pinned(run, "train"), run.started_in)}
+        if not cases.have_changed(spec):
+            return {"train": run.relocated(_pinned(run, "train"))}
     logger.warning(f"the training cases are no longer in {cases.path}, so there are no baselines")
     return {}
 
@@ -126,13 +129,13 @@ def _repeated(run: TrainedRun, export: Export) -> tuple[Node, list[Node]]:
     nodes = run.config["datasets"]
     pinned = {key: _with_trained_statistics(_pinned(run, key), export) for key in nodes if key in keys}
     spec = DataSpec.from_dict(export.spec)
-    for cases in recorded_cases(run):
-        if cases.key in keys and cases.path.exists() and cases.have_changed(spec, cache_of(run)):
+    for cases in run.recorded_cases():
+        if cases.key in keys and cases.path.exists() and cases.have_changed(spec):
             raise DataError(
                 f"the cases of '{cases.key}' in {cases.path} are not those that {run.root} was scored on. Put those "
                 f"back, or score the ones that are there now with --data {cases.path}"
             )
-    return {key: relocated(node, run.started_in) for key, node in pinned.items()}, callbacks
+    return {key: run.relocated(node) for key, node in pinned.items()}, callbacks
 
 
 def _pinned(run: TrainedRun, key: str) -> Node:
@@ -140,7 +143,7 @@ def _pinned(run: TrainedRun, key: str) -> Node:
     node, record = run.config["datasets"][key], run.records.get(key, {})
     if not is_simulation(node) or "cases" not in record:
         return node
-    if key in trained_keys(run) or not is_held_out(node, run.train_node):
+    if key in run.trained_keys or not is_held_out(node, run.train_node):
         node = node | {"split": "train"}  # so that its training cases are not left out
     return {name: value for name, value in node.items() if not name.startswith("split_")} | {"cases": record["cases"]}
 

@@ -17,7 +17,6 @@ from eddyform.engine.initializers import Pretrained, PreviousRun
 from eddyform.engine.parts import Part, load_weights, weights_under
 from eddyform.inference.predictor import rebuild_model
 from eddyform.layers.channel_names import carried_over
-from eddyform.run.recorded_cases import recorded_cases
 from eddyform.run.trained_run import TrainedRun, open_model
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.parts import plan_parts
@@ -98,7 +97,7 @@ def cases_that_trained(model: Path, stored_spec: Mapping[str, Any] | None, cache
     spec = DataSpec.from_dict(stored_spec)
     if spec.trained_on or not model.is_dir():
         return spec.trained_on
-    recorded = [cases for cases in recorded_cases(TrainedRun(model, trust_code=False)) if cases.is_trained_on]
+    recorded = [cases for cases in TrainedRun(model, trust_code=False).recorded_cases() if cases.is_trained_on]
     return tuple(cases.digests(spec, cache) for cases in recorded if cases.path.exists())
 
 

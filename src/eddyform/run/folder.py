@@ -11,7 +11,7 @@ from eddyform.engine.settings import TrainerSettings
 from eddyform.engine.trainer import Outcome
 from eddyform.files.atomic import write_text
 from eddyform.files.yaml_reading import read_text
-from eddyform.report.run_view import COVERAGE, NOVELTY_PICTURE
+from eddyform.report.page import COVERAGE, NOVELTY_PICTURE
 from eddyform.runfile.checking import CheckedRun
 from eddyform.runfile.hidden_values import hidden_in_arguments, hidden_in_config, hidden_in_text
 from eddyform.runfile.parts import is_fitted_directly

@@ -1,22 +1,32 @@
-"""What a run folder holds of a trained model."""
+"""What a run folder holds of a trained model: its weights, and where its cases are."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from eddyform.batch.preparation import Preparation
-from eddyform.batch.spec import DataSpec
+from eddyform.batch.spec import CaseDigests, DataSpec, field_range_key
+from eddyform.cases.conforming import with_names_of
 from eddyform.config.document import load_document
 from eddyform.config.kinds import REGISTRY
 from eddyform.config.machine import read_static_config
 from eddyform.core.errors import CheckpointError, DataError, listed, suggest
+from eddyform.core.names import user_path
 from eddyform.datasets.access import CACHE, DataAccess
+from eddyform.datasets.digests import case_digests, dataset_digest
+from eddyform.inference.inputs.cases import InputCases
+from eddyform.inference.predictor import Predictor
 from eddyform.run.units import WITH_UPTS_STATISTICS
 from eddyform.runfile.parts import PartPlan, model_name, plan_parts
 from eddyform.runfile.preparing import Preparing
 from eddyform.schema.parser import Parser
 from eddyform.schema.recipe import Recipe
+from eddyform.sources.layout import parse_layout
+from eddyform.sources.opening import open_with_fields
+from eddyform.sources.source import Source
+from eddyform.sources.survey.cases import CaseSummary, pool, survey
 from eddyform.store.checkpoints import BEST, LAST, LATEST, Checkpoints, Snapshot
 from eddyform.store.export_file import Export, read_export, with_calibration
 from eddyform.store.migrations import upgrade_names
@@ -52,17 +62,38 @@ class TrainedRun:
         self.config = load_document(root / RESOLVED).plain()
         upgrade_names(self.config)
         self.records: dict[str, dict[str, Any]] = self.store.read_yaml(DATA_RECORD)  # the training set's is the first
+        self._nodes = {key: node for key, node in self.config["datasets"].items() if node is not None}
+        self._train_key = "train" if "train" in self._nodes else next(iter(self._nodes))
         self._registry = replace(REGISTRY, imports=trust_code)
 
     @property
     def train_node(self) -> dict[str, Any]:
-        nodes = {key: node for key, node in self.config["datasets"].items() if node is not None}
-        return REGISTRY.spellings.plain_node(nodes.get("train") or next(iter(nodes.values())))
+        return REGISTRY.spellings.plain_node(self._nodes[self._train_key])
 
     @property
-    def started_in(self) -> str | None:
-        """The folder at which its relative paths begin."""
-        return self.store.read_yaml("primitive/config.yaml").get("code/directory")
+    def trained_keys(self) -> list[str]:
+        """The key of the training set, and those of the datasets that are mixed with it."""
+        return [self._train_key, *(self.train_node.get("mixed_with") or ())]
+
+    @property
+    def cache(self) -> Path | None:
+        """The folder in which the run has left the survey of its cases, unless the run was moved away from it."""
+        cache = self.store.output_path / CACHE
+        return cache if cache.is_dir() else None
+
+    def recorded_cases(self) -> Iterator["RecordedCases"]:
+        """Yield the cases of each ``simulation_dataset``, the training set first. Other kinds do not record theirs."""
+        if not is_simulation(self._nodes[self._train_key]):
+            return
+        for key in dict.fromkeys((self._train_key, *self._nodes)):
+            if is_simulation(self._nodes[key]) and "cases" in self.records.get(key, {}):
+                yield RecordedCases(self, key)
+
+    def relocated(self, node: dict[str, Any]) -> dict[str, Any]:
+        """Make a dataset's relative paths start where the run did. If that folder is gone, they stay as they are."""
+        started_in = self.store.read_yaml("primitive/config.yaml").get("code/directory")
+        paths = {key: Path(started_in, node[key]) for key in ("path", "global_root") if started_in and node.get(key)}
+        return node | {key: str(path) for key, path in paths.items() if path.exists()}
 
     def calibrated(self, checkpoint: str | None, ema: bool | float) -> Export:
         """Return ``export`` with the run's calibration, if it has one for these weights."""
@@ -172,3 +203,57 @@ def _overlay(
             full = f"{prefix}.{name}".lstrip(".")
             part = "" if "" in weights else full.partition(".")[0]
             weights[part][full.removeprefix(f"{part}.")] = value
+
+
+class RecordedCases:
+    """The cases of a run's ``simulation_dataset`` called ``key``."""
+
+    def __init__(self, run: TrainedRun, key: str) -> None:
+        self._run, self.key = run, key
+        self._node = node = run.relocated(run.config["datasets"][key])
+        self.path = user_path(node["path"])
+        self.layout = parse_layout(node["layout"], str(run.root)) if node.get("layout") else None
+        self.names: list[str] = run.records[key]["cases"]
+        self.is_trained_on = key in run.trained_keys
+
+    def for_model(self, predictor: Predictor, names: list[str] | None = None) -> InputCases:
+        return InputCases(predictor=predictor, path=self.path, layout=self.layout, chosen=names or self.names)
+
+    def digests(self, spec: DataSpec, cache: Path | None) -> CaseDigests:
+        """Return the digests of what the files hold today, of the cases that can still be read."""
+        return case_digests(*self._surveyed(spec, cache), spec)
+
+    def have_changed(self, spec: DataSpec) -> bool:
+        """Say whether any case is gone, or holds other numbers than the run has read."""
+        source, cases = self._surveyed(spec, self._run.cache)
+        if len(cases) < len(self.names):
+            return True
+        if (digest := self._run.records[self.key].get("digest")) is not None:  # older runs have none
+            return dataset_digest(source, cases, spec) != digest
+        is_main = self.key == next(iter(self._run.records)) and self._node.get("split", "train") == "train"
+        gave_the_statistics = self.is_trained_on and is_main and not self._node.get("units_from")
+        return gave_the_statistics and _leave_the_ranges(with_names_of(source, spec), cases, spec)
+
+    def _surveyed(self, spec: DataSpec, cache: Path | None) -> tuple[Source, list[CaseSummary]]:
+        source = open_with_fields(self.path, self.layout, (*spec.fields, *spec.given_channels))
+        present = set(source.cases)
+        cases = survey(source, [name for name in self.names if name in present], cache)
+        return source, [case for case in cases if not case.problems]
+
+
+def _leave_the_ranges(source: Source, cases: Sequence[CaseSummary], spec: DataSpec) -> bool:
+    """Say whether a parameter or a field of the ``cases`` has a value that none had in training."""
+    pooled = pool(cases)
+    extremes = {name: figures[2:] for name, figures in pooled.parameters.items()}
+    for name, least, most in zip(source.channels, pooled.minimum, pooled.maximum, strict=True):
+        extremes[field_range_key(name, spec.parameters)] = (least, most)
+    for name, (low, high) in spec.ranges.items():
+        least, most = extremes.get(name, (low, high))
+        rounding = 1e-5 * max(abs(low), abs(high))
+        if least < low - rounding or most > high + rounding:
+            return True
+    return False
+
+
+def is_simulation(node: dict[str, Any]) -> bool:
+    return Parser(replace(REGISTRY, imports=False)).parse_kind(node, "dataset", ()).plain_kind == "simulation_dataset"
