@@ -20,11 +20,20 @@ from eddyform.sources.rows import Rows
 
 PLACE = "at the share"
 """The end of the name of a constant that is a position, as a share of the model's extent."""
+KIND, ENTRY = " is of the kind ", " has the "
+"""What follows the subject in the name of a constant that is its form, or one of its numbers."""
 
 
 def is_listed(constant: str) -> bool:
     """Return whether a constant is from a complete list of settings, in which one that is absent counts as 0."""
     return ": " in constant
+
+
+def list_of(constant: str) -> str | None:
+    """Return the list in which a constant is 0 if it is absent: that of all settings, or of the kinds of a subject."""
+    if KIND in constant:
+        return constant.partition(KIND)[0]
+    return "settings" if is_listed(constant) and not constant.endswith(PLACE) else None
 
 
 class MissingRegion(DataError):

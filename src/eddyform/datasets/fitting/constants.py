@@ -6,21 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from eddyform.batch.spec import DataSpec
-from eddyform.sources.source import PLACE, is_listed
+from eddyform.sources.source import ENTRY, KIND, PLACE, list_of
 from eddyform.sources.survey.case_summary import CaseSummary
+from eddyform.sources.survey.odd_cases import MOVED, ROUNDING_OF_A_SUM, completed, stated_values
 
 _ROUNDING = 1e-5  # files in text keep six digits
-_ROUNDING_OF_A_SUM = 2e-4  # a total of nodal loads may have fewer
 _CONTRADICTION = 1e-3
-_MOVED = 0.1  # of the model's extent. Another mesh moves a support or a load by less
 _FEWEST_FOR_A_TIE = 3
-
-
-def stated_values(cases: Sequence[CaseSummary]) -> dict[str, np.ndarray]:
-    """Return [N] the values of each constant in the ``cases``, with NaN where a case does not tell."""
-    names = list(dict.fromkeys(name for case in cases for name in case.constants))
-    completed = [_completed(case.constants, names) for case in cases]
-    return {name: np.array([constants.get(name, np.nan) for constants in completed]) for name in names}
 
 
 def shared_constants(cases: Sequence[CaseSummary]) -> dict[str, float]:
@@ -46,7 +38,7 @@ def tied_constants(cases: Sequence[CaseSummary]) -> dict[str, tuple[str, float]]
             continue
         for parameter, column in columns.items():
             factor = float(values @ column / (column @ column))
-            if np.allclose(values, factor * column, rtol=_ROUNDING_OF_A_SUM, atol=0):
+            if np.allclose(values, factor * column, rtol=ROUNDING_OF_A_SUM, atol=0):
                 ties[name] = (parameter, factor)
                 break
     return ties
@@ -65,14 +57,14 @@ def constant_ranges(cases: Sequence[CaseSummary]) -> dict[str, tuple[float, floa
 def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float]) -> list[str]:
     """Return a sentence for each constant that a case has ``stated`` otherwise than the training cases would."""
     known = [*spec.constants, *spec.tied_constants, *spec.constant_ranges]
-    stated = _completed(stated, known)
-    in_training = dict(spec.constants)
-    if any(map(is_listed, known)):
-        in_training |= {name: 0.0 for name in stated if _is_zero_if_absent(name) and name not in known}
+    stated = completed(stated, known)
+    lists = set(map(list_of, known)) - {None}
+    added = [name for name in stated if name not in known and list_of(name.replace(ENTRY, KIND)) in lists]
+    in_training = spec.constants | dict.fromkeys(added, 0.0)
     sentences = []
     for name, value in in_training.items():
-        leeway = _MOVED if name.endswith(PLACE) else 0
-        if name in stated and not math.isclose(value, stated[name], rel_tol=_ROUNDING_OF_A_SUM, abs_tol=leeway):
+        leeway = MOVED if name.endswith(PLACE) else 0
+        if name in stated and not math.isclose(value, stated[name], rel_tol=ROUNDING_OF_A_SUM, abs_tol=leeway):
             sentences.append(f"its files state {name} = {stated[name]:.6g}, where all training cases had {value:.6g}")
     for name, (parameter, factor) in spec.tied_constants.items():
         if name in stated and parameter in parameters:
@@ -91,22 +83,11 @@ def unusual_constants(spec: DataSpec, stated: Mapping[str, float], parameters: M
     for name, value in parameters.items():
         if name in spec.ranges and not spec.ranges[name][0] <= value <= spec.ranges[name][1]:
             return []
-    stated = _completed(stated, list(spec.constant_ranges))
+    stated = completed(stated, list(spec.constant_ranges))
     sentences = []
     for name, (low, high) in spec.constant_ranges.items():
-        margin = max((high - low) / 2, _MOVED if name.endswith(PLACE) else _CONTRADICTION * abs(high))
+        margin = max((high - low) / 2, MOVED if name.endswith(PLACE) else _CONTRADICTION * abs(high))
         if name in stated and not low - margin <= stated[name] <= high + margin:
             had = f"the training cases had {low:.6g} to {high:.6g}"
             sentences.append(f"its files state {name} = {stated[name]:.6g}, where {had}")
     return sentences
-
-
-def _completed(stated: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
-    """Return ``stated`` with 0 for each of the ``names`` that its files would list if the case had that setting."""
-    if not any(map(is_listed, stated)):
-        return dict(stated)
-    return {name: 0.0 for name in names if _is_zero_if_absent(name)} | dict(stated)
-
-
-def _is_zero_if_absent(name: str) -> bool:
-    return is_listed(name) and not name.endswith(PLACE)

@@ -8,6 +8,7 @@ import numpy as np
 from eddyform.fields.moments import Doubles
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, CaseSummary
+from eddyform.sources.survey.odd_cases import odd_settings, out_of_proportion
 
 _FEWEST_SOUND = 3
 _GAP = math.log(100)  # between a field's range in a diverged case and in every sound one
@@ -21,7 +22,7 @@ _FEWEST_ITERATIONS = 30  # smaller numbers may count load steps
 def diverged_cases(source: Source, summaries: Sequence[CaseSummary]) -> dict[str, str]:
     """Return a message for each case in which a field is far larger than its settings and the other cases allow.
 
-    So does one that stopped early or has an odd thickness. ``summaries`` are of the whole study. No file is read.
+    So does one that stopped early or is odd in another way. ``summaries`` are of the whole study. No file is read.
     """
     cases = [case for case in summaries if not case.problems]
     if len(cases) <= _FEWEST_SOUND:
@@ -51,10 +52,12 @@ def diverged_cases(source: Source, summaries: Sequence[CaseSummary]) -> dict[str
                 f"seems to have diverged: {name} spans {ranges[name][row]:.2g} in it and at most {usual:.2g} in the "
                 "other cases",
             )
-    messages = dict(_unlike_the_rest(cases, np.hstack(settings))) | messages
+    inputs = np.hstack(settings)
+    messages = dict([*odd_settings(cases, inputs), *_unlike_the_rest(cases, inputs)]) | messages
+    messages |= dict(out_of_proportion(cases))
     remedy = "Solve it again or move it away. A run uses it only if the dataset names it under cases."
     names = [case.name for case in cases if case.name in messages]
-    return {name: f"{source.origin}: {name} {messages[name]}, which no parameter explains. {remedy}" for name in names}
+    return {name: f"{source.origin}: {name} {messages[name]}, which nothing explains. {remedy}" for name in names}
 
 
 def _unlike_the_rest(cases: Sequence[CaseSummary], settings: Doubles) -> Iterator[tuple[str, str]]:

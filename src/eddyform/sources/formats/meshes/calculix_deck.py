@@ -14,7 +14,7 @@ import numpy as np
 
 from eddyform.files.text import decode_text
 from eddyform.sources.reading import reading
-from eddyform.sources.source import PLACE
+from eddyform.sources.source import KIND, PLACE
 
 _KEYWORD_LINE = re.compile(r"^[ \t]*\*(?!\*)(.*)", re.MULTILINE)
 _INCLUDE = re.compile(r"^[ \t]*\*[ \t]*INCLUDE[ \t]*,[ \t]*INPUT[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
@@ -110,8 +110,10 @@ def deck_settings(deck: Path) -> dict[str, float]:
     for name, numbers in values.items():
         settings |= _summarised(name, numbers)
     constants = {f"the deck: {name}": value for name, value in settings.items()}
-    # A .frd file has axisymmetric elements as plane ones, and only the deck tells.
-    if any(card.keyword == "ELEMENT" and "CAX" in card.options.get("TYPE", "") for card in cards):
+    types = [card.options.get("TYPE", "") for card in cards if card.keyword == "ELEMENT"]
+    families = {kind[1] for kind in map(_ELEMENT_TYPE.match, types) if kind}
+    constants |= {f"an element{KIND}{family}": 1.0 for family in sorted(families)}
+    if "CAX" in families:  # A .frd file has axisymmetric elements as plane ones, and only the deck tells.
         constants["axisymmetric"] = 1.0
     return constants
 
@@ -230,7 +232,7 @@ def _loads_and_supports(cards: Sequence[_Card], values: dict[str, list[float]]) 
         least, most = min(by_node.values(), default=0), max(by_node.values(), default=0)
         acted_on[f"{name} at its greatest"] = [node for node in by_node if most - by_node[node] < (most - least) / 100]
     directions = {key: push for name in faces for key, push in _directions(name, faces[name], mesh).items()}
-    return _totals(nodal_loads) | _places(acted_on, mesh) | directions
+    return _totals(nodal_loads, acted_on, mesh) | _places(acted_on, mesh) | directions
 
 
 def _mesh_in(cards: Sequence[_Card]) -> _Mesh:
@@ -259,12 +261,18 @@ def _mesh_in(cards: Sequence[_Card]) -> _Mesh:
     return mesh
 
 
-def _totals(nodal_loads: dict[str, list[float]]) -> dict[str, float]:
+def _totals(nodal_loads: dict[str, list[float]], acted_on: dict[str, list[str]], mesh: _Mesh) -> dict[str, float]:
     totals = {}
     for name, loads in nodal_loads.items():
         total, magnitude = sum(loads), sum(map(abs, loads))
         if abs(total) > 1e-3 * magnitude:
             totals[f"{name} in total"] = total
+            positions = np.array([mesh.positions[node] for node in acted_on[name] if node in mesh.positions])
+            if len(positions) == len(loads):
+                offsets = np.array(loads) @ positions / total - (positions.min(axis=0) + positions.max(axis=0)) / 2
+                extent = np.ptp(list(mesh.positions.values()), axis=0)
+                for axis in np.flatnonzero(extent):  # In a bar, this is the bending stress over the mean stress.
+                    totals[f"{name} is eccentric along {'xyz'[axis]} {PLACE}"] = float(6 * offsets[axis] / extent[axis])
         else:
             totals[f"{name} as a couple"] = magnitude / 2
     return totals

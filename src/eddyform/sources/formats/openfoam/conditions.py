@@ -1,7 +1,7 @@
 """What boundary conditions mean: the values on a patch where its file stores none, and the role of the patch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ from eddyform.sources.formats.openfoam.field_file import FieldFile, Values
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import unit_vectors
 from eddyform.sources.formats.snapshots.series import role_by_name
+from eddyform.sources.source import ENTRY, KIND
 
 _MIRRORING = ("slip", "symmetry", "symmetryPlane", "cyclicSlip")
 # OpenFOAM computes these from the cells, and ignores a value in their entry.
@@ -40,6 +41,13 @@ _HELD_PRESSURES = {
     "entrainmentPressure": "p0",
     "waveTransmissive": "fieldInf",
 }
+# In most conditions these entries are the solver's state.
+_STATE = ("gradient", "refValue", "refGradient", "valueFraction", "jump")
+_FUNCTION = re.compile(
+    r"\b(?:table(?:File)?|csvFile|sine|cosine|square|polynomial|\w+Ramp|coded|expression|unreadable)\b"
+)
+_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_MOST_NUMBERED = 12
 _SYMMETRIC_AS_FULL = [0, 3, 5, 3, 1, 4, 5, 4, 2]
 _FULL_AS_SYMMETRIC = [0, 4, 8, 1, 5, 2]
 
@@ -96,26 +104,39 @@ def held_pressure(field: FieldFile, patch: Patch) -> float | None:
 
 
 def stated_on(field: FieldFile, patch: Patch, name: str) -> dict[str, float]:
-    """Return the numbers that describe a condition, under its ``name``. One that cannot be read states none."""
+    """Return the kind of a condition and its numbers, under its ``name``. Equal conditions state the same."""
     try:
-        if (kind := field.condition(patch).word("type")) == "calculated":
-            return {}
-        is_fixed = kind == "noSlip" or bool(re.search(r"[fF]ixedValue$|WallVelocity$", kind))
-        stated = {f"'{name} is fixed'": float(is_fixed)}
-        for keyword in ("volumetricFlowRate", "massFlowRate"):
-            rate = " ".join(field.condition(patch).words(keyword))
-            if re.fullmatch(r"(constant )?-?\d*\.?\d+([eE][-+]?\d+)?", rate):
-                stated[f"{name} has the {keyword}"] = float(rate.split()[-1])
-        if kind in ("fixedValue", "uniformFixedValue", "fixedGradient"):
-            condition = condition_of(field, patch)
-            is_a_setting = condition.keyword != "value" or kind == "fixedValue"
-            if is_a_setting and isinstance(condition.given, np.ndarray):
-                name = f"the gradient of {name}" if kind == "fixedGradient" else name
-                values = condition.given.ravel().tolist()
-                stated |= {f"{name} [{number}]" if values[1:] else name: value for number, value in enumerate(values)}
+        entry = field.condition(patch)
+        kind = entry.word("type")
+        is_plain = kind in ("fixedValue", "uniformFixedValue", "fixedGradient")
+        condition = condition_of(field, patch) if is_plain else Condition(kind)
     except (Unexpandable, DataError):
-        return {}
-    return stated
+        return {f"{name}{KIND}unreadable": 1.0}
+    is_fixed = kind == "noSlip" or bool(re.search(r"[fF]ixedValue$|WallVelocity$", kind))
+    stated = {} if kind == "calculated" else {f"'{name} is fixed'": float(is_fixed)}
+    given = np.zeros(3) if kind == "noSlip" else condition.given
+    if isinstance(given, np.ndarray) and (condition.keyword != "value" or kind == "fixedValue"):
+        subject, values = f"the gradient of {name}" if kind == "fixedGradient" else name, given.ravel().tolist()
+        stated |= {f"{subject} [{number}]" if values[1:] else subject: value for number, value in enumerate(values)}
+        return stated | {f"{name}{KIND}uniform {'gradient' if kind == 'fixedGradient' else 'value'}": 1.0}
+    texts = dict(_entry_texts(entry, () if kind in ("mixed", "surfaceNormalFixedValue") else _STATE))
+    for keyword, text in texts.items():
+        numbers = list(map(float, _NUMBER.findall(text)))
+        figures = {f" [{place}]": number for place, number in enumerate(numbers[:_MOST_NUMBERED])}
+        figures |= {" in total": sum(numbers[_MOST_NUMBERED:])} if numbers[_MOST_NUMBERED:] else {}
+        stated |= {f"{name}{ENTRY}{keyword}{end if numbers[1:] else ''}": number for end, number in figures.items()}
+    form = ["slip" if kind in _MIRRORING else kind, *sorted(set(_FUNCTION.findall(" ".join(texts.values()))))]
+    return stated | {f"{name}{KIND}{' '.join(form)}": 1.0}
+
+
+def _entry_texts(entry: Dictionary, skipped: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Yield the text of each setting that is no profile, without the length that a solver puts before a table."""
+    for keyword, setting in entry.entries.items():
+        if isinstance(setting, Dictionary):
+            yield from ((f"{keyword}.{path}", text) for path, text in _entry_texts(setting, ()))
+        elif keyword not in ("value", *skipped) and "nonuniform" not in entry.words(keyword):
+            text = " ".join(entry.words(keyword)) if isinstance(setting, list) else "unreadable"
+            yield keyword, re.sub(r"(table|polynomial) \d+", r"\1", text)
 
 
 def _from_settings(field: FieldFile, entry: Dictionary, kind: str) -> Condition | None:
