@@ -151,7 +151,7 @@ def solve_rod(case, start, *, diffusivity=0.5, cold=0):
 
 
 @pytest.mark.slow
-def test_another_diffusivity_is_noticed_and_one_deviating_boundary_value_is_not_written_down_for_all(lab, capsys):
+def test_another_diffusivity_is_noticed_and_one_deviating_boundary_value_is_a_problem(lab, capsys):
     for number in range(12):
         solve_rod(f"rods/rod_{number}", 1 + number / 4)
     solve_rod("other", 2, diffusivity=0.8)
@@ -167,7 +167,8 @@ def test_another_diffusivity_is_noticed_and_one_deviating_boundary_value_is_not_
     )
     shutil.rmtree("rods/rod_1")
     solve_rod("rods/rod_1", 1.25, cold=3)
-    assert given_on_the_right() == {"T": "from_files"}
+    assert "rod_1 states T on right = 3" in command(capsys, "inspect", "rods", status=1)
+    assert given_on_the_right() == {"T": 0}
 
 
 def test_a_flux_has_the_unit_of_a_flow_rate(lab):

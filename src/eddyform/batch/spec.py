@@ -71,7 +71,7 @@ class DataSpec:
         types: The type of each field, by its name, where its number of components does not settle that.
         categories: The number of values of each category. It is in ``Points.fields``, and not among the features.
         category_labels: The numbers in the files for the values of a category, where they do not count from 0.
-        edges_join: Whether the mesh's edges join its ``points`` or its ``cells``, if the model follows them.
+        edges_join: Whether the values, which the mesh's edges join, are on its ``points`` or its ``cells``, if known.
         changing_parameters: The parameters that change in time.
         stated_units: The units that the files state.
         has_cells: Whether the training cases have cells here, and so a size for each point. It is None unless steady

@@ -60,7 +60,7 @@ def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Map
     stated = completed(stated, known)
     lists = set(map(list_of, known)) - {None}
     added = [name for name in stated if name not in known and list_of(name.replace(ENTRY, KIND)) in lists]
-    in_training = spec.constants | dict.fromkeys(added, 0.0)
+    in_training = dict.fromkeys(sorted(added, key=lambda name: KIND not in name), 0.0) | spec.constants
     sentences = []
     for name, value in in_training.items():
         leeway = MOVED if name.endswith(PLACE) else 0

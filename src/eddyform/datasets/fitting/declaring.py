@@ -70,6 +70,8 @@ class Declared:
 def _noting_cells(spec: DataSpec, source: Source, case: str) -> DataSpec:
     mesh = source.mesh(case)
     regions = {name: _noting_cells(region, source.regions[name], case) for name, region in spec.regions.items()}
+    if mesh is not None and spec.edges_join is None:
+        spec = replace(spec, edges_join="cells" if mesh.on_cells else "points")
     return replace(spec, has_cells=mesh is not None and mesh.dataset.GetMaxSpatialDimension() > 0, regions=regions)
 
 

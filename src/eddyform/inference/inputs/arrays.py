@@ -112,6 +112,9 @@ def start_from_arrays(
         given = by_region[region] = {key.removeprefix(f"{region}/"): main_fields.pop(key) for key in keys}
         if "positions" in given or "mesh" in given:
             meshes[region] = _region_mesh(spec, region, given.pop("positions", None), given.pop("mesh", None))
+        elif region in ("cells", "points") and dataset is not None and wall is None:
+            places = (dataset.cell_centers() if region == "cells" else dataset).points
+            meshes[region] = _region_mesh(spec, region, places[:, mesh_at(pos.numpy(), dataset).axes], dataset)
         if region in spec.regions and region not in (*meshes, *optional_regions):
             raise DataError(f"the model needs the field '{region}/positions': the points of that region.")
     has_walls = all(name in meshes for name in walls) if walls else dataset is not None

@@ -66,6 +66,13 @@ class _AtRest(SourceView):
 
 
 def _open(path: Path, layout: Layout | None, spec: DataSpec) -> Source:
+    layout = layout or Layout()
+    # The arrays of an unsolved mesh do not tell whether its results will be on its points or on its cells.
+    places = {"cells": "points", "points": "cells"}
+    place = next((places[name] for name in spec.regions if name in places), spec.edges_join)
+    format = layout.format or _format(path)
+    if place and not (layout.location or spec.history) and format and "location" in FORMATS[format].layout_keys:
+        layout = replace(layout, location="cell" if place == "cells" else "point")
     source = open_with_fields(path, layout, (*spec.fields, *spec.given_channels), targets_optional=True)
     channels = spec.grouped((*spec.fields, *spec.input_fields)).get(MESH_DISPLACEMENT)
     has_motion = any(field.name == MESH_DISPLACEMENT for field in source.fields)
@@ -88,12 +95,12 @@ def fitting_layout(path: Path, learnt: Layout | None, spec: DataSpec, needed: Se
 def open_inputs(path: Path, spec: DataSpec, layout: Layout | None, optional_regions: Sequence[str] = ()) -> Source:
     """Open the cases at ``path``. The further regions that are optional are left out unless they are whole."""
     full_spec, spec = spec, _without_regions(spec, optional_regions)
-    source = _open(path, layout, spec)
+    source = _open(path, layout, full_spec)
     ndim = source.positions(source.cases[0]).shape[1]
     is_flat = ndim < 3 and _format(path) in MAY_BE_FLAT
     if is_flat and (ndim < spec.ndim or _missing(source, spec, needed_channels(spec))):
         # What was dropped for being flat, a coordinate or a component that is zero, may be just what the model needs.
-        whole = _open(path, replace(layout or Layout(), keep_flat_axes=True), spec)
+        whole = _open(path, replace(layout or Layout(), keep_flat_axes=True), full_spec)
         source = whole if spec.ndim == 3 else _InAxes(whole, spanned_axes(whole.positions(whole.cases[0]).numpy()))
     if missing := _missing(source, spec, needed_channels(spec)):
         has = ", ".join(source.channels) or "no fields"
@@ -157,7 +164,7 @@ def open_surfaces(path: Path, spec: DataSpec, layout: Layout | None) -> "BareSur
         return None
     if spec.walls.is_surface and source.fields:  # a solved surface is predicted at its own points
         return None
-    surfaces = BareSurfaces(source, spec, on_cells=False)
+    surfaces = BareSurfaces(source, spec, on_cells=spec.walls.is_surface and spec.edges_join == "cells")
     if all(name in source.regions for name in spec.walls.regions):
         parts: Mapping[str, Source] = {name: source.regions[name] for name in spec.walls.regions}
     elif len(spec.walls.regions) == 1:

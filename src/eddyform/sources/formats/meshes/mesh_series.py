@@ -65,13 +65,15 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
         # Each folder has its job.frd, so only the folder's name keeps the predictions of two cases apart.
         ((name, place),) = places.items()
         places = places if re.search(r"\d", name) or place.is_dir() else {case_name(path): place}
-    return open_snapshots(path, places, partial(MeshSeries, runs.groups), layout, targets_optional)
+    return open_snapshots(path, places, partial(MeshSeries, runs.groups, targets_optional), layout, targets_optional)
 
 
 class MeshSeries(Series):
     """The frames of one case: the times within one file, the entries of an index, or numbered files."""
 
-    def __init__(self, groups: Mapping[Path, list[Path]], place: Path, layout: Layout, warn: WarnOnce) -> None:
+    def __init__(
+        self, groups: Mapping[Path, list[Path]], is_input: bool, place: Path, layout: Layout, warn: WarnOnce
+    ) -> None:
         self._kind, self._place, self._warn = str(layout.format), place, warn
         files = groups.get(place, [place])
         if place.is_dir():
@@ -84,7 +86,7 @@ class MeshSeries(Series):
         self._layout, self._is_sampled = layout, bool(sampled)
         self.may_count_iterations = not _READERS[self._kind].tells_time
         self.names_iterations = bool(files and ITERATION_IN_NAME.search(entries[0].file.stem))
-        self._reading = DatasetReading(layout, warn, _READERS[self._kind].joins_vectors)
+        self._reading = DatasetReading(layout, warn, _READERS[self._kind].joins_vectors, is_input)
         frames = defaultdict(list)
         for entry in sorted(entries, key=lambda entry: entry.time):
             frames[entry.time].append(entry)

@@ -25,19 +25,23 @@ _COPIED_CELL, _REFINED_CELL, _HIDDEN_CELL = 1, 8, 32
 
 @dataclass(frozen=True)
 class DatasetReading:
-    """Turns the datasets of a case into snapshots. With ``joins_vectors``, separate components are joined."""
+    """Turns the datasets of a case into snapshots. With ``joins_vectors``, separate components are joined.
+
+    A model's input may be unsolved, so it has both locations whatever its arrays, if the layout names the main one.
+    """
 
     layout: Layout
     warn: WarnOnce
     joins_vectors: bool
+    is_input: bool = False
 
     def snapshot(self, dataset: Any, where: str) -> Snapshot:
         """Return the fields of both the points and the cells, at whichever of the two the main fields are."""
         dataset, arrays = self._contents(dataset, where)
-        location = self.layout.location or self._location(arrays)
+        location = self._location(dataset, arrays)
         main, opposite = arrays[location], arrays[_OPPOSITE[location]]
         carried = [name for name in opposite.values if name not in main.values]
-        if self.layout.location:
+        if self.layout.location and not self.is_input:
             self.warn.skipped(where, carried, f"{_OPPOSITE[location]} data; layout.location chooses it")
             carried = []
         for name in carried:
@@ -49,13 +53,14 @@ class DatasetReading:
 
     def other_location(self, dataset: Any, where: str) -> tuple[str, Snapshot] | None:
         """Return the name of a region, and in it the fields that ``snapshot`` carries over, as they are stored."""
-        if self.layout.location:
+        if self.layout.location and not self.is_input:
             return None
         dataset, arrays = self._contents(dataset, where)
-        location = _OPPOSITE[self._location(arrays)]
+        location = _OPPOSITE[self._location(dataset, arrays)]
         carried, main = arrays[location], arrays[_OPPOSITE[location]]
         carried.values = {name: values for name, values in carried.values.items() if name not in main.values}
-        return (f"{location}s", self._at(dataset, location, carried, where)) if carried.values else None
+        is_there = carried.values or (self.layout.location and dataset.GetMaxSpatialDimension())
+        return (f"{location}s", self._at(dataset, location, carried, where)) if is_there else None
 
     def _contents(self, dataset: Any, where: str) -> tuple[Any, dict[Location, NamedArrays]]:
         """Return the dataset without its ghosts, and the arrays on its points and on its cells."""
@@ -77,7 +82,9 @@ class DatasetReading:
 
         return dataset, {"point": read(dataset.point_data), "cell": read(dataset.cell_data)}
 
-    def _location(self, arrays: dict[Location, NamedArrays]) -> Location:
+    def _location(self, dataset: Any, arrays: dict[Location, NamedArrays]) -> Location:
+        if self.layout.location and (dataset.GetMaxSpatialDimension() or not self.is_input):
+            return self.layout.location
         wanted = keys_of(self.layout.fields)
         points, cells = (
             {name: values for name, values in arrays[location].values.items() if name in wanted or not wanted}
