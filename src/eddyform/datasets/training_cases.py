@@ -11,6 +11,7 @@ from eddyform.core.errors import DataError, SettingError, listed, suggest
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.digests import case_digests, cases_among, joined
+from eddyform.datasets.fitting.constants import other_constants
 from eddyform.datasets.splits import Splits, SplitSizes, split_cases, without_trained
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import how_read
@@ -44,7 +45,7 @@ def choose_splits(
             lambda: split_cases(source, sizes, seed, past=access.past, cache=access.cache, **options)
         )
     if split == "all" and cases is None:
-        splits[split] = _all_usable_cases(access, source)
+        splits[split] = _all_usable_cases(access, source, reference)
     if splits.get(split):
         return splits
     if len(source.cases) == 1:
@@ -63,11 +64,14 @@ def with_training_cases(access: DataAccess, spec: DataSpec, source: Source, case
     return replace(spec, trained_on=joined(access.past.trained_on, [case_digests(source, cases, spec)]))
 
 
-def _all_usable_cases(access: DataAccess, source: Source) -> list[str]:
+def _all_usable_cases(access: DataAccess, source: Source, reference: DataSpec | None) -> list[str]:
     """Return the cases that have not diverged. A resumed run without digests goes on with all of them."""
     if access.smoke_test or (access.resumed is not None and not access.resumed.trained_on):
         return list(source.cases)
-    diverged = access.world.on_main(lambda: diverged_cases(source, survey(source, source.cases, access.cache)))
+    summaries = access.world.on_main(lambda: survey(source, source.cases, access.cache))
+    if reference is not None:  # A case with other settings than the model's stays, and is then refused.
+        summaries = [case for case in summaries if not other_constants(reference, case.constants, case.parameters)]
+    diverged = diverged_cases(source, summaries)
     for message in diverged.values():
         logger.warning(message)
     return [name for name in source.cases if name not in diverged]
