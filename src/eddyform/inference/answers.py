@@ -179,7 +179,7 @@ class CaseSweep:
         spec, case = self._predictor.spec, self._start.case
         for region in case.regions:
             had_cells = (spec if region is None else spec.regions[region]).has_cells
-            if had_cells and (region or QUERIES) in weighed and region not in case.geometry().measures:
+            if had_cells and (region or QUERIES) in weighed and not case.geometry().measures.get(region):
                 what = "it" if region is None else f"its region '{region}'"
                 yield f"{what} has no cells, so its points count alike, where in training they counted by their sizes"
 

@@ -125,7 +125,7 @@ class _Morph:
             if is_wall or not on_a_surface or name is MAIN:  # Any other surface stays, as a floor does.
                 positions = positions + self._carried(positions)
             regions[name] = _region_at(region, positions, rows)
-            if name in geometry.measures:
+            if geometry.measures.get(name):
                 sizes = dict(geometry.measures[name])
                 if is_wall or not on_a_surface:
                     facets = boundaries[name].facets if name in boundaries else geometry.walls
