@@ -17,7 +17,7 @@ from benchmarks.inputs import write_grid
 from benchmarks.workloads import Workload
 from eddyform import Batch, Dataset, Draw
 from eddyform.batch.collating import collate
-from eddyform.core.heap import heap_kept
+from eddyform.core.process import heap_kept
 
 _GRID, _WIDTH, _MODES, _LAYERS, _RADIUS = 64, 40, 10, 8, 5.0  # of the paper's 8M FNO and GINO
 

@@ -13,7 +13,7 @@ import yaml
 import eddyform
 from benchmarks import workloads
 from benchmarks.harness import Gate, Row, alone, alternate
-from eddyform.run.startup import importing_torch
+from eddyform.core.process import importing_torch
 from eddyform.sources.coordinates import grid_points
 from eddyform.sources.layout import Entry, Layout
 from eddyform.sources.opening import open_source

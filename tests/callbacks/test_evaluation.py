@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from eddyform.callbacks import latent_probe
-from eddyform.metrics.probe import probe_scores
+from eddyform.callbacks.latent_probe import probe_scores
 from eddyform.tasks.rollout import RolloutSettings
 from tests.support.lab import TEST_CASES, assert_same, callbacks, cb, put, scaling, updates
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from scipy.spatial.distance import cdist
 
-from eddyform.core import large, progress
+from eddyform.core import large
 from eddyform.datasets.fitting.spec import choose_radius, fit_spec
 from eddyform.geometry.search.point_tree import PointTree, median_spacing
 from eddyform.sources.formats.vtk_writing import write_vtk
@@ -73,7 +73,7 @@ def test_the_summary_of_a_large_case_is_that_of_a_small_one(tmp_path, large_from
     source = open_source(write_clouds(tmp_path / "clouds", cloud(1000), cases=1, frames=3), None)
     small, stored = summarize(source, "case_0"), np.load(tmp_path / "clouds/case_0.npz")
     large_from(500, 300)
-    monkeypatch.setattr(progress, "_SECONDS_PER_LINE", -1)
+    monkeypatch.setattr(large, "_SECONDS_PER_LINE", -1)
     with caplog.at_level("INFO", "eddyform"):
         assert summarize(source, "case_0") == small
     assert "surveying case_0: 2 of 3 frames" in caplog.text
@@ -123,7 +123,7 @@ def test_a_prediction_in_pieces_is_that_of_the_whole(lab, pv, large_from, monkey
     for name, flags in asked.items():
         command(lab, "predict", run, clouds, *flags, "--format", "npz", "--out", f"whole_{name}")
     large_from(500, 300)
-    monkeypatch.setattr(progress, "_SECONDS_PER_LINE", -1)
+    monkeypatch.setattr(large, "_SECONDS_PER_LINE", -1)
     for name, flags in asked.items():
         assert "predicting case_1: 3 of 3 pieces" in command(lab, "predict", run, clouds, *flags, "--out", name)
         whole, files = np.load(f"whole_{name}/case_1.npz"), sorted(Path(name, "case_1").iterdir())
@@ -146,7 +146,7 @@ def test_walls_regions_and_forces_are_the_same_in_pieces(lab, pv, large_from, mo
     sweep = ("predict", run, "flows/case_1", "--set", "speed=1.5,2", "--format", "npz", "--out")
     command(lab, *sweep, "whole_sweep")
     large_from(100, 70)
-    monkeypatch.setattr(progress, "_SECONDS_PER_LINE", -1)
+    monkeypatch.setattr(large, "_SECONDS_PER_LINE", -1)
     assert "pieces" in command(lab, "predict", run, "flows", "--format", "npz", "--out", "pieces")
     assert "pieces" in command(lab, *sweep, "pieces_sweep")
     for file in (*Path("whole").glob("*.npz"), *Path("whole_sweep").glob("*.npz")):

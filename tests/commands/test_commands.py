@@ -25,7 +25,7 @@ def test_help_does_not_import_torch(script):
 def test_the_collector_pauses_only_in_a_process_that_can_hold_no_tensor_yet(before, expected):
     code = f"""
 import gc, sys
-from eddyform.run.startup import importing_torch
+from eddyform.core.process import importing_torch
 {before}
 frozen = gc.get_freeze_count()
 with importing_torch():

@@ -46,16 +46,16 @@ def test_a_cap_takes_a_fair_share_from_each_quadrant(sorted_by_x):
 @pytest.mark.parametrize("copies", [1, 3])
 def test_a_cap_of_one_without_self_loops_leaves_one_other_point(selection, copies):
     corners = cloud(torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]).repeat(copies, 1))
-    own = torch.arange(4 * copies)
-    receivers, senders = RadiusSearch(1e9, 1, selection, self_loops=False)(corners, corners, own=own)
-    assert receivers.equal(own) and (senders != own).all()
+    centre_rows = torch.arange(4 * copies)
+    receivers, senders = RadiusSearch(1e9, 1, selection, self_loops=False)(corners, corners, centre_rows=centre_rows)
+    assert receivers.equal(centre_rows) and (senders != centre_rows).all()
 
 
 def test_a_centre_always_keeps_itself_and_nearest_keeps_the_nearest():
-    points, own = cloud(uniform(100)), torch.arange(100)
-    receivers, senders = RadiusSearch(0.5, 4)(points, points, own=own)
+    points, centre_rows = cloud(uniform(100)), torch.arange(100)
+    receivers, senders = RadiusSearch(0.5, 4)(points, points, centre_rows=centre_rows)
     assert (receivers == senders).sum() == 100 and len(senders) == 400
-    _, senders = RadiusSearch(0.5, 4, "nearest")(points, points, own=own)
+    _, senders = RadiusSearch(0.5, 4, "nearest")(points, points, centre_rows=centre_rows)
     assert senders.view(100, 4).equal(torch.cdist(points.pos, points.pos).topk(4, largest=False).indices.sort().values)
 
 
@@ -80,7 +80,9 @@ def test_the_nearest_are_those_of_a_stable_sort_even_where_many_tie(side, count,
     pos = torch.cartesian_prod(*[torch.arange(float(side))] * 2) + jitter * uniform(side**2)
     squares = (pos[:, None] - pos).square().sum(dim=2) + (0 if loops else 1e9) * torch.eye(len(pos))
     kept = torch.zeros_like(squares, dtype=torch.bool).scatter(1, squares.argsort(stable=True)[:, :count], True)
-    found = RadiusSearch(2.5, count, "nearest", self_loops=loops)(cloud(pos), cloud(pos), own=torch.arange(len(pos)))
+    found = RadiusSearch(2.5, count, "nearest", self_loops=loops)(
+        cloud(pos), cloud(pos), centre_rows=torch.arange(len(pos))
+    )
     assert torch.stack(found, dim=1).equal((kept & (squares < 2.5**2)).nonzero())
 
 

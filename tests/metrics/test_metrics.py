@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import pearsonr
 
 from eddyform import Points
+from eddyform.callbacks.latent_probe import probe_scores
 from eddyform.metrics.fields import (
     ERRORS,
     channel_correlation,
@@ -17,7 +18,6 @@ from eddyform.metrics.fields import (
     spatial_correlation,
     steps_above,
 )
-from eddyform.metrics.probe import probe_scores
 from eddyform.plots.mesh_views import view_of
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from eddyform.run.startup import importing_torch
+from eddyform.core.process import importing_torch
 from tests.support.lab import callbacks, cb, updates
 
 WITH_TWO_THREADS = """

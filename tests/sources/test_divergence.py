@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from eddyform.sources.survey.divergence import diverged_cases
+from eddyform.sources.survey.odd_cases import diverged_cases
 from tests.sources.test_survey import Arrays, summaries
 from tests.support.data_commands import command
 from tests.support.known_inputs import unpack

@@ -15,7 +15,7 @@ import tempfile
 from importlib import import_module
 
 from eddyform.cluster.placement import STORE_VARIABLE
-from eddyform.run.startup import importing_torch
+from eddyform.core.process import importing_torch
 
 
 class Ranks:

@@ -13,7 +13,7 @@ from eddyform import Points
 from eddyform.geometry.search.nearest import _by_measuring, nearest
 from eddyform.geometry.search.neighbours import RadiusSearch
 from eddyform.geometry.space import FLAT, Space
-from eddyform.metrics.particles import sinkhorn_divergence
+from eddyform.metrics.fields import sinkhorn_divergence
 from tests.support.lab import assert_same, put
 from tests.support.simulations import BLOCK, GNS, OPTIM, POOLING, TRANSFORMER, on_particles, surrogate, write_particles
 from tests.support.upt_files import batch_of, dataset_of

@@ -15,12 +15,12 @@ import eddyform
 from eddyform.batch.batch import DATASET, MEMBER, Batch
 from eddyform.batch.graphs import levels_of
 from eddyform.batch.needs import Demand
+from eddyform.callbacks.rollout_statistics import dominant_frequency
 from eddyform.core.seeding import Draw
 from eddyform.datasets.mixture import Mixture
 from eddyform.geometry.coarsening import coarsened
 from eddyform.geometry.mesh import grid_edges
 from eddyform.geometry.points import Points
-from eddyform.metrics.signals import dominant_frequency
 from eddyform.models.conditioner import noise_of
 from eddyform.models.graph_model import Exchange
 from eddyform.models.unet import read_at

@@ -10,10 +10,10 @@ import pyvista
 import torch
 
 from eddyform import Points
+from eddyform.callbacks.rollout_statistics import dominant_frequency, is_oscillation
 from eddyform.fields.normalizer import Normalizer
 from eddyform.metrics.fields import centred_errors
 from eddyform.metrics.quantities import quantity_scores
-from eddyform.metrics.signals import dominant_frequency, is_oscillation
 from eddyform.quantities.force import Force
 from eddyform.report.verdict import contests, verdicts
 from tests.support.lab import TEST_CASES, callbacks, cb, put, scaling, scripted, updates

@@ -14,7 +14,7 @@ from eddyform.sources.formats.openfoam.field_file import read_field
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.opening import open_source
 from eddyform.sources.survey.cases import survey
-from eddyform.sources.survey.divergence import diverged_cases
+from eddyform.sources.survey.odd_cases import diverged_cases
 from tests.support import foam_cases
 from tests.support.data_commands import write_case
 

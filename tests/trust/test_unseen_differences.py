@@ -14,7 +14,7 @@ from eddyform.sources.formats.meshes.calculix_deck import deck_settings
 from eddyform.sources.opening import open_source
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE
 from eddyform.sources.survey.cases import survey
-from eddyform.sources.survey.divergence import diverged_cases
+from eddyform.sources.survey.odd_cases import diverged_cases
 from tests.datasets.test_changed_settings import SMALL, solve_strip
 from tests.support import foam_cases
 from tests.support.data_commands import command, write_case

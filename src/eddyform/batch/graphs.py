@@ -57,7 +57,7 @@ def _search(batch: Batch, name: EdgeSet) -> Edges:
     centre_rows = batch.supernodes if name == "supernodes" else None
     if name == "among_inputs":
         centre_rows = torch.arange(len(points.pos), device=points.pos.device)
-    receivers, senders = search(points, centres, own=centre_rows, seeds=batch.seeds, space=batch.space)
+    receivers, senders = search(points, centres, centre_rows=centre_rows, seeds=batch.seeds, space=batch.space)
     return Edges(receivers, senders, search.radius, _JOINS[name])
 
 

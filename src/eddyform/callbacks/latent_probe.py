@@ -1,11 +1,13 @@
-"""Looking into the encoder's tokens."""
+"""What the encoder's tokens know about their case, and how little they depend on the mesh they were sampled from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
 import torch
+from einops import rearrange
 from torch import Tensor
+from torch.nn import functional
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.collating import collate
@@ -15,12 +17,12 @@ from eddyform.core.schema import Bounds, PositiveFloat, PositiveInt
 from eddyform.core.seeding import Draw
 from eddyform.engine.callback import Evaluation, Rows
 from eddyform.engine.context import Context, Outline
-from eddyform.metrics.probe import probe_scores
 from eddyform.models.contract import LatentModel
 from eddyform.store.metric_log import Declared
 from eddyform.tasks.rollout import with_history
 
 AtLeastTwo = Annotated[int, Bounds(at_least=2, at_most=MOST_WIDTH)]
+_CHUNK = 1024
 
 
 @dataclass(kw_only=True, eq=False)
@@ -81,3 +83,36 @@ class LatentProbe(Evaluation):
         _, classes = labels.unique(return_inverse=True)
         for name, value in probe_scores(latents, classes, self.k, self.temperature).items():
             ctx.log.add(f"probe/{self.dataset_key}/{name}{self.suffix}", value)
+
+
+def neighbour_votes(queries: Tensor, references: Tensor, classes: Tensor, k: int, temperature: float) -> Tensor:
+    """Return each class's share [N, classes] of the votes of the ``references``, whose ``classes`` are [N].
+
+    ``queries`` and ``references`` are unit vectors [N, d]. Query i is a view of reference i, which does not vote on it.
+    """
+    shares = []
+    for rows in torch.arange(len(queries)).split(_CHUNK):
+        similarity = (queries[rows] @ references.T).scatter_(1, rows[:, None], -torch.inf)
+        nearest, voters = similarity.topk(min(k, len(references) - 1), dim=1)
+        votes = queries.new_zeros(len(rows), int(classes.max()) + 1)
+        shares.append(votes.scatter_add_(1, classes[voters], (nearest / temperature).softmax(dim=1)))
+    return torch.cat(shares)
+
+
+def probe_scores(latents: Tensor, classes: Tensor, k: int, temperature: float) -> dict[str, float]:
+    """Score ``latents`` [N, V, d], which are V >= 2 views of each of N >= 2 samples of the ``classes`` [N]."""
+    latents = latents.double()
+    first_view = latents[:, 0]
+    standardised = (latents - first_view.mean(dim=0)) / first_view.std(dim=0).clamp(min=1e-12)
+    views = rearrange(functional.normalize(standardised, dim=2), "n v d -> v n d")
+    share, guess = neighbour_votes(views[0], views[0], classes, k, temperature).max(dim=1)
+    second_share, second_guess = neighbour_votes(views[1], views[0], classes, k, temperature).max(dim=1)
+    centres = functional.normalize(latents.mean(dim=1), dim=1)
+    within = (functional.normalize(latents, dim=2) * centres[:, None]).sum(dim=2).mean()
+    between = (centres.sum(dim=0).square().sum() - len(centres)) / (len(centres) * (len(centres) - 1))
+    return {
+        "knn_accuracy": float((guess == classes).double().mean()),
+        "invariance": float(within),
+        "relative_invariance": float(within / between),
+        "agreement": float(((share * second_share).sqrt() * (guess == second_guess)).mean()),
+    }

@@ -16,7 +16,7 @@ from eddyform.core.transfer import on_device_of
 from eddyform.engine.callback import Rows
 from eddyform.engine.context import Context, Outline
 from eddyform.fields.particles import TYPES, is_wall
-from eddyform.metrics.particles import kinetic_energy, position_error, sinkhorn_divergence
+from eddyform.metrics.fields import kinetic_energy, position_error, sinkhorn_divergence
 from eddyform.store.metric_log import Declared, Direction
 from eddyform.tasks.rollout import RolloutSettings
 

@@ -138,7 +138,6 @@ class Rollout(Evaluation):
         return "/".join(filter(None, ("baseline", self.dataset_key, self.baseline, *parts, self.settings.label)))
 
     def declare_with_baseline(self, scores: Mapping[str, Direction | None]) -> dict[str, Direction | None]:
-        """Declare each score for the model and for the baseline."""
         keys = {f"{key}{self.suffix}": direction for key, direction in scores.items()}
         return keys | dict.fromkeys(map(self.baseline_key, scores))
 

@@ -23,7 +23,6 @@ from eddyform.fields.formula import computed
 from eddyform.files.atomic import write_table
 from eddyform.geometry.search.nearest import nearest
 from eddyform.metrics.fields import key_of, named_by_field
-from eddyform.metrics.signals import dominant_frequency, is_oscillation, relative
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import Force, pressure_among
 from eddyform.store.metric_log import Declared, Direction
@@ -35,10 +34,11 @@ _ROUNDING = 1e-6  # of a field's deviation in training
 _FIELD_SCORES, _FORCE_SCORES = ("time_mean", "fluctuation"), ("mean", "fluctuation", "over_time")
 _NEEDS_FEW_STEPS = re.compile(r"^time_mean/|/(mean|over_time)$")
 _PRINTED = {"time_mean/overall": "mean in time", "fluctuation/overall": "fluctuation", "frequency": "frequency"}
+_PADDING = 16  # times as many frequencies are tried as there are steps
+_FEWEST_CYCLES = 2
 
 
 def _loaded_walls(spec: DataSpec) -> list[str]:
-    """Return the walls whose force is scored."""
     has_pressure = pressure_among(spec.fields) is not None
     return [name for name, patch in spec.boundaries.items() if patch.role == "wall" and has_pressure]
 
@@ -209,3 +209,29 @@ class RolloutStatistics(Rollout):
 
     def _key(self, name: str) -> str:
         return f"statistics/{self.dataset_key}/{name}{self.suffix}"
+
+
+def dominant_frequency(signals: Tensor) -> Tensor:
+    """Return the frequency, in cycles a step, at which the ``signals`` [..., T] together have the most power.
+
+    Their drift is taken out, and what has under two cycles in them is passed over. Without any power it is 0.
+    """
+    steps = signals.shape[-1]
+    signals = signals.double().reshape(-1, steps).nan_to_num(0, 0, 0)
+    signals = signals - signals.mean(dim=1, keepdim=True)
+    ramp = torch.linspace(-1, 1, steps, dtype=signals.dtype, device=signals.device)
+    signals = signals - (signals @ ramp)[:, None] * ramp / ramp.square().sum()
+    window = torch.hann_window(steps + 2, periodic=False, dtype=signals.dtype, device=signals.device)[1:-1]
+    power = torch.fft.rfft(signals * window, n=_PADDING * steps).abs().square().sum(dim=0)
+    frequencies = torch.fft.rfftfreq(_PADDING * steps, dtype=signals.dtype, device=signals.device)
+    return frequencies[(power * (frequencies >= _FEWEST_CYCLES / steps)).argmax()]
+
+
+def is_oscillation(frequency: Tensor, steps: int) -> Tensor:
+    """Return whether a ``dominant_frequency`` is a peak. A signal that only settles has the lowest that is tried."""
+    return frequency * steps > _FEWEST_CYCLES + 1.5 / _PADDING
+
+
+def relative(error: Tensor, size: Tensor) -> Tensor:
+    """Return |error| / size, which is infinite for an error that is not finite, and 0 where ``size`` is 0."""
+    return torch.where(size > 0, error.abs() / size, 0).nan_to_num(torch.inf, torch.inf)

@@ -250,7 +250,6 @@ class CaseShape:
 
 
 def wall_regions(source: Source) -> list[str]:
-    """Return the names of the walls."""
     return regions_of_role(source, "wall")
 
 

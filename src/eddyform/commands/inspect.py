@@ -18,10 +18,10 @@ from eddyform.commands.shared_flags import add_layout_flag, read_layout
 from eddyform.config.flags import FlagParser
 from eddyform.core.errors import UserError
 from eddyform.core.names import user_path
+from eddyform.core.process import importing_torch
 from eddyform.files.atomic import write_files
 from eddyform.files.destinations import Inputs, claimed_file
 from eddyform.run.logs import RunLog
-from eddyform.run.startup import importing_torch
 
 if TYPE_CHECKING:
     from eddyform.study.findings import Findings

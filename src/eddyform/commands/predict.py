@@ -8,10 +8,9 @@ from eddyform.commands.designs import values_of
 from eddyform.commands.inputs import data_files, model_files
 from eddyform.commands.shared_flags import add_model_flags, model_choice, read_layout, using_a_model
 from eddyform.config.flags import FlagParser, count
-from eddyform.core.heap import heap_kept
 from eddyform.core.names import user_path
+from eddyform.core.process import heap_kept, importing_torch
 from eddyform.files.destinations import Inputs
-from eddyform.run.startup import importing_torch
 
 _FORMATS = ("pvd", "npz", "gif", "openfoam")
 

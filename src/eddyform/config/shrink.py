@@ -60,7 +60,6 @@ def _is_kind(node: Node, role: str, *plain_names: str) -> bool:
 
 
 def _key(node: Node, plain: str) -> str:
-    """Return the key ``plain`` as this node spells it."""
     return str(SPELLINGS.key_in(node, plain))
 
 

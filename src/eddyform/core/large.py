@@ -1,6 +1,9 @@
-"""Data too large to take whole: when a case counts as large, its blocks, and picking a few of many."""
+"""Data too large to take whole: when a case counts as large, its blocks, progress, and picking a few of many."""
 
-from collections.abc import Callable
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,6 +12,10 @@ from torch import Tensor
 
 _MOST_POINTS_OF_A_SMALL_CASE = 1_000_000
 _ROWS_AT_ONCE = 2**18
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_SECONDS_PER_LINE = 5.0
 
 
 def is_large(points: int) -> bool:
@@ -45,3 +52,13 @@ def thinned_rows(rows: int, most: int | None = None) -> NDArray[np.int64]:
 def spaced_indices(count: int, most: int) -> list[int]:
     """Return at most ``most`` of the numbers below ``count``, spread evenly from the first to the last."""
     return sorted(set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()))
+
+
+def announced(items: Sequence[T], work: str, unit: str) -> Iterator[T]:
+    """Yield the ``items``, and log a line such as ``packing wing: 3 of 8 frames`` every few seconds."""
+    last_line = time.monotonic()
+    for done, item in enumerate(items, start=1):
+        yield item
+        if (now := time.monotonic()) - last_line > _SECONDS_PER_LINE:
+            logger.info(f"{work}: {done} of {len(items)} {unit}")
+            last_line = now

@@ -1,6 +1,5 @@
-"""A dataset as a run uses it: wrapped, labelled and prepared for the model, or thinned out for the baselines."""
+"""A dataset as a run uses it: wrapped, labelled and prepared for the model."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,17 +15,14 @@ from eddyform.batch.needs import EdgeSet
 from eddyform.batch.preparation import Step, UserTransform
 from eddyform.batch.supernodes import Placement
 from eddyform.core.errors import DataError, SettingError
-from eddyform.core.large import thinned_rows
 from eddyform.core.schema import Bounds, NonNegativeFloat, OfRole, PositiveFloat, PositiveInt, Tokens
 from eddyform.core.seeding import Draw, derive_generator
 from eddyform.datasets.dataset import Dataset
 from eddyform.geometry.mesh import Mesh
 from eddyform.geometry.search.neighbours import Selection
-from eddyform.quantities.declared import Quantities
 from eddyform.schema.recipe import Recipe
 
 IndexWrapper = Callable[[Sequence[int]], list[int]]
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,32 +131,6 @@ class Pipeline(Dataset):
 
     def case_mesh(self, index: int) -> Mesh | None:
         return self._dataset.case_mesh(self.indices[index])
-
-
-class ThinnedCases(Dataset):
-    """The whole samples of a steady ``dataset``, with the main region of a large case thinned out, for the baselines.
-
-    Cases that share a mesh keep the same points. Nothing is thinned if a quantity, such as a peak, is taken from them.
-    """
-
-    def __init__(self, dataset: Dataset) -> None:
-        self.spec, self._dataset = dataset.spec, dataset
-        self._needs_all, self._has_said = Quantities(dataset.spec).read_main_region, False
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    def sample(self, index: int, draw: Draw) -> Batch:
-        whole = self._dataset.sample(index, draw)
-        size = len(whole.queries.pos)
-        rows = torch.from_numpy(thinned_rows(size))
-        if self._needs_all or len(rows) == size:
-            return whole
-        if not self._has_said:
-            logger.info(f"the baselines take {len(rows):,} of the {size:,} points of a training case")
-            self._has_said = True
-        points = whole.queries.map(lambda values: values[rows], (len(rows),))
-        return replace(whole, inputs=points, queries=points, target=whole.target[rows], edges={})
 
 
 def case_name(dataset: Dataset, index: int) -> str:

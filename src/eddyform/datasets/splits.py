@@ -15,7 +15,7 @@ from eddyform.datasets.digests import cases_among
 from eddyform.sources.cases import ManifestSplits
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, survey
-from eddyform.sources.survey.divergence import diverged_cases
+from eddyform.sources.survey.odd_cases import diverged_cases
 
 logger = logging.getLogger(__name__)
 

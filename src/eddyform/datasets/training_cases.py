@@ -18,7 +18,7 @@ from eddyform.sources.opening import how_read
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.cases import survey
-from eddyform.sources.survey.divergence import diverged_cases
+from eddyform.sources.survey.odd_cases import diverged_cases
 
 logger = logging.getLogger(__name__)
 

@@ -64,7 +64,6 @@ class Sweep:
             plot_sweep(as_columns(self.header, rows), self._swept_columns, shown[:_MOST_PANELS], TRUSTED_NOVELTY, file)
 
     def rows(self) -> Iterator[Row]:
-        """Yield the rows of the table."""
         self.job.inputs.warn_of_flags()
         for case in self._by_case:
             yield from self._rows_of(case, None)

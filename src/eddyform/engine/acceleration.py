@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from eddyform.batch.needs import states_needs
-from eddyform.core.heap import heap_kept
+from eddyform.core.process import heap_kept
 from eddyform.engine.precision import dtype_of
 from eddyform.engine.settings import TrainerSettings
 from eddyform.files.cache_file import digest

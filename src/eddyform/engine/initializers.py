@@ -28,7 +28,6 @@ def as_selector(checkpoint: str | TrainingPoint) -> str:
 
 
 def _path_of_part(name: str) -> str:
-    """Return the path of the part that has this ``name`` in file names."""
     kinds = REGISTRY.roles["model"].kinds.values()
     return next((path for kind in kinds for path, stored in kind.part_names.items() if stored == name), name)
 

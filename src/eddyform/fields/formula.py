@@ -41,7 +41,6 @@ def written_name(parameter: str) -> str:
 
 
 def parameters_in(formula: str | float) -> list[str]:
-    """Return the names of the parameters that a formula reads."""
     text, quoted = _unquoted(formula)
     nodes = list(ast.walk(ast.parse(text, mode="eval")))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]

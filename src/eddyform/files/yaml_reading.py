@@ -63,7 +63,6 @@ def beyond_limit(location: str, what: str) -> ConfigError:
 
 
 def parse_scalar(text: str) -> Any:
-    """Return the value of an unquoted scalar."""
     if _INTEGER.fullmatch(text):
         return int(text.replace("_", ""))
     if _FLOAT.fullmatch(text):

@@ -45,14 +45,12 @@ class Estimator:
         return (estimate for (estimate,) in self._steps([{}]))
 
     def steady(self, designs: Sequence[Parameters]) -> Iterator[Estimate]:
-        """Yield the estimate of each design of a steady case."""
         size = min(members.designs_at_once for members in (self._members, self._on_own_points) if members)
         for first in range(0, len(designs), size):
             (estimates,) = self._steps(designs[first : first + size])
             yield from estimates
 
     def _steps(self, designs: Sequence[Parameters]) -> Iterator[list[Estimate]]:
-        """Yield the estimates of all ``designs`` at each step."""
         on_own_points = self._on_own_points.steps(designs) if self._on_own_points else repeat(None)
         steps = zip(self._members.steps(designs), on_own_points, strict=False)
         for step, (members, for_quantities) in enumerate(steps, start=0 if self._question.with_present else 1):

@@ -34,7 +34,6 @@ logger = logging.getLogger(__name__)
 
 
 def rebuild_model(export: Export, trust_code: bool) -> nn.Module:
-    """Return the model with its weights, on the CPU."""
     recipe = _parsed(export, trust_code, "model", export.architecture)
     # Loading leaves the caller's random numbers as they are.
     with torch.random.fork_rng(devices=[]), within_memory(("model",)):

@@ -1,14 +1,18 @@
-"""What a block is, and kappamodules' attention blocks in their conditioned (DiT) or plain form behind one call."""
+"""What a block is, and kappamodules' layers: attention, conditioned (DiT) or plain, and the embedding of positions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import ClassVar, Literal
 
+import torch
 from kappamodules import convolution, transformer, unet
 from kappamodules.init import init_with_scheme
+from kappamodules.layers import ContinuousSincosEmbed
 from torch import Tensor, nn
 
 InitScheme = Literal["xavier_uniform", "truncnormal"]
+_SLOWEST_CYCLES = 1 / 3  # across the domain: slow enough to be monotonic over most of it
 
 
 class Block(nn.Module):
@@ -89,3 +93,23 @@ class Attention:
         """Return a block from [B, T, dim] to [B, tokens, dim], by cross-attention from learned queries."""
         block = transformer.PerceiverPoolingBlock if self._is_plain else transformer.DitPerceiverPoolingBlock
         return block(dim=dim, num_heads=heads, num_query_tokens=tokens, perceiver_kwargs=self._options)
+
+
+class PositionEmbedding(ContinuousSincosEmbed):
+    """[..., ndim] -> [..., dim]: sines and cosines of each axis, at frequencies in geometric steps.
+
+    The usual band runs from 1 down to 1e-4 radians per unit, whatever the domain. With ``cycles`` it is fitted
+    instead: the fastest wave has that many periods across ``extent``, and no frequency is wasted on waves that
+    are constant over the domain. The frequencies are a buffer, so a checkpoint carries its own.
+    """
+
+    def __init__(self, dim: int, ndim: int, extent: float = 1.0, cycles: float | None = None) -> None:
+        super().__init__(dim=dim, ndim=ndim)
+        if cycles is not None:
+            periods = torch.logspace(math.log10(cycles), math.log10(_SLOWEST_CYCLES), len(self.omega))
+            self.omega.copy_(2 * math.pi * periods / extent)
+
+    def forward(self, coords: Tensor) -> Tensor:
+        # Phases reach hundreds of radians, of which 16 bits would keep nothing.
+        with torch.autocast(coords.device.type, enabled=False):
+            return super().forward(coords.float())

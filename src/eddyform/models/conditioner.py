@@ -12,9 +12,8 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import SettingError
 from eddyform.core.limits import MOST_WIDTH
 from eddyform.core.schema import Bounds, Width
-from eddyform.layers.blocks import InitScheme, mlp
+from eddyform.layers.blocks import InitScheme, PositionEmbedding, mlp
 from eddyform.layers.channel_names import name_axis, reading
-from eddyform.layers.positions import PositionEmbedding
 from eddyform.models.contract import Offers, parameters_to_read
 
 _SHIFTS, _FIRST_NOISE = "dataset_shifts", 0.1

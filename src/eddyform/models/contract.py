@@ -15,7 +15,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.schema import Bounds
 from eddyform.geometry.grid import Grid
-from eddyform.layers.positions import PositionEmbedding
+from eddyform.layers.blocks import PositionEmbedding
 
 Cycles = Annotated[float, Bounds(at_least=1, at_most=1e6)]
 _SEEDS_APART = 2**20

@@ -192,7 +192,6 @@ def by_channel(fields: Mapping[str, Sequence[str]], given: Tensors, prefix: str,
 
 
 def facets_of(given: Tensors, *names: str) -> Facets:
-    """Return the facets of the surfaces with these ``names`` as one surface."""
     parts = []
     for name in names:
         corners = given[f"{name}/facets"]

@@ -14,7 +14,7 @@ from eddyform.datasets.access import CACHE, DataAccess
 from eddyform.datasets.dataset import Dataset
 from eddyform.datasets.digests import joined
 from eddyform.datasets.mixture import Mixture, refuse_leaks
-from eddyform.datasets.pipeline import DatasetSettings, Pipeline, ThinnedCases
+from eddyform.datasets.pipeline import DatasetSettings, Pipeline
 from eddyform.datasets.splits import SPLITS, Past
 from eddyform.datasets.training_cases import is_held_out
 from eddyform.datasets.watch import DataWatch
@@ -209,4 +209,4 @@ def baselines_of(run: CheckedRun, key: str, training: Dataset, *, is_evaluation:
     for dataset in run.preparing.datasets.values():
         if any(transform.entry is None for transform in dataset.common_setting("sample_transforms") or ()):
             return None
-    return SteadyBaselines(ThinnedCases(training))
+    return SteadyBaselines(training)

@@ -42,7 +42,6 @@ class FineTune:
         return open_model(self.model, None, False, trust_code=True)  # the run file may name code anyway
 
     def apply(self, model: nn.Module, parts: Sequence[Part], spec: DataSpec) -> None:
-        """Load these ``parts`` of the ``model``."""
         export = self.open()
         try:
             state = carried_over(rebuild_model(export, trust_code=True), model)

@@ -12,8 +12,8 @@ from eddyform.config.flags import TrainFlags
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import ConfigError
 from eddyform.core.interrupt import TIME_LIMIT_SIGNAL, Interrupt
+from eddyform.core.process import importing_torch
 from eddyform.run.logs import RunLog
-from eddyform.run.startup import importing_torch
 from eddyform.runfile.own_kinds import only_kinds_of
 
 if TYPE_CHECKING:

@@ -79,7 +79,6 @@ class Alias(Kind):
 
 
 def with_aliases(kinds: Mapping[str, Kind], aliases: Mapping[str, Alias]) -> dict[str, Kind]:
-    """Return the plain kinds, followed by a kind for each alias."""
     stored = {alias.target: name for name, alias in aliases.items() if alias.stored}
     merged = {name: replace(kind, stored_as=stored.get(name, kind.stored_as)) for name, kind in kinds.items()}
     for name, alias in aliases.items():

@@ -29,7 +29,6 @@ def accepts_none(annotation: Any) -> bool:
 
 
 def choices_of(annotation: Any) -> list[Any]:
-    """Return the values that the annotation lists one by one."""
     return [choice for option in _options(annotation) if get_origin(option) is Literal for choice in get_args(option)]
 
 

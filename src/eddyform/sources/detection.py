@@ -25,7 +25,6 @@ _SU2_RESTART = (535532).to_bytes(4, "little")
 
 
 def detect_format(path: Path, layout: Layout | None = None) -> str:
-    """Return the name of the format that ``path`` is read in."""
     layout = layout or Layout()
     if not os.path.exists(path):
         hint = suggest(path.name, os.listdir(path.parent)) if may_read(path.parent) else ""

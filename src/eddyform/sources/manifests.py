@@ -97,7 +97,6 @@ def _rows(lines: Sequence[str]) -> list[list[str]]:
 
 
 def _splits_in_column(file: Path, cases: Sequence[str]) -> Splits | None:
-    """Return the splits in a table of cases that has a column ``split``."""
     head = text_lines(file, only_head=True)[:1]
     for separator in SEPARATORS:
         names = [name.lower() for _, cells in split_rows(head, separator, 0) for name in cells]

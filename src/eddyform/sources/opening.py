@@ -12,7 +12,7 @@ from eddyform.fields.types import type_problem
 from eddyform.sources.cases import files_in_format, list_folder
 from eddyform.sources.detection import detect_format
 from eddyform.sources.formats.packed import read_index
-from eddyform.sources.formats.snapshots.bookkeeping import may_be_bookkeeping
+from eddyform.sources.formats.snapshots.series import may_be_bookkeeping
 from eddyform.sources.layout import Layout
 from eddyform.sources.memory import LazyMapping, WarnOnce
 from eddyform.sources.registry import FORMATS

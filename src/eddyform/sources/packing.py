@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError, UserError
-from eddyform.core.progress import announced
+from eddyform.core.large import announced
 from eddyform.files.atomic import OWN_PREFIX, discard, drafting, write_text
 from eddyform.files.cache_file import digest
 from eddyform.geometry.mesh import Mesh

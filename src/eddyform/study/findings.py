@@ -24,7 +24,7 @@ from eddyform.sources.opening import detect_format, open_source
 from eddyform.sources.parameters.result_names import NAMED_LIKE_A_RESULT
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import SurveyedRegion, disagreements, survey_with_regions
-from eddyform.sources.survey.divergence import diverged_cases
+from eddyform.sources.survey.odd_cases import diverged_cases
 from eddyform.sources.survey.particles import ParticleSurvey
 from eddyform.study.facts import Facts, particle_facts, source_facts
 

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from eddyform.core.large import spaced_indices, thinned_rows
-from eddyform.core.progress import announced
+from eddyform.core.large import announced, spaced_indices, thinned_rows
 from eddyform.datasets.fitting.spec import neighbours_per_supernode
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.study.boundaries import find_boundaries, mirror_axes

@@ -1,7 +1,7 @@
 """What an engineer would do with the same steady cases and no network: take the mean or the nearest, or fit."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from eddyform.batch.batch import QUERIES, Batch
 from eddyform.batch.wall_units import ANCHORS
-from eddyform.core.large import spaced_indices
+from eddyform.core.large import spaced_indices, thinned_rows
 from eddyform.core.seeding import WHOLE_DRAW, derive_generator
 from eddyform.datasets.dataset import Dataset
 from eddyform.geometry.points import Points
@@ -32,16 +32,16 @@ _CPU = torch.device("cpu")
 
 def whole_cases(training: Dataset) -> list[Batch]:
     """Load as many of the cases as can be held at once."""
-    return [training.sample(index, WHOLE_DRAW) for index in _affordable(training, _MOST_POINTS_HELD, "POD")]
+    indices = _affordable(training.sample(0, WHOLE_DRAW), len(training), _MOST_POINTS_HELD, "POD")
+    return [training.sample(index, WHOLE_DRAW) for index in indices]
 
 
-def _affordable(training: Dataset, most_points: int, user: str) -> list[int]:
+def _affordable(first: Batch, count: int, most_points: int, user: str) -> list[int]:
     """Return the indices of evenly spread cases with about ``most_points`` in all. The log names their ``user``."""
-    first = training.sample(0, WHOLE_DRAW)
     points = sum(len(region.pos) for region in (first.queries, *first.regions.values()))
-    chosen = spaced_indices(len(training), min(_MOST_CASES, max(most_points // points, 2)))
-    if len(chosen) < len(training):
-        logger.info(f"{user} takes {len(chosen)} of the {len(training)} training cases")
+    chosen = spaced_indices(count, min(_MOST_CASES, max(most_points // points, 2)))
+    if len(chosen) < count:
+        logger.info(f"{user} takes {len(chosen)} of the {count} training cases")
     return chosen
 
 
@@ -69,12 +69,13 @@ class SteadyBaselines:
     def __init__(self, training: Dataset) -> None:
         self._training, self._spec = training, training.spec
         self._declared, self._parameters = Quantities(training.spec), varying_parameters(training.spec)
+        self._has_told_of_thinning = False
 
     def fields(self, batch: Batch) -> dict[str, dict[str, Tensor]]:
         """Return each baseline's normalised prediction [N, C], by point set. A regression needs a shared mesh."""
         device, batch = batch.target.device, batch.to(_CPU)
         indices, cases = self._survey.indices, batch.split(1)
-        closest = [self._training.sample(indices[row], WHOLE_DRAW) for row in self._distances(batch).argmin(1)]
+        closest = [self._case(indices[row]) for row in self._distances(batch).argmin(1)]
         answers: dict[str, dict[str, Tensor]] = {MEAN_FIELD: {}, NEAREST_CASE: {}}
         for region, total in self._survey.sums.items():
             mean = (total / len(indices)).float()
@@ -101,13 +102,29 @@ class SteadyBaselines:
 
     @cached_property
     def _first(self) -> Batch:
-        return self._training.sample(0, WHOLE_DRAW)
+        return self._case(0)
+
+    def _case(self, index: int) -> Batch:
+        """Return a training case, thinned if it is large, unless a quantity such as a peak is taken from its points.
+
+        Cases that share a mesh keep the same points.
+        """
+        whole = self._training.sample(index, WHOLE_DRAW)
+        size = len(whole.queries.pos)
+        rows = torch.from_numpy(thinned_rows(size))
+        if self._declared.read_main_region or len(rows) == size:
+            return whole
+        if not self._has_told_of_thinning:
+            logger.info(f"the baselines take {len(rows):,} of the {size:,} points of a training case")
+            self._has_told_of_thinning = True
+        points = whole.queries.map(itemgetter(rows), (len(rows),))
+        return replace(whole, inputs=points, queries=points, target=whole.target[rows], edges={})
 
     @cached_property
     def _survey(self) -> _Survey:
-        survey = _Survey(_affordable(self._training, _MOST_POINTS_READ, "each baseline"))
+        survey = _Survey(_affordable(self._first, len(self._training), _MOST_POINTS_READ, "each baseline"))
         for index in survey.indices:
-            case = self._training.sample(index, WHOLE_DRAW)
+            case = self._case(index)
             survey.traits.append(self._traits(case))
             survey.sizes.add(tuple(map(len, targets_of(case).values())))
             for region, target in targets_of(case).items():
@@ -123,7 +140,8 @@ class SteadyBaselines:
         if not self._parameters or len(self._survey.sizes) > 1:
             return None
         model = PodModel(spec=self._spec)
-        model.fit(whole_cases(self._training))
+        indices = _affordable(self._first, len(self._training), _MOST_POINTS_HELD, "POD")
+        model.fit([self._case(index) for index in indices])
         return model
 
     @cached_property
@@ -137,7 +155,7 @@ class SteadyBaselines:
     @cached_property
     def _shape_probes(self) -> Points:
         """Return where the shapes are compared: some points on the outlines of a few training cases."""
-        cases = [self._training.sample(index, WHOLE_DRAW) for index in spaced_indices(len(self._training), 4)]
+        cases = [self._case(index) for index in spaced_indices(len(self._training), 4)]
         return _some_points(torch.cat([_outline(case).pos for case in cases]), _SHAPE_PROBES)
 
     @cached_property

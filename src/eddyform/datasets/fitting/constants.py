@@ -16,7 +16,6 @@ _FEWEST_FOR_A_TIE = 3
 
 
 def shared_constants(cases: Sequence[CaseSummary]) -> dict[str, float]:
-    """Return the constants that all of the ``cases`` state, and with one value."""
     return {
         name: float(values[0])
         for name, values in stated_values(cases).items()

@@ -96,7 +96,7 @@ class NearestSearch:
         points: Points,
         centres: Points,
         *,
-        own: Tensor | None = None,
+        centre_rows: Tensor | None = None,
         seeds: Tensor | None = None,
         space: Space = FLAT,
     ) -> tuple[Tensor, Tensor]:

@@ -41,40 +41,40 @@ class RadiusSearch:
         points: Points,
         centres: Points,
         *,
-        own: Tensor | None = None,
+        centre_rows: Tensor | None = None,
         seeds: Tensor | None = None,
         space: Space = FLAT,
     ) -> Pairs:
         """Return the pairs, ascending by centre and then by point.
 
         Args:
-            own: [Q] the index in ``points`` of each centre, if the centres are among the points.
+            centre_rows: [Q] the index in ``points`` of each centre, if the centres are among the points.
             seeds: [B] one per sample.
         """
         if torch.compiler.is_exporting():
-            return self._among_all_pairs(points, centres, own, space)
+            return self._among_all_pairs(points, centres, centre_rows, space)
         device = points.pos.device
         if len(points.pos) == 0 or len(centres.pos) == 0:
             return torch.zeros(0, dtype=torch.long, device=device), torch.zeros(0, dtype=torch.long, device=device)
         seeds = torch.zeros(len(points.sizes), dtype=torch.long, device=device) if seeds is None else seeds
         if (shortlist := self._shortlist(points, centres, space)) is not None:
-            return self._select(points, centres, shortlist, own, seeds, space)
+            return self._select(points, centres, shortlist, centre_rows, seeds, space)
         order, starts, counts = _candidate_runs(points, centres, self.radius, space)
         chunk_of_centre = counts.sum(dim=1).cumsum(dim=0) // self.max_candidates
         chunk_sizes = torch.unique_consecutive(chunk_of_centre, return_counts=True)[1].tolist()
         chunks = []
         for first, end in itertools.pairwise(itertools.accumulate(chunk_sizes, initial=0)):
             receivers, slots = _expand(starts[first:end], counts[first:end])
-            chunks.append(self._select(points, centres, (receivers + first, order[slots]), own, seeds, space))
+            chunks.append(self._select(points, centres, (receivers + first, order[slots]), centre_rows, seeds, space))
         return torch.cat([pairs[0] for pairs in chunks]), torch.cat([pairs[1] for pairs in chunks])
 
-    def _among_all_pairs(self, points: Points, centres: Points, own: Tensor | None, space: Space) -> Pairs:
+    def _among_all_pairs(self, points: Points, centres: Points, centre_rows: Tensor | None, space: Space) -> Pairs:
         """Search one sample without a loop, for an exported graph. It can keep only the ``nearest`` neighbours."""
         squares = space.offset(centres.pos[:, None], points.pos).square().sum(dim=2)
         is_edge = squares < self.radius * self.radius
         if self.max_neighbours is not None:
-            if own is not None:
-                squares = torch.where(own[:, None] == torch.arange(squares.shape[1]), -1.0, squares)
+            if centre_rows is not None:
+                squares = torch.where(centre_rows[:, None] == torch.arange(squares.shape[1]), -1.0, squares)
             is_edge = is_edge & (squares.argsort(dim=1).argsort(dim=1) < self.max_neighbours)
         receivers, senders = is_edge.nonzero().unbind(dim=1)
         return receivers, senders
@@ -92,14 +92,20 @@ class RadiusSearch:
         return torch.arange(len(near)).repeat_interleave(count), near.flatten()
 
     def _select(
-        self, points: Points, centres: Points, candidates: Pairs, own: Tensor | None, seeds: Tensor, space: Space
+        self,
+        points: Points,
+        centres: Points,
+        candidates: Pairs,
+        centre_rows: Tensor | None,
+        seeds: Tensor,
+        space: Space,
     ) -> Pairs:
         receivers, senders = candidates
         offsets = space.offset(centres.pos.index_select(0, receivers), points.pos.index_select(0, senders))
         distances = offsets.square().sum(dim=1)
         inside = distances < self.radius * self.radius
-        if own is not None and not self.self_loops:
-            inside &= senders != own[receivers]
+        if centre_rows is not None and not self.self_loops:
+            inside &= senders != centre_rows[receivers]
         kept = inside.nonzero().squeeze(1)
         pairs, order = (receivers[kept] * len(points.pos) + senders[kept]).sort()
         kept = kept[order]
@@ -114,8 +120,8 @@ class RadiusSearch:
         else:
             sample = centres.batch_index[receivers]
             priority = _hash(seeds[sample], receivers - centres.starts()[sample], senders - points.starts()[sample])
-        if own is not None:
-            priority = torch.where(senders == own[receivers], -1, priority)
+        if centre_rows is not None:
+            priority = torch.where(senders == centre_rows[receivers], -1, priority)
         by_priority = (receivers * 2**32 + priority).argsort(stable=True)
         # Sorting moved edges only within their receiver's run, so `receivers` still describes the runs.
         place_in_run = torch.arange(len(receivers), device=receivers.device) - torch.searchsorted(receivers, receivers)

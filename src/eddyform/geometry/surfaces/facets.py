@@ -39,7 +39,6 @@ class Facets:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Return the facets of all ``parts`` as one surface."""
         cells, first = [], 0
         for part in parts:
             cells.append(part.cells + first)

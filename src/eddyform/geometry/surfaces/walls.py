@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddyform.core.progress import announced
+from eddyform.core.large import announced
 from eddyform.geometry.search.nearest import nearest_rows
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.surfaces.facets import Facets, area_vectors, directions_of, nonzero, sums_over

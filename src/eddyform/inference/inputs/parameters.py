@@ -57,7 +57,6 @@ def placed_points(spec: DataSpec, start: Start) -> dict[str, torch.Tensor]:
 
 
 def shape_parameters(spec: DataSpec) -> list[str]:
-    """Return the parameters that describe the shape."""
     return [name for name in spec.parameters if spec.shape_law and name in spec.shape_law.weights]
 
 

@@ -43,7 +43,6 @@ def _geometry_as_trained(spec: DataSpec, shape: CaseShape, regions: Collection[s
 
 
 def needed_channels(spec: DataSpec) -> tuple[str, ...]:
-    """Return the channels that a prediction starts from."""
     return (*spec.fields, *spec.given_channels) if spec.history else spec.given_channels
 
 

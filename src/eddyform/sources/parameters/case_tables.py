@@ -36,7 +36,6 @@ def is_name_column(name: str) -> bool:
 
 
 def name_column(table: Table) -> str | None:
-    """Return the column that names the cases."""
     return next((name for wanted in _NAME_COLUMNS for name in table.columns if _letters(name) == wanted), None)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from eddyform.core.errors import DataError
-from eddyform.core.progress import announced
+from eddyform.core.large import announced
 from eddyform.fields.moments import Floats, Spread
 from eddyform.geometry.search.point_tree import median_spacing
 from eddyform.geometry.surfaces.surface import depth_of

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from eddyform.core.errors import DataError, listed
-from eddyform.core.progress import announced
+from eddyform.core.large import announced
 from eddyform.fields.moments import Spread
 from eddyform.files.cache_file import digest, read_cache, write_cache
 from eddyform.sources.source import MissingRegion, Source

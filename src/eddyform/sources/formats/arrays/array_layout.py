@@ -108,7 +108,6 @@ def keys_of_regions(layout: Layout) -> set[str | None]:
 
 
 def array_of(file: Path, archive: Archive, key: str) -> Variable:
-    """Return the array of numbers that has this key."""
     if key not in archive:
         remedy = "Add it, or say under layout which arrays to read."
         raise DataError(f"{file} has no array '{key}'. It has {listed(archive) or 'none'}. {remedy}")

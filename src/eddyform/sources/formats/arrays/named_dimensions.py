@@ -270,7 +270,6 @@ def _role_of_name(name: str) -> str | None:
 
 
 def _stated_role(coordinate: Variable) -> str | None:
-    """Return the role that the attributes of a coordinate state."""
     units = coordinate.text("units").lower()
     if (axis := coordinate.text("axis").lower()) in ("x", "y", "z", "t"):
         return _ROLES[axis]

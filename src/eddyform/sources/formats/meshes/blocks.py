@@ -10,8 +10,7 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
-from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
-from eddyform.sources.formats.snapshots.series import Part, role_by_name
+from eddyform.sources.formats.snapshots.series import Part, is_bookkeeping, role_by_name
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import WarnOnce
 

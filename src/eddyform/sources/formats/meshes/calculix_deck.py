@@ -95,7 +95,6 @@ class _Mesh:
 
 
 def deck_files(deck: Path) -> list[Path]:
-    """Return the deck and the files that it includes."""
     files: list[Path] = []
     _whole_text(deck, deck.parent, files)
     return files

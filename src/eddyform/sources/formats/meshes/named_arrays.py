@@ -31,7 +31,6 @@ _INDICES = str.maketrans("123", "xyz")
 
 
 def stated_unit(array: Any) -> str | None:
-    """Return the unit in the metadata of a VTK array."""
     return (array.GetInformation().Get(array.UNITS_LABEL()) or None) if array.HasInformation() else None
 
 

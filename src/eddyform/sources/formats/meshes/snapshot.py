@@ -10,8 +10,7 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh, carried_between, corners_of_cells, grid_order
 from eddyform.sources.formats.arrays.archives import PARAMETER_PREFIX
 from eddyform.sources.formats.meshes.named_arrays import arrays_of, stated_unit, with_vectors_joined
-from eddyform.sources.formats.snapshots.bookkeeping import is_bookkeeping
-from eddyform.sources.formats.snapshots.series import NamedArrays, Snapshot
+from eddyform.sources.formats.snapshots.series import NamedArrays, Snapshot, is_bookkeeping
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import WarnOnce
 

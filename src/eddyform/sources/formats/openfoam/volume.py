@@ -136,7 +136,6 @@ class Volume:
                     settings |= stated_on(shares[number], patch, f"{name} on {patch.name}")
 
     def _field_files(self, frame: Frame, names: Sequence[str], optional: Collection[str]) -> dict[str, list[FieldFile]]:
-        """Return the file of each field in each piece."""
         files, not_fields = {}, []
         folder = self._pieces[0].folder(frame.folder or "")
         for name in names:

@@ -28,7 +28,6 @@ from eddyform.sources.unit_agreement import in_common_unit
 def open_snapshots(
     path: Path, places: dict[str, Path], open_series: OpenSeries, layout: Layout, targets_optional: bool
 ) -> Source:
-    """Open the cases in ``places``, each with ``open_series``."""
     frames = CaseFrames(places, open_series, layout, WarnOnce(), is_input=targets_optional)
     return SnapshotSource(path, frames, layout)
 

@@ -1,12 +1,37 @@
-"""Keeping large blocks of memory for reuse."""
+"""Tuning this process for torch: a quicker import, threads that share a busy machine, and memory kept for reuse."""
 
 import ctypes
+import gc
+import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Every operation waits for its slowest thread. By default the others spin for milliseconds meanwhile, on the very
+# cores that the slow one needs. Waiting less changes no result, whereas using fewer threads would change the rounding.
+_SPINS_BEFORE_SLEEPING = "1000"
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from malloc.h
 _MIB = 2**20
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Keep the cycle collector away from what is imported inside, which it would search again and again in vain.
+
+    What is alive at the end is never searched again, so a process that may already hold tensors is left as it is.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", _SPINS_BEFORE_SLEEPING)  # OpenMP reads it when torch is imported
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
