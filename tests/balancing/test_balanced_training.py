@@ -84,8 +84,9 @@ def test_the_gradient_the_logged_weights_and_the_conflicts_agree_with_separate_r
 
 def test_persistence_stands_beside_the_prediction_loss_and_not_the_total(lab):
     run = lab.train(*THREE_TERMS, callbacks(cb("offline_loss", "E2", dataset_key="test")))
-    rows = {row[1]: row[3] for row in Page(run.root / "report.html").rows if row[1].startswith("loss/test")}
-    assert rows == {"loss/test/total": "", "loss/test/x_hat": f"{run.summary['baseline/test/persistence']:.4g}"}
+    rows = {row[0]: row[2] for row in Page(run.root / "report.html").rows if row[0].startswith("test: ")}
+    persistence = f"{run.summary['baseline/test/persistence']:.4g}"
+    assert rows == {"test: loss": "", "test: loss without its extra terms": persistence}
 
 
 def test_fields_have_fixed_or_scheduled_weights_of_their_own(lab):

@@ -107,6 +107,8 @@ def test_another_material_is_doubtful_and_never_scored_but_another_mesh_and_load
     assert {file.stem for file in Path("predictions").iterdir()} >= {"steel", "soft"}
     with pytest.raises(SettingError, match=r"soft: its files state the deck: section 1 \*ELASTIC"):
         dataset("new", reference=stored_spec(Path("outputs/strips/a")))
+    next(Path("new/soft").glob("*.inp")).unlink()
+    assert "it has no deck" in command(capsys, "predict", "outputs/strips/a", "new/soft", "--out", "without")
 
 
 def test_a_material_that_varies_in_training_needs_a_parameter(lab):

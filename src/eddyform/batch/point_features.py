@@ -2,7 +2,7 @@
 
 To add a feature, write a function and list it in ``FEATURES``. Every model that is trained from then on is shown it,
 in training, ``predict``, sweeps, sensitivities and ONNX alike. A stored model keeps the features that it was trained
-with, so an entry is never changed or removed.
+with, so never change or remove an entry: add another.
 
 A function takes the ``Surroundings`` of N points, and returns [N] or [N, k] values of about unit size. It must use
 torch operations alone, and no ``len`` or ``if`` on a tensor, so that it can be differentiated and exported.
@@ -24,13 +24,13 @@ INTERIOR = -1
 
 @dataclass(frozen=True, kw_only=True)
 class Surroundings:
-    """What is known at N points, in physical units and float64. The lengths are those of the training cases.
+    """What is known at N points, in physical units and float64. The lengths are the same for every case.
 
     Attributes:
         positions: [N, D]
         wall: The distance, the direction and the curvature of the nearest wall.
         boundary_types: [N] the place in ``BOUNDARY_TYPES`` of the boundary on which a point lies, or ``INTERIOR``.
-        centre: [D] the middle of the box around the walls, and ``size`` half of its longest side.
+        centre: [D] the middle of the box around all training cases' walls, and ``size`` half of its longest side.
         nearest: A small distance of a point from the walls, and ``farthest`` the largest.
     """
 

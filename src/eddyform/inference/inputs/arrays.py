@@ -113,6 +113,8 @@ def start_from_arrays(
         if "positions" in given or "mesh" in given:
             meshes[region] = _region_mesh(spec, region, given.pop("positions", None), given.pop("mesh", None))
         elif region in ("cells", "points") and dataset is not None and wall is None:
+            if spec.regions[region].given_channels and not given and region in optional_regions:
+                continue
             places = (dataset.cell_centers() if region == "cells" else dataset).points
             meshes[region] = _region_mesh(spec, region, places[:, mesh_at(pos.numpy(), dataset).axes], dataset)
         if region in spec.regions and region not in (*meshes, *optional_regions):

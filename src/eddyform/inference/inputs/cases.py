@@ -26,13 +26,13 @@ from eddyform.datasets.fitting.constants import other_constants, unusual_constan
 from eddyform.fields.particles import TYPES
 from eddyform.geometry.surfaces.signed_distance import Surface
 from eddyform.inference.inputs.arrays import check_names, particle_start, schedules_from
-from eddyform.inference.inputs.reading import BareSurfaces, fitting_layout, open_inputs, open_surfaces
+from eddyform.inference.inputs.reading import BareSurfaces, fitting_layout, known_format, open_inputs, open_surfaces
 from eddyform.inference.inputs.starts import needed_channels, read_start
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
-from eddyform.sources.source import Source
+from eddyform.sources.source import Source, is_listed
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, settings_of_case
 from eddyform.upt.car_folder import Cars
 
@@ -84,6 +84,8 @@ class InputCases:
         has_totals = bool(known & {DEPTH, WEDGE_ANGLE}) and not isinstance(source, BareSurfaces)
         constants = settings_of_case(source, case, has_totals=has_totals) if known else {}
         doubts = [*other_constants(spec, constants, stated), *unusual_constants(spec, constants, stated)]
+        if any(map(is_listed, known)) and not any(map(is_listed, constants)) and known_format(self.path) == "calculix":
+            doubts.append("it has no deck, so its settings are unknown. Put job.inp beside job.frd")
         doubts += self._doubts_of_later_values(start, stated, steps)
         times = source.times(case) if spec.history else None
         stored_step = times[-1] - times[-2] if times and len(times) > 1 else None

@@ -69,8 +69,10 @@ def _open(path: Path, layout: Layout | None, spec: DataSpec) -> Source:
     layout = layout or Layout()
     # The arrays of an unsolved mesh do not tell whether its results will be on its points or on its cells.
     places = {"cells": "points", "points": "cells"}
-    place = next((places[name] for name in spec.regions if name in places), spec.edges_join)
-    format = layout.format or _format(path)
+    has_telling_inputs = spec.grouped(spec.given_channels).keys() - set(spec.carried_fields)
+    usual = None if has_telling_inputs else spec.edges_join
+    place = next((places[name] for name in spec.regions if name in places), usual)
+    format = layout.format or known_format(path)
     if place and not (layout.location or spec.history) and format and "location" in FORMATS[format].layout_keys:
         layout = replace(layout, location="cell" if place == "cells" else "point")
     source = open_with_fields(path, layout, (*spec.fields, *spec.given_channels), targets_optional=True)
@@ -81,7 +83,7 @@ def _open(path: Path, layout: Layout | None, spec: DataSpec) -> Source:
 
 def fitting_layout(path: Path, learnt: Layout | None, spec: DataSpec, needed: Sequence[str]) -> Layout | None:
     """Return the training set's layout, as far as it suits ``path`` and finds the channels that are ``needed``."""
-    format = _format(path)
+    format = known_format(path)
     # Files of a variant, such as MATLAB's, may have been read as the plain format.
     if learnt is None or (format is not None and learnt.format not in (format, FORMATS[format].variant_of)):
         return None
@@ -97,7 +99,7 @@ def open_inputs(path: Path, spec: DataSpec, layout: Layout | None, optional_regi
     full_spec, spec = spec, _without_regions(spec, optional_regions)
     source = _open(path, layout, full_spec)
     ndim = source.positions(source.cases[0]).shape[1]
-    is_flat = ndim < 3 and _format(path) in MAY_BE_FLAT
+    is_flat = ndim < 3 and known_format(path) in MAY_BE_FLAT
     if is_flat and (ndim < spec.ndim or _missing(source, spec, needed_channels(spec))):
         # What was dropped for being flat, a coordinate or a component that is zero, may be just what the model needs.
         whole = _open(path, replace(layout or Layout(), keep_flat_axes=True), full_spec)
@@ -124,7 +126,9 @@ def _without_regions(spec: DataSpec, names: Sequence[str]) -> DataSpec:
 
 def open_points(path: Path, axes: tuple[int, ...]) -> Source:
     """Open any geometry, or a bare array of positions. ``axes`` are the coordinates that the model's data spans."""
-    layout = Layout(positions="array") if path.suffix == ".npy" else Layout(keep_flat_axes=_format(path) in MAY_BE_FLAT)
+    layout = (
+        Layout(positions="array") if path.suffix == ".npy" else Layout(keep_flat_axes=known_format(path) in MAY_BE_FLAT)
+    )
     source = open_source(path, layout, targets_optional=True)
     if len(source.cases) > 1:
         raise DataError(f"{path} holds {len(source.cases)} geometries. Give one of them as --queries.")
@@ -141,7 +145,7 @@ def _missing(source: Source, spec: DataSpec, needed: Sequence[str]) -> list[str]
     return missing
 
 
-def _format(path: Path) -> str | None:
+def known_format(path: Path) -> str | None:
     try:
         return detect_format(path)
     except DataError:  # A layout may settle it. If not, opening says why.
