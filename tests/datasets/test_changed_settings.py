@@ -111,6 +111,13 @@ def test_another_material_is_doubtful_and_never_scored_but_another_mesh_and_load
     assert "it has no deck" in command(capsys, "predict", "outputs/strips/a", "new/soft", "--out", "without")
 
 
+def test_a_setting_may_follow_a_parameter_that_had_one_value_in_training(tmp_path):
+    for name, keys in {"train": {}, "heavier": {"load": 20.0}, "softer": {"modulus": 7e4}}.items():
+        solve_strip(tmp_path / name, 0, **keys)
+    spec = spec_of(tmp_path / "train")
+    assert not doubts_about(tmp_path / "heavier", spec) and "*ELASTIC" in doubts_about(tmp_path / "softer", spec)
+
+
 def test_a_material_that_varies_in_training_needs_a_parameter(lab):
     rng = np.random.default_rng(0)
     for seed, (load, modulus) in enumerate(zip(range(5, 15), rng.uniform(1e5, 2e5, 10), strict=True)):

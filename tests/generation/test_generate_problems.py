@@ -140,6 +140,8 @@ def test_an_unsolved_case_is_the_start_of_the_solved_one(openfoam, tmp_path, cap
     files = [file.relative_to(unsolved) for file in unsolved.rglob("*") if file.is_file()]
     assert {file.parts[0] for file in files} == {"0", "constant", "system", "parameters.json", "shape.txt"}
     assert all((solved / file).read_bytes() == (unsolved / file).read_bytes() for file in files)
+    start, end = (open_source(case, targets_optional=True).constants("case_0") for case in (unsolved, solved))
+    assert start.keys() <= end.keys()
     run(unsolved, "checkMesh")
     faults = [line for line in (unsolved / "log.checkMesh").read_text().splitlines() if "***" in line]
     assert all("skewness" in fault and problem == "airfoil" for fault in faults)  # at the sharp trailing edge

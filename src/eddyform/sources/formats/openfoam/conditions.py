@@ -112,8 +112,10 @@ def stated_on(field: FieldFile, patch: Patch, name: str) -> dict[str, float]:
         condition = condition_of(field, patch) if is_plain else Condition(kind)
     except (Unexpandable, DataError):
         return {f"{name}{KIND}unreadable": 1.0}
+    if kind == "calculated":  # The solver ignores its entries, and drops them when it writes.
+        return {f"{name}{KIND}{kind}": 1.0}
     is_fixed = kind == "noSlip" or bool(re.search(r"[fF]ixedValue$|WallVelocity$", kind))
-    stated = {} if kind == "calculated" else {f"'{name} is fixed'": float(is_fixed)}
+    stated = {f"'{name} is fixed'": float(is_fixed)}
     given = np.zeros(3) if kind == "noSlip" else condition.given
     if isinstance(given, np.ndarray) and (condition.keyword != "value" or kind == "fixedValue"):
         subject, values = f"the gradient of {name}" if kind == "fixedGradient" else name, given.ravel().tolist()
