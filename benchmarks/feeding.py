@@ -2,7 +2,8 @@
 
 import multiprocessing
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import yaml
 from benchmarks import workloads
 from benchmarks.harness import Row, alone, alternate
 from benchmarks.workloads import Workload, command
-from eddyform import Callback, Context
+from eddyform import Batch, Callback, Context, Draw
 from eddyform.core.seeding import WHOLE_DRAW
 
 _SMALL, _LARGE = 100_000, 4_000_000
@@ -109,17 +110,31 @@ def waiting(folder: Path) -> Iterator[Row]:
 
 
 class Cutting(Waiting):
-    """Reads every case before training starts, so that the waiting is for cutting and preparing batches alone."""
+    """Times the making of training batches, with their draws and steps, once every case has been read."""
 
     def on_start(self, ctx: Context) -> None:
         dataset = ctx.datasets["train"]
         for index in range(len(dataset)):
             dataset.sample(index, WHOLE_DRAW)
+        cut_batch, self._cutting = dataset.cut_batch, 0.0
+
+        def timed(indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
+            started = time.perf_counter()
+            batch = cut_batch(indices, draws)
+            self._cutting += (time.perf_counter() - started) * (ctx.clock.update >= ctx.end.update / 4)
+            return batch
+
+        dataset.cut_batch = timed
+
+    def on_end(self, ctx: Context) -> None:
+        ctx.store.write_yaml(
+            "waiting.yaml", {"cutting": self._cutting / self._all, "waiting": self._waiting / self._all}
+        )
 
 
-def _share_of_cutting(workload: Workload, updates: int) -> float:
+def _share_of_cutting(workload: Workload, updates: int) -> dict[str, float]:
     run = workload.changed(f"vars.updates={updates}").train({"kind": f"{__name__}.Cutting"})
-    return float(yaml.safe_load((run / "waiting.yaml").read_text())["share"])
+    return yaml.safe_load((run / "waiting.yaml").read_text())
 
 
 def _grids(folder: Path) -> dict[str, Path]:
@@ -144,5 +159,10 @@ def cutting(folder: Path) -> Iterator[Row]:
             flags = ["--layout", layout, "--input_fields", "a"]
         runs[name] = alone(partial(workloads.of_init, folder, file, *flags))[0]
     shares = {name: alone(partial(_share_of_cutting, run, 120))[0] for name, run in runs.items()}
-    behind = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
-    yield "Cutting batches with no worker, the largest share of an update", f"**{max(shares.values()):.1%}**", behind
+    for key, work in (
+        ("cutting", "Cutting batches"),
+        ("waiting", "Ordering and cutting batches and counting their terms"),
+    ):
+        behind = ", ".join(f"{name} {share[key]:.1%}" for name, share in shares.items())
+        most = max(share[key] for share in shares.values())
+        yield f"{work} with no worker, the largest share of an update", f"**{most:.1%}**", behind

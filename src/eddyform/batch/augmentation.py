@@ -51,7 +51,7 @@ class Augment:
         self._pseudo = {channel for name in settings.pseudo for channel in spec.vectors.get(name, (name,))}
         if problem := next(self._problems(), None):
             raise SettingError("augmentation", problem)
-        self._meanings = {name: region.meanings() for name, region in self._specs.items()}
+        self._meanings = {name: region.meanings for name, region in self._specs.items()}
         self._declared: dict[Meaning, Meaning] = {}
         middle = spec.physical_bounds().mean(dim=1)
         self._centre = middle if settings.centre is None else torch.tensor(settings.centre, dtype=torch.float64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -215,6 +216,7 @@ class DataSpec:
         ]
         return Meaning(channels, tuple(fields), units)
 
+    @cached_property
     def meanings(self) -> dict[str, Meaning]:
         """What the ``values`` and the ``features`` of its points are, and their target."""
         values = target = self.meaning(self.fields, self.normalizer)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 
 import torch
 from torch import Tensor
@@ -74,7 +75,7 @@ def cut(windows: Sequence[Window], selection: Selection = ALL_POINTS, *, with_tr
         point_sets = [case.point_sets[name] for case in derived]
         regions[name] = replace(concatenate(point_sets), sizes=tuple(points.pos.shape[0] for points in point_sets))
     if BOUNDARY in regions:
-        regions[BOUNDARY] = regions[BOUNDARY].with_field(GIVEN, _given_values(windows), spec.meanings()[TARGET])
+        regions[BOUNDARY] = regions[BOUNDARY].with_field(GIVEN, _given_values(windows), spec.meanings[TARGET])
     return _with_conditions(Batch(inputs, queries, target, edges=edges, regions=regions), windows)
 
 
@@ -119,7 +120,7 @@ class _RegionCutter:
 
 def _gather(tables: Sequence[Rows], rows: RowChoice | None) -> Tensor:
     """Return the chosen rows of each sample's table, one sample after the other."""
-    return torch.cat([take(table, None if rows is None else rows[sample]) for sample, table in enumerate(tables)])
+    return torch.cat(list(map(take, tables, repeat(None) if rows is None else rows)))
 
 
 def _measures_of_drawn_points(
@@ -151,14 +152,14 @@ def _with_future(
         later = torch.cat(parts).unflatten(0, (count, -1))  # Each frame stays in one piece, as a rollout reads it.
     if needs_features:
         features = later[..., num_fields : num_fields + num_features].contiguous().movedim(0, -1)
-        queries = queries.with_field(LATER_FEATURES, features, spec.meanings()[FEATURES])
+        queries = queries.with_field(LATER_FEATURES, features, spec.meanings[FEATURES])
     if not with_truth:
         return queries, queries.pos.new_zeros(queries.pos.shape[0], num_fields)
     truth = later[..., :num_fields].contiguous().movedim(0, -1)
     if spec.trajectories:
         return queries, truth
     if count > 1:
-        queries = queries.with_field(LATER_FRAMES, truth[..., 1:], spec.meanings()[TARGET])
+        queries = queries.with_field(LATER_FRAMES, truth[..., 1:], spec.meanings[TARGET])
     return queries, truth[..., 0]
 
 
@@ -169,7 +170,7 @@ def _further_regions(windows: Sequence[Window], derived: Sequence[Derived], sele
     for name, spec in first.spec.regions.items():
         if name in first.case.regions:
             points, target = _RegionCutter(windows, derived, name).points_and_target(selection.regions.get(name))
-            regions[name] = points.with_field(TARGET, target, spec.meanings()[TARGET]) if spec.fields else points
+            regions[name] = points.with_field(TARGET, target, spec.meanings[TARGET]) if spec.fields else points
     return regions
 
 

@@ -43,7 +43,7 @@ def particle_sample(spec: DataSpec, path: Tensor, types: Tensor, num_inputs: int
     assert spec.motion is not None
     now = spec.history
     present = particle_points(spec, path[: now + 1], types)
-    moves, like_target = particle_moves(spec, path[now - 1 :]), spec.meanings()[TARGET]
+    moves, like_target = particle_moves(spec, path[now - 1 :]), spec.meanings[TARGET]
     velocities, queries, stride = spec.normalizer.encode(moves), present, None
     if spec.trajectories:
         positions = spec.space.wrap(spec.place(path[now + 1 :]))

@@ -73,8 +73,12 @@ class Feed:
     """Hands out batches in the order of their tickets, and only to the stream they were ordered for."""
 
     def __init__(self, datasets: Mapping[str, Dataset], tickets: Iterable[Ticket], settings: LoaderSettings) -> None:
+        dataset = TicketDataset(datasets)
+        if not (settings.num_workers or settings.pin_memory):  # A loader would only add to each batch's time.
+            self._deliveries = _deliveries_of(map(dataset.__getitem__, tickets))
+            return
         loader = data.DataLoader(
-            TicketDataset(datasets),
+            dataset,
             sampler=tickets,
             batch_size=None,  # The default collate_fn then passes a Delivery on as it is.
             num_workers=settings.num_workers,

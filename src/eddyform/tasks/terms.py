@@ -78,7 +78,7 @@ class ForwardPass:
         if spec.motion is None:
             values = in_physical_units(spec, self.batch, QUERIES, rows)
         else:
-            values = spec.meanings()[TARGET].units.decode(rows)
+            values = spec.meanings[TARGET].units.decode(rows)
         return {name: columns.squeeze(1) for name, columns in by_field(spec, values).items()}
 
     def gradient(self, values: Tensor) -> Tensor:
