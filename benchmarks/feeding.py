@@ -116,20 +116,20 @@ class Cutting(Waiting):
         dataset = ctx.datasets["train"]
         for index in range(len(dataset)):
             dataset.sample(index, WHOLE_DRAW)
-        cut_batch, self._cutting = dataset.cut_batch, 0.0
+        cut_batch, self._seconds = dataset.cut_batch, []
 
         def timed(indices: Sequence[int], draws: Sequence[Draw]) -> Batch:
             started = time.perf_counter()
             batch = cut_batch(indices, draws)
-            self._cutting += (time.perf_counter() - started) * (ctx.clock.update >= ctx.end.update / 4)
+            self._seconds.append(time.perf_counter() - started)
             return batch
 
         dataset.cut_batch = timed
 
     def on_end(self, ctx: Context) -> None:
-        ctx.store.write_yaml(
-            "waiting.yaml", {"cutting": self._cutting / self._all, "waiting": self._waiting / self._all}
-        )
+        cutting = sum(self._seconds[len(self._seconds) // 4 :])
+        assert 0 < cutting < self._waiting
+        ctx.store.write_yaml("waiting.yaml", {"cutting": cutting / self._all, "waiting": self._waiting / self._all})
 
 
 def _share_of_cutting(workload: Workload, updates: int) -> dict[str, float]:
