@@ -75,4 +75,4 @@ def draw_sheet(panels: Sequence[Panel], caption: str) -> Image.Image:
 @cache
 def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
     """Load one of matplotlib's fonts, which have the Greek letters that Pillow's font lacks."""
-    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", f"{name}.ttf"), size)
+    return ImageFont.truetype(str(Path(get_data_path(), "fonts", "ttf", f"{name}.ttf")), size)
