@@ -112,10 +112,12 @@ def test_another_material_is_doubtful_and_never_scored_but_another_mesh_and_load
 
 
 def test_a_setting_may_follow_a_parameter_that_had_one_value_in_training(tmp_path):
-    for name, keys in {"train": {}, "heavier": {"load": 20.0}, "softer": {"modulus": 7e4}}.items():
+    rounded = {"modulus": 7e4, "load": 10 + 1e-9}  # as after a conversion of units
+    for name, keys in {"train": {}, "heavier": {"load": 20.0}, "softer": {"modulus": 7e4}, "rounded": rounded}.items():
         solve_strip(tmp_path / name, 0, **keys)
     spec = spec_of(tmp_path / "train")
     assert not doubts_about(tmp_path / "heavier", spec) and "*ELASTIC" in doubts_about(tmp_path / "softer", spec)
+    assert "*ELASTIC" in doubts_about(tmp_path / "rounded", spec)
 
 
 def test_a_material_that_varies_in_training_needs_a_parameter(lab):

@@ -60,8 +60,8 @@ def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Map
     lists = set(map(list_of, known)) - {None}
     added = [name for name in stated if name not in known and list_of(name.replace(ENTRY, KIND)) in lists]
     in_training = dict.fromkeys(sorted(added, key=lambda name: KIND not in name), 0.0) | spec.constants
-    ranges = {name: spec.ranges[name] for name in parameters if name in spec.ranges}
-    if any(low == high != parameters[name] for name, (low, high) in ranges.items()):
+    fixed = {name: low for name, (low, high) in spec.ranges.items() if low == high and name in parameters}
+    if any(not math.isclose(parameters[name], value, rel_tol=_ROUNDING) for name, value in fixed.items()):
         in_training = {}  # Any of them may follow a parameter that had only one value in training.
     sentences = []
     for name, value in in_training.items():
