@@ -19,6 +19,7 @@ from eddyform.geometry.search.point_tree import median_spacing
 from eddyform.geometry.surfaces.facets import Facets, directions_of
 from eddyform.geometry.surfaces.surface import Surface, is_surface
 from eddyform.geometry.surfaces.walls import Walls
+from eddyform.trust.starts import is_restart
 
 # As shares of the training range. A field's extremes vary more from case to case than a parameter or the domain.
 _FIELD_MARGIN, _MARGIN = 0.5, 0.1
@@ -230,7 +231,6 @@ def _unfamiliar_levels(spec: DataSpec, start: Start) -> Iterator[str]:
     references, units = case_units(spec, channels, start.parameters)
     first = (start.values(channels, rows, -start.timestep) - references) / units
     is_a_snapshot = spec.time_step is not None and not start.source.times(start.name)  # of an unknown time
-    is_a_restart = is_a_snapshot or start.time > (start.timestep + 0.5) * start.time_step
     for (name, (low, high, others)), values in zip(spec.start_levels.items(), first.T, strict=True):
         least, most = spec.ranges[field_range_key(name, spec.parameters)]
         subject, level = f"at the start, {_in_natural_units(spec, name)}", values.median()
@@ -238,7 +238,7 @@ def _unfamiliar_levels(spec: DataSpec, start: Start) -> Iterator[str]:
         # A coarser mesh has more of its points on the boundaries.
         if ((values - level).abs() > alike).double().mean() <= min(2 * others, (1 + others) / 2):
             yield from _outside(subject, (level, level), low, high, _MARGIN * (high - low) + alike)
-        elif not is_a_restart:
+        elif not is_a_snapshot and not is_restart(spec, start):
             yield f"{subject} is {values.min():.6g} to {values.max():.6g}, and was uniform in training"
 
 

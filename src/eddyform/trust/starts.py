@@ -16,6 +16,12 @@ from eddyform.core.large import thinned_rows
 _SAME_TIME = 0.1  # of a step
 
 
+def is_restart(spec: DataSpec, start: Start) -> bool:
+    """Return whether a case's first frame is later than those in training, or than 0 where they had no common time."""
+    began = start.time - start.timestep * start.time_step
+    return began > (spec.start_time or 0) + start.time_step / 2
+
+
 class StartCheck:
     """Checks one ``start``, under any number of designs."""
 
@@ -24,9 +30,10 @@ class StartCheck:
 
     def too_early(self) -> Iterator[str]:
         spec, start = self._spec, self._start
-        oldest = self._time_of(min(spec.history - 1, start.timestep))
-        if oldest is None or spec.start_time is None:
+        times = start.source.times(start.name)
+        if not times or spec.start_time is None:
             return
+        oldest = times[max(start.frame - min(spec.history - 1, start.timestep), 0)]
         if oldest < spec.start_time - _SAME_TIME * start.time_step:
             yield f"it starts at the time {oldest:.6g}, and no training case has a frame before {spec.start_time:.6g}"
 
@@ -45,19 +52,13 @@ class StartCheck:
             f"{found[worst.indices]:.4g}, and would be {expected[worst.indices]:.4g}. Solve up to that frame with them"
         )
 
-    def _time_of(self, steps_ago: int) -> float | None:
-        """Return the time of an earlier frame, if both this case and the training cases have times."""
-        times = None if self._spec.start_time is None else self._start.source.times(self._start.name)
-        return times[max(self._start.frame - steps_ago, 0)] if times else None
-
     @cached_property
     def _measures(self) -> Tensor | None:
         """Those of the first frame. Where that is not at hand, the parameters of the case's own files stand for it."""
         law, start = self._spec.start_law, self._start
         assert law is not None
-        first, usual = self._time_of(start.timestep), self._spec.start_time
-        is_a_restart = first is not None and usual is not None and first > usual + start.time_step / 2
-        is_at_hand = start.timestep < self._spec.history and not is_a_restart
+        is_later = self._spec.start_time is not None and is_restart(self._spec, start)
+        is_at_hand = start.timestep < self._spec.history and not is_later
         if not is_at_hand or not set(self._spec.fields) <= set(start.case.regions[MAIN].channels):
             is_stated = law.parameters.keys() <= start.stated_parameters.keys()
             return law.expected(start.stated_parameters) if is_stated else None
