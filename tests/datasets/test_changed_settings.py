@@ -272,14 +272,14 @@ def test_a_force_on_all_walls_is_refused_where_the_reader_skips_one(lab):
 
 
 def test_a_ramp_in_place_of_a_sudden_load_is_noticed(tmp_path):
-    def solve(folder, opening, flux):
+    def solve(folder, opening, flux, period=4):
         folder.mkdir(parents=True)
         corners = [(x, y, z) for z in (0, 1) for x, y in ((0, 0), (1, 0), (1, 1), (0, 1))]
         nodes = "".join(f"{number},{x},{y},{z}\n" for number, (x, y, z) in enumerate(corners, start=1))
         (folder / "job.inp").write_text(
             f"*NODE,NSET=ALL\n{nodes}*ELEMENT,TYPE=C3D8,ELSET=CUBE\n1,1,2,3,4,5,6,7,8\n*MATERIAL,NAME=M\n"
             "*CONDUCTIVITY\n1\n*SPECIFIC HEAT\n1\n*DENSITY\n1\n*SOLID SECTION,ELSET=CUBE,MATERIAL=M\n"
-            f"*INITIAL CONDITIONS,TYPE=TEMPERATURE\nALL,20\n{opening}\n*HEAT TRANSFER,DIRECT\n1,4\n"
+            f"*INITIAL CONDITIONS,TYPE=TEMPERATURE\nALL,20\n{opening}\n*HEAT TRANSFER,DIRECT\n1,{period}\n"
             f"*DFLUX\nCUBE,S2,{flux}\n*NODE FILE\nNT\n*END STEP\n"
         )
         subprocess.run(["ccx", "job"], cwd=folder, check=True, capture_output=True)
@@ -291,3 +291,11 @@ def test_a_ramp_in_place_of_a_sudden_load_is_noticed(tmp_path):
     solve(tmp_path / "ramped", "*STEP,AMPLITUDE=RAMP", 4)
     spec = spec_of(tmp_path / "cubes")
     assert not doubts_about(tmp_path / "sudden", spec) and "RAMP" in doubts_about(tmp_path / "ramped", spec)
+    solve(tmp_path / "shorter", "*STEP", 4, period=2)
+    assert not doubts_about(tmp_path / "shorter", spec)
+
+    for flux in (1, 2, 3, 5):
+        solve(tmp_path / f"ramps/cube_{flux}", "*STEP,AMPLITUDE=RAMP", flux)
+    solve(tmp_path / "steeper", "*STEP,AMPLITUDE=RAMP", 4, period=2)
+    spec = spec_of(tmp_path / "ramps")
+    assert not doubts_about(tmp_path / "ramped", spec) and "duration" in doubts_about(tmp_path / "steeper", spec)

@@ -108,6 +108,35 @@ def test_where_a_deck_acts_is_noticed_on_any_mesh(tmp_path, change, doubt):
     assert doubt in doubts and bool(doubts) == bool(doubt)
 
 
+def write_heated_bar(folder, *, cells=100, heated=(0.4, 0.44)):
+    """Write the deck of a bar of unit length, with a heat flux into a part of its top."""
+    numbers = 1 + np.arange(4 * (cells + 1)).reshape(cells + 1, 2, 2)
+    lines = ["*NODE", *(f"{node},{i / cells},{0.1 * j},{0.1 * k}" for (i, j, k), node in np.ndenumerate(numbers))]
+    lines.append("*ELEMENT,TYPE=C3D8,ELSET=BAR")
+    for i in range(cells):
+        corners = [numbers[i + step, j, k] for k in (0, 1) for step, j in ((0, 0), (1, 0), (1, 1), (0, 1))]
+        lines.append(",".join(map(str, (i + 1, *corners))))
+    lines.append("*STEP\n*HEAT TRANSFER,STEADY STATE\n*DFLUX")
+    lines += [f"{i + 1},S2,500" for i in range(cells) if heated[0] < (i + 0.5) / cells < heated[1]]
+    (folder / "job.inp").write_text("\n".join([*lines, "*END STEP"]))
+    return deck_settings(folder / "job.inp")
+
+
+@pytest.mark.parametrize(
+    ("change", "doubt"),
+    [
+        ({"cells": 25}, ""),
+        ({"heated": (0.41, 0.45)}, ""),
+        ({"heated": (0.45, 0.49)}, "begins along x"),
+        ({"heated": (0.4, 0.43)}, "its area"),
+    ],
+)
+def test_a_small_load_that_moves_or_shrinks_a_little(tmp_path, change, doubt):
+    spec = DataSpec(fields=(), bounds=(), constants=write_heated_bar(tmp_path))
+    doubts = " ".join(other_constants(spec, write_heated_bar(tmp_path, **change), {}))
+    assert doubt in doubts and bool(doubts) == bool(doubt)
+
+
 def write_channel(folder, *, depth=0.1, angle=None, cells=(4, 3, 1), has_results=True, **mesh):
     corners = foam_cases.box((2, 1, depth), (0, 1, 0))
     if angle:

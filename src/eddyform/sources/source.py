@@ -1,5 +1,6 @@
 """The interface that every file format offers to the datasets."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,23 @@ KIND, ENTRY = " is of the kind ", " has the "
 """What follows the subject in the name of a constant that is its form, or one of its numbers."""
 IN_STEP = "the deck in step "
 """The start of the name of a constant that only the cases of one static step state."""
+ZONE = "the cell zones: "
+"""The start of the name of a constant that is about a set of cells, which every mesh cuts in its own way."""
+MOVED = 0.1
+"""What another mesh can change of a ``PLACE``."""
+
+_END_MOVED = 0.02
+_AN_END = re.compile(r"(?<!at its greatest) (begins|ends) along [xyz] ")
+
+
+def leeway_of(constant: str) -> float:
+    """Return by how much a constant may differ from those in training because of its mesh.
+
+    Where a load, a support or a patch ends is what the solver applies it to, so a mesh that moves it moves the result.
+    """
+    if not constant.endswith(PLACE):
+        return 0.0
+    return _END_MOVED if _AN_END.search(constant) and not constant.startswith(ZONE) else MOVED
 
 
 def is_listed(constant: str) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.sources.deck_settings import total_behind
-from eddyform.sources.source import PLACE
+from eddyform.sources.source import leeway_of
 from eddyform.sources.survey.case_summary import CaseSummary
-from eddyform.sources.survey.odd_cases import MOVED, stated_values
+from eddyform.sources.survey.odd_cases import stated_values
 
 _EXACT = 1e-3  # of a setting's greatest value
 _ERRORS_TOLERATED = 3  # times the largest on a training case that is left out
@@ -43,7 +43,7 @@ def constant_laws(cases: Sequence[CaseSummary], names: Sequence[str]) -> dict[st
             if weight and moment:
                 options.append((f"({moment.formula}) / ({weight.formula})", moment.errors / stated[total]))
         for formula, errors in options:
-            least = MOVED if name.endswith(PLACE) else _EXACT * np.abs(values).max()
+            least = leeway_of(name) or _EXACT * np.abs(values).max()
             tolerance = float(max(_ERRORS_TOLERATED * np.abs(errors).max(), least))
             if tolerance < laws.get(name, ("", np.ptp(values) / 2))[1]:
                 laws[name] = formula, tolerance

@@ -10,9 +10,9 @@ from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import parameter_columns
 from eddyform.fields.formula import computed, parameters_in
 from eddyform.sources.deck_settings import DECK, NO_DECK, comparable, has_a_sign
-from eddyform.sources.source import ENTRY, KIND, PLACE, list_of
+from eddyform.sources.source import ENTRY, KIND, PLACE, leeway_of, list_of
 from eddyform.sources.survey.case_summary import CaseSummary
-from eddyform.sources.survey.odd_cases import MOVED, ROUNDING_OF_A_SUM, completed, stated_values
+from eddyform.sources.survey.odd_cases import ROUNDING_OF_A_SUM, completed, stated_values
 
 _ROUNDING = 1e-5  # files in text keep six digits
 _CONTRADICTION = 1e-3
@@ -92,7 +92,7 @@ def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Map
         in_training = {}  # Any of them may follow a parameter that had only one value in training.
     sentences = []
     for name, value in in_training.items():
-        leeway = MOVED if name.endswith(PLACE) else 0
+        leeway = leeway_of(name)
         if name in stated and not math.isclose(value, stated[name], rel_tol=ROUNDING_OF_A_SUM, abs_tol=leeway):
             sentences.append(f"its files state {name} = {stated[name]:.6g}, where all training cases had {value:.6g}")
     for name, (parameter, factor) in spec.tied_constants.items():
@@ -128,7 +128,7 @@ def unusual_constants(spec: DataSpec, stated: Mapping[str, float], parameters: M
         if not low <= value <= high and name not in spec.free_loads:
             return sentences
     for name, (low, high) in unexplained.items():
-        margin = max((high - low) / 2, MOVED if name.endswith(PLACE) else _CONTRADICTION * abs(high))
+        margin = max((high - low) / 2, leeway_of(name) or _CONTRADICTION * abs(high))
         if name in stated and not low - margin <= stated[name] <= high + margin:
             had = f"the training cases had {low:.6g} to {high:.6g}"
             sentences.append(f"its files state {name} = {stated[name]:.6g}, where {had}")

@@ -7,11 +7,10 @@ import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.sources.deck_settings import comparable
-from eddyform.sources.source import ENTRY, PLACE, Source, list_of
+from eddyform.sources.source import ENTRY, MOVED, PLACE, Source, list_of
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, CaseSummary
 
 ROUNDING_OF_A_SUM = 2e-4  # a total of nodal loads may have fewer than six digits
-MOVED = 0.1  # of the model's extent. Another mesh moves a support or a load by less
 _ROUNDING_OF_A_TABLE = 5e-3  # which may have three digits
 _CASES_PER_MISTAKE = 6
 _FEWEST_FOR_A_GROUP = 8

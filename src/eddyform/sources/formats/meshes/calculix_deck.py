@@ -14,7 +14,7 @@ from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, PROCEDURE, 
 from eddyform.sources.formats.meshes.deck_places import coverage_of, directions_of, pieces_of, places_of, totals_of
 from eddyform.sources.formats.meshes.deck_steps import in_force, with_repeats_added
 from eddyform.sources.reading import reading
-from eddyform.sources.source import KIND
+from eddyform.sources.source import ENTRY, KIND
 
 _MOST_NUMBERED = 12  # beyond this there may be a section for each element, or a table for each node
 
@@ -124,6 +124,7 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
     for index, section in enumerate(sections if 1 < len(sections) <= _MOST_NUMBERED else (), start=1):
         acted_on[f"section {index}"] += chain(*mesh.faces(section.options.get("ELSET", "")))
     step, prefix, amplitude = 0, "", "STEP"
+    last_step = sum(card.keyword == "STEP" for card in cards)
     for card in cards:
         if card.keyword == "STEP":
             step += 1
@@ -135,6 +136,10 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
             values[f"{prefix} is *{card.keyword}{steady}"].append(1)
             if _IN_TIME.fullmatch(card.keyword) and not steady:  # At the end of a static step, a ramp is over.
                 values[f"the loading of {prefix}{KIND}{amplitude}"].append(1)
+                # Any other step may be cut short without a change of its frames. Of creep, only the end is read.
+                if amplitude == "RAMP" or step < last_step or card.keyword == "VISCO":
+                    periods = numbers_in([row[1] for row in card.rows()[:1] if row[1:]])
+                    values[f"the loading of {prefix}{ENTRY}duration"] += periods or [1.0]
         elif _ONLY_NUMBERS.fullmatch(card.keyword):
             _add_card(values, prefix, card)
         elif _JOINT.fullmatch(card.keyword):

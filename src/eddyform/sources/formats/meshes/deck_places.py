@@ -103,11 +103,12 @@ def coverage_of(name: str, faces: list[list[str]], mesh: DeckMesh) -> dict[str, 
     corners = _corners(faces, mesh)
     are_edges = bool((corners[:, 0] == corners[:, 3]).all())
     covered, whole = _seen_from_each_way(corners), _seen_from_each_way(_skin(mesh, are_edges))
-    shares = {
-        f"{name} covers what faces {way} {PLACE}": float(part / area)
-        for way, part, area in zip(_WAYS, covered, whole, strict=True)
-        if area > 1e-3 * whole.max()
-    }
+    shares = {}
+    for way, part, area in zip(_WAYS, covered, whole, strict=True):
+        if area > 1e-3 * whole.max():
+            shares[f"{name} covers what faces {way} {PLACE}"] = float(part / area)
+            if part > covered.max() / 2:  # The total of a load follows its area, however small a share that is.
+                shares[f"{name} has twice the log of its area facing {way} {PLACE}"] = float(2 * np.log(part / area))
     x, y, z = np.ptp(corners, axis=(0, 1))
     if box := x + y if are_edges else x * y + y * z + z * x:
         shares[f"{name} fills its box {PLACE}"] = min(float(covered.reshape(2, 3).max(axis=0).sum() / box), 1.0)

@@ -1,6 +1,6 @@
 """Where the patches and zones of a case lie, and the shape of a profile, in numbers that another mesh hardly changes.
 
-Each name ends in ``PLACE``, so two cases count as alike while its number differs by less than a tenth.
+Each name ends in ``PLACE``, so two cases count as alike while its number differs by less than ``leeway_of`` it.
 """
 
 from collections.abc import Mapping, Sequence
