@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import repeat
 
 import numpy as np
 import torch
@@ -45,6 +44,7 @@ class Estimator:
         read = self.quantities.point_sets
         self.members = Members(predictor, start, question, None if question.with_fields else read)
         self._on_own_points, self._has_voices = None, bool(predictor.voices)
+        self._needs_only_voices = self._has_voices and not question.with_fields and len(predictor.models) == 1
         # Quantities are never taken from other queries.
         if predictor.voices or (question.queries is not None and QUERIES in read):
             self._on_own_points = Members(predictor, start, replace(question, queries=None), read, predictor.voices)
@@ -60,14 +60,21 @@ class Estimator:
             yield from estimates
 
     def _steps(self, designs: Sequence[Parameters]) -> Iterator[list[Estimate]]:
-        on_own_points = self._on_own_points.steps(designs) if self._on_own_points else repeat(None)
-        steps = zip(self.members.steps(designs), on_own_points, strict=False)
         earlier = None
-        for step, (members, for_quantities) in enumerate(steps, start=0 if self._question.with_present else 1):
+        steps = self._frames(designs)
+        for step, (members, on_own_points) in enumerate(steps, start=0 if self._question.with_present else 1):
             parameters = [{**self._start.parameters_at(step), **design} for design in designs]
-            estimates, modelled = self._estimates(members, for_quantities or members, parameters, earlier)
+            estimates, modelled = self._estimates(members, on_own_points, parameters, earlier)
             earlier = modelled if step else None
             yield estimates
+
+    def _frames(self, designs: Sequence[Parameters]) -> Iterator[tuple[list[Frames], list[Frames]]]:
+        """Yield at each step the frames of the members, and those that the quantities are taken from."""
+        if self._on_own_points is None:
+            return ((members, members) for members in self.members.steps(designs))
+        if self._needs_only_voices:  # Their committee is the one member, and nobody reads its fields.
+            return (([{}], voices) for voices in self._on_own_points.steps(designs))
+        return zip(self.members.steps(designs), self._on_own_points.steps(designs), strict=False)
 
     @np.errstate(invalid="ignore", over="ignore")  # A rollout that has diverged gets its own warning.
     def _estimates(
