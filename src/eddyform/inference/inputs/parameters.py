@@ -36,6 +36,8 @@ def check_designs(predictor: Predictor, start: Start, designs: Sequence[Paramete
         remedy = "Give a case that is meshed with that value"
         can_sweep = isinstance(model, PodModel) or free_shape_parameters(predictor)
         remedy += ", or give the values as --designs, without --format." if can_sweep else "."
+        if spec.loads and not can_sweep:
+            remedy += " To sweep it without a mesh, train without loads: with them, no Gaussian process answers."
         why = f"it describes the shape, and the mesh would stay as it is. {remedy}"
         _check_unchanged(start, shape_parameters(spec), designs, why)
     why = "the model is not conditioned on it. Leave it out, or train a model that is."
