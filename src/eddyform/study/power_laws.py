@@ -11,6 +11,7 @@ from eddyform.fields.moments import Doubles
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.quantities.force import pressure_among
 from eddyform.study.field_quantities import EQUIVALENT_STRESS
+from eddyform.study.references import zeros_of_parameters
 from eddyform.study.study import Study
 
 Law = dict[str, float]
@@ -37,7 +38,8 @@ def find_scales(
     references: Mapping[str, Doubles] | None = None,
 ) -> dict[str, str]:
     """Return the formula of each predicted field, and of each of the ``results``, that follows a power law."""
-    parameters, references = study.parameter_values, references or {}
+    references, zeros = references or {}, zeros_of_parameters(study)
+    parameters = _less(study.parameter_values, zeros)
     laws: dict[str, Law] = {}
     for region in (study.main, *study.regions.values()):
         for name in region.fields:
@@ -47,10 +49,10 @@ def find_scales(
         if name not in laws and name in study.results:
             varying, sizes = _where_known(parameters, study.results[name] - references.get(name, 0.0))
             laws[name] = power_law(varying, [sizes])
-    _add_laws_of_a_flow(laws, study, patches)
+    _add_laws_of_a_flow(laws, study, parameters, patches)
     # An equivalent stress stays positive when its load is reversed.
     return {
-        name: formula_of(law, parameters, keeps_sign=not EQUIVALENT_STRESS.fullmatch(name))
+        name: formula_of(law, parameters, zeros=zeros, keeps_sign=not EQUIVALENT_STRESS.fullmatch(name))
         for name, law in laws.items()
         if law
     }
@@ -71,7 +73,7 @@ def scales_of_responses(parameters: Parameters, sizes: Mapping[str, Doubles], di
     return scales
 
 
-def _add_laws_of_a_flow(laws: dict[str, Law], study: Study, patches: Sequence[Patch]) -> None:
+def _add_laws_of_a_flow(laws: dict[str, Law], study: Study, parameters: Parameters, patches: Sequence[Patch]) -> None:
     """Give a law to a velocity and a pressure that have none, if a boundary holds them at zero.
 
     In a few cases with bodies of many shapes, a field's standard deviation shows no law. That measure only guards
@@ -87,7 +89,7 @@ def _add_laws_of_a_flow(laws: dict[str, Law], study: Study, patches: Sequence[Pa
     if velocity is None:
         return
     if is_held_at_zero(spec.velocity_fields) and not laws[velocity]:
-        laws[velocity] = power_law(study.parameter_values, study.main.sizes(velocity)[:1])
+        laws[velocity] = power_law(parameters, study.main.sizes(velocity)[:1])
     pressure = pressure_among(spec.fields)
     if pressure and is_held_at_zero([pressure]) and not laws[pressure]:
         laws[pressure] = {name: 2 * power for name, power in laws[velocity].items()}
@@ -102,7 +104,11 @@ def find_factors(study: Study, references: Mapping[str, Doubles]) -> list[str]:
         size for region in regions for name in region.fields for size in region.sizes(name, references.get(name, 0.0))
     ]
     results = [values - references.get(name, 0.0) for name, values in study.results.items()]
-    return proportional_to(study.parameter_values, sizes, results)
+    return proportional_to(_less(study.parameter_values, zeros_of_parameters(study)), sizes, results)
+
+
+def _less(parameters: Parameters, zeros: Mapping[str, float]) -> Parameters:
+    return {name: values - zeros.get(name, 0.0) for name, values in parameters.items()}
 
 
 def power_law(parameters: Parameters, sizes: Sequence[Doubles]) -> Law:
@@ -154,11 +160,22 @@ def _has_power(parameters: Parameters, sizes: Doubles, name: str, power: float) 
     return bool(abs(bend) <= _CERTAINTY * error + 1e-3)
 
 
-def formula_of(law: Mapping[str, float], parameters: Parameters, *, keeps_sign: bool = True) -> str:
-    """Return a formula such as ``load * stiffness**-1``. A parameter that is always negative becomes ``(-load)``."""
+def formula_of(
+    law: Mapping[str, float],
+    parameters: Parameters,
+    *,
+    zeros: Mapping[str, float] | None = None,
+    keeps_sign: bool = True,
+) -> str:
+    """Return a formula such as ``load * stiffness**-1``. A parameter that is always negative becomes ``(-load)``.
+
+    The ``parameters`` are less their ``zeros``.
+    """
     factors = []
     for name, power in law.items():
         base = written_name(name)
+        if zeros and name in zeros:
+            base = f"({base} {'-' if zeros[name] > 0 else '+'} {abs(zeros[name]):.7g})"
         if not keeps_sign:
             base = f"abs({base})"
         elif parameters[name].max() < 0:

@@ -8,7 +8,7 @@ import numpy as np
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.quantities.force import PRESSURE
-from eddyform.sources.deck_settings import SINK_TEMPERATURE
+from eddyform.sources.deck_settings import APPLIED_TEMPERATURE, INITIAL_TEMPERATURE, SINK_TEMPERATURE
 from eddyform.study.study import Region, Study
 
 TEMPERATURE = re.compile(r"(static[ _]?)?(t|temp|temperature)(mean)?|sv_t|ndtemp|nt(11)?", re.IGNORECASE)
@@ -23,6 +23,20 @@ def find_references(study: Study) -> dict[str, str | float]:
         if reference := next((formula for formula in candidates if formula is not None), None):
             references[field] = reference
     return references
+
+
+def zeros_of_parameters(study: Study) -> dict[str, float]:
+    """Return for a parameter that is a held temperature the fixed one against which it drives the problem."""
+    held = [
+        values for field in study.main.fields if TEMPERATURE.fullmatch(field) for values in _held_values(study, field)
+    ]
+    held += _settings(study, [APPLIED_TEMPERATURE, INITIAL_TEMPERATURE])
+    formulas = [formula_for(values, study.parameter_values) for values in held]
+    zero = next((formula for formula in formulas if isinstance(formula, float)), None)
+    if not zero:
+        return {}
+    temperatures = {name: values for name, values in study.parameter_values.items() if written_name(name) in formulas}
+    return {name: zero for name, values in temperatures.items() if zero < values.min() or zero > values.max()}
 
 
 def references_of_results(
@@ -77,8 +91,12 @@ def _held_values(study: Study, field: str) -> Iterator[Doubles]:
     for region in regions:
         if (values := uniform_values(region, field)) is not None:
             yield values
-    for name in settings:
-        if all(name in case.constants for case in study.training):
-            yield np.array([case.constants[name] for case in study.training])
+    yield from _settings(study, settings)
     if TEMPERATURE.fullmatch(field):  # Where the points are nodes, a held temperature is the lowest or the highest.
         yield from study.main.extremes(field)
+
+
+def _settings(study: Study, names: Collection[str]) -> Iterator[Doubles]:
+    for name in names:
+        if all(name in case.constants for case in study.training):
+            yield np.array([case.constants[name] for case in study.training])
