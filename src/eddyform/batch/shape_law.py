@@ -1,13 +1,20 @@
 """Which parameters describe the shape of a case, and how to read their values off a shape."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from eddyform.batch.shape_course import ShapeCourse
+from eddyform.core.large import thinned_rows
+from eddyform.fields.moments import Doubles
+from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.surfaces.facets import Facets, nonzero
+from eddyform.geometry.surfaces.surface import Surface, unit_length
 
 Outline = Facets | Tensor
 """The walls of a case, or its physical points [N, D] if the model is not shown its walls."""
@@ -16,7 +23,9 @@ NOISE_OF_MOMENTS = 1e-4
 """The difference that meshing the same shape again can make, as a share of the largest moment."""
 
 _DEGREE = 3
-_ROWS_AT_ONCE = 2**14
+_ROWS_AT_ONCE, _MOST_FACETS = 2**14, 4096
+_NEAR_FACETS = {2: 3, 3: 7}  # a facet, and those that it touches
+_SHARP = np.radians(40)  # between two facets at an edge of the shape, and not on a curve
 _TOWARDS_A_CORNER = {2: 3**-0.5, 3: 0.5}  # from a facet's centre: the points of Gauss's rule
 
 
@@ -31,6 +40,7 @@ class ShapeLaw:
         legible: The parameters whose function is so good that a case need not state them.
         family: The mean [K] of the training walls' moments, and then the orthonormal directions in which they vary.
         leeway: How far a moment of a member of that family may be from where those directions reach.
+        course: The walls that the parameters stand for, if there were enough shapes to tell.
     """
 
     centre: tuple[float, ...]
@@ -40,6 +50,11 @@ class ShapeLaw:
     legible: tuple[str, ...] = ()
     family: tuple[tuple[float, ...], ...] = ()
     leeway: float = 0.0
+    course: ShapeCourse | None = None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "course": ShapeCourse(**stored["course"]) if stored.get("course") else None})
 
     def is_of_another_family(self, walls: Facets) -> bool:
         """Return whether ``walls`` differ in a way in which the training shapes did not, as an oval among circles."""
@@ -80,6 +95,21 @@ def shape_moments(outline: Outline, centre: Sequence[float], size: float) -> Ten
         return (weights.T @ _monomials(places)).flatten()
     blocks = zip(weights.split(_ROWS_AT_ONCE), places.split(_ROWS_AT_ONCE), strict=True)
     return torch.stack([shares.T @ _monomials(block) for shares, block in blocks]).sum(dim=0).flatten()
+
+
+def noise_of_facets(walls: Surface, centre: Sequence[float], size: float) -> Doubles:
+    """Return [K] how far each moment may be from that of the curves which the facets stand for. Flat walls have 0.
+
+    A chord that turns by an angle is shorter than its arc, and faces another way, by shares of the angle's square.
+    """
+    centres, normals, ndim = walls.centres, unit_length(walls.vectors), len(centre)
+    rows = thinned_rows(len(centres), _MOST_FACETS)
+    near = PointTree(centres, min(_NEAR_FACETS[ndim], len(centres))).closest(centres[rows])[1]
+    angles = np.arccos((normals[near] * normals[rows, None]).sum(axis=2).clip(-1, 1))
+    shares = np.where(angles < _SHARP, angles, 0).max(axis=1) ** 2 / 24
+    areas = walls.areas[rows] * walls.areas.sum() / walls.areas[rows].sum() / walls.depth / size ** (ndim - 1)
+    reaches = (np.abs(centres[rows] - centre) / size).clip(min=1)
+    return np.tile((shares * areas) @ _monomials(torch.from_numpy(reaches)[:, None]).numpy(), 2 * ndim)
 
 
 def _monomials(places: Tensor) -> Tensor:

@@ -93,6 +93,7 @@ class DataSpec:
         constant_laws: For those of them that the parameters foretell: the formula, and how far off it may be.
         domain_ranges: [D, 3, 2] where their points begin, end and how far they extend: the least and the greatest.
         spacing: The typical distance between their points.
+        spacings: The least and the greatest of it among them, and ``point_counts`` those of their numbers of points.
         only_mesh: The signature of their points, if they share those and a model in time is shown the geometry.
         only_depth: The depth that their plane meshes share, if a quantity grows with it.
         result_units: The unit of each column of the results, where its table states one.
@@ -108,6 +109,7 @@ class DataSpec:
         definitions: For each channel that follows from another field: the name of its definition, and that field.
         clamps: Where the main region does not move.
         wall_peaks: The extremes of the main region that lay on its walls in training, so that a surface shows them.
+        sharp_peaks: The extremes that the training meshes do not resolve, such as the stress at a singularity.
         walls: How the points see the walls, if they do.
         boundaries: The boundaries that a model of data in time is shown at every step, by the name of their region.
         mixed_with: The further datasets that training draws from. ``Batch.conditions`` counts them from 1.
@@ -182,6 +184,9 @@ class DataSpec:
     start_time: float | None = None
     start_law: StartLaw | None = None
     num_cases: int = 0
+    spacings: tuple[float, float] = (0.0, 0.0)
+    point_counts: tuple[int, int] = (0, 0)
+    sharp_peaks: tuple[str, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -323,7 +328,7 @@ class DataSpec:
         nested |= {"space": Space(**stored["space"]), "grid": stored["grid"] and Grid(**stored["grid"])}
         nested["stated_units"] = StatedUnits(**stored.get("stated_units", {}))
         nested["walls"] = WallUnits(**stored["walls"]) if stored.get("walls") else None
-        nested["shape_law"] = ShapeLaw(**stored["shape_law"]) if stored.get("shape_law") else None
+        nested["shape_law"] = ShapeLaw.from_dict(stored["shape_law"]) if stored.get("shape_law") else None
         nested["start_law"] = StartLaw(**stored["start_law"]) if stored.get("start_law") else None
         nested["boundaries"] = {name: Patch(**patch) for name, patch in stored.get("boundaries", {}).items()}
         nested["clamps"] = tuple(Clamp(**clamp) for clamp in stored.get("clamps", ()))

@@ -13,7 +13,7 @@ from torch import Tensor
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.fields.types import Field
-from eddyform.fields.units import conversion
+from eddyform.fields.units import UNKNOWN_UNIT, conversion
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.memory import LazyMapping
 from eddyform.sources.source import Source, SourceView
@@ -155,6 +155,9 @@ class _Converted(SourceView):
             units |= {field.name: unit} if unit else {}
         self._length = self._change("the position", stated.length, wanted.length)
         self._time = self._change("the time", stated.time, wanted.time)
+        for name, unit in stated.parameters.items() if spec.num_cases else ():  # The oldest models kept no units.
+            if name in spec.parameters and name not in wanted.parameters:
+                raise DataError(f"{self.origin}: {UNKNOWN_UNIT.format(name, unit)}")
         self._parameters = {
             name: self._change(name, unit, wanted.parameters.get(name)) for name, unit in stated.parameters.items()
         }

@@ -13,7 +13,7 @@ import numpy as np
 from eddyform.cases.frames import DOUBTFUL, ENDINGS, NOVELTY
 from eddyform.core.errors import DataError, UserError, listed, suggest
 from eddyform.core.limits import MOST_DESIGNS
-from eddyform.fields.units import converted
+from eddyform.fields.units import UNKNOWN_UNIT, converted
 from eddyform.inference.outputs.quantity_table import DESIGN
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.tables.column_names import coordinate_test
@@ -118,6 +118,8 @@ def _values(table: Table, name: str, values: np.ndarray | None, unit: str | None
     if values is None or not np.isfinite(values).all():
         line = table.lines[0 if values is None else int(np.argmin(np.isfinite(values)))]
         raise DataError(f"{table.file}, line {line}: {name} is no finite number. Correct or remove the line.")
+    if unit is None and (stated := table.described[name].unit):
+        raise DataError(f"{table.file}: {UNKNOWN_UNIT.format(name, stated)}")
     try:
         return converted(values, table.described[name].unit, unit)
     except ValueError:

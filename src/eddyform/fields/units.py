@@ -9,6 +9,7 @@ import numpy as np
 
 UNITS_KEY = "units"
 """What the array is called in which a prediction states its units."""
+UNKNOWN_UNIT = "{} is in {}, but the training cases stated no unit for it. Give it in theirs, and leave the unit out."
 
 # The CF conventions write powers without a sign, as in "m2 s-1". A letter or digit after it makes it part of a name.
 _BARE_POWER = re.compile(r"(?<=[A-Za-z])(?<!\de)(-?\d+)(?![\w.])")

@@ -19,7 +19,15 @@ from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.cases.frames import DOUBTFUL, NOVELTY, SPREAD, Parameters
 from eddyform.cases.start import Start
 from eddyform.inference.estimates import CaseQuantities, Estimator
-from eddyform.inference.inputs.parameters import changes, check_designs, free_shape_parameters, moved, placed_points
+from eddyform.inference.inputs.parameters import (
+    changes,
+    check_designs,
+    free_shape_parameters,
+    keeps_its_mesh,
+    moved,
+    placed_points,
+    shape_parameters,
+)
 from eddyform.inference.inputs.shape_parameters import contradicted
 from eddyform.inference.members import Members
 from eddyform.inference.predictor import Predictor
@@ -30,12 +38,12 @@ from eddyform.trust.intervals import Estimate, Intervals
 from eddyform.trust.novelty import TRUSTED_NOVELTY, Description, describe_parameters, joined
 from eddyform.trust.ranges import (
     unfamiliar,
-    unfamiliar_family,
     unfamiliar_mesh,
     unfamiliar_parameters,
     unfamiliar_queries,
 )
 from eddyform.trust.seams import unfamiliar_seams
+from eddyform.trust.shapes import best_fit, is_of_another_family, unfamiliar_walls
 from eddyform.trust.starts import StartCheck
 
 logger = logging.getLogger(__name__)
@@ -71,14 +79,19 @@ class CaseSweep:
         return self.quantities.lacking
 
     def start_of(self, design: Parameters) -> Start:
-        if self._moves:
+        if self._moves and not keeps_its_mesh(self._predictor, self._start.under(design)):
             return moved(self._predictor, self._start, design)
         return self._start.under({**design, **self._corrected})
 
     def lacks_the_mesh_of(self, designs: Sequence[Parameters]) -> bool:
         """Return whether the ``designs`` have other shapes than the case, for which a Gaussian process can answer."""
         complete = [{**self._start.parameters, **design} for design in designs]
-        return not self._moves and any(changes(self._start, free_shape_parameters(self._predictor), complete))
+        if not any(changes(self._start, free_shape_parameters(self._predictor), complete)):
+            return False
+        if not self._moves:
+            return True
+        shape = moved(self._predictor, self._start, designs[0]).shape  # whose cells may have lost their areas
+        return bool(CaseQuantities(self._predictor.spec, shape, is_bare=False).lacking)
 
     def check(self, designs: Sequence[Parameters]) -> None:
         """Raise if one of the ``designs`` would get a wrong answer."""
@@ -211,10 +224,13 @@ class CaseSweep:
             return {}
         return contradicted(predictor.spec, self._start, predictor.parameters)
 
-    @property
+    @cached_property
     def _corrected(self) -> dict[str, float]:
-        """The values for which it is answered instead. Points alone show their meshing as much as their shape."""
-        return self._contradicted if self._predictor.spec.walls else {}
+        """The values for which it is answered instead. They cannot be read off points alone, or off other shapes."""
+        spec, start = self._predictor.spec, self._start
+        if not (self._contradicted and spec.walls) or is_of_another_family(spec, start):
+            return {}
+        return self._contradicted if best_fit(spec, start, {})[1] <= 1 else {}
 
     @cached_property
     def _doubts(self) -> list[str]:
@@ -222,15 +238,17 @@ class CaseSweep:
         predictor, spec, start = self._predictor, self._predictor.spec, self._start
         strange = unfamiliar(spec, start, has_novelty=predictor.known is not None)
         doubts = [*(f"{sentence}. Check the units" for sentence in strange), *start.doubts]
-        doubts += [*unfamiliar_seams(spec, start), *unfamiliar_family(spec, start), *self._start_check.too_early()]
+        doubts += [*unfamiliar_seams(spec, start), *self._start_check.too_early()]
+        is_checked = isinstance(predictor.model, PodModel) or self._corrected
+        doubts += unfamiliar_walls(spec, start, () if is_checked else predictor.parameters)
         doubts += unfamiliar_mesh(spec, start, is_calibrated=predictor.intervals is not None)
         for name, value in self._contradicted.items():
             answered = ", for which it is answered" if self._corrected else ""
             doubts.append(f"{name} is {start.parameters[name]:g}, but its shape is like one with {value:.3g}{answered}")
         if isinstance(predictor.model, SliceModel):
             doubts += self._doubts_of_sizes(predictor.model.forming)
-        if isinstance(predictor.model, PodModel) and (strain := self._strain_of(predictor.model)):
-            doubts.append(f"its cells differ by {strain:.0%} from those that its parameters stand for")
+        if isinstance(predictor.model, PodModel):
+            doubts += self._doubts_of_places(predictor.model)
         if isinstance(start.shape, BoundedShape):  # ``unfamiliar`` has asked for its walls, so these are complete.
             doubts += start.shape.doubts
         if self._question.queries is not None:
@@ -239,13 +257,18 @@ class CaseSweep:
             doubts.append("the model was not trained for latent rollouts, so this one will drift")
         return doubts
 
-    def _strain_of(self, model: PodModel) -> float | None:
+    def _doubts_of_places(self, model: PodModel) -> Iterator[str]:
         spec, start = self._predictor.spec, self._start
         # Where the mesh will follow the designs, it stands for the case's own parameters.
         parameters = {**start.parameters, **(start.stated_parameters if self._moves else {})}
         stated = spec.conditions({name: parameters.get(name, 0.0) for name in spec.parameters})
         row = torch.tensor([float(stated[name]) for name in model.parameter_names])
-        return model.by_region[QUERIES].undue_strain(row, spec.place(start.positions()))
+        is_stated = not self._moves or set(shape_parameters(spec)) <= set(start.stated_parameters)
+        modes, pos = model.by_region[QUERIES], spec.place(start.positions())
+        if strain := modes.undue_strain(row, pos):
+            yield f"its cells differ by {strain:.0%} from those that its parameters stand for"
+        elif is_stated and modes.is_shifted(row, pos):
+            yield "its points are not quite where its parameters put them. Check those that describe the shape"
 
     def _doubts_of_sizes(self, weighed: Sequence[str]) -> Iterator[str]:
         """Tell of the sets of points that have no cells, although the model has ``weighed`` them by their sizes."""

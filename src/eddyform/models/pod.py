@@ -19,6 +19,7 @@ from eddyform.quantities.in_batches import KNOWN, RESULTS, targets_of
 
 _ROUNDING = 1e-5  # of the domain's side, or of a field's deviation
 _LEAST_STRAIN = 0.02
+_LEAST_SHIFT = 0.01  # of the spread between the cases, which allows for parameters with three digits
 _FARTHEST = 4  # times the spread between the cases: how far one's points may be from the mean of all
 _UNEXPLAINED, _NEGLIGIBLE = 0.25, 0.005  # of the spread between the cases, and of a field's deviation
 
@@ -196,6 +197,14 @@ class _RegionModes(nn.Module):
         expected, found = ((rows[near] - rows[:, None]).norm(dim=2) for rows in (places, pos))
         strain = float(_rms((found - expected) / (expected + self.rounding)))
         return strain if strain > _LEAST_STRAIN + 2 * float(self.places.error / self.places.spread) else None
+
+    def is_shifted(self, parameters: Tensor, pos: Tensor) -> bool:
+        """Return whether ``pos`` [N, D] are its points in their order, but as other ``parameters`` would put them."""
+        places = self.places_at(parameters.to(self.places.mean.device)).cpu()
+        if not self.moves or places.shape != pos.shape or not self.are_in_order(places, pos):
+            return False
+        allowed = self.rounding + float(5 * self.places.error + _LEAST_SHIFT * self.places.spread)
+        return bool(_rms(places - pos) > allowed)
 
     def are_in_order(self, places: Tensor, pos: Tensor) -> Tensor:
         """Return whether [] the points ``pos`` [N, D] are near their expected ``places`` [N, D], row by row."""

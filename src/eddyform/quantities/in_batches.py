@@ -23,6 +23,7 @@ RESULTS = "(results)"
 KNOWN = "(known)"
 """Among the fields of that point: [B, R] whether the case has each result."""
 _SAME_PEAK = 0.002  # of a field's range
+_SHARP_FALL, _STEEP = 0.25, 5  # of that range, and times the slope that would spend it across the domain
 
 ByRegion = Mapping[str, Tensor]
 """[N, C] normalised, on the ``queries``, on each predicted region and on ``RESULTS``."""
@@ -115,6 +116,26 @@ def peaks_on_walls(declared: Quantities, case: Batch) -> set[str]:
             rows = everywhere.fields[quantity.field]
             if (quantity(on_walls)[""] - quantity(everywhere)[""]).abs() <= _SAME_PEAK * (rows.max() - rows.min()):
                 names.add(name)
+    return names
+
+
+def sharp_peaks(declared: Quantities, case: Batch) -> set[str]:
+    """Return the extremes from which a field falls steeply to the next points in one ``case``.
+
+    A field that spends its range over the whole domain is not steep, however coarse its mesh.
+    """
+    names, truth = set(), targets_of(case)
+    for name, quantity in declared.of_fields.items():
+        region, spec = declared.field_region(quantity) or QUERIES, declared.spec_for(quantity)
+        if not isinstance(quantity, Maximum) or len(pos := case.points(region).pos) <= 2 * spec.ndim:
+            continue
+        fields = by_field(spec, in_physical_units(declared.spec, case, region, truth[region].double()))
+        values = region_values(spec, case.points(region), fields, {})
+        falls = (quantity.sizes(values) - quantity(values)[""]).abs()
+        distances, near = (pos - pos[falls.argmin()]).norm(dim=1).topk(2 * spec.ndim + 1, largest=False)
+        share_of_domain = distances[1:].mean() / (pos.amax(dim=0) - pos.amin(dim=0)).norm()
+        if falls[near[1:]].mean() > max(_SHARP_FALL, _STEEP * float(share_of_domain)) * falls.max():
+            names.add(name)
     return names
 
 

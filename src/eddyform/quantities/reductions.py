@@ -118,10 +118,13 @@ class Maximum(_OfOneField):
         return [""]
 
     def __call__(self, values: RegionValues) -> dict[str, Tensor]:
-        rows = values.fields[self.field]
-        sizes = rows[:, 0] if rows.shape[1] == 1 else rows.norm(dim=1)
-        by_case, mask = values.points.pad(sizes), values.points.mask
+        by_case, mask = values.points.pad(self.sizes(values)), values.points.mask
         return {"": self._extreme((by_case if mask is None else by_case.where(mask, by_case[:, :1])).T)}
+
+    def sizes(self, values: RegionValues) -> Tensor:
+        """Return [N] what the extreme is taken of."""
+        rows = values.fields[self.field]
+        return rows[:, 0] if rows.shape[1] == 1 else rows.norm(dim=1)
 
     def _extreme(self, values: Tensor) -> Tensor:
         return values.amax(dim=0)

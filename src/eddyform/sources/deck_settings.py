@@ -7,6 +7,8 @@ from eddyform.sources.source import IN_STEP
 
 DECK, NO_DECK, NONLINEAR = "the deck: ", "it has no deck", "the deck is nonlinear"
 SINK_TEMPERATURE = f"{DECK}step 1 *FILM F [1]"
+INITIAL_TEMPERATURE, APPLIED_TEMPERATURE = f"{DECK}*INITIALCONDITIONS TEMPERATURE [1]", f"{DECK}step 1 *TEMPERATURE [1]"
+MID_SURFACE = "its stresses are means through the thickness"
 _WHOLE_JOB = "in the whole job, "
 _STEP_LOADS = {
     **{f"force_{axis}": f"{DECK}step 1 *CLOAD {number} in total" for number, axis in enumerate("xyz", start=1)},

@@ -25,6 +25,7 @@ from eddyform.geometry.surfaces.surface import is_surface, unit_length
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import PRESSURE, Force
 from eddyform.quantities.in_batches import true_quantities
+from eddyform.sources.deck_settings import MID_SURFACE
 from eddyform.sources.source import Source
 from eddyform.study.choices import Node
 from eddyform.study.field_quantities import EQUIVALENT_STRESS, extremes
@@ -61,7 +62,7 @@ def steady_quantities(study: Study, spec: DataSpec, of_the_flow: Mapping[str, No
             names = _results_that_are_its_peak(region, field, study.results)
             has_a_peak = any(node.get("field") == field for node in quantities.values())
             if not names and not has_a_peak and EQUIVALENT_STRESS.fullmatch(field):
-                names = [f"peak_{field}"]
+                names = [_name_of_peak_stress(study, field)]
             peak = {"kind": "maximum", "field": field} | ({"region": region_name} if region_name else {})
             for name in names:
                 quantities.setdefault(name, peak)
@@ -71,6 +72,16 @@ def steady_quantities(study: Study, spec: DataSpec, of_the_flow: Mapping[str, No
         elif quantities.get(name, {}).get("kind") != "maximum" and name not in named.keys() - of_fields.keys():
             quantities[f"{name}_result"] = {"kind": "result", "column": name}
     return quantities
+
+
+def _name_of_peak_stress(study: Study, field: str) -> str:
+    if MID_SURFACE not in study.training[0].constants:
+        return f"peak_{field}"
+    logger.warning(
+        f"with OUTPUT=2D, {field} is the mean through the thickness, and lacks the bending stress. For the peak "
+        "stress at the surfaces, solve with OUTPUT=3D"
+    )
+    return f"peak_{field}_without_bending"
 
 
 def _named_as_results(study: Study, spec: DataSpec, nodes: Mapping[str, Node]) -> dict[str, Node]:

@@ -18,7 +18,8 @@ from eddyform.geometry.search.nearest import nearest_rows
 from eddyform.geometry.surfaces.facets import Facets
 from eddyform.geometry.surfaces.surface import Surface
 from eddyform.geometry.surfaces.walls import Walls
-from eddyform.trust.ranges import contradictions, longest_side
+from eddyform.trust.ranges import longest_side
+from eddyform.trust.shapes import contradictions
 
 Description = Mapping[str, Tensor]
 """A row [n, k] for each of n cases, by aspect. No row depends on the mesh.

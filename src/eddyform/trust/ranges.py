@@ -1,7 +1,8 @@
 """Whether an input is like those that a model was trained on. Each check yields a sentence for what is not."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -27,6 +28,7 @@ _FIELD_MARGIN, _MARGIN = 0.5, 0.1
 _MESHING, _UNKNOWN_CELL = 0.01, 0.04
 _DEVIATIONS, _PINHOLE = 5, 1e-3
 _GAPS_BEYOND = 1.5  # of the mean distance between neighbouring values of a parameter
+_OTHER_SPACING = 1.2  # times that of the training meshes
 _SAME_LEVEL = 0.02  # of a field's range
 _FAINT = 0.15  # of a field's usual size under loads that are as large
 
@@ -105,25 +107,6 @@ def unfamiliar_queries(spec: DataSpec, start: Start, queries: Tensor) -> Iterato
         yield f"{count} of the {len(queries)} queries lie behind a wall, where no training case has values"
 
 
-def contradictions(spec: DataSpec, start: Start, names: Collection[str]) -> dict[str, tuple[float, float]]:
-    """Return for each of ``names`` that describes the shape the value that the shape has, and how far off it is.
-
-    Beyond 1, the shape contradicts the parameter.
-    """
-    law = spec.shape_law
-    if law is None or not law.weights.keys() & set(names):
-        return {}
-    outline = start.positions() if spec.walls is None else Facets.of(start.shape.walls)
-    values = {name: float(value) for name, value in law.read_off(outline).items() if name in names}
-    return {name: (value, abs(value - start.parameters[name]) / law.tolerances[name]) for name, value in values.items()}
-
-
-def unfamiliar_family(spec: DataSpec, start: Start) -> Iterator[str]:
-    law = spec.shape_law
-    if law and spec.walls and law.is_of_another_family(Facets.of(start.shape.walls)):
-        yield "its walls differ from those in training in a way that no parameter describes, or are far coarser"
-
-
 def unfamiliar_mesh(spec: DataSpec, start: Start, *, is_calibrated: bool) -> Iterator[str]:
     """Check what never varied in training.
 
@@ -133,6 +116,20 @@ def unfamiliar_mesh(spec: DataSpec, start: Start, *, is_calibrated: bool) -> Ite
         yield "its mesh is not the one that all training cases had. For other meshes, train on several"
     if is_calibrated and spec.only_depth and (depth := depth_for_totals(start.shape.mesh(MAIN))) != spec.only_depth:
         yield f"its depth is {depth:g}, and the intervals and the Gaussian process are for {spec.only_depth:g}"
+    if spec.sharp_peaks and not start.is_bare:
+        for difference in islice(_other_resolution(spec, start.positions()), 1):
+            peaks = ", ".join(spec.sharp_peaks)
+            yield f"{peaks} is too sharp for the training meshes, and so depends on the mesh: {difference}"
+
+
+def _other_resolution(spec: DataSpec, pos: Tensor) -> Iterator[str]:
+    measures = (
+        ("its number of points", len(pos), spec.point_counts, _OTHER_SPACING**2),
+        ("its spacing", median_spacing(pos.numpy()), spec.spacings, _OTHER_SPACING),
+    )
+    for name, value, (least, most), factor in measures:
+        if not least / factor <= value <= most * factor:
+            yield from _outside(name, (value, value), least, most, 0)
 
 
 def longest_side(spec: DataSpec) -> float:

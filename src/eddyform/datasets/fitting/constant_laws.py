@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.sources.deck_settings import total_behind
-from eddyform.sources.source import leeway_of
+from eddyform.sources.source import PLACE, leeway_of
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import stated_values
 
@@ -42,6 +43,8 @@ def constant_laws(cases: Sequence[CaseSummary], names: Sequence[str]) -> dict[st
             weight, moment = exact_law(stated[total], parameters), _linear(values * stated[total], parameters)
             if weight and moment:
                 options.append((f"({moment.formula}) / ({weight.formula})", moment.errors / stated[total]))
+        if name.endswith(PLACE):  # A share of a length that varies is no straight line.
+            options += [(curve.formula, curve.errors) for curve in _polynomials(values, parameters)]
         for formula, errors in options:
             least = leeway_of(name) or _EXACT * np.abs(values).max()
             tolerance = float(max(_ERRORS_TOLERATED * np.abs(errors).max(), least))
@@ -75,6 +78,20 @@ def _linear(values: Doubles, parameters: Mapping[str, Doubles]) -> Law | None:
     return Law({term: float(share / np.abs(columns[term]).max()) for term, share in shares.items()}, errors)
 
 
+def _polynomials(values: Doubles, parameters: Mapping[str, Doubles]) -> Iterator[Law]:
+    """Yield those of the second and third degree, in the one or two parameters that the ``values`` [M] follow most."""
+    if not np.ptp(values) > 0:
+        return
+    ranked = sorted(parameters, key=lambda name: -abs(np.corrcoef(parameters[name], values)[0, 1]))
+    for count, degree in product(range(1, min(len(ranked), 2) + 1), (2, 3)):
+        bases = {_ALWAYS: np.ones(len(values))} | {written_name(name): parameters[name] for name in ranked[:count]}
+        terms = combinations_with_replacement(bases, degree)
+        columns = {" * ".join(term): np.prod([bases[base] for base in term], axis=0) for term in terms}
+        if len(values) >= _CASES_FOR_A_TERM * len(columns) and all(column.any() for column in columns.values()):
+            shares, errors = _least_squares(values, columns)
+            yield Law({term: float(share / np.abs(columns[term]).max()) for term, share in shares.items()}, errors)
+
+
 def _least_squares(values: Doubles, columns: Mapping[str, Doubles]) -> tuple[dict[str, float], Doubles]:
     """Return the most that each column adds to the fit, and the error [M] of each case if it is left out."""
     terms = np.column_stack([column / np.abs(column).max() for column in columns.values()])
@@ -101,7 +118,7 @@ def _products(values: Doubles, parameters: Mapping[str, Doubles]) -> Iterator[La
             continue
         fitted = np.linalg.lstsq(logarithms[is_clear], np.log(np.abs(values[is_clear] / column[is_clear])), rcond=None)
         powers = {name: round(2 * power) / 2 for name, power in zip(positive, fitted[0][1:].clip(-8, 8), strict=True)}
-        product = column * np.prod([positive[name] ** power for name, power in powers.items()], axis=0)
+        term = column * np.prod([positive[name] ** power for name, power in powers.items()], axis=0)
         parts = [name if power == 1 else f"{name}**{power:g}" for name, power in powers.items() if power]
-        size = float(product @ values / (product @ product))
-        yield Law({" * ".join(parts + [factor] * (factor != _ALWAYS)) or _ALWAYS: size}, values - size * product)
+        size = float(term @ values / (term @ term))
+        yield Law({" * ".join(parts + [factor] * (factor != _ALWAYS)) or _ALWAYS: size}, values - size * term)

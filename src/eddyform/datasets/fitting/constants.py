@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from eddyform.sources.survey.odd_cases import ROUNDING_OF_A_SUM, completed, stat
 _ROUNDING = 1e-5  # files in text keep six digits
 _CONTRADICTION = 1e-3
 _FEWEST_FOR_A_TIE = 3
+_SURE: Mapping[str, float] = MappingProxyType({})
 _AS_GOOD_AS_ZERO = 1e-6  # of the greatest value, as a load times the cosine of a right angle is
 
 
@@ -80,8 +82,13 @@ def parameters_in_deck(spec: DataSpec, stated: Mapping[str, float]) -> dict[str,
     }
 
 
-def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float]) -> list[str]:
-    """Return a sentence for each constant that a case has ``stated`` otherwise than the training cases would."""
+def other_constants(
+    spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float], unsure: Mapping[str, float] = _SURE
+) -> list[str]:
+    """Return a sentence for each constant that a case has ``stated`` otherwise than the training cases would.
+
+    ``unsure`` says how far some of the ``parameters`` may be off.
+    """
     known = known_constants(spec)
     stated = completed(comparable(stated, known), known)
     lists = set(map(list_of, known)) - {None}
@@ -100,13 +107,16 @@ def other_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Map
             expected = factor * parameters[parameter]
             expected = expected if has_a_sign(name) else abs(expected)
             greatest = 0 if stated[name] else abs(factor) * max(map(abs, spec.ranges.get(parameter, (0,))))
-            if not math.isclose(expected, stated[name], rel_tol=_CONTRADICTION, abs_tol=_AS_GOOD_AS_ZERO * greatest):
+            leeway = _AS_GOOD_AS_ZERO * greatest + abs(factor) * unsure.get(parameter, 0)
+            if not math.isclose(expected, stated[name], rel_tol=_CONTRADICTION, abs_tol=leeway):
                 meant = f"its parameter {parameter} stands for {expected:.6g}"
                 sentences.append(f"its files state {name} = {stated[name]:.6g}, but {meant}")
     return sentences
 
 
-def unusual_constants(spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float]) -> list[str]:
+def unusual_constants(
+    spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float], unsure: Mapping[str, float] = _SURE
+) -> list[str]:
     """Return a sentence for each constant that varied in training, and is ``stated`` against its law or its range.
 
     It may follow the parameters by an unknown law, so its range says nothing where one of them is outside its own.
@@ -118,7 +128,10 @@ def unusual_constants(spec: DataSpec, stated: Mapping[str, float], parameters: M
     sentences, unexplained = [], dict(spec.constant_ranges)
     for name, (formula, tolerance) in spec.constant_laws.items():
         if name in stated and set(parameters_in(formula)) <= set(parameters):
-            expected = float(computed(formula, parameter_columns([parameters]), torch.ones(1, dtype=torch.float64)))
+            rows = [parameters, *({**parameters, key: parameters[key] + error} for key, error in unsure.items())]
+            ones = torch.ones(len(rows), dtype=torch.float64)
+            expected, *shifted = computed(formula, parameter_columns(rows), ones).tolist()
+            tolerance += sum(abs(value - expected) for value in shifted)
             del unexplained[name]
             if abs(stated[name] - expected) > max(tolerance, _CONTRADICTION * abs(expected)):
                 meant = f"its parameters stand for {expected:.6g}"

@@ -1,6 +1,7 @@
 """Completing a ``DataSpec`` with what a run file declares: natural units, walls and quantities."""
 
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +22,7 @@ from eddyform.datasets.fitting.natural_units import NaturalUnits, Surveyed, chec
 from eddyform.datasets.forces.settling import with_settled_quantities
 from eddyform.fields.moments import Spread
 from eddyform.quantities.declared import Calculated, Quantities, Quantity, Result, node_of
-from eddyform.quantities.in_batches import peaks_on_walls, sensitivities
+from eddyform.quantities.in_batches import peaks_on_walls, sensitivities, sharp_peaks
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, sound_cases
 
@@ -135,16 +136,18 @@ def _with_typical_results(spec: DataSpec, source: Source, cases: Sequence[CaseSu
 
 
 def with_sensitivities(spec: DataSpec, training: Dataset) -> DataSpec:
-    """Return ``spec`` with the sensitivity of each quantity to its fields and its ``wall_peaks``, from a few cases."""
+    """Return ``spec`` with the sensitivity of each quantity to its fields and its kinds of peaks, from a few cases."""
     declared = Quantities(spec)
     if not declared.of_fields:
         return spec
     chosen = spaced_indices(len(training), _CASES_FOR_QUANTITIES)
-    by_case, wall_peaks = [], set(declared.of_fields)
+    by_case, wall_peaks, sharp = [], set(declared.of_fields), Counter[str]()
     for index in chosen:
         case = training.sample(index, WHOLE_DRAW)
         by_case.append(sensitivities(declared, case))
         wall_peaks &= peaks_on_walls(declared, case)
+        sharp.update(sharp_peaks(declared, case))
     means = {column: statistics.fmean(of_case[column] for of_case in by_case) for column in by_case[0]}
     changes = {column: mean or 1.0 for column, mean in means.items()}
-    return replace(spec, sensitivities=changes, wall_peaks=tuple(sorted(wall_peaks)))
+    mostly_sharp = tuple(name for name in declared.of_fields if 2 * sharp[name] >= len(by_case))
+    return replace(spec, sensitivities=changes, wall_peaks=tuple(sorted(wall_peaks)), sharp_peaks=mostly_sharp)

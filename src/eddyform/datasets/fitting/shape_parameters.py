@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eddyform.batch.shape_law import NOISE_OF_MOMENTS, ShapeLaw, departure, shape_moments
+from eddyform.batch.shape_law import NOISE_OF_MOMENTS, ShapeLaw, departure, noise_of_facets, shape_moments
 from eddyform.batch.spec import DataSpec, with_tuples
 from eddyform.cases.reading import shape_of
+from eddyform.datasets.fitting.shape_course import fit_shape_course
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.geometry.surfaces.facets import Facets
@@ -63,7 +64,8 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
     A parameter describes the shape if the shape's moments foretell it in a case that is left out. So does one that
     moves the outline somewhere, by more than chance and the other parameters explain.
     """
-    first = _places(outline_of(0))
+    first_outline = outline_of(0)
+    first = _places(first_outline)
     places = first.reshape(-1, first.shape[-1])
     centre = (places.min(axis=0) + places.max(axis=0)) / 2
     size = float(np.ptp(places, axis=0).max()) / 2 or 1.0
@@ -102,8 +104,11 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
     law = ShapeLaw(
         centre=tuple(centre.tolist()), size=size, weights=weights, tolerances=tolerances, legible=tuple(legible)
     )
-    # The moments of bare points show their meshing as much as their shape.
-    return law if first.ndim == 2 else _with_family(law, torch.from_numpy(moments))
+    if not isinstance(first_outline, Surface):  # The moments of bare points show their meshing as much as their shape.
+        return law
+    of_facets = noise_of_facets(first_outline, law.centre, size)
+    course = fit_shape_course({name: parameters[name] for name in weights}, moments, of_facets)
+    return _with_family(replace(law, course=course), torch.from_numpy(moments))
 
 
 def _with_family(law: ShapeLaw, moments: Tensor) -> ShapeLaw:

@@ -59,6 +59,8 @@ def fit_spec(
         spec,
         domain_ranges=with_tuples(domains.tolist()),
         spacing=pooled.spacing,
+        spacings=(min(case.spacing for case in cases), max(case.spacing for case in cases)),
+        point_counts=(min(case.points for case in cases), max(case.points for case in cases)),
         parameters=tuple(pooled.parameters),
         changing_parameters=pooled.changing,
         constants=shared_constants(cases),

@@ -162,7 +162,7 @@ class Symmetry:
 
 def obstacle_in(shape: CaseShape, force: SettledForce, has_closed_walls: bool | None) -> str | None:
     """Return why ``force`` has no meaning on a new case. ``has_closed_walls`` is how the training cases were."""
-    if force.sector is not None:
+    if force.sector is not None and shape.mesh(force.regions[0]) is not None:
         wedge = wedge_of(shape.mesh(None)) or wedge_of(shape.mesh(force.regions[0]))
         if wedge is None or not wedge.has_angle(force.sector):
             instead = f"one of {wedge.degrees:g}" if wedge else "none"

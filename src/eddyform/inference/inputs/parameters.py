@@ -132,6 +132,16 @@ def _check_unchanged(start: Start, names: Collection[str], designs: Sequence[Par
         raise UserError(f"{start.name}: {change}, since {why}")
 
 
+def keeps_its_mesh(predictor: Predictor, start: Start) -> bool:
+    """Return whether the parameters of a ``start`` describe the shape that its files were made for."""
+    spec, model, names = predictor.spec, predictor.model, shape_parameters(predictor.spec)
+    assert isinstance(model, PodModel)
+    if not names or not set(names) <= set(start.stated_parameters) or any(changes(start, names, [start.parameters])):
+        return False
+    given = {name: pos.to(predictor.device) for name, pos in placed_points(spec, start).items()}
+    return model.was_fitted_on(given, spec.conditions(start.parameters))
+
+
 def moved(predictor: Predictor, start: Start, design: Parameters) -> Start:
     """Return ``start`` under the parameters of a ``design``, with its points where those put them."""
     spec, model, start = predictor.spec, predictor.model, start.under(design)

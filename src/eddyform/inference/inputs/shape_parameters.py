@@ -5,22 +5,22 @@ from collections.abc import Collection
 
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.start import Start
-from eddyform.trust.ranges import contradictions
+from eddyform.trust.shapes import best_fit, contradictions
 
 logger = logging.getLogger(__name__)
 
 _REACH = 0.25  # of a parameter's range: so far outside it an answer is doubtful anyway, and the law is no guide
 
 
-def with_values_of_its_shape(spec: DataSpec, start: Start, names: Collection[str]) -> Start:
-    """Return ``start`` with the parameters ``names``, which it has not stated, as its mesh shows them."""
-    values = {
-        name: _near_its_range(spec, name, value) for name, (value, _) in contradictions(spec, start, names).items()
-    }
-    if values:
-        shown = ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
-        logger.info(f"{start.name}: its shape has {shown}")
-    return start.under(values)
+def values_of_its_shape(spec: DataSpec, start: Start, names: Collection[str]) -> dict[str, float]:
+    """Return the parameters ``names``, which the ``start`` has not stated, as its mesh shows them."""
+    if not names:
+        return {}
+    fitted, _ = best_fit(spec, start, {})
+    values = {name: _near_its_range(spec, name, value) for name, value in fitted.items() if name in names}
+    shown = ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
+    logger.info(f"{start.name}: its shape has {shown}")
+    return values
 
 
 def contradicted(spec: DataSpec, start: Start, names: Collection[str]) -> dict[str, float]:

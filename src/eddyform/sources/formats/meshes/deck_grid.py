@@ -65,6 +65,7 @@ def _check(deck: Deck) -> None:
         families.add(family := match[1])
         if family != "C3D" and (output or ("3D" if family == "S" else "2D")) == "3D":
             remedy = f"{_SOLVE_IT} Or write *NODE FILE, OUTPUT=2D in all decks, also those that the model learns from."
+            remedy += " The results then lack the bending stress." if family == "S" else ""
             raise DataError(f"{deck.file} has {kind} elements, which CalculiX expands to solids. {remedy}")
     if not families:
         raise DataError(f"{deck.file} has no solid, plane or shell elements. Give the deck of a whole job.")

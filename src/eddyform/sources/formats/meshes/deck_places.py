@@ -59,6 +59,40 @@ def pieces_of(acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float
     return counts
 
 
+def reaches_of(acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float]:
+    """Return how much each support holds: its faces and its further edges, seen along the axes of the model's box."""
+    reaches: dict[str, float] = {}
+    by_nodes: dict[frozenset[str], dict[str, float]] = {}
+    for name, members in acted_on.items():
+        if "*BOUNDARY" in name and (nodes := frozenset(members).intersection(mesh.positions)):
+            if nodes not in by_nodes:
+                by_nodes[nodes] = _reach(nodes, mesh)
+            reaches |= {f"{name} holds {what} {PLACE}": share for what, share in by_nodes[nodes].items()}
+    return reaches
+
+
+def _reach(nodes: frozenset[str], mesh: DeckMesh) -> dict[str, float]:
+    faces, edges, edges_of_faces = dict[frozenset[str], list[str]](), set[frozenset[str]](), set[frozenset[str]]()
+    for family, members in mesh.elements.values():
+        if not family or nodes.isdisjoint(members):
+            continue
+        for side in FACES[len(members)] if family == "C3D" else ("0122" if len(members) % 3 == 0 else "0123",):
+            corners = [members[int(corner)] for corner in side]
+            held = {edge for edge in map(frozenset, pairwise([*corners, corners[0]])) if len(edge & nodes) == 2}
+            edges |= held
+            if nodes.issuperset(corners):
+                faces[frozenset(corners)] = corners
+                edges_of_faces |= held
+    ends = _corners([list(edge) for edge in edges - edges_of_faces], mesh).reshape(-1, 2, 3)
+    lengths = np.abs(ends[:, 1] - ends[:, 0]).sum(axis=0)
+    areas = np.abs(_area_vectors(_corners(list(faces.values()), mesh).reshape(-1, 4, 3))).sum(axis=0)
+    extent = np.ptp(list(mesh.positions.values()), axis=0)
+    sections = np.roll(extent, 1) * np.roll(extent, 2)
+    shares = {f"edges along {'xyz'[axis]}": lengths[axis] / extent[axis] for axis in np.flatnonzero(extent)}
+    shares |= {f"faces across {'xyz'[axis]}": areas[axis] / sections[axis] for axis in np.flatnonzero(sections)}
+    return {what: float(share) for what, share in shares.items()}
+
+
 def _connected(nodes: frozenset[str], mesh: DeckMesh) -> list[set[str]]:
     """Return the groups of ``nodes`` that are joined by elements."""
     from scipy.cluster.hierarchy import DisjointSet  # takes a while to import
@@ -108,7 +142,7 @@ def coverage_of(name: str, faces: list[list[str]], mesh: DeckMesh) -> dict[str, 
         if area > 1e-3 * whole.max():
             shares[f"{name} covers what faces {way} {PLACE}"] = float(part / area)
             if part > covered.max() / 2:  # The total of a load follows its area, however small a share that is.
-                shares[f"{name} has twice the log of its area facing {way} {PLACE}"] = float(2 * np.log(part / area))
+                shares[f"{name} has 5 times the log of its area facing {way} {PLACE}"] = float(5 * np.log(part / area))
     x, y, z = np.ptp(corners, axis=(0, 1))
     if box := x + y if are_edges else x * y + y * z + z * x:
         shares[f"{name} fills its box {PLACE}"] = min(float(covered.reshape(2, 3).max(axis=0).sum() / box), 1.0)

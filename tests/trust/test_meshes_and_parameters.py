@@ -1,0 +1,198 @@
+"""A mesh that is not quite the one which its parameters stand for gets no confident answer."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import eddyform
+from eddyform.batch.shape_law import noise_of_facets, shape_moments
+from eddyform.batch.spec import DataSpec
+from eddyform.datasets.fitting.constants import other_constants
+from eddyform.datasets.fitting.shape_parameters import fit_shape_law
+from eddyform.geometry.surfaces.facets import Facets
+from eddyform.geometry.surfaces.surface import Surface, surface_of
+from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from tests.support.decks import solve, write
+from tests.support.shapes import circle, mesh_of, ring
+from tests.support.surrogates import column, command
+
+pytestmark = pytest.mark.usefixtures("pv")
+group = pytest.mark.xdist_group("meshes_and_parameters")
+SMALL = ["vars.updates=2", "vars.dim=16", "model.depth=1", "trainer.callbacks=[]", "cross_validation=none"]
+
+
+def orifice(bore, thickness=2.0, pieces=6):
+    """The wall of a pipe of the radius 10 with a plate in it. Each straight part has so many ``pieces``."""
+    ends = np.array([(-30, 10), (0, 10), (0, bore / 2), (thickness, bore / 2), (thickness, 10), (80, 10)])
+    points = np.concatenate([*np.linspace(ends[:-1], ends[1:], pieces, endpoint=False, axis=1), ends[-1:]])
+    corners, cells = np.stack([points[:-1], points[1:]], axis=1), np.arange(len(points) - 1)
+    vectors = (corners[:, 1] - corners[:, 0])[:, ::-1] * [1, -1]
+    return Surface(corners=corners, vectors=vectors, cells=cells, pieces=np.zeros_like(cells))
+
+
+def measured(law, walls):
+    return shape_moments(Facets.of(walls), law.centre, law.size).numpy(), noise_of_facets(walls, law.centre, law.size)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_change_of_flat_walls_is_told_from_another_mesh(seed):
+    bores = np.random.default_rng(seed).uniform(5, 12, 24)
+    law = fit_shape_law(lambda number: orifice(bores[number]), {"bore": bores})
+    for pieces in (1, 6, 50):
+        assert law.course.misfit(*measured(law, orifice(8, pieces=pieces)), {"bore": 8}) < 1
+    stale = measured(law, orifice(7.8))
+    assert law.course.misfit(*stale, {"bore": 8}) > 1
+    assert law.course.nearest(*stale, {"bore": 8}, ["bore"])["bore"] == pytest.approx(7.8, abs=1e-3)
+    thicker = measured(law, orifice(6, thickness=2.1))
+    assert law.course.misfit(*thicker, law.course.nearest(*thicker, {"bore": 6}, ["bore"])) > 1
+
+
+@pytest.mark.parametrize("around", [16, 24, 400])
+def test_another_mesh_of_a_curve_is_the_same_shape(around):
+    radii = np.random.default_rng(0).uniform(2, 7, 20)
+    law = fit_shape_law(lambda number: surface_of(mesh_of(circle(radii[number], 48), 2)), {"radius": radii})
+    walls = measured(law, surface_of(mesh_of(circle(4, around), 2)))
+    assert law.course.misfit(*walls, {"radius": 4}) < 1 < law.course.misfit(*walls, {"radius": 4.2})
+
+
+def write_strip(folder, brass, temperature, *, steel=1.0, cells=24):
+    """Write the deck of two layers that are clamped at one end and heated from 20 degrees."""
+    heights = np.r_[np.linspace(0, steel, cells // 8 + 1), np.linspace(steel, steel + brass, cells // 8 + 1)[1:]]
+    numbers = 1 + np.arange((cells + 1) * len(heights)).reshape(cells + 1, -1)
+    lines = ["*NODE,NSET=ALL", *(f"{n},{12 * i / cells},{heights[j]:.8f},0" for (i, j), n in np.ndenumerate(numbers))]
+    for name, layer, expansion in (("STEEL", 0, 12e-6), ("BRASS", cells // 8, 19e-6)):
+        lines.append(f"*ELEMENT,TYPE=CPS4,ELSET={name}")
+        for i, j in np.ndindex(cells, cells // 8):
+            corners = [numbers[i + a, layer + j + b] for a, b in ((0, 0), (1, 0), (1, 1), (0, 1))]
+            lines.append(",".join(map(str, (corners[0], *corners))))
+        lines.append(f"*MATERIAL,NAME={name}\n*ELASTIC\n2e5,0.3\n*EXPANSION,ZERO=20\n{expansion}")
+        lines.append(f"*SOLID SECTION,ELSET={name},MATERIAL={name}\n1")
+    lines += ["*BOUNDARY", *(f"{node},1,2" for node in numbers[0]), "*INITIAL CONDITIONS,TYPE=TEMPERATURE\nALL,20"]
+    lines.append(f"*STEP\n*STATIC\n*TEMPERATURE\nALL,{temperature}\n*NODE FILE\nU\n*EL FILE\nS\n*END STEP\n")
+    return write(folder, "\n".join(lines))
+
+
+@pytest.fixture(scope="module")
+def strips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("strips")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        designs = np.random.default_rng(0).uniform([0.5, 60], [2, 220], (24, 2)).round(2).tolist()
+        for number, (brass, temperature) in enumerate(designs):
+            solve(write_strip(f"strips/strip_{number}", brass, temperature))
+            Path(f"strips/strip_{number}/parameters.json").write_text(json.dumps({"h": brass, "T": temperature}))
+        assert eddyform.main(["init", "strips"]) == 0
+        eddyform.train("strips.yaml", SMALL, flags=["--stage_id", "x", "--accelerator", "cpu"])
+    return folder
+
+
+@group
+def test_a_thermal_stress_grows_with_the_rise_of_the_temperature(strips):
+    scales = yaml.safe_load((strips / "strips.yaml").read_text())["vars"]["data"]["scales"]
+    assert "(T - 20)" in scales["DISP"] and "(T - 20)" in scales["STRESS"]
+
+
+@group
+@pytest.mark.parametrize(
+    ("change", "stated", "doubt"),
+    [
+        ({}, {}, ""),
+        ({}, {"h": 1.2}, ""),
+        ({"brass": 1.1, "steel": 1.1}, {}, "section 1 ends along y"),
+        ({"brass": 1.17}, {"h": 1.2}, "its walls are those of h = 1.17"),
+        ({"cells": 48}, {}, "peak_STRESS_Mises is too sharp for the training meshes"),
+    ],
+)
+def test_an_unsolved_strip(lab, strips, change, stated, doubt):
+    write_strip("new", **{"brass": 1.2, "temperature": 150} | change)
+    if stated:
+        Path("new/parameters.json").write_text(json.dumps(stated))
+    output = command(lab, "predict", strips / "outputs/strips/x", "new")
+    assert doubt in output and column("doubtful") == [bool(doubt)], output
+
+
+@group
+def test_a_unit_that_training_did_not_state_is_refused(lab, strips):
+    run, refusal = strips / "outputs/strips/x", "T is in degF, but the training cases stated no unit"
+    write_strip("new/case", 1.2, 150)
+    Path("designs.csv").write_text("T [degF]\n150\n")
+    assert refusal in command(lab, "predict", run, "new/case", "--designs", "designs.csv", status=1)
+    Path("new/parameters.csv").write_text("case,T [degF]\ncase,150\n")
+    assert refusal in command(lab, "predict", run, "new", status=1)
+
+
+def write_annulus(folder, radius, heat, stated=None):
+    """The temperature in the cells between a heated circle and a cold one of the radius 4."""
+    mesh = ring(radius, 24, 4)
+    mesh.cell_data["u"] = heat * np.log(4 / np.linalg.norm(mesh.cell_centers().points, axis=1))
+    Path(folder).mkdir(parents=True)
+    mesh.save(f"{folder}/volume.vtu")
+    Path(folder, "parameters.json").write_text(json.dumps({"radius": stated or radius, "heat": heat}))
+    return mesh.cell_data["u"] @ mesh.compute_cell_sizes()["Area"]
+
+
+def test_modes_on_cells_that_move(lab):
+    for number, design in enumerate(np.random.default_rng(0).uniform([0.6, 1], [1.6, 3], (24, 2)).tolist()):
+        write_annulus(f"rings/ring_{number}", *design)
+    command(lab, "init", "rings")
+    assert "kind: pod_model" in Path("rings.yaml").read_text()
+    total = "vars.data.quantities={total: {kind: integral, field: u}}"
+    run = eddyform.train("rings.yaml", [total, "trainer.callbacks=[]"], flags=["--accelerator", "cpu"])
+    eddyform.calibrate(run)
+
+    true, wider = write_annulus("sound", 1.0, 2.0), write_annulus("wider", 1.3, 2.0)
+    command(lab, "predict", run, "sound", "--set", "heat=2,2.5", "--out", "heats")
+    assert column("total", "heats/quantities.csv") == pytest.approx([true, 1.25 * true], rel=0.01)
+    command(lab, "predict", run, "sound", "--set", "radius=1,1.3", "--out", "radii")
+    assert column("total", "radii/quantities.csv") == pytest.approx([true, wider], rel=0.01)
+    assert not column("doubtful", "heats/quantities.csv").any()
+    write_annulus("stale", 1.015, 2.0, stated=1.0)
+    assert "not quite where its parameters put them" in command(lab, "predict", run, "stale")
+
+
+def write_panel(folder, pressure=0.01, *, is_held=lambda x, y: x in (0, 1) or y in (0, 1), cells=4, output="3D"):
+    """Write the deck of a shell under a pressure, with which its taper grows."""
+    numbers = 1 + np.arange((cells + 1) ** 2).reshape(cells + 1, -1)
+    places = {node: (i / cells, j / cells) for (i, j), node in np.ndenumerate(numbers)}
+    lines = [
+        "*NODE",
+        *(f"{node},{x * (1 + 10 * pressure * y):.8f},{y:.8f},0" for node, (x, y) in places.items()),
+        "*ELEMENT,TYPE=S4,ELSET=E",
+    ]
+    for i, j in np.ndindex(cells, cells):
+        corners = [numbers[i + a, j + b] for a, b in ((0, 0), (1, 0), (1, 1), (0, 1))]
+        lines.append(",".join(map(str, (corners[0], *corners))))
+    lines.append("*MATERIAL,NAME=M\n*ELASTIC\n2e5,0.3\n*SHELL SECTION,ELSET=E,MATERIAL=M\n0.02\n*BOUNDARY")
+    lines += [f"{node},1,6" for node, place in places.items() if is_held(*place)]
+    lines.append(f"*STEP\n*STATIC\n*DLOAD\nE,P,{pressure}\n*NODE FILE,OUTPUT={output}\nU\n*EL FILE\nS\n*END STEP\n")
+    return write(folder, "\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("is_held", "is_another"),
+    [
+        (lambda x, y: x in (0, 1) or y in (0, 1), False),
+        (lambda x, y: x in (0, 1) or y == 0, True),
+        (lambda x, y: x in (0, 1) or y == 0 or (y == 1 and x != 0.5), True),
+        (lambda x, y: x in (0, 0.5, 1) or y in (0, 1), True),
+        (lambda x, y: min(x, y, 1 - x, 1 - y) < 0.15, True),
+    ],
+    ids=["finer", "free edge", "gap", "rib", "wide clamp"],
+)
+def test_a_support_that_holds_more_or_less_within_its_box(tmp_path, is_held, is_another):
+    spec = DataSpec(fields=(), bounds=(), constants=deck_settings(write_panel(tmp_path)))
+    doubts = other_constants(spec, deck_settings(write_panel(tmp_path, is_held=is_held, cells=10)), {})
+    assert any("holds" in doubt for doubt in doubts) == bool(doubts) == is_another
+
+
+@pytest.mark.parametrize(("output", "name"), [("3D", "peak_STRESS_Mises"), ("2D", "peak_STRESS_Mises_without_bending")])
+def test_the_mean_stress_through_a_shell_is_not_called_its_peak(lab, output, name):
+    for pressure in (1, 2, 3, 5):
+        solve(write_panel(f"panels/panel_{pressure}", pressure / 100, output=output))
+        Path(f"panels/panel_{pressure}/parameters.json").write_text(json.dumps({"pressure": pressure / 100}))
+    assert ("lacks the bending stress" in command(lab, "init", "panels")) == (output == "2D")
+    quantities = yaml.safe_load(Path("panels.yaml").read_text())["vars"]["data"]["quantities"]
+    assert [quantity for quantity in quantities if "Mises" in quantity] == [name]
