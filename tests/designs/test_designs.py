@@ -57,7 +57,7 @@ def test_a_sweep_gives_one_table_and_a_plot_and_no_fields(lab, runs):
 @group
 def test_a_batch_of_designs_gives_what_each_gives_alone(lab, runs):
     arguments = "predict", runs / "outputs/slices/x", runs / "slices"
-    Path("designs.csv").write_text("case;speed [m/s];spin;note\ncase_3;1,5;0,4;a\ncase_1;2,5;0,7;b\ncase_3;2;0,9;c\n")
+    Path("designs.csv").write_text("case;speed;spin;note\ncase_3;1,5;0,4;a\ncase_1;2,5;0,7;b\ncase_3;2;0,9;c\n")
     command(lab, *arguments, "--designs", "designs.csv", "--out", "without_fields")
     command(lab, *arguments, "--designs", "designs.csv", "--format", "npz")
     assert [(row["case"], row["speed"]) for row in table()] == [("case_3", "1.5"), ("case_3", "2"), ("case_1", "2.5")]

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from eddyform.sources.source import IN_STEP
+from eddyform.sources.source import AS_SET_UP, IN_STEP
 
 DECK, NO_DECK, NONLINEAR = "the deck: ", "it has no deck", "the deck is nonlinear"
+OTHER_NODES = "its deck has other nodes than its results"
 SINK_TEMPERATURE = f"{DECK}step 1 *FILM F [1]"
 INITIAL_TEMPERATURE, APPLIED_TEMPERATURE = f"{DECK}*INITIALCONDITIONS TEMPERATURE [1]", f"{DECK}step 1 *TEMPERATURE [1]"
 MID_SURFACE = "its stresses are means through the thickness"
@@ -82,7 +83,11 @@ def step_loads(constants: Mapping[str, float]) -> dict[str, float]:
 def comparable(constants: Mapping[str, float], known: Iterable[str] = ()) -> dict[str, float]:
     """Return the settings of a case in the form of the ``known`` ones: of its whole job if they have several steps."""
     whole = {name.removeprefix(_WHOLE_JOB): value for name, value in constants.items() if name.startswith(_WHOLE_JOB)}
-    own = {name: value for name, value in constants.items() if not name.startswith((_WHOLE_JOB, NO_DECK))}
+    own = {
+        name: value
+        for name, value in constants.items()
+        if not name.startswith((_WHOLE_JOB, NO_DECK, OTHER_NODES, AS_SET_UP))
+    }
     if whole and any(name.startswith(f"{DECK}step 2 ") for name in known):
         return {name: value for name, value in own.items() if not name.startswith((DECK, IN_STEP))} | whole
     return own

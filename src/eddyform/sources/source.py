@@ -25,8 +25,8 @@ KIND, ENTRY = " is of the kind ", " has the "
 """What follows the subject in the name of a constant that is its form, or one of its numbers."""
 IN_STEP = "the deck in step "
 """The start of the name of a constant that only the cases of one static step state."""
-ZONE = "the cell zones: "
-"""The start of the name of a constant that is about a set of cells, which every mesh cuts in its own way."""
+AS_SET_UP = "as it is set up, "
+"""The start of the name of a constant that a solved input would have if it were solved again from the start."""
 MOVED = 0.1
 """What another mesh can change of a ``PLACE``."""
 
@@ -37,11 +37,11 @@ _AN_END = re.compile(r"(?<!at its greatest) (begins|ends) along [xyz] ")
 def leeway_of(constant: str) -> float:
     """Return by how much a constant may differ from those in training because of its mesh.
 
-    Where a load, a support or a patch ends is what the solver applies it to, so a mesh that moves it moves the result.
+    A mesh that moves an end of a load, a support, a patch or a zone moves the solver's result too.
     """
     if not constant.endswith(PLACE):
         return 0.0
-    return _END_MOVED if _AN_END.search(constant) and not constant.startswith(ZONE) else MOVED
+    return _END_MOVED if _AN_END.search(constant) else MOVED
 
 
 def is_listed(constant: str) -> bool:

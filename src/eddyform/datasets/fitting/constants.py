@@ -10,8 +10,8 @@ import torch
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import parameter_columns
 from eddyform.fields.formula import computed, parameters_in
-from eddyform.sources.deck_settings import DECK, NO_DECK, comparable, has_a_sign
-from eddyform.sources.source import ENTRY, KIND, PLACE, leeway_of, list_of
+from eddyform.sources.deck_settings import DECK, NO_DECK, OTHER_NODES, comparable, has_a_sign
+from eddyform.sources.source import AS_SET_UP, ENTRY, KIND, PLACE, leeway_of, list_of
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import ROUNDING_OF_A_SUM, completed, stated_values
 
@@ -80,6 +80,27 @@ def parameters_in_deck(spec: DataSpec, stated: Mapping[str, float]) -> dict[str,
         for name, (parameter, factor) in reversed(spec.tied_constants.items())
         if name.startswith(DECK) and name in stated and has_a_sign(name) and parameter not in of_shape
     }
+
+
+def doubts_of_constants(
+    spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float], unsure: Mapping[str, float]
+) -> list[str]:
+    """Return what speaks against the constants of an input, which may have been edited since it was solved."""
+
+    def doubts_of(constants: Mapping[str, float]) -> list[str]:
+        return [
+            *other_constants(spec, constants, parameters, unsure),
+            *unusual_constants(spec, constants, parameters, unsure),
+        ]
+
+    doubts = doubts_of(stated)
+    if set_up := {name.removeprefix(AS_SET_UP): value for name, value in stated.items() if name.startswith(AS_SET_UP)}:
+        of_the_start = doubts_of(set_up)
+        doubts = [doubt if doubt in of_the_start else f"in its results, {doubt}" for doubt in doubts]
+        doubts += [f"at the time 0, {doubt}" for doubt in of_the_start if doubt not in doubts]
+    if OTHER_NODES in stated:
+        doubts.append(f"{OTHER_NODES}, for which it is answered. Give the deck itself, or remove the .frd file")
+    return doubts
 
 
 def other_constants(

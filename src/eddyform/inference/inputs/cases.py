@@ -22,7 +22,7 @@ from eddyform.cases.shapes import CaseShape
 from eddyform.cases.start import Schedules, Start
 from eddyform.core.errors import DataError, UserError, suggest
 from eddyform.core.limits import MOST_FRAMES
-from eddyform.datasets.fitting.constants import known_constants, other_constants, parameters_in_deck, unusual_constants
+from eddyform.datasets.fitting.constants import doubts_of_constants, known_constants, parameters_in_deck
 from eddyform.fields.particles import TYPES
 from eddyform.geometry.surfaces.signed_distance import Surface
 from eddyform.inference.inputs.arrays import check_names, particle_start, schedules_from
@@ -91,7 +91,7 @@ class InputCases:
         of_shape = {name: self.parameters[name] for name in shape_parameters(spec) if name in self.parameters}
         own = of_shape | shown | stated
         unsure = {name: spec.shape_law.tolerances[name] for name in shown if spec.shape_law}
-        doubts = [*other_constants(spec, constants, own, unsure), *unusual_constants(spec, constants, own, unsure)]
+        doubts = doubts_of_constants(spec, constants, own, unsure)
         doubts += self._doubts_of_later_values(start, stated, steps)
         times = source.times(case) if spec.history else None
         stored_step = times[-1] - times[-2] if times and len(times) > 1 else None

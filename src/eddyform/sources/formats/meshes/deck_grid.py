@@ -8,13 +8,16 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.core.optional import import_extra, import_pyvista
-from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, Deck
+from eddyform.fields.moments import Doubles
+from eddyform.geometry.search.point_tree import PointTree
+from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, Deck, numbers_in
 from eddyform.sources.formats.meshes.deck_steps import OUTPUT_CARDS
 
 _NOT_WRITTEN = ("SPRING1", "MASS", "DCOUP3D")
 _REARRANGING = ("INSTANCE", "SYSTEM", "NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "MODELCHANGE", "REFINEMESH")
 # By the number of nodes. meshio knows few of the flat types, and each shape by one of these.
 _FLAT_TYPES = {3: "S3", 4: "S4", 6: "STRI65", 8: "S8R"}
+_ROUNDING, _SECTOR = 2e-5, np.radians(1.01)  # A .frd file has six digits, and a degree to either side of the plane.
 _SOLVE_IT = "Predict from the .frd file of a run with this mesh."
 
 
@@ -41,6 +44,28 @@ def grid_of(deck: Deck) -> Any:
     if not deck.named("NODEOUTPUT", "ELEMENTOUTPUT"):  # a .frd file in text has six digits of single precision
         read.points = np.char.mod("%.5e", read.points.astype(np.float32)).astype(np.float64)
     return import_pyvista("Reading the mesh of a CalculiX deck").from_meshio(read)
+
+
+def has_other_nodes(deck: Deck, points: Doubles) -> bool:
+    """Return whether the results at ``points`` [N, 3] cannot be from this deck, as after an edit of its mesh."""
+    mesh = deck.mesh
+    used = {node for family, nodes in mesh.elements.values() if family for node in nodes} & mesh.positions.keys()
+    if not used or deck.missing or deck.named(*_REARRANGING):
+        return False
+    own, every = np.array([mesh.positions[node] for node in used]), np.array(list(mesh.positions.values()))
+    allowed = _ROUNDING * np.abs(own).max()
+    try:
+        _check(deck)
+    except DataError:  # The solver has expanded some elements, by their thickness or by a sector around the axis.
+        sections = [card for card in deck.cards if card.keyword.endswith("SECTION")]
+        allowed += sum(abs(number) for card in sections for row in card.rows() for number in numbers_in(row))
+        allowed += max(
+            (sum(numbers_in(row[1:])) for card in deck.named("NODALTHICKNESS") for row in card.rows()), default=0
+        )
+        families = {family for family, _ in mesh.elements.values()}
+        allowed += _SECTOR * np.abs(own[:, 0]).max() if "CAX" in families else bool(families & {"CPS", "CPE"})
+    gaps = PointTree(points).closest(own)[0], PointTree(every).closest(points)[0]
+    return any(gap.max() > allowed for gap in gaps)
 
 
 def _check(deck: Deck) -> None:

@@ -12,9 +12,11 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import case_name, find_cases
+from eddyform.sources.deck_settings import OTHER_NODES
 from eddyform.sources.formats.meshes import case_files, flow_readers, solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
 from eddyform.sources.formats.meshes.case_files import Listed
+from eddyform.sources.formats.meshes.deck_cards import jobs_among
 from eddyform.sources.formats.meshes.named_arrays import has_wall_shear, is_wall, uniform_value
 from eddyform.sources.formats.meshes.reader import Reader, SurfaceReader, VtkHdfReader, as_written
 from eddyform.sources.formats.meshes.snapshot import DatasetReading
@@ -69,6 +71,13 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     return open_snapshots(path, places, partial(MeshSeries, runs.groups, targets_optional), layout, targets_optional)
 
 
+def _warn_of_unsolved_decks(folder: Path, warn: WarnOnce) -> None:
+    decks = sorted(folder.glob("*.inp"))
+    if unsolved := [deck for deck in decks if not deck.with_suffix(".frd").exists()]:
+        why = "the results beside it are predicted; to predict a deck, give its file"
+        warn.skipped(folder, [deck.name for deck in jobs_among(decks) if deck in unsolved], why)
+
+
 class MeshSeries(Series):
     """The frames of one case: the times within one file, the entries of an index, or numbered files."""
 
@@ -79,12 +88,14 @@ class MeshSeries(Series):
         files = groups.get(place, [place])
         if place.is_dir():
             files = case_files.top_files(case_files.results_folder(place), self._kind, layout)
+        if is_input and self._kind == "calculix" and files:
+            _warn_of_unsolved_decks(files[0].parent, warn)
         sampled = [] if files else case_files.sampled_surfaces(place, self._kind, layout)
         self._stored_time = stored_time = partial(_stored_time, self._kind, warn)
         entries, self._indices = (sampled, []) if sampled else case_files.files_of_case(place, files, stored_time)
         if not layout.series and not self._indices and len(files) > 1 and stored_time(files[0]) is None:
             refuse_a_sweep(place, files)
-        self._layout, self._is_sampled = layout, bool(sampled)
+        self._layout, self._is_sampled, self._is_input = layout, bool(sampled), is_input
         self.may_count_iterations = not _READERS[self._kind].tells_time
         self.names_iterations = bool(files and ITERATION_IN_NAME.search(entries[0].file.stem))
         self._reading = DatasetReading(layout, warn, _READERS[self._kind].joins_vectors, is_input)
@@ -144,10 +155,14 @@ class MeshSeries(Series):
             levels = {uniform_value(blocks[name].dataset, pressure) for name in outlets if name in blocks}
             if len(levels) == 1 and (level := levels.pop()) is not None:
                 constants[f"ambient_{pressure}"] = level
-        return constants | self._reader(self._frames[0][0].file).constants(None)
+        return constants | self._constants_of_file(None)
 
     def step_constants(self, number: int) -> dict[str, float]:
-        return self._reader(self._frames[0][0].file).constants(number)
+        return self._constants_of_file(number)
+
+    def _constants_of_file(self, load_step: int | None) -> dict[str, float]:
+        reader = self._reader(self._frames[0][0].file)
+        return reader.constants(load_step) | ({OTHER_NODES: 1.0} if self._is_input and reader.is_outdated() else {})
 
     def read_parts(self, step: int) -> Mapping[str, Snapshot]:
         regions, where = self._regions_at(step), self._where(step)

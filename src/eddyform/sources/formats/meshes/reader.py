@@ -89,6 +89,10 @@ class Reader:
         """Return the file's part of ``Source.constants``, in one of the ``load_steps`` or as a whole."""
         return {}
 
+    def is_outdated(self) -> bool:
+        """Return whether the solver's input beside the file has another mesh than these results."""
+        return False
+
     def _blocks(self, step: int) -> list[Block]:
         output = self._output(step)
         blocks = named_blocks(output)

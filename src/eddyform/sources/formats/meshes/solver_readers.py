@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from eddyform.core.errors import DataError, listed
 from eddyform.core.optional import import_extra
 from eddyform.files.text import decode_text
@@ -13,7 +15,7 @@ from eddyform.sources.deck_settings import NO_DECK
 from eddyform.sources.formats.meshes.blocks import Block, remove_arrays
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
 from eddyform.sources.formats.meshes.deck_cards import Deck
-from eddyform.sources.formats.meshes.deck_grid import grid_of
+from eddyform.sources.formats.meshes.deck_grid import grid_of, has_other_nodes
 from eddyform.sources.formats.meshes.deck_steps import static_steps
 from eddyform.sources.formats.meshes.reader import Reader
 from eddyform.sources.formats.snapshots.series import Part, role_by_name
@@ -128,6 +130,10 @@ class CalculixReader(Reader):
     def constants(self, load_step: int | None) -> dict[str, float]:
         deck = self.file.with_suffix(".inp")
         return deck_settings(deck, load_step) if deck.is_file() else {NO_DECK: 1.0}
+
+    def is_outdated(self) -> bool:
+        points = np.array(self.blocks(0)[0].dataset.points, dtype=np.float64)
+        return has_other_nodes(Deck(self.file.with_suffix(".inp")), points)
 
     def load_steps(self) -> dict[int, int]:
         if any(analysis not in (_STATIC_ANALYSIS, *_MODAL_ANALYSES) for _, _, analysis in self._results):

@@ -11,11 +11,14 @@ from eddyform.sources.cases import find_cases, list_folder
 from eddyform.sources.formats.openfoam.constants import CaseSettings, files_with_constants
 from eddyform.sources.formats.openfoam.field_file import included_files
 from eddyform.sources.formats.openfoam.folders import (
+    BEFORE_A_RUN,
+    Frame,
     find_roots,
     has_fields,
     is_steady,
     main_region,
     may_be_field,
+    refuse_several_runs,
     solved_regions,
     time_names,
 )
@@ -26,7 +29,7 @@ from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import LazyMapping, WarnOnce
-from eddyform.sources.source import SolverForce, Source
+from eddyform.sources.source import AS_SET_UP, SolverForce, Source
 
 
 def _is_foam_case(folder: Path) -> bool:
@@ -43,7 +46,9 @@ def open_cases(path: Path, layout: Layout, targets_optional: bool) -> Source:
     # The first case decides, since another region may have most cells in the next.
     main = main_region(find_roots(next(iter(cases.values()))))
     folder = path if path.is_dir() else path.parent
-    return open_snapshots(folder, cases, partial(FoamSeries, main=main), layout, targets_optional)
+    return open_snapshots(
+        folder, cases, partial(FoamSeries, main=main, is_input=targets_optional), layout, targets_optional
+    )
 
 
 def foam_cases(path: Path, warn: WarnOnce) -> dict[str, Path]:
@@ -64,7 +69,8 @@ class FoamSeries(Series):
 
     has_assumed_time_unit = True
 
-    def __init__(self, case: Path, layout: Layout, warn: WarnOnce, main: str) -> None:
+    def __init__(self, case: Path, layout: Layout, warn: WarnOnce, main: str, is_input: bool = False) -> None:
+        self._is_input = is_input
         self._case, self._layout, self._warn, self._main = case, layout, warn, main
         self._named = keys_of(layout.fields) | keys_of(layout.parameters)
         self._roots = find_roots(case)
@@ -77,6 +83,8 @@ class FoamSeries(Series):
         self.may_count_iterations = steady is None
         if steady:
             self.first_frame = -1
+            if not is_input:
+                refuse_several_runs(case, [pieces[0].folder(frame.folder) for frame in self._frames if frame.folder])
             why = "the solver is steady; layout.first_frame keeps them"
             warn.skipped(case, ["the iterations before the last"], why)
         first = self.first_frame if layout.first_frame is None else layout.first_frame
@@ -109,7 +117,20 @@ class FoamSeries(Series):
         return [*settings, *dict.fromkeys(files)]
 
     def constants(self) -> dict[str, float]:
-        volume = self._volumes[self._main]
+        stated = self._constants_of(self._volumes[self._main])
+        if self._is_input and (initial := self._initial_frame()) and initial != self._start:
+            with suppress(DataError):  # as where the mesh was made after the time 0
+                volume = Volume(self._pieces_of(self._main), initial, self._named, self._warn)
+                stated |= {AS_SET_UP + name: value for name, value in self._constants_of(volume).items()}
+        return stated
+
+    def _initial_frame(self) -> Frame | None:
+        """Return the frame that a user edits. The results keep the conditions that they were solved with."""
+        if self._frames[0].time == 0:
+            return self._frames[0]
+        return next((Frame(0.0, name) for name in BEFORE_A_RUN if has_fields(self._roots[0] / name / self._main)), None)
+
+    def _constants_of(self, volume: Volume) -> dict[str, float]:
         stated = self._settings.constants(volume.pressure_unit())
         stated |= volume.ambient_pressures() | volume.boundary_settings() | volume.places(self._settings)
         return stated | volume.pressure_reference(self._settings)

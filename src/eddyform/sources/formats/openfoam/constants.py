@@ -13,7 +13,7 @@ from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.folders import file_names, time_names
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.tokens import on_disk, read_bytes, tokens_of
-from eddyform.sources.source import SolverForce
+from eddyform.sources.source import KIND, SolverForce
 
 _PROPERTY_FILES = ("transportProperties", "physicalProperties", "phaseProperties")
 _PHYSICS_FILE = re.compile(r"\w+Properties(\.\w+)?|g|[hp]Ref|fvOptions|fvModels|momentumTransport|dynamicMeshDict")
@@ -22,6 +22,8 @@ _NAMED_CONSTANTS = {"nu": "kinematic_viscosity", "rho": "density", "DT": "DT"}
 _ALGORITHMS = ("SIMPLE", "PISO", "PIMPLE")
 _SWITCHES = {"true": "on", "yes": "on", "false": "off", "no": "off"}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# Convection and time decide how much a solution is smeared. A dictionary would cut these keywords at their brackets.
+_SCHEME = re.compile(r"(div \( phi,\w+ \)|ddtSchemes) (?:\{ default |(?:bounded )?Gauss )(?:bounded )?(\w+)")
 _MOST_NUMBERED = 12
 _TABLE = re.compile(r"force(s?)(_[-+.\de]+)?\.dat")
 _OTHER_AXES = {"coordinateSystem", "coordinateRotation", "rotation", "e1", "e3"}
@@ -39,8 +41,8 @@ def files_with_constants(case: Path, region: str) -> list[Path]:
     with_forces = [
         file for file in settings if file.name == "controlDict" or re.search(b"rhoInf|CofR", read_bytes(file, 2**16))
     ]
-    solution = on_disk(case / "system" / region / "fvSolution")
-    return [file for file in dict.fromkeys((*properties, *with_forces, solution)) if file.exists()]
+    numerics = [on_disk(case / "system" / region / name) for name in ("fvSolution", "fvSchemes")]
+    return [file for file in dict.fromkeys((*properties, *with_forces, *numerics)) if file.exists()]
 
 
 class CaseSettings:
@@ -51,7 +53,7 @@ class CaseSettings:
         self._forces: dict[str, Dictionary] = {}  # the function objects for forces and their coefficients
         self._properties: list[Dictionary] = []
         self._physics: dict[str, Dictionary] = {}
-        self._solution = Dictionary()
+        self._solution, self._schemes = Dictionary(), ""
         for file in files_with_constants(case, region):
             with suppress(DataError):  # a file that is no dictionary states nothing
                 tokens = tokens_of(_FROM_THE_INSTALLATION.sub(b"", read_bytes(file)), file)
@@ -63,6 +65,8 @@ class CaseSettings:
                     self._physics[name] = dictionary
                 elif name == "fvSolution":
                     self._solution = dictionary
+                elif name == "fvSchemes":
+                    self._schemes = " ".join(token for token in tokens if isinstance(token, str))
                 else:
                     self._find_forces(file.name, dictionary)
 
@@ -85,7 +89,9 @@ class CaseSettings:
             for path, value in _settings_in(dictionary):
                 if not (file in _PROPERTY_FILES and _NAMED_CONSTANTS.get(path) in stated):
                     stated[f"{file}: {path}"] = value
-        return stated
+        return stated | {
+            f"the scheme of {term.replace(' ', '')}{KIND}{kind}": 1.0 for term, kind in _SCHEME.findall(self._schemes)
+        }
 
     def selected(self, *keywords: str) -> list[str]:
         """Return the names that the models and sources give under ``keywords`` such as ``cellZone``."""

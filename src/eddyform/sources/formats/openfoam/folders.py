@@ -147,6 +147,35 @@ def is_steady(case: Path, region: str) -> bool | None:
     return True if re.search(r"[sS]imple(Dy[mM])?Foam$|^potentialFoam$", solver) else None
 
 
+def refuse_several_runs(case: Path, results: Sequence[Path]) -> None:
+    """Refuse a steady case that was solved again from the start, and then ended before its old ``results`` do.
+
+    Only the end of a run is written between two intervals. The dates alone would not tell, since copying shuffles them.
+    """
+    control = _settings(case / "system/controlDict", case)
+    interval = control.word("writeInterval")
+    if control.word("startFrom") == "latestTime" or not interval.isdigit() or not int(interval):
+        return
+    ends = [
+        folder
+        for folder in results[:-1]
+        if (time := _time_of(folder)) % int(interval) and f"{time:g}" != control.word("startTime")
+    ]
+    for folder in ends:
+        if _written_at(folder) > _written_at(results[-1]):
+            problem = f"has the end of a run in {_time_of(folder):g}, and older results in {_time_of(results[-1]):g}"
+            raise DataError(f"{case} {problem}. Remove the time folders of the older run.")
+
+
+def _time_of(folder: Path) -> float:
+    return float(folder.name if _TIME.fullmatch(folder.name) else folder.parent.name)
+
+
+def _written_at(folder: Path) -> float:
+    """Return the date of the oldest file, since post-processing adds others."""
+    return min((file.stat().st_mtime for file in list_folder(folder)[0]), default=0.0)
+
+
 def _settings(file: Path, case: Path) -> Dictionary:
     return Expansion(file, case).dictionary if on_disk(file).exists() else Dictionary()
 

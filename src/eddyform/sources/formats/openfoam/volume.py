@@ -41,7 +41,6 @@ from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Snapshot
 from eddyform.sources.memory import LruCache, WarnOnce
-from eddyform.sources.source import ZONE
 
 _TYPES: dict[str, FieldType] = {"symmTensor": "symmetric_tensor", "tensor": "tensor"}
 _FLOW_FIELDS = ("U", "p", "p_rgh")
@@ -96,7 +95,7 @@ class Volume:
         by_piece = [piece.zone_corners(self._at_rest, zones, sets) for piece in self._pieces]
         for name in dict.fromkeys(name for corners in by_piece for name in corners):
             box = box_around([corners[name] for corners in by_piece if name in corners])
-            places |= zone_places(ZONE + name, box, self._box)
+            places |= zone_places(f"the cell zones: {name}", box, self._box)
         return places
 
     def periods(self) -> dict[int, float]:

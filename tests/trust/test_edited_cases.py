@@ -1,0 +1,94 @@
+"""A case that is copied with its results, and then edited, is not answered as if it were the old one."""
+
+import shutil
+
+import pytest
+
+from eddyform.batch.spec import DataSpec
+from eddyform.core.errors import DataError
+from eddyform.datasets.fitting.constants import doubts_of_constants
+from eddyform.sources.opening import open_source
+from tests.support.decks import block, solve, steps, write
+from tests.support.foam_cases import channel, run
+from tests.support.foam_cases import write as write_dictionary
+from tests.trust.test_meshes_and_parameters import write_panel
+
+pytestmark = pytest.mark.usefixtures("pv")
+
+
+def doubts(path, trained_on):
+    known, given = open_source(trained_on), open_source(path, targets_optional=True)
+    spec = DataSpec(fields=(), bounds=(), constants=known.constants(known.cases[0]))
+    return " ".join(doubts_of_constants(spec, given.constants(given.cases[0]), {}, {}))
+
+
+def solve_channel(case, speed=1.0, *, scheme="linear", residual=1e-3):
+    channel(case, speed)
+    control = "startFrom startTime; startTime 0; stopAt endTime; endTime 500; deltaT 1; writeInterval 500;"
+    write_dictionary(case / "system/controlDict", f"application simpleFoam; {control} writeControl timeStep;")
+    write_dictionary(
+        case / "system/fvSchemes",
+        "ddtSchemes {default steadyState;} gradSchemes {default Gauss linear;}\n"
+        f"divSchemes {{div(phi,U) bounded Gauss {scheme}; div((nuEff*dev2(T(grad(U))))) Gauss linear;}}\n"
+        "laplacianSchemes {default Gauss linear corrected;} interpolationSchemes {default linear;}\n"
+        "snGradSchemes {default corrected;}",
+    )
+    write_dictionary(
+        case / "system/fvSolution",
+        "solvers {p {solver PCG; preconditioner DIC;} U {solver smoothSolver; smoother GaussSeidel;}}\n"
+        f"SIMPLE {{residualControl {{p {residual}; U {residual};}}}}\n"
+        "relaxationFactors {fields {p 0.3;} equations {U 0.7;}}",
+    )
+    write_dictionary(case / "constant/transportProperties", "transportModel Newtonian; nu 0.1;")
+    write_dictionary(case / "constant/turbulenceProperties", "simulationType laminar;")
+    run(case, "simpleFoam")
+    return case
+
+
+def test_conditions_that_were_edited_after_a_steady_run(tmp_path):
+    usual = solve_channel(tmp_path / "usual")
+    copy = shutil.copytree(usual, tmp_path / "copy")
+    assert not doubts(copy, usual)
+    shutil.copy(solve_channel(tmp_path / "faster", 1.3) / "0/U", copy / "0/U")
+    assert "at the time 0, its files state U on left [0] = 1.3" in doubts(copy, usual)
+    (copy / "0").rename(copy / "0.orig")
+    assert "at the time 0, its files state U on left [0] = 1.3" in doubts(copy, usual)
+
+
+def test_another_scheme_of_convection(tmp_path):
+    usual, smeared = solve_channel(tmp_path / "usual"), solve_channel(tmp_path / "smeared", scheme="upwind")
+    assert "div(phi,U) is of the kind upwind" in doubts(smeared, usual)
+
+
+def test_a_second_run_that_ends_before_the_first_is_not_passed_over(tmp_path):
+    case = solve_channel(tmp_path / "case", residual=1e-2)
+    assert open_source(solve_channel(case, 1.1, residual=1e-4)).num_frames("case") == 1
+    with pytest.raises(DataError, match="Remove the time folders of the older run"):
+        open_source(solve_channel(case, 1.2, residual=1e-3))
+
+
+def test_a_deck_with_other_nodes_than_its_results(tmp_path):
+    def deck(folder, height):
+        return write(tmp_path / folder, block((1, 1, height), (2, 2, 4)) + steps("*DLOAD\nROOF,P2,5"))
+
+    usual = solve(deck("usual", 4))
+    assert not doubts(usual, usual)
+    solve(deck("copy", 4))
+    assert "other nodes than its results" in doubts(deck("copy", 4.01).with_suffix(".frd"), usual)
+
+
+@pytest.mark.parametrize("output", ["2D", "3D"])
+def test_a_shell_with_other_nodes_than_its_results(tmp_path, output):
+    usual = solve(write_panel(tmp_path / "usual", output=output))
+    assert not doubts(usual, usual)
+    solve(write_panel(tmp_path / "copy", output=output))
+    edited = write_panel(tmp_path / "copy", 0.02, output=output)
+    assert "other nodes than its results" in doubts(edited.with_suffix(".frd"), usual)
+
+
+def test_an_unsolved_deck_beside_results_is_named(tmp_path, caplog):
+    solved = solve(write_panel(tmp_path / "case"))
+    shutil.copy(solved.with_suffix(".inp"), solved.with_name("thicker.inp"))
+    (solved.parent / "material.inp").write_text("*MATERIAL,NAME=M\n")
+    open_source(solved.parent, targets_optional=True)
+    assert "skipping thicker.inp (" in caplog.text
