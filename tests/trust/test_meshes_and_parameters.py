@@ -115,6 +115,13 @@ def test_an_unsolved_strip(lab, strips, change, stated, doubt):
 
 
 @group
+def test_the_deck_is_compared_with_its_mesh_and_not_with_what_is_set(lab, strips):
+    write_strip("new", 1.2, 150)
+    output = command(lab, "predict", strips / "outputs/strips/x", "new", "--set", "h=0.7")
+    assert "its shape is like one with 1.2" in output and "section 1" not in output
+
+
+@group
 def test_a_unit_that_training_did_not_state_is_refused(lab, strips):
     run, refusal = strips / "outputs/strips/x", "T is in degF, but the training cases stated no unit"
     write_strip("new/case", 1.2, 150)

@@ -116,7 +116,7 @@ def unfamiliar_mesh(spec: DataSpec, start: Start, *, is_calibrated: bool) -> Ite
         yield "its mesh is not the one that all training cases had. For other meshes, train on several"
     if is_calibrated and spec.only_depth and (depth := depth_for_totals(start.shape.mesh(MAIN))) != spec.only_depth:
         yield f"its depth is {depth:g}, and the intervals and the Gaussian process are for {spec.only_depth:g}"
-    if spec.sharp_peaks and not start.is_bare:
+    if spec.sharp_peaks and any(spec.point_counts) and not start.is_bare:  # A resumed run may lack the counts.
         for difference in islice(_other_resolution(spec, start.positions()), 1):
             peaks = ", ".join(spec.sharp_peaks)
             yield f"{peaks} is too sharp for the training meshes, and so depends on the mesh: {difference}"

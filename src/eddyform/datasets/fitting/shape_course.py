@@ -11,7 +11,7 @@ from eddyform.batch.spec import with_tuples
 from eddyform.fields.moments import Doubles
 
 _FEWEST_SHAPES, _SHAPES_PER_TERM, _HIGHEST_DEGREE = 8, 1.5, 5
-_ERRORS_TOLERATED = 3  # times the largest on a shape that is left out
+_ERRORS_TOLERATED = 5  # times the largest on a shape that is left out. A polynomial misses a corner by more
 _ROUNDING = 2e-5  # of the largest moment: files in text keep six digits
 _NEGLIGIBLE = 3e-3  # of a moment's range, which allows for parameters with three digits
 

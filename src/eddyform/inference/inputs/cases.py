@@ -26,9 +26,8 @@ from eddyform.datasets.fitting.constants import doubts_of_constants, known_const
 from eddyform.fields.particles import TYPES
 from eddyform.geometry.surfaces.signed_distance import Surface
 from eddyform.inference.inputs.arrays import check_names, particle_start, schedules_from
-from eddyform.inference.inputs.parameters import shape_parameters
 from eddyform.inference.inputs.reading import BareSurfaces, fitting_layout, open_inputs, open_surfaces
-from eddyform.inference.inputs.shape_parameters import values_of_its_shape
+from eddyform.inference.inputs.shape_parameters import unstated_values, values_of_its_shape
 from eddyform.inference.inputs.starts import needed_channels, read_start
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.lagrangebench import LagrangeBench
@@ -85,13 +84,10 @@ class InputCases:
         stated = parameters_in_deck(spec, constants) | stated
         parameters = self._checked_parameters(case, stated)
         start = read_start(spec, shape_of(spec, source, case), frames, steps)
-        shown = values_of_its_shape(spec, start, set(self.predictor.legible) - {*stated, *self.parameters})
 
-        # The files were made for their own parameters. One of the shape that they do not state is known from the mesh.
-        of_shape = {name: self.parameters[name] for name in shape_parameters(spec) if name in self.parameters}
-        own = of_shape | shown | stated
-        unsure = {name: spec.shape_law.tolerances[name] for name in shown if spec.shape_law}
-        doubts = doubts_of_constants(spec, constants, own, unsure)
+        # The files were made for their own parameters. Those of the shape that they do not state show in the mesh.
+        read_off, unsure = unstated_values(spec, start, stated) if constants else ({}, {})
+        doubts = doubts_of_constants(spec, constants, read_off | stated, unsure)
         doubts += self._doubts_of_later_values(start, stated, steps)
         times = source.times(case) if spec.history else None
         stored_step = times[-1] - times[-2] if times and len(times) > 1 else None
@@ -109,7 +105,7 @@ class InputCases:
             doubts=doubts,
         )
         start = start.with_schedules({**parameters, **self._changing_parameters(start, steps, doubts)})
-        return start.under(shown)
+        return start.under(values_of_its_shape(spec, start, set(self.predictor.legible) - {*stated, *self.parameters}))
 
     def warn_of_flags(self) -> None:
         """Tell of a ``--layout`` that seems to be missing, and of a ``--set`` that changes nothing."""

@@ -23,6 +23,15 @@ def values_of_its_shape(spec: DataSpec, start: Start, names: Collection[str]) ->
     return values
 
 
+def unstated_values(spec: DataSpec, start: Start, stated: Collection[str]) -> tuple[dict[str, float], dict[str, float]]:
+    """Return what the mesh shows of the shape's parameters that are not ``stated``, and how far each may be off."""
+    law = spec.shape_law
+    if law is None or spec.walls is None or law.weights.keys() <= set(stated):
+        return {}, {}
+    values = {name: value for name, value in best_fit(spec, start, {})[0].items() if name not in stated}
+    return values, {name: law.tolerances[name] for name in values}
+
+
 def contradicted(spec: DataSpec, start: Start, names: Collection[str]) -> dict[str, float]:
     """Return the value that the mesh shows for each of the parameters ``names`` that it contradicts."""
     found = contradictions(spec, start, names)
