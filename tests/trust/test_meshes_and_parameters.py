@@ -1,6 +1,7 @@
 """A mesh that is not quite the one which its parameters stand for gets no confident answer."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -58,11 +59,14 @@ def test_another_mesh_of_a_curve_is_the_same_shape(around):
     assert law.course.misfit(*walls, {"radius": 4}) < 1 < law.course.misfit(*walls, {"radius": 4.2})
 
 
-def write_strip(folder, brass, temperature, *, steel=1.0, cells=24):
+def write_strip(folder, brass, temperature, *, steel=1.0, cells=24, length=12):
     """Write the deck of two layers that are clamped at one end and heated from 20 degrees."""
     heights = np.r_[np.linspace(0, steel, cells // 8 + 1), np.linspace(steel, steel + brass, cells // 8 + 1)[1:]]
     numbers = 1 + np.arange((cells + 1) * len(heights)).reshape(cells + 1, -1)
-    lines = ["*NODE,NSET=ALL", *(f"{n},{12 * i / cells},{heights[j]:.8f},0" for (i, j), n in np.ndenumerate(numbers))]
+    lines = [
+        "*NODE,NSET=ALL",
+        *(f"{n},{length * i / cells:.8f},{heights[j]:.8f},0" for (i, j), n in np.ndenumerate(numbers)),
+    ]
     for name, layer, expansion in (("STEEL", 0, 12e-6), ("BRASS", cells // 8, 19e-6)):
         lines.append(f"*ELEMENT,TYPE=CPS4,ELSET={name}")
         for i, j in np.ndindex(cells, cells // 8):
@@ -80,10 +84,11 @@ def strips(tmp_path_factory):
     folder = tmp_path_factory.mktemp("strips")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        designs = np.random.default_rng(0).uniform([0.5, 60], [2, 220], (24, 2)).round(2).tolist()
+        designs = np.random.default_rng(0).uniform([0.5, 60], [2, 220], (30, 2)).round(2).tolist()
         for number, (brass, temperature) in enumerate(designs):
-            solve(write_strip(f"strips/strip_{number}", brass, temperature))
-            Path(f"strips/strip_{number}/parameters.json").write_text(json.dumps({"h": brass, "T": temperature}))
+            case = Path("strips" if number < 24 else "more", f"strip_{number}")
+            solve(write_strip(case, brass, temperature))
+            (case / "parameters.json").write_text(json.dumps({"h": brass, "T": temperature}))
         assert eddyform.main(["init", "strips"]) == 0
         eddyform.train("strips.yaml", SMALL, flags=["--stage_id", "x", "--accelerator", "cpu"])
     return folder
@@ -122,6 +127,17 @@ def test_the_deck_is_compared_with_its_mesh_and_not_with_what_is_set(lab, strips
 
 
 @group
+def test_a_sweep_of_the_shape_is_doubtful_on_a_mesh_of_another_family(lab, strips):
+    run = shutil.copytree(strips / "outputs/strips/x", "outputs/strips/x")
+    eddyform.calibrate(run, data=strips / "more", level=0.5)
+    for name, length, is_doubtful in (("usual", 12, False), ("longer", 12.1, True)):
+        write_strip(name, 1.2, 150, length=length)
+        output = command(lab, "predict", run, name, "--set", "h=0.8,1.5", "--out", f"{name}_out")
+        assert "the Gaussian process answers" in output
+        assert column("doubtful", f"{name}_out/quantities.csv").tolist() == [is_doubtful] * 2
+
+
+@group
 def test_a_unit_that_training_did_not_state_is_refused(lab, strips):
     run, refusal = strips / "outputs/strips/x", "T is in degF, but the training cases stated no unit"
     write_strip("new/case", 1.2, 150)
@@ -131,9 +147,9 @@ def test_a_unit_that_training_did_not_state_is_refused(lab, strips):
     assert refusal in command(lab, "predict", run, "new", status=1)
 
 
-def write_annulus(folder, radius, heat, stated=None):
+def write_annulus(folder, radius, heat, stated=None, outer=4.0):
     """The temperature in the cells between a heated circle and a cold one of the radius 4."""
-    mesh = ring(radius, 24, 4)
+    mesh = ring(radius, 24, 4, outer)
     mesh.cell_data["u"] = heat * np.log(4 / np.linalg.norm(mesh.cell_centers().points, axis=1))
     Path(folder).mkdir(parents=True)
     mesh.save(f"{folder}/volume.vtu")
@@ -157,7 +173,19 @@ def test_modes_on_cells_that_move(lab):
     assert column("total", "radii/quantities.csv") == pytest.approx([true, wider], rel=0.01)
     assert not column("doubtful", "heats/quantities.csv").any()
     write_annulus("stale", 1.015, 2.0, stated=1.0)
-    assert "not quite where its parameters put them" in command(lab, "predict", run, "stale")
+    assert "not quite where its parameters put them" in command(lab, "predict", run, "stale", "--out", "stale_out")
+
+    write_annulus("larger", 1.0, 2.0, outer=4.2)
+    for flags in ("predict --set heat=2,2.5", "predict --set radius=1,1.3", "optimize --minimize total"):
+        name, *rest = flags.split()
+        assert "knows only the mesh of its training cases" in command(lab, name, run, "larger", *rest, status=1)
+    Path("larger/parameters.json").write_text(json.dumps({"heat": 2}))
+    assert "knows only the mesh" in command(lab, "predict", run, "larger", "--set", "radius=1,1.3", status=1)
+
+    for name, x, is_in_the_hole in (("wall", 1.0, False), ("middle", 2.5, False), ("hole", 0.7, True)):
+        Path("probes.csv").write_text(f"x,y\n{x},0.01\n0,3\n")
+        output = command(lab, "predict", run, "sound", "--queries", "probes.csv", "--format", "npz", "--out", name)
+        assert ("lie in no cell" in output) == is_in_the_hole
 
 
 def write_panel(folder, pressure=0.01, *, is_held=lambda x, y: x in (0, 1) or y in (0, 1), cells=4, output="3D"):

@@ -157,8 +157,10 @@ class Search:
         for case in inputs.names:
             start = inputs.start(case)
             sweep = CaseSweep(predictor, start, question, may_move=True)
-            is_reshaped = sweep.lacks_the_mesh_of([lowest, {name: high for name, (_, high) in self._bounds.items()}])
-            yield case, ProcessSweep(predictor, {}, start) if is_reshaped else sweep
+            if sweep.lacks_the_mesh_of([lowest, {name: high for name, (_, high) in self._bounds.items()}]):
+                yield case, ProcessSweep(predictor, start.parameters, case, sweep.doubts_of_its_mesh())
+            else:
+                yield case, sweep
 
     @cached_property
     def _goals(self) -> tuple[Goal, list[Goal]]:

@@ -78,7 +78,7 @@ class Sweep:
         on_its_mesh = CaseSweep(inputs.predictor, start.under(changes[0]), question, may_move=True)
         sweep: CaseSweep | ProcessSweep = on_its_mesh
         if write is None and on_its_mesh.lacks_the_mesh_of(changes):
-            sweep = ProcessSweep(inputs.predictor, {}, start)
+            sweep = ProcessSweep(inputs.predictor, start.parameters, case, on_its_mesh.doubts_of_its_mesh())
         by_design = sweep.answers(changes)
         sweep.warn_of_lacking()
         for number, (design, answers) in enumerate(zip(designs, by_design, strict=True)):

@@ -20,22 +20,23 @@ from eddyform.cases.frames import DOUBTFUL, NOVELTY, SPREAD, Parameters
 from eddyform.cases.start import Start
 from eddyform.inference.estimates import CaseQuantities, Estimator
 from eddyform.inference.inputs.parameters import (
+    as_meshed,
+    can_be_moved,
     changes,
     check_designs,
     free_shape_parameters,
     keeps_its_mesh,
     moved,
-    placed_points,
     shape_parameters,
 )
-from eddyform.inference.inputs.shape_parameters import contradicted
+from eddyform.inference.inputs.shape_parameters import contradicted, unstated_values
 from eddyform.inference.members import Members
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
 from eddyform.models.slice_model import SliceModel
 from eddyform.trust.intervals import Estimate, Intervals
-from eddyform.trust.novelty import TRUSTED_NOVELTY, Description, describe_parameters, joined
+from eddyform.trust.novelty import OUTLINE, TRUSTED_NOVELTY, WALLS, Description, describe_parameters, joined
 from eddyform.trust.ranges import (
     unfamiliar,
     unfamiliar_mesh,
@@ -62,8 +63,8 @@ class CaseSweep:
     def __init__(self, predictor: Predictor, start: Start, question: Question, *, may_move: bool = False) -> None:
         predictor.check(question.steps, question.queries, question.stepper)
         self._predictor, self._start, self._question = predictor, start, question
-        self._start_check, model = StartCheck(predictor.spec, start), predictor.model
-        self._moves = may_move and isinstance(model, PodModel) and model.moves(placed_points(predictor.spec, start))
+        self._start_check = StartCheck(predictor.spec, start)
+        self._moves = may_move and can_be_moved(predictor, start)
 
     @property
     def quantities(self) -> CaseQuantities:
@@ -88,10 +89,22 @@ class CaseSweep:
         complete = [{**self._start.parameters, **design} for design in designs]
         if not any(changes(self._start, free_shape_parameters(self._predictor), complete)):
             return False
-        if not self._moves:
-            return True
+        if not self._moves:  # A mesh that ``pod_model`` cannot move is none of its shapes, and ``check`` refuses it.
+            return not isinstance(self._predictor.model, PodModel)
         shape = moved(self._predictor, self._start, designs[0]).shape  # whose cells may have lost their areas
         return bool(CaseQuantities(self._predictor.spec, shape, is_bare=False).lacking)
+
+    def doubts_of_its_mesh(self) -> list[str]:
+        """Return what speaks against the case with its own shape, and so against other shapes of its kind."""
+        predictor, spec, start = self._predictor, self._predictor.spec, self._start
+        read_off, _ = unstated_values(spec, start, start.stated_parameters)
+        own = CaseSweep(predictor, as_meshed(spec, start.under(read_off)), self._question, may_move=True)
+        doubts = list(own._doubts)
+        if predictor.known is not None:
+            shape = {aspect: rows for aspect, rows in own._description.items() if aspect in (WALLS, OUTLINE)}
+            if shape and float(predictor.known.novelty(shape)) > TRUSTED_NOVELTY:
+                doubts.append("its shape is unlike those of the training cases")
+        return doubts
 
     def check(self, designs: Sequence[Parameters]) -> None:
         """Raise if one of the ``designs`` would get a wrong answer."""

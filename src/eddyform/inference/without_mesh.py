@@ -4,10 +4,8 @@ import logging
 from collections.abc import Collection, Iterator, Sequence
 
 from eddyform.cases.frames import DOUBTFUL, NOVELTY, Parameters, parameter_columns
-from eddyform.cases.start import Start
 from eddyform.core.errors import UserError, listed
 from eddyform.inference.inputs.parameters import check_values
-from eddyform.inference.inputs.shape_parameters import contradicted
 from eddyform.inference.predictor import Predictor
 from eddyform.quantities.best_answers import TOO_SMALL
 from eddyform.trust.intervals import Estimate
@@ -27,22 +25,20 @@ class ProcessSweep:
         lacking: Why each of the other quantities is not answered, by its name.
     """
 
-    def __init__(self, predictor: Predictor, parameters: Parameters, start: Start | None = None) -> None:
-        """``start`` is a case of which the designs are variants. What speaks against it speaks against them."""
+    def __init__(
+        self, predictor: Predictor, parameters: Parameters, name: str = "the design", doubts: Sequence[str] = ()
+    ) -> None:
+        """The designs may be variants of the case ``name``. The ``doubts`` about that speak against them too."""
         assert predictor.answers is not None
         self._predictor, self._answers = predictor, predictor.answers
-        constant = {name: low for name, (low, high) in predictor.spec.ranges.items() if low == high}
-        constant = {name: value for name, value in constant.items() if name in predictor.parameters}
-        self._name, self._parameters, self._doubts = "the design", {**constant, **parameters}, []
-        if start is not None:
-            self._name, self._parameters = start.name, {**start.parameters, **parameters}
-            wrong = contradicted(predictor.spec, start.under(start.stated_parameters), start.stated_parameters)
-            self._doubts = [*start.doubts, *(f"its mesh contradicts its {name}" for name in wrong)]
+        constant = {key: low for key, (low, high) in predictor.spec.ranges.items() if low == high}
+        constant = {key: value for key, value in constant.items() if key in predictor.parameters}
+        self._name, self._parameters, self._doubts = name, {**constant, **parameters}, doubts
         declared = predictor.quantities
         answered = {declared.columns[column] for column in self._answers.able}
-        for name in declared.formulas:
-            if all(declared.columns[column] in answered for column in declared.columns_read_by(name)):
-                answered.add(name)
+        for formula in declared.formulas:
+            if all(declared.columns[column] in answered for column in declared.columns_read_by(formula)):
+                answered.add(formula)
         self.lacking = {name: _NOT_DESCRIBED for name in predictor.spec.quantities if name not in answered}
 
     def answers(self, designs: Sequence[Parameters], *, warns: bool = True) -> Iterator[list[Estimate]]:

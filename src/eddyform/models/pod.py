@@ -164,8 +164,15 @@ class _RegionModes(nn.Module):
 
     def has_points(self, pos: Tensor) -> bool:
         """Return whether ``pos`` [N, D] are the region's points in their order, for any parameters."""
-        mean = self.places.mean.cpu()
-        return pos.numel() == len(mean) and bool(_rms(pos.flatten() - mean) <= _FARTHEST * self.places.spread.cpu())
+        mean, modes = self.places.mean.cpu(), self.places.modes.cpu().double()
+        if pos.numel() != len(mean) or _rms(offsets := pos.flatten() - mean) > _FARTHEST * self.places.spread.cpu():
+            return False
+        return bool(_rms(offsets - modes.T @ (modes @ offsets)) <= self._least_shift)
+
+    @property
+    def _least_shift(self) -> float:
+        """How far the points must be from their places to be those of another shape."""
+        return self.rounding + float(5 * self.places.error + _LEAST_SHIFT * self.places.spread)
 
     def places_at(self, parameters: Tensor) -> Tensor:
         """[P] -> [N, D]"""
@@ -203,8 +210,7 @@ class _RegionModes(nn.Module):
         places = self.places_at(parameters.to(self.places.mean.device)).cpu()
         if not self.moves or places.shape != pos.shape or not self.are_in_order(places, pos):
             return False
-        allowed = self.rounding + float(5 * self.places.error + _LEAST_SHIFT * self.places.spread)
-        return bool(_rms(places - pos) > allowed)
+        return bool(_rms(places - pos) > self._least_shift)
 
     def are_in_order(self, places: Tensor, pos: Tensor) -> Tensor:
         """Return whether [] the points ``pos`` [N, D] are near their expected ``places`` [N, D], row by row."""

@@ -13,10 +13,11 @@ from eddyform.batch.wall_units import WallUnits
 from eddyform.cases.case import MAIN
 from eddyform.cases.frames import Frames, Parameters
 from eddyform.cases.start import Schedules, Start
-from eddyform.core.large import blocks, thinned_rows
+from eddyform.core.large import blocks, spaced_indices, thinned_rows
 from eddyform.datasets.fitting.common_mesh import depth_for_totals, has_another_mesh
 from eddyform.fields.normalizer import Normalizer
 from eddyform.geometry.search.point_tree import median_spacing
+from eddyform.geometry.surfaces.boundaries import are_in_no_cell
 from eddyform.geometry.surfaces.facets import Facets, directions_of
 from eddyform.geometry.surfaces.surface import Surface, is_surface
 from eddyform.geometry.surfaces.walls import Walls
@@ -27,6 +28,7 @@ _FIELD_MARGIN, _MARGIN = 0.5, 0.1
 # As shares of the domain's extent: what another mesh cuts off a curve, and a cell of a training mesh that is no grid.
 _MESHING, _UNKNOWN_CELL = 0.01, 0.04
 _DEVIATIONS, _PINHOLE = 5, 1e-3
+_MOST_QUERIES = 2000
 _GAPS_BEYOND = 1.5  # of the mean distance between neighbouring values of a parameter
 _OTHER_SPACING = 1.2  # times that of the training meshes
 _SAME_LEVEL = 0.02  # of a field's range
@@ -96,6 +98,12 @@ def faint_responses(spec: DataSpec, frames: Frames, designs: Sequence[Parameters
 def unfamiliar_queries(spec: DataSpec, start: Start, queries: Tensor) -> Iterator[str]:
     """Check the points [Q, D] at which the model is asked."""
     yield from _outside_the_domain(spec, "the queries' coordinate", queries)
+    mesh = None if start.is_bare or (spec.walls and spec.walls.regions) else start.shape.mesh(MAIN)
+    if mesh is not None and mesh.dataset.GetMaxSpatialDimension() > 1:
+        tried = queries[spaced_indices(len(queries), _MOST_QUERIES)].double().numpy()
+        if (are_outside := are_in_no_cell(mesh, tried)).any():
+            yield f"{are_outside.mean():.2%} of the queries lie in no cell of its mesh, where there are no values"
+            return
     if spec.walls is None or spec.walls.is_surface:
         return
     walls = Walls(Facets.of(start.shape.walls), spec.walls.spacing)

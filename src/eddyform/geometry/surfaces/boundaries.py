@@ -13,6 +13,8 @@ from eddyform.geometry.surfaces.surface import Surface, sums_by, surface_of
 _CANDIDATES = 8
 _SAME_POINT = 1e-7  # of the largest coordinate
 
+_BULGE = 0.15
+
 
 @dataclass(frozen=True, kw_only=True)
 class Boundary:
@@ -36,6 +38,23 @@ def is_off(mesh: Mesh | None, position: Sequence[float]) -> bool:
     cell, closest = mesh.dataset.find_closest_cell(place, return_closest_point=True)
     width = np.ptp(mesh.dataset.get_cell(int(cell)).points[:, mesh.axes], axis=0).max()
     return bool(np.linalg.norm((closest - place)[list(mesh.axes)]) > width)
+
+
+def are_in_no_cell(mesh: Mesh, positions: Doubles) -> np.ndarray:
+    """Mark the ``positions`` [Q, D] that lie in a hole or beside the mesh.
+
+    A curve may bulge beyond its cell by a share of that cell's width. Beyond the mesh's box a whole cell is allowed,
+    since a grid may have its points at the centres.
+    """
+    places, axes = np.tile(mesh.dataset.center, (len(positions), 1)), list(mesh.axes)
+    places[:, axes] = positions
+    within = places.clip(*np.reshape(mesh.dataset.bounds, (3, 2)).T)
+    cells, closest = mesh.dataset.find_closest_cell(within, return_closest_point=True)
+    widths = np.array(
+        [np.ptp(mesh.dataset.get_cell(int(cell)).points[:, axes], axis=0).max() for cell in np.ravel(cells)]
+    )
+    gaps, beyond = (np.linalg.norm((ends - within)[:, axes], axis=1) for ends in (closest, places))
+    return np.asarray((gaps > _BULGE * widths) | (beyond > widths))
 
 
 def sizes_at_values(mesh: Mesh) -> Doubles:

@@ -32,6 +32,14 @@ def check_designs(predictor: Predictor, start: Start, designs: Sequence[Paramete
     """Refuse the ``designs``, which have all parameters, if one is wrong. ``moves`` says that the mesh follows them."""
     spec, model = predictor.spec, predictor.model
     check_values(predictor, designs, start.name)
+    if isinstance(model, PodModel) and not moves:
+        for design in designs if model.has_moving_points else designs[:1]:
+            if not has_the_mesh_of_its_modes(predictor, as_meshed(spec, start.under(design))):
+                raise DataError(
+                    f"{start.name}: pod_model knows only the mesh of its training cases, and with these parameters "
+                    "this is another. For other points of the same shape, give that mesh and ask for them as queries. "
+                    "For other shapes, train a slice_model."
+                )
     if not moves:
         remedy = "Give a case that is meshed with that value"
         can_sweep = isinstance(model, PodModel) or free_shape_parameters(predictor)
@@ -42,15 +50,6 @@ def check_designs(predictor: Predictor, start: Start, designs: Sequence[Paramete
         _check_unchanged(start, shape_parameters(spec), designs, why)
     why = "the model is not conditioned on it. Leave it out, or train a model that is."
     _check_unchanged(start, predictor.unread, designs, why)
-    if isinstance(model, PodModel) and not moves:
-        given = {name: pos.to(predictor.device) for name, pos in placed_points(spec, start).items()}
-        for design in designs if model.has_moving_points else designs[:1]:
-            if not model.was_fitted_on(given, spec.conditions(design)):
-                raise DataError(
-                    f"{start.name}: pod_model knows only the mesh of its training cases, and with these parameters "
-                    "this is another. For other points of the same shape, give that mesh and ask for them as queries. "
-                    "For other shapes, train a slice_model."
-                )
 
 
 def check_values(predictor: Predictor, designs: Sequence[Parameters], case: str) -> None:
@@ -132,14 +131,35 @@ def _check_unchanged(start: Start, names: Collection[str], designs: Sequence[Par
         raise UserError(f"{start.name}: {change}, since {why}")
 
 
+def as_meshed(spec: DataSpec, start: Start) -> Start:
+    """Return ``start`` with the parameters of the shape that its files state, whatever has been set."""
+    stated = start.stated_parameters
+    of_shape = {name: stated[name] for name in shape_parameters(spec) if name in stated}
+    return start.under(of_shape)
+
+
+def has_the_mesh_of_its_modes(predictor: Predictor, start: Start) -> bool:
+    """Return whether the points of a ``start`` are those on which a ``pod_model`` answers under its parameters."""
+    assert isinstance(predictor.model, PodModel)
+    given = {name: pos.to(predictor.device) for name, pos in placed_points(predictor.spec, start).items()}
+    return predictor.model.was_fitted_on(given, predictor.spec.conditions(start.parameters))
+
+
+def can_be_moved(predictor: Predictor, start: Start) -> bool:
+    """Return whether the model moves points with the parameters, and this is one of the meshes that it makes."""
+    spec, model, stated = predictor.spec, predictor.model, start.stated_parameters
+    if not isinstance(model, PodModel) or not model.moves(placed_points(spec, start)):
+        return False
+    is_stated = set(shape_parameters(spec) or model.parameter_names) <= set(stated)
+    return not is_stated or has_the_mesh_of_its_modes(predictor, start.under(stated))
+
+
 def keeps_its_mesh(predictor: Predictor, start: Start) -> bool:
     """Return whether the parameters of a ``start`` describe the shape that its files were made for."""
-    spec, model, names = predictor.spec, predictor.model, shape_parameters(predictor.spec)
-    assert isinstance(model, PodModel)
+    names = shape_parameters(predictor.spec)
     if not names or not set(names) <= set(start.stated_parameters) or any(changes(start, names, [start.parameters])):
         return False
-    given = {name: pos.to(predictor.device) for name, pos in placed_points(spec, start).items()}
-    return model.was_fitted_on(given, spec.conditions(start.parameters))
+    return has_the_mesh_of_its_modes(predictor, start)
 
 
 def moved(predictor: Predictor, start: Start, design: Parameters) -> Start:
