@@ -8,6 +8,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.datasets.fitting.constants import doubts_of_constants
 from eddyform.sources.opening import open_source
+from tests.datasets.test_changed_settings import solve_rod
 from tests.support.decks import block, solve, steps, write
 from tests.support.foam_cases import channel, run
 from tests.support.foam_cases import write as write_dictionary
@@ -92,3 +93,16 @@ def test_an_unsolved_deck_beside_results_is_named(tmp_path, caplog):
     (solved.parent / "material.inp").write_text("*MATERIAL,NAME=M\n")
     open_source(solved.parent, targets_optional=True)
     assert "skipping thicker.inp (" in caplog.text
+
+
+def test_a_source_or_a_field_of_diffusivities_in_a_case_without_any_other_model(tmp_path):
+    plain, heated, layered = (tmp_path / name for name in ("plain", "heated", "layered"))
+    for case in (plain, heated, layered):
+        solve_rod(case, 2)
+    assert not doubts(heated, plain)
+    source = "selectionMode all; volumeMode specific; injectionRateSuSp {T (0.2 0);}"
+    write_dictionary(heated / "constant/fvOptions", f"heat {{type scalarSemiImplicitSource; {source}}}")
+    assert "injectionRateSuSp.T [0] = 0.2, where" in doubts(heated, plain)
+    assert "injectionRateSuSp.T [0] = 0, where" in doubts(plain, heated)
+    shutil.copy(layered / "0/T", layered / "0/DT")
+    assert "it has a field DT" in doubts(layered, plain)

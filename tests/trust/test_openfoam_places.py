@@ -114,7 +114,9 @@ def test_a_zone_in_another_place_or_of_another_size(tmp_path, selection):
     decompose(tmp_path / "finer")
     assert not doubts(spec, tmp_path / "finer")
     assert "filter begins along x" in doubts(spec, zone(tmp_path / "moved", (1.2, 1.6), selection=selection))
-    assert "filter has half the log" in doubts(spec, zone(tmp_path / "thin", (0.4, 0.7), selection=selection))
+    assert "filter has 1.25 times the log" in doubts(spec, zone(tmp_path / "thin", (0.4, 0.7), selection=selection))
+    slightly = zone(tmp_path / "slightly", (0.4, 0.76), cells=(200, 8, 1), selection=selection)
+    assert "filter has 1.25 times the log" in doubts(spec, slightly)
 
 
 def test_a_zone_that_nothing_uses_does_not_count(tmp_path):

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import isfunction
@@ -30,6 +30,7 @@ AS_SET_UP = "as it is set up, "
 MOVED = 0.1
 """What another mesh can change of a ``PLACE``."""
 
+_SETTINGS = "settings"
 _END_MOVED = 0.02
 _AN_END = re.compile(r"(?<!at its greatest) (begins|ends) along [xyz] ")
 
@@ -55,7 +56,13 @@ def list_of(constant: str) -> str | None:
         return constant.partition(KIND)[0]
     if not is_listed(constant) or constant.endswith(PLACE):
         return None
-    return constant.partition(": ")[0] if constant.startswith(IN_STEP) else "settings"
+    return constant.partition(": ")[0] if constant.startswith(IN_STEP) else _SETTINGS
+
+
+def lists_among(constants: Iterable[str]) -> set[str]:
+    """Return the lists that are complete beside some ``constants``. That of the settings counts even if it is empty."""
+    lists = {name for name in map(list_of, constants) if name}
+    return lists | {_SETTINGS} if lists else lists
 
 
 class MissingRegion(DataError):

@@ -11,7 +11,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import parameter_columns
 from eddyform.fields.formula import computed, parameters_in
 from eddyform.sources.deck_settings import DECK, NO_DECK, OTHER_NODES, comparable, has_a_sign
-from eddyform.sources.source import AS_SET_UP, ENTRY, KIND, PLACE, leeway_of, list_of
+from eddyform.sources.source import AS_SET_UP, ENTRY, KIND, PLACE, leeway_of, list_of, lists_among
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import ROUNDING_OF_A_SUM, completed, stated_values
 
@@ -112,7 +112,7 @@ def other_constants(
     """
     known = known_constants(spec)
     stated = completed(comparable(stated, known), known)
-    lists = set(map(list_of, known)) - {None}
+    lists = lists_among(known)
     added = [name for name in stated if name not in known and list_of(name.replace(ENTRY, KIND)) in lists]
     in_training = dict.fromkeys(sorted(added, key=lambda name: KIND not in name), 0.0) | spec.constants
     fixed = {name: low for name, (low, high) in spec.ranges.items() if low == high and name in parameters}

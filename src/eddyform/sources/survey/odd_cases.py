@@ -7,7 +7,7 @@ import numpy as np
 
 from eddyform.fields.moments import Doubles
 from eddyform.sources.deck_settings import comparable
-from eddyform.sources.source import ENTRY, MOVED, PLACE, Source, list_of
+from eddyform.sources.source import ENTRY, MOVED, PLACE, Source, list_of, lists_among
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, CaseSummary
 
 ROUNDING_OF_A_SUM = 2e-4  # a total of nodal loads may have fewer than six digits
@@ -25,7 +25,7 @@ _FEWEST_ITERATIONS = 30  # smaller numbers may count load steps
 
 def completed(stated: Mapping[str, float], names: Collection[str]) -> dict[str, float]:
     """Return ``stated`` with 0 for each of the ``names`` that its files would list if the case had that setting."""
-    lists = set(map(list_of, stated)) - {None}
+    lists = lists_among(stated)
     return {name: 0.0 for name in names if list_of(name) in lists} | dict(stated)
 
 

@@ -23,6 +23,7 @@ from eddyform.sources.formats.openfoam.folders import (
     time_names,
 )
 from eddyform.sources.formats.openfoam.piece import Piece
+from eddyform.sources.formats.openfoam.tokens import on_disk
 from eddyform.sources.formats.openfoam.volume import Volume
 from eddyform.sources.formats.openfoam.vtk_reader import INTERIOR
 from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
@@ -133,6 +134,8 @@ class FoamSeries(Series):
     def _constants_of(self, volume: Volume) -> dict[str, float]:
         stated = self._settings.constants(volume.pressure_unit())
         stated |= volume.ambient_pressures() | volume.boundary_settings() | volume.places(self._settings)
+        if on_disk(self._roots[0] / "0" / self._main / "DT").exists():  # It overrides that of transportProperties.
+            stated["the folder 0: it has a field DT"] = 1.0
         return stated | volume.pressure_reference(self._settings)
 
     def solver_forces(self) -> list[SolverForce]:

@@ -70,10 +70,10 @@ def patch_places(sheets: Mapping[str, Sheet], domain: np.ndarray) -> dict[str, f
 
 
 def zone_places(name: str, box: np.ndarray, domain: np.ndarray) -> dict[str, float]:
-    """Return the ``box`` of a zone within the ``domain``, and its size, which may be one cell in five off."""
+    """Return the ``box`` of a zone within the ``domain``, and its size, which another mesh may change by 8%."""
     figures = _ends(name, box, domain)
     for axis, extent in zip("xyz", np.ptp(_shares(box, domain), axis=0), strict=True):
-        figures[f"{name} has half the log of its extent along {axis}"] = np.log(extent) / 2
+        figures[f"{name} has 1.25 times the log of its extent along {axis}"] = 1.25 * np.log(extent)
     return _as_places(figures)
 
 
