@@ -157,6 +157,7 @@ def write_annulus(folder, radius, heat, stated=None, outer=4.0):
     return mesh.cell_data["u"] @ mesh.compute_cell_sizes()["Area"]
 
 
+@pytest.mark.slow
 def test_modes_on_cells_that_move(lab):
     for number, design in enumerate(np.random.default_rng(0).uniform([0.6, 1], [1.6, 3], (24, 2)).tolist()):
         write_annulus(f"rings/ring_{number}", *design)
