@@ -102,7 +102,8 @@ def test_an_epoch_is_one_pass_and_torchrun_gives_what_devices_gives(lab):
     trainer = {"kind": "cfd_simformer_trainer", "max_epochs": 2, "effective_batch_size": 4, "find_unused_params": True}
     line = {"kind": "tests.support.kinds.Line", "size": 20, "log": "reads"}
     arguments = [put("datasets", {"train": line}), mlp(dropout=0.2, norm=True, spare=True), put("trainer", trainer)]
-    spawned = lab.launch(*arguments)
+    spawned = lab.launch(*arguments, callbacks(cb("tests.support.kinds.LastThreads")))
+    assert "gloo" not in (lab.folder / "threads").read_text(), "such a thread aborts a good run now and then"
     reads = [tuple(map(int, line.split()[::2])) for line in (lab.folder / "reads").read_text().splitlines()]
     assert sorted(reads) == [(epoch, index) for epoch in range(2) for index in range(20)]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]

@@ -1,5 +1,6 @@
 """Kinds of a user's own, which the tests name as ``tests.support.kinds.<Class>``."""
 
+import atexit
 import os
 import signal
 import time
@@ -114,6 +115,21 @@ class Spy(Callback):
         after = {name: parameter.detach().clone() for name, parameter in ctx.model.named_parameters()}
         seen = {"before": self._before, "gradients": self._gradients, "after": after, "losses": dict(ctx.update.losses)}
         torch.save(seen, ctx.store.file("spy", f"{ctx.clock.update}_{ctx.world.rank}.th"))
+
+
+class LastThreads(Callback):
+    """Notes the names of the threads that are alive when Python exits."""
+
+    takes_interval = "no"
+
+    def on_start(self, ctx):
+        atexit.register(self._note)
+
+    @staticmethod
+    def _note():
+        time.sleep(0.2)  # The kernel lists a thread for a moment after it was joined.
+        for name in Path("/proc/self/task").glob("*/comm"):
+            note("threads", name.read_text())
 
 
 class Poison(Callback):

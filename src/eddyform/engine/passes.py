@@ -130,6 +130,10 @@ class Passes:
             if unused := [name for name, parameter in named if parameter.requires_grad and parameter.grad is None]:
                 raise TrainingError(f"the loss does not depend on '{unused[0]}'. Set trainer.find_unused_params: true.")
 
+    def close(self) -> None:
+        """Let go of DDP, which would keep the process group alive for as long as a callback keeps an update."""
+        self._ddp = None
+
     def run(
         self, batches: Sequence[Batch], clock: Clock, visit: Visit, reset: Callable[[], object], *, ddp: bool = False
     ) -> Tensor:

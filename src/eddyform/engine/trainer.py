@@ -91,6 +91,7 @@ class Trainer:
     def run(self, loader: LoaderSettings, resumed: Mapping[str, Any] | None, history: Iterable[Record]) -> Outcome:
         """Train. ``resumed`` is the trainer file that the clock was restored from, and ``history`` the log up to it."""
         with self._state.writer, ExitStack() as cleanup:
+            cleanup.callback(self._passes.close)
             for callback in self._callbacks:
                 cleanup.callback(callback.close)
             self._start(resumed)

@@ -1,12 +1,13 @@
 """Choosing a device, meeting the other ranks, and recording what the run ran on."""
 
+import gc
 import os
 import platform
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,8 @@ def _store(flags: TrainFlags, static: StaticConfig, placement: Placement) -> dis
 def _connect(world: World, store: dist.Store | None) -> None:
     # Flags and counts live on the host, where reducing them does not wait for the GPU.
     backend = "cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo"
+    # DDP imports this module, whose default arguments would then hold the group for good.
+    import_module("torch.distributed.nn")
     try:
         dist.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=_TIMEOUT)
         world.any([False])
@@ -113,6 +116,9 @@ def joined(flags: TrainFlags, static: StaticConfig, placement: Placement) -> Ite
     yield world
     if world.size > 1:  # not after an error, when the others may never get here
         world.any([False])
+        # A thread of gloo that frees a tensor while Python exits aborts the process. The threads end with the last
+        # reference to the group, and one is in DDP, which only the cycle collector frees.
+        gc.collect()
         dist.destroy_process_group()
 
 
