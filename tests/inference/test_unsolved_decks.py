@@ -11,6 +11,7 @@ import pytest
 from eddyform.core.errors import DataError
 from eddyform.datasets.fitting.constants import other_constants, parameters_in_deck
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from eddyform.sources.formats.meshes.deck_cards import Deck
 from eddyform.sources.opening import open_source
 from tests.datasets.test_changed_settings import SMALL, dataset, doubts_about, spec_of
 from tests.support.data_commands import command
@@ -104,7 +105,7 @@ def test_what_only_the_number_of_a_step_tells_a_model_is_checked_for_that_step(l
 
 def test_a_model_that_knows_the_settings_of_whole_jobs_is_still_checked_by_them(lab):
     deck = job("job", 1)
-    spec = replace(spec_of(solve(deck)), constants=deck_settings(deck), tied_constants={}, constant_ranges={})
+    spec = replace(spec_of(solve(deck)), constants=deck_settings(Deck(deck)), tied_constants={}, constant_ranges={})
     assert not other_constants(spec, open_source(deck).constants("job_step2"), {})
     other = open_source(job("other", 1, second="*DLOAD\nROOF,P2,1")).constants("job_step1")
     assert "step 2 *DLOAD P [1]" in " ".join(other_constants(spec, other, {}))
@@ -115,4 +116,4 @@ def test_a_couple_does_not_tell_the_sign_of_its_parameter(lab):
         solve(post(f"posts/post_{number}", 3, f"*CLOAD\n5,1,{twist}\n10,1,{-twist}", twist=twist))
     spec, deck = spec_of("posts"), post("new", 3, "*CLOAD\n5,1,-1\n10,1,1", twist=-1)
     assert spec.tied_constants and not doubts_about(deck, spec)
-    assert not parameters_in_deck(spec, deck_settings(deck))
+    assert not parameters_in_deck(spec, deck_settings(Deck(deck)))

@@ -16,6 +16,7 @@ from eddyform.datasets.fitting.shape_parameters import fit_shape_law
 from eddyform.geometry.surfaces.facets import Facets
 from eddyform.geometry.surfaces.surface import Surface, surface_of
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from eddyform.sources.formats.meshes.deck_cards import Deck
 from tests.support.decks import solve, write
 from tests.support.shapes import circle, mesh_of, ring
 from tests.support.surrogates import column, command
@@ -219,8 +220,8 @@ def write_panel(folder, pressure=0.01, *, is_held=lambda x, y: x in (0, 1) or y 
     ids=["finer", "free edge", "gap", "rib", "wide clamp"],
 )
 def test_a_support_that_holds_more_or_less_within_its_box(tmp_path, is_held, is_another):
-    spec = DataSpec(fields=(), bounds=(), constants=deck_settings(write_panel(tmp_path)))
-    doubts = other_constants(spec, deck_settings(write_panel(tmp_path, is_held=is_held, cells=10)), {})
+    spec = DataSpec(fields=(), bounds=(), constants=deck_settings(Deck(write_panel(tmp_path))))
+    doubts = other_constants(spec, deck_settings(Deck(write_panel(tmp_path, is_held=is_held, cells=10))), {})
     assert any("holds" in doubt for doubt in doubts) == bool(doubts) == is_another
 
 

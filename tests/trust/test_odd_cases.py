@@ -8,6 +8,7 @@ import pytest
 from eddyform.batch.spec import DataSpec
 from eddyform.datasets.fitting.constants import other_constants
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from eddyform.sources.formats.meshes.deck_cards import Deck
 from eddyform.sources.formats.openfoam.conditions import stated_on
 from eddyform.sources.formats.openfoam.dictionary import Dictionary
 from eddyform.sources.formats.openfoam.field_file import read_field
@@ -62,7 +63,7 @@ def test_the_element_family_and_an_eccentric_load_are_settings(tmp_path):
     def stated(element="CPS4", loads=(5, 5)):
         mesh = f"*NODE\n1,0,0\n2,3,0\n3,3,1\n4,0,1\n*ELEMENT,TYPE={element}\n1,1,2,3,4\n"
         (tmp_path / "job.inp").write_text(mesh + "*STEP\n*CLOAD\n2,1,{}\n3,1,{}\n".format(*loads))
-        return deck_settings(tmp_path / "job.inp")
+        return deck_settings(Deck(tmp_path / "job.inp"))
 
     assert all(differs(stated(), new) for new in (stated("CPE4"), stated("CAX4"), stated(loads=(4.5, 5.5))))
     assert differs(stated(), stated("CPS4R")) and not differs(stated(), stated(loads=(5.01, 4.99)))

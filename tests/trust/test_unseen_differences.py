@@ -11,6 +11,7 @@ import eddyform
 from eddyform.batch.spec import DataSpec
 from eddyform.datasets.fitting.constants import other_constants
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from eddyform.sources.formats.meshes.deck_cards import Deck
 from eddyform.sources.opening import open_source
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE
 from eddyform.sources.survey.cases import survey
@@ -81,7 +82,7 @@ def write_tube(folder, load="*DLOAD\nINNER,P6,30", *, radius=21.0, around=12, mo
         f"*STEP\n*STATIC\n{load}\n*TEMPERATURE\nALL,20\n{hot},80\n*END STEP",
     ]
     (folder / "job.inp").write_text("\n".join(lines))
-    return deck_settings(folder / "job.inp")
+    return deck_settings(Deck(folder / "job.inp"))
 
 
 SECTIONS = "*SOLID SECTION,ELSET={},MATERIAL=STEEL\n*SOLID SECTION,ELSET={},MATERIAL=BRASS"
@@ -119,7 +120,7 @@ def write_heated_bar(folder, *, cells=100, heated=(0.4, 0.44)):
     lines.append("*STEP\n*HEAT TRANSFER,STEADY STATE\n*DFLUX")
     lines += [f"{i + 1},S2,500" for i in range(cells) if heated[0] < (i + 0.5) / cells < heated[1]]
     (folder / "job.inp").write_text("\n".join([*lines, "*END STEP"]))
-    return deck_settings(folder / "job.inp")
+    return deck_settings(Deck(folder / "job.inp"))
 
 
 @pytest.mark.parametrize(

@@ -193,6 +193,11 @@ class DataSpec:
         return len(self.bounds)
 
     @property
+    def records_parameter_units(self) -> bool:
+        """Whether a parameter without a unit had none in training. The oldest models kept neither units nor a count."""
+        return self.num_cases > 0
+
+    @property
     def extent(self) -> float:
         """The longest side of the domain."""
         return max(high - low for low, high in self.bounds)

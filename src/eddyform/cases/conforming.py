@@ -155,8 +155,8 @@ class _Converted(SourceView):
             units |= {field.name: unit} if unit else {}
         self._length = self._change("the position", stated.length, wanted.length)
         self._time = self._change("the time", stated.time, wanted.time)
-        for name, unit in stated.parameters.items() if spec.num_cases else ():  # The oldest models kept no units.
-            if name in spec.parameters and name not in wanted.parameters:
+        for name, unit in stated.parameters.items():
+            if spec.records_parameter_units and name in spec.parameters and name not in wanted.parameters:
                 raise DataError(f"{self.origin}: {UNKNOWN_UNIT.format(name, unit)}")
         self._parameters = {
             name: self._change(name, unit, wanted.parameters.get(name)) for name, unit in stated.parameters.items()

@@ -8,44 +8,30 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from eddyform.batch.batch import QUERIES
-from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.cases.frames import DOUBTFUL, NOVELTY, SPREAD, Parameters
 from eddyform.cases.start import Start
+from eddyform.inference.doubts import CaseDoubts
 from eddyform.inference.estimates import CaseQuantities, Estimator
 from eddyform.inference.inputs.parameters import (
-    as_meshed,
     can_be_moved,
     changes,
     check_designs,
     free_shape_parameters,
     keeps_its_mesh,
     moved,
-    shape_parameters,
+    stated_shape,
 )
-from eddyform.inference.inputs.shape_parameters import contradicted, unstated_values
 from eddyform.inference.members import Members
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
-from eddyform.models.slice_model import SliceModel
 from eddyform.trust.intervals import Estimate, Intervals
 from eddyform.trust.novelty import OUTLINE, TRUSTED_NOVELTY, WALLS, Description, describe_parameters, joined
-from eddyform.trust.ranges import (
-    unfamiliar,
-    unfamiliar_mesh,
-    unfamiliar_parameters,
-    unfamiliar_queries,
-)
-from eddyform.trust.seams import unfamiliar_seams
-from eddyform.trust.shapes import best_fit, is_of_another_family, unfamiliar_walls
-from eddyform.trust.starts import StartCheck
+from eddyform.trust.shapes import MeshedShape
 
 logger = logging.getLogger(__name__)
 
@@ -63,8 +49,8 @@ class CaseSweep:
     def __init__(self, predictor: Predictor, start: Start, question: Question, *, may_move: bool = False) -> None:
         predictor.check(question.steps, question.queries, question.stepper)
         self._predictor, self._start, self._question = predictor, start, question
-        self._start_check = StartCheck(predictor.spec, start)
         self._moves = may_move and can_be_moved(predictor, start)
+        self._doubts = CaseDoubts(predictor, start, question, moves=self._moves)
 
     @property
     def quantities(self) -> CaseQuantities:
@@ -82,7 +68,7 @@ class CaseSweep:
     def start_of(self, design: Parameters) -> Start:
         if self._moves and not keeps_its_mesh(self._predictor, self._start.under(design)):
             return moved(self._predictor, self._start, design)
-        return self._start.under({**design, **self._corrected})
+        return self._start.under({**design, **self._doubts.corrected})
 
     def lacks_the_mesh_of(self, designs: Sequence[Parameters]) -> bool:
         """Return whether the ``designs`` have other shapes than the case, for which a Gaussian process can answer."""
@@ -97,9 +83,9 @@ class CaseSweep:
     def doubts_of_its_mesh(self) -> list[str]:
         """Return what speaks against the case with its own shape, and so against other shapes of its kind."""
         predictor, spec, start = self._predictor, self._predictor.spec, self._start
-        read_off, _ = unstated_values(spec, start, start.stated_parameters)
-        own = CaseSweep(predictor, as_meshed(spec, start.under(read_off)), self._question, may_move=True)
-        doubts = list(own._doubts)
+        read_off = MeshedShape(spec, start).unstated(start.stated_parameters)
+        own = CaseSweep(predictor, start.under(read_off | stated_shape(spec, start)), self._question, may_move=True)
+        doubts = list(own._doubts.of_all_designs)
         if predictor.known is not None:
             shape = {aspect: rows for aspect, rows in own._description.items() if aspect in (WALLS, OUTLINE)}
             if shape and float(predictor.known.novelty(shape)) > TRUSTED_NOVELTY:
@@ -125,7 +111,7 @@ class CaseSweep:
 
     def estimates(self, designs: Sequence[Parameters]) -> Iterator[Iterable[Estimate]]:
         """Yield the estimates of each design, by step. The designs are not checked."""
-        designs = [{name: design[name] for name in design if name not in self._corrected} for design in designs]
+        designs = [{name: design[name] for name in design if name not in self._doubts.corrected} for design in designs]
         if self._predictor.spec.history or self._predictor.has_own_steps or self._moves:
             for design in designs:  # Each has a sample of its own.
                 yield (self._estimator_of(design) if design else self._estimator).rollout()
@@ -141,10 +127,7 @@ class CaseSweep:
 
     def warn_of(self, designs: Sequence[Parameters]) -> None:
         """Say why answers are marked as doubtful, once for all ``designs``."""
-        values = {**self._start.schedules, **{name: [design[name] for design in designs] for name in designs[0]}}
-        outside = [f"{sentence}. Check the units" for sentence in unfamiliar_parameters(self._predictor.spec, values)]
-        misfits = filter(None, (self._start_check.misfit({**self._start.parameters, **design}) for design in designs))
-        for doubt in (*outside, *self._doubts, *islice(misfits, 1)):
+        for doubt in self._doubts.of_designs(designs):
             logger.warning(f"{self._start.name}: {doubt}. What this bears on is marked as {DOUBTFUL}")
 
     def warn_of_lacking(self, explained: Collection[str] = ()) -> None:
@@ -154,9 +137,7 @@ class CaseSweep:
 
     def is_doubtful(self, parameters: Parameters) -> bool:
         """Return whether something besides the novelty speaks against an answer under these ``parameters``."""
-        if self._doubts or self._predictor.doubts or self._is_driven_too_far or self._start_check.misfit(parameters):
-            return True
-        return any(unfamiliar_parameters(self._predictor.spec, {name: [value] for name, value in parameters.items()}))
+        return self._doubts.apply_under(parameters)
 
     @cached_property
     def _description(self) -> dict[str, Tensor]:
@@ -222,75 +203,6 @@ class CaseSweep:
         if steps > intervals.steps:
             logger.warning(f"the intervals were calibrated for {intervals.steps} steps, and are empty after those")
         return intervals
-
-    @cached_property
-    def _is_driven_too_far(self) -> bool:
-        """Whether a parameter leaves its training range at some step, which spoils the later steps too."""
-        changing = {name: values for name, values in self._start.schedules.items() if len(values) > 1}
-        return any(unfamiliar_parameters(self._predictor.spec, changing))
-
-    @cached_property
-    def _contradicted(self) -> dict[str, float]:
-        """What the mesh shows of the parameters that it contradicts."""
-        predictor = self._predictor
-        if isinstance(predictor.model, PodModel):  # That model checks every point.
-            return {}
-        return contradicted(predictor.spec, self._start, predictor.parameters)
-
-    @cached_property
-    def _corrected(self) -> dict[str, float]:
-        """The values for which it is answered instead. They cannot be read off points alone, or off other shapes."""
-        spec, start = self._predictor.spec, self._start
-        if not (self._contradicted and spec.walls) or is_of_another_family(spec, start):
-            return {}
-        return self._contradicted if best_fit(spec, start, {})[1] <= 1 else {}
-
-    @cached_property
-    def _doubts(self) -> list[str]:
-        """What speaks against the answers of all designs."""
-        predictor, spec, start = self._predictor, self._predictor.spec, self._start
-        strange = unfamiliar(spec, start, has_novelty=predictor.known is not None)
-        doubts = [*(f"{sentence}. Check the units" for sentence in strange), *start.doubts]
-        doubts += [*unfamiliar_seams(spec, start), *self._start_check.too_early()]
-        is_checked = isinstance(predictor.model, PodModel) or self._corrected
-        doubts += unfamiliar_walls(spec, start, () if is_checked else predictor.parameters)
-        doubts += unfamiliar_mesh(spec, start, is_calibrated=predictor.intervals is not None)
-        for name, value in self._contradicted.items():
-            answered = ", for which it is answered" if self._corrected else ""
-            doubts.append(f"{name} is {start.parameters[name]:g}, but its shape is like one with {value:.3g}{answered}")
-        if isinstance(predictor.model, SliceModel):
-            doubts += self._doubts_of_sizes(predictor.model.forming)
-        if isinstance(predictor.model, PodModel):
-            doubts += self._doubts_of_places(predictor.model)
-        if isinstance(start.shape, BoundedShape):  # ``unfamiliar`` has asked for its walls, so these are complete.
-            doubts += start.shape.doubts
-        if self._question.queries is not None:
-            doubts += unfamiliar_queries(spec, start, self._question.queries)
-        if self._question.stepper.mode == "latent" and not predictor.trained_in_latent:
-            doubts.append("the model was not trained for latent rollouts, so this one will drift")
-        return doubts
-
-    def _doubts_of_places(self, model: PodModel) -> Iterator[str]:
-        spec, start = self._predictor.spec, self._start
-        # Where the mesh will follow the designs, it stands for the case's own parameters.
-        parameters = {**start.parameters, **(start.stated_parameters if self._moves else {})}
-        stated = spec.conditions({name: parameters.get(name, 0.0) for name in spec.parameters})
-        row = torch.tensor([float(stated[name]) for name in model.parameter_names])
-        is_stated = not self._moves or set(shape_parameters(spec)) <= set(start.stated_parameters)
-        modes, pos = model.by_region[QUERIES], spec.place(start.positions())
-        if strain := modes.undue_strain(row, pos):
-            yield f"its cells differ by {strain:.0%} from those that its parameters stand for"
-        elif is_stated and modes.is_shifted(row, pos):
-            yield "its points are not quite where its parameters put them. Check those that describe the shape"
-
-    def _doubts_of_sizes(self, weighed: Sequence[str]) -> Iterator[str]:
-        """Tell of the sets of points that have no cells, although the model has ``weighed`` them by their sizes."""
-        spec, case = self._predictor.spec, self._start.case
-        for region in case.regions:
-            had_cells = (spec if region is None else spec.regions[region]).has_cells
-            if had_cells and (region or QUERIES) in weighed and not case.geometry().measures.get(region):
-                what = "it" if region is None else f"its region '{region}'"
-                yield f"{what} has no cells, so its points count alike, where in training they counted by their sizes"
 
     def _novelties(self, designs: Sequence[Parameters]) -> list[float | None]:
         if (known := self._predictor.known) is None:

@@ -17,13 +17,14 @@ from eddyform.core.errors import UserError
 from eddyform.fields.particles import TYPES
 from eddyform.inference.answers import AS_IT_IS, CaseSweep
 from eddyform.inference.inputs.arrays import Arrays, input_names, particle_start, schedules_from, start_from_arrays
-from eddyform.inference.inputs.shape_parameters import values_of_its_shape
+from eddyform.inference.inputs.shape_parameters import with_legible_parameters
 from eddyform.inference.inputs.starts import as_positions
 from eddyform.inference.members import Members
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.inference.sensitivity import check_sensitivities, wall_sensitivities
 from eddyform.trust.intervals import Estimate
+from eddyform.trust.shapes import MeshedShape
 
 
 class TrainedModel:
@@ -177,7 +178,8 @@ class TrainedModel:
         else:
             start = start_from_arrays(spec, positions, fields or {}, mesh, predictor.optional_regions)
         start = replace(start, timestep=start.timestep if timestep is None else timestep).with_schedules(schedules)
-        return start.under(values_of_its_shape(spec, start, set(predictor.legible) - set(parameters or ())))
+        unstated = set(predictor.legible) - set(parameters or ())
+        return with_legible_parameters(spec, start, MeshedShape(spec, start), unstated)
 
     def _check_keys(self, case: Mapping[str, Any]) -> None:
         signature = inspect.signature(self.predict)

@@ -192,24 +192,23 @@ class _RegionModes(nn.Module):
         places = self.places_at(parameters)
         return places.shape == pos.shape and bool(self.are_in_order(places, pos) or self.are_among(places, pos))
 
-    def undue_strain(self, parameters: Tensor, pos: Tensor) -> float | None:
-        """Return how far the distances between near points differ from the expected ones, if that is too far.
+    def expected_places(self, parameters: Tensor, pos: Tensor) -> Tensor | None:
+        """Return [N, D] where the ``parameters`` put the points, if they move and ``pos`` has them in their order."""
+        places = self.places_at(parameters.to(self.places.mean.device)).cpu()
+        return places if self.moves and places.shape == pos.shape and self.are_in_order(places, pos) else None
+
+    def undue_strain(self, places: Tensor, pos: Tensor) -> float | None:
+        """Return how far the distances between near points differ from those of their ``places``, if that is too far.
 
         A narrow gap can be far too narrow while every point is close to its place.
         """
-        places = self.places_at(parameters.to(self.places.mean.device)).cpu()
-        if not self.moves or places.shape != pos.shape or not self.are_in_order(places, pos):
-            return None
         near = nearest(_as_points(places), _as_points(places), min(3**self._ndim, len(places)))[:, 1:]
         expected, found = ((rows[near] - rows[:, None]).norm(dim=2) for rows in (places, pos))
         strain = float(_rms((found - expected) / (expected + self.rounding)))
         return strain if strain > _LEAST_STRAIN + 2 * float(self.places.error / self.places.spread) else None
 
-    def is_shifted(self, parameters: Tensor, pos: Tensor) -> bool:
-        """Return whether ``pos`` [N, D] are its points in their order, but as other ``parameters`` would put them."""
-        places = self.places_at(parameters.to(self.places.mean.device)).cpu()
-        if not self.moves or places.shape != pos.shape or not self.are_in_order(places, pos):
-            return False
+    def is_shifted(self, places: Tensor, pos: Tensor) -> bool:
+        """Return whether the points ``pos`` [N, D] are off their ``places`` as other parameters would put them."""
         return bool(_rms(places - pos) > self._least_shift)
 
     def are_in_order(self, places: Tensor, pos: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from eddyform.geometry.surfaces.facets import Facets
 from eddyform.geometry.surfaces.surface import Surface
 from eddyform.geometry.surfaces.walls import Walls
 from eddyform.trust.ranges import longest_side
-from eddyform.trust.shapes import contradictions
+from eddyform.trust.shapes import MeshedShape
 
 Description = Mapping[str, Tensor]
 """A row [n, k] for each of n cases, by aspect. No row depends on the mesh.
@@ -189,7 +189,7 @@ class KnownCases:
     def describe(self, start: Start) -> dict[str, Tensor]:
         description = describe_shape(self._spec, self._probes, start) | describe_parameters([start.parameters])
         known = [name for name in start.parameters if PARAMETER + name in self.rows]
-        if excesses := [excess for _, excess in contradictions(self._spec, start, known).values()]:
+        if excesses := [excess for _, excess in MeshedShape(self._spec, start).contradictions(known).values()]:
             description[_AGREEMENT] = torch.tensor([[max(excesses)]], dtype=torch.float64)
         return description
 

@@ -8,6 +8,7 @@ from eddyform.core.errors import DataError
 from eddyform.datasets.fitting.constants import other_constants
 from eddyform.sources.deck_settings import is_linear, is_load
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from eddyform.sources.formats.meshes.deck_cards import Deck
 from eddyform.sources.opening import detect_format, open_source
 from tests.support.decks import RESULTS, STEEL, block, pull, solve, steps, write
 
@@ -158,7 +159,7 @@ def test_a_table_by_step_takes_the_place_of_the_loads(tmp_path):
     ],
 )
 def test_what_is_linear(tmp_path, edit, linear):
-    assert is_linear(deck_settings(write(tmp_path, (block() + steps(pull(1))).replace(*edit)))) is linear
+    assert is_linear(deck_settings(Deck(write(tmp_path, (block() + steps(pull(1))).replace(*edit))))) is linear
     assert is_linear({"density": 1.0}) is None
 
 
@@ -166,7 +167,7 @@ def test_the_loads_are_the_settings_that_grow_with_them(tmp_path):
     def stated(f):
         loads = f"*DLOAD\nROOF,P2,{f}\nLEFT,P6,{2 * f}\nE,GRAV,{f},0,0,1\n*DFLUX\nROOF,S2,{f}\n*CFLUX\nTOP,11,{f}"
         others = f"*BOUNDARY\nTOP,2,2,{f}\nFOOT,11,11,300\n*FILM\nLEFT,F6,300,5\n*TEMPERATURE\nALL,20"
-        return deck_settings(write(tmp_path, block() + steps(f"{pull(f, 0, f)}\n{loads}\n{others}")))
+        return deck_settings(Deck(write(tmp_path, block() + steps(f"{pull(f, 0, f)}\n{loads}\n{others}"))))
 
     once, twice = stated(1), stated(2)
     assert set(filter(is_load, once)) == {name for name in once if twice[name] != pytest.approx(once[name])}
@@ -176,7 +177,7 @@ def test_the_loads_are_the_settings_that_grow_with_them(tmp_path):
 def test_a_load_that_is_left_off_some_faces_is_noticed_whatever_the_shape(tmp_path, card):
     def stated(faces, size=(2, 3, 4), counts=(4, 4, 4)):
         job = block(size, counts) + steps("\n".join(card.format(*face) for face in faces))
-        return deck_settings(write(tmp_path, job))
+        return deck_settings(Deck(write(tmp_path, job)))
 
     def doubts(trained, new):
         return " ".join(other_constants(DataSpec(fields=(), bounds=(), constants=trained), new, {}))
@@ -194,7 +195,7 @@ def test_supports_that_differ_within_one_bounding_box_are_told_apart_whatever_th
     def stated(is_held, size=(1, 1, 8), counts=(2, 2, 8)):
         places = np.indices(np.add(counts, 1)).reshape(3, -1).T / counts
         held = "\n".join(f"{node},1,3" for node, place in enumerate(places, start=1) if is_held(*place))
-        return deck_settings(write(tmp_path, f"{block(size, counts)}{held}\n" + steps("*DLOAD\nLEFT,P6,5")))
+        return deck_settings(Deck(write(tmp_path, f"{block(size, counts)}{held}\n" + steps("*DLOAD\nLEFT,P6,5"))))
 
     clamped = DataSpec(fields=(), bounds=(), constants=stated(lambda x, y, z: z == 1))
     assert not other_constants(clamped, stated(lambda x, y, z: z == 1, (2, 1, 9), (1, 3, 5)), {})

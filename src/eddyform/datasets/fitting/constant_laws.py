@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
+from eddyform.datasets.fitting.least_squares import fit_leaving_out
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.sources.deck_settings import total_behind
@@ -95,11 +96,8 @@ def _polynomials(values: Doubles, parameters: Mapping[str, Doubles]) -> Iterator
 def _least_squares(values: Doubles, columns: Mapping[str, Doubles]) -> tuple[dict[str, float], Doubles]:
     """Return the most that each column adds to the fit, and the error [M] of each case if it is left out."""
     terms = np.column_stack([column / np.abs(column).max() for column in columns.values()])
-    inverse = np.linalg.pinv(terms)
-    shares, freedoms = inverse @ values, 1 - (terms * inverse.T).sum(axis=1)
-    # A case that alone has some value of a parameter is fitted by any law.
-    errors = np.where(freedoms > _EXACT, (values - terms @ shares) / freedoms.clip(min=_EXACT), np.inf)
-    return dict(zip(columns, shares.tolist(), strict=True)), errors
+    shares, errors = fit_leaving_out(terms, values[:, None], _EXACT)
+    return dict(zip(columns, shares[:, 0].tolist(), strict=True)), errors[:, 0]
 
 
 def _products(values: Doubles, parameters: Mapping[str, Doubles]) -> Iterator[Law]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from eddyform.batch.shape_course import ShapeCourse, terms_of
 from eddyform.batch.spec import with_tuples
+from eddyform.datasets.fitting.least_squares import fit_leaving_out
 from eddyform.fields.moments import Doubles
 
 _FEWEST_SHAPES, _SHAPES_PER_TERM, _HIGHEST_DEGREE = 8, 1.5, 5
@@ -35,12 +36,11 @@ def fit_shape_course(parameters: Mapping[str, Doubles], moments: Doubles, noise:
         factors = combinations_with_replacement(range(count + 1), degree)  # the last stands for 1
         powers = np.array([np.bincount(term, minlength=count + 1)[:count] for term in factors])
         terms = terms_of(places, powers)
-        inverse = np.linalg.pinv(terms)
-        weights, freedoms = inverse @ moments, 1 - (terms * inverse.T).sum(axis=1)
+        weights, errors = fit_leaving_out(terms, moments, 1e-6)
         # Parameters that take few values, or follow each other, leave a polynomial open between them.
-        if freedoms.min() < 1e-6 or np.linalg.matrix_rank(terms) < len(powers):
+        if np.isinf(errors).any() or np.linalg.matrix_rank(terms) < len(powers):
             break
-        fits.append((np.abs((moments - terms @ weights) / freedoms[:, None]).max(axis=0), powers, weights))
+        fits.append((np.abs(errors).max(axis=0), powers, weights))
     if not fits:
         return None
     errors, powers, weights = min(fits, key=lambda fit: fit[0].sum())

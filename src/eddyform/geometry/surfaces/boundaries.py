@@ -33,11 +33,8 @@ def is_off(mesh: Mesh | None, position: Sequence[float]) -> bool:
     """Return whether ``position`` [D] is farther from the nearest cell than that cell is wide."""
     if mesh is None or not mesh.dataset.GetMaxSpatialDimension():
         return False
-    place = np.array(mesh.dataset.center)
-    place[list(mesh.axes)] = position
-    cell, closest = mesh.dataset.find_closest_cell(place, return_closest_point=True)
-    width = np.ptp(mesh.dataset.get_cell(int(cell)).points[:, mesh.axes], axis=0).max()
-    return bool(np.linalg.norm((closest - place)[list(mesh.axes)]) > width)
+    gaps, widths = _gaps_to_cells(mesh, _in_space(mesh, np.array([position])))
+    return bool(gaps[0] > widths[0])
 
 
 def are_in_no_cell(mesh: Mesh, positions: Doubles) -> np.ndarray:
@@ -46,15 +43,25 @@ def are_in_no_cell(mesh: Mesh, positions: Doubles) -> np.ndarray:
     A curve may bulge beyond its cell by a share of that cell's width. Beyond the mesh's box a whole cell is allowed,
     since a grid may have its points at the centres.
     """
-    places, axes = np.tile(mesh.dataset.center, (len(positions), 1)), list(mesh.axes)
-    places[:, axes] = positions
+    places = _in_space(mesh, positions)
     within = places.clip(*np.reshape(mesh.dataset.bounds, (3, 2)).T)
-    cells, closest = mesh.dataset.find_closest_cell(within, return_closest_point=True)
-    widths = np.array(
-        [np.ptp(mesh.dataset.get_cell(int(cell)).points[:, axes], axis=0).max() for cell in np.ravel(cells)]
-    )
-    gaps, beyond = (np.linalg.norm((ends - within)[:, axes], axis=1) for ends in (closest, places))
-    return np.asarray((gaps > _BULGE * widths) | (beyond > widths))
+    gaps, widths = _gaps_to_cells(mesh, within)
+    return np.asarray((gaps > _BULGE * widths) | (np.linalg.norm(places - within, axis=1) > widths))
+
+
+def _in_space(mesh: Mesh, positions: Doubles) -> Doubles:
+    """Return the ``positions`` [Q, D] with three coordinates, in the middle of a plane mesh's depth."""
+    places = np.tile(mesh.dataset.center, (len(positions), 1))
+    places[:, list(mesh.axes)] = positions
+    return places
+
+
+def _gaps_to_cells(mesh: Mesh, places: Doubles) -> tuple[Doubles, Doubles]:
+    """Return [Q] how far each of the ``places`` [Q, 3] is from the nearest cell, and [Q] that cell's width."""
+    cells, closest = mesh.dataset.find_closest_cell(places, return_closest_point=True)
+    corners = (mesh.dataset.get_cell(int(cell)).points[:, mesh.axes] for cell in np.ravel(cells))
+    widths = np.array([np.ptp(points, axis=0).max() for points in corners])
+    return np.linalg.norm((closest - places)[:, mesh.axes], axis=1), widths
 
 
 def sizes_at_values(mesh: Mesh) -> Doubles:

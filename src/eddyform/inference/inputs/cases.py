@@ -27,7 +27,7 @@ from eddyform.fields.particles import TYPES
 from eddyform.geometry.surfaces.signed_distance import Surface
 from eddyform.inference.inputs.arrays import check_names, particle_start, schedules_from
 from eddyform.inference.inputs.reading import BareSurfaces, fitting_layout, open_inputs, open_surfaces
-from eddyform.inference.inputs.shape_parameters import unstated_values, values_of_its_shape
+from eddyform.inference.inputs.shape_parameters import with_legible_parameters
 from eddyform.inference.inputs.starts import needed_channels, read_start
 from eddyform.inference.predictor import Predictor
 from eddyform.sources.formats.lagrangebench import LagrangeBench
@@ -35,6 +35,7 @@ from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, settings_of_case
+from eddyform.trust.shapes import MeshedShape
 from eddyform.upt.car_folder import Cars
 
 logger = logging.getLogger(__name__)
@@ -86,7 +87,9 @@ class InputCases:
         start = read_start(spec, shape_of(spec, source, case), frames, steps)
 
         # The files were made for their own parameters. Those of the shape that they do not state show in the mesh.
-        read_off, unsure = unstated_values(spec, start, stated) if constants else ({}, {})
+        shape = MeshedShape(spec, start)
+        read_off = shape.unstated(stated) if constants else {}
+        unsure = {name: spec.shape_law.tolerances[name] for name in read_off if spec.shape_law}
         doubts = doubts_of_constants(spec, constants, read_off | stated, unsure)
         doubts += self._doubts_of_later_values(start, stated, steps)
         times = source.times(case) if spec.history else None
@@ -105,7 +108,7 @@ class InputCases:
             doubts=doubts,
         )
         start = start.with_schedules({**parameters, **self._changing_parameters(start, steps, doubts)})
-        return start.under(values_of_its_shape(spec, start, set(self.predictor.legible) - {*stated, *self.parameters}))
+        return with_legible_parameters(spec, start, shape, set(self.predictor.legible) - {*stated, *self.parameters})
 
     def warn_of_flags(self) -> None:
         """Tell of a ``--layout`` that seems to be missing, and of a ``--set`` that changes nothing."""

@@ -33,13 +33,13 @@ def check_designs(predictor: Predictor, start: Start, designs: Sequence[Paramete
     spec, model = predictor.spec, predictor.model
     check_values(predictor, designs, start.name)
     if isinstance(model, PodModel) and not moves:
-        for design in designs if model.has_moving_points else designs[:1]:
-            if not has_the_mesh_of_its_modes(predictor, as_meshed(spec, start.under(design))):
-                raise DataError(
-                    f"{start.name}: pod_model knows only the mesh of its training cases, and with these parameters "
-                    "this is another. For other points of the same shape, give that mesh and ask for them as queries. "
-                    "For other shapes, train a slice_model."
-                )
+        meshed = [{**design, **stated_shape(spec, start)} for design in designs]
+        if not has_the_mesh_of_its_modes(predictor, start, meshed if model.has_moving_points else meshed[:1]):
+            raise DataError(
+                f"{start.name}: pod_model knows only the mesh of its training cases, and with these parameters "
+                "this is another. For other points of the same shape, give that mesh and ask for them as queries. "
+                "For other shapes, train a slice_model."
+            )
     if not moves:
         remedy = "Give a case that is meshed with that value"
         can_sweep = isinstance(model, PodModel) or free_shape_parameters(predictor)
@@ -131,18 +131,17 @@ def _check_unchanged(start: Start, names: Collection[str], designs: Sequence[Par
         raise UserError(f"{start.name}: {change}, since {why}")
 
 
-def as_meshed(spec: DataSpec, start: Start) -> Start:
-    """Return ``start`` with the parameters of the shape that its files state, whatever has been set."""
-    stated = start.stated_parameters
-    of_shape = {name: stated[name] for name in shape_parameters(spec) if name in stated}
-    return start.under(of_shape)
+def stated_shape(spec: DataSpec, start: Start) -> dict[str, float]:
+    """Return the parameters of the shape that the files of a ``start`` state, whatever has been set."""
+    return {name: start.stated_parameters[name] for name in shape_parameters(spec) if name in start.stated_parameters}
 
 
-def has_the_mesh_of_its_modes(predictor: Predictor, start: Start) -> bool:
-    """Return whether the points of a ``start`` are those on which a ``pod_model`` answers under its parameters."""
-    assert isinstance(predictor.model, PodModel)
-    given = {name: pos.to(predictor.device) for name, pos in placed_points(predictor.spec, start).items()}
-    return predictor.model.was_fitted_on(given, predictor.spec.conditions(start.parameters))
+def has_the_mesh_of_its_modes(predictor: Predictor, start: Start, designs: Sequence[Parameters]) -> bool:
+    """Return whether the points of a ``start`` are those on which a ``pod_model`` answers for all ``designs``."""
+    spec, model = predictor.spec, predictor.model
+    assert isinstance(model, PodModel)
+    given = {name: pos.to(predictor.device) for name, pos in placed_points(spec, start).items()}
+    return all(model.was_fitted_on(given, spec.conditions({**start.parameters, **design})) for design in designs)
 
 
 def can_be_moved(predictor: Predictor, start: Start) -> bool:
@@ -151,7 +150,7 @@ def can_be_moved(predictor: Predictor, start: Start) -> bool:
     if not isinstance(model, PodModel) or not model.moves(placed_points(spec, start)):
         return False
     is_stated = set(shape_parameters(spec) or model.parameter_names) <= set(stated)
-    return not is_stated or has_the_mesh_of_its_modes(predictor, start.under(stated))
+    return not is_stated or has_the_mesh_of_its_modes(predictor, start, [stated])
 
 
 def keeps_its_mesh(predictor: Predictor, start: Start) -> bool:
@@ -159,7 +158,7 @@ def keeps_its_mesh(predictor: Predictor, start: Start) -> bool:
     names = shape_parameters(predictor.spec)
     if not names or not set(names) <= set(start.stated_parameters) or any(changes(start, names, [start.parameters])):
         return False
-    return has_the_mesh_of_its_modes(predictor, start)
+    return has_the_mesh_of_its_modes(predictor, start, [start.parameters])
 
 
 def moved(predictor: Predictor, start: Start, design: Parameters) -> Start:

@@ -5,36 +5,28 @@ from collections.abc import Collection
 
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.start import Start
-from eddyform.trust.shapes import best_fit, contradictions
+from eddyform.trust.shapes import MeshedShape
 
 logger = logging.getLogger(__name__)
 
 _REACH = 0.25  # of a parameter's range: so far outside it an answer is doubtful anyway, and the law is no guide
 
 
-def values_of_its_shape(spec: DataSpec, start: Start, names: Collection[str]) -> dict[str, float]:
-    """Return the parameters ``names``, which the ``start`` has not stated, as its mesh shows them."""
+def with_legible_parameters(spec: DataSpec, start: Start, shape: MeshedShape, names: Collection[str]) -> Start:
+    """Return ``start`` with the parameters ``names``, which it has not stated, as its ``shape`` shows them."""
     if not names:
-        return {}
-    fitted, _ = best_fit(spec, start, {})
-    values = {name: _near_its_range(spec, name, value) for name, value in fitted.items() if name in names}
+        return start
+    values = {
+        name: _near_its_range(spec, name, value) for name, value in shape.best_fit.values.items() if name in names
+    }
     shown = ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
     logger.info(f"{start.name}: its shape has {shown}")
-    return values
+    return start.under(values)
 
 
-def unstated_values(spec: DataSpec, start: Start, stated: Collection[str]) -> tuple[dict[str, float], dict[str, float]]:
-    """Return what the mesh shows of the shape's parameters that are not ``stated``, and how far each may be off."""
-    law = spec.shape_law
-    if law is None or spec.walls is None or law.weights.keys() <= set(stated):
-        return {}, {}
-    values = {name: value for name, value in best_fit(spec, start, {})[0].items() if name not in stated}
-    return values, {name: law.tolerances[name] for name in values}
-
-
-def contradicted(spec: DataSpec, start: Start, names: Collection[str]) -> dict[str, float]:
-    """Return the value that the mesh shows for each of the parameters ``names`` that it contradicts."""
-    found = contradictions(spec, start, names)
+def contradicted(spec: DataSpec, shape: MeshedShape, names: Collection[str]) -> dict[str, float]:
+    """Return the value that the ``shape`` shows for each of the parameters ``names`` that it contradicts."""
+    found = shape.contradictions(names)
     return {name: _near_its_range(spec, name, value) for name, (value, excess) in found.items() if excess > 1}
 
 

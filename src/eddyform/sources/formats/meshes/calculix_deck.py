@@ -7,19 +7,17 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
 
 from eddyform.sources.deck_settings import DECK, MID_SURFACE, NONLINEAR, is_linear, of_one_step
 from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, PROCEDURE, Card, Deck, DeckMesh, numbers_in
 from eddyform.sources.formats.meshes.deck_places import (
     coverage_of,
     directions_of,
-    pieces_of,
     places_of,
-    reaches_of,
+    supports_of,
     totals_of,
 )
-from eddyform.sources.formats.meshes.deck_steps import OUTPUT_CARDS, in_force, with_repeats_added
+from eddyform.sources.formats.meshes.deck_steps import in_force, output_dimension, with_repeats_added
 from eddyform.sources.reading import reading
 from eddyform.sources.source import ENTRY, KIND
 
@@ -44,10 +42,9 @@ _SHELL_OR_BEAM = re.compile(r"[SB]\d")
 _OPTIONS = ("TYPE", "HARDENING", "LAW", "ZERO", "SECTION", "OFFSET", "PRESSURE-OVERCLOSURE", "ALPHA", "BETA")
 
 
-def deck_settings(file: Path, step: int | None = None) -> dict[str, float]:
+def deck_settings(deck: Deck, step: int | None = None) -> dict[str, float]:
     """Return the deck's part of ``Source.constants``, for the whole job or for the case that is one ``step`` of it."""
-    with reading(file, "a readable CalculiX deck"):
-        deck = Deck(file)
+    with reading(deck.file, "a readable CalculiX deck"):
         whole = _settings(with_repeats_added(deck), deck.mesh)
         return whole if step is None else of_one_step(step, _settings(in_force(deck, step), deck.mesh), whole)
 
@@ -65,8 +62,7 @@ def _settings(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
         constants[f"the commonest element{KIND}{formulation}"] = 1.0
     if "CAX" in families:  # A .frd file has axisymmetric elements as plane ones, and only the deck tells.
         constants["axisymmetric"] = 1.0
-    outputs = [card.options["OUTPUT"] for card in cards if card.keyword in OUTPUT_CARDS and "OUTPUT" in card.options]
-    if outputs[-1:] == ["2D"] and any(map(_SHELL_OR_BEAM.match, types)):
+    if output_dimension(cards) == "2D" and any(map(_SHELL_OR_BEAM.match, types)):
         constants[MID_SURFACE] = 1.0
     has_nonlinear_springs = "GAPUNI" in types or any("NONLINEAR" in card.options for card in cards)
     if has_nonlinear_springs or is_linear(constants) is False:  # which a study shares, even if its yield stress varies
@@ -189,8 +185,7 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
     for name, by_node in magnitudes.items():
         least, most = min(by_node.values(), default=0), max(by_node.values(), default=0)
         acted_on[f"{name} at its greatest"] = [node for node in by_node if most - by_node[node] < (most - least) / 100]
-    settings = totals_of(nodal_loads, acted_on, mesh) | places_of(acted_on, mesh) | pieces_of(acted_on, mesh)
-    settings |= reaches_of(acted_on, mesh)
+    settings = totals_of(nodal_loads, acted_on, mesh) | places_of(acted_on, mesh) | supports_of(acted_on, mesh)
     for name in faces:
         settings |= directions_of(name, faces[name], mesh) | coverage_of(name, covered[name], mesh)
     return settings

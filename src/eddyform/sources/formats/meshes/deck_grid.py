@@ -11,13 +11,14 @@ from eddyform.core.optional import import_extra, import_pyvista
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.search.point_tree import PointTree
 from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, Deck, numbers_in
-from eddyform.sources.formats.meshes.deck_steps import OUTPUT_CARDS
+from eddyform.sources.formats.meshes.deck_steps import output_dimension
 
 _NOT_WRITTEN = ("SPRING1", "MASS", "DCOUP3D")
 _REARRANGING = ("INSTANCE", "SYSTEM", "NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "MODELCHANGE", "REFINEMESH")
 # By the number of nodes. meshio knows few of the flat types, and each shape by one of these.
 _FLAT_TYPES = {3: "S3", 4: "S4", 6: "STRI65", 8: "S8R"}
 _ROUNDING, _SECTOR = 2e-5, np.radians(1.01)  # A .frd file has six digits, and a degree to either side of the plane.
+_DEFAULT_THICKNESS = 1.0  # of plane elements whose section states none
 _SOLVE_IT = "Predict from the .frd file of a run with this mesh."
 
 
@@ -54,18 +55,31 @@ def has_other_nodes(deck: Deck, points: Doubles) -> bool:
         return False
     own, every = np.array([mesh.positions[node] for node in used]), np.array(list(mesh.positions.values()))
     allowed = _ROUNDING * np.abs(own).max()
-    try:
-        _check(deck)
-    except DataError:  # The solver has expanded some elements, by their thickness or by a sector around the axis.
-        sections = [card for card in deck.cards if card.keyword.endswith("SECTION")]
-        allowed += sum(abs(number) for card in sections for row in card.rows() for number in numbers_in(row))
-        allowed += max(
-            (sum(numbers_in(row[1:])) for card in deck.named("NODALTHICKNESS") for row in card.rows()), default=0
-        )
-        families = {family for family, _ in mesh.elements.values()}
-        allowed += _SECTOR * np.abs(own[:, 0]).max() if "CAX" in families else bool(families & {"CPS", "CPE"})
+    if not all(_is_written_as_it_is(kind, deck) for kind in _written_types(deck)):
+        allowed += _greatest_expansion(deck, radius=np.abs(own[:, 0]).max())
     gaps = PointTree(points).closest(own)[0], PointTree(every).closest(points)[0]
     return any(gap.max() > allowed for gap in gaps)
+
+
+def _greatest_expansion(deck: Deck, radius: float) -> float:
+    """Return how far from their nodes the solver may put the points of the elements that it expands to solids."""
+    sections = [card for card in deck.cards if card.keyword.endswith("SECTION")]
+    of_sections = sum(abs(number) for card in sections for row in card.rows() for number in numbers_in(row))
+    of_nodes = [sum(numbers_in(row[1:])) for card in deck.named("NODALTHICKNESS") for row in card.rows()]
+    families = {family for family, _ in deck.mesh.elements.values()}
+    unstated = _SECTOR * radius if "CAX" in families else _DEFAULT_THICKNESS if families & {"CPS", "CPE"} else 0
+    return of_sections + max(of_nodes, default=0) + unstated
+
+
+def _written_types(deck: Deck) -> list[str]:
+    types = (card.options.get("TYPE", "") for card in deck.named("ELEMENT"))
+    return [kind for kind in types if kind not in _NOT_WRITTEN]
+
+
+def _is_written_as_it_is(kind: str, deck: Deck) -> bool:
+    if not (match := ELEMENT_TYPE.match(kind)):
+        return False
+    return match[1] == "C3D" or (output_dimension(deck.cards) or ("3D" if match[1] == "S" else "2D")) != "3D"
 
 
 def _check(deck: Deck) -> None:
@@ -79,18 +93,13 @@ def _check(deck: Deck) -> None:
         if not is_one_part_in_place and (card.rows() or card.keyword != "SYSTEM"):
             remedy = "Write a flat deck, without parts and assemblies, that lists all nodes and elements as they are."
             raise DataError(f"{deck.file} makes, moves or removes nodes with *{card.keyword}. {remedy}")
-    output = next((card.options["OUTPUT"] for card in deck.named(*OUTPUT_CARDS)[::-1] if "OUTPUT" in card.options), "")
-    families = set()
-    for kind in (card.options.get("TYPE", "") for card in deck.named("ELEMENT")):
-        if kind in _NOT_WRITTEN:
-            continue
+    if not _written_types(deck):
+        raise DataError(f"{deck.file} has no solid, plane or shell elements. Give the deck of a whole job.")
+    for kind in _written_types(deck):
         if not (match := ELEMENT_TYPE.match(kind)):
             problem = f"has elements of the type {kind}, whose points in the results are not known before solving"
             raise DataError(f"{deck.file} {problem}. {_SOLVE_IT}")
-        families.add(family := match[1])
-        if family != "C3D" and (output or ("3D" if family == "S" else "2D")) == "3D":
+        if not _is_written_as_it_is(kind, deck):
             remedy = f"{_SOLVE_IT} Or write *NODE FILE, OUTPUT=2D in all decks, also those that the model learns from."
-            remedy += " The results then lack the bending stress." if family == "S" else ""
+            remedy += " The results then lack the bending stress." if match[1] == "S" else ""
             raise DataError(f"{deck.file} has {kind} elements, which CalculiX expands to solids. {remedy}")
-    if not families:
-        raise DataError(f"{deck.file} has no solid, plane or shell elements. Give the deck of a whole job.")

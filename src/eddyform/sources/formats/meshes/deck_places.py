@@ -46,32 +46,22 @@ def places_of(acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float
     return places
 
 
-def pieces_of(acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float]:
-    """Count the separate points, lines and faces that each support holds, which its bounding box does not show."""
-    counts: dict[str, float] = {}
-    by_nodes: dict[frozenset[str], Counter[str]] = {}  # A clamp holds the same nodes in every direction.
-    for name, members in acted_on.items():
-        if "*BOUNDARY" in name:
-            nodes = frozenset(members).intersection(mesh.positions)
-            if nodes not in by_nodes:
-                by_nodes[nodes] = Counter(_kind_of(piece, mesh) for piece in _connected(nodes, mesh))
-            counts |= {f"{name}, its separate {kind}": float(count) for kind, count in by_nodes[nodes].items()}
-    return counts
-
-
-def reaches_of(acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float]:
-    """Return how much each support holds: its faces and its further edges, seen along the axes of the model's box."""
-    reaches: dict[str, float] = {}
-    by_nodes: dict[frozenset[str], dict[str, float]] = {}
+def supports_of(acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float]:
+    """Return what a support's bounding box does not show: its separate points, lines and faces, and their sizes."""
+    figures: dict[str, float] = {}
+    by_nodes: dict[frozenset[str], dict[str, float]] = {}  # A clamp holds the same nodes in every direction.
     for name, members in acted_on.items():
         if "*BOUNDARY" in name and (nodes := frozenset(members).intersection(mesh.positions)):
             if nodes not in by_nodes:
-                by_nodes[nodes] = _reach(nodes, mesh)
-            reaches |= {f"{name} holds {what} {PLACE}": share for what, share in by_nodes[nodes].items()}
-    return reaches
+                pieces = Counter(_kind_of(piece, mesh) for piece in _connected(nodes, mesh))
+                by_nodes[nodes] = {f", its separate {kind}": float(count) for kind, count in pieces.items()}
+                by_nodes[nodes] |= {f" holds {what} {PLACE}": share for what, share in _reach(nodes, mesh).items()}
+            figures |= {name + ending: value for ending, value in by_nodes[nodes].items()}
+    return figures
 
 
 def _reach(nodes: frozenset[str], mesh: DeckMesh) -> dict[str, float]:
+    """Return the faces and the further edges among the ``nodes``, seen along the axes of the model's box."""
     faces, edges, edges_of_faces = dict[frozenset[str], list[str]](), set[frozenset[str]](), set[frozenset[str]]()
     for family, members in mesh.elements.values():
         if not family or nodes.isdisjoint(members):

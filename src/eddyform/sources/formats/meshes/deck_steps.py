@@ -15,6 +15,12 @@ _ON_THE_BODY = ("GRAV", "CENTRIF")
 _Rows = dict[tuple[str, ...], tuple[int, list[float]]]
 
 
+def output_dimension(cards: Iterable[Card]) -> str | None:
+    """Return ``2D`` or ``3D`` if a card says whether flat elements are written as they are, or expanded to solids."""
+    stated = [card.options["OUTPUT"] for card in cards if card.keyword in OUTPUT_CARDS and "OUTPUT" in card.options]
+    return stated[-1] if stated else None
+
+
 def static_steps(deck: Deck) -> list[int]:
     """Return the numbers of the steps that the solver would write results for, unless one of them is in time."""
     steps, step, is_static = [], 0, False

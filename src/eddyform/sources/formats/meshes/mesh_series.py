@@ -12,7 +12,6 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import case_name, find_cases
-from eddyform.sources.deck_settings import OTHER_NODES
 from eddyform.sources.formats.meshes import case_files, flow_readers, solver_readers
 from eddyform.sources.formats.meshes.blocks import Block, Regions, as_regions
 from eddyform.sources.formats.meshes.case_files import Listed
@@ -161,8 +160,7 @@ class MeshSeries(Series):
         return self._constants_of_file(number)
 
     def _constants_of_file(self, load_step: int | None) -> dict[str, float]:
-        reader = self._reader(self._frames[0][0].file)
-        return reader.constants(load_step) | ({OTHER_NODES: 1.0} if self._is_input and reader.is_outdated() else {})
+        return self._reader(self._frames[0][0].file).constants(load_step, is_input=self._is_input)
 
     def read_parts(self, step: int) -> Mapping[str, Snapshot]:
         regions, where = self._regions_at(step), self._where(step)

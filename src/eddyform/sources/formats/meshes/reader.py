@@ -85,13 +85,12 @@ class Reader:
         """Return the other files that the values come from."""
         return referenced_files(self.file)
 
-    def constants(self, load_step: int | None) -> dict[str, float]:
-        """Return the file's part of ``Source.constants``, in one of the ``load_steps`` or as a whole."""
-        return {}
+    def constants(self, load_step: int | None, *, is_input: bool) -> dict[str, float]:
+        """Return the file's part of ``Source.constants``, in one of the ``load_steps`` or as a whole.
 
-    def is_outdated(self) -> bool:
-        """Return whether the solver's input beside the file has another mesh than these results."""
-        return False
+        The input of a prediction may have been edited since it was solved.
+        """
+        return {}
 
     def _blocks(self, step: int) -> list[Block]:
         output = self._output(step)

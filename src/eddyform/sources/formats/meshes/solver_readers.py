@@ -11,7 +11,7 @@ import numpy as np
 from eddyform.core.errors import DataError, listed
 from eddyform.core.optional import import_extra
 from eddyform.files.text import decode_text
-from eddyform.sources.deck_settings import NO_DECK
+from eddyform.sources.deck_settings import NO_DECK, OTHER_NODES
 from eddyform.sources.formats.meshes.blocks import Block, remove_arrays
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
 from eddyform.sources.formats.meshes.deck_cards import Deck
@@ -127,13 +127,13 @@ class CalculixReader(Reader):
     def companions(self) -> list[Path]:
         return Deck(self.file.with_suffix(".inp")).files
 
-    def constants(self, load_step: int | None) -> dict[str, float]:
-        deck = self.file.with_suffix(".inp")
-        return deck_settings(deck, load_step) if deck.is_file() else {NO_DECK: 1.0}
-
-    def is_outdated(self) -> bool:
-        points = np.array(self.blocks(0)[0].dataset.points, dtype=np.float64)
-        return has_other_nodes(Deck(self.file.with_suffix(".inp")), points)
+    def constants(self, load_step: int | None, *, is_input: bool) -> dict[str, float]:
+        if not (file := self.file.with_suffix(".inp")).is_file():
+            return {NO_DECK: 1.0}
+        settings = deck_settings(deck := Deck(file), load_step)
+        if is_input and has_other_nodes(deck, np.array(self.blocks(0)[0].dataset.points, dtype=np.float64)):
+            settings[OTHER_NODES] = 1.0
+        return settings
 
     def load_steps(self) -> dict[int, int]:
         if any(analysis not in (_STATIC_ANALYSIS, *_MODAL_ANALYSES) for _, _, analysis in self._results):
@@ -176,8 +176,8 @@ class DeckReader(Reader):
     def companions(self) -> list[Path]:
         return self._deck.files[1:]
 
-    def constants(self, load_step: int | None) -> dict[str, float]:
-        return deck_settings(self.file, load_step)
+    def constants(self, load_step: int | None, *, is_input: bool) -> dict[str, float]:
+        return deck_settings(self._deck, load_step)
 
     def load_steps(self) -> dict[int, int]:
         return dict.fromkeys(static_steps(self._deck), 0)

@@ -112,7 +112,7 @@ class FoamSeries(Series):
             if file.parent in initial and may_be_field(file.name):
                 with suppress(DataError):  # reading the frame will report it
                     files += included_files(file, self._case)
-        settings = [self._case / "system" / self._main / "fvSchemes", *files_with_constants(self._case, self._main)]
+        settings = files_with_constants(self._case, self._main)
         sets = [folder / "sets" for piece in self._pieces_of(self._main) for folder in piece.history.folders()]
         files += [file for folder in sets if folder.is_dir() for file in list_folder(folder)[0]]
         return [*settings, *dict.fromkeys(files)]
