@@ -7,10 +7,12 @@ import pytest
 from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError
 from eddyform.datasets.fitting.constants import doubts_of_constants
+from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from eddyform.sources.formats.meshes.deck_cards import Deck
 from eddyform.sources.opening import open_source
 from tests.datasets.test_changed_settings import solve_rod
 from tests.support.decks import block, solve, steps, write
-from tests.support.foam_cases import channel, run
+from tests.support.foam_cases import channel, run, write_field
 from tests.support.foam_cases import write as write_dictionary
 from tests.trust.test_meshes_and_parameters import write_panel
 
@@ -106,3 +108,37 @@ def test_a_source_or_a_field_of_diffusivities_in_a_case_without_any_other_model(
     assert "injectionRateSuSp.T [0] = 0, where" in doubts(plain, heated)
     shutil.copy(layered / "0/T", layered / "0/DT")
     assert "it has a field DT" in doubts(layered, plain)
+
+
+def test_an_edit_of_a_field_of_diffusivities(tmp_path):
+    def rod(name, values):
+        solve_rod(case := tmp_path / name, 2)
+        count = len(open_source(case).positions(name))
+        listed = " ".join(str(values[len(values) * cell // count]) for cell in range(count))
+        sides = '"(left|right|sides)" {type zeroGradient;} flat {type empty;}'
+        write_field(case / "0/DT", "Scalar", f"nonuniform List<scalar> {count} ({listed})", sides, "[0 2 -1 0 0 0 0]")
+        return case
+
+    layered = rod("layered", [1, 3])
+    assert not doubts(rod("same", [1, 3]), layered)
+    assert "DT in the cells has its wave 1" in doubts(rod("turned", [3, 1]), layered)
+    assert "its size = 2.68, where all training cases had 2.24" in doubts(rod("more", [1.2, 3.6]), layered)
+    assert "DT in all cells = 1.02, where" in doubts(rod("faster", [1.02]), rod("even", [1]))
+
+
+@pytest.mark.parametrize(("step", "is_another"), [(0.5, False), (10, True), (0.1, True)])
+def test_another_time_step_of_the_solver(tmp_path, step, is_another):
+    def rod(name, step):
+        solve_rod(case := tmp_path / name, 2)
+        write_dictionary(case / "system/controlDict", f"application laplacianFoam; deltaT {step};")
+        return case
+
+    def deck(name, step, procedure):
+        return write(tmp_path / name, f"{block()}*STEP\n{procedure.format(step)}\n*END STEP\n")
+
+    found = [doubts(rod("given", step), rod("known", 1))]
+    for procedure in ("*HEAT TRANSFER,DIRECT\n{},100", "*DYNAMIC\n0.01,100,,{}"):
+        known, given = (deck_settings(Deck(deck(*pair, procedure))) for pair in (("a", 1), ("b", step)))
+        found.append(" ".join(doubts_of_constants(DataSpec(fields=(), bounds=(), constants=known), given, {}, {})))
+    expected = f"its files state the solver's time step = {step}, where all training cases had 1"
+    assert found == [expected if is_another else ""] * 3

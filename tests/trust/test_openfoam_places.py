@@ -9,9 +9,9 @@ import pytest
 
 from eddyform.datasets.fitting.constants import other_constants
 from eddyform.datasets.fitting.spec import fit_spec
+from eddyform.sources.constant_names import PLACE
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import open_source
-from eddyform.sources.source import PLACE
 from eddyform.sources.survey.cases import survey
 from tests.datasets.test_changed_settings import doubts_about
 from tests.support import foam_cases
@@ -114,9 +114,10 @@ def test_a_zone_in_another_place_or_of_another_size(tmp_path, selection):
     decompose(tmp_path / "finer")
     assert not doubts(spec, tmp_path / "finer")
     assert "filter begins along x" in doubts(spec, zone(tmp_path / "moved", (1.2, 1.6), selection=selection))
-    assert "filter has 1.25 times the log" in doubts(spec, zone(tmp_path / "thin", (0.4, 0.7), selection=selection))
+    thin = zone(tmp_path / "thin", (0.4, 0.7), selection=selection)
+    assert "its extent along x = 0.15, where all training cases had 0.2" in doubts(spec, thin)
     slightly = zone(tmp_path / "slightly", (0.4, 0.76), cells=(200, 8, 1), selection=selection)
-    assert "filter has 1.25 times the log" in doubts(spec, slightly)
+    assert "its extent along x = 0.18," in doubts(spec, slightly)
 
 
 def test_a_zone_that_nothing_uses_does_not_count(tmp_path):

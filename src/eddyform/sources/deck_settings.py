@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from eddyform.sources.source import AS_SET_UP, IN_STEP
+from eddyform.sources.constant_names import AS_SET_UP, IN_STEP
 
 DECK, NO_DECK, NONLINEAR = "the deck: ", "it has no deck", "the deck is nonlinear"
 OTHER_NODES = "its deck has other nodes than its results"

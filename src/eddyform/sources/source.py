@@ -1,8 +1,7 @@
 """The interface that every file format offers to the datasets."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import isfunction
@@ -18,51 +17,6 @@ from eddyform.fields.units import StatedUnits
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.memory import LazyMapping
 from eddyform.sources.rows import Rows
-
-PLACE = "at the share"
-"""The end of the name of a constant that is a position, as a share of the model's extent."""
-KIND, ENTRY = " is of the kind ", " has the "
-"""What follows the subject in the name of a constant that is its form, or one of its numbers."""
-IN_STEP = "the deck in step "
-"""The start of the name of a constant that only the cases of one static step state."""
-AS_SET_UP = "as it is set up, "
-"""The start of the name of a constant that a solved input would have if it were solved again from the start."""
-MOVED = 0.1
-"""What another mesh can change of a ``PLACE``."""
-
-_SETTINGS = "settings"
-_END_MOVED = 0.02
-_AN_END = re.compile(r"(?<!at its greatest) (begins|ends) along [xyz] ")
-
-
-def leeway_of(constant: str) -> float:
-    """Return by how much a constant may differ from those in training because of its mesh.
-
-    A mesh that moves an end of a load, a support, a patch or a zone moves the solver's result too.
-    """
-    if not constant.endswith(PLACE):
-        return 0.0
-    return _END_MOVED if _AN_END.search(constant) else MOVED
-
-
-def is_listed(constant: str) -> bool:
-    """Return whether a constant is from a complete list of settings, in which one that is absent counts as 0."""
-    return ": " in constant
-
-
-def list_of(constant: str) -> str | None:
-    """Return the list in which a constant is 0 if it is absent: all settings, a step's, or a subject's kinds."""
-    if KIND in constant:
-        return constant.partition(KIND)[0]
-    if not is_listed(constant) or constant.endswith(PLACE):
-        return None
-    return constant.partition(": ")[0] if constant.startswith(IN_STEP) else _SETTINGS
-
-
-def lists_among(constants: Iterable[str]) -> set[str]:
-    """Return the lists that are complete beside some ``constants``. That of the settings counts even if it is empty."""
-    lists = {name for name in map(list_of, constants) if name}
-    return lists | {_SETTINGS} if lists else lists
 
 
 class MissingRegion(DataError):

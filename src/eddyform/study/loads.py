@@ -17,8 +17,8 @@ from eddyform.datasets.fitting.shape_parameters import with_shape_law
 from eddyform.fields.formula import parameters_in, written_name
 from eddyform.fields.moments import Doubles
 from eddyform.layers.regression import ModalRegression
+from eddyform.sources.constant_names import IN_STEP
 from eddyform.sources.deck_settings import DECK, is_linear, is_load
-from eddyform.sources.source import IN_STEP
 from eddyform.sources.survey.odd_cases import stated_values
 from eddyform.study.power_laws import is_component
 from eddyform.study.references import TEMPERATURE

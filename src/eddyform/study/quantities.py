@@ -61,8 +61,9 @@ def steady_quantities(study: Study, spec: DataSpec, of_the_flow: Mapping[str, No
                 continue
             names = _results_that_are_its_peak(region, field, study.results)
             has_a_peak = any(node.get("field") == field for node in quantities.values())
-            if not names and not has_a_peak and EQUIVALENT_STRESS.fullmatch(field):
-                names = [_name_of_peak_stress(study, field)]
+            if EQUIVALENT_STRESS.fullmatch(field):
+                usual = _name_of_peak_stress(study, field)
+                names = names or ([] if has_a_peak else [usual])
             peak = {"kind": "maximum", "field": field} | ({"region": region_name} if region_name else {})
             for name in names:
                 quantities.setdefault(name, peak)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from eddyform.sources.constant_names import is_listed
 from eddyform.sources.parameters.result_names import suggested_by_name
-from eddyform.sources.source import is_listed
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import stated_values
 

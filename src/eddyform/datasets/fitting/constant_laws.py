@@ -9,8 +9,8 @@ import numpy as np
 from eddyform.datasets.fitting.least_squares import fit_leaving_out
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
+from eddyform.sources.constant_names import PLACE, leeway_of
 from eddyform.sources.deck_settings import total_behind
-from eddyform.sources.source import PLACE, leeway_of
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import stated_values
 

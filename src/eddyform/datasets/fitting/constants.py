@@ -10,14 +10,25 @@ import torch
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import parameter_columns
 from eddyform.fields.formula import computed, parameters_in
+from eddyform.sources.constant_names import (
+    AS_SET_UP,
+    ENTRY,
+    KIND,
+    PLACE,
+    leeway_of,
+    list_of,
+    lists_among,
+    shown,
+    shown_value,
+)
 from eddyform.sources.deck_settings import DECK, NO_DECK, OTHER_NODES, comparable, has_a_sign
-from eddyform.sources.source import AS_SET_UP, ENTRY, KIND, PLACE, leeway_of, list_of, lists_among
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import ROUNDING_OF_A_SUM, completed, stated_values
 
 _ROUNDING = 1e-5  # files in text keep six digits
 _CONTRADICTION = 1e-3
 _FEWEST_FOR_A_TIE = 3
+_PLACES_SHOWN = 3
 _SURE: Mapping[str, float] = MappingProxyType({})
 _AS_GOOD_AS_ZERO = 1e-6  # of the greatest value, as a load times the cosine of a right angle is
 
@@ -88,10 +99,8 @@ def doubts_of_constants(
     """Return what speaks against the constants of an input, which may have been edited since it was solved."""
 
     def doubts_of(constants: Mapping[str, float]) -> list[str]:
-        return [
-            *other_constants(spec, constants, parameters, unsure),
-            *unusual_constants(spec, constants, parameters, unsure),
-        ]
+        others = other_constants(spec, constants, parameters, unsure)
+        return _briefly(others + unusual_constants(spec, constants, parameters, unsure))
 
     doubts = doubts_of(stated)
     if set_up := {name.removeprefix(AS_SET_UP): value for name, value in stated.items() if name.startswith(AS_SET_UP)}:
@@ -101,6 +110,15 @@ def doubts_of_constants(
     if OTHER_NODES in stated:
         doubts.append(f"{OTHER_NODES}, for which it is answered. Give the deck itself, or remove the .frd file")
     return doubts
+
+
+def _briefly(sentences: Sequence[str]) -> list[str]:
+    """One edit may move many places. The first few tell of it, and must not bury the other settings."""
+    of_places = [sentence for sentence in sentences if PLACE in sentence]
+    others = [sentence for sentence in sentences if PLACE not in sentence]
+    if len(of_places) <= _PLACES_SHOWN + 1:
+        return others + of_places
+    return [*others, *of_places[:_PLACES_SHOWN], f"{len(of_places) - _PLACES_SHOWN} more of its places differ too"]
 
 
 def other_constants(
@@ -122,7 +140,8 @@ def other_constants(
     for name, value in in_training.items():
         leeway = leeway_of(name)
         if name in stated and not math.isclose(value, stated[name], rel_tol=ROUNDING_OF_A_SUM, abs_tol=leeway):
-            sentences.append(f"its files state {name} = {stated[name]:.6g}, where all training cases had {value:.6g}")
+            had = f"all training cases had {shown_value(name, value)}"
+            sentences.append(f"its files state {shown(name, stated[name])}, where {had}")
     for name, (parameter, factor) in spec.tied_constants.items():
         if name in stated and parameter in parameters:
             expected = factor * parameters[parameter]
@@ -130,8 +149,8 @@ def other_constants(
             greatest = 0 if stated[name] else abs(factor) * max(map(abs, spec.ranges.get(parameter, (0,))))
             leeway = _AS_GOOD_AS_ZERO * greatest + abs(factor) * unsure.get(parameter, 0)
             if not math.isclose(expected, stated[name], rel_tol=_CONTRADICTION, abs_tol=leeway):
-                meant = f"its parameter {parameter} stands for {expected:.6g}"
-                sentences.append(f"its files state {name} = {stated[name]:.6g}, but {meant}")
+                meant = f"its parameter {parameter} stands for {shown_value(name, expected)}"
+                sentences.append(f"its files state {shown(name, stated[name])}, but {meant}")
     return sentences
 
 
@@ -155,8 +174,8 @@ def unusual_constants(
             tolerance += sum(abs(value - expected) for value in shifted)
             del unexplained[name]
             if abs(stated[name] - expected) > max(tolerance, _CONTRADICTION * abs(expected)):
-                meant = f"its parameters stand for {expected:.6g}"
-                sentences.append(f"its files state {name} = {stated[name]:.6g}, but {meant}")
+                meant = f"its parameters stand for {shown_value(name, expected)}"
+                sentences.append(f"its files state {shown(name, stated[name])}, but {meant}")
     for name, value in parameters.items():
         low, high = spec.ranges.get(name, (value, value))
         if not low <= value <= high and name not in spec.free_loads:
@@ -164,6 +183,6 @@ def unusual_constants(
     for name, (low, high) in unexplained.items():
         margin = max((high - low) / 2, leeway_of(name) or _CONTRADICTION * abs(high))
         if name in stated and not low - margin <= stated[name] <= high + margin:
-            had = f"the training cases had {low:.6g} to {high:.6g}"
-            sentences.append(f"its files state {name} = {stated[name]:.6g}, where {had}")
+            had = f"the training cases had {shown_value(name, low)} to {shown_value(name, high)}"
+            sentences.append(f"its files state {shown(name, stated[name])}, where {had}")
     return sentences

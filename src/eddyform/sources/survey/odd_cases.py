@@ -6,8 +6,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from eddyform.fields.moments import Doubles
+from eddyform.sources.constant_names import (
+    ENTRY,
+    LOG,
+    MOVED,
+    PLACE,
+    leeway_of,
+    list_of,
+    lists_among,
+    shown,
+    shown_value,
+)
 from eddyform.sources.deck_settings import comparable
-from eddyform.sources.source import ENTRY, MOVED, PLACE, Source, list_of, lists_among
+from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, CaseSummary
 
 ROUNDING_OF_A_SUM = 2e-4  # a total of nodal loads may have fewer than six digits
@@ -47,15 +58,17 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
         if np.isnan(values).any() or (has_schedules and ENTRY in name):
             continue
         is_place, fits = name.endswith(PLACE), []
+        leeway = leeway_of(name) if name.endswith(LOG) else MOVED
         for column in [np.ones(len(cases)), *(() if is_place else inputs.T[inputs.any(axis=0)])]:
             expected = column * np.median(values[column != 0] / column[column != 0])
-            scale = MOVED / _ROUNDING_OF_A_TABLE if is_place else np.abs(expected) + 1e-12
+            scale = leeway / _ROUNDING_OF_A_TABLE if is_place else np.abs(expected) + 1e-12
             errors = np.abs(values - expected) / scale
             fits.append((np.count_nonzero(errors > ROUNDING_OF_A_SUM), errors > _ROUNDING_OF_A_TABLE, expected))
         misfits, is_odd, expected = min(fits, key=lambda fit: fit[0])
         if misfits <= len(cases) // _CASES_PER_MISTAKE and not any(_sets_apart(seen, is_odd) for seen in inputs.T):
             for row in np.flatnonzero(is_odd).tolist():
-                yield cases[row].name, f"states {name} = {values[row]:g} where the other cases imply {expected[row]:g}"
+                implied = shown_value(name, expected[row])
+                yield cases[row].name, f"states {shown(name, values[row])} where the other cases imply {implied}"
 
 
 def _sets_apart(column: Doubles, is_odd: np.ndarray) -> bool:

@@ -3,11 +3,13 @@
 The settings depend neither on how the mesh is numbered nor on what its sets and materials are called.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import chain
 
+from eddyform.sources.constant_names import ENTRY, KIND, LOG, TIME_STEP
 from eddyform.sources.deck_settings import DECK, MID_SURFACE, NONLINEAR, is_linear, of_one_step
 from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, PROCEDURE, Card, Deck, DeckMesh, numbers_in
 from eddyform.sources.formats.meshes.deck_places import (
@@ -19,7 +21,6 @@ from eddyform.sources.formats.meshes.deck_places import (
 )
 from eddyform.sources.formats.meshes.deck_steps import in_force, output_dimension, with_repeats_added
 from eddyform.sources.reading import reading
-from eddyform.sources.source import ENTRY, KIND
 
 _MOST_NUMBERED = 12  # beyond this there may be a section for each element, or a table for each node
 
@@ -60,6 +61,8 @@ def _settings(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
     constants |= {f"an element{KIND}{family}": 1.0 for family in sorted(families)}
     if formulation := _commonest_formulation(cards):
         constants[f"the commonest element{KIND}{formulation}"] = 1.0
+    if increments := [increment for card in cards if (increment := _longest_increment(card))]:
+        constants[f"{TIME_STEP} {LOG}"] = math.log(max(increments))
     if "CAX" in families:  # A .frd file has axisymmetric elements as plane ones, and only the deck tells.
         constants["axisymmetric"] = 1.0
     if output_dimension(cards) == "2D" and any(map(_SHELL_OR_BEAM.match, types)):
@@ -68,6 +71,18 @@ def _settings(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
     if has_nonlinear_springs or is_linear(constants) is False:  # which a study shares, even if its yield stress varies
         constants[NONLINEAR] = 1.0
     return constants
+
+
+def _longest_increment(card: Card) -> float | None:
+    """Return it for a procedure in time, unless the solver chooses its increments by an error that it may make."""
+    is_in_time = _IN_TIME.fullmatch(card.keyword) and "STEADYSTATE" not in card.options
+    if not is_in_time or card.options.keys() & {"DELTMX", "CETOL", "EXPLICIT"}:
+        return None
+    words = [*next(iter(card.rows()), ()), "", "", "", ""]
+    first, period, _, longest = (next(iter(numbers_in([word])), 0.0) for word in words[:4])
+    is_fixed = "DIRECT" in card.options or card.keyword == "MODALDYNAMIC"
+    increment = first if is_fixed else longest
+    return min(increment, period or increment) if increment > 0 else None
 
 
 def _commonest_formulation(cards: Sequence[Card]) -> str | None:

@@ -6,8 +6,8 @@ from itertools import chain, pairwise
 import numpy as np
 
 from eddyform.fields.moments import Doubles
+from eddyform.sources.constant_names import LOG, PLACE
 from eddyform.sources.formats.meshes.deck_cards import FACES, DeckMesh
-from eddyform.sources.source import PLACE
 
 _WAYS = ("+x", "+y", "+z", "-x", "-y", "-z")
 _STRAIGHT = 1e-4  # of its length: how far rounding moves the nodes of a line
@@ -131,8 +131,8 @@ def coverage_of(name: str, faces: list[list[str]], mesh: DeckMesh) -> dict[str, 
     for way, part, area in zip(_WAYS, covered, whole, strict=True):
         if area > 1e-3 * whole.max():
             shares[f"{name} covers what faces {way} {PLACE}"] = float(part / area)
-            if part > covered.max() / 2:  # The total of a load follows its area, however small a share that is.
-                shares[f"{name} has 5 times the log of its area facing {way} {PLACE}"] = float(5 * np.log(part / area))
+            if part > covered.max() / 2:  # However small a share that is.
+                shares[f"{name}, the share of its area facing {way} {LOG}"] = float(np.log(part / area))
     x, y, z = np.ptp(corners, axis=(0, 1))
     if box := x + y if are_edges else x * y + y * z + z * x:
         shares[f"{name} fills its box {PLACE}"] = min(float(covered.reshape(2, 3).max(axis=0).sum() / box), 1.0)

@@ -43,7 +43,7 @@ class CgnsReader(Reader):
     harmless = re.compile(r"Skipping BC_t node|No zones in base")
     _skips_walls = False
 
-    def constants(self, load_step: int | None) -> dict[str, float]:
+    def constants(self, load_step: int | None, *, is_input: bool) -> dict[str, float]:
         self.blocks(0)  # the reader says what it skips only while it reads
         return {"unread_walls": float(self._skips_walls)}
 

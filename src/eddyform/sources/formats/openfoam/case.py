@@ -8,6 +8,7 @@ from pathlib import Path
 
 from eddyform.core.errors import DataError
 from eddyform.sources.cases import find_cases, list_folder
+from eddyform.sources.constant_names import AS_SET_UP
 from eddyform.sources.formats.openfoam.constants import CaseSettings, files_with_constants
 from eddyform.sources.formats.openfoam.field_file import included_files
 from eddyform.sources.formats.openfoam.folders import (
@@ -30,7 +31,7 @@ from eddyform.sources.formats.snapshots.series import Part, Series, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_source import open_snapshots
 from eddyform.sources.layout import Layout, keys_of
 from eddyform.sources.memory import LazyMapping, WarnOnce
-from eddyform.sources.source import AS_SET_UP, SolverForce, Source
+from eddyform.sources.source import SolverForce, Source
 
 
 def _is_foam_case(folder: Path) -> bool:
@@ -113,6 +114,7 @@ class FoamSeries(Series):
                 with suppress(DataError):  # reading the frame will report it
                     files += included_files(file, self._case)
         settings = files_with_constants(self._case, self._main)
+        files += [file for root in self._roots if (file := on_disk(root / "0" / self._main / "DT")).exists()]
         sets = [folder / "sets" for piece in self._pieces_of(self._main) for folder in piece.history.folders()]
         files += [file for folder in sets if folder.is_dir() for file in list_folder(folder)[0]]
         return [*settings, *dict.fromkeys(files)]
@@ -120,9 +122,11 @@ class FoamSeries(Series):
     def constants(self) -> dict[str, float]:
         stated = self._constants_of(self._volumes[self._main])
         if self._is_input and (initial := self._initial_frame()) and initial != self._start:
-            with suppress(DataError):  # as where the mesh was made after the time 0
+            try:
                 volume = Volume(self._pieces_of(self._main), initial, self._named, self._warn)
                 stated |= {AS_SET_UP + name: value for name, value in self._constants_of(volume).items()}
+            except DataError as error:  # as where the mesh was made after the time 0
+                self._warn.once(self._case, f"it is answered as it was solved, since its start cannot be read: {error}")
         return stated
 
     def _initial_frame(self) -> Frame | None:
@@ -135,7 +139,7 @@ class FoamSeries(Series):
         stated = self._settings.constants(volume.pressure_unit())
         stated |= volume.ambient_pressures() | volume.boundary_settings() | volume.places(self._settings)
         if on_disk(self._roots[0] / "0" / self._main / "DT").exists():  # It overrides that of transportProperties.
-            stated["the folder 0: it has a field DT"] = 1.0
+            stated |= {"the folder 0: it has a field DT": 1.0, **volume.material_field("DT")}
         return stated | volume.pressure_reference(self._settings)
 
     def solver_forces(self) -> list[SolverForce]:

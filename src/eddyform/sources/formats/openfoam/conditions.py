@@ -9,12 +9,12 @@ import numpy as np
 
 from eddyform.core.errors import DataError
 from eddyform.fields.types import RegionRole
+from eddyform.sources.constant_names import ENTRY, KIND
 from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable
 from eddyform.sources.formats.openfoam.field_file import FieldFile, Values
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.vtk_reader import unit_vectors
 from eddyform.sources.formats.snapshots.series import role_by_name
-from eddyform.sources.source import ENTRY, KIND
 
 _MIRRORING = ("slip", "symmetry", "symmetryPlane", "cyclicSlip")
 # OpenFOAM computes these from the cells, and ignores a value in their entry.

@@ -7,13 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from eddyform.core.errors import DataError
+from eddyform.sources.constant_names import KIND, LOG, TIME_STEP
 from eddyform.sources.formats.openfoam.dictionary import Dictionary, Unexpandable, matches
 from eddyform.sources.formats.openfoam.dimensions import factor_to_si, without_unit
 from eddyform.sources.formats.openfoam.expansion import Expansion
 from eddyform.sources.formats.openfoam.folders import file_names, time_names
 from eddyform.sources.formats.openfoam.poly_mesh import Patch
 from eddyform.sources.formats.openfoam.tokens import on_disk, read_bytes, tokens_of
-from eddyform.sources.source import KIND, SolverForce
+from eddyform.sources.source import SolverForce
 
 _PROPERTY_FILES = ("transportProperties", "physicalProperties", "phaseProperties")
 _PHYSICS_FILE = re.compile(r"\w+Properties(\.\w+)?|g|[hp]Ref|fvOptions|fvModels|momentumTransport|dynamicMeshDict")
@@ -24,6 +25,7 @@ _SWITCHES = {"true": "on", "yes": "on", "false": "off", "no": "off"}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # Convection and time decide how much a solution is smeared. A dictionary would cut these keywords at their brackets.
 _SCHEME = re.compile(r"(div \( phi,\w+ \)|ddtSchemes) (?:\{ default |(?:bounded )?Gauss )(?:bounded )?(\w+)")
+_IN_TIME = ("Euler", "backward", "CrankNicolson")
 _MOST_NUMBERED = 12
 _TABLE = re.compile(r"force(s?)(_[-+.\de]+)?\.dat")
 _OTHER_AXES = {"coordinateSystem", "coordinateRotation", "rotation", "e1", "e3"}
@@ -53,7 +55,7 @@ class CaseSettings:
         self._forces: dict[str, Dictionary] = {}  # the function objects for forces and their coefficients
         self._properties: list[Dictionary] = []
         self._physics: dict[str, Dictionary] = {}
-        self._solution, self._schemes = Dictionary(), ""
+        self._solution, self._control, self._schemes = Dictionary(), Dictionary(), ""
         for file in files_with_constants(case, region):
             with suppress(DataError):  # a file that is no dictionary states nothing
                 tokens = tokens_of(_FROM_THE_INSTALLATION.sub(b"", read_bytes(file)), file)
@@ -69,6 +71,8 @@ class CaseSettings:
                     self._schemes = " ".join(token for token in tokens if isinstance(token, str))
                 else:
                     self._find_forces(file.name, dictionary)
+                if name == "controlDict":
+                    self._control = dictionary
 
     def constants(self, pressure_unit: str | None) -> dict[str, float]:
         """Return the ``Source.constants`` that are stated here, for a field ``p`` in ``pressure_unit``."""
@@ -89,9 +93,13 @@ class CaseSettings:
             for path, value in _settings_in(dictionary):
                 if not (file in _PROPERTY_FILES and _NAMED_CONSTANTS.get(path) in stated):
                     stated[f"{file}: {path}"] = value
-        return stated | {
-            f"the scheme of {term.replace(' ', '')}{KIND}{kind}": 1.0 for term, kind in _SCHEME.findall(self._schemes)
-        }
+        schemes = {term.replace(" ", ""): kind for term, kind in _SCHEME.findall(self._schemes)}
+        stated |= {f"the scheme of {term}{KIND}{kind}": 1.0 for term, kind in schemes.items()}
+        is_adjusted = _SWITCHES.get(word := self._control.word("adjustTimeStep"), word) == "on"
+        step = _number_in(self._control, "deltaT", "s")
+        if step and schemes.get("ddtSchemes") in _IN_TIME and not is_adjusted:
+            stated[f"{TIME_STEP} {LOG}"] = math.log(abs(step))
+        return stated
 
     def selected(self, *keywords: str) -> list[str]:
         """Return the names that the models and sources give under ``keywords`` such as ``cellZone``."""

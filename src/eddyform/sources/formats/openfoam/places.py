@@ -9,8 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
+from eddyform.sources.constant_names import LOG, PLACE
 from eddyform.sources.formats.openfoam.vtk_reader import Faces, unit_vectors
-from eddyform.sources.source import PLACE
 
 _SLIGHT = 0.01  # of a patch's area: what faces an axis by less may be an artefact of meshing
 _MINOR = 0.05  # of the faces of all patches: a patch with fewer is too coarse to have a reliable shape
@@ -70,11 +70,10 @@ def patch_places(sheets: Mapping[str, Sheet], domain: np.ndarray) -> dict[str, f
 
 
 def zone_places(name: str, box: np.ndarray, domain: np.ndarray) -> dict[str, float]:
-    """Return the ``box`` of a zone within the ``domain``, and its size, which another mesh may change by 8%."""
-    figures = _ends(name, box, domain)
-    for axis, extent in zip("xyz", np.ptp(_shares(box, domain), axis=0), strict=True):
-        figures[f"{name} has 1.25 times the log of its extent along {axis}"] = 1.25 * np.log(extent)
-    return _as_places(figures)
+    """Return the ``box`` of a zone within the ``domain``, and its size."""
+    extents = zip("xyz", np.ptp(_shares(box, domain), axis=0), strict=True)
+    sizes = {f"{name}, the share of its extent along {axis}": extent for axis, extent in extents}
+    return _as_places(_ends(name, box, domain)) | _as_logs(sizes)
 
 
 def point_places(name: str, point: np.ndarray, centres: np.ndarray, domain: np.ndarray) -> dict[str, float]:
@@ -99,10 +98,11 @@ def profile_figures(name: str, values: np.ndarray, sheet: Sheet) -> dict[str, fl
     # A temperature in kelvin varies by little of its size, so the waves are measured against each other.
     contrast = np.linalg.norm(list(waves.values())) + _EVEN
     parts |= {wave: amplitudes / contrast for wave, amplitudes in waves.items()}
-    figures = {"twice the log of its size": 2 * np.log(size), "half the log of its contrast": np.log(contrast) / 2}
+    subject, figures = f"the profile of {name}", {}
     for part, components in parts.items():
-        figures |= {f"its {part}{f' [{k}]' if len(mean) > 1 else ''}": value for k, value in enumerate(components)}
-    return _as_places({f"the profile of {name} has {figure}": value for figure, value in figures.items()})
+        for k, value in enumerate(components):
+            figures[f"{subject} has its {part}{f' [{k}]' if len(mean) > 1 else ''}"] = value
+    return _as_logs({f"{subject}, its size": size, f"{subject}, its contrast": contrast}) | _as_places(figures)
 
 
 def _resolved(centres: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -122,3 +122,7 @@ def _shares(points: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 def _as_places(figures: Mapping[str, float]) -> dict[str, float]:
     return {f"{name} {PLACE}": round(float(value), 3) + 0.0 for name, value in figures.items()}
+
+
+def _as_logs(sizes: Mapping[str, float]) -> dict[str, float]:
+    return {f"{name} {LOG}": round(float(np.log(size)), 3) + 0.0 for name, size in sizes.items()}

@@ -14,7 +14,7 @@ from eddyform.core.errors import DataError
 from eddyform.core.optional import import_pyvista
 from eddyform.fields.types import FieldType
 from eddyform.fields.units import StatedUnits
-from eddyform.geometry.mesh import Mesh
+from eddyform.geometry.mesh import Mesh, cell_sizes
 from eddyform.sources.coordinates import spanned_axes
 from eddyform.sources.formats.openfoam.conditions import (
     held_pressure,
@@ -97,6 +97,19 @@ class Volume:
             box = box_around([corners[name] for corners in by_piece if name in corners])
             places |= zone_places(f"the cell zones: {name}", box, self._box)
         return places
+
+    def material_field(self, name: str) -> dict[str, float]:
+        """Return the value of a property in the folder ``0``, or else its size and its course over the cells."""
+        if not (shares := self._field_files(Frame(0.0, "0"), [name], optional=[name]).get(name)):
+            return {}
+        cells = [piece.cells(self._at_rest) for piece in self._pieces]
+        by_piece = zip(shares, cells, strict=True)
+        values = np.concatenate([field.rows(field.interior(), len(own.centres), "cells") for field, own in by_piece])
+        grid, centres = _join(cells)
+        volumes = cell_sizes(Mesh(dataset=grid, axes=(0, 1, 2), on_cells=True))
+        cloud = Sheet(centres=centres, areas=volumes, normals=np.zeros_like(centres), box=self._box)
+        uniform = {} if np.ptp(values) else {f"{name} in all cells": float(values[0, 0])}
+        return uniform | profile_figures(f"{name} in the cells", values, cloud)
 
     def periods(self) -> dict[int, float]:
         """Return the length of the domain along each axis at whose two ends a pair of cyclic patches lies flat."""
