@@ -16,6 +16,7 @@ from eddyform.fields.definitions import defined
 from eddyform.generation.bracket import Bracket, BracketDesign
 from eddyform.generation.plate import PlaneStress
 from tests.conftest import lacking
+from tests.support import decks
 from tests.support.surrogates import column, command, from_init
 
 SMALL = ["vars.dim=16", "model.depth=1"]
@@ -146,3 +147,24 @@ def test_a_linear_deck_is_trusted_under_any_load_and_its_surface_has_the_peak(la
     solid.extract_surface(algorithm="dataset_surface").triangulate().save("new/a/part.stl")
     command(lab, "predict", run, "new/a/part.stl", "--out", "surface")
     assert column("peak_STRESS_Mises", "surface/quantities.csv") == pytest.approx(peaks[0], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("pressures", "is_linear"),
+    [
+        (lambda heights, a, b: a * (8 - heights), True),
+        (lambda heights, a, b: np.where(heights < 4, a, b + 10), True),
+        (lambda heights, a, b: (a - heights).clip(min=0), False),
+        (lambda heights, a, b: np.where(heights < a, a, 0), False),
+        (lambda heights, a, b: a * np.exp(-(((heights - 0.25) / a) ** 2)), False),
+    ],
+    ids=["density", "two pressures", "level", "longer", "wider"],
+)
+def test_a_parameter_that_moves_or_reshapes_a_pressure_is_no_load(lab, pressures, is_linear):
+    for number, (a, b) in enumerate(np.random.default_rng(0).uniform(3, 7.5, (12, 2)).tolist()):
+        faces = enumerate(pressures(np.arange(0.25, 8, 0.5), a, b), start=1)
+        load = "\n".join(["*DLOAD", *(f"{element},P6,{pressure:.7e}" for element, pressure in faces if pressure)])
+        decks.solve(decks.write(f"walls/wall_{number}", decks.block((1, 1, 8), (1, 1, 16)) + decks.steps(load)))
+        Path(f"walls/wall_{number}/parameters.json").write_text(json.dumps({"a": a, "b": b}))
+    command(lab, "init", "walls")
+    assert ("a" in yaml.safe_load(Path("walls.yaml").read_text())["vars"]["data"].get("loads", ())) == is_linear

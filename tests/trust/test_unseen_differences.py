@@ -159,7 +159,7 @@ def test_the_thickness_of_a_plane_mesh_counts_where_there_are_results(tmp_path):
     assert list(diverged_cases(source, [*study, thin])) == ["thin"]
 
 
-def test_a_case_that_stopped_early_is_left_out(tmp_path):
+def test_a_case_that_stopped_early_or_never_converged_is_left_out(tmp_path):
     write_case(tmp_path / "case.npz", frames=1)
     source = open_source(tmp_path)
     (case,) = survey(source, source.cases, None)
@@ -168,6 +168,7 @@ def test_a_case_that_stopped_early_is_left_out(tmp_path):
         return list(diverged_cases(source, [replace(case, name=str(end), steady_time=end) for end in ends]))
 
     assert left_out(5, 91, 95, 100, 108, 111) == ["5"]
+    assert left_out(79, 91, 95, 100, 108, 111, 366, 2000) == ["2000"] and not left_out(500, 500, 500, 500, 500, 3000)
     assert not left_out(60, 91, 95, 100, 108, 600)
     assert not left_out(20, 70, 200, 600, 2000, 5000)
     assert not left_out(1, 8, 9, 10, 11, 12)  # load steps

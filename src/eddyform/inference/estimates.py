@@ -20,7 +20,7 @@ from eddyform.geometry.surfaces.facets import Facets
 from eddyform.inference.members import Members
 from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
-from eddyform.quantities.best_answers import TOO_SMALL, Columns
+from eddyform.quantities.best_answers import Columns
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.force import SettledForce
 from eddyform.quantities.in_batches import RESULTS, region_values
@@ -120,9 +120,10 @@ class Estimator:
         moments = None if self._moments is None else self._moments.expand(len(parameters), -1)
         columns = parameter_columns(parameters)
         answered, are_apart = best(self._declared, modelled, columns, moments)
-        small = best.too_small(columns, moments, (column for column in modelled if best.shares.get(column)))
-        pairs = zip(small, are_apart.tolist(), strict=True)
-        return answered, [TOO_SMALL.format(name) if name else _APART if is_apart else None for name, is_apart in pairs]
+        regressed = [column for column in modelled if best.shares.get(column)]
+        doubts = best.doubts(self._declared, answered, columns, moments, regressed)
+        pairs = zip(doubts, are_apart.tolist(), strict=True)
+        return answered, [doubt or (_APART if is_apart else None) for doubt, is_apart in pairs]
 
 
 def moments_of(spec: DataSpec, start: Start) -> Tensor | None:

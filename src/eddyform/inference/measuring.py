@@ -49,7 +49,8 @@ def known_cases(
         if with_truth:
             quantities = CaseQuantities(spec, start.shape, is_bare=start.is_bare)
             ((_, columns),) = _truths(predictor, start, quantities, 1)
-            solved.append(Solved(parameters=start.parameters, moments=moments_of(spec, start), columns=columns))
+            moments = moments_of(spec, start)
+            solved.append(Solved(name=case, parameters=start.parameters, moments=moments, columns=columns))
     return KnownCases(spec, probes, joined(descriptions)), solved
 
 

@@ -7,7 +7,6 @@ from eddyform.cases.frames import DOUBTFUL, NOVELTY, Parameters, parameter_colum
 from eddyform.core.errors import UserError, listed
 from eddyform.inference.inputs.parameters import check_values
 from eddyform.inference.predictor import Predictor
-from eddyform.quantities.best_answers import TOO_SMALL
 from eddyform.trust.intervals import Estimate
 from eddyform.trust.novelty import TRUSTED_NOVELTY, describe_parameters
 from eddyform.trust.ranges import unfamiliar_parameters
@@ -68,14 +67,14 @@ class ProcessSweep:
         regressed = self._answers.regressed(declared, parameters, None)
         table = declared.with_formulas({column: regressed[column] for column in self._answers.able}, parameters)
         novelties = predictor.known.novelty(describe_parameters(designs)).tolist()
-        small = self._answers.too_small(parameters, None, self._answers.able)
-        for name in set(filter(None, small)) if warns else ():
-            logger.warning(f"{self._name}: {TOO_SMALL.format(name)}. What this bears on is marked as {DOUBTFUL}")
+        doubts = self._answers.doubts(declared, table, parameters, None, self._answers.able)
+        for doubt in set(filter(None, doubts)) if warns else ():
+            logger.warning(f"{self._name}: {doubt}. What this bears on is marked as {DOUBTFUL}")
         for row, (design, novelty) in enumerate(zip(designs, novelties, strict=True)):
             columns = {column: float(values[row]) for column, values in table.items()}
             estimate = Estimate(fields={}, columns=columns, parameters=design, basis="process")
             widening = max(novelty / TRUSTED_NOVELTY, 1)
             columns |= predictor.intervals.of_columns(declared, estimate, 1, widening)
             outside = any(unfamiliar_parameters(predictor.spec, {name: [value] for name, value in design.items()}))
-            columns |= {NOVELTY: novelty, DOUBTFUL: float(widening > 1 or outside or bool(self._doubts or small[row]))}
+            columns |= {NOVELTY: novelty, DOUBTFUL: float(widening > 1 or outside or bool(self._doubts or doubts[row]))}
             yield estimate

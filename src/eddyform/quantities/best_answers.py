@@ -9,15 +9,18 @@ import torch
 from torch import Tensor
 
 from eddyform.batch.natural_units import Parameters
+from eddyform.core.errors import listed
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.gaussian_process import GaussianProcess
+from eddyform.quantities.suspects import Suspects
 
 Columns = Mapping[str, Tensor]
 """[B] for each column of the quantities, in physical units."""
 Basis = Literal["best", "model", "process"]
 """What has answered: the combination that was best on unseen cases, the model alone, or the Gaussian process alone."""
 
-TOO_SMALL = "{} is far smaller than in any case of the Gaussian process, which counts it by its logarithm"
+_TOO_SMALL = "{} is far smaller than in any case of the Gaussian process, which counts it by its logarithm"
+_SWAYED = "its {} rests on {}, which the other solved cases contradict. Check that solution"
 _WIDEST_GAP = 2.0  # times the widest on unseen cases
 
 
@@ -32,6 +35,7 @@ class BestAnswers:
         shares: The weight of the process in the answer of each column. The model has the rest.
         gaps: How far apart the two were at most on unseen cases, in natural units, for the columns that are watched.
         able: The columns that the process alone predicts well enough to answer without a mesh.
+        suspects: By column, the solved cases that the others contradict.
     """
 
     parameters: Sequence[str]
@@ -41,11 +45,13 @@ class BestAnswers:
     shares: Mapping[str, float] = field(default_factory=dict)
     gaps: Mapping[str, float] = field(default_factory=dict)
     able: Sequence[str] = ()
+    suspects: Mapping[str, Suspects] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         processes = {column: GaussianProcess(**process) for column, process in stored["processes"].items()}
-        return cls(**{**stored, "processes": processes})
+        suspects = {column: Suspects.from_dict(found) for column, found in stored.get("suspects", {}).items()}
+        return cls(**{**stored, "processes": processes, "suspects": suspects})
 
     def inputs(self, parameters: Parameters, moments: Tensor | None) -> Tensor:
         """Return [B, P + k] what the processes read of cases whose walls have the ``moments`` [B, K]."""
@@ -64,13 +70,29 @@ class BestAnswers:
             answers[column] = reference + scale * process(known, new)
         return answers
 
-    def too_small(self, parameters: Parameters, moments: Tensor | None, columns: Iterable[str]) -> list[str | None]:
-        """Return for each case a parameter that is too near to zero for the processes of these ``columns``."""
+    def doubts(
+        self,
+        declared: Quantities,
+        answers: Columns,
+        parameters: Parameters,
+        moments: Tensor | None,
+        regressed: Iterable[str],
+    ) -> list[str | None]:
+        """Return what speaks against the ``answers`` of each case. The processes share in the columns ``regressed``."""
         new = self.inputs(parameters, moments)
-        are_beyond = torch.zeros_like(new, dtype=torch.bool)
-        for column in self.processes.keys() & columns:
-            are_beyond |= self.processes[column].are_beyond(new.new_tensor(self.cases), new)
-        return [next(compress(self.parameters, row), None) for row in are_beyond.tolist()]
+        known, are_beyond = new.new_tensor(self.cases), torch.zeros_like(new, dtype=torch.bool)
+        for column in self.processes.keys() & regressed:
+            are_beyond |= self.processes[column].are_beyond(known, new)
+        too_small = (next(compress(self.parameters, row), None) for row in are_beyond.tolist())
+        doubts = [name and _TOO_SMALL.format(name) for name in too_small]
+        for column, suspects in self.suspects.items():  # The model has learnt from them too.
+            if column not in answers:
+                continue
+            reference, scale = declared.natural_unit(column, parameters, new[:, 0])
+            departures = suspects.departures((answers[column] - reference) / scale, known, new)
+            for row in (departures > _WIDEST_GAP).nonzero().flatten().tolist():
+                doubts[row] = doubts[row] or _SWAYED.format(column, listed(suspects.cases))
+        return doubts
 
     def __call__(
         self, declared: Quantities, modelled: Columns, parameters: Parameters, moments: Tensor | None

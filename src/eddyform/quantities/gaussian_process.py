@@ -69,13 +69,29 @@ def fit_process(parameters: Doubles, values: Doubles) -> GaussianProcess:
 
     The parameters and the values each count as they are or by their logarithms, whichever makes the values likelier.
     """
+    return _likeliest(parameters, values).process(np.isfinite(values))
+
+
+def fit_leaving_each_out(parameters: Doubles, values: Doubles) -> tuple[GaussianProcess, Doubles, Doubles]:
+    """Return the process, and how far it misses each value [M] that is left out, which is NaN for an unknown one.
+
+    The first errors are those of the values or of their logarithms, as the process counts. The second are in units of
+    the process's own uncertainty.
+    """
+    is_known, fit = np.isfinite(values), _likeliest(parameters, values)
+    errors = np.full((2, len(values)), np.nan)
+    errors[:, is_known] = fit.errors_left_out()
+    return fit.process(is_known), errors[0], errors[1]
+
+
+def _likeliest(parameters: Doubles, values: Doubles) -> "_Fit":
     is_known = np.isfinite(values)
     known = values[is_known]
     may_be_logged = (parameters.min(axis=0) > 0) & (parameters.max(axis=0) > _LEAST_RANGE * parameters.min(axis=0))
     ways_to_place = [np.zeros_like(may_be_logged), *([may_be_logged] if may_be_logged.any() else [])]
     signs = [0, *(sign for sign in (1, -1) if (sign * known > 0).all() and np.ptp(known) > 0)]
     fits = [_Fit(parameters[is_known], known, logged, sign) for logged in ways_to_place for sign in signs]
-    return min(fits, key=lambda fit: fit.surprise).process(is_known)
+    return min(fits, key=lambda fit: fit.surprise)
 
 
 class _Fit:
@@ -102,6 +118,11 @@ class _Fit:
         self._settings = best.x
         # The densities of different transforms compare only as densities of the values themselves.
         self.surprise = float(best.fun) + len(rows) * math.log(self._deviation) + (targets[rows].sum() if sign else 0)
+
+    def errors_left_out(self) -> tuple[Doubles, Doubles]:
+        inverse = np.linalg.inv(_covariance(self._settings, self._places)[0])
+        solved, precisions = np.abs(inverse @ self._targets), np.diag(inverse)
+        return self._deviation * solved / precisions, solved / np.sqrt(precisions)
 
     def process(self, is_known: np.ndarray) -> GaussianProcess:
         *lengths, curved, straight, _ = np.exp(self._settings)

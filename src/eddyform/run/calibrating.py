@@ -118,6 +118,12 @@ class Calibrating:
         if has_a_choice and (choice := Choice(predictor.quantities, parameters, solved, trials)).answers.processes:
             measured = [case.answered_by(choice.unseen, row) for row, case in enumerate(measured)]
             calibration, table["answers"] = replace(calibration, answers=asdict(choice.answers)), choice.errors()
+            for column, suspects in choice.answers.suspects.items():
+                logger.warning(
+                    f"the other cases contradict the {column} of {listed(suspects.cases)}, so answers that rest on it "
+                    "will be doubtful. Check that it has converged and states its true parameters. If it is right, "
+                    "solve more cases near it"
+                )
         intervals = fit_intervals(measured, predictor.quantities, self.level, stepper)
         calibration = replace(calibration, intervals=asdict(intervals), known_cases=known.as_tensors())
         write_calibration(run.root / CALIBRATION, replace(export, calibration=calibration))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +12,13 @@ from eddyform.batch.natural_units import load_directions
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import parameter_columns
 from eddyform.datasets.fitting.constant_laws import exact_law
+from eddyform.datasets.fitting.least_squares import fit_leaving_out
 from eddyform.datasets.fitting.natural_units import are_independent_loads
 from eddyform.datasets.fitting.shape_parameters import with_shape_law
 from eddyform.fields.formula import parameters_in, written_name
 from eddyform.fields.moments import Doubles
 from eddyform.layers.regression import ModalRegression
-from eddyform.sources.constant_names import IN_STEP
+from eddyform.sources.constant_names import IN_STEP, PLACE
 from eddyform.sources.deck_settings import DECK, is_linear, is_load
 from eddyform.sources.survey.odd_cases import stated_values
 from eddyform.study.power_laws import is_component
@@ -27,6 +28,8 @@ from eddyform.study.study import Study
 STEP = "step"
 _ALWAYS = "1"  # the load that all cases share, such as gravity
 _BY_TEMPERATURE = re.compile(r"\*(TEMPERATURE|FILM|BOUNDARY 11)")
+_AMONG_SEVERAL_LOADS = re.compile(r" is eccentric along | at its greatest ")  # which follow the ratio of their sizes
+_UNMOVED = 0.01  # of the model's extent
 _CASES_FOR_A_LOAD = 5
 _CLEARLY_BETTER = 0.7
 _ROUNDING, _MOST_ERROR = 1e-4, 0.25  # of the fields' means, for a case that is left out
@@ -68,7 +71,29 @@ def find_loads(study: Study, spec: DataSpec, references: Mapping[str, Doubles]) 
         if name.startswith(DECK) and name not in terms
     }
     of_loads = {name for load in loads for name in parameters_in(load)}
-    return [] if {*(shapes.weights if shapes else ()), *of_others} & of_loads else loads
+    if {*(shapes.weights if shapes else ()), *of_others} & of_loads or _change_more_than_sizes(study, of_loads, terms):
+        return []
+    return loads
+
+
+def _change_more_than_sizes(study: Study, of_loads: Collection[str], explained: Collection[str]) -> bool:
+    """Return whether the parameters ``of_loads`` move a load or change its profile, as the level of water does."""
+    parameters = {name: (column - column.mean()) / column.std() for name, column in study.parameter_values.items()}
+    ones = np.ones(len(study.training))
+    others = np.column_stack([ones, *(column for name, column in parameters.items() if name not in of_loads)])
+    every = np.column_stack([ones, *parameters.values()])
+    for name, values in stated_values(study.training).items():
+        # The greatest of several loads and their spread are no sums of them, and follow from the mean's being one.
+        is_explained = name in explained or f"{name.removesuffix(', its spread')}, its mean" in explained
+        if not name.startswith(DECK) or is_explained or _AMONG_SEVERAL_LOADS.search(name):
+            continue
+        rows = np.isfinite(values)
+        if np.ptp(values[rows]) > (_UNMOVED if name.endswith(PLACE) else _ROUNDING * np.abs(values[rows]).max()):
+            errors = (fit_leaving_out(terms[rows], values[rows, None], _ROUNDING)[1] for terms in (every, others))
+            with_loads, without = map(np.linalg.norm, errors)
+            if with_loads < _CLEARLY_BETTER * without:
+                return True
+    return False
 
 
 def directions_and_sizes(study: Study, loads: Sequence[str]) -> tuple[Doubles, Doubles]:

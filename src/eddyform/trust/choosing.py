@@ -14,6 +14,7 @@ from eddyform.metrics.quantities import quantity_scores
 from eddyform.quantities.best_answers import Basis, BestAnswers
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.gaussian_process import GaussianProcess, fit_process
+from eddyform.quantities.suspects import Suspects, find_suspects
 
 Table = dict[str, Doubles]
 """[cases] for each column, with NaN where a case lacks it."""
@@ -32,6 +33,7 @@ _ROUNDING = 1e-5  # of how far a column's fields can move it
 class Solved:
     """The parameters of a case, the moments [K] of its walls, and the columns that its true fields and results give."""
 
+    name: str = ""
     parameters: Parameters
     moments: Tensor | None
     columns: Mapping[str, float]
@@ -90,7 +92,8 @@ class Choice:
                     float((np.abs(regressed[column] - modelled[column]) / self._scale(column)).max()), float(least)
                 )
         answers = self._processes(trained)
-        self.answers = replace(answers, shares=shares, gaps=gaps, able=[] if answers.shape_axes else precise)
+        able, suspects = [] if answers.shape_axes else precise, self._suspects(answers, trained)
+        self.answers = replace(answers, shares=shares, gaps=gaps, able=able, suspects=suspects)
 
     def errors(self) -> dict[str, dict[str, float]]:
         """Return each column's centred error by basis, and the ``share`` of the process unless it is a formula."""
@@ -136,16 +139,25 @@ class Choice:
         answers = BestAnswers(parameters=self._names, shape_axes=self._shape_axes(cases))
         if not self._columns:
             return answers
-        parameters, moments = _described(cases)
-        inputs, true, processes = answers.inputs(parameters, moments), _table([case.columns for case in cases]), {}
+        inputs, processes = answers.inputs(*_described(cases)).numpy(), {}
         for column in self._columns:
-            reference, scale = self._declared.natural_unit(column, parameters, inputs[:, 0])
-            natural = (true[column] - reference.numpy()) / scale.numpy()
-            key = inputs.numpy().tobytes() + natural.tobytes()
+            natural = self._in_natural_units(column, cases)
+            key = inputs.tobytes() + natural.tobytes()
             if key not in self._fitted:
-                self._fitted[key] = fit_process(inputs.numpy(), natural)
+                self._fitted[key] = fit_process(inputs, natural)
             processes[column] = self._fitted[key]
         return replace(answers, cases=inputs.tolist(), processes=processes)
+
+    def _suspects(self, answers: BestAnswers, cases: Sequence[Solved]) -> dict[str, Suspects]:
+        names, inputs = [case.name for case in cases], np.array(answers.cases)
+        columns = [column for column in self._declared.main_columns if column in answers.processes]
+        found = {column: find_suspects(names, inputs, self._in_natural_units(column, cases)) for column in columns}
+        return {column: suspects for column, suspects in found.items() if suspects}
+
+    def _in_natural_units(self, column: str, cases: Sequence[Solved]) -> Doubles:
+        true = torch.tensor([case.columns.get(column, np.nan) for case in cases], dtype=torch.float64)
+        reference, scale = self._declared.natural_unit(column, _described(cases)[0], torch.ones_like(true))
+        return ((true - reference) / scale).numpy()
 
     def _shape_axes(self, cases: Sequence[Solved]) -> list[list[float]]:
         """Return the principal axes of the moments, if the shapes differ and no parameter says how."""

@@ -31,6 +31,8 @@ _HIGHEST_POWER = 4  # of a setting in a field, as of a beam's length in its defl
 _UNTRIED_SETTING = math.log(10)  # what a setting counts as that has one value in all sound cases, and another here
 _MOST_CASES_FITTED = 300
 _EARLY = math.log(3)  # between the iterations of a case that stopped early and the lower quartile of all
+_LATE = math.log(10)  # between those of a case that has not converged and the median
+_ROUND = 50
 _FEWEST_ITERATIONS = 30  # smaller numbers may count load steps
 
 
@@ -145,13 +147,18 @@ def diverged_cases(source: Source, summaries: Sequence[CaseSummary]) -> dict[str
 
 
 def _unlike_the_rest(cases: Sequence[CaseSummary], settings: Doubles) -> Iterator[tuple[str, str]]:
-    """Yield the name and the fault of each case that has far fewer iterations than most, or another thickness."""
+    """Yield the name and the fault of each case with far fewer or more iterations, or another thickness."""
     ends = np.array([case.steady_time or 0 for case in cases])
     if ends.min() > 0 and not (ends % 1).any() and np.median(ends) >= _FEWEST_ITERATIONS:
         levels = _without_power_laws(np.log(ends), settings)
         low, high = np.quantile(levels, [0.25, 0.75])
         for row in np.flatnonzero(levels < low - max(_EARLY, 2 * (high - low))).tolist():
             yield cases[row].name, f"seems to have stopped early, at {ends[row]:g} where {np.median(ends):g} is usual"
+        # The others stopped by their residuals, wherever that was. A round number is the limit of the iterations.
+        are_at_a_limit = (ends % _ROUND == 0) & (levels > np.median(levels) + max(_LATE, 3 * (high - low)))
+        for row in np.flatnonzero(are_at_a_limit).tolist() if np.mean(ends % _ROUND == 0) < 0.5 else ():
+            usual = np.median(ends)
+            yield cases[row].name, f"seems not to have converged: it ran up to {ends[row]:g} where {usual:g} is usual"
     for name in (DEPTH, WEDGE_ANGLE):
         values = np.array([case.constants.get(name, np.nan) for case in cases])
         is_odd = ~np.isclose(values, usual := np.median(values), rtol=0.01, atol=0)
