@@ -10,7 +10,6 @@ from kappamodules.layers import ContinuousSincosEmbed, LinearProjection
 from kappamodules.transformer import DitBlock, DitPerceiverBlock, DitPerceiverPoolingBlock
 from scipy.spatial import KDTree
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
 
 Node = Mapping[str, Any]
 
@@ -102,7 +101,9 @@ class PlainUpt(nn.Module):
         part, pool = self.encoder, self.encoder["mesh_embed"].get_submodule
         features = pool("input_proj")(values) + pool("pos_embed")(pos)
         messages = pool("message")(torch.cat([features[edges[:, 1]], features[edges[:, 0]]], dim=1))
-        tokens = scatter(messages, edges[:, 0].unique_consecutive(return_inverse=True)[1], dim=0, reduce="mean")
+        _, receivers, degrees = edges[:, 0].unique_consecutive(return_inverse=True, return_counts=True)
+        tokens = messages.new_zeros(len(degrees), messages.shape[1])
+        tokens = tokens.scatter_add_(0, receivers[:, None].expand_as(messages), messages) / degrees[:, None]
         tokens = _through(part["blocks"], part["enc_proj"](tokens.unflatten(0, (len(condition), -1))), condition)
         return part["perceiver"](part["perc_proj"](tokens), cond=condition)
 

@@ -39,7 +39,7 @@ print(inside, gc.isenabled(), gc.get_freeze_count() > frozen)
     ("flag", "unused"),
     [
         ("--check", ("torch._dynamo", "scipy", "matplotlib", "PIL", "h5py", "rich", "jinja2", "wandb", "pint")),
-        pytest.param("--testrun", ("torch._dynamo", "matplotlib.axes", "torch_geometric"), marks=pytest.mark.slow),
+        pytest.param("--testrun", ("torch._dynamo", "matplotlib.axes"), marks=pytest.mark.slow),
     ],
     ids=["check", "testrun"],
 )

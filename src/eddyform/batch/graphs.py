@@ -13,6 +13,7 @@ from torch import Tensor
 from eddyform.batch.batch import GRID, INPUTS, QUERIES, SUPERNODES, Batch, Edges
 from eddyform.batch.needs import EdgeSet
 from eddyform.core.errors import DataError
+from eddyform.geometry.coarsening import coarsened
 from eddyform.geometry.search.nearest import NearestSearch
 from eddyform.geometry.search.neighbours import RadiusSearch
 from eddyform.geometry.search.table import TableSearch
@@ -109,8 +110,6 @@ def levels_of(batch: Batch, count: int) -> list[Level]:
 
 def _worked_out(edges: Tensor, numbers: Tensor, count: int) -> list[Level]:
     """``numbers`` [N] are the rows of the points within their own sample."""
-    from eddyform.geometry.coarsening import coarsened  # torch_geometric takes seconds to import
-
     levels = [(edges, torch.arange(len(numbers), device=edges.device), len(numbers))]
     while len(levels) < count:
         edges, numbers, groups = coarsened(edges, numbers)

@@ -4,7 +4,6 @@ import os
 import pkgutil
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 
 from eddyform.config.flags import FlagParser
@@ -54,8 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: unknown command '{name}'. {suggest(name, _COMMANDS)}", file=sys.stderr)
         return 2
     try:
-        with warnings.catch_warnings(), ending_on_stop_signals():
-            warnings.filterwarnings("ignore", message=".*torch.jit.script")  # from importing torch_geometric
+        with ending_on_stop_signals():
             return int(pkgutil.resolve_name(f"eddyform.{_COMMANDS[name][0]}")(rest))
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)

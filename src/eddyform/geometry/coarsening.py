@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import coalesce, remove_self_loops, scatter
 
 _ROUNDS = 2  # each leaves a half to a quarter of the nodes
 _SCRAMBLER, _PRIME = 1_103_515_245, 2**31 - 1
@@ -17,17 +16,24 @@ def coarsened(edges: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     groups = torch.arange(len(numbers), device=numbers.device)
     for _ in range(_ROUNDS):
         leaders, group_of_node = _leaders(edges, numbers).unique(return_inverse=True)
-        edges = coalesce(remove_self_loops(group_of_node[edges])[0], num_nodes=len(leaders))
+        edges = _distinct(group_of_node[edges], len(leaders))
         numbers = _ranks(numbers[leaders])  # leaders all have high ranks, so the next round needs another order
         groups = group_of_node[groups]
     return edges, numbers, groups
+
+
+def _distinct(edges: Tensor, count: int) -> Tensor:
+    """Return each of the ``edges`` [2, E] between two different nodes once, in ascending order."""
+    receivers, senders = edges
+    keys = (receivers * count + senders)[receivers != senders].unique()
+    return torch.stack([keys // count, keys % count])
 
 
 def _leaders(edges: Tensor, numbers: Tensor) -> Tensor:
     """Return [N] the node with the highest rank among each one and its neighbours."""
     count, (receivers, senders) = len(numbers), edges
     keys = _ranks(numbers) * count + torch.arange(count, device=receivers.device)
-    return torch.maximum(keys, scatter(keys[senders], receivers, dim_size=count, reduce="max")) % count
+    return keys.scatter_reduce(0, receivers, keys[senders], "amax") % count
 
 
 def _ranks(numbers: Tensor) -> Tensor:

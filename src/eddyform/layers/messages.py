@@ -1,8 +1,8 @@
 """The mean of an MLP over each point's neighbours."""
 
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
 
+from eddyform.geometry.groups import sums_of_groups
 from eddyform.layers.blocks import Block, InitScheme, mlp
 
 
@@ -39,5 +39,5 @@ class Messages(nn.Sequential, Block):
         counted = hidden.new_ones(receivers.shape[0], 1)
         if present is not None:
             counted, hidden = counted * present[:, None], hidden * present[:, None]
-        degree = scatter(counted, receivers, dim=0, dim_size=size)
-        return last(scatter(hidden, receivers, dim=0, dim_size=size) / degree.clamp(min=1)) * (degree > 0)
+        degree = sums_of_groups(counted, receivers, size)
+        return last(sums_of_groups(hidden, receivers, size) / degree.clamp(min=1)) * (degree > 0)

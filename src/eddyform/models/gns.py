@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
 
 from eddyform.batch.batch import Batch
 from eddyform.batch.graphs import edges_of
@@ -12,6 +11,7 @@ from eddyform.core.errors import SettingError
 from eddyform.core.schema import Depth, Width
 from eddyform.core.transfer import on_device_of
 from eddyform.fields.particles import NUM_TYPES, TYPES
+from eddyform.geometry.groups import sums_of_groups
 from eddyform.layers.blocks import Block, Stack
 
 
@@ -30,7 +30,7 @@ class Interaction(Block):
     def forward(self, nodes: Tensor, edges: Tensor, receivers: Tensor, senders: Tensor) -> tuple[Tensor, Tensor]:
         sent, kept = self.from_nodes(nodes).chunk(2, dim=1)
         messages = self.edge[1:](self.edge[0](edges) + sent.index_select(0, senders) + kept.index_select(0, receivers))
-        received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes))
+        received = sums_of_groups(messages.float(), receivers, len(nodes))
         return nodes + self.node(torch.cat([nodes, received], dim=1)), edges + messages
 
 

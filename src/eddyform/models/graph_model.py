@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
 
 from eddyform.batch.batch import INPUTS, Batch
 from eddyform.batch.graphs import levels_of
@@ -14,6 +13,7 @@ from eddyform.batch.spec import DataSpec
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.schema import Depth, Width
 from eddyform.fields.types import MESH_DISPLACEMENT
+from eddyform.geometry.groups import least_of_groups, means_of_groups, sums_of_groups
 from eddyform.layers.blocks import Block, mlp
 from eddyform.layers.channel_names import numbered, reading
 from eddyform.models.boundaries import BoundariesAtPoints
@@ -44,7 +44,7 @@ class Exchange(Block):
         # their totals, which spares a third of the work on edges.
         gates = torch.cat([self.geometry.weight.T, self.geometry.bias[None]])
         messages = sent.contiguous().index_select(0, senders) * (terms @ gates)
-        received = scatter(messages.float(), receivers, dim=0, dim_size=len(nodes)).addcmul(kept, totals @ gates)
+        received = sums_of_groups(messages.float(), receivers, len(nodes)).addcmul(kept, totals @ gates)
         return nodes + self.update(torch.cat([normed, received], dim=1))
 
 
@@ -124,7 +124,7 @@ class GraphModel(Conditioned):
         if number + 1 == len(levels):
             return nodes
         coarse = levels[number + 1]
-        pooled = scatter(nodes.float(), coarse.groups, dim=0, dim_size=coarse.size, reduce="mean")
+        pooled = means_of_groups(nodes.float(), coarse.groups, coarse.size)
         answers = self._cycle(pooled, levels, number + 1).index_select(0, coarse.groups)
         nodes = nodes + self.spread[number](torch.cat([answers, coarse.to_groups], dim=1))
         for block in self.up[number].children():
@@ -136,10 +136,10 @@ class GraphModel(Conditioned):
         graphs = batch.remembered((self, "graphs"), lambda: levels_of(batch, len(self.down)))
         for (receivers, senders), groups, size in graphs:
             finer, pos = pos, self._centres(pos, groups, size)
-            shares = 1 / scatter(pos.new_ones(len(receivers), 1), receivers, dim=0, dim_size=size).clamp(min=1)
+            shares = 1 / sums_of_groups(pos.new_ones(len(receivers), 1), receivers, size).clamp(min=1)
             shapes = self._shapes(pos.index_select(0, receivers), pos.index_select(0, senders))
             terms = nn.functional.pad(shapes, (0, 1), value=1.0) * (3 * shares).index_select(0, receivers)
-            neighbours = (receivers, senders, terms, scatter(terms, receivers, dim=0, dim_size=size))
+            neighbours = (receivers, senders, terms, sums_of_groups(terms, receivers, size))
             to_groups = self._shapes(finer, pos[groups])
             levels.append(_Level(size=size, neighbours=neighbours, groups=groups, to_groups=to_groups))
         return levels
@@ -148,9 +148,9 @@ class GraphModel(Conditioned):
         """Return the mean [size, D] of each group, which may lie across a periodic side."""
         space = self._spec.space.unstretched
         if space.is_periodic:
-            least = scatter(pos, groups, dim=0, dim_size=size, reduce="min")[groups]
+            least = least_of_groups(pos, groups, size)[groups]
             pos = least + space.offset(least, pos)
-        return scatter(pos, groups, dim=0, dim_size=size, reduce="mean")
+        return means_of_groups(pos, groups, size)
 
     def _shapes(self, starts: Tensor, ends: Tensor) -> Tensor:
         """Return [n, D + 1]: the direction, and the logarithm of the length, which may spread over decades."""

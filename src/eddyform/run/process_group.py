@@ -24,7 +24,7 @@ from eddyform.core.world import World
 # One rank may stage data or compute statistics for this long while the others wait. A dead rank is noticed sooner.
 _TIMEOUT = timedelta(hours=2)
 _FIRST_MESSAGE_SIZES = (1, 2**22)  # NCCL has one algorithm for small messages and another for large ones
-_PACKAGES = ("eddyform", "torch", "torch_geometric", "kappamodules", "kappadata", "kappaschedules", "wandb")
+_PACKAGES = ("eddyform", "torch", "kappamodules", "kappadata", "kappaschedules", "wandb")
 
 
 class DeviceError(UserError):
