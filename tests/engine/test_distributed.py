@@ -208,11 +208,11 @@ def test_kills_at_random_moments_change_nothing(lab):
     """EDDYFORM_KILL_ROUNDS sets the number of kills. Every second one waits for a save to be under way."""
     rounds, generator = int(os.environ.get("EDDYFORM_KILL_ROUNDS", 4)), random.Random(0)
     saving = cb("checkpoint", "U2", save_optim=True, keep_last=1, save_latest_weights=True, save_latest_optim=True)
-    arguments = [*DEMANDING, callbacks(*STATEFUL[:-1], saving, cb("tests.support.kinds.Pause", seconds=0)), *TWO, *AUTO]
-    unbroken = lab.finish(lab.start("unbroken", *arguments), "unbroken")
+    arguments = [*DEMANDING, callbacks(*STATEFUL[:-1], saving, cb("tests.support.kinds.Pause", seconds=0)), *AUTO]
+    unbroken = lab.train_in_processes(*arguments, id="unbroken")
     last, during_saves = unbroken.yaml("status.yaml")["update"], 0
     for number in range(rounds):
-        run, child = lab.run(f"k{number}"), lab.start(f"k{number}", *arguments)
+        run, child = lab.run(f"k{number}"), lab.start(f"k{number}", *TWO, *arguments)
         wait_for((run.root / f"marks/update{generator.randint(1, last - 4)}").exists)
         victims = psutil.Process(child.pid).children()
         victims = generator.choice([victims, victims[:1], victims[1:], [psutil.Process(child.pid)]])
@@ -225,7 +225,7 @@ def test_kills_at_random_moments_change_nothing(lab):
             victim.kill()
         assert child.wait() != 0
         wait_for(lambda child=child: not lab.left_behind(child), seconds=30)
-        assert_same_run(lab.finish(lab.start(f"k{number}", *arguments), f"k{number}"), unbroken)
+        assert_same_run(lab.train_in_processes(*arguments, id=f"k{number}"), unbroken)
     (lab.folder / "kills.txt").write_text(
         f"{rounds} kills, {during_saves} of them while a checkpoint was being written"
     )

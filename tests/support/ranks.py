@@ -17,6 +17,14 @@ from importlib import import_module
 from eddyform.cluster.placement import STORE_VARIABLE
 from eddyform.core.process import importing_torch
 
+_SLOW_TO_IMPORT = (
+    "eddyform.runfile.checking",
+    "eddyform.run.stage",
+    "kappadata.wrappers",
+    "scipy.spatial",
+    "torch._dynamo",
+)
+
 
 class Ranks:
     def __init__(self):
@@ -25,7 +33,7 @@ class Ranks:
     def train(self, arguments, size, env, folder, log):
         """The exit status of each rank."""
         while len(self._parents) < size:
-            command = [sys.executable, "-P", "-W", "ignore:`torch.jit.script", __file__]
+            command = [sys.executable, "-P", __file__]
             self._parents.append(
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, process_group=0)
             )
@@ -53,7 +61,7 @@ def _status(parent, log):
 
 def _serve():
     with importing_torch():
-        for name in ("eddyform.runfile.checking", "eddyform.run.stage", "kappadata.wrappers", "scipy.spatial"):
+        for name in _SLOW_TO_IMPORT:
             import_module(name)
     for order in sys.stdin:
         if (child := os.fork()) == 0:
