@@ -142,3 +142,18 @@ def test_another_time_step_of_the_solver(tmp_path, step, is_another):
         found.append(" ".join(doubts_of_constants(DataSpec(fields=(), bounds=(), constants=known), given, {}, {})))
     expected = f"its files state the solver's time step = {step}, where all training cases had 1"
     assert found == [expected if is_another else ""] * 3
+
+
+def test_a_sink_temperature_of_zero_is_a_temperature(tmp_path):
+    def settings(left, right, front):
+        films = f"LEFT,F6,{left},8\nRIGHT,F4,{right},25\nFRONT,F3,{front},25"
+        deck = f"{block(counts=(3, 3, 3))}*STEP\n*HEAT TRANSFER,STEADY STATE\n*FILM\n{films}\n*END STEP\n"
+        return deck_settings(Deck(write(tmp_path, deck)))
+
+    sink = "the deck: step 1 *FILM F [1]"
+    for outside in (-18, 0, 5):
+        stated = settings(20, outside, outside)
+        assert (stated[f"{sink}, its spread"], stated[f"{sink}, its mean"]) == (20 - outside, (20 + outside) / 2)
+    spec = DataSpec(fields=(), bounds=(), constants=settings(20, -18, -18))
+    for front in (0, 1):  # 1 changes neither the spread nor the mean
+        assert doubts_of_constants(spec, settings(20, -18, front), {}, {})

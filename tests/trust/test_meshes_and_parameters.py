@@ -139,6 +139,20 @@ def test_a_sweep_of_the_shape_is_doubtful_on_a_mesh_of_another_family(lab, strip
 
 
 @group
+def test_a_calibrated_quantity_is_doubtful_on_a_far_finer_or_coarser_mesh(lab, strips):
+    smooth = "vars.data.quantities={bending: {kind: maximum, field: DISP}}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(strips)
+        run = eddyform.train("strips.yaml", [*SMALL, smooth], flags=["--stage_id", "y", "--accelerator", "cpu"])
+        run = run.resolve()
+    eddyform.calibrate(run, data=strips / "more", level=0.5)
+    for cells, is_another in ((8, True), (32, False), (48, True)):
+        write_strip(f"cells_{cells}", 1.2, 150, cells=cells)
+        output = command(lab, "predict", run, f"cells_{cells}", "--out", f"out_{cells}")
+        assert ("the intervals are for meshes of 175" in output) == is_another, output
+
+
+@group
 def test_a_unit_that_training_did_not_state_is_refused(lab, strips):
     run, refusal = strips / "outputs/strips/x", "T is in degF, but the training cases stated no unit"
     write_strip("new/case", 1.2, 150)

@@ -27,8 +27,10 @@ def test_the_wrong_values_are_found_and_no_others(seed):
     assert sorted(find_suspects(names, designs, values).cases) == [3, 7]
 
 
-def test_a_value_that_is_zero_in_all_cases_but_one_has_no_suspect():
-    assert find_suspects(range(30), np.random.default_rng(0).random((30, 2)), np.eye(30)[4]) is None
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_a_value_that_is_zero_in_all_cases_but_one_has_no_suspect(noise):
+    random = np.random.default_rng(0)
+    assert find_suspects(range(30), random.random((30, 2)), np.eye(30)[4] + noise * random.normal(size=30)) is None
 
 
 def test_answers_that_rest_on_a_wrong_case_are_doubtful(lab):

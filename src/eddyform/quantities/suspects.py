@@ -55,6 +55,7 @@ def find_suspects(names: Sequence[str], parameters: Doubles, values: Doubles) ->
         error = float(max(np.nanmax(errors), _NEGLIGIBLE * spread))
         suspects = Suspects(cases=[names[row] for row in rows], process=process, error=error)
         known = torch.from_numpy(parameters)
-        if (suspects.departures(torch.from_numpy(values[rows]), known, known[rows]) > _GAP).all():
+        departures = suspects.departures(torch.from_numpy(values[rows]), known, known[rows])
+        if error < spread and (departures > _GAP).all():  # Noise, as in a force that is 0, contradicts nothing.
             return suspects
     return None

@@ -25,7 +25,10 @@ CONTEST_NOTE = (
 )
 
 ANSWER_HEADER = ("model", "Gaussian process", "answer", "answered by")
-ANSWER_NOTE = "A percentage is a mean error over the variation between the cases. predict and export give the answer."
+ANSWER_NOTE = (
+    "A percentage is a mean error over the variation between the cases. predict and export give the answer."
+    "\nIts error includes that of choosing it, since each case is scored with the choice that the other folds made."
+)
 
 _FIELD = re.compile(r"baseline/([^/]+)/nearest_case/error/((?:.+/)?)centred_l2/(.+)")
 _QUANTITY = re.compile(r"baseline/([^/]+)/nearest_case/quantity/(.+)/mae")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice
 
 import torch
 from torch import Tensor
@@ -31,6 +30,7 @@ _DEVIATIONS, _PINHOLE = 5, 1e-3
 _MOST_QUERIES = 2000
 _GAPS_BEYOND = 1.5  # of the mean distance between neighbouring values of a parameter
 _OTHER_SPACING = 1.2  # times that of the training meshes
+_OTHER_COUNT = 2  # times their number of points
 _SAME_LEVEL = 0.02  # of a field's range
 _FAINT = 0.15  # of a field's usual size under loads that are as large
 
@@ -124,10 +124,18 @@ def unfamiliar_mesh(spec: DataSpec, start: Start, *, is_calibrated: bool) -> Ite
         yield "its mesh is not the one that all training cases had. For other meshes, train on several"
     if is_calibrated and spec.only_depth and (depth := depth_for_totals(start.shape.mesh(MAIN))) != spec.only_depth:
         yield f"its depth is {depth:g}, and the intervals and the Gaussian process are for {spec.only_depth:g}"
-    if spec.sharp_peaks and any(spec.point_counts) and not start.is_bare:  # A resumed run may lack the counts.
-        for difference in islice(_other_resolution(spec, start.positions()), 1):
-            peaks = ", ".join(spec.sharp_peaks)
-            yield f"{peaks} is too sharp for the training meshes, and so depends on the mesh: {difference}"
+    if start.is_bare or not any(spec.point_counts):  # A resumed run may lack the counts.
+        return
+    pos, mesh, (fewest, most) = start.positions(), start.shape.mesh(MAIN), spec.point_counts
+    is_volume = mesh is not None and not is_surface(mesh)
+    has_another_count = not fewest / _OTHER_COUNT <= len(pos) <= most * _OTHER_COUNT
+    if spec.sharp_peaks and (difference := next(_other_resolution(spec, pos), None)):
+        peaks = ", ".join(spec.sharp_peaks)
+        yield f"{peaks} is too sharp for the training meshes, and so depends on the mesh: {difference}"
+    elif is_calibrated and spec.quantities and is_volume and has_another_count:
+        # Nothing in the training cases tells how far their meshes are from converged.
+        counts = f"its mesh has {len(pos):,} points, and the intervals are for meshes of {fewest:,} to {most:,}"
+        yield f"{counts}. A solver may give another answer on it"
 
 
 def _other_resolution(spec: DataSpec, pos: Tensor) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Giving a case other parameters: the values whose answer would be wrong, and the mesh that moves with them."""
 
-import logging
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -23,8 +22,6 @@ from eddyform.inference.predictor import Predictor
 from eddyform.models.pod import PodModel
 from eddyform.sources.source import Source, SourceView
 
-logger = logging.getLogger(__name__)
-
 _ROUNDING = 1e-6
 
 
@@ -37,8 +34,8 @@ def check_designs(predictor: Predictor, start: Start, designs: Sequence[Paramete
         if not has_the_mesh_of_its_modes(predictor, start, meshed if model.has_moving_points else meshed[:1]):
             raise DataError(
                 f"{start.name}: pod_model knows only the mesh of its training cases, and with these parameters "
-                "this is another. For other points of the same shape, give that mesh and ask for them as queries. "
-                "For other shapes, train a slice_model."
+                "this is another. Check that they are those of this mesh. For other points of the same shape, give "
+                "that mesh and ask for them as queries. For other shapes, train a slice_model."
             )
     if not moves:
         remedy = "Give a case that is meshed with that value"
@@ -191,12 +188,8 @@ class _Moved(SourceView):
         return None
 
     def mesh(self, case: str) -> Mesh | None:
-        if (mesh := self._source.mesh(case)) is None:
-            return None
-        if mesh.on_cells:
-            logger.warning(
-                "the cells move with the parameters, and only their centres are predicted, so they have no areas"
-            )
+        # Of cells that move only the centres are predicted. A quantity that then lacks its areas says so.
+        if (mesh := self._source.mesh(case)) is None or mesh.on_cells:
             return None
         dataset = mesh.dataset.cast_to_unstructured_grid().copy()
         points = np.array(dataset.points, dtype=np.float64)

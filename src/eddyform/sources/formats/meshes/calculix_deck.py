@@ -32,6 +32,8 @@ _OF_A_MATERIAL = re.compile(
 _SECTION = re.compile(r"(SOLID|SHELL|MEMBRANE|BEAM)SECTION")
 # Each line of these cards begins with a node, an element or a set.
 _ON_THE_MESH = re.compile(r"DLOAD|DSLOAD|DFLUX|FILM|RADIATE|TEMPERATURE|INITIALCONDITIONS|NODALTHICKNESS")
+# A load of 0 is no load, but 0 is a temperature like any other.
+_TEMPERATURE = re.compile(r"\*((FILM|RADIATE)\b.*|(INITIALCONDITIONS )?TEMPERATURE) \[1\]$|\*BOUNDARY (0|11)$")
 _ON_FACES = ("P", "S", "F", "R", "RCR")
 _IN_TIME = re.compile(r"VISCO|DYNAMIC|MODALDYNAMIC|HEATTRANSFER|(UN)?COUPLEDTEMPERATURE-DISPLACEMENT")
 _ONLY_NUMBERS = re.compile(
@@ -199,7 +201,9 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
                     magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)
     for name, by_node in magnitudes.items():
         least, most = min(by_node.values(), default=0), max(by_node.values(), default=0)
-        acted_on[f"{name} at its greatest"] = [node for node in by_node if most - by_node[node] < (most - least) / 100]
+        for end, extreme in (("greatest", most), ("least", least)):
+            nodes = [node for node in by_node if abs(extreme - by_node[node]) < (most - least) / 100]
+            acted_on[f"{name} at its {end}"] = nodes
     settings = totals_of(nodal_loads, acted_on, mesh) | places_of(acted_on, mesh) | supports_of(acted_on, mesh)
     for name in faces:
         settings |= directions_of(name, faces[name], mesh) | coverage_of(name, covered[name], mesh)
@@ -208,8 +212,8 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
 
 def _summarised(name: str, numbers: Sequence[float]) -> dict[str, float]:
     """Describe ``numbers`` in a way that does not depend on their order, or on how often each is repeated."""
-    distinct = sorted(set(numbers) - {0})
-    if not distinct:
+    distinct = sorted(set(numbers) if _TEMPERATURE.search(name) else set(numbers) - {0})
+    if not any(distinct):
         return {}
     summary = {name: float(max(distinct, key=abs))}
     if distinct[1:]:
