@@ -140,10 +140,10 @@ def test_a_sweep_of_the_shape_is_doubtful_on_a_mesh_of_another_family(lab, strip
 
 @group
 def test_a_calibrated_quantity_is_doubtful_on_a_far_finer_or_coarser_mesh(lab, strips):
-    smooth = "vars.data.quantities={bending: {kind: maximum, field: DISP}}"
+    smooth = ["vars.data.quantities={bending: {kind: maximum, field: DISP}}", "trainer.terms={}"]
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(strips)
-        run = eddyform.train("strips.yaml", [*SMALL, smooth], flags=["--stage_id", "y", "--accelerator", "cpu"])
+        run = eddyform.train("strips.yaml", [*SMALL, *smooth], flags=["--stage_id", "y", "--accelerator", "cpu"])
         run = run.resolve()
     eddyform.calibrate(run, data=strips / "more", level=0.5)
     for cells, is_another in ((8, True), (32, False), (48, True)):
