@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from eddyform.sources.constant_names import AS_SET_UP, IN_STEP
 
 DECK, NO_DECK, NONLINEAR = "the deck: ", "it has no deck", "the deck is nonlinear"
+IN_FORCE = f"{DECK}step 1 "
 OTHER_NODES = "its deck has other nodes than its results"
 SINK_TEMPERATURE = f"{DECK}step 1 *FILM F [1]"
 INITIAL_TEMPERATURE, APPLIED_TEMPERATURE = f"{DECK}*INITIALCONDITIONS TEMPERATURE [1]", f"{DECK}step 1 *TEMPERATURE [1]"
 MID_SURFACE = "its stresses are means through the thickness"
 _WHOLE_JOB = "in the whole job, "
-_STEP_LOADS = {
+STEP_LOADS = {
     **{f"force_{axis}": f"{DECK}step 1 *CLOAD {number} in total" for number, axis in enumerate("xyz", start=1)},
     "pressure": f"{DECK}step 1 *DLOAD P [1]",
 }
@@ -58,26 +59,35 @@ def has_a_sign(name: str) -> bool:
     return not name.endswith(_WITHOUT_A_SIGN)
 
 
-def of_one_step(step: int, in_force: Mapping[str, float], whole_job: Mapping[str, float]) -> dict[str, float]:
-    """Return the settings of the case that is one ``step`` of a job.
+def of_one_step(in_force: Mapping[int, Mapping[str, float]], whole_job: Mapping[str, float]) -> dict[str, float]:
+    """Return the settings of the case that is one step of a job, from those ``in_force`` in the steps that bear on it.
 
-    What is ``in_force`` is named as in a job with one step. What the ``step_loads`` do not tell a model, it knows only
-    by the step's number, so that is listed under the number too. The ``whole_job`` is for models that learnt from it.
+    The last of these is the case's own, and is named as in a job with one step. A model knows the other differences
+    between steps only by their number, so they are listed under it too, except for the ``step_loads`` of a linear deck.
+    The ``whole_job`` is for models that learnt from it.
     """
-    first, told = f"{DECK}step 1 ", tuple(_STEP_LOADS.values())
+    told = () if NONLINEAR in whole_job else tuple(STEP_LOADS.values())
     numbered = {
-        f"{IN_STEP}{step}: {name.removeprefix(first)}": value
-        for name, value in in_force.items()
-        if name.startswith(first) and not name.startswith(told)
+        f"{IN_STEP}{step}: {name.removeprefix(IN_FORCE)}": value
+        for step, settings in in_force.items()
+        for name, value in settings.items()
+        if name.startswith(IN_FORCE) and not name.startswith(told)
     }
-    return {**in_force, **numbered, **{_WHOLE_JOB + name: value for name, value in whole_job.items()}}
+    return {**in_force[max(in_force)], **numbered, **{_WHOLE_JOB + name: value for name, value in whole_job.items()}}
+
+
+def is_also_numbered(name: str, known: Iterable[str]) -> bool:
+    """Tell whether a setting in force is among the ``known`` ones under the number of a step, which says more."""
+    return name.startswith(IN_FORCE) and any(
+        other.startswith(IN_STEP) and other.partition(": ")[2] == name.removeprefix(IN_FORCE) for other in known
+    )
 
 
 def step_loads(constants: Mapping[str, float]) -> dict[str, float]:
     """Return the parameters that the loads of one step are, if any step of its job has such a load."""
     if not any("*CLOAD" in name or "*DLOAD P" in name for name in constants):
         return {}
-    return {parameter: constants.get(name, 0.0) for parameter, name in _STEP_LOADS.items()}
+    return {parameter: constants.get(name, 0.0) for parameter, name in STEP_LOADS.items()}
 
 
 def comparable(constants: Mapping[str, float], known: Iterable[str] = ()) -> dict[str, float]:

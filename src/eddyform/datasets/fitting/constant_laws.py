@@ -9,8 +9,8 @@ import numpy as np
 from eddyform.datasets.fitting.least_squares import fit_leaving_out
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
-from eddyform.sources.constant_names import PLACE, leeway_of
-from eddyform.sources.deck_settings import total_behind
+from eddyform.sources.constant_names import IN_STEP, PLACE, leeway_of
+from eddyform.sources.deck_settings import STEP_LOADS, total_behind
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import stated_values
 
@@ -34,16 +34,23 @@ class Law:
 
 def constant_laws(cases: Sequence[CaseSummary], names: Sequence[str]) -> dict[str, tuple[str, float]]:
     """Return a formula and its tolerance for each of the settings ``names`` that the parameters foretell."""
-    stated, parameters = stated_values(cases), varying_parameters(cases)
+    stated, varying = stated_values(cases), varying_parameters(cases)
     laws: dict[str, tuple[str, float]] = {}
     for name in names:
-        values, total = stated[name], total_behind(name)
+        rows, total = np.isfinite(stated[name]), total_behind(name)  # Only some cases state the settings of a step.
+        values = stated[name][rows]
+        # The loads of a step are read from its deck, so a law of them would check nothing.
+        unusable = STEP_LOADS if name.startswith(IN_STEP) and not name.endswith(PLACE) else ()
+        parameters = {
+            key: column[rows] for key, column in varying.items() if np.ptp(column[rows]) and key not in unusable
+        }
         law = exact_law(values, parameters) or _linear(values, parameters)
         options = [(law.formula, law.errors)] if law else []
-        if total in stated and stated[total].all():  # Where several loads act together is a mean, weighted by them.
-            weight, moment = exact_law(stated[total], parameters), _linear(values * stated[total], parameters)
+        # Where several loads act together is a mean, weighted by them.
+        if total in stated and (totals := np.nan_to_num(stated[total][rows])).all():
+            weight, moment = exact_law(totals, parameters), _linear(values * totals, parameters)
             if weight and moment:
-                options.append((f"({moment.formula}) / ({weight.formula})", moment.errors / stated[total]))
+                options.append((f"({moment.formula}) / ({weight.formula})", moment.errors / totals))
         if name.endswith(PLACE):  # A share of a length that varies is no straight line.
             options += [(curve.formula, curve.errors) for curve in _polynomials(values, parameters)]
         for formula, errors in options:

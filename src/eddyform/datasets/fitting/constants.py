@@ -13,6 +13,7 @@ from eddyform.fields.formula import computed, parameters_in
 from eddyform.sources.constant_names import (
     AS_SET_UP,
     ENTRY,
+    IN_STEP,
     KIND,
     PLACE,
     leeway_of,
@@ -21,7 +22,15 @@ from eddyform.sources.constant_names import (
     shown,
     shown_value,
 )
-from eddyform.sources.deck_settings import DECK, NO_DECK, OTHER_NODES, comparable, has_a_sign
+from eddyform.sources.deck_settings import (
+    DECK,
+    NO_DECK,
+    OTHER_NODES,
+    STEP_LOADS,
+    comparable,
+    has_a_sign,
+    is_also_numbered,
+)
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import ROUNDING_OF_A_SUM, completed, stated_values
 
@@ -45,19 +54,24 @@ def tied_constants(cases: Sequence[CaseSummary]) -> dict[str, tuple[str, float]]
     """Return the parameter and the factor for each constant that varies in proportion to one, as an inflow does."""
     columns = {}
     for parameter in cases[0].parameters:
-        column = np.array([case.parameters.get(parameter, np.nan) for case in cases])
-        if len(set(column)) >= _FEWEST_FOR_A_TIE and all(parameter not in case.schedules for case in cases):
-            columns[parameter] = column
+        if all(parameter not in case.schedules for case in cases):
+            columns[parameter] = np.array([case.parameters.get(parameter, np.nan) for case in cases])
     shared = shared_constants(cases)
     ties = {}
     for name, values in sorted(stated_values(cases).items()):
         if name in shared or name.endswith(PLACE):
             continue
-        for parameter, column in columns.items():
+        is_stated = np.isfinite(values)  # Only some of the cases state the settings of a step.
+        values = values[is_stated]
+        # The loads of a step are read from its deck, so a tie to one of them would check nothing.
+        for parameter in sorted(columns, key=lambda key: name.startswith(IN_STEP) and key in STEP_LOADS):
+            column = columns[parameter][is_stated]
+            if len(set(column)) < _FEWEST_FOR_A_TIE:
+                continue
             column = column if has_a_sign(name) else np.abs(column)
             factor = float(values @ column / (column @ column))
             # Only a setting that is left out may differ from its parameter by more than its own rounding.
-            leeway = np.where(values == 0, _AS_GOOD_AS_ZERO * np.nanmax(np.abs(values)), 0)
+            leeway = np.where(values == 0, _AS_GOOD_AS_ZERO * np.abs(values).max(), 0)
             if np.isclose(values, factor * column, rtol=ROUNDING_OF_A_SUM, atol=leeway).all():
                 ties[name] = (parameter, factor)
                 break
@@ -165,6 +179,8 @@ def unusual_constants(
     if NO_DECK in stated and any(name.startswith(DECK) for name in known):
         return [f"{NO_DECK}, so its settings are unknown. Put job.inp beside job.frd"]
     stated = completed(comparable(stated, known), list(spec.constant_ranges))
+    if any(name.startswith(IN_STEP) for name in stated.keys() & known):
+        stated = {name: value for name, value in stated.items() if not is_also_numbered(name, known)}
     sentences, unexplained = [], dict(spec.constant_ranges)
     for name, (formula, tolerance) in spec.constant_laws.items():
         if name in stated and set(parameters_in(formula)) <= set(parameters):

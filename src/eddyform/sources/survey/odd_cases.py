@@ -8,6 +8,7 @@ import numpy as np
 from eddyform.fields.moments import Doubles
 from eddyform.sources.constant_names import (
     ENTRY,
+    IN_STEP,
     LOG,
     MOVED,
     PLACE,
@@ -56,21 +57,23 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
     ``inputs`` [cases, K] is what a model sees. An input that sets just those cases apart explains their setting.
     """
     has_schedules = any(case.schedules for case in cases)  # whose tables in the files may have any numbers
-    for name, values in stated_values(cases).items():
-        if np.isnan(values).any() or (has_schedules and ENTRY in name):
+    for name, stated in stated_values(cases).items():
+        rows = np.flatnonzero(np.isfinite(stated))
+        if (len(rows) < len(cases) and not name.startswith(IN_STEP)) or (has_schedules and ENTRY in name):
             continue
+        values, seen = stated[rows], inputs[rows].T
         is_place, fits = name.endswith(PLACE), []
         leeway = leeway_of(name) if name.endswith(LOG) else MOVED
-        for column in [np.ones(len(cases)), *(() if is_place else inputs.T[inputs.any(axis=0)])]:
+        for column in [np.ones(len(rows)), *(() if is_place else seen[seen.any(axis=1)])]:
             expected = column * np.median(values[column != 0] / column[column != 0])
             scale = leeway / _ROUNDING_OF_A_TABLE if is_place else np.abs(expected) + 1e-12
             errors = np.abs(values - expected) / scale
             fits.append((np.count_nonzero(errors > ROUNDING_OF_A_SUM), errors > _ROUNDING_OF_A_TABLE, expected))
         misfits, is_odd, expected = min(fits, key=lambda fit: fit[0])
-        if misfits <= len(cases) // _CASES_PER_MISTAKE and not any(_sets_apart(seen, is_odd) for seen in inputs.T):
+        if misfits <= len(rows) // _CASES_PER_MISTAKE and not any(_sets_apart(column, is_odd) for column in seen):
             for row in np.flatnonzero(is_odd).tolist():
                 implied = shown_value(name, expected[row])
-                yield cases[row].name, f"states {shown(name, values[row])} where the other cases imply {implied}"
+                yield cases[rows[row]].name, f"states {shown(name, values[row])} where the other cases imply {implied}"
 
 
 def _sets_apart(column: Doubles, is_odd: np.ndarray) -> bool:

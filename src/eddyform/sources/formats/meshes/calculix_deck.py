@@ -49,7 +49,10 @@ def deck_settings(deck: Deck, step: int | None = None) -> dict[str, float]:
     """Return the deck's part of ``Source.constants``, for the whole job or for the case that is one ``step`` of it."""
     with reading(deck.file, "a readable CalculiX deck"):
         whole = _settings(with_repeats_added(deck), deck.mesh)
-        return whole if step is None else of_one_step(step, _settings(in_force(deck, step), deck.mesh), whole)
+        if step is None:
+            return whole
+        steps = range(1, step + 1) if NONLINEAR in whole else [step]  # A nonlinear result depends on its history.
+        return of_one_step({number: _settings(in_force(deck, number), deck.mesh) for number in steps}, whole)
 
 
 def _settings(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
