@@ -15,6 +15,7 @@ import torch
 
 from eddyform.cases.frames import HIGH, LOW, NOVELTY
 from eddyform.core.errors import UserError, listed, suggest
+from eddyform.datasets.fitting.constants import known_constants
 from eddyform.designs.table import OBJECTIVE
 from eddyform.fields.formula import computed, formula_problems, parameters_in, with_backticks
 from eddyform.inference.answers import CaseSweep
@@ -26,6 +27,8 @@ from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.inference.without_mesh import ProcessSweep
 from eddyform.models.pod import PodModel
+from eddyform.sources.constant_names import IN_STEP
+from eddyform.sources.deck_settings import STEP
 from eddyform.trust.novelty import TRUSTED_NOVELTY
 
 logger = logging.getLogger(__name__)
@@ -140,7 +143,8 @@ class Search:
             raise UserError(f"{problem}. The nearest has {nearest}. Loosen that, or train on cases that reach further.")
         for name, (low, high) in self._bounds.items():
             ends = predictor.spec.ranges[name]
-            if min(abs(float(best[name]) - end) for end in ends) < _ON_THE_EDGE * (high - low):
+            is_on_the_edge = min(abs(float(best[name]) - end) for end in ends) < _ON_THE_EDGE * (high - low)
+            if is_on_the_edge and name not in self._numbers_of_steps:
                 logger.warning(f"{name} is at the edge of the training range, so a better design may lie beyond")
         return best
 
@@ -161,6 +165,11 @@ class Search:
                 yield case, ProcessSweep(predictor, start.parameters, case, sweep.doubts_of_its_mesh())
             else:
                 yield case, sweep
+
+    @property
+    def _numbers_of_steps(self) -> list[str]:
+        """Return the parameter that counts the load steps of a job, if the model has one."""
+        return [STEP] if any(name.startswith(IN_STEP) for name in known_constants(self.predictor.spec)) else []
 
     @cached_property
     def _goals(self) -> tuple[Goal, list[Goal]]:
@@ -247,7 +256,7 @@ class Search:
             atol=_TOLERANCE * float(np.ptp(np.quantile(costs, [0.25, 0.75]))),
             callback=is_hopeless,
             seed=0,
-            integrality=[name in self.integers for name in self._bounds],
+            integrality=[name in (*self.integers, *self._numbers_of_steps) for name in self._bounds],
             polish=False,
             vectorized=True,
             updating="deferred",

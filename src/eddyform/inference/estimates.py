@@ -1,6 +1,6 @@
 """From the frames of an ensemble's members to their mean, their spread and their quantities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -91,7 +91,7 @@ class Estimator:
             modelled = self._declared.mean_of(by_voice, parameter_columns(parameters))
         else:
             modelled = self.quantities(_mean(on_own_points), parameters, earlier)
-        answered, doubts = self._best(modelled, parameters)
+        answered, doubts, remoteness = self._best(modelled, parameters)
         are_faint = faint_responses(self._declared.spec, _mean(on_own_points), parameters)
         columns = {name: column.tolist() for name, column in answered.items()}
         fields = _mean(members) if self._question.with_fields else {}
@@ -107,23 +107,27 @@ class Estimator:
                 columns={name: column[number] for name, column in columns.items()},
                 column_spreads={name: spread[number] for name, spread in column_spreads.items()},
                 parameters=design,
+                remoteness=remoteness[number],
                 doubt=doubts[number] or (_FAINT if are_faint[number] else None),
             )
             for number, design in enumerate(parameters)
         ]
         return estimates, modelled
 
-    def _best(self, modelled: Columns, parameters: Sequence[Parameters]) -> tuple[Columns, Sequence[str | None]]:
-        """Return the answers, and what speaks against those of each design."""
+    def _best(
+        self, modelled: Columns, parameters: Sequence[Parameters]
+    ) -> tuple[Columns, Sequence[str | None], Sequence[Mapping[str, float]]]:
+        """Return the answers, what speaks against those of each design, and its remoteness."""
         if (best := self._answers) is None:
-            return modelled, [None] * len(parameters)
+            return modelled, [None] * len(parameters), [{}] * len(parameters)
         moments = None if self._moments is None else self._moments.expand(len(parameters), -1)
         columns = parameter_columns(parameters)
         answered, are_apart = best(self._declared, modelled, columns, moments)
         regressed = [column for column in modelled if best.shares.get(column)]
         doubts = best.doubts(self._declared, answered, columns, moments, regressed)
         pairs = zip(doubts, are_apart.tolist(), strict=True)
-        return answered, [doubt or (_APART if is_apart else None) for doubt, is_apart in pairs]
+        doubts = [doubt or (_APART if is_apart else None) for doubt, is_apart in pairs]
+        return answered, doubts, best.remoteness(self._declared, columns, moments)
 
 
 def moments_of(spec: DataSpec, start: Start) -> Tensor | None:

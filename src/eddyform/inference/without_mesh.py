@@ -70,9 +70,12 @@ class ProcessSweep:
         doubts = self._answers.doubts(declared, table, parameters, None, self._answers.able)
         for doubt in set(filter(None, doubts)) if warns else ():
             logger.warning(f"{self._name}: {doubt}. What this bears on is marked as {DOUBTFUL}")
+        remoteness = self._answers.remoteness(declared, parameters, None)
         for row, (design, novelty) in enumerate(zip(designs, novelties, strict=True)):
             columns = {column: float(values[row]) for column, values in table.items()}
-            estimate = Estimate(fields={}, columns=columns, parameters=design, basis="process")
+            estimate = Estimate(
+                fields={}, columns=columns, parameters=design, remoteness=remoteness[row], basis="process"
+            )
             widening = max(novelty / TRUSTED_NOVELTY, 1)
             columns |= predictor.intervals.of_columns(declared, estimate, 1, widening)
             outside = any(unfamiliar_parameters(predictor.spec, {name: [value] for name, value in design.items()}))

@@ -1,7 +1,8 @@
 """Each quantity from the model's fields, from a Gaussian process on the parameters, or from both."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 from typing import Any, Literal, Self
 
@@ -21,6 +22,7 @@ Basis = Literal["best", "model", "process"]
 
 _TOO_SMALL = "{} is far smaller than in any case of the Gaussian process, which counts it by its logarithm"
 _SWAYED = "its {} rests on {}, which the other solved cases contradict. Check that solution"
+_OTHER_SIGN = "its {} has another sign than in any solved case"
 _WIDEST_GAP = 2.0  # times the widest on unseen cases
 
 
@@ -36,6 +38,7 @@ class BestAnswers:
         gaps: How far apart the two were at most on unseen cases, in natural units, for the columns that are watched.
         able: The columns that the process alone predicts well enough to answer without a mesh.
         suspects: By column, the solved cases that the others contradict.
+        signs: Those of the columns that have one sign in all these cases, in natural units.
     """
 
     parameters: Sequence[str]
@@ -46,6 +49,7 @@ class BestAnswers:
     gaps: Mapping[str, float] = field(default_factory=dict)
     able: Sequence[str] = ()
     suspects: Mapping[str, Suspects] = field(default_factory=dict)
+    signs: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -70,6 +74,23 @@ class BestAnswers:
             answers[column] = reference + scale * process(known, new)
         return answers
 
+    def remoteness(
+        self, declared: Quantities, parameters: Parameters, moments: Tensor | None
+    ) -> list[dict[str, float]]:
+        """Return by column how many times its usual error is expected of each case, as in a corner of the ranges."""
+        new = self.inputs(parameters, moments).detach().cpu().double()
+        table = {column: remoteness(new) for column, remoteness in self._remoteness.items()}
+        for formula in declared.formulas:
+            if read := [table[column] for column in declared.columns_read_by(formula) if column in table]:
+                table[formula] = torch.stack(read).amax(dim=0)
+        lists = {column: values.tolist() for column, values in table.items()}
+        return [{column: values[row] for column, values in lists.items()} for row in range(len(new))]
+
+    @cached_property
+    def _remoteness(self) -> dict[str, Callable[[Tensor], Tensor]]:
+        known = torch.tensor(self.cases, dtype=torch.float64)
+        return {column: process.remoteness(known) for column, process in self.processes.items()}
+
     def doubts(
         self,
         declared: Quantities,
@@ -85,13 +106,18 @@ class BestAnswers:
             are_beyond |= self.processes[column].are_beyond(known, new)
         too_small = (next(compress(self.parameters, row), None) for row in are_beyond.tolist())
         doubts = [name and _TOO_SMALL.format(name) for name in too_small]
-        for column, suspects in self.suspects.items():  # The model has learnt from them too.
-            if column not in answers:
-                continue
+
+        def doubt(where: Tensor, reason: str) -> None:
+            for row in where.nonzero().flatten().tolist():
+                doubts[row] = doubts[row] or reason
+
+        for column in (column for column in answers if column in self.processes):
             reference, scale = declared.natural_unit(column, parameters, new[:, 0])
-            departures = suspects.departures((answers[column] - reference) / scale, known, new)
-            for row in (departures > _WIDEST_GAP).nonzero().flatten().tolist():
-                doubts[row] = doubts[row] or _SWAYED.format(column, listed(suspects.cases))
+            natural = (answers[column] - reference) / scale
+            if suspects := self.suspects.get(column):  # The model has learnt from them too.
+                is_swayed = suspects.departures(natural, known, new) > _WIDEST_GAP
+                doubt(is_swayed, _SWAYED.format(column, listed(suspects.cases)))
+            doubt(natural * self.signs.get(column, 0) < 0, _OTHER_SIGN.format(column))
         return doubts
 
     def __call__(

@@ -1,8 +1,9 @@
 """A Gaussian process for one number of a case, on the case's parameters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ _MOST_CASES_FOR_SETTINGS = 200
 _LEAST_RANGE = 1.2  # over a smaller factor, a logarithm is as good as a straight line
 _LEAST_NOISE, _LEVEL = 1e-8, 10.0  # variances of standardised values
 _TYPICAL_LENGTH, _LENGTH_SPREAD = 4.0, 1.5  # the log-normal prior of a length, in deviations of its parameter
+_LEAST_NOISE_SHARE = 1e-11  # of the kernel, which keeps its matrix definite in doubles
 _LOG_LIMIT = 7.0
 _BEYOND_A_RANGE = 0.15
 
@@ -27,6 +29,7 @@ class GaussianProcess:
         logged: [P] whether each parameter counts by its logarithm. It is then less ``centres``, and over ``lengths``.
         weights: [M] of the Matérn kernel at each known case, and ``slopes`` [P] with ``offset`` the linear part.
         sign: 1 or -1 if the process is of the logarithm of values that all have this sign, and else 0.
+        noise: Its variance over that of the Matérn kernel. Without it, nothing is remote.
     """
 
     logged: Sequence[bool]
@@ -36,15 +39,33 @@ class GaussianProcess:
     slopes: Sequence[float]
     offset: float
     sign: int
+    noise: float | None = None
 
     def __call__(self, known: Tensor, new: Tensor) -> Tensor:
         """Return the values [B] at ``new`` parameters [B, P]. ``known`` [M, P] are those that it was fitted to."""
         floors = _floors(known)
         places, known = self._placed(new, floors), self._placed(known, floors)
-        distances = (5 * (places[:, None] - known).square().sum(dim=2) + 1e-30).sqrt()
-        kernel = (1 + distances + distances.square() / 3) * (-distances).exp()
-        values = kernel @ new.new_tensor(self.weights) + places @ new.new_tensor(self.slopes) + self.offset
+        curved = _matern(places, known) @ new.new_tensor(self.weights)
+        values = curved + places @ new.new_tensor(self.slopes) + self.offset
         return self.sign * values.exp() if self.sign else values
+
+    def remoteness(self, known: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return a function of new parameters [B, P]: how many times as uncertain [B] the process is there as usual.
+
+        That is at least 1, and usual is the median among the ``known`` cases [M, P] when each is left out.
+        """
+        if self.noise is None or not any(self.weights):
+            return lambda new: torch.ones_like(new[:, 0])
+        floors, noise = _floors(known), max(self.noise, _LEAST_NOISE_SHARE)
+        places = self._placed(known, floors)[known.new_tensor(self.weights) != 0]
+        root = torch.linalg.cholesky(_matern(places, places) + noise * torch.eye(len(places), dtype=places.dtype))
+        usual = torch.cholesky_inverse(root).diagonal().reciprocal().median()
+
+        def at(new: Tensor) -> Tensor:
+            explained = torch.linalg.solve_triangular(root, _matern(places, self._placed(new, floors)), upper=False)
+            return ((1 + noise - explained.square().sum(dim=0)) / usual).clamp(min=1).sqrt()
+
+        return at
 
     def are_beyond(self, known: Tensor, new: Tensor) -> Tensor:
         """Mark [B, P] the values that are far below the ``known`` ones as a logarithm counts, however near to them."""
@@ -56,6 +77,12 @@ class GaussianProcess:
         logged = torch.tensor(self.logged, device=parameters.device)
         parameters = torch.where(logged, above.log() + (parameters - above) / floors, parameters)
         return (parameters - parameters.new_tensor(self.centres)) / parameters.new_tensor(self.lengths)
+
+
+def _matern(first: Tensor, second: Tensor) -> Tensor:
+    """Return the kernel [A, B] between the places ``first`` [A, P] and ``second`` [B, P]."""
+    distances = (5 * (first[:, None] - second).square().sum(dim=2) + 1e-30).sqrt()
+    return (1 + distances + distances.square() / 3) * (-distances).exp()
 
 
 def _floors(known: Tensor) -> Tensor:
@@ -111,10 +138,12 @@ class _Fit:
         rows = spaced_indices(len(values), _MOST_CASES_FOR_SETTINGS)
         count = places.shape[1]
         # The logarithms of the lengths, and of the variances of the Matérn part, the linear part and the noise.
-        start = np.array([*[math.log(_TYPICAL_LENGTH)] * count, 0.0, -1.0, -6.0])
+        # From the first start alone, a slight curvature is often taken for noise.
+        starts = [[math.log(_TYPICAL_LENGTH)] * count + [0.0, -1.0, -6.0], [3.0] * count + [1.0, -1.0, -14.0]]
         bounds = [(-3.0, _LOG_LIMIT)] * count + [(-2 * _LOG_LIMIT, _LOG_LIMIT)] * 2 + [(math.log(_LEAST_NOISE), 1.0)]
         arguments = self._places[rows], self._targets[rows]
-        best = minimize(_surprise, start, arguments, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-5)
+        search = partial(minimize, _surprise, args=arguments, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-5)
+        best = min(map(search, starts), key=lambda found: found.fun)
         self._settings = best.x
         # The densities of different transforms compare only as densities of the values themselves.
         self.surprise = float(best.fun) + len(rows) * math.log(self._deviation) + (targets[rows].sum() if sign else 0)
@@ -125,7 +154,7 @@ class _Fit:
         return self._deviation * solved / precisions, solved / np.sqrt(precisions)
 
     def process(self, is_known: np.ndarray) -> GaussianProcess:
-        *lengths, curved, straight, _ = np.exp(self._settings)
+        *lengths, curved, straight, noise = np.exp(self._settings)
         solved = np.linalg.solve(_covariance(self._settings, self._places)[0], self._targets) * self._deviation
         weights = np.zeros(len(is_known))
         weights[is_known] = curved * solved
@@ -137,6 +166,7 @@ class _Fit:
             slopes=(straight * solved @ self._places * lengths).tolist(),
             offset=self._mean + _LEVEL * float(solved.sum()),
             sign=self._sign,
+            noise=float(noise / curved),
         )
 
 

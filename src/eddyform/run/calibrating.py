@@ -116,7 +116,9 @@ class Calibrating:
         table: dict[str, Any] = {"weights": export.origin, "folds": len(splits)}
         parameters = [name for name in varying_parameters(predictor.spec) if name in predictor.parameters]
         if has_a_choice and (choice := Choice(predictor.quantities, parameters, solved, trials)).answers.processes:
-            measured = [case.answered_by(choice.unseen, row) for row, case in enumerate(measured)]
+            measured = [
+                case.answered_by(choice.unseen, row, choice.remoteness[row]) for row, case in enumerate(measured)
+            ]
             calibration, table["answers"] = replace(calibration, answers=asdict(choice.answers)), choice.errors()
             for column, suspects in choice.answers.suspects.items():
                 logger.warning(

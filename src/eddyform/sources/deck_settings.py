@@ -12,6 +12,8 @@ SINK_TEMPERATURE = f"{DECK}step 1 *FILM F [1]"
 INITIAL_TEMPERATURE, APPLIED_TEMPERATURE = f"{DECK}*INITIALCONDITIONS TEMPERATURE [1]", f"{DECK}step 1 *TEMPERATURE [1]"
 MID_SURFACE = "its stresses are means through the thickness"
 _WHOLE_JOB = "in the whole job, "
+STEP = "step"
+"""The parameter that is the number of a load step."""
 STEP_LOADS = {
     **{f"force_{axis}": f"{DECK}step 1 *CLOAD {number} in total" for number, axis in enumerate("xyz", start=1)},
     "pressure": f"{DECK}step 1 *DLOAD P [1]",

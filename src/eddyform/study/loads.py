@@ -19,13 +19,12 @@ from eddyform.fields.formula import parameters_in, written_name
 from eddyform.fields.moments import Doubles
 from eddyform.layers.regression import ModalRegression
 from eddyform.sources.constant_names import IN_STEP, PLACE
-from eddyform.sources.deck_settings import DECK, is_linear, is_load
+from eddyform.sources.deck_settings import DECK, STEP, is_linear, is_load
 from eddyform.sources.survey.odd_cases import stated_values
 from eddyform.study.power_laws import is_component
 from eddyform.study.references import TEMPERATURE
 from eddyform.study.study import Study
 
-STEP = "step"
 _ALWAYS = "1"  # the load that all cases share, such as gravity
 _BY_TEMPERATURE = re.compile(r"\*(TEMPERATURE|FILM|BOUNDARY 11)")
 # Among several loads, these places follow the ratio of their sizes.

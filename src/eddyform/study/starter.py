@@ -14,12 +14,13 @@ from eddyform.config.machine import read_static_config
 from eddyform.config.yaml_file import dump_yaml
 from eddyform.core.errors import DataError, SettingError, UserError
 from eddyform.datasets.access import CACHE
+from eddyform.sources.deck_settings import STEP
 from eddyform.sources.formats.lagrangebench import LagrangeBench
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import holds_particles
 from eddyform.study.choices import Choices
 from eddyform.study.earlier_model import EarlierModel
-from eddyform.study.loads import STEP, differ_only_in_their_loads
+from eddyform.study.loads import differ_only_in_their_loads
 from eddyform.study.quantities import transient_quantities
 from eddyform.study.reading import read_study
 from eddyform.study.steady_choices import choose_steady_model

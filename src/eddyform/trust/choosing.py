@@ -53,6 +53,7 @@ class Choice:
 
     Attributes:
         unseen: By basis, the columns of the unseen cases of all ``trials``. Nothing in a row was fitted to its case.
+        remoteness: That of each of those cases from the ones that its trial was trained on.
     """
 
     def __init__(
@@ -69,7 +70,10 @@ class Choice:
         self._ones = torch.ones(len(cases), dtype=torch.float64)
         has_inputs = self._names or all(self._shape_axes(trial.trained) for trial in trials)
         self._columns = [column for column in modelled if has_inputs and self._may_be_regressed(column, trials)]
-        regressed = _table([row for trial in trials for row in self._regressed(trial)])
+        tried = [(self._processes(trial.trained), _described(trial.unseen)) for trial in trials if self._columns]
+        by_trial = [answers.regressed(declared, *described) for answers, described in tried]
+        regressed = {column: torch.cat([table[column] for table in by_trial]).numpy() for column in self._columns}
+        self.remoteness = [row for answers, described in tried for row in answers.remoteness(declared, *described)]
 
         # A fold's share comes from the other folds. With a single trial, a case's comes from the other cases.
         groups = np.repeat(np.arange(len(trials)), [len(trial.unseen) for trial in trials])
@@ -93,7 +97,8 @@ class Choice:
                 )
         answers = self._processes(trained)
         able, suspects = [] if answers.shape_axes else precise, self._suspects(answers, trained)
-        self.answers = replace(answers, shares=shares, gaps=gaps, able=able, suspects=suspects)
+        signs = self._signs([*trained, *cases])
+        self.answers = replace(answers, shares=shares, gaps=gaps, able=able, suspects=suspects, signs=signs)
 
     def errors(self) -> dict[str, dict[str, float]]:
         """Return each column's centred error by basis, and the ``share`` of the process unless it is a formula."""
@@ -129,12 +134,6 @@ class Choice:
     def _scale(self, column: str) -> Doubles:
         return self._declared.natural_unit(column, self._parameters, self._ones)[1].abs().numpy()
 
-    def _regressed(self, trial: Trial) -> list[dict[str, float]]:
-        if not self._columns:
-            return []
-        columns = self._processes(trial.trained).regressed(self._declared, *_described(trial.unseen))
-        return [{name: float(values[row]) for name, values in columns.items()} for row in range(len(trial.unseen))]
-
     def _processes(self, cases: Sequence[Solved]) -> BestAnswers:
         answers = BestAnswers(parameters=self._names, shape_axes=self._shape_axes(cases))
         if not self._columns:
@@ -153,6 +152,14 @@ class Choice:
         columns = [column for column in self._declared.main_columns if column in answers.processes]
         found = {column: find_suspects(names, inputs, self._in_natural_units(column, cases)) for column in columns}
         return {column: suspects for column, suspects in found.items() if suspects}
+
+    def _signs(self, cases: Sequence[Solved]) -> dict[str, float]:
+        signs = {}
+        for column in (column for column in self._declared.main_columns if column in self._columns):
+            natural = self._in_natural_units(column, cases)
+            sign, *others = set(np.sign(natural[np.isfinite(natural)]).tolist())
+            signs |= {} if others else {column: sign}
+        return signs
 
     def _in_natural_units(self, column: str, cases: Sequence[Solved]) -> Doubles:
         true = torch.tensor([case.columns.get(column, np.nan) for case in cases], dtype=torch.float64)

@@ -41,6 +41,7 @@ class Estimate:
     parameters: Parameters
     field_spreads: Frame = field(default_factory=dict)
     column_spreads: dict[str, float] = field(default_factory=dict)
+    remoteness: Mapping[str, float] = field(default_factory=dict)
     basis: Basis = "best"
     doubt: str | None = None
 
@@ -110,16 +111,26 @@ def field_sizes(spec: DataSpec, estimate: Estimate) -> Frame:
             mean = references + units * (np.take(normalizer.mean, places) if normalizer.mean else 0)
             deviation = np.abs(units) * (np.take(normalizer.std, places) if normalizer.std else 1)
             sizes[name] = deviation + np.abs(estimate.fields[name] - mean)
-    return sizes
+    return {name: size * _of_the_case(estimate.remoteness) for name, size in sizes.items()}
+
+
+def _of_the_case(remoteness: Mapping[str, float]) -> float:
+    return float(np.median(list(remoteness.values()) or [1]))
 
 
 def column_units(declared: Quantities, estimate: Estimate, relative: Collection[str] = ()) -> dict[str, float]:
-    """Return the natural unit of each column in this case, or for a ``relative`` one its distance from its zero."""
+    """Return the natural unit of each column in this case, or for a ``relative`` one its distance from its zero.
+
+    Either grows with the case's remoteness from those that the column is known in.
+    """
     if not (names := list(estimate.columns)):
         return {}
     units = case_factors(declared.scales_of(names), names, estimate.parameters)[0].abs().tolist()
     sizes = {name: abs(size) for name, size in _from_references(declared, estimate).items()} if relative else {}
-    return {name: sizes[name] if name in relative else unit for name, unit in zip(names, units, strict=True)}
+    return {
+        name: (sizes[name] if name in relative else unit) * estimate.remoteness.get(name, 1)
+        for name, unit in zip(names, units, strict=True)
+    }
 
 
 def _from_references(declared: Quantities, estimate: Estimate) -> dict[str, float]:
@@ -166,15 +177,21 @@ class Measured:
     answers: Sequence[tuple[Sequence[Estimate], dict[str, float]]]
     moments: Tensor | None
 
-    def answered_by(self, tables: Mapping[Basis, Mapping[str, Array]], row: int) -> "Measured":
+    def answered_by(
+        self, tables: Mapping[Basis, Mapping[str, Array]], row: int, remoteness: Mapping[str, float]
+    ) -> "Measured":
         """Return this steady case with an estimate on each basis, which is its ``row`` of the ``tables``."""
         (((estimate,), true),) = self.answers
         estimates = []
         for basis, table in tables.items():
             columns = {name: float(values[row]) for name, values in table.items()}
             spreads = {} if basis == "process" else estimate.column_spreads
-            estimates.append(replace(estimate, columns=columns, column_spreads=spreads, basis=basis))
-        return replace(self, answers=[(estimates, true)])
+            estimates.append(
+                replace(estimate, columns=columns, column_spreads=spreads, remoteness=remoteness, basis=basis)
+            )
+        growth = _of_the_case(remoteness)
+        fields = {name: rows * [1 / growth, 1, growth] for name, rows in self.fields.items()}
+        return replace(self, fields=fields, answers=[(estimates, true)])
 
     def columns(self, declared: Quantities, relative: Collection[str] = ()) -> dict[str, Array]:
         """Return [steps, 3] by the name of each interval: the absolute error, the spread and the unit."""

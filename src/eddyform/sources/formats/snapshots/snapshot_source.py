@@ -15,7 +15,7 @@ from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.mesh import Mesh
 from eddyform.sources.cases import find_splits, fingerprint_of
 from eddyform.sources.coordinates import as_tensor, grid_shape, spanned_axes
-from eddyform.sources.deck_settings import step_loads
+from eddyform.sources.deck_settings import STEP, step_loads
 from eddyform.sources.formats.snapshots.case_frames import CaseFrames
 from eddyform.sources.formats.snapshots.series import OpenSeries, Snapshot
 from eddyform.sources.formats.snapshots.snapshot_fields import SnapshotFields
@@ -109,7 +109,7 @@ class SnapshotSource(ScheduledSource):
         # A later frame need not repeat what the first has said.
         stored = {name: self._stored[case, step].get(name, value) for name, value in stored.items()}
         if case in self._frames.load_steps:  # nothing else may tell the loads of one run apart
-            stored["step"] = np.array(self._frames.load_steps[case])
+            stored[STEP] = np.array(self._frames.load_steps[case])
             # A table by step names the loads in its own words, and no model should have them twice.
             if self._layout.parameters is not None or not self._parameter_files.has_own_row(case):
                 stored |= {name: np.array(load) for name, load in step_loads(self.constants(case)).items()}
