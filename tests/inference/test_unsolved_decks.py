@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import eddyform
 from eddyform.core.errors import DataError
-from eddyform.datasets.fitting.constants import other_constants, parameters_in_deck
+from eddyform.datasets.fitting.constants import doubts_of_constants, other_constants, parameters_in_deck
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
 from eddyform.sources.formats.meshes.deck_cards import Deck
 from eddyform.sources.opening import open_source
+from eddyform.sources.survey.cases import sound_cases
+from eddyform.sources.survey.odd_cases import diverged_cases
 from tests.datasets.test_changed_settings import SMALL, dataset, doubts_about, spec_of
 from tests.support.data_commands import command
 from tests.support.decks import block, pull, solve, steps, write
@@ -92,6 +95,8 @@ def test_jobs_with_several_steps_are_learnt_from_their_loads(lab, capsys):
     assert "doubtful" not in printed and unsolved.keys() == solved.keys() == {"new_step1", "new_step2"}
     assert all(np.array_equal(unsolved[case], solved[case]) for case in solved)
     assert "force_z" in predict(job("lifted", 1.5, second="*CLOAD\nTOP,3,1"))[0]
+    best = eddyform.optimize("outputs/jobs/a", "new", minimize="(step - 1.4)**2 + largest_displacement / 1000")
+    assert best["step"] == 1
 
 
 def test_what_only_the_number_of_a_step_tells_a_model_is_checked_for_that_step(lab):
@@ -101,6 +106,45 @@ def test_what_only_the_number_of_a_step_tells_a_model_is_checked_for_that_step(l
     spec = spec_of("jobs")
     assert not doubts_about(job("same", 1.5, second=weight), spec)
     assert "in step 1: *DLOAD GRAV" in doubts_about(job("early", 1.5, first=weight), spec)
+
+
+def stretched(folder, load, size, stated=None, *, is_plastic=True):
+    """Write a post that is stretched by a ``load`` of some ``size``, and let go in a second step."""
+    release = "*CLOAD,OP=NEW\n*BOUNDARY,OP=NEW\nFOOT,1,3"
+    deck = post(folder, 3, load.format(size, size**2), release, size=stated or size)
+    if is_plastic:
+        deck.write_text(deck.read_text().replace("*DENSITY", "*PLASTIC\n1,0\n101,1\n*DENSITY"))
+    return deck
+
+
+@pytest.mark.parametrize(
+    ("load", "is_plastic"),
+    [
+        ("*BOUNDARY\nTOP,3,3,{0:.6f}e-2", True),
+        ("*BOUNDARY\nTOP,3,3,{0:.6f}e-2", False),
+        ("*CLOAD\nTOP,3,{0:.6f}", True),
+        ("*CLOAD\nTOP,3,{1:.6f}", True),
+    ],
+)
+def test_the_load_of_one_step_is_checked_against_its_parameter_in_each_step_that_it_bears_on(lab, load, is_plastic):
+    for number, size in enumerate(np.linspace(0.5, 1.2, 8).tolist()):
+        solve(stretched(f"jobs/job_{number}", load, size, is_plastic=is_plastic))
+    spec = spec_of("jobs")
+
+    def are_doubted(deck):
+        source = open_source(deck)
+        told = [(source.constants(case), source.parameters(case)) for case in source.cases]
+        return [bool(doubts_of_constants(spec, constants, parameters, {})) for constants, parameters in told]
+
+    assert are_doubted(stretched("new", load, 0.75, is_plastic=is_plastic)) == [False, False]
+    assert are_doubted(stretched("edited", load, 0.85, stated=0.75, is_plastic=is_plastic)) == [True, is_plastic]
+
+
+def test_a_training_job_whose_first_step_contradicts_its_parameter_is_odd(lab):
+    for number, size in enumerate(np.linspace(0.5, 1.2, 8).tolist()):
+        solve(stretched(f"jobs/job_{number}", "*BOUNDARY\nTOP,3,3,{0:.6f}e-2", size, 0.65 if number == 4 else None))
+    source = open_source(Path("jobs"))
+    assert list(diverged_cases(source, sound_cases(source, source.cases, None))) == ["job_4_step1", "job_4_step2"]
 
 
 def test_a_model_that_knows_the_settings_of_whole_jobs_is_still_checked_by_them(lab):

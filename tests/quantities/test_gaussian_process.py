@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import approx_fprime
+from scipy.stats import qmc
 
 from eddyform.quantities.gaussian_process import _surprise, fit_process
 
@@ -42,3 +43,15 @@ def test_the_gradient_of_the_likelihood():
     settings, places, targets = random.normal(size=5), random.normal(size=(12, 2)), random.normal(size=12)
     differences = approx_fprime(settings, lambda changed: _surprise(changed, places, targets)[0], 1e-7)
     assert _surprise(settings, places, targets)[1] == pytest.approx(differences, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", [0, 5, 10, 11])
+def test_a_slight_curvature_is_not_taken_for_noise(seed):
+    known, new = 1 + qmc.LatinHypercube(5, seed=seed).random(40), np.random.default_rng(0).uniform(1, 2, (200, 5))
+
+    def heat_of_a_fin(rows):
+        length, film, conductivity, thickness, excess = rows.T
+        efficiency = np.tanh(length * np.sqrt(film / conductivity / thickness) / 2)
+        return efficiency * np.sqrt(film * conductivity * thickness) * excess
+
+    assert np.quantile(np.abs(predicted(known, heat_of_a_fin(known), new) / heat_of_a_fin(new) - 1), 0.9) < 0.004
