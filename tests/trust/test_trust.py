@@ -7,13 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import pyvista
+import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open
 
 import eddyform
+from eddyform.cases.frames import parameter_columns
 from eddyform.generation.plate import Hole, _grid
+from eddyform.inference.estimates import moments_of
+from eddyform.inference.inputs.cases import InputCases
+from eddyform.run.opening import ModelChoice
 from eddyform.trust.intervals import conformal_factor, fewest_cases
 from tests.support import wakes
 from tests.support.lab import ROOT, put
@@ -66,6 +71,30 @@ def test_of_all_the_ways_to_leave_one_case_out_the_level_hold(count, level):
     assert level - 1e-9 <= share < level + 1 / (count + 1)
 
 
+def remoteness_of_lift(run, folder, names):
+    """By the textbook's variance of a process, with the known cases left out one by one."""
+    predictor = ModelChoice(path=run).open()
+    answers, process = predictor.answers, predictor.answers.processes["lift"]
+    starts = list(map(InputCases(predictor=predictor, path=folder).start, names))
+    moments = torch.stack([moments_of(predictor.spec, start) for start in starts])
+    new = answers.inputs(parameter_columns([start.parameters for start in starts]), moments)
+    rows = np.array([*answers.cases, *new.tolist()])
+    for axis in np.flatnonzero(process.logged):  # Below the known values, a logarithm goes on as its tangent.
+        known = np.log(np.array(answers.cases)[:, axis])
+        above = np.maximum(rows[:, axis], np.exp(known.min() - 0.15 * np.ptp(known)))
+        rows[:, axis] = np.log(above) + rows[:, axis] / above - 1
+    places = rows / process.lengths
+    distances = np.sqrt(5) * np.linalg.norm(places[:, None] - places, axis=2)
+    kernel = (1 + distances + distances**2 / 3) * np.exp(-distances) + process.noise * np.eye(len(rows))
+    variances, count = [], len(answers.cases)
+    for row in range(len(rows)):
+        others = [other for other in range(count) if other != row]
+        weights = np.linalg.solve(kernel[np.ix_(others, others)], kernel[row, others])
+        variances.append(kernel[row, row] - weights @ kernel[row, others])
+    usual = np.quantile(variances[:count], 0.5, method="lower")
+    return np.sqrt(np.maximum(variances[count:] / usual, 1))
+
+
 @group
 def test_an_interval_is_the_error_that_ranks_as_the_level_says(lab, seeds):
     (run,) = copied(seeds, "s0")
@@ -77,6 +106,7 @@ def test_an_interval_is_the_error_that_ranks_as_the_level_says(lab, seeds):
     cases = [known[row["case"]] for row in table()]
     truth = np.array([lift_of(own["radius"], own["speed"], own["spin"]) for own in cases])
     units = np.array([own["speed"] ** 2 * own["spin"] for own in cases])
+    units *= remoteness_of_lift(run, seeds[0] / "flows", [row["case"] for row in table()])
     factor = np.sort(np.abs(column("lift") - truth) / units)[17]  # the 18th of 19
     widened = factor * units * np.maximum(column("novelty"), 1)
     assert column("lift_high") - column("lift") == pytest.approx(widened, rel=1e-4)

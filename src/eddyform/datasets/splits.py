@@ -2,7 +2,6 @@
 
 import logging
 import random
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from eddyform.core.schema import NonNegativeFloat
 from eddyform.datasets.checks.repeats import with_their_copies
 from eddyform.datasets.digests import cases_among
 from eddyform.sources.cases import ManifestSplits
+from eddyform.sources.deck_settings import job_of
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, survey
 from eddyform.sources.survey.odd_cases import diverged_cases
@@ -188,7 +188,7 @@ def _with_steps_together(copies: Mapping[str, list[str]], summaries: Sequence[Ca
     jobs: dict[str, list[str]] = {}
     for case in summaries:
         if "step" in case.parameters:
-            jobs.setdefault(re.sub(r"_step\d+$", "", case.name), []).append(case.name)
+            jobs.setdefault(job_of(case.name), []).append(case.name)
     groups = dict(copies)
     for steps in jobs.values():
         together = list(dict.fromkeys(name for step in steps for name in groups[step]))

@@ -85,6 +85,11 @@ def is_also_numbered(name: str, known: Iterable[str]) -> bool:
     )
 
 
+def job_of(case: str) -> str:
+    """Return the name that the cases share which are the steps of one job."""
+    return re.sub(r"_step\d+$", "", case)
+
+
 def step_loads(constants: Mapping[str, float]) -> dict[str, float]:
     """Return the parameters that the loads of one step are, if any step of its job has such a load."""
     if not any("*CLOAD" in name or "*DLOAD P" in name for name in constants):

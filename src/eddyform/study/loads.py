@@ -19,7 +19,7 @@ from eddyform.fields.formula import parameters_in, written_name
 from eddyform.fields.moments import Doubles
 from eddyform.layers.regression import ModalRegression
 from eddyform.sources.constant_names import IN_STEP, PLACE
-from eddyform.sources.deck_settings import DECK, STEP, is_linear, is_load
+from eddyform.sources.deck_settings import DECK, STEP, is_linear, is_load, job_of
 from eddyform.sources.survey.odd_cases import stated_values
 from eddyform.study.power_laws import is_component
 from eddyform.study.references import TEMPERATURE
@@ -112,7 +112,7 @@ def differ_only_in_their_loads(study: Study) -> bool:
             name.partition(": ")[2]: value for name, value in case.constants.items() if name.startswith(IN_STEP)
         }
         settings = {(re.sub(r"CLOAD \d", "CLOAD", name), round(value, 3)) for name, value in numbered.items()}
-        by_job.setdefault(re.sub(r"_step\d+$", "", case.name), []).append(settings)
+        by_job.setdefault(job_of(case.name), []).append(settings)
     return all(settings and settings == steps[0] for steps in by_job.values() for settings in steps)
 
 

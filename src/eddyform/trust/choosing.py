@@ -154,7 +154,7 @@ class Choice:
         return {column: suspects for column, suspects in found.items() if suspects}
 
     def _signs(self, cases: Sequence[Solved]) -> dict[str, float]:
-        signs = {}
+        signs: dict[str, float] = {}
         for column in (column for column in self._declared.main_columns if column in self._columns):
             natural = self._in_natural_units(column, cases)
             sign, *others = set(np.sign(natural[np.isfinite(natural)]).tolist())

@@ -18,7 +18,7 @@ from eddyform.sources.constant_names import (
     shown,
     shown_value,
 )
-from eddyform.sources.deck_settings import comparable
+from eddyform.sources.deck_settings import comparable, job_of
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, CaseSummary
 
@@ -57,6 +57,7 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
     ``inputs`` [cases, K] is what a model sees. An input that sets just those cases apart explains their setting.
     """
     has_schedules = any(case.schedules for case in cases)  # whose tables in the files may have any numbers
+    jobs = np.array([job_of(case.name) for case in cases])
     for name, stated in stated_values(cases).items():
         rows = np.flatnonzero(np.isfinite(stated))
         if (len(rows) < len(cases) and not name.startswith(IN_STEP)) or (has_schedules and ENTRY in name):
@@ -70,16 +71,18 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
             errors = np.abs(values - expected) / scale
             fits.append((np.count_nonzero(errors > ROUNDING_OF_A_SUM), errors > _ROUNDING_OF_A_TABLE, expected))
         misfits, is_odd, expected = min(fits, key=lambda fit: fit[0])
-        if misfits <= len(rows) // _CASES_PER_MISTAKE and not any(_sets_apart(column, is_odd) for column in seen):
+        are_few = misfits <= len(rows) // _CASES_PER_MISTAKE
+        if are_few and not any(_sets_apart(column, is_odd, jobs[rows]) for column in seen):
             for row in np.flatnonzero(is_odd).tolist():
                 implied = shown_value(name, expected[row])
                 yield cases[rows[row]].name, f"states {shown(name, values[row])} where the other cases imply {implied}"
 
 
-def _sets_apart(column: Doubles, is_odd: np.ndarray) -> bool:
+def _sets_apart(column: Doubles, is_odd: np.ndarray, jobs: np.ndarray) -> bool:
     """Return whether the odd cases alone have their values in ``column``, which are 0 or among a few choices."""
     usual = column[~is_odd]
-    is_choice = len(set(usual)) <= len(usual) / 2 or not column[is_odd].any()
+    uses = set(zip(jobs[~is_odd], usual, strict=True))  # The steps of one job repeat its parameters.
+    is_choice = len(set(usual)) <= len(uses) / 2 or not column[is_odd].any()
     return is_choice and not np.isin(column[is_odd], usual).any()
 
 
