@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import DOUBTFUL, SPREAD
 from eddyform.cases.start import Start
+from eddyform.core.errors import DataError, UserError, listed
 from eddyform.inference.answers import AS_IT_IS, CaseSweep
 from eddyform.inference.inputs.cases import InputCases
 from eddyform.inference.outputs.destination import Destination
@@ -23,6 +24,8 @@ from eddyform.metrics.fields import spread_over_error
 from eddyform.trust.intervals import Estimate
 
 logger = logging.getLogger(__name__)
+
+_MOST_REFUSALS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +53,19 @@ class Job:
         header = [CASE, *([TIME] if spec.history else []), *(predictor.columns or [DOUBTFUL])]
         question = replace(self.question, queries=files.queries)
         explained: set[str] = set()
+        refusals: dict[str, UserError] = {}
         with destination.claimed(names, Columns(header, self.units, is_optional=not predictor.columns)):
             for case, stem in stems.items():
-                start, draft = inputs.start(case, question.steps), destination.new_draft(case)
-                sweep = CaseSweep(predictor, start, question)
-                (answers,) = sweep.answers(AS_IT_IS)
+                try:
+                    start = inputs.start(case, question.steps)
+                    sweep = CaseSweep(predictor, start, question)
+                    (answers,) = sweep.answers(AS_IT_IS)
+                except UserError as error:  # The other cases are worth having.
+                    refusals[case] = error
+                    if len(refusals) == _MOST_REFUSALS:
+                        break
+                    continue
+                draft = destination.new_draft(case)
                 sweep.warn_of_lacking(explained)
                 explained |= sweep.quantities.lacking.keys()
                 last: deque[Timed] = deque(maxlen=1)
@@ -76,6 +87,8 @@ class Job:
             yield from destination.publish()
         if destination.has_new_rows:
             yield destination.folder / TABLE
+        if refusals:
+            raise _summed_up(refusals, len(stems))
 
     @property
     def question(self) -> Question:
@@ -94,6 +107,14 @@ class Job:
         predictor = self.inputs.predictor
         time_unit = predictor.spec.stated_units.time
         return predictor.quantities.units | ({TIME: time_unit} if time_unit else {})
+
+
+def _summed_up(refusals: Mapping[str, UserError], count: int) -> UserError:
+    if count == 1:
+        return next(iter(refusals.values()))
+    rest = "Any later cases were not tried" if len(refusals) == _MOST_REFUSALS else "Any others are predicted"
+    summary = f"Of {count} cases, these are refused: {listed(refusals)}. {rest}. --case picks some."
+    return DataError("\n  ".join([*dict.fromkeys(map(str, refusals.values())), summary]))
 
 
 def _timed(start: Start, answers: Iterator[Estimate], rows: list[Row], last: deque[Timed]) -> Iterator[Timed]:

@@ -23,6 +23,7 @@ from eddyform.trust.intervals import Measured, field_sizes, ratios
 from eddyform.trust.novelty import KnownCases, describe_parameters, describe_shape, joined, probes_in
 
 MOST_KNOWN = 1000
+_AS_GOOD_AS_ZERO = 1e-6  # of the greatest value
 _CASES_FOR_PROBES = 16
 
 InputCase = tuple[InputCases, str]
@@ -71,7 +72,10 @@ def measure(inputs: InputCases, case: str, known: KnownCases, stepper: RolloutSe
     for (truth, columns), estimate in zip(_truths(predictor, start, sweep.quantities, steps), estimates, strict=True):
         for name, size in field_sizes(spec, estimate).items():
             errors = np.abs(estimate.fields[name] - truth[name])
-            score = np.quantile(ratios(errors, size), level, method="higher")
+            scores, sizes = ratios(errors, size), np.abs(truth[name])
+            # A reaction is zero at most points, and an interval must hold at the others too.
+            parts = (scores, scores[sizes >= _AS_GOOD_AS_ZERO * sizes.max()])
+            score = max(np.quantile(part, level, method="higher") for part in parts if part.size)
             fields.setdefault(name, []).append((score, errors.mean(), size.mean()))
         answers.append(([replace(estimate, fields={}, field_spreads={})], columns))
     description = known.describe(start)

@@ -24,6 +24,7 @@ _LEAST_RANGE = 1.05  # a parameter that varies by a smaller factor shows no law
 _CERTAINTY = 4.0  # standard errors by which an exponent must differ from zero
 _NEAR_A_WHOLE, _NEAR_A_HALF = 0.3, 0.1
 _HIGHEST_POWER = 4
+_NEAR_ZERO = 0.1  # of the greatest value
 _PRECISE = 0.05  # the standard error of an exponent
 _TOGETHER = 0.95  # the correlation of two parameters that cannot be told apart
 _SAME_POWER = 0.15  # by how much the exponents of one law may differ
@@ -62,12 +63,16 @@ def scales_of_responses(parameters: Parameters, sizes: Mapping[str, Doubles], di
     """Return the formula of each field from its ``sizes`` [M] for loads of the size 1 in these ``directions`` [M, L].
 
     The responses to the loads follow different laws, so their sum has no exact one, and the nearest half power serves.
+    That is too rough for a parameter that comes near to zero, such as an angle.
     """
     turning = {f"(direction {load})": row - row.mean() for load, row in enumerate(directions.T) if np.ptp(row) > 0.1}
     scales = {}
     for field, size in sizes.items():
         exponents = _exponents({**parameters, **turning}, size)
         law = {name: round(2 * power) / 2 for name, (power, error) in exponents.items() if abs(power) > 3 * error}
+        for name in law.keys() & parameters.keys():
+            if np.abs(parameters[name]).min() < _NEAR_ZERO * np.abs(parameters[name]).max():
+                law[name] = _rounded(*exponents[name])
         if law := {name: power for name, power in law.items() if 0 < abs(power) <= _HIGHEST_POWER}:
             scales[field] = formula_of(law, parameters)
     return scales

@@ -6,12 +6,14 @@ The settings depend neither on how the mesh is numbered nor on what its sets and
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 from eddyform.sources.constant_names import ENTRY, KIND, LOG, TIME_STEP
 from eddyform.sources.deck_settings import DECK, MID_SURFACE, NONLINEAR, is_linear, of_one_step
 from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, PROCEDURE, Card, Deck, DeckMesh, numbers_in
+from eddyform.sources.formats.meshes.deck_options import further_settings, options_of
 from eddyform.sources.formats.meshes.deck_places import (
     coverage_of,
     directions_of,
@@ -19,7 +21,7 @@ from eddyform.sources.formats.meshes.deck_places import (
     supports_of,
     totals_of,
 )
-from eddyform.sources.formats.meshes.deck_steps import in_force, output_dimension, with_repeats_added
+from eddyform.sources.formats.meshes.deck_steps import as_applied, in_force, output_dimension, renewals
 from eddyform.sources.reading import reading
 
 _MOST_NUMBERED = 12  # beyond this there may be a section for each element, or a table for each node
@@ -42,22 +44,30 @@ _ONLY_NUMBERS = re.compile(
 )
 _JOINT = re.compile(r"TIE|CONTACTPAIR|EQUATION|MPC|RIGIDBODY|(DISTRIBUTING)?COUPLING|PRE-TENSIONSECTION")
 _SHELL_OR_BEAM = re.compile(r"[SB]\d")
-_OPTIONS = ("TYPE", "HARDENING", "LAW", "ZERO", "SECTION", "OFFSET", "PRESSURE-OVERCLOSURE", "ALPHA", "BETA")
+_READ_WHOLE = (_OF_A_MATERIAL, _SECTION, _ONLY_NUMBERS)
+_READ_BY_LINES = (PROCEDURE, _JOINT, _ON_THE_MESH, re.compile(r"STEP|BOUNDARY|CLOAD|CFLUX"))
 
 
 def deck_settings(deck: Deck, step: int | None = None) -> dict[str, float]:
     """Return the deck's part of ``Source.constants``, for the whole job or for the case that is one ``step`` of it."""
     with reading(deck.file, "a readable CalculiX deck"):
-        whole = _settings(with_repeats_added(deck), deck.mesh)
+        others = (card for card in deck.cards if not _is_among(_READ_WHOLE, card.keyword))
+        further = further_settings(others, partial(_is_among, _READ_BY_LINES))
+        renewed = {f"step {number} *{keyword} has OP=NEW": 1.0 for number, keyword in renewals(deck.cards)}
+        whole = _settings(as_applied(deck), deck.mesh, further | renewed)
         if step is None:
             return whole
         steps = range(1, step + 1) if NONLINEAR in whole else [step]  # A nonlinear result depends on its history.
-        return of_one_step({number: _settings(in_force(deck, number), deck.mesh) for number in steps}, whole)
+        return of_one_step({number: _settings(in_force(deck, number), deck.mesh, further) for number in steps}, whole)
 
 
-def _settings(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
+def _is_among(patterns: Sequence[re.Pattern[str]], keyword: str) -> bool:
+    return any(pattern.fullmatch(keyword) for pattern in patterns)
+
+
+def _settings(cards: Sequence[Card], mesh: DeckMesh, further: Mapping[str, float]) -> dict[str, float]:
     values = _materials_and_sections(cards)
-    settings = _loads_and_supports(cards, mesh, values)
+    settings = {**_loads_and_supports(cards, mesh, values), **further}
     for name, numbers in values.items():
         settings |= _summarised(name, numbers)
     constants = {DECK + name: value for name, value in settings.items()}
@@ -112,6 +122,7 @@ def _materials_and_sections(cards: Sequence[Card]) -> dict[str, list[float]]:
             materials[material].append(card)
 
     values: dict[str, list[float]] = defaultdict(list)
+    orientations = {card.options.get("NAME"): card for card in cards if card.keyword == "ORIENTATION"}
     sections = [card for card in cards if _SECTION.fullmatch(card.keyword)]
     for number, section in enumerate(sections, start=1):
         prefix = f"section {number}" if len(sections) <= _MOST_NUMBERED else "sections"
@@ -120,6 +131,9 @@ def _materials_and_sections(cards: Sequence[Card]) -> dict[str, list[float]]:
         for name in [section.options.get("MATERIAL", ""), *(layer[2] for layer in layers if layer[2:])]:
             for card in materials.get(name, ()):
                 _add_card(values, prefix, card)
+        for name in [section.options.get("ORIENTATION", ""), *(layer[3] for layer in layers if layer[3:])]:
+            if len(orientations) > 1 and name in orientations:  # Their numbers are pooled, whatever has them.
+                _add_card(values, f"the axes of {prefix}", orientations[name])
     return values
 
 
@@ -131,13 +145,8 @@ def _add_card(values: dict[str, list[float]], prefix: str, card: Card) -> None:
     numbers = numbers_in([word for row in rows for word in row])
     for place, number in enumerate(numbers, start=1):
         values[f"{name} [{place}]" if place <= _MOST_NUMBERED else f"{name} [further]"].append(number)
-    for option, word in card.options.items():
-        if option in _OPTIONS and (numbers := numbers_in([word])):
-            values[f"{name} {option}"] += numbers
-        elif option in _OPTIONS and word != "ISO":
-            values[f"{name} {option} is {word}"].append(1)
-        elif not word and card.keyword == "HYPERELASTIC":
-            values[f"{name} is {option}"].append(1)
+    for option, number in options_of(card):
+        values[f"{name} {option}"].append(number)
 
 
 def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str, list[float]]) -> dict[str, float]:
@@ -186,7 +195,9 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
         elif card.keyword in ("CLOAD", "CFLUX"):
             for target, freedom, value, *_ in card.rows(least_words=3):
                 name = f"{prefix} *{card.keyword} {freedom}"
-                nodal_loads[name] += numbers_in([value]) * len(mesh.named(target))
+                nodal_loads[name] += [
+                    size * count for size in numbers_in([value]) for count in mesh.counted(target).values()
+                ]
                 acted_on[name] += mesh.named(target)
         elif _ON_THE_MESH.fullmatch(card.keyword):
             keyword = card.keyword.replace("DSLOAD", "DLOAD")

@@ -1,8 +1,8 @@
 """The text of a CalculiX deck, as cards and as numbered nodes, elements and sets."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -45,12 +45,20 @@ class DeckMesh:
 
     positions: dict[str, list[float]] = field(default_factory=dict)
     elements: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
-    sets: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    sets: dict[tuple[str, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     surfaces: dict[str, list[list[str]]] = field(default_factory=dict)
 
     def named(self, name: str, kind: str = "NSET") -> list[str]:
         """Return the members of a set, or else the one node or element that has this number."""
-        return list(dict.fromkeys(self.sets.get((kind, name), [name.lstrip("0")])))
+        return list(self.counted(name, kind))
+
+    def counted(self, name: str, kind: str = "NSET") -> Mapping[str, int]:
+        """Return how often a set lists each member. The solver applies a load or a flux that many times."""
+        return self.sets.get((kind, name), {name.lstrip("0"): 1})
+
+    @cached_property
+    def repeats_an_element(self) -> bool:
+        return any(members.total() > len(members) for (kind, _), members in self.sets.items() if kind == "ELSET")
 
     def sides(self, surface: str) -> list[tuple[str, str]]:
         """Return the element or set, and the label such as S3, of each row of a surface."""
@@ -125,13 +133,13 @@ def _mesh_in(cards: Sequence[Card]) -> DeckMesh:
         if card.keyword == "NODE":
             positions = {row[0].lstrip("0"): [*numbers_in(row[1:]), 0, 0, 0][:3] for row in card.rows()}
             mesh.positions |= positions
-            mesh.sets["NSET", card.options.get("NSET", "")] += positions
+            mesh.sets["NSET", card.options.get("NSET", "")].update(positions.keys())
         elif card.keyword == "ELEMENT":
             rows = [[word.lstrip("0") for word in row] for row in card.rows()]
             if kind := ELEMENT_TYPE.match(card.options.get("TYPE", "")):  # whose nodes may go on in the next line
                 rows = list(map(list, zip(*[chain(*rows)] * (1 + int(kind[2])), strict=False)))
             mesh.elements |= {row[0]: (kind[1] if kind else "", row[1:]) for row in rows}
-            mesh.sets["ELSET", card.options.get("ELSET", "")] += [row[0] for row in rows]
+            mesh.sets["ELSET", card.options.get("ELSET", "")].update(row[0] for row in rows)
         elif card.keyword == "SURFACE":
             mesh.surfaces[card.options.get("NAME", "")] = card.rows()
         elif card.keyword in ("NSET", "ELSET"):
@@ -139,9 +147,10 @@ def _mesh_in(cards: Sequence[Card]) -> DeckMesh:
             for row in card.rows():
                 if "GENERATE" in card.options:
                     first, last, stride = map(int, [*row, "1"][:3])
-                    members += map(str, range(first, last + 1, stride))
+                    members.update(map(str, range(first, last + 1, stride)))
                 else:
-                    members += [member for word in row if word for member in mesh.named(word, card.keyword)]
+                    for word in filter(None, row):
+                        members.update(mesh.counted(word, card.keyword))
     return mesh
 
 

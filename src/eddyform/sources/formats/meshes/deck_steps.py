@@ -1,7 +1,7 @@
 """The steps of a CalculiX deck: which are static, and what is in force in each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from eddyform.sources.formats.meshes.deck_cards import PROCEDURE, Card, Deck, DeckMesh, numbers_in
 
@@ -76,10 +76,13 @@ def in_force(deck: Deck, wanted: int) -> list[Card]:
     return [*cards, *procedure]
 
 
-def with_repeats_added(deck: Deck) -> list[Card]:
-    """Return the deck's cards. Where a step loads a face or an element more than once, one card has the sums."""
+def as_applied(deck: Deck) -> list[Card]:
+    """Return the deck's cards without the supports that its first step removes.
+
+    Where a step loads a face or an element more than once, one card has the sums.
+    """
     cards: list[Card] = []
-    for card in deck.cards:
+    for card in _without_removed_supports(deck.cards):
         cards.append(card)
         for keyword in ("DLOAD", "DFLUX") if card.keyword == "ENDSTEP" else ():
             start = max((place for place, other in enumerate(cards) if other.keyword == "STEP"), default=0)
@@ -88,10 +91,32 @@ def with_repeats_added(deck: Deck) -> list[Card]:
             sums: dict[tuple[str, ...], list[float]] = {}
             for key, (size, *rest) in rows:
                 sums[key] = [size + sums.get(key, [0.0])[0], *rest]
-            if len(sums) < len(rows):
+            if len(sums) < len(rows) or (rows and deck.mesh.repeats_an_element):
                 kept = [other for other in cards[start:-1] if all(other is not repeat for repeat in alike)]
                 cards[start:] = [*kept, _card_of(keyword, sums.items()), card]
     return cards
+
+
+def _without_removed_supports(cards: Sequence[Card]) -> Sequence[Card]:
+    keywords = [card.keyword for card in cards]
+    if "STEP" not in keywords:
+        return cards
+    start = keywords.index("STEP")
+    first = next((card for card in cards[start:] if card.keyword in ("BOUNDARY", "ENDSTEP")), None)
+    if first is None or first.options.get("OP") != "NEW":
+        return cards
+    return [*(card for card in cards[:start] if card.keyword != "BOUNDARY"), *cards[start:]]
+
+
+def renewals(cards: Iterable[Card]) -> Iterator[tuple[int, str]]:
+    """Yield each later step with the keyword of the loads or supports that it removes by ``OP=NEW``."""
+    step, written = 0, set[str]()
+    for card in cards:
+        keyword = card.keyword.replace("DSLOAD", "DLOAD")
+        step, written = (step + 1, set()) if keyword == "STEP" else (step, written)
+        if step > 1 and card.options.get("OP") == "NEW" and keyword not in written:
+            yield step, keyword
+        written.add(keyword)
 
 
 def _card_of(keyword: str, rows: Iterable[tuple[tuple[str, ...], list[float]]]) -> Card:
@@ -110,11 +135,17 @@ def _rows_of(keyword: str, card: Card, mesh: DeckMesh) -> Iterator[tuple[tuple[s
             for freedom in map(str, range(int(first), int(last or first) + 1)) if first.isdigit() else [first]:
                 yield from (((node, freedom, freedom), numbers_in([value])) for node in mesh.named(target))
         elif keyword in ("CLOAD", "CFLUX"):
-            yield from (((node, first), numbers_in(rest)) for node in mesh.named(target))
+            yield from (((node, first), _times(count, rest)) for node, count in mesh.counted(target).items())
         elif first in _ON_THE_BODY:  # these replace only a load with the same set and direction
             yield (target, first, "", *map(repr, numbers_in(rest[1:]))), numbers_in(rest)
         else:
             is_surface = target in mesh.surfaces and not any(map(str.isdigit, first))
             for name, side in mesh.sides(target) if is_surface else [(target, "")]:
                 label = first[0] + side[1:] + first[1:]
-                yield from (((element, label), numbers_in(rest)) for element in mesh.named(name, "ELSET"))
+                for element, count in mesh.counted(name, "ELSET").items():
+                    yield (element, label), _times(count if keyword in _ADDING_UP else 1, rest)
+
+
+def _times(count: int, words: Sequence[str]) -> list[float]:
+    numbers = numbers_in(words)
+    return [count * size for size in numbers[:1]] + numbers[1:]

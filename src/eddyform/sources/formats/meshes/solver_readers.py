@@ -157,7 +157,8 @@ class CalculixReader(Reader):
         with self.file.open("rb") as stream:
             stream.seek(max(self.file.stat().st_size - 64, 0))
             if not stream.read().rstrip().endswith(b"9999"):
-                raise EOFError("its last line is not 9999, so the solver has not finished it")
+                remedy = "See in its .sta file why it stopped, and solve it again. If it did finish, copy it again."
+                raise DataError(f"{self.file}: its last line is not 9999, so the solver has not finished it. {remedy}")
         return import_extra("pyvista_frd", "vtk", "Reading CalculiX files").FRDReader(self.file)
 
     def _blocks(self, step: int) -> list[Block]:
