@@ -161,3 +161,31 @@ def test_a_couple_does_not_tell_the_sign_of_its_parameter(lab):
     spec, deck = spec_of("posts"), post("new", 3, "*CLOAD\n5,1,-1\n10,1,1", twist=-1)
     assert spec.tied_constants and not doubts_about(deck, spec)
     assert not parameters_in_deck(spec, deck_settings(Deck(deck)))
+
+
+def test_the_cases_after_a_refused_one_are_predicted(lab, capsys):
+    posts("posts")
+    trained(capsys, "posts")
+    for name in "abcd":
+        deck = post(f"new/{name}", 3.3, pull(-4, 1), Fx=-0.004, Fy=0.001)
+        if name in "bc":
+            deck.write_text("*SYSTEM\n1,0,0\n" + deck.read_text())
+    assert eddyform.main(["predict", "outputs/posts/a", "new", "--format", "npz", "--out", "out"]) != 0
+    assert "Of 4 cases, these are refused: b, c." in "".join(capsys.readouterr())
+    assert sorted(file.stem for file in Path("out").glob("*.npz")) == ["a", "d"]
+
+
+def test_the_interval_of_a_reaction_holds_at_the_supports(lab, capsys):
+    for number, (height, force) in enumerate(np.random.default_rng(0).uniform(2, 4, (24, 2)).tolist()):
+        text = block((1, 1, height), (1, 1, 24)) + steps(pull(0, 0, force)).replace("FILE\nU", "FILE\nU,RF")
+        solve(deck := write(f"posts/post_{number}", text.replace("1000,0", "1000,0.3")))
+        deck.with_name("parameters.json").write_text(json.dumps({"height": height, "force": force}))
+    command(capsys, "init", "posts")
+    command(capsys, "train", "--hp", "posts.yaml", "--stage_id", "a", "trainer.callbacks=[]", "cross_validation=3")
+    command(capsys, "predict", "outputs/posts/a", "posts", "--format", "npz", "--out", "out")
+    holds = []
+    for case in Path("posts").iterdir():
+        found, force = np.load(f"out/{case.name}.npz"), json.loads((case / "parameters.json").read_text())["force"]
+        low, high = (found[f"FORC_{end}"][found["pos"][:, 2] == 0, 2] for end in ("low", "high"))
+        holds.append((low - 1e-4 < -force / 4).all() and (-force / 4 < high + 1e-4).all() and (high - low).min() > 1e-7)
+    assert np.mean(holds) >= 0.9

@@ -15,6 +15,7 @@ import eddyform
 from eddyform.fields.definitions import defined
 from eddyform.generation.bracket import Bracket, BracketDesign
 from eddyform.generation.plate import PlaneStress
+from eddyform.study.power_laws import scales_of_responses
 from tests.conftest import lacking
 from tests.support import decks
 from tests.support.surrogates import column, command, from_init
@@ -168,3 +169,10 @@ def test_a_parameter_that_moves_or_reshapes_a_pressure_is_no_load(lab, pressures
         Path(f"walls/wall_{number}/parameters.json").write_text(json.dumps({"a": a, "b": b}))
     command(lab, "init", "walls")
     assert ("a" in yaml.safe_load(Path("walls.yaml").read_text())["vars"]["data"].get("loads", ())) == is_linear
+
+
+def test_a_rough_power_of_an_angle_that_comes_near_to_zero_is_no_scale():
+    random = np.random.default_rng(0)
+    parameters = {"angle": np.linspace(0.25, 60, 40), "thickness": random.uniform(1, 3, 40)}
+    stress = (0.1 + np.cos(np.radians(parameters["angle"])) ** 8) / parameters["thickness"] ** 1.5
+    assert scales_of_responses(parameters, {"STRESS": stress}, np.ones((40, 1))) == {"STRESS": "thickness**-1.5"}

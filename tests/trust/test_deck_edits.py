@@ -1,0 +1,60 @@
+"""An edit of a deck changes its settings just where it changes the solver's result."""
+
+import numpy as np
+import pytest
+
+from eddyform.sources.formats.meshes.calculix_deck import deck_settings
+from eddyform.sources.formats.meshes.deck_cards import Deck
+from tests.support.decks import block, solve, write
+
+ORTHOTROPIC = "*ELASTIC,TYPE=ENGINEERING CONSTANTS\n3000,1000,1000,0.2,0.2,0.2,400,400\n400"
+AXES = "*ORIENTATION,NAME=A\n1,0,1,0,1,0\n*ORIENTATION,NAME=B\n1,0,0,0,1,0\n"
+MODEL = block((1, 1, 2), (1, 1, 2)).replace("*ELASTIC\n1000,0", ORTHOTROPIC)
+DECK = f"""{MODEL.replace("*SOLID", AXES + "*SOLID").replace("MATERIAL=M", "MATERIAL=M,ORIENTATION=A")}TOP,2,2
+*NSET,NSET=PULLED\nTOP\n*ELSET,ELSET=PRESSED\nROOF\n*ELSET,ELSET=HEAVY\nE\n*AMPLITUDE,NAME=HALF\n0,0,1,0.5
+*STEP\n*STATIC\n*CLOAD\nPULLED,1,1\nPULLED,2,1\n*DLOAD\nPRESSED,P2,3\nHEAVY,GRAV,1,0,0,1
+*NODE PRINT,NSET=TOP\nU\n*END STEP
+"""
+EDITS = {
+    "a loaded node twice": ("PULLED\nTOP", "PULLED\nTOP,3", True),
+    "a loaded set twice": ("*AMPLITUDE", "*NSET,NSET=PULLED\nTOP\n*AMPLITUDE", True),
+    "a pressed element twice": ("PRESSED\nROOF", "PRESSED\nROOF,ROOF", True),
+    "a heavy element twice": ("HEAVY\nE", "HEAVY\nE,ROOF", False),
+    "a held node twice": ("*AMPLITUDE", "*NSET,NSET=FOOT\n1\n*AMPLITUDE", False),
+    "no orientation": (",ORIENTATION=A", "", True),
+    "the other orientation": ("ORIENTATION=A", "ORIENTATION=B", True),
+    "a cylindrical orientation": ("NAME=A", "NAME=A,SYSTEM=CYLINDRICAL", True),
+    "the default system": ("NAME=A", "NAME=A,SYSTEM=RECTANGULAR", False),
+    "an amplitude": ("*CLOAD", "*CLOAD,AMPLITUDE=HALF", True),
+    "new supports": ("*CLOAD", "*BOUNDARY,OP=NEW\nFOOT,1,3\n*CLOAD", True),
+    "the same supports anew": ("*CLOAD", "*BOUNDARY,OP=NEW\nFOOT,1,3\nTOP,2,2\n*CLOAD", False),
+    "new loads in the first step": ("*CLOAD", "*CLOAD,OP=NEW", False),
+    "a keyword that is not read": ("*CLOAD", "*MODEL CHANGE,TYPE=ELEMENT,REMOVE\nROOF\n*CLOAD", True),
+    "the solver's controls": ("*STEP\n*STATIC", "*STEP,INC=500\n*STATIC,SOLVER=SPOOLES\n*NODE FILE\nU", False),
+}
+
+
+def displacements(deck):
+    solve(deck)
+    return np.array(deck.with_suffix(".dat").read_text().split()[-16:], dtype=float)
+
+
+@pytest.mark.parametrize("step", [None, 1])
+@pytest.mark.parametrize("edit", EDITS)
+def test_the_settings_change_with_the_result(tmp_path, edit, step):
+    old, new, matters = EDITS[edit]
+    assert DECK.count(old) == 1
+    decks = write(tmp_path / "base", DECK), write(tmp_path / "edited", DECK.replace(old, new))
+    assert np.allclose(*map(displacements, decks), rtol=1e-5, atol=1e-12) != matters
+    base, edited = (deck_settings(Deck(deck), step) for deck in decks)
+    assert (edited == pytest.approx(base)) != matters
+
+
+def test_a_later_step_in_time_that_removes_a_load(tmp_path):
+    step = "*STEP\n*DYNAMIC,DIRECT\n0.5,1\n*CLOAD{}\nTOP,{},1\n*NODE PRINT,NSET=TOP\nU\n*END STEP\n"
+    kept, removed = (
+        write(tmp_path / name, block() + step.format("", 1) + step.format(option, 2))
+        for name, option in (("kept", ""), ("removed", ",OP=NEW"))
+    )
+    assert not np.allclose(displacements(kept), displacements(removed))
+    assert deck_settings(Deck(kept)) != deck_settings(Deck(removed))
