@@ -189,3 +189,15 @@ def test_the_interval_of_a_reaction_holds_at_the_supports(lab, capsys):
         low, high = (found[f"FORC_{end}"][found["pos"][:, 2] == 0, 2] for end in ("low", "high"))
         holds.append((low - 1e-4 < -force / 4).all() and (-force / 4 < high + 1e-4).all() and (high - low).min() > 1e-7)
     assert np.mean(holds) >= 0.9
+
+
+def test_reactions_are_doubtful_on_another_mesh(lab, capsys):
+    def deck(folder, height, across=1):
+        load = "*DLOAD\nROOF,P2,1"
+        return write(folder, block((1, 1, height), (across, 1, 4)) + steps(load).replace("FILE\nU", "FILE\nU,RF"))
+
+    for number in range(6):
+        solve(deck(f"posts/post_{number}", 3 + number / 6))
+    predict = trained(capsys, "posts")
+    assert "doubtful" not in predict(deck("same", 3.4))[0]
+    assert "FORC is a load for each node" in predict(deck("finer", 3.4, across=2))[0]

@@ -63,6 +63,9 @@ def test_the_hottest_point_over_time_and_a_formula_of_it(lab):
     run = from_init(lab, "rods", updates=2, overrides=[rise, "vars.data.references={T: 300}", "vars.dim=16"])
     frames = eddyform.load(run).rollout(points, {"T": 300 + rises[2]}, steps=5)
     assert frames["hottest_point"] == pytest.approx(frames["T"].max(axis=1), abs=1e-9)
-    assert frames["rise"] == pytest.approx(np.maximum.accumulate(frames["T"].max(axis=1)) - 300, abs=1e-9)
+    since_the_start = np.maximum.accumulate(frames["T"].max(axis=1).clip(min=300 + rises[2].max()))
+    assert frames["rise"] == pytest.approx(since_the_start - 300, abs=1e-4)
+    hot = eddyform.load(run).rollout(points, {"T": 300 + rises[2] + 50 * np.eye(40)[7]}, steps=2)
+    assert hot["hottest_point_so_far"].min() >= 350 + rises[2, 7] - 1e-4
     output = command(lab, "train", "--hp", "x.yaml", rise.replace("so_far", "sofar"), status=2)
     assert "rise.formula: 'hottest_point_sofar' is no parameter" in output

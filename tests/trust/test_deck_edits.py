@@ -58,3 +58,12 @@ def test_a_later_step_in_time_that_removes_a_load(tmp_path):
     )
     assert not np.allclose(displacements(kept), displacements(removed))
     assert deck_settings(Deck(kept)) != deck_settings(Deck(removed))
+
+
+@pytest.mark.parametrize(("soft", "share"), [("1,2,3,4", 1), ("1,2,4", 0.75), ("1,4", 0.5)])
+def test_how_much_of_its_box_a_section_fills(tmp_path, soft, share):
+    hard = ",".join(number for number in "12345" if number not in soft)
+    sets = f"*ELSET,ELSET=SOFT\n{soft}\n*ELSET,ELSET=HARD\n{hard}\n*SOLID SECTION,ELSET=SOFT,MATERIAL=M\n"
+    text = block((2, 3, 7), (1, 1, 5)).replace("*SOLID SECTION,ELSET=E", f"{sets}*SOLID SECTION,ELSET=HARD")
+    settings = deck_settings(Deck(write(tmp_path, text)))
+    assert settings["the deck: section 1 takes up its box at the share"] == pytest.approx(share)

@@ -39,6 +39,9 @@ class Estimator:
     def __init__(self, predictor: Predictor, start: Start, question: Question) -> None:
         self._start, self._question, self._declared = start, question, predictor.quantities
         self._answers = predictor.answers
+        self._first_step = 0 if question.with_present else 1
+        if predictor.spec.history and self._declared.over_time:  # The start counts among the steps so far.
+            self._question = question = replace(question, with_present=True)
         self._moments = moments_of(predictor.spec, start) if self._answers and self._answers.shape_axes else None
         self.quantities = CaseQuantities(predictor.spec, start.shape, is_bare=start.is_bare)
         read = self.quantities.point_sets
@@ -65,8 +68,9 @@ class Estimator:
         for step, (members, on_own_points) in enumerate(steps, start=0 if self._question.with_present else 1):
             parameters = [{**self._start.parameters_at(step), **design} for design in designs]
             estimates, modelled = self._estimates(members, on_own_points, parameters, earlier)
-            earlier = modelled if step else None
-            yield estimates
+            earlier = modelled
+            if step >= self._first_step:
+                yield estimates
 
     def _frames(self, designs: Sequence[Parameters]) -> Iterator[tuple[list[Frames], list[Frames]]]:
         """Yield at each step the frames of the members, and those that the quantities are taken from."""

@@ -99,20 +99,22 @@ def _truths(
         if column in solved:
             results[field_key(RESULTS, name)] = np.array([solved[column]], dtype=np.float64)
     columns = None
-    for step, truth in enumerate(_true_frames(predictor.spec, start, steps), start=1):
+    first = 0 if predictor.spec.history and predictor.quantities.over_time else 1
+    for step, truth in enumerate(_true_frames(predictor.spec, start, range(first, steps + 1)), start=first):
         frames = {name: values[None] for name, values in (truth | results).items()}
         columns = quantities(frames, [start.parameters_at(step)], columns)
-        yield truth, {name: float(values) for name, values in columns.items()}
+        if step:
+            yield truth, {name: float(values) for name, values in columns.items()}
 
 
-def _true_frames(spec: DataSpec, start: Start, steps: int) -> Iterator[Frame]:
+def _true_frames(spec: DataSpec, start: Start, steps: range) -> Iterator[Frame]:
     case = start.name
     sources = {region: start.source.regions[region] if region else start.source for region in start.case.regions}
     predicted = [(name, region, channels) for name, region, channels in predicted_fields(spec) if region in sources]
     for name, region, channels in predicted:
         if not set(channels) <= set(sources[region].channels):
             raise DataError(f"{sources[region].origin}: {case} lacks '{name}' to compare with. Give solved cases.")
-    for step in range(start.frame + 1, start.frame + steps + 1) if spec.history else [start.frame]:
+    for step in [start.frame + step for step in steps] if spec.history else [start.frame]:
         truth, frames = {}, {}
         for name, region, channels in predicted:
             source = sources[region]

@@ -143,12 +143,13 @@ class Quantities:
 
     def so_far(self, earlier: Mapping[str, Tensor], columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return the ``columns`` [B] of a step, in which an extreme ``over_time`` includes the ``earlier`` step's."""
-        values = dict(columns)
-        for name in earlier.keys() & self.summands.keys():
-            quantity = self.of_fields[self.summands[name][0]]
-            if isinstance(quantity, Maximum) and quantity.over_time:
-                values[name] = quantity.combined(earlier[name], columns[name])
-        return values
+        extremes = {name: quantity for name, quantity in self.over_time.items() if name in earlier}
+        return {**columns, **{name: extremes[name].combined(earlier[name], columns[name]) for name in extremes}}
+
+    @property
+    def over_time(self) -> dict[str, Maximum]:
+        firsts = {name: self.of_fields[summands[0]] for name, summands in self.summands.items()}
+        return {name: first for name, first in firsts.items() if isinstance(first, Maximum) and first.over_time}
 
     def _add_column(self, column: str, name: str, unit: str | None = None) -> None:
         if column in ("case", "time") or column in self.columns:

@@ -100,7 +100,7 @@ def _weights(points: Points, rows: Tensor) -> Tensor:
 class Maximum(_OfOneField):
     """The highest value of ``field`` on ``region``, or on a list of regions. Of a vector it is the greatest length.
 
-    In a list, `none` is the main region. With ``over_time`` it is the highest that a rollout has predicted so far.
+    In a list, `none` is the main region. With ``over_time`` it is the highest in a rollout so far, with its start.
     """
 
     keeps_the_reference = True

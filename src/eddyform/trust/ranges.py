@@ -1,5 +1,6 @@
 """Whether an input is like those that a model was trained on. Each check yields a sentence for what is not."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -12,6 +13,7 @@ from eddyform.batch.wall_units import WallUnits
 from eddyform.cases.case import MAIN
 from eddyform.cases.frames import Frames, Parameters
 from eddyform.cases.start import Schedules, Start
+from eddyform.core.errors import listed
 from eddyform.core.large import blocks, spaced_indices, thinned_rows
 from eddyform.datasets.fitting.common_mesh import depth_for_totals, has_another_mesh
 from eddyform.fields.normalizer import Normalizer
@@ -31,6 +33,7 @@ _MOST_QUERIES = 2000
 _GAPS_BEYOND = 1.5  # of the mean distance between neighbouring values of a parameter
 _OTHER_SPACING = 1.2  # times that of the training meshes
 _OTHER_COUNT = 2  # times their number of points
+_FOR_EACH_NODE = re.compile(r"FORC|RFL?|NFORC|.*(reaction|nodal)_?force.*", re.IGNORECASE)
 _SAME_LEVEL = 0.02  # of a field's range
 _FAINT = 0.15  # of a field's usual size under loads that are as large
 
@@ -129,6 +132,10 @@ def unfamiliar_mesh(spec: DataSpec, start: Start, *, is_calibrated: bool) -> Ite
     pos, mesh, (fewest, most) = start.positions(), start.shape.mesh(MAIN), spec.point_counts
     is_volume = mesh is not None and not is_surface(mesh)
     has_another_count = not fewest / _OTHER_COUNT <= len(pos) <= most * _OTHER_COUNT
+    of_nodes = [name for name in spec.grouped(spec.fields) if _FOR_EACH_NODE.fullmatch(name)]
+    if of_nodes and (fewest == most != len(pos) or any(_other_resolution(spec, pos))):
+        counts = f"its mesh has {len(pos):,} points, and those in training had {fewest:,} to {most:,}"
+        yield f"{listed(of_nodes)} is a load for each node, and does not add up on another mesh: {counts}"
     if spec.sharp_peaks and (difference := next(_other_resolution(spec, pos), None)):
         peaks = ", ".join(spec.sharp_peaks)
         yield f"{peaks} is too sharp for the training meshes, and so depends on the mesh: {difference}"

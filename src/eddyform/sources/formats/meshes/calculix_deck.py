@@ -17,6 +17,7 @@ from eddyform.sources.formats.meshes.deck_options import further_settings, optio
 from eddyform.sources.formats.meshes.deck_places import (
     coverage_of,
     directions_of,
+    filling_of,
     places_of,
     supports_of,
     totals_of,
@@ -157,8 +158,11 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
     faces: dict[str, list[list[str]]] = defaultdict(list)
     magnitudes: dict[str, dict[str, float]] = defaultdict(dict)
     sections = [card for card in cards if _SECTION.fullmatch(card.keyword)]
+    fillings: dict[str, float] = {}
     for index, section in enumerate(sections if 1 < len(sections) <= _MOST_NUMBERED else (), start=1):
-        acted_on[f"section {index}"] += chain(*mesh.faces(section.options.get("ELSET", "")))
+        elements = section.options.get("ELSET", "")
+        acted_on[f"section {index}"] += chain(*mesh.faces(elements))
+        fillings |= filling_of(f"section {index}", mesh.named(elements, "ELSET"), mesh)
     step, prefix, amplitude = 0, "", "STEP"
     last_step = sum(card.keyword == "STEP" for card in cards)
     for card in cards:
@@ -221,7 +225,7 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
     settings = totals_of(nodal_loads, acted_on, mesh) | places_of(acted_on, mesh) | supports_of(acted_on, mesh)
     for name in faces:
         settings |= directions_of(name, faces[name], mesh) | coverage_of(name, covered[name], mesh)
-    return settings
+    return settings | fillings
 
 
 def _summarised(name: str, numbers: Sequence[float]) -> dict[str, float]:

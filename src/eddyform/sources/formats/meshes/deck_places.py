@@ -1,6 +1,7 @@
 """Where the supports and loads of a CalculiX deck act, in numbers that do not depend on the mesh."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import chain, pairwise
 
 import numpy as np
@@ -137,6 +138,26 @@ def coverage_of(name: str, faces: list[list[str]], mesh: DeckMesh) -> dict[str, 
     if box := x + y if are_edges else x * y + y * z + z * x:
         shares[f"{name} fills its box {PLACE}"] = min(float(covered.reshape(2, 3).max(axis=0).sum() / box), 1.0)
     return shares
+
+
+def filling_of(name: str, elements: Sequence[str], mesh: DeckMesh) -> dict[str, float]:
+    """Return the share of their bounding box that some ``elements`` fill, which tells of an insert or a gap."""
+    solids, flats = [], []
+    for element in elements:
+        family, nodes = mesh.elements.get(element, ("", []))
+        if family == "C3D":
+            solids += [[nodes[int(corner)] for corner in side] for side in FACES[len(nodes)]]
+        elif family:
+            flats += mesh.faces(element)
+    if not _are_placed(faces := solids or flats, mesh):
+        return {}
+    corners = _corners(faces, mesh)
+    vectors, (x, y, z) = _area_vectors(corners), np.ptp(corners, axis=(0, 1))
+    if solids:  # by the divergence theorem
+        size, box = abs(np.vdot(vectors, corners.mean(axis=1) - corners[0, 0])) / 3, x * y * z
+    else:
+        size, box = np.linalg.norm(vectors, axis=1).sum(), x * y + y * z + z * x
+    return {f"{name} takes up its box {PLACE}": float(size / box)} if box else {}
 
 
 def _skin(mesh: DeckMesh, of_edges: bool) -> Doubles:
