@@ -113,8 +113,8 @@ def _summed_up(refusals: Mapping[str, UserError], count: int) -> UserError:
     if count == 1:
         return next(iter(refusals.values()))
     rest = "Any later cases were not tried" if len(refusals) == _MOST_REFUSALS else "Any others are predicted"
-    summary = f"Of {count} cases, these are refused: {listed(refusals)}. {rest}. --case picks some."
-    return DataError("\n  ".join([*dict.fromkeys(map(str, refusals.values())), summary]))
+    summary = f"Of {count} cases, these are refused: {listed(refusals)}. {rest}."
+    return DataError("\n  ".join([summary, *dict.fromkeys(map(str, refusals.values()))]))
 
 
 def _timed(start: Start, answers: Iterator[Estimate], rows: list[Row], last: deque[Timed]) -> Iterator[Timed]:
