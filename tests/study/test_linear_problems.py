@@ -176,3 +176,14 @@ def test_a_rough_power_of_an_angle_that_comes_near_to_zero_is_no_scale():
     parameters = {"angle": np.linspace(0.25, 60, 40), "thickness": random.uniform(1, 3, 40)}
     stress = (0.1 + np.cos(np.radians(parameters["angle"])) ** 8) / parameters["thickness"] ** 1.5
     assert scales_of_responses(parameters, {"STRESS": stress}, np.ones((40, 1))) == {"STRESS": "thickness**-1.5"}
+
+
+def test_a_result_of_several_loads_is_not_scaled_by_the_largest(lab):
+    for number, (weight, wind) in enumerate(np.random.default_rng(0).uniform(1, 4, (16, 2)).tolist()):
+        deck = decks.write(f"posts/post_{number}", decks.block() + decks.steps(decks.pull(wind, 0, weight)))
+        decks.solve(deck)
+        deck.with_name("parameters.json").write_text(json.dumps({"weight": weight, "wind": wind}))
+        deck.with_name("results.csv").write_text(f"reaction\n{weight / 2 + wind / 20}\n")
+    command(lab, "init", "posts")
+    data = yaml.safe_load(Path("posts.yaml").read_text())["vars"]["data"]
+    assert data["loads"] == ["weight", "wind"] and "reaction" not in data.get("scales", {})

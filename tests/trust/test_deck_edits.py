@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from eddyform.batch.spec import DataSpec
+from eddyform.datasets.fitting.constants import other_constants
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
 from eddyform.sources.formats.meshes.deck_cards import Deck
-from tests.support.decks import block, solve, write
+from tests.support.decks import block, solve, steps, write
 
 ORTHOTROPIC = "*ELASTIC,TYPE=ENGINEERING CONSTANTS\n3000,1000,1000,0.2,0.2,0.2,400,400\n400"
 AXES = "*ORIENTATION,NAME=A\n1,0,1,0,1,0\n*ORIENTATION,NAME=B\n1,0,0,0,1,0\n"
@@ -67,3 +69,23 @@ def test_how_much_of_its_box_a_section_fills(tmp_path, soft, share):
     text = block((2, 3, 7), (1, 1, 5)).replace("*SOLID SECTION,ELSET=E", f"{sets}*SOLID SECTION,ELSET=HARD")
     settings = deck_settings(Deck(write(tmp_path, text)))
     assert settings["the deck: section 1 takes up its box at the share"] == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
+    ("freedom", "known", "new"),
+    [
+        (11, (300, 77), (77, 300)),
+        (11, (0, 80), (80, 0)),
+        (3, (0, 1), (1, 0)),
+        (3, (0, 1), (1, 1)),
+        (3, (-1, 2), (2, -1)),
+    ],
+)
+def test_which_support_has_which_value(tmp_path, freedom, known, new):
+    def settings(foot, top):
+        held = f"*BOUNDARY\nFOOT,{freedom},{freedom},{foot}\nTOP,{freedom},{freedom},{top}"
+        return deck_settings(Deck(write(tmp_path, block() + steps(held))))
+
+    spec = DataSpec(fields=(), bounds=(), constants=settings(*known))
+    assert not other_constants(spec, settings(*known), {})
+    assert "along z" in " ".join(other_constants(spec, settings(*new), {}))

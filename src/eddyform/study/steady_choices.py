@@ -87,6 +87,8 @@ def _natural_units(study: Study, spec: DataSpec, *, may_superpose: bool = True) 
         parameters = {name: rows for name, rows in study.parameter_values.items() if name not in of_loads}
         sizes = {name: study.main.sizes(name, zeros.get(name, 0.0))[0] / lengths for name in study.main.fields}
         scales = {name: scales[name] for name in results if name in scales}
+        if len(loads) > 1:  # A sum of responses does not vanish with one of its loads.
+            scales = {name: scale for name, scale in scales.items() if of_loads.isdisjoint(parameters_in(scale))}
         scales |= scales_of_responses(parameters, sizes, directions)
     defined = {name for region in (spec, *spec.regions.values()) for name in region.definitions}
     needless = defined if loads else defined - set(spec.carried_fields)  # These have the scales of their sources.

@@ -157,6 +157,7 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
     acted_on: dict[str, list[str]] = defaultdict(list)
     faces: dict[str, list[list[str]]] = defaultdict(list)
     magnitudes: dict[str, dict[str, float]] = defaultdict(dict)
+    prescribed: dict[str, dict[str, float]] = defaultdict(dict)
     sections = [card for card in cards if _SECTION.fullmatch(card.keyword)]
     fillings: dict[str, float] = {}
     for index, section in enumerate(sections if 1 < len(sections) <= _MOST_NUMBERED else (), start=1):
@@ -196,6 +197,7 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
                     values[f"{name} is fixed"].append(1)
                     values[name] += numbers_in([value])
                     acted_on[name] += mesh.named(target)
+                    prescribed[name] |= dict.fromkeys(mesh.named(target), sum(numbers_in([value])))
         elif card.keyword in ("CLOAD", "CFLUX"):
             for target, freedom, value, *_ in card.rows(least_words=3):
                 name = f"{prefix} *{card.keyword} {freedom}"
@@ -217,12 +219,16 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
                 for place, number in enumerate(numbers_in(words), start=1):
                     values[f"{name} [{place}]"].append(number)
                     magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)
+    supports = supports_of(acted_on, mesh)
+    for name, by_node in prescribed.items():
+        magnitudes[name] = {node: value for node, value in by_node.items() if value or _TEMPERATURE.search(name)}
+        acted_on[f"{name} where it moves"] = [] if _TEMPERATURE.search(name) else list(magnitudes[name])
     for name, by_node in magnitudes.items():
         least, most = min(by_node.values(), default=0), max(by_node.values(), default=0)
         for end, extreme in (("greatest", most), ("least", least)):
             nodes = [node for node in by_node if abs(extreme - by_node[node]) < (most - least) / 100]
             acted_on[f"{name} at its {end}"] = nodes
-    settings = totals_of(nodal_loads, acted_on, mesh) | places_of(acted_on, mesh) | supports_of(acted_on, mesh)
+    settings = totals_of(nodal_loads, acted_on, mesh) | places_of(acted_on, mesh) | supports
     for name in faces:
         settings |= directions_of(name, faces[name], mesh) | coverage_of(name, covered[name], mesh)
     return settings | fillings
