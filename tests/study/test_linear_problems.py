@@ -179,10 +179,10 @@ def test_a_rough_power_of_an_angle_that_comes_near_to_zero_is_no_scale():
 
 
 def test_a_result_of_several_loads_is_not_scaled_by_the_largest(lab):
-    for number, (weight, wind) in enumerate(np.random.default_rng(0).uniform(1, 4, (16, 2)).tolist()):
-        deck = decks.write(f"posts/post_{number}", decks.block() + decks.steps(decks.pull(wind, 0, weight)))
-        decks.solve(deck)
-        deck.with_name("parameters.json").write_text(json.dumps({"weight": weight, "wind": wind}))
+    for number, (weight, wind, height) in enumerate(np.random.default_rng(0).uniform(1, 4, (24, 3)).tolist()):
+        text = decks.block((1, 1, height), (1, 1, 6)) + decks.steps(decks.pull(wind, 0, weight))
+        decks.solve(deck := decks.write(f"posts/post_{number}", text))
+        deck.with_name("parameters.json").write_text(json.dumps({"weight": weight, "wind": wind, "height": height}))
         deck.with_name("results.csv").write_text(f"reaction\n{weight / 2 + wind / 20}\n")
     command(lab, "init", "posts")
     data = yaml.safe_load(Path("posts.yaml").read_text())["vars"]["data"]
