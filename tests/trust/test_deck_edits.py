@@ -1,5 +1,7 @@
 """An edit of a deck changes its settings just where it changes the solver's result."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -89,3 +91,21 @@ def test_which_support_has_which_value(tmp_path, freedom, known, new):
     spec = DataSpec(fields=(), bounds=(), constants=settings(*known))
     assert not other_constants(spec, settings(*known), {})
     assert "along z" in " ".join(other_constants(spec, settings(*new), {}))
+
+
+def test_a_force_on_a_rigid_body_is_no_moment(tmp_path):
+    grip = "*NODE\n91,0.5,0.5,1\n92,0.5,0.5,1\n*RIGID BODY,NSET=TOP,REF NODE=91,ROT NODE=92\n"
+    settings = deck_settings(Deck(write(tmp_path, block() + grip + steps("*CLOAD\n91,3,5\n92,3,30"))))
+    assert [settings[f"the deck: step 1 *CLOAD {freedom} in total"] for freedom in (3, 6)] == [5, 30]
+    assert settings["the deck: *RIGIDBODY begins along z at the share"] == 1
+
+
+def test_a_thin_layer_that_is_a_fifth_thicker(tmp_path):
+    def settings(thickness):
+        layers = "*ELSET,ELSET=BASE\n1\n*SOLID SECTION,ELSET=ROOF,MATERIAL=M\n*SOLID SECTION,ELSET=BASE"
+        text = block((1, 1, 2), (1, 1, 2)).replace("*SOLID SECTION,ELSET=E", layers)
+        return deck_settings(Deck(write(tmp_path, re.sub(r"(?m),1\.0+$", f",{2 - thickness}", text))))
+
+    spec = DataSpec(fields=(), bounds=(), constants=settings(0.05))
+    assert not other_constants(spec, settings(0.051), {})
+    assert "section 1, its extent along z" in " ".join(other_constants(spec, settings(0.06), {}))

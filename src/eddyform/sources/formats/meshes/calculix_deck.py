@@ -6,7 +6,7 @@ The settings depend neither on how the mesh is numbered nor on what its sets and
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
 from itertools import chain
 
@@ -164,6 +164,7 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
         elements = section.options.get("ELSET", "")
         acted_on[f"section {index}"] += chain(*mesh.faces(elements))
         fillings |= filling_of(f"section {index}", mesh.named(elements, "ELSET"), mesh)
+    turning = {card.options.get("ROTNODE", "").lstrip("0") for card in cards if card.keyword == "RIGIDBODY"}
     step, prefix, amplitude = 0, "", "STEP"
     last_step = sum(card.keyword == "STEP" for card in cards)
     for card in cards:
@@ -188,19 +189,22 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
             values[f"{name} is there"].append(1)
             for word in {*chain(*card.rows()), *card.options.values()} & mesh.surfaces.keys():
                 acted_on[name] += chain(*mesh.faces(word))
+            if card.keyword == "RIGIDBODY":
+                acted_on[name] += mesh.named(card.options.get("NSET", "0"))
+                acted_on[name] += chain(*mesh.faces(card.options.get("ELSET", "0")))
         elif card.keyword == "BOUNDARY":
             for target, first, *rest in card.rows(least_words=2):
                 last, value = [*rest, "", ""][:2]
                 for freedom in range(int(first), int(last or first) + 1) if first.isdigit() else [first]:
                     # A support holds from the first step on, whether it is written before that step or in it.
-                    name = f"step {max(step, 1)} *BOUNDARY {freedom}"
+                    name = f"step {max(step, 1)} *BOUNDARY {_freedom(str(freedom), mesh.named(target), turning)}"
                     values[f"{name} is fixed"].append(1)
                     values[name] += numbers_in([value])
                     acted_on[name] += mesh.named(target)
                     prescribed[name] |= dict.fromkeys(mesh.named(target), sum(numbers_in([value])))
         elif card.keyword in ("CLOAD", "CFLUX"):
             for target, freedom, value, *_ in card.rows(least_words=3):
-                name = f"{prefix} *{card.keyword} {freedom}"
+                name = f"{prefix} *{card.keyword} {_freedom(freedom, mesh.named(target), turning)}"
                 nodal_loads[name] += [
                     size * count for size in numbers_in([value]) for count in mesh.counted(target).values()
                 ]
@@ -232,6 +236,12 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
     for name in faces:
         settings |= directions_of(name, faces[name], mesh) | coverage_of(name, covered[name], mesh)
     return settings | fillings
+
+
+def _freedom(written: str, nodes: Sequence[str], turning: Set[str]) -> str:
+    """The first three freedoms of a rigid body's ``turning`` node are its rotations."""
+    is_rotation = written in ("1", "2", "3") and nodes and all(node in turning for node in nodes)
+    return str(int(written) + 3) if is_rotation else written
 
 
 def _summarised(name: str, numbers: Sequence[float]) -> dict[str, float]:

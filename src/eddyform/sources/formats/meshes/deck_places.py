@@ -141,7 +141,7 @@ def coverage_of(name: str, faces: list[list[str]], mesh: DeckMesh) -> dict[str, 
 
 
 def filling_of(name: str, elements: Sequence[str], mesh: DeckMesh) -> dict[str, float]:
-    """Return the share of their bounding box that some ``elements`` fill, which tells of an insert or a gap."""
+    """Return the share of their bounding box that some ``elements`` fill, and its sides, which tell of a thin layer."""
     solids, flats = [], []
     for element in elements:
         family, nodes = mesh.elements.get(element, ("", []))
@@ -152,12 +152,17 @@ def filling_of(name: str, elements: Sequence[str], mesh: DeckMesh) -> dict[str, 
     if not _are_placed(faces := solids or flats, mesh):
         return {}
     corners = _corners(faces, mesh)
-    vectors, (x, y, z) = _area_vectors(corners), np.ptp(corners, axis=(0, 1))
+    vectors, sides = _area_vectors(corners), np.ptp(corners, axis=(0, 1))
+    (x, y, z), extent = sides, np.ptp(list(mesh.positions.values()), axis=0)
+    figures = {
+        f"{name}, its extent along {'xyz'[axis]} {LOG}": float(np.log(sides[axis] / extent[axis]))
+        for axis in np.flatnonzero(sides > _STRAIGHT * sides.max())
+    }
     if solids:  # by the divergence theorem
         size, box = abs(np.vdot(vectors, corners.mean(axis=1) - corners[0, 0])) / 3, x * y * z
     else:
         size, box = np.linalg.norm(vectors, axis=1).sum(), x * y + y * z + z * x
-    return {f"{name} takes up its box {PLACE}": float(size / box)} if box else {}
+    return figures | ({f"{name} takes up its box {PLACE}": float(size / box)} if box else {})
 
 
 def _skin(mesh: DeckMesh, of_edges: bool) -> Doubles:
