@@ -12,7 +12,7 @@ from eddyform.core.schema import NonNegativeFloat
 from eddyform.datasets.checks.repeats import with_their_copies
 from eddyform.datasets.digests import cases_among
 from eddyform.sources.cases import ManifestSplits
-from eddyform.sources.deck_settings import job_of
+from eddyform.sources.deck_settings import STEP, job_of
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary, survey
 from eddyform.sources.survey.odd_cases import diverged_cases
@@ -187,7 +187,7 @@ def _with_steps_together(copies: Mapping[str, list[str]], summaries: Sequence[Ca
     """Join the load steps of one job, such as ``job_step1`` and ``job_step2``, which share its shape."""
     jobs: dict[str, list[str]] = {}
     for case in summaries:
-        if "step" in case.parameters:
+        if STEP in case.parameters:
             jobs.setdefault(job_of(case.name), []).append(case.name)
     groups = dict(copies)
     for steps in jobs.values():

@@ -72,9 +72,9 @@ def measure(inputs: InputCases, case: str, known: KnownCases, stepper: RolloutSe
     for (truth, columns), estimate in zip(_truths(predictor, start, sweep.quantities, steps), estimates, strict=True):
         for name, size in field_sizes(spec, estimate).items():
             errors = np.abs(estimate.fields[name] - truth[name])
-            scores, sizes = ratios(errors, size), np.abs(truth[name])
+            scores, magnitudes = ratios(errors, size), np.abs(truth[name])
             # A reaction is zero at most points, and an interval must hold at the others too.
-            parts = (scores, scores[sizes >= _AS_GOOD_AS_ZERO * sizes.max()])
+            parts = (scores, scores[magnitudes >= _AS_GOOD_AS_ZERO * magnitudes.max()])
             score = max(np.quantile(part, level, method="higher") for part in parts if part.size)
             fields.setdefault(name, []).append((score, errors.mean(), size.mean()))
         answers.append(([replace(estimate, fields={}, field_spreads={})], columns))
@@ -114,7 +114,7 @@ def _true_frames(spec: DataSpec, start: Start, steps: range) -> Iterator[Frame]:
     for name, region, channels in predicted:
         if not set(channels) <= set(sources[region].channels):
             raise DataError(f"{sources[region].origin}: {case} lacks '{name}' to compare with. Give solved cases.")
-    for step in [start.frame + step for step in steps] if spec.history else [start.frame]:
+    for step in [start.frame + ahead for ahead in steps] if spec.history else [start.frame]:
         truth, frames = {}, {}
         for name, region, channels in predicted:
             source = sources[region]

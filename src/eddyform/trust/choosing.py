@@ -155,10 +155,12 @@ class Choice:
 
     def _signs(self, cases: Sequence[Solved]) -> dict[str, float]:
         signs: dict[str, float] = {}
-        for column in (column for column in self._declared.main_columns if column in self._columns):
-            natural = self._in_natural_units(column, cases)
-            sign, *others = set(np.sign(natural[np.isfinite(natural)]).tolist())
-            signs |= {} if others else {column: sign}
+        for column in self._declared.main_columns:
+            if column in self._columns:
+                natural = self._in_natural_units(column, cases)
+                found = np.unique(np.sign(natural[np.isfinite(natural)]))
+                if len(found) == 1:
+                    signs[column] = float(found[0])
         return signs
 
     def _in_natural_units(self, column: str, cases: Sequence[Solved]) -> Doubles:

@@ -111,10 +111,10 @@ def field_sizes(spec: DataSpec, estimate: Estimate) -> Frame:
             mean = references + units * (np.take(normalizer.mean, places) if normalizer.mean else 0)
             deviation = np.abs(units) * (np.take(normalizer.std, places) if normalizer.std else 1)
             sizes[name] = deviation + np.abs(estimate.fields[name] - mean)
-    return {name: size * _of_the_case(estimate.remoteness) for name, size in sizes.items()}
+    return {name: size * _remoteness_of_fields(estimate.remoteness) for name, size in sizes.items()}
 
 
-def _of_the_case(remoteness: Mapping[str, float]) -> float:
+def _remoteness_of_fields(remoteness: Mapping[str, float]) -> float:
     return float(np.median(list(remoteness.values()) or [1]))
 
 
@@ -189,7 +189,7 @@ class Measured:
             estimates.append(
                 replace(estimate, columns=columns, column_spreads=spreads, remoteness=remoteness, basis=basis)
             )
-        growth = _of_the_case(remoteness)
+        growth = _remoteness_of_fields(remoteness)
         fields = {name: rows * [1 / growth, 1, growth] for name, rows in self.fields.items()}
         return replace(self, fields=fields, answers=[(estimates, true)])
 

@@ -130,7 +130,6 @@ def unfamiliar_mesh(spec: DataSpec, start: Start, *, is_calibrated: bool) -> Ite
     if start.is_bare or not any(spec.point_counts):  # A resumed run may lack the counts.
         return
     pos, mesh, (fewest, most) = start.positions(), start.shape.mesh(MAIN), spec.point_counts
-    is_volume = mesh is not None and not is_surface(mesh)
     has_another_count = not fewest / _OTHER_COUNT <= len(pos) <= most * _OTHER_COUNT
     of_nodes = [name for name in spec.grouped(spec.fields) if _FOR_EACH_NODE.fullmatch(name)]
     if of_nodes and (fewest == most != len(pos) or any(_other_resolution(spec, pos))):
@@ -139,7 +138,7 @@ def unfamiliar_mesh(spec: DataSpec, start: Start, *, is_calibrated: bool) -> Ite
     if spec.sharp_peaks and (difference := next(_other_resolution(spec, pos), None)):
         peaks = ", ".join(spec.sharp_peaks)
         yield f"{peaks} is too sharp for the training meshes, and so depends on the mesh: {difference}"
-    elif is_calibrated and spec.quantities and is_volume and has_another_count:
+    elif is_calibrated and spec.quantities and has_another_count and mesh is not None and not is_surface(mesh):
         # Nothing in the training cases tells how far their meshes are from converged.
         counts = f"its mesh has {len(pos):,} points, and the intervals are for meshes of {fewest:,} to {most:,}"
         yield f"{counts}. A solver may give another answer on it"

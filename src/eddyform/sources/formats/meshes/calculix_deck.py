@@ -6,7 +6,7 @@ The settings depend neither on how the mesh is numbered nor on what its sets and
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from functools import partial
 from itertools import chain
 
@@ -54,7 +54,7 @@ def deck_settings(deck: Deck, step: int | None = None) -> dict[str, float]:
     with reading(deck.file, "a readable CalculiX deck"):
         others = (card for card in deck.cards if not _is_among(_READ_WHOLE, card.keyword))
         further = further_settings(others, partial(_is_among, _READ_BY_LINES))
-        renewed = {f"step {number} *{keyword} has OP=NEW": 1.0 for number, keyword in renewals(deck.cards)}
+        renewed = {f"step {later} *{keyword} has OP=NEW": 1.0 for later, keyword in renewals(deck.cards) if later > 1}
         whole = _settings(as_applied(deck), deck.mesh, further | renewed)
         if step is None:
             return whole
@@ -133,7 +133,8 @@ def _materials_and_sections(cards: Sequence[Card]) -> dict[str, list[float]]:
             for card in materials.get(name, ()):
                 _add_card(values, prefix, card)
         for name in [section.options.get("ORIENTATION", ""), *(layer[3] for layer in layers if layer[3:])]:
-            if len(orientations) > 1 and name in orientations:  # Their numbers are pooled, whatever has them.
+            # The numbers of all orientations are listed together, which does not say which section has which.
+            if len(orientations) > 1 and name in orientations:
                 _add_card(values, f"the axes of {prefix}", orientations[name])
     return values
 
@@ -189,26 +190,27 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
             values[f"{name} is there"].append(1)
             for word in {*chain(*card.rows()), *card.options.values()} & mesh.surfaces.keys():
                 acted_on[name] += chain(*mesh.faces(word))
-            if card.keyword == "RIGIDBODY":
-                acted_on[name] += mesh.named(card.options.get("NSET", "0"))
-                acted_on[name] += chain(*mesh.faces(card.options.get("ELSET", "0")))
+            if card.keyword == "RIGIDBODY" and "NSET" in card.options:
+                acted_on[name] += mesh.named(card.options["NSET"])
+            if card.keyword == "RIGIDBODY" and "ELSET" in card.options:
+                acted_on[name] += chain(*mesh.faces(card.options["ELSET"]))
         elif card.keyword == "BOUNDARY":
             for target, first, *rest in card.rows(least_words=2):
                 last, value = [*rest, "", ""][:2]
+                nodes = mesh.named(target)
                 for freedom in range(int(first), int(last or first) + 1) if first.isdigit() else [first]:
                     # A support holds from the first step on, whether it is written before that step or in it.
-                    name = f"step {max(step, 1)} *BOUNDARY {_freedom(str(freedom), mesh.named(target), turning)}"
+                    name = f"step {max(step, 1)} *BOUNDARY {_freedom(str(freedom), nodes, turning)}"
                     values[f"{name} is fixed"].append(1)
                     values[name] += numbers_in([value])
-                    acted_on[name] += mesh.named(target)
-                    prescribed[name] |= dict.fromkeys(mesh.named(target), sum(numbers_in([value])))
+                    acted_on[name] += nodes
+                    prescribed[name] |= dict.fromkeys(nodes, sum(numbers_in([value])))
         elif card.keyword in ("CLOAD", "CFLUX"):
             for target, freedom, value, *_ in card.rows(least_words=3):
-                name = f"{prefix} *{card.keyword} {_freedom(freedom, mesh.named(target), turning)}"
-                nodal_loads[name] += [
-                    size * count for size in numbers_in([value]) for count in mesh.counted(target).values()
-                ]
-                acted_on[name] += mesh.named(target)
+                counts = mesh.counted(target)
+                name = f"{prefix} *{card.keyword} {_freedom(freedom, counts, turning)}"
+                nodal_loads[name] += [size * count for size in numbers_in([value]) for count in counts.values()]
+                acted_on[name] += counts.keys()
         elif _ON_THE_MESH.fullmatch(card.keyword):
             keyword = card.keyword.replace("DSLOAD", "DLOAD")
             for target, *words in card.rows():
@@ -225,8 +227,11 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
                     magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)
     supports = supports_of(acted_on, mesh)
     for name, by_node in prescribed.items():
-        magnitudes[name] = {node: value for node, value in by_node.items() if value or _TEMPERATURE.search(name)}
-        acted_on[f"{name} where it moves"] = [] if _TEMPERATURE.search(name) else list(magnitudes[name])
+        if _TEMPERATURE.search(name):
+            magnitudes[name] = by_node
+        else:
+            magnitudes[name] = {node: value for node, value in by_node.items() if value}
+            acted_on[f"{name} where it moves"] = list(magnitudes[name])
     for name, by_node in magnitudes.items():
         least, most = min(by_node.values(), default=0), max(by_node.values(), default=0)
         for end, extreme in (("greatest", most), ("least", least)):
@@ -238,7 +243,7 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
     return settings | fillings
 
 
-def _freedom(written: str, nodes: Sequence[str], turning: Set[str]) -> str:
+def _freedom(written: str, nodes: Collection[str], turning: Set[str]) -> str:
     """The first three freedoms of a rigid body's ``turning`` node are its rotations."""
     is_rotation = written in ("1", "2", "3") and nodes and all(node in turning for node in nodes)
     return str(int(written) + 3) if is_rotation else written

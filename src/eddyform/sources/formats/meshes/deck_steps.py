@@ -98,23 +98,20 @@ def as_applied(deck: Deck) -> list[Card]:
 
 
 def _without_removed_supports(cards: Sequence[Card]) -> Sequence[Card]:
-    keywords = [card.keyword for card in cards]
-    if "STEP" not in keywords:
+    if (1, "BOUNDARY") not in renewals(cards):
         return cards
-    start = keywords.index("STEP")
-    first = next((card for card in cards[start:] if card.keyword in ("BOUNDARY", "ENDSTEP")), None)
-    if first is None or first.options.get("OP") != "NEW":
-        return cards
+    start = [card.keyword for card in cards].index("STEP")
     return [*(card for card in cards[:start] if card.keyword != "BOUNDARY"), *cards[start:]]
 
 
 def renewals(cards: Iterable[Card]) -> Iterator[tuple[int, str]]:
-    """Yield each later step with the keyword of the loads or supports that it removes by ``OP=NEW``."""
+    """Yield each step with the keyword of the loads or supports that it removes by ``OP=NEW``."""
     step, written = 0, set[str]()
     for card in cards:
         keyword = card.keyword.replace("DSLOAD", "DLOAD")
-        step, written = (step + 1, set()) if keyword == "STEP" else (step, written)
-        if step > 1 and card.options.get("OP") == "NEW" and keyword not in written:
+        if keyword == "STEP":
+            step, written = step + 1, set()
+        if card.options.get("OP") == "NEW" and keyword not in written:
             yield step, keyword
         written.add(keyword)
 
