@@ -31,7 +31,7 @@ class Stored(nn.Module):
     def forward(self, batch):
         senders, queries, wall = batch.edges["supernodes"].senders, batch.queries, batch.regions["wall"]
         messages = self.pool(batch.inputs.channels[senders]).tanh()
-        whole = torch.zeros(len(batch), 4).index_add(0, batch.inputs.batch_index[senders], messages) / 10
+        whole = messages.new_zeros(len(batch), 4).index_add(0, batch.inputs.batch_index[senders], messages) / 10
         return {
             "queries": self.volume(torch.cat([whole[queries.batch_index], queries.channels], dim=1)),
             "wall": self.wall(torch.cat([whole[wall.batch_index], wall.pos / 200], dim=1)),

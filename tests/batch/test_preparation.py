@@ -216,3 +216,12 @@ class Note:
     def __call__(self, sample, draw):
         torch.save(sample.inputs, f"noted{draw.position}.th")
         return sample
+
+
+@pytest.mark.gpus(1)
+def test_a_gpu_predicts_what_the_cpu_does(lab):
+    folder = write_waves(lab.folder / "data")
+    run = lab.train(*on_waves(folder, MODELS["flows unet"], **DRAWN, grid_resolution=8))
+    on_cpu, on_gpu = (channels(predicted(lab, run, folder, "case_4", "--device", name)) for name in ("cpu", "cuda"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-5)
+    assert torch.backends.cudnn.allow_tf32, "the setting of the process is put back"

@@ -54,14 +54,16 @@ def test_on_a_pretended_gpu(lab, family):
 
 
 @pytest.mark.gpus(1)
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 2e-2)])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_on_a_gpu(lab, monkeypatch, family, precision, tolerance):
+def test_on_a_gpu(lab, monkeypatch, family, precision):
     replays, replay = [], Recorder.replay
     monkeypatch.setattr(Recorder, "replay", lambda recorder: replays.append(replay(recorder)))
     settings = ("--accelerator", "gpu", f"trainer.precision={precision}")
-    runs = [lab.train(*on_fixed_shapes(lab, family, graphs=graphs), *settings) for graphs in (True, False)]
-    assert_alike(*runs, tolerance)
+    # A recording caches no casts. A cast that is cached sums its gradients in bf16, which rounds differently.
+    with torch.autocast("cuda", enabled=False, cache_enabled=False):
+        replayed, ordinary = (lab.train(*on_fixed_shapes(lab, family, graphs=on), *settings) for on in (True, False))
+    assert_alike(replayed, ordinary, 1e-3)
     assert len(replays) > UPDATES
 
 

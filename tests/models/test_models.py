@@ -253,7 +253,7 @@ def test_the_recipe_for_rollouts_resumes_exactly_and_predicts_as_it_was_trained(
     lab.train(*overrides, "trainer.stop_at_update=2", id="first")
     run = lab.train(*overrides, "--resume", "auto", id="first")
     assert_same(run.weights(), lab.train(*overrides).weights())
-    case, trained = np.load(folder / "case_0.npz"), eddyform.load(run.root)
+    case, trained = np.load(folder / "case_0.npz"), eddyform.load(run.root, device="cpu")
     state = case["pos"], {"U": case["U"][0], "p": case["p"][0], "wall": case["wall"]}, {"speed": 1}
     usual, latent, image = (trained.rollout(*state, steps=2, latent=each)["U"] for each in (None, True, False))
     assert np.array_equal(usual, latent) and not np.array_equal(usual, image)

@@ -232,6 +232,18 @@ def test_a_period_that_the_cases_do_not_have_is_refused(lab):
     assert "spans 0.9375 along x, so its period is not 2" in output
 
 
+def test_a_gpu_gets_a_wider_model_but_is_not_expected_to_make_more_updates(lab, monkeypatch):
+    """Or the run would end before its first validation."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    files = []
+    for has_a_gpu in (False, True):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda answer=has_a_gpu: answer)
+        files.append(written(lab, "carried", "--overwrite", "--minutes", "3"))
+    on_cpu, on_gpu = files
+    assert on_gpu["vars"]["dim"] > on_cpu["vars"]["dim"]
+    assert on_gpu["trainer"]["log_every_n_updates"] == on_cpu["trainer"]["log_every_n_updates"]
+
+
 def test_minutes_take_the_place_of_updates_and_more_of_them_widen_the_model(lab):
     brief, long = (written(lab, "carried", "--overwrite", "--minutes", minutes) for minutes in ("0.01", "600"))
     assert long["vars"]["dim"] > brief["vars"]["dim"] and "max_updates" not in long["trainer"]

@@ -17,7 +17,7 @@ import yaml
 from eddyform import main
 
 ROOT = Path(__file__).resolve().parents[2]
-PYTHONPATH = os.pathsep.join([str(ROOT), str(ROOT / "src")])
+PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
 CASES, FRAMES = 7, 6
 TRAIN_CASES, TEST_CASES = range(4), range(4, 7)
 

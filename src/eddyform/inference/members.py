@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate, product
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -36,6 +36,22 @@ _Rows = list[dict[str, Tensor]]
 """What each member predicts at one step, by the set of points."""
 _Places = dict[tuple[int, int, str], tuple[int, tuple[int, ...]]]
 """The first byte and the shape of each array, by its step, member and field."""
+
+
+class _Predicting(torch.no_grad):
+    """Only without gradients do models decode in chunks, and let go of what they have computed.
+
+    Convolutions on a GPU stay in fp32 meanwhile. By default cuDNN rounds their inputs to 10 bits.
+    """
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._before = torch.backends.cudnn.conv.fp32_precision
+        torch.backends.cudnn.conv.fp32_precision = "ieee"
+
+    def __exit__(self, *error: Any) -> None:
+        torch.backends.cudnn.conv.fp32_precision = self._before
+        super().__exit__(*error)
 
 
 class Members:
@@ -68,7 +84,7 @@ class Members:
         self._ahead: list[_Rows] = []
 
     @staticmethod
-    @torch.no_grad()
+    @_Predicting()
     def run_together(cases: Sequence["Members"]) -> None:
         """Predict in common batches what ``steps`` will give for each of the ``cases`` under its own parameters.
 
@@ -105,7 +121,7 @@ class Members:
         """How many designs of a steady case ``steps`` may be given."""
         return 1 if len(self._blocks) > 1 else _copies_within(_POINTS_IN_FRAMES, self._sample(0))
 
-    @torch.no_grad()  # Only without gradients do models decode in chunks, and let go of what they have computed.
+    @_Predicting()
     def steps(self, designs: Sequence[Parameters]) -> Steps:
         """Yield each member's frames at each step. A rollout takes the one design that changes no parameter."""
         if self._question.with_present:

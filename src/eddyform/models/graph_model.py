@@ -115,7 +115,7 @@ class GraphModel(Conditioned):
         if self.boundaries is not None:
             nodes = self.boundaries(nodes, batch)
         if self.case_embed is not None:
-            nodes = nodes + self.case_embed(batch.conditions)[points.batch_index]
+            nodes = nodes + self.case_embed(batch.conditions).index_select(0, points.batch_index)
         return self.shortcuts.finish(self.pred(self._cycle(nodes, levels, 0)), batch.queries)
 
     def _cycle(self, nodes: Tensor, levels: Sequence[_Level], number: int) -> Tensor:

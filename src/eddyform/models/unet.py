@@ -127,7 +127,8 @@ class GinoUnet(_OnTrainingGrid):
         """[B, X, Y, Z, input_dim] -> [B, X, Y, Z, dim]"""
         grid = shifted(state.movedim(-1, 1), self.cond_proj, condition)
         with trustworthy_precision(grid):
-            return self.unet(grid.float()).movedim(1, -1)
+            # With the channels last in memory, the first norm's backward pass crashes torch 2.11 on the CPU.
+            return self.unet(grid.float().contiguous()).movedim(1, -1)
 
 
 class WarpBlock(Block):

@@ -8,7 +8,9 @@ from eddyform.study.choices import Choices
 
 _USUAL_MINUTES = 3.0  # on two cores
 _GAIN_OF_CORES = 0.7  # the power of their number, since small models use many of them poorly
-_GAIN_OF_A_GPU = 30.0
+_GAIN_OF_A_GPU = (
+    30.0  # in width and batch. It makes no more updates than two cores, since the host launches each kernel
+)
 _SHORT_RUN = 0.1  # of the usual work: some hundred updates, which get further with longer steps
 _ROUND_WIDTH, _MOST_GROWTH = 8, 8.0
 
@@ -32,5 +34,6 @@ def fit_to_minutes(choices: Choices, minutes: float) -> None:
         choices.dim = _ROUND_WIDTH * round(choices.dim * growth / _ROUND_WIDTH)
     samples = choices.split_sizes["train"] if not choices.input_frames else math.inf
     choices.batch_size = max(int(min(choices.batch_size * growth, samples)), choices.batch_size)
-    choices.updates = max(int(round(choices.updates * work / growth**3, -2)), 100)
+    length = minutes / _USUAL_MINUTES if has_a_gpu else work / growth**3
+    choices.updates = max(int(round(choices.updates * length, -2)), 100)
     choices.minutes = float(f"{minutes:.3g}")

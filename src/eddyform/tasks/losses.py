@@ -56,7 +56,8 @@ class RelativeL2(MeshLoss):
         errors, queries = (prediction - target).square(), batch.queries
         error = queries.mean_per_sample(errors.mean(dim=1)).clamp(min=_TINY).sqrt()
         size = queries.mean_per_sample(target.square().mean(dim=1)).clamp(min=_TINY).sqrt()
-        return errors / (error * size)[queries.batch_index, None]
+        # On a GPU, the backward pass of plain indexing adds up the points of a sample one by one.
+        return errors / (error * size).index_select(0, queries.batch_index)[:, None]
 
 
 class Crps(MeshLoss):
