@@ -7,6 +7,7 @@ import pytest
 
 from eddyform.batch.spec import DataSpec
 from eddyform.datasets.fitting.constants import other_constants
+from eddyform.sources.constant_names import LOG
 from eddyform.sources.formats.meshes.calculix_deck import deck_settings
 from eddyform.sources.formats.meshes.deck_cards import Deck
 from tests.support.decks import block, solve, steps, write
@@ -70,7 +71,7 @@ def test_how_much_of_its_box_a_section_fills(tmp_path, soft, share):
     sets = f"*ELSET,ELSET=SOFT\n{soft}\n*ELSET,ELSET=HARD\n{hard}\n*SOLID SECTION,ELSET=SOFT,MATERIAL=M\n"
     text = block((2, 3, 7), (1, 1, 5)).replace("*SOLID SECTION,ELSET=E", f"{sets}*SOLID SECTION,ELSET=HARD")
     settings = deck_settings(Deck(write(tmp_path, text)))
-    assert settings["the deck: section 1 takes up its box at the share"] == pytest.approx(share)
+    assert np.exp(settings[f"the deck: section 1, the share of its box that it fills {LOG}"]) == pytest.approx(share)
 
 
 @pytest.mark.parametrize(

@@ -27,10 +27,10 @@ from eddyform.quantities.in_batches import RESULTS, region_values
 from eddyform.quantities.quantity import FieldQuantity
 from eddyform.quantities.reductions import PointValue
 from eddyform.trust.intervals import Estimate
-from eddyform.trust.ranges import faint_responses
+from eddyform.trust.loads import MOST_AMPLIFICATION, amplifications
 
 _APART = "the model and the Gaussian process are further apart than in any case that they were tried on"
-_FAINT = "these loads have a far smaller effect than any in training, which the model cannot resolve"
+_UNRESOLVED = "the model cannot resolve these loads, which have a far smaller effect or another mix than in training"
 
 
 class Estimator:
@@ -96,7 +96,7 @@ class Estimator:
         else:
             modelled = self.quantities(_mean(on_own_points), parameters, earlier)
         answered, doubts, remoteness = self._best(modelled, parameters)
-        are_faint = faint_responses(self._declared.spec, _mean(on_own_points), parameters)
+        amplified = amplifications(self._declared.spec, _mean(on_own_points), parameters)
         columns = {name: column.tolist() for name, column in answered.items()}
         fields = _mean(members) if self._question.with_fields else {}
         column_spreads, field_spreads = {}, {}
@@ -112,7 +112,8 @@ class Estimator:
                 column_spreads={name: spread[number] for name, spread in column_spreads.items()},
                 parameters=design,
                 remoteness=remoteness[number],
-                doubt=doubts[number] or (_FAINT if are_faint[number] else None),
+                amplification=amplified[number],
+                doubt=doubts[number] or (_UNRESOLVED if amplified[number] > MOST_AMPLIFICATION else None),
             )
             for number, design in enumerate(parameters)
         ]

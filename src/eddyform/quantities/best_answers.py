@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
-from eddyform.batch.natural_units import Parameters
+from eddyform.batch.natural_units import Parameters, load_directions
 from eddyform.core.errors import listed
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.gaussian_process import GaussianProcess
@@ -38,6 +38,7 @@ class BestAnswers:
         gaps: How far apart the two were at most on unseen cases, in natural units, for the columns that are watched.
         able: The columns that the process alone predicts well enough to answer without a mesh.
         suspects: By column, the solved cases that the others contradict.
+        loaded_cases: The ``inputs_under_loads`` of the same cases, for the suspects of columns that are superposed.
         signs: Those of the columns that have one sign in all these cases, in natural units.
     """
 
@@ -49,6 +50,7 @@ class BestAnswers:
     gaps: Mapping[str, float] = field(default_factory=dict)
     able: Sequence[str] = ()
     suspects: Mapping[str, Suspects] = field(default_factory=dict)
+    loaded_cases: Sequence[Sequence[float]] = ()
     signs: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -64,6 +66,12 @@ class BestAnswers:
             assert moments is not None
             columns.append(moments @ moments.new_tensor(weights) + constant)
         return torch.stack(columns, dim=1)
+
+    def inputs_under_loads(self, declared: Quantities, parameters: Parameters, moments: Tensor | None) -> Tensor:
+        """Return the ``inputs`` with the direction of the loads in their place. Their size is in the natural unit."""
+        inputs, spec = self.inputs(parameters, moments), declared.spec
+        is_kept = [name not in spec.load_parameters for name in self.parameters] + [True] * len(self.shape_axes)
+        return torch.cat([inputs[:, is_kept], load_directions(spec, parameters, inputs[:, 0])], dim=1)
 
     def regressed(self, declared: Quantities, parameters: Parameters, moments: Tensor | None) -> dict[str, Tensor]:
         """Return the answers of the processes alone."""
@@ -111,11 +119,14 @@ class BestAnswers:
             for row in where.nonzero().flatten().tolist():
                 doubts[row] = doubts[row] or reason
 
-        for column in (column for column in answers if column in self.processes):
+        for column in (column for column in answers if column in self.processes or column in self.suspects):
             reference, scale = declared.natural_unit(column, parameters, new[:, 0])
             natural = (answers[column] - reference) / scale
             if suspects := self.suspects.get(column):  # The model has learnt from them too.
-                is_swayed = suspects.departures(natural, known, new) > _WIDEST_GAP
+                places = known, new
+                if column not in self.processes:
+                    places = new.new_tensor(self.loaded_cases), self.inputs_under_loads(declared, parameters, moments)
+                is_swayed = suspects.departures(natural, *places) > _WIDEST_GAP
                 doubt(is_swayed, _SWAYED.format(column, listed(suspects.cases)))
             doubt(natural * self.signs.get(column, 0) < 0, _OTHER_SIGN.format(column))
         return doubts

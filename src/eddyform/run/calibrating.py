@@ -115,7 +115,8 @@ class Calibrating:
 
         table: dict[str, Any] = {"weights": export.origin, "folds": len(splits)}
         parameters = [name for name in varying_parameters(predictor.spec) if name in predictor.parameters]
-        if has_a_choice and (choice := Choice(predictor.quantities, parameters, solved, trials)).answers.processes:
+        choice = Choice(predictor.quantities, parameters, solved, trials) if has_a_choice else None
+        if choice and (choice.answers.processes or choice.answers.suspects):
             measured = [
                 case.answered_by(choice.unseen, row, choice.remoteness[row]) for row, case in enumerate(measured)
             ]

@@ -23,8 +23,8 @@ _LEEWAYS = {
     # A mesh that moves an end of a load, a support, a patch or a zone moves the solver's result too.
     re.compile(r"(?<!at its greatest)(?<!at its least)(?<!where it moves) (begins|ends) along [xyz] "): 0.02,
     re.compile(rf"its area facing .. {LOG}"): 0.02,  # The total of a load follows its area.
-    re.compile(rf"its size {LOG}|takes up its box"): 0.05,
-    re.compile(rf"its extent along . {LOG}"): 0.08,
+    re.compile(rf"(its size|that it fills) {LOG}"): 0.05,
+    re.compile(rf"its (extent along .|overlap|gap) {LOG}"): 0.08,
     re.compile(rf"its contrast {LOG}"): 0.2,
     re.compile(rf"{TIME_STEP} {LOG}"): math.log(3),  # A step is often halved to keep one case stable.
 }

@@ -10,6 +10,8 @@ from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.quantities.force import pressure_among
+from eddyform.sources.deck_settings import is_linear, is_load
+from eddyform.sources.survey.odd_cases import stated_values
 from eddyform.study.field_quantities import EQUIVALENT_STRESS
 from eddyform.study.references import zeros_of_parameters
 from eddyform.study.study import Study
@@ -101,13 +103,18 @@ def _add_laws_of_a_flow(laws: dict[str, Law], study: Study, parameters: Paramete
 
 
 def find_factors(study: Study, references: Mapping[str, Doubles]) -> list[str]:
-    """Return the parameters to which all fields are proportional, as in linear elasticity. A flow is never linear."""
-    if study.spec.velocity_fields:
+    """Return the parameters to which all fields are proportional, as in linear elasticity.
+
+    A flow is never linear, and a deck says whether it is. A small second load hardly shows in the size of a field.
+    """
+    if study.spec.velocity_fields or any(is_linear(case.constants) is False for case in study.training):
         return []
     regions = (study.main, *study.regions.values())
     sizes = [
         size for region in regions for name in region.fields for size in region.sizes(name, references.get(name, 0.0))
     ]
+    settings = stated_values(study.training)
+    sizes += [np.abs(values) for name, values in settings.items() if is_load(name) and values.any()]
     results = [values - references.get(name, 0.0) for name, values in study.results.items()]
     return proportional_to(_less(study.parameter_values, zeros_of_parameters(study)), sizes, results)
 

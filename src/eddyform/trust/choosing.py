@@ -73,7 +73,8 @@ class Choice:
         tried = [(self._processes(trial.trained), _described(trial.unseen)) for trial in trials if self._columns]
         by_trial = [answers.regressed(declared, *described) for answers, described in tried]
         regressed = {column: torch.cat([table[column] for table in by_trial]).numpy() for column in self._columns}
-        self.remoteness = [row for answers, described in tried for row in answers.remoteness(declared, *described)]
+        remoteness = [row for answers, described in tried for row in answers.remoteness(declared, *described)]
+        self.remoteness = remoteness or [{} for _ in cases]
 
         # A fold's share comes from the other folds. With a single trial, a case's comes from the other cases.
         groups = np.repeat(np.arange(len(trials)), [len(trial.unseen) for trial in trials])
@@ -96,6 +97,9 @@ class Choice:
                     float((np.abs(regressed[column] - modelled[column]) / self._scale(column)).max()), float(least)
                 )
         answers = self._processes(trained)
+        if declared.spec.loads and self._names:
+            loaded = answers.inputs_under_loads(declared, *_described(trained))
+            answers = replace(answers, loaded_cases=loaded.tolist())
         able, suspects = [] if answers.shape_axes else precise, self._suspects(answers, trained)
         signs = self._signs([*trained, *cases])
         self.answers = replace(answers, shares=shares, gaps=gaps, able=able, suspects=suspects, signs=signs)
@@ -136,7 +140,7 @@ class Choice:
 
     def _processes(self, cases: Sequence[Solved]) -> BestAnswers:
         answers = BestAnswers(parameters=self._names, shape_axes=self._shape_axes(cases))
-        if not self._columns:
+        if not (answers.parameters or answers.shape_axes):
             return answers
         inputs, processes = answers.inputs(*_described(cases)).numpy(), {}
         for column in self._columns:
@@ -148,10 +152,15 @@ class Choice:
         return replace(answers, cases=inputs.tolist(), processes=processes)
 
     def _suspects(self, answers: BestAnswers, cases: Sequence[Solved]) -> dict[str, Suspects]:
-        names, inputs = [case.name for case in cases], np.array(answers.cases)
-        columns = [column for column in self._declared.main_columns if column in answers.processes]
-        found = {column: find_suspects(names, inputs, self._in_natural_units(column, cases)) for column in columns}
-        return {column: suspects for column, suspects in found.items() if suspects}
+        names, declared, found = [case.name for case in cases], self._declared, {}
+        for column in declared.main_columns:
+            inputs = answers.cases
+            if column not in answers.processes:
+                is_superposed = column not in {*declared.formulas, *declared.results} and self._varies(column)
+                inputs = answers.loaded_cases if is_superposed else ()
+            if inputs and (suspects := find_suspects(names, np.array(inputs), self._in_natural_units(column, cases))):
+                found[column] = suspects
+        return found
 
     def _signs(self, cases: Sequence[Solved]) -> dict[str, float]:
         signs: dict[str, float] = {}

@@ -42,6 +42,7 @@ class Estimate:
     field_spreads: Frame = field(default_factory=dict)
     column_spreads: dict[str, float] = field(default_factory=dict)
     remoteness: Mapping[str, float] = field(default_factory=dict)
+    amplification: float = 1.0
     basis: Basis = "best"
     doubt: str | None = None
 
@@ -80,7 +81,7 @@ class Intervals:
         """Return the ends of each field's interval. Step 0 is given, and after the calibrated steps they are NaN."""
         ends: Frame = {}
         for name, size in field_sizes(spec, estimate).items():
-            half = _at(self.fields.get(name, ()), step) * size * widening
+            half = _at(self.fields.get(name, ()), step) * size * widening * estimate.amplification
             ends |= {name + LOW: estimate.fields[name] - half, name + HIGH: estimate.fields[name] + half}
         return ends
 
@@ -88,7 +89,7 @@ class Intervals:
         ends: dict[str, float] = {}
         for name, unit in column_units(declared, estimate, self.relative).items():
             size = estimate.column_spreads.get(name, 0.0) + _at(self.floors.get(estimate.key(name), ()), step) * unit
-            half = _at(self.columns.get(estimate.key(name), ()), step) * size * widening
+            half = _at(self.columns.get(estimate.key(name), ()), step) * size * widening * estimate.amplification
             if not math.isnan(half):
                 ends |= {name + LOW: estimate.columns[name] - half, name + HIGH: estimate.columns[name] + half}
         return ends

@@ -11,7 +11,6 @@ from eddyform.batch.natural_units import case_units
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.batch.wall_units import WallUnits
 from eddyform.cases.case import MAIN
-from eddyform.cases.frames import Frames, Parameters
 from eddyform.cases.start import Schedules, Start
 from eddyform.core.errors import listed
 from eddyform.core.large import blocks, spaced_indices, thinned_rows
@@ -35,7 +34,6 @@ _OTHER_SPACING = 1.2  # times that of the training meshes
 _OTHER_COUNT = 2  # times their number of points
 _FOR_EACH_NODE = re.compile(r"FORC|RFL?|NFORC|.*(reaction|nodal)_?force.*", re.IGNORECASE)
 _SAME_LEVEL = 0.02  # of a field's range
-_FAINT = 0.15  # of a field's usual size under loads that are as large
 
 
 def unfamiliar(spec: DataSpec, start: Start, *, has_novelty: bool) -> Iterator[str]:
@@ -77,25 +75,6 @@ def unfamiliar_parameters(spec: DataSpec, parameters: Schedules) -> Iterator[str
         if name in spec.ranges and name not in spec.free_loads:
             low, high = spec.ranges[name]
             yield from _outside(name, (min(values), max(values)), low, high, margin * (high - low) + 1e-6 * abs(high))
-
-
-def faint_responses(spec: DataSpec, frames: Frames, designs: Sequence[Parameters]) -> list[bool]:
-    """Mark the designs whose loads are new, and under which a field is far smaller than is usual for their size.
-
-    The error of a response is a share of the usual field, so it can be most of a small one.
-    """
-    are_faint = [False] * len(designs)
-    for number, design in enumerate(designs if spec.free_loads else ()):
-        if all(spec.ranges[name][0] <= design[name] <= spec.ranges[name][1] for name in spec.free_loads):
-            continue
-        for name, channels in spec.grouped(spec.fields).items():
-            if name in frames and name not in spec.definitions and spec.normalizer.mean and spec.normalizer.std:
-                references, units = case_units(spec, channels, design)
-                columns = [spec.fields.index(channel) for channel in channels]
-                usual = units * torch.tensor([spec.normalizer.mean, spec.normalizer.std])[:, columns].norm(dim=0)
-                size = (torch.from_numpy(frames[name][number]) - references).square().mean(dim=0).sum().sqrt()
-                are_faint[number] |= bool(size < _FAINT * usual.norm())
-    return are_faint
 
 
 def unfamiliar_queries(spec: DataSpec, start: Start, queries: Tensor) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from eddyform.datasets.fitting.least_squares import fit_leaving_out
 from eddyform.fields.formula import written_name
 from eddyform.fields.moments import Doubles
-from eddyform.sources.constant_names import IN_STEP, PLACE, leeway_of
+from eddyform.sources.constant_names import IN_STEP, LOG, PLACE, leeway_of
 from eddyform.sources.deck_settings import STEP_LOADS, total_behind
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import stated_values
@@ -51,6 +51,9 @@ def constant_laws(cases: Sequence[CaseSummary], names: Sequence[str]) -> dict[st
             weight, moment = exact_law(totals, parameters), _linear(values * totals, parameters)
             if weight and moment:
                 options.append((f"({moment.formula}) / ({weight.formula})", moment.errors / totals))
+        if name.endswith(LOG) and (size := _linear(np.exp(values), parameters)):
+            for law in (size, *_products(np.exp(values), parameters)):
+                options.append((f"log(abs({law.formula}))", law.errors / np.exp(values)))
         if name.endswith(PLACE):  # A share of a length that varies is no straight line.
             options += [(curve.formula, curve.errors) for curve in _polynomials(values, parameters)]
         for formula, errors in options:

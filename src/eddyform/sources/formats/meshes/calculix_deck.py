@@ -18,6 +18,7 @@ from eddyform.sources.formats.meshes.deck_places import (
     coverage_of,
     directions_of,
     filling_of,
+    gap_between,
     places_of,
     supports_of,
     totals_of,
@@ -68,7 +69,7 @@ def _is_among(patterns: Sequence[re.Pattern[str]], keyword: str) -> bool:
 
 def _settings(cards: Sequence[Card], mesh: DeckMesh, further: Mapping[str, float]) -> dict[str, float]:
     values = _materials_and_sections(cards)
-    settings = {**_loads_and_supports(cards, mesh, values), **further}
+    settings = {**_loads_and_supports(cards, mesh, values), **_gaps(cards, mesh), **further}
     for name, numbers in values.items():
         settings |= _summarised(name, numbers)
     constants = {DECK + name: value for name, value in settings.items()}
@@ -87,6 +88,18 @@ def _settings(cards: Sequence[Card], mesh: DeckMesh, further: Mapping[str, float
     if has_nonlinear_springs or is_linear(constants) is False:  # which a study shares, even if its yield stress varies
         constants[NONLINEAR] = 1.0
     return constants
+
+
+def _gaps(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
+    """Return the gap and the overlap of each pair in contact, unless the solver moves its nodes first."""
+    contacts = [card for card in cards if card.keyword == "CONTACTPAIR" and "ADJUST" not in card.options]
+    pairs = [row[:2] for card in contacts for row in card.rows(least_words=2) if mesh.surfaces.keys() >= {*row[:2]}]
+    gaps: dict[str, float] = {}
+    for number, (dependent, independent) in enumerate(pairs[:_MOST_NUMBERED], start=1):
+        of_nodes = [mesh.named(row[0]) for row in mesh.surfaces[dependent] if not row[1:]]
+        nodes = list(chain(*mesh.faces(dependent), *of_nodes))
+        gaps |= gap_between(f"contact pair {number}", nodes, mesh.faces(independent), mesh)
+    return gaps
 
 
 def _longest_increment(card: Card) -> float | None:

@@ -12,6 +12,9 @@ from eddyform.sources.formats.meshes.deck_cards import FACES, DeckMesh
 
 _WAYS = ("+x", "+y", "+z", "-x", "-y", "-z")
 _STRAIGHT = 1e-4  # of its length: how far rounding moves the nodes of a line
+_ROUNDED_NODES = 2e-5  # of the model's extent, with six digits
+_AT_A_CORNER = 0.005  # of a face's diagonal
+_FACING = 0.9  # the cosine at which a node lies behind a face, and not beside it
 
 
 def totals_of(nodal_loads: dict[str, list[float]], acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float]:
@@ -162,7 +165,36 @@ def filling_of(name: str, elements: Sequence[str], mesh: DeckMesh) -> dict[str, 
         size, box = abs(np.vdot(vectors, corners.mean(axis=1) - corners[0, 0])) / 3, x * y * z
     else:
         size, box = np.linalg.norm(vectors, axis=1).sum(), x * y + y * z + z * x
-    return figures | ({f"{name} takes up its box {PLACE}": float(size / box)} if box else {})
+    if box and size:
+        figures[f"{name}, the share of its box that it fills {LOG}"] = float(np.log(size / box))
+    return figures
+
+
+def gap_between(name: str, nodes: Sequence[str], faces: list[list[str]], mesh: DeckMesh) -> dict[str, float]:
+    """Return how near the ``nodes`` come to the ``faces`` that they may touch, and how deep they lie behind them.
+
+    An overlap is the load of a shrink fit, and far too small to show in the shape.
+    """
+    import igl  # takes a while to import
+
+    points = np.array([mesh.positions[node] for node in set(nodes) if node in mesh.positions], dtype=np.float64)
+    if not (len(points) and _are_placed(faces, mesh)):
+        return {}
+    corners = _corners(faces, mesh)
+    pieces = ([0, 1],) if (corners[:, 0] == corners[:, 3]).all() else ([0, 1, 2], [0, 2, 3])
+    simplices = np.concatenate([4 * np.arange(len(faces))[:, None] + piece for piece in pieces])
+    _, nearest, feet = igl.point_mesh_squared_distance(points, corners.reshape(-1, 3), simplices)
+    inwards, nearest = _area_vectors(corners), nearest % len(faces)
+    inwards /= np.linalg.norm(inwards, axis=1, keepdims=True)
+    distances, depths = np.linalg.norm(points - feet, axis=1), ((points - feet) * inwards[nearest]).sum(axis=1)
+    gaps = np.where(depths > _FACING * distances, -depths, distances)
+    closest = gaps.argmin()
+    to_corners = np.linalg.norm(corners[nearest[closest]] - feet[closest], axis=1)
+    if np.ptp(inwards, axis=0).max() > _STRAIGHT and to_corners.min() > _AT_A_CORNER * to_corners.max():
+        return {}  # Between the nodes of a curve, the gap is that of the meshing.
+    least = _ROUNDED_NODES * np.ptp(list(mesh.positions.values()), axis=0).max()
+    overlap, gap = max(-gaps[closest], least), max(gaps[closest], least)
+    return {f"{name}, its overlap {LOG}": float(np.log(overlap)), f"{name}, its gap {LOG}": float(np.log(gap))}
 
 
 def _skin(mesh: DeckMesh, of_edges: bool) -> Doubles:
