@@ -187,3 +187,17 @@ def test_a_result_of_several_loads_is_not_scaled_by_the_largest(lab):
     command(lab, "init", "posts")
     data = yaml.safe_load(Path("posts.yaml").read_text())["vars"]["data"]
     assert data["loads"] == ["weight", "wind"] and "reaction" not in data.get("scales", {})
+
+
+def test_the_round_off_in_a_component_is_not_scored(lab):
+    x = np.linspace(0, 1, 20)
+    for number, size in enumerate(np.linspace(1, 2, 12).tolist()):
+        (case := Path(f"flat/case_{number}")).mkdir(parents=True)
+        noise = 1e-14 * np.random.default_rng(number).normal(size=20)
+        np.savez(case / "a.npz", pos=np.column_stack([x, x**2, x**3]), u=np.column_stack([size * x, x**size, noise]))
+        (case / "parameters.json").write_text(json.dumps({"size": size}))
+    command(lab, "init", "flat")
+    command(lab, "train", "--hp", "flat.yaml", "--stage_id", "a")
+    summary = yaml.safe_load(Path("outputs/flat/a/primitive/summary.yaml").read_text())
+    assert [f"error/test/centred_l2/u_{axis}" in summary for axis in "xyz"] == [True, True, False]
+    assert summary["error/test/centred_l2/overall"] < 0.01

@@ -91,7 +91,8 @@ SECTIONS = "*SOLID SECTION,ELSET={},MATERIAL=STEEL\n*SOLID SECTION,ELSET={},MATE
 @pytest.mark.parametrize(
     ("change", "doubt"),
     [
-        ({"around": 40, "radius": 21.5}, ""),
+        ({"around": 40}, ""),
+        ({"around": 40, "radius": 21.5}, "section 1, the share of its box that it fills"),
         ({"load": "*DSLOAD\nINSIDE,P,30"}, ""),
         ({"load": "*DLOAD\nINNER,P4,30"}, "pushes outwards"),
         ({"load": "*DSLOAD\nOUTSIDE,P,30"}, "pushes outwards"),
@@ -107,6 +108,7 @@ def test_where_a_deck_acts_is_noticed_on_any_mesh(tmp_path, change, doubt):
     spec = DataSpec(fields=(), bounds=(), constants=write_tube(tmp_path))
     doubts = " ".join(other_constants(spec, write_tube(tmp_path, **change), {}))
     assert doubt in doubts and bool(doubts) == bool(doubt)
+    assert "radius" not in change or "step 1" not in doubts, "a thicker wall is loaded in the same places"
 
 
 def write_heated_bar(folder, *, cells=100, heated=(0.4, 0.44)):

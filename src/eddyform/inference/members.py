@@ -29,6 +29,8 @@ from eddyform.quantities.in_batches import RESULTS, results_in_physical_units
 
 logger = logging.getLogger(__name__)
 
+_CONVOLUTIONS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+
 _POINTS_IN_A_MODEL, _POINTS_IN_FRAMES = 2**14, 2**18  # of all designs together
 Steps = Iterator[list[Frames]]
 """At each step the frames of each member."""
@@ -46,11 +48,11 @@ class _Predicting(torch.no_grad):
 
     def __enter__(self) -> None:
         super().__enter__()
-        self._before = torch.backends.cudnn.conv.fp32_precision
-        torch.backends.cudnn.conv.fp32_precision = "ieee"
+        self._before = _CONVOLUTIONS.fp32_precision
+        _CONVOLUTIONS.fp32_precision = "ieee"
 
     def __exit__(self, *error: Any) -> None:
-        torch.backends.cudnn.conv.fp32_precision = self._before
+        _CONVOLUTIONS.fp32_precision = self._before
         super().__exit__(*error)
 
 

@@ -11,6 +11,7 @@ from eddyform.batch.natural_units import case_factors, case_units, load_directio
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.cases.frames import parameter_columns
 from eddyform.core.errors import SettingError, listed, suggest
+from eddyform.datasets.fitting.deviations import deviations_of
 from eddyform.datasets.fitting.laws import about_zero
 from eddyform.fields.formula import parameters_in
 from eddyform.fields.moments import Doubles
@@ -172,7 +173,7 @@ def _with_statistics(
     units = [case_units(spec, source.channels, of_case) for of_case in parameters]
     pooled = pool([_natural(case, *(part.numpy() for part in unit)) for case, unit in zip(cases, units, strict=True)])
     columns = {channel: source.channels.index(channel) for channel in changed}
-    varying = [pooled.std[column] for column in columns.values() if pooled.minimum[column] < pooled.maximum[column]]
+    natural_deviations = deviations_of(source, pooled, changed)
     assert spec.normalizer.mean is not None and spec.normalizer.std is not None
     means, deviations, ranges = list(spec.normalizer.mean), list(spec.normalizer.std), dict(spec.ranges)
     for channel, column in columns.items():
@@ -180,8 +181,7 @@ def _with_statistics(
         ranges[field_range_key(channel, spec.parameters)] = low, high
         place = spec.fields.index(channel)
         means[place] = pooled.mean[column]
-        # As for any constant, the model's error must be small beside the other channels.
-        deviations[place] = pooled.std[column] if low < high else 1e-3 * (abs(low) or min(varying, default=1.0))
+        deviations[place] = natural_deviations[channel]
     spec = replace(spec, normalizer=Normalizer(tuple(means), tuple(deviations)), ranges=ranges)
     return replace(spec, normalizer=about_zero(spec, spec.fields)) if spec.loads else spec
 

@@ -17,6 +17,7 @@ from eddyform.core.large import thinned_rows
 from eddyform.core.seeding import PREDICTION_DRAW
 from eddyform.datasets.fitting.constant_laws import constant_laws
 from eddyform.datasets.fitting.constants import constant_ranges, shared_constants, tied_constants
+from eddyform.datasets.fitting.deviations import deviations_of
 from eddyform.datasets.fitting.periods import periods_of
 from eddyform.fields.normalizer import Normalizer
 from eddyform.fields.types import MOST_CATEGORIES, Field, channels_of
@@ -113,9 +114,7 @@ def _fit_fields(
 
     means = dict(zip(source.channels, pooled.mean, strict=True))
     stds = dict(zip(source.channels, pooled.std, strict=True))
-    # The model's error in a constant is a share of this, so it must be small in the constant's own units.
-    smallest = min((std for name, std in stds.items() if name not in constant), default=1.0)
-    stds |= {name: 1e-3 * (abs(ranges[name][0]) or smallest) for name in constant.intersection(outputs)}
+    stds |= {name: std for name, std in deviations_of(source, pooled, source.channels).items() if name in outputs}
     for name in source.channels:
         if types[name] == "mask":
             means[name], stds[name] = 0.0, 1.0
