@@ -6,23 +6,16 @@ The settings depend neither on how the mesh is numbered nor on what its sets and
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
 
 from eddyform.sources.constant_names import ENTRY, KIND, LOG, TIME_STEP
 from eddyform.sources.deck_settings import DECK, MID_SURFACE, NONLINEAR, is_linear, of_one_step
 from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, PROCEDURE, Card, Deck, DeckMesh, numbers_in
+from eddyform.sources.formats.meshes.deck_loads import JOINT, ON_THE_MESH, TEMPERATURE, Loads, with_steps
 from eddyform.sources.formats.meshes.deck_options import further_settings, options_of
-from eddyform.sources.formats.meshes.deck_places import (
-    coverage_of,
-    directions_of,
-    filling_of,
-    gap_between,
-    places_of,
-    supports_of,
-    totals_of,
-)
+from eddyform.sources.formats.meshes.deck_places import filling_of, gap_between, places_of
 from eddyform.sources.formats.meshes.deck_steps import as_applied, in_force, output_dimension, renewals
 from eddyform.sources.reading import reading
 
@@ -34,20 +27,14 @@ _OF_A_MATERIAL = re.compile(
     r"|SPECIFIC\w+|USERMATERIAL|MOHRCOULOMB\w*|ELECTRICALCONDUCTIVITY|MAGNETICPERMEABILITY|FLUIDCONSTANTS"
 )
 _SECTION = re.compile(r"(SOLID|SHELL|MEMBRANE|BEAM)SECTION")
-# Each line of these cards begins with a node, an element or a set.
-_ON_THE_MESH = re.compile(r"DLOAD|DSLOAD|DFLUX|FILM|RADIATE|TEMPERATURE|INITIALCONDITIONS|NODALTHICKNESS")
-# A load of 0 is no load, but 0 is a temperature like any other.
-_TEMPERATURE = re.compile(r"\*((FILM|RADIATE)\b.*|(INITIALCONDITIONS )?TEMPERATURE) \[1\]$|\*BOUNDARY (0|11)$")
-_ON_FACES = ("P", "S", "F", "R", "RCR")
 _IN_TIME = re.compile(r"VISCO|DYNAMIC|MODALDYNAMIC|HEATTRANSFER|(UN)?COUPLEDTEMPERATURE-DISPLACEMENT")
 _ONLY_NUMBERS = re.compile(
     r"AMPLITUDE|FRICTION|SURFACEBEHAVIOR|GAPCONDUCTANCE|SPRING|DASHPOT|MASS|DAMPING|MODALDAMPING|PHYSICALCONSTANTS"
     r"|ORIENTATION|TRANSFORM"
 )
-_JOINT = re.compile(r"TIE|CONTACTPAIR|EQUATION|MPC|RIGIDBODY|(DISTRIBUTING)?COUPLING|PRE-TENSIONSECTION")
 _SHELL_OR_BEAM = re.compile(r"[SB]\d")
 _READ_WHOLE = (_OF_A_MATERIAL, _SECTION, _ONLY_NUMBERS)
-_READ_BY_LINES = (PROCEDURE, _JOINT, _ON_THE_MESH, re.compile(r"STEP|BOUNDARY|CLOAD|CFLUX"))
+_READ_BY_LINES = (PROCEDURE, JOINT, ON_THE_MESH, re.compile(r"STEP|BOUNDARY|CLOAD|CFLUX"))
 
 
 def deck_settings(deck: Deck, step: int | None = None) -> dict[str, float]:
@@ -69,8 +56,10 @@ def _is_among(patterns: Sequence[re.Pattern[str]], keyword: str) -> bool:
 
 def _settings(cards: Sequence[Card], mesh: DeckMesh, further: Mapping[str, float]) -> dict[str, float]:
     values = _materials_and_sections(cards)
-    settings = {**_loads_and_supports(cards, mesh, values), **_gaps(cards, mesh), **further}
-    for name, numbers in values.items():
+    _steps_and_laws(cards, values)
+    loads = Loads(cards, mesh)
+    settings = {**_places_of_sections(cards, mesh), **loads.places(), **_gaps(cards, mesh), **further}
+    for name, numbers in (values | loads.values).items():
         settings |= _summarised(name, numbers)
     constants = {DECK + name: value for name, value in settings.items()}
     types = [card.options.get("TYPE", "") for card in cards if card.keyword == "ELEMENT"]
@@ -164,27 +153,13 @@ def _add_card(values: dict[str, list[float]], prefix: str, card: Card) -> None:
         values[f"{name} {option}"].append(number)
 
 
-def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str, list[float]]) -> dict[str, float]:
-    """Add the magnitudes of each step to ``values``, and return the totals and the places of what acts on nodes."""
-    covered: dict[str, list[list[str]]] = defaultdict(list)
-    nodal_loads: dict[str, list[float]] = defaultdict(list)
-    acted_on: dict[str, list[str]] = defaultdict(list)
-    faces: dict[str, list[list[str]]] = defaultdict(list)
-    magnitudes: dict[str, dict[str, float]] = defaultdict(dict)
-    prescribed: dict[str, dict[str, float]] = defaultdict(dict)
-    sections = [card for card in cards if _SECTION.fullmatch(card.keyword)]
-    fillings: dict[str, float] = {}
-    for index, section in enumerate(sections if 1 < len(sections) <= _MOST_NUMBERED else (), start=1):
-        elements = section.options.get("ELSET", "")
-        acted_on[f"section {index}"] += chain(*mesh.faces(elements))
-        fillings |= filling_of(f"section {index}", mesh.named(elements, "ELSET"), mesh)
-    turning = {card.options.get("ROTNODE", "").lstrip("0") for card in cards if card.keyword == "RIGIDBODY"}
-    step, prefix, amplitude = 0, "", "STEP"
-    last_step = sum(card.keyword == "STEP" for card in cards)
-    for card in cards:
+def _steps_and_laws(cards: Sequence[Card], values: dict[str, list[float]]) -> None:
+    """Add the procedure of each step to ``values``, and the cards that are only numbers."""
+    last_step, amplitude = sum(card.keyword == "STEP" for card in cards), "STEP"
+    for step, card in with_steps(cards):
+        prefix = f"step {step}" if step else ""
         if card.keyword == "STEP":
-            step += 1
-            prefix, amplitude = f"step {step}", card.options.get("AMPLITUDE", "STEP")
+            amplitude = card.options.get("AMPLITUDE", "STEP")
             if card.options.get("NLGEOM", "NO") != "NO":
                 values[f"{prefix} is NLGEOM"].append(1)
         elif PROCEDURE.fullmatch(card.keyword):
@@ -198,73 +173,21 @@ def _loads_and_supports(cards: Sequence[Card], mesh: DeckMesh, values: dict[str,
                     values[f"the loading of {prefix}{ENTRY}duration"] += periods or [1.0]
         elif _ONLY_NUMBERS.fullmatch(card.keyword):
             _add_card(values, prefix, card)
-        elif _JOINT.fullmatch(card.keyword):
-            name = f"{prefix} *{card.keyword}".strip()
-            values[f"{name} is there"].append(1)
-            for word in {*chain(*card.rows()), *card.options.values()} & mesh.surfaces.keys():
-                acted_on[name] += chain(*mesh.faces(word))
-            if card.keyword == "RIGIDBODY" and "NSET" in card.options:
-                acted_on[name] += mesh.named(card.options["NSET"])
-            if card.keyword == "RIGIDBODY" and "ELSET" in card.options:
-                acted_on[name] += chain(*mesh.faces(card.options["ELSET"]))
-        elif card.keyword == "BOUNDARY":
-            for target, first, *rest in card.rows(least_words=2):
-                last, value = [*rest, "", ""][:2]
-                nodes = mesh.named(target)
-                for freedom in range(int(first), int(last or first) + 1) if first.isdigit() else [first]:
-                    # A support holds from the first step on, whether it is written before that step or in it.
-                    name = f"step {max(step, 1)} *BOUNDARY {_freedom(str(freedom), nodes, turning)}"
-                    values[f"{name} is fixed"].append(1)
-                    values[name] += numbers_in([value])
-                    acted_on[name] += nodes
-                    prescribed[name] |= dict.fromkeys(nodes, sum(numbers_in([value])))
-        elif card.keyword in ("CLOAD", "CFLUX"):
-            for target, freedom, value, *_ in card.rows(least_words=3):
-                counts = mesh.counted(target)
-                name = f"{prefix} *{card.keyword} {_freedom(freedom, counts, turning)}"
-                nodal_loads[name] += [size * count for size in numbers_in([value]) for count in counts.values()]
-                acted_on[name] += counts.keys()
-        elif _ON_THE_MESH.fullmatch(card.keyword):
-            keyword = card.keyword.replace("DSLOAD", "DLOAD")
-            for target, *words in card.rows():
-                # The digit of a label such as P3 is a face, which depends on the numbering.
-                label = re.sub(r"\d", "", words[0]) if words and words[0][:1].isalpha() else ""
-                name = " ".join(filter(None, (prefix, f"*{keyword}", card.options.get("TYPE"), label)))
-                loaded = mesh.faces(target, words[0]) if label else [mesh.named(target)]
-                members = list(chain(*loaded))
-                acted_on[name] += members
-                faces[name] += loaded if label in _ON_FACES else []
-                covered[name] += loaded if label in _ON_FACES and numbers_in(words)[-1:] != [0] else []
-                for place, number in enumerate(numbers_in(words), start=1):
-                    values[f"{name} [{place}]"].append(number)
-                    magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)
-    supports = supports_of(acted_on, mesh)
-    for name, by_node in prescribed.items():
-        if _TEMPERATURE.search(name):
-            magnitudes[name] = by_node
-        else:
-            magnitudes[name] = {node: value for node, value in by_node.items() if value}
-            acted_on[f"{name} where it moves"] = list(magnitudes[name])
-    for name, by_node in magnitudes.items():
-        least, most = min(by_node.values(), default=0), max(by_node.values(), default=0)
-        for end, extreme in (("greatest", most), ("least", least)):
-            nodes = [node for node in by_node if abs(extreme - by_node[node]) < (most - least) / 100]
-            acted_on[f"{name} at its {end}"] = nodes
-    settings = totals_of(nodal_loads, acted_on, mesh) | places_of(acted_on, mesh) | supports
-    for name in faces:
-        settings |= directions_of(name, faces[name], mesh) | coverage_of(name, covered[name], mesh)
-    return settings | fillings
 
 
-def _freedom(written: str, nodes: Collection[str], turning: Set[str]) -> str:
-    """The first three freedoms of a rigid body's ``turning`` node are its rotations."""
-    is_rotation = written in ("1", "2", "3") and nodes and all(node in turning for node in nodes)
-    return str(int(written) + 3) if is_rotation else written
+def _places_of_sections(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
+    sections = [card for card in cards if _SECTION.fullmatch(card.keyword)]
+    places: dict[str, float] = {}
+    for number, section in enumerate(sections if 1 < len(sections) <= _MOST_NUMBERED else (), start=1):
+        name, elements = f"section {number}", section.options.get("ELSET", "")
+        places |= places_of({name: list(chain(*mesh.faces(elements)))}, mesh)
+        places |= filling_of(name, mesh.named(elements, "ELSET"), mesh)
+    return places
 
 
 def _summarised(name: str, numbers: Sequence[float]) -> dict[str, float]:
     """Describe ``numbers`` in a way that does not depend on their order, or on how often each is repeated."""
-    distinct = sorted(set(numbers) if _TEMPERATURE.search(name) else set(numbers) - {0})
+    distinct = sorted(set(numbers) if TEMPERATURE.search(name) else set(numbers) - {0})
     if not any(distinct):
         return {}
     summary = {name: float(max(distinct, key=abs))}

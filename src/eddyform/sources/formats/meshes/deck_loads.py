@@ -1,0 +1,117 @@
+"""The loads, supports and joints of a CalculiX deck: how large they are, and what they act on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+
+from eddyform.sources.formats.meshes.deck_cards import Card, DeckMesh, numbers_in
+from eddyform.sources.formats.meshes.deck_places import coverage_of, directions_of, places_of, supports_of, totals_of
+
+JOINT = re.compile(r"TIE|CONTACTPAIR|EQUATION|MPC|RIGIDBODY|(DISTRIBUTING)?COUPLING|PRE-TENSIONSECTION")
+# Each line of these cards begins with a node, an element or a set.
+ON_THE_MESH = re.compile(r"DLOAD|DSLOAD|DFLUX|FILM|RADIATE|TEMPERATURE|INITIALCONDITIONS|NODALTHICKNESS")
+# A load of 0 is no load, but 0 is a temperature like any other.
+TEMPERATURE = re.compile(r"\*((FILM|RADIATE)\b.*|(INITIALCONDITIONS )?TEMPERATURE) \[1\]$|\*BOUNDARY (0|11)$")
+_ON_FACES = ("P", "S", "F", "R", "RCR")
+
+
+def with_steps(cards: Sequence[Card]) -> Iterator[tuple[int, Card]]:
+    """Yield each card with the number of its step, which is 0 before the first."""
+    step = 0
+    for card in cards:
+        step += card.keyword == "STEP"
+        yield step, card
+
+
+class Loads:
+    """What acts on the ``mesh``. ``values`` has the numbers of each setting, by its name."""
+
+    def __init__(self, cards: Sequence[Card], mesh: DeckMesh) -> None:
+        self._mesh = mesh
+        self._turning = {card.options.get("ROTNODE", "").lstrip("0") for card in cards if card.keyword == "RIGIDBODY"}
+        self.values: dict[str, list[float]] = defaultdict(list)
+        self._acted_on: dict[str, list[str]] = defaultdict(list)
+        self._nodal_loads: dict[str, list[float]] = defaultdict(list)
+        self._faces: dict[str, list[list[str]]] = defaultdict(list)
+        self._covered: dict[str, list[list[str]]] = defaultdict(list)  # the faces whose load is not 0
+        self._magnitudes: dict[str, dict[str, float]] = defaultdict(dict)  # by node
+        self._prescribed: dict[str, dict[str, float]] = defaultdict(dict)
+        for step, card in with_steps(cards):
+            prefix = f"step {step}" if step else ""
+            if JOINT.fullmatch(card.keyword):
+                self._add_joint(f"{prefix} *{card.keyword}".strip(), card)
+            elif card.keyword == "BOUNDARY":
+                # A support holds from the first step on, whether it is written before that step or in it.
+                self._add_supports(f"step {max(step, 1)} *BOUNDARY", card)
+            elif card.keyword in ("CLOAD", "CFLUX"):
+                self._add_nodal_loads(f"{prefix} *{card.keyword}", card)
+            elif ON_THE_MESH.fullmatch(card.keyword):
+                self._add_spread_loads(f"{prefix} *{card.keyword.replace('DSLOAD', 'DLOAD')}".strip(), card)
+
+    def places(self) -> dict[str, float]:
+        """Return where all of it acts, and the totals of what acts on nodes."""
+        mesh, acted_on, magnitudes = self._mesh, dict(self._acted_on), dict(self._magnitudes)
+        for name, by_node in self._prescribed.items():
+            if TEMPERATURE.search(name):
+                magnitudes[name] = by_node
+            else:
+                magnitudes[name] = {node: value for node, value in by_node.items() if value}
+                acted_on[f"{name} where it moves"] = list(magnitudes[name])
+        for name, by_node in magnitudes.items():
+            least, most = min(by_node.values(), default=0), max(by_node.values(), default=0)
+            for end, extreme in (("greatest", most), ("least", least)):
+                nodes = [node for node in by_node if abs(extreme - by_node[node]) < (most - least) / 100]
+                acted_on[f"{name} at its {end}"] = nodes
+        places = totals_of(self._nodal_loads, acted_on, mesh) | places_of(acted_on, mesh)
+        places |= supports_of(self._acted_on, mesh)
+        for name, faces in self._faces.items():
+            places |= directions_of(name, faces, mesh) | coverage_of(name, self._covered[name], mesh)
+        return places
+
+    def _add_joint(self, name: str, card: Card) -> None:
+        mesh = self._mesh
+        self.values[f"{name} is there"].append(1)
+        for word in {*chain(*card.rows()), *card.options.values()} & mesh.surfaces.keys():
+            self._acted_on[name] += chain(*mesh.faces(word))
+        if card.keyword == "RIGIDBODY" and "NSET" in card.options:
+            self._acted_on[name] += mesh.named(card.options["NSET"])
+        if card.keyword == "RIGIDBODY" and "ELSET" in card.options:
+            self._acted_on[name] += chain(*mesh.faces(card.options["ELSET"]))
+
+    def _add_supports(self, subject: str, card: Card) -> None:
+        for target, first, *rest in card.rows(least_words=2):
+            last, value = [*rest, "", ""][:2]
+            nodes = self._mesh.named(target)
+            for freedom in range(int(first), int(last or first) + 1) if first.isdigit() else [first]:
+                name = f"{subject} {self._freedom(str(freedom), nodes)}"
+                self.values[f"{name} is fixed"].append(1)
+                self.values[name] += numbers_in([value])
+                self._acted_on[name] += nodes
+                self._prescribed[name] |= dict.fromkeys(nodes, sum(numbers_in([value])))
+
+    def _add_nodal_loads(self, subject: str, card: Card) -> None:
+        for target, freedom, value, *_ in card.rows(least_words=3):
+            counts = self._mesh.counted(target)
+            name = f"{subject} {self._freedom(freedom, counts)}"
+            self._nodal_loads[name] += [size * count for size in numbers_in([value]) for count in counts.values()]
+            self._acted_on[name] += counts.keys()
+
+    def _add_spread_loads(self, subject: str, card: Card) -> None:
+        for target, *words in card.rows():
+            # The digit of a label such as P3 is a face, which depends on the numbering.
+            label = re.sub(r"\d", "", words[0]) if words and words[0][:1].isalpha() else ""
+            name = " ".join(filter(None, (subject, card.options.get("TYPE"), label)))
+            loaded = self._mesh.faces(target, words[0]) if label else [self._mesh.named(target)]
+            members = list(chain(*loaded))
+            self._acted_on[name] += members
+            self._faces[name] += loaded if label in _ON_FACES else []
+            self._covered[name] += loaded if label in _ON_FACES and numbers_in(words)[-1:] != [0] else []
+            for place, number in enumerate(numbers_in(words), start=1):
+                self.values[f"{name} [{place}]"].append(number)
+                self._magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)
+
+    def _freedom(self, written: str, nodes: Collection[str]) -> str:
+        """The first three freedoms of a rigid body's ``ROT NODE`` are its rotations."""
+        is_rotation = written in ("1", "2", "3") and nodes and all(node in self._turning for node in nodes)
+        return str(int(written) + 3) if is_rotation else written
