@@ -98,6 +98,7 @@ class DataSpec:
         only_depth: The depth that their plane meshes share, if a quantity grows with it.
         result_units: The unit of each column of the results, where its table states one.
         shape_law: The parameters that describe the shape, if any do.
+        inner_parameters: The further ones that the mesh or the given fields follow, inside the same outline.
         trained_on: The cases that have trained the weights, in this run and in those that it started from. It is
             empty for weights that began before these were recorded, and for other kinds than ``simulation_dataset``.
         regions: The description of each of ``Batch.regions``. Their positions are in this one's units.
@@ -165,6 +166,7 @@ class DataSpec:
     constant_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     result_units: dict[str, str] = field(default_factory=dict)
     shape_law: ShapeLaw | None = None
+    inner_parameters: tuple[str, ...] = ()
     has_cells: bool | None = None
     trained_on: tuple[CaseDigests, ...] = ()
     domain_ranges: tuple[tuple[tuple[float, ...], ...], ...] = ()

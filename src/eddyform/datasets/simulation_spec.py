@@ -14,6 +14,7 @@ from eddyform.datasets.fitting.common_mesh import with_common_mesh
 from eddyform.datasets.fitting.constants import other_constants
 from eddyform.datasets.fitting.declaring import Declared
 from eddyform.datasets.fitting.inheriting import in_place_of, with_units_of
+from eddyform.datasets.fitting.inner_parameters import with_inner_parameters
 from eddyform.datasets.fitting.shape_parameters import with_shape_law
 from eddyform.datasets.fitting.spec import fit_region, fit_spec
 from eddyform.datasets.fitting.start_law import with_start_law, with_start_time
@@ -47,7 +48,8 @@ def fitted_spec(
     names = [case.name for case in training]
     spec = replace(spec, regions=_fit_regions(access, source, names, spec, regions), num_cases=len(names))
     spec = declared.added_to(spec, with_names_of(source, spec), training, access)
-    for with_more in (with_shape_law, with_start_levels, with_start_time, with_start_law, with_common_mesh):
+    of_the_start = with_start_levels, with_start_time, with_start_law
+    for with_more in (with_shape_law, with_inner_parameters, *of_the_start, with_common_mesh):
         spec = access.world.on_main(partial(with_more, spec, with_names_of(source, spec), training))
     return with_units_of(spec, access.inherited) if access.inherited else spec
 

@@ -46,7 +46,8 @@ def check_sensitivities(predictor: Predictor, columns: Sequence[str]) -> None:
         return
     if spec.walls is None or predictor.has_own_steps or not all(isinstance(m, SliceModel) for m in predictor.models):
         raise UserError("a sensitivity needs a slice_model that was trained with geometry: true, and no own transform.")
-    if told := [name for name in shape_parameters(spec) if name in {*predictor.parameters} - {*predictor.legible}]:
+    read = {*predictor.parameters} - {*predictor.legible, *spec.inner_parameters}
+    if told := [name for name in shape_parameters(spec) if name in read]:
         raise UserError(
             f"the model is told the shape by {listed(told)}, which cannot be read off the walls, so a sensitivity "
             "would miss their effect. Take them out of model.parameters and the scales, and train again."

@@ -98,7 +98,12 @@ class TrainedRun:
     def calibrated(self, checkpoint: str | None, ema: bool | float) -> Export:
         """Return ``export`` with the run's calibration, if it has one for these weights."""
         export, file = self.export(checkpoint, ema), self.root / CALIBRATION
-        return with_calibration(export, file) if file.exists() else export
+        if file.exists():
+            return with_calibration(export, file)
+        if self.config.get("cross_validation"):
+            remedy = f"Wait for the run to end, or finish them with: eddyform calibrate {self.root}"
+            logger.warning(f"the run's folds are not finished, so one model answers, without intervals. {remedy}")
+        return export
 
     def export(self, checkpoint: str | None, ema: bool | float) -> Export:
         parser = Parser(self._registry)

@@ -8,6 +8,7 @@ from eddyform.sources.constant_names import AS_SET_UP, IN_STEP
 DECK, NO_DECK, NONLINEAR = "the deck: ", "it has no deck", "the deck is nonlinear"
 IN_FORCE = f"{DECK}step 1 "
 """The start of the name of what acts in the case of one step, whatever the number of that step."""
+SECTION = f"{DECK}section "
 OTHER_NODES = "its deck has other nodes than its results"
 SINK_TEMPERATURE = f"{DECK}step 1 *FILM F [1]"
 INITIAL_TEMPERATURE, APPLIED_TEMPERATURE = f"{DECK}*INITIALCONDITIONS TEMPERATURE [1]", f"{DECK}step 1 *TEMPERATURE [1]"

@@ -61,7 +61,7 @@ def with_units_of(spec: DataSpec, earlier: DataSpec) -> DataSpec:
     alike = _in_the_same_units(shared, spec, earlier, of_results=True)
     results = spec.typical_results | {name: earlier.typical_results[name] for name in alike}
     shape_law = spec.shape_law or earlier.shape_law  # few new cases may not show it
-    spec = _with_fields_of(spec, earlier)
+    spec = replace(_with_fields_of(spec, earlier), inner_parameters=spec.inner_parameters or earlier.inner_parameters)
     return replace(spec, walls=walls, regions=regions, typical_results=results, shape_law=shape_law)
 
 

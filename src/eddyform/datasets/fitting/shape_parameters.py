@@ -24,7 +24,7 @@ from eddyform.sources.survey.cases import CaseSummary
 Outline = Surface | Doubles
 """The walls of a case, or its points [N, D] if the model is not shown its walls."""
 
-_FEWEST_CASES, _MOST_CASES, _PROBES = 4, 64, 512
+FEWEST_CASES, _MOST_CASES, _PROBES = 4, 64, 512
 _BY_CHANCE = 1e-4  # how often a parameter that has nothing to do with the shape may seem to describe it
 _EXPLAINED = 0.6  # of a variance
 _CERTAINTY = 5.0  # standard errors
@@ -37,12 +37,16 @@ _LEGIBLE = 0.03  # of a parameter's range: the mean error up to which it can be 
 _NOISE_OF_DISTANCES, _LEAST_CHANGE = 0.1, 2e-3
 
 
+def drawn_cases(training: Sequence[CaseSummary]) -> list[CaseSummary]:
+    return [training[row] for row in np.random.default_rng(0).permutation(len(training))[:_MOST_CASES]]
+
+
 def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummary]) -> DataSpec:
     """Return ``spec`` with the law of those parameters that describe the shapes of the ``training`` cases, if any."""
-    cases = [training[row] for row in np.random.default_rng(0).permutation(len(training))[:_MOST_CASES]]
+    cases = drawn_cases(training)
     columns = {name: np.array([case.parameters[name] for case in cases]) for name in spec.parameters}
     parameters = {name: values for name, values in columns.items() if np.ptp(values) > 0}
-    if not parameters or len(cases) < _FEWEST_CASES:
+    if not parameters or len(cases) < FEWEST_CASES:
         return spec
 
     def outline_of(number: int) -> Outline:
@@ -53,7 +57,7 @@ def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummar
 
     if len({(case.points, case.lower, case.upper, case.spacing) for case in cases}) == 1:
         first = _places(outline_of(0))
-        if all(np.array_equal(first, _places(outline_of(number))) for number in range(1, _FEWEST_CASES)):
+        if all(np.array_equal(first, _places(outline_of(number))) for number in range(1, FEWEST_CASES)):
             return spec
     return replace(spec, shape_law=fit_shape_law(outline_of, parameters))
 
@@ -92,8 +96,8 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
         others = [column for second, column in parameters.items() if second != name]
         # The large effects of the shape's other parameters are curved, and would hide a small one.
         curved = _products([parameters[second] for second in foretold if second != name], case_count // 2 - len(others))
-        change = max(_effects(values, terms, moments)[0].max() for terms in (others, [*others, *curved]))
-        moves, is_significant = _effects(values, others, distances)
+        change = max(effects(values, terms, moments)[0].max() for terms in (others, [*others, *curved]))
+        moves, is_significant = effects(values, others, distances)
         if (name in foretold and change > _LEAST_CHANGE * largest) or (is_significant & (moves > noise)).any():
             weights[name] = (*(slopes / units).tolist(), float(values.mean() - (slopes / units) @ means))
             tolerances[name] = float(max(_ERRORS_TOLERATED * np.abs(errors).max(), _LEAST_TOLERANCE * np.ptp(values)))
@@ -172,19 +176,19 @@ def _products(columns: Sequence[Doubles], most: int) -> list[Doubles]:
     return [product for product in products if np.ptp(product) > 0]
 
 
-def _effects(values: Doubles, others: Sequence[Doubles], measures: Doubles) -> tuple[Doubles, np.ndarray]:
+def effects(values: Doubles, others: Sequence[Doubles], measures: Doubles) -> tuple[Doubles, np.ndarray]:
     """Return the least change [K] of the ``measures`` [M, K] over the ``values`` [M], and whether they follow those.
 
     The ``others`` are allowed for, unless they determine the values, as a radius does a diameter.
     """
     terms = np.column_stack([np.ones(len(values)), *((column - column.mean()) / column.std() for column in others)])
     unexplained = np.eye(len(values)) - terms @ np.linalg.pinv(terms)
-    cause, effects = unexplained @ values, unexplained @ measures
+    cause, changes = unexplained @ values, unexplained @ measures
     freedom = len(values) - terms.shape[1] - 1
     if others and (freedom < 1 or cause.std() < 1e-3 * values.std()):
-        return _effects(values, [], measures)
-    slopes = cause @ effects / (cause @ cause)
-    squares = np.square(effects).sum(axis=0).clip(min=np.finfo(float).tiny)
+        return effects(values, [], measures)
+    slopes = cause @ changes / (cause @ cause)
+    squares = np.square(changes).sum(axis=0).clip(min=np.finfo(float).tiny)
     shares = (slopes**2 * (cause @ cause) / squares).clip(max=1)
     errors = np.sqrt((1 - shares) * squares / (freedom * (cause @ cause)))
     least = (np.abs(slopes) - _CERTAINTY * errors) * np.ptp(values)

@@ -61,7 +61,9 @@ def placed_points(spec: DataSpec, start: Start) -> dict[str, torch.Tensor]:
 
 
 def shape_parameters(spec: DataSpec) -> list[str]:
-    return [name for name in spec.parameters if spec.shape_law and name in spec.shape_law.weights]
+    """Return those that a mesh is made for: of its outline, and of what lies inside it."""
+    of_the_outline = spec.shape_law.weights if spec.shape_law else {}
+    return [name for name in spec.parameters if name in of_the_outline or name in spec.inner_parameters]
 
 
 def free_shape_parameters(predictor: Predictor) -> list[str]:

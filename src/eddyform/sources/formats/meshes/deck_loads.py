@@ -6,13 +6,21 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
 from eddyform.sources.formats.meshes.deck_cards import Card, DeckMesh, numbers_in
-from eddyform.sources.formats.meshes.deck_places import coverage_of, directions_of, places_of, supports_of, totals_of
+from eddyform.sources.formats.meshes.deck_places import (
+    coverage_of,
+    directions_of,
+    places_of,
+    supports_of,
+    totals_of,
+    volume_of,
+)
 
 JOINT = re.compile(r"TIE|CONTACTPAIR|EQUATION|MPC|RIGIDBODY|(DISTRIBUTING)?COUPLING|PRE-TENSIONSECTION")
 # Each line of these cards begins with a node, an element or a set.
 ON_THE_MESH = re.compile(r"DLOAD|DSLOAD|DFLUX|FILM|RADIATE|TEMPERATURE|INITIALCONDITIONS|NODALTHICKNESS")
 # A load of 0 is no load, but 0 is a temperature like any other.
 TEMPERATURE = re.compile(r"\*((FILM|RADIATE)\b.*|(INITIALCONDITIONS )?TEMPERATURE) \[1\]$|\*BOUNDARY (0|11)$")
+_IN_BODIES = ("BF", "GRAV", "CENTRIF")
 _ON_FACES = ("P", "S", "F", "R", "RCR")
 
 
@@ -35,6 +43,7 @@ class Loads:
         self._nodal_loads: dict[str, list[float]] = defaultdict(list)
         self._faces: dict[str, list[list[str]]] = defaultdict(list)
         self._covered: dict[str, list[list[str]]] = defaultdict(list)  # the faces whose load is not 0
+        self._bodies: dict[str, set[str]] = defaultdict(set)
         self._magnitudes: dict[str, dict[str, float]] = defaultdict(dict)  # by node
         self._prescribed: dict[str, dict[str, float]] = defaultdict(dict)
         for step, card in with_steps(cards):
@@ -67,6 +76,8 @@ class Loads:
         places |= supports_of(self._acted_on, mesh)
         for name, faces in self._faces.items():
             places |= directions_of(name, faces, mesh) | coverage_of(name, self._covered[name], mesh)
+        for name, elements in self._bodies.items():
+            places |= volume_of(name, elements, mesh)
         return places
 
     def _add_joint(self, name: str, card: Card) -> None:
@@ -107,6 +118,8 @@ class Loads:
             self._acted_on[name] += members
             self._faces[name] += loaded if label in _ON_FACES else []
             self._covered[name] += loaded if label in _ON_FACES and numbers_in(words)[-1:] != [0] else []
+            if label in _IN_BODIES and any(numbers_in(words)[:1]):
+                self._bodies[name].update(self._mesh.named(target, "ELSET"))
             for place, number in enumerate(numbers_in(words), start=1):
                 self.values[f"{name} [{place}]"].append(number)
                 self._magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)

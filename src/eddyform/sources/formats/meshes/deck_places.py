@@ -1,7 +1,7 @@
 """Where the supports and loads of a CalculiX deck act, in numbers that do not depend on the mesh."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from itertools import chain, pairwise
 
 import numpy as np
@@ -145,6 +145,29 @@ def coverage_of(name: str, faces: list[list[str]], mesh: DeckMesh) -> dict[str, 
 
 def filling_of(name: str, elements: Sequence[str], mesh: DeckMesh) -> dict[str, float]:
     """Return the share of their bounding box that some ``elements`` fill, and its sides, which tell of a thin layer."""
+    size, sides, is_solid = _measured(elements, mesh)
+    if not size:
+        return {}
+    (x, y, z), extent = sides, np.ptp(list(mesh.positions.values()), axis=0)
+    figures = {
+        f"{name}, its extent along {'xyz'[axis]} {LOG}": float(np.log(sides[axis] / extent[axis]))
+        for axis in np.flatnonzero(sides > _STRAIGHT * sides.max())
+    }
+    if box := x * y * z if is_solid else x * y + y * z + z * x:
+        figures[f"{name}, the share of its box that it fills {LOG}"] = float(np.log(size / box))
+    return figures
+
+
+def volume_of(name: str, elements: Set[str], mesh: DeckMesh) -> dict[str, float]:
+    """Return how much of the model a load on some ``elements`` acts on, since its total grows with that."""
+    share = 1.0
+    if not elements >= mesh.elements.keys():
+        share = _measured(elements, mesh)[0] / (_measured(mesh.elements, mesh)[0] or np.inf)
+    return {f"{name}, the share of the model that it fills {LOG}": float(np.log(share))} if share else {}
+
+
+def _measured(elements: Iterable[str], mesh: DeckMesh) -> tuple[float, Doubles, bool]:
+    """Return the volume or area of some ``elements``, the sides [3] of their box, and whether they are solids."""
     solids, flats = [], []
     for element in elements:
         family, nodes = mesh.elements.get(element, ("", []))
@@ -153,21 +176,12 @@ def filling_of(name: str, elements: Sequence[str], mesh: DeckMesh) -> dict[str, 
         elif family:
             flats += mesh.faces(element)
     if not _are_placed(faces := solids or flats, mesh):
-        return {}
+        return 0.0, np.zeros(3), False
     corners = _corners(faces, mesh)
     vectors, sides = _area_vectors(corners), np.ptp(corners, axis=(0, 1))
-    (x, y, z), extent = sides, np.ptp(list(mesh.positions.values()), axis=0)
-    figures = {
-        f"{name}, its extent along {'xyz'[axis]} {LOG}": float(np.log(sides[axis] / extent[axis]))
-        for axis in np.flatnonzero(sides > _STRAIGHT * sides.max())
-    }
     if solids:  # by the divergence theorem
-        size, box = abs(np.vdot(vectors, corners.mean(axis=1) - corners[0, 0])) / 3, x * y * z
-    else:
-        size, box = np.linalg.norm(vectors, axis=1).sum(), x * y + y * z + z * x
-    if box and size:
-        figures[f"{name}, the share of its box that it fills {LOG}"] = float(np.log(size / box))
-    return figures
+        return float(abs(np.vdot(vectors, corners.mean(axis=1) - corners[0, 0])) / 3), sides, True
+    return float(np.linalg.norm(vectors, axis=1).sum()), sides, False
 
 
 def gap_between(name: str, nodes: Sequence[str], faces: list[list[str]], mesh: DeckMesh) -> dict[str, float]:
