@@ -110,3 +110,43 @@ def test_a_thin_layer_that_is_a_fifth_thicker(tmp_path):
     spec = DataSpec(fields=(), bounds=(), constants=settings(0.05))
     assert not other_constants(spec, settings(0.051), {})
     assert "section 1, its extent along z" in " ".join(other_constants(spec, settings(0.06), {}))
+
+
+def doubts_between(folder, known, new):
+    known, new = (deck_settings(Deck(write(folder, text))) for text in (known, new))
+    return " ".join(other_constants(DataSpec(fields=(), bounds=(), constants=known), new, {}))
+
+
+def test_an_even_load_on_a_beam_and_the_same_total_at_its_ends(tmp_path):
+    def beam(weights):
+        lines = [f"{node},1,{weight / sum(weights):.8f}" for node, weight in enumerate(weights, start=1)]
+        return block((1, 1, 10), (1, 1, len(weights) - 1)) + steps("\n".join(["*CLOAD", *lines]))
+
+    assert not doubts_between(tmp_path, beam([1] * 11), beam([1] * 31))
+    assert "*CLOAD 1 is spread along z" in doubts_between(tmp_path, beam([1] * 11), beam([1, *[0] * 9, 1]))
+
+
+def test_a_heated_part_between_two_others_that_stays_cold(tmp_path):
+    def bar(hot):
+        lines = [f"{row + 8 * corner + 1},80" for row in hot for corner in range(4)]
+        return block((1, 1, 7), (1, 1, 7)) + steps("\n".join(["*TEMPERATURE\nALL,20", *lines]))
+
+    doubts = doubts_between(tmp_path, bar(range(1, 7)), bar([1, 2, 5, 6]))
+    assert "the share of the model that it fills = 0.286, where all training cases had 0.714" in doubts
+
+
+JOINTS = {
+    "*EQUATION\n2\n3,1,1,6,1,-1": ("*EQUATION\n2\n3,3,1,6,3,-1", "*EQUATION\n2\n2,1,1,5,1,-1"),
+    "*COUPLING,REF NODE=91,SURFACE=S,CONSTRAINT NAME=C\n*KINEMATIC\n1,3": (
+        "*COUPLING,REF NODE=91,SURFACE=S,CONSTRAINT NAME=C\n*KINEMATIC\n3,3",
+    ),
+}
+
+
+@pytest.mark.parametrize(("known", "new"), [(known, new) for known in JOINTS for new in JOINTS[known]])
+def test_a_joint_of_other_freedoms_or_nodes(tmp_path, known, new):
+    model = block((1, 1, 2), (1, 1, 2)) + "*NODE\n91,0.5,0.5,2\n"
+    step = "\n*BOUNDARY\n91,1,6\n*STEP\n*STATIC\n*CLOAD\n3,1,1\n*NODE PRINT,NSET=TOP\nU\n*END STEP\n"
+    first, second = (model + joint + step for joint in (known, new))
+    assert not np.allclose(*(displacements(write(tmp_path, text)) for text in (first, second)), rtol=1e-3)
+    assert doubts_between(tmp_path, first, second)

@@ -172,3 +172,12 @@ def test_a_model_that_was_stored_without_these_settings_does_not_ask_for_them(tm
         spec = spec_of(case)
         earlier = {name: value for name, value in spec.constants.items() if not re.search(f"{PLACE}|pRefValue", name)}
         assert earlier != spec.constants and not doubts(replace(spec, constants=earlier), case)
+
+
+def test_a_zone_that_lacks_its_middle(tmp_path):
+    spec, case = spec_of(zone(tmp_path / "usual")), zone(tmp_path / "hollow", selection="cellZone")
+    actions = "{name filter; type cellSet; action subtract; source boxToCell; box (0.5 -1 -1) (0.7 2 1);}"
+    actions += "{name filter; type cellZoneSet; action new; source setToCellZone; set filter;}"
+    write(case / "system/topoSetDict", f"actions ({actions});")
+    run(case, "topoSet")
+    assert "the share of its box that its cells fill = 0.5, where all training cases had 1" in doubts(spec, case)

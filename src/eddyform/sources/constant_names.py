@@ -25,6 +25,8 @@ _LEEWAYS = {
     re.compile(rf"its area facing .. {LOG}"): 0.02,  # The total of a load follows its area.
     re.compile(rf"(its size|that it fills) {LOG}"): 0.05,
     re.compile(rf"its (extent along .|overlap|gap) {LOG}"): 0.08,
+    re.compile(rf"its cells fill {LOG}"): 0.15,  # Cells follow a round zone only in steps.
+    re.compile(r" is spread along "): 0.05,
     re.compile(rf"its contrast {LOG}"): 0.2,
     re.compile(rf"{TIME_STEP} {LOG}"): math.log(3),  # A step is often halved to keep one case stable.
 }

@@ -28,7 +28,7 @@ from eddyform.study.study import Study
 _ALWAYS = "1"  # the load that all cases share, such as gravity
 _BY_TEMPERATURE = re.compile(r"\*(TEMPERATURE|FILM|BOUNDARY 11)")
 # Among several loads, these places follow the ratio of their sizes.
-_AMONG_SEVERAL_LOADS = re.compile(r" is eccentric along | at its (greatest|least) | where it moves ")
+_AMONG_SEVERAL_LOADS = re.compile(r" is (eccentric|spread) along | at its (greatest|least) | where it moves ")
 _UNMOVED = 0.01  # of the model's extent
 _CASES_FOR_A_LOAD = 5
 _CLEARLY_BETTER = 0.7

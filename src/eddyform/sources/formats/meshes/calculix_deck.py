@@ -30,7 +30,7 @@ _SECTION = re.compile(r"(SOLID|SHELL|MEMBRANE|BEAM)SECTION")
 _IN_TIME = re.compile(r"VISCO|DYNAMIC|MODALDYNAMIC|HEATTRANSFER|(UN)?COUPLEDTEMPERATURE-DISPLACEMENT")
 _ONLY_NUMBERS = re.compile(
     r"AMPLITUDE|FRICTION|SURFACEBEHAVIOR|GAPCONDUCTANCE|SPRING|DASHPOT|MASS|DAMPING|MODALDAMPING|PHYSICALCONSTANTS"
-    r"|ORIENTATION|TRANSFORM"
+    r"|ORIENTATION|TRANSFORM|GAP|GAPHEATGENERATION|CONTACTDAMPING|KINEMATIC|DISTRIBUTING|BEAMGENERALSECTION"
 )
 _SHELL_OR_BEAM = re.compile(r"[SB]\d")
 _READ_WHOLE = (_OF_A_MATERIAL, _SECTION, _ONLY_NUMBERS)
@@ -85,9 +85,7 @@ def _gaps(cards: Sequence[Card], mesh: DeckMesh) -> dict[str, float]:
     pairs = [row[:2] for card in contacts for row in card.rows(least_words=2) if mesh.surfaces.keys() >= {*row[:2]}]
     gaps: dict[str, float] = {}
     for number, (dependent, independent) in enumerate(pairs[:_MOST_NUMBERED], start=1):
-        of_nodes = [mesh.named(row[0]) for row in mesh.surfaces[dependent] if not row[1:]]
-        nodes = list(chain(*mesh.faces(dependent), *of_nodes))
-        gaps |= gap_between(f"contact pair {number}", nodes, mesh.faces(independent), mesh)
+        gaps |= gap_between(f"contact pair {number}", mesh.nodes_of(dependent), mesh.faces(independent), mesh)
     return gaps
 
 

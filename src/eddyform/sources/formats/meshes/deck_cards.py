@@ -66,6 +66,11 @@ class DeckMesh:
         sides = [(row[0], row[1].replace("SNEG", "S1").replace("SPOS", "S2")) for row in rows]
         return [(target, side) for target, side in sides if not side.isalpha()]
 
+    def nodes_of(self, surface: str) -> list[str]:
+        """Return the corners of a surface of faces, or the members of a surface of nodes."""
+        of_nodes = [self.named(row[0]) for row in self.surfaces[surface] if not row[1:]]
+        return [node for nodes in (*self.faces(surface), *of_nodes) for node in nodes]
+
     def faces(self, name: str, label: str = "") -> list[list[str]]:
         """Return the nodes of each face that a label such as P3 picks, or else of each whole element."""
         number = int(re.sub(r"\D", "", label) or 0)

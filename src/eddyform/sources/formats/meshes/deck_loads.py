@@ -61,6 +61,7 @@ class Loads:
     def places(self) -> dict[str, float]:
         """Return where all of it acts, and the totals of what acts on nodes."""
         mesh, acted_on, magnitudes = self._mesh, dict(self._acted_on), dict(self._magnitudes)
+        bodies = dict(self._bodies)
         for name, by_node in self._prescribed.items():
             if TEMPERATURE.search(name):
                 magnitudes[name] = by_node
@@ -72,11 +73,14 @@ class Loads:
             for end, extreme in (("greatest", most), ("least", least)):
                 nodes = [node for node in by_node if abs(extreme - by_node[node]) < (most - least) / 100]
                 acted_on[f"{name} at its {end}"] = nodes
+            if "*TEMPERATURE" in name and len(set(by_node.values())) == 2:  # as for parts that are heated, and the rest
+                hot = {*acted_on[f"{name} at its greatest"]}
+                bodies[name] = {element for element, (_, nodes) in mesh.elements.items() if hot.issuperset(nodes)}
         places = totals_of(self._nodal_loads, acted_on, mesh) | places_of(acted_on, mesh)
         places |= supports_of(self._acted_on, mesh)
         for name, faces in self._faces.items():
             places |= directions_of(name, faces, mesh) | coverage_of(name, self._covered[name], mesh)
-        for name, elements in self._bodies.items():
+        for name, elements in bodies.items():
             places |= volume_of(name, elements, mesh)
         return places
 
@@ -84,7 +88,12 @@ class Loads:
         mesh = self._mesh
         self.values[f"{name} is there"].append(1)
         for word in {*chain(*card.rows()), *card.options.values()} & mesh.surfaces.keys():
-            self._acted_on[name] += chain(*mesh.faces(word))
+            self._acted_on[name] += mesh.nodes_of(word)
+        if card.keyword == "EQUATION":  # After a line with their number, each term is a node, a freedom and a factor.
+            words = list(chain(*card.rows(least_words=3)))
+            for target, freedom in zip(words[::3], words[1::3], strict=False):
+                self.values[f"{name} {freedom} is there"].append(1)
+                self._acted_on[f"{name} {freedom}"] += mesh.named(target)
         if card.keyword == "RIGIDBODY" and "NSET" in card.options:
             self._acted_on[name] += mesh.named(card.options["NSET"])
         if card.keyword == "RIGIDBODY" and "ELSET" in card.options:

@@ -12,6 +12,7 @@ from eddyform.sources.formats.meshes.deck_cards import FACES, DeckMesh
 
 _WAYS = ("+x", "+y", "+z", "-x", "-y", "-z")
 _STRAIGHT = 1e-4  # of its length: how far rounding moves the nodes of a line
+_SLENDER = 2.0  # times the middle one of a model's three extents
 _ROUNDED_NODES = 2e-5  # of the model's extent, with six digits
 _AT_A_CORNER = 0.005  # of a face's diagonal
 _FACING = 0.9  # the cosine at which a node lies behind a face, and not beside it
@@ -29,9 +30,23 @@ def totals_of(nodal_loads: dict[str, list[float]], acted_on: dict[str, list[str]
                 extent = np.ptp(list(mesh.positions.values()), axis=0)
                 for axis in np.flatnonzero(extent):  # In a bar, this is the bending stress over the mean stress.
                     totals[f"{name} is eccentric along {'xyz'[axis]} {PLACE}"] = float(6 * offsets[axis] / extent[axis])
+                totals |= _spread_of(name, np.abs(loads), positions, extent)
         else:
             totals[f"{name} as a couple"] = magnitude / 2
     return totals
+
+
+def _spread_of(name: str, sizes: Doubles, positions: Doubles, extent: Doubles) -> dict[str, float]:
+    """Return how far nodal loads lie from their middle, which tells an even load on a beam from two at its ends.
+
+    Across a beam that matters little, and follows the mesh.
+    """
+    axis = int(extent.argmax())
+    if extent[axis] <= _SLENDER * np.median(extent):
+        return {}
+    offsets = positions[:, axis] - np.average(positions[:, axis], weights=sizes)
+    deviation = np.sqrt(np.average(offsets**2, weights=sizes))
+    return {f"{name} is spread along {'xyz'[axis]} {PLACE}": float(deviation / extent[axis])}
 
 
 def places_of(acted_on: dict[str, list[str]], mesh: DeckMesh) -> dict[str, float]:

@@ -61,14 +61,14 @@ class Piece:
 
         return self._faces.get((self.history.folder("faces", time), *patches), read) if patches else {}
 
-    def zone_corners(self, time: float, zones: Collection[str], sets: Collection[str]) -> dict[str, np.ndarray]:
-        """Return the points [P, 3] of each of the ``zones`` and ``sets`` that has cells here."""
+    def zones(self, time: float, zones: Collection[str], sets: Collection[str]) -> dict[str, Any]:
+        """Return the grid of each of the ``zones`` and ``sets`` that has cells here."""
         folder, grid = self.history.folder("faces", time), self.cells(time).dataset
         with reading(folder, "a mesh with readable zones"):
             cells = read_zones(folder, self.case, zones, sets)
         # A zone or a set may be left over from an earlier mesh.
         fitting = {name: labels for name, labels in cells.items() if labels.max() < grid.n_cells}
-        return {name: np.asarray(grid.extract_cells(labels).points) for name, labels in fitting.items()}
+        return {name: grid.extract_cells(labels) for name, labels in fitting.items()}
 
     def read_blocks(
         self, frame: Frame, fields: Mapping[str, FieldFile], patches: Mapping[str, Patch], warn: WarnOnce

@@ -69,10 +69,11 @@ def patch_places(sheets: Mapping[str, Sheet], domain: np.ndarray) -> dict[str, f
     return _as_places(figures)
 
 
-def zone_places(name: str, box: np.ndarray, domain: np.ndarray) -> dict[str, float]:
-    """Return the ``box`` of a zone within the ``domain``, and its size."""
+def zone_places(name: str, box: np.ndarray, volume: float, domain: np.ndarray) -> dict[str, float]:
+    """Return the ``box`` of a zone within the ``domain``, its size, and how much of it the zone is."""
     extents = zip("xyz", np.ptp(_shares(box, domain), axis=0), strict=True)
     sizes = {f"{name}, the share of its extent along {axis}": extent for axis, extent in extents}
+    sizes[f"{name}, the share of its box that its cells fill"] = volume / np.ptp(box, axis=0).prod()
     return _as_places(_ends(name, box, domain)) | _as_logs(sizes)
 
 

@@ -92,10 +92,12 @@ class Volume:
         """Return where the patches lie, and the zones on which the ``settings`` act."""
         places = patch_places(self._sheets, self._box)
         zones, sets = settings.selected("cellZone", "cellZones"), settings.selected("cellSet")
-        by_piece = [piece.zone_corners(self._at_rest, zones, sets) for piece in self._pieces]
-        for name in dict.fromkeys(name for corners in by_piece for name in corners):
-            box = box_around([corners[name] for corners in by_piece if name in corners])
-            places |= zone_places(f"the cell zones: {name}", box, self._box)
+        by_piece = [piece.zones(self._at_rest, zones, sets) for piece in self._pieces]
+        for name in dict.fromkeys(name for found in by_piece for name in found):
+            grids = [found[name] for found in by_piece if name in found]
+            box = box_around([np.asarray(grid.points) for grid in grids])
+            volume = sum(cell_sizes(Mesh(dataset=grid, axes=(0, 1, 2), on_cells=True)).sum() for grid in grids)
+            places |= zone_places(f"the cell zones: {name}", box, volume, self._box)
         return places
 
     def material_field(self, name: str) -> dict[str, float]:
