@@ -87,9 +87,9 @@ def strips(tmp_path_factory):
         (("*DLOAD\nSTRIP,P,0.01\n", ""), "*DLOAD P [1] = 0,"),
         (("*CLOAD\n", "*CLOAD\nMIDDLE,1,1\n"), "*CLOAD 1 in total = 14, but its parameter load stands for 10"),
         (("*CLOAD\n", "*CLOAD\nMIDDLE,2,1\n"), "*CLOAD 2 in total = 4, where all training cases had 0"),
-        (("*STEP", "*STEP,NLGEOM"), "step 1 is NLGEOM = 1"),
+        (("*STEP", "*STEP,NLGEOM"), "step 1 is NLGEOM, as no training case did"),
         (("ROOT7,1,6", "ROOT7,1,6\nMIDDLE,3"), "*BOUNDARY 3 ends along x"),
-        (("ROOT7,1,6", "ROOT7,1,5"), "*BOUNDARY 6 is fixed = 0"),
+        (("ROOT7,1,6", "ROOT7,1,5"), "only the training cases state the deck: step 1 *BOUNDARY 6 is fixed"),
     ],
 )
 def test_a_changed_card_of_a_deck_is_noticed(strips, tmp_path, edit, doubt):
@@ -136,7 +136,11 @@ def test_a_material_that_varies_in_training_needs_a_parameter(lab):
 @pytest.mark.parametrize(
     ("file", "text", "doubt"),
     [
-        ("constant/turbulenceProperties", "simulationType RAS; RAS {RASModel kOmega;}", "RAS.RASModel is kOmega = 1"),
+        (
+            "constant/turbulenceProperties",
+            "simulationType RAS; RAS {RASModel kOmega;}",
+            "RAS.RASModel is kOmega, as no training case did",
+        ),
         ("constant/g", "dimensions [0 1 -2 0 0 0 0]; value (0 -9.81 0);", "g: value [1] = -9.81"),
         ("constant/MRFProperties", "rotor {cellZone all; omega constant 10;}", "rotor.omega = 10"),
         ("system/fvOptions", "fan {type meanVelocityForce; Ubar (2 0 0);}", "fvOptions: fan.Ubar [0] = 2"),

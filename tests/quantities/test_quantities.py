@@ -101,6 +101,16 @@ def test_the_reductions_of_a_linear_field_on_a_graded_mesh(lab):
     assert found == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.parametrize("x", [0.1, 3.3, 7.5, 9.9])
+def test_a_probe_on_the_face_of_a_thin_bent_plate_has_the_value_between_its_nodes(lab, x):
+    grid = pyvista.RectilinearGrid(np.linspace(0, 10, 41), np.linspace(0, 0.2, 7), [0]).cast_to_unstructured_grid()
+    along, across, _ = grid.points.T
+    grid.point_data["mises"] = (1 + along) * np.abs(1 - across / 0.1)
+    grid.save("plate.vtu")
+    found = true_values(dataset_of("plate.vtu", {"probe": PointValue(field="mises", position=[x, 0])}))
+    assert found["probe"] == pytest.approx(1 + x, rel=2e-3)
+
+
 @pytest.mark.parametrize("is_packed", [False, True])
 @pytest.mark.parametrize(("problem", "wall"), [("airfoil", "airfoil"), ("body3d", "body")])
 def test_forces_are_those_of_openfoam(lab, openfoam, problem, wall, is_packed):

@@ -193,7 +193,7 @@ def test_the_round_off_in_a_component_is_not_scored(lab):
     x = np.linspace(0, 1, 20)
     for number, size in enumerate(np.linspace(1, 2, 12).tolist()):
         (case := Path(f"flat/case_{number}")).mkdir(parents=True)
-        noise = 1e-14 * np.random.default_rng(number).normal(size=20)
+        noise = 1e-11 * np.random.default_rng(number).normal(size=20)
         np.savez(case / "a.npz", pos=np.column_stack([x, x**2, x**3]), u=np.column_stack([size * x, x**size, noise]))
         (case / "parameters.json").write_text(json.dumps({"size": size}))
     command(lab, "init", "flat")

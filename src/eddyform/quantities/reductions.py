@@ -17,6 +17,7 @@ from eddyform.geometry.search.nearest import linear_fit_weights, nearest
 from eddyform.quantities.quantity import FieldQuantity, RegionValues, channels_of_field, require_width
 
 _FITTED_POINTS = 48  # so many that among stretched cells they do not all lie in one plane
+_REFITS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +164,7 @@ class Flux(_OfOneField):
 
 @dataclass(frozen=True, kw_only=True)
 class PointValue(_OfOneField):
-    """Each component of ``field`` at ``position``, by a linear fit to the nearest points of ``region``."""
+    """Each component of ``field`` at ``position``, interpolated linearly between the points of ``region`` around it."""
 
     keeps_the_reference = True
 
@@ -185,8 +186,12 @@ class PointValue(_OfOneField):
         near = nearest(points, Points(places, None, (1,) * len(places)), min(_FITTED_POINTS, *points.sizes))
         offsets = (points.pos[near] - places[:, None]).double()
         offsets = offsets / offsets.norm(dim=2).amax(dim=1).clamp(min=1e-300)[:, None, None]
-        closeness = (offsets.square().sum(dim=2) + 1e-5) ** -2
+        closeness = 1 / (offsets.square().sum(dim=2) + 1e-5)
         if PRESENT in points.fields:
             closeness = closeness * points.fields[PRESENT][near]
-        weights = linear_fit_weights(offsets, closeness).to(rows.dtype)
-        return self._by_channel((weights[..., None] * rows[near]).sum(dim=1))
+        weights = linear_fit_weights(offsets, closeness**2)
+        # In flat cells the nearest points lie across the cell, and a fit to them all would smooth the field. Fitting
+        # again with the points that mattered lessens the sum of |weight| * distance², which bounds the error.
+        for _ in range(_REFITS):
+            weights = linear_fit_weights(offsets, (_FITTED_POINTS * weights.abs()) ** 1.5 * closeness)
+        return self._by_channel((weights.to(rows.dtype)[..., None] * rows[near]).sum(dim=1))

@@ -154,8 +154,7 @@ def other_constants(
     for name, value in in_training.items():
         leeway = leeway_of(name)
         if name in stated and not math.isclose(value, stated[name], rel_tol=ROUNDING_OF_A_SUM, abs_tol=leeway):
-            had = f"all training cases had {shown_value(name, value)}"
-            sentences.append(f"its files state {shown(name, stated[name])}, where {had}")
+            sentences.append(_difference(name, stated[name], value))
     for name, (parameter, factor) in spec.tied_constants.items():
         if name in stated and parameter in parameters:
             expected = factor * parameters[parameter]
@@ -166,6 +165,12 @@ def other_constants(
                 meant = f"its parameter {parameter} stands for {shown_value(name, expected)}"
                 sentences.append(f"its files state {shown(name, stated[name])}, but {meant}")
     return sentences
+
+
+def _difference(name: str, stated: float, shared: float) -> str:
+    if " is " in name and not name.endswith(PLACE) and {stated, shared} == {0, 1}:
+        return f"its files state {name}, as no training case did" if stated else f"only the training cases state {name}"
+    return f"its files state {shown(name, stated)}, where all training cases had {shown_value(name, shared)}"
 
 
 def unusual_constants(

@@ -20,4 +20,6 @@ def deviations_of(source: Source, pooled: Pooled, channels: Sequence[str]) -> di
     deviations = dict(zip(source.channels, pooled.std, strict=True))
     smallest = min((deviations[name] for name in channels if name not in levels), default=1.0)
     deviations |= {name: _OF_A_CONSTANT * (level or smallest) for name, level in levels.items()}
+    # Round-off that is a millionth of its deviation counts as uniform, and so has no relative error.
+    deviations |= {name: max(deviations[name], 1e7 * sizes[name]) for name, level in levels.items() if not level}
     return {name: deviations[name] for name in channels}
