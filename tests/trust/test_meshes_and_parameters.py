@@ -88,7 +88,7 @@ def strips(tmp_path_factory):
         designs = np.random.default_rng(0).uniform([0.5, 60], [2, 220], (30, 2)).round(2).tolist()
         for number, (brass, temperature) in enumerate(designs):
             case = Path("strips" if number < 24 else "more", f"strip_{number}")
-            solve(write_strip(case, brass, temperature))
+            solve(write_strip(case, brass, temperature, cells=24 + number % 2))  # or init would choose POD
             (case / "parameters.json").write_text(json.dumps({"h": brass, "T": temperature}))
         assert eddyform.main(["init", "strips"]) == 0
         eddyform.train("strips.yaml", SMALL, flags=["--stage_id", "x", "--accelerator", "cpu"])
