@@ -55,9 +55,10 @@ def test_a_rollout_in_every_format(lab):
         "pvd,npz,gif",
         "--set",
         "speed=1",
+        "--device=cpu",
     )
     fields = {"p": case["p"][:2], "U": case["U"][:2], "wall": case["wall"]}
-    expected = eddyform.load(MODEL).rollout(case["pos"], fields, {"speed": 1}, steps=3)
+    expected = eddyform.load(MODEL, device="cpu").rollout(case["pos"], fields, {"speed": 1}, steps=3)
     arrays, (times, meshes) = np.load("predictions/case_1.npz"), series("predictions/case_1.pvd")
     assert np.array_equal(arrays["p"], [case["p"][1], *expected["p"]]) and np.array_equal(arrays["pos"], case["pos"])
     assert times == pytest.approx([0.05, 0.1, 0.15, 0.2]) and list(arrays["time"]) == times
@@ -94,7 +95,7 @@ def test_the_layout_of_the_training_set_reads_the_inputs(lab):
 
 
 def test_a_latent_rollout_on_upts_layout(lab):
-    case, flags = lab.flows / "tiny/case_5", ("--format", "npz", "--steps", 2)
+    case, flags = lab.flows / "tiny/case_5", ("--format", "npz", "--steps", 2, "--device=cpu")
     assert "will drift" in predict(lab, lab.train().root, case, *flags, "--latent")
     run = lab.train("trainer.reconstruct_prev_x_weight=1", "trainer.reconstruct_dynamics_weight=1")
     assert "warning" not in predict(lab, run.root, case, *flags, "--latent", "--out", "latent")

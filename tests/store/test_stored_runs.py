@@ -50,7 +50,7 @@ class Stored:
     def predict(self, model, out):
         data, steps = RUNS[self.key]
         flags = [] if steps is None else ["--steps", steps]
-        self.command("predict", model, f"data/{data}", *flags, "--format", "npz", "--out", out)
+        self.command("predict", model, f"data/{data}", *flags, "--format", "npz", "--out", out, "--device", "cpu")
         return arrays_in(out)
 
 
@@ -122,7 +122,7 @@ def test_the_export_and_the_run_predict_alike(stored):
 
 @on_runs(RUNS)
 def test_the_run_is_evaluated_on_the_cases_that_it_held_out(stored):
-    stored.command("evaluate", stored.unbroken.root, "--stage_id", "again")
+    stored.command("evaluate", stored.unbroken.root, "--stage_id", "again", "--accelerator", "cpu")
     again = Run(Path("outputs/evaluation/again"))
     assert cases_of(again)["test"] == cases_of(stored.unbroken)["test"]
     if stored.key in WITHOUT_DRAWS:
