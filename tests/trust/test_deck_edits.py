@@ -91,7 +91,9 @@ def test_which_support_has_which_value(tmp_path, freedom, known, new):
 
     spec = DataSpec(fields=(), bounds=(), constants=settings(*known))
     assert not other_constants(spec, settings(*known), {})
-    assert "along z" in " ".join(other_constants(spec, settings(*new), {}))
+    assert other_constants(spec, settings(*new), {})
+    of_other_sets = {name.replace("FOOT", "BASE"): value for name, value in settings(*new).items()}
+    assert "along z" in " ".join(other_constants(spec, of_other_sets, {}))
 
 
 def test_a_force_on_a_rigid_body_is_no_moment(tmp_path):
@@ -150,3 +152,8 @@ def test_a_joint_of_other_freedoms_or_nodes(tmp_path, known, new):
     first, second = (model + joint + step for joint in (known, new))
     assert not np.allclose(*(displacements(write(tmp_path, text)) for text in (first, second)), rtol=1e-3)
     assert doubts_between(tmp_path, first, second)
+
+
+def test_a_temperature_that_a_later_line_replaces(tmp_path):
+    known, new = (block() + steps(f"*TEMPERATURE\n{lines}") for lines in ("ALL,20\nTOP,80", "TOP,80\nALL,20"))
+    assert "*TEMPERATURE [1] on the set ALL ends along z" in doubts_between(tmp_path, known, new)

@@ -168,3 +168,22 @@ def test_a_parameter_that_moves_a_given_field_cannot_change_without_it(lab):
     predict = ("predict", run, "rods/rod_0", "--format", "npz", "--set")
     assert "border cannot be 0.5" in command(lab, *predict, "border=0.5", status=1)
     command(lab, *predict, "size=0.5")
+
+
+def test_three_pressures_that_change_places_are_each_checked_and_none_is_odd(lab):
+    def add(folder, pressures, stated, **keys):
+        sides = zip(("ROOF,P2", "LEFT,P6", "FRONT,P3"), pressures, strict=True)
+        text = block((1, 1, 2), (1, 1, 2)) + steps("\n".join(["*DLOAD", *(f"{side},{p}" for side, p in sides)]))
+        add_case(folder, text, dict(zip(("top", "side", "water"), stated, strict=True)), **keys)
+
+    designs = np.random.default_rng(0).uniform((5, 3, 1), (12, 6, 3.5), (30, 3)).round(2).tolist()
+    for number, pressures in enumerate(designs):
+        add(f"boxes/box_{number}", pressures, pressures)
+    assert 0 < sum(side > top for top, side, _ in designs) <= 5
+    assert "nothing explains" not in command(lab, "inspect", "boxes")
+    run = from_init(lab, "boxes", updates=2)
+    assert yaml.safe_load(Path("x.yaml").read_text())["vars"]["data"]["loads"] == ["top", "side", "water"]
+    for name, pressures, stated in (("a", (5.5, 6, 2), (5.5, 6, 2)), ("b", (10, 2, 5), (10, 5, 2))):
+        add(f"new/{name}", pressures, stated, solved=False)
+    assert "on the set FRONT,P3 = 5, but its parameter water stands for 2" in command(lab, "predict", run, "new")
+    assert column("doubtful").tolist() == [0, 1]

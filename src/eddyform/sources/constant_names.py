@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 PLACE = "at the share"
 """The end of the name of a constant that is a position, as a share of the model's extent."""
@@ -14,11 +14,14 @@ AS_SET_UP = "as it is set up, "
 """The start of the name of a constant that a solved input would have if it were solved again from the start."""
 LOG = f"by its log {PLACE}"
 """The end of the name of a constant that is the logarithm of a size, so that its leeway is a factor."""
+ON_A_SET = " on the set "
+"""What follows the name of a load's pooled values, in that of one line. Only decks with the same sets compare by it."""
 TIME_STEP = "the solver's time step"
 MOVED = 0.1
 """What another mesh can change of a ``PLACE``."""
 
 _SETTINGS = "settings"
+_POOLED = re.compile(r"(, its (spread|mean)| at its (greatest|least) .*)$")
 _LEEWAYS = {
     # A mesh that moves an end of a load, a support, a patch or a zone moves the solver's result too.
     re.compile(r"(?<!at its greatest)(?<!at its least)(?<!where it moves) (begins|ends) along [xyz] "): 0.02,
@@ -59,7 +62,7 @@ def list_of(constant: str) -> str | None:
     """Return the list in which a constant is 0 if it is absent: all settings, a step's, or a subject's kinds."""
     if KIND in constant:
         return constant.partition(KIND)[0]
-    if not is_listed(constant) or constant.endswith(PLACE):
+    if not is_listed(constant) or constant.endswith(PLACE) or ON_A_SET in constant:
         return None
     return constant.partition(": ")[0] if constant.startswith(IN_STEP) else _SETTINGS
 
@@ -68,3 +71,13 @@ def lists_among(constants: Iterable[str]) -> set[str]:
     """Return the lists that are complete beside some ``constants``. That of the settings counts even if it is empty."""
     lists = {name for name in map(list_of, constants) if name}
     return lists | {_SETTINGS} if lists else lists
+
+
+def pooled_in_vain(known: Collection[str], stated: Collection[str]) -> set[str]:
+    """Return those of the ``stated`` constants that pool the lines of a load whose sets are just the ``known`` ones.
+
+    Each line is then compared on its own. The greatest of them follows no law, since they change places.
+    """
+    by_set = [{name for name in names if ON_A_SET in name} for names in (known, stated)]
+    loads, changed = ({name.partition(ON_A_SET)[0] for name in names} for names in (by_set[0], by_set[0] ^ by_set[1]))
+    return {name for name in stated if _POOLED.sub("", name) in loads - changed}

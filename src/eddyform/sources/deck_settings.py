@@ -23,7 +23,7 @@ STEP_LOADS = {
 _WITHOUT_A_SIGN = (" as a couple", ", its spread")
 _LOAD = re.compile(
     rf"{DECK}step \d+ \*(C(LOAD|FLUX) \d+ (in total|as a couple)"
-    r"|((DLOAD|DFLUX) [A-Z]+ \[1\]|BOUNDARY [1-6])(, its (spread|mean))?)"
+    r"|((DLOAD|DFLUX) [A-Z]+ \[1\]|BOUNDARY [1-6])(, its (spread|mean)| on the set \S+)?)"
 )
 _NONLINEAR = re.compile(
     r"is NLGEOM|is \*(?!STATIC$|.* STEADY STATE$)|\*(CONTACTPAIR|MPC|RADIATE|HYPER\w+|\w*PLASTIC\w*|CYCLICHARDENING"

@@ -18,7 +18,7 @@ from eddyform.datasets.fitting.shape_parameters import with_shape_law
 from eddyform.fields.formula import parameters_in, written_name
 from eddyform.fields.moments import Doubles
 from eddyform.layers.regression import ModalRegression
-from eddyform.sources.constant_names import IN_STEP, PLACE
+from eddyform.sources.constant_names import IN_STEP, ON_A_SET, PLACE
 from eddyform.sources.deck_settings import DECK, STEP, is_linear, is_load, job_of
 from eddyform.sources.survey.odd_cases import stated_values
 from eddyform.study.power_laws import is_component
@@ -59,6 +59,7 @@ def find_loads(study: Study, spec: DataSpec, references: Mapping[str, Doubles]) 
     formulas = {term for listed in terms.values() for term in listed}
     loads = [term for name in parameters for term in sorted(formulas) if parameters_in(term)[:1] == [name]]
     others = {name for case in study.training for name, value in case.constants.items() if value and name not in terms}
+    others = {name for name in others if ON_A_SET not in name}
     if _ALWAYS in formulas or any(is_load(name) or _BY_TEMPERATURE.search(name) for name in others):
         loads += [_ALWAYS] if loads else []
     if by_decks != {True} or not loads or not are_independent_loads(_with_loads(study, loads), study.training):

@@ -19,6 +19,7 @@ from eddyform.sources.constant_names import (
     leeway_of,
     list_of,
     lists_among,
+    pooled_in_vain,
     shown,
     shown_value,
 )
@@ -135,6 +136,13 @@ def _briefly(sentences: Sequence[str]) -> list[str]:
     return [*others, *of_places[:_PLACES_SHOWN], f"{len(of_places) - _PLACES_SHOWN} more of its places differ too"]
 
 
+def _to_compare(stated: Mapping[str, float], known: Sequence[str], wanted: Sequence[str]) -> dict[str, float]:
+    """Return what is ``stated`` in the form of the ``known`` settings, with 0 for the ``wanted`` that it lacks."""
+    stated = completed(comparable(stated, known), wanted)
+    in_vain = pooled_in_vain(known, stated)
+    return {name: value for name, value in stated.items() if name not in in_vain}
+
+
 def other_constants(
     spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float], unsure: Mapping[str, float] = _SURE
 ) -> list[str]:
@@ -143,7 +151,7 @@ def other_constants(
     ``unsure`` says how far some of the ``parameters`` may be off.
     """
     known = known_constants(spec)
-    stated = completed(comparable(stated, known), known)
+    stated = _to_compare(stated, known, known)
     lists = lists_among(known)
     added = [name for name in stated if name not in known and list_of(name.replace(ENTRY, KIND)) in lists]
     in_training = dict.fromkeys(sorted(added, key=lambda name: KIND not in name), 0.0) | spec.constants
@@ -183,7 +191,7 @@ def unusual_constants(
     known = known_constants(spec)
     if NO_DECK in stated and any(name.startswith(DECK) for name in known):
         return [f"{NO_DECK}, so its settings are unknown. Put job.inp beside job.frd"]
-    stated = completed(comparable(stated, known), list(spec.constant_ranges))
+    stated = _to_compare(stated, known, list(spec.constant_ranges))
     if any(name.startswith(IN_STEP) for name in stated.keys() & known):
         stated = {name: value for name, value in stated.items() if not is_also_numbered(name, known)}
     sentences, unexplained = [], dict(spec.constant_ranges)

@@ -11,10 +11,12 @@ from eddyform.sources.constant_names import (
     IN_STEP,
     LOG,
     MOVED,
+    ON_A_SET,
     PLACE,
     leeway_of,
     list_of,
     lists_among,
+    pooled_in_vain,
     shown,
     shown_value,
 )
@@ -47,6 +49,7 @@ def stated_values(cases: Sequence[CaseSummary]) -> dict[str, np.ndarray]:
     """Return [N] the values of each constant in the ``cases``, with NaN where a case does not tell."""
     stated = [comparable(case.constants) for case in cases]
     names = list(dict.fromkeys(name for constants in stated for name in constants))
+    names = [name for name in names if ON_A_SET not in name or all(name in constants for constants in stated)]
     rows = [completed(constants, names) for constants in stated]
     return {name: np.array([constants.get(name, np.nan) for constants in rows]) for name in names}
 
@@ -58,9 +61,12 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
     """
     has_schedules = any(case.schedules for case in cases)  # whose tables in the files may have any numbers
     jobs = np.array([job_of(case.name) for case in cases])
-    for name, stated in stated_values(cases).items():
+    settings = stated_values(cases)
+    in_vain = set.intersection(*(pooled_in_vain(settings, completed(case.constants, settings)) for case in cases))
+    for name, stated in settings.items():
         rows = np.flatnonzero(np.isfinite(stated))
-        if (len(rows) < len(cases) and not name.startswith(IN_STEP)) or (has_schedules and ENTRY in name):
+        is_partial = len(rows) < len(cases) and not name.startswith(IN_STEP)
+        if is_partial or name in in_vain or (has_schedules and ENTRY in name):
             continue
         values, seen = stated[rows], inputs[rows].T
         is_place, fits = name.endswith(PLACE), []

@@ -58,7 +58,7 @@ def _settings(cards: Sequence[Card], mesh: DeckMesh, further: Mapping[str, float
     values = _materials_and_sections(cards)
     _steps_and_laws(cards, values)
     loads = Loads(cards, mesh)
-    settings = {**_places_of_sections(cards, mesh), **loads.places(), **_gaps(cards, mesh), **further}
+    settings = {**_places_of_sections(cards, mesh), **loads.places(), **loads.by_set(), **_gaps(cards, mesh), **further}
     for name, numbers in (values | loads.values).items():
         settings |= _summarised(name, numbers)
     constants = {DECK + name: value for name, value in settings.items()}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
+from eddyform.sources.constant_names import ON_A_SET
 from eddyform.sources.formats.meshes.deck_cards import Card, DeckMesh, numbers_in
 from eddyform.sources.formats.meshes.deck_places import (
     coverage_of,
@@ -20,6 +21,7 @@ JOINT = re.compile(r"TIE|CONTACTPAIR|EQUATION|MPC|RIGIDBODY|(DISTRIBUTING)?COUPL
 ON_THE_MESH = re.compile(r"DLOAD|DSLOAD|DFLUX|FILM|RADIATE|TEMPERATURE|INITIALCONDITIONS|NODALTHICKNESS")
 # A load of 0 is no load, but 0 is a temperature like any other.
 TEMPERATURE = re.compile(r"\*((FILM|RADIATE)\b.*|(INITIALCONDITIONS )?TEMPERATURE) \[1\]$|\*BOUNDARY (0|11)$")
+_MOST_SETS = 24
 _IN_BODIES = ("BF", "GRAV", "CENTRIF")
 _ON_FACES = ("P", "S", "F", "R", "RCR")
 
@@ -46,6 +48,7 @@ class Loads:
         self._bodies: dict[str, set[str]] = defaultdict(set)
         self._magnitudes: dict[str, dict[str, float]] = defaultdict(dict)  # by node
         self._prescribed: dict[str, dict[str, float]] = defaultdict(dict)
+        self._lines: dict[str, dict[str, tuple[float, list[str]]]] = defaultdict(dict)  # by target: a value, its nodes
         for step, card in with_steps(cards):
             prefix = f"step {step}" if step else ""
             if JOINT.fullmatch(card.keyword):
@@ -84,6 +87,20 @@ class Loads:
             places |= volume_of(name, elements, mesh)
         return places
 
+    def by_set(self) -> dict[str, float]:
+        """Return the value and the place of each line, for the loads that act on a few named sets."""
+        settings: dict[str, float] = {}
+        for name, lines in self._lines.items():
+            if 1 < len(lines) <= _MOST_SETS and not any(target[0].isdigit() for target in lines):
+                for target, (value, nodes) in lines.items():
+                    settings[name + ON_A_SET + target] = value
+                    if "," not in target:  # On nodes, a later line replaces an earlier one.
+                        in_force = self._prescribed.get(name) or self._magnitudes[name]
+                        nodes = [node for node in nodes if in_force[node] == value]
+                    if name.endswith("[1]") or "*BOUNDARY" in name:
+                        settings |= places_of({name + ON_A_SET + target: nodes}, self._mesh)
+        return settings
+
     def _add_joint(self, name: str, card: Card) -> None:
         mesh = self._mesh
         self.values[f"{name} is there"].append(1)
@@ -108,6 +125,8 @@ class Loads:
                 self.values[f"{name} is fixed"].append(1)
                 self.values[name] += numbers_in([value])
                 self._acted_on[name] += nodes
+                if value:
+                    self._lines[name][target] = sum(numbers_in([value])), nodes
                 self._prescribed[name] |= dict.fromkeys(nodes, sum(numbers_in([value])))
 
     def _add_nodal_loads(self, subject: str, card: Card) -> None:
@@ -131,6 +150,7 @@ class Loads:
                 self._bodies[name].update(self._mesh.named(target, "ELSET"))
             for place, number in enumerate(numbers_in(words), start=1):
                 self.values[f"{name} [{place}]"].append(number)
+                self._lines[f"{name} [{place}]"][f"{target},{words[0]}" if label else target] = number, members
                 self._magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)
 
     def _freedom(self, written: str, nodes: Collection[str]) -> str:
