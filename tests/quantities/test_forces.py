@@ -502,7 +502,10 @@ def test_a_case_in_another_fluid_is_doubtful_and_never_scored_and_results_are_co
 
     edit("case_4/400/U", r"noSlip", "slip")
     edit("case_3/parameters.json", r"[\d.]+", "2.5")
-    for case, doubt in (("case_4", "'U on wall is fixed' = 0"), ("case_3", "parameter speed stands for 2.5")):
+    for case, doubt in (
+        ("case_4", "only the training cases state 'U on wall is fixed'"),
+        ("case_3", "parameter speed stands for 2.5"),
+    ):
         assert doubt in command(capsys, "predict", "outputs/cases/a", "cases", "--case", case)
     assert "files state" not in command(
         capsys, "predict", "outputs/cases/a", "cases", "--case", "case_2", "--set=speed=3"

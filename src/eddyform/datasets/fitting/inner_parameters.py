@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.large import thinned_rows
@@ -12,6 +13,7 @@ from eddyform.datasets.fitting.shape_parameters import FEWEST_CASES, drawn_cases
 from eddyform.fields.moments import Doubles
 from eddyform.sources.constant_names import PLACE
 from eddyform.sources.deck_settings import SECTION
+from eddyform.sources.rows import take
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import stated_values
@@ -56,10 +58,11 @@ def _followed_by(measures: Sequence[Doubles], names: Sequence[str], parameters: 
 
 def _moments(spec: DataSpec, source: Source, case: CaseSummary) -> tuple[Doubles, Doubles]:
     """Return the moments of a case's points in its box, up to the second, and those of each given channel."""
-    rows, extent = thinned_rows(case.points, _MOST_POINTS), np.subtract(case.upper, case.lower)
-    places = (source.position_rows(case.name)[rows].double().numpy() - case.lower) / np.where(extent > 0, extent, 1)
+    rows, extent = torch.from_numpy(thinned_rows(case.points, _MOST_POINTS)), np.subtract(case.upper, case.lower)
+    positions = take(source.position_rows(case.name), rows).double().numpy()
+    places = (positions - case.lower) / np.where(extent > 0, extent, 1)
     terms = np.column_stack([np.ones(len(places)), places, (2 * places - 1) ** 2])
     columns = [source.channels.index(name) for name in spec.given_channels]
-    given = source.frame_rows(case.name, 0)[rows].double().numpy()[:, columns]
+    given = take(source.frame_rows(case.name, 0), rows).double().numpy()[:, columns]
     ranges = [np.ptp(spec.ranges.get(name, (0, 1))) or 1 for name in spec.given_channels]
     return terms.mean(axis=0), ((given / ranges).T @ terms).ravel() / len(terms)
