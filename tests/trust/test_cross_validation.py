@@ -145,6 +145,13 @@ def test_calibrating_again_uses_the_folds_as_they_are(lab, run):
     assert "fitted on 20 cases, in 3 folds" in output and "training" not in output
 
 
+@group
+def test_a_run_whose_folds_are_not_finished_says_so(lab, run):
+    copy = shutil.copytree(run, run.parent / "unfinished", ignore=shutil.ignore_patterns("calibration.*", "folds"))
+    assert "folds are not finished" in command(lab, "export", copy, "--output", "early.safetensors")
+    assert "folds are not finished" not in command(lab, "export", run, "--output", "late.safetensors")
+
+
 def test_without_such_parameters_the_process_reads_the_walls(lab):
     write_study("flows", 40, told=False)
     sizes = "vars.data.split_sizes=[28, 0, 12]", "datasets.valid=none"
