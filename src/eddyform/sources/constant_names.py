@@ -78,6 +78,8 @@ def pooled_in_vain(known: Collection[str], stated: Collection[str]) -> set[str]:
 
     Each line is then compared on its own. The greatest of them follows no law, since they change places.
     """
-    by_set = [{name for name in names if ON_A_SET in name} for names in (known, stated)]
-    loads, changed = ({name.partition(ON_A_SET)[0] for name in names} for names in (by_set[0], by_set[0] ^ by_set[1]))
-    return {name for name in stated if _POOLED.sub("", name) in loads - changed}
+    known_lines = {name for name in known if ON_A_SET in name}
+    stated_lines = {name for name in stated if ON_A_SET in name}
+    loads = {name.partition(ON_A_SET)[0] for name in known_lines}
+    loads -= {name.partition(ON_A_SET)[0] for name in known_lines ^ stated_lines}
+    return {name for name in stated if _POOLED.sub("", name) in loads}

@@ -8,9 +8,8 @@ from eddyform.study.choices import Choices
 
 _USUAL_MINUTES = 3.0  # on two cores
 _GAIN_OF_CORES = 0.7  # the power of their number, since small models use many of them poorly
-_GAIN_OF_A_GPU = (
-    30.0  # in width and batch. It makes no more updates than two cores, since the host launches each kernel
-)
+# In width and batch. A GPU makes no more updates than two cores, since the host launches each kernel.
+_GAIN_OF_A_GPU = 30.0
 _SHORT_RUN = 0.1  # of the usual work: some hundred updates, which get further with longer steps
 _ROUND_WIDTH, _MOST_GROWTH = 8, 8.0
 

@@ -176,6 +176,7 @@ def other_constants(
 
 
 def _difference(name: str, stated: float, shared: float) -> str:
+    """A setting such as "step 1 is NLGEOM" is 1 or 0 only to say whether it holds, so its number is not shown."""
     if " is " in name and not name.endswith(PLACE) and {stated, shared} == {0, 1}:
         return f"its files state {name}, as no training case did" if stated else f"only the training cases state {name}"
     return f"its files state {shown(name, stated)}, where all training cases had {shown_value(name, shared)}"

@@ -7,6 +7,7 @@ from eddyform.sources.survey.cases import Pooled
 
 _ROUND_OFF = 1e-10  # of a field's greatest component, as a solver leaves it in the shear across a plane model
 _OF_A_CONSTANT = 1e-3
+_HIDING = 1e7  # times the round-off: beside such a deviation it counts as uniform, and has no relative error
 
 
 def deviations_of(source: Source, pooled: Pooled, channels: Sequence[str]) -> dict[str, float]:
@@ -20,6 +21,5 @@ def deviations_of(source: Source, pooled: Pooled, channels: Sequence[str]) -> di
     deviations = dict(zip(source.channels, pooled.std, strict=True))
     smallest = min((deviations[name] for name in channels if name not in levels), default=1.0)
     deviations |= {name: _OF_A_CONSTANT * (level or smallest) for name, level in levels.items()}
-    # Round-off that is a millionth of its deviation counts as uniform, and so has no relative error.
-    deviations |= {name: max(deviations[name], 1e7 * sizes[name]) for name, level in levels.items() if not level}
+    deviations |= {name: max(deviations[name], _HIDING * sizes[name]) for name, level in levels.items() if not level}
     return {name: deviations[name] for name in channels}

@@ -27,11 +27,11 @@ def with_inner_parameters(spec: DataSpec, source: Source, training: Sequence[Cas
 
     A mesh that only gets finer with a speed stays good for another, so a section or a load must move with it too.
     """
+    if spec.history or len(training) < FEWEST_CASES:
+        return spec
     cases = drawn_cases(training)
     parameters = varying_parameters(cases)
     candidates = [name for name in parameters if not (spec.shape_law and name in spec.shape_law.weights)]
-    if spec.history or len(cases) < FEWEST_CASES:
-        return spec
     places = {name: values for name, values in stated_values(cases).items() if name.endswith(PLACE)}
     move_places = _followed_by(list(places.values()), candidates, parameters)
     if not (move_places or (candidates and spec.given_channels)):

@@ -12,8 +12,16 @@ from itertools import chain
 
 from eddyform.sources.constant_names import ENTRY, KIND, LOG, TIME_STEP
 from eddyform.sources.deck_settings import DECK, MID_SURFACE, NONLINEAR, is_linear, of_one_step
-from eddyform.sources.formats.meshes.deck_cards import ELEMENT_TYPE, PROCEDURE, Card, Deck, DeckMesh, numbers_in
-from eddyform.sources.formats.meshes.deck_loads import JOINT, ON_THE_MESH, TEMPERATURE, Loads, with_steps
+from eddyform.sources.formats.meshes.deck_cards import (
+    ELEMENT_TYPE,
+    PROCEDURE,
+    Card,
+    Deck,
+    DeckMesh,
+    numbers_in,
+    with_steps,
+)
+from eddyform.sources.formats.meshes.deck_loads import JOINT, ON_THE_MESH, TEMPERATURE, Loads
 from eddyform.sources.formats.meshes.deck_options import further_settings, options_of
 from eddyform.sources.formats.meshes.deck_places import filling_of, gap_between, places_of
 from eddyform.sources.formats.meshes.deck_steps import as_applied, in_force, output_dimension, renewals

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -37,6 +37,14 @@ class Card:
         lines = re.sub(r"[ \t]", "", self.text.upper()).split()
         rows = [line.rstrip(",").split(",") for line in lines if not line.startswith("**")]
         return [row for row in rows if len(row) >= least_words]
+
+
+def with_steps(cards: Iterable[Card]) -> Iterator[tuple[int, Card]]:
+    """Yield each card with the number of its step, which is 0 before the first."""
+    step = 0
+    for card in cards:
+        step += card.keyword == "STEP"
+        yield step, card
 
 
 @dataclass

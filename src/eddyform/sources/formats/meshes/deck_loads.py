@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 
 from eddyform.sources.constant_names import ON_A_SET
-from eddyform.sources.formats.meshes.deck_cards import Card, DeckMesh, numbers_in
+from eddyform.sources.formats.meshes.deck_cards import Card, DeckMesh, numbers_in, with_steps
 from eddyform.sources.formats.meshes.deck_places import (
     coverage_of,
     directions_of,
@@ -24,14 +24,6 @@ TEMPERATURE = re.compile(r"\*((FILM|RADIATE)\b.*|(INITIALCONDITIONS )?TEMPERATUR
 _MOST_SETS = 24
 _IN_BODIES = ("BF", "GRAV", "CENTRIF")
 _ON_FACES = ("P", "S", "F", "R", "RCR")
-
-
-def with_steps(cards: Sequence[Card]) -> Iterator[tuple[int, Card]]:
-    """Yield each card with the number of its step, which is 0 before the first."""
-    step = 0
-    for card in cards:
-        step += card.keyword == "STEP"
-        yield step, card
 
 
 class Loads:
@@ -119,15 +111,15 @@ class Loads:
     def _add_supports(self, subject: str, card: Card) -> None:
         for target, first, *rest in card.rows(least_words=2):
             last, value = [*rest, "", ""][:2]
-            nodes = self._mesh.named(target)
+            nodes, numbers = self._mesh.named(target), numbers_in([value])
             for freedom in range(int(first), int(last or first) + 1) if first.isdigit() else [first]:
                 name = f"{subject} {self._freedom(str(freedom), nodes)}"
                 self.values[f"{name} is fixed"].append(1)
-                self.values[name] += numbers_in([value])
+                self.values[name] += numbers
                 self._acted_on[name] += nodes
                 if value:
-                    self._lines[name][target] = sum(numbers_in([value])), nodes
-                self._prescribed[name] |= dict.fromkeys(nodes, sum(numbers_in([value])))
+                    self._lines[name][target] = sum(numbers), nodes
+                self._prescribed[name] |= dict.fromkeys(nodes, sum(numbers))
 
     def _add_nodal_loads(self, subject: str, card: Card) -> None:
         for target, freedom, value, *_ in card.rows(least_words=3):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from eddyform.sources.formats.meshes.deck_cards import Card, numbers_in
+from eddyform.sources.formats.meshes.deck_cards import Card, numbers_in, with_steps
 
 # The mesh, the output and the control of iterations
 _WITHOUT_EFFECT = {
@@ -36,9 +36,8 @@ def options_of(card: Card) -> Iterator[tuple[str, float]]:
 
 def further_settings(cards: Iterable[Card], is_read: Callable[[str], bool]) -> dict[str, float]:
     """Return the options of the ``cards``, and each keyword whose lines are not read. The steps of a job add up."""
-    step, found = 0, set[tuple[int, str, float]]()
-    for card in cards:
-        step += card.keyword == "STEP"
+    found: set[tuple[int, str, float]] = set()
+    for step, card in with_steps(cards):
         if card.keyword not in _WITHOUT_EFFECT:
             settings = [*options_of(card), *([] if is_read(card.keyword) else [("is there", 1)])]
             found |= {(step, f"*{card.keyword} {name}", number) for name, number in settings}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from eddyform.sources.formats.meshes.deck_cards import PROCEDURE, Card, Deck, DeckMesh, numbers_in
+from eddyform.sources.formats.meshes.deck_cards import PROCEDURE, Card, Deck, DeckMesh, numbers_in, with_steps
 
 OUTPUT_CARDS = ("NODEFILE", "ELFILE", "NODEOUTPUT", "ELEMENTOUTPUT")
 _ADDING_UP = ("CLOAD", "CFLUX", "DLOAD", "DFLUX")  # within one step. A later step replaces the sum
@@ -106,14 +106,12 @@ def _without_removed_supports(cards: Sequence[Card]) -> Sequence[Card]:
 
 def renewals(cards: Iterable[Card]) -> Iterator[tuple[int, str]]:
     """Yield each step with the keyword of the loads or supports that it removes by ``OP=NEW``."""
-    step, written = 0, set[str]()
-    for card in cards:
+    written: set[tuple[int, str]] = set()
+    for step, card in with_steps(cards):
         keyword = card.keyword.replace("DSLOAD", "DLOAD")
-        if keyword == "STEP":
-            step, written = step + 1, set()
-        if card.options.get("OP") == "NEW" and keyword not in written:
+        if card.options.get("OP") == "NEW" and (step, keyword) not in written:
             yield step, keyword
-        written.add(keyword)
+        written.add((step, keyword))
 
 
 def _card_of(keyword: str, rows: Iterable[tuple[tuple[str, ...], list[float]]]) -> Card:
