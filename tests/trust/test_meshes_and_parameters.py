@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import pyvista
 import yaml
 
 import eddyform
@@ -247,3 +248,40 @@ def test_the_mean_stress_through_a_shell_is_not_called_its_peak(lab, output, nam
     assert ("lacks the bending stress" in command(lab, "init", "panels")) == (output == "2D")
     quantities = yaml.safe_load(Path("panels.yaml").read_text())["vars"]["data"]["quantities"]
     assert [quantity for quantity in quantities if "Mises" in quantity] == [name]
+
+
+def train_on_steep_rings(lab, *overrides):
+    """The stated radius is the inverse of the real one, so the points follow it steeply at its low end."""
+    for number, (stated, heat) in enumerate(np.random.default_rng(0).uniform([0.45, 1], [2, 3], (24, 2)).tolist()):
+        write_annulus(f"rings/ring_{number}", 1 / stated, heat, stated=stated)
+    command(lab, "init", "rings")
+    assert "kind: pod_model" in Path("rings.yaml").read_text()
+    assert "kind: pod_model" in Path("rings.yaml").read_text()
+    overrides = ["vars.data.quantities={total: {kind: integral, field: u}}", "trainer.callbacks=[]", *overrides]
+    return eddyform.train("rings.yaml", overrides, flags=["--accelerator", "cpu"])
+
+
+def test_a_stale_parameter_is_noticed_where_the_points_hardly_follow_it(lab):
+    run = train_on_steep_rings(lab, "cross_validation=none")
+    for number, stated in enumerate((0.5, 1.0, 1.5, 1.8)):
+        write_annulus(f"new/sound_{number}", 1 / stated, 2.0, stated=stated)
+    write_annulus("new/stale", 1 / 1.8, 2.0, stated=1.65)
+    assert "not quite where its parameters put them" in command(lab, "predict", run, "new")
+    assert column("doubtful").tolist() == [0, 0, 0, 0, 1]
+
+
+@pytest.mark.slow
+def test_a_cross_validated_pod_has_learnt_from_the_cases_that_the_run_held_out(lab):
+    run = train_on_steep_rings(lab, "cross_validation=3")
+    held_out = yaml.safe_load((run / "primitive/data.yaml").read_text())["test"]["cases"]
+    command(lab, "export", run, "--output", "rings.safetensors")
+    own = shutil.copytree(run, run.parent / "own", ignore=shutil.ignore_patterns("calibration.*", "folds"))
+    errors = {}
+    for model in (own, run, "rings.safetensors"):
+        errors[model] = 0
+        for case in held_out:
+            mesh = pyvista.read(f"rings/{case}/volume.vtu")
+            parameters = json.loads(Path(f"rings/{case}/parameters.json").read_text())
+            found = eddyform.load(model).predict(mesh.cell_centers().points[:, :2], {}, parameters)["u"]
+            errors[model] += np.abs(found.ravel() - mesh.cell_data["u"]).mean()
+    assert errors[run] == errors["rings.safetensors"] < errors[own] / 3

@@ -92,7 +92,12 @@ def remoteness_of_lift(run, folder, names):
         weights = np.linalg.solve(kernel[np.ix_(others, others)], kernel[row, others])
         variances.append(kernel[row, row] - weights @ kernel[row, others])
     usual = np.quantile(variances[:count], 0.5, method="lower")
-    return np.sqrt(np.maximum(variances[count:] / usual, 1))
+    known = np.array(answers.cases)
+    inside = new.numpy().clip(known.min(axis=0), known.max(axis=0))
+    cornered = np.mean(((inside - known.mean(axis=0)) / known.std(axis=0, ddof=1)) ** 2, axis=1)
+    solved, answered = (process(torch.tensor(known), at).numpy() for at in (torch.tensor(known), new))
+    extreme = np.abs(answered - solved.mean()) / solved.std(ddof=1)
+    return np.sqrt(np.maximum([variances[count:] / usual, cornered, extreme], 1).prod(axis=0))
 
 
 @group

@@ -80,6 +80,10 @@ def optimize(arguments: Sequence[str]) -> int:
         value = best[name] if isinstance(best[name], str) else f"{best[name]:.6g}"
         interval = f"  ({best[name + LOW]:.6g} to {best[name + HIGH]:.6g})" if name + LOW in best else ""
         print(f"{name:<{max(map(len, shown))}}  {value}{interval}")
+    print(
+        "\nSolve this design before you rely on it. A search is drawn to where the model errs in its favour, so the "
+        "truth is outside its intervals more often than elsewhere."
+    )
     return 0
 
 

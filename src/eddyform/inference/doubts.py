@@ -110,7 +110,7 @@ class CaseDoubts:
             return
         if strain := modes.undue_strain(places, pos):
             yield f"its cells differ by {strain:.0%} from those that its parameters stand for"
-        elif is_stated and modes.is_shifted(places, pos):
+        elif is_stated and modes.is_shifted(row, pos):
             yield "its points are not quite where its parameters put them. Check those that describe the shape"
 
     def _of_sizes(self, weighed: Sequence[str]) -> Iterator[str]:

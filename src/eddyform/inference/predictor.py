@@ -48,11 +48,15 @@ def rebuild_model(export: Export, trust_code: bool) -> nn.Module:
 
 
 def join_committee(model: nn.Module, export: Export, trust_code: bool) -> None:
-    """Let the ``model`` of a cross-validated run answer together with the models of its folds."""
-    if export.calibration is not None and export.calibration.committee:
-        assert isinstance(model, SliceModel)
-        members = [rebuild_model(replace(export, weights=own), trust_code) for own in export.calibration.committee]
+    """Let the ``model`` of a cross-validated run answer together with its folds, or a POD as fitted to all cases."""
+    if export.calibration is None or not export.calibration.committee:
+        return
+    members = [rebuild_model(replace(export, weights=own), trust_code) for own in export.calibration.committee]
+    if isinstance(model, SliceModel):
         model.committee.extend(member.to(next(model.parameters()).device) for member in members)
+    else:
+        (fitted_to_all,) = members
+        model.load_state_dict(fitted_to_all.state_dict())
 
 
 def best_answers(export: Export) -> BestAnswers | None:

@@ -50,13 +50,27 @@ class GaussianProcess:
         return self.sign * values.exp() if self.sign else values
 
     def remoteness(self, known: Tensor) -> Callable[[Tensor], Tensor]:
-        """Return a function of new parameters [B, P]: how many times as uncertain [B] the process is there as usual.
+        """Return a function of new parameters [B, P]: how many times its usual error [B] is expected of the process.
 
-        That is at least 1, and usual is the median among the ``known`` cases [M, P] when each is left out.
+        Its own uncertainty takes the response to be as smooth everywhere as among the ``known`` cases [M, P]. But a
+        response that steepens does so towards a corner and at its extreme values, so both count as factors too.
         """
         if self.noise is None or not any(self.weights):
             return lambda new: torch.ones_like(new[:, 0])
-        floors, noise = _floors(known), max(self.noise, _LEAST_NOISE_SHARE)
+        uncertainty = self._uncertainty(known, max(self.noise, _LEAST_NOISE_SHARE))
+        values = self(known, known)[:, None]
+
+        def at(new: Tensor) -> Tensor:
+            # Outside the ranges it is the novelty that widens an interval.
+            cornered = _squared_deviations(new.clamp(known.amin(dim=0), known.amax(dim=0)), known)
+            extreme = _squared_deviations(self(known, new)[:, None], values).sqrt()
+            return uncertainty(new) * (cornered.clamp(min=1) * extreme.clamp(min=1)).sqrt()
+
+        return at
+
+    def _uncertainty(self, known: Tensor, noise: float) -> Callable[[Tensor], Tensor]:
+        """Return the process's deviation as a function: at least 1, which is its median at a case that is left out."""
+        floors = _floors(known)
         places = self._placed(known, floors)[known.new_tensor(self.weights) != 0]
         root = torch.linalg.cholesky(_matern(places, places) + noise * torch.eye(len(places), dtype=places.dtype))
         usual = torch.cholesky_inverse(root).diagonal().reciprocal().median()
@@ -83,6 +97,12 @@ def _matern(first: Tensor, second: Tensor) -> Tensor:
     """Return the kernel [A, B] between the places ``first`` [A, P] and ``second`` [B, P]."""
     distances = (5 * (first[:, None] - second).square().sum(dim=2) + 1e-30).sqrt()
     return (1 + distances + distances.square() / 3) * (-distances).exp()
+
+
+def _squared_deviations(new: Tensor, known: Tensor) -> Tensor:
+    """Return [B] the mean square of the rows ``new`` [B, P], in deviations of ``known`` [M, P] from their mean."""
+    variances = known.var(dim=0)
+    return torch.where(variances > 0, (new - known.mean(dim=0)).square() / variances, 0).mean(dim=1)
 
 
 def _floors(known: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from eddyform.inference.inputs.reading import fitting_layout
 from eddyform.inference.measuring import MOST_KNOWN, InputCase, known_cases, measure
 from eddyform.inference.predictor import Predictor
 from eddyform.models.contract import has_members
-from eddyform.models.pod import varying_parameters
+from eddyform.models.pod import PodModel, varying_parameters
 from eddyform.models.slice_model import SliceModel
 from eddyform.run.coverage import add_to_report
 from eddyform.run.folds import cases_in_folds, obstacle_to_folds, trained_folds
@@ -146,20 +146,23 @@ class Calibrating:
     ) -> tuple[list[InputCase], list[_Split], Calibration]:
         """Return all cases that the folds share, the split of each fold, and what their weights add to the run's."""
         flags = [*self.fold_flags, *(["--accelerator=cpu"] if predictor.device.type == "cpu" else [])]
-        folds = trained_folds(run, predictor.spec, flags, trust_code=self.trust_code)
+        is_pod = isinstance(predictor.model, PodModel)
+        folds = trained_folds(run, predictor.spec, flags, with_all=is_pod, trust_code=self.trust_code)
         training, *drawn = cases_in_folds(run)
         inputs = training.for_model(predictor, [name for cases in (training, *drawn) for name in cases.names])
         pool = [(inputs, name) for name in dict.fromkeys(inputs.names)]
         splits = [_Split(held_out, frozenset(_place_of(case) for case in pool if case[1] not in training.names))]
         exports = [fold.export(None, False) for fold in folds]
         for fold, export in zip(folds, exports, strict=True):
-            names = [name for name in training.names if name not in fold.records["train"]["cases"]]
-            unseen = training.for_model(Predictor(export, self.device, self.trust_code), names)
-            cases = [(unseen, name) for name in names]
-            splits.append(_Split(cases, frozenset(map(_place_of, cases))))
+            if names := [name for name in training.names if name not in fold.records["train"]["cases"]]:
+                unseen = training.for_model(Predictor(export, self.device, self.trust_code), names)
+                cases = [(unseen, name) for name in names]
+                splits.append(_Split(cases, frozenset(map(_place_of, cases))))
         # A Gaussian process on the parameters has seen them all too, even where the folds' weights do not count.
         digests = joined(*(DataSpec.from_dict(export.spec).trained_on for export in exports))
         committee = [export.weights for export in exports] if isinstance(predictor.model, SliceModel) else []
+        if is_pod:
+            committee = [exports[-1].weights]
         calibration = Calibration(intervals={}, known_cases={}, peers=(), committee=committee, trained_on=digests)
         return pool, [split for split in splits if split.unseen], calibration
 

@@ -58,15 +58,19 @@ def cases_in_folds(run: TrainedRun) -> list[RecordedCases]:
     return [training, *drawn]
 
 
-def trained_folds(run: TrainedRun, spec: DataSpec, flags: Sequence[str], *, trust_code: bool) -> list[TrainedRun]:
+def trained_folds(
+    run: TrainedRun, spec: DataSpec, flags: Sequence[str], *, with_all: bool, trust_code: bool
+) -> list[TrainedRun]:
     """Return the folds of ``run``, after training those that are not finished with these further ``flags``.
 
-    The run itself is one of the folds if it has held out cases at random.
+    The run itself is one of the folds if it has held out cases at random. ``with_all`` adds a last that holds out none.
     """
     training, *drawn = cases_in_folds(run)
     count = (run.config.get("cross_validation") or USUAL_FOLDS) - bool(drawn)
     source = open_with_fields(training.path, training.layout, (*spec.fields, *spec.given_channels))
     groups = folds_of(source, training.names, count, spec.trained_on[:-1], run.cache)
+    if with_all:
+        groups.append([])
     pool = list(dict.fromkeys(name for cases in (training, *drawn) for name in cases.names))
     stores = {number: run.store.fold(number) for number in range(1, len(groups) + 1)}
     commands = {}
@@ -75,7 +79,7 @@ def trained_folds(run: TrainedRun, spec: DataSpec, flags: Sequence[str], *, trus
             overrides = _overrides(run, number, [name for name in pool if name not in group])
             commands[number] = train_command([*_flags(run, number, trust_code=trust_code), *flags, *overrides])
     if commands:
-        logger.info(f"cross-validating: training {len(commands)} more models, each without other cases")
+        logger.info(f"cross-validating: training {len(commands)} more models")
         _run_all(commands, f"eddyform calibrate {run.root}")
     return [TrainedRun(store.root, trust_code) for store in stores.values()]
 
