@@ -138,7 +138,11 @@ def test_a_heated_part_between_two_others_that_stays_cold(tmp_path):
 
 
 JOINTS = {
-    "*EQUATION\n2\n3,1,1,6,1,-1": ("*EQUATION\n2\n3,3,1,6,3,-1", "*EQUATION\n2\n2,1,1,5,1,-1"),
+    "*EQUATION\n2\n3,1,1,6,1,-1": (
+        "*EQUATION\n2\n3,3,1,6,3,-1",
+        "*EQUATION\n2\n2,1,1,5,1,-1",
+        "*EQUATION\n2\n3,1,1,6,1,-2",
+    ),
     "*COUPLING,REF NODE=91,SURFACE=S,CONSTRAINT NAME=C\n*KINEMATIC\n1,3": (
         "*COUPLING,REF NODE=91,SURFACE=S,CONSTRAINT NAME=C\n*KINEMATIC\n3,3",
     ),

@@ -171,7 +171,7 @@ def coverage_sentences(coverage: Mapping[str, Any]) -> list[str]:
     if weights := coverage.get("weights"):
         name = " ".join(filter(None, (weights["checkpoint"], weights["average"])))
         origin += f" They are for the weights '{name}' of update {weights['update']}."
-    novel = f"Beyond the trusted novelty: {listed(coverage['novel'])}." if coverage["novel"] else "None is too novel."
+    novel = f"Beyond the trusted novelty: {listed(coverage['novel']) or 'no case'}."
     return [origin, f"A field's interval holds in a case if it covers {level} of the values. {novel}"]
 
 

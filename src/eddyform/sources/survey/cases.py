@@ -20,7 +20,7 @@ from eddyform.sources.survey.case_summary import CaseSummary, how_to_equal_steps
 
 __all__ = ["CaseSummary", "Pooled", "disagreements", "pool", "sound_cases", "survey"]
 
-FORMAT_VERSION = 25
+FORMAT_VERSION = 26
 _SECONDS_PER_SAVE = 60.0
 _PROBLEMS_SHOWN = 10
 

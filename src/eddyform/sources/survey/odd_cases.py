@@ -153,7 +153,7 @@ def diverged_cases(source: Source, summaries: Sequence[CaseSummary]) -> dict[str
             )
     messages = dict([*_odd_settings(cases, inputs), *_unlike_the_rest(cases, inputs)]) | messages
     messages |= dict(_out_of_proportion(cases))
-    remedy = "Solve it again or move it away. A run uses it only if the dataset names it under cases."
+    remedy = "Solve it again or move it away. If it is sound, give each dataset a list of its cases, and no split."
     names = [case.name for case in cases if case.name in messages]
     return {name: f"{source.origin}: {name} {messages[name]}, which nothing explains. {remedy}" for name in names}
 

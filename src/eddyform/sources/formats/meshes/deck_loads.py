@@ -21,7 +21,7 @@ JOINT = re.compile(r"TIE|CONTACTPAIR|EQUATION|MPC|RIGIDBODY|(DISTRIBUTING)?COUPL
 ON_THE_MESH = re.compile(r"DLOAD|DSLOAD|DFLUX|FILM|RADIATE|TEMPERATURE|INITIALCONDITIONS|NODALTHICKNESS")
 # A load of 0 is no load, but 0 is a temperature like any other.
 TEMPERATURE = re.compile(r"\*((FILM|RADIATE)\b.*|(INITIALCONDITIONS )?TEMPERATURE) \[1\]$|\*BOUNDARY (0|11)$")
-_MOST_SETS = 24
+_MOST_SETS, _MOST_RATIOS = 24, 4
 _IN_BODIES = ("BF", "GRAV", "CENTRIF")
 _ON_FACES = ("P", "S", "F", "R", "RCR")
 
@@ -103,6 +103,7 @@ class Loads:
             for target, freedom in zip(words[::3], words[1::3], strict=False):
                 self.values[f"{name} {freedom} is there"].append(1)
                 self._acted_on[f"{name} {freedom}"] += mesh.named(target)
+            self.values[f"{name}, the ratio of two factors"] += _ratios_in_equations(card)
         if card.keyword == "RIGIDBODY" and "NSET" in card.options:
             self._acted_on[name] += mesh.named(card.options["NSET"])
         if card.keyword == "RIGIDBODY" and "ELSET" in card.options:
@@ -149,3 +150,19 @@ class Loads:
         """The first three freedoms of a rigid body's ``ROT NODE`` are its rotations."""
         is_rotation = written in ("1", "2", "3") and nodes and all(node in self._turning for node in nodes)
         return str(int(written) + 3) if is_rotation else written
+
+
+def _ratios_in_equations(card: Card) -> list[float]:
+    """Return the ratios in the equations of two terms, as for a lever or an inclined roller.
+
+    Where they are many, as around a bore, they follow the mesh, and so do the factors of longer equations.
+    """
+    words, ratios = list(chain(*card.rows())), set()
+    start = 0
+    while start < len(words) and words[start].isdigit():
+        end = start + 1 + 3 * int(words[start])
+        factors = numbers_in(words[start + 3 : end : 3])
+        if len(factors) == 2 and factors[0]:
+            ratios.add(float(f"{factors[1] / factors[0]:.4g}"))
+        start = end
+    return sorted(ratios) if len(ratios) <= _MOST_RATIOS else []
