@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from eddyform.datasets.fitting.constant_laws import exact_law
+from eddyform.fields.laws import exact_law
 from tests.conftest import lacking
 from tests.support.surrogates import column, command, from_init
 

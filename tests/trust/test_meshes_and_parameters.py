@@ -53,6 +53,15 @@ def test_a_small_change_of_flat_walls_is_told_from_another_mesh(seed):
     assert law.course.misfit(*thicker, law.course.nearest(*thicker, {"bore": 6}, ["bore"])) > 1
 
 
+def test_a_training_case_with_a_stale_parameter_blunts_no_check(caplog):
+    bores, names = np.random.default_rng(0).uniform(5, 12, 24), [f"pipe_{number}" for number in range(24)]
+    fit_shape_law(lambda number: orifice(bores[number]), {"bore": bores}, names)
+    assert not caplog.text
+    law = fit_shape_law(lambda number: orifice(bores[number]), {"bore": bores + (np.arange(24) == 7)}, names)
+    assert f"pipe_7 states bore = {bores[7] + 1:g}, but its shape is like one with {bores[7]:.3g}" in caplog.text
+    assert law.course.misfit(*measured(law, orifice(7.8)), {"bore": 8}) > 1
+
+
 @pytest.mark.parametrize("around", [16, 24, 400])
 def test_another_mesh_of_a_curve_is_the_same_shape(around):
     radii = np.random.default_rng(0).uniform(2, 7, 20)
@@ -285,3 +294,32 @@ def test_a_cross_validated_pod_has_learnt_from_the_cases_that_the_run_held_out(l
             found = eddyform.load(model).predict(mesh.cell_centers().points[:, :2], {}, parameters)["u"]
             errors[model] += np.abs(found.ravel() - mesh.cell_data["u"]).mean()
     assert errors[run] == errors["rings.safetensors"] < errors[own] / 3
+
+
+def write_blade(folder, span, thick, *, taper=0.5, stated=None):
+    """A thin blade, whose thickness moves its points a hundredth as far as its span does."""
+    along, across = np.meshgrid(np.linspace(0, 1, 20), np.linspace(-0.5, 0.5, 4))
+    mesh = pyvista.StructuredGrid(span * along, thick * across * (1 - taper * along), 0 * along)
+    mesh.point_data["u"] = mesh.points[:, 0] ** 2 / thick
+    Path(folder).mkdir(parents=True)
+    mesh.cast_to_unstructured_grid().save(f"{folder}/volume.vtu")
+    Path(folder, "parameters.json").write_text(json.dumps({"span": span, "thick": thick} | (stated or {})))
+
+
+def test_modes_notice_a_parameter_that_hardly_moves_the_points(lab):
+    rng = np.random.default_rng(0)
+    for number, design in enumerate(rng.uniform([150, 5], [260, 9], (24, 2)).tolist()):
+        write_blade(f"blades/blade_{number}", *design)
+    command(lab, "init", "blades")
+    assert "kind: pod_model" in Path("blades.yaml").read_text()
+    run = eddyform.train("blades.yaml", ["trainer.callbacks=[]"], flags=["--accelerator", "cpu"])
+    for number, design in enumerate(rng.uniform([160, 5.5], [250, 8.5], (8, 2)).tolist()):
+        write_blade(f"sound/blade_{number}", *design)
+    assert "doubtful" not in command(lab, "predict", run, "sound", "--out", "of_sound")
+
+    write_blade("thinner", 200, 6.8, stated={"thick": 7})
+    assert "as for a smaller thick" in command(lab, "predict", run, "thinner", "--out", "of_thinner")
+    write_blade("tapered", 200, 7, taper=0.55)
+    assert "marked as doubtful" in command(lab, "predict", run, "tapered", "--out", "of_tapered")
+    write_blade("longer", 230, 7, stated={"span": 200})
+    assert "as for a greater span" in command(lab, "predict", run, "longer", status=1)

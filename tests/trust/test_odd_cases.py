@@ -98,6 +98,25 @@ def test_the_few_cases_that_break_a_tie_or_a_constant_are_left_out(left_out):
     assert not left_out(setting=1.0 * (ROWS > 0), amplitude=ROWS / 10)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_few_cases_that_break_a_law_of_several_parameters_are_left_out(left_out, seed):
+    rng = np.random.default_rng(seed)
+    speed, radius, angle = rng.uniform([[1], [2], [10]], [[4], [3], [60]], (3, 30))
+    given = {"speed": speed, "radius": radius, "angle": angle}
+    stale = sorted(rng.choice(30, 1 + seed % 3, replace=False).tolist())
+    wrong = np.where(np.isin(np.arange(30), stale), 1.3, 1) * speed
+    for law in (
+        lambda u: u**2,
+        lambda u: u / radius,
+        lambda u: u + 2 * radius,
+        lambda u: u * np.sin(np.radians(angle)),
+    ):
+        assert left_out(30, setting=law(wrong), **given) == stale
+        assert not left_out(30, setting=law(speed), **given)
+    for curve in (np.exp(speed), speed**1.8, speed + 0.01 * speed**2, np.log(radius), np.maximum(speed, radius)):
+        assert not left_out(30, setting=curve, **given)
+
+
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
 def test_a_case_in_another_unit_or_place_is_left_out(left_out, factor):
     mistaken = LOADS * np.where(ROWS == 4, factor, 1)

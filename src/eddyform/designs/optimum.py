@@ -269,7 +269,8 @@ class Search:
                 f"{case}: the search has not converged after {result.nit:,} generations. Let fewer parameters vary, "
                 "or narrow their bounds."
             )
-        sweep.warn_of([dict(zip(self._bounds, best, strict=True))])
+        for answers in sweep.answers([dict(zip(self._bounds, best, strict=True))]):
+            list(answers)  # which say why they are doubtful
         row: dict[str, str | float] = {} if self.inputs is None else {CASE: case}
         row |= {name: float(values[0]) for name, values in table.items()}
         return unmet, float(cost(best)[0]), {**row, OBJECTIVE: float(objective.values(table)[0])}

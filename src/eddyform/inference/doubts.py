@@ -16,6 +16,7 @@ from eddyform.inference.predictor import Predictor
 from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
 from eddyform.models.slice_model import SliceModel
+from eddyform.trust.moving_points import MovingPoints
 from eddyform.trust.ranges import unfamiliar, unfamiliar_mesh, unfamiliar_parameters, unfamiliar_queries
 from eddyform.trust.seams import unfamiliar_seams
 from eddyform.trust.shapes import MeshedShape
@@ -108,9 +109,14 @@ class CaseDoubts:
         modes, pos = model.by_region[QUERIES], spec.place(start.positions())
         if (places := modes.expected_places(row, pos)) is None:
             return
-        if strain := modes.undue_strain(places, pos):
-            yield f"its cells differ by {strain:.0%} from those that its parameters stand for"
-        elif is_stated and modes.is_shifted(row, pos):
+        points = MovingPoints(modes.places, row)
+        if other := points.other_parameter(pos, model.parameter_names):
+            name, side = other
+            if not self._moves or name in start.stated_parameters:
+                yield f"its points are not quite where its parameters put them, but as for a {side} {name}"
+        elif strain := points.undue_strain(places, pos, modes.rounding):
+            yield f"its cells differ by {strain:.1%} from those that its parameters stand for"
+        elif is_stated and modes.is_shifted(places, pos):
             yield "its points are not quite where its parameters put them. Check those that describe the shape"
 
     def _of_sizes(self, weighed: Sequence[str]) -> Iterator[str]:

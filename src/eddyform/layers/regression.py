@@ -22,6 +22,7 @@ class ModalRegression(nn.Module):
     Attributes:
         spread: The root mean square of the rows about their mean.
         error: The root mean square of the error in cross-validation.
+        residuals: [M, K] those errors, as coefficients of the modes.
     """
 
     cases: Tensor
@@ -31,11 +32,12 @@ class ModalRegression(nn.Module):
     mean: Tensor
     spread: Tensor
     error: Tensor
+    residuals: Tensor
 
     def __init__(self, loads: int = 0) -> None:
         super().__init__()
         self._loads = loads
-        for name in ("cases", "lengths", "weights", "modes", "mean", "spread", "error"):
+        for name in ("cases", "lengths", "weights", "modes", "mean", "spread", "error", "residuals"):
             self.register_buffer(name, torch.zeros(0))
         self.register_load_state_dict_pre_hook(_take_shapes)
 
@@ -49,17 +51,22 @@ class ModalRegression(nn.Module):
         coefficients = directions[:, kept] * energies[kept].sqrt()
         self.modes = (directions[:, kept].T @ centred / energies[kept, None].sqrt()).float()
         self.lengths, noise = _best_kernel(self.cases, coefficients, self._loads)
-        self.weights, residuals = _solved(self.cases, coefficients, self.lengths, noise)
+        self.weights, self.residuals = _solved(self.cases, coefficients, self.lengths, noise)
         lost = (centred.square().sum() - coefficients.square().sum()).clamp(min=0)
         self.spread = centred.square().mean().sqrt()
-        self.error = ((residuals.square().sum() + lost) / rows.numel()).sqrt()
+        self.error = ((self.residuals.square().sum() + lost) / rows.numel()).sqrt()
 
     def forward(self, parameters: Tensor) -> Tensor:
         """[B, P] -> [B, Y] in float64."""
-        return self.mean + (_kernel(parameters.double(), self.cases, self.lengths) @ self.weights) @ self.modes.double()
+        return self.mean + self.coefficients(parameters) @ self.modes.double()
+
+    def coefficients(self, parameters: Tensor) -> Tensor:
+        """[B, P] -> [B, K] of the modes."""
+        return _kernel(parameters.double(), self.cases, self.lengths) @ self.weights
 
 
 def _take_shapes(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    state.setdefault(prefix + "residuals", torch.zeros(0))  # which stored models may lack
     for name, buffer in list(module.named_buffers()):
         if prefix + name in state:
             setattr(module, name, torch.empty_like(state[prefix + name], device=buffer.device))
@@ -93,7 +100,8 @@ def _best_kernel(cases: Tensor, values: Tensor, loads: int) -> tuple[Tensor, Ten
     def error(raw: Tensor) -> Tensor:
         return (_solved(cases, values, *settings(raw))[1].square().sum(dim=1) + 1e-30).sqrt().mean().log()
 
-    guesses = product((-16, -8, -2), (-1, 0.5, 2))
+    # The last are for rows that are nearly linear, as the points of a mesh mostly are.
+    guesses = [*product((-16, -8, -2), (-1, 0.5, 2)), *product([-22], (2, 4, 8))]
     starts = [cases.new_tensor([noise, *[length] * (cases.shape[1] - loads)]) for noise, length in guesses]
     if len(cases) < 3 or not values.shape[1]:
         return settings(starts[1])

@@ -18,9 +18,7 @@ from eddyform.quantities.declared import Quantities
 from eddyform.quantities.in_batches import KNOWN, RESULTS, targets_of
 
 _ROUNDING = 1e-5  # of the domain's side, or of a field's deviation
-_LEAST_STRAIN = 0.02
 _LEAST_SHIFT = 0.01  # of the spread between the cases, which allows for parameters with three digits
-_SMALL_STEP = 0.01  # of a parameter's deviation
 _FARTHEST = 4  # times the spread between the cases: how far one's points may be from the mean of all
 _UNEXPLAINED, _NEGLIGIBLE = 0.25, 0.005  # of the spread between the cases, and of a field's deviation
 
@@ -198,29 +196,9 @@ class _RegionModes(nn.Module):
         places = self.places_at(parameters.to(self.places.mean.device)).cpu()
         return places if self.moves and places.shape == pos.shape and self.are_in_order(places, pos) else None
 
-    def undue_strain(self, places: Tensor, pos: Tensor) -> float | None:
-        """Return how far the distances between near points differ from those of their ``places``, if that is too far.
-
-        A narrow gap can be far too narrow while every point is close to its place.
-        """
-        near = nearest(_as_points(places), _as_points(places), min(3**self._ndim, len(places)))[:, 1:]
-        expected, found = ((rows[near] - rows[:, None]).norm(dim=2) for rows in (places, pos))
-        strain = float(_rms((found - expected) / (expected + self.rounding)))
-        return strain if strain > _LEAST_STRAIN + 2 * float(self.places.error / self.places.spread) else None
-
-    def is_shifted(self, parameters: Tensor, pos: Tensor) -> bool:
-        """Return whether the points ``pos`` [N, D] are where other ``parameters`` [P] would put them.
-
-        The points may follow a parameter steeply at one end of its range, where their fit is worst, and hardly at the
-        other. So the shift also counts as the change of parameters that would cause it here.
-        """
-        parameters = parameters.to(self.places.mean.device)
-        shift = float(_rms(self.places_at(parameters).cpu() - pos))
-        steps = _SMALL_STEP * torch.eye(len(parameters), device=parameters.device)
-        slopes = (self.places(parameters + steps) - self.places(parameters - steps)) / (2 * _SMALL_STEP)
-        steepness = _rms(slopes.norm(dim=0)).maximum(self.places.spread / 4)
-        least_change = 2 * (_LEAST_SHIFT + self.places.error / self.places.spread)
-        return shift > min(self._least_shift, self.rounding + float(least_change * steepness))
+    def is_shifted(self, places: Tensor, pos: Tensor) -> bool:
+        """Return whether the points ``pos`` [N, D] are off their ``places`` as other parameters would put them."""
+        return bool(_rms(places - pos) > self._least_shift)
 
     def are_in_order(self, places: Tensor, pos: Tensor) -> Tensor:
         """Return whether [] the points ``pos`` [N, D] are near their expected ``places`` [N, D], row by row."""

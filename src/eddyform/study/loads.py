@@ -11,11 +11,11 @@ import torch
 from eddyform.batch.natural_units import load_directions
 from eddyform.batch.spec import DataSpec
 from eddyform.cases.frames import parameter_columns
-from eddyform.datasets.fitting.constant_laws import exact_law
-from eddyform.datasets.fitting.least_squares import fit_leaving_out
 from eddyform.datasets.fitting.natural_units import are_independent_loads
 from eddyform.datasets.fitting.shape_parameters import with_shape_law
 from eddyform.fields.formula import parameters_in, written_name
+from eddyform.fields.laws import exact_law
+from eddyform.fields.least_squares import fit_leaving_out
 from eddyform.fields.moments import Doubles
 from eddyform.layers.regression import ModalRegression
 from eddyform.sources.constant_names import IN_STEP, ON_A_SET, PLACE

@@ -8,7 +8,6 @@ import torch
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.large import thinned_rows
-from eddyform.datasets.fitting.constant_laws import varying_parameters
 from eddyform.datasets.fitting.shape_parameters import FEWEST_CASES, drawn_cases, effects
 from eddyform.fields.moments import Doubles
 from eddyform.sources.constant_names import PLACE
@@ -16,7 +15,7 @@ from eddyform.sources.deck_settings import SECTION
 from eddyform.sources.rows import take
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import CaseSummary
-from eddyform.sources.survey.odd_cases import stated_values
+from eddyform.sources.survey.odd_cases import stated_values, varying_parameters
 
 _MOST_POINTS = 20_000
 _LEAST_CHANGE = 2e-3  # of the model's extent, or of a field's range

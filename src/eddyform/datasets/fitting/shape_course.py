@@ -8,7 +8,7 @@ import numpy as np
 
 from eddyform.batch.shape_course import ShapeCourse, terms_of
 from eddyform.batch.spec import with_tuples
-from eddyform.datasets.fitting.least_squares import fit_leaving_out
+from eddyform.fields.least_squares import fit_leaving_out
 from eddyform.fields.moments import Doubles
 
 _FEWEST_SHAPES, _SHAPES_PER_TERM, _HIGHEST_DEGREE = 8, 1.5, 5

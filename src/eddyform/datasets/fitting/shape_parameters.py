@@ -1,5 +1,6 @@
 """Finding the parameters that describe the shape, from how the shapes of the training cases go with them."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -21,6 +22,8 @@ from eddyform.geometry.surfaces.walls import FacetTree, offsets_from
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary
 
+logger = logging.getLogger(__name__)
+
 Outline = Surface | Doubles
 """The walls of a case, or its points [N, D] if the model is not shown its walls."""
 
@@ -31,6 +34,7 @@ _CERTAINTY = 5.0  # standard errors
 _RIDGES = (1e-1, 1e-3, 1e-5)
 _ERRORS_TOLERATED, _LEAST_TOLERANCE = 2.5, 0.05  # of the largest error in training, and of a parameter's range
 _MOST_DIRECTIONS, _LEAST_LEEWAY = 16, 5.0  # the latter in units of what meshing again can change
+_FEWEST_FOR_A_MISTAKE, _MOST_MISTAKES, _FAR_OFF = 15, 3, 8.0  # the last in errors of the other cases
 _LEGIBLE = 0.03  # of a parameter's range: the mean error up to which it can be read off a shape
 
 # The differences that meshing the same shape again can make: in a facet's width, and of the largest moment.
@@ -59,14 +63,17 @@ def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummar
         first = _places(outline_of(0))
         if all(np.array_equal(first, _places(outline_of(number))) for number in range(1, FEWEST_CASES)):
             return spec
-    return replace(spec, shape_law=fit_shape_law(outline_of, parameters))
+    return replace(spec, shape_law=fit_shape_law(outline_of, parameters, [case.name for case in cases]))
 
 
-def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str, Doubles]) -> ShapeLaw | None:
+def fit_shape_law(
+    outline_of: Callable[[int], Outline], parameters: Mapping[str, Doubles], names: Sequence[str] = ()
+) -> ShapeLaw | None:
     """Fit the ``parameters`` [M] to the outlines of the M cases, which ``outline_of`` gives by their number.
 
     A parameter describes the shape if the shape's moments foretell it in a case that is left out. So does one that
-    moves the outline somewhere, by more than chance and the other parameters explain.
+    moves the outline somewhere, by more than chance and the other parameters explain. Cases with ``names`` may be
+    mistaken, and are then left out.
     """
     first_outline = outline_of(0)
     first = _places(first_outline)
@@ -85,6 +92,9 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
 
     largest = np.abs(moments).max()
     means, units = moments.mean(axis=0), np.hypot(moments.std(axis=0), NOISE_OF_MOMENTS * largest)
+    if mistaken := _mistaken(names, (moments - means) / units, parameters):
+        rows = [row for row in range(case_count) if row not in mistaken]
+        return fit_shape_law(lambda row: outline_of(rows[row]), {key: own[rows] for key, own in parameters.items()})
     fits = {name: _ridge_fit((moments - means) / units, values - values.mean()) for name, values in parameters.items()}
     unexplained = 1 - max(_EXPLAINED, _share_by_chance(case_count - 2, 1))
     foretold = [
@@ -113,6 +123,31 @@ def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str,
     of_facets = noise_of_facets(first_outline, law.centre, size)
     course = fit_shape_course({name: parameters[name] for name in weights}, moments, of_facets)
     return _with_family(replace(law, course=course), torch.from_numpy(moments))
+
+
+def _mistaken(names: Sequence[str], features: Doubles, parameters: Mapping[str, Doubles]) -> set[int]:
+    """Return the cases that state another value than their shape has. One of them would blunt every later check."""
+    mistaken: set[int] = set()
+    for parameter, values in parameters.items() if len(names) >= _FEWEST_FOR_A_MISTAKE else ():
+        rows, dropped = np.arange(len(values)), list[int]()
+        for _ in range(_MOST_MISTAKES + 1):
+            means = features[rows].mean(axis=0)
+            slopes, errors = _ridge_fit(features[rows] - means, values[rows] - values[rows].mean())
+            shown = (features[dropped] - means) @ slopes + values[rows].mean()
+            least = max(_FAR_OFF * np.abs(errors).max(), _LEAST_TOLERANCE * np.ptp(values))
+            # Beyond the other cases, a shape may just not go on as a straight line does.
+            is_inside = (values[rows].min() < shown) & (shown < values[rows].max())
+            if dropped and (is_inside & (np.abs(shown - values[dropped]) > least)).all():
+                for row, value in zip(dropped, shown, strict=True):
+                    logger.warning(
+                        f"{names[row]} states {parameter} = {values[row]:g}, but its shape is like one with "
+                        f"{value:.3g}. Correct it and train again, since the model learns from what it states"
+                    )
+                mistaken.update(dropped)
+                break
+            dropped.append(int(rows[np.abs(errors).argmax()]))
+            rows = rows[rows != dropped[-1]]
+    return mistaken
 
 
 def _with_family(law: ShapeLaw, moments: Tensor) -> ShapeLaw:

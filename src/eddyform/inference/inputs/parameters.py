@@ -21,6 +21,7 @@ from eddyform.inference.inputs.starts import read_start
 from eddyform.inference.predictor import Predictor
 from eddyform.models.pod import PodModel
 from eddyform.sources.source import Source, SourceView
+from eddyform.trust.moving_points import MovingPoints
 
 _ROUNDING = 1e-6
 
@@ -34,8 +35,7 @@ def check_designs(predictor: Predictor, start: Start, designs: Sequence[Paramete
         if not has_the_mesh_of_its_modes(predictor, start, meshed if model.has_moving_points else meshed[:1]):
             raise DataError(
                 f"{start.name}: pod_model knows only the mesh of its training cases, and with these parameters "
-                "this is another. Check that they are those of this mesh. For other points of the same shape, give "
-                "that mesh and ask for them as queries. For other shapes, train a slice_model."
+                f"this is another. {_remedy_for_another_mesh(model, spec, start, meshed[0])}"
             )
     if not moves:
         remedy = "Give a case that is meshed with that value"
@@ -53,6 +53,19 @@ def check_values(predictor: Predictor, designs: Sequence[Parameters], case: str)
     """Refuse ``designs`` that have no natural units."""
     _check_scales(predictor.spec, designs, case)
     check_signs(predictor.spec, predictor.read, designs, case)
+
+
+def _remedy_for_another_mesh(model: PodModel, spec: DataSpec, start: Start, design: Parameters) -> str:
+    modes, pos = model.by_region.get(QUERIES), spec.place(start.positions())
+    if modes and modes.moves and modes.has_points(pos):
+        conditions = spec.conditions({**start.parameters, **design})
+        row = torch.cat([conditions[name] for name in model.parameter_names])
+        if other := MovingPoints(modes.places, row).other_parameter(pos, model.parameter_names):
+            return f"Its points are as for a {other[1]} {other[0]}. State the value that it was meshed with."
+    return (
+        "Check that they are those of this mesh. For other points of the same shape, give that mesh and ask for them "
+        "as queries. For other shapes, train a slice_model."
+    )
 
 
 def placed_points(spec: DataSpec, start: Start) -> dict[str, torch.Tensor]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from eddyform.fields.laws import EXACT, law_of_nearly_all
 from eddyform.fields.moments import Doubles
 from eddyform.sources.constant_names import (
     ENTRY,
@@ -26,7 +27,7 @@ from eddyform.sources.survey.case_summary import DEPTH, WEDGE_ANGLE, CaseSummary
 
 ROUNDING_OF_A_SUM = 2e-4  # a total of nodal loads may have fewer than six digits
 _ROUNDING_OF_A_TABLE = 5e-3  # which may have three digits
-_CASES_PER_MISTAKE = 6
+_CASES_PER_MISTAKE, _MOST_MISTAKES_OF_A_LAW = 6, 6
 _FEWEST_FOR_A_GROUP = 8
 _FEWEST_SOUND = 3
 _GAP = math.log(100)  # between a field's range in a diverged case and in every sound one
@@ -54,6 +55,13 @@ def stated_values(cases: Sequence[CaseSummary]) -> dict[str, np.ndarray]:
     return {name: np.array([constants.get(name, np.nan) for constants in rows]) for name in names}
 
 
+def varying_parameters(cases: Sequence[CaseSummary]) -> dict[str, Doubles]:
+    """Return the value [M] of each parameter that differs between the cases, and within none of them."""
+    columns = {name: np.array([case.parameters.get(name, np.nan) for case in cases]) for name in cases[0].parameters}
+    changing = {name for case in cases for name in case.schedules}
+    return {name: column for name, column in columns.items() if np.ptp(column) > 0 and name not in changing}
+
+
 def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tuple[str, str]]:
     """Yield the name and the fault of each case that breaks a constant or a tie which nearly all cases keep.
 
@@ -61,7 +69,7 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
     """
     has_schedules = any(case.schedules for case in cases)  # whose tables in the files may have any numbers
     jobs = np.array([job_of(case.name) for case in cases])
-    settings = stated_values(cases)
+    settings, parameters = stated_values(cases), varying_parameters(cases)
     in_vain = set.intersection(*(pooled_in_vain(settings, completed(case.constants, settings)) for case in cases))
     for name, stated in settings.items():
         rows = np.flatnonzero(np.isfinite(stated))
@@ -77,11 +85,25 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
             errors = np.abs(values - expected) / scale
             fits.append((np.count_nonzero(errors > ROUNDING_OF_A_SUM), errors > _ROUNDING_OF_A_TABLE, expected))
         misfits, is_odd, expected = min(fits, key=lambda fit: fit[0])
-        are_few = misfits <= len(rows) // _CASES_PER_MISTAKE
+        are_few = int(misfits) <= len(rows) // _CASES_PER_MISTAKE
+        columns = {key: column[rows].astype(float) for key, column in parameters.items()}
+        if not (are_few or is_place) and (broken := _broken_law(values, columns)):
+            are_few, (is_odd, expected) = True, broken
         if are_few and not any(_sets_apart(column, is_odd, jobs[rows]) for column in seen):
             for row in np.flatnonzero(is_odd).tolist():
                 implied = shown_value(name, expected[row])
                 yield cases[rows[row]].name, f"states {shown(name, values[row])} where the other cases imply {implied}"
+
+
+def _broken_law(values: Doubles, parameters: Mapping[str, Doubles]) -> tuple[np.ndarray, Doubles] | None:
+    """Return the cases that are far off a law which the others keep, such as a spin's square, and what it gives."""
+    law = law_of_nearly_all(values, parameters, min(len(values) // _CASES_PER_MISTAKE, _MOST_MISTAKES_OF_A_LAW))
+    if law is None:
+        return None
+    expected = law.at(parameters)
+    errors = np.abs(values - expected) / (EXACT * np.ptp(expected))
+    # A curve that the law only comes close to leaves it gradually.
+    return None if ((errors > 2) & (errors < 10)).any() else (errors >= 10, expected)
 
 
 def _sets_apart(column: Doubles, is_odd: np.ndarray, jobs: np.ndarray) -> bool:
