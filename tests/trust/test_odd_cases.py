@@ -18,6 +18,7 @@ from eddyform.sources.survey.cases import survey
 from eddyform.sources.survey.odd_cases import diverged_cases
 from tests.support import foam_cases
 from tests.support.data_commands import write_case
+from tests.support.decks import block, write
 
 FIXED = "fixedValue; value uniform (1 0 0)"
 TABLE = "uniformFixedValue; uniformValue table ((0 (0 0 0)) (1 (1 0 0)))"
@@ -115,6 +116,19 @@ def test_the_few_cases_that_break_a_law_of_several_parameters_are_left_out(left_
         assert not left_out(30, setting=law(speed), **given)
     for curve in (np.exp(speed), speed**1.8, speed + 0.01 * speed**2, np.log(radius), np.maximum(speed, radius)):
         assert not left_out(30, setting=curve, **given)
+
+
+def test_a_case_in_which_another_load_is_the_greatest_is_sound(tmp_path):
+    write_case(tmp_path / "study/case.npz", frames=1)
+    source = open_source(tmp_path / "study")
+    (case,), cases = survey(source, source.cases, None), []
+    for row, (wind, point) in enumerate([(-3, 4), *np.random.default_rng(0).uniform([-1, 5], [5, 30], (19, 2))]):
+        loads = f"*STEP\n*STATIC\n*DLOAD\nE,P2,{wind}\nROOF,P2,{point}\n*END STEP\n"
+        stated = deck_settings(Deck(write(tmp_path / str(row), block((1, 1, 2), (1, 1, 2)) + loads)))
+        cases.append(replace(case, name=str(row), constants=stated, parameters={"wind": wind, "point": point}))
+    assert not diverged_cases(source, cases)
+    cases[5] = replace(cases[5], parameters={**cases[5].parameters, "wind": 2 + cases[5].parameters["wind"]})
+    assert list(diverged_cases(source, cases)) == ["5"]
 
 
 @pytest.mark.parametrize("factor", [1e-3, 1e3])

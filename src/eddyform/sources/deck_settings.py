@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from eddyform.sources.constant_names import AS_SET_UP, IN_STEP
+from eddyform.sources.constant_names import AS_SET_UP, IN_STEP, SPREAD
 
 DECK, NO_DECK, NONLINEAR = "the deck: ", "it has no deck", "the deck is nonlinear"
 IN_FORCE = f"{DECK}step 1 "
@@ -20,7 +20,7 @@ STEP_LOADS = {
     **{f"force_{axis}": f"{DECK}step 1 *CLOAD {number} in total" for number, axis in enumerate("xyz", start=1)},
     "pressure": f"{DECK}step 1 *DLOAD P [1]",
 }
-_WITHOUT_A_SIGN = (" as a couple", ", its spread")
+_WITHOUT_A_SIGN = (" as a couple", SPREAD)
 _LOAD = re.compile(
     rf"{DECK}step \d+ \*(C(LOAD|FLUX) \d+ (in total|as a couple)"
     r"|((DLOAD|DFLUX) [A-Z]+ \[1\]|BOUNDARY [1-6])(, its (spread|mean)| on the set \S+)?)"

@@ -18,7 +18,7 @@ from eddyform.fields.laws import exact_law
 from eddyform.fields.least_squares import fit_leaving_out
 from eddyform.fields.moments import Doubles
 from eddyform.layers.regression import ModalRegression
-from eddyform.sources.constant_names import IN_STEP, ON_A_SET, PLACE
+from eddyform.sources.constant_names import IN_STEP, ON_A_SET, PLACE, SPREAD
 from eddyform.sources.deck_settings import DECK, STEP, is_linear, is_load, job_of
 from eddyform.sources.survey.odd_cases import stated_values
 from eddyform.study.power_laws import is_component
@@ -85,7 +85,7 @@ def _change_more_than_sizes(study: Study, of_loads: Collection[str], explained: 
     every = np.column_stack([ones, *parameters.values()])
     for name, values in stated_values(study.training).items():
         # The greatest of several loads and their spread are no sums of them, and follow from the mean's being one.
-        is_explained = name in explained or f"{name.removesuffix(', its spread')}, its mean" in explained
+        is_explained = name in explained or f"{name.removesuffix(SPREAD)}, its mean" in explained
         if not name.startswith(DECK) or is_explained or _AMONG_SEVERAL_LOADS.search(name):
             continue
         rows = np.isfinite(values)

@@ -14,6 +14,7 @@ from eddyform.sources.constant_names import (
     MOVED,
     ON_A_SET,
     PLACE,
+    SPREAD,
     leeway_of,
     list_of,
     lists_among,
@@ -87,7 +88,9 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
         misfits, is_odd, expected = min(fits, key=lambda fit: fit[0])
         are_few = int(misfits) <= len(rows) // _CASES_PER_MISTAKE
         columns = {key: column[rows].astype(float) for key, column in parameters.items()}
-        if not (are_few or is_place) and (broken := _broken_law(values, columns)):
+        # Of several loads, now one is the greatest and now another, so only their mean follows one law.
+        is_pooled = name.removesuffix(SPREAD) + SPREAD in settings
+        if not (are_few or is_place or is_pooled) and (broken := _broken_law(values, columns)):
             are_few, (is_odd, expected) = True, broken
         if are_few and not any(_sets_apart(column, is_odd, jobs[rows]) for column in seen):
             for row in np.flatnonzero(is_odd).tolist():

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
 
-from eddyform.sources.constant_names import ENTRY, KIND, LOG, TIME_STEP
+from eddyform.sources.constant_names import ENTRY, KIND, LOG, SPREAD, TIME_STEP
 from eddyform.sources.deck_settings import DECK, MID_SURFACE, NONLINEAR, is_linear, of_one_step
 from eddyform.sources.formats.meshes.deck_cards import (
     ELEMENT_TYPE,
@@ -198,6 +198,6 @@ def _summarised(name: str, numbers: Sequence[float]) -> dict[str, float]:
         return {}
     summary = {name: float(max(distinct, key=abs))}
     if distinct[1:]:
-        summary[f"{name}, its spread"] = distinct[-1] - distinct[0]
+        summary[name + SPREAD] = distinct[-1] - distinct[0]
         summary[f"{name}, its mean"] = sum(distinct) / len(distinct)
     return summary
