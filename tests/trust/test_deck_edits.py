@@ -161,3 +161,14 @@ def test_a_joint_of_other_freedoms_or_nodes(tmp_path, known, new):
 def test_a_temperature_that_a_later_line_replaces(tmp_path):
     known, new = (block() + steps(f"*TEMPERATURE\n{lines}") for lines in ("ALL,20\nTOP,80", "TOP,80\nALL,20"))
     assert "*TEMPERATURE [1] on the set ALL ends along z" in doubts_between(tmp_path, known, new)
+
+
+@pytest.mark.parametrize("by_sets", [True, False])
+def test_a_wider_foot_on_a_panel_that_is_loaded_all_over(tmp_path, by_sets):
+    def deck(last):
+        model = block((1, 1, 24), (1, 1, 24)) + "*ELSET,ELSET=PATCH\n" + "\n".join(map(str, range(1, last + 1)))
+        lines = "PATCH,P3,5" if by_sets else "\n".join(f"{element},P3,5" for element in range(1, last + 1))
+        return f"{model}\n*STEP\n*STATIC\n*DLOAD\nE,P3,0.01\n{lines}\n*NODE PRINT,NSET=TOP\nU\n*END STEP\n"
+
+    assert not np.allclose(*(displacements(write(tmp_path, deck(last))) for last in (3, 4)), rtol=0.02)
+    assert ("on the set PATCH" if by_sets else "smaller patch") in doubts_between(tmp_path, deck(3), deck(4))

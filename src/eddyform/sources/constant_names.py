@@ -23,7 +23,7 @@ MOVED = 0.1
 """What another mesh can change of a ``PLACE``."""
 
 _SETTINGS = "settings"
-_POOLED = re.compile(r"(, its (spread|mean)| at its (greatest|least) .*)$")
+_POOLED = re.compile(r"(, its (spread|mean)| at its (greatest|least) .*| on its smaller patch.*)$")
 _LEEWAYS = {
     # A mesh that moves an end of a load, a support, a patch or a zone moves the solver's result too.
     re.compile(r"(?<!at its greatest)(?<!at its least)(?<!where it moves) (begins|ends) along [xyz] "): 0.02,

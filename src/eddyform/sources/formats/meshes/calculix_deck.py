@@ -51,11 +51,19 @@ def deck_settings(deck: Deck, step: int | None = None) -> dict[str, float]:
         others = (card for card in deck.cards if not _is_among(_READ_WHOLE, card.keyword))
         further = further_settings(others, partial(_is_among, _READ_BY_LINES))
         renewed = {f"step {later} *{keyword} has OP=NEW": 1.0 for later, keyword in renewals(deck.cards) if later > 1}
-        whole = _settings(as_applied(deck), deck.mesh, further | renewed)
+        applied = as_applied(deck)
+        # Loads that overlap are summed face by face, which loses their sets.
+        by_set = {} if applied == list(deck.cards) or deck.mesh.repeats_an_element else _spread_loads_by_set(deck)
+        whole = _settings(applied, deck.mesh, further | renewed | by_set)
         if step is None:
             return whole
         steps = range(1, step + 1) if NONLINEAR in whole else [step]  # A nonlinear result depends on its history.
         return of_one_step({number: _settings(in_force(deck, number), deck.mesh, further) for number in steps}, whole)
+
+
+def _spread_loads_by_set(deck: Deck) -> dict[str, float]:
+    cards = [card for card in deck.cards if card.keyword in ("STEP", "DLOAD", "DSLOAD", "DFLUX")]
+    return Loads(cards, deck.mesh).by_set()
 
 
 def _is_among(patterns: Sequence[re.Pattern[str]], keyword: str) -> bool:

@@ -37,6 +37,7 @@ class Loads:
         self._nodal_loads: dict[str, list[float]] = defaultdict(list)
         self._faces: dict[str, list[list[str]]] = defaultdict(list)
         self._covered: dict[str, list[list[str]]] = defaultdict(list)  # the faces whose load is not 0
+        self._patches: dict[str, dict[tuple[float, ...], list[list[str]]]] = defaultdict(dict)  # faces by their load
         self._bodies: dict[str, set[str]] = defaultdict(set)
         self._magnitudes: dict[str, dict[str, float]] = defaultdict(dict)  # by node
         self._prescribed: dict[str, dict[str, float]] = defaultdict(dict)
@@ -75,6 +76,9 @@ class Loads:
         places |= supports_of(self._acted_on, mesh)
         for name, faces in self._faces.items():
             places |= directions_of(name, faces, mesh) | coverage_of(name, self._covered[name], mesh)
+        for name, patches in self._patches.items():
+            if len(patches) == 2:  # as for a wheel on a loaded deck
+                places |= coverage_of(f"{name} [1] on its smaller patch", min(patches.values(), key=len), mesh)
         for name, elements in bodies.items():
             places |= volume_of(name, elements, mesh)
         return places
@@ -139,11 +143,15 @@ class Loads:
             self._acted_on[name] += members
             self._faces[name] += loaded if label in _ON_FACES else []
             self._covered[name] += loaded if label in _ON_FACES and numbers_in(words)[-1:] != [0] else []
+            if label in _ON_FACES:
+                self._patches[name].setdefault(tuple(numbers_in(words)), []).extend(loaded)
             if label in _IN_BODIES and any(numbers_in(words)[:1]):
                 self._bodies[name].update(self._mesh.named(target, "ELSET"))
             for place, number in enumerate(numbers_in(words), start=1):
                 self.values[f"{name} [{place}]"].append(number)
-                self._lines[f"{name} [{place}]"][f"{target},{words[0]}" if label else target] = number, members
+                lines, line = self._lines[f"{name} [{place}]"], f"{target},{words[0]}" if label else target
+                adds_up = place == 1 and line in lines and card.keyword in ("DLOAD", "DSLOAD", "DFLUX")
+                lines[line] = number + (lines[line][0] if adds_up else 0), members
                 self._magnitudes[f"{name} [{place}]"] |= dict.fromkeys(members, number)
 
     def _freedom(self, written: str, nodes: Collection[str]) -> str:
