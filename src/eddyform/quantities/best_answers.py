@@ -23,6 +23,7 @@ Basis = Literal["best", "model", "process"]
 _TOO_SMALL = "{} is far smaller than in any case of the Gaussian process, which counts it by its logarithm"
 _SWAYED = "its {} rests on {}, which the other solved cases contradict. Check that solution"
 _OTHER_SIGN = "its {} has another sign than in any solved case"
+_TOO_FAR = "its {} is beyond that of any solved case, and too roughly known to go so far. Solve a case near it"
 _WIDEST_GAP = 2.0  # times the widest on unseen cases
 
 
@@ -40,6 +41,7 @@ class BestAnswers:
         suspects: By column, the solved cases that the others contradict.
         loaded_cases: The ``inputs_under_loads`` of the same cases, for the suspects of columns that are superposed.
         signs: Those of the columns that have one sign in all these cases, in natural units.
+        reaches: The least and the greatest natural value that is trusted of each column which is only roughly known.
     """
 
     parameters: Sequence[str]
@@ -52,6 +54,7 @@ class BestAnswers:
     suspects: Mapping[str, Suspects] = field(default_factory=dict)
     loaded_cases: Sequence[Sequence[float]] = ()
     signs: Mapping[str, float] = field(default_factory=dict)
+    reaches: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -129,6 +132,8 @@ class BestAnswers:
                 is_swayed = suspects.departures(natural, *places) > _WIDEST_GAP
                 doubt(is_swayed, _SWAYED.format(column, listed(suspects.cases)))
             doubt(natural * self.signs.get(column, 0) < 0, _OTHER_SIGN.format(column))
+            if reach := self.reaches.get(column):
+                doubt((natural < reach[0]) | (natural > reach[1]), _TOO_FAR.format(column))
         return doubts
 
     def __call__(

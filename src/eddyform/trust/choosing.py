@@ -25,6 +25,7 @@ _FEWEST_CASES = 5
 _MOST_AXES, _CASES_FOR_AN_AXIS = 8, 5
 _FAINT_AXIS = 0.02  # of the spread along the first
 _PRECISE = 0.25  # the centred error under which a process may answer alone, and speak against the model
+_ROUGH, _REACH = 0.05, 0.1  # the centred error from which a column may leave its range only by this share
 _LEAST_GAP = 0.1  # of a column's deviation: two answers that are this close agree, however good both were
 _ROUNDING = 1e-5  # of how far a column's fields can move it
 
@@ -101,8 +102,10 @@ class Choice:
             loaded = answers.inputs_under_loads(declared, *_described(trained))
             answers = replace(answers, loaded_cases=loaded.tolist())
         able, suspects = [] if answers.shape_axes else precise, self._suspects(answers, trained)
-        signs = self._signs([*trained, *cases])
-        self.answers = replace(answers, shares=shares, gaps=gaps, able=able, suspects=suspects, signs=signs)
+        signs, reaches = self._signs([*trained, *cases]), self._reaches([*trained, *cases])
+        self.answers = replace(
+            answers, shares=shares, gaps=gaps, able=able, suspects=suspects, signs=signs, reaches=reaches
+        )
 
     def errors(self) -> dict[str, dict[str, float]]:
         """Return each column's centred error by basis, and the ``share`` of the process unless it is a formula."""
@@ -171,6 +174,16 @@ class Choice:
                 if len(found) == 1:
                     signs[column] = float(found[0])
         return signs
+
+    def _reaches(self, cases: Sequence[Solved]) -> dict[str, tuple[float, float]]:
+        """A response that steepens, as near a buckling load, errs beyond its solved values by far more than within."""
+        reaches = {}
+        for column in self._declared.main_columns:
+            if column in self._columns and (self._error("best", column) or 0) > _ROUGH:
+                natural = self._in_natural_units(column, cases)
+                low, high = float(np.nanmin(natural)), float(np.nanmax(natural))
+                reaches[column] = low - _REACH * (high - low), high + _REACH * (high - low)
+        return reaches
 
     def _in_natural_units(self, column: str, cases: Sequence[Solved]) -> Doubles:
         true = torch.tensor([case.columns.get(column, np.nan) for case in cases], dtype=torch.float64)

@@ -64,7 +64,7 @@ def _remedy_for_another_mesh(model: PodModel, spec: DataSpec, start: Start, desi
             return f"Its points are as for a {other[1]} {other[0]}. State the value that it was meshed with."
     return (
         "Check that they are those of this mesh. For other points of the same shape, give that mesh and ask for them "
-        "as queries. For other shapes, train a slice_model."
+        "with --queries. For other shapes, train a slice_model."
     )
 
 
