@@ -323,3 +323,28 @@ def test_modes_notice_a_parameter_that_hardly_moves_the_points(lab):
     assert "marked as doubtful" in command(lab, "predict", run, "tapered", "--out", "of_tapered")
     write_blade("longer", 230, 7, stated={"span": 200})
     assert "as for a greater span" in command(lab, "predict", run, "longer", status=1)
+
+
+def test_a_pod_that_f87e57d_exported_from_these_blades_answers(lab):
+    model = Path(__file__).parents[1] / "fixtures/pod/model.safetensors"
+    write_blade("blade", 200, 7)
+    assert "doubtful" not in command(lab, "predict", model, "blade", "--format", "npz")
+    found = np.load("predictions/volume.npz")
+    assert found["u"].ravel() == pytest.approx(found["pos"][:, 0] ** 2 / 7, rel=0.005, abs=1)
+
+
+@pytest.mark.slow
+def test_a_rough_quantity_is_doubted_far_beyond_its_solved_values(lab):
+    rng, lines = np.random.default_rng(0), ["case,sway,mass"]
+    for number, (span, thick) in enumerate(rng.uniform([150, 5], [260, 9], (40, 2)).tolist()):
+        if span / thick < 36:
+            write_blade(f"blades/blade_{number}", span, thick)
+            lines.append(f"blade_{number},{span / thick - 27 + rng.normal(0, 0.6)},{span / thick}")
+    Path("blades/results.csv").write_text("\n".join(lines))
+    command(lab, "init", "blades")
+    run = eddyform.train("blades.yaml", ["trainer.callbacks=[]", "cross_validation=3"], flags=["--accelerator", "cpu"])
+    write_blade("stout", 200, 7)
+    assert "doubtful" not in command(lab, "predict", run, "stout", "--out", "of_stout")
+    write_blade("slender", 240, 5.6)
+    assert "its sway is beyond that of any solved case" in command(lab, "predict", run, "slender")
+    assert "its sway is beyond" in command(lab, "optimize", run, "stout", "--maximize", "sway")

@@ -66,7 +66,6 @@ class ModalRegression(nn.Module):
 
 
 def _take_shapes(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    state.setdefault(prefix + "residuals", torch.zeros(0))  # which stored models may lack
     for name, buffer in list(module.named_buffers()):
         if prefix + name in state:
             setattr(module, name, torch.empty_like(state[prefix + name], device=buffer.device))

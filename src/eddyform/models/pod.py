@@ -74,6 +74,10 @@ class PodModel(nn.Module):
             values = torch.cat([target[RESULTS][:, column, None] for target in targets])
             regression.fit(parameters[known], values[known])
 
+    def complete_weights(self, weights: Mapping[str, Tensor], origin: str) -> dict[str, Tensor]:
+        """A stored model may lack the residuals, which only sharpen the checks of a mesh."""
+        return {**{name: torch.zeros(0) for name in self.state_dict() if name.endswith(".residuals")}, **weights}
+
     def rows_for_fields(self, batch: Batch) -> Tensor:
         """Return what the fields are regressed on: the parameters [B, P], with the loads last and as directions."""
         rows = parameter_rows(batch, self._not_loads)
