@@ -53,12 +53,9 @@ def test_a_small_change_of_flat_walls_is_told_from_another_mesh(seed):
     assert law.course.misfit(*thicker, law.course.nearest(*thicker, {"bore": 6}, ["bore"])) > 1
 
 
-def test_a_training_case_with_a_stale_parameter_blunts_no_check(caplog):
-    bores, names = np.random.default_rng(0).uniform(5, 12, 24), [f"pipe_{number}" for number in range(24)]
-    fit_shape_law(lambda number: orifice(bores[number]), {"bore": bores}, names)
-    assert not caplog.text
-    law = fit_shape_law(lambda number: orifice(bores[number]), {"bore": bores + (np.arange(24) == 7)}, names)
-    assert f"pipe_7 states bore = {bores[7] + 1:g}, but its shape is like one with {bores[7]:.3g}" in caplog.text
+def test_a_training_case_with_a_stale_parameter_blunts_no_check():
+    bores = np.random.default_rng(0).uniform(5, 12, 24)
+    law = fit_shape_law(lambda number: orifice(bores[number]), {"bore": bores + (np.arange(24) == 7)})
     assert law.course.misfit(*measured(law, orifice(7.8)), {"bore": 8}) > 1
 
 

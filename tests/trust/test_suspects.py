@@ -27,6 +27,14 @@ def test_the_wrong_values_are_found_and_no_others(seed):
     assert sorted(find_suspects(names, designs, values).cases) == [3, 7]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_steep_corner_hides_no_wrong_value(seed):
+    designs = np.vstack([np.random.default_rng(seed).uniform(0, 1, (38, 3)), [0.5, 0.5, 0.5], [1, 1, 1]])
+    values = np.sin(2 * designs[:, 0]) - 0.5 + designs[:, 1] * designs[:, 2] - designs.prod(axis=1) ** 2
+    values[38] += values.std()
+    assert set(find_suspects(range(40), designs, values).cases) - {39} == {38}
+
+
 @pytest.mark.parametrize("noise", [0, 1e-3])
 def test_a_value_that_is_zero_in_all_cases_but_one_has_no_suspect(noise):
     random = np.random.default_rng(0)
@@ -49,3 +57,26 @@ def test_answers_that_rest_on_a_wrong_case_are_doubtful(lab):
     true = drop(answers["flow"], answers["bore"])  # which passes through zero
     is_wrong = np.abs(answers["drop"] - true) > 0.2 * true.std()
     assert is_wrong.any() and answers["doubtful"][is_wrong].all()
+
+
+@pytest.mark.parametrize("stale", [2, 23])  # one to train on, and one to hold out
+def test_a_case_whose_shape_contradicts_its_parameters_is_refused(lab, stale):
+    lengths = np.random.default_rng(0).permutation(np.linspace(1, 2, 24))
+    lengths[stale] = 1.5
+    for number, length in enumerate(lengths.tolist()):
+        (case := Path(f"bars/bar_{number:02}")).mkdir(parents=True)
+        np.savez(case / "fields.npz", pos=length * X[:, None], u=length * X**2)
+        (case / "parameters.json").write_text(json.dumps({"length": 1.75 if number == stale else length}))
+    dataset = {"kind": "simulation_dataset", "path": "bars"}
+    trainer = {"objective": "fields", "max_updates": 0, "effective_batch_size": 1, "log_every_n_updates": 1}
+    run_file = {
+        "stage_name": "bars",
+        "datasets": {"train": dataset},
+        "model": {"kind": "pod_model"},
+        "trainer": trainer,
+    }
+    Path("bars.yaml").write_text(json.dumps(run_file))
+    for arguments in (["train", "--hp", "bars.yaml"], ["init", "bars", "--output", "new.yaml"]):
+        status, output = lab.main(*arguments)
+        assert status and f"bar_{stale:02} states length = 1.75, but its shape is like one with 1.5" in output
+    command(lab, "train", "--hp", "bars.yaml", f"datasets.train.cases={[f'bar_{number:02}' for number in range(24)]}")

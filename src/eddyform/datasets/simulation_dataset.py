@@ -184,7 +184,8 @@ class SimulationDataset(DatasetKind):
             main = RegionChoice(fields=fields, input_fields=input_fields)
             spec = fitted_spec(access, source, training, main, regions or {}, declared)
             if not access.smoke_test:
-                check = partial(check_training_cases, access, source, splits, spec, is_random=split_seed is not None)
+                chosen_how = {"is_random": split_seed is not None, "are_named": cases is not None}
+                check = partial(check_training_cases, access, source, splits, spec, **chosen_how)
                 suspects = access.world.on_main(check)
                 doubtful = {} if names_parameters(path, layout) else suspects
             source = with_names_of(source, spec)

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from eddyform.batch.spec import DataSpec
+from eddyform.cases.conforming import with_names_of
 from eddyform.core.errors import DataError, SettingError, listed, suggest
 from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.digests import case_digests, cases_among, joined
 from eddyform.datasets.fitting.constants import other_constants
+from eddyform.datasets.fitting.shape_parameters import check_shape_parameters
 from eddyform.datasets.splits import Splits, SplitSizes, split_cases, without_trained
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import how_read
@@ -97,17 +99,21 @@ def is_held_out(node: Mapping[str, Any], training: Mapping[str, Any]) -> bool:
 
 
 def check_training_cases(
-    access: DataAccess, source: Source, splits: Splits, spec: DataSpec, *, is_random: bool
+    access: DataAccess, source: Source, splits: Splits, spec: DataSpec, *, is_random: bool, are_named: bool
 ) -> dict[str, str]:
     """Refuse cases that were not solved again, and log what a run file may mean, as when it tests extrapolation.
 
+    A case whose shape contradicts its parameters is refused too, unless the cases ``are_named`` one by one.
     Returns the parameters whose values may give a result away, each with its reason.
     """
     cases = list(dict.fromkeys(case for names in splits.values() for case in names))
     regions = {name: survey(source.regions[name], cases, access.cache) for name in spec.regions}
-    doubts = check_study(source, survey(source, cases, access.cache), {} if is_random else splits, spec, regions)
+    summaries = survey(source, cases, access.cache)
+    doubts = check_study(source, summaries, {} if is_random else splits, spec, regions)
     if doubts.problems:
         raise DataError(doubts.problems[0])
+    if not are_named:
+        check_shape_parameters(spec, with_names_of(source, spec), summaries)
     for message in doubts.notes:
         logger.info(f"note: {message}")
     return {name: reason for name, reason in doubts.suspects.items() if name not in doubts.needless}

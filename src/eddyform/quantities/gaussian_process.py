@@ -120,15 +120,15 @@ def fit_process(parameters: Doubles, values: Doubles) -> GaussianProcess:
 
 
 def fit_leaving_each_out(parameters: Doubles, values: Doubles) -> tuple[GaussianProcess, Doubles, Doubles]:
-    """Return the process, and how far it misses each value [M] that is left out, which is NaN for an unknown one.
+    """Return the process, how far it misses each value [M] that is left out, and its own uncertainty [M] there.
 
-    The first errors are those of the values or of their logarithms, as the process counts. The second are in units of
-    the process's own uncertainty.
+    Both are of the values or of their logarithms, as the process counts. The error of an unknown value is NaN.
     """
     is_known, fit = np.isfinite(values), _likeliest(parameters, values)
-    errors = np.full((2, len(values)), np.nan)
-    errors[:, is_known] = fit.errors_left_out()
-    return fit.process(is_known), errors[0], errors[1]
+    errors, uncertainties = np.full((2, len(values)), np.nan)
+    errors[is_known], uncertainties[is_known] = fit.errors_left_out()
+    uncertainties[~is_known] = fit.uncertainties(parameters[~is_known])
+    return fit.process(is_known), errors, uncertainties
 
 
 def _likeliest(parameters: Doubles, values: Doubles) -> "_Fit":
@@ -148,7 +148,7 @@ class _Fit:
         from scipy.optimize import minimize  # takes half a second to import
 
         self._logged, self._sign = logged, sign
-        places = np.where(logged, np.log(parameters.clip(min=1e-30)), parameters)
+        places = _with_logarithms(parameters, logged)
         self._centres, self._spreads = places.mean(axis=0), np.where(np.ptp(places, axis=0) > 0, places.std(axis=0), 1)
         self._places = (places - self._centres) / self._spreads
         targets = np.log(sign * values) if sign else values
@@ -171,7 +171,13 @@ class _Fit:
     def errors_left_out(self) -> tuple[Doubles, Doubles]:
         inverse = np.linalg.inv(_covariance(self._settings, self._places)[0])
         solved, precisions = np.abs(inverse @ self._targets), np.diag(inverse)
-        return self._deviation * solved / precisions, solved / np.sqrt(precisions)
+        return self._deviation * solved / precisions, self._deviation / np.sqrt(precisions)
+
+    def uncertainties(self, parameters: Doubles) -> Doubles:
+        """Return [B] the deviation that is expected of further values at ``parameters`` [B, P]."""
+        new, count = (_with_logarithms(parameters, self._logged) - self._centres) / self._spreads, len(self._places)
+        root = np.linalg.cholesky(_covariance(self._settings, np.vstack([self._places, new]))[0])
+        return self._deviation * np.linalg.norm(root[count:, count:], axis=1)
 
     def process(self, is_known: np.ndarray) -> GaussianProcess:
         *lengths, curved, straight, noise = np.exp(self._settings)
@@ -188,6 +194,10 @@ class _Fit:
             sign=self._sign,
             noise=float(noise / curved),
         )
+
+
+def _with_logarithms(parameters: Doubles, logged: np.ndarray) -> Doubles:
+    return np.where(logged, np.log(parameters.clip(min=1e-30)), parameters)
 
 
 def _covariance(settings: Doubles, places: Doubles) -> tuple[Doubles, list[Doubles]]:

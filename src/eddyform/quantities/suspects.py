@@ -4,7 +4,8 @@ Such a case may also be right, where the physics jumps. So it stays in, and the 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +17,14 @@ from eddyform.quantities.gaussian_process import GaussianProcess, fit_leaving_ea
 
 _CASES_FOR_A_SUSPECT, _MOST_SUSPECTS = 15, 3
 _UNLIKELY = 2.5  # deviations of the process
+_MOST = 0.9  # of the cases: those whose errors are usual
 _GAP = 4.0  # between the error of a suspect and the largest of the other cases
-_NEGLIGIBLE = 0.05  # of the deviation of the values
+_NEGLIGIBLE, _LEAST_ERROR = 0.2, 0.02  # of the deviation of the values
 
 
 @dataclass(frozen=True, kw_only=True)
 class Suspects:
-    """Some ``cases``, the ``process`` of all the others, and its largest ``error`` on one of those that is left out."""
+    """Some ``cases``, the ``process`` of all the others, and its usual ``error`` on one of those that is left out."""
 
     cases: Sequence[str]
     process: GaussianProcess
@@ -40,22 +42,30 @@ class Suspects:
 
 
 def find_suspects(names: Sequence[str], parameters: Doubles, values: Doubles) -> Suspects | None:
-    """Return the few cases that a process of the others misses by far more than any other of the ``values`` [M]."""
-    rest, rows = values.copy(), []
-    _, _, deviations = fit_leaving_each_out(parameters, rest)
+    """Return the few cases that a process of the others misses by far more than any other of the ``values`` [M].
+
+    Errors count in the process's uncertainty, since it misses a sound case in a corner by more than one amid others.
+    """
+    rest, rows, found = values.copy(), [], None
+    known = torch.from_numpy(parameters)
+    _, errors, uncertainties = fit_leaving_each_out(parameters, rest)
     for _ in range(min(np.isfinite(values).sum() // _CASES_FOR_A_SUSPECT, _MOST_SUSPECTS)):
-        if np.nanmax(deviations) < _UNLIKELY:
-            return None
-        rows.append(int(np.nanargmax(deviations)))
+        if np.nanmax(errors / uncertainties) < _UNLIKELY:
+            break
+        rows.append(int(np.nanargmax(errors / uncertainties)))
         rest[rows] = np.nan
-        process, errors, deviations = fit_leaving_each_out(parameters, rest)
-        spread = np.nanstd(np.log(np.abs(rest)) if process.sign else rest)
-        if not spread > 0:  # as for a plastic strain that is 0 in all cases but one
-            return None
-        error = float(max(np.nanmax(errors), _NEGLIGIBLE * spread))
-        suspects = Suspects(cases=[names[row] for row in rows], process=process, error=error)
-        known = torch.from_numpy(parameters)
-        departures = suspects.departures(torch.from_numpy(values[rows]), known, known[rows])
-        if error < spread and (departures > _GAP).all():  # Noise, as in a force that is 0, contradicts nothing.
-            return suspects
-    return None
+        process, errors, uncertainties = fit_leaving_each_out(parameters, rest)
+        levels = np.log(np.abs(rest)) if process.sign else rest
+        spread, usual_error = np.nanstd(levels), np.nanquantile(errors, _MOST)
+        # Noise, as in a force that is 0, contradicts nothing. Nor does a plastic strain that is 0 in most cases.
+        if usual_error >= np.ptp(np.nanquantile(levels, [0.25, 0.75])) / 2:
+            continue
+        error = float(max(usual_error, _LEAST_ERROR * spread))
+        tried = Suspects(cases=[names[row] for row in rows], process=process, error=error)
+        gaps = error * tried.departures(torch.from_numpy(values[rows]), known, known[rows]).numpy()
+        least = np.maximum(_GAP * np.nanmax(errors / uncertainties) * uncertainties[rows], _NEGLIGIBLE * spread)
+        if (gaps > least).all():
+            return tried
+        if (gaps > least).any():  # A sound case in a rough corner may have hidden a wrong one.
+            found = replace(tried, cases=list(compress(tried.cases, gaps > least)))
+    return found

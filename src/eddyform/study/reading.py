@@ -9,6 +9,7 @@ from eddyform.batch.spec import CaseDigests
 from eddyform.core.errors import DataError
 from eddyform.core.large import is_large
 from eddyform.datasets.checks.study import Doubts, check_study
+from eddyform.datasets.fitting.shape_parameters import check_shape_parameters
 from eddyform.datasets.fitting.spec import fit_spec
 from eddyform.datasets.splits import SPLITS, Past, split_cases
 from eddyform.datasets.training_cases import names_parameters
@@ -49,6 +50,7 @@ def read_study(
     spec = fit_spec(source, training, fields or _without_wall_shear(source, training, inputs or ()), inputs)
     doubts = check_study(source, summaries, splits if source.splits else {}, spec)
     results = _disguised_results(source, doubts, parameters_are_stated=names_parameters(path, layout))
+    check_shape_parameters(spec, source, summaries)
     return Study(
         path=path,
         source=source,

@@ -1,9 +1,9 @@
 """Finding the parameters that describe the shape, from how the shapes of the training cases go with them."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 from eddyform.batch.shape_law import NOISE_OF_MOMENTS, ShapeLaw, departure, noise_of_facets, shape_moments
 from eddyform.batch.spec import DataSpec, with_tuples
 from eddyform.cases.reading import shape_of
+from eddyform.core.errors import DataError
 from eddyform.datasets.fitting.shape_course import fit_shape_course
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.search.point_tree import PointTree
@@ -21,8 +22,6 @@ from eddyform.geometry.surfaces.surface import Surface
 from eddyform.geometry.surfaces.walls import FacetTree, offsets_from
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary
-
-logger = logging.getLogger(__name__)
 
 Outline = Surface | Doubles
 """The walls of a case, or its points [N, D] if the model is not shown its walls."""
@@ -35,66 +34,96 @@ _RIDGES = (1e-1, 1e-3, 1e-5)
 _ERRORS_TOLERATED, _LEAST_TOLERANCE = 2.5, 0.05  # of the largest error in training, and of a parameter's range
 _MOST_DIRECTIONS, _LEAST_LEEWAY = 16, 5.0  # the latter in units of what meshing again can change
 _FEWEST_FOR_A_MISTAKE, _MOST_MISTAKES, _FAR_OFF = 15, 3, 8.0  # the last in errors of the other cases
+_MOST_CHECKED = 300  # Among more cases, a wrong one hardly counts.
 _LEGIBLE = 0.03  # of a parameter's range: the mean error up to which it can be read off a shape
 
 # The differences that meshing the same shape again can make: in a facet's width, and of the largest moment.
 _NOISE_OF_DISTANCES, _LEAST_CHANGE = 0.1, 2e-3
 
 
-def drawn_cases(training: Sequence[CaseSummary]) -> list[CaseSummary]:
-    return [training[row] for row in np.random.default_rng(0).permutation(len(training))[:_MOST_CASES]]
+def drawn_cases(training: Sequence[CaseSummary], most: int = _MOST_CASES) -> list[CaseSummary]:
+    return [training[row] for row in np.random.default_rng(0).permutation(len(training))[:most]]
 
 
 def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummary]) -> DataSpec:
     """Return ``spec`` with the law of those parameters that describe the shapes of the ``training`` cases, if any."""
     cases = drawn_cases(training)
+    if not (parameters := _that_may_move_the_shape(spec, source, cases)):
+        return spec
+    return replace(spec, shape_law=fit_shape_law(partial(_outline, spec, source, cases), parameters))
+
+
+def check_shape_parameters(spec: DataSpec, source: Source, solved: Sequence[CaseSummary]) -> None:
+    """Refuse a case that states another value of a parameter than its shape has, by what the other cases show."""
+    sound = [case for case in solved if not case.problems and case.parameters.keys() >= set(spec.parameters)]
+    cases = drawn_cases(sound, _MOST_CHECKED)
+    if len(cases) < _FEWEST_FOR_A_MISTAKE or not (parameters := _that_may_move_the_shape(spec, source, cases)):
+        return
+    outline_of = partial(_outline, spec, source, cases)
+    centre, size = _centre_and_size(outline_of(0))
+    moments = np.stack([_moments(outline_of(number), centre, size) for number in range(len(cases))])
+    faults = [
+        f"{cases[row].name} states {name} = {parameters[name][row]:g}, but its shape is like one with {shown:.3g}"
+        for row, (name, shown) in _mistaken(moments, parameters).items()
+    ]
+    if faults:
+        remedy = "Correct that, or move the case away. If it is sound, give each dataset a list of its cases."
+        raise DataError(f"{source.origin}: {'; '.join(faults)}. {remedy}")
+
+
+def _that_may_move_the_shape(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> dict[str, Doubles]:
+    """Return the values [M] of the parameters that vary, or nothing if the ``cases`` are too few or share a shape."""
     columns = {name: np.array([case.parameters[name] for case in cases]) for name in spec.parameters}
     parameters = {name: values for name, values in columns.items() if np.ptp(values) > 0}
     if not parameters or len(cases) < FEWEST_CASES:
-        return spec
-
-    def outline_of(number: int) -> Outline:
-        case = cases[number].name
-        if spec.walls is None:
-            return source.positions(case).double().numpy()
-        return shape_of(spec, source, case).walls
-
+        return {}
     if len({(case.points, case.lower, case.upper, case.spacing) for case in cases}) == 1:
-        first = _places(outline_of(0))
-        if all(np.array_equal(first, _places(outline_of(number))) for number in range(1, FEWEST_CASES)):
-            return spec
-    return replace(spec, shape_law=fit_shape_law(outline_of, parameters, [case.name for case in cases]))
+        first, *others = (_places(_outline(spec, source, cases, number)) for number in range(FEWEST_CASES))
+        if all(np.array_equal(first, other) for other in others):
+            return {}
+    return parameters
 
 
-def fit_shape_law(
-    outline_of: Callable[[int], Outline], parameters: Mapping[str, Doubles], names: Sequence[str] = ()
-) -> ShapeLaw | None:
+def _centre_and_size(outline: Outline) -> tuple[tuple[float, ...], float]:
+    places = _places(outline).reshape(-1, _places(outline).shape[-1])
+    centre = (places.min(axis=0) + places.max(axis=0)) / 2
+    return tuple(centre.tolist()), float(np.ptp(places, axis=0).max()) / 2 or 1.0
+
+
+def _outline(spec: DataSpec, source: Source, cases: Sequence[CaseSummary], number: int) -> Outline:
+    case = cases[number].name
+    return source.positions(case).double().numpy() if spec.walls is None else shape_of(spec, source, case).walls
+
+
+def _moments(outline: Outline, centre: Sequence[float], size: float) -> Doubles:
+    as_tensors = Facets.of(outline) if isinstance(outline, Surface) else torch.from_numpy(outline)
+    return shape_moments(as_tensors, centre, size).numpy()
+
+
+def _means_and_units(moments: Doubles) -> tuple[Doubles, Doubles]:
+    return moments.mean(axis=0), np.hypot(moments.std(axis=0), NOISE_OF_MOMENTS * np.abs(moments).max())
+
+
+def fit_shape_law(outline_of: Callable[[int], Outline], parameters: Mapping[str, Doubles]) -> ShapeLaw | None:
     """Fit the ``parameters`` [M] to the outlines of the M cases, which ``outline_of`` gives by their number.
 
     A parameter describes the shape if the shape's moments foretell it in a case that is left out. So does one that
-    moves the outline somewhere, by more than chance and the other parameters explain. Cases with ``names`` may be
-    mistaken, and are then left out.
+    moves the outline somewhere, by more than chance and the other parameters explain. A case that seems mistaken is
+    left out, since it would blunt every check.
     """
     first_outline = outline_of(0)
-    first = _places(first_outline)
-    places = first.reshape(-1, first.shape[-1])
-    centre = (places.min(axis=0) + places.max(axis=0)) / 2
-    size = float(np.ptp(places, axis=0).max()) / 2 or 1.0
-    probes, noise = _probes(first)
-    described = []
-    case_count = len(next(iter(parameters.values())))
-    for outline in map(outline_of, range(case_count)):
-        as_tensors = Facets.of(outline) if isinstance(outline, Surface) else torch.from_numpy(outline)
-        described.append(
-            (shape_moments(as_tensors, centre.tolist(), size).numpy(), _distances(_places(outline), probes))
-        )
+    centre, size = _centre_and_size(first_outline)
+    probes, noise = _probes(_places(first_outline))
+    outlines = map(outline_of, range(len(next(iter(parameters.values())))))
+    described = [(_moments(own, centre, size), _distances(_places(own), probes)) for own in outlines]
     moments, distances = map(np.stack, zip(*described, strict=True))
+    mistaken = list(_mistaken(moments, parameters))
+    moments, distances = (np.delete(table, mistaken, axis=0) for table in (moments, distances))
+    parameters = {name: np.delete(values, mistaken) for name, values in parameters.items()}
+    parameters = {name: values for name, values in parameters.items() if np.ptp(values) > 0}
 
-    largest = np.abs(moments).max()
-    means, units = moments.mean(axis=0), np.hypot(moments.std(axis=0), NOISE_OF_MOMENTS * largest)
-    if mistaken := _mistaken(names, (moments - means) / units, parameters):
-        rows = [row for row in range(case_count) if row not in mistaken]
-        return fit_shape_law(lambda row: outline_of(rows[row]), {key: own[rows] for key, own in parameters.items()})
+    case_count, largest = len(moments), np.abs(moments).max()
+    means, units = _means_and_units(moments)
     fits = {name: _ridge_fit((moments - means) / units, values - values.mean()) for name, values in parameters.items()}
     unexplained = 1 - max(_EXPLAINED, _share_by_chance(case_count - 2, 1))
     foretold = [
@@ -115,9 +144,7 @@ def fit_shape_law(
                 legible.append(name)
     if not weights:
         return None
-    law = ShapeLaw(
-        centre=tuple(centre.tolist()), size=size, weights=weights, tolerances=tolerances, legible=tuple(legible)
-    )
+    law = ShapeLaw(centre=centre, size=size, weights=weights, tolerances=tolerances, legible=tuple(legible))
     if not isinstance(first_outline, Surface):  # The moments of bare points show their meshing as much as their shape.
         return law
     of_facets = noise_of_facets(first_outline, law.centre, size)
@@ -125,10 +152,13 @@ def fit_shape_law(
     return _with_family(replace(law, course=course), torch.from_numpy(moments))
 
 
-def _mistaken(names: Sequence[str], features: Doubles, parameters: Mapping[str, Doubles]) -> set[int]:
-    """Return the cases that state another value than their shape has. One of them would blunt every later check."""
-    mistaken: set[int] = set()
-    for parameter, values in parameters.items() if len(names) >= _FEWEST_FOR_A_MISTAKE else ():
+def _mistaken(moments: Doubles, parameters: Mapping[str, Doubles]) -> dict[int, tuple[str, float]]:
+    """Return the rows of ``moments`` [M, K] that contradict one of the ``parameters``, with the value they show."""
+    if len(moments) < _FEWEST_FOR_A_MISTAKE:
+        return {}
+    features = moments / _means_and_units(moments)[1]
+    mistaken: dict[int, tuple[str, float]] = {}
+    for parameter, values in parameters.items():
         rows, dropped = np.arange(len(values)), list[int]()
         for _ in range(_MOST_MISTAKES + 1):
             means = features[rows].mean(axis=0)
@@ -138,12 +168,7 @@ def _mistaken(names: Sequence[str], features: Doubles, parameters: Mapping[str, 
             # Beyond the other cases, a shape may just not go on as a straight line does.
             is_inside = (values[rows].min() < shown) & (shown < values[rows].max())
             if dropped and (is_inside & (np.abs(shown - values[dropped]) > least)).all():
-                for row, value in zip(dropped, shown, strict=True):
-                    logger.warning(
-                        f"{names[row]} states {parameter} = {values[row]:g}, but its shape is like one with "
-                        f"{value:.3g}. Correct it and train again, since the model learns from what it states"
-                    )
-                mistaken.update(dropped)
+                mistaken |= {row: (parameter, value) for row, value in zip(dropped, shown.tolist(), strict=True)}
                 break
             dropped.append(int(rows[np.abs(errors).argmax()]))
             rows = rows[rows != dropped[-1]]
