@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-import torch
-
 from eddyform.batch.batch import QUERIES
 from eddyform.cases.bounded_shape import BoundedShape
 from eddyform.cases.frames import Parameters
@@ -103,20 +101,19 @@ class CaseDoubts:
         spec, start = self._predictor.spec, self._start
         # Where the mesh will follow the designs, it stands for the case's own parameters.
         parameters = {**start.parameters, **(start.stated_parameters if self._moves else {})}
-        stated = spec.conditions({name: parameters.get(name, 0.0) for name in spec.parameters})
-        row = torch.tensor([float(stated[name]) for name in model.parameter_names])
-        is_stated = not self._moves or set(shape_parameters(spec)) <= set(start.stated_parameters)
+        row = model.row_of(spec.conditions({name: parameters.get(name, 0.0) for name in spec.parameters}))
+        unstated = set(spec.parameters) - start.stated_parameters.keys() if self._moves else set()
         modes, pos = model.by_region[QUERIES], spec.place(start.positions())
         if (places := modes.expected_places(row, pos)) is None:
             return
         points = MovingPoints(modes.places, row)
         if other := points.other_parameter(pos, model.parameter_names):
             name, side = other
-            if not self._moves or name in start.stated_parameters:
+            if name not in unstated:
                 yield f"its points are not quite where its parameters put them, but as for a {side} {name}"
         elif strain := points.undue_strain(places, pos, modes.rounding):
             yield f"its cells differ by {strain:.1%} from those that its parameters stand for"
-        elif is_stated and modes.is_shifted(places, pos):
+        elif unstated.isdisjoint(shape_parameters(spec)) and modes.is_shifted(places, pos):
             yield "its points are not quite where its parameters put them. Check those that describe the shape"
 
     def _of_sizes(self, weighed: Sequence[str]) -> Iterator[str]:

@@ -100,9 +100,13 @@ class PodModel(nn.Module):
     def has_moving_points(self) -> bool:
         return any(modes.moves for modes in self.by_region.values())
 
+    def row_of(self, conditions: Mapping[str, Tensor]) -> Tensor:
+        """Return the standardised parameters [P] under the ``conditions`` of one case."""
+        return torch.cat([conditions[name] for name in self.parameter_names])
+
     def was_fitted_on(self, given: Mapping[str, Tensor], conditions: Mapping[str, Tensor]) -> bool:
         """Return whether the points ``given`` [N, D] by region are its mesh, under one case's ``conditions``."""
-        parameters = torch.cat([conditions[name] for name in self.parameter_names])
+        parameters = self.row_of(conditions)
         regions = [(modes, given[name]) for name, modes in self.by_region.items() if name in given]
         return all(modes.is_own_mesh(parameters.to(pos.device), pos) for modes, pos in regions)
 
@@ -113,9 +117,9 @@ class PodModel(nn.Module):
 
     def moving_places(self, conditions: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return the positions [N, D] of each region that moves, under the ``conditions`` of one case."""
-        parameters = torch.stack([conditions[name] for name in self.parameter_names], dim=1)
+        parameters = self.row_of(conditions)
         moving = {name: modes for name, modes in self.by_region.items() if modes.moves}
-        return {name: modes.places_at(parameters[0].to(modes.places.mean.device)) for name, modes in moving.items()}
+        return {name: modes.places_at(parameters.to(modes.places.mean.device)) for name, modes in moving.items()}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Return [N, C] for the queries and each predicted region that the batch has, and [B, R] for the results.

@@ -160,9 +160,8 @@ class Calibrating:
                 splits.append(_Split(cases, frozenset(map(_place_of, cases))))
         # A Gaussian process on the parameters has seen them all too, even where the folds' weights do not count.
         digests = joined(*(DataSpec.from_dict(export.spec).trained_on for export in exports))
-        committee = [export.weights for export in exports] if isinstance(predictor.model, SliceModel) else []
-        if is_pod:
-            committee = [exports[-1].weights]
+        answering = exports if isinstance(predictor.model, SliceModel) else exports[-1:] if is_pod else []
+        committee = [export.weights for export in answering]
         calibration = Calibration(intervals={}, known_cases={}, peers=(), committee=committee, trained_on=digests)
         return pool, [split for split in splits if split.unseen], calibration
 

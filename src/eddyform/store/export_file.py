@@ -41,6 +41,7 @@ class Calibration:
         peers: The other models of an ensemble, which have the same data and preparation as the first.
         answers: The fields of ``BestAnswers``.
         committee: The weights of the folds that answer together with the model, whose architecture they have.
+            A POD has one, its fit to all cases, which answers alone.
             Those of a POD are one fit to all cases, which answers in its place.
         trained_on: The further cases that the folds have been trained on.
     """

@@ -8,14 +8,14 @@ from eddyform.fields.laws import EXACT, exact_law, linear_law, polynomial_laws, 
 from eddyform.sources.constant_names import IN_STEP, LOG, PLACE, leeway_of
 from eddyform.sources.deck_settings import STEP_LOADS, total_behind
 from eddyform.sources.survey.case_summary import CaseSummary
-from eddyform.sources.survey.odd_cases import stated_values, varying_parameters
+from eddyform.sources.survey.odd_cases import stated_values, varying_values
 
 _ERRORS_TOLERATED = 3  # times the largest on a training case that is left out
 
 
 def constant_laws(cases: Sequence[CaseSummary], names: Sequence[str]) -> dict[str, tuple[str, float]]:
     """Return a formula and its tolerance for each of the settings ``names`` that the parameters foretell."""
-    stated, varying = stated_values(cases), varying_parameters(cases)
+    stated, varying = stated_values(cases), varying_values(cases)
     laws: dict[str, tuple[str, float]] = {}
     for name in names:
         rows, total = np.isfinite(stated[name]), total_behind(name)  # Only some cases state the settings of a step.

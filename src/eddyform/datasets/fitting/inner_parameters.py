@@ -15,7 +15,7 @@ from eddyform.sources.deck_settings import SECTION
 from eddyform.sources.rows import take
 from eddyform.sources.source import Source
 from eddyform.sources.survey.case_summary import CaseSummary
-from eddyform.sources.survey.odd_cases import stated_values, varying_parameters
+from eddyform.sources.survey.odd_cases import stated_values, varying_values
 
 _MOST_POINTS = 20_000
 _LEAST_CHANGE = 2e-3  # of the model's extent, or of a field's range
@@ -29,7 +29,7 @@ def with_inner_parameters(spec: DataSpec, source: Source, training: Sequence[Cas
     if spec.history or len(training) < FEWEST_CASES:
         return spec
     cases = drawn_cases(training)
-    parameters = varying_parameters(cases)
+    parameters = varying_values(cases)
     candidates = [name for name in parameters if not (spec.shape_law and name in spec.shape_law.weights)]
     places = {name: values for name, values in stated_values(cases).items() if name.endswith(PLACE)}
     move_places = _followed_by(list(places.values()), candidates, parameters)

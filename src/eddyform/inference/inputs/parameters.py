@@ -58,8 +58,7 @@ def check_values(predictor: Predictor, designs: Sequence[Parameters], case: str)
 def _remedy_for_another_mesh(model: PodModel, spec: DataSpec, start: Start, design: Parameters) -> str:
     modes, pos = model.by_region.get(QUERIES), spec.place(start.positions())
     if modes and modes.moves and modes.has_points(pos):
-        conditions = spec.conditions({**start.parameters, **design})
-        row = torch.cat([conditions[name] for name in model.parameter_names])
+        row = model.row_of(spec.conditions({**start.parameters, **design}))
         if other := MovingPoints(modes.places, row).other_parameter(pos, model.parameter_names):
             return f"Its points are as for a {other[1]} {other[0]}. State the value that it was meshed with."
     return (

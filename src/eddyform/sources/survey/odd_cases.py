@@ -56,7 +56,7 @@ def stated_values(cases: Sequence[CaseSummary]) -> dict[str, np.ndarray]:
     return {name: np.array([constants.get(name, np.nan) for constants in rows]) for name in names}
 
 
-def varying_parameters(cases: Sequence[CaseSummary]) -> dict[str, Doubles]:
+def varying_values(cases: Sequence[CaseSummary]) -> dict[str, Doubles]:
     """Return the value [M] of each parameter that differs between the cases, and within none of them."""
     columns = {name: np.array([case.parameters.get(name, np.nan) for case in cases]) for name in cases[0].parameters}
     changing = {name for case in cases for name in case.schedules}
@@ -70,7 +70,7 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
     """
     has_schedules = any(case.schedules for case in cases)  # whose tables in the files may have any numbers
     jobs = np.array([job_of(case.name) for case in cases])
-    settings, parameters = stated_values(cases), varying_parameters(cases)
+    settings, parameters = stated_values(cases), varying_values(cases)
     in_vain = set.intersection(*(pooled_in_vain(settings, completed(case.constants, settings)) for case in cases))
     for name, stated in settings.items():
         rows = np.flatnonzero(np.isfinite(stated))
@@ -87,11 +87,12 @@ def _odd_settings(cases: Sequence[CaseSummary], inputs: Doubles) -> Iterator[tup
             fits.append((np.count_nonzero(errors > ROUNDING_OF_A_SUM), errors > _ROUNDING_OF_A_TABLE, expected))
         misfits, is_odd, expected = min(fits, key=lambda fit: fit[0])
         are_few = int(misfits) <= len(rows) // _CASES_PER_MISTAKE
-        columns = {key: column[rows].astype(float) for key, column in parameters.items()}
         # Of several loads, now one is the greatest and now another, so only their mean follows one law.
         is_pooled = name.removesuffix(SPREAD) + SPREAD in settings
-        if not (are_few or is_place or is_pooled) and (broken := _broken_law(values, columns)):
-            are_few, (is_odd, expected) = True, broken
+        if not (are_few or is_place or is_pooled):
+            columns = {key: column[rows].astype(float) for key, column in parameters.items()}
+            if broken := _broken_law(values, columns):
+                are_few, (is_odd, expected) = True, broken
         if are_few and not any(_sets_apart(column, is_odd, jobs[rows]) for column in seen):
             for row in np.flatnonzero(is_odd).tolist():
                 implied = shown_value(name, expected[row])
