@@ -110,6 +110,27 @@ def test_any_load_is_a_sum_of_responses_that_obey_their_definitions(lab, shapes,
         assert under(-500, 40)["displacement"] == pytest.approx(true, abs=1e-4 * np.abs(true).max())
 
 
+def creeping_beam(height, columns):
+    """Bent under Norton's law with the exponent 5, the stress has nearly one size on both sides, and two signs."""
+    beam = sheet(height, columns)
+    across = 2 * beam.points[:, 1] / height - 1
+    beam["stress"] = np.outer(np.sign(across) * np.abs(across) ** 0.2, [100, 0, 50, 0, 0, 0])
+    beam["mises"] = by_eigenvalues(beam["stress"])["mises"]
+    return beam
+
+
+def test_a_stress_is_not_learnt_with_the_wrong_sign_for_its_right_von_mises_value(lab):
+    for number, height in enumerate(np.linspace(0.8, 1.2, 12).tolist()):
+        (case := Path("beams", f"case_{number}")).mkdir(parents=True)
+        creeping_beam(height, 10 + number % 3).save(case / "beam.vtu")
+        (case / "parameters.json").write_text(json.dumps({"height": height}))
+    beam = creeping_beam(1.0, 10)
+    for seed in range(2):
+        run = from_init(lab, "beams", updates=150, id=f"seed_{seed}", overrides=[*SMALL, f"seed={seed}"])
+        answer = eddyform.load(run).predict(np.array(beam.points[:, :2]), {}, {"height": 1}, mesh=beam)
+        assert answer["stress"] == pytest.approx(np.array(beam["stress"]), abs=25)
+
+
 @pytest.mark.parametrize("keys", [{"stiffening": 0.02}, {"together": True}])
 def test_init_does_not_superpose_what_the_cases_do_not_show(lab, keys):
     write_sheets(shapes=True, **keys)

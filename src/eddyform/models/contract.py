@@ -33,6 +33,7 @@ class Offers:
             then ask for the queries in pieces, or leave out those that it does not need.
         members: Its answer depends on the condition ``MEMBER``, so that it is an ensemble.
         superposition: Its answer is a sum of responses to the dataset's ``loads``.
+        definitions: It computes a defined field, such as von Mises' stress, from the field that defines it.
     """
 
     state: StateLayout | None = None
@@ -41,6 +42,7 @@ class Offers:
     independent_queries: bool = False
     members: bool = False
     superposition: bool = False
+    definitions: bool = False
 
 
 @runtime_checkable

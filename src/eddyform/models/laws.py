@@ -15,6 +15,8 @@ from eddyform.fields.definitions import defined
 from eddyform.geometry.points import Points
 from eddyform.layers.channel_names import name_axis
 
+_ALIGNED = 0.7  # the cosine from which a vector or a tensor points the true way
+
 
 def directions_in(spec: DataSpec, batch: Batch) -> Tensor:
     """Return [B, L] how much of the response to each load a sample has."""
@@ -81,4 +83,21 @@ def _with_defined_fields(spec: DataSpec, rows: Tensor, is_flipped: Tensor) -> Te
         place = spec.fields.index(channel)
         natural = defined(definition, fields[source]) * signs[:, place]
         columns[place] = ((natural - means[place]) / deviations[place]).to(rows.dtype)
+    return torch.stack(columns, dim=1)
+
+
+def without_misleading_gradients(spec: DataSpec, rows: Tensor, target: Tensor) -> Tensor:
+    """Return ``rows`` [N, C], whose defined fields have a gradient only where their source points as in ``target``.
+
+    A stress of the wrong sign has the right von Mises value, so the error of that would keep it there.
+    """
+    if not spec.definitions:
+        return rows
+    predicted, true = (by_field(spec, spec.normalizer.decode(values.detach().double())) for values in (rows, target))
+    columns = list(rows.unbind(dim=1))
+    for channel, (_, source) in spec.definitions.items():
+        place = spec.fields.index(channel)
+        lengths = predicted[source].norm(dim=1) * true[source].norm(dim=1)
+        is_aligned = (predicted[source] * true[source]).sum(dim=1) >= _ALIGNED * lengths
+        columns[place] = torch.where(is_aligned, columns[place], columns[place].detach())
     return torch.stack(columns, dim=1)

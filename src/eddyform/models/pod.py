@@ -51,7 +51,7 @@ class PodModel(nn.Module):
             raise SettingError("parameters", "there are none that vary, and it reads nothing else. Use slice_model.")
         self._spec, self._not_loads = spec, [name for name in self.parameter_names if name not in spec.load_parameters]
         self.needs = Needs(parameters=tuple(dict.fromkeys((*self.parameter_names, *spec.load_parameters))))
-        self.offers = Offers(optional_regions=tuple(spec.regions), superposition=True)
+        self.offers = Offers(optional_regions=tuple(spec.regions), superposition=True, definitions=True)
         specs = {QUERIES: spec, **spec.regions}
         self.by_region = {name: _RegionModes(region, spec.extent) for name, region in specs.items() if region.fields}
         self._results = [ModalRegression() for _ in Quantities(spec).results]

@@ -143,7 +143,9 @@ class SliceModel(nn.Module):
         if spec.walls is not None:
             shown[ANCHORS] = spec.walls.meaning.channels
         optional_regions = tuple(name for name in spec.regions if name not in self.forming)
-        self.offers = Offers(optional_regions=optional_regions, independent_queries=True, superposition=True)
+        self.offers = Offers(
+            optional_regions=optional_regions, independent_queries=True, superposition=True, definitions=True
+        )
         self._predicted = [name for name, region in specs.items() if region.fields]
         self._embedded = list(dict.fromkeys([*self.forming, *self._predicted]))
         # In lists, since a region's name may be none that a module can have.

@@ -19,7 +19,8 @@ from eddyform.core.errors import DataError, SettingError, suggest
 from eddyform.core.schema import FileName, OfRole, PositiveFloat
 from eddyform.core.transfer import on_device_of
 from eddyform.geometry.points import PRESENT
-from eddyform.models.contract import LatentModel, condition_at_target, decoded, predict, rolls_out_in_latent
+from eddyform.models.contract import LatentModel, condition_at_target, decoded, offers_of, predict, rolls_out_in_latent
+from eddyform.models.laws import without_misleading_gradients
 from eddyform.quantities.declared import Quantities
 from eddyform.schema.recipe import Recipe
 from eddyform.tasks.losses import AreaWeighted, ElementLoss, LossNode
@@ -81,6 +82,15 @@ class ForwardPass:
         else:
             values = spec.meanings[TARGET].units.decode(rows)
         return {name: columns.squeeze(1) for name, columns in by_field(spec, values).items()}
+
+    def for_field_error(self, region: str = QUERIES) -> Tensor:
+        """Return the prediction [N, C] on a ``region``, as the error of its fields may train it."""
+        rows = self.prediction if region == QUERIES else self.regions[region]
+        if not (rows.requires_grad and offers_of(self.model).definitions):
+            return rows
+        if region == QUERIES:
+            return without_misleading_gradients(self._spec, rows, self.batch.target)
+        return without_misleading_gradients(self._spec.regions[region], rows, self.batch.regions[region].fields[TARGET])
 
     def gradient(self, values: Tensor) -> Tensor:
         """Return the derivatives [Q, D] of ``values`` [Q] along the data's axes, per unit of physical length."""
@@ -145,7 +155,7 @@ class PredictionError(LossTerm):
         self._loss = loss
 
     def __call__(self, forward: ForwardPass) -> Tensor:
-        return self.sums(self.errors(forward.prediction, forward.batch), forward)
+        return self.sums(self.errors(forward.for_field_error(), forward.batch), forward)
 
     def errors(self, prediction: Tensor, batch: Batch) -> Tensor:
         return self._loss.on_points(prediction, batch.target, batch)
@@ -195,7 +205,7 @@ class RegionError(LossTerm):
             name = type(forward.model).__name__
             custom = f"a model of your own, which returns a dict with '{QUERIES}' and '{self.region}'"
             raise DataError(f"{name} predicts nothing on '{self.region}'. That takes slice_model, or {custom}.")
-        points, prediction = forward.batch.regions[self.region], forward.regions[self.region]
+        points, prediction = forward.batch.regions[self.region], forward.for_field_error(self.region)
         target = points.fields[TARGET]
         if prediction.shape != target.shape:
             problem = f"the model returned shape {tuple(prediction.shape)} on '{self.region}'"
@@ -282,7 +292,7 @@ class TermObjective(Objective):
             batch = _with_walls_by_position(batch, self._spec)
         keep_latent = any(term.reads_latent for term in self._others.values())
         forward = ForwardPass(model, batch, clock, self._spec, keep_latent=keep_latent)
-        errors = self._main.errors(forward.prediction, batch)
+        errors = self._main.errors(forward.for_field_error(), batch)
         sums = {self._main_name: self._main.sums(errors, forward)}
         sums |= {name: term(forward) for name, term in self._others.items()}
         return Output(sums, self._describe(batch, errors.detach()), forward.prediction, forward.regions)
