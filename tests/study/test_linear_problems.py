@@ -12,13 +12,18 @@ import torch
 import yaml
 
 import eddyform
+from eddyform.batch.batch import QUERIES
+from eddyform.core.clock import Clock
 from eddyform.fields.definitions import defined
 from eddyform.generation.bracket import Bracket, BracketDesign
 from eddyform.generation.plate import PlaneStress
+from eddyform.models.slice_model import SliceModel
 from eddyform.study.power_laws import scales_of_responses
+from eddyform.tasks.fields import FieldObjective
 from tests.conftest import lacking
 from tests.support import decks
 from tests.support.surrogates import column, command, from_init
+from tests.support.upt_files import batch_of, dataset_of
 
 SMALL = ["vars.dim=16", "model.depth=1"]
 STRESSES = ("mises", "major")
@@ -111,24 +116,26 @@ def test_any_load_is_a_sum_of_responses_that_obey_their_definitions(lab, shapes,
 
 
 def creeping_beam(height, columns):
-    """Bent under Norton's law with the exponent 5, the stress has nearly one size on both sides, and two signs."""
+    """Bent under Norton's law with the exponent 10, the stress has nearly one size on both sides, and two signs."""
     beam = sheet(height, columns)
     across = 2 * beam.points[:, 1] / height - 1
-    beam["stress"] = np.outer(np.sign(across) * np.abs(across) ** 0.2, [100, 0, 50, 0, 0, 0])
+    beam["stress"] = np.outer(np.sign(across) * np.abs(across) ** 0.1, [100, 0, 50, 0, 0, 0])
     beam["mises"] = by_eigenvalues(beam["stress"])["mises"]
     return beam
 
 
-def test_a_stress_is_not_learnt_with_the_wrong_sign_for_its_right_von_mises_value(lab):
-    for number, height in enumerate(np.linspace(0.8, 1.2, 12).tolist()):
-        (case := Path("beams", f"case_{number}")).mkdir(parents=True)
-        creeping_beam(height, 10 + number % 3).save(case / "beam.vtu")
-        (case / "parameters.json").write_text(json.dumps({"height": height}))
-    beam = creeping_beam(1.0, 10)
-    for seed in range(2):
-        run = from_init(lab, "beams", updates=150, id=f"seed_{seed}", overrides=[*SMALL, f"seed={seed}"])
-        answer = eddyform.load(run).predict(np.array(beam.points[:, :2]), {}, {"height": 1}, mesh=beam)
-        assert answer["stress"] == pytest.approx(np.array(beam["stress"]), abs=25)
+def test_von_mises_error_does_not_hold_a_stress_at_the_wrong_sign(tmp_path):
+    for number, height in enumerate(np.linspace(0.8, 1.2, 6).tolist()):
+        creeping_beam(height, 10).save(tmp_path / f"beam_{number}.vtu")
+    dataset = dataset_of({"kind": "simulation_dataset", "path": str(tmp_path)}, tmp_path / ".cache")
+    spec, batch = dataset.spec, batch_of(dataset, [0])
+    model = SliceModel(spec=spec, dim=16, depth=1)
+    rows = (-0.5 * batch.target).requires_grad_()
+    model._own_answer = lambda _: {QUERIES: rows}  # in place of a network that has begun with the wrong sign
+    FieldObjective(spec=spec).forward(model, batch, Clock(0, 1, 1)).sums["x_hat"].sum().backward()
+    assert "mises" in spec.definitions
+    towards_the_truth = -rows.grad * batch.target.sign()
+    assert (towards_the_truth[:, spec.fields.index("stress_0")] > 0).all()
 
 
 @pytest.mark.parametrize("keys", [{"stiffening": 0.02}, {"together": True}])
