@@ -69,7 +69,7 @@ class WarnOnce:
             self._given.add((message, ""))
             logger.warning(f"{where}: {message}")
 
-    def skipped(self, where: object, names: Iterable[str], why: str) -> None:
+    def skipped(self, where: object, names: Iterable[str], why: str, level: int = logging.WARNING) -> None:
         if new := [name for name in dict.fromkeys(names) if (name, why) not in self._given]:
             self._given.update((name, why) for name in new)
-            logger.warning(f"{where}: skipping {listed(new)} ({why})")
+            logger.log(level, f"{where}: skipping {listed(new)} ({why})")

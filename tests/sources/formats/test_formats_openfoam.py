@@ -151,6 +151,7 @@ def test_choosing_frames_and_fields_of_openfoam(foam, caplog):
     assert source.static_channels == ("height",) and "skipping U" in caplog.text
     assert np.allclose(source.frame("ascii", 2)[:, 1], source.positions("ascii")[:, 1], atol=1e-6)
     edit(case / "system/fvSchemes", "backward", "steadyState")
+    caplog.set_level("INFO", "eddyform")
     assert open_source(case).times("ascii") == [100] and "solver is steady" in caplog.text
     for time in ("0", "97.5", "100"):
         shutil.rmtree(case / time)

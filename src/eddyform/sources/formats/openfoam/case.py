@@ -1,5 +1,6 @@
 """Finding OpenFOAM cases, and the frames of one, with its patches and further regions as parts."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -88,7 +89,7 @@ class FoamSeries(Series):
             if not is_input:
                 refuse_several_runs(case, [pieces[0].folder(frame.folder) for frame in self._frames if frame.folder])
             why = "the solver is steady; layout.first_frame keeps them"
-            warn.skipped(case, ["the iterations before the last"], why)
+            warn.skipped(case, ["the iterations before the last"], why, logging.INFO)
         first = self.first_frame if layout.first_frame is None else layout.first_frame
         self._start = (self._frames[first:] or self._frames)[0]
         history.check_one_mesh(self._frames, first)

@@ -1,5 +1,6 @@
 """The opened cases of a format with snapshots, and which of their frames count. All regions of a source share them."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -116,7 +117,7 @@ class CaseFrames:
                 raise DataError(f"{place} {problem}. Move it away, or read the last with layout: {{first_frame: -1}}.")
             if len(series.stamps) > len(last_frames):
                 why = "the steps are static; layout.first_frame keeps them"
-                self.warn.skipped(place, ["the increments before the last of each step"], why)
+                self.warn.skipped(place, ["the increments before the last of each step"], why, logging.INFO)
             frame = last_frames[self.load_steps[case]] if case in self.load_steps else max(last_frames.values())
             return range(frame, frame + 1)
         may_be_iterations = first is None and len(series.stamps) > 1 and series.may_count_iterations
