@@ -35,6 +35,13 @@ def test_a_steep_corner_hides_no_wrong_value(seed):
     assert set(find_suspects(range(40), designs, values).cases) - {39} == {38}
 
 
+def test_a_far_worse_value_does_not_end_the_search():
+    designs = np.random.default_rng(0).uniform(1, 2, (40, 2))
+    values = drop(*designs.T)
+    values[[3, 7]] += [5, 0.3]
+    assert find_suspects(range(40), designs, values).cases == [3, 7]
+
+
 @pytest.mark.parametrize("noise", [0, 1e-3])
 def test_a_value_that_is_zero_in_all_cases_but_one_has_no_suspect(noise):
     random = np.random.default_rng(0)
@@ -76,7 +83,19 @@ def test_a_case_whose_shape_contradicts_its_parameters_is_refused(lab, stale):
         "trainer": trainer,
     }
     Path("bars.yaml").write_text(json.dumps(run_file))
-    for arguments in (["train", "--hp", "bars.yaml"], ["init", "bars", "--output", "new.yaml"]):
+    for arguments in (["train", "--hp", "bars.yaml"], ["init", "bars", "--output", "new.yaml"], ["inspect", "bars"]):
         status, output = lab.main(*arguments)
         assert status and f"bar_{stale:02} states length = 1.75, but its shape is like one with 1.5" in output
     command(lab, "train", "--hp", "bars.yaml", f"datasets.train.cases={[f'bar_{number:02}' for number in range(24)]}")
+
+
+def test_a_stale_thickness_is_told_by_the_points_that_it_moves(lab):
+    designs = np.random.default_rng(0).uniform((50, 0.1, 0), (150, 0.2, 1), (24, 3))
+    thinnest = int(designs[:, 1].argmin())
+    for number, (span, thickness, bow) in enumerate(designs.tolist()):
+        (case := Path(f"blades/blade_{number:02}")).mkdir(parents=True)
+        sides = [np.column_stack([span * X, 10 * bow * X**2 + side * thickness]) for side in (0, 1)]
+        np.savez(case / "fields.npz", pos=np.vstack(sides), u=np.tile(span * X, 2))
+        stated = {"span": span, "thickness": 0.15 if number == thinnest else thickness, "bow": bow}
+        (case / "parameters.json").write_text(json.dumps(stated))
+    assert f"blade_{thinnest:02} states thickness = 0.15" in command(lab, "inspect", "blades", status=1)

@@ -46,8 +46,8 @@ def find_suspects(names: Sequence[str], parameters: Doubles, values: Doubles) ->
 
     Errors count in the process's uncertainty, since it misses a sound case in a corner by more than one amid others.
     """
-    rest, rows, found = values.copy(), [], None
-    known = torch.from_numpy(parameters)
+    rest, rows, known = values.copy(), [], torch.from_numpy(parameters)
+    found: Suspects | None = None
     _, errors, uncertainties = fit_leaving_each_out(parameters, rest)
     for _ in range(min(np.isfinite(values).sum() // _CASES_FOR_A_SUSPECT, _MOST_SUSPECTS)):
         if np.nanmax(errors / uncertainties) < _UNLIKELY:
@@ -64,8 +64,7 @@ def find_suspects(names: Sequence[str], parameters: Doubles, values: Doubles) ->
         tried = Suspects(cases=[names[row] for row in rows], process=process, error=error)
         gaps = error * tried.departures(torch.from_numpy(values[rows]), known, known[rows]).numpy()
         least = np.maximum(_GAP * np.nanmax(errors / uncertainties) * uncertainties[rows], _NEGLIGIBLE * spread)
-        if (gaps > least).all():
-            return tried
-        if (gaps > least).any():  # A sound case in a rough corner may have hidden a wrong one.
-            found = replace(tried, cases=list(compress(tried.cases, gaps > least)))
+        # Not all need be wrong: a sound case in a rough corner may have hidden a wrong one.
+        if len(wrong := list(compress(tried.cases, gaps > least))) > (len(found.cases) if found else 0):
+            found = replace(tried, cases=wrong)
     return found

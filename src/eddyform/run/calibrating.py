@@ -124,8 +124,8 @@ class Calibrating:
             for column, suspects in choice.answers.suspects.items():
                 logger.warning(
                     f"the other cases contradict the {column} of {listed(suspects.cases)}, so answers that rest on it "
-                    "will be doubtful. Check that it has converged and states its true parameters. If it is right, "
-                    "solve more cases near it"
+                    "will be doubtful. Check that it has converged, and states its true parameters and results. "
+                    "If it is right, solve more cases near it"
                 )
         intervals = fit_intervals(measured, predictor.quantities, self.level, stepper)
         calibration = replace(calibration, intervals=asdict(intervals), known_cases=known.as_tensors())

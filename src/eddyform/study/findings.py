@@ -13,6 +13,7 @@ from PIL import Image
 from eddyform.core.errors import DataError, UserError, listed
 from eddyform.core.large import thinned_rows
 from eddyform.datasets.checks.study import check_study
+from eddyform.datasets.fitting.shape_parameters import misstated_shapes
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.plots.fields import draw_fields
@@ -58,11 +59,13 @@ def examine_source(source: Source, kind: str, named_regions: Collection[str] = (
     region_summaries = {name: region.summaries for name, region in regions.items() if region.summaries}
     doubts = check_study(source, summaries, source.splits or {}, regions=region_summaries)
     sound = next((case for case in summaries if not case.problems and 1 <= len(case.lower) <= 3), None)
+    diverged = diverged_cases(source, summaries)
     problems = [
         *(problem for case in summaries for problem in case.problems),
         *(problem for name, region in regions.items() if name in named_regions for problem in region.problems),
         *disagreements(source, summaries),
-        *diverged_cases(source, summaries).values(),
+        *diverged.values(),
+        *misstated_shapes(source, [case for case in summaries if case.name not in diverged]),
         *result_problems,
         *doubts.leaks,
     ]

@@ -14,6 +14,7 @@ from eddyform.batch.shape_law import NOISE_OF_MOMENTS, ShapeLaw, departure, nois
 from eddyform.batch.spec import DataSpec, with_tuples
 from eddyform.cases.reading import shape_of
 from eddyform.core.errors import DataError
+from eddyform.core.large import spaced_indices
 from eddyform.datasets.fitting.shape_course import fit_shape_course
 from eddyform.fields.moments import Doubles
 from eddyform.geometry.search.point_tree import PointTree
@@ -22,6 +23,7 @@ from eddyform.geometry.surfaces.surface import Surface
 from eddyform.geometry.surfaces.walls import FacetTree, offsets_from
 from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary
+from eddyform.sources.survey.odd_cases import varying_values
 
 Outline = Surface | Doubles
 """The walls of a case, or its points [N, D] if the model is not shown its walls."""
@@ -48,40 +50,53 @@ def drawn_cases(training: Sequence[CaseSummary], most: int = _MOST_CASES) -> lis
 def with_shape_law(spec: DataSpec, source: Source, training: Sequence[CaseSummary]) -> DataSpec:
     """Return ``spec`` with the law of those parameters that describe the shapes of the ``training`` cases, if any."""
     cases = drawn_cases(training)
-    if not (parameters := _that_may_move_the_shape(spec, source, cases)):
+    columns = {name: np.array([case.parameters[name] for case in cases]) for name in spec.parameters}
+    parameters = {name: values for name, values in columns.items() if np.ptp(values) > 0}
+    outline_of = partial(_outline, spec, source, cases)
+    if not parameters or len(cases) < FEWEST_CASES or _have_one_shape(outline_of, cases):
         return spec
-    return replace(spec, shape_law=fit_shape_law(partial(_outline, spec, source, cases), parameters))
+    return replace(spec, shape_law=fit_shape_law(outline_of, parameters))
+
+
+def _have_one_shape(outline_of: Callable[[int], Outline], cases: Sequence[CaseSummary]) -> bool:
+    if len({(case.points, case.lower, case.upper, case.spacing) for case in cases}) > 1:
+        return False
+    first, *others = (_places(outline_of(number)) for number in range(FEWEST_CASES))
+    return all(np.array_equal(first, other) for other in others)
+
+
+def misstated_shapes(source: Source, solved: Sequence[CaseSummary], spec: DataSpec | None = None) -> list[str]:
+    """Tell of each case that states another value of a parameter than its shape has, by what the other cases show.
+
+    A shape is that of its points, or of its walls if a ``spec`` has those.
+    """
+    cases = drawn_cases([case for case in solved if not case.problems], _MOST_CHECKED)
+    if len(cases) < _FEWEST_FOR_A_MISTAKE or len({len(case.lower) for case in cases}) > 1:
+        return []
+    outline_of, parameters = partial(_outline, spec, source, cases), varying_values(cases)
+    if not parameters or _have_one_shape(outline_of, cases):
+        return []
+    centre, size = _centre_and_size(outline_of(0))
+    moments, places = [], []
+    for outline in map(outline_of, range(len(cases))):
+        moments.append(_moments(outline, centre, size))
+        rows = _places(outline)
+        places.append((rows[spaced_indices(len(rows), _PROBES)] - centre).ravel() / size)
+    mistaken = _mistaken(np.stack(moments), parameters)
+    # The points of a mesh that only moves follow a thickness or a small radius, which its moments hardly show.
+    if len({case.points for case in cases}) == len(set(map(len, places))) == 1:
+        mistaken |= _mistaken(np.stack(places), parameters)
+    remedy = "Correct that, or move the case away. If it is sound, give each dataset a list of its cases."
+    return [
+        f"{source.origin}: {cases[row].name} states {name} = {parameters[name][row]:g}, but its shape is like one with "
+        f"{shown:.3g}. {remedy}"
+        for row, (name, shown) in mistaken.items()
+    ]
 
 
 def check_shape_parameters(spec: DataSpec, source: Source, solved: Sequence[CaseSummary]) -> None:
-    """Refuse a case that states another value of a parameter than its shape has, by what the other cases show."""
-    sound = [case for case in solved if not case.problems and case.parameters.keys() >= set(spec.parameters)]
-    cases = drawn_cases(sound, _MOST_CHECKED)
-    if len(cases) < _FEWEST_FOR_A_MISTAKE or not (parameters := _that_may_move_the_shape(spec, source, cases)):
-        return
-    outline_of = partial(_outline, spec, source, cases)
-    centre, size = _centre_and_size(outline_of(0))
-    moments = np.stack([_moments(outline_of(number), centre, size) for number in range(len(cases))])
-    faults = [
-        f"{cases[row].name} states {name} = {parameters[name][row]:g}, but its shape is like one with {shown:.3g}"
-        for row, (name, shown) in _mistaken(moments, parameters).items()
-    ]
-    if faults:
-        remedy = "Correct that, or move the case away. If it is sound, give each dataset a list of its cases."
-        raise DataError(f"{source.origin}: {'; '.join(faults)}. {remedy}")
-
-
-def _that_may_move_the_shape(spec: DataSpec, source: Source, cases: Sequence[CaseSummary]) -> dict[str, Doubles]:
-    """Return the values [M] of the parameters that vary, or nothing if the ``cases`` are too few or share a shape."""
-    columns = {name: np.array([case.parameters[name] for case in cases]) for name in spec.parameters}
-    parameters = {name: values for name, values in columns.items() if np.ptp(values) > 0}
-    if not parameters or len(cases) < FEWEST_CASES:
-        return {}
-    if len({(case.points, case.lower, case.upper, case.spacing) for case in cases}) == 1:
-        first, *others = (_places(_outline(spec, source, cases, number)) for number in range(FEWEST_CASES))
-        if all(np.array_equal(first, other) for other in others):
-            return {}
-    return parameters
+    if faults := misstated_shapes(source, solved, spec):
+        raise DataError("\n".join(faults))
 
 
 def _centre_and_size(outline: Outline) -> tuple[tuple[float, ...], float]:
@@ -90,9 +105,9 @@ def _centre_and_size(outline: Outline) -> tuple[tuple[float, ...], float]:
     return tuple(centre.tolist()), float(np.ptp(places, axis=0).max()) / 2 or 1.0
 
 
-def _outline(spec: DataSpec, source: Source, cases: Sequence[CaseSummary], number: int) -> Outline:
+def _outline(spec: DataSpec | None, source: Source, cases: Sequence[CaseSummary], number: int) -> Outline:
     case = cases[number].name
-    return source.positions(case).double().numpy() if spec.walls is None else shape_of(spec, source, case).walls
+    return shape_of(spec, source, case).walls if spec and spec.walls else source.positions(case).double().numpy()
 
 
 def _moments(outline: Outline, centre: Sequence[float], size: float) -> Doubles:
@@ -166,7 +181,8 @@ def _mistaken(moments: Doubles, parameters: Mapping[str, Doubles]) -> dict[int, 
             shown = (features[dropped] - means) @ slopes + values[rows].mean()
             least = max(_FAR_OFF * np.abs(errors).max(), _LEAST_TOLERANCE * np.ptp(values))
             # Beyond the other cases, a shape may just not go on as a straight line does.
-            is_inside = (values[rows].min() < shown) & (shown < values[rows].max())
+            both = np.stack([shown, values[dropped]])
+            is_inside = ((values[rows].min() < both) & (both < values[rows].max())).any(axis=0)
             if dropped and (is_inside & (np.abs(shown - values[dropped]) > least)).all():
                 mistaken |= {row: (parameter, value) for row, value in zip(dropped, shown.tolist(), strict=True)}
                 break
