@@ -13,7 +13,7 @@ from eddyform.datasets.access import DataAccess
 from eddyform.datasets.checks.study import check_study
 from eddyform.datasets.digests import case_digests, cases_among, joined
 from eddyform.datasets.fitting.constants import other_constants
-from eddyform.datasets.fitting.shape_parameters import check_shape_parameters
+from eddyform.datasets.fitting.misstated_shapes import check_shape_parameters
 from eddyform.datasets.splits import Splits, SplitSizes, split_cases, without_trained
 from eddyform.sources.layout import Layout
 from eddyform.sources.opening import how_read

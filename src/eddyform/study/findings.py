@@ -13,7 +13,7 @@ from PIL import Image
 from eddyform.core.errors import DataError, UserError, listed
 from eddyform.core.large import thinned_rows
 from eddyform.datasets.checks.study import check_study
-from eddyform.datasets.fitting.shape_parameters import misstated_shapes
+from eddyform.datasets.fitting.misstated_shapes import misstated_shapes
 from eddyform.fields.types import MESH_DISPLACEMENT
 from eddyform.geometry.mesh import mesh_to_draw
 from eddyform.plots.fields import draw_fields

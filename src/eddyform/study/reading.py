@@ -9,7 +9,7 @@ from eddyform.batch.spec import CaseDigests
 from eddyform.core.errors import DataError
 from eddyform.core.large import is_large
 from eddyform.datasets.checks.study import Doubts, check_study
-from eddyform.datasets.fitting.shape_parameters import check_shape_parameters
+from eddyform.datasets.fitting.misstated_shapes import check_shape_parameters
 from eddyform.datasets.fitting.spec import fit_spec
 from eddyform.datasets.splits import SPLITS, Past, split_cases
 from eddyform.datasets.training_cases import names_parameters

@@ -8,7 +8,8 @@ import torch
 
 from eddyform.batch.spec import DataSpec
 from eddyform.core.large import thinned_rows
-from eddyform.datasets.fitting.shape_parameters import FEWEST_CASES, drawn_cases, effects
+from eddyform.datasets.fitting.outlines import FEWEST_CASES, drawn_cases
+from eddyform.datasets.fitting.shape_parameters import effects
 from eddyform.fields.moments import Doubles
 from eddyform.sources.constant_names import PLACE
 from eddyform.sources.deck_settings import SECTION
