@@ -17,6 +17,13 @@ def drop(flow, bore):
     return flow**1.5 / bore**2 + np.sin(2 * bore)
 
 
+def write_run_file(name, **keys):
+    dataset = {"kind": "simulation_dataset", "path": name, **keys}
+    trainer = {"objective": "fields", "max_updates": 0, "effective_batch_size": 1, "log_every_n_updates": 1}
+    parts = {"datasets": {"train": dataset}, "model": {"kind": "pod_model"}, "trainer": trainer}
+    Path(f"{name}.yaml").write_text(json.dumps({"stage_name": name, **parts}))
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_wrong_values_are_found_and_no_others(seed):
     random = np.random.default_rng(seed)
@@ -74,15 +81,7 @@ def test_a_case_whose_shape_contradicts_its_parameters_is_refused(lab, stale):
         (case := Path(f"bars/bar_{number:02}")).mkdir(parents=True)
         np.savez(case / "fields.npz", pos=length * X[:, None], u=length * X**2)
         (case / "parameters.json").write_text(json.dumps({"length": 1.75 if number == stale else length}))
-    dataset = {"kind": "simulation_dataset", "path": "bars"}
-    trainer = {"objective": "fields", "max_updates": 0, "effective_batch_size": 1, "log_every_n_updates": 1}
-    run_file = {
-        "stage_name": "bars",
-        "datasets": {"train": dataset},
-        "model": {"kind": "pod_model"},
-        "trainer": trainer,
-    }
-    Path("bars.yaml").write_text(json.dumps(run_file))
+    write_run_file("bars")
     for arguments in (["train", "--hp", "bars.yaml"], ["init", "bars", "--output", "new.yaml"], ["inspect", "bars"]):
         status, output = lab.main(*arguments)
         assert status and f"bar_{stale:02} states length = 1.75, but its shape is like one with 1.5" in output
@@ -99,3 +98,23 @@ def test_a_stale_thickness_is_told_by_the_points_that_it_moves(lab):
         stated = {"span": span, "thickness": 0.15 if number == thinnest else thickness, "bow": bow}
         (case / "parameters.json").write_text(json.dumps(stated))
     assert f"blade_{thinnest:02} states thickness = 0.15" in command(lab, "inspect", "blades", status=1)
+
+
+def test_swapped_rows_of_results_are_told_by_the_fields_of_their_cases(lab):
+    designs = np.random.default_rng(0).uniform(1, 2, (30, 2))
+    peaks = designs[:, 0] + np.sin(6 * designs[:, 0] * designs[:, 1])  # too rough to tell from the parameters
+    sensors = 0.9 * peaks + 0.1 * designs[:, 1]
+    first, second = np.argsort(sensors)[[12, 17]].tolist()
+    sensors[[first, second]] = sensors[[second, first]]
+    for number, (flow, bore) in enumerate(designs.tolist()):
+        (case := Path(f"wells/well_{number:02}")).mkdir(parents=True)
+        np.savez(case / "fields.npz", pos=X[:, None], T=peaks[number] - X * bore)
+        (case / "parameters.json").write_text(json.dumps({"flow": flow, "bore": bore}))
+        (case / "results.csv").write_text(f"sensor\n{sensors[number]}\n")
+    quantities = {"peak": {"kind": "maximum", "field": "T"}, "sensor": {"kind": "result"}}
+    write_run_file("wells", quantities=quantities, split_sizes=[30, 0, 0])
+    term = "trainer.terms={sensor: {kind: quantity_error, quantity: sensor}}"
+    output = command(lab, "train", "--hp", "wells.yaml", "--stage_id", "a", term, "cross_validation=3")
+    swapped = ", ".join(f"well_{number:02}" for number in sorted([first, second]))
+    assert f"The other cases contradict {swapped}." in output
+    assert f"contradict {swapped}." in Path("outputs/wells/a/report.html").read_text()

@@ -131,7 +131,8 @@ class BestAnswers:
                     places = new.new_tensor(self.loaded_cases), self.inputs_under_loads(declared, parameters, moments)
                 is_swayed = suspects.departures(natural, *places) > _WIDEST_GAP
                 doubt(is_swayed, _SWAYED.format(column, listed(suspects.cases)))
-            doubt(natural * self.signs.get(column, 0) < 0, _OTHER_SIGN.format(column))
+            from_where = ", as measured from its reference" if reference.any() else ""
+            doubt(natural * self.signs.get(column, 0) < 0, _OTHER_SIGN.format(column) + from_where)
             if reach := self.reaches.get(column):
                 doubt((natural < reach[0]) | (natural > reach[1]), _TOO_FAR.format(column))
         return doubts

@@ -172,7 +172,10 @@ def coverage_sentences(coverage: Mapping[str, Any]) -> list[str]:
         name = " ".join(filter(None, (weights["checkpoint"], weights["average"])))
         origin += f" They are for the weights '{name}' of update {weights['update']}."
     novel = f"Beyond the trusted novelty: {listed(coverage['novel']) or 'no case'}."
-    return [origin, f"A field's interval holds in a case if it covers {level} of the values. {novel}"]
+    sentences = [origin, f"A field's interval holds in a case if it covers {level} of the values. {novel}"]
+    if suspects := coverage.get("suspects"):
+        sentences.append(f"The other cases contradict {listed(suspects)}. Answers that rest on those are doubtful.")
+    return sentences
 
 
 def answer_rows(coverage: Mapping[str, Any]) -> list[tuple[str, ...]]:

@@ -121,6 +121,8 @@ class Calibrating:
                 case.answered_by(choice.unseen, row, choice.remoteness[row]) for row, case in enumerate(measured)
             ]
             calibration, table["answers"] = replace(calibration, answers=asdict(choice.answers)), choice.errors()
+            if choice.answers.suspects:
+                table["suspects"] = sorted({case for found in choice.answers.suspects.values() for case in found.cases})
             for column, suspects in choice.answers.suspects.items():
                 logger.warning(
                     f"the other cases contradict the {column} of {listed(suspects.cases)}, so answers that rest on it "

@@ -14,7 +14,7 @@ from eddyform.metrics.quantities import quantity_scores
 from eddyform.quantities.best_answers import Basis, BestAnswers
 from eddyform.quantities.declared import Quantities
 from eddyform.quantities.gaussian_process import GaussianProcess, fit_process
-from eddyform.quantities.suspects import Suspects, find_suspects
+from eddyform.quantities.suspects import Suspects, find_suspects, unlike_their_fields
 
 Table = dict[str, Doubles]
 """[cases] for each column, with NaN where a case lacks it."""
@@ -156,14 +156,20 @@ class Choice:
 
     def _suspects(self, answers: BestAnswers, cases: Sequence[Solved]) -> dict[str, Suspects]:
         names, declared, found = [case.name for case in cases], self._declared, {}
+        true, results = _table([case.columns for case in cases]), answers.processes.keys() & declared.results
+        of_fields = [values for column, values in true.items() if column not in {*declared.formulas, *declared.results}]
+        # A row of the results that is wrong in one column is seldom right in the others.
+        wrong_rows = {
+            row for column in results for row in unlike_their_fields(np.array(answers.cases), of_fields, true[column])
+        }
         for column in declared.main_columns:
-            inputs = answers.cases
+            inputs, also = answers.cases, wrong_rows if column in results else ()
             if column not in answers.processes:
                 is_superposed = column not in {*declared.formulas, *declared.results} and self._varies(column)
                 inputs = answers.loaded_cases if is_superposed else ()
-            if inputs and (suspects := find_suspects(names, np.array(inputs), self._in_natural_units(column, cases))):
-                found[column] = suspects
-        return found
+            if inputs:
+                found[column] = find_suspects(names, np.array(inputs), self._in_natural_units(column, cases), also)
+        return {column: suspects for column, suspects in found.items() if suspects}
 
     def _signs(self, cases: Sequence[Solved]) -> dict[str, float]:
         signs: dict[str, float] = {}
