@@ -101,10 +101,10 @@ def test_a_stale_thickness_is_told_by_the_points_that_it_moves(lab):
 
 
 def test_swapped_rows_of_results_are_told_by_the_fields_of_their_cases(lab):
-    designs = np.random.default_rng(0).uniform(1, 2, (30, 2))
+    designs = np.random.default_rng(0).uniform(1, 2, (40, 2))
     peaks = designs[:, 0] + np.sin(6 * designs[:, 0] * designs[:, 1])  # too rough to tell from the parameters
     sensors = 0.9 * peaks + 0.1 * designs[:, 1]
-    first, second = np.argsort(sensors)[[12, 17]].tolist()
+    first, second = np.argsort(sensors[:30])[[12, 17]].tolist()
     sensors[[first, second]] = sensors[[second, first]]
     for number, (flow, bore) in enumerate(designs.tolist()):
         (case := Path(f"wells/well_{number:02}")).mkdir(parents=True)
@@ -112,9 +112,11 @@ def test_swapped_rows_of_results_are_told_by_the_fields_of_their_cases(lab):
         (case / "parameters.json").write_text(json.dumps({"flow": flow, "bore": bore}))
         (case / "results.csv").write_text(f"sensor\n{sensors[number]}\n")
     quantities = {"peak": {"kind": "maximum", "field": "T"}, "sensor": {"kind": "result"}}
-    write_run_file("wells", quantities=quantities, split_sizes=[30, 0, 0])
+    write_run_file("wells", quantities=quantities, split_sizes=[30, 10, 0])
     term = "trainer.terms={sensor: {kind: quantity_error, quantity: sensor}}"
-    output = command(lab, "train", "--hp", "wells.yaml", "--stage_id", "a", term, "cross_validation=3")
+    held_out = "datasets.valid={kind: simulation_dataset, path: wells, split: valid, split_sizes: [30, 10, 0]}"
+    command(lab, "train", "--hp", "wells.yaml", "--stage_id", "a", term, held_out)
+    output = command(lab, "calibrate", "outputs/wells/a")
     swapped = ", ".join(f"well_{number:02}" for number in sorted([first, second]))
     assert f"The other cases contradict {swapped}." in output
     assert f"contradict {swapped}." in Path("outputs/wells/a/report.html").read_text()
