@@ -345,3 +345,36 @@ def test_a_rough_quantity_is_doubted_far_beyond_its_solved_values(lab):
     write_blade("slender", 240, 5.6)
     assert "its sway is beyond that of any solved case" in command(lab, "predict", run, "slender")
     assert "its sway is beyond" in command(lab, "optimize", run, "stout", "--maximize", "sway")
+
+
+def holed_sheet(height, hole):
+    """Its walls are the square hole alone, which the height does not move."""
+    x, y = np.meshgrid([-3, -2, -hole, hole, 2, 3], np.array([-1, -0.8, 0, 0, 0.8, 1]) * height, indexing="ij")
+    y[:, 2:4] = -hole, hole
+    sheet = pyvista.StructuredGrid(x, y, 0 * x).cast_to_unstructured_grid()
+    sheet = sheet.extract_cells(np.linalg.norm(sheet.cell_centers().points, axis=1) > 1e-6)
+    sheet.clear_data()
+    sheet["u"] = (sheet.points[:, 0] + 4) ** hole / height
+    return sheet
+
+
+def test_a_height_that_moves_no_wall_is_checked_against_the_mesh(lab):
+    for number, (height, hole) in enumerate(np.random.default_rng(0).uniform((2, 0.4), (4, 0.8), (20, 2)).tolist()):
+        (case := Path(f"sheets/sheet_{number:02}")).mkdir(parents=True)
+        holed_sheet(height, hole).save(case / "sheet.vtu")
+        (case / "parameters.json").write_text(json.dumps({"height": height, "hole": hole}))
+    dataset = {"kind": "simulation_dataset", "path": "sheets", "geometry": True}
+    model = {"kind": "slice_model", "dim": 8, "depth": 1, "optim": {"kind": "adamw", "lr": 1e-3}}
+    trainer = {"objective": "fields", "max_updates": 1, "effective_batch_size": 2, "log_every_n_updates": 1}
+    run_file = {"stage_name": "sheets", "datasets": {"train": dataset}, "model": model, "trainer": trainer}
+    Path("sheets.yaml").write_text(json.dumps(run_file))
+    command(lab, "train", "--hp", "sheets.yaml", "--stage_id", "a")
+    holed_sheet(3, 0.6).save("new.vtu")
+    predict = "predict", "outputs/sheets/a", "new.vtu", "--set", "hole=0.6", "--set"
+    assert "doubtful" not in command(lab, *predict, "height=3", "--out", "true")
+    assert "along y is 6, but should be 6.2 by height" in command(lab, *predict, "height=3.1", "--out", "stale")
+    assert "it describes the shape" in command(lab, *predict, "height=3,3.5", "--format", "npz", status=2)
+
+    stated = json.loads((file := Path("sheets/sheet_05/parameters.json")).read_text())
+    file.write_text(json.dumps(stated | {"height": 6 - stated["height"]}))
+    assert "sheet_05 states height" in lab.main("train", "--hp", "sheets.yaml", "--stage_id", "b")[1]

@@ -92,6 +92,8 @@ class DataSpec:
         constant_ranges: The least and the greatest value of each other constant that varies among them.
         constant_laws: For those of them that the parameters foretell: the formula, and how far off it may be.
         domain_ranges: [D, 3, 2] where their points begin, end and how far they extend: the least and the greatest.
+        domain_laws: For those of them that the parameters foretell: the axis, which of the three, the formula, and how
+            far off it may be.
         spacing: The typical distance between their points.
         spacings: The least and the greatest of it among them, and ``point_counts`` those of their numbers of points.
         only_mesh: The signature of their points, if they share those and a model in time is shown the geometry.
@@ -170,6 +172,7 @@ class DataSpec:
     has_cells: bool | None = None
     trained_on: tuple[CaseDigests, ...] = ()
     domain_ranges: tuple[tuple[tuple[float, ...], ...], ...] = ()
+    domain_laws: tuple[tuple[int, int, str, float], ...] = ()
     spacing: float = 0.0
     references: dict[str, str] = field(default_factory=dict)
     result_references: dict[str, str] = field(default_factory=dict)

@@ -15,7 +15,13 @@ from eddyform.inference.samples import Question
 from eddyform.models.pod import PodModel
 from eddyform.models.slice_model import SliceModel
 from eddyform.trust.moving_points import MovingPoints
-from eddyform.trust.ranges import unfamiliar, unfamiliar_mesh, unfamiliar_parameters, unfamiliar_queries
+from eddyform.trust.ranges import (
+    contradicted_domain,
+    unfamiliar,
+    unfamiliar_mesh,
+    unfamiliar_parameters,
+    unfamiliar_queries,
+)
 from eddyform.trust.seams import unfamiliar_seams
 from eddyform.trust.shapes import MeshedShape
 from eddyform.trust.starts import StartCheck
@@ -92,6 +98,7 @@ class CaseDoubts:
             yield from self._of_places(model)
             return
         if not self.corrected:
+            yield from contradicted_domain(self._predictor.spec, self._start)
             yield from self._shape.doubts(read=self._predictor.parameters)
         for name, value in self._contradicted.items():
             answered = ", for which it is answered" if self.corrected else ""

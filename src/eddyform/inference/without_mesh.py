@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 _AT_ONCE = 256
 _NOT_DESCRIBED = "the parameters alone do not predict it well. Give a case that is meshed for each shape."
+_SUPERPOSED = "a model with loads needs a mesh. Give one for each shape, or remove loads from the run file and train."
 
 
 class ProcessSweep:
@@ -38,7 +39,8 @@ class ProcessSweep:
         for formula in declared.formulas:
             if all(declared.columns[column] in answered for column in declared.columns_read_by(formula)):
                 answered.add(formula)
-        self.lacking = {name: _NOT_DESCRIBED for name in predictor.spec.quantities if name not in answered}
+        reason = _SUPERPOSED if predictor.spec.loads else _NOT_DESCRIBED
+        self.lacking = {name: reason for name in predictor.spec.quantities if name not in answered}
 
     def answers(self, designs: Sequence[Parameters], *, warns: bool = True) -> Iterator[list[Estimate]]:
         predictor = self._predictor
@@ -59,7 +61,7 @@ class ProcessSweep:
 
     def warn_of_lacking(self, explained: Collection[str] = ()) -> None:
         for name in self.lacking.keys() - set(explained):
-            logger.warning(f"{self._name}: the quantity {name} is left empty, since {_NOT_DESCRIBED.rstrip('.')}")
+            logger.warning(f"{self._name}: the quantity {name} is left empty, since {self.lacking[name].rstrip('.')}")
 
     def _answered(self, designs: Sequence[Parameters], *, warns: bool) -> Iterator[Estimate]:
         predictor, declared, parameters = self._predictor, self._predictor.quantities, parameter_columns(designs)

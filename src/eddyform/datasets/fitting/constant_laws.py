@@ -11,6 +11,7 @@ from eddyform.sources.survey.case_summary import CaseSummary
 from eddyform.sources.survey.odd_cases import stated_values, varying_values
 
 _ERRORS_TOLERATED = 3  # times the largest on a training case that is left out
+_MESHING = 0.005  # of the domain's extent: what another mesh may cut off a curve
 
 
 def constant_laws(cases: Sequence[CaseSummary], names: Sequence[str]) -> dict[str, tuple[str, float]]:
@@ -43,3 +44,17 @@ def constant_laws(cases: Sequence[CaseSummary], names: Sequence[str]) -> dict[st
             if tolerance < laws.get(name, ("", np.ptp(values) / 2))[1]:
                 laws[name] = formula, tolerance
     return laws
+
+
+def domain_laws(cases: Sequence[CaseSummary]) -> tuple[tuple[int, int, str, float], ...]:
+    """Return the laws of where the points begin and end along each axis, and of how far they extend."""
+    lower, upper = np.array([case.lower for case in cases]), np.array([case.upper for case in cases])
+    parameters, laws = varying_values(cases), []
+    for axis, (starts, ends) in enumerate(zip(lower.T, upper.T, strict=True)):
+        least = _MESHING * np.max(ends - starts)
+        for measure, values in enumerate((starts, ends, ends - starts)):
+            if np.ptp(values) > 2 * least and (law := exact_law(values, parameters) or linear_law(values, parameters)):
+                tolerance = float(max(_ERRORS_TOLERATED * np.abs(law.errors).max(), least))
+                if tolerance < np.ptp(values) / 2:
+                    laws.append((axis, measure, law.formula, tolerance))
+    return tuple(laws)

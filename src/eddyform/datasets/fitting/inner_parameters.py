@@ -34,13 +34,17 @@ def with_inner_parameters(spec: DataSpec, source: Source, training: Sequence[Cas
     candidates = [name for name in parameters if not (spec.shape_law and name in spec.shape_law.weights)]
     places = {name: values for name, values in stated_values(cases).items() if name.endswith(PLACE)}
     move_places = _followed_by(list(places.values()), candidates, parameters)
-    if not (move_places or (candidates and spec.given_channels)):
-        return spec
-    of_points, of_fields = zip(*(_moments(spec, source, case) for case in cases), strict=True)
-    found = _followed_by(list(np.transpose(of_points)), move_places, parameters)
-    if np.ptp(of_points, axis=0).any():  # A mesh of its own for each case follows its sections.
-        found += _followed_by([places[name] for name in places if name.startswith(SECTION)], move_places, parameters)
-    found += _followed_by(list(np.transpose(of_fields)), candidates, parameters)
+    # The walls need not show the size of the domain: those of a beam with holes are the holes.
+    extents = np.array([np.subtract(case.upper, case.lower) for case in cases])
+    cell = 2 * max(case.spacing for case in cases)  # Centres of cells keep off the boundary by more or less.
+    found = _followed_by([sizes / sizes.max() for sizes in extents.T if np.ptp(sizes) > cell], candidates, parameters)
+    if move_places or (candidates and spec.given_channels):
+        of_points, of_fields = zip(*(_moments(spec, source, case) for case in cases), strict=True)
+        found += _followed_by(list(np.transpose(of_points)), move_places, parameters)
+        if np.ptp(of_points, axis=0).any():  # A mesh of its own for each case follows its sections.
+            of_sections = [places[name] for name in places if name.startswith(SECTION)]
+            found += _followed_by(of_sections, move_places, parameters)
+        found += _followed_by(list(np.transpose(of_fields)), candidates, parameters)
     return replace(spec, inner_parameters=tuple(name for name in candidates if name in found))
 
 

@@ -23,7 +23,7 @@ from eddyform.sources.source import Source
 from eddyform.sources.survey.cases import CaseSummary
 from eddyform.sources.survey.odd_cases import varying_values
 
-_FEWEST_FOR_A_MISTAKE, _MOST_MISTAKES = 15, 3
+_FEWEST_FOR_A_MISTAKE, _CASES_FOR_A_MISTAKE, _MOST_MISTAKES = 15, 5, 6
 _FAR_OFF, _LEAST_MISTAKE = 8.0, 0.05  # of the largest error of the other cases, and of a parameter's range
 _MOST_CHECKED = 300  # Among more cases, a wrong one hardly counts.
 _MOST_PLACES = 512
@@ -52,7 +52,8 @@ def misstated_shapes(source: Source, solved: Sequence[CaseSummary], spec: DataSp
         moments.append(moments_of(outline, centre, size))
         rows = places_of(outline)
         places.append((rows[spaced_indices(len(rows), _MOST_PLACES)] - centre).ravel() / size)
-    mistaken = mistaken_rows(np.stack(moments), parameters)
+    boxes = (np.array([[case.lower, case.upper] for case in cases]) - centre).reshape(len(cases), -1) / size
+    mistaken = mistaken_rows(np.stack(moments), parameters) | mistaken_rows(boxes, parameters)
     # The points of a mesh that only moves follow a thickness or a small radius, which its moments hardly show.
     if len({case.points for case in cases}) == len(set(map(len, places))) == 1:
         mistaken |= mistaken_rows(np.stack(places), parameters)
@@ -72,7 +73,7 @@ def mistaken_rows(measures: Doubles, parameters: Mapping[str, Doubles]) -> dict[
     mistaken: dict[int, tuple[str, float]] = {}
     for parameter, values in parameters.items():
         rows, dropped = np.arange(len(values)), list[int]()
-        for _ in range(_MOST_MISTAKES + 1):
+        for _ in range(min(len(values) // _CASES_FOR_A_MISTAKE, _MOST_MISTAKES) + 1):
             means = features[rows].mean(axis=0)
             slopes, errors = ridge_fit(features[rows] - means, values[rows] - values[rows].mean())
             shown = (features[dropped] - means) @ slopes + values[rows].mean()

@@ -15,7 +15,7 @@ from eddyform.core.draws import draw_rows
 from eddyform.core.errors import DataError, SettingError
 from eddyform.core.large import thinned_rows
 from eddyform.core.seeding import PREDICTION_DRAW
-from eddyform.datasets.fitting.constant_laws import constant_laws
+from eddyform.datasets.fitting.constant_laws import constant_laws, domain_laws
 from eddyform.datasets.fitting.constants import constant_ranges, shared_constants, tied_constants
 from eddyform.datasets.fitting.deviations import deviations_of
 from eddyform.datasets.fitting.periods import periods_of
@@ -59,6 +59,7 @@ def fit_spec(
     return replace(
         spec,
         domain_ranges=with_tuples(domains.tolist()),
+        domain_laws=domain_laws(cases),
         spacing=pooled.spacing,
         spacings=(min(case.spacing for case in cases), max(case.spacing for case in cases)),
         point_counts=(min(case.points for case in cases), max(case.points for case in cases)),
