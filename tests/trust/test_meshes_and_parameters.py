@@ -373,7 +373,7 @@ def test_a_height_that_moves_no_wall_is_checked_against_the_mesh(lab):
     predict = "predict", "outputs/sheets/a", "new.vtu", "--set", "hole=0.6", "--set"
     assert "doubtful" not in command(lab, *predict, "height=3", "--out", "true")
     assert "along y is 6, but should be 6.2 by height" in command(lab, *predict, "height=3.1", "--out", "stale")
-    assert "it describes the shape" in command(lab, *predict, "height=3,3.5", "--format", "npz", status=2)
+    assert "it describes the shape" in command(lab, *predict, "height=3,3.5", "--format", "npz", status=1)
 
     stated = json.loads((file := Path("sheets/sheet_05/parameters.json")).read_text())
     file.write_text(json.dumps(stated | {"height": 6 - stated["height"]}))

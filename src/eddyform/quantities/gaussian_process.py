@@ -176,8 +176,8 @@ class _Fit:
     def uncertainties(self, parameters: Doubles) -> Doubles:
         """Return [B] the deviation that is expected of further values at ``parameters`` [B, P]."""
         new, count = (_with_logarithms(parameters, self._logged) - self._centres) / self._spreads, len(self._places)
-        root = np.linalg.cholesky(_covariance(self._settings, np.vstack([self._places, new]))[0])
-        return self._deviation * np.linalg.norm(root[count:, count:], axis=1)
+        precisions = np.linalg.inv(_covariance(self._settings, np.vstack([self._places, new]))[0])[count:, count:]
+        return self._deviation * np.sqrt(np.abs(np.linalg.inv(precisions).diagonal()))
 
     def process(self, is_known: np.ndarray) -> GaussianProcess:
         *lengths, curved, straight, noise = np.exp(self._settings)
