@@ -162,8 +162,9 @@ class Calibrating:
                 splits.append(_Split(cases, frozenset(map(_place_of, cases))))
         # A Gaussian process on the parameters has seen them all too, even where the folds' weights do not count.
         digests = joined(*(DataSpec.from_dict(export.spec).trained_on for export in exports))
-        answering = exports if isinstance(predictor.model, SliceModel) else exports[-1:] if is_pod else []
-        committee = [export.weights for export in answering]
+        answering = exports[-1:] if is_pod else exports  # The last fold of a POD is its fit to all cases.
+        takes_folds = is_pod or isinstance(predictor.model, SliceModel)
+        committee = [export.weights for export in answering] if takes_folds else []
         calibration = Calibration(intervals={}, known_cases={}, peers=(), committee=committee, trained_on=digests)
         return pool, [split for split in splits if split.unseen], calibration
 

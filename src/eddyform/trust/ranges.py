@@ -11,12 +11,12 @@ from eddyform.batch.natural_units import case_units
 from eddyform.batch.spec import DataSpec, field_range_key
 from eddyform.batch.wall_units import WallUnits
 from eddyform.cases.case import MAIN
-from eddyform.cases.frames import parameter_columns
 from eddyform.cases.start import Schedules, Start
 from eddyform.core.errors import listed
 from eddyform.core.large import blocks, spaced_indices, thinned_rows
 from eddyform.datasets.fitting.common_mesh import depth_for_totals, has_another_mesh
-from eddyform.fields.formula import computed, parameters_in
+from eddyform.datasets.fitting.constants import expected_by
+from eddyform.fields.formula import parameters_in
 from eddyform.fields.normalizer import Normalizer
 from eddyform.geometry.search.point_tree import median_spacing
 from eddyform.geometry.surfaces.boundaries import are_in_no_cell
@@ -178,15 +178,15 @@ def contradicted_domain(spec: DataSpec, start: Start) -> Iterator[str]:
     if mesh is None and spec.walls is not None and not spec.history:  # Such points may lie anywhere.
         return
     read_off = spec.shape_law.tolerances if spec.shape_law else {}
-    unsure = {name: read_off[name] for name in read_off.keys() & start.parameters - start.stated_parameters.keys()}
-    rows = [start.parameters, *({**start.parameters, name: start.parameters[name] + by} for name, by in unsure.items())]
+    unstated = start.parameters.keys() - start.stated_parameters.keys()
+    unsure = {name: error for name, error in read_off.items() if name in unstated}
     for axis, measure, formula, tolerance in reversed(spec.domain_laws):
         if not set(parameters_in(formula)) <= set(start.parameters):
             continue
         first, last = float(pos[:, axis].min()), float(pos[:, axis].max())
         name, value = (("start", first), ("end", last), ("extent", last - first))[measure]
-        expected, *shifted = computed(formula, parameter_columns(rows), torch.ones(len(rows)).double()).tolist()
-        tolerance += sum(abs(other - expected) for other in shifted)
+        expected, leeway = expected_by(formula, start.parameters, unsure)
+        tolerance += leeway
         if abs(value - expected) > tolerance and (mesh is None or mesh.on_cells):  # Centres keep off the boundary.
             tolerance += max(spec.spacing, *(_outer_layer(pos, axis, side) for side in (-1, 1)))
         if abs(value - expected) > tolerance:

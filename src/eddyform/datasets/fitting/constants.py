@@ -182,6 +182,13 @@ def _difference(name: str, stated: float, shared: float) -> str:
     return f"its files state {shown(name, stated)}, where all training cases had {shown_value(name, shared)}"
 
 
+def expected_by(formula: str, parameters: Mapping[str, float], unsure: Mapping[str, float]) -> tuple[float, float]:
+    """Return the value of ``formula``, and how far the errors of the ``unsure`` parameters can move it."""
+    rows = [parameters, *({**parameters, name: parameters[name] + error} for name, error in unsure.items())]
+    expected, *shifted = computed(formula, parameter_columns(rows), torch.ones(len(rows), dtype=torch.float64)).tolist()
+    return expected, sum(abs(value - expected) for value in shifted)
+
+
 def unusual_constants(
     spec: DataSpec, stated: Mapping[str, float], parameters: Mapping[str, float], unsure: Mapping[str, float] = _SURE
 ) -> list[str]:
@@ -198,10 +205,8 @@ def unusual_constants(
     sentences, unexplained = [], dict(spec.constant_ranges)
     for name, (formula, tolerance) in spec.constant_laws.items():
         if name in stated and set(parameters_in(formula)) <= set(parameters):
-            rows = [parameters, *({**parameters, key: parameters[key] + error} for key, error in unsure.items())]
-            ones = torch.ones(len(rows), dtype=torch.float64)
-            expected, *shifted = computed(formula, parameter_columns(rows), ones).tolist()
-            tolerance += sum(abs(value - expected) for value in shifted)
+            expected, leeway = expected_by(formula, parameters, unsure)
+            tolerance += leeway
             del unexplained[name]
             if abs(stated[name] - expected) > max(tolerance, _CONTRADICTION * abs(expected)):
                 meant = f"its parameters stand for {shown_value(name, expected)}"
